@@ -1,0 +1,34 @@
+"""Remit: an agent you can leave running. The names in `__all__` are the public API."""
+
+from importlib import import_module
+from typing import Any
+
+# Loaded on first use, so that `remit --help` stays quick. `__init__.pyi` gives type checkers the same names.
+_HOMES = {
+    "Approval": "engine.approvals",
+    "Delta": "core.live",
+    "Event": "core.events",
+    "Notice": "core.live",
+    "Progress": "core.live",
+    "RemitError": "core.errors",
+    "Run": "core.run",
+    "ScriptedModel": "models.scripted",
+    "Status": "core.events",
+    "ToolError": "core.errors",
+    "Trust": "core.trust",
+    "UsageError": "core.errors",
+    "Workspace": "api.workspace",
+    "call": "models.scripted",
+    "tool": "tools.functions",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'remit' has no attribute '{name}'")
+    return getattr(import_module(f"remit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

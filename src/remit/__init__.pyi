@@ -1,0 +1,15 @@
+from remit.api.workspace import Workspace as Workspace
+from remit.core.errors import RemitError as RemitError
+from remit.core.errors import ToolError as ToolError
+from remit.core.errors import UsageError as UsageError
+from remit.core.events import Event as Event
+from remit.core.events import Status as Status
+from remit.core.live import Delta as Delta
+from remit.core.live import Notice as Notice
+from remit.core.live import Progress as Progress
+from remit.core.run import Run as Run
+from remit.core.trust import Trust as Trust
+from remit.engine.approvals import Approval as Approval
+from remit.models.scripted import ScriptedModel as ScriptedModel
+from remit.models.scripted import call as call
+from remit.tools.functions import tool as tool

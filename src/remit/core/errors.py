@@ -1,0 +1,30 @@
+"""Errors that speak to the owner. Anything else that is raised is a bug."""
+
+
+class RemitError(Exception):
+    """Something could not be done. The message says what happened and what to do next."""
+
+
+class UsageError(RemitError):
+    """The request or the settings are wrong, so trying again unchanged cannot help."""
+
+
+class StorageError(RemitError):
+    """The journal or the index cannot be used. Nothing may go on unrecorded, so this ends the work."""
+
+
+class ToolError(RemitError):
+    """A tool could not do what it was asked. The model reads the message and may try another way."""
+
+
+class ModelError(RemitError):
+    """A model gave no reply."""
+
+    def __init__(self, message: str, *, transient: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+
+
+class ViewTooLongError(ModelError):
+    """The request does not fit the model's window."""

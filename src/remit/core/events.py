@@ -1,0 +1,191 @@
+"""Everything that can happen in a run. Cost, resume, audit and every screen are computed from these.
+
+This is a stored format: add types, and fields that have defaults, but never change a meaning.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import ClassVar, Literal, get_args
+
+from remit.core.contract import Contract, Limits
+from remit.core.model import Usage
+from remit.core.policy import Action, Decision, Rule
+from remit.core.record import Record
+from remit.core.trust import Trust
+from remit.core.view import Call, Image, Piece, ToolSpec
+
+ERASED = "[erased]"
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    INTERRUPTED = "interrupted"  # never recorded: it says "running" and no process is driving it
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    HALTED = "halted"
+    CANCELLED = "cancelled"
+
+
+class Fact(Record):
+    type: ClassVar[str]
+    # Stored apart from the chain, by hash, so that they can be erased. Each has a default for that case.
+    private: ClassVar[tuple[str, ...]] = ()
+
+
+class Started(Fact):
+    type = "started"
+    private = ("contract",)
+    contract: Contract = Contract(intent=ERASED)
+    previous: str | None = None  # the turn before this one in the conversation
+
+
+class Driven(Fact):
+    """A process takes the run up, for the first time or again, on these terms."""
+
+    type = "driven"
+    private = ("rules",)
+    model: str
+    limits: Limits
+    rules: tuple[Rule, ...] = ()
+    # What the owner named for this run alone, which a later drive keeps.
+    choice: str | None = None
+    overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Framed(Fact):
+    """The prefix of every later view in the conversation."""
+
+    type = "framed"
+    private = ("pieces", "tools")
+    pieces: tuple[Piece, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+
+
+class Briefed(Fact):
+    """What was chosen to go with the request."""
+
+    type = "briefed"
+    private = ("pieces",)
+    pieces: tuple[Piece, ...] = ()
+
+
+class Nudged(Fact):
+    """The runtime tells the model something between steps."""
+
+    type = "nudged"
+    why: str
+    text: str
+
+
+class Replied(Fact):
+    type = "replied"
+    private = ("text", "calls", "native")
+    model: str
+    view: str  # the hash of what the model saw
+    usage: Usage
+    truncated: bool = False
+    text: str = ERASED
+    calls: tuple[Call, ...] = ()
+    native: str | None = None
+
+
+class Decided(Fact):
+    type = "decided"
+    private = ("action", "decision")
+    call: str
+    action: Action | None = None
+    decision: Decision | None = None
+
+
+class Asked(Fact):
+    """A call waits for the owner."""
+
+    type = "asked"
+    private = ("reason", "preview")
+    call: str
+    id: str
+    binding: str  # a hash of the tool, its arguments and the files that they name
+    expires: datetime
+    reason: str = ERASED
+    preview: str = ERASED
+
+
+class Answered(Fact):
+    type = "answered"
+    private = ("note",)
+    call: str
+    approved: bool
+    note: str = ""
+
+
+class Began(Fact):
+    """The intent to act, on disk before the act. It uses up the call's approval."""
+
+    type = "began"
+    call: str
+    effect: str
+    repeatable: bool
+
+
+class Changed(Fact):
+    """A file is about to be replaced. The hashes name versions in the history; None is no file."""
+
+    type = "changed"
+    private = ("path", "new_folders")
+    call: str
+    before: str | None
+    after: str
+    path: str = ERASED
+    new_folders: tuple[str, ...] = ()
+
+
+class Finished(Fact):
+    type = "finished"
+    private = ("text", "whole", "images", "saw")
+    call: str
+    # "cut" means that it began and was stopped, so nobody knows how much of it happened.
+    outcome: Literal["ok", "error", "refused", "skipped", "cut"]
+    text: str = ERASED
+    whole: str | None = None  # when `text` is only its head and tail
+    images: tuple[Image, ...] = ()
+    saw: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Stopped(Fact):
+    type = "stopped"
+    private = ("reason",)
+    status: Status
+    breaker: str | None = None
+    reason: str = ""
+
+
+class Undone(Fact):
+    type = "undone"
+    private = ("paths",)
+    paths: tuple[str, ...] = ()
+
+
+class Erased(Fact):
+    """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
+
+    type = "erased"
+    payloads: tuple[str, ...]
+
+
+Payload = (
+    Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
+    | Began | Changed | Finished | Stopped | Undone | Erased
+)  # fmt: skip
+PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    run: str
+    sequence: int
+    time: datetime
+    payload: Payload
+    trust: Trust
+    sources: tuple[str, ...] = ()

@@ -1,0 +1,50 @@
+"""What the engine needs from a model."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from remit.core.live import Listener
+from remit.core.record import Record
+from remit.core.view import Call, View
+
+
+class Usage(Record):
+    input_tokens: int = 0  # includes the two cache figures
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = 0.0  # None when the price is unknown, which is not the same as free
+
+    def __add__(self, other: "Usage") -> "Usage":
+        unknown = self.cost_usd is None or other.cost_usd is None
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cost_usd=None if unknown else (self.cost_usd or 0.0) + (other.cost_usd or 0.0),
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    model: str = ""
+    usage: Usage = field(default_factory=Usage)
+    native: str | None = None  # what the provider needs sent back: reasoning, signatures
+    truncated: bool = False  # it ended at the output limit
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def window(self, listener: Listener) -> int:
+        """The most tokens that one request and its reply may hold."""
+
+    async def reply(self, view: View, listener: Listener) -> Reply:
+        """Stream text to the listener and return the whole reply, or raise ModelError."""
+
+    async def close(self) -> None:
+        """Release connections. The model can still be used afterwards."""

@@ -1,0 +1,131 @@
+"""A run is a fold over its events: resuming one is reading them again."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from remit.core import events as ev
+from remit.core.contract import Contract, Limits
+from remit.core.events import Event, Status
+from remit.core.model import Usage
+from remit.core.policy import Rule
+from remit.core.record import fingerprint
+from remit.core.trust import Trust
+from remit.core.view import Call
+
+
+@dataclass
+class Attempt:
+    """How far one call has got."""
+
+    call: Call
+    asked: ev.Asked | None = None
+    answered: ev.Answered | None = None
+    began: ev.Began | None = None
+    change: ev.Changed | None = None
+    result: ev.Finished | None = None
+    sources: tuple[str, ...] = ()
+    result_mark: str = ""  # equal for equal results
+    mark: str = ""  # equal for equal calls with equal results
+
+
+@dataclass
+class Step:
+    """One reply of the model, and the calls in it."""
+
+    reply: ev.Replied
+    attempts: dict[str, Attempt]
+    nudged: bool = False
+
+
+@dataclass
+class Run:
+    id: str
+    contract: Contract
+    previous: str | None
+    started: datetime
+    updated: datetime
+    trust: Trust
+    status: Status = Status.RUNNING
+    reason: str = ""
+    breaker: str | None = None
+    model: str = ""
+    limits: Limits = field(default_factory=Limits)
+    rules: tuple[Rule, ...] = ()
+    choice: str | None = None
+    overrides: dict[str, float] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    priced_usd: float = 0.0  # the part of the cost that is known
+    seconds: float = 0.0  # time driven, not time parked
+    briefed: bool = False
+    sources: tuple[str, ...] = ()
+    steps: list[Step] = field(default_factory=list, repr=False)
+    forgiven: int = 0  # steps before the owner last overrode a breaker
+    changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
+    length: int = 1
+
+    @classmethod
+    def fold(cls, events: Iterable[Event]) -> "Run":
+        first, *rest = events
+        assert isinstance(first.payload, ev.Started)
+        run = cls(first.run, first.payload.contract, first.payload.previous, first.time, first.time, first.trust)
+        for event in rest:
+            run.apply(event)
+        return run
+
+    @property
+    def answer(self) -> str | None:
+        return self.steps[-1].reply.text if self.status is Status.DONE else None
+
+    @property
+    def open_attempts(self) -> list[Attempt]:
+        """The calls of the last step that have no result yet."""
+        return [each for step in self.steps[-1:] for each in step.attempts.values() if not each.result]
+
+    def apply(self, event: Event) -> None:
+        if self.status is Status.RUNNING and not isinstance(event.payload, ev.Driven | ev.Stopped | ev.Undone):
+            self.seconds += max(0.0, (event.time - self.updated).total_seconds())
+        self.updated, self.length, self.trust = event.time, event.sequence + 1, min(self.trust, event.trust)
+        match payload := event.payload:
+            case ev.Driven():
+                if self.status in (Status.HALTED, Status.FAILED):
+                    self.forgiven = len(self.steps)
+                self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules
+                self.choice, self.overrides = payload.choice, payload.overrides
+                self.status, self.reason, self.breaker = Status.RUNNING, "", None
+            case ev.Briefed():
+                self.briefed, self.sources = True, event.sources
+            case ev.Replied():
+                self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}))
+                self.usage += payload.usage
+                self.priced_usd += payload.usage.cost_usd or 0.0
+            case ev.Nudged():
+                self.steps[-1].nudged = True
+            case ev.Asked() | ev.Answered() | ev.Began() | ev.Changed() | ev.Finished():
+                self._advance(payload, event.sources)
+            case ev.Stopped():
+                self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
+                if payload.breaker == "minutes":
+                    self.seconds = max(self.seconds, self.limits.minutes * 60)
+            case ev.Undone():
+                self.changes = [change for change in self.changes if change.path not in payload.paths]
+
+    def _advance(
+        self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, sources: tuple[str, ...]
+    ) -> None:
+        # The call is unknown only when the reply that made it was erased.
+        attempt = self.steps[-1].attempts.get(payload.call) or Attempt(Call(id=payload.call, name=ev.ERASED))
+        match payload:
+            case ev.Asked():
+                attempt.asked, attempt.answered = payload, None
+            case ev.Answered():
+                attempt.answered = payload
+            case ev.Began():
+                attempt.began, attempt.asked, attempt.answered = payload, None, None
+            case ev.Changed():
+                attempt.change = payload
+                self.changes.append(payload)
+            case ev.Finished():
+                attempt.result, attempt.sources = payload, sources
+                attempt.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, sources)
+                attempt.mark = attempt.call.signature + attempt.result_mark

@@ -1,0 +1,81 @@
+"""Something a model can call, and what calling it does to the world."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Protocol
+
+from remit.core.trust import Trust
+from remit.core.view import Image, ToolSpec
+
+
+class Effect(StrEnum):
+    NONE = "none"  # changes nothing, and reads nothing that the gate guards
+    READ = "read"  # reads the file named by `path`
+    WRITE = "write"  # replaces the file named by `path`, undoably
+    COMMAND = "command"  # runs `command`
+    ACT = "act"  # code that the owner supplied for the agent to use
+    OUTWARD = "outward"  # reaches something that the owner has not vouched for
+
+    @property
+    def repeatable(self) -> bool:
+        return self in (Effect.NONE, Effect.READ)
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    ok: bool = True
+    trust: Trust = Trust.MEDIUM
+    sources: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    saw: Mapping[str, str] = field(default_factory=dict)  # path to the hash of the version now known
+
+
+class Scope(Protocol):
+    """What the engine lends a tool for one call."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def path(self) -> Path:
+        """The resolved `path` argument, exactly as the gate judged it."""
+
+    @property
+    def allowance(self) -> int:
+        """How many bytes of output the model will be shown."""
+
+    def known_version(self, path: Path) -> str | None:
+        """The hash that the file had when this conversation last read or wrote it."""
+
+    def stored(self, handle: str) -> Output:
+        """An earlier output of this conversation, whole."""
+
+    def may_read(self, path: Path) -> bool:
+        """Whether the gate would let this run read the file without asking."""
+
+    def replace_file(self, before: bytes | None, after: bytes) -> None:
+        """Change the file at `path`, recording first what undo needs."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    effect: Effect
+    run: Callable[[dict[str, Any], Scope], Awaitable[Output]]
+    idempotent: bool = False
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(name=self.name, description=self.description, parameters=self.parameters)
+
+
+def parameters(required: Mapping[str, Any], optional: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """An object schema. A property given as a string is just its type."""
+    fields = {**required, **(optional or {})}
+    properties = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in fields.items()}
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}

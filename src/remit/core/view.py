@@ -1,0 +1,98 @@
+"""What one model call sees. Stored events are a different type; `context.projection` converts them."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from remit.core.record import Record, digest, fingerprint
+from remit.core.trust import Trust
+
+Layer = Literal["identity", "routing", "skills", "reference", "working"]
+
+IMAGE_TOKENS = 1500
+_TOKENS_PER_MESSAGE = 8
+
+
+def estimate_tokens(text: str) -> int:
+    """About four bytes a token, which also holds roughly for scripts of several bytes a character."""
+    return (len(text.encode(errors="replace")) + 3) // 4
+
+
+class Image(Record):
+    media_type: str
+    base64: str
+
+
+class Piece(Record):
+    """A part of a view that the runtime supplied, and why it is there."""
+
+    layer: Layer
+    name: str
+    text: str
+    why: str
+    trust: Trust
+    cites: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+
+
+class ToolSpec(Record):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    @property
+    def tokens(self) -> int:
+        return estimate_tokens(self.model_dump_json()) + _TOKENS_PER_MESSAGE
+
+
+class Call(Record):
+    """A model's request to use a tool."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    unparsed: str | None = None  # the arguments as they came, when they are not a JSON object
+
+    @property
+    def signature(self) -> str:
+        return fingerprint(self.name, self.arguments, self.unparsed)
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    images: tuple[Image, ...] = ()
+    calls: tuple[Call, ...] = ()
+    answers: Call | None = None
+    native: str | None = None
+
+    @cached_property
+    def hash(self) -> str:
+        calls = [(call.id, call.signature) for call in self.calls]
+        images = [digest(image.base64) for image in self.images]
+        return fingerprint(self.role, self.text, images, calls, self.answers and self.answers.id, self.native)
+
+    @cached_property
+    def tokens(self) -> int:
+        calls = "".join(call.id + call.name + json.dumps(call.arguments, ensure_ascii=False) for call in self.calls)
+        return estimate_tokens(self.text + calls) + IMAGE_TOKENS * len(self.images) + _TOKENS_PER_MESSAGE
+
+
+@dataclass(frozen=True)
+class View:
+    system: str
+    tools: tuple[ToolSpec, ...]
+    messages: tuple[Message, ...]
+
+    @property
+    def hash(self) -> str:
+        tools = [(tool.name, tool.description, tool.parameters) for tool in self.tools]
+        return fingerprint(self.system, tools, [message.hash for message in self.messages])
+
+    @property
+    def tokens(self) -> int:
+        """An estimate. What a provider counted is on the reply."""
+        parts: tuple[ToolSpec | Message, ...] = (*self.tools, *self.messages)
+        return estimate_tokens(self.system) + sum(part.tokens for part in parts)

@@ -1,0 +1,89 @@
+"""Write an 8-bit GGUF file from the fallback model's checkpoint, which its makers publish as safetensors."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+_HYPERPARAMETERS = {
+    "num_hidden_layers": "add_block_count",
+    "max_position_embeddings": "add_context_length",
+    "hidden_size": "add_embedding_length",
+    "intermediate_size": "add_feed_forward_length",
+    "num_attention_heads": "add_head_count",
+    "num_key_value_heads": "add_head_count_kv",
+    "rope_theta": "add_rope_freq_base",
+    "rms_norm_eps": "add_layer_norm_rms_eps",
+}
+
+
+def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The format is an 8-byte length, a JSON table of that length, then the data."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        table = json.loads(file.read(length))
+        table.pop("__metadata__", None)
+        for name, entry in table.items():
+            start, end = entry["data_offsets"]
+            file.seek(8 + length + start)
+            data = file.read(end - start)
+            if entry["dtype"] == "BF16":  # the upper half of a float32
+                values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+            else:
+                values = np.frombuffer(data, {"F16": "<f2", "F32": "<f4"}[entry["dtype"]]).astype(np.float32)
+            yield name, values.reshape(entry["shape"])
+
+
+def _pair_order(rows: int, head_size: int) -> NDArray[np.int64]:
+    """llama.cpp rotates neighbouring rows together, where the checkpoint pairs row i with row i + half a head."""
+    row = np.arange(rows)
+    within = row % head_size
+    return row - within + within // 2 + within % 2 * (head_size // 2)
+
+
+def _describe_tokens(writer: Any, tokenizer: dict[str, Any], chat: dict[str, Any]) -> None:
+    numbers: dict[str, int] = tokenizer["model"]["vocab"]
+    control = {each["id"] for each in tokenizer["added_tokens"] if each["special"]}
+    kinds = [gguf.TokenType.CONTROL if number in control else gguf.TokenType.NORMAL for number in range(len(numbers))]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list([token for token, _ in sorted(numbers.items(), key=lambda pair: pair[1])])
+    writer.add_token_types(kinds)
+    writer.add_token_merges(
+        [each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]]
+    )
+    writer.add_bos_token_id(numbers[chat["bos_token"]])
+    writer.add_eos_token_id(numbers[chat["eos_token"]])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(chat["chat_template"])
+
+
+def convert(checkpoint: Path, target: Path) -> None:
+    config, tokenizer, chat = (json.loads((checkpoint / name).read_bytes()) for name in CHECKPOINT_FILES[:3])
+    head_size = config["hidden_size"] // config["num_attention_heads"]
+    draft = target.with_suffix(".part")
+    writer = gguf.GGUFWriter(draft, "llama")
+    try:
+        for key, setter in _HYPERPARAMETERS.items():
+            getattr(writer, setter)(config[key])
+        writer.add_rope_dimension_count(head_size)
+        _describe_tokens(writer, tokenizer, chat)
+        naming = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+        for name, values in _tensors(checkpoint / CHECKPOINT_FILES[3]):
+            if ".q_proj." in name or ".k_proj." in name:
+                values = values[_pair_order(len(values), head_size)]
+            kind = gguf.GGMLQuantizationType.Q8_0 if values.ndim > 1 else gguf.GGMLQuantizationType.F32
+            writer.add_tensor(naming.get_name(name, [".weight"]), gguf.quantize(values, kind), raw_dtype=kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        draft.replace(target)
+    finally:
+        writer.close()
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,72 @@
+"""Retry a model that may recover, then try the next one. Every reply leaves here priced and with its calls found."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from remit.core.errors import ModelError, ViewTooLongError
+from remit.core.live import Listener, Notice
+from remit.core.model import Model, Reply
+from remit.core.view import View
+from remit.models.prices import owners_price
+from remit.models.text_calls import recover
+from remit.store.settings import Settings
+
+LONGEST_WAIT = 120.0
+FIRST_WAIT = 0.5
+sleep = asyncio.sleep
+
+
+class Fallback:
+    def __init__(self, models: Sequence[Model], settings: Settings, skipped: Sequence[str] = ()) -> None:
+        self._models = list(models)
+        self._settings = settings
+        self._skipped = list(skipped)
+        self.name = models[0].name
+
+    async def window(self, listener: Listener) -> int:
+        while self._skipped:
+            listener(Notice(f"Left out of the fallback list: {self._skipped.pop(0)}"))
+        while True:
+            try:
+                return await self._models[0].window(listener)
+            except ModelError as error:
+                self._move_on(error, listener)
+
+    async def reply(self, view: View, listener: Listener) -> Reply:
+        while True:
+            try:
+                reply = await self._with_retries(self._models[0], view, listener)
+            except ViewTooLongError:
+                raise
+            except ModelError as error:
+                self._move_on(error, listener)
+            else:
+                return recover(replace(reply, usage=owners_price(reply, self._settings)), view)
+
+    def _move_on(self, error: ModelError, listener: Listener) -> None:
+        """For the rest of the run: going back and forth would pay for the whole prompt each time."""
+        if len(self._models) == 1:
+            raise error
+        del self._models[0]
+        listener(Notice(f"{error} Falling back to {self._models[0].name}.", restart=True))
+
+    async def _with_retries(self, model: Model, view: View, listener: Listener) -> Reply:
+        attempt = 0
+        while True:
+            try:
+                return await model.reply(view, listener)
+            except ModelError as error:
+                if not error.transient or attempt == self._settings.limits.retries:
+                    raise
+                backoff = min(FIRST_WAIT * 2**attempt * random.uniform(1, 1.25), 30)
+                wait = max(backoff, error.retry_after or 0)
+                if wait > LONGEST_WAIT:
+                    raise ModelError(f"{error} It asks for a wait of {wait:.0f} seconds.") from error
+                listener(Notice(f"No reply from {model.name}; trying again in {wait:.1f} s.", restart=True))
+                await sleep(wait)
+                attempt += 1
+
+    async def close(self) -> None:
+        """The roster owns the connections."""

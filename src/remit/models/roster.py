@@ -1,0 +1,71 @@
+"""Choose the models for a run, and keep their connections."""
+
+import os
+from pathlib import Path
+
+from remit.core.errors import UsageError
+from remit.core.model import Model
+from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, key_of, resolve
+from remit.models.fallback import Fallback
+from remit.store.layout import Layout
+from remit.store.settings import ModelOptions, Settings
+
+TIERS = ("small", "default", "large")
+SERVERS_OWN = "(the server's model)"
+
+
+def names_for(choice: str | None, settings: Settings, tier: str = "default") -> tuple[str, ...]:
+    """The models to try in turn. `choice` is a model's name or a tier's; `tier` is the agent's."""
+    choice = choice or os.environ.get("REMIT_MODEL")
+    if choice and choice not in TIERS:
+        return (choice,)
+    tier = choice or tier
+    if named := getattr(settings.tiers, tier) or settings.model or settings.tiers.default:
+        return tuple(named)
+    if os.environ.get("REMIT_BASE_URL"):
+        return (choice or SERVERS_OWN,)
+    provider = next((name for name in HOSTED if key_of(name, settings)[0]), None)
+    return (f"{provider}:{getattr(HOSTED[provider], tier)}",) if provider else (EMBEDDED,)
+
+
+class Roster:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._models: dict[object, Model] = {}
+
+    def choose(self, choice: str | Model | None, settings: Settings, tier: str = "default") -> Fallback:
+        if choice is not None and not isinstance(choice, str):
+            return Fallback([choice], settings)
+        models, problems = [], []
+        for name in names_for(choice, settings, tier):
+            try:
+                models.append(self.model(name, settings))
+            except UsageError as problem:
+                problems.append(problem)
+        if not models:
+            raise problems[0]
+        return Fallback(models, settings, [str(problem) for problem in problems])
+
+    def model(self, name: str, settings: Settings, **overrides: object) -> Model:
+        endpoint = resolve(name, settings)
+        options = settings.models.get(name) or settings.models.get(endpoint.model) or ModelOptions()
+        options = options.model_copy(update=overrides)
+        key = (endpoint, options)
+        if key not in self._models:
+            if endpoint.kind == SCRIPTED:
+                from remit.models.scripted import ScriptedModel
+
+                return ScriptedModel.from_file(Path(endpoint.model).expanduser(), name)
+            if endpoint.kind == EMBEDDED:
+                from remit.models.embedded import EmbeddedModel
+
+                self._models[key] = EmbeddedModel(endpoint, options, self._layout)
+            else:
+                from remit.models.served import ServedModel
+
+                self._models[key] = ServedModel(endpoint, options, self._layout)
+        return self._models[key]
+
+    async def close(self) -> None:
+        for model in self._models.values():
+            await model.close()

@@ -1,0 +1,82 @@
+"""Tool calls for a model that has none of its own: the server holds its reply to a JSON schema."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from remit.core.live import Delta, Listener, Update
+from remit.core.model import Reply
+from remit.core.tool import parameters
+from remit.core.view import Message, ToolSpec, View
+from remit.models.text_calls import call_from
+from remit.store.artifacts import prompt
+from remit.store.layout import Layout
+
+ANSWER = "answer"
+
+
+def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
+    """The view as plain chat, and the schema of one step. The answer is shaped like one more tool, because a
+    small model that is offered a different shape for it never picks a tool."""
+    guide = prompt(layout, "schema-calls", tools="\n".join(map(_line, view.tools)))
+    result = prompt(layout, "schema-result")
+    messages = tuple(_plain(message, result) for message in view.messages)
+    shapes = {ANSWER: parameters({"text": "string"})} | {tool.name: tool.parameters for tool in view.tools}
+    steps = [parameters({"tool": {"const": name}, "arguments": shape}) for name, shape in shapes.items()]
+    return View(f"{view.system}\n\n{guide}", (), messages), {"anyOf": steps}
+
+
+def _line(tool: ToolSpec) -> str:
+    summary = re.split(r"(?<=\.)\s", tool.description, maxsplit=1)[0]
+    return f"- {tool.name}({', '.join(tool.parameters.get('required', ()))}): {summary}"
+
+
+def _plain(message: Message, result: str) -> Message:
+    if message.answers:
+        text = result.replace("{{tool}}", message.answers.name).replace("{{text}}", message.text)
+        return Message("user", text, message.images)
+    if message.role != "assistant":
+        return message
+    steps = [(call.name, call.arguments) for call in message.calls] or [(ANSWER, {"text": message.text})]
+    lines = (json.dumps({"tool": name, "arguments": arguments}, ensure_ascii=False) for name, arguments in steps)
+    return Message("assistant", "\n".join(lines))
+
+
+def _answer_so_far(source: str) -> str | None:
+    try:
+        step = from_json(source.encode(errors="replace"), allow_partial="trailing-strings")
+        return str(step["arguments"]["text"]) if step["tool"] == ANSWER else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def streaming(listener: Listener) -> Listener:
+    """Passes on the answer's text as it arrives, and none of the JSON around it."""
+    source, shown = "", 0
+
+    def relay(update: Update) -> None:
+        nonlocal source, shown
+        if not isinstance(update, Delta):
+            return listener(update)
+        source += update.text
+        if new := (_answer_so_far(source) or "")[shown:]:
+            shown += len(new)
+            listener(Delta(new))
+        return None
+
+    return relay
+
+
+def interpret(reply: Reply) -> Reply:
+    if (answer := _answer_so_far(reply.text)) is not None:
+        return replace(reply, text=answer)
+    try:
+        step = json.loads(reply.text, strict=False)
+        return replace(reply, text="", calls=(call_from("", str(step["tool"]), step.get("arguments")),))
+    except (ValueError, KeyError, TypeError):
+        if cut := re.match(r'\s*\{\s*"tool"\s*:\s*"([^"]+)"', reply.text):
+            return replace(reply, text="", calls=(call_from("", cut[1], reply.text),))
+        return reply  # a server that ignored the schema

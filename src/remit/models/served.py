@@ -1,0 +1,60 @@
+"""A model behind an HTTP API."""
+
+import gc
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from remit.core import threads
+from remit.core.live import Listener
+from remit.core.model import Reply
+from remit.core.view import View
+from remit.models import schema_calls
+from remit.models.endpoints import Endpoint
+from remit.store.layout import Layout
+from remit.store.settings import ModelOptions
+
+if TYPE_CHECKING:
+    from remit.models.client import Client
+
+
+class ServedModel:
+    def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
+        self.name = endpoint.name
+        self._endpoint, self._options, self._layout = endpoint, options, layout
+        self._client: Client | None = None
+        self._window = options.window
+
+    async def _connected(self) -> "Client":
+        if self._client is None:
+            client = await threads.in_thread(self._connect)
+            self._client = self._client or client
+        return self._client
+
+    def _connect(self) -> "Client":
+        # These imports make a million objects that all live on; collecting meanwhile adds half to their time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            from remit.models.client import Client
+
+            return Client(self._endpoint, self._options)
+        finally:
+            if collecting:
+                gc.enable()
+
+    async def window(self, listener: Listener) -> int:
+        self._window = self._window or await (await self._connected()).window()
+        return self._window
+
+    async def reply(self, view: View, listener: Listener) -> Reply:
+        client = await self._connected()
+        if self._options.tool_calls != "schema" or not view.tools:
+            return await client.request(view, listener)
+        plain, schema = schema_calls.request(view, self._layout)
+        reply = await client.request(plain, schema_calls.streaming(listener), schema)
+        return replace(schema_calls.interpret(reply), native=None)
+
+    async def close(self) -> None:
+        if client := self._client:
+            self._client = None
+            await client.close()

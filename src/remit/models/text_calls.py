@@ -1,0 +1,117 @@
+"""Recover tool calls that a model wrote as text. Only a reply's own text is ever looked at."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from remit.core.model import Reply
+from remit.core.view import Call, View
+
+_TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
+_FINAL_FENCES = re.compile(r"(?:^```(?:json|tool_call|tool_code|tool)?[ \t]*\n(?:(?!^```).)*\n```\s*)+\Z", re.S | re.M)
+_FENCE_LINE = re.compile(r"^```\w*[ \t]*$", re.M)
+_QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.S)
+_FINAL_JSON = re.compile(
+    r'^[ \t]*(?:\[TOOL_CALLS\]\s*)?(?=\[?\s*\{\s*"(?:name|tool|function|type|id|tool_calls)")', re.M
+)
+_XML_CALL = re.compile(r"\s*<function=([\w./-]+)>(.*)</function>\s*", re.S)
+_XML_ARGUMENT = re.compile(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", re.S)
+MAX_CHARACTERS = 500_000
+
+
+def call_from(identifier: str, name: str, arguments: Any) -> Call:
+    """Arguments arrive as an object, as its JSON, or as JSON of that."""
+    value = arguments or {}
+    try:
+        for _ in range(2):
+            value = json.loads(value, strict=False) if isinstance(value, str) else value
+        json.dumps(value := {} if value is None else value, allow_nan=False)
+        if isinstance(value, dict):
+            return Call(id=identifier, name=name, arguments=value) if _depth(value) < 50 else _bad(identifier, name, "")
+    except (ValueError, RecursionError):
+        pass
+    return _bad(identifier, name, arguments)
+
+
+def _bad(identifier: str, name: str, arguments: Any) -> Call:
+    return Call(id=identifier, name=name, unparsed=str(arguments) or "(nested too deeply)")
+
+
+def _depth(value: Any) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, children), default=0)
+
+
+def recover(reply: Reply, view: View) -> Reply:
+    """Tags are always a call. Plain JSON is one only if it ends the reply and names a tool on offer."""
+    text = reply.text
+    if reply.calls or not view.tools or len(text) > MAX_CHARACTERS or ("{" not in text and "<tool_call>" not in text):
+        return reply
+    quoted = [match.span() for match in _QUOTED.finditer(text)]
+    masked = text
+    for start, end in quoted:  # a tag inside code marks is being talked about, not used
+        masked = masked[:start] + masked[start:end].replace("<tool_call>", "<tool-call>") + masked[end:]
+    if tagged := list(_TAGGED.finditer(masked)):
+        sources = [text[match.start(1) : match.end(1)] for match in tagged]
+        calls = [call for source in sources for call in _calls(source) or _xml(source) or [_broken(source)]]
+        prose = text[: tagged[0].start()]
+    else:
+        calls, prose = _untagged(text, {tool.name for tool in view.tools})
+    # A reply that quotes a tool's result is passing text on, not making the call that the text describes.
+    if not calls or _echoes(text[len(prose) :], view):
+        return reply
+    return replace(reply, text=prose.strip(), calls=tuple(calls), native=None)
+
+
+def _untagged(text: str, offered: set[str]) -> tuple[list[Call], str]:
+    fenced = _FINAL_FENCES.search(text) if text.rstrip().endswith("```") else None
+    starts = [fenced.start()] if fenced else [match.start() for match in _FINAL_JSON.finditer(text)][:20]
+    for start in starts:
+        calls = _calls(text[start:].strip().removeprefix("[TOOL_CALLS]"))
+        if calls and all(call.name in offered for call in calls):
+            return calls, text[:start]
+    return [], text
+
+
+def _echoes(source: str, view: View) -> bool:
+    def squeezed(text: str) -> str:
+        return re.sub(r"</?tool_call>|```\w*|\s", "", text)
+
+    wanted = squeezed(source)
+    return any(wanted in squeezed(message.text) for message in view.messages if message.role == "tool")
+
+
+def _calls(source: str) -> list[Call]:
+    """Every JSON value in the source as a call, or nothing if anything else is there."""
+    rest, items = _FENCE_LINE.sub("", source).strip(), []
+    while rest:
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+        except (ValueError, RecursionError):
+            return []
+        value = value.get("tool_calls", value) if isinstance(value, dict) else value
+        items += value if isinstance(value, list) else [value]
+        rest = rest[end:].lstrip(" \t\n,;")
+    calls = [call for item in items if (call := _call(item))]
+    return calls if len(calls) == len(items) else []
+
+
+def _call(item: Any) -> Call | None:
+    if not isinstance(item, dict):
+        return None
+    item = item["function"] if isinstance(item.get("function"), dict) else item
+    name = item.get("name") or item.get("tool") or item.get("function")
+    key = next((key for key in ("arguments", "parameters", "args", "input") if key in item), None)
+    # With a description it is a tool's definition, not a call.
+    return call_from("", name, item[key]) if key and isinstance(name, str) and "description" not in item else None
+
+
+def _xml(source: str) -> list[Call]:
+    match = _XML_CALL.fullmatch(source)
+    return [Call(id="", name=match[1], arguments=dict(_XML_ARGUMENT.findall(match[2])))] if match else []
+
+
+def _broken(source: str) -> Call:
+    name = re.search(r'"(?:name|tool)"\s*:\s*"([\w./-]+)"', source)
+    return Call(id="", name=name[1] if name else "unknown", unparsed=source.strip() or "(nothing)")

@@ -1,0 +1,1 @@
+"""What lives on disk: the workspace's files, its settings, the journal and the history."""

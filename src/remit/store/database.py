@@ -1,0 +1,35 @@
+"""Open SQLite the same way everywhere, and turn its failures into messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import apsw
+
+from remit.core.errors import StorageError
+from remit.store.files import describe
+
+
+def connect(path: Path) -> apsw.Connection:
+    """Through apsw, whose SQLite is recent on every Python: older ones can corrupt a WAL with several writers."""
+    database = apsw.Connection(str(path))
+    database.set_busy_timeout(30_000)
+    database.pragma("journal_mode", "wal")
+    database.pragma("synchronous", "normal")
+    return database
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (apsw.FullError, apsw.IOError) as error:
+        raise StorageError(
+            f"Cannot write {path} ({error}). The disk may be full: free some space, then `remit resume`."
+        ) from error
+    except (apsw.CorruptError, apsw.NotADBError) as error:
+        raise StorageError(f"{path} is damaged ({error}). Restore it from a backup, or move it away.") from error
+    except (apsw.CantOpenError, apsw.ReadOnlyError, apsw.BusyError) as error:
+        raise StorageError(f"Cannot use {path}: {error}.") from error
+    except OSError as error:
+        raise StorageError(f"Cannot use {path}: {describe(error)}.") from error

@@ -1,0 +1,64 @@
+"""Writing and recognising files so that a crash or a full disk never leaves half of one."""
+
+import hashlib
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from remit.core.record import digest
+
+HASHED_BYTES = 32 * 1024 * 1024
+
+
+def write_atomically(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Replace the file whole or not at all. An existing file keeps its permissions and, if allowed, its owner."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    old = path.stat() if path.exists() else None
+    if mode is None and old:
+        mode = stat.S_IMODE(old.st_mode)
+    draft = path.with_name(f".remit-{secrets.token_hex(6)}.tmp")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if mode is not None:
+            draft.chmod(mode)
+        if old and hasattr(os, "geteuid") and os.geteuid() == 0:
+            os.chown(draft, old.st_uid, old.st_gid)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def version(path: Path) -> str | None:
+    """A hash that changes when the file does; None if there is no such file. Huge files go by size and time."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > HASHED_BYTES:
+            return digest(f"{status.st_size} {status.st_mtime_ns}")
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
+        return None
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def shown(path: Path | str, folder: Path) -> str:
+    """The path as the model and the owner should see it: short when it is inside the working folder."""
+    path = Path(path)
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+
+
+def describe(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or str(error)

@@ -1,0 +1,153 @@
+"""The append-only, hash-chained record of every run. It is the only truth about them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from remit.core import events as ev
+from remit.core.errors import RemitError, StorageError
+from remit.core.events import PAYLOADS, Event, Status
+from remit.core.record import digest
+from remit.core.trust import Trust
+from remit.store.database import connect, explained
+from remit.store.journal_schema import migrate
+from remit.store.seal import GENESIS, Seal
+
+EVENT_VERSION = 1
+CHAINED = "id, run, sequence, time, type, version, trust, body, payload"
+_MARKS_STATUS = "type IN ('started', 'driven', 'stopped')"
+
+
+class ConflictError(StorageError):
+    """Another process appended to the run first."""
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _stamp(time: datetime) -> str:
+    return time.isoformat(timespec="microseconds")
+
+
+class Journal:
+    def __init__(self, state: Path) -> None:
+        self.path = state / "journal.db"
+        # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
+        self._lock = FileLock(state / "journal.lock", poll_interval=0.001)
+        with self.locked():
+            self.seal = Seal(state)
+            self._database = connect(self.path)
+            migrate(self._database)
+            if not self.seal.exists and self.last() == (0, GENESIS):
+                self.seal.reset(0, GENESIS)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with explained(self.path), self._lock:
+            yield
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        with explained(self.path):
+            yield from self._database.execute(query, values)
+
+    def _column(self, query: str, *values: Any) -> list[Any]:
+        return [value for (value,) in self.rows(query, *values)]
+
+    def last(self) -> tuple[int, str]:
+        found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
+        return found[0] if found else (0, GENESIS)
+
+    def holds(self, head: tuple[int, str] | None) -> bool:
+        if head is None:
+            return False
+        return head == (0, GENESIS) or self._column("SELECT hash FROM events WHERE id = ?", head[0]) == [head[1]]
+
+    def append(self, events: Sequence[Event], *, durable: bool = False) -> None:
+        """Add events of one run, all or none. The first names the sequence number that it expects.
+
+        Every append survives a killed process. A durable one also survives a power cut, and moves the head.
+        """
+        with self.locked():
+            if self._column("SELECT 1 FROM events WHERE run = ? AND sequence = ?", events[0].run, events[0].sequence):
+                raise ConflictError(f"Another process has taken over run {events[0].run}.")
+            # A head that the journal does not hold is evidence, and moving it would hide that.
+            sealing = durable and self.holds(self.seal.head())
+            number, link = self.last()
+            self._database.pragma("synchronous", "full" if durable else "normal")
+            with self._database:
+                for event in events:
+                    number += 1
+                    link = self._insert(number, link, event)
+            if sealing:
+                self.seal.advance(number, link)
+
+    def _insert(self, number: int, link: str, event: Event) -> str:
+        payload = event.payload
+        body = payload.model_dump(mode="json")
+        private = {name: body.pop(name) for name in payload.private}
+        if event.sources:
+            private["sources"] = event.sources
+        content = _json(private) if private else None
+        name = content and digest(content)
+        if content:
+            self._database.execute("INSERT OR IGNORE INTO payloads VALUES (?, ?)", (name, content))
+        if isinstance(payload, ev.Erased):
+            self._database.pragma("secure_delete", True)
+            self._database.executemany("DELETE FROM payloads WHERE hash = ?", [(each,) for each in payload.payloads])
+        time, trust = _stamp(event.time), int(event.trust)
+        row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
+        link = self.seal.sign(link, *row)
+        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, link))
+        return link
+
+    def events(self, run: str, limit: int = -1) -> list[Event]:
+        query = """SELECT sequence, time, type, trust, body, content FROM events
+                   LEFT JOIN payloads ON payloads.hash = payload WHERE run = ? ORDER BY sequence LIMIT ?"""
+        events: list[Event] = []
+        for sequence, time, kind, trust, body, content in list(self.rows(query, run, limit)):
+            try:
+                if sequence != len(events):
+                    raise ValueError("a gap")
+                fields = json.loads(body) | json.loads(content or "{}")
+                sources = tuple(fields.pop("sources", ()))
+                payload = PAYLOADS[kind].model_validate(fields)
+                events.append(Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources))
+            except (KeyError, ValueError, TypeError) as error:
+                raise RemitError(f"Event {len(events)} of run {run} cannot be read. Run `remit verify`.") from error
+        return events
+
+    def runs(self) -> Iterator[str]:
+        """Newest first, read a page at a time."""
+        query = "SELECT id, run FROM events WHERE type = 'started' AND id < ? ORDER BY id DESC LIMIT 100"
+        before = 2**63 - 1
+        while page := list(self.rows(query, before)):
+            yield from (run for _, run in page)
+            before = page[-1][0]
+
+    def matching(self, prefix: str) -> list[str]:
+        return self._column("SELECT DISTINCT run FROM events WHERE run >= ? AND run < ? LIMIT 5", prefix, prefix + "~")
+
+    def status(self, run: str) -> Status:
+        query = f"""SELECT json_extract(body, '$.status') FROM events
+                    WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"""
+        return Status(self._column(query, run)[0] or Status.RUNNING)
+
+    def waiting(self) -> list[str]:
+        return self._column(f"""
+            SELECT run FROM events AS stop WHERE type = 'stopped' AND json_extract(body, '$.status') = 'waiting'
+            AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_MARKS_STATUS})
+            ORDER BY id""")
+
+    def successor(self, run: str) -> str | None:
+        query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"
+        return next(iter(self._column(query, run)), None)
+
+    def spent_since(self, time: datetime) -> float:
+        query = "SELECT total(json_extract(body, '$.usage.cost_usd')) FROM events WHERE type = 'replied' AND time >= ?"
+        return float(self._column(query, _stamp(time))[0])

@@ -1,0 +1,46 @@
+"""The journal's tables. The format version is the number of migrations applied; they only go forward."""
+
+from collections.abc import Sequence
+
+import apsw
+
+from remit.core.errors import RemitError
+
+# Append to this; never edit an entry that has been released.
+MIGRATIONS: Sequence[tuple[str, str]] = (
+    (
+        "events and payloads",
+        """
+        CREATE TABLE events (
+            id INTEGER PRIMARY KEY,
+            run TEXT NOT NULL,
+            sequence INTEGER NOT NULL,
+            time TEXT NOT NULL,
+            type TEXT NOT NULL,
+            version INTEGER NOT NULL,
+            trust INTEGER NOT NULL,
+            body TEXT NOT NULL,
+            payload TEXT,
+            hash TEXT NOT NULL,
+            UNIQUE (run, sequence)
+        );
+        CREATE TABLE payloads (hash TEXT PRIMARY KEY, content TEXT NOT NULL);
+        CREATE INDEX starts ON events (id) WHERE type = 'started';
+        CREATE INDEX successors ON events (json_extract(body, '$.previous')) WHERE type = 'started';
+        CREATE INDEX stops ON events (json_extract(body, '$.status')) WHERE type = 'stopped';
+        CREATE INDEX replies ON events (time) WHERE type = 'replied';
+        """,
+    ),
+)
+
+
+def migrate(database: apsw.Connection) -> None:
+    found = database.pragma("user_version")
+    if found > len(MIGRATIONS):
+        raise RemitError(
+            f"{database.filename} has format {found}, and this Remit reads up to {len(MIGRATIONS)}. Upgrade Remit."
+        )
+    for version, (_, statements) in enumerate(MIGRATIONS[found:], found + 1):
+        with database:
+            database.execute(statements)
+            database.pragma("user_version", version)

@@ -1,0 +1,114 @@
+"""Where things are in a workspace, and which zone any path belongs to."""
+
+import os
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from remit.core.artifact import Zone
+from remit.core.errors import UsageError
+from remit.core.trust import Trust
+from remit.store.files import describe
+
+STATE = ".remit"
+IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
+CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
+STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
+CONTROL = ("remit.toml", "mcp.json", STATE)
+_STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
+DEFAULTS = Path(__file__).resolve().parent.parent / "defaults"
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _names(path: Path) -> tuple[str, ...]:
+    """A path's parts as the most forgiving file system reads them: macOS and Windows ignore case, and
+    Windows also trailing dots and stream names."""
+    return tuple(part.split(":")[0].rstrip(". ").casefold() for part in path.parts)
+
+
+def _under(names: tuple[str, ...], base: Path) -> bool:
+    return names[: len(base.parts)] == _names(base)
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def select(cls, path: str | os.PathLike[str] | None) -> "Layout":
+        root = real(Path(path or os.environ.get("REMIT_WORKSPACE") or "~/remit").expanduser())
+        if root.exists() and not root.is_dir():
+            raise UsageError(f"The workspace {root} is a file. Name a folder with --workspace.")
+        return cls(root)
+
+    @property
+    def state(self) -> Path:
+        return self.root / STATE
+
+    @property
+    def settings(self) -> Path:
+        return self.root / "remit.toml"
+
+    def create(self) -> None:
+        if self.state.is_dir():
+            return
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.state.mkdir(mode=0o700, exist_ok=True)
+            (self.state / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise UsageError(f"Cannot create the workspace: {describe(error)}.") from error
+
+    def working_folder(self, start: Path) -> Path:
+        """The whole home folder is never a working zone."""
+        start = real(start.expanduser())
+        if not start.is_dir():
+            raise UsageError(f"The working folder {start} does not exist.")
+        if start == self.root or not real(Path.home()).is_relative_to(start):
+            return start
+        (self.root / "work").mkdir(parents=True, exist_ok=True)
+        return real(self.root / "work")
+
+    def zone(self, path: Path, folder: Path) -> Zone:
+        """The strictest zone that the path is in, either as written or with its links resolved."""
+        target = real(path)
+        spellings = {_names(target), _names(Path(os.path.normpath(path)))}
+
+        def within(base: Path, entries: tuple[str, ...]) -> bool:
+            # An entry may itself be a link to somewhere that looks harmless.
+            places = [base / entry for entry in entries]
+            places += [real(place) for place in places if place.is_symlink()]
+            return any(_under(names, place) for names in spellings for place in places)
+
+        if within(self.root, CONTROL) or any(STATE in names for names in spellings):
+            return Zone.PRIVATE
+        if any(".git" in names for names in spellings) or within(folder, CONTROL):
+            return Zone.CONTROL
+        bases = [base for base in (folder, self.root) if target.is_relative_to(base)]
+        if (
+            any(_STEERING_ANYWHERE.intersection(_names(target.relative_to(base))) for base in bases)
+            or within(self.root, STEERING)
+            or within(folder, (*CONVENTION_FILES, ".agents", ".claude"))
+            or target.is_relative_to(DEFAULTS)
+        ):
+            return Zone.STEERING
+        return Zone.WORKING if bases else Zone.OUTSIDE
+
+    def holds(self, path: Path, folder: Path) -> bool:
+        """Whether the path is the workspace's or the working folder's own, so that reading it needs no leave."""
+        target = real(path)
+        linked = (real(self.root / entry) for entry in STEERING)
+        return any(target.is_relative_to(base) for base in chain((folder, self.root, DEFAULTS), linked))
+
+    def trust(self, path: Path) -> Trust:
+        """The level that a file's content starts at."""
+        names = _names(real(path))
+        if _under(names, real(self.root / "inbox")):
+            return Trust.UNTRUSTED
+        if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in IDENTITY_FILES):
+            return Trust.HIGH
+        owners = (self.root / name for name in ("agents", "prompts", "memory"))
+        return Trust.HIGH if any(path.is_relative_to(place) for place in owners) else Trust.MEDIUM

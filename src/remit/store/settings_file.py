@@ -1,0 +1,126 @@
+"""Read and rewrite `remit.toml`. An error names the file, the line and the nearest valid key."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from remit.core.errors import UsageError
+from remit.store.files import describe, write_atomically
+from remit.store.layout import real
+from remit.store.references import expand
+from remit.store.settings import Settings
+from remit.store.text import Encoding, NotTextError, detect, line_end, read_text
+
+Key = Sequence[str | int]
+
+
+def load(path: Path) -> Settings:
+    return _checked(_text(path), path)
+
+
+def _text(path: Path) -> str:
+    try:
+        return read_text(path)
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise UsageError(f"Cannot read {describe(error)}.") from error
+    except NotTextError as error:
+        raise UsageError(str(error)) from error
+
+
+def _checked(text: str, path: Path) -> Settings:
+    try:
+        return Settings.model_validate(expand(tomllib.loads(text)))
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
+        line = int(place[1]) if place and place[1] else len(text.rstrip().split("\n"))
+        problem = str(error).replace(place[0], "") if place else error
+        hint = (
+            ' Use straight quotes (").' if re.search("[\u201c\u201d\u2018\u2019]", text.split("\n")[line - 1]) else ""
+        )
+        raise UsageError(f"{path}:{line}: this is not valid TOML: {problem}.{hint}") from error
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise UsageError(f"{path}:{_line_of(text, first['loc'])}: {_explain(first)}") from error
+
+
+def place_of(path: Path, key: Key) -> str:
+    return f"{path}:{_line_of(_text(path), key)}"
+
+
+def _line_of(text: str, key: Key) -> int:
+    """The line that sets the key, or else the deepest of its parents: where the file first comes to hold it."""
+    lines = text.split("\n")
+    best, best_depth = 1, 0
+    for count in range(1, len(lines) + 1):
+        for closer in ("", "\n]"):  # so that the items of a list of several lines get their own
+            try:
+                depth = _depth(tomllib.loads("\n".join(lines[:count]) + closer), key)
+            except tomllib.TOMLDecodeError:
+                continue
+            if depth > best_depth:
+                best, best_depth = count, depth
+    return best
+
+
+def _depth(value: Any, key: Key) -> int:
+    for depth, part in enumerate(key):
+        try:
+            value = value[part]
+        except (KeyError, IndexError, TypeError):
+            return depth
+    return len(key)
+
+
+def _keys(annotation: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Every valid key, without the names that the owner chooses (a model's, a provider's)."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield (*prefix, name)
+            yield from _keys(field.annotation, (*prefix, name))
+    for argument in get_args(annotation):
+        yield from _keys(argument, prefix)
+
+
+def _explain(error: ErrorDetails) -> str:
+    names = [part for part in error["loc"] if isinstance(part, str)]
+    if error["type"] == "missing":
+        return f'{".".join(names[:-1])} needs the key "{names[-1]}".'
+    if error["type"] != "extra_forbidden":
+        problem = "should be a table" if error["type"] in ("model_type", "dict_type") else error["msg"]
+        problem = problem.removeprefix("Value error, ").replace("Input should", "should").replace("tuple", "list")
+        return f"{'.'.join(names)}: {problem}."
+    wrong, keys = names[-1], list(_keys(Settings))
+    table = max((key[:-1] for key in keys if set(key[:-1]) <= set(names[:-1])), key=len)
+    if homes := [key[:-1] for key in keys if key[-1] == wrong]:
+        return f'"{wrong}" belongs ' + (f"under [{homes[0][0]}]." if homes[0] else "above the first [table].")
+    siblings = [key[-1] for key in keys if key[:-1] == table]
+    nearest = difflib.get_close_matches(wrong.lower(), siblings, n=1, cutoff=0)[0]
+    return f'unknown key "{wrong}". Did you mean "{nearest}"? Valid here: {", ".join(siblings)}.'
+
+
+def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
+    """Set keys in the file as written, so that comments and `${NAME}` references stay."""
+    import tomlkit
+
+    text = _text(path)
+    _checked(text, path)
+    document = tomlkit.parse(text)
+    for (*tables, key), value in changes.items():
+        table: Any = document
+        for index, name in enumerate(tables):
+            table = table.setdefault(name, tomlkit.table(is_super_table=index < len(tables) - 1))
+        table[key] = value
+    text = tomlkit.dumps(document)
+    _checked(text, path)
+    old = path.read_bytes() if path.exists() else b""
+    encoding = detect(old) or Encoding()
+    write_atomically(real(path), encoding.encode(text.replace("\n", line_end(encoding.decode(old)))))
