@@ -13,6 +13,8 @@ from remit.core.record import fingerprint
 from remit.core.trust import Trust
 from remit.core.view import Call
 
+_AFTER_A_GAP = (ev.Driven, ev.Stopped, ev.Undone)  # the process may have been dead before one of these
+
 
 @dataclass
 class Attempt:
@@ -83,7 +85,7 @@ class Run:
         return [each for step in self.steps[-1:] for each in step.attempts.values() if not each.result]
 
     def apply(self, event: Event) -> None:
-        if self.status is Status.RUNNING and not isinstance(event.payload, ev.Driven | ev.Stopped | ev.Undone):
+        if self.status is Status.RUNNING and self.briefed and not isinstance(event.payload, _AFTER_A_GAP):
             self.seconds += max(0.0, (event.time - self.updated).total_seconds())
         self.updated, self.length, self.trust = event.time, event.sequence + 1, min(self.trust, event.trust)
         match payload := event.payload:

@@ -56,6 +56,8 @@ class Scope(Protocol):
     def may_read(self, path: Path) -> bool:
         """Whether the gate would let this run read the file without asking."""
 
+    def trust_of(self, path: Path) -> Trust: ...
+
     def replace_file(self, before: bytes | None, after: bytes) -> None:
         """Change the file at `path`, recording first what undo needs."""
 

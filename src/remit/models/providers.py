@@ -51,5 +51,5 @@ def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     profile = OpenAIModelProfile(
         **strict, openai_chat_supports_max_completion_tokens=False, may_tokenize_special_tokens_in_content=True
     )
-    server = OpenAICompatibleProvider("compatible", base_url=url, api_key=key, http_client=http, profile=profile)
+    server = OpenAICompatibleProvider("compatible", base_url=url or "", api_key=key, http_client=http, profile=profile)
     return OpenAIChatModel(endpoint.model, provider=server)

@@ -59,12 +59,12 @@ def _response(message: Message) -> pai.ModelResponse:
     """The provider's own record if there is one, with our ids and our always well-formed arguments."""
     if native := _restored(message):
         calls = iter(message.calls)
-        parts = [
-            replace(part, tool_name=(call := next(calls)).name, tool_call_id=call.id, args=call.arguments)
-            if isinstance(part, pai.ToolCallPart)
-            else part
-            for part in native.parts
-        ]
+
+        def ours(part: pai.ToolCallPart) -> pai.ToolCallPart:
+            call = next(calls)
+            return replace(part, tool_name=call.name, tool_call_id=call.id, args=call.arguments)
+
+        parts = [ours(part) if isinstance(part, pai.ToolCallPart) else part for part in native.parts]
         return replace(native, parts=parts)
     text = [pai.TextPart(message.text)] if message.text else []
     return pai.ModelResponse([*text, *(pai.ToolCallPart(call.name, call.arguments, call.id) for call in message.calls)])

@@ -1,0 +1,55 @@
+"""What goes with every request whatever it says: the time, the place, and what the owner attached."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from remit.context.quoting import quoted
+from remit.core.clip import clip, head
+from remit.core.contract import Contract
+from remit.core.errors import UsageError
+from remit.core.live import Listener, Notice
+from remit.core.trust import Trust
+from remit.core.view import Piece
+from remit.store.artifacts import load, prompt, without_comments
+from remit.store.layout import CONVENTION_FILES, Layout
+
+
+def clock(layout: Layout, now: datetime, timezone: str | None) -> Piece:
+    local = now.astimezone(ZoneInfo(timezone) if timezone else None)
+    text = prompt(layout, "time", time=f"{local:%A %Y-%m-%d %H:%M} {timezone or local.tzname()}")
+    return Piece(layer="working", name="time", text=text, why="every request has it", trust=Trust.HIGH)
+
+
+def place(layout: Layout, folder: Path) -> Piece:
+    lines = [prompt(layout, "folder", folder=folder)]
+    lines += [prompt(layout, "workspace", workspace=layout.root)] if folder != layout.root else []
+    return Piece(layer="working", name="folder", text="\n".join(lines), why="paths start here", trust=Trust.HIGH)
+
+
+def conventions(
+    layout: Layout, folder: Path, readable: Callable[[Path], bool], allowance: int, listener: Listener
+) -> Iterator[Piece]:
+    """The working folder's own instructions. They inform, and grant nothing."""
+    seen = set()
+    for name in CONVENTION_FILES:
+        path = folder / name
+        if path == layout.root / "AGENTS.md" or not path.is_file() or not readable(path):
+            continue
+        try:
+            body = without_comments(load(layout, path, "conventions").body)
+        except UsageError as error:
+            listener(Notice(f"Left out: {error}"))
+            continue
+        if body and body not in seen:
+            seen.add(body)
+            start = head(body, allowance)
+            text = quoted(layout, "conventions", name, start + "\n[It goes on.]" * (start != body))
+            yield Piece(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
+
+
+def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece]:
+    for piece in contract.inputs:
+        text = quoted(layout, "document", piece.name, clip(piece.text, max(allowance // len(contract.inputs), 500)))
+        yield piece.model_copy(update={"text": text})

@@ -1,0 +1,1 @@
+"""One index over everything that a run might need, and how its hits are ranked."""

@@ -1,0 +1,59 @@
+"""Make a tool of a plain Python function."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from remit.core.errors import ToolError, UsageError
+from remit.core.threads import in_thread
+from remit.core.tool import Effect, Output, Scope, Tool
+from remit.core.trust import Trust
+
+
+def tool(
+    function: Callable[..., Any],
+    *,
+    name: str | None = None,
+    read_only: bool = False,
+    idempotent: bool = False,
+    ask: bool = False,
+    trust: Trust = Trust.MEDIUM,
+) -> Tool:
+    """The docstring describes the tool and the annotations give its schema. The function may be async.
+
+    After a crash, only a `read_only` or `idempotent` tool is run again unasked. With `ask`, every call needs the
+    owner or an allow rule. `trust` is the level of what it returns: lower it for text that strangers wrote.
+    """
+    name = name or getattr(function, "__name__", "")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+        raise UsageError(f'"{name}" cannot name a tool. Use tool(function, name="...") with letters, digits and _.')
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(function)  # validating its arguments calls it
+        schema = adapter.json_schema()
+    except (PydanticUserError, NameError) as error:
+        raise UsageError(f"The arguments of {name} have no JSON schema: {str(error).splitlines()[0]}") from error
+    if schema.get("type") != "object":
+        raise UsageError(f"The arguments of {name} must all be ones that can be passed by name.")
+    for field in schema.get("properties", {}).values():
+        field.pop("title", None)
+
+    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+        try:
+            result = await in_thread(lambda: adapter.validate_python(arguments))
+            result = await result if inspect.isawaitable(result) else result
+        except ToolError as error:
+            return Output(str(error), ok=False, trust=trust)
+        except ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            return Output(problems, ok=False, trust=trust)
+        except Exception as error:  # the owner's code; the model is told, and may try another way
+            return Output(f"{type(error).__name__}: {error}", ok=False, trust=trust)
+        text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
+        return Output("Done." if result is None else text or "[empty]", trust=trust)
+
+    effect = Effect.OUTWARD if ask else Effect.NONE if read_only else Effect.ACT
+    return Tool(name, inspect.getdoc(function) or name, schema, effect, run, idempotent or read_only)

@@ -1,0 +1,82 @@
+"""Run a program so that nothing it starts outlives it, or us."""
+
+import asyncio
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from remit.core import threads
+
+KEPT_BYTES = 1_000_000  # of the start of the output, and of its end
+_MARKER = "REMIT_PROCESS"
+# Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group.
+_WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+
+
+class Process:
+    def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
+        self._marker = secrets.token_hex(8)
+        self._earlier = set(psutil.pids())
+        self._start, self._end, self._dropped = bytearray(), bytearray(), 0
+        posix = sys.platform != "win32"
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHED, "sh", *command] if posix else command,
+            cwd=folder,
+            env={**environment, _MARKER: self._marker},
+            stdin=subprocess.PIPE if posix else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=posix,
+            bufsize=0,
+        )
+        self._drained = threads.start(self._drain)
+        self._exited = threads.start(self._process.wait)
+
+    def _drain(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            while chunk := pipe.read(65_536):
+                (self._start if len(self._start) < KEPT_BYTES else self._end).extend(chunk)
+                if (excess := len(self._end) - KEPT_BYTES) > 0:
+                    self._dropped += excess
+                    del self._end[:excess]
+
+    @property
+    def output(self) -> bytes:
+        gap = f"\n[{self._dropped:,} bytes were not kept]\n".encode() if self._dropped else b""
+        return bytes(self._start + gap + self._end)
+
+    async def wait(self, seconds: float) -> int | None:
+        """The exit status, or None if it is still running."""
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(asyncio.wrap_future(self._exited), seconds)
+        return None
+
+    def end(self) -> None:
+        """Kill the group, and also what left it: those are known by their parents or by the marker they inherit."""
+        strays = []
+        if not self._exited.done():
+            with suppress(psutil.Error):
+                leader = psutil.Process(self._process.pid)
+                strays = [leader, *leader.children(recursive=True)]
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        for pid in set(psutil.pids()) - self._earlier:
+            with suppress(psutil.Error, OSError):
+                if (process := psutil.Process(pid)).environ().get(_MARKER) == self._marker:
+                    strays.append(process)
+        for process in strays:
+            with suppress(psutil.Error):
+                process.kill()
+        if self._process.stdin:
+            self._process.stdin.close()
+        with suppress(TimeoutError):
+            self._drained.result(1)

@@ -1,0 +1,91 @@
+"""`read`: a text file, a folder, a document, a picture, or an earlier output."""
+
+import difflib
+import io
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+from remit.core.conversation import HANDLE_PREFIX
+from remit.core.errors import ToolError
+from remit.core.threads import in_thread
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.store import documents
+from remit.store.files import shown, size_text, version
+from remit.store.layout import STATE
+from remit.store.text import SAMPLE_BYTES, detect
+from remit.tools.pages import page
+
+_POSITIVE = {"type": "integer", "minimum": 1}
+
+
+def missing(path: Path, folder: Path) -> ToolError:
+    near: list[str] = []
+    with suppress(OSError):
+        near = difflib.get_close_matches(path.name, [entry.name for entry in os.scandir(path.parent)], n=1)
+    hint = f" Did you mean {shown(path.with_name(near[0]), folder)}?" if near else ""
+    return ToolError(f"{shown(path, folder)} does not exist.{hint}")
+
+
+def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
+    """The file as text, with documents converted to Markdown."""
+    size, suffix = path.stat().st_size, path.suffix.lower()
+    if suffix in documents.CONVERTERS and not raw:
+        return io.StringIO(documents.convert(whole(path, name), suffix, name))
+    with path.open("rb") as start:
+        encoding = detect(start.read(SAMPLE_BYTES))
+    if encoding is None:
+        raise ToolError(f"{name} is a binary file of {size_text(size)}, not text.")
+    file = path.open("rb")
+    file.seek(len(encoding.mark))
+    return io.TextIOWrapper(file, encoding.name, "replace")
+
+
+def whole(path: Path, name: str) -> bytes:
+    if (size := path.stat().st_size) > documents.MAX_BYTES:
+        raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(documents.MAX_BYTES)}.")
+    return path.read_bytes()
+
+
+def _listing(path: Path) -> TextIO:
+    def line(entry: os.DirEntry[str]) -> str:
+        with suppress(OSError):
+            return f"{entry.name}/" if entry.is_dir() else f"{entry.name} ({size_text(entry.stat().st_size)})"
+        return f"{entry.name} (a broken link)"
+
+    entries = sorted(os.scandir(path), key=lambda entry: entry.name.casefold())
+    return io.StringIO("\n".join(line(entry) for entry in entries if entry.name != STATE))
+
+
+def _read(arguments: dict[str, Any], scope: Scope) -> Output:
+    span = {key: arguments[key] for key in ("offset", "limit", "column") if key in arguments}
+    if arguments["path"].startswith(HANDLE_PREFIX):
+        stored = scope.stored(arguments["path"])
+        return replace(stored, text=page(io.StringIO(stored.text), scope.allowance, **span))
+    path, name = scope.path, shown(scope.path, scope.folder)
+    if not path.exists():
+        raise missing(path, scope.folder)
+    trust = scope.trust_of(path)
+    if path.is_dir():
+        return Output(page(_listing(path), scope.allowance, **span), trust=trust)
+    if not path.is_file():
+        raise ToolError(f"{name} is a device, pipe or socket, not a file.")
+    output = Output(f"The picture {name}.", trust=trust, sources=(name,), saw={str(path): version(path) or ""})
+    if path.suffix.lower() in documents.IMAGE_SUFFIXES:
+        return replace(output, images=(documents.picture(whole(path, name), name),))
+    with open_text(path, name, raw=arguments.get("raw", False)) as file:
+        text = page(file, scope.allowance - 40, **span)
+    size = path.stat().st_size
+    return replace(output, text=text + f"\n[The whole file is {size_text(size)}.]" * (size > 30 * scope.allowance))
+
+
+READ = Tool(
+    "read",
+    "Read a file or list a folder. Also reads PDF, Word, Excel, pictures and HTML (raw=true for its source). "
+    "offset and limit are in lines.",
+    parameters({"path": "string"}, {"offset": _POSITIVE, "limit": _POSITIVE, "column": _POSITIVE, "raw": "boolean"}),
+    Effect.READ,
+    lambda arguments, scope: in_thread(lambda: _read(arguments, scope)),
+)

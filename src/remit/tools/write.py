@@ -1,0 +1,113 @@
+"""`write` and `edit`. Both keep a file's encoding and line ends, and neither overwrites what the model has not seen."""
+
+import difflib
+import re
+import stat
+from typing import Any
+
+from remit.core.errors import ToolError
+from remit.core.record import digest
+from remit.core.secrets import MASK
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
+from remit.store.files import HASHED_BYTES, shown, size_text
+from remit.store.text import Encoding, detect, line_end, tidy
+from remit.tools.read import missing
+
+_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+
+
+def _current(scope: Scope) -> tuple[str, bytes | None]:
+    path, name = scope.path, shown(scope.path, scope.folder)
+    if not path.exists():
+        return name, None
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError(f"{name} is {'a folder' if path.is_dir() else 'a device, pipe or socket'}, not a file.")
+    if not status.st_mode & 0o222:
+        raise ToolError(f"{name} is marked read-only.")
+    if status.st_size > HASHED_BYTES:
+        raise ToolError(f"{name} is {size_text(status.st_size)}. Files over 32 MB cannot be changed undoably.")
+    data = path.read_bytes()
+    if scope.known_version(path) not in (None, digest(data)):
+        raise ToolError(f"{name} has changed since you read it. Read it again first.")
+    return name, data
+
+
+def _decoded(name: str, data: bytes) -> tuple[Encoding, str]:
+    try:
+        if encoding := detect(data):
+            return encoding, encoding.decode(data)
+    except UnicodeError:
+        pass
+    raise ToolError(f"{name} is binary or damaged, so text cannot be put in it.")
+
+
+def _save(scope: Scope, name: str, before: bytes | None, text: str, encoding: Encoding, said: str) -> Output:
+    try:
+        after = encoding.encode(text)
+    except UnicodeEncodeError as error:
+        raise ToolError(f"{name} is saved as {encoding.name}, which has no {text[error.start]!r}.") from error
+    if after != before:
+        scope.replace_file(before, after)
+    return Output(said, trust=Trust.HIGH, saw={str(scope.path): digest(after)})
+
+
+def _check_unmasked(new: str, old: str) -> None:
+    if MASK in new and MASK not in old:
+        raise ToolError(f"{MASK} stands for a key that you were not shown. Use edit on the other lines only.")
+
+
+async def _write(arguments: dict[str, Any], scope: Scope) -> Output:
+    name, before = _current(scope)
+    encoding, old = _decoded(name, before or b"")
+    text = arguments["content"]
+    if before:
+        _check_unmasked(text, old)
+        text = re.sub(_LINE_END, line_end(old), text) if line_end(old) != "\n" else text
+    return _save(scope, name, before, text, encoding, f"Wrote {name}.")
+
+
+async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
+    name, before = _current(scope)
+    if before is None:
+        raise missing(scope.path, scope.folder)
+    encoding, text = _decoded(name, before)
+    old, new = tidy(arguments["old"]), tidy(arguments["new"])
+    if not old:
+        raise ToolError("old is empty. Give the text to replace, or use write.")
+    _check_unmasked(old + new, text)
+    pattern = re.compile(_LINE_END.join(map(re.escape, old.split("\n"))))
+    if not (first := pattern.search(text)):
+        raise ToolError(f"old is not in {name}.{_nearest(old, tidy(text))}")
+    if pattern.search(text, first.start() + 1) and not arguments.get("all"):
+        raise ToolError(f"old is in {name} more than once. Add the lines around it, or set all=true.")
+    usual = line_end(text)
+
+    def replacement(match: re.Match[str]) -> str:
+        return new.replace("\n", line_end(match[0]) if "\n" in old else usual)
+
+    text, count = pattern.subn(replacement, text)
+    return _save(scope, name, before, text, encoding, f"Edited {name}{f' in {count} places' * (count > 1)}.")
+
+
+def _nearest(old: str, text: str) -> str:
+    lines = text[:200_000].split("\n")
+    near = difflib.get_close_matches(max(old.split("\n"), key=len)[:300], [line[:300] for line in lines], n=1)
+    return f" The nearest line is: {near[0]!r}" if near else " Read it again, and copy the text exactly."
+
+
+WRITE = Tool(
+    "write",
+    "Create a text file, or replace all of one.",
+    parameters({"path": "string", "content": "string"}),
+    Effect.WRITE,
+    _write,
+)
+EDIT = Tool(
+    "edit",
+    "Replace the text old with new in a file. old must match exactly, and only once unless all=true.",
+    parameters({"path": "string", "old": "string", "new": "string"}, {"all": "boolean"}),
+    Effect.WRITE,
+    _edit,
+)
