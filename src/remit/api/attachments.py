@@ -1,0 +1,42 @@
+"""Turn what the owner hands over with a request into its inputs."""
+
+from pathlib import Path
+
+from remit.core.artifact import Zone
+from remit.core.errors import RemitError, UsageError
+from remit.core.trust import Trust
+from remit.core.view import Piece
+from remit.store import documents
+from remit.store.files import describe, shown
+from remit.store.layout import Layout, real
+from remit.tools.read import missing, open_text, whole
+
+MAX_CHARACTERS = 10_000_000
+
+
+def document(name: str, text: str) -> Piece:
+    """Text from a pipe or a program. Nobody has vouched for it."""
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"{name} is longer than {MAX_CHARACTERS:,} characters. Name the file in your request instead.")
+    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=Trust.LOW)
+
+
+def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
+    path = real(folder / written.expanduser())
+    name = shown(path, folder)
+    try:
+        if not path.exists():
+            raise missing(path, folder)
+        if not path.is_file():
+            raise UsageError(f"{name} is not a file.")
+        if layout.zone(path, folder) is Zone.PRIVATE:
+            raise UsageError(f"{name} is one of the workspace's control files, which no model is shown.")
+        if path.suffix.lower() in documents.IMAGE_SUFFIXES:
+            text, images = "[a picture]", [documents.picture(whole(path, name), name)]
+        else:
+            with open_text(path, name) as file:
+                text, images = document(name, file.read(MAX_CHARACTERS + 1)).text, []
+    except (RemitError, OSError) as error:
+        raise UsageError(f"Cannot attach it: {describe(error) if isinstance(error, OSError) else error}") from error
+    why, trust = "the owner attached it", layout.trust(path)
+    return Piece(layer="working", name=name, text=text, why=why, trust=trust, cites=(name,), images=tuple(images))

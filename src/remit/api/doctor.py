@@ -1,0 +1,106 @@
+"""Find out what would stand in a run's way, by trying it."""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from remit.api.runtime import Runtime
+from remit.core.errors import RemitError
+from remit.core.live import Delta, Listener, Update
+from remit.core.model import Model, Reply
+from remit.core.threads import on_loop
+from remit.core.view import Message, View
+from remit.guard.rules import compile_rules
+from remit.models.fallback import Fallback
+from remit.models.roster import names_for
+from remit.store import audit, settings_file
+from remit.store.artifacts import prompt
+from remit.store.layout import Layout
+from remit.store.settings import ModelOptions, Settings
+from remit.tools import shell
+from remit.tools.read import READ
+
+PROBE_FILE = "notes/parcel.txt"
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    state: Literal["ok", "note", "problem"]
+    text: str
+
+
+async def examine(layout: Layout, model: str | None, fix: bool, listener: Listener) -> AsyncIterator[Finding]:
+    """With `fix`, a model that only works with schema-constrained calls is set to use them."""
+    try:
+        runtime = Runtime(layout, ())
+        result = audit.verify(runtime.journal)
+    except RemitError as error:
+        yield Finding("workspace", "problem", str(error))
+        return
+    yield Finding("workspace", "ok", str(layout.root))
+    yield Finding("journal", "problem" if result.problem else "ok", result.problem or f"{result.events:,} events, intact")
+    yield _shell()
+    if not (find_spec("mammoth") and find_spec("openpyxl")):
+        yield Finding("documents", "note", "Word and Excel files need the `office` extra.")
+    try:
+        settings = runtime.settings
+        rules = compile_rules(settings.rules, layout, Path.cwd(), ())
+    except RemitError as error:
+        yield Finding("settings", "problem", str(error))
+        return
+    yield Finding("settings", "ok", f"{len(rules)} rules" if layout.settings.exists() else "the defaults")
+
+    def notices(update: Update) -> None:
+        if not isinstance(update, Delta):
+            listener(update)
+
+    async with runtime.connected():
+        for name in names_for(model, settings):
+            try:
+                async for finding in _model(runtime, name, settings, fix, on_loop(notices)):
+                    yield finding
+            except RemitError as error:
+                yield Finding("model", "problem", str(error))
+
+
+def _shell() -> Finding:
+    program = shell.program()
+    return Finding("shell", "ok" if program else "note", program or "None found. On Windows, install Git for Windows.")
+
+
+async def _probe(model: Model, layout: Layout, settings: Settings, listener: Listener) -> Reply:
+    view = View("", (READ.spec,), (Message("user", prompt(layout, "doctor", path=PROBE_FILE)),))
+    return await Fallback([model], settings).reply(view, listener)
+
+
+def _called(reply: Reply) -> bool:
+    return any(call.name == READ.name and "path" in call.arguments for call in reply.calls)
+
+
+async def _model(
+    runtime: Runtime, name: str, settings: Settings, fix: bool, listener: Listener
+) -> AsyncIterator[Finding]:
+    layout, model = runtime.layout, runtime.roster.model(name, settings)
+    window, began = await model.window(listener), time.monotonic()
+    reply = await _probe(model, layout, settings, listener)
+    yield Finding("model", "ok", f"{name} answered in {time.monotonic() - began:.1f} s; its window is {window:,} tokens")
+    if reply.usage.cost_usd is None:
+        yield Finding("price", "note", f'Unknown, so caps in dollars cannot stop it. Set [prices."{reply.model}"].')
+    if _called(reply):
+        yield Finding("tool calls", "ok", "it called a tool when asked to")
+        return
+    constrained = runtime.roster.model(name, settings, tool_calls="schema")
+    if settings.models.get(name, ModelOptions()).tool_calls == "schema" or not _called(
+        await _probe(constrained, layout, settings, listener)
+    ):
+        yield Finding("tool calls", "problem", f"{name} called no tool, even under a schema. It can only answer.")
+    elif fix:
+        settings_file.update(layout.settings, {("models", name, "tool_calls"): "schema"})
+        yield Finding("tool calls", "ok", f"{name} ignores tools, so it is now set to schema-constrained calls")
+    else:
+        advice = f'`remit doctor --fix` sets tool_calls = "schema" under [models."{name}"], which works.'
+        yield Finding("tool calls", "problem", f"{name} accepts tools and ignores them. {advice}")

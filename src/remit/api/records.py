@@ -1,0 +1,59 @@
+"""Look runs and approvals up in the journal."""
+
+from collections.abc import Callable, Iterator
+
+from remit.core.errors import UsageError
+from remit.core.events import Status
+from remit.core.run import Run
+from remit.engine.approvals import Approval, pending
+from remit.store.journal import Journal
+from remit.store.leases import Leases
+
+
+class Records:
+    def __init__(self, journal: Journal, leases: Leases) -> None:
+        self._journal, self._leases = journal, leases
+
+    def id_of(self, run: str | Run) -> str:
+        """Any start of an id will do, if only one run has it."""
+        if isinstance(run, Run):
+            return run.id
+        found = self._journal.matching(run.strip().lower()) if run.strip().isalnum() else []
+        if len(found) != 1:
+            problem = f"could be any of {', '.join(found)}" if found else "is not a run of this workspace"
+            raise UsageError(f'"{run}" {problem}. `remit runs` lists them.')
+        return found[0]
+
+    def get(self, run: str) -> Run:
+        alive = self._leases.held(run)  # before reading, so that a run that ends meanwhile does not look dead
+        folded = Run.fold(self._journal.events(run))
+        if folded.status is Status.RUNNING and not alive and not self._leases.held(run):
+            folded.status, folded.reason = Status.INTERRUPTED, "Its process ended without warning."
+        return folded
+
+    def newest_first(self) -> Iterator[Run]:
+        return map(self.get, self._journal.runs())
+
+    def latest(self, wanted: Callable[[Run], object]) -> Run | None:
+        return next(filter(wanted, self.newest_first()), None)
+
+    def latest_unfinished(self) -> str | None:
+        journal = self._journal
+        unfinished = (run for run in journal.runs() if journal.status(run) is not Status.DONE)
+        return next((run for run in unfinished if not journal.successor(run) and not self._leases.held(run)), None)
+
+    def last_turn(self, run: str) -> str:
+        while successor := self._journal.successor(run):
+            run = successor
+        return run
+
+    def approvals(self) -> list[Approval]:
+        """Expired ones too."""
+        return [approval for run in self._journal.waiting() for approval in pending(self.get(run))]
+
+    def approval(self, name: str | Approval) -> Approval:
+        name = name.id if isinstance(name, Approval) else name.strip().lower()
+        found = [each for each in self.approvals() if each.id == name]
+        if not found:
+            raise UsageError(f'No approval "{name}" is waiting. `remit approvals` lists those that are.')
+        return found[0]

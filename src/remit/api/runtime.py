@@ -1,0 +1,164 @@
+"""The parts that a workspace's runs share, and how a run is put on them."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from remit.api.records import Records
+from remit.context.frame import agent_file
+from remit.core import events as ev
+from remit.core.contract import Contract, Limits
+from remit.core.errors import UsageError
+from remit.core.events import Status
+from remit.core.live import Listener, ignore
+from remit.core.model import Model
+from remit.core.run import Run
+from remit.core.secrets import Secrets
+from remit.core.threads import on_loop
+from remit.core.tool import Tool
+from remit.engine import recorder as recording
+from remit.engine.dispatch import close_open_calls
+from remit.engine.drive import Drive
+from remit.engine.loop import drive_to_a_stop
+from remit.engine.recorder import Clock, Recorder
+from remit.engine.toolbox import Toolbox
+from remit.guard.rules import compile_rules
+from remit.models.roster import TIERS, Roster
+from remit.search.finder import Finder
+from remit.store import settings_file
+from remit.store.history import History
+from remit.store.journal import Journal
+from remit.store.layout import Layout
+from remit.store.leases import Leases
+from remit.store.settings import Settings
+from remit.tools.find import find_tool
+from remit.tools.read import READ
+from remit.tools.shell import shell_tool
+from remit.tools.write import EDIT, WRITE
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the caller chose for one drive of a run."""
+
+    model: str | Model | None = None
+    limits: Mapping[str, float] = field(default_factory=dict)
+    listener: Listener = ignore
+
+
+class Runtime:
+    def __init__(self, layout: Layout, tools: Sequence[Tool]) -> None:
+        layout.create()
+        self.layout, self.tools = layout, tools
+        self.clock: Clock = recording.now
+        self.journal = Journal(layout.state)
+        self.leases = Leases(layout.state / "running")
+        self.records = Records(self.journal, self.leases)
+        self.history = History(layout.state / "history")
+        self.finder = Finder(layout)
+        self.roster = Roster(layout)
+        self._users = 0
+
+    @property
+    def settings(self) -> Settings:
+        """Read afresh, so that a hand edit counts from the next run on."""
+        return settings_file.load(self.layout.settings)
+
+    def recorder(self, listener: Listener = ignore) -> Recorder:
+        keys = [provider.api_key for provider in self.settings.providers.values() if provider.api_key]
+        return Recorder(self.journal, Secrets(os.environ, keys), self.clock, listener)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Connections stay open until the last user leaves."""
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                await self.roster.close()
+
+    async def start(self, contract: Contract, previous: str | None, terms: Terms) -> Run:
+        recorder, run = self.recorder(), recording.new_id()
+        with ExitStack() as leases:
+            leases.enter_context(self.leases.hold(run))
+            with ExitStack() as briefly:
+                if previous:
+                    briefly.enter_context(self.leases.hold(previous))
+                    self._take_up(recorder, previous)
+                # Bad settings must show before anything is recorded.
+                drive, driven = self._equip(recorder, contract, terms, recorder.run.choice if previous else None, {})
+                if previous:
+                    _move_on(recorder)
+                recorder.listener = on_loop(terms.listener)
+                recorder.start(run, contract, previous)
+            return await self._drive(drive, driven)
+
+    async def resume(self, run: str, terms: Terms, answers: Sequence[tuple[str, bool, str]] = ()) -> Run:
+        """`answers` holds approval ids, each with its verdict and the owner's note."""
+        with self.leases.hold(run):
+            recorder = self.recorder(on_loop(terms.listener))
+            state = self._take_up(recorder, run)
+            if state.status is Status.DONE:
+                return state
+            drive, driven = self._equip(recorder, state.contract, terms, state.choice, state.overrides)
+            waiting = {each.asked.id: each.call.id for each in state.open_attempts if each.asked and not each.answered}
+            for name, approved, note in answers:
+                if name not in waiting:
+                    raise UsageError(f'The approval "{name}" has been answered already.')
+                recorder.record(ev.Answered(call=waiting.pop(name), approved=approved, note=note))
+            return await self._drive(drive, driven)
+
+    def _take_up(self, recorder: Recorder, run: str) -> Run:
+        if successor := self.journal.successor(run):
+            raise UsageError(f"The conversation of run {run} has gone on, in run {successor}.")
+        return recorder.load(run).run
+
+    def _equip(
+        self, recorder: Recorder, contract: Contract, terms: Terms, choice: str | None, overrides: Mapping[str, float]
+    ) -> tuple[Drive, ev.Driven]:
+        settings, folder = self.settings, Path(contract.folder)
+        if not (contract.folder and folder.is_dir()):
+            raise UsageError(f"The run's working folder {contract.folder} is gone.")
+        wanted = str(agent_file(self.layout, contract.agent).meta.get("model") or "default")
+        chosen = terms.model or (None if os.environ.get("REMIT_MODEL") else choice)
+        if wanted not in TIERS and not os.environ.get("REMIT_MODEL"):
+            chosen = chosen or wanted
+        model = self.roster.choose(chosen, settings, wanted if wanted in TIERS else "default")
+        shell = shell_tool(recorder.secrets, settings.limits.command_seconds)
+        toolbox = Toolbox([READ, WRITE, EDIT, shell, find_tool(self.finder, on_loop(terms.listener)), *self.tools])
+        overrides = {**overrides, **terms.limits}
+        driven = ev.Driven(
+            model=model.name,
+            limits=_limits(settings, overrides),
+            rules=compile_rules(settings.rules, self.layout, folder, toolbox.tools),
+            choice=terms.model if isinstance(terms.model, str) else choice,
+            overrides=overrides,
+        )
+        return Drive(recorder, model, toolbox, self.layout, settings, self.history, self.finder), driven
+
+    async def _drive(self, drive: Drive, driven: ev.Driven) -> Run:
+        drive.recorder.record(driven)
+        async with self.connected():
+            return await drive_to_a_stop(drive)
+
+
+def _move_on(recorder: Recorder) -> None:
+    close_open_calls(recorder)
+    if recorder.run.status in (Status.WAITING, Status.RUNNING):
+        recorder.record(ev.Stopped(status=Status.CANCELLED, reason="The conversation went on without it."))
+
+
+def _limits(settings: Settings, overrides: Mapping[str, float]) -> Limits:
+    try:
+        return Limits.model_validate(settings.run_limits.model_dump() | dict(overrides))
+    except ValidationError as error:
+        first = error.errors()[0]
+        known = f"the limits are {', '.join(Limits.model_fields)}"
+        problem = known if first["type"] == "extra_forbidden" else first["msg"].replace("Input", "it")
+        raise UsageError(f'The limit "{first["loc"][0]}" is wrong: {problem}.') from error

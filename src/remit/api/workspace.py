@@ -1,0 +1,182 @@
+"""The public Python API."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+from remit.api.attachments import attachment, document
+from remit.api.runtime import Runtime, Terms
+from remit.core.contract import Contract
+from remit.core.errors import UsageError
+from remit.core.events import Event
+from remit.core.live import Listener, ignore
+from remit.core.model import Model
+from remit.core.run import Run
+from remit.core.threads import in_thread, on_loop
+from remit.core.tool import Tool
+from remit.engine.approvals import Approval, pending
+from remit.engine.replay import Rebuilt, replay
+from remit.engine.undo import Undo, undo
+from remit.store import audit
+from remit.store.layout import Layout
+from remit.tools.functions import tool
+
+RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate")
+PathLike = str | os.PathLike[str]
+# One answer for each approval: True approves, False rejects, and text rejects with that reason.
+Answers = list[bool | str]
+Approver = Callable[[list[Approval]], Answers | Awaitable[Answers | None] | None]
+
+
+class Options(TypedDict, total=False):
+    model: str | Model | None  # for this run, in place of the workspace's
+    limits: Mapping[str, float]  # any of steps, tokens, usd and minutes
+    on: Listener  # gets every event, streamed text, notice and progress report
+    approver: Approver | None  # asked when calls need the owner; without one, or if it returns None, the run waits
+
+
+class Workspace:
+    """A folder of Markdown and the agent that lives in it.
+
+    `async with workspace:` keeps connections open between runs. Without it, each run opens and closes its own.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | None = None,
+        *,
+        folder: PathLike | None = None,
+        model: str | Model | None = None,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+    ) -> None:
+        """`folder` is where runs work: by default the workspace itself."""
+        own = [each if isinstance(each, Tool) else tool(each) for each in tools]
+        names = [*RESERVED, *(each.name for each in own)]
+        if taken := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f'There is already a tool "{taken[0]}". Rename yours: tool(function, name="...").')
+        layout = Layout.select(path)
+        self._runtime = Runtime(layout, own)
+        self._stack = AsyncExitStack()
+        self.path = layout.root
+        self.folder = layout.working_folder(Path(folder) if folder else layout.root)
+        self.model = model
+
+    async def __aenter__(self) -> Self:
+        await self._stack.enter_async_context(self._runtime.connected())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    async def run(
+        self,
+        text: str,
+        *,
+        after: str | Run | None = None,
+        attach: Iterable[PathLike] = (),
+        documents: Mapping[str, str] | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Do what `text` asks. `after` continues that run's conversation.
+
+        Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
+        """
+        if not text.strip():
+            raise UsageError("The request is empty. Say what you want done.")
+        runtime = self._runtime
+        inputs = [attachment(Path(each), runtime.layout, self.folder) for each in attach]
+        inputs += [document(name, content) for name, content in (documents or {}).items()]
+        contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder))
+        previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
+        async with runtime.connected():
+            return await self._attended(await runtime.start(contract, previous, self._terms(options)), options)
+
+    def run_sync(self, text: str, **arguments: Any) -> Run:
+        """`run`, for a program that has no event loop."""
+        return asyncio.run(self.run(text, **arguments))
+
+    async def resume(self, run: str | Run | None = None, **options: Unpack[Options]) -> Run:
+        """Carry on with a run that was interrupted, stopped, halted or failed; by default the latest."""
+        records = self._runtime.records
+        if not (name := records.id_of(run) if run else records.latest_unfinished()):
+            raise UsageError("There is no unfinished run to resume.")
+        return await self._resume(name, [], options)
+
+    async def approve(self, approval: str | Approval, **options: Unpack[Options]) -> Run:
+        """Let a waiting call run, once, and carry on with its run."""
+        found = self._runtime.records.approval(approval)
+        if found.expires <= self._runtime.clock():
+            raise UsageError(f'The approval "{found.id}" has expired. `remit resume {found.run}` asks again.')
+        return await self._resume(found.run, [(found.id, True, "")], options)
+
+    async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
+        """Refuse a waiting call, and carry on with its run. The model is told the reason."""
+        found = self._runtime.records.approval(approval)
+        return await self._resume(found.run, [(found.id, False, reason)], options)
+
+    def approvals(self) -> list[Approval]:
+        return [each for each in self._runtime.records.approvals() if each.expires > self._runtime.clock()]
+
+    def runs(self, limit: int | None = None) -> list[Run]:
+        """Newest first."""
+        return list(islice(self._runtime.records.newest_first(), limit))
+
+    def get(self, run: str | Run) -> Run:
+        return self._runtime.records.get(self._runtime.records.id_of(run))
+
+    def events(self, run: str | Run) -> list[Event]:
+        return self._runtime.journal.events(self._runtime.records.id_of(run))
+
+    def latest(self) -> Run | None:
+        """The run to continue: the latest in this working folder, or else the latest of all."""
+        recent = self.runs(1)
+        if recent and recent[0].contract.folder != str(self.folder):
+            recent = [run for run in self.runs(100) if run.contract.folder == str(self.folder)] or recent
+        return recent[0] if recent else None
+
+    def undo(self, run: str | Run | None = None) -> Undo:
+        """Put back the files that a run changed; by default the latest run that changed any."""
+        runtime = self._runtime
+        if not (chosen := run or runtime.records.latest(lambda each: each.changes)):
+            raise UsageError("No run has changes to undo.")
+        name = runtime.records.id_of(chosen)
+        with runtime.leases.hold(name):
+            return undo(runtime.recorder().load(name), runtime.history)
+
+    def replay(self, run: str | Run) -> list[Rebuilt]:
+        """Every view and decision of the run, rebuilt and compared with the record."""
+        return replay(self._runtime.recorder(), self._runtime.records.id_of(run))
+
+    def verify(self, *, reseal: bool = False) -> audit.Audit:
+        return audit.verify(self._runtime.journal, reseal=reseal)
+
+    async def index(self, on: Listener = ignore) -> None:
+        """Bring every index up to date. Runs do this as they need it, so it only saves them time."""
+        listener = on_loop(on)
+        await in_thread(lambda: self._runtime.finder.complete(self.folder, listener))
+
+    def _terms(self, options: Options) -> Terms:
+        if unknown := set(options) - set(Options.__annotations__):
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        return Terms(options.get("model") or self.model, options.get("limits", {}), options.get("on") or ignore)
+
+    async def _resume(self, run: str, answers: list[tuple[str, bool, str]], options: Options) -> Run:
+        async with self._runtime.connected():
+            return await self._attended(await self._runtime.resume(run, self._terms(options), answers), options)
+
+    async def _attended(self, run: Run, options: Options) -> Run:
+        """The run is parked on disk while the approver thinks, so nothing is lost if that takes for ever."""
+        while (approver := options.get("approver")) and (asked := pending(run)):
+            given = approver(asked)
+            if (given := await given if inspect.isawaitable(given) else given) is None:
+                break
+            if not isinstance(given, list) or len(given) != len(asked):
+                raise UsageError("An approver returns a list with one answer for each approval, or None.")
+            answers = [(q.id, a is True, a if isinstance(a, str) else "") for q, a in zip(asked, given, strict=True)]
+            run = await self._runtime.resume(run.id, self._terms(options), answers)
+        return run

@@ -1,0 +1,1 @@
+"""The loop, and the one door through which a call takes effect."""

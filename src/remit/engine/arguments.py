@@ -1,0 +1,43 @@
+"""Check a call's arguments against the tool's schema, forgiving the slips that have only one meaning."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from remit.core.errors import ToolError
+from remit.core.tool import Effect, Tool
+
+_NOT_TEXT = ("integer", "number", "boolean", "array", "object")
+
+
+def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    if (problem := _problem(tool.parameters, arguments)) and _problem(
+        tool.parameters, arguments := _mended(tool.parameters, arguments)
+    ):
+        schema = json.dumps(tool.parameters, ensure_ascii=False, separators=(",", ":"))
+        raise ToolError(f"Wrong arguments for {tool.name}: {problem}. Its schema: {schema}")
+    key = {Effect.READ: "path", Effect.WRITE: "path", Effect.COMMAND: "command"}.get(tool.effect)
+    if key and "\0" in arguments[key]:
+        raise ToolError(f"A {key} cannot hold a null character.")
+    return arguments
+
+
+def _problem(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
+    from jsonschema import Draft202012Validator, exceptions, validators
+
+    validator = validators.validator_for(schema, default=Draft202012Validator)(schema)
+    error = exceptions.best_match(validator.iter_errors(arguments))
+    return error and ": ".join([*map(str, error.absolute_path), error.message[:300]])  # type: ignore[no-any-return]
+
+
+def _mended(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """Small models send "5" for 5, and null for what they mean to leave out."""
+    mended = {}
+    for name, value in arguments.items():
+        field = schema.get("properties", {}).get(name)
+        if isinstance(value, str) and isinstance(field, dict) and field.get("type") in _NOT_TEXT:
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value, parse_constant=str)
+        if value is not None or name in schema.get("required", ()):
+            mended[name] = value
+    return mended

@@ -1,0 +1,104 @@
+"""The loop: settle the open calls, check for an ending, build the view, call the model."""
+
+import asyncio
+import re
+from datetime import timedelta
+
+from remit.core import events as ev
+from remit.core.errors import ModelError, UsageError
+from remit.core.events import Status
+from remit.core.model import Reply
+from remit.core.run import Run
+from remit.core.view import Call
+from remit.engine.dispatch import dispatch
+from remit.engine.drive import Drive
+from remit.engine.preparation import prepare
+from remit.engine.recorder import new_id
+from remit.guard import breakers
+from remit.store.artifacts import prompt
+
+
+async def drive_to_a_stop(drive: Drive) -> Run:
+    """Drive the run until it ends or must wait. Whatever stops it, it can be resumed."""
+    timer = asyncio.timeout(None)
+    try:
+        await prepare(drive)
+        timer = asyncio.timeout(max(0.0, drive.run.limits.minutes * 60 - drive.run.seconds))
+        async with timer:
+            stop = await _loop(drive)
+    except TimeoutError:
+        if not timer.expired():
+            raise
+        stop = _halted(breakers.out_of_time(drive.run))
+    except (ModelError, UsageError) as error:
+        stop = ev.Stopped(status=Status.FAILED, reason=str(error))
+    except asyncio.CancelledError:
+        drive.recorder.record(ev.Stopped(status=Status.CANCELLED, reason="It was stopped."), durable=True)
+        raise
+    drive.recorder.record(stop, durable=True)
+    return drive.run
+
+
+async def _loop(drive: Drive) -> ev.Stopped:
+    while True:
+        if not await dispatch(drive):
+            return ev.Stopped(status=Status.WAITING, reason="It needs your approval.")
+        if stop := ending(drive.run) or _over_budget(drive):
+            return stop
+        if why := _nudge(drive.run):
+            drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
+        view = drive.recorder.projection.view()
+        reply = await drive.model.reply(view, drive.listener)
+        drive.recorder.record(_replied(drive, reply, view.hash))
+
+
+def ending(run: Run) -> ev.Stopped | None:
+    """Pure, so that replay can ask again."""
+    if run.steps and not (reply := run.steps[-1].reply).calls and reply.text.strip():
+        reason = "The answer was cut short at the model's output limit." if reply.truncated else ""
+        return ev.Stopped(status=Status.DONE, reason=reason)
+    recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
+    if len(recent) == 2 and not any(step.attempts for step in recent):
+        return ev.Stopped(status=Status.FAILED, reason="The model gave an empty reply twice.")
+    return (halt := breakers.check(run)) and _halted(halt)
+
+
+def _halted(halt: breakers.Halt) -> ev.Stopped:
+    return ev.Stopped(status=Status.HALTED, breaker=halt.breaker, reason=halt.reason)
+
+
+def _over_budget(drive: Drive) -> ev.Stopped | None:
+    budget, now = drive.settings.budget, drive.recorder.clock()
+    windows = {"five_hour_usd": (5, budget.five_hour_usd), "week_usd": (7 * 24, budget.week_usd)}
+    spending = {
+        name: (drive.recorder.journal.spent_since(now - timedelta(hours=hours)), cap)
+        for name, (hours, cap) in windows.items()
+        if cap is not None
+    }
+    return (halt := breakers.over_budget(spending)) and _halted(halt)
+
+
+def _nudge(run: Run) -> str | None:
+    if not run.steps or run.steps[-1].nudged:
+        return None
+    if not run.steps[-1].attempts:
+        return "empty"
+    return "repeating" if breakers.repetition(run, breakers.ROUNDS - 1) else None
+
+
+def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
+    """Some servers give calls no id, or the same one each time."""
+    calls: dict[str, Call] = {}
+    for call in reply.calls:
+        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
+        call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
+        calls[call.id] = call
+    return ev.Replied(
+        model=reply.model,
+        view=view,
+        usage=reply.usage,
+        truncated=reply.truncated,
+        text=reply.text,
+        calls=tuple(calls.values()),
+        native=reply.native,
+    )
