@@ -42,7 +42,9 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         yield Finding("workspace", "problem", str(error))
         return
     yield Finding("workspace", "ok", str(layout.root))
-    yield Finding("journal", "problem" if result.problem else "ok", result.problem or f"{result.events:,} events, intact")
+    yield Finding(
+        "journal", "problem" if result.problem else "ok", result.problem or f"{result.events:,} events, intact"
+    )
     yield _shell()
     if not (find_spec("mammoth") and find_spec("openpyxl")):
         yield Finding("documents", "note", "Word and Excel files need the `office` extra.")
@@ -87,7 +89,9 @@ async def _model(
     layout, model = runtime.layout, runtime.roster.model(name, settings)
     window, began = await model.window(listener), time.monotonic()
     reply = await _probe(model, layout, settings, listener)
-    yield Finding("model", "ok", f"{name} answered in {time.monotonic() - began:.1f} s; its window is {window:,} tokens")
+    yield Finding(
+        "model", "ok", f"{name} answered in {time.monotonic() - began:.1f} s; its window is {window:,} tokens"
+    )
     if reply.usage.cost_usd is None:
         yield Finding("price", "note", f'Unknown, so caps in dollars cannot stop it. Set [prices."{reply.model}"].')
     if _called(reply):

@@ -27,5 +27,7 @@ def passages(
         if hit.score >= fitting[0].score * NEAR_THE_BEST and (cost := estimate_tokens(text)) <= allowance:
             allowance -= cost
             why = "it matches the request"
-            pieces.append(Piece(layer="reference", name=source, text=text, why=why, trust=trust_of(path), cites=(source,)))
+            pieces.append(
+                Piece(layer="reference", name=source, text=text, why=why, trust=trust_of(path), cites=(source,))
+            )
     return pieces[::-1]

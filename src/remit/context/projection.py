@@ -42,7 +42,10 @@ class Projection:
     @property
     def pieces(self) -> list[Piece]:
         """Everything in the view that the runtime supplied."""
-        return [*(self.frame.pieces if self.frame else ()), *(piece for entry in self.entries for piece in entry.pieces)]
+        return [
+            *(self.frame.pieces if self.frame else ()),
+            *(piece for entry in self.entries for piece in entry.pieces),
+        ]
 
     def apply(self, event: Event) -> None:
         match payload := event.payload:

@@ -58,7 +58,9 @@ def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
     return bool(attempt.asked and attempt.asked.binding == bound and now < attempt.asked.expires)
 
 
-async def question(drive: Drive, call: str, tool: Tool, arguments: dict[str, Any], action: Action, why: str) -> ev.Asked:
+async def question(
+    drive: Drive, call: str, tool: Tool, arguments: dict[str, Any], action: Action, why: str
+) -> ev.Asked:
     return ev.Asked(
         call=call,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",

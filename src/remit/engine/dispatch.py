@@ -72,7 +72,9 @@ def _jobs(drive: Drive) -> list[Job]:
             jobs.append(Job(attempt, *drive.toolbox.resolve(attempt.call)))
         except ToolError as error:
             text = f"{CUT} {error}" if attempt.began else str(error)
-            drive.recorder.record(ev.Finished(call=attempt.call.id, outcome="cut" if attempt.began else "error", text=text))
+            drive.recorder.record(
+                ev.Finished(call=attempt.call.id, outcome="cut" if attempt.began else "error", text=text)
+            )
     return jobs
 
 

@@ -70,7 +70,9 @@ class Recorder:
         """All or none. Without `trust`, they carry the run's. `durable` is for what must outlast a power cut."""
         run, time, cited = self.run, self.clock(), tuple(map(self.secrets.mask, sources))
         level = run.trust if trust is None else trust
-        events = [Event(run.id, n, time, self._masked(each), level, cited) for n, each in enumerate(payloads, run.length)]
+        events = [
+            Event(run.id, n, time, self._masked(each), level, cited) for n, each in enumerate(payloads, run.length)
+        ]
         self._commit(events, durable)
 
     def _masked(self, payload: Payload) -> Payload:

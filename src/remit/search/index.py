@@ -111,7 +111,9 @@ class Index:
         return dict(found)
 
     def items(self, ids: Iterable[int]) -> dict[int, Item]:
-        query = "SELECT id, kind, name, path, summary, body, line FROM items WHERE id IN (SELECT value FROM json_each(?))"
+        query = (
+            "SELECT id, kind, name, path, summary, body, line FROM items WHERE id IN (SELECT value FROM json_each(?))"
+        )
         return {number: Item(*fields) for number, *fields in self._database.execute(query, (json.dumps(list(ids)),))}
 
     def stems(self, text: str) -> set[str]:

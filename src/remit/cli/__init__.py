@@ -1,0 +1,1 @@
+"""The command line and the chat. They send commands and draw events, and decide nothing."""

@@ -1,0 +1,146 @@
+"""The chat. Each turn is a run that continues the one before."""
+
+import difflib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from remit.api.workspace import Workspace
+from remit.cli import asking, inputs, wording
+from remit.cli.display import Display
+from remit.cli.editor import editor
+from remit.cli.looking import print_undo
+from remit.cli.options import How
+from remit.cli.running import Work, watched
+from remit.cli.terminal import Interrupted, complain, one_line, print_table, say
+from remit.core.errors import RemitError, UsageError
+from remit.core.events import Status
+from remit.core.model import Usage
+from remit.core.run import Run
+from remit.models.endpoints import resolve
+from remit.models.roster import names_for
+from remit.store import settings_file
+from remit.store.layout import Layout
+
+KEYS = """
+Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file.
+Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you typed before. Ctrl-D leaves."""
+
+
+class Chat:
+    def __init__(self, workspace: Workspace, how: How, last: Run | None) -> None:
+        self._workspace, self._how, self._last = workspace, how, last
+        self._layout = Layout(workspace.path)
+        self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
+        self._commands: dict[str, Callable[[str], Awaitable[None]]] = {
+            "new": self._new,
+            "model": self._model,
+            "cost": self._cost,
+            "undo": self._undo,
+            "resume": self._resume,
+            "help": self._help,
+            "exit": self._exit,
+        }
+
+    def _menu(self) -> dict[str, str]:
+        return {name: command.__doc__ or "" for name, command in self._commands.items()}
+
+    def _model_names(self) -> tuple[str, ...]:
+        choice = self._how.model or (self._last and self._last.choice)
+        return names_for(choice, settings_file.load(self._layout.settings))
+
+    async def live(self) -> None:
+        say(f"Remit · {self._model_names()[0]} · {self._workspace.folder} · /help", "dim")
+        if self._last:
+            say(f"Going on from: {one_line(self._last.contract.intent, 70)}", "dim")
+        if waiting := self._workspace.approvals():
+            say(f"Waiting for you: {wording.counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
+        session = editor(self._layout.state / "typed", self._menu, self._workspace.folder)
+        async with self._workspace:
+            while True:
+                try:
+                    await self._take((await session.prompt_async()).strip())
+                except KeyboardInterrupt:
+                    if not session.default_buffer.text:
+                        say("Ctrl-D or /exit leaves.", "dim")
+                except EOFError:
+                    break
+                except Interrupted as interruption:
+                    if interruption.fatal:
+                        raise
+                except RemitError as error:
+                    complain(str(error))
+        if self._spent:
+            total = sum(self._spent.values(), Usage())
+            say(f"{wording.counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` goes on", "dim")
+
+    async def _take(self, text: str) -> None:
+        if slash := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", text, re.S):
+            name = {"quit": "exit", "clear": "new"}.get(slash[1], slash[1])
+            if name not in self._commands:
+                near = difflib.get_close_matches(name, self._commands, n=1)
+                raise UsageError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
+            await self._commands[name](slash[2] or "")
+        elif text:
+            files = inputs.mentioned(text, self._workspace.folder)
+            await self._drive(lambda options: self._workspace.run(text, after=self._last, attach=files, **options))
+
+    async def _drive(self, work: Work, how: How | None = None) -> None:
+        display = Display()
+        self._last = run = await watched(self._workspace, work, how or self._how, display)
+        self._spent[run.id] = run.usage
+        if run.status is Status.CANCELLED:
+            say("Stopped. Say what to do instead, or /resume.", "yellow")
+            return
+        asking.show_waiting([each for each in self._workspace.approvals() if each.run == run.id])
+        display.finish(run, "/resume")
+
+    def _turns(self) -> list[Run]:
+        """Newest first."""
+        turns = [self._workspace.get(self._last)] if self._last else []
+        while turns and turns[-1].previous:
+            turns.append(self._workspace.get(turns[-1].previous))
+        return turns
+
+    async def _new(self, argument: str) -> None:
+        """Start a new conversation."""
+        self._last = None
+        say("A new conversation.", "dim")
+
+    async def _model(self, argument: str) -> None:
+        """Show the model, or change it: /model NAME."""
+        if argument:
+            settings = settings_file.load(self._layout.settings)
+            resolve(names_for(argument, settings)[0], settings)
+            self._how = replace(self._how, model=argument)
+        say(f"The model is {', then '.join(self._model_names())}.")
+
+    async def _cost(self, argument: str) -> None:
+        """Show what this conversation has used."""
+        turns = self._turns()
+        say(f"{wording.counted(len(turns), 'turn')} · {wording.spent(sum((run.usage for run in turns), Usage()))}")
+
+    async def _undo(self, argument: str) -> None:
+        """Put back the files that the last turn changed."""
+        if not (run := next((run for run in self._turns() if run.changes), None)):
+            raise UsageError("This conversation has no changes to undo.")
+        print_undo(self._workspace.undo(run), self._workspace.folder, run)
+
+    async def _resume(self, argument: str) -> None:
+        """Carry on with a stopped turn. Takes a higher limit: /resume --max-steps 200."""
+        if not self._last or self._last.status is Status.DONE:
+            raise UsageError("This conversation has nothing to resume.")
+        limits = re.findall(r"--max-(steps|tokens|usd|minutes)[ =](\d+(?:\.\d+)?)", argument)
+        if argument and not limits:
+            raise UsageError("Write a limit as in /resume --max-steps 200.")
+        how = replace(self._how, **{f"max_{name}": float(value) for name, value in limits})  # type: ignore[arg-type]
+        await self._drive(lambda options: self._workspace.resume(self._last, **options), how)
+
+    async def _help(self, argument: str) -> None:
+        """Show this."""
+        print_table(("command", "what it does"), ((f"/{name}", about) for name, about in self._menu().items()))
+        say(KEYS, "dim")
+
+    async def _exit(self, argument: str) -> None:
+        """Leave."""
+        raise EOFError

@@ -1,0 +1,176 @@
+"""Draw a run as it goes: the answer on standard output, everything else on standard error."""
+
+from types import TracebackType
+from typing import Self
+
+from rich.console import RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from remit.cli import wording
+from remit.cli.terminal import console, one_line, print_json, safe
+from remit.core import events as ev
+from remit.core.events import Event, Status
+from remit.core.live import Delta, Notice, Progress, Update
+from remit.core.run import Run
+from remit.core.view import Call
+from remit.store.files import size_text
+
+MOST_SOURCES = 8
+_MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
+
+
+class Display:
+    """A listener. While it is open, the last lines of a terminal show what is going on."""
+
+    def __init__(self, *, json: bool = False) -> None:
+        self._json = json
+        self._out, self._err = console(), console(stderr=True)
+        self._streaming = not json and self._out.is_interactive and self._err.is_interactive
+        self._live: Live | None = None
+        self._text = ""  # streamed, and not yet printed for good
+        self._answered = False
+        self._calls: dict[str, Call] = {}
+        self._running: dict[str, str] = {}
+        self._tenths: dict[str, int] = {}
+        self.run: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.rest()
+
+    def know(self, run: Run) -> None:
+        """A resumed run has calls that were made before this display was there."""
+        self._calls |= {each.call.id: each.call for each in run.open_attempts}
+
+    def __call__(self, update: Update) -> None:
+        match update:
+            case Delta() if self._streaming:
+                self._stream(update.text)
+            case Notice():
+                if update.restart:
+                    self._text = ""
+                    self._busy("thinking")
+                self.note(update.text, "yellow")
+            case Progress():
+                self._progress(update)
+            case Event():
+                self._event(update)
+
+    def note(self, text: str | Text, style: str = "dim") -> None:
+        self._err.print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=True)
+
+    def _event(self, event: Event) -> None:
+        self.run = self.run if self.run and not isinstance(event.payload, ev.Driven) else event.run
+        match payload := event.payload:
+            case ev.Driven():
+                self._busy("thinking")
+            case ev.Replied():
+                self._calls |= {call.id: call for call in payload.calls}
+                if self._streaming:
+                    self._flush()
+                    self._answered = not payload.calls
+                elif payload.calls and payload.text.strip():
+                    self.note(payload.text.strip())
+            case ev.Began() if call := self._calls.get(payload.call):
+                self._running[call.id] = wording.call_line(call)
+                self._busy(", ".join(self._running.values()))
+            case ev.Finished() if call := self._calls.get(payload.call):
+                self._running.pop(call.id, None)
+                self._busy(", ".join(self._running.values()) or "thinking")
+                mark, colour = _MARKS.get(payload.outcome, ("-", "yellow"))
+                why = (
+                    "" if payload.outcome == "ok" else f": {one_line(payload.text.strip().rpartition(chr(10))[2], 140)}"
+                )
+                self.note(Text.assemble((f"{mark} ", colour), (wording.call_line(call) + why, "dim")))
+            case ev.Stopped():
+                self._flush()
+                self.rest()
+                self._running.clear()
+
+    def _stream(self, text: str) -> None:
+        from remit.cli.markdown import rendered, split_finished
+
+        self._text += text
+        finished, self._text = split_finished(self._text) if "\n" in text else ("", self._text)
+        self._show(_Lazy(self._text))
+        if finished:
+            self._err.print(rendered(finished), "")  # the same terminal, and the console that owns the live lines
+
+    def _flush(self) -> None:
+        text, self._text = self._text, ""
+        if text.strip():
+            self._busy("thinking")
+            self._err.print(_Lazy(text))
+
+    def _progress(self, progress: Progress) -> None:
+        amount = size_text if progress.in_bytes else "{:,}".format
+        figures = f"{amount(progress.done)} of {amount(progress.total)}"
+        if not self._err.is_interactive:
+            if (tenth := 10 * progress.done // max(1, progress.total)) > self._tenths.get(progress.label, 0):
+                self._tenths[progress.label] = tenth
+                self.note(f"{progress.label}: {figures}")
+        elif progress.done >= progress.total:
+            self._busy("working")
+        else:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(Text(safe(progress.label)), ProgressBar(progress.total, progress.done, width=24), figures)
+            self._show(row)
+
+    def _busy(self, doing: str) -> None:
+        if self._err.is_interactive:
+            self._show(Spinner("dots", Text(one_line(doing, self._err.width - 4), "dim"), style="dim"))
+
+    def _show(self, what: RenderableType) -> None:
+        if self._live:
+            self._live.update(what)
+        else:
+            self._live = Live(what, console=self._err, transient=True, refresh_per_second=12, redirect_stdout=False)
+            self._live.start()
+
+    def rest(self) -> None:
+        if self._live:
+            self._live.update("")
+            self._live.stop()
+        self._live = None
+
+    def finish(self, run: Run, resume: str | None = None) -> int:
+        """Show how the run stands, and return the exit status."""
+        self.rest()
+        if self._json:
+            print_json(wording.as_json(run))
+        elif run.answer and not self._answered:
+            print_answer(run.answer)
+        if run.answer and (cited := wording.sources(run)):
+            more = f" and {len(cited) - MOST_SOURCES} more" * (len(cited) > MOST_SOURCES)
+            self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
+        if run.reason and run.status not in (Status.WAITING, Status.CANCELLED):
+            self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
+        if advice := wording.next_move(run, resume or f"remit resume {run.id}"):
+            self.note(advice)
+        self.note(wording.closing_line(run))
+        return wording.EXIT_STATUS.get(run.status, 1)
+
+
+class _Lazy:
+    """Markdown that is parsed when it is drawn, which is far less often than text arrives."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __rich__(self) -> RenderableType:
+        from remit.cli.markdown import rendered
+
+        return rendered(self._text)
+
+
+def print_answer(text: str) -> None:
+    if (out := console()).is_terminal:
+        out.print(_Lazy(text))
+    else:
+        print(safe(text))

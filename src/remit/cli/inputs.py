@@ -1,0 +1,41 @@
+"""What comes with a request: piped text, and files named with @."""
+
+import os
+import re
+import select
+import stat
+import sys
+from pathlib import Path
+
+from remit.api.attachments import MAX_CHARACTERS
+from remit.cli.terminal import say
+from remit.core.errors import UsageError
+from remit.store.text import NotTextError, decode
+
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
+
+
+def piped() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    mode = os.fstat(sys.stdin.fileno()).st_mode
+    if sys.platform != "win32" and not stat.S_ISREG(mode) and not select.select([sys.stdin], [], [], 1)[0]:
+        if not stat.S_ISFIFO(mode):  # a socket that a parent program left open
+            return ""
+        say("Waiting for piped input. If none is coming, run this with </dev/null.", "dim", stderr=True)
+    data = sys.stdin.buffer.read(MAX_CHARACTERS + 1)
+    if len(data) > MAX_CHARACTERS:
+        raise UsageError("The piped input is over 10 MB. Save it, and name the file in your request.")
+    try:
+        return decode(data, "The piped input")
+    except NotTextError as error:
+        raise UsageError(f"{error} Save it, and use --attach.") from error
+
+
+def mentioned(text: str, folder: Path) -> list[str]:
+    """Only files that exist, since @ also starts handles and decorators."""
+    found = []
+    for quoted, bare in _MENTION.findall(text):
+        spellings = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
+        found += [name for name in spellings if os.path.isfile(folder / os.path.expanduser(name))][:1]  # noqa: PTH113
+    return list(dict.fromkeys(found))

@@ -1,0 +1,151 @@
+"""The commands that look at what runs did, and take it back."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from remit.api.workspace import Workspace
+from remit.cli import asking, wording
+from remit.cli.options import WHERE, Where
+from remit.cli.terminal import complain, one_line, print_json, print_table, say
+from remit.cli.timeline import print_timeline
+from remit.core.errors import UsageError
+from remit.core.run import Run
+from remit.engine.undo import Undo
+from remit.store.files import shown
+
+Count = Annotated[int | None, Parameter(alias="-n", validator=validators.Number(gt=0))]
+
+
+def named_or_latest(workspace: Workspace, run: str | None) -> Run:
+    if not (found := [workspace.get(run)] if run else workspace.runs(1)):
+        raise UsageError("There are no runs yet.")
+    return found[0]
+
+
+def runs(*, limit: Count = None, where: Where = WHERE) -> None:
+    """List runs, newest first.
+
+    Args:
+        limit: How many. By default 20, or with --json all.
+    """
+    found = where.open().runs(limit or (None if where.json else 20))
+    if where.json:
+        print_json([wording.as_json(run) for run in found])
+    elif not found:
+        say('No runs yet. Try: remit run "What is in this folder?"', stderr=True)
+    else:
+        rows = [
+            (r.id, f"{r.started.astimezone():%b %d %H:%M}", r.status, len(r.steps), wording.cost(r.usage), r.contract.intent)
+            for r in found
+        ]  # fmt: skip
+        print_table(("run", "started", "status", "steps", "cost", "request"), rows)
+
+
+def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE) -> None:
+    """Show what a run did, step by step.
+
+    Args:
+        run: By default the latest.
+        full: Show every result whole.
+    """
+    workspace = where.open()
+    found = named_or_latest(workspace, run)
+    events = workspace.events(found)
+    if not where.json:
+        return print_timeline(found, events, full=full)
+    listed = [
+        {"sequence": e.sequence, "time": e.time.isoformat(), "type": e.payload.type, "trust": e.trust.name}
+        | {"sources": e.sources, "payload": e.payload.model_dump(mode="json")}
+        for e in events
+    ]
+    return print_json(wording.as_json(found) | {"events": listed})
+
+
+def replay(run: str | None = None, /, *, step: Count = None, where: Where = WHERE) -> int:
+    """Rebuild every view and decision of a run, with no model call and no effect.
+
+    Args:
+        run: By default the latest.
+        step: Print all that the model saw at this step.
+    """
+    workspace = where.open()
+    rebuilt = workspace.replay(named_or_latest(workspace, run))
+    views = [each.view for each in rebuilt if each.view]
+    if step and step > len(views):
+        raise UsageError(f"That run has {wording.counted(len(views), 'step')}.")
+    if step:
+        view = views[step - 1]
+        parts = [("system", view.system), *(("tool", tool.model_dump_json()) for tool in view.tools)]
+        for message in view.messages:
+            calls = [f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in message.calls]
+            parts.append(("result" if message.answers else message.role, "\n".join([message.text, *calls]).strip()))
+        if where.json:
+            print_json([{"role": role, "text": text} for role, text in parts])
+        for role, text in () if where.json else parts:
+            say(f"── {role}", "bold")
+            say(text)
+    elif where.json:
+        print_json([{"sequence": r.sequence, "kind": r.kind, "summary": r.summary, "same": r.same} for r in rebuilt])
+    else:
+        rows = [(each.sequence, each.kind, "same" if each.same else "DIFFERS", each.summary) for each in rebuilt]
+        print_table(("event", "rebuilt", "record", "what"), rows)
+    return int(not all(each.same for each in rebuilt))
+
+
+def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
+    """Check that the journal was not altered.
+
+    Args:
+        reseal: Accept a journal whose only flaw is its head, such as one restored from a backup.
+    """
+    audit = where.open().verify(reseal=reseal)
+    if where.json:
+        print_json({"intact": not audit.problem, **asdict(audit)})
+    elif audit.problem:
+        complain(f"The journal was altered: {audit.problem}.")
+    else:
+        say(f"The journal is intact: {wording.counted(audit.events, 'event')}.")
+    return int(bool(audit.problem))
+
+
+def approvals(*, where: Where = WHERE) -> None:
+    """List the calls that wait for you."""
+    waiting = where.open().approvals()
+    if where.json:
+        print_json([asdict(each) | {"expires": each.expires.isoformat()} for each in waiting])
+    elif waiting:
+        asking.show_waiting(waiting, stderr=False)
+    else:
+        say("Nothing waits for you.", stderr=True)
+
+
+def undo(run: str | None = None, /, *, where: Where = WHERE) -> int:
+    """Put back the files that a run changed.
+
+    Args:
+        run: By default the latest that changed any.
+    """
+    workspace = where.open()
+    report = workspace.undo(run)
+    if where.json:
+        print_json(asdict(report) | {"kept": {str(path): why for path, why in report.kept.items()}})
+    else:
+        print_undo(report, workspace.folder, workspace.get(report.run))
+    return int(bool(report.kept))
+
+
+def print_undo(report: Undo, folder: Path, run: Run) -> None:
+    say(f"Run {run.id}: {one_line(run.contract.intent, 60)}", "dim")
+    for verb, paths in (("Restored", report.restored), ("Removed", report.removed)):
+        for path in paths:
+            say(f"{verb} {shown(path, folder)}")
+    for path, why in report.kept.items():
+        say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
+    if not (report.restored or report.removed or report.kept):
+        say("It has no changes to undo.")
+    if report.commands:
+        say(f"It also ran {wording.counted(report.commands, 'command')}; what those did is not undone.", "yellow")

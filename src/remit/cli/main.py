@@ -1,0 +1,74 @@
+"""The entry point: parse the command, run it, and turn its outcome into an exit status."""
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from remit.cli import looking, running, setup
+from remit.cli.terminal import INTERRUPTED, Interrupted, complain
+from remit.core.errors import RemitError, UsageError
+from remit.store.files import describe
+
+app = App(
+    name="remit",
+    help="An agent you can leave running. With no command, it opens a chat.",
+    version=lambda: version("remit"),
+    default_parameter=Parameter(negative=(), show_default=False),
+    help_format="plaintext",
+    result_action="return_value",
+)
+app.default(running.chat)
+_COMMANDS = {
+    "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
+    "Look back": (looking.runs, looking.show, looking.replay, looking.verify),
+    "Set up": (setup.init, setup.doctor, setup.index, setup.completion),
+}
+for _title, _functions in _COMMANDS.items():
+    _group = Group.create_ordered(_title)
+    for _place, _function in enumerate(_functions):
+        app.command(_function, group=_group, sort_key=_place)
+
+_WITH_VALUE = ("-w", "--workspace", "-m", "--model")
+
+
+def _hoisted(tokens: Sequence[str]) -> list[str]:
+    """`remit -w X run Y` means `remit run Y -w X`."""
+    at = 0
+    while at < len(tokens) and (tokens[at] == "--json" or tokens[at].partition("=")[0] in _WITH_VALUE):
+        at += 2 if tokens[at] in _WITH_VALUE else 1
+    commands, _, rest = app.parse_commands(tokens[at:])
+    return [*commands, *tokens[:at], *rest]
+
+
+def execute(tokens: Sequence[str]) -> int:
+    try:
+        return int(app(_hoisted(tokens), exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as error:
+        error.verbose = False
+        complain(f"{error} See `remit --help`.")
+        return 2
+    except RemitError as error:
+        complain(str(error))
+        return 2 if isinstance(error, UsageError) else 1
+    except (Interrupted, KeyboardInterrupt):
+        return INTERRUPTED
+    except BrokenPipeError:  # as with `remit runs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        complain(f"{describe(error)}.")
+        return 1
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace", line_buffering=True)
+    status = execute(sys.argv[1:])
+    gc.freeze()  # a last collection over the provider's library would only delay the exit
+    sys.exit(status)

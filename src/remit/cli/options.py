@@ -1,0 +1,49 @@
+"""The options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from remit.api.workspace import Workspace
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    workspace: Annotated[str | None, Parameter(alias="-w")] = None
+    """The workspace. By default $REMIT_WORKSPACE, or ~/remit."""
+
+    json: bool = False
+    """Print the result as JSON."""
+
+    def open(self) -> Workspace:
+        return Workspace(self.workspace, folder=Path.cwd())
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class How:
+    model: Annotated[str | None, Parameter(alias="-m")] = None
+    """PROVIDER:NAME, a tier (small, default, large), "embedded", or a GGUF file."""
+
+    max_steps: int | None = None
+    """Halt after this many model calls."""
+
+    max_tokens: int | None = None
+    """Halt after this many tokens."""
+
+    max_usd: float | None = None
+    """Halt after spending this many dollars."""
+
+    max_minutes: float | None = None
+    """Halt after this many minutes."""
+
+    @property
+    def limits(self) -> dict[str, float]:
+        named = {"steps": self.max_steps, "tokens": self.max_tokens, "usd": self.max_usd, "minutes": self.max_minutes}
+        return {name: value for name, value in named.items() if value is not None}
+
+
+WHERE, HOW = Where(), How()

@@ -1,0 +1,119 @@
+"""The commands that make a run go."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from remit.api.workspace import Options, Workspace
+from remit.cli import asking, inputs
+from remit.cli.display import Display
+from remit.cli.options import HOW, WHERE, How, Where
+from remit.cli.terminal import Interrupted, attended, interruptible
+from remit.core.errors import UsageError
+from remit.core.events import Event
+from remit.core.live import Update
+from remit.core.run import Run
+
+Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Go on with the latest conversation.")]
+Work = Callable[[Options], Awaitable[Run]]
+
+
+async def watched(workspace: Workspace, work: Work, how: How, display: Display) -> Run:
+    """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
+
+    def listener(update: Update) -> None:
+        if isinstance(update, Event) and update.sequence and not display.run:
+            display.know(workspace.get(update.run))
+        display(update)
+
+    options = Options(model=how.model, limits=how.limits, on=listener, approver=asking.approver if attended() else None)
+    try:
+        with display:
+            return await interruptible(work(options))
+    except Interrupted as interruption:
+        if interruption.fatal or not display.run:
+            raise
+        return workspace.get(display.run)
+
+
+def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
+    display = Display(json=where.json)
+    result = asyncio.run(watched(workspace, work, how, display))
+    asking.show_waiting([each for each in workspace.approvals() if each.run == result.id])
+    return display.finish(result)
+
+
+def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:
+    previous = workspace.get(after) if after else workspace.latest() if continuing else None
+    if continuing and not previous:
+        raise UsageError("There is no conversation to continue yet.")
+    return previous
+
+
+def run(
+    *text: str,
+    continuing: Continue = False,
+    after: str | None = None,
+    attach: Annotated[tuple[str, ...], Parameter(alias="-a")] = (),
+    where: Where = WHERE,
+    how: How = HOW,
+) -> int:
+    """Do one thing in this folder, and print the answer.
+
+    Args:
+        text: The request. Piped input is attached to it; "-" reads the request itself from there.
+        after: Go on with the conversation of this run.
+        attach: A file or picture to go with the request, as @FILE in it does.
+    """
+    if not (request := " ".join(text)).strip():
+        raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
+    workspace = where.open()
+    previous, piped = _previous(workspace, continuing, after), inputs.piped()
+    request, documents = (piped, {}) if request == "-" else (request, {"piped input": piped} if piped.strip() else {})
+    files = dict.fromkeys([*attach, *inputs.mentioned(request, workspace.folder)])
+    return _drive(
+        workspace, lambda o: workspace.run(request, after=previous, attach=files, documents=documents, **o), where, how
+    )
+
+
+def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -> int:
+    """Carry on with a run that was interrupted, halted or failed.
+
+    Args:
+        run: By default the latest unfinished one.
+    """
+    workspace = where.open()
+    return _drive(workspace, lambda options: workspace.resume(run, **options), where, how)
+
+
+def approve(approval: str, /, *, where: Where = WHERE, how: How = HOW) -> int:
+    """Let a waiting call run, once, and carry on.
+
+    Args:
+        approval: Its id, from `remit approvals`.
+    """
+    workspace = where.open()
+    return _drive(workspace, lambda options: workspace.approve(approval, **options), where, how)
+
+
+def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW) -> int:
+    """Refuse a waiting call, and carry on without it.
+
+    Args:
+        approval: Its id, from `remit approvals`.
+        reason: What to tell the model.
+    """
+    workspace = where.open()
+    return _drive(workspace, lambda options: workspace.reject(approval, reason, **options), where, how)
+
+
+def chat(*, continuing: Continue = False, where: Where = WHERE, how: How = HOW) -> int:
+    if not attended() or where.json:
+        raise UsageError('The chat needs a terminal. From a script, use remit run "TEXT".')
+    from remit.cli.chat import Chat
+
+    workspace = where.open()
+    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None)).live())
+    return 0

@@ -1,0 +1,101 @@
+"""The commands that set Remit up and check it."""
+
+from dataclasses import asdict
+from typing import Literal
+
+from remit.api.doctor import Finding, examine
+from remit.cli import asking
+from remit.cli.display import Display
+from remit.cli.options import WHERE, Where
+from remit.cli.terminal import Interrupted, attended, complain, print_json, say, wait_for
+from remit.core.errors import UsageError
+from remit.models.endpoints import resolve
+from remit.models.roster import names_for
+from remit.store import scaffold, settings_file
+from remit.store.layout import Layout
+from remit.store.settings import known_zone
+
+_STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+def init(
+    *, name: str | None = None, timezone: str | None = None, model: str | None = None, where: Where = WHERE
+) -> None:
+    """Write the workspace's settings and identity files. On a terminal it asks for what you leave out.
+
+    Args:
+        name: What the agent calls you.
+        timezone: Such as Europe/Berlin.
+        model: PROVIDER:NAME, or "embedded".
+    """
+    layout = Layout.select(where.workspace)
+    settings = settings_file.load(layout.settings)
+
+    async def ask(question: str, default: str = "") -> str:
+        if (answer := await asking.line(question, default)) is None:
+            raise Interrupted(fatal=True)
+        return answer
+
+    async def interview() -> tuple[str, str, str]:
+        from tzlocal import get_localzone_name
+
+        owner, zone = name or await ask("Your name: "), timezone
+        while zone is None:
+            try:
+                zone = await ask("Time zone: ", settings.timezone or get_localzone_name() or "")
+                zone = zone and known_zone(zone)
+            except (ValueError, LookupError) as error:
+                complain(f"{error}.")
+                zone = None if isinstance(error, ValueError) else ""
+        return owner, zone, model or await ask(f"Model (Enter for {names_for(None, settings)[0]}): ")
+
+    if attended():
+        name, timezone, model = wait_for(interview())
+    touched = scaffold.initialise(layout, name, timezone, model)
+    if where.json:
+        print_json({"workspace": layout.root, "files": touched})
+    else:
+        say(f"Wrote {', '.join(path.name for path in touched)} in {layout.root}." if touched else "Nothing to change.")
+        say("Next: `remit doctor` tests the model, and `remit` opens a chat.", "dim", stderr=True)
+    try:
+        if model:
+            resolve(model, settings)
+    except UsageError as error:
+        say(str(error), "yellow", stderr=True)
+
+
+def doctor(*, model: str | None = None, fix: bool = False, where: Where = WHERE) -> int:
+    """Check the workspace and its settings, and test the model with a real tool call.
+
+    Args:
+        model: Test this one instead.
+        fix: Set a model that ignores tools to use schema-constrained calls.
+    """
+    findings: list[Finding] = []
+
+    async def work() -> None:
+        with Display(json=True) as display:
+            async for finding in examine(Layout.select(where.workspace), model, fix, display):
+                findings.append(finding)
+                display.rest()
+                if not where.json:
+                    say(f"{finding.state:8}{finding.subject}: {finding.text}", _STYLES[finding.state])
+
+    wait_for(work())
+    if where.json:
+        print_json([asdict(finding) for finding in findings])
+    return int(any(finding.state == "problem" for finding in findings))
+
+
+def index(*, where: Where = WHERE) -> None:
+    """Bring the search index up to date."""
+    with Display(json=True) as display:
+        wait_for(where.open().index(display))
+    say("The index is complete.", stderr=True)
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a completion script. For bash: eval "$(remit completion bash)"."""
+    from remit.cli.main import app
+
+    print(app.generate_completion(prog_name="remit", shell=shell))

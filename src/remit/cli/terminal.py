@@ -1,0 +1,92 @@
+"""Print safely, and let Ctrl-C stop work cleanly."""
+
+import asyncio
+import json
+import re
+import signal
+import sys
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.text import Text
+
+T = TypeVar("T")
+INTERRUPTED = 130
+# Control codes, and the marks that reorder or hide text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
+
+
+class Interrupted(Exception):
+    """A signal stopped the work. `fatal` is for those that mean the whole program."""
+
+    def __init__(self, *, fatal: bool) -> None:
+        self.fatal = fatal
+
+
+def safe(text: str) -> str:
+    """What a model or a file says must never steer the terminal."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(safe(text[: 4 * width]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str, style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(Text(safe(text), style), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    say(f"remit: {text}", "red", stderr=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=str))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A line for each row, so that it can be piped. The last column takes the room that is left."""
+    out = console()
+    lines = [list(header), *([one_line(str(cell), 400) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    for number, line in enumerate(lines):
+        text = Text("  ".join(map(str.ljust, line, widths)).rstrip(), "" if number else "bold")
+        if out.is_terminal:
+            text.truncate(out.width, overflow="ellipsis")
+        out.print(text, soft_wrap=True)
+
+
+def attended() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+async def interruptible(work: Awaitable[T]) -> T:
+    """A signal cancels the work, which gets to record that and end its processes."""
+    task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        if not received:
+            loop.call_soon_threadsafe(task.cancel)
+        received.append(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # One that is ignored, as under nohup, stays so.
+    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    try:
+        return await task
+    except asyncio.CancelledError:
+        raise Interrupted(fatal=received != [signal.SIGINT] * len(received)) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def wait_for(work: Awaitable[T]) -> T:
+    return asyncio.run(interruptible(work))

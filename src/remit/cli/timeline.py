@@ -1,0 +1,41 @@
+"""A finished or parked run, told from its events."""
+
+from collections.abc import Sequence
+
+from remit.cli import wording
+from remit.cli.display import print_answer
+from remit.cli.terminal import one_line, say
+from remit.core import events as ev
+from remit.core.events import Event, Status
+from remit.core.run import Run
+
+
+def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
+    say(f"> {run.contract.intent}", "bold")
+    after = f" · after {run.previous}" if run.previous else ""
+    say(f"{run.started.astimezone():%Y-%m-%d %H:%M} · {run.model} · {run.contract.folder}{after}", "dim")
+    calls = {call.id: wording.call_line(call) for step in run.steps for call in step.reply.calls}
+    step = 0
+    for event in events:
+        match payload := event.payload:
+            case ev.Briefed() if event.sources:
+                say(f"Given: {', '.join(event.sources)}", "dim")
+            case ev.Replied():
+                say(f"\nStep {(step := step + 1)} · {wording.spent(payload.usage)}", "dim")
+                if payload.text.strip():
+                    print_answer(payload.text)
+            case ev.Nudged():
+                say(f"  Told: {payload.text}", "yellow")
+            case ev.Asked():
+                say(f"  ? {calls.get(payload.call)}: {payload.reason} ({payload.id})", "yellow")
+            case ev.Answered():
+                say(f"  You {'approved' if payload.approved else 'rejected'} {calls.get(payload.call)}", "yellow")
+            case ev.Finished():
+                say(f"  {calls.get(payload.call)} · {payload.outcome} · {event.trust.name}")
+                text = (payload.whole or payload.text) if full else one_line(payload.text)
+                say("\n".join(f"    {line}" for line in text.split("\n")), "dim")
+            case ev.Stopped() if payload.status is not Status.DONE:
+                say(f"  {payload.status.capitalize()}. {payload.reason}", "yellow")
+            case ev.Undone():
+                say(f"  Undone: {', '.join(payload.paths)}", "yellow")
+    say(f"\n{wording.closing_line(run)} · trust {run.trust.name}", "dim")

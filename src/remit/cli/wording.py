@@ -1,0 +1,71 @@
+"""How runs, calls and costs are put into words, and into JSON."""
+
+import json
+from typing import Any
+
+from remit.cli.terminal import INTERRUPTED, one_line
+from remit.core.events import Status
+from remit.core.model import Usage
+from remit.core.run import Run
+from remit.core.view import Call
+
+EXIT_STATUS = {Status.DONE: 0, Status.WAITING: 3, Status.HALTED: 4, Status.CANCELLED: INTERRUPTED}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cost(usage: Usage) -> str:
+    dollars = usage.cost_usd
+    return "cost unknown" if dollars is None else f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:.2f}"
+
+
+def spent(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost(usage)}"
+
+
+def closing_line(run: Run) -> str:
+    changed = len({change.path for change in run.changes})
+    parts = [run.status, counted(len(run.steps), "step"), changed and f"{counted(changed, 'file')} changed"]
+    return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
+
+
+def call_line(call: Call) -> str:
+    arguments = call.arguments
+    main = next((arguments[key] for key in ("command", "path", "query", "name") if key in arguments), None)
+    return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
+
+
+def sources(run: Run) -> list[str]:
+    """The passages that went with the request, then the files that were read."""
+    read = (source for step in run.steps for attempt in step.attempts.values() for source in attempt.sources)
+    return list(dict.fromkeys([*run.sources, *read]))
+
+
+def next_move(run: Run, resume: str) -> str | None:
+    if run.breaker in ("steps", "tokens", "usd", "minutes"):
+        return f"Its work is kept. To go on: `{resume} --max-{run.breaker} N`, with a higher limit."
+    if run.status in (Status.HALTED, Status.CANCELLED, Status.INTERRUPTED) or (
+        run.status is Status.FAILED and run.steps
+    ):
+        return f"Its work is kept. To go on: `{resume}`."
+    return None
+
+
+def as_json(run: Run) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "status": run.status,
+        "answer": run.answer,
+        "trust": run.trust.name,
+        "usage": run.usage.model_dump(),
+        "reason": run.reason or None,
+        "sources": sources(run),
+        "request": run.contract.intent,
+        "model": run.model,
+        "steps": len(run.steps),
+        "started": run.started.isoformat(),
+        "previous": run.previous,
+    }
