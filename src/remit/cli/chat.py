@@ -46,7 +46,7 @@ class Chat:
         return {name: command.__doc__ or "" for name, command in self._commands.items()}
 
     def _model_names(self) -> tuple[str, ...]:
-        choice = self._how.model or (self._last and self._last.choice)
+        choice = self._how.model or (self._last.choice if self._last else None)
         return names_for(choice, settings_file.load(self._layout.settings))
 
     async def live(self) -> None:

@@ -38,11 +38,12 @@ def runs(*, limit: Count = None, where: Where = WHERE) -> None:
     elif not found:
         say('No runs yet. Try: remit run "What is in this folder?"', stderr=True)
     else:
-        rows = [
-            (r.id, f"{r.started.astimezone():%b %d %H:%M}", r.status, len(r.steps), wording.cost(r.usage), r.contract.intent)
-            for r in found
-        ]  # fmt: skip
-        print_table(("run", "started", "status", "steps", "cost", "request"), rows)
+        print_table(("run", "started", "status", "steps", "cost", "request"), map(_row, found))
+
+
+def _row(run: Run) -> tuple[object, ...]:
+    started = f"{run.started.astimezone():%b %d %H:%M}"
+    return run.id, started, run.status, len(run.steps), wording.cost(run.usage), run.contract.intent
 
 
 def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE) -> None:

@@ -27,7 +27,7 @@ def _problem(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
 
     validator = validators.validator_for(schema, default=Draft202012Validator)(schema)
     error = exceptions.best_match(validator.iter_errors(arguments))
-    return error and ": ".join([*map(str, error.absolute_path), error.message[:300]])  # type: ignore[no-any-return]
+    return error and ": ".join([*map(str, error.absolute_path), error.message[:300]])
 
 
 def _mended(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def ending(run: Run) -> ev.Stopped | None:
     recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
     if len(recent) == 2 and not any(step.attempts for step in recent):
         return ev.Stopped(status=Status.FAILED, reason="The model gave an empty reply twice.")
-    return (halt := breakers.check(run)) and _halted(halt)
+    return _halted(halt) if (halt := breakers.check(run)) else None
 
 
 def _halted(halt: breakers.Halt) -> ev.Stopped:
@@ -75,7 +75,7 @@ def _over_budget(drive: Drive) -> ev.Stopped | None:
         for name, (hours, cap) in windows.items()
         if cap is not None
     }
-    return (halt := breakers.over_budget(spending)) and _halted(halt)
+    return _halted(halt) if (halt := breakers.over_budget(spending)) else None
 
 
 def _nudge(run: Run) -> str | None:

@@ -32,8 +32,8 @@ async def prepare(drive: Drive) -> None:
 def _search(drive: Drive) -> list[Hit]:
     if drive.run.briefed:
         return []
-    intent, kinds = drive.run.contract.intent, ("note", "file")
-    hits = drive.finder.search(intent, kinds, drive.folder, drive.listener, limit=20, thorough=False)  # type: ignore[arg-type]
+    intent = drive.run.contract.intent
+    hits = drive.finder.search(intent, ("note", "file"), drive.folder, drive.listener, limit=20, thorough=False)
     paths = {Path(hit.item.path) for hit in hits if hit.fits}
     # Content below MEDIUM never enters a view unasked.
     allowed = {path for path in paths if drive.trust_of(path) >= Trust.MEDIUM and drive.may_read(path)}

@@ -104,8 +104,10 @@ class Index:
         if not (terms := query_terms(query)):
             return {}
         found = self._database.execute(
-            f"""SELECT id, -bm25(words_{kind}, {_WEIGHTS}) AS score FROM words_{kind} JOIN items ON id = words_{kind}.rowid
-                WHERE words_{kind} MATCH ? AND shelf IN (SELECT value FROM json_each(?)) ORDER BY score DESC LIMIT ?""",
+            f"""SELECT id, -bm25(words_{kind}, {_WEIGHTS}) AS score
+                FROM words_{kind} CROSS JOIN items ON id = words_{kind}.rowid
+                WHERE words_{kind} MATCH ? AND shelf IN (SELECT value FROM json_each(?))
+                ORDER BY score DESC LIMIT ?""",
             (" OR ".join(f'"{term}"' for term in terms), json.dumps(list(shelves)), limit),
         )
         return dict(found)
@@ -118,4 +120,4 @@ class Index:
 
     def stems(self, text: str) -> set[str]:
         found = self._tokenizer(text.encode(errors="replace"), apsw.FTS5_TOKENIZE_DOCUMENT, None)
-        return {token[2] for token in found}
+        return {str(token[-1]) for token in found}

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -32,7 +32,7 @@ def tool(
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
         raise UsageError(f'"{name}" cannot name a tool. Use tool(function, name="...") with letters, digits and _.')
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(function)  # validating its arguments calls it
+        adapter: TypeAdapter[Any] = TypeAdapter(cast(Any, function))  # validating its arguments calls it
         schema = adapter.json_schema()
     except (PydanticUserError, NameError) as error:
         raise UsageError(f"The arguments of {name} have no JSON schema: {str(error).splitlines()[0]}") from error

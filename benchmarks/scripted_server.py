@@ -1,0 +1,131 @@
+"""A model server on loopback that answers from a script. The tests and the benchmarks share it."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Raw:
+    """A response exactly as given. With `drop`, the connection breaks before the promised length."""
+
+    body: str
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    drop: bool = False
+
+
+def sse(events: Iterable[Json]) -> Raw:
+    named = (f"event: {event['type']}\n" if "type" in event else "" for event in (events := list(events)))
+    body = "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(named, events, strict=True))
+    return Raw(body, headers={"Content-Type": "text/event-stream"})
+
+
+def failure(status: int, message: str, **headers: str) -> Raw:
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    return Raw(json.dumps({"error": {"message": message}}), status, {"Content-Type": "application/json", **headers})
+
+
+def tool(name: str, /, **arguments: Any) -> Json:
+    return {"name": name, "arguments": json.dumps(arguments)}
+
+
+def chunks(parts: Sequence[str | Json], request: Json) -> Iterator[Json]:
+    """A chat completion. A part is text, a `tool(...)`, or a delta as it is."""
+
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return {"id": "r", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [choice]}
+
+    calls = 0
+    for part in parts:
+        if isinstance(part, str):
+            yield from (chunk({"content": part[at : at + 16]}) for at in range(0, len(part), 16))
+        elif "name" in part:
+            name = f"call_{len(request['messages'])}_{calls}"
+            yield chunk({"tool_calls": [{"index": calls, "id": name, "type": "function", "function": part}]})
+            calls += 1
+        else:
+            yield chunk(part)
+    yield chunk({}, "tool_calls" if calls else "stop")
+    read = len(json.dumps(request)) // 4
+    yield chunk({}) | {
+        "choices": [],
+        "usage": {"prompt_tokens": read, "completion_tokens": 9, "total_tokens": read + 9},
+    }
+
+
+def unpaired(request: Json) -> bool:
+    """Whether a real server would reject the request for a call without its result, or the reverse."""
+    waiting: set[str] = set()
+    for message in request.get("messages", ()):
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                return True
+            waiting.remove(message["tool_call_id"])
+        elif waiting:
+            return True
+        else:
+            waiting = {call["id"] for call in message.get("tool_calls") or ()}
+    return bool(waiting)
+
+
+Line = str | Json | Sequence[str | Json] | Raw
+
+
+class Server:
+    """`script` is a list of replies to play in turn, or a function of the request."""
+
+    def __init__(self, script: Iterable[Line] | Callable[[Json], Line], *, window: int | None = None) -> None:
+        self.requests: list[Json] = []
+        self.headers: list[dict[str, str]] = []
+        self._window = window
+        lines = iter(() if callable(script) else script)
+        self._script = script if callable(script) else lambda request: next(lines, failure(400, "The script is over."))
+        outer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.send(Raw(json.dumps({"data": [{"id": "m", "context_length": outer._window}]})))
+
+            def do_POST(self) -> None:
+                with suppress(ValueError):  # the client was killed while sending
+                    request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                    outer.requests.append(request)
+                    outer.headers.append({name.lower(): value for name, value in self.headers.items()})
+                    self.send(outer._answer(request))
+
+            def send(self, raw: Raw) -> None:
+                with suppress(ConnectionError):
+                    self.send_response(raw.status)
+                    for name, value in {"Content-Length": len(raw.body.encode()) + raw.drop, **raw.headers}.items():
+                        self.send_header(name, str(value))
+                    self.end_headers()
+                    self.wfile.write(raw.body.encode())
+
+            def log_message(self, *arguments: Any) -> None:
+                pass
+
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+        self.environment = {"REMIT_BASE_URL": self.url, "REMIT_MODEL": "m"}
+
+    def _answer(self, request: Json) -> Raw:
+        if unpaired(request):
+            return failure(400, "Every tool call must be followed by its result.")
+        line = self._script(request)
+        return line if isinstance(line, Raw) else sse(chunks([line] if isinstance(line, str | dict) else line, request))
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._http.shutdown()
+        self._http.server_close()

@@ -1,0 +1,123 @@
+"""What many tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from remit.cli.main import execute
+from remit.context.projection import Projection
+from remit.core import events as ev
+from remit.engine.recorder import turns
+from remit.store.journal import Journal
+
+REMIT = [sys.executable, "-m", "remit"]
+CHECKOUT = Path(__file__).parent.parent
+ANY_COMMAND = '[rules]\nallow = ["shell"]\n'
+
+
+def extends(view, before):
+    same_frame = (view.system, view.tools) == (before.system, before.tools)
+    return same_frame and view.messages[: len(before.messages)] == before.messages
+
+
+def check_views(state):
+    journal = Journal(state)
+    for run in (each for each in list(journal.runs()) if not journal.successor(each)):
+        projection, before = Projection(), None
+        for event in (event for turn in turns(journal, run) for event in turn):
+            if isinstance(event.payload, ev.Replied):
+                view = projection.view()
+                assert view.hash == event.payload.view, "the record does not rebuild what was sent"
+                assert before is None or extends(view, before), "a request does not extend the one before it"
+                before = view
+            projection.apply(event)
+
+
+def results(run):
+    """The text of each call's result, in order."""
+    return [each.result.text for step in run.steps for each in step.attempts.values() if each.result]
+
+
+def outcomes(run):
+    return [each.result.outcome for step in run.steps for each in step.attempts.values() if each.result]
+
+
+def seen(view):
+    return "\n".join([view.system, *(message.text for message in view.messages)])
+
+
+def put(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def on_disk(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Cli:
+    """The command line, in this process or with `spawn` in another."""
+
+    def __init__(self, root, monkeypatch, capsys):
+        self._root, self._monkeypatch, self._capsys = root, monkeypatch, capsys
+
+    def __call__(self, *arguments, stdin=b""):
+        (piped := self._root.parent / "stdin").write_bytes(stdin)
+        with piped.open() as file:
+            self._monkeypatch.setattr(sys, "stdin", file)
+            status = execute([str(each) for each in arguments])
+        return Result(status, *self._capsys.readouterr())
+
+    def script(self, *replies):
+        """Use a scripted model that other processes can load too. A call is a tuple of its tool and arguments."""
+
+        def line(reply):
+            if isinstance(reply, list):
+                return [line(each) for each in reply]
+            return reply if isinstance(reply, str) else {"tool": reply[0], "arguments": reply[1]}
+
+        (path := self._root.parent / "script.json").write_text(json.dumps(line(list(replies))))
+        self._monkeypatch.setenv("REMIT_MODEL", f"scripted:{path}")
+
+    def spawn(self, *arguments, before=()):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([*before, *REMIT, *arguments], text=True, env=os.environ, **pipes)
+
+    def apart(self, *arguments, before=()):
+        with self.spawn(*arguments, before=before) as process:
+            out, err = process.communicate(timeout=1500)
+        assert "Traceback" not in err, err
+        return Result(process.returncode, out, err)
