@@ -22,8 +22,9 @@ class Raw:
 
 
 def sse(events: Iterable[Json]) -> Raw:
-    named = (f"event: {event['type']}\n" if "type" in event else "" for event in (events := list(events)))
-    body = "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(named, events, strict=True))
+    body = "".join(
+        f"event: {each.get('type')}\n" * ("type" in each) + f"data: {json.dumps(each)}\n\n" for each in events
+    )
     return Raw(body, headers={"Content-Type": "text/event-stream"})
 
 

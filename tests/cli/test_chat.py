@@ -1,0 +1,101 @@
+import os
+import sys
+
+import pytest
+from support import ANY_COMMAND, eventually, put
+
+from remit import Workspace
+from remit.cli.markdown import split_finished
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
+
+
+@pytest.fixture
+def terminal(cli):
+    import pexpect
+
+    opened = []
+
+    def start(*arguments):
+        environment = os.environ | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        child = pexpect.spawn(
+            sys.executable, ["-m", "remit", *arguments], env=environment, encoding="utf-8", timeout=90
+        )
+        opened.append(child)
+        return child
+
+    yield start
+    for child in opened:
+        child.close(force=True)
+
+
+def enter(child, text, then):
+    child.expect_exact("\x1b[?2004h")  # the line editor is ready
+    child.send(text + "\r")
+    child.expect_exact(then)
+
+
+def leave(child):
+    child.expect_exact("\x1b[?2004h")
+    child.sendeof()
+    child.read()
+    assert child.wait() == 0
+
+
+def test_a_conversation(terminal, cli, root):
+    put(root, {"a.txt": "Attached words."})
+    cli.script("A **bold** <answer>.", ("write", {"path": "b", "content": "x"}), "Written.")
+    chat = terminal()
+    enter(chat, "See @a.txt\\\rand more", "\x1b[1mbold\x1b[0m <answer>")
+    enter(chat, "Write it", "1 file changed")
+    enter(chat, "/cost", "2 turns")
+    enter(chat, "/undo", "Removed b")
+    enter(chat, "/hlep", "Did you mean /help?")
+    enter(chat, "/help", "Alt-Enter")
+    enter(chat, "/model nonsense", "Unknown model")
+    enter(chat, "/new", "A new conversation")
+    enter(chat, "Fresh", "done")
+    leave(chat)
+    fresh, second, first = Workspace(root).runs()
+    assert (first.contract.intent, first.contract.inputs[0].text) == ("See @a.txt\nand more", "Attached words.")
+    assert (second.previous, fresh.previous) == (first.id, None)
+    assert "Write it" in (root / ".remit" / "typed").read_text()
+
+
+def test_an_approval_shows_the_diff(terminal, cli, tmp_path):
+    put(tmp_path, {"other": "before\n"})
+    cli.script(("edit", {"path": "../other", "old": "before", "new": "after"}), "Changed.")
+    child = terminal("run", "Go")
+    child.expect_exact("-before")
+    child.expect_exact("+after")
+    enter(child, "y", "Changed.")
+    assert (tmp_path / "other").read_text() == "after\n"
+
+
+def test_ctrl_c_stops_a_step_and_the_next_line_steers(terminal, cli, root):
+    put(root, {"remit.toml": ANY_COMMAND})
+    cli.script(("shell", {"command": "touch began; sleep 600"}), "Steered.")
+    chat = terminal()
+    enter(chat, "Go", "sleep 600")
+    eventually((root / "began").exists)
+    chat.sendintr()
+    chat.expect_exact("Stopped.")
+    enter(chat, "Do this instead", "Steered.")
+    leave(chat)
+
+
+def test_init_asks(terminal, root):
+    child = terminal("init")
+    enter(child, "Ada", "Time zone")
+    child.send("\x15Mars/Olympus\r")
+    child.expect_exact("is not a time zone")
+    enter(child, "\x15Europe/Lisbon", "Model")
+    child.send("embedded\r")
+    child.expect_exact("Wrote")
+    assert 'timezone = "Europe/Lisbon"' in (root / "remit.toml").read_text()
+    assert "Ada" in (root / "USER.md").read_text()
+
+
+def test_only_finished_blocks_leave_the_live_lines():
+    assert split_finished("One.\n\n```\na\n\nb\n") == ("One.\n", "```\na\n\nb\n")
+    assert split_finished("1. a\n\n2. b\n3") == ("", "1. a\n\n2. b\n3")
