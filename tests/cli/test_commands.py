@@ -42,8 +42,9 @@ def test_piped_input_is_a_document(cli):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["run"], ["run", " "], ["run", "x", "--nope"], ["rnu", "x"], ["show", "zzz"], ["approve", "x"], ["resume"], ["undo"],
-     ["run", "x", "--continue"], ["run", "x", "--max-steps", "many"], ["runs", "-n", "0"], [], ["init", "--timezone", "X"]],
+    [["run"], ["run", " "], ["run", "x", "--nope"], ["rnu", "x"], ["show", "zzz"], ["approve", "x"], ["resume"],
+     ["undo"], ["run", "x", "--continue"], ["run", "x", "--max-steps", "many"], ["runs", "-n", "0"], [],
+     ["init", "--timezone", "X"]],
 )  # fmt: skip
 def test_bad_usage_is_one_line_and_status_2(cli, arguments):
     result = cli(*arguments)

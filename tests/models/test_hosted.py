@@ -23,7 +23,7 @@ def anthropic(first):
     ]
     blocks = thinking if first else [({"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."})]
     usage = {"input_tokens": 20, "output_tokens": 1, "cache_read_input_tokens": 80}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5", "content": []}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-5-5", "content": []}
     events = [{"type": "message_start", "message": message | {"usage": usage}}]
     for index, (block, delta) in enumerate(blocks):
         events += [
@@ -40,13 +40,13 @@ def google(first):
     content = {"role": "model", "parts": [part if first else {"text": "Done."}]}
     usage = {"promptTokenCount": 100, "cachedContentTokenCount": 80, "candidatesTokenCount": 9}
     return [
-        {"candidates": [{"content": content}], "modelVersion": "gemini-2.5-flash"},
+        {"candidates": [{"content": content}], "modelVersion": "gemini-3.8-flash"},
         {"candidates": [{"content": {"role": "model", "parts": []}, "finishReason": "STOP"}], "usageMetadata": usage},
     ]
 
 
 def openai(first):
-    response = {"id": "r", "object": "response", "created_at": 1, "model": "gpt-5", "output": [], "tools": []}
+    response = {"id": "r", "object": "response", "created_at": 1, "model": "gpt-6.2-sol", "output": [], "tools": []}
     reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
     call = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "read", "arguments": json.dumps(ELSEWHERE)}
     text = {"type": "response.output_text.delta", "item_id": "msg_1", "content_index": 0, "delta": "Done."}
@@ -61,7 +61,7 @@ def openai(first):
     return [event | {"sequence_number": number, "output_index": 0} for number, event in enumerate(events)]
 
 
-PROVIDERS = [(anthropic, "claude-sonnet-4-5"), (google, "gemini-2.5-flash"), (openai, "gpt-5")]
+PROVIDERS = [(anthropic, "claude-sonnet-5-5"), (google, "gemini-3.8-flash"), (openai, "gpt-6.2-sol")]
 
 
 @pytest.fixture

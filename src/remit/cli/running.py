@@ -1,6 +1,7 @@
 """The commands that make a run go."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -53,7 +54,7 @@ def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run 
 
 
 def run(
-    *text: str,
+    *text: Annotated[str, Parameter(allow_leading_hyphen=True)],
     continuing: Continue = False,
     after: str | None = None,
     attach: Annotated[tuple[str, ...], Parameter(alias="-a")] = (),
@@ -67,6 +68,8 @@ def run(
         after: Go on with the conversation of this run.
         attach: A file or picture to go with the request, as @FILE in it does.
     """
+    if unknown := [word for word in text if re.fullmatch(r"--?[A-Za-z][\w-]*(=\S*)?", word)]:
+        raise UsageError(f"Unknown option {unknown[0]}. If it is part of the request, put all of that in quotes.")
     if not (request := " ".join(text)).strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
     workspace = where.open()

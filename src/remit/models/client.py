@@ -95,7 +95,16 @@ class Client:
                         case pai.PartDeltaEvent(delta=pai.TextPartDelta(content_delta=text)):
                             listener(Delta(text))
                 response = stream.get()
-        except (AgentRunError, UserError, httpx2.HTTPError) as error:
+        # The providers' libraries do not validate a stream, so one of the wrong shape raises the last four.
+        except (
+            AgentRunError,
+            UserError,
+            httpx2.HTTPError,
+            TypeError,
+            AttributeError,
+            LookupError,
+            ValueError,
+        ) as error:
             raise failures.explain(error, self._endpoint) from error
         if response.finish_reason in (None, "error"):
             raise failures.cut_off(self._endpoint)

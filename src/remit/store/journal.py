@@ -43,6 +43,7 @@ class Journal:
         with self.locked():
             self.seal = Seal(state)
             self._database = connect(self.path)
+            self._database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
             migrate(self._database)
             if not self.seal.exists and self.last() == (0, GENESIS):
                 self.seal.reset(0, GENESIS)
@@ -98,7 +99,6 @@ class Journal:
         if content:
             self._database.execute("INSERT OR IGNORE INTO payloads VALUES (?, ?)", (name, content))
         if isinstance(payload, ev.Erased):
-            self._database.pragma("secure_delete", True)
             self._database.executemany("DELETE FROM payloads WHERE hash = ?", [(each,) for each in payload.payloads])
         time, trust = _stamp(event.time), int(event.trust)
         row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)

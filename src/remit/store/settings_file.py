@@ -100,9 +100,10 @@ def _explain(error: ErrorDetails) -> str:
         return f"{'.'.join(names)}: {problem}."
     wrong, keys = names[-1], list(_keys(Settings))
     table = max((key[:-1] for key in keys if set(key[:-1]) <= set(names[:-1])), key=len)
-    if homes := [key[:-1] for key in keys if key[-1] == wrong]:
-        return f'"{wrong}" belongs ' + (f"under [{homes[0][0]}]." if homes[0] else "above the first [table].")
     siblings = [key[-1] for key in keys if key[:-1] == table]
+    homes = [key[:-1] for key in keys if key[-1] == wrong]
+    if homes and not difflib.get_close_matches(wrong, siblings, cutoff=0.85):
+        return f'"{wrong}" belongs ' + (f"under [{homes[0][0]}]." if homes[0] else "above the first [table].")
     nearest = difflib.get_close_matches(wrong.lower(), siblings, n=1, cutoff=0)[0]
     return f'unknown key "{wrong}". Did you mean "{nearest}"? Valid here: {", ".join(siblings)}.'
 
