@@ -1,8 +1,8 @@
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
+import apsw
 import pytest
 from support import on_disk
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.alters_record
 
 
 def sql(root, statement):
-    with closing(sqlite3.connect(root / ".remit" / "journal.db")) as database, database:
+    with closing(apsw.Connection(str(root / ".remit" / "journal.db"))) as database, database:
         return database.execute(statement).fetchall()
 
 
@@ -55,7 +55,6 @@ def test_a_payload_can_be_erased_without_breaking_the_chain(workspace, root):
     [(name,)] = sql(root, "SELECT hash FROM payloads WHERE content LIKE '%private matter%'")
     [run] = workspace.runs()
     workspace._runtime.recorder().load(run.id).record(ev.Erased(payloads=(name,)), durable=True)
-    sql(root, "PRAGMA wal_checkpoint(TRUNCATE)")
     assert workspace.verify().problem is None
     assert (workspace.get(run).contract.intent, workspace.get(run).answer) == ("[erased]", "Done.")
     assert b"private matter" not in on_disk(root / ".remit")

@@ -7,8 +7,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from remit.core import events as ev
 from remit.core.errors import RemitError, StorageError
 from remit.core.events import PAYLOADS, Event, Status
@@ -16,6 +14,7 @@ from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.store.database import connect, explained
 from remit.store.journal_schema import migrate
+from remit.store.locks import ProcessLock
 from remit.store.seal import GENESIS, Seal
 
 EVENT_VERSION = 1
@@ -39,7 +38,7 @@ class Journal:
     def __init__(self, state: Path) -> None:
         self.path = state / "journal.db"
         # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
-        self._lock = FileLock(state / "journal.lock", poll_interval=0.001)
+        self._lock = ProcessLock(state / "journal.lock")
         with self.locked():
             self.seal = Seal(state)
             self._database = connect(self.path)
@@ -50,7 +49,7 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with explained(self.path), self._lock:
+        with explained(self.path), self._lock.held():
             yield
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
@@ -87,6 +86,8 @@ class Journal:
                     link = self._insert(number, link, event)
             if sealing:
                 self.seal.advance(number, link)
+            if any(isinstance(event.payload, ev.Erased) for event in events):
+                self._database.pragma("wal_checkpoint", "truncate")  # the log holds earlier copies of pages
 
     def _insert(self, number: int, link: str, event: Event) -> str:
         payload = event.payload

@@ -1,0 +1,37 @@
+"""A lock between processes and threads that is cheap enough to take for every event."""
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class ProcessLock:
+    """filelock opens and checks its file each time, which costs more than the append that it guards."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._threads = path, threading.Lock()
+        self._file: tuple[int, int] | None = None  # the process that opened it, and the descriptor
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        if sys.platform == "win32":
+            from filelock import FileLock
+
+            with self._threads, FileLock(self._path, poll_interval=0.001):
+                yield
+            return
+        import fcntl
+
+        with self._threads:
+            if not self._file or self._file[0] != os.getpid():  # a forked child would share its parent's lock
+                self._file = os.getpid(), os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+                weakref.finalize(self, os.close, self._file[1])
+            fcntl.flock(self._file[1], fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._file[1], fcntl.LOCK_UN)
