@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from scripted_server import tool
 from support import ANY_COMMAND, put
 
 
@@ -120,3 +121,16 @@ def test_a_full_disk_loses_nothing(cli, root, tmp_path):
 def test_a_closed_pipe_is_no_traceback(cli):
     cli.script("line\n" * 100_000)
     assert cli.apart("run", "Go", before=["sh", "-c", '"$@" | head -1', "sh"]).out == "line\n"
+
+
+def test_a_resumed_run_keeps_the_model_that_was_named_for_it(cli, serve):
+    server = serve(tool("read", path="~/a"), "Done.")
+    cli("run", "Go", "--model", "big")
+    cli("reject", cli("approvals", "--json").json[0]["id"])
+    assert [request["model"] for request in server.requests] == ["big", "big"]
+
+
+def test_a_name_that_starts_with_a_tilde(cli, root):
+    put(root, {"~draft.md": "Words."})
+    cli.script("Ok.")
+    assert cli("run", "See @~draft.md", "--json").json["sources"][0] == "~draft.md"

@@ -90,6 +90,7 @@ async def test_a_malformed_call_is_explained_and_the_run_goes_on(scripted, bad, 
 async def test_slips_with_one_meaning_are_forgiven(scripted, root):
     put(root, {"a": "1\n2\n"})
     assert results(await scripted(call("read", path="a", offset="2", limit=None), "Ok.").run("Go")) == ["2\n"]
+    assert results(await scripted(call("read", path="a", offset=2.0, limit=1.0), "Ok.").run("Go")) == ["2\n"]
 
 
 async def test_an_empty_reply_is_nudged_once(scripted):

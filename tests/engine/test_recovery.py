@@ -77,7 +77,7 @@ async def test_an_idempotent_tool_is_retried_unasked(scripted):
 
 async def test_the_model_cannot_repeat_a_cut_command_unasked(scripted):
     pay = call("shell", command="echo paid")
-    workspace = scripted(pay, pay, settings=ANY_COMMAND)
+    workspace = scripted(pay, call("shell", command="cd . &&  echo 'paid' ", timeout=9), settings=ANY_COMMAND)
     with pytest.raises(Crash):
         await workspace.run("Go", on=crash_at(lambda event: event.payload.type == "began"))
     run = await workspace.run("Try again", after=workspace.runs()[0])
@@ -127,7 +127,7 @@ def test_a_command_dies_with_a_killed_remit(cli, root):
     import psutil
 
     put(root, {"remit.toml": ANY_COMMAND})
-    cli.script(("shell", {"command": "touch began; sleep 600"}))
+    cli.script(("shell", {"command": "timeout 700 sh -c 'touch began; sleep 600'; true"}))
     with cli.spawn("run", "Go") as process:
         eventually((root / "began").exists)
         children = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]

@@ -104,3 +104,8 @@ async def test_a_picture_reaches_the_model(scripted, root):
     good, broken = workspace.model.views[-1].messages[-2:]
     assert [image.media_type for image in good.images] == ["image/png"]
     assert not broken.images and "damaged" in broken.text
+
+
+def test_a_late_accent_and_a_stray_null(read):
+    assert read("a.csv", ("plain,row\n" * 9000 + "Müller,5 €").encode("cp1252"), offset=9001) == "Müller,5 €"
+    assert read("b.md", "A note of ordinary length with one\0 stray null.").endswith("stray null.")

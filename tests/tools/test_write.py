@@ -64,3 +64,12 @@ async def test_a_file_in_the_way_is_an_error_for_the_model(scripted, root):
     put(root, {"a": "x", "folder/b": "x"})
     step = [call("write", path="a/b", content=""), call("write", path="folder", content="")]
     assert outcomes(await scripted(step, "Done.").run("Go")) == ["error", "error"]
+
+
+async def test_an_attached_file_counts_as_read(scripted, root):
+    def script(view):
+        put(root, {"a": "edited by hand meanwhile"})
+        return call("write", path="a", content="new") if len(view.messages) == 1 else "Done."
+
+    put(root, {"a": "old"})
+    assert outcomes(await scripted(script).run("Change it", attach=["a"])) == ["error"]

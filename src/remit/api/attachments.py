@@ -7,7 +7,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.store import documents
-from remit.store.files import describe, shown
+from remit.store.files import at_home, describe, shown, version
 from remit.store.layout import Layout, real
 from remit.tools.read import missing, open_text, whole
 
@@ -22,8 +22,8 @@ def document(name: str, text: str) -> Piece:
 
 
 def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
-    path = real(folder / written.expanduser())
-    name = shown(path, folder)
+    path = real(folder / at_home(written))
+    name, saw = shown(path, folder), {str(path): version(path) or ""}
     try:
         if not path.exists():
             raise missing(path, folder)
@@ -37,6 +37,8 @@ def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
             with open_text(path, name) as file:
                 text, images = document(name, file.read(MAX_CHARACTERS + 1)).text, []
     except (RemitError, OSError) as error:
-        raise UsageError(f"Cannot attach it: {describe(error) if isinstance(error, OSError) else error}") from error
+        raise UsageError(f"Cannot attach it: {describe(error)}") from error
     why, trust = "the owner attached it", layout.trust(path)
-    return Piece(layer="working", name=name, text=text, why=why, trust=trust, cites=(name,), images=tuple(images))
+    return Piece(
+        layer="working", name=name, text=text, why=why, trust=trust, cites=(name,), images=tuple(images), saw=saw
+    )

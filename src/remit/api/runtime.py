@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from remit.api.records import Records
-from remit.context.frame import agent_file
+from remit.context.frame import agent_file, frame
 from remit.core import events as ev
 from remit.core.contract import Contract, Limits
 from remit.core.errors import UsageError
@@ -68,9 +68,13 @@ class Runtime:
         """Read afresh, so that a hand edit counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
-    def recorder(self, listener: Listener = ignore) -> Recorder:
-        keys = [provider.api_key for provider in self.settings.providers.values() if provider.api_key]
-        return Recorder(self.journal, Secrets(os.environ, keys), self.clock, listener)
+    def secrets(self, folder: str = "") -> Secrets:
+        settings = self.settings
+        given = [text for each in settings.providers.values() for text in (each.api_key, each.base_url) if text]
+        return Secrets(os.environ, given, f"{self.layout.root} {folder} {settings.rules}")
+
+    def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
+        return Recorder(self.journal, self.secrets(folder), self.clock, listener)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -84,7 +88,7 @@ class Runtime:
                 await self.roster.close()
 
     async def start(self, contract: Contract, previous: str | None, terms: Terms) -> Run:
-        recorder, run = self.recorder(), recording.new_id()
+        recorder, run = self.recorder(contract.folder), recording.new_id()
         with ExitStack() as leases:
             leases.enter_context(self.leases.hold(run))
             with ExitStack() as briefly:
@@ -92,7 +96,9 @@ class Runtime:
                     briefly.enter_context(self.leases.hold(previous))
                     self._take_up(recorder, previous)
                 # Bad settings must show before anything is recorded.
-                drive, driven = self._equip(recorder, contract, terms, recorder.run.choice if previous else None, {})
+                choice = recorder.run.choice if previous and not os.environ.get("REMIT_MODEL") else None
+                drive, driven = self._equip(recorder, contract, terms, choice, {})
+                frame(self.layout, agent_file(self.layout, contract.agent), ())
                 if previous:
                     _move_on(recorder)
                 recorder.listener = on_loop(terms.listener)
@@ -102,7 +108,7 @@ class Runtime:
     async def resume(self, run: str, terms: Terms, answers: Sequence[tuple[str, bool, str]] = ()) -> Run:
         """`answers` holds approval ids, each with its verdict and the owner's note."""
         with self.leases.hold(run):
-            recorder = self.recorder(on_loop(terms.listener))
+            recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
             state = self._take_up(recorder, run)
             if state.status is Status.DONE:
                 return state
@@ -126,7 +132,7 @@ class Runtime:
         if not (contract.folder and folder.is_dir()):
             raise UsageError(f"The run's working folder {contract.folder} is gone.")
         wanted = str(agent_file(self.layout, contract.agent).meta.get("model") or "default")
-        chosen = terms.model or (None if os.environ.get("REMIT_MODEL") else choice)
+        chosen = terms.model or choice
         if wanted not in TIERS and not os.environ.get("REMIT_MODEL"):
             chosen = chosen or wanted
         model = self.roster.choose(chosen, settings, wanted if wanted in TIERS else "default")

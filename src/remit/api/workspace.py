@@ -146,7 +146,7 @@ class Workspace:
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
         with runtime.leases.hold(name):
-            return undo(runtime.recorder().load(name), runtime.history)
+            return undo(runtime.recorder(self.get(name).contract.folder).load(name), runtime.history)
 
     def replay(self, run: str | Run) -> list[Rebuilt]:
         """Every view and decision of the run, rebuilt and compared with the record."""

@@ -12,9 +12,10 @@ from remit.cli import asking, wording
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import complain, one_line, print_json, print_table, say
 from remit.cli.timeline import print_timeline
-from remit.core.errors import UsageError
+from remit.core.errors import StorageError, UsageError
 from remit.core.run import Run
 from remit.engine.undo import Undo
+from remit.store.audit import Audit
 from remit.store.files import shown
 
 Count = Annotated[int | None, Parameter(alias="-n", validator=validators.Number(gt=0))]
@@ -103,11 +104,14 @@ def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
     Args:
         reseal: Accept a journal whose only flaw is its head, such as one restored from a backup.
     """
-    audit = where.open().verify(reseal=reseal)
+    try:
+        audit = where.open().verify(reseal=reseal)
+    except StorageError as error:
+        audit = Audit(0, str(error).rstrip("."))
     if where.json:
         print_json({"intact": not audit.problem, **asdict(audit)})
     elif audit.problem:
-        complain(f"The journal was altered: {audit.problem}.")
+        complain(f"The journal is not intact: {audit.problem}.")
     else:
         say(f"The journal is intact: {wording.counted(audit.events, 'event')}.")
     return int(bool(audit.problem))

@@ -57,11 +57,9 @@ def execute(tokens: Sequence[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except (Interrupted, KeyboardInterrupt):
         return INTERRUPTED
-    except BrokenPipeError:  # as with `remit runs | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     except OSError as error:
-        complain(f"{describe(error)}.")
+        if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
+            complain(f"{describe(error)}.")
         return 1
 
 
@@ -70,5 +68,10 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace", line_buffering=True)
     status = execute(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # already reported; Python would do so again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = status or 1
     gc.freeze()  # a last collection over the provider's library would only delay the exit
     sys.exit(status)

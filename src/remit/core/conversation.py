@@ -20,7 +20,7 @@ def handle_of(text: str) -> str:
 class Conversation:
     versions: dict[str, str] = field(default_factory=dict)  # path to the hash last read or written
     outputs: dict[str, Output] = field(default_factory=dict)  # by handle
-    in_doubt: set[str] = field(default_factory=set)  # signatures of calls that were cut off
+    in_doubt: dict[str, Call] = field(default_factory=dict)  # calls that were cut off, by id
     call_ids: set[str] = field(default_factory=set)
     _calls: dict[str, Call] = field(default_factory=dict)
 
@@ -30,6 +30,7 @@ class Conversation:
                 self.outputs |= {
                     handle_of(piece.text): Output(piece.text, trust=piece.trust) for piece in payload.contract.inputs
                 }
+                self.versions |= {path: seen for piece in payload.contract.inputs for path, seen in piece.saw.items()}
             case ev.Replied():
                 self._calls = {call.id: call for call in payload.calls}
                 self.call_ids.update(self._calls)
@@ -37,8 +38,8 @@ class Conversation:
                 self.versions |= payload.saw
                 whole = payload.whole or payload.text
                 self.outputs[handle_of(whole)] = Output(whole, trust=event.trust, sources=event.sources)
-                if call := self._calls.get(payload.call):
-                    if payload.outcome == "cut":
-                        self.in_doubt.add(call.signature)
-                    elif payload.outcome == "ok":
-                        self.in_doubt.discard(call.signature)
+                if payload.outcome == "cut" and (call := self._calls.get(payload.call)):
+                    self.in_doubt[call.id] = call
+            case ev.Began():
+                for settled in payload.repeats:
+                    self.in_doubt.pop(settled, None)

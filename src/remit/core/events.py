@@ -127,6 +127,7 @@ class Began(Fact):
     call: str
     effect: str
     repeatable: bool
+    repeats: tuple[str, ...] = ()  # calls that were cut off, and that the owner chose to have repeated by this one
 
 
 class Changed(Fact):

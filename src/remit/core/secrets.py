@@ -6,24 +6,34 @@ from typing import Any
 
 MASK = "[secret]"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?($|_)|_(PAT|PASS)$", re.I)
+_NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|ID|NAME|URL)$|APPLICATION_CREDENTIALS", re.I)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _UNSTORABLE = re.compile("[\ud800-\udfff]")
+_FRAGMENT = 16
 
 
 def _distinctive(value: str) -> bool:
-    """Masking a plain word, a small number or a path would mangle ordinary text."""
-    return not value.startswith(("/", "~")) and len(value) >= (16 if value.isalpha() or value.isdigit() else 8)
+    """Masking a plain word or two, a small number or a path would mangle ordinary text."""
+    plain = value.isdigit() or re.fullmatch(r"[A-Za-z]?[a-z._ -]*|[A-Z_]*", value)
+    return not value.startswith(("/", "~", "./")) and len(value) >= (16 if plain else 7)
 
 
 class Secrets:
-    def __init__(self, environment: Mapping[str, str], configured: Iterable[str] = ()) -> None:
-        named = [value for name, value in environment.items() if _SECRET_NAME.search(name)]
-        values = {value.strip() for value in (*named, *configured)}
-        self._values = sorted(filter(_distinctive, values), key=len, reverse=True)
+    def __init__(self, environment: Mapping[str, str], configured: Iterable[str] = (), public: str = "") -> None:
+        """What occurs in `public` (the folders' paths, the rules) is no secret, and the run needs it intact."""
+        named = [v for name, v in environment.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)]
+        given = list(configured)
+        passwords = _URL_PASSWORD.findall("\n".join([*environment.values(), *given]))
+        values = {value.strip() for value in (*named, *passwords, *(each for each in given if "://" not in each))}
+        self._values = sorted((v for v in values if _distinctive(v) and v not in public), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         """Also replaces lone surrogates, which neither JSON nor a provider accepts."""
         for value in self._values:
             text = text.replace(value, MASK)
+            if len(value) > 2 * _FRAGMENT:  # a page or an excerpt can begin or end inside a key
+                text = _mask_start(text, value) if value[:_FRAGMENT] in text else text
+                text = _mask_start(text[::-1], value[::-1], MASK[::-1])[::-1] if value[-_FRAGMENT:] in text else text
         return text if text.isascii() else _UNSTORABLE.sub("\ufffd", text)
 
     def mask_all(self, value: Any) -> Any:
@@ -43,3 +53,9 @@ class Secrets:
             for name, value in environment.items()
             if not _SECRET_NAME.search(name) and not any(secret in value for secret in self._values)
         }
+
+
+def _mask_start(text: str, value: str, mask: str = MASK) -> str:
+    first, *rest = text.split(value[:_FRAGMENT])
+    shared = [next((n for n, c in enumerate(value[_FRAGMENT:]) if part[n : n + 1] != c), 0) for part in rest]
+    return mask.join([first, *(part[length:] for part, length in zip(rest, shared, strict=True))])

@@ -34,6 +34,7 @@ class Piece(Record):
     trust: Trust
     cites: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+    saw: dict[str, str] = {}  # noqa: RUF012 (the hash of each file that it shows, by path)
 
 
 class ToolSpec(Record):

@@ -78,7 +78,7 @@ async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) 
     try:
         await tool.run(arguments, rehearsal)
     except (RemitError, OSError) as error:
-        return f"As things stand it would fail: {describe(error) if isinstance(error, OSError) else error}"
+        return f"As things stand it would fail: {describe(error)}"
     return diff(name, *rehearsal.change) if rehearsal.change else f"{name} would stay as it is."
 
 

@@ -11,6 +11,8 @@ _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 
 
 def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    # JSON does not tell 2.0 from 2, and Python does.
+    arguments = {name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in arguments.items()}
     if (problem := _problem(tool.parameters, arguments)) and _problem(
         tool.parameters, arguments := _mended(tool.parameters, arguments)
     ):

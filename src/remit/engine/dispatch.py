@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 from remit.core import events as ev
 from remit.core.clip import clip
-from remit.core.errors import RemitError, StorageError, ToolError
+from remit.core.errors import StorageError, ToolError
 from remit.core.policy import Action
 from remit.core.run import Attempt
 from remit.core.tool import Effect, Output, Tool
 from remit.core.trust import Trust
-from remit.engine import approvals
+from remit.engine import approvals, doubt
 from remit.engine.drive import Drive
 from remit.engine.recorder import Recorder
 from remit.engine.scope import CallScope
@@ -117,7 +117,7 @@ async def _admit(drive: Drive, job: Job) -> Action | Literal["waiting", "settled
 def _in_doubt(drive: Drive, job: Job) -> bool:
     attempt = job.attempt
     if not attempt.began:
-        return attempt.call.signature in drive.recorder.conversation.in_doubt
+        return bool(doubt.repeats(attempt.call, drive.recorder.conversation))
     if job.tool.effect is Effect.WRITE:  # a file is replaced whole or not at all, so the disk can tell
         return bool(attempt.change and version(Path(attempt.change.path)) != attempt.change.before)
     return not attempt.began.repeatable
@@ -126,16 +126,17 @@ def _in_doubt(drive: Drive, job: Job) -> bool:
 async def _perform(drive: Drive, job: Job, action: Action) -> None:
     tool, recorder = job.tool, drive.recorder
     repeatable = tool.effect.repeatable or tool.idempotent
-    began = ev.Began(call=job.call, effect=tool.effect.value, repeatable=repeatable)
+    repeats = doubt.repeats(job.attempt.call, recorder.conversation)
+    began = ev.Began(call=job.call, effect=tool.effect.value, repeatable=repeatable, repeats=repeats)
     recorder.record(began, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
     try:
         output = await tool.run(job.arguments, CallScope(drive, job.call, action))
     except StorageError:
         raise
-    except (RemitError, OSError) as error:
+    except Exception as error:  # a bug too, or else this call would end every attempt to resume
         # A message about a file can quote it.
         trust = min(Trust.MEDIUM, drive.trust_of(Path(action.path))) if action.path else Trust.MEDIUM
-        output = Output(describe(error) if isinstance(error, OSError) else str(error), ok=False, trust=trust)
+        output = Output(describe(error), ok=False, trust=trust)
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
     text = clip(whole, drive.allowance)
     finished = ev.Finished(

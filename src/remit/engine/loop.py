@@ -1,6 +1,7 @@
 """The loop: settle the open calls, check for an ending, build the view, call the model."""
 
 import asyncio
+import json
 import re
 from datetime import timedelta
 
@@ -92,6 +93,8 @@ def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
     for call in reply.calls:
         usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
         call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
+        if drive.recorder.secrets.mask(written := json.dumps(call.arguments)) != written:
+            call = Call(id=call.id, name=call.name, unparsed=written)  # once masked it would be another call
         calls[call.id] = call
     return ev.Replied(
         model=reply.model,

@@ -33,7 +33,7 @@ def undo(recorder: Recorder, history: History) -> Undo:
         try:
             _restore(Path(name), newest_first, history, report)
         except (RemitError, OSError) as error:
-            report.kept[Path(name)] = describe(error) if isinstance(error, OSError) else str(error)
+            report.kept[Path(name)] = describe(error)
         else:
             recorder.record(ev.Undone(paths=(name,)), durable=True)
     for folder in sorted({f for each in changes.values() for change in each for f in change.new_folders}, reverse=True):

@@ -15,7 +15,7 @@ from remit.store.settings import RuleEntry, Rules
 from remit.store.settings_file import place_of
 
 _SYNTAX = re.compile(r"([\w.*/-]+)(?:\((.+)\))?", re.S)
-_ALIASES = {"Bash": "shell", "Read": "read", "Write": "write", "Edit": "edit"}
+_ALIASES = {"bash": "shell", "shell": "shell", "read": "read", "write": "write", "edit": "edit"}
 _ON_PATHS = ("read", "write", "edit")
 _BUILT_IN = (*_ON_PATHS, "shell", "find")
 
@@ -36,7 +36,7 @@ def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, t
     match = _SYNTAX.fullmatch(entry.rule.strip())
     if not match:
         raise ValueError(f'"{entry.rule}" is not a rule. Write tool or tool(pattern), as in "shell(git status *)".')
-    tool, argument = _ALIASES.get(match[1], match[1]), match[2]
+    tool, argument = _ALIASES.get(match[1].lower(), match[1]), match[2]
     # A misspelt deny rule would otherwise protect nothing, silently.
     if tool not in _BUILT_IN and (argument or tool not in tools):
         near = difflib.get_close_matches(tool.lower(), _BUILT_IN, n=1, cutoff=0 if argument else 0.85)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from remit.core.errors import UsageError
+from remit.store.files import at_home
 from remit.store.references import unset
 from remit.store.settings import Provider, Settings
 
@@ -68,6 +69,8 @@ def resolve(name: str, settings: Settings) -> Endpoint:
     if provider in (EMBEDDED, SCRIPTED):
         return Endpoint(name, provider, model)
     if name.lower().endswith(".gguf"):
+        if not at_home(name).is_file():
+            raise UsageError(f"The model file {name} does not exist.")
         return Endpoint(name, EMBEDDED, name)
     if not model and (family := next((kind for start, kind in _FAMILIES.items() if re.match(start, name)), None)):
         provider, model = family, name

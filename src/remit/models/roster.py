@@ -1,12 +1,12 @@
 """Choose the models for a run, and keep their connections."""
 
 import os
-from pathlib import Path
 
 from remit.core.errors import UsageError
 from remit.core.model import Model
 from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, key_of, resolve
 from remit.models.fallback import Fallback
+from remit.store.files import at_home
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions, Settings
 
@@ -55,7 +55,7 @@ class Roster:
             if endpoint.kind == SCRIPTED:
                 from remit.models.scripted import ScriptedModel
 
-                return ScriptedModel.from_file(Path(endpoint.model).expanduser(), name)
+                return ScriptedModel.from_file(at_home(endpoint.model), name)
             if endpoint.kind == EMBEDDED:
                 from remit.models.embedded import EmbeddedModel
 

@@ -8,7 +8,7 @@ from filelock import FileLock
 from remit.core.errors import ModelError
 from remit.core.live import Listener, Notice
 from remit.models import hub
-from remit.store.files import describe
+from remit.store.files import at_home, describe
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 DEFAULT_FILE = "Qwen3-4B-Instruct-2507-Q4_K_M.gguf"
@@ -24,7 +24,7 @@ def locate(name: str, listener: Listener) -> Path:
             return _default(listener)
         if name == FALLBACK:
             return _fallback(listener)
-        path = Path(name).expanduser()
+        path = at_home(name)
         named = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?", name)
         if named and not path.is_file() and not named[1].lower().endswith(".gguf"):
             return _from_hub(named[1], named[2], listener)

@@ -6,6 +6,7 @@ import secrets
 import stat
 from pathlib import Path
 
+from remit.core.errors import RemitError
 from remit.core.record import digest
 
 HASHED_BYTES = 32 * 1024 * 1024
@@ -46,6 +47,11 @@ def version(path: Path) -> str | None:
         return None
 
 
+def at_home(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. A name that merely starts with one, as Word's lock files do, stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def size_text(size: float) -> str:
     for unit in ("bytes", "kB", "MB"):
         if size < 1000:
@@ -60,5 +66,7 @@ def shown(path: Path | str, folder: Path) -> str:
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
-def describe(error: OSError) -> str:
+def describe(error: BaseException) -> str:
+    if not isinstance(error, OSError):
+        return str(error) if isinstance(error, RemitError) else f"{type(error).__name__}: {error}"
     return f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or str(error)

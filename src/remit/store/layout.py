@@ -8,7 +8,7 @@ from pathlib import Path
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.trust import Trust
-from remit.store.files import describe
+from remit.store.files import at_home, describe
 
 STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
@@ -39,7 +39,7 @@ class Layout:
 
     @classmethod
     def select(cls, path: str | os.PathLike[str] | None) -> "Layout":
-        root = real(Path(path or os.environ.get("REMIT_WORKSPACE") or "~/remit").expanduser())
+        root = real(at_home(path or os.environ.get("REMIT_WORKSPACE") or "~/remit"))
         if root.exists() and not root.is_dir():
             raise UsageError(f"The workspace {root} is a file. Name a folder with --workspace.")
         return cls(root)
@@ -64,7 +64,7 @@ class Layout:
 
     def working_folder(self, start: Path) -> Path:
         """The whole home folder is never a working zone."""
-        start = real(start.expanduser())
+        start = real(at_home(start))
         if not start.is_dir():
             raise UsageError(f"The working folder {start} does not exist.")
         if start == self.root or not real(Path.home()).is_relative_to(start):

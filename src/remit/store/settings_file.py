@@ -18,6 +18,11 @@ from remit.store.settings import Settings
 from remit.store.text import Encoding, NotTextError, detect, line_end, read_text
 
 Key = Sequence[str | int]
+_HINTS = {
+    "[\u201c\u201d\u2018\u2019]": 'Use straight quotes (").',
+    "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space.",
+    "^```": "Remove the Markdown fence.",
+}
 
 
 def load(path: Path) -> Settings:
@@ -42,9 +47,8 @@ def _checked(text: str, path: Path) -> Settings:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
         line = int(place[1]) if place and place[1] else len(text.rstrip().split("\n"))
         problem = str(error).replace(place[0], "") if place else error
-        hint = (
-            ' Use straight quotes (").' if re.search("[\u201c\u201d\u2018\u2019]", text.split("\n")[line - 1]) else ""
-        )
+        written = text.split("\n")[line - 1]
+        hint = next((f" {advice}" for sign, advice in _HINTS.items() if re.search(sign, written)), "")
         raise UsageError(f"{path}:{line}: this is not valid TOML: {problem}.{hint}") from error
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the cause.

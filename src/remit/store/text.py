@@ -47,7 +47,7 @@ def detect(data: bytes) -> Encoding | None:
         if data.startswith(mark):
             return Encoding(name, mark)
     sample = data[:SAMPLE_BYTES]
-    if b"\0" in sample:
+    if b"\0" in sample and not _text_with_a_gap(sample):
         return _unmarked_utf16(sample)
     if len(_CONTROL.findall(sample)) > len(sample) / 20:
         return None
@@ -57,6 +57,11 @@ def detect(data: bytes) -> Encoding | None:
     stray = len(_STRAY_BYTE.findall(text))
     valid = len(text) - len(text.encode("ascii", "ignore")) - stray
     return Encoding() if valid >= stray else _legacy(data)
+
+
+def _text_with_a_gap(sample: bytes) -> bool:
+    """A crash or a sync can leave a stray null in a note or a log."""
+    return sample.count(0) < len(sample) / 20 and not _CONTROL.search(sample)
 
 
 def _unmarked_utf16(sample: bytes) -> Encoding | None:

@@ -16,8 +16,11 @@ from remit.core import threads
 
 KEPT_BYTES = 1_000_000  # of the start of the output, and of its end
 _MARKER = "REMIT_PROCESS"
-# Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group.
-_WATCHED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+# Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group and,
+# where there is a /proc, whatever left it.
+_WATCHED = """exec 3<&0 </dev/null
+( (read _ <&3; kill -KILL $(grep -lF "$0" /proc/[0-9]*/environ | cut -d/ -f3) 0) >/dev/null 2>&1 & )
+export "$0"; exec "$@" 3<&-"""
 
 
 class Process:
@@ -27,9 +30,9 @@ class Process:
         self._start, self._end, self._dropped = bytearray(), bytearray(), 0
         posix = sys.platform != "win32"
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", *command] if posix else command,
+            ["/bin/sh", "-c", _WATCHED, f"{_MARKER}={self._marker}", *command] if posix else command,
             cwd=folder,
-            env={**environment, _MARKER: self._marker},
+            env={**environment, _MARKER: "" if posix else self._marker},
             stdin=subprocess.PIPE if posix else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -13,7 +13,7 @@ from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store import documents
-from remit.store.files import shown, size_text, version
+from remit.store.files import HASHED_BYTES, shown, size_text, version
 from remit.store.layout import STATE
 from remit.store.text import SAMPLE_BYTES, detect
 from remit.tools.pages import page
@@ -35,7 +35,7 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
     if suffix in documents.CONVERTERS and not raw:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
     with path.open("rb") as start:
-        encoding = detect(start.read(SAMPLE_BYTES))
+        encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
     if encoding is None:
         raise ToolError(f"{name} is a binary file of {size_text(size)}, not text.")
     file = path.open("rb")

@@ -1,6 +1,7 @@
-"""`write` and `edit`. Both keep a file's encoding and line ends, and neither overwrites what the model has not seen."""
+"""`write` and `edit`. Both keep a file's encoding and line ends, and refuse one that changed after the model saw it."""
 
 import difflib
+import os
 import re
 import stat
 from typing import Any
@@ -59,6 +60,8 @@ def _check_unmasked(new: str, old: str) -> None:
 
 
 async def _write(arguments: dict[str, Any], scope: Scope) -> Output:
+    if arguments["path"].endswith(("/", os.sep)):
+        raise ToolError("That names a folder. Write a file in it, and it is created.")
     name, before = _current(scope)
     encoding, old = _decoded(name, before or b"")
     text = arguments["content"]
