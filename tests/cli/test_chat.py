@@ -2,10 +2,11 @@ import os
 import sys
 
 import pytest
+from rich.console import Console
 from support import ANY_COMMAND, eventually, put
 
 from remit import Workspace
-from remit.cli.markdown import split_finished
+from remit.cli.markdown import rendered, split_finished
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
 
@@ -99,3 +100,10 @@ def test_init_asks(terminal, root):
 def test_only_finished_blocks_leave_the_live_lines():
     assert split_finished("One.\n\n```\na\n\nb\n") == ("One.\n", "```\na\n\nb\n")
     assert split_finished("1. a\n\n2. b\n3") == ("", "1. a\n\n2. b\n3")
+
+
+def test_drawing_markdown_loses_no_text():
+    console = Console(width=30, record=True)
+    console.print(rendered("2*3*4 in __init__.py, **bold**, ![a](b.png)\n\n|a|b|\n|-|-|\n|" + "x" * 50 + "|y|"))
+    drawn = console.export_text()
+    assert "2*3*4 in __init__.py, bold," in drawn and "b.png" in drawn and drawn.count("x") == 50

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from support import check_views, outcomes, put, results, seen
 
-from remit import Delta, Status, Trust, UsageError, call
+from remit import Delta, ScriptedModel, Status, Trust, UsageError, call
 from remit.core.errors import ModelError
 
 
@@ -158,3 +158,22 @@ async def test_a_call_written_as_text_is_recovered_and_gated(scripted, root, sha
 )
 async def test_json_that_is_an_answer_stays_one(scripted, text):
     assert (await scripted(text).run("Go")).answer == text
+
+
+async def test_a_reply_that_is_stopped_halfway_is_kept_and_is_no_answer(scripted):
+    workspace = scripted("the rest.")
+    streaming = asyncio.Event()
+
+    class Slow(ScriptedModel):
+        async def reply(self, view, listener):
+            listener(Delta("The first half"))
+            streaming.set()
+            await asyncio.Event().wait()
+
+    task = asyncio.create_task(workspace.run("Go", model=Slow([])))
+    await streaming.wait()
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+    assert (workspace.runs()[0].status, workspace.runs()[0].answer) == (Status.CANCELLED, None)
+    assert (await workspace.resume()).answer == "the rest."
+    assert workspace.model.views[0].messages[1].text == "The first half"

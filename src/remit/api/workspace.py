@@ -78,7 +78,7 @@ class Workspace:
         text: str,
         *,
         after: str | Run | None = None,
-        attach: Iterable[PathLike] = (),
+        attach: PathLike | Iterable[PathLike] = (),
         documents: Mapping[str, str] | None = None,
         **options: Unpack[Options],
     ) -> Run:
@@ -89,6 +89,7 @@ class Workspace:
         if not text.strip():
             raise UsageError("The request is empty. Say what you want done.")
         runtime = self._runtime
+        attach = [attach] if isinstance(attach, str | os.PathLike) else attach
         inputs = [attachment(Path(each), runtime.layout, self.folder) for each in attach]
         inputs += [document(name, content) for name, content in (documents or {}).items()]
         contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder))

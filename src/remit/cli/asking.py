@@ -1,5 +1,6 @@
 """Put a waiting call before the owner."""
 
+import re
 import sys
 from contextlib import suppress
 
@@ -23,10 +24,10 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
         out.print(Text.assemble(("  │ ", "dim"), (line, style)), soft_wrap=True)
 
 
-def show_waiting(approvals: list[Approval], *, stderr: bool = True) -> None:
+def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) -> None:
     for approval in approvals:
         show(approval, stderr=stderr)
-        say(f"  `remit approve {approval.id}` or `remit reject {approval.id}`", "dim", stderr=stderr)
+        say(f"  `remit approve {approval.id}{flags}` or `remit reject {approval.id}{flags}`", "dim", stderr=stderr)
 
 
 async def line(prompt: str, default: str = "") -> str | None:
@@ -61,13 +62,14 @@ async def approver(approvals: list[Approval]) -> Answers | None:
     question = f"Allow {f'all {len(approvals)}' if several else 'it'}? {_CHOICES.format('[e]ach, ' * several)}"
     while (answer := await line(question)) == "":
         pass
-    if answer is None or answer.lower() in ("l", "later"):
+    word = (answer or "").lower().rstrip(".!")
+    if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
         return None
-    if several and answer.lower() in ("e", "each"):
+    if several and word in ("e", "each"):
         answers: Answers = []
         for approval in approvals:
             if (one := await approver([approval])) is None:
                 return None
             answers += one
         return answers
-    return [{"y": True, "yes": True, "n": False, "no": False}.get(answer.lower(), answer)] * len(approvals)
+    return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)

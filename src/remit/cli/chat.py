@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from remit.api.workspace import Workspace
-from remit.cli import asking, inputs, wording
+from remit.cli import inputs, wording
 from remit.cli.display import Display
 from remit.cli.editor import editor
 from remit.cli.looking import print_undo
@@ -91,9 +91,10 @@ class Chat:
         self._spent[run.id] = run.usage
         if run.status is Status.CANCELLED:
             say("Stopped. Say what to do instead, or /resume.", "yellow")
-            return
-        asking.show_waiting([each for each in self._workspace.approvals() if each.run == run.id])
-        display.finish(run, "/resume")
+        elif run.status is Status.WAITING:
+            say("It waits. /resume asks again, and a new message withdraws the call.", "yellow")
+        else:
+            display.finish(run, "/resume")
 
     def _turns(self) -> list[Run]:
         """Newest first."""
@@ -127,7 +128,7 @@ class Chat:
         print_undo(self._workspace.undo(run), self._workspace.folder, run)
 
     async def _resume(self, argument: str) -> None:
-        """Carry on with a stopped turn. Takes a higher limit: /resume --max-steps 200."""
+        """Carry on with a stopped turn: /resume [--max-steps N]."""
         if not self._last or self._last.status is Status.DONE:
             raise UsageError("This conversation has nothing to resume.")
         limits = re.findall(r"--max-(steps|tokens|usd|minutes)[ =](\d+(?:\.\d+)?)", argument)

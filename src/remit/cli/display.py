@@ -55,7 +55,7 @@ class Display:
             case Notice():
                 if update.restart:
                     self._text = ""
-                    self._busy("thinking")
+                    self.rest()
                 self.note(update.text, "yellow")
             case Progress():
                 self._progress(update)
@@ -63,7 +63,7 @@ class Display:
                 self._event(update)
 
     def note(self, text: str | Text, style: str = "dim") -> None:
-        self._err.print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=True)
+        self._err.print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=not self._err.is_terminal)
 
     def _event(self, event: Event) -> None:
         self.run = self.run if self.run and not isinstance(event.payload, ev.Driven) else event.run
@@ -84,9 +84,8 @@ class Display:
                 self._running.pop(call.id, None)
                 self._busy(", ".join(self._running.values()) or "thinking")
                 mark, colour = _MARKS.get(payload.outcome, ("-", "yellow"))
-                why = (
-                    "" if payload.outcome == "ok" else f": {one_line(payload.text.strip().rpartition(chr(10))[2], 140)}"
-                )
+                last = " ".join(payload.text.strip().rsplit("\n", 2)[-2:]).removeprefix("Error: ")
+                why = "" if payload.outcome == "ok" else f": {one_line(last, 160)}"
                 self.note(Text.assemble((f"{mark} ", colour), (wording.call_line(call) + why, "dim")))
             case ev.Stopped():
                 self._flush()
@@ -94,19 +93,26 @@ class Display:
                 self._running.clear()
 
     def _stream(self, text: str) -> None:
-        from remit.cli.markdown import rendered, split_finished
+        from remit.cli.markdown import Tail, split_finished
 
         self._text += text
         finished, self._text = split_finished(self._text) if "\n" in text else ("", self._text)
-        self._show(_Lazy(self._text))
         if finished:
-            self._err.print(rendered(finished), "")  # the same terminal, and the console that owns the live lines
+            self._print(finished, "")
+        self._show(Tail(self._text))
 
     def _flush(self) -> None:
         text, self._text = self._text, ""
         if text.strip():
+            self._print(text)
             self._busy("thinking")
-            self._err.print(_Lazy(text))
+
+    def _print(self, markdown: str, *more: str) -> None:
+        """With the live lines gone: their redrawing on another thread could otherwise erase what is printed."""
+        from remit.cli.markdown import rendered
+
+        self.rest()
+        self._out.print(rendered(markdown), *more)
 
     def _progress(self, progress: Progress) -> None:
         amount = size_text if progress.in_bytes else "{:,}".format
@@ -139,7 +145,7 @@ class Display:
             self._live.stop()
         self._live = None
 
-    def finish(self, run: Run, resume: str | None = None) -> int:
+    def finish(self, run: Run, resume: str) -> int:
         """Show how the run stands, and return the exit status."""
         self.rest()
         if self._json:
@@ -151,26 +157,16 @@ class Display:
             self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
         if run.reason and run.status not in (Status.WAITING, Status.CANCELLED):
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
-        if advice := wording.next_move(run, resume or f"remit resume {run.id}"):
+        if advice := wording.next_move(run, resume):
             self.note(advice)
         self.note(wording.closing_line(run))
         return wording.EXIT_STATUS.get(run.status, 1)
 
 
-class _Lazy:
-    """Markdown that is parsed when it is drawn, which is far less often than text arrives."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __rich__(self) -> RenderableType:
-        from remit.cli.markdown import rendered
-
-        return rendered(self._text)
-
-
 def print_answer(text: str) -> None:
     if (out := console()).is_terminal:
-        out.print(_Lazy(text))
+        from remit.cli.markdown import rendered
+
+        out.print(rendered(text))
     else:
         print(safe(text))

@@ -10,6 +10,7 @@ from pathlib import Path
 from remit.api.attachments import MAX_CHARACTERS
 from remit.cli.terminal import say
 from remit.core.errors import UsageError
+from remit.store.files import at_home
 from remit.store.text import NotTextError, decode
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
@@ -37,5 +38,8 @@ def mentioned(text: str, folder: Path) -> list[str]:
     found = []
     for quoted, bare in _MENTION.findall(text):
         spellings = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
-        found += [name for name in spellings if os.path.isfile(folder / os.path.expanduser(name))][:1]  # noqa: PTH113
+        existing = [name for name in spellings if os.path.isfile(folder / at_home(name))]  # noqa: PTH113 (never raises)
+        if not existing and re.search(r"\w\.[a-z]{1,4}$", spellings[-1]):
+            say(f"There is no file {spellings[-1]}, so it is not attached.", "yellow", stderr=True)
+        found += existing[:1]
     return list(dict.fromkeys(found))

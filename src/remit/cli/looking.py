@@ -123,7 +123,7 @@ def approvals(*, where: Where = WHERE) -> None:
     if where.json:
         print_json([asdict(each) | {"expires": each.expires.isoformat()} for each in waiting])
     elif waiting:
-        asking.show_waiting(waiting, stderr=False)
+        asking.show_waiting(waiting, where.flags, stderr=False)
     else:
         say("Nothing waits for you.", stderr=True)
 

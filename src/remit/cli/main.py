@@ -1,5 +1,6 @@
 """The entry point: parse the command, run it, and turn its outcome into an exit status."""
 
+import difflib
 import gc
 import io
 import os
@@ -7,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from remit.cli import looking, running, setup
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
@@ -45,12 +46,23 @@ def _hoisted(tokens: Sequence[str]) -> list[str]:
     return [*commands, *tokens[:at], *rest]
 
 
+def _misuse(error: CycloptsError) -> str:
+    error.verbose = False
+    if not isinstance(error, UnusedCliTokensError) or not error.unused_tokens:
+        return f"{error} See `remit --help`."
+    word = error.unused_tokens[0]
+    if error.command_chain:
+        return f'"{word}" is one word too many. See `remit {" ".join(error.command_chain)} --help`.'
+    near = difflib.get_close_matches(word, list(app), n=1)
+    return f'There is no command "{word}". ' + (f'Did you mean "{near[0]}"?' if near else 'To ask: remit run "TEXT".')
+
+
 def execute(tokens: Sequence[str]) -> int:
+    tokens = ["--help"] if list(tokens) == ["help"] else tokens
     try:
         return int(app(_hoisted(tokens), exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
-        error.verbose = False
-        complain(f"{error} See `remit --help`.")
+        complain(_misuse(error))
         return 2
     except RemitError as error:
         complain(str(error))

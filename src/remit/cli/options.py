@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -17,6 +18,11 @@ class Where:
 
     json: bool = False
     """Print the result as JSON."""
+
+    @property
+    def flags(self) -> str:
+        """For a command that is suggested to the owner."""
+        return f" -w {shlex.quote(self.workspace)}" if self.workspace else ""
 
     def open(self) -> Workspace:
         return Workspace(self.workspace, folder=Path.cwd())
@@ -46,4 +52,5 @@ class How:
         return {name: value for name, value in named.items() if value is not None}
 
 
+ModelName = Annotated[str | None, Parameter(alias="-m")]
 WHERE, HOW = Where(), How()

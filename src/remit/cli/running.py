@@ -42,8 +42,8 @@ async def watched(workspace: Workspace, work: Work, how: How, display: Display) 
 def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
     display = Display(json=where.json)
     result = asyncio.run(watched(workspace, work, how, display))
-    asking.show_waiting([each for each in workspace.approvals() if each.run == result.id])
-    return display.finish(result)
+    asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
+    return display.finish(result, f"remit resume {result.id}{where.flags}")
 
 
 def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:

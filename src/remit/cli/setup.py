@@ -6,7 +6,7 @@ from typing import Literal
 from remit.api.doctor import Finding, examine
 from remit.cli import asking
 from remit.cli.display import Display
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, attended, complain, print_json, say, wait_for
 from remit.core.errors import UsageError
 from remit.models.endpoints import resolve
@@ -19,7 +19,7 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
 def init(
-    *, name: str | None = None, timezone: str | None = None, model: str | None = None, where: Where = WHERE
+    *, name: str | None = None, timezone: str | None = None, model: ModelName = None, where: Where = WHERE
 ) -> None:
     """Write the workspace's settings and identity files. On a terminal it asks for what you leave out.
 
@@ -64,7 +64,7 @@ def init(
         say(str(error), "yellow", stderr=True)
 
 
-def doctor(*, model: str | None = None, fix: bool = False, where: Where = WHERE) -> int:
+def doctor(*, model: ModelName = None, fix: bool = False, where: Where = WHERE) -> int:
     """Check the workspace and its settings, and test the model with a real tool call.
 
     Args:

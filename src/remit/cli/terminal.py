@@ -39,7 +39,8 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str, style: str = "", *, stderr: bool = False) -> None:
-    console(stderr=stderr).print(Text(safe(text), style), soft_wrap=True)
+    out = console(stderr=stderr)
+    out.print(Text(safe(text), style), soft_wrap=not out.is_terminal)
 
 
 def complain(text: str) -> None:

@@ -86,6 +86,7 @@ class Replied(Fact):
     view: str  # the hash of what the model saw
     usage: Usage
     truncated: bool = False
+    interrupted: bool = False  # this is as far as it had streamed; the usage is an estimate
     text: str = ERASED
     calls: tuple[Call, ...] = ()
     native: str | None = None

@@ -129,5 +129,7 @@ class Run:
                 self.changes.append(payload)
             case ev.Finished():
                 attempt.result, attempt.sources = payload, sources
+                if payload.outcome == "error":  # a file is replaced whole or not at all
+                    self.changes = [change for change in self.changes if change is not attempt.change]
                 attempt.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, sources)
                 attempt.mark = attempt.call.signature + attempt.result_mark

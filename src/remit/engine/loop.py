@@ -1,20 +1,16 @@
 """The loop: settle the open calls, check for an ending, build the view, call the model."""
 
 import asyncio
-import json
-import re
 from datetime import timedelta
 
 from remit.core import events as ev
 from remit.core.errors import ModelError, UsageError
 from remit.core.events import Status
-from remit.core.model import Reply
 from remit.core.run import Run
-from remit.core.view import Call
 from remit.engine.dispatch import dispatch
 from remit.engine.drive import Drive
 from remit.engine.preparation import prepare
-from remit.engine.recorder import new_id
+from remit.engine.step import step
 from remit.guard import breakers
 from remit.store.artifacts import prompt
 
@@ -48,18 +44,16 @@ async def _loop(drive: Drive) -> ev.Stopped:
             return stop
         if why := _nudge(drive.run):
             drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
-        view = drive.recorder.projection.view()
-        reply = await drive.model.reply(view, drive.listener)
-        drive.recorder.record(_replied(drive, reply, view.hash))
+        await step(drive, drive.recorder.projection.view())
 
 
 def ending(run: Run) -> ev.Stopped | None:
     """Pure, so that replay can ask again."""
-    if run.steps and not (reply := run.steps[-1].reply).calls and reply.text.strip():
+    if run.steps and not (reply := run.steps[-1].reply).calls and reply.text.strip() and not reply.interrupted:
         reason = "The answer was cut short at the model's output limit." if reply.truncated else ""
         return ev.Stopped(status=Status.DONE, reason=reason)
     recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
-    if len(recent) == 2 and not any(step.attempts for step in recent):
+    if len(recent) == 2 and not any(each.attempts or each.reply.interrupted for each in recent):
         return ev.Stopped(status=Status.FAILED, reason="The model gave an empty reply twice.")
     return _halted(halt) if (halt := breakers.check(run)) else None
 
@@ -83,25 +77,5 @@ def _nudge(run: Run) -> str | None:
     if not run.steps or run.steps[-1].nudged:
         return None
     if not run.steps[-1].attempts:
-        return "empty"
+        return "interrupted" if run.steps[-1].reply.interrupted else "empty"
     return "repeating" if breakers.repetition(run, breakers.ROUNDS - 1) else None
-
-
-def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
-    """Some servers give calls no id, or the same one each time."""
-    calls: dict[str, Call] = {}
-    for call in reply.calls:
-        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
-        call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
-        if drive.recorder.secrets.mask(written := json.dumps(call.arguments)) != written:
-            call = Call(id=call.id, name=call.name, unparsed=written)  # once masked it would be another call
-        calls[call.id] = call
-    return ev.Replied(
-        model=reply.model,
-        view=view,
-        usage=reply.usage,
-        truncated=reply.truncated,
-        text=reply.text,
-        calls=tuple(calls.values()),
-        native=reply.native,
-    )

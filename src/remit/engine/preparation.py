@@ -42,14 +42,16 @@ def _search(drive: Drive) -> list[Hit]:
 
 def _brief(drive: Drive, hits: list[Hit]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
+    matching = passages(hits, layout, folder, drive.trust_of, min(PASSAGE_TOKENS, drive.window // 8))
     chosen = [
         briefing.place(layout, folder),
         *briefing.conventions(layout, folder, drive.may_read, drive.allowance, drive.listener),
-        *passages(hits, layout, folder, drive.trust_of, min(PASSAGE_TOKENS, drive.window // 8)),
     ]
     latest = {piece.name: piece.text for piece in recorder.projection.pieces}
     return (
         briefing.clock(layout, recorder.clock(), drive.settings.timezone),
         *(piece for piece in chosen if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
+        # All or none: a small model answers from the nearest passage, even when a better one came earlier.
+        *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),
     )

@@ -34,7 +34,7 @@ def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
     match payload := event.payload:
         case ev.Replied():
             view = before.projection.view()
-            summary = f"{len(view.messages)} messages, about {view.tokens:,} tokens"
+            summary = f"step {len(before.run.steps) + 1}, about {view.tokens:,} tokens"
             return Rebuilt(event.sequence, "view", summary, view.hash == payload.view, view)
         case ev.Decided() if action := payload.action:
             decision = gate.decide(action, before.run.rules, before.run.trust)

@@ -22,6 +22,8 @@ _POSITIVE = {"type": "integer", "minimum": 1}
 
 
 def missing(path: Path, folder: Path) -> ToolError:
+    if path.is_symlink():
+        return ToolError(f"{shown(path, folder)} is a link that leads nowhere.")
     near: list[str] = []
     with suppress(OSError):
         near = difflib.get_close_matches(path.name, [entry.name for entry in os.scandir(path.parent)], n=1)

@@ -21,6 +21,8 @@ _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 def _current(scope: Scope) -> tuple[str, bytes | None]:
     path, name = scope.path, shown(scope.path, scope.folder)
     if not path.exists():
+        if blocking := next((parent for parent in path.parents if parent.is_file()), None):
+            raise ToolError(f"{shown(blocking, scope.folder)} is a file, not a folder.")
         return name, None
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):

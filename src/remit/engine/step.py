@@ -1,0 +1,53 @@
+"""Call the model once, and record its reply."""
+
+import asyncio
+import json
+import re
+
+from remit.core import events as ev
+from remit.core.live import Delta, Notice, Update
+from remit.core.model import Reply, Usage
+from remit.core.view import Call, View, estimate_tokens
+from remit.engine.drive import Drive
+from remit.engine.recorder import new_id
+
+
+async def step(drive: Drive, view: View) -> None:
+    streamed: list[str] = []
+
+    def listener(update: Update) -> None:
+        if isinstance(update, Delta):
+            streamed.append(update.text)
+        elif isinstance(update, Notice) and update.restart:
+            streamed.clear()
+        drive.listener(update)
+
+    try:
+        reply = await drive.model.reply(view, listener)
+    except asyncio.CancelledError:
+        if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
+            usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text), cost_usd=None)
+            partial = ev.Replied(model=drive.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
+            drive.recorder.record(partial)
+        raise
+    drive.recorder.record(_replied(drive, reply, view.hash))
+
+
+def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
+    """Some servers give calls no id, or the same one each time."""
+    calls: dict[str, Call] = {}
+    for call in reply.calls:
+        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
+        call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
+        if drive.recorder.secrets.mask(written := json.dumps(call.arguments)) != written:
+            call = Call(id=call.id, name=call.name, unparsed=written)  # once masked it would be another call
+        calls[call.id] = call
+    return ev.Replied(
+        model=reply.model,
+        view=view,
+        usage=reply.usage,
+        truncated=reply.truncated,
+        text=reply.text,
+        calls=tuple(calls.values()),
+        native=reply.native,
+    )
