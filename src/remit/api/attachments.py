@@ -1,5 +1,6 @@
 """Turn what the owner hands over with a request into its inputs."""
 
+import re
 from pathlib import Path
 
 from remit.core.artifact import Zone
@@ -9,7 +10,9 @@ from remit.core.view import Piece
 from remit.store import documents
 from remit.store.files import at_home, describe, shown, version
 from remit.store.layout import Layout, real
+from remit.store.skill_folders import discover
 from remit.tools.read import missing, open_text, whole
+from remit.tools.skills import instructions
 
 MAX_CHARACTERS = 10_000_000
 
@@ -42,3 +45,16 @@ def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
     return Piece(
         layer="working", name=name, text=text, why=why, trust=trust, cites=(name,), images=tuple(images), saw=saw
     )
+
+
+def invoked_skill(text: str, layout: Layout, folder: Path) -> list[Piece]:
+    """`/name arguments` loads that skill. Any other text that starts with a slash is only text."""
+    if not (slash := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", text.strip(), re.S)):
+        return []
+    if not (found := next((each for each in discover(layout, folder) if each.name == slash[1]), None)):
+        return []
+    try:
+        body = instructions(skill := found.load(), slash[2] or "", layout, folder)
+    except RemitError as error:
+        raise UsageError(str(error)) from error
+    return [Piece(layer="skills", name=skill.name, text=body, why="the owner named it", trust=layout.trust(skill.path))]

@@ -9,6 +9,8 @@ from remit.engine.approvals import Approval, pending
 from remit.store.journal import Journal
 from remit.store.leases import Leases
 
+DESCRIBER = "describer"  # its runs are upkeep of the index, not conversations
+
 
 class Records:
     def __init__(self, journal: Journal, leases: Leases) -> None:
@@ -40,7 +42,8 @@ class Records:
     def latest_unfinished(self) -> str | None:
         journal = self._journal
         unfinished = (run for run in journal.runs() if journal.status(run) is not Status.DONE)
-        return next((run for run in unfinished if not journal.successor(run) and not self._leases.held(run)), None)
+        idle = (run for run in unfinished if not journal.successor(run) and not self._leases.held(run))
+        return next((run for run in idle if self.get(run).contract.agent != DESCRIBER), None)
 
     def last_turn(self, run: str) -> str:
         while successor := self._journal.successor(run):

@@ -1,23 +1,25 @@
 """The parts that a workspace's runs share, and how a run is put on them."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from remit.api.records import Records
+from remit.api.records import DESCRIBER, Records
 from remit.context.frame import agent_file, frame
 from remit.core import events as ev
+from remit.core.artifact import Artifact
 from remit.core.contract import Contract, Limits
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
-from remit.core.secrets import Secrets
+from remit.core.secrets import Secrets, secrets_among
 from remit.core.threads import on_loop
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
@@ -29,16 +31,24 @@ from remit.engine.toolbox import Toolbox
 from remit.guard.rules import compile_rules
 from remit.models.roster import TIERS, Roster
 from remit.search.finder import Finder
+from remit.search.items import Shelf
+from remit.search.library import own_tools
 from remit.store import settings_file
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout
 from remit.store.leases import Leases
 from remit.store.settings import Settings
+from remit.tools.fetch import FETCH
 from remit.tools.find import find_tool
+from remit.tools.mcp.servers import Servers
 from remit.tools.read import READ
 from remit.tools.shell import shell_tool
+from remit.tools.web_search import web_search_tool
 from remit.tools.write import EDIT, WRITE
+
+MOST_LISTED = 8  # of the caller's tools; with more, they go into the library
+Work = Callable[[Drive], Awaitable[Run]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,8 @@ class Runtime:
         self.leases = Leases(layout.state / "running")
         self.records = Records(self.journal, self.leases)
         self.history = History(layout.state / "history")
-        self.finder = Finder(layout)
+        self.servers = Servers(layout)
+        self._finders: dict[tuple[Path, str], Finder] = {}
         self.roster = Roster(layout)
         self._users = 0
 
@@ -68,9 +79,29 @@ class Runtime:
         """Read afresh, so that a hand edit counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
+    def _own_tools(self) -> tuple[list[Tool], list[Tool]]:
+        """The caller's tools that are listed in every request, and all that are reached through `use`."""
+        web = [FETCH, *([web_search_tool(settings)] if (settings := self.settings.web).search else [])]
+        if len(self.tools) <= MOST_LISTED:
+            return list(self.tools), web
+        return [], [*web, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
+
+    def finder(self, folder: Path) -> Finder:
+        def shelves() -> list[Shelf]:
+            return [own_tools([tool.spec for tool in self._own_tools()[1]]), self.servers.shelf()]
+
+        self.servers.reload()
+        key = folder, self.settings.search.model
+        self._finders[key] = self._finders.get(key) or Finder(self.layout, *key, shelves)
+        return self._finders[key]
+
     def secrets(self, folder: str = "") -> Secrets:
         settings = self.settings
         given = [text for each in settings.providers.values() for text in (each.api_key, each.base_url) if text]
+        given += filter(None, (settings.web.api_key, settings.web.url))
+        self.servers.reload()
+        for server in self.servers.config.servers.values():
+            given += secrets_among(server.env | server.headers | server.oauth)
         return Secrets(os.environ, given, f"{self.layout.root} {folder} {settings.rules}")
 
     def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
@@ -85,9 +116,9 @@ class Runtime:
         finally:
             self._users -= 1
             if not self._users:
-                await self.roster.close()
+                await asyncio.gather(self.roster.close(), self.servers.close())
 
-    async def start(self, contract: Contract, previous: str | None, terms: Terms) -> Run:
+    async def start(self, contract: Contract, previous: str | None, terms: Terms, work: Work = drive_to_a_stop) -> Run:
         recorder, run = self.recorder(contract.folder), recording.new_id()
         with ExitStack() as leases:
             leases.enter_context(self.leases.hold(run))
@@ -103,13 +134,15 @@ class Runtime:
                     _move_on(recorder)
                 recorder.listener = on_loop(terms.listener)
                 recorder.start(run, contract, previous)
-            return await self._drive(drive, driven)
+            return await self._drive(drive, driven, work)
 
     async def resume(self, run: str, terms: Terms, answers: Sequence[tuple[str, bool, str]] = ()) -> Run:
         """`answers` holds approval ids, each with its verdict and the owner's note."""
         with self.leases.hold(run):
             recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
             state = self._take_up(recorder, run)
+            if state.contract.agent == DESCRIBER:
+                raise UsageError("`remit index --describe` carries on with that.")
             if state.status is Status.DONE:
                 return state
             drive, driven = self._equip(recorder, state.contract, terms, state.choice, state.overrides)
@@ -131,13 +164,20 @@ class Runtime:
         settings, folder = self.settings, Path(contract.folder)
         if not (contract.folder and folder.is_dir()):
             raise UsageError(f"The run's working folder {contract.folder} is gone.")
-        wanted = str(agent_file(self.layout, contract.agent).meta.get("model") or "default")
-        chosen = terms.model or choice
-        if wanted not in TIERS and not os.environ.get("REMIT_MODEL"):
-            chosen = chosen or wanted
-        model = self.roster.choose(chosen, settings, wanted if wanted in TIERS else "default")
+
+        def model_for(agent: Artifact) -> Model:
+            wanted, chosen = str(agent.meta.get("model") or "default"), terms.model or choice
+            if wanted not in TIERS and not os.environ.get("REMIT_MODEL"):
+                chosen = chosen or wanted
+            return self.roster.choose(chosen, settings, wanted if wanted in TIERS else "default")
+
+        model, finder = model_for(agent_file(self.layout, contract.agent)), self.finder(folder)
         shell = shell_tool(recorder.secrets, settings.limits.command_seconds)
-        toolbox = Toolbox([READ, WRITE, EDIT, shell, find_tool(self.finder, on_loop(terms.listener)), *self.tools])
+        core, (listed, unlisted) = (
+            [READ, WRITE, EDIT, shell, find_tool(finder, on_loop(terms.listener))],
+            self._own_tools(),
+        )
+        toolbox = Toolbox([*core, *listed], unlisted, self.servers, finder, self.layout)
         overrides = {**overrides, **terms.limits}
         driven = ev.Driven(
             model=model.name,
@@ -146,12 +186,12 @@ class Runtime:
             choice=terms.model if isinstance(terms.model, str) else choice,
             overrides=overrides,
         )
-        return Drive(recorder, model, toolbox, self.layout, settings, self.history, self.finder), driven
+        return Drive(recorder, model, model_for, toolbox, self.layout, settings, self.history, finder), driven
 
-    async def _drive(self, drive: Drive, driven: ev.Driven) -> Run:
+    async def _drive(self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop) -> Run:
         drive.recorder.record(driven)
         async with self.connected():
-            return await drive_to_a_stop(drive)
+            return await work(drive)
 
 
 def _move_on(recorder: Recorder) -> None:

@@ -9,15 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from remit.api.attachments import attachment, document
+from remit.api.attachments import attachment, document, invoked_skill
+from remit.api.library import Library
+from remit.api.records import DESCRIBER
 from remit.api.runtime import Runtime, Terms
+from remit.context.account import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
-from remit.core.events import Event
+from remit.core.events import Briefed, Event
 from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
-from remit.core.threads import in_thread, on_loop
 from remit.core.tool import Tool
 from remit.engine.approvals import Approval, pending
 from remit.engine.replay import Rebuilt, replay
@@ -26,7 +28,7 @@ from remit.store import audit
 from remit.store.layout import Layout
 from remit.tools.functions import tool
 
-RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate")
+RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate", "fetch", "web_search")
 PathLike = str | os.PathLike[str]
 # One answer for each approval: True approves, False rejects, and text rejects with that reason.
 Answers = list[bool | str]
@@ -65,6 +67,7 @@ class Workspace:
         self.path = layout.root
         self.folder = layout.working_folder(Path(folder) if folder else layout.root)
         self.model = model
+        self.library = Library(self._runtime, self.folder)
 
     async def __aenter__(self) -> Self:
         await self._stack.enter_async_context(self._runtime.connected())
@@ -92,6 +95,7 @@ class Workspace:
         attach = [attach] if isinstance(attach, str | os.PathLike) else attach
         inputs = [attachment(Path(each), runtime.layout, self.folder) for each in attach]
         inputs += [document(name, content) for name, content in (documents or {}).items()]
+        inputs += invoked_skill(text, runtime.layout, self.folder)
         contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder))
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
         async with runtime.connected():
@@ -135,10 +139,13 @@ class Workspace:
 
     def latest(self) -> Run | None:
         """The run to continue: the latest in this working folder, or else the latest of all."""
-        recent = self.runs(1)
-        if recent and recent[0].contract.folder != str(self.folder):
-            recent = [run for run in self.runs(100) if run.contract.folder == str(self.folder)] or recent
-        return recent[0] if recent else None
+        first = None
+        for run in islice(self._runtime.records.newest_first(), 100):
+            if run.contract.agent != DESCRIBER:
+                if run.contract.folder == str(self.folder):
+                    return run
+                first = first or run
+        return first
 
     def undo(self, run: str | Run | None = None) -> Undo:
         """Put back the files that a run changed; by default the latest run that changed any."""
@@ -156,10 +163,11 @@ class Workspace:
     def verify(self, *, reseal: bool = False) -> audit.Audit:
         return audit.verify(self._runtime.journal, reseal=reseal)
 
-    async def index(self, on: Listener = ignore) -> None:
-        """Bring every index up to date. Runs do this as they need it, so it only saves them time."""
-        listener = on_loop(on)
-        await in_thread(lambda: self._runtime.finder.complete(self.folder, listener))
+    def context(self, run: str | Run) -> Account:
+        """What is in the run's view, and why."""
+        briefed = next((e.payload for e in self.events(run) if isinstance(e.payload, Briefed)), Briefed())
+        recorder = self._runtime.recorder().load(self._runtime.records.id_of(run))
+        return account(recorder.projection, briefed.window, briefed.library)
 
     def _terms(self, options: Options) -> Terms:
         if unknown := set(options) - set(Options.__annotations__):

@@ -9,6 +9,7 @@ from remit.api.workspace import Workspace
 from remit.cli import inputs, wording
 from remit.cli.display import Display
 from remit.cli.editor import editor
+from remit.cli.finding import print_account
 from remit.cli.looking import print_undo
 from remit.cli.options import How
 from remit.cli.running import Work, watched
@@ -21,9 +22,10 @@ from remit.models.endpoints import resolve
 from remit.models.roster import names_for
 from remit.store import settings_file
 from remit.store.layout import Layout
+from remit.store.skill_folders import discover
 
 KEYS = """
-Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file.
+Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file. /SKILL runs a skill.
 Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you typed before. Ctrl-D leaves."""
 
 
@@ -31,11 +33,13 @@ class Chat:
     def __init__(self, workspace: Workspace, how: How, last: Run | None) -> None:
         self._workspace, self._how, self._last = workspace, how, last
         self._layout = Layout(workspace.path)
+        self._skills: dict[str, str] | None = None
         self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
         self._commands: dict[str, Callable[[str], Awaitable[None]]] = {
             "new": self._new,
             "model": self._model,
             "cost": self._cost,
+            "context": self._context,
             "undo": self._undo,
             "resume": self._resume,
             "help": self._help,
@@ -44,6 +48,12 @@ class Chat:
 
     def _menu(self) -> dict[str, str]:
         return {name: command.__doc__ or "" for name, command in self._commands.items()}
+
+    def _slashes(self) -> dict[str, str]:
+        """The commands, and the skills as of the last turn."""
+        if self._skills is None:
+            self._skills = {found.name: "a skill" for found in discover(self._layout, self._workspace.folder)}
+        return self._menu() | {name: about for name, about in self._skills.items() if name not in self._commands}
 
     def _model_names(self) -> tuple[str, ...]:
         choice = self._how.model or (self._last.choice if self._last else None)
@@ -55,7 +65,7 @@ class Chat:
             say(f"Going on from: {one_line(self._last.contract.intent, 70)}", "dim")
         if waiting := self._workspace.approvals():
             say(f"Waiting for you: {wording.counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
-        session = editor(self._layout.state / "typed", self._menu, self._workspace.folder)
+        session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder)
         async with self._workspace:
             while True:
                 try:
@@ -75,12 +85,13 @@ class Chat:
             say(f"{wording.counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` goes on", "dim")
 
     async def _take(self, text: str) -> None:
-        if slash := re.fullmatch(r"/([\w:-]+)(?:\s+(.*))?", text, re.S):
-            name = {"quit": "exit", "clear": "new"}.get(slash[1], slash[1])
-            if name not in self._commands:
-                near = difflib.get_close_matches(name, self._commands, n=1)
-                raise UsageError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
+        slash, self._skills = re.fullmatch(r"/([\w:.-]+)(?:\s+(.*))?", text, re.S), None
+        name = slash and {"quit": "exit", "clear": "new"}.get(slash[1], slash[1])
+        if slash and name in self._commands:
             await self._commands[name](slash[2] or "")
+        elif slash and slash[1] not in self._slashes():
+            near = difflib.get_close_matches(slash[1], self._slashes(), n=1)
+            raise UsageError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
         elif text:
             files = inputs.mentioned(text, self._workspace.folder)
             await self._drive(lambda options: self._workspace.run(text, after=self._last, attach=files, **options))
@@ -120,6 +131,12 @@ class Chat:
         """Show what this conversation has used."""
         turns = self._turns()
         say(f"{wording.counted(len(turns), 'turn')} · {wording.spent(sum((run.usage for run in turns), Usage()))}")
+
+    async def _context(self, argument: str) -> None:
+        """Show what the model sees, and why."""
+        if not self._last:
+            raise UsageError("This conversation has not begun.")
+        print_account(self._workspace.context(self._last))
 
     async def _undo(self, argument: str) -> None:
         """Put back the files that the last turn changed."""

@@ -87,6 +87,10 @@ class Display:
                 last = " ".join(payload.text.strip().rsplit("\n", 2)[-2:]).removeprefix("Error: ")
                 why = "" if payload.outcome == "ok" else f": {one_line(last, 160)}"
                 self.note(Text.assemble((f"{mark} ", colour), (wording.call_line(call) + why, "dim")))
+            case ev.Compacted():
+                self.note(
+                    "Summarised earlier steps to make room." if payload.dropped else "Cleared old output to make room."
+                )
             case ev.Stopped():
                 self._flush()
                 self.rest()

@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
-from remit.cli import looking, running, setup
+from remit.cli import finding, looking, running, servers, setup, skills
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
 from remit.core.errors import RemitError, UsageError
 from remit.store.files import describe
@@ -24,15 +25,20 @@ app = App(
     result_action="return_value",
 )
 app.default(running.chat)
-_COMMANDS = {
+_COMMANDS: dict[str, tuple[Any, ...]] = {
     "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
-    "Look back": (looking.runs, looking.show, looking.replay, looking.verify),
-    "Set up": (setup.init, setup.doctor, setup.index, setup.completion),
+    "Look back": (looking.runs, looking.show, finding.context, looking.replay, looking.verify),
+    "Library": (finding.find, skills.app, servers.app, finding.index),
+    "Set up": (setup.init, setup.doctor, setup.completion),
 }
 for _title, _functions in _COMMANDS.items():
     _group = Group.create_ordered(_title)
     for _place, _function in enumerate(_functions):
-        app.command(_function, group=_group, sort_key=_place)
+        if isinstance(_function, App):
+            _function.group, _function.sort_key = (_group,), _place
+            app.command(_function)
+        else:
+            app.command(_function, group=_group, sort_key=_place)
 
 _WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 

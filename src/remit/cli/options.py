@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from remit.api.workspace import Workspace
+from remit.core.errors import UsageError
 
 
 @Parameter(name="*")
@@ -52,5 +54,12 @@ class How:
         return {name: value for name, value in named.items() if value is not None}
 
 
+Words = Annotated[str, Parameter(allow_leading_hyphen=True)]
 ModelName = Annotated[str | None, Parameter(alias="-m")]
 WHERE, HOW = Where(), How()
+
+
+def joined(text: tuple[str, ...]) -> str:
+    if unknown := [word for word in text if re.fullmatch(r"--?[A-Za-z][\w-]*(=\S*)?", word)]:
+        raise UsageError(f"Unknown option {unknown[0]}. If it is part of the text, put all of that in quotes.")
+    return " ".join(text)

@@ -1,7 +1,6 @@
 """The commands that make a run go."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from cyclopts import Parameter
 from remit.api.workspace import Options, Workspace
 from remit.cli import asking, inputs
 from remit.cli.display import Display
-from remit.cli.options import HOW, WHERE, How, Where
+from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import Interrupted, attended, interruptible
 from remit.core.errors import UsageError
 from remit.core.events import Event
@@ -54,7 +53,7 @@ def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run 
 
 
 def run(
-    *text: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    *text: Words,
     continuing: Continue = False,
     after: str | None = None,
     attach: Annotated[tuple[str, ...], Parameter(alias="-a")] = (),
@@ -68,9 +67,7 @@ def run(
         after: Go on with the conversation of this run.
         attach: A file or picture to go with the request, as @FILE in it does.
     """
-    if unknown := [word for word in text if re.fullmatch(r"--?[A-Za-z][\w-]*(=\S*)?", word)]:
-        raise UsageError(f"Unknown option {unknown[0]}. If it is part of the request, put all of that in quotes.")
-    if not (request := " ".join(text)).strip():
+    if not (request := joined(text)).strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
     workspace = where.open()
     previous, piped = _previous(workspace, continuing, after), inputs.piped()

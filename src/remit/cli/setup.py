@@ -56,7 +56,11 @@ def init(
         print_json({"workspace": layout.root, "files": touched})
     else:
         say(f"Wrote {', '.join(path.name for path in touched)} in {layout.root}." if touched else "Nothing to change.")
-        say("Next: `remit doctor` tests the model, and `remit` opens a chat.", "dim", stderr=True)
+        say(
+            "Next: `remit doctor` tests the model, `remit index` sets up search by meaning, and `remit` opens a chat.",
+            "dim",
+            stderr=True,
+        )
     try:
         if model:
             resolve(model, settings)
@@ -85,13 +89,6 @@ def doctor(*, model: ModelName = None, fix: bool = False, where: Where = WHERE) 
     if where.json:
         print_json([asdict(finding) for finding in findings])
     return int(any(finding.state == "problem" for finding in findings))
-
-
-def index(*, where: Where = WHERE) -> None:
-    """Bring the search index up to date."""
-    with Display(json=True) as display:
-        wait_for(where.open().index(display))
-    say("The index is complete.", stderr=True)
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:

@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import sys
+import textwrap
 from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
@@ -51,14 +52,17 @@ def print_json(value: object) -> None:
     print(json.dumps(value, default=str))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = False) -> None:
     """A line for each row, so that it can be piped. The last column takes the room that is left."""
     out = console()
     lines = [list(header), *([one_line(str(cell), 400) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     for number, line in enumerate(lines):
         text = Text("  ".join(map(str.ljust, line, widths)).rstrip(), "" if number else "bold")
-        if out.is_terminal:
+        indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+        if out.is_terminal and wrap and out.width - indent > 15:
+            text.plain = text.plain[:indent] + f"\n{' ' * indent}".join(textwrap.wrap(line[-1], out.width - indent))
+        elif out.is_terminal and not wrap:
             text.truncate(out.width, overflow="ellipsis")
         out.print(text, soft_wrap=True)
 

@@ -24,6 +24,11 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
                 say(f"\nStep {(step := step + 1)} · {wording.spent(payload.usage)}", "dim")
                 if payload.text.strip():
                     print_answer(payload.text)
+            case ev.Compacted():
+                say(
+                    f"  Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared",
+                    "yellow",
+                )
             case ev.Nudged():
                 say(f"  Told: {payload.text}", "yellow")
             case ev.Asked():

@@ -34,13 +34,15 @@ def closing_line(run: Run) -> str:
 
 def call_line(call: Call) -> str:
     arguments = call.arguments
+    if call.name == "use" and arguments.get("arguments"):
+        return one_line(f"{arguments.get('name')} {json.dumps(arguments['arguments'], ensure_ascii=False)}")
     main = next((arguments[key] for key in ("command", "path", "query", "name") if key in arguments), None)
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 
 
 def sources(run: Run) -> list[str]:
     """The passages that went with the request, then the files that were read."""
-    read = (source for step in run.steps for attempt in step.attempts.values() for source in attempt.sources)
+    read = (source for attempt in run.attempts for source in attempt.sources)
     return list(dict.fromkeys([*run.sources, *read]))
 
 

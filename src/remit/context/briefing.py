@@ -51,5 +51,7 @@ def conventions(
 
 def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece]:
     for piece in contract.inputs:
-        text = quoted(layout, "document", piece.name, clip(piece.text, max(allowance // len(contract.inputs), 500)))
-        yield piece.model_copy(update={"text": text})
+        text = clip(piece.text, max(allowance // len(contract.inputs), 500))
+        yield piece.model_copy(
+            update={"text": text if piece.layer == "skills" else quoted(layout, "document", piece.name, text)}
+        )

@@ -17,10 +17,12 @@ def agent_file(layout: Layout, name: str) -> Artifact:
 
 
 def frame(layout: Layout, agent: Artifact, tools: Sequence[ToolSpec]) -> ev.Framed:
+    if (mode := agent.meta.get("view") or "stable") not in ("stable", "per-step"):
+        raise UsageError(f'{agent.path}: view is "stable" or "per-step", not "{mode}".')
     identity = [file for name in IDENTITY_FILES if (file := named(layout, name, "identity"))]
     pieces = [
         Piece(layer="identity", name=file.path.name, text=text, why=f"the {file.kind} file", trust=file.trust)
         for file in (*identity, agent)
         if (text := without_comments(file.body))
     ]
-    return ev.Framed(pieces=tuple(pieces), tools=tuple(tools))
+    return ev.Framed(pieces=tuple(pieces), tools=tuple(tools), per_step=mode == "per-step")

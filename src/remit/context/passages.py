@@ -26,7 +26,7 @@ def passages(
         text = quoted(layout, "passage", source, f"{item.summary}\n{item.body}".strip())
         if hit.score >= fitting[0].score * NEAR_THE_BEST and (cost := estimate_tokens(text)) <= allowance:
             allowance -= cost
-            why = "it matches the request"
+            why = f"it matches the request: {hit.why}"
             pieces.append(
                 Piece(layer="reference", name=source, text=text, why=why, trust=trust_of(path), cites=(source,))
             )

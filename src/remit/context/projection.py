@@ -1,39 +1,43 @@
 """The one place where events become model input. It is pure, so replay rebuilds every view exactly.
 
-A view only ever grows at its end, which keeps the provider's prompt cache warm.
+Between compactions a view only grows at its end, which keeps the provider's prompt cache warm.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 
+from remit.context import per_step
+from remit.context.entries import Entry
 from remit.core import events as ev
+from remit.core.conversation import handle_of
 from remit.core.events import Event
 from remit.core.trust import Trust
 from remit.core.view import Call, Message, Piece, View
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A message, and where it came from."""
-
-    message: Message
-    trust: Trust
-    run: str
-    sequence: int
-    pieces: tuple[Piece, ...] = ()
 
 
 class Projection:
     def __init__(self) -> None:
         self.frame: ev.Framed | None = None
         self.entries: list[Entry] = []
+        self.archive: list[Entry] = []  # every entry as it first was
+        self.scale = 1.0  # the provider's count of tokens over our estimate
         self._request: Event | None = None  # started, and not yet briefed
         self._calls: dict[str, Call] = {}
         self._results: dict[str, Entry] = {}
 
+    @property
+    def shown(self) -> list[Entry]:
+        return per_step.select(self.entries) if self.frame and self.frame.per_step else self.entries
+
     def view(self) -> View:
         frame = self.frame or ev.Framed()
         system = "\n\n".join(piece.text for piece in frame.pieces)
-        return View(system, frame.tools, tuple(entry.message for entry in self.entries))
+        return View(system, frame.tools, tuple(entry.message for entry in self.shown))
+
+    @property
+    def hidden(self) -> list[Entry]:
+        """What the model could once see, and now cannot."""
+        shown = {id(entry) for entry in self.shown}
+        return [entry for entry in self.archive if id(entry) not in shown]
 
     @property
     def trust(self) -> Trust:
@@ -41,11 +45,9 @@ class Projection:
 
     @property
     def pieces(self) -> list[Piece]:
-        """Everything in the view that the runtime supplied."""
-        return [
-            *(self.frame.pieces if self.frame else ()),
-            *(piece for entry in self.entries for piece in entry.pieces),
-        ]
+        """What the runtime supplied that is sure to be in the next view."""
+        frame = self.frame or ev.Framed()
+        return [*frame.pieces, *(piece for entry in self.entries if not frame.per_step for piece in entry.pieces)]
 
     def apply(self, event: Event) -> None:
         match payload := event.payload:
@@ -57,25 +59,61 @@ class Projection:
             case ev.Briefed():
                 self._ask(payload.pieces)
             case ev.Nudged():
-                self._add(Message("user", payload.text), event)
-            case ev.Replied() if payload.text.strip() or payload.calls:  # providers reject an empty message
-                self._add(Message("assistant", payload.text, calls=payload.calls, native=payload.native), event)
-                self._calls = {call.id: call for call in payload.calls}
+                self._add(Entry(Message("user", payload.text), event.trust, event.run))
+            case ev.Replied():
+                self._reply(payload, event)
             case ev.Finished() if call := self._calls.get(payload.call):
-                message = Message("tool", payload.text, payload.images, answers=call)
-                self._results[call.id] = Entry(message, event.trust, event.run, event.sequence)
+                self._results[call.id] = _result(call, payload, event)
                 if len(self._results) == len(self._calls):  # in the order of the calls, not of their ending
-                    self.entries += [self._results.pop(each) for each in self._calls]
+                    self._add(*(self._results.pop(each) for each in self._calls))
+            case ev.Compacted():
+                self._compact(payload, event)
 
-    def _add(self, message: Message, event: Event) -> None:
-        self.entries.append(Entry(message, event.trust, event.run, event.sequence))
+    def _add(self, *entries: Entry) -> None:
+        self.entries += entries
+        self.archive += entries
 
     def _ask(self, pieces: tuple[Piece, ...]) -> None:
         """The owner's words come last, where a small model attends to them best."""
         if event := self._request:
             assert isinstance(event.payload, ev.Started)
-            text = "\n\n".join([*(piece.text for piece in pieces), event.payload.contract.intent])
-            message = Message("user", text, tuple(image for piece in pieces for image in piece.images))
+            intent = event.payload.contract.intent
             trust = min([event.trust, *(piece.trust for piece in pieces)])
-            self.entries.append(Entry(message, trust, event.run, event.sequence, pieces))
+            self._add(Entry(_message(pieces, intent), trust, event.run, pieces, intent))
         self._request = None
+
+    def _reply(self, reply: ev.Replied, event: Event) -> None:
+        if reply.estimate and reply.usage.input_tokens:
+            self.scale = min(3.0, max(0.8, reply.usage.input_tokens / reply.estimate))
+        if reply.text.strip() or reply.calls:  # providers reject an empty message
+            self._add(
+                Entry(Message("assistant", reply.text, calls=reply.calls, native=reply.native), event.trust, event.run)
+            )
+            self._calls = {call.id: call for call in reply.calls}
+
+    def _compact(self, compacted: ev.Compacted, event: Event) -> None:
+        def cleared(entry: Entry) -> Entry:
+            if not (call := entry.message.answers) or call.id not in compacted.cleared:
+                return entry
+            note = compacted.note.replace("{{handle}}", entry.handle or "")
+            return replace(entry, message=Message("tool", note, answers=call), handle=None)
+
+        dropped, kept = self.entries[: compacted.dropped], self.entries[compacted.dropped :]
+        self.entries = list(map(cleared, kept))
+        if dropped:
+            message = _message(compacted.pieces) if compacted.pieces else Message("user", ev.ERASED)
+            self.entries.insert(0, Entry(message, min(each.trust for each in dropped), event.run, compacted.pieces))
+
+
+def _message(pieces: tuple[Piece, ...], *words: str) -> Message:
+    text = "\n\n".join([*(piece.text for piece in pieces), *words])
+    return Message("user", text, tuple(image for piece in pieces for image in piece.images))
+
+
+def _result(call: Call, result: ev.Finished, event: Event) -> Entry:
+    pieces = []
+    if result.item and result.item[0] == "skill" and result.outcome == "ok":
+        why = "the model loaded it"
+        pieces.append(Piece(layer="skills", name=result.item[1], text=result.text, why=why, trust=event.trust))
+    message = Message("tool", result.text, result.images, answers=call)
+    return Entry(message, event.trust, event.run, tuple(pieces), handle=handle_of(result.whole or result.text))

@@ -9,6 +9,7 @@ from remit.core.tool import Output
 from remit.core.view import Call
 
 HANDLE_PREFIX = "output:"
+HISTORY = HANDLE_PREFIX + "history"  # all that has left the view
 
 
 def handle_of(text: str) -> str:
@@ -37,7 +38,7 @@ class Conversation:
             case ev.Finished():
                 self.versions |= payload.saw
                 whole = payload.whole or payload.text
-                self.outputs[handle_of(whole)] = Output(whole, trust=event.trust, sources=event.sources)
+                self.outputs[handle_of(whole)] = Output(whole, True, event.trust, event.sources, payload.images)
                 if payload.outcome == "cut" and (call := self._calls.get(payload.call)):
                     self.in_doubt[call.id] = call
             case ev.Began():

@@ -6,7 +6,7 @@ This is a stored format: add types, and fields that have defaults, but never cha
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from remit.core.contract import Contract, Limits
 from remit.core.model import Usage
@@ -61,6 +61,7 @@ class Framed(Fact):
     private = ("pieces", "tools")
     pieces: tuple[Piece, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
+    per_step: bool = False  # each view holds only the history that matches its step
 
 
 class Briefed(Fact):
@@ -69,6 +70,8 @@ class Briefed(Fact):
     type = "briefed"
     private = ("pieces",)
     pieces: tuple[Piece, ...] = ()
+    window: int = 0
+    library: dict[str, tuple[int, int]] = {}  # noqa: RUF012 (by kind: how many there were to choose from, and their tokens)
 
 
 class Nudged(Fact):
@@ -85,11 +88,53 @@ class Replied(Fact):
     model: str
     view: str  # the hash of what the model saw
     usage: Usage
+    estimate: int = 0  # of that view's tokens
     truncated: bool = False
     interrupted: bool = False  # this is as far as it had streamed; the usage is an estimate
     text: str = ERASED
     calls: tuple[Call, ...] = ()
     native: str | None = None
+
+
+class Consulted(Fact):
+    """A model was asked something on the side, in a context of its own."""
+
+    type = "consulted"
+    purpose: str
+    model: str
+    usage: Usage
+
+
+class Compacted(Fact):
+    """The view was made smaller. What it held stays in the journal, and the model can still find it."""
+
+    type = "compacted"
+    private = ("pieces",)
+    dropped: int = 0  # this many messages at the start give way to `pieces`
+    cleared: tuple[str, ...] = ()  # the results of these calls give way to their handles
+    note: str = ""  # what stands in for such a result
+    pieces: tuple[Piece, ...] = ()
+
+
+class Used(Fact):
+    """How a skill or tool did for a request. The event's trust is the run's when it chose the item."""
+
+    type = "used"
+    private = ("request",)
+    item: tuple[str, str]  # kind and name
+    served: bool
+    request: str = ""
+
+
+class Described(Fact):
+    """A model's description of a skill or tool. It holds while the item has this hash."""
+
+    type = "described"
+    private = ("brief", "requests")
+    item: tuple[str, str]
+    hash: str
+    brief: str = ""
+    requests: tuple[str, ...] = ()
 
 
 class Decided(Fact):
@@ -104,8 +149,10 @@ class Asked(Fact):
     """A call waits for the owner."""
 
     type = "asked"
-    private = ("reason", "preview")
+    private = ("arguments", "reason", "preview")
     call: str
+    tool: str  # the one that would run, also when the call came through `use`
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     id: str
     binding: str  # a hash of the tool, its arguments and the files that they name
     expires: datetime
@@ -151,6 +198,7 @@ class Finished(Fact):
     outcome: Literal["ok", "error", "refused", "skipped", "cut"]
     text: str = ERASED
     whole: str | None = None  # when `text` is only its head and tail
+    item: tuple[str, str] | None = None  # the kind and name of the library's item that was used
     images: tuple[Image, ...] = ()
     saw: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -178,7 +226,7 @@ class Erased(Fact):
 
 Payload = (
     Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
-    | Began | Changed | Finished | Stopped | Undone | Erased
+    | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

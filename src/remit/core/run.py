@@ -37,6 +37,7 @@ class Step:
 
     reply: ev.Replied
     attempts: dict[str, Attempt]
+    trust: Trust  # the run's, when the model chose these calls
     nudged: bool = False
 
 
@@ -64,6 +65,7 @@ class Run:
     steps: list[Step] = field(default_factory=list, repr=False)
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
+    judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
     length: int = 1
 
     @classmethod
@@ -77,7 +79,11 @@ class Run:
 
     @property
     def answer(self) -> str | None:
-        return self.steps[-1].reply.text if self.status is Status.DONE else None
+        return self.steps[-1].reply.text if self.status is Status.DONE and self.steps else None
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [attempt for step in self.steps for attempt in step.attempts.values()]
 
     @property
     def open_attempts(self) -> list[Attempt]:
@@ -98,9 +104,12 @@ class Run:
             case ev.Briefed():
                 self.briefed, self.sources = True, event.sources
             case ev.Replied():
-                self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}))
-                self.usage += payload.usage
-                self.priced_usd += payload.usage.cost_usd or 0.0
+                self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}, event.trust))
+                self._spend(payload.usage)
+            case ev.Consulted():
+                self._spend(payload.usage)
+            case ev.Used():
+                self.judged.add(payload.item)
             case ev.Nudged():
                 self.steps[-1].nudged = True
             case ev.Asked() | ev.Answered() | ev.Began() | ev.Changed() | ev.Finished():
@@ -111,6 +120,10 @@ class Run:
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
             case ev.Undone():
                 self.changes = [change for change in self.changes if change.path not in payload.paths]
+
+    def _spend(self, usage: Usage) -> None:
+        self.usage += usage
+        self.priced_usd += usage.cost_usd or 0.0
 
     def _advance(
         self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, sources: tuple[str, ...]

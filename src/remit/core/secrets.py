@@ -18,11 +18,16 @@ def _distinctive(value: str) -> bool:
     return not value.startswith(("/", "~", "./")) and len(value) >= (16 if plain else 7)
 
 
+def secrets_among(values: Mapping[str, str]) -> list[str]:
+    """Of variables or headers, those that are named like a key."""
+    named = [v for name, v in values.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)]
+    return named + [value.rpartition(" ")[2] for name, value in values.items() if name.lower() == "authorization"]
+
+
 class Secrets:
     def __init__(self, environment: Mapping[str, str], configured: Iterable[str] = (), public: str = "") -> None:
         """What occurs in `public` (the folders' paths, the rules) is no secret, and the run needs it intact."""
-        named = [v for name, v in environment.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)]
-        given = list(configured)
+        named, given = secrets_among(environment), list(configured)
         passwords = _URL_PASSWORD.findall("\n".join([*environment.values(), *given]))
         values = {value.strip() for value in (*named, *passwords, *(each for each in given if "://" not in each))}
         self._values = sorted((v for v in values if _distinctive(v) and v not in public), key=len, reverse=True)

@@ -70,6 +70,7 @@ class Tool:
     effect: Effect
     run: Callable[[dict[str, Any], Scope], Awaitable[Output]]
     idempotent: bool = False
+    item: tuple[str, str] | None = None  # its kind and name in the library, which learns how it does
 
     @property
     def spec(self) -> ToolSpec:

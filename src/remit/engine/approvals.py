@@ -39,7 +39,7 @@ class Approval:
 def pending(run: Run) -> list[Approval]:
     """Expired ones too."""
     return [
-        Approval(asked.id, run.id, each.call.name, each.call.arguments, asked.reason, asked.preview, asked.expires)
+        Approval(asked.id, run.id, asked.tool, asked.arguments, asked.reason, asked.preview, asked.expires)
         for each in (run.open_attempts if run.status is Status.WAITING else ())
         if (asked := each.asked) and not each.answered
     ]
@@ -63,6 +63,8 @@ async def question(
 ) -> ev.Asked:
     return ev.Asked(
         call=call,
+        tool=tool.name,
+        arguments=arguments,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",
         binding=binding(action, arguments, drive.folder),
         expires=drive.recorder.clock() + timedelta(hours=drive.settings.limits.approval_hours),

@@ -16,19 +16,27 @@ def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     if (problem := _problem(tool.parameters, arguments)) and _problem(
         tool.parameters, arguments := _mended(tool.parameters, arguments)
     ):
-        schema = json.dumps(tool.parameters, ensure_ascii=False, separators=(",", ":"))
-        raise ToolError(f"Wrong arguments for {tool.name}: {problem}. Its schema: {schema}")
+        raise ToolError(f"Wrong arguments for {tool.name}: {problem}. Its schema: {schema_text(tool.parameters)}")
     key = {Effect.READ: "path", Effect.WRITE: "path", Effect.COMMAND: "command"}.get(tool.effect)
     if key and "\0" in arguments[key]:
         raise ToolError(f"A {key} cannot hold a null character.")
     return arguments
 
 
+def schema_text(schema: dict[str, Any]) -> str:
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+
+
 def _problem(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
     from jsonschema import Draft202012Validator, exceptions, validators
+    from referencing import Registry
 
-    validator = validators.validator_for(schema, default=Draft202012Validator)(schema)
-    error = exceptions.best_match(validator.iter_errors(arguments))
+    try:
+        # With a registry of its own, the validator fetches nothing that a $ref names.
+        validator = validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
+        error = exceptions.best_match(validator.iter_errors(arguments))
+    except Exception:  # a server's schema that is no schema can raise anything; the server must judge the call
+        return None
     return error and ": ".join([*map(str, error.absolute_path), error.message[:300]])
 
 
@@ -36,10 +44,10 @@ def _mended(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]
     """Small models send "5" for 5, and null for what they mean to leave out."""
     mended = {}
     for name, value in arguments.items():
-        field = schema.get("properties", {}).get(name)
+        field = fields.get(name) if isinstance(fields := schema.get("properties"), dict) else None
         if isinstance(value, str) and isinstance(field, dict) and field.get("type") in _NOT_TEXT:
             with suppress(ValueError, RecursionError):
                 value = json.loads(value, parse_constant=str)
-        if value is not None or name in schema.get("required", ()):
+        if value is not None or name in (schema.get("required") or ()):
             mended[name] = value
     return mended

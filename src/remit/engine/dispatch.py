@@ -144,6 +144,7 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
         outcome="ok" if output.ok else "error",
         text=text if output.ok else f"Error: {text}",
         whole=None if text == whole else whole,
+        item=tool.item,
         images=output.images,
         saw=dict(output.saw),
     )

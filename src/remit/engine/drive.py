@@ -1,8 +1,10 @@
 """Everything that one process needs while it drives one run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from remit.core.artifact import Artifact
 from remit.core.live import Listener
 from remit.core.model import Model
 from remit.core.run import Run
@@ -23,6 +25,7 @@ LARGEST_OUTPUT = 24_000  # bytes
 class Drive:
     recorder: Recorder
     model: Model
+    model_for: Callable[[Artifact], Model]  # for another agent of this run
     toolbox: Toolbox
     layout: Layout
     settings: Settings

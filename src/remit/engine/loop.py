@@ -3,12 +3,15 @@
 import asyncio
 from datetime import timedelta
 
+from remit.context.curator import pressure
 from remit.core import events as ev
-from remit.core.errors import ModelError, UsageError
+from remit.core.errors import ModelError, UsageError, ViewTooLongError
 from remit.core.events import Status
 from remit.core.run import Run
+from remit.engine.compaction import make_room
 from remit.engine.dispatch import dispatch
 from remit.engine.drive import Drive
+from remit.engine.learning import judge_uses
 from remit.engine.preparation import prepare
 from remit.engine.step import step
 from remit.guard import breakers
@@ -32,6 +35,7 @@ async def drive_to_a_stop(drive: Drive) -> Run:
     except asyncio.CancelledError:
         drive.recorder.record(ev.Stopped(status=Status.CANCELLED, reason="It was stopped."), durable=True)
         raise
+    judge_uses(drive.recorder, stop)
     drive.recorder.record(stop, durable=True)
     return drive.run
 
@@ -40,11 +44,20 @@ async def _loop(drive: Drive) -> ev.Stopped:
     while True:
         if not await dispatch(drive):
             return ev.Stopped(status=Status.WAITING, reason="It needs your approval.")
-        if stop := ending(drive.run) or _over_budget(drive):
+        if stop := ending(drive.run) or over_limit(drive):
             return stop
         if why := _nudge(drive.run):
             drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
-        await step(drive, drive.recorder.projection.view())
+        await make_room(drive)
+        try:
+            await step(drive, drive.recorder.projection.view())
+        except ViewTooLongError:
+            # The window is smaller than we were told, or our estimate is too low.
+            drive.window = min(
+                drive.window, int(0.9 * drive.window * pressure(drive.recorder.projection, drive.window))
+            )
+            if not await make_room(drive):
+                raise
 
 
 def ending(run: Run) -> ev.Stopped | None:
@@ -62,7 +75,7 @@ def _halted(halt: breakers.Halt) -> ev.Stopped:
     return ev.Stopped(status=Status.HALTED, breaker=halt.breaker, reason=halt.reason)
 
 
-def _over_budget(drive: Drive) -> ev.Stopped | None:
+def over_limit(drive: Drive) -> ev.Stopped | None:
     budget, now = drive.settings.budget, drive.recorder.clock()
     windows = {"five_hour_usd": (5, budget.five_hour_usd), "week_usd": (7 * 24, budget.week_usd)}
     spending = {
@@ -70,7 +83,7 @@ def _over_budget(drive: Drive) -> ev.Stopped | None:
         for name, (hours, cap) in windows.items()
         if cap is not None
     }
-    return _halted(halt) if (halt := breakers.over_budget(spending)) else None
+    return _halted(halt) if (halt := breakers.caps(drive.run) or breakers.over_budget(spending)) else None
 
 
 def _nudge(run: Run) -> str | None:

@@ -1,56 +1,92 @@
 """Before a run's first step: frame the conversation, and choose what goes with the request."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
-from remit.context import briefing
-from remit.context.frame import agent_file, frame
+from remit.context import briefing, curator, lens
 from remit.context.passages import passages
 from remit.core import events as ev
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.engine.compaction import reframe
 from remit.engine.drive import Drive
-from remit.search.items import Hit
+from remit.engine.second_look import CONSIDERED, second_look
+from remit.search.items import PARAGRAPHS, Hit, Kind
 
 PASSAGE_TOKENS = 700
+_LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 
 
 async def prepare(drive: Drive) -> None:
     """The search runs while the model's library loads."""
-    drive.window, hits = await asyncio.gather(drive.model.window(drive.listener), in_thread(lambda: _search(drive)))
+    drive.window, found = await asyncio.gather(drive.model.window(drive.listener), _search(drive))
     recorder = drive.recorder
     if not recorder.projection.frame or recorder.projection.frame.tools != drive.toolbox.listed:
-        framed = frame(drive.layout, agent_file(drive.layout, drive.run.contract.agent), drive.toolbox.listed)
-        recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
-    if not drive.run.briefed:
-        pieces = _brief(drive, hits)
-        sources = [source for piece in reversed(pieces) for source in piece.cites]
-        recorder.record(ev.Briefed(pieces=pieces), trust=min(piece.trust for piece in pieces), sources=sources)
-
-
-def _search(drive: Drive) -> list[Hit]:
+        reframe(drive)
     if drive.run.briefed:
-        return []
-    intent = drive.run.contract.intent
-    hits = drive.finder.search(intent, ("note", "file"), drive.folder, drive.listener, limit=20, thorough=False)
-    paths = {Path(hit.item.path) for hit in hits if hit.fits}
-    # Content below MEDIUM never enters a view unasked.
+        return
+    for kind in _LIBRARY if drive.settings.lens.second_stage != "off" else ():
+        found[kind] = await _looked_again(drive, kind, found[kind])
+    pieces = _brief(drive, found)
+    stocks = {str(kind): drive.finder.stock(kind) for kind in (*_LIBRARY, *PARAGRAPHS)}
+    briefed = ev.Briefed(
+        pieces=pieces, window=drive.window, library={k: (s.count, s.tokens) for k, s in stocks.items()}
+    )
+    sources = [source for piece in reversed(pieces) for source in piece.cites]
+    recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
+
+
+async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
+    await drive.toolbox.servers.discover(drive.listener)
+    finder, request, most = drive.finder, drive.run.contract.intent, drive.settings.lens
+
+    def work() -> dict[Kind, list[Hit]]:
+        finder.refresh((*_LIBRARY, *PARAGRAPHS), drive.listener, thorough=False)
+        if drive.run.briefed:
+            return {}
+        return {
+            "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills)),
+            "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools)),
+            "note": _permitted(drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits]),
+        }
+
+    return await in_thread(work)
+
+
+def _permitted(drive: Drive, hits: list[Hit]) -> list[Hit]:
+    """Content below MEDIUM never enters a view unasked."""
+    paths = {Path(hit.item.path) for hit in hits if hit.item.kind != "tool"}
     allowed = {path for path in paths if drive.trust_of(path) >= Trust.MEDIUM and drive.may_read(path)}
-    return [hit for hit in hits if Path(hit.item.path) in allowed]
+    return [hit for hit in hits if hit.item.kind == "tool" or Path(hit.item.path) in allowed]
 
 
-def _brief(drive: Drive, hits: list[Hit]) -> tuple[Piece, ...]:
+async def _looked_again(drive: Drive, kind: Kind, chosen: list[Hit]) -> list[Hit]:
+    most, request = getattr(drive.settings.lens, f"{kind}s"), drive.run.contract.intent
+    if not most or drive.finder.stock(kind).count <= lens.SMALL:
+        return chosen
+    hits = _permitted(drive, await in_thread(lambda: drive.finder.search(request, (kind,), CONSIDERED)))
+    picked = await second_look(drive, request, hits) if hits else None
+    return chosen if picked is None else [replace(hit, why="the lens agent picked it") for hit in picked[:most]]
+
+
+def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
-    matching = passages(hits, layout, folder, drive.trust_of, min(PASSAGE_TOKENS, drive.window // 8))
-    chosen = [
+    share = lens.share(curator.pressure(recorder.projection, drive.window))
+    room = int(share * min(drive.settings.lens.tokens, drive.window // 10))
+    offers = lens.offers(layout, found["skill"], found["tool"], room)
+    room = int(share * min(PASSAGE_TOKENS, drive.window // 8))
+    matching = passages(found["note"], layout, folder, drive.trust_of, room)
+    standing = [
         briefing.place(layout, folder),
         *briefing.conventions(layout, folder, drive.may_read, drive.allowance, drive.listener),
+        *offers,
     ]
     latest = {piece.name: piece.text for piece in recorder.projection.pieces}
     return (
         briefing.clock(layout, recorder.clock(), drive.settings.timezone),
-        *(piece for piece in chosen if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
+        *(piece for piece in standing if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
         # All or none: a small model answers from the nearest passage, even when a better one came earlier.
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),

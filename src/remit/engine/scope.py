@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from remit.context.transcript import transcript
 from remit.core import events as ev
+from remit.core.conversation import HISTORY
 from remit.core.errors import ToolError
 from remit.core.policy import Action
 from remit.core.tool import Output
@@ -36,6 +38,9 @@ class CallScope:
         return self.drive.recorder.conversation.versions.get(str(path))
 
     def stored(self, handle: str) -> Output:
+        if handle == HISTORY:
+            hidden = self.drive.recorder.projection.hidden
+            return Output(transcript(hidden), trust=min((entry.trust for entry in hidden), default=Trust.HIGH))
         if output := self.drive.recorder.conversation.outputs.get(handle):
             return output
         raise ToolError(f"This conversation has no {handle}.")

@@ -30,10 +30,10 @@ async def step(drive: Drive, view: View) -> None:
             partial = ev.Replied(model=drive.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
             drive.recorder.record(partial)
         raise
-    drive.recorder.record(_replied(drive, reply, view.hash))
+    drive.recorder.record(_replied(drive, reply, view))
 
 
-def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
+def _replied(drive: Drive, reply: Reply, view: View) -> ev.Replied:
     """Some servers give calls no id, or the same one each time."""
     calls: dict[str, Call] = {}
     for call in reply.calls:
@@ -44,7 +44,8 @@ def _replied(drive: Drive, reply: Reply, view: str) -> ev.Replied:
         calls[call.id] = call
     return ev.Replied(
         model=reply.model,
-        view=view,
+        view=view.hash,
+        estimate=view.tokens,
         usage=reply.usage,
         truncated=reply.truncated,
         text=reply.text,

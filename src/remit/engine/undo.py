@@ -24,8 +24,7 @@ class Undo:
 
 def undo(recorder: Recorder, history: History) -> Undo:
     run = recorder.run
-    attempts = [each for step in run.steps for each in step.attempts.values()]
-    report = Undo(run.id, commands=sum(bool(a.began and a.began.effect == Effect.COMMAND) for a in attempts))
+    report = Undo(run.id, commands=sum(bool(a.began and a.began.effect == Effect.COMMAND) for a in run.attempts))
     changes: dict[str, list[ev.Changed]] = {}
     for change in reversed(run.changes):
         changes.setdefault(change.path, []).append(change)

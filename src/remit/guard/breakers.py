@@ -26,10 +26,10 @@ class Halt:
 
 def check(run: Run) -> Halt | None:
     """Called before every model call."""
-    return _caps(run) or repetition(run, ROUNDS) or _stagnation(_recent(run))
+    return caps(run) or repetition(run, ROUNDS) or _stagnation(_recent(run))
 
 
-def _caps(run: Run) -> Halt | None:
+def caps(run: Run) -> Halt | None:
     limits, usage = run.limits, run.usage
     if len(run.steps) >= limits.steps:
         return Halt("steps", f"It reached its limit of {limits.steps:,} steps.")

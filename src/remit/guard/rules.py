@@ -14,7 +14,7 @@ from remit.store.layout import Layout, real
 from remit.store.settings import RuleEntry, Rules
 from remit.store.settings_file import place_of
 
-_SYNTAX = re.compile(r"([\w.*/-]+)(?:\((.+)\))?", re.S)
+_SYNTAX = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.+)\))?", re.S)
 _ALIASES = {"bash": "shell", "shell": "shell", "read": "read", "write": "write", "edit": "edit"}
 _ON_PATHS = ("read", "write", "edit")
 _BUILT_IN = (*_ON_PATHS, "shell", "find")

@@ -1,77 +1,235 @@
-"""Search a workspace and a working folder. Every method blocks, and may be called from any thread."""
+"""Search what a run in one working folder can reach. Every method blocks, and may be called from any thread."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import apsw
 
-from remit.core.live import Listener, Notice
-from remit.search import shelves
-from remit.search.index import Index, discard
-from remit.search.items import Hit, Item, Kind
-from remit.search.terms import STOP_WORDS, query_terms, spaced
-from remit.store.database import explained
+from remit.core import threads
+from remit.core.errors import ModelError
+from remit.core.live import Listener, Notice, Progress, ignore
+from remit.models import embedder
+from remit.search import lessons, library, ranking, shelves
+from remit.search.index import Index
+from remit.search.items import KINDS, PARAGRAPHS, Hit, Item, Kind, Shelf
+from remit.search.terms import content_terms, spaced
+from remit.store.database import discard, explained
+from remit.store.journal import Journal
 from remit.store.layout import Layout
 
+if TYPE_CHECKING:
+    from remit.models.embedder import Vector
+    from remit.search.meaning import Meaning
+    from remit.search.vectors import Vectors
+
 T = TypeVar("T")
-FITTING_SHARE = 1 / 3  # of a query's words
-FITTING_WORDS = 4
+CANDIDATES = 100
+PATIENCE = 1.5  # seconds that a request waits for embeddings
+NO_MODEL = "none"
+
+
+@dataclass
+class Stock:
+    """One kind's items, as of the last look at their sources."""
+
+    shelves: list[str]
+    count: int
+    tokens: int
+    newest: int
+    lessons: lessons.Lessons | None = None
+    lessons_as_of: tuple[int, int] = (0, 0)
+    meaning: "Meaning | None" = None
 
 
 class Finder:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, folder: Path, model: str, tools: Callable[[], list[Shelf]]) -> None:
+        """`model` names the embedding model. `tools` gives the shelves of tools as they now are."""
+        self._layout, self._folder, self._model, self._tools = layout, folder, model, tools
         self._path = layout.state / "index.db"
-        self._lock = threading.Lock()
+        self._journal = Journal(layout.state)  # a connection of its own, for other threads
+        self._lock = threading.RLock()
         self._index: Index | None = None
+        self._stocks: dict[Kind, Stock] = {}
+        self._vectors: Future[Vectors | None] | None = None
+        self._last_query: tuple[str, Vector] | None = None
+        self._deadline = 0.0
+        self._patience = PATIENCE
+        self._thorough = True
+        self._listener: Listener = ignore
         self._said: set[str] = set()
+        self.clock = time.time
 
-    def search(
-        self, query: str, kinds: Sequence[Kind], folder: Path, listener: Listener, *, limit: int, thorough: bool = True
-    ) -> list[Hit]:
-        """Best first. Unless it is `thorough`, only the prose among the working folder's files is searched."""
+    def refresh(
+        self, kinds: Sequence[Kind], listener: Listener, *, thorough: bool = True, patience: float = PATIENCE
+    ) -> None:
+        """Look at the sources again. The searches that follow wait `patience` seconds for embeddings, in all.
 
+        Unless it is `thorough`, only the prose among the working folder's files is searched.
+        """
+        with self._lock:
+            self._listener, self._thorough, self._patience, self._deadline = listener, thorough, patience, 0.0
+            self._using(lambda index: [self._restock(index, kind) for kind in kinds])
+
+    def search(self, query: str, kinds: Sequence[Kind], limit: int) -> list[Hit]:
+        """Best first."""
+        hits = self._using(lambda index: [hit for kind in kinds for hit in self._search(index, query, kind, limit)])
+        return sorted(hits, key=lambda hit: -hit.score)[:limit]
+
+    def stock(self, kind: Kind) -> Stock:
+        return self._using(lambda index: self._stock(index, kind))
+
+    def named(self, kind: Kind, name: str) -> Item | None:
+        found = self._using(lambda index: index.named(kind, [name], self._stock(index, kind).shelves))
+        return next(iter(found.values()), None)
+
+    def everything(self, kind: Kind) -> list[Hit]:
         def work(index: Index) -> list[Hit]:
-            hits = []
-            for kind in kinds:
-                names = self._refresh(index, kind, folder, listener, thorough)
-                scores = index.match(query, kind, names, limit)
-                hits += [Hit(item, scores[n], _fits(index, query, item)) for n, item in index.items(scores).items()]
-            return sorted(hits, key=lambda hit: -hit.score)[:limit]
+            stock = self._stock(index, kind)
+            briefs = stock.lessons.briefs if stock.lessons else {}
+            items = sorted(index.on_shelves(stock.shelves).items(), key=lambda pair: pair[1].name)
+            return [Hit(item, 0.0, True, "the library is small", briefs.get(number)) for number, item in items]
 
         return self._using(work)
 
-    def complete(self, folder: Path, listener: Listener) -> None:
-        self.search("", ("note", "file"), folder, listener, limit=1)
-
-    def _refresh(self, index: Index, kind: Kind, folder: Path, listener: Listener, thorough: bool) -> list[str]:
-        if kind == "note":
-            wanted = [shelves.notes(self._layout)]
-        else:
-            wanted = [shelves.files(self._layout, folder, prose=each) for each in (True, False) if each or thorough]
-        for shelf in wanted:
-            index.sync(shelf.name, shelf.stamps, shelf.read)
-            for warning in set(shelf.warnings) - self._said:
-                self._said.add(warning)
-                listener(Notice(warning))
-        return [shelf.name for shelf in wanted]
+    def complete(self, listener: Listener) -> None:
+        """Index everything, and embed it, with the model downloaded if need be."""
+        self.refresh(KINDS, listener, patience=math.inf)
+        if self._model == NO_MODEL:
+            return
+        embedder.download(self._model, listener)
+        embedder.load(self._model)
+        self._vectors = None
+        for kind in KINDS:
+            self._using(lambda index, kind=kind: self._meaning(index, kind, ()))  # type: ignore[misc]
 
     def _using(self, work: Callable[[Index], T]) -> T:
         with self._lock, explained(self._path):
             try:
-                self._index = self._index or Index(self._path)
+                if not self._index or not self._path.exists():
+                    self._reopen()
+                assert self._index
                 return work(self._index)
             except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError):
-                if self._index:
-                    self._index.close()
-                discard(self._path)
-                self._index = Index(self._path)
-                return work(self._index)
+                return work(self._reopen(afresh=True))
 
+    def _reopen(self, *, afresh: bool = False) -> Index:
+        if self._index:
+            self._index.close()
+        self._index, self._stocks = None, {}
+        if afresh or not self._path.exists():
+            discard(self._path)
+        self._index = Index(self._path)
+        return self._index
 
-def _fits(index: Index, query: str, item: Item) -> bool:
-    asked = index.stems(" ".join(term for term in query_terms(query) if term not in STOP_WORDS))
-    shared = len(asked & index.stems(spaced(f"{item.name} {item.summary} {item.body}")))
-    return shared > 0 and shared >= min(FITTING_WORDS, len(asked) * FITTING_SHARE)
+    def _shelves(self, kind: Kind) -> list[Shelf]:
+        layout, folder = self._layout, self._folder
+        match kind:
+            case "skill":
+                return library.skills(layout, folder)
+            case "tool":
+                return self._tools()
+            case "agent":
+                return library.agents(layout)
+            case "note":
+                return [shelves.notes(layout)]
+        return shelves.files(layout, folder, thorough=self._thorough)
+
+    def _stock(self, index: Index, kind: Kind) -> Stock:
+        return self._stocks.get(kind) or self._restock(index, kind)
+
+    def _restock(self, index: Index, kind: Kind) -> Stock:
+        found = self._shelves(kind)
+        for warning in (warning for shelf in found for warning in index.sync(shelf)):
+            self._say(warning)
+        names = [shelf.name for shelf in found]
+        stock, totals = self._stocks.get(kind), index.totals(names)
+        if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
+            stock = self._stocks[kind] = Stock(names, *totals)
+        if kind not in PARAGRAPHS:
+            as_of = lessons.catch_up(index, self._journal), int(self.clock() // 86_400)
+            if as_of != stock.lessons_as_of:
+                stock.lessons, stock.lessons_as_of = lessons.Lessons(index, kind, names, self.clock()), as_of
+        return stock
+
+    def _search(self, index: Index, query: str, kind: Kind, limit: int) -> list[Hit]:
+        stock, depth = self._stock(index, kind), max(CANDIDATES, limit)
+        if not stock.count or not query.strip():
+            return []
+        asked = index.stems(" ".join(content_terms(query)))
+        words = index.match(query, kind, stock.shelves, depth)
+        echoes, cosines = stock.lessons.echoes(asked) if stock.lessons else {}, {}
+        if meaning := self._meaning(index, kind, list(words)):
+            cosines = meaning.cosines(self._embedded(query), [*words, *echoes], depth)
+        scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes))
+        best = sorted(scores, key=lambda number: (-scores[number], number))[:limit]
+
+        def hit(number: int, item: Item) -> Hit:
+            text = f"{item.name} {item.summary} {item.body if kind in PARAGRAPHS else ''}"
+            facts = cosines.get(number), echoes.get(number, 0.0), len(asked & index.stems(spaced(text))), len(asked)
+            brief = stock.lessons.briefs.get(number) if stock.lessons else None
+            return Hit(item, scores[number], ranking.fits(query, *facts), ranking.why(*facts), brief)
+
+        return [hit(number, item) for number, item in index.items(best).items()]
+
+    def _embedded(self, query: str) -> "Vector":
+        if not self._last_query or self._last_query[0] != query:
+            assert self._vectors and (vectors := self._vectors.result())
+            self._last_query = query, vectors.embedder.embed(query)
+        return self._last_query[1]
+
+    def _meaning(self, index: Index, kind: Kind, first: Sequence[int]) -> "Meaning | None":
+        self._deadline = self._deadline or time.monotonic() + self._patience
+        if not (vectors := self._loaded(index)):
+            return None
+        from remit.search.meaning import Meaning
+
+        stock = self._stock(index, kind)
+        meaning = stock.meaning = stock.meaning or Meaning(index, vectors, stock.shelves)
+        if total := len(meaning.missing):
+
+            def report(done: int) -> None:
+                if self._patience == math.inf and total > done:
+                    self._listener(Progress(f"Embedding {kind}s", total - len(meaning.missing), total))
+
+            meaning.fill(first, self._deadline, report)
+            if meaning.missing:
+                self._say("Some items are searched by words only so far. `remit index` embeds the rest.")
+        if stock.lessons:
+            meaning.learn(stock.lessons.by_item, self._deadline)
+        return meaning
+
+    def _loaded(self, index: Index) -> "Vectors | None":
+        """None while the model is loading, or if there is none."""
+        if self._model == NO_MODEL:
+            return None
+        if not self._vectors and not embedder.weights_of(self._model):
+            if index.mark("said no model") != self._model:
+                index.set_mark("said no model", self._model)
+                self._say("Searching by words only. `remit index` downloads a small model to search by meaning too.")
+            return None
+        self._vectors = self._vectors or threads.start(self._load)
+        try:
+            return self._vectors.result(min(3600, max(0, self._deadline - time.monotonic())))
+        except TimeoutError:
+            return None
+        except (ModelError, OSError, apsw.Error) as error:
+            if self._patience == math.inf and not isinstance(error, ModelError):
+                raise
+            self._say(f"Searching by words only. {error}")
+            return None
+
+    def _load(self) -> "Vectors | None":
+        from remit.search.vectors import Vectors
+
+        return Vectors(model) if (model := embedder.load(self._model)) else None
+
+    def _say(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._listener(Notice(text))

@@ -1,33 +1,36 @@
-"""The word index. It is only a cache of the files, so a damaged or outdated one is thrown away and rebuilt.
-
-Items stand on shelves. A shelf is a set of sources that are kept up to date together, such as the workspace's
-notes or one working folder's files, and a search names the shelves that it looks on.
-"""
+"""The word index. It is only a cache of the files, so a damaged or outdated one is thrown away and rebuilt."""
 
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import apsw
 
-from remit.search.items import KINDS, Item, Kind
+from remit.search.items import KINDS, Item, Kind, Shelf, Skipped
 from remit.search.terms import query_terms, spaced
 from remit.store.database import connect
 
-FORMAT = 1
+FORMAT = 2
 UNUSED_SECONDS = 30 * 86_400
+KEPT_BODY = 4000  # characters that can be shown again; all of a body can be searched
 _TOKENIZER = ("porter", "unicode61", "remove_diacritics", "2")
-_WEIGHTS = "2.0, 1.5, 1.0"  # name, summary, body
-_TABLES = """
+_WEIGHTS = "2.0, 1.0, 0.5"  # name, summary, body
+_ITEM = "kind, name, path, summary, body, line, tokens, prose, signature"
+_ON_SHELVES = "shelf IN (SELECT value FROM json_each(?))"
+_TABLES = f"""
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value);
     CREATE TABLE shelves (name TEXT PRIMARY KEY, used REAL NOT NULL);
-    CREATE TABLE sources (id INTEGER PRIMARY KEY, shelf TEXT, key TEXT, stamp TEXT, UNIQUE (shelf, key));
-    CREATE TABLE items (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER, shelf TEXT,
-        kind TEXT, name TEXT, path TEXT, summary TEXT, line INTEGER, body TEXT
-    );
+    CREATE TABLE sources (id INTEGER PRIMARY KEY, shelf TEXT, key TEXT, stamp TEXT, problem TEXT, UNIQUE (shelf, key));
+    CREATE INDEX problems ON sources (shelf) WHERE problem NOT NULL;
+    CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER, shelf TEXT, hash TEXT, {_ITEM});
     CREATE INDEX of_source ON items (source);
+    CREATE INDEX of_shelf ON items (shelf, id, hash, tokens, prose);
+    CREATE INDEX by_name ON items (kind, name) WHERE kind NOT IN ('note', 'file');
+    CREATE TABLE lessons (kind TEXT, name TEXT, request TEXT, stems TEXT, weight REAL, time REAL, hash TEXT, brief TEXT);
 """ + "".join(
     f"""CREATE VIRTUAL TABLE words_{kind} USING fts5(
         name, summary, body, content='', contentless_delete=1, tokenize='{" ".join(_TOKENIZER)}');"""
@@ -35,89 +38,120 @@ _TABLES = """
 )
 
 
-def discard(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        path.with_name(path.name + suffix).unlink(missing_ok=True)
-
-
 class Index:
     def __init__(self, path: Path) -> None:
-        self._database = connect(path)
-        if self._database.pragma("user_version") not in (0, FORMAT):
+        self.database = connect(path)
+        self.database.transaction_mode = "IMMEDIATE"
+        if not self.database.pragma("user_version"):
+            with self.database:
+                if not self.database.pragma("user_version"):  # another process may have been first
+                    self.database.execute(f"{_TABLES} PRAGMA user_version = {FORMAT}")
+        if self.database.pragma("user_version") != FORMAT:
             self.close()
-            discard(path)
-            self._database = connect(path)
-        self._database.transaction_mode = "IMMEDIATE"
-        if not self._database.pragma("user_version"):
-            with self._database:
-                if not self._database.pragma("user_version"):  # another process may have been first
-                    self._database.execute(f"{_TABLES} PRAGMA user_version = {FORMAT}")
-        self._tokenizer = self._database.fts5_tokenizer(_TOKENIZER[0], list(_TOKENIZER[1:]))
+            raise apsw.CorruptError("it has another format")
+        self._tokenizer = self.database.fts5_tokenizer(_TOKENIZER[0], list(_TOKENIZER[1:]))
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
 
-    def sync(self, shelf: str, stamps: Mapping[str, str], read: Callable[[str], Iterable[Item]]) -> int:
-        """Make the shelf hold these sources, reading only those whose stamp changed. Returns how many did."""
-        known = dict(self._database.execute("SELECT key, stamp FROM sources WHERE shelf = ?", (shelf,)))
-        stale = [key for key in known if key not in stamps] + [key for key in stamps if known.get(key) != stamps[key]]
-        keys = iter(stale)
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        return list(self.database.execute(query, values))
+
+    def mark(self, name: str) -> Any:
+        return self.database.execute("SELECT value FROM marks WHERE name = ?", (name,)).get
+
+    def set_mark(self, name: str, value: int | str) -> None:
+        self.rows("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, value)
+
+    def sync(self, shelf: Shelf) -> list[str]:
+        """Make the index hold the shelf, reading only the sources that changed. Returns its warnings."""
+        known, stamps = dict(self.rows("SELECT key, stamp FROM sources WHERE shelf = ?", shelf.name)), shelf.stamps
+        stale = iter([*(key for key in known if key not in stamps), *(k for k in stamps if known.get(k) != stamps[k])])
         # Files are read outside the transaction, so that other processes are not kept waiting.
-        while batch := {key: list(read(key)) if key in stamps else [] for key in islice(keys, 500)}:
-            with self._database:
-                for key, items in batch.items():
-                    self._remove(shelf, key)
-                    if key in stamps:
-                        self._add(shelf, key, stamps[key], items)
-        self._touch(shelf)
-        return len(stale)
+        while batch := {key: _read(shelf, key) if key in stamps else None for key in islice(stale, 500)}:
+            with self.database:
+                for key, found in batch.items():
+                    self._remove(shelf.name, key)
+                    if found:
+                        self._add(shelf.name, key, stamps[key], *found)
+        self._touch(shelf.name)
+        problems = self.rows("SELECT problem FROM sources WHERE shelf = ? AND problem NOT NULL", shelf.name)
+        return [*shelf.warnings, *(problem for (problem,) in problems)]
 
     def _touch(self, shelf: str) -> None:
         """Note that the shelf is in use, and clear those of folders that no longer are."""
-        now, run = time.time(), self._database.execute
-        if run("SELECT 1 FROM shelves WHERE name = ? AND used > ?", (shelf, now - 86_400)).get:
+        now = time.time()
+        if self.rows("SELECT 1 FROM shelves WHERE name = ? AND used > ?", shelf, now - 86_400):
             return
-        with self._database:
-            run("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (shelf, now))
-            for (old,) in list(run("DELETE FROM shelves WHERE used < ? RETURNING name", (now - UNUSED_SECONDS,))):
-                for (key,) in list(run("SELECT key FROM sources WHERE shelf = ?", (old,))):
+        with self.database:
+            self.rows("INSERT OR REPLACE INTO shelves VALUES (?, ?)", shelf, now)
+            unused = "DELETE FROM shelves WHERE used < ? AND name GLOB '* of *' RETURNING name"
+            for (old,) in self.rows(unused, now - UNUSED_SECONDS):
+                for (key,) in self.rows("SELECT key FROM sources WHERE shelf = ?", old):
                     self._remove(old, key)
 
     def _remove(self, shelf: str, key: str) -> None:
-        run = self._database.execute
-        for (source,) in list(run("DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id", (shelf, key))):
-            for number, kind in list(run("DELETE FROM items WHERE source = ? RETURNING id, kind", (source,))):
-                run(f"DELETE FROM words_{kind} WHERE rowid = ?", (number,))
+        for (source,) in self.rows("DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id", shelf, key):
+            for number, kind in self.rows("DELETE FROM items WHERE source = ? RETURNING id, kind", source):
+                self.rows(f"DELETE FROM words_{kind} WHERE rowid = ?", number)
 
-    def _add(self, shelf: str, key: str, stamp: str, items: Sequence[Item]) -> None:
-        run = self._database.execute
-        run("INSERT INTO sources VALUES (NULL, ?, ?, ?)", (shelf, key, stamp))
-        source = self._database.last_insert_rowid()
+    def _add(self, shelf: str, key: str, stamp: str, items: Sequence[Item], problem: str | None) -> None:
+        self.rows("INSERT INTO sources VALUES (NULL, ?, ?, ?, ?)", shelf, key, stamp, problem)
+        source = self.database.last_insert_rowid()
         for item in items:
-            row = (source, shelf, item.kind, item.name, item.path, item.summary, item.line, item.body)
-            run("INSERT INTO items VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-            words = (self._database.last_insert_rowid(), spaced(item.name), spaced(item.summary), spaced(item.body))
-            run(f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)", words)
+            fields = [value[:KEPT_BODY] if isinstance(value, str) else value for value in astuple(item)]
+            self.rows(f"INSERT INTO items VALUES (NULL{', ?' * 12})", source, shelf, item.hash, *fields)
+            words = (self.database.last_insert_rowid(), spaced(item.name), spaced(item.summary), spaced(item.body))
+            self.rows(f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)", *words)
+
+    def totals(self, shelves: Sequence[str]) -> tuple[int, int, int]:
+        """The items, their tokens, and the highest id. Ids are never reused, so any change shows in these."""
+        query = f"SELECT count(*), coalesce(sum(tokens), 0), coalesce(max(id), 0) FROM items WHERE {_ON_SHELVES}"
+        count, tokens, newest = self.rows(query, json.dumps(shelves))[0]
+        return count, tokens, newest
+
+    def hashes(self, shelves: Sequence[str]) -> dict[int, str]:
+        """Of the items that have a meaning to embed."""
+        return dict(self.rows(f"SELECT id, hash FROM items WHERE {_ON_SHELVES} AND prose", json.dumps(shelves)))
 
     def match(self, query: str, kind: Kind, shelves: Sequence[str], limit: int) -> dict[int, float]:
         """The best items by BM25, as ids with scores."""
         if not (terms := query_terms(query)):
             return {}
-        found = self._database.execute(
-            f"""SELECT id, -bm25(words_{kind}, {_WEIGHTS}) AS score
-                FROM words_{kind} CROSS JOIN items ON id = words_{kind}.rowid
-                WHERE words_{kind} MATCH ? AND shelf IN (SELECT value FROM json_each(?))
-                ORDER BY score DESC LIMIT ?""",
-            (" OR ".join(f'"{term}"' for term in terms), json.dumps(list(shelves)), limit),
-        )
-        return dict(found)
+        table, expression = f"words_{kind}", " OR ".join(f'"{term}"' for term in terms)
+        scored = f"SELECT rowid AS id, -bm25({table}, {_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
+        ours = f"CROSS JOIN items USING (id) WHERE {_ON_SHELVES} ORDER BY score DESC LIMIT ?"
+        # Looking up the shelf of every match would double the time, so first try with the best matches only.
+        best = self.rows(f"{scored} ORDER BY score DESC LIMIT ?", expression, 2 * limit)
+        query = f"SELECT id FROM items NOT INDEXED WHERE id IN (SELECT value FROM json_each(?)) AND {_ON_SHELVES}"
+        kept = {number for (number,) in self.rows(query, json.dumps([row[0] for row in best]), json.dumps(shelves))}
+        if len(kept) >= limit or len(best) < 2 * limit:
+            return {number: score for number, score in best if number in kept}
+        return dict(self.rows(f"SELECT id, score FROM ({scored}) {ours}", expression, json.dumps(shelves), limit))
 
     def items(self, ids: Iterable[int]) -> dict[int, Item]:
-        query = (
-            "SELECT id, kind, name, path, summary, body, line FROM items WHERE id IN (SELECT value FROM json_each(?))"
+        return self._items("id IN (SELECT value FROM json_each(?))", json.dumps(list(ids)))
+
+    def on_shelves(self, shelves: Sequence[str]) -> dict[int, Item]:
+        return self._items(_ON_SHELVES, json.dumps(shelves))
+
+    def named(self, kind: Kind, names: Iterable[str], shelves: Sequence[str]) -> dict[int, Item]:
+        where = (
+            f"kind NOT IN ('note', 'file') AND kind = ? AND name IN (SELECT value FROM json_each(?)) AND +{_ON_SHELVES}"
         )
-        return {number: Item(*fields) for number, *fields in self._database.execute(query, (json.dumps(list(ids)),))}
+        return self._items(where, kind, json.dumps(list(names)), json.dumps(shelves))
+
+    def _items(self, where: str, *values: Any) -> dict[int, Item]:
+        found = self.rows(f"SELECT id, {_ITEM} FROM items WHERE {where}", *values)
+        return {number: Item(*fields) for number, *fields in found}
 
     def stems(self, text: str) -> set[str]:
         found = self._tokenizer(text.encode(errors="replace"), apsw.FTS5_TOKENIZE_DOCUMENT, None)
         return {str(token[-1]) for token in found}
+
+
+def _read(shelf: Shelf, key: str) -> tuple[list[Item], str | None]:
+    try:
+        return list(shelf.read(key)), None
+    except Skipped as problem:
+        return [], str(problem)

@@ -1,13 +1,19 @@
 """What the index holds, and what a search returns."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from remit.core.record import digest
+from remit.search.terms import in_words
+
 Kind = Literal["skill", "tool", "agent", "note", "file"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+PARAGRAPHS: tuple[Kind, ...] = ("note", "file")
+_EMBEDDED_CHARACTERS = 1500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
     """A skill, a tool, an agent, or one paragraph of a note or file."""
 
@@ -17,10 +23,55 @@ class Item:
     summary: str  # a description, or the headings above a paragraph
     body: str
     line: int = 1
+    tokens: int = 0  # what loading it whole would cost
+    prose: bool = True  # code and data are searched by words only
+    signature: str = ""  # a tool's required arguments, in brackets
+
+    @property
+    def texts(self) -> dict[str, float]:
+        """What its vector is mixed from, with weights. A long body alone would drown the name."""
+        if self.kind in PARAGRAPHS:
+            title = self.summary or in_words(self.name.rpartition("/")[2].rpartition(".")[0])
+            return {f"{title}: {self.body}": 1.0}
+        name = in_words(self.name)
+        head = f"{name}: {self.summary}"[:_EMBEDDED_CHARACTERS]
+        whole = f"{head}\n{self.body[:_EMBEDDED_CHARACTERS]}"
+        return {name: 0.5} | ({head: 1.0, whole: 1.0} if self.body else {head: 2.0})
+
+    @property
+    def hash(self) -> str:
+        return content_hash(self.texts)
+
+
+def content_hash(texts: Mapping[str, float]) -> str:
+    return digest("\0".join(f"{weight}{text}" for text, weight in texts.items()))[:32]
 
 
 @dataclass(frozen=True)
 class Hit:
     item: Item
-    score: float  # orders the hits of one search, and means nothing beyond it
+    score: float  # roughly a cosine, plus up to about a half for shared words
     fits: bool  # close enough to be offered unasked
+    why: str = ""
+    brief: str | None = None  # a model's better description
+
+    @property
+    def line(self) -> str:
+        """As a model is offered it. A long description keeps its end, where look-alikes differ."""
+        about = self.brief or self.item.summary
+        about = about if len(about) <= 220 else f"{about[:150].rstrip()}…{about[-65:]}"
+        return f"- {self.item.name}{self.item.signature}: {about}"
+
+
+class Skipped(Exception):
+    """A source that cannot be read. The message is for the owner."""
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Sources that are kept up to date together, such as the notes, or one working folder's files."""
+
+    name: str
+    stamps: Mapping[str, str]  # by source; one changes when its source does
+    read: Callable[[str], Iterable[Item]]
+    warnings: tuple[str, ...] = ()

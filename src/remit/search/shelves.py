@@ -1,18 +1,19 @@
-"""Which files go on which shelf, and how each becomes items."""
+"""The shelves of notes and files."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from remit.core.errors import RemitError
+from remit.core.view import estimate_tokens
 from remit.search import paragraphs, walk
-from remit.search.items import Item, Kind
+from remit.search.items import Item, Kind, Shelf, Skipped
 from remit.store import documents, front_matter
-from remit.store.files import shown
+from remit.store.files import shown, stamp
 from remit.store.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
+from remit.store.skills import plain
 from remit.store.text import read_text
 
 MAX_FILES = 5_000  # of a working folder; notes have no limit
@@ -20,15 +21,6 @@ MAX_BYTES = 1_000_000
 MAX_DOCUMENT_BYTES = 10_000_000  # notes, and PDF, Word and Excel files
 MARKDOWN = (".md", ".markdown")
 PROSE = (*MARKDOWN, ".txt", ".rst", ".org")
-
-
-@dataclass(frozen=True)
-class Shelf:
-    name: str
-    kind: Kind
-    stamps: Mapping[str, str]  # by source
-    read: Callable[[str], Iterable[Item]]
-    warnings: tuple[str, ...] = ()
 
 
 def _is_prose(entry: os.DirEntry[str]) -> bool:
@@ -42,19 +34,20 @@ def notes(layout: Layout) -> Shelf:
     return _shelf("notes", "note", layout.root, entries)
 
 
-def files(layout: Layout, folder: Path, *, prose: bool) -> Shelf:
-    """The working folder's prose, which is searched for every request, or the rest, which is searched on demand."""
+def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
+    """The working folder's prose, which is searched for every request, and if `thorough` the rest too."""
     without = [layout.root / name for name in (*STEERING, *CONTROL)] + [folder / name for name in CONVENTION_FILES]
     entries = list(islice(walk.files(folder, without=without), MAX_FILES + 1))
+    inside = f"{layout.root}{os.sep}"  # where prose is a note
+    prose = [entry for entry in entries[:MAX_FILES] if _is_prose(entry) and not entry.path.startswith(inside)]
+    rest = [entry for entry in entries[:MAX_FILES] if not _is_prose(entry)]
+    found = [_shelf(f"prose of {folder.as_uri()}", "file", folder, prose)]
     too_many = f"Only the first {MAX_FILES:,} files of {folder} are searched. A .gitignore can leave some out."
-    inside = f"{layout.root}{os.sep}"
-    chosen = (
-        entry
-        for entry in entries[:MAX_FILES]
-        if _is_prose(entry) == prose and not (prose and entry.path.startswith(inside))
-    )
-    name = f"{'prose' if prose else 'files'} of {folder.as_uri()}"
-    return _shelf(name, "file", folder, chosen, (too_many,) if len(entries) > MAX_FILES else ())
+    if thorough:
+        found.append(
+            _shelf(f"files of {folder.as_uri()}", "file", folder, rest, (too_many,) * (len(entries) > MAX_FILES))
+        )
+    return found
 
 
 def _shelf(
@@ -63,25 +56,32 @@ def _shelf(
     stamps = {}
     for entry in entries:
         with suppress(OSError):  # deleted since it was listed
-            stamps[entry.path] = walk.stamp(entry.stat())
-    return Shelf(name, kind, stamps, lambda path: _items(Path(path), kind, base), warnings)
+            stamps[entry.path] = stamp(entry.stat())
+    return Shelf(name, stamps, lambda path: _items(Path(path), kind, base), warnings)
 
 
 def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     """A file that is binary, unreadable or too large can still be found by its name."""
     name, suffix = shown(path, base), path.suffix.lower()
     found, about = [], ""
+    document = suffix in documents.CONVERTERS and "htm" not in suffix
     with suppress(OSError, RemitError):
-        document = suffix in documents.CONVERTERS and "htm" not in suffix
         if path.stat().st_size <= (MAX_DOCUMENT_BYTES if document or kind == "note" else MAX_BYTES):
             text = documents.convert(path.read_bytes(), suffix, path) if document else read_text(path)
-            parsed = front_matter.parse(text) if suffix in MARKDOWN else front_matter.Parsed(body=text)
-            about = " ".join(_words(parsed.meta.get(key)) for key in ("title", "description", "tags", "aliases"))
+            text = text.encode(errors="replace").decode()
+            parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
+            about = " ".join(plain(parsed.meta.get(key)) for key in ("title", "description", "tags", "aliases"))
             found = paragraphs.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or document)
+        elif kind == "note":
+            raise Skipped(f"{path} is not searched: it is over {MAX_DOCUMENT_BYTES // 10**6} MB.")
     for paragraph in found or [paragraphs.Paragraph(1, "", "")]:
-        summary = " ".join(f"{about[:400]} {paragraph.headings}".split())
-        yield Item(kind, name, str(path), summary.encode(errors="replace").decode(), paragraph.text, paragraph.line)
+        summary = plain(f"{about[:400]} {paragraph.headings}")
+        tokens, prose = estimate_tokens(paragraph.text), suffix in PROSE or document
+        yield Item(kind, name, str(path), summary, paragraph.text, paragraph.line, tokens, prose)
 
 
-def _words(value: object) -> str:
-    return " ".join(map(str, value)) if isinstance(value, list) else str(value or "")
+def _parsed(text: str, path: Path) -> front_matter.Parsed:
+    try:
+        return front_matter.parse(text)
+    except front_matter.FrontMatterError as error:
+        raise Skipped(f"{path}:1: skipped: {error}") from error

@@ -4,12 +4,16 @@ import re
 import unicodedata
 
 MAX_QUERY_TERMS = 64
+MAX_PARTS = 6
 # Scripts that are written without spaces: Thai, kana, Han and Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f])+")
 _CAMEL = re.compile(r"\b\w*?(?:[a-z0-9][A-Z]|[A-Z]{2}[a-z]{2})\w*")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_BETWEEN_PARTS = re.compile(
+    r"(?<=[.!?;])\s+|\n+|[\u3002\uff01\uff1b\uff1f]|,?\s+(?:and then|and also|then|also|and|plus)\s+|,\s+", re.I
+)
 _STOP_WORDS = """a about above after again all also am an and any are as at be because been before being between both
 but by can could d did do does doing don during each few for from further had has have having he her here hers him his
 how i if in into is it its just ll m many may me might more most much must my myself no nor not of on once only or other
@@ -35,3 +39,24 @@ def query_terms(query: str) -> list[str]:
     """Stop words are dropped, unless there is nothing else."""
     words = list(dict.fromkeys(_WORD.findall(spaced(query[:20_000], singles=False).lower())))
     return ([word for word in words if word not in STOP_WORDS] or words)[:MAX_QUERY_TERMS]
+
+
+def in_words(name: str) -> str:
+    """`github/createIssue` as `github create Issue`."""
+    return " ".join(re.sub(r"[_./:-]+", " ", _HUMP.sub(" ", name)).split())
+
+
+def content_terms(query: str) -> list[str]:
+    return [term for term in query_terms(query) if term not in STOP_WORDS]
+
+
+def foreign_share(query: str) -> float:
+    """How much of it is in a script other than Latin."""
+    letters = [letter for letter in query[:2000] if letter.isalpha()]
+    return sum(letter > "\u036f" for letter in letters) / max(1, len(letters))
+
+
+def parts(request: str) -> list[str]:
+    """The separate things that a request asks for; none if it is only one."""
+    found = [part for part in _BETWEEN_PARTS.split(request[:2000]) if len(content_terms(part)) >= 2]
+    return found[:MAX_PARTS] if len(found) > 1 else []

@@ -15,11 +15,6 @@ _GENERATED = frozenset({"node_modules", "__pycache__", "site-packages"})
 Ignores = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each with its folder; the innermost comes first
 
 
-def stamp(status: os.stat_result) -> str:
-    """Changes when the file does, even if a program then sets its time back."""
-    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
-
-
 def files(folder: Path, *, without: Collection[Path] = (), gitignore: bool = True) -> Iterator[os.DirEntry[str]]:
     """Shallow files first. Hidden files, links and installed packages are left out."""
     left_out = {str(path) for path in without}

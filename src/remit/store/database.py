@@ -19,6 +19,11 @@ def connect(path: Path) -> apsw.Connection:
     return database
 
 
+def discard(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:

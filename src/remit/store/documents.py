@@ -6,6 +6,8 @@ import logging
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urljoin
 
 from remit.core.errors import RemitError
 from remit.core.view import Image
@@ -35,8 +37,8 @@ def _pdf(data: bytes) -> str:
     return "\n\n".join(f"[page {number}]\n{text}" for number, text in enumerate(pages, 1))
 
 
-def html_to_markdown(page: str, *, main_only: bool = False) -> str:
-    """With `main_only`, menus and other furniture are dropped too."""
+def html_to_markdown(page: str, *, base: str | None = None) -> str:
+    """With the `base` URL of a web page, its links are made absolute, and its menus and other furniture dropped."""
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -44,9 +46,12 @@ def html_to_markdown(page: str, *, main_only: bool = False) -> str:
         soup = BeautifulSoup(page, "html.parser")
     title = soup.title.get_text(" ", strip=True) if soup.title else ""
     unseen = "script, style, template, svg, title, img[src^='data:']"
-    for element in soup.select(f"{unseen}, nav, footer, aside, [hidden]" if main_only else unseen):
+    for element in soup.select(f"{unseen}, nav, footer, aside, [hidden]" if base else unseen):
         element.extract()
-    content = (soup.find("main") if main_only else None) or soup
+    for link in soup.select("a[href]") if base else ():
+        with suppress(ValueError):
+            link["href"] = urljoin(base or "", str(link["href"]))
+    content = (soup.find("main") if base else None) or soup
     converter = MarkdownConverter(
         heading_style="ATX", bullets="-", escape_underscores=False, escape_asterisks=False, table_infer_header=True
     )

@@ -47,6 +47,11 @@ def version(path: Path) -> str | None:
         return None
 
 
+def stamp(status: os.stat_result) -> str:
+    """Changes when the file does, even if a program then sets its time back."""
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
+
+
 def at_home(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. A name that merely starts with one, as Word's lock files do, stays as it is."""
     return Path(os.path.expanduser(path))

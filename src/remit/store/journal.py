@@ -107,20 +107,30 @@ class Journal:
         self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, link))
         return link
 
-    def events(self, run: str, limit: int = -1) -> list[Event]:
-        query = """SELECT sequence, time, type, trust, body, content FROM events
-                   LEFT JOIN payloads ON payloads.hash = payload WHERE run = ? ORDER BY sequence LIMIT ?"""
-        events: list[Event] = []
-        for sequence, time, kind, trust, body, content in list(self.rows(query, run, limit)):
+    def events(self, run: str) -> list[Event]:
+        events = [event for _, event in self._read("run = ? ORDER BY sequence", run)]
+        if not events or events[-1].sequence != len(events) - 1:
+            raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
+        return events
+
+    def lessons_after(self, number: int) -> list[tuple[int, Event]]:
+        """What the index learns from, each with its place in the journal."""
+        return self._read("type IN ('used', 'described') AND id > ? ORDER BY id", number)
+
+    def _read(self, where: str, *values: Any) -> list[tuple[int, Event]]:
+        query = f"""SELECT id, run, sequence, time, type, trust, body, content FROM events
+                    LEFT JOIN payloads ON payloads.hash = payload WHERE {where}"""
+        events = []
+        for number, run, sequence, time, kind, trust, body, content in list(self.rows(query, *values)):
             try:
-                if sequence != len(events):
-                    raise ValueError("a gap")
                 fields = json.loads(body) | json.loads(content or "{}")
                 sources = tuple(fields.pop("sources", ()))
                 payload = PAYLOADS[kind].model_validate(fields)
-                events.append(Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources))
+                events.append(
+                    (number, Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources))
+                )
             except (KeyError, ValueError, TypeError) as error:
-                raise RemitError(f"Event {len(events)} of run {run} cannot be read. Run `remit verify`.") from error
+                raise RemitError(f"Event {sequence} of run {run} cannot be read. Run `remit verify`.") from error
         return events
 
     def runs(self) -> Iterator[str]:
@@ -150,5 +160,6 @@ class Journal:
         return next(iter(self._column(query, run)), None)
 
     def spent_since(self, time: datetime) -> float:
-        query = "SELECT total(json_extract(body, '$.usage.cost_usd')) FROM events WHERE type = 'replied' AND time >= ?"
+        query = """SELECT total(json_extract(body, '$.usage.cost_usd')) FROM events
+                   WHERE type IN ('replied', 'consulted') AND time >= ?"""
         return float(self._column(query, _stamp(time))[0])

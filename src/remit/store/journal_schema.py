@@ -28,7 +28,8 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
         CREATE INDEX starts ON events (id) WHERE type = 'started';
         CREATE INDEX successors ON events (json_extract(body, '$.previous')) WHERE type = 'started';
         CREATE INDEX stops ON events (json_extract(body, '$.status')) WHERE type = 'stopped';
-        CREATE INDEX replies ON events (time) WHERE type = 'replied';
+        CREATE INDEX costs ON events (time) WHERE type IN ('replied', 'consulted');
+        CREATE INDEX lessons ON events (id) WHERE type IN ('used', 'described');
         """,
     ),
 )

@@ -1,6 +1,7 @@
 """Where things are in a workspace, and which zone any path belongs to."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,6 +16,7 @@ IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
 STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
 CONTROL = ("remit.toml", "mcp.json", STATE)
+SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 _STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
 DEFAULTS = Path(__file__).resolve().parent.parent / "defaults"
 
@@ -51,6 +53,10 @@ class Layout:
     @property
     def settings(self) -> Path:
         return self.root / "remit.toml"
+
+    @property
+    def servers(self) -> Path:
+        return self.root / "mcp.json"
 
     def create(self) -> None:
         if self.state.is_dir():
@@ -93,6 +99,7 @@ class Layout:
             or within(self.root, STEERING)
             or within(folder, (*CONVENTION_FILES, ".agents", ".claude"))
             or target.is_relative_to(DEFAULTS)
+            or within(Path.home(), SHARED_SKILLS)
         ):
             return Zone.STEERING
         return Zone.WORKING if bases else Zone.OUTSIDE
@@ -101,7 +108,19 @@ class Layout:
         """Whether the path is the workspace's or the working folder's own, so that reading it needs no leave."""
         target = real(path)
         linked = (real(self.root / entry) for entry in STEERING)
-        return any(target.is_relative_to(base) for base in chain((folder, self.root, DEFAULTS), linked))
+        bases = chain((folder, self.root, DEFAULTS), linked, self._skill_folders(Path(os.path.normpath(path))))
+        return any(target.is_relative_to(base) for base in bases)
+
+    def _skill_folders(self, path: Path) -> Iterator[Path]:
+        """Where the owner's skills really lie: people link them in from elsewhere."""
+        for root in (
+            self.root / "skills",
+            *(base / name for base in (self.root, Path.home()) for name in SHARED_SKILLS),
+        ):
+            yield real(root)
+            for parent in (path, *path.parents) if path.is_relative_to(root) else ():
+                if parent.is_relative_to(root) and os.path.lexists(parent / "SKILL.md"):
+                    yield real(parent)
 
     def trust(self, path: Path) -> Trust:
         """The level that a file's content starts at."""

@@ -100,6 +100,23 @@ class RunLimits(Section):
     approval_hours: Seconds = 72.0
 
 
+class Search(Section):
+    model: Name = "Xenova/all-MiniLM-L6-v2"
+
+
+class Lens(Section):
+    skills: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    tools: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    tokens: Count = 400
+    second_stage: Literal["off", "briefs", "bodies"] = "off"
+
+
+class Web(Section):
+    search: Literal["searxng", "brave", "tavily"] | None = None
+    url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)
+
+
 class Settings(Section):
     model: Names = ()
     timezone: Annotated[str, AfterValidator(known_zone)] | None = None
@@ -107,6 +124,9 @@ class Settings(Section):
     providers: dict[str, Provider] = Field(default_factory=dict)
     models: dict[str, ModelOptions] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
+    search: Search = Field(default_factory=Search)
+    lens: Lens = Field(default_factory=Lens)
+    web: Web = Field(default_factory=Web)
     rules: Rules = Field(default_factory=Rules)
     budget: Budget = Field(default_factory=Budget)
     limits: RunLimits = Field(default_factory=RunLimits)

@@ -1,35 +1,78 @@
-"""`find`: search the notes and the working folder."""
+"""`find`: search the library, the notes, the working folder and what has left the view."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from remit.core.clip import head
+from remit.core.conversation import HISTORY
 from remit.core.live import Listener
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.search.finder import Finder
+from remit.search.items import KINDS, PARAGRAPHS, Hit, Kind
+from remit.search.terms import content_terms
 from remit.store.files import shown
 
-MOST = 8
+WORTH_SHOWING = 0.25
+_GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {
+    "Skills": (("skill",), 4),
+    "Tools": (("tool",), 5),
+    "Passages": (PARAGRAPHS, 6),
+}
+OF_ONE_KIND = 12
+
+
+def _lines(hits: list[Hit], most: int, scope: Scope) -> Iterator[str]:
+    hits = [hit for hit in hits if hit.item.kind == "tool" or scope.may_read(Path(hit.item.path))]
+    trusted = [hit for hit in hits if hit.item.kind == "tool" or scope.trust_of(Path(hit.item.path)) >= Trust.MEDIUM]
+    for hit in trusted[:most]:
+        item = hit.item
+        if item.kind in PARAGRAPHS:
+            excerpt = head(item.body, min(600, scope.allowance // (2 * most)))
+            yield f"{shown(item.path, scope.folder)}:{item.line}\n{excerpt}".strip()
+        else:
+            yield hit.line
+    if withheld := len(hits) - len(trusted):
+        yield f"[{withheld} more in untrusted files, such as those in inbox/. Read one only if you must.]"
+
+
+def _earlier(query: str, history: str) -> list[str]:
+    """The lines of the conversation that share the rarest words with the query."""
+    lines = history.split("\n")
+    folded = [line.casefold() for line in lines]
+    scores = [0.0] * len(lines)
+    for term in content_terms(query):
+        holding = [number for number, line in enumerate(folded) if term in line]
+        for number in holding:
+            scores[number] += math.log(1 + len(lines) / len(holding))
+    best = sorted(filter(scores.__getitem__, range(len(lines))), key=lambda number: (-scores[number], -number))[:3]
+    return [f'read(path="{HISTORY}", offset={number + 1}): {head(lines[number], 300)}' for number in best]
 
 
 def find_tool(finder: Finder, listener: Listener) -> Tool:
-    def search(arguments: dict[str, Any], scope: Scope) -> Output:
-        hits = finder.search(arguments["query"], ("note", "file"), scope.folder, listener, limit=5 * MOST)
-        items = [hit.item for hit in hits if scope.may_read(Path(hit.item.path))]
-        trusted = [item for item in items if scope.trust_of(Path(item.path)) >= Trust.MEDIUM]
-        sources = [f"{shown(item.path, scope.folder)}:{item.line}" for item in trusted[:MOST]]
-        share = min(600, scope.allowance // (MOST + 4))
-        parts = [f"{source}\n{head(item.body, share)}".strip() for source, item in zip(sources, trusted, strict=False)]
-        if withheld := len(items) - len(trusted):
-            parts.append(f"[{withheld} more in untrusted files, such as those in inbox/. Read one only if you must.]")
-        return Output("\n\n".join(parts) or "Nothing matches. Try other words.")
+    def search(query: str, kind: Kind | None, scope: Scope) -> Output:
+        groups = {f"{kind.capitalize()}s": ((kind,), OF_ONE_KIND)} if kind else _GROUPS
+        finder.refresh([each for kinds, _ in groups.values() for each in kinds], listener)
+        found = {}
+        for title, (kinds, most) in groups.items():
+            hits = [hit for hit in finder.search(query, kinds, 3 * most) if hit.score >= WORTH_SHOWING]
+            found[title] = list(_lines(hits, most, scope))
+        history = scope.stored(HISTORY)
+        found["Earlier in this conversation"] = earlier = [] if kind else _earlier(query, history.text)
+        text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in found.items() if lines)
+        trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
+        return Output(text or "Nothing matches. Try other words.", trust=trust)
+
+    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+        return await in_thread(lambda: search(arguments["query"], arguments.get("kind"), scope))
 
     return Tool(
         "find",
-        "Search the owner's notes and the working folder by words.",
-        parameters({"query": "string"}),
+        "Search for skills, more tools, notes and files. Try it before you say that you cannot do or do not know a thing.",
+        parameters({"query": "string"}, {"kind": {"type": "string", "enum": list(KINDS)}}),
         Effect.NONE,
-        lambda arguments, scope: in_thread(lambda: search(arguments, scope)),
+        run,
     )

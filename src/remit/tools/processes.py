@@ -6,7 +6,7 @@ import secrets
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,16 +23,38 @@ _WATCHED = """exec 3<&0 </dev/null
 export "$0"; exec "$@" 3<&-"""
 
 
+class Family:
+    """Every process that is started from now on with `environment`, however far it strays: each inherits a marker."""
+
+    def __init__(self) -> None:
+        self.environment = {_MARKER: secrets.token_hex(8)}
+        self._earlier = set(psutil.pids())
+
+    def members(self) -> Iterator[psutil.Process]:
+        for pid in set(psutil.pids()) - self._earlier:
+            with suppress(psutil.Error, OSError):
+                if (process := psutil.Process(pid)).environ().get(_MARKER) == self.environment[_MARKER]:
+                    yield process
+
+    def alive(self) -> bool:
+        return any(self.members())
+
+    def end(self, *others: psutil.Process) -> None:
+        for process in (*others, *self.members()):
+            with suppress(psutil.Error):
+                process.kill()
+
+
 class Process:
     def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
-        self._marker = secrets.token_hex(8)
-        self._earlier = set(psutil.pids())
+        self._family = Family()
+        marker = self._family.environment[_MARKER]
         self._start, self._end, self._dropped = bytearray(), bytearray(), 0
         posix = sys.platform != "win32"
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, f"{_MARKER}={self._marker}", *command] if posix else command,
+            ["/bin/sh", "-c", _WATCHED, f"{_MARKER}={marker}", *command] if posix else command,
             cwd=folder,
-            env={**environment, _MARKER: "" if posix else self._marker},
+            env={**environment, _MARKER: "" if posix else marker},
             stdin=subprocess.PIPE if posix else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -72,13 +94,7 @@ class Process:
         if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        for pid in set(psutil.pids()) - self._earlier:
-            with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get(_MARKER) == self._marker:
-                    strays.append(process)
-        for process in strays:
-            with suppress(psutil.Error):
-                process.kill()
+        self._family.end(*strays)
         if self._process.stdin:
             self._process.stdin.close()
         with suppress(TimeoutError):

@@ -1,0 +1,105 @@
+"""What a workspace's runs can draw on: its skills, tools, agents, notes and files."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from remit.api.records import DESCRIBER
+from remit.api.runtime import Runtime, Terms
+from remit.core import events as ev
+from remit.core.contract import Contract
+from remit.core.errors import ModelError, UsageError
+from remit.core.events import Status
+from remit.core.live import Listener, ignore
+from remit.core.model import Model
+from remit.core.run import Run
+from remit.core.threads import in_thread, on_loop
+from remit.engine import describing
+from remit.engine.drive import Drive
+from remit.search.finder import Finder
+from remit.search.items import KINDS, Hit, Kind
+from remit.store.skill_folders import discover
+from remit.store.skills import Skill
+from remit.tools.mcp.catalogue import Catalogue
+
+_LOOK_AGAIN = 50  # times as long as the last look at the sources took
+
+
+class Library:
+    def __init__(self, runtime: Runtime, folder: Path) -> None:
+        self._runtime, self._folder = runtime, folder
+        self._looked: tuple[Finder, Sequence[Kind], float] | None = None
+
+    async def find(
+        self, query: str, kind: Kind | None = None, limit: int = 5, *, on: Listener = ignore, fresh: bool = True
+    ) -> list[Hit]:
+        """Best first. Without `fresh`, a stream of queries looks for changed files only now and then."""
+        if kind not in (*KINDS, None):
+            raise UsageError(f'"{kind}" is not a kind. The kinds are {", ".join(KINDS)}.')
+        kinds, listener, runtime = (kind,) if kind else KINDS, on_loop(on), self._runtime
+        if fresh or not self._looked or self._looked[1] != kinds or time.monotonic() > self._looked[2]:
+            began, finder = time.monotonic(), runtime.finder(self._folder)
+            if "tool" in kinds:
+                async with runtime.connected():
+                    await runtime.servers.discover(listener)
+            await in_thread(lambda: finder.refresh(kinds, listener))
+            self._looked = finder, kinds, time.monotonic() + min(_LOOK_AGAIN * (time.monotonic() - began), 300)
+        finder = self._looked[0]
+        return await in_thread(lambda: finder.search(query, kinds, limit))
+
+    async def index(self, on: Listener = ignore) -> list[str]:
+        """List every server, download the embedding model and complete every index. Returns what stood in the way."""
+        finder, listener = self._runtime.finder(self._folder), on_loop(on)
+        problems = [found.error for found in (await self.servers(afresh=True)).values() if found.error]
+        try:
+            await in_thread(lambda: finder.complete(listener))
+        except ModelError as error:
+            problems.append(f"{error} Search works by words meanwhile.")
+        return problems
+
+    async def describe(self, *, model: str | Model | None = None, on: Listener = ignore) -> Run | None:
+        """Have a model write briefs and likely requests for badly described items. None if there are none."""
+        finder = self._runtime.finder(self._folder)
+        await in_thread(lambda: finder.refresh(("skill", "tool"), ignore))
+        if not (items := describing.badly_described(finder)):
+            return None
+
+        async def work(drive: Drive) -> Run:
+            stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
+            try:
+                stop = await describing.describe(drive, items)
+            finally:
+                drive.recorder.record(stop, durable=True)
+            return drive.run
+
+        contract = Contract(intent=f"Describe {len(items)} items", agent=DESCRIBER, folder=str(self._folder))
+        return await self._runtime.start(contract, None, Terms(model, {}, on), work)
+
+    def skills(self) -> list[Skill]:
+        """Those that could not be loaded too, each with the reason among its warnings."""
+        found = discover(self._runtime.layout, self._folder)
+        skipped = [
+            Skill(Path(path.removesuffix("SKILL.md")).name, Path(path), warnings=(warning,), loaded=False)
+            for path, warning in found.skipped.items()
+        ]
+        return sorted([*(each.load() for each in found), *skipped], key=lambda skill: skill.name)
+
+    async def servers(self, *names: str, afresh: bool = False) -> dict[str, Catalogue]:
+        """What each MCP server offers, or why it cannot be used. With `afresh`, each is asked again."""
+        servers = self._runtime.servers
+        servers.reload()
+        known = {name: servers.catalogue(name) for name in servers.config.servers if name in names or not names}
+        async with self._runtime.connected():
+            known |= await servers.list_afresh(name for name, found in known.items() if afresh or not found)
+        broken = {name: Catalogue(identity="", error=why) for name, why in servers.config.problems.items()}
+        return {n: found for n, found in (known | broken).items() if found and (not names or n in ("", *names))}
+
+    async def sign_in(self, name: str, on: Listener) -> Catalogue:
+        """Connect to a server, through the browser if it wants OAuth."""
+        servers = self._runtime.servers
+        servers.reload()
+        if name not in servers.config.servers:
+            problems = servers.config.problems
+            raise UsageError(problems.get(name) or problems.get("") or f'There is no server "{name}".')
+        async with self._runtime.connected():
+            return await servers.sign_in(name, on)

@@ -1,0 +1,32 @@
+"""The messages of a conversation, each with where it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from remit.core.trust import Trust
+from remit.core.view import Message, Piece
+
+
+@dataclass(frozen=True)
+class Entry:
+    message: Message
+    trust: Trust
+    run: str
+    pieces: tuple[Piece, ...] = ()
+    request: str | None = None  # the owner's words, if it holds them
+    handle: str | None = None  # of a result that could give way to it
+
+    @property
+    def holds_skill(self) -> bool:
+        return any(piece.layer == "skills" for piece in self.pieces)
+
+
+def groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """A reply and its results are never parted."""
+    found: list[list[Entry]] = []
+    for entry in entries:
+        if entry.message.role == "tool":
+            found[-1].append(entry)
+        else:
+            found.append([entry])
+    return found

@@ -1,0 +1,57 @@
+"""Offer a request the few skills and tools that fit it, a line each. The view stays the same size for any library."""
+
+from dataclasses import replace
+from itertools import zip_longest
+
+from remit.core.trust import Trust
+from remit.core.view import Piece, estimate_tokens
+from remit.search.finder import Finder
+from remit.search.items import Hit, Kind
+from remit.search.terms import parts
+from remit.store.artifacts import prompt
+from remit.store.layout import Layout
+
+SMALL = 6  # items of a kind: listing them costs less than missing one would
+NEAR_THE_BEST = 0.6
+
+
+def candidates(finder: Finder, request: str, kind: Kind, most: int) -> list[Hit]:
+    """Best first. A request with several parts gets one for each, even beyond `most`."""
+    count = finder.stock(kind).count if most else 0
+    if count <= SMALL:
+        return finder.everything(kind) if count else []
+    fitting = [hit for hit in finder.search(request, (kind,), 2 * most) if hit.fits]
+    whole = [hit for hit in fitting if hit.score >= NEAR_THE_BEST * fitting[0].score]
+    chosen = {hit.item.name: hit for hit in whole[:1]}
+    for part in parts(request):
+        near = [hit for hit in finder.search(part, (kind,), 2) if hit.fits]
+        if near and not any(hit.item.name in chosen and hit.score >= 0.9 * near[0].score for hit in near):
+            chosen[near[0].item.name] = replace(near[0], why=f'for "{part[:40]}": {near[0].why}')
+    for hit in whole:
+        if len(chosen) < most:
+            chosen.setdefault(hit.item.name, hit)
+    return list(chosen.values())
+
+
+def share(pressure: float) -> float:
+    """Of the usual allowance: all of it until the window is half full, then less."""
+    return min(1.0, max(0.25, 1 - 2.5 * (pressure - 0.5)))
+
+
+def offers(layout: Layout, skills: list[Hit], tools: list[Hit], allowance: int) -> list[Piece]:
+    kept: dict[str, list[Hit]] = {"skill": [], "tool": []}
+    for hit in (hit for pair in zip_longest(skills, tools) for hit in pair if hit):
+        if (cost := estimate_tokens(hit.line)) <= allowance:
+            allowance -= cost
+            kept[hit.item.kind].append(hit)
+    return [
+        Piece(
+            layer="routing",
+            name=f"{kind}s offered",
+            text=prompt(layout, f"{kind}s", text="\n".join(hit.line for hit in hits)),
+            why="; ".join(f"{hit.item.name} ({hit.why})" for hit in hits) if hits[0].score else hits[0].why,
+            trust=Trust.MEDIUM if any(hit.item.path for hit in hits) else Trust.HIGH,  # no path: ours or the owner's
+        )
+        for kind, hits in kept.items()
+        if hits
+    ]

@@ -1,0 +1,41 @@
+"""Keep the view inside the model's window."""
+
+from remit.context import curator
+from remit.context.frame import agent_file, frame
+from remit.context.transcript import transcript
+from remit.core import events as ev
+from remit.core.errors import ModelError
+from remit.core.live import Notice
+from remit.core.trust import Trust
+from remit.engine.consulting import consult
+from remit.engine.drive import Drive
+from remit.store.artifacts import prompt
+
+
+def reframe(drive: Drive) -> None:
+    framed = frame(drive.layout, agent_file(drive.layout, drive.run.contract.agent), drive.toolbox.listed)
+    if framed != drive.recorder.projection.frame:
+        drive.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
+
+
+async def make_room(drive: Drive) -> bool:
+    """Whether anything was done. Nothing is until the view nears the window."""
+    projection, layout = drive.recorder.projection, drive.layout
+    if not (plan := curator.plan(projection, drive.window)):
+        return False
+    dropped, summary = projection.entries[: plan.dropped], ""
+    if dropped:
+        words = curator.summary_tokens(drive.window) * 2 // 3
+        try:
+            summary = await consult(
+                drive, "curator", prompt(layout, "summarise", text=transcript(dropped, 600), words=words)
+            )
+        except ModelError as error:
+            drive.listener(Notice(f"No summary could be made, so only the latest steps are noted. {error}"))
+    pieces = curator.carried(layout, dropped, summary, drive.run, drive.window) if dropped else ()
+    drive.recorder.record(
+        ev.Compacted(dropped=plan.dropped, cleared=plan.cleared, note=prompt(layout, "cleared"), pieces=pieces)
+    )
+    if dropped:  # the provider's cache is lost anyway, so edits to the identity files can come in
+        reframe(drive)
+    return True

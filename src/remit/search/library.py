@@ -1,0 +1,100 @@
+"""The shelves of skills, agents and tools."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from remit.core.errors import RemitError
+from remit.core.record import digest, fingerprint
+from remit.core.view import ToolSpec, estimate_tokens
+from remit.search import walk
+from remit.search.items import Item, Shelf, Skipped
+from remit.search.terms import in_words
+from remit.store import artifacts
+from remit.store.files import stamp
+from remit.store.layout import DEFAULTS, Layout
+from remit.store.skill_folders import Found, discover
+from remit.store.skills import plain
+
+_ALSO_DESCRIBE = ("when_to_use", "triggers", "tags", "keywords")
+
+
+def skills(layout: Layout, folder: Path) -> list[Shelf]:
+    found = discover(layout, folder)
+
+    def shelf(root: Path, listed: list[Found]) -> Shelf:
+        by_path = {each.path: each for each in listed}
+        stamps = {each.path: f"{each.name} {each.stamp}" for each in listed}
+        return Shelf(
+            f"skills of {root.as_uri()}", stamps, lambda path: _skill(by_path[path]), tuple(found.skipped.values())
+        )
+
+    return [shelf(root, listed) for root, listed in found.by_root.items()]
+
+
+def _skill(found: Found) -> Iterator[Item]:
+    skill = found.load()
+    if not skill.loaded:
+        raise Skipped(skill.warnings[0])
+    if skill.offered:
+        alias = plain(skill.meta.get("name"))
+        about = [alias * (alias != skill.name), *(plain(skill.meta.get(key)) for key in _ALSO_DESCRIBE)]
+        body = "\n".join(filter(None, [*about, skill.body]))
+        tokens = estimate_tokens(skill.description + skill.body)
+        yield Item("skill", skill.name, found.path, skill.description, body, tokens=tokens)
+
+
+def agents(layout: Layout) -> list[Shelf]:
+    """A workspace's file hides the shipped one of its name."""
+    entries = {
+        entry.name: entry
+        for base in (DEFAULTS, layout.root)
+        for entry in walk.files(base / "agents", gitignore=False)
+        if entry.name.endswith(".md")
+    }
+    stamps = {}
+    for entry in entries.values():
+        with suppress(OSError):
+            stamps[entry.path] = stamp(entry.stat())
+
+    def read(path: str) -> Iterator[Item]:
+        try:
+            agent = artifacts.load(layout, Path(path), "agent")
+        except RemitError as error:
+            raise Skipped(str(error)) from error
+        description = plain(agent.meta.get("description"))
+        yield Item("agent", agent.path.stem, path, description, agent.body, tokens=estimate_tokens(agent.body))
+
+    return [Shelf("agents", stamps, read)]
+
+
+def tool_item(spec: ToolSpec, path: str) -> Item:
+    """A long description's first paragraph says what the tool is for; the rest is searched like a body."""
+    summary, _, rest = spec.description.strip().partition("\n\n")
+    body = "\n".join([*_parameters(spec.parameters), rest]).strip()
+    required = spec.parameters.get("required")
+    signature = f"({plain(required)[:100] if isinstance(required, list) else ''})"
+    return Item("tool", spec.name, path, plain(summary), body, tokens=spec.tokens, signature=signature)
+
+
+def own_tools(specs: Sequence[ToolSpec]) -> Shelf:
+    """Ours and the calling program's. Each set has its own shelf, since programs share a workspace."""
+    by_name = {spec.name: spec for spec in specs}
+    stamps = {spec.name: digest(spec.model_dump_json()) for spec in specs}
+    return Shelf(f"tools of {fingerprint(sorted(by_name))}", stamps, lambda name: [tool_item(by_name[name], "")])
+
+
+def _parameters(schema: Any, depth: int = 0) -> Iterator[str]:
+    """A line for each, wherever in the schema it stands."""
+    if depth > 12 or not isinstance(schema, dict | list):
+        return
+    fields = schema.get("properties") if isinstance(schema, dict) else None
+    for name, field in fields.items() if isinstance(fields, dict) else ():
+        about = field if isinstance(field, dict) else {}
+        choices = about["enum"][:20] if isinstance(about.get("enum"), list) else []
+        words = (each if isinstance(each, str) else json.dumps(each) for each in choices)
+        yield f"{in_words(name)}: {plain(about.get('description'))} {' '.join(words)}".strip()
+    for inner in schema.values() if isinstance(schema, dict) else schema:
+        yield from _parameters(inner, depth + 1)

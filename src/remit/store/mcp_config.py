@@ -1,0 +1,107 @@
+"""`mcp.json`: the MCP servers that the owner has set up."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, ConfigDict, Field, ValidationError
+
+from remit.core.errors import RemitError, UsageError
+from remit.core.record import Record, fingerprint
+from remit.store.files import describe, write_atomically
+from remit.store.layout import real
+from remit.store.references import expand
+from remit.store.text import read_text
+
+NAME = re.compile(r"\w[\w.@ -]*")
+# What editors allow in their own JSON: comments, and a comma before a closing bracket.
+_RELAXED = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=(?:\s|//[^\n]*\n)*[}\]])', re.S)
+
+
+class Server(Record):
+    # Other programs keep their own keys in this file.
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    cwd: str | None = None
+    url: str | None = Field(default=None, validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    type: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    oauth: dict[str, str] = Field(default_factory=dict, repr=False)
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
+    disabled: bool = False
+
+    @property
+    def identity(self) -> str:
+        """Changes when the server might be another."""
+        return fingerprint(self.command, self.args, self.env, self.cwd, self.url, self.headers)[:24]
+
+
+@dataclass(frozen=True)
+class Config:
+    servers: dict[str, Server] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)  # by server; the others still work
+
+
+def _document(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        text = read_text(path) if path.exists() else ""
+        strict = _RELAXED.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        document = json.loads((strict.strip() and strict) or "{}")
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from error
+    except (OSError, RemitError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path}: {describe(error)}") from error
+    if not isinstance(document, dict) or (document and not isinstance(document.get("mcpServers"), dict)):
+        raise UsageError(f'{path}:1: the servers belong in an object named "mcpServers".')
+    return text, document
+
+
+def parse(name: str, entry: object) -> Server:
+    if not NAME.fullmatch(name):
+        raise UsageError("its name may hold only letters, digits, spaces and . _ - @")
+    try:
+        server = Server.model_validate(expand(entry))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].replace("Input", "it").replace("tuple", "list")
+        raise UsageError(": ".join([*map(str, first["loc"][:1]), problem])) from error
+    if bool(server.command) == bool(server.url):
+        raise UsageError('it needs either "command" or "url"')
+    return server
+
+
+def load(path: Path) -> Config:
+    text, document = _document(path)
+    config = Config()
+    for name, entry in document.get("mcpServers", {}).items():
+        try:
+            if not (server := parse(name, entry)).disabled:
+                config.servers[name] = server
+        except UsageError as error:
+            line = text.count("\n", 0, max(0, text.find(f'"{name}"'))) + 1
+            config.problems[name] = f'{path}:{line}: the server "{name}" is left out: {error}.'
+    return config
+
+
+def entries(path: Path) -> dict[str, Any]:
+    """As written, with `${NAME}` references unfilled."""
+    return dict(_document(path)[1].get("mcpServers", {}))
+
+
+def put(path: Path, name: str, entry: dict[str, Any] | None) -> None:
+    """None removes it. A file with comments is kept beside the new one, since JSON cannot carry them over."""
+    text, document = _document(path)
+    if any(match[0].startswith("/") for match in _RELAXED.finditer(text)):
+        write_atomically(path.parent / ".remit" / "mcp-with-comments.json", text.encode(), mode=0o600)
+    servers = document.setdefault("mcpServers", {})
+    if entry is None:
+        del servers[name]
+    else:
+        servers[name] = entry
+    data = json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
+    write_atomically(real(path), data, mode=None if path.exists() else 0o600)

@@ -1,0 +1,61 @@
+"""Write skills as an Open Knowledge Format 0.2 bundle. The two formats' keys conflict, so it is a copy."""
+
+import io
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from remit.core.errors import RemitError, UsageError
+from remit.store import front_matter
+from remit.store.files import write_atomically
+from remit.store.skills import Skill, plain
+from remit.store.text import read_text
+
+_RESERVED = ("index.md", "log.md")
+
+
+def document(meta: Mapping[str, Any], body: str) -> bytes:
+    from ruamel.yaml import YAML
+
+    yaml = YAML()
+    yaml.width = 10_000
+    yaml.dump(dict(meta), block := io.StringIO())
+    return f"---\n{block.getvalue()}---\n\n{body.strip()}\n".encode(errors="replace")
+
+
+def export(skills: Sequence[Skill], target: Path, files_of: Callable[[Skill], Iterable[Path]]) -> None:
+    """Each skill keeps its folder, so that its links to its other files still hold."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UsageError(f"{target} is not an empty folder.")
+    lines, taken = [], set()
+    for skill in skills:
+        name = re.sub(r"[^\w.-]+", "-", skill.name)
+        while name.casefold() in taken:
+            name += "-"
+        taken.add(name.casefold())
+        meta = {"type": "Skill", "title": skill.name, "description": skill.description}
+        # Under a key of their own, so that a skill cannot claim to be `verified`.
+        extra = {key: plain(value) for key, value in skill.meta.items() if key not in ("name", "description")}
+        write_atomically(target / name / "SKILL.md", document(meta | ({"skill": extra} if extra else {}), skill.body))
+        for path in files_of(skill):
+            _copy(path, target / name / path.relative_to(skill.path.parent))
+        title = re.sub(r"([\[\]\\])", r"\\\1", skill.name)
+        lines.append(f"* [{title}]({quote(name)}/SKILL.md) - {skill.description}")
+    write_atomically(target / "index.md", document({"okf_version": "0.2"}, "\n".join(["# Skills", "", *lines])))
+
+
+def _copy(path: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix != ".md":
+        shutil.copy(path, copy)
+        return
+    try:
+        body = front_matter.parse(read_text(path)).body
+    except RemitError:  # not Markdown after all, and in a bundle it must not be named so
+        shutil.copy(path, copy.with_name(f"{copy.name}.data"))
+        return
+    copy = copy.with_name(f"_{copy.name}") if copy.name in _RESERVED else copy
+    write_atomically(copy, document({"type": "Reference", "title": path.stem}, body))

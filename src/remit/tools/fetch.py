@@ -1,0 +1,88 @@
+"""`fetch`: a web page or PDF, as Markdown."""
+
+import asyncio
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin
+
+from remit.core.errors import RemitError, ToolError
+from remit.core.threads import in_thread
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
+from remit.store import documents
+from remit.store.files import size_text
+
+if TYPE_CHECKING:
+    import httpx2
+
+MAX_BYTES = 10_000_000
+MAX_SECONDS = 30.0
+MAX_REDIRECTS = 5
+
+
+async def body_of(response: "httpx2.Response") -> bytes:
+    """The limit counts after decompression."""
+    data = bytearray()
+    async for chunk in response.aiter_bytes():
+        data += chunk
+        if len(data) > MAX_BYTES:
+            raise ToolError(f"It is larger than {size_text(MAX_BYTES)}.")
+    return bytes(data)
+
+
+async def _get(url: str, scope: Scope) -> tuple[str, "httpx2.Response", bytes]:
+    import httpx2
+
+    headers = {"User-Agent": f"Remit/{version('remit')}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
+    for _ in range(MAX_REDIRECTS + 1):
+        try:
+            target = httpx2.URL(url)
+            if target.scheme not in ("http", "https") or not target.host:
+                raise ToolError(f"{url[:200]} is not an http or https URL.")
+            async with (
+                httpx2.AsyncClient(headers=headers, timeout=MAX_SECONDS) as client,
+                client.stream("GET", target) as response,
+            ):
+                if not (response.is_redirect and "location" in response.headers):
+                    return url, response, await body_of(response)
+                url = urljoin(url, response.headers["location"])
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+            raise ToolError(f"Cannot fetch {url[:200]}: {error or type(error).__name__}.") from error
+    raise ToolError(f"It redirects more than {MAX_REDIRECTS} times.")
+
+
+def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
+    kind, images = response.headers.get("content-type", "").partition(";")[0].strip().lower(), []
+    if data.startswith(b"%PDF"):
+        text = documents.convert(data, ".pdf", url)
+    elif kind.startswith("image/") and "svg" not in kind:
+        text, images = "[a picture]", [documents.picture(data, url)]
+    else:
+        text = documents.decode_html(data, response.charset_encoding)
+        if "html" in kind or (not kind and "<html" in text[:1000].lower()):
+            text = documents.html_to_markdown(text, base=url)
+    if response.is_error:
+        return Output(f"{url} answered {response.status_code}. {text[:300]}", ok=False, trust=Trust.UNTRUSTED)
+    return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images))
+
+
+async def _fetch(arguments: dict[str, Any], scope: Scope) -> Output:
+    try:
+        async with asyncio.timeout(MAX_SECONDS):
+            got = await _get(arguments["url"], scope)
+            return await in_thread(lambda: _read(*got))
+    except TimeoutError:
+        return Output(f"It took longer than {MAX_SECONDS:g} seconds.", ok=False)
+    except RemitError as error:  # it may quote a redirect
+        return Output(str(error), ok=False, trust=Trust.UNTRUSTED)
+
+
+FETCH = Tool(
+    "fetch",
+    "Fetch a web page or PDF from its URL, as Markdown.\n\nOpen, download or read a link, site or article online.",
+    parameters({"url": "string"}),
+    Effect.OUTWARD,
+    _fetch,
+    idempotent=True,
+    item=("tool", "fetch"),
+)

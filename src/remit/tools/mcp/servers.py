@@ -1,0 +1,150 @@
+"""The workspace's MCP servers, as tools. A server is started only to be used, or to be listed for the first time."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remit.core.errors import ToolError, UsageError
+from remit.core.live import Listener, Notice
+from remit.core.record import digest
+from remit.core.threads import in_thread
+from remit.core.tool import Effect, Output, Scope, Tool
+from remit.core.trust import Trust
+from remit.search.items import Item, Shelf
+from remit.search.library import tool_item
+from remit.store import mcp_config
+from remit.store.files import stamp
+from remit.store.layout import Layout
+from remit.tools.mcp import catalogue, content
+from remit.tools.mcp.catalogue import Catalogue, Offer
+
+if TYPE_CHECKING:
+    from remit.tools.mcp.connection import Connection
+
+FIRST_LISTING_SECONDS = 15  # that a run waits for a new server
+RETRY_SECONDS = 600
+
+
+class Servers:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.config = mcp_config.Config()
+        self._connections: dict[str, Connection] = {}
+
+    def reload(self) -> None:
+        """A flaw in `mcp.json` costs the servers, not the run."""
+        try:
+            self.config = mcp_config.load(self._layout.servers)
+        except UsageError as error:
+            self.config = mcp_config.Config(problems={"": str(error)})
+
+    def _path(self, name: str) -> Path:
+        return self._layout.state / "catalogues" / f"{digest(name)[:16]}.json"
+
+    def catalogue(self, name: str) -> Catalogue | None:
+        server = self.config.servers.get(name)
+        return catalogue.load(self._path(name), server.identity) if server else None
+
+    async def discover(self, listener: Listener) -> None:
+        """List the servers that never have been, and warn of those that cannot be."""
+        known = {name: self.catalogue(name) for name in self.config.servers}
+        due = [
+            name
+            for name, found in known.items()
+            if not found or (found.error and not found.offers and time.time() - found.tried > RETRY_SECONDS)
+        ]
+        known |= await self.list_afresh(due, FIRST_LISTING_SECONDS)
+        errors = [found.error for found in known.values() if found and found.error and not found.offers]
+        for problem in (*self.config.problems.values(), *errors):
+            listener(Notice(problem))
+
+    async def list_afresh(self, names: Iterable[str], seconds: float | None = None) -> dict[str, Catalogue]:
+        names = list(names)
+        return dict(zip(names, await asyncio.gather(*(self._list(name, seconds) for name in names)), strict=True))
+
+    async def sign_in(self, name: str, listener: Listener) -> Catalogue:
+        """List it with the owner there, so that a server which wants OAuth can get it."""
+        await self._connection(name, listener)
+        return await self._list(name)
+
+    async def _list(self, name: str, seconds: float | None = None) -> Catalogue:
+        identity, before = self.config.servers[name].identity, self.catalogue(name)
+        connection = await self._connection(name)
+        try:
+            found = catalogue.build(identity, await asyncio.wait_for(connection.lists(), seconds))
+        except (ToolError, TimeoutError) as error:
+            await connection.close()
+            why = str(error) or f'The server "{name}" is slow to start. `remit index` waits longer for it.'
+            found = (before or Catalogue(identity=identity)).model_copy(update={"error": why, "tried": time.time()})
+        if found != before:
+            catalogue.save(self._path(name), found)
+        return found
+
+    async def _connection(self, name: str, asking: Listener | None = None) -> "Connection":
+        module = await in_thread(lambda: importlib.import_module("remit.tools.mcp.connection"))
+        server, old = self.config.servers[name], self._connections.get(name)
+        if not old or old.server != server or asking:
+            self._connections[name] = module.Connection(name, server, self._layout, asking)
+            if old:
+                await old.close()
+        return self._connections[name]
+
+    def shelf(self) -> Shelf:
+        stamps = {}
+        for name, server in self.config.servers.items():
+            with suppress(OSError):
+                stamps[name] = f"{server.identity} {stamp(self._path(name).stat())}"
+
+        def read(name: str) -> Iterator[Item]:
+            found = self.catalogue(name)
+            return (tool_item(offer.spec(name), str(self._layout.servers)) for offer in (found.offers if found else ()))
+
+        return Shelf("servers", stamps, read)
+
+    def tool(self, full_name: str) -> Tool | None:
+        server, _, name = full_name.partition("/")
+        found = self.catalogue(server)
+        if not (offer := next((each for each in found.offers if each.name == name), None) if found else None):
+            if found and found.error and not found.offers:
+                raise ToolError(found.error)
+            return None
+
+        async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+            try:
+                return await self._call(server, offer, arguments)
+            except ToolError as error:  # it may quote the server
+                return Output(str(error), ok=False, trust=Trust.LOW)
+
+        return Tool(full_name, offer.description, offer.parameters, Effect.OUTWARD, run, item=("tool", full_name))
+
+    async def _call(self, server: str, offer: Offer, arguments: dict[str, Any]) -> Output:
+        connection = await self._connection(server)
+        if connection.changed:
+            fresh = await self._list(server)
+            if fresh.error:
+                raise ToolError(fresh.error)
+            if offer.kind != catalogue.RESOURCES and offer not in fresh.offers:
+                raise ToolError(f"{server}/{offer.name} has changed or gone, so it was not called. Look it up again.")
+        if offer.kind == catalogue.RESOURCES and not arguments.get("uri"):
+            return Output("\n".join(catalogue.resource_lines(await connection.lists())), trust=Trust.LOW)
+
+        def send(client: Any) -> Any:
+            if offer.kind == catalogue.RESOURCES:
+                return client.read_resource(arguments["uri"])
+            if offer.kind == "prompt":
+                return client.get_prompt(offer.name.removeprefix(catalogue.PROMPT), arguments)
+            return client.call_tool(offer.name, arguments)
+
+        result = (await connection.request(send)).model_dump(mode="json", by_alias=True, exclude_none=True)
+        await asyncio.sleep(0)  # a notice of change that came just before the result is handled first
+        if connection.changed:
+            await self._list(server)
+        return content.output(result, f"{server}/{offer.name}")
+
+    async def close(self) -> None:
+        connections, self._connections = self._connections, {}
+        await asyncio.gather(*(connection.close() for connection in connections.values()))
