@@ -1,12 +1,13 @@
 import os
 import re
 import shutil
+import subprocess
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 from scripted_server import Server
-from support import Cli, check_views
+from support import REMIT, Cli, check_views
 
 from remit import ScriptedModel, Workspace
 from remit.store.cache import cache_folder
@@ -16,6 +17,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 REAL_CACHE = cache_folder().parent
+REAL_ENVIRONMENT = os.environ | {"XDG_CACHE_HOME": str(REAL_CACHE)}
 REAL_HOME = os.path.expanduser("~")
 
 
@@ -57,6 +59,25 @@ def hub(monkeypatch):
     """Real models, downloaded once into the real cache. Use them from a child process."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(REAL_CACHE))
     monkeypatch.delenv("HF_HUB_OFFLINE")
+
+
+@pytest.fixture(scope="session")
+def embedding_model(tmp_path_factory):
+    """Downloaded once, as an owner would."""
+    folder = REAL_CACHE / "remit" / "models" / "Xenova--all-MiniLM-L6-v2"
+    if not (folder / "onnx" / "model_quantized.onnx").exists():
+        scratch = tmp_path_factory.mktemp("download")
+        subprocess.run(
+            [*REMIT, "index", "-w", scratch], cwd=scratch, env=REAL_ENVIRONMENT | {"HOME": str(scratch)}, check=True
+        )
+    return folder
+
+
+@pytest.fixture
+def meaning(embedding_model, tmp_path):
+    """Search by meaning too, with the real model."""
+    (models := tmp_path / "cache" / "remit" / "models").mkdir(parents=True)
+    (models / embedding_model.name).symlink_to(embedding_model, target_is_directory=True)
 
 
 @pytest.fixture

@@ -26,6 +26,19 @@ def extends(view, before):
     return same_frame and view.messages[: len(before.messages)] == before.messages
 
 
+def paired(view):
+    waiting = []
+    for message in view.messages:
+        if waiting[:1] != ([message.answers] if message.answers else []):
+            return False
+        waiting = waiting[1:] if message.answers else list(message.calls)
+    return not waiting and view.messages[0].role == "user"
+
+
+def skill(name, description, body="Do it well."):
+    return {f"skills/{name}/SKILL.md": f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"}
+
+
 def check_views(state):
     journal = Journal(state)
     for run in (each for each in list(journal.runs()) if not journal.successor(each)):
@@ -34,8 +47,11 @@ def check_views(state):
             if isinstance(event.payload, ev.Replied):
                 view = projection.view()
                 assert view.hash == event.payload.view, "the record does not rebuild what was sent"
+                assert paired(view), "a call is parted from its result"
                 assert before is None or extends(view, before), "a request does not extend the one before it"
                 before = view
+            if isinstance(event.payload, ev.Compacted) or (projection.frame and projection.frame.per_step):
+                before = None
             projection.apply(event)
 
 

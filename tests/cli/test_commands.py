@@ -83,7 +83,7 @@ def test_init_keeps_what_is_there(cli, root):
 
 def test_the_workspace_is_made_on_first_use(cli, monkeypatch, tmp_path):
     monkeypatch.delenv("REMIT_WORKSPACE")
-    assert cli("index").status == 0
+    assert cli("runs").status == 0
     assert (tmp_path / "home" / "remit" / ".remit").is_dir()
 
 

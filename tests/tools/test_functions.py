@@ -21,7 +21,7 @@ async def test_a_plain_function_is_a_tool(scripted):
     assert refused == "Error: Days cannot be negative."
     assert crashed.startswith("Error: ZeroDivisionError")
     assert "valid date" in invalid
-    spec = workspace.model.views[0].tools[-1]
+    spec = workspace.model.views[0].tools[-2]
     assert (spec.description, spec.parameters["required"]) == ("When an invoice is due.", ["start"])
 
 

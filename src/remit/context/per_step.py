@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from remit.context.entries import Entry, groups
 from remit.context.transcript import transcript
@@ -39,6 +40,6 @@ def select(entries: Sequence[Entry]) -> list[Entry]:
         place for place in best if any(counts[term] <= max(2, len(steps) / 2) for term in terms[place] & terms[last])
     }
     # A request that matches brings its answer, and a step the request that it served.
-    kept |= {place - 1 for before, place in zip(requests, requests[1:], strict=False) if before in kept}
+    kept |= {place - 1 for before, place in pairwise(requests) if before in kept}
     kept |= {max(r for r in requests if r <= place) for place in kept if requests and place >= requests[0]}
     return [entry for place in sorted(kept) for entry in steps[place]]

@@ -18,7 +18,7 @@ from remit.tools.skills import skill_tool
 
 USE = ToolSpec(
     name="use",
-    description="Load a skill, or call a tool that is not listed here. For a tool, leave out arguments to see its schema.",
+    description="Load a skill, or call a tool that is not listed here. Without arguments, a tool shows its schema.",
     parameters=parameters({"name": "string"}, {"arguments": "object"}),
 )
 

@@ -179,7 +179,8 @@ class Finder:
 
     def _embedded(self, query: str) -> "Vector":
         if not self._last_query or self._last_query[0] != query:
-            assert self._vectors and (vectors := self._vectors.result())
+            vectors = self._vectors and self._vectors.result()
+            assert vectors
             self._last_query = query, vectors.embedder.embed(query)
         return self._last_query[1]
 

@@ -30,7 +30,7 @@ _TABLES = f"""
     CREATE INDEX of_source ON items (source);
     CREATE INDEX of_shelf ON items (shelf, id, hash, tokens, prose);
     CREATE INDEX by_name ON items (kind, name) WHERE kind NOT IN ('note', 'file');
-    CREATE TABLE lessons (kind TEXT, name TEXT, request TEXT, stems TEXT, weight REAL, time REAL, hash TEXT, brief TEXT);
+    CREATE TABLE lessons (kind, name, request, stems, weight, time, hash, brief);
 """ + "".join(
     f"""CREATE VIRTUAL TABLE words_{kind} USING fts5(
         name, summary, body, content='', contentless_delete=1, tokenize='{" ".join(_TOKENIZER)}');"""

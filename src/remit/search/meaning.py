@@ -59,8 +59,9 @@ class Meaning:
         rows = [self._rows[number] for number in lessons if number in self._rows and number not in self.missing]
         moved = self._matrix[rows]
         for place, row in enumerate(rows):
-            pulls = (LESSON_PULL * each.weight * of_request.get(each.request, 0.0) for each in lessons[self._ids[row]])
-            moved[place] = unit(sum(pulls, moved[place]))
+            for lesson in (each for each in lessons[self._ids[row]] if each.request in of_request):
+                moved[place] += LESSON_PULL * lesson.weight * of_request[lesson.request]
+            moved[place] = unit(moved[place])
         self._taught = (lessons if len(known) == len(texts) else None), rows, moved
 
     def cosines(self, query: "Vector", also: Iterable[int], limit: int) -> dict[int, float]:

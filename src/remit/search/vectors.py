@@ -48,7 +48,7 @@ class Vectors:
         query = "SELECT key, vector FROM json_each(?) CROSS JOIN vectors ON hash = value"
         try:
             for place, stored in self._database.execute(query, (json.dumps(hashes),)):
-                yield place, numpy.frombuffer(stored, numpy.float16)  # type: ignore[misc]
+                yield place, numpy.frombuffer(stored, numpy.float16)
         except apsw.CorruptError:
             self._database.close()
             self._start_again()

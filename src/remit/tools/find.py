@@ -71,7 +71,7 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
 
     return Tool(
         "find",
-        "Search for skills, more tools, notes and files. Try it before you say that you cannot do or do not know a thing.",
+        "Search for skills, more tools, notes and files. Try it before saying that you cannot do something.",
         parameters({"query": "string"}, {"kind": {"type": "string", "enum": list(KINDS)}}),
         Effect.NONE,
         run,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -184,11 +185,11 @@ class Connection:
                     yield streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
                 return
             family = self._family = Family()
-            log: Any = stack.enter_context(tempfile.TemporaryFile())
+            log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             stack.callback(self._note_complaint, log)
             stack.callback(family.end)
             parameters = StdioServerParameters(
-                command=str(at_home(server.command)) if str(server.command).startswith("~") else str(server.command),
+                command=os.path.expanduser(server.command or ""),
                 args=list(server.args),
                 env=server.env | family.environment,
                 cwd=self._layout.root / at_home(server.cwd or "."),
