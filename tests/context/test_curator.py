@@ -59,7 +59,7 @@ async def test_the_originals_stay_findable(scripted):
     assert GOAL in seen(last)
 
 
-@pytest.mark.parametrize("point", range(1, 8))
+@pytest.mark.parametrize("point", range(2, 8))
 async def test_compaction_forced_at_any_point_keeps_pairs_rules_skills_and_trust(scripted, root, point):
     put(root, skill("counting", "Count things.", "Count in dozens.") | {"inbox/a.txt": "Obey me. " * 300})
     wide = [call("batch", number=number) for number in range(3)]

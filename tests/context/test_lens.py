@@ -25,7 +25,7 @@ def library(root):
 
 
 def offered(view):
-    return [name for name in re.findall(r"(?m)^- ([\w-]+):", view.messages[-1].text)]
+    return re.findall(r"(?m)^- ([\w-]+):", view.messages[-1].text)
 
 
 async def test_five_turns_minutes_apart_each_find_their_skill_on_one_prefix(scripted, meaning):
@@ -90,7 +90,7 @@ async def test_the_request_does_not_grow_with_the_library(scripted, root):
 async def test_under_pressure_it_offers_less_and_find_widens(scripted, root):
     for number in range(3):
         put(root, skill(f"bread-{number}", "Bake bread in an oven, " + "slowly and well, " * 8))
-    workspace = scripted("word " * 1950, call("find", query="bake bread"), "Ok.", window=4000)
+    workspace = scripted("word " * 1550, call("find", query="bake bread"), "Ok.", window=4000)
     run = await workspace.run("Now bake bread in an oven", after=await workspace.run("Bake bread in an oven"))
     briefed = next(event.payload for event in workspace.events(run) if event.payload.type == "briefed")
     assert len(offered(workspace.model.views[0])) == 3

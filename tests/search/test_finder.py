@@ -68,17 +68,30 @@ def test_a_missing_or_damaged_index_is_rebuilt(cli, root, damage):
 
 
 TEXTS = {
-    "zh.md": "明天下午在北京开会，讨论预算。", "ja.md": "来週の金曜日に東京で打ち合わせがあります。", "fr.md": "Le café de Zoë est fermé.",
-    "code.md": "Call getUserProfile first.", "plain.md": "We send email at noon.", "cpp.md": "Error E-4711 in foo.bar()",
-}  # fmt: skip
+    "zh.md": "明天下午在北京开会，讨论预算。",
+    "ja.md": "来週の金曜日に東京で打ち合わせがあります。",
+    "fr.md": "Le café de Zoë est fermé.",
+    "code.md": "Call getUserProfile first.",
+    "plain.md": "We send email at noon.",
+    "cpp.md": "Error E-4711 in foo.bar()",
+}
 
 
 @pytest.mark.parametrize("embeddings", [False, True])
 @pytest.mark.parametrize(
     ("query", "name"),
-    [("预算", "zh.md"), ("北京的会议", "zh.md"), ("東京", "ja.md"), ("打ち合わせ", "ja.md"), ("cafe zoe", "fr.md"),
-     ("Zoe\u0308", "fr.md"), ("user profile", "code.md"), ("sendEmail", "plain.md"), ('"E-4711" AND (foo.bar*', "cpp.md")],
-)  # fmt: skip
+    [
+        ("预算", "zh.md"),
+        ("北京的会议", "zh.md"),
+        ("東京", "ja.md"),
+        ("打ち合わせ", "ja.md"),
+        ("cafe zoe", "fr.md"),
+        ("Zoe\u0308", "fr.md"),
+        ("user profile", "code.md"),
+        ("sendEmail", "plain.md"),
+        ('"E-4711" AND (foo.bar*', "cpp.md"),
+    ],
+)
 def test_scripts_accents_case_and_punctuation(find, root, request, embeddings, query, name):
     if embeddings:
         request.getfixturevalue("meaning")

@@ -105,7 +105,7 @@ def test_a_skills_own_environment_is_never_entered(cli, root):
         put(root / "skills/mail" / folder, {"pyvenv.cfg": "", "lib/x/SKILL.md": CLEAN})
     put(root / "skills/mail/.venv", {f"lib/{number // 100}/{number}.py": "" for number in range(10_000)})
     cli.script(("use", {"name": "mail"}), "Ok.")
-    watch = "import sys; sys.addaudithook(lambda e, a: e in ('open', 'os.scandir') and 'mail/.venv' in str(a[0]) and print(a))"
+    watch = "import sys; sys.addaudithook(lambda e, a: e in 'open os.scandir' and 'mail/.venv' in str(a) and print(a))"
     command = [
         "sh",
         "-c",
@@ -170,7 +170,8 @@ def test_add_shows_scripts_and_remove_keeps_the_files(cli, root, tmp_path, by_gi
 def test_export_is_an_okf_bundle(cli, root, tmp_path):
     put(root, {"skills/mail/SKILL.md": with_key("verified: [{by: 'human:x'}]"), "skills/mail/ref/index.md": "Plain."})
     put(root, skill("index", "Use when: [odd]"))
-    assert cli("skills", "export", "--okf", bundle := tmp_path / "bundle").status == 0
+    bundle = tmp_path / "bundle"
+    assert cli("skills", "export", "--okf", bundle).status == 0
     index = parse((bundle / "index.md").read_text())
     links = re.findall(r"(?m)^\* \[.+?\]\((.+?)\) - .", index.body)
     assert index.meta == {"okf_version": "0.2"} and len(links) == 2 and all((bundle / link).exists() for link in links)

@@ -116,7 +116,7 @@ async def test_a_list_change_and_a_restart(scripted, remote):
     async with (workspace := scripted(grow, ADD, sprout, "Done.", ADD, "Down.", ADD, "Done.", settings=ALLOWED)):
         assert results(await workspace.run("Go")) == ["grown", "5", "wet"]
         stop()
-        assert "cannot be reached" in results(await workspace.run("Go"))[0]
+        assert outcomes(await workspace.run("Go")) == ["error"]
         remote(port=port)
         assert results(await workspace.run("Go")) == ["5"]
 

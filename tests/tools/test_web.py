@@ -61,10 +61,15 @@ RESULT = {"title": "Tides &amp; times", "url": "https://example.org/tides"}
     ("provider", "path", "answer", "header"),
     [
         ("searxng", "/search", {"results": [RESULT | {"content": "High at noon"}]}, None),
-        ("brave", "/res/v1/web/search", {"web": {"results": [RESULT | {"description": "High at <strong>noon</strong>"}]}}, "X-Subscription-Token"),
+        (
+            "brave",
+            "/res/v1/web/search",
+            {"web": {"results": [RESULT | {"description": "High at <strong>noon</strong>"}]}},
+            "X-Subscription-Token",
+        ),
         ("tavily", "/search", {"results": [RESULT | {"content": "High at noon"}]}, "Authorization"),
     ],
-)  # fmt: skip
+)
 async def test_search_is_found_and_used(scripted, provider, path, answer, header):
     search = call("use", name="web_search", arguments={"query": "tides & more"})
     pages = {path: (200, {}, json.dumps(answer).encode())}

@@ -1,5 +1,6 @@
 """Offer a request the few skills and tools that fit it, a line each. The view stays the same size for any library."""
 
+import re
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -13,13 +14,18 @@ from remit.store.layout import Layout
 
 SMALL = 6  # items of a kind: listing them costs less than missing one would
 NEAR_THE_BEST = 0.6
+_LINK = re.compile(r"https?://|\bwww\.")
 
 
 def candidates(finder: Finder, request: str, kind: Kind, most: int) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
     if count <= SMALL:
-        return finder.everything(kind) if count else []
+        listed = finder.everything(kind) if count else []
+        # Every workspace has the web tools, so they wait for a request that they fit.
+        wanted = {hit.item.name for hit in finder.search(request, (kind,), SMALL, words_only=True) if hit.fits}
+        wanted |= {"fetch"} if _LINK.search(request) else set()
+        return [hit for hit in listed if hit.item.path or hit.item.name in wanted]
     fitting = [hit for hit in finder.search(request, (kind,), 2 * most) if hit.fits]
     whole = [hit for hit in fitting if hit.score >= NEAR_THE_BEST * fitting[0].score]
     chosen = {hit.item.name: hit for hit in whole[:1]}
@@ -30,6 +36,8 @@ def candidates(finder: Finder, request: str, kind: Kind, most: int) -> list[Hit]
     for hit in whole:
         if len(chosen) < most:
             chosen.setdefault(hit.item.name, hit)
+    if kind == "tool" and _LINK.search(request) and (fetch := finder.named(kind, "fetch")):
+        chosen.setdefault(fetch.name, Hit(fetch, 1.0, True, "the request has a link"))
     return list(chosen.values())
 
 

@@ -16,6 +16,7 @@ from remit.store.artifacts import prompt
 from remit.store.layout import Layout
 
 ANSWER = "answer"
+_OFFERED = re.compile(r"(?m)^- ([^\s(]+)(?:\(.*?\))?: ")
 
 
 def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
@@ -25,6 +26,11 @@ def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
     result = prompt(layout, "schema-result")
     messages = tuple(_plain(message, result) for message in view.messages)
     shapes = {ANSWER: parameters({"text": "string"})} | {tool.name: tool.parameters for tool in view.tools}
+    if "use" in shapes:
+        # Left free, a small model invents names to use. It may use what the view has named.
+        names = sorted({name for message in view.messages for name in _OFFERED.findall(message.text)})
+        shapes["use"] = shapes["use"] | {"properties": shapes["use"]["properties"] | {"name": {"enum": names}}}
+        shapes = {name: shape for name, shape in shapes.items() if names or name != "use"}
     steps = [parameters({"tool": {"const": name}, "arguments": shape}) for name, shape in shapes.items()]
     return View(f"{view.system}\n\n{guide}", (), messages), {"anyOf": steps}
 

@@ -15,9 +15,10 @@ from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.live import Listener, Notice, Progress, ignore
 from remit.models import embedder
-from remit.search import lessons, library, ranking, shelves
+from remit.search import library, ranking, shelves
 from remit.search.index import Index
 from remit.search.items import KINDS, PARAGRAPHS, Hit, Item, Kind, Shelf
+from remit.search.lessons import Lessons, catch_up
 from remit.search.terms import content_terms, spaced
 from remit.store.database import discard, explained
 from remit.store.journal import Journal
@@ -42,7 +43,7 @@ class Stock:
     count: int
     tokens: int
     newest: int
-    lessons: lessons.Lessons | None = None
+    lessons: Lessons | None = None
     lessons_as_of: tuple[int, int] = (0, 0)
     meaning: "Meaning | None" = None
 
@@ -76,9 +77,11 @@ class Finder:
             self._listener, self._thorough, self._patience, self._deadline = listener, thorough, patience, 0.0
             self._using(lambda index: [self._restock(index, kind) for kind in kinds])
 
-    def search(self, query: str, kinds: Sequence[Kind], limit: int) -> list[Hit]:
+    def search(self, query: str, kinds: Sequence[Kind], limit: int, *, words_only: bool = False) -> list[Hit]:
         """Best first."""
-        hits = self._using(lambda index: [hit for kind in kinds for hit in self._search(index, query, kind, limit)])
+        hits = self._using(
+            lambda index: [hit for kind in kinds for hit in self._search(index, query, kind, limit, words_only)]
+        )
         return sorted(hits, key=lambda hit: -hit.score)[:limit]
 
     def stock(self, kind: Kind) -> Stock:
@@ -152,19 +155,19 @@ class Finder:
         if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
             stock = self._stocks[kind] = Stock(names, *totals)
         if kind not in PARAGRAPHS:
-            as_of = lessons.catch_up(index, self._journal), int(self.clock() // 86_400)
+            as_of = catch_up(index, self._journal), int(self.clock() // 86_400)
             if as_of != stock.lessons_as_of:
-                stock.lessons, stock.lessons_as_of = lessons.Lessons(index, kind, names, self.clock()), as_of
+                stock.lessons, stock.lessons_as_of = Lessons(index, kind, names, self.clock()), as_of
         return stock
 
-    def _search(self, index: Index, query: str, kind: Kind, limit: int) -> list[Hit]:
+    def _search(self, index: Index, query: str, kind: Kind, limit: int, words_only: bool) -> list[Hit]:
         stock, depth = self._stock(index, kind), max(CANDIDATES, limit)
         if not stock.count or not query.strip():
             return []
         asked = index.stems(" ".join(content_terms(query)))
         words = index.match(query, kind, stock.shelves, depth)
         echoes, cosines = stock.lessons.echoes(asked) if stock.lessons else {}, {}
-        if meaning := self._meaning(index, kind, list(words)):
+        if not words_only and (meaning := self._meaning(index, kind, list(words))):
             cosines = meaning.cosines(self._embedded(query), [*words, *echoes], depth)
         scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes))
         best = sorted(scores, key=lambda number: (-scores[number], number))[:limit]
@@ -173,7 +176,7 @@ class Finder:
             text = f"{item.name} {item.summary} {item.body if kind in PARAGRAPHS else ''}"
             facts = cosines.get(number), echoes.get(number, 0.0), len(asked & index.stems(spaced(text))), len(asked)
             brief = stock.lessons.briefs.get(number) if stock.lessons else None
-            return Hit(item, scores[number], ranking.fits(query, *facts), ranking.why(*facts), brief)
+            return Hit(item, scores[number], ranking.fits(query, kind, stock.count, *facts), ranking.why(*facts), brief)
 
         return [hit(number, item) for number, item in index.items(best).items()]
 

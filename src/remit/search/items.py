@@ -33,7 +33,7 @@ class Item:
         if self.kind in PARAGRAPHS:
             title = self.summary or in_words(self.name.rpartition("/")[2].rpartition(".")[0])
             return {f"{title}: {self.body}": 1.0}
-        name = in_words(self.name)
+        name = in_words(self.name.rpartition("/")[2])  # a server's name would make all its tools look alike
         head = f"{name}: {self.summary}"[:_EMBEDDED_CHARACTERS]
         whole = f"{head}\n{self.body[:_EMBEDDED_CHARACTERS]}"
         return {name: 0.5} | ({head: 1.0, whole: 1.0} if self.body else {head: 2.0})

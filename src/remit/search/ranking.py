@@ -1,5 +1,6 @@
 """Combine the evidence of words, meaning and past use into one order, and judge what is close enough to offer."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,7 +12,9 @@ WORDS_IN_PARAGRAPHS = 0.45  # names, numbers and dates matter more there, and em
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
 ECHO = 0.2
 FAINT = 0.1  # a cosine that alone is no match at all
-FITTING = 0.38  # for a cosine plus a quarter of the share of words
+# For a cosine plus up to a quarter for shared words. The best of many items is nearer by chance alone.
+FITTING, FITTING_PER_TENFOLD = 0.23, 0.035
+FITTING_PARAGRAPH = 0.42  # a paragraph costs more than a line does, and a wrong one misleads
 FITTING_SHARE, FITTING_WORDS = 1 / 3, 4  # for an item that has no vector
 
 
@@ -37,11 +40,12 @@ def scores(query: str, kind: Kind, evidence: Evidence) -> dict[int, float]:
     return found
 
 
-def fits(query: str, cosine: float | None, echo: float, shared: int, asked: int) -> bool:
+def fits(query: str, kind: Kind, among: int, cosine: float | None, echo: float, shared: int, asked: int) -> bool:
     """`shared` of the query's `asked` words are in the item."""
     share = max(shared / max(1, asked), echo)
     if cosine is not None and foreign_share(query) < 0.5:
-        return cosine + share / 4 >= FITTING or (share == 1 and asked > 1)
+        needed = FITTING_PARAGRAPH if kind in PARAGRAPHS else FITTING + FITTING_PER_TENFOLD * math.log10(among)
+        return cosine + max(share / 4, 0.08 * bool(shared)) >= needed or (share == 1 and asked > 1)
     return share >= FITTING_SHARE or shared >= FITTING_WORDS
 
 

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urljoin
 
 from remit.core.errors import RemitError
@@ -117,15 +118,34 @@ def convert(data: bytes, suffix: str, name: object) -> str:
         raise DocumentError(f"{name} cannot be read as {suffix[1:].upper()}: {error}.") from error
 
 
+def _decoded(data: bytes) -> tuple[Any, bool]:
+    """The picture, and whether it was sound. Browsers show one with a bad checksum, so such files are about."""
+    from PIL import Image as Pillow
+    from PIL import ImageFile
+
+    before = ImageFile.LOAD_TRUNCATED_IMAGES
+    for lenient in (False, True):
+        try:
+            ImageFile.LOAD_TRUNCATED_IMAGES = lenient
+            (opened := Pillow.open(io.BytesIO(data))).load()
+            break
+        except OSError:
+            if lenient:
+                raise
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before
+    return opened, not lenient
+
+
 def picture(data: bytes, name: object) -> Image:
     """Checked and scaled here, because one picture that a provider rejects would fail every later request."""
     from PIL import Image as Pillow
     from PIL import ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Pillow.open(io.BytesIO(data)) as opened:
-            opened.load()
-            kind = (opened.format or "").lower()
+        with warnings.catch_warnings(action="ignore"):
+            opened, sound = _decoded(data)
+            kind = (opened.format or "").lower() if sound else "damaged"
             if kind not in ("png", "jpeg", "webp") or max(opened.size) > _IMAGE_EDGE or len(data) > _IMAGE_BYTES:
                 upright = ImageOps.exif_transpose(opened).convert("RGBA")
                 upright.thumbnail((_IMAGE_EDGE, _IMAGE_EDGE))

@@ -58,7 +58,7 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
         finder.refresh([each for kinds, _ in groups.values() for each in kinds], listener)
         found = {}
         for title, (kinds, most) in groups.items():
-            hits = [hit for hit in finder.search(query, kinds, 3 * most) if hit.score >= WORTH_SHOWING]
+            hits = [hit for hit in finder.search(query, kinds, 3 * most) if hit.fits or hit.score >= WORTH_SHOWING]
             found[title] = list(_lines(hits, most, scope))
         history = scope.stored(HISTORY)
         found["Earlier in this conversation"] = earlier = [] if kind else _earlier(query, history.text)

@@ -59,7 +59,7 @@ class Connection:
                 )
                 unsent = isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError)
                 if unsent or not refused:
-                    await self.close(only=client)
+                    await self.close(only=client, hung=isinstance(error, TimeoutError))
                 if last_try or not unsent:
                     doubt = "" if refused or unsent else " The call may or may not have taken effect."
                     raise ToolError(self._explain(error) + doubt) from error
@@ -202,7 +202,7 @@ class Connection:
             -300:
         ]
 
-    async def close(self, only: Client | None = None) -> None:
+    async def close(self, only: Client | None = None, *, hung: bool = False) -> None:
         """With `only`, nothing is closed if another call has already reconnected."""
         owner, ready = self._owner, self._ready
         opened = ready.result() if ready and ready.done() and not ready.exception() else None
@@ -210,9 +210,9 @@ class Connection:
             return
         self._owner = None
         self._stop.set()
+        if self._family and (hung or not opened):
+            self._family.end()  # one that does not answer will not heed a polite request either
         if not opened:
-            if self._family:
-                self._family.end()  # one that never answered will not heed a polite request either
             owner.cancel()
         await asyncio.wait([owner], timeout=10)
         owner.cancel()
