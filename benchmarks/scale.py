@@ -43,11 +43,11 @@ def write_library(data: Path, folder: Path, size: int) -> None:
 
 async def measure(data: Path, size: int, folder: Path) -> dict[str, float]:
     write_library(data, folder, size)
-    workspace, began = Workspace(folder, model=ScriptedModel(lambda view: "Done.")), time.perf_counter()
+    workspace, began = Workspace(folder, model=ScriptedModel(lambda view: "Done.")), time.process_time()
     workspace._runtime.finder(folder).refresh(("skill",), lambda update: None)
-    words = time.perf_counter() - began
+    words = time.process_time() - began
     assert not await workspace.library.index()
-    figures = {"words_s": words, "index_s": time.perf_counter() - began}
+    figures = {"words_cpu_s": words, "index_cpu_s": time.process_time() - began}
     times = []
     for query in rows(data / "metatool" / "queries.jsonl")[:300]:
         began = time.perf_counter()
