@@ -10,6 +10,7 @@ from scripted_server import Server
 from support import REMIT, Cli, check_views
 
 from remit import ScriptedModel, Workspace
+from remit.guard import sandbox
 from remit.store.cache import cache_folder
 
 settings.register_profile(
@@ -28,7 +29,7 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     for program in (name for mark in item.iter_markers("needs") for name in mark.args):
-        if not shutil.which(program):
+        if not shutil.which(program) or (program == "bwrap" and sandbox.missing()):
             pytest.skip(f"{item.nodeid} needs {program}")
 
 

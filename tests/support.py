@@ -50,7 +50,7 @@ def check_views(state):
                 assert paired(view), "a call is parted from its result"
                 assert before is None or extends(view, before), "a request does not extend the one before it"
                 before = view
-            if isinstance(event.payload, ev.Compacted) or (projection.frame and projection.frame.per_step):
+            if isinstance(event.payload, ev.Compacted | ev.Cleaned) or (projection.frame and projection.frame.per_step):
                 before = None
             projection.apply(event)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 # Loaded on first use, so that `remit --help` stays quick. `__init__.pyi` gives type checkers the same names.
 _HOMES = {
+    "Answer": "engine.approvals",
     "Approval": "engine.approvals",
     "Delta": "core.live",
     "Event": "core.events",

@@ -9,6 +9,7 @@ from remit.core.live import Notice as Notice
 from remit.core.live import Progress as Progress
 from remit.core.run import Run as Run
 from remit.core.trust import Trust as Trust
+from remit.engine.approvals import Answer as Answer
 from remit.engine.approvals import Approval as Approval
 from remit.models.scripted import ScriptedModel as ScriptedModel
 from remit.models.scripted import call as call

@@ -131,3 +131,9 @@ def test_context_says_what_is_there_and_why(cli, root):
     assert {part["layer"] for part in account["parts"]} == {"identity", "routing", "skills", "reference", "working"}
     assert account["everything"] > account["tokens"] + 3000
     assert "roses (2 of 2 words)" in cli("context").out
+
+
+async def test_a_request_after_pasted_text_is_still_heard(scripted):
+    pasted = " ".join(f"Item{number} was shipped{number}." for number in range(300))
+    await (workspace := scripted("Ok.")).run(f"{pasted}\nNow send the customer an invoice.")
+    assert "invoice" in offered(workspace.model.views[0])

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import outcomes
+from support import on_disk, outcomes, put
 
 from remit import call
 from remit.core.secrets import Secrets
@@ -29,3 +29,24 @@ async def test_masking_never_changes_what_runs(scripted, root, monkeypatch):
     run = await scripted([call("write", path="a", content="x"), call("write", path="b", content=KEY)], "Ok.").run("Go")
     assert outcomes(run) == ["ok", "error"]
     assert (root / "a").exists() and not (root / "b").exists()
+
+
+def test_a_key_from_the_keyring_reaches_its_server_only(cli, serve, root, monkeypatch):
+    import keyring
+
+    class Memory(keyring.backend.KeyringBackend):
+        priority = 1
+        get_password = staticmethod(lambda service, name: kept.get(name))
+        set_password = staticmethod(lambda service, name, value: kept.update({name: value}))
+
+    kept, server = {}, serve("Hi.", default=False)
+    monkeypatch.setattr("keyring.core._keyring_backend", Memory())
+    monkeypatch.setattr("remit.store.references.from_keyring", {})
+    assert cli("secrets", "set", "OFFICE", stdin=KEY.encode()).status == 0
+    put(
+        root,
+        {"remit.toml": f'model = "p:m"\n[providers.p]\nbase_url = "{server.url}"\napi_key = "${{keyring:OFFICE}}"'},
+    )
+    cli("run", f"Is {KEY} right?")
+    assert server.headers[0]["authorization"] == f"Bearer {KEY}"
+    assert KEY not in str(server.requests) and KEY.encode() not in on_disk(root)

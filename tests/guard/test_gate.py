@@ -3,7 +3,7 @@ from support import outcomes, put
 
 from remit import Status, Trust, UsageError, call
 from remit.core.tool import Effect
-from remit.guard import gate
+from remit.guard import actions, gate
 from remit.guard.rules import compile_rules
 from remit.store.layout import Layout
 from remit.store.settings import Rules
@@ -17,7 +17,7 @@ def verdict(root, tmp_path):
 
     def decide(tool, argument, trust=Trust.MEDIUM, **rules):
         layout, argument = Layout(root), argument.replace("WORKSPACE", str(root))
-        action = gate.describe(tool, EFFECTS[tool], {"path": argument, "command": argument}, layout, folder)
+        action = actions.describe(tool, EFFECTS[tool], {"path": argument, "command": argument}, layout, folder)
         return gate.decide(action, compile_rules(Rules(**rules), layout, folder, ()), trust).verdict
 
     return decide

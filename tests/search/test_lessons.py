@@ -71,3 +71,9 @@ def test_describe_writes_briefs_for_badly_described_items_only(cli, root, meanin
     put(root, skill("xq7", "Helper.", "Now it does something else."))
     assert "phone photos" not in cli("find", "xq7").out
     assert cli("run", "Hi", "--continue").status == 2
+
+
+async def test_assent_teaches_the_request_before_it(scripted, library):
+    workspace = scripted("Shall I?", call("use", name="memo"), "Sent.")
+    run = await workspace.run("Yes, go ahead", after=await workspace.run(REQUEST))
+    assert [event.payload.request for event in workspace.events(run) if event.payload.type == "used"] == [REQUEST]

@@ -50,7 +50,7 @@ async def test_keys_reach_no_child_prompt_or_journal(scripted, root, tmp_path, m
     monkeypatch.setenv("DATABASE_URL", f"db://me:{KEY}@host")
     monkeypatch.setenv("HARMLESS", "visible")
     put(root, {".env": f"KEY={KEY}\n"})
-    step = [call("shell", command="env > env.txt; cat .env"), call("read", path=".env")]
+    step = [call("shell", command="env > env.txt; cat .env", unconfined=True), call("read", path=".env")]
     workspace = scripted(step, call("write", path=".env", content="KEY=[secret]\n"), "Done.", settings=ANY_COMMAND)
     run = await workspace.run(f"My key is {KEY}")
     assert "HARMLESS=visible" in (root / "env.txt").read_text() and KEY not in (root / "env.txt").read_text()

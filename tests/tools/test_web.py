@@ -49,7 +49,7 @@ async def test_fetch(scripted, monkeypatch, path, told):
     monkeypatch.setattr(fetch, "MAX_SECONDS", 2 if path == "/drip" else 30)
     with site(PAGES) as web:
         step = call("use", name="fetch", arguments={"url": web.url + path})
-        run = await scripted(step, "Done.", settings='[rules]\nallow = ["fetch"]').run("Go")
+        run = await scripted(step, "Done.", settings='[rules]\nallow = ["fetch(domain:127.0.0.1)"]').run("Go")
     assert results(run) == [told.replace("URL/", web.url + "/")]
     assert run.trust is Trust.UNTRUSTED or path == "/drip"
 

@@ -7,6 +7,7 @@ from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.guard.labels import Labels
 from remit.store import documents
 from remit.store.files import at_home, describe, shown, version
 from remit.store.layout import Layout, real
@@ -21,10 +22,10 @@ def document(name: str, text: str) -> Piece:
     """Text from a pipe or a program. Nobody has vouched for it."""
     if len(text) > MAX_CHARACTERS:
         raise UsageError(f"{name} is longer than {MAX_CHARACTERS:,} characters. Name the file in your request instead.")
-    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=Trust.LOW)
+    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=Trust.LOW, outside=True)
 
 
-def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
+def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> Piece:
     path = real(folder / at_home(written))
     name, saw = shown(path, folder), {str(path): version(path) or ""}
     try:
@@ -41,9 +42,17 @@ def attachment(written: Path, layout: Layout, folder: Path) -> Piece:
                 text, images = document(name, file.read(MAX_CHARACTERS + 1)).text, []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
-    why, trust = "the owner attached it", layout.trust(path)
+    why, trust = "the owner attached it", (label := labels.of(path)).trust
     return Piece(
-        layer="working", name=name, text=text, why=why, trust=trust, cites=(name,), images=tuple(images), saw=saw
+        layer="working",
+        name=name,
+        text=text,
+        why=why,
+        trust=trust,
+        cites=(name,),
+        images=tuple(images),
+        saw=saw,
+        outside=not label.by_run,
     )
 
 

@@ -13,6 +13,8 @@ from remit.core.live import Delta, Listener, Update
 from remit.core.model import Model, Reply
 from remit.core.threads import on_loop
 from remit.core.view import Message, View
+from remit.guard import sandbox
+from remit.guard.processes import shell_program
 from remit.guard.rules import compile_rules
 from remit.models.fallback import Fallback
 from remit.models.roster import names_for
@@ -20,7 +22,6 @@ from remit.store import audit, settings_file
 from remit.store.artifacts import prompt
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions, Settings
-from remit.tools import shell
 from remit.tools.read import READ
 
 PROBE_FILE = "notes/parcel.txt"
@@ -55,6 +56,10 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         yield Finding("settings", "problem", str(error))
         return
     yield Finding("settings", "ok", f"{len(rules)} rules" if layout.settings.exists() else "the defaults")
+    lacking = sandbox.missing() if settings.sandbox.enabled else "It is turned off in the settings."
+    yield Finding(
+        "sandbox", "note" if lacking else "ok", f"None, so every command asks. {lacking}" if lacking else "it holds"
+    )
 
     def notices(update: Update) -> None:
         if not isinstance(update, Delta):
@@ -70,7 +75,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
 
 
 def _shell() -> Finding:
-    program = shell.program()
+    program = shell_program()
     return Finding("shell", "ok" if program else "note", program or "None found. On Windows, install Git for Windows.")
 
 

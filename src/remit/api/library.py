@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from remit.api.records import DESCRIBER
 from remit.api.runtime import Runtime, Terms
@@ -90,8 +91,11 @@ class Library:
         servers.reload()
         known = {name: servers.catalogue(name) for name in servers.config.servers if name in names or not names}
         async with self._runtime.connected():
-            known |= await servers.list_afresh(name for name, found in known.items() if afresh or not found)
+            known |= await servers.list_afresh(
+                name for name, found in known.items() if afresh or not found or found.error
+            )
         broken = {name: Catalogue(identity="", error=why) for name, why in servers.config.problems.items()}
+        broken |= {name: Catalogue(identity="", warnings=("it is disabled",)) for name in servers.config.disabled}
         return {n: found for n, found in (known | broken).items() if found and (not names or n in ("", *names))}
 
     async def sign_in(self, name: str, on: Listener) -> Catalogue:
@@ -103,3 +107,16 @@ class Library:
             raise UsageError(problems.get(name) or problems.get("") or f'There is no server "{name}".')
         async with self._runtime.connected():
             return await servers.sign_in(name, on)
+
+    def held(self, name: str) -> dict[str, tuple[Any, Any]]:
+        """A server's tools whose description or schema has changed: each as it was, and as it is."""
+        self._runtime.servers.reload()
+        return self._runtime.servers.held(name)
+
+    def release(self, name: str) -> None:
+        """The owner has seen those."""
+        self._runtime.owner_only()
+        self._runtime.servers.release(name)
+
+    def forget(self, name: str) -> None:
+        self._runtime.servers.pins(name).path.unlink(missing_ok=True)

@@ -3,14 +3,15 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, get_args
 
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.library import Library
+from remit.api.oversight import Oversight
 from remit.api.records import DESCRIBER
 from remit.api.runtime import Runtime, Terms
 from remit.context.account import Account, account
@@ -21,17 +22,18 @@ from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.tool import Tool
-from remit.engine.approvals import Approval, pending
+from remit.engine.approvals import Answer, Approval, pending
 from remit.engine.replay import Rebuilt, replay
 from remit.engine.undo import Undo, undo
+from remit.guard.hooks import Function, Moment
 from remit.store import audit
 from remit.store.layout import Layout
 from remit.tools.functions import tool
 
-RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate", "fetch", "web_search")
+RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate", "fetch", "web_search", "job")
 PathLike = str | os.PathLike[str]
-# One answer for each approval: True approves, False rejects, and text rejects with that reason.
-Answers = list[bool | str]
+# One answer for each approval: True approves, False rejects, text rejects with that reason, and an Answer says more.
+Answers = list[bool | str | Answer]
 Approver = Callable[[list[Approval]], Answers | Awaitable[Answers | None] | None]
 
 
@@ -55,6 +57,7 @@ class Workspace:
         folder: PathLike | None = None,
         model: str | Model | None = None,
         tools: Iterable[Tool | Callable[..., Any]] = (),
+        hooks: Mapping[Moment, Function | Sequence[Function]] | None = None,
     ) -> None:
         """`folder` is where runs work: by default the workspace itself."""
         own = [each if isinstance(each, Tool) else tool(each) for each in tools]
@@ -62,11 +65,14 @@ class Workspace:
         if taken := [name for name in names if names.count(name) > 1]:
             raise UsageError(f'There is already a tool "{taken[0]}". Rename yours: tool(function, name="...").')
         layout = Layout.select(path)
-        self._runtime = Runtime(layout, own)
+        if unknown := set(hooks or {}) - set(get_args(Moment)):
+            raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
+        self._runtime = Runtime(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
         self._stack = AsyncExitStack()
         self.path = layout.root
         self.folder = layout.working_folder(Path(folder) if folder else layout.root)
         self.model = model
+        self.oversight = Oversight(self._runtime, self.folder)
         self.library = Library(self._runtime, self.folder)
 
     async def __aenter__(self) -> Self:
@@ -83,9 +89,10 @@ class Workspace:
         after: str | Run | None = None,
         attach: PathLike | Iterable[PathLike] = (),
         documents: Mapping[str, str] | None = None,
+        critical: bool = False,
         **options: Unpack[Options],
     ) -> Run:
-        """Do what `text` asks. `after` continues that run's conversation.
+        """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
@@ -93,10 +100,11 @@ class Workspace:
             raise UsageError("The request is empty. Say what you want done.")
         runtime = self._runtime
         attach = [attach] if isinstance(attach, str | os.PathLike) else attach
-        inputs = [attachment(Path(each), runtime.layout, self.folder) for each in attach]
+        runtime.recover()
+        inputs = [attachment(Path(each), runtime.layout, runtime.labels, self.folder) for each in attach]
         inputs += [document(name, content) for name, content in (documents or {}).items()]
         inputs += invoked_skill(text, runtime.layout, self.folder)
-        contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder))
+        contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical)
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
         async with runtime.connected():
             return await self._attended(await runtime.start(contract, previous, self._terms(options)), options)
@@ -110,19 +118,26 @@ class Workspace:
         records = self._runtime.records
         if not (name := records.id_of(run) if run else records.latest_unfinished()):
             raise UsageError("There is no unfinished run to resume.")
-        return await self._resume(name, [], options)
+        return await self._resume(name, {}, options)
 
-    async def approve(self, approval: str | Approval, **options: Unpack[Options]) -> Run:
-        """Let a waiting call run, once, and carry on with its run."""
+    async def approve(
+        self,
+        approval: str | Approval,
+        *,
+        arguments: dict[str, Any] | None = None,
+        always: bool = False,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Let a waiting call run, once, and carry on. `arguments` replace its own; `always` also writes a rule."""
         found = self._runtime.records.approval(approval)
         if found.expires <= self._runtime.clock():
             raise UsageError(f'The approval "{found.id}" has expired. `remit resume {found.run}` asks again.')
-        return await self._resume(found.run, [(found.id, True, "")], options)
+        return await self._resume(found.run, {found.id: Answer(arguments=arguments, always=always)}, options)
 
     async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
         """Refuse a waiting call, and carry on with its run. The model is told the reason."""
         found = self._runtime.records.approval(approval)
-        return await self._resume(found.run, [(found.id, False, reason)], options)
+        return await self._resume(found.run, {found.id: Answer(False, reason)}, options)
 
     def approvals(self) -> list[Approval]:
         return [each for each in self._runtime.records.approvals() if each.expires > self._runtime.clock()]
@@ -149,12 +164,19 @@ class Workspace:
 
     def undo(self, run: str | Run | None = None) -> Undo:
         """Put back the files that a run changed; by default the latest run that changed any."""
-        runtime = self._runtime
+        (runtime := self._runtime).owner_only()
+        runtime.recover()
         if not (chosen := run or runtime.records.latest(lambda each: each.changes)):
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
         with runtime.leases.hold(name):
             return undo(runtime.recorder(self.get(name).contract.folder).load(name), runtime.history)
+
+    def clean(self, run: str | Run) -> None:
+        """Have the run's conversation go on with only what is MEDIUM or above."""
+        records = self._runtime.records
+        self._runtime.owner_only()
+        self._runtime.clean(records.last_turn(records.id_of(run)))
 
     def replay(self, run: str | Run) -> list[Rebuilt]:
         """Every view and decision of the run, rebuilt and compared with the record."""
@@ -174,7 +196,7 @@ class Workspace:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         return Terms(options.get("model") or self.model, options.get("limits", {}), options.get("on") or ignore)
 
-    async def _resume(self, run: str, answers: list[tuple[str, bool, str]], options: Options) -> Run:
+    async def _resume(self, run: str, answers: dict[str, Answer], options: Options) -> Run:
         async with self._runtime.connected():
             return await self._attended(await self._runtime.resume(run, self._terms(options), answers), options)
 
@@ -186,6 +208,10 @@ class Workspace:
                 break
             if not isinstance(given, list) or len(given) != len(asked):
                 raise UsageError("An approver returns a list with one answer for each approval, or None.")
-            answers = [(q.id, a is True, a if isinstance(a, str) else "") for q, a in zip(asked, given, strict=True)]
+            answers = {question.id: _answer(each) for question, each in zip(asked, given, strict=True)}
             run = await self._runtime.resume(run.id, self._terms(options), answers)
         return run
+
+
+def _answer(given: bool | str | Answer) -> Answer:
+    return given if isinstance(given, Answer) else Answer(given is True, given if isinstance(given, str) else "")

@@ -1,5 +1,6 @@
 """Put a waiting call before the owner."""
 
+import json
 import re
 import sys
 from contextlib import suppress
@@ -8,20 +9,25 @@ from rich.text import Text
 
 from remit.api.workspace import Answers
 from remit.cli.terminal import console, safe, say
-from remit.engine.approvals import Approval
+from remit.engine.approvals import Answer, Approval
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_CHOICES = "[y]es, [n]o, {}[l]ater, or say what to do instead: "
 
 
 def show(approval: Approval, *, stderr: bool = True) -> None:
     """In full: what is left out of a prompt is where harm would hide."""
     out = console(stderr=stderr)
     out.print(Text.assemble((safe(approval.tool), "bold yellow"), safe(f" needs your approval: {approval.reason}.")))
-    is_diff = approval.preview.startswith("--- ")
-    for line in safe(approval.preview).split("\n"):
-        style = _DIFF_STYLES.get(line[:1], "") if is_diff else "bold"
-        out.print(Text.assemble(("  │ ", "dim"), (line, style)), soft_wrap=True)
+    if approval.lowered_by:
+        say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
+    print_preview(approval.preview, stderr=stderr)
+
+
+def print_preview(preview: str, *, stderr: bool) -> None:
+    out = console(stderr=stderr)
+    for text in safe(preview).split("\n"):
+        style = _DIFF_STYLES.get(text[:1], "") if preview.startswith("--- ") else "bold"
+        out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
 
 
 def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) -> None:
@@ -58,18 +64,44 @@ async def approver(approvals: list[Approval]) -> Answers | None:
     _forget_typing()
     for approval in approvals:
         show(approval)
-    several = len(approvals) > 1
-    question = f"Allow {f'all {len(approvals)}' if several else 'it'}? {_CHOICES.format('[e]ach, ' * several)}"
-    while (answer := await line(question)) == "":
-        pass
-    word = (answer or "").lower().rstrip(".!")
-    if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
-        return None
-    if several and word in ("e", "each"):
-        answers: Answers = []
-        for approval in approvals:
-            if (one := await approver([approval])) is None:
-                return None
-            answers += one
-        return answers
-    return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)
+    several, rules = len(approvals) > 1, [each.always for each in approvals]
+    choices = ["[y]es", "[n]o", *["[a]lways"] * all(rules), "[e]ach" if several else "[e]dit", "[l]ater"]
+    if all(rules):
+        say(f"Always would allow: {', '.join(map(str, dict.fromkeys(rules)))}", "dim", stderr=True)
+    while True:
+        answer = await line(
+            f"Allow {f'all {len(approvals)}' if several else 'it'}? {', '.join(choices)}, or say why not: "
+        )
+        word = (answer or "").lower().rstrip(".!")
+        if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
+            return None
+        if word in ("a", "always"):
+            if all(rules):
+                return [Answer(always=True)] * len(approvals)
+            say("That is not offered for this.", "yellow", stderr=True)
+        elif word in ("e", "each", "edit"):
+            if answers := await (_one_by_one(approvals) if several else _edited(approvals[0])):
+                return answers
+        elif word:
+            return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)
+
+
+async def _one_by_one(approvals: list[Approval]) -> Answers | None:
+    answers: Answers = []
+    for approval in approvals:
+        if (one := await approver([approval])) is None:
+            return None
+        answers += one
+    return answers
+
+
+async def _edited(approval: Approval) -> Answers | None:
+    """A command or a URL is edited as it is, and anything else as JSON."""
+    key = {"shell": "command", "fetch": "url"}.get(approval.tool)
+    text = approval.arguments[key] if key else json.dumps(approval.arguments, ensure_ascii=False)
+    while text := await line("Edit: ", text):
+        with suppress(ValueError):
+            if isinstance(arguments := approval.arguments | {key: text} if key else json.loads(text), dict):
+                return [Answer(arguments=arguments)]
+        say("That is not a JSON object.", "red", stderr=True)
+    return None

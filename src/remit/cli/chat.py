@@ -40,6 +40,7 @@ class Chat:
             "model": self._model,
             "cost": self._cost,
             "context": self._context,
+            "clean": self._clean,
             "undo": self._undo,
             "resume": self._resume,
             "help": self._help,
@@ -137,6 +138,12 @@ class Chat:
         if not self._last:
             raise UsageError("This conversation has not begun.")
         print_account(self._workspace.context(self._last))
+
+    async def _clean(self, argument: str) -> None:
+        """Go on without the pages, mail and the like that lowered this conversation's trust."""
+        if self._last:
+            self._workspace.clean(self._last)
+        say("The conversation now holds nothing below MEDIUM.", "dim")
 
     async def _undo(self, argument: str) -> None:
         """Put back the files that the last turn changed."""

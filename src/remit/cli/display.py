@@ -161,6 +161,8 @@ class Display:
             self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
         if run.reason and run.status not in (Status.WAITING, Status.CANCELLED):
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
+        for patch in run.patches:
+            self.note(f"It proposed a change to a steering file: `remit patches show {patch}`", "yellow")
         if advice := wording.next_move(run, resume):
             self.note(advice)
         self.note(wording.closing_line(run))

@@ -121,7 +121,7 @@ def approvals(*, where: Where = WHERE) -> None:
     """List the calls that wait for you."""
     waiting = where.open().approvals()
     if where.json:
-        print_json([asdict(each) | {"expires": each.expires.isoformat()} for each in waiting])
+        print_json([asdict(each) | {"expires": each.expires.isoformat(), "trust": each.trust.name} for each in waiting])
     elif waiting:
         asking.show_waiting(waiting, where.flags, stderr=False)
     else:
@@ -146,11 +146,12 @@ def undo(run: str | None = None, /, *, where: Where = WHERE) -> int:
 def print_undo(report: Undo, folder: Path, run: Run) -> None:
     say(f"Run {run.id}: {one_line(run.contract.intent, 60)}", "dim")
     for verb, paths in (("Restored", report.restored), ("Removed", report.removed)):
-        for path in paths:
+        for path in (path for path in paths if ".git" not in path.parts):
             say(f"{verb} {shown(path, folder)}")
     for path, why in report.kept.items():
         say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
     if not (report.restored or report.removed or report.kept):
         say("It has no changes to undo.")
-    if report.commands:
-        say(f"It also ran {wording.counted(report.commands, 'command')}; what those did is not undone.", "yellow")
+    if report.uncovered:
+        ran = wording.counted(report.uncovered, "command")
+        say(f"It ran {ran} outside the sandbox, online, or in too large a folder. Not all of that is undone.", "yellow")

@@ -10,6 +10,8 @@ from cyclopts import Parameter
 
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
+from remit.guard.processes import inside_a_run
+from remit.store.layout import Layout
 
 
 @Parameter(name="*")
@@ -25,6 +27,13 @@ class Where:
     def flags(self) -> str:
         """For a command that is suggested to the owner."""
         return f" -w {shlex.quote(self.workspace)}" if self.workspace else ""
+
+    def owners(self) -> Layout:
+        """For a command that changes settings or steering files."""
+        if inside_a_run((layout := Layout.select(self.workspace)).root):
+            raise UsageError("Only the owner can do that, and this was started by a run.")
+        layout.create()
+        return layout
 
     def open(self) -> Workspace:
         return Workspace(self.workspace, folder=Path.cwd())

@@ -1,6 +1,7 @@
 """The commands that make a run go."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -56,6 +57,8 @@ def run(
     *text: Words,
     continuing: Continue = False,
     after: str | None = None,
+    clean: bool = False,
+    critical: bool = False,
     attach: Annotated[tuple[str, ...], Parameter(alias="-a")] = (),
     where: Where = WHERE,
     how: How = HOW,
@@ -65,6 +68,8 @@ def run(
     Args:
         text: The request. Piped input is attached to it; "-" reads the request itself from there.
         after: Go on with the conversation of this run.
+        clean: Go on without what lowered the conversation's trust.
+        critical: Run even when the budget is Red.
         attach: A file or picture to go with the request, as @FILE in it does.
     """
     if not (request := joined(text)).strip():
@@ -72,9 +77,14 @@ def run(
     workspace = where.open()
     previous, piped = _previous(workspace, continuing, after), inputs.piped()
     request, documents = (piped, {}) if request == "-" else (request, {"piped input": piped} if piped.strip() else {})
+    if clean and previous:
+        workspace.clean(previous)
     files = dict.fromkeys([*attach, *inputs.mentioned(request, workspace.folder)])
     return _drive(
-        workspace, lambda o: workspace.run(request, after=previous, attach=files, documents=documents, **o), where, how
+        workspace,
+        lambda o: workspace.run(request, after=previous, attach=files, documents=documents, critical=critical, **o),
+        where,
+        how,
     )
 
 
@@ -88,14 +98,24 @@ def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -
     return _drive(workspace, lambda options: workspace.resume(run, **options), where, how)
 
 
-def approve(approval: str, /, *, where: Where = WHERE, how: How = HOW) -> int:
+def approve(
+    approval: str, /, *, always: bool = False, edit: str | None = None, where: Where = WHERE, how: How = HOW
+) -> int:
     """Let a waiting call run, once, and carry on.
 
     Args:
         approval: Its id, from `remit approvals`.
+        always: Also write a narrow rule that allows it from now on.
+        edit: A JSON object of arguments to change.
     """
-    workspace = where.open()
-    return _drive(workspace, lambda options: workspace.approve(approval, **options), where, how)
+    workspace, arguments = where.open(), None
+    if edit is not None:
+        try:
+            given = [each.arguments for each in workspace.approvals() if each.id == approval] or [{}]
+            arguments = given[0] | json.loads(edit)
+        except (ValueError, TypeError) as error:
+            raise UsageError("""--edit takes a JSON object, such as '{"command": "ls"}'.""") from error
+    return _drive(workspace, lambda o: workspace.approve(approval, arguments=arguments, always=always, **o), where, how)
 
 
 def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW) -> int:

@@ -1,22 +1,24 @@
 """`remit mcp` and its subcommands."""
 
+import json
 import os
 import re
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
 from remit.api.workspace import Workspace
-from remit.cli import wording
+from remit.cli import asking, wording
 from remit.cli.display import Display
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, complain, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.engine.approvals import diff
 from remit.store import mcp_config
-from remit.store.layout import Layout
 from remit.tools.mcp.catalogue import Catalogue
 
+Level = Literal["untrusted", "low", "medium"]
 app = App(name="mcp", help="List, add and remove MCP servers.")
 
 
@@ -71,6 +73,8 @@ def add(
     env: Annotated[tuple[str, ...], Parameter(alias="-e")] = (),
     header: Annotated[tuple[str, ...], Parameter(alias="-H")] = (),
     timeout: float | None = None,
+    read_only: bool = False,
+    trust: Level | None = None,
     where: Where = WHERE,
 ) -> int:
     """Add a server and try it: `add NAME URL`, or `add NAME -- COMMAND ARGUMENTS`.
@@ -79,11 +83,13 @@ def add(
         env: NAME=VALUE for its process. Write '${KEY}' for a key, and it stays out of the file.
         header: "Name: value" for its requests.
         timeout: Seconds to wait for an answer.
+        read_only: Accept its word on which tools only read. Those then run unasked.
+        trust: The level of what it returns. By default low.
     """
     if not target:
         raise UsageError("Give a URL, or after -- the command that starts the server.")
     workspace = where.open()
-    path = Layout(workspace.path).servers
+    path = where.owners().servers
     if name in mcp_config.entries(path):
         raise UsageError(f'There is already a server "{name}". Remove it first.')
     remote = len(target) == 1 and target[0].startswith(("http://", "https://"))
@@ -102,7 +108,55 @@ def add(
         raise UsageError(f"Cannot add that server: {error}.") from error
     mcp_config.put(path, name, entry)
     say(f"Added {name} to {path}.", stderr=True)
-    return _connect(workspace, name, where, signing_in=attended())
+    if status := _connect(workspace, name, where, signing_in=attended()):
+        return status
+    _agree(workspace, name, where, read_only, trust)
+    return 0
+
+
+def _agree(workspace: Workspace, name: str, where: Where, read_only: bool, trust: Level | None) -> None:
+    """Offer the server's read-only hints and a trust level, for one confirmation."""
+    hinted = [offer.name for offer in wait_for(workspace.library.servers(name))[name].offers if offer.read_only]
+    if hinted and not (read_only or trust):
+        say(f"It says that these only read: {', '.join(hinted)}.", stderr=True)
+        if not attended():
+            return say(f"`remit mcp accept {name} --read-only` lets them run unasked.", "dim", stderr=True)
+        say(
+            "If you agree they run unasked, and their arguments reach the server. What it returns is LOW trust.",
+            stderr=True,
+        )
+        answer = (
+            wait_for(asking.line("[y]es, yes and trust it as [m]edium, like a local file, or [N]o: ")) or ""
+        ).lower()
+        read_only, trust = answer in ("y", "yes", "m", "medium"), "medium" if answer in ("m", "medium") else None
+    if terms := ({"readOnly": hinted} if read_only else {}) | ({"trust": trust.upper()} if trust else {}):
+        entry = mcp_config.entries(path := where.owners().servers)[name]
+        mcp_config.put(path, name, entry | {"remit": entry.get("remit", {}) | terms})
+    return None
+
+
+@app.command
+def accept(name: str, /, *, read_only: bool = False, trust: Level | None = None, where: Where = WHERE) -> int:
+    """Show how a server's tools have changed, and release them. It also sets what `add` offers.
+
+    Args:
+        read_only: Accept its word on which tools only read. Those then run unasked.
+        trust: The level of what it returns.
+    """
+    workspace = where.open()
+    if name not in mcp_config.load(where.owners().servers).servers:
+        raise UsageError(f'There is no server "{name}". `remit mcp list` lists them.')
+    held = workspace.library.held(name)
+    for tool, sides in held.items():
+        was, now = (f"{text}\n{json.dumps(schema, indent=1, ensure_ascii=False)}".encode() for text, schema in sides)
+        asking.print_preview(diff(f"{name}/{tool}", was, now), stderr=where.json)
+    if held and attended() and (wait_for(asking.line("Release them? [y/N] ")) or "").lower() not in ("y", "yes"):
+        return 1
+    workspace.library.release(name)
+    if read_only or trust or not held:
+        _agree(workspace, name, where, read_only, trust)
+    print_json({"name": name, "released": list(held)}) if where.json else say(f"No tool of {name} is held now.")
+    return 0
 
 
 def _here(word: str, workspace: Workspace) -> bool:
@@ -135,8 +189,9 @@ def login(name: str, /, *, where: Where = WHERE) -> int:
 @app.command
 def remove(name: str, /, *, where: Where = WHERE) -> None:
     """Take a server out of mcp.json."""
-    path = Layout(where.open().path).servers
+    path = where.owners().servers
     if name not in mcp_config.entries(path):
         raise UsageError(f'There is no server "{name}". `remit mcp list` lists them.')
     mcp_config.put(path, name, None)
+    where.open().library.forget(name)
     print_json({"name": name}) if where.json else say(f"Removed {name}.")

@@ -28,7 +28,7 @@ def init(
         timezone: Such as Europe/Berlin.
         model: PROVIDER:NAME, or "embedded".
     """
-    layout = Layout.select(where.workspace)
+    layout = where.owners()
     settings = settings_file.load(layout.settings)
 
     async def ask(question: str, default: str = "") -> str:

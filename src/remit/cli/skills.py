@@ -14,7 +14,7 @@ from remit.search import walk
 from remit.store import okf, skill_changes
 from remit.store import skills as skill_files
 from remit.store.files import at_home, size_text
-from remit.store.layout import Layout
+from remit.store.layout import real
 from remit.store.skills import Skill
 
 app = App(name="skills", help="List, add, remove, write, check and export skills.")
@@ -78,7 +78,7 @@ def new(name: str, /, *, description: str | None = None, where: Where = WHERE) -
         name: Lower-case letters, digits and hyphens.
         description: What it does and when to use it.
     """
-    path = skill_changes.create(Layout(where.open().path), name, description)
+    path = skill_changes.create(where.owners(), name, description)
     print_json({"name": name, "path": path}) if where.json else say(f"Wrote {path}. Put its steps there.")
 
 
@@ -99,7 +99,7 @@ def add(
         yes: Do not ask.
         replace: Replace installed skills of the same names.
     """
-    layout = Layout(where.open().path)
+    layout = where.owners()
     with skill_changes.opened(source) as offered:
         if unknown := set(only) - {package.skill.name for package in offered}:
             raise UsageError(
@@ -138,9 +138,11 @@ def remove(name: str, /, *, where: Where = WHERE) -> None:
     if not (skill := next((each for each in workspace.library.skills() if each.name == name), None)):
         raise UsageError(f'There is no skill "{name}". `remit skills` lists them.')
     place = skill.path.parent if skill.path.name.lower() == "skill.md" else skill.path
-    if workspace.path / "skills" not in place.parents:
+    if not real(place.parent).is_relative_to(real(workspace.path / "skills")):
         raise UsageError(f"{place} is not a skill of the workspace's own, so it is left for you to remove.")
-    kept = skill_changes.set_aside(Layout(workspace.path), place)
+    if inner := [each.name for each in workspace.library.skills() if place in each.path.parent.parents]:
+        raise UsageError(f"Its folder also holds {', '.join(inner)}. Remove or move those first.")
+    kept = skill_changes.set_aside(where.owners(), place)
     print_json({"name": name, "kept": kept}) if where.json else say(f"Removed {name}. Its files are kept in {kept}.")
 
 

@@ -29,6 +29,10 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
                     f"  Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared",
                     "yellow",
                 )
+            case ev.Proposed() if payload.patch:
+                say(f"  Proposed patch {payload.id} to {payload.patch.target}", "yellow")
+            case ev.Hooked() if payload.verdict != "pass":
+                say(f"  {payload.moment} hook: {payload.verdict}: {payload.text}", "yellow")
             case ev.Nudged():
                 say(f"  Told: {payload.text}", "yellow")
             case ev.Asked():

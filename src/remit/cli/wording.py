@@ -1,14 +1,19 @@
 """How runs, calls and costs are put into words, and into JSON."""
 
 import json
+import re
+from pathlib import Path
 from typing import Any
 
 from remit.cli.terminal import INTERRUPTED, one_line
 from remit.core.events import Status
 from remit.core.model import Usage
 from remit.core.run import Run
+from remit.core.trust import Trust
 from remit.core.view import Call
+from remit.store.files import shown
 
+MOST_NAMED = 10
 EXIT_STATUS = {Status.DONE: 0, Status.WAITING: 3, Status.HALTED: 4, Status.CANCELLED: INTERRUPTED}
 
 
@@ -27,9 +32,21 @@ def spent(usage: Usage) -> str:
 
 
 def closing_line(run: Run) -> str:
-    changed = len({change.path for change in run.changes})
-    parts = [run.status, counted(len(run.steps), "step"), changed and f"{counted(changed, 'file')} changed"]
+    changed = len({change.path for change in run.changes if ".git" not in Path(change.path).parts})
+    gone = list(dict.fromkeys(re.sub(r"(^|/)\.git/.*", r"\1.git", name) for name in deleted(run)))
+    more = f" and {len(gone) - MOST_NAMED} more" * (len(gone) > MOST_NAMED)
+    parts = [
+        run.status,
+        counted(len(run.steps), "step"),
+        changed and f"{counted(changed, 'file')} changed",
+        gone and f"deleted {', '.join(gone[:MOST_NAMED])}{more}",
+        run.trust < Trust.MEDIUM and f"trust {run.trust.name}",
+    ]
     return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
+
+
+def deleted(run: Run) -> list[str]:
+    return [shown(path, Path(run.contract.folder)) for path in run.deleted]
 
 
 def call_line(call: Call) -> str:
@@ -65,6 +82,8 @@ def as_json(run: Run) -> dict[str, Any]:
         "usage": run.usage.model_dump(),
         "reason": run.reason or None,
         "sources": sources(run),
+        "deleted": deleted(run),
+        "patches": run.patches,
         "request": run.contract.intent,
         "model": run.model,
         "steps": len(run.steps),

@@ -21,6 +21,7 @@ RECENT = 0.15  # the steps that a summary leaves as they are
 GOAL, SKILLS, SUMMARY = 0.1, 0.2, 0.1
 FRESH_STEPS = 2
 HANDLE_TOKENS = 30
+_STANDING = ("folder", "hook", "skills offered", "tools offered", *CONVENTION_FILES)  # each is said only once
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def carried(layout: Layout, dropped: Sequence[Entry], summary: str, run: Run, wi
     """What stands in for the dropped messages. Only the summary depends on a model: the rest is kept word for word."""
     trust = min(entry.trust for entry in dropped)
     earlier = {piece.name: piece for entry in dropped for piece in entry.pieces}
-    standing = [piece for name, piece in earlier.items() if name in ("folder", *CONVENTION_FILES)]
+    standing = [piece for name, piece in earlier.items() if name in _STANDING]
     budget = 4 * summary_tokens(window)
     if not summary:
         before = head(earlier["summary"].text, budget // 2) if "summary" in earlier else ""
@@ -113,5 +114,5 @@ def _goals(
         if len(words.encode(errors="replace")) > 3 * allowance:
             words = f"{head(words, 2 * allowance)} [...] {head(words[::-1], allowance)[::-1]}"
         name = f"request {entry.run}"
-        goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the owner's words", entry.trust)
+        goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the owner's words", Trust.VERIFIED)
     return (piece for place, (name, piece) in enumerate(goals.items()) if not place or name == f"request {run.id}")

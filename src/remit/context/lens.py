@@ -1,13 +1,14 @@
 """Offer a request the few skills and tools that fit it, a line each. The view stays the same size for any library."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 
 from remit.core.trust import Trust
 from remit.core.view import Piece, estimate_tokens
 from remit.search.finder import Finder
-from remit.search.items import Hit, Kind
+from remit.search.items import Hit, Item, Kind
 from remit.search.terms import parts
 from remit.store.artifacts import prompt
 from remit.store.layout import Layout
@@ -17,7 +18,9 @@ NEAR_THE_BEST = 0.6
 _LINK = re.compile(r"https?://|\bwww\.")
 
 
-def candidates(finder: Finder, request: str, kind: Kind, most: int) -> list[Hit]:
+def candidates(
+    finder: Finder, request: str, kind: Kind, most: int, allowed: Callable[[Item], bool] = bool
+) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
     if count <= SMALL:
@@ -26,11 +29,11 @@ def candidates(finder: Finder, request: str, kind: Kind, most: int) -> list[Hit]
         wanted = {hit.item.name for hit in finder.search(request, (kind,), SMALL, words_only=True) if hit.fits}
         wanted |= {"fetch"} if _LINK.search(request) else set()
         return [hit for hit in listed if hit.item.path or hit.item.name in wanted]
-    fitting = [hit for hit in finder.search(request, (kind,), 2 * most) if hit.fits]
+    fitting = [hit for hit in finder.search(request, (kind,), 4 * most) if hit.fits and allowed(hit.item)]
     whole = [hit for hit in fitting if hit.score >= NEAR_THE_BEST * fitting[0].score]
     chosen = {hit.item.name: hit for hit in whole[:1]}
     for part in parts(request):
-        near = [hit for hit in finder.search(part, (kind,), 2) if hit.fits]
+        near = [hit for hit in finder.search(part, (kind,), 3) if hit.fits and allowed(hit.item)]
         if near and not any(hit.item.name in chosen and hit.score >= 0.9 * near[0].score for hit in near):
             chosen[near[0].item.name] = replace(near[0], why=f'for "{part[:40]}": {near[0].why}')
     for hit in whole:

@@ -15,7 +15,7 @@ NEAR_THE_BEST = 0.5
 
 
 def passages(
-    hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Path], Trust], allowance: int
+    hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Path, str], Trust], allowance: int
 ) -> list[Piece]:
     """Best last, next to the request. `hits` holds only what the run may read unasked."""
     fitting = [hit for hit in hits if hit.fits and hit.item.body][:MOST]
@@ -28,6 +28,8 @@ def passages(
             allowance -= cost
             why = f"it matches the request: {hit.why}"
             pieces.append(
-                Piece(layer="reference", name=source, text=text, why=why, trust=trust_of(path), cites=(source,))
+                Piece(
+                    layer="reference", name=source, text=text, why=why, trust=trust_of(path, item.body), cites=(source,)
+                )
             )
     return pieces[::-1]

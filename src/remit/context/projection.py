@@ -6,7 +6,7 @@ Between compactions a view only grows at its end, which keeps the provider's pro
 from dataclasses import replace
 
 from remit.context import per_step
-from remit.context.entries import Entry
+from remit.context.entries import Entry, groups
 from remit.core import events as ev
 from remit.core.conversation import handle_of
 from remit.core.events import Event
@@ -68,6 +68,10 @@ class Projection:
                     self._add(*(self._results.pop(each) for each in self._calls))
             case ev.Compacted():
                 self._compact(payload, event)
+            case ev.Cleaned():
+                self._ask(())
+                bare: dict[int, Entry] = {}
+                self.entries, self.archive = _cleaned(self.entries, bare), _cleaned(self.archive, bare)
 
     def _add(self, *entries: Entry) -> None:
         self.entries += entries
@@ -103,6 +107,22 @@ class Projection:
         if dropped:
             message = _message(compacted.pieces) if compacted.pieces else Message("user", ev.ERASED)
             self.entries.insert(0, Entry(message, min(each.trust for each in dropped), event.run, compacted.pieces))
+
+
+def _cleaned(entries: list[Entry], bare: dict[int, Entry]) -> list[Entry]:
+    """A step goes whole. The owner's own words stay, with whatever came with them that is trusted."""
+    kept = []
+    for step in groups(entries):
+        first = step[0]
+        pieces = tuple(piece for piece in first.pieces if piece.trust >= Trust.MEDIUM)
+        if all(entry.trust >= Trust.MEDIUM for entry in step):
+            kept += step
+        elif first.message.role == "user" and (first.request or pieces):
+            trust, words = min([Trust.VERIFIED, *(piece.trust for piece in pieces)]), filter(None, [first.request])
+            kept.append(
+                bare.setdefault(id(first), Entry(_message(pieces, *words), trust, first.run, pieces, first.request))
+            )
+    return kept
 
 
 def _message(pieces: tuple[Piece, ...], *words: str) -> Message:

@@ -22,3 +22,4 @@ class Contract(Record):
     inputs: tuple[Piece, ...] = ()
     agent: str = "main"
     folder: str = ""  # relative paths and commands start here
+    critical: bool = False  # it goes on when the budget is Red

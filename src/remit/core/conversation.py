@@ -1,11 +1,16 @@
 """What carries over between the turns of a conversation. Each turn is a run."""
 
+import json
 from dataclasses import dataclass, field
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.events import Event
+from remit.core.links import Links, urls_in
+from remit.core.policy import Action
 from remit.core.record import digest
 from remit.core.tool import Output
+from remit.core.trust import Trust
 from remit.core.view import Call
 
 HANDLE_PREFIX = "output:"
@@ -17,30 +22,68 @@ def handle_of(text: str) -> str:
     return HANDLE_PREFIX + digest(text)[:10]
 
 
+def as_call(action: Action) -> dict[str, Any]:
+    """As a rule's condition sees an earlier call. Until it is known to have failed, it counts as done."""
+    return {"tool": action.tool, "args": action.arguments, "ok": True}
+
+
 @dataclass
 class Conversation:
+    id: str = ""  # that of its first run
     versions: dict[str, str] = field(default_factory=dict)  # path to the hash last read or written
     outputs: dict[str, Output] = field(default_factory=dict)  # by handle
     in_doubt: dict[str, Call] = field(default_factory=dict)  # calls that were cut off, by id
     call_ids: set[str] = field(default_factory=set)
+    made: dict[str, dict[str, Any]] = field(default_factory=dict)  # the calls that began, in order, by id
+    links: Links = field(default_factory=Links)
+    lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
     _calls: dict[str, Call] = field(default_factory=dict)
+    _actions: dict[str, Action] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
         match payload := event.payload:
             case ev.Started():
-                self.outputs |= {
-                    handle_of(piece.text): Output(piece.text, trust=piece.trust) for piece in payload.contract.inputs
-                }
-                self.versions |= {path: seen for piece in payload.contract.inputs for path, seen in piece.saw.items()}
+                self.id = self.id or event.run
+                self.links.owners |= urls_in(payload.contract.intent)
+                for piece in payload.contract.inputs:
+                    self.outputs[handle_of(piece.text)] = Output(piece.text, trust=piece.trust)
+                    self.versions |= piece.saw
+                    self._lower(piece.trust, piece.name)
+                    if piece.outside:
+                        self.links.from_outside(piece.text)
             case ev.Replied():
-                self._calls = {call.id: call for call in payload.calls}
+                self._calls, self._actions = {call.id: call for call in payload.calls}, {}
                 self.call_ids.update(self._calls)
-            case ev.Finished():
-                self.versions |= payload.saw
-                whole = payload.whole or payload.text
-                self.outputs[handle_of(whole)] = Output(whole, True, event.trust, event.sources, payload.images)
-                if payload.outcome == "cut" and (call := self._calls.get(payload.call)):
-                    self.in_doubt[call.id] = call
+                self.links.from_model(json.dumps([call.arguments for call in payload.calls], ensure_ascii=False))
+            case ev.Decided() if payload.action:
+                self._actions[payload.call] = payload.action
+            case ev.Answered() if payload.approved and (action := self._actions.get(payload.call)):
+                self.links.hosts |= {action.host} if action.host and payload.arguments is None else set()
             case ev.Began():
+                if action := self._actions.get(payload.call):
+                    self.made[payload.call] = as_call(action)
                 for settled in payload.repeats:
                     self.in_doubt.pop(settled, None)
+            case ev.Finished():
+                self._finish(payload, event)
+            case ev.Cleaned():
+                self.lowered_by.clear()
+                self.links.others.clear()
+
+    def _finish(self, result: ev.Finished, event: Event) -> None:
+        self.versions |= result.saw
+        whole, action = result.whole or result.text, self._actions.get(result.call)
+        self.outputs[handle_of(whole)] = Output(whole, True, event.trust, event.sources, result.images)
+        if result.outcome == "cut" and (call := self._calls.get(result.call)):
+            self.in_doubt[call.id] = call
+        if result.outcome == "error" and result.call in self.made:
+            self.made[result.call]["ok"] = False
+        if result.outside and result.outcome == "ok":
+            self.links.from_outside(whole)
+        self._lower(
+            event.trust, next(iter(event.sources), "") or (action.command or action.tool if action else "a call")
+        )
+
+    def _lower(self, trust: Trust, source: str) -> None:
+        if trust < Trust.MEDIUM:
+            self.lowered_by.setdefault(trust, source[:200])

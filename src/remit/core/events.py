@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from remit.core.contract import Contract, Limits
 from remit.core.model import Usage
+from remit.core.patch import Patch
 from remit.core.policy import Action, Decision, Rule
 from remit.core.record import Record
 from remit.core.trust import Trust
@@ -71,7 +72,7 @@ class Briefed(Fact):
     private = ("pieces",)
     pieces: tuple[Piece, ...] = ()
     window: int = 0
-    library: dict[str, tuple[int, int]] = {}  # noqa: RUF012 (by kind: how many there were to choose from, and their tokens)
+    library: dict[str, tuple[int, int]] = {}  # noqa: RUF012 (by kind: how many, and their tokens)
 
 
 class Nudged(Fact):
@@ -149,7 +150,7 @@ class Asked(Fact):
     """A call waits for the owner."""
 
     type = "asked"
-    private = ("arguments", "reason", "preview")
+    private = ("arguments", "reason", "preview", "lowered_by", "always")
     call: str
     tool: str  # the one that would run, also when the call came through `use`
     arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -158,13 +159,16 @@ class Asked(Fact):
     expires: datetime
     reason: str = ERASED
     preview: str = ERASED
+    lowered_by: str | None = None
+    always: str | None = None  # the rule that answering "always" writes
 
 
 class Answered(Fact):
     type = "answered"
-    private = ("note",)
+    private = ("note", "arguments")
     call: str
     approved: bool
+    arguments: dict[str, Any] | None = None  # as the owner edited them
     note: str = ""
 
 
@@ -179,13 +183,15 @@ class Began(Fact):
 
 
 class Changed(Fact):
-    """A file is about to be replaced. The hashes name versions in the history; None is no file."""
+    """A file is about to be replaced, or a command has changed it. The hashes name versions in the history; None is no file."""
 
     type = "changed"
     private = ("path", "new_folders")
     call: str
     before: str | None
-    after: str
+    after: str | None
+    mode: int | None = None  # of `before`, if a command changed it
+    by_command: bool = False
     path: str = ERASED
     new_folders: tuple[str, ...] = ()
 
@@ -198,6 +204,7 @@ class Finished(Fact):
     outcome: Literal["ok", "error", "refused", "skipped", "cut"]
     text: str = ERASED
     whole: str | None = None  # when `text` is only its head and tail
+    outside: bool = False
     item: tuple[str, str] | None = None  # the kind and name of the library's item that was used
     images: tuple[Image, ...] = ()
     saw: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -217,6 +224,61 @@ class Undone(Fact):
     paths: tuple[str, ...] = ()
 
 
+class Labelled(Fact):
+    """These lines of a file have the event's trust. At MEDIUM or above, the file's earlier labels are void."""
+
+    type = "labelled"
+    private = ("lines", "source")
+    path: str  # in the chain, so that erasing cannot lift a label
+    content: str | None = None  # the file's hash, by which a copy is known
+    lines: tuple[str, ...] | None = None  # hashes; None is the whole file or folder
+    source: str | None = None
+
+
+class Vouched(Fact):
+    """The owner has seen this content. It has the event's trust."""
+
+    type = "vouched"
+    path: str
+    content: str | None
+    why: str
+
+
+class Cleaned(Fact):
+    """The conversation goes on with only what is MEDIUM or above."""
+
+    type = "cleaned"
+
+
+class Proposed(Fact):
+    type = "proposed"
+    private = ("patch",)
+    id: str
+    patch: Patch | None = None
+
+
+class Settled(Fact):
+    """A patch's fate. The hashes name the file's versions on either side of it."""
+
+    type = "settled"
+    private = ("note",)
+    id: str
+    status: Literal["accepted", "rejected", "reverted"]
+    by: str
+    before: str | None = None
+    after: str | None = None
+    note: str = ""
+
+
+class Hooked(Fact):
+    type = "hooked"
+    private = ("hook", "text")
+    moment: str
+    verdict: str
+    hook: str = ERASED
+    text: str = ""
+
+
 class Erased(Fact):
     """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
 
@@ -227,6 +289,7 @@ class Erased(Fact):
 Payload = (
     Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
+    | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

@@ -15,6 +15,11 @@ class Usage(Record):
     cache_write_tokens: int = 0
     cost_usd: float | None = 0.0  # None when the price is unknown, which is not the same as free
 
+    @property
+    def counted(self) -> int:
+        """The tokens that count against a cap: all but those read from the provider's cache."""
+        return self.input_tokens - self.cache_read_tokens + self.output_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         unknown = self.cost_usd is None or other.cost_usd is None
         return Usage(
@@ -42,6 +47,9 @@ class Model(Protocol):
 
     async def window(self, listener: Listener) -> int:
         """The most tokens that one request and its reply may hold."""
+
+    def cost(self, usage: Usage) -> float | None:
+        """The most that it would charge for that, in dollars; None if that is unknown."""
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         """Stream text to the listener and return the whole reply, or raise ModelError."""

@@ -1,6 +1,6 @@
 """What the gate judges and what it judges by. Both are journalled, so every decision can be made again."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from remit.core.artifact import Zone
 from remit.core.record import Record
@@ -8,6 +8,7 @@ from remit.core.tool import Effect
 from remit.core.trust import Trust
 
 Verdict = Literal["allow", "ask", "deny"]
+Reach = Literal["sandbox", "network", "unconfined"]
 
 
 class Rule(Record):
@@ -17,21 +18,41 @@ class Rule(Record):
     argument: str | None = None
     paths: tuple[str, ...] = ()  # the argument as absolute patterns
     trust: Trust = Trust.MEDIUM  # an allow rule counts only for runs at or above this
-
-
-class Action(Record):
-    """A call, with everything that depends on the disk already looked up."""
-
-    tool: str
-    effect: Effect
-    path: str | None = None  # links resolved
-    written_path: str | None = None  # links not resolved
-    zone: Zone | None = None
-    inside: bool = False  # in the workspace or the working folder
-    command: str | None = None
-    in_doubt: bool = False  # the same call was cut off earlier, and may have taken effect
+    when: str | None = None  # a CEL condition
+    reason: str | None = None
+    by_hand: bool = True  # and not by answering "always"
 
 
 class Decision(Record):
     verdict: Verdict
     reason: str
+    always: str | None = None  # the narrow rule that would allow it from now on, if one may be offered
+
+
+class Action(Record):
+    """A call, with everything that depends on the disk or on earlier calls already looked up."""
+
+    tool: str
+    effect: Effect
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    needs: Trust = Trust.UNTRUSTED  # the least trust that the tool accepts
+    lasting: str | None = None  # what makes it a thing that cannot be taken back
+    in_doubt: bool = False  # the same call was cut off earlier, and may have taken effect
+    conditions: dict[str, bool | None] = {}  # noqa: RUF012 (how each rule's came out; None if it failed)
+    hook: Decision | None = None  # a hook's objection
+    # A file.
+    path: str | None = None  # links resolved
+    written_path: str | None = None  # links not resolved
+    zone: Zone | None = None
+    inside: bool = False  # in the workspace or the working folder
+    # A command.
+    command: str | None = None
+    reach: Reach = "unconfined"
+    sandboxed: bool = False  # there is a sandbox on this machine
+    undoable: bool = True
+    planted: str | None = None  # a file in the folder that was changed below MEDIUM, and not confirmed
+    # A URL.
+    host: str | None = None
+    private: bool = False
+    given: bool = False  # word for word, by the owner or an outside source
+    known_host: bool = False  # approved earlier in the conversation

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.contract import Contract, Limits
@@ -13,7 +14,13 @@ from remit.core.record import fingerprint
 from remit.core.trust import Trust
 from remit.core.view import Call
 
-_AFTER_A_GAP = (ev.Driven, ev.Stopped, ev.Undone)  # the process may have been dead before one of these
+_AFTER_A_GAP = (
+    ev.Driven,
+    ev.Stopped,
+    ev.Undone,
+    ev.Cleaned,
+    ev.Changed,
+)  # the process may have been dead before one of these
 
 
 @dataclass
@@ -24,6 +31,7 @@ class Attempt:
     asked: ev.Asked | None = None
     answered: ev.Answered | None = None
     began: ev.Began | None = None
+    edited: dict[str, Any] | None = None  # the arguments that the owner put in their place
     change: ev.Changed | None = None
     result: ev.Finished | None = None
     sources: tuple[str, ...] = ()
@@ -58,7 +66,6 @@ class Run:
     choice: str | None = None
     overrides: dict[str, float] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
-    priced_usd: float = 0.0  # the part of the cost that is known
     seconds: float = 0.0  # time driven, not time parked
     briefed: bool = False
     sources: tuple[str, ...] = ()
@@ -66,6 +73,7 @@ class Run:
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
     judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
+    patches: list[str] = field(default_factory=list)  # the ids of those that it proposed
     length: int = 1
 
     @classmethod
@@ -80,6 +88,13 @@ class Run:
     @property
     def answer(self) -> str | None:
         return self.steps[-1].reply.text if self.status is Status.DONE and self.steps else None
+
+    @property
+    def deleted(self) -> list[str]:
+        """The files that were there before the run, and that it removed."""
+        first = {change.path: change for change in reversed(self.changes)}
+        last = {change.path: change for change in self.changes}
+        return [path for path, change in last.items() if change.after is None and first[path].before]
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -105,9 +120,11 @@ class Run:
                 self.briefed, self.sources = True, event.sources
             case ev.Replied():
                 self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}, event.trust))
-                self._spend(payload.usage)
+                self.usage += payload.usage
             case ev.Consulted():
-                self._spend(payload.usage)
+                self.usage += payload.usage
+            case ev.Proposed():
+                self.patches.append(payload.id)
             case ev.Used():
                 self.judged.add(payload.item)
             case ev.Nudged():
@@ -121,10 +138,6 @@ class Run:
             case ev.Undone():
                 self.changes = [change for change in self.changes if change.path not in payload.paths]
 
-    def _spend(self, usage: Usage) -> None:
-        self.usage += usage
-        self.priced_usd += usage.cost_usd or 0.0
-
     def _advance(
         self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, sources: tuple[str, ...]
     ) -> None:
@@ -135,10 +148,11 @@ class Run:
                 attempt.asked, attempt.answered = payload, None
             case ev.Answered():
                 attempt.answered = payload
+                attempt.edited = attempt.edited if payload.arguments is None else payload.arguments
             case ev.Began():
                 attempt.began, attempt.asked, attempt.answered = payload, None, None
             case ev.Changed():
-                attempt.change = payload
+                attempt.change = attempt.change if payload.by_command else payload
                 self.changes.append(payload)
             case ev.Finished():
                 attempt.result, attempt.sources = payload, sources

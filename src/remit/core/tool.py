@@ -15,12 +15,13 @@ class Effect(StrEnum):
     READ = "read"  # reads the file named by `path`
     WRITE = "write"  # replaces the file named by `path`, undoably
     COMMAND = "command"  # runs `command`
+    FETCH = "fetch"  # gets the page at `url`
     ACT = "act"  # code that the owner supplied for the agent to use
     OUTWARD = "outward"  # reaches something that the owner has not vouched for
 
     @property
     def repeatable(self) -> bool:
-        return self in (Effect.NONE, Effect.READ)
+        return self in (Effect.NONE, Effect.READ, Effect.FETCH)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Output:
     sources: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
     saw: Mapping[str, str] = field(default_factory=dict)  # path to the hash of the version now known
+    outside: bool = False  # it is someone else's own text, so its links may be followed
 
 
 class Scope(Protocol):
@@ -56,7 +58,22 @@ class Scope(Protocol):
     def may_read(self, path: Path) -> bool:
         """Whether the gate would let this run read the file without asking."""
 
-    def trust_of(self, path: Path) -> Trust: ...
+    def may_offer(self, kind: str, name: str, path: str) -> bool:
+        """Whether the run may be told of this item of the index."""
+
+    def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
+        """Of the file, or of that much of it."""
+
+    def from_outside(self, path: Path) -> bool:
+        """Whether the file is other people's words, untouched by any run."""
+
+    def check_address(self, url: str, *, private: bool) -> None:
+        """Raise ToolError unless a fetch that has been admitted may go on to this URL."""
+
+    async def run_command(self) -> Output:
+        """Run the `command` argument as the gate admitted it."""
+
+    async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output: ...
 
     def replace_file(self, before: bytes | None, after: bytes) -> None:
         """Change the file at `path`, recording first what undo needs."""
@@ -70,6 +87,8 @@ class Tool:
     effect: Effect
     run: Callable[[dict[str, Any], Scope], Awaitable[Output]]
     idempotent: bool = False
+    needs: Trust = Trust.UNTRUSTED  # the least trust of a run that may call it
+    lasting: str | None = None  # what makes it a thing that cannot be taken back
     item: tuple[str, str] | None = None  # its kind and name in the library, which learns how it does
 
     @property

@@ -1,7 +1,7 @@
 """What one model call sees. Stored events are a different type; `context.projection` converts them."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -34,6 +34,7 @@ class Piece(Record):
     trust: Trust
     cites: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
+    outside: bool = False  # it is no run's own text, so its links may be followed
     saw: dict[str, str] = {}  # noqa: RUF012 (the hash of each file that it shows, by path)
 
 
@@ -86,6 +87,7 @@ class View:
     system: str
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
+    longest_reply: int | None = field(default=None, compare=False)  # in tokens, when the budget is that tight
 
     @property
     def hash(self) -> str:

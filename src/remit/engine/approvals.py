@@ -11,11 +11,13 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.events import Status
-from remit.core.policy import Action
+from remit.core.policy import Action, Decision
 from remit.core.record import fingerprint
 from remit.core.run import Attempt, Run
 from remit.core.tool import Effect, Tool
+from remit.core.trust import Trust
 from remit.engine.drive import Drive
+from remit.engine.jobs import Job
 from remit.engine.recorder import new_id
 from remit.engine.scope import Rehearsal
 from remit.guard import commands
@@ -34,12 +36,34 @@ class Approval:
     reason: str
     preview: str  # the command, or the diff
     expires: datetime
+    trust: Trust = Trust.MEDIUM  # the run's
+    lowered_by: str | None = None  # the source that brought that below MEDIUM
+    always: str | None = None  # the rule that answering "always" would write, if that is offered
+
+
+@dataclass(frozen=True)
+class Answer:
+    approved: bool = True
+    reason: str = ""  # for a rejection; the model is told it
+    arguments: dict[str, Any] | None = None  # run it with these instead
+    always: bool = False
 
 
 def pending(run: Run) -> list[Approval]:
     """Expired ones too."""
     return [
-        Approval(asked.id, run.id, asked.tool, asked.arguments, asked.reason, asked.preview, asked.expires)
+        Approval(
+            asked.id,
+            run.id,
+            asked.tool,
+            asked.arguments,
+            asked.reason,
+            asked.preview,
+            asked.expires,
+            run.trust,
+            asked.lowered_by,
+            asked.always,
+        )
         for each in (run.open_attempts if run.status is Status.WAITING else ())
         if (asked := each.asked) and not each.answered
     ]
@@ -58,24 +82,27 @@ def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
     return bool(attempt.asked and attempt.asked.binding == bound and now < attempt.asked.expires)
 
 
-async def question(
-    drive: Drive, call: str, tool: Tool, arguments: dict[str, Any], action: Action, why: str
-) -> ev.Asked:
+async def question(drive: Drive, job: Job, action: Action, decision: Decision) -> ev.Asked:
     return ev.Asked(
-        call=call,
-        tool=tool.name,
-        arguments=arguments,
+        call=job.call,
+        tool=action.tool,
+        arguments=job.arguments,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",
-        binding=binding(action, arguments, drive.folder),
+        binding=binding(action, job.arguments, drive.folder),
         expires=drive.recorder.clock() + timedelta(hours=drive.settings.limits.approval_hours),
-        reason=why,
-        preview=await _preview(Rehearsal(drive, call, action), tool, arguments),
+        reason=decision.reason,
+        preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
+        lowered_by=drive.recorder.conversation.lowered_by.get(drive.run.trust),
+        always=decision.always,
     )
 
 
 async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) -> str:
+    if (action := rehearsal.action).command is not None:
+        reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
+        return f"# {reach[action.reach]}\n{action.command}"
     if tool.effect is not Effect.WRITE:
-        return rehearsal.action.command or rehearsal.action.path or json.dumps(arguments, indent=2, ensure_ascii=False)
+        return action.path or (action.host and arguments["url"]) or json.dumps(arguments, indent=2, ensure_ascii=False)
     name = shown(rehearsal.path, rehearsal.folder)
     try:
         await tool.run(arguments, rehearsal)

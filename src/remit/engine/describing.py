@@ -10,7 +10,8 @@ from remit.core.live import Notice, Progress
 from remit.core.trust import Trust
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
-from remit.engine.loop import over_limit
+from remit.engine.loop import halted
+from remit.engine.spending import OverBudget
 from remit.search.finder import Finder
 from remit.search.items import Item
 from remit.search.terms import content_terms, foreign_share, in_words
@@ -34,12 +35,12 @@ def badly_described(finder: Finder) -> list[Item]:
 
 async def describe(drive: Drive, items: list[Item]) -> ev.Stopped:
     for done, item in enumerate(items):
-        if stop := over_limit(drive):
-            return stop
         drive.listener(Progress("Describing", done, len(items)))
         question = prompt(drive.layout, "describe", kind=item.kind, name=item.name, text=f"{item.summary}\n{item.body}")
         try:
             answer = await consult(drive, "describer", question)
+        except OverBudget as over:
+            return halted(over.halt)
         except ModelError as error:
             return ev.Stopped(status=Status.FAILED, reason=str(error))
         lines = [

@@ -1,47 +1,37 @@
-"""The one door for side effects: validate, decide, record the intent, run, record the result."""
+"""The one door for side effects: validate, decide, record the intent, confine, run, record the result."""
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from dataclasses import replace
 
 from remit.core import events as ev
 from remit.core.clip import clip
 from remit.core.errors import StorageError, ToolError
 from remit.core.policy import Action
-from remit.core.run import Attempt
-from remit.core.tool import Effect, Output, Tool
-from remit.core.trust import Trust
-from remit.engine import approvals, doubt
+from remit.core.tool import Effect, Output
+from remit.engine import doubt
+from remit.engine.admission import CUT, admit, error_trust
 from remit.engine.drive import Drive
+from remit.engine.hooking import run_hooks
+from remit.engine.jobs import Job
 from remit.engine.recorder import Recorder
 from remit.engine.scope import CallScope
-from remit.guard import gate
-from remit.store.files import describe, shown, version
+from remit.guard.hooks import about_tool
+from remit.store.files import describe
 
 AT_ONCE = 8
-CUT = "This call was cut off. Some or all of it may have taken effect."
-
-
-@dataclass(frozen=True)
-class Job:
-    attempt: Attempt
-    tool: Tool
-    arguments: dict[str, Any]
-
-    @property
-    def call(self) -> str:
-        return self.attempt.call.id
 
 
 async def dispatch(drive: Drive) -> bool:
     """Bring the last step's calls to their results. False if some must wait for the owner first."""
     waiting = False
-    for batch in _batches(_jobs(drive)):
-        cleared = []
+    calls = [attempt.call for attempt in drive.run.open_attempts]
+    for name in {str(call.arguments.get("name")) if call.name == "use" else call.name for call in calls}:
+        await drive.toolbox.servers.look_for(name)
+    for batch in _batches(_jobs(drive), drive.rung.at_once(AT_ONCE)):
+        cleared: list[tuple[Job, Action]] = []
         for job in batch:
-            admitted = await _admit(drive, job)
+            admitted = await admit(drive, job, [action for _, action in cleared])
             waiting |= admitted == "waiting"
             # A call may depend on one before it, so none overtakes a question.
             if isinstance(admitted, Action) and not waiting:
@@ -69,81 +59,68 @@ def _jobs(drive: Drive) -> list[Job]:
     jobs = []
     for attempt in drive.run.open_attempts:
         try:
-            jobs.append(Job(attempt, *drive.toolbox.resolve(attempt.call)))
+            job = Job(attempt, *drive.toolbox.resolve(attempt.call))
         except ToolError as error:
             text = f"{CUT} {error}" if attempt.began else str(error)
             drive.recorder.record(
                 ev.Finished(call=attempt.call.id, outcome="cut" if attempt.began else "error", text=text)
             )
+        else:
+            if attempt.edited is not None:
+                job.arguments, job.note = (
+                    attempt.edited,
+                    f"\n[The owner changed the arguments to: {clip(str(attempt.edited), 1000)}]",
+                )
+            jobs.append(job)
     return jobs
 
 
-def _batches(jobs: list[Job]) -> Iterator[list[Job]]:
-    """Calls run together, except that a change to a file waits for those before it and holds up those after."""
+def _batches(jobs: list[Job], at_once: int) -> Iterator[list[Job]]:
+    """Calls run together, except that a change to a file waits for those before it and holds up those after.
+
+    Commands run beside commands only, so that nothing reads what one has written before it is labelled.
+    """
+
+    def lane(job: Job) -> object:
+        return job if job.tool.effect is Effect.WRITE else job.tool.effect is Effect.COMMAND
+
     batch: list[Job] = []
     for job in jobs:
-        if batch and (Effect.WRITE in (job.tool.effect, batch[-1].tool.effect) or len(batch) == AT_ONCE):
+        if batch and (lane(job) is not lane(batch[-1]) or len(batch) == at_once):
             yield batch
             batch = []
         batch.append(job)
     yield batch
 
 
-async def _admit(drive: Drive, job: Job) -> Action | Literal["waiting", "settled"]:
-    attempt, recorder = job.attempt, drive.recorder
-    if (change := attempt.change) and job.tool.effect is Effect.WRITE and version(Path(change.path)) == change.after:
-        text = f"Changed {shown(change.path, drive.folder)}."  # it landed just before a crash
-        recorder.record(ev.Finished(call=job.call, outcome="ok", text=text, saw={change.path: change.after}))
-        return "settled"
-    action = gate.describe(job.tool.name, job.tool.effect, job.arguments, drive.layout, drive.folder)
-    action = action.model_copy(update={"in_doubt": _in_doubt(drive, job)})
-    decision = gate.decide(action, drive.run.rules, drive.run.trust)
-    recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
-    rejected = attempt.answered and not attempt.answered.approved
-    if decision.verdict == "deny" or rejected:
-        note = f" They said: {attempt.answered.note}" if attempt.answered and attempt.answered.note else ""
-        text = f"The owner said no.{note}" if rejected else f"Refused: {decision.reason}."
-        cut = bool(attempt.began and action.in_doubt)
-        text = f"{CUT} It was not run again. {text}" if cut else text
-        recorder.record(ev.Finished(call=job.call, outcome="cut" if cut else "refused", text=text))
-        return "settled"
-    if decision.verdict == "allow":
-        return action
-    if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive.folder), recorder.clock()):
-        recorder.record(await approvals.question(drive, job.call, job.tool, job.arguments, action, decision.reason))
-    return action if attempt.answered else "waiting"
-
-
-def _in_doubt(drive: Drive, job: Job) -> bool:
-    attempt = job.attempt
-    if not attempt.began:
-        return bool(doubt.repeats(attempt.call, drive.recorder.conversation))
-    if job.tool.effect is Effect.WRITE:  # a file is replaced whole or not at all, so the disk can tell
-        return bool(attempt.change and version(Path(attempt.change.path)) != attempt.change.before)
-    return not attempt.began.repeatable
-
-
 async def _perform(drive: Drive, job: Job, action: Action) -> None:
     tool, recorder = job.tool, drive.recorder
     repeatable = tool.effect.repeatable or tool.idempotent
     repeats = doubt.repeats(job.attempt.call, recorder.conversation)
+    drive.commands.catch_up()
     began = ev.Began(call=job.call, effect=tool.effect.value, repeatable=repeatable, repeats=repeats)
     recorder.record(began, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
+    scope = CallScope(drive, job.call, action)
     try:
-        output = await tool.run(job.arguments, CallScope(drive, job.call, action))
+        output = await tool.run(job.arguments, scope)
+        output = scope.instead or output
     except StorageError:
         raise
     except Exception as error:  # a bug too, or else this call would end every attempt to resume
-        # A message about a file can quote it.
-        trust = min(Trust.MEDIUM, drive.trust_of(Path(action.path))) if action.path else Trust.MEDIUM
-        output = Output(describe(error), ok=False, trust=trust)
+        output = Output(describe(error), ok=False, trust=error_trust(drive, action))
+    if tool.effect is not Effect.WRITE:  # what it read may have come from a command in the background
+        output = replace(output, trust=min(output.trust, drive.commands.background_trust))
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
     text = clip(whole, drive.allowance)
+    response = {"tool_response": {"output": text, "success": output.ok}}
+    for outcome in await run_hooks(drive, "PostToolUse", about_tool(action.tool, action.arguments) | response):
+        job.note += f"\n[The owner's hook says: {outcome.text}]" if outcome.text and outcome.verdict != "failed" else ""
     finished = ev.Finished(
         call=job.call,
         outcome="ok" if output.ok else "error",
-        text=text if output.ok else f"Error: {text}",
+        text=(text if output.ok else f"Error: {text}") + job.note,
         whole=None if text == whole else whole,
+        outside=output.outside,
         item=tool.item,
         images=output.images,
         saw=dict(output.saw),

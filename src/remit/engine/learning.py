@@ -1,11 +1,15 @@
 """When a run ends, note how each skill and tool that it chose has done."""
 
+import re
+
 from remit.core import events as ev
 from remit.core.events import Status
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
+from remit.search.terms import content_terms
 
 KEPT_CHARACTERS = 500
+_ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", "continue", "proceed", "thanks", "try"})
 _GOING_NOWHERE = ("repetition", "similarity")
 
 
@@ -14,16 +18,17 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
     run = recorder.run
     if stop.status is not Status.DONE and stop.breaker not in _GOING_NOWHERE:
         return
-    chosen: dict[tuple[str, str], Trust] = {}
-    worked = set()
+    named = [("skill", piece.name) for piece in run.contract.inputs if piece.layer == "skills"]
+    chosen, worked = dict.fromkeys(named, Trust.VERIFIED), set(named)
     for step in run.steps:
         for result in (attempt.result for attempt in step.attempts.values()):
-            if result and result.item and result.item not in run.judged:
+            if result and result.item:
                 chosen.setdefault(result.item, step.trust)
                 worked |= {result.item} if result.outcome == "ok" else set()
+    # "Yes, go ahead" is about what was asked before it.
+    requests = (re.sub(r"^/\S+", "", entry.request or "") for entry in reversed(recorder.projection.archive))
+    request = next((text for text in requests if set(content_terms(text)) - _ASSENT), "").strip()[:KEPT_CHARACTERS]
     for item, trust in chosen.items():
-        if trust >= Trust.MEDIUM:  # or a web page could teach us what to reach for
+        if trust >= Trust.MEDIUM and item not in run.judged:  # or a web page could teach us what to reach for
             served = item in worked and stop.status is Status.DONE
-            recorder.record(
-                ev.Used(item=item, served=served, request=run.contract.intent[:KEPT_CHARACTERS]), trust=trust
-            )
+            recorder.record(ev.Used(item=item, served=served, request=request), trust=trust)

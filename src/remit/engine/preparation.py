@@ -7,11 +7,14 @@ from pathlib import Path
 from remit.context import briefing, curator, lens
 from remit.context.passages import passages
 from remit.core import events as ev
+from remit.core.errors import UsageError
+from remit.core.live import Notice
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.compaction import reframe
 from remit.engine.drive import Drive
+from remit.engine.hooking import run_hooks
 from remit.engine.second_look import CONSIDERED, second_look
 from remit.search.items import PARAGRAPHS, Hit, Kind
 
@@ -29,13 +32,26 @@ async def prepare(drive: Drive) -> None:
         return
     for kind in _LIBRARY if drive.settings.lens.second_stage != "off" else ():
         found[kind] = await _looked_again(drive, kind, found[kind])
-    pieces = _brief(drive, found)
+    pieces = (*await _greeted(drive), *_brief(drive, found))
     stocks = {str(kind): drive.finder.stock(kind) for kind in (*_LIBRARY, *PARAGRAPHS)}
     briefed = ev.Briefed(
         pieces=pieces, window=drive.window, library={k: (s.count, s.tokens) for k, s in stocks.items()}
     )
     sources = [source for piece in reversed(pieces) for source in piece.cites]
     recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
+
+
+async def _greeted(drive: Drive) -> list[Piece]:
+    """What the hooks have to say at the start of a conversation."""
+    outcomes = [] if drive.run.previous else await run_hooks(drive, "SessionStart", {"source": "startup"})
+    if blocks := [each for each in outcomes if each.verdict == "block"]:
+        drive.listener(Notice(drive.recorder.secrets.mask(f"A SessionStart hook says: {blocks[0].text}")))
+        if any(hook.blocking for hook in drive.settings.hooks.SessionStart if hook.command == blocks[0].hook):
+            raise UsageError("A SessionStart hook blocked the conversation.")
+    said = [each.text for each in outcomes if each.verdict == "pass" and each.text]
+    return [
+        Piece(layer="routing", name="hook", text=text, why="a hook printed it", trust=Trust.MEDIUM) for text in said
+    ]
 
 
 async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
@@ -47,8 +63,8 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
         if drive.run.briefed:
             return {}
         return {
-            "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills)),
-            "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools)),
+            "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills, drive.may_offer)),
+            "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools, drive.may_offer)),
             "note": _permitted(drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits]),
         }
 
@@ -57,9 +73,15 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
 
 def _permitted(drive: Drive, hits: list[Hit]) -> list[Hit]:
     """Content below MEDIUM never enters a view unasked."""
-    paths = {Path(hit.item.path) for hit in hits if hit.item.kind != "tool"}
-    allowed = {path for path in paths if drive.trust_of(path) >= Trust.MEDIUM and drive.may_read(path)}
-    return [hit for hit in hits if hit.item.kind == "tool" or Path(hit.item.path) in allowed]
+    kept = []
+    for hit in hits:
+        item, path = hit.item, Path(hit.item.path)
+        if not drive.may_offer(item) or (item.kind != "tool" and drive.trust_of(path, hit.excerpt) < Trust.MEDIUM):
+            continue
+        # The headings above a trusted paragraph may be among its file's untrusted lines.
+        mixed = hit.excerpt is not None and drive.trust_of(path) < Trust.MEDIUM
+        kept.append(replace(hit, item=replace(item, summary="")) if mixed else hit)
+    return kept
 
 
 async def _looked_again(drive: Drive, kind: Kind, chosen: list[Hit]) -> list[Hit]:

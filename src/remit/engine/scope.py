@@ -3,16 +3,23 @@
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import cast
 
 from remit.context.transcript import transcript
 from remit.core import events as ev
+from remit.core.artifact import Zone
 from remit.core.conversation import HISTORY
 from remit.core.errors import ToolError
 from remit.core.policy import Action
-from remit.core.tool import Output
+from remit.core.tool import Effect, Output
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
-from remit.store.files import write_atomically
+from remit.engine.labelling import label
+from remit.guard import actions, gate
+from remit.search.items import Item, Kind
+from remit.store import exact
+from remit.store.files import shown
+from remit.store.text import decode
 
 
 @dataclass
@@ -20,6 +27,7 @@ class CallScope:
     drive: Drive
     call: str
     action: Action
+    instead: Output | None = None  # of what the tool reports, when its write became a patch
 
     @property
     def folder(self) -> Path:
@@ -48,20 +56,64 @@ class CallScope:
     def may_read(self, path: Path) -> bool:
         return self.drive.may_read(path)
 
-    def trust_of(self, path: Path) -> Trust:
-        return self.drive.trust_of(path)
+    def may_offer(self, kind: str, name: str, path: str) -> bool:
+        return self.drive.may_offer(Item(cast(Kind, kind), name, path, "", ""))
+
+    def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
+        return self.drive.trust_of(path, excerpt)
+
+    def from_outside(self, path: Path) -> bool:
+        label = self.drive.labels.of(path)
+        return label.trust is Trust.UNTRUSTED and not label.by_run
+
+    def check_address(self, url: str, *, private: bool) -> None:
+        drive, rules = self.drive, self.drive.run.rules
+        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, drive.layout, drive.folder)
+        facts = {"private": private or action.private, "given": True, "conditions": self.action.conditions}
+        decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
+        # Nobody can be asked halfway. The first host has been asked about already.
+        if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
+            raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
+
+    async def run_command(self) -> Output:
+        return await self.drive.commands.run(self.call, self.action)
+
+    async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output:
+        return await self.drive.commands.poll(number, wait, stop=stop)
 
     def replace_file(self, before: bytes | None, after: bytes) -> None:
-        history = self.drive.history
+        drive, path = self.drive, self.path
+        if self.action.zone is Zone.STEERING:
+            return self._propose(before, after)
+        trust = min(drive.run.trust, drive.layout.trust(path))
+        if before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
+            # Rewording a labelled line unread must not launder it.
+            gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
+            trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
+        label(drive.recorder, drive.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
-            path=str(self.path),
-            before=None if before is None else history.keep(before),
-            after=history.keep(after),
-            new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), self.path.parents))),
+            path=str(path),
+            before=None if before is None else drive.history.keep(before),
+            after=drive.history.keep(after),
+            new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
-        self.drive.recorder.record(change, durable=True)
-        write_atomically(self.path, after)
+        drive.recorder.record(change, durable=True)
+        exact.write(path, after)
+        drive.commands.noted(path, after)
+        return drive.labels.catch_up()
+
+    def _propose(self, before: bytes | None, after: bytes) -> None:
+        run, name = self.drive.run, shown(self.path, self.folder)
+        hypothesis = run.steps[-1].reply.text.strip() or f"For the request: {run.contract.intent}"
+        try:
+            patch = self.drive.patches.propose(self.drive.recorder, self.path, before, after, run.trust, hypothesis)
+        except ToolError as error:
+            raise ToolError(f"{name} steers later runs, so a change to it is a patch, and {error}.") from error
+        said = (
+            f"{name} is unchanged for now. It steers later runs, so this became patch {patch}, for the owner to accept."
+        )
+        self.instead = Output(said, trust=Trust.HIGH)
 
 
 @dataclass

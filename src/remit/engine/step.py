@@ -10,6 +10,7 @@ from remit.core.model import Reply, Usage
 from remit.core.view import Call, View, estimate_tokens
 from remit.engine.drive import Drive
 from remit.engine.recorder import new_id
+from remit.engine.spending import paid_reply
 
 
 async def step(drive: Drive, view: View) -> None:
@@ -23,10 +24,11 @@ async def step(drive: Drive, view: View) -> None:
         drive.listener(update)
 
     try:
-        reply = await drive.model.reply(view, listener)
+        reply = await paid_reply(drive, drive.model, view, listener)
     except asyncio.CancelledError:
         if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
-            usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text), cost_usd=None)
+            usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))
+            usage = usage.model_copy(update={"cost_usd": drive.model.cost(usage)})
             partial = ev.Replied(model=drive.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
             drive.recorder.record(partial)
         raise

@@ -1,16 +1,18 @@
 """Put back the files that a run changed. A file that was edited since is left alone."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.errors import RemitError
-from remit.core.tool import Effect
 from remit.engine.recorder import Recorder
-from remit.store.files import describe, version, write_atomically
+from remit.store import exact
+from remit.store.files import describe
 from remit.store.history import History
 from remit.store.layout import real
+from remit.store.snapshot import restore, state_of
 
 
 @dataclass
@@ -19,22 +21,26 @@ class Undo:
     restored: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)  # the run had created them
     kept: dict[Path, str] = field(default_factory=dict)  # and why
-    commands: int = 0  # that the run ran; their effects stay
+    uncovered: int = 0  # commands that may have done what undo does not see
 
 
 def undo(recorder: Recorder, history: History) -> Undo:
     run = recorder.run
-    report = Undo(run.id, commands=sum(bool(a.began and a.began.effect == Effect.COMMAND) for a in run.attempts))
+    decided = (event.payload for event in recorder.journal.events(run.id))
+    actions = {each.call: each.action for each in decided if isinstance(each, ev.Decided) and each.action}
+    began = [actions[each.call.id] for each in run.attempts if each.began and each.call.id in actions]
+    report = Undo(run.id, uncovered=sum(bool(a.command) and (a.reach != "sandbox" or not a.undoable) for a in began))
     changes: dict[str, list[ev.Changed]] = {}
     for change in reversed(run.changes):
         changes.setdefault(change.path, []).append(change)
-    for name, newest_first in changes.items():
+    # Removals first: what was a folder may have become a file, or the reverse.
+    for name, newest_first in sorted(changes.items(), key=lambda pair: pair[1][-1].before is not None):
         try:
             _restore(Path(name), newest_first, history, report)
         except (RemitError, OSError) as error:
             report.kept[Path(name)] = describe(error)
-        else:
-            recorder.record(ev.Undone(paths=(name,)), durable=True)
+    if undone := tuple(name for name in changes if Path(name) not in report.kept):
+        recorder.record(ev.Undone(paths=undone), durable=True)
     for folder in sorted({f for each in changes.values() for change in each for f in change.new_folders}, reverse=True):
         with suppress(OSError):  # it is not empty
             Path(folder).rmdir()
@@ -44,21 +50,24 @@ def undo(recorder: Recorder, history: History) -> Undo:
 def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo) -> None:
     if str(path) == ev.ERASED:
         raise RemitError("the record of it was erased")
-    current = wanted = version(path)
-    if real(path) != path or (current is None and path.exists()):
-        raise RemitError("it has been replaced since")
+    current = wanted = state_of(path)
+    if real(path.parent) != path.parent:
+        raise RemitError("its folder has been replaced by a link since")
     for change in newest_first:
         # Equal to `before`: the change never landed, or is already undone.
         if wanted not in (change.after, change.before):
             raise RemitError(f"it has been {'edited' if current else 'deleted'} since")
         wanted = change.before
-    if wanted == current:
+    mode = next((change.mode for change in reversed(newest_first) if change.mode), None)
+    if wanted == current and (not current or mode in (None, path.lstat().st_mode)):
         return
     if wanted is None:
-        path.unlink()
+        exact.remove(path)
         report.removed.append(path)
     elif (content := history.get(wanted)) is None:
-        raise RemitError("its earlier version is missing from the history")
+        raise RemitError("its earlier version was too large to keep, or is missing from the history")
     else:
-        write_atomically(path, content)
+        for folder, _, _ in os.walk(path, topdown=False) if not path.is_symlink() else ():
+            Path(folder).rmdir()  # fails unless it is empty
+        restore(path, content, mode)
         report.restored.append(path)

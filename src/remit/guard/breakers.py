@@ -5,7 +5,7 @@ brought nothing new, because useful work is often repetitive too.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import pairwise
@@ -30,26 +30,15 @@ def check(run: Run) -> Halt | None:
 
 
 def caps(run: Run) -> Halt | None:
-    limits, usage = run.limits, run.usage
+    """Those on steps and time. Tokens and dollars are the ledger's."""
+    limits = run.limits
     if len(run.steps) >= limits.steps:
         return Halt("steps", f"It reached its limit of {limits.steps:,} steps.")
-    if usage.input_tokens - usage.cache_read_tokens + usage.output_tokens >= limits.tokens:
-        return Halt("tokens", f"It reached its limit of {limits.tokens:,} tokens.")
-    if run.priced_usd and run.priced_usd >= limits.usd:
-        return Halt("usd", f"It has spent ${run.priced_usd:.4g}, and its limit is ${limits.usd:g}.")
     return out_of_time(run) if run.seconds >= limits.minutes * 60 else None
 
 
 def out_of_time(run: Run) -> Halt:
     return Halt("minutes", f"It reached its limit of {run.limits.minutes:g} minutes.")
-
-
-def over_budget(windows: Mapping[str, tuple[float, float]]) -> Halt | None:
-    """`windows` maps a setting's name to what all runs spent in that window, and its cap."""
-    for name, (spent, cap) in windows.items():
-        if spent and spent >= cap:
-            return Halt("budget", f"All runs together have spent ${spent:.4g}, and [budget] {name} is {cap:g}.")
-    return None
 
 
 def _recent(run: Run) -> list[Step]:

@@ -34,6 +34,7 @@ class Parsed:
     parts: list[str] = field(default_factory=list)  # each needs an allow rule
     hidden: list[str] = field(default_factory=list)  # what the parts may run in turn; for ask and deny rules
     words: list[str] = field(default_factory=list)
+    commands: list[list[str]] = field(default_factory=list)  # the words of each part
     unclear: str | None = None  # the first thing that was not understood
 
 
@@ -85,15 +86,20 @@ def _unquoted(node: "Node") -> str:
 def _add(parsed: Parsed, node: "Node", depth: int) -> None:
     words = [_unquoted(child) for child in node.named_children if not child.type.endswith(("redirect", "assignment"))]
     parsed.words += words
+    parsed.commands.append(words)
     line = " ".join(words)
     while wrapper := _TRANSPARENT.match(line):
         line = line[wrapper.end() :]
     parsed.parts.append(line)
+    if words and PurePosixPath(words[0]).name in _SHELLS and not words[1:]:
+        parsed.unclear = parsed.unclear or "a shell that reads its commands from a pipe"
     wrapped = bool(words) and PurePosixPath(words[0]).name in _WRAPPERS
     # Wrappers differ in which options take a value, so every later word may be where the real command starts.
     for start in range(min(len(words), 50) if wrapped else min(len(words), 1)):
         name, rest = PurePosixPath(words[start]).name, words[start + 1 :]
         parsed.hidden += [" ".join([name, *rest]), " ".join(words[start:])]
+        if name == "git":  # so that its own options do not hide the subcommand
+            parsed.hidden.append(re.sub(r"^git( -[Cc] \S+| --?[\w=/.-]+)+", "git", " ".join([name, *rest])))
         scripts = [" ".join(rest)] if name == "eval" else rest if name in _SHELLS else []
         for script in [*scripts, *([words[start]] if start and " " in words[start] else [])]:
             inner = parse(script, depth + 1)

@@ -3,21 +3,20 @@
 import difflib
 import os
 import re
-from collections.abc import Collection
-from functools import lru_cache
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from remit.core.errors import UsageError
-from remit.core.policy import Action, Rule, Verdict
-from remit.core.tool import Effect
+from remit.core.conversation import as_call
+from remit.core.errors import ToolError, UsageError
+from remit.core.policy import Rule, Verdict
+from remit.core.trust import Trust
+from remit.guard import actions, commands, conditions
+from remit.guard.matching import allowed_by, applies, restricts
 from remit.store.layout import Layout, real
 from remit.store.settings import RuleEntry, Rules
 from remit.store.settings_file import place_of
 
-_SYNTAX = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.+)\))?", re.S)
-_ALIASES = {"bash": "shell", "shell": "shell", "read": "read", "write": "write", "edit": "edit"}
 _ON_PATHS = ("read", "write", "edit")
-_BUILT_IN = (*_ON_PATHS, "shell", "find")
 
 
 def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[str]) -> tuple[Rule, ...]:
@@ -33,17 +32,65 @@ def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[
 
 
 def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, tools: Collection[str]) -> Rule:
-    match = _SYNTAX.fullmatch(entry.rule.strip())
-    if not match:
-        raise ValueError(f'"{entry.rule}" is not a rule. Write tool or tool(pattern), as in "shell(git status *)".')
-    tool, argument = _ALIASES.get(match[1].lower(), match[1]), match[2]
+    tool, argument = actions.split_call(entry.rule)
     # A misspelt deny rule would otherwise protect nothing, silently.
-    if tool not in _BUILT_IN and (argument or tool not in tools):
-        near = difflib.get_close_matches(tool.lower(), _BUILT_IN, n=1, cutoff=0 if argument else 0.85)
-        if near:
+    if tool not in actions.BUILT_IN and tool not in tools and "/" not in tool:
+        cutoff = 0 if argument and not re.match(r"\w+:", argument) else 0.85
+        if near := difflib.get_close_matches(tool.lower(), actions.BUILT_IN, n=1, cutoff=cutoff):
             raise ValueError(f'"{entry.rule}": no tool "{tool}" takes such a rule. Did you mean "{near[0]}"?')
-    paths = _absolute(argument, layout.root, folder, verdict) if argument and tool in _ON_PATHS else ()
-    return Rule(text=entry.rule, verdict=verdict, tool=tool, argument=argument, paths=paths, trust=entry.trust)
+    if argument is not None:
+        argument = _pattern(tool, argument, entry.rule)
+    try:
+        if entry.when:
+            conditions.compiled(entry.when)
+    except ValueError as error:
+        raise ValueError(f'the condition of "{entry.rule}" is wrong: {str(error).splitlines()[0]}') from error
+    rule = Rule(
+        text=entry.rule,
+        verdict=verdict,
+        tool=tool,
+        argument=argument,
+        paths=_absolute(argument, layout.root, folder, verdict) if argument and tool in _ON_PATHS else (),
+        trust=entry.trust,
+        when=entry.when,
+        reason=entry.reason,
+        by_hand=not entry.remembered,
+    )
+    for example, wanted in (*((each, True) for each in entry.matches), *((each, False) for each in entry.misses)):
+        if _covers(rule, example, layout, folder) != wanted:
+            raise ValueError(f'"{entry.rule}" {"does not match" if wanted else "matches"} its example "{example[-1]}".')
+    return rule
+
+
+def _pattern(tool: str, argument: str, text: str) -> str:
+    if not argument.strip():
+        raise ValueError(f'"{text}" has nothing in its brackets.')
+    if tool == "fetch":
+        if "/" in (host := argument.removeprefix("domain:").strip().lower().rstrip(".")) or re.fullmatch(
+            r"[^:]*:\d+", host
+        ):
+            raise ValueError(f'"{text}" should name only a host, as in "fetch(domain:example.org)".')
+        return host if host.isascii() else host.encode("idna").decode()
+    if tool in ("use", "find", "web_search"):
+        return f"{actions.BUILT_IN[tool][1]}:{argument}"
+    if tool not in actions.BUILT_IN and ":" not in argument:
+        raise ValueError(f'"{text}" should name an argument, as in "{tool}(name:value)".')
+    return argument
+
+
+def _covers(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> bool:
+    """Whether it covers the last of the calls, made after the others."""
+    try:
+        *earlier, action = (actions.describe(*actions.written_call(each), layout, folder) for each in calls)
+    except ToolError as error:
+        raise ValueError(str(error)) from error
+    held = conditions.evaluate([rule], action, list(map(as_call, earlier)), Trust.MEDIUM)
+    action, parsed = (
+        action.model_copy(update={"conditions": held}),
+        commands.parse(action.command) if action.command else None,
+    )
+    covered = allowed_by([rule], action, parsed) if rule.verdict == "allow" else restricts(rule, action, parsed)
+    return applies(rule, action) and bool(covered)
 
 
 def _absolute(pattern: str, root: Path, folder: Path, verdict: Verdict) -> tuple[str, ...]:
@@ -63,34 +110,3 @@ def _absolute(pattern: str, root: Path, folder: Path, verdict: Verdict) -> tuple
         places = [base / os.path.expanduser(pattern) for base in bases]
     spellings = {each for place in places for each in (Path(os.path.normpath(place)), real(place))}
     return tuple(sorted(place.as_posix() for place in spellings))
-
-
-@lru_cache(maxsize=1024)
-def _path_pattern(pattern: str, any_case: bool) -> re.Pattern[str]:
-    """Matches the path, and everything below it."""
-    wild = {"/**": "(/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    parts = re.split(r"(/\*\*(?=/|$)|\*\*|\*|\?)", pattern.rstrip("/"))
-    below = "" if pattern.endswith("*") and not any_case else "(/.*)?"
-    return re.compile("".join(wild.get(p) or re.escape(p) for p in parts) + below, re.S | (re.I if any_case else 0))
-
-
-def matches_command(pattern: str, line: str) -> bool:
-    """`*` is any text; a final ` *` or `:*` is any further words, or none."""
-    stem, open_ended = re.subn(r"[ :]\*$", "", " ".join(pattern.split()))
-    stem = re.sub(r"""(?<!\S)(["'])(.*?)\1(?!\S)""", r"\2", stem)  # a command's words are compared unquoted
-    expression = ".*".join(map(re.escape, stem.split("*"))) + ("( .*)?" if open_ended else "")
-    return re.fullmatch(expression, line, re.S) is not None
-
-
-def covers_tool(rule: Rule, action: Action) -> bool:
-    if action.effect is Effect.WRITE:
-        # What may not be read may not be edited either: a failed edit tells what the file holds.
-        return rule.tool in ("write", "edit", "*") or (rule.tool == "read" and rule.verdict == "deny")
-    return matches_command(rule.tool, action.tool)
-
-
-def covers_path(rule: Rule, action: Action) -> bool:
-    """A link cannot widen an allow rule, and neither a link nor a change of case gets round the others."""
-    restricts = rule.verdict != "allow"
-    paths = [path for path in (action.path, action.written_path if restricts else None) if path]
-    return any(_path_pattern(pattern, restricts).fullmatch(path) for pattern in rule.paths for path in paths)

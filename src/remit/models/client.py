@@ -18,11 +18,12 @@ from remit.core.model import Reply
 from remit.core.view import View, estimate_tokens
 from remit.models import failures, wire
 from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, Endpoint
-from remit.models.prices import listed_price
+from remit.models.prices import price_at
 from remit.models.providers import build
 from remit.models.roster import SERVERS_OWN
 from remit.store.settings import ModelOptions
 
+USUAL_REPLY = 8192  # tokens; a higher limit is an error to some models
 UNKNOWN_WINDOW = 32_768
 _OLLAMA_WINDOW = 4096  # its default on most machines; it drops the start of a longer prompt without a word
 _WINDOW_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length", "n_ctx")
@@ -80,6 +81,8 @@ class Client:
     async def request(self, view: View, listener: Listener, schema: dict[str, Any] | None = None) -> Reply:
         await self._name_the_model()
         settings = self._settings()
+        if view.longest_reply:
+            settings["max_tokens"] = min(view.longest_reply, self._options.max_output or USUAL_REPLY)
         if schema:
             constraint = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
             settings["extra_body"] = {"response_format": constraint}
@@ -113,12 +116,11 @@ class Client:
         return self._accounted(wire.reply(response, self._endpoint.name), view)
 
     def _accounted(self, reply: Reply, view: View) -> Reply:
-        usage, kind = reply.usage, self._endpoint.kind
+        usage = reply.usage
         if not usage.input_tokens:  # a server that reports nothing must not escape the caps
             written = reply.text + "".join(json.dumps(call.arguments) for call in reply.calls)
             usage = usage.model_copy(update={"input_tokens": view.tokens, "output_tokens": estimate_tokens(written)})
-        local = kind == EMBEDDED or (kind == "ollama" and not self._endpoint.model.endswith("cloud"))
-        cost = 0.0 if local else listed_price(usage, self._endpoint.model, kind if kind in HOSTED else None)
+        cost = price_at(self._endpoint, usage)
         return replace(reply, usage=usage.model_copy(update={"cost_usd": cost}))
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.live import Listener
-from remit.core.model import Reply
+from remit.core.model import Reply, Usage
 from remit.core.view import View
 from remit.models import weights
 from remit.models.endpoints import Endpoint
@@ -79,6 +79,9 @@ class EmbeddedModel:
 
     async def window(self, listener: Listener) -> int:
         return await (await self._started(listener)).window(listener)
+
+    def cost(self, usage: Usage) -> float | None:
+        return 0.0
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         return await (await self._started(listener)).reply(view, listener)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from remit.core.errors import ModelError, ViewTooLongError
 from remit.core.live import Listener, Notice
-from remit.core.model import Model, Reply
+from remit.core.model import Model, Reply, Usage
 from remit.core.view import View
 from remit.models.prices import owners_price
 from remit.models.text_calls import recover
@@ -33,6 +33,15 @@ class Fallback:
                 return await self._models[0].window(listener)
             except ModelError as error:
                 self._move_on(error, listener)
+
+    def cost(self, usage: Usage) -> float | None:
+        """That of the dearest, since any may be the one that answers."""
+        asked = (
+            Reply(model=each.name, usage=usage.model_copy(update={"cost_usd": each.cost(usage)}))
+            for each in self._models
+        )
+        costs = [owners_price(reply, self._settings).cost_usd for reply in asked]
+        return max(filter(None, costs), default=None if None in costs else 0.0)
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         while True:

@@ -1,6 +1,7 @@
 """What a call cost. An unknown price is None, never zero."""
 
 from remit.core.model import Reply, Usage
+from remit.models.endpoints import EMBEDDED, HOSTED, Endpoint
 from remit.store.settings import Settings
 
 
@@ -18,6 +19,12 @@ def owners_price(reply: Reply, settings: Settings) -> Usage:
         + usage.output_tokens * price.output
     )
     return usage.model_copy(update={"cost_usd": millionths / 1e6})
+
+
+def price_at(endpoint: Endpoint, usage: Usage) -> float | None:
+    if endpoint.kind == EMBEDDED or (endpoint.kind == "ollama" and not endpoint.model.endswith("cloud")):
+        return 0.0
+    return listed_price(usage, endpoint.model, endpoint.kind if endpoint.kind in HOSTED else None)
 
 
 def listed_price(usage: Usage, model: str, provider: str | None) -> float | None:

@@ -14,16 +14,16 @@ TIERS = ("small", "default", "large")
 SERVERS_OWN = "(the server's model)"
 
 
-def names_for(choice: str | None, settings: Settings, tier: str = "default") -> tuple[str, ...]:
-    """The models to try in turn. `choice` is a model's name or a tier's; `tier` is the agent's."""
+def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
+    """The models to try in turn. `choice` is a model's name or a tier's."""
     choice = choice or os.environ.get("REMIT_MODEL")
     if choice and choice not in TIERS:
         return (choice,)
-    tier = choice or tier
+    tier = choice or "default"
     if named := getattr(settings.tiers, tier) or settings.model or settings.tiers.default:
         return tuple(named)
     if os.environ.get("REMIT_BASE_URL"):
-        return (choice or SERVERS_OWN,)
+        return (SERVERS_OWN,)
     provider = next((name for name in HOSTED if key_of(name, settings)[0]), None)
     return (f"{provider}:{getattr(HOSTED[provider], tier)}",) if provider else (EMBEDDED,)
 
@@ -33,11 +33,11 @@ class Roster:
         self._layout = layout
         self._models: dict[object, Model] = {}
 
-    def choose(self, choice: str | Model | None, settings: Settings, tier: str = "default") -> Fallback:
+    def choose(self, choice: str | Model | None, settings: Settings) -> Fallback:
         if choice is not None and not isinstance(choice, str):
             return Fallback([choice], settings)
         models, problems = [], []
-        for name in names_for(choice, settings, tier):
+        for name in names_for(choice, settings):
             try:
                 models.append(self.model(name, settings))
             except UsageError as problem:

@@ -64,6 +64,9 @@ class ScriptedModel:
     async def window(self, listener: Listener) -> int:
         return self._window
 
+    def cost(self, usage: Usage) -> float | None:
+        return 0.0
+
     async def reply(self, view: View, listener: Listener) -> Reply:
         self.views.append(view)
         line = self._script(view)
@@ -76,6 +79,7 @@ class ScriptedModel:
         if text:
             listener(Delta(text))
         written = estimate_tokens(text + "".join(json.dumps(each.arguments) for each in calls))
+        written = min(written, view.longest_reply or written)
         return Reply(text, calls, self.name, Usage(input_tokens=view.tokens, output_tokens=written))
 
     async def close(self) -> None:

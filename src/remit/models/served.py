@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from remit.core import threads
 from remit.core.live import Listener
-from remit.core.model import Reply
+from remit.core.model import Reply, Usage
 from remit.core.view import View
 from remit.models import schema_calls
 from remit.models.endpoints import Endpoint
+from remit.models.prices import price_at
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions
 
@@ -46,12 +47,17 @@ class ServedModel:
         self._window = self._window or await (await self._connected()).window()
         return self._window
 
+    def cost(self, usage: Usage) -> float | None:
+        return price_at(self._endpoint, usage)
+
     async def reply(self, view: View, listener: Listener) -> Reply:
         client = await self._connected()
         if self._options.tool_calls != "schema" or not view.tools:
             return await client.request(view, listener)
         plain, schema = schema_calls.request(view, self._layout)
-        reply = await client.request(plain, schema_calls.streaming(listener), schema)
+        reply = await client.request(
+            replace(plain, longest_reply=view.longest_reply), schema_calls.streaming(listener), schema
+        )
         return replace(schema_calls.interpret(reply), native=None)
 
     async def close(self) -> None:

@@ -172,13 +172,23 @@ class Finder:
         scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes))
         best = sorted(scores, key=lambda number: (-scores[number], number))[:limit]
 
+        items = index.items(best)
+        top = next((items[number] for number in best if number in items), None)
+        share = (
+            len(asked & index.stems(spaced(f"{top.name} {top.summary} {top.body[:1200]}"))) / len(asked)
+            if top and asked and not cosines
+            else 1
+        )
+
         def hit(number: int, item: Item) -> Hit:
             text = f"{item.name} {item.summary} {item.body if kind in PARAGRAPHS else ''}"
             facts = cosines.get(number), echoes.get(number, 0.0), len(asked & index.stems(spaced(text))), len(asked)
             brief = stock.lessons.briefs.get(number) if stock.lessons else None
-            return Hit(item, scores[number], ranking.fits(query, kind, stock.count, *facts), ranking.why(*facts), brief)
+            # By words alone each kind's best would score the same, however little of the query it has.
+            score = scores[number] * (1 if cosines else 0.6 + 0.4 * share)
+            return Hit(item, score, ranking.fits(query, kind, stock.count, *facts), ranking.why(*facts), brief)
 
-        return [hit(number, item) for number, item in index.items(best).items()]
+        return [hit(number, item) for number, item in items.items()]
 
     def _embedded(self, query: str) -> "Vector":
         if not self._last_query or self._last_query[0] != query:

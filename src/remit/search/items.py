@@ -56,6 +56,11 @@ class Hit:
     brief: str | None = None  # a model's better description
 
     @property
+    def excerpt(self) -> str | None:
+        """The part of its file that it is; None for all of it."""
+        return self.item.body or None if self.item.kind in PARAGRAPHS else None
+
+    @property
     def line(self) -> str:
         """As a model is offered it. A long description keeps its end, where look-alikes differ."""
         about = self.brief or self.item.summary

@@ -29,7 +29,7 @@ class Lesson:
 def catch_up(index: Index, journal: Journal) -> int:
     """Take in what the journal has recorded since the last time. Returns a number that changes when that does."""
     seen: int = index.mark("lessons") or 0
-    if not (news := journal.lessons_after(seen)):
+    if not (news := journal.facts_after(seen, "used", "described")):
         return seen
     with index.database:
         seen = index.mark("lessons") or 0  # another process may have been first

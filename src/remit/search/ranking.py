@@ -10,7 +10,7 @@ from remit.search.terms import foreign_share
 WORDS = 0.2  # what the best match by words adds to a cosine
 WORDS_IN_PARAGRAPHS = 0.45  # names, numbers and dates matter more there, and embeddings blur them
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
-ECHO = 0.2
+ECHO = 0.3
 FAINT = 0.1  # a cosine that alone is no match at all
 # For a cosine plus up to a quarter for shared words. The best of many items is nearer by chance alone.
 FITTING, FITTING_PER_TENFOLD = 0.23, 0.035

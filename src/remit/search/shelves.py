@@ -10,11 +10,11 @@ from remit.core.errors import RemitError
 from remit.core.view import estimate_tokens
 from remit.search import paragraphs, walk
 from remit.search.items import Item, Kind, Shelf, Skipped
-from remit.store import documents, front_matter
-from remit.store.files import shown, stamp
+from remit.store import documents, exact, front_matter
+from remit.store.files import shown, size_text, stamp
 from remit.store.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
 from remit.store.skills import plain
-from remit.store.text import read_text
+from remit.store.text import decode
 
 MAX_FILES = 5_000  # of a working folder; notes have no limit
 MAX_BYTES = 1_000_000
@@ -67,13 +67,13 @@ def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     document = suffix in documents.CONVERTERS and "htm" not in suffix
     with suppress(OSError, RemitError):
         if path.stat().st_size <= (MAX_DOCUMENT_BYTES if document or kind == "note" else MAX_BYTES):
-            text = documents.convert(path.read_bytes(), suffix, path) if document else read_text(path)
+            text = documents.convert(exact.read(path), suffix, path) if document else decode(exact.read(path), path)
             text = text.encode(errors="replace").decode()
             parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
             about = " ".join(plain(parsed.meta.get(key)) for key in ("title", "description", "tags", "aliases"))
             found = paragraphs.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or document)
-        elif kind == "note":
-            raise Skipped(f"{path} is not searched: it is over {MAX_DOCUMENT_BYTES // 10**6} MB.")
+        elif suffix in PROSE or document:
+            raise Skipped(f"{path} is not searched: at {size_text(path.stat().st_size)} it is too large.")
     for paragraph in found or [paragraphs.Paragraph(1, "", "")]:
         summary = plain(f"{about[:400]} {paragraph.headings}")
         tokens, prose = estimate_tokens(paragraph.text), suffix in PROSE or document

@@ -11,6 +11,11 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f])+")
 _CAMEL = re.compile(r"\b\w*?(?:[a-z0-9][A-Z]|[A-Z]{2}[a-z]{2})\w*")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_LANGUAGE = re.compile(r"\b([CcFf])(#|\+\+)(?!\w)")
+# Letters that Unicode does not take for accented ones, and people type as if they were.
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("łŁøØđĐ", "lLoOdD", strict=True)) | {"ß": "ss", "æ": "ae", "Æ": "Ae", "œ": "oe"}
+)
 _BETWEEN_PARTS = re.compile(
     r"(?<=[.!?;])\s+|\n+|[\u3002\uff01\uff1b\uff1f]|,?\s+(?:and then|and also|then|also|and|plus)\s+|,\s+", re.I
 )
@@ -30,15 +35,21 @@ def _pairs(run: str) -> list[str]:
 def spaced(text: str, *, singles: bool = True) -> str:
     """`sendMail` also gives `send Mail`. Unspaced scripts give overlapping pairs, and with `singles` characters too."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode())
+        text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode()).translate(_PLAIN_LETTERS)
         text = _RUN.sub(lambda run: f" {' '.join([*_pairs(run[0]), *(run[0] if singles else '')])} ", text)
+    text = _LANGUAGE.sub(lambda name: name[1] + ("sharp" if name[2] == "#" else "plusplus"), text)
     return _CAMEL.sub(lambda word: f"{word[0]} {_HUMP.sub(' ', word[0])}", text) if _HUMP.search(text) else text
 
 
 def query_terms(query: str) -> list[str]:
-    """Stop words are dropped, unless there is nothing else."""
-    words = list(dict.fromkeys(_WORD.findall(spaced(query[:20_000], singles=False).lower())))
-    return ([word for word in words if word not in STOP_WORDS] or words)[:MAX_QUERY_TERMS]
+    """Stop words are dropped, unless there is nothing else. Of a long text both ends count: a request comes before
+    or after what was pasted."""
+    text = query if len(query) < 20_000 else f"{query[:10_000]} {query[-10_000:]}"
+    words = _WORD.findall(spaced(text, singles=False).lower())
+    words = [word for word in words if word not in STOP_WORDS] or words
+    first, last = (list(dict.fromkeys(each))[: MAX_QUERY_TERMS // 2] for each in (words, reversed(words)))
+    every = list(dict.fromkeys(words))
+    return every if len(every) <= MAX_QUERY_TERMS else list(dict.fromkeys([*first, *last]))
 
 
 def in_words(name: str) -> str:
@@ -58,5 +69,8 @@ def foreign_share(query: str) -> float:
 
 def parts(request: str) -> list[str]:
     """The separate things that a request asks for; none if it is only one."""
-    found = [part for part in _BETWEEN_PARTS.split(request[:2000]) if len(content_terms(part)) >= 2]
-    return found[:MAX_PARTS] if len(found) > 1 else []
+    text = request if len(request) < 2000 else f"{request[:1000]}\n{request[-1000:]}"
+    found = [part for part in _BETWEEN_PARTS.split(text) if len(content_terms(part)) >= 2]
+    if len(found) > MAX_PARTS:
+        return [*found[::-1][: MAX_PARTS // 2], *found[: MAX_PARTS // 2]]
+    return found if len(found) > 1 else []

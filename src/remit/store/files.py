@@ -4,6 +4,8 @@ import hashlib
 import os
 import secrets
 import stat
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from remit.core.errors import RemitError
@@ -12,25 +14,36 @@ from remit.core.record import digest
 HASHED_BYTES = 32 * 1024 * 1024
 
 
-def write_atomically(path: Path, data: bytes, *, mode: int | None = None) -> None:
-    """Replace the file whole or not at all. An existing file keeps its permissions and, if allowed, its owner."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    old = path.stat() if path.exists() else None
-    if mode is None and old:
+def write_atomically(
+    path: Path, data: bytes, *, mode: int | None = None, folder: int | None = None, durable: bool = True
+) -> None:
+    """Replace the file whole or not at all. An existing file keeps its permissions and, if allowed, its owner.
+
+    With the descriptor of a `folder`, the path is a name in that.
+    """
+    if folder is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    old = None
+    with suppress(FileNotFoundError):
+        old = os.stat(path, dir_fd=folder, follow_symlinks=False)
+    if mode is None and old and stat.S_ISREG(old.st_mode):
         mode = stat.S_IMODE(old.st_mode)
     draft = path.with_name(f".remit-{secrets.token_hex(6)}.tmp")
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666, dir_fd=folder)) as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
-        if mode is not None:
-            draft.chmod(mode)
-        if old and hasattr(os, "geteuid") and os.geteuid() == 0:
-            os.chown(draft, old.st_uid, old.st_gid)
-        draft.replace(path)
+            if durable:
+                os.fsync(file.fileno())
+            if sys.platform != "win32":
+                if mode is not None:
+                    os.fchmod(file.fileno(), mode)
+                if old and os.geteuid() == 0:
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+        os.replace(draft, path, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
 
 
 def version(path: Path) -> str | None:

@@ -13,10 +13,10 @@ class History:
     def _place(self, version: str) -> Path:
         return self._folder / version[:2] / version[2:]
 
-    def keep(self, content: bytes) -> str:
+    def keep(self, content: bytes, *, durable: bool = True) -> str:
         version = digest(content)
         if not self._place(version).exists():
-            write_atomically(self._place(version), content, mode=0o600)
+            write_atomically(self._place(version), content, mode=0o600, durable=durable)
         return version
 
     def get(self, version: str) -> bytes | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from remit.store.locks import ProcessLock
 from remit.store.seal import GENESIS, Seal
 
 EVENT_VERSION = 1
+OWNER = "-"  # stands for the run of an event that has none
 CHAINED = "id, run, sequence, time, type, version, trust, body, payload"
 _MARKS_STATUS = "type IN ('started', 'driven', 'stopped')"
 
@@ -113,9 +114,16 @@ class Journal:
             raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
         return events
 
-    def lessons_after(self, number: int) -> list[tuple[int, Event]]:
-        """What the index learns from, each with its place in the journal."""
-        return self._read("type IN ('used', 'described') AND id > ? ORDER BY id", number)
+    def facts_after(self, number: int, *types: str) -> list[tuple[int, Event]]:
+        """The events of these types in any run, each with its place in the journal."""
+        return self._read(f"type IN ({', '.join('?' * len(types))}) AND id > ? ORDER BY +id", *types, number)
+
+    def note(self, payload: ev.Payload, trust: Trust, time: datetime) -> None:
+        """Record what the owner did outside any run."""
+        while True:
+            sequence = self._column("SELECT coalesce(max(sequence) + 1, 0) FROM events WHERE run = ?", OWNER)[0]
+            with suppress(ConflictError):
+                return self.append([Event(OWNER, sequence, time, payload, trust)], durable=True)
 
     def _read(self, where: str, *values: Any) -> list[tuple[int, Event]]:
         query = f"""SELECT id, run, sequence, time, type, trust, body, content FROM events
@@ -158,8 +166,3 @@ class Journal:
     def successor(self, run: str) -> str | None:
         query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"
         return next(iter(self._column(query, run)), None)
-
-    def spent_since(self, time: datetime) -> float:
-        query = """SELECT total(json_extract(body, '$.usage.cost_usd')) FROM events
-                   WHERE type IN ('replied', 'consulted') AND time >= ?"""
-        return float(self._column(query, _stamp(time))[0])

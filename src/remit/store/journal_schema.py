@@ -9,7 +9,7 @@ from remit.core.errors import RemitError
 # Append to this; never edit an entry that has been released.
 MIGRATIONS: Sequence[tuple[str, str]] = (
     (
-        "events and payloads",
+        "events, payloads and the ledger",
         """
         CREATE TABLE events (
             id INTEGER PRIMARY KEY,
@@ -25,11 +25,22 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
             UNIQUE (run, sequence)
         );
         CREATE TABLE payloads (hash TEXT PRIMARY KEY, content TEXT NOT NULL);
-        CREATE INDEX starts ON events (id) WHERE type = 'started';
+        CREATE INDEX by_type ON events (type, id);
         CREATE INDEX successors ON events (json_extract(body, '$.previous')) WHERE type = 'started';
         CREATE INDEX stops ON events (json_extract(body, '$.status')) WHERE type = 'stopped';
-        CREATE INDEX costs ON events (time) WHERE type IN ('replied', 'consulted');
-        CREATE INDEX lessons ON events (id) WHERE type IN ('used', 'described');
+        CREATE TABLE ledger (
+            id INTEGER PRIMARY KEY,
+            time REAL NOT NULL,
+            run TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            model TEXT NOT NULL,
+            skills TEXT NOT NULL,
+            usd REAL,
+            tokens INTEGER NOT NULL,
+            settled INTEGER NOT NULL
+        );
+        CREATE INDEX spending ON ledger (time);
+        CREATE TABLE charges (account TEXT, entry INTEGER, PRIMARY KEY (account, entry)) WITHOUT ROWID;
         """,
     ),
 )

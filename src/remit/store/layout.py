@@ -17,7 +17,7 @@ CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
 STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
-_STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
+STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
 DEFAULTS = Path(__file__).resolve().parent.parent / "defaults"
 
 
@@ -91,14 +91,13 @@ class Layout:
 
         if within(self.root, CONTROL) or any(STATE in names for names in spellings):
             return Zone.PRIVATE
-        if any(".git" in names for names in spellings) or within(folder, CONTROL):
+        if any(".git" in names for names in spellings) or within(folder, CONTROL) or target.is_relative_to(DEFAULTS):
             return Zone.CONTROL
         bases = [base for base in (folder, self.root) if target.is_relative_to(base)]
         if (
-            any(_STEERING_ANYWHERE.intersection(_names(target.relative_to(base))) for base in bases)
+            any(STEERING_ANYWHERE.intersection(_names(target.relative_to(base))) for base in bases)
             or within(self.root, STEERING)
             or within(folder, (*CONVENTION_FILES, ".agents", ".claude"))
-            or target.is_relative_to(DEFAULTS)
             or within(Path.home(), SHARED_SKILLS)
         ):
             return Zone.STEERING

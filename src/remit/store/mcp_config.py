@@ -10,14 +10,24 @@ from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 
 from remit.core.errors import RemitError, UsageError
 from remit.core.record import Record, fingerprint
+from remit.core.trust import Trust
+from remit.store import control_files
 from remit.store.files import describe, write_atomically
-from remit.store.layout import real
 from remit.store.references import expand
+from remit.store.settings import Level
 from remit.store.text import read_text
 
 NAME = re.compile(r"\w[\w.@ -]*")
 # What editors allow in their own JSON: comments, and a comma before a closing bracket.
-_RELAXED = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=(?:\s|//[^\n]*\n)*[}\]])', re.S)
+_RELAXED = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=(?:\s|//[^\n]*\n|/\*(?:(?!\*/).)*\*/)*[}\]])', re.S)
+
+
+class Terms(Record):
+    """What the owner has accepted about a server. Its own hints count for nothing until they are here."""
+
+    trust: Annotated[Level, Field(le=Trust.MEDIUM)] = Trust.LOW  # of what it returns
+    read_only: tuple[str, ...] = Field(default=(), alias="readOnly")
+    needs: dict[str, Level] = Field(default_factory=dict)  # by tool: the least trust of a run that may call it
 
 
 class Server(Record):
@@ -34,6 +44,7 @@ class Server(Record):
     oauth: dict[str, str] = Field(default_factory=dict, repr=False)
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
     disabled: bool = False
+    remit: Terms = Field(default_factory=Terms)
 
     @property
     def identity(self) -> str:
@@ -45,6 +56,7 @@ class Server(Record):
 class Config:
     servers: dict[str, Server] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)  # by server; the others still work
+    disabled: list[str] = field(default_factory=list)
 
 
 def _document(path: Path) -> tuple[str, dict[str, Any]]:
@@ -61,15 +73,36 @@ def _document(path: Path) -> tuple[str, dict[str, Any]]:
     return text, document
 
 
+def _tidied(entry: object) -> object:
+    """Null is left out, and in a table of strings, true is "true" and a list is its words."""
+    if not isinstance(entry, dict):
+        return entry
+
+    def text(value: object) -> object:
+        return (
+            " ".join(map(str, value))
+            if isinstance(value, list)
+            else json.dumps(value)
+            if isinstance(value, bool)
+            else value
+        )
+
+    tables = {key: entry[key] for key in ("env", "headers", "oauth") if isinstance(entry.get(key), dict)}
+    tables = {
+        key: {name: text(value) for name, value in table.items() if value is not None} for key, table in tables.items()
+    }
+    return {key: value for key, value in entry.items() if value is not None} | tables
+
+
 def parse(name: str, entry: object) -> Server:
     if not NAME.fullmatch(name):
         raise UsageError("its name may hold only letters, digits, spaces and . _ - @")
     try:
-        server = Server.model_validate(expand(entry))
+        server = Server.model_validate(expand(_tidied(entry)))
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].replace("Input", "it").replace("tuple", "list")
-        raise UsageError(": ".join([*map(str, first["loc"][:1]), problem])) from error
+        raise UsageError(": ".join([*map(str, first["loc"][:2]), problem])) from error
     if bool(server.command) == bool(server.url):
         raise UsageError('it needs either "command" or "url"')
     return server
@@ -82,6 +115,8 @@ def load(path: Path) -> Config:
         try:
             if not (server := parse(name, entry)).disabled:
                 config.servers[name] = server
+            else:
+                config.disabled.append(name)
         except UsageError as error:
             line = text.count("\n", 0, max(0, text.find(f'"{name}"'))) + 1
             config.problems[name] = f'{path}:{line}: the server "{name}" is left out: {error}.'
@@ -104,4 +139,4 @@ def put(path: Path, name: str, entry: dict[str, Any] | None) -> None:
     else:
         servers[name] = entry
     data = json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
-    write_atomically(real(path), data, mode=None if path.exists() else 0o600)
+    control_files.save(path, data, mode=None if path.exists() else 0o600)

@@ -1,5 +1,7 @@
 """What `remit.toml` may hold. `docs/settings.md` is the reference."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -68,9 +70,18 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
+Level = Annotated[Trust, BeforeValidator(_level)]
+Examples = Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(_listed)]
+
+
 class RuleEntry(Section):
     rule: str
-    trust: Annotated[Trust, BeforeValidator(_level)] = Trust.MEDIUM
+    trust: Level = Trust.MEDIUM
+    reason: str | None = None
+    when: str | None = None
+    matches: Examples = ()  # each is a call, or a list of calls of which the last is judged
+    misses: Examples = ()
+    remembered: bool = False  # it was written by answering "always"
 
 
 Entries = Annotated[
@@ -85,15 +96,59 @@ class Rules(Section):
     deny: Entries = ()
 
 
-class Budget(Section):
-    run_usd: Dollars = Limits.model_fields["usd"].default
+class Caps(Section):
+    run_usd: Dollars | None = None
     five_hour_usd: Dollars | None = None
     week_usd: Dollars | None = None
+    run_tokens: Count | None = None
+    five_hour_tokens: Count | None = None
+    week_tokens: Count | None = None
+
+
+class Budget(Caps):
+    agents: dict[str, Caps] = Field(default_factory=dict)
+
+
+class Sandbox(Section):
+    enabled: bool = True
+    toolchains: Names = ()
+    env: Names = ()
+    memory_mb: Count = 4096
+    processes: Count = 512
+    undo_files: Count = 20_000
+    undo_mb: Count = 500
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text if text != "*" else "")
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression ({error})") from error
+    return text
+
+
+class Hook(Section):
+    command: Name
+    matcher: Annotated[str, AfterValidator(_expression)] = "*"
+    timeout: Seconds = 60.0
+    blocking: bool | None = None  # by default only before a tool
+
+    def matches(self, names: Sequence[str]) -> bool:
+        if re.fullmatch(r"[\w/|, -]+", self.matcher):
+            return bool({name.strip() for name in re.split("[|,]", self.matcher)} & set(names))
+        return self.matcher == "*" or any(re.search(self.matcher, name) for name in names)
+
+
+class Hooks(Section):
+    SessionStart: tuple[Hook, ...] = ()
+    PreToolUse: tuple[Hook, ...] = ()
+    PostToolUse: tuple[Hook, ...] = ()
+    SubagentStop: tuple[Hook, ...] = ()
+    Stop: tuple[Hook, ...] = ()
 
 
 class RunLimits(Section):
     steps: Count = Limits.model_fields["steps"].default
-    tokens: Count = Limits.model_fields["tokens"].default
     minutes: Seconds = Limits.model_fields["minutes"].default
     retries: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
     command_seconds: Seconds = 120.0
@@ -115,6 +170,7 @@ class Web(Section):
     search: Literal["searxng", "brave", "tavily"] | None = None
     url: str | None = None
     api_key: str | None = Field(default=None, repr=False)
+    links: Literal["follow", "ask"] = "follow"  # those that a page, a message or a server gave
 
 
 class Settings(Section):
@@ -128,10 +184,16 @@ class Settings(Section):
     lens: Lens = Field(default_factory=Lens)
     web: Web = Field(default_factory=Web)
     rules: Rules = Field(default_factory=Rules)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    hooks: Hooks = Field(default_factory=Hooks)
     budget: Budget = Field(default_factory=Budget)
     limits: RunLimits = Field(default_factory=RunLimits)
 
-    @property
-    def run_limits(self) -> Limits:
-        limits = self.limits
-        return Limits(steps=limits.steps, tokens=limits.tokens, minutes=limits.minutes, usd=self.budget.run_usd)
+    def run_limits(self, agent: str) -> Limits:
+        """An agent's own caps only narrow the workspace's."""
+        both, caps = (self.budget, self.budget.agents.get(agent, Caps())), {}
+        for name in ("usd", "tokens"):
+            general, own = (getattr(each, f"run_{name}") for each in both)
+            general = Limits.model_fields[name].default if general is None else general
+            caps[name] = general if own is None else min(general, own)
+        return Limits(steps=self.limits.steps, minutes=self.limits.minutes, **caps)

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from remit.core.errors import UsageError
-from remit.store.files import describe, write_atomically
-from remit.store.layout import real
+from remit.store import control_files
+from remit.store.files import describe
 from remit.store.references import expand
 from remit.store.settings import Settings
 from remit.store.text import Encoding, NotTextError, detect, line_end, read_text
@@ -116,16 +116,41 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
     """Set keys in the file as written, so that comments and `${NAME}` references stay."""
     import tomlkit
 
-    text = _text(path)
-    _checked(text, path)
-    document = tomlkit.parse(text)
+    document = _document(path)
     for (*tables, key), value in changes.items():
         table: Any = document
         for index, name in enumerate(tables):
             table = table.setdefault(name, tomlkit.table(is_super_table=index < len(tables) - 1))
         table[key] = value
-    text = tomlkit.dumps(document)
+    _save(path, tomlkit.dumps(document))
+
+
+def remember_rule(path: Path, rule: str, trust: str) -> None:
+    import tomlkit
+    from tomlkit.items import AoT, Array
+
+    document, entry = _document(path), tomlkit.inline_table()
+    entry.update(rule=rule, trust=trust, remembered=True)
+    rules = document.setdefault("rules", tomlkit.table())
+    if not isinstance(rules.get("allow"), Array | AoT):
+        rules["allow"] = [rules["allow"]] if "allow" in rules else []
+    if isinstance(allow := rules["allow"], Array):
+        allow.append(entry)
+        allow.multiline(True)
+    else:
+        allow.append(dict(entry))
+    _save(path, tomlkit.dumps(document))
+
+
+def _document(path: Path) -> Any:
+    import tomlkit
+
+    _checked(text := _text(path), path)
+    return tomlkit.parse(text)
+
+
+def _save(path: Path, text: str) -> None:
     _checked(text, path)
     old = path.read_bytes() if path.exists() else b""
     encoding = detect(old) or Encoding()
-    write_atomically(real(path), encoding.encode(text.replace("\n", line_end(encoding.decode(old)))))
+    control_files.save(path, encoding.encode(text.replace("\n", line_end(encoding.decode(old)))))

@@ -115,7 +115,9 @@ def _packages(folder: Path, source: str) -> list[Package]:
         files = {skills.FILE if each == path else key: each for key, each in entries.items() if key not in links}
         if (size := sum(each.stat().st_size for each in files.values())) > MAX_BYTES:
             raise UsageError(f"The skill {name} is {size_text(size)}; the limit is {size_text(MAX_BYTES)}.")
-        name = name.lstrip(".") if name not in packages else f"{home.parent.name.lstrip('.')}-{name}"
+        name = next(
+            n for n in (name.lstrip("."), *(f"{name}-{k}" for k in range(2, len(homes) + 2))) if n not in packages
+        )
         packages[name] = Package(skills.load(path, name), files, links)
     if not packages:
         raise UsageError(f"There is no {skills.FILE} in {source}.")

@@ -9,9 +9,9 @@ from remit.store import skills
 from remit.store.files import describe, stamp
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, Layout, real
 
-MAX_DEPTH = 6
+MAX_DEPTH = 10
 _NEVER_SKILLS = frozenset({"node_modules", "__pycache__", "site-packages"})
-_A_SKILLS_OWN = frozenset({"scripts", "references", "assets", "templates", "examples"})
+_CURATED = (".curated", ".experimental", ".system")  # the hidden folders that skill collections use
 _NOT_LOOSE_SKILLS = ("readme", "license", "index", "log", "changelog", "contributing", "agents", "claude")
 
 
@@ -54,6 +54,7 @@ def discover(layout: Layout, folder: Path) -> Discovery:
         for path, status in _walk(str(root), seen, result.skipped):
             place, file = os.path.split(path)
             name = os.path.basename(place) if file.lower() == "skill.md" else file[:-3]  # noqa: PTH119 (for speed)
+            name = "-".join(name.split()) or "-"  # so that it can follow a slash
             if word == "project" and not layout.holds(real(Path(path)), folder):
                 result.skipped[path] = f"{path}:1: skipped: it is a link that leads out of the working folder"
             elif name not in names:
@@ -81,7 +82,9 @@ def _walk(root: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> Ite
                     skipped[place] = f"{place}: skipped: it is a link that leads round in a loop"
                 continue
             seen.add((status.st_dev, status.st_ino))
-            entries = {entry.name: entry for entry in os.scandir(place) if not entry.name.startswith(".")}
+            entries = {
+                entry.name: entry for entry in os.scandir(place) if entry.name in _CURATED or entry.name[0] != "."
+            }
             place.encode()
         except (OSError, UnicodeError) as error:
             skipped[ascii(place)[1:-1]] = f"{ascii(place)[1:-1]}: skipped: {describe(error).rpartition(': ')[2]}"
@@ -99,10 +102,13 @@ def _walk(root: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> Ite
             inner = [
                 entry.path
                 for name, entry in sorted(entries.items(), reverse=True)
-                if _may_be_folder(entry) and name not in _NEVER_SKILLS and not (own and name in _A_SKILLS_OWN)
+                if _may_be_folder(entry) and name not in _NEVER_SKILLS
             ]
             if depth < MAX_DEPTH:
-                pending += [(path, max(depth + 1, MAX_DEPTH - 1) if own else depth + 1) for path in inner]
+                pending += [(path, max(depth + 1, MAX_DEPTH - 2) if own else depth + 1) for path in inner]
+            for path in inner if depth >= MAX_DEPTH else ():
+                if os.path.lexists(Path(path, skills.FILE)):
+                    skipped[path] = f"{path}: skipped: it is nested too deeply"
 
 
 def _may_be_folder(entry: os.DirEntry[str]) -> bool:

@@ -9,6 +9,7 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
+from remit.guard import addresses
 from remit.store import documents
 from remit.store.files import size_text
 
@@ -36,12 +37,16 @@ async def _get(url: str, scope: Scope) -> tuple[str, "httpx2.Response", bytes]:
     headers = {"User-Agent": f"Remit/{version('remit')}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
     for _ in range(MAX_REDIRECTS + 1):
         try:
-            target = httpx2.URL(url)
-            if target.scheme not in ("http", "https") or not target.host:
-                raise ToolError(f"{url[:200]} is not an http or https URL.")
+            host, target = addresses.host_of(url), httpx2.URL(url)
+            scope.check_address(url, private=False)  # before the name is so much as looked up
+            found = await addresses.resolve(host)
+            scope.check_address(url, private=(private := any(map(addresses.is_private, found))))
+            # The address that was checked is the one that is used, whatever the name resolves to next.
+            pinned = target.copy_with(host=min(found, key=lambda address: ":" in address))
+            named = {"headers": {"Host": target.netloc.decode()}, "extensions": {"sni_hostname": host}}
             async with (
-                httpx2.AsyncClient(headers=headers, timeout=MAX_SECONDS) as client,
-                client.stream("GET", target) as response,
+                httpx2.AsyncClient(headers=headers, timeout=MAX_SECONDS, trust_env=not private) as client,
+                client.stream("GET", pinned, **named) as response,  # type: ignore[arg-type, unused-ignore]
             ):
                 if not (response.is_redirect and "location" in response.headers):
                     return url, response, await body_of(response)
@@ -63,13 +68,13 @@ def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
             text = documents.html_to_markdown(text, base=url)
     if response.is_error:
         return Output(f"{url} answered {response.status_code}. {text[:300]}", ok=False, trust=Trust.UNTRUSTED)
-    return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images))
+    return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images), outside=True)
 
 
 async def _fetch(arguments: dict[str, Any], scope: Scope) -> Output:
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            got = await _get(arguments["url"], scope)
+            got = await _get(addresses.complete(arguments["url"]), scope)
             return await in_thread(lambda: _read(*got))
     except TimeoutError:
         return Output(f"It took longer than {MAX_SECONDS:g} seconds.", ok=False)
@@ -81,8 +86,7 @@ FETCH = Tool(
     "fetch",
     "Fetch a web page or PDF from its URL, as Markdown.\n\nOpen, download or read a link, site or article online.",
     parameters({"url": "string"}),
-    Effect.OUTWARD,
+    Effect.FETCH,
     _fetch,
-    idempotent=True,
     item=("tool", "fetch"),
 )

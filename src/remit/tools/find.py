@@ -26,8 +26,12 @@ OF_ONE_KIND = 12
 
 
 def _lines(hits: list[Hit], most: int, scope: Scope) -> Iterator[str]:
-    hits = [hit for hit in hits if hit.item.kind == "tool" or scope.may_read(Path(hit.item.path))]
-    trusted = [hit for hit in hits if hit.item.kind == "tool" or scope.trust_of(Path(hit.item.path)) >= Trust.MEDIUM]
+    hits = [hit for hit in hits if scope.may_offer(hit.item.kind, hit.item.name, hit.item.path)]
+    trusted = [
+        hit
+        for hit in hits
+        if hit.item.kind == "tool" or scope.trust_of(Path(hit.item.path), hit.excerpt) >= Trust.MEDIUM
+    ]
     for hit in trusted[:most]:
         item = hit.item
         if item.kind in PARAGRAPHS:

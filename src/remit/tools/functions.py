@@ -21,12 +21,17 @@ def tool(
     read_only: bool = False,
     idempotent: bool = False,
     ask: bool = False,
+    lasting: bool = False,
+    fetches: bool = False,
+    needs: Trust = Trust.UNTRUSTED,
     trust: Trust = Trust.MEDIUM,
 ) -> Tool:
     """The docstring describes the tool and the annotations give its schema. The function may be async.
 
     After a crash, only a `read_only` or `idempotent` tool is run again unasked. With `ask`, every call needs the
     owner or an allow rule. `trust` is the level of what it returns: lower it for text that strangers wrote.
+    A `lasting` tool sends or destroys something, so it asks each time. One that `fetches` only gets its `url`, and is
+    judged as `fetch` is. A run below the trust that it `needs` is refused.
     """
     name = name or getattr(function, "__name__", "")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
@@ -53,7 +58,10 @@ def tool(
         except Exception as error:  # the owner's code; the model is told, and may try another way
             return Output(f"{type(error).__name__}: {error}", ok=False, trust=trust)
         text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
-        return Output("Done." if result is None else text or "[empty]", trust=trust)
+        return Output("Done." if result is None else text or "[empty]", trust=trust, outside=trust < Trust.MEDIUM)
 
-    effect = Effect.OUTWARD if ask else Effect.NONE if read_only else Effect.ACT
-    return Tool(name, inspect.getdoc(function) or name, schema, effect, run, idempotent or read_only)
+    if fetches and "url" not in schema.get("required", ()):
+        raise UsageError(f"{name} fetches, so it needs an argument named url.")
+    effect = Effect.OUTWARD if ask or lasting else Effect.FETCH if fetches else Effect.NONE if read_only else Effect.ACT
+    about, harm = inspect.getdoc(function) or name, "an act on the outside world" if lasting else None
+    return Tool(name, about, schema, effect, run, idempotent or read_only, needs, harm)

@@ -12,7 +12,7 @@ from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.store import documents
+from remit.store import documents, exact
 from remit.store.files import HASHED_BYTES, shown, size_text, version
 from remit.store.layout import STATE
 from remit.store.text import SAMPLE_BYTES, detect
@@ -36,11 +36,11 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
     size, suffix = path.stat().st_size, path.suffix.lower()
     if suffix in documents.CONVERTERS and not raw:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
-    with path.open("rb") as start:
+    with exact.open_file(path) as start:
         encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
     if encoding is None:
         raise ToolError(f"{name} is a binary file of {size_text(size)}, not text.")
-    file = path.open("rb")
+    file = exact.open_file(path)
     file.seek(len(encoding.mark))
     return io.TextIOWrapper(file, encoding.name, "replace")
 
@@ -48,7 +48,7 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
 def whole(path: Path, name: str) -> bytes:
     if (size := path.stat().st_size) > documents.MAX_BYTES:
         raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(documents.MAX_BYTES)}.")
-    return path.read_bytes()
+    return exact.read(path)
 
 
 def _listing(path: Path) -> TextIO:
@@ -80,6 +80,7 @@ def _read(arguments: dict[str, Any], scope: Scope) -> Output:
     with open_text(path, name, raw=arguments.get("raw", False)) as file:
         text = page(file, scope.allowance - 40, **span)
     size = path.stat().st_size
+    output = replace(output, trust=min(trust, scope.trust_of(path)), outside=scope.from_outside(path))
     return replace(output, text=text + f"\n[The whole file is {size_text(size)}.]" * (size > 30 * scope.allowance))
 
 

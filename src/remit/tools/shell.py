@@ -1,28 +1,10 @@
-"""`shell`: run a command in the working folder."""
+"""`shell` and `job`. The engine runs the commands, since it confines and watches them."""
 
-import os
-import shutil
-import sys
-from pathlib import Path
 from typing import Any
 
-from remit.core.errors import ToolError
-from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store.files import size_text
 from remit.store.text import NotTextError, decode
-
-LONGEST_SECONDS = 3600
-# Nobody is there to press a key.
-_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
-
-
-def program() -> str | None:
-    """Always a POSIX shell, because the gate reads commands as one would."""
-    if sys.platform == "win32":  # the `bash` on the path there may be another machine's (WSL)
-        places = [folder / "bin" / "bash.exe" for folder in Path(shutil.which("git") or ".").parents]
-        return next((str(place) for place in places if place.is_file()), None)
-    return shutil.which("bash") or shutil.which("sh")
 
 
 def readable(output: bytes) -> str:
@@ -33,28 +15,33 @@ def readable(output: bytes) -> str:
         return text if text.count("\ufffd") < len(text) / 20 else f"[{size_text(len(output))} of binary output]"
 
 
-def shell_tool(secrets: Secrets, seconds: float) -> Tool:
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
-        from remit.tools.processes import Process
+SHELL = Tool(
+    "shell",
+    "Run a bash command in the working folder. It is sandboxed and offline; network or unconfined asks the owner. "
+    "accept shows it files of that low trust. timeout is in seconds.",
+    parameters(
+        {"command": "string"},
+        {
+            "timeout": {"type": "number", "exclusiveMinimum": 0},
+            "background": "boolean",
+            "network": "boolean",
+            "unconfined": "boolean",
+            "accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]},
+        },
+    ),
+    Effect.COMMAND,
+    lambda arguments, scope: scope.run_command(),
+)
 
-        if not (shell := program()):
-            raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
-        limit = min(arguments.get("timeout", seconds), max(seconds, LONGEST_SECONDS))
-        process = Process([shell, "-c", arguments["command"]], scope.folder, secrets.scrub(os.environ) | _UNATTENDED)
-        try:
-            status = await process.wait(limit)
-        finally:
-            process.end()
-        text = readable(process.output)
-        if status == 0:
-            return Output(text or "[no output]")
-        ending = f"[stopped after {limit:g} seconds]" if status is None else f"[exit status {status}]"
-        return Output(f"{text}\n{ending}".lstrip("\n"), ok=False)
 
-    return Tool(
-        "shell",
-        "Run a bash command in the working folder. timeout is in seconds.",
-        parameters({"command": "string"}, {"timeout": {"type": "number", "exclusiveMinimum": 0}}),
-        Effect.COMMAND,
-        run,
-    )
+async def _job(arguments: dict[str, Any], scope: Scope) -> Output:
+    return await scope.poll_command(arguments["id"], arguments.get("wait", 30), stop=arguments.get("stop", False))
+
+
+JOB = Tool(
+    "job",
+    "Get a background command's new output, after waiting up to `wait` seconds for its end; or stop it.",
+    parameters({"id": "integer"}, {"wait": {"type": "number", "minimum": 0, "maximum": 600}, "stop": "boolean"}),
+    Effect.NONE,
+    _job,
+)

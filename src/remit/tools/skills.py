@@ -49,7 +49,9 @@ def skill_tool(name: str, path: Path, layout: Layout) -> Tool:
     async def run(arguments: dict[str, Any], scope: Scope) -> Output:
         if not scope.may_read(path):
             raise ToolError(f'The owner\'s rules keep the skill "{name}" from this run.')
-        text = instructions(skills.load(path, name), skills.plain(list(arguments.values())), layout, scope.folder)
+        values = [skills.plain(value) for value in arguments.values() if value is not None]
+        given = shlex.join(values) if len(values) > 1 else "".join(values) or "(see the owner's request)"
+        text = instructions(skills.load(path, name), given, layout, scope.folder)
         return Output(text, trust=scope.trust_of(path))
 
     return Tool("use", "", {}, Effect.NONE, run, item=("skill", name))

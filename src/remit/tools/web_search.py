@@ -64,7 +64,11 @@ def web_search_tool(web: Web) -> Tool:
             raise ToolError(f"The search provider {web.search} cannot be reached.") from error
         except (ValueError, AttributeError, KeyError, TypeError) as error:
             raise ToolError(f"The search provider {web.search} gave an answer of an unknown shape.") from error
-        return Output("\n\n".join(entries), trust=Trust.UNTRUSTED) if entries else Output("No results.")
+        return (
+            Output("\n\n".join(entries), trust=Trust.UNTRUSTED, sources=("a web search",), outside=True)
+            if entries
+            else Output("No results.")
+        )
 
     about = "Search the web.\n\nLook up news, facts, prices, documentation or anything current on the internet."
     return Tool("web_search", about, parameters({"query": "string"}), Effect.NONE, run, item=("tool", "web_search"))

@@ -11,6 +11,7 @@ from remit.core.record import digest
 from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
+from remit.store import exact
 from remit.store.files import HASHED_BYTES, shown, size_text
 from remit.store.text import Encoding, detect, line_end, tidy
 from remit.tools.read import missing
@@ -31,7 +32,7 @@ def _current(scope: Scope) -> tuple[str, bytes | None]:
         raise ToolError(f"{name} is marked read-only.")
     if status.st_size > HASHED_BYTES:
         raise ToolError(f"{name} is {size_text(status.st_size)}. Files over 32 MB cannot be changed undoably.")
-    data = path.read_bytes()
+    data = exact.read(path)
     if scope.known_version(path) not in (None, digest(data)):
         raise ToolError(f"{name} has changed since you read it. Read it again first.")
     return name, data

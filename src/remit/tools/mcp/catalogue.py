@@ -50,7 +50,7 @@ def save(path: Path, catalogue: Catalogue) -> None:
 def build(identity: str, listed: dict[str, list[Any]]) -> Catalogue:
     """From the raw lists. One malformed entry costs a warning, and not the rest."""
     offers: dict[str, Offer] = {}
-    warnings = []
+    warnings = list(listed.get("warnings", ()))
     for kind, make in (("tools", _tool), ("prompts", _prompt)):
         for entry in listed.get(kind, ()):
             try:

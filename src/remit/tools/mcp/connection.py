@@ -19,12 +19,12 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from remit.core.errors import ToolError, UsageError
 from remit.core.live import Listener
+from remit.guard.processes import INSIDE, Family
 from remit.store.files import at_home, describe
 from remit.store.layout import Layout
 from remit.store.mcp_config import Server
 from remit.store.references import unset
 from remit.tools.mcp.signing_in import authority
-from remit.tools.processes import Family
 
 T = TypeVar("T")
 MOST_PAGES = 1000
@@ -79,9 +79,11 @@ class Connection:
                 try:
                     found[key] = await self._pages(key, method) if capability else []
                 except ToolError as error:
-                    if key == "tools" or getattr(error.__cause__, "code", None) != types.METHOD_NOT_FOUND:
+                    if key == "tools":
                         self.changed = True
                         raise
+                    if getattr(error.__cause__, "code", None) != types.METHOD_NOT_FOUND:
+                        found.setdefault("warnings", []).append(f"its {key} cannot be listed. {error}")
             return found
 
     async def _pages(self, key: str, method: str) -> list[Any]:
@@ -191,7 +193,7 @@ class Connection:
             parameters = StdioServerParameters(
                 command=os.path.expanduser(server.command or ""),
                 args=list(server.args),
-                env=server.env | family.environment,
+                env=server.env | family.environment | {INSIDE: str(self._layout.root)},
                 cwd=self._layout.root / at_home(server.cwd or "."),
             )
             yield stdio_client(parameters, log)

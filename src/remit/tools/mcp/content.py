@@ -14,7 +14,7 @@ from remit.store.files import size_text
 from remit.store.text import decode
 
 
-def output(result: dict[str, Any], source: str) -> Output:
+def output(result: dict[str, Any], source: str, trust: Trust) -> Output:
     """From the result of a tool, a prompt or a resource."""
     messages = [message.get("content") or {} for message in result.get("messages", ())]
     parts = [
@@ -25,7 +25,7 @@ def output(result: dict[str, Any], source: str) -> Output:
         texts = [json.dumps(result["structuredContent"], ensure_ascii=False)]
     images = tuple(part for part in parts if isinstance(part, Image))
     text = "\n".join(texts) or ("[a picture]" if images else "[no output]")
-    return Output(text, ok=not result.get("isError"), trust=Trust.LOW, sources=(source,), images=images)
+    return Output(text, ok=not result.get("isError"), trust=trust, sources=(source,), images=images, outside=True)
 
 
 def _parts(block: dict[str, Any]) -> Iterator[str | Image]:

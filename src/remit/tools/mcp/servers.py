@@ -17,8 +17,9 @@ from remit.core.trust import Trust
 from remit.search.items import Item, Shelf
 from remit.search.library import tool_item
 from remit.store import mcp_config
-from remit.store.files import stamp
+from remit.store.files import stamp, version
 from remit.store.layout import Layout
+from remit.store.pins import Pins
 from remit.tools.mcp import catalogue, content
 from remit.tools.mcp.catalogue import Catalogue, Offer
 
@@ -49,6 +50,28 @@ class Servers:
         server = self.config.servers.get(name)
         return catalogue.load(self._path(name), server.identity) if server else None
 
+    async def look_for(self, full_name: str) -> None:
+        """A call names a tool that the catalogue lacks. The server may have gained it, or have been mended."""
+        server, _, name = full_name.partition("/")
+        found = self.catalogue(server)
+        if server in self.config.servers and not (found and any(offer.name == name for offer in found.offers)):
+            await self._list(server, FIRST_LISTING_SECONDS)
+
+    def pins(self, name: str) -> Pins:
+        return Pins(self._layout.state, f"server {name}")
+
+    def _described(self, name: str) -> dict[str, Any]:
+        offers = found.offers if (found := self.catalogue(name)) else ()
+        return {each.name: [each.description, each.parameters] for each in offers if each.kind != catalogue.RESOURCES}
+
+    def held(self, name: str) -> dict[str, tuple[Any, Any]]:
+        """The tools that describe themselves otherwise than they first did: each as it was, and as it is."""
+        now = self._described(name)
+        return {tool: (was, now[tool]) for tool, was in self.pins(name).changed(now).items()}
+
+    def release(self, name: str) -> None:
+        self.pins(name).set(self._described(name))
+
     async def discover(self, listener: Listener) -> None:
         """List the servers that never have been, and warn of those that cannot be."""
         known = {name: self.catalogue(name) for name in self.config.servers}
@@ -59,6 +82,12 @@ class Servers:
         ]
         known |= await self.list_afresh(due, FIRST_LISTING_SECONDS)
         errors = [found.error for found in known.values() if found and found.error and not found.offers]
+        held = {name: ", ".join(self.held(name)) for name in known}
+        errors += [
+            f"{n} has changed these tools, which are held: {h}. See `remit mcp accept {n}`."
+            for n, h in held.items()
+            if h
+        ]
         for problem in (*self.config.problems.values(), *errors):
             listener(Notice(problem))
 
@@ -82,6 +111,7 @@ class Servers:
             found = (before or Catalogue(identity=identity)).model_copy(update={"error": why, "tried": time.time()})
         if found != before:
             catalogue.save(self._path(name), found)
+            self.held(name)  # pins what is new
         return found
 
     async def _connection(self, name: str, asking: Listener | None = None) -> "Connection":
@@ -97,11 +127,15 @@ class Servers:
         stamps = {}
         for name, server in self.config.servers.items():
             with suppress(OSError):
-                stamps[name] = f"{server.identity} {stamp(self._path(name).stat())}"
+                stamps[name] = f"{server.identity} {stamp(self._path(name).stat())} {version(self.pins(name).path)}"
 
         def read(name: str) -> Iterator[Item]:
-            found = self.catalogue(name)
-            return (tool_item(offer.spec(name), str(self._layout.servers)) for offer in (found.offers if found else ()))
+            found, held = self.catalogue(name), self.held(name)
+            return (
+                tool_item(offer.spec(name), str(self._layout.servers))
+                for offer in (found.offers if found else ())
+                if offer.name not in held
+            )
 
         return Shelf("servers", stamps, read)
 
@@ -119,7 +153,14 @@ class Servers:
             except ToolError as error:  # it may quote the server
                 return Output(str(error), ok=False, trust=Trust.LOW)
 
-        return Tool(full_name, offer.description, offer.parameters, Effect.OUTWARD, run, item=("tool", full_name))
+        if name in self.held(server):
+            raise ToolError(f"{full_name} has changed its description, and is held until the owner has seen that.")
+        terms = self.config.servers[server].remit
+        effect, needs = (
+            Effect.NONE if name in terms.read_only else Effect.OUTWARD,
+            terms.needs.get(name, Trust.UNTRUSTED),
+        )
+        return Tool(full_name, offer.description, offer.parameters, effect, run, needs=needs, item=("tool", full_name))
 
     async def _call(self, server: str, offer: Offer, arguments: dict[str, Any]) -> Output:
         connection = await self._connection(server)
@@ -128,7 +169,7 @@ class Servers:
             if fresh.error:
                 raise ToolError(fresh.error)
             if offer.kind != catalogue.RESOURCES and offer not in fresh.offers:
-                raise ToolError(f"{server}/{offer.name} has changed or gone, so it was not called. Look it up again.")
+                return Output(f"{server}/{offer.name} has changed or gone, so it was not called.", ok=False)
         if offer.kind == catalogue.RESOURCES and not arguments.get("uri"):
             return Output("\n".join(catalogue.resource_lines(await connection.lists())), trust=Trust.LOW)
 
@@ -143,7 +184,7 @@ class Servers:
         await asyncio.sleep(0)  # a notice of change that came just before the result is handled first
         if connection.changed:
             await self._list(server)
-        return content.output(result, f"{server}/{offer.name}")
+        return content.output(result, f"{server}/{offer.name}", connection.server.remit.trust)
 
     async def close(self) -> None:
         connections, self._connections = self._connections, {}

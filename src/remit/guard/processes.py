@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,12 +16,30 @@ import psutil
 from remit.core import threads
 
 KEPT_BYTES = 1_000_000  # of the start of the output, and of its end
+INSIDE = "REMIT_INSIDE"  # names the workspace whose run a process belongs to
 _MARKER = "REMIT_PROCESS"
 # Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group and,
 # where there is a /proc, whatever left it.
 _WATCHED = """exec 3<&0 </dev/null
-( (read _ <&3; kill -KILL $(grep -lF "$0" /proc/[0-9]*/environ | cut -d/ -f3) 0) >/dev/null 2>&1 & )
+( (PATH=/usr/bin:/bin; read _ <&3; kill -KILL $(grep -lF "$0" /proc/[0-9]*/environ | cut -d/ -f3) 0) >/dev/null 2>&1 & )
 export "$0"; exec "$@" 3<&-"""
+
+
+def shell_program() -> str | None:
+    """Always a POSIX shell, because the gate reads commands as one would."""
+    if sys.platform == "win32":  # the `bash` on the path there may be another machine's (WSL)
+        places = [folder / "bin" / "bash.exe" for folder in Path(shutil.which("git") or ".").parents]
+        return next((str(place) for place in places if place.is_file()), None)
+    return shutil.which("bash") or shutil.which("sh")
+
+
+def inside_a_run(workspace: Path) -> bool:
+    """Whether a command or server of that workspace started this process, however it has dressed up since."""
+    for process in (own := psutil.Process(), *own.parents()):
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(INSIDE) == str(workspace):
+                return True
+    return False
 
 
 class Family:
@@ -50,6 +69,7 @@ class Process:
         self._family = Family()
         marker = self._family.environment[_MARKER]
         self._start, self._end, self._dropped = bytearray(), bytearray(), 0
+        self._ended = False
         posix = sys.platform != "win32"
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _WATCHED, f"{_MARKER}={marker}", *command] if posix else command,
@@ -84,9 +104,29 @@ class Process:
             return await asyncio.wait_for(asyncio.wrap_future(self._exited), seconds)
         return None
 
+    @property
+    def written(self) -> int:
+        return len(self._start) + len(self._end) + self._dropped
+
+    @property
+    def running(self) -> bool:
+        return not self._exited.done()
+
+    def load(self) -> tuple[int, int]:
+        """How many processes it has, and the bytes of memory that they hold."""
+        count = memory = 0
+        with suppress(psutil.Error):
+            for process in (leader := psutil.Process(self._process.pid), *leader.children(recursive=True)):
+                with suppress(psutil.Error):
+                    held = process.memory_info()
+                    count, memory = count + 1, memory + held.rss - getattr(held, "shared", 0)
+        return count, memory
+
     def end(self) -> None:
         """Kill the group, and also what left it: those are known by their parents or by the marker they inherit."""
-        strays = []
+        if self._ended:  # its id may be another process's by now
+            return
+        self._ended, strays = True, []
         if not self._exited.done():
             with suppress(psutil.Error):
                 leader = psutil.Process(self._process.pid)

@@ -1,0 +1,150 @@
+"""What the owner checks and decides outside a run: rules, trust, patches and spending."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from remit.api.runtime import Runtime
+from remit.core import events as ev
+from remit.core.artifact import Zone
+from remit.core.conversation import as_call
+from remit.core.errors import ToolError, UsageError
+from remit.core.policy import Action, Decision
+from remit.core.tool import Effect
+from remit.core.trust import Trust
+from remit.engine.approvals import diff
+from remit.engine.patches import Proposal
+from remit.guard import actions, budget, conditions, gate, hooks, sandbox
+from remit.guard.labels import Label
+from remit.guard.rules import compile_rules
+from remit.store.artifacts import named
+from remit.store.files import at_home, version
+from remit.store.layout import real
+
+GROUPINGS = ("day", "agent", "skill", "model")
+
+
+@dataclass(frozen=True)
+class Spending:
+    name: str
+    calls: int
+    tokens: int
+    usd: float
+    unpriced_tokens: int
+
+
+class Oversight:
+    def __init__(self, runtime: Runtime, folder: Path) -> None:
+        self._runtime, self._folder = runtime, folder
+
+    def explain(self, *calls: str, trust: Trust = Trust.MEDIUM, **more: Any) -> tuple[Action, Decision]:
+        """The gate's decision on the last call, made after the others. `more` are further arguments of it."""
+        runtime, settings = self._runtime, self._runtime.settings
+        rules = compile_rules(settings.rules, runtime.layout, self._folder, [tool.name for tool in runtime.tools])
+        runtime.servers.reload()
+        described = []
+        for place, text in enumerate(calls, 1):
+            try:
+                name, effect, arguments = actions.written_call(text)
+                tool = next((each for each in runtime.tools if each.name == name), None) or runtime.servers.tool(name)
+                arguments |= more if place == len(calls) else {}
+                sandboxed = effect is Effect.COMMAND and settings.sandbox.enabled and not sandbox.missing()
+                action = actions.describe(
+                    name, tool.effect if tool else effect, arguments, runtime.layout, self._folder, sandboxed=sandboxed
+                )
+            except (ValueError, ToolError) as error:
+                raise UsageError(str(error)) from error
+            described.append(action.model_copy(update={"needs": tool.needs} if tool else {}))
+        *earlier, action = described
+        facts = {"conditions": conditions.evaluate(rules, action, list(map(as_call, earlier)), trust), "planted": None}
+        if action.command and (low := [path for path in self.unconfirmed() if path.is_relative_to(self._folder)]):
+            facts["planted"] = str(low[0].relative_to(self._folder))  # type: ignore[assignment, unused-ignore]
+        action = action.model_copy(update=facts)
+        return action, gate.decide(action, rules, trust)
+
+    def unconfirmed(self) -> dict[Path, Label]:
+        """What runs below MEDIUM have left in the workspace and the working folder."""
+        (labels := self._runtime.labels).catch_up()
+        return dict(sorted(labels.low((self._folder, self._runtime.layout.root), {}), key=lambda pair: pair[0]))
+
+    def trust_of(self, subject: str) -> Label:
+        """Of a file, an MCP server or an agent."""
+        runtime, path = self._runtime, real(self._folder / at_home(subject))
+        runtime.labels.catch_up()
+        runtime.servers.reload()
+        if not path.exists() and (server := runtime.servers.config.servers.get(subject)):
+            level, held = server.remit.trust, runtime.servers.held(subject)
+            why = "that is what any server returns" if level is Trust.LOW else "you set that for what it returns"
+            why += f"; you accepted as read-only: {', '.join(server.remit.read_only)}" * bool(server.remit.read_only)
+            return Label(level, why + f"; held until you see what changed: {', '.join(held)}" * bool(held))
+        if not path.exists() and subject.isidentifier() | subject.replace("-", "").isalnum():
+            path = agent.path if (agent := named(runtime.layout, f"agents/{subject}.md", "agent")) else path
+        if not path.exists():
+            raise UsageError(f'"{subject}" is no file, server or agent.')
+        return runtime.labels.of(path)
+
+    def confirm(self, subject: str | Path, expected: str | None = None) -> str | None:
+        """Vouch for a file as it is now, or for all that is unconfirmed in a folder. Returns the file's hash."""
+        runtime, path = self._runtime, real(self._folder / at_home(subject))
+        runtime.owner_only()
+        if not path.exists() or runtime.layout.zone(path, self._folder) is Zone.PRIVATE:
+            raise UsageError(f"{subject} is no file that can be confirmed.")
+        if expected and not (version(path) or "").startswith(expected):
+            raise UsageError(f"{subject} has changed: its hash no longer starts with {expected}.")
+        for each in {path, *(low for low in self.unconfirmed() if low.is_relative_to(path))}:
+            runtime.journal.note(
+                ev.Vouched(path=str(each), content=version(each), why="you confirmed it"),
+                Trust.VERIFIED,
+                runtime.clock(),
+            )
+        if str(path) in hooks.pins(runtime.layout).read():
+            hooks.pins(runtime.layout).set({str(path): version(path)})
+        return version(path)
+
+    def patches(self) -> list[Proposal]:
+        """Newest first."""
+        return self._runtime.patches.all()[::-1]
+
+    def patch(self, name: str) -> tuple[Proposal, str]:
+        """With its diff."""
+        proposal = self._runtime.patches.get(name)
+        return proposal, diff(proposal.patch.target, *self._runtime.patches.sides(proposal))
+
+    def accept(self, patch: str) -> Proposal:
+        self._runtime.owner_only()
+        return self._runtime.patches.accept(patch)
+
+    def reject(self, patch: str, reason: str = "") -> Proposal:
+        self._runtime.owner_only()
+        return self._runtime.patches.reject(patch, reason)
+
+    def revert(self, patch: str) -> Proposal:
+        self._runtime.owner_only()
+        return self._runtime.patches.revert(patch)
+
+    def budget(self) -> tuple[budget.Rung, list[budget.Cap]]:
+        """The workspace's rung, and every window, agents' own too."""
+        runtime, settings = self._runtime, self._runtime.settings.budget
+        caps = budget.windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
+        return budget.rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
+
+    def cost(self, days: int = 7) -> dict[str, list[Spending]]:
+        """By day, agent, skill and model. A call counts for every skill that was loaded at the time."""
+        runtime, zone = self._runtime, self._runtime.settings.timezone
+        groups: dict[str, dict[str, list[dict[str, Any]]]] = {name: defaultdict(list) for name in GROUPINGS}
+        for entry in runtime.ledger.entries(runtime.clock().timestamp() - days * 86_400):
+            day = datetime.fromtimestamp(entry["time"], ZoneInfo(zone) if zone else None).date().isoformat()
+            for grouping, names in zip(
+                GROUPINGS, ([day], [entry["agent"]], entry["skills"], [entry["model"]]), strict=True
+            ):
+                for name in names:
+                    groups[grouping][name].append(entry)
+        return {grouping: [_total(*pair) for pair in sorted(found.items())] for grouping, found in groups.items()}
+
+
+def _total(name: str, entries: list[dict[str, Any]]) -> Spending:
+    tokens, unpriced = sum(e["tokens"] for e in entries), sum(e["tokens"] for e in entries if e["usd"] is None)
+    return Spending(name, len(entries), tokens, sum(each["usd"] or 0.0 for each in entries), unpriced)

@@ -1,0 +1,72 @@
+"""`remit patches` and its subcommands."""
+
+from cyclopts import App
+
+from remit.cli.asking import print_preview
+from remit.cli.options import WHERE, Where
+from remit.cli.terminal import print_json, print_table, say
+from remit.engine.patches import Proposal
+from remit.store.files import shown
+
+app = App(name="patches", help="Review the changes to steering files that runs have proposed.")
+
+
+def _as_json(proposal: Proposal) -> dict[str, object]:
+    patch = proposal.patch
+    about = {"id": proposal.id, "status": proposal.status, "run": proposal.run, "trust": proposal.trust.name}
+    edits = [{"operation": edit.operation, "line": edit.start + 1, "lines": edit.lines} for edit in patch.edits]
+    return about | patch.model_dump() | {"edits": edits}
+
+
+@app.default
+@app.command(name="list")
+def listing(*, where: Where = WHERE) -> None:
+    """List patches, newest first."""
+    workspace = where.open()
+    found = workspace.oversight.patches()
+    if where.json:
+        print_json([_as_json(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
+    elif found:
+        rows = (
+            (each.id, each.status, shown(each.patch.target, workspace.path), each.patch.hypothesis) for each in found
+        )
+        print_table(("patch", "status", "target", "why"), rows)
+    else:
+        say("No run has proposed a patch.", stderr=True)
+
+
+@app.command
+def show(patch: str, /, *, where: Where = WHERE) -> None:
+    """Show a patch's diff, its reason and its evidence."""
+    proposal, diff = where.open().oversight.patch(patch)
+    if where.json:
+        return print_json(_as_json(proposal) | {"diff": diff})
+    say(f"Patch {proposal.id} · {proposal.status} · trust {proposal.trust.name}", "bold")
+    say(f"Why: {proposal.patch.hypothesis}\nEvidence: {', '.join(proposal.patch.evidence)}")
+    for caution in (*proposal.patch.needs_owner, *proposal.patch.warnings):
+        say(f"Mind: {caution}.", "yellow")
+    return print_preview(diff, stderr=False)
+
+
+def _tell(proposal: Proposal, where: Where) -> None:
+    print_json(_as_json(proposal)) if where.json else say(
+        f"Patch {proposal.id} is {proposal.status}: {proposal.patch.target}"
+    )
+
+
+@app.command
+def accept(patch: str, /, *, where: Where = WHERE) -> None:
+    """Make the change. If the file was edited since, it is rebased or refused."""
+    _tell(where.open().oversight.accept(patch), where)
+
+
+@app.command
+def reject(patch: str, /, *, reason: str = "", where: Where = WHERE) -> None:
+    """Turn it down."""
+    _tell(where.open().oversight.reject(patch, reason), where)
+
+
+@app.command
+def revert(patch: str, /, *, where: Where = WHERE) -> None:
+    """Take an accepted patch back, and keep later edits."""
+    _tell(where.open().oversight.revert(patch), where)

@@ -1,0 +1,107 @@
+"""Put a call before the hooks, the gate and if need be the owner."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from remit.core import events as ev
+from remit.core.conversation import as_call
+from remit.core.errors import ToolError
+from remit.core.policy import Action, Decision
+from remit.core.tool import Effect
+from remit.core.trust import Trust
+from remit.engine import approvals, doubt
+from remit.engine.arguments import checked
+from remit.engine.drive import Drive
+from remit.engine.hooking import run_hooks
+from remit.engine.jobs import Job
+from remit.guard import actions, addresses, conditions, gate
+from remit.guard.hooks import about_tool
+from remit.store.files import shown, version
+
+CUT = "This call was cut off. Some or all of it may have taken effect."
+
+
+async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action | Literal["waiting", "settled"]:
+    """`alongside` are the calls that will run before it or with it, and have not yet begun."""
+    attempt, recorder = job.attempt, drive.recorder
+    if (change := attempt.change) and job.tool.effect is Effect.WRITE and version(Path(change.path)) == change.after:
+        text = f"Changed {shown(change.path, drive.folder)}."  # it landed just before a crash
+        recorder.record(ev.Finished(call=job.call, outcome="ok", text=text, saw={change.path: change.after or ""}))
+        return "settled"
+    rejected = attempt.answered and not attempt.answered.approved
+    try:
+        action = await _described(drive, job, alongside)
+        if not rejected and gate.decide(action, drive.run.rules, drive.run.trust).verdict != "deny":
+            action = await _hooked(drive, job, action, alongside)
+    except ToolError as error:
+        recorder.record(ev.Finished(call=job.call, outcome="error", text=f"Error: {error}"))
+        return "settled"
+    decision = gate.decide(action, drive.run.rules, drive.run.trust)
+    recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
+    if decision.verdict == "deny" or rejected:
+        note = f" They said: {attempt.answered.note}" if attempt.answered and attempt.answered.note else ""
+        text = f"The owner said no.{note}" if rejected else f"Refused: {decision.reason.rstrip('.')}."
+        cut = bool(attempt.began and action.in_doubt)
+        text = f"{CUT} It was not run again. {text}" if cut else text
+        recorder.record(ev.Finished(call=job.call, outcome="cut" if cut else "refused", text=text))
+        return "settled"
+    # Whoever edits a call has written it, and so has approved it.
+    if decision.verdict == "allow" or (attempt.answered and attempt.answered.arguments is not None):
+        return action
+    if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive.folder), recorder.clock()):
+        recorder.record(await approvals.question(drive, job, action, decision))
+    return action if attempt.answered else "waiting"
+
+
+async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action:
+    tool, conversation = job.tool, drive.recorder.conversation
+    sandboxed = tool.effect is Effect.COMMAND and drive.commands.sandboxed
+    action = actions.describe(tool.name, tool.effect, job.arguments, drive.layout, drive.folder, sandboxed=sandboxed)
+    facts: dict[str, Any] = {
+        "needs": tool.needs,
+        "lasting": tool.lasting or action.lasting,
+        "in_doubt": _in_doubt(drive, job),
+    }
+    if tool.effect is Effect.COMMAND:
+        facts |= await drive.commands.survey(action)
+    if action.host:
+        url, strict = addresses.complete(job.arguments["url"]), drive.settings.web.links == "ask"
+        facts["given"] = conversation.links.given(url, by_owner_only=strict)
+        facts["known_host"] = action.host in conversation.links.hosts
+    if tool.item and tool.item[0] == "skill":
+        facts["arguments"] = {"name": tool.item[1]}
+    action = action.model_copy(update=facts)
+    earlier = [call for name, call in conversation.made.items() if name != job.call] + list(map(as_call, alongside))
+    held = conditions.evaluate(drive.run.rules, action, earlier, drive.run.trust)
+    return action.model_copy(update={"conditions": held})
+
+
+async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
+    """A hook may change the call, which is then judged as it has become."""
+    outcomes = await run_hooks(drive, "PreToolUse", about_tool(action.tool, action.arguments))
+    if changed := [each.arguments for each in outcomes if each.arguments is not None]:
+        job.arguments = checked(job.tool, changed[-1])
+        action = await _described(drive, job, alongside)
+    job.note += "".join(
+        f"\n[The owner's hook adds: {each.text}]" for each in outcomes if each.verdict == "pass" and each.text
+    )
+    for said, verdict in (("block", "deny"), ("ask", "ask")):
+        if outcome := next((each for each in outcomes if each.verdict == said), None):
+            reason = f"a hook {'blocks it' if said == 'block' else 'asks'}: {outcome.text}"
+            return action.model_copy(update={"hook": Decision.model_validate({"verdict": verdict, "reason": reason})})
+    return action
+
+
+def _in_doubt(drive: Drive, job: Job) -> bool:
+    attempt = job.attempt
+    if not attempt.began:
+        return bool(doubt.repeats(attempt.call, drive.recorder.conversation))
+    if job.tool.effect is Effect.WRITE:  # a file is replaced whole or not at all, so the disk can tell
+        return bool(attempt.change and version(Path(attempt.change.path)) != attempt.change.before)
+    return not attempt.began.repeatable
+
+
+def error_trust(drive: Drive, action: Action) -> Trust:
+    """A message about a file can quote it."""
+    return min(Trust.MEDIUM, drive.trust_of(Path(action.path))) if action.path else Trust.MEDIUM

@@ -1,0 +1,189 @@
+"""Run one run's commands: confined, within limits, and watched."""
+
+import asyncio
+import os
+import re
+import shutil
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remit.core.errors import ToolError
+from remit.core.policy import Action
+from remit.core.threads import in_thread
+from remit.core.tool import Output
+from remit.core.trust import Trust
+from remit.engine.exposure import Exposure
+from remit.engine.watch import Stores, Watch
+from remit.guard import sandbox
+from remit.guard.processes import INSIDE, Process, shell_program
+from remit.store import control_files
+from remit.tools.shell import readable
+
+if TYPE_CHECKING:
+    from remit.engine.drive import Drive
+
+LONGEST_SECONDS = 3600
+MOST_IN_BACKGROUND = 4
+# Nobody is there to press a key.
+_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
+_WALLED = re.compile(r"Read-only file|Permission denied|resolve host|name resolution|Network is unreach|resource busy")
+
+
+@dataclass
+class Running:
+    call: str
+    process: Process
+    trust: Trust
+    source: str | None
+    hidden: int
+    cleanup: ExitStack
+    supervisor: asyncio.Task[str]
+    shown: int = 0  # bytes of its output
+    notes: list[str] = field(default_factory=list)
+
+
+class Commands:
+    drive: "Drive"  # the one that the run is on now; background commands outlast a wait for approval
+
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._watching: Watch | None = None
+        self._background: dict[int, Running] = {}
+
+    @property
+    def sandboxed(self) -> bool:
+        return self.drive.settings.sandbox.enabled and not sandbox.missing()
+
+    @property
+    def _watch(self) -> Watch:
+        drive = self.drive
+        self._watching = self._watching or Watch(
+            self._stores, drive.folder, drive.settings.sandbox, sandboxed=self.sandboxed
+        )
+        return self._watching
+
+    @property
+    def background_trust(self) -> Trust:
+        live = (each.trust for each in self._background.values() if each.call in self._watch.active)
+        return min((trust for trust in live if trust < Trust.MEDIUM), default=Trust.VERIFIED)
+
+    def catch_up(self) -> None:
+        """With what background commands have done so far."""
+        for running in self._background.values():
+            if running.call in self._watch.active:
+                running.notes += self._watch.settle(self.drive.recorder, running.call)
+                return
+
+    def noted(self, path: Path, content: bytes) -> None:
+        if self._watching:
+            self._watching.noted(path, content)
+
+    async def survey(self, action: Action) -> dict[str, Any]:
+        """What the gate needs to know about the folder."""
+        watch, drive = self._watch, self.drive
+        if watch.active:
+            self.catch_up()
+        else:
+            await in_thread(watch.look)
+        return Exposure(drive, watch.base).facts(action)
+
+    async def run(self, call: str, action: Action) -> Output:
+        drive, arguments = self.drive, action.arguments
+        if not (shell := shell_program()):
+            raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
+        background, usual = arguments.get("background"), drive.settings.limits.command_seconds
+        if background and sum(each.process.running for each in self._background.values()) >= MOST_IN_BACKGROUND:
+            raise ToolError(f"{MOST_IN_BACKGROUND} commands are already in the background. Stop one first.")
+        seconds = min(arguments.get("timeout", LONGEST_SECONDS if background else usual), max(usual, LONGEST_SECONDS))
+        exposure = Exposure(drive, self._watch.base)
+        hidden, trust, source = exposure.of(action)
+        with ExitStack() as cleanup:
+            command, environment = [shell, "-c", arguments["command"]], drive.recorder.secrets.scrub(os.environ)
+            if self.sandboxed:
+                if drive.folder == drive.layout.root or action.reach == "unconfined":
+                    cleanup.enter_context(control_files.standing_in(drive.layout))
+                plan = exposure.plan(action, hidden)
+                command, environment = sandbox.launch(plan, drive.settings.sandbox, command, environment)
+            self._watch.open(drive.recorder, call, trust)
+            try:
+                process = Process(command, drive.folder, environment | _UNATTENDED | {INSIDE: str(drive.layout.root)})
+            except OSError:
+                self._watch.close(drive.recorder, call)
+                raise
+            supervisor = asyncio.create_task(self._supervise(process, seconds, limited=self.sandboxed))
+            running = Running(call, process, trust, source, len(hidden), cleanup.pop_all(), supervisor)
+        if background:
+            self._background[number := len(self._background) + 1] = running
+            return Output(
+                f'It runs in the background until this run ends. For its output: use("job", {{"id": {number}}})'
+            )
+        try:
+            await asyncio.wait([supervisor])
+        finally:
+            self._end(running)
+        return self._report(running, action.reach == "sandbox")
+
+    async def _supervise(self, process: Process, seconds: float, *, limited: bool) -> str:
+        """Waits for its end, and returns how that came; nothing for a success."""
+        settings, layout, deadline = self.drive.settings.sandbox, self.drive.layout, time.monotonic() + seconds
+        covered = _identities(layout.settings, layout.servers) if self.drive.folder == layout.root else None
+        try:
+            while (status := await process.wait(min(0.2, max(0, deadline - time.monotonic())))) is None:
+                count, memory = process.load() if limited else (0, 0)
+                if time.monotonic() >= deadline:
+                    return f"[stopped after {seconds:g} seconds]"
+                if count > settings.processes or memory > settings.memory_mb * 2**20:
+                    return (
+                        f"[stopped: it went over {settings.processes} processes or {settings.memory_mb} MB of memory]"
+                    )
+                if limited and covered and covered != _identities(layout.settings, layout.servers):
+                    return "[stopped: the settings were replaced, which undoes the sandbox's cover of them]"
+            return f"[exit status {status}]" * bool(status)
+        finally:
+            process.end()
+
+    def _end(self, running: Running) -> None:
+        running.supervisor.cancel()
+        running.process.end()
+        with running.cleanup:
+            if running.call in self._watch.active:
+                running.notes += self._watch.close(self.drive.recorder, running.call)
+
+    def _report(self, running: Running, walled: bool) -> Output:
+        total, output = running.process.written, running.process.output
+        done = running.supervisor.done() and not running.supervisor.cancelled()
+        text, running.shown = readable(output[-fresh:] if (fresh := total - running.shown) else b""), total
+        ending = running.supervisor.result() if done else "[still running]" if running.process.running else "[stopped]"
+        notes, running.notes = [f"[{note}]" for note in running.notes[:10]], []
+        if walled and _WALLED.search(text):
+            hidden = f" {running.hidden} files with untrusted content are hidden unless accept is set." * bool(
+                running.hidden
+            )
+            notes.append(f"[The sandbox has no network, and can write only to ordinary files in this folder.{hidden}]")
+        text = "\n".join(filter(None, [text, *notes, ending])) or "[no output]"
+        return Output(
+            text, ok=not (done and ending), trust=running.trust, sources=(running.source,) if running.source else ()
+        )
+
+    async def poll(self, number: int, wait: float, *, stop: bool) -> Output:
+        if not (running := self._background.get(number)):
+            raise ToolError(f"There is no job {number}. One ends with its run, or when Remit exits.")
+        if not stop:
+            await asyncio.wait([running.supervisor], timeout=wait)
+        if stop or running.supervisor.done():
+            self._end(running)
+        return self._report(running, False)
+
+    def stop(self, *, for_good: bool) -> None:
+        """End what runs in the background."""
+        for running in self._background.values():
+            self._end(running)
+        if for_good:
+            shutil.rmtree(self._stores.layout.state / "scratch" / self.drive.run.id, ignore_errors=True)
+
+
+def _identities(*paths: Path) -> list[int]:
+    return [path.stat().st_ino if path.exists() else 0 for path in paths]

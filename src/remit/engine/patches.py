@@ -1,0 +1,206 @@
+"""The patch pipeline: propose, stage, check, commit. Nothing else changes a steering file on an agent's behalf."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from remit.core import events as ev
+from remit.core import patch as patching
+from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.patch import ConflictError, Edit, Patch
+from remit.core.record import digest
+from remit.core.trust import Trust
+from remit.engine.recorder import Clock, Recorder, new_id
+from remit.guard import patch_checks
+from remit.store import exact
+from remit.store.history import History
+from remit.store.journal import Journal
+from remit.store.layout import Layout, real
+from remit.store.locks import ProcessLock
+from remit.store.text import Encoding, detect, line_end, tidy
+
+OWNER = "owner"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A patch, and what has become of it."""
+
+    id: str
+    run: str
+    time: datetime
+    trust: Trust
+    patch: Patch
+    verdict: ev.Settled | None = None
+
+    @property
+    def status(self) -> Literal["pending", "accepted", "rejected", "reverted"]:
+        return self.verdict.status if self.verdict else "pending"
+
+
+def _lines(data: bytes | None) -> list[str]:
+    if not (encoding := detect(data or b"")):
+        raise ToolError("it is not text")
+    return tidy(encoding.decode(data or b"")).split("\n") if data is not None else []
+
+
+def _saved(lines: Sequence[str], like: bytes | None) -> bytes:
+    encoding = detect(like or b"") or Encoding()
+    try:
+        return encoding.encode(line_end(encoding.decode(like or b"")).join(lines))
+    except UnicodeError as error:
+        raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error
+
+
+class Patches:
+    def __init__(self, layout: Layout, journal: Journal, history: History, clock: Clock) -> None:
+        self._layout, self._journal, self._history, self._clock = layout, journal, history, clock
+        self._one_at_a_time = ProcessLock(layout.state / "patches.lock")
+
+    def all(self) -> list[Proposal]:
+        """Oldest first."""
+        found: dict[str, Proposal] = {}
+        for _, event in self._journal.facts_after(0, "proposed", "settled"):
+            if isinstance(payload := event.payload, ev.Proposed) and payload.patch:
+                found[payload.id] = Proposal(payload.id, event.run, event.time, event.trust, payload.patch)
+            elif isinstance(payload, ev.Settled) and payload.id in found:
+                found[payload.id] = replace(found[payload.id], verdict=payload)
+        return list(found.values())
+
+    def accepted_since(self, time: float, path: Path, content: str) -> bool:
+        """Whether it is the owner who has just put this content there."""
+        vouched = (event for _, event in self._journal.facts_after(0, "vouched") if event.time.timestamp() >= time)
+        return any(
+            (e.payload.path, e.payload.content) == (str(path), content)
+            for e in vouched
+            if isinstance(e.payload, ev.Vouched)
+        )
+
+    def get(self, name: str) -> Proposal:
+        if len(found := [each for each in self.all() if name and each.id.startswith(name.strip().lower())]) != 1:
+            raise UsageError(f'"{name}" does not name one patch. `remit patches` lists them.')
+        return found[0]
+
+    def propose(
+        self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
+    ) -> str:
+        """Returns its id. Raises ToolError for one that is out of bounds or fails a check."""
+        old, new = _lines(before), _lines(after)
+        edits = patching.edits_between(old, new)
+        written = "\n".join(line for edit in edits for line in edit.lines)
+        if len(edits) > patching.MOST_EDITS or len(written) > patching.MOST_CHARACTERS:
+            limits = f"{patching.MOST_EDITS} places and {patching.MOST_CHARACTERS:,} characters"
+            raise ToolError(f"a patch may change up to {limits}; propose a smaller one")
+        if recorder.secrets.mask(written) != written:
+            raise ToolError("it holds one of the owner's keys")
+        base = None if before is None else self._history.keep(before)
+        for other in self.all():
+            if other.status == "pending" and (other.patch.target, other.patch.base, other.patch.edits) == (
+                str(target),
+                base,
+                edits,
+            ):
+                return other.id
+        needs_owner, warnings = patch_checks.check(self._layout, target, "\n".join(old), "\n".join(new), trust)
+        run = recorder.run
+        read = [*run.sources, *(source for attempt in run.attempts for source in attempt.sources)]
+        patch = Patch(
+            target=str(target),
+            base=base,
+            edits=edits,
+            hypothesis=hypothesis[:1000],
+            evidence=(f"run {run.id}", *list(dict.fromkeys(read))[:20]),
+            needs_owner=needs_owner,
+            warnings=warnings,
+        )
+        recorder.record(proposed := ev.Proposed(id=new_id()[:6], patch=patch), trust=trust, durable=True)
+        return proposed.id
+
+    def _version(self, name: str | None) -> bytes | None:
+        if name and (content := self._history.get(name)) is None:
+            raise RemitError("A version that the patch needs is missing from the history.")
+        return content if name else None
+
+    def sides(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
+        """The file as the patch found it, and as the patch would leave that."""
+        base = self._version(proposal.patch.base)
+        return base, _saved(patching.apply(proposal.patch.edits, _lines(base), _lines(base)), base)
+
+    def stage(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
+        """The file as it is now, and as it would become. Raises ConflictError rather than force anything."""
+        return _rebased(Path(proposal.patch.target), self._version(proposal.patch.base), proposal.patch.edits)
+
+    def accept(self, name: str, by: str = OWNER) -> Proposal:
+        with self._one_at_a_time.held():
+            proposal = self._expect(name, "pending")
+            if by != OWNER and proposal.patch.needs_owner:
+                raise UsageError(f"Only the owner can accept patch {proposal.id}: {proposal.patch.needs_owner[0]}.")
+            with _explained(proposal):
+                current, staged = self.stage(proposal)
+            target = Path(proposal.patch.target)
+            before, after = None if current is None else self._history.keep(current), self._history.keep(staged)
+            # First, so that a command which is being watched is not blamed for the change.
+            self._journal.note(
+                ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted"),
+                Trust.HIGH,
+                self._clock(),
+            )
+            exact.write(target, staged, mode=0o755 if current is None and staged.startswith(b"#!") else None)
+            return self._settle(
+                proposal, ev.Settled(id=proposal.id, status="accepted", by=by, before=before, after=after)
+            )
+
+    def reject(self, name: str, note: str = "") -> Proposal:
+        with self._one_at_a_time.held():
+            proposal = self._expect(name, "pending")
+            return self._settle(proposal, ev.Settled(id=proposal.id, status="rejected", by=OWNER, note=note))
+
+    def revert(self, name: str) -> Proposal:
+        """Edits made since are kept."""
+        with self._one_at_a_time.held():
+            proposal = self._expect(name, "accepted")
+            assert proposal.verdict
+            target = Path(proposal.patch.target)
+            before, after = self._version(proposal.verdict.before), self._version(proposal.verdict.after)
+            with _explained(proposal):
+                current, staged = _rebased(target, after, patching.edits_between(_lines(after), _lines(before)))
+                if before is None and current != after:
+                    raise ConflictError("the patch created it, and it has been edited since")
+            if before is None:
+                exact.remove(target)
+            else:
+                exact.write(target, before if current == after else staged)
+            return self._settle(
+                proposal, ev.Settled(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
+            )
+
+    def _expect(self, name: str, status: str) -> Proposal:
+        if (proposal := self.get(name)).status != status:
+            raise UsageError(f"Patch {proposal.id} is {proposal.status}, not {status}.")
+        return proposal
+
+    def _settle(self, proposal: Proposal, verdict: ev.Settled) -> Proposal:
+        self._journal.note(verdict, Trust.VERIFIED if verdict.by == OWNER else Trust.HIGH, self._clock())
+        return replace(proposal, verdict=verdict)
+
+
+def _rebased(target: Path, base: bytes | None, edits: Sequence[Edit]) -> tuple[bytes | None, bytes]:
+    if real(target) != target:
+        raise ConflictError("it has become a link")
+    current = exact.read(target) if target.exists() else None
+    if current is None and base is not None:
+        raise ConflictError("it has been deleted since")
+    return current, _saved(patching.apply(edits, _lines(base), _lines(current)), current)
+
+
+@contextmanager
+def _explained(proposal: Proposal) -> Iterator[None]:
+    try:
+        yield
+    except (ConflictError, ToolError) as error:
+        raise RemitError(
+            f"Patch {proposal.id} no longer fits {proposal.patch.target}: {error}. Nothing was changed."
+        ) from error

@@ -1,0 +1,106 @@
+"""Every model call is paid for here: reserved in the ledger before it is made, and settled after."""
+
+import asyncio
+from dataclasses import replace
+
+from remit.context.frame import agent_file
+from remit.core.errors import ModelError
+from remit.core.live import Delta, Listener, Notice, Update
+from remit.core.model import Model, Reply, Usage
+from remit.core.view import View, estimate_tokens
+from remit.engine.drive import Drive
+from remit.guard import budget
+from remit.guard.breakers import Halt
+from remit.guard.budget import Cap, Quote, Rung
+
+MARGIN = 1.3  # on our estimate of what goes in
+
+
+class OverBudget(Exception):
+    def __init__(self, halt: Halt) -> None:
+        self.halt = halt
+
+
+def _windows(drive: Drive) -> list[Cap]:
+    agents = [agent for _, agent in drive.lineage]
+    return budget.windows(drive.ledger, drive.settings.budget, drive.recorder.clock().timestamp(), agents)
+
+
+async def climb(drive: Drive) -> None:
+    """Follow the ladder, which other runs move too."""
+    if (rung := budget.rung(_windows(drive))) == drive.rung:
+        return
+    drive.rung = rung
+    drive.listener(Notice(f"The budget is {rung.name.capitalize()}: {rung.meaning}."))
+    if (model := drive.model_for(agent_file(drive.layout, drive.run.contract.agent), rung)).name != drive.model.name:
+        drive.model, drive.window = model, await model.window(drive.listener)
+
+
+def _quote(drive: Drive, model: Model, view: View) -> Quote:
+    tokens = int(view.tokens * drive.recorder.projection.scale * MARGIN)
+    going_in, coming_out = (model.cost(Usage(input_tokens=tokens, output_tokens=count)) for count in (0, 1000))
+    rate = None if going_in is None or coming_out is None else (coming_out - going_in) / 1000
+    return Quote(tokens, going_in, rate, drive.ledger.last_call(drive.run.id, model.name))
+
+
+def _caps(drive: Drive, quote: Quote) -> list[Cap]:
+    ledger, run = drive.ledger, drive.run
+    windows = [cap for cap in _windows(drive) if quote.cost(cap.unit, 1)]  # a free model owes no dollar cap anything
+    critical = run.contract.critical or agent_file(drive.layout, run.contract.agent).meta.get("critical") is True
+    if budget.rung(windows) is Rung.RED and not critical:
+        worst = max(windows, key=lambda cap: cap.share)
+        used = f"{worst.amount(worst.use.settled)} of {worst.name} ({worst.amount(worst.limit)}) is spent"
+        raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
+    own = [
+        Cap(unit, unit, getattr(each.limits, unit), ledger.use(unit, run=each.id))  # type: ignore[arg-type, unused-ignore]
+        for each in (run, *drive.ancestors)
+        for unit in ("usd", "tokens")
+    ]
+    return [*own, *windows]
+
+
+async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Quote]:
+    """The ledger's entry, and the longest reply that can be paid for."""
+    quote, ledger = _quote(drive, model, view), drive.ledger
+    skills = sorted({piece.name for piece in drive.recorder.projection.pieces if piece.layer == "skills"})
+    while True:
+        with ledger.locked():
+            caps = _caps(drive, quote)
+            tightest = min(caps, key=quote.longest_reply)
+            reply = quote.longest_reply(tightest)
+            others = {run for cap in caps if quote.longest_reply(cap) < budget.LONGEST_REPLY for run in cap.use.holders}
+            for run in (dead := {run for run in others if run == drive.run.id or not drive.leases.held(run)}):
+                ledger.abandon(run)
+            if reply and others == dead:
+                usd = None if quote.usd is None else quote.cost("usd", reply)
+                time, tokens = drive.recorder.clock().timestamp(), int(quote.cost("tokens", reply))
+                return ledger.reserve(time, drive.lineage, model.name, skills, usd, tokens), reply, quote
+        if others == dead:
+            whose = f"[budget] {tightest.name}" if tightest.seconds else "its limit"
+            spent = f"{tightest.amount(tightest.use.spent)} is spent, and another call could pass"
+            breaker = "budget" if tightest.seconds else tightest.name
+            raise OverBudget(Halt(breaker, f"{spent} {whose} of {tightest.amount(tightest.limit)}."))
+        await asyncio.sleep(0.05)  # open calls will give most of their reservations back
+
+
+async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener) -> Reply:
+    """Raises OverBudget rather than make a call that could pass a cap."""
+    entry, longest, quote = await _reserve(drive, model, view)
+    streamed = 0
+
+    def counting(update: Update) -> None:
+        nonlocal streamed
+        streamed += estimate_tokens(update.text) if isinstance(update, Delta) else 0
+        listener(update)
+
+    try:
+        reply = await model.reply(
+            replace(view, longest_reply=longest) if longest < budget.LONGEST_REPLY else view, counting
+        )
+    except (ModelError, asyncio.CancelledError) as error:
+        billed = bool(streamed) or not isinstance(error, ModelError)  # a refusal is not
+        usd = None if quote.usd is None else quote.cost("usd", streamed) * billed
+        drive.ledger.settle(entry, model.name, usd, (quote.tokens + streamed) * billed)
+        raise
+    drive.ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
+    return reply

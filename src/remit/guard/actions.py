@@ -1,0 +1,85 @@
+"""Describe a call for the gate, as far as the call and the disk can tell."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from remit.core.policy import Action, Reach
+from remit.core.tool import Effect
+from remit.guard import addresses, commands, harms
+from remit.store.files import at_home
+from remit.store.layout import Layout, real
+
+# Claude Code's names for our tools.
+ALIASES = {"bash": "shell", "webfetch": "fetch", "websearch": "web_search", "skill": "use", "multiedit": "edit"}
+BUILT_IN = {
+    "read": (Effect.READ, "path"),
+    "write": (Effect.WRITE, "path"),
+    "edit": (Effect.WRITE, "path"),
+    "shell": (Effect.COMMAND, "command"),
+    "fetch": (Effect.FETCH, "url"),
+    "find": (Effect.NONE, "query"),
+    "web_search": (Effect.NONE, "query"),
+    "use": (Effect.NONE, "name"),
+}
+_CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)
+
+
+def split_call(text: str) -> tuple[str, str | None]:
+    """`tool` or `tool(argument)`, in our spelling or Claude Code's."""
+    if not (match := _CALL.fullmatch(text.strip())):
+        raise ValueError(f'"{text}" is not of the form tool or tool(...), as in "shell(git status *)".')
+    tool = ALIASES.get(match[1].lower(), match[1].lower())
+    if match[1].startswith("mcp__"):
+        server, _, name = match[1].removeprefix("mcp__").partition("__")
+        return f"{server}/{name or '*'}", match[2]
+    return tool if tool in BUILT_IN else match[1], match[2]
+
+
+def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
+    """A call as the owner writes one: `shell(ls)`, or `server/tool({"a": 1})`."""
+    tool, argument = split_call(text)
+    effect, key = BUILT_IN.get(tool, (Effect.OUTWARD, None))
+    try:
+        arguments = json.loads(argument or "{}") if not key or (argument or "").startswith('{"') else {key: argument}
+    except ValueError:
+        arguments = None
+    if not isinstance(arguments, dict) or (key and not isinstance(arguments.get(key), str)):
+        raise ValueError(
+            f'"{text}" needs its {key} in the brackets.' if key else f'"{text}" needs a JSON object in the brackets.'
+        )
+    return tool, effect, arguments
+
+
+def reach_of(arguments: Mapping[str, Any], *, sandboxed: bool) -> Reach:
+    if arguments.get("unconfined") or not sandboxed:
+        return "unconfined"
+    return "network" if arguments.get("network") else "sandbox"
+
+
+def describe(
+    tool: str, effect: Effect, arguments: Mapping[str, Any], layout: Layout, folder: Path, *, sandboxed: bool = False
+) -> Action:
+    """Raises ToolError for a URL that is none."""
+    facts: dict[str, Any] = {}
+    if effect is Effect.COMMAND:
+        reach = reach_of(arguments, sandboxed=sandboxed)
+        parsed = commands.parse(arguments["command"])
+        lasting = harms.of_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
+        facts = {"command": arguments["command"], "reach": reach, "sandboxed": sandboxed, "lasting": lasting}
+    elif effect is Effect.FETCH:
+        facts = {"host": (host := addresses.host_of(arguments["url"])), "private": addresses.is_private(host)}
+    elif effect is Effect.OUTWARD:
+        facts = {"lasting": harms.of_tool(tool)}
+    elif effect in (Effect.READ, Effect.WRITE):
+        path = folder / at_home(arguments["path"])
+        facts = {
+            "path": real(path).as_posix(),
+            "written_path": Path(os.path.normpath(path)).as_posix(),
+            "zone": layout.zone(path, folder),
+            "inside": layout.holds(path, folder),
+        }
+    return Action(tool=tool, effect=effect, arguments=dict(arguments), **facts)

@@ -1,0 +1,53 @@
+"""Tell the public internet from this machine and its network."""
+
+import asyncio
+import ipaddress
+import socket
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from remit.core.errors import ToolError
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+def complete(url: str) -> str:
+    return url if "://" in url or url.startswith(("file:", "data:")) else f"https://{url}"
+
+
+def host_of(url: str) -> str:
+    """In one spelling, so that a rule cannot be got round by another."""
+    try:
+        parts = urlsplit(url := complete(url))
+        host = (parts.hostname or "").rstrip(".")
+        host, _ = host.encode("idna").decode(), parts.port
+    except ValueError:
+        host = ""
+    # Parsers disagree about these, and the gate must see the host that the client does.
+    if not host or parts.scheme not in ("http", "https") or "\\" in url or not url.isprintable() or "%" in host:
+        raise ToolError(f"{url[:200]} is not an http or https URL.")
+    with suppress(OSError):
+        return socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 and 2130706433 are addresses too
+    return host
+
+
+def is_private(host: str) -> bool:
+    """For a name, only what can be told without resolving it."""
+    try:
+        address = ipaddress.ip_address(host.partition("%")[0])
+    except ValueError:
+        return host == "localhost" or host.endswith((".localhost", ".local", ".internal"))
+    if isinstance(address, ipaddress.IPv6Address):
+        carried = (
+            ipaddress.IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 or int(address) >> 32 == 0 else None
+        )
+        address = address.ipv4_mapped or address.sixtofour or carried or address
+    return not address.is_global or address.is_multicast
+
+
+async def resolve(host: str) -> list[str]:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except OSError as error:
+        raise ToolError(f"There is no host {host}.") from error
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))

@@ -1,0 +1,106 @@
+"""Caps on spending, and the ladder that eases off before one is reached."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from remit.store.ledger import Ledger, Unit, Use
+from remit.store.settings import Budget, Caps
+
+WINDOWS = {"five_hour": 5 * 3600, "week": 7 * 86_400}
+DEFAULT_USD = {"five_hour": 20.0, "week": 100.0}
+DEFAULT_UNPRICED_TOKENS = {"five_hour": 10_000_000, "week": 50_000_000}
+LONGEST_REPLY = 64_000  # tokens; with room for this many, a reply is not limited
+SHORTEST_REPLY = 256
+
+
+class Rung(IntEnum):
+    """Each begins at this percentage of the worse window."""
+
+    GREEN = 0
+    YELLOW = 60
+    ORANGE = 80
+    RED = 95
+
+    def tier(self, wanted: str) -> str:
+        return "small" if self >= Rung.ORANGE else "default" if self >= Rung.YELLOW and wanted == "large" else wanted
+
+    def at_once(self, usual: int) -> int:
+        return 1 if self >= Rung.ORANGE else usual // 2 if self >= Rung.YELLOW else usual
+
+    @property
+    def meaning(self) -> str:
+        return {
+            Rung.GREEN: "no restrictions",
+            Rung.YELLOW: "no large model, and half as many calls at once",
+            Rung.ORANGE: "the small model, and one call at a time",
+            Rung.RED: "only work that is marked critical",
+        }[self]
+
+
+@dataclass(frozen=True)
+class Cap:
+    name: str  # its key in the settings, or a run's limit
+    unit: Unit
+    limit: float
+    use: Use
+    seconds: float | None = None  # of its window
+
+    @property
+    def share(self) -> float:
+        return self.use.settled / self.limit if self.limit else float(self.use.settled > 0)
+
+    def amount(self, value: float) -> str:
+        return f"${value:.4g}" if self.unit == "usd" else f"{value:,.0f} {self.unit}"
+
+
+def windows(ledger: Ledger, budget: Budget, now: float, agents: Sequence[str] = ()) -> list[Cap]:
+    """The whole workspace's, and these agents' own."""
+    own = (cap for name in agents if name in budget.agents for cap in _windows(ledger, budget.agents[name], now, name))
+    return [*_windows(ledger, budget, now, None), *own]
+
+
+def _windows(ledger: Ledger, caps: Caps, now: float, agent: str | None) -> Iterator[Cap]:
+    for window, seconds in WINDOWS.items():
+        usd, tokens = getattr(caps, f"{window}_usd"), getattr(caps, f"{window}_tokens")
+        limits: dict[Unit, float | None] = {"usd": usd, "tokens": tokens}
+        if not agent:
+            limits["usd"] = DEFAULT_USD[window] if usd is None else usd
+            limits["unpriced tokens"] = DEFAULT_UNPRICED_TOKENS[window] if tokens is None else None
+        for unit, limit in limits.items():
+            if limit is not None:
+                name = f"{f'agents.{agent}.' if agent else ''}{window}_{unit.split()[-1]}"
+                yield Cap(name, unit, limit, ledger.use(unit, since=now - seconds, agent=agent), seconds)
+
+
+def rung(caps: Sequence[Cap]) -> Rung:
+    """Open reservations do not count, since most of each is given back."""
+    worst = max((cap.share for cap in caps if cap.seconds), default=0.0)
+    return max(each for each in Rung if each <= round(100 * worst, 6))
+
+
+@dataclass(frozen=True)
+class Quote:
+    """What a call would cost. The dollars are None if its price is unknown."""
+
+    tokens: int  # going in
+    usd: float | None  # for those
+    usd_per_token: float | None  # coming out
+    last: tuple[float, int] = (0.0, 0)  # the dollars and tokens of this run's last call; this one will be no cheaper
+
+    def cost(self, unit: Unit, reply: int) -> float:
+        if unit == "usd":
+            return 0.0 if self.usd is None else max(self.last[0], self.usd + reply * (self.usd_per_token or 0))
+        return max(self.last[1], self.tokens + reply) if unit == "tokens" or self.usd is None else 0
+
+    def longest_reply(self, cap: Cap) -> int:
+        """That fits under the cap; 0 if the call does not."""
+        room, least = cap.limit - cap.use.spent + 1e-9, self.cost(cap.unit, SHORTEST_REPLY)
+        if least == 0 or self.cost(cap.unit, LONGEST_REPLY) <= room:
+            return LONGEST_REPLY
+        if least > room:
+            return 0
+        return math.floor(
+            (room - (self.usd or 0)) / (self.usd_per_token or 1) if cap.unit == "usd" else room - self.tokens
+        )

@@ -1,0 +1,179 @@
+"""The owner's hooks, with Claude Code's input and exit conventions. A hook can only tighten."""
+
+import asyncio
+import inspect
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from remit.core.secrets import Secrets
+from remit.core.threads import in_thread
+from remit.guard import commands
+from remit.guard.processes import Process, shell_program
+from remit.store.files import at_home, describe, version
+from remit.store.layout import Layout, real
+from remit.store.pins import Pins
+from remit.store.settings import Hook
+from remit.store.settings import Hooks as Configured
+
+Moment = Literal["SessionStart", "PreToolUse", "PostToolUse", "SubagentStop", "Stop"]
+Function = Callable[[dict[str, Any]], Any]
+FUNCTION_SECONDS = 60.0
+_THEIR_TOOLS = {
+    "shell": "Bash",
+    "read": "Read",
+    "write": "Write",
+    "edit": "Edit",
+    "fetch": "WebFetch",
+    "web_search": "WebSearch",
+}
+_THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
+_INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z|da)?sh|source|\.|uv|run|env|exec)")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    hook: str
+    verdict: Literal["pass", "ask", "block", "failed"] = "pass"
+    text: str = ""  # the reason, or something for the model to know
+    arguments: dict[str, Any] | None = None
+
+
+def about_tool(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    theirs = {new: arguments[old] for old, new in _THEIR_KEYS.items() if old in arguments and name in _THEIR_TOOLS}
+    spelt = _THEIR_TOOLS.get(name) or (f"mcp__{name.replace('/', '__', 1)}" if "/" in name else name)
+    return {"tool_name": spelt, "remit_tool": name, "tool_input": {**arguments, **theirs}}
+
+
+def pins(layout: Layout) -> Pins:
+    return Pins(layout.state, "hooks")
+
+
+class Hooks:
+    def __init__(
+        self,
+        configured: Configured,
+        functions: Mapping[str, Sequence[Function]],
+        layout: Layout,
+        folder: Path,
+        secrets: Secrets,
+    ) -> None:
+        self._configured, self._functions = configured, functions
+        self._layout, self._folder, self._secrets = layout, folder, secrets
+        for _, hooks in configured:  # now, before a run could touch them
+            for hook in hooks:
+                self.changed_script(hook)
+
+    def _scripts(self, hook: Hook) -> Iterator[Path]:
+        """The files that it runs, but not those that it only reads or writes."""
+        command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._folder.as_posix(), hook.command)
+        command = re.sub(r"\$\{?HOME\b\}?", lambda _: Path.home().as_posix(), command)
+        for first, *rest in filter(None, commands.parse(command).commands):
+            words = [first, *(word for word in rest if not word.startswith("-"))]
+            start = next(
+                (at for at, word in enumerate(words) if not _INTERPRETER.fullmatch(Path(word).name)), len(words)
+            )
+            for at, word in enumerate(words[: start + 1]):
+                if at == start and (at or "/" in word) and re.fullmatch(r"[^\n;(]{1,250}", word):
+                    yield real(self._layout.root / at_home(word))
+
+    def changed_script(self, hook: Hook) -> str | None:
+        return next(iter(pins(self._layout).changed({str(path): version(path) for path in self._scripts(hook)})), None)
+
+    async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
+        """In order, until one blocks."""
+        facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}
+        names = [facts[key] for key in ("tool_name", "remit_tool") if key in facts]
+        hooks = [hook for hook in getattr(self._configured, moment) if not names or hook.matches(names)]
+        outcomes = []
+        for hook in (*hooks, *self._functions.get(moment, ())):
+            outcome = await (self._command(hook, facts) if isinstance(hook, Hook) else _function(hook, facts))
+            blocking = hook.blocking if isinstance(hook, Hook) and hook.blocking is not None else moment == "PreToolUse"
+            if outcome.verdict == "failed" and blocking:
+                outcome = Outcome(outcome.hook, "block", f"the hook failed ({outcome.text})")
+            outcomes.append(outcome)
+            if outcome.verdict == "block":
+                break
+            if outcome.arguments is not None and "remit_tool" in facts:
+                facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments)}
+        return outcomes
+
+    async def _command(self, hook: Hook, facts: Mapping[str, Any]) -> Outcome:
+        if changed := self.changed_script(hook):
+            return Outcome(hook.command, "failed", f"{changed} has changed since the owner confirmed it")
+        if not (shell := shell_program()):
+            return Outcome(hook.command, "failed", "there is no shell")
+        environment = self._secrets.scrub(os.environ) | {"CLAUDE_PROJECT_DIR": str(self._folder)}
+        with tempfile.TemporaryDirectory(dir=self._layout.state) as scratch:
+            given, errors = Path(scratch, "input"), Path(scratch, "errors")
+            given.write_text(json.dumps(facts))
+            wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, hook.command, str(given), str(errors)]
+            process = Process(wrapped, self._layout.root, environment)
+            try:
+                status = await process.wait(hook.timeout)
+            finally:
+                process.end()
+            complaint = errors.read_text("utf-8", "replace").strip()[-2000:] if errors.exists() else ""
+        if status == 2:
+            return Outcome(hook.command, "block", complaint or "it gave no reason")
+        if status != 0:
+            how = f"it timed out after {hook.timeout:g} seconds" if status is None else f"exit status {status}"
+            return Outcome(hook.command, "failed", f"{how}: {complaint.rpartition(chr(10))[2]}".rstrip(": "))
+        output = process.output.decode(errors="replace").strip()
+        with suppress(ValueError):
+            if isinstance(answer := json.loads(output), dict):
+                return _read(hook.command, answer, facts)
+        return Outcome(hook.command, text=output[:10_000] if facts["hook_event_name"] == "SessionStart" else "")
+
+
+async def _function(function: Function, facts: Mapping[str, Any]) -> Outcome:
+    """It returns nothing, a reason to block, False, or what a command would print."""
+    name = getattr(function, "__name__", "a function")
+    try:
+        async with asyncio.timeout(FUNCTION_SECONDS):
+            answer = await in_thread(lambda: function(json.loads(json.dumps(facts))))
+            answer = await answer if inspect.isawaitable(answer) else answer
+    except Exception as error:  # the owner's code
+        return Outcome(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe(error))
+    if isinstance(answer, dict):
+        return _read(name, answer, facts)
+    if isinstance(answer, str) and facts["hook_event_name"] == "SessionStart":
+        return Outcome(name, text=answer)
+    return (
+        Outcome(name)
+        if answer is None or answer is True
+        else Outcome(name, "block", str(answer or "it gave no reason"))
+    )
+
+
+def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> Outcome:
+    specific = answer.get("hookSpecificOutput")
+    answer = answer | specific if isinstance(specific, dict) else answer
+    decision = answer.get("permissionDecision") or answer.get("decision")
+    reason = str(
+        answer.get("permissionDecisionReason")
+        or answer.get("reason")
+        or answer.get("stopReason")
+        or "it gave no reason"
+    )
+    if decision in ("deny", "block") or (
+        answer.get("continue") is False and not facts["hook_event_name"].endswith("Stop")
+    ):
+        return Outcome(name, "block", reason)
+    updated = answer.get("updatedInput")
+    if isinstance(updated, dict) and facts.get("remit_tool") in _THEIR_TOOLS:
+        for ours, theirs in _THEIR_KEYS.items():
+            if theirs in updated and (value := updated.pop(theirs)) != facts["tool_input"].get(theirs):
+                updated[ours] = value
+            elif ours not in updated and ours in facts["tool_input"]:
+                updated[ours] = facts["tool_input"][ours]
+    arguments = updated if isinstance(updated, dict) else None
+    if decision in ("ask", "defer"):
+        return Outcome(name, "ask", reason, arguments)
+    return Outcome(name, text=str(answer.get("additionalContext") or "")[:10_000], arguments=arguments)

@@ -1,0 +1,60 @@
+"""Keep the workspace's settings out of a sandbox's reach even when they are missing, or being saved.
+
+A sandbox covers a file by mounting over it. That needs the file to exist, and comes undone if it is replaced.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from remit.store.files import write_atomically
+from remit.store.layout import STATE, Layout, real
+
+
+@contextmanager
+def _locked(state: Path, *, alone: bool) -> Iterator[bool]:
+    """Every sandbox shares the lock. Yields False if it was wanted `alone`, and one is running."""
+    if sys.platform == "win32" or not state.is_dir():
+        yield True
+        return
+    import fcntl
+
+    with (state / "sandbox.lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        except BlockingIOError:
+            yield False
+        else:
+            yield True
+
+
+@contextmanager
+def standing_in(layout: Layout) -> Iterator[None]:
+    """An empty file stands in for a missing one, and means the same, until the last sandbox has ended."""
+    paths = (layout.settings, layout.servers)
+    try:
+        with _locked(layout.state, alone=False):
+            for path in paths:
+                if not os.path.lexists(path):
+                    (layout.state / f"stand-in-{path.name}").touch()
+                    path.touch()
+            yield
+    finally:
+        with _locked(layout.state, alone=True) as last, suppress(OSError):
+            for path in paths if last else ():
+                if (sign := layout.state / f"stand-in-{path.name}").exists():
+                    if path.exists() and not path.stat().st_size:
+                        path.unlink()
+                    sign.unlink()
+
+
+def save(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    with _locked(path.parent / STATE, alone=True) as no_sandbox:
+        if no_sandbox or not path.exists():
+            return write_atomically(real(path), data, mode=mode)
+        with path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+    return None

@@ -1,0 +1,79 @@
+"""What every model call cost, across runs and processes. A call is entered before it is made."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from remit.store.journal import Journal
+
+Unit = Literal["usd", "tokens", "unpriced tokens"]
+_AMOUNT = {"usd": "usd", "tokens": "tokens", "unpriced tokens": "iif(usd IS NULL, tokens, 0)"}
+
+
+@dataclass(frozen=True)
+class Use:
+    spent: float  # with what open calls have reserved
+    settled: float
+    holders: tuple[str, ...]  # the runs whose calls are open
+    oldest: float | None
+    newest: float | None
+
+
+class Ledger:
+    """An entry that is never settled stands at what it reserved, since the call may have been billed."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._rows, self.locked = journal.rows, journal.locked
+
+    def use(self, unit: Unit, *, since: float = 0, run: str | None = None, agent: str | None = None) -> Use:
+        """A run's or agent's own calls, and those of every run below it."""
+        under = f"run:{run}" if run else f"agent:{agent}" if agent else None
+        where = "id IN (SELECT entry FROM charges WHERE account = ?2) AND " if under else "?2 IS NULL AND "
+        query = f"""SELECT total({_AMOUNT[unit]}), total({_AMOUNT[unit]}) FILTER (WHERE settled),
+                           json_group_array(run) FILTER (WHERE NOT settled), min(time), max(time)
+                    FROM ledger WHERE {where} time >= ?1 AND {_AMOUNT[unit]} > 0"""
+        [(spent, settled, holders, oldest, newest)] = self._rows(query, since, under)
+        return Use(spent, settled, tuple(json.loads(holders)), oldest, newest)
+
+    def last_call(self, run: str, model: str) -> tuple[float, int]:
+        query = """SELECT coalesce(usd, 0), tokens FROM charges JOIN ledger ON id = entry
+                   WHERE account = ? AND model = ? AND settled = 1 AND tokens > 0 ORDER BY entry DESC LIMIT 1"""
+        return next(iter(list(self._rows(query, f"run:{run}", model))), (0.0, 0))
+
+    def reserve(
+        self,
+        time: float,
+        lineage: Sequence[tuple[str, str]],
+        model: str,
+        skills: Sequence[str],
+        usd: float | None,
+        tokens: int,
+    ) -> int:
+        """Call it under `locked`. `lineage` is the run and its agent, then those of each ancestor."""
+        values = (time, *lineage[0], model, json.dumps(list(skills)), usd, tokens)
+        [(entry,)] = self._rows("INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0) RETURNING id", *values)
+        accounts = {name for run, agent in lineage for name in (f"run:{run}", f"agent:{agent}")}
+        list(self._rows("INSERT INTO charges SELECT value, ? FROM json_each(?)", entry, json.dumps(list(accounts))))
+        return int(entry)
+
+    def settle(self, entry: int, model: str, usd: float | None, tokens: int) -> None:
+        with self.locked():
+            list(
+                self._rows(
+                    "UPDATE ledger SET (model, usd, tokens, settled) = (?, ?, ?, 1) WHERE id = ?",
+                    model,
+                    usd,
+                    tokens,
+                    entry,
+                )
+            )
+
+    def abandon(self, run: str) -> None:
+        """Call it under `locked`, for a run whose process has died."""
+        list(self._rows("UPDATE ledger SET settled = 2 WHERE run = ? AND NOT settled", run))
+
+    def entries(self, since: float) -> list[dict[str, Any]]:
+        keys = ("time", "agent", "model", "skills", "usd", "tokens")
+        found = self._rows(f"SELECT {', '.join(keys)} FROM ledger WHERE time >= ? AND tokens > 0 ORDER BY id", since)
+        return [dict(zip(keys, row, strict=True)) | {"skills": json.loads(row[3])} for row in found]
