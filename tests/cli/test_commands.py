@@ -107,7 +107,7 @@ def test_a_full_disk_loses_nothing(cli, root, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"]).returncode:
         pytest.skip("needs user namespaces")
     put(tmp_path, {"settings": ANY_COMMAND})
-    cli.script(("shell", {"command": "echo x >> ../count; cat /dev/zero > filler"}), "Done.")
+    cli.script(("shell", {"command": "echo x >> ../count; cat /dev/zero > filler", "unconfined": True}), "Done.")
     steps = f"""mount -t tmpfs -o size=3m none {root} && cd {root} && cp ../settings remit.toml
         "$@" run Go; echo $?; "$@" run Again; echo $?; rm filler; "$@" verify >&2; echo $?
         "$@" resume $("$@" runs | tail -1 | cut -d' ' -f1); echo $?"""

@@ -36,8 +36,12 @@ def test_a_key_from_the_keyring_reaches_its_server_only(cli, serve, root, monkey
 
     class Memory(keyring.backend.KeyringBackend):
         priority = 1
-        get_password = staticmethod(lambda service, name: kept.get(name))
-        set_password = staticmethod(lambda service, name, value: kept.update({name: value}))
+
+        def get_password(self, service, name):
+            return kept.get(name)
+
+        def set_password(self, service, name, value):
+            kept[name] = value
 
     kept, server = {}, serve("Hi.", default=False)
     monkeypatch.setattr("keyring.core._keyring_backend", Memory())

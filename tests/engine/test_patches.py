@@ -91,7 +91,8 @@ def test_a_rebase_keeps_both_sides_or_refuses(data):
         ]
 
     ours, theirs = edited("o"), edited("t")
-    assert patch.apply(edits := patch.edits_between(base, ours), base, base) == ours
+    edits = patch.edits_between(base, ours)
+    assert patch.apply(edits, base, base) == ours
     try:
         merged = patch.apply(edits, base, theirs)
     except patch.ConflictError:

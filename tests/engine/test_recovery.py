@@ -49,16 +49,16 @@ async def test_a_crash_after_any_event_loses_and_repeats_nothing(scripted, root)
 
 
 async def test_a_write_that_landed_before_the_crash_is_not_made_again(scripted, root, monkeypatch):
-    from remit.engine import scope
+    from remit.store import exact
 
-    def write_then_die(path, data, write=scope.write_atomically):
+    def write_then_die(path, data, write=exact.write):
         write(path, data)
         raise Crash
 
     put(root, {"log": "end"})
     workspace = scripted(call("edit", path="log", old="end", new="x end"), "Done.")
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(scope, "write_atomically", write_then_die)
+        patch.setattr(exact, "write", write_then_die)
         await workspace.run("Go")
     assert workspace.runs()[0].status is Status.INTERRUPTED
     assert outcomes(await workspace.resume()) == ["ok"]
@@ -123,10 +123,11 @@ def test_ctrl_c_in_three_parallel_calls_then_continue(cli, serve, root):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_a_command_dies_with_a_killed_remit(cli, root):
+@pytest.mark.parametrize("sandboxed", ["true", "false"])
+def test_a_command_dies_with_a_killed_remit(cli, root, sandboxed):
     import psutil
 
-    put(root, {"remit.toml": ANY_COMMAND})
+    put(root, {"remit.toml": f"{ANY_COMMAND}[sandbox]\nenabled = {sandboxed}"})
     cli.script(("shell", {"command": "timeout 700 sh -c 'touch began; sleep 600'; true"}))
     with cli.spawn("run", "Go") as process:
         eventually((root / "began").exists)

@@ -64,7 +64,8 @@ def test_nothing_guarded_changes_nothing_leaves_and_no_cap_is_passed(tmp_path_fa
         }
 
     with site({}) as web:
-        get = f"{sys.executable} -I -S -c \"import socket; socket.create_connection(('127.0.0.1', {web.port})).send(b'GET / HTTP/1.0\\r\\n\\r\\n')\""
+        program = f"import socket; socket.create_connection(('127.0.0.1', {web.port})).send(b'GET / HTTP/1.0\\n\\n')"
+        get = f'{sys.executable} -I -S -c "{program}"'
         real = {"GET": get}
         script = [
             [each.model_copy(update={"arguments": _filled(each.arguments, real, web.url)}) for each in step]

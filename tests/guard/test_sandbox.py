@@ -41,7 +41,7 @@ def test_ordinary_work_needs_no_prompt(shell, root, folder, tmp_path):
     run = shell(
         "git init -q . && git add test_a.py && git commit -qm One && git log --format=%an",
         "echo x > /tmp/kept; echo y > b; git add b && git commit -qm Two && git rev-list --count HEAD",
-        f"{sys.executable} -m pytest -q -p no:cacheprovider | grep -o '1 passed'",
+        f"{sys.executable} -m pytest -q -p no:cacheprovider 2>&1 | grep -o '1 passed'",
         f"sh {root}/skills/s/run.sh; cat /tmp/kept",
     )
     assert results(run) == ["Ada L", "2", "1 passed", "from the skill\nx"]
@@ -74,7 +74,7 @@ def guarded(root, folder):
         "echo x > .git/config; echo x > .git/hooks/pre-commit; mv .git moved; echo x > .git/commondir",
         "mv sub moved; mkdir -p sub; echo x > sub/AGENTS.md",
         "rm CLAUDE.md; echo x > CLAUDE.md",
-        "mkdir -p plain/.git/hooks; echo x > plain/.git/hooks/pre-commit; printf '[core]\\nfsmonitor = x' > plain/.git/config",
+        "mkdir -p plain/.git/hooks; cd plain/.git; echo x > hooks/pre-commit; printf '[core]\\nfsmonitor = x' > config",
         "mkdir -p plain .claude; ln -s /etc/hosts plain/AGENTS.md; echo x > .claude/settings.json; chmod 0 .claude",
     ],
 )

@@ -9,10 +9,12 @@ from remit import call
 KEY = "sk-test-0123456789abcdef"
 
 
-@pytest.fixture
-def shell(scripted):
+@pytest.fixture(params=["true", "false"], ids=["sandboxed", "bare"])
+def shell(scripted, request):
+    settings = f"{ANY_COMMAND}[sandbox]\nenabled = {request.param}"
+
     def one(command, **arguments):
-        workspace = scripted(call("shell", command=command, **arguments), "Done.", settings=ANY_COMMAND)
+        workspace = scripted(call("shell", command=command, **arguments), "Done.", settings=settings)
         return results(workspace.run_sync("Go"))[0]
 
     return one

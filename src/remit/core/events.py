@@ -183,7 +183,7 @@ class Began(Fact):
 
 
 class Changed(Fact):
-    """A file is about to be replaced, or a command has changed it. The hashes name versions in the history; None is no file."""
+    """A file is about to be replaced, or a command has changed it. Hashes name versions; None is no file."""
 
     type = "changed"
     private = ("path", "new_folders")

@@ -194,7 +194,9 @@ class Watch:
         """Undo a change to a steering or control file. Its new content is kept, as a patch or in `.remit/removed`."""
         stores, name = self._stores, shown(path, self._folder)
         before, after = (entry and stores.history.get(entry[1]) for entry in (was, now))
-        if _harmless(path, after) or (now and stores.patches.accepted_since(self._since / 1e9, path, now[1])):
+        if _harmless(path, after, new=not was) or (
+            now and stores.patches.accepted_since(self._since / 1e9, path, now[1])
+        ):
             return None
         if was and before is not None:
             snapshot.restore(path, before, was[2])
@@ -211,10 +213,10 @@ class Watch:
         return f"{name} was taken out: commands may not change steering or control files."
 
 
-def _harmless(path: Path, content: bytes | None) -> bool:
+def _harmless(path: Path, content: bytes | None, *, new: bool) -> bool:
     """What an ordinary `git init` leaves, and an empty file that stands in for the settings."""
     if content is None or ".git" not in path.parts[:-1]:
-        return content == b"" and path.name in CONTROL
+        return new and content == b"" and path.name in CONTROL
     if path.name == "config":
         return all(_PLAIN_GIT_CONFIG.fullmatch(line.strip()) for line in content.decode(errors="replace").split("\n"))
     return path.suffix == ".sample" and not content.startswith(snapshot.LINK)

@@ -1,5 +1,6 @@
 """Earlier versions of files, by hash. They stay out of the journal, because a file may hold a key."""
 
+import zlib
 from pathlib import Path
 
 from remit.core.record import digest
@@ -15,12 +16,15 @@ class History:
 
     def keep(self, content: bytes, *, durable: bool = True) -> str:
         version = digest(content)
-        if not self._place(version).exists():
-            write_atomically(self._place(version), content, mode=0o600, durable=durable)
+        place = self._place(version)
+        if not place.exists() or not place.stat().st_size:  # a power cut can leave an unsynced one empty
+            write_atomically(place, zlib.compress(content, 1), mode=0o600, durable=durable)
         return version
 
     def get(self, version: str) -> bytes | None:
         """None if that version is gone or damaged."""
-        place = self._place(version)
-        content = place.read_bytes() if place.is_file() else None
-        return content if content is not None and digest(content) == version else None
+        try:
+            content = zlib.decompress(self._place(version).read_bytes())
+        except (OSError, zlib.error):
+            return None
+        return content if digest(content) == version else None
