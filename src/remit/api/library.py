@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from remit.api.equipping import Terms
 from remit.api.records import DESCRIBER
-from remit.api.runtime import Runtime, Terms
+from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import ModelError, UsageError

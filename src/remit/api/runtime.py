@@ -1,26 +1,22 @@
-"""The parts that a workspace's runs share, and how a run is put on them."""
+"""Start, resume and recover runs."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from remit.api import answering
-from remit.api.records import DESCRIBER, Records
+from remit.api.equipping import Terms, equip
+from remit.api.parts import Parts
+from remit.api.records import DESCRIBER
 from remit.context.frame import agent_file, frame
 from remit.core import events as ev
-from remit.core.artifact import Artifact
-from remit.core.contract import Contract, Limits
+from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.events import Status
-from remit.core.live import Listener, Notice, ignore
-from remit.core.model import Model
+from remit.core.live import Notice
 from remit.core.run import Run
-from remit.core.secrets import Secrets, secrets_among
 from remit.core.threads import on_loop
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
@@ -29,104 +25,24 @@ from remit.engine.commands import Commands
 from remit.engine.dispatch import close_open_calls
 from remit.engine.drive import Drive
 from remit.engine.loop import drive_to_a_stop
-from remit.engine.patches import Patches
-from remit.engine.recorder import Clock, Recorder
-from remit.engine.toolbox import Toolbox
-from remit.engine.watch import Stores, Watch
-from remit.guard import budget
-from remit.guard.budget import Rung
-from remit.guard.hooks import Function, Hooks
-from remit.guard.labels import Labels
+from remit.engine.recorder import Recorder
+from remit.engine.watch import Watch
+from remit.guard.hooks import Function
 from remit.guard.processes import inside_a_run
-from remit.guard.rules import compile_rules
-from remit.models.roster import TIERS, Roster
-from remit.search.finder import Finder
-from remit.search.items import Shelf
-from remit.search.library import own_tools
-from remit.store import references, settings_file
-from remit.store.history import History
-from remit.store.journal import ConflictError, Journal
+from remit.store import control_files
+from remit.store.journal import ConflictError
 from remit.store.layout import Layout
-from remit.store.leases import Leases
-from remit.store.ledger import Ledger
-from remit.store.settings import Settings
-from remit.tools.fetch import FETCH
-from remit.tools.find import find_tool
-from remit.tools.mcp.servers import Servers
-from remit.tools.read import READ
-from remit.tools.shell import JOB, SHELL
-from remit.tools.web_search import web_search_tool
-from remit.tools.write import EDIT, WRITE
 
-MOST_LISTED = 8  # of the caller's tools; with more, they go into the library
 Work = Callable[[Drive], Awaitable[Run]]
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What the caller chose for one drive of a run."""
-
-    model: str | Model | None = None
-    limits: Mapping[str, float] = field(default_factory=dict)
-    listener: Listener = ignore
-
-
-class Runtime:
+class Runtime(Parts):
     def __init__(
         self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]] | None = None
     ) -> None:
-        layout.create()
-        self.layout, self.tools = layout, tools
-        self.clock: Clock = recording.now
-        self.journal = Journal(layout.state)
-        self.leases = Leases(layout.state / "running")
-        self.records = Records(self.journal, self.leases)
-        self.history = History(layout.state / "history")
-        self.hooks = hooks or {}
-        self.ledger = Ledger(self.journal)
-        self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
-        self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
-        self._stores = Stores(layout, self.history, self.labels, self.patches)
+        super().__init__(layout, tools, hooks or {})
         self._commands: dict[str, Commands] = {}  # of the runs that are parked
-        self.servers = Servers(layout)
-        self._finders: dict[tuple[Path, str], Finder] = {}
-        self.roster = Roster(layout)
         self._users = 0
-
-    @property
-    def settings(self) -> Settings:
-        """Read afresh, so that a hand edit counts from the next run on."""
-        return settings_file.load(self.layout.settings)
-
-    def _own_tools(self) -> tuple[list[Tool], list[Tool]]:
-        """The caller's tools that are listed in every request, and all that are reached through `use`."""
-        web = [FETCH, *([web_search_tool(settings)] if (settings := self.settings.web).search else [])]
-        if len(self.tools) <= MOST_LISTED:
-            return list(self.tools), web
-        return [], [*web, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
-
-    def finder(self, folder: Path) -> Finder:
-        def shelves() -> list[Shelf]:
-            return [own_tools([tool.spec for tool in self._own_tools()[1]]), self.servers.shelf()]
-
-        self.servers.reload()
-        key = folder, self.settings.search.model
-        self._finders[key] = self._finders.get(key) or Finder(self.layout, *key, shelves)
-        return self._finders[key]
-
-    def secrets(self, folder: str = "") -> Secrets:
-        settings = self.settings
-        given = [text for each in settings.providers.values() for text in (each.api_key, each.base_url) if text]
-        given += filter(None, (settings.web.api_key, settings.web.url))
-        self.servers.reload()
-        for server in self.servers.config.servers.values():
-            given += secrets_among(server.env | server.headers | server.oauth)
-        return Secrets(
-            os.environ, [*given, *references.from_keyring.values()], f"{self.layout.root} {folder} {settings.rules}"
-        )
-
-    def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
-        return Recorder(self.journal, self.secrets(folder), self.clock, listener)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -156,8 +72,9 @@ class Runtime:
                 with suppress(UsageError, FileNotFoundError), self.leases.hold(marker.name):
                     if Watch.abandoned(marker):
                         folder = self.records.get(marker.name).contract.folder
-                        watch = Watch(self._stores, Path(folder), self.settings.sandbox, sandboxed=True)
+                        watch = Watch(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)
                         watch.recover(self.recorder(folder).load(marker.name), marker)
+        control_files.clear_stand_ins(self.layout)
         self.labels.catch_up()
 
     def clean(self, run: str) -> None:
@@ -179,7 +96,7 @@ class Runtime:
                     self._take_up(recorder, previous)
                 # Bad settings must show before anything is recorded.
                 choice = recorder.run.choice if previous and not os.environ.get("REMIT_MODEL") else None
-                drive, driven = self._equip(recorder, contract, terms, choice, {})
+                drive, driven = equip(self, recorder, contract, terms, choice, {})
                 frame(self.layout, agent_file(self.layout, contract.agent), ())
                 if previous:
                     _move_on(recorder)
@@ -198,64 +115,16 @@ class Runtime:
                 raise UsageError("`remit index --describe` carries on with that.")
             if state.status is Status.DONE:
                 return state
-            drive, driven = self._equip(recorder, state.contract, terms, state.choice, state.overrides)
+            drive, driven = equip(self, recorder, state.contract, terms, state.choice, state.overrides)
             answering.record(drive, answers or {})
             if any(answer.always for answer in (answers or {}).values()):  # the new rule counts at once
-                drive, driven = self._equip(recorder, state.contract, terms, state.choice, state.overrides)
+                drive, driven = equip(self, recorder, state.contract, terms, state.choice, state.overrides)
             return await self._drive(drive, driven)
 
     def _take_up(self, recorder: Recorder, run: str) -> Run:
         if successor := self.journal.successor(run):
             raise UsageError(f"The conversation of run {run} has gone on, in run {successor}.")
         return recorder.load(run).run
-
-    def _equip(
-        self, recorder: Recorder, contract: Contract, terms: Terms, choice: str | None, overrides: Mapping[str, float]
-    ) -> tuple[Drive, ev.Driven]:
-        settings, folder = self.settings, Path(contract.folder)
-        if not (contract.folder and folder.is_dir()):
-            raise UsageError(f"The run's working folder {contract.folder} is gone.")
-
-        def model_for(agent: Artifact, rung: Rung) -> Model:
-            wanted = str(agent.meta.get("model") or "default")
-            chosen = terms.model or choice or os.environ.get("REMIT_MODEL") or wanted
-            if chosen == wanted and wanted not in TIERS and rung >= Rung.YELLOW:  # an agent's own choice gives way
-                chosen = "large" if wanted in settings.tiers.large else "default" if rung >= Rung.ORANGE else wanted
-            return self.roster.choose(
-                rung.tier(chosen) if isinstance(chosen, str) and chosen in TIERS else chosen, settings
-            )
-
-        rung = budget.rung(budget.windows(self.ledger, settings.budget, self.clock().timestamp(), [contract.agent]))
-        model, finder = model_for(agent_file(self.layout, contract.agent), rung), self.finder(folder)
-        listed, unlisted = self._own_tools()
-        core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener))]
-        toolbox = Toolbox([*core, *listed], [*unlisted, JOB], self.servers, finder, self.layout)
-        overrides = {**overrides, **terms.limits}
-        driven = ev.Driven(
-            model=model.name,
-            limits=_limits(settings.run_limits(contract.agent), overrides),
-            rules=compile_rules(settings.rules, self.layout, folder, toolbox.tools),
-            choice=terms.model if isinstance(terms.model, str) else choice,
-            overrides=overrides,
-        )
-        drive = Drive(
-            recorder=recorder,
-            settings=settings,
-            layout=self.layout,
-            model=model,
-            model_for=model_for,
-            toolbox=toolbox,
-            finder=finder,
-            commands=Commands(self._stores),
-            hooks=Hooks(settings.hooks, self.hooks, self.layout, folder, recorder.secrets),
-            history=self.history,
-            labels=self.labels,
-            patches=self.patches,
-            ledger=self.ledger,
-            leases=self.leases,
-            rung=rung,
-        )
-        return drive, driven
 
     async def _drive(self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop) -> Run:
         drive.recorder.record(driven)
@@ -276,13 +145,3 @@ def _move_on(recorder: Recorder) -> None:
     close_open_calls(recorder)
     if recorder.run.status in (Status.WAITING, Status.RUNNING):
         recorder.record(ev.Stopped(status=Status.CANCELLED, reason="The conversation went on without it."))
-
-
-def _limits(usual: Limits, overrides: Mapping[str, float]) -> Limits:
-    try:
-        return Limits.model_validate(usual.model_dump() | dict(overrides))
-    except ValidationError as error:
-        first = error.errors()[0]
-        known = f"the limits are {', '.join(Limits.model_fields)}"
-        problem = known if first["type"] == "extra_forbidden" else first["msg"].replace("Input", "it")
-        raise UsageError(f'The limit "{first["loc"][0]}" is wrong: {problem}.') from error

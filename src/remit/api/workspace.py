@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack, get_args
 
 from remit.api.attachments import attachment, document, invoked_skill
+from remit.api.equipping import Terms
 from remit.api.library import Library
 from remit.api.oversight import Oversight
 from remit.api.records import DESCRIBER
-from remit.api.runtime import Runtime, Terms
+from remit.api.runtime import Runtime
 from remit.context.account import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError

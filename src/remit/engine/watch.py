@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +18,7 @@ from remit.core.trust import Trust
 from remit.engine.labelling import label
 from remit.engine.patches import Patches
 from remit.engine.recorder import Recorder
+from remit.guard import git_files
 from remit.guard.labels import Labels
 from remit.store import exact, snapshot
 from remit.store.files import shown, stamp, write_atomically
@@ -26,15 +26,6 @@ from remit.store.history import History
 from remit.store.layout import CONTROL, Layout
 from remit.store.settings import Sandbox
 from remit.store.snapshot import Entry, Snapshot
-
-# What `git init`, `clone` and `config` write that makes git run nothing.
-_PLAIN_GIT_CONFIG = re.compile(
-    r'\[(core|user|init|extensions|(branch|remote) "[^"\\]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
-    r"|ignorecase|precomposeunicode|symlinks|name|email|objectformat|defaultbranch|merge|fetch) = [^\\]*"
-    r"|remote = \w+|url = (https://|git@)[\w.@:/~-]+|",
-    re.I,
-)
-_GIT_HISTORY = re.compile(r"/\.git/(objects/|refs/|logs/|HEAD$|packed-refs$|index$)")
 
 
 @dataclass(frozen=True)
@@ -149,8 +140,7 @@ class Watch:
                     new.files.pop(name, None)
                     new.files |= {name: was} if was else {}
             elif ".git" in path.parts:
-                # A commit stays. Only history that was destroyed is for undo to bring back.
-                if was and _GIT_HISTORY.search(path.as_posix()) and (not now or "objects" in path.parts):
+                if was and git_files.destroys_history(path, deleted=not now):
                     changes.append(_change(call, path, was, now, folders))
             else:
                 changes.append(_change(call, path, was, now, folders))
@@ -214,12 +204,9 @@ class Watch:
 
 
 def _harmless(path: Path, content: bytes | None, *, new: bool) -> bool:
-    """What an ordinary `git init` leaves, and an empty file that stands in for the settings."""
-    if content is None or ".git" not in path.parts[:-1]:
-        return new and content == b"" and path.name in CONTROL
-    if path.name == "config":
-        return all(_PLAIN_GIT_CONFIG.fullmatch(line.strip()) for line in content.decode(errors="replace").split("\n"))
-    return path.suffix == ".sample" and not content.startswith(snapshot.LINK)
+    if content is not None and ".git" in path.parts[:-1]:
+        return git_files.harmless(path, content)
+    return new and content == b"" and path.name in CONTROL  # it stands in for missing settings
 
 
 def _change(call: str, path: Path, was: Entry | None, now: Entry | None, folders: set[str]) -> ev.Changed:

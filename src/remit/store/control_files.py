@@ -42,12 +42,19 @@ def standing_in(layout: Layout) -> Iterator[None]:
                     path.touch()
             yield
     finally:
-        with _locked(layout.state, alone=True) as last, suppress(OSError):
-            for path in paths if last else ():
-                if (sign := layout.state / f"stand-in-{path.name}").exists():
-                    if path.exists() and not path.stat().st_size:
-                        path.unlink()
-                    sign.unlink()
+        clear_stand_ins(layout)
+
+
+def clear_stand_ins(layout: Layout) -> None:
+    signs = {path: layout.state / f"stand-in-{path.name}" for path in (layout.settings, layout.servers)}
+    if not any(sign.exists() for sign in signs.values()):
+        return
+    with _locked(layout.state, alone=True) as no_sandbox, suppress(OSError):
+        for path, sign in signs.items():
+            if no_sandbox and sign.exists():
+                if path.exists() and not path.stat().st_size:
+                    path.unlink()
+                sign.unlink()
 
 
 def save(path: Path, data: bytes, *, mode: int | None = None) -> None:
