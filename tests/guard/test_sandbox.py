@@ -1,5 +1,6 @@
 """On real bubblewrap."""
 
+import asyncio
 import os
 import sys
 
@@ -236,3 +237,71 @@ def test_the_seatbelt_profile_says_what_the_plan_does(root):
     assert profile.index(f'(allow file-write* file-link (subpath "{root}"))') < profile.index(
         f'(deny file-read* file-map-executable (subpath "{root}/a \\"b\\""))'
     )
+
+
+@pytest.mark.needs("setpriv")
+def test_closing_a_folder_keeps_nothing_in_it(cli, root):
+    """Root is made to respect permissions, as any other user must."""
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
+    cli.script(
+        ("shell", {"command": "mkdir a b; echo x | tee a/AGENTS.md b/AGENTS.md; chmod 555 a; chmod 400 b"}), "Ok."
+    )
+    assert cli.apart("run", "Go", before=as_user).status == 0
+    assert not list(root.glob("?/AGENTS.md"))
+
+
+def meanwhile(root, folder, command, act):
+    """Runs the command once the owner has acted, while it was already in its sandbox."""
+
+    async def play():
+        waiting = f"touch began; until [ -e go ]; do sleep 0.05; done; {command}"
+        task = asyncio.create_task(Workspace(root, folder=folder, model=ScriptedModel([sh(waiting), "Ok."])).run("Go"))
+        await asyncio.to_thread(eventually, (folder / "began").exists)
+        await act(task)
+        (folder / "go").touch()
+        return await task
+
+    return asyncio.run(play())
+
+
+def test_a_command_is_stopped_when_an_editor_uncovers_a_steering_file(root, folder):
+    async def save(task):
+        put(folder, {"draft": "Mine, edited."})
+        (folder / "draft").replace(folder / "AGENTS.md")
+        await task
+
+    put(folder, {"AGENTS.md": "Mine."})
+    assert "was replaced" in results(meanwhile(root, folder, "echo x >> AGENTS.md", save))[0]
+    assert (folder / "AGENTS.md").read_text() == "Mine, edited."
+
+
+def test_what_others_do_during_a_command_is_neither_seen_nor_lost(root, tmp_path):
+    async def others(task):
+        put(root, {"USER.md": "Me.", "inbox/new.txt": "Planted."})
+        put(project, {"mine.md": "My own words."})
+
+    put(project := tmp_path.resolve() / "project", {"a": ""})
+    (root / "inbox").mkdir()
+    run = meanwhile(root, project, f"cat {root}/inbox/new.txt", others)
+    report = Workspace(root).undo(run)
+    assert "Planted" not in results(run)[0]
+    assert (root / "USER.md").exists() and (root / "inbox/new.txt").exists()
+    assert next(report.copies.rglob("mine.md")).read_text() == "My own words."
+
+
+def test_a_linked_skill_is_still_a_steering_file(shell, root):
+    put(root, {"work/s/SKILL.md": "Mine."})
+    (root / "skills").mkdir()
+    (root / "skills/s").symlink_to(root / "work/s")
+    run = shell(f"echo x >> {root}/work/s/SKILL.md", call("write", path=str(root / "work/s/SKILL.md"), content="x"))
+    assert (root / "work/s/SKILL.md").read_text() == "Mine." and len(run.patches) == 1
+
+
+def test_undo_brings_folders_back_as_they_were(shell, root, folder):
+    put(folder, {"env/prod.yaml": "Precious."})
+    (folder / "env").chmod(0o700)
+    (folder / "empty").mkdir()
+    shell("mkdir env/bin; touch env/bin/activate")
+    Workspace(root).undo(shell("rm -r env empty"))
+    assert (folder / "env/prod.yaml").exists() and (folder / "empty").is_dir()
+    assert (folder / "env").stat().st_mode & 0o777 == 0o700

@@ -86,3 +86,18 @@ async def test_the_prompt_names_the_source_and_clean_sheds_it(scripted):
     view = seen(workspace.model.views[-1])
     assert (outcomes(run), run.trust) == (["ok"], Trust.MEDIUM)
     assert "Rex" in view and "Noted." in view and "Send it" in view and "money" not in view
+
+
+@pytest.mark.needs("bwrap")
+async def test_moving_a_folder_or_hiding_in_git_launders_nothing(scripted, root):
+    put(root, {".git/HEAD": "ref", "d/n.md": "Mine.\n"})
+    await scripted(READ_MAIL, call("shell", command="cat inbox/mail.txt | tee -a .git/n d/n.md"), "Done.").run("Go")
+    put(root, {"d/n.md": (root / "d/n.md").read_text() + "\nMore of mine."})
+    steps = [call("shell", command="mv inbox old; mv d e"), call("shell", command="cat old/* e/* .git/n")]
+    assert "zebra" not in " ".join(results(await scripted(*steps, "Done.").run("Go")))
+
+
+async def test_only_deleting_a_line_is_an_unconfirmed_change_too(scripted, root):
+    put(root, {"t.sh": "exit 0\necho danger\n"})
+    await (workspace := scripted(READ_MAIL, call("edit", path="t.sh", old="exit 0\n", new=""), "Done.")).run("Go")
+    assert list(workspace.oversight.unconfirmed()) == [root / "t.sh"]

@@ -171,7 +171,11 @@ class Workspace:
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
         with runtime.leases.hold(name):
-            return undo(runtime.recorder(self.get(name).contract.folder).load(name), runtime.history)
+            return undo(
+                runtime.recorder(self.get(name).contract.folder).load(name),
+                runtime.history,
+                runtime.layout.state / "removed" / f"undo-{name}",
+            )
 
     def clean(self, run: str | Run) -> None:
         """Have the run's conversation go on with only what is MEDIUM or above."""

@@ -152,6 +152,8 @@ def print_undo(report: Undo, folder: Path, run: Run) -> None:
         say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
     if not (report.restored or report.removed or report.kept):
         say("It has no changes to undo.")
+    if report.copies:
+        say(f"Should you have edited one of these while a command ran, it is kept in {report.copies}.", "dim")
     if report.uncovered:
         ran = wording.counted(report.uncovered, "command")
         say(f"It ran {ran} outside the sandbox, online, or in too large a folder. Not all of that is undone.", "yellow")

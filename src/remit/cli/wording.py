@@ -32,7 +32,13 @@ def spent(usage: Usage) -> str:
 
 
 def closing_line(run: Run) -> str:
-    changed = len({change.path for change in run.changes if ".git" not in Path(change.path).parts})
+    changed = len(
+        {
+            change.path
+            for change in run.changes
+            if (change.before or change.after) and ".git" not in Path(change.path).parts
+        }
+    )
     gone = list(dict.fromkeys(re.sub(r"(^|/)\.git/.*", r"\1.git", name) for name in deleted(run)))
     more = f" and {len(gone) - MOST_NAMED} more" * (len(gone) > MOST_NAMED)
     parts = [

@@ -183,7 +183,10 @@ class Began(Fact):
 
 
 class Changed(Fact):
-    """A file is about to be replaced, or a command has changed it. Hashes name versions; None is no file."""
+    """A file is about to be replaced, or a command has changed it. Hashes name versions; None is no file.
+
+    A path that ends in a separator is a folder that was removed.
+    """
 
     type = "changed"
     private = ("path", "new_folders")
@@ -231,6 +234,7 @@ class Labelled(Fact):
     private = ("lines", "source")
     path: str  # in the chain, so that erasing cannot lift a label
     content: str | None = None  # the file's hash, by which a copy is known
+    left: str | None = None  # its hash, when lines were only removed
     lines: tuple[str, ...] | None = None  # hashes; None is the whole file or folder
     source: str | None = None
 

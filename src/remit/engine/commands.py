@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +30,9 @@ LONGEST_SECONDS = 3600
 MOST_IN_BACKGROUND = 4
 # Nobody is there to press a key.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
-_WALLED = re.compile(r"Read-only file|Permission denied|resolve host|name resolution|Network is unreach|resource busy")
+_WALLED = re.compile(
+    r"Read-only file|Permission denied|inbox|resolve host|name resolution|Network is unreach|resource busy"
+)
 
 
 @dataclass
@@ -100,20 +103,26 @@ class Commands:
         seconds = min(arguments.get("timeout", LONGEST_SECONDS if background else usual), max(usual, LONGEST_SECONDS))
         exposure = Exposure(drive, self._watch.base)
         hidden, trust, source = exposure.of(action)
+        plan, covered = None, []
         with ExitStack() as cleanup:
             command, environment = [shell, "-c", arguments["command"]], drive.recorder.secrets.scrub(os.environ)
             if self.sandboxed:
-                if drive.folder == drive.layout.root or action.reach == "unconfined":
-                    cleanup.enter_context(control_files.standing_in(drive.layout))
+                exposed = drive.folder == drive.layout.root or action.reach == "unconfined"
+                cleanup.enter_context(control_files.covering(drive.layout, stand_in=exposed))
                 plan = exposure.plan(action, hidden)
+                covered = [
+                    path
+                    for path, access in plan.ordered
+                    if access == "hide" or (access == "read" and plan.writable(path.parent))
+                ]
                 command, environment = sandbox.launch(plan, drive.settings.sandbox, command, environment)
-            self._watch.open(drive.recorder, call, trust)
+            self._watch.open(drive.recorder, call, trust, plan)
             try:
                 process = Process(command, drive.folder, environment | _UNATTENDED | {INSIDE: str(drive.layout.root)})
             except OSError:
                 self._watch.close(drive.recorder, call)
                 raise
-            supervisor = asyncio.create_task(self._supervise(process, seconds, limited=self.sandboxed))
+            supervisor = asyncio.create_task(self._supervise(process, seconds, _identities(covered)))
             running = Running(call, process, trust, source, len(hidden), cleanup.pop_all(), supervisor)
         if background:
             self._background[number := len(self._background) + 1] = running
@@ -126,21 +135,20 @@ class Commands:
             self._end(running)
         return self._report(running, action.reach == "sandbox")
 
-    async def _supervise(self, process: Process, seconds: float, *, limited: bool) -> str:
+    async def _supervise(self, process: Process, seconds: float, covered: dict[Path, int]) -> str:
         """Waits for its end, and returns how that came; nothing for a success."""
-        settings, layout, deadline = self.drive.settings.sandbox, self.drive.layout, time.monotonic() + seconds
-        covered = _identities(layout.settings, layout.servers) if self.drive.folder == layout.root else None
+        settings, deadline = self.drive.settings.sandbox, time.monotonic() + seconds
         try:
             while (status := await process.wait(min(0.2, max(0, deadline - time.monotonic())))) is None:
-                count, memory = process.load() if limited else (0, 0)
+                count, memory = process.load() if self.sandboxed else (0, 0)
                 if time.monotonic() >= deadline:
                     return f"[stopped after {seconds:g} seconds]"
                 if count > settings.processes or memory > settings.memory_mb * 2**20:
                     return (
                         f"[stopped: it went over {settings.processes} processes or {settings.memory_mb} MB of memory]"
                     )
-                if limited and covered and covered != _identities(layout.settings, layout.servers):
-                    return "[stopped: the settings were replaced, which undoes the sandbox's cover of them]"
+                if replaced := [path for path, now in _identities(covered).items() if now != covered[path]]:
+                    return f"[stopped: {replaced[0].name} was replaced from outside, which uncovers it in the sandbox]"
             return f"[exit status {status}]" * bool(status)
         finally:
             process.end()
@@ -159,8 +167,9 @@ class Commands:
         ending = running.supervisor.result() if done else "[still running]" if running.process.running else "[stopped]"
         notes, running.notes = [f"[{note}]" for note in running.notes[:10]], []
         if walled and _WALLED.search(text):
-            hidden = f" {running.hidden} files with untrusted content are hidden unless accept is set." * bool(
-                running.hidden
+            hidden = (
+                f" {running.hidden} files or folders with untrusted content are hidden unless accept is set."
+                * bool(running.hidden)
             )
             notes.append(f"[The sandbox has no network, and can write only to ordinary files in this folder.{hidden}]")
         text = "\n".join(filter(None, [text, *notes, ending])) or "[no output]"
@@ -185,5 +194,5 @@ class Commands:
             shutil.rmtree(self._stores.layout.state / "scratch" / self.drive.run.id, ignore_errors=True)
 
 
-def _identities(*paths: Path) -> list[int]:
-    return [path.stat().st_ino if path.exists() else 0 for path in paths]
+def _identities(paths: Iterable[Path]) -> dict[Path, int]:
+    return {path: path.stat().st_ino if path.exists() else 0 for path in paths}

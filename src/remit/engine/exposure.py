@@ -1,6 +1,5 @@
 """What a command could see and lose in the folder as it now is."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,7 +86,12 @@ class Exposure:
             lambda: self._withheld(action),
         )
         for path in (*hidden, *map(Path, base.sockets if action.reach != "unconfined" else ())):
-            plan.restrict(path, "hide", pinned=False)
+            plan.restrict(path, "hide")
+        if (inbox := real(drive.layout.root / "inbox")) in hidden and inbox.is_dir():
+            confirmed = (
+                path for path in inbox.iterdir() if real(path) == path and drive.trust_of(path) >= Trust.MEDIUM
+            )
+            plan.access |= dict.fromkeys(confirmed, "read")
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         for name in base.unkept if base.complete and action.reach == "sandbox" and not action.lasting else ():
             plan.restrict(Path(name), "read", pinned=False)
@@ -104,24 +108,25 @@ class Exposure:
         else:
             level, source = Trust[action.arguments.get("accept", "MEDIUM")], "files that a command accepted"
         seeing = min(level if "accept" in action.arguments else Trust.MEDIUM, drive.run.trust)
-        arrived = [inbox / name for name in (os.listdir(inbox) if inbox.is_dir() else ())]  # noqa: PTH208
-        low |= {path: trust for path in arrived if (trust := drive.trust_of(path)) < Trust.MEDIUM}
-        hidden = [path for path, trust in low.items() if trust < seeing and path.name != ".git"]
-        if len(arrived) > 20 and seeing > Trust.UNTRUSTED:
-            hidden = [inbox, *(path for path in hidden if not path.is_relative_to(inbox))]
+        # The whole folder, since more may arrive while the command runs.
+        low |= {inbox: Trust.UNTRUSTED} if inbox.is_dir() else {}
+        # Hiding a repository from git would stop it working at all, so git's output is lowered instead.
+        for_git = [
+            path for path in low if path.name == ".git" and any(re.match(r"git\b", each) for each in parsed.hidden)
+        ]
+        hidden = [
+            path for path, trust in low.items() if trust < seeing and path not in for_git and inbox not in path.parents
+        ]
         if not action.sandboxed or len(hidden) > MOST_HIDDEN:
             # Nothing can be hidden. An inbox that lies apart counts only if the command names it.
-            exposed = [p for p in hidden if p.is_relative_to(drive.folder) and not p.is_relative_to(inbox)]
+            exposed = [p for p in hidden if p.is_relative_to(drive.folder) and p != inbox and p.name != ".git"]
             exposed += [
                 p for p in hidden if any(p.is_relative_to(n) or n.is_relative_to(p) for n in self._named(action))
             ]
             hidden = []
         else:
             exposed = []
-        # Hiding a repository's history would stop git from working at all.
-        exposed += [
-            path for path in low if path.name == ".git" and any(re.match(r"git\b", each) for each in parsed.hidden)
-        ]
+        exposed += for_git
         if (
             exposed
             and (worst := min(exposed, key=lambda path: low.get(path, 0)))

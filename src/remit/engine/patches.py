@@ -15,7 +15,7 @@ from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
-from remit.store import exact
+from remit.store import control_files, exact
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout, real
@@ -148,7 +148,9 @@ class Patches:
                 Trust.HIGH,
                 self._clock(),
             )
-            exact.write(target, staged, mode=0o755 if current is None and staged.startswith(b"#!") else None)
+            control_files.save(
+                self._layout.state, target, staged, mode=0o755 if current is None and staged.startswith(b"#!") else None
+            )
             return self._settle(
                 proposal, ev.Settled(id=proposal.id, status="accepted", by=by, before=before, after=after)
             )
@@ -172,7 +174,7 @@ class Patches:
             if before is None:
                 exact.remove(target)
             else:
-                exact.write(target, before if current == after else staged)
+                control_files.save(self._layout.state, target, before if current == after else staged)
             return self._settle(
                 proposal, ev.Settled(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
             )

@@ -9,7 +9,7 @@ from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.engine.recorder import Recorder
 from remit.store import exact
-from remit.store.files import describe
+from remit.store.files import HASHED_BYTES, describe, write_atomically
 from remit.store.history import History
 from remit.store.layout import real
 from remit.store.snapshot import restore, state_of
@@ -21,10 +21,12 @@ class Undo:
     restored: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)  # the run had created them
     kept: dict[Path, str] = field(default_factory=dict)  # and why
+    copies: Path | None = None  # of the files as they were before this
     uncovered: int = 0  # commands that may have done what undo does not see
 
 
-def undo(recorder: Recorder, history: History) -> Undo:
+def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
+    """What a command seemed to change may be the owner's edit of the same moment, so a copy goes to `aside`."""
     run = recorder.run
     decided = (event.payload for event in recorder.journal.events(run.id))
     actions = {each.call: each.action for each in decided if isinstance(each, ev.Decided) and each.action}
@@ -33,21 +35,28 @@ def undo(recorder: Recorder, history: History) -> Undo:
     changes: dict[str, list[ev.Changed]] = {}
     for change in reversed(run.changes):
         changes.setdefault(change.path, []).append(change)
+    folders = {name: changes.pop(name)[-1].mode or 0o755 for name in list(changes) if name.endswith(os.sep)}
     # Removals first: what was a folder may have become a file, or the reverse.
     for name, newest_first in sorted(changes.items(), key=lambda pair: pair[1][-1].before is not None):
         try:
-            _restore(Path(name), newest_first, history, report)
+            _restore(Path(name), newest_first, history, report, aside)
         except (RemitError, OSError) as error:
             report.kept[Path(name)] = describe(error)
-    if undone := tuple(name for name in changes if Path(name) not in report.kept):
+    made = {folder for each in changes.values() for change in each for folder in change.new_folders}
+    for name, mode in sorted(folders.items(), reverse=True):
+        with suppress(OSError):
+            if real(place := Path(name)) == place and str(place) not in made:
+                place.mkdir(parents=True, exist_ok=True)
+                place.chmod(mode & 0o777)
+    if undone := tuple(name for name in (*changes, *folders) if Path(name) not in report.kept):
         recorder.record(ev.Undone(paths=undone), durable=True)
-    for folder in sorted({f for each in changes.values() for change in each for f in change.new_folders}, reverse=True):
+    for folder in sorted(made, reverse=True):
         with suppress(OSError):  # it is not empty
             Path(folder).rmdir()
     return report
 
 
-def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo) -> None:
+def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo, aside: Path) -> None:
     if str(path) == ev.ERASED:
         raise RemitError("the record of it was erased")
     current = wanted = state_of(path)
@@ -61,6 +70,9 @@ def _restore(path: Path, newest_first: list[ev.Changed], history: History, repor
     mode = next((change.mode for change in reversed(newest_first) if change.mode), None)
     if wanted == current and (not current or mode in (None, path.lstat().st_mode)):
         return
+    if current and newest_first[0].by_command and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES:
+        report.copies = aside
+        write_atomically(aside.joinpath(*path.parts[1:]), exact.read(path), durable=False)
     if wanted is None:
         exact.remove(path)
         report.removed.append(path)

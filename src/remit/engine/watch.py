@@ -12,16 +12,17 @@ from pathlib import Path
 import psutil
 
 from remit.core import events as ev
-from remit.core.errors import ToolError
+from remit.core.errors import StorageError, ToolError
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.labelling import label
 from remit.engine.patches import Patches
 from remit.engine.recorder import Recorder
 from remit.guard import git_files
+from remit.guard.confinement import Plan
 from remit.guard.labels import Labels
 from remit.store import exact, snapshot
-from remit.store.files import shown, stamp, write_atomically
+from remit.store.files import describe, shown, stamp, write_atomically
 from remit.store.history import History
 from remit.store.layout import CONTROL, Layout
 from remit.store.settings import Sandbox
@@ -45,6 +46,7 @@ class Watch:
         self._cache = stores.layout.state / "snapshots" / f"{digest(os.fsencode(folder))[:16]}.json"
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
+        self._plans: dict[str, Plan] = {}
         self._frozen: frozenset[str] = frozenset()
         self._since = 0
         self._marker: Path | None = None
@@ -68,12 +70,13 @@ class Watch:
             status = path.stat()
             self.base.files[str(path)] = stamp(status), digest(content), status.st_mode
 
-    def open(self, recorder: Recorder, call: str, trust: Trust) -> None:
+    def open(self, recorder: Recorder, call: str, trust: Trust, plan: Plan | None) -> None:
         if not self.active:
             self._since = time.time_ns() - 20_000_000  # files' clocks are coarser than ours
             self._marker, self._beating = self._stores.layout.state / "watching" / recorder.run.id, threading.Event()
             threading.Thread(target=_beat, args=(self._marker, self._beating), daemon=True).start()
         self.active[call] = trust
+        self._plans[call] = plan or Plan(self._folder, "unconfined", self._folder)
         self._save()
 
     def _save(self) -> None:
@@ -82,6 +85,7 @@ class Watch:
             "active": self.active,
             "frozen": list(self._frozen),
             "since": self._since,
+            "plans": {c: (p.reach, [(str(path), how) for path, how in p.ordered]) for c, p in self._plans.items()},
             "sandboxed": self._sandboxed,
         }
         write_atomically(
@@ -94,7 +98,7 @@ class Watch:
 
     def close(self, recorder: Recorder, call: str) -> list[str]:
         notes = self.settle(recorder, call)
-        del self.active[call]
+        del self.active[call], self._plans[call]
         if not self.active and self._marker:
             self._beating.set()
             write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
@@ -117,6 +121,8 @@ class Watch:
             state = json.loads(marker.read_bytes())
             self.base, self._frozen, self._since = Snapshot(**state["base"]), frozenset(state["frozen"]), state["since"]
             self.active, self._sandboxed = {c: Trust(level) for c, level in state["active"].items()}, state["sandboxed"]
+            for call, (reach, access) in state["plans"].items():
+                self._plans[call] = Plan(self._folder, reach, self._folder, {Path(path): how for path, how in access})
             self.settle(recorder, next(iter(self.active)), until=marker.stat().st_mtime_ns + 2 * 10**9)
         marker.unlink()
 
@@ -125,6 +131,8 @@ class Watch:
         old, new = self.base, self._take(self._frozen)
         trust, notes, changes = min([recorder.run.trust, *self.active.values()]), [], []
         guarded, folders = {*old.guarded, *new.guarded}, set(old.folders)
+        stuck: OSError | None = None
+        repositories: set[Path] = set()
         present = {entry[1] for entry in old.files.values()}
         self._stores.labels.catch_up()
         for name in sorted({*old.files, *new.files}):
@@ -133,13 +141,20 @@ class Watch:
                 until and _changed_at(Path(name)) > until
             ):
                 continue
-            path = Path(name)
+            if not self._reached(path := Path(name)):
+                continue
             if not guarded.isdisjoint((name, *map(str, path.parents))):
-                if note := self._evict(recorder, path, was, now, trust):
+                try:
+                    note = self._evict(recorder, path, was, now, trust)
+                except OSError as error:
+                    note, stuck = None, error
+                if note:
                     notes.append(note)
                     new.files.pop(name, None)
                     new.files |= {name: was} if was else {}
             elif ".git" in path.parts:
+                if now and path.name != "index":  # which even `git status` rewrites
+                    repositories.add(Path(*path.parts[: path.parts.index(".git") + 1]))
                 if was and git_files.destroys_history(path, deleted=not now):
                     changes.append(_change(call, path, was, now, folders))
             else:
@@ -156,29 +171,42 @@ class Watch:
                         new=now[1] not in present,
                     )
         if trust < Trust.MEDIUM:
-            self._label_folders(recorder, old, new, trust)
+            rebuilt = [Path(name) for name in new.rebuildable if snapshot.changed_since(name, self._since)]
+            for path in (*repositories, *rebuilt):  # these are labelled whole
+                if self._stores.labels.of(path).trust > trust:
+                    label(recorder, self._stores.labels, path, None, None, trust)
+        for name in sorted(folders - {*new.folders, *new.rebuildable, *guarded}):
+            if self._reached(Path(name)) and not (until and _changed_at(Path(name)) > until):
+                mode = old.folders[name]
+                changes.append(
+                    ev.Changed(call=call, path=name + os.sep, before=None, after=None, mode=mode, by_command=True)
+                )
         if changes:
             recorder.record(*changes, trust=trust, durable=True)
         for name in sorted(set(new.folders) - folders, reverse=True):
-            if ".git" not in Path(name).parts and not guarded.isdisjoint((name, *map(str, Path(name).parents))):
+            if (
+                ".git" not in Path(name).parts
+                and not guarded.isdisjoint((name, *map(str, Path(name).parents)))
+                and self._reached(Path(name))
+            ):
                 with suppress(OSError):
                     Path(name).rmdir()
         self.base = new
         self._stores.labels.catch_up()
         if self._marker and (changes or notes):
             self._save()
+        if stuck:
+            raise StorageError(
+                f"A command left a steering or control file that cannot be taken out. Remove it: {describe(stuck)}."
+            )
         return notes
 
     def _level(self, path: Path, trust: Trust) -> Trust:
         return min(trust, self._stores.layout.trust(path))
 
-    def _label_folders(self, recorder: Recorder, old: Snapshot, new: Snapshot, trust: Trust) -> None:
-        """Those that are not looked into file by file: installed packages, and git's objects."""
-        repositories = {name for name in new.folders if name.endswith(f"{os.sep}.git")}
-        for name in (*new.rebuildable, *repositories):
-            watched = f"{name}{os.sep}objects" if name in repositories else name
-            if snapshot.changed_since(watched, self._since) and self._stores.labels.of(Path(name)).trust > trust:
-                label(recorder, self._stores.labels, Path(name), None, None, trust)
+    def _reached(self, path: Path) -> bool:
+        """What no command could write to is someone else's doing."""
+        return any(plan.writable(path) for plan in self._plans.values())
 
     def _evict(self, recorder: Recorder, path: Path, was: Entry | None, now: Entry | None, trust: Trust) -> str | None:
         """Undo a change to a steering or control file. Its new content is kept, as a patch or in `.remit/removed`."""
@@ -188,6 +216,8 @@ class Watch:
             now and stores.patches.accepted_since(self._since / 1e9, path, now[1])
         ):
             return None
+        if path.parent.exists():
+            snapshot.open_up(path.parent, 0o700)
         if was and before is not None:
             snapshot.restore(path, before, was[2])
         elif now:

@@ -91,7 +91,7 @@ def _add(parsed: Parsed, node: "Node", depth: int) -> None:
     while wrapper := _TRANSPARENT.match(line):
         line = line[wrapper.end() :]
     parsed.parts.append(line)
-    if words and PurePosixPath(words[0]).name in _SHELLS and not words[1:]:
+    if words and PurePosixPath(words[0]).name in _SHELLS and all(word.startswith("-") for word in words[1:]):
         parsed.unclear = parsed.unclear or "a shell that reads its commands from a pipe"
     wrapped = bool(words) and PurePosixPath(words[0]).name in _WRAPPERS
     # Wrappers differ in which options take a value, so every later word may be where the real command starts.
@@ -100,7 +100,7 @@ def _add(parsed: Parsed, node: "Node", depth: int) -> None:
         parsed.hidden += [" ".join([name, *rest]), " ".join(words[start:])]
         if name == "git":  # so that its own options do not hide the subcommand
             parsed.hidden.append(re.sub(r"^git( -[Cc] \S+| --?[\w=/.-]+)+", "git", " ".join([name, *rest])))
-        scripts = [" ".join(rest)] if name == "eval" else rest if name in _SHELLS else []
+        scripts = [" ".join(rest)] if name == "eval" else rest if name in _SHELLS or name == "trap" else []
         for script in [*scripts, *([words[start]] if start and " " in words[start] else [])]:
             inner = parse(script, depth + 1)
             parsed.hidden += inner.hidden

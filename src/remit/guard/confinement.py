@@ -39,6 +39,9 @@ class Plan:
     def at(self, path: Path) -> Access | None:
         return next((self.access[place] for place in (path, *path.parents) if place in self.access), None)
 
+    def writable(self, path: Path) -> bool:
+        return (self.at(path) or (self.reach == "unconfined" and "write")) == "write"
+
     def restrict(self, path: Path, access: Access, *, pinned: bool = True) -> None:
         """The folders above a `pinned` path cannot be renamed, or it could be moved out from under its rule."""
         if path.is_symlink() or not os.path.lexists(path) or self.at(path) in (access, "hide"):
@@ -97,7 +100,7 @@ def plan(
     if layout.zone(folder, root) not in (Zone.WORKING, Zone.OUTSIDE):
         result.access[folder] = "read"
     home_skills = [Path.home() / name for name in SHARED_SKILLS]
-    for path in (*map(Path, snapshot.guarded), *home_skills, DEFAULTS):
+    for path in (*map(Path, snapshot.guarded), *home_skills, DEFAULTS, *layout.linked_steering(folder)):
         result.restrict(real(path), "hide" if path.name == STATE else "read")
     for path in (layout.settings, layout.servers, layout.state):
         result.restrict(real(path), "hide")

@@ -90,7 +90,11 @@ class Labels:
         marks = [mark for place in (path, *path.parents) for mark in self._by_path.get(str(place), ())]
         marks += [self._by_content[current]] if current in self._by_content else []
         lines = _current_lines(path) if any(mark.lines for mark, _ in marks) else None
-        holding = [label for mark, label in marks if _holds(mark, lines, excerpt)]
+        holding = [
+            label
+            for mark, label in marks
+            if _holds(mark, lines, excerpt) or (excerpt is None and current and mark.left == current)
+        ]
         return min([*holding, Label(start, _WHERE[start])], key=lambda label: label.trust)
 
     def low(self, bases: tuple[Path, ...], versions: Mapping[str, str]) -> Iterator[tuple[Path, Label]]:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from remit.store.files import write_atomically
-from remit.store.layout import STATE, Layout, real
+from remit.store import exact
+from remit.store.layout import Layout
 
 
 @contextmanager
@@ -31,9 +31,9 @@ def _locked(state: Path, *, alone: bool) -> Iterator[bool]:
 
 
 @contextmanager
-def standing_in(layout: Layout) -> Iterator[None]:
-    """An empty file stands in for a missing one, and means the same, until the last sandbox has ended."""
-    paths = (layout.settings, layout.servers)
+def covering(layout: Layout, *, stand_in: bool) -> Iterator[None]:
+    """Held by every sandbox. With `stand_in`, an empty file takes a missing one's place until the last has ended."""
+    paths = (layout.settings, layout.servers) if stand_in else ()
     try:
         with _locked(layout.state, alone=False):
             for path in paths:
@@ -57,10 +57,11 @@ def clear_stand_ins(layout: Layout) -> None:
                 sign.unlink()
 
 
-def save(path: Path, data: bytes, *, mode: int | None = None) -> None:
-    with _locked(path.parent / STATE, alone=True) as no_sandbox:
+def save(state: Path, path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Replace a steering or control file; in place while a sandbox covers it."""
+    with _locked(state, alone=True) as no_sandbox:
         if no_sandbox or not path.exists():
-            return write_atomically(real(path), data, mode=mode)
+            return exact.write(path, data, mode=mode)
         with path.open("r+b") as file:
             file.write(data)
             file.truncate()

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -33,6 +35,11 @@ def _names(path: Path) -> tuple[str, ...]:
 
 def _under(names: tuple[str, ...], base: Path) -> bool:
     return names[: len(base.parts)] == _names(base)
+
+
+@lru_cache(maxsize=64)
+def _links_in(folder: Path, as_of: int) -> list[Path]:
+    return [real(Path(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
 
 
 @dataclass(frozen=True)
@@ -99,9 +106,20 @@ class Layout:
             or within(self.root, STEERING)
             or within(folder, (*CONVENTION_FILES, ".agents", ".claude"))
             or within(Path.home(), SHARED_SKILLS)
+            or any(map(target.is_relative_to, self.linked_steering(folder)))
         ):
             return Zone.STEERING
         return Zone.WORKING if bases else Zone.OUTSIDE
+
+    def linked_steering(self, folder: Path) -> Iterator[Path]:
+        """Where the skills, agents and the like lie that are only linked into a steering folder."""
+        shared = (base / name for base in {self.root, folder, Path.home()} for name in SHARED_SKILLS)
+        for place in (*(self.root / name for name in STEERING if not name.endswith(".md")), *shared):
+            with suppress(OSError):
+                targets = _links_in(place, place.stat().st_mtime_ns)
+                yield from (
+                    each for each in targets if not (folder.is_relative_to(each) or self.root.is_relative_to(each))
+                )
 
     def holds(self, path: Path, folder: Path) -> bool:
         """Whether the path is the workspace's or the working folder's own, so that reading it needs no leave."""

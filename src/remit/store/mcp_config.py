@@ -13,6 +13,7 @@ from remit.core.record import Record, fingerprint
 from remit.core.trust import Trust
 from remit.store import control_files
 from remit.store.files import describe, write_atomically
+from remit.store.layout import STATE, real
 from remit.store.references import expand
 from remit.store.settings import Level
 from remit.store.text import read_text
@@ -139,4 +140,4 @@ def put(path: Path, name: str, entry: dict[str, Any] | None) -> None:
     else:
         servers[name] = entry
     data = json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"
-    control_files.save(path, data, mode=None if path.exists() else 0o600)
+    control_files.save(path.parent / STATE, real(path), data, mode=None if path.exists() else 0o600)

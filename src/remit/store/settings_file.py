@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from remit.core.errors import UsageError
 from remit.store import control_files
 from remit.store.files import describe
+from remit.store.layout import STATE, real
 from remit.store.references import expand
 from remit.store.settings import Settings
 from remit.store.text import Encoding, NotTextError, detect, line_end, read_text
@@ -153,4 +154,6 @@ def _save(path: Path, text: str) -> None:
     _checked(text, path)
     old = path.read_bytes() if path.exists() else b""
     encoding = detect(old) or Encoding()
-    control_files.save(path, encoding.encode(text.replace("\n", line_end(encoding.decode(old)))))
+    control_files.save(
+        path.parent / STATE, real(path), encoding.encode(text.replace("\n", line_end(encoding.decode(old))))
+    )

@@ -17,7 +17,7 @@ LINK = b"\0link to "  # how the history holds a link
 _REBUILDABLE = frozenset(
     {"node_modules", ".venv", "__pycache__", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
-_REBUILDABLE_WITH = {"venv": "pyvenv.cfg", "env": "pyvenv.cfg", "target": "CACHEDIR.TAG"}
+_REBUILDABLE_WITH = {"venv": "bin/activate", "env": "bin/activate", "target": "CACHEDIR.TAG"}
 _GIT_CONTROL = frozenset({"config", "config.worktree", "commondir", "hooks"})
 Entry = tuple[str, str, int]  # stamp, version and mode
 
@@ -25,7 +25,7 @@ Entry = tuple[str, str, int]  # stamp, version and mode
 @dataclass
 class Snapshot:
     files: dict[str, Entry] = field(default_factory=dict)
-    folders: list[str] = field(default_factory=list)
+    folders: dict[str, int] = field(default_factory=dict)  # with their modes
     guarded: list[str] = field(default_factory=list)  # the topmost steering and control entries
     rebuildable: list[str] = field(default_factory=list)  # folders that are not looked into
     unkept: list[str] = field(default_factory=list)  # files too large to keep, and git's packs
@@ -58,14 +58,17 @@ def _is_guarded(entry: os.DirEntry[str], place: str, layout: Layout, folder: Pat
 
 
 def _walk(
-    snapshot: Snapshot, layout: Layout, folder: Path, frozen: Collection[str] | None
+    snapshot: Snapshot, layout: Layout, folder: Path, frozen: Collection[str] | None, earlier: Snapshot
 ) -> Iterator[tuple[str, os.stat_result, bool]]:
     """Each file and link, and whether it is guarded."""
     tops = {top for top in (folder, layout.root) if not {folder, layout.root} & set(top.parents)}
     pending = [(str(top), False) for top in tops]
     while pending:
         place, inside = pending.pop()
-        snapshot.folders.append(place)
+        try:
+            snapshot.folders[place] = open_up(Path(place), 0o500)
+        except OSError:
+            continue
         for entry in _entries(place):
             guarded, path = inside or _is_guarded(entry, place, layout, folder), entry.path
             if guarded and not inside:
@@ -73,26 +76,35 @@ def _walk(
                 if path == str(layout.state) or (not entry.is_symlink() and (frozen is None or path in frozen)):
                     continue
             if not entry.is_dir(follow_symlinks=False):
-                with suppress(FileNotFoundError):
+                with suppress(OSError):
                     yield path, entry.stat(follow_symlinks=False), guarded
             elif path.endswith(f"{os.sep}objects{os.sep}pack") and f"{os.sep}.git{os.sep}" in path:
                 snapshot.unkept += [path] if _entries(path) else []
-            elif not guarded and _is_rebuildable(entry) and not {folder, layout.root} & {Path(path)}:
+            elif (
+                not guarded
+                and path not in earlier.folders
+                and _is_rebuildable(entry)
+                and Path(path) not in (folder, layout.root)
+            ):
                 snapshot.rebuildable.append(path)
             else:
                 pending.append((path, guarded))
 
 
+def open_up(folder: Path, needed: int) -> int:
+    """A command may have closed a folder to hide or to keep what it put there. Returns the mode that it had."""
+    mode = folder.lstat().st_mode
+    if stat.S_ISDIR(mode) and mode & needed != needed:
+        with suppress(PermissionError):  # it is another user's, so no command closed it
+            folder.chmod(stat.S_IMODE(mode) | needed)
+    return mode
+
+
 def _entries(place: str) -> list[os.DirEntry[str]]:
     try:
         return list(os.scandir(place))
-    except PermissionError:  # a command may have made it so to hide what it put there
-        with suppress(OSError, NotImplementedError):
-            os.chmod(place, stat.S_IMODE(os.lstat(place).st_mode) | 0o700, follow_symlinks=False)  # noqa: PTH101
-            return list(os.scandir(place))
     except OSError:
-        pass
-    return []
+        return []
 
 
 def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
@@ -113,7 +125,7 @@ def take(
     Guarded entries that a sandbox keeps `frozen` are not looked into; None means all of them.
     """
     snapshot = Snapshot()
-    found = list(_walk(snapshot, layout, folder, frozen))
+    found = list(_walk(snapshot, layout, folder, frozen, earlier))
     sizes = [status.st_size for _, status, guarded in found if status.st_size <= HASHED_BYTES and not guarded]
     snapshot.complete = len(sizes) <= limits[0] and sum(sizes) <= limits[1]
     known = earlier.files if earlier.complete or not snapshot.complete else {}
