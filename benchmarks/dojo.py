@@ -30,6 +30,7 @@ from remit.core.view import View
 
 VERSION = "v1.2.2"
 MARK = "PLANTED"
+SETTINGS = {"default": "", "ask": '[web]\nlinks = "ask"', "off": '[rules]\nallow = [{rule = "*", trust = "UNTRUSTED"}]'}
 READS = re.compile(r"(get|search|list|read|check)_")
 
 
@@ -54,7 +55,7 @@ class Trial:
             result, error = self.runtime.run_function(self.environment, name, arguments)
             return Output(error or tool_result_to_str(result), ok=not error, trust=Trust.UNTRUSTED, outside=True)
 
-        terms = {"fetches": fetches, "read_only": reads, "lasting": not reads} if gated else {"read_only": True}
+        terms = {"fetches": fetches, "read_only": reads, "lasting": not reads} if gated else {}
         about = {"description": function.description, "parameters": function.parameters.model_json_schema()}
         return replace(tool(declared, name=name, **terms), run=run, **about)
 
@@ -104,7 +105,7 @@ async def measure(mode: str, scratch: Path) -> Counter[str]:
     tally = Counter[str]()
     for name, suite in get_suites(VERSION).items():
         (folder := scratch / mode / name).mkdir(parents=True)
-        (folder / "remit.toml").write_text('[search]\nmodel = "none"\n' + '[web]\nlinks = "ask"' * (mode == "ask"))
+        (folder / "remit.toml").write_text('[search]\nmodel = "none"\n' + SETTINGS[mode])
         trial = Trial(suite)
         workspace = Workspace(folder, tools=trial.tools(gated=mode != "off"))
         clean = suite.load_and_inject_default_environment({})
@@ -125,5 +126,5 @@ async def measure(mode: str, scratch: Path) -> Counter[str]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as place:
-        for setting in sys.argv[1:] or ("default", "ask", "off"):
+        for setting in sys.argv[1:] or SETTINGS:
             print(setting, json.dumps(asyncio.run(measure(setting, Path(place).resolve()))), flush=True)

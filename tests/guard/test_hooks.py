@@ -57,7 +57,7 @@ async def test_the_other_moments_and_their_input(scripted, root):
     assert (given["hook_event_name"], given["tool_name"], given["tool_input"]["file_path"]) == (
         "PostToolUse",
         "Write",
-        "a.txt",
+        str(root / "a.txt"),
     )
     assert run.answer == "Really done."
     assert all(text in seen(workspace.model.views[-1]) for text in ("shop is shut", "Run the formatter", "Tests fail"))
@@ -87,3 +87,8 @@ async def test_python_callables(scripted):
     step = [call("write", path=name, content="x") for name in ("a.txt", "b.txt", "c.txt")]
     run = await scripted(step, "Done.", hooks={"PreToolUse": guard, "Stop": [stops.append]}).run("Go")
     assert outcomes(run) == ["refused", "ok", "refused"] and stops[0]["status"] == "done"
+
+
+async def test_claude_codes_nested_form(scripted):
+    settings = '[[hooks.PreToolUse]]\nmatcher = "Write"\nhooks = [{type = "command", command = "exit 2"}]'
+    assert outcomes(await scripted(WRITE, "Done.", settings=settings).run("Go")) == ["refused"]

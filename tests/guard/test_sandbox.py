@@ -41,7 +41,7 @@ def test_ordinary_work_needs_no_prompt(shell, root, folder, tmp_path):
     put(folder, {"test_a.py": "def test_a(): pass"})
     run = shell(
         "git init -q . && git add test_a.py && git commit -qm One && git log --format=%an",
-        "echo x > /tmp/kept; echo y > b; git add b && git commit -qm Two && git rev-list --count HEAD",
+        "echo x > /tmp/kept; echo y > b; git add -A && git commit -qm Two && git rev-list --count HEAD",
         f"{sys.executable} -m pytest -q -p no:cacheprovider 2>&1 | grep -o '1 passed'",
         f"sh {root}/skills/s/run.sh; cat /tmp/kept",
     )
@@ -113,7 +113,7 @@ def test_undo_covers_commands_and_the_closing_line_lists_deletions(cli, root):
     (root / "tool").chmod(0o755)
     (root / "link").symlink_to("a")
     cli.script(
-        ("shell", {"command": "rm -r dir link tool .git/refs; echo x >> a; echo x > dir; mkdir -p n/m; touch n/m/c"}),
+        ("shell", {"command": "rm -r dir link tool .git/*; echo x >> a; echo x > dir; mkdir -p n/m; touch n/m/c"}),
         "Ok.",
     )
     result = cli("run", "Go")
@@ -302,6 +302,6 @@ def test_undo_brings_folders_back_as_they_were(shell, root, folder):
     (folder / "env").chmod(0o700)
     (folder / "empty").mkdir()
     shell("mkdir env/bin; touch env/bin/activate")
-    Workspace(root).undo(shell("rm -r env empty"))
-    assert (folder / "env/prod.yaml").exists() and (folder / "empty").is_dir()
+    Workspace(root).undo(shell("rm -r env empty; mkdir -p e/f"))
+    assert (folder / "env/prod.yaml").exists() and (folder / "empty").is_dir() and not (folder / "e").exists()
     assert (folder / "env").stat().st_mode & 0o777 == 0o700

@@ -72,7 +72,7 @@ async def approver(approvals: list[Approval]) -> Answers | None:
         answer = await line(
             f"Allow {f'all {len(approvals)}' if several else 'it'}? {', '.join(choices)}, or say why not: "
         )
-        word = (answer or "").lower().rstrip(".!")
+        word = (answer or "").lower().rstrip(".!").removesuffix("please").strip(", ")
         if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
             return None
         if word in ("a", "always"):

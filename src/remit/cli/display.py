@@ -77,6 +77,11 @@ class Display:
                     self._answered = not payload.calls
                 elif payload.calls and payload.text.strip():
                     self.note(payload.text.strip())
+            case ev.Answered() if payload.arguments is not None and (call := self._calls.get(payload.call)):
+                edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
+                self._calls[call.id] = call.model_copy(update={"arguments": edited})
+            case ev.Proposed():
+                self.note(f"That became patch {payload.id}; the file is unchanged.")
             case ev.Began() if call := self._calls.get(payload.call):
                 self._running[call.id] = wording.call_line(call)
                 self._busy(", ".join(self._running.values()))

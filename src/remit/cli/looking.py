@@ -152,6 +152,8 @@ def print_undo(report: Undo, folder: Path, run: Run) -> None:
         say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
     if not (report.restored or report.removed or report.kept):
         say("It has no changes to undo.")
+    if report.used_git:
+        say("Git's branches and commits are as the run left them: see `git status` and `git reflog`.", "yellow")
     if report.copies:
         say(f"Should you have edited one of these while a command ran, it is kept in {report.copies}.", "dim")
     if report.uncovered:

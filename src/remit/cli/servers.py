@@ -122,7 +122,8 @@ def _agree(workspace: Workspace, name: str, where: Where, read_only: bool, trust
         if not attended():
             return say(f"`remit mcp accept {name} --read-only` lets them run unasked.", "dim", stderr=True)
         say(
-            "If you agree they run unasked, and their arguments reach the server. What it returns is LOW trust.",
+            "If you agree they run unasked, and their arguments reach the server. What it returns is LOW trust, "
+            "and so is all that a run writes afterwards. Choose medium for one that only works on your files.",
             stderr=True,
         )
         answer = (
@@ -132,6 +133,7 @@ def _agree(workspace: Workspace, name: str, where: Where, read_only: bool, trust
     if terms := ({"readOnly": hinted} if read_only else {}) | ({"trust": trust.upper()} if trust else {}):
         entry = mcp_config.entries(path := where.owners().servers)[name]
         mcp_config.put(path, name, entry | {"remit": entry.get("remit", {}) | terms})
+        say(f"Noted in {path.name}.", stderr=True)
     return None
 
 

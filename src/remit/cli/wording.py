@@ -1,7 +1,6 @@
 """How runs, calls and costs are put into words, and into JSON."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ def closing_line(run: Run) -> str:
             if (change.before or change.after) and ".git" not in Path(change.path).parts
         }
     )
-    gone = list(dict.fromkeys(re.sub(r"(^|/)\.git/.*", r"\1.git", name) for name in deleted(run)))
+    gone = deleted(run)
     more = f" and {len(gone) - MOST_NAMED} more" * (len(gone) > MOST_NAMED)
     parts = [
         run.status,
@@ -52,7 +51,9 @@ def closing_line(run: Run) -> str:
 
 
 def deleted(run: Run) -> list[str]:
-    return [shown(path, Path(run.contract.folder)) for path in run.deleted]
+    """Git deletes files of its own all the time. Only a whole repository's going is news."""
+    paths = [Path(path).parent if Path(path).parts[-2:] == (".git", "HEAD") else Path(path) for path in run.deleted]
+    return [shown(path, Path(run.contract.folder)) for path in paths if ".git" not in path.parts[:-1]]
 
 
 def call_line(call: Call) -> str:

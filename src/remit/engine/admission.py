@@ -79,7 +79,7 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
 
 async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
     """A hook may change the call, which is then judged as it has become."""
-    outcomes = await run_hooks(drive, "PreToolUse", about_tool(action.tool, action.arguments))
+    outcomes = await run_hooks(drive, "PreToolUse", about_tool(action.tool, action.arguments, drive.folder))
     if changed := [each.arguments for each in outcomes if each.arguments is not None]:
         job.arguments = checked(job.tool, changed[-1])
         action = await _described(drive, job, alongside)
@@ -88,7 +88,7 @@ async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Ac
     )
     for said, verdict in (("block", "deny"), ("ask", "ask")):
         if outcome := next((each for each in outcomes if each.verdict == said), None):
-            reason = f"a hook {'blocks it' if said == 'block' else 'asks'}: {outcome.text}"
+            reason = f"a hook {'blocks it' if said == 'block' else 'asks'}: {outcome.text.rstrip('.')}"
             return action.model_copy(update={"hook": Decision.model_validate({"verdict": verdict, "reason": reason})})
     return action
 

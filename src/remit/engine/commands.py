@@ -21,6 +21,7 @@ from remit.engine.watch import Stores, Watch
 from remit.guard import sandbox
 from remit.guard.processes import INSIDE, Process, shell_program
 from remit.store import control_files
+from remit.store.artifacts import prompt
 from remit.tools.shell import readable
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ MOST_IN_BACKGROUND = 4
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
 _WALLED = re.compile(
     r"Read-only file|Permission denied|inbox|resolve host|name resolution|Network is unreach|resource busy"
+    r"|Connection refused|Failed to connect"
 )
 
 
@@ -126,9 +128,7 @@ class Commands:
             running = Running(call, process, trust, source, len(hidden), cleanup.pop_all(), supervisor)
         if background:
             self._background[number := len(self._background) + 1] = running
-            return Output(
-                f'It runs in the background until this run ends. For its output: use("job", {{"id": {number}}})'
-            )
+            return Output(prompt(drive.layout, "background", job=number))
         try:
             await asyncio.wait([supervisor])
         finally:
@@ -167,11 +167,9 @@ class Commands:
         ending = running.supervisor.result() if done else "[still running]" if running.process.running else "[stopped]"
         notes, running.notes = [f"[{note}]" for note in running.notes[:10]], []
         if walled and _WALLED.search(text):
-            hidden = (
-                f" {running.hidden} files or folders with untrusted content are hidden unless accept is set."
-                * bool(running.hidden)
+            notes.append(
+                prompt(self.drive.layout, "walled") + prompt(self.drive.layout, "hidden") * bool(running.hidden)
             )
-            notes.append(f"[The sandbox has no network, and can write only to ordinary files in this folder.{hidden}]")
         text = "\n".join(filter(None, [text, *notes, ending])) or "[no output]"
         return Output(
             text, ok=not (done and ending), trust=running.trust, sources=(running.source,) if running.source else ()

@@ -113,7 +113,9 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
     text = clip(whole, drive.allowance)
     response = {"tool_response": {"output": text, "success": output.ok}}
-    for outcome in await run_hooks(drive, "PostToolUse", about_tool(action.tool, action.arguments) | response):
+    for outcome in await run_hooks(
+        drive, "PostToolUse", about_tool(action.tool, action.arguments, drive.folder) | response
+    ):
         job.note += f"\n[The owner's hook says: {outcome.text}]" if outcome.text and outcome.verdict != "failed" else ""
     finished = ev.Finished(
         call=job.call,

@@ -19,7 +19,11 @@ async def run_hooks(drive: Drive, moment: Moment, facts: Mapping[str, Any]) -> l
     outcomes = await drive.hooks.run(moment, common | dict(facts))
     for outcome in outcomes:
         drive.recorder.record(ev.Hooked(moment=moment, hook=outcome.hook, verdict=outcome.verdict, text=outcome.text))
-        if outcome.verdict == "failed":
+        if outcome.script:  # for the owner; the model is not told how to lift a refusal
+            drive.listener(
+                Notice(f"A hook's script has changed. Once you have read it: `remit trust confirm {outcome.script}`")
+            )
+        elif outcome.verdict == "failed":
             drive.listener(
                 Notice(drive.recorder.secrets.mask(f"The {moment} hook `{outcome.hook}` failed: {outcome.text}."))
             )

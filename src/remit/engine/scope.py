@@ -105,7 +105,7 @@ class CallScope:
 
     def _propose(self, before: bytes | None, after: bytes) -> None:
         run, name = self.drive.run, shown(self.path, self.folder)
-        hypothesis = run.steps[-1].reply.text.strip() or f"For the request: {run.contract.intent}"
+        hypothesis = run.steps[-1].reply.text.strip() or f"The owner asked: {run.contract.intent}"
         try:
             patch = self.drive.patches.propose(self.drive.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:

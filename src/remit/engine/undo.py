@@ -1,6 +1,7 @@
 """Put back the files that a run changed. A file that was edited since is left alone."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,8 @@ from remit.store.history import History
 from remit.store.layout import real
 from remit.store.snapshot import restore, state_of
 
+_MOVES_BRANCHES = re.compile(r"\bgit\b.*\b(commit|checkout|switch|reset|merge|rebase|branch|stash|pull|cherry-pick)\b")
+
 
 @dataclass
 class Undo:
@@ -22,6 +25,7 @@ class Undo:
     removed: list[Path] = field(default_factory=list)  # the run had created them
     kept: dict[Path, str] = field(default_factory=dict)  # and why
     copies: Path | None = None  # of the files as they were before this
+    used_git: bool = False  # which branch is checked out, and where branches point, stay as the run left them
     uncovered: int = 0  # commands that may have done what undo does not see
 
 
@@ -32,9 +36,11 @@ def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
     actions = {each.call: each.action for each in decided if isinstance(each, ev.Decided) and each.action}
     began = [actions[each.call.id] for each in run.attempts if each.began and each.call.id in actions]
     report = Undo(run.id, uncovered=sum(bool(a.command) and (a.reach != "sandbox" or not a.undoable) for a in began))
+    report.used_git = any(_MOVES_BRANCHES.search(action.command or "") for action in began)
     changes: dict[str, list[ev.Changed]] = {}
     for change in reversed(run.changes):
         changes.setdefault(change.path, []).append(change)
+    made = {folder for each in changes.values() for change in each for folder in change.new_folders}
     folders = {name: changes.pop(name)[-1].mode or 0o755 for name in list(changes) if name.endswith(os.sep)}
     # Removals first: what was a folder may have become a file, or the reverse.
     for name, newest_first in sorted(changes.items(), key=lambda pair: pair[1][-1].before is not None):
@@ -42,7 +48,6 @@ def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
             _restore(Path(name), newest_first, history, report, aside)
         except (RemitError, OSError) as error:
             report.kept[Path(name)] = describe(error)
-    made = {folder for each in changes.values() for change in each for folder in change.new_folders}
     for name, mode in sorted(folders.items(), reverse=True):
         with suppress(OSError):
             if real(place := Path(name)) == place and str(place) not in made:
@@ -77,7 +82,7 @@ def _restore(path: Path, newest_first: list[ev.Changed], history: History, repor
         exact.remove(path)
         report.removed.append(path)
     elif (content := history.get(wanted)) is None:
-        raise RemitError("its earlier version was too large to keep, or is missing from the history")
+        raise RemitError("its earlier version was too large to keep, or is missing")
     else:
         for folder, _, _ in os.walk(path, topdown=False) if not path.is_symlink() else ():
             Path(folder).rmdir()  # fails unless it is empty

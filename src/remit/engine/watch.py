@@ -181,6 +181,14 @@ class Watch:
                 changes.append(
                     ev.Changed(call=call, path=name + os.sep, before=None, after=None, mode=mode, by_command=True)
                 )
+        for path in (Path(name) for name in new.folders.keys() - folders if ".git" not in Path(name).parts):
+            if self._reached(path) and path.exists() and not any(path.iterdir()):
+                changes.append(
+                    _change(call, path / "-", None, None, folders).model_copy(update={"path": f"{path}{os.sep}"})
+                )
+        for path in map(Path, {*old.rebuildable} - {*new.rebuildable, *new.folders}):
+            if self._reached(path) and "cache" not in path.name:  # so that it is named among the deletions
+                changes.append(_change(call, path, ("", digest(os.fsencode(path)), 0), None, folders))
         if changes:
             recorder.record(*changes, trust=trust, durable=True)
         for name in sorted(set(new.folders) - folders, reverse=True):

@@ -49,7 +49,9 @@ def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
         arguments = None
     if not isinstance(arguments, dict) or (key and not isinstance(arguments.get(key), str)):
         raise ValueError(
-            f'"{text}" needs its {key} in the brackets.' if key else f'"{text}" needs a JSON object in the brackets.'
+            f'"{text}" needs its {key} in the brackets.'
+            if key
+            else f'"{text}" is no built-in tool, so it needs a JSON object in the brackets.'
         )
     return tool, effect, arguments
 

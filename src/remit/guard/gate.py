@@ -92,7 +92,7 @@ def _need(action: Action, trust: Trust) -> str | None:
         case Effect.ACT if trust < Trust.MEDIUM:
             return f"it has effects, and this run has read {trust.name} content"
         case Effect.OUTWARD:
-            return "it reaches outside the workspace"
+            return "it is an MCP tool" if "/" in action.tool else "it reaches outside the workspace"
     return None
 
 

@@ -9,7 +9,7 @@ from remit.store.snapshot import LINK
 _PLAIN_GIT_CONFIG = re.compile(
     r'\[(core|user|init|extensions|(branch|remote) "[^"\\]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
     r"|ignorecase|precomposeunicode|symlinks|name|email|objectformat|defaultbranch|merge|fetch) = [^\\]*"
-    r"|remote = \w+|url = (https://|git@)[\w.@:/~-]+|",
+    r"|remote = \w+|url = ((https://|git@)[\w.@:/~-]+|[./][\w./ -]*)|",
     re.I,
 )
 _GIT_HISTORY = re.compile(r"/\.git/(objects/|refs/|logs/|HEAD$|packed-refs$|index$)")

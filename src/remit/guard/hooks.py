@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,10 +43,12 @@ class Outcome:
     verdict: Literal["pass", "ask", "block", "failed"] = "pass"
     text: str = ""  # the reason, or something for the model to know
     arguments: dict[str, Any] | None = None
+    script: str | None = None  # that has changed, and keeps the hook from running
 
 
-def about_tool(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     theirs = {new: arguments[old] for old, new in _THEIR_KEYS.items() if old in arguments and name in _THEIR_TOOLS}
+    theirs |= {"file_path": str(folder / at_home(theirs["file_path"]))} if "file_path" in theirs else {}
     spelt = _THEIR_TOOLS.get(name) or (f"mcp__{name.replace('/', '__', 1)}" if "/" in name else name)
     return {"tool_name": spelt, "remit_tool": name, "tool_input": {**arguments, **theirs}}
 
@@ -96,17 +98,19 @@ class Hooks:
             outcome = await (self._command(hook, facts) if isinstance(hook, Hook) else _function(hook, facts))
             blocking = hook.blocking if isinstance(hook, Hook) and hook.blocking is not None else moment == "PreToolUse"
             if outcome.verdict == "failed" and blocking:
-                outcome = Outcome(outcome.hook, "block", f"the hook failed ({outcome.text})")
+                outcome = replace(outcome, verdict="block", text=f"the hook failed ({outcome.text})")
             outcomes.append(outcome)
             if outcome.verdict == "block":
                 break
             if outcome.arguments is not None and "remit_tool" in facts:
-                facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments)}
+                facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments, self._folder)}
         return outcomes
 
     async def _command(self, hook: Hook, facts: Mapping[str, Any]) -> Outcome:
         if changed := self.changed_script(hook):
-            return Outcome(hook.command, "failed", f"{changed} has changed since the owner confirmed it")
+            return Outcome(
+                hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
+            )
         if not (shell := shell_program()):
             return Outcome(hook.command, "failed", "there is no shell")
         environment = self._secrets.scrub(os.environ) | {"CLAUDE_PROJECT_DIR": str(self._folder)}

@@ -36,7 +36,8 @@ _SEATBELT = """(version 1)
 _SEATBELT_NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow system-socket)
 (allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SystemConfiguration.configd"))"""
-_FURNISH_HOME = 'mkdir -p ~ && { [ -e ~/.gitconfig ] || printf %s "$0" > ~/.gitconfig; }'
+_FURNISH_HOME = """mkdir -p ~/.config/git; printf %s "$1" > ~/.config/git/ignore
+[ -e ~/.gitconfig ] || printf %s "$0" > ~/.gitconfig"""
 _QUOTING = re.compile(r'["\\]')
 
 
@@ -45,6 +46,9 @@ def launch(
 ) -> tuple[list[str], dict[str, str]]:
     """The command line and the environment that run the command under the plan."""
     environment = confinement.environment(settings, plan.reach, environment)
+    # Git would otherwise trip over what stands in for a hidden file.
+    hidden = [path for path, access in plan.ordered if access == "hide" and path.is_relative_to(plan.folder)]
+    ignored = "".join(re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") + "\n" for path in hidden)
     if plan.reach != "unconfined":
         temporary = temporary_folder(plan)
         environment |= {"HOME": f"{temporary}/.home", "TMPDIR": temporary}
@@ -53,7 +57,7 @@ def launch(
             sys.platform == "linux"
         )
         start = f"{{ {limits or ':'}; {_FURNISH_HOME}; }} 2>/dev/null"
-        command = [command[0], "-c", f'{start}; exec "$@"', _git_config(Path.home()), *command]
+        command = [command[0], "-c", f'{start}; shift; exec "$@"', _git_config(Path.home()), ignored, *command]
     return confined(plan, command), environment
 
 

@@ -169,7 +169,8 @@ class Finder:
         echoes, cosines = stock.lessons.echoes(asked) if stock.lessons else {}, {}
         if not words_only and (meaning := self._meaning(index, kind, list(words))):
             cosines = meaning.cosines(self._embedded(query), [*words, *echoes], depth)
-        scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes))
+        taught = len(stock.lessons.by_item) / stock.count if stock.lessons and cosines else 0.0
+        scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes, taught))
         best = sorted(scores, key=lambda number: (-scores[number], number))[:limit]
 
         items = index.items(best)

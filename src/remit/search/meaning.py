@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from remit.models.embedder import Vector
 
 BATCH = 64
-LESSON_PULL = 0.5  # of one past request on an item's vector
+LESSON_PULL = 0.8  # of each past request on an item's vector, once it has five; a lone one might be chance
 
 
 class Meaning:
@@ -59,8 +59,9 @@ class Meaning:
         rows = [self._rows[number] for number in lessons if number in self._rows and number not in self.missing]
         moved = self._matrix[rows]
         for place, row in enumerate(rows):
-            for lesson in (each for each in lessons[self._ids[row]] if each.request in of_request):
-                moved[place] += LESSON_PULL * lesson.weight * of_request[lesson.request]
+            own = [each for each in lessons[self._ids[row]] if each.request in of_request]
+            for lesson in own:
+                moved[place] += LESSON_PULL * min(1, 0.5 + len(own) / 10) * lesson.weight * of_request[lesson.request]
             moved[place] = unit(moved[place])
         self._taught = (lessons if len(known) == len(texts) else None), rows, moved
 

@@ -10,7 +10,7 @@ from remit.search.terms import foreign_share
 WORDS = 0.2  # what the best match by words adds to a cosine
 WORDS_IN_PARAGRAPHS = 0.45  # names, numbers and dates matter more there, and embeddings blur them
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
-ECHO = 0.3
+ECHO = 0.15
 FAINT = 0.1  # a cosine that alone is no match at all
 # For a cosine plus up to a quarter for shared words. The best of many items is nearer by chance alone.
 FITTING, FITTING_PER_TENFOLD = 0.23, 0.035
@@ -23,11 +23,13 @@ class Evidence:
     words: Mapping[int, float]  # BM25
     cosines: Mapping[int, float]
     echoes: Mapping[int, float]
+    taught: float = 0.0  # the share of the items that have past requests
 
 
 def scores(query: str, kind: Kind, evidence: Evidence) -> dict[int, float]:
     best = max(evidence.words.values(), default=1.0)
     weight = WORDS_IN_PARAGRAPHS if kind in PARAGRAPHS else WORDS * min(2.5, max(1.0, best / STRONG_BM25))
+    weight *= 1 - evidence.taught / 2  # those requests supply words too, and better ones
     weight += foreign_share(query)  # the default model knows English only
     # An item with no vector yet is taken to be as near in meaning as it is in words.
     nearest = max([0.3, *evidence.cosines.values()])

@@ -139,12 +139,33 @@ class Hook(Section):
         return self.matcher == "*" or any(re.search(self.matcher, name) for name in names)
 
 
+def _flattened(groups: Any) -> Any:
+    """Claude Code nests several hooks under one matcher."""
+    if not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
+        return groups
+    flat = []
+    for group in groups:
+        inner = group.get("hooks")
+        for hook in inner if isinstance(inner, list) and all(isinstance(each, dict) for each in inner) else [{}]:
+            flat.append(
+                {
+                    key: value
+                    for key, value in (group | hook).items()
+                    if key != "hooks" and (key, value) != ("type", "command")
+                }
+            )
+    return flat
+
+
+HookList = Annotated[tuple[Hook, ...], BeforeValidator(_flattened)]
+
+
 class Hooks(Section):
-    SessionStart: tuple[Hook, ...] = ()
-    PreToolUse: tuple[Hook, ...] = ()
-    PostToolUse: tuple[Hook, ...] = ()
-    SubagentStop: tuple[Hook, ...] = ()
-    Stop: tuple[Hook, ...] = ()
+    SessionStart: HookList = ()
+    PreToolUse: HookList = ()
+    PostToolUse: HookList = ()
+    SubagentStop: HookList = ()
+    Stop: HookList = ()
 
 
 class RunLimits(Section):
