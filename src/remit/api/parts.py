@@ -11,8 +11,8 @@ from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
 from remit.engine.patches import Patches
+from remit.engine.reckoning import Stores
 from remit.engine.recorder import Clock, Recorder
-from remit.engine.watch import Stores
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
 from remit.models.roster import Roster

@@ -17,7 +17,8 @@ from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.core.trust import Trust
 from remit.engine.exposure import Exposure
-from remit.engine.watch import Stores, Watch
+from remit.engine.reckoning import Stores
+from remit.engine.watch import Watch
 from remit.guard import sandbox
 from remit.guard.processes import INSIDE, Process, shell_program
 from remit.store import control_files
