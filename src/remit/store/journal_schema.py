@@ -39,7 +39,9 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
             tokens INTEGER NOT NULL,
             settled INTEGER NOT NULL
         );
-        CREATE INDEX spending ON ledger (time);
+        CREATE INDEX spending ON ledger (time, usd, tokens, settled);
+        CREATE INDEX unpriced ON ledger (time, tokens, settled) WHERE usd IS NULL;
+        CREATE INDEX open_calls ON ledger (run) WHERE NOT settled;
         CREATE TABLE charges (account TEXT, entry INTEGER, PRIMARY KEY (account, entry)) WITHOUT ROWID;
         """,
     ),

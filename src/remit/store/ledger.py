@@ -8,7 +8,7 @@ from typing import Any, Literal
 from remit.store.journal import Journal
 
 Unit = Literal["usd", "tokens", "unpriced tokens"]
-_AMOUNT = {"usd": "usd", "tokens": "tokens", "unpriced tokens": "iif(usd IS NULL, tokens, 0)"}
+_AMOUNT = {"usd": ("usd", ""), "tokens": ("tokens", ""), "unpriced tokens": ("tokens", "AND usd IS NULL")}
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,21 @@ class Ledger:
     def use(self, unit: Unit, *, since: float = 0, run: str | None = None, agent: str | None = None) -> Use:
         """A run's or agent's own calls, and those of every run below it."""
         under = f"run:{run}" if run else f"agent:{agent}" if agent else None
-        where = "id IN (SELECT entry FROM charges WHERE account = ?2) AND " if under else "?2 IS NULL AND "
-        query = f"""SELECT total({_AMOUNT[unit]}), total({_AMOUNT[unit]}) FILTER (WHERE settled),
-                           json_group_array(run) FILTER (WHERE NOT settled), min(time), max(time)
-                    FROM ledger WHERE {where} time >= ?1 AND {_AMOUNT[unit]} > 0"""
-        [(spent, settled, holders, oldest, newest)] = self._rows(query, since, under)
-        return Use(spent, settled, tuple(json.loads(holders)), oldest, newest)
+        amount, only = _AMOUNT[unit]
+        whose = "id IN (SELECT entry FROM charges WHERE account = ?2)" if under else "?2 IS NULL"
+        where = f"{whose} AND time >= ?1 AND {amount} > 0 {only}"
+        # Apart, so that each is answered from an index: this is asked before every call.
+        [(spent, oldest, newest)] = self._rows(
+            f"SELECT (SELECT total({amount}) FROM ledger WHERE {where}), (SELECT min(time) FROM ledger WHERE {where}),"
+            f" (SELECT max(time) FROM ledger WHERE {where})",
+            since,
+            under,
+        )
+        query = f"SELECT run, {amount} FROM ledger INDEXED BY open_calls WHERE NOT settled AND {where}"
+        reserved = list(self._rows(query, since, under))
+        return Use(
+            spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), oldest, newest
+        )
 
     def last_call(self, run: str, model: str) -> tuple[float, int]:
         query = """SELECT coalesce(usd, 0), tokens FROM charges JOIN ledger ON id = entry
