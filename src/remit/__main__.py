@@ -1,3 +1,17 @@
-from remit.cli.main import main
+"""Start the command line."""
 
-main()
+import gc
+
+
+def main() -> None:
+    # Importing makes a great many objects that all live on. Collecting among them is a tenth of start-up.
+    gc.disable()
+    from remit.cli.main import main
+
+    gc.freeze()
+    gc.enable()
+    main()
+
+
+if __name__ == "__main__":
+    main()

@@ -113,7 +113,7 @@ def test_a_skills_own_environment_is_never_entered(cli, root):
         "sh",
         REMIT[0],
         "-c",
-        f"{watch}; import remit.__main__",
+        f"{watch}; import remit.__main__ as m; m.main()",
         "run",
         "Go",
     ]

@@ -40,6 +40,8 @@ class ServedModel:
 
             return Client(self._endpoint, self._options)
         finally:
+            if gc.get_freeze_count():  # the program has chosen to exempt what lives on
+                gc.freeze()
             if collecting:
                 gc.enable()
 

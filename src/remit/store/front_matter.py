@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from remit.core.errors import RemitError
@@ -34,11 +35,12 @@ def parse(text: str) -> Parsed:
             meta, warnings = _mapping(match[2], first)
             if meta is None:  # a rule above a paragraph, not front matter
                 break
-            warnings += [f"{first}: the front matter {flaw}"] if flaw else []
-            return Parsed(meta, text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
+            warnings = [*warnings, f"{first}: the front matter {flaw}"] if flaw else warnings
+            return Parsed(dict(meta), text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
     return Parsed(body=text)
 
 
+@lru_cache(maxsize=64)  # an agent's file is read at every step, and YAML is slow
 def _mapping(block: str, first: int) -> tuple[dict[str, Any] | None, list[str]]:
     from ruamel.yaml.error import YAMLError
 

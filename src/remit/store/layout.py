@@ -27,6 +27,7 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+@lru_cache(maxsize=1024)
 def _names(path: Path) -> tuple[str, ...]:
     """A path's parts as the most forgiving file system reads them: macOS and Windows ignore case, and
     Windows also trailing dots and stream names."""
