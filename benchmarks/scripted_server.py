@@ -113,7 +113,10 @@ class Server:
             def log_message(self, *arguments: Any) -> None:
                 pass
 
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        class Listener(ThreadingHTTPServer):
+            request_queue_size = 256  # with the usual 5, many children at once would wait for the system to retry
+
+        self._http = Listener(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
         self.environment = {"REMIT_BASE_URL": self.url, "REMIT_MODEL": "m"}
 

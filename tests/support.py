@@ -1,7 +1,9 @@
 """What many tests share."""
 
+import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +17,7 @@ from remit.context.projection import Projection
 from remit.core import events as ev
 from remit.engine.recorder import turns
 from remit.store.journal import Journal
+from remit.store.layout import DEFAULTS
 
 REMIT = [sys.executable, "-m", "remit"]
 CHECKOUT = Path(__file__).parent.parent
@@ -137,3 +140,48 @@ class Cli:
             out, err = process.communicate(timeout=1500)
         assert "Traceback" not in err, err
         return Result(process.returncode, out, err)
+
+
+def agent(name, front="", body=None, kind="agents"):
+    return {f"{kind}/{name}.md": f"---\ndescription: The {name}.\n{front}\n---\n{body or f'You are <{name}>.'}\n"}
+
+
+def team(name, front, body=" "):
+    return agent(name, front, body, "teams")
+
+
+def speaker(view):
+    """The agent whose view it is: one made by `agent`, or a shipped one."""
+    if own := re.search(r"You are <(.+?)>", view.system):
+        return own[1]
+    files = (DEFAULTS / "agents").glob("*.md")
+    return next(path.stem for path in files if path.read_text().split("---\n")[2][:80] in view.system)
+
+
+def cast(**parts):
+    """A script with a part for each agent: a function of the view, or a list that each of its runs plays.
+
+    The last reply of a list is repeated. A dict is said as JSON.
+    """
+
+    async def script(view):
+        part = parts[speaker(view)]
+        line = part(view) if callable(part) else part
+        line = await line if inspect.isawaitable(line) else line
+        if isinstance(line, list):
+            line = line[min(sum(message.role == "assistant" for message in view.messages), len(line) - 1)]
+        return json.dumps(line) if isinstance(line, dict) else line
+
+    return script
+
+
+def views_of(workspace, name):
+    return [view for view in workspace.model.views if speaker(view) == name]
+
+
+def failure_in(text):
+    return json.loads(text.removeprefix("Error: "))["failure"]
+
+
+def finding(problem, blocking=True):
+    return {"findings": [{"where": "the start", "problem": problem.ljust(20, "."), "blocking": blocking}]}

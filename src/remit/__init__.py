@@ -9,6 +9,7 @@ _HOMES = {
     "Approval": "engine.approvals",
     "Delta": "core.live",
     "Event": "core.events",
+    "Failure": "core.events",
     "Notice": "core.live",
     "Progress": "core.live",
     "RemitError": "core.errors",

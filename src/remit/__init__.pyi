@@ -3,6 +3,7 @@ from remit.core.errors import RemitError as RemitError
 from remit.core.errors import ToolError as ToolError
 from remit.core.errors import UsageError as UsageError
 from remit.core.events import Event as Event
+from remit.core.events import Failure as Failure
 from remit.core.events import Status as Status
 from remit.core.live import Delta as Delta
 from remit.core.live import Notice as Notice

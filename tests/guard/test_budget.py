@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 from scripted_server import chunks, sse, tool
-from support import put, skill
+from support import agent, cast, put, skill, speaker
 
 from remit import ScriptedModel, Status, Workspace, call
 from remit.core.model import Usage
@@ -63,18 +63,55 @@ def test_five_processes_and_a_kill_stay_within_the_cap(cli, serve, root):
     assert 0.05 < sum(billed) <= 0.10
 
 
+def family(children):
+    numbers = count()
+
+    def script(view):
+        if speaker(view) == "main" and len(view.messages) == 1:
+            return tuple(call("delegate", task=f"Part {n}") for n in range(children))
+        return call("write", path=f"file{next(numbers)}", content="x")
+
+    return Dear(script)
+
+
 async def test_spending_counts_against_every_ancestor(root):
-    workspace = Workspace(root, model=endless())
-    parent = await workspace.run("Parent", limits={"usd": 0.10, "steps": 1})
+    workspace = Workspace(root, model=family(1))
+    run = await workspace.run("Parent", limits={"usd": 0.10})
+    child = workspace.get(run.children[0])
+    assert (child.breaker, len(child.steps), run.breaker, run.usage.cost_usd) == ("usd", 2, "usd", pytest.approx(0.09))
 
-    async def as_child(drive):
-        from remit.engine.loop import drive_to_a_stop
 
-        drive.ancestors = (parent,)
-        return await drive_to_a_stop(drive)
+@pytest.mark.parametrize("cap", ["run_usd", "week_usd"])
+async def test_five_parallel_children_and_a_restart_halfway_stay_within_the_cap(root, cap):
+    put(root, {"remit.toml": f"[budget]\n{cap} = 0.10"})
+    running = asyncio.ensure_future(Workspace(root, model=(model := family(5))).run("Go"))
+    while len(model.views) < 2:
+        await asyncio.sleep(0.001)
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+    assert (await Workspace(root, model=model).resume()).status is Status.HALTED
+    assert len(model.views) <= 3 and spent(root) <= 0.10
 
-    child = await workspace._runtime.start(parent.contract, None, workspace._terms({}), as_child)
-    assert (child.breaker, len(child.steps)) == ("usd", 2)
+
+async def test_an_orange_budget_allows_no_escalation_and_one_child_at_a_time(scripted, root):
+    put(
+        root,
+        agent("solo", "switch: {unsure: worker}")
+        | {"big.dat": "word " * 3000, "remit.toml": "[budget]\nweek_usd = 1.0"},
+    )
+    spend(root, 0.85)
+    at_work = []
+
+    async def worker(view):
+        at_work.append(sum(run.status is Status.RUNNING for run in workspace.runs(children=True)))
+        await asyncio.sleep(0.01)
+        return "Ok."
+
+    two = (call("delegate", task="a"), call("delegate", task="b"))
+    solo = [call("read", path="big.dat"), two, call("delegate", task="c", attempts=3), "UNSURE: hm."]
+    workspace = scripted(cast(solo=solo, worker=worker))
+    run = await workspace.run("Go.", agent="solo")
+    assert (at_work, run.routes, run.attempts[0].result.advice) == ([2, 2, 3], {}, "")
 
 
 def spend(root, usd, hours_ago=0):

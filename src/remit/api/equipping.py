@@ -2,29 +2,43 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from remit.api.parts import Parts
-from remit.context.frame import agent_file
 from remit.core import events as ev
-from remit.core.artifact import Artifact
-from remit.core.contract import Contract, Limits
+from remit.core.agent import Agent
+from remit.core.contract import Contract
 from remit.core.errors import UsageError
-from remit.core.live import Listener, ignore
+from remit.core.events import Status
+from remit.core.grant import Grant, Limits, Narrowing
+from remit.core.live import Delta, Listener, Update, ignore
 from remit.core.model import Model
+from remit.core.run import Run
 from remit.core.threads import on_loop
+from remit.core.trust import Trust
 from remit.engine.commands import Commands
-from remit.engine.drive import Drive
+from remit.engine.drive import Draw, Drive, Form
+from remit.engine.loop import drive_to_a_stop
 from remit.engine.recorder import Recorder
 from remit.engine.toolbox import Toolbox
-from remit.guard import budget
+from remit.engine.vetting import agent_of, vet_tool_terms
+from remit.guard import budget, grants
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.rules import compile_rules
+from remit.guard.standing import Standing, standing
 from remit.models.roster import TIERS
+from remit.store.settings import Caps, Settings
+from remit.tasks.planning import vet_plan
+from remit.teams import drafts
+from remit.teams.conducting import conduct
+from remit.teams.delegating import DELEGATE
+from remit.teams.mediation import vet_agreement
 from remit.tools.find import find_tool
 from remit.tools.read import READ
 from remit.tools.shell import JOB, SHELL
@@ -38,61 +52,143 @@ class Terms:
     model: str | Model | None = None
     limits: Mapping[str, float] = field(default_factory=dict)
     listener: Listener = ignore
+    choice: str | None = None  # the model that the owner named for an earlier drive
+
+
+FORMS: dict[str, Form] = {
+    "agreement": vet_agreement,
+    "contract": drafts.vet_contract,
+    "plan": vet_plan,
+    "team": drafts.vet_team,
+}
+SLACK = timedelta(minutes=30)  # on a token's life, for loading a model
 
 
 def equip(
-    parts: Parts,
-    recorder: Recorder,
-    contract: Contract,
-    terms: Terms,
-    choice: str | None,
-    overrides: Mapping[str, float],
+    parts: Parts, recorder: Recorder, run: str, contract: Contract, terms: Terms, parent: Drive | None = None
 ) -> tuple[Drive, ev.Driven]:
-    """`choice` and `overrides` are what the owner named for an earlier drive. Nothing is recorded yet."""
-    settings, folder = parts.settings, Path(contract.folder)
+    """Nothing is recorded yet."""
+    settings, folder = parent.settings if parent else parts.settings, Path(contract.folder)
     if not (contract.folder and folder.is_dir()):
         raise UsageError(f"The run's working folder {contract.folder} is gone.")
+    agent = agent_of(parts.layout, contract)
+    lineage = [(run, agent.name), *(parent.lineage if parent else ())]
+    if not parent and (revocation := parts.authority.revocation(lineage)):
+        raise UsageError(
+            f"It cannot run: {revocation}."
+            + f" `remit revoke {agent.name} --lift` ends that." * (revocation.kind == "agent")
+        )
 
-    def model_for(agent: Artifact, rung: Rung) -> Model:
-        wanted = str(agent.meta.get("model") or "default")
-        chosen = terms.model or choice or os.environ.get("REMIT_MODEL") or wanted
+    def model_for(agent: Agent, rung: Rung) -> Model:
+        wanted = agent.profile.model
+        chosen = terms.model or terms.choice or os.environ.get("REMIT_MODEL") or wanted
         if chosen == wanted and wanted not in TIERS and rung >= Rung.YELLOW:  # an agent's own choice gives way
             chosen = "large" if wanted in settings.tiers.large else "default" if rung >= Rung.ORANGE else wanted
         return parts.roster.choose(
             rung.tier(chosen) if isinstance(chosen, str) and chosen in TIERS else chosen, settings
         )
 
-    rung = budget.rung(budget.windows(parts.ledger, settings.budget, parts.clock().timestamp(), [contract.agent]))
-    model, finder = model_for(agent_file(parts.layout, contract.agent), rung), parts.finder(folder)
-    listed, unlisted = parts.own_tools()
-    core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener))]
-    toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout)
-    overrides = {**overrides, **terms.limits}
+    now = parts.clock()
+    rung = budget.rung(budget.windows(parts.ledger, settings.budget, now.timestamp(), [name for _, name in lineage]))
+    model, finder = model_for(agent, rung), parent.finder if parent else parts.finder(folder)
+    grant = _grant(settings, agent, contract, terms, parent, now)
+    listed, unlisted = parts.own_tools(settings)
+    core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), DELEGATE]
+    toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
+    if not parent:
+        vet_tool_terms(parts.layout, settings)
     driven = ev.Driven(
         model=model.name,
-        limits=_limits(settings.run_limits(contract.agent), overrides),
-        rules=compile_rules(settings.rules, parts.layout, folder, toolbox.tools),
-        choice=terms.model if isinstance(terms.model, str) else choice,
-        overrides=overrides,
+        limits=grant.limits,
+        rules=parent.run.rules if parent else compile_rules(settings.rules, parts.layout, folder, toolbox.tools),
+        token=parts.authority.issue(lineage, grant),
+        grant=grant,
+        agent_file=str(agent.path or ""),
+        agent_version=agent.hash,
+        choice=terms.model if isinstance(terms.model, str) else terms.choice,
+        overrides=dict(terms.limits),
     )
     drive = Drive(
         recorder=recorder,
         settings=settings,
         layout=parts.layout,
+        agent=agent,
         model=model,
         model_for=model_for,
         toolbox=toolbox,
         finder=finder,
         commands=Commands(parts.stores),
-        hooks=Hooks(settings.hooks, parts.hooks, parts.layout, folder, recorder.secrets),
+        hooks=parent.hooks if parent else Hooks(settings.hooks, parts.hooks, parts.layout, folder, recorder.secrets),
         history=parts.history,
         labels=parts.labels,
         patches=parts.patches,
+        landing=parts.landing,
         ledger=parts.ledger,
         leases=parts.leases,
+        authority=parts.authority,
         rung=rung,
+        work=conduct,
+        spawn=partial(_spawn, parts, terms),
+        forms=FORMS,
+        parent=parent,
     )
+    drive.commands.drive = drive
     return drive, driven
+
+
+def level_of(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) -> Standing:
+    """A file that the owner has confirmed is as good as their own."""
+    if agent.path and agent.origin != "shipped":
+        label, declared = parts.labels.of(agent.path), agent.profile.trust
+        confirmed = min(Trust.HIGH, Trust.HIGH if declared is None else declared)
+        low = min(agent.trust, label.trust) if label.by_run else agent.trust
+        agent = replace(agent, trust=confirmed if label.trust is Trust.VERIFIED else low)
+    return standing(agent, parts.journal, settings.delegation, as_child=as_child)
+
+
+def _grant(
+    settings: Settings, agent: Agent, contract: Contract, terms: Terms, parent: Drive | None, now: datetime
+) -> Grant:
+    """What the parent, the agent's file and the request all allow. At the top, the settings stand for the parent."""
+    folder, profile = Path(contract.folder), agent.profile
+    if parent:
+        grant = parent.granted()
+        grant = grant.model_copy(update={"depth": grant.depth - (not agent.team)})  # a team does no work of its own
+        caps = settings.budget.agents.get(agent.name, Caps())
+        own = {"usd": caps.run_usd, "tokens": caps.run_tokens}
+        grant = grants.narrowed(grant, Narrowing(limits={k: v for k, v in own.items() if v is not None}), folder)  # type: ignore[misc]
+    else:
+        grant = Grant(limits=settings.run_limits(agent.name), depth=max(settings.delegation.depth, bool(agent.team)))
+    held = profile.narrowing.model_copy(
+        update={"tools": None if profile.tools is None else (*profile.tools, *profile.hands_on)}
+    )
+    for asked in (held, *contract.narrowings):
+        grant = grants.narrowed(grant, asked, folder)
+    limits = grant.limits if parent else _limits(grant.limits, terms.limits)  # the owner's word for this run
+    expires = now + timedelta(minutes=min(limits.minutes, 1e8)) + SLACK
+    callable_ = None if profile.tools is None else grants.tool_patterns(profile.tools)
+    return grant.model_copy(
+        update={"limits": limits, "own": callable_, "expires": min(expires, grant.expires or expires)}
+    )
+
+
+async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Draw) -> Run:
+    def listener(update: Update) -> None:
+        if not isinstance(update, Delta):  # only the run at the top speaks to the owner
+            parent.listener(update)
+
+    recorder = Recorder(parts.journal, parent.recorder.secrets, parts.clock, listener)
+    recorder.conversation.links.inherit(parent.recorder.conversation.links)
+    with parts.leases.hold(name):
+        if (known := parts.journal.started(name)) and recorder.load(name).run.status is Status.DONE:
+            return recorder.run
+        contract = known.contract if known else await draw()
+        drive, driven = equip(parts, recorder, name, contract, terms, parent)
+        if not known:
+            level = level_of(parts, drive.agent, drive.settings, as_child=True).level
+            recorder.start(name, ev.Started(contract=contract, parent=parent.run.id), level)
+        recorder.record(driven)
+        return await drive_to_a_stop(drive)
 
 
 def _limits(usual: Limits, overrides: Mapping[str, float]) -> Limits:

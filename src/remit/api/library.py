@@ -74,7 +74,10 @@ class Library:
                 drive.recorder.record(stop, durable=True)
             return drive.run
 
-        contract = Contract(intent=f"Describe {len(items)} items", agent=DESCRIBER, folder=str(self._folder))
+        contract = Contract(
+            intent=f"Describe {len(items)} items", agent=DESCRIBER, folder=str(self._folder), upkeep=True
+        )
+        self._runtime.recover()
         return await self._runtime.start(contract, None, Terms(model, {}, on), work)
 
     def skills(self) -> list[Skill]:

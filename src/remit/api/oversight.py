@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from remit.api.equipping import level_of
 from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.artifact import Zone
@@ -20,7 +21,7 @@ from remit.engine.patches import Proposal
 from remit.guard import actions, budget, conditions, gate, hooks, sandbox
 from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
-from remit.store.artifacts import named
+from remit.store import agents
 from remit.store.files import at_home, version
 from remit.store.layout import real
 
@@ -76,12 +77,17 @@ class Oversight:
         runtime.labels.catch_up()
         runtime.servers.reload()
         if not path.exists() and (server := runtime.servers.config.servers.get(subject)):
-            level, held = server.remit.trust, runtime.servers.held(subject)
+            level, waiting = server.remit.trust, runtime.servers.held(subject)
             why = "that is what any server returns" if level is Trust.LOW else "you set that for what it returns"
             why += f"; you accepted as read-only: {', '.join(server.remit.read_only)}" * bool(server.remit.read_only)
-            return Label(level, why + f"; held until you see what changed: {', '.join(held)}" * bool(held))
-        if not path.exists() and subject.isidentifier() | subject.replace("-", "").isalnum():
-            path = agent.path if (agent := named(runtime.layout, f"agents/{subject}.md", "agent")) else path
+            return Label(level, why + f"; held until you see what changed: {', '.join(waiting)}" * bool(waiting))
+        if not path.exists() and (file := agents.files(runtime.layout, self._folder).get(subject)):
+            agent = agents.load(runtime.layout, file)
+            held = level_of(runtime, agent, runtime.settings, as_child=True)
+            record = f"; it passed {held.passed} of its last {held.passed + held.failed} checked contracts" * bool(
+                held.passed + held.failed
+            )
+            return Label(held.level, f"a {agent.origin} agent, which as a child starts at {held.start.name}{record}")
         if not path.exists():
             raise UsageError(f'"{subject}" is no file, server or agent.')
         return runtime.labels.of(path)

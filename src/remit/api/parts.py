@@ -10,11 +10,14 @@ from remit.core.live import Listener, ignore
 from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
+from remit.engine.landing import Landing
 from remit.engine.patches import Patches
 from remit.engine.reckoning import Stores
 from remit.engine.recorder import Clock, Recorder
+from remit.engine.scripts import SCRIPT
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
+from remit.guard.tokens import Authority
 from remit.models.roster import Roster
 from remit.search.finder import Finder
 from remit.search.items import Shelf
@@ -47,6 +50,8 @@ class Parts:
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
+        self.landing = Landing(self.stores, self.journal)
+        self.authority = Authority(layout.state, self.journal)
         self.servers = Servers(layout)
         self._finders: dict[tuple[Path, str], Finder] = {}
         self.roster = Roster(layout)
@@ -56,16 +61,16 @@ class Parts:
         """Read afresh, so that a hand edit counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
-    def own_tools(self) -> tuple[list[Tool], list[Tool]]:
+    def own_tools(self, settings: Settings) -> tuple[list[Tool], list[Tool]]:
         """The caller's tools that are listed in every request, and all that are reached through `use`."""
-        web = [FETCH, *([web_search_tool(settings)] if (settings := self.settings.web).search else [])]
+        ours = [FETCH, SCRIPT, *([web_search_tool(settings.web)] if settings.web.search else [])]
         if len(self.tools) <= MOST_LISTED:
-            return list(self.tools), web
-        return [], [*web, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
+            return list(self.tools), ours
+        return [], [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
 
     def finder(self, folder: Path) -> Finder:
         def shelves() -> list[Shelf]:
-            return [own_tools([tool.spec for tool in self.own_tools()[1]]), self.servers.shelf()]
+            return [own_tools([tool.spec for tool in self.own_tools(self.settings)[1]]), self.servers.shelf()]
 
         self.servers.reload()
         key = folder, self.settings.search.model

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from remit.core.errors import UsageError
-from remit.core.events import Status
+from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.approvals import Approval, pending
+from remit.engine.revoking import lineage_of
 from remit.store.journal import Journal
 from remit.store.leases import Leases
 
-DESCRIBER = "describer"  # its runs are upkeep of the index, not conversations
+DESCRIBER = "describer"
 
 
 class Records:
@@ -31,19 +32,29 @@ class Records:
         folded = Run.fold(self._journal.events(run))
         if folded.status is Status.RUNNING and not alive and not self._leases.held(run):
             folded.status, folded.reason = Status.INTERRUPTED, "Its process ended without warning."
+            folded.failure = Failure.CRASH
         return folded
 
-    def newest_first(self) -> Iterator[Run]:
-        return map(self.get, self._journal.runs())
+    def exists(self, run: str) -> bool:
+        return bool(self._journal.started(run))
+
+    def top_of(self, run: str) -> str:
+        return lineage_of(self._journal, run)[-1][0]
+
+    def newest_first(self, *, children: bool = False) -> Iterator[Run]:
+        return map(self.get, self._journal.runs(children=children))
 
     def latest(self, wanted: Callable[[Run], object]) -> Run | None:
         return next(filter(wanted, self.newest_first()), None)
 
     def latest_unfinished(self) -> str | None:
         journal = self._journal
-        unfinished = (run for run in journal.runs() if journal.status(run) is not Status.DONE)
+        unfinished = (run for run in journal.runs(children=False) if journal.status(run) is not Status.DONE)
         idle = (run for run in unfinished if not journal.successor(run) and not self._leases.held(run))
-        return next((run for run in idle if self.get(run).contract.agent != DESCRIBER), None)
+        return next(
+            (run for run in idle if not ((found := self.get(run)).contract.upkeep or found.failure is Failure.REVOKED)),
+            None,
+        )
 
     def last_turn(self, run: str) -> str:
         while successor := self._journal.successor(run):
@@ -52,7 +63,11 @@ class Records:
 
     def approvals(self) -> list[Approval]:
         """Expired ones too."""
-        return [approval for run in self._journal.waiting() for approval in pending(self.get(run))]
+        return [
+            each
+            for top in dict.fromkeys(map(self.top_of, self._journal.waiting()))
+            for each in pending(self._journal, top)
+        ]
 
     def approval(self, name: str | Approval) -> Approval:
         name = name.id if isinstance(name, Approval) else name.strip().lower()

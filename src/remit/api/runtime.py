@@ -4,13 +4,15 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from remit.api import answering
-from remit.api.equipping import Terms, equip
+from remit.api.equipping import Terms, equip, level_of
+from remit.api.owner import owner_only
 from remit.api.parts import Parts
 from remit.api.records import DESCRIBER
-from remit.context.frame import agent_file, frame
+from remit.context.frame import frame
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
@@ -26,12 +28,14 @@ from remit.engine.dispatch import close_open_calls
 from remit.engine.drive import Drive
 from remit.engine.loop import drive_to_a_stop
 from remit.engine.recorder import Recorder
+from remit.engine.tree import abandon, descend
+from remit.engine.vetting import completed
 from remit.engine.watch import Watch
 from remit.guard.hooks import Function
-from remit.guard.processes import inside_a_run
 from remit.store import control_files
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
+from remit.store.leases import TakenError
 
 Work = Callable[[Drive], Awaitable[Run]]
 
@@ -62,8 +66,7 @@ class Runtime(Parts):
                 commands.stop(for_good=False)
 
     def owner_only(self) -> None:
-        if inside_a_run(self.layout.root):
-            raise UsageError("Only the owner can do that, and this was started by a run.")
+        owner_only(self.layout)
 
     def recover(self) -> None:
         """Account for what commands did while the process that watched them died."""
@@ -74,6 +77,7 @@ class Runtime(Parts):
                         folder = self.records.get(marker.name).contract.folder
                         watch = Watch(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)
                         watch.recover(self.recorder(folder).load(marker.name), marker)
+        self.landing.recover()
         control_files.clear_stand_ins(self.layout)
         self.labels.catch_up()
 
@@ -83,55 +87,89 @@ class Runtime(Parts):
             _move_on(recorder := self.recorder(self.records.get(run).contract.folder).load(run))
             recorder.record(ev.Cleaned(), durable=True)
 
-    async def start(self, contract: Contract, previous: str | None, terms: Terms, work: Work = drive_to_a_stop) -> Run:
+    async def start(
+        self,
+        contract: Contract,
+        previous: str | None,
+        terms: Terms,
+        work: Work = drive_to_a_stop,
+        forked: tuple[str, int] | None = None,
+    ) -> Run:
+        """The caller has recovered, since it must before it reads any file for the contract."""
         self.owner_only()
-        self.recover()
         self._stop_parked(previous or "")
-        recorder, run = self.recorder(contract.folder), recording.new_id()
-        with ExitStack() as leases:
-            leases.enter_context(self.leases.hold(run))
-            with ExitStack() as briefly:
-                if previous:
-                    briefly.enter_context(self.leases.hold(previous))
-                    self._take_up(recorder, previous)
-                # Bad settings must show before anything is recorded.
-                choice = recorder.run.choice if previous and not os.environ.get("REMIT_MODEL") else None
-                drive, driven = equip(self, recorder, contract, terms, choice, {})
-                frame(self.layout, agent_file(self.layout, contract.agent), ())
-                if previous:
-                    _move_on(recorder)
-                recorder.listener = on_loop(terms.listener)
-                recorder.start(run, contract, previous)
-            return await self._drive(drive, driven, work)
+        with self.leases.hold(run := recording.new_id()):
+            return await self._start(run, ev.Started(contract=contract, previous=previous, forked=forked), terms, work)
+
+    async def _start(self, run: str, started: ev.Started, terms: Terms, work: Work = drive_to_a_stop) -> Run:
+        contract, previous = completed(self.layout, started.contract, child=False)[0], started.previous
+        recorder = self.recorder(contract.folder)
+        with ExitStack() as briefly:
+            if previous:
+                briefly.enter_context(self.leases.hold(previous))
+                choice = self._take_up(recorder, previous).choice
+                terms = terms if os.environ.get("REMIT_MODEL") else replace(terms, choice=choice)
+            elif started.forked:
+                recorder.load(*started.forked)
+            # Bad settings must show before anything is recorded.
+            drive, driven = equip(self, recorder, run, contract, terms)
+            frame(self.layout, drive.agent, ())
+            if previous:
+                _move_on(recorder)
+            recorder.listener = on_loop(terms.listener)
+            level = level_of(self, drive.agent, drive.settings, as_child=False).level
+            recorder.start(run, started.model_copy(update={"contract": contract}), level)
+        return await self._drive(drive, driven, work)
+
+    async def once(self, run: str, draw: Callable[[], Contract], terms: Terms) -> Run | None:
+        """Start the run of this id, or carry on with it unless it is done or waits. None if another process has it."""
+        if self.leases.held(run):
+            return None
+        with suppress(ConflictError, TakenError), self.leases.hold(run):
+            self.landing.recover()
+            self.labels.catch_up()
+            if not self.journal.started(run):
+                return await self._start(run, ev.Started(contract=draw()), terms)
+            return await self._resume(run, terms, {})
+        return None
 
     async def resume(self, run: str, terms: Terms, answers: Mapping[str, Answer] | None = None) -> Run:
-        """`answers` is by approval id."""
+        """`answers` is by approval id. A child is resumed through the run at the top of its tree."""
         self.owner_only()
         self.recover()
-        with self.leases.hold(run):
-            recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
-            state = self._take_up(recorder, run)
-            if state.contract.agent == DESCRIBER:
-                raise UsageError("`remit index --describe` carries on with that.")
-            if state.status is Status.DONE:
-                return state
-            drive, driven = equip(self, recorder, state.contract, terms, state.choice, state.overrides)
-            answering.record(drive, answers or {})
-            if any(answer.always for answer in (answers or {}).values()):  # the new rule counts at once
-                drive, driven = equip(self, recorder, state.contract, terms, state.choice, state.overrides)
-            return await self._drive(drive, driven)
+        with self.leases.hold(top := self.records.top_of(run)):
+            return await self._resume(top, terms, answers or {})
+
+    async def _resume(self, run: str, terms: Terms, answers: Mapping[str, Answer]) -> Run:
+        recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
+        state = self._take_up(recorder, run)
+        if state.contract.agent == DESCRIBER:
+            raise UsageError("`remit index --describe` carries on with that.")
+        if state.status is Status.DONE:
+            return state
+        terms = replace(terms, choice=state.choice, limits={**state.overrides, **terms.limits})
+        drive, driven = equip(self, recorder, run, state.contract, terms)
+        asking = (each for each, _ in descend(self.journal, state.children if answers else ()) if each.questions)
+        answering.record(
+            drive, [recorder, *(self.recorder(state.contract.folder).load(each.id) for each in asking)], answers
+        )
+        if any(answer.always for answer in answers.values()):  # the new rule counts at once
+            drive, driven = equip(self, recorder, run, state.contract, terms)
+        return await self._drive(drive, driven)
 
     def _take_up(self, recorder: Recorder, run: str) -> Run:
         if successor := self.journal.successor(run):
             raise UsageError(f"The conversation of run {run} has gone on, in run {successor}.")
-        return recorder.load(run).run
+        if parent := recorder.load(run).run.parent:
+            raise UsageError(f"Run {run} is a child of run {parent}. To go on from it: `remit fork {run}`.")
+        return recorder.run
 
     async def _drive(self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop) -> Run:
         drive.recorder.record(driven)
         drive.commands = self._commands.pop(drive.run.id, drive.commands)
         drive.commands.drive = drive
         if drive.rung:
-            drive.listener(Notice(f"The budget is {drive.rung.name.capitalize()}: {drive.rung.meaning}."))
+            drive.listener(Notice(drive.rung.notice))
         async with self.connected():
             try:
                 return await work(drive)
@@ -143,5 +181,6 @@ class Runtime(Parts):
 
 def _move_on(recorder: Recorder) -> None:
     close_open_calls(recorder)
+    abandon(recorder, recorder.run.children)
     if recorder.run.status in (Status.WAITING, Status.RUNNING):
         recorder.record(ev.Stopped(status=Status.CANCELLED, reason="The conversation went on without it."))

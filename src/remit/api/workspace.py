@@ -3,23 +3,27 @@
 import asyncio
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack, get_args
+from typing import Any, Self, Unpack, get_args
 
+from remit.api import forking, requests
+from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.equipping import Terms
 from remit.api.library import Library
+from remit.api.options import Options
 from remit.api.oversight import Oversight
-from remit.api.records import DESCRIBER
+from remit.api.provenance import Link, Node, tree, why
 from remit.api.runtime import Runtime
+from remit.api.tasks import Tasks
 from remit.context.account import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
-from remit.core.events import Briefed, Event
-from remit.core.live import Listener, ignore
+from remit.core.events import Briefed, Event, Status
+from remit.core.live import ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.tool import Tool
@@ -31,18 +35,22 @@ from remit.store import audit
 from remit.store.layout import Layout
 from remit.tools.functions import tool
 
-RESERVED = ("read", "write", "edit", "shell", "find", "use", "remember", "delegate", "fetch", "web_search", "job")
+RESERVED = (
+    "read",
+    "write",
+    "edit",
+    "shell",
+    "find",
+    "use",
+    "remember",
+    "delegate",
+    "fetch",
+    "web_search",
+    "job",
+    "script",
+    "accept",
+)
 PathLike = str | os.PathLike[str]
-# One answer for each approval: True approves, False rejects, text rejects with that reason, and an Answer says more.
-Answers = list[bool | str | Answer]
-Approver = Callable[[list[Approval]], Answers | Awaitable[Answers | None] | None]
-
-
-class Options(TypedDict, total=False):
-    model: str | Model | None  # for this run, in place of the workspace's
-    limits: Mapping[str, float]  # any of steps, tokens, usd and minutes
-    on: Listener  # gets every event, streamed text, notice and progress report
-    approver: Approver | None  # asked when calls need the owner; without one, or if it returns None, the run waits
 
 
 class Workspace:
@@ -75,6 +83,8 @@ class Workspace:
         self.model = model
         self.oversight = Oversight(self._runtime, self.folder)
         self.library = Library(self._runtime, self.folder)
+        self.agents = Agents(self._runtime, self.folder, self._terms)
+        self.tasks = Tasks(self._runtime, self.folder, self._terms)
 
     async def __aenter__(self) -> Self:
         await self._stack.enter_async_context(self._runtime.connected())
@@ -91,9 +101,19 @@ class Workspace:
         attach: PathLike | Iterable[PathLike] = (),
         documents: Mapping[str, str] | None = None,
         critical: bool = False,
+        agent: str | None = None,
+        contract: str | None = None,
+        until: str | Iterable[str] = (),
+        checks: Iterable[str | Mapping[str, Any]] = (),
+        schema: Mapping[str, Any] | None = None,
+        repairs: int | None = None,
+        staged: bool = False,
         **options: Unpack[Options],
     ) -> Run:
         """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
+
+        `agent` and `contract` name files. The run is done only if its answer fits `schema`, the commands of `until`
+        succeed and its `checks` hold. If it is `staged`, its writes land only then.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
@@ -105,10 +125,33 @@ class Workspace:
         inputs = [attachment(Path(each), runtime.layout, runtime.labels, self.folder) for each in attach]
         inputs += [document(name, content) for name, content in (documents or {}).items()]
         inputs += invoked_skill(text, runtime.layout, self.folder)
-        contract = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical)
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
+        gates = [
+            *({"command": each} for each in ([until] if isinstance(until, str) else until)),
+            *([checks] if isinstance(checks, str | Mapping) else checks),
+        ]
+        asked = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical, staged=staged)
+        terms = self._terms(options)
         async with runtime.connected():
-            return await self._attended(await runtime.start(contract, previous, self._terms(options)), options)
+            drawn = await requests.drawn(
+                runtime, asked, terms, previous, agent, contract, checks=gates, output_schema=schema, repairs=repairs
+            )
+            return await self._attended(await runtime.start(drawn, previous, terms), options)
+
+    async def fork(
+        self, source: str | Run | Path, text: str = "", *, at: int | None = None, **options: Unpack[Options]
+    ) -> Run:
+        """Start a new run from another as it was after step `at`, or from a `fork.md`. Files stay as they are now."""
+        (runtime := self._runtime).recover()
+        terms = self._terms(options)
+        async with runtime.connected():
+            if isinstance(source, Path):
+                return await self._attended(
+                    await forking.as_described(runtime, self.folder, source, text, terms), options
+                )
+            return await self._attended(
+                await forking.at_step(runtime, runtime.records.id_of(source), at, text, terms), options
+            )
 
     def run_sync(self, text: str, **arguments: Any) -> Run:
         """`run`, for a program that has no event loop."""
@@ -143,9 +186,9 @@ class Workspace:
     def approvals(self) -> list[Approval]:
         return [each for each in self._runtime.records.approvals() if each.expires > self._runtime.clock()]
 
-    def runs(self, limit: int | None = None) -> list[Run]:
+    def runs(self, limit: int | None = None, *, children: bool = False) -> list[Run]:
         """Newest first."""
-        return list(islice(self._runtime.records.newest_first(), limit))
+        return list(islice(self._runtime.records.newest_first(children=children), limit))
 
     def get(self, run: str | Run) -> Run:
         return self._runtime.records.get(self._runtime.records.id_of(run))
@@ -153,11 +196,23 @@ class Workspace:
     def events(self, run: str | Run) -> list[Event]:
         return self._runtime.journal.events(self._runtime.records.id_of(run))
 
+    def tree(self, run: str | Run) -> Node:
+        """The run and those below it, each with how its contract ended."""
+        return tree(self._runtime.records, self._runtime.records.id_of(run))
+
+    def why(self, subject: str | Run | Path) -> Link:
+        """Follow a file or a run's answer back to the runs, files and sources that it came from."""
+        return why(self._runtime, self.folder, subject)
+
+    def land(self, run: str | Run) -> list[Path]:
+        """Take the staged writes of a run whose contract did not hold. They become changes that undo takes back."""
+        return requests.land(self._runtime, self._runtime.records.id_of(run))
+
     def latest(self) -> Run | None:
         """The run to continue: the latest in this working folder, or else the latest of all."""
         first = None
         for run in islice(self._runtime.records.newest_first(), 100):
-            if run.contract.agent != DESCRIBER:
+            if not run.contract.upkeep:
                 if run.contract.folder == str(self.folder):
                     return run
                 first = first or run
@@ -170,6 +225,8 @@ class Workspace:
         if not (chosen := run or runtime.records.latest(lambda each: each.changes)):
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
+        if (found := self.get(name)).parent and not found.changes:
+            raise UsageError(f"A child's writes land through its parent: `remit undo {runtime.records.top_of(name)}`.")
         with runtime.leases.hold(name):
             return undo(
                 runtime.recorder(self.get(name).contract.folder).load(name),
@@ -207,7 +264,11 @@ class Workspace:
 
     async def _attended(self, run: Run, options: Options) -> Run:
         """The run is parked on disk while the approver thinks, so nothing is lost if that takes for ever."""
-        while (approver := options.get("approver")) and (asked := pending(run)):
+        while (
+            (approver := options.get("approver"))
+            and run.status is Status.WAITING
+            and (asked := pending(self._runtime.journal, run.id))
+        ):
             given = approver(asked)
             if (given := await given if inspect.isawaitable(given) else given) is None:
                 break

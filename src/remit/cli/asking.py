@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from rich.text import Text
 
-from remit.api.workspace import Answers
+from remit.api.options import Answers
 from remit.cli.terminal import console, safe, say
 from remit.engine.approvals import Answer, Approval
 
@@ -17,7 +17,10 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 def show(approval: Approval, *, stderr: bool = True) -> None:
     """In full: what is left out of a prompt is where harm would hide."""
     out = console(stderr=stderr)
-    out.print(Text.assemble((safe(approval.tool), "bold yellow"), safe(f" needs your approval: {approval.reason}.")))
+    who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
+    out.print(
+        Text.assemble((safe(approval.tool), "bold yellow"), safe(f"{who} needs your approval: {approval.reason}."))
+    )
     if approval.lowered_by:
         say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
     print_preview(approval.preview, stderr=stderr)

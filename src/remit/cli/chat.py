@@ -30,8 +30,9 @@ Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you type
 
 
 class Chat:
-    def __init__(self, workspace: Workspace, how: How, last: Run | None) -> None:
+    def __init__(self, workspace: Workspace, how: How, last: Run | None, agent: str | None = None) -> None:
         self._workspace, self._how, self._last = workspace, how, last
+        self._agent = agent
         self._layout = Layout(workspace.path)
         self._skills: dict[str, str] | None = None
         self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
@@ -95,7 +96,9 @@ class Chat:
             raise UsageError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
         elif text:
             files = inputs.mentioned(text, self._workspace.folder)
-            await self._drive(lambda options: self._workspace.run(text, after=self._last, attach=files, **options))
+            await self._drive(
+                lambda options: self._workspace.run(text, after=self._last, attach=files, agent=self._agent, **options)
+            )
 
     async def _drive(self, work: Work, how: How | None = None) -> None:
         display = Display()

@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from remit.cli import wording
-from remit.cli.terminal import console, one_line, print_json, safe
+from remit.cli.terminal import console, one_line, print_json, safe, say
 from remit.core import events as ev
-from remit.core.events import Event, Status
+from remit.core.checks import CLAIMS
+from remit.core.events import Event, Failure, Status
 from remit.core.live import Delta, Notice, Progress, Update
 from remit.core.run import Run
 from remit.core.view import Call
@@ -33,10 +34,11 @@ class Display:
         self._live: Live | None = None
         self._text = ""  # streamed, and not yet printed for good
         self._answered = False
-        self._calls: dict[str, Call] = {}
-        self._running: dict[str, str] = {}
+        self._calls: dict[tuple[str, str], Call] = {}
+        self._running: dict[tuple[str, str], str] = {}
         self._tenths: dict[str, int] = {}
-        self.run: str | None = None
+        self._below: dict[str, str] = {}  # what starts each line of a child
+        self.run: str | None = None  # the one at the top
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +48,14 @@ class Display:
 
     def know(self, run: Run) -> None:
         """A resumed run has calls that were made before this display was there."""
-        self._calls |= {each.call.id: each.call for each in run.open_attempts}
+        self._calls |= {(run.id, each.call.id): each.call for each in (*run.open_attempts, *run.inner.values())}
+        if run.parent:
+            self._below[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} "
+        else:
+            self.run = run.id
+
+    def _indent(self, run: str) -> str:
+        return " " * (len(start := self._below.get(run, "")) - len(start.lstrip()))
 
     def __call__(self, update: Update) -> None:
         match update:
@@ -66,40 +75,72 @@ class Display:
         self._err.print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=not self._err.is_terminal)
 
     def _event(self, event: Event) -> None:
-        self.run = self.run if self.run and not isinstance(event.payload, ev.Driven) else event.run
-        match payload := event.payload:
+        run, payload = event.run, event.payload
+        start, key = self._below.get(run, ""), (run, getattr(payload, "call", ""))
+        match payload:
             case ev.Driven():
-                self._busy("thinking")
+                self._busy(self._doing())
             case ev.Replied():
-                self._calls |= {call.id: call for call in payload.calls}
-                if self._streaming:
+                self._calls |= {(run, call.id): call for call in payload.calls}
+                if not start and self._streaming:
                     self._flush()
                     self._answered = not payload.calls
-                elif payload.calls and payload.text.strip():
+                elif not start and payload.calls and payload.text.strip():
                     self.note(payload.text.strip())
-            case ev.Answered() if payload.arguments is not None and (call := self._calls.get(payload.call)):
+            case ev.Called() if payload.by == "script":
+                self._busy(
+                    f"{start}script: {wording.call_line(Call(id='', name=payload.name, arguments=payload.arguments))}"
+                )
+            case ev.Called() if payload.by == "check":
+                self._busy(f"{start}checking: {payload.arguments.get('command')}")
+            case ev.Answered() if payload.arguments is not None and (call := self._calls.get(key)):
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
-                self._calls[call.id] = call.model_copy(update={"arguments": edited})
+                self._calls[key] = call.model_copy(update={"arguments": edited})
             case ev.Proposed():
-                self.note(f"That became patch {payload.id}; the file is unchanged.")
-            case ev.Began() if call := self._calls.get(payload.call):
-                self._running[call.id] = wording.call_line(call)
-                self._busy(", ".join(self._running.values()))
-            case ev.Finished() if call := self._calls.get(payload.call):
-                self._running.pop(call.id, None)
-                self._busy(", ".join(self._running.values()) or "thinking")
-                mark, colour = _MARKS.get(payload.outcome, ("-", "yellow"))
+                self.note(f"{start}That became patch {payload.id}; the file is unchanged.")
+            case ev.Began() if call := self._calls.get(key):
+                self._running[key] = start.lstrip() + wording.call_line(call)
+                self._busy(self._doing())
+            case ev.Finished() if call := self._calls.get(key):
+                self._running.pop(key, None)
+                self._busy(self._doing())
                 last = " ".join(payload.text.strip().rsplit("\n", 2)[-2:]).removeprefix("Error: ")
-                why = "" if payload.outcome == "ok" else f": {one_line(last, 160)}"
-                self.note(Text.assemble((f"{mark} ", colour), (wording.call_line(call) + why, "dim")))
-            case ev.Compacted():
+                self._marked(
+                    run,
+                    payload.outcome,
+                    wording.call_line(call) + f": {one_line(last, 160)}" * (payload.outcome != "ok"),
+                )
+            case ev.Checked() if payload.moment != "end" and not (payload.passed and payload.check == str(CLAIMS)):
+                why = f": {one_line(payload.detail.strip().rsplit(chr(10), 2)[-2:][0], 120)}" * (not payload.passed)
+                self._marked(run, "ok" if payload.passed else "error", f"check: {one_line(payload.check, 70)}{why}")
+            case ev.Routed() if payload.route != "direct":
+                self.note(f"{start}{wording.route_line(payload)}")
+            case ev.Concluded() if not start:
+                self._answered = False
+            case ev.Compacted() if not start:
                 self.note(
                     "Summarised earlier steps to make room." if payload.dropped else "Cleared old output to make room."
                 )
             case ev.Stopped():
-                self._flush()
-                self.rest()
-                self._running.clear()
+                self._running = {key: line for key, line in self._running.items() if key[0] != run}
+                if start:
+                    said = f"{payload.status}" + f": {one_line(payload.reason, 120)}" * bool(payload.reason)
+                    self._marked(run, {Status.DONE: "ok", Status.WAITING: ""}.get(payload.status, "error"), said)
+                else:
+                    self._flush()
+                    self.rest()
+
+    def _doing(self) -> str:
+        """The newest first, since a child's call is what its parent's is waiting for."""
+        return ", ".join(reversed(self._running.values())) or "thinking"
+
+    def _marked(self, run: str, outcome: str, text: str) -> None:
+        mark, colour = _MARKS.get(outcome, ("-", "yellow"))
+        self.note(
+            Text.assemble(
+                (f"{self._indent(run)}{mark} ", colour), (safe(self._below.get(run, "").lstrip()) + text, "dim")
+            )
+        )
 
     def _stream(self, text: str) -> None:
         from remit.cli.markdown import Tail, split_finished
@@ -160,12 +201,14 @@ class Display:
         if self._json:
             print_json(wording.as_json(run))
         elif run.answer and not self._answered:
-            print_answer(run.answer)
-        if run.answer and (cited := wording.sources(run)):
+            (say if run.contract.output_schema else print_answer)(run.answer)
+        if run.answer and (cited := [each for each in run.sources if not each.startswith("run ")]):
             more = f" and {len(cited) - MOST_SOURCES} more" * (len(cited) > MOST_SOURCES)
             self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
-        if run.reason and run.status not in (Status.WAITING, Status.CANCELLED):
+        if run.reason and run.status is not Status.WAITING and run.failure is not Failure.CANCELLED:
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
+        if run.staged and run.status in (Status.FAILED, Status.HALTED) and not run.landed & {run.id}:
+            self.note(f"Its writes are still staged. To take them as they are: `remit land {run.id}`")
         for patch in run.patches:
             self.note(f"It proposed a change to a steering file: `remit patches show {patch}`", "yellow")
         if advice := wording.next_move(run, resume):

@@ -1,17 +1,19 @@
 """What comes with a request: piped text, and files named with @."""
 
+import json
 import os
 import re
 import select
 import stat
 import sys
 from pathlib import Path
+from typing import Any
 
 from remit.api.attachments import MAX_CHARACTERS
 from remit.cli.terminal import say
-from remit.core.errors import UsageError
-from remit.store.files import at_home
-from remit.store.text import NotTextError, decode
+from remit.core.errors import RemitError, UsageError
+from remit.store.files import at_home, describe
+from remit.store.text import NotTextError, decode, read_text
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
@@ -43,3 +45,15 @@ def mentioned(text: str, folder: Path) -> list[str]:
             say(f"There is no file {spellings[-1]}, so it is not attached.", "yellow", stderr=True)
         found += existing[:1]
     return list(dict.fromkeys(found))
+
+
+def schema(name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(at_home(name)))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{name}:{error.lineno}: this is not JSON ({error.msg}).") from error
+    except (OSError, RemitError, RecursionError) as error:
+        raise UsageError(f"Cannot read the schema: {describe(error)}") from error
+    if not isinstance(value, dict):
+        raise UsageError(f"{name} should hold one JSON Schema object.")
+    return value

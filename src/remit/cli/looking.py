@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from remit.api.workspace import Workspace
-from remit.cli import asking, wording
+from remit.cli import asking, trees, wording
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import complain, one_line, print_json, print_table, say
 from remit.cli.timeline import print_timeline
@@ -27,13 +27,16 @@ def named_or_latest(workspace: Workspace, run: str | None) -> Run:
     return found[0]
 
 
-def runs(*, limit: Count = None, where: Where = WHERE) -> None:
+def runs(
+    *, limit: Count = None, children: Annotated[bool, Parameter(name="--all")] = False, where: Where = WHERE
+) -> None:
     """List runs, newest first.
 
     Args:
         limit: How many. By default 20, or with --json all.
+        children: List child runs too.
     """
-    found = where.open().runs(limit or (None if where.json else 20))
+    found = where.open().runs(limit or (None if where.json else 20), children=children)
     if where.json:
         print_json([wording.as_json(run) for run in found])
     elif not found:
@@ -57,14 +60,35 @@ def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE)
     workspace = where.open()
     found = named_or_latest(workspace, run)
     events = workspace.events(found)
+    tree = workspace.tree(found)
     if not where.json:
-        return print_timeline(found, events, full=full)
+        print_timeline(found, events, full=full)
+        return trees.print_runs(tree) if tree.children else None
     listed = [
         {"sequence": e.sequence, "time": e.time.isoformat(), "type": e.payload.type, "trust": e.trust.name}
         | {"sources": e.sources, "payload": e.payload.model_dump(mode="json")}
         for e in events
     ]
-    return print_json(wording.as_json(found) | {"events": listed})
+    return print_json(wording.as_json(found) | {"events": listed, "tree": trees.as_json(tree)})
+
+
+def why(subject: str, /, *, where: Where = WHERE) -> None:
+    """Follow a file or a run's answer back to where it came from.
+
+    Args:
+        subject: A file or a run.
+    """
+    link = where.open().why(subject)
+    print_json(trees.link_json(link)) if where.json else trees.print_links(link)
+
+
+def land(run: str, /, *, where: Where = WHERE) -> None:
+    """Take the staged writes of a run whose contract did not hold."""
+    workspace = where.open()
+    names = [shown(path, workspace.folder) for path in workspace.land(run)]
+    print_json(names) if where.json else say(
+        "\n".join(f"Landed {name}" for name in names) or "The files already are as it left them."
+    )
 
 
 def replay(run: str | None = None, /, *, step: Count = None, where: Where = WHERE) -> int:

@@ -8,9 +8,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from remit.api.owner import owner_only
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
-from remit.guard.processes import inside_a_run
 from remit.store.layout import Layout
 
 
@@ -30,8 +30,7 @@ class Where:
 
     def owners(self) -> Layout:
         """For a command that changes settings or steering files."""
-        if inside_a_run((layout := Layout.select(self.workspace)).root):
-            raise UsageError("Only the owner can do that, and this was started by a run.")
+        owner_only(layout := Layout.select(self.workspace))
         layout.create()
         return layout
 

@@ -3,17 +3,19 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from remit.api.workspace import Options, Workspace
+from remit.api.options import Options
+from remit.api.workspace import Workspace
 from remit.cli import asking, inputs
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import Interrupted, attended, interruptible
 from remit.core.errors import UsageError
-from remit.core.events import Event
+from remit.core.events import Driven, Event
 from remit.core.live import Update
 from remit.core.run import Run
 
@@ -25,7 +27,7 @@ async def watched(workspace: Workspace, work: Work, how: How, display: Display) 
     """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
 
     def listener(update: Update) -> None:
-        if isinstance(update, Event) and update.sequence and not display.run:
+        if isinstance(update, Event) and update.sequence and isinstance(update.payload, Driven):
             display.know(workspace.get(update.run))
         display(update)
 
@@ -60,6 +62,13 @@ def run(
     clean: bool = False,
     critical: bool = False,
     attach: Annotated[tuple[str, ...], Parameter(alias="-a")] = (),
+    agent: str | None = None,
+    contract: str | None = None,
+    until: tuple[str, ...] = (),
+    check: tuple[str, ...] = (),
+    schema: str | None = None,
+    repairs: int | None = None,
+    staged: bool = False,
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:
@@ -71,6 +80,13 @@ def run(
         clean: Go on without what lowered the conversation's trust.
         critical: Run even when the budget is Red.
         attach: A file or picture to go with the request, as @FILE in it does.
+        agent: An agent or a team. "auto" asks the router, and "new-team" has a model make one.
+        contract: One from contracts/.
+        until: A command that must succeed before the run is done.
+        check: A statement that a verifier must find true, or "cited".
+        schema: A JSON Schema file that the answer must fit.
+        repairs: How often a failed check may send the work back.
+        staged: Let its writes land only if its checks pass.
     """
     if not (request := joined(text)).strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
@@ -80,11 +96,32 @@ def run(
     if clean and previous:
         workspace.clean(previous)
     files = dict.fromkeys([*attach, *inputs.mentioned(request, workspace.folder)])
+    given: dict[str, Any] = {"after": previous, "attach": files, "documents": documents, "critical": critical}
+    given |= {
+        "agent": agent,
+        "contract": contract,
+        "until": until,
+        "checks": check,
+        "repairs": repairs,
+        "staged": staged,
+    }
+    given["schema"] = inputs.schema(schema) if schema else None
+    return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how)
+
+
+def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHERE, how: How = HOW) -> int:
+    """Start a new run from part of an earlier one. Files stay as they are now.
+
+    Args:
+        source: A run, or a fork.md that says what to inherit from which runs.
+        text: What to do from there. By default it goes on.
+        at: Keep the steps up to this one. By default all.
+    """
+    workspace, described = where.open(), source.lower().endswith(".md")
+    if described and at is not None:
+        raise UsageError('With a fork.md, name the steps in it, as in parts: ["steps 1-3"].')
     return _drive(
-        workspace,
-        lambda o: workspace.run(request, after=previous, attach=files, documents=documents, critical=critical, **o),
-        where,
-        how,
+        workspace, lambda o: workspace.fork(Path(source) if described else source, joined(text), at=at, **o), where, how
     )
 
 
@@ -129,11 +166,17 @@ def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How
     return _drive(workspace, lambda options: workspace.reject(approval, reason, **options), where, how)
 
 
-def chat(*, continuing: Continue = False, where: Where = WHERE, how: How = HOW) -> int:
+def chat(
+    *,
+    continuing: Continue = False,
+    agent: Annotated[str | None, Parameter(help="The agent to talk to.")] = None,
+    where: Where = WHERE,
+    how: How = HOW,
+) -> int:
     if not attended() or where.json:
         raise UsageError('The chat needs a terminal. From a script, use remit run "TEXT".')
     from remit.cli.chat import Chat
 
     workspace = where.open()
-    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None)).live())
+    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None), agent).live())
     return 0

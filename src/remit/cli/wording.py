@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.cli.terminal import INTERRUPTED, one_line
-from remit.core.events import Status
+from remit.core.events import Failure, Routed, Status
 from remit.core.model import Usage
 from remit.core.run import Run
 from remit.core.trust import Trust
@@ -41,8 +41,12 @@ def closing_line(run: Run) -> str:
     gone = deleted(run)
     more = f" and {len(gone) - MOST_NAMED} more" * (len(gone) > MOST_NAMED)
     parts = [
-        run.status,
-        counted(len(run.steps), "step"),
+        f"{run.status} ({run.failure})"
+        if run.status is Status.FAILED and run.failure is not Failure.MODEL
+        else run.status,
+        run.verified and "checked",
+        (run.steps or not run.children) and counted(len(run.steps), "step"),
+        run.children and f"{len(run.children)} child{'ren' * (len(run.children) > 1)}",
         changed and f"{counted(changed, 'file')} changed",
         gone and f"deleted {', '.join(gone[:MOST_NAMED])}{more}",
         run.trust < Trust.MEDIUM and f"trust {run.trust.name}",
@@ -58,23 +62,27 @@ def deleted(run: Run) -> list[str]:
 
 def call_line(call: Call) -> str:
     arguments = call.arguments
+    if call.name == "use" and arguments.get("name") == "delegate" and isinstance(arguments.get("arguments"), dict):
+        return call_line(Call(id=call.id, name="delegate", arguments=arguments["arguments"]))
     if call.name == "use" and arguments.get("arguments"):
         return one_line(f"{arguments.get('name')} {json.dumps(arguments['arguments'], ensure_ascii=False)}")
+    if call.name == "delegate":
+        return one_line(f"delegate to {arguments.get('agent', 'worker')}: {arguments.get('task')}")
     main = next((arguments[key] for key in ("command", "path", "query", "name") if key in arguments), None)
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 
 
-def sources(run: Run) -> list[str]:
-    """The passages that went with the request, then the files that were read."""
-    read = (source for attempt in run.attempts for source in attempt.sources)
-    return list(dict.fromkeys([*run.sources, *read]))
+def route_line(routed: Routed) -> str:
+    return one_line(f"Route: {routed.agent or routed.route}, by the {routed.by}: {routed.why}", 200)
 
 
 def next_move(run: Run, resume: str) -> str | None:
+    if run.failure in (Failure.REVOKED, Failure.REFUSED):
+        return None
     if run.breaker in ("steps", "tokens", "usd", "minutes"):
         return f"Its work is kept. To go on: `{resume} --max-{run.breaker} N`, with a higher limit."
     if run.status in (Status.HALTED, Status.CANCELLED, Status.INTERRUPTED) or (
-        run.status is Status.FAILED and run.steps
+        run.status is Status.FAILED and (run.steps or run.children)
     ):
         return f"Its work is kept. To go on: `{resume}`."
     return None
@@ -88,7 +96,7 @@ def as_json(run: Run) -> dict[str, Any]:
         "trust": run.trust.name,
         "usage": run.usage.model_dump(),
         "reason": run.reason or None,
-        "sources": sources(run),
+        "sources": run.sources,
         "deleted": deleted(run),
         "patches": run.patches,
         "request": run.contract.intent,
@@ -96,4 +104,10 @@ def as_json(run: Run) -> dict[str, Any]:
         "steps": len(run.steps),
         "started": run.started.isoformat(),
         "previous": run.previous,
+        "agent": run.contract.agent,
+        "parent": run.parent,
+        "children": run.children,
+        "failure": run.failure,
+        "checked": run.verified,
+        "value": run.value,
     }

@@ -6,11 +6,13 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from remit.context.quoting import quoted
+from remit.core.agent import Agent
 from remit.core.clip import clip, head
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.live import Listener, Notice
 from remit.core.trust import Trust
+from remit.core.values import as_text
 from remit.core.view import Piece
 from remit.store.artifacts import load, prompt, without_comments
 from remit.store.layout import CONVENTION_FILES, Layout
@@ -55,3 +57,16 @@ def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece
         yield piece.model_copy(
             update={"text": text if piece.layer == "skills" else quoted(layout, "document", piece.name, text)}
         )
+
+
+def terms(layout: Layout, contract: Contract, agent: Agent) -> Iterator[Piece]:
+    """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
+    lines = [prompt(layout, "staged")] if contract.staged else []
+    lines += [prompt(layout, "unsure")] if "unsure" in agent.profile.switch else []
+    if first := next((each for each in contract.post if each.kind not in ("claims", "form")), None):
+        lines.append(prompt(layout, "first-check", check=first))
+    if contract.output_schema is not None:
+        lines.append(prompt(layout, "typed", schema=as_text(contract.output_schema)))
+    if lines:
+        why, trust = "the contract's terms", min(contract.trust, Trust.HIGH)
+        yield Piece(layer="routing", name="contract", text="\n".join(lines), why=why, trust=trust)

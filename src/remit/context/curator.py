@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from remit.context.entries import Entry, groups
 from remit.context.projection import Projection
 from remit.context.transcript import transcript
-from remit.core.clip import head
+from remit.core.clip import ends, head
 from remit.core.conversation import HISTORY
 from remit.core.run import Run
 from remit.core.trust import Trust
@@ -21,7 +21,15 @@ RECENT = 0.15  # the steps that a summary leaves as they are
 GOAL, SKILLS, SUMMARY = 0.1, 0.2, 0.1
 FRESH_STEPS = 2
 HANDLE_TOKENS = 30
-_STANDING = ("folder", "hook", "skills offered", "tools offered", *CONVENTION_FILES)  # each is said only once
+_STANDING = (
+    "folder",
+    "hook",
+    "contract",
+    "agents offered",
+    "skills offered",
+    "tools offered",
+    *CONVENTION_FILES,
+)  # each is said only once
 
 
 @dataclass(frozen=True)
@@ -110,9 +118,7 @@ def _goals(
     requests = [entry for entry in dropped if entry.request]
     goals = {name: piece for name, piece in earlier.items() if name.startswith("request ")}
     for entry in requests:
-        words = entry.request or ""
-        if len(words.encode(errors="replace")) > 3 * allowance:
-            words = f"{head(words, 2 * allowance)} [...] {head(words[::-1], allowance)[::-1]}"
+        words = ends(entry.request or "", 2 * allowance, allowance)
         name = f"request {entry.run}"
-        goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the owner's words", Trust.VERIFIED)
+        goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the request", entry.request_trust)
     return (piece for place, (name, piece) in enumerate(goals.items()) if not place or name == f"request {run.id}")

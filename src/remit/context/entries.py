@@ -15,6 +15,7 @@ class Entry:
     pieces: tuple[Piece, ...] = ()
     request: str | None = None  # the owner's words, if it holds them
     handle: str | None = None  # of a result that could give way to it
+    request_trust: Trust = Trust.VERIFIED  # less, if the request is another run's words or a task file's
 
     @property
     def holds_skill(self) -> bool:

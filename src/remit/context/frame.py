@@ -3,26 +3,25 @@
 from collections.abc import Sequence
 
 from remit.core import events as ev
-from remit.core.artifact import Artifact
-from remit.core.errors import UsageError
+from remit.core.agent import Agent
+from remit.core.trust import Trust
 from remit.core.view import Piece, ToolSpec
 from remit.store.artifacts import named, without_comments
 from remit.store.layout import IDENTITY_FILES, Layout
 
-
-def agent_file(layout: Layout, name: str) -> Artifact:
-    if agent := named(layout, f"agents/{name}.md", "agent"):
-        return agent
-    raise UsageError(f'There is no agent "{name}". Write one in {layout.root / "agents" / name}.md.')
+_FOR_CHILDREN = ("SOUL.md", "AGENTS.md")  # the owner's standing rules, but nothing about the owner
 
 
-def frame(layout: Layout, agent: Artifact, tools: Sequence[ToolSpec]) -> ev.Framed:
-    if (mode := agent.meta.get("view") or "stable") not in ("stable", "per-step"):
-        raise UsageError(f'{agent.path}: view is "stable" or "per-step", not "{mode}".')
-    identity = [file for name in IDENTITY_FILES if (file := named(layout, name, "identity"))]
-    pieces = [
-        Piece(layer="identity", name=file.path.name, text=text, why=f"the {file.kind} file", trust=file.trust)
-        for file in (*identity, agent)
-        if (text := without_comments(file.body))
+def frame(layout: Layout, agent: Agent, tools: Sequence[ToolSpec], *, child: bool = False) -> ev.Framed:
+    identity = [
+        file for name in (_FOR_CHILDREN if child else IDENTITY_FILES) if (file := named(layout, name, "identity"))
     ]
-    return ev.Framed(pieces=tuple(pieces), tools=tuple(tools), per_step=mode == "per-step")
+    parts = [(file.path.name, without_comments(file.body), "identity", file.trust) for file in identity]
+    # The agent's level is the run's from its start, and a track record may have raised it.
+    parts.append((f"{agent.name}.md", agent.body, "agent", Trust.HIGH))
+    pieces = [
+        Piece(layer="identity", name=name, text=text, why=f"the {kind} file", trust=trust)
+        for name, text, kind, trust in parts
+        if text
+    ]
+    return ev.Framed(pieces=tuple(pieces), tools=tuple(tools), per_step=agent.profile.view == "per-step")

@@ -49,9 +49,9 @@ def share(pressure: float) -> float:
     return min(1.0, max(0.25, 1 - 2.5 * (pressure - 0.5)))
 
 
-def offers(layout: Layout, skills: list[Hit], tools: list[Hit], allowance: int) -> list[Piece]:
-    kept: dict[str, list[Hit]] = {"skill": [], "tool": []}
-    for hit in (hit for pair in zip_longest(skills, tools) for hit in pair if hit):
+def offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> list[Piece]:
+    kept: dict[str, list[Hit]] = {"skill": [], "tool": [], "agent": []}
+    for hit in (hit for pair in zip_longest(*by_kind) for hit in pair if hit):
         if (cost := estimate_tokens(hit.line)) <= allowance:
             allowance -= cost
             kept[hit.item.kind].append(hit)

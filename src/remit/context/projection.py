@@ -58,6 +58,9 @@ class Projection:
                 self.frame = payload
             case ev.Briefed():
                 self._ask(payload.pieces)
+            case ev.Concluded():
+                self._ask(())
+                self._add(Entry(Message("assistant", payload.text), event.trust, event.run))
             case ev.Nudged():
                 self._add(Entry(Message("user", payload.text), event.trust, event.run))
             case ev.Replied():
@@ -81,9 +84,9 @@ class Projection:
         """The owner's words come last, where a small model attends to them best."""
         if event := self._request:
             assert isinstance(event.payload, ev.Started)
-            intent = event.payload.contract.intent
+            intent, said = event.payload.contract.intent, event.payload.contract.trust
             trust = min([event.trust, *(piece.trust for piece in pieces)])
-            self._add(Entry(_message(pieces, intent), trust, event.run, pieces, intent))
+            self._add(Entry(_message(pieces, intent), trust, event.run, pieces, intent, request_trust=said))
         self._request = None
 
     def _reply(self, reply: ev.Replied, event: Event) -> None:
@@ -117,11 +120,12 @@ def _cleaned(entries: list[Entry], bare: dict[int, Entry]) -> list[Entry]:
         pieces = tuple(piece for piece in first.pieces if piece.trust >= Trust.MEDIUM)
         if all(entry.trust >= Trust.MEDIUM for entry in step):
             kept += step
-        elif first.message.role == "user" and (first.request or pieces):
-            trust, words = min([Trust.VERIFIED, *(piece.trust for piece in pieces)]), filter(None, [first.request])
-            kept.append(
-                bare.setdefault(id(first), Entry(_message(pieces, *words), trust, first.run, pieces, first.request))
-            )
+        elif first.message.role == "user" and (
+            (words := first.request_trust >= Trust.MEDIUM and first.request) or pieces
+        ):
+            trust = min([first.request_trust if words else Trust.VERIFIED, *(piece.trust for piece in pieces)])
+            entry = Entry(_message(pieces, *[words] if words else []), trust, first.run, pieces, words or None)
+            kept.append(bare.setdefault(id(first), entry))
     return kept
 
 
@@ -135,5 +139,5 @@ def _result(call: Call, result: ev.Finished, event: Event) -> Entry:
     if result.item and result.item[0] == "skill" and result.outcome == "ok":
         why = "the model loaded it"
         pieces.append(Piece(layer="skills", name=result.item[1], text=result.text, why=why, trust=event.trust))
-    message = Message("tool", result.text, result.images, answers=call)
+    message = Message("tool", result.text + result.advice, result.images, answers=call)
     return Entry(message, event.trust, event.run, tuple(pieces), handle=handle_of(result.whole or result.text))

@@ -8,6 +8,13 @@ def head(text: str, size: int) -> str:
     return text[:size].encode(errors="replace")[:size].decode(errors="ignore")
 
 
+def ends(text: str, start: int, end: int) -> str:
+    """The text itself if it fits; else that many bytes of each end."""
+    if len(text.encode(errors="replace")) <= start + end:
+        return text
+    return f"{head(text, start)} [...] {head(text[::-1], end)[::-1]}"
+
+
 def clip(text: str, allowance: int) -> str:
     """The text itself if it fits; else its head, its tail and a handle for the whole."""
     data = text.encode(errors="replace")

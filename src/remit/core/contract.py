@@ -1,25 +1,149 @@
-"""The only way work starts: what is wanted, with what, and within which bounds."""
+"""The only way work starts: what is wanted, with what, within which bounds, and how it is checked."""
 
-from typing import Annotated
+import re
+from enum import StrEnum
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from remit.core.checks import Check, Checks, as_list
+from remit.core.grant import Narrowing
 from remit.core.record import Record
+from remit.core.trust import Level, Trust
 from remit.core.view import Piece
 
+MAIN = "main"
 
-class Limits(Record):
-    """Hard caps on one run."""
 
-    steps: Annotated[int, Field(gt=0)] = 1000
-    tokens: Annotated[int, Field(gt=0)] = 5_000_000  # tokens read from the provider's cache do not count
-    usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 5.0
-    minutes: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
+class Act(StrEnum):
+    """A contract's type. One that starts no run is settled at once."""
+
+    QUERY = "QUERY"
+    ASSERT = "ASSERT"
+    DELEGATE = "DELEGATE"
+    COMMIT = "COMMIT"
+    REVOKE = "REVOKE"
+    REPORT_FAILURE = "REPORT_FAILURE"
+
+    @property
+    def starts_a_run(self) -> bool:
+        return self in (Act.QUERY, Act.ASSERT, Act.DELEGATE)
+
+
+def _part(text: str) -> str:
+    if not re.fullmatch(r"nothing|summary|all|request|result|steps? [1-9]\d*( ?- ?[1-9]\d*)?", text):
+        raise ValueError(f'"{text}" is not nothing, summary, all, request, result, or steps as in "steps 2-4"')
+    return text
+
+
+class Inheritance(Record):
+    run: str | None = None  # by default the parent; in a team, a role's name
+    parts: Annotated[tuple[Annotated[str, AfterValidator(_part)], ...], BeforeValidator(as_list)] = ("summary",)
+
+
+def _inheritances(value: Any) -> Any:
+    return [{"parts": each} if isinstance(each, str) else each for each in as_list(value)]
+
+
+def _starts_a_run(value: Any) -> Any:
+    if str(value).upper() not in (Act.QUERY, Act.ASSERT, Act.DELEGATE):
+        raise ValueError("use QUERY, ASSERT or DELEGATE")
+    return str(value).upper()
+
+
+class Clauses(Narrowing):
+    """A contract as people and models write one: in an agent, role, contract or task file, or in a call."""
+
+    type: Annotated[Act, BeforeValidator(_starts_a_run)] | None = None
+    pre: Checks = ()
+    checks: Checks = ()
+    output_schema: dict[str, Any] | None = None
+    repairs: Annotated[int, Field(ge=0, le=50)] | None = None
+    trust: Level | None = None  # at most
+    inherit: Annotated[tuple[Inheritance, ...], BeforeValidator(_inheritances)] | None = None
+
+    @property
+    def narrowing(self) -> Narrowing:
+        return Narrowing.model_construct(**{name: getattr(self, name) for name in Narrowing.model_fields})
+
+
+class Role(Clauses):
+    agent: str
+    name: str | None = None
+    task: str = ""  # its part of the team's request
+
+    @property
+    def title(self) -> str:
+        return self.name or self.agent
+
+
+class Filter(Record):
+    redact: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    rules: Checks = ()
+    normalise: str | None = None  # how a model should rewrite it
+
+
+class Facade(Filter):
+    """Its own keys apply both ways."""
+
+    inbound: Filter = Filter()
+    outbound: Filter = Filter()
+
+
+def _roles(value: Any) -> Any:
+    return [{"agent": each} if isinstance(each, str) else each for each in as_list(value)]
+
+
+class Team(Record):
+    flow: Literal["sequence", "parallel", "review", "branch", "loop", "mediate"]
+    roles: Annotated[tuple[Role, ...], BeforeValidator(_roles), Field(min_length=1, max_length=50)]
+    rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
+    selector: str | None = None  # the agent that chooses among branches, or joins parallel results
+    facade: Facade | None = None
+    brief: str = ""  # for every member
 
 
 class Contract(Record):
     intent: str
     inputs: tuple[Piece, ...] = ()
-    agent: str = "main"
+    agent: str = MAIN
     folder: str = ""  # relative paths and commands start here
     critical: bool = False  # it goes on when the budget is Red
+    type: Act = Act.DELEGATE
+    trust: Trust = Trust.VERIFIED  # of the intent; VERIFIED means that it is the owner's own words
+    narrowings: tuple[Narrowing, ...] = ()
+    pre: tuple[Check, ...] = ()
+    post: tuple[Check, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    repairs: int | None = None  # for each check
+    staged: bool = False  # its writes land only if its checks pass
+    team: Team | None = None  # one that was made for it, and has no file
+    origin: tuple[str, str] | None = None  # the file that it came from, and its hash
+    routed: bool = False  # the router chooses who does it
+    upkeep: bool = False  # it is no conversation of the owner's
+
+    def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":
+        """With these added. Where only one can hold, what it already has wins.
+
+        An agent's own clauses come without `narrowing`: its grant and trust are worked out at each drive.
+        """
+        contract = self
+        for each in clauses:
+            asked = [each.narrowing] if narrowing and each.narrowing.model_dump(exclude_defaults=True) else []
+            contract = contract.model_copy(
+                update={
+                    "type": each.type if each.type and contract.type is Act.DELEGATE else contract.type,
+                    "trust": contract.trust if each.trust is None or not narrowing else min(contract.trust, each.trust),
+                    "narrowings": (*contract.narrowings, *asked),
+                    "pre": (*contract.pre, *(check for check in each.pre if check not in contract.pre)),
+                    "post": (*contract.post, *(check for check in each.checks if check not in contract.post)),
+                    "output_schema": each.output_schema if contract.output_schema is None else contract.output_schema,
+                    "repairs": each.repairs if contract.repairs is None else contract.repairs,
+                }
+            )
+        return contract
+
+    @property
+    def gates(self) -> tuple[Check, ...]:
+        """The postconditions, in order."""
+        return (*([] if self.output_schema is None else [Check(kind="schema", value=self.output_schema)]), *self.post)

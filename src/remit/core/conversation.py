@@ -1,6 +1,7 @@
 """What carries over between the turns of a conversation. Each turn is a run."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from remit.core.policy import Action
 from remit.core.record import digest
 from remit.core.tool import Output
 from remit.core.trust import Trust
+from remit.core.values import json_in, leaves
 from remit.core.view import Call
 
 HANDLE_PREFIX = "output:"
@@ -37,6 +39,10 @@ class Conversation:
     made: dict[str, dict[str, Any]] = field(default_factory=dict)  # the calls that began, in order, by id
     links: Links = field(default_factory=Links)
     lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
+    children: list[str] = field(default_factory=list)  # of all its turns
+    written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
+    warned: set[str] = field(default_factory=set)  # what it was told of revoked results
+    effects: list[str] = field(default_factory=list)  # as tools recorded them
     _calls: dict[str, Call] = field(default_factory=dict)
     _actions: dict[str, Action] = field(default_factory=dict)
 
@@ -44,13 +50,29 @@ class Conversation:
         match payload := event.payload:
             case ev.Started():
                 self.id = self.id or event.run
-                self.links.owners |= urls_in(payload.contract.intent)
+                if payload.contract.trust is Trust.VERIFIED:
+                    self.links.owners |= urls_in(payload.contract.intent)
+                else:
+                    self.links.from_model(payload.contract.intent)
                 for piece in payload.contract.inputs:
                     self.outputs[handle_of(piece.text)] = Output(piece.text, trust=piece.trust)
                     self.versions |= piece.saw
                     self._lower(piece.trust, piece.name)
                     if piece.outside:
                         self.links.from_outside(piece.text)
+                self._lower(event.trust, f"the request or the file of its agent, {payload.contract.agent}")
+            case ev.Called():
+                self._calls[payload.call] = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
+                self.links.from_model(json.dumps(payload.arguments, ensure_ascii=False))
+            case ev.Contracted() if payload.run and payload.run not in self.children:
+                self.children.append(payload.run)
+            case ev.Returned():
+                self._keep(payload)
+            case ev.Concluded() | ev.Nudged():
+                self.warned |= {payload.text} if isinstance(payload, ev.Nudged) and payload.why == "revoked" else set()
+                self._lower(event.trust, next(iter(event.sources), "a child's result"))
+            case ev.Changed() | ev.Staged():
+                self.written[payload.path] = payload.by or event.run
             case ev.Replied():
                 self._calls, self._actions = {call.id: call for call in payload.calls}, {}
                 self.call_ids.update(self._calls)
@@ -70,10 +92,21 @@ class Conversation:
                 self.lowered_by.clear()
                 self.links.others.clear()
 
+    def _keep(self, returned: ev.Returned) -> None:
+        """A result, and each text in a typed one, can be passed on by its handle."""
+        texts = [returned.text, returned.reason]
+        with suppress(ValueError, RecursionError):
+            texts += [each for each in leaves(json_in(returned.text)) if isinstance(each, str)]
+        for text in filter(None, texts):
+            self.outputs.setdefault(
+                handle_of(text), Output(text, trust=returned.level, sources=(f"run {returned.run}",))
+            )
+
     def _finish(self, result: ev.Finished, event: Event) -> None:
         self.versions |= result.saw
         whole, action = result.whole or result.text, self._actions.get(result.call)
         self.outputs[handle_of(whole)] = Output(whole, True, event.trust, event.sources, result.images)
+        self.effects += [result.effects] if result.effects else []
         if result.outcome == "cut" and (call := self._calls.get(result.call)):
             self.in_doubt[call.id] = call
         if result.outcome == "error" and result.call in self.made:

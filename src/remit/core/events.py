@@ -8,7 +8,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, get_args
 
-from remit.core.contract import Contract, Limits
+from remit.core.contract import Act, Contract
+from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
 from remit.core.patch import Patch
 from remit.core.policy import Action, Decision, Rule
@@ -29,6 +30,26 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Failure(StrEnum):
+    """Why a contract ended without a result."""
+
+    INVALID = "invalid"  # the contract itself, or a file that it names
+    AUTHORITY = "authority"  # it asked for more than the parent has
+    PRECONDITION = "precondition"
+    POSTCONDITION = "postcondition"
+    CONFLICT = "conflict"  # its writes no longer fit
+    REPORTED = "reported"  # by the agent itself
+    REFUSED = "refused"
+    TIMEOUT = "timeout"
+    LIMIT = "limit"
+    STUCK = "stuck"
+    MODEL = "model"
+    REVOKED = "revoked"
+    TOKEN = "token"  # forged or expired
+    CANCELLED = "cancelled"
+    CRASH = "crash"
+
+
 class Fact(Record):
     type: ClassVar[str]
     # Stored apart from the chain, by hash, so that they can be erased. Each has a default for that case.
@@ -40,16 +61,22 @@ class Started(Fact):
     private = ("contract",)
     contract: Contract = Contract(intent=ERASED)
     previous: str | None = None  # the turn before this one in the conversation
+    parent: str | None = None
+    forked: tuple[str, int] | None = None  # it goes on from that many of this run's events
 
 
 class Driven(Fact):
     """A process takes the run up, for the first time or again, on these terms."""
 
     type = "driven"
-    private = ("rules",)
+    private = ("rules", "token", "grant", "agent_file")
     model: str
     limits: Limits
     rules: tuple[Rule, ...] = ()
+    token: str = ""
+    grant: Grant = Grant()  # as the token has it
+    agent_file: str = ""
+    agent_version: str = ""
     # What the owner named for this run alone, which a later drive keeps.
     choice: str | None = None
     overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -79,8 +106,9 @@ class Nudged(Fact):
     """The runtime tells the model something between steps."""
 
     type = "nudged"
+    private = ("text",)
     why: str
-    text: str
+    text: str = ERASED
 
 
 class Replied(Fact):
@@ -197,11 +225,12 @@ class Changed(Fact):
     by_command: bool = False
     path: str = ERASED
     new_folders: tuple[str, ...] = ()
+    by: str | None = None  # the run that wrote it, if it was staged
 
 
 class Finished(Fact):
     type = "finished"
-    private = ("text", "whole", "images", "saw")
+    private = ("text", "whole", "images", "saw", "effects")
     call: str
     # "cut" means that it began and was stopped, so nobody knows how much of it happened.
     outcome: Literal["ok", "error", "refused", "skipped", "cut"]
@@ -209,6 +238,8 @@ class Finished(Fact):
     whole: str | None = None  # when `text` is only its head and tail
     outside: bool = False
     item: tuple[str, str] | None = None  # the kind and name of the library's item that was used
+    advice: str = ""  # follows the text in the view
+    effects: str | None = None  # what the tool says that such a call does to the world
     images: tuple[Image, ...] = ()
     saw: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -219,6 +250,8 @@ class Stopped(Fact):
     status: Status
     breaker: str | None = None
     reason: str = ""
+    failure: Failure | None = None
+    verified: bool = False  # its contract had checks, and they passed
 
 
 class Undone(Fact):
@@ -237,6 +270,7 @@ class Labelled(Fact):
     left: str | None = None  # its hash, when lines were only removed
     lines: tuple[str, ...] | None = None  # hashes; None is the whole file or folder
     source: str | None = None
+    by: str | None = None  # the run that wrote them, if it is not this one, which then has not read them
 
 
 class Vouched(Fact):
@@ -283,6 +317,110 @@ class Hooked(Fact):
     text: str = ""
 
 
+class Called(Fact):
+    """A call that no reply holds, and whose result is in no view. It passes the gate like any other."""
+
+    type = "called"
+    private = ("name", "arguments")
+    call: str
+    by: Literal["script", "check", "runtime"]
+    name: str = ERASED
+    arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Checked(Fact):
+    type = "checked"
+    private = ("check", "detail")
+    key: str  # names this asking, so that a resumed run does not ask again
+    moment: Literal["pre", "post", "end", "inbound", "outbound", "relevance"]
+    place: int
+    passed: bool
+    check: str = ERASED
+    detail: str = ""
+
+
+class Contracted(Fact):
+    """The run enters a contract. `slot` names it within the run, so that it is made once however often that resumes."""
+
+    type = "contracted"
+    private = ("why",)
+    slot: str
+    act: Act
+    run: str | None = None  # the child, or the run that is committed or revoked
+    agent: str = ""
+    why: str = ""
+
+
+class Returned(Fact):
+    """How that contract stands. The run has not read the text, so the event has the run's trust and not the text's."""
+
+    type = "returned"
+    private = ("text", "reason", "files", "cites")
+    slot: str
+    run: str | None = None
+    status: Status
+    failure: Failure | None = None
+    verified: bool = False
+    level: Trust = Trust.VERIFIED  # of the text and the reason
+    usage: Usage = Usage()  # all that it and its children have used
+    final: bool = True  # else it waits, or was stopped along with this run
+    text: str = ""
+    reason: str = ""
+    files: tuple[str, ...] = ()
+    cites: tuple[str, ...] = ()
+
+
+class Staged(Fact):
+    """A write that has not reached the disk. The versions are in the history; None is no file."""
+
+    type = "staged"
+    private = ("path",)
+    before: str | None
+    after: str | None
+    mode: int | None = None  # of `after`, if a command set it
+    level: Trust
+    by: str  # the run that wrote it
+    path: str = ERASED
+
+
+class Landed(Fact):
+    """These staged writes are now the run's own. It is recorded in one step with them."""
+
+    type = "landed"
+    key: str
+
+
+class Concluded(Fact):
+    """The run's answer, where that is not its model's last reply."""
+
+    type = "concluded"
+    private = ("text",)
+    text: str = ERASED
+
+
+class Routed(Fact):
+    type = "routed"
+    private = ("why",)
+    slot: str = ""  # of the contract that it is for; none for the run's own request
+    route: Literal["direct", "worker", "orchestration", "refusal", "switch"]
+    agent: str | None = None
+    by: Literal["index", "model", "runtime"]
+    why: str = ""
+
+
+class Appraised(Fact):
+    """One entry in an agent's track record."""
+
+    type = "appraised"
+    version: str  # of its file
+    passed: bool
+
+
+class Revoked(Fact):
+    type = "revoked"
+    certificate: str
+
+
 class Erased(Fact):
     """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
 
@@ -294,6 +432,7 @@ Payload = (
     Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
+    | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

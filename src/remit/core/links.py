@@ -39,5 +39,12 @@ class Links:
                 if plain not in sent and not any(len(plain) - len(own) < 3 and own in plain for own in spoken):
                     self.others.add(url)
 
+    def inherit(self, parent: "Links") -> None:
+        """A child may follow what its parent may, and cannot be handed its parent's own words as another's."""
+        self.owners |= parent.owners
+        self.others |= parent.others
+        self.hosts |= parent.hosts
+        self._sent += parent._sent
+
     def given(self, url: str, *, by_owner_only: bool) -> bool:
         return _bare(url) in self.owners or (not by_owner_only and _bare(url) in self.others)

@@ -39,6 +39,7 @@ class Action(Record):
     lasting: str | None = None  # what makes it a thing that cannot be taken back
     in_doubt: bool = False  # the same call was cut off earlier, and may have taken effect
     conditions: dict[str, bool | None] = {}  # noqa: RUF012 (how each rule's came out; None if it failed)
+    withheld: str | None = None  # why the run's token does not cover it
     hook: Decision | None = None  # a hook's objection
     # A file.
     path: str | None = None  # links resolved

@@ -1,17 +1,20 @@
 """A run is a fold over its events: resuming one is reading them again."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.contract import Contract, Limits
-from remit.core.events import Event, Status
+from remit.core.contract import Act, Contract
+from remit.core.events import Event, Failure, Status
+from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
 from remit.core.policy import Rule
 from remit.core.record import fingerprint
 from remit.core.trust import Trust
+from remit.core.values import as_text, json_in
 from remit.core.view import Call
 
 _AFTER_A_GAP = (
@@ -21,6 +24,7 @@ _AFTER_A_GAP = (
     ev.Cleaned,
     ev.Changed,
 )  # the process may have been dead before one of these
+GOING_NOWHERE = ("repetition", "similarity", "relevance")
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Attempt:
     """How far one call has got."""
 
     call: Call
+    by: str = "model"
     asked: ev.Asked | None = None
     answered: ev.Answered | None = None
     began: ev.Began | None = None
@@ -35,6 +40,7 @@ class Attempt:
     change: ev.Changed | None = None
     result: ev.Finished | None = None
     sources: tuple[str, ...] = ()
+    trust: Trust = Trust.VERIFIED  # of its result
     result_mark: str = ""  # equal for equal results
     mark: str = ""  # equal for equal calls with equal results
 
@@ -57,7 +63,11 @@ class Run:
     started: datetime
     updated: datetime
     trust: Trust
+    parent: str | None = None
+    forked: tuple[str, int] | None = None
     status: Status = Status.RUNNING
+    failure: Failure | None = None
+    verified: bool = False
     reason: str = ""
     breaker: str | None = None
     model: str = ""
@@ -65,15 +75,31 @@ class Run:
     rules: tuple[Rule, ...] = ()
     choice: str | None = None
     overrides: dict[str, float] = field(default_factory=dict)
-    usage: Usage = field(default_factory=Usage)
+    token: str = field(default="", repr=False)
+    grant: Grant = field(default_factory=Grant, repr=False)
+    own_usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0  # time driven, not time parked
     briefed: bool = False
-    sources: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()  # the sources that went with the request
     steps: list[Step] = field(default_factory=list, repr=False)
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
     judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
     patches: list[str] = field(default_factory=list)  # the ids of those that it proposed
+    inner: dict[str, Attempt] = field(default_factory=dict, repr=False)  # the calls that no reply holds
+    checks: dict[str, ev.Checked] = field(default_factory=dict, repr=False)  # since it was last revived
+    nudges: list[ev.Nudged] = field(default_factory=list, repr=False)
+    contracts: dict[str, ev.Contracted] = field(default_factory=dict, repr=False)  # by slot
+    returns: dict[str, ev.Returned] = field(default_factory=dict, repr=False)
+    routes: dict[str, ev.Routed] = field(default_factory=dict, repr=False)
+    staged: dict[str, ev.Staged] = field(default_factory=dict, repr=False)  # by path
+    landed: set[str] = field(default_factory=set, repr=False)
+    conclusion: str | None = field(default=None, repr=False)
+    advised: set[str] = field(default_factory=set, repr=False)
+    conclusions: int = 0
+    switched: bool = False  # it has changed pattern, and taken the result
+    reported: str | None = None  # why it says that it cannot do the work
+    revivals: int = 0  # times that it was resumed after failing or halting
     length: int = 1
 
     @classmethod
@@ -81,13 +107,44 @@ class Run:
         first, *rest = events
         assert isinstance(first.payload, ev.Started)
         run = cls(first.run, first.payload.contract, first.payload.previous, first.time, first.time, first.trust)
+        run.parent, run.forked = first.payload.parent, first.payload.forked
         for event in rest:
             run.apply(event)
         return run
 
     @property
+    def last_words(self) -> str:
+        return self.conclusion if self.conclusion is not None else self.steps[-1].reply.text if self.steps else ""
+
+    @property
     def answer(self) -> str | None:
-        return self.steps[-1].reply.text if self.status is Status.DONE and self.steps else None
+        """Plain JSON, if the contract has a schema."""
+        if self.status is not Status.DONE or not (self.steps or self.conclusions):
+            return None
+        with suppress(ValueError):
+            return self.last_words if self.contract.output_schema is None else as_text(json_in(self.last_words))
+        return self.last_words  # it was erased
+
+    @property
+    def value(self) -> Any:
+        """The answer, parsed. None unless the contract has a schema and the run is done."""
+        with suppress(ValueError):
+            return None if self.contract.output_schema is None else json_in(self.answer or "")
+
+    @property
+    def usage(self) -> Usage:
+        """With that of all the runs below it."""
+        return sum((each.usage for each in self.returns.values()), self.own_usage)
+
+    @property
+    def children(self) -> list[str]:
+        return [each.run for each in self.contracts.values() if each.run and each.act.starts_a_run]
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The passages that went with the request, then what it and its children read."""
+        read = (source for attempt in self.attempts for source in attempt.sources)
+        return tuple(dict.fromkeys([*self.given, *read, *(c for each in self.returns.values() for c in each.cites)]))
 
     @property
     def deleted(self) -> list[str]:
@@ -98,51 +155,97 @@ class Run:
 
     @property
     def attempts(self) -> list[Attempt]:
-        return [attempt for step in self.steps for attempt in step.attempts.values()]
+        return [attempt for step in self.steps for attempt in step.attempts.values()] + list(self.inner.values())
 
     @property
     def open_attempts(self) -> list[Attempt]:
         """The calls of the last step that have no result yet."""
         return [each for step in self.steps[-1:] for each in step.attempts.values() if not each.result]
 
+    @property
+    def questions(self) -> list[Attempt]:
+        """The calls that wait for the owner."""
+        unfinished = [*self.open_attempts, *(each for each in self.inner.values() if not each.result)]
+        return [each for each in unfinished if each.asked and not each.answered]
+
     def apply(self, event: Event) -> None:
-        if self.status is Status.RUNNING and self.briefed and not isinstance(event.payload, _AFTER_A_GAP):
+        payload, working = event.payload, self.briefed or self.contracts or self.inner
+        if self.status is Status.RUNNING and working and not isinstance(payload, _AFTER_A_GAP):
             self.seconds += max(0.0, (event.time - self.updated).total_seconds())
-        self.updated, self.length, self.trust = event.time, event.sequence + 1, min(self.trust, event.trust)
-        match payload := event.payload:
+        self.updated, self.length = event.time, event.sequence + 1
+        if not (isinstance(payload, ev.Labelled) and payload.by):
+            self.trust = min(self.trust, event.trust)
+        match payload:
             case ev.Driven():
                 if self.status in (Status.HALTED, Status.FAILED):
-                    self.forgiven = len(self.steps)
+                    self._revive()
                 self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules
                 self.choice, self.overrides = payload.choice, payload.overrides
-                self.status, self.reason, self.breaker = Status.RUNNING, "", None
+                self.token, self.grant = payload.token, payload.grant
+                self.status, self.reason, self.breaker, self.failure = Status.RUNNING, "", None, None
             case ev.Briefed():
-                self.briefed, self.sources = True, event.sources
+                self.briefed, self.given = True, event.sources
             case ev.Replied():
                 self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}, event.trust))
-                self.usage += payload.usage
+                self.own_usage += payload.usage
             case ev.Consulted():
-                self.usage += payload.usage
+                self.own_usage += payload.usage
             case ev.Proposed():
                 self.patches.append(payload.id)
             case ev.Used():
                 self.judged.add(payload.item)
             case ev.Nudged():
-                self.steps[-1].nudged = True
+                self.nudges.append(payload)
+                self.conclusion = self.reported = None
+                for step in self.steps[-1:]:
+                    step.nudged = True
             case ev.Asked() | ev.Answered() | ev.Began() | ev.Changed() | ev.Finished():
-                self._advance(payload, event.sources)
+                self._advance(payload, event)
             case ev.Stopped():
                 self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
+                self.failure, self.verified = payload.failure or _usual_failure(payload), payload.verified
                 if payload.breaker == "minutes":
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
             case ev.Undone():
                 self.changes = [change for change in self.changes if change.path not in payload.paths]
+            case _:
+                self._apply_contractual(payload)
 
-    def _advance(
-        self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, sources: tuple[str, ...]
-    ) -> None:
-        # The call is unknown only when the reply that made it was erased.
-        attempt = self.steps[-1].attempts.get(payload.call) or Attempt(Call(id=payload.call, name=ev.ERASED))
+    def _revive(self) -> None:
+        """The owner has overridden its ending, so what failed may be tried again."""
+        self.forgiven, self.revivals, self.checks = len(self.steps), self.revivals + 1, {}
+        for slot, each in self.returns.items():
+            self.returns[slot] = each.model_copy(update={"final": False}) if each.failure else each
+
+    def _apply_contractual(self, payload: ev.Payload) -> None:
+        match payload:
+            case ev.Called():
+                call = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
+                self.inner[call.id] = Attempt(call, payload.by)
+            case ev.Checked():
+                self.checks[payload.key] = payload
+            case ev.Contracted():
+                self.contracts[payload.slot] = payload
+                self.reported = payload.why if payload.act is Act.REPORT_FAILURE else self.reported
+            case ev.Returned():
+                self.returns[payload.slot] = payload
+            case ev.Routed():
+                self.routes[payload.slot] = payload
+            case ev.Staged():
+                first = self.staged.get(payload.path, payload)
+                kept = {"before": first.before, "mode": payload.mode or first.mode}
+                self.staged[payload.path] = payload.model_copy(update=kept | {"level": min(first.level, payload.level)})
+            case ev.Landed():
+                self.landed.add(payload.key)
+            case ev.Concluded():
+                self.conclusion, self.conclusions = payload.text, self.conclusions + 1
+                self.switched = "switch" in self.routes
+
+    def _advance(self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, event: Event) -> None:
+        # The call is unknown when the reply that made it was erased, and for writes that land.
+        latest, sources = self.steps[-1].attempts if self.steps else {}, event.sources
+        known = latest.get(payload.call) or self.inner.get(payload.call)
+        attempt = known or Attempt(Call(id=payload.call, name=ev.ERASED))
         match payload:
             case ev.Asked():
                 attempt.asked, attempt.answered = payload, None
@@ -155,8 +258,21 @@ class Run:
                 attempt.change = attempt.change if payload.by_command else payload
                 self.changes.append(payload)
             case ev.Finished():
-                attempt.result, attempt.sources = payload, sources
+                attempt.result, attempt.sources, attempt.trust = payload, sources, event.trust
+                self.advised.add(payload.advice)
                 if payload.outcome == "error":  # a file is replaced whole or not at all
                     self.changes = [change for change in self.changes if change is not attempt.change]
                 attempt.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, sources)
                 attempt.mark = attempt.call.signature + attempt.result_mark
+
+
+def _usual_failure(stop: ev.Stopped) -> Failure | None:
+    if stop.status is Status.HALTED:
+        return (
+            Failure.STUCK
+            if stop.breaker in GOING_NOWHERE
+            else Failure.TIMEOUT
+            if stop.breaker == "minutes"
+            else Failure.LIMIT
+        )
+    return {Status.FAILED: Failure.MODEL, Status.CANCELLED: Failure.CANCELLED}.get(stop.status)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
 
+from remit.core.checks import Check
 from remit.core.trust import Trust
 from remit.core.view import Image, ToolSpec
 
@@ -18,10 +19,11 @@ class Effect(StrEnum):
     FETCH = "fetch"  # gets the page at `url`
     ACT = "act"  # code that the owner supplied for the agent to use
     OUTWARD = "outward"  # reaches something that the owner has not vouched for
+    DELEGATE = "delegate"  # only makes other calls, or starts a run that does; it goes on from where it got to
 
     @property
     def repeatable(self) -> bool:
-        return self in (Effect.NONE, Effect.READ, Effect.FETCH)
+        return self in (Effect.NONE, Effect.READ, Effect.FETCH, Effect.DELEGATE)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Scope(Protocol):
     @property
     def path(self) -> Path:
         """The resolved `path` argument, exactly as the gate judged it."""
+
+    @property
+    def content(self) -> Path:
+        """Where that file's content is for this run: elsewhere, if a write to it is staged."""
+
+    def staged_in(self, folder: Path) -> Mapping[str, int | None]:
+        """The sizes of the entries that staged writes add to a folder, by name; None for one that they remove."""
 
     @property
     def allowance(self) -> int:
@@ -90,10 +99,15 @@ class Tool:
     needs: Trust = Trust.UNTRUSTED  # the least trust of a run that may call it
     lasting: str | None = None  # what makes it a thing that cannot be taken back
     item: tuple[str, str] | None = None  # its kind and name in the library, which learns how it does
+    asks: str | None = None  # a question for the owner, which no rule answers
+    pre: tuple[Check, ...] = ()
+    post: tuple[Check, ...] = ()
+    effects: str | None = None  # what a call does to the world, with {{argument}} filled in
+    short: dict[str, Any] | None = None  # fewer parameters, to list; `use` shows them all
 
     @property
     def spec(self) -> ToolSpec:
-        return ToolSpec(name=self.name, description=self.description, parameters=self.parameters)
+        return ToolSpec(name=self.name, description=self.description, parameters=self.short or self.parameters)
 
 
 def parameters(required: Mapping[str, Any], optional: Mapping[str, Any] | None = None) -> dict[str, Any]:

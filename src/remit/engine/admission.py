@@ -10,13 +10,15 @@ from remit.core.errors import ToolError
 from remit.core.policy import Action, Decision
 from remit.core.tool import Effect
 from remit.core.trust import Trust
-from remit.engine import approvals, doubt
+from remit.engine import approvals, doubt, tool_terms
 from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.jobs import Job
-from remit.guard import actions, addresses, conditions, gate
+from remit.engine.tree import calls_in, descend
+from remit.guard import actions, addresses, conditions, gate, grants
 from remit.guard.hooks import about_tool
+from remit.guard.matching import like
 from remit.store.files import shown, version
 
 CUT = "This call was cut off. Some or all of it may have taken effect."
@@ -32,11 +34,15 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
     rejected = attempt.answered and not attempt.answered.approved
     try:
         action = await _described(drive, job, alongside)
+        if attempt.began and job.tool.effect is Effect.DELEGATE:  # it was admitted, and each of its calls will be
+            return action
         if not rejected and gate.decide(action, drive.run.rules, drive.run.trust).verdict != "deny":
             action = await _hooked(drive, job, action, alongside)
+            tool_terms.before(drive, job)
     except ToolError as error:
         recorder.record(ev.Finished(call=job.call, outcome="error", text=f"Error: {error}"))
         return "settled"
+    action = _weighed(drive, job, action, alongside)  # again, with nothing awaited between this and the record
     decision = gate.decide(action, drive.run.rules, drive.run.trust)
     recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
     if decision.verdict == "deny" or rejected:
@@ -49,7 +55,7 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
     # Whoever edits a call has written it, and so has approved it.
     if decision.verdict == "allow" or (attempt.answered and attempt.answered.arguments is not None):
         return action
-    if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive.folder), recorder.clock()):
+    if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive), recorder.clock()):
         recorder.record(await approvals.question(drive, job, action, decision))
     return action if attempt.answered else "waiting"
 
@@ -71,10 +77,47 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
         facts["known_host"] = action.host in conversation.links.hosts
     if tool.item and tool.item[0] == "skill":
         facts["arguments"] = {"name": tool.item[1]}
-    action = action.model_copy(update=facts)
-    earlier = [call for name, call in conversation.made.items() if name != job.call] + list(map(as_call, alongside))
-    held = conditions.evaluate(drive.run.rules, action, earlier, drive.run.trust)
-    return action.model_copy(update={"conditions": held})
+    if tool.asks:
+        facts["hook"] = Decision(verdict="ask", reason=tool.asks)
+    return _weighed(drive, job, action.model_copy(update=facts), alongside)
+
+
+def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
+    """With the facts that other runs can change at any moment."""
+    grant, run = drive.granted(), drive.run
+    withheld = grants.withheld(grant, action) or _spent(drive, job, action)
+    if job.attempt.by in ("check", "runtime"):  # it is the delegator's call, not the agent's
+        withheld = (
+            grants.withheld(drive.parent.run.grant.model_copy(update={"own": None}), action)
+            if drive.parent and not job.tool.asks
+            else None
+        )
+    earlier = []
+    if any(rule.when for rule in run.rules):  # a rule cannot be got round by handing half the calls to a child
+        top = drive.chain[-1].recorder.conversation
+        others = (events for other, events in descend(drive.recorder.journal, top.children) if other.id != run.id)
+        earlier += [*top.made.values()] * bool(drive.parent) + [
+            c for events in others for c in calls_in(events).values()
+        ]
+        earlier += [call for name, call in drive.recorder.conversation.made.items() if name != job.call]
+    held = conditions.evaluate(run.rules, action, [*earlier, *map(as_call, alongside)], run.trust)
+    return action.model_copy(update={"conditions": held, "withheld": withheld})
+
+
+def _spent(drive: Drive, job: Job, action: Action) -> str | None:
+    """A run's budget for a tool covers the calls of the runs below it too."""
+    for above in drive.chain:
+        for tool, most in above.run.grant.budget.items():
+            if like(tool, action.tool):
+                made = [
+                    call
+                    for run, events in descend(drive.recorder.journal, [above.run.id])
+                    for name, call in calls_in(events).items()
+                    if like(tool, call["tool"]) and (run.id, name) != (drive.run.id, job.call)
+                ]
+                if len(made) >= most:
+                    return f"the budget of {most} calls of {tool} is used up"
+    return None
 
 
 async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:

@@ -13,15 +13,17 @@ from remit.core.errors import RemitError
 from remit.core.events import Status
 from remit.core.policy import Action, Decision
 from remit.core.record import fingerprint
-from remit.core.run import Attempt, Run
+from remit.core.run import Attempt
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.engine.jobs import Job
 from remit.engine.recorder import new_id
 from remit.engine.scope import Rehearsal
+from remit.engine.tree import descend
 from remit.guard import commands
 from remit.store.files import describe, shown, version
+from remit.store.journal import Journal
 from remit.store.text import decode
 
 
@@ -30,7 +32,7 @@ class Approval:
     """A call that waits for the owner."""
 
     id: str
-    run: str
+    run: str  # the one at the top, which the owner started
     tool: str
     arguments: dict[str, Any]
     reason: str
@@ -39,6 +41,8 @@ class Approval:
     trust: Trust = Trust.MEDIUM  # the run's
     lowered_by: str | None = None  # the source that brought that below MEDIUM
     always: str | None = None  # the rule that answering "always" would write, if that is offered
+    child: str | None = None  # the run that asks, if it is below that one
+    agent: str = "main"
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,12 @@ class Answer:
     always: bool = False
 
 
-def pending(run: Run) -> list[Approval]:
-    """Expired ones too."""
+def pending(journal: Journal, top: str) -> list[Approval]:
+    """Of the run and those below it. Expired ones too."""
     return [
         Approval(
             asked.id,
-            run.id,
+            top,
             asked.tool,
             asked.arguments,
             asked.reason,
@@ -63,18 +67,22 @@ def pending(run: Run) -> list[Approval]:
             run.trust,
             asked.lowered_by,
             asked.always,
+            run.id if run.parent else None,
+            run.contract.agent,
         )
-        for each in (run.open_attempts if run.status is Status.WAITING else ())
-        if (asked := each.asked) and not each.answered
+        for run, _ in descend(journal, [top])
+        for each in (run.questions if run.status is Status.WAITING else ())
+        if (asked := each.asked)
     ]
 
 
-def binding(action: Action, arguments: dict[str, Any], folder: Path) -> str:
+def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
     """Changes when the call does, or any file that it names."""
     words = commands.parse(action.command).words if action.command else []
     words += [word.partition("=")[2] for word in words if "=" in word]
-    named = [Path(action.path)] if action.path else [folder / os.path.expanduser(word) for word in words[:200]]
-    return fingerprint(action.tool, arguments, action.path, [version(path) for path in named])
+    named = [Path(action.path)] if action.path else [drive.folder / os.path.expanduser(word) for word in words[:200]]
+    staged = [entry.after for path in named if (entry := drive.stage.entries.get(os.path.normpath(path)))]
+    return fingerprint(action.tool, arguments, action.path, [version(path) for path in named], *staged)
 
 
 def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
@@ -88,7 +96,7 @@ async def question(drive: Drive, job: Job, action: Action, decision: Decision) -
         tool=action.tool,
         arguments=job.arguments,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",
-        binding=binding(action, job.arguments, drive.folder),
+        binding=binding(action, job.arguments, drive),
         expires=drive.recorder.clock() + timedelta(hours=drive.settings.limits.approval_hours),
         reason=decision.reason,
         preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
@@ -98,6 +106,8 @@ async def question(drive: Drive, job: Job, action: Action, decision: Decision) -
 
 
 async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) -> str:
+    if tool.asks:
+        return "\n".join(map(str, arguments.values()))
     if (action := rehearsal.action).command is not None:
         reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
         return f"# {reach[action.reach]}\n{action.command}"

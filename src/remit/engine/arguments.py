@@ -6,6 +6,7 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.core.tool import Effect, Tool
+from remit.guard.schemas import mismatch
 
 _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 
@@ -28,16 +29,10 @@ def schema_text(schema: dict[str, Any]) -> str:
 
 
 def _problem(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-
     try:
-        # With a registry of its own, the validator fetches nothing that a $ref names.
-        validator = validators.validator_for(schema, default=Draft202012Validator)(schema, registry=Registry())
-        error = exceptions.best_match(validator.iter_errors(arguments))
+        return mismatch(schema, arguments)
     except Exception:  # a server's schema that is no schema can raise anything; the server must judge the call
         return None
-    return error and ": ".join([*map(str, error.absolute_path), error.message[:300]])
 
 
 def _mended(schema: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -4,22 +4,27 @@ import asyncio
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from remit.core import events as ev
 from remit.core.errors import ToolError
 from remit.core.policy import Action
 from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.core.trust import Trust
 from remit.engine.exposure import Exposure
+from remit.engine.mirror import Mirror
 from remit.engine.reckoning import Stores
+from remit.engine.stage import scratch_of
 from remit.engine.watch import Watch
-from remit.guard import sandbox
+from remit.guard import grants, sandbox
+from remit.guard.confinement import Plan
 from remit.guard.processes import INSIDE, Process, shell_program
 from remit.store import control_files
 from remit.store.artifacts import prompt
@@ -58,6 +63,7 @@ class Commands:
         self._stores = stores
         self._watching: Watch | None = None
         self._background: dict[int, Running] = {}
+        self._mirror: Mirror | None = None
 
     @property
     def sandboxed(self) -> bool:
@@ -83,9 +89,9 @@ class Commands:
                 running.notes += self._watch.settle(self.drive.recorder, running.call)
                 return
 
-    def noted(self, path: Path, content: bytes) -> None:
+    def noted(self, path: Path) -> None:
         if self._watching:
-            self._watching.noted(path, content)
+            self._watching.noted(path)
 
     async def survey(self, action: Action) -> dict[str, Any]:
         """What the gate needs to know about the folder."""
@@ -96,7 +102,27 @@ class Commands:
             await in_thread(watch.look)
         return Exposure(drive, watch.base).facts(action)
 
+    async def run_staged(self, call: str, action: Action) -> tuple[Output, list[ev.Staged]]:
+        """In the mirror. What it wrote counts only once it is recorded, so a command that is cut off leaves nothing."""
+        drive, watch = self.drive, self._watch
+        if action.arguments.get("background"):
+            raise ToolError("A staged run has no background commands. Start it and use it within one command.")
+        scratch = scratch_of(drive.layout, drive.run.id)
+        mirror = self._mirror = self._mirror or Mirror(self._stores, drive.folder, scratch, watch.limits)
+        await in_thread(watch.remember)
+        await in_thread(lambda: mirror.refresh(watch.base, drive.stage))
+        output, plan = await self._run(call, action, mirror)
+        trust = min(drive.run.trust, output.trust)
+        staged, dropped = await in_thread(
+            lambda: mirror.changes(plan, drive.run.id, trust, lambda path: grants.may_write(drive.run.grant, path))
+        )
+        note = f"\n{prompt(drive.layout, 'not-kept', files=', '.join(dropped[:10]))}" if dropped else ""
+        return replace(output, text=output.text + note), staged
+
     async def run(self, call: str, action: Action) -> Output:
+        return (await self._run(call, action, None))[0]
+
+    async def _run(self, call: str, action: Action, mirror: Mirror | None) -> tuple[Output, Plan | None]:
         drive, arguments = self.drive, action.arguments
         if not (shell := shell_program()):
             raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
@@ -113,28 +139,35 @@ class Commands:
                 exposed = drive.folder == drive.layout.root or action.reach == "unconfined"
                 cleanup.enter_context(control_files.covering(drive.layout, stand_in=exposed))
                 plan = exposure.plan(action, hidden)
+            mounted = bool(plan) and sys.platform == "linux"
+            if mirror:
+                mirror.arrange(plan, mounted=mounted)
+            if plan:
                 covered = [
                     path
                     for path, access in plan.ordered
                     if access == "hide" or (access == "read" and plan.writable(path.parent))
                 ]
                 command, environment = sandbox.launch(plan, drive.settings.sandbox, command, environment)
-            self._watch.open(drive.recorder, call, trust, plan)
+            if not (mirror and plan):  # with no sandbox, a staged command can still reach the real folder
+                self._watch.open(drive.recorder, call, trust, plan)
             try:
-                process = Process(command, drive.folder, environment | _UNATTENDED | {INSIDE: str(drive.layout.root)})
+                place = mirror.top if mirror and not mounted else drive.folder
+                process = Process(command, place, environment | _UNATTENDED | {INSIDE: str(drive.layout.root)})
             except OSError:
-                self._watch.close(drive.recorder, call)
+                if call in self._watch.active:
+                    self._watch.close(drive.recorder, call)
                 raise
-            supervisor = asyncio.create_task(self._supervise(process, seconds, _identities(covered)))
+            supervisor = asyncio.create_task(self._supervise(process, seconds, _identities([] if mirror else covered)))
             running = Running(call, process, trust, source, len(hidden), cleanup.pop_all(), supervisor)
         if background:
             self._background[number := len(self._background) + 1] = running
-            return Output(prompt(drive.layout, "background", job=number))
+            return Output(prompt(drive.layout, "background", job=number)), plan
         try:
             await asyncio.wait([supervisor])
         finally:
             self._end(running)
-        return self._report(running, action.reach == "sandbox")
+        return self._report(running, action.reach == "sandbox"), plan
 
     async def _supervise(self, process: Process, seconds: float, covered: dict[Path, int]) -> str:
         """Waits for its end, and returns how that came; nothing for a success."""
@@ -189,6 +222,8 @@ class Commands:
         """End what runs in the background."""
         for running in self._background.values():
             self._end(running)
+        self._mirror = None
+        shutil.rmtree(scratch_of(self._stores.layout, self.drive.run.id), ignore_errors=True)
         if for_good:
             shutil.rmtree(self._stores.layout.state / "scratch" / self.drive.run.id, ignore_errors=True)
 

@@ -1,7 +1,7 @@
 """Keep the view inside the model's window."""
 
 from remit.context import curator
-from remit.context.frame import agent_file, frame
+from remit.context.frame import frame
 from remit.context.transcript import transcript
 from remit.core import events as ev
 from remit.core.errors import ModelError
@@ -13,7 +13,7 @@ from remit.store.artifacts import prompt
 
 
 def reframe(drive: Drive) -> None:
-    framed = frame(drive.layout, agent_file(drive.layout, drive.run.contract.agent), drive.toolbox.listed)
+    framed = frame(drive.layout, drive.agent, drive.toolbox.listed, child=bool(drive.parent))
     if framed != drive.recorder.projection.frame:
         drive.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
 

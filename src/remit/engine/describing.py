@@ -10,8 +10,8 @@ from remit.core.live import Notice, Progress
 from remit.core.trust import Trust
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
-from remit.engine.loop import halted
 from remit.engine.spending import OverBudget
+from remit.engine.stopping import halted
 from remit.search.finder import Finder
 from remit.search.items import Item
 from remit.search.terms import content_terms, foreign_share, in_words

@@ -1,34 +1,51 @@
 """The one door for side effects: validate, decide, record the intent, confine, run, record the result."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
 from remit.core import events as ev
 from remit.core.clip import clip
 from remit.core.errors import StorageError, ToolError
 from remit.core.policy import Action
+from remit.core.run import Attempt
 from remit.core.tool import Effect, Output
-from remit.engine import doubt
+from remit.engine import doubt, ladder, tool_terms
 from remit.engine.admission import CUT, admit, error_trust
-from remit.engine.drive import Drive
+from remit.engine.drive import LARGEST_OUTPUT, Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.jobs import Job
 from remit.engine.recorder import Recorder
 from remit.engine.scope import CallScope
+from remit.engine.stopping import WAITING, Stop, together
 from remit.guard.hooks import about_tool
 from remit.store.files import describe
 
 AT_ONCE = 8
 
 
-async def dispatch(drive: Drive) -> bool:
-    """Bring the last step's calls to their results. False if some must wait for the owner first."""
-    waiting = False
-    calls = [attempt.call for attempt in drive.run.open_attempts]
+async def dispatch(drive: Drive) -> None:
+    """Bring the last step's calls to their results. Raises Stop if some must wait for the owner first."""
+    await _settle(drive, drive.run.open_attempts)
+
+
+async def inner_call(
+    drive: Drive, call: str, by: Literal["script", "check", "runtime"], name: str, arguments: dict[str, Any]
+) -> Attempt:
+    """Make a call that no reply holds. It is made once for its id, however often the run resumes."""
+    if call not in drive.run.inner:
+        drive.recorder.record(ev.Called(call=call, by=by, name=name, arguments=arguments))
+    if not (attempt := drive.run.inner[call]).result:
+        await _settle(drive, [attempt])
+    return attempt
+
+
+async def _settle(drive: Drive, attempts: list[Attempt]) -> None:
+    waiting, calls = False, [attempt.call for attempt in attempts]
     for name in {str(call.arguments.get("name")) if call.name == "use" else call.name for call in calls}:
         await drive.toolbox.servers.look_for(name)
-    for batch in _batches(_jobs(drive), drive.rung.at_once(AT_ONCE)):
+    for batch in _batches(drive, _jobs(drive, attempts)):
         cleared: list[tuple[Job, Action]] = []
         for job in batch:
             admitted = await admit(drive, job, [action for _, action in cleared])
@@ -36,14 +53,10 @@ async def dispatch(drive: Drive) -> bool:
             # A call may depend on one before it, so none overtakes a question.
             if isinstance(admitted, Action) and not waiting:
                 cleared.append((job, admitted))
-        tasks = [asyncio.ensure_future(_perform(drive, job, action)) for job, action in cleared]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-    return not waiting
+        at_once = drive.rung.at_once(drive.settings.delegation.parallel)
+        await together((partial(_perform, drive, job, action) for job, action in cleared), at_once)
+    if waiting:
+        raise Stop(WAITING)
 
 
 def close_open_calls(recorder: Recorder) -> None:
@@ -55,11 +68,12 @@ def close_open_calls(recorder: Recorder) -> None:
             recorder.record(ev.Finished(call=attempt.call.id, outcome="skipped", text="Not run: the owner moved on."))
 
 
-def _jobs(drive: Drive) -> list[Job]:
+def _jobs(drive: Drive, attempts: list[Attempt]) -> list[Job]:
     jobs = []
-    for attempt in drive.run.open_attempts:
+    for attempt in attempts:
         try:
-            job = Job(attempt, *drive.toolbox.resolve(attempt.call))
+            tool, arguments = drive.toolbox.resolve(attempt.call, runtime=attempt.by == "runtime")
+            job = Job(attempt, tool_terms.attached(drive, tool), arguments)
         except ToolError as error:
             text = f"{CUT} {error}" if attempt.began else str(error)
             drive.recorder.record(
@@ -75,18 +89,27 @@ def _jobs(drive: Drive) -> list[Job]:
     return jobs
 
 
-def _batches(jobs: list[Job], at_once: int) -> Iterator[list[Job]]:
+def _batches(drive: Drive, jobs: list[Job]) -> Iterator[list[Job]]:
     """Calls run together, except that a change to a file waits for those before it and holds up those after.
 
-    Commands run beside commands only, so that nothing reads what one has written before it is labelled.
+    Commands run beside commands only, so that nothing reads what one has written before it is labelled. So do
+    children. A staged run's commands share one mirror, so they run alone, as a script does.
     """
 
     def lane(job: Job) -> object:
-        return job if job.tool.effect is Effect.WRITE else job.tool.effect is Effect.COMMAND
+        effect = job.tool.effect
+        if (
+            effect is Effect.WRITE
+            or job.tool.name == "script"
+            or (effect is Effect.COMMAND and drive.run.contract.staged)
+        ):
+            return job
+        return effect if effect in (Effect.COMMAND, Effect.DELEGATE) else None
 
     batch: list[Job] = []
     for job in jobs:
-        if batch and (lane(job) is not lane(batch[-1]) or len(batch) == at_once):
+        full = len(batch) == drive.rung.at_once(AT_ONCE) and lane(job) is not Effect.DELEGATE
+        if batch and (lane(job) is not lane(batch[-1]) or full):
             yield batch
             batch = []
         batch.append(job)
@@ -95,7 +118,10 @@ def _batches(jobs: list[Job], at_once: int) -> Iterator[list[Job]]:
 
 async def _perform(drive: Drive, job: Job, action: Action) -> None:
     tool, recorder = job.tool, drive.recorder
-    repeatable = tool.effect.repeatable or tool.idempotent
+    drive.granted()  # it may have waited for its turn
+    # A sandboxed command leaves no trace if it is staged and cut off, and a check may be run again.
+    traceless = action.reach == "sandbox" and (drive.run.contract.staged or job.attempt.by == "check")
+    repeatable = tool.effect.repeatable or tool.idempotent or traceless
     repeats = doubt.repeats(job.attempt.call, recorder.conversation)
     drive.commands.catch_up()
     began = ev.Began(call=job.call, effect=tool.effect.value, repeatable=repeatable, repeats=repeats)
@@ -104,14 +130,15 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     try:
         output = await tool.run(job.arguments, scope)
         output = scope.instead or output
-    except StorageError:
+    except (StorageError, Stop):
         raise
     except Exception as error:  # a bug too, or else this call would end every attempt to resume
         output = Output(describe(error), ok=False, trust=error_trust(drive, action))
+    output, effects = tool_terms.after(drive, job, output, scope.staged)
     if tool.effect is not Effect.WRITE:  # what it read may have come from a command in the background
         output = replace(output, trust=min(output.trust, drive.commands.background_trust))
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
-    text = clip(whole, drive.allowance)
+    text = clip(whole, drive.allowance or LARGEST_OUTPUT)
     response = {"tool_response": {"output": text, "success": output.ok}}
     for outcome in await run_hooks(
         drive, "PostToolUse", about_tool(action.tool, action.arguments, drive.folder) | response
@@ -124,7 +151,10 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
         whole=None if text == whole else whole,
         outside=output.outside,
         item=tool.item,
+        advice=ladder.advice(drive, job, whole) if output.ok else "",
+        effects=effects,
         images=output.images,
         saw=dict(output.saw),
     )
-    recorder.record(finished, trust=output.trust, sources=output.sources)
+    staged = scope.staged if job.attempt.by != "check" else []  # what a check leaves behind is not the run's work
+    recorder.record(*staged, finished, trust=output.trust, sources=output.sources)

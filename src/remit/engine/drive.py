@@ -1,10 +1,14 @@
 """Everything that one process needs while it drives one run."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from remit.core.artifact import Artifact
+from remit.core import events as ev
+from remit.core.agent import Agent, Signal
+from remit.core.contract import Contract
+from remit.core.grant import Grant
 from remit.core.live import Listener
 from remit.core.model import Model
 from remit.core.policy import Action
@@ -12,13 +16,17 @@ from remit.core.run import Run
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.commands import Commands
+from remit.engine.landing import Landing
 from remit.engine.patches import Patches
 from remit.engine.recorder import Recorder
+from remit.engine.stage import Stage
+from remit.engine.stopping import Stop, failed
 from remit.engine.toolbox import Toolbox
-from remit.guard import actions, gate
+from remit.guard import actions, gate, grants
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
+from remit.guard.tokens import Authority, VoidError
 from remit.search.finder import Finder
 from remit.search.items import Item
 from remit.store.history import History
@@ -30,13 +38,18 @@ from remit.store.settings import Settings
 LARGEST_OUTPUT = 24_000  # bytes
 
 
+Draw = Callable[[], Awaitable[Contract]]
+Form = Callable[[Any, "Drive"], None]  # raises UsageError for a value that is not of its form
+
+
 @dataclass
 class Drive:
     recorder: Recorder
     settings: Settings
     layout: Layout
+    agent: Agent
     model: Model
-    model_for: Callable[[Artifact, Rung], Model]  # for an agent of this run
+    model_for: Callable[[Agent, Rung], Model]  # for an agent of this run
     toolbox: Toolbox
     finder: Finder
     commands: Commands
@@ -44,11 +57,17 @@ class Drive:
     history: History
     labels: Labels
     patches: Patches
+    landing: Landing
     ledger: Ledger
     leases: Leases
+    authority: Authority
     rung: Rung
-    ancestors: tuple[Run, ...] = ()  # the runs that this one's spending also counts against
+    work: Callable[["Drive"], Awaitable[ev.Stopped]]  # what comes between its preconditions and its postconditions
+    spawn: Callable[["Drive", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
+    forms: Mapping[str, Form]
+    parent: "Drive | None" = None
     window: int = 0  # known once the model is ready
+    fan_out: int = 0  # children that it is driving now
 
     @property
     def run(self) -> Run:
@@ -63,8 +82,34 @@ class Drive:
         return Path(self.run.contract.folder)
 
     @property
+    def chain(self) -> list["Drive"]:
+        """This one, then those of the run's ancestors."""
+        return [self, *(self.parent.chain if self.parent else ())]
+
+    @property
     def lineage(self) -> list[tuple[str, str]]:
-        return [(run.id, run.contract.agent) for run in (self.run, *self.ancestors)]
+        return [(each.run.id, each.agent.name) for each in self.chain]
+
+    @property
+    def stage(self) -> Stage:
+        return Stage([each.run for each in self.chain], self.history, self.layout)
+
+    @property
+    def may_escalate(self) -> bool:
+        return self.rung < Rung.ORANGE
+
+    @property
+    def switches(self) -> Mapping[Signal, str]:
+        """The patterns that it may still switch to."""
+        switched = "switch" in self.run.routes
+        return self.agent.profile.switch if self.run.grant.depth and self.may_escalate and not switched else {}
+
+    def granted(self) -> Grant:
+        """What its token says at this moment. One that is void ends the run."""
+        try:
+            return self.authority.grant(self.run.token, self.run.id, self.recorder.clock())
+        except VoidError as void:
+            raise Stop(failed(void.failure, f"It was stopped: {void}.")) from void
 
     @property
     def allowance(self) -> int:
@@ -72,19 +117,24 @@ class Drive:
         return min(LARGEST_OUTPUT, self.window * 2 // 3)
 
     def may_read(self, path: Path) -> bool:
+        """A skill is read with any grant."""
         action = actions.describe("read", Effect.READ, {"path": str(path)}, self.layout, self.folder)
-        return gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
+        granted = grants.may_read(self.run.grant, path) or path.name.lower() == "skill.md"
+        return granted and gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
 
     def may_offer(self, item: Item) -> bool:
-        """Not a tool or skill that is denied outright, nor a file that the run would have to ask for."""
+        """Not a tool or skill that is denied outright or not granted, nor a file that the run would have to ask for."""
+        needed = {"tool": (item.name,), "skill": ("use",), "agent": ("delegate",)}.get(item.kind, ("read", "find"))
+        if not any(grants.offers(self.run.grant, tool) for tool in needed):
+            return False
         tool, arguments = (item.name, {}) if item.kind == "tool" else ("use", {"name": item.name})
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
         denied = (
             gate.decide(action, [rule for rule in self.run.rules if not rule.when], self.run.trust).verdict == "deny"
         )
         return not (denied and item.kind in ("tool", "skill")) and (
-            item.kind == "tool" or self.may_read(Path(item.path))
+            item.kind in ("tool", "agent") or self.may_read(Path(item.path))
         )
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
-        return self.labels.of(path, excerpt).trust
+        return min(self.labels.of(path, excerpt).trust, self.stage.trust_of(path))

@@ -33,6 +33,7 @@ class Exposure:
         """Those that the gate needs."""
         drive = self.drive
         planted = [path for path in self._low if path.is_relative_to(drive.folder) and path.name != ".git"]
+        planted += [Path(name) for name, each in drive.stage.entries.items() if each.level < Trust.MEDIUM]
         facts: dict[str, Any] = {
             "undoable": self.base.complete,
             "planted": shown(min(planted), drive.folder) if planted else None,
@@ -133,4 +134,6 @@ class Exposure:
             and low.get(worst, Trust.UNTRUSTED) < level
         ):
             level, source = low.get(worst, Trust.UNTRUSTED), shown(worst, drive.folder)
+        if (staged := drive.stage.trust) < level:  # the mirror holds all that is staged
+            level, source = staged, "files that a less trusted child wrote"
         return hidden, level, source if level < Trust.MEDIUM else None

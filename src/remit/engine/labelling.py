@@ -20,15 +20,19 @@ def label(
     trust: Trust,
     *,
     new: bool = True,
+    by: str | None = None,
 ) -> None:
-    """`after` is None if it is too large. Content that is not `new` to the folder is labelled at this path only."""
+    """`after` is None if it is too large. Content that is not `new` to the folder is labelled at this path only.
+
+    `by` is the run that wrote it, if it was staged.
+    """
     if trust < Trust.MEDIUM:
         content = digest(after) if after and new and len(after) >= SHORTEST_KNOWN_COPY else None
         lines = added_lines(before, after)
         left = digest(after) if lines == () and before and after is not None else None
         source = recorder.conversation.lowered_by.get(trust)
         recorder.record(
-            ev.Labelled(path=str(path), content=content, left=left, lines=lines, source=source), trust=trust
+            ev.Labelled(path=str(path), content=content, left=left, lines=lines, source=source, by=by), trust=trust
         )
     elif before is None and labels.marked(path):  # another file once had this name
-        recorder.record(ev.Labelled(path=str(path)), trust=trust)
+        recorder.record(ev.Labelled(path=str(path), by=by), trust=trust)

@@ -4,21 +4,21 @@ import re
 
 from remit.core import events as ev
 from remit.core.events import Status
+from remit.core.run import GOING_NOWHERE
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.search.terms import content_terms
 
 KEPT_CHARACTERS = 500
 _ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", "continue", "proceed", "thanks", "try"})
-_GOING_NOWHERE = ("repetition", "similarity")
 
 
 def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
     """A tool served if a call of it worked, and a skill if the run then finished. An outage or a cap says nothing."""
     run = recorder.run
-    if stop.status is not Status.DONE and stop.breaker not in _GOING_NOWHERE:
+    if stop.status is not Status.DONE and stop.breaker not in GOING_NOWHERE:
         return
-    named = [("skill", piece.name) for piece in run.contract.inputs if piece.layer == "skills"]
+    named = [("skill", piece.name) for piece in run.contract.inputs if piece.layer == "skills" and not run.parent]
     chosen, worked = dict.fromkeys(named, Trust.VERIFIED), set(named)
     for step in run.steps:
         for result in (attempt.result for attempt in step.attempts.values()):

@@ -1,64 +1,103 @@
 """The loop: settle the open calls, check for an ending, build the view, call the model."""
 
 import asyncio
+from collections.abc import Awaitable
 
-from remit.context.curator import pressure
+from remit.context.curator import FULL, pressure
 from remit.core import events as ev
-from remit.core.errors import ModelError, UsageError, ViewTooLongError
-from remit.core.events import Status
+from remit.core.errors import ModelError, StorageError, UsageError, ViewTooLongError
+from remit.core.events import Failure, Status
 from remit.core.run import Run
+from remit.engine import closing
 from remit.engine.compaction import make_room
 from remit.engine.dispatch import dispatch
 from remit.engine.drive import Drive
 from remit.engine.hooking import sent_back
 from remit.engine.learning import judge_uses
 from remit.engine.preparation import prepare
+from remit.engine.revoking import heed_revocations
 from remit.engine.spending import OverBudget, climb
 from remit.engine.step import step
+from remit.engine.stopping import DONE, Stop, failed, halted, in_time
+from remit.engine.tree import abandon
 from remit.guard import breakers
 from remit.store.artifacts import prompt
+from remit.store.files import describe
 
 
 async def drive_to_a_stop(drive: Drive) -> Run:
     """Drive the run until it ends or must wait. Whatever stops it, it can be resumed."""
     recorder = drive.recorder
     try:
-        while await sent_back(drive, stop := await _work(drive)):
+        while await sent_back(drive, stop := await _caught(drive, _under_contract(drive))):
             pass
+        if stop.status is Status.DONE:
+            drive.commands.stop(for_good=True)
+            stop = await _caught(drive, closing.fulfil(drive, stop))
     except asyncio.CancelledError:
-        drive.commands.stop(for_good=False)
-        recorder.record(ev.Stopped(status=Status.CANCELLED, reason="It was stopped."), durable=True)
+        _end(drive, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
         raise
-    if stop.status is not Status.WAITING:
-        drive.commands.stop(for_good=stop.status is Status.DONE)
     judge_uses(recorder, stop)
-    recorder.record(stop, durable=True)
+    _end(drive, stop)
     return drive.run
 
 
-async def _work(drive: Drive) -> ev.Stopped:
-    timer = asyncio.timeout(None)
+def _end(drive: Drive, stop: ev.Stopped) -> None:
+    if stop.status is not Status.WAITING:
+        drive.commands.stop(for_good=False)
+        abandon(drive.recorder, drive.run.children)
+    drive.recorder.record(stop, durable=not drive.parent)  # a child's end is made durable by its parent's
+
+
+async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:
     try:
-        await prepare(drive)
-        timer = asyncio.timeout(max(0.0, drive.run.limits.minutes * 60 - drive.run.seconds))
-        async with timer:
-            return await _loop(drive)
-    except TimeoutError:
-        if not timer.expired():
-            raise
-        return halted(breakers.out_of_time(drive.run))
+        return await work
+    except Stop as stop:
+        drive.run.trust = min(drive.run.trust, stop.trust)  # the event of its stop will carry this
+        return stop.stopped
     except OverBudget as over:
         return halted(over.halt)
     except (ModelError, UsageError) as error:
-        return ev.Stopped(status=Status.FAILED, reason=str(error))
+        return failed(Failure.MODEL if isinstance(error, ModelError) else Failure.INVALID, str(error))
+    except Exception as error:
+        if isinstance(error, StorageError) or not drive.parent:
+            raise
+        return failed(Failure.CRASH, f"It crashed: {describe(error)}")  # its parent is owed an ending
+
+
+async def _under_contract(drive: Drive) -> ev.Stopped:
+    drive.granted()
+    await closing.preconditions(drive)
+    while (stop := await drive.work(drive)).status is Status.DONE:
+        async with in_time(drive.run):
+            if verdict := await closing.judge(drive, stop):
+                return verdict
+    return stop
+
+
+async def converse(drive: Drive) -> ev.Stopped:
+    """The work of an agent that is no team."""
+    run = drive.run
+    if run.conclusion is not None:
+        return DONE
+    await prepare(drive)
+    if run.reported is not None and run.forgiven == len(run.steps):  # the owner has resumed it
+        drive.recorder.record(ev.Nudged(why="resumed", text=prompt(drive.layout, "resumed")))
+    async with in_time(run):
+        return await _loop(drive)
 
 
 async def _loop(drive: Drive) -> ev.Stopped:
     while True:
-        if not await dispatch(drive):
-            return ev.Stopped(status=Status.WAITING, reason="It needs your approval.")
-        if stop := ending(drive.run):
+        await dispatch(drive)
+        heed_revocations(drive)
+        retired = await closing.is_retired(drive)
+        if stop := DONE if retired else ending(drive.run):
+            if stop.status is Status.DONE:
+                await closing.conclude(drive, retired=retired)
             return stop
+        if "full" in drive.switches and drive.run.steps and pressure(drive.recorder.projection, drive.window) > FULL:
+            return halted(breakers.Halt("full", "Its view is full."))
         if why := _nudge(drive.run):
             drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
         await climb(drive)
@@ -76,6 +115,10 @@ async def _loop(drive: Drive) -> ev.Stopped:
 def ending(run: Run) -> ev.Stopped | None:
     """Pure, so that replay can ask again."""
     last = run.steps[-1] if run.steps else None
+    if run.conclusion is not None:
+        return DONE
+    if run.reported is not None:
+        return failed(Failure.REPORTED, run.reported)
     if last and not (last.attempts or last.nudged or (reply := last.reply).interrupted) and reply.text.strip():
         reason = "The answer was cut short at the model's output limit." if reply.truncated else ""
         return ev.Stopped(status=Status.DONE, reason=reason)
@@ -83,10 +126,6 @@ def ending(run: Run) -> ev.Stopped | None:
     if len(recent) == 2 and not any(each.attempts or each.reply.text.strip() for each in recent):
         return ev.Stopped(status=Status.FAILED, reason="The model gave an empty reply twice.")
     return halted(halt) if (halt := breakers.check(run)) else None
-
-
-def halted(halt: breakers.Halt) -> ev.Stopped:
-    return ev.Stopped(status=Status.HALTED, breaker=halt.breaker, reason=halt.reason)
 
 
 def _nudge(run: Run) -> str | None:

@@ -20,7 +20,7 @@ from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout, real
 from remit.store.locks import ProcessLock
-from remit.store.text import Encoding, detect, line_end, tidy
+from remit.store.merging import lines_of, rebased
 
 OWNER = "owner"
 
@@ -39,20 +39,6 @@ class Proposal:
     @property
     def status(self) -> Literal["pending", "accepted", "rejected", "reverted"]:
         return self.verdict.status if self.verdict else "pending"
-
-
-def _lines(data: bytes | None) -> list[str]:
-    if not (encoding := detect(data or b"")):
-        raise ToolError("it is not text")
-    return tidy(encoding.decode(data or b"")).split("\n") if data is not None else []
-
-
-def _saved(lines: Sequence[str], like: bytes | None) -> bytes:
-    encoding = detect(like or b"") or Encoding()
-    try:
-        return encoding.encode(line_end(encoding.decode(like or b"")).join(lines))
-    except UnicodeError as error:
-        raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error
 
 
 class Patches:
@@ -88,7 +74,7 @@ class Patches:
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
     ) -> str:
         """Returns its id. Raises ToolError for one that is out of bounds or fails a check."""
-        old, new = _lines(before), _lines(after)
+        old, new = lines_of(before), lines_of(after)
         edits = patching.edits_between(old, new)
         written = "\n".join(line for edit in edits for line in edit.lines)
         if len(edits) > patching.MOST_EDITS or len(written) > patching.MOST_CHARACTERS:
@@ -106,13 +92,12 @@ class Patches:
                 return other.id
         needs_owner, warnings = patch_checks.check(self._layout, target, "\n".join(old), "\n".join(new), trust)
         run = recorder.run
-        read = [*run.sources, *(source for attempt in run.attempts for source in attempt.sources)]
         patch = Patch(
             target=str(target),
             base=base,
             edits=edits,
             hypothesis=hypothesis[:1000],
-            evidence=(f"run {run.id}", *list(dict.fromkeys(read))[:20]),
+            evidence=(f"run {run.id}", *run.sources[:20]),
             needs_owner=needs_owner,
             warnings=warnings,
         )
@@ -127,7 +112,7 @@ class Patches:
     def sides(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
         """The file as the patch found it, and as the patch would leave that."""
         base = self._version(proposal.patch.base)
-        return base, _saved(patching.apply(proposal.patch.edits, _lines(base), _lines(base)), base)
+        return base, rebased(proposal.patch.edits, base, base)
 
     def stage(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
         """The file as it is now, and as it would become. Raises ConflictError rather than force anything."""
@@ -168,7 +153,7 @@ class Patches:
             target = Path(proposal.patch.target)
             before, after = self._version(proposal.verdict.before), self._version(proposal.verdict.after)
             with _explained(proposal):
-                current, staged = _rebased(target, after, patching.edits_between(_lines(after), _lines(before)))
+                current, staged = _rebased(target, after, patching.edits_between(lines_of(after), lines_of(before)))
                 if before is None and current != after:
                     raise ConflictError("the patch created it, and it has been edited since")
             if before is None:
@@ -195,7 +180,7 @@ def _rebased(target: Path, base: bytes | None, edits: Sequence[Edit]) -> tuple[b
     current = exact.read(target) if target.exists() else None
     if current is None and base is not None:
         raise ConflictError("it has been deleted since")
-    return current, _saved(patching.apply(edits, _lines(base), _lines(current)), current)
+    return current, rebased(edits, base, current)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from remit.engine.compaction import reframe
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.second_look import CONSIDERED, second_look
+from remit.guard import grants
 from remit.search.items import PARAGRAPHS, Hit, Kind
 
 PASSAGE_TOKENS = 700
@@ -26,7 +27,12 @@ async def prepare(drive: Drive) -> None:
     """The search runs while the model's library loads."""
     drive.window, found = await asyncio.gather(drive.model.window(drive.listener), _search(drive))
     recorder = drive.recorder
-    if not recorder.projection.frame or recorder.projection.frame.tools != drive.toolbox.listed:
+    framed, own = recorder.projection.frame, f"{drive.agent.name}.md"
+    if (
+        not framed
+        or framed.tools != drive.toolbox.listed
+        or (drive.agent.body and own not in (piece.name for piece in framed.pieces))
+    ):
         reframe(drive)
     if drive.run.briefed:
         return
@@ -43,7 +49,9 @@ async def prepare(drive: Drive) -> None:
 
 async def _greeted(drive: Drive) -> list[Piece]:
     """What the hooks have to say at the start of a conversation."""
-    outcomes = [] if drive.run.previous else await run_hooks(drive, "SessionStart", {"source": "startup"})
+    outcomes = (
+        [] if drive.run.previous or drive.parent else await run_hooks(drive, "SessionStart", {"source": "startup"})
+    )
     if blocks := [each for each in outcomes if each.verdict == "block"]:
         drive.listener(Notice(drive.recorder.secrets.mask(f"A SessionStart hook says: {blocks[0].text}")))
         if any(hook.blocking for hook in drive.settings.hooks.SessionStart if hook.command == blocks[0].hook):
@@ -59,16 +67,30 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
     finder, request, most = drive.finder, drive.run.contract.intent, drive.settings.lens
 
     def work() -> dict[Kind, list[Hit]]:
-        finder.refresh((*_LIBRARY, *PARAGRAPHS), drive.listener, thorough=False)
+        if not (drive.parent and drive.parent.run.briefed):  # else that one has just looked
+            finder.refresh((*_LIBRARY, *PARAGRAPHS), drive.listener, thorough=False)
         if drive.run.briefed:
             return {}
         return {
             "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills, drive.may_offer)),
             "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools, drive.may_offer)),
+            "agent": _own_agents(drive, request),
             "note": _permitted(drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits]),
         }
 
     return await in_thread(work)
+
+
+def _own_agents(drive: Drive, request: str) -> list[Hit]:
+    """Ours are named in the description of `delegate`."""
+    own = any((drive.layout.root / kind).is_dir() for kind in ("agents", "teams"))
+    if not (own and grants.offers(drive.run.grant, "delegate")):
+        return []
+    drive.finder.refresh(("agent",), drive.listener)
+    hits = (
+        hit for hit in drive.finder.search(request, ("agent",), 6) if hit.fits and hit.item.name != drive.agent.name
+    )
+    return _permitted(drive, [hit for hit in hits if Path(hit.item.path).is_relative_to(drive.layout.root)])[:2]
 
 
 def _permitted(drive: Drive, hits: list[Hit]) -> list[Hit]:
@@ -97,7 +119,7 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
     share = lens.share(curator.pressure(recorder.projection, drive.window))
     room = int(share * min(drive.settings.lens.tokens, drive.window // 10))
-    offers = lens.offers(layout, found["skill"], found["tool"], room)
+    offers = lens.offers(layout, [found[kind] for kind in (*_LIBRARY, "agent")], room)
     room = int(share * min(PASSAGE_TOKENS, drive.window // 8))
     matching = passages(found["note"], layout, folder, drive.trust_of, room)
     standing = [
@@ -112,4 +134,5 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
         # All or none: a small model answers from the nearest passage, even when a better one came earlier.
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),
+        *briefing.terms(layout, drive.run.contract, drive.agent),
     )

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from remit.context.projection import Projection
 from remit.core import events as ev
-from remit.core.contract import Contract
 from remit.core.conversation import Conversation
 from remit.core.events import Event, Payload
 from remit.core.live import Listener, ignore
+from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.secrets import Secrets
 from remit.core.trust import Trust
@@ -22,16 +22,25 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"  # without those that are mistaken for digits
+
+
 def new_id() -> str:
-    """Short enough to type, and without the letters that are mistaken for digits."""
-    return "".join(secrets.choice("abcdefghjkmnpqrstuvwxyz23456789") for _ in range(10))
+    """Short enough to type."""
+    return "".join(secrets.choice(_LETTERS) for _ in range(10))
+
+
+def id_for(*names: object) -> str:
+    """The same for the same names. The journal lets an id start only once, so this is a claim that cannot race."""
+    return "".join(_LETTERS[byte % len(_LETTERS)] for byte in bytes.fromhex(digest("\0".join(map(str, names))))[:12])
 
 
 def turns(journal: Journal, run: str) -> list[list[Event]]:
     """The events of each turn of the conversation, from its first up to this run."""
     found = [journal.events(run)]
-    while isinstance(started := found[-1][0].payload, ev.Started) and started.previous:
-        found.append(journal.events(started.previous))
+    while isinstance(started := found[-1][0].payload, ev.Started) and (started.previous or started.forked):
+        earlier, length = started.forked or (started.previous or "", None)
+        found.append(journal.events(earlier)[:length])
     return found[::-1]
 
 
@@ -45,10 +54,11 @@ class Recorder:
         self.conversation = Conversation()
         self.projection = Projection()
 
-    def load(self, run: str) -> "Recorder":
-        for events in turns(self.journal, run):
-            for event in events:
-                self.apply(event)
+    def load(self, run: str, length: int | None = None) -> "Recorder":
+        """With `length`, only that many of the run's own events."""
+        *earlier, own = turns(self.journal, run)
+        for event in (event for events in (*earlier, own[:length]) for event in events):
+            self.apply(event)
         return self
 
     def apply(self, event: Event) -> None:
@@ -59,10 +69,11 @@ class Recorder:
         self.conversation.apply(event)
         self.projection.apply(event)
 
-    def start(self, run: str, contract: Contract, previous: str | None) -> None:
-        trust = min([self.projection.trust, *(piece.trust for piece in contract.inputs)])
-        started = self._masked(ev.Started(contract=contract, previous=previous))
-        self._commit([Event(run, 0, self.clock(), started, trust)], durable=False)
+    def start(self, run: str, started: ev.Started, level: Trust = Trust.VERIFIED) -> None:
+        """`level` is the agent's."""
+        contract = started.contract
+        trust = min([level, contract.trust, self.projection.trust, *(piece.trust for piece in contract.inputs)])
+        self._commit([Event(run, 0, self.clock(), self._masked(started), trust)], durable=False)
 
     def record(
         self, *payloads: Payload, trust: Trust | None = None, sources: Sequence[str] = (), durable: bool = False

@@ -1,6 +1,7 @@
 """What a tool is lent for one call."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import cast
@@ -15,11 +16,13 @@ from remit.core.tool import Effect, Output
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.engine.labelling import label
-from remit.guard import actions, gate
+from remit.guard import actions, gate, grants
 from remit.search.items import Item, Kind
 from remit.store import exact
 from remit.store.files import shown
 from remit.store.text import decode
+
+UNSEEN_OUTPUT = 2_000_000  # bytes, of a call whose result is in no view
 
 
 @dataclass
@@ -28,6 +31,7 @@ class CallScope:
     call: str
     action: Action
     instead: Output | None = None  # of what the tool reports, when its write became a patch
+    staged: list[ev.Staged] = field(default_factory=list)  # recorded in one step with the result
 
     @property
     def folder(self) -> Path:
@@ -39,8 +43,15 @@ class CallScope:
         return Path(self.action.path)
 
     @property
+    def content(self) -> Path:
+        return self.drive.stage.content(self.path)
+
+    def staged_in(self, folder: Path) -> Mapping[str, int | None]:
+        return self.drive.stage.within(folder)
+
+    @property
     def allowance(self) -> int:
-        return self.drive.allowance
+        return UNSEEN_OUTPUT if self.call in self.drive.run.inner else self.drive.allowance
 
     def known_version(self, path: Path) -> str | None:
         return self.drive.recorder.conversation.versions.get(str(path))
@@ -64,19 +75,23 @@ class CallScope:
 
     def from_outside(self, path: Path) -> bool:
         label = self.drive.labels.of(path)
-        return label.trust is Trust.UNTRUSTED and not label.by_run
+        return label.trust is Trust.UNTRUSTED and not label.by_run and str(path) not in self.drive.stage.entries
 
     def check_address(self, url: str, *, private: bool) -> None:
         drive, rules = self.drive, self.drive.run.rules
         action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, drive.layout, drive.folder)
         facts = {"private": private or action.private, "given": True, "conditions": self.action.conditions}
+        facts["withheld"] = grants.withheld(drive.run.grant, action)
         decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
         # Nobody can be asked halfway. The first host has been asked about already.
         if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
             raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
 
     async def run_command(self) -> Output:
-        return await self.drive.commands.run(self.call, self.action)
+        if not self.drive.run.contract.staged:
+            return await self.drive.commands.run(self.call, self.action)
+        output, self.staged = await self.drive.commands.run_staged(self.call, self.action)
+        return output
 
     async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output:
         return await self.drive.commands.poll(number, wait, stop=stop)
@@ -90,6 +105,9 @@ class CallScope:
             # Rewording a labelled line unread must not launder it.
             gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
             trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
+        if drive.run.contract.staged:
+            was, now = None if before is None else drive.history.keep(before), drive.history.keep(after)
+            return self.staged.append(ev.Staged(path=str(path), before=was, after=now, level=trust, by=drive.run.id))
         label(drive.recorder, drive.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
@@ -100,12 +118,12 @@ class CallScope:
         )
         drive.recorder.record(change, durable=True)
         exact.write(path, after)
-        drive.commands.noted(path, after)
+        drive.commands.noted(path)
         return drive.labels.catch_up()
 
     def _propose(self, before: bytes | None, after: bytes) -> None:
         run, name = self.drive.run, shown(self.path, self.folder)
-        hypothesis = run.steps[-1].reply.text.strip() or f"The owner asked: {run.contract.intent}"
+        hypothesis = run.last_words.strip() or f"The owner asked: {run.contract.intent}"
         try:
             patch = self.drive.patches.propose(self.drive.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:

@@ -1,9 +1,9 @@
 """Every model call is paid for here: reserved in the ledger before it is made, and settled after."""
 
 import asyncio
+import math
 from dataclasses import replace
 
-from remit.context.frame import agent_file
 from remit.core.errors import ModelError
 from remit.core.live import Delta, Listener, Notice, Update
 from remit.core.model import Model, Reply, Usage
@@ -14,6 +14,7 @@ from remit.guard.breakers import Halt
 from remit.guard.budget import Cap, Quote, Rung
 
 MARGIN = 1.3  # on our estimate of what goes in
+SHARED_REPLY = 4096  # tokens
 
 
 class OverBudget(Exception):
@@ -31,8 +32,8 @@ async def climb(drive: Drive) -> None:
     if (rung := budget.rung(_windows(drive))) == drive.rung:
         return
     drive.rung = rung
-    drive.listener(Notice(f"The budget is {rung.name.capitalize()}: {rung.meaning}."))
-    if (model := drive.model_for(agent_file(drive.layout, drive.run.contract.agent), rung)).name != drive.model.name:
+    drive.listener(Notice(rung.notice))
+    if (model := drive.model_for(drive.agent, rung)).name != drive.model.name:
         drive.model, drive.window = model, await model.window(drive.listener)
 
 
@@ -44,16 +45,16 @@ def _quote(drive: Drive, model: Model, view: View) -> Quote:
 
 
 def _caps(drive: Drive, quote: Quote) -> list[Cap]:
-    ledger, run = drive.ledger, drive.run
+    ledger = drive.ledger
     windows = [cap for cap in _windows(drive) if quote.cost(cap.unit, 1)]  # a free model owes no dollar cap anything
-    critical = run.contract.critical or agent_file(drive.layout, run.contract.agent).meta.get("critical") is True
+    critical = any(each.run.contract.critical or each.agent.profile.critical for each in drive.chain)
     if budget.rung(windows) is Rung.RED and not critical:
         worst = max(windows, key=lambda cap: cap.share)
         used = f"{worst.amount(worst.use.settled)} of {worst.name} ({worst.amount(worst.limit)}) is spent"
         raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
     own = [
         Cap(unit, unit, getattr(each.limits, unit), ledger.use(unit, run=each.id))  # type: ignore[arg-type, unused-ignore]
-        for each in (run, *drive.ancestors)
+        for each in (above.run for above in drive.chain)
         for unit in ("usd", "tokens")
     ]
     return [*own, *windows]
@@ -63,12 +64,14 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
     """The ledger's entry, and the longest reply that can be paid for."""
     quote, ledger = _quote(drive, model, view), drive.ledger
     skills = sorted({piece.name for piece in drive.recorder.projection.pieces if piece.layer == "skills"})
+    # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
+    wanted = max(SHARED_REPLY, budget.LONGEST_REPLY // math.prod(each.fan_out or 1 for each in drive.chain[1:]))
     while True:
         with ledger.locked():
             caps = _caps(drive, quote)
             tightest = min(caps, key=quote.longest_reply)
-            reply = quote.longest_reply(tightest)
-            others = {run for cap in caps if quote.longest_reply(cap) < budget.LONGEST_REPLY for run in cap.use.holders}
+            reply = min(wanted, quote.longest_reply(tightest))
+            others = {run for cap in caps if quote.longest_reply(cap) < wanted for run in cap.use.holders}
             for run in (dead := {run for run in others if run == drive.run.id or not drive.leases.held(run)}):
                 ledger.abandon(run)
             if reply and others == dead:

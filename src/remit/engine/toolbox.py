@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.grant import Grant
 from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
 from remit.engine.arguments import checked, schema_text
+from remit.guard.grants import offers
 from remit.search.finder import Finder
 from remit.store.layout import Layout
 from remit.tools.mcp.servers import Servers
@@ -23,19 +26,43 @@ USE = ToolSpec(
 )
 
 
+async def _accepted(arguments: dict[str, Any], scope: Scope) -> Output:
+    return Output("The owner accepts it.", trust=Trust.HIGH)
+
+
+# The runtime's way to put a question of its own to the owner. No model can call it.
+ACCEPT = Tool(
+    "accept",
+    "",
+    {},
+    Effect.NONE,
+    _accepted,
+    asks="the review has not settled, so take the work as it is, or say what to change",
+)
+
+
 class Toolbox:
     def __init__(
-        self, listed: Sequence[Tool], unlisted: Sequence[Tool], servers: Servers, finder: Finder, layout: Layout
+        self,
+        listed: Sequence[Tool],
+        unlisted: Sequence[Tool],
+        servers: Servers,
+        finder: Finder,
+        layout: Layout,
+        grant: Grant,
     ) -> None:
-        self.listed = (*(tool.spec for tool in listed), USE)
+        """What the grant does not cover is not listed. It is still known, so that the gate can say why it refuses."""
+        self.listed = tuple(spec for spec in (*(tool.spec for tool in listed), USE) if offers(grant, spec.name))
         self.tools = {tool.name: tool for tool in (*listed, *unlisted)}
         self.servers, self._finder, self._layout = servers, finder, layout
 
     def named(self, name: str) -> Tool | None:
         return self.tools.get(name) or self.servers.tool(name)
 
-    def resolve(self, call: Call) -> tuple[Tool, dict[str, Any]]:
+    def resolve(self, call: Call, *, runtime: bool = False) -> tuple[Tool, dict[str, Any]]:
         """The tool and its valid arguments. The error tells the model how to do better."""
+        if runtime and call.name == ACCEPT.name:
+            return ACCEPT, call.arguments
         if MASK in (call.unparsed or ""):
             raise ToolError("The arguments hold one of the owner's keys, so nothing ran.")
         if call.unparsed is not None:

@@ -26,7 +26,7 @@ class Watch:
 
     def __init__(self, stores: Stores, folder: Path, settings: Sandbox, *, sandboxed: bool) -> None:
         self._stores, self._folder, self._sandboxed = stores, folder, sandboxed
-        self._limits = settings.undo_files, settings.undo_mb * 10**6
+        self.limits = settings.undo_files, settings.undo_mb * 10**6
         self._cache = stores.layout.state / "snapshots" / f"{digest(os.fsencode(folder))[:16]}.json"
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
@@ -38,7 +38,7 @@ class Watch:
 
     def _take(self, frozen: frozenset[str] | None) -> Snapshot:
         stores, frozen = self._stores, frozen if self._sandboxed else frozenset()
-        return snapshot.take(stores.layout, self._folder, stores.history, self.base, frozen, self._limits)
+        return snapshot.take(stores.layout, self._folder, stores.history, self.base, frozen, self.limits)
 
     def look(self) -> None:
         """Take the zone as it is now for the owner's doing. Blocks."""
@@ -48,11 +48,16 @@ class Watch:
         self.base = self._take(None)
         self._frozen = frozenset(self.base.guarded)
 
-    def noted(self, path: Path, content: bytes) -> None:
-        """A tool has written this, and recorded it."""
+    def remember(self) -> None:
+        """So that the next look reads only what has changed."""
+        write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
+
+    def noted(self, path: Path) -> None:
+        """The runtime has written or removed this, and recorded it."""
         if self.active:
-            status = path.stat()
-            self.base.files[str(path)] = stamp(status), digest(content), status.st_mode
+            self.base.files.pop(str(path), None)
+            if version := snapshot.state_of(path):
+                self.base.files[str(path)] = stamp(path.lstat()), version, path.lstat().st_mode
 
     def open(self, recorder: Recorder, call: str, trust: Trust, plan: Plan | None) -> None:
         if not self.active:
@@ -85,7 +90,7 @@ class Watch:
         del self.active[call], self._plans[call]
         if not self.active and self._marker:
             self._beating.set()
-            write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
+            self.remember()
             self._marker.unlink(missing_ok=True)
         return notes
 

@@ -14,7 +14,15 @@ from remit.store.files import at_home
 from remit.store.layout import Layout, real
 
 # Claude Code's names for our tools.
-ALIASES = {"bash": "shell", "webfetch": "fetch", "websearch": "web_search", "skill": "use", "multiedit": "edit"}
+ALIASES = {
+    "bash": "shell",
+    "webfetch": "fetch",
+    "websearch": "web_search",
+    "skill": "use",
+    "multiedit": "edit",
+    "task": "delegate",
+    "agent": "delegate",
+}
 BUILT_IN = {
     "read": (Effect.READ, "path"),
     "write": (Effect.WRITE, "path"),
@@ -24,6 +32,8 @@ BUILT_IN = {
     "find": (Effect.NONE, "query"),
     "web_search": (Effect.NONE, "query"),
     "use": (Effect.NONE, "name"),
+    "delegate": (Effect.DELEGATE, "agent"),
+    "script": (Effect.DELEGATE, "code"),
 }
 _CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)
 

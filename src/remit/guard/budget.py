@@ -30,11 +30,15 @@ class Rung(IntEnum):
         return 1 if self >= Rung.ORANGE else usual // 2 if self >= Rung.YELLOW else usual
 
     @property
+    def notice(self) -> str:
+        return f"The budget is {self.name.capitalize()}: {self.meaning}."
+
+    @property
     def meaning(self) -> str:
         return {
             Rung.GREEN: "no restrictions",
             Rung.YELLOW: "no large model, and half as many calls at once",
-            Rung.ORANGE: "the small model, and one call at a time",
+            Rung.ORANGE: "the small model, one call at a time, and no escalation",
             Rung.RED: "only work that is marked critical",
         }[self]
 

@@ -1,4 +1,4 @@
-"""Rules' conditions, in the Common Expression Language."""
+"""The conditions of rules and checks, in the Common Expression Language."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,33 +8,37 @@ from typing import Any
 from remit.core.policy import Action, Rule
 from remit.core.trust import Trust
 
+_TYPES = ("bool", "int", "double", "string", "list", "map")
+IN_RULES = ("tool", "args", "calls", "trust")
+IN_CHECKS = ("request", "answer", "result", "files", "calls", "steps", "trust", "args")
+
 
 @lru_cache(maxsize=256)
-def compiled(condition: str) -> Any:
+def compiled(condition: str, names: tuple[str, ...] = IN_RULES) -> Any:
     """Raises ValueError for one that does not parse, or that names what is not there."""
     import cel
 
     program = cel.compile(condition)
     bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", condition))
-    if unknown := set(program.variables()) - bound - {"tool", "args", "calls", "trust"}:
-        raise ValueError(f'it names "{min(unknown)}", and only tool, args, calls and trust are there')
+    if unknown := set(program.variables()) - bound - {*names, *_TYPES}:
+        raise ValueError(f'it names "{min(unknown)}", and only {", ".join(names[:-1])} and {names[-1]} are there')
     return program
+
+
+def holds(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> bool | None:
+    """None if it could not be worked out."""
+    import cel
+
+    try:
+        result = compiled(condition, names).execute(cel.Context(dict(values), {"sum": lambda each: float(sum(each))}))
+    except Exception:  # it raises assorted built-in errors
+        return None
+    return result if isinstance(result, bool) else None
 
 
 def evaluate(
     rules: Sequence[Rule], action: Action, earlier: Sequence[Mapping[str, Any]], trust: Trust
 ) -> dict[str, bool | None]:
     """None is a failure, which the gate takes as the stricter answer."""
-    if not (conditions := {rule.when for rule in rules if rule.when}):
-        return {}
-    import cel
-
-    def outcome(condition: str) -> bool | None:
-        values = {"tool": action.tool, "args": action.arguments, "calls": list(earlier), "trust": trust.name}
-        try:
-            result = compiled(condition).execute(cel.Context(values, {"sum": lambda numbers: float(sum(numbers))}))
-        except Exception:  # it raises assorted built-in errors
-            return None
-        return result if isinstance(result, bool) else None
-
-    return {condition: outcome(condition) for condition in conditions}
+    values = {"tool": action.tool, "args": action.arguments, "calls": list(earlier), "trust": trust.name}
+    return {condition: holds(condition, values, IN_RULES) for condition in {rule.when for rule in rules if rule.when}}

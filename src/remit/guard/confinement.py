@@ -31,6 +31,10 @@ class Plan:
     reach: Reach
     scratch: Path  # its /tmp and its home
     access: dict[Path, Access] = field(default_factory=dict)  # a deeper path overrides the one that holds it
+    mirror: Path | None = None  # a copy of the folder, which gets the command's writes in its place
+
+    def source(self, path: Path) -> Path:
+        return self.mirror / path.relative_to(self.folder) if self.mirror and path.is_relative_to(self.folder) else path
 
     @property
     def ordered(self) -> list[tuple[Path, Access]]:

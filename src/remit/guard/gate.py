@@ -48,6 +48,8 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
 
 
 def _forbidden(action: Action, allowing: Sequence[Rule], trust: Trust) -> str | None:
+    if action.withheld:
+        return action.withheld
     if action.zone is Zone.PRIVATE:
         return "it is one of the workspace's control files"
     if action.effect is Effect.WRITE and action.zone is Zone.CONTROL:

@@ -32,6 +32,7 @@ _THEIR_TOOLS = {
     "edit": "Edit",
     "fetch": "WebFetch",
     "web_search": "WebSearch",
+    "delegate": "Agent",
 }
 _THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
 _INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z|da)?sh|source|\.|uv|run|env|exec)")
@@ -91,7 +92,7 @@ class Hooks:
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
         """In order, until one blocks."""
         facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}
-        names = [facts[key] for key in ("tool_name", "remit_tool") if key in facts]
+        names = [facts[key] for key in ("tool_name", "remit_tool", "agent_type") if key in facts]
         hooks = [hook for hook in getattr(self._configured, moment) if not names or hook.matches(names)]
         outcomes = []
         for hook in (*hooks, *self._functions.get(moment, ())):

@@ -14,7 +14,7 @@ from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.store import exact
 from remit.store.files import version
-from remit.store.journal import Journal
+from remit.store.journal import OWNER, Journal
 from remit.store.layout import Layout, real
 from remit.store.text import decode
 
@@ -62,9 +62,9 @@ class Labels:
             for number, event in self._journal.facts_after(self._seen, "labelled", "vouched"):
                 match payload := event.payload:
                     case ev.Labelled() if event.trust < Trust.MEDIUM:
-                        why = f"run {event.run} wrote to it" + (
-                            f" after reading {payload.source}" if payload.source else ""
-                        )
+                        why = f"run {payload.by or event.run} wrote to it" + (
+                            f", and {payload.source}" if event.run == OWNER else f" after reading {payload.source}"
+                        ) * bool(payload.source)
                         mark = payload, Label(event.trust, why, by_run=True)
                         self._by_path[payload.path].append(mark)
                         self._by_content |= {payload.content: mark} if payload.content else {}

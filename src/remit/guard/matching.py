@@ -18,7 +18,7 @@ def path_pattern(pattern: str, any_case: bool) -> re.Pattern[str]:
     return re.compile("".join(wild.get(p) or re.escape(p) for p in parts) + below, re.S | (re.I if any_case else 0))
 
 
-def _like(pattern: str, text: str, ending: str = "") -> bool:
+def like(pattern: str, text: str, ending: str = "") -> bool:
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))) + ending, text, re.S) is not None
 
 
@@ -26,14 +26,14 @@ def matches_command(pattern: str, line: str) -> bool:
     """`*` is any text; a final ` *` or `:*` is any further words, or none."""
     stem, open_ended = re.subn(r"[ :]\*$", "", " ".join(pattern.split()))
     stem = re.sub(r"""(?<!\S)(["'])(.*?)\1(?!\S)""", r"\2", stem)  # a command's words are compared unquoted
-    return _like(stem, line, "( .*)?" if open_ended else "")
+    return like(stem, line, "( .*)?" if open_ended else "")
 
 
 def names_tool(rule: Rule, action: Action) -> bool:
     if action.effect is Effect.WRITE:
         # What may not be read may not be edited either: a failed edit tells what the file holds.
         return rule.tool in ("write", "edit", "*") or (rule.tool == "read" and rule.verdict == "deny")
-    return _like(rule.tool, action.tool)
+    return like(rule.tool, action.tool)
 
 
 def applies(rule: Rule, action: Action) -> bool:
@@ -51,9 +51,9 @@ def _covers(rule: Rule, action: Action) -> bool:
         paths = [path for path in (action.path, action.written_path if strict else None) if path]
         return any(path_pattern(pattern, strict).fullmatch(path) for pattern in rule.paths for path in paths)
     if action.host:
-        return _like(rule.argument, action.host)
+        return like(rule.argument, action.host)
     name, _, pattern = rule.argument.partition(":")
-    return name in action.arguments and _like(pattern, str(action.arguments[name]))
+    return name in action.arguments and like(pattern, str(action.arguments[name]))
 
 
 def restricts(rule: Rule, action: Action, parsed: Parsed | None) -> bool:

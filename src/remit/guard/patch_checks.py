@@ -31,7 +31,8 @@ def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tup
         name.casefold() for name in (*IDENTITY_FILES, *CONVENTION_FILES, "CLAUDE.local.md")
     }
     reasons = {
-        "it touches identity or standing instructions": identity or under(*IDENTITY_FILES, "prompts", "agents/main.md"),
+        "it touches identity or standing instructions": identity
+        or under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md"),
         "it adds or changes a trigger": under("triggers"),
         "it adds or changes a script, or another file that is not Markdown": not markdown
         or new.count("!`") > old.count("!`"),

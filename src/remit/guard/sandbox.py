@@ -110,8 +110,10 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
             yield from ("--tmpfs", f"/tmp/{name}")
     sealed = []
     for path, access in plan.ordered:
-        if access != "hide":
-            yield from _bind("--bind" if access == "write" else "--ro-bind-try", path)
+        if access == "write":
+            yield from ("--bind", str(plan.source(path)), str(path))
+        elif access == "read":
+            yield from _bind("--ro-bind-try", path)
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
             sealed.append(path)
@@ -130,7 +132,10 @@ def seatbelt_profile(plan: Plan) -> str:
     """Its last matching rule wins."""
     lines = ["(version 1)\n(allow default)"] if plan.reach == "unconfined" else [_SEATBELT]
     lines += [_SEATBELT_NETWORK] * (plan.reach == "network")
-    for path, access in (*plan.ordered, (plan.scratch, "write")):
+    # It cannot mount the mirror, so the command starts there and can only read the folder itself.
+    originals = [(path, "read" if plan.mirror and access == "write" else access) for path, access in plan.ordered]
+    copies = [(plan.source(path), access) for path, access in plan.ordered if plan.source(path) != path]
+    for path, access in (*originals, *copies, (plan.scratch, "write")):
         name = json.dumps(str(path), ensure_ascii=False)
         lines.append(f"({'deny' if access == 'hide' else 'allow'} file-read* file-map-executable (subpath {name}))")
         lines.append(f"({'allow' if access == 'write' else 'deny'} file-write* file-link (subpath {name}))")

@@ -138,7 +138,7 @@ class Finder:
             case "tool":
                 return self._tools()
             case "agent":
-                return library.agents(layout)
+                return library.agents(layout, folder)
             case "note":
                 return [shelves.notes(layout)]
         return shelves.files(layout, folder, thorough=self._thorough)

@@ -9,12 +9,11 @@ from typing import Any
 from remit.core.errors import RemitError
 from remit.core.record import digest, fingerprint
 from remit.core.view import ToolSpec, estimate_tokens
-from remit.search import walk
 from remit.search.items import Item, Shelf, Skipped
 from remit.search.terms import in_words
-from remit.store import artifacts
+from remit.store import agents as agent_files
 from remit.store.files import stamp
-from remit.store.layout import DEFAULTS, Layout
+from remit.store.layout import Layout
 from remit.store.skill_folders import Found, discover
 from remit.store.skills import plain
 
@@ -46,28 +45,24 @@ def _skill(found: Found) -> Iterator[Item]:
         yield Item("skill", skill.name, found.path, skill.description, body, tokens=tokens)
 
 
-def agents(layout: Layout) -> list[Shelf]:
-    """A workspace's file hides the shipped one of its name."""
-    entries = {
-        entry.name: entry
-        for base in (DEFAULTS, layout.root)
-        for entry in walk.files(base / "agents", gitignore=False)
-        if entry.name.endswith(".md")
-    }
+def agents(layout: Layout, folder: Path) -> list[Shelf]:
+    """And teams. One that only the runtime calls on is left out."""
     stamps = {}
-    for entry in entries.values():
+    for path in agent_files.files(layout, folder).values():
         with suppress(OSError):
-            stamps[entry.path] = stamp(entry.stat())
+            stamps[str(path)] = stamp(path.stat())
 
     def read(path: str) -> Iterator[Item]:
         try:
-            agent = artifacts.load(layout, Path(path), "agent")
+            agent = agent_files.load(layout, Path(path))
         except RemitError as error:
             raise Skipped(str(error)) from error
-        description = plain(agent.meta.get("description"))
-        yield Item("agent", agent.path.stem, path, description, agent.body, tokens=estimate_tokens(agent.body))
+        if agent.profile.routable:
+            yield Item(
+                "agent", agent.name, path, agent.profile.description, agent.body, tokens=estimate_tokens(agent.body)
+            )
 
-    return [Shelf("agents", stamps, read)]
+    return [Shelf(f"agents of {folder.as_uri()}", stamps, read)]
 
 
 def tool_item(spec: ToolSpec, path: str) -> Item:

@@ -61,6 +61,11 @@ def content_terms(query: str) -> list[str]:
     return [term for term in query_terms(query) if term not in STOP_WORDS]
 
 
+def words_of(text: str) -> set[str]:
+    """Of a text of any length, without the common ones."""
+    return set(re.findall(r"[^\W\d_]{3,}", text.casefold())) - STOP_WORDS
+
+
 def foreign_share(query: str) -> float:
     """How much of it is in a script other than Latin."""
     letters = [letter for letter in query[:2000] if letter.isalpha()]

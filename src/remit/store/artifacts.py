@@ -42,7 +42,7 @@ def without_comments(body: str) -> str:
     return _COMMENT.sub("", body).strip()
 
 
-def fill(template: str, **values: object) -> str:
+def fill(template: str, /, **values: object) -> str:
     """In one pass, so that a value which looks like a placeholder stays text."""
     return _PLACEHOLDER.sub(lambda match: str(values.get(match[1], match[0])), template)
 

@@ -1,5 +1,6 @@
 """Open SQLite the same way everywhere, and turn its failures into messages."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,14 @@ def connect(path: Path) -> apsw.Connection:
     """Through apsw, whose SQLite is recent on every Python: older ones can corrupt a WAL with several writers."""
     database = apsw.Connection(str(path))
     database.set_busy_timeout(30_000)
-    database.pragma("journal_mode", "wal")
+    for tries_left in reversed(range(200)):
+        try:
+            database.pragma("journal_mode", "wal")
+            break
+        except apsw.BusyError:  # SQLite does not wait here, when several open a new file at once
+            if not tries_left:
+                raise
+            time.sleep(0.01)
     database.pragma("synchronous", "normal")
     return database
 

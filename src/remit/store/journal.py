@@ -118,6 +118,20 @@ class Journal:
         """The events of these types in any run, each with its place in the journal."""
         return self._read(f"type IN ({', '.join('?' * len(types))}) AND id > ? ORDER BY +id", *types, number)
 
+    def latest(self, kind: str, field: str, value: str, most: int) -> list[Event]:
+        """Of the events of one type whose public field has that value. Newest first."""
+        where = f"type = '{kind}' AND json_extract(body, '$.{field}') = ? ORDER BY id DESC LIMIT ?"
+        return [event for _, event in self._read(where, value, most)]
+
+    def naming(self, path: str, *types: str) -> list[Event]:
+        """The events of these types whose private `path` is that. Oldest first."""
+        where = f"type IN ({', '.join('?' * len(types))}) AND json_extract(content, '$.path') = ? ORDER BY +id"
+        return [event for _, event in self._read(where, *types, path)]
+
+    def started(self, run: str) -> ev.Started | None:
+        found = (event.payload for _, event in self._read("run = ? AND sequence = 0", run))
+        return next((each for each in found if isinstance(each, ev.Started)), None)
+
     def note(self, payload: ev.Payload, trust: Trust, time: datetime) -> None:
         """Record what the owner did outside any run."""
         while True:
@@ -141,9 +155,10 @@ class Journal:
                 raise RemitError(f"Event {sequence} of run {run} cannot be read. Run `remit verify`.") from error
         return events
 
-    def runs(self) -> Iterator[str]:
+    def runs(self, *, children: bool = True) -> Iterator[str]:
         """Newest first, read a page at a time."""
-        query = "SELECT id, run FROM events WHERE type = 'started' AND id < ? ORDER BY id DESC LIMIT 100"
+        only = "" if children else "AND json_extract(body, '$.parent') IS NULL"
+        query = f"SELECT id, run FROM events WHERE type = 'started' {only} AND id < ? ORDER BY id DESC LIMIT 100"
         before = 2**63 - 1
         while page := list(self.rows(query, before)):
             yield from (run for _, run in page)

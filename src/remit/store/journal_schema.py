@@ -45,6 +45,10 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
         CREATE TABLE charges (account TEXT, entry INTEGER, PRIMARY KEY (account, entry)) WITHOUT ROWID;
         """,
     ),
+    (
+        "track records",
+        "CREATE INDEX appraisals ON events (json_extract(body, '$.version'), id) WHERE type = 'appraised';",
+    ),
 )
 
 

@@ -16,7 +16,7 @@ from remit.store.files import at_home, describe
 STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
-STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
+STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts", "route.md")
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
@@ -145,7 +145,7 @@ class Layout:
         names = _names(real(path))
         if _under(names, real(self.root / "inbox")):
             return Trust.UNTRUSTED
-        if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in IDENTITY_FILES):
+        if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in (*IDENTITY_FILES, "route.md")):
             return Trust.HIGH
-        owners = (self.root / name for name in ("agents", "prompts", "memory"))
+        owners = (self.root / name for name in ("agents", "teams", "contracts", "prompts", "memory"))
         return Trust.HIGH if any(path.is_relative_to(place) for place in owners) else Trust.MEDIUM

@@ -9,6 +9,10 @@ from filelock import FileLock, Timeout
 from remit.core.errors import UsageError
 
 
+class TakenError(UsageError):
+    pass
+
+
 class Leases:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -20,7 +24,7 @@ class Leases:
         try:
             lock.acquire(timeout=0.25)  # long enough to outlast a `held` probe
         except Timeout:
-            raise UsageError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.") from None
+            raise TakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.") from None
         try:
             yield
         finally:

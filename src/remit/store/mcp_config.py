@@ -10,12 +10,11 @@ from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 
 from remit.core.errors import RemitError, UsageError
 from remit.core.record import Record, fingerprint
-from remit.core.trust import Trust
+from remit.core.trust import Level, Trust
 from remit.store import control_files
 from remit.store.files import describe, write_atomically
 from remit.store.layout import STATE, real
 from remit.store.references import expand
-from remit.store.settings import Level
 from remit.store.text import read_text
 
 NAME = re.compile(r"\w[\w.@ -]*")

@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from remit.core.contract import Limits
+from remit.core.checks import Checks
+from remit.core.grant import Limits
 from remit.core.record import Record
-from remit.core.trust import Trust
+from remit.core.trust import Level, Trust
 
 
 def _listed(value: Any) -> Any:
@@ -22,12 +23,6 @@ def known_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         raise ValueError(f'"{name}" is not a time zone; use a name such as "Europe/Berlin"') from None
     return name
-
-
-def _level(value: Any) -> Trust:
-    if str(value).upper() not in Trust.__members__:
-        raise ValueError(f"use one of {', '.join(Trust.__members__)}")
-    return Trust[value.upper()]
 
 
 Name = Annotated[str, Field(min_length=1)]
@@ -70,7 +65,6 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
-Level = Annotated[Trust, BeforeValidator(_level)]
 Examples = Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(_listed)]
 
 
@@ -194,8 +188,31 @@ class Web(Section):
     links: Literal["follow", "ask"] = "follow"  # those that a page, a message or a server gave
 
 
+class Delegation(Section):
+    depth: Annotated[int, Field(ge=0, le=8, strict=True)] = 2
+    parallel: Count = 64
+    repairs: Annotated[int, Field(ge=0, le=50, strict=True)] = 2
+    result_tokens: Annotated[int, Field(ge=100, strict=True)] = 400
+    start_low: bool = False
+    ceiling: Level = Trust.MEDIUM  # for what a track record can earn
+    ceilings: dict[str, Level] = Field(default_factory=dict)  # by agent
+    advice: bool = True
+
+
+class Pool(Section):
+    per_round: Count = 10
+    rounds: Count = 10
+
+
+class ToolTerms(Section):
+    pre: Checks = ()
+    post: Checks = ()
+    effects: str | None = None
+
+
 class Settings(Section):
     model: Names = ()
+    router: Literal["off", "auto", "always"] = "off"
     timezone: Annotated[str, AfterValidator(known_zone)] | None = None
     tiers: Tiers = Field(default_factory=Tiers)
     providers: dict[str, Provider] = Field(default_factory=dict)
@@ -209,6 +226,9 @@ class Settings(Section):
     hooks: Hooks = Field(default_factory=Hooks)
     budget: Budget = Field(default_factory=Budget)
     limits: RunLimits = Field(default_factory=RunLimits)
+    delegation: Delegation = Field(default_factory=Delegation)
+    tasks: Pool = Field(default_factory=Pool)
+    tools: dict[str, ToolTerms] = Field(default_factory=dict)
 
     def run_limits(self, agent: str) -> Limits:
         """An agent's own caps only narrow the workspace's."""

@@ -8,10 +8,12 @@ from typing import Any, cast
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from remit.core.checks import Check
 from remit.core.errors import ToolError, UsageError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool
 from remit.core.trust import Trust
+from remit.guard import conditions
 
 
 def tool(
@@ -25,13 +27,17 @@ def tool(
     fetches: bool = False,
     needs: Trust = Trust.UNTRUSTED,
     trust: Trust = Trust.MEDIUM,
+    pre: str | None = None,
+    post: str | None = None,
+    effects: str | None = None,
 ) -> Tool:
     """The docstring describes the tool and the annotations give its schema. The function may be async.
 
     After a crash, only a `read_only` or `idempotent` tool is run again unasked. With `ask`, every call needs the
     owner or an allow rule. `trust` is the level of what it returns: lower it for text that strangers wrote.
     A `lasting` tool sends or destroys something, so it asks each time. One that `fetches` only gets its `url`, and is
-    judged as `fetch` is. A run below the trust that it `needs` is refused.
+    judged as `fetch` is. A run below the trust that it `needs` is refused. `pre` and `post` are CEL conditions on
+    `args` and `result`. `effects` says what a call does to the world, with `{{argument}}` filled in, for the record.
     """
     name = name or getattr(function, "__name__", "")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
@@ -64,4 +70,14 @@ def tool(
         raise UsageError(f"{name} fetches, so it needs an argument named url.")
     effect = Effect.OUTWARD if ask or lasting else Effect.FETCH if fetches else Effect.NONE if read_only else Effect.ACT
     about, harm = inspect.getdoc(function) or name, "an act on the outside world" if lasting else None
-    return Tool(name, about, schema, effect, run, idempotent or read_only, needs, harm)
+    before, after = (_condition(name, each) for each in (pre, post))
+    return Tool(
+        name, about, schema, effect, run, idempotent or read_only, needs, harm, pre=before, post=after, effects=effects
+    )
+
+
+def _condition(name: str, text: str | None) -> tuple[Check, ...]:
+    try:
+        return (Check(kind="cel", value=text),) if text and conditions.compiled(text, conditions.IN_CHECKS) else ()
+    except ValueError as error:
+        raise UsageError(f"The condition `{text}` of {name} is wrong: {str(error).splitlines()[0]}.") from error

@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,9 @@ def missing(path: Path, folder: Path) -> ToolError:
         return ToolError(f"{shown(path, folder)} is a link that leads nowhere.")
     near: list[str] = []
     with suppress(OSError):
-        near = difflib.get_close_matches(path.name, [entry.name for entry in os.scandir(path.parent)], n=1)
+        near = difflib.get_close_matches(
+            path.name, {entry.name for entry in os.scandir(path.parent)} - {path.name}, n=1
+        )
     hint = f" Did you mean {shown(path.with_name(near[0]), folder)}?" if near else ""
     return ToolError(f"{shown(path, folder)} does not exist.{hint}")
 
@@ -51,14 +54,17 @@ def whole(path: Path, name: str) -> bytes:
     return exact.read(path)
 
 
-def _listing(path: Path) -> TextIO:
+def _listing(path: Path, staged: Mapping[str, int | None]) -> TextIO:
     def line(entry: os.DirEntry[str]) -> str:
         with suppress(OSError):
             return f"{entry.name}/" if entry.is_dir() else f"{entry.name} ({size_text(entry.stat().st_size)})"
         return f"{entry.name} (a broken link)"
 
-    entries = sorted(os.scandir(path), key=lambda entry: entry.name.casefold())
-    return io.StringIO("\n".join(line(entry) for entry in entries if entry.name != STATE))
+    lines = {entry.name: line(entry) for entry in os.scandir(path) if entry.name not in (STATE, *staged)}
+    for name, size in staged.items():
+        if size is not None:
+            lines[name.rstrip("/")] = name if name.endswith("/") else f"{name} ({size_text(size)})"
+    return io.StringIO("\n".join(lines[name] for name in sorted(lines, key=str.casefold)))
 
 
 def _read(arguments: dict[str, Any], scope: Scope) -> Output:
@@ -66,21 +72,21 @@ def _read(arguments: dict[str, Any], scope: Scope) -> Output:
     if arguments["path"].startswith(HANDLE_PREFIX):
         stored = scope.stored(arguments["path"])
         return replace(stored, text=page(io.StringIO(stored.text), scope.allowance, **span))
-    path, name = scope.path, shown(scope.path, scope.folder)
+    path, name = scope.content, shown(scope.path, scope.folder)
     if not path.exists():
-        raise missing(path, scope.folder)
-    trust = scope.trust_of(path)
+        raise missing(scope.path, scope.folder)
+    trust = scope.trust_of(scope.path)
     if path.is_dir():
-        return Output(page(_listing(path), scope.allowance, **span), trust=trust)
+        return Output(page(_listing(path, scope.staged_in(scope.path)), scope.allowance, **span), trust=trust)
     if not path.is_file():
         raise ToolError(f"{name} is a device, pipe or socket, not a file.")
-    output = Output(f"The picture {name}.", trust=trust, sources=(name,), saw={str(path): version(path) or ""})
+    output = Output(f"The picture {name}.", trust=trust, sources=(name,), saw={str(scope.path): version(path) or ""})
     if path.suffix.lower() in documents.IMAGE_SUFFIXES:
         return replace(output, images=(documents.picture(whole(path, name), name),))
     with open_text(path, name, raw=arguments.get("raw", False)) as file:
         text = page(file, scope.allowance - 40, **span)
     size = path.stat().st_size
-    output = replace(output, trust=min(trust, scope.trust_of(path)), outside=scope.from_outside(path))
+    output = replace(output, trust=min(trust, scope.trust_of(scope.path)), outside=scope.from_outside(scope.path))
     return replace(output, text=text + f"\n[The whole file is {size_text(size)}.]" * (size > 30 * scope.allowance))
 
 

@@ -20,9 +20,9 @@ _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
 
 def _current(scope: Scope) -> tuple[str, bytes | None]:
-    path, name = scope.path, shown(scope.path, scope.folder)
+    path, name = scope.content, shown(scope.path, scope.folder)
     if not path.exists():
-        if blocking := next((parent for parent in path.parents if parent.is_file()), None):
+        if blocking := next((parent for parent in scope.path.parents if parent.is_file()), None):
             raise ToolError(f"{shown(blocking, scope.folder)} is a file, not a folder.")
         return name, None
     status = path.stat()
@@ -33,7 +33,7 @@ def _current(scope: Scope) -> tuple[str, bytes | None]:
     if status.st_size > HASHED_BYTES:
         raise ToolError(f"{name} is {size_text(status.st_size)}. Files over 32 MB cannot be changed undoably.")
     data = exact.read(path)
-    if scope.known_version(path) not in (None, digest(data)):
+    if scope.known_version(scope.path) not in (None, digest(data)):
         raise ToolError(f"{name} has changed since you read it. Read it again first.")
     return name, data
 

@@ -1,0 +1,96 @@
+"""The task pool."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.requests import result_of
+from remit.api.runtime import Runtime
+from remit.core.contract import Contract
+from remit.core.errors import UsageError
+from remit.core.run import Run
+from remit.engine.recorder import Recorder
+from remit.tasks.board import Board, Card
+from remit.tasks.working import Worked, Workers
+
+
+@dataclass
+class _Runs:
+    runtime: Runtime
+    terms: Terms
+
+    async def once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
+        return await self.runtime.once(name, draw, self.terms)
+
+    def get(self, name: str) -> Run | None:
+        return self.runtime.records.get(name) if self.runtime.records.exists(name) else None
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Recorder]:
+        with self.runtime.leases.hold(name):
+            yield self.runtime.recorder().load(name)
+
+
+class Tasks:
+    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+        self._runtime, self._folder, self._terms = runtime, folder, terms
+
+    def _workers(self, options: Options, pool: str | None = None) -> Workers:
+        runtime, terms = self._runtime, self._terms(options)
+        board = Board(runtime.journal, runtime.records.get, runtime.leases.held)
+        return Workers(
+            _Runs(runtime, terms),
+            board,
+            runtime.stores,
+            runtime.landing,
+            runtime.settings,
+            self._folder,
+            terms.listener,
+            pool,
+        )
+
+    def all(self, pool: str | None = None) -> list[Card]:
+        return (workers := self._workers({}, pool)).cards(workers.pools())
+
+    async def plan(
+        self, goal: str, *, per_round: int | None = None, rounds: int | None = None, **options: Unpack[Options]
+    ) -> list[Card]:
+        """Have a model write the first round of task files, in a new pool."""
+        if not goal.strip() or any(each is not None and each < 1 for each in (per_round, rounds)):
+            raise UsageError("A plan needs a goal, and at least one task and one round.")
+        self._runtime.owner_only()
+        self._runtime.recover()
+        run, place = await self._workers(options).plan(goal, per_round, rounds)
+        result_of(run, "plan")
+        return self.all(place.name)
+
+    async def work(self, pool: str | None = None, *, jobs: int = 4, **options: Unpack[Options]) -> Worked:
+        """Until every pool's review is content, its rounds are used up, or only the owner can help."""
+        if jobs < 1:
+            raise UsageError("It takes at least one worker.")
+        (runtime := self._runtime).owner_only()
+        runtime.recover()
+        async with runtime.connected():
+            return await self._workers(options, pool).work(jobs)
+
+    async def retry(self, name: str, **options: Unpack[Options]) -> Card:
+        """Run a task that has ended again, from the start."""
+
+        def card() -> Card:
+            name_ = name.removesuffix(".md")
+            if len(found := [each for each in self.all() if name_ in (each.name, each.task.name)]) != 1:
+                raise UsageError(f'"{name}" does not name one task. `remit tasks` lists them.')
+            return found[0]
+
+        (runtime := self._runtime).owner_only()
+        runtime.recover()
+        if (chosen := card()).state not in ("done", "failed"):
+            raise UsageError(f"{chosen.name} is {chosen.state}, so there is nothing to try again. {chosen.note}")
+        if chosen.pool.terms.folder not in (None, str(self._folder)):
+            raise UsageError(f"Its pool is worked on from {chosen.pool.terms.folder}.")
+        await self._workers(options).do(chosen)
+        return card()

@@ -1,0 +1,67 @@
+"""A condition that must hold before or after some work."""
+
+import json
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, model_validator
+
+from remit.core.record import Record
+
+Written = Literal["schema", "cel", "exists", "command", "cited", "verifier"]
+# "claims": the files that the answer says were written, were. "form": the answer is a valid team, plan or contract.
+Kind = Literal[Written, "claims", "form"]
+
+
+class Check(Record):
+    """People write one as `command: pytest -q`, as `cited`, or as a sentence for the verifier."""
+
+    kind: Kind
+    value: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_written(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"cited": True} if given.strip() == "cited" else {"verifier": given}
+        if not isinstance(given, dict) or "kind" in given:
+            return given
+        if len(given) != 1 or not set(given) <= set(get_args(Written)):
+            named = ", ".join(map(str, given)) or "nothing"
+            raise ValueError(f"a check is one of {', '.join(get_args(Written))}, and this has {named}")
+        [(kind, value)] = given.items()
+        return {"kind": kind, "value": None if kind == "cited" else value}
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Check":
+        if self.kind == "schema" and not isinstance(self.value, dict):
+            raise ValueError("a schema check needs a JSON Schema object")
+        if self.kind not in ("schema", "cited", "claims") and not (isinstance(self.value, str) and self.value.strip()):
+            raise ValueError(f"a {self.kind} check needs text (put it in quotes)")
+        return self
+
+    @property
+    def written(self) -> Any:
+        return "cited" if self.kind == "cited" else {self.kind: self.value}
+
+    def __str__(self) -> str:
+        return {
+            "schema": f"the answer fits the schema {json.dumps(self.value, ensure_ascii=False, default=str)}",
+            "cel": f"`{self.value}` is true",
+            "exists": f"{self.value} exists",
+            "command": f"`{self.value}` succeeds",
+            "cited": "it cites sources, and each exists",
+            "verifier": str(self.value),
+            "claims": "the files that it says it wrote were written",
+            "form": f"the answer is a valid {self.value}",
+        }[self.kind]
+
+
+CLAIMS = Check.model_construct(kind="claims", value=None)
+
+
+def as_list(value: Any) -> Any:
+    """One thing where a list of them is expected."""
+    return () if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+Checks = Annotated[tuple[Check, ...], BeforeValidator(as_list)]

@@ -1,0 +1,62 @@
+"""What a run may do. Combining grants only narrows."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from remit.core.record import Record
+
+Layers = tuple[tuple[str, ...], ...]  # a thing is granted if every layer has a pattern for it
+
+
+class Limits(Record):
+    """Hard caps on one run."""
+
+    steps: Annotated[int, Field(gt=0)] = 1000
+    tokens: Annotated[int, Field(gt=0)] = 5_000_000  # tokens read from the provider's cache do not count
+    usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 5.0
+    minutes: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
+
+
+def _words(value: Any) -> Any:
+    """Claude Code writes a list as one string. A comma in brackets belongs to its word."""
+    return [word.strip() for word in re.findall(r"(?:\([^)]*\)|[^,])+", value)] if isinstance(value, str) else value
+
+
+def _valid_limits(given: dict[Any, float]) -> dict[Any, float]:
+    Limits.model_validate(given)
+    return given
+
+
+Words = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_words)]
+
+
+class Narrowing(Record):
+    """What an agent file or a request asks for. What it leaves out stays as the parent has it."""
+
+    tools: Words | None = None
+    without: Words = ()  # tools
+    paths: Words | None = None  # where it may write
+    reads: Words | None = None
+    hosts: Words | None = None
+    read_only: bool = False
+    budget: dict[str, Annotated[int, Field(ge=0)]] = {}  # noqa: RUF012 (calls, by tool)
+    limits: Annotated[dict[Literal["steps", "tokens", "usd", "minutes"], float], AfterValidator(_valid_limits)] = {}  # noqa: RUF012
+    depth: Annotated[int, Field(ge=0)] | None = None
+    expires: Annotated[datetime, AfterValidator(datetime.astimezone)] | None = None
+
+
+class Grant(Record):
+    tools: Layers = ()  # those that it holds, and so can hand on
+    own: tuple[str, ...] | None = None  # of those, the ones that it may call itself
+    without: tuple[str, ...] = ()
+    paths: Layers = ()
+    reads: Layers = ()
+    hosts: Layers = ()
+    read_only: bool = False
+    budget: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    limits: Limits = Limits()
+    depth: int = 0  # levels of agents below it
+    expires: datetime | None = None

@@ -1,0 +1,97 @@
+"""Put work through its gates: in order, and no further than the first that fails."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from remit.core import events as ev
+from remit.core.checks import Check
+from remit.core.clip import ends
+from remit.core.errors import RemitError
+from remit.core.run import Run
+from remit.core.trust import Trust
+from remit.core.values import as_text
+from remit.engine import plain_checks
+from remit.engine.approvals import diff
+from remit.engine.consulting import consult
+from remit.engine.dispatch import inner_call
+from remit.engine.drive import Drive
+from remit.engine.stage import Stage
+from remit.store.artifacts import prompt
+from remit.store.files import shown
+
+Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance"]
+COMMAND_SECONDS = 900
+
+
+async def first_failure(
+    drive: Drive, moment: Moment, checks: Sequence[Check], answer: str, turn: object = ""
+) -> ev.Checked | None:
+    """Each is asked once for each `turn`, however often the run resumes."""
+    run = drive.run
+    for place, check in enumerate(checks):
+        if (key := f"{moment}{run.revivals}-{turn}-{place}") not in run.checks:
+            why, trust = await _problem(drive, check, answer, key)
+            checked = ev.Checked(
+                key=key, moment=moment, place=place, check=str(check), passed=why is None, detail=why or ""
+            )
+            drive.recorder.record(checked, trust=min(trust, run.trust))
+        if not run.checks[key].passed:
+            return run.checks[key]
+    return None
+
+
+def worded(checked: ev.Checked) -> str:
+    return f"This does not hold: {ends(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
+
+
+async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
+    """With the trust of what the reason may quote."""
+    if check.kind == "command":
+        seconds = max(COMMAND_SECONDS, drive.settings.limits.command_seconds)
+        attempt = await inner_call(drive, key, "check", "shell", {"command": check.value, "timeout": seconds})
+        assert attempt.result
+        output = ends(attempt.result.whole or attempt.result.text, 500, 2500).removeprefix("Error: ")
+        return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
+    if check.kind == "verifier":
+        return await _verified(drive, check.value, answer)
+    why = plain_checks.problem(drive, check, plain_checks.facts(drive, answer))
+    return why and f"{why}.", drive.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
+
+
+def changes_of(run: Run, stage: Stage, room: int) -> str:
+    """What the run wrote, as diffs in about that many bytes."""
+    first = {change.path: change.before for change in reversed(run.changes)}
+    sides = {change.path: (first[change.path], change.after) for change in run.changes}
+    sides |= {name: (each.before, each.after) for name, each in run.staged.items()}
+    diffs, share = [], max(300, room // max(1, len(sides)))
+    for path, (before, after) in list(sides.items())[: room // 300]:
+        name = shown(path, Path(run.contract.folder))
+        try:
+            diffs += [ends(diff(name, stage.kept(before), stage.kept(after) or b""), share, 0)] * (before != after)
+        except RemitError:
+            diffs.append(f"{name} was changed, and is not text.")
+    return "\n".join(diffs)
+
+
+async def _verified(drive: Drive, statement: str, answer: str) -> tuple[str | None, Trust]:
+    """The verifier starts fresh. Anything but a clear pass is a failure."""
+    calls = [
+        f"{call['tool']} {as_text(call['args'])[:150]}" + " (failed)" * (not call["ok"])
+        for call in drive.recorder.conversation.made.values()
+    ]
+    question = prompt(
+        drive.layout,
+        "verify",
+        request=drive.run.contract.intent,
+        calls="\n".join(calls[-30:]),
+        files=changes_of(drive.run, drive.stage, 12_000),
+        answer=answer,
+        statement=statement,
+    )
+    reply = await consult(drive, "verifier", question)
+    trust = min([drive.stage.trust, *(drive.trust_of(path) for path in plain_checks.written(drive))])
+    if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
+        return None, Trust.VERIFIED
+    return f"the verifier says: {ends(reply, 600, 0)}", trust

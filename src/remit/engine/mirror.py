@@ -1,0 +1,149 @@
+"""A copy of the working folder with a run's staged writes in it, for that run's commands to work in."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from remit.core import events as ev
+from remit.core.artifact import Zone
+from remit.core.errors import ToolError
+from remit.core.trust import Trust
+from remit.engine.reckoning import Stores
+from remit.engine.stage import Stage
+from remit.guard.confinement import Plan
+from remit.store import snapshot
+from remit.store.files import shown, stamp
+from remit.store.layout import Layout, real
+from remit.store.snapshot import Snapshot
+
+_INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folders are built afresh in the copy
+
+
+class Mirror:
+    """What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only."""
+
+    def __init__(self, stores: Stores, folder: Path, scratch: Path, limits: tuple[int, int]) -> None:
+        self._stores, self._folder, self._limits = stores, folder, limits
+        self.top, self._nowhere = real(scratch) / "mirror" / folder.name, Layout(scratch / "none")
+        self._held = Snapshot()
+        self._borrowed: set[Path] = set()
+
+    def _copy_of(self, path: str | Path) -> Path:
+        return self.top / Path(path).relative_to(self._folder)
+
+    def _take(self) -> Snapshot:
+        return snapshot.take(self._nowhere, self.top, self._stores.history, self._held, None, self._limits)
+
+    def _is_copied(self, path: Path) -> bool:
+        return path.is_relative_to(self._folder) and self._borrowed.isdisjoint((path, *path.parents))
+
+    def refresh(self, base: Snapshot, stage: Stage) -> None:
+        """`base` is the real folder as it now is. Only what differs is copied. Blocks."""
+        if not base.complete:
+            raise ToolError("The folder is too large to copy for a staged run, so it cannot run commands here.")
+        others = [name for name in base.rebuildable if Path(name).name in _INSTALLED]
+        others += [name for name in base.folders if Path(name).name == ".git"]
+        self._borrowed = {
+            path
+            for path in map(Path, (*base.guarded, *base.unkept, *others))
+            if self._folder in path.parents
+            and not path.is_symlink()
+            and ".git" not in path.parent.parts[len(self._folder.parts) :]
+        }
+        wanted = {name: (*entry[1:], int(entry[0].split()[0])) for name, entry in base.files.items()}
+        folders = set(map(Path, base.folders))
+        for name, entry in stage.entries.items():
+            mode = entry.mode or wanted.get(name, (0, stat.S_IFREG | 0o644))[1]
+            wanted.pop(name, None)
+            wanted |= {name: (entry.after, mode, 0)} if entry.after else {}
+            folders -= {Path(name), *Path(name).parents}  # they come back with any file that is left in them
+        files = {str(self._copy_of(name)): each for name, each in wanted.items() if self._is_copied(Path(name))}
+        copies = {self._copy_of(path) for path in (*folders, self._folder) if self._is_copied(path)}
+        copies |= {Path(name).parent for name in files}
+        self._match(files, {str(each) for path in copies for each in (path, *path.parents)})
+
+    def _match(self, files: dict[str, tuple[str, int, int]], folders: set[str]) -> None:
+        self.top.mkdir(parents=True, exist_ok=True)
+        held = self._take()
+        wrong = [name for name, entry in held.files.items() if files.get(name, ())[:2] != entry[1:]]
+        for name in (*held.guarded, *wrong, *held.sockets, *(held.folders.keys() - folders)):
+            _remove(Path(name))
+            held.files.pop(name, None)
+        for name in sorted(folders):
+            Path(name).mkdir(exist_ok=True)
+        for name, (version, mode, modified) in files.items():
+            if name not in held.files and not os.path.lexists(name):
+                _put(Path(name), self._stores.history.get(version) or b"", mode, modified)
+                held.files[name] = stamp(os.lstat(name)), version, mode
+        held.folders = dict.fromkeys(folders, 0)
+        self._held = held
+        self._held = self._take()
+
+    def arrange(self, plan: Plan | None, *, mounted: bool) -> None:
+        """Have the plan write only to the copy. Where that cannot be `mounted` over the folder, links stand in."""
+        for path in () if mounted else self._borrowed:
+            if not os.path.lexists(link := self._copy_of(path)):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    link.symlink_to(path, target_is_directory=path.is_dir())
+                except OSError:  # Windows, without the right to make links
+                    continue
+        if not plan:
+            return
+        for path in self._borrowed:
+            plan.restrict(path, "read", pinned=False)
+        for path in [path for path, access in plan.access.items() if access == "write"]:
+            if not path.is_relative_to(self._folder):
+                plan.access[path] = "read"
+            elif real(copy := self._copy_of(path)) != copy or copy.is_file():
+                raise ToolError(f"{shown(path, self._folder)} must stay a folder, and this run has replaced it.")
+            else:
+                copy.mkdir(parents=True, exist_ok=True)
+        plan.mirror = self.top
+
+    def changes(
+        self, plan: Plan | None, run: str, trust: Trust, granted: Callable[[Path], bool]
+    ) -> tuple[list[ev.Staged], list[str]]:
+        """What a command did to the copy, and the names of what cannot be kept. Blocks."""
+        old, layout = self._held, self._stores.layout
+        new = self._held = self._take()
+        if not new.complete:
+            return [], ["anything, since it left too many files"]
+        staged, dropped = [], []
+        for name in sorted({*old.files, *new.files, *({*new.guarded} - {*old.guarded})}):
+            was, now, path = old.files.get(name), new.files.get(name), self._folder / Path(name).relative_to(self.top)
+            # A place that the command could not write to holds at most what something else was mounted on.
+            if (was and now and was[1:] == now[1:]) or not self._is_copied(path) or (plan and not plan.writable(path)):
+                continue
+            if (
+                (was or now)
+                and layout.zone(path, self._folder) is Zone.WORKING
+                and granted(path)
+                and name not in new.unkept
+            ):
+                before, after, level = was and was[1], now and now[1], min(trust, layout.trust(path))
+                staged.append(
+                    ev.Staged(path=str(path), before=before, after=after, mode=now and now[2], level=level, by=run)
+                )
+            else:
+                dropped.append(shown(path, self._folder))
+        return staged, dropped
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        snapshot.open_up(path.parent, 0o700)
+        path.unlink()
+
+
+def _put(path: Path, content: bytes, mode: int, modified: int) -> None:
+    if stat.S_ISLNK(mode):
+        return path.symlink_to(os.fsdecode(content.removeprefix(snapshot.LINK)))
+    snapshot.open_up(path.parent, 0o700)
+    path.write_bytes(content)
+    path.chmod(stat.S_IMODE(mode))
+    return os.utime(path, ns=(modified, modified)) if modified else None  # or `make` would rebuild everything

@@ -1,0 +1,112 @@
+"""Grants as Ed25519-signed tokens, and the signed certificates that revoke them."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from remit.core import events as ev
+from remit.core.errors import StorageError
+from remit.core.events import Failure
+from remit.core.grant import Grant
+from remit.store.files import write_atomically
+from remit.store.journal import Journal
+
+OWNER = "owner"
+Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor
+
+
+class VoidError(Exception):
+    """The token grants nothing."""
+
+    def __init__(self, failure: Failure, reason: str) -> None:
+        super().__init__(reason)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Revocation:
+    kind: Literal["run", "agent"]
+    name: str
+    by: str  # the owner, or a run, whose word counts only below itself
+    reason: str = ""
+    lifted: bool = False
+
+    def covers(self, lineage: Lineage) -> bool:
+        runs = [run for run, _ in lineage]
+        below = lineage if self.by == OWNER else lineage[: runs.index(self.by)] if self.by in runs else ()
+        return any(self.name == (run if self.kind == "run" else agent) for run, agent in below)
+
+    def __str__(self) -> str:
+        by = "the owner" if self.by == OWNER else f"run {self.by}"
+        return f"{self.kind} {self.name} was revoked by {by}" + f" ({self.reason})" * bool(self.reason)
+
+
+class Authority:
+    def __init__(self, state: Path, journal: Journal) -> None:
+        self._path, self._journal, self._seen = state / "keys" / "tokens", journal, 0
+        self._revocations: dict[tuple[str, str, str], Revocation] = {}
+        self._opened = lru_cache(maxsize=512)(self._open)  # a signature needs checking only once
+
+    @cached_property
+    def _key(self) -> Any:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        with self._journal.locked():
+            if not self._path.exists():
+                write_atomically(self._path, secrets.token_bytes(32), mode=0o600)
+        try:
+            return Ed25519PrivateKey.from_private_bytes(self._path.read_bytes())
+        except ValueError as error:
+            raise StorageError(f"{self._path} is damaged. Restore it from a backup.") from error
+
+    def _sign(self, audience: str, **claims: Any) -> str:
+        import jwt
+
+        return jwt.encode({"aud": audience, **claims}, self._key, "EdDSA")
+
+    def _claims(self, signed: str, audience: str) -> dict[str, Any] | None:
+        import jwt
+
+        try:
+            return jwt.decode(signed, self._key.public_key(), ["EdDSA"], audience=audience)
+        except jwt.PyJWTError:
+            return None
+
+    def issue(self, lineage: Lineage, grant: Grant) -> str:
+        return self._sign("gate", lineage=list(lineage), grant=grant.model_dump(mode="json"))
+
+    def _open(self, token: str) -> tuple[Lineage, Grant] | None:
+        claims = self._claims(token, "gate")
+        return (list(map(tuple, claims["lineage"])), Grant.model_validate(claims["grant"])) if claims else None
+
+    def grant(self, token: str, run: str, now: datetime) -> Grant:
+        """What the token lets this run do at this moment. Raises VoidError."""
+        if not (opened := self._opened(token)) or opened[0][0][0] != run:
+            raise VoidError(Failure.TOKEN, "its token is not genuine")
+        lineage, grant = opened
+        if revocation := self.revocation(lineage):
+            raise VoidError(Failure.REVOKED, str(revocation))
+        if grant.expires and grant.expires <= now:
+            raise VoidError(Failure.TOKEN, "its token has expired")
+        return grant
+
+    def certify(self, revocation: Revocation) -> ev.Revoked:
+        """It counts once it is in the journal."""
+        return ev.Revoked(certificate=self._sign("revocation", **vars(revocation)))
+
+    def revocations(self) -> list[Revocation]:
+        """Those in force. It looks for new ones each time, since any process may add one."""
+        for number, event in self._journal.facts_after(self._seen, "revoked"):
+            assert isinstance(event.payload, ev.Revoked)
+            if claims := self._claims(event.payload.certificate, "revocation"):
+                found = Revocation(*(claims[name] for name in ("kind", "name", "by", "reason", "lifted")))
+                self._revocations[found.kind, found.name, found.by] = found
+            self._seen = number
+        return [each for each in self._revocations.values() if not each.lifted]
+
+    def revocation(self, lineage: Lineage) -> Revocation | None:
+        return next((each for each in self.revocations() if each.covers(lineage)), None)

@@ -1,0 +1,23 @@
+"""Bring two sets of changes to one text file together, keeping its encoding and line ends."""
+
+from collections.abc import Sequence
+
+from remit.core import patch as patching
+from remit.core.errors import ToolError
+from remit.core.patch import ConflictError, Edit
+from remit.store.text import Encoding, detect, line_end, tidy
+
+
+def lines_of(data: bytes | None) -> list[str]:
+    if not (encoding := detect(data or b"")):
+        raise ToolError("it is not text")
+    return tidy(encoding.decode(data or b"")).split("\n") if data is not None else []
+
+
+def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) -> bytes:
+    """`current` with the edits that were made to `base`. Raises ConflictError rather than force anything."""
+    lines, encoding = patching.apply(edits, lines_of(base), lines_of(current)), detect(current or b"") or Encoding()
+    try:
+        return encoding.encode(line_end(encoding.decode(current or b"")).join(lines))
+    except UnicodeError as error:
+        raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error

@@ -1,0 +1,75 @@
+"""How each task stands. The journal is the truth about that, and the id of a task's run is its claim."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal
+
+from remit.core.events import Failure, Status
+from remit.core.run import Run
+from remit.engine.recorder import id_for
+from remit.store.journal import Journal
+from remit.tasks.files import Pool, Task
+
+State = Literal["open", "blocked", "running", "waiting", "done", "failed", "held", "invalid"]
+MOST_CONFLICTS = 20  # tries, for a task whose writes keep meeting another's
+RESULT = "result"  # the key under which a task's result file lands
+_PASSING = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.TOKEN)  # no fault of the task's
+
+
+@dataclass(frozen=True)
+class Card:
+    pool: Pool
+    task: Task
+    state: State
+    run: Run | None = None  # its latest
+    claim: str = ""  # the id of the run to start or resume
+    note: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.pool.name}/{self.task.name}".lstrip("/")
+
+
+class Board:
+    def __init__(self, journal: Journal, get: Callable[[str], Run], held: Callable[[str], bool]) -> None:
+        self._journal, self._get, self._held = journal, get, held
+        self._finished: dict[str, Run] = {}
+
+    def tries(self, pool: Pool, task: Task) -> tuple[Run | None, str, int]:
+        """Its latest run, the id that a next one would have, and how many there have been."""
+        latest = None
+        for number in count():
+            name = id_for("task", pool.key, task.name, number)
+            if name not in self._finished and not self._journal.started(name):
+                break
+            latest = name
+        run = latest and (self._finished.get(latest) or self._get(latest))
+        if run and RESULT in run.landed and run.status is Status.DONE:
+            self._finished[run.id] = run
+        return run or None, name, number
+
+    def cards(self, pool: Pool) -> list[Card]:
+        cards = {name: self._card(pool, task) for name, task in pool.tasks.items()}
+        for name, card in cards.items():
+            unmet = [each for each in card.task.heading.needs if cards[each].state != "done"]
+            if unmet and card.state == "open" and not (card.run and card.run.id == card.claim):
+                cards[name] = Card(pool, card.task, "blocked", card.run, card.claim, f"needs {', '.join(unmet)}")
+        return list(cards.values())
+
+    def _card(self, pool: Pool, task: Task) -> Card:
+        run, fresh, tries = self.tries(pool, task)
+        edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
+        if run and run.id in self._finished:
+            return Card(pool, task, "done", run, fresh, "edited since" * edited)
+        if run and run.status in (Status.RUNNING, Status.DONE):  # once done, its result file is still to be written
+            return Card(pool, task, "running" if self._held(run.id) else "open", run, run.id)
+        if task.problem or task.heading.status != "open":
+            state: State = "invalid" if task.problem else "done" if task.heading.status == "done" else "held"
+            return Card(pool, task, state, run, fresh, task.problem or "the owner marked it")
+        if run and run.status is Status.WAITING:
+            return Card(pool, task, "waiting", run, run.id, run.reason)
+        if run and (run.failure in _PASSING or run.breaker == "budget"):
+            return Card(pool, task, "open", run, run.id, run.reason)
+        again = not run or edited or (run.failure is Failure.CONFLICT and tries < MOST_CONFLICTS)
+        return Card(pool, task, "open" if again else "failed", run, fresh, run.reason if run else "")

@@ -1,0 +1,314 @@
+"""Work through the pools: claim what is ready, keep its result, review a finished round, and plan the next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Protocol
+
+from remit.context.transcript import transcript
+from remit.core.clip import ends
+from remit.core.contract import Contract
+from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.events import Failure, Status
+from remit.core.live import Listener, Notice, Progress
+from remit.core.run import Run
+from remit.core.trust import Trust
+from remit.core.view import Piece
+from remit.engine.landing import Landing
+from remit.engine.reckoning import Stores
+from remit.engine.recorder import Recorder, id_for, new_id
+from remit.engine.vetting import AUTO
+from remit.store import forms
+from remit.store.files import shown, version
+from remit.store.layout import real
+from remit.store.leases import TakenError
+from remit.store.settings import Settings
+from remit.store.text import read_text
+from remit.tasks import planning
+from remit.tasks.board import RESULT, Board, Card
+from remit.tasks.files import GOAL, RESULTS, Pool, Shelf
+from remit.teams.review import blocking
+from remit.teams.routing import WORKER
+
+LOOK_AGAIN = 0.25  # seconds
+
+
+class Runs(Protocol):
+    def once(self, name: str, draw: Callable[[], Contract]) -> Awaitable[Run | None]:
+        """Start the run of that id, or carry on with it. None if another process has it."""
+
+    def get(self, name: str) -> Run | None: ...
+
+    def writing(self, name: str) -> AbstractContextManager[Recorder]:
+        """To add to a run that has stopped."""
+
+
+@dataclass
+class Worked:
+    cards: list[Card]
+    reviews: dict[str, Run] = field(default_factory=dict)  # the latest of each pool
+    patches: list[str] = field(default_factory=list)  # skills that were proposed
+    stopped_by: Run | None = None  # one that met a spent budget or a model that did not answer
+
+
+@dataclass
+class Workers:
+    runs: Runs
+    board: Board
+    stores: Stores
+    landing: Landing
+    settings: Settings
+    folder: Path
+    listener: Listener
+    only: str | None = None  # a pool's name
+    outcome: Worked = field(default_factory=lambda: Worked([]))
+
+    def __post_init__(self) -> None:
+        self._shelf = Shelf(self.stores.layout, self.folder)
+        self._spoilt: set[tuple[str, str]] = set()  # claims that could not be started, with their task's hash
+
+    def pools(self) -> list[Pool]:
+        found = [each for each in self._shelf.pools() if self.only in (None, each.name)]
+        if self.only and not found:
+            raise UsageError(f'There is no pool "{self.only}". `remit tasks` lists them.')
+        return found
+
+    def _here(self) -> list[Pool]:
+        return [each for each in self.pools() if each.terms.folder in (None, str(self.folder))]
+
+    def cards(self, pools: Sequence[Pool]) -> list[Card]:
+        return [card for pool in pools for card in self.board.cards(pool)]
+
+    async def plan(self, goal: str, per_round: int | None, rounds: int | None) -> tuple[Run, Path]:
+        """The first round, with the goal, in a folder of its own."""
+        layout, most = self.stores.layout, per_round or self.settings.tasks.per_round
+        run = await self.runs.once(
+            key := new_id(), lambda: planning.planner(layout, self.folder, goal, Trust.VERIFIED, most, ())
+        )
+        assert run
+        names = (f"{forms.slug(goal)}{f'-{number}' * (number > 1)}" for number in count(1))
+        place = next(
+            self._shelf.top / name for name in names if name != RESULTS and not (self._shelf.top / name).exists()
+        )
+        if run.status is Status.DONE:
+            heading = {"id": key, "folder": str(self.folder), "per_round": per_round, "rounds": rounds}
+            self._deliver(run, {place / GOAL: forms.markdown(heading, goal)} | planning.task_files(run.value, place, 1))
+        return run, place
+
+    async def work(self, at_once: int) -> Worked:
+        """Any number of processes may do this together."""
+        for pool in (each for each in self.pools() if each.terms.folder not in (None, str(self.folder))):
+            self.listener(Notice(f"The pool {pool.name} is left out: it is worked on from {pool.terms.folder}."))
+        if problems := [card.note for card in self.cards(self._here()) if card.state == "invalid"]:
+            raise UsageError("\n".join(problems[:10]))
+        busy: dict[str, asyncio.Task[None]] = {}
+        try:
+            while await self._turn(busy, at_once):
+                await (
+                    asyncio.wait(busy.values(), timeout=4 * LOOK_AGAIN, return_when="FIRST_COMPLETED")
+                    if busy
+                    else asyncio.sleep(LOOK_AGAIN)
+                )
+        finally:
+            for each in busy.values():
+                each.cancel()
+            await asyncio.gather(*busy.values(), return_exceptions=True)
+        for pool in self._here() if not self.outcome.stopped_by else ():
+            await self._propose_skills(pool)
+        self.outcome.cards = self.cards(self._here())
+        return self.outcome
+
+    async def _turn(self, busy: dict[str, asyncio.Task[None]], at_once: int) -> bool:
+        """Start what can start. False when nothing is left that could."""
+        for name in [name for name, each in busy.items() if each.done()]:
+            busy.pop(name).result()
+        cards = self.cards(pools := self._here())
+        self.listener(Progress("Tasks", sum(card.state == "done" for card in cards), len(cards)))
+        if self.outcome.stopped_by:
+            return bool(busy)
+        ready = [
+            c for c in cards if c.state == "open" and c.name not in busy and (c.claim, c.task.hash) not in self._spoilt
+        ]
+        for card in ready[: max(0, at_once - len(busy))]:
+            busy[card.name] = asyncio.ensure_future(self.do(card))
+        if busy or any(card.state == "running" for card in cards):
+            return True
+        settled = (
+            pool
+            for pool in pools
+            if pool.goal and not any(c.pool is pool and c.state in ("waiting", "held", "invalid") for c in cards)
+        )
+        return any([await self._next_round(pool) for pool in settled])
+
+    async def _once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
+        run = await self.runs.once(name, draw)
+        if run and (run.failure is Failure.MODEL or run.breaker == "budget"):  # the next would fare no better
+            self.outcome.stopped_by = run
+        return run
+
+    async def do(self, card: Card) -> None:
+        try:
+            run = await self._once(card.claim, lambda: self._contract(card))
+        except UsageError as error:
+            self._spoilt.add((card.claim, card.task.hash))
+            return self.listener(Notice(f"{card.name} cannot start: {error}"))
+        if not run:
+            return await asyncio.sleep(LOOK_AGAIN / 5)
+        if run.failure in (Failure.TOKEN, Failure.CANCELLED):
+            self._spoilt.add((card.claim, card.task.hash))
+        if run.status is Status.DONE:
+            files = sorted({shown(change.path, self.folder) for change in run.changes})
+            heading = {"task": card.task.name, "run": run.id, "checked": run.verified, "files": files[:100]}
+            self._deliver(run, {card.task.result: forms.markdown(heading, run.answer or "")})
+        return None
+
+    def _piece(self, path: Path, title: str, why: str) -> list[Piece]:
+        """From the file, since the owner may have corrected it."""
+        with suppress(OSError, RemitError):
+            text, trust, name = read_text(path), self.stores.labels.of(path).trust, shown(path, self.folder)
+            saw = {str(real(path)): version(path) or ""}
+            return [
+                Piece(
+                    layer="working",
+                    name=title,
+                    text=text,
+                    why=why,
+                    trust=min(trust, Trust.HIGH),
+                    cites=(name,),
+                    saw=saw,
+                )
+            ]
+        return []
+
+    def _contract(self, card: Card) -> Contract:
+        pool, task = card.pool, card.task
+        inputs = [
+            Piece.model_copy(each, update={"text": pool.goal})
+            for each in self._piece(pool.place / GOAL, "the goal of the pool", "the task serves it")
+        ]
+        for name in task.heading.needs:
+            inputs += self._piece(pool.tasks[name].result, f"result of {name}", "the task needs it")
+        agent = task.heading.agent
+        return Contract(
+            intent=task.body,
+            inputs=tuple(inputs),
+            agent=WORKER if agent in (None, AUTO) else agent or "",
+            folder=str(self.folder),
+            trust=min(Trust.HIGH, self.stores.labels.of(task.path).trust),
+            staged=True,
+            origin=(str(real(task.path)), task.hash),
+            routed=agent == AUTO or (not agent and self.settings.router != "off"),
+            upkeep=True,
+        ).under(task.heading)
+
+    def _deliver(self, run: Run, files: dict[Path, bytes]) -> None:
+        with suppress(TakenError), self.runs.writing(run.id) as recorder:
+            self.landing.deliver(recorder, RESULT, {real(path): data for path, data in files.items()}, run.trust)
+
+    def _account(self, pool: Pool) -> list[Piece]:
+        cards, why = self.board.cards(pool), "it is the work so far"
+        pieces = [
+            p
+            for card in cards
+            if card.state == "done"
+            for p in self._piece(card.task.result, f"result of {card.task.name}", why)
+        ]
+        for card in (card for card in cards if card.state != "done"):
+            trust = min(
+                Trust.HIGH, self.stores.labels.of(card.task.path).trust, card.run.trust if card.run else Trust.HIGH
+            )
+            text = f"{ends(card.task.body, 500, 0)}\n{card.state.upper()}: {ends(card.note, 300, 300)}"
+            pieces.append(Piece(layer="working", name=card.task.name, text=text, why=why, trust=trust))
+        return pieces
+
+    async def _step(self, name: str, draw: Callable[[], Contract]) -> Run | None:
+        """A review or a plan. One that failed is tried again once each time that the pool is worked on."""
+        if (run := self.runs.get(name)) and run.status in (Status.DONE, Status.WAITING):
+            return run
+        if (name, "") in self._spoilt:
+            return run
+        if (run := await self._once(name, draw)) and run.status is not Status.DONE:
+            self._spoilt.add((name, ""))
+            self.listener(Notice(f"Run {run.id} ({run.contract.agent}) is {run.status}. {run.reason}"))
+        return run
+
+    async def _next_round(self, pool: Pool) -> bool:
+        """Whether there is more to do, or another process is seeing to that."""
+        layout, number = self.stores.layout, 1 if pool.tasks else 0
+        while (planned := self.runs.get(id_for("plan", pool.key, number + 1))) and RESULT in planned.landed:
+            number += 1
+        self.stores.labels.catch_up()
+        trust, so_far = min(Trust.HIGH, self.stores.labels.of(pool.place / GOAL).trust), self._account(pool)
+        if number:
+            review = await self._step(
+                id_for("review", pool.key, number),
+                lambda: planning.reviewer(layout, self.folder, pool.goal, trust, so_far),
+            )
+            if not review or review.status is not Status.DONE:
+                return not review
+            self.outcome.reviews[pool.name], written = review, pool.place / RESULTS / f"review-{number}.md"
+            findings = [
+                f"- {'**Blocking.** ' * each['blocking']}{each['where']}: {each['problem']}"
+                for each in review.value["findings"]
+            ]
+            self._deliver(
+                review,
+                {written: forms.markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(findings))},
+            )
+            if not blocking(review.value) or number >= (pool.terms.rounds or self.settings.tasks.rounds):
+                return False
+            so_far = [*so_far, *self._piece(written, "the review", "the next round answers it")]
+        most = pool.terms.per_round or self.settings.tasks.per_round
+        plan = await self._step(
+            id_for("plan", pool.key, number + 1),
+            lambda: planning.planner(layout, self.folder, pool.goal, trust, most, so_far),
+        )
+        if plan and plan.status is Status.DONE:
+            files = planning.task_files(plan.value, pool.place, number + 1)
+            self._deliver(
+                plan,
+                {path: data for path, data in files.items() if not path.exists()}
+                or {pool.place / RESULTS / f"plan-{number + 1}.md": b"Its tasks were there already.\n"},
+            )
+        return not plan or plan.status is Status.DONE
+
+    async def _propose_skills(self, pool: Pool) -> None:
+        done = {card.task.name: card.run for card in self.board.cards(pool) if card.state == "done" and card.run}
+        for group in planning.recurring([task for name, task in pool.tasks.items() if name in done]):
+            runs, layout = [done[task.name] for task in group[: planning.RECURRING]], self.stores.layout
+            if any(kind == "skill" for run in runs for kind, _ in run.judged):  # there is one for it already
+                continue
+            name = id_for("skill", pool.key, group[0].name)
+            if not self.runs.get(name):
+                examples = [self._worked_example(run) for run in runs]
+                run = await self._once(name, partial(planning.skill_writer, layout, self.folder, examples))
+                self.outcome.patches += self._skill_patch(run, len(group)) if run and run.value else []
+
+    def _worked_example(self, run: Run) -> Piece:
+        with self.runs.writing(run.id) as recorder:
+            text = transcript(recorder.projection.archive, 400)
+        return Piece(
+            layer="working",
+            name=f"run {run.id}",
+            text=text,
+            why="it is an example",
+            trust=run.trust,
+            cites=(f"run {run.id}",),
+        )
+
+    def _skill_patch(self, run: Run, times: int) -> list[str]:
+        value = run.value
+        target = real(self.stores.layout.root / "skills" / value["name"] / "SKILL.md")
+        content = forms.markdown({"name": value["name"], "description": value["description"]}, value["steps"])
+        with suppress(ToolError), self.runs.writing(run.id) as recorder:
+            why = f"Work of this kind came up in {times} tasks."
+            return (
+                []
+                if target.exists()
+                else [self.stores.patches.propose(recorder, target, None, content, run.trust, why)]
+            )
+        return []

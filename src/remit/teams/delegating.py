@@ -1,0 +1,203 @@
+"""`delegate`: hand a task over under a contract, and word what comes back."""
+
+from contextlib import suppress
+from typing import Any
+
+from remit.core import events as ev
+from remit.core.clip import clip, ends
+from remit.core.contract import Act, Clauses, Contract, Role, Team
+from remit.core.conversation import handle_of
+from remit.core.errors import UsageError
+from remit.core.events import Failure, Status
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
+from remit.core.values import FreeTextError, as_text, closed, json_in
+from remit.engine.children import AuthorityError, child, commit
+from remit.engine.closing import report_failure
+from remit.engine.drive import Drive
+from remit.engine.handing import drawn, handed, within_reach
+from remit.engine.reckoning import Stores
+from remit.engine.revoking import lineage_of, revoke
+from remit.engine.scope import CallScope
+from remit.engine.vetting import AUTO
+from remit.guard.tokens import Revocation
+from remit.store import contracts
+from remit.store.artifacts import prompt
+from remit.store.layout import real
+from remit.teams import drafts
+from remit.teams.routing import WORKER, worker_for
+
+NEW_TEAM = "new-team"  # in place of an agent's name: a model makes a team for the task
+_LISTED = {"agent": "string", "output_schema": "object", "checks": drafts.CHECKS, "inputs": drafts.NAMES}
+
+
+def _about(kind: str | dict[str, Any], description: str) -> dict[str, Any]:
+    return ({"type": kind} if isinstance(kind, str) else kind) | {"description": description}
+
+
+_MORE = {
+    "type": _about(
+        {"enum": list(Act)},
+        "QUERY only reads. ASSERT checks the task as a claim. COMMIT lands the held writes of `run`. "
+        "REVOKE disowns `run`. REPORT_FAILURE ends your own work, with the task as the reason.",
+    ),
+    "contract": _about("string", "The name of one in contracts/."),
+    "pre": {"type": "array", "items": {"type": "object"}},
+    "tools": drafts.NAMES,
+    "paths": _about(drafts.NAMES, "Where it may write."),
+    "reads": drafts.NAMES,
+    "hosts": drafts.NAMES,
+    "budget": _about("object", "Calls, by tool."),
+    "limits": _about("object", "Any of steps, tokens, usd and minutes."),
+    "trust": {"enum": ["UNTRUSTED", "LOW", "MEDIUM"]},
+    "inherit": {
+        "description": '"summary" or "all" of your work, a fork.md, or [{"run": id, "parts": ["result", "steps 2-4"]}].'
+    },
+    "attempts": _about(
+        {"type": "integer", "minimum": 1, "maximum": 10}, "Rival tries. The checks, or else a selector, choose one."
+    ),
+    "with": _about("string", "A second agent. A mediator settles a contract between the two first."),
+    "by_reference": _about("boolean", "Get handles in place of text, to pass on unread."),
+    "hold": _about("boolean", "Keep its writes staged until you COMMIT."),
+    "run": "string",
+}
+
+
+async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
+    task, clauses, agent = given["task"], [], given.get("agent")
+    if isinstance(fork := given.get("inherit"), str) and fork.endswith(".md"):
+        piece, path = handed(drive, fork), real(drive.folder / fork)
+        described = contracts.load(drive.layout, drive.stage.content(path))
+        clauses += [described.clauses, Clauses(trust=piece.trust)]
+        task, agent, given = described.intent(task), agent or described.clauses.agent, given | {"inherit": None}
+    clauses.insert(0, drafts.clauses_in(given))
+    if name := given.get("contract"):
+        template = contracts.named(drive.layout, name)
+        task, agent = template.intent(task), template.clauses.agent or agent
+        clauses.insert(0, template.clauses)
+    agent = agent or ("verifier" if any(each.type is Act.ASSERT for each in clauses) else WORKER)
+    inputs = [handed(drive, name) for name in given.get("inputs", ())]
+    agent = await worker_for(drive, slot, task) if agent == AUTO else agent
+    if agent == NEW_TEAM:
+        await drawn(
+            drive, WORKER, task, *(each.model_copy(update={"inherit": ()}) for each in clauses)
+        )  # before any spending
+        wish = prompt(drive.layout, "draft-team", task=task, agents=drafts.roster(drive.layout, drive.folder))
+        made = await child(
+            drive, f"{slot} team", lambda: drawn(drive, "drafter", wish, drafts.typed(drafts.TEAM, "team"))
+        )
+        if made.failure:
+            raise UsageError(f"No team could be made ({made.failure}).")
+        low = Clauses(trust=min(made.level, Trust.LOW))
+        return await drawn(drive, NEW_TEAM, task, *clauses, low, inputs=inputs, team=drafts.team_in(json_in(made.text)))
+    if other := given.get("with"):
+        pair = Team(flow="mediate", roles=(Role(agent=agent), Role(agent=other)))
+        return await drawn(drive, "mediated", task, *clauses, inputs=inputs, team=pair)
+    if (attempts := given.get("attempts", 1)) > 1:
+        asked = Contract(intent=task).under(*clauses)
+        role = Role(agent=agent, checks=asked.post, repairs=asked.repairs)
+        rivals = Team(flow="branch", roles=(role,) * attempts, selector=None if asked.post else "selector")
+        return await drawn(drive, "branches", task, *clauses, inputs=inputs, team=rivals)
+    return await drawn(drive, agent, task, *clauses, inputs=inputs)
+
+
+def _worded(drive: Drive, returned: ev.Returned, given: dict[str, Any]) -> Output:
+    """A less trusted child's result lowers the run, unless all that is shown was chosen from the run's own options."""
+    started = drive.recorder.journal.started(returned.run or "")
+    schema, unread = started.contract.output_schema if started else None, given.get("by_reference", False)
+    guarded = returned.level < min(drive.run.trust, Trust.MEDIUM) and (unread or schema is not None)
+    trust, room = returned.level, 4 * drive.settings.delegation.result_tokens
+    sources = (f"run {returned.run}",) if returned.run else ()
+    if returned.failure:
+        reason = ends(returned.reason, room // 3, room // 2)
+        if guarded:
+            reason, trust = (
+                prompt(drive.layout, "unread", handle=handle_of(returned.reason), level=returned.level.name),
+                Trust.HIGH,
+            )
+        return Output(
+            as_text({"failure": returned.failure, "run": returned.run, "reason": reason}), False, trust, sources
+        )
+    text = clip(returned.text, room) if schema is None else returned.text
+    files = f"{', '.join(returned.files[:10])}{' and more' * (len(returned.files) > 10)}"
+    if guarded or unread:
+        with suppress(FreeTextError):
+            text = handle_of(returned.text) if unread else text
+            text = (
+                text
+                if schema is None
+                else as_text(closed(schema, json_in(returned.text), handle_of if unread else None))
+            )
+            trust = Trust.HIGH
+        trust = Trust.HIGH if unread else trust
+    if returned.files and (
+        trust > returned.level
+        or min(map(drive.trust_of, (drive.folder / f for f in returned.files))) < min(trust, Trust.MEDIUM)
+    ):
+        files = f"{len(returned.files)} files"  # a name is free text too
+    if returned.slot in drive.run.inner:  # a script wants the value alone, and all of it
+        return Output(text if guarded or unread else returned.text, True, trust, sources)
+    notes = [
+        f"run {returned.run}",
+        "its checks passed" if returned.verified else "unchecked",
+        *([f"changed {files}"] if returned.files else ["its writes are held"] * given.get("hold", False)),
+    ]
+    return Output(f"{text}\n[{'; '.join(notes)}]", True, trust, sources)
+
+
+def _settle(drive: Drive, slot: str, act: Act, given: dict[str, Any]) -> Output:
+    """The contracts that start no run."""
+    if act is Act.REPORT_FAILURE:
+        if not given["task"].strip():
+            raise UsageError("Give the reason as the task.")
+        report_failure(drive, slot, given["task"])
+        return Output("It is reported.", trust=Trust.HIGH)
+    if (target := within_reach(drive, given.get("run") or "")) is drive.recorder:
+        raise AuthorityError("Name a run that this one started.")
+    run = target.run
+    if act is Act.COMMIT:
+        if (
+            run.status is not Status.DONE
+            or run.parent != drive.run.id
+            or not run.staged
+            or (run.id in drive.run.landed and slot not in drive.run.returns)
+        ):
+            raise UsageError(f"Run {run.id} is not a finished child of this run with writes that are held.")
+        if (returned := commit(drive, slot, run.id)).failure:
+            return _worded(drive, returned, {"by_reference": True})
+        return Output(f"It landed: {len(returned.files)} changed.", trust=Trust.HIGH)
+    # A certificate counts below its issuer, and that may be an earlier turn of this conversation.
+    issuer = next(
+        name for name, _ in lineage_of(drive.recorder.journal, run.id) if name in drive.recorder.conversation.children
+    )
+    by = lineage_of(drive.recorder.journal, issuer)[1][0]
+    stores = Stores(drive.layout, drive.history, drive.labels, drive.patches)
+    marked = revoke(drive.recorder, stores, drive.authority, Revocation("run", run.id, by, given["task"][:200]))
+    drive.recorder.record(ev.Contracted(slot=slot, act=act, run=run.id, agent=run.contract.agent, why=given["task"]))
+    return Output(f"It is revoked, and {len(marked.files)} files are marked.", trust=Trust.HIGH)
+
+
+async def _delegate(given: dict[str, Any], scope: Scope) -> Output:
+    assert isinstance(scope, CallScope)
+    drive, slot = scope.drive, scope.call
+    if not (act := Act(given.get("type", Act.DELEGATE))).starts_a_run:
+        try:
+            return _settle(drive, slot, act, given)
+        except UsageError as error:
+            failure = Failure.AUTHORITY if isinstance(error, AuthorityError) else Failure.PRECONDITION
+            return Output(as_text({"failure": failure, "reason": str(error)}), False, Trust.HIGH)
+    return _worded(
+        drive, await child(drive, slot, lambda: _draw(drive, slot, given), hold=given.get("hold", False)), given
+    )
+
+
+DELEGATE = Tool(
+    "delegate",
+    "Hand a self-contained task to a child, for much reading or parallel work. It sees only the task and the "
+    "inputs (paths), and its writes land if its checks pass. agent: reader, researcher, writer, coder or reviewer. "
+    'use("delegate") shows more.',
+    parameters({"task": "string"}, _LISTED | _MORE),
+    Effect.DELEGATE,
+    _delegate,
+    short=parameters({"task": "string"}, _LISTED),
+)

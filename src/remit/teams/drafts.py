@@ -1,0 +1,77 @@
+"""The forms in which a model writes a contract or a team."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from remit.core.checks import Check
+from remit.core.contract import Clauses, Team
+from remit.core.errors import UsageError
+from remit.core.tool import parameters
+from remit.core.trust import Trust
+from remit.engine.drive import Drive
+from remit.engine.vetting import vet, vet_clauses
+from remit.store import agents, forms
+from remit.store.layout import Layout
+
+MOST_LISTED = 100
+NAMES = {"type": "array", "items": {"type": "string"}}
+CHECKS = {
+    "type": "array",
+    "items": {"type": "object"},
+    "description": "Each has one key: command, exists (a path), cel, cited, or verifier (a statement).",
+}
+CLAUSES = {"checks": CHECKS, "output_schema": "object", "tools": NAMES, "paths": NAMES}
+SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*(?![\\s\\S])", "maxLength": 60}
+_TITLED = {"name": SLUG, "description": "string"}
+CONTRACT = parameters(
+    _TITLED | {"task": "string", "checks": CHECKS | {"minItems": 1}},
+    {"agent": "string", "pre": CHECKS} | {key: value for key, value in CLAUSES.items() if key != "checks"},
+)
+TEAM = parameters(
+    _TITLED
+    | {
+        "flow": {"enum": ["sequence", "parallel", "review", "branch", "mediate"]},
+        "roles": {
+            "type": "array",
+            "minItems": 1,
+            "maxItems": 8,
+            "items": parameters({"agent": "string", "task": "string"}, CLAUSES),
+        },
+    },
+    {"selector": "string"},
+)
+
+
+def typed(schema: dict[str, Any], form: str) -> Clauses:
+    """An answer that fits the schema and is not valid is sent back, like any that fails a check."""
+    return Clauses(output_schema=schema, checks=(Check(kind="form", value=form),))
+
+
+def clauses_in(value: dict[str, Any]) -> Clauses:
+    vet_clauses(clauses := forms.filled(Clauses, {key: value[key] for key in value if key in Clauses.model_fields}))
+    return clauses
+
+
+def team_in(value: dict[str, Any]) -> Team:
+    return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
+
+
+def vet_contract(value: Any, drive: Drive) -> None:
+    clauses_in(value)
+    if "agent" in value:
+        agents.named(drive.layout, drive.folder, value["agent"])
+
+
+def vet_team(value: Any, drive: Drive) -> None:
+    vet(drive.layout, drive.folder, agents.made("the new team", team_in(value)))
+
+
+def roster(layout: Layout, folder: Path) -> str:
+    """The agents that work can go to, a line each."""
+    lines = []
+    for path in list(agents.files(layout, folder).values())[:MOST_LISTED]:
+        with suppress(UsageError):
+            if (agent := agents.load(layout, path)).profile.routable and agent.trust >= Trust.MEDIUM:
+                lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
+    return "\n".join(lines)

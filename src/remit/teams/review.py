@@ -1,0 +1,79 @@
+"""The review loop. The reviewer starts fresh and must find something; only a blocking finding sends work back."""
+
+from difflib import SequenceMatcher
+from itertools import count
+from typing import Any
+
+from remit.core.contract import Act, Clauses
+from remit.core.events import Failure
+from remit.core.tool import parameters
+from remit.core.values import json_in
+from remit.core.view import Piece
+from remit.engine.checking import changes_of
+from remit.engine.dispatch import inner_call
+from remit.engine.handing import result_of
+from remit.engine.stopping import Stop, failed
+from remit.engine.toolbox import ACCEPT
+from remit.guard.breakers import ROUNDS, SIMILAR
+from remit.teams import drift
+from remit.teams.crew import Crew
+from remit.teams.flows import answer_of, in_order
+
+_FINDING = parameters(
+    {"where": {"type": "string", "minLength": 1}, "problem": {"type": "string", "minLength": 20}, "blocking": "boolean"}
+)
+REVIEW = parameters(
+    {"findings": {"type": "array", "minItems": 1, "items": _FINDING}},
+    {"score": {"type": "number", "minimum": 0, "maximum": 10}},
+)
+
+
+def blocking(review: dict[str, Any]) -> str:
+    return "\n".join(f"- {each['where']}: {each['problem']}" for each in review["findings"] if each["blocking"])
+
+
+async def review(crew: Crew) -> Piece:
+    drive, (*makers, reviewer) = crew.drive, crew.team.roles
+    work, (*sources, _) = await in_order(crew, tuple(makers))
+    drafts: list[Piece] = []
+    reviews, since = [""], 0
+    for number in count(1):
+        text = f"{work.text}\n{changes_of(drive.run, drive.stage, 20_000)}".strip()
+        drafts.append(
+            work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, drive.stage.trust)})
+        )
+        fresh = f"review {number}" not in drive.run.contracts
+        if fresh and not drive.run.revivals:
+            await drift.check(crew, drafts)
+        terms = Clauses(type=Act.QUERY, output_schema=REVIEW, inherit=())
+        returned = await crew.member(
+            f"review {number}", reviewer, *sources, drafts[-1], note=crew.say("review"), more=[terms]
+        )
+        if not (findings := blocking(json_in(returned.text))):
+            break
+        reviews.append(findings)
+        note = crew.say("revise")
+        if (
+            number - since >= (crew.team.rounds or ROUNDS)
+            or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
+        ):
+            if (wish := await _owners_wish(crew, number, findings, work)) is None:
+                break
+            note, since = f"{note}\n{crew.say('owner-says', text=wish)}", number
+        given = result_of(returned, "blocking findings").model_copy(update={"text": findings})
+        revised = await crew.member(
+            f"revision {number}", makers[-1], *sources, work, given, note=note, more=[crew.typed]
+        )
+        work = answer_of(revised)
+    return work
+
+
+async def _owners_wish(crew: Crew, number: int, findings: str, work: Piece) -> str | None:
+    """None if the owner takes the work as it is."""
+    shown = {"work": work.text[:3000], "findings": f"\nStill blocking after {number} reviews:\n{findings}"}
+    attempt = await inner_call(crew.drive, f"accept-{number}", "runtime", ACCEPT.name, shown)
+    if attempt.result and attempt.result.outcome == "ok":
+        return None
+    if not (attempt.answered and attempt.answered.note):
+        raise Stop(failed(Failure.POSTCONDITION, "The review did not settle, and the owner did not take the work."))
+    return attempt.answered.note
