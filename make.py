@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Set Remit up in .venv, then do one thing with it. Needs only Python.
 
-python3 make.py demo [QUESTION]   ask a question about the notes in examples/
+python3 make.py demo [QUESTION]   ask a question about the notes in examples/shop
 python3 make.py test [ARGUMENTS]  run the tests; arguments go to pytest
 python3 make.py lint              run ruff, mypy and import-linter
 python3 make.py pin               rewrite constraints.txt with the newest versions that fit
@@ -64,7 +64,7 @@ def main(task: str = "", *arguments: str) -> None:
         set_up(developing=False)
         question = " ".join(arguments) or QUESTION
         print(f"> {question}", file=sys.stderr)
-        run(programs / "remit", "--workspace", ".", "run", question, folder=ROOT / "examples")
+        run(programs / "remit", "--workspace", ".", "run", question, folder=ROOT / "examples" / "shop")
     elif task == "test":
         set_up(developing=True)
         run(programs / "python", "-m", "pytest", "-q", "-n", "auto", *arguments)

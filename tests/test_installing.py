@@ -24,7 +24,7 @@ def test_an_installed_copy_runs_the_main_job(tmp_path, serve, real_home, source)
 
     copy, unwanted = tmp_path / "copy", shutil.ignore_patterns("__pycache__", ".remit")
     shutil.copytree(CHECKOUT / "src", copy / "src", ignore=unwanted)
-    shutil.copytree(CHECKOUT / "examples", tmp_path / "notes", ignore=unwanted)
+    shutil.copytree(CHECKOUT / "examples" / "shop", tmp_path / "notes", ignore=unwanted)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)
     if source == "wheel":

@@ -6,7 +6,7 @@ from remit.models.weights import FALLBACK, choose_files
 
 
 def test_the_real_model_answers_about_the_examples(cli, root, hub):
-    shutil.copytree(CHECKOUT / "examples", root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".remit"))
+    shutil.copytree(CHECKOUT / "examples" / "shop", root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".remit"))
     result = cli.apart("run", "When does the lease end?", "--model", f"embedded:{FALLBACK}")
     assert (result.status, "31 August 2028" in result.out) == (0, True), result
     assert "Sources: notes/lease.md:3" in result.err
