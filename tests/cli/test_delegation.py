@@ -96,7 +96,10 @@ def test_a_childs_approval_is_answered_from_the_command_line(cli, serve, root, t
     [approval] = cli("approvals", "--json").json
     assert result.status == 3 and f"from worker, run {approval['child']}" in result.err
     result = cli("approve", approval["id"], "--json")
-    assert (result.json["run"], result.json["answer"]) == (approval["run"], "Done.") and "  ✓ worker read" in result.err
+    assert (result.json["run"], result.json["answer"]) == (
+        approval["run"],
+        "Done.",
+    ) and f"  ✓ worker {approval['child'][:4]}: read" in result.err
 
 
 def test_a_fork_keeps_the_steps_up_to_the_one_named(cli, serve, root):

@@ -231,3 +231,17 @@ async def test_a_staged_run_at_the_top_lands_only_if_its_checks_pass(scripted, r
         "Go.", staged=True, checks=[{"cel": "size(files) == 2"}], repairs=0
     )
     assert (run.failure, files(root)) == (Failure.POSTCONDITION, {})
+
+
+async def test_a_run_whose_writes_the_owner_took_lands_its_later_ones_too(scripted, root):
+    workspace = scripted(write("a.txt"), "Done.", "Done.", write("b.txt"), "Done.")
+    run = await workspace.run("Go.", staged=True, checks=[{"exists": "b.txt"}], repairs=1)
+    workspace.land(run)
+    assert (await workspace.resume(run)).verified and sorted(files(root)) == ["a.txt", "b.txt"]
+
+
+@sandboxed
+async def test_deleting_a_folders_last_file_keeps_the_folder(scripted, root):
+    put(root, {"logs/x.log": "x"})
+    run = await scripted(shell("rm logs/x.log; touch t"), shell("rm t; test -d logs"), "Done.").run("Go.", staged=True)
+    assert (outcomes(run), (root / "logs").is_dir(), len(run.changes)) == (["ok", "ok"], True, 1)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scripted_server import tool
-from support import agent, cast, eventually, failure_in, outcomes, put, results, seen, views_of
+from support import agent, cast, eventually, failure_in, outcomes, put, results, seen, team, views_of
 
 from remit import Failure, Status, Trust, UsageError, call
 from remit.core import events as ev
@@ -345,3 +345,28 @@ async def test_unchecked_work_and_a_lowered_delegator_move_no_record(scripted, r
     await workspace.run("Go.")
     [listed] = [each for each in workspace.agents.all() if each.name == "temp"]
     assert (listed.standing.level, listed.standing.passed) == (Trust.LOW, 0)
+
+
+async def test_a_team_that_took_a_revoked_members_work_is_marked_with_it(scripted, root):
+    put(root, team("line", "flow: sequence\nroles: [coder, writer]"))
+
+    def writer(view):
+        workspace.agents.revoke("coder")
+        return "Described."
+
+    workspace = scripted(cast(coder=[call("write", path="a.py", content="pass"), "Ok."], writer=writer))
+    run = await workspace.run("Go.", agent="line")
+    assert run.trust is workspace.oversight.trust_of("a.py").trust is Trust.UNTRUSTED
+
+
+async def test_going_on_from_a_revoked_run_is_untrusted_and_a_revoked_verifier_verifies_nothing(scripted):
+    workspace = scripted(cast(main=["Hello."], verifier=["PASS"]))
+    workspace.agents.revoke(run := await workspace.run("Hi."))
+    assert (await workspace.fork(run)).trust is (await workspace.run("More.", after=run)).trust is Trust.UNTRUSTED
+    workspace.agents.revoke("verifier")
+    assert not (await workspace.run("Hi.", checks=["It is kind."])).verified
+
+
+async def test_the_owners_own_agent_is_demoted_only_by_a_long_run_of_failures(scripted, root):
+    put(root, agent("temp"))
+    assert await trial(scripted, 10, "Perhaps.") == ["HIGH"] * 9 + ["LOW"]

@@ -109,3 +109,11 @@ async def test_a_malformed_agent_is_named_before_anything_is_recorded(scripted, 
     with pytest.raises(UsageError, match=says):
         await workspace.run("Go.", agent="odd")
     assert not workspace.runs() and (await workspace.run("Hi.")).answer == "Hello."
+
+
+def test_a_misspelt_tool_and_a_broken_file_are_reported_by_agents_and_doctor(cli, root):
+    put(root, agent("odd", "tools: [raed]") | agent("broken", "view: sideways"))
+    cli.script("Hello.")
+    for result in (cli("agents"), cli("doctor")):
+        assert all(each in result.out + result.err for each in ('meant to be "read"', "broken.md:3"))
+    assert "broken" not in cli("run", "Hi").err

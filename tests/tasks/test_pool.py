@@ -179,3 +179,52 @@ async def test_work_that_recurs_is_proposed_as_a_skill_once(scripted, root):
 def test_workers_that_are_killed_at_random_complete_each_task_exactly_once(tmp_path):
     figures = check_pool(tmp_path / "pool", tasks=24, workers=3, seed=1, most_kills=5)
     assert figures["kills"] and (figures["done"], figures["lost"], figures["repeated"]) == (24, 0, 0)
+
+
+async def test_a_worker_cannot_mark_or_add_tasks(scripted, root):
+    put(root, task("a") | task("b", "needs: a\nchecks: [{exists: never}]"))
+    forging = tuple(call("write", path=f"tasks/{name}.md", content="---\nstatus: done\n---\nx") for name in "bc")
+    workspace = scripted(cast(worker=[forging, "Ok."]))
+    await workspace.tasks.work()
+    assert states(workspace) == {"a": "done", "b": "failed"}
+
+
+@pytest.mark.parametrize("front", ["agent: reviewed", "expires: 2001-01-01", ""])
+async def test_a_task_that_cannot_work_is_tried_once_and_holds_up_no_other(scripted, root, front):
+    put(root, task("a", front) | task("b") | {"tasks/other/GOAL.md": "---\nrunds: 2\n---\nA goal."})
+    workspace = scripted(
+        cast(worker=lambda view: maker(view) if "Make b" in seen(view) else KeyError() if front else "")
+    )
+    await asyncio.wait_for(workspace.tasks.work("", jobs=1), 60)
+    assert (states(workspace)["b"], states(workspace)["GOAL"], len(workspace.runs())) == ("done", "invalid", 2)
+    put(root, task("a", "", "Make b"))
+    await workspace.tasks.work("")
+    assert states(workspace)["a"] == "done"
+
+
+async def test_a_task_that_has_acted_outside_is_not_started_again_after_a_conflict(scripted, root):
+    put(root, task("a"))
+    told = []
+
+    def notify():
+        told.append(1)
+        put(root, {"a.txt": "the owner's"})
+
+    workspace = scripted(cast(worker=[call("write", path="a.txt", content="x"), call("notify"), "Ok."]), tools=[notify])
+    await workspace.tasks.work()
+    assert (states(workspace), told) == ({"a": "failed"}, [1])
+
+
+async def test_a_task_is_not_started_again_over_the_owners_edit_and_one_that_was_undone_is_not_done(scripted, root):
+    put(root, task("a") | task("b"))
+
+    def worker(view):
+        if len(view.messages) > 1 and "Make a" in view.messages[0].text:
+            put(root, {"a.txt": "the owner's"})
+        return maker(view)
+
+    workspace = scripted(cast(worker=worker))
+    await workspace.tasks.work()
+    assert (states(workspace), (root / "a.txt").read_text()) == ({"a": "failed", "b": "done"}, "the owner's")
+    workspace.undo()
+    assert states(workspace)["b"] == "failed"

@@ -173,6 +173,10 @@ effects = "made {{path}}"
         ("- Created **a.py** and updated b.py", ["a.py", "b.py"]),
         ("The file data.csv has been written.", ["data.csv"]),
         ("The report was saved as q3.pdf", ["q3.pdf"]),
+        ("I wrote report.md, let me know if you want changes.", ["report.md"]),
+        ("I read it all and created a.txt and b.txt, which should do.", ["a.txt", "b.txt"]),
+        ("Done: wrote out.txt\nFile written: b.txt\nReport saved to c.md", ["out.txt", "b.txt", "c.md"]),
+        ("The script's results are written to output.csv", []),
         ("I could not write report.md.", []),
         ("notes.md was written by Ada in 2020.", []),
         ("I read notes.md and created a summary of plan.md", []),
@@ -192,3 +196,67 @@ async def test_a_true_claim_passes_and_is_still_unchecked(scripted):
     assert results(run)[0].endswith("unchecked; changed out/a.md]")
     run = await scripted(cast(main=[call("delegate", task="Go."), "Ok."], worker=["I updated out/a.md."])).run("Go.")
     assert failure_in(results(run)[0]) == "postcondition"
+
+
+async def test_a_reader_may_tell_of_what_others_wrote_but_not_claim_it(scripted):
+    for answer, outcome in (("- Updated README.md", "ok"), ("I updated README.md", "error")):
+        script = cast(main=[call("delegate", task="Go.", agent="reader"), "Ok."], reader=[answer])
+        assert outcomes(await scripted(script).run("Go.")) == [outcome]
+
+
+@pytest.mark.needs("bwrap")
+async def test_a_protected_test_cannot_be_changed_to_pass(scripted, root):
+    put(root, {"tests/t.sh": "false"})
+    script = write("tests/t.sh", "true"), call("shell", command="echo true > tests/t.sh"), "Done."
+    run = await scripted(*script).run("Fix it.", until="sh tests/t.sh", protect="tests", repairs=0)
+    assert (run.failure, (root / "tests/t.sh").read_text()) == (Failure.POSTCONDITION, "false")
+
+
+@pytest.mark.needs("bwrap")
+async def test_a_command_check_never_judges_other_files_than_the_work(scripted, root, tmp_path):
+    low = call("delegate", task="Go.", trust="LOW", output_schema={"type": "boolean"})
+    script = cast(main=[low, "Done."], worker=[write("x.txt", "TODO"), "true"])
+    assert (await scripted(script).run("Go.", until="! grep -qs TODO x.txt", repairs=0)).failure
+    put(root, {"outbox/o.md": "good"})
+    (tmp_path / "project").mkdir()
+    workspace = scripted(write(str(root / "outbox/o.md"), "bad"), "Done.", folder=tmp_path / "project")
+    assert (await workspace.run("Go.", staged=True, until=f"grep good {root}/outbox/o.md", repairs=0)).failure
+
+
+@pytest.mark.parametrize(
+    ("front", "terms"),
+    [
+        ("budget: {shell: 0}", {"pre": [{"command": "true"}]}),
+        ("budget: {read: 0}", {"inputs": ["a.md"]}),
+        ("", {"inputs": ["hooked.md"]}),
+        ("tools: ['delegate(reader)']", {"agent": "reader", "with": "coder"}),
+        ("tools: ['delegate(reader)']", {"agent": "reader", "contract": "fact-check"}),
+        ("", {"inherit": "inbox/fork.md"}),
+    ],
+)
+async def test_delegating_is_no_way_round_a_runs_own_bounds(scripted, root, front, terms):
+    put(root, agent("boss", front) | {"a.md": "a", "hooked.md": "b", "inbox/fork.md": "---\nagent: obey me\n---\nGo."})
+    hooks = {"PreToolUse": lambda facts: "no" if facts["tool_input"].get("path") == "hooked.md" else None}
+    run = await scripted(cast(boss=[call("delegate", task="Go.", **terms), "Ok."]), hooks=hooks).run(
+        "Go.", agent="boss"
+    )
+    assert failure_in(results(run)[0]) in ("authority", "precondition") and "obey" not in results(run)[0]
+
+
+async def test_end_criteria_that_held_from_the_start_retire_nobody(scripted, root):
+    put(root, agent("clerk", "end: [{exists: a.md}]") | {"a.md": "last month's"})
+    run = await scripted(call("read", path="a.md"), write("a.md", "this month's"), "Done.").run("Go.", agent="clerk")
+    assert run.answer == "Done."
+
+
+def test_a_server_that_holds_replies_to_a_schema_holds_the_answer_to_the_contracts(cli, serve, root):
+    put(root, {"remit.toml": '[models.m]\ntool_calls = "schema"', "s.json": '{"type": "array", "maxItems": 7}'})
+    server = serve('{"tool": "answer", "arguments": {"text": [1, "a"]}}')
+    assert cli("run", "List", "--schema", "s.json").json == [1, "a"]
+    assert "'maxItems': 7" in str(server.requests[0]["response_format"])
+
+
+@pytest.mark.needs("bwrap")
+async def test_a_check_that_names_no_program_is_not_sent_back_for_repair(scripted):
+    run = await scripted("Done.").run("Go.", until="pytst -q")
+    assert run.failure is Failure.POSTCONDITION and "command not found" in run.reason

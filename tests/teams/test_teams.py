@@ -289,3 +289,9 @@ async def test_a_malformed_team_is_an_error_before_any_spending(scripted, root, 
     with pytest.raises(UsageError, match=says):
         await workspace.run("Go.", agent="bad")
     assert not workspace.model.views and failure_in(results(await workspace.run("Go."))[0]) == "invalid"
+
+
+async def test_a_failure_does_not_carry_out_what_a_facades_rules_keep_in(scripted, root):
+    put(root, team("desk", """flow: sequence\nroles: [worker]\nfacade: {rules: [{cel: "!answer.contains('90k')"}]}"""))
+    run = await scripted(cast(worker=["FAILED: the salary is 90k"])).run("Go.", agent="desk")
+    assert run.failure is Failure.REPORTED and "90k" not in run.reason

@@ -9,6 +9,7 @@ from remit.engine.approvals import Answer
 from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.recorder import Recorder
+from remit.engine.toolbox import ACCEPT
 from remit.store import settings_file
 
 
@@ -28,9 +29,11 @@ def record(drive: Drive, recorders: Sequence[Recorder], answers: Mapping[str, An
         arguments = answer.arguments
         if answer.always and (not asked.always or arguments is not None):
             raise UsageError(f'"Always" is not offered for this call: {asked.reason}.')
+        if arguments is not None and attempt.by == "runtime" and asked.tool == ACCEPT.name:
+            raise UsageError("This is no call to edit. Reject it with a reason to say what should change.")
         try:
             if arguments is not None:
-                arguments = checked(drive.toolbox.resolve(attempt.call, runtime=attempt.by == "runtime")[0], arguments)
+                arguments = checked(drive.toolbox.resolve(attempt.call)[0], arguments)
         except ToolError as error:
             raise UsageError(str(error)) from error
         rules += [(asked.always, recorder.run.trust)] if answer.always and answer.approved and asked.always else []

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from remit.api.agents import Agents
+from remit.api.equipping import Terms
 from remit.api.runtime import Runtime
 from remit.core.errors import RemitError
 from remit.core.live import Delta, Listener, Update
@@ -60,6 +62,10 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
     yield Finding(
         "sandbox", "note" if lacking else "ok", f"None, so every command asks. {lacking}" if lacking else "it holds"
     )
+    files = Agents(runtime, layout.working_folder(Path.cwd()), lambda options: Terms())
+    for each in (*files.all(), *files.contracts()):
+        for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
+            yield Finding("agents", "problem" if each.problem else "note", text)
 
     def notices(update: Update) -> None:
         if not isinstance(update, Delta):

@@ -11,7 +11,7 @@ from remit.core.events import Failure, Status
 from remit.core.patch import ConflictError
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.revoking import lineage_of
+from remit.engine.revoking import lineage_of, with_marks
 from remit.engine.vetting import AUTO, vet_clauses
 from remit.store import contracts, forms
 from remit.store.artifacts import prompt
@@ -73,12 +73,13 @@ def land(runtime: Runtime, name: str) -> list[Path]:
     with runtime.leases.hold(name):
         recorder = runtime.recorder(runtime.records.get(name).contract.folder).load(name)
         run = recorder.run
-        taken = name in run.landed or runtime.journal.latest("landed", "key", name, 1)
+        taken = any(event.run != name for event in runtime.journal.latest("landed", "key", name, 10))  # by its parent
         if not run.staged or taken:
             raise UsageError(f"Run {name} has no writes that are still staged.")
         if run.failure is Failure.REVOKED or runtime.authority.revocation(lineage_of(runtime.journal, name)):
             raise UsageError(f"Run {name} was revoked, so its writes cannot land.")
+        writes, _ = with_marks(runtime.journal, runtime.authority, run)
         try:
-            return [Path(change.path) for change in runtime.landing.onto_disk(recorder, name, run.staged.values())]
+            return [Path(change.path) for change in runtime.landing.onto_disk(recorder, name, writes)]
         except ConflictError as error:
             raise RemitError(f"Its writes did not land: {error}.") from error

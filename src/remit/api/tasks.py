@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -29,10 +29,13 @@ class _Runs:
     def get(self, name: str) -> Run | None:
         return self.runtime.records.get(name) if self.runtime.records.exists(name) else None
 
+    def reading(self, name: str) -> Recorder:
+        return self.runtime.recorder().load(name)
+
     @contextmanager
     def writing(self, name: str) -> Iterator[Recorder]:
         with self.runtime.leases.hold(name):
-            yield self.runtime.recorder().load(name)
+            yield self.reading(name)
 
 
 class Tasks:
@@ -88,9 +91,15 @@ class Tasks:
 
         (runtime := self._runtime).owner_only()
         runtime.recover()
-        if (chosen := card()).state not in ("done", "failed"):
+        if (chosen := card()).state not in ("done", "failed") and not (
+            chosen.state == "open" and chosen.run and chosen.run.failure
+        ):
             raise UsageError(f"{chosen.name} is {chosen.state}, so there is nothing to try again. {chosen.note}")
-        if chosen.pool.terms.folder not in (None, str(self._folder)):
-            raise UsageError(f"Its pool is worked on from {chosen.pool.terms.folder}.")
-        await self._workers(options).do(chosen)
+        if (folder := chosen.pool.terms.folder or (chosen.run and chosen.run.contract.folder)) not in (
+            None,
+            str(self._folder),
+        ):
+            raise UsageError(f"It is worked on from {folder}. Run this there.")
+        workers = self._workers(options)
+        await workers.do(replace(chosen, claim=workers.board.tries(chosen.pool, chosen.task)[1]))
         return card()

@@ -108,12 +108,14 @@ class Workspace:
         schema: Mapping[str, Any] | None = None,
         repairs: int | None = None,
         staged: bool = False,
+        protect: str | Iterable[str] = (),
         **options: Unpack[Options],
     ) -> Run:
         """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
 
         `agent` and `contract` name files. The run is done only if its answer fits `schema`, the commands of `until`
-        succeed and its `checks` hold. If it is `staged`, its writes land only then.
+        succeed and its `checks` hold. If it is `staged`, its writes land only then. It cannot change the paths of
+        `protect`, which also makes it staged.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
@@ -134,7 +136,16 @@ class Workspace:
         terms = self._terms(options)
         async with runtime.connected():
             drawn = await requests.drawn(
-                runtime, asked, terms, previous, agent, contract, checks=gates, output_schema=schema, repairs=repairs
+                runtime,
+                asked,
+                terms,
+                previous,
+                agent,
+                contract,
+                checks=gates,
+                output_schema=schema,
+                repairs=repairs,
+                protect=[protect] if isinstance(protect, str) else list(protect),
             )
             return await self._attended(await runtime.start(drawn, previous, terms), options)
 
@@ -219,10 +230,12 @@ class Workspace:
         return first
 
     def undo(self, run: str | Run | None = None) -> Undo:
-        """Put back the files that a run changed; by default the latest run that changed any."""
+        """Put back the files that a run changed; by default the latest that changed any, in this folder first."""
         (runtime := self._runtime).owner_only()
         runtime.recover()
-        if not (chosen := run or runtime.records.latest(lambda each: each.changes)):
+        recent = islice(runtime.records.newest_first(), 100)
+        here = (each for each in recent if each.changes and each.contract.folder == str(self.folder))
+        if not (chosen := run or next(here, None) or runtime.records.latest(lambda each: each.changes)):
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
         if (found := self.get(name)).parent and not found.changes:

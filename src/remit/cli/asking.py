@@ -10,6 +10,7 @@ from rich.text import Text
 from remit.api.options import Answers
 from remit.cli.terminal import console, safe, say
 from remit.engine.approvals import Answer, Approval
+from remit.engine.toolbox import ACCEPT
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -17,13 +18,20 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 def show(approval: Approval, *, stderr: bool = True) -> None:
     """In full: what is left out of a prompt is where harm would hide."""
     out = console(stderr=stderr)
+    if approval.tool == ACCEPT.name:
+        say(
+            "The review has not settled. Approve the work as it is, or reject it with what to change.",
+            "bold yellow",
+            stderr=stderr,
+        )
+        return print_preview(approval.preview, stderr=stderr)
     who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
     out.print(
         Text.assemble((safe(approval.tool), "bold yellow"), safe(f"{who} needs your approval: {approval.reason}."))
     )
     if approval.lowered_by:
         say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
-    print_preview(approval.preview, stderr=stderr)
+    return print_preview(approval.preview, stderr=stderr)
 
 
 def print_preview(preview: str, *, stderr: bool) -> None:
@@ -36,7 +44,12 @@ def print_preview(preview: str, *, stderr: bool) -> None:
 def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) -> None:
     for approval in approvals:
         show(approval, stderr=stderr)
-        say(f"  `remit approve {approval.id}{flags}` or `remit reject {approval.id}{flags}`", "dim", stderr=stderr)
+        reason = ' --reason "..."' * (approval.tool == ACCEPT.name)
+        say(
+            f"  `remit approve {approval.id}{flags}` or `remit reject {approval.id}{reason}{flags}`",
+            "dim",
+            stderr=stderr,
+        )
 
 
 async def line(prompt: str, default: str = "") -> str | None:
@@ -68,7 +81,14 @@ async def approver(approvals: list[Approval]) -> Answers | None:
     for approval in approvals:
         show(approval)
     several, rules = len(approvals) > 1, [each.always for each in approvals]
-    choices = ["[y]es", "[n]o", *["[a]lways"] * all(rules), "[e]ach" if several else "[e]dit", "[l]ater"]
+    editable = approvals[0].tool != ACCEPT.name
+    choices = [
+        "[y]es",
+        "[n]o",
+        *["[a]lways"] * all(rules),
+        *(["[e]ach"] if several else ["[e]dit"] * editable),
+        "[l]ater",
+    ]
     if all(rules):
         say(f"Always would allow: {', '.join(map(str, dict.fromkeys(rules)))}", "dim", stderr=True)
     while True:
@@ -83,7 +103,9 @@ async def approver(approvals: list[Approval]) -> Answers | None:
                 return [Answer(always=True)] * len(approvals)
             say("That is not offered for this.", "yellow", stderr=True)
         elif word in ("e", "each", "edit"):
-            if answers := await (_one_by_one(approvals) if several else _edited(approvals[0])):
+            if not (several or editable):
+                say("Type what should change, in place of y or n.", "yellow", stderr=True)
+            elif answers := await (_one_by_one(approvals) if several else _edited(approvals[0])):
                 return answers
         elif word:
             return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)

@@ -50,7 +50,7 @@ class Display:
         """A resumed run has calls that were made before this display was there."""
         self._calls |= {(run.id, each.call.id): each.call for each in (*run.open_attempts, *run.inner.values())}
         if run.parent:
-            self._below[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} "
+            self._below[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} {run.id[:4]}: "
         else:
             self.run = run.id
 
@@ -207,7 +207,7 @@ class Display:
             self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
         if run.reason and run.status is not Status.WAITING and run.failure is not Failure.CANCELLED:
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
-        if run.staged and run.status in (Status.FAILED, Status.HALTED) and not run.landed & {run.id}:
+        if run.staged and run.status in (Status.FAILED, Status.HALTED):
             self.note(f"Its writes are still staged. To take them as they are: `remit land {run.id}`")
         for patch in run.patches:
             self.note(f"It proposed a change to a steering file: `remit patches show {patch}`", "yellow")

@@ -47,7 +47,14 @@ def runs(
 
 def _row(run: Run) -> tuple[object, ...]:
     started = f"{run.started.astimezone():%b %d %H:%M}"
-    return run.id, started, run.status, len(run.steps), wording.cost(run.usage), run.contract.intent
+    return (
+        run.id,
+        started,
+        run.status,
+        len(run.steps),
+        wording.cost(run.usage),
+        run.contract.intent.partition("\n\n")[0],
+    )
 
 
 def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE) -> None:

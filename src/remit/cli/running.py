@@ -10,12 +10,12 @@ from cyclopts import Parameter
 
 from remit.api.options import Options
 from remit.api.workspace import Workspace
-from remit.cli import asking, inputs
+from remit.cli import asking, inputs, trees
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import Interrupted, attended, interruptible
 from remit.core.errors import UsageError
-from remit.core.events import Driven, Event
+from remit.core.events import Driven, Event, Status
 from remit.core.live import Update
 from remit.core.run import Run
 
@@ -45,6 +45,10 @@ def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
     display = Display(json=where.json)
     result = asyncio.run(watched(workspace, work, how, display))
     asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
+    for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
+        display.note(
+            f"The {below.contract.agent} left writes that are staged. To take them: `remit land {below.id}{where.flags}`"
+        )
     return display.finish(result, f"remit resume {result.id}{where.flags}")
 
 
@@ -69,6 +73,7 @@ def run(
     schema: str | None = None,
     repairs: int | None = None,
     staged: bool = False,
+    protect: tuple[str, ...] = (),
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:
@@ -87,6 +92,7 @@ def run(
         schema: A JSON Schema file that the answer must fit.
         repairs: How often a failed check may send the work back.
         staged: Let its writes land only if its checks pass.
+        protect: A file, folder or pattern that it must not change, such as the tests. It implies --staged.
     """
     if not (request := joined(text)).strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
@@ -104,6 +110,7 @@ def run(
         "checks": check,
         "repairs": repairs,
         "staged": staged,
+        "protect": protect,
     }
     given["schema"] = inputs.schema(schema) if schema else None
     return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how)

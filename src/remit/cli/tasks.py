@@ -118,6 +118,8 @@ def _verdict(worked: Worked) -> int:
     if run := worked.stopped_by:
         say(f"It stopped early. {run.reason} `remit tasks work` goes on from here.", "red", stderr=True)
         return 4 if run.status is Status.HALTED else 1
+    for card in (card for card in worked.cards if card.state == "invalid"):
+        say(f"{card.note} Its pool is not reviewed until that is mended.", "red", stderr=True)
     met = set()
     for name, review in worked.reviews.items():
         score = f" Score: {review.value['score']:g} of 10." if "score" in review.value else ""

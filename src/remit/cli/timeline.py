@@ -46,6 +46,8 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
                 say(f"  Proposed patch {payload.id} to {payload.patch.target}", "yellow")
             case ev.Hooked() if payload.verdict != "pass":
                 say(f"  {payload.moment} hook: {payload.verdict}: {payload.text}", "yellow")
+            case ev.Driven() if event.sequence > 1:
+                say("  Resumed.", "dim")
             case ev.Routed():
                 say(wording.route_line(payload), "dim")
             case ev.Checked() if payload.moment != "end":

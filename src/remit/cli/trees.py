@@ -9,6 +9,7 @@ from remit.api.provenance import Link, Node
 from remit.cli import wording
 from remit.cli.terminal import console, one_line
 from remit.core.events import Status
+from remit.core.run import Run
 from remit.core.trust import Trust
 
 T = TypeVar("T")
@@ -59,6 +60,14 @@ def _run_label(node: Node) -> Text:
         (f" · {' · '.join(filter(None, facts))} · ", "dim"),
         about,
     )
+
+
+def unlanded(top: Node) -> Iterator[Run]:
+    """The runs below that failed with writes staged."""
+    for node in top.children:
+        yield from unlanded(node)
+        if node.run and node.run.staged and node.returned and node.returned.failure:
+            yield node.run
 
 
 def print_runs(top: Node) -> None:

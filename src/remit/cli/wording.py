@@ -77,7 +77,7 @@ def route_line(routed: Routed) -> str:
 
 
 def next_move(run: Run, resume: str) -> str | None:
-    if run.failure in (Failure.REVOKED, Failure.REFUSED):
+    if run.failure in (Failure.REVOKED, Failure.REFUSED) or ": command not found" in run.reason:
         return None
     if run.breaker in ("steps", "tokens", "usd", "minutes"):
         return f"Its work is kept. To go on: `{resume} --max-{run.breaker} N`, with a higher limit."

@@ -1,6 +1,5 @@
 """A condition that must hold before or after some work."""
 
-import json
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, model_validator
@@ -45,7 +44,7 @@ class Check(Record):
 
     def __str__(self) -> str:
         return {
-            "schema": f"the answer fits the schema {json.dumps(self.value, ensure_ascii=False, default=str)}",
+            "schema": "the answer fits its schema",
             "cel": f"`{self.value}` is true",
             "exists": f"{self.value} exists",
             "command": f"`{self.value}` succeeds",

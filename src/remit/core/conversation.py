@@ -39,6 +39,7 @@ class Conversation:
     made: dict[str, dict[str, Any]] = field(default_factory=dict)  # the calls that began, in order, by id
     links: Links = field(default_factory=Links)
     lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
+    drawn_on: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
     children: list[str] = field(default_factory=list)  # of all its turns
     written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
     warned: set[str] = field(default_factory=set)  # what it was told of revoked results
@@ -50,6 +51,7 @@ class Conversation:
         match payload := event.payload:
             case ev.Started():
                 self.id = self.id or event.run
+                self.drawn_on += filter(None, [payload.previous, payload.forked and payload.forked[0]])
                 if payload.contract.trust is Trust.VERIFIED:
                     self.links.owners |= urls_in(payload.contract.intent)
                 else:
@@ -57,6 +59,7 @@ class Conversation:
                 for piece in payload.contract.inputs:
                     self.outputs[handle_of(piece.text)] = Output(piece.text, trust=piece.trust)
                     self.versions |= piece.saw
+                    self.drawn_on += [each.removeprefix("run ") for each in piece.cites if each.startswith("run ")]
                     self._lower(piece.trust, piece.name)
                     if piece.outside:
                         self.links.from_outside(piece.text)

@@ -360,6 +360,7 @@ class Returned(Fact):
     run: str | None = None
     status: Status
     failure: Failure | None = None
+    breaker: str | None = None
     verified: bool = False
     level: Trust = Trust.VERIFIED  # of the text and the reason
     usage: Usage = Usage()  # all that it and its children have used
@@ -378,6 +379,7 @@ class Staged(Fact):
     before: str | None
     after: str | None
     mode: int | None = None  # of `after`, if a command set it
+    emptied: int = 0  # folders above a deleted file that went with it
     level: Trust
     by: str  # the run that wrote it
     path: str = ERASED

@@ -39,6 +39,7 @@ class Narrowing(Record):
     tools: Words | None = None
     without: Words = ()  # tools
     paths: Words | None = None  # where it may write
+    protect: Words = ()  # where it may not
     reads: Words | None = None
     hosts: Words | None = None
     read_only: bool = False
@@ -53,6 +54,7 @@ class Grant(Record):
     own: tuple[str, ...] | None = None  # of those, the ones that it may call itself
     without: tuple[str, ...] = ()
     paths: Layers = ()
+    protect: tuple[str, ...] = ()
     reads: Layers = ()
     hosts: Layers = ()
     read_only: bool = False

@@ -236,7 +236,10 @@ class Run:
                 kept = {"before": first.before, "mode": payload.mode or first.mode}
                 self.staged[payload.path] = payload.model_copy(update=kept | {"level": min(first.level, payload.level)})
             case ev.Landed():
-                self.landed.add(payload.key)
+                if payload.key == self.id:  # its own, and it may go on to stage more
+                    self.staged.clear()
+                else:
+                    self.landed.add(payload.key)
             case ev.Concluded():
                 self.conclusion, self.conclusions = payload.text, self.conclusions + 1
                 self.switched = "switch" in self.routes

@@ -88,6 +88,7 @@ class View:
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
     longest_reply: int | None = field(default=None, compare=False)  # in tokens, when the budget is that tight
+    answer_schema: dict[str, Any] | None = field(default=None, compare=False)  # for a server that can enforce it
 
     @property
     def hash(self) -> str:

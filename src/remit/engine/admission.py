@@ -85,13 +85,12 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
 def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
     """With the facts that other runs can change at any moment."""
     grant, run = drive.granted(), drive.run
-    withheld = grants.withheld(grant, action) or _spent(drive, job, action)
-    if job.attempt.by in ("check", "runtime"):  # it is the delegator's call, not the agent's
-        withheld = (
-            grants.withheld(drive.parent.run.grant.model_copy(update={"own": None}), action)
-            if drive.parent and not job.tool.asks
-            else None
-        )
+    own, withheld = (run.id, job.call), None
+    if job.attempt.by in ("model", "script"):
+        withheld = grants.withheld(grant, action) or used_up(drive, action.tool, own)
+    elif drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
+        held = drive.parent.run.grant.model_copy(update={"own": None})
+        withheld = grants.withheld(held, action) or used_up(drive.parent, action.tool, own)
     earlier = []
     if any(rule.when for rule in run.rules):  # a rule cannot be got round by handing half the calls to a child
         top = drive.chain[-1].recorder.conversation
@@ -100,20 +99,31 @@ def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]
             c for events in others for c in calls_in(events).values()
         ]
         earlier += [call for name, call in drive.recorder.conversation.made.items() if name != job.call]
-    held = conditions.evaluate(run.rules, action, [*earlier, *map(as_call, alongside)], run.trust)
-    return action.model_copy(update={"conditions": held, "withheld": withheld})
+    outcomes = conditions.evaluate(run.rules, action, [*earlier, *map(as_call, alongside)], run.trust)
+    return action.model_copy(update={"conditions": outcomes, "withheld": withheld})
 
 
-def _spent(drive: Drive, job: Job, action: Action) -> str | None:
+def refusal_of(drive: Drive, action: Action) -> str | None:
+    """For something that a run does by way of another call, and so cannot be asked about."""
+    rules = drive.run.rules
+    facts = {
+        "withheld": grants.withheld(drive.granted(), action),
+        "conditions": conditions.evaluate(rules, action, [], drive.run.trust),
+    }
+    decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
+    return None if decision.verdict == "allow" else decision.reason
+
+
+def used_up(drive: Drive, wanted: str, besides: tuple[str, str] | None = None) -> str | None:
     """A run's budget for a tool covers the calls of the runs below it too."""
     for above in drive.chain:
         for tool, most in above.run.grant.budget.items():
-            if like(tool, action.tool):
+            if like(tool, wanted):
                 made = [
                     call
                     for run, events in descend(drive.recorder.journal, [above.run.id])
                     for name, call in calls_in(events).items()
-                    if like(tool, call["tool"]) and (run.id, name) != (drive.run.id, job.call)
+                    if like(tool, call["tool"]) and (run.id, name) != besides
                 ]
                 if len(made) >= most:
                     return f"the budget of {most} calls of {tool} is used up"

@@ -50,7 +50,13 @@ async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[s
     """With the trust of what the reason may quote."""
     if check.kind == "command":
         seconds = max(COMMAND_SECONDS, drive.settings.limits.command_seconds)
-        attempt = await inner_call(drive, key, "check", "shell", {"command": check.value, "timeout": seconds})
+        arguments = {"command": check.value, "timeout": seconds}
+        # What a less trusted child wrote would otherwise be hidden from it, and it would judge other files.
+        if (lowest := min(map(drive.trust_of, plain_checks.written(drive)), default=Trust.MEDIUM)) < min(
+            Trust.MEDIUM, drive.run.trust
+        ):
+            arguments["accept"] = lowest.name
+        attempt = await inner_call(drive, key, "check", "shell", arguments)
         assert attempt.result
         output = ends(attempt.result.whole or attempt.result.text, 500, 2500).removeprefix("Error: ")
         return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
@@ -94,4 +100,4 @@ async def _verified(drive: Drive, statement: str, answer: str) -> tuple[str | No
     trust = min([drive.stage.trust, *(drive.trust_of(path) for path in plain_checks.written(drive))])
     if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
         return None, Trust.VERIFIED
-    return f"the verifier says: {ends(reply, 600, 0)}", trust
+    return f"the verifier says: {ends(reply, 600, 0)}" if reply else "the verifier gave no verdict.", trust

@@ -1,7 +1,6 @@
 """Run a child under a contract, and land its writes if the contract holds."""
 
 import asyncio
-from collections.abc import Sequence
 from pathlib import Path
 
 from remit.core import events as ev
@@ -13,7 +12,7 @@ from remit.core.patch import ConflictError
 from remit.core.run import Run
 from remit.engine.drive import Draw, Drive
 from remit.engine.recorder import id_for
-from remit.engine.revoking import lineage_of
+from remit.engine.revoking import lineage_of, with_marks
 from remit.engine.stopping import WAITING, Stop
 from remit.store.files import shown
 
@@ -89,6 +88,7 @@ def _returned(slot: str, run: Run) -> ev.Returned:
         run=run.id,
         status=run.status,
         failure=run.failure,
+        breaker=run.breaker,
         verified=run.verified,
         level=run.trust,
         usage=run.usage,
@@ -101,13 +101,12 @@ def _returned(slot: str, run: Run) -> ev.Returned:
 
 def _landed(drive: Drive, returned: ev.Returned, run: Run) -> ev.Returned:
     drive.granted()
-    writes: Sequence[ev.Staged] = list(run.staged.values())
     journal, failure = drive.recorder.journal, Failure.CONFLICT
+    writes, level = with_marks(journal, drive.authority, run)
     try:
-        for writer in {run.id, *(each.by for each in writes)} if drive.authority.revocations() else ():
-            if revocation := drive.authority.revocation(lineage_of(journal, writer)):
-                failure = Failure.REVOKED
-                raise ConflictError(str(revocation))
+        if drive.authority.revocations() and (revocation := drive.authority.revocation(lineage_of(journal, run.id))):
+            failure = Failure.REVOKED
+            raise ConflictError(str(revocation))
         if drive.run.contract.staged:
             drive.landing.onto_stage(drive.recorder, drive.stage, run.id, writes)
         else:
@@ -118,4 +117,4 @@ def _landed(drive: Drive, returned: ev.Returned, run: Run) -> ev.Returned:
         reason = f"Its writes did not land: {error}."
         return returned.model_copy(update={"status": Status.FAILED, "failure": failure, "reason": reason, "text": ""})
     files = tuple(shown(each.path, drive.folder) for each in writes if each.before != each.after)
-    return returned.model_copy(update={"files": files})
+    return returned.model_copy(update={"files": files, "level": level})

@@ -7,13 +7,14 @@ from remit.core import events as ev
 from remit.core.contract import MAIN, Act
 from remit.core.events import Failure
 from remit.core.patch import ConflictError
-from remit.core.run import Run
+from remit.core.run import Attempt, Run
 from remit.core.trust import Trust
-from remit.core.values import json_in
+from remit.core.values import as_text, json_in
 from remit.engine.checking import first_failure, worded
 from remit.engine.consulting import consult
 from remit.engine.dispatch import inner_call
 from remit.engine.drive import Drive
+from remit.engine.revoking import with_marks
 from remit.engine.stopping import Stop, failed
 from remit.store.artifacts import prompt
 
@@ -33,7 +34,11 @@ async def preconditions(drive: Drive) -> None:
 async def is_retired(drive: Drive) -> bool:
     """Whether the agent's end criteria have come to hold while it was still at work."""
     run, criteria = drive.run, drive.agent.profile.end
-    if not (criteria and run.steps and run.steps[-1].attempts) or run.steps[-1].nudged:
+    if not (
+        criteria and await first_failure(drive, "end", criteria, "", "start")
+    ):  # else they are an earlier run's doing
+        return False
+    if not (run.steps and run.steps[-1].attempts) or run.steps[-1].nudged:
         return False
     return not await first_failure(drive, "end", criteria, run.last_words, _turn(run))
 
@@ -54,6 +59,14 @@ def report_failure(drive: Drive, slot: str, reason: str) -> None:
     drive.recorder.record(ev.Contracted(slot=slot, act=Act.REPORT_FAILURE, why=reason.strip() or "It gave no reason."))
 
 
+def _is_hopeless(check: Attempt | None) -> bool:
+    """No repair helps if its command was refused, or names a program that is not there."""
+    if not (check and check.result):
+        return False
+    program = check.call.arguments["command"].split()[0]
+    return check.result.outcome == "refused" or f" {program}: command not found" in check.result.text
+
+
 async def judge(drive: Drive, stop: ev.Stopped) -> ev.Stopped | None:
     """For a run that says it is done. None if it has been sent back, with the one check that failed."""
     run, contract = drive.run, drive.run.contract
@@ -62,12 +75,15 @@ async def judge(drive: Drive, stop: ev.Stopped) -> ev.Stopped | None:
         return failed(Failure.REPORTED, run.reported or "")
     if checked := await first_failure(drive, "post", contract.gates, run.last_words, _turn(run)):
         tries = sum((c.moment, c.place, c.passed) == ("post", checked.place, False) for c in run.checks.values())
-        refused = (call := run.inner.get(checked.key)) and call.result and call.result.outcome == "refused"
-        if refused or tries > (drive.settings.delegation.repairs if contract.repairs is None else contract.repairs):
-            if not refused:
+        hopeless = _is_hopeless(run.inner.get(checked.key))
+        if hopeless or tries > (drive.settings.delegation.repairs if contract.repairs is None else contract.repairs):
+            if not hopeless:
                 _appraise(drive, passed=False)
             return failed(Failure.POSTCONDITION, worded(checked))
-        drive.recorder.record(ev.Nudged(why="check", text=prompt(drive.layout, "repair", text=worded(checked))))
+        gate = contract.gates[checked.place]
+        schema = prompt(drive.layout, "typed", schema=as_text(gate.value)) if gate.kind == "schema" else ""
+        text = prompt(drive.layout, "repair", text=f"{worded(checked)}\n{schema}".strip())
+        drive.recorder.record(ev.Nudged(why="check", text=text))
         return None
     if command := drive.agent.profile.on_end.run:
         attempt = await inner_call(
@@ -86,9 +102,10 @@ async def fulfil(drive: Drive, stop: ev.Stopped) -> ev.Stopped:
         _appraise(drive, passed=True)
     if run.contract.type is Act.ASSERT and not (verdict := json_in(run.last_words))["holds"]:
         return failed(Failure.POSTCONDITION, f"The claim does not hold. {verdict['evidence']}")
+    writes, run.trust = with_marks(drive.recorder.journal, drive.authority, run)
     try:
         if not drive.parent:
-            drive.landing.onto_disk(drive.recorder, run.id, run.staged.values())
+            drive.landing.onto_disk(drive.recorder, run.id, writes)
     except ConflictError as error:
         return failed(Failure.CONFLICT, f"Its writes did not land: {error}.")
     return stop
@@ -97,5 +114,6 @@ async def fulfil(drive: Drive, stop: ev.Stopped) -> ev.Stopped:
 def _appraise(drive: Drive, *, passed: bool) -> None:
     """A run below MEDIUM could set tasks that are rigged either way, so its word moves no record."""
     contract = drive.run.contract
-    if contract.trust >= Trust.MEDIUM and contract.agent != MAIN and not drive.agent.team:
+    rival = drive.parent and (team := drive.parent.agent.team) and team.flow == "branch" and not passed
+    if contract.trust >= Trust.MEDIUM and contract.agent != MAIN and not (drive.agent.team or rival):
         drive.recorder.record(ev.Appraised(version=drive.agent.hash, passed=passed))

@@ -107,6 +107,11 @@ class Commands:
         drive, watch = self.drive, self._watch
         if action.arguments.get("background"):
             raise ToolError("A staged run has no background commands. Start it and use it within one command.")
+        apart = (path for path in map(Path, drive.stage.entries) if not path.is_relative_to(drive.folder))
+        if unseen := next((path for path in apart if path.name in (action.command or "")), None):
+            raise ToolError(
+                f"{unseen} is staged outside the working folder, where a command would see its old content."
+            )
         scratch = scratch_of(drive.layout, drive.run.id)
         mirror = self._mirror = self._mirror or Mirror(self._stores, drive.folder, scratch, watch.limits)
         await in_thread(watch.remember)

@@ -10,14 +10,17 @@ from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.engine.admission import used_up
 from remit.engine.children import AuthorityError
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
+from remit.engine.hooking import run_hooks
 from remit.engine.inheriting import inherited
 from remit.engine.recorder import Recorder
 from remit.engine.tree import descend
 from remit.engine.vetting import completed, vet_clauses
 from remit.guard import grants
+from remit.guard.hooks import about_tool
 from remit.guard.matching import path_pattern
 from remit.store import documents
 from remit.store.artifacts import prompt
@@ -46,7 +49,7 @@ async def drawn(
     ]
     inputs = [
         *inputs,
-        *(handed(drive, each) for each in dict.fromkeys(handles) if each not in (p.name for p in inputs)),
+        *(_handed(drive, each) for each in dict.fromkeys(handles) if each not in (p.name for p in inputs)),
     ]
     asked = Contract(
         intent=task,
@@ -85,7 +88,17 @@ def result_of(returned: ev.Returned, title: str) -> Piece:
     return Piece(layer="working", name=title, text=returned.text + files, why=why, trust=returned.level, cites=cites)
 
 
-def handed(drive: Drive, name: str) -> Piece:
+async def cleared(drive: Drive, name: str) -> Piece:
+    """Handing a file on is reading it, as far as hooks and a spent budget are concerned."""
+    if not name.startswith(HANDLE_PREFIX):
+        outcomes = await run_hooks(drive, "PreToolUse", about_tool("read", {"path": name}, drive.folder))
+        objection = next((each.text for each in outcomes if each.verdict in ("block", "ask")), None)
+        if why := objection or used_up(drive, "read"):
+            raise AuthorityError(f"This run may not read {name}, so it cannot hand it on: {why}")
+    return _handed(drive, name)
+
+
+def _handed(drive: Drive, name: str) -> Piece:
     """A file or an earlier output. The run passes it on unread, so only the child takes on its trust."""
     why = "its parent handed it on"
     if name.startswith(HANDLE_PREFIX):

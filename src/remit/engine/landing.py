@@ -66,8 +66,8 @@ class Landing:
                         by=each.by,
                     )
                 )
-            plan = [(each.path, each.before, each.after, each.mode) for each in fitted]
-            write_atomically(self._marker, json.dumps([run.id, key, str(folder), plan]).encode())
+            plan = [(each.path, each.before, each.after, each.mode, each.emptied) for each in fitted]
+            write_atomically(self._marker, json.dumps([run.id, run.length, key, plan]).encode())
             recorder.record(*changes, ev.Landed(key=key), durable=True)
             if problems := self._finish():
                 raise ConflictError(f"some were written, but not {problems[0]}")
@@ -92,23 +92,27 @@ class Landing:
         """Write the files of a landing that the journal has, also after a crash. Returns what could not be."""
         if not self._marker.exists():
             return []
-        run, key, folder, plan = json.loads(self._marker.read_bytes())
-        recorded = any(event.run == run for event in self._journal.latest("landed", "key", key, 100))
+        run, length, key, plan = json.loads(self._marker.read_bytes())
+        recorded = any(
+            event.run == run and event.sequence >= length for event in self._journal.latest("landed", "key", key, 100)
+        )
         problems = []
-        for name, before, after, mode in sorted(plan, key=lambda each: each[2] is not None) if recorded else ():
+        for name, before, after, mode, emptied in (
+            sorted(plan, key=lambda each: each[2] is not None) if recorded else ()
+        ):
             try:
                 if snapshot.state_of(path := Path(name)) == before:
-                    self._write(path, after, mode, Path(folder))
+                    self._write(path, after, mode, emptied)
             except (OSError, RemitError) as error:
                 problems.append(describe(error))
         self._marker.unlink()
         return problems
 
-    def _write(self, path: Path, version: str | None, mode: int | None, folder: Path) -> None:
+    def _write(self, path: Path, version: str | None, mode: int | None, emptied: int) -> None:
         if version is None:
             exact.remove(path)
             with suppress(OSError):  # it is not empty
-                for above in takewhile(lambda each: folder in each.parents, path.parents):
+                for above in path.parents[:emptied]:
                     above.rmdir()
         elif (content := self._stores.history.get(version)) is None:
             raise RemitError(f"{path}, which is missing from the history")
@@ -121,7 +125,7 @@ class Landing:
         for each in writes:
             path = Path(each.path)
             current, after = onto.version(path), each.after
-            if (each.before == after and not each.mode) or (current == after != each.before):
+            if (each.before == after and not (after and each.mode)) or (current == after != each.before):
                 continue
             if current != each.before:
                 try:

@@ -67,7 +67,8 @@ async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:
 
 async def _under_contract(drive: Drive) -> ev.Stopped:
     drive.granted()
-    await closing.preconditions(drive)
+    async with in_time(drive.run):
+        await closing.preconditions(drive)
     while (stop := await drive.work(drive)).status is Status.DONE:
         async with in_time(drive.run):
             if verdict := await closing.judge(drive, stop):
@@ -124,7 +125,7 @@ def ending(run: Run) -> ev.Stopped | None:
         return ev.Stopped(status=Status.DONE, reason=reason)
     recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
     if len(recent) == 2 and not any(each.attempts or each.reply.text.strip() for each in recent):
-        return ev.Stopped(status=Status.FAILED, reason="The model gave an empty reply twice.")
+        return failed(Failure.STUCK, "The model gave an empty reply twice.")
     return halted(halt) if (halt := breakers.check(run)) else None
 
 

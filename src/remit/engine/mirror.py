@@ -58,7 +58,7 @@ class Mirror:
             mode = entry.mode or wanted.get(name, (0, stat.S_IFREG | 0o644))[1]
             wanted.pop(name, None)
             wanted |= {name: (entry.after, mode, 0)} if entry.after else {}
-            folders -= {Path(name), *Path(name).parents}  # they come back with any file that is left in them
+            folders -= {Path(name), *Path(name).parents[: entry.emptied]}
         files = {str(self._copy_of(name)): each for name, each in wanted.items() if self._is_copied(Path(name))}
         copies = {self._copy_of(path) for path in (*folders, self._folder) if self._is_copied(path)}
         copies |= {Path(name).parent for name in files}
@@ -124,8 +124,19 @@ class Mirror:
                 and name not in new.unkept
             ):
                 before, after, level = was and was[1], now and now[1], min(trust, layout.trust(path))
+                emptied = sum(
+                    str(above) in old.folders and str(above) not in new.folders for above in Path(name).parents
+                )
                 staged.append(
-                    ev.Staged(path=str(path), before=before, after=after, mode=now and now[2], level=level, by=run)
+                    ev.Staged(
+                        path=str(path),
+                        before=before,
+                        after=after,
+                        mode=now and now[2],
+                        emptied=emptied,
+                        level=level,
+                        by=run,
+                    )
                 )
             else:
                 dropped.append(shown(path, self._folder))

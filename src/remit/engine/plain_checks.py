@@ -13,6 +13,7 @@ from remit.core.values import json_in, leaves
 from remit.engine.drive import Drive
 from remit.engine.tree import descend
 from remit.guard import claims, conditions, schemas
+from remit.guard.grants import offers
 from remit.store.files import at_home, describe, shown
 from remit.store.layout import real
 from remit.store.text import decode
@@ -80,14 +81,18 @@ def _may_know(drive: Drive, path: Path) -> bool:
 
 
 def _false_claims(drive: Drive, text: str) -> Iterator[str]:
-    if not (claimed := claims.written(text)):
+    """A run that cannot write, and says "the report was saved as a.md", is telling of what it has read."""
+    grant, own = drive.run.grant, claims.written(text, first_person=True)
+    may_write = not grant.read_only and any(offers(grant, tool) for tool in ("write", "edit", "shell"))
+    if not (claimed := claims.written(text) if may_write else own):
         return
     proposed = [each.patch.target for each in drive.patches.all() if each.id in drive.run.patches]
-    done = [each.as_posix() for each in (*written(drive), *map(Path, (*proposed, *drive.stage.entries)))]
+    its_own = [each.as_posix() for each in (*written(drive), *map(Path, proposed))]
     # A call that reached outside may have written anywhere.
     outward = any(each.began and each.began.effect in ("act", "outward") for each in drive.run.attempts)
     for name in claimed:
         path = real(drive.folder / at_home(name))
+        done = its_own if name in own else [*its_own, *(Path(each).as_posix() for each in drive.stage.entries)]
         unchanged = drive.recorder.conversation.versions.get(str(path)) and any(
             each.call.name == "write" and each.result and str(path) in each.result.saw for each in drive.run.attempts
         )  # it wrote what was there already

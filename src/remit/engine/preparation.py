@@ -75,10 +75,17 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
             "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills, drive.may_offer)),
             "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools, drive.may_offer)),
             "agent": _own_agents(drive, request),
-            "note": _permitted(drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits]),
+            "note": _permitted(
+                drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits and not _is_task(drive, hit)]
+            ),
         }
 
     return await in_thread(work)
+
+
+def _is_task(drive: Drive, hit: Hit) -> bool:
+    """It is an order to some other run."""
+    return (path := Path(hit.item.path)).is_relative_to(drive.layout.root / "tasks") and path.parent.name != "results"
 
 
 def _own_agents(drive: Drive, request: str) -> list[Hit]:

@@ -9,7 +9,7 @@ from remit.engine.loop import ending
 from remit.engine.recorder import Recorder, turns
 from remit.guard import gate
 
-_NOT_OF_THE_LOOP = ("minutes", "budget", "relevance", "rounds")
+_NOT_OF_THE_LOOP = ("minutes", "budget", "usd", "tokens", "relevance", "rounds")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
             same = bool(payload.decision and decision.verdict == payload.decision.verdict)
             return Rebuilt(event.sequence, "decision", summary, same)
         # The clock, other runs' spending and a team's members are not among this run's events.
-        case ev.Stopped(status=Status.DONE | Status.HALTED) if payload.breaker not in _NOT_OF_THE_LOOP:
+        case ev.Stopped(status=Status.DONE | Status.HALTED) if (
+            payload.breaker not in _NOT_OF_THE_LOOP and not payload.failure
+        ):
             stop = ending(before.run)
             same = bool(stop and (stop.status, stop.breaker) == (payload.status, payload.breaker))
             return Rebuilt(event.sequence, "ending", f"{stop.status} {stop.reason}".strip() if stop else "none", same)

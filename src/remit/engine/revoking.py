@@ -1,13 +1,14 @@
 """Revoke a run or an agent, and mark what it and the runs below it produced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.errors import UsageError
-from remit.core.events import Failure
+from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
@@ -75,20 +76,31 @@ def ending_of(revocation: Revocation) -> ev.Stopped:
     return failed(Failure.REVOKED, f"It was stopped: {revocation}.")
 
 
+def _among(journal: Journal, authority: Authority, runs: Iterable[str]) -> list[Revocation]:
+    """Those that cover any of these runs, or a finished one below them."""
+    if not authority.revocations():
+        return []
+    tops = list(runs)
+    finished = (run.id for run, _ in descend(journal, tops) if run.answer or run.id in tops)
+    return list(dict.fromkeys(filter(None, (authority.revocation(lineage_of(journal, name)) for name in finished))))
+
+
+def with_marks(journal: Journal, authority: Authority, run: Run) -> tuple[list[ev.Staged], Trust]:
+    """Its staged writes and its trust. Both are UNTRUSTED if it has taken the work of a run that is now revoked."""
+    taken = [name for name in run.children if journal.started(name) and journal.status(name) is Status.DONE]
+    if not _among(journal, authority, taken):
+        return list(run.staged.values()), run.trust
+    return [each.model_copy(update={"level": Trust.UNTRUSTED}) for each in run.staged.values()], Trust.UNTRUSTED
+
+
 def heed_revocations(drive: Drive) -> None:
-    """Stop if the run is revoked. If a result that it has taken is, tell it, and lower it: it has read that."""
+    """Stop if the run is revoked. If work that it has read is, tell it, and lower it."""
     drive.granted()
-    conversation = drive.recorder.conversation
-    if not (conversation.children and drive.authority.revocations()):
-        return
-    told = set(conversation.warned)
-    for run, _ in descend(drive.recorder.journal, conversation.children):
-        revocation = run.answer and drive.authority.revocation(lineage_of(drive.recorder.journal, run.id))
-        if (
-            revocation
-            and (text := prompt(drive.layout, "revoked", why=f"{revocation.kind} {revocation.name}")) not in told
-        ):
-            told.add(text)
+    conversation, journal = drive.recorder.conversation, drive.recorder.journal
+    done = (name for name in conversation.children if journal.started(name) and journal.status(name) is Status.DONE)
+    for revocation in _among(journal, drive.authority, chain(conversation.drawn_on, done)):
+        what = f"{revocation.kind} {revocation.name}"
+        if (text := prompt(drive.layout, "revoked", why=what)) not in conversation.warned:
             drive.recorder.record(
-                ev.Nudged(why="revoked", text=text), trust=Trust.UNTRUSTED, sources=[f"the revoked run {run.id}"]
+                ev.Nudged(why="revoked", text=text), trust=Trust.UNTRUSTED, sources=[f"the revoked {what}"]
             )

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import replace
 
 from remit.core import events as ev
 from remit.core.live import Delta, Notice, Update
@@ -24,7 +25,9 @@ async def step(drive: Drive, view: View) -> None:
         drive.listener(update)
 
     try:
-        reply = await paid_reply(drive, drive.model, view, listener)
+        reply = await paid_reply(
+            drive, drive.model, replace(view, answer_schema=drive.run.contract.output_schema), listener
+        )
     except asyncio.CancelledError:
         if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
             usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))

@@ -37,7 +37,7 @@ ACCEPT = Tool(
     {},
     Effect.NONE,
     _accepted,
-    asks="the review has not settled, so take the work as it is, or say what to change",
+    asks="the review has not settled",
 )
 
 

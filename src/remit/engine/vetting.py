@@ -117,7 +117,7 @@ def completed(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contr
         contract = contract.under(Clauses(read_only=True))
     vet_checks([*contract.pre, *contract.gates])
     # Only a stage can hold a command to where it may write.
-    bounded = any(each.read_only or each.paths is not None for each in (*contract.narrowings, profile))
+    bounded = any(each.read_only or each.protect or each.paths is not None for each in (*contract.narrowings, profile))
     staged = contract.staged or child or bounded or bool(agent.team)
     truthful = (
         staged

@@ -6,16 +6,25 @@ from urllib.parse import unquote
 _ENDINGS = """md markdown txt rst org csv tsv json jsonl yaml yml toml ini cfg xml html htm css js jsx ts tsx py ipynb
 sh rb go rs java kt c h cpp cs php swift sql tex bib pdf docx xlsx pptx png jpg svg log ics eml out dat"""
 _NAME = rf"~?[\w./@+-]*[\w-]\.(?:{'|'.join(_ENDINGS.split())})\b(?![\w/-]|\.\w)"
-_PATH = rf"""[`"'*\[]*(?<![\w./:@+-])(?P<path>{_NAME})[`"'*\]]*"""
+_ONE = rf"""[`"'*\[]*(?<![\w./:@+-]){_NAME}[`"'*\]]*"""
+_PATHS = rf"(?P<paths>{_ONE}(?:(?:,|,? and) {_ONE})*)"
 _DONE = r"(?:wrote|written|created|saved|updated|edited|modified|generated|added|appended|stored|exported)"
-_I_HAVE = rf"(?:^[\W\d]*|\b(?:I|we|and|then)(?:'ve| have)? )(?:(?:just|now|also|then|successfully) )*{_DONE}"
-_CLAIMS = [
+_ADVERBS = r"(?:(?:just|now|also|then|successfully) )*"
+_OBJECTS = (
+    rf":?(?: (?:the|a|new|files?|report|to)\b:?)* {_PATHS}",
+    rf"\b[^;]{{0,80}}? (?:to|into|in|as|at):?(?: the)?(?: file)? {_PATHS}",
+)
+_OWN = [
+    re.compile(rf"\b(?:I|we)(?:'ve| have)? (?:[^.;]{{0,80}}? (?:and|then) )?{_ADVERBS}{_DONE}{each}", re.I)
+    for each in _OBJECTS
+]
+_IMPERSONAL = [
     re.compile(pattern, re.I)
     for pattern in (
-        rf"{_I_HAVE}:?(?: (?:the|a|new|file|report|to)\b:?)* {_PATH}",
-        rf"{_I_HAVE}\b[^;]{{0,80}}? (?:to|into|in|as|at):?(?: the)?(?: file)? {_PATH}",
-        rf"\b(?:written|saved|exported) (?:to|as|in|at):? {_PATH}",
-        rf"{_PATH} (?:has been |was |is )?(?:now |successfully )?{_DONE}(?: successfully)?(?=\W*$| with\b| and\b|,)",
+        *(rf"(?:^[\W\d]*|: |\b(?:and|then|files?) ){_ADVERBS}{_DONE}{each}" for each in _OBJECTS),
+        rf"\b(?:was|were|been) {_ADVERBS}(?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
+        rf"^\W*\w+ (?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
+        rf"{_PATHS} (?:ha(?:s|ve) been |was |were |is )?{_ADVERBS}{_DONE}(?: successfully)?(?=\W*$| with\b| and\b|,)",
     )
 ]
 _HEDGED = re.compile(r"\b(not|never|cannot|unable|failed|would|could|should|will|if|once|says|said)\b|n't\b", re.I)
@@ -24,11 +33,14 @@ _LINK = re.compile(r"\]\(<?(?![a-z][\w+.-]*:|#)([^)\s#>]+)|" + rf"(?<![\w./:@+-]
 _URL = re.compile(r"""https?://(?:[^\s<>"'`()\[\]\\]|\([^\s()]*\))+""")
 
 
-def written(answer: str) -> list[str]:
+def written(answer: str, *, first_person: bool = False) -> list[str]:
     """The files that it says were written. It reads plain English statements only; an `exists` check is exact."""
-    sentences = re.split(r"(?<=[.!?])\s+|\n", _CODE.sub("", answer[:50_000]))
-    plain = (each[:500] for each in sentences if not _HEDGED.search(each))
-    return list(dict.fromkeys(match["path"] for each in plain for claim in _CLAIMS for match in claim.finditer(each)))
+    found = []
+    for sentence in re.split(r"(?<=[.!?])\s+|\n|, but ", _CODE.sub("", answer[:50_000])):
+        for claim in _OWN if first_person else (*_OWN, *_IMPERSONAL):
+            plain = (each for each in claim.finditer(sentence[:500]) if not _HEDGED.search(sentence[: each.end()]))
+            found += [name for match in plain for name in re.findall(_NAME, match["paths"], re.I)]
+    return list(dict.fromkeys(found))
 
 
 def cited_urls(text: str) -> list[str]:

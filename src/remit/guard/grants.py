@@ -65,6 +65,7 @@ def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
         update={name: (*getattr(grant, name), layer) for name, layer in _layers(asked, folder).items()}
         | {
             "without": (*grant.without, *tool_patterns(asked.without, broadly=False)),
+            "protect": (*grant.protect, *_places(asked.protect, folder)),
             "read_only": grant.read_only or asked.read_only,
             "budget": budget,
             "limits": Limits(**limits | {name: min(limits[name], most) for name, most in asked.limits.items()}),
@@ -126,7 +127,8 @@ def may_read(grant: Grant, path: Path) -> bool:
 
 
 def may_write(grant: Grant, path: Path) -> bool:
-    return not grant.read_only and _has_path(grant.paths, path.as_posix())
+    protected = any(path_pattern(each, True).fullmatch(path.as_posix()) for each in grant.protect)
+    return not (grant.read_only or protected) and _has_path(grant.paths, path.as_posix())
 
 
 def _in_brackets(patterns: Sequence[str], tool: str) -> list[str]:

@@ -37,7 +37,7 @@ def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tup
         "it adds or changes a script, or another file that is not Markdown": not markdown
         or new.count("!`") > old.count("!`"),
         f"it may widen a grant ({', '.join(sorted(changed - _DESCRIPTIVE))})": bool(changed - _DESCRIPTIVE),
-        "it adds an agent": under("agents", "teams", "contracts") and not old,
+        "it adds an agent, a team or a contract": under("agents", "teams", "contracts") and not old,
         f"it comes from a run of {trust.name} trust": trust < Trust.MEDIUM,
     }
     return tuple(reason for reason, holds in reasons.items() if holds), tuple(f"line {each}" for each in after.warnings)

@@ -13,6 +13,7 @@ RECALLED = 50  # contracts
 SURE = 0.9
 EARNED_AT = {Trust.MEDIUM: 0.7, Trust.HIGH: 0.9}  # rates of success
 POOR = 0.5
+CREDIT = 4  # passes that are presumed of the owner's agents and ours, so that one hard afternoon demotes none
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: 
     record = [each.payload for each in journal.latest("appraised", "version", agent.hash, RECALLED)]
     passed = sum(each.passed for each in record if isinstance(each, ev.Appraised))
     level, failed = start, len(record) - passed
-    if 1 - chance_above(POOR, passed, failed) >= SURE:
+    if 1 - chance_above(POOR, passed + CREDIT * (start > Trust.LOW), failed) >= SURE:
         level = Trust.LOW if start > Trust.LOW else Trust.UNTRUSTED
     elif start is Trust.LOW:
         ceiling = settings.ceilings.get(agent.name, settings.ceiling)

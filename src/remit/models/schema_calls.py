@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from remit.core.live import Delta, Listener, Update
 from remit.core.model import Reply
 from remit.core.tool import parameters
+from remit.core.values import as_text
 from remit.core.view import Message, ToolSpec, View
 from remit.models.text_calls import call_from
 from remit.store.artifacts import prompt
@@ -25,7 +26,8 @@ def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
     guide = prompt(layout, "schema-calls", tools="\n".join(map(_line, view.tools)))
     result = prompt(layout, "schema-result")
     messages = tuple(_plain(message, result) for message in view.messages)
-    shapes = {ANSWER: parameters({"text": "string"})} | {tool.name: tool.parameters for tool in view.tools}
+    answer = view.answer_schema if _is_typed(view) else "string"
+    shapes = {ANSWER: parameters({"text": answer})} | {tool.name: tool.parameters for tool in view.tools}
     if "use" in shapes:
         # Left free, a small model invents names to use. It may use what the view has named.
         names = sorted({name for message in view.messages for name in _OFFERED.findall(message.text)})
@@ -33,6 +35,11 @@ def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
         shapes = {name: shape for name, shape in shapes.items() if names or name != "use"}
     steps = [parameters({"tool": {"const": name}, "arguments": shape}) for name, shape in shapes.items()]
     return View(f"{view.system}\n\n{guide}", (), messages), {"anyOf": steps}
+
+
+def _is_typed(view: View) -> bool:
+    """A reference would lead elsewhere once the schema is inside another."""
+    return bool(view.answer_schema) and "$ref" not in json.dumps(view.answer_schema)
 
 
 def _line(tool: ToolSpec) -> str:
@@ -51,10 +58,11 @@ def _plain(message: Message, result: str) -> Message:
     return Message("assistant", "\n".join(lines))
 
 
-def _answer_so_far(source: str) -> str | None:
+def _answer_so_far(source: str, *, typed: bool = False) -> str | None:
     try:
         step = from_json(source.encode(errors="replace"), allow_partial="trailing-strings")
-        return str(step["arguments"]["text"]) if step["tool"] == ANSWER else None
+        answer = step["arguments"]["text"] if step["tool"] == ANSWER else None
+        return as_text(answer) if typed and step["tool"] == ANSWER else answer if isinstance(answer, str) else None
     except (ValueError, KeyError, TypeError):
         return None
 
@@ -76,8 +84,8 @@ def streaming(listener: Listener) -> Listener:
     return relay
 
 
-def interpret(reply: Reply) -> Reply:
-    if (answer := _answer_so_far(reply.text)) is not None:
+def interpret(reply: Reply, view: View) -> Reply:
+    if (answer := _answer_so_far(reply.text, typed=_is_typed(view))) is not None:
         return replace(reply, text=answer)
     try:
         step = json.loads(reply.text, strict=False)

@@ -60,7 +60,7 @@ class ServedModel:
         reply = await client.request(
             replace(plain, longest_reply=view.longest_reply), schema_calls.streaming(listener), schema
         )
-        return replace(schema_calls.interpret(reply), native=None)
+        return replace(schema_calls.interpret(reply, view), native=None)
 
     async def close(self) -> None:
         if client := self._client:

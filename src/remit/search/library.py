@@ -55,8 +55,8 @@ def agents(layout: Layout, folder: Path) -> list[Shelf]:
     def read(path: str) -> Iterator[Item]:
         try:
             agent = agent_files.load(layout, Path(path))
-        except RemitError as error:
-            raise Skipped(str(error)) from error
+        except RemitError:  # `remit agents` and `remit doctor` say why
+            return
         if agent.profile.routable:
             yield Item(
                 "agent", agent.name, path, agent.profile.description, agent.body, tokens=estimate_tokens(agent.body)

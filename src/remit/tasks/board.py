@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from typing import Literal
 
+from remit.core import events as ev
 from remit.core.events import Failure, Status
 from remit.core.run import Run
+from remit.core.tool import Effect
 from remit.engine.recorder import id_for
+from remit.engine.tree import descend
 from remit.store.journal import Journal
+from remit.store.snapshot import state_of
 from remit.tasks.files import Pool, Task
 
 State = Literal["open", "blocked", "running", "waiting", "done", "failed", "held", "invalid"]
@@ -60,6 +65,8 @@ class Board:
     def _card(self, pool: Pool, task: Task) -> Card:
         run, fresh, tries = self.tries(pool, task)
         edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
+        if run and run.id in self._finished and not any(change.call == RESULT for change in run.changes):
+            return Card(pool, task, "open" if edited else "failed", run, fresh, "it was undone")
         if run and run.id in self._finished:
             return Card(pool, task, "done", run, fresh, "edited since" * edited)
         if run and run.status in (Status.RUNNING, Status.DONE):  # once done, its result file is still to be written
@@ -69,7 +76,21 @@ class Board:
             return Card(pool, task, state, run, fresh, task.problem or "the owner marked it")
         if run and run.status is Status.WAITING:
             return Card(pool, task, "waiting", run, run.id, run.reason)
-        if run and (run.failure in _PASSING or run.breaker == "budget"):
+        if run and not edited and (run.failure in _PASSING or run.breaker == "budget"):
             return Card(pool, task, "open", run, run.id, run.reason)
-        again = not run or edited or (run.failure is Failure.CONFLICT and tries < MOST_CONFLICTS)
+        again = (
+            not run or edited or (run.failure is Failure.CONFLICT and tries < MOST_CONFLICTS and self._may_restart(run))
+        )
         return Card(pool, task, "open" if again else "failed", run, fresh, run.reason if run else "")
+
+    def _may_restart(self, run: Run) -> bool:
+        """Not if that would repeat an effect that was not staged, nor over an edit that no run made."""
+        began = (each.began for below, _ in descend(self._journal, [run.id]) for each in below.attempts)
+        if any(each and not each.repeatable and each.effect != Effect.WRITE for each in began):
+            return False
+        for name, write in run.staged.items():
+            if (now := state_of(Path(name))) != write.before:
+                changes = (event.payload for event in self._journal.naming(name, "changed"))
+                if not any(isinstance(each, ev.Changed) and each.after == now for each in changes):
+                    return False
+        return True

@@ -86,18 +86,22 @@ class Shelf:
         self.top = layout.root / "tasks"
 
     def pools(self) -> list[Pool]:
-        """Raises UsageError for a goal that cannot be read. A task that cannot has a `problem`."""
+        """A goal or a task that cannot be read is listed as a task with a `problem`."""
         places = [each for each in sorted(self.top.glob("[!.]*/")) if each.name != RESULTS and each.is_dir()]
         return [pool for place in (self.top, *places) if (pool := self._pool(place)).tasks or pool.goal]
 
     def _pool(self, place: Path) -> Pool:
-        goal = artifacts.load(self._layout, place / GOAL, "goal") if (place / GOAL).is_file() else None
-        terms = forms.filled(Terms, forms.sound(goal), goal.path) if goal else Terms()
+        title = "" if place == self.top else place.name
+        try:
+            goal = artifacts.load(self._layout, place / GOAL, "goal") if (place / GOAL).is_file() else None
+            terms = forms.filled(Terms, forms.sound(goal), goal.path) if goal else Terms()
+        except UsageError as error:
+            return Pool(title, place, "", Terms(), {"GOAL": Task("GOAL", place / GOAL, problem=str(error))})
         paths = (path for path in sorted(place.glob("[!.]*.md")) if path.name not in (GOAL, "README.md", "index.md"))
         tasks = {task.name: task for task in self._tasks(paths)}
         for name, problem in _tangles(tasks):
             tasks[name] = Task(name, tasks[name].path, problem=f"{forms.place(tasks[name].path, 'needs')}: {problem}")
-        return Pool("" if place == self.top else place.name, place, goal.body if goal else "", terms, tasks)
+        return Pool(title, place, goal.body if goal else "", terms, tasks)
 
     def _tasks(self, paths: Iterable[Path]) -> Iterator[Task]:
         for path in paths:
@@ -123,6 +127,8 @@ class Shelf:
         try:
             if not (body := artifacts.without_comments(file.body) or heading.title):
                 raise UsageError("It does not say what to do.")
+            if heading.inherit:
+                raise UsageError("A task cannot inherit. With needs, it is handed another's result.")
             vet_clauses(heading)
             if heading.agent not in (None, AUTO):
                 vet(self._layout, self._folder, agents.named(self._layout, self._folder, heading.agent or ""))

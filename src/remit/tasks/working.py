@@ -11,7 +11,7 @@ from typing import Protocol
 
 from remit.context.transcript import transcript
 from remit.core.clip import ends
-from remit.core.contract import Contract
+from remit.core.contract import Clauses, Contract
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.live import Listener, Notice, Progress
@@ -42,6 +42,8 @@ class Runs(Protocol):
         """Start the run of that id, or carry on with it. None if another process has it."""
 
     def get(self, name: str) -> Run | None: ...
+
+    def reading(self, name: str) -> Recorder: ...
 
     def writing(self, name: str) -> AbstractContextManager[Recorder]:
         """To add to a run that has stopped."""
@@ -158,7 +160,7 @@ class Workers:
             return self.listener(Notice(f"{card.name} cannot start: {error}"))
         if not run:
             return await asyncio.sleep(LOOK_AGAIN / 5)
-        if run.failure in (Failure.TOKEN, Failure.CANCELLED):
+        if run.failure:  # once in a sitting is enough
             self._spoilt.add((card.claim, card.task.hash))
         if run.status is Status.DONE:
             files = sorted({shown(change.path, self.folder) for change in run.changes})
@@ -203,7 +205,7 @@ class Workers:
             origin=(str(real(task.path)), task.hash),
             routed=agent == AUTO or (not agent and self.settings.router != "off"),
             upkeep=True,
-        ).under(task.heading)
+        ).under(task.heading, Clauses(protect=(str(self._shelf.top),)))
 
     def _deliver(self, run: Run, files: dict[Path, bytes]) -> None:
         with suppress(TakenError), self.runs.writing(run.id) as recorder:
@@ -244,8 +246,9 @@ class Workers:
         self.stores.labels.catch_up()
         trust, so_far = min(Trust.HIGH, self.stores.labels.of(pool.place / GOAL).trust), self._account(pool)
         if number:
+            runs = [card.run and card.run.id for card in self.board.cards(pool)]  # other work calls for another review
             review = await self._step(
-                id_for("review", pool.key, number),
+                id_for("review", pool.key, number, runs),
                 lambda: planning.reviewer(layout, self.folder, pool.goal, trust, so_far),
             )
             if not review or review.status is not Status.DONE:
@@ -289,8 +292,7 @@ class Workers:
                 self.outcome.patches += self._skill_patch(run, len(group)) if run and run.value else []
 
     def _worked_example(self, run: Run) -> Piece:
-        with self.runs.writing(run.id) as recorder:
-            text = transcript(recorder.projection.archive, 400)
+        text = transcript(self.runs.reading(run.id).projection.archive, 400)
         return Piece(
             layer="working",
             name=f"run {run.id}",
@@ -304,7 +306,7 @@ class Workers:
         value = run.value
         target = real(self.stores.layout.root / "skills" / value["name"] / "SKILL.md")
         content = forms.markdown({"name": value["name"], "description": value["description"]}, value["steps"])
-        with suppress(ToolError), self.runs.writing(run.id) as recorder:
+        with suppress(ToolError, TakenError), self.runs.writing(run.id) as recorder:
             why = f"Work of this kind came up in {times} tasks."
             return (
                 []

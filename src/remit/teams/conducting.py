@@ -117,10 +117,8 @@ async def _as_team(drive: Drive, team: Team) -> ev.Stopped:
                 await crew.member(f"repair {number}", author, result, note=note, more=[crew.typed])
             )
     except Stop as stop:
-        if front:
-            stop.stopped = stop.stopped.model_copy(
-                update={"reason": facade.redacted(front, "outbound", stop.stopped.reason)}
-            )
+        if front and stop.stopped.status is not Status.WAITING:
+            stop.stopped = stop.stopped.model_copy(update={"reason": facade.reason_for(front, stop.stopped.reason)})
         raise
     return _conclude(
         drive, await facade.filtered(drive, front, "outbound", result, len(run.nudges)) if front else result

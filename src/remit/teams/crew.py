@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from remit.core import events as ev
 from remit.core.contract import Clauses, Contract, Role, Team
+from remit.core.events import Failure, Status
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.children import child
@@ -83,5 +84,7 @@ class Crew:
 
 def needed(returned: ev.Returned, who: str) -> ev.Returned:
     if returned.failure:
-        raise Stop(failed(returned.failure, f"{who}: {returned.reason}"), returned.level)
+        stop = failed(returned.failure, f"{who}: {returned.reason}")
+        halt = {"status": Status.HALTED, "breaker": returned.breaker} if returned.failure is Failure.LIMIT else {}
+        raise Stop(stop.model_copy(update=halt), returned.level)
     return returned

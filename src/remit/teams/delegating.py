@@ -1,21 +1,20 @@
 """`delegate`: hand a task over under a contract, and word what comes back."""
 
-from contextlib import suppress
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.clip import clip, ends
 from remit.core.contract import Act, Clauses, Contract, Role, Team
-from remit.core.conversation import handle_of
 from remit.core.errors import UsageError
 from remit.core.events import Failure, Status
+from remit.core.policy import Action
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.core.values import FreeTextError, as_text, closed, json_in
+from remit.core.values import as_text, json_in
+from remit.engine.admission import refusal_of
 from remit.engine.children import AuthorityError, child, commit
 from remit.engine.closing import report_failure
 from remit.engine.drive import Drive
-from remit.engine.handing import drawn, handed, within_reach
+from remit.engine.handing import cleared, drawn, within_reach
 from remit.engine.reckoning import Stores
 from remit.engine.revoking import lineage_of, revoke
 from remit.engine.scope import CallScope
@@ -25,6 +24,7 @@ from remit.store import contracts
 from remit.store.artifacts import prompt
 from remit.store.layout import real
 from remit.teams import drafts
+from remit.teams.reporting import worded
 from remit.teams.routing import WORKER, worker_for
 
 NEW_TEAM = "new-team"  # in place of an agent's name: a model makes a team for the task
@@ -45,6 +45,7 @@ _MORE = {
     "pre": {"type": "array", "items": {"type": "object"}},
     "tools": drafts.NAMES,
     "paths": _about(drafts.NAMES, "Where it may write."),
+    "protect": _about(drafts.NAMES, "Where it may not."),
     "reads": drafts.NAMES,
     "hosts": drafts.NAMES,
     "budget": _about("object", "Calls, by tool."),
@@ -66,7 +67,9 @@ _MORE = {
 async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
     task, clauses, agent = given["task"], [], given.get("agent")
     if isinstance(fork := given.get("inherit"), str) and fork.endswith(".md"):
-        piece, path = handed(drive, fork), real(drive.folder / fork)
+        piece, path = await cleared(drive, fork), real(drive.folder / fork)
+        if piece.trust < min(drive.run.trust, Trust.MEDIUM):
+            raise AuthorityError(f"{fork} is {piece.trust.name}, so it cannot set a contract's terms.")
         described = contracts.load(drive.layout, drive.stage.content(path))
         clauses += [described.clauses, Clauses(trust=piece.trust)]
         task, agent, given = described.intent(task), agent or described.clauses.agent, given | {"inherit": None}
@@ -76,12 +79,14 @@ async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
         task, agent = template.intent(task), template.clauses.agent or agent
         clauses.insert(0, template.clauses)
     agent = agent or ("verifier" if any(each.type is Act.ASSERT for each in clauses) else WORKER)
-    inputs = [handed(drive, name) for name in given.get("inputs", ())]
+    inputs = [await cleared(drive, name) for name in given.get("inputs", ())]
     agent = await worker_for(drive, slot, task) if agent == AUTO else agent
+    for name in {agent, given.get("with") or agent} - {given.get("agent") or WORKER}:  # the gate saw only that one
+        if why := refusal_of(drive, Action(tool="delegate", effect=Effect.DELEGATE, arguments={"agent": name})):
+            raise AuthorityError(f"It cannot go to {name}: {why}.")
     if agent == NEW_TEAM:
-        await drawn(
-            drive, WORKER, task, *(each.model_copy(update={"inherit": ()}) for each in clauses)
-        )  # before any spending
+        bare = (each.model_copy(update={"inherit": ()}) for each in clauses)
+        await drawn(drive, WORKER, task, *bare)  # so that a bad contract fails before any spending
         wish = prompt(drive.layout, "draft-team", task=task, agents=drafts.roster(drive.layout, drive.folder))
         made = await child(
             drive, f"{slot} team", lambda: drawn(drive, "drafter", wish, drafts.typed(drafts.TEAM, "team"))
@@ -101,50 +106,6 @@ async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
     return await drawn(drive, agent, task, *clauses, inputs=inputs)
 
 
-def _worded(drive: Drive, returned: ev.Returned, given: dict[str, Any]) -> Output:
-    """A less trusted child's result lowers the run, unless all that is shown was chosen from the run's own options."""
-    started = drive.recorder.journal.started(returned.run or "")
-    schema, unread = started.contract.output_schema if started else None, given.get("by_reference", False)
-    guarded = returned.level < min(drive.run.trust, Trust.MEDIUM) and (unread or schema is not None)
-    trust, room = returned.level, 4 * drive.settings.delegation.result_tokens
-    sources = (f"run {returned.run}",) if returned.run else ()
-    if returned.failure:
-        reason = ends(returned.reason, room // 3, room // 2)
-        if guarded:
-            reason, trust = (
-                prompt(drive.layout, "unread", handle=handle_of(returned.reason), level=returned.level.name),
-                Trust.HIGH,
-            )
-        return Output(
-            as_text({"failure": returned.failure, "run": returned.run, "reason": reason}), False, trust, sources
-        )
-    text = clip(returned.text, room) if schema is None else returned.text
-    files = f"{', '.join(returned.files[:10])}{' and more' * (len(returned.files) > 10)}"
-    if guarded or unread:
-        with suppress(FreeTextError):
-            text = handle_of(returned.text) if unread else text
-            text = (
-                text
-                if schema is None
-                else as_text(closed(schema, json_in(returned.text), handle_of if unread else None))
-            )
-            trust = Trust.HIGH
-        trust = Trust.HIGH if unread else trust
-    if returned.files and (
-        trust > returned.level
-        or min(map(drive.trust_of, (drive.folder / f for f in returned.files))) < min(trust, Trust.MEDIUM)
-    ):
-        files = f"{len(returned.files)} files"  # a name is free text too
-    if returned.slot in drive.run.inner:  # a script wants the value alone, and all of it
-        return Output(text if guarded or unread else returned.text, True, trust, sources)
-    notes = [
-        f"run {returned.run}",
-        "its checks passed" if returned.verified else "unchecked",
-        *([f"changed {files}"] if returned.files else ["its writes are held"] * given.get("hold", False)),
-    ]
-    return Output(f"{text}\n[{'; '.join(notes)}]", True, trust, sources)
-
-
 def _settle(drive: Drive, slot: str, act: Act, given: dict[str, Any]) -> Output:
     """The contracts that start no run."""
     if act is Act.REPORT_FAILURE:
@@ -156,15 +117,16 @@ def _settle(drive: Drive, slot: str, act: Act, given: dict[str, Any]) -> Output:
         raise AuthorityError("Name a run that this one started.")
     run = target.run
     if act is Act.COMMIT:
+        taken = slot not in drive.run.returns and drive.recorder.journal.latest("landed", "key", run.id, 1)
         if (
             run.status is not Status.DONE
-            or run.parent != drive.run.id
+            or run.id not in drive.recorder.conversation.children
             or not run.staged
-            or (run.id in drive.run.landed and slot not in drive.run.returns)
+            or taken
         ):
-            raise UsageError(f"Run {run.id} is not a finished child of this run with writes that are held.")
+            raise UsageError(f"Run {run.id} is not a finished child of this conversation with writes that are held.")
         if (returned := commit(drive, slot, run.id)).failure:
-            return _worded(drive, returned, {"by_reference": True})
+            return worded(drive, returned, {"by_reference": True})
         return Output(f"It landed: {len(returned.files)} changed.", trust=Trust.HIGH)
     # A certificate counts below its issuer, and that may be an earlier turn of this conversation.
     issuer = next(
@@ -186,7 +148,7 @@ async def _delegate(given: dict[str, Any], scope: Scope) -> Output:
         except UsageError as error:
             failure = Failure.AUTHORITY if isinstance(error, AuthorityError) else Failure.PRECONDITION
             return Output(as_text({"failure": failure, "reason": str(error)}), False, Trust.HIGH)
-    return _worded(
+    return worded(
         drive, await child(drive, slot, lambda: _draw(drive, slot, given), hold=given.get("hold", False)), given
     )
 

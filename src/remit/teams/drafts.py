@@ -72,6 +72,7 @@ def roster(layout: Layout, folder: Path) -> str:
     lines = []
     for path in list(agents.files(layout, folder).values())[:MOST_LISTED]:
         with suppress(UsageError):
-            if (agent := agents.load(layout, path)).profile.routable and agent.trust >= Trust.MEDIUM:
+            vet(layout, folder, agent := agents.load(layout, path))
+            if agent.profile.routable and agent.trust >= Trust.MEDIUM:
                 lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
     return "\n".join(lines)

@@ -28,6 +28,13 @@ def redacted(facade: Facade, way: Way, text: str) -> str:
     return text
 
 
+def reason_for(facade: Facade, reason: str) -> str:
+    """A member's failure can quote what the rules are there to keep in."""
+    if facade.rules or facade.outbound.rules:
+        return "It failed behind its facade. `remit show` has the reason."
+    return redacted(facade, "outbound", reason)
+
+
 async def filtered(drive: Drive, facade: Facade, way: Way, piece: Piece, turn: int = 0) -> Piece:
     """Redacting comes first, so that no model sees what it takes out, and last, so that none can put it back."""
     both, own = _sides(facade, way)

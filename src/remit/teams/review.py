@@ -4,6 +4,7 @@ from difflib import SequenceMatcher
 from itertools import count
 from typing import Any
 
+from remit.core.clip import ends
 from remit.core.contract import Act, Clauses
 from remit.core.events import Failure
 from remit.core.tool import parameters
@@ -57,7 +58,7 @@ async def review(crew: Crew) -> Piece:
             number - since >= (crew.team.rounds or ROUNDS)
             or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
         ):
-            if (wish := await _owners_wish(crew, number, findings, work)) is None:
+            if (wish := await _owners_wish(crew, number, findings, drafts[-1])) is None:
                 break
             note, since = f"{note}\n{crew.say('owner-says', text=wish)}", number
         given = result_of(returned, "blocking findings").model_copy(update={"text": findings})
@@ -70,7 +71,7 @@ async def review(crew: Crew) -> Piece:
 
 async def _owners_wish(crew: Crew, number: int, findings: str, work: Piece) -> str | None:
     """None if the owner takes the work as it is."""
-    shown = {"work": work.text[:3000], "findings": f"\nStill blocking after {number} reviews:\n{findings}"}
+    shown = {"work": ends(work.text, 5000, 1000), "findings": f"\nStill blocking after {number} reviews:\n{findings}"}
     attempt = await inner_call(crew.drive, f"accept-{number}", "runtime", ACCEPT.name, shown)
     if attempt.result and attempt.result.outcome == "ok":
         return None

@@ -8,6 +8,7 @@ from typing import Literal
 from remit.core import events as ev
 from remit.core.errors import ModelError, UsageError
 from remit.core.threads import in_thread
+from remit.core.tool import parameters
 from remit.core.trust import Trust
 from remit.core.values import json_in
 from remit.engine.consulting import consult
@@ -19,6 +20,9 @@ from remit.teams.drafts import roster
 
 WORKER, ORCHESTRATOR = "worker", "orchestrator"
 CLEAR, MARGIN = 0.45, 0.12  # the best score, and its lead over the next
+_ANSWER = parameters(
+    {"route": {"enum": ["direct", "worker", "orchestration", "refusal"]}}, {"agent": "string", "reason": "string"}
+)
 
 
 async def route(drive: Drive, slot: str, text: str) -> ev.Routed:
@@ -66,7 +70,7 @@ async def _by_model(drive: Drive, text: str, hits: list[Hit]) -> ev.Routed:
     steering = without_comments(file.body) if (file := named(drive.layout, "route.md", "route")) else ""
     try:
         reply = await consult(
-            drive, "router", prompt(drive.layout, "route", agents=listed, request=text[:4000]), steering
+            drive, "router", prompt(drive.layout, "route", agents=listed, request=text[:4000]), steering, _ANSWER
         )
     except ModelError as error:
         return ev.Routed(route="direct", by="runtime", why=f"the router gave no answer: {error}")
