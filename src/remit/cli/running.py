@@ -47,7 +47,7 @@ def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
     asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
     for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
         display.note(
-            f"The {below.contract.agent} left writes that are staged. To take them: `remit land {below.id}{where.flags}`"
+            f"The {below.contract.agent} left staged writes. To take them: `remit land {below.id}{where.flags}`"
         )
     return display.finish(result, f"remit resume {result.id}{where.flags}")
 

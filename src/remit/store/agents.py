@@ -28,21 +28,27 @@ def _folders(layout: Layout, folder: Path) -> Iterator[Path]:
     yield from (base / ".claude" / "agents" for base in (layout.root, folder, Path.home()))
 
 
-def files(layout: Layout, folder: Path) -> dict[str, Path]:
-    """By name, which is the file's."""
-    found: dict[str, Path] = {}
+def _walk(layout: Layout, folder: Path) -> Iterator[tuple[str, str]]:
     for top in _folders(layout, folder):
         for place, below, names in os.walk(top):
             below[:] = sorted(name for name in below if not name.startswith("."))
-            for path in (Path(place, name) for name in sorted(names)):
-                if path.suffix.lower() == ".md" and forms.NAME.fullmatch(path.stem) and path.stem != "README":
-                    found.setdefault(path.stem, path)
+            for name in sorted(names):
+                if name.lower().endswith(".md") and forms.NAME.fullmatch(name[:-3]) and name != "README.md":
+                    yield name[:-3], f"{place}{os.sep}{name}"
+
+
+def files(layout: Layout, folder: Path) -> dict[str, Path]:
+    """By name, which is the file's."""
+    found: dict[str, Path] = {}
+    for name, path in _walk(layout, folder):
+        found.setdefault(name, Path(path))
     return found
 
 
 def named(layout: Layout, folder: Path, name: str) -> Agent:
-    if path := (known := files(layout, folder)).get(name):
-        return load(layout, path)
+    if first := next((path for each, path in _walk(layout, folder) if each == name), None):
+        return load(layout, Path(first))
+    known = files(layout, folder)
     for path in known.values():  # Claude Code goes by the name inside the file
         with suppress(UsageError):
             if name in (plain(artifacts.load(layout, path, "agent").meta.get("name")), path.stem.capitalize()):
@@ -56,6 +62,8 @@ def load(layout: Layout, path: Path) -> Agent:
     file = artifacts.load(layout, path, "agent")
     meta = {_THEIR_KEYS.get(key, key): value for key, value in forms.sound(file).items()}
     body, warnings = artifacts.without_comments(file.body), list(file.warnings)
+    if not (meta or file.body):
+        raise UsageError(f"{path} is empty.")
     team = None
     if is_team := ("flow" in meta or "roles" in meta or path.is_relative_to(layout.root / "teams")):
         _no_misspelling(path, meta)
