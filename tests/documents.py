@@ -1,6 +1,7 @@
 """Small real files of the kinds that Remit reads."""
 
 import io
+import zipfile
 
 
 def pdf(text):
@@ -25,3 +26,11 @@ def png():
 
     Image.new("RGB", (8, 8), "red").save(buffer := io.BytesIO(), "png")
     return buffer.getvalue()
+
+
+def word(text):
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+        body = f"<w:body><w:p><w:r><w:t>{text}</w:t></w:r></w:p></w:body>"
+        archive.writestr("word/document.xml", f'<w:document xmlns:w="{space}">{body}</w:document>')
+    return saved.getvalue()

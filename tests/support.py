@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -185,3 +186,18 @@ def failure_in(text):
 
 def finding(problem, blocking=True):
     return {"findings": [{"where": "the start", "problem": problem.ljust(20, "."), "blocking": blocking}]}
+
+
+def at(workspace, day):
+    """Move the workspace's clock to noon of that day."""
+    workspace._runtime.clock = lambda: datetime.fromisoformat(f"{day}T12:00+00:00")
+    return workspace
+
+
+async def keep(workspace, *facts):
+    for fact in facts:
+        assert (await workspace.run(f"/remember {fact}")).status == "done"
+
+
+def recalled(workspace, query):
+    return [hit.item.body for hit in workspace.memory.search(query) if hit.item.kind == "note"]

@@ -1,9 +1,9 @@
 import io
 import os
 import re
-import zipfile
 
 import pytest
+from documents import word
 from hypothesis import given
 from hypothesis import strategies as st
 from support import put, results
@@ -88,11 +88,7 @@ def test_word_and_excel(read):
     book.active.append(["Tube", 6, "=B1*2"])
     book.save(sheet := io.BytesIO())
     assert "| Tube | 6 | =B1*2 |" in read("a.xlsx", sheet.getvalue())
-    with zipfile.ZipFile(word := io.BytesIO(), "w") as archive:
-        space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-        body = "<w:body><w:p><w:r><w:t>Dear Ada</w:t></w:r></w:p></w:body>"
-        archive.writestr("word/document.xml", f'<w:document xmlns:w="{space}">{body}</w:document>')
-    assert read("a.docx", word.getvalue()) == "Dear Ada"
+    assert read("a.docx", word("Dear Ada")) == "Dear Ada"
 
 
 async def test_a_picture_reaches_the_model(scripted, root):

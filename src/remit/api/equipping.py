@@ -32,6 +32,7 @@ from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.rules import compile_rules
 from remit.guard.standing import Standing, standing
+from remit.memory.tools import remember_tool
 from remit.models.roster import TIERS
 from remit.store.settings import Caps, Settings
 from remit.tasks.planning import vet_plan
@@ -93,7 +94,7 @@ def equip(
     model, finder = model_for(agent, rung), parent.finder if parent else parts.finder(folder)
     grant = _grant(settings, agent, contract, terms, parent, now)
     listed, unlisted = parts.own_tools(settings)
-    core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), DELEGATE]
+    core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
     toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
     if not parent:
         vet_tool_terms(parts.layout, settings)

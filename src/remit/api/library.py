@@ -6,18 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from remit.api.equipping import Terms
-from remit.api.records import DESCRIBER
 from remit.api.runtime import Runtime
-from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import ModelError, UsageError
-from remit.core.events import Status
 from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
 from remit.engine import describing
-from remit.engine.drive import Drive
 from remit.search.finder import Finder
 from remit.search.items import KINDS, Hit, Kind
 from remit.store.skill_folders import discover
@@ -66,19 +62,11 @@ class Library:
         if not (items := describing.badly_described(finder)):
             return None
 
-        async def work(drive: Drive) -> Run:
-            stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
-            try:
-                stop = await describing.describe(drive, items)
-            finally:
-                drive.recorder.record(stop, durable=True)
-            return drive.run
-
-        contract = Contract(
-            intent=f"Describe {len(items)} items", agent=DESCRIBER, folder=str(self._folder), upkeep=True
+        intent, command = f"Describe {len(items)} items", "remit index --describe"
+        contract = Contract(intent=intent, agent="describer", folder=str(self._folder), upkeep=True, chore=command)
+        return await self._runtime.chore(
+            contract, Terms(model, {}, on), lambda drive: describing.describe(drive, items)
         )
-        self._runtime.recover()
-        return await self._runtime.start(contract, None, Terms(model, {}, on), work)
 
     def skills(self) -> list[Skill]:
         """Those that could not be loaded too, each with the reason among its warnings."""

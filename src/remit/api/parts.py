@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from remit.api.records import Records
 from remit.core.live import Listener, ignore
@@ -18,6 +19,8 @@ from remit.engine.scripts import SCRIPT
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
 from remit.guard.tokens import Authority
+from remit.memory.keeping import Keeper
+from remit.memory.tools import GRAPH
 from remit.models.roster import Roster
 from remit.search.finder import Finder
 from remit.search.items import Shelf
@@ -51,6 +54,7 @@ class Parts:
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
         self.landing = Landing(self.stores, self.journal)
+        self.keeper = Keeper(self.stores, self.journal)
         self.authority = Authority(layout.state, self.journal)
         self.servers = Servers(layout)
         self._finders: dict[tuple[Path, str], Finder] = {}
@@ -63,7 +67,7 @@ class Parts:
 
     def own_tools(self, settings: Settings) -> tuple[list[Tool], list[Tool]]:
         """The caller's tools that are listed in every request, and all that are reached through `use`."""
-        ours = [FETCH, SCRIPT, *([web_search_tool(settings.web)] if settings.web.search else [])]
+        ours = [FETCH, SCRIPT, GRAPH, *([web_search_tool(settings.web)] if settings.web.search else [])]
         if len(self.tools) <= MOST_LISTED:
             return list(self.tools), ours
         return [], [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
@@ -73,9 +77,14 @@ class Parts:
             return [own_tools([tool.spec for tool in self.own_tools(self.settings)[1]]), self.servers.shelf()]
 
         self.servers.reload()
-        key = folder, self.settings.search.model
-        self._finders[key] = self._finders.get(key) or Finder(self.layout, *key, shelves)
-        return self._finders[key]
+        settings = self.settings
+        key = folder, settings.search.model
+        finder = self._finders[key] = self._finders.get(key) or Finder(self.layout, *key, shelves)
+        finder.clock, finder.zone = (
+            lambda: self.clock().timestamp(),
+            ZoneInfo(settings.timezone) if settings.timezone else None,
+        )
+        return finder
 
     def secrets(self, folder: str = "") -> Secrets:
         settings = self.settings

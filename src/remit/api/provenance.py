@@ -85,7 +85,7 @@ class _Tracer:
                 ]
                 wanted = write.before
         edited = not writers and (landed := [writer for writer, write in writes if isinstance(write, ev.Changed)])
-        patches = [p for p in self._parts.patches.all() if p.patch.target == str(path) and p.status == "accepted"]
+        patches = [each for each in self._parts.patches.to(path) if each.status == "accepted"]
         notes = [
             note,
             f"version {seen[:8]}" if seen else "" if before else "deleted",

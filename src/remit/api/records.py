@@ -10,8 +10,6 @@ from remit.engine.revoking import lineage_of
 from remit.store.journal import Journal
 from remit.store.leases import Leases
 
-DESCRIBER = "describer"
-
 
 class Records:
     def __init__(self, journal: Journal, leases: Leases) -> None:
@@ -52,7 +50,13 @@ class Records:
         unfinished = (run for run in journal.runs(children=False) if journal.status(run) is not Status.DONE)
         idle = (run for run in unfinished if not journal.successor(run) and not self._leases.held(run))
         return next(
-            (run for run in idle if not ((found := self.get(run)).contract.upkeep or found.failure is Failure.REVOKED)),
+            (
+                run
+                for run in idle
+                if not (
+                    (found := self.get(run)).contract.upkeep or found.contract.chore or found.failure is Failure.REVOKED
+                )
+            ),
             None,
         )
 

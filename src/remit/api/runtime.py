@@ -11,7 +11,6 @@ from remit.api import answering
 from remit.api.equipping import Terms, equip, level_of
 from remit.api.owner import owner_only
 from remit.api.parts import Parts
-from remit.api.records import DESCRIBER
 from remit.context.frame import frame
 from remit.core import events as ev
 from remit.core.contract import Contract
@@ -26,8 +25,9 @@ from remit.engine.approvals import Answer
 from remit.engine.commands import Commands
 from remit.engine.dispatch import close_open_calls
 from remit.engine.drive import Drive
-from remit.engine.loop import drive_to_a_stop
+from remit.engine.loop import drive_a_chore, drive_to_a_stop
 from remit.engine.recorder import Recorder
+from remit.engine.stopping import DONE
 from remit.engine.tree import abandon, descend
 from remit.engine.vetting import completed
 from remit.engine.watch import Watch
@@ -78,6 +78,7 @@ class Runtime(Parts):
                         watch = Watch(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)
                         watch.recover(self.recorder(folder).load(marker.name), marker)
         self.landing.recover()
+        self.keeper.recover()
         control_files.clear_stand_ins(self.layout)
         self.labels.catch_up()
 
@@ -121,6 +122,21 @@ class Runtime(Parts):
             recorder.start(run, started.model_copy(update={"contract": contract}), level)
         return await self._drive(drive, driven, work)
 
+    async def chore(
+        self,
+        contract: Contract,
+        terms: Terms,
+        work: Callable[[Drive], Awaitable[ev.Stopped | None]],
+        previous: str | None = None,
+    ) -> Run:
+        """A run whose work is code's. It has a record, a budget and a token like any other."""
+
+        async def done(drive: Drive) -> ev.Stopped:
+            return await work(drive) or DONE
+
+        self.recover()
+        return await self.start(contract, previous, terms, lambda drive: drive_a_chore(drive, done))
+
     async def once(self, run: str, draw: Callable[[], Contract], terms: Terms) -> Run | None:
         """Start the run of this id, or carry on with it unless it is done or waits. None if another process has it."""
         if self.leases.held(run):
@@ -143,8 +159,8 @@ class Runtime(Parts):
     async def _resume(self, run: str, terms: Terms, answers: Mapping[str, Answer]) -> Run:
         recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
         state = self._take_up(recorder, run)
-        if state.contract.agent == DESCRIBER:
-            raise UsageError("`remit index --describe` carries on with that.")
+        if state.contract.chore:
+            raise UsageError(f"`{state.contract.chore}` carries on with that.")
         if state.status is Status.DONE:
             return state
         terms = replace(terms, choice=state.choice, limits={**state.overrides, **terms.limits})

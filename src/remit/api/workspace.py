@@ -14,6 +14,7 @@ from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.equipping import Terms
 from remit.api.library import Library
+from remit.api.memory import Memory
 from remit.api.options import Options
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
@@ -31,6 +32,7 @@ from remit.engine.approvals import Answer, Approval, pending
 from remit.engine.replay import Rebuilt, replay
 from remit.engine.undo import Undo, undo
 from remit.guard.hooks import Function, Moment
+from remit.memory.tools import by_command
 from remit.store import audit
 from remit.store.layout import Layout
 from remit.tools.functions import tool
@@ -48,6 +50,7 @@ RESERVED = (
     "web_search",
     "job",
     "script",
+    "graph",
     "accept",
 )
 PathLike = str | os.PathLike[str]
@@ -84,6 +87,7 @@ class Workspace:
         self.oversight = Oversight(self._runtime, self.folder)
         self.library = Library(self._runtime, self.folder)
         self.agents = Agents(self._runtime, self.folder, self._terms)
+        self.memory = Memory(self._runtime, self.folder, self._terms)
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
 
     async def __aenter__(self) -> Self:
@@ -134,6 +138,8 @@ class Workspace:
         ]
         asked = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical, staged=staged)
         terms = self._terms(options)
+        if work := by_command(runtime.keeper, text):
+            return await runtime.chore(asked.model_copy(update={"chore": "/remember"}), terms, work, previous)
         async with runtime.connected():
             drawn = await requests.drawn(
                 runtime,
@@ -289,6 +295,8 @@ class Workspace:
                 raise UsageError("An approver returns a list with one answer for each approval, or None.")
             answers = {question.id: _answer(each) for question, each in zip(asked, given, strict=True)}
             run = await self._runtime.resume(run.id, self._terms(options), answers)
+        if run.status is Status.DONE and run.children:  # an orchestration has ended
+            await self.memory.promote(run, only_if_noted=True, model=options.get("model"))
         return run
 
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from remit.api.workspace import Workspace
@@ -11,9 +12,10 @@ from remit.cli.display import Display
 from remit.cli.editor import editor
 from remit.cli.finding import print_account
 from remit.cli.looking import print_undo
+from remit.cli.memory import print_kept
 from remit.cli.options import How
 from remit.cli.running import Work, watched
-from remit.cli.terminal import Interrupted, complain, one_line, print_table, say
+from remit.cli.terminal import Interrupted, complain, interruptible, one_line, print_table, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Usage
@@ -38,6 +40,7 @@ class Chat:
         self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
         self._commands: dict[str, Callable[[str], Awaitable[None]]] = {
             "new": self._new,
+            "remember": self._remember,
             "model": self._model,
             "cost": self._cost,
             "context": self._context,
@@ -76,6 +79,7 @@ class Chat:
                     if not session.default_buffer.text:
                         say("Ctrl-D or /exit leaves.", "dim")
                 except EOFError:
+                    await self._ended()
                     break
                 except Interrupted as interruption:
                     if interruption.fatal:
@@ -120,8 +124,19 @@ class Chat:
 
     async def _new(self, argument: str) -> None:
         """Start a new conversation."""
+        await self._ended()
         self._last = None
         say("A new conversation.", "dim")
+
+    async def _ended(self) -> None:
+        """The curator files what the conversation remembered. It calls no model if there is nothing."""
+        if self._last:
+            with suppress(Interrupted):
+                print_kept(await interruptible(self._workspace.memory.promote(self._last, model=self._how.model)))
+
+    async def _remember(self, argument: str) -> None:
+        """Keep a fact for later conversations: /remember TEXT."""
+        await self._drive(lambda options: self._workspace.run(f"/remember {argument}", after=self._last, **options))
 
     async def _model(self, argument: str) -> None:
         """Show the model, or change it: /model NAME."""

@@ -96,7 +96,7 @@ class Display:
             case ev.Answered() if payload.arguments is not None and (call := self._calls.get(key)):
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
-            case ev.Proposed():
+            case ev.Proposed() if not payload.automatic:
                 self.note(f"{start}That became patch {payload.id}; the file is unchanged.")
             case ev.Began() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
@@ -113,6 +113,8 @@ class Display:
             case ev.Checked() if payload.moment != "end" and not (payload.passed and payload.check == str(CLAIMS)):
                 why = f": {one_line(payload.detail.strip().rsplit(chr(10), 2)[-2:][0], 120)}" * (not payload.passed)
                 self._marked(run, "ok" if payload.passed else "error", f"check: {one_line(payload.check, 70)}{why}")
+            case ev.Remembered() if payload.outcome in ("unverified", "disputed") and payload.note:
+                self.note(f"{start}That is {payload.outcome}. To decide: `remit memory why {payload.id}`", "yellow")
             case ev.Routed() if payload.route != "direct":
                 self.note(f"{start}{wording.route_line(payload)}")
             case ev.Concluded() if not start:
@@ -202,7 +204,7 @@ class Display:
             print_json(wording.as_json(run))
         elif run.answer and not self._answered:
             (say if run.contract.output_schema else print_answer)(run.answer)
-        if run.answer and (cited := [each for each in run.sources if not each.startswith("run ")]):
+        if run.answer and (cited := [each for each in run.sources if not each.startswith("run ") or each in run.given]):
             more = f" and {len(cited) - MOST_SOURCES} more" * (len(cited) > MOST_SOURCES)
             self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
         if run.reason and run.status is not Status.WAITING and run.failure is not Failure.CANCELLED:

@@ -17,8 +17,8 @@ from remit.context.account import Account
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.threads import in_thread
-from remit.search.items import PARAGRAPHS, Hit, Kind
-from remit.store.files import shown
+from remit.search.items import RECALLED, Hit, Kind
+from remit.search.showing import source_of, spoken
 
 
 def find(
@@ -27,7 +27,7 @@ def find(
     limit: Annotated[int, Parameter(name=("--limit", "-k"), validator=validators.Number(gt=0, lte=10_000))] = 5,
     where: Where = WHERE,
 ) -> None:
-    """Search skills, tools, agents, notes and files.
+    """Search skills, tools, agents, notes, files and past conversations.
 
     Args:
         query: What you are looking for. "-" reads one query a line from standard input.
@@ -64,8 +64,8 @@ def _print_hits(hits: list[Hit], folder: Path, where: Where) -> None:
 
 def _row(hit: Hit, folder: Path) -> tuple[str, ...]:
     item, score = hit.item, f"{hit.score:.2f}"
-    if item.kind in PARAGRAPHS:
-        return score, item.kind, f"{shown(item.path, folder)}:{item.line}", item.body
+    if item.kind in RECALLED:
+        return score, item.kind, source_of(item, folder), f"[{item.state}] " * bool(item.state) + spoken(item)
     return score, item.kind, item.name, hit.brief or item.summary
 
 

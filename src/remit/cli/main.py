@@ -11,7 +11,20 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
-from remit.cli import agents, finding, guarding, looking, patching, running, servers, setup, skills, spending, tasks
+from remit.cli import (
+    agents,
+    finding,
+    guarding,
+    looking,
+    memory,
+    patching,
+    running,
+    servers,
+    setup,
+    skills,
+    spending,
+    tasks,
+)
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
 from remit.core.errors import RemitError, UsageError
 from remit.store.files import describe
@@ -29,6 +42,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
     "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
     "Delegate": (agents.agents, agents.teams, agents.contract, tasks.app, running.fork, looking.land, agents.revoke),
     "Look back": (looking.runs, looking.show, looking.why, finding.context, looking.replay, looking.verify),
+    "Memory": (memory.app, memory.ingest),
     "Library": (finding.find, skills.app, servers.app, finding.index),
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
     "Set up": (setup.init, setup.doctor, setup.completion),

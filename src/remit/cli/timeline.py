@@ -42,7 +42,9 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
                     f"  Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared",
                     "yellow",
                 )
-            case ev.Proposed() if payload.patch:
+            case ev.Remembered():
+                say(f"  Memory, {payload.outcome}: {payload.claim}", "dim")
+            case ev.Proposed() if payload.patch and not payload.automatic:
                 say(f"  Proposed patch {payload.id} to {payload.patch.target}", "yellow")
             case ev.Hooked() if payload.verdict != "pass":
                 say(f"  {payload.moment} hook: {payload.verdict}: {payload.text}", "yellow")

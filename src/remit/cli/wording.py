@@ -68,7 +68,7 @@ def call_line(call: Call) -> str:
         return one_line(f"{arguments.get('name')} {json.dumps(arguments['arguments'], ensure_ascii=False)}")
     if call.name == "delegate":
         return one_line(f"delegate to {arguments.get('agent', 'worker')}: {arguments.get('task')}")
-    main = next((arguments[key] for key in ("command", "path", "query", "name") if key in arguments), None)
+    main = next((arguments[key] for key in ("command", "path", "query", "name", "claim") if key in arguments), None)
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 
 

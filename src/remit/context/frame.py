@@ -12,7 +12,9 @@ from remit.store.layout import IDENTITY_FILES, Layout
 _FOR_CHILDREN = ("SOUL.md", "AGENTS.md")  # the owner's standing rules, but nothing about the owner
 
 
-def frame(layout: Layout, agent: Agent, tools: Sequence[ToolSpec], *, child: bool = False) -> ev.Framed:
+def frame(
+    layout: Layout, agent: Agent, tools: Sequence[ToolSpec], *, child: bool = False, memory: Sequence[Piece] = ()
+) -> ev.Framed:
     identity = [
         file for name in (_FOR_CHILDREN if child else IDENTITY_FILES) if (file := named(layout, name, "identity"))
     ]
@@ -24,4 +26,4 @@ def frame(layout: Layout, agent: Agent, tools: Sequence[ToolSpec], *, child: boo
         for name, text, kind, trust in parts
         if text
     ]
-    return ev.Framed(pieces=tuple(pieces), tools=tuple(tools), per_step=agent.profile.view == "per-step")
+    return ev.Framed(pieces=(*pieces, *memory), tools=tuple(tools), per_step=agent.profile.view == "per-step")

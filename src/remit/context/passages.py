@@ -1,35 +1,43 @@
-"""Choose the paragraphs of notes that go with a request."""
+"""Choose the paragraphs and turns that go with a request, and say where each is from and how old it is."""
 
 from collections.abc import Callable, Iterable
+from datetime import date
 from pathlib import Path
 
 from remit.context.quoting import quoted
 from remit.core.trust import Trust
 from remit.core.view import Piece, estimate_tokens
-from remit.search.items import Hit
-from remit.store.files import shown
+from remit.search.items import Hit, Item
+from remit.search.showing import dating, source_of, text_of
 from remit.store.layout import Layout
 
-MOST = 3
+MOST, MOST_TURNS = 3, 1
 NEAR_THE_BEST = 0.5
 
 
 def passages(
-    hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Path, str], Trust], allowance: int
+    hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Item], Trust], allowance: int, today: date
 ) -> list[Piece]:
     """Best last, next to the request. `hits` holds only what the run may read unasked."""
-    fitting = [hit for hit in hits if hit.fits and hit.item.body][:MOST]
+    fitting = [hit for hit in hits if hit.fits and hit.item.body]
+    notes = [hit for hit in fitting if hit.item.kind != "turn"]
+    # A note is what was meant to be kept. Talk adds to it only where it is the better match, or says something else.
+    talk = [hit for hit in fitting if hit.item.kind == "turn" and not any(_same(hit, note) for note in notes)]
+    chosen = sorted([*notes[:MOST], *talk[:MOST_TURNS]], key=lambda hit: -hit.score)
     pieces: list[Piece] = []
-    for hit in fitting:
-        item, path = hit.item, Path(hit.item.path)
-        source = f"{shown(path, folder)}:{item.line}"
-        text = quoted(layout, "passage", source, f"{item.summary}\n{item.body}".strip())
-        if hit.score >= fitting[0].score * NEAR_THE_BEST and (cost := estimate_tokens(text)) <= allowance:
+    for hit in chosen:
+        source, (text, trust) = source_of(hit.item, folder), text_of(hit, trust_of)
+        text = quoted(layout, "passage", source, text, date=dating(hit.item, today))
+        if hit.score >= chosen[0].score * NEAR_THE_BEST and (cost := estimate_tokens(text)) <= allowance:
             allowance -= cost
             why = f"it matches the request: {hit.why}"
             pieces.append(
-                Piece(
-                    layer="reference", name=source, text=text, why=why, trust=trust_of(path, item.body), cites=(source,)
-                )
+                Piece(layer="reference", name=source, text=text, why=why, trust=min(trust, Trust.HIGH), cites=(source,))
             )
     return pieces[::-1]
+
+
+def _same(turn: Hit, note: Hit) -> bool:
+    return note.item.body.rstrip(".").casefold() in turn.item.body.casefold() or (
+        turn.item.line == 2 and note.score >= turn.score / 2
+    )

@@ -7,9 +7,9 @@ from remit.store.artifacts import fill, prompt
 from remit.store.layout import Layout
 
 
-def quoted(layout: Layout, template: str, source: str, text: str) -> str:
+def quoted(layout: Layout, template: str, source: str, text: str, date: str = "") -> str:
     """The template with the text inside it. The text cannot close the template's tags."""
     body = prompt(layout, template)
     for tag in re.findall(r"</(\w+)>", body):
         text = re.sub(rf"<(?=\s*/\s*{tag}\s*>)", "&lt;", text, flags=re.I)
-    return fill(body, source=html.escape(" ".join(source.split())), text=text)
+    return fill(body, source=html.escape(" ".join(source.split())), text=text, date=date)

@@ -120,6 +120,7 @@ class Contract(Record):
     team: Team | None = None  # one that was made for it, and has no file
     origin: tuple[str, str] | None = None  # the file that it came from, and its hash
     routed: bool = False  # the router chooses who does it
+    chore: str | None = None  # the command that does it, if code and not a model leads its work
     upkeep: bool = False  # it is no conversation of the owner's
 
     def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":

@@ -39,6 +39,7 @@ class Conversation:
     made: dict[str, dict[str, Any]] = field(default_factory=dict)  # the calls that began, in order, by id
     links: Links = field(default_factory=Links)
     lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
+    said: list[Event] = field(default_factory=list)  # the starts of the turns that the owner worded
     drawn_on: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
     children: list[str] = field(default_factory=list)  # of all its turns
     written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
@@ -54,6 +55,7 @@ class Conversation:
                 self.drawn_on += filter(None, [payload.previous, payload.forked and payload.forked[0]])
                 if payload.contract.trust is Trust.VERIFIED:
                     self.links.owners |= urls_in(payload.contract.intent)
+                    self.said.append(event)
                 else:
                     self.links.from_model(payload.contract.intent)
                 for piece in payload.contract.inputs:

@@ -292,6 +292,7 @@ class Proposed(Fact):
     type = "proposed"
     private = ("patch",)
     id: str
+    automatic: bool = False  # it has passed its checks, and is applied at once or else after a crash
     patch: Patch | None = None
 
 
@@ -423,6 +424,50 @@ class Revoked(Fact):
     certificate: str
 
 
+class Remembered(Fact):
+    """A claim has been through the commit protocol. This is also the record that a conversation's runs share."""
+
+    type = "remembered"
+    private = ("claim", "key", "evidence", "source", "note", "replaces", "kind")
+    id: str  # of the claim; a duplicate has the same
+    thread: str  # the conversation at the top of the run's tree
+    call: str = ""
+    outcome: Literal["committed", "merged", "superseding", "unverified", "disputed", "noted"]
+    confidence: float
+    level: Trust  # of the claim, which the run may be above or below
+    claim: str = ERASED
+    key: str | None = None
+    kind: str = "Fact"
+    evidence: str = ERASED
+    source: str = ERASED  # a path, a URL, or "run ID"
+    note: str | None = None  # its path in the workspace; None while it is only in this record
+    replaces: tuple[str, ...] = ()
+
+
+class Curated(Fact):
+    """The curator has seen a conversation's record, or a day, up to this place in the journal."""
+
+    type = "curated"
+    thread: str
+    upto: int
+
+
+class Recalled(Fact):
+    """These notes were of use, which keeps them warm."""
+
+    type = "recalled"
+    private = ("notes",)
+    notes: tuple[str, ...] = ()
+
+
+class Ingested(Fact):
+    type = "ingested"
+    private = ("origin", "place", "files")
+    origin: str = ERASED
+    place: str = ""  # in the workspace
+    files: dict[str, tuple[str, str, str]] = {}  # noqa: RUF012 (by source: its hash, its note, and that note's hash)
+
+
 class Erased(Fact):
     """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
 
@@ -435,6 +480,7 @@ Payload = (
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
+    | Remembered | Curated | Recalled | Ingested
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

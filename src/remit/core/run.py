@@ -190,7 +190,7 @@ class Run:
                 self.own_usage += payload.usage
             case ev.Consulted():
                 self.own_usage += payload.usage
-            case ev.Proposed():
+            case ev.Proposed() if not payload.automatic:
                 self.patches.append(payload.id)
             case ev.Used():
                 self.judged.add(payload.item)

@@ -67,9 +67,6 @@ class Scope(Protocol):
     def may_read(self, path: Path) -> bool:
         """Whether the gate would let this run read the file without asking."""
 
-    def may_offer(self, kind: str, name: str, path: str) -> bool:
-        """Whether the run may be told of this item of the index."""
-
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         """Of the file, or of that much of it."""
 

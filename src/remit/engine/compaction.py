@@ -1,19 +1,41 @@
 """Keep the view inside the model's window."""
 
-from remit.context import curator
+from remit.context import curator, resident
 from remit.context.frame import frame
 from remit.context.transcript import transcript
 from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.live import Notice
 from remit.core.trust import Trust
+from remit.core.view import Piece
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
+from remit.guard.grants import offers
+from remit.search.cards import Filed
 from remit.store.artifacts import prompt
 
 
+def _resident(drive: Drive) -> list[Piece]:
+    """A child inherits nothing, and a run that does no more than one job for the runtime needs nothing."""
+    layout, contract = drive.layout, drive.run.contract
+    if drive.parent or contract.upkeep or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
+        return []
+    levels = [Trust.HIGH]
+
+    def trusted(filed: Filed) -> bool:
+        path = layout.root / filed.name
+        level = drive.trust_of(path) if drive.may_read(path) else Trust.UNTRUSTED
+        levels.extend([level] * (level >= Trust.MEDIUM))
+        return level >= Trust.MEDIUM
+
+    allowance = resident.room(layout, min(drive.settings.memory.resident_tokens, drive.window // 8))
+    found = drive.finder.notes(lambda cards, _: resident.candidates(cards))
+    pieces = resident.piece(layout, list(resident.chosen(found, trusted, allowance, drive.today)))
+    return [each.model_copy(update={"trust": min(levels)}) for each in pieces]
+
+
 def reframe(drive: Drive) -> None:
-    framed = frame(drive.layout, drive.agent, drive.toolbox.listed, child=bool(drive.parent))
+    framed = frame(drive.layout, drive.agent, drive.toolbox.listed, child=bool(drive.parent), memory=_resident(drive))
     if framed != drive.recorder.projection.frame:
         drive.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
 

@@ -4,14 +4,11 @@ import re
 from collections import Counter
 
 from remit.core import events as ev
-from remit.core.errors import ModelError
 from remit.core.events import Status
 from remit.core.live import Notice, Progress
 from remit.core.trust import Trust
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
-from remit.engine.spending import OverBudget
-from remit.engine.stopping import halted
 from remit.search.finder import Finder
 from remit.search.items import Item
 from remit.search.terms import content_terms, foreign_share, in_words
@@ -37,12 +34,7 @@ async def describe(drive: Drive, items: list[Item]) -> ev.Stopped:
     for done, item in enumerate(items):
         drive.listener(Progress("Describing", done, len(items)))
         question = prompt(drive.layout, "describe", kind=item.kind, name=item.name, text=f"{item.summary}\n{item.body}")
-        try:
-            answer = await consult(drive, "describer", question)
-        except OverBudget as over:
-            return halted(over.halt)
-        except ModelError as error:
-            return ev.Stopped(status=Status.FAILED, reason=str(error))
+        answer = await consult(drive, "describer", question)
         lines = [
             re.sub(r"^([\s*#>\"-]|\d+[.)]|(brief|requests?)\W*:)+", "", line, flags=re.I) for line in answer.split("\n")
         ]

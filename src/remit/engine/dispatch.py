@@ -1,5 +1,6 @@
 """The one door for side effects: validate, decide, record the intent, confine, run, record the result."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from remit.engine.admission import CUT, admit, error_trust
 from remit.engine.drive import LARGEST_OUTPUT, Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.jobs import Job
+from remit.engine.learning import note_uses
 from remit.engine.recorder import Recorder
 from remit.engine.scope import CallScope
 from remit.engine.stopping import WAITING, Stop, together
@@ -158,3 +160,5 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     )
     staged = scope.staged if job.attempt.by != "check" else []  # what a check leaves behind is not the run's work
     recorder.record(*staged, finished, trust=output.trust, sources=output.sources)
+    if tool.effect in (Effect.READ, Effect.NONE):
+        note_uses(recorder, drive.layout, (drive.folder / re.sub(r":\d+$", "", each) for each in output.sources))

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
 from remit.guard.tokens import Authority, VoidError
 from remit.search.finder import Finder
-from remit.search.items import Item
+from remit.search.items import PARAGRAPHS, Item
 from remit.store.history import History
 from remit.store.layout import Layout
 from remit.store.leases import Leases
@@ -95,6 +96,15 @@ class Drive:
         return Stage([each.run for each in self.chain], self.history, self.layout)
 
     @property
+    def today(self) -> date:
+        return self.settings.local(self.recorder.clock()).date()
+
+    @property
+    def thread(self) -> str:
+        """Names the record that all runs of a conversation share."""
+        return self.chain[-1].recorder.conversation.id
+
+    @property
     def may_escalate(self) -> bool:
         return self.rung < Rung.ORANGE
 
@@ -127,6 +137,9 @@ class Drive:
         needed = {"tool": (item.name,), "skill": ("use",), "agent": ("delegate",)}.get(item.kind, ("read", "find"))
         if not any(grants.offers(self.run.grant, tool) for tool in needed):
             return False
+        if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
+            own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
+            return not (own or self.parent or self.run.grant.reads)
         tool, arguments = (item.name, {}) if item.kind == "tool" else ("use", {"name": item.name})
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
         denied = (
@@ -138,3 +151,10 @@ class Drive:
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         return min(self.labels.of(path, excerpt).trust, self.stage.trust_of(path))
+
+    def trust_in(self, item: Item) -> Trust:
+        if item.kind != "turn":
+            return self.trust_of(Path(item.path), item.body or None if item.kind in PARAGRAPHS else None)
+        started = self.authority.revocations() and self.recorder.journal.started(item.name)
+        revoked = started and self.authority.revocation([(item.name, started.contract.agent)])
+        return Trust.UNTRUSTED if revoked else Trust(item.trust)

@@ -1,6 +1,8 @@
 """When a run ends, note how each skill and tool that it chose has done."""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.events import Status
@@ -8,6 +10,7 @@ from remit.core.run import GOING_NOWHERE
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.search.terms import content_terms
+from remit.store.layout import Layout
 
 KEPT_CHARACTERS = 500
 _ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", "continue", "proceed", "thanks", "try"})
@@ -32,3 +35,10 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
         if trust >= Trust.MEDIUM and item not in run.judged:  # or a web page could teach us what to reach for
             served = item in worked and stop.status is Status.DONE
             recorder.record(ev.Used(item=item, served=served, request=request), trust=trust)
+
+
+def note_uses(recorder: Recorder, layout: Layout, paths: Iterable[Path]) -> None:
+    """Of those that are in `memory/`. What a lowered run reaches for may not be its own choice."""
+    names = (path.relative_to(layout.root).as_posix() for path in paths if path.is_relative_to(layout.memory))
+    if (notes := tuple(dict.fromkeys(names))) and recorder.run.trust >= Trust.MEDIUM:
+        recorder.record(ev.Recalled(notes=notes))

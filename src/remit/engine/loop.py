@@ -1,11 +1,11 @@
 """The loop: settle the open calls, check for an ending, build the view, call the model."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from remit.context.curator import FULL, pressure
 from remit.core import events as ev
-from remit.core.errors import ModelError, StorageError, UsageError, ViewTooLongError
+from remit.core.errors import ModelError, StorageError, ToolError, UsageError, ViewTooLongError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine import closing
@@ -42,6 +42,15 @@ async def drive_to_a_stop(drive: Drive) -> Run:
     return drive.run
 
 
+async def drive_a_chore(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -> Run:
+    stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
+    try:
+        stop = await _caught(drive, work(drive))
+    finally:
+        _end(drive, stop)
+    return drive.run
+
+
 def _end(drive: Drive, stop: ev.Stopped) -> None:
     if stop.status is not Status.WAITING:
         drive.commands.stop(for_good=False)
@@ -57,7 +66,7 @@ async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:
         return stop.stopped
     except OverBudget as over:
         return halted(over.halt)
-    except (ModelError, UsageError) as error:
+    except (ModelError, UsageError, ToolError) as error:
         return failed(Failure.MODEL if isinstance(error, ModelError) else Failure.INVALID, str(error))
     except Exception as error:
         if isinstance(error, StorageError) or not drive.parent:

@@ -1,21 +1,22 @@
 """The patch pipeline: propose, stage, check, commit. Nothing else changes a steering file on an agent's behalf."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from remit.core import events as ev
 from remit.core import patch as patching
 from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.events import Event
 from remit.core.patch import ConflictError, Edit, Patch
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
-from remit.store import control_files, exact
+from remit.store import control_files, exact, receipts
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout, real
@@ -46,27 +47,36 @@ class Patches:
         self._layout, self._journal, self._history, self._clock = layout, journal, history, clock
         self._one_at_a_time = ProcessLock(layout.state / "patches.lock")
 
+    def _proposals(self, events: Iterable[Event]) -> Iterator[Proposal]:
+        for event in events:
+            if isinstance(made := event.payload, ev.Proposed) and made.patch:
+                settled = (each.payload for each in self._journal.latest("settled", "id", made.id, 1))
+                verdict = next((each for each in settled if isinstance(each, ev.Settled)), None)
+                yield Proposal(made.id, event.run, event.time, event.trust, made.patch, verdict)
+
     def all(self) -> list[Proposal]:
-        """Oldest first."""
-        found: dict[str, Proposal] = {}
-        for _, event in self._journal.facts_after(0, "proposed", "settled"):
-            if isinstance(payload := event.payload, ev.Proposed) and payload.patch:
-                found[payload.id] = Proposal(payload.id, event.run, event.time, event.trust, payload.patch)
-            elif isinstance(payload, ev.Settled) and payload.id in found:
-                found[payload.id] = replace(found[payload.id], verdict=payload)
-        return list(found.values())
+        """Oldest first, and without those to memory that their evidence accepted."""
+        return list(self._proposals(reversed(self._journal.latest("proposed", "automatic", False))))
+
+    def to(self, target: Path) -> list[Proposal]:
+        """All that were ever proposed to one file, oldest first."""
+        return [
+            each
+            for each in self._proposals(self._journal.holding(str(target), "proposed"))
+            if each.patch.target == str(target)
+        ]
 
     def accepted_since(self, time: float, path: Path, content: str) -> bool:
-        """Whether it is the owner who has just put this content there."""
-        vouched = (event for _, event in self._journal.facts_after(0, "vouched") if event.time.timestamp() >= time)
+        """Whether it is the owner or the runtime that has just put this content there."""
+        vouched = (event.payload for event in self._journal.since(datetime.fromtimestamp(time, UTC), "vouched"))
         return any(
-            (e.payload.path, e.payload.content) == (str(path), content)
-            for e in vouched
-            if isinstance(e.payload, ev.Vouched)
-        )
+            isinstance(each, ev.Vouched) and (each.path, each.content) == (str(path), content) for each in vouched
+        ) or receipts.has(self._layout, path, content)
 
     def get(self, name: str) -> Proposal:
-        if len(found := [each for each in self.all() if name and each.id.startswith(name.strip().lower())]) != 1:
+        name = name.strip().lower()
+        exact_ones = list(self._proposals(self._journal.latest("proposed", "id", name)))
+        if len(found := exact_ones or [each for each in self.all() if name and each.id.startswith(name)]) != 1:
             raise UsageError(f'"{name}" does not name one patch. `remit patches` lists them.')
         return found[0]
 
@@ -74,6 +84,31 @@ class Patches:
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
     ) -> str:
         """Returns its id. Raises ToolError for one that is out of bounds or fails a check."""
+        proposed = self.drafted(recorder, target, before, after, trust, hypothesis)
+        new = proposed.patch
+        assert new
+        for other in self.all():
+            if other.status == "pending" and (other.patch.target, other.patch.base, other.patch.edits) == (
+                new.target,
+                new.base,
+                new.edits,
+            ):
+                return other.id
+        recorder.record(proposed, trust=trust, durable=True)
+        return proposed.id
+
+    def drafted(
+        self,
+        recorder: Recorder,
+        target: Path,
+        before: bytes | None,
+        after: bytes,
+        trust: Trust,
+        hypothesis: str,
+        *,
+        automatic: bool = False,
+    ) -> ev.Proposed:
+        """Checked, and not yet recorded. An `automatic` one is code's own writing, of a claim that has been weighed."""
         old, new = lines_of(before), lines_of(after)
         edits = patching.edits_between(old, new)
         written = "\n".join(line for edit in edits for line in edit.lines)
@@ -82,27 +117,17 @@ class Patches:
             raise ToolError(f"a patch may change up to {limits}; propose a smaller one")
         if recorder.secrets.mask(written) != written:
             raise ToolError("it holds one of the owner's keys")
-        base = None if before is None else self._history.keep(before)
-        for other in self.all():
-            if other.status == "pending" and (other.patch.target, other.patch.base, other.patch.edits) == (
-                str(target),
-                base,
-                edits,
-            ):
-                return other.id
         needs_owner, warnings = patch_checks.check(self._layout, target, "\n".join(old), "\n".join(new), trust)
-        run = recorder.run
         patch = Patch(
             target=str(target),
-            base=base,
+            base=None if before is None else self._history.keep(before),
             edits=edits,
             hypothesis=hypothesis[:1000],
-            evidence=(f"run {run.id}", *run.sources[:20]),
-            needs_owner=needs_owner,
+            evidence=(f"run {recorder.run.id}", *recorder.run.sources[: 0 if automatic else 20]),
+            needs_owner=() if automatic else needs_owner,
             warnings=warnings,
         )
-        recorder.record(proposed := ev.Proposed(id=new_id()[:6], patch=patch), trust=trust, durable=True)
-        return proposed.id
+        return ev.Proposed(id=new_id()[: 10 if automatic else 6], patch=patch, automatic=automatic)
 
     def _version(self, name: str | None) -> bytes | None:
         if name and (content := self._history.get(name)) is None:
@@ -128,11 +153,11 @@ class Patches:
             target = Path(proposal.patch.target)
             before, after = None if current is None else self._history.keep(current), self._history.keep(staged)
             # First, so that a command which is being watched is not blamed for the change.
-            self._journal.note(
-                ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted"),
-                Trust.HIGH,
-                self._clock(),
-            )
+            if by == OWNER:
+                vouched = ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted")
+                self._journal.note(vouched, Trust.HIGH, self._clock())
+            else:
+                receipts.leave(self._layout, target, after)
             control_files.save(
                 self._layout.state, target, staged, mode=0o755 if current is None and staged.startswith(b"#!") else None
             )

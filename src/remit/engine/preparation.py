@@ -12,14 +12,16 @@ from remit.core.live import Notice
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.engine import record
 from remit.engine.compaction import reframe
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
+from remit.engine.learning import note_uses
 from remit.engine.second_look import CONSIDERED, second_look
 from remit.guard import grants
-from remit.search.items import PARAGRAPHS, Hit, Kind
+from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
+from remit.store.artifacts import prompt
 
-PASSAGE_TOKENS = 700
 _LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 
 
@@ -45,6 +47,7 @@ async def prepare(drive: Drive) -> None:
     )
     sources = [source for piece in reversed(pieces) for source in piece.cites]
     recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
+    note_uses(drive.recorder, drive.layout, (drive.folder / each.rpartition(":")[0] for each in sources))
 
 
 async def _greeted(drive: Drive) -> list[Piece]:
@@ -65,27 +68,36 @@ async def _greeted(drive: Drive) -> list[Piece]:
 async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
     await drive.toolbox.servers.discover(drive.listener)
     finder, request, most = drive.finder, drive.run.contract.intent, drive.settings.lens
+    recalled = (
+        RECALLED
+        if drive.settings.memory.conversations and not (drive.parent or drive.run.contract.upkeep)
+        else PARAGRAPHS
+    )
 
     def work() -> dict[Kind, list[Hit]]:
         if not (drive.parent and drive.parent.run.briefed):  # else that one has just looked
-            finder.refresh((*_LIBRARY, *PARAGRAPHS), drive.listener, thorough=False)
+            finder.refresh((*_LIBRARY, *recalled), drive.listener, thorough=False)
         if drive.run.briefed:
             return {}
         return {
             "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills, drive.may_offer)),
             "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools, drive.may_offer)),
             "agent": _own_agents(drive, request),
-            "note": _permitted(
-                drive, [hit for hit in finder.search(request, PARAGRAPHS, 20) if hit.fits and not _is_task(drive, hit)]
-            ),
+            "note": [hit for hit in finder.search(request, recalled, 20) if hit.fits and _may_help(drive, hit)],
         }
 
     return await in_thread(work)
 
 
-def _is_task(drive: Drive, hit: Hit) -> bool:
-    """It is an order to some other run."""
-    return (path := Path(hit.item.path)).is_relative_to(drive.layout.root / "tasks") and path.parent.name != "results"
+def _may_help(drive: Drive, hit: Hit) -> bool:
+    """Not an order to some other run, nor the last time that the same was asked: that is being asked afresh."""
+    item, path = hit.item, Path(hit.item.path)
+    if item.kind == "turn":
+        asked = next((each for each in (hit.before, item) if each and each.name == item.name and each.line == 1), item)
+        return asked.body.casefold().split() != drive.run.contract.intent.casefold().split() and drive.may_offer(item)
+    return (not path.is_relative_to(drive.layout.root / "tasks") or path.parent.name == "results") and drive.may_offer(
+        item
+    )
 
 
 def _own_agents(drive: Drive, request: str) -> list[Hit]:
@@ -105,10 +117,10 @@ def _permitted(drive: Drive, hits: list[Hit]) -> list[Hit]:
     kept = []
     for hit in hits:
         item, path = hit.item, Path(hit.item.path)
-        if not drive.may_offer(item) or (item.kind != "tool" and drive.trust_of(path, hit.excerpt) < Trust.MEDIUM):
+        if not drive.may_offer(item) or (item.kind != "tool" and drive.trust_in(item) < Trust.MEDIUM):
             continue
         # The headings above a trusted paragraph may be among its file's untrusted lines.
-        mixed = hit.excerpt is not None and drive.trust_of(path) < Trust.MEDIUM
+        mixed = item.kind in PARAGRAPHS and drive.trust_of(path) < Trust.MEDIUM
         kept.append(replace(hit, item=replace(item, summary="")) if mixed else hit)
     return kept
 
@@ -122,24 +134,38 @@ async def _looked_again(drive: Drive, kind: Kind, chosen: list[Hit]) -> list[Hit
     return chosen if picked is None else [replace(hit, why="the lens agent picked it") for hit in picked[:most]]
 
 
+def _told(drive: Drive, name: str, trust: Trust, **values: object) -> list[Piece]:
+    """Nothing, if there is nothing to tell."""
+    why = {"withheld": "recall says what it left out", "record": "the runs of this conversation share it"}[name]
+    return (
+        [Piece(layer="working", name=name, text=prompt(drive.layout, name, **values), why=why, trust=trust)]
+        if all(values.values())
+        else []
+    )
+
+
 def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
     share = lens.share(curator.pressure(recorder.projection, drive.window))
     room = int(share * min(drive.settings.lens.tokens, drive.window // 10))
     offers = lens.offers(layout, [found[kind] for kind in (*_LIBRARY, "agent")], room)
-    room = int(share * min(PASSAGE_TOKENS, drive.window // 8))
-    matching = passages(found["note"], layout, folder, drive.trust_of, room)
+    room = int(share * min(drive.settings.memory.recall_tokens, drive.window // 8))
+    trusted = _permitted(drive, found["note"])
+    matching = passages(trusted, layout, folder, drive.trust_in, room, drive.today)
     standing = [
         briefing.place(layout, folder),
         *briefing.conventions(layout, folder, drive.may_read, drive.allowance, drive.listener),
         *offers,
     ]
+    shared = record.told(drive) if drive.parent else None
     latest = {piece.name: piece.text for piece in recorder.projection.pieces}
     return (
         briefing.clock(layout, recorder.clock(), drive.settings.timezone),
         *(piece for piece in standing if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
         # All or none: a small model answers from the nearest passage, even when a better one came earlier.
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
+        *_told(drive, "withheld", Trust.HIGH, count=len(found["note"]) - len(trusted)),
+        *(_told(drive, "record", shared[1], text=shared[0]) if shared else ()),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),
         *briefing.terms(layout, drive.run.contract, drive.agent),
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import takewhile
 from pathlib import Path
-from typing import cast
 
 from remit.context.transcript import transcript
 from remit.core import events as ev
@@ -14,10 +14,11 @@ from remit.core.errors import ToolError
 from remit.core.policy import Action
 from remit.core.tool import Effect, Output
 from remit.core.trust import Trust
+from remit.engine import record
 from remit.engine.drive import Drive
 from remit.engine.labelling import label
 from remit.guard import actions, gate, grants
-from remit.search.items import Item, Kind
+from remit.search.items import Item
 from remit.store import exact
 from remit.store.files import shown
 from remit.store.text import decode
@@ -67,8 +68,18 @@ class CallScope:
     def may_read(self, path: Path) -> bool:
         return self.drive.may_read(path)
 
-    def may_offer(self, kind: str, name: str, path: str) -> bool:
-        return self.drive.may_offer(Item(cast(Kind, kind), name, path, "", ""))
+    @property
+    def today(self) -> date:
+        return self.drive.today
+
+    def may_offer(self, item: Item) -> bool:
+        return self.drive.may_offer(item)
+
+    def trust_in(self, item: Item) -> Trust:
+        return self.drive.trust_in(item)
+
+    def record(self) -> str:
+        return record.told(self.drive)[0]
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         return self.drive.trust_of(path, excerpt)

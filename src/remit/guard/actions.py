@@ -33,6 +33,7 @@ BUILT_IN = {
     "web_search": (Effect.NONE, "query"),
     "use": (Effect.NONE, "name"),
     "delegate": (Effect.DELEGATE, "agent"),
+    "remember": (Effect.NONE, "claim"),
     "script": (Effect.DELEGATE, "code"),
 }
 _CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)

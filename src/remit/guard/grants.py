@@ -98,6 +98,8 @@ def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
 
 
 def _offers(layers: Layers, without: Sequence[str], tool: str) -> bool:
+    tool = "find" if tool == "graph" and tool not in without else tool  # it is another way to search
+
     def has(layer: Sequence[str]) -> bool:
         return bool(layer) if tool in _MEANS else any(like(each.partition("(")[0], tool) for each in layer)
 

@@ -62,7 +62,11 @@ class Labels:
             for number, event in self._journal.facts_after(self._seen, "labelled", "vouched"):
                 match payload := event.payload:
                     case ev.Labelled() if event.trust < Trust.MEDIUM:
-                        why = f"run {payload.by or event.run} wrote to it" + (
+                        why = (
+                            f"run {payload.by or event.run} wrote to it"
+                            if payload.by or event.run != OWNER
+                            else "it was ingested"
+                        ) + (
                             f", and {payload.source}" if event.run == OWNER else f" after reading {payload.source}"
                         ) * bool(payload.source)
                         mark = payload, Label(event.trust, why, by_run=True)

@@ -21,7 +21,7 @@ def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tup
     except front_matter.FrontMatterError as error:
         raise ToolError(str(error)) from error
     changed = {key for key in {*before.meta, *after.meta} if before.meta.get(key) != after.meta.get(key)}
-    if "verified" in changed and "human:" in str(after.meta.get("verified")):
+    if "verified" in changed and "human:" in str(after.meta.get("verified")).casefold():
         raise ToolError("only a person can say that a person verified something")
 
     def under(*names: str) -> bool:

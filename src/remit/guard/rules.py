@@ -71,7 +71,7 @@ def _pattern(tool: str, argument: str, text: str) -> str:
         ):
             raise ValueError(f'"{text}" should name only a host, as in "fetch(domain:example.org)".')
         return host if host.isascii() else host.encode("idna").decode()
-    if tool in ("use", "find", "web_search", "delegate", "script"):
+    if tool in ("use", "find", "web_search", "delegate", "script", "remember"):
         return f"{actions.BUILT_IN[tool][1]}:{argument}"
     if tool not in actions.BUILT_IN and ":" not in argument:
         raise ValueError(f'"{text}" should name an argument, as in "{tool}(name:value)".')

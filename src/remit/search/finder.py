@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,11 +16,15 @@ from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.live import Listener, Notice, Progress, ignore
 from remit.models import embedder
-from remit.search import library, ranking, shelves
+from remit.search import library, ranking, shelves, turns
+from remit.search.cards import Cards
+from remit.search.graph import Graph
 from remit.search.index import Index
-from remit.search.items import KINDS, PARAGRAPHS, Hit, Item, Kind, Shelf
+from remit.search.items import KINDS, RECALLED, Hit, Item, Kind, Shelf, content_hash
 from remit.search.lessons import Lessons, catch_up
+from remit.search.recall import Cosines, Recall
 from remit.search.terms import content_terms, spaced
+from remit.store.cache import embeddings_folder
 from remit.store.database import discard, explained
 from remit.store.journal import Journal
 from remit.store.layout import Layout
@@ -64,7 +69,9 @@ class Finder:
         self._thorough = True
         self._listener: Listener = ignore
         self._said: set[str] = set()
+        self._inode = 0
         self.clock = time.time
+        self.zone: tzinfo | None = None  # the owner's
 
     def refresh(
         self, kinds: Sequence[Kind], listener: Listener, *, thorough: bool = True, patience: float = PATIENCE
@@ -83,6 +90,45 @@ class Finder:
             lambda index: [hit for kind in kinds for hit in self._search(index, query, kind, limit, words_only)]
         )
         return sorted(hits, key=lambda hit: -hit.score)[:limit]
+
+    def renote(self, paths: Sequence[Path]) -> None:
+        """Take in these notes, and what other processes have put in the index, without looking at all the rest."""
+
+        def work(index: Index) -> None:
+            self._stock(index, "note")
+            index.sync(shelves.some_notes(self._layout, paths), list(map(str, paths)))
+            self._counted(index, "note", [shelves.NOTES])
+
+        self._using(work)
+
+    def notes(self, ask: Callable[[Cards, Graph], T]) -> T:
+        """Put a question about whole notes."""
+
+        def work(index: Index) -> T:
+            self._stock(index, "note")
+            return ask(Cards(index.database), Graph(index.database))
+
+        return self._using(work)
+
+    def erase(self, holds: Callable[[str], bool]) -> None:
+        """Throw the index away, and the vectors of all that holds some text. Only that leaves no trace of its words."""
+
+        def work(index: Index) -> None:
+            hashes = [
+                name
+                for name, *texts in index.database.execute("SELECT hash, name, summary, body FROM items")
+                if holds(" ".join(texts))
+            ]
+            hashes += [
+                content_hash({text: 1.0}) for (text,) in index.rows("SELECT request FROM lessons") if holds(text)
+            ]
+            if embeddings_folder().exists():
+                from remit.search.vectors import erase
+
+                erase(hashes)
+            self._reopen(afresh=True)
+
+        self._using(work)
 
     def stock(self, kind: Kind) -> Stock:
         return self._using(lambda index: self._stock(index, kind))
@@ -114,7 +160,7 @@ class Finder:
     def _using(self, work: Callable[[Index], T]) -> T:
         with self._lock, explained(self._path):
             try:
-                if not self._index or not self._path.exists():
+                if not self._index or not self._path.exists() or self._path.stat().st_ino != self._inode:
                     self._reopen()
                 assert self._index
                 return work(self._index)
@@ -128,6 +174,7 @@ class Finder:
         if afresh or not self._path.exists():
             discard(self._path)
         self._index = Index(self._path)
+        self._inode = self._path.stat().st_ino
         return self._index
 
     def _shelves(self, kind: Kind) -> list[Shelf]:
@@ -147,23 +194,41 @@ class Finder:
         return self._stocks.get(kind) or self._restock(index, kind)
 
     def _restock(self, index: Index, kind: Kind) -> Stock:
+        if kind == "turn":
+            turns.catch_up(index, self._journal, self.zone)
+            return self._counted(index, kind, [turns.SHELF])
         found = self._shelves(kind)
         for warning in (warning for shelf in found for warning in index.sync(shelf)):
             self._say(warning)
         names = [shelf.name for shelf in found]
-        stock, totals = self._stocks.get(kind), index.totals(names)
-        if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
-            stock = self._stocks[kind] = Stock(names, *totals)
-        if kind not in PARAGRAPHS:
+        stock = self._counted(index, kind, names)
+        if kind == "note" and stock.count:
+            with index.database:
+                index.set_mark("uses", Cards(index.database).move(self._journal, index.mark("uses") or 0, self.clock()))
+        if kind not in RECALLED:
             as_of = catch_up(index, self._journal), int(self.clock() // 86_400)
             if as_of != stock.lessons_as_of:
                 stock.lessons, stock.lessons_as_of = Lessons(index, kind, names, self.clock()), as_of
+        return stock
+
+    def _counted(self, index: Index, kind: Kind, names: list[str]) -> Stock:
+        stock, totals = self._stocks.get(kind), index.totals(names)
+        if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
+            stock = self._stocks[kind] = Stock(names, *totals)
         return stock
 
     def _search(self, index: Index, query: str, kind: Kind, limit: int, words_only: bool) -> list[Hit]:
         stock, depth = self._stock(index, kind), max(CANDIDATES, limit)
         if not stock.count or not query.strip():
             return []
+        if kind in RECALLED:
+
+            def near(first: Sequence[int]) -> Cosines | None:
+                meaning = None if words_only else self._meaning(index, kind, first)
+                return (lambda text, also, most: meaning.cosines(self._embedded(text), also, most)) if meaning else None
+
+            today = datetime.fromtimestamp(self.clock(), self.zone).date()
+            return Recall(index, kind, stock.shelves, stock.count, today).search(query, limit, near)
         asked = index.stems(" ".join(content_terms(query)))
         words = index.match(query, kind, stock.shelves, depth)
         echoes, cosines = stock.lessons.echoes(asked) if stock.lessons else {}, {}
@@ -182,7 +247,7 @@ class Finder:
         )
 
         def hit(number: int, item: Item) -> Hit:
-            text = f"{item.name} {item.summary} {item.body if kind in PARAGRAPHS else ''}"
+            text = f"{item.name} {item.summary}"
             facts = cosines.get(number), echoes.get(number, 0.0), len(asked & index.stems(spaced(text))), len(asked)
             brief = stock.lessons.briefs.get(number) if stock.lessons else None
             # By words alone each kind's best would score the same, however little of the query it has.

@@ -3,34 +3,38 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from remit.search.items import KINDS, Item, Kind, Shelf, Skipped
+from remit.search import cards
+from remit.search.items import CLAIM, KINDS, Item, Kind, Shelf, Skipped
 from remit.search.terms import query_terms, spaced
 from remit.store.database import connect
 
-FORMAT = 3
+FORMAT = 4
 UNUSED_SECONDS = 30 * 86_400
 KEPT_BODY = 4000  # characters that can be shown again; all of a body can be searched
 _TOKENIZER = ("porter", "unicode61", "remove_diacritics", "2")
 _WEIGHTS = "2.0, 1.0, 0.5"  # name, summary, body
-_ITEM = "kind, name, path, summary, body, line, tokens, prose, signature"
+_ITEM = "kind, name, path, summary, body, line, tokens, prose, signature, day, until, state, speaker, trust"
+_FIELDS = _ITEM.split(", ")
 _ON_SHELVES = "shelf IN (SELECT value FROM json_each(?))"
 _TABLES = f"""
     CREATE TABLE marks (name TEXT PRIMARY KEY, value);
     CREATE TABLE shelves (name TEXT PRIMARY KEY, used REAL NOT NULL);
     CREATE TABLE sources (id INTEGER PRIMARY KEY, shelf TEXT, key TEXT, stamp TEXT, problem TEXT, UNIQUE (shelf, key));
     CREATE INDEX problems ON sources (shelf) WHERE problem NOT NULL;
-    CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER, shelf TEXT, hash TEXT, {_ITEM});
-    CREATE INDEX of_source ON items (source);
+    CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER, shelf TEXT, hash TEXT, place INTEGER,
+        {_ITEM});
+    CREATE INDEX of_source ON items (source, place);
+    CREATE INDEX by_day ON items (kind, day) WHERE day != '';
     CREATE INDEX of_shelf ON items (shelf, id, hash, tokens, prose);
     CREATE INDEX by_name ON items (kind, name) WHERE kind NOT IN ('note', 'file');
     CREATE TABLE lessons (kind, name, request, stems, weight, time, hash, brief);
+    {cards.TABLES}
 """ + "".join(
     f"""CREATE VIRTUAL TABLE words_{kind} USING fts5(
         name, summary, body, content='', contentless_delete=1, tokenize='{" ".join(_TOKENIZER)}');"""
@@ -63,9 +67,11 @@ class Index:
     def set_mark(self, name: str, value: int | str) -> None:
         self.rows("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, value)
 
-    def sync(self, shelf: Shelf) -> list[str]:
-        """Make the index hold the shelf, reading only the sources that changed. Returns its warnings."""
-        known, stamps = dict(self.rows("SELECT key, stamp FROM sources WHERE shelf = ?", shelf.name)), shelf.stamps
+    def sync(self, shelf: Shelf, only: Sequence[str] | None = None) -> list[str]:
+        """Make the index hold the shelf, or `only` these sources of it. It reads what changed. Returns the warnings."""
+        query, stamps = "SELECT key, stamp FROM sources WHERE shelf = ?", shelf.stamps
+        some = f"{query} AND key IN (SELECT value FROM json_each(?))"
+        known = dict(self.rows(query, shelf.name) if only is None else self.rows(some, shelf.name, json.dumps(only)))
         stale = iter([*(key for key in known if key not in stamps), *(k for k in stamps if known.get(k) != stamps[k])])
         # Files are read outside the transaction, so that other processes are not kept waiting.
         while batch := {key: _read(shelf, key) if key in stamps else None for key in islice(stale, 500)}:
@@ -92,17 +98,32 @@ class Index:
 
     def _remove(self, shelf: str, key: str) -> None:
         for (source,) in self.rows("DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id", shelf, key):
+            cards.remove(self.database, source)
             for number, kind in self.rows("DELETE FROM items WHERE source = ? RETURNING id, kind", source):
                 self.rows(f"DELETE FROM words_{kind} WHERE rowid = ?", number)
 
     def _add(self, shelf: str, key: str, stamp: str, items: Sequence[Item], problem: str | None) -> None:
         self.rows("INSERT INTO sources VALUES (NULL, ?, ?, ?, ?)", shelf, key, stamp, problem)
-        source = self.database.last_insert_rowid()
-        for item in items:
-            fields = [value[:KEPT_BODY] if isinstance(value, str) else value for value in astuple(item)]
-            self.rows(f"INSERT INTO items VALUES (NULL{', ?' * 12})", source, shelf, item.hash, *fields)
-            words = (self.database.last_insert_rowid(), spaced(item.name), spaced(item.summary), spaced(item.body))
+        self._put(self.database.last_insert_rowid(), shelf, items, 0, stamp)
+
+    def extend(self, shelf: str, key: str, items: Sequence[Item]) -> None:
+        """Add to the end of a source that only grows. Call it in a transaction."""
+        self.rows("INSERT OR IGNORE INTO sources VALUES (NULL, ?, ?, '', NULL)", shelf, key)
+        [(source,)] = self.rows("SELECT id FROM sources WHERE shelf = ? AND key = ?", shelf, key)
+        self._put(source, shelf, items, self.rows("SELECT count(*) FROM items WHERE source = ?", source)[0][0], "")
+
+    def _put(self, source: int, shelf: str, items: Sequence[Item], first: int, stamp: str) -> None:
+        for place, item in enumerate(items, first):
+            values = (getattr(item, name) for name in _FIELDS)
+            fields = [value[:KEPT_BODY] if isinstance(value, str) else value for value in values]
+            self.rows(
+                f"INSERT INTO items VALUES (NULL{', ?' * (4 + len(fields))})", source, shelf, item.hash, place, *fields
+            )
+            name = "" if item.kind == "turn" or item.summary == CLAIM else item.name
+            words = (self.database.last_insert_rowid(), spaced(name), spaced(item.summary), spaced(item.body))
             self.rows(f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)", *words)
+            if item.card:
+                cards.add(self.database, source, item.card, int(stamp.partition(" ")[0]) / 1e9)
 
     def totals(self, shelves: Sequence[str]) -> tuple[int, int, int]:
         """The items, their tokens, and the highest id. Ids are never reused, so any change shows in these."""

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from remit.core.record import digest
+from remit.core.trust import Trust
 from remit.search.terms import in_words
+from remit.store.notes import Card, State
 
-Kind = Literal["skill", "tool", "agent", "note", "file"]
+Kind = Literal["skill", "tool", "agent", "note", "file", "turn"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 PARAGRAPHS: tuple[Kind, ...] = ("note", "file")
+RECALLED: tuple[Kind, ...] = (*PARAGRAPHS, "turn")
+CLAIM = " "  # the summary of a remembered claim, which has no heading and needs none
 _EMBEDDED_CHARACTERS = 1500
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A skill, a tool, an agent, or one paragraph of a note or file."""
+    """A skill, a tool, an agent, one paragraph of a note or file, or one side of a past conversation's turn."""
 
     kind: Kind
     name: str
@@ -26,10 +30,18 @@ class Item:
     tokens: int = 0  # what loading it whole would cost
     prose: bool = True  # code and data are searched by words only
     signature: str = ""  # a tool's required arguments, in brackets
+    day: str = ""  # as ISO 8601, if its note or heading gives one
+    until: str = ""  # when it ceased to hold
+    state: State = ""
+    speaker: str = ""
+    trust: int = Trust.VERIFIED  # of a turn, whose name is its run; a file's is kept by its labels
+    card: Card | None = None  # of its note, on the first paragraph, while that is being indexed
 
     @property
     def texts(self) -> dict[str, float]:
         """What its vector is mixed from, with weights. A long body alone would drown the name."""
+        if self.kind == "turn" or self.summary == CLAIM:
+            return {self.body: 1.0}
         if self.kind in PARAGRAPHS:
             title = self.summary or in_words(self.name.rpartition("/")[2].rpartition(".")[0])
             return {f"{title}: {self.body}": 1.0}
@@ -54,11 +66,8 @@ class Hit:
     fits: bool  # close enough to be offered unasked
     why: str = ""
     brief: str | None = None  # a model's better description
-
-    @property
-    def excerpt(self) -> str | None:
-        """The part of its file that it is; None for all of it."""
-        return self.item.body or None if self.item.kind in PARAGRAPHS else None
+    before: Item | None = None  # its neighbours
+    after: Item | None = None
 
     @property
     def line(self) -> str:

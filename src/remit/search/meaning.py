@@ -67,6 +67,10 @@ class Meaning:
 
     def cosines(self, query: "Vector", also: Iterable[int], limit: int) -> dict[int, float]:
         """Of the nearest items, and of those in `also` that have a vector."""
+        if not limit:
+            known = [number for number in also if number in self._rows and number not in self.missing]
+            own = numpy.einsum("ij,j->i", self._matrix[[self._rows[number] for number in known]], query)
+            return dict(zip(known, own.tolist(), strict=True))
         # Not `@`: BLAS would wake a thread on every core, which takes longer than this does.
         all_of = numpy.einsum("ij,j->i", self._matrix, query)
         if self._taught:

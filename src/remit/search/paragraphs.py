@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 LONGEST = 1200  # characters
 _HEADING = re.compile(r"(#{1,6})[ \t]+(.+)")
+_ASIDE = r"(?:[\[(][^\])\n]{1,60}[\])][\s,:-]*)"
+_SPEAKER = re.compile(
+    rf"[-*>\s]*{_ASIDE}{{0,2}}[*_]*(?P<name>[^\W\d_a-z][\w'-]{{1,25}}(?: [A-Z][\w'-]{{1,25}})?)"
+    rf"[*_]* ?{_ASIDE}?[*_]*(?::|said\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -13,6 +18,11 @@ class Paragraph:
     line: int
     headings: str
     text: str
+
+
+def speaker_of(text: str) -> tuple[str, str]:
+    """For a line of dialogue: who speaks, and all that stands before their words, which may hold a date."""
+    return (match["name"], match[0]) if (match := _SPEAKER.match(text[:250])) else ("", "")
 
 
 def split(text: str, *, first_line: int = 1, markdown: bool = True) -> list[Paragraph]:

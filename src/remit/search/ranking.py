@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from remit.search.items import PARAGRAPHS, Kind
+from remit.search.items import RECALLED, Kind
 from remit.search.terms import foreign_share
 
 WORDS = 0.2  # what the best match by words adds to a cosine
@@ -15,6 +15,7 @@ FAINT = 0.1  # a cosine that alone is no match at all
 # For a cosine plus up to a quarter for shared words. The best of many items is nearer by chance alone.
 FITTING, FITTING_PER_TENFOLD = 0.23, 0.035
 FITTING_PARAGRAPH = 0.42  # a paragraph costs more than a line does, and a wrong one misleads
+FITTING_TURN = 0.6  # talk is more alike than notes are, and goes out of date sooner
 FITTING_SHARE, FITTING_WORDS = 1 / 3, 4  # for an item that has no vector
 
 
@@ -28,7 +29,7 @@ class Evidence:
 
 def scores(query: str, kind: Kind, evidence: Evidence) -> dict[int, float]:
     best = max(evidence.words.values(), default=1.0)
-    weight = WORDS_IN_PARAGRAPHS if kind in PARAGRAPHS else WORDS * min(2.5, max(1.0, best / STRONG_BM25))
+    weight = WORDS_IN_PARAGRAPHS if kind in RECALLED else WORDS * min(2.5, max(1.0, best / STRONG_BM25))
     weight *= 1 - evidence.taught / 2  # those requests supply words too, and better ones
     weight += foreign_share(query)  # the default model knows English only
     # An item with no vector yet is taken to be as near in meaning as it is in words.
@@ -46,8 +47,16 @@ def fits(query: str, kind: Kind, among: int, cosine: float | None, echo: float, 
     """`shared` of the query's `asked` words are in the item."""
     share = max(shared / max(1, asked), echo)
     if cosine is not None and foreign_share(query) < 0.5:
-        needed = FITTING_PARAGRAPH if kind in PARAGRAPHS else FITTING + FITTING_PER_TENFOLD * math.log10(among)
+        needed = (
+            FITTING_TURN
+            if kind == "turn"
+            else FITTING_PARAGRAPH
+            if kind in RECALLED
+            else FITTING + FITTING_PER_TENFOLD * math.log10(among)
+        )
         return cosine + max(share / 4, 0.08 * bool(shared)) >= needed or (share == 1 and asked > 1)
+    if kind == "turn":
+        return shared > 1 and share >= 2 * FITTING_SHARE
     return share >= FITTING_SHARE or shared >= FITTING_WORDS
 
 

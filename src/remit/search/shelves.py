@@ -6,19 +6,23 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from remit.core.dates import date_in
 from remit.core.errors import RemitError
 from remit.core.view import estimate_tokens
 from remit.search import paragraphs, walk
-from remit.search.items import Item, Kind, Shelf, Skipped
+from remit.search.items import CLAIM, Item, Kind, Shelf, Skipped
 from remit.store import documents, exact, front_matter
+from remit.store import notes as note_files
 from remit.store.files import shown, size_text, stamp
 from remit.store.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
+from remit.store.notes import GENERATED
 from remit.store.skills import plain
 from remit.store.text import decode
 
 MAX_FILES = 5_000  # of a working folder; notes have no limit
 MAX_BYTES = 1_000_000
 MAX_DOCUMENT_BYTES = 10_000_000  # notes, and PDF, Word and Excel files
+NOTES = "notes"
 MARKDOWN = (".md", ".markdown")
 PROSE = (*MARKDOWN, ".txt", ".rst", ".org")
 
@@ -31,7 +35,13 @@ def notes(layout: Layout) -> Shelf:
     """`.gitignore` does not apply: owners keep private notes out of git, and still want them found."""
     without = [layout.root / name for name in STEERING if name != "memory"]
     entries = filter(_is_prose, walk.files(layout.root, without=without, gitignore=False))
-    return _shelf("notes", "note", layout.root, entries)
+    return _shelf(NOTES, "note", layout.root, entries)
+
+
+def some_notes(layout: Layout, paths: Iterable[Path]) -> Shelf:
+    """Only these, for one who knows what has changed. One that is gone has no stamp."""
+    stamps = {str(path): stamp(path.stat()) for path in paths if path.is_file()}
+    return Shelf(NOTES, stamps, lambda path: _items(Path(path), "note", layout.root))
 
 
 def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
@@ -63,21 +73,41 @@ def _shelf(
 def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     """A file that is binary, unreadable or too large can still be found by its name."""
     name, suffix = shown(path, base), path.suffix.lower()
-    found, about = [], ""
+    found, about, card = [], "", None
     document = suffix in documents.CONVERTERS and "htm" not in suffix
     with suppress(OSError, RemitError):
         if path.stat().st_size <= (MAX_DOCUMENT_BYTES if document or kind == "note" else MAX_BYTES):
             text = documents.convert(exact.read(path), suffix, path) if document else decode(exact.read(path), path)
             text = text.encode(errors="replace").decode()
             parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
+            if kind == "note" and GENERATED in text[:400]:  # an index or a log only repeats other notes
+                return
+            card = note_files.card(name, parsed) if suffix in PROSE else None
             about = " ".join(plain(parsed.meta.get(key)) for key in ("title", "description", "tags", "aliases"))
             found = paragraphs.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or document)
         elif suffix in PROSE or document:
             raise Skipped(f"{path} is not searched: at {size_text(path.stat().st_size)} it is too large.")
-    for paragraph in found or [paragraphs.Paragraph(1, "", "")]:
-        summary = plain(f"{about[:400]} {paragraph.headings}")
+    claim = bool(card and card.is_claim and kind == "note" and "confidence" in parsed.meta)
+    dated = {"until": str(card.until or ""), "state": card.state} if card else {}
+    for place, paragraph in enumerate(found or [paragraphs.Paragraph(1, "", "")]):
+        summary = CLAIM if claim else plain(f"{about[:400]} {paragraph.headings}")
         tokens, prose = estimate_tokens(paragraph.text), suffix in PROSE or document
-        yield Item(kind, name, str(path), summary, paragraph.text, paragraph.line, tokens, prose)
+        speaker, opening = paragraphs.speaker_of(paragraph.text) if prose else ("", "")
+        day = (date_in(opening) or date_in(paragraph.headings) or card.day) if card else None
+        yield Item(
+            kind,
+            name,
+            str(path),
+            summary,
+            paragraph.text,
+            paragraph.line,
+            tokens,
+            prose,
+            day=str(day or ""),
+            speaker=speaker,
+            card=card if kind == "note" and not place else None,
+            **dated,  # type: ignore[arg-type]
+        )
 
 
 def _parsed(text: str, path: Path) -> front_matter.Parsed:

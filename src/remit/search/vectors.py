@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import apsw
 import numpy
 
 from remit.models.embedder import Embedder
-from remit.store.cache import cache_folder
+from remit.store.cache import embeddings_folder
 from remit.store.database import connect, discard
 
 if TYPE_CHECKING:
@@ -24,10 +25,21 @@ def unit(vector: "Vector") -> "Vector":
     return numpy.asarray(vector / (numpy.linalg.norm(vector) or 1), numpy.float32)
 
 
+def erase(hashes: Sequence[str]) -> None:
+    """From the cache of every model, since a vector says roughly what its text did."""
+    for path in embeddings_folder().glob("*.db"):
+        with suppress(apsw.CorruptError, apsw.NotADBError, apsw.SQLError), closing(connect(path)) as database:
+            database.pragma("secure_delete", True)
+            database.execute(
+                "DELETE FROM vectors WHERE hash IN (SELECT value FROM json_each(?))", (json.dumps(hashes),)
+            )
+            database.pragma("wal_checkpoint", "truncate")
+
+
 class Vectors:
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
-        self._path = cache_folder() / "embeddings" / f"{embedder.identity}.db"
+        self._path = embeddings_folder() / f"{embedder.identity}.db"
         self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         try:
             self._open()

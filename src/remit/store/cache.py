@@ -10,3 +10,7 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return user_cache_path("remit", appauthor=False)
+
+
+def embeddings_folder() -> Path:
+    return cache_folder() / "embeddings"

@@ -1,7 +1,6 @@
 """Read front matter into a record, and write one out as a Markdown file."""
 
 import difflib
-import io
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from remit.core.artifact import Artifact
 from remit.core.errors import RemitError, UsageError
+from remit.store import okf
 from remit.store.text import read_text
 
 T = TypeVar("T", bound=BaseModel)
@@ -54,13 +54,8 @@ def sound(file: Artifact) -> Mapping[str, Any]:
 
 
 def markdown(meta: Mapping[str, Any], body: str) -> bytes:
-    from ruamel.yaml import YAML
-
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 120
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump({key: value for key, value in meta.items() if value not in (None, "", [], {})}, text)
-    return f"---\n{text.getvalue()}---\n{body.strip()}\n".encode(errors="replace")
+    kept = {key: value for key, value in meta.items() if value not in (None, "", [], {})}
+    return okf.document(kept, body)
 
 
 def slug(text: str, words: int = 6) -> str:

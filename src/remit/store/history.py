@@ -1,6 +1,7 @@
 """Earlier versions of files, by hash. They stay out of the journal, because a file may hold a key."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from remit.core.record import digest
@@ -28,3 +29,10 @@ class History:
         except (OSError, zlib.error):
             return None
         return content if digest(content) == version else None
+
+    def versions(self) -> Iterator[str]:
+        return (place.parent.name + place.name for place in self._folder.glob("??/[!.]*"))
+
+    def erase(self, versions: Iterable[str]) -> None:
+        for version in versions:
+            self._place(version).unlink(missing_ok=True)

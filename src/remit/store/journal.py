@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ def _json(value: object) -> str:
 
 
 def _stamp(time: datetime) -> str:
-    return time.isoformat(timespec="microseconds")
+    return time.astimezone(UTC).isoformat(timespec="microseconds")
 
 
 class Journal:
@@ -114,14 +114,34 @@ class Journal:
             raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
         return events
 
-    def facts_after(self, number: int, *types: str) -> list[tuple[int, Event]]:
+    def facts_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
         """The events of these types in any run, each with its place in the journal."""
-        return self._read(f"type IN ({', '.join('?' * len(types))}) AND id > ? ORDER BY +id", *types, number)
+        order = "id" if len(types) == 1 else "+id"  # either way the index on types is the one that is used
+        return self._read(
+            f"type IN ({', '.join('?' * len(types))}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most
+        )
 
-    def latest(self, kind: str, field: str, value: str, most: int) -> list[Event]:
+    def latest(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[Event]:
         """Of the events of one type whose public field has that value. Newest first."""
-        where = f"type = '{kind}' AND json_extract(body, '$.{field}') = ? ORDER BY id DESC LIMIT ?"
-        return [event for _, event in self._read(where, value, most)]
+        return [event for _, event in self.numbered(kind, field, value, most)]
+
+    def numbered(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[tuple[int, Event]]:
+        """The same, each with its place in the journal."""
+        return self._read(
+            f"type = '{kind}' AND json_extract(body, '$.{field}') = ? ORDER BY id DESC LIMIT ?", value, most
+        )
+
+    def holding(self, text: str, *types: str) -> list[Event]:
+        """The events of these types whose private part has that text, as JSON spells it. Oldest first."""
+        where = f"type IN ({', '.join('?' * len(types))}) AND instr(content, ?) ORDER BY +id"
+        return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
+
+    def since(self, time: datetime, kind: str) -> list[Event]:
+        """The latest events of a type, back to that time."""
+        first = self._column(
+            "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT 1", kind, _stamp(time)
+        )
+        return [event for _, event in self.facts_after(first[0] if first else 0, kind)]
 
     def naming(self, path: str, *types: str) -> list[Event]:
         """The events of these types whose private `path` is that. Oldest first."""

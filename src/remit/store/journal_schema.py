@@ -46,8 +46,16 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
         """,
     ),
     (
-        "track records",
-        "CREATE INDEX appraisals ON events (json_extract(body, '$.version'), id) WHERE type = 'appraised';",
+        "track records, landings, patches and claims",
+        """
+        CREATE INDEX appraisals ON events (json_extract(body, '$.version'), id) WHERE type = 'appraised';
+        CREATE INDEX landings ON events (json_extract(body, '$.key'), id) WHERE type = 'landed';
+        CREATE INDEX proposals ON events (json_extract(body, '$.id')) WHERE type = 'proposed';
+        CREATE INDEX for_the_owner ON events (json_extract(body, '$.automatic')) WHERE type = 'proposed';
+        CREATE INDEX verdicts ON events (json_extract(body, '$.id'), id) WHERE type = 'settled';
+        CREATE INDEX claims ON events (json_extract(body, '$.id'), id) WHERE type = 'remembered';
+        CREATE INDEX threads ON events (json_extract(body, '$.thread'), id) WHERE type = 'remembered';
+        """,
     ),
 )
 

@@ -66,6 +66,10 @@ class Layout:
     def servers(self) -> Path:
         return self.root / "mcp.json"
 
+    @property
+    def memory(self) -> Path:
+        return self.root / "memory"
+
     def create(self) -> None:
         if self.state.is_dir():
             return
@@ -147,5 +151,7 @@ class Layout:
             return Trust.UNTRUSTED
         if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in (*IDENTITY_FILES, "route.md")):
             return Trust.HIGH
+        if any(path.is_relative_to(self.memory / name) for name in ("knowledge", "archive", "unverified")):
+            return Trust.MEDIUM  # kept there, and not written by the owner
         owners = (self.root / name for name in ("agents", "teams", "contracts", "prompts", "memory"))
         return Trust.HIGH if any(path.is_relative_to(place) for place in owners) else Trust.MEDIUM

@@ -1,4 +1,4 @@
-"""Write skills as an Open Knowledge Format 0.2 bundle. The two formats' keys conflict, so it is a copy."""
+"""Write Open Knowledge Format 0.2 files, and skills as a bundle of them: their keys conflict, so that is a copy."""
 
 import io
 import re
@@ -14,16 +14,27 @@ from remit.store.files import write_atomically
 from remit.store.skills import Skill, plain
 from remit.store.text import read_text
 
-_RESERVED = ("index.md", "log.md")
+RESERVED = ("index.md", "log.md")
 
 
-def document(meta: Mapping[str, Any], body: str) -> bytes:
+def block(meta: Mapping[str, Any]) -> str:
     from ruamel.yaml import YAML
 
     yaml = YAML()
     yaml.width = 10_000
-    yaml.dump(dict(meta), block := io.StringIO())
-    return f"---\n{block.getvalue()}---\n\n{body.strip()}\n".encode(errors="replace")
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(dict(meta), text := io.StringIO())
+    return text.getvalue()
+
+
+def document(meta: Mapping[str, Any], body: str) -> bytes:
+    return f"---\n{block(meta)}---\n\n{body.strip()}\n".encode(errors="replace")
+
+
+def entry(title: str, link: str, about: str = "") -> str:
+    """A line of an `index.md`."""
+    escaped = re.sub(r"([\[\]\\])", r"\\\1", " ".join(title.split()))
+    return f"* [{escaped}]({quote(link)})" + f" - {' '.join(about.split())}" * bool(about.strip())
 
 
 def export(skills: Sequence[Skill], target: Path, files_of: Callable[[Skill], Iterable[Path]]) -> None:
@@ -42,8 +53,7 @@ def export(skills: Sequence[Skill], target: Path, files_of: Callable[[Skill], It
         write_atomically(target / name / "SKILL.md", document(meta | ({"skill": extra} if extra else {}), skill.body))
         for path in files_of(skill):
             _copy(path, target / name / path.relative_to(skill.path.parent))
-        title = re.sub(r"([\[\]\\])", r"\\\1", skill.name)
-        lines.append(f"* [{title}]({quote(name)}/SKILL.md) - {skill.description}")
+        lines.append(entry(skill.name, f"{name}/SKILL.md", skill.description))
     write_atomically(target / "index.md", document({"okf_version": "0.2"}, "\n".join(["# Skills", "", *lines])))
 
 
@@ -57,5 +67,5 @@ def _copy(path: Path, copy: Path) -> None:
     except RemitError:  # not Markdown after all, and in a bundle it must not be named so
         shutil.copy(path, copy.with_name(f"{copy.name}.data"))
         return
-    copy = copy.with_name(f"_{copy.name}") if copy.name in _RESERVED else copy
+    copy = copy.with_name(f"_{copy.name}") if copy.name in RESERVED else copy
     write_atomically(copy, document({"type": "Reference", "title": path.stem}, body))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -204,6 +205,16 @@ class Pool(Section):
     rounds: Count = 10
 
 
+class Memory(Section):
+    threshold: Annotated[float, Field(gt=0, le=1, strict=True)] = 0.7
+    resident_tokens: Annotated[int, Field(ge=0, strict=True)] = 600
+    recall_tokens: Annotated[int, Field(ge=0, strict=True)] = 700
+    conversations: bool = True  # whether past ones join a request unasked
+    grace_days: Annotated[int, Field(ge=0, strict=True)] = 2
+    today_kb: Count = 8
+    unverified: Count = 100
+
+
 class ToolTerms(Section):
     pre: Checks = ()
     post: Checks = ()
@@ -227,8 +238,12 @@ class Settings(Section):
     budget: Budget = Field(default_factory=Budget)
     limits: RunLimits = Field(default_factory=RunLimits)
     delegation: Delegation = Field(default_factory=Delegation)
+    memory: Memory = Field(default_factory=Memory)
     tasks: Pool = Field(default_factory=Pool)
     tools: dict[str, ToolTerms] = Field(default_factory=dict)
+
+    def local(self, time: datetime) -> datetime:
+        return time.astimezone(ZoneInfo(self.timezone) if self.timezone else None)
 
     def run_limits(self, agent: str) -> Limits:
         """An agent's own caps only narrow the workspace's."""

@@ -2,12 +2,12 @@
 
 import asyncio
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urljoin
 
 from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.guard import addresses
 from remit.store import documents
@@ -31,16 +31,21 @@ async def body_of(response: "httpx2.Response") -> bytes:
     return bytes(data)
 
 
-async def _get(url: str, scope: Scope) -> tuple[str, "httpx2.Response", bytes]:
+class Check(Protocol):
+    def __call__(self, url: str, /, *, private: bool) -> None:
+        """Raise ToolError unless the fetch may go on to this URL."""
+
+
+async def _get(url: str, check: Check) -> tuple[str, "httpx2.Response", bytes]:
     import httpx2
 
     headers = {"User-Agent": f"Remit/{version('remit')}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
     for _ in range(MAX_REDIRECTS + 1):
         try:
             host, target = addresses.host_of(url), httpx2.URL(url)
-            scope.check_address(url, private=False)  # before the name is so much as looked up
+            check(url, private=False)  # before the name is so much as looked up
             found = await addresses.resolve(host)
-            scope.check_address(url, private=(private := any(map(addresses.is_private, found))))
+            check(url, private=(private := any(map(addresses.is_private, found))))
             # The address that was checked is the one that is used, whatever the name resolves to next.
             pinned = target.copy_with(host=min(found, key=lambda address: ":" in address))
             named = {"headers": {"Host": target.netloc.decode()}, "extensions": {"sni_hostname": host}}
@@ -71,10 +76,10 @@ def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
     return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images), outside=True)
 
 
-async def _fetch(arguments: dict[str, Any], scope: Scope) -> Output:
+async def fetch(url: str, check: Check) -> Output:
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            got = await _get(addresses.complete(arguments["url"]), scope)
+            got = await _get(addresses.complete(url), check)
             return await in_thread(lambda: _read(*got))
     except TimeoutError:
         return Output(f"It took longer than {MAX_SECONDS:g} seconds.", ok=False)
@@ -87,6 +92,6 @@ FETCH = Tool(
     "Fetch a web page or PDF from its URL, as Markdown.\n\nOpen, download or read a link, site or article online.",
     parameters({"url": "string"}),
     Effect.FETCH,
-    _fetch,
+    lambda arguments, scope: fetch(arguments["url"], scope.check_address),
     item=("tool", "fetch"),
 )

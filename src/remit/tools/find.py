@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from datetime import date
+from typing import Any, Protocol, cast
 
 from remit.core.clip import head
 from remit.core.conversation import HISTORY
@@ -12,31 +13,44 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.search.finder import Finder
-from remit.search.items import KINDS, PARAGRAPHS, Hit, Kind
+from remit.search.items import KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
+from remit.search.showing import dating, source_of, text_of
 from remit.search.terms import content_terms
-from remit.store.files import shown
 
 WORTH_SHOWING = 0.25
 _GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {
     "Skills": (("skill",), 4),
     "Tools": (("tool",), 5),
     "Passages": (PARAGRAPHS, 6),
+    "Past conversations": (("turn",), 3),
 }
 OF_ONE_KIND = 12
 
 
-def _lines(hits: list[Hit], most: int, scope: Scope) -> Iterator[str]:
-    hits = [hit for hit in hits if scope.may_offer(hit.item.kind, hit.item.name, hit.item.path)]
-    trusted = [
-        hit
-        for hit in hits
-        if hit.item.kind == "tool" or scope.trust_of(Path(hit.item.path), hit.excerpt) >= Trust.MEDIUM
-    ]
+class Searching(Scope, Protocol):
+    @property
+    def today(self) -> date: ...
+
+    def may_offer(self, item: Item) -> bool:
+        """Whether the run may be told of this item of the index."""
+
+    def trust_in(self, item: Item) -> Trust: ...
+
+    def record(self) -> str:
+        """What the runs of this conversation have noted for one another, as far as it is MEDIUM or above."""
+
+
+def _lines(hits: list[Hit], most: int, scope: Searching, cited: list[str]) -> Iterator[str]:
+    hits = [hit for hit in hits if scope.may_offer(hit.item)]
+    trusted = [hit for hit in hits if hit.item.kind == "tool" or scope.trust_in(hit.item) >= Trust.MEDIUM]
     for hit in trusted[:most]:
-        item = hit.item
-        if item.kind in PARAGRAPHS:
-            excerpt = head(item.body, min(600, scope.allowance // (2 * most)))
-            yield f"{shown(item.path, scope.folder)}:{item.line}\n{excerpt}".strip()
+        if (item := hit.item).kind in RECALLED:
+            source, bare = source_of(item, scope.folder), replace(hit, item=replace(item, summary=""))
+            cited += [source] * hit.fits
+            text = head(
+                text_of(bare, scope.trust_in)[0], min(900 if item.speaker else 600, scope.allowance // (2 * most))
+            )
+            yield f"{source} ({dating(item, scope.today)})\n{text}".strip()
         else:
             yield hit.line
     if withheld := len(hits) - len(trusted):
@@ -57,25 +71,29 @@ def _earlier(query: str, history: str) -> list[str]:
 
 
 def find_tool(finder: Finder, listener: Listener) -> Tool:
-    def search(query: str, kind: Kind | None, scope: Scope) -> Output:
+    def search(query: str, kind: Kind | None, scope: Searching, record: str) -> Output:
         groups = {f"{kind.capitalize()}s": ((kind,), OF_ONE_KIND)} if kind else _GROUPS
         finder.refresh([each for kinds, _ in groups.values() for each in kinds], listener)
-        found = {}
+        found, cited = {}, list[str]()
         for title, (kinds, most) in groups.items():
             hits = [hit for hit in finder.search(query, kinds, 3 * most) if hit.fits or hit.score >= WORTH_SHOWING]
-            found[title] = list(_lines(hits, most, scope))
+            found[title] = list(_lines(hits, most, scope, cited))
         history = scope.stored(HISTORY)
         found["Earlier in this conversation"] = earlier = [] if kind else _earlier(query, history.text)
+        found["Noted in this work"] = [] if kind or not record else [record]
         text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in found.items() if lines)
         trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
-        return Output(text or "Nothing matches. Try other words.", trust=trust)
+        return Output(text or "Nothing matches. Try other words.", trust=trust, sources=tuple(cited))
 
     async def run(arguments: dict[str, Any], scope: Scope) -> Output:
-        return await in_thread(lambda: search(arguments["query"], arguments.get("kind"), scope))
+        searching = cast(Searching, scope)
+        record = searching.record()
+        return await in_thread(lambda: search(arguments["query"], arguments.get("kind"), searching, record))
 
     return Tool(
         "find",
-        "Search for skills, more tools, notes and files. Try it before saying that you cannot do something.",
+        "Search for skills, more tools, notes, files and past conversations. "
+        "Try it before saying that you cannot do something.",
         parameters({"query": "string"}, {"kind": {"type": "string", "enum": list(KINDS)}}),
         Effect.NONE,
         run,

@@ -1,0 +1,285 @@
+"""What the owner does with memory: look into it, correct it, fill it, and have it kept in order."""
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from pathlib import Path
+from typing import TypeVar, Unpack
+
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.runtime import Runtime
+from remit.context import resident
+from remit.core import events as ev
+from remit.core.contract import Contract
+from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.live import Listener, ignore
+from remit.core.run import Run
+from remit.core.threads import in_thread, on_loop
+from remit.core.trust import Trust
+from remit.engine.drive import Drive
+from remit.guard import addresses
+from remit.memory import bundles, curating, forgetting, hygiene, indexes, revising, tracing
+from remit.memory.ingesting import Ingester, Ingestion
+from remit.memory.keeping import Note
+from remit.memory.relating import Reasoned, filed_as, ties_of
+from remit.search.cards import Filed
+from remit.search.finder import Finder
+from remit.search.items import RECALLED, Hit, Item
+from remit.store.files import at_home, version
+from remit.store.layout import real
+from remit.tools.fetch import fetch
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Overview:
+    resident: list[Filed]
+    waiting: list[Filed]  # unverified, disputed or flagged
+    counts: dict[str, int]  # by tier, or by the state that puts a note out of the tiers
+
+
+@dataclass
+class Tidied:
+    run: Run | None = None
+    plans: int = 0  # archived from today.md
+    unverified: int = 0  # archived from the queue
+    kept: list[ev.Remembered] = field(default_factory=list)
+    overgrown: bool = False  # today.md is over its size with what is not finished
+
+
+class Memory:
+    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+        self._runtime, self._folder, self._terms = runtime, folder, terms
+        self._keeper, self._root = runtime.keeper, runtime.layout.root
+        self._looked: Finder | None = None
+
+    def _finder(self, on: Listener = ignore, *, fresh: bool = True) -> Finder:
+        if fresh or not self._looked:
+            self._runtime.recover()
+            self._looked = self._runtime.finder(self._folder)
+            self._looked.refresh(RECALLED, on, thorough=False)
+        return self._looked
+
+    def _now(self) -> datetime:
+        return self._runtime.settings.local(self._runtime.clock())
+
+    @property
+    def today(self) -> date:
+        return self._now().date()
+
+    def trust_in(self, item: Item) -> Trust:
+        return Trust(item.trust) if item.kind == "turn" else self._runtime.labels.of(Path(item.path), item.body).trust
+
+    def search(self, query: str, limit: int = 10, *, on: Listener = ignore, fresh: bool = True) -> list[Hit]:
+        """Notes, documents and past conversations. Without `fresh`, it does not look for changed files first."""
+        return self._finder(on, fresh=fresh).search(query, RECALLED, limit)
+
+    def overview(self) -> Overview:
+        finder, runtime = self._finder(), self._runtime
+        room = resident.room(runtime.layout, runtime.settings.memory.resident_tokens)
+        found, counts = finder.notes(lambda cards, _: (resident.candidates(cards), cards.counts()))
+        kept = resident.chosen(
+            found, lambda each: runtime.labels.of(self._root / each.name).trust >= Trust.MEDIUM, room, self.today
+        )
+        doubtful = "state != '' AND state = 'unverified' AND name NOT GLOB 'memory/archive/*' ORDER BY warmth DESC"
+        return Overview(list(kept), finder.notes(lambda cards, _: cards.where(doubtful)), counts)
+
+    def note(self, subject: str, *, by_words: bool = True) -> Note:
+        """By its path, id or title; or else the one claim that has these words."""
+        finder, path = self._finder(), real(self._folder / at_home(subject))
+        filed = finder.notes(lambda cards, _: filed_as(cards, self._root, str(path) if version(path) else subject))
+        if not filed and by_words and subject.strip():
+            found = finder.notes(
+                lambda cards, _: cards.where(
+                    "is_claim AND instr(lower(gist), lower(?)) AND name GLOB 'memory/*' LIMIT 50",
+                    subject.strip().rstrip("."),
+                )
+            )
+            found = (
+                [each for each in found if not each.state]
+                if len(found) > 1 and any(not each.state for each in found)
+                else found
+            )
+            if len(found) > 1:
+                raise UsageError(
+                    f'"{subject}" could be any of these:\n'
+                    + "\n".join(f"  {each.name}: {each.gist}" for each in found[:10])
+                )
+            filed = next(iter(found), None)
+        if not (filed and (note := self._keeper.note(filed.name))):
+            raise NoSuchNoteError(f'No note is called "{subject}". `remit memory search` finds one.')
+        return note
+
+    def why(self, subject: str) -> tracing.Grounds:
+        return tracing.grounds(self._keeper, self.note(subject), self._finder(fresh=False))
+
+    def history(self, subject: str) -> list[tracing.Version]:
+        """Every claim that it superseded or gave way to, oldest first."""
+        return tracing.line_of(self._keeper, self.note(subject))
+
+    def graph(self, subject: str, to: str | None = None) -> list[Reasoned]:
+        return ties_of(self._finder(), self._root, self.note(subject).name, to and self.note(to).name, alike=True)
+
+    def index(self, task: str | None = None) -> str:
+        """Write the `index.md` files again; or with a task, return an index for that alone."""
+        if task:
+            return indexes.for_task(self._finder(), task, Path(os.path.relpath(self._folder, self._root)).as_posix())
+        self._runtime.owner_only()
+        finder = self._finder()
+        with self._keeper.alone():
+            indexes.write_tree(self._keeper, finder)
+        return ""
+
+    async def _chore(
+        self, command: str, intent: str, options: Options, work: Callable[[Drive], Awaitable[None]]
+    ) -> Run:
+        contract = Contract(
+            intent=intent,
+            agent=curating.CURATOR,
+            folder=str(self._folder),
+            upkeep=True,
+            chore=f"remit memory {command}",
+        )
+        return await self._runtime.chore(contract, self._terms(options), work)
+
+    async def confirm(self, subject: str, **options: Unpack[Options]) -> Note:
+        """Vouch for a note. An unverified one is committed, over whatever it disputed."""
+        note, names = self._in_memory(subject), []
+
+        async def work(drive: Drive) -> None:
+            names.append(revising.confirm(self._keeper, drive.finder, drive.recorder, note, self._now()))
+
+        run = await self._chore("confirm", "Confirm a note", options, work)
+        if not (names and (confirmed := self._keeper.note(names[0]))):
+            raise RemitError(f"It could not be confirmed. {run.reason}")
+        return confirmed
+
+    def retract(self, subject: str, reason: str = "") -> tuple[Note, list[str], list[Path]]:
+        """The note, the notes that rest on it and are now flagged, and the files written by runs that were given it."""
+        self._runtime.owner_only()
+        note = self._in_memory(subject)
+        flagged = revising.retract(self._keeper, self._finder(fresh=False), note, reason, self._now())
+        runs = dict.fromkeys(
+            event.run for name in (note.name, *flagged) for event in self._runtime.journal.holding(name, "recalled")
+        )
+        return (
+            note,
+            flagged,
+            list(
+                dict.fromkeys(Path(c.path) for run in runs for c in self._runtime.records.get(run).changes if c.after)
+            ),
+        )
+
+    def _in_memory(self, subject: str) -> Note:
+        if not (note := self.note(subject)).name.startswith("memory/"):
+            raise UsageError(f"{note.name} is not in memory/. Edit it as you like, or see `remit trust confirm`.")
+        return note
+
+    def erasure(self, subject: str) -> forgetting.Erasure:
+        """What `forget` would erase: a note with its earlier versions, or else these words wherever they stand."""
+        try:
+            note = self.note(subject, by_words=False)
+        except NoSuchNoteError:
+            return forgetting.survey(self._keeper, [], subject)
+        if note.card.type == "Entity" or not (
+            note.name.endswith(subject.removesuffix(".md") + ".md") or version(self._folder / at_home(subject))
+        ):
+            return forgetting.survey(
+                self._keeper,
+                [note] * (note.card.type == "Entity"),
+                note.card.title if note.card.type == "Entity" else subject,
+            )
+        return forgetting.survey(self._keeper, [each.note for each in tracing.line_of(self._keeper, note)], None)
+
+    def forget(self, subject: str | forgetting.Erasure) -> forgetting.Erasure:
+        """This cannot be undone."""
+        self._runtime.owner_only()
+        erasure = self.erasure(subject) if isinstance(subject, str) else subject
+        forgetting.erase(self._keeper, self._finder(fresh=False), erasure, self._runtime.clock())
+        return erasure
+
+    def export(self, target: str | Path, only: str | None = None) -> int:
+        """As an OKF bundle. `only` is a folder in memory/, such as a bundle that was ingested."""
+        self._runtime.recover()
+        return bundles.export(
+            self._runtime.layout.memory,
+            real(self._folder / at_home(target)),
+            only and only.removeprefix("memory/").strip("/"),
+        )
+
+    async def ingest(self, source: str | Path, on: Listener = ignore) -> Ingestion:
+        (runtime := self._runtime).owner_only()
+        runtime.recover()
+        listener = on_loop(on)
+        text = (
+            await self._page(source)
+            if isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+            else None
+        )
+        if runtime.leases.held("ingesting"):
+            raise UsageError("Another ingest is under way in this workspace. Wait for it.")
+        with runtime.leases.hold("ingesting"):
+            ingester = Ingester(self._keeper, self._now(), listener)
+            report = (
+                ingester.page(str(source), text)
+                if text is not None
+                else await ingester.path(real(self._folder / at_home(source)))
+            )
+        runtime.labels.catch_up()
+        finder = await in_thread(lambda: self._finder(listener, fresh=True))
+        with self._keeper.alone():
+            indexes.write_tree(self._keeper, finder, "memory/knowledge")
+        return report
+
+    async def _page(self, url: str) -> str:
+        """The owner chose the address, but not where it redirects to."""
+        first: list[bool] = []
+
+        def check(target: str, *, private: bool) -> None:
+            if addresses.host_of(target) != addresses.host_of(url) and private and not any(first):
+                raise ToolError("It redirects to a private address.")
+            first.append(private and addresses.host_of(target) == addresses.host_of(url))
+
+        if not (page := await fetch(url, check)).ok or page.images:
+            raise RemitError(f"{url} cannot be ingested. {page.text}")
+        return page.text
+
+    async def promote(self, run: str | Run, *, only_if_noted: bool = False, **options: Unpack[Options]) -> Tidied:
+        """The conversation has ended: have the curator keep what is worth it, with its entities and relations."""
+        runtime, done = self._runtime, Tidied()
+        thread = runtime.recorder().load(runtime.records.top_of(runtime.records.id_of(run))).conversation.id
+        waiting = curating.unpromoted(runtime.journal, runtime.authority, thread)
+
+        async def work(drive: Drive) -> None:
+            done.kept = await curating.promote(drive, self._keeper, thread)
+
+        if any(not (only_if_noted and entry.note) for _, _, entry in waiting):
+            done.run = await self._chore("tidy", "Keep what a conversation found", options, work)
+        return done
+
+    async def tidy(self, *, curator: bool = True, **options: Unpack[Options]) -> Tidied:
+        """The daily pass. Without the `curator`, it calls no model."""
+        done, keeper = Tidied(), self._keeper
+
+        async def work(drive: Drive) -> None:
+            done.plans, done.unverified = hygiene.archive_plans(drive, keeper), hygiene.trim_unverified(drive, keeper)
+            plans = self._root / hygiene.PLANS
+            done.overgrown = plans.is_file() and plans.stat().st_size > 1000 * drive.settings.memory.today_kb
+            await in_thread(lambda: drive.finder.refresh(RECALLED, drive.listener, thorough=False))
+            try:
+                for thread in curating.threads_since(keeper.journal) if curator else ():
+                    done.kept += await curating.promote(drive, keeper, thread)
+                done.kept += await curating.consolidate(drive, keeper) if curator else []
+            finally:
+                with keeper.alone():
+                    indexes.write_tree(keeper, drive.finder)
+
+        done.run = await self._chore("tidy", "Tidy memory", options, work)
+        return done
+
+
+class NoSuchNoteError(UsageError):
+    pass

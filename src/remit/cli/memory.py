@@ -1,0 +1,353 @@
+"""`remit memory` and its subcommands, and `remit ingest`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter, validators
+
+from remit.api.memory import Tidied
+from remit.cli import asking, wording
+from remit.cli.display import Display
+from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.terminal import attended, one_line, print_json, print_table, say, wait_for
+from remit.core.errors import UsageError
+from remit.core.events import Status
+from remit.core.trust import Trust
+from remit.memory.claims import id_of
+from remit.memory.keeping import Note
+from remit.memory.tracing import Entry, Version
+from remit.search.showing import dating, source_of, spoken
+from remit.store.files import shown
+from remit.store.skills import plain
+
+app = App(
+    name="memory", help="See what is remembered and why, and correct it. A note is named by its path, id or words."
+)
+MOST_WAITING = 20
+
+
+def _said(words: tuple[str, ...]) -> str:
+    if not (text := joined(words).strip()):
+        raise UsageError("Name a note, by its path, its id or some of its words.")
+    return text
+
+
+@app.default
+@app.command(name="list")
+def listing(*, where: Where = WHERE) -> None:
+    """Show what every conversation starts with, and what waits for your word."""
+    found = where.open().memory.overview()
+    if where.json:
+        return print_json(asdict(found))
+    if not found.counts:
+        return say('Nothing is remembered yet. Try: remit run "/remember My dentist is Dr Okafor."', stderr=True)
+    if found.resident:
+        print_table(
+            ("note", "since", "resident"), ((_short(each.name), each.day, each.gist) for each in found.resident)
+        )
+    if found.waiting:
+        say("")
+        print_table(
+            ("note", "since", "unverified"), ((_short(e.name), e.day, e.gist) for e in found.waiting[:MOST_WAITING])
+        )
+        say("See `remit memory why NOTE`, then `confirm` or `retract` it.", "yellow")
+    return say(" · ".join(f"{count:,} {name}" for name, count in found.counts.items()), "dim")
+
+
+def _short(name: str) -> str:
+    return id_of(name) if name.startswith(("memory/notes/", "memory/unverified/")) else name
+
+
+@app.command
+def search(
+    *query: Words,
+    limit: Annotated[int, Parameter(name=("--limit", "-k"), validator=validators.Number(gt=0, lte=1000))] = 8,
+    where: Where = WHERE,
+) -> None:
+    """Search notes, documents and past conversations. It understands "last week" and "as of March"."""
+    if not (text := joined(query).strip()):
+        raise UsageError('Say what to look for: remit memory search "TEXT".')
+    workspace = where.open()
+    with Display(json=True) as display:
+        hits, today = workspace.memory.search(text, limit, on=display), workspace.memory.today
+    levels = [workspace.memory.trust_in(hit.item) for hit in hits]
+    if where.json:
+        keys = ("name", "kind", "path", "line", "day", "speaker", "state")
+        return print_json(
+            [
+                {key: getattr(hit.item, key) for key in keys}
+                | {"text": hit.item.body, "score": round(hit.score, 4), "trust": level.name}
+                | {"before": hit.before and hit.before.body, "after": hit.after and hit.after.body}
+                for hit, level in zip(hits, levels, strict=True)
+            ]
+        )
+    for hit, level in zip(hits, levels, strict=True):
+        low = f" · {level.name}" * (level < Trust.MEDIUM)
+        say(
+            f"{source_of(hit.item, workspace.path)} · {dating(hit.item, today)}{low}",
+            "yellow" if low or hit.item.state else "cyan",
+        )
+        for item in filter(None, (hit.before, hit.item, hit.after)):
+            say(f"  {one_line(spoken(item), 400 if item is hit.item else 100)}", "" if item is hit.item else "dim")
+    return None if hits else say("Nothing matches.", stderr=True)
+
+
+def _note_json(note: Note) -> dict[str, Any]:
+    card = note.card
+    about = {"note": note.name, "path": str(note.path), "claim": card.gist, "status": card.state or "current"}
+    return about | {"from": card.day, "until": card.until}
+
+
+@app.command
+def show(*note: Words, where: Where = WHERE) -> None:
+    """Print a note."""
+    found = where.open().memory.note(_said(note))
+    if where.json:
+        return print_json(_note_json(found) | {"front_matter": found.parsed.meta, "body": found.parsed.body.strip()})
+    say(str(found.path), "dim", stderr=True)
+    return say(found.text.rstrip())
+
+
+def _entry_json(entry: Entry) -> dict[str, Any]:
+    fields = entry.said.model_dump(include={"outcome", "confidence", "claim", "evidence", "source"})
+    return fields | {"run": entry.run, "time": entry.time.isoformat(), "trust": entry.said.level.name}
+
+
+def _version_json(version: Version) -> dict[str, Any]:
+    return _note_json(version.note) | {"entries": list(map(_entry_json, version.entries))}
+
+
+def _print_versions(versions: list[Version]) -> None:
+    rows = (
+        (
+            v.note.card.day or "-",
+            v.note.card.until or "-",
+            v.note.card.state or "current",
+            _short(v.note.name),
+            v.note.card.gist,
+        )
+        for v in versions
+    )
+    print_table(("from", "until", "status", "note", "claim"), rows)
+
+
+@app.command
+def why(*note: Words, where: Where = WHERE) -> None:
+    """Show a note's evidence, its source, the run that kept it, and what it replaced."""
+    grounds = where.open().memory.why(_said(note))
+    card, meta = grounds.note.card, grounds.note.parsed.meta
+    if where.json:
+        more = {"trust": grounds.label.trust.name, "edited": grounds.edited, "supports": grounds.supports}
+        more |= {"earlier": list(map(_version_json, grounds.earlier)), "patches": [each.id for each in grounds.patches]}
+        return print_json(_version_json(Version(grounds.note, grounds.entries)) | more)
+    say(card.gist, "bold")
+    say(f"{grounds.note.name} · {card.state or 'current'} · {grounds.label.trust.name}", "dim")
+    for entry in grounds.entries:
+        said = entry.said
+        source = (
+            f"you, in {said.source}" if said.level is Trust.VERIFIED and said.source.startswith("run ") else said.source
+        )
+        say(f"\n{entry.time.astimezone():%Y-%m-%d %H:%M} · {said.outcome} by run {entry.run}")
+        say(f"  confidence {said.confidence:g} · {said.level.name}", "dim")
+        say(f'  "{one_line(said.evidence, 500)}"\n  from {source}')
+    if grounds.edited or not grounds.entries:
+        say("You have edited it since." if grounds.edited else f"No run remembered it: {grounds.label.why}.", "yellow")
+    for key in ("resource", "disputes", "flagged", "retracted", "superseded_by", *["sources"] * (not grounds.entries)):
+        if meta.get(key):
+            say(f"{key.replace('_', ' ').capitalize()}: {plain(meta[key])}")
+    if grounds.supports:
+        say(f"It is the evidence for: {', '.join(grounds.supports)}")
+    if grounds.earlier:
+        say("\nBefore:")
+        _print_versions(grounds.earlier)
+    return None
+
+
+@app.command
+def history(*note: Words, where: Where = WHERE) -> None:
+    """Show what a claim has been over time."""
+    versions = where.open().memory.history(_said(note))
+    print_json(list(map(_version_json, versions))) if where.json else _print_versions(versions)
+
+
+@app.command
+def graph(*note: Words, to: str | None = None, where: Where = WHERE) -> None:
+    """Show what a note or an entity is linked with, and why.
+
+    Args:
+        note: A note, or an entity's name.
+        to: Show the shortest path to this one instead.
+    """
+    ties = where.open().memory.graph(_said(note), to)
+    if where.json:
+        print_json([asdict(each) for each in ties])
+    elif ties:
+        print_table(
+            ("from", "relation", "to", "why"), ((_short(t.start), t.relation, _short(t.end), t.reason) for t in ties)
+        )
+    else:
+        say("There is no link.", stderr=True)
+
+
+@app.command
+def index(*task: Words, where: Where = WHERE) -> None:
+    """Write memory's index.md files again; or print an index of what bears on one task."""
+    text = where.open().memory.index(joined(task).strip() or None)
+    print_json({"index": text}) if where.json else say(text) if text else say(
+        "Nothing matches." if task else "The indexes are written.", stderr=True
+    )
+
+
+@app.command
+def confirm(*note: Words, where: Where = WHERE) -> None:
+    """Vouch for a note. An unverified claim is committed, and replaces any that it disputed."""
+    found = wait_for(where.open().memory.confirm(_said(note)))
+    print_json(_note_json(found)) if where.json else say(f"Confirmed: {found.card.gist}\n{found.name}")
+
+
+@app.command
+def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
+    """Mark a note as wrong, and flag all that was derived from it. It stays in its history."""
+    workspace = where.open()
+    found, flagged, files = workspace.memory.retract(_said(note), reason)
+    if where.json:
+        return print_json(_note_json(found) | {"status": "retracted", "flagged": flagged, "files": files})
+    say(f"Retracted: {found.card.gist}")
+    for name in flagged:
+        say(f"Flagged, since it rests on that: {name}", "yellow")
+    for path in files:
+        say(f"Written by a run that was given it: {shown(path, workspace.folder)}", "yellow")
+    return None
+
+
+@app.command
+def forget(*what: Words, yes: bool = False, dry_run: bool = False, where: Where = WHERE) -> int:
+    """Erase a note, or some words wherever they stand, from files, history, indexes and the journal. For good.
+
+    Args:
+        what: A note's path or id, which takes its earlier versions too; an entity; or else the words themselves.
+        yes: Do not ask.
+        dry_run: Only say what would go.
+    """
+    workspace = where.open()
+    found = workspace.memory.erasure(_said(what))
+    lines = [
+        f"{verb} {shown(path, workspace.path)}"
+        for verb, paths in (("Delete", found.deleted), ("Take it out of", found.redacted))
+        for path in paths
+    ]
+    records = f"{wording.counted(len(found.payloads), 'journal record')} of {wording.counted(len(found.runs), 'run')}"
+    lines += [f"Erase {records}, and {wording.counted(len(found.versions), 'earlier version')} of files"] * bool(
+        found.payloads or found.versions
+    )
+    if not lines:
+        say("Nothing holds that.", stderr=True)
+        return 1
+    say("\n".join(lines), stderr=where.json)
+    if (
+        not (dry_run or yes)
+        and attended()
+        and (wait_for(asking.line("This cannot be undone. Go on? [y/N] ")) or "").lower() not in ("y", "yes")
+    ):
+        return 1
+    if not dry_run:
+        workspace.memory.forget(found)
+    counts = {"payloads": len(found.payloads), "versions": len(found.versions), "erased": not dry_run}
+    print_json(
+        {"deleted": found.deleted, "redacted": found.redacted, "runs": found.runs} | counts
+    ) if where.json else say("Nothing was changed." if dry_run else "Forgotten.")
+    return 0
+
+
+@app.command
+def export(folder: Path, /, *, only: str | None = None, where: Where = WHERE) -> None:
+    """Copy memory to an empty folder, as an OKF bundle.
+
+    Args:
+        folder: Where to.
+        only: One folder of memory/, such as knowledge/NAME. A bundle comes out as it went in.
+    """
+    count = where.open().memory.export(folder, only)
+    print_json({"path": str(folder), "files": count}) if where.json else say(
+        f"Wrote {wording.counted(count, 'file')} to {folder}."
+    )
+
+
+def print_kept(done: Tidied) -> None:
+    for entry in (each for each in done.kept if each.outcome != "merged"):
+        say(f"{entry.outcome.capitalize()}: {entry.claim}", "dim", stderr=True)
+    if done.run and done.run.status is not Status.DONE:
+        say(f"The curator did not finish. {done.run.reason} `remit memory tidy` tries again.", "yellow", stderr=True)
+
+
+@app.command
+def tidy(
+    *, curator: Annotated[bool, Parameter(negative="--no-curator")] = True, where: Where = WHERE, how: How = HOW
+) -> int:
+    """Archive finished plans, trim the queues, have the curator consolidate what is new, and write the indexes.
+
+    Args:
+        curator: Without it, no model is called.
+    """
+    with Display(json=True) as display:
+        done = wait_for(where.open().memory.tidy(curator=curator, model=how.model, limits=how.limits, on=display))
+    assert done.run
+    print_kept(done)
+    if where.json:
+        print_json(
+            wording.as_json(done.run)
+            | {"plans": done.plans, "unverified": done.unverified, "kept": [each.note for each in done.kept]}
+        )
+    else:
+        plans, claims = (
+            wording.counted(done.plans, "finished plan"),
+            wording.counted(done.unverified, "unverified claim"),
+        )
+        say(f"Archived {plans} and {claims}.")
+    if done.overgrown:
+        say(
+            "today.md is over its size with work that is not finished. That takes your judgement.",
+            "yellow",
+            stderr=True,
+        )
+    for patch in done.run.patches:
+        say(f"The curator thinks a note is outdated: `remit patches show {patch}{where.flags}`", "yellow", stderr=True)
+    return wording.EXIT_STATUS.get(done.run.status, 1)
+
+
+def ingest(*sources: str, where: Where = WHERE) -> int:
+    """Copy a folder, a vault, an OKF bundle, a document or a web page into memory/knowledge/.
+
+    Args:
+        sources: Paths or URLs. Running it again takes only what has changed.
+    """
+    if not sources:
+        raise UsageError("Name a folder, a file or a URL.")
+    workspace = where.open()
+    with Display(json=True) as display:
+        reports = [wait_for(workspace.memory.ingest(each, display)) for each in sources]
+    if where.json:
+        print_json([asdict(each) for each in reports])
+    for report in () if where.json else reports:
+        say(
+            f"{report.place}: {len(report.added):,} added, {len(report.updated):,} updated, "
+            f"{report.unchanged:,} unchanged."
+        )
+        for source, why in report.skipped.items():
+            say(f"Skipped {source}: {why.rstrip('.')}.", "yellow", stderr=True)
+        if report.untrusted:
+            say(
+                f"It is not trusted, so it joins no request unasked. "
+                f"To change that: `remit trust confirm {workspace.path / report.place}`",
+                "yellow",
+                stderr=True,
+            )
+    return int(
+        any(
+            each.skipped
+            and not (each.added or each.updated or each.unchanged)
+            and not all(why.startswith("the same") for why in each.skipped.values())
+            for each in reports
+        )
+    )

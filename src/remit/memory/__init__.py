@@ -1,0 +1,1 @@
+"""What is remembered, on what evidence, and for how long."""

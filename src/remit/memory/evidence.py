@@ -1,0 +1,105 @@
+"""Find where a quotation really stands. A claim can rest on nothing else."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from remit.core import events as ev
+from remit.core.errors import RemitError
+from remit.core.run import Attempt
+from remit.core.trust import Trust
+from remit.engine.drive import Drive
+from remit.guard.grants import offers
+from remit.memory.claims import Evidence
+from remit.memory.statements import gist, is_whole_sentence, plain
+from remit.search.items import RECALLED
+from remit.store.files import at_home
+from remit.store.layout import real
+from remit.tools.read import open_text
+
+AROUND = 700  # characters on either side, so that the verifier can see whether it is quoted out of its sense
+SHORTEST = 3
+
+
+def owners_words(drive: Drive) -> list[Evidence]:
+    """Each of the owner's messages in this conversation, the latest first."""
+    starts = reversed(drive.chain[-1].recorder.conversation.said)
+    said = (
+        (e, e.payload.contract.intent)
+        for e in starts
+        if isinstance(e.payload, ev.Started) and not e.payload.contract.upkeep
+    )
+    return [
+        Evidence(text, f"run {event.run}", Trust.VERIFIED, text, event.time)
+        for event, text in said
+        if text != ev.ERASED
+    ]
+
+
+def own_sentence(drive: Drive, claim: str) -> Evidence | None:
+    found = next((each for each in owners_words(drive) if is_whole_sentence(claim, each.quote)), None)
+    return found and Evidence(claim, found.source, found.trust, time=found.time)
+
+
+def located(drive: Drive, quote: str, source: str | None) -> Evidence | None:
+    """In the owner's words, the named file, what this run has read, or the notes and past conversations. Blocks."""
+    wanted = gist(quote.strip("\"'\u201c\u201d"))
+    for place in _places(drive, quote, source) if len(wanted) >= SHORTEST else ():
+        if (at := (text := plain(place.around)).find(wanted)) >= 0:
+            around = " ".join(place.around.split())[max(0, at - AROUND) : at + len(wanted) + AROUND] or text
+            return Evidence(quote, place.source, place.trust, around, place.time)
+    return None
+
+
+def _places(drive: Drive, quote: str, source: str | None) -> Iterator[Evidence]:
+    yield from owners_words(drive)
+    if source and (found := _file(drive, real(drive.folder / at_home(re.sub(r":\d+$", "", source))))):
+        yield found
+    run = drive.run
+    for attempt in reversed(run.attempts):
+        if (result := attempt.result) and result.outcome == "ok" and _informs(attempt):
+            cited = next(iter(result.saw), None) or next(iter(attempt.sources), f"run {run.id}")
+            yield Evidence("", cited, min(attempt.trust, Trust.MEDIUM), result.whole or result.text)
+    for piece in run.contract.inputs:
+        yield Evidence("", next(iter(piece.saw), f"run {run.id}"), min(piece.trust, Trust.MEDIUM), piece.text)
+    for hit in drive.finder.search(quote, RECALLED, 10, words_only=True):
+        item = hit.item
+        # Its own earlier answers are no evidence, and nor is a claim that lacks any.
+        if not item.state and (item.kind != "turn" or item.line == 1) and drive.may_offer(item):
+            turn = item.kind == "turn"
+            time = (
+                datetime.fromisoformat(f"{item.day}T12:00").replace(tzinfo=drive.settings.local(run.started).tzinfo)
+                if item.day
+                else None
+            )
+            yield Evidence("", f"run {item.name}" if turn else item.path, drive.trust_in(item), item.body, time)
+    for output in drive.recorder.conversation.outputs.values():  # what earlier turns read
+        if output.sources and not output.sources[0].startswith("run "):
+            cited = output.sources[0]
+            yield Evidence(
+                "",
+                cited if "://" in cited else str(drive.folder / re.sub(r":\d+$", "", cited)),
+                min(output.trust, Trust.MEDIUM),
+                output.text,
+            )
+
+
+def _informs(attempt: Attempt) -> bool:
+    """Not a result that only hands the run's own words or its notes back."""
+    call = attempt.call
+    return (call.arguments.get("name") if call.name == "use" else call.name) not in (
+        "remember",
+        "find",
+        "write",
+        "edit",
+    )
+
+
+def _file(drive: Drive, path: Path) -> Evidence | None:
+    with suppress(OSError, RemitError):
+        if drive.may_read(path) and offers(drive.run.grant, "read"):
+            with open_text(drive.stage.content(path), path.name) as file:
+                return Evidence("", str(path), min(drive.trust_of(path), Trust.HIGH), file.read(5_000_000))
+    return None

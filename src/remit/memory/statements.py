@@ -1,0 +1,104 @@
+"""What code can tell about a claim from its wording. It errs towards "no", and leaves the rest to a model."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+_ASKS = (
+    r"(?:(?:please|also|and|oh),? )*(?:/?remember|note|keep in mind|don't forget|fyi|by the way)(?: th(?:is|at))?[:,]?"
+)
+_BREAK = "\ue000"  # stands for the end of a paragraph
+_ABBREVIATION = re.compile(r"\b(?:[a-z]|dr|mr|mrs|ms|prof|st|no|vs|etc|approx|jr|sr|inc|ltd|co)\.$")
+_NOT_THEIR_OWN = re.compile(r'```.*?(?:```|\Z)|^[ \t]*>.*?$|"[^"]*[.!?][^"]*"', re.S | re.M)
+_CHANGES = re.compile(r"\b(?:now|currently|actually|instead|any ?more|from now on|these days)\b,? ?", re.I)
+_NEGATION = re.compile(r"\b(?:do not|does not|no longer|not|never) |n't\b|\b(?:do|does)n't ", re.I)
+_VERB = re.compile(
+    r"(?P<subject>.+?) (?P<verb>(?:is|are|am) (?:called|named)|lives? (?:in|at)|(?:has |have )?moved to"
+    r"|works? (?:at|for)|(?:has |have )?(?:changed|been changed) to"
+    r"|costs?|ends?|starts?|expires?|weighs?|opens?|closes?|is|are|am) (?P<value>.+)",
+    re.I,
+)
+# A thing has one of these at a time, whatever it is.
+_ATTRIBUTE = re.compile(
+    r"\b(favou?rite|preferred|current|default|name|colou?r|password|passphrase|code|pin|number|address|e-?mail"
+    r"|status|title|size|version|language|owner|port|url|id|value|word|codeword|zone|deadline|date|time|price|budget)$"
+    r"|\b(favou?rite|preferred) "
+)
+_SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from", "to", "of", "room", "version"})
+_NO_SUBJECT = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
+
+
+def plain(text: str) -> str:
+    """Equal for two spellings of the same words."""
+    text = unicodedata.normalize("NFKC", text).translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'})
+    return " ".join(text.casefold().split())
+
+
+def gist(claim: str) -> str:
+    return plain(claim).strip(" .!")
+
+
+def is_whole_sentence(claim: str, message: str) -> bool:
+    """Whether the message says just this: not as a part of a sentence, a question, or someone's quoted words."""
+    wanted, own = gist(claim), _NOT_THEIR_OWN.sub(" \0 ", message.replace("\u201c", '"').replace("\u201d", '"'))
+    # Only a blank line or a bullet ends a sentence without a stop. Any other line may have been wrapped.
+    text = plain(re.sub(r"\n[ \t]*(?:\n|[-*] )", f" {_BREAK} ", f"\n{own}"))
+    if not wanted or wanted.endswith("?"):
+        return False
+    for match in re.finditer(rf"(?<!\S){re.escape(wanted)}(?P<end>[.!]*(?: {_BREAK}|$)|[.!]+ )", text):
+        before = re.sub(rf"(?:^|(?<=[.!?{_BREAK}] )){_ASKS} $", "", text[: match.start()]).rstrip()
+        starts = not before or before[-1] in f"!?{_BREAK}" or (before[-1] == "." and not _ABBREVIATION.search(before))
+        if starts and not (match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")):
+            return True
+    return wanted == gist(message)
+
+
+class Parts(NamedTuple):
+    subject: str
+    verb: str
+    value: str
+
+
+def parts_of(claim: str) -> Parts | None:
+    if not (match := _VERB.fullmatch(" ".join(_CHANGES.sub("", claim).split()).rstrip(" .!"))):
+        return None
+    verb = match["verb"].lower()
+    verb = (
+        "live"
+        if re.search("live|moved", verb)
+        else "called"
+        if re.search("called|named", verb)
+        else "is"
+        if re.search(r"changed|^(is|are|am)$", verb)
+        else verb.split()[0].removesuffix("s")
+    )
+    subject = re.sub(r"\bnew ", "", plain(match["subject"]))
+    return None if subject in _NO_SUBJECT else Parts(subject, verb, match["value"])
+
+
+def _shape(value: str) -> tuple[str, ...] | None:
+    """Names and numbers, among small words and units. None for any other: a thing can be many of those at once."""
+    shape: list[str] = []
+    for word in value.split():
+        kind = "9" if re.search(r"\d", word) else "N" if word[0].isupper() else word.lower().strip(",")
+        if kind not in ("9", "N", *_SMALL_WORDS) and "9" not in shape:
+            return None
+        shape += [kind] * (shape[-1:] != [kind] and kind not in ("a", "an", "the"))
+    return tuple(shape) if {"9", "N"} & set(shape) else None
+
+
+def _affirmed(claim: str) -> str:
+    return " ".join(word.removesuffix("s") for word in gist(_NEGATION.sub(" ", _CHANGES.sub("", plain(claim)))).split())
+
+
+def clash(old: str, new: str) -> bool:
+    """Whether both cannot hold: one denies the other, or they give one thing two values."""
+    if (denials := [bool(_NEGATION.search(plain(each))) for each in (old, new)])[0] != denials[1]:
+        return _affirmed(old) == _affirmed(new)
+    one, other = parts_of(old), parts_of(new)
+    if any(denials) or not (one and other) or one[:2] != other[:2] or gist(one.value) == gist(other.value):
+        return False
+    short = max(len(each.value.split()) for each in (one, other)) <= 4
+    if one.verb in ("live", "work", "called") or (one.verb == "is" and _ATTRIBUTE.search(one.subject) and short):
+        return True
+    return (shape := _shape(one.value)) is not None and shape == _shape(other.value)
