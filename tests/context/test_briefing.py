@@ -40,7 +40,7 @@ async def test_search_honours_deny_rules_and_withholds_the_inbox(scripted, root)
     run = await workspace.run("When do we renew the insurance?")
     assert "3 March" not in seen(workspace.model.views[-1])
     assert results(run)[0].startswith(
-        "Passages:\nnotes/garden.md:1\nThe roses need pruning.\n[1 more in untrusted files"
+        "Passages:\nnotes/garden.md:1 (edited today)\nThe roses need pruning.\n[1 more in untrusted files"
     )
 
 

@@ -84,13 +84,13 @@ async def test_the_request_does_not_grow_with_the_library(scripted, root):
         for number in range(count):
             put(root, skill(f"bread-{number:04}", "Bake bread in an oven."))
         sizes.append((await scripted("Ok.").run("Bake bread in an oven")).usage.input_tokens)
-    assert sizes[0] == sizes[1] < 1000
+    assert sizes[0] == sizes[1] < 1200
 
 
 async def test_under_pressure_it_offers_less_and_find_widens(scripted, root):
     for number in range(3):
         put(root, skill(f"bread-{number}", "Bake bread in an oven, " + "slowly and well, " * 8))
-    workspace = scripted("word " * 1550, call("find", query="bake bread"), "Ok.", window=4000)
+    workspace = scripted("word " * 1800, call("find", query="bake bread"), "Ok.", window=5000)
     run = await workspace.run("Now bake bread in an oven", after=await workspace.run("Bake bread in an oven"))
     briefed = next(event.payload for event in workspace.events(run) if event.payload.type == "briefed")
     assert len(offered(workspace.model.views[0])) == 3

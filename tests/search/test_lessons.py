@@ -1,4 +1,4 @@
-import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support import put, seen, skill
@@ -35,7 +35,7 @@ async def test_old_evidence_fades(scripted, library):
     before = await score(workspace, "memo")
     await workspace.run(REQUEST)
     fresh = await score(workspace, "memo")
-    workspace._runtime.finder(workspace.folder).clock = lambda: time.time() + 365 * 86_400
+    workspace._runtime.clock = lambda: datetime.now(UTC) + timedelta(365)
     assert await score(workspace, "memo") - before < (fresh - before) / 2
 
 

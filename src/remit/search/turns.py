@@ -1,9 +1,11 @@
 """Past conversations, as items: what the owner said and what they were answered. The journal is the truth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import tzinfo
 
 from remit.core import events as ev
+from remit.core.errors import RemitError
 from remit.core.run import Run
 from remit.core.view import estimate_tokens
 from remit.search import paragraphs
@@ -18,12 +20,7 @@ MOST_PARTS = 20  # of one long message
 
 def catch_up(index: Index, journal: Journal, zone: tzinfo | None) -> None:
     while news := journal.facts_after(index.mark("turns") or 0, "stopped", most=500):
-        tops = (
-            e.run
-            for _, e in news
-            if (s := journal.started(e.run)) and not (s.parent or s.contract.upkeep or s.contract.chore)
-        )
-        runs = [Run.fold(journal.events(name)) for name in dict.fromkeys(tops)]
+        runs = list(_conversations(journal, dict.fromkeys(event.run for _, event in news)))
         with index.database:
             if (index.mark("turns") or 0) >= news[-1][0]:  # another process was first
                 continue
@@ -37,6 +34,14 @@ def catch_up(index: Index, journal: Journal, zone: tzinfo | None) -> None:
 
 
 _OF_RUN = "FROM items WHERE kind NOT IN ('note', 'file') AND kind = 'turn' AND name = ?"
+
+
+def _conversations(journal: Journal, names: Iterable[str]) -> Iterator[Run]:
+    for name in names:
+        with suppress(RemitError):  # a damaged record must not hold up later runs; `remit verify` tells of it
+            started = journal.started(name)
+            if started and not (started.parent or started.contract.upkeep or started.contract.chore):
+                yield Run.fold(journal.events(name))
 
 
 def _items(run: Run, thread: str, zone: tzinfo | None) -> Iterator[Item]:
