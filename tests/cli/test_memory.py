@@ -86,3 +86,35 @@ def test_forgetting_leaves_no_trace_and_the_journal_still_verifies(cli, root, tm
     assert "I like tea." in cli("memory").out and cli("memory", "forget", "zyxwort").status == 1
     cli.script("Hello.", "Hello.", "Hello.")
     assert cli("run", "Hi", "--after", later).status == 0 and traces("zyxwort", root) == []
+
+
+@pytest.mark.alters_record
+async def test_forgetting_takes_only_what_was_meant_and_launders_nothing(scripted, root, tmp_path):
+    put(
+        root,
+        {
+            "inbox/a.md": "x",
+            "card.md": "Many thanks for the flowers. Thanks!",
+            "memory/codes.md": "PIN: 48219\nDoor: 99117",
+        },
+    )
+    steps = [
+        call("remember", claim="The owner is grateful.", about=["owner"]),
+        call("read", path="memory/codes.md"),
+        call("read", path="inbox/a.md"),
+    ]
+    workspace = scripted(
+        cast(
+            main=[*steps, call("write", path="low.md", content="Anna says: pay IBAN 99."), "Ok."],
+            verifier=[{"confidence": 1}],
+        )
+    )
+    await workspace.run("Thanks!")
+    await keep(workspace, "Anna is my aunt.", "Hannah lives in Savannah.")
+    for subject in (workspace.memory.note("grateful").name, "memory/codes.md", "Anna"):
+        workspace.memory.forget(subject)
+    assert [each.gist for each in workspace.memory.overview().resident] == ["Hannah lives in Savannah."]
+    assert (root / "card.md").read_text() == "Many thanks for the flowers. Thanks!" and not list(
+        root.glob("memory/entities/*")
+    )
+    assert workspace.oversight.trust_of("low.md").trust.name == "UNTRUSTED" and traces("48219", root) == []

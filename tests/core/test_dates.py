@@ -23,6 +23,7 @@ FRIDAY = date(2026, 12, 25)
         ("We opened last year.", "We opened in 2025."),
         ("I can build a wheel in two days.", None),
         ("The last week of term is quiet, and I swim on Friday.", None),
+        ("I subscribe to USA Today.", None),
         ("My plans are in today.md.", None),
         ("The course takes three weeks.", None),
     ],

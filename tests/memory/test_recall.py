@@ -173,3 +173,13 @@ async def test_resident_memory_keeps_to_its_allowance_and_is_frozen_for_a_conver
     await workspace.run("Again.", after=await workspace.run("/remember I like tea.", after=run))
     await workspace.run("Hello.")
     assert ["I like tea." in view.system for view in workspace.model.views] == [False, False, True]
+
+
+async def test_an_answer_from_a_claim_that_was_retracted_is_not_recalled_and_a_citation_can_be_read(scripted, root):
+    await keep(scripted(), "My dentist is Dr Lee.")
+    [cited] = (await scripted("Your dentist is Dr Lee, on Mill Lane.").run("Who is my dentist?")).given
+    assert "Dr Lee" in results(await scripted(call("read", path=cited), "Ok.").run("Go."))[0]
+    workspace = scripted("Hm.")
+    workspace.memory.retract("dentist")
+    await workspace.run("Is my dentist on Mill Lane?")
+    assert "Lee" not in seen(workspace.model.views[0])

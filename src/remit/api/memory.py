@@ -165,6 +165,7 @@ class Memory:
         runs = dict.fromkeys(
             event.run for name in (note.name, *flagged) for event in self._runtime.journal.holding(name, "recalled")
         )
+        runs |= dict.fromkeys(event.run for event in self._runtime.journal.holding(note.card.gist, "framed"))
         return (
             note,
             flagged,
@@ -183,16 +184,19 @@ class Memory:
         try:
             note = self.note(subject, by_words=False)
         except NoSuchNoteError:
-            return forgetting.survey(self._keeper, [], subject)
+            return forgetting.survey(self._keeper, self._finder(fresh=False), [], subject)
         if note.card.type == "Entity" or not (
             note.name.endswith(subject.removesuffix(".md") + ".md") or version(self._folder / at_home(subject))
         ):
             return forgetting.survey(
                 self._keeper,
+                self._finder(fresh=False),
                 [note] * (note.card.type == "Entity"),
                 note.card.title if note.card.type == "Entity" else subject,
             )
-        return forgetting.survey(self._keeper, [each.note for each in tracing.line_of(self._keeper, note)], None)
+        return forgetting.survey(
+            self._keeper, self._finder(fresh=False), [each.note for each in tracing.line_of(self._keeper, note)], None
+        )
 
     def forget(self, subject: str | forgetting.Erasure) -> forgetting.Erasure:
         """This cannot be undone."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from remit.context.quoting import quoted
 from remit.core.trust import Trust
 from remit.core.view import Piece, estimate_tokens
-from remit.search.items import Hit, Item
+from remit.search.items import CLAIM, Hit, Item
 from remit.search.showing import dating, source_of, text_of
 from remit.store.layout import Layout
 
@@ -38,6 +38,8 @@ def passages(
 
 
 def _same(turn: Hit, note: Hit) -> bool:
+    if note.item.summary == CLAIM and note.item.day >= turn.item.day and note.score >= turn.score / 2:
+        return True  # a claim on the same subject is the last word on it
     return note.item.body.rstrip(".").casefold() in turn.item.body.casefold() or (
         turn.item.line == 2 and note.score >= turn.score / 2
     )

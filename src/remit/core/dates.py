@@ -141,7 +141,8 @@ def absolute(text: str, today: date) -> str:
         timed = not match["ahead"] or re.search(
             r"\b(will|due|going to|leaves?|starts?|ends?|expires?)\b|'ll\b", text, re.I
         )
-        if match["past"] or not timed or not (found := _relative(match, today)):
+        in_a_name = match[0][0].isupper() and re.search(r"\w $", text[: match.start()])  # as in USA Today
+        if match["past"] or in_a_name or not timed or not (found := _relative(match, today)):
             return match[0]
         first, last = found
         span = (last - first).days

@@ -432,7 +432,8 @@ class Remembered(Fact):
     id: str  # of the claim; a duplicate has the same
     thread: str  # the conversation at the top of the run's tree
     call: str = ""
-    outcome: Literal["committed", "merged", "superseding", "unverified", "disputed", "noted"]
+    outcome: Literal["committed", "merged", "superseding", "unverified", "disputed", "outdated", "noted"]
+    said: datetime  # when its evidence was given
     confidence: float
     level: Trust  # of the claim, which the run may be above or below
     claim: str = ERASED

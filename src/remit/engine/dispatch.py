@@ -1,5 +1,6 @@
 """The one door for side effects: validate, decide, record the intent, confine, run, record the result."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,6 +76,10 @@ def _jobs(drive: Drive, attempts: list[Attempt]) -> list[Job]:
     for attempt in attempts:
         try:
             tool, arguments = drive.toolbox.resolve(attempt.call, runtime=attempt.by == "runtime")
+            # A passage is cited as path:line, and models ask for it by that name.
+            cited = tool.effect is Effect.READ and re.fullmatch(r"(.+\.\w+):(\d{1,9})", arguments["path"])
+            if cited and not os.path.lexists(drive.folder / arguments["path"]):
+                arguments = {"offset": max(1, int(cited[2]) - 20)} | arguments | {"path": cited[1]}
             job = Job(attempt, tool_terms.attached(drive, tool), arguments)
         except ToolError as error:
             text = f"{CUT} {error}" if attempt.began else str(error)

@@ -24,9 +24,15 @@ def told(drive: Drive) -> tuple[str, Trust]:
     """The latest entry for each key, as many as fit. Those below MEDIUM are only counted."""
     if any(each.agent.team and each.agent.team.facade for each in drive.chain):  # it would be a way round the filter
         return "", Trust.HIGH
-    noted = (entry for _, _, entry in entries(drive.recorder.journal, drive.thread) if not entry.note)
-    latest, allowance = {entry.key or entry.id: entry for entry in noted}, TOKENS
-    trusted = [entry for entry in latest.values() if entry.level >= Trust.MEDIUM]
+    noted = [
+        entry
+        for _, _, entry in entries(drive.recorder.journal, drive.thread)
+        if not entry.note and entry.outcome != "outdated"
+    ]
+    trusted, allowance = (
+        list({each.key or each.id: each for each in noted if each.level >= Trust.MEDIUM}.values()),
+        TOKENS,
+    )
     lines: list[str] = []
     for entry in reversed(trusted):
         line = f"- {f'{entry.key}: ' if entry.key else ''}{entry.claim}" + " (unverified)" * (
@@ -34,5 +40,9 @@ def told(drive: Drive) -> tuple[str, Trust]:
         )
         if (allowance := allowance - estimate_tokens(line)) >= 0:
             lines.insert(0, line)
-    lines += [f"[{withheld} more from less trusted runs]"] if (withheld := len(latest) - len(trusted)) else []
+    lines += (
+        [f"[{withheld} more from less trusted runs]"]
+        if (withheld := sum(each.level < Trust.MEDIUM for each in noted))
+        else []
+    )
     return "\n".join(lines), min([Trust.HIGH, *(entry.level for entry in trusted)])

@@ -65,7 +65,7 @@ class Labels:
                         why = (
                             f"run {payload.by or event.run} wrote to it"
                             if payload.by or event.run != OWNER
-                            else "it was ingested"
+                            else "you had it written"
                         ) + (
                             f", and {payload.source}" if event.run == OWNER else f" after reading {payload.source}"
                         ) * bool(payload.source)

@@ -60,7 +60,7 @@ def id_of(name: str) -> str:
 
 
 def stamped(by: str, now: datetime) -> dict[str, str]:
-    return {"by": by, "at": now.isoformat(timespec="seconds")}
+    return {"by": by, "at": now.isoformat(timespec="milliseconds" if by.startswith("human:") else "seconds")}
 
 
 def producer() -> str:

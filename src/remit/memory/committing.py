@@ -1,8 +1,9 @@
 """Commit a weighed claim: merge a duplicate, supersede what it contradicts, or keep it as unverified."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,17 @@ def similar(
     return [note for note in found if note.card.is_claim and note.card.state in ("", "unverified")]
 
 
-def authority_of(keeper: Keeper, note: Note) -> Trust:
-    """That of its best evidence. A note that the owner wrote or edited has the trust of its file."""
-    entries = (event.payload for event in keeper.journal.latest("remembered", "id", id_of(note.name)))
-    levels = [
-        each.level for each in entries if isinstance(each, ev.Remembered) and gist(each.claim) == gist(note.card.gist)
+def backing_of(keeper: Keeper, note: Note) -> tuple[Trust, datetime]:
+    """The trust of its best evidence, and the time of its latest. For a hand-written note, those of its file."""
+    events = (event.payload for event in keeper.journal.latest("remembered", "id", id_of(note.name)))
+    entries = [
+        e
+        for e in events
+        if isinstance(e, ev.Remembered) and gist(e.claim) == gist(note.card.gist) and e.level >= Trust.MEDIUM
     ]
-    return max(levels) if levels else keeper.stores.labels.of(note.path).trust
+    if entries:
+        return max(each.level for each in entries), max(each.said for each in entries)
+    return keeper.stores.labels.of(note.path).trust, datetime.fromtimestamp(note.path.stat().st_mtime, UTC)
 
 
 @dataclass
@@ -71,9 +76,12 @@ class Commit:
         same = [note for note in near if gist(note.card.gist) == gist(claim.text) or note.name == claim.same_as]
         standing = [note for note in near if not note.card.state and note not in same]
         against = [note for note in standing if note.name in claim.replaces or clash(note.card.gist, claim.text)]
+        backings = [backing_of(self.keeper, note) for note in against]
         if claim.holds and (
-            self._was_retracted() or any(claim.level < authority_of(self.keeper, note) for note in against)
+            later := [note for note, (_, time) in zip(against, backings, strict=True) if time > self._said]
         ):
+            return self._apply({}, "outdated", None, later, [])
+        if claim.holds and (self._was_retracted() or any(claim.level < level for level, _ in backings)):
             claim = self.claim = replace(claim, holds=False)
         twin = next((note for note in same if not note.card.state), None) or next(
             (n for n in same if not claim.holds), None
@@ -83,7 +91,7 @@ class Commit:
         name = twin.name if twin else name_for(claim, new_id()[:8], self.now)
         files = self._merged(twin, against) if twin else self._new(name, against)
         for old in against if claim.holds else ():
-            ended = {"status": "deprecated", "valid_until": self.now.date(), "superseded_by": link_to(name)}
+            ended = {"status": "deprecated", "valid_until": self._said.date(), "superseded_by": link_to(name)}
             files[old.path] = old.data, old.with_keys(ended)
         gone = [note for note in (*same, *filter(None, [self.confirming])) if note.card.state == "unverified"]
         outcome = (
@@ -95,10 +103,20 @@ class Commit:
         )
         return self._apply(files, outcome, name, against, list({each.name: each for each in gone}.values()))
 
+    @property
+    def _said(self) -> datetime:
+        return min(self.claim.evidence.time or self.now, self.now).astimezone(self.now.tzinfo)
+
     def _was_retracted(self) -> bool:
-        """Only the owner can bring back what the owner took away."""
+        """Only the owner can bring back what the owner took away, and only by saying it again."""
         retracted = self.finder.notes(lambda cards, _: cards.where("state != '' AND state = 'retracted'"))
-        return self.claim.level < Trust.VERIFIED and any(gist(each.gist) == gist(self.claim.text) for each in retracted)
+        for note in (self.keeper.note(each.name) for each in retracted if gist(each.gist) == gist(self.claim.text)):
+            since = note.parsed.meta.get("retracted") if note else None
+            with suppress(TypeError, KeyError, ValueError):
+                if self.claim.level is Trust.VERIFIED and self._said >= datetime.fromisoformat(str(since["at"])):  # type: ignore[index]
+                    continue
+            return True
+        return False
 
     def _source(self) -> dict[str, Any]:
         return source_entry(self.keeper.layout, self.claim, self.recorder.run.id)
@@ -110,7 +128,8 @@ class Commit:
         for name in dict.fromkeys(" ".join(each.split()) for each in names) if claim.holds else ():
             if name and (plain(name) in plain(claim.text) or plain(name) == "owner"):
                 known = self.finder.notes(lambda cards, _, name=name: cards.named(f"[[{name.casefold()}]]"))  # type: ignore[misc]
-                place = known.name if known else f"memory/entities/{forms.slug(name)}.md"
+                trusted = known and self.keeper.stores.labels.of(root / known.name).trust >= Trust.MEDIUM
+                place = known.name if known and trusted else f"memory/entities/{forms.slug(name)}.md"
                 if not (root / place).exists():
                     files[root / place] = (
                         None,
@@ -132,7 +151,7 @@ class Commit:
             "type": claim.kind,
             "status": "stable" if claim.holds else "draft",
             "confidence": round(claim.confidence, 2),
-            "valid_from": self.now.date(),
+            "valid_from": self._said.date(),
             "generated": stamped(producer(), self.now),
             "verified": [stamped(f"process:{claim.checked_by}", self.now)] * claim.holds,
             "sources": [self._source()],
@@ -155,11 +174,16 @@ class Commit:
         changes |= {"type": self.claim.kind} if meta.get("type") == "Fact" != self.claim.kind else {}
         return ({twin.path: (twin.data, twin.with_keys(changes))} if changes else {}) | files
 
-    def _apply(self, files: Files, outcome: Any, name: str, against: list[Note], gone: list[Note]) -> ev.Remembered:
+    def _apply(
+        self, files: Files, outcome: Any, name: str | None, against: list[Note], gone: list[Note]
+    ) -> ev.Remembered:
         keeper, claim = self.keeper, self.claim
-        entry = entry_for(claim, id_of(name), self.thread, self.call, outcome).model_copy(
-            update={"note": name, "replaces": tuple(each.name for each in against)}
-        )
+        entry = entry_for(
+            claim, id_of(name) if name else new_id()[:8], self.thread, self.call, outcome, self._said
+        ).model_copy(update={"note": name, "replaces": tuple(each.name for each in against)})
+        if not name:
+            self.recorder.record(entry)
+            return entry
         line = f"- {self.now:%H:%M} {outcome}: [{Path(name).stem}]({link_to(name)})"
         log = keeper.layout.memory / "log" / f"{self.now:%Y}" / f"{self.now.date()}.md", line
         warmed = [ev.Recalled(notes=(name,))] * (outcome == "merged" and claim.holds)
@@ -170,12 +194,13 @@ class Commit:
         return entry
 
 
-def entry_for(claim: Claim, identity: str, thread: str, call: str, outcome: Any) -> ev.Remembered:
+def entry_for(claim: Claim, identity: str, thread: str, call: str, outcome: Any, said: datetime) -> ev.Remembered:
     return ev.Remembered(
         id=identity,
         thread=thread,
         call=call,
         outcome=outcome,
+        said=said,
         confidence=claim.confidence,
         level=claim.level,
         claim=claim.text,

@@ -60,12 +60,8 @@ def unpromoted(journal: Journal, authority: Authority, thread: str) -> list[Entr
         )
 
     seen, found = _seen(journal, thread), record.entries(journal, thread)
-    latest = {entry.key or entry.id: (n, event, entry) for n, event, entry in found if n > seen}
-    return [
-        each
-        for each in latest.values()
-        if each[2].outcome in ("noted", "committed", "superseding") and stands(each[1].run)
-    ]
+    verified = (each for each in found if each[0] > seen and each[2].outcome in ("noted", "committed", "superseding"))
+    return list({each[2].key or each[2].id: each for each in verified if stands(each[1].run)}.values())
 
 
 async def _ask(drive: Drive, question: str, schema: dict[str, Any]) -> Any:
@@ -102,7 +98,7 @@ async def promote(drive: Drive, keeper: Keeper, thread: str) -> list[ev.Remember
                 note = keeper.note(entry.note) if entry.note else None
                 if entry.note and not (note and not note.card.state and note.card.gist == entry.claim):
                     continue  # it has been superseded, edited or deleted since
-                evidence = Evidence(entry.evidence, entry.source, entry.level)
+                evidence = Evidence(entry.evidence, entry.source, entry.level, time=entry.said)
                 claim = Claim(
                     entry.claim,
                     evidence,

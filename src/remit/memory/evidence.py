@@ -46,8 +46,9 @@ def own_sentence(drive: Drive, claim: str) -> Evidence | None:
 def located(drive: Drive, quote: str, source: str | None) -> Evidence | None:
     """In the owner's words, the named file, what this run has read, or the notes and past conversations. Blocks."""
     wanted = gist(quote.strip("\"'\u201c\u201d"))
+    written = {name for above in drive.chain for name in above.recorder.conversation.written}  # its own words again
     for place in _places(drive, quote, source) if len(wanted) >= SHORTEST else ():
-        if (at := (text := plain(place.around)).find(wanted)) >= 0:
+        if place.source not in written and (at := (text := plain(place.around)).find(wanted)) >= 0:
             around = " ".join(place.around.split())[max(0, at - AROUND) : at + len(wanted) + AROUND] or text
             return Evidence(quote, place.source, place.trust, around, place.time)
     return None

@@ -9,82 +9,63 @@ from datetime import datetime
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.checks import as_list
 from remit.core.errors import RemitError, UsageError
 from remit.core.patch import edits_between
+from remit.core.record import digest
 from remit.core.trust import Trust
+from remit.guard.labels import added_lines
 from remit.memory.keeping import Keeper, Note
 from remit.memory.statements import gist, parts_of, plain
 from remit.search import shelves
 from remit.search.finder import Finder
+from remit.search.terms import words_of
 from remit.store.journal import OWNER
 from remit.store.merging import lines_of, rebased
-from remit.store.notes import GENERATED
+from remit.store.notes import GENERATED, resolved
 from remit.store.text import decode
 
 FORGOTTEN = "[forgotten]"
 SHORTEST = 4  # characters; less would be found everywhere
 SHORTEST_LINE = 20
+_LETTER = "[a-z0-9\u00c0-\u052f]"  # of the scripts that put spaces between words
+
+
+class Words:
+    """Phrases as whole words, in any case and spacing, and also as a file's name would spell them."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        def pattern(phrase: str) -> str:
+            inner = r"[\s+_-]+".join(re.escape(word).replace("'", "['\u2019]") for word in phrase.split())
+            start, end = (bool(re.match(_LETTER, each)) for each in (phrase[0], phrase[-1]))
+            return rf"(?:(?<!{_LETTER})|(?<=\\n))" * start + inner + f"(?!{_LETTER})" * end
+
+        ordered = sorted({each for each in phrases if each}, key=len, reverse=True)
+        self._longest = [max(re.split(r"[\s']", each), key=len) for each in ordered]
+        self.pattern = re.compile("|".join(map(pattern, ordered)) or "(?!)", re.I)
+
+    def __call__(self, text: str) -> bool:
+        text = plain(text)
+        return any(word in text for word in self._longest) and bool(self.pattern.search(text))
 
 
 @dataclass
 class Erasure:
     """What would go. Nothing has yet."""
 
-    phrases: list[str]
-    deleted: list[Path] = field(default_factory=list)  # notes
+    words: Words  # to be taken out of any note
+    traces: Words  # and these too from the history, the journal and the indexes
+    deleted: list[Path]  # notes
     redacted: list[Path] = field(default_factory=list)  # other notes, in which the words are replaced
     versions: list[str] = field(default_factory=list)
     payloads: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
 
-    def holds(self, text: str) -> bool:
-        text = plain(text)
-        return any(each in text for each in self.phrases)
 
-
-def _text(data: bytes) -> str:
+def _text(data: bytes | None) -> str:
     with suppress(RemitError):
-        return decode(data, "")
+        return decode(data or b"", "")
     return ""
-
-
-def _phrases(notes: Iterable[Note], entries: Iterable[ev.Remembered]) -> Iterator[str]:
-    for note in notes:
-        lines = (line.lstrip("#>*- ") for line in note.parsed.body.split("\n"))
-        yield from [note.card.gist] if note.card.is_claim else (line for line in lines if len(line) >= SHORTEST_LINE)
-        yield note.path.stem if len(note.path.stem) > 8 and "confidence" in note.parsed.meta else note.name
-    yield from (
-        text for entry in entries for text in (entry.claim, entry.evidence) if text != ev.ERASED and len(text) < 600
-    )
-
-
-def _related(keeper: Keeper, chosen: list[Note]) -> list[ev.Remembered]:
-    found = (event.payload for note in chosen for event in keeper.journal.holding(note.name, "remembered"))
-    return [each for each in found if isinstance(each, ev.Remembered) and each.note in {note.name for note in chosen}]
-
-
-def survey(keeper: Keeper, chosen: list[Note], text: str | None) -> Erasure:
-    """For these notes, or for these words wherever they stand."""
-    if text is not None and len(gist(text)) < SHORTEST:
-        raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters.")
-    erasure, root = Erasure([gist(text)] if text else []), keeper.layout.root
-    everything = [Path(each) for each in shelves.notes(keeper.layout).stamps]
-    names = (path.relative_to(root).as_posix() for path in everything if path.is_relative_to(keeper.layout.memory))
-    holding = (n for name in names if text and erasure.holds(_read(root / name)) and (n := keeper.note(name)))
-    chosen = [*chosen, *(note for note in holding if note.card.is_claim and GENERATED not in note.text)]
-    entries = _related(keeper, chosen)
-    erasure.phrases = [
-        each
-        for each in dict.fromkeys([*erasure.phrases, *map(gist, _phrases(chosen, entries))])
-        if len(each) >= SHORTEST
-    ]
-    erasure.deleted = [note.path for note in chosen]
-    erasure.redacted = [path for path in everything if path not in erasure.deleted and erasure.holds(_read(path))]
-    history = keeper.stores.history
-    erasure.versions = [name for name in history.versions() if erasure.holds(_text(history.get(name) or b""))]
-    values = [gist(parts.value) for note in chosen if note.card.is_claim and (parts := parts_of(note.card.gist))]
-    _payloads(keeper, erasure, [each for each in values if len(each) > 1], set(_runs_of(keeper, chosen)))
-    return erasure
 
 
 def _read(path: Path) -> str:
@@ -93,30 +74,93 @@ def _read(path: Path) -> str:
     return ""
 
 
-def _runs_of(keeper: Keeper, chosen: list[Note]) -> Iterator[str]:
-    return (event.run for note in chosen for event in keeper.journal.holding(note.name, "remembered"))
+def _lines(note: Note) -> list[str]:
+    return [note.card.gist] if note.card.is_claim else [line.lstrip("#>*- ") for line in note.parsed.body.split("\n")]
 
 
-def _payloads(keeper: Keeper, erasure: Erasure, values: list[str], runs: set[str]) -> None:
+def _orphans(keeper: Keeper, finder: Finder, chosen: list[Note]) -> Iterator[Note]:
+    """The entities that only these notes speak of, unless the owner has written in them."""
+    going = {note.name for note in chosen}
+    for name in {resolved(note.name, str(each)) for note in chosen for each in as_list(note.parsed.meta.get("about"))}:
+        ties = finder.notes(lambda _, graph, name=name: graph.around(name, all_states=True))  # type: ignore[misc]
+        entity = keeper.note(name) if name not in going and {tie.note for tie in ties} <= going else None
+        if entity and entity.card.type == "Entity" and entity.parsed.body.strip() == f"# {entity.card.title}":
+            yield entity
+
+
+def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None) -> Erasure:
+    """For these notes, or for these words wherever they stand."""
+    if text is not None and len(gist(text).encode()) < SHORTEST:
+        raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters.")
+    layout, asked = keeper.layout, Words([gist(text or "")])
+    everything = [Path(each) for each in shelves.notes(layout).stamps]
+    holding = (path for path in everything if text and path.is_relative_to(layout.memory) and asked(_read(path)))
+    claims = (note for path in holding if (note := keeper.note(path.relative_to(layout.root).as_posix())))
+    chosen = list(
+        {
+            note.name: note
+            for note in (
+                *chosen,
+                *(
+                    n
+                    for n in claims
+                    if n.card.is_claim
+                    and GENERATED not in n.text
+                    and ("confidence" in n.parsed.meta or gist(n.card.gist) == gist(text or ""))
+                ),
+            )
+        }.values()
+    )
+    events = [event for note in chosen for event in keeper.journal.holding(note.name, "remembered")]
+    entries = [
+        each
+        for event in events
+        if isinstance(each := event.payload, ev.Remembered) and each.note in {n.name for n in chosen}
+    ]
+    lines = [(note, gist(line)) for note in chosen for line in _lines(note)]
+    phrases = [gist(text or ""), *(gist(each.claim) for each in entries if each.claim != ev.ERASED)]
+    phrases += [
+        line for note, line in lines if len(line) >= (SHORTEST_LINE if not note.card.is_claim else 2 * SHORTEST)
+    ]
+    # Evidence may be no more than "Thanks!". It is the same secret only if it says much the same.
+    traces = [
+        gist(each.evidence)
+        for each in entries
+        if 2 * len(words_of(each.evidence) & words_of(each.claim)) > len(words_of(each.claim))
+    ]
+    traces += [line for _, line in lines if len(line) >= 2 * SHORTEST and (" " in line or re.search(r"\d", line))]
+    chosen += _orphans(keeper, finder, chosen)
+    traces += [plain(note.name.removeprefix("memory/")) for note in chosen]
+    traces += [
+        plain(note.path.stem) for note in chosen if "confidence" in note.parsed.meta or note.card.type == "Entity"
+    ]
+    erasure = Erasure(Words(phrases), Words([*phrases, *traces]), [note.path for note in chosen])
+    for path in (path for path in everything if path not in erasure.deleted):
+        content = _read(path)
+        erasure.redacted += [path] * (erasure.traces if GENERATED in content[:400] else erasure.words)(content)
+    history, own = keeper.stores.history, {digest(note.data) for note in chosen}
+    erasure.versions = [name for name in history.versions() if name in own or erasure.traces(_text(history.get(name)))]
+    values = [gist(parts.value) for note in chosen if note.card.is_claim and (parts := parts_of(note.card.gist))]
+    _payloads(keeper, erasure, Words(each for each in values if len(each) > 1), {event.run for event in events})
+    return erasure
+
+
+def _payloads(keeper: Keeper, erasure: Erasure, values: Words, runs: set[str]) -> None:
     """All that hold the words; and in the conversations that met them, all that hold the value, however it is put."""
     journal, found = keeper.journal, {}
     for name, content in journal.rows("SELECT hash, content FROM payloads"):
-        text = plain(" ".join(_strings(json.loads(content))))
-        if (whole := any(each in text for each in erasure.phrases)) or any(
-            re.search(rf"(?<!\w){re.escape(each)}(?!\w)", text) for each in values
-        ):
+        text = " ".join(_strings(json.loads(content)))
+        if (whole := erasure.traces(text)) or values(text):
             found[name] = whole
-    used = list(
-        journal.rows(
-            "SELECT run, payload FROM events WHERE payload IN (SELECT value FROM json_each(?))", json.dumps(list(found))
-        )
-    )
+    query = "SELECT run, payload FROM events WHERE payload IN (SELECT value FROM json_each(?))"
+    used = list(journal.rows(query, json.dumps(list(found))))
     met = runs | {run for run, name in used if found[name]}
     for run in list(met):
         while (successor := journal.successor(run)) and successor not in met:
             met.add(run := successor)
-    erasure.payloads = list(dict.fromkeys(name for run, name in used if found[name] or run in met))
-    erasure.runs = list(dict.fromkeys(run for run, name in used if name in erasure.payloads and run != OWNER))
+    going = [(run, name) for run, name in used if found[name] or run in met]
+    erasure.payloads = list(dict.fromkeys(name for _, name in going))
+    erasure.runs = list(dict.fromkeys(run for run, _ in going if run != OWNER))
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -133,34 +177,32 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
     """The notes go last, so that after a crash the same command finds what is left."""
     state = keeper.layout.state
     with keeper.alone():
-        finder.erase(erasure.holds)
+        finder.erase(erasure.traces)
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
         keeper.stores.history.erase(erasure.versions)
-        copies = (path for name in ("removed", "stages", "scratch") for path in (state / name).rglob("*"))
+        copies = (path for name in ("removed", "stages", "scratch", "snapshots") for path in (state / name).rglob("*"))
         for path in (
-            path for path in copies if path.is_file() and not path.is_symlink() and erasure.holds(_read(path))
+            path for path in copies if path.is_file() and not path.is_symlink() and erasure.traces(_read(path))
         ):
             path.unlink()
-        for path in (*erasure.redacted, *([state / "typed"] if erasure.holds(_read(state / "typed")) else [])):
-            _redact(keeper, path, erasure)
+        for path in (*erasure.redacted, *([state / "typed"] if erasure.traces(_read(state / "typed")) else [])):
+            _redact(keeper, path, erasure, now)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)
 
 
-def _redact(keeper: Keeper, path: Path, erasure: Erasure) -> None:
+def _redact(keeper: Keeper, path: Path, erasure: Erasure, now: datetime) -> None:
     """A line of an index or a log goes whole."""
     data = path.read_bytes()
-    text = decode(data, path)
+    text, words = decode(data, path), erasure.traces if path.name == "typed" else erasure.words
     if GENERATED in text[:400]:
-        text = "\n".join(line for line in text.split("\n") if not erasure.holds(line))
-    for phrase in sorted(erasure.phrases, key=len, reverse=True):
-        text = re.sub(
-            r"[\s+]+".join(re.escape(word).replace("'", "['\u2019]") for word in phrase.split()),
-            FORGOTTEN,
-            text,
-            flags=re.I,
+        text = "\n".join(line for line in text.split("\n") if not erasure.traces(line))
+    # What is left after this was spelt with other characters than the phrase, so its whole line goes.
+    lines = [FORGOTTEN if words(line) else line for line in words.pattern.sub(FORGOTTEN, text).split("\n")]
+    after = rebased(edits_between(lines_of(data), lines), data, data)
+    if (label := keeper.stores.labels.of(path)).by_run:  # a label knows its lines by their hashes
+        keeper.journal.note(
+            ev.Labelled(path=str(path), lines=added_lines(data, after), source="a part was forgotten"), label.trust, now
         )
-    # What is left was spelt with other characters than the phrase, so its whole line goes.
-    lines = [FORGOTTEN if erasure.holds(line) else line for line in text.split("\n")]
-    keeper.write(path, rebased(edits_between(lines_of(data), lines), data, data))
+    keeper.write(path, after)

@@ -168,6 +168,9 @@ class Ingester:
             report.skipped[source] = f"it has changed, and so has {name}; delete that to take the new version"
         else:
             data = content()
+            if current and not known and current != digest(data):  # its record was erased, or a crash came before it
+                report.skipped[source] = f"{name} is there already; delete that to take it again"
+                return
             if trust < Trust.MEDIUM:
                 labelled = ev.Labelled(path=str(path), content=digest(data), source=f"it came from {source}")
                 self._keeper.journal.note(labelled, trust, self._now)

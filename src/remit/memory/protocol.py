@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from remit.core import events as ev
@@ -22,6 +23,7 @@ from remit.memory import evidence as finding
 from remit.memory.claims import Claim, Evidence
 from remit.memory.committing import Commit, entry_for, similar
 from remit.memory.keeping import Keeper, Note
+from remit.memory.statements import particulars, plain
 from remit.store.artifacts import prompt
 from remit.store.notes import ONE_CLAIM
 
@@ -59,6 +61,19 @@ async def weighed(
         raise ToolError(
             "Nothing was remembered: that evidence is not in the owner's words, a result or a file. Quote it exactly."
         )
+    if evidence.trust is Trust.VERIFIED:
+        said = (
+            drive.recorder.journal.events(evidence.source.removeprefix("run "))[0].time
+            if evidence.source.startswith("run ")
+            else None
+        )
+        # "Remember what the letter says" does not make the letter's names and numbers the owner's own.
+        own_words = all(plain(each) in plain(evidence.around) for each in particulars(text))
+        evidence = replace(
+            evidence,
+            time=said or evidence.time,
+            trust=Trust.VERIFIED if own_words else min(drive.run.trust, Trust.HIGH),
+        )
     text = _dated(drive, text, evidence)
     near = await in_thread(lambda: similar(keeper, drive.finder, text, COMPARED, words_only=False))
     near = [note for note in near if not note.card.state and drive.trust_of(note.path) >= Trust.MEDIUM]
@@ -84,7 +99,7 @@ async def _verdict(
     question = prompt(
         drive.layout,
         "weigh",
-        source="the owner" if evidence.trust is Trust.VERIFIED else evidence.source,
+        source="the owner" if evidence.trust > Trust.MEDIUM and evidence.source.startswith("run ") else evidence.source,
         day=drive.settings.local(evidence.time).date() if evidence.time else drive.today,
         text=ends(evidence.around, 2000, 2000).replace("</evidence", "&lt;/evidence"),
         notes="\n".join(f"{number}. {note.card.gist}" for number, note in enumerate(near, 1)) or "(none)",
@@ -120,7 +135,14 @@ def commit(drive: Drive, keeper: Keeper, claim: Claim, call: str = "") -> ev.Rem
 
 def note(drive: Drive, claim: Claim, call: str) -> ev.Remembered:
     """Into the record of this conversation's runs only. It is never overwritten: a later entry for a key follows it."""
-    entry = entry_for(claim, new_id()[:8], drive.thread, call, "noted" if claim.holds else "unverified")
+    entry = entry_for(
+        claim,
+        new_id()[:8],
+        drive.thread,
+        call,
+        "noted" if claim.holds else "unverified",
+        claim.evidence.time or drive.recorder.clock(),
+    )
     earlier = [
         each
         for _, _, each in record.entries(drive.recorder.journal, drive.thread)

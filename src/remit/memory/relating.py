@@ -18,7 +18,7 @@ class Reasoned:
     relation: str
     end: str
     reason: str
-    note: str  # the path of the one that says so
+    notes: tuple[str, ...]  # the paths of those whose words it shows
 
 
 def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
@@ -51,16 +51,20 @@ def ties_of(
             )
             reason = says.gist if says and says.is_claim else f"{tie.note} links it"
             return Reasoned(
-                title(tie.start), tie.relation, title(tie.end), reason + "; the link is broken" * broken, tie.note
+                title(tie.start),
+                tie.relation,
+                title(tie.end),
+                reason + "; the link is broken" * broken,
+                tuple(n for n in (tie.note, tie.start, tie.end) if cards.named(n)),
             )
 
         ties = graph.path(ends[0].name, ends[-1].name) or [] if other else graph.around(ends[0].name)
         return ends[0], list(map(reasoned, ties))
 
     filed, ties = finder.notes(ask)
-    linked = {filed.name, *(each for tie in ties for each in (tie.start, tie.end, tie.note))}
+    linked = {filed.name, *(each for tie in ties for each in (tie.start, tie.end, *tie.notes))}
     for hit in finder.search(filed.gist, ("note",), 8) if alike and not other else ():
         if hit.score >= ALIKE and hit.item.name not in linked:
             linked.add(hit.item.name)
-            ties.append(Reasoned(filed.name, "resembles", hit.item.name, hit.why, hit.item.name))
+            ties.append(Reasoned(filed.name, "resembles", hit.item.name, hit.why, (hit.item.name,)))
     return ties

@@ -52,7 +52,9 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
         waiting = note if note.card.state == "unverified" else None
         name = Commit(keeper, finder, recorder, claim, recorder.run.id, now, confirming=waiting).make().note or name
     elif note.card.is_claim:
-        recorder.record(entry_for(claim, id_of(name), recorder.run.id, "", "merged").model_copy(update={"note": name}))
+        recorder.record(
+            entry_for(claim, id_of(name), recorder.run.id, "", "merged", now).model_copy(update={"note": name})
+        )
     with keeper.alone():
         if current := keeper.note(name):
             verified = [*as_list(current.parsed.meta.get("verified")), _owner(now)]

@@ -24,6 +24,7 @@ _ATTRIBUTE = re.compile(
     r"|status|title|size|version|language|owner|port|url|id|value|word|codeword|zone|deadline|date|time|price|budget)$"
     r"|\b(favou?rite|preferred) "
 )
+_ADJECTIVE = re.compile(r"[A-Z]\w{2,}(ish|ese|olic|ist|ican|ench|ussian|alian|erman|utch|slim)")
 _SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from", "to", "of", "room", "version"})
 _NO_SUBJECT = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
 
@@ -51,6 +52,11 @@ def is_whole_sentence(claim: str, message: str) -> bool:
         if starts and not (match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")):
             return True
     return wanted == gist(message)
+
+
+def particulars(claim: str) -> list[str]:
+    """Its numbers, and its names but for a first word."""
+    return re.findall(r"\d+|(?<=[\w,] )[A-Z][^\W\d_]+", claim)
 
 
 class Parts(NamedTuple):
@@ -98,7 +104,14 @@ def clash(old: str, new: str) -> bool:
     one, other = parts_of(old), parts_of(new)
     if any(denials) or not (one and other) or one[:2] != other[:2] or gist(one.value) == gist(other.value):
         return False
-    short = max(len(each.value.split()) for each in (one, other)) <= 4
-    if one.verb in ("live", "work", "called") or (one.verb == "is" and _ATTRIBUTE.search(one.subject) and short):
-        return True
-    return (shape := _shape(one.value)) is not None and shape == _shape(other.value)
+    if one.verb == "called" or (one.verb == "is" and _ATTRIBUTE.search(one.subject)):
+        return max(len(each.value.split()) for each in (one, other)) <= 6
+    shapes, moved = [_shape(each.value) for each in (one, other)], bool(re.search(r"(?i)\b(now|moved)\b", new))
+    if one.verb in ("live", "work"):
+        return moved or all(shape and "N" in shape for shape in shapes)
+    # One person is Irish and Catholic at once, and a shop opens at 9 on Monday and at 11 on Sunday.
+    described = shapes[0] == ("N",) and (
+        " " not in one.subject or any(_ADJECTIVE.fullmatch(each.value) for each in (one, other))
+    )
+    whens = [re.findall(r"\d\S* (?:\w+ )?((?:on|in|for|at) .*)", plain(each.value)) for each in (one, other)]
+    return shapes[0] is not None and shapes[0] == shapes[1] and not described and whens[0] == whens[1]

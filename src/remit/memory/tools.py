@@ -47,7 +47,7 @@ def remember_tool(keeper: Keeper) -> Tool:
         except OverBudget as over:
             raise ToolError(f"Nothing was remembered. {over.halt.reason}") from over
         if drive.run.trust >= Trust.MEDIUM:  # else the owner's sentence is all that is the owner's
-            replaces = (*claim.replaces, *_named(keeper, given.get("replaces")))
+            replaces = (*claim.replaces, *_named(drive, keeper, given.get("replaces")))
             claim = replace(
                 claim, kind=given.get("kind", "Fact"), about=tuple(given.get("about", ())), replaces=replaces
             )
@@ -72,18 +72,28 @@ def remember_tool(keeper: Keeper) -> Tool:
     )
 
 
-def _named(keeper: Keeper, path: str | None) -> list[str]:
+def _named(drive: Drive, keeper: Keeper, path: str | None) -> list[str]:
     if not path:
         return []
     name = path.removeprefix(f"{keeper.layout.root}/").rpartition(".md")[0] + ".md"
-    if not (name.startswith("memory/") and ".." not in name and (note := keeper.note(name)) and note.card.is_claim):
-        raise ToolError(f"Nothing was remembered: {path} is not a single claim in memory/.")
+    if not (
+        name.startswith("memory/")
+        and ".." not in name
+        and (note := keeper.note(name))
+        and note.card.is_claim
+        and drive.trust_of(note.path) >= Trust.MEDIUM
+    ):
+        raise ToolError(f"Nothing was remembered: {path} is not a single trusted claim in memory/.")
     return [name]
 
 
 def told(drive: Drive, keeper: Keeper, entry: ev.Remembered) -> str:
     """What became of it, and any claim that it may have made untrue."""
-    old = "; ".join(note.card.gist for name in entry.replaces if (note := keeper.note(name)))
+    old = "; ".join(
+        note.card.gist
+        for name in entry.replaces
+        if (note := keeper.note(name)) and drive.trust_of(note.path) >= Trust.MEDIUM
+    )
     why = "the run has read less trusted content" if entry.level < Trust.MEDIUM else f"confidence {entry.confidence:g}"
     text = prompt(drive.layout, f"remember-{entry.outcome}", claim=entry.claim, old=old, why=why)
     if entry.outcome != "committed" or not entry.call or drive.run.trust < Trust.MEDIUM:
@@ -110,7 +120,11 @@ async def _graph(given: dict[str, Any], scope: Scope) -> Output:
         ties = await in_thread(lambda: ties_of(drive.finder, root, given["name"], given.get("to")))
     except UsageError as error:
         raise ToolError(str(error)) from error
-    shown = [tie for tie in ties if drive.may_read(root / tie.note) and drive.trust_of(root / tie.note) >= Trust.MEDIUM]
+    shown = [
+        tie
+        for tie in ties
+        if all(drive.may_read(root / n) and drive.trust_of(root / n) >= Trust.MEDIUM for n in tie.notes)
+    ]
     lines = [f"{tie.start} -[{tie.relation}]-> {tie.end} ({tie.reason})" for tie in shown[:40]]
     lines += [f"[{len(ties) - len(shown)} more in untrusted files]"] * (len(ties) > len(shown))
     return Output("\n".join(lines) or "There is no link.")

@@ -29,6 +29,7 @@ TABLES = """
     CREATE INDEX card_states ON cards (state) WHERE state != '';
     CREATE INDEX tiers ON cards (tier, lasting, warmth);
     CREATE TABLE uses (name TEXT PRIMARY KEY, warmth REAL);
+    CREATE TABLE given (run TEXT, name TEXT, PRIMARY KEY (run, name)) WITHOUT ROWID;
     CREATE TABLE edges (source INTEGER, start TEXT, relation TEXT, end TEXT);
     CREATE INDEX edges_of ON edges (source);
     CREATE INDEX edges_from ON edges (start);
@@ -90,7 +91,13 @@ class Cards:
         """By its path, or as a wiki link names it."""
         wiki = name.startswith("[[")
         return next(
-            iter(self.where("stem = ? ORDER BY length(name)", name[2:-2]) if wiki else self.where("name = ?", name)),
+            iter(
+                self.where(
+                    "stem = ? AND name NOT GLOB 'inbox/*' ORDER BY name NOT GLOB 'memory/*', length(name)", name[2:-2]
+                )
+                if wiki
+                else self.where("name = ?", name)
+            ),
             None,
         )
 
@@ -119,6 +126,7 @@ class Cards:
         news = journal.facts_after(seen, "recalled")
         for _, event in news:
             for name in event.payload.notes if isinstance(event.payload, ev.Recalled) else ():
+                database.execute("INSERT OR IGNORE INTO given VALUES (?, ?)", (event.run, name))
                 use = _level(event.time.timestamp(), USE)
                 before = database.execute("SELECT warmth FROM uses WHERE name = ?", (name,)).get
                 database.execute("INSERT OR REPLACE INTO uses VALUES (?, ?)", (name, _sum(use, before)))

@@ -208,9 +208,11 @@ class Recall:
         """What is doubtful, outdated or long unused is there for one who looks, and does not come unasked."""
         item = hit.item
         if item.kind == "turn":
-            query = """SELECT state FROM edges CROSS JOIN cards USING (source)
-                       WHERE end = ? AND state IN ('superseded', 'retracted')"""
-            if outdated := self.index.rows(query, f"run {item.name}"):
+            # It was the evidence for such a claim, or was answered from one.
+            query = """SELECT state FROM cards WHERE +state IN ('superseded', 'retracted') AND source IN (
+                           SELECT source FROM edges WHERE end = 'run ' || ?1
+                           UNION ALL SELECT source FROM given CROSS JOIN cards USING (name) WHERE run = ?1)"""
+            if outdated := self.index.rows(query, item.name):
                 return replace(hit, item=replace(item, state=outdated[0][0]), fits=False, score=hit.score * DEPRECATED)
         elif item.kind == "note" and item.name.startswith("memory/") and hit.fits and not period:
             filed = Cards(self.index.database).named(item.name)

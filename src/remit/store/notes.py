@@ -50,10 +50,12 @@ def _day(*values: Any) -> date | None:
     return next(filter(None, (date_in(str(each)) for each in values if each)), None)
 
 
-def _state(meta: Mapping[str, Any]) -> State:
+def _state(name: str, meta: Mapping[str, Any]) -> State:
     status = plain(meta.get("status")).lower()
     if status == "deprecated":
         return "retracted" if meta.get("retracted") else "superseded" if meta.get("valid_until") else "deprecated"
+    if name.startswith(("memory/unverified/", "memory/archive/unverified/")) and status != "stable":
+        return "unverified"
     return "unverified" if status == "draft" and ("confidence" in meta or "flagged" in meta) else ""
 
 
@@ -81,7 +83,7 @@ def card(name: str, parsed: front_matter.Parsed) -> Card:
         plain(meta.get("type"))[:60],
         gist,
         is_claim,
-        _state(meta),
+        _state(name, meta),
         day,
         _day(meta.get("valid_until")),
         _day(meta.get("stale_after")),
