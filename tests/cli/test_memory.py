@@ -118,3 +118,34 @@ async def test_forgetting_takes_only_what_was_meant_and_launders_nothing(scripte
         root.glob("memory/entities/*")
     )
     assert workspace.oversight.trust_of("low.md").trust.name == "UNTRUSTED" and traces("48219", root) == []
+
+
+def test_the_owner_is_told_what_gave_way_and_can_keep_both(cli):
+    cli.script()
+    for name in ("Okafor", "Lind"):
+        cli("run", f"/remember My dentist is Dr {name}.")
+    assert "It replaces: My dentist is Dr Lind." in cli("memory", "confirm", "Okafor").out
+    assert "It had replaced: My dentist is Dr Lind." in cli("memory", "retract", "Okafor").out
+    cli("run", "/remember My dentist is Dr Roy.")
+    assert "replaces" not in cli("memory", "confirm", "Lind", "--both").out
+    assert len(cli("memory", "--json").json["resident"]) == 2
+
+
+async def test_a_claim_that_says_since_when_holds_from_then(scripted):
+    await keep(workspace := scripted(), "Since March 2021 the rent is 1300 euros.")
+    assert recalled(workspace, "the rent as of June 2021") and not recalled(workspace, "the rent as of January 2021")
+
+
+@pytest.mark.alters_record
+async def test_forgetting_a_note_reaches_the_answers_that_were_made_from_it(scripted, root):
+    await keep(scripted(), "I take sertraline every morning.")
+    await (workspace := scripted("You take sertraline.")).run("What do I take in the morning?")
+    workspace.memory.forget(workspace.memory.note("sertraline").name)
+    assert not traces("sertraline", root)
+
+
+async def test_a_short_name_is_forgotten_only_as_a_word(scripted, root):
+    await keep(workspace := scripted(), "Ana is my boss.")
+    put(root, {"shop.md": "Bananas for Ana."})
+    workspace.memory.forget("Ana")
+    assert (root / "shop.md").read_text() == "Bananas for [forgotten]."

@@ -24,6 +24,7 @@ FRIDAY = date(2026, 12, 25)
         ("I can build a wheel in two days.", None),
         ("The last week of term is quiet, and I swim on Friday.", None),
         ("I subscribe to USA Today.", None),
+        ('Bob likes "Tomorrow Never Dies".', None),
         ("My plans are in today.md.", None),
         ("The course takes three weeks.", None),
     ],

@@ -42,7 +42,7 @@ async def test_a_vault_comes_in_with_its_links_sources_and_indexes_and_only_once
     assert (len(report.added), list(report.skipped)) == (7, [str(vault / "bad.pdf")]) and progress[-1].done
     home = (place / "Home.md").read_text()
     assert "odd: 1 # kept" in home and (vault / "Home.md").as_uri() in home
-    assert "[the tandem](Bikes/Tandem.md), [tandem](Bikes/Tandem.md), [[Nowhere]] and `[[code]]`" in home
+    assert "[the tandem](Bikes/Tandem.md), [tandem](Bikes/Tandem.md#Gears), [[Nowhere]] and `[[code]]`" in home
     assert [tie.end.rpartition("/")[2] for tie in workspace.memory.graph("Home", to="Manual")] == [
         "Tandem.md",
         "manual.html.md",
@@ -112,3 +112,10 @@ async def test_what_cannot_be_ingested_is_named(scripted, root, source, says):
     put(root, {"a.bin": "x", "empty/a.bin": "x", "remit.toml": ""})
     with pytest.raises(UsageError, match=says):
         await scripted().memory.ingest(source)
+
+
+async def test_a_vaults_comments_stay_out_and_its_links_keep_their_headings(scripted, root, tmp_path):
+    put(tmp_path / "v", {"a.md": "See [[b#The budget]]. %%for my eyes%% `%%code%%`", "b.md": "Steel."})
+    await scripted().memory.ingest(tmp_path / "v")
+    assert "See [b](b.md#The%20budget).  `%%code%%`" in (root / "memory/knowledge/v/a.md").read_text()
+    assert "[See b. " in (root / "memory/knowledge/v/index.md").read_text()

@@ -60,6 +60,8 @@ def test_a_new_value_contradicts_the_old(old, new):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
+        ("Ana is in London on 3 January.", "Ana is in Paris on 9 January."),
+        ("My sister is Ana.", "My sister is Maria."),
         ("I like tea.", "I like coffee."),
         ("My sister is a dentist.", "My sister is allergic to nuts."),
         ("Ana is allergic to Penicillin.", "Ana is allergic to Aspirin."),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.context import resident
 from remit.core import events as ev
+from remit.core.checks import as_list
 from remit.core.contract import Contract
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.live import Listener, ignore
@@ -29,6 +31,7 @@ from remit.search.finder import Finder
 from remit.search.items import RECALLED, Hit, Item
 from remit.store.files import at_home, version
 from remit.store.layout import real
+from remit.store.notes import resolved
 from remit.tools.fetch import fetch
 
 T = TypeVar("T")
@@ -120,6 +123,10 @@ class Memory:
         """Every claim that it superseded or gave way to, oldest first."""
         return tracing.line_of(self._keeper, self.note(subject))
 
+    def replaced_by(self, note: Note) -> list[Note]:
+        names = (resolved(note.name, str(each)) for each in as_list(note.parsed.meta.get("supersedes")))
+        return [old for old in map(self._keeper.note, names) if old and old.card.state == "superseded"]
+
     def graph(self, subject: str, to: str | None = None) -> list[Reasoned]:
         return ties_of(self._finder(), self._root, self.note(subject).name, to and self.note(to).name, alike=True)
 
@@ -145,12 +152,12 @@ class Memory:
         )
         return await self._runtime.chore(contract, self._terms(options), work)
 
-    async def confirm(self, subject: str, **options: Unpack[Options]) -> Note:
-        """Vouch for a note. An unverified one is committed, over whatever it disputed."""
+    async def confirm(self, subject: str, *, both: bool = False, **options: Unpack[Options]) -> Note:
+        """Vouch for a note. An unverified one is committed, over whatever it disputed unless `both` hold."""
         note, names = self._in_memory(subject), []
 
         async def work(drive: Drive) -> None:
-            names.append(revising.confirm(self._keeper, drive.finder, drive.recorder, note, self._now()))
+            names.append(revising.confirm(self._keeper, drive.finder, drive.recorder, note, self._now(), beside=both))
 
         run = await self._chore("confirm", "Confirm a note", options, work)
         if not (names and (confirmed := self._keeper.note(names[0]))):
@@ -181,22 +188,14 @@ class Memory:
 
     def erasure(self, subject: str) -> forgetting.Erasure:
         """What `forget` would erase: a note with its earlier versions, or else these words wherever they stand."""
-        try:
-            note = self.note(subject, by_words=False)
-        except NoSuchNoteError:
-            return forgetting.survey(self._keeper, self._finder(fresh=False), [], subject)
-        if note.card.type == "Entity" or not (
-            note.name.endswith(subject.removesuffix(".md") + ".md") or version(self._folder / at_home(subject))
-        ):
-            return forgetting.survey(
-                self._keeper,
-                self._finder(fresh=False),
-                [note] * (note.card.type == "Entity"),
-                note.card.title if note.card.type == "Entity" else subject,
-            )
-        return forgetting.survey(
-            self._keeper, self._finder(fresh=False), [each.note for each in tracing.line_of(self._keeper, note)], None
-        )
+        chosen, words = list[Note](), subject
+        with suppress(NoSuchNoteError):
+            note, stem = self.note(subject, by_words=False), subject.removesuffix(".md")
+            if note.card.type == "Entity":
+                chosen, words = [note], note.card.title
+            elif note.name.endswith(f"{stem}.md") or version(self._folder / at_home(subject)):
+                chosen, words = [each.note for each in tracing.line_of(self._keeper, note)], ""
+        return forgetting.survey(self._keeper, self._finder(fresh=False), chosen, words or None)
 
     def forget(self, subject: str | forgetting.Erasure) -> forgetting.Erasure:
         """This cannot be undone."""

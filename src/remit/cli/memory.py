@@ -52,7 +52,7 @@ def listing(*, where: Where = WHERE) -> None:
             ("note", "since", "unverified"), ((_short(e.name), e.day, e.gist) for e in found.waiting[:MOST_WAITING])
         )
         say("See `remit memory why NOTE`, then `confirm` or `retract` it.", "yellow")
-    return say(" · ".join(f"{count:,} {name}" for name, count in found.counts.items()), "dim")
+    return say("Notes: " + " · ".join(f"{count:,} {name}" for name, count in found.counts.items()), "dim")
 
 
 def _short(name: str) -> str:
@@ -65,7 +65,7 @@ def search(
     limit: Annotated[int, Parameter(name=("--limit", "-k"), validator=validators.Number(gt=0, lte=1000))] = 8,
     where: Where = WHERE,
 ) -> None:
-    """Search notes, documents and past conversations. It understands "last week" and "as of March"."""
+    """Search notes, this folder's documents and past conversations. It understands "last week" and "as of March"."""
     if not (text := joined(query).strip()):
         raise UsageError('Say what to look for: remit memory search "TEXT".')
     workspace = where.open()
@@ -82,6 +82,8 @@ def search(
                 for hit, level in zip(hits, levels, strict=True)
             ]
         )
+    if hits and not any(hit.fits or hit.item.state for hit in hits):
+        say("Nothing matches well. These are the nearest.", stderr=True)
     for hit, level in zip(hits, levels, strict=True):
         low = f" · {level.name}" * (level < Trust.MEDIUM)
         say(
@@ -89,7 +91,8 @@ def search(
             "yellow" if low or hit.item.state else "cyan",
         )
         for item in filter(None, (hit.before, hit.item, hit.after)):
-            say(f"  {one_line(spoken(item), 400 if item is hit.item else 100)}", "" if item is hit.item else "dim")
+            mark, most, style = (">", 400, "") if item is hit.item else (" ", 100, "dim")
+            say(f"{mark} {one_line(spoken(item), most)}", style)
     return None if hits else say("Nothing matches.", stderr=True)
 
 
@@ -200,10 +203,21 @@ def index(*task: Words, where: Where = WHERE) -> None:
 
 
 @app.command
-def confirm(*note: Words, where: Where = WHERE) -> None:
-    """Vouch for a note. An unverified claim is committed, and replaces any that it disputed."""
-    found = wait_for(where.open().memory.confirm(_said(note)))
-    print_json(_note_json(found)) if where.json else say(f"Confirmed: {found.card.gist}\n{found.name}")
+def confirm(*note: Words, both: bool = False, where: Where = WHERE) -> None:
+    """Vouch for a note. An unverified or superseded claim is committed, and replaces any that it contradicts.
+
+    Args:
+        note: A note.
+        both: Replace nothing: the two claims hold together.
+    """
+    memory = where.open().memory
+    before, found = memory.note(_said(note)), wait_for(memory.confirm(_said(note), both=both))
+    if where.json:
+        return print_json(_note_json(found))
+    say(f"Confirmed: {found.card.gist}\n{found.name}")
+    for old in memory.replaced_by(found) if found.name != before.name else ():
+        say(f"It replaces: {old.card.gist} If both hold: `remit memory confirm {_short(old.name)} --both`", "yellow")
+    return None
 
 
 @app.command
@@ -214,6 +228,8 @@ def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
     if where.json:
         return print_json(_note_json(found) | {"status": "retracted", "flagged": flagged, "files": files})
     say(f"Retracted: {found.card.gist}")
+    for old in workspace.memory.replaced_by(found):
+        say(f"It had replaced: {old.card.gist} If that holds: `remit memory confirm {_short(old.name)}`", "yellow")
     for name in flagged:
         say(f"Flagged, since it rests on that: {name}", "yellow")
     for path in files:
@@ -343,11 +359,4 @@ def ingest(*sources: str, where: Where = WHERE) -> int:
                 "yellow",
                 stderr=True,
             )
-    return int(
-        any(
-            each.skipped
-            and not (each.added or each.updated or each.unchanged)
-            and not all(why.startswith("the same") for why in each.skipped.values())
-            for each in reports
-        )
-    )
+    return int(any(each.failed for each in reports))

@@ -125,6 +125,12 @@ def period_in(query: str, today: date) -> Period | None:
     return Period(min(found.first, last), last, words, found.relative, as_of=bool(word))
 
 
+def start_in(claim: str, today: date) -> date | None:
+    """The day from which it says that it has held, as in "since March"."""
+    period = period_in(claim, today)
+    return period.first if period and claim[period.words[0] :].lower().startswith("since") else None
+
+
 def date_in(text: str) -> date | None:
     """A whole date, with its year."""
     for match in (match for pattern in _NAMED[:3] for match in pattern.finditer(text) if match["year"]):
@@ -141,7 +147,7 @@ def absolute(text: str, today: date) -> str:
         timed = not match["ahead"] or re.search(
             r"\b(will|due|going to|leaves?|starts?|ends?|expires?)\b|'ll\b", text, re.I
         )
-        in_a_name = match[0][0].isupper() and re.search(r"\w $", text[: match.start()])  # as in USA Today
+        in_a_name = match[0][0].isupper() and re.search(r"(\w |[\"'\u201c*_])$", text[: match.start()])  # USA Today
         if match["past"] or in_a_name or not timed or not (found := _relative(match, today)):
             return match[0]
         first, last = found

@@ -23,7 +23,7 @@ MOST_BYTES = 1_000_000
 _WHERE = {
     Trust.UNTRUSTED: "it is in inbox/, where other people's words arrive",
     Trust.MEDIUM: "it is a local file",
-    Trust.HIGH: "it is one of your steering files, or a shipped default",
+    Trust.HIGH: "it is one of your steering files or notes, or a shipped default",
 }
 
 

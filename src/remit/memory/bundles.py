@@ -67,7 +67,9 @@ def export(memory: Path, target: Path, only: str | None) -> int:
     """All of memory, or the bundle at `only` as it came in. Returns the number of files."""
     source = memory / only if only else memory
     if not (source.is_dir() and source.resolve().is_relative_to(memory.resolve())):
-        raise UsageError(f"There is no folder {source}." if only else "Nothing has been remembered yet.")
+        there = ", ".join(sorted(f"knowledge/{each.name}" for each in memory.glob("knowledge/*") if each.is_dir()))
+        missing = f"There is no folder {source}." + f" There are: {there}." * bool(there)
+        raise UsageError(missing if only else "Nothing has been remembered yet.")
     if target.is_relative_to(memory) or (target.exists() and (not target.is_dir() or any(target.iterdir()))):
         raise UsageError(f"{target} is not an empty folder outside memory/.")
     count = 0

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
 from remit.core import events as ev
 from remit.core.checks import as_list
+from remit.core.dates import start_in
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
@@ -61,6 +62,7 @@ class Commit:
     now: datetime  # in the owner's zone
     call: str = ""
     confirming: Note | None = None  # the unverified note that the owner vouches for
+    beside: bool = False  # the owner says that it contradicts nothing
 
     def make(self) -> ev.Remembered:
         keeper = self.keeper
@@ -74,7 +76,7 @@ class Commit:
     def _among(self, near: Iterable[Note]) -> ev.Remembered:
         claim, near = self.claim, list(near)
         same = [note for note in near if gist(note.card.gist) == gist(claim.text) or note.name == claim.same_as]
-        standing = [note for note in near if not note.card.state and note not in same]
+        standing = [note for note in near if not (note.card.state or note in same or self.beside)]
         against = [note for note in standing if note.name in claim.replaces or clash(note.card.gist, claim.text)]
         backings = [backing_of(self.keeper, note) for note in against]
         if claim.holds and (
@@ -91,7 +93,7 @@ class Commit:
         name = twin.name if twin else name_for(claim, new_id()[:8], self.now)
         files = self._merged(twin, against) if twin else self._new(name, against)
         for old in against if claim.holds else ():
-            ended = {"status": "deprecated", "valid_until": self._said.date(), "superseded_by": link_to(name)}
+            ended = {"status": "deprecated", "valid_until": self._since, "superseded_by": link_to(name)}
             files[old.path] = old.data, old.with_keys(ended)
         gone = [note for note in (*same, *filter(None, [self.confirming])) if note.card.state == "unverified"]
         outcome = (
@@ -106,6 +108,11 @@ class Commit:
     @property
     def _said(self) -> datetime:
         return min(self.claim.evidence.time or self.now, self.now).astimezone(self.now.tzinfo)
+
+    @property
+    def _since(self) -> date:
+        said = self._said.date()
+        return min(said, start_in(self.claim.text, said) or said)
 
     def _was_retracted(self) -> bool:
         """Only the owner can bring back what the owner took away, and only by saying it again."""
@@ -151,7 +158,7 @@ class Commit:
             "type": claim.kind,
             "status": "stable" if claim.holds else "draft",
             "confidence": round(claim.confidence, 2),
-            "valid_from": self._said.date(),
+            "valid_from": self._since,
             "generated": stamped(producer(), self.now),
             "verified": [stamped(f"process:{claim.checked_by}", self.now)] * claim.holds,
             "sources": [self._source()],

@@ -26,8 +26,8 @@ from remit.store.notes import GENERATED, resolved
 from remit.store.text import decode
 
 FORGOTTEN = "[forgotten]"
-SHORTEST = 4  # characters; less would be found everywhere
-SHORTEST_LINE = 20
+SHORTEST = 3  # bytes; less would be found everywhere
+SHORTEST_CLAIM, SHORTEST_LINE = 8, 20
 _LETTER = "[a-z0-9\u00c0-\u052f]"  # of the scripts that put spaces between words
 
 
@@ -88,29 +88,28 @@ def _orphans(keeper: Keeper, finder: Finder, chosen: list[Note]) -> Iterator[Not
             yield entity
 
 
+def _claims_with(keeper: Keeper, paths: list[Path], text: str) -> Iterator[Note]:
+    """A note that the owner wrote may hold other facts too, so it goes whole only if it says just this."""
+    layout, asked = keeper.layout, Words([gist(text)])
+    for path in (path for path in paths if path.is_relative_to(layout.memory) and asked(_read(path))):
+        note = keeper.note(path.relative_to(layout.root).as_posix())
+        if note and note.card.is_claim and ("confidence" in note.parsed.meta or gist(note.card.gist) == gist(text)):
+            yield note
+
+
+def _value(claim: str) -> str:
+    """What a paraphrase would most likely repeat."""
+    parts = parts_of(claim)
+    return gist(parts.value) if parts else max(sorted(words_of(claim)), key=len, default="")
+
+
 def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None) -> Erasure:
     """For these notes, or for these words wherever they stand."""
     if text is not None and len(gist(text).encode()) < SHORTEST:
-        raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters.")
-    layout, asked = keeper.layout, Words([gist(text or "")])
-    everything = [Path(each) for each in shelves.notes(layout).stamps]
-    holding = (path for path in everything if text and path.is_relative_to(layout.memory) and asked(_read(path)))
-    claims = (note for path in holding if (note := keeper.note(path.relative_to(layout.root).as_posix())))
-    chosen = list(
-        {
-            note.name: note
-            for note in (
-                *chosen,
-                *(
-                    n
-                    for n in claims
-                    if n.card.is_claim
-                    and GENERATED not in n.text
-                    and ("confidence" in n.parsed.meta or gist(n.card.gist) == gist(text or ""))
-                ),
-            )
-        }.values()
-    )
+        raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters, or a note's path.")
+    everything = [Path(each) for each in shelves.notes(keeper.layout).stamps]
+    claims = _claims_with(keeper, everything, text) if text else ()
+    chosen = list({note.name: note for note in (*chosen, *claims)}.values())
     events = [event for note in chosen for event in keeper.journal.holding(note.name, "remembered")]
     entries = [
         each
@@ -119,16 +118,14 @@ def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None)
     ]
     lines = [(note, gist(line)) for note in chosen for line in _lines(note)]
     phrases = [gist(text or ""), *(gist(each.claim) for each in entries if each.claim != ev.ERASED)]
-    phrases += [
-        line for note, line in lines if len(line) >= (SHORTEST_LINE if not note.card.is_claim else 2 * SHORTEST)
-    ]
+    phrases += [line for note, line in lines if len(line) >= (SHORTEST_CLAIM if note.card.is_claim else SHORTEST_LINE)]
     # Evidence may be no more than "Thanks!". It is the same secret only if it says much the same.
     traces = [
         gist(each.evidence)
         for each in entries
         if 2 * len(words_of(each.evidence) & words_of(each.claim)) > len(words_of(each.claim))
     ]
-    traces += [line for _, line in lines if len(line) >= 2 * SHORTEST and (" " in line or re.search(r"\d", line))]
+    traces += [line for _, line in lines if len(line) >= SHORTEST_CLAIM and (" " in line or re.search(r"\d", line))]
     chosen += _orphans(keeper, finder, chosen)
     traces += [plain(note.name.removeprefix("memory/")) for note in chosen]
     traces += [
@@ -140,7 +137,7 @@ def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None)
         erasure.redacted += [path] * (erasure.traces if GENERATED in content[:400] else erasure.words)(content)
     history, own = keeper.stores.history, {digest(note.data) for note in chosen}
     erasure.versions = [name for name in history.versions() if name in own or erasure.traces(_text(history.get(name)))]
-    values = [gist(parts.value) for note in chosen if note.card.is_claim and (parts := parts_of(note.card.gist))]
+    values = [_value(note.card.gist) for note in chosen if note.card.is_claim]
     _payloads(keeper, erasure, Words(each for each in values if len(each) > 1), {event.run for event in events})
     return erasure
 

@@ -11,7 +11,7 @@ from remit.search.cards import Filed
 from remit.search.finder import Finder
 from remit.search.items import Hit
 from remit.store import okf
-from remit.store.notes import GENERATED
+from remit.store.notes import GENERATED, LINK
 
 HOT, RECENT = 30, 30
 _FOLDERS = {
@@ -25,11 +25,12 @@ _FOLDERS = {
 
 
 def entry(filed: Filed, start: str) -> str:
-    title, about = (filed.gist[:100], filed.day) if filed.is_claim else (filed.title, filed.gist.partition(": ")[2])
+    title, about = (filed.gist, filed.day) if filed.is_claim else (filed.title, filed.gist.partition(": ")[2])
     about = "; ".join(
         filter(None, [about, filed.state, "cold" * (filed.tier == "cold" and filed.is_claim and not filed.state)])
     )
-    return okf.entry(title, posixpath.relpath(filed.name, start), about)
+    title, about = (LINK.sub(r"\g<text>", each) for each in (title, about))
+    return okf.entry(title[:100], posixpath.relpath(filed.name, start), about)
 
 
 def page(sections: Mapping[str, Sequence[str]]) -> str:

@@ -26,6 +26,8 @@ from remit.store.layout import real
 from remit.store.text import decode
 
 BATCH = 200
+_COMMENT = re.compile(r"(?<![\w%])%%.*?%%", re.S)  # Obsidian shows these to no reader
+_TWIN = "the same is in"
 Known = tuple[str, str, str]  # a source's hash, its note, and that note's hash
 
 
@@ -37,6 +39,12 @@ class Ingestion:
     unchanged: int = 0
     skipped: dict[str, str] = field(default_factory=dict)  # sources, each with the reason
     untrusted: bool = False
+
+    @property
+    def failed(self) -> bool:
+        """Nothing of it is in memory, not even from elsewhere."""
+        taken = self.added or self.updated or self.unchanged
+        return not (taken or all(why.startswith(_TWIN) for why in self.skipped.values()))
 
 
 class Ingester:
@@ -163,7 +171,7 @@ class Ingester:
         twin = known[1] if known and known[0] == hashed else self._by_content.get(hashed) if once else None
         if twin and (layout.root / twin).exists():
             report.unchanged += twin == name
-            report.skipped |= {source: f"the same is in {twin}"} if twin != name else {}
+            report.skipped |= {source: f"{_TWIN} {twin}"} if twin != name else {}
         elif known and current and current != known[2]:
             report.skipped[source] = f"it has changed, and so has {name}; delete that to take the new version"
         else:
@@ -209,7 +217,9 @@ class _Links:
     def converted(self, text: str, start: Path) -> str:
         def wiki(match: re.Match[str]) -> str:
             link = self._to(match["target"].strip().rstrip("\\"), start, wiki=True)
-            return f"[{match['text'] or match['target'].strip()}]({link})" if link else match[0]
+            heading = (match["heading"] or "").strip("#^\\ ")
+            anchor = f"#{quote(heading)}" if heading else ""
+            return f"[{match['text'] or match['target'].strip()}]({link}{anchor})" if link else match[0]
 
         def ordinary(match: re.Match[str]) -> str:
             link = match["target"] and self._to(unquote(match["target"]).lstrip("/"), start, wiki=False)
@@ -218,7 +228,7 @@ class _Links:
         at = len("\n".join(text.split("\n")[: front_matter.parse(text).body_line - 1]))
         pieces = re.split(f"({notes.CODE.pattern})", text[at:], flags=re.S)
         prose = (
-            piece if n % 2 else notes.WIKI_LINK.sub(wiki, notes.LINK.sub(ordinary, piece))
+            piece if n % 2 else notes.WIKI_LINK.sub(wiki, notes.LINK.sub(ordinary, _COMMENT.sub("", piece)))
             for n, piece in enumerate(pieces)
         )
         return text[:at] + "".join(prose)

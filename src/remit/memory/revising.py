@@ -35,7 +35,7 @@ def _rewrite(keeper: Keeper, finder: Finder, note: Note, changes: dict[str, obje
     return after
 
 
-def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now: datetime) -> str:
+def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now: datetime, *, beside: bool) -> str:
     """Returns where the note now is. One that was never committed is committed now, over whatever it disputed."""
     meta, name = note.parsed.meta, note.name
     sources = [each for each in as_list(meta.get("sources")) if isinstance(each, dict)] or [{}]
@@ -50,7 +50,8 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
     )
     if note.card.is_claim and (note.card.state in ("superseded", "retracted") or "/unverified/" in name):
         waiting = note if note.card.state == "unverified" else None
-        name = Commit(keeper, finder, recorder, claim, recorder.run.id, now, confirming=waiting).make().note or name
+        commit = Commit(keeper, finder, recorder, claim, recorder.run.id, now, confirming=waiting, beside=beside)
+        name = commit.make().note or name
     elif note.card.is_claim:
         recorder.record(
             entry_for(claim, id_of(name), recorder.run.id, "", "merged", now).model_copy(update={"note": name})

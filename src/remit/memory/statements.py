@@ -24,6 +24,9 @@ _ATTRIBUTE = re.compile(
     r"|status|title|size|version|language|owner|port|url|id|value|word|codeword|zone|deadline|date|time|price|budget)$"
     r"|\b(favou?rite|preferred) "
 )
+_ONE_OF_MANY = re.compile(
+    r"\b(sister|brother|son|daughter|child|cousin|aunt|uncle|niece|nephew|grand\w+|friend|colleague|neighbou?r|client)$"
+)
 _ADJECTIVE = re.compile(r"[A-Z]\w{2,}(ish|ese|olic|ist|ican|ench|ussian|alian|erman|utch|slim)")
 _SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from", "to", "of", "room", "version"})
 _NO_SUBJECT = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
@@ -104,6 +107,8 @@ def clash(old: str, new: str) -> bool:
     one, other = parts_of(old), parts_of(new)
     if any(denials) or not (one and other) or one[:2] != other[:2] or gist(one.value) == gist(other.value):
         return False
+    if one.verb in ("is", "called") and _ONE_OF_MANY.search(one.subject):
+        return False
     if one.verb == "called" or (one.verb == "is" and _ATTRIBUTE.search(one.subject)):
         return max(len(each.value.split()) for each in (one, other)) <= 6
     shapes, moved = [_shape(each.value) for each in (one, other)], bool(re.search(r"(?i)\b(now|moved)\b", new))
@@ -113,5 +118,5 @@ def clash(old: str, new: str) -> bool:
     described = shapes[0] == ("N",) and (
         " " not in one.subject or any(_ADJECTIVE.fullmatch(each.value) for each in (one, other))
     )
-    whens = [re.findall(r"\d\S* (?:\w+ )?((?:on|in|for|at) .*)", plain(each.value)) for each in (one, other)]
+    whens = [re.findall(r"(?:\d\S* (?:\w+ )?|[A-Z]\w* )((?:on|in|for|at) .*)", each.value) for each in (one, other)]
     return shapes[0] is not None and shapes[0] == shapes[1] and not described and whens[0] == whens[1]

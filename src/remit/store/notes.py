@@ -18,7 +18,9 @@ GENERATED = "<!-- Remit writes this file. Delete this line to make it yours. -->
 LASTING = frozenset({"reference", "decision", "feedback", "preference"})  # types that never age out
 ONE_CLAIM = 600  # characters; a longer note is not taken for a single claim
 LINK = re.compile(r"(?<!!)\[(?P<text>[^\]\n]*)\]\(<?(?P<target>[^)#>\n]*?)(?P<anchor>#[^)\s>]*)?>?(?: \"[^\"]*\")?\)")
-WIKI_LINK = re.compile(r"(?P<embed>!?)\[\[(?P<target>[^\]|#^\n]+)(?:[#^][^\]|\n]*)?(?:\\?\|(?P<text>[^\]\n]*))?\]\]")
+WIKI_LINK = re.compile(
+    r"(?P<embed>!?)\[\[(?P<target>[^\]|#^\n]+)(?P<heading>[#^][^\]|\n]*)?(?:\\?\|(?P<text>[^\]\n]*))?\]\]"
+)
 CODE = re.compile(r"```.*?```|`[^`\n]+`", re.S)
 _TYPED = re.compile(r"(?:^\s*[-*]\s+([^\W\d_][\w ]{0,30}):|([\w-]{1,30})::)\s*$")
 
