@@ -183,3 +183,12 @@ async def test_an_answer_from_a_claim_that_was_retracted_is_not_recalled_and_a_c
     workspace.memory.retract("dentist")
     await workspace.run("Is my dentist on Mill Lane?")
     assert "Lee" not in seen(workspace.model.views[0])
+
+
+async def test_hundreds_of_old_versions_do_not_hide_the_one_that_holds(scripted, root):
+    old = "---\nstatus: deprecated\nvalid_from: 2020-01-01\nvalid_until: 2020-02-01\nsuperseded_by: /x.md\n---\n"
+    put(root, {f"memory/notes/2020-01/meter-reading-{n}.md": f"{old}The meter reading is {n}." for n in range(250)})
+    put(root, {"memory/mine.md": "---\ntype: Fact\n---\nThe meter reading is 900."})
+    await keep(workspace := scripted(), "The meter reading is 950.")
+    assert [each.gist for each in workspace.memory.overview().resident] == ["The meter reading is 950."]
+    assert recalled(workspace, "meter reading")[0] == "The meter reading is 950."

@@ -256,6 +256,14 @@ def test_a_server_that_holds_replies_to_a_schema_holds_the_answer_to_the_contrac
     assert "'maxItems': 7" in str(server.requests[0]["response_format"])
 
 
+def test_a_model_that_is_held_to_a_schema_can_only_answer_once_it_repeats_itself(cli, serve, root):
+    put(root, {"remit.toml": '[models.m]\ntool_calls = "schema"', "a.txt": "x"})
+    step = '{"tool": "read", "arguments": {"path": "a.txt"}}'
+    server = serve(step, step, '{"tool": "answer", "arguments": {"text": "x"}}')
+    assert cli("run", "Read it").status == 0
+    assert ["'read'" in str(each["response_format"]) for each in server.requests] == [True, True, False]
+
+
 @pytest.mark.needs("bwrap")
 async def test_a_check_that_names_no_program_is_not_sent_back_for_repair(scripted):
     run = await scripted("Done.").run("Go.", until="pytst -q")

@@ -33,8 +33,18 @@ def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
         names = sorted({name for message in view.messages for name in _OFFERED.findall(message.text)})
         shapes["use"] = shapes["use"] | {"properties": shapes["use"]["properties"] | {"name": {"enum": names}}}
         shapes = {name: shape for name, shape in shapes.items() if names or name != "use"}
+    shapes = {ANSWER: shapes[ANSWER]} if _is_stuck(view) else shapes
     steps = [parameters({"tool": {"const": name}, "arguments": shape}) for name, shape in shapes.items()]
     return View(f"{view.system}\n\n{guide}", (), messages), {"anyOf": steps}
+
+
+def _is_stuck(view: View) -> bool:
+    """It made one call twice, to the same result. A small model does not heed a warning, so it is left no choice."""
+    steps = [[(call.name, call.arguments) for call in each.calls] for each in view.messages if each.role == "assistant"]
+    results = [each.text for each in view.messages if each.answers]
+    twice = len(steps) > 1 and len(steps[-1]) == 1 and steps[-1] == steps[-2]
+    just_now = any(each.answers for each in view.messages[-2:])  # the warning may follow the result
+    return twice and just_now and len(results) > 1 and results[-1] == results[-2]
 
 
 def _is_typed(view: View) -> bool:

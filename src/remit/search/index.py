@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from datetime import date
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -135,20 +136,24 @@ class Index:
         """Of the items that have a meaning to embed."""
         return dict(self.rows(f"SELECT id, hash FROM items WHERE {_ON_SHELVES} AND prose", json.dumps(shelves)))
 
-    def match(self, query: str, kind: Kind, shelves: Sequence[str], limit: int) -> dict[int, float]:
-        """The best items by BM25, as ids with scores."""
+    def match(
+        self, query: str, kind: Kind, shelves: Sequence[str], limit: int, during: tuple[date, date] = (date.max,) * 2
+    ) -> dict[int, float]:
+        """The best items by BM25, as ids with scores. Of the superseded, only those that held `during` that time."""
         if not (terms := query_terms(query)):
             return {}
         table, expression = f"words_{kind}", " OR ".join(f'"{term}"' for term in terms)
         scored = f"SELECT rowid AS id, -bm25({table}, {_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
-        ours = f"CROSS JOIN items USING (id) WHERE {_ON_SHELVES} ORDER BY score DESC LIMIT ?"
+        wanted = f"{_ON_SHELVES} AND (state != 'superseded' OR until > ? AND day <= ?)"
+        values = json.dumps(shelves), *map(str, during)
+        ours = f"CROSS JOIN items USING (id) WHERE {wanted} ORDER BY score DESC LIMIT ?"
         # Looking up the shelf of every match would double the time, so first try with the best matches only.
         best = self.rows(f"{scored} ORDER BY score DESC LIMIT ?", expression, 2 * limit)
-        query = f"SELECT id FROM items NOT INDEXED WHERE id IN (SELECT value FROM json_each(?)) AND {_ON_SHELVES}"
-        kept = {number for (number,) in self.rows(query, json.dumps([row[0] for row in best]), json.dumps(shelves))}
+        query = f"SELECT id FROM items NOT INDEXED WHERE id IN (SELECT value FROM json_each(?)) AND {wanted}"
+        kept = {number for (number,) in self.rows(query, json.dumps([row[0] for row in best]), *values)}
         if len(kept) >= limit or len(best) < 2 * limit:
             return {number: score for number, score in best if number in kept}
-        return dict(self.rows(f"SELECT id, score FROM ({scored}) {ours}", expression, json.dumps(shelves), limit))
+        return dict(self.rows(f"SELECT id, score FROM ({scored}) {ours}", expression, *values, limit))
 
     def items(self, ids: Iterable[int]) -> dict[int, Item]:
         return self._items("id IN (SELECT value FROM json_each(?))", json.dumps(list(ids)))

@@ -75,7 +75,8 @@ class Recall:
             if period and (period.relative or period.as_of)
             else query
         )
-        words = self.index.match(rest, self.kind, self.shelves, depth)
+        during = (period.first, period.last) if period else (date.max, date.max)
+        words = self.index.match(rest, self.kind, self.shelves, depth, during)
         self._know(words)
         speakers, dated = self._speakers(query, words), self._within(period, depth)
         # Whose words they are is no part of what they are about, and a name would draw every greeting.
