@@ -192,3 +192,4 @@ async def test_hundreds_of_old_versions_do_not_hide_the_one_that_holds(scripted,
     await keep(workspace := scripted(), "The meter reading is 950.")
     assert [each.gist for each in workspace.memory.overview().resident] == ["The meter reading is 950."]
     assert recalled(workspace, "meter reading")[0] == "The meter reading is 950."
+    assert workspace.memory.note("meter reading").card.gist == "The meter reading is 950."

@@ -97,7 +97,7 @@ class Memory:
         if not filed and by_words and subject.strip():
             found = finder.notes(
                 lambda cards, _: cards.where(
-                    "is_claim AND instr(lower(gist), lower(?)) AND name GLOB 'memory/*' LIMIT 50",
+                    "is_claim AND instr(lower(gist), lower(?)) AND name GLOB 'memory/*' ORDER BY state LIMIT 50",
                     subject.strip().rstrip("."),
                 )
             )

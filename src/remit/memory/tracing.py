@@ -14,7 +14,6 @@ from remit.memory.statements import gist
 from remit.search.finder import Finder
 from remit.store.notes import resolved
 
-LONGEST_LINE = 1000
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def line_of(keeper: Keeper, note: Note) -> list[Version]:
     found, seen = [note], {note.name}
     for key in ("supersedes", "superseded_by"):
         pending = [note]
-        while pending and len(found) < LONGEST_LINE:
+        while pending:
             at = pending.pop()
             for name in (resolved(at.name, str(each)) for each in as_list(at.parsed.meta.get(key))):
                 if name not in seen and (other := keeper.note(name)):
