@@ -147,15 +147,9 @@ def check_writers(folder: Path, writers: int = 8, each: int = 25, kills: int = 1
                         time.sleep(delay)
                         process.kill()
                         # What was acknowledged must be there before any writer says it again.
-                        lost.extend(
-                            [line]
-                            * (
-                                not any(
-                                    line in path.read_text()
-                                    for path in folder.glob(f"memory/notes/*/writer-{writer}-*.md")
-                                )
-                            )
-                        )
+                        notes = folder.glob(f"memory/notes/*/writer-{writer}-*.md")
+                        if not any(line in path.read_text() for path in notes):
+                            lost.append(line)
             if process.returncode >= 0:
                 assert not process.returncode
                 return
@@ -174,6 +168,7 @@ def check_writers(folder: Path, writers: int = 8, each: int = 25, kills: int = 1
         [card for card in cards if "counter" in card.gist],
     )
     logged = {event.payload.note for _, event in workspace._runtime.journal.facts_after(0, "remembered")}
+    logged.discard(None)  # a value of the counter that a later one overtook gets no note
     assert not workspace.verify().problem and sum(not card.state for card in counters) == 1
     assert len(workspace.memory.history("shared counter")) == len(counters), "the chain of versions is broken"
     missing = len(told - set(counts)) + len(logged - {card.name for card in cards})

@@ -15,7 +15,6 @@ from remit.search.finder import Finder
 from remit.store.notes import resolved
 
 
-
 @dataclass(frozen=True)
 class Entry:
     """From the journal, which no edit to the note can change."""
