@@ -193,3 +193,9 @@ async def test_hundreds_of_old_versions_do_not_hide_the_one_that_holds(scripted,
     assert [each.gist for each in workspace.memory.overview().resident] == ["The meter reading is 950."]
     assert recalled(workspace, "meter reading")[0] == "The meter reading is 950."
     assert workspace.memory.note("meter reading").card.gist == "The meter reading is 950."
+
+
+def test_a_paragraph_of_prose_is_not_outranked_by_the_one_after_it(scripted, root):
+    paragraphs = "The lease ends in August.", "The rent is due on the third.", "The deposit is at the bank."
+    put(root, {"lease.md": "\n\n".join(["# Lease", *paragraphs]), "hours.md": "The day ends at six."})
+    assert recalled(scripted(), "When does the lease end?")[0] == paragraphs[0]

@@ -28,6 +28,7 @@ from remit.store.cache import embeddings_folder
 from remit.store.database import discard, explained
 from remit.store.journal import Journal
 from remit.store.layout import Layout
+from remit.store.locks import ProcessLock
 
 if TYPE_CHECKING:
     from remit.models.embedder import Vector
@@ -171,10 +172,11 @@ class Finder:
         if self._index:
             self._index.close()
         self._index, self._stocks = None, {}
-        if afresh or not self._path.exists():
-            discard(self._path)
-        self._index = Index(self._path)
-        self._inode = self._path.stat().st_ino
+        with ProcessLock(self._path.with_suffix(".lock")).held():  # else one could discard what another is creating
+            if afresh or not self._path.exists():
+                discard(self._path)
+            self._index = Index(self._path)
+            self._inode = self._path.stat().st_ino
         return self._index
 
     def _shelves(self, kind: Kind) -> list[Shelf]:

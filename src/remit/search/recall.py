@@ -133,10 +133,11 @@ class Recall:
         scores = {}
         for number, score in own.items():
             source, place, day, until, state, speaker, length = self._facts[number]
-            # A note of one paragraph is its own context, or it could never beat a long one.
-            alone = leads[source, place] / 2 * (source not in several)
-            score += SAME_SOURCE * best[source] + sum(
-                share * leads.get((source, place + step), alone) for step, share in AROUND.items()
+            # Only in talk does one line answer another. Any other paragraph is its own context.
+            score += SAME_SOURCE * best[source] + (
+                sum(share * leads.get((source, place + step), 0.0) for step, share in AROUND.items())
+                if speaker and source in several
+                else leads[source, place] / 2
             )
             score += SPEAKER * (speaker in speakers) + DATE * (1 if until and period else _nearness(day, period))
             score += (
