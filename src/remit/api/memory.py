@@ -13,7 +13,6 @@ from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.context import resident
 from remit.core import events as ev
-from remit.core.checks import as_list
 from remit.core.contract import Contract
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.live import Listener, ignore
@@ -31,7 +30,6 @@ from remit.search.finder import Finder
 from remit.search.items import RECALLED, Hit, Item
 from remit.store.files import at_home, version
 from remit.store.layout import real
-from remit.store.notes import resolved
 from remit.tools.fetch import fetch
 
 T = TypeVar("T")
@@ -124,7 +122,7 @@ class Memory:
         return tracing.line_of(self._keeper, self.note(subject))
 
     def replaced_by(self, note: Note) -> list[Note]:
-        names = (resolved(note.name, str(each)) for each in as_list(note.parsed.meta.get("supersedes")))
+        names = note.links("supersedes")
         return [old for old in map(self._keeper.note, names) if old and old.card.state == "superseded"]
 
     def graph(self, subject: str, to: str | None = None) -> list[Reasoned]:

@@ -192,7 +192,7 @@ class Commit:
             self.recorder.record(entry)
             return entry
         line = f"- {self.now:%H:%M} {outcome}: [{Path(name).stem}]({link_to(name)})"
-        log = keeper.layout.memory / "log" / f"{self.now:%Y}" / f"{self.now.date()}.md", line
+        log = keeper.log_of(self.now), line
         warmed = [ev.Recalled(notes=(name,))] * (outcome == "merged" and claim.holds)
         keeper.change(self.recorder, files, f"{outcome}: {claim.text}", entry, *warmed, gone=gone, log=log)
         keeper.stores.labels.catch_up()

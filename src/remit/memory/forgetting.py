@@ -9,7 +9,6 @@ from datetime import datetime
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.core.checks import as_list
 from remit.core.errors import RemitError, UsageError
 from remit.core.patch import edits_between
 from remit.core.record import digest
@@ -22,7 +21,7 @@ from remit.search.finder import Finder
 from remit.search.terms import words_of
 from remit.store.journal import OWNER
 from remit.store.merging import lines_of, rebased
-from remit.store.notes import GENERATED, resolved
+from remit.store.notes import GENERATED
 from remit.store.text import decode
 
 FORGOTTEN = "[forgotten]"
@@ -81,7 +80,7 @@ def _lines(note: Note) -> list[str]:
 def _orphans(keeper: Keeper, finder: Finder, chosen: list[Note]) -> Iterator[Note]:
     """The entities that only these notes speak of, unless the owner has written in them."""
     going = {note.name for note in chosen}
-    for name in {resolved(note.name, str(each)) for note in chosen for each in as_list(note.parsed.meta.get("about"))}:
+    for name in {each for note in chosen for each in note.links("about")}:
         ties = finder.notes(lambda _, graph, name=name: graph.around(name, all_states=True))  # type: ignore[misc]
         entity = keeper.note(name) if name not in going and {tie.note for tie in ties} <= going else None
         if entity and entity.card.type == "Entity" and entity.parsed.body.strip() == f"# {entity.card.title}":

@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.checks import as_list
 from remit.core.errors import RemitError, StorageError
 from remit.core.patch import edits_between
 from remit.core.record import digest
@@ -35,6 +37,10 @@ class Note:
     text: str
     parsed: front_matter.Parsed
     card: notes.Card
+
+    def links(self, key: str) -> list[str]:
+        """The notes that a key of its front matter names, by their paths in the workspace."""
+        return [notes.resolved(self.name, str(each)) for each in as_list(self.parsed.meta.get(key))]
 
     def with_keys(self, changes: Mapping[str, object]) -> bytes:
         """In its own encoding and line ends."""
@@ -116,6 +122,9 @@ class Keeper:
         if logged and left["log"]:
             self.log(Path(left["log"][0]), left["log"][1])
         self._marker.unlink()
+
+    def log_of(self, now: datetime) -> Path:
+        return self.layout.memory / "log" / f"{now:%Y}" / f"{now.date()}.md"
 
     def log(self, path: Path, line: str) -> None:
         """By appending, so that an edit of the same moment is not lost."""

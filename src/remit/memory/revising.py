@@ -14,7 +14,6 @@ from remit.memory.claims import Claim, Evidence, id_of, link_to, stamped
 from remit.memory.committing import Commit, entry_for
 from remit.memory.keeping import Keeper, Note
 from remit.search.finder import Finder
-from remit.store.notes import resolved
 
 
 def _owner(now: datetime) -> dict[str, str]:
@@ -44,7 +43,7 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
         str(sources[0].get("resource", f"run {recorder.run.id}")),
         Trust.VERIFIED,
     )
-    disputed = tuple(resolved(name, str(each)) for each in as_list(meta.get("disputes")))
+    disputed = tuple(note.links("disputes"))
     claim = Claim(
         note.card.gist, evidence, 1.0, Trust.VERIFIED, True, "owner", note.card.type or "Fact", replaces=disputed
     )
@@ -99,7 +98,7 @@ def retract(keeper: Keeper, finder: Finder, note: Note, reason: str, now: dateti
                 )
                 flagged.append(other.name)
         keeper.log(
-            keeper.layout.memory / "log" / f"{now:%Y}" / f"{now.date()}.md",
+            keeper.log_of(now),
             f"- {now:%H:%M} retracted: [{note.path.stem}]({link_to(note.name)})",
         )
         indexes.write_root(keeper, finder)

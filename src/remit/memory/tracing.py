@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from remit.core import events as ev
-from remit.core.checks import as_list
 from remit.core.trust import Trust
 from remit.engine.patches import Proposal
 from remit.guard.labels import Label
@@ -12,7 +11,6 @@ from remit.memory.keeping import Keeper, Note
 from remit.memory.revising import derived_from
 from remit.memory.statements import gist
 from remit.search.finder import Finder
-from remit.store.notes import resolved
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def line_of(keeper: Keeper, note: Note) -> list[Version]:
         pending = [note]
         while pending:
             at = pending.pop()
-            for name in (resolved(at.name, str(each)) for each in as_list(at.parsed.meta.get(key))):
+            for name in at.links(key):
                 if name not in seen and (other := keeper.note(name)):
                     seen.add(name)
                     pending.append(other)
