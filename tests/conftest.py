@@ -2,9 +2,11 @@ import os
 import re
 import shutil
 import subprocess
+import uuid
 from contextlib import ExitStack
 
 import pytest
+import servers
 from hypothesis import HealthCheck, settings
 from scripted_server import Server
 from support import REMIT, Cli, check_views
@@ -17,6 +19,7 @@ settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+os.environ["PATH"] += f"{os.pathsep}/usr/sbin"  # where Dovecot is
 REAL_CACHE = cache_folder().parent
 REAL_ENVIRONMENT = os.environ | {"XDG_CACHE_HOME": str(REAL_CACHE)}
 REAL_HOME = os.path.expanduser("~")
@@ -28,7 +31,8 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    for program in (name for mark in item.iter_markers("needs") for name in mark.args):
+    needed = [name for mark in item.iter_markers("needs") for name in mark.args]
+    for program in (*needed, *["dovecot"] * ("imap_port" in item.fixturenames)):
         if not shutil.which(program) or (program == "bwrap" and sandbox.missing()):
             pytest.skip(f"{item.nodeid} needs {program}")
 
@@ -145,3 +149,22 @@ def cli(root, monkeypatch, capsys):
     monkeypatch.chdir(root)
     monkeypatch.setenv("REMIT_WORKSPACE", str(root))
     return Cli(root, monkeypatch, capsys)
+
+
+@pytest.fixture(scope="session")
+def imap_port():
+    with servers.dovecot() as (port, _):
+        yield port
+
+
+@pytest.fixture
+def post(imap_port):
+    """A mailbox of its own on a real Dovecot, and a real SMTP server."""
+    with servers.Post(imap_port, f"user{uuid.uuid4().hex[:8]}") as found:
+        yield found
+
+
+@pytest.fixture
+def bot():
+    with servers.Bot() as double:
+        yield double

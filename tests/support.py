@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import asyncio
 import inspect
 import json
 import os
@@ -8,11 +9,12 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
 
+from remit.api.service import Service
 from remit.cli.main import execute
 from remit.context.projection import Projection
 from remit.core import events as ev
@@ -201,3 +203,48 @@ async def keep(workspace, *facts):
 
 def recalled(workspace, query):
     return [hit.item.body for hit in workspace.memory.search(query) if hit.item.kind == "note"]
+
+
+def trigger(name, front, body="Do it."):
+    return {f"triggers/{name}.md": f"---\n{front}\n---\n{body}\n"}
+
+
+async def soon(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.02)
+    return value
+
+
+class Clockwork:
+    """A service on a clock that the test moves. Each `async with` is one life of the service."""
+
+    def __init__(self, workspace, start="2027-03-05T05:00+00:00"):
+        self.workspace, self.now = workspace, datetime.fromisoformat(start)
+        workspace._runtime.clock = lambda: self.now
+
+    async def __aenter__(self):
+        self.service = await Service(self.workspace).__aenter__()
+        await self.tick()
+        return self
+
+    async def __aexit__(self, *exception):
+        await self.service.__aexit__()
+
+    async def tick(self, times=1, *, wait=True, **later):
+        """Move the clock on, and let all that is then due come to a stop."""
+        for _ in range(times):
+            self.now += timedelta(**later)
+            await self.service.tick()
+            assert not set(self.service._problems) - {"settings"}, self.service._problems
+            if wait:
+                await self.service.scheduler.settled()
+                await asyncio.gather(*self.service._tasks)
+
+    def outcomes(self, name):
+        """Oldest first, one for each time."""
+        return [each.outcome for each in self.workspace.triggers.history(name, -1)[::-1] for _ in range(each.count)]
+
+    def told(self):
+        return [each.message.text for each in self.workspace.oversight.notices(seen=True)]

@@ -1,11 +1,16 @@
 """Start the command line."""
 
 import gc
+import sys
 
 
 def main() -> None:
     # Importing makes a great many objects that all live on. Collecting among them is a tenth of start-up.
     gc.disable()
+    from remit.cli.handing import hand_over
+
+    if (status := hand_over(sys.argv[1:])) is not None:
+        sys.exit(status)
     from remit.cli.main import main
 
     gc.freeze()

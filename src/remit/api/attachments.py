@@ -18,11 +18,11 @@ from remit.tools.skills import instructions
 MAX_CHARACTERS = 10_000_000
 
 
-def document(name: str, text: str) -> Piece:
+def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
     """Text from a pipe or a program. Nobody has vouched for it."""
     if len(text) > MAX_CHARACTERS:
         raise UsageError(f"{name} is longer than {MAX_CHARACTERS:,} characters. Name the file in your request instead.")
-    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=Trust.LOW, outside=True)
+    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
 
 
 def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> Piece:

@@ -1,6 +1,5 @@
 """Choose the model, tools, rules and limits for one drive of a run."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -34,6 +33,7 @@ from remit.guard.rules import compile_rules
 from remit.guard.standing import Standing, standing
 from remit.memory.tools import remember_tool
 from remit.models.roster import TIERS
+from remit.store.environment import environ
 from remit.store.settings import Caps, Settings
 from remit.tasks.planning import vet_plan
 from remit.teams import drafts
@@ -44,6 +44,7 @@ from remit.tools.find import find_tool
 from remit.tools.read import READ
 from remit.tools.shell import JOB, SHELL
 from remit.tools.write import EDIT, WRITE
+from remit.triggers.actions import perform
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def equip(
 
     def model_for(agent: Agent, rung: Rung) -> Model:
         wanted = agent.profile.model
-        chosen = terms.model or terms.choice or os.environ.get("REMIT_MODEL") or wanted
+        chosen = terms.model or terms.choice or environ().get("REMIT_MODEL") or wanted
         if chosen == wanted and wanted not in TIERS and rung >= Rung.YELLOW:  # an agent's own choice gives way
             chosen = "large" if wanted in settings.tiers.large else "default" if rung >= Rung.ORANGE else wanted
         return parts.roster.choose(
@@ -93,7 +94,7 @@ def equip(
     rung = budget.rung(budget.windows(parts.ledger, settings.budget, now.timestamp(), [name for _, name in lineage]))
     model, finder = model_for(agent, rung), parent.finder if parent else parts.finder(folder)
     grant = _grant(settings, agent, contract, terms, parent, now)
-    listed, unlisted = parts.own_tools(settings)
+    listed, unlisted = parts.own_tools(settings, agent.profile.tools or ())
     core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
     toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
     if not parent:
@@ -106,6 +107,7 @@ def equip(
         grant=grant,
         agent_file=str(agent.path or ""),
         agent_version=agent.hash,
+        by_program=bool(parts.tools or parts.hooks or not isinstance(terms.model or "", str)),
         choice=terms.model if isinstance(terms.model, str) else terms.choice,
         overrides=dict(terms.limits),
     )
@@ -128,7 +130,8 @@ def equip(
         leases=parts.leases,
         authority=parts.authority,
         rung=rung,
-        work=conduct,
+        work=perform if contract.action else conduct,
+        offer=partial(parts.offer, terms),
         spawn=partial(_spawn, parts, terms),
         forms=FORMS,
         parent=parent,

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, Unpack
 
@@ -12,7 +13,6 @@ from remit.api.equipping import Terms
 from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.context import resident
-from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.live import Listener, ignore
@@ -21,10 +21,11 @@ from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.guard import addresses
-from remit.memory import bundles, curating, forgetting, hygiene, indexes, revising, tracing
+from remit.memory import bundles, curating, forgetting, indexes, revising, tracing
 from remit.memory.ingesting import Ingester, Ingestion
 from remit.memory.keeping import Note
 from remit.memory.relating import Reasoned, filed_as, ties_of
+from remit.memory.tidying import Tidied, tidy
 from remit.search.cards import Filed
 from remit.search.finder import Finder
 from remit.search.items import RECALLED, Hit, Item
@@ -40,15 +41,6 @@ class Overview:
     resident: list[Filed]
     waiting: list[Filed]  # unverified, disputed or flagged
     counts: dict[str, int]  # by tier, or by the state that puts a note out of the tiers
-
-
-@dataclass
-class Tidied:
-    run: Run | None = None
-    plans: int = 0  # archived from today.md
-    unverified: int = 0  # archived from the queue
-    kept: list[ev.Remembered] = field(default_factory=list)
-    overgrown: bool = False  # today.md is over its size with what is not finished
 
 
 class Memory:
@@ -263,22 +255,8 @@ class Memory:
 
     async def tidy(self, *, curator: bool = True, **options: Unpack[Options]) -> Tidied:
         """The daily pass. Without the `curator`, it calls no model."""
-        done, keeper = Tidied(), self._keeper
-
-        async def work(drive: Drive) -> None:
-            done.plans, done.unverified = hygiene.archive_plans(drive, keeper), hygiene.trim_unverified(drive, keeper)
-            plans = self._root / hygiene.PLANS
-            done.overgrown = plans.is_file() and plans.stat().st_size > 1000 * drive.settings.memory.today_kb
-            await in_thread(lambda: drive.finder.refresh(RECALLED, drive.listener, thorough=False))
-            try:
-                for thread in curating.threads_since(keeper.journal) if curator else ():
-                    done.kept += await curating.promote(drive, keeper, thread)
-                done.kept += await curating.consolidate(drive, keeper) if curator else []
-            finally:
-                with keeper.alone():
-                    indexes.write_tree(keeper, drive.finder)
-
-        done.run = await self._chore("tidy", "Tidy memory", options, work)
+        done = Tidied()
+        done.run = await self._chore("tidy", "Tidy memory", options, partial(tidy, self._keeper, done, curator))
         return done
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -18,12 +18,14 @@ from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.approvals import diff
 from remit.engine.patches import Proposal
-from remit.guard import actions, budget, conditions, gate, hooks, sandbox
+from remit.guard import actions, budget, conditions, gate, own_scripts, sandbox
 from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
 from remit.store import agents
+from remit.store.checkpoints import Tally, tallies
 from remit.store.files import at_home, version
 from remit.store.layout import real
+from remit.store.messages import TERMINAL, Queued
 
 GROUPINGS = ("day", "agent", "skill", "model")
 
@@ -106,8 +108,8 @@ class Oversight:
                 Trust.VERIFIED,
                 runtime.clock(),
             )
-        if str(path) in hooks.pins(runtime.layout).read():
-            hooks.pins(runtime.layout).set({str(path): version(path)})
+        if str(path) in own_scripts.pins(runtime.layout).read():
+            own_scripts.pins(runtime.layout).set({str(path): version(path)})
         return version(path)
 
     def patches(self) -> list[Proposal]:
@@ -136,6 +138,22 @@ class Oversight:
         runtime, settings = self._runtime, self._runtime.settings.budget
         caps = budget.windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
         return budget.rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
+
+    def local(self, time: datetime) -> datetime:
+        """In the owner's zone."""
+        return self._runtime.settings.local(time)
+
+    def stats(self, days: int = 30) -> dict[str, list[Tally]]:
+        """How runs ended and what they cost, by "skills" and by "agents"."""
+        return tallies(self._runtime.journal, self._runtime.clock() - timedelta(days))
+
+    def notices(self, *, seen: bool = False, about: str | None = None) -> list[Queued]:
+        """What was meant for the owner, and had no chat to go to. With `seen`, they are not listed again."""
+        messages = self._runtime.messages
+        found = [each for each in messages.open(TERMINAL) if about in (None, each.message.about)]
+        for each in found if seen else ():
+            messages.close(each)
+        return found
 
     def cost(self, days: int = 7) -> dict[str, list[Spending]]:
         """By day, agent, skill and model. A call counts for every skill that was loaded at the time."""

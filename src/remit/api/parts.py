@@ -1,13 +1,14 @@
 """The parts that a workspace's runs share."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from remit.api.records import Records
 from remit.core.live import Listener, ignore
+from remit.core.run import Run
 from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
@@ -26,20 +27,31 @@ from remit.search.finder import Finder
 from remit.search.items import Shelf
 from remit.search.library import own_tools
 from remit.store import references, settings_file
+from remit.store.environment import environ
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout
 from remit.store.leases import Leases
 from remit.store.ledger import Ledger
+from remit.store.marks import Marks
+from remit.store.messages import Messages
 from remit.store.settings import Settings
+from remit.tools.bank import BANK
+from remit.tools.calendar.tools import calendar_tools
 from remit.tools.fetch import FETCH
+from remit.tools.mail.tools import mail_tools
 from remit.tools.mcp.servers import Servers
 from remit.tools.web_search import web_search_tool
+from remit.triggers.actions import PROPOSE
+from remit.triggers.reminders import REMIND, SCHEDULE
 
+MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
 MOST_LISTED = 8  # of the caller's tools; with more, they go into the library
 
 
 class Parts:
+    offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
+
     def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
         layout.create()
         self.layout, self.tools = layout, tools
@@ -49,7 +61,7 @@ class Parts:
         self.records = Records(self.journal, self.leases)
         self.history = History(layout.state / "history")
         self.hooks = hooks
-        self.ledger = Ledger(self.journal)
+        self.ledger, self.marks, self.messages = Ledger(self.journal), Marks(self.journal), Messages(self.journal)
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
@@ -65,12 +77,25 @@ class Parts:
         """Read afresh, so that a hand edit counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
-    def own_tools(self, settings: Settings) -> tuple[list[Tool], list[Tool]]:
-        """The caller's tools that are listed in every request, and all that are reached through `use`."""
+    def personal_tools(self, settings: Settings) -> list[Tool]:
+        """For the owner's time, mail, calendars and money. A tool of the caller's takes the place of its namesake."""
+        found = [REMIND, SCHEDULE, PROPOSE, BANK, *(mail_tools(settings.mail, self.layout) if settings.mail else ())]
+        found += calendar_tools(settings.calendars, self.layout.root) if settings.calendars else []
+        taken = {tool.name for tool in self.tools}
+        return [replace(tool, item=("tool", tool.name)) for tool in found if tool.name not in taken]
+
+    def own_tools(self, settings: Settings, wanted: Collection[str] = ()) -> tuple[list[Tool], list[Tool]]:
+        """Those that are listed in every request, and those that are reached through `use`.
+
+        A personal tool is listed for an agent that names it among the `wanted`.
+        """
+        personal = self.personal_tools(settings)
+        listed = [tool for tool in personal if tool.name in wanted]
         ours = [FETCH, SCRIPT, GRAPH, *([web_search_tool(settings.web)] if settings.web.search else [])]
+        ours += [tool for tool in personal if tool.name not in wanted]
         if len(self.tools) <= MOST_LISTED:
-            return list(self.tools), ours
-        return [], [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
+            return [*listed, *self.tools], ours
+        return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
 
     def finder(self, folder: Path) -> Finder:
         def shelves() -> list[Shelf]:
@@ -79,7 +104,10 @@ class Parts:
         self.servers.reload()
         settings = self.settings
         key = folder, settings.search.model
-        finder = self._finders[key] = self._finders.get(key) or Finder(self.layout, *key, shelves)
+        finder = self._finders.pop(key) if key in self._finders else Finder(self.layout, *key, shelves)
+        self._finders[key] = finder
+        if len(self._finders) > MOST_FINDERS:
+            del self._finders[next(iter(self._finders))]
         finder.clock, finder.zone = (
             lambda: self.clock().timestamp(),
             ZoneInfo(settings.timezone) if settings.timezone else None,
@@ -88,14 +116,12 @@ class Parts:
 
     def secrets(self, folder: str = "") -> Secrets:
         settings = self.settings
-        given = [text for each in settings.providers.values() for text in (each.api_key, each.base_url) if text]
-        given += filter(None, (settings.web.api_key, settings.web.url))
+        given = settings.credentials
         self.servers.reload()
         for server in self.servers.config.servers.values():
             given += secrets_among(server.env | server.headers | server.oauth)
-        return Secrets(
-            os.environ, [*given, *references.from_keyring.values()], f"{self.layout.root} {folder} {settings.rules}"
-        )
+        given += [*references.from_keyring.values(), *secrets_among(os.environ)]  # the service's own too
+        return Secrets(environ(), given, f"{self.layout.root} {folder} {settings.rules}")
 
     def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
         return Recorder(self.journal, self.secrets(folder), self.clock, listener)

@@ -13,8 +13,7 @@ from remit.core.errors import UsageError
 from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.revoking import lineage_of
-from remit.engine.tree import descend
+from remit.engine.tree import descend, lineage_of
 from remit.store.files import at_home, shown, version
 from remit.store.layout import real
 

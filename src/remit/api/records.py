@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from remit.core.errors import UsageError
+from remit.core.errors import NotFoundError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
-from remit.engine.approvals import Approval, pending
-from remit.engine.revoking import lineage_of
+from remit.engine.approvals import Approval, all_pending
+from remit.engine.tree import lineage_of
 from remit.store.journal import Journal
 from remit.store.leases import Leases
 
@@ -22,7 +22,7 @@ class Records:
         found = self._journal.matching(run.strip().lower()) if run.strip().isalnum() else []
         if len(found) != 1:
             problem = f"could be any of {', '.join(found)}" if found else "is not a run of this workspace"
-            raise UsageError(f'"{run}" {problem}. `remit runs` lists them.')
+            raise NotFoundError(f'"{run}" {problem}. `remit runs` lists them.')
         return found[0]
 
     def get(self, run: str) -> Run:
@@ -35,6 +35,9 @@ class Records:
 
     def exists(self, run: str) -> bool:
         return bool(self._journal.started(run))
+
+    def find(self, run: str) -> Run | None:
+        return self.get(run) if self.exists(run) else None
 
     def top_of(self, run: str) -> str:
         return lineage_of(self._journal, run)[-1][0]
@@ -67,15 +70,11 @@ class Records:
 
     def approvals(self) -> list[Approval]:
         """Expired ones too."""
-        return [
-            each
-            for top in dict.fromkeys(map(self.top_of, self._journal.waiting()))
-            for each in pending(self._journal, top)
-        ]
+        return all_pending(self._journal)
 
     def approval(self, name: str | Approval) -> Approval:
         name = name.id if isinstance(name, Approval) else name.strip().lower()
         found = [each for each in self.approvals() if each.id == name]
         if not found:
-            raise UsageError(f'No approval "{name}" is waiting. `remit approvals` lists those that are.')
+            raise NotFoundError(f'No approval "{name}" is waiting. `remit approvals` lists those that are.')
         return found[0]

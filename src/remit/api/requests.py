@@ -11,7 +11,8 @@ from remit.core.events import Failure, Status
 from remit.core.patch import ConflictError
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.revoking import lineage_of, with_marks
+from remit.engine.revoking import with_marks
+from remit.engine.tree import lineage_of
 from remit.engine.vetting import AUTO, vet_clauses
 from remit.store import contracts, forms
 from remit.store.artifacts import prompt

@@ -1,11 +1,11 @@
 """Start, resume and recover runs."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from remit.api import answering
 from remit.api.equipping import Terms, equip, level_of
@@ -14,7 +14,7 @@ from remit.api.parts import Parts
 from remit.context.frame import frame
 from remit.core import events as ev
 from remit.core.contract import Contract
-from remit.core.errors import UsageError
+from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.live import Notice
 from remit.core.run import Run
@@ -33,9 +33,12 @@ from remit.engine.vetting import completed
 from remit.engine.watch import Watch
 from remit.guard.hooks import Function
 from remit.store import control_files
+from remit.store.environment import environ
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
 from remit.store.leases import TakenError
+from remit.triggers import checklist
+from remit.triggers.host import Chore
 
 Work = Callable[[Drive], Awaitable[Run]]
 
@@ -47,6 +50,8 @@ class Runtime(Parts):
         super().__init__(layout, tools, hooks or {})
         self._commands: dict[str, Commands] = {}  # of the runs that are parked
         self._users = 0
+        self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
+        self.offer = self._offer
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -95,11 +100,12 @@ class Runtime(Parts):
         terms: Terms,
         work: Work = drive_to_a_stop,
         forked: tuple[str, int] | None = None,
+        name: str | None = None,
     ) -> Run:
         """The caller has recovered, since it must before it reads any file for the contract."""
         self.owner_only()
         self._stop_parked(previous or "")
-        with self.leases.hold(run := recording.new_id()):
+        with self.leases.hold(run := name or recording.new_id()):
             return await self._start(run, ev.Started(contract=contract, previous=previous, forked=forked), terms, work)
 
     async def _start(self, run: str, started: ev.Started, terms: Terms, work: Work = drive_to_a_stop) -> Run:
@@ -109,7 +115,7 @@ class Runtime(Parts):
             if previous:
                 briefly.enter_context(self.leases.hold(previous))
                 choice = self._take_up(recorder, previous).choice
-                terms = terms if os.environ.get("REMIT_MODEL") else replace(terms, choice=choice)
+                terms = terms if environ().get("REMIT_MODEL") else replace(terms, choice=choice)
             elif started.forked:
                 recorder.load(*started.forked)
             # Bad settings must show before anything is recorded.
@@ -123,31 +129,40 @@ class Runtime(Parts):
         return await self._drive(drive, driven, work)
 
     async def chore(
-        self,
-        contract: Contract,
-        terms: Terms,
-        work: Callable[[Drive], Awaitable[ev.Stopped | None]],
-        previous: str | None = None,
+        self, contract: Contract, terms: Terms, work: Chore, previous: str | None = None, name: str | None = None
     ) -> Run:
         """A run whose work is code's. It has a record, a budget and a token like any other."""
-
-        async def done(drive: Drive) -> ev.Stopped:
-            return await work(drive) or DONE
-
         self.recover()
-        return await self.start(contract, previous, terms, lambda drive: drive_a_chore(drive, done))
+        return await self.start(contract, previous, terms, _as_work(work), name=name)
 
-    async def once(self, run: str, draw: Callable[[], Contract], terms: Terms) -> Run | None:
+    async def once(
+        self, run: str, draw: Callable[[], Contract], terms: Terms, chore: Chore | None = None
+    ) -> Run | None:
         """Start the run of this id, or carry on with it unless it is done or waits. None if another process has it."""
         if self.leases.held(run):
             return None
         with suppress(ConflictError, TakenError), self.leases.hold(run):
             self.landing.recover()
             self.labels.catch_up()
+            work = _as_work(chore) if chore else drive_to_a_stop
             if not self.journal.started(run):
-                return await self._start(run, ev.Started(contract=draw()), terms)
-            return await self._resume(run, terms, {})
+                return await self._start(run, ev.Started(contract=draw()), terms, work)
+            return await self._resume(run, terms, {}, work)
         return None
+
+    async def _offer(self, terms: Terms, run: str, contract: Contract) -> Run | None:
+        """Put an action on the sheet."""
+        if self.records.exists(run) and self.journal.status(run) is not Status.RUNNING:
+            return self.records.get(run)
+        return await self.once(run, lambda: contract, Terms(terms.model, choice=terms.choice))
+
+    def write_sheet(self) -> None:
+        with suppress(RemitError, OSError):  # `remit actions` lists them all the same, and says what is wrong
+            checklist.write(self.layout, self.journal, self.settings.local(self.clock()))
+
+    def release_parked(self) -> None:
+        """Of those that another process has taken up, or that have been given up."""
+        self._stop_parked(*(run for run in self._commands if self.journal.status(run) is not Status.WAITING))
 
     async def resume(self, run: str, terms: Terms, answers: Mapping[str, Answer] | None = None) -> Run:
         """`answers` is by approval id. A child is resumed through the run at the top of its tree."""
@@ -156,10 +171,10 @@ class Runtime(Parts):
         with self.leases.hold(top := self.records.top_of(run)):
             return await self._resume(top, terms, answers or {})
 
-    async def _resume(self, run: str, terms: Terms, answers: Mapping[str, Answer]) -> Run:
+    async def _resume(self, run: str, terms: Terms, answers: Mapping[str, Answer], work: Work = drive_to_a_stop) -> Run:
         recorder = self.recorder(self.records.get(run).contract.folder, on_loop(terms.listener))
         state = self._take_up(recorder, run)
-        if state.contract.chore:
+        if state.contract.chore and work is drive_to_a_stop:
             raise UsageError(f"`{state.contract.chore}` carries on with that.")
         if state.status is Status.DONE:
             return state
@@ -171,7 +186,7 @@ class Runtime(Parts):
         )
         if any(answer.always for answer in answers.values()):  # the new rule counts at once
             drive, driven = equip(self, recorder, run, state.contract, terms)
-        return await self._drive(drive, driven)
+        return await self._drive(drive, driven, work)
 
     def _take_up(self, recorder: Recorder, run: str) -> Run:
         if successor := self.journal.successor(run):
@@ -187,12 +202,23 @@ class Runtime(Parts):
         if drive.rung:
             drive.listener(Notice(drive.rung.notice))
         async with self.connected():
+            self.driving[drive.run.id] = asyncio.current_task()
             try:
                 return await work(drive)
             finally:
+                del self.driving[drive.run.id]
                 self._commands[drive.run.id] = drive.commands
                 if drive.run.status is not Status.WAITING:
                     self._stop_parked(drive.run.id)
+                if drive.run.contract.action:
+                    self.write_sheet()
+
+
+def _as_work(chore: Chore) -> Work:
+    async def done(drive: Drive) -> ev.Stopped:
+        return await chore(drive) or DONE
+
+    return lambda drive: drive_a_chore(drive, done)
 
 
 def _move_on(recorder: Recorder) -> None:

@@ -27,7 +27,7 @@ class _Runs:
         return await self.runtime.once(name, draw, self.terms)
 
     def get(self, name: str) -> Run | None:
-        return self.runtime.records.get(name) if self.runtime.records.exists(name) else None
+        return self.runtime.records.find(name)
 
     def reading(self, name: str) -> Recorder:
         return self.runtime.recorder().load(name)

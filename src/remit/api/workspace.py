@@ -1,6 +1,7 @@
 """The public Python API."""
 
 import asyncio
+import copy
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, Unpack, get_args
 
 from remit.api import forking, requests
+from remit.api.actions import Actions
 from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.equipping import Terms
@@ -20,6 +22,7 @@ from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.runtime import Runtime
 from remit.api.tasks import Tasks
+from remit.api.triggers import Triggers
 from remit.context.account import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
@@ -28,7 +31,9 @@ from remit.core.live import ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.tool import Tool
+from remit.core.trust import Trust
 from remit.engine.approvals import Answer, Approval, pending
+from remit.engine.recorder import id_for
 from remit.engine.replay import Rebuilt, replay
 from remit.engine.undo import Undo, undo
 from remit.guard.hooks import Function, Moment
@@ -80,15 +85,25 @@ class Workspace:
         if unknown := set(hooks or {}) - set(get_args(Moment)):
             raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
         self._runtime = Runtime(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
+        self.path, self.model = layout.root, model
+        self._work_in(Path(folder) if folder else layout.root)
+
+    def _work_in(self, folder: Path) -> None:
         self._stack = AsyncExitStack()
-        self.path = layout.root
-        self.folder = layout.working_folder(Path(folder) if folder else layout.root)
-        self.model = model
+        self.folder = self._runtime.layout.working_folder(folder)
         self.oversight = Oversight(self._runtime, self.folder)
         self.library = Library(self._runtime, self.folder)
         self.agents = Agents(self._runtime, self.folder, self._terms)
         self.memory = Memory(self._runtime, self.folder, self._terms)
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
+        self.triggers = Triggers(self._runtime, self._terms)
+        self.actions = Actions(self._runtime, self._resume)
+
+    def at(self, folder: PathLike) -> Self:
+        """The same workspace, with its connections, for runs in another working folder."""
+        other = copy.copy(self)
+        other._work_in(Path(folder))
+        return other
 
     async def __aenter__(self) -> Self:
         await self._stack.enter_async_context(self._runtime.connected())
@@ -113,23 +128,29 @@ class Workspace:
         repairs: int | None = None,
         staged: bool = False,
         protect: str | Iterable[str] = (),
+        untrusted: Mapping[str, str] | None = None,
+        key: str | None = None,
         **options: Unpack[Options],
     ) -> Run:
         """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
 
         `agent` and `contract` name files. The run is done only if its answer fits `schema`, the commands of `until`
         succeed and its `checks` hold. If it is `staged`, its writes land only then. It cannot change the paths of
-        `protect`, which also makes it staged.
+        `protect`, which also makes it staged. `untrusted` is like `documents`, for strangers' words. Requests with the
+        same `key` are one run, so a caller that crashed can simply ask again.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
         if not text.strip():
             raise UsageError("The request is empty. Say what you want done.")
-        runtime = self._runtime
+        runtime, name = self._runtime, None if key is None else id_for("request", key)
+        if name and (known := await self._asked_before(name, options)):
+            return known
         attach = [attach] if isinstance(attach, str | os.PathLike) else attach
         runtime.recover()
         inputs = [attachment(Path(each), runtime.layout, runtime.labels, self.folder) for each in attach]
-        inputs += [document(name, content) for name, content in (documents or {}).items()]
+        inputs += [document(*each) for each in (documents or {}).items()]
+        inputs += [document(*each, Trust.UNTRUSTED) for each in (untrusted or {}).items()]
         inputs += invoked_skill(text, runtime.layout, self.folder)
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
         gates = [
@@ -139,7 +160,7 @@ class Workspace:
         asked = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical, staged=staged)
         terms = self._terms(options)
         if work := by_command(runtime.keeper, text):
-            return await runtime.chore(asked.model_copy(update={"chore": "/remember"}), terms, work, previous)
+            return await runtime.chore(asked.model_copy(update={"chore": "/remember"}), terms, work, previous, name)
         async with runtime.connected():
             drawn = await requests.drawn(
                 runtime,
@@ -153,7 +174,14 @@ class Workspace:
                 repairs=repairs,
                 protect=[protect] if isinstance(protect, str) else list(protect),
             )
-            return await self._attended(await runtime.start(drawn, previous, terms), options)
+            return await self._attended(await runtime.start(drawn, previous, terms, name=name), options)
+
+    async def _asked_before(self, name: str, options: Options) -> Run | None:
+        while self._runtime.leases.held(name):
+            await asyncio.sleep(0.1)
+        known = self._runtime.records.find(name)
+        cut_off = known and known.status is Status.INTERRUPTED and not known.contract.chore
+        return await self._resume(name, {}, options) if cut_off else known
 
     async def fork(
         self, source: str | Run | Path, text: str = "", *, at: int | None = None, **options: Unpack[Options]

@@ -4,11 +4,15 @@ import json
 import re
 import sys
 from contextlib import suppress
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
 
 from rich.text import Text
 
 from remit.api.options import Answers
-from remit.cli.terminal import console, safe, say
+from remit.cli.terminal import Interrupted, console, safe, say, wait_for
+from remit.core.trust import Trust
 from remit.engine.approvals import Answer, Approval
 from remit.engine.toolbox import ACCEPT
 
@@ -25,6 +29,8 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
             stderr=stderr,
         )
         return print_preview(approval.preview, stderr=stderr)
+    if approval.title:
+        say(f"Proposed: {approval.title}", "bold", stderr=stderr)
     who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
     out.print(
         Text.assemble((safe(approval.tool), "bold yellow"), safe(f"{who} needs your approval: {approval.reason}."))
@@ -75,6 +81,11 @@ def _forget_typing() -> None:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
+async def agrees(question: str) -> bool:
+    _forget_typing()
+    return (await line(question) or "").lower() in ("y", "yes", "ok")
+
+
 async def approver(approvals: list[Approval]) -> Answers | None:
     """The calls of one step are one prompt, unless the owner wants to take them one by one."""
     _forget_typing()
@@ -109,6 +120,17 @@ async def approver(approvals: list[Approval]) -> Answers | None:
                 return answers
         elif word:
             return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)
+
+
+def answers_for(sent: list[dict[str, Any]]) -> list[Any] | None:
+    """The same, for approvals that came from the service, as JSON."""
+    for each in sent:
+        each.update(expires=datetime.fromisoformat(each["expires"]), trust=Trust[each["trust"]])
+    approvals = [Approval(**each) for each in sent]
+    with suppress(Interrupted):
+        answers = wait_for(approver(approvals))
+        return answers and [asdict(each) if isinstance(each, Answer) else each for each in answers]
+    return None
 
 
 async def _one_by_one(approvals: list[Approval]) -> Answers | None:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from remit.api.workspace import Workspace
-from remit.cli import inputs, wording
+from remit.cli import asking, inputs, wording
+from remit.cli.actions import print_notices
 from remit.cli.display import Display
 from remit.cli.editor import editor
 from remit.cli.finding import print_account
@@ -47,6 +49,7 @@ class Chat:
             "clean": self._clean,
             "undo": self._undo,
             "resume": self._resume,
+            "notices": self._notices,
             "help": self._help,
             "exit": self._exit,
         }
@@ -70,6 +73,8 @@ class Chat:
             say(f"Going on from: {one_line(self._last.contract.intent, 70)}", "dim")
         if waiting := self._workspace.approvals():
             say(f"Waiting for you: {wording.counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
+        if unread := self._workspace.oversight.notices():
+            say(f"While you were away: {wording.counted(len(unread), 'notice')}. See /notices.", "yellow")
         session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder)
         async with self._workspace:
             while True:
@@ -114,6 +119,25 @@ class Chat:
             say("It waits. /resume asks again, and a new message withdraws the call.", "yellow")
         else:
             display.finish(run, "/resume")
+            await self._confirm_triggers(run)
+
+    async def _confirm_triggers(self, run: Run) -> None:
+        """A reminder that waits in a list would not remind."""
+        workspace = self._workspace
+        for proposal, diff in map(workspace.oversight.patch, run.patches):
+            if proposal.status == "pending" and Path(proposal.patch.target).parent == workspace.path / "triggers":
+                asking.print_preview(diff, stderr=True)
+                if await asking.agrees(f"{one_line(proposal.patch.hypothesis, 200)}\nSet it? [y]es or [n]o: "):
+                    workspace.oversight.accept(proposal.id)
+                    unserved = " It fires only while `remit serve` runs, and that is not running." * (
+                        not workspace.triggers.served
+                    )
+                    say(f"It is set.{unserved}", "yellow" if unserved else "dim")
+
+    async def _notices(self, argument: str) -> None:
+        """Show the briefs, reminders and warnings that came while you were away."""
+        if not print_notices(self._workspace):
+            say("There is nothing new.", "dim")
 
     def _turns(self) -> list[Run]:
         """Newest first."""

@@ -10,8 +10,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from remit.api import shapes
 from remit.cli import wording
-from remit.cli.terminal import console, one_line, print_json, safe, say
+from remit.cli.terminal import console, one_line, print_json, print_plain, remote, safe, say
 from remit.core import events as ev
 from remit.core.checks import CLAIMS
 from remit.core.events import Event, Failure, Status
@@ -28,7 +29,7 @@ class Display:
     """A listener. While it is open, the last lines of a terminal show what is going on."""
 
     def __init__(self, *, json: bool = False) -> None:
-        self._json = json
+        self._json, self._handed = json, bool(remote.get())
         self._out, self._err = console(), console(stderr=True)
         self._streaming = not json and self._out.is_interactive and self._err.is_interactive
         self._live: Live | None = None
@@ -188,7 +189,14 @@ class Display:
         if self._live:
             self._live.update(what)
         else:
-            self._live = Live(what, console=self._err, transient=True, refresh_per_second=12, redirect_stdout=False)
+            self._live = Live(
+                what,
+                console=self._err,
+                transient=True,
+                refresh_per_second=12,
+                redirect_stdout=False,
+                redirect_stderr=not self._handed,
+            )
             self._live.start()
 
     def rest(self) -> None:
@@ -197,11 +205,11 @@ class Display:
             self._live.stop()
         self._live = None
 
-    def finish(self, run: Run, resume: str) -> int:
+    def finish(self, run: Run, resume: str | None) -> int:
         """Show how the run stands, and return the exit status."""
         self.rest()
         if self._json:
-            print_json(wording.as_json(run))
+            print_json(shapes.run(run))
         elif run.answer and not self._answered:
             (say if run.contract.output_schema else print_answer)(run.answer)
         if run.answer and (cited := [each for each in run.sources if not each.startswith("run ") or each in run.given]):
@@ -212,8 +220,11 @@ class Display:
         if run.staged and run.status in (Status.FAILED, Status.HALTED):
             self.note(f"Its writes are still staged. To take them as they are: `remit land {run.id}`")
         for patch in run.patches:
-            self.note(f"It proposed a change to a steering file: `remit patches show {patch}`", "yellow")
-        if advice := wording.next_move(run, resume):
+            self.note(
+                f"It proposed a change: `remit patches show {patch}`, then `remit patches accept {patch}`",
+                "yellow",
+            )
+        if advice := resume and wording.next_move(run, resume):
             self.note(advice)
         self.note(wording.closing_line(run))
         return wording.EXIT_STATUS.get(run.status, 1)
@@ -225,4 +236,4 @@ def print_answer(text: str) -> None:
 
         out.print(rendered(text))
     else:
-        print(safe(text))
+        print_plain(safe(text))

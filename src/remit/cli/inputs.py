@@ -3,14 +3,11 @@
 import json
 import os
 import re
-import select
-import stat
-import sys
 from pathlib import Path
 from typing import Any
 
-from remit.api.attachments import MAX_CHARACTERS
-from remit.cli.terminal import say
+from remit.cli import pipes
+from remit.cli.terminal import here, remote, say
 from remit.core.errors import RemitError, UsageError
 from remit.store.files import at_home, describe
 from remit.store.text import NotTextError, decode, read_text
@@ -19,15 +16,8 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 
 def piped() -> str:
-    if not sys.stdin or sys.stdin.isatty():
-        return ""
-    mode = os.fstat(sys.stdin.fileno()).st_mode
-    if sys.platform != "win32" and not stat.S_ISREG(mode) and not select.select([sys.stdin], [], [], 1)[0]:
-        if not stat.S_ISFIFO(mode):  # a socket that a parent program left open
-            return ""
-        say("Waiting for piped input. If none is coming, run this with </dev/null.", "dim", stderr=True)
-    data = sys.stdin.buffer.read(MAX_CHARACTERS + 1)
-    if len(data) > MAX_CHARACTERS:
+    data = handed.piped if (handed := remote.get()) else pipes.read()
+    if len(data) > pipes.MOST_BYTES:
         raise UsageError("The piped input is over 10 MB. Save it, and name the file in your request.")
     try:
         return decode(data, "The piped input")
@@ -49,7 +39,7 @@ def mentioned(text: str, folder: Path) -> list[str]:
 
 def schema(name: str) -> dict[str, Any]:
     try:
-        value = json.loads(read_text(at_home(name)))
+        value = json.loads(read_text(here() / at_home(name)))
     except json.JSONDecodeError as error:
         raise UsageError(f"{name}:{error.lineno}: this is not JSON ({error.msg}).") from error
     except (OSError, RemitError, RecursionError) as error:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from remit.api import shapes
 from remit.api.workspace import Workspace
 from remit.cli import asking, trees, wording
 from remit.cli.options import WHERE, Where
@@ -38,7 +39,7 @@ def runs(
     """
     found = where.open().runs(limit or (None if where.json else 20), children=children)
     if where.json:
-        print_json([wording.as_json(run) for run in found])
+        print_json([shapes.run(run) for run in found])
     elif not found:
         say('No runs yet. Try: remit run "What is in this folder?"', stderr=True)
     else:
@@ -71,12 +72,7 @@ def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE)
     if not where.json:
         print_timeline(found, events, full=full)
         return trees.print_runs(tree) if tree.children else None
-    listed = [
-        {"sequence": e.sequence, "time": e.time.isoformat(), "type": e.payload.type, "trust": e.trust.name}
-        | {"sources": e.sources, "payload": e.payload.model_dump(mode="json")}
-        for e in events
-    ]
-    return print_json(wording.as_json(found) | {"events": listed, "tree": trees.as_json(tree)})
+    return print_json(shapes.run(found) | {"events": list(map(shapes.event, events)), "tree": trees.as_json(tree)})
 
 
 def why(subject: str, /, *, where: Where = WHERE) -> None:
@@ -152,7 +148,7 @@ def approvals(*, where: Where = WHERE) -> None:
     """List the calls that wait for you."""
     waiting = where.open().approvals()
     if where.json:
-        print_json([asdict(each) | {"expires": each.expires.isoformat(), "trust": each.trust.name} for each in waiting])
+        print_json(list(map(shapes.approval, waiting)))
     elif waiting:
         asking.show_waiting(waiting, where.flags, stderr=False)
     else:

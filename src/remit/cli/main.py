@@ -1,17 +1,20 @@
 """The entry point: parse the command, run it, and turn its outcome into an exit status."""
 
+import asyncio
 import difflib
 import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from inspect import BoundArguments, iscoroutine
 from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from remit.cli import (
+    actions,
     agents,
     finding,
     guarding,
@@ -20,10 +23,13 @@ from remit.cli import (
     patching,
     running,
     servers,
+    serving,
     setup,
     skills,
     spending,
     tasks,
+    telegram,
+    triggers,
 )
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
 from remit.core.errors import RemitError, UsageError
@@ -40,8 +46,17 @@ app = App(
 app.default(running.chat)
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
+    "Always on": (serving.serve, triggers.app, actions.app, actions.notices, telegram.app, serving.app),
     "Delegate": (agents.agents, agents.teams, agents.contract, tasks.app, running.fork, looking.land, agents.revoke),
-    "Look back": (looking.runs, looking.show, looking.why, finding.context, looking.replay, looking.verify),
+    "Look back": (
+        looking.runs,
+        looking.show,
+        spending.stats,
+        looking.why,
+        finding.context,
+        looking.replay,
+        looking.verify,
+    ),
     "Memory": (memory.app, memory.ingest),
     "Library": (finding.find, skills.app, servers.app, finding.index),
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
@@ -79,25 +94,36 @@ def _misuse(error: CycloptsError) -> str:
     return f'There is no command "{word}". ' + (f'Did you mean "{near[0]}"?' if near else 'To ask: remit run "TEXT".')
 
 
+def parsed(tokens: Sequence[str]) -> tuple[Callable[..., Any], BoundArguments]:
+    command, given, _ = app.parse_args(_hoisted(tokens), exit_on_error=False, print_error=False)
+    return command, given
+
+
+def status_for(error: BaseException) -> int:
+    """Say what went wrong. A bug is raised again."""
+    if isinstance(error, Interrupted | KeyboardInterrupt):
+        return INTERRUPTED
+    if not isinstance(error, CycloptsError | RemitError | OSError):
+        raise error
+    if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
+        complain(
+            _misuse(error) if isinstance(error, CycloptsError) else describe(error) + "." * isinstance(error, OSError)
+        )
+    return 2 if isinstance(error, CycloptsError | UsageError) else 1
+
+
 def execute(tokens: Sequence[str]) -> int:
     tokens = ["--help"] if list(tokens) == ["help"] else tokens
     try:
-        return int(app(_hoisted(tokens), exit_on_error=False, print_error=False) or 0)
-    except CycloptsError as error:
-        complain(_misuse(error))
-        return 2
-    except RemitError as error:
-        complain(str(error))
-        return 2 if isinstance(error, UsageError) else 1
-    except (Interrupted, KeyboardInterrupt):
-        return INTERRUPTED
-    except OSError as error:
-        if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
-            complain(f"{describe(error)}.")
-        return 1
+        result = app(_hoisted(tokens), exit_on_error=False, print_error=False)
+        return int((asyncio.run(result) if iscoroutine(result) else result) or 0)
+    except (Exception, KeyboardInterrupt) as error:
+        return status_for(error)
 
 
 def main() -> None:
+    # A Windows task has no console.
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace", line_buffering=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
-from remit.api.memory import Tidied
+from remit.api import shapes
 from remit.cli import asking, wording
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
@@ -16,6 +16,7 @@ from remit.core.events import Status
 from remit.core.trust import Trust
 from remit.memory.claims import id_of
 from remit.memory.keeping import Note
+from remit.memory.tidying import Tidied
 from remit.memory.tracing import Entry, Version
 from remit.search.showing import dating, source_of, spoken
 from remit.store.files import shown
@@ -312,7 +313,7 @@ def tidy(
     print_kept(done)
     if where.json:
         print_json(
-            wording.as_json(done.run)
+            shapes.run(done.run)
             | {"plans": done.plans, "unverified": done.unverified, "kept": [each.note for each in done.kept]}
         )
     else:

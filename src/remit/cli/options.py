@@ -3,13 +3,13 @@
 import re
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from remit.api.owner import owner_only
 from remit.api.workspace import Workspace
+from remit.cli.terminal import here, remote
 from remit.core.errors import UsageError
 from remit.store.layout import Layout
 
@@ -35,7 +35,7 @@ class Where:
         return layout
 
     def open(self) -> Workspace:
-        return Workspace(self.workspace, folder=Path.cwd())
+        return handed.workspace.at(here()) if (handed := remote.get()) else Workspace(self.workspace, folder=here())
 
 
 @Parameter(name="*")

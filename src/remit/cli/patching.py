@@ -2,6 +2,7 @@
 
 from cyclopts import App
 
+from remit.api import shapes
 from remit.cli.asking import print_preview
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import print_json, print_table, say
@@ -11,13 +12,6 @@ from remit.store.files import shown
 app = App(name="patches", help="Review the changes to steering files that runs have proposed.")
 
 
-def _as_json(proposal: Proposal) -> dict[str, object]:
-    patch = proposal.patch
-    about = {"id": proposal.id, "status": proposal.status, "run": proposal.run, "trust": proposal.trust.name}
-    edits = [{"operation": edit.operation, "line": edit.start + 1, "lines": edit.lines} for edit in patch.edits]
-    return about | patch.model_dump() | {"edits": edits}
-
-
 @app.default
 @app.command(name="list")
 def listing(*, where: Where = WHERE) -> None:
@@ -25,7 +19,7 @@ def listing(*, where: Where = WHERE) -> None:
     workspace = where.open()
     found = workspace.oversight.patches()
     if where.json:
-        print_json([_as_json(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
+        print_json([shapes.patch(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
     elif found:
         rows = (
             (each.id, each.status, shown(each.patch.target, workspace.path), each.patch.hypothesis) for each in found
@@ -40,7 +34,7 @@ def show(patch: str, /, *, where: Where = WHERE) -> None:
     """Show a patch's diff, its reason and its evidence."""
     proposal, diff = where.open().oversight.patch(patch)
     if where.json:
-        return print_json(_as_json(proposal) | {"diff": diff})
+        return print_json(shapes.patch(proposal) | {"diff": diff})
     say(f"Patch {proposal.id} · {proposal.status} · trust {proposal.trust.name}", "bold")
     say(f"Why: {proposal.patch.hypothesis}\nEvidence: {', '.join(proposal.patch.evidence)}")
     for caution in (*proposal.patch.needs_owner, *proposal.patch.warnings):
@@ -49,7 +43,7 @@ def show(patch: str, /, *, where: Where = WHERE) -> None:
 
 
 def _tell(proposal: Proposal, where: Where) -> None:
-    print_json(_as_json(proposal)) if where.json else say(
+    print_json(shapes.patch(proposal)) if where.json else say(
         f"Patch {proposal.id} is {proposal.status}: {proposal.patch.target}"
     )
 

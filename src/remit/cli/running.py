@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,13 +13,14 @@ from remit.api.workspace import Workspace
 from remit.cli import asking, inputs, trees
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
-from remit.cli.terminal import Interrupted, attended, interruptible
+from remit.cli.terminal import Interrupted, attended, interruptible, remote
 from remit.core.errors import UsageError
 from remit.core.events import Driven, Event, Status
 from remit.core.live import Update
 from remit.core.run import Run
 
 Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Go on with the latest conversation.")]
+Pending = Coroutine[Any, Any, int]  # of the exit status: the service can await it as well as the command line can
 Work = Callable[[Options], Awaitable[Run]]
 
 
@@ -30,8 +31,11 @@ async def watched(workspace: Workspace, work: Work, how: How, display: Display) 
         if isinstance(update, Event) and update.sequence and isinstance(update.payload, Driven):
             display.know(workspace.get(update.run))
         display(update)
+        if handed:
+            handed.on(update)
 
-    options = Options(model=how.model, limits=how.limits, on=listener, approver=asking.approver if attended() else None)
+    approver = handed.approver if (handed := remote.get()) else asking.approver if attended() else None
+    options = Options(model=how.model, limits=how.limits, on=listener, approver=approver)
     try:
         with display:
             return await interruptible(work(options))
@@ -41,9 +45,9 @@ async def watched(workspace: Workspace, work: Work, how: How, display: Display) 
         return workspace.get(display.run)
 
 
-def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
+async def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
     display = Display(json=where.json)
-    result = asyncio.run(watched(workspace, work, how, display))
+    result = await watched(workspace, work, how, display)
     asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
     for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
         display.note(
@@ -76,7 +80,7 @@ def run(
     protect: tuple[str, ...] = (),
     where: Where = WHERE,
     how: How = HOW,
-) -> int:
+) -> Pending:
     """Do one thing in this folder, and print the answer.
 
     Args:
@@ -116,7 +120,7 @@ def run(
     return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how)
 
 
-def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHERE, how: How = HOW) -> int:
+def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHERE, how: How = HOW) -> Pending:
     """Start a new run from part of an earlier one. Files stay as they are now.
 
     Args:
@@ -132,7 +136,7 @@ def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHE
     )
 
 
-def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -> int:
+def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -> Pending:
     """Carry on with a run that was interrupted, halted or failed.
 
     Args:
@@ -144,7 +148,7 @@ def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -
 
 def approve(
     approval: str, /, *, always: bool = False, edit: str | None = None, where: Where = WHERE, how: How = HOW
-) -> int:
+) -> Pending:
     """Let a waiting call run, once, and carry on.
 
     Args:
@@ -162,7 +166,7 @@ def approve(
     return _drive(workspace, lambda o: workspace.approve(approval, arguments=arguments, always=always, **o), where, how)
 
 
-def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW) -> int:
+def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW) -> Pending:
     """Refuse a waiting call, and carry on without it.
 
     Args:

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
+from remit.api import shapes
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import print_json, print_table, say
 from remit.guard.budget import Cap, Rung
 
+Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500))]
 _COLOURS = {Rung.GREEN: "green", Rung.YELLOW: "yellow", Rung.ORANGE: "dark_orange", Rung.RED: "red"}
 
 
@@ -50,9 +52,7 @@ def budget(*, where: Where = WHERE) -> None:
     return print_table(("window", "share", "eases in", "clear in", "used"), rows)
 
 
-def cost(
-    *, days: Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500))] = 7, where: Where = WHERE
-) -> None:
+def cost(*, days: Days = 7, where: Where = WHERE) -> None:
     """Show spending by day, agent, skill and model.
 
     Args:
@@ -74,3 +74,35 @@ def cost(
             ]
             print_table((name, "calls", "tokens", "cost"), rows)
     return None
+
+
+def stats(*, days: Days = 30, where: Where = WHERE) -> None:
+    """Show runs, clean rate, tokens and cost, by skill and by agent.
+
+    Args:
+        days: How far back. By default 30.
+    """
+    found = where.open().oversight.stats(days)
+    if where.json:
+        return print_json(shapes.stats(found))
+    for place, (kind, tallies) in enumerate(each for each in found.items() if each[1]):
+        rows = [
+            (
+                each.name,
+                each.runs,
+                f"{each.clean_rate:.0%}",
+                f"{each.tokens:,}",
+                f"${each.cost_usd:.4f}" + "+" * bool(each.unpriced_tokens),
+                f"{each.last_failure} in run {each.last_failed_run}"
+                + f", {each.failures_in_a_row} in a row" * (each.failures_in_a_row > 1)
+                if each.last_failure
+                else "-",
+            )
+            for each in tallies
+        ]
+        if place:
+            say("")
+        print_table((kind.removesuffix("s"), "runs", "clean", "tokens", "cost", "last failure"), rows)
+    if any(each.unpriced_tokens for each in found["agents"]):
+        say("+ and tokens whose price is unknown.", "dim")
+    return None if found["agents"] else say(f"No run has ended in {days} days.", stderr=True)

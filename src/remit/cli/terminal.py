@@ -2,20 +2,27 @@
 
 import asyncio
 import json
-import re
 import signal
 import sys
 import textwrap
-from collections.abc import Awaitable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+from remit.core.live import Listener, ignore
+from remit.store.sections import visible
+
+if TYPE_CHECKING:
+    from remit.api.options import Approver
+    from remit.api.workspace import Workspace
+
 T = TypeVar("T")
 INTERRUPTED = 130
-# Control codes, and the marks that reorder or hide text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
 
 
 class Interrupted(Exception):
@@ -27,7 +34,7 @@ class Interrupted(Exception):
 
 def safe(text: str) -> str:
     """What a model or a file says must never steer the terminal."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return visible(text)
 
 
 def one_line(text: str, width: int = 100) -> str:
@@ -35,8 +42,44 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+@dataclass
+class Remote:
+    """The terminal of a command that was handed to the service."""
+
+    workspace: "Workspace"
+    folder: Path
+    environment: Mapping[str, str]
+    out: TextIO
+    err: TextIO
+    size: tuple[int, int] | None
+    approver: "Approver | None"  # if somebody is there
+    piped: bytes = b""
+    on: Listener = ignore
+
+
+remote: ContextVar[Remote | None] = ContextVar("remote", default=None)
+
+
+def here() -> Path:
+    return handed.folder if (handed := remote.get()) else Path.cwd()
+
+
 def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    if not (handed := remote.get()):
+        return Console(stderr=stderr, **plain)
+    width, height = (
+        int(n) if (n := handed.environment.get(name, "")).isdecimal() else size
+        for name, size in zip(("COLUMNS", "LINES"), handed.size or (80, 25), strict=True)
+    )
+    file = handed.err if stderr else handed.out
+    return Console(
+        file=file, width=width or 80, height=height or 25, legacy_windows=False, _environ=handed.environment, **plain
+    )
+
+
+def print_plain(text: str) -> None:
+    print(text, file=handed.out if (handed := remote.get()) else sys.stdout)
 
 
 def say(text: str, style: str = "", *, stderr: bool = False) -> None:
@@ -49,7 +92,7 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=str))
+    print_plain(json.dumps(value, default=str))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = False) -> None:
@@ -82,8 +125,9 @@ async def interruptible(work: Awaitable[T]) -> T:
         received.append(number)
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # One that is ignored, as under nohup, stays so.
-    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    # One that is ignored, as under nohup, stays so. The service cancels a handed command itself.
+    numbers = [each for each in numbers if signal.getsignal(each) is not signal.SIG_IGN and not remote.get()]
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         return await task
     except asyncio.CancelledError:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
+from remit.api import shapes
 from remit.api.provenance import Link, Node
 from remit.cli import wording
 from remit.cli.terminal import console, one_line
@@ -77,7 +78,7 @@ def print_runs(top: Node) -> None:
 
 def as_json(node: Node) -> dict[str, Any]:
     made, returned = node.contract, node.returned
-    about = wording.as_json(node.run) if node.run else {"run": made and made.run}
+    about = shapes.run(node.run) if node.run else {"run": made and made.run}
     ending = (
         {"status": returned.status, "failure": returned.failure, "reason": returned.reason}
         if returned and returned.final

@@ -2,15 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
+from remit.api.shapes import deleted
 from remit.cli.terminal import INTERRUPTED, one_line
 from remit.core.events import Failure, Routed, Status
 from remit.core.model import Usage
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
-from remit.store.files import shown
 
 MOST_NAMED = 10
 EXIT_STATUS = {Status.DONE: 0, Status.WAITING: 3, Status.HALTED: 4, Status.CANCELLED: INTERRUPTED}
@@ -54,12 +53,6 @@ def closing_line(run: Run) -> str:
     return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
 
 
-def deleted(run: Run) -> list[str]:
-    """Git deletes files of its own all the time. Only a whole repository's going is news."""
-    paths = [Path(path).parent if Path(path).parts[-2:] == (".git", "HEAD") else Path(path) for path in run.deleted]
-    return [shown(path, Path(run.contract.folder)) for path in paths if ".git" not in path.parts[:-1]]
-
-
 def call_line(call: Call) -> str:
     arguments = call.arguments
     if call.name == "use" and arguments.get("name") == "delegate" and isinstance(arguments.get("arguments"), dict):
@@ -86,28 +79,3 @@ def next_move(run: Run, resume: str) -> str | None:
     ):
         return f"Its work is kept. To go on: `{resume}`."
     return None
-
-
-def as_json(run: Run) -> dict[str, Any]:
-    return {
-        "run": run.id,
-        "status": run.status,
-        "answer": run.answer,
-        "trust": run.trust.name,
-        "usage": run.usage.model_dump(),
-        "reason": run.reason or None,
-        "sources": run.sources,
-        "deleted": deleted(run),
-        "patches": run.patches,
-        "request": run.contract.intent,
-        "model": run.model,
-        "steps": len(run.steps),
-        "started": run.started.isoformat(),
-        "previous": run.previous,
-        "agent": run.contract.agent,
-        "parent": run.parent,
-        "children": run.children,
-        "failure": run.failure,
-        "checked": run.verified,
-        "value": run.value,
-    }

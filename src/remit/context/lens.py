@@ -14,6 +14,7 @@ from remit.store.artifacts import prompt
 from remit.store.layout import Layout
 
 SMALL = 6  # items of a kind: listing them costs less than missing one would
+BUILT_IN = 16  # tools, at most
 NEAR_THE_BEST = 0.6
 _LINK = re.compile(r"https?://|\bwww\.")
 
@@ -23,10 +24,11 @@ def candidates(
 ) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
-    if count <= SMALL:
-        listed = finder.everything(kind) if count else []
-        # Every workspace has the web tools, so they wait for a request that they fit.
-        wanted = {hit.item.name for hit in finder.search(request, (kind,), SMALL, words_only=True) if hit.fits}
+    listed = finder.everything(kind) if 0 < count <= SMALL + BUILT_IN else []
+    if count <= SMALL + BUILT_IN and sum(bool(hit.item.path) for hit in listed) <= SMALL:
+        # Every workspace has the built-in tools, so they wait for a request that they fit.
+        near = [hit for hit in finder.search(request, (kind,), count, words_only=True) if not hit.item.path]
+        wanted = {hit.item.name for hit in near[: most + 1] if hit.fits}
         wanted |= {"fetch"} if _LINK.search(request) else set()
         return [hit for hit in listed if hit.item.path or hit.item.name in wanted]
     fitting = [hit for hit in finder.search(request, (kind,), 4 * most) if hit.fits and allowed(hit.item)]

@@ -10,7 +10,7 @@ from remit.core.checks import Check, Checks, as_list
 from remit.core.grant import Narrowing
 from remit.core.record import Record
 from remit.core.trust import Level, Trust
-from remit.core.view import Piece
+from remit.core.view import Call, Piece
 
 MAIN = "main"
 
@@ -122,6 +122,13 @@ class Contract(Record):
     routed: bool = False  # the router chooses who does it
     chore: str | None = None  # the command that does it, if code and not a model leads its work
     upkeep: bool = False  # it is no conversation of the owner's
+    trigger: str | None = None  # the one that fired
+    action: Call | None = None  # its whole work, which waits on the action sheet for the owner's tick
+
+    @property
+    def kind(self) -> Literal["action", "trigger", "upkeep"] | None:
+        """None for what the owner asked for."""
+        return "action" if self.action else "trigger" if self.trigger else "upkeep" if self.upkeep else None
 
     def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":
         """With these added. Where only one can hold, what it already has wins.

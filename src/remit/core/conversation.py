@@ -56,6 +56,8 @@ class Conversation:
                 if payload.contract.trust is Trust.VERIFIED:
                     self.links.owners |= urls_in(payload.contract.intent)
                     self.said.append(event)
+                elif payload.contract.trigger and payload.contract.trust is Trust.HIGH:  # they wrote or accepted it
+                    self.links.owners |= urls_in(payload.contract.intent)
                 else:
                     self.links.from_model(payload.contract.intent)
                 for piece in payload.contract.inputs:

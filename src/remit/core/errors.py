@@ -9,12 +9,20 @@ class UsageError(RemitError):
     """The request or the settings are wrong, so trying again unchanged cannot help."""
 
 
+class NotFoundError(UsageError):
+    """There is nothing of that name or id."""
+
+
 class StorageError(RemitError):
     """The journal or the index cannot be used. Nothing may go on unrecorded, so this ends the work."""
 
 
 class ToolError(RemitError):
     """A tool could not do what it was asked. The model reads the message and may try another way."""
+
+
+class UnreachableError(ToolError):
+    """A server did not answer, which may pass by itself."""
 
 
 class ModelError(RemitError):

@@ -18,6 +18,7 @@ from remit.core.trust import Trust
 from remit.core.view import Call, Image, Piece, ToolSpec
 
 ERASED = "[erased]"
+Caller = Literal["script", "check", "runtime", "action"]
 
 
 class Status(StrEnum):
@@ -62,6 +63,7 @@ class Started(Fact):
     contract: Contract = Contract(intent=ERASED)
     previous: str | None = None  # the turn before this one in the conversation
     parent: str | None = None
+    kind: str | None = None  # the contract's, where the journal can look it up
     forked: tuple[str, int] | None = None  # it goes on from that many of this run's events
 
 
@@ -77,6 +79,7 @@ class Driven(Fact):
     grant: Grant = Grant()  # as the token has it
     agent_file: str = ""
     agent_version: str = ""
+    by_program: bool = False  # one supplied its model, tools or hooks, so the service cannot carry on with it
     # What the owner named for this run alone, which a later drive keeps.
     choice: str | None = None
     overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -254,6 +257,17 @@ class Stopped(Fact):
     verified: bool = False  # its contract had checks, and they passed
 
 
+class Checkpoint(Fact):
+    """How a run ended, for its agent and for each skill that it used. If it was resumed, the last one counts."""
+
+    type = "checkpoint"
+    agent: str
+    skills: tuple[str, ...] = ()
+    failure: Failure | None = None  # None if it ended clean
+    own: Usage
+    usage: Usage  # with that of its children
+
+
 class Undone(Fact):
     type = "undone"
     private = ("paths",)
@@ -324,7 +338,7 @@ class Called(Fact):
     type = "called"
     private = ("name", "arguments")
     call: str
-    by: Literal["script", "check", "runtime"]
+    by: Caller
     name: str = ERASED
     arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -481,7 +495,7 @@ Payload = (
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
-    | Remembered | Curated | Recalled | Ingested
+    | Remembered | Curated | Recalled | Ingested | Checkpoint
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

@@ -41,6 +41,7 @@ class Action(Record):
     conditions: dict[str, bool | None] = {}  # noqa: RUF012 (how each rule's came out; None if it failed)
     withheld: str | None = None  # why the run's token does not cover it
     hook: Decision | None = None  # a hook's objection
+    shown: str | None = None  # what it would do, if its tool says
     # A file.
     path: str | None = None  # links resolved
     written_path: str | None = None  # links not resolved

@@ -203,7 +203,7 @@ class Run:
                 self._advance(payload, event)
             case ev.Stopped():
                 self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
-                self.failure, self.verified = payload.failure or _usual_failure(payload), payload.verified
+                self.failure, self.verified = failure_of(payload), payload.verified
                 if payload.breaker == "minutes":
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
             case ev.Undone():
@@ -269,7 +269,9 @@ class Run:
                 attempt.mark = attempt.call.signature + attempt.result_mark
 
 
-def _usual_failure(stop: ev.Stopped) -> Failure | None:
+def failure_of(stop: ev.Stopped) -> Failure | None:
+    if stop.failure:
+        return stop.failure
     if stop.status is Status.HALTED:
         return (
             Failure.STUCK

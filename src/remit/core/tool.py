@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol
@@ -37,6 +38,15 @@ class Output:
     outside: bool = False  # it is someone else's own text, so its links may be followed
 
 
+@dataclass(frozen=True)
+class Shown:
+    """What a call would do, where its arguments do not say it all."""
+
+    text: str  # for the owner, whose approval is bound to it
+    facts: Mapping[str, Any] = field(default_factory=dict)  # that rules can test, as if they were arguments
+    trust: Trust = Trust.MEDIUM  # of what it would pass on, which the run may not have read
+
+
 class Scope(Protocol):
     """What the engine lends a tool for one call."""
 
@@ -50,6 +60,17 @@ class Scope(Protocol):
     @property
     def content(self) -> Path:
         """Where that file's content is for this run: elsewhere, if a write to it is staged."""
+
+    @property
+    def shown(self) -> str | None:
+        """The text of the tool's `shows`, as the gate and the owner judged it."""
+
+    @property
+    def now(self) -> datetime:
+        """In the owner's time zone."""
+
+    def read_file(self, name: str) -> tuple[Path, bytes]:
+        """Another file than `path`, as this run sees it. Raises ToolError unless it may be read without asking."""
 
     def staged_in(self, folder: Path) -> Mapping[str, int | None]:
         """The sizes of the entries that staged writes add to a folder, by name; None for one that they remove."""
@@ -81,8 +102,8 @@ class Scope(Protocol):
 
     async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output: ...
 
-    def replace_file(self, before: bytes | None, after: bytes) -> None:
-        """Change the file at `path`, recording first what undo needs."""
+    def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
+        """Change the file at `path`, recording first what undo needs. `at_most` is for text that is not the run's."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,8 @@ class Tool:
     post: tuple[Check, ...] = ()
     effects: str | None = None  # what a call does to the world, with {{argument}} filled in
     short: dict[str, Any] | None = None  # fewer parameters, to list; `use` shows them all
+    shows: Callable[[dict[str, Any], Scope], Awaitable[Shown]] | None = None  # it may raise ToolError
+    names_file: Callable[[dict[str, Any]], str] | None = None  # gives the `path` of a tool that chooses its own
 
     @property
     def spec(self) -> ToolSpec:

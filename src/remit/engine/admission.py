@@ -15,6 +15,7 @@ from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.jobs import Job
+from remit.engine.scope import CallScope
 from remit.engine.tree import calls_in, descend
 from remit.guard import actions, addresses, conditions, gate, grants
 from remit.guard.hooks import about_tool
@@ -77,8 +78,13 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
         facts["known_host"] = action.host in conversation.links.hosts
     if tool.item and tool.item[0] == "skill":
         facts["arguments"] = {"name": tool.item[1]}
-    if tool.asks:
-        facts["hook"] = Decision(verdict="ask", reason=tool.asks)
+    if tool.shows:
+        seen = await tool.shows(job.arguments, CallScope(drive, job.call, action))
+        facts |= {"shown": seen.text, "arguments": {**job.arguments, **seen.facts}}
+        if seen.trust < min(drive.run.trust, Trust.MEDIUM):
+            facts["hook"] = Decision(verdict="ask", reason=f"it would pass on a file that is {seen.trust.name}")
+    if asks := tool.asks or ("it is only proposed" if job.attempt.by == "action" else None):
+        facts["hook"] = Decision(verdict="ask", reason=asks)
     return _weighed(drive, job, action.model_copy(update=facts), alongside)
 
 
@@ -86,7 +92,7 @@ def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]
     """With the facts that other runs can change at any moment."""
     grant, run = drive.granted(), drive.run
     own, withheld = (run.id, job.call), None
-    if job.attempt.by in ("model", "script"):
+    if job.attempt.by in ("model", "script", "action"):
         withheld = grants.withheld(grant, action) or used_up(drive, action.tool, own)
     elif drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
         held = drive.parent.run.grant.model_copy(update={"own": None})
@@ -134,7 +140,8 @@ async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Ac
     """A hook may change the call, which is then judged as it has become."""
     outcomes = await run_hooks(drive, "PreToolUse", about_tool(action.tool, action.arguments, drive.folder))
     if changed := [each.arguments for each in outcomes if each.arguments is not None]:
-        job.arguments = checked(job.tool, changed[-1])
+        derived = action.arguments.keys() - job.arguments.keys()
+        job.arguments = checked(job.tool, {key: value for key, value in changed[-1].items() if key not in derived})
         action = await _described(drive, job, alongside)
     job.note += "".join(
         f"\n[The owner's hook adds: {each.text}]" for each in outcomes if each.verdict == "pass" and each.text

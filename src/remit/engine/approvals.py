@@ -20,7 +20,7 @@ from remit.engine.drive import Drive
 from remit.engine.jobs import Job
 from remit.engine.recorder import new_id
 from remit.engine.scope import Rehearsal
-from remit.engine.tree import descend
+from remit.engine.tree import descend, lineage_of
 from remit.guard import commands
 from remit.store.files import describe, shown, version
 from remit.store.journal import Journal
@@ -43,6 +43,7 @@ class Approval:
     always: str | None = None  # the rule that answering "always" would write, if that is offered
     child: str | None = None  # the run that asks, if it is below that one
     agent: str = "main"
+    title: str | None = None  # of the item on the action sheet that it is
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,18 @@ def pending(journal: Journal, top: str) -> list[Approval]:
             asked.always,
             run.id if run.parent else None,
             run.contract.agent,
+            run.contract.intent if each.by == "action" else None,
         )
         for run, _ in descend(journal, [top])
         for each in (run.questions if run.status is Status.WAITING else ())
         if (asked := each.asked)
     ]
+
+
+def all_pending(journal: Journal) -> list[Approval]:
+    """Expired ones too."""
+    tops = dict.fromkeys(lineage_of(journal, run)[-1][0] for run in journal.waiting())
+    return [each for top in tops for each in pending(journal, top)]
 
 
 def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
@@ -82,7 +90,8 @@ def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
     words += [word.partition("=")[2] for word in words if "=" in word]
     named = [Path(action.path)] if action.path else [drive.folder / os.path.expanduser(word) for word in words[:200]]
     staged = [entry.after for path in named if (entry := drive.stage.entries.get(os.path.normpath(path)))]
-    return fingerprint(action.tool, arguments, action.path, [version(path) for path in named], *staged)
+    versions = [version(path) for path in named]
+    return fingerprint(action.tool, arguments, action.path, versions, *staged, *filter(None, [action.shown]))
 
 
 def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
@@ -91,13 +100,15 @@ def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
 
 
 async def question(drive: Drive, job: Job, action: Action, decision: Decision) -> ev.Asked:
+    settings = drive.settings
+    hours = 24 * settings.triggers.action_days if job.attempt.by == "action" else settings.limits.approval_hours
     return ev.Asked(
         call=job.call,
         tool=action.tool,
         arguments=job.arguments,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",
         binding=binding(action, job.arguments, drive),
-        expires=drive.recorder.clock() + timedelta(hours=drive.settings.limits.approval_hours),
+        expires=drive.recorder.clock() + timedelta(hours=hours),
         reason=decision.reason,
         preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
         lowered_by=drive.recorder.conversation.lowered_by.get(drive.run.trust),
@@ -106,6 +117,8 @@ async def question(drive: Drive, job: Job, action: Action, decision: Decision) -
 
 
 async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) -> str:
+    if rehearsal.shown:
+        return rehearsal.shown
     if tool.asks:
         return "\n".join(map(str, arguments.values()))
     if (action := rehearsal.action).command is not None:

@@ -14,10 +14,13 @@ _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     # JSON does not tell 2.0 from 2, and Python does.
     arguments = {name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in arguments.items()}
+    if tool.names_file:
+        arguments.pop("path", None)
     if (problem := _problem(tool.parameters, arguments)) and _problem(
         tool.parameters, arguments := _mended(tool.parameters, arguments)
     ):
         raise ToolError(f"Wrong arguments for {tool.name}: {problem}. Its schema: {schema_text(tool.parameters)}")
+    arguments |= {"path": tool.names_file(arguments)} if tool.names_file else {}
     key = {Effect.READ: "path", Effect.WRITE: "path", Effect.COMMAND: "command"}.get(tool.effect)
     if key and "\0" in arguments[key]:
         raise ToolError(f"A {key} cannot hold a null character.")

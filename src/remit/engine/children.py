@@ -12,8 +12,9 @@ from remit.core.patch import ConflictError
 from remit.core.run import Run
 from remit.engine.drive import Draw, Drive
 from remit.engine.recorder import id_for
-from remit.engine.revoking import lineage_of, with_marks
+from remit.engine.revoking import with_marks
 from remit.engine.stopping import WAITING, Stop
+from remit.engine.tree import lineage_of
 from remit.store.files import shown
 
 

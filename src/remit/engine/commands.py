@@ -1,7 +1,6 @@
 """Run one run's commands: confined, within limits, and watched."""
 
 import asyncio
-import os
 import re
 import shutil
 import sys
@@ -28,6 +27,7 @@ from remit.guard.confinement import Plan
 from remit.guard.processes import INSIDE, Process, shell_program
 from remit.store import control_files
 from remit.store.artifacts import prompt
+from remit.store.environment import environ
 from remit.tools.shell import readable
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Commands:
         hidden, trust, source = exposure.of(action)
         plan, covered = None, []
         with ExitStack() as cleanup:
-            command, environment = [shell, "-c", arguments["command"]], drive.recorder.secrets.scrub(os.environ)
+            command, environment = [shell, "-c", arguments["command"]], drive.recorder.secrets.scrub(environ())
             if self.sandboxed:
                 exposed = drive.folder == drive.layout.root or action.reach == "unconfined"
                 cleanup.enter_context(control_files.covering(drive.layout, stand_in=exposed))

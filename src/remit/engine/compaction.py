@@ -18,7 +18,7 @@ from remit.store.artifacts import prompt
 def _resident(drive: Drive) -> list[Piece]:
     """A child inherits nothing, and a run that does no more than one job for the runtime needs nothing."""
     layout, contract = drive.layout, drive.run.contract
-    if drive.parent or contract.upkeep or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
+    if drive.parent or contract.kind == "upkeep" or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
         return []
     levels = [Trust.HIGH]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.clip import clip
@@ -13,7 +13,7 @@ from remit.core.errors import StorageError, ToolError
 from remit.core.policy import Action
 from remit.core.run import Attempt
 from remit.core.tool import Effect, Output
-from remit.engine import doubt, ladder, tool_terms
+from remit.engine import doubt, ladder, ticks, tool_terms
 from remit.engine.admission import CUT, admit, error_trust
 from remit.engine.drive import LARGEST_OUTPUT, Drive
 from remit.engine.hooking import run_hooks
@@ -33,9 +33,7 @@ async def dispatch(drive: Drive) -> None:
     await _settle(drive, drive.run.open_attempts)
 
 
-async def inner_call(
-    drive: Drive, call: str, by: Literal["script", "check", "runtime"], name: str, arguments: dict[str, Any]
-) -> Attempt:
+async def inner_call(drive: Drive, call: str, by: ev.Caller, name: str, arguments: dict[str, Any]) -> Attempt:
     """Make a call that no reply holds. It is made once for its id, however often the run resumes."""
     if call not in drive.run.inner:
         drive.recorder.record(ev.Called(call=call, by=by, name=name, arguments=arguments))
@@ -135,7 +133,8 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     recorder.record(began, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
     scope = CallScope(drive, job.call, action)
     try:
-        output = await tool.run(job.arguments, scope)
+        with ticks.kept_from(tool, job.call, drive.layout, recorder):
+            output = await tool.run(job.arguments, scope)
         output = scope.instead or output
     except (StorageError, Stop):
         raise

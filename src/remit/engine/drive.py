@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,7 @@ class Drive:
     rung: Rung
     work: Callable[["Drive"], Awaitable[ev.Stopped]]  # what comes between its preconditions and its postconditions
     spawn: Callable[["Drive", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
+    offer: Callable[[str, Contract], Awaitable[Run | None]]  # starts the run of that id apart from this one, once
     forms: Mapping[str, Form]
     parent: "Drive | None" = None
     window: int = 0  # known once the model is ready
@@ -96,8 +97,12 @@ class Drive:
         return Stage([each.run for each in self.chain], self.history, self.layout)
 
     @property
+    def now(self) -> datetime:
+        return self.settings.local(self.recorder.clock())
+
+    @property
     def today(self) -> date:
-        return self.settings.local(self.recorder.clock()).date()
+        return self.now.date()
 
     @property
     def thread(self) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.events import Status
-from remit.core.run import GOING_NOWHERE
+from remit.core.run import GOING_NOWHERE, Run, failure_of
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.search.terms import content_terms
@@ -35,6 +35,17 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
         if trust >= Trust.MEDIUM and item not in run.judged:  # or a web page could teach us what to reach for
             served = item in worked and stop.status is Status.DONE
             recorder.record(ev.Used(item=item, served=served, request=request), trust=trust)
+
+
+def checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
+    """None for a run that waits, or that code did alone."""
+    if stop.status is Status.WAITING or ((run.contract.chore or run.contract.action) and not run.own_usage.counted):
+        return []
+    results = (attempt.result for attempt in run.attempts)
+    used = [piece.name for piece in run.contract.inputs if piece.layer == "skills"]
+    used += [each.item[1] for each in results if each and each.item and each.item[0] == "skill"]
+    skills, agent = tuple(dict.fromkeys(used)), run.contract.agent
+    return [ev.Checkpoint(agent=agent, skills=skills, failure=failure_of(stop), own=run.own_usage, usage=run.usage)]
 
 
 def note_uses(recorder: Recorder, layout: Layout, paths: Iterable[Path]) -> None:

@@ -13,7 +13,7 @@ from remit.engine.compaction import make_room
 from remit.engine.dispatch import dispatch
 from remit.engine.drive import Drive
 from remit.engine.hooking import sent_back
-from remit.engine.learning import judge_uses
+from remit.engine.learning import checkpoint, judge_uses
 from remit.engine.preparation import prepare
 from remit.engine.revoking import heed_revocations
 from remit.engine.spending import OverBudget, climb
@@ -55,7 +55,8 @@ def _end(drive: Drive, stop: ev.Stopped) -> None:
     if stop.status is not Status.WAITING:
         drive.commands.stop(for_good=False)
         abandon(drive.recorder, drive.run.children)
-    drive.recorder.record(stop, durable=not drive.parent)  # a child's end is made durable by its parent's
+    # A child's end is made durable by its parent's.
+    drive.recorder.record(*checkpoint(drive.run, stop), stop, durable=not drive.parent)
 
 
 async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from remit.core import events as ev
 from remit.core import patch as patching
-from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.events import Event
 from remit.core.patch import ConflictError, Edit, Patch
 from remit.core.record import digest
@@ -77,7 +77,7 @@ class Patches:
         name = name.strip().lower()
         exact_ones = list(self._proposals(self._journal.latest("proposed", "id", name)))
         if len(found := exact_ones or [each for each in self.all() if name and each.id.startswith(name)]) != 1:
-            raise UsageError(f'"{name}" does not name one patch. `remit patches` lists them.')
+            raise NotFoundError(f'"{name}" does not name one patch. `remit patches` lists them.')
         return found[0]
 
     def propose(

@@ -72,6 +72,7 @@ class Recorder:
     def start(self, run: str, started: ev.Started, level: Trust = Trust.VERIFIED) -> None:
         """`level` is the agent's."""
         contract = started.contract
+        started = started.model_copy(update={"kind": contract.kind})
         trust = min([level, contract.trust, self.projection.trust, *(piece.trust for piece in contract.inputs)])
         self._commit([Event(run, 0, self.clock(), self._masked(started), trust)], durable=False)
 

@@ -15,7 +15,7 @@ from remit.engine.drive import Drive
 from remit.engine.reckoning import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.stopping import failed
-from remit.engine.tree import descend
+from remit.engine.tree import descend, lineage_of
 from remit.guard.labels import added_lines
 from remit.guard.tokens import Authority, Revocation
 from remit.store.artifacts import prompt
@@ -28,14 +28,6 @@ class Marked:
     files: list[Path] = field(default_factory=list)  # now UNTRUSTED where those runs wrote
     patches: list[str] = field(default_factory=list)  # that were pending, and are now rejected
     accepted: list[str] = field(default_factory=list)  # patches of theirs that are in force
-
-
-def lineage_of(journal: Journal, run: str | None) -> list[tuple[str, str]]:
-    found = []
-    while run and (started := journal.started(run)):
-        found.append((run, started.contract.agent))
-        run = started.parent
-    return found
 
 
 def _tops(journal: Journal, revocation: Revocation) -> Iterator[str]:

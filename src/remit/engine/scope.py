@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from remit.engine.labelling import label
 from remit.guard import actions, gate, grants
 from remit.search.items import Item
 from remit.store import exact
-from remit.store.files import shown
+from remit.store.files import HASHED_BYTES, at_home, shown
+from remit.store.layout import real
 from remit.store.text import decode
 
 UNSEEN_OUTPUT = 2_000_000  # bytes, of a call whose result is in no view
@@ -46,6 +47,23 @@ class CallScope:
     @property
     def content(self) -> Path:
         return self.drive.stage.content(self.path)
+
+    @property
+    def shown(self) -> str | None:
+        return self.action.shown
+
+    @property
+    def now(self) -> datetime:
+        return self.drive.now
+
+    def read_file(self, name: str) -> tuple[Path, bytes]:
+        if "\0" in name or not self.may_read(path := self.folder / at_home(name)):
+            raise ToolError(f"This run may not read {name}.")
+        if not (content := self.drive.stage.content(path := real(path))).is_file():
+            raise ToolError(f"There is no file {name}.")
+        if content.stat().st_size > HASHED_BYTES:
+            raise ToolError(f"{name} is larger than 32 MB.")
+        return path, exact.read(content)
 
     def staged_in(self, folder: Path) -> Mapping[str, int | None]:
         return self.drive.stage.within(folder)
@@ -107,11 +125,11 @@ class CallScope:
     async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output:
         return await self.drive.commands.poll(number, wait, stop=stop)
 
-    def replace_file(self, before: bytes | None, after: bytes) -> None:
+    def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         drive, path = self.drive, self.path
         if self.action.zone is Zone.STEERING:
             return self._propose(before, after)
-        trust = min(drive.run.trust, drive.layout.trust(path))
+        trust = min(drive.run.trust, drive.layout.trust(path), at_most)
         if before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
             # Rewording a labelled line unread must not launder it.
             gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
@@ -151,5 +169,5 @@ class Rehearsal(CallScope):
 
     change: tuple[bytes | None, bytes] | None = None
 
-    def replace_file(self, before: bytes | None, after: bytes) -> None:
+    def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         self.change = before, after

@@ -19,6 +19,14 @@ def descend(journal: Journal, runs: Iterable[str]) -> Iterator[tuple[Run, list[E
         yield from descend(journal, run.children)
 
 
+def lineage_of(journal: Journal, run: str | None) -> list[tuple[str, str]]:
+    found = []
+    while run and (started := journal.started(run)):
+        found.append((run, started.contract.agent))
+        run = started.parent
+    return found
+
+
 def calls_in(events: Iterable[Event]) -> dict[str, dict[str, Any]]:
     """By id. A call counts from the moment it is allowed, so that runs side by side cannot both slip under a bound."""
     decided: dict[str, dict[str, Any]] = {}

@@ -31,6 +31,12 @@ def host_of(url: str) -> str:
     return host
 
 
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
 def is_private(host: str) -> bool:
     """For a name, only what can be told without resolving it."""
     try:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from remit.core.artifact import Zone
 from remit.core.policy import Reach
+from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
 from remit.store.settings import Sandbox
@@ -63,13 +64,13 @@ def environment(settings: Sandbox, reach: Reach, scrubbed: dict[str, str]) -> di
     if reach == "unconfined":
         return scrubbed
     names = (*_VARIABLES, *settings.env, *(_NETWORK_VARIABLES if reach == "network" else ()))
-    homes = {name: os.environ.get(name) or str(at_home(place)) for name, place in _HOMES.items()}
+    homes = {name: environ().get(name) or str(at_home(place)) for name, place in _HOMES.items()}
     return homes | {"PYTHONDONTWRITEBYTECODE": "1"} | {name: scrubbed[name] for name in names if name in scrubbed}
 
 
 def _readable(layout: Layout, settings: Sandbox) -> Iterator[Path]:
     named: list[str | Path] = [*TOOLCHAINS.split(), *settings.toolchains, sys.prefix, sys.base_prefix, DEFAULTS]
-    named += filter(None, map(os.environ.get, ("VIRTUAL_ENV", "JAVA_HOME", "GOROOT", *_HOMES)))
+    named += filter(None, map(environ().get, ("VIRTUAL_ENV", "JAVA_HOME", "GOROOT", *_HOMES)))
     skills = [layout.root / "skills", *(base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS)]
     for root in filter(Path.is_dir, skills):
         named += [

@@ -3,10 +3,8 @@
 import asyncio
 import inspect
 import json
-import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +12,10 @@ from typing import Any, Literal
 
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
-from remit.guard import commands
-from remit.guard.processes import Process, shell_program
-from remit.store.files import at_home, describe, version
-from remit.store.layout import Layout, real
-from remit.store.pins import Pins
+from remit.guard import own_scripts
+from remit.store.environment import environ
+from remit.store.files import at_home, describe
+from remit.store.layout import Layout
 from remit.store.settings import Hook
 from remit.store.settings import Hooks as Configured
 
@@ -35,7 +32,6 @@ _THEIR_TOOLS = {
     "delegate": "Agent",
 }
 _THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
-_INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z|da)?sh|source|\.|uv|run|env|exec)")
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,6 @@ def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[st
     return {"tool_name": spelt, "remit_tool": name, "tool_input": {**arguments, **theirs}}
 
 
-def pins(layout: Layout) -> Pins:
-    return Pins(layout.state, "hooks")
-
-
 class Hooks:
     def __init__(
         self,
@@ -73,21 +65,9 @@ class Hooks:
             for hook in hooks:
                 self.changed_script(hook)
 
-    def _scripts(self, hook: Hook) -> Iterator[Path]:
-        """The files that it runs, but not those that it only reads or writes."""
-        command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._folder.as_posix(), hook.command)
-        command = re.sub(r"\$\{?HOME\b\}?", lambda _: Path.home().as_posix(), command)
-        for first, *rest in filter(None, commands.parse(command).commands):
-            words = [first, *(word for word in rest if not word.startswith("-"))]
-            start = next(
-                (at for at, word in enumerate(words) if not _INTERPRETER.fullmatch(Path(word).name)), len(words)
-            )
-            for at, word in enumerate(words[: start + 1]):
-                if at == start and (at or "/" in word) and re.fullmatch(r"[^\n;(]{1,250}", word):
-                    yield real(self._layout.root / at_home(word))
-
     def changed_script(self, hook: Hook) -> str | None:
-        return next(iter(pins(self._layout).changed({str(path): version(path) for path in self._scripts(hook)})), None)
+        command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._folder.as_posix(), hook.command)
+        return own_scripts.changed_script(self._layout, command, self._layout.root)
 
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
         """In order, until one blocks."""
@@ -112,25 +92,13 @@ class Hooks:
             return Outcome(
                 hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
             )
-        if not (shell := shell_program()):
-            return Outcome(hook.command, "failed", "there is no shell")
-        environment = self._secrets.scrub(os.environ) | {"CLAUDE_PROJECT_DIR": str(self._folder)}
-        with tempfile.TemporaryDirectory(dir=self._layout.state) as scratch:
-            given, errors = Path(scratch, "input"), Path(scratch, "errors")
-            given.write_text(json.dumps(facts))
-            wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, hook.command, str(given), str(errors)]
-            process = Process(wrapped, self._layout.root, environment)
-            try:
-                status = await process.wait(hook.timeout)
-            finally:
-                process.end()
-            complaint = errors.read_text("utf-8", "replace").strip()[-2000:] if errors.exists() else ""
-        if status == 2:
-            return Outcome(hook.command, "block", complaint or "it gave no reason")
-        if status != 0:
-            how = f"it timed out after {hook.timeout:g} seconds" if status is None else f"exit status {status}"
-            return Outcome(hook.command, "failed", f"{how}: {complaint.rpartition(chr(10))[2]}".rstrip(": "))
-        output = process.output.decode(errors="replace").strip()
+        layout, environment = self._layout, self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._folder)}
+        ended = await own_scripts.run(layout, hook.command, layout.root, environment, json.dumps(facts), hook.timeout)
+        if ended.status == 2:
+            return Outcome(hook.command, "block", ended.errors or "it gave no reason")
+        if ended.status != 0:
+            return Outcome(hook.command, "failed", ended.problem)
+        output = ended.output
         with suppress(ValueError):
             if isinstance(answer := json.loads(output), dict):
                 return _read(hook.command, answer, facts)

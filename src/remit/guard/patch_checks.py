@@ -5,7 +5,7 @@ from pathlib import Path
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.store import front_matter
-from remit.store.layout import CONVENTION_FILES, IDENTITY_FILES, Layout, real
+from remit.store.layout import CONVENTION_FILES, IDENTITY_FILES, SHEET, Layout, real
 
 # Front matter that only describes. Any other key may grant something, here or in another program that reads the file.
 _DESCRIPTIVE = frozenset(
@@ -15,6 +15,8 @@ _DESCRIPTIVE = frozenset(
 
 def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The reasons why it needs the owner, and warnings. Raises ToolError for one that may not even be proposed."""
+    if str(target).casefold() == str(real(layout.root / SHEET)).casefold():
+        raise ToolError("only the owner marks the action sheet")
     markdown = target.suffix.lower() == ".md"
     try:
         before, after = (front_matter.parse(text if markdown else "") for text in (old, new))

@@ -33,9 +33,9 @@ def shell_program() -> str | None:
     return shutil.which("bash") or shutil.which("sh")
 
 
-def inside_a_run(workspace: Path) -> bool:
+def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
     """Whether a command or server of that workspace started this process, however it has dressed up since."""
-    for process in (own := psutil.Process(), *own.parents()):
+    for process in (own := psutil.Process(pid), *own.parents()):
         with suppress(psutil.Error, OSError):
             if process.environ().get(INSIDE) == str(workspace):
                 return True

@@ -15,7 +15,7 @@ from remit.core.values import as_text, json_in
 from remit.engine import record
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
-from remit.engine.revoking import lineage_of
+from remit.engine.tree import lineage_of
 from remit.guard.schemas import mismatch
 from remit.guard.tokens import Authority
 from remit.memory import protocol

@@ -19,7 +19,7 @@ from remit.memory.statements import gist, parts_of, plain
 from remit.search import shelves
 from remit.search.finder import Finder
 from remit.search.terms import words_of
-from remit.store.journal import OWNER
+from remit.store.journal import OWNER, Journal
 from remit.store.merging import lines_of, rebased
 from remit.store.notes import GENERATED
 from remit.store.text import decode
@@ -174,6 +174,7 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
     state = keeper.layout.state
     with keeper.alone():
         finder.erase(erasure.traces)
+        _clear_queues(keeper.journal, erasure)
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
         keeper.stores.history.erase(erasure.versions)
@@ -186,6 +187,14 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
             _redact(keeper, path, erasure, now)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)
+
+
+def _clear_queues(journal: Journal, erasure: Erasure) -> None:
+    """Of what has not been delivered yet, and of what triggers reported."""
+    for table, column, empty in (("messages", "body", None), ("firings", "detail", "")):
+        for number, text in list(journal.rows(f"SELECT id, {column} FROM {table} WHERE {column} != ''")):
+            if erasure.traces(text):
+                journal.change(f"UPDATE {table} SET {column} = ? WHERE id = ?", empty, number)
 
 
 def _redact(keeper: Keeper, path: Path, erasure: Erasure, now: datetime) -> None:

@@ -1,11 +1,11 @@
 """Work out what a model's name refers to."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from remit.core.errors import UsageError
+from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.references import unset
 from remit.store.settings import Provider, Settings
@@ -55,15 +55,15 @@ def key_of(provider: str, settings: Settings) -> tuple[str | None, str]:
     if configured := settings.providers.get(provider, Provider()).api_key:
         return configured, f"api_key under [providers.{provider}]"
     variables = HOSTED[provider].variables if provider in HOSTED else ()
-    name = next((each for each in variables if os.environ.get(each)), variables[0] if variables else None)
-    return (os.environ.get(name), name) if name else (None, f"api_key under [providers.{provider}]")
+    name = next((each for each in variables if environ().get(each)), variables[0] if variables else None)
+    return (environ().get(name), name) if name else (None, f"api_key under [providers.{provider}]")
 
 
 def resolve(name: str, settings: Settings) -> Endpoint:
     if variable := unset(name):
         raise UsageError(f"The model's name needs ${{{variable}}}, which is not set.")
-    if base_url := os.environ.get("REMIT_BASE_URL"):
-        key = _checked_key(os.environ.get("REMIT_API_KEY"), "REMIT_API_KEY")
+    if base_url := environ().get("REMIT_BASE_URL"):
+        key = _checked_key(environ().get("REMIT_API_KEY"), "REMIT_API_KEY")
         return Endpoint(name, COMPATIBLE, name, _checked_url(base_url, "REMIT_BASE_URL"), key, "REMIT_API_KEY")
     provider, _, model = name.partition(":")
     if provider in (EMBEDDED, SCRIPTED):
@@ -89,7 +89,7 @@ def resolve(name: str, settings: Settings) -> Endpoint:
 def _served(name: str, provider: str, model: str, settings: Settings) -> Endpoint:
     url, (key, source) = settings.providers.get(provider, Provider()).base_url, key_of(provider, settings)
     if provider == "ollama":
-        url = url or os.environ.get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
+        url = url or environ().get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
     kind = provider if provider in HOSTED or provider == "ollama" else COMPATIBLE
     if kind == COMPATIBLE and not url:
         raise UsageError(f"[providers.{provider}] in remit.toml needs a base_url.")

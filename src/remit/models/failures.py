@@ -1,6 +1,5 @@
 """Say in one sentence why a provider gave no reply, and whether trying again can help."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
@@ -10,6 +9,7 @@ from pydantic_ai import exceptions as pai
 from remit.core.errors import ModelError, ViewTooLongError
 from remit.core.secrets import Secrets
 from remit.models.endpoints import Endpoint
+from remit.store.environment import environ
 
 _TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long|too many tokens|maximum context", re.I)
 
@@ -27,7 +27,7 @@ def _detail(error: Exception) -> str:
 
 def explain(error: Exception, endpoint: Endpoint) -> ModelError:
     name, detail, status = endpoint.name, _detail(error), getattr(error, "status_code", None)
-    detail = Secrets(os.environ, [endpoint.api_key or "", endpoint.base_url or ""]).mask(detail)
+    detail = Secrets(environ(), [endpoint.api_key or "", endpoint.base_url or ""]).mask(detail)
     # Without any user name and password that the URL holds.
     server = urlsplit(endpoint.base_url).netloc.rpartition("@")[2] if endpoint.base_url else endpoint.kind
     if isinstance(error, pai.ModelTimeoutError | httpx2.TimeoutException) and not status:

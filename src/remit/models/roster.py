@@ -1,11 +1,12 @@
 """Choose the models for a run, and keep their connections."""
 
-import os
+from contextlib import suppress
 
 from remit.core.errors import UsageError
 from remit.core.model import Model
 from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, key_of, resolve
 from remit.models.fallback import Fallback
+from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions, Settings
@@ -16,13 +17,13 @@ SERVERS_OWN = "(the server's model)"
 
 def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
     """The models to try in turn. `choice` is a model's name or a tier's."""
-    choice = choice or os.environ.get("REMIT_MODEL")
+    choice = choice or environ().get("REMIT_MODEL")
     if choice and choice not in TIERS:
         return (choice,)
     tier = choice or "default"
     if named := getattr(settings.tiers, tier) or settings.model or settings.tiers.default:
         return tuple(named)
-    if os.environ.get("REMIT_BASE_URL"):
+    if environ().get("REMIT_BASE_URL"):
         return (SERVERS_OWN,)
     provider = next((name for name in HOSTED if key_of(name, settings)[0]), None)
     return (f"{provider}:{getattr(HOSTED[provider], tier)}",) if provider else (EMBEDDED,)
@@ -65,6 +66,14 @@ class Roster:
 
                 self._models[key] = ServedModel(endpoint, options, self._layout)
         return self._models[key]
+
+    async def warm(self, choice: str | None, settings: Settings) -> None:
+        """Load the provider's library, which takes seconds. Nothing is sent, and nothing downloaded."""
+        from remit.models.served import ServedModel
+
+        with suppress(UsageError):
+            if isinstance(model := self.model(names_for(choice, settings)[0], settings), ServedModel):
+                await model.connected()
 
     async def close(self) -> None:
         for model in self._models.values():

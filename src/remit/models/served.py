@@ -25,7 +25,7 @@ class ServedModel:
         self._client: Client | None = None
         self._window = options.window
 
-    async def _connected(self) -> "Client":
+    async def connected(self) -> "Client":
         if self._client is None:
             client = await threads.in_thread(self._connect)
             self._client = self._client or client
@@ -46,14 +46,14 @@ class ServedModel:
                 gc.enable()
 
     async def window(self, listener: Listener) -> int:
-        self._window = self._window or await (await self._connected()).window()
+        self._window = self._window or await (await self.connected()).window()
         return self._window
 
     def cost(self, usage: Usage) -> float | None:
         return price_at(self._endpoint, usage)
 
     async def reply(self, view: View, listener: Listener) -> Reply:
-        client = await self._connected()
+        client = await self.connected()
         if self._options.tool_calls != "schema" or not view.tools:
             return await client.request(view, listener)
         plain, schema = schema_calls.request(view, self._layout)

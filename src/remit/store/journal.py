@@ -31,7 +31,7 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _stamp(time: datetime) -> str:
+def stamp_of(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds")
 
 
@@ -52,6 +52,21 @@ class Journal:
     def locked(self) -> Iterator[None]:
         with explained(self.path), self._lock.held():
             yield
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """For the tables beside the events: all or none, and on the disk when it ends. It may be nested."""
+        if self._database.in_transaction:
+            yield
+            return
+        with self.locked():
+            self._database.pragma("synchronous", "full")
+            with self._database:
+                yield
+
+    def change(self, query: str, *values: Any) -> list[Any]:
+        with self.transaction():
+            return list(self.rows(query, *values))
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         with explained(self.path):
@@ -102,7 +117,7 @@ class Journal:
             self._database.execute("INSERT OR IGNORE INTO payloads VALUES (?, ?)", (name, content))
         if isinstance(payload, ev.Erased):
             self._database.executemany("DELETE FROM payloads WHERE hash = ?", [(each,) for each in payload.payloads])
-        time, trust = _stamp(event.time), int(event.trust)
+        time, trust = stamp_of(event.time), int(event.trust)
         row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
         link = self.seal.sign(link, *row)
         self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, link))
@@ -139,7 +154,7 @@ class Journal:
     def since(self, time: datetime, kind: str) -> list[Event]:
         """The latest events of a type, back to that time."""
         first = self._column(
-            "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT 1", kind, _stamp(time)
+            "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT 1", kind, stamp_of(time)
         )
         return [event for _, event in self.facts_after(first[0] if first else 0, kind)]
 
@@ -197,6 +212,31 @@ class Journal:
             SELECT run FROM events AS stop WHERE type = 'stopped' AND json_extract(body, '$.status') = 'waiting'
             AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_MARKS_STATUS})
             ORDER BY id""")
+
+    def unstopped(self, after: int) -> list[str]:
+        """The runs at the top that were taken up after that place in the journal, and have not stopped since."""
+        return self._column(
+            f"""
+            SELECT run FROM events AS taken WHERE type IN ('started', 'driven') AND id > ?
+            AND NOT EXISTS (
+                SELECT 1 FROM events WHERE run = taken.run AND sequence > taken.sequence AND {_MARKS_STATUS}
+            )
+            AND (SELECT json_extract(body, '$.parent') FROM events WHERE run = taken.run AND sequence = 0) IS NULL""",
+            after,
+        )
+
+    def latest_request(self) -> tuple[str, datetime] | None:
+        """The owner's latest run, and when anything last happened in it."""
+        query = """SELECT run, (SELECT time FROM events WHERE run = start.run ORDER BY sequence DESC LIMIT 1)
+                   FROM events AS start INDEXED BY kinds WHERE type = 'started' AND json_extract(body, '$.kind') IS NULL
+                   AND json_extract(body, '$.parent') IS NULL ORDER BY id DESC LIMIT 1"""
+        return next(((run, datetime.fromisoformat(time)) for run, time in list(self.rows(query))), None)
+
+    def after(self, number: int, most: int, run: str | None = None) -> list[tuple[int, Event]]:
+        """Events of every type, each with its place in the journal."""
+        if run:
+            return self._read("run = ? AND +id > ? ORDER BY sequence LIMIT ?", run, number, most)
+        return self._read("id > ? ORDER BY id LIMIT ?", number, most)
 
     def successor(self, run: str) -> str | None:
         query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"

@@ -57,6 +57,40 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
         CREATE INDEX threads ON events (json_extract(body, '$.thread'), id) WHERE type = 'remembered';
         """,
     ),
+    (
+        "triggers, messages and checkpoints",
+        """
+        CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+        CREATE TABLE firings (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            trigger TEXT NOT NULL,
+            slot TEXT NOT NULL,
+            time REAL NOT NULL,
+            outcome TEXT NOT NULL,
+            count INTEGER NOT NULL,
+            run TEXT,
+            detail TEXT NOT NULL,
+            given TEXT NOT NULL,
+            UNIQUE (trigger, slot)
+        );
+        CREATE INDEX history ON firings (trigger, id);
+        CREATE INDEX lately ON firings (trigger, time);
+        CREATE INDEX open_firings ON firings (id) WHERE outcome IN ('queued', 'running', 'waiting');
+        CREATE TABLE messages (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            channel TEXT NOT NULL,
+            key TEXT NOT NULL,
+            time REAL NOT NULL,
+            body TEXT,
+            parts_sent INTEGER NOT NULL DEFAULT 0,
+            tries INTEGER NOT NULL DEFAULT 0,
+            not_before REAL NOT NULL DEFAULT 0,
+            UNIQUE (channel, key)
+        );
+        CREATE INDEX open_messages ON messages (channel, id) WHERE body IS NOT NULL;
+        CREATE INDEX kinds ON events (json_extract(body, '$.kind'), id) WHERE type = 'started';
+        """,
+    ),
 )
 
 

@@ -16,7 +16,9 @@ from remit.store.files import at_home, describe
 STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
-STEERING = (*IDENTITY_FILES, "agents", "skills", "teams", "contracts", "triggers", "memory", "prompts", "route.md")
+SHEET = "actions.md"
+_STEERING_FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
+STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", SHEET)
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
@@ -119,7 +121,7 @@ class Layout:
     def linked_steering(self, folder: Path) -> Iterator[Path]:
         """Where the skills, agents and the like lie that are only linked into a steering folder."""
         shared = (base / name for base in {self.root, folder, Path.home()} for name in SHARED_SKILLS)
-        for place in (*(self.root / name for name in STEERING if not name.endswith(".md")), *shared):
+        for place in (*(self.root / name for name in _STEERING_FOLDERS), *shared):
             with suppress(OSError):
                 targets = _links_in(place, place.stat().st_mtime_ns)
                 yield from (
@@ -147,11 +149,11 @@ class Layout:
     def trust(self, path: Path) -> Trust:
         """The level that a file's content starts at."""
         names = _names(real(path))
-        if _under(names, real(self.root / "inbox")):
+        if _under(names, real(self.root / "inbox")) or _under(names, self.root / SHEET):  # the sheet quotes mail
             return Trust.UNTRUSTED
         if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in (*IDENTITY_FILES, "route.md")):
             return Trust.HIGH
         if any(path.is_relative_to(self.memory / name) for name in ("knowledge", "archive", "unverified")):
             return Trust.MEDIUM  # kept there, and not written by the owner
-        owners = (self.root / name for name in ("agents", "teams", "contracts", "prompts", "memory"))
+        owners = (self.root / name for name in _STEERING_FOLDERS if name != "skills")
         return Trust.HIGH if any(path.is_relative_to(place) for place in owners) else Trust.MEDIUM

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from remit.core import patch as patching
 from remit.core.errors import ToolError
-from remit.core.patch import ConflictError, Edit
+from remit.core.patch import ConflictError, Edit, edits_between
 from remit.store.text import Encoding, detect, line_end, tidy
 
 
@@ -21,3 +21,11 @@ def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) ->
         return encoding.encode(line_end(encoding.decode(current or b"")).join(lines))
     except UnicodeError as error:
         raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error
+
+
+def rewritten(old: bytes | None, text: str) -> bytes:
+    """The text in the file's own encoding and line ends; in UTF-8 if that encoding cannot hold it."""
+    try:
+        return rebased(edits_between(lines_of(old), text.split("\n")), old, old)
+    except ConflictError:
+        return text.encode(errors="replace")

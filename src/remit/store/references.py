@@ -1,8 +1,10 @@
 """`${NAME}`, `${NAME:-default}` and `${keyring:NAME}` in settings. They are filled in memory only."""
 
-import os
 import re
 from typing import Any
+
+from remit.core.errors import ToolError
+from remit.store.environment import environ
 
 KEYRING_SERVICE = "remit"
 _REFERENCE = re.compile(r"\$\{((?:keyring:)?[A-Za-z_]\w*)(?::-([^}]*))?\}")
@@ -11,7 +13,7 @@ from_keyring: dict[str, str] = {}  # asked once a process, since the keyring may
 
 def _value(name: str) -> str | None:
     if not name.startswith("keyring:"):
-        return os.environ.get(name)
+        return environ().get(name)
     if name not in from_keyring:
         import keyring
 
@@ -33,6 +35,13 @@ def expand(value: Any) -> Any:
         case list():
             return [expand(item) for item in value]
     return value
+
+
+def needed(value: str | None, what: str) -> str:
+    """The value, for a tool that cannot work without it."""
+    if name := unset(value or ""):
+        raise ToolError(f"{what} needs ${{{name}}}, which is not set.")
+    return value or ""
 
 
 def unset(value: str) -> str | None:

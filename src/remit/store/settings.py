@@ -1,12 +1,15 @@
 """What `remit.toml` may hold. `docs/settings.md` is the reference."""
 
 import re
+import warnings
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from remit.core.checks import Checks
 from remit.core.grant import Limits
@@ -215,6 +218,68 @@ class Memory(Section):
     unverified: Count = 100
 
 
+class Triggers(Section):
+    day_usd: Dollars = 2.0  # for one that sets no budget of its own
+    failures: Count = 3  # in a row, after which one pauses
+    action_days: Seconds = 7.0
+
+
+class Service(Section):
+    port: Annotated[int, Field(ge=0, le=65535, strict=True)] | None = None
+    hosts: Names = ()  # the names under which a tunnel or a proxy reaches it
+    parallel: Count = 50
+    desktop: bool = True
+    idle_minutes: Seconds = 30.0  # after which a chat goes on without what lowered its trust
+
+
+def _address(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        with suppress(ValueError):
+            if "${" in url or ((parts := urlsplit(url)).scheme in schemes and parts.hostname and parts.port != 0):
+                return url
+        raise ValueError(f"write it as {' or '.join(f'{each}://HOST' for each in schemes)}, with :PORT if need be")
+
+    return AfterValidator(check)
+
+
+WebAddress = Annotated[str, _address("https", "http")]
+
+
+class Mail(Section):
+    address: Annotated[str, Field(pattern=r"^([^\s@<>]+@[^\s@<>]+|\$\{.*\})$")]
+    name: str = ""
+    imap: Annotated[str, _address("imaps", "imap")] | None = None
+    smtp: Annotated[str, _address("smtps", "smtp")] | None = None
+    user: str | None = None  # by default the address
+    password: str | None = Field(default=None, repr=False)
+    sent_folder: str | None = None  # for a server that keeps no copy by itself
+
+
+class Calendar(Section):
+    path: str | None = None
+    url: Annotated[str, _address("https", "webcal", "http")] | None = Field(default=None, repr=False)
+    caldav: WebAddress | None = None
+    user: str | None = None
+    password: str | None = Field(default=None, repr=False)
+    trust: Level = Trust.UNTRUSTED  # of its events that have no organiser
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Calendar":
+        if sum(map(bool, (self.path, self.url, self.caldav))) != 1:
+            raise ValueError("give one of path, url and caldav")
+        return self
+
+
+class Telegram(Section):
+    token: Name = Field(repr=False)
+    url: WebAddress = "https://api.telegram.org"
+
+
+class Webhook(Section):
+    url: WebAddress = Field(repr=False)
+    secret: str | None = Field(default=None, repr=False)
+
+
 class ToolTerms(Section):
     pre: Checks = ()
     post: Checks = ()
@@ -242,8 +307,35 @@ class Settings(Section):
     tasks: Pool = Field(default_factory=Pool)
     tools: dict[str, ToolTerms] = Field(default_factory=dict)
 
+    triggers: Triggers = Field(default_factory=Triggers)
+    service: Service = Field(default_factory=Service)
+    mail: Mail | None = None
+    calendars: dict[str, Calendar] = Field(default_factory=dict)
+    telegram: Telegram | None = None
+    webhooks: dict[str, Webhook] = Field(default_factory=dict)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The owner's, with its clock changes."""
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        from tzlocal import get_localzone
+
+        with suppress(LookupError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            return get_localzone()
+        return datetime.now(UTC).astimezone().tzinfo or UTC
+
+    @property
+    def credentials(self) -> list[str]:
+        """What must be masked wherever it turns up."""
+        found = [text for each in self.providers.values() for text in (each.api_key, each.base_url)]
+        found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
+        found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
+        found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]
+        return [each for each in found if each]
+
     def local(self, time: datetime) -> datetime:
-        return time.astimezone(ZoneInfo(self.timezone) if self.timezone else None)
+        return time.astimezone(self.zone)
 
     def run_limits(self, agent: str) -> Limits:
         """An agent's own caps only narrow the workspace's."""

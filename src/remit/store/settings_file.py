@@ -24,6 +24,7 @@ _HINTS = {
     "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space.",
     "^```": "Remove the Markdown fence.",
 }
+_read: dict[str, Settings] = {}  # the same values give the same object, by which the service knows that none changed
 
 
 def load(path: Path) -> Settings:
@@ -43,7 +44,11 @@ def _text(path: Path) -> str:
 
 def _checked(text: str, path: Path) -> Settings:
     try:
-        return Settings.model_validate(expand(tomllib.loads(text)))
+        if (key := repr(values := expand(tomllib.loads(text)))) not in _read:
+            if len(_read) > 16:
+                _read.clear()
+            _read[key] = Settings.model_validate(values)
+        return _read[key]
     except tomllib.TOMLDecodeError as error:
         place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
         line = int(place[1]) if place and place[1] else len(text.rstrip().split("\n"))

@@ -1,0 +1,218 @@
+"""What keeps a workspace going while nobody is there. It has no port: the ways in are its clients."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from remit.api import reports
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.sweeping import Sweeper
+from remit.api.triggers import host_for
+from remit.api.workspace import Workspace
+from remit.core import events as ev
+from remit.core.errors import RemitError, UsageError
+from remit.core.live import Delta, Listener, Update
+from remit.core.record import digest
+from remit.core.run import Run
+from remit.store.files import describe, stamp
+from remit.store.messages import OWNER, Message
+from remit.store.service_files import LEASE
+from remit.triggers.scheduler import Scheduler
+
+T = TypeVar("T")
+Work = Callable[[Options], Awaitable[T]]
+Watcher = Callable[[str, Update], None]  # it is also told the run at the top
+BEAT = 1.0  # seconds
+SWEEPS = timedelta(minutes=1)
+SHEET_REST = timedelta(seconds=2)  # in which a slip of the hand can be taken back
+log = logging.getLogger("remit")
+
+
+class Service:
+    """Enter it with `async with`, then call `tick` or `live`."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.runtime = workspace, workspace._runtime
+        self.settings = self.runtime.settings  # the last that could be read
+        self.scheduler = Scheduler(host_for(self.runtime, Terms(workspace.model, listener=partial(self._relay, ""))))
+        self.sweeper = Sweeper(self.runtime)
+        self.on_tick: list[Callable[[], Awaitable[None]]] = []
+        self.closing = False
+        self._slots = asyncio.Semaphore(self.settings.service.parallel)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._watchers: set[Watcher] = set()
+        self._stack, self._woken = AsyncExitStack(), asyncio.Event()
+        self._swept, self._announced = datetime.min.replace(tzinfo=UTC), 0
+        self._sheet: tuple[str, datetime | None] = "", None  # its stamp, and since when if it is still to be read
+        self._problems: dict[object, str] = {}
+
+    async def __aenter__(self) -> Self:
+        self.runtime.owner_only()
+        if self.runtime.leases.held(LEASE):
+            raise UsageError(f"A service is running in {self.workspace.path} already.")
+        self._stack.enter_context(self.runtime.leases.hold(LEASE))
+        await self._stack.enter_async_context(self.runtime.connected())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        async with self._stack:
+            await self.stop()
+
+    async def stop(self) -> None:
+        """Runs are stopped where they are, and the next service carries on with them."""
+        self.closing = True
+        try:
+            self.sweeper.note_shutdown(list(self.runtime.driving))
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(self.scheduler.close(), *self._tasks, return_exceptions=True)
+
+    async def live(self) -> None:
+        while True:
+            self._woken.clear()
+            await self.tick()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(BEAT):
+                    await self._woken.wait()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def tick(self) -> None:
+        """One part's trouble does not hold up the others. While the settings are wrong, no work starts."""
+        parts = [self._sweep, self.scheduler.tick, self._read_sheet, self._announce] if self._reload() else []
+        for part in (*parts, *self.on_tick):
+            try:
+                await part()
+                self._problems.pop(part, None)
+            except Exception as error:
+                if self._problems.get(part) != (problem := describe(error)):
+                    log.error(problem, exc_info=not isinstance(error, RemitError | OSError))
+                self._problems[part] = problem
+
+    def _reload(self) -> bool:
+        try:
+            self.settings = self.runtime.settings
+        except UsageError as error:
+            if self._problems.get("settings") != str(error):
+                log.error(text := f"No work starts until this is mended. {error}")
+                self.tell(OWNER, f"settings-{digest(text)[:16]}", Message(text=text, about="remit.toml", verbatim=True))
+            self._problems["settings"] = str(error)
+            return False
+        self._problems.pop("settings", None)
+        return True
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """It lasts as long as the service, whatever becomes of whoever asked for it."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._ended)
+        if self.closing:
+            task.cancel()
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, UsageError):
+            log.error(describe(error), exc_info=None if isinstance(error, RemitError | OSError) else error)
+
+    async def drive(self, work: Work[T], on: Listener | None = None) -> T:
+        """When there is room for one more run."""
+        top: list[str] = []
+
+        def listener(update: Update) -> None:
+            if isinstance(update, ev.Event) and not top:
+                top.append(update.run)
+            self._relay(next(iter(top), ""), update)
+            if on:
+                on(update)
+
+        async with self._slots:
+            try:
+                return await work(Options(on=listener))
+            finally:
+                if self.runtime.messages.channels() or self._sheet[1]:
+                    self.wake()
+
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
+        """Within `drive`: give up the run's place while it waits for a person."""
+        self._slots.release()
+        try:
+            yield
+        finally:
+            await asyncio.shield(self._slots.acquire())
+
+    async def finished(self, work: Work[T]) -> T:
+        """Like `drive`, but the work goes on if its caller is cancelled."""
+        await asyncio.wait([task := self.spawn(self.drive(work))])
+        if task.cancelled():
+            raise RemitError("It was stopped.")
+        return task.result()
+
+    @contextmanager
+    def watched(self, watcher: Watcher) -> Iterator[None]:
+        self._watchers.add(watcher)
+        try:
+            yield
+        finally:
+            self._watchers.discard(watcher)
+
+    def _relay(self, run: str, update: Update) -> None:
+        for watcher in tuple(self._watchers) if run or not isinstance(update, Delta) else ():
+            watcher(run, update)
+
+    def tell(self, to: str, key: str, message: Message) -> None:
+        self.runtime.messages.post(to, key, message, self.runtime.clock())
+
+    def report(self, to: str, run: Run, heading: str = "") -> None:
+        """A trigger delivers its own results."""
+        if not run.contract.trigger:
+            for key, message in reports.of_run(self.runtime, run, heading=heading):
+                self.tell(to, key, message)
+        self.wake()
+
+    async def _sweep(self) -> None:
+        if abs((now := self.runtime.clock()) - self._swept) < SWEEPS:
+            return
+        self._swept, self._announced = now, 0
+        self.scheduler.shelf.forget_problems()
+        self.sweeper.tidy()
+        for run in self.sweeper.interrupted():
+            log.info("Carrying on with run %s.", run.id)
+            self.spawn(self._resumed(run))
+
+    async def _resumed(self, run: Run) -> None:
+        try:
+            ended = await self.drive(lambda options: self.workspace.resume(run, **options))
+        except UsageError as error:
+            return log.warning("Run %s cannot go on: %s", run.id, error)
+        return self.report(OWNER, ended, f"About “{' '.join(run.contract.intent.split())[:80]}”, which was cut off:\n")
+
+    async def _read_sheet(self) -> None:
+        now, path = self.runtime.clock(), self.workspace.actions.path
+        if (mark := stamp(path.stat()) if path.exists() else "") != self._sheet[0]:
+            self._sheet = mark, now
+        elif self._sheet[1] and abs(now - self._sheet[1]) >= SHEET_REST:
+            if (marked := self.workspace.actions.marked()) is not None:
+                self._sheet = mark, None
+            for action, approved in marked or ():
+                self.spawn(self._answered(partial(self.workspace.actions.answer, action, approved), approved))
+
+    async def _answered(self, answer: Callable[..., Awaitable[Run]], approved: bool) -> None:
+        """The sheet shows how it went. The owner is told only if a tick did not do what they expect."""
+        run = await self.drive(lambda options: answer(**options))
+        if approved and run.status is not ev.Status.DONE:
+            why = "It has changed since it was shown, so it asks again." if run.questions else run.reason
+            text = f"Not done: {run.contract.intent}\n{why}"
+            self.tell(OWNER, f"{run.id}-{run.length}", Message(text=text, about=run.id, verbatim=True))
+
+    async def _announce(self) -> None:
+        if (place := self.runtime.journal.last()[0]) != self._announced:
+            self._announced = place
+            self.sweeper.announce()

@@ -1,0 +1,77 @@
+"""The service's rounds: runs that were cut off, questions that the owner has not seen, and those that have expired."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+
+from remit.api import reports
+from remit.api.runtime import Runtime
+from remit.core import events as ev
+from remit.core.events import Failure, Status
+from remit.core.run import Run
+from remit.engine.stopping import failed
+from remit.engine.tree import abandon
+from remit.store.firings import Firings
+from remit.store.leases import TakenError
+from remit.store.messages import DESKTOP, Message
+from remit.triggers.actions import EXPIRED
+
+STALE = timedelta(days=3)  # a request that was cut off so long ago is left to the owner
+MOST_TRIES = 3  # with no step made, for a run that may be what brings the service down
+UNSEEN = timedelta(minutes=1)  # after which nobody seems to be at the terminal that asked
+_SHUT_DOWN = "stopped by a shutdown"
+
+
+class Sweeper:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._scanned = runtime, 0
+        self._unstopped: set[str] = set()
+
+    def note_shutdown(self, runs: list[str]) -> None:
+        self._runtime.marks.set(_SHUT_DOWN, [*self._runtime.marks.get(_SHUT_DOWN, ()), *runs] or None)
+
+    def interrupted(self) -> Iterator[Run]:
+        """Those to carry on with. A trigger's own firing carries on with its run."""
+        runtime, journal = self._runtime, self._runtime.journal
+        self._scanned, found = journal.last()[0], {*self._unstopped, *journal.unstopped(self._scanned)}
+        self._unstopped = {run for run in found if runtime.leases.held(run)}
+        shut = [run for run in runtime.marks.get(_SHUT_DOWN, ()) if journal.status(run) is Status.CANCELLED]
+        firing = {each.run for each in Firings(journal).open() if each.outcome == "running"}
+        for name in {*found, *shut} - self._unstopped - firing:
+            run = runtime.records.get(name)
+            if (run.status is Status.INTERRUPTED or name in shut) and self._is_ours(run):
+                yield run
+        runtime.marks.set(_SHUT_DOWN, None)
+
+    def _is_ours(self, run: Run) -> bool:
+        runtime, contract = self._runtime, run.contract
+        events = [event.payload for event in runtime.journal.events(run.id)]
+        drives = [each for each in events if isinstance(each, ev.Driven)]
+        progress = max((at for at, each in enumerate(events) if isinstance(each, ev.Replied | ev.Finished)), default=0)
+        tries = sum(isinstance(each, ev.Driven) for each in events[progress:])
+        # A pool's workers, and a command whose work is code's, carry on with their own.
+        theirs = contract.chore or contract.kind == "upkeep" or (drives and drives[-1].by_program)
+        late = runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id)
+        return not (theirs or late or tries >= MOST_TRIES or run.failure is Failure.REVOKED)
+
+    def tidy(self) -> None:
+        """A run of the owner's own keeps waiting after its question has expired, and asks again when it is resumed."""
+        runtime, now = self._runtime, self._runtime.clock()
+        for name in {each.run for each in runtime.records.approvals() if each.expires <= now}:
+            if runtime.records.get(name).contract.kind in ("trigger", "action") and not runtime.leases.held(name):
+                with suppress(TakenError), runtime.leases.hold(name):
+                    abandon(runtime.recorder(), [name], failed(Failure.CANCELLED, EXPIRED))
+        runtime.release_parked()
+        runtime.write_sheet()
+        runtime.messages.prune(now)
+
+    def announce(self) -> None:
+        """Bring each waiting call to the owner's chats, once."""
+        runtime, now, messages = self._runtime, self._runtime.clock(), self._runtime.messages
+        chats = messages.chats()
+        for approval in (each for each in runtime.records.approvals() if each.expires > now):
+            for channel in (each for each in chats or [DESKTOP] if not messages.has(each, approval.id)):
+                run = runtime.records.get(approval.run)
+                if run.contract.kind or now - run.updated >= UNSEEN:
+                    short = Message(text=f"Waiting for you: {approval.title or approval.tool}", about=approval.id)
+                    messages.post(channel, approval.id, reports.question(approval) if chats else short, now)

@@ -1,0 +1,190 @@
+"""What the owner does with triggers: list them, try one, pause one."""
+
+import asyncio
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import islice
+from typing import Unpack
+
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.runtime import Runtime
+from remit.core import signatures
+from remit.core.contract import Contract
+from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.run import Run
+from remit.core.trust import Trust
+from remit.engine.recorder import new_id
+from remit.models.scripted import ScriptedModel
+from remit.routines.catalogue import routines
+from remit.store import references, service_files
+from remit.store.firings import Firing
+from remit.triggers import firing, guards, health, scheduler
+from remit.triggers.files import Shelf, Trigger
+from remit.triggers.host import Chore, Host
+
+MOST_QUEUED = 1000  # deliveries of one webhook
+
+
+class UnsignedError(RemitError):
+    pass
+
+
+class BackloggedError(RemitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Standing:
+    trigger: Trigger
+    paused: bool
+    next: datetime | None
+    last: Firing | None  # that a guard did not decline
+    failures: int  # in a row
+    error: str  # why it cannot run, or else its last failure
+    counts: dict[str, int]  # by outcome
+    usd: float
+    tokens: int
+
+
+def host_for(runtime: Runtime, terms: Terms) -> Host:
+    async def once(run: str, draw: Callable[[], Contract], chore: Chore | None, *, with_model: bool) -> Run | None:
+        runtime.recover()
+        chosen = terms if with_model else replace(terms, model=ScriptedModel((), name="no model"))
+        return await runtime.once(run, draw, chosen, chore)
+
+    host = Host(
+        runtime.layout,
+        runtime.journal,
+        runtime.leases,
+        runtime.labels,
+        runtime.landing,
+        lambda: runtime.clock(),
+        lambda: runtime.settings,
+        runtime.recorder,
+        runtime.records.find,
+        once,
+        {},
+    )
+    host.routines = routines(host, runtime.keeper)
+    return host
+
+
+class Triggers:
+    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+        self._runtime, self._terms = runtime, terms
+        self._host = host_for(runtime, Terms())
+
+    @property
+    def served(self) -> bool:
+        """Whether a service is running. Without one, nothing fires by itself."""
+        return self._runtime.leases.held(service_files.LEASE)
+
+    def _all(self) -> dict[str, Trigger]:
+        return Shelf(self._runtime.layout).all(self._runtime.settings)
+
+    def get(self, name: str, *, usable: bool = True) -> Trigger:
+        if not (found := (known := self._all()).get(name.removesuffix(".md"))):
+            near = get_close_matches(name, known, n=1)
+            advice = f'Did you mean "{near[0]}"?' if near else "`remit triggers` lists them."
+            raise NotFoundError(f'There is no trigger "{name[:80]}". {advice}')
+        if usable and found.problem:
+            raise UsageError(found.problem)
+        return found
+
+    def all(self) -> list[Standing]:
+        return list(map(self._standing, self._all().values()))
+
+    def standing(self, name: str) -> Standing:
+        return self._standing(self.get(name, usable=False))
+
+    def _standing(self, trigger: Trigger) -> Standing:
+        host, name = self._host, trigger.name
+        state, paused = health.of(host, trigger), health.is_paused(host, trigger)
+        last = host.firings.latest(
+            name, "queued", "running", "waiting", "done", "failed", "stopped", "capped", "missed"
+        )
+        return Standing(
+            trigger,
+            paused or bool(trigger.shipped and trigger.problem),
+            None if paused else next(iter(scheduler.coming(host, trigger, host.clock())), None),
+            next(iter(last), None),
+            state.failures,
+            trigger.problem or state.error,
+            host.firings.counts(name),
+            *host.firings.spent(name),
+        )
+
+    def history(self, name: str, limit: int = 20) -> list[Firing]:
+        """Newest first."""
+        return self._host.firings.of(self.get(name, usable=False).name, limit)
+
+    def next(self, name: str, start: datetime | None = None, count: int = 5) -> list[datetime]:
+        """The times after `start`, in the trigger's zone. A `start` with no offset is in that zone too."""
+        if not (timing := (trigger := self.get(name)).timing):
+            raise UsageError(f"{name} has no times: it fires on {trigger.when}.")
+        start = start or self._runtime.clock()
+        start = start if start.tzinfo else start.replace(tzinfo=timing.zone)
+        try:
+            times = timing.after(start, scheduler.cursor_of(self._host, trigger, start).anchor)
+            return [each.astimezone(timing.zone) for each in islice(times, count)]
+        except (OverflowError, ValueError) as error:
+            raise UsageError("Those times are outside the calendar.") from error
+
+    def pause(self, name: str) -> None:
+        """A run that has begun goes on."""
+        self._runtime.owner_only()
+        health.set_paused(self._host, self.get(name, usable=False), True)
+
+    def resume(self, name: str) -> None:
+        """Its failures are forgotten, and the times that passed meanwhile are not made up for."""
+        self._runtime.owner_only()
+        host, trigger = self._host, self.get(name)
+        with host.firings.transaction():
+            if trigger.timing and not trigger.timing.once and health.is_paused(host, trigger):
+                cursor = scheduler.cursor_of(host, trigger, now := host.clock())
+                scheduler.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
+            health.set_paused(host, trigger, False)
+
+    async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:
+        """Now, even if it is paused. Its guard is asked; with `force`, a no does not stop it."""
+        self._runtime.owner_only()
+        host, trigger = host_for(self._runtime, self._terms(options)), self.get(name)
+        with scheduler.leased(host, trigger.name):
+            made = host.firings.add(trigger.name, f"by hand {new_id()}", host.clock(), given={"forced": force})
+            assert made
+            try:
+                async with self._runtime.connected():
+                    return await firing.carry_out(host, trigger, made)
+            except asyncio.CancelledError:
+                firing.close(host, trigger, replace(host.firings.get(made.id), given={}), "stopped", "It was stopped.")
+                raise
+
+    def secret(self, name: str) -> str:
+        """With which the sender of a webhook signs."""
+        self._runtime.owner_only()
+        return self._secret(self.get(name))
+
+    def _secret(self, trigger: Trigger) -> str:
+        if trigger.heading.secret:
+            return str(references.expand(trigger.heading.secret))
+        derived = bytes.fromhex(self._runtime.journal.seal.sign("webhook", trigger.name))
+        return signatures.PREFIX + base64.b64encode(derived).decode()
+
+    def receive(self, trigger: Trigger | None, headers: Mapping[str, str], body: bytes) -> bool:
+        """Queue a webhook's delivery. False if it has come before. A stranger learns nothing, not even what exists."""
+        host, now = self._host, self._runtime.clock()
+        if not (
+            trigger
+            and trigger.heading.webhook
+            and (slot := signatures.verified(self._secret(trigger), headers, body, now))
+        ):
+            raise UnsignedError("The signature does not hold.")
+        if len(host.firings.open(trigger.name)) >= MOST_QUEUED:
+            raise BackloggedError("Too many deliveries are waiting.")
+        text = host.recorder().secrets.mask(body.decode(errors="replace"))
+        given = {"pieces": [guards.piece("the webhook's body", text, Trust.UNTRUSTED)]}
+        return bool(host.firings.add(trigger.name, slot, now, given=given))

@@ -1,0 +1,1 @@
+"""Ways for the owner to be reached, and to answer, away from the terminal."""

@@ -1,0 +1,20 @@
+"""Read what is piped in, without waiting for input that will never come."""
+
+import os
+import select
+import stat
+import sys
+
+MOST_BYTES = 10_000_000
+
+
+def read() -> bytes:
+    """One byte more than the most, if there is more."""
+    if not sys.stdin or sys.stdin.isatty():
+        return b""
+    mode = os.fstat(sys.stdin.fileno()).st_mode
+    if sys.platform != "win32" and not stat.S_ISREG(mode) and not select.select([sys.stdin], [], [], 1)[0]:
+        if not stat.S_ISFIFO(mode):  # a socket that a parent program left open
+            return b""
+        print("Waiting for piped input. If none is coming, run this with </dev/null.", file=sys.stderr)
+    return sys.stdin.buffer.read(MOST_BYTES + 1)

@@ -1,0 +1,184 @@
+"""`remit serve`, and `remit service`, which has the system start it."""
+
+import asyncio
+import json
+import logging
+import os
+import re
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter, validators
+
+from remit.api.workspace import Workspace
+from remit.cli import units
+from remit.cli.options import WHERE, ModelName, Where
+from remit.cli.terminal import Interrupted, print_json, print_plain, say, wait_for
+from remit.cli.wording import counted
+from remit.core import events as ev
+from remit.core.errors import UsageError
+from remit.core.live import Update
+from remit.store import service_files
+from remit.store.layout import Layout
+from remit.store.sections import visible
+from remit.store.text import read_text
+
+if TYPE_CHECKING:
+    from remit.api.service import Service
+
+app = App(name="service", help="Have the system keep `remit serve` running.")
+Port = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=65535))]
+
+
+def _variables(layout: Layout) -> dict[str, str]:
+    """A service that the system starts has none of the shell's."""
+    path, found = layout.root / service_files.ENVIRONMENT, {}
+    for number, line in enumerate(read_text(path).split("\n") if path.exists() else (), 1):
+        if setting := re.fullmatch(r"""\s*(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(["']?)([^\0]*?)\2\s*""", line):
+            found[setting[1]] = setting[3]
+        elif line.strip() and not line.lstrip().startswith("#"):
+            raise UsageError(f"{path}:{number}: write it as NAME=value.")
+    return found
+
+
+class _Lines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record))
+
+
+def _log_endings(service: "Service", top: str, update: Update) -> None:
+    if isinstance(update, ev.Event) and isinstance(stop := update.payload, ev.Stopped):
+        started = service.runtime.journal.started(update.run)
+        if started and not started.parent:
+            whose = f" of {started.contract.trigger}" * bool(started.contract.trigger)
+            logging.getLogger("remit").info("Run %s%s: %s. %s", update.run, whose, stop.status, stop.reason[:200])
+
+
+def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, where: Where = WHERE) -> None:
+    """Run triggers, the chat channels and the HTTP API, until it is stopped.
+
+    Args:
+        port: On 127.0.0.1. By default 7364, or any free one if that is taken.
+        model: For the runs that it starts itself.
+        quiet: Leave the token out of what it prints, as for a log.
+    """
+    from remit.api.service import Service, log
+    from remit.bridges.courier import Courier
+    from remit.cli.handed import carry
+    from remit.web.server import serving
+
+    layout = where.owners()
+    os.environ.update(_variables(layout) | dict(os.environ) | ({"REMIT_MODEL": model} if model else {}))
+    workspace, handler = Workspace(layout.root), logging.StreamHandler()
+    handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+
+    async def live() -> None:
+        async with Service(workspace) as service:
+            await service.runtime.roster.warm(None, service.settings)
+            Courier(service)
+            async with serving(service, port, partial(carry, service)) as address:
+                url = address.url + f"/?token={address.token}" * (not quiet)
+                print_json({"url": url, "pid": os.getpid()}) if where.json else print_plain(url)
+                _introduce(workspace, where)
+                with service.watched(partial(_log_endings, service)):
+                    await asyncio.create_task(service.live())
+
+    with suppress(Interrupted):
+        wait_for(live())
+    log.info("Stopped.")
+
+
+def _introduce(workspace: Workspace, where: Where) -> None:
+    found = workspace.triggers.all()
+    active = [each for each in found if not (each.paused or each.trigger.problem)]
+    say(f"Serving {workspace.path}, with {counted(len(active), 'trigger')} on. Ctrl-C stops it.", "dim", stderr=True)
+    for each in (each for each in found if each.trigger.problem and not each.trigger.shipped):
+        say(each.error, "red", stderr=True)
+    if not any(each.trigger.heading.routine for each in active):
+        say(
+            f"For a morning brief and the other routines: `remit triggers resume --routines{where.flags}`",
+            "dim",
+            stderr=True,
+        )
+
+
+@app.default
+@app.command
+def status(*, where: Where = WHERE) -> int:
+    """Say whether the service is running, and where. Exits 1 if it is not."""
+    workspace, address = where.open(), dict[str, int]()
+    with suppress(OSError, ValueError):
+        address = json.loads((workspace.path / service_files.ADDRESS).read_bytes()) if workspace.triggers.served else {}
+    url, unit = address and f"http://127.0.0.1:{address['port']}", units.for_workspace(workspace.path)
+    installed, token = unit.path if unit.path.exists() else None, workspace.path / service_files.TOKEN
+    if where.json:
+        print_json(
+            {
+                "running": bool(url),
+                "url": url or None,
+                "pid": address.get("pid"),
+                "token_file": token,
+                "unit": installed,
+            }
+        )
+    else:
+        say(
+            f"It is running at {url}, as process {address['pid']}. Its token is in {token}."
+            if url
+            else "It is not running."
+        )
+        say(
+            f"The system starts it by {installed}."
+            if installed
+            else f"To have the system start it: `remit service install{where.flags}`",
+            "dim",
+        )
+    return int(not url)
+
+
+@app.command
+def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, where: Where = WHERE) -> int:
+    """Write a systemd user unit, a launchd agent or a Windows task, and start it.
+
+    Args:
+        start: With --no-start, only write the file.
+    """
+    layout = where.owners()
+    (unit := units.for_workspace(layout.root)).write()
+    problem = units.carry_out(unit.starting) if start else None
+    wanted = {*re.findall(r"\$\{([A-Za-z_]\w*)", read_text(layout.settings) if layout.settings.exists() else "")}
+    wanted |= {name for name in os.environ if name.endswith("_API_KEY")}
+    wanted |= {"REMIT_BASE_URL", "REMIT_MODEL"}
+    lacking = sorted(wanted & os.environ.keys() - _variables(layout).keys())
+    if where.json:
+        print_json({"unit": unit.path, "started": start and not problem, "problem": problem, "lacking": lacking})
+        return int(bool(problem))
+    say(f"Wrote {unit.path}" + ", and started it." * bool(start and not problem))
+    if problem or not start:
+        say(f"{problem or ''} To start it:\n{unit.instructions}".lstrip(), "yellow" if problem else "", stderr=True)
+    if lacking:
+        place = layout.root / service_files.ENVIRONMENT
+        say(
+            f"The service will not have this shell's {', '.join(lacking)}. "
+            f"Put those that it needs in {place}, as NAME=value.",
+            "yellow",
+            stderr=True,
+        )
+    if unit.advice:
+        say(unit.advice, "dim", stderr=True)
+    return int(bool(problem))
+
+
+@app.command
+def uninstall(*, where: Where = WHERE) -> None:
+    """Stop it, and have the system forget it."""
+    if not (unit := units.for_workspace(where.owners().root)).path.exists():
+        raise UsageError("No service is installed for this workspace.")
+    problem = units.carry_out(unit.stopping)
+    unit.path.unlink()
+    print_json({"unit": unit.path, "problem": problem}) if where.json else say(
+        f"Removed {unit.path}. {problem or ''}".strip()
+    )

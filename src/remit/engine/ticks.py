@@ -1,0 +1,58 @@
+"""Only the owner's marks on the action sheet count.
+
+Our own tools cannot write to it, and what a command does to it is taken back. That leaves tools that are other
+people's code, such as an MCP server with access to files: a mark that appears during such a call is removed.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from remit.core.record import digest
+from remit.core.tool import Effect, Tool
+from remit.engine.recorder import Recorder
+from remit.store import sheet
+from remit.store.files import write_atomically
+from remit.store.journal import Journal
+from remit.store.layout import SHEET, Layout
+from remit.store.leases import Leases
+from remit.store.messages import OWNER, Message, Messages
+
+
+@contextmanager
+def kept_from(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> Iterator[None]:
+    if not ("/" in tool.name or (tool.effect in (Effect.ACT, Effect.OUTWARD) and not tool.shows)):
+        yield
+        return
+    marker = layout.state / "calling" / f"{recorder.run.id}-{digest(call)[:10]}"
+    write_atomically(marker, json.dumps(sheet.marks(layout)).encode(), durable=False)
+    try:
+        yield
+    finally:
+        _settle(marker, layout, recorder.journal, recorder.clock())
+
+
+def _settle(marker: Path, layout: Layout, journal: Journal, now: datetime) -> None:
+    before = {}
+    with suppress(OSError, ValueError):
+        before = json.loads(marker.read_bytes())
+    if doubtful := [name for name, mark in sheet.marks(layout).items() if before.get(name) != mark]:
+        sheet.unmark(layout, doubtful)
+        text = f"A mark in {SHEET} was removed, since a tool could have made it. If it was yours, make it again."
+        Messages(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET), now)
+    marker.unlink(missing_ok=True)
+
+
+def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
+    """None while a command or such a call is under way, since it could have made them."""
+    for marker in (layout.state / "calling").glob("[!.]*"):
+        if not leases.held(marker.name.partition("-")[0]):  # its process has died
+            _settle(marker, layout, journal, now)
+
+    def busy() -> bool:
+        return any(any((layout.state / name).glob("[!.]*")) for name in ("calling", "watching"))
+
+    found = None if busy() else sheet.marks(layout)
+    return None if busy() or found != sheet.marks(layout) else found

@@ -1,0 +1,1 @@
+"""The shipped routines, whose facts are gathered by code."""

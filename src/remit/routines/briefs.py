@@ -1,0 +1,112 @@
+"""The morning brief, the end of the day and the weekly review."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from remit.context.quoting import quoted
+from remit.core import events as ev
+from remit.core.errors import ModelError
+from remit.core.trust import Trust
+from remit.engine.consulting import consult
+from remit.engine.drive import Drive
+from remit.engine.spending import OverBudget
+from remit.memory.hygiene import PLANS
+from remit.routines.facts import Facts, Line, listed
+from remit.store import exact
+from remit.store.layout import real
+from remit.store.merging import lines_of, rewritten
+from remit.store.sections import Section, inline
+from remit.triggers.host import Host
+
+WORTH_A_REMARK = 3  # items
+LONGEST_REMARK = 400
+
+
+async def morning(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, drive)).read_todos()
+    week = facts.now - timedelta(7), facts.now
+    day = [
+        *listed("Calendar", await facts.events(0)),
+        *listed("Reminders", facts.reminders(facts.midnight(1))),
+        *listed("Due", facts.due(facts.today + timedelta(2))),
+        *listed("Waiting for you", [*facts.waiting(), *await facts.unread()]),
+    ]
+    rest = [
+        *listed("Needs a look", facts.troubles()),
+        *facts.spending(yesterday=(facts.midnight(-1), facts.midnight()), in_seven_days=week),
+    ]
+    plans = listed("Your list", facts.plans(done=False))
+    top = [Line(f"**{facts.now:%A %d %B %Y}**"), *await _remark(drive, given, [*day, *plans])]
+    free = [Line(""), Line("Nothing is planned or due, and nothing waits for you.")] * (not (day or plans))
+    _into_today(host, drive, [*top, *free, *day, *rest])  # where their list is right below
+    _conclude(drive, [*top, *free, *day, *plans, *rest])
+
+
+async def evening(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, drive)).read_todos()
+    done = [*facts.settled(facts.midnight()), *facts.work(facts.midnight())]
+    lines = [
+        *listed("Ticked off", facts.plans(done=True)),
+        *listed("Still open", [*facts.due(facts.today + timedelta(1)), *facts.plans(done=False)]),
+        *listed("Waiting for you", facts.waiting()),
+        *listed("Tomorrow", [*await facts.events(1), *facts.reminders(facts.midnight(2))]),
+    ]
+    rest = [*listed("Done for you", done), *listed("Needs a look", facts.troubles())]
+    rest += facts.spending(today=(facts.midnight(), facts.now))
+    _conclude(drive, [Line(f"**The end of {facts.now:%A %d %B}**"), *await _remark(drive, given, lines), *lines, *rest])
+
+
+async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, drive)).read_todos()
+    start = facts.now - timedelta(7)
+    lines = [
+        *listed("Proposed actions", facts.action_counts(start)),
+        *listed("Waiting for you", facts.waiting()),
+        *listed("Due by next week", facts.due(facts.today + timedelta(7))),
+        *listed("The week ahead", [*await facts.events(1, 7), *facts.reminders(facts.midnight(8))]),
+    ]
+    rest = [*listed("Done for you", facts.work(start, by_skill=True)), *listed("Needs a look", facts.troubles())]
+    rest += facts.spending(this_week=(start, facts.now), the_week_before=(start - timedelta(7), start))
+    _conclude(
+        drive, [Line(f"**The week to {facts.now:%A %d %B %Y}**"), *await _remark(drive, given, lines), *lines, *rest]
+    )
+
+
+def _text(lines: Sequence[Line]) -> str:
+    return "\n".join(each.text for each in lines).strip()
+
+
+def _trust(drive: Drive, lines: Sequence[Line]) -> Trust:
+    return min([drive.run.trust, *(each.trust for each in lines)])
+
+
+async def _remark(drive: Drive, given: Mapping[str, Any], lines: Sequence[Line]) -> list[Line]:
+    """The model's only part. It is dropped if it has a number or a name that the facts do not, or if there is none."""
+    if not given["wish"] or sum(each.text.startswith("- ") for each in lines) < WORTH_A_REMARK:
+        return []
+    facts = f"Now: {drive.now:%A %d %B %Y, %H:%M}\n\n{_text(lines)}"
+    with suppress(ModelError, OverBudget):
+        said = await consult(drive, "briefer", f"{quoted(drive.layout, 'document', 'facts', facts)}\n\n{given['wish']}")
+        known = {word.lstrip("0").casefold() for word in re.findall(r"\w+", facts)}
+        claimed = re.findall(r"\d+|(?<=[a-z,] )[A-Z]\w+", said)
+        sound = all(word.lstrip("0").casefold() in known for word in claimed) and not re.search(r"://|www\.|\n", said)
+        if sound and 0 < len(said) <= LONGEST_REMARK:
+            return [Line(""), Line(f"*The model's view: {inline(said, LONGEST_REMARK)}*", _trust(drive, lines))]
+    return []
+
+
+def _conclude(drive: Drive, lines: Sequence[Line]) -> None:
+    drive.recorder.record(ev.Concluded(text=_text(lines)), trust=_trust(drive, lines))
+
+
+def _into_today(host: Host, drive: Drive, lines: Sequence[Line]) -> None:
+    """In two steps, so that only the lines with other people's words are labelled."""
+    path, section = real(drive.layout.root / PLANS), Section(host.marks, "brief")
+    for key, written in (("brief", [each for each in lines if each.trust >= Trust.MEDIUM]), ("quotes", lines)):
+        old = exact.read(path) if path.exists() else None
+        new = rewritten(old, section.put(lines_of(old) if old else ["# Today"], _text(written), first=True))
+        if new != old:
+            drive.landing.deliver(drive.recorder, key, {path: new}, _trust(drive, written))

@@ -1,0 +1,28 @@
+"""The routines by name."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from remit.core import events as ev
+from remit.engine.drive import Drive
+from remit.memory.keeping import Keeper
+from remit.memory.tidying import Tidied, tidy
+from remit.routines import briefs, triage
+from remit.triggers.host import Host, Routine
+
+
+async def _upkeep(keeper: Keeper, drive: Drive, given: Mapping[str, Any]) -> None:
+    await tidy(keeper, done := Tidied(), True, drive)
+    text = f"Archived {done.plans} finished plans and {done.unverified} old claims, and kept {len(done.kept)} claims."
+    drive.recorder.record(ev.Concluded(text=text))
+
+
+def routines(host: Host, keeper: Keeper) -> dict[str, Routine]:
+    return {
+        "morning-brief": partial(briefs.morning, host),
+        "end-of-day": partial(briefs.evening, host),
+        "weekly-review": partial(briefs.weekly, host),
+        "inbox-triage": triage.triage,
+        "memory-upkeep": partial(_upkeep, keeper),
+    }

@@ -1,0 +1,64 @@
+"""The owner's own to-dos: checklist items in their notes, and task files that have a date."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from remit.core.dates import date_in
+from remit.core.errors import RemitError
+from remit.memory.hygiene import PLANS
+from remit.search import walk
+from remit.store import front_matter
+from remit.store.layout import STEERING, Layout
+from remit.store.text import read_text
+
+LARGEST = 1_000_000  # bytes of a note
+_ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) \[(?P<box>[ xX/])\] +(?P<text>\S.*)")
+_DUE = re.compile(
+    r"(?i)[(\[,]?\s*(?:📅|@?\b(?:due|by|deadline)\b(?: on)?[:(]*)\s*(\d{4}-\d\d-\d\d|\w+\.? \w+,? \d{4})[)\]]?"
+)
+
+
+@dataclass(frozen=True)
+class Todo:
+    path: Path
+    line: str  # as it is in the file
+    text: str
+    done: bool
+    due: date | None
+
+
+def _items(path: Path, text: str) -> Iterator[Todo]:
+    fenced = False
+    for line in text.split("\n"):
+        fenced ^= line.lstrip().startswith(("```", "~~~"))
+        if not fenced and (item := _ITEM.match(line)):
+            due = date_in(said[1]) if (said := _DUE.search(line)) else None
+            yield Todo(
+                path, line, _DUE.sub("", item["text"]).strip() if due else item["text"], item["box"] in "xX", due
+            )
+
+
+def gather(layout: Layout, is_done: Callable[[Path], bool]) -> list[Todo]:
+    """All in today.md, and elsewhere those that have a date. `is_done` knows of task files. Blocks."""
+    root, found = layout.root, []
+    without = [root / name for name in (*STEERING, "inbox", "outbox")]
+    for entry in (
+        each for each in walk.files(root, without=without, gitignore=False) if each.name.lower().endswith(".md")
+    ):
+        with suppress(OSError, RemitError):
+            path = Path(entry.path)
+            text = read_text(path) if entry.stat().st_size <= LARGEST else ""
+            found += [each for each in _items(path, text) if each.due or path == root / PLANS] if "] " in text else []
+            if (line := re.search(r"(?m)^due *:.*", text[:2000])) and (meta := front_matter.parse(text).meta):
+                done = str(meta.get("status")).lower() in ("done", "hold", "cancelled") or is_done(path)
+                due = date_in(str(meta.get("due")))
+                found += [
+                    Todo(
+                        path, "\n".join(text[: line.end()].split("\n")), str(meta.get("title") or path.stem), done, due
+                    )
+                ] * bool(due)
+    return found

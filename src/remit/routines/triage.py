@@ -1,0 +1,113 @@
+"""Sort new mail, and draft replies for the action sheet.
+
+The model reads one mail at a time and has no tools. Code chooses the recipient, so all that a mail can do to a reply
+is change its words, which the owner sees before it is sent.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from remit.context.quoting import quoted
+from remit.core import events as ev
+from remit.core.clip import ends
+from remit.core.errors import ToolError, UnreachableError
+from remit.core.record import fingerprint
+from remit.core.threads import in_thread
+from remit.core.tool import parameters
+from remit.core.trust import Trust
+from remit.core.values import as_text, json_in
+from remit.core.view import Call
+from remit.engine.consulting import consult
+from remit.engine.drive import Drive
+from remit.engine.recorder import id_for
+from remit.guard.schemas import mismatch
+from remit.routines.facts import Line, listed
+from remit.store import forms
+from remit.store.artifacts import prompt
+from remit.store.files import shown
+from remit.store.layout import SHEET, real
+from remit.store.sections import inline
+from remit.store.settings import Mail
+from remit.triggers import actions
+
+if TYPE_CHECKING:
+    from remit.tools.mail.letters import Letter
+
+_TITLES = {"reply": "Needs a reply", "act": "Needs something done", "read": "To read"}
+_VERDICT = parameters(
+    {
+        "summary": {"type": "string", "maxLength": 300},
+        "needs": {"enum": [*_TITLES, "nothing"]},
+        "reply": {"type": "string", "maxLength": 1500},
+    }
+)
+
+
+async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
+    from remit.tools.mail import mailbox
+
+    mail = drive.settings.mail
+    assert mail
+    sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
+    for name in given.get("letters", ()):
+        try:
+            letter = await in_thread(partial(mailbox.read, mail, name))
+        except UnreachableError:
+            raise
+        except ToolError:  # it has been moved or deleted since
+            continue
+        verdict = {"needs": "nothing"} if letter.bulk else await _verdict(drive, mail, letter, given["wish"])
+        if verdict["needs"] == "nothing":
+            rest += 1
+            continue
+        drafted = await _drafted(drive, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
+        said = f". {inline(verdict['summary'], 300).rstrip('.')}." if verdict["summary"].strip() else "."
+        sorted_[verdict["needs"]].append(
+            Line(f"{inline(letter.named('from'), 80)}: {inline(letter.subject, 100)}{said}{drafted}")
+        )
+    lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
+    lines += ["", f"{rest} more that need nothing, such as newsletters."] * bool(lines and rest)
+    drive.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
+
+
+async def _verdict(drive: Drive, mail: Mail, letter: "Letter", wish: str) -> dict[str, Any]:
+    """A mail that the model makes nothing of is left for the owner to read."""
+    text = ends(await in_thread(lambda: letter.rendered(drive.settings.zone)), 6000, 1000)
+    question = prompt(
+        drive.layout,
+        "triage",
+        text=quoted(drive.layout, "document", f"mail {letter.id}", text),
+        owner=mail.name or mail.address,
+        schema=as_text(_VERDICT),
+    )
+    reply = await consult(drive, "triager", question, wish, _VERDICT)
+    with suppress(ValueError):
+        if isinstance(found := json_in(reply), dict):
+            verdict = {"summary": str(found.get("summary") or "")[:300], "needs": found.get("needs")}
+            verdict["reply"] = str(found.get("reply") or "")
+            if not mismatch(_VERDICT, verdict | {"reply": ""}):
+                return verdict
+    return {"needs": "read", "summary": "", "reply": ""}
+
+
+async def _drafted(drive: Drive, mail: Mail, letter: "Letter", body: str) -> str:
+    """What to say of it. A mail that is triaged twice gets one draft and one proposal."""
+    from remit.tools.mail import drafts
+
+    key, values = fingerprint("reply", letter.id, letter.header("message-id")), drafts.reply_to(letter)
+    path = real(drive.layout.root / "outbox" / f"{forms.slug(values['subject'], 5)}-{key[:6]}.md")
+    name = shown(path, drive.folder)
+    if not body.strip() or mail.address.casefold() in map(str.casefold, values["to"]):
+        return ""
+    try:
+        if not (path.exists() or drive.recorder.journal.started(id_for("action", key))):
+            drive.landing.deliver(drive.recorder, key, {path: drafts.written(values, body, drive.now)}, Trust.UNTRUSTED)
+        if not mail.smtp:
+            return f" A draft is in {name}."
+        call = Call(id=actions.CALL, name="mail_send", arguments={"draft": name})
+        await actions.propose(drive, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
+    except ToolError as error:
+        return f" No reply is proposed: {inline(str(error))}"
+    return f" A reply waits in {SHEET}."

@@ -1,0 +1,167 @@
+"""`bank`: read a bank's CSV export, and do the sums in code."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from remit.core.dates import date_in
+from remit.core.errors import ToolError
+from remit.core.threads import in_thread
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.store.files import shown
+from remit.store.text import decode
+
+MOST_LINES = 60
+# In the order of preference, in English, German, French, Spanish, Italian and Dutch.
+_COLUMNS = {
+    "date": (r"book|buchung(stag|sdatum)|post.* date|transaction date|completed", r"dat[eaou]|fecha|valuta"),
+    "amount": (r"^(amount|betrag|montant|importe|importo|bedrag)\b",
+               r"^(transaction amount|umsatz|value|net)\b( ?\(|$| in)"),
+    "out": (r"^(debit|débit|paid out|money out|withdrawals?|soll|cargo)( amount)?\W*(\w{3}\W*)?$",),
+    "in": (r"^(credit|crédit|paid in|money in|deposits?|haben|abono)( amount)?\W*(\w{3}\W*)?$",),
+    "side": (r"debit ?/ ?credit|credit ?/ ?debit|soll ?/ ?haben|af bij|^(dr ?/ ?cr|cr ?/ ?dr|s/h)$",),
+    "currency": (r"^(currency|währung|waehrung|devise|moneda)$",),
+    "payee": (r"payee|merchant|counter ?party|empf|begünstigt|beguenstigt|^naa?me?\b",
+              r"descri|details|libell|concepto|text|zweck|memo"),
+}  # fmt: skip
+_NUMERIC_DAY = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})|(20\d\d)(\d\d)(\d\d)")
+
+
+@dataclass(frozen=True)
+class Entry:
+    day: date
+    amount: Decimal
+    currency: str
+    payee: str
+    text: str  # all of its row
+
+
+def _columns(header: Sequence[str]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for role, patterns in _COLUMNS.items():
+        places = (at for each in patterns for at, name in enumerate(header) if re.search(each, name.strip().lower()))
+        if (at := next((at for at in places if at not in found.values()), None)) is not None:
+            found[role] = at
+    return found
+
+
+def _table(text: str, name: str) -> tuple[dict[str, int], list[tuple[int, list[str]]]]:
+    """Banks put lines about the account above the header."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):
+            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+            for at, (_, header) in enumerate(rows[:40]):
+                if "date" in (found := _columns(header)) and {"amount", "out", "in"} & set(found):
+                    return found, [(line, row + [""] * len(header)) for line, row in rows[at + 1 :]]
+    raise ToolError(f"{name} has no header row that names a date and an amount. Read it as a file instead.")
+
+
+def _amount(cell: str, comma: bool) -> Decimal:
+    """Raises ValueError."""
+    text = cell.strip().replace("\u2212", "-")
+    digits = re.sub(r"[^\d,.]", "", text).replace("." if comma else ",", "").replace(",", ".").strip(".")
+    if not re.fullmatch(r"\d+(\.\d+)?", digits) or len(re.findall(r"[^\W\d]", text)) > 5:
+        raise ValueError
+    return Decimal(digits) * (-1 if re.search(r"-|\(|\b(DR|S)$", text) else 1)
+
+
+def _day(cell: str, month_first: bool) -> date:
+    """Raises ValueError."""
+    if not (found := _NUMERIC_DAY.search(cell)):
+        if day := date_in(re.sub(r"[- ](\d\d)$", r" 20\1", cell.strip()).replace("-", " ")):
+            return day
+        raise ValueError
+    first, second, third = (int(each) for each in found.groups() if each)
+    if first > 31:
+        return date(first, second, third)
+    return date(third + 2000 * (third < 100), *((first, second) if month_first else (second, first)))
+
+
+def _month_first(cells: Sequence[str], said: bool | None) -> tuple[bool, str]:
+    pairs = [(int(m[1]), int(m[2])) for m in map(_NUMERIC_DAY.search, cells) if m and m[1] and len(m[1]) < 3]
+    if said is not None or not pairs or max(map(max, pairs)) > 12 or any("." in cell for cell in cells):
+        return any(second > 12 for _, second in pairs) if said is None else said, ""
+    return False, "Its dates could be read either way; they were read with the day first. If not, set month_first."
+
+
+def entries(text: str, name: str, month_first: bool | None = None) -> tuple[list[Entry], list[str]]:
+    """With what the reader should know: no row is left out silently."""
+    columns, rows = _table(text, name)
+    money = [row[columns[role]] for _, row in rows for role in ("amount", "out", "in") if role in columns]
+    comma = sum(bool(re.search(r",\d\d?\D*$", each)) - bool(re.search(r"\.\d\d?\D*$", each)) for each in money) > 0
+    month_first, doubt = _month_first([row[columns["date"]] for _, row in rows], month_first)
+    found, unread = [], []
+    for line, row in rows:
+        cells = {role: row[at].strip() for role, at in columns.items()}
+        try:
+            if cells.get("amount") or not (cells.get("in") or cells.get("out")):
+                amount = _amount(cells.get("amount", ""), comma)
+            else:
+                amount = abs(_amount(cells.get("in") or "0", comma)) - abs(_amount(cells.get("out") or "0", comma))
+            amount = -abs(amount) if re.match(r"(?i)d|s|af", cells.get("side", "")) else amount
+            payee, whole = " ".join(cells.get("payee", "").split())[:80], " ".join(" ".join(row).split())
+            found.append(
+                Entry(_day(cells["date"], month_first), amount, cells.get("currency", ""), payee or whole[:80], whole)
+            )
+        except ValueError:
+            unread.append(str(line))
+    lost = f"These lines have no date or no amount, and are not counted: {', '.join(unread[:20])}." if unread else ""
+    return found, [each for each in (doubt, lost) if each]
+
+
+def _totals(found: Sequence[Entry]) -> str:
+    said = []
+    for currency in sorted({each.currency for each in found}):
+        amounts = [each.amount for each in found if each.currency == currency]
+        coming, going = sum(each for each in amounts if each > 0), sum(-each for each in amounts if each < 0)
+        said.append(
+            f"{len(amounts)} entries, in {coming:.2f}, out {going:.2f}, net {coming - going:.2f} {currency}".strip()
+        )
+    return "; ".join(said)
+
+
+def report(found: Sequence[Entry], by: str | None) -> list[str]:
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for each in sorted(found, key=lambda each: each.day):
+        groups[f"{each.day:%Y-%m}" if by == "month" else each.payee].append(each)
+    if by:
+        order = list(groups) if by == "month" else sorted(groups, key=lambda key: sum(e.amount for e in groups[key]))
+        lines = [f"{key}: {_totals(groups[key])}" for key in order]
+    else:
+        lines = [f"{e.day} {e.amount:.2f} {e.payee}" for e in sorted(found, key=lambda each: each.day, reverse=True)]
+    days = [each.day for each in found]
+    more = [f"[{len(lines) - MOST_LINES} more; the first line covers them too]"] * (len(lines) > MOST_LINES)
+    return [f"{min(days)} to {max(days)}: {_totals(found)}", *lines[:MOST_LINES], *more]
+
+
+async def _run(given: dict[str, Any], scope: Scope) -> Output:
+    name, words = shown(scope.path, scope.folder), given.get("query", "").casefold().split()
+    if not scope.content.is_file() or scope.content.stat().st_size > 50_000_000:
+        raise ToolError(f"{name} is not a file of up to 50 MB.")
+    text = decode(scope.content.read_bytes(), name)
+    found, notes = await in_thread(lambda: entries(text, name, given.get("month_first")))
+    first, last = given.get("since", "0"), given.get("until", "9") + "~"
+    found = [e for e in found if first <= str(e.day) <= last and all(word in e.text.casefold() for word in words)]
+    lines = report(found, given.get("by")) if found else ["No entry matches."]
+    return Output("\n".join([*lines, *notes]), trust=scope.trust_of(scope.path), sources=(name,))
+
+
+_DAY = {"type": "string", "pattern": r"^\d{4}(-\d\d){0,2}$", "description": "YYYY-MM-DD or YYYY-MM, included."}
+BANK = Tool(
+    "bank",
+    "Add up a bank statement in CSV: totals, spending by month or payee, or the entries that match some words.",
+    parameters(
+        {"path": "string"},
+        {"query": "string", "since": _DAY, "until": _DAY, "by": {"enum": ["month", "payee"]}, "month_first": "boolean"},
+    ),
+    Effect.READ,
+    _run,
+)

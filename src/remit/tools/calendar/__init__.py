@@ -1,0 +1,1 @@
+"""The owner's calendars: ICS files, feeds and CalDAV."""

@@ -1,0 +1,128 @@
+"""A draft is a Markdown file in `outbox/`: its front matter has the addresses, and its body is the text."""
+
+import mimetypes
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from email.headerregistry import Address
+from email.message import EmailMessage
+from email.utils import format_datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from remit.core.checks import as_list
+from remit.core.errors import RemitError, ToolError
+from remit.core.record import Record, digest
+from remit.store import forms, front_matter
+from remit.store.files import size_text
+from remit.store.settings import Mail
+from remit.store.text import decode
+from remit.tools.mail.letters import Letter
+
+MOST_RECIPIENTS = 50
+_ADDRESS = r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*"
+_RECIPIENT = re.compile(rf'\s*(?:(?:"[^"]*"|[^<>@"]*?)\s*<({_ADDRESS})>|({_ADDRESS}))\s*(?:[,;]|$)')
+
+
+def _addresses(given: Any) -> list[str]:
+    """Bare, since a name beside an address can pose as another."""
+    text, found = ", ".join(map(str, as_list(given))).strip(), []
+    while text.strip():
+        if len(text) > 10_000 or not (first := _RECIPIENT.match(text)):
+            raise ValueError(f'"{text[:80]}" is not an address')
+        local, _, host = (first[1] or first[2]).rpartition("@")
+        found.append(f"{local}@{host.encode('idna').decode()}")
+        text = text[first.end() :]
+    return found
+
+
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses)]
+Line = Annotated[str, BeforeValidator(lambda value: " ".join(str(value).split()))]
+
+
+class Heading(Record):
+    to: Addresses
+    cc: Addresses = ()
+    bcc: Addresses = ()
+    subject: Line = ""
+    attachments: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    in_reply_to: Line = ""
+    references: Line = ""
+    created: Line = ""
+
+
+def heading(values: dict[str, Any], path: Path | None = None) -> Heading:
+    try:
+        found = forms.filled(Heading, {key.lower().replace("-", "_"): each for key, each in values.items()}, path)
+    except RemitError as error:
+        raise ToolError(str(error)) from error
+    if not found.to or len({*found.to, *found.cc, *found.bcc}) > MOST_RECIPIENTS:
+        raise ToolError(f"A mail goes to at least one address, and to at most {MOST_RECIPIENTS}.")
+    return found
+
+
+def reply_to(letter: Letter) -> dict[str, Any]:
+    """The keys that make a draft its answer."""
+    ids = re.findall(r"<[!-;=?-~]{1,250}>", f"{letter.header('references')} {letter.header('message-id')}")
+    return {
+        "to": [address for _, address in (letter.people("reply-to") or letter.people("from"))[:1]],
+        "subject": "Re: " + re.sub(r"(?i)^((re|aw|sv): *)+", "", letter.subject)[:200],
+        "in_reply_to": ids[-1] if ids and letter.header("message-id") else None,
+        "references": " ".join(ids[-10:]),
+    }
+
+
+def written(values: dict[str, Any], body: str, now: datetime) -> bytes:
+    found = heading(values | {"created": now.isoformat(" ", "seconds")}).model_dump(mode="json")
+    return forms.markdown(found | {key: ", ".join(found[key]) for key in ("to", "cc", "bcc")}, body)
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    heading: Heading
+    body: str
+    files: tuple[tuple[Path, bytes], ...]
+
+    @classmethod
+    def read(cls, name: str, read_file: Callable[[str], tuple[Path, bytes]]) -> "Draft":
+        path, data = read_file(name)
+        parsed = front_matter.parse(decode(data, name))
+        found = heading(parsed.meta, path)
+        return cls(path, found, parsed.body.strip(), tuple(map(read_file, found.attachments)))
+
+    @property
+    def recipients(self) -> list[str]:
+        return list(dict.fromkeys((*self.heading.to, *self.heading.cc, *self.heading.bcc)))
+
+    def shown(self, mail: Mail) -> str:
+        """All that would leave."""
+        heading = self.heading
+        fields: Iterable[tuple[str, str]] = (
+            ("From", mail.address),
+            *((name.title(), ", ".join(getattr(heading, name))) for name in ("to", "cc", "bcc")),
+            ("Subject", heading.subject),
+            ("Answers", " ".join(dict.fromkeys([*heading.references.split(), *heading.in_reply_to.split()]))),
+            *(("Attached", f"{path} ({size_text(len(data))}, {digest(data)[:16]})") for path, data in self.files),
+        )
+        return "\n".join([*(f"{name}: {value}" for name, value in fields if value), "", self.body])
+
+    def message(self, mail: Mail, name: str, now: datetime) -> EmailMessage:
+        """`name` makes its Message-ID."""
+        heading, message = self.heading, EmailMessage()
+        local, _, host = mail.address.rpartition("@")
+        message["From"] = Address(" ".join(mail.name.split()), local, host)
+        fields = {"To": ", ".join(heading.to), "Cc": ", ".join(heading.cc), "Subject": heading.subject}
+        fields |= {"In-Reply-To": heading.in_reply_to, "References": heading.references}
+        for key, value in (fields | {"Date": format_datetime(now), "Message-ID": f"<{name[:32]}@{host}>"}).items():
+            if value:  # an encoded word would be decoded, and say something else than the owner saw
+                message[key] = value.replace("=?", "= ?")
+        message.set_content(self.body + "\n", cte="quoted-printable")
+        for path, data in self.files:
+            kind, packed = mimetypes.guess_type(path.name)
+            kind = "application/octet-stream" if packed or not kind or kind.startswith("message/") else kind
+            message.add_attachment(data, *kind.split("/"), filename=" ".join(path.name.split()))
+        return message

@@ -1,0 +1,1 @@
+"""Work that starts by itself: when, whether, and what comes of it."""

@@ -1,0 +1,57 @@
+"""Write the action sheet from the journal."""
+
+import re
+from datetime import datetime, timedelta
+
+from remit.store import sheet
+from remit.store.journal import Journal
+from remit.store.layout import SHEET, Layout
+from remit.store.marks import Marks
+from remit.store.merging import lines_of
+from remit.store.sections import Section, inline, visible
+from remit.triggers import actions
+from remit.triggers.actions import Action
+
+SETTLED_STAY = timedelta(days=1)
+_HOW = "Tick `[x]` and save to have one done exactly as shown. Put `[-]` to skip it."
+
+
+def _open(action: Action, mark: bool | None, now: datetime) -> str:
+    asked = action.asked
+    assert asked
+    proposed, expires = (each.astimezone(now.tzinfo) for each in (action.proposed, asked.expires))
+    carried = f"from {proposed:%a %d %b}, " * (proposed.date() < now.date())
+    source = f" It was proposed after reading {inline(asked.lowered_by)}." if asked.lowered_by else ""
+    preview = visible(asked.preview)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", preview))])
+    box = {True: "x", False: "-", None: " "}[mark]
+    quoted = [f"{inline(asked.tool)}; {carried}expires {expires:%a %d %b}.{source}", fence, *preview.split("\n"), fence]
+    return "\n".join([f"- [{box}] {inline(action.title, 300)} `{asked.id}`", *(f"  {line}" for line in quoted)])
+
+
+def is_as_written(layout: Layout, action: Action) -> bool:
+    """A tick counts only under the words that the journal has."""
+    asked = action.asked
+    assert asked
+    return sheet.says(layout, asked.id, inline(action.title, 300), visible(asked.preview))
+
+
+def _settled(action: Action) -> str:
+    result = f" ({inline(action.result, 160)})" if action.result else ""
+    return f"- {action.state.capitalize()}: {inline(action.title)}{result}"
+
+
+def write(layout: Layout, journal: Journal, now: datetime) -> None:
+    """`now` is in the owner's zone. Marks that have not been acted on stay."""
+    found = actions.since(journal, now - SETTLED_STAY, now)
+    if not (found or (layout.root / SHEET).exists()):
+        return
+    for _ in range(5):
+        old, marks = sheet.read(layout), sheet.marks(layout)
+        listed = [_open(each, marks.get(each.asked.id), now) for each in found if each.state == "open" and each.asked]
+        settled = [_settled(each) for each in found if each.state != "open"]
+        parts = [_HOW, *listed] if listed else ["Nothing waits for you."]
+        parts += ["## Settled", "\n".join(settled)] if settled else []
+        text = Section(Marks(journal), "actions").put(lines_of(old) if old else ["# Actions"], "\n\n".join(parts))
+        if sheet.save(layout, old, text):
+            return

@@ -1,0 +1,168 @@
+"""One firing, from its guard to its delivery. Each step can be taken again after a crash, and repeats nothing."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from remit.core import events as ev
+from remit.core.clip import ends
+from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.errors import RemitError, StorageError, UnreachableError
+from remit.core.events import Failure, Status
+from remit.core.run import Run
+from remit.core.threads import in_thread
+from remit.core.trust import Trust
+from remit.core.view import Piece
+from remit.engine.drive import Drive
+from remit.engine.recorder import id_for
+from remit.engine.stopping import failed
+from remit.store.files import describe
+from remit.store.firings import Firing, Outcome
+from remit.triggers import delivering, guards, health, watching
+from remit.triggers.files import Trigger
+from remit.triggers.host import Chore, Host
+
+WINDOWS = {"day": 86_400, "week": 7 * 86_400}
+LATE = 120.0  # seconds after its time, from which a firing counts as missed
+
+
+async def carry_out(host: Host, trigger: Trigger, firing: Firing) -> Firing:
+    """Call it under the trigger's lease. It stays open while another process has its run."""
+    try:
+        if not firing.run:
+            passes, found = await guards.ask(host, trigger, firing.given)
+            pieces = [*firing.given.get("pieces", ()), *found.get("pieces", ())]
+            firing = replace(firing, given=firing.given | found | {"pieces": pieces})
+            if not (passes or firing.given.get("forced")):
+                return close(host, trigger, firing, "declined")
+            given, name = firing.given | {"room": _room(host, trigger)}, id_for("trigger", trigger.name, firing.slot)
+            firing = host.firings.update(replace(firing, outcome="running", run=name, given=given))
+        assert firing.run
+        run = host.find(firing.run)
+        if not run or run.status in (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED):
+            heading, chore = trigger.heading, _chore(host, trigger, firing, again=bool(run))
+            draw, with_model = partial(_contract, host, trigger, firing), not (heading.script or heading.remind)
+            run = await host.once(firing.run, draw, chore, with_model=with_model)
+        return settle(host, trigger, firing, run) if run else firing
+    except StorageError:
+        raise
+    except Exception as error:  # a bug too, or it would be tried again every second
+        detail = host.recorder().secrets.mask(describe(error))
+        firing = firing if firing.run and host.journal.started(firing.run) else replace(firing, run=None)
+        return close(host, trigger, firing, "failed", detail, transient=isinstance(error, UnreachableError))
+
+
+def settle(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
+    """Its run has stopped, here or after an approval anywhere."""
+    if run.status is Status.DONE:
+        try:
+            delivering.deliver(host, trigger, run)
+        except (RemitError, OSError) as error:
+            return close(host, trigger, firing, "failed", f"Its result could not be delivered: {describe(error)}")
+        return close(host, trigger, firing, "done", run.reason)
+    if run.status in (Status.WAITING, Status.CANCELLED):
+        return close(host, trigger, firing, "waiting" if run.status is Status.WAITING else "stopped", run.reason)
+    room = firing.given.get("room", {})
+    if run.breaker == "budget" or any(
+        run.breaker == unit and left <= getattr(run.limits, unit) for unit, left in room.items()
+    ):
+        why = run.reason if run.breaker == "budget" else "Its own budget is used up for now."
+        text = f"The trigger {trigger.name} is held back, and goes on once there is room. {why}"
+        host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
+        return close(host, trigger, firing, "capped", why)
+    return close(host, trigger, firing, "failed", run.reason)
+
+
+def close(
+    host: Host, trigger: Trigger, firing: Firing, outcome: Outcome, detail: str = "", *, transient: bool = False
+) -> Firing:
+    with host.firings.transaction():
+        if outcome in ("done", "waiting", "declined", "stopped"):
+            guards.commit(host, trigger, firing.given)
+        kept = {"room": firing.given.get("room", {})} if outcome == "waiting" else {}
+        firing = host.firings.update(replace(firing, outcome=outcome, detail=ends(detail, 400, 400), given=kept))
+        health.note(host, trigger, firing, transient=transient)
+        if outcome == "declined" and not trigger.heading.webhook:  # whose rows are what tells a replay
+            host.firings.fold(firing)
+    return firing
+
+
+def _room(host: Host, trigger: Trigger) -> dict[str, float]:
+    """What its budget still allows one run."""
+    caps, now, room = trigger.heading.caps, host.clock().timestamp(), dict[str, float]()
+    if caps.day_usd is None and caps.week_usd is None:
+        caps = caps.model_copy(update={"day_usd": host.settings().triggers.day_usd})
+    for window, seconds in WINDOWS.items():
+        limits = {unit: getattr(caps, f"{window}_{unit}") for unit in ("usd", "tokens")}
+        if any(limit is not None for limit in limits.values()):
+            spent = host.firings.spent(trigger.name, now - seconds)
+            for (unit, limit), used, least in zip(limits.items(), spent, (0, 1), strict=True):
+                if limit is not None:
+                    room[unit] = min(room.get(unit, limit), max(least, limit - used))
+    return room
+
+
+def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
+    heading, by_code = trigger.heading, trigger.heading.script or trigger.heading.remind or trigger.heading.routine
+    contract = Contract(
+        intent=trigger.body or heading.script or heading.description or trigger.name,
+        inputs=tuple(map(Piece.model_validate, firing.given["pieces"])),
+        agent=heading.agent or MAIN,
+        folder=str(trigger.folder),
+        critical=heading.critical,
+        trust=min(Trust.HIGH, host.labels.of(trigger.path).trust),
+        origin=(str(trigger.path), trigger.hash),
+        chore=f"remit triggers run {trigger.name}" if by_code else None,
+        upkeep=True,
+        trigger=trigger.name,
+    )
+    return contract.under(heading, Clauses(limits=firing.given["room"]))
+
+
+def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> Chore | None:
+    if trigger.heading.script:
+        return partial(_script, host, trigger, firing.given, again)
+    if trigger.heading.remind:
+        return partial(_remind, firing.given.get("due"))
+    if routine := trigger.heading.routine:
+        return lambda drive: host.routines[routine](drive, firing.given | {"wish": trigger.body})
+    return None
+
+
+async def _remind(due: str | None, drive: Drive) -> None:
+    text, time = drive.run.contract.intent, drive.settings.local(datetime.fromisoformat(due)) if due else drive.now
+    late = f" (This was due on {time:%A %d %B at %H:%M}.)" * (drive.now.timestamp() - time.timestamp() > LATE)
+    drive.recorder.record(ev.Concluded(text=f"Reminder: {text}{late}"))
+
+
+async def _script(
+    host: Host, trigger: Trigger, given: Mapping[str, Any], again: bool, drive: Drive
+) -> ev.Stopped | None:
+    if again:
+        return failed(Failure.CRASH, "Its script was cut off, and may have taken effect, so it was not run again.")
+    watches = list(guards.seen_by(host, trigger).values())
+    before = [await in_thread(partial(watching.look, each.patterns, each.folder)) for each in watches]
+    ended = await guards.run_script(host, trigger, "script", given["pieces"])
+    for (key, seen), stamps in zip(guards.seen_by(host, trigger).items(), before, strict=True):
+        own = await in_thread(partial(_written, trigger, seen, stamps))
+        seen.take(own)
+        given.get(key, {}).update(own)
+    if ended.status != 0:
+        return failed(Failure.REPORTED, f"Its script failed: {ended.problem}.")
+    drive.recorder.record(ev.Concluded(text=ends(ended.output, 8000, 8000)), trust=min(drive.run.trust, Trust.LOW))
+    return None
+
+
+def _written(trigger: Trigger, seen: watching.Seen, before: watching.Stamps) -> watching.Delta:
+    """A script's writes cannot be told from others'. Unless it names them, all that changed while it ran is its own."""
+    delta = watching.differences(
+        {path: [mark] for path, mark in before.items()}, watching.look(seen.patterns, seen.folder)
+    )
+    if (writes := trigger.heading.writes) is None:
+        return delta
+    named = watching.matcher(writes, trigger.folder)
+    return {
+        path: entry for path, entry in delta.items() if any(each.fullmatch(path.replace("\\", "/")) for each in named)
+    }

@@ -1,0 +1,63 @@
+"""What triggers need of the workspace that they are in."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Protocol
+
+from remit.core.contract import Contract
+from remit.core.events import Stopped
+from remit.core.run import Run
+from remit.engine.drive import Drive
+from remit.engine.landing import Landing
+from remit.engine.recorder import Recorder
+from remit.guard.labels import Labels
+from remit.store.firings import Firings
+from remit.store.journal import Journal
+from remit.store.layout import Layout
+from remit.store.leases import Leases
+from remit.store.marks import Marks
+from remit.store.messages import OWNER, Message, Messages
+from remit.store.settings import Settings
+
+Chore = Callable[[Drive], Awaitable[Stopped | None]]
+Routine = Callable[[Drive, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found
+
+
+class Once(Protocol):
+    async def __call__(
+        self, run: str, draw: Callable[[], Contract], chore: Chore | None, *, with_model: bool
+    ) -> Run | None:
+        """Start the run of this id, or carry on with it. None if another process has it."""
+
+
+@dataclass
+class Host:
+    layout: Layout
+    journal: Journal
+    leases: Leases
+    labels: Labels
+    landing: Landing
+    clock: Callable[[], datetime]
+    settings: Callable[[], Settings]
+    recorder: Callable[[], Recorder]
+    find: Callable[[str], Run | None]
+    once: Once
+    routines: Mapping[str, Routine]
+
+    @cached_property
+    def marks(self) -> Marks:
+        return Marks(self.journal)
+
+    @cached_property
+    def firings(self) -> Firings:
+        return Firings(self.journal)
+
+    @cached_property
+    def messages(self) -> Messages:
+        return Messages(self.journal)
+
+    def tell(self, key: str, text: str, about: str) -> None:
+        """The owner, once for each key."""
+        self.messages.post(OWNER, key, Message(text=text, about=about), self.clock())

@@ -1,0 +1,71 @@
+"""`remind` and `schedule`: each writes a trigger, which like any is a patch until the owner accepts it."""
+
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from cronsim import CronSim
+
+from remit.core.errors import ToolError
+from remit.core.record import fingerprint
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
+from remit.engine.scope import CallScope
+from remit.store import forms
+from remit.store.artifacts import prompt
+from remit.store.layout import real
+from remit.triggers import phrases, timing
+
+_WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
+
+
+async def _make(key: str, arguments: dict[str, Any], scope: Scope) -> Output:
+    assert isinstance(scope, CallScope)
+    drive, text, now = scope.drive, " ".join(arguments[key].split()) if key == "text" else arguments[key], scope.now
+    if drive.run.grant.read_only or not text.strip():
+        raise ToolError("This run may only read." if text.strip() else f"{key} is empty.")
+    try:
+        when = phrases.keys_for(arguments["when"], now)
+    except ValueError as error:
+        raise ToolError(f'"{arguments["when"][:100]}": {error}. {phrases.ADVICE}') from error
+    zone = drive.settings.timezone if "every" not in when else None
+    elsewhere = key == "task" and drive.folder != drive.layout.root
+    meta = when | {
+        "timezone": zone,
+        "remind": key == "text" or None,
+        "folder": str(drive.folder) if elsewhere else None,
+    }
+    target = real(drive.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
+    said = _in_words(when, now)
+    if target.exists():
+        return Output(f"There is one already, {said}.", trust=Trust.HIGH)
+    why = f"{'Remind you' if key == 'text' else 'Do this'} {said}: {text}"
+    patch = drive.patches.propose(drive.recorder, target, None, forms.markdown(meta, text), drive.run.trust, why)
+    return Output(prompt(drive.layout, "scheduled", when=said, patch=patch), trust=Trust.HIGH)
+
+
+def _in_words(when: dict[str, str], now: datetime) -> str:
+    if "at" in when:
+        return f"on {timing.moment(when['at']):%A %d %B %Y at %H:%M}"
+    if "every" in when:
+        return f"every {when['every']}"
+    explained = CronSim(when["schedule"], now).explain()
+    return explained[0].lower() + explained[1:]
+
+
+REMIND = Tool(
+    "remind",
+    "Set a reminder: tell the owner something at a later time, once or regularly."
+    "\n\nRemind me tomorrow, on Friday, in ten minutes. Alarm, timer, nudge, don't let me forget.",
+    parameters({"text": "string", "when": _WHEN}),
+    Effect.NONE,
+    partial(_make, "text"),
+)
+SCHEDULE = Tool(
+    "schedule",
+    "Have a task done later or regularly, and its result sent to the owner."
+    "\n\nA recurring job: every day, morning, hour or week; daily, weekly, cron.",
+    parameters({"task": {"type": "string", "description": "Complete in itself."}, "when": _WHEN}),
+    Effect.NONE,
+    partial(_make, "task"),
+)

@@ -1,0 +1,79 @@
+"""Who gets in: only the owner, and only from a page or a program that means to reach this service."""
+
+import hmac
+import secrets
+from collections.abc import Callable, Collection
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from remit.core.record import digest
+from remit.store import service_files
+from remit.store.files import write_atomically
+from remit.store.layout import Layout
+
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def token_of(layout: Layout) -> str:
+    """It is made once. Deleting its file and restarting makes a new one."""
+    path = layout.root / service_files.TOKEN
+    if not path.exists() or len(path.read_bytes().strip()) < 20:
+        write_atomically(path, secrets.token_urlsafe(32).encode(), mode=0o600)
+    return path.read_text().strip()
+
+
+def refusal(status: int, text: str) -> Response:
+    return JSONResponse({"error": text}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+def _same(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+
+
+class Door:
+    def __init__(self, app: ASGIApp, token: str, port: int, hosts: Callable[[], Collection[str]]) -> None:
+        """`hosts` are further names under which it is reached."""
+        self._app, self._token, self._port, self._hosts = app, token, port, hosts
+        # Browsers send a cookie to every port of its host, so it is not the token, and not enough to change anything.
+        self._cookie, self._session = f"remit-{port}", digest(f"session {token}")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                for name, value in _HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        await (self._instead(HTTPConnection(scope)) or self._app)(scope, receive, guarded)
+
+    def _is_ours(self, host: str) -> bool:
+        return host.lower() in (*(f"{name}:{self._port}" for name in _LOOPBACK), *map(str.lower, self._hosts()))
+
+    def _instead(self, request: HTTPConnection) -> Response | None:
+        headers, path, method = request.headers, request.scope["path"], request.scope.get("method")
+        if not self._is_ours(headers.get("host", "")):  # as when a page has pointed its own name at this machine
+            return refusal(403, "That is not this service's name. A tunnel's belongs in hosts under [service].")
+        if "origin" in headers and not self._is_ours(headers["origin"].partition("://")[2]):
+            return refusal(403, "Pages of other origins may not use this service.")
+        if path == "/health" or (path.startswith("/hooks/") and method == "POST"):  # a webhook is signed
+            return None
+        scheme, _, offered = headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and _same(offered.strip(), self._token):
+            return None
+        if (path, method) == ("/", "GET") and _same(request.query_params.get("token", ""), self._token):
+            (response := RedirectResponse("/", 303)).set_cookie(
+                self._cookie, self._session, httponly=True, samesite="strict"
+            )
+            return response
+        if method == "GET" and _same(request.cookies.get(self._cookie, ""), self._session):
+            return None
+        return refusal(401, "This needs the owner's token. `remit service status` shows where it is.")

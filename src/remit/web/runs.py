@@ -1,0 +1,144 @@
+"""The endpoints that make runs go, and look at them."""
+
+import asyncio
+from typing import Annotated, Any
+
+from pydantic import Field
+from starlette.responses import Response
+
+from remit.api import shapes
+from remit.api.options import Options
+from remit.api.service import Service, Work
+from remit.core import events as ev
+from remit.core.errors import RemitError, UsageError
+from remit.core.live import Update
+from remit.core.record import Record
+from remit.core.run import Run
+from remit.store.leases import TakenError
+from remit.web.endpoints import as_json, endpoint, having, list_of
+
+RUN = having(run="string", status="string", answer="string|null", trust="string", usage="object", reason="string|null")
+APPROVAL = having(id="string", run="string", tool="string", arguments="object", reason="string", preview="string")
+EVENT = having(run="string", sequence="integer", time="string", type="string", trust="string", payload="object")
+
+
+class Driving(Record):
+    model: str | None = None
+    limits: dict[str, float] = Field({}, description="Any of steps, tokens, usd and minutes.")
+    wait: bool = Field(True, description="Answer when the run stops. Otherwise with 202, once it is in the journal.")
+
+
+class Request(Driving):
+    text: str
+    folder: str | None = Field(None, description="Where it works. By default the workspace.")
+    after: str | None = Field(None, description="The run whose conversation this goes on with.")
+    agent: str | None = None
+    contract: str | None = None
+    attach: tuple[str, ...] = ()
+    documents: dict[str, str] = Field({}, description="Texts to go with it, by name. They are LOW.")
+    until: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    critical: bool = False
+    key: str | None = Field(None, description="Requests with the same key are one run.")
+
+
+class Approving(Driving):
+    arguments: dict[str, Any] | None = Field(None, description="Run it with these instead.")
+    always: bool = False
+
+
+class Rejecting(Driving):
+    reason: str = ""
+
+
+class Listing(Record):
+    limit: Annotated[int, Field(gt=0, le=1000)] = 20
+    children: bool = False
+
+
+async def _driven(service: Service, how: Driving, work: Work[Run]) -> Response:
+    """The run belongs to the service, and goes on if the caller hangs up."""
+    begun: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    def listener(update: Update) -> None:
+        if isinstance(update, ev.Event) and isinstance(update.payload, ev.Driven) and not begun.done():
+            begun.set_result(update.run)
+
+    chosen = Options(model=how.model, limits=how.limits)
+    task = service.spawn(service.drive(lambda options: work(options | chosen), listener))
+    await asyncio.wait([task] if how.wait else [task, begun], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var, unused-ignore]
+    if task.done() and not task.cancelled():
+        return as_json(shapes.run(task.result()))
+    if not begun.done():
+        raise RemitError("The service is shutting down, and did not take the request.")
+    return as_json(shapes.run(service.workspace.get(begun.result())), 200 if task.done() else 202)
+
+
+@endpoint("POST /api/runs", RUN)
+async def start_run(service: Service, body: Request) -> Response:
+    """Start a run, as `remit run` does."""
+    workspace = service.workspace.at(service.workspace.path / body.folder) if body.folder else service.workspace
+    given = body.model_dump(exclude={*Driving.model_fields, "text", "folder", "output_schema"})
+    return await _driven(service, body, lambda o: workspace.run(body.text, schema=body.output_schema, **given, **o))
+
+
+@endpoint("GET /api/runs", list_of(RUN))
+async def list_runs(service: Service, query: Listing) -> object:
+    """List runs, newest first."""
+    return list(map(shapes.run, service.workspace.runs(query.limit, children=query.children)))
+
+
+@endpoint("GET /api/runs/{run}", RUN)
+async def get_run(service: Service, run: str) -> object:
+    """Show how a run stands."""
+    return shapes.run(service.workspace.get(run))
+
+
+@endpoint("GET /api/runs/{run}/events", list_of(EVENT))
+async def get_events(service: Service, run: str) -> object:
+    """List all that has happened in a run."""
+    return list(map(shapes.event, service.workspace.events(run)))
+
+
+@endpoint("POST /api/runs/{run}/resume", RUN)
+async def resume_run(service: Service, run: str, body: Driving) -> Response:
+    """Carry on with a run that was stopped, halted or failed."""
+    return await _driven(service, body, lambda options: service.workspace.resume(run, **options))
+
+
+@endpoint("POST /api/runs/{run}/cancel", RUN)
+async def cancel_run(service: Service, run: str) -> object:
+    """Stop a run that the service is driving. It can be resumed."""
+    name = service.workspace.get(run).id
+    if not (task := service.runtime.driving.get(name)):
+        elsewhere = service.runtime.leases.held(name)
+        raise (
+            TakenError(f"Another process, or its parent, has run {name}.")
+            if elsewhere
+            else UsageError(f"Run {name} is not running.")
+        )
+    task.cancel()
+    await asyncio.wait([task])
+    return shapes.run(service.workspace.get(name))
+
+
+@endpoint("GET /api/approvals", list_of(APPROVAL))
+async def list_approvals(service: Service) -> object:
+    """List the calls that wait for the owner, the action sheet's too."""
+    return list(map(shapes.approval, service.workspace.approvals()))
+
+
+@endpoint("POST /api/approvals/{approval}/approve", RUN)
+async def approve(service: Service, approval: str, body: Approving) -> Response:
+    """Let a waiting call run, once, and carry on."""
+    workspace = service.workspace
+    return await _driven(
+        service, body, lambda o: workspace.approve(approval, arguments=body.arguments, always=body.always, **o)
+    )
+
+
+@endpoint("POST /api/approvals/{approval}/reject", RUN)
+async def reject(service: Service, approval: str, body: Rejecting) -> Response:
+    """Refuse a waiting call, and carry on without it."""
+    return await _driven(service, body, lambda options: service.workspace.reject(approval, body.reason, **options))
