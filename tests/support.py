@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from remit import call
 from remit.api.service import Service
 from remit.cli.main import execute
 from remit.context.projection import Projection
@@ -203,6 +204,10 @@ async def keep(workspace, *facts):
 
 def recalled(workspace, query):
     return [hit.item.body for hit in workspace.memory.search(query) if hit.item.kind == "note"]
+
+
+def use(name, /, **arguments):
+    return call("use", name=name, arguments=arguments)
 
 
 def trigger(name, front, body="Do it."):

@@ -26,7 +26,7 @@ from remit.api.triggers import Triggers
 from remit.context.account import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
-from remit.core.events import Briefed, Event, Status
+from remit.core.events import Briefed, Event, Failure, Status
 from remit.core.live import ignore
 from remit.core.model import Model
 from remit.core.run import Run
@@ -180,8 +180,8 @@ class Workspace:
         while self._runtime.leases.held(name):
             await asyncio.sleep(0.1)
         known = self._runtime.records.find(name)
-        cut_off = known and known.status is Status.INTERRUPTED and not known.contract.chore
-        return await self._resume(name, {}, options) if cut_off else known
+        cut_off = known and known.failure in (Failure.CRASH, Failure.CANCELLED) and not known.contract.chore
+        return await self._resume(name, {}, options) if cut_off and not self._runtime.journal.successor(name) else known
 
     async def fork(
         self, source: str | Run | Path, text: str = "", *, at: int | None = None, **options: Unpack[Options]

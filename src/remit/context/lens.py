@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 
+from remit.core.clip import ends
 from remit.core.trust import Trust
 from remit.core.view import Piece, estimate_tokens
 from remit.search.finder import Finder
@@ -16,7 +17,16 @@ from remit.store.layout import Layout
 SMALL = 6  # items of a kind: listing them costs less than missing one would
 BUILT_IN = 16  # tools, at most
 NEAR_THE_BEST = 0.6
-_LINK = re.compile(r"https?://|\bwww\.")
+# A built-in tool is offered for these whatever else the request says, which may be most of it.
+_CUES = {
+    "fetch": r"https?://|\bwww\.",
+    "remind": r"\bremind|\blet me forget\b",
+    "schedule": r"\bschedule (a|this|it)\b|\b(every|each) (\d+ \w+|hour|\w*day|morning|evening|night|week|month)\b",
+    "mail_search": r"\b(e-?mails?|mails?|inbox)\b",
+    "mail_draft": r"\b(write|send|draft|answer|reply)\b.*\b(e-?mail|mail)\b|\be-?mail (to|him|her|them)\b",
+    "calendar_events": r"\b(calendar|agenda|appointments?|meetings?)\b|\bam i (free|busy)\b",
+    "calendar_add": r"\b(add|put|book|schedule)\b.*\b(calendar|appointment|meeting)\b",
+}
 
 
 def candidates(
@@ -24,12 +34,13 @@ def candidates(
 ) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
+    cued = [name for name, cue in _CUES.items() if kind == "tool" and re.search(cue, ends(request, 2000, 2000), re.I)]
     listed = finder.everything(kind) if 0 < count <= SMALL + BUILT_IN else []
     if count <= SMALL + BUILT_IN and sum(bool(hit.item.path) for hit in listed) <= SMALL:
         # Every workspace has the built-in tools, so they wait for a request that they fit.
         near = [hit for hit in finder.search(request, (kind,), count, words_only=True) if not hit.item.path]
         wanted = {hit.item.name for hit in near[: most + 1] if hit.fits}
-        wanted |= {"fetch"} if _LINK.search(request) else set()
+        wanted |= set(cued)
         return [hit for hit in listed if hit.item.path or hit.item.name in wanted]
     fitting = [hit for hit in finder.search(request, (kind,), 4 * most) if hit.fits and allowed(hit.item)]
     whole = [hit for hit in fitting if hit.score >= NEAR_THE_BEST * fitting[0].score]
@@ -41,8 +52,8 @@ def candidates(
     for hit in whole:
         if len(chosen) < most:
             chosen.setdefault(hit.item.name, hit)
-    if kind == "tool" and _LINK.search(request) and (fetch := finder.named(kind, "fetch")):
-        chosen.setdefault(fetch.name, Hit(fetch, 1.0, True, "the request has a link"))
+    for tool in filter(None, (finder.named(kind, name) for name in cued)):
+        chosen.setdefault(tool.name, Hit(tool, 1.0, True, "the request has a cue for it"))
     return list(chosen.values())
 
 

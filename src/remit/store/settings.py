@@ -15,6 +15,7 @@ from remit.core.checks import Checks
 from remit.core.grant import Limits
 from remit.core.record import Record
 from remit.core.trust import Level, Trust
+from remit.store import references
 
 
 def _listed(value: Any) -> Any:
@@ -332,7 +333,7 @@ class Settings(Section):
         found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
         found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
         found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]
-        return [each for each in found if each]
+        return [each for each in found if each and not references.unset(each)]
 
     def local(self, time: datetime) -> datetime:
         return time.astimezone(self.zone)
