@@ -216,7 +216,10 @@ class Finder:
     def _counted(self, index: Index, kind: Kind, names: list[str]) -> Stock:
         stock, totals = self._stocks.get(kind), index.totals(names)
         if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
-            stock = self._stocks[kind] = Stock(names, *totals)
+            # Conversations are only ever added to.
+            if meaning := stock.meaning if stock and kind == "turn" else None:
+                meaning.catch_up()
+            stock = self._stocks[kind] = Stock(names, *totals, meaning=meaning)
         return stock
 
     def _search(self, index: Index, query: str, kind: Kind, limit: int, words_only: bool) -> list[Hit]:
@@ -272,7 +275,9 @@ class Finder:
         from remit.search.meaning import Meaning
 
         stock = self._stock(index, kind)
-        meaning = stock.meaning = stock.meaning or Meaning(index, vectors, stock.shelves)
+        meaning = stock.meaning = stock.meaning or Meaning(
+            index, vectors, stock.shelves, self._layout.state if kind == "turn" else None
+        )
         if total := len(meaning.missing):
 
             def report(done: int) -> None:

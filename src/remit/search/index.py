@@ -132,9 +132,10 @@ class Index:
         count, tokens, newest = self.rows(query, json.dumps(shelves))[0]
         return count, tokens, newest
 
-    def hashes(self, shelves: Sequence[str]) -> dict[int, str]:
-        """Of the items that have a meaning to embed."""
-        return dict(self.rows(f"SELECT id, hash FROM items WHERE {_ON_SHELVES} AND prose", json.dumps(shelves)))
+    def hashes(self, shelves: Sequence[str], after: int) -> dict[int, str]:
+        """Of the items with a higher id that have a meaning to embed, in order."""
+        query = f"SELECT id, hash FROM items {'NOT INDEXED' * bool(after)} WHERE {_ON_SHELVES} AND prose AND id > ?"
+        return dict(sorted(self.rows(query, json.dumps(shelves), after)))
 
     def match(
         self, query: str, kind: Kind, shelves: Sequence[str], limit: int, during: tuple[date, date] = (date.max,) * 2

@@ -1,8 +1,11 @@
 """The vectors of one kind of item, in memory."""
 
 import time
+from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy
@@ -10,6 +13,7 @@ import numpy
 from remit.search.index import Index
 from remit.search.items import content_hash
 from remit.search.lessons import Lesson
+from remit.search.matrices import InMemory, OnDisk, times
 from remit.search.vectors import Vectors, unit
 
 if TYPE_CHECKING:
@@ -20,17 +24,29 @@ LESSON_PULL = 0.8  # of each past request on an item's vector, once it has five;
 
 
 class Meaning:
-    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str]) -> None:
-        self._index, self._vectors = index, vectors
-        hashes = index.hashes(shelves)
-        self._ids = list(hashes)
-        self._rows = {number: row for row, number in enumerate(hashes)}
-        self._matrix = numpy.zeros((len(hashes), vectors.embedder.size), numpy.float32)
-        self.missing = hashes
-        for row, vector in vectors.known(list(hashes.values())):
-            self._matrix[row] = vector
-            del self.missing[self._ids[row]]
+    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str], spool: Path | None = None) -> None:
+        """With a `spool`, the vectors are kept in that folder."""
+        self._index, self._vectors, self._shelves = index, vectors, shelves
+        self._matrix = OnDisk(vectors.embedder.size, spool) if spool else InMemory(vectors.embedder.size)
+        self._ids = array("q")  # in order, so that one's row is found by halving
+        self.missing: dict[int, str] = {}
         self._taught: tuple[object, list[int], Vector] | None = None
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """With the items that have been added since."""
+        hashes, first = self._index.hashes(self._shelves, self._ids[-1] if self._ids else 0), len(self._ids)
+        self._ids.extend(hashes)
+        self._matrix.grow(len(hashes))
+        self.missing |= hashes
+        for place, vector in self._vectors.known(list(hashes.values())):
+            self._matrix.put(first + place, vector)
+            del self.missing[self._ids[first + place]]
+
+    def _rows_of(self, numbers: Iterable[int]) -> list[int]:
+        """Of those that have a vector."""
+        found = ((number, bisect_left(self._ids, number)) for number in numbers if number not in self.missing)
+        return [row for number, row in found if row < len(self._ids) and self._ids[row] == number]
 
     def fill(self, first: Iterable[int], deadline: float, report: Callable[[int], None] = lambda done: None) -> None:
         """Embed what has no vector, beginning with `first`, until the deadline."""
@@ -40,7 +56,7 @@ class Meaning:
             done = self._vectors.compute({self.missing[n]: items[n].texts for n in batch if n in items}, deadline)
             for number in batch:
                 if self.missing[number] in done:
-                    self._matrix[self._rows[number]] = done[self.missing.pop(number)]
+                    self._matrix.put(bisect_left(self._ids, number), done[self.missing.pop(number)])
                 elif number not in items:  # another process has removed it
                     del self.missing[number]
             self._taught = None
@@ -56,8 +72,7 @@ class Meaning:
         if absent := {name: {texts[name]: 1.0} for name in names if name not in known}:
             known |= self._vectors.compute(absent, deadline)
         of_request = {texts[name]: vector for name, vector in known.items()}
-        rows = [self._rows[number] for number in lessons if number in self._rows and number not in self.missing]
-        moved = self._matrix[rows]
+        moved = self._matrix.rows(rows := self._rows_of(lessons))
         for place, row in enumerate(rows):
             own = [each for each in lessons[self._ids[row]] if each.request in of_request]
             for lesson in own:
@@ -68,13 +83,13 @@ class Meaning:
     def cosines(self, query: "Vector", also: Iterable[int], limit: int) -> dict[int, float]:
         """Of the nearest items, and of those in `also` that have a vector."""
         if not limit:
-            known = [number for number in also if number in self._rows and number not in self.missing]
-            own = numpy.einsum("ij,j->i", self._matrix[[self._rows[number] for number in known]], query)
-            return dict(zip(known, own.tolist(), strict=True))
-        # Not `@`: BLAS would wake a thread on every core, which takes longer than this does.
-        all_of = numpy.einsum("ij,j->i", self._matrix, query)
+            known = self._rows_of(also)
+            return dict(
+                zip((self._ids[row] for row in known), times(self._matrix.rows(known), query).tolist(), strict=True)
+            )
+        all_of = self._matrix.times(query)
         if self._taught:
-            all_of[self._taught[1]] = numpy.einsum("ij,j->i", self._taught[2], query)
+            all_of[self._taught[1]] = times(self._taught[2], query)
         nearest = numpy.argpartition(-all_of, limit)[:limit].tolist() if len(all_of) > limit else range(len(all_of))
-        rows = [*nearest, *(self._rows[number] for number in also if number in self._rows)]
+        rows = [*nearest, *self._rows_of(also)]
         return {self._ids[row]: float(all_of[row]) for row in rows if self._ids[row] not in self.missing}
