@@ -181,6 +181,17 @@ async def test_wrong_settings_are_named(post, scripted):
     assert "cannot be reached" in await error(post.settings.replace(str(post.imap_port), str(servers.free_port())))
 
 
+def test_the_doctor_tries_each_server(cli, root, post):
+    cli.script(("read", {"path": "x"}))
+    put(root, {"remit.toml": f'{post.settings}[calendars.home]\npath = "gone.ics"'})
+    found = [(each["subject"], each["state"]) for each in cli("doctor", "--json").json]
+    assert [each for each in found if each[0] in ("mail", "calendar")] == [
+        ("calendar", "problem"),
+        *[("mail", "ok")] * 2,
+    ]
+    assert post.sent == []
+
+
 @pytest.mark.needs("dovecot", "openssl")
 async def test_a_certificate_is_checked(scripted, tmp_path, monkeypatch):
     pem = tmp_path / "server.pem"

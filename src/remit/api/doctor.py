@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from remit.api import connections
 from remit.api.agents import Agents
 from remit.api.equipping import Terms
 from remit.api.runtime import Runtime
@@ -66,6 +67,9 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
     for each in (*files.all(), *files.contracts()):
         for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
             yield Finding("agents", "problem" if each.problem else "note", text)
+
+    async for subject, sound, text in connections.tried(runtime):
+        yield Finding(subject, "ok" if sound else "problem", text)
 
     def notices(update: Update) -> None:
         if not isinstance(update, Delta):

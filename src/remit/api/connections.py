@@ -1,0 +1,52 @@
+"""Try the servers that the settings name, and read the triggers."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import timedelta
+from functools import partial
+
+from remit.api.runtime import Runtime
+from remit.core.errors import RemitError, ToolError
+from remit.core.threads import in_thread
+from remit.store.service_files import LEASE
+from remit.store.settings import Mail
+from remit.triggers.files import Shelf
+
+
+def _imap(mail: Mail) -> str:
+    from remit.tools.mail import mailbox
+
+    return f"the inbox has {mailbox.search(mail, mailbox.INBOX, 1)[1]:,} mails"
+
+
+def _smtp(mail: Mail) -> str:
+    from remit.tools.mail import sending
+
+    with sending.opened(mail):
+        return "the server for sending answers; nothing was sent"
+
+
+async def tried(runtime: Runtime) -> AsyncIterator[tuple[str, bool, str]]:
+    """Each with its subject, whether it is in order, and what there is to say."""
+    settings, now = runtime.settings, runtime.settings.local(runtime.clock())
+
+    def calendar(name: str) -> str:
+        from remit.tools.calendar.sources import agenda
+
+        found, problems = agenda({name: settings.calendars[name]}, runtime.layout.root, now, now + timedelta(30))
+        if problems:
+            raise ToolError(problems[0])
+        return f"{name} has {len(found):,} events in the next 30 days"
+
+    trials: list[tuple[str, Callable[[], str]]] = [("calendar", partial(calendar, each)) for each in settings.calendars]
+    if mail := settings.mail:
+        trials += [("mail", partial(each, mail)) for each, url in ((_imap, mail.imap), (_smtp, mail.smtp)) if url]
+    for subject, trial in trials:
+        try:
+            yield subject, True, await in_thread(trial)
+        except RemitError as error:
+            yield subject, False, str(error)
+    own = [each for each in Shelf(runtime.layout).all(settings).values() if not each.shipped]
+    for trigger in (each for each in own if each.problem):
+        yield "triggers", False, str(trigger.problem)
+    if own or settings.telegram:
+        yield "service", True, "it is running" if runtime.leases.held(LEASE) else "not running, so nothing fires"
