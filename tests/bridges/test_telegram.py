@@ -253,3 +253,12 @@ async def test_forgetting_reaches_what_was_not_delivered_yet(root, scripted):
     runtime.messages.post(OWNER, "k", Message(text="Call Zebedee Quill"), runtime.clock())
     workspace.memory.forget("Zebedee Quill")
     assert workspace.oversight.notices() == []
+
+
+async def test_a_stop_does_not_stop_what_follows_it(scripted, bot):
+    bot.says("/stop")
+    bot.says("Hello")
+    async with alive(Clockwork(scripted("Hello to you.", settings=bot.settings))):
+        await soon(lambda: len(bot.sent) == 2)
+        assert (await heard(bot, "/nonsense")).startswith("There is no /nonsense")
+    assert bot.texts[:2] == ["Nothing is running.", "Hello to you."]

@@ -52,7 +52,7 @@ async def test_the_morning_brief_has_the_days_facts_and_keeps_the_owners_text(ro
         await clock.tick(2, days=1)
     text = today.read_text()
     assert text.startswith("# Today\n\n<!-- remit:brief -->\n**Sunday 07 March 2027**\n")
-    assert text.endswith("<!-- /remit:brief -->\n\nAsk Tom about this\n\n- [ ] True the wheel\n- [x] Order pads\n")
+    assert text.endswith("afresh. -->\nAsk Tom about this\n\n- [ ] True the wheel\n- [x] Order pads\n")
 
 
 @pytest.mark.parametrize(

@@ -40,3 +40,21 @@ async def test_doubts_are_said_and_currencies_kept_apart(root, scripted):
     assert first.endswith("1 entries, in 0.00, out 1.00, net -1.00 EUR; 1 entries, in 0.00, out 2.00, net -2.00 USD")
     assert ("either way" in doubt, lost.endswith("not counted: 4.")) == (True, True)
     assert "no header row" in (await asked(root, scripted, "a,b\n1,2\n"))[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ('Datum;Zahlungspflichtiger;Empfänger;Betrag\n13.02.27;Boss;Me;"2.500"\n13.02.27;Me;Rent;"-1.200"', {}),
+        ("Date,Description,Amount,Transaction Type\n2/13/27,Boss,2500,credit\n2/13/27,Rent,1200,debit", {}),
+        ("Date,Description,Amount\n2/13/27,Boss,-2500\n2/13/27,Rent,1200\n2/13/27,Closing balance,7", {"flip": True}),
+        ("Details,Posting Date,Description,Amount\nCREDIT,2/13/27,Boss,2500\nDEBIT,2/13/27,Rent,-1200", {}),
+        ("Date,Name,Amount,Fee,State\n2/13/27,Boss,2500,0,\n2/13/27,Rent,-1199,1,OK\n2/13/27,X,-5,0,DECLINED", {}),
+        ("Data;Descrizione;Entrate;Uscite\n13/02/2027;Boss;2.500,00;\n13/02/2027;Rent;;1.200,00", {}),
+    ],
+)
+async def test_each_banks_own_ways(root, scripted, text, arguments):
+    assert (await asked(root, scripted, text, by="payee", **arguments))[1:3] == [
+        "Rent: 1 entries, in 0.00, out 1200.00, net -1200.00",
+        "Boss: 1 entries, in 2500.00, out 0.00, net 2500.00",
+    ]

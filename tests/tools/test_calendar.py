@@ -92,6 +92,29 @@ async def test_a_feed_and_calendars_that_are_broken_beside_it(root, scripted):
     assert "s3cret" not in text
 
 
+async def test_outlooks_own_zones_and_events_that_cannot_be_read(root, scripted):
+    def calendar(offset, *events):
+        zone = f"BEGIN:VTIMEZONE\nTZID:Customized\nBEGIN:STANDARD\nDTSTART:16010101T000000\nTZOFFSETFROM:{offset}\n"
+        zone += f"TZOFFSETTO:{offset}\nEND:STANDARD\nEND:VTIMEZONE\n"
+        listed = "".join(f"BEGIN:VEVENT\nUID:{n}\nSUMMARY:x\n{each}\nEND:VEVENT\n" for n, each in enumerate(events))
+        return f"BEGIN:VCALENDAR\n{zone}{listed}END:VCALENDAR\n"
+
+    noon = "DTSTART;TZID=Customized:20270305T120000"
+    others = [
+        f"{noon}\nRRULE:FREQ=DAILY;INTERVAL=0",
+        f"{noon}\nDURATION:P9999999D",
+        "DTSTART;TZID=Mars:20270306T120000",
+    ]
+    put(root, {"c/a.ics": calendar("-0500", noon, *others), "c/b.ics": calendar("+0900", noon)})
+    [text] = results(await scripted(MARCH, "Ok.", settings=f'{BERLIN}[calendars.c]\npath = "c"').run("What is on?"))
+    assert [line.split(" · ")[0][15:] for line in text.split("\n")[:3]] == [
+        "04:00",
+        "18:00",
+        "12:00 (in an unknown zone, Mars)",
+    ]
+    assert "2 events that cannot be read" in text
+
+
 async def test_only_events_with_no_organiser_can_be_trusted(root, scripted):
     put(root, {"own.ics": ICS.replace("UID:fair", "UID:fair\nORGANIZER:mailto:x@else.example")})
     days = [use("calendar_events", start=day) for day in ("2027-03-05", "2027-03-08")]

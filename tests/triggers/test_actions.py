@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support import ANY_COMMAND, Clockwork, put, results
+from support import ANY_COMMAND, Clockwork, agent, put, results, trigger
 
 from remit import Trust, call, tool
 
@@ -95,12 +95,39 @@ async def test_a_tick_by_an_agent_approves_nothing(root, scripted, sandbox):
 async def test_a_tick_counts_only_under_the_words_that_were_recorded(root, scripted):
     workspace = scripted(three(), "Ok.")
     await workspace.run("Plan")
-    put(root, {"actions.md": (root / "actions.md").read_text().replace("+a", "+something harmless")})
+    old = (root / "actions.md").read_text()
+    put(root, {"actions.md": old.replace("+a", "+something harmless").replace("+b", "+other words")})
     mark(root, "Write a")
+    mark(root, "Write b")
     assert (await workspace.actions.run(), written(root)) == ([], [])
     mark(root, "Write a")
     await workspace.actions.run()
-    assert (root / "a.txt").read_text() == "a"
+    put(root, {"actions.md": old.replace("[ ] Write a", "[x] Write a")})  # from an editor that was left open
+    assert (await workspace.actions.run(), (root / "a.txt").read_text()) == ([], "a")
+    assert "] Write a" not in (root / "actions.md").read_text()
+
+
+async def test_a_run_proposes_only_within_its_grant_and_learns_nothing_by_it(root, scripted, tmp_path):
+    put(tmp_path, {"private.txt": "The combination."})
+    put(root, agent("clerk", "tools: [read, write, propose]\npaths: [work]"))
+    tries = [
+        proposal("Peek", "write", path=str(tmp_path / "private.txt"), content="x"),
+        proposal("Run", "shell", command="true"),
+        proposal("Elsewhere", "write", path="a.txt", content="x"),
+        proposal("Fine", "write", path="work/a.txt", content="x"),
+    ]
+    await (workspace := scripted(tries, "Ok.")).run("Plan", agent="clerk")
+    assert [each.title for each in workspace.actions.all()] == ["Fine"]
+    assert "combination" not in (root / "actions.md").read_text()
+
+
+async def test_the_sheet_does_not_wake_a_watch(root, scripted):
+    put(root, trigger("job", 'watch: "*.md"'))
+    workspace = scripted(lambda view: "Ok." if view.messages[-1].answers else three()[len(workspace.runs()) % 3])
+    async with Clockwork(workspace) as clock:
+        put(root, {"NOTE.MD": "An edit."})
+        await clock.tick(20, seconds=1)
+    assert clock.outcomes("job") == ["done"]
 
 
 async def test_what_an_item_quotes_stays_text(root, scripted):

@@ -1,9 +1,10 @@
 import asyncio
 import json
 import os
+import sys
 
 import pytest
-from scripted_server import failure
+from scripted_server import failure, tool
 from support import Clockwork, put, results, seen, soon, trigger
 
 from remit import Trust, Workspace, call
@@ -285,7 +286,7 @@ async def test_a_reminder_is_a_patch_and_then_fires_once_with_no_model(root, scr
     clock.now = clock.now.replace(hour=18)
     async with clock:
         await clock.tick(3, days=7)
-    assert clock.told() == ["Reminder: Ring the landlord (This was due on Friday 05 March at 16:00.)"]
+    assert clock.told() == ["Reminder: Ring the landlord (This was due on Friday 05 March 2027 at 16:00.)"]
     assert len(workspace.model.views) == 2
 
 
@@ -301,3 +302,50 @@ def test_pausing_and_the_routines_that_are_off_at_first(cli, root):
         True,
         2,
     )
+
+
+async def test_runs_that_waited_share_its_budget_and_a_capped_moment_is_not_lost(root, serve, tmp_path):
+    put(tmp_path, {"far.txt": "Far."})
+    serve(lambda r: "Read." if r["messages"][-1]["role"] == "tool" else tool("read", path=str(tmp_path / "far.txt")))
+    put(root, trigger("job", "every: 1h\nbudget: {day_tokens: 7000}") | trigger("once", "at: 2027-03-05T09:00Z"))
+    put(root, {"remit.toml": '[prices."m"]\ninput = 1.0\noutput = 1.0\n[triggers]\nday_usd = 5.0\n'})
+    async with Clockwork(workspace := Workspace(root)) as clock:
+        await clock.tick(3, hours=1)
+        ended = [(await workspace.approve(each)).status for each in workspace.approvals()]
+        assert ("halted" in ended, workspace.triggers.standing("job").tokens <= 7000) == (True, True)
+        workspace.triggers.pause("job")
+        put(root, {"remit.toml": '[prices."m"]\ninput = 1.0\noutput = 1.0\n[budget]\nfive_hour_usd = 0.005\n'})
+        await clock.tick(hours=1)
+        assert clock.outcomes("once") == ["queued"]
+        await clock.tick(6, hours=1)
+        assert clock.outcomes("once") == ["waiting"]
+
+
+async def test_an_approved_run_that_a_shutdown_stopped_is_still_delivered(root, scripted, tmp_path):
+    async def model(view):
+        if not view.messages[-1].answers:
+            return call("read", path=str(tmp_path / "far.txt"))
+        return await asyncio.Event().wait() if len(workspace.model.views) == 2 else "At last."
+
+    put(root, trigger("job", "every: 1d"))
+    async with (clock := Clockwork(workspace := scripted(model))):
+        await clock.tick(days=1)
+        clock.service.spawn(workspace.approve(workspace.approvals()[0]))
+        await soon(lambda: len(workspace.model.views) == 2)
+    async with clock:
+        assert (clock.outcomes("job"), clock.told()) == (["done"], ["At last."])
+
+
+async def test_what_is_away_for_a_moment_is_not_taken_for_deleted(root, scripted):
+    put(root, trigger("job", "watch: share") | {"share/a.txt": "a"})
+    async with Clockwork(scripted()) as clock:
+        for old, new in (("share", "away"), ("away", "share")):
+            (root / old).rename(root / new)
+            await clock.tick(5, seconds=1)
+    assert clock.outcomes("job") == []
+
+
+async def test_a_guard_that_crashes_is_no_quiet_no(root, scripted):
+    put(root, trigger("job", f"every: 1h\nguard: {sys.executable} check.py") | {"check.py": "import nothing_here"})
+    firing = await scripted().triggers.run("job")
+    assert (firing.outcome, "nothing_here" in firing.detail) == ("failed", True)

@@ -57,7 +57,10 @@ def test_skipped_and_repeated_hours(cli, root, front, start, expected):
         ("shedule: 0 7 * * *", 2, 'did you mean "schedule"'),
         ("every: 5m\nwatch: inbox", 3, "exactly one"),
         ("every: 5m\nagent: nobody", 3, "no agent"),
-        ("every: 5m\ndeliver: telegram", 3, "nor one of"),
+        ("every: 5m\ndeliver: slack", 3, "nor one of"),
+        ('every: 5m\nfolder: "a\\0b"', 1, "null"),
+        ("every: 5m\ntools: [reed]", 3, '"read"'),
+        ("webhook: true\nsecret: ${HOOK}", 3, "_SECRET"),
         ("every: 5m\ndeliver: SOUL.md", 3, "not a working file"),
         ("every: 5m\nbudget: {dya_usd: 1}", 3, 'did you mean "day_usd"'),
         ("every: 5m\nscript: echo hi\nread_only: true", 4, "no grant"),
@@ -110,6 +113,17 @@ def test_a_trigger_saved_on_windows_loads(cli, root, encoding):
         ("every month on the last day", "0 9 L * *"),
         ("every two hours", "2h"),
         ("hourly", "1h"),
+        ("Saturday night at 2", "2027-03-07 02:00"),
+        ("tonight at 12", "2027-03-04 00:00"),
+        ("at 8", "2027-03-03 20:00"),
+        ("Friday next week", "2027-03-12 09:00"),
+        ("in a month", "2027-04-03 09:00"),
+        ("end of the month", "2027-03-31 09:00"),
+        ("in twenty five minutes", "2027-03-03 10:40"),
+        ("24.12.", "2027-12-24 09:00"),
+        ("every Monday to Friday at 8", "0 8 * * 1-5"),
+        ("every first Monday of the month", "0 9 * * 1#1"),
+        ("every year on 3 March", "0 9 3 3 *"),
         ("0 7 * * 1", "0 7 * * 1"),
     ],
 )
@@ -120,7 +134,7 @@ def test_times_as_people_say_them(phrase, expected):
 @pytest.mark.parametrize(
     "phrase",
     ["", "soon", "yesterday at 4", "Friday after lunch", "today at 9", "at 25:00", "30 February", "Monday 5 March",
-     "every other Friday", "Friday at 4 New York time", "next week", "the 45th"],
+     "every other Friday", "Friday at 4 New York time", "every year", "the 45th"],
 )  # fmt: skip
 def test_a_time_that_is_not_clear_is_not_guessed(phrase):
     with pytest.raises(ValueError):

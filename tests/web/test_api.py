@@ -139,11 +139,11 @@ async def test_a_run_can_be_cancelled_and_resumed(scripted):
 
 
 async def test_a_webhook_needs_its_signature_fires_once_and_is_untrusted(root, scripted, monkeypatch):
-    monkeypatch.setenv("GITHUB_HOOK", "It's a Secret to Everybody")
+    monkeypatch.setenv("GITHUB_SECRET", "It's a Secret to Everybody")
     put(
         root,
         trigger("order", "webhook: true")
-        | trigger("push", "webhook: true\nsecret: ${GITHUB_HOOK}")
+        | trigger("push", "webhook: true\nsecret: ${GITHUB_SECRET}")
         | trigger("timed", "every: 1d"),
     )
     workspace = scripted(lambda view: "Seen.")

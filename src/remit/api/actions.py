@@ -40,21 +40,16 @@ class Actions:
         runtime.recover()
         if (marks := ticks.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)) is None:
             return None
-        found = []
-        for action in actions.waiting(runtime.journal, now) if marks else ():
-            asked = action.asked
-            assert asked
-            if marks.get(asked.id) and not checklist.is_as_written(runtime.layout, action):
-                sheet.unmark(runtime.layout, [asked.id])
-                runtime.write_sheet()
-                text = (
-                    f"An item in {SHEET} was not done, because its text had been changed there. It is as it was again."
-                )
-                text += " To change a mail, edit its draft in outbox/."
-                runtime.messages.post(OWNER, f"altered-{asked.id}-{now}", Message(text=text, about=SHEET), now)
-            elif asked.id in marks:
-                found.append((action, marks[asked.id]))
-        return found
+        found = [(e, e.asked.id) for e in actions.waiting(runtime.journal, now) if e.asked and e.asked.id in marks]
+        # All of them before the file is mended, which would make the others look untouched.
+        altered = {name: e for e, name in found if marks[name] and not checklist.is_as_written(runtime.layout, e)}
+        sheet.unmark(runtime.layout, altered)
+        runtime.write_sheet()
+        for name, action in altered.items():
+            text = f"Not done: {action.title}\nIts text had been changed in {SHEET}, and is as it was again."
+            told = Message(text=f"{text} To change a mail, edit its draft in outbox/.", about=SHEET, verbatim=True)
+            runtime.messages.post(OWNER, f"altered-{name}-{now}", told, now)
+        return [(action, marks[name]) for action, name in found if name not in altered]
 
     async def answer(self, action: Action, approved: bool, **options: Unpack[Options]) -> Run:
         assert action.asked

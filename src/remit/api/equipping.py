@@ -135,6 +135,7 @@ def equip(
         spawn=partial(_spawn, parts, terms),
         forms=FORMS,
         parent=parent,
+        trying=parts.trying,
     )
     drive.commands.drive = drive
     return drive, driven

@@ -16,7 +16,6 @@ from remit.core.errors import ToolError, UsageError
 from remit.core.policy import Action, Decision
 from remit.core.tool import Effect
 from remit.core.trust import Trust
-from remit.engine.approvals import diff
 from remit.engine.patches import Proposal
 from remit.guard import actions, budget, conditions, gate, own_scripts, sandbox
 from remit.guard.labels import Label
@@ -119,7 +118,7 @@ class Oversight:
     def patch(self, name: str) -> tuple[Proposal, str]:
         """With its diff."""
         proposal = self._runtime.patches.get(name)
-        return proposal, diff(proposal.patch.target, *self._runtime.patches.sides(proposal))
+        return proposal, self._runtime.patches.diff(proposal)
 
     def accept(self, patch: str) -> Proposal:
         self._runtime.owner_only()

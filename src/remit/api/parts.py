@@ -17,6 +17,7 @@ from remit.engine.patches import Patches
 from remit.engine.reckoning import Stores
 from remit.engine.recorder import Clock, Recorder
 from remit.engine.scripts import SCRIPT
+from remit.engine.trying import Trying
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
 from remit.guard.tokens import Authority
@@ -51,6 +52,7 @@ MOST_LISTED = 8  # of the caller's tools; with more, they go into the library
 
 class Parts:
     offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
+    trying: Trying | None = None
 
     def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
         layout.create()

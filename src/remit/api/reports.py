@@ -6,8 +6,7 @@ from pathlib import Path
 from remit.api.runtime import Runtime
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.engine.approvals import Approval, diff, pending
-from remit.store.files import shown
+from remit.engine.approvals import Approval, pending
 from remit.store.messages import Message
 
 MOST_FILES = 5
@@ -41,8 +40,8 @@ def of_run(runtime: Runtime, run: Run, *, heading: str = "") -> Iterator[tuple[s
             Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", about=run.id, verbatim=True),
         )
     for proposal in (each for each in map(runtime.patches.get, run.patches) if each.status == "pending"):
-        patch, name = proposal.patch, shown(proposal.patch.target, runtime.layout.root)
+        patch = proposal.patch
         lines = [patch.hypothesis, *(f"Mind: {each}." for each in patch.needs_owner if "a trigger" not in each), ""]
-        text = "\n".join([*lines, diff(name, *runtime.patches.sides(proposal))])
+        text = "\n".join([*lines, runtime.patches.diff(proposal, runtime.layout.root)])
         buttons = {"Accept": f"accept {proposal.id}", "Turn down": f"decline {proposal.id}"}
         yield proposal.id, Message(text=text, about=proposal.id, verbatim=True, buttons=buttons)

@@ -205,8 +205,10 @@ class Service:
                 self.spawn(self._answered(partial(self.workspace.actions.answer, action, approved), approved))
 
     async def _answered(self, answer: Callable[..., Awaitable[Run]], approved: bool) -> None:
-        """The sheet shows how it went. The owner is told only if a tick did not do what they expect."""
+        """The sheet shows how it went."""
         run = await self.drive(lambda options: answer(**options))
+        for chat in self.runtime.messages.chats() if run.status is ev.Status.DONE else ():
+            self.report(chat, run)  # where its buttons still show
         if approved and run.status is not ev.Status.DONE:
             why = "It has changed since it was shown, so it asks again." if run.questions else run.reason
             text = f"Not done: {run.contract.intent}\n{why}"

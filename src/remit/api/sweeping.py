@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 from remit.api import reports
 from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.events import Failure, Status
-from remit.core.run import Run
+from remit.core.run import MOST_FRUITLESS, Run
 from remit.engine.stopping import failed
 from remit.engine.tree import abandon
 from remit.store.firings import Firings
@@ -17,7 +18,6 @@ from remit.store.messages import DESKTOP, Message
 from remit.triggers.actions import EXPIRED
 
 STALE = timedelta(days=3)  # a request that was cut off so long ago is left to the owner
-MOST_TRIES = 3  # with no step made, for a run that may be what brings the service down
 UNSEEN = timedelta(minutes=1)  # after which nobody seems to be at the terminal that asked
 _SHUT_DOWN = "stopped by a shutdown"
 
@@ -36,8 +36,10 @@ class Sweeper:
         self._scanned, found = journal.last()[0], {*self._unstopped, *journal.unstopped(self._scanned)}
         self._unstopped = {run for run in found if runtime.leases.held(run)}
         shut = [run for run in runtime.marks.get(_SHUT_DOWN, ()) if journal.status(run) is Status.CANCELLED]
-        firing = {each.run for each in Firings(journal).open() if each.outcome == "running"}
-        for name in {*found, *shut} - self._unstopped - firing:
+        firings, cut_off = Firings(journal), {*found, *shut} - self._unstopped
+        for firing in (each for each in firings.open() if each.run in cut_off):
+            cut_off.discard(firings.update(replace(firing, outcome="running")).run or "")
+        for name in cut_off:
             run = runtime.records.get(name)
             if (run.status is Status.INTERRUPTED or name in shut) and self._is_ours(run):
                 yield run
@@ -45,14 +47,11 @@ class Sweeper:
 
     def _is_ours(self, run: Run) -> bool:
         runtime, contract = self._runtime, run.contract
-        events = [event.payload for event in runtime.journal.events(run.id)]
-        drives = [each for each in events if isinstance(each, ev.Driven)]
-        progress = max((at for at, each in enumerate(events) if isinstance(each, ev.Replied | ev.Finished)), default=0)
-        tries = sum(isinstance(each, ev.Driven) for each in events[progress:])
+        drives = [e.payload for e in runtime.journal.events(run.id) if isinstance(e.payload, ev.Driven)]
         # A pool's workers, and a command whose work is code's, carry on with their own.
         theirs = contract.chore or contract.kind == "upkeep" or (drives and drives[-1].by_program)
         late = runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id)
-        return not (theirs or late or tries >= MOST_TRIES or run.failure is Failure.REVOKED)
+        return not (theirs or late or run.fruitless >= MOST_FRUITLESS or run.failure is Failure.REVOKED)
 
     def tidy(self) -> None:
         """A run of the owner's own keeps waiting after its question has expired, and asks again when it is resumed."""

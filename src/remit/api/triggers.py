@@ -115,7 +115,8 @@ class Triggers:
             state.failures,
             trigger.problem or state.error,
             host.firings.counts(name),
-            *host.firings.spent(name),
+            self._runtime.ledger.use("usd", trigger=name).settled,
+            int(self._runtime.ledger.use("tokens", trigger=name).settled),
         )
 
     def history(self, name: str, limit: int = 20) -> list[Firing]:

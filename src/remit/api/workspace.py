@@ -15,6 +15,7 @@ from remit.api.actions import Actions
 from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.equipping import Terms
+from remit.api.evolution import Evolution
 from remit.api.library import Library
 from remit.api.memory import Memory
 from remit.api.options import Options
@@ -97,6 +98,7 @@ class Workspace:
         self.memory = Memory(self._runtime, self.folder, self._terms)
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
         self.triggers = Triggers(self._runtime, self._terms)
+        self.evolution = Evolution(self._runtime, self._terms)
         self.actions = Actions(self._runtime, self._resume)
 
     def at(self, folder: PathLike) -> Self:

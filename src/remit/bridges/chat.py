@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from remit.api.attachments import attachment
@@ -21,6 +22,7 @@ from remit.store.artifacts import prompt
 from remit.store.files import describe, shown, write_atomically
 from remit.store.layout import real
 from remit.store.messages import INCOMING, Message, Queued
+from remit.store.skill_folders import discover
 
 TOGETHER = 0.5  # seconds in which a forwarded message or another file may follow its comment
 HELP = """Write as you would in the terminal, or send a file.
@@ -82,21 +84,23 @@ class Chat:
         messages = self._runtime.messages
         for queued in (*messages.open(self._said, 1), *messages.open(self._pressed)):
             if queued.id not in self._handling and not self._service.closing:
-                self._handling[queued.id] = self._service.spawn(self._handle(queued))
+                self._handling[queued.id] = task = self._service.spawn(self._handle(queued))
+                task.add_done_callback(partial(self._handled, queued))
+
+    def _handled(self, queued: Queued, task: asyncio.Task[None]) -> None:
+        """Also for one that was stopped before it began. One that a shutdown stopped is kept."""
+        del self._handling[queued.id]
+        if not (task.cancelled() and self._service.closing):
+            self._runtime.messages.close(queued)
+            self.attend()
 
     async def _handle(self, queued: Queued) -> None:
         try:
             if said := await self._answer(queued):
                 self.say(queued.key, said)
-        except asyncio.CancelledError:
-            if self._service.closing:
-                raise
-        except Exception as error:  # a bug too, or this message would block all that follow
+        except Exception as error:  # a bug too, or the owner would wait for ever
             log.error(describe(error), exc_info=not isinstance(error, RemitError | OSError))
             self.say(queued.key, describe(error))
-        self._runtime.messages.close(queued)
-        del self._handling[queued.id]
-        self.attend()
 
     async def _answer(self, queued: Queued) -> str | None:
         text = queued.message.text.strip()
@@ -104,6 +108,9 @@ class Chat:
             return await self._commands[slash[1].lower()](queued, slash[2] or "")
         if queued.channel == self._pressed:
             return await self._press(*text.partition(" ")[::2])
+        skills = (each.name for each in discover(self._runtime.layout, self._workspace.folder))
+        if slash and slash[1] not in ("remember", *skills):
+            return f"There is no /{slash[1]} here.\n\n{HELP}"
         await asyncio.sleep(TOGETHER)
         typing = asyncio.create_task(self._typing())
         try:
@@ -192,7 +199,7 @@ class Chat:
         return "A new conversation."
 
     async def _stop(self, queued: Queued, argument: str) -> str:
-        others = [task for number, task in self._handling.items() if number != queued.id]
+        others = [task for number, task in self._handling.items() if number < queued.id]
         return "Stopped." if [task for task in others if task.cancel()] else "Nothing is running."
 
     async def _clean(self, queued: Queued, argument: str) -> str:

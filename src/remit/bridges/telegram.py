@@ -124,13 +124,18 @@ class Telegram:
         offset: dict[str, int] = {}
         while True:
             updates = await self.call(
-                "getUpdates", timeout=POLL_SECONDS, allowed_updates=["message", "callback_query"], **offset
+                "getUpdates",
+                timeout=POLL_SECONDS,
+                allowed_updates=["message", "edited_message", "callback_query"],
+                **offset,
             )
             for update in updates:
                 key = f"{self.settings.token.partition(':')[0]}-{update['update_id']}"
                 with suppress(KeyError, TypeError, AttributeError):  # one of an unknown shape must not block the rest
                     if press := update.get("callback_query"):
                         await self._pressed(inbox, key, press)
+                    elif (edited := update.get("edited_message")) and inbox.admits(str(edited["from"]["id"]), ""):
+                        inbox.say(key, "An edit is not read. Send it as a new message.")
                     elif not inbox.has(key):
                         await self._message(inbox, key, update["message"])
             offset = {"offset": updates[-1]["update_id"] + 1} if updates else {}

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO, cast
@@ -56,6 +57,9 @@ def _is_alike(service: Service, request: dict[str, Any], given: dict[str, Any], 
         return (
             (where.workspace, request["fixed"]) == (request["workspace"], FIXED)
             and not any(not each.is_absolute() and (request["folder"] / each).is_file() for each in files)
+            and not any(
+                re.search(r"(^|[=@])/(dev|proc/self)/", each) for each in request["tokens"]
+            )  # its own descriptors
             and _servers(service) == servers
             and not inside_a_run(service.workspace.path, request["pid"])
         )

@@ -105,8 +105,10 @@ def hand_over(tokens: Sequence[str]) -> int | None:
     except (OSError, ValueError, AttributeError, HTTPException) as error:
         if not terminal.taken:
             return None
-        if isinstance(error, BrokenPipeError):
+        if terminal.printing:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+                print(f"remit: {error.strerror}.", file=sys.stderr)
         else:
             cursor = "\x1b[?25h" * sys.stderr.isatty()
             print(
@@ -119,7 +121,7 @@ def hand_over(tokens: Sequence[str]) -> int | None:
 class _Terminal:
     def __init__(self, service: _Service) -> None:
         self._service, self._line, self.taken = service, "", False
-        self._stopping = False
+        self._stopping = self.printing = False
 
     def _say(self, **reply: object) -> None:
         self._service.post(f"/terminal/{self._line}", reply).getresponse().read()
@@ -157,6 +159,8 @@ class _Terminal:
                 self._say(reply=answers_for(frame["about"]))
             else:
                 stream, text = (sys.stdout, frame["out"]) if "out" in frame else (sys.stderr, frame["err"])
+                self.printing = True
                 stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
                 stream.flush()
+                self.printing = False
         raise ConnectionError

@@ -14,8 +14,8 @@ from remit.cli.display import Display
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, complain, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
-from remit.engine.approvals import diff
 from remit.store import mcp_config
+from remit.store.merging import diff
 from remit.tools.mcp.catalogue import Catalogue
 
 Level = Literal["untrusted", "low", "medium"]

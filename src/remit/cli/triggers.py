@@ -74,6 +74,13 @@ def listing(*, everything: Annotated[bool, Parameter(name="--all")] = False, whe
         print_table(header, (_row(workspace, each) for each in found if everything or not _is_over(each)))
         for each in (each for each in found if each.error and not (each.trigger.shipped and each.trigger.problem)):
             say(each.error if each.trigger.problem else f"{each.trigger.name}: {each.error}", "red")
+        for blind in (each.trigger for each in found if each.trigger.absent):
+            say(f"{blind.name} watches {', '.join(blind.absent)}, which is not there.", "yellow")
+        for path in (
+            e for e in (workspace.path / "triggers").rglob("[!.]*") if e.name.lower().endswith((".txt", ".md"))
+        ):
+            if path not in (each.trigger.path for each in found) and path.name != "README.md":
+                say(f"{path} is not read: a trigger is a .md file directly in triggers/.", "yellow")
     _warn_unserved(workspace, where)
 
 
@@ -89,7 +96,7 @@ def show(name: str, /, *, count: Count = 20, where: Where = WHERE) -> None:
         return print_json(shapes.trigger(standing) | hook | {"firings": list(map(shapes.firing, history))})
     say(f"{trigger.name} · {trigger.when or 'broken'}{' · paused' * standing.paused} · {trigger.path}", "bold")
     if hook:
-        say(f"Post to {hook['hook']} on the service, signed with the secret {hook['secret']}")
+        say(f"Post to {hook['hook']} on the service (see `remit service`), signed with the secret {hook['secret']}")
     if standing.error:
         say(standing.error, "red")
     rows = (
@@ -146,7 +153,7 @@ def run(name: str, /, *, force: bool = False, where: Where = WHERE, how: How = H
 
 def _verdict(firing: Firing) -> str:
     return (
-        "Its guard says no, so nothing ran. --force runs it all the same."
+        f"Its guard says no, so nothing ran. --force runs it all the same. {firing.detail}".strip()
         if firing.outcome == "declined"
         else firing.detail
     )
@@ -195,4 +202,6 @@ def resume(*names: str, routines: bool = False, where: Where = WHERE) -> None:
     for name in (chosen := _names(workspace := where.open(), names, routines)):
         workspace.triggers.resume(name)
     _tell(workspace, chosen, where)
+    if routines and "inbox-triage" not in chosen:
+        say("inbox-triage stays off: it needs [mail] in remit.toml.", "dim", stderr=True)
     _warn_unserved(workspace, where)

@@ -123,6 +123,7 @@ class Contract(Record):
     chore: str | None = None  # the command that does it, if code and not a model leads its work
     upkeep: bool = False  # it is no conversation of the owner's
     trigger: str | None = None  # the one that fired
+    caps: dict[str, float] = {}  # noqa: RUF012 (the trigger's, over all its runs: day_usd, week_tokens and the like)
     action: Call | None = None  # its whole work, which waits on the action sheet for the owner's tick
 
     @property

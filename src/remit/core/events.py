@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, get_args
 from remit.core.contract import Act, Contract
 from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
-from remit.core.patch import Patch
+from remit.core.patch import Change, Patch
 from remit.core.policy import Action, Decision, Rule
 from remit.core.record import Record
 from remit.core.trust import Trust
@@ -320,7 +320,12 @@ class Settled(Fact):
     by: str
     before: str | None = None
     after: str | None = None
+    others: tuple[tuple[str | None, str | None], ...] = ()  # the same, for its other files
     note: str = ""
+
+    @property
+    def versions(self) -> tuple[tuple[str | None, str | None], ...]:
+        return ((self.before, self.after), *self.others)
 
 
 class Hooked(Fact):
@@ -347,7 +352,7 @@ class Checked(Fact):
     type = "checked"
     private = ("check", "detail")
     key: str  # names this asking, so that a resumed run does not ask again
-    moment: Literal["pre", "post", "end", "inbound", "outbound", "relevance"]
+    moment: Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
     place: int
     passed: bool
     check: str = ERASED
@@ -483,6 +488,57 @@ class Ingested(Fact):
     files: dict[str, tuple[str, str, str]] = {}  # noqa: RUF012 (by source: its hash, its note, and that note's hash)
 
 
+class Tried(Fact):
+    """One case was run, in a trial, with one version of a skill or agent."""
+
+    type = "tried"
+    private = ("answer", "why", "calls")
+    key: str
+    score: float
+    level: Trust = Trust.MEDIUM  # of the answer
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    answer: str = ""
+    why: str = ""  # it failed
+    calls: tuple[str, ...] = ()
+
+
+class Suggested(Fact):
+    """What a proposer offered at one step of an evolution."""
+
+    type = "suggested"
+    private = ("changes",)
+    key: str
+    changes: tuple[Change, ...] = ()
+
+
+class Evolved(Fact):
+    """An evolution has ended."""
+
+    type = "evolved"
+    private = ("rejected", "summary")
+    subject: str  # as in "skill:NAME"
+    verdict: Literal["accepted", "waiting", "unchanged"]
+    patch: str | None = None
+    tests: str = ""  # a hash of the untouched cases, if they were used
+    curve: tuple[tuple[float, bool], ...] = ()  # each version's held-out score, and whether it was kept
+    before: float | None = None  # on the untouched cases
+    after: float | None = None
+    chance: float | None = None  # of such a gain by luck
+    rejected: tuple[Change, ...] = ()
+    summary: str = ""
+
+
+class Judged(Fact):
+    """The owner's word on a run."""
+
+    type = "judged"
+    private = ("why",)
+    run: str
+    good: bool
+    why: str = ""
+
+
 class Erased(Fact):
     """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
 
@@ -495,7 +551,7 @@ Payload = (
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
-    | Remembered | Curated | Recalled | Ingested | Checkpoint
+    | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

@@ -27,6 +27,15 @@ class Edit(Record):
         return "ADD" if self.start == self.end else "REPLACE" if self.lines else "DELETE"
 
 
+class Change(Record):
+    """An edit as a proposer words it, by the text and not by its place."""
+
+    op: Literal["ADD", "DELETE", "REPLACE"]
+    old: str = ""  # for an ADD, the text that it goes after; by default it goes last
+    new: str = ""
+    why: str = ""
+
+
 class Patch(Record):
     target: str
     base: str | None  # the hash of the version that it edits; None for a new file
@@ -35,6 +44,13 @@ class Patch(Record):
     evidence: tuple[str, ...] = ()
     needs_owner: tuple[str, ...] = ()  # reasons why no evidence is enough
     warnings: tuple[str, ...] = ()
+    reasons: dict[str, str] = {}  # noqa: RUF012 (why a line was written, by the line)
+    removes: bool = False  # the file
+    also: tuple["Patch", ...] = ()  # changes to other files, which are made with it or not at all
+
+    @property
+    def parts(self) -> tuple["Patch", ...]:
+        return (self, *self.also)
 
 
 def edits_between(old: Sequence[str], new: Sequence[str]) -> tuple[Edit, ...]:

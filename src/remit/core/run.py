@@ -24,6 +24,7 @@ _AFTER_A_GAP = (
     ev.Cleaned,
     ev.Changed,
 )  # the process may have been dead before one of these
+MOST_FRUITLESS = 3  # for the service, which it may be bringing down
 GOING_NOWHERE = ("repetition", "similarity", "relevance")
 
 
@@ -100,6 +101,7 @@ class Run:
     switched: bool = False  # it has changed pattern, and taken the result
     reported: str | None = None  # why it says that it cannot do the work
     revivals: int = 0  # times that it was resumed after failing or halting
+    fruitless: int = 0  # times that it was taken up since it last got anywhere
     length: int = 1
 
     @classmethod
@@ -175,8 +177,10 @@ class Run:
         self.updated, self.length = event.time, event.sequence + 1
         if not (isinstance(payload, ev.Labelled) and payload.by):
             self.trust = min(self.trust, event.trust)
+        self.fruitless = 0 if isinstance(payload, ev.Replied | ev.Finished | ev.Stopped) else self.fruitless
         match payload:
             case ev.Driven():
+                self.fruitless += 1
                 if self.status in (Status.HALTED, Status.FAILED):
                     self._revive()
                 self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules
@@ -188,7 +192,7 @@ class Run:
             case ev.Replied():
                 self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}, event.trust))
                 self.own_usage += payload.usage
-            case ev.Consulted():
+            case ev.Consulted() | ev.Tried():
                 self.own_usage += payload.usage
             case ev.Proposed() if not payload.automatic:
                 self.patches.append(payload.id)

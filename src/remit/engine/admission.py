@@ -54,7 +54,7 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
         recorder.record(ev.Finished(call=job.call, outcome="cut" if cut else "refused", text=text))
         return "settled"
     # Whoever edits a call has written it, and so has approved it.
-    if decision.verdict == "allow" or (attempt.answered and attempt.answered.arguments is not None):
+    if decision.verdict == "allow" or drive.trying or (attempt.answered and attempt.answered.arguments is not None):
         return action
     if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive), recorder.clock()):
         recorder.record(await approvals.question(drive, job, action, decision))
@@ -78,7 +78,7 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
         facts["known_host"] = action.host in conversation.links.hosts
     if tool.item and tool.item[0] == "skill":
         facts["arguments"] = {"name": tool.item[1]}
-    if tool.shows:
+    if tool.shows and not drive.trying:
         seen = await tool.shows(job.arguments, CallScope(drive, job.call, action))
         facts |= {"shown": seen.text, "arguments": {**job.arguments, **seen.facts}}
         if seen.trust < min(drive.run.trust, Trust.MEDIUM):

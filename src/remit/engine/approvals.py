@@ -1,6 +1,5 @@
 """An approval is data: bound to one exact call, used once, and only ever given by the owner."""
 
-import difflib
 import json
 import os
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from remit.engine.tree import descend, lineage_of
 from remit.guard import commands
 from remit.store.files import describe, shown, version
 from remit.store.journal import Journal
-from remit.store.text import decode
+from remit.store.merging import diff
 
 
 @dataclass(frozen=True)
@@ -132,9 +131,3 @@ async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) 
     except (RemitError, OSError) as error:
         return f"As things stand it would fail: {describe(error)}"
     return diff(name, *rehearsal.change) if rehearsal.change else f"{name} would stay as it is."
-
-
-def diff(name: str, before: bytes | None, after: bytes) -> str:
-    old, new = (decode(data or b"", name).splitlines() for data in (before, after))
-    lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
-    return "\n".join(lines) or f"{name}: only line ends differ, or the file is empty."

@@ -13,15 +13,15 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.values import as_text
 from remit.engine import plain_checks
-from remit.engine.approvals import diff
 from remit.engine.consulting import consult
 from remit.engine.dispatch import inner_call
 from remit.engine.drive import Drive
 from remit.engine.stage import Stage
 from remit.store.artifacts import prompt
 from remit.store.files import shown
+from remit.store.merging import diff
 
-Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance"]
+Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
 COMMAND_SECONDS = 900
 
 

@@ -115,5 +115,5 @@ def _appraise(drive: Drive, *, passed: bool) -> None:
     """A run below MEDIUM could set tasks that are rigged either way, so its word moves no record."""
     contract = drive.run.contract
     rival = drive.parent and (team := drive.parent.agent.team) and team.flow == "branch" and not passed
-    if contract.trust >= Trust.MEDIUM and contract.agent != MAIN and not (drive.agent.team or rival):
+    if contract.trust >= Trust.MEDIUM and contract.agent != MAIN and not (drive.agent.team or rival or drive.trying):
         drive.recorder.record(ev.Appraised(version=drive.agent.hash, passed=passed))

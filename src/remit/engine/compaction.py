@@ -18,7 +18,8 @@ from remit.store.artifacts import prompt
 def _resident(drive: Drive) -> list[Piece]:
     """A child inherits nothing, and a run that does no more than one job for the runtime needs nothing."""
     layout, contract = drive.layout, drive.run.contract
-    if drive.parent or contract.kind == "upkeep" or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
+    one_job = contract.kind == "upkeep" and not drive.trying
+    if drive.parent or one_job or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
         return []
     levels = [Trust.HIGH]
 

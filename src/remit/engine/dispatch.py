@@ -134,7 +134,7 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     scope = CallScope(drive, job.call, action)
     try:
         with ticks.kept_from(tool, job.call, drive.layout, recorder):
-            output = await tool.run(job.arguments, scope)
+            output = (drive.trying and drive.trying.answer(action)) or await tool.run(job.arguments, scope)
         output = scope.instead or output
     except (StorageError, Stop):
         raise

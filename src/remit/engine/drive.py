@@ -23,6 +23,7 @@ from remit.engine.recorder import Recorder
 from remit.engine.stage import Stage
 from remit.engine.stopping import Stop, failed
 from remit.engine.toolbox import Toolbox
+from remit.engine.trying import Trying
 from remit.guard import actions, gate, grants
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
@@ -68,6 +69,7 @@ class Drive:
     offer: Callable[[str, Contract], Awaitable[Run | None]]  # starts the run of that id apart from this one, once
     forms: Mapping[str, Form]
     parent: "Drive | None" = None
+    trying: Trying | None = None  # if it is in a trial
     window: int = 0  # known once the model is ready
     fan_out: int = 0  # children that it is driving now
 
@@ -87,6 +89,11 @@ class Drive:
     def chain(self) -> list["Drive"]:
         """This one, then those of the run's ancestors."""
         return [self, *(self.parent.chain if self.parent else ())]
+
+    @property
+    def payers(self) -> list["Drive"]:
+        """Those that its model calls are charged to."""
+        return [*self.chain, *(self.trying.payer.payers if self.trying and self.trying.payer else ())]
 
     @property
     def lineage(self) -> list[tuple[str, str]]:

@@ -9,6 +9,7 @@ from remit.core.errors import ModelError, StorageError, ToolError, UsageError, V
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine import closing
+from remit.engine.checking import first_failure
 from remit.engine.compaction import make_room
 from remit.engine.dispatch import dispatch
 from remit.engine.drive import Drive
@@ -37,7 +38,8 @@ async def drive_to_a_stop(drive: Drive) -> Run:
     except asyncio.CancelledError:
         _end(drive, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
         raise
-    judge_uses(recorder, stop)
+    if not drive.trying:  # one case must not teach the next
+        judge_uses(recorder, stop)
     _end(drive, stop)
     return drive.run
 
@@ -45,10 +47,16 @@ async def drive_to_a_stop(drive: Drive) -> Run:
 async def drive_a_chore(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -> Run:
     stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
     try:
-        stop = await _caught(drive, work(drive))
+        stop = await _caught(drive, _timed(drive, work) if drive.run.contract.trigger else work(drive))
     finally:
         _end(drive, stop)
     return drive.run
+
+
+async def _timed(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -> ev.Stopped:
+    """Nobody is there to stop it."""
+    async with in_time(drive.run):
+        return await work(drive)
 
 
 def _end(drive: Drive, stop: ev.Stopped) -> None:
@@ -82,6 +90,8 @@ async def _under_contract(drive: Drive) -> ev.Stopped:
     while (stop := await drive.work(drive)).status is Status.DONE:
         async with in_time(drive.run):
             if verdict := await closing.judge(drive, stop):
+                if drive.trying and not drive.parent and verdict.status is Status.DONE:
+                    await first_failure(drive, "case", drive.trying.checks, drive.run.last_words)
                 return verdict
     return stop
 

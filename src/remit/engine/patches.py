@@ -1,29 +1,32 @@
 """The patch pipeline: propose, stage, check, commit. Nothing else changes a steering file on an agent's behalf."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from remit.core import events as ev
 from remit.core import patch as patching
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.events import Event
-from remit.core.patch import ConflictError, Edit, Patch
+from remit.core.patch import ConflictError, Patch
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
 from remit.store import control_files, exact, receipts
+from remit.store.files import shown
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout, real
 from remit.store.locks import ProcessLock
-from remit.store.merging import lines_of, rebased
+from remit.store.merging import diff, lines_of, rebased
 
 OWNER = "owner"
+Sides = tuple[bytes | None, bytes | None]  # a file before and after; None is no file
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Patches:
         return [
             each
             for each in self._proposals(self._journal.holding(str(target), "proposed"))
-            if each.patch.target == str(target)
+            if str(target) in (part.target for part in each.patch.parts)
         ]
 
     def accepted_since(self, time: float, path: Path, content: str) -> bool:
@@ -84,18 +87,38 @@ class Patches:
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
     ) -> str:
         """Returns its id. Raises ToolError for one that is out of bounds or fails a check."""
-        proposed = self.drafted(recorder, target, before, after, trust, hypothesis)
-        new = proposed.patch
-        assert new
-        for other in self.all():
-            if other.status == "pending" and (other.patch.target, other.patch.base, other.patch.edits) == (
-                new.target,
-                new.base,
-                new.edits,
-            ):
-                return other.id
-        recorder.record(proposed, trust=trust, durable=True)
-        return proposed.id
+        return self.propose_all(recorder, {target: (before, after)}, trust, hypothesis)
+
+    def propose_all(
+        self, recorder: Recorder, files: Mapping[Path, Sides], trust: Trust, hypothesis: str, **more: Any
+    ) -> str:
+        """One patch to several files. `more` are further fields of it; those that are lists are added to."""
+        first, *rest = (
+            self.drafted(recorder, target, before, after or b"", trust, hypothesis)
+            for target, (before, after) in files.items()
+        )
+        parts = [
+            each.patch.model_copy(update={"removes": after is None})
+            for each, (_, after) in zip((first, *rest), files.values(), strict=True)
+            if each.patch
+        ]
+        for key in ("needs_owner", "warnings"):
+            more[key] = tuple(
+                dict.fromkeys([*more.get(key, ()), *(why for each in parts for why in getattr(each, key))])
+            )
+        more["needs_owner"] += ("it removes a file",) * any(each.removes for each in parts)
+        more["evidence"] = (*parts[0].evidence, *more.get("evidence", ()))
+        new = parts[0].model_copy(update=more | {"also": tuple(parts[1:])})
+        if same := next((each for each in self.alike(new) if each.status == "pending"), None):
+            return same.id
+        recorder.record(first.model_copy(update={"patch": new}), trust=trust, durable=True)
+        return first.id
+
+    def alike(self, patch: Patch) -> list[Proposal]:
+        def essence(each: Patch) -> list[object]:
+            return [(part.target, part.base, part.edits) for part in each.parts]
+
+        return [each for each in self.all() if essence(each.patch) == essence(patch)]
 
     def drafted(
         self,
@@ -134,36 +157,69 @@ class Patches:
             raise RemitError("A version that the patch needs is missing from the history.")
         return content if name else None
 
-    def sides(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
-        """The file as the patch found it, and as the patch would leave that."""
-        base = self._version(proposal.patch.base)
-        return base, rebased(proposal.patch.edits, base, base)
+    def sides(self, proposal: Proposal) -> dict[Path, Sides]:
+        """Each file as the patch found it, and as the patch would leave that."""
+        bases = ((part, self._version(part.base)) for part in proposal.patch.parts)
+        return {Path(p.target): (base, None if p.removes else rebased(p.edits, base, base)) for p, base in bases}
 
-    def stage(self, proposal: Proposal) -> tuple[bytes | None, bytes]:
-        """The file as it is now, and as it would become. Raises ConflictError rather than force anything."""
-        return _rebased(Path(proposal.patch.target), self._version(proposal.patch.base), proposal.patch.edits)
+    def diff(self, proposal: Proposal, folder: Path | None = None) -> str:
+        """With a `folder`, the names of files in it are short."""
+        return "\n".join(
+            diff(shown(path, folder) if folder else str(path), before, after or b"")
+            + "\n(The file is removed.)" * (after is None)
+            for path, (before, after) in self.sides(proposal).items()
+        )
+
+    def stage(self, proposal: Proposal) -> dict[Path, Sides]:
+        """Each file as it is now, and as it would become. Raises RemitError rather than force anything."""
+        staged = {}
+        for path, (base, after) in self.sides(proposal).items():
+            with _explained(proposal, path):
+                staged[path] = _carried(path, base, after)
+        return staged
+
+    def unstage(self, proposal: Proposal) -> dict[Path, Sides]:
+        """The same for taking an accepted one back."""
+        assert proposal.verdict
+        staged = {}
+        for part, (before, after) in zip(proposal.patch.parts, proposal.verdict.versions, strict=True):
+            with _explained(proposal, path := Path(part.target)):
+                staged[path] = _carried(path, self._version(after), self._version(before))
+        return staged
 
     def accept(self, name: str, by: str = OWNER) -> Proposal:
+        """If it is cut off between two files, accepting it again makes the rest."""
         with self._one_at_a_time.held():
             proposal = self._expect(name, "pending")
             if by != OWNER and proposal.patch.needs_owner:
                 raise UsageError(f"Only the owner can accept patch {proposal.id}: {proposal.patch.needs_owner[0]}.")
-            with _explained(proposal):
-                current, staged = self.stage(proposal)
-            target = Path(proposal.patch.target)
-            before, after = None if current is None else self._history.keep(current), self._history.keep(staged)
-            # First, so that a command which is being watched is not blamed for the change.
-            if by == OWNER:
-                vouched = ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted")
-                self._journal.note(vouched, Trust.HIGH, self._clock())
-            else:
-                receipts.leave(self._layout, target, after)
-            control_files.save(
-                self._layout.state, target, staged, mode=0o755 if current is None and staged.startswith(b"#!") else None
-            )
+            staged, bases, versions = self.stage(proposal), self.sides(proposal), []
+            for target, (current, new) in staged.items():
+                was = bases[target][0] if current == new and len(staged) > 1 else current
+                before, after = (None if each is None else self._history.keep(each) for each in (was, new))
+                versions.append((before, after))
+                # First, so that a command which is being watched is not blamed for the change.
+                if after and by == OWNER:
+                    vouched = ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted")
+                    self._journal.note(vouched, Trust.HIGH, self._clock())
+                elif after:
+                    receipts.leave(self._layout, target, after)
+                self._write(target, current, new)
+            (before, after), *others = versions
             return self._settle(
-                proposal, ev.Settled(id=proposal.id, status="accepted", by=by, before=before, after=after)
+                proposal,
+                ev.Settled(id=proposal.id, status="accepted", by=by, before=before, after=after, others=tuple(others)),
             )
+
+    def _write(self, target: Path, current: bytes | None, new: bytes | None) -> None:
+        if new is not None:
+            mode = 0o755 if current is None and new.startswith(b"#!") else None
+            control_files.save(self._layout.state, target, new, mode=mode)
+        elif current is not None:
+            exact.remove(target)
+            with suppress(OSError):  # it is not empty
+                for folder in takewhile(lambda each: self._layout.root in each.parents[1:], target.parents):
+                    folder.rmdir()
 
     def reject(self, name: str, note: str = "") -> Proposal:
         with self._one_at_a_time.held():
@@ -174,17 +230,9 @@ class Patches:
         """Edits made since are kept."""
         with self._one_at_a_time.held():
             proposal = self._expect(name, "accepted")
-            assert proposal.verdict
-            target = Path(proposal.patch.target)
-            before, after = self._version(proposal.verdict.before), self._version(proposal.verdict.after)
-            with _explained(proposal):
-                current, staged = _rebased(target, after, patching.edits_between(lines_of(after), lines_of(before)))
-                if before is None and current != after:
-                    raise ConflictError("the patch created it, and it has been edited since")
-            if before is None:
-                exact.remove(target)
-            else:
-                control_files.save(self._layout.state, target, before if current == after else staged)
+            for target, sides in (staged := self.unstage(proposal)).items():
+                self._write(target, *sides)
+            current = next(iter(staged.values()))[0]
             return self._settle(
                 proposal, ev.Settled(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
             )
@@ -199,20 +247,20 @@ class Patches:
         return replace(proposal, verdict=verdict)
 
 
-def _rebased(target: Path, base: bytes | None, edits: Sequence[Edit]) -> tuple[bytes | None, bytes]:
+def _carried(target: Path, old: bytes | None, new: bytes | None) -> Sides:
+    """The file as it is, and with the change from `old` to `new`."""
     if real(target) != target:
         raise ConflictError("it has become a link")
-    current = exact.read(target) if target.exists() else None
-    if current is None and base is not None:
-        raise ConflictError("it has been deleted since")
-    return current, rebased(edits, base, current)
+    if (current := exact.read(target) if target.exists() else None) in (old, new):
+        return current, new
+    if current is None or new is None:
+        raise ConflictError(f"it has been {'deleted' if current is None else 'edited'} since")
+    return current, rebased(patching.edits_between(lines_of(old), lines_of(new)), old, current)
 
 
 @contextmanager
-def _explained(proposal: Proposal) -> Iterator[None]:
+def _explained(proposal: Proposal, target: Path) -> Iterator[None]:
     try:
         yield
     except (ConflictError, ToolError) as error:
-        raise RemitError(
-            f"Patch {proposal.id} no longer fits {proposal.patch.target}: {error}. Nothing was changed."
-        ) from error
+        raise RemitError(f"Patch {proposal.id} no longer fits {target}: {error}. Nothing was changed.") from error

@@ -23,7 +23,7 @@ class OverBudget(Exception):
 
 
 def _windows(drive: Drive) -> list[Cap]:
-    agents = [agent for _, agent in drive.lineage]
+    agents = list({each.agent.name: None for each in drive.payers})
     return budget.windows(drive.ledger, drive.settings.budget, drive.recorder.clock().timestamp(), agents)
 
 
@@ -54,10 +54,11 @@ def _caps(drive: Drive, quote: Quote) -> list[Cap]:
         raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
     own = [
         Cap(unit, unit, getattr(each.limits, unit), ledger.use(unit, run=each.id))  # type: ignore[arg-type, unused-ignore]
-        for each in (above.run for above in drive.chain)
+        for each in (above.run for above in drive.payers)
         for unit in ("usd", "tokens")
     ]
-    return [*own, *windows]
+    top, now = drive.payers[-1].run.contract, drive.recorder.clock().timestamp()
+    return [*own, *windows, *budget.of_trigger(ledger, top.trigger or "", top.caps, now)]
 
 
 async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Quote]:
@@ -65,7 +66,7 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
     quote, ledger = _quote(drive, model, view), drive.ledger
     skills = sorted({piece.name for piece in drive.recorder.projection.pieces if piece.layer == "skills"})
     # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
-    wanted = max(SHARED_REPLY, budget.LONGEST_REPLY // math.prod(each.fan_out or 1 for each in drive.chain[1:]))
+    wanted = max(SHARED_REPLY, budget.LONGEST_REPLY // math.prod(each.fan_out or 1 for each in drive.payers[1:]))
     while True:
         with ledger.locked():
             caps = _caps(drive, quote)
@@ -77,7 +78,9 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
             if reply and others == dead:
                 usd = None if quote.usd is None else quote.cost("usd", reply)
                 time, tokens = drive.recorder.clock().timestamp(), int(quote.cost("tokens", reply))
-                return ledger.reserve(time, drive.lineage, model.name, skills, usd, tokens), reply, quote
+                accounts = [(each.run.id, each.agent.name) for each in drive.payers]
+                trigger = drive.payers[-1].run.contract.trigger
+                return ledger.reserve(time, accounts, model.name, skills, usd, tokens, trigger), reply, quote
         if others == dead:
             whose = f"[budget] {tightest.name}" if tightest.seconds else "its limit"
             spent = f"{tightest.amount(tightest.use.spent)} is spent, and another call could pass"

@@ -1,9 +1,10 @@
 """Caps on spending, and the ladder that eases off before one is reached."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import cast
 
 from remit.store.ledger import Ledger, Unit, Use
 from remit.store.settings import Budget, Caps
@@ -76,6 +77,13 @@ def _windows(ledger: Ledger, caps: Caps, now: float, agent: str | None) -> Itera
             if limit is not None:
                 name = f"{f'agents.{agent}.' if agent else ''}{window}_{unit.split()[-1]}"
                 yield Cap(name, unit, limit, ledger.use(unit, since=now - seconds, agent=agent), seconds)
+
+
+def of_trigger(ledger: Ledger, name: str, caps: Mapping[str, float], now: float) -> Iterator[Cap]:
+    """They bind its runs, and do not move the ladder."""
+    for key, limit in caps.items():
+        seconds, unit = 86_400 * (7 if key.startswith("week") else 1), cast(Unit, key.partition("_")[2])
+        yield Cap(f"{key} of {name}", unit, limit, ledger.use(unit, since=now - seconds, trigger=name), seconds)
 
 
 def rung(caps: Sequence[Cap]) -> Rung:

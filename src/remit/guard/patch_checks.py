@@ -26,6 +26,9 @@ def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tup
     if "verified" in changed and "human:" in str(after.meta.get("verified")).casefold():
         raise ToolError("only a person can say that a person verified something")
 
+    if target.is_relative_to(real(layout.root / "triggers")):
+        changed -= {"at", "schedule", "every", "timezone", "remind"}
+
     def under(*names: str) -> bool:
         return any(target.is_relative_to(real(layout.root / name)) for name in names)
 
@@ -34,7 +37,7 @@ def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tup
     }
     reasons = {
         "it touches identity or standing instructions": identity
-        or under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md"),
+        or under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md", "evolve.md"),
         "it adds or changes a trigger": under("triggers"),
         "it adds or changes a script, or another file that is not Markdown": not markdown
         or new.count("!`") > old.count("!`"),

@@ -30,11 +30,11 @@ class _Loaded:
     calls_tools: bool
 
 
-_loaded: dict[tuple[Path, int], _Loaded] = {}
+_loaded: dict[tuple[Path, int, int | None], _Loaded] = {}
 _loading = threading.Lock()
 
 
-def _load(path: Path, window: int) -> _Loaded:
+def _load(path: Path, window: int, threads: int | None) -> _Loaded:
     try:
         import xllamacpp
     except ImportError as error:
@@ -44,6 +44,8 @@ def _load(path: Path, window: int) -> _Loaded:
     options = xllamacpp.CommonParams()
     options.model.path, options.n_ctx, options.n_parallel = str(path), window, 1
     options.api_keys, options.ui, options.endpoint_slots, options.verbosity = [key], False, False, -1
+    if threads:
+        options.cpuparams.n_threads = options.cpuparams_batch.n_threads = threads
     try:
         server = xllamacpp.Server(options)
     except (RuntimeError, ValueError) as error:
@@ -64,7 +66,11 @@ class EmbeddedModel:
 
     def _start(self, listener: Listener) -> ServedModel:
         with _loading:
-            place = (weights.locate(self._endpoint.model, listener), self._options.window or WINDOW)
+            place = (
+                weights.locate(self._endpoint.model, listener),
+                self._options.window or WINDOW,
+                self._options.threads,
+            )
             loaded = _loaded[place] = _loaded.get(place) or _load(*place)
         # Without calls of its own a model is small, and left alone it wanders and does not stop.
         cautious = {"tool_calls": "schema", "temperature": 0.0, "max_output": 600}

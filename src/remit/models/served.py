@@ -54,8 +54,10 @@ class ServedModel:
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         client = await self.connected()
-        if self._options.tool_calls != "schema" or not view.tools:
+        if self._options.tool_calls != "schema":
             return await client.request(view, listener)
+        if not view.tools:
+            return await client.request(view, listener, view.answer_schema)
         plain, schema = schema_calls.request(view, self._layout)
         reply = await client.request(
             replace(plain, longest_reply=view.longest_reply), schema_calls.streaming(listener), schema

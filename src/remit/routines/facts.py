@@ -68,10 +68,12 @@ class Facts:
         start, end, root = self.midnight(first), self.midnight(first + days), self._host.layout.root
         found, problems = await in_thread(lambda: agenda(calendars, root, start, end))
         self._problems += [line for each in problems if (line := Line(inline(each, 300))) not in self._problems]
+        owner = mail.address.lower() if (mail := self._drive.settings.mail) else ""
         files = {name: self._drive.trust_of(root / each.path) for name, each in calendars.items() if each.path}
         lines = [
             Line(
-                _event_line(each, found, start, dated=days > 1), min(each.trust, files.get(each.calendar, Trust.MEDIUM))
+                _event_line(each, found, start, owner, dated=days > 1),
+                min(each.trust, files.get(each.calendar, Trust.MEDIUM)),
             )
             for each in found
         ]
@@ -164,7 +166,7 @@ class Facts:
         found = tallies(self._host.journal, since)
         runs, clean = (sum(getattr(each, key) for each in found["agents"]) for key in ("runs", "clean"))
         skills = found["skills"][:5] if by_skill else []
-        lines = [Line(f"{_counted(runs, 'run')}, of which {clean} ended clean")] * bool(runs)
+        lines = [Line(f"{_counted(runs, 'run')} with a model, of which {clean} ended clean")] * bool(runs)
         return lines + [
             Line(f"The skill {inline(e.name)}: {e.clean} of {e.runs} clean, ${e.cost_usd:.2f}") for e in skills
         ]
@@ -181,9 +183,10 @@ class Facts:
         return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > Rung.GREEN))]
 
 
-def _event_line(event: "Event", others: Sequence["Event"], start: datetime, *, dated: bool) -> str:
-    timed = (each for each in others if each is not event and not (each.all_day or event.all_day))
-    clash = any(each.start < event.end and event.start < each.end for each in timed)
+def _event_line(event: "Event", others: Sequence["Event"], start: datetime, owner: str, *, dated: bool) -> str:
+    timed = [each for each in others if each.busy and not each.all_day and owner not in each.declined_by]
+    clash = event in timed and any(e is not event and e.start < event.end and event.start < e.end for e in timed)
     day = f"{event.start:%a %d %b} " * (dated or (event.start < start and not event.all_day))
     place = f", {inline(event.location, 60)}" * bool(event.location)
-    return f"{day}{event.hours}: {inline(event.title, 120)}{place}" + " (overlaps another)" * clash
+    note = " (overlaps another)" * clash + " (you declined)" * (owner in event.declined_by)
+    return f"{day}{inline(event.hours)}: {inline(event.title, 120)}{place}{note}"

@@ -18,7 +18,8 @@ from remit.store.text import read_text
 LARGEST = 1_000_000  # bytes of a note
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) \[(?P<box>[ xX/])\] +(?P<text>\S.*)")
 _DUE = re.compile(
-    r"(?i)[(\[,]?\s*(?:📅|@?\b(?:due|by|deadline)\b(?: on)?[:(]*)\s*(\d{4}-\d\d-\d\d|\w+\.? \w+,? \d{4})[)\]]?"
+    r"(?i)[(\[,]?\s*(?:📅|@?\b(?:due|by|deadline)\b(?: on)?[:(]*)\s*"
+    r"(\d{4}-\d\d-\d\d|\d\d?\.\d\d?\.\d{4}|\w+\.? \w+,? \d{4})[)\]]?"
 )
 
 
@@ -31,12 +32,16 @@ class Todo:
     due: date | None
 
 
+def _iso(day: re.Match[str]) -> str:
+    return f"{day[3]}-{day[2]:0>2}-{day[1]:0>2}"
+
+
 def _items(path: Path, text: str) -> Iterator[Todo]:
     fenced = False
     for line in text.split("\n"):
         fenced ^= line.lstrip().startswith(("```", "~~~"))
         if not fenced and (item := _ITEM.match(line)):
-            due = date_in(said[1]) if (said := _DUE.search(line)) else None
+            due = date_in(re.sub(r"(\d+)\.(\d+)\.(\d+)", _iso, said[1])) if (said := _DUE.search(line)) else None
             yield Todo(
                 path, line, _DUE.sub("", item["text"]).strip() if due else item["text"], item["box"] in "xX", due
             )

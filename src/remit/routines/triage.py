@@ -1,7 +1,7 @@
 """Sort new mail, and draft replies for the action sheet.
 
-The model reads one mail at a time and has no tools. Code chooses the recipient, so all that a mail can do to a reply
-is change its words, which the owner sees before it is sent.
+The model reads one mail at a time and has no tools. Code addresses the reply, so the model cannot send anything
+elsewhere, and the owner sees the address and the words before it is sent.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from remit.context.quoting import quoted
 from remit.core import events as ev
 from remit.core.clip import ends
-from remit.core.errors import ToolError, UnreachableError
+from remit.core.errors import ModelError, ToolError, UnreachableError
 from remit.core.record import fingerprint
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
@@ -22,6 +22,7 @@ from remit.core.view import Call
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
 from remit.engine.recorder import id_for
+from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
 from remit.routines.facts import Line, listed
 from remit.store import forms
@@ -51,21 +52,28 @@ async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
     mail = drive.settings.mail
     assert mail
     sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
-    for name in given.get("letters", ()):
+    for place, name in enumerate(given.get("letters", ())):
         try:
             letter = await in_thread(partial(mailbox.read, mail, name))
         except UnreachableError:
             raise
         except ToolError:  # it has been moved or deleted since
             continue
-        verdict = {"needs": "nothing"} if letter.bulk else await _verdict(drive, mail, letter, given["wish"])
+        try:
+            verdict = {"needs": "nothing"} if letter.bulk else await _verdict(drive, mail, letter, given["wish"])
+        except (OverBudget, ModelError):
+            if not place:
+                raise
+            given["mail"]["uid"] = int(name.rpartition("/")[2]) - 1  # this one and the rest are new the next time
+            break
         if verdict["needs"] == "nothing":
             rest += 1
             continue
         drafted = await _drafted(drive, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
         said = f". {inline(verdict['summary'], 300).rstrip('.')}." if verdict["summary"].strip() else "."
+        who = ", ".join(f"{name} ({address})" if name else address for name, address in letter.people("from"))
         sorted_[verdict["needs"]].append(
-            Line(f"{inline(letter.named('from'), 80)}: {inline(letter.subject, 100)}{said}{drafted}")
+            Line(f"{inline(who or 'Nobody', 80)}: {inline(letter.subject, 100)}{said}{drafted}")
         )
     lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
     lines += ["", f"{rest} more that need nothing, such as newsletters."] * bool(lines and rest)

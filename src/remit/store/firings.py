@@ -90,11 +90,3 @@ class Firings:
 
     def counts(self, trigger: str) -> dict[str, int]:
         return dict(self._journal.rows("SELECT outcome, sum(count) FROM firings WHERE trigger = ? GROUP BY 1", trigger))
-
-    def spent(self, trigger: str, since: float = 0) -> tuple[float, int]:
-        """The dollars and tokens of its runs and their children. A run may spend a week after it fired."""
-        query = """SELECT total(usd), total(tokens) FROM firings
-                   JOIN charges ON account = 'run:' || firings.run JOIN ledger ON ledger.id = entry
-                   WHERE trigger = ?1 AND firings.time >= ?2 - 7 * 86400 AND ledger.time >= ?2"""
-        [(usd, tokens)] = self._journal.rows(query, trigger, since)
-        return usd, int(tokens)

@@ -74,7 +74,6 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
             UNIQUE (trigger, slot)
         );
         CREATE INDEX history ON firings (trigger, id);
-        CREATE INDEX lately ON firings (trigger, time);
         CREATE INDEX open_firings ON firings (id) WHERE outcome IN ('queued', 'running', 'waiting');
         CREATE TABLE messages (
             id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -88,6 +87,7 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
             UNIQUE (channel, key)
         );
         CREATE INDEX open_messages ON messages (channel, id) WHERE body IS NOT NULL;
+        CREATE INDEX evolutions ON events (json_extract(body, '$.subject'), id) WHERE type = 'evolved';
         CREATE INDEX kinds ON events (json_extract(body, '$.kind'), id) WHERE type = 'started';
         """,
     ),

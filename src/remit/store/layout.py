@@ -18,7 +18,7 @@ IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
 SHEET = "actions.md"
 _STEERING_FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
-STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", SHEET)
+STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", "evolve.md", SHEET)
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
@@ -151,7 +151,9 @@ class Layout:
         names = _names(real(path))
         if _under(names, real(self.root / "inbox")) or _under(names, self.root / SHEET):  # the sheet quotes mail
             return Trust.UNTRUSTED
-        if path.is_relative_to(DEFAULTS) or any(path == self.root / name for name in (*IDENTITY_FILES, "route.md")):
+        if path.is_relative_to(DEFAULTS) or any(
+            path == self.root / name for name in (*IDENTITY_FILES, "route.md", "evolve.md")
+        ):
             return Trust.HIGH
         if any(path.is_relative_to(self.memory / name) for name in ("knowledge", "archive", "unverified")):
             return Trust.MEDIUM  # kept there, and not written by the owner

@@ -26,12 +26,12 @@ class Ledger:
     def __init__(self, journal: Journal) -> None:
         self._rows, self.locked = journal.rows, journal.locked
 
-    def use(self, unit: Unit, *, since: float = 0, run: str | None = None, agent: str | None = None) -> Use:
-        """A run's or agent's own calls, and those of every run below it."""
-        under = f"run:{run}" if run else f"agent:{agent}" if agent else None
+    def use(self, unit: Unit, *, since: float = 0, **whose: str | None) -> Use:
+        """Of one `run`, `agent` or `trigger`: its own calls, and those of every run below it. By default of all."""
+        under = next((f"{kind}:{name}" for kind, name in whose.items() if name), None)
         amount, only = _AMOUNT[unit]
-        whose = "id IN (SELECT entry FROM charges WHERE account = ?2)" if under else "?2 IS NULL"
-        where = f"{whose} AND time >= ?1 AND {amount} > 0 {only}"
+        among = "id IN (SELECT entry FROM charges WHERE account = ?2)" if under else "?2 IS NULL"
+        where = f"{among} AND time >= ?1 AND {amount} > 0 {only}"
         # Apart, so that each is answered from an index: this is asked before every call.
         [(spent, oldest, newest)] = self._rows(
             f"SELECT (SELECT total({amount}) FROM ledger WHERE {where}), (SELECT min(time) FROM ledger WHERE {where}),"
@@ -58,11 +58,13 @@ class Ledger:
         skills: Sequence[str],
         usd: float | None,
         tokens: int,
+        trigger: str | None = None,
     ) -> int:
         """Call it under `locked`. `lineage` is the run and its agent, then those of each ancestor."""
         values = (time, *lineage[0], model, json.dumps(list(skills)), usd, tokens)
         [(entry,)] = self._rows("INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0) RETURNING id", *values)
         accounts = {name for run, agent in lineage for name in (f"run:{run}", f"agent:{agent}")}
+        accounts |= {f"trigger:{trigger}"} if trigger else set()
         list(self._rows("INSERT INTO charges SELECT value, ? FROM json_each(?)", entry, json.dumps(list(accounts))))
         return int(entry)
 

@@ -1,11 +1,12 @@
 """Bring two sets of changes to one text file together, keeping its encoding and line ends."""
 
+import difflib
 from collections.abc import Sequence
 
 from remit.core import patch as patching
 from remit.core.errors import ToolError
 from remit.core.patch import ConflictError, Edit, edits_between
-from remit.store.text import Encoding, detect, line_end, tidy
+from remit.store.text import Encoding, decode, detect, line_end, tidy
 
 
 def lines_of(data: bytes | None) -> list[str]:
@@ -29,3 +30,9 @@ def rewritten(old: bytes | None, text: str) -> bytes:
         return rebased(edits_between(lines_of(old), text.split("\n")), old, old)
     except ConflictError:
         return text.encode(errors="replace")
+
+
+def diff(name: str, before: bytes | None, after: bytes) -> str:
+    old, new = (decode(data or b"", name).splitlines() for data in (before, after))
+    lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
+    return "\n".join(lines) or f"{name}: only line ends differ, or the file is empty."

@@ -23,7 +23,7 @@ def inline(text: str, most: int = 200) -> str:
 
 def _mark(line: str) -> str:
     """The same for a line whose box was ticked, or that an editor has spaced otherwise."""
-    return digest("".join(re.sub(r"^[-*+] (\[.?\])?", "", line.strip()).split()))[:10]
+    return digest("".join(re.sub(r"^[-*+] (\[.{0,3}\])?", "", line.strip()).split()))[:10]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,14 @@ class Section:
         ours = {*self.marks.get(key := f"section:{self.name}", ()), *map(_mark, block), _mark("")}
         if span := self._span(lines):
             typed = [line for line in lines[slice(*span)] if _mark(line) not in ours]
-            before, after = lines[: span[0]], [*[""] * bool(typed), *typed, *lines[span[1] :]]
+            before, after = (
+                lines[: span[0]],
+                [
+                    *["", "<!-- You typed this in the part above, which Remit writes afresh. -->"] * bool(typed),
+                    *typed,
+                    *lines[span[1] :],
+                ],
+            )
         else:
             at = _after_title(lines) if first else len(lines)
             head, tail = "\n".join(lines[:at]).rstrip(), "\n".join(lines[at:]).lstrip("\n")

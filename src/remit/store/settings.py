@@ -59,6 +59,7 @@ class ModelOptions(Section):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     images: bool | None = None
     timeout: Seconds = 600.0
+    threads: Count | None = None  # of the embedded model
 
 
 class Price(Section):
@@ -225,6 +226,17 @@ class Triggers(Section):
     action_days: Seconds = 7.0
 
 
+class Evolve(Section):
+    epochs: Count = 4
+    batch: Count = 20  # cases that the proposer reflects on at a time
+    edits: Annotated[int, Field(gt=0, le=20, strict=True)] = 4  # in the first step; the last has a quarter as many
+    tokens: Count = 2000  # of a skill
+    usd: Dollars = 2.0  # for one evolution or evaluation
+    jobs: Count = 4
+    days_between: Annotated[float, Field(ge=0, le=3650)] = 7.0  # changes to one file that the owner has not seen
+    drift: Annotated[float, Field(ge=0, le=1)] = 0.5  # the share of the owner's own lines that may go unseen
+
+
 class Service(Section):
     port: Annotated[int, Field(ge=0, le=65535, strict=True)] | None = None
     hosts: Names = ()  # the names under which a tunnel or a proxy reaches it
@@ -309,6 +321,7 @@ class Settings(Section):
     tools: dict[str, ToolTerms] = Field(default_factory=dict)
 
     triggers: Triggers = Field(default_factory=Triggers)
+    evolve: Evolve = Field(default_factory=Evolve)
     service: Service = Field(default_factory=Service)
     mail: Mail | None = None
     calendars: dict[str, Calendar] = Field(default_factory=dict)

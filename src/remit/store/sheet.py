@@ -48,6 +48,16 @@ def is_item(line: str, ids: Collection[str]) -> bool:
     return bool((item := _ITEM.match(line)) and item["id"] in ids)
 
 
+def without_settled(lines: list[str], open_ids: Collection[str]) -> list[str]:
+    """An editor that was left open can bring back items that are over."""
+    kept, dropping = [], False
+    for line in lines:
+        item = _ITEM.match(line)
+        dropping = item["id"] not in open_ids if item else dropping and line[:1].isspace()
+        kept += [line] * (not dropping)
+    return kept
+
+
 def save(layout: Layout, old: bytes | None, text: str) -> bool:
     """False if the owner has saved it since it was read."""
     if (new := rewritten(old, text)) != old:
@@ -59,6 +69,8 @@ def save(layout: Layout, old: bytes | None, text: str) -> bool:
 
 
 def unmark(layout: Layout, ids: Collection[str]) -> None:
+    if not ids:
+        return
     lines = lines_of(old := read(layout))
     save(
         layout,

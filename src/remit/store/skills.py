@@ -33,6 +33,11 @@ class Skill:
         return self.loaded and str(self.meta.get("disable-model-invocation")).lower() != "true"
 
 
+def is_about_cases(path: Path) -> bool:
+    """Whether a file among the skills or agents holds cases, or their terms."""
+    return "cases" in (path.parent.name, *path.name.lower().split(".")[-2:-1]) and path.suffix.lower() != ".md"
+
+
 def valid_name(name: str) -> bool:
     return len(name) <= 64 and bool(re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name)) and name == name.lower()
 

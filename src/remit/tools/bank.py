@@ -1,11 +1,8 @@
 """`bank`: read a bank's CSV export, and do the sums in code."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -15,22 +12,29 @@ from remit.core.dates import date_in
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.store import tables
 from remit.store.files import shown
 from remit.store.text import decode
 
 MOST_LINES = 60
 # In the order of preference, in English, German, French, Spanish, Italian and Dutch.
+_UNIT = r"( amount| amt\.?)?\W*(\w{3}|euros?)?\W*$"
 _COLUMNS = {
     "date": (r"book|buchung(stag|sdatum)|post.* date|transaction date|completed", r"dat[eaou]|fecha|valuta"),
-    "amount": (r"^(amount|betrag|montant|importe|importo|bedrag)\b",
-               r"^(transaction amount|umsatz|value|net)\b( ?\(|$| in)"),
-    "out": (r"^(debit|débit|paid out|money out|withdrawals?|soll|cargo)( amount)?\W*(\w{3}\W*)?$",),
-    "in": (r"^(credit|crédit|paid in|money in|deposits?|haben|abono)( amount)?\W*(\w{3}\W*)?$",),
-    "side": (r"debit ?/ ?credit|credit ?/ ?debit|soll ?/ ?haben|af bij|^(dr ?/ ?cr|cr ?/ ?dr|s/h)$",),
+    "amount": (r"^net$", r"^(amount|betrag|montant|importe|importo|(transactie)?bedrag)\b",
+               r"^(transaction amount|umsatz|value)\b( ?\(|$| in)|^[a-z]{3}\$$"),
+    "out": (rf"^(d[eé]bit|paid out|money out|outflow|withdrawals?|soll|cargo|uscite|addebiti){_UNIT}",),
+    "in": (rf"^(cr[eé]dit|paid in|money in|inflow|deposits?|haben|abono|entrate|accrediti){_UNIT}",),
+    "fee": (r"^fees?$",),
+    "status": (r"^(status|state)$",),
     "currency": (r"^(currency|währung|waehrung|devise|moneda)$",),
-    "payee": (r"payee|merchant|counter ?party|empf|begünstigt|beguenstigt|^naa?me?\b",
-              r"descri|details|libell|concepto|text|zweck|memo"),
+    "payer": (r"zahlungspflicht|^payer",),
+    "payee": (r"payee|merchant|counter ?party|partner name|empf|begünstigt|beguenstigt|^naa?me?\b",
+              r"descri|narration|libell|concepto|causale", r"details|text|zweck|memo"),
 }  # fmt: skip
+_OUT, _IN = {"debit", "dr", "d", "s", "soll", "af"}, {"credit", "cr", "c", "h", "haben", "bij"}
+_VOID = re.compile(r"(?i)denied|declined|reverted|failed|cancel|storniert")
+_BALANCE = re.compile(r"(?i)((opening|closing|starting|ending) balance|(anfangs|end)?saldo|kontostand)\W*$")
 _NUMERIC_DAY = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})|(20\d\d)(\d\d)(\d\d)")
 
 
@@ -52,16 +56,13 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def _table(text: str, name: str) -> tuple[dict[str, int], list[tuple[int, list[str]]]]:
-    """Banks put lines about the account above the header."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        with suppress(csv.Error):
-            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
-            for at, (_, header) in enumerate(rows[:40]):
-                if "date" in (found := _columns(header)) and {"amount", "out", "in"} & set(found):
-                    return found, [(line, row + [""] * len(header)) for line, row in rows[at + 1 :]]
-    raise ToolError(f"{name} has no header row that names a date and an amount. Read it as a file instead.")
+def _table(text: str, name: str) -> tuple[list[str], tables.Rows]:
+    def is_header(row: Sequence[str]) -> bool:
+        return "date" in (found := _columns(row)) and bool({"amount", "out", "in"} & set(found))
+
+    if not (table := tables.find(text, is_header)):
+        raise ToolError(f"{name} has no header row that names a date and an amount. Read it as a file instead.")
+    return table
 
 
 def _amount(cell: str, comma: bool) -> Decimal:
@@ -92,29 +93,49 @@ def _month_first(cells: Sequence[str], said: bool | None) -> tuple[bool, str]:
     return False, "Its dates could be read either way; they were read with the day first. If not, set month_first."
 
 
-def entries(text: str, name: str, month_first: bool | None = None) -> tuple[list[Entry], list[str]]:
+def _signed(cells: dict[str, str], comma: bool, *, net: bool) -> Decimal:
+    """Raises ValueError."""
+    if cells.get("amount") or not (cells.get("in") or cells.get("out")):
+        amount = _amount(cells.get("amount", ""), comma)
+    else:
+        amount = abs(_amount(cells.get("in") or "0", comma)) - abs(_amount(cells.get("out") or "0", comma))
+    amount = -abs(amount) if cells.get("side", "").lower() in _OUT else amount
+    return amount if net else amount - abs(_amount(cells.get("fee") or "0", comma))
+
+
+def entries(text: str, name: str, month_first: bool | None = None, flip: bool = False) -> tuple[list[Entry], list[str]]:
     """With what the reader should know: no row is left out silently."""
-    columns, rows = _table(text, name)
+    header, rows = _table(text, name)
+    columns = _columns(header)
+    for at in range(len(header)):  # one that says debit or credit is known by what it holds
+        if (values := {row[at].strip().lower() for _, row in rows} - {""}) & _OUT and values <= _OUT | _IN:
+            columns["side"] = at
     money = [row[columns[role]] for _, row in rows for role in ("amount", "out", "in") if role in columns]
-    comma = sum(bool(re.search(r",\d\d?\D*$", each)) - bool(re.search(r"\.\d\d?\D*$", each)) for each in money) > 0
+    cents = sum(bool(re.search(r",\d\d?\D*$", each)) - bool(re.search(r"\.\d\d?\D*$", each)) for each in money)
+    comma = cents > 0 or (not cents and any(re.search(r"[1-9]\d*\.\d{3}(?!\d)", each) for each in money))
     month_first, doubt = _month_first([row[columns["date"]] for _, row in rows], month_first)
-    found, unread = [], []
+    found, left_out = [], defaultdict(list)
     for line, row in rows:
-        cells = {role: row[at].strip() for role, at in columns.items()}
+        cells, whole = (
+            {role: " ".join(row[at].split()) for role, at in columns.items()},
+            " ".join(" ".join(row).split()),
+        )
         try:
-            if cells.get("amount") or not (cells.get("in") or cells.get("out")):
-                amount = _amount(cells.get("amount", ""), comma)
-            else:
-                amount = abs(_amount(cells.get("in") or "0", comma)) - abs(_amount(cells.get("out") or "0", comma))
-            amount = -abs(amount) if re.match(r"(?i)d|s|af", cells.get("side", "")) else amount
-            payee, whole = " ".join(cells.get("payee", "").split())[:80], " ".join(" ".join(row).split())
-            found.append(
-                Entry(_day(cells["date"], month_first), amount, cells.get("currency", ""), payee or whole[:80], whole)
-            )
+            amount = _signed(cells, comma, net="net" in map(str.lower, header)) * (-1 if flip else 1)
+            day, other = _day(cells["date"], month_first), (amount > 0 and cells.get("payer")) or cells.get("payee")
         except ValueError:
-            unread.append(str(line))
-    lost = f"These lines have no date or no amount, and are not counted: {', '.join(unread[:20])}." if unread else ""
-    return found, [each for each in (doubt, lost) if each]
+            left_out["have no date or no amount"].append(line)
+            continue
+        if _VOID.search(cells.get("status", "")) or _BALANCE.match(other or ""):
+            left_out["are a balance, or a payment that did not go through"].append(line)
+        else:
+            found.append(Entry(day, amount, cells.get("currency", ""), (other or whole)[:80], whole))
+    notes = [doubt] * bool(doubt)
+    if not flip and sum(each.amount > 0 for each in found) > 2 * sum(each.amount < 0 for each in found):
+        notes.append("Most amounts are positive, and count as money in. If they are a card's purchases, set flip.")
+    return found, notes + [
+        f"These lines {why}, and are not counted: {', '.join(map(str, at[:20]))}." for why, at in left_out.items()
+    ]
 
 
 def _totals(found: Sequence[Entry]) -> str:
@@ -147,7 +168,7 @@ async def _run(given: dict[str, Any], scope: Scope) -> Output:
     if not scope.content.is_file() or scope.content.stat().st_size > 50_000_000:
         raise ToolError(f"{name} is not a file of up to 50 MB.")
     text = decode(scope.content.read_bytes(), name)
-    found, notes = await in_thread(lambda: entries(text, name, given.get("month_first")))
+    found, notes = await in_thread(lambda: entries(text, name, given.get("month_first"), given.get("flip", False)))
     first, last = given.get("since", "0"), given.get("until", "9") + "~"
     found = [e for e in found if first <= str(e.day) <= last and all(word in e.text.casefold() for word in words)]
     lines = report(found, given.get("by")) if found else ["No entry matches."]
@@ -160,7 +181,14 @@ BANK = Tool(
     "Add up a bank statement in CSV: totals, spending by month or payee, or the entries that match some words.",
     parameters(
         {"path": "string"},
-        {"query": "string", "since": _DAY, "until": _DAY, "by": {"enum": ["month", "payee"]}, "month_first": "boolean"},
+        {
+            "query": "string",
+            "since": _DAY,
+            "until": _DAY,
+            "by": {"enum": ["month", "payee"]},
+            "month_first": "boolean",
+            "flip": "boolean",
+        },
     ),
     Effect.READ,
     _run,

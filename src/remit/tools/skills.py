@@ -41,6 +41,7 @@ def instructions(skill: skills.Skill, arguments: str, layout: Layout, folder: Pa
         else ()
     )
     files = [Path(entry.path).relative_to(skill.path.parent).as_posix() for entry in islice(own, MOST_FILES)]
+    files = [name for name in files if not skills.is_about_cases(Path(name))]
     text = prompt(layout, "skill", name=skill.name, text=_PLACEHOLDER.sub(filled, skill.body) or skill.description)
     return text + ("\n" + prompt(layout, "skill-files", folder=skill.path.parent, files=", ".join(files))) * bool(files)
 

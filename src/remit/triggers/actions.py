@@ -1,6 +1,7 @@
 """Proposed actions. Each is a run of one call that waits for the owner, so a tick is an approval like any other:
 bound to that call, used once, and expiring."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from remit.core.clip import head
 from remit.core.contract import Contract
 from remit.core.errors import ToolError
 from remit.core.events import Failure, Status
+from remit.core.grant import Narrowing
 from remit.core.run import Run
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
@@ -19,6 +21,7 @@ from remit.engine.drive import Drive
 from remit.engine.recorder import id_for
 from remit.engine.scope import CallScope
 from remit.engine.stopping import DONE, failed
+from remit.store.files import at_home
 from remit.store.journal import Journal, stamp_of
 
 State = Literal["open", "running", "done", "failed", "skipped", "expired"]
@@ -50,8 +53,7 @@ def _action(run: Run, now: datetime) -> Action | None:
     elif run.status is Status.CANCELLED and not attempt.began:
         state = "expired" if run.reason == EXPIRED else "skipped"
     elif run.status not in (Status.RUNNING, Status.WAITING):
-        skipped = attempt.answered and not attempt.answered.approved
-        state = "done" if run.status is Status.DONE else "skipped" if skipped else "failed"
+        state = "done" if run.status is Status.DONE else "failed"
     result, call = run.answer or run.reason * (state == "failed"), run.contract.action
     return Action(run.id, run.contract.intent, state, run.started, run.updated, call, run.trust, asked, result)  # type: ignore[arg-type]
 
@@ -78,10 +80,19 @@ async def perform(drive: Drive) -> ev.Stopped:
     attempt = await inner_call(drive, CALL, "action", call.name, call.arguments)
     result = attempt.result
     assert result
+    if attempt.answered and not attempt.answered.approved:
+        return failed(Failure.CANCELLED, "The owner skipped it.")
     if result.outcome != "ok":
         return failed(Failure.REFUSED if result.outcome == "refused" else Failure.REPORTED, result.text)
     drive.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
     return DONE
+
+
+def _bounds(drive: Drive) -> Iterator[Narrowing]:
+    """A run can propose only what it could have asked for. Its limits are for its own work."""
+    profile = drive.agent.profile
+    held = profile.narrowing.model_copy(update={"tools": profile.tools and (*profile.tools, *profile.hands_on)})
+    return (each.model_copy(update={"limits": {}}) for each in (held, *drive.run.contract.narrowings))
 
 
 async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
@@ -93,6 +104,9 @@ async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
         raise ToolError(f"The action sheet is full: {MOST_OPEN} items wait for the owner.")
     if call.name in ("propose", "use", "script"):
         raise ToolError(f"Name the tool itself, not {call.name}.")
+    tool, arguments = drive.toolbox.resolve(call)
+    if tool.effect is Effect.WRITE and not drive.may_read(drive.folder / at_home(arguments["path"])):
+        raise ToolError("This run may not read that file, and the sheet would show what is in it.")
     source = drive.recorder.conversation.lowered_by.get(run.trust) or f"run {run.id}"
     why = Piece(
         layer="working", name=source, text="", why="it proposed this", trust=run.trust, cites=(f"run {run.id}",)
@@ -102,6 +116,7 @@ async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
         inputs=(why,),
         folder=run.contract.folder,
         trust=min(run.trust, Trust.HIGH),
+        narrowings=tuple(each for above in drive.chain for each in _bounds(above)),
         upkeep=True,
         action=call,
     )

@@ -48,10 +48,15 @@ def write(layout: Layout, journal: Journal, now: datetime) -> None:
         return
     for _ in range(5):
         old, marks = sheet.read(layout), sheet.marks(layout)
+        lines = (
+            sheet.without_settled(lines_of(old), [each.asked.id for each in found if each.asked])
+            if old
+            else ["# Actions"]
+        )
         listed = [_open(each, marks.get(each.asked.id), now) for each in found if each.state == "open" and each.asked]
         settled = [_settled(each) for each in found if each.state != "open"]
         parts = [_HOW, *listed] if listed else ["Nothing waits for you."]
         parts += ["## Settled", "\n".join(settled)] if settled else []
-        text = Section(Marks(journal), "actions").put(lines_of(old) if old else ["# Actions"], "\n\n".join(parts))
+        text = Section(Marks(journal), "actions").put(lines, "\n\n".join(parts))
         if sheet.save(layout, old, text):
             return

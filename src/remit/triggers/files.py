@@ -14,10 +14,11 @@ from zoneinfo import ZoneInfo
 from remit.core.artifact import Zone
 from remit.core.contract import Clauses
 from remit.core.errors import UsageError
+from remit.core.secrets import secrets_among
 from remit.engine.vetting import vet, vet_clauses
-from remit.guard import commands, own_scripts
+from remit.guard import actions, commands, own_scripts
 from remit.store import agents, artifacts, forms, references
-from remit.store.files import at_home, stamp
+from remit.store.files import at_home, describe, stamp
 from remit.store.layout import DEFAULTS, Layout, real
 from remit.store.messages import DESKTOP, OWNER, TERMINAL
 from remit.store.settings import Settings
@@ -43,6 +44,12 @@ class Trigger:
     @property
     def shipped(self) -> bool:
         return self.path.is_relative_to(DEFAULTS)
+
+    @property
+    def absent(self) -> list[str]:
+        """What it watches in a folder that is not there."""
+        places = (re.split(r"[^/]*[*?]", each)[0] for each in self.heading.watch if not each.startswith("!"))
+        return [each for each in places if not (self.folder / at_home(each)).exists() and not Path(each).suffix]
 
     @property
     def commands(self) -> dict[str, str]:
@@ -109,6 +116,8 @@ def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
         _Vetting(layout, trigger, settings).all()
     except UsageError as error:
         return Trigger(path.stem, path, problem=str(error))
+    except (OSError, ValueError) as error:  # a path that is none
+        return Trigger(path.stem, path, problem=f"{path}:1: {describe(error)[-300:]}")
     return trigger
 
 
@@ -150,6 +159,8 @@ class _Vetting:
             self.refuse("folder", f"{folder} is no folder to work in.")
         if heading.secret and not (heading.secret.startswith("${") and heading.secret.endswith("}")):
             self.refuse("secret", "agents can read this file, so write ${NAME} or ${keyring:NAME}.")
+        if heading.secret and "keyring:" not in heading.secret and not secrets_among({heading.secret[2:-1]: "-"}):
+            self.refuse("secret", "end the variable's name in _SECRET, so that it is kept from runs.")
         if heading.secret and (name := references.unset(references.expand(heading.secret))):
             self.refuse("secret", f"{name} is not set.")
         if heading.guard and heading.guard.kind == "new-mail" and not (self.settings.mail and self.settings.mail.imap):
@@ -171,6 +182,9 @@ class _Vetting:
         bounds = [key for key in (*Clauses.model_fields, "agent") if getattr(heading, key) != getattr(Heading(), key)]
         if heading.script and bounds:
             self.refuse(bounds[0], "a script runs as you, with no model and no grant, so this would bind nothing.")
+        for tool in (each for each in heading.tools or () if each.lower() not in actions.BUILT_IN):
+            if near := difflib.get_close_matches(tool, actions.BUILT_IN, n=1, cutoff=0.75):
+                self.refuse("tools", f'is "{tool}" meant to be "{near[0]}"?')
         if heading.inherit:
             self.refuse("inherit", "a trigger has nothing to inherit from.")
         try:
@@ -186,6 +200,8 @@ class _Vetting:
         for script in own_scripts.scripts_in(command, folder):
             if not script.exists() and (script.suffix or "/" in first) and not re.search(r"[\s$]", script.name):
                 self.refuse(key, f"there is no script {script}.")
+            if "/" in first and script.is_file() and re.match(rb"#![^\n]*\r\n", script.read_bytes()[:200]):
+                self.refuse(key, f"{script.name} has Windows line ends, with which it cannot start.")
         if "$" in first or not first or first in _OF_THE_SHELL or os.name == "nt":
             return
         if "/" in first:
@@ -208,6 +224,8 @@ class _Vetting:
         if is_file(place):
             if self.layout.zone(self.trigger.folder / at_home(place), self.trigger.folder) is not Zone.WORKING:
                 self.refuse("deliver", f"{place} is not a working file of the workspace or of the trigger's folder.")
+        elif place == "telegram" and place not in known:
+            self.refuse("deliver", "[telegram] is not set in remit.toml.")
         elif place not in known:
             self.refuse("deliver", f'"{place}" is not a .md or .txt file, nor one of {", ".join(known)}.')
 

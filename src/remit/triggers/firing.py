@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from remit.core import events as ev
 from remit.core.clip import ends
-from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.contract import MAIN, Contract
 from remit.core.errors import RemitError, StorageError, UnreachableError
 from remit.core.events import Failure, Status
-from remit.core.run import Run
+from remit.core.run import MOST_FRUITLESS, Run
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
@@ -24,7 +24,7 @@ from remit.triggers import delivering, guards, health, watching
 from remit.triggers.files import Trigger
 from remit.triggers.host import Chore, Host
 
-WINDOWS = {"day": 86_400, "week": 7 * 86_400}
+PAUSE_WHILE_CAPPED = timedelta(minutes=15)
 LATE = 120.0  # seconds after its time, from which a firing counts as missed
 
 
@@ -36,15 +36,15 @@ async def carry_out(host: Host, trigger: Trigger, firing: Firing) -> Firing:
             pieces = [*firing.given.get("pieces", ()), *found.get("pieces", ())]
             firing = replace(firing, given=firing.given | found | {"pieces": pieces})
             if not (passes or firing.given.get("forced")):
-                return close(host, trigger, firing, "declined")
-            given, name = firing.given | {"room": _room(host, trigger)}, id_for("trigger", trigger.name, firing.slot)
-            firing = host.firings.update(replace(firing, outcome="running", run=name, given=given))
-        assert firing.run
-        run = host.find(firing.run)
-        if not run or run.status in (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED):
+                return close(host, trigger, firing, "declined", found.get("complaint", ""))
+        name = firing.run or id_for("trigger", trigger.name, firing.slot)
+        firing, run = host.firings.update(replace(firing, outcome="running", run=name)), host.find(name)
+        if run and run.status is Status.INTERRUPTED and run.fruitless >= MOST_FRUITLESS:
+            return close(host, trigger, firing, "failed", "Its process ended each time that it was taken up.")
+        if not run or run.status in (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED) or run.breaker == "budget":
             heading, chore = trigger.heading, _chore(host, trigger, firing, again=bool(run))
             draw, with_model = partial(_contract, host, trigger, firing), not (heading.script or heading.remind)
-            run = await host.once(firing.run, draw, chore, with_model=with_model)
+            run = await host.once(name, draw, chore, with_model=with_model)
         return settle(host, trigger, firing, run) if run else firing
     except StorageError:
         raise
@@ -64,14 +64,13 @@ def settle(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
         return close(host, trigger, firing, "done", run.reason)
     if run.status in (Status.WAITING, Status.CANCELLED):
         return close(host, trigger, firing, "waiting" if run.status is Status.WAITING else "stopped", run.reason)
-    room = firing.given.get("room", {})
-    if run.breaker == "budget" or any(
-        run.breaker == unit and left <= getattr(run.limits, unit) for unit, left in room.items()
-    ):
-        why = run.reason if run.breaker == "budget" else "Its own budget is used up for now."
-        text = f"The trigger {trigger.name} is held back, and goes on once there is room. {why}"
+    if run.breaker == "budget":
+        text = f"The trigger {trigger.name} is held back, and goes on once there is room. {run.reason}"
         host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
-        return close(host, trigger, firing, "capped", why)
+        if not (trigger.heading.webhook or trigger.heading.at or trigger.heading.idle) or "forced" in firing.given:
+            return close(host, trigger, firing, "capped", run.reason)
+        later = {"not_before": (host.clock() + PAUSE_WHILE_CAPPED).timestamp()}  # nothing else would bring it back
+        return host.firings.update(replace(firing, outcome="queued", detail=run.reason, given=firing.given | later))
     return close(host, trigger, firing, "failed", run.reason)
 
 
@@ -81,31 +80,16 @@ def close(
     with host.firings.transaction():
         if outcome in ("done", "waiting", "declined", "stopped"):
             guards.commit(host, trigger, firing.given)
-        kept = {"room": firing.given.get("room", {})} if outcome == "waiting" else {}
-        firing = host.firings.update(replace(firing, outcome=outcome, detail=ends(detail, 400, 400), given=kept))
+        firing = host.firings.update(replace(firing, outcome=outcome, detail=ends(detail, 400, 400), given={}))
         health.note(host, trigger, firing, transient=transient)
         if outcome == "declined" and not trigger.heading.webhook:  # whose rows are what tells a replay
             host.firings.fold(firing)
     return firing
 
 
-def _room(host: Host, trigger: Trigger) -> dict[str, float]:
-    """What its budget still allows one run."""
-    caps, now, room = trigger.heading.caps, host.clock().timestamp(), dict[str, float]()
-    if caps.day_usd is None and caps.week_usd is None:
-        caps = caps.model_copy(update={"day_usd": host.settings().triggers.day_usd})
-    for window, seconds in WINDOWS.items():
-        limits = {unit: getattr(caps, f"{window}_{unit}") for unit in ("usd", "tokens")}
-        if any(limit is not None for limit in limits.values()):
-            spent = host.firings.spent(trigger.name, now - seconds)
-            for (unit, limit), used, least in zip(limits.items(), spent, (0, 1), strict=True):
-                if limit is not None:
-                    room[unit] = min(room.get(unit, limit), max(least, limit - used))
-    return room
-
-
 def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
     heading, by_code = trigger.heading, trigger.heading.script or trigger.heading.remind or trigger.heading.routine
+    caps = heading.caps.model_dump(exclude_none=True)
     contract = Contract(
         intent=trigger.body or heading.script or heading.description or trigger.name,
         inputs=tuple(map(Piece.model_validate, firing.given["pieces"])),
@@ -117,8 +101,9 @@ def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
         chore=f"remit triggers run {trigger.name}" if by_code else None,
         upkeep=True,
         trigger=trigger.name,
+        caps=caps if {"day_usd", "week_usd"} & set(caps) else caps | {"day_usd": host.settings().triggers.day_usd},
     )
-    return contract.under(heading, Clauses(limits=firing.given["room"]))
+    return contract.under(heading)
 
 
 def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> Chore | None:
@@ -133,7 +118,7 @@ def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> Chor
 
 async def _remind(due: str | None, drive: Drive) -> None:
     text, time = drive.run.contract.intent, drive.settings.local(datetime.fromisoformat(due)) if due else drive.now
-    late = f" (This was due on {time:%A %d %B at %H:%M}.)" * (drive.now.timestamp() - time.timestamp() > LATE)
+    late = f" (This was due on {time:%A %d %B %Y at %H:%M}.)" * (drive.now.timestamp() - time.timestamp() > LATE)
     drive.recorder.record(ev.Concluded(text=f"Reminder: {text}{late}"))
 
 

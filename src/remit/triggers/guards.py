@@ -1,5 +1,6 @@
 """The cheap question before any model is woken: is there anything to do?"""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,9 +67,14 @@ async def ask(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[b
         return True, {}
     if guard.kind == "script":
         ended = await run_script(host, trigger, "guard", given.get("pieces", ()))
-        if ended.status not in (0, 1):
+        crashed = re.search(
+            r"(?m)^(Traceback \(most recent|\w*Error\b.*: |\s+at .*:\d+)", ended.errors
+        )  # which exits 1 too
+        if ended.status not in (0, 1) or (ended.status and crashed):
             raise RemitError(f"Its guard failed: {ended.problem}.")
-        return not ended.status, {"pieces": [piece("the guard's output", ended.output, Trust.LOW)] * bool(ended.output)}
+        if ended.status:
+            return False, {"complaint": ended.errors}
+        return True, {"pieces": [piece("the guard's output", ended.output, Trust.LOW)] * bool(ended.output)}
     if guard.kind == "new-mail":
         return await _new_mail(host, trigger, next(iter(guard.about), "INBOX"))
     stamps = await in_thread(lambda: watching.look(guard.about, trigger.folder))

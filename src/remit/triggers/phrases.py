@@ -24,8 +24,10 @@ class _Words:
     """What is left of the phrase."""
 
     def __init__(self, text: str) -> None:
-        text = re.sub(r"\b(an?) (?=hour|minute|day|week)", "1 ", text.lower().replace("half an hour", "30 minutes"))
-        self.text = re.sub(rf"\b({'|'.join(_NUMBERS)})\b", lambda word: str(_NUMBERS[word[0]]), text)
+        text = text.lower().replace("half an hour", "30 minutes").replace("an hour and a half", "90 minutes")
+        text = re.sub(r"\b(an?) (?=hour|minute|day|week|month|year)", "1 ", text)
+        text = re.sub(rf"\b({'|'.join(_NUMBERS)})\b", lambda word: str(_NUMBERS[word[0]]), text)
+        self.text = re.sub(r"\b([2-5])0[ -](\d)(?= min| past| to)", r"\1\2", text)
 
     def take(self, pattern: str) -> re.Match[str] | None:
         if found := re.search(pattern, self.text):
@@ -46,7 +48,7 @@ def keys_for(phrase: str, now: datetime) -> dict[str, str]:
         return {"schedule": timing.cron_line(phrase)}
     words = _Words(phrase)
     if words.take(
-        r"\b(every|each|daily|weekly|monthly|hourly)\b|(?=\b(week|mon|tues|wednes|thurs|fri|satur|sun)days\b)"
+        r"\b(every|each|daily|weekly|monthly|hourly|yearly)\b|(?=\b(week|mon|tues|wednes|thurs|fri|satur|sun)days\b)"
     ):
         return _recurring(words, phrase.lower())
     due = _moment(phrase, words, now)
@@ -64,8 +66,15 @@ def _moment(phrase: str, words: _Words, now: datetime) -> datetime:
             if not re.search(r"day|week", ahead[1]):
                 return (now.astimezone(UTC) + timing.duration(ahead[1])).astimezone(now.tzinfo).replace(microsecond=0)
     day, today = _date(words, now.date()), now.date()
-    later, weekdays = words.take(r"\bnext\b"), words.weekdays()
-    clock = _time(words)
+    if words.take(r"\bnext week\b"):
+        day = today + timedelta(7 - today.weekday() + next(iter(words.weekdays()), 0))
+    later, weekdays = words.take(r"\bnext\b"), words.weekdays() + [5] * bool(words.take(r"\bweekend\b"))
+    bare = not (day or weekdays) and re.fullmatch(r"\s*(at )?([7-9]|1[01])([:.]\d\d)?( o'?clock)?\s*", words.text)
+    at_night, clock = "night" in words.text, _time(words)
+    if clock and at_night and clock.hour < 6:  # the night goes on past midnight
+        day, weekdays = day and day + timedelta(1), [(each + 1) % 7 for each in weekdays]
+    if clock and bare and clock <= now.time() < clock.replace(hour=clock.hour + 12):
+        clock = clock.replace(hour=clock.hour + 12)
     words.finish()
     if len(weekdays) > 1 or not (day or weekdays or clock) or (later and not weekdays):
         raise ValueError("it does not name one moment")
@@ -89,11 +98,19 @@ def _date(words: _Words, today: date) -> date | None:
         return today + timedelta(2 if found[2] else found[1] == "tomorrow")
     if found := words.take(r"\bin (\d{1,4}) (day|week)s?\b"):
         return today + timedelta(int(found[1]) * (7 if found[2] == "week" else 1))
+    if found := words.take(r"\bin (\d{1,3}) (month|year)s?\b|\bend of (the |this )?month\b"):
+        year_, month = divmod(
+            today.year * 12 + today.month - 1 + int(found[1] or 0) * (12 if found[2] == "year" else 1), 12
+        )
+        return date(year_, month + 1, min(today.day if found[1] else 31, calendar.monthrange(year_, month + 1)[1]))
     year = r"(?:,? (?P<year>20\d\d))?\b(?!:)"
-    if found := words.take(rf"(?<![:.\d])(?<!at ){_NTH}? (?:of )?{_MONTH}{year}") or words.take(
-        rf"\b{_MONTH} {_NTH}?{year}"
+    if (
+        found := words.take(rf"(?<![:.\d])(?<!at ){_NTH}? (?:of )?{_MONTH}{year}")
+        or words.take(rf"\b{_MONTH} {_NTH}?{year}")
+        or words.take(r"(?<!at )\b(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>20\d\d)?")
     ):
-        month, day = _MONTHS.index(found["month"]) + 1, int(found["day"])
+        month = int(found["month"]) if found["month"].isdigit() else _MONTHS.index(found["month"]) + 1
+        day = int(found["day"])
         return date(int(found["year"] or today.year + ((month, day) < (today.month, today.day))), month, day)
     if found := words.take(rf"\b{_NTH}\b"):
         days = (today + timedelta(ahead) for ahead in range(93))
@@ -114,6 +131,8 @@ def _time(words: _Words) -> time | None:
     hour, late = int(found[1]), part and _PARTS[part[1]] >= 12
     if found[3]:
         hour = hour % 12 + 12 * (found[3] == "p") if hour <= 12 else hour
+    elif part and "night" in part[1] and (hour == 12 or hour < 6):
+        hour %= 12
     elif 1 <= hour <= 11 and (late or (not part and hour <= 6 and found[1][0] != "0")):
         hour += 12
     minutes = off and (int(off[1]) if off[1].isdigit() else 30 if off[1] == "half" else 15) * (1 - 2 * (off[2] == "to"))
@@ -125,6 +144,14 @@ def _recurring(words: _Words, phrase: str) -> dict[str, str]:
         length = timing.duration(words.text.strip() or "hour" * ("hourly" in phrase))
         if length < timedelta(1) or re.search(r"\d", words.text):
             return {"every": timing.in_words(length)}
+    if words.take(r"\byear\b") or "yearly" in phrase:
+        if not (yearly := _date(words, date(2000, 1, 1))):
+            raise ValueError("it names no day of the year")
+        clock = _time(words) or time(9)
+        words.finish()
+        return {"schedule": timing.cron_line(f"{clock.minute} {clock.hour} {yearly.day} {yearly.month} *")}
+    nth = words.take(r"\b(first|second|third|fourth|last) (?=\w+day\b)")
+    words.text = re.sub(r"\bmon(day)?( to |-| through )fri(day)?\b", "weekday", words.text)
     of_month = words.take(rf"\b{_NTH}\b|\blast day\b")
     monthly = words.take(r"\bmonth\b") or "monthly" in phrase
     weekly = words.take(r"\bweek\b") or "weekly" in phrase
@@ -134,6 +161,9 @@ def _recurring(words: _Words, phrase: str) -> dict[str, str]:
     words.take(r"\bday\b")
     clock = _time(words) or time(9)
     words.finish()
+    if nth:
+        monthly, place = False, ["last", "first", "second", "third", "fourth"].index(nth[1])
+        weekdays += f"#{place}" if place else "L"
     day = (of_month["day"] or "L") if of_month else "1" if monthly else "*"
     if day != "*" and weekdays != "*":
         raise ValueError("it names both a day of the month and a weekday")

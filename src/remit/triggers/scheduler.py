@@ -11,6 +11,7 @@ from remit.core.events import Status
 from remit.core.record import digest
 from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
+from remit.store.files import describe, version
 from remit.store.firings import Firing
 from remit.store.leases import TakenError
 from remit.triggers import firing as firings
@@ -20,7 +21,7 @@ from remit.triggers.host import Host
 
 MOST_WAITING = 3  # runs of one timed trigger that wait for the owner
 PAUSE_AFTER_FAILURE = timedelta(minutes=1)  # before a watch offers the same files again
-PAUSE_WHILE_CAPPED = timedelta(minutes=15)
+REALLY_GONE = timedelta(minutes=10)  # an editor or git takes a file away for a moment
 _NEVER, _EVER = datetime.max.replace(tzinfo=UTC), datetime(1970, 1, 2, tzinfo=UTC)
 
 
@@ -80,23 +81,41 @@ class Scheduler:
         self._host, self.shelf = host, Shelf(host.layout)
         self._known: dict[str, _Known] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
+        self._gone: dict[str, datetime] = {}  # since when the file of one with open firings has been missing
         self._closing = False
 
     async def tick(self) -> None:
         host = self._host
         triggers, now = self.shelf.all(host.settings()), host.clock()
         self._known = {name: self._current(trigger) for name, trigger in triggers.items()}
-        for known in self._known.values():
-            if known.trigger.problem or now < known.next:
-                continue
-            if known.trigger.timing:
-                self._timed(known, now)
-            elif known.trigger.heading.idle:
-                self._idle(known, now)
-            elif known.trigger.heading.watch and now.timestamp() >= known.settling.next_look:
-                await self._watched(known, now)
-        for firing in host.firings.open():
-            self._attend(triggers.get(firing.trigger), firing)
+        for known in (each for each in self._known.values() if not each.trigger.problem and now >= each.next):
+            try:
+                await self._consider(known, now)
+            except (OSError, ValueError, OverflowError) as error:  # one must not stop the others
+                known.next = now + PAUSE_AFTER_FAILURE
+                self._complain(known.trigger, f"{known.trigger.path}: {describe(error)}")
+        opened = host.firings.open()
+        self._gone = {e.trigger: self._gone.get(e.trigger, now) for e in opened if e.trigger not in triggers}
+        for firing in opened:
+            if trigger := triggers.get(firing.trigger):
+                self._attend(trigger, firing)
+            elif now - self._gone[firing.trigger] >= REALLY_GONE and firing.trigger not in self._working:
+                host.firings.update(replace(firing, outcome="stopped", detail="Its file was removed.", given={}))
+
+    async def _consider(self, known: _Known, now: datetime) -> None:
+        if known.trigger.timing:
+            self._timed(known, now)
+        elif known.trigger.heading.idle:
+            self._idle(known, now)
+        elif known.trigger.heading.watch and now.timestamp() >= known.settling.next_look:
+            await self._watched(known, now)
+
+    def _complain(self, trigger: Trigger, problem: str) -> None:
+        """Once for each version of its file."""
+        key = f"problem-{digest(f'{trigger.name} {version(trigger.path)}')[:16]}"
+        if self._host.marks.get(mark := f"told:{trigger.name}") != key:
+            self._host.tell(key, f"A trigger cannot run. {problem}", trigger.name)
+            self._host.marks.set(mark, key)
 
     async def settled(self) -> None:
         """Wait until all that has been started has stopped."""
@@ -117,9 +136,7 @@ class Scheduler:
         for key in trigger.commands:
             guards.unconfirmed(host, trigger, key)  # now, before a run could touch its script
         if trigger.problem and not trigger.shipped:
-            host.tell(
-                f"problem-{digest(trigger.problem)[:16]}", f"A trigger cannot run. {trigger.problem}", trigger.name
-            )
+            self._complain(trigger, trigger.problem)
         return _Known(trigger)
 
     def _busy(self, trigger: Trigger) -> bool:
@@ -187,10 +204,11 @@ class Scheduler:
         delta = await in_thread(lambda: watching.differences(handled, settling.stamps or {}))
         own = guards.own_writes(host, trigger) if delta else {}
         fresh = [path for path in await in_thread(lambda: watching.news(handled, delta, own)) if delta[path]]
-        seen.take({path: entry for path, entry in delta.items() if path not in fresh})
+        if not trigger.absent:  # as a volume is while it is not mounted
+            seen.take({path: entry for path, entry in delta.items() if path not in fresh})
         ready = await in_thread(lambda: settling.ready(fresh, time, trigger.heading.settle.total_seconds()))
         for last in host.firings.of(trigger.name, 1) if ready else ():
-            rest = {"failed": PAUSE_AFTER_FAILURE, "capped": PAUSE_WHILE_CAPPED}.get(last.outcome, timedelta())
+            rest = {"failed": PAUSE_AFTER_FAILURE, "capped": firings.PAUSE_WHILE_CAPPED}.get(last.outcome, timedelta())
             if now < last.time + rest:
                 known.next = min(last.time + rest, now + timedelta(seconds=10))
                 return None
@@ -201,13 +219,11 @@ class Scheduler:
             )
         return None
 
-    def _attend(self, trigger: Trigger | None, firing: Firing) -> None:
+    def _attend(self, trigger: Trigger, firing: Firing) -> None:
         host, name = self._host, firing.trigger
-        if name in self._working or self._closing or (trigger and trigger.problem):
+        if name in self._working or self._closing or trigger.problem:
             return
-        if not trigger:
-            host.firings.update(replace(firing, outcome="stopped", detail="Its file was removed.", given={}))
-        elif firing.outcome == "waiting":
+        if firing.outcome == "waiting":
             ended = host.journal.status(firing.run or "") not in (Status.WAITING, Status.RUNNING)
             if ended and not host.leases.held(firing.run or "") and (run := host.find(firing.run or "")):
                 firings.settle(host, trigger, firing, run)
@@ -216,7 +232,10 @@ class Scheduler:
             task.add_done_callback(lambda _: self._working.pop(name))
 
     def _may_go(self, trigger: Trigger, firing: Firing) -> bool:
-        return firing.outcome == "running" or (firing.outcome == "queued" and not health.is_paused(self._host, trigger))
+        if firing.outcome != "queued":
+            return firing.outcome == "running"
+        due = firing.given.get("not_before", 0) <= self._host.clock().timestamp()
+        return bool(due) and not health.is_paused(self._host, trigger)
 
     async def _work_through(self, trigger: Trigger) -> None:
         host = self._host
@@ -226,7 +245,7 @@ class Scheduler:
                 if not (known and known.trigger is trigger and self._may_go(trigger, firing)):
                     continue
                 try:
-                    if (await firings.carry_out(host, trigger, firing)).outcome == "running":
+                    if (await firings.carry_out(host, trigger, firing)).outcome in ("running", "queued"):
                         return
                 except asyncio.CancelledError:
                     if not self._closing:  # the owner has stopped this run

@@ -16,6 +16,7 @@ import psutil
 
 from remit.guard.matching import path_pattern
 from remit.store.files import at_home, version
+from remit.store.layout import SHEET, STATE
 from remit.store.marks import Marks
 
 Stamps = dict[str, str]
@@ -28,7 +29,9 @@ _UNFINISHED = re.compile(r"^[.~#]|(\.(part|partial|crdownload|download|tmp|temp|
 
 
 def matcher(patterns: Iterable[str], folder: Path) -> list[re.Pattern[str]]:
-    return [path_pattern(Path(os.path.normpath(folder / at_home(each))).as_posix(), False) for each in patterns]
+    """In any case of letters: a scanner writes SCAN.PDF."""
+    exact = (path_pattern(Path(os.path.normpath(folder / at_home(each))).as_posix(), False) for each in patterns)
+    return [re.compile(each.pattern, re.S | re.I) for each in exact]
 
 
 def look(patterns: Sequence[str], folder: Path) -> Stamps:
@@ -40,7 +43,8 @@ def look(patterns: Sequence[str], folder: Path) -> Stamps:
         depth = len(whole.parts) - len(top.parts) if top != whole and "**" not in pattern else 64
         for path, status in _files(top, depth):
             name = path.replace(os.sep, "/")
-            if wanted.fullmatch(name) and not any(each.fullmatch(name) for each in barred):
+            sheet = name.endswith(f"/{SHEET}") and Path(path).with_name(STATE).is_dir()  # Remit keeps rewriting that
+            if wanted.fullmatch(name) and not sheet and not any(each.fullmatch(name) for each in barred):
                 found[path] = f"{status.st_size} {status.st_mtime_ns}"
     return found
 

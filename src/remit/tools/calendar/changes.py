@@ -117,7 +117,7 @@ def altered(
 
 
 def _one_time(document: icalendar.Calendar, uid: str, day: datetime) -> Any:
-    found = [each for each in events.occurrences(document, day, day + timedelta(1)) if str(each.get("UID")) == uid]
+    found = events.occurrences(document, sources.parts_of(document, uid), day, day + timedelta(1))
     if not found:
         raise ToolError(f"That series has nothing on {day:%Y-%m-%d}.")
     event = copy.deepcopy(found[-1])

@@ -1,6 +1,8 @@
 """Read iCalendar text into the events of a period, with their recurrences and time zones worked out."""
 
-from collections.abc import Iterator
+import re
+import threading
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
@@ -11,6 +13,7 @@ import recurring_ical_events
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 
+_PARSING = threading.Lock()
 _TOO_OFTEN = {"SECONDLY", "MINUTELY"}  # working these out would never end
 
 
@@ -27,6 +30,9 @@ class Event:
     organiser: str
     repeats: bool
     trust: Trust
+    busy: bool = True
+    declined_by: tuple[str, ...] = ()
+    unknown_zone: str = ""  # that its times are in
 
     @property
     def hours(self) -> str:
@@ -34,18 +40,22 @@ class Event:
         if self.all_day:
             return "all day" + f", until {end - timedelta(1):%a %d %b}" * (end.date() - start.date() > timedelta(1))
         later = f"{end:%a %d %b} " * (end.date() != start.date())
-        return f"{start:%H:%M}" + f"-{later}{end:%H:%M}" * (end.timestamp() != start.timestamp())
+        doubt = f" (in an unknown zone, {self.unknown_zone})" * bool(self.unknown_zone)
+        return f"{start:%H:%M}" + f"-{later}{end:%H:%M}" * (end.timestamp() != start.timestamp()) + doubt
 
     @property
     def line(self) -> str:
         about = [self.location and f"at {self.location}", self.organiser and f"from {self.organiser}"]
+        about.append(f"declined by {', '.join(self.declined_by)}"[:200] * bool(self.declined_by))
         parts = [f"{self.start:%a %Y-%m-%d} {self.hours}", self.title, *about, self.repeats and "repeats", self.notes]
         return " · ".join(str(part) for part in (*parts, f"id {self.id} in {self.calendar}") if part)
 
 
 def parsed(text: str, name: str) -> list[icalendar.Calendar]:
     try:
-        found = icalendar.Calendar.from_ical(text.strip().encode() + b"\n", multiple=True)
+        with _PARSING:
+            icalendar.timezone.tzp.use_default()  # it would keep one file's zone for another's of the same name
+            found = icalendar.Calendar.from_ical(text.strip().encode() + b"\n", multiple=True)
     except Exception as error:  # the parser raises nearly anything on a damaged file
         raise ToolError(f"The calendar {name} is not valid iCalendar.") from error
     if not (calendars := [each for each in found if isinstance(each, icalendar.Calendar)]):
@@ -69,42 +79,76 @@ def _is_usable(event: Any) -> bool:
     rules = event.get("RRULE") or []
     try:
         often = any(_TOO_OFTEN & {*rule.get("FREQ", ())} for rule in (rules if isinstance(rules, list) else [rules]))
+        often |= any(
+            each < 1 for rule in (rules if isinstance(rules, list) else [rules]) for each in rule.get("INTERVAL", ())
+        )
         return not often and isinstance(event["DTSTART"].dt, date)
     except (KeyError, AttributeError, ValueError):
         return False
 
 
-def occurrences(calendar: icalendar.Calendar, start: datetime, end: datetime) -> Iterator[Any]:
-    """A series that cannot be read is left out."""
-    usable = calendar.copy()
-    usable.subcomponents = [each for each in calendar.subcomponents if each.name != "VEVENT" or _is_usable(each)]
-    query = recurring_ical_events.of(usable, keep_recurrence_attributes=True, skip_bad_series=True)
-    return (each for each in query.between(start, end) if _said(each, "STATUS").upper() != "CANCELLED")
+def occurrences(calendar: icalendar.Calendar, parts: list[Any], start: datetime, end: datetime) -> list[Any]:
+    """Of one event or series of the calendar. Raises ToolError."""
+    alone = calendar.copy()
+    alone.subcomponents = parts
+    try:
+        if not all(map(_is_usable, parts)):
+            raise ValueError
+        found = recurring_ical_events.of(alone, keep_recurrence_attributes=True).between(start, end)
+    except Exception as error:  # as with parsing
+        raise ToolError("That event cannot be read.") from error
+    return [each for each in found if _said(each, "STATUS").upper() != "CANCELLED"]
 
 
-def unreadable(calendar: icalendar.Calendar) -> int:
-    return sum(not _is_usable(each) for each in calendar.walk("VEVENT"))
+def between(
+    name: str, calendar: icalendar.Calendar, start: datetime, end: datetime, trust: Trust
+) -> tuple[list[Event], list[str]]:
+    """With the ids of those that cannot be read. `start` has the owner's zone."""
+    series, found, unread = defaultdict(list), list[Event](), []
+    for place, each in enumerate(calendar.walk("VEVENT")):
+        series[_said(each, "UID", 300) or f"number {place + 1}"].append(each)
+    for uid, parts in series.items():
+        try:
+            found += [
+                _event(name, each, parts, start.tzinfo or UTC, trust)
+                for each in occurrences(calendar, parts, start, end)
+            ]
+        except (ToolError, ValueError, OverflowError):
+            unread.append(re.sub(r"[^\w@.-]", "", uid)[:24])
+    return found, unread
 
 
-def between(name: str, calendar: icalendar.Calendar, start: datetime, end: datetime, trust: Trust) -> Iterator[Event]:
-    """`start` has the owner's zone. `trust` holds only for an event with no organiser: any other is an invitation."""
-    zone = start.tzinfo or UTC
-    series = {_said(each, "UID", 300) for each in calendar.walk("VEVENT") if {"RRULE", "RDATE"} & set(each)}
-    for each in occurrences(calendar, start, end):
-        begins, organiser = each["DTSTART"].dt, _said(each, "ORGANIZER")
-        yield Event(
-            name,
-            uid := _said(each, "UID", 300),
-            _said(each, "SUMMARY") or "(no title)",
-            local(begins, zone),
-            local(each["DTEND"].dt if "DTEND" in each else each.end, zone),
-            not isinstance(begins, datetime),
-            _said(each, "LOCATION"),
-            _said(each, "DESCRIPTION", 300),
-            organiser.removeprefix("mailto:").removeprefix("MAILTO:"),
-            uid in series,
-            Trust.UNTRUSTED if organiser else min(trust, Trust.MEDIUM),
-        )
+def _event(name: str, each: Any, parts: list[Any], zone: tzinfo, trust: Trust) -> Event:
+    """`trust` holds only for one with no organiser: any other is an invitation."""
+    begins, ends, organiser = (
+        each["DTSTART"].dt,
+        each["DTEND"].dt if "DTEND" in each else each.end,
+        _said(each, "ORGANIZER"),
+    )
+    if _said(each, "X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE" and isinstance(begins, datetime):
+        begins, ends = begins.date(), ends.date()
+    guests = guests if isinstance(guests := each.get("ATTENDEE", []), list) else [guests]
+    strange = isinstance(begins, datetime) and not begins.tzinfo and "TZID" in parts[0]["DTSTART"].params
+    return Event(
+        name,
+        _said(each, "UID", 300),
+        _said(each, "SUMMARY") or "(no title)",
+        local(begins, zone),
+        local(ends, zone),
+        not isinstance(begins, datetime),
+        _said(each, "LOCATION"),
+        _said(each, "DESCRIPTION", 300),
+        re.sub("(?i)^mailto:", "", organiser),
+        any({"RRULE", "RDATE"} & set(part) for part in parts),
+        Trust.UNTRUSTED if organiser else min(trust, Trust.MEDIUM),
+        _said(each, "TRANSP").upper() != "TRANSPARENT",
+        tuple(
+            str(g).lower().removeprefix("mailto:")
+            for g in guests
+            if str(g.params.get("PARTSTAT")).upper() == "DECLINED"
+        ),
+        " ".join(str(parts[0]["DTSTART"].params["TZID"]).split())[:60] if strange else "",
+    )
 
 
 def invitation(text: str) -> str:

@@ -198,10 +198,15 @@ def agenda(
     found, problems = list[events.Event](), []
     for name, calendar in calendars.items():
         try:
-            documents = source(name, calendar, root).covering(start, end)
-            found += [event for each in documents for event in events.between(name, each, start, end, calendar.trust)]
-            if lost := sum(map(events.unreadable, documents)):
-                problems.append(f"The calendar {name} has events that cannot be read: {lost}.")
+            read = [
+                events.between(name, each, start, end, calendar.trust)
+                for each in source(name, calendar, root).covering(start, end)
+            ]
+            found += [event for some, _ in read for event in some]
+            if lost := [uid for _, unread in read for uid in unread]:
+                problems.append(
+                    f"The calendar {name} has {len(lost)} events that cannot be read, such as the id {lost[0]}."
+                )
         except RemitError as error:
             problems.append(str(error))
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:

@@ -87,7 +87,10 @@ class Letter:
 
     def people(self, name: str) -> list[tuple[str, str]]:
         """Each with their name and address."""
-        found = getaddresses([" ".join(each.split()) for each in self._raw(name)])
+        try:
+            found = getaddresses([" ".join(each.split()) for each in self._raw(name)])
+        except RecursionError:
+            return []
         return [(header_text(who), header_text(address)) for who, address in found if address]
 
     def named(self, name: str) -> str:
@@ -120,13 +123,17 @@ class Letter:
 
     @cached_property
     def _parts(self) -> tuple[str, list[Attachment]]:
-        found = list(_content(self.message, 0))
+        found = list(_readable(self.message, 0))
         text = "\n\n".join(each.strip() for each in found if isinstance(each, str) and each.strip())
         return tidy(text), [each for each in found if isinstance(each, Attachment)]
 
     @property
     def text(self) -> str:
-        return self._parts[0] if self.whole else f"[At {size_text(self.size)} it is too large to read here.]"
+        return (
+            self._parts[0]
+            if self.whole
+            else f"[At {size_text(self.size)} it is too large, or too tangled, to read here.]"
+        )
 
     @property
     def attachments(self) -> list[Attachment]:
@@ -151,6 +158,13 @@ def _file_name(part: Message) -> str:
     return header_text(collapse_rfc2231_value(given))[:200]
 
 
+def _readable(part: Message, depth: int) -> Iterator[str | Attachment]:
+    try:
+        yield from _content(part, depth)
+    except Exception:  # anyone can write a mail, and the parsers raise nearly anything on a bad one
+        yield "[A part of it cannot be read.]"
+
+
 def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
     kind, inner = part.get_content_type(), part.get_payload() if part.is_multipart() else None
     if isinstance(inner, list):
@@ -160,7 +174,7 @@ def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
         elif kind == "multipart/alternative":
             yield from _best_of(parts, depth)
         else:
-            yield from (found for each in parts for found in _content(each, depth + 1))
+            yield from (found for each in parts for found in _readable(each, depth + 1))
         return
     file = Attachment(_file_name(part), kind, part)
     as_text = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"  # with no boundary
@@ -176,12 +190,12 @@ def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
 def _from_html(page: str) -> str:
     try:
         return documents.html_to_markdown(page[:LONGEST_HTML])
-    except RecursionError:
+    except Exception:  # as above
         return " ".join(re.sub(r"<[^<>]*>", " ", page[:LONGEST_HTML]).split())
 
 
 def _enclosed(message: Message, depth: int) -> str:
-    letter, found = Letter("", message), list(_content(message, depth + 1))
+    letter, found = Letter("", message), list(_readable(message, depth + 1))
     texts = (each if isinstance(each, str) else f"[its attachment {each.name}]" for each in found)
     return "\n".join([f"From: {letter.named('from')}", f"Subject: {letter.subject}", "", *texts])
 
@@ -194,10 +208,10 @@ def _best_of(parts: list[Message], depth: int) -> Iterator[str | Attachment]:
     for each in (each for each in parts if each not in invitations):
         said = " ".join(text for text in chosen if isinstance(text, str)).strip()
         enough = said and not (len(said) < 300 and re.search(r"(?i)\bhtml\b|\bbrowser\b", said))
-        found = list(_content(each, depth + 1)) if each.is_multipart() or not enough else []
+        found = list(_readable(each, depth + 1)) if each.is_multipart() or not enough else []
         files += [file for file in found if isinstance(file, Attachment)]
         chosen = chosen if enough else [text for text in found if isinstance(text, str)] or chosen
-    yield from (*chosen, *files, *(found for each in invitations for found in _content(each, depth + 1)))
+    yield from (*chosen, *files, *(found for each in invitations for found in _readable(each, depth + 1)))
 
 
 def _invitation(file: Attachment) -> str:

@@ -99,7 +99,10 @@ def read(mail: Mail, name: str, *, whole: bool = True) -> Letter:
         known = uid.isascii() and uid.isdigit() and 0 < int(uid) < 2**32 and box.uids(f"UID {uid}")
         if not (found := _letters(box, folder, [uid] if known else [])):
             raise ToolError(f'There is no mail with the id "{name[:80]}". mail_search gives ids.')
-        return _letters(box, folder, [uid], whole=True)[0] if whole and found[0].size <= LARGEST else found[0]
+        with suppress(RecursionError, IndexError):  # nested too deeply, or deleted just now
+            if whole and found[0].size <= LARGEST:
+                return _letters(box, folder, [uid], whole=True)[0]
+        return found[0]
 
 
 def arrivals(

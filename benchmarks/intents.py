@@ -1,0 +1,159 @@
+"""Evolve a skill that names a bank customer's intent, on a real model, beside random examples and beside GEPA.
+
+python benchmarks/intents.py DATA [--model embedded] [--seeds 1 2 3] [--gepa]
+
+DATA/banking77 has train.jsonl and test.jsonl, with `input` and `label`. --gepa needs `pip install gepa`.
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from remit import Workspace
+from remit.api.equipping import Terms
+from remit.api.evolution import opener_for
+from remit.core import events as ev
+from remit.core.contract import Contract
+from remit.core.live import ignore
+from remit.core.view import Message, View
+from remit.engine.drive import Drive
+from remit.evolve import cases, splits, subjects
+from remit.evolve.rollouts import bench
+
+Row = dict[str, Any]
+Score = Callable[[str, Sequence[cases.Case]], Awaitable[list[ev.Tried]]]
+EACH = {"train": 6, "validation": 4, "test": 20}  # cases of each intent
+WISHES = {"epochs": 4, "batch": 60, "edits": 10, "jobs": 1}
+
+
+def rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def set_up(root: Path, data: Path, seed: int) -> None:
+    """The ten intents and the test cases are the same for every seed. The other cases are drawn by it."""
+    train, test, chance = rows(data / "train.jsonl"), rows(data / "test.jsonl"), random.Random(seed)
+    intents, chosen = sorted(random.Random(0).sample(sorted({row["label"] for row in train}), 10)), []
+    for intent in intents:
+        untouched = random.Random(0).sample([row for row in test if row["label"] == intent], EACH["test"])
+        own = chance.sample([row for row in train if row["label"] == intent], EACH["train"] + EACH["validation"])
+        names = ["train"] * EACH["train"] + ["validation"] * EACH["validation"] + ["test"] * EACH["test"]
+        chosen += [row | {"split": name} for row, name in zip([*own, *untouched], names, strict=True)]
+    listed = "\n".join(f"- {intent}" for intent in intents)
+    body = f"Say which of these intents a bank customer's message has:\n\n{listed}\n\nAnswer with the intent alone."
+    (folder := root / "skills" / "intent").mkdir(parents=True)
+    (folder / "SKILL.md").write_text(f"---\nname: intent\ndescription: Name a bank customer's intent.\n---\n{body}\n")
+    (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
+    (folder / "cases.yaml").write_text(f"tools: []\nrepairs: 0\noutput_schema: {json.dumps({'enum': intents})}\n")
+    (root / "remit.toml").write_text('[search]\nmodel = "none"\n')
+
+
+async def by_gepa(
+    score: Score, reflect: Callable[[str], Awaitable[str]], base: str, parts: splits.Splits, calls: int, seed: int
+) -> str:
+    """With its default settings, the same rollouts, and the same model to reflect."""
+    import gepa
+
+    loop = asyncio.get_running_loop()
+
+    class Adapter:
+        propose_new_texts = None
+
+        def evaluate(self, batch: list[cases.Case], candidate: dict[str, str], capture_traces: bool = False) -> Any:
+            found = asyncio.run_coroutine_threadsafe(score(candidate["skill"], batch), loop).result()
+            traces = list(zip(batch, found, strict=True)) if capture_traces else None
+            return gepa.EvaluationBatch([each.answer for each in found], [each.score for each in found], traces)
+
+        def make_reflective_dataset(self, candidate: dict[str, str], batch: Any, components: list[str]) -> Row:
+            def told(case: cases.Case, tried: ev.Tried) -> Row:
+                feedback = "Correct." if tried.score else f"Wrong. The correct answer is {case.expected}."
+                return {"Inputs": case.input, "Generated Outputs": tried.answer, "Feedback": feedback}
+
+            return {"skill": [told(*each) for each in batch.trajectories]}
+
+    class Quiet:
+        def log(self, message: str) -> None:
+            pass
+
+    def optimise() -> str:
+        def model(prompt: Any) -> str:
+            text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+            return asyncio.run_coroutine_threadsafe(reflect(text), loop).result()
+
+        given = {
+            "adapter": Adapter(),
+            "reflection_lm": model,
+            "max_metric_calls": calls,
+            "seed": seed,
+            "logger": Quiet(),
+        }
+        return gepa.optimize({"skill": base}, parts.train, parts.validation, **given).best_candidate["skill"]
+
+    return await asyncio.to_thread(optimise)
+
+
+async def measure(root: Path, model: str, seed: int, with_gepa: bool) -> Row:
+    workspace, began = Workspace(root, model=model), time.monotonic()
+    runtime = workspace._runtime
+    suite = cases.load(subject := subjects.named(runtime.layout, "intent"))
+    parts, base = splits.split(suite.cases), subject.body
+    evolved = await workspace.evolution.evolve(
+        "intent", proposer="examples", wishes=WISHES | {"seed": seed, "review": True}
+    )
+    record, tried = evolved.record, sum(isinstance(each.payload, ev.Tried) for each in workspace.events(evolved.run))
+    added = workspace.oversight.patch(record.patch)[1].count("\n+Request: ") if record.patch else 0
+    calls = tried - 2 * len(parts.test) * bool(record.tests)
+    figures = {"seed": seed, "test_cases": len(parts.test), "start": record.before, "evolved": record.after}
+    figures |= {"chance": record.chance, "examples": added, "calls": calls, "curve": record.curve}
+    print(json.dumps(figures), flush=True)
+
+    async def others(drive: Drive) -> None:
+        async with bench(drive, suite, opener_for(runtime, model), 1) as trials:
+
+            async def score(text: str, some: Sequence[cases.Case]) -> list[ev.Tried]:
+                return await trials.graded({trials.inside(subject.target): subject.with_body(text)}, some)
+
+            async def reflect(prompt: str) -> str:
+                figures["gepa_reflections"] = figures.get("gepa_reflections", 0) + 1
+                return (await drive.model.reply(View("", (), (Message("user", prompt),)), ignore)).text
+
+            async def tested(text: str) -> float:
+                return fmean(each.score for each in await score(text, parts.test))
+
+            drawn = random.Random(seed).sample(parts.train, added)
+            figures["random"] = await tested(
+                base + "".join(f"\n\nRequest: {e.input}\nAnswer: {e.expected}" for e in drawn)
+            )
+            print(json.dumps(figures), flush=True)
+            if with_gepa:
+                best = await by_gepa(score, reflect, base, parts, calls, seed)
+                figures["gepa"] = record.before if best == base and record.tests else await tested(best)
+
+    contract = Contract(intent="Compare", folder=str(root), upkeep=True, chore="benchmark")
+    run = await runtime.chore(contract, Terms(model, {"minutes": 1e4}), others)
+    assert run.status == "done", run.reason
+    return figures | {"minutes": round((time.monotonic() - began) / 60, 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", default="embedded")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--gepa", action="store_true")
+    options = parser.parse_args()
+    for seed in options.seeds:
+        with tempfile.TemporaryDirectory() as scratch:
+            set_up(Path(scratch), options.data / "banking77", seed)
+            print(json.dumps(asyncio.run(measure(Path(scratch), options.model, seed, options.gepa))), flush=True)
+
+
+if __name__ == "__main__":
+    main()

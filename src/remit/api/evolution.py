@@ -1,0 +1,166 @@
+"""Evaluate and improve skills and agents."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, Unpack
+
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.runtime import Runtime
+from remit.api.trials import trial_of
+from remit.core import events as ev
+from remit.core.contract import Contract
+from remit.core.errors import RemitError, UsageError
+from remit.core.events import Status
+from remit.core.model import Model
+from remit.core.record import digest
+from remit.core.run import Run
+from remit.engine.drive import Drive
+from remit.engine.patches import Sides
+from remit.engine.recorder import id_for
+from remit.evolve import cases, evaluating, evolving, report, splits, subjects
+from remit.evolve.cases import Split
+from remit.evolve.evaluating import Evaluation
+from remit.evolve.proposers import EVOLVER
+from remit.evolve.subjects import Subject
+from remit.evolve.trials import Opener
+from remit.models.scripted import ScriptedModel
+from remit.store import forms
+
+_ROOMY = {"minutes": 7 * 24 * 60, "tokens": 1_000_000_000}  # money is what bounds it
+
+
+class HaltedError(RemitError):
+    """A cap was reached. The same command goes on from there."""
+
+
+@dataclass(frozen=True)
+class Evolved:
+    subject: Subject
+    verdict: str  # accepted, waiting or unchanged
+    summary: str
+    run: Run | None = None  # none if the evidence was too thin to start
+    record: ev.Evolved | None = None
+    report: Path | None = None
+
+
+def opener_for(runtime: Runtime, model: str | Model | None) -> Opener:
+    return partial(trial_of, runtime, Terms(model))
+
+
+class Evolution:
+    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+        self._runtime, self._terms = runtime, terms
+
+    def _contract(self, intent: str, command: str) -> Contract:
+        return Contract(intent=intent, agent=EVOLVER, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
+
+    def _paying(self, terms: Terms, proposer: str | Model | None) -> Terms:
+        """For the run that pays for the trials. With no `proposer`, it calls no model itself."""
+        limits = _ROOMY | {"usd": self._runtime.settings.evolve.usd} | dict(terms.limits)
+        return replace(terms, limits=limits, model=proposer)
+
+    async def evaluate(
+        self,
+        name: str | None = None,
+        *,
+        against: str | None = None,
+        split: Split | None = None,
+        jobs: int | None = None,
+        **options: Unpack[Options],
+    ) -> Evaluation:
+        """Run its cases in a trial. `against` is a patch: each case is then run without it and with it."""
+        runtime, terms, found = self._runtime, self._terms(options), list[Evaluation]()
+        patch = self._sides(against) if against else None
+        suite = cases.load(subjects.named(runtime.layout, name) if name else self._subject_of(patch or {}))
+        suite = replace(suite, cases=getattr(splits.split(suite.cases), split)) if split else suite
+        if not suite.cases:
+            raise UsageError(
+                f"{suite.subject.name} has no cases{' there' * bool(split)}. "
+                f"Add some to {suite.subject.beside('.jsonl')}."
+            )
+
+        async def work(drive: Drive) -> None:
+            opener = opener_for(runtime, terms.model)
+            found.append(await evaluating.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch))
+
+        contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
+        _ended(await runtime.chore(contract, self._paying(terms, ScriptedModel((), name="no model")), work))
+        return found[0]
+
+    def _sides(self, patch: str) -> dict[Path, Sides]:
+        """The files without it and with it, as things now stand."""
+        patches = self._runtime.patches
+        if (proposal := patches.get(patch)).status != "accepted":
+            return patches.stage(proposal)
+        return {path: (without, now) for path, (now, without) in patches.unstage(proposal).items()}
+
+    def _subject_of(self, files: Mapping[Path, Sides]) -> Subject:
+        found = [each for path in files if (each := subjects.at(self._runtime.layout, path)) and cases.files_of(each)]
+        if len(found) != 1:
+            raise UsageError("Name the skill or agent whose cases to run, as in `remit eval NAME`.")
+        return found[0]
+
+    async def evolve(
+        self,
+        name: str,
+        *,
+        proposer: str | Model | None = None,
+        wishes: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Evolved:
+        """`proposer` is "examples", or another model than the one being tuned. The same call resumes it."""
+        (runtime := self._runtime).owner_only()
+        runtime.recover()
+        terms, subject, by_counting = self._terms(options), subjects.named(runtime.layout, name), proposer == "examples"
+        wanted = forms.filled(evolving.Wishes, {**(wishes or {}), "proposer": "examples" if by_counting else "model"})
+        suite = evolving.suite_for(runtime.layout, subject, wanted)
+        if thin := evolving.too_thin(suite):
+            return Evolved(subject, "unchanged", thin)
+        if by_counting and not any(case.expected for case in suite.cases):
+            raise UsageError(
+                "Examples are made from cases that have `expected`, and none of these has. Let a model propose."
+            )
+        models = [each if isinstance(each, str | None) else each.name for each in (terms.model, proposer)]
+        same = (
+            subject.key,
+            digest(subject.data),
+            [c.hash for c in suite.cases],
+            suite.terms,
+            wanted.model_copy(update={"jobs": None}),
+            models,
+        )
+        names = (id_for("evolve", *same, attempt) for attempt in count())
+        run_id = next(
+            each
+            for each in names
+            if not runtime.records.exists(each) or runtime.journal.status(each) is not Status.DONE
+        )
+
+        async def work(drive: Drive) -> None:
+            if not self._record_of(drive.run.id):  # else it was cut off at its very end
+                await evolving.Evolution(drive, runtime.stores, suite, wanted, opener_for(runtime, terms.model)).run()
+
+        paying = self._paying(terms, ScriptedModel((), name="no model") if by_counting else proposer or terms.model)
+        contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")
+        if not (run := await runtime.once(run_id, lambda: contract, paying, work)):
+            raise UsageError(f"Another process is evolving {subject.name}.")
+        record = self._record_of(_ended(run).id)
+        assert record
+        return Evolved(
+            subject, record.verdict, record.summary, run, record, report.path_for(runtime.layout, subject, run.id)
+        )
+
+    def _record_of(self, run: str) -> ev.Evolved | None:
+        return next((e.payload for e in self._runtime.journal.events(run) if isinstance(e.payload, ev.Evolved)), None)
+
+
+def _ended(run: Run) -> Run:
+    if run.status is Status.HALTED:
+        raise HaltedError(f"{run.reason} Raise it with --max-usd; an evolution goes on from where it got to.")
+    if run.status is not Status.DONE:
+        raise RemitError(run.reason)
+    return run

@@ -1,0 +1,136 @@
+"""A throw-away copy of a workspace. It has its own files and journal, and the real one's models, rules and budget."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
+
+from remit.api.equipping import Terms
+from remit.api.records import Records
+from remit.api.runtime import Runtime
+from remit.core.contract import Contract
+from remit.core.record import digest
+from remit.core.run import Run
+from remit.core.threads import in_thread
+from remit.engine.recorder import new_id
+from remit.engine.trying import Trying
+from remit.evolve import report
+from remit.store import skills
+from remit.store.cache import cache_folder
+from remit.store.files import stamp
+from remit.store.layout import CONTROL, SHEET, STATE, STEERING, Layout, real
+from remit.store.settings import Hooks, Settings
+
+LARGEST = 10_000_000  # bytes of a file that is copied
+_LEFT_OUT = {*map(Path, (*CONTROL, SHEET, "inbox", "outbox")), report.FOLDER}
+_NEVER = {".git", STATE, "node_modules", ".venv", "__pycache__"}
+
+
+def _copied(runtime: Runtime) -> Iterator[Path]:
+    """Not the cases, which a run must not look its answer up in; nor what is below MEDIUM, whose labels stay behind."""
+    root = runtime.layout.root
+    runtime.labels.catch_up()
+    low = {path for path, _ in runtime.labels.low((root,), {})}
+    for top, folders, names in os.walk(root, followlinks=True):
+        here = Path(top).relative_to(root)
+        steers = bool(here.parts) and here.parts[0] in (*STEERING, ".claude", ".agents")
+        folders[:] = [
+            name
+            for name in folders
+            if name not in _NEVER and here / name not in _LEFT_OUT and len(here.parts) < 12
+            if steers or name in STEERING or not Path(top, name).is_symlink()
+        ]
+        for path in (Path(top, name) for name in names if here / name not in _LEFT_OUT):
+            hidden = (steers and skills.is_about_cases(path)) or (
+                path.is_symlink() and not steers and path.name not in STEERING
+            )
+            if (
+                not hidden
+                and path.is_file()
+                and path.stat().st_size <= LARGEST
+                and low.isdisjoint((real(path), *path.parents))
+            ):
+                yield path.relative_to(root)
+
+
+class Trial(Runtime):
+    def __init__(self, root: Path, source: Runtime, terms: Terms) -> None:
+        super().__init__(Layout(root), source.tools)
+        self._source, self._terms, self.trying = source, terms, Trying()
+        self.clock, self.roster, self.servers = source.clock, source.roster, source.servers
+        self.ledger, self.leases = source.ledger, source.leases
+        self.records = Records(self.journal, self.leases)
+        self._originals: set[Path] = set()
+        self._stamps: dict[Path, str] = {}  # of the files that are as they were copied
+        self._arranged: Mapping[Path, bytes | None] | None = None  # unless a run may have changed something since
+
+    @property
+    def settings(self) -> Settings:
+        """The owner's hooks act on the real world."""
+        return self._source.settings.model_copy(update={"hooks": Hooks()})
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with self._source.connected():
+            yield
+
+    def nested(self) -> AbstractAsyncContextManager["Trial"]:
+        return trial_of(self, self._terms)
+
+    async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
+        if needed := files != self._arranged:
+            await in_thread(lambda: self._arrange(files))
+            self._arranged = dict(files)
+        return needed
+
+    def _arrange(self, files: Mapping[Path, bytes | None]) -> None:
+        root = self.layout.root
+        for top, folders, names in os.walk(root):
+            folders[:] = [name for name in folders if name != STATE]
+            for path in (Path(top, name) for name in (*names, *folders)):
+                if (path.is_symlink() or not path.is_dir()) and self._stamps.get(
+                    name := path.relative_to(root)
+                ) != stamp(path.lstat()):
+                    path.unlink()
+                    self._stamps.pop(name, None)
+        self._stamps = {name: mark for name, mark in self._stamps.items() if (root / name).exists()}
+        for name in self._originals - self._stamps.keys() - files.keys():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):  # the owner has deleted it meanwhile
+                shutil.copy2(self._source.layout.root / name, root / name)
+                self._stamps[name] = stamp((root / name).stat())
+        for name, content in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).unlink(missing_ok=True)
+            self._stamps.pop(name, None)
+            if content is not None:
+                (root / name).write_bytes(content)
+
+    async def attempt(self, contract: Contract, trying: Trying) -> Run:
+        self.trying, arranged, self._arranged = trying, self._arranged, None
+        self.recover()
+        run = await self.start(contract, None, self._terms)
+        self._arranged = None if run.attempts or run.children else arranged
+        return run
+
+
+@asynccontextmanager
+async def trial_of(source: Runtime, terms: Terms) -> AsyncIterator[Trial]:
+    """It is kept in the cache. One that a killed process left there is removed by the next."""
+    real_one = source
+    while isinstance(real_one, Trial):
+        real_one = real_one._source
+    place = real(cache_folder() / "trials" / digest(str(real_one.layout.root))[:8])
+    place.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for left in (each for each in place.iterdir() if not source.leases.held(f"trial-{each.name}")):
+        shutil.rmtree(left, ignore_errors=True)
+    with source.leases.hold(f"trial-{(name := new_id()[:6])}"):
+        try:
+            trial = Trial(place / name, source, terms)
+            trial._originals = await in_thread(lambda: set(_copied(source)))
+            await trial.arrange({})
+            async with source.connected():
+                yield trial
+        finally:
+            shutil.rmtree(place / name, ignore_errors=True)

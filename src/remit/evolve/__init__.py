@@ -1,0 +1,1 @@
+"""Cases, evaluation, and changes to skills and agents that rest on evidence."""

@@ -1,0 +1,81 @@
+"""An evolution in words: its steps, its curve and its diff."""
+
+import re
+from pathlib import Path
+
+from remit.engine.drive import Drive
+from remit.evolve import chances
+from remit.evolve.search import Finding, Search, Step
+from remit.evolve.subjects import Subject
+from remit.store import forms
+from remit.store.layout import Layout, real
+from remit.store.sections import inline, visible
+
+FOLDER = Path("work", "evolutions")
+WIDTH = 30  # of the curve's bars
+
+
+def path_for(layout: Layout, subject: Subject, run: str) -> Path:
+    return real(layout.root / FOLDER / f"{forms.slug(subject.name)}-{run}.md")
+
+
+def _score(step: Step) -> str:
+    return step.note or f"{'at most ' * (not step.kept)}{step.score:.0%}"
+
+
+def line(step: Step) -> str:
+    if step.label == "start":
+        return f"At the start: {_score(step)} of the held-out cases."
+    edits = f"{len(step.changes)} edit{'s' * (len(step.changes) != 1)}"
+    return f"{step.label.capitalize()}: {edits}, {_score(step)}, {'kept' if step.kept else 'rejected'}."
+
+
+def verdict(search: Search, finding: Finding | None) -> str:
+    start = search.steps[0].score
+    if search.best.text == search.base.text:
+        why = (
+            "there is nothing to gain"
+            if start == 1
+            else "no edit did better"
+            if search.steps[1:]
+            else "no usable edit was proposed"
+        )
+        return f"It scores {start:.0%} on the held-out cases, and {why}."
+    said = f"Held-out cases went from {start:.0%} to {search.best_score:.0%}."
+    if not finding:
+        return said
+    low, high = chances.interval(finding.after, count := len(search.splits.test))
+    return (
+        f"{said} On {count} untouched cases it went from {finding.before:.0%} to {finding.after:.0%} "
+        f"({low:.0%} to {high:.0%}), winning {finding.won} and losing {finding.lost}; "
+        f"the chance of that by luck is {finding.chance:.2g}."
+    )
+
+
+def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -> str:
+    usage, best, curve = drive.run.usage, 0.0, []
+    for step in search.steps:
+        best = step.score if step.kept else best
+        curve.append(
+            f"{step.label:<28} {'█' * round(WIDTH * best):<{WIDTH}} {best:4.0%}"
+            + f"  rejected: {_score(step)}" * (not step.kept)
+        )
+    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    edits = [
+        f"- {'Kept' if step.kept else 'Rejected'}, {step.label}: {each.op} "
+        f"{inline(each.new or each.old, 120)} ({inline(each.why, 160)})"
+        for step in search.steps
+        for each in step.changes
+    ]
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
+    parts = [
+        f"# Evolution of {inline(subject)}",
+        summary,
+        f"Run {drive.run.id}, {drive.now:%Y-%m-%d %H:%M}. Cases: {search.splits}. "
+        f"{usage.input_tokens + usage.output_tokens:,} tokens, {cost}.",
+        "## The best held-out score, step by step",
+        "\n".join(["```", *curve, "```"]),
+        *["## The change", f"{fence}diff\n{visible(diff)}\n{fence}"] * bool(diff),
+        *["## Edits", "\n".join(edits)] * bool(edits),
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,29 @@
+"""What evaluation needs of a throw-away workspace. The API supplies one."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Protocol
+
+from remit.core.contract import Contract
+from remit.core.run import Run
+from remit.engine.trying import Trying
+from remit.search.finder import Finder
+from remit.store.layout import Layout
+
+
+class Trial(Protocol):
+    layout: Layout
+
+    def nested(self) -> AbstractAsyncContextManager["Trial"]:
+        """A throw-away copy of this one."""
+
+    async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
+        """Make it as it was when it was copied, but for these files, whose paths are relative. False if it was so."""
+
+    async def attempt(self, contract: Contract, trying: Trying) -> Run: ...
+
+    def finder(self, folder: Path) -> Finder: ...
+
+
+Opener = Callable[[], AbstractAsyncContextManager[Trial]]
