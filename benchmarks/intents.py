@@ -52,7 +52,6 @@ def set_up(root: Path, data: Path, seed: int) -> None:
     (folder / "SKILL.md").write_text(f"---\nname: intent\ndescription: Name a bank customer's intent.\n---\n{body}\n")
     (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in chosen))
     (folder / "cases.yaml").write_text(f"tools: []\nrepairs: 0\noutput_schema: {json.dumps({'enum': intents})}\n")
-    (root / "remit.toml").write_text('[search]\nmodel = "none"\n')
 
 
 async def by_gepa(
@@ -148,10 +147,14 @@ def main() -> None:
     parser.add_argument("--model", default="embedded")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--gepa", action="store_true")
+    parser.add_argument("--threads", type=int, help="of an embedded model")
     options = parser.parse_args()
+    settings = '[search]\nmodel = "none"\n'
+    settings += f"[models.{json.dumps(options.model)}]\nthreads = {options.threads}\n" * bool(options.threads)
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as scratch:
             set_up(Path(scratch), options.data / "banking77", seed)
+            Path(scratch, "remit.toml").write_text(settings)
             print(json.dumps(asyncio.run(measure(Path(scratch), options.model, seed, options.gepa))), flush=True)
 
 

@@ -26,6 +26,7 @@ from remit.engine.loop import drive_to_a_stop
 from remit.engine.recorder import Recorder
 from remit.engine.toolbox import Toolbox
 from remit.engine.vetting import agent_of, vet_tool_terms
+from remit.evolve.designing import vet_design
 from remit.guard import budget, grants
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
@@ -60,6 +61,7 @@ class Terms:
 FORMS: dict[str, Form] = {
     "agreement": vet_agreement,
     "contract": drafts.vet_contract,
+    "design": vet_design,
     "plan": vet_plan,
     "team": drafts.vet_team,
 }

@@ -14,6 +14,7 @@ from remit.core.trust import Trust
 from remit.engine.revoking import with_marks
 from remit.engine.tree import lineage_of
 from remit.engine.vetting import AUTO, vet_clauses
+from remit.evolve.designing import DESIGN
 from remit.store import contracts, forms
 from remit.store.artifacts import prompt
 from remit.teams import drafts
@@ -58,13 +59,13 @@ def result_of(run: Run | None, what: str) -> Run:
 
 
 async def draft(runtime: Runtime, folder: Path, kind: str, text: str, terms: Terms) -> Run:
-    """Have a model write a team or a contract. The run's value is it."""
+    """Have a model write a team, a contract or a whole design. The run's value is it."""
     if not text.strip():
         raise UsageError(f"Say what the {kind} is for.")
     wish = prompt(runtime.layout, f"draft-{kind}", task=text, agents=drafts.roster(runtime.layout, folder))
     contract = Contract(intent=wish, agent="drafter", folder=str(folder), upkeep=True)
     runtime.recover()
-    typed = drafts.typed(drafts.TEAM if kind == "team" else drafts.CONTRACT, kind)
+    typed = drafts.typed({"team": drafts.TEAM, "contract": drafts.CONTRACT, "design": DESIGN}[kind], kind)
     return result_of(await runtime.start(contract.under(typed), None, terms), kind)
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Unpack
 
 from remit.api.equipping import Terms
+from remit.api.evolution import opener_for
 from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.core import signatures
@@ -69,7 +70,7 @@ def host_for(runtime: Runtime, terms: Terms) -> Host:
         once,
         {},
     )
-    host.routines = routines(host, runtime.keeper)
+    host.routines = routines(host, runtime.keeper, runtime.stores, opener_for(runtime, terms.model))
     return host
 
 

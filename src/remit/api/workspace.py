@@ -23,6 +23,7 @@ from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.runtime import Runtime
 from remit.api.tasks import Tasks
+from remit.api.tending import Tending
 from remit.api.triggers import Triggers
 from remit.context.account import Account, account
 from remit.core.contract import Contract
@@ -99,6 +100,7 @@ class Workspace:
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
         self.triggers = Triggers(self._runtime, self._terms)
         self.evolution = Evolution(self._runtime, self._terms)
+        self.tending = Tending(self._runtime, self.folder, self._terms)
         self.actions = Actions(self._runtime, self._resume)
 
     def at(self, folder: PathLike) -> Self:

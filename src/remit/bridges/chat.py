@@ -31,7 +31,8 @@ HELP = """Write as you would in the terminal, or send a file.
 /clean goes on without what lowered trust
 /waiting shows what waits for you
 /file PATH sends you a file of the workspace
-/remember TEXT keeps a fact"""
+/remember TEXT keeps a fact
+/good and /bad WHY keep the last answer as a case to learn from"""
 
 
 class Chat:
@@ -50,6 +51,8 @@ class Chat:
             "clean": self._clean,
             "waiting": self._waiting,
             "file": self._file,
+            "good": partial(self._judge, True),
+            "bad": partial(self._judge, False),
         }
 
     def admits(self, sender: str, text: str) -> bool:
@@ -206,6 +209,9 @@ class Chat:
         if last := self._last():
             self._workspace.clean(last)
         return "The conversation now holds nothing below MEDIUM."
+
+    async def _judge(self, good: bool, queued: Queued, argument: str) -> str:
+        return await self._workspace.tending.judge(self._last(), good, argument)
 
     async def _waiting(self, queued: Queued, argument: str) -> str | None:
         for approval in (found := self._workspace.approvals()):

@@ -100,7 +100,7 @@ def _offer(proposal: Proposal, where: Where) -> None:
         say(f"To keep it: `remit patches accept {proposal.id}{where.flags}`", "yellow")
 
 
-def _drafted(draft: Callable[[Workspace, Options], Awaitable[Proposal]], where: Where, how: How) -> None:
+def drafted(draft: Callable[[Workspace, Options], Awaitable[Proposal]], where: Where, how: How) -> None:
     with Display(json=True) as display:
         options = Options(model=how.model, limits=how.limits, on=display)
         proposal = wait_for(draft(where.open(), options))
@@ -114,7 +114,7 @@ def draft_contract(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
     Args:
         text: The kind of work, and what makes it right.
     """
-    _drafted(lambda workspace, options: workspace.agents.draft_contract(joined(text), **options), where, how)
+    drafted(lambda workspace, options: workspace.agents.draft_contract(joined(text), **options), where, how)
 
 
 @teams.command(name="draft")
@@ -124,7 +124,7 @@ def draft_team(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
     Args:
         text: The work that it is for.
     """
-    _drafted(lambda workspace, options: workspace.agents.draft_team(joined(text), **options), where, how)
+    drafted(lambda workspace, options: workspace.agents.draft_team(joined(text), **options), where, how)
 
 
 @teams.command

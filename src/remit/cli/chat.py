@@ -43,6 +43,8 @@ class Chat:
         self._commands: dict[str, Callable[[str], Awaitable[None]]] = {
             "new": self._new,
             "remember": self._remember,
+            "good": self._good,
+            "bad": self._bad,
             "model": self._model,
             "cost": self._cost,
             "context": self._context,
@@ -161,6 +163,14 @@ class Chat:
     async def _remember(self, argument: str) -> None:
         """Keep a fact for later conversations: /remember TEXT."""
         await self._drive(lambda options: self._workspace.run(f"/remember {argument}", after=self._last, **options))
+
+    async def _good(self, argument: str) -> None:
+        """Keep the last answer as one to live up to."""
+        say(await self._workspace.tending.judge(self._last, True, argument), "dim")
+
+    async def _bad(self, argument: str) -> None:
+        """Keep it as a failure to learn from: /bad WHY."""
+        say(await self._workspace.tending.judge(self._last, False, argument), "dim")
 
     async def _model(self, argument: str) -> None:
         """Show the model, or change it: /model NAME."""

@@ -13,9 +13,11 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
+from remit.api.evolution import HaltedError
 from remit.cli import (
     actions,
     agents,
+    evolving,
     finding,
     guarding,
     looking,
@@ -29,6 +31,7 @@ from remit.cli import (
     spending,
     tasks,
     telegram,
+    tending,
     triggers,
 )
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
@@ -59,6 +62,15 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
     ),
     "Memory": (memory.app, memory.ingest),
     "Library": (finding.find, skills.app, servers.app, finding.index),
+    "Improve": (
+        evolving.cases,
+        evolving.evaluate,
+        evolving.evolve,
+        tending.history,
+        tending.tidy,
+        tending.health,
+        tending.design,
+    ),
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
     "Set up": (setup.init, setup.doctor, setup.completion),
 }
@@ -69,7 +81,9 @@ for _title, _functions in _COMMANDS.items():
             _function.group, _function.sort_key = (_group,), _place
             app.command(_function)
         else:
-            app.command(_function, group=_group, sort_key=_place)
+            app.command(
+                _function, name="eval" if _function is evolving.evaluate else None, group=_group, sort_key=_place
+            )
 
 _WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 
@@ -109,7 +123,7 @@ def status_for(error: BaseException) -> int:
         complain(
             _misuse(error) if isinstance(error, CycloptsError) else describe(error) + "." * isinstance(error, OSError)
         )
-    return 2 if isinstance(error, CycloptsError | UsageError) else 1
+    return 2 if isinstance(error, CycloptsError | UsageError) else 4 if isinstance(error, HaltedError) else 1
 
 
 def execute(tokens: Sequence[str]) -> int:

@@ -1,5 +1,7 @@
 """`remit patches` and its subcommands."""
 
+from pathlib import Path
+
 from cyclopts import App
 
 from remit.api import shapes
@@ -12,6 +14,11 @@ from remit.store.files import shown
 app = App(name="patches", help="Review the changes to steering files that runs have proposed.")
 
 
+def _targets(proposal: Proposal, folder: Path) -> str:
+    more = len(proposal.patch.also)
+    return shown(proposal.patch.target, folder) + f" and {more} more" * bool(more)
+
+
 @app.default
 @app.command(name="list")
 def listing(*, where: Where = WHERE) -> None:
@@ -21,9 +28,7 @@ def listing(*, where: Where = WHERE) -> None:
     if where.json:
         print_json([shapes.patch(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
     elif found:
-        rows = (
-            (each.id, each.status, shown(each.patch.target, workspace.path), each.patch.hypothesis) for each in found
-        )
+        rows = ((each.id, each.status, _targets(each, workspace.path), each.patch.hypothesis) for each in found)
         print_table(("patch", "status", "target", "why"), rows)
     else:
         say("No run has proposed a patch.", stderr=True)
@@ -44,7 +49,7 @@ def show(patch: str, /, *, where: Where = WHERE) -> None:
 
 def _tell(proposal: Proposal, where: Where) -> None:
     print_json(shapes.patch(proposal)) if where.json else say(
-        f"Patch {proposal.id} is {proposal.status}: {proposal.patch.target}"
+        f"Patch {proposal.id} is {proposal.status}: {', '.join(part.target for part in proposal.patch.parts)}"
     )
 
 

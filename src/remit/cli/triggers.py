@@ -164,7 +164,7 @@ def _names(workspace: Workspace, names: tuple[str, ...], routines: bool) -> list
     if not (
         found := [
             *(workspace.triggers.get(name, usable=False).name for name in names),
-            *(each.name for each in usable if each.heading.routine),
+            *(each.name for each in usable if each.heading.routine not in (None, "improve")),
         ]
     ):
         raise UsageError("Name a trigger, or give --routines.")
@@ -185,7 +185,7 @@ def pause(*names: str, routines: bool = False, where: Where = WHERE) -> None:
     """Pause triggers. Times that pass meanwhile are not made up for.
 
     Args:
-        routines: All the routines.
+        routines: Those that `resume --routines` turns on.
     """
     for name in (chosen := _names(workspace := where.open(), names, routines)):
         workspace.triggers.pause(name)

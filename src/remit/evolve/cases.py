@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -93,10 +93,10 @@ def files_of(subject: Subject) -> list[Path]:
     return sorted(each for each in found if each.suffix.lower() in SUFFIXES and each.is_file())
 
 
-def load(subject: Subject, *, graded: bool = True) -> Suite:
+def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) -> Suite:
     """Unless they are to be `graded`, a case needs only its input."""
     terms, files, kept, repeated = _terms(subject.beside(".yaml")), files_of(subject), dict[str, Case](), 0
-    for case in (case for path in files for case in read(path)):
+    for case in (case for path in (*files, *more) for case in read(path)):
         if graded and not (case.checks or terms.checks or terms.output_schema or case.expected is not None):
             raise UsageError(f"{case.place}: it has no `expected` and no `checks`, so it could not fail.")
         if twin := kept.get(case.essence):

@@ -23,7 +23,7 @@ from remit.evolve import cases, palimpsest, proposers, report, splits, subjects
 from remit.evolve.breeding import Breeding
 from remit.evolve.cases import Case, Suite
 from remit.evolve.rollouts import Bench, bench
-from remit.evolve.search import SIGNIFICANT, Finding, Proposer, Reflection, Search, Step
+from remit.evolve.search import Finding, Proposer, Reflection, Search, Step
 from remit.evolve.subjects import Subject
 from remit.evolve.trials import Opener
 from remit.evolve.versions import LONGEST_EDIT, Variation, Version
@@ -187,13 +187,13 @@ class Evolution:
         return lambda request: in_thread(lambda: look(request))
 
     def _doubts(self, search: Search, finding: Finding | None) -> list[str]:
-        """Why the owner must decide. Each further look at the same untouched cases asks for more."""
+        """Why the owner must decide."""
         settings, now = self.drive.settings.evolve, self.drive.now
-        bar = SIGNIFICANT / (1 + sum(each.tests == search.splits.tests for each in self._earlier))
+        looks = sum(each.tests == search.splits.tests for each in self._earlier)
         unseen = (each for each in self._story.patches if each.verdict and each.verdict.by != OWNER)
         doubts = {
             f"the evidence is too thin ({search.splits})": search.splits.thin,
-            "its gain could be luck": not search.splits.thin and (not finding or finding.chance > bar),
+            "its gain could be luck": not search.splits.thin and not (finding and finding.convinces(looks)),
             "it was made without the gate": not search.gated,
             "you asked to review it": self.wishes.review,
             f"this file was changed without you in the last {settings.days_between:g} days": any(

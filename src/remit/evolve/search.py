@@ -64,6 +64,10 @@ class Finding:
     lost: int
     chance: float
 
+    def convinces(self, earlier_looks: int = 0) -> bool:
+        """Each further look at the same cases asks for more."""
+        return self.after > self.before and self.chance <= SIGNIFICANT / (1 + earlier_looks)
+
 
 @dataclass
 class Search:

@@ -53,8 +53,8 @@ class Subject:
         ending = self._parts[1][len(self.body) :] or "\n"
         return self.data if body == self.body else rewritten(self.data, "\n".join([*self._parts[0], body + ending]))
 
-    def with_keys(self, **values: object) -> bytes:
-        return rewritten(self.data, notes.with_keys("\n".join(lines_of(self.data)), values))
+    def with_keys(self, data: bytes | None = None, /, **values: object) -> bytes:
+        return rewritten(self.data, notes.with_keys("\n".join(lines_of(data or self.data)), values))
 
     def with_description(self, text: str) -> bytes:
         return self.data if text == self.description else self.with_keys(description=" ".join(text.split()))

@@ -69,6 +69,7 @@ async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
         *listed("The week ahead", [*await facts.events(1, 7), *facts.reminders(facts.midnight(8))]),
     ]
     rest = [*listed("Done for you", facts.work(start, by_skill=True)), *listed("Needs a look", facts.troubles())]
+    rest += listed("Could be better", facts.lessons())
     rest += facts.spending(this_week=(start, facts.now), the_week_before=(start - timedelta(7), start))
     _conclude(
         drive, [Line(f"**The week to {facts.now:%A %d %B %Y}**"), *await _remark(drive, given, lines), *lines, *rest]

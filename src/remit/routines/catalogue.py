@@ -6,9 +6,11 @@ from typing import Any
 
 from remit.core import events as ev
 from remit.engine.drive import Drive
+from remit.engine.reckoning import Stores
+from remit.evolve.trials import Opener
 from remit.memory.keeping import Keeper
 from remit.memory.tidying import Tidied, tidy
-from remit.routines import briefs, triage
+from remit.routines import briefs, improving, triage
 from remit.triggers.host import Host, Routine
 
 
@@ -18,11 +20,12 @@ async def _upkeep(keeper: Keeper, drive: Drive, given: Mapping[str, Any]) -> Non
     drive.recorder.record(ev.Concluded(text=text))
 
 
-def routines(host: Host, keeper: Keeper) -> dict[str, Routine]:
+def routines(host: Host, keeper: Keeper, stores: Stores, opener: Opener) -> dict[str, Routine]:
     return {
         "morning-brief": partial(briefs.morning, host),
         "end-of-day": partial(briefs.evening, host),
         "weekly-review": partial(briefs.weekly, host),
         "inbox-triage": triage.triage,
         "memory-upkeep": partial(_upkeep, keeper),
+        "improve": partial(improving.improve, host, stores, opener),
     }

@@ -12,6 +12,7 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.engine.approvals import all_pending
 from remit.engine.drive import Drive
+from remit.evolve.nominating import Life
 from remit.guard.budget import Rung
 from remit.memory.hygiene import PLANS
 from remit.routines import todos
@@ -53,6 +54,7 @@ class Facts:
         self._host, self._drive = host, drive
         self.now, self.today = drive.now, drive.today
         self._problems: list[Line] = []
+        self._life = Life.of(drive)
         self._todos: list[todos.Todo] = []
         self._triggers = Shelf(host.layout).all(drive.settings).values()
 
@@ -143,7 +145,7 @@ class Facts:
 
     def troubles(self) -> list[Line]:
         """Call it last: it also has what could not be gathered."""
-        lines = list(self._problems)
+        lines = [*self._problems, *(Line(str(each)) for each in self._life.falls())]
         for trigger in self._triggers:
             if trigger.problem and not trigger.shipped:
                 lines.append(Line(f"The trigger {inline(trigger.name)} cannot be read (`remit triggers`)"))
@@ -151,6 +153,9 @@ class Facts:
                 paused = " and is paused" * health.is_paused(self._host, trigger)
                 lines.append(Line(f"The trigger {inline(trigger.name)} failed {_counted(failures, 'time')}{paused}"))
         return lines
+
+    def lessons(self) -> list[Line]:
+        return [Line(each) for each in self._life.lessons()]
 
     def settled(self, since: datetime) -> Iterator[Line]:
         for each in actions.since(self._host.journal, since, self.now):

@@ -1,8 +1,8 @@
 """The contracts that plan a round, review one, and turn work that recurs into a skill."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from remit.core.contract import Act, Clauses, Contract
 from remit.core.errors import UsageError
@@ -14,11 +14,12 @@ from remit.engine.vetting import AUTO
 from remit.search.terms import words_of
 from remit.store import agents, forms
 from remit.store.artifacts import prompt
-from remit.store.layout import Layout
-from remit.tasks.files import Task, cycle_in
+from remit.store.layout import Layout, real
+from remit.tasks.files import cycle_in
 from remit.teams import drafts
 from remit.teams.review import REVIEW
 
+T = TypeVar("T")
 RECURRING = 3  # tasks
 ALIKE = 0.5  # the share of their words that two have in common
 FEWEST = 4  # words in common; less says nothing about the kind of work
@@ -77,17 +78,23 @@ def reviewer(layout: Layout, folder: Path, goal: str, trust: Trust, results: Seq
     return contract.under(Clauses(type=Act.QUERY, output_schema=REVIEW))
 
 
-def recurring(tasks: Sequence[Task]) -> Iterator[list[Task]]:
-    """Groups of tasks that are worded alike."""
-    groups: list[tuple[set[str], list[Task]]] = []
-    for task in tasks:
-        words = words_of(task.body)
+def recurring(works: Sequence[T], request: Callable[[T], str]) -> Iterator[list[T]]:
+    """Groups of those that are worded alike."""
+    groups: list[tuple[set[str], list[T]]] = []
+    for work in works:
+        words = words_of(request(work))
         near = (members for first, members in groups if len(first & words) >= max(FEWEST, ALIKE * len(first | words)))
         if (members := next(near, None)) is None:
-            groups.append((words, [task]))
+            groups.append((words, [work]))
         else:
-            members.append(task)
+            members.append(work)
     return (members for _, members in groups if len(members) >= RECURRING)
+
+
+def skill_file(layout: Layout, value: dict[str, str]) -> tuple[Path, bytes]:
+    """Of an answer in the form SKILL."""
+    content = forms.markdown({"name": value["name"], "description": value["description"]}, value["steps"])
+    return real(layout.root / "skills" / value["name"] / "SKILL.md"), content
 
 
 def skill_writer(layout: Layout, folder: Path, examples: Sequence[Piece]) -> Contract:

@@ -281,7 +281,9 @@ class Workers:
 
     async def _propose_skills(self, pool: Pool) -> None:
         done = {card.task.name: card.run for card in self.board.cards(pool) if card.state == "done" and card.run}
-        for group in planning.recurring([task for name, task in pool.tasks.items() if name in done]):
+        for group in planning.recurring(
+            [task for name, task in pool.tasks.items() if name in done], lambda task: task.body
+        ):
             runs, layout = [done[task.name] for task in group[: planning.RECURRING]], self.stores.layout
             if any(kind == "skill" for run in runs for kind, _ in run.judged):  # there is one for it already
                 continue
@@ -303,9 +305,7 @@ class Workers:
         )
 
     def _skill_patch(self, run: Run, times: int) -> list[str]:
-        value = run.value
-        target = real(self.stores.layout.root / "skills" / value["name"] / "SKILL.md")
-        content = forms.markdown({"name": value["name"], "description": value["description"]}, value["steps"])
+        target, content = planning.skill_file(self.stores.layout, run.value)
         with suppress(ToolError, TakenError), self.runs.writing(run.id) as recorder:
             why = f"Work of this kind came up in {times} tasks."
             return (

@@ -25,6 +25,7 @@ _GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {
     "Past conversations": (("turn",), 3),
 }
 OF_ONE_KIND = 12
+NOTHING = "Nothing matches. Try other words."
 
 
 class Searching(Scope, Protocol):
@@ -83,7 +84,7 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
         found["Noted in this work"] = [] if kind or not record else [record]
         text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in found.items() if lines)
         trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
-        return Output(text or "Nothing matches. Try other words.", trust=trust, sources=tuple(cited))
+        return Output(text or NOTHING, trust=trust, sources=tuple(cited))
 
     async def run(arguments: dict[str, Any], scope: Scope) -> Output:
         searching = cast(Searching, scope)
