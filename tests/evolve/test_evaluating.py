@@ -5,9 +5,7 @@ import pytest
 from pupil import PATH, answer, lesson, rows
 from support import put, seen, skill, use
 
-from remit import tool
 from remit.core.errors import UsageError
-from remit.core.tool import Effect
 from remit.models.scripted import call
 
 
@@ -57,7 +55,7 @@ async def test_a_case_from_a_run_has_its_files_and_outward_calls_are_answered_fr
         return "125" if "100" in seen(view) and "1.25" in seen(view) else "unknown"
 
     put(root, skill("convert", "Convert money.") | {"sum.txt": "100"})
-    workspace = scripted(script, tools=[tool(rate, effect=Effect.OUTWARD)])
+    workspace = scripted(script, tools=[rate])
     run = await workspace.run("/convert the sum", approver=lambda asked: [True] * len(asked))
     assert run.answer == "125" and "kept as a case of convert" in await workspace.tending.judge(run, True)
     (root / "sum.txt").write_text("7")

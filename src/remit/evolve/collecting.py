@@ -96,20 +96,14 @@ def case_of(
 def with_case(subject: Subject, case: Case) -> tuple[Path, bytes | None, bytes]:
     """Its file of cases, as it is and with this one. That takes the place of an earlier word on the same request."""
     path = subject.beside(".jsonl")
-    twins = [each for file in cases.files_of(subject) for each in cases.read(file) if each.essence == case.essence]
-    old = path.read_bytes() if path.exists() else None
-    lines = lines_of(old)
-    for twin in twins:
-        file, _, line = twin.place.rpartition(":")
-        if (
-            file == str(path)
-            and twin.id
-            and f'"id": "{twin.id}"' in lines[int(line) - 1]
-            and "input" in lines[int(line) - 1]
-        ):
-            lines[int(line) - 1], case = "", case.model_copy(update={"split": twin.split})
-        else:
+    lines = lines_of(old := path.read_bytes() if path.exists() else None)
+    known = (each for file in cases.files_of(subject) for each in cases.read(file))
+    for twin in [each for each in known if case.id == each.id or case.essence == each.essence]:
+        file, _, number = twin.place.rpartition(":")
+        if file != str(path) or not re.fullmatch(r'\{"id": "\w{10}", .*"trust": "\w+"\}', lines[int(number) - 1]):
             raise UsageError(f"{twin.place} has this request already. Change it there.")
+        lines[int(number) - 1] = ""
+        case = case.model_copy(update={"split": twin.split, "files": twin.files | case.files})
     values = case.model_dump(mode="json", exclude_defaults=True, exclude={"checks", "trust"})
     values |= {"checks": [each.written for each in case.checks]} if case.checks else {}
     new = json.dumps({"id": case.id} | values | {"trust": case.trust.name}, ensure_ascii=False)

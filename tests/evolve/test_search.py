@@ -1,0 +1,36 @@
+import random
+
+import null_proposer
+
+from remit.core.patch import Change
+from remit.evolve import chances, splits
+from remit.evolve.cases import Case
+from remit.evolve.versions import applied, edit_budget
+
+
+async def test_edits_that_cannot_help_are_hardly_ever_accepted_and_do_harm_without_the_gate():
+    gated, free = [await null_proposer.measure(40, 60, 0.5, each) for each in (True, False)]
+    assert gated["accepted"] <= 2 and free["accepted"] == 40 and free["true score"] < gated["true score"] - 0.05
+
+
+def test_adding_cases_moves_none_to_another_split():
+    cases = [Case(input=f"Case {number}") for number in random.Random(1).sample(range(10_000), 200)]
+    for count in (40, 41, 120):
+        few, all_of_them = splits.split(cases[:count]), splits.split(cases)
+        for name in ("train", "validation", "test"):
+            assert {e.input for e in getattr(few, name)} <= {e.input for e in getattr(all_of_them, name)}
+
+
+def test_the_statistics_match_the_textbooks():
+    assert [round(each, 3) for each in chances.interval(0.5, 100)] == [0.404, 0.596]
+    assert chances.paired([0] * 8 + [1] * 5, [1] * 8 + [0, 0, 1, 1, 1]) == (8, 2, 56 / 1024)
+    assert chances.fall([True] * 4, [False] * 4) == 1 / 70
+
+
+def test_an_edit_names_one_place_and_is_small():
+    text = "- One.\n- Two.\n- Two."
+    assert applied(text, Change(op="DELETE", old="One.")) == "- Two.\n- Two."
+    assert applied(text, Change(op="ADD", old="One", new="- Half.")) == "- One.\n- Half.\n- Two.\n- Two."
+    for old, new in (("Two.", "2"), ("Three.", "3"), ("One.", "x" * 601), ("One.", "a\n---\ntools: [shell]")):
+        assert applied(text, Change(op="REPLACE", old=old, new=new)) is None
+    assert [edit_budget(8, step, 5) for step in range(5)] == [8, 7, 5, 3, 2]
