@@ -262,3 +262,11 @@ async def test_a_stop_does_not_stop_what_follows_it(scripted, bot):
         await soon(lambda: len(bot.sent) == 2)
         assert (await heard(bot, "/nonsense")).startswith("There is no /nonsense")
     assert bot.texts[:2] == ["Nothing is running.", "Hello to you."]
+
+
+async def test_good_and_bad_keep_the_last_turn_as_a_case(root, scripted, bot):
+    async with alive(Clockwork(workspace := scripted(lambda view: "Paris", settings=bot.settings))):
+        assert "no answer to judge" in await heard(bot, "/good")
+        await heard(bot, "The capital of Spain?")
+        assert "a case of main" in await heard(bot, "/bad That is in France")
+    assert "That is in France" in workspace.tending.cases("main")[0].cases[0].checks[0].value

@@ -1,7 +1,10 @@
+from decimal import Decimal
+
 import pytest
 from support import put, results
 
 from remit import call
+from remit.tools.bank import entries
 
 STATEMENTS = {
     "plain": 'Date,Description,Amount\n2027-01-31,Salary,"2,500.00"\n2027-02-01,Rent,-1200.10\n2027-02-13,Café,-4.20\n',
@@ -58,3 +61,17 @@ async def test_each_banks_own_ways(root, scripted, text, arguments):
         "Rent: 1 entries, in 0.00, out 1200.00, net -1200.00",
         "Boss: 1 entries, in 2500.00, out 0.00, net 2500.00",
     ]
+
+
+@pytest.mark.parametrize(
+    ("cell", "amount"),
+    {
+        "2.5E+03": "2500", "\uff12\uff15\uff0e\uff15": "25.5", "Fr. 1'200.50": "1200.5",
+        "Rs.1,20,000.00": "120000", "-.50": "-0.5",
+        "1 200.00 DR": "-1200", "#DIV/0!": None, "12 of 30": None, "25,00": None, "1.2.3": None,
+    }.items(),
+)  # fmt: skip
+def test_an_amount_is_one_number_or_else_its_line_is_named(cell, amount):
+    found, notes = entries(f'Date,Payee,Amount\n2027-01-01,A,-1.00\n2027-01-01,A,-1.00\n2027-01-02,B,"{cell}"', "b")
+    assert [each.amount for each in found[2:]] == ([Decimal(amount)] if amount else [])
+    assert bool(amount) or notes[0].endswith("not counted: 4.")

@@ -4,6 +4,7 @@ import servers
 from support import at, put, results, use
 
 from remit import Trust
+from remit.tools.calendar.events import parsed
 
 BERLIN = 'timezone = "Europe/Berlin"\n'
 ICS = """BEGIN:VCALENDAR
@@ -156,3 +157,11 @@ async def test_every_write_asks_and_does_what_it_showed(scripted, place):
     assert after == [fair, "Sat 2027-03-27 10:00-11:00 · Moved", listed[2]]
     preview, _, after = await done(use("calendar_delete", id=name))
     assert ("every time of this series" in preview, after) == (True, [fair])
+
+
+def test_spaces_at_the_ends_of_lines_count_only_where_a_line_is_folded():
+    text = (
+        "BEGIN:VCALENDAR \nBEGIN:VEVENT \nSUMMARY:Two \n words\nDTSTART:20270301T080000Z \nEND:VEVENT \nEND:VCALENDAR "
+    )
+    [event] = parsed(text, "c")[0].walk("VEVENT")
+    assert (event["SUMMARY"], event.start.hour) == ("Two words", 8)

@@ -1,6 +1,7 @@
 """`bank`: read a bank's CSV export, and do the sums in code."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +36,12 @@ _COLUMNS = {
 _OUT, _IN = {"debit", "dr", "d", "s", "soll", "af"}, {"credit", "cr", "c", "h", "haben", "bij"}
 _VOID = re.compile(r"(?i)denied|declined|reverted|failed|cancel|storniert")
 _BALANCE = re.compile(r"(?i)((opening|closing|starting|ending) balance|(anfangs|end)?saldo|kontostand)\W*$")
+_SWAPPED = str.maketrans(",.", ".,")
+_AMOUNT = re.compile(
+    r"(?P<before>[^\d#]*?)"
+    r"(?P<number>((\d{1,3}([, '\u2019]\d{2,3})*[, '\u2019]\d{3}|\d+)(\.\d+)?|(?<![^\W\d])\.\d+)([eE][-+]?\d\d?)?)"
+    r"(?P<after>\D*)"
+)
 _NUMERIC_DAY = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})|(20\d\d)(\d\d)(\d\d)")
 
 
@@ -67,11 +74,10 @@ def _table(text: str, name: str) -> tuple[list[str], tables.Rows]:
 
 def _amount(cell: str, comma: bool) -> Decimal:
     """Raises ValueError."""
-    text = cell.strip().replace("\u2212", "-")
-    digits = re.sub(r"[^\d,.]", "", text).replace("." if comma else ",", "").replace(",", ".").strip(".")
-    if not re.fullmatch(r"\d+(\.\d+)?", digits) or len(re.findall(r"[^\W\d]", text)) > 5:
+    found = _AMOUNT.fullmatch(cell.replace("\u2212", "-").translate(_SWAPPED if comma else {}))
+    if not found or len(re.findall(r"[^\W\d]", around := f"{found['before']} {found['after']}".strip())) > 5:
         raise ValueError
-    return Decimal(digits) * (-1 if re.search(r"-|\(|\b(DR|S)$", text) else 1)
+    return Decimal(re.sub(r"[, '\u2019]", "", found["number"])) * (-1 if re.search(r"-|\(|\b(DR|S)$", around) else 1)
 
 
 def _day(cell: str, month_first: bool) -> date:
@@ -105,7 +111,7 @@ def _signed(cells: dict[str, str], comma: bool, *, net: bool) -> Decimal:
 
 def entries(text: str, name: str, month_first: bool | None = None, flip: bool = False) -> tuple[list[Entry], list[str]]:
     """With what the reader should know: no row is left out silently."""
-    header, rows = _table(text, name)
+    header, rows = _table(unicodedata.normalize("NFKC", text), name)
     columns = _columns(header)
     for at in range(len(header)):  # one that says debit or credit is known by what it holds
         if (values := {row[at].strip().lower() for _, row in rows} - {""}) & _OUT and values <= _OUT | _IN:

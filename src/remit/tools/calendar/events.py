@@ -52,10 +52,11 @@ class Event:
 
 
 def parsed(text: str, name: str) -> list[icalendar.Calendar]:
+    text = re.sub(r"(?<![ \t])[ \t]+(?=\r?\n[^ \t])", "", text.strip())  # but not where a line is folded
     try:
         with _PARSING:
             icalendar.timezone.tzp.use_default()  # it would keep one file's zone for another's of the same name
-            found = icalendar.Calendar.from_ical(text.strip().encode() + b"\n", multiple=True)
+            found = icalendar.Calendar.from_ical(text.encode() + b"\n", multiple=True)
     except Exception as error:  # the parser raises nearly anything on a damaged file
         raise ToolError(f"The calendar {name} is not valid iCalendar.") from error
     if not (calendars := [each for each in found if isinstance(each, icalendar.Calendar)]):
