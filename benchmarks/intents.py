@@ -1,8 +1,9 @@
 """Evolve a skill that names a bank customer's intent, on a real model, beside random examples and beside GEPA.
 
-python benchmarks/intents.py DATA [--model embedded] [--seeds 1 2 3] [--gepa]
+python benchmarks/intents.py DATA [--model embedded] [--seeds 1 2 3] [--gepa CALLS CALLS CALLS]
 
-DATA/banking77 has train.jsonl and test.jsonl, with `input` and `label`. --gepa needs `pip install gepa`.
+DATA/banking77 has train.jsonl and test.jsonl, with `input` and `label`. With --gepa, GEPA alone runs, with as many
+calls as each evolution took. It needs `pip install gepa`.
 """
 
 import argparse
@@ -98,20 +99,22 @@ async def by_gepa(
     return await asyncio.to_thread(optimise)
 
 
-async def measure(root: Path, model: str, seed: int, with_gepa: bool) -> Row:
+async def evolved(workspace: Workspace, seed: int, tests: int) -> Row:
+    wishes = WISHES | {"seed": seed, "review": True}
+    done = await workspace.evolution.evolve("intent", proposer="examples", wishes=wishes)
+    record, tried = done.record, sum(isinstance(each.payload, ev.Tried) for each in workspace.events(done.run))
+    added = workspace.oversight.patch(record.patch)[1].count("\n+Request: ") if record.patch else 0
+    figures = {"start": record.before, "evolved": record.after, "chance": record.chance, "examples": added}
+    return figures | {"calls": tried - 2 * tests * bool(record.tests), "curve": record.curve}
+
+
+async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> Row:
     workspace, began = Workspace(root, model=model), time.monotonic()
     runtime = workspace._runtime
     suite = cases.load(subject := subjects.named(runtime.layout, "intent"))
     parts, base = splits.split(suite.cases), subject.body
-    evolved = await workspace.evolution.evolve(
-        "intent", proposer="examples", wishes=WISHES | {"seed": seed, "review": True}
-    )
-    record, tried = evolved.record, sum(isinstance(each.payload, ev.Tried) for each in workspace.events(evolved.run))
-    added = workspace.oversight.patch(record.patch)[1].count("\n+Request: ") if record.patch else 0
-    calls = tried - 2 * len(parts.test) * bool(record.tests)
-    figures = {"seed": seed, "test_cases": len(parts.test), "start": record.before, "evolved": record.after}
-    figures |= {"chance": record.chance, "examples": added, "calls": calls, "curve": record.curve}
-    print(json.dumps(figures), flush=True)
+    figures = {"seed": seed, "test_cases": len(parts.test)}
+    figures |= {} if gepa_calls else await evolved(workspace, seed, len(parts.test))
 
     async def others(drive: Drive) -> None:
         async with bench(drive, suite, opener_for(runtime, model), 1) as trials:
@@ -126,17 +129,16 @@ async def measure(root: Path, model: str, seed: int, with_gepa: bool) -> Row:
             async def tested(text: str) -> float:
                 return fmean(each.score for each in await score(text, parts.test))
 
-            drawn = random.Random(seed).sample(parts.train, added)
-            figures["random"] = await tested(
-                base + "".join(f"\n\nRequest: {e.input}\nAnswer: {e.expected}" for e in drawn)
-            )
-            print(json.dumps(figures), flush=True)
-            if with_gepa:
-                best = await by_gepa(score, reflect, base, parts, calls, seed)
-                figures["gepa"] = record.before if best == base and record.tests else await tested(best)
+            if gepa_calls:
+                best = await by_gepa(score, reflect, base, parts, gepa_calls, seed)
+                figures.update(gepa=await tested(best), changed=best != base)
+            else:
+                drawn = random.Random(seed).sample(parts.train, figures["examples"])
+                examples = "".join(f"\n\nRequest: {each.input}\nAnswer: {each.expected}" for each in drawn)
+                figures["random"] = await tested(base + examples)
 
     contract = Contract(intent="Compare", folder=str(root), upkeep=True, chore="benchmark")
-    run = await runtime.chore(contract, Terms(model, {"minutes": 1e4}), others)
+    run = await runtime.chore(contract, Terms(model, {"minutes": 1e4, "tokens": 1e9}), others)
     assert run.status == "done", run.reason
     return figures | {"minutes": round((time.monotonic() - began) / 60, 1)}
 
@@ -146,16 +148,16 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="embedded")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--gepa", action="store_true")
+    parser.add_argument("--gepa", type=int, nargs="+", metavar="CALLS", help="one for each seed")
     parser.add_argument("--threads", type=int, help="of an embedded model")
     options = parser.parse_args()
     settings = '[search]\nmodel = "none"\n'
     settings += f"[models.{json.dumps(options.model)}]\nthreads = {options.threads}\n" * bool(options.threads)
-    for seed in options.seeds:
+    for seed, calls in zip(options.seeds, options.gepa or [None] * len(options.seeds), strict=True):
         with tempfile.TemporaryDirectory() as scratch:
             set_up(Path(scratch), options.data / "banking77", seed)
             Path(scratch, "remit.toml").write_text(settings)
-            print(json.dumps(asyncio.run(measure(Path(scratch), options.model, seed, options.gepa))), flush=True)
+            print(json.dumps(asyncio.run(measure(Path(scratch), options.model, seed, calls))), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
 import json
+import re
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from xml.etree import ElementTree
 
 import pytest
@@ -120,3 +123,11 @@ def test_a_file_that_disagrees_is_not_imported(root, cli):
     put(root, {"more.csv": "input,expected\nOrder 0 is a apple,blue"})
     assert "expects something else" in cli("cases", "import", "colour", "more.csv").err
     assert not (root / "skills/colour/cases").exists()
+
+
+async def test_every_case_is_told_the_same_time(root, scripted):
+    lesson(root, rows(3))
+    workspace, start, ticks = scripted(answer), datetime.now(UTC), count()
+    workspace._runtime.clock = lambda: start + timedelta(seconds=10 * next(ticks))
+    await workspace.evolution.evaluate("colour", jobs=1)
+    assert len({re.search("Now: .*", seen(view))[0] for view in workspace.model.views}) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from remit.context import briefing, curator, lens
@@ -144,6 +145,11 @@ def _told(drive: Drive, name: str, trust: Trust, **values: object) -> list[Piece
     )
 
 
+def _time_told(drive: Drive) -> datetime:
+    """One for all the cases of an evaluation, so that versions meet the same request and the model's cache holds."""
+    return drive.trying.payer.run.started if drive.trying and drive.trying.payer else drive.recorder.clock()
+
+
 def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
     share = lens.share(curator.pressure(recorder.projection, drive.window))
@@ -160,7 +166,7 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     shared = record.told(drive) if drive.parent else None
     latest = {piece.name: piece.text for piece in recorder.projection.pieces}
     return (
-        briefing.clock(layout, recorder.clock(), drive.settings.timezone),
+        briefing.clock(layout, _time_told(drive), drive.settings.timezone),
         *(piece for piece in standing if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
         # All or none: a small model answers from the nearest passage, even when a better one came earlier.
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
