@@ -131,3 +131,23 @@ async def test_every_case_is_told_the_same_time(root, scripted):
     workspace._runtime.clock = lambda: start + timedelta(seconds=10 * next(ticks))
     await workspace.evolution.evaluate("colour", jobs=1)
     assert len({re.search("Now: .*", seen(view))[0] for view in workspace.model.views}) == 1
+
+
+async def test_a_trial_has_no_file_that_gives_the_answers_away(root, scripted):
+    table = "input,expected\nList,kept.csv\n"
+    put(root, {"skills/flat.md": "Do it.", "skills/flat.cases/a.csv": table, "source.csv": table, "kept.csv": "a,b"})
+    names = ("skills/flat.cases/a.csv", "source.csv", "out.xml", "kept.csv")
+
+    def script(view):
+        texts = [each.text for each in view.messages if each.role == "tool"]
+        found = " ".join(name for name, text in zip(names, texts, strict=False) if not text.startswith("Error"))
+        return found or [call("read", path=name) for name in names]
+
+    evolution = scripted(script).evolution
+    (root / "out.xml").write_text((await evolution.evaluate("flat")).junit())
+    assert (await evolution.evaluate("flat")).score == 1
+
+
+async def test_one_cases_folders_are_gone_for_the_next(root, scripted):
+    lesson(root, [{"input": name, "files": {name: "x"}, "expected": "ok"} for name in ("fx/a.txt", "fx")])
+    assert (await scripted("ok", "ok").evolution.evaluate("colour", jobs=1)).score == 1

@@ -35,7 +35,7 @@ async def test_the_proposer_sees_no_held_out_case_and_no_check_and_has_no_tools(
     lesson(
         root, [each | {"checks": [{"cel": f"answer != 'canary' && answer == '{each['expected']}'"}]} for each in rows()]
     )
-    put(root, {"evolve.md": "Mind the pips."})
+    put(root, {"evolve.md": "Mind the pips.", "skills/colour/cases.yaml": "checks: [{exists: canary.txt}]"})
     await (workspace := scripted(teacher)).evolution.evolve("colour")
     asked, parts = [view for view in workspace.model.views if is_evolver(view)], parts_of(root)
     text = "\n".join(map(seen, asked))
@@ -94,7 +94,7 @@ async def test_it_goes_on_from_where_it_stopped_and_pays_for_no_case_twice(root,
     with pytest.raises(HaltedError if stop == "cap" else BaseException):
         await work
     assert 0 < len(calls) <= 25 and "lime" not in (root / PATH).read_text()
-    done = await evolution.evolve("colour", wishes=wishes)
+    done = await evolution.evolve("colour", wishes=wishes, limits={"tokens": 1e6})
     tried = [each.payload.key for each in workspace.events(done.run) if isinstance(each.payload, ev.Tried)]
     assert done.record.after == 1 and len(tried) == len(set(tried)) and len(workspace.runs()) == 1
     assert sum(not is_evolver(view) for view in calls) <= len(tried) + 1
@@ -154,3 +154,10 @@ async def test_a_description_is_tuned_against_retrieval(root, scripted):
     done = await (workspace := scripted()).evolution.evolve("claims", proposer="examples", wishes={"description": True})
     assert (done.verdict, done.record.after) == ("accepted", 1) and not workspace.model.views
     assert re.search("description: .*reimburse", (root / "skills/claims/SKILL.md").read_text())
+
+
+async def test_a_skill_that_is_a_link_evolves(root, scripted, tmp_path):
+    put(tmp_path, {"mine.md": "Name the colour."})
+    put(root, {"skills/colour.cases.jsonl": "\n".join(map(json.dumps, rows(48)))})
+    (root / "skills/colour.md").symlink_to(tmp_path / "mine.md")
+    assert (await scripted(teacher).evolution.evolve("colour")).record.after == 1

@@ -13,12 +13,14 @@ async def test_edits_that_cannot_help_are_hardly_ever_accepted_and_do_harm_witho
     assert gated["accepted"] <= 2 and free["accepted"] == 40 and free["true score"] < gated["true score"] - 0.05
 
 
-def test_adding_cases_moves_none_to_another_split():
+def test_adding_cases_never_holds_out_one_that_was_learnt_from():
     cases = [Case(input=f"Case {number}") for number in random.Random(1).sample(range(10_000), 200)]
-    for count in (40, 41, 120):
+    for count in (5, 20, 21, 39, 120):
         few, all_of_them = splits.split(cases[:count]), splits.split(cases)
-        for name in ("train", "validation", "test"):
-            assert {e.input for e in getattr(few, name)} <= {e.input for e in getattr(all_of_them, name)}
+        assert {e.input for e in few.train} == {e.input for e in all_of_them.train if e in cases[:count]}
+    again = splits.split([*cases, *(Case(input=e.input.upper(), documents={"a": "b"}) for e in cases)])
+    assert not {e.wording for e in again.train} & {e.wording for e in (*again.validation, *again.test)}
+    assert len({Case(input=e).essence for e in ("c", "c#", "c++", "\U0001f600", "\U0001f621")}) == 5
 
 
 def test_the_statistics_match_the_textbooks():

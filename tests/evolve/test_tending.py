@@ -32,9 +32,7 @@ async def test_duplicates_merge_and_lose_no_line(root, scripted):
         root, skill("books", "Check the books.", STEPS) | skill("books-copy", "Check the books.", f"{STEPS}\nRound up.")
     )
     after = await accepted(root, scripted(), "duplicate")
-    assert list(after) == ["skills/books/SKILL.md"] and after["skills/books/SKILL.md"].endswith(
-        f"{STEPS}\n\nRound up.\n"
-    )
+    assert list(after) == ["skills/books/SKILL.md"] and after["skills/books/SKILL.md"].endswith(f"{STEPS}\nRound up.\n")
 
 
 async def test_a_duplicate_that_a_trigger_names_stays_and_is_not_offered(root, scripted):
@@ -47,7 +45,10 @@ async def test_a_duplicate_that_a_trigger_names_stays_and_is_not_offered(root, s
 
 
 async def test_an_oversized_skill_is_split_at_its_headings(root, scripted):
-    put(root, skill("big", "Big.", f"Start.\n\n## Rare\n\n{'word ' * 3000}\n```\n## not one\n```\n\n## Short\n\nEnd."))
+    put(
+        root,
+        skill("big", "Big.", f"Start.\n\n## Rare\n\n{'word ' * 3000}\n````\n```\n## not one\n````\n\n## Short\n\nEnd."),
+    )
     after = await accepted(root, scripted(), "oversized")
     assert "[rare.md](rare.md)" in after["skills/big/SKILL.md"] and "End." in after["skills/big/SKILL.md"]
     assert "## not one" in after["skills/big/rare.md"]
@@ -82,8 +83,10 @@ async def test_what_is_unused_goes_cold_only_after_that_long_in_use(root, script
 
 
 async def test_a_link_to_a_moved_file_is_mended(root, scripted):
-    put(root, {"memory/a.md": "See [b](b.md#top), `[c](c.md)` and [[b]].\r\n", "memory/old notes/b.md": "B"})
-    assert (await accepted(root, scripted(), "broken link"))["memory/a.md"].startswith("See [b](old%20notes/b.md#top),")
+    put(root, {"memory/a.md": "See [b](b.md#top), `[c](b.md)` and [[b]].\r\n", "memory/old notes/b.md": "B"})
+    assert (await accepted(root, scripted(), "broken link"))["memory/a.md"].startswith(
+        "See [b](old%20notes/b.md#top), `[c](b.md)`"
+    )
 
 
 def test_contradictions_and_lost_links_are_only_reported(root, cli):
@@ -154,3 +157,14 @@ async def test_history_tells_who_wrote_each_part_and_what_was_turned_down(root, 
         < told.index("you\n   7  Later.")
     )
     assert "You said: Too curt" in told and "There is no file" in cli("history", "nothing.md").err
+
+
+@pytest.mark.parametrize("difference", ["wording", "keys", "link"])
+async def test_duplicates_that_code_cannot_safely_merge_are_only_reported(root, scripted, tmp_path, difference):
+    description, body = "Check.\nlicense: MIT" if difference == "keys" else "Check.", STEPS
+    other = skill("books-copy", description, body.replace("date", "name") if difference == "wording" else body)
+    put(root, skill("books", "Check.", body) | {"skills/damaged.md": b"\xff\xfea\0b"})
+    put(tmp_path if difference == "link" else root, other)
+    if difference == "link":
+        (root / "skills/books-copy").symlink_to(tmp_path / "skills/books-copy", target_is_directory=True)
+    assert [(each.kind, each.patch) for each in await scripted().tending.tidy()] == [("duplicate", None)]

@@ -30,7 +30,7 @@ from remit.evolve.trials import Opener
 from remit.models.scripted import ScriptedModel
 from remit.store import forms
 
-_ROOMY = {"minutes": 7 * 24 * 60, "tokens": 1_000_000_000}  # money is what bounds it
+_ROOMY = {"minutes": 7 * 24 * 60}  # money and tokens are what bound it
 
 
 class HaltedError(RemitError):
@@ -160,7 +160,8 @@ class Evolution:
 
 def _ended(run: Run) -> Run:
     if run.status is Status.HALTED:
-        raise HaltedError(f"{run.reason} Raise it with --max-usd; an evolution goes on from where it got to.")
+        flag = f" Raise it with --max-{run.breaker}." * (run.breaker in ("usd", "tokens", "minutes"))
+        raise HaltedError(f"{run.reason}{flag} An evolution goes on from where it got to.")
     if run.status is not Status.DONE:
         raise RemitError(run.reason)
     return run

@@ -1,8 +1,9 @@
 """A throw-away copy of a workspace. It has its own files and journal, and the real one's models, rules and budget."""
 
 import os
+import re
 import shutil
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
 from remit.engine.trying import Trying
 from remit.evolve import report
+from remit.evolve.cases import SUFFIXES
 from remit.store import skills
 from remit.store.cache import cache_folder
 from remit.store.files import stamp
@@ -27,31 +29,40 @@ _LEFT_OUT = {*map(Path, (*CONTROL, SHEET, "inbox", "outbox")), report.FOLDER}
 _NEVER = {".git", STATE, "node_modules", ".venv", "__pycache__"}
 
 
+def _gives_answers(path: Path, cases: Collection[bytes]) -> bool:
+    """A copy of a file of cases, or the results of `remit eval --junit`."""
+    if (suffix := path.suffix.lower()) == ".xml":
+        return bool(re.search(rb'<testsuite [^>]*name="(skill|agent):', path.read_bytes()[:1000]))
+    return suffix in SUFFIXES and path.stat().st_size in map(len, cases) and path.read_bytes() in cases
+
+
 def _copied(runtime: Runtime) -> Iterator[Path]:
     """Not the cases, which a run must not look its answer up in; nor what is below MEDIUM, whose labels stay behind."""
     root = runtime.layout.root
     runtime.labels.catch_up()
     low = {path for path, _ in runtime.labels.low((root,), {})}
+    files = [
+        path
+        for path in _files(root)
+        if path.is_file() and path.stat().st_size <= LARGEST and low.isdisjoint((real(path), *path.parents))
+    ]
+    hidden = {path for path in files if _steers(path.relative_to(root)) and skills.is_about_cases(path)}
+    cases = {path.read_bytes() for path in hidden}
+    return (path.relative_to(root) for path in files if path not in hidden and not _gives_answers(path, cases))
+
+
+def _steers(name: Path) -> bool:
+    return name.parts[0] in (*STEERING, ".claude", ".agents")
+
+
+def _files(root: Path) -> Iterator[Path]:
+    """Links are followed only among the files that steer."""
     for top, folders, names in os.walk(root, followlinks=True):
         here = Path(top).relative_to(root)
-        steers = bool(here.parts) and here.parts[0] in (*STEERING, ".claude", ".agents")
-        folders[:] = [
-            name
-            for name in folders
-            if name not in _NEVER and here / name not in _LEFT_OUT and len(here.parts) < 12
-            if steers or name in STEERING or not Path(top, name).is_symlink()
-        ]
-        for path in (Path(top, name) for name in names if here / name not in _LEFT_OUT):
-            hidden = (steers and skills.is_about_cases(path)) or (
-                path.is_symlink() and not steers and path.name not in STEERING
-            )
-            if (
-                not hidden
-                and path.is_file()
-                and path.stat().st_size <= LARGEST
-                and low.isdisjoint((real(path), *path.parents))
-            ):
-                yield path.relative_to(root)
+        wanted = {e for e in (*folders, *names) if here / e not in _LEFT_OUT and len(here.parts) < 12}
+        wanted = {e for e in wanted if e not in _NEVER and (_steers(here / e) or not Path(top, e).is_symlink())}
+        folders[:] = wanted.intersection(folders)
+        yield from (Path(top, name) for name in wanted.intersection(names))
 
 
 class Trial(Runtime):
@@ -86,14 +97,16 @@ class Trial(Runtime):
 
     def _arrange(self, files: Mapping[Path, bytes | None]) -> None:
         root = self.layout.root
+        places = []
         for top, folders, names in os.walk(root):
             folders[:] = [name for name in folders if name != STATE]
-            for path in (Path(top, name) for name in (*names, *folders)):
-                if (path.is_symlink() or not path.is_dir()) and self._stamps.get(
-                    name := path.relative_to(root)
-                ) != stamp(path.lstat()):
-                    path.unlink()
-                    self._stamps.pop(name, None)
+            places += [Path(top, name) for name in (*names, *folders)]
+        for path in reversed(places):
+            if path.is_dir() and not path.is_symlink():
+                with suppress(OSError):  # it is not empty
+                    path.rmdir()
+            elif self._stamps.get(path.relative_to(root)) != stamp(path.lstat()):
+                path.unlink()
         self._stamps = {name: mark for name, mark in self._stamps.items() if (root / name).exists()}
         for name in self._originals - self._stamps.keys() - files.keys():
             (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -97,7 +97,7 @@ class Display:
             case ev.Answered() if payload.arguments is not None and (call := self._calls.get(key)):
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
-            case ev.Proposed() if not payload.automatic:
+            case ev.Proposed() if not payload.automatic and self._running:
                 self.note(f"{start}That became patch {payload.id}; the file is unchanged.")
             case ev.Began() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
@@ -219,7 +219,7 @@ class Display:
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
         if run.staged and run.status in (Status.FAILED, Status.HALTED):
             self.note(f"Its writes are still staged. To take them as they are: `remit land {run.id}`")
-        for patch in run.patches:
+        for patch in () if run.contract.chore else run.patches:  # a chore says itself what became of them
             self.note(
                 f"It proposed a change: `remit patches show {patch}`, then `remit patches accept {patch}`",
                 "yellow",

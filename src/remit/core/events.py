@@ -492,7 +492,7 @@ class Tried(Fact):
     """One case was run, in a trial, with one version of a skill or agent."""
 
     type = "tried"
-    private = ("answer", "why", "calls")
+    private = ("answer", "why", "hint", "calls")
     key: str
     score: float
     level: Trust = Trust.MEDIUM  # of the answer
@@ -500,6 +500,7 @@ class Tried(Fact):
     seconds: float = 0.0
     answer: str = ""
     why: str = ""  # it failed
+    hint: str = ""  # what a proposer is told in its place
     calls: tuple[str, ...] = ()
 
 

@@ -20,11 +20,13 @@ from remit.engine.trying import Exchange
 from remit.engine.vetting import vet_checks, vet_clauses
 from remit.evolve.subjects import Subject
 from remit.store import forms, front_matter, tables
+from remit.store.files import describe
 from remit.store.layout import CONTROL
 from remit.store.text import read_text
 
 Split = Literal["train", "validation", "test"]
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
+EARLIER = "the turn before"  # a document
 _NAMES = {
     "input": ("input", "request", "text", "question", "prompt", "query"),
     "expected": ("expected", "expected_output", "expected_answer", "label", "answer", "output"),
@@ -58,9 +60,13 @@ class Case(Record):
     place: str = ""  # its file and line
 
     @property
+    def wording(self) -> str:
+        """The same for inputs that differ only in case, spacing and punctuation."""
+        return fingerprint(re.findall(r"\w+|[^\w\s.,;:!?'\"\u2018-\u201f()]", self.input.casefold()))
+
+    @property
     def essence(self) -> str:
-        """The same for two that ask the same."""
-        return fingerprint(re.findall(r"\w+|[-+*/<>=%]", self.input.casefold()), self.files, self.documents)
+        return fingerprint(self.wording, self.files, self.documents)
 
     @property
     def name(self) -> str:
@@ -130,7 +136,9 @@ def _terms(path: Path) -> Terms:
 def _read(path: Path) -> str:
     try:
         return read_text(path)
-    except (OSError, RemitError) as error:
+    except OSError as error:
+        raise UsageError(f"{describe(error)}.") from error
+    except RemitError as error:
         raise UsageError(f"{path} cannot be read as text. Save it as CSV or JSONL.") from error
 
 

@@ -80,7 +80,7 @@ def case_of(
         raise UsageError(f"Run {run.id} has no request that could be made again.")
     documents = {each.name: each.text for each in run.contract.inputs if each.layer == "working"}
     if earlier:
-        documents["the turn before"] = ends(f"{earlier.contract.intent}\n\n{earlier.last_words}", 2000, 2000)
+        documents[cases.EARLIER] = ends(f"{earlier.contract.intent}\n\n{earlier.last_words}", 2000, 2000)
     named = any(each.layer == "skills" for each in run.contract.inputs)
     return Case(
         id=run.id,

@@ -31,7 +31,7 @@ from remit.store.layout import Layout, real
 from remit.store.settings import Count
 from remit.store.skills import MAX_DESCRIPTION
 
-FEWEST = 4  # cases, with which there is at least one for each split
+FEWEST = 4  # cases
 BY = "evidence"
 
 
@@ -69,7 +69,7 @@ def too_thin(suite: Suite) -> str | None:
     has = f"{count} case{'s' * (count != 1)}" + f" ({parts})" * (count >= FEWEST)
     return (
         f"The evidence is too thin: {suite.subject.name} has {has}, so nothing was changed. "
-        f"It takes {FEWEST} to suggest a change, and about {4 * splits.ENOUGH} to accept one without you. "
+        f"It takes at least {FEWEST} to suggest a change, and about {6 * splits.ENOUGH} to accept one without you. "
         f"Add some to {suite.subject.beside('.jsonl')}."
     )
 

@@ -24,7 +24,7 @@ from remit.search.terms import words_of
 from remit.store import front_matter, notes
 from remit.store.files import shown
 from remit.store.layout import CONVENTION_FILES, IDENTITY_FILES, real
-from remit.store.text import read_text
+from remit.store.merging import lines_of
 
 ALIKE = 0.8  # the share of their words that duplicates have in common
 TOGETHER = 5  # runs
@@ -65,7 +65,7 @@ class Maintainer:
         own = (each.path for each in self.life.subjects if each.path == each.target)
         for path in (*self._standing, *own, *(path for name in folders for path in (self._root / name).rglob("*.md"))):
             with suppress(OSError, RemitError):
-                front_matter.parse(text := read_text(path))
+                front_matter.parse(text := "\n".join(lines_of(path.read_bytes())))
                 found[path] = text
         return found
 
@@ -83,8 +83,10 @@ class Maintainer:
         return any(subject.name in text and name.search(text) for text in others)
 
     def findings(self) -> Iterator[Finding]:
-        yield from (*self._duplicates(), *self._inseparable(), *self._two_jobs(), *self._oversized())
-        yield from (*self._unused(), *self._broken_links(), *self._contradictions())
+        """A file that is linked in may be another program's too, so it gets no patch."""
+        looks = (self._duplicates, self._inseparable, self._two_jobs, self._oversized, self._unused)
+        for each in (each for look in (*looks, self._broken_links, self._contradictions) for each in look()):
+            yield each if all(real(path) == path for path in each.files) else Finding(each.kind, each.text)
 
     def _merger(self, kind: str, said: str, *pair: Subject) -> Finding:
         kept, other = sorted(pair, key=lambda e: (-self._uses[e.key], reshaping.is_alone(e), len(e.name), e.name))
@@ -187,7 +189,7 @@ def propose(drive: Drive, findings: list[Finding]) -> None:
     """One patch to a file at a time. What the owner has turned down is not proposed again."""
     earlier, touched, room = drive.patches.all(), set[Path](), MOST_PATCHES
     for each in (each for each in findings if each.files):
-        why, files = f"{each.text} {each.remedy}", {real(path): sides for path, sides in each.files.items()}
+        why, files = f"{each.text} {each.remedy}", each.files
         if same := [e for e in earlier if e.patch.hypothesis == why[:1000] and e.status != "accepted"]:
             each.patch = same[-1].id if same[-1].status == "pending" else None
         elif room and touched.isdisjoint(files):

@@ -31,7 +31,7 @@ def _line(text: str, most: int = 300) -> str:
 def _told(seen: Seen) -> str:
     tried = seen.tried
     facts = {"Request": seen.input, "Calls": ", ".join(tried.calls), "Answer": tried.answer}
-    facts |= {"Expected": seen.expected or "", "Why it failed": tried.why} if tried.score < 1 else {}
+    facts |= {"Expected": seen.expected or "", "Why it failed": tried.hint or tried.why} if tried.score < 1 else {}
     return "\n".join(f"{name}: {_line(value, 600)}" for name, value in facts.items() if value)
 
 

@@ -2,26 +2,38 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from remit.core.view import estimate_tokens
 from remit.engine.patches import Sides
 from remit.evolve.subjects import Subject
-from remit.store import forms
+from remit.search.terms import words_of
+from remit.store import forms, notes, skills
 from remit.store.merging import lines_of, rewritten
-from remit.store.skills import MAX_DESCRIPTION
 
 Files = dict[Path, Sides]
 
 
-def sections(body: str) -> list[str]:
-    """What comes before the first `## ` heading, then each heading with its text. Code blocks have no headings."""
-    parts, fenced = [""], False
-    for line in body.splitlines(keepends=True):
-        fenced ^= line.lstrip().startswith(("```", "~~~"))
-        parts += [""] * (line.startswith("## ") and not fenced)
+def _cut(text: str, starts: Callable[[str], bool]) -> list[str]:
+    """Before each line that starts a part, and never within a code block."""
+    parts, fence = [""], ""
+    for line in text.splitlines(keepends=True):
+        parts += [""] * (not fence and starts(line))
         parts[-1] += line
+        if mark := re.match(r"\s*(`{3,}|~{3,})(.*)", line):
+            closes = fence and mark[1].startswith(fence) and not mark[2].strip()
+            fence = "" if closes else fence or mark[1]
     return parts
+
+
+def sections(body: str) -> list[str]:
+    """What comes before the first `## ` heading, then each heading with its text."""
+    return _cut(body, lambda line: line.startswith("## "))
+
+
+def _blocks(body: str) -> list[str]:
+    return [each.strip("\n") for each in _cut(body, lambda line: not line.strip()) if each.strip()]
 
 
 def title_of(section: str) -> str:
@@ -41,13 +53,27 @@ def cooled(subject: Subject) -> Files:
     return {subject.path: (subject.data, subject.with_keys(**keys))}
 
 
+def _joined(one: str, other: str) -> str | None:
+    """None where they say one thing in two ways, since choosing between those is the owner's."""
+    for whole, part in ((one, other), (other, one)):
+        lines = iter(map(str.strip, whole.split("\n")))
+        if all(line in lines for line in filter(None, map(str.strip, part.split("\n")))):
+            return whole
+    ours = _blocks(one)
+    extra = [each for each in _blocks(other) if each not in ours]
+    pairs = ((words_of(new), words_of(old)) for new in extra for old in ours)
+    return None if any(2 * len(new & old) > len(new | old) for new, old in pairs) else "\n\n".join([one, *extra])
+
+
 def merged(kept: Subject, other: Subject, *, whole: bool, remove: bool) -> Files:
-    """With the `whole` of the other, or else only with the lines that it lacks."""
-    have = {line.strip() for line in kept.body.split("\n")}
-    lines = [line for line in other.body.split("\n") if whole or line.strip() not in have]
-    data = kept.with_body("\n\n".join(filter(None, [kept.body, "\n".join(lines).strip("\n")])))
-    if whole:
-        both = " ".join(f"{kept.description} {other.description}".split())[:MAX_DESCRIPTION]
+    """With the `whole` of the other, or else only with what it lacks. Nothing if their front matter differs."""
+    ours, theirs = ({**skills.load(e.path, e.name).meta, "name": "", "description": ""} for e in (kept, other))
+    body = f"{kept.body}\n\n{other.body}" if whole else _joined(kept.body, other.body)
+    if ours != theirs or body is None:
+        return {}
+    data = kept.with_body(body)
+    if not words_of(other.description) <= words_of(kept.description):
+        both = " ".join(f"{kept.description} {other.description}".split())[: skills.MAX_DESCRIPTION]
         data = kept.with_keys(data, description=both)
     rest: Files = {other.path: (other.data, None)} if remove else cooled(other)
     return {kept.path: (kept.data, data), **rest} if data != kept.data else rest
@@ -82,5 +108,6 @@ def divided(skill: Subject, place: int) -> Files:
 
 def relinked(path: Path, old: str, new: Path) -> Files:
     data, target = path.read_bytes(), Path(os.path.relpath(new, path.parent)).as_posix().replace(" ", "%20")
-    text = re.sub(rf"(?<=\]\()<?{re.escape(old)}>?(?=[)# ])", lambda _: target, "\n".join(lines_of(data)))
+    link = rf"(?s)({notes.CODE.pattern})|(?<=\]\()<?{re.escape(old)}>?(?=[)# ])"
+    text = re.sub(link, lambda found: found[1] or target, "\n".join(lines_of(data)))
     return {path: (data, rewritten(data, text))}

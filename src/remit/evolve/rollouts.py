@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.checks import Check
 from remit.core.clip import ends
 from remit.core.contract import MAIN, Clauses, Contract
 from remit.core.errors import ModelError, UsageError
@@ -22,7 +23,7 @@ from remit.engine.drive import Drive
 from remit.engine.spending import OverBudget
 from remit.engine.stopping import together
 from remit.engine.trying import Trying
-from remit.evolve.cases import Case, Suite, matches
+from remit.evolve.cases import EARLIER, Case, Suite, matches
 from remit.evolve.trials import Opener, Trial
 from remit.evolve.versions import Variation
 from remit.guard.breakers import Halt
@@ -54,6 +55,8 @@ class Bench:
     def inside(self, path: Path) -> Path:
         """A file of the real workspace, which may be linked into it, by its path in a trial."""
         root, subject = self.drive.layout.root, self.suite.subject
+        if path == real(subject.target):
+            return subject.target.relative_to(root)
         if path.is_relative_to(folder := real(subject.target).parent):
             return (subject.target.parent / path.relative_to(folder)).relative_to(root)
         if not path.is_relative_to(root):
@@ -107,7 +110,8 @@ class Bench:
             for name, text in texts.items()
         ]
         handed = {f"note {n}": (text, Trust.MEDIUM) for n, text in enumerate(variation.context, 1)}
-        handed |= {name: (text, min(case.trust, Trust.LOW)) for name, text in case.documents.items()}
+        for name, text in case.documents.items():
+            handed[name] = text, min(case.trust, Trust.MEDIUM if name == EARLIER else Trust.LOW)
         pieces += [
             Piece(layer="working", name=n, text=text, why="the case has it", trust=trust)
             for n, (text, trust) in handed.items()
@@ -133,15 +137,19 @@ class Bench:
             raise ModelError(run.reason)
         if run.breaker == "budget" or (run.breaker in ("usd", "tokens") and run.breaker not in self.suite.terms.limits):
             raise OverBudget(Halt(run.breaker, run.reason))
-        why, made = _why_not(run, case), (each.call for each in run.attempts if each.by == "model")
+        (why, hint), made = (
+            _why_not(run, case, trying.checks),
+            (each.call for each in run.attempts if each.by == "model"),
+        )
         return ev.Tried(
             key=key,
-            score=float(why is None),
+            score=float(not why),
             level=min(run.trust, case.trust),
             usage=run.usage,
             seconds=round(time.monotonic() - began, 3),
             answer=ends(run.answer or run.last_words, 1500, 500),
-            why=ends(why or "", 500, 1000),
+            why=ends(why, 500, 1000),
+            hint=ends(hint, 500, 1000),
             calls=tuple(str(each.arguments.get("name")) if each.name == "use" else each.name for each in made)[:50],
         )
 
@@ -166,15 +174,16 @@ class Bench:
         )
 
 
-def _why_not(run: Run, case: Case) -> str | None:
-    """Never the text of a check, since the proposer is told this."""
+def _why_not(run: Run, case: Case, checks: Sequence[Check]) -> tuple[str, str]:
+    """For the owner, and if that differs for the proposer: a check's output may quote the check."""
     if run.status is not Status.DONE:
-        return f"the run {run.status}: {run.reason}"
+        return f"the run {run.status}: {run.reason}", ""
     if failed := next((each for each in run.checks.values() if each.moment == "case" and not each.passed), None):
-        return f"a check failed: {failed.detail}"
-    return (
-        None if case.expected is None or matches(run.answer or "", case.expected) else "it is not the expected answer"
-    )
+        check = checks[failed.place]
+        own_words = check.kind == "verifier" and failed.place >= len(checks) - len(case.checks)
+        return f"a check failed: {failed.detail}", "" if own_words else f"a {check.kind} check failed"
+    right = case.expected is None or matches(run.answer or "", case.expected)
+    return "" if right else "it is not the expected answer", ""
 
 
 @asynccontextmanager

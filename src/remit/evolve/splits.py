@@ -30,12 +30,11 @@ class Splits:
 
 
 def split(cases: Sequence[Case]) -> Splits:
-    """A case's own hash places it, so adding cases never moves one that the proposer has seen among the held-out.
-
-    Where that leaves too few for any change to be accepted unseen, they are dealt out in turn.
-    """
-    ordered, found = sorted(cases, key=lambda case: case.essence), {name: list[Case]() for name in _ORDER}
-    for turn, case in enumerate(ordered):
-        place = int(case.essence[-2:], 16) if len(cases) >= 4 * ENOUGH else turn
-        found[case.split or _ORDER[place % 4]].append(case)
+    """A case's own wording places it, so adding cases never moves one that a proposer has seen among the held-out."""
+    found = {name: list[Case]() for name in _ORDER}
+    named = {case.wording: case.split for case in cases if case.split}
+    for case in sorted(cases, key=lambda case: case.essence):
+        found[case.split or named.get(case.wording) or _ORDER[int(case.wording[-2:], 16) % 4]].append(case)
+    if not found["validation"] and found["test"] and not found["test"][0].split:  # there must be a gate
+        found["validation"].append(found["test"].pop(0))
     return Splits(found["train"], found["validation"], found["test"])

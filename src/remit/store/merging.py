@@ -12,7 +12,10 @@ from remit.store.text import Encoding, decode, detect, line_end, tidy
 def lines_of(data: bytes | None) -> list[str]:
     if not (encoding := detect(data or b"")):
         raise ToolError("it is not text")
-    return tidy(encoding.decode(data or b"")).split("\n") if data is not None else []
+    try:
+        return tidy(encoding.decode(data or b"")).split("\n") if data is not None else []
+    except UnicodeError as error:
+        raise ToolError(f"it is damaged or cut off, and is not whole {encoding.name.upper()}") from error
 
 
 def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) -> bytes:

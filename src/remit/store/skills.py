@@ -35,7 +35,10 @@ class Skill:
 
 def is_about_cases(path: Path) -> bool:
     """Whether a file among the skills or agents holds cases, or their terms."""
-    return "cases" in (path.parent.name, *path.name.lower().split(".")[-2:-1]) and path.suffix.lower() != ".md"
+    return (
+        "cases" in (path.parent.name.lower().split(".")[-1], *path.name.lower().split(".")[-2:-1])
+        and path.suffix.lower() != ".md"
+    )
 
 
 def valid_name(name: str) -> bool:
