@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import json
 import random
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -115,6 +116,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
     parts, base = splits.split(suite.cases), subject.body
     figures = {"seed": seed, "test_cases": len(parts.test)}
     figures |= {} if gepa_calls else await evolved(workspace, seed, len(parts.test))
+    print(json.dumps(figures), file=sys.stderr)
 
     async def others(drive: Drive) -> None:
         async with bench(drive, suite, opener_for(runtime, model), 1) as trials:
@@ -134,7 +136,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
                 figures.update(gepa=await tested(best), changed=best != base)
             else:
                 drawn = random.Random(seed).sample(parts.train, figures["examples"])
-                examples = "".join(f"\n\nRequest: {each.input}\nAnswer: {each.expected}" for each in drawn)
+                examples = "".join(f"\n\nRequest: {each.input}\nAnswer: {json.dumps(each.expected)}" for each in drawn)
                 figures["random"] = await tested(base + examples)
 
     contract = Contract(intent="Compare", folder=str(root), upkeep=True, chore="benchmark")

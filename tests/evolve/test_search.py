@@ -2,9 +2,12 @@ import random
 
 import null_proposer
 
+from remit.core.events import Tried
 from remit.core.patch import Change
 from remit.evolve import chances, splits
 from remit.evolve.cases import Case
+from remit.evolve.proposers import by_confusions
+from remit.evolve.search import Reflection, Seen
 from remit.evolve.versions import applied, edit_budget
 
 
@@ -36,3 +39,11 @@ def test_an_edit_names_one_place_and_is_small():
     for old, new in (("Two.", "2"), ("Three.", "3"), ("One.", "x" * 601), ("One.", "a\n---\ntools: [shell]")):
         assert applied(text, Change(op="REPLACE", old=old, new=new)) is None
     assert [edit_budget(8, step, 5) for step in range(5)] == [8, 7, 5, 3, 2]
+
+
+async def test_examples_go_to_the_commonest_confusions_in_the_form_of_the_answers():
+    missed = [("a lime", "green"), ("a big lime", "green"), ("a plum", "purple")]
+    for said, form in (("red", "green"), ('"red"', '"green"')):
+        failures = [Seen(text, wanted, Tried(key="", score=0, answer=said)) for text, wanted in missed]
+        first, second, _ = await by_confusions(Reflection("", "", failures, [], 3, []))
+        assert first.new == f"\nRequest: a lime\nAnswer: {form}" and "plum" in second.new

@@ -1,5 +1,6 @@
 """Who suggests edits: a model, or a count of what went wrong."""
 
+import json
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,11 +85,14 @@ async def by_confusions(asked: Reflection) -> list[Change]:
     for each in sorted(missed, key=lambda e: (-confusions[e.expected, bare(e.tried.answer)], len(e.input))):
         said, wanted = bare(each.tried.answer), _line(each.expected or "", 200)
         why = f"For {wanted[:40]}, the answer was {_line(said, 40)} ({confusions[each.expected, said]} in one batch)."
-        change = Change(op="ADD", new=f"\nRequest: {_line(each.input, 240)}\nAnswer: {wanted}", why=why)
+        # In the very form of the answers, which under a schema are JSON.
+        typed = each.tried.answer.startswith('"') and not wanted.startswith('"')
+        form = f"Answer: {json.dumps(wanted, ensure_ascii=False) if typed else wanted}"
+        change = Change(op="ADD", new=f"\nRequest: {_line(each.input, 240)}\n{form}", why=why)
         if essence(change) not in rejected:
-            by_expected.setdefault(each.expected or "", []).append(change)
+            by_expected.setdefault(form, []).append(change)
     # An answer that has many examples draws a small model to it, so those with the fewest come first.
-    groups = sorted(by_expected.items(), key=lambda pair: (asked.text.count(f"Answer: {pair[0]}"), -len(pair[1])))
+    groups = sorted(by_expected.items(), key=lambda pair: (asked.text.count(pair[0]), -len(pair[1])))
     return [change for row in zip_longest(*(changes for _, changes in groups)) for change in row if change]
 
 
