@@ -127,9 +127,8 @@ async def test_what_was_learnt_from_untrusted_cases_waits(root, scripted):
 async def test_breeding_finds_a_helpful_note_and_distils_it(root, scripted):
     lesson(root, rows(48))
     put(root, {"memory/limes.md": "Whatever the order: A lime is green. A lemon is yellow. A plum is purple.\n"})
-    workspace = scripted(lambda view: edits() if is_evolver(view) else answer(view))
     put(root, {"skills/colour/cases.yaml": "tools: []\n"})
-    workspace.model._script = lambda view: edits() if is_evolver(view) else given_only(view)
+    workspace = scripted(lambda view: edits() if is_evolver(view) else given_only(view))
 
     def given_only(view):
         """Unlike `answer`, it ignores what the lens recalls."""
@@ -161,3 +160,13 @@ async def test_a_skill_that_is_a_link_evolves(root, scripted, tmp_path):
     put(root, {"skills/colour.cases.jsonl": "\n".join(map(json.dumps, rows(48)))})
     (root / "skills/colour.md").symlink_to(tmp_path / "mine.md")
     assert (await scripted(teacher).evolution.evolve("colour")).record.after == 1
+
+
+def test_the_command_line_shows_the_steps_and_the_verdict(root, cli):
+    lesson(root)
+    cli.script(("write", {"path": "skills/new.md", "content": "New."}), "Proposed.")
+    assert "the file is unchanged" in cli("run", "Write a skill").err
+    cli.script("red")
+    result = cli("evolve", "colour", "--proposer", "examples", "--epochs", "1")
+    assert result.status == 0 and "no edit did better" in result.out and "Epoch 1, step 1: " in result.err
+    assert json.loads(cli("evolve", "main", "--json").out)["verdict"] == "unchanged"

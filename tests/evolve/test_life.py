@@ -28,9 +28,8 @@ async def test_the_owners_reactions_nominate_a_skill(root, scripted):
     assert all(each in advice for each in ("skill colour", "1 corrected", "1 undone", "1 edited", "needs more cases"))
     await workspace.tending.judge(first, True)
     assert "corrected" not in workspace.tending.advice()[0]
-    assert "skill colour has had trouble" in (await workspace.triggers.run("weekly-review")).detail + "".join(
-        each.last_words for each in workspace.runs(1)
-    )
+    await workspace.triggers.run("weekly-review")
+    assert "skill colour has had trouble" in workspace.runs(1)[0].last_words
 
 
 async def test_improve_is_off_until_named_and_then_evolves_what_is_nominated_once(root, scripted, cli):

@@ -21,7 +21,7 @@ async def accepted(root, workspace, kind):
     assert found.kind == kind and snapshot(root) == before
     workspace.oversight.accept(found.patch)
     after = {path.relative_to(root).as_posix(): data.decode() for path, data in snapshot(root).items()}
-    assert not await workspace.tending.tidy(propose=False) or kind == "together"
+    assert not await workspace.tending.tidy(propose=False)
     workspace.oversight.revert(found.patch)
     assert snapshot(root) == before and not (await workspace.tending.tidy())[0].patch
     return after
