@@ -297,7 +297,7 @@ def test_pausing_and_the_routines_that_are_off_at_first(cli, root):
     assert set(paused().values()) == {True}
     cli("triggers", "resume", "--routines")
     cli("triggers", "pause", "end-of-day")
-    assert [name for name, off in paused().items() if off] == ["end-of-day", "inbox-triage"]
+    assert [name for name, off in paused().items() if off] == ["end-of-day", "improve", "inbox-triage"]
     assert ("[mail]" in cli("triggers", "resume", "inbox-triage").err, cli("triggers", "pause", "nope").status) == (
         True,
         2,
