@@ -27,7 +27,7 @@ from remit.evolve.evaluating import Evaluation
 from remit.evolve.proposers import EVOLVER
 from remit.evolve.subjects import Subject
 from remit.evolve.trials import Opener
-from remit.models.scripted import ScriptedModel
+from remit.models.scripted import no_model
 from remit.store import forms
 
 _ROOMY = {"minutes": 7 * 24 * 60}  # money and tokens are what bound it
@@ -88,7 +88,7 @@ class Evolution:
             found.append(await evaluating.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch))
 
         contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
-        _ended(await runtime.chore(contract, self._paying(terms, ScriptedModel((), name="no model")), work))
+        _ended(await runtime.chore(contract, self._paying(terms, no_model()), work))
         return found[0]
 
     def _sides(self, patch: str) -> dict[Path, Sides]:
@@ -144,7 +144,7 @@ class Evolution:
             if not self._record_of(drive.run.id):  # else it was cut off at its very end
                 await evolving.Evolution(drive, runtime.stores, suite, wanted, opener_for(runtime, terms.model)).run()
 
-        paying = self._paying(terms, ScriptedModel((), name="no model") if by_counting else proposer or terms.model)
+        paying = self._paying(terms, no_model() if by_counting else proposer or terms.model)
         contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")
         if not (run := await runtime.once(run_id, lambda: contract, paying, work)):
             raise UsageError(f"Another process is evolving {subject.name}.")

@@ -19,7 +19,7 @@ from remit.evolve import cases, collecting, designing, entropy, maintaining, pal
 from remit.evolve.cases import Suite
 from remit.evolve.nominating import Life
 from remit.evolve.subjects import Subject
-from remit.models.scripted import ScriptedModel
+from remit.models.scripted import no_model
 from remit.store import control_files
 from remit.store.layout import real
 
@@ -41,7 +41,7 @@ class Tending:
             work(drive)
 
         contract = Contract(intent=command, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
-        result_of(await self._runtime.chore(contract, Terms(ScriptedModel((), name="no model")), chore), "patch")
+        result_of(await self._runtime.chore(contract, Terms(no_model()), chore), "patch")
 
     async def _propose(self, command: str, files: dict[Path, Sides], trust: Trust, why: str, run: Run) -> Proposal:
         made = list[str]()

@@ -19,7 +19,7 @@ from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import new_id
-from remit.models.scripted import ScriptedModel
+from remit.models.scripted import no_model
 from remit.routines.catalogue import routines
 from remit.store import references, service_files
 from remit.store.firings import Firing
@@ -54,7 +54,7 @@ class Standing:
 def host_for(runtime: Runtime, terms: Terms) -> Host:
     async def once(run: str, draw: Callable[[], Contract], chore: Chore | None, *, with_model: bool) -> Run | None:
         runtime.recover()
-        chosen = terms if with_model else replace(terms, model=ScriptedModel((), name="no model"))
+        chosen = terms if with_model else replace(terms, model=no_model())
         return await runtime.once(run, draw, chosen, chore)
 
     host = Host(

@@ -70,8 +70,7 @@ def measures(life: Life, days: int) -> list[Measure]:
     made = [each for each in made if Path(each.patch.target).suffix == ".md"]  # not cases
     targets = [shown(part.target, root) for each in made for part in each.patch.parts]
     reverted = (shown(each.patch.target, root) for each in made if each.status == "reverted")
-    own, used = [e for e in life.subjects if e.path == e.target], {key for e in outcomes for key in e.subjects}
-    used |= {f"agent:{each.point.agent}" for each in outcomes}
+    own, used = [e for e in life.subjects if e.path == e.target], {key for e in outcomes for key in e.used}
     stale = (each.name for each in own if each.key not in used and each.path.stat().st_mtime < start.timestamp())
     churned = (each for each in targets if targets.count(each) >= CHURN)
     return [

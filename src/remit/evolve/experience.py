@@ -36,8 +36,10 @@ class Outcome:
         """Whom it speaks of: its skills, or else its agent."""
         return [f"skill:{name}" for name in self.point.skills] or [f"agent:{self.point.agent}"]
 
-    def used(self, subject: str) -> bool:
-        return subject in (*self.subjects, f"agent:{self.point.agent}")
+    @property
+    def used(self) -> set[str]:
+        """Its skills and its agent."""
+        return {*self.subjects, f"agent:{self.point.agent}"}
 
     @property
     def went_well(self) -> bool | None:

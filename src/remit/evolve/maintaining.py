@@ -50,9 +50,7 @@ class Maintainer:
 
     def __post_init__(self) -> None:
         self._root = self.life.layout.root
-        self._uses = Counter(
-            key for each in self.life.outcomes for key in {*each.subjects, f"agent:{each.point.agent}"}
-        )
+        self._uses = Counter(key for each in self.life.outcomes for key in each.used)
         self._pairs = Counter(pair for e in self.life.outcomes for pair in combinations(sorted(e.point.skills), 2))
         self._standing = [
             path for name in (*IDENTITY_FILES, *CONVENTION_FILES) if (path := self._root / name).is_file()

@@ -112,7 +112,7 @@ class Life:
         for subject in self.subjects:
             for proposal in self._to(subject, "accepted")[-1:]:
                 time = self.journal.latest("settled", "id", proposal.id, 1)[0].time
-                runs = [(e.run.started, e.went_well) for e in self.outcomes if e.used(subject.key)]
+                runs = [(e.run.started, e.went_well) for e in self.outcomes if subject.key in e.used]
                 before = [well for started, well in runs if started < time and well is not None][-COMPARED:]
                 after = [well for started, well in runs if started >= time and well is not None][:COMPARED]
                 if before and after and chances.fall(before, after) <= SIGNIFICANT:

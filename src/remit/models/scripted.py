@@ -84,3 +84,8 @@ class ScriptedModel:
 
     async def close(self) -> None:
         pass
+
+
+def no_model() -> ScriptedModel:
+    """For a run whose work is all code's: it needs no key or download, and a call of it fails."""
+    return ScriptedModel((), name="no model")
