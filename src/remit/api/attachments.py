@@ -7,9 +7,10 @@ from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.engine.recorder import id_for
 from remit.guard.labels import Labels
 from remit.store import documents
-from remit.store.files import at_home, describe, shown, version
+from remit.store.files import at_home, describe, shown, version, write_atomically
 from remit.store.layout import Layout, real
 from remit.store.skill_folders import discover
 from remit.tools.read import missing, open_text, whole
@@ -54,6 +55,13 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
         saw=saw,
         outside=not label.by_run,
     )
+
+
+def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
+    """Under a name that is safe whatever its sender called it, and the same for the same key."""
+    plain = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", name)[-1]).strip(".-")[-60:] or "file"
+    write_atomically(path := folder / f"{id_for(key)[:5]}-{plain}", data)
+    return path
 
 
 def invoked_skill(text: str, layout: Layout, folder: Path) -> list[Piece]:

@@ -7,12 +7,14 @@ from typing import Any
 
 from remit.api.equipping import Terms
 from remit.api.runtime import Runtime
+from remit.context import lens
 from remit.core.contract import Contract
 from remit.core.errors import ModelError, UsageError
 from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
+from remit.core.trust import Trust
 from remit.engine import describing
 from remit.search.finder import Finder
 from remit.search.items import KINDS, Hit, Kind
@@ -44,6 +46,23 @@ class Library:
             self._looked = finder, kinds, time.monotonic() + min(_LOOK_AGAIN * (time.monotonic() - began), 300)
         finder = self._looked[0]
         return await in_thread(lambda: finder.search(query, kinds, limit))
+
+    async def lens(self, request: str) -> dict[Kind, list[tuple[Hit, bool]]]:
+        """The nearest skills and tools, each with whether the lens would offer it for that request."""
+        runtime, finder, most = self._runtime, self._runtime.finder(self._folder), self._runtime.settings.lens
+        kinds: tuple[Kind, ...] = ("skill", "tool")
+
+        def look(kind: Kind) -> list[tuple[Hit, bool]]:
+            finder.refresh((kind,), ignore)
+            chosen = lens.candidates(finder, request, kind, getattr(most, f"{kind}s"))
+            trusted = (
+                e for e in chosen if kind == "tool" or runtime.labels.of(Path(e.item.path)).trust >= Trust.MEDIUM
+            )
+            offered = {each.item.name: (each, True) for each in trusted}
+            near = [(each, False) for each in finder.search(request, (kind,), 5) if each.item.name not in offered]
+            return [*offered.values(), *near]
+
+        return await in_thread(lambda: {kind: look(kind) for kind in kinds})
 
     async def index(self, on: Listener = ignore) -> list[str]:
         """List every server, download the embedding model and complete every index. Returns what stood in the way."""

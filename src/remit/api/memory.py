@@ -14,7 +14,7 @@ from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.context import resident
 from remit.core.contract import Contract
-from remit.core.errors import RemitError, ToolError, UsageError
+from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.live import Listener, ignore
 from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
@@ -192,6 +192,7 @@ class Memory:
         self._runtime.owner_only()
         erasure = self.erasure(subject) if isinstance(subject, str) else subject
         forgetting.erase(self._keeper, self._finder(fresh=False), erasure, self._runtime.clock())
+        self._runtime.register.clear()
         return erasure
 
     def export(self, target: str | Path, only: str | None = None) -> int:
@@ -260,5 +261,5 @@ class Memory:
         return done
 
 
-class NoSuchNoteError(UsageError):
+class NoSuchNoteError(NotFoundError):
     pass

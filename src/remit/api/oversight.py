@@ -1,7 +1,6 @@
 """What the owner checks and decides outside a run: rules, trust, patches and spending."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from remit.engine.patches import Proposal
 from remit.guard import actions, budget, conditions, gate, own_scripts, sandbox
 from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
+from remit.search.register import Spending
 from remit.store import agents
 from remit.store.checkpoints import Tally, tallies
 from remit.store.files import at_home, version
@@ -27,15 +27,6 @@ from remit.store.layout import real
 from remit.store.messages import TERMINAL, Queued
 
 GROUPINGS = ("day", "agent", "skill", "model")
-
-
-@dataclass(frozen=True)
-class Spending:
-    name: str
-    calls: int
-    tokens: int
-    usd: float
-    unpriced_tokens: int
 
 
 class Oversight:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -27,6 +28,7 @@ from remit.models.roster import Roster
 from remit.search.finder import Finder
 from remit.search.items import Shelf
 from remit.search.library import own_tools
+from remit.search.register import Register
 from remit.store import references, settings_file
 from remit.store.environment import environ
 from remit.store.history import History
@@ -73,6 +75,10 @@ class Parts:
         self.servers = Servers(layout)
         self._finders: dict[tuple[Path, str], Finder] = {}
         self.roster = Roster(layout)
+
+    @cached_property
+    def register(self) -> Register:
+        return Register(self.layout.state)
 
     @property
     def settings(self) -> Settings:

@@ -20,6 +20,7 @@ from remit.core.live import Delta, Listener, Update
 from remit.core.record import digest
 from remit.core.run import Run
 from remit.store.files import describe, stamp
+from remit.store.leases import TakenError
 from remit.store.messages import OWNER, Message
 from remit.store.service_files import LEASE
 from remit.triggers.scheduler import Scheduler
@@ -147,6 +148,34 @@ class Service:
             yield
         finally:
             await asyncio.shield(self._slots.acquire())
+
+    async def begun(self, work: Work[Run], *, wait: bool = False) -> tuple[str, asyncio.Task[Run]]:
+        """Start it, and return its id once it is in the journal; with `wait`, once it has stopped.
+
+        The run belongs to the service, and goes on if the caller hangs up.
+        """
+        driven: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+        def listener(update: Update) -> None:
+            if isinstance(update, ev.Event) and isinstance(update.payload, ev.Driven) and not driven.done():
+                driven.set_result(update.run)
+
+        task = self.spawn(self.drive(work, listener))
+        await asyncio.wait([task] if wait else [task, driven], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var, unused-ignore]
+        if task.done() and not task.cancelled():
+            return task.result().id, task
+        if not driven.done():
+            raise RemitError("The service is shutting down, and did not take the request.")
+        return driven.result(), task
+
+    async def cancel(self, run: str) -> None:
+        """Stop a run that the service is driving. It can be resumed."""
+        if not (task := self.runtime.driving.get(run)):
+            if self.runtime.leases.held(run):
+                raise TakenError(f"Another process, or its parent, has run {run}.")
+            raise UsageError(f"Run {run} is not running.")
+        task.cancel()
+        await asyncio.wait([task])
 
     async def finished(self, work: Work[T]) -> T:
         """Like `drive`, but the work goes on if its caller is cancelled."""

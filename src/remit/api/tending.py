@@ -1,9 +1,10 @@
 """Keep a workspace's skills and agents in shape: their history, cases, health, tidying and design."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Unpack
 
+from remit.api.editing import Editor, text_of, with_edits
 from remit.api.equipping import Terms
 from remit.api.options import Options
 from remit.api.requests import draft, result_of
@@ -54,6 +55,25 @@ class Tending:
 
         await self._by_code(command, work)
         return self._runtime.patches.get(made[0])
+
+    async def amend(self, patch: str, texts: Mapping[Path, str]) -> Proposal:
+        """Accept a patch with these texts in place of its own. That makes a patch of its own, to revert like any."""
+        (runtime := self._runtime).owner_only()
+        if (proposal := runtime.patches.get(patch)).status != "pending":
+            raise UsageError(f"Patch {proposal.id} is {proposal.status}, not pending.")
+        runtime.patches.stage(proposal)
+        files = dict(offered := runtime.patches.sides(proposal))
+        for path, (base, after) in offered.items():
+            if after is not None and path in texts:
+                files[path] = base, (edited := with_edits(after, text_of(after), texts[path]))
+                if edited != after and not proposal.patch.also:  # several files may need each other
+                    Editor(runtime).vet(path, edited, base)
+        if files == offered:
+            return runtime.patches.accept(proposal.id)
+        why, run = f"{proposal.patch.hypothesis} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
+        made = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
+        runtime.patches.reject(proposal.id, f"It was edited, and accepted as patch {made.id}.")
+        return made
 
     def history(self, path: str | Path) -> tuple[Path, palimpsest.Palimpsest]:
         """Why each part of a file is there. `path` may also be the name of a skill or an agent."""
@@ -130,10 +150,14 @@ class Tending:
 
     def advice(self) -> list[str]:
         """What has got worse, what has had trouble, and what could be a skill."""
-        return [*map(str, (life := self._life()).falls()), *life.lessons()]
+        return self._life().advice()
 
     def health(self, days: int = 30) -> list[entropy.Measure]:
         return entropy.measures(self._life(), days)
+
+    def checkup(self, days: int = 30) -> tuple[list[entropy.Measure], list[str]]:
+        """Both, from one reading of the runs."""
+        return entropy.measures(life := self._life(), days), life.advice()
 
     async def tidy(self, *, propose: bool = True) -> list[maintaining.Finding]:
         found = list(maintaining.Maintainer(self._life(), self._runtime.settings.evolve.tokens).findings())

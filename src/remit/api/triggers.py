@@ -99,6 +99,17 @@ class Triggers:
     def all(self) -> list[Standing]:
         return list(map(self._standing, self._all().values()))
 
+    def coming(self) -> list[tuple[datetime, Trigger]]:
+        """The next time of each that is on, soonest first."""
+        found = ((self._next(each), each) for each in self._all().values())
+        return sorted(((time, each) for time, each in found if time), key=lambda pair: pair[0])
+
+    def _next(self, trigger: Trigger) -> datetime | None:
+        host = self._host
+        return (
+            None if health.is_paused(host, trigger) else next(iter(scheduler.coming(host, trigger, host.clock())), None)
+        )
+
     def standing(self, name: str) -> Standing:
         return self._standing(self.get(name, usable=False))
 
@@ -111,7 +122,7 @@ class Triggers:
         return Standing(
             trigger,
             paused or bool(trigger.shipped and trigger.problem),
-            None if paused else next(iter(scheduler.coming(host, trigger, host.clock())), None),
+            self._next(trigger),
             next(iter(last), None),
             state.failures,
             trigger.problem or state.error,

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api.attachments import attachment
+from remit.api.attachments import attachment, keep_upload
 from remit.api.reports import question
 from remit.api.service import Service, log
 from remit.bridges import pairing
@@ -19,7 +19,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import id_for
 from remit.store.artifacts import prompt
-from remit.store.files import describe, shown, write_atomically
+from remit.store.files import describe, shown
 from remit.store.layout import real
 from remit.store.messages import INCOMING, Message, Queued
 from remit.store.skill_folders import discover
@@ -67,10 +67,7 @@ class Chat:
 
     def save(self, name: str, key: str, data: bytes) -> Path:
         """In `inbox/`, since nobody knows who wrote it."""
-        plain = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", name)[-1]).strip(".-")[-60:] or "file"
-        path = self._workspace.path / "inbox" / self._name / f"{id_for(key)[:5]}-{plain}"
-        write_atomically(path, data)
-        return path
+        return keep_upload(self._workspace.path / "inbox" / self._name, name, key, data)
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         urgent = pressed or message.text.strip().lower() == "/stop"

@@ -6,10 +6,11 @@ from typing import Any
 
 from cyclopts import App
 
+from remit.api import wording
 from remit.api.agents import Listed
 from remit.api.options import Options
 from remit.api.workspace import Workspace
-from remit.cli import patching, wording
+from remit.cli import patching
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import print_json, print_table, say, wait_for

@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from remit.api import wording
+from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking, inputs, wording
+from remit.cli import asking, inputs
 from remit.cli.actions import print_notices
 from remit.cli.display import Display
 from remit.cli.editor import editor
@@ -17,7 +19,7 @@ from remit.cli.looking import print_undo
 from remit.cli.memory import print_kept
 from remit.cli.options import How
 from remit.cli.running import Work, watched
-from remit.cli.terminal import Interrupted, complain, interruptible, one_line, print_table, say
+from remit.cli.terminal import Interrupted, complain, interruptible, print_table, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Usage

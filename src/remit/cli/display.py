@@ -10,9 +10,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from remit.api import shapes
-from remit.cli import wording
-from remit.cli.terminal import console, one_line, print_json, print_plain, remote, safe, say
+from remit.api import shapes, wording
+from remit.api.wording import one_line
+from remit.cli.terminal import INTERRUPTED, console, print_json, print_plain, remote, safe, say
 from remit.core import events as ev
 from remit.core.checks import CLAIMS
 from remit.core.events import Event, Failure, Status
@@ -22,6 +22,7 @@ from remit.core.view import Call
 from remit.store.files import size_text
 
 MOST_SOURCES = 8
+EXIT_STATUS = {Status.DONE: 0, Status.WAITING: 3, Status.HALTED: 4, Status.CANCELLED: INTERRUPTED}
 _MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
 
 
@@ -224,10 +225,10 @@ class Display:
                 f"It proposed a change: `remit patches show {patch}`, then `remit patches accept {patch}`",
                 "yellow",
             )
-        if advice := resume and wording.next_move(run, resume):
+        if advice := resume and _next_move(run, resume):
             self.note(advice)
         self.note(wording.closing_line(run))
-        return wording.EXIT_STATUS.get(run.status, 1)
+        return EXIT_STATUS.get(run.status, 1)
 
 
 def print_answer(text: str) -> None:
@@ -237,3 +238,15 @@ def print_answer(text: str) -> None:
         out.print(rendered(text))
     else:
         print_plain(safe(text))
+
+
+def _next_move(run: Run, resume: str) -> str | None:
+    if run.failure in (Failure.REVOKED, Failure.REFUSED) or ": command not found" in run.reason:
+        return None
+    if run.breaker in ("steps", "tokens", "usd", "minutes"):
+        return f"Its work is kept. To go on: `{resume} --max-{run.breaker} N`, with a higher limit."
+    if run.status in (Status.HALTED, Status.CANCELLED, Status.INTERRUPTED) or (
+        run.status is Status.FAILED and (run.steps or run.children)
+    ):
+        return f"Its work is kept. To go on: `{resume}`."
+    return None

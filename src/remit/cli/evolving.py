@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
+from remit.api import wording
 from remit.api.options import Options
-from remit.cli import wording
+from remit.api.wording import one_line
 from remit.cli.asking import print_preview
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where
-from remit.cli.terminal import here, one_line, print_json, print_table, say, wait_for
+from remit.cli.terminal import here, print_json, print_table, say, wait_for
 from remit.evolve import splits
 from remit.evolve.cases import Split, Suite
 from remit.evolve.evaluating import Evaluation

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from remit.cli import wording
+from remit.api import wording
 from remit.cli.display import Display
 from remit.cli.looking import named_or_latest
 from remit.cli.options import WHERE, ModelName, Where, Words, joined

@@ -9,8 +9,10 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from remit.cli import trees, wording
-from remit.cli.terminal import console, one_line
+from remit.api import wording
+from remit.api.wording import one_line
+from remit.cli import trees
+from remit.cli.terminal import console
 from remit.core import events as ev
 from remit.core.events import Event, Status
 from remit.core.live import Notice, Progress, Update

@@ -1,23 +1,25 @@
 """The commands that look at what runs did, and take it back."""
 
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from remit.api import shapes
+from remit.api import shapes, wording
+from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking, trees, wording
+from remit.cli import asking, trees
 from remit.cli.options import WHERE, Where
-from remit.cli.terminal import complain, one_line, print_json, print_table, say
+from remit.cli.terminal import complain, print_json, print_plain, print_table, say
 from remit.cli.timeline import print_timeline
 from remit.core.errors import StorageError, UsageError
 from remit.core.run import Run
 from remit.engine.undo import Undo
 from remit.store.audit import Audit
-from remit.store.files import shown
+from remit.store.files import shown, write_atomically
 
 Count = Annotated[int | None, Parameter(alias="-n", validator=validators.Number(gt=0))]
 
@@ -58,21 +60,36 @@ def _row(run: Run) -> tuple[object, ...]:
     )
 
 
-def show(run: str | None = None, /, *, full: bool = False, where: Where = WHERE) -> None:
+def show(run: str | None = None, /, *, full: bool = False, html: bool = False, where: Where = WHERE) -> None:
     """Show what a run did, step by step.
 
     Args:
         run: By default the latest.
         full: Show every result whole.
+        html: Write it as one page to share, with keys masked: to a file here, or to where the output is redirected.
     """
     workspace = where.open()
     found = named_or_latest(workspace, run)
+    if html:
+        return _share(workspace, found, where)
     events = workspace.events(found)
     tree = workspace.tree(found)
     if not where.json:
         print_timeline(found, events, full=full)
         return trees.print_runs(tree) if tree.children else None
     return print_json(shapes.run(found) | {"events": list(map(shapes.event, events)), "tree": trees.as_json(tree)})
+
+
+def _share(workspace: Workspace, run: Run, where: Where) -> None:
+    from remit.web.console import sharing
+
+    page = sharing.page(workspace, run.id)
+    if not (where.json or sys.stdout.isatty()):
+        return print_plain(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the shell encodes it as
+    write_atomically(path := Path(sharing.file_name(run.id)).resolve(), page.encode())
+    if where.json:
+        return print_json({"run": run.id, "path": path})
+    return say(f"Wrote {path}. Keys are masked; read it over before you share it.")
 
 
 def why(subject: str, /, *, where: Where = WHERE) -> None:

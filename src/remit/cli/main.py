@@ -49,7 +49,15 @@ app = App(
 app.default(running.chat)
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
-    "Always on": (serving.serve, triggers.app, actions.app, actions.notices, telegram.app, serving.app),
+    "Always on": (
+        serving.serve,
+        serving.open_console,
+        triggers.app,
+        actions.app,
+        actions.notices,
+        telegram.app,
+        serving.app,
+    ),
     "Delegate": (agents.agents, agents.teams, agents.contract, tasks.app, running.fork, looking.land, agents.revoke),
     "Look back": (
         looking.runs,
@@ -74,6 +82,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
     "Set up": (setup.init, setup.doctor, setup.completion),
 }
+_NAMES: dict[Any, str] = {evolving.evaluate: "eval", serving.open_console: "open"}
 for _title, _functions in _COMMANDS.items():
     _group = Group.create_ordered(_title)
     for _place, _function in enumerate(_functions):
@@ -81,9 +90,7 @@ for _title, _functions in _COMMANDS.items():
             _function.group, _function.sort_key = (_group,), _place
             app.command(_function)
         else:
-            app.command(
-                _function, name="eval" if _function is evolving.evaluate else None, group=_group, sort_key=_place
-            )
+            app.command(_function, name=_NAMES.get(_function), group=_group, sort_key=_place)
 
 _WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
-from remit.api import shapes
-from remit.cli import asking, wording
-from remit.cli.display import Display
+from remit.api import shapes, wording
+from remit.api.wording import one_line
+from remit.cli import asking
+from remit.cli.display import EXIT_STATUS, Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
-from remit.cli.terminal import attended, one_line, print_json, print_table, say, wait_for
+from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.trust import Trust
@@ -330,7 +331,7 @@ def tidy(
         )
     for patch in done.run.patches:
         say(f"The curator thinks a note is outdated: `remit patches show {patch}{where.flags}`", "yellow", stderr=True)
-    return wording.EXIT_STATUS.get(done.run.status, 1)
+    return EXIT_STATUS.get(done.run.status, 1)
 
 
 def ingest(*sources: str, where: Where = WHERE) -> int:

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
+from remit.api import wording
 from remit.api.workspace import Workspace
-from remit.cli import asking, wording
+from remit.cli import asking
 from remit.cli.display import Display
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, complain, print_json, print_table, say, wait_for

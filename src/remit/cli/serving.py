@@ -1,22 +1,26 @@
-"""`remit serve`, and `remit service`, which has the system start it."""
+"""`remit serve`; `remit open`, which shows its console; and `remit service`, which has the system start it."""
 
 import asyncio
 import json
 import logging
 import os
 import re
+import secrets
+import sys
+import time
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
+from remit.api.wording import counted
 from remit.api.workspace import Workspace
 from remit.cli import units
 from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, print_json, print_plain, say, wait_for
-from remit.cli.wording import counted
 from remit.core import events as ev
+from remit.core import threads
 from remit.core.errors import UsageError
 from remit.core.live import Update
 from remit.store import service_files
@@ -56,13 +60,42 @@ def _log_endings(service: "Service", top: str, update: Update) -> None:
 
 
 def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, where: Where = WHERE) -> None:
-    """Run triggers, the chat channels and the HTTP API, until it is stopped.
+    """Run triggers, the console, the chat channels and the HTTP API, until it is stopped.
 
     Args:
         port: On 127.0.0.1. By default 7364, or any free one if that is taken.
         model: For the runs that it starts itself.
         quiet: Leave the token out of what it prints, as for a log.
     """
+    _serve(port, model, where, quiet=quiet, browse=False)
+
+
+def open_console(*, where: Where = WHERE) -> None:
+    """Open the console in a browser. If no service is running, this starts one, until Ctrl-C."""
+    where.owners()
+    if url := _address(workspace := where.open())[0]:
+        _browse(url, (workspace.path / service_files.TOKEN).read_text().strip(), where)
+    else:
+        _serve(None, None, where, quiet=True, browse=True)
+
+
+def _browse(url: str, token: str, where: Where) -> None:
+    import webbrowser
+
+    def link() -> str:
+        return f"{url}/?ticket={service_files.ticket(token, int(time.time()), secrets.token_hex(8))}"
+
+    if where.json:
+        return print_json({"url": link()})
+    # With no screen, Python would start a text browser in this terminal.
+    screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+    opened = screen and webbrowser.open(link())
+    said = "If no browser has opened, use this link" if opened else "Open this link in a browser"
+    say(f"{said}. It works once, within two minutes.", "dim", stderr=True)
+    return print_plain(link())
+
+
+def _serve(port: int | None, model: str | None, where: Where, *, quiet: bool, browse: bool) -> None:
     from remit.api.service import Service, log
     from remit.bridges.courier import Courier
     from remit.cli.handed import carry
@@ -81,7 +114,10 @@ def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, wh
             Courier(service)
             async with serving(service, port, partial(carry, service)) as address:
                 url = address.url + f"/?token={address.token}" * (not quiet)
-                print_json({"url": url, "pid": os.getpid()}) if where.json else print_plain(url)
+                if browse:  # on a thread, since some browsers return only when they are closed
+                    threads.start(partial(_browse, address.url, address.token, where))
+                else:
+                    print_json({"url": url, "pid": os.getpid()}) if where.json else print_plain(url)
                 _introduce(workspace, where)
                 with service.watched(partial(_log_endings, service)):
                     await asyncio.create_task(service.live())
@@ -105,31 +141,34 @@ def _introduce(workspace: Workspace, where: Where) -> None:
         )
 
 
+def _address(workspace: Workspace) -> tuple[str | None, int | None]:
+    """The service's URL and process, if it is running."""
+    with suppress(OSError, ValueError):
+        address = json.loads((workspace.path / service_files.ADDRESS).read_bytes())
+        if workspace.triggers.served:
+            return f"http://127.0.0.1:{address['port']}", address["pid"]
+    return None, None
+
+
 @app.default
 @app.command
 def status(*, where: Where = WHERE) -> int:
     """Say whether the service is running, and where. Exits 1 if it is not."""
-    workspace, address = where.open(), dict[str, int]()
-    with suppress(OSError, ValueError):
-        address = json.loads((workspace.path / service_files.ADDRESS).read_bytes()) if workspace.triggers.served else {}
-    url, unit = address and f"http://127.0.0.1:{address['port']}", units.for_workspace(workspace.path)
+    workspace = where.open()
+    (url, pid), unit = _address(workspace), units.for_workspace(workspace.path)
     installed, token = unit.path if unit.path.exists() else None, workspace.path / service_files.TOKEN
     if where.json:
         print_json(
             {
                 "running": bool(url),
-                "url": url or None,
-                "pid": address.get("pid"),
+                "url": url,
+                "pid": pid,
                 "token_file": token,
                 "unit": installed,
             }
         )
     else:
-        say(
-            f"It is running at {url}, as process {address['pid']}. Its token is in {token}."
-            if url
-            else "It is not running."
-        )
+        say(f"It is running at {url}, as process {pid}. Its token is in {token}." if url else "It is not running.")
         say(
             f"The system starts it by {installed}."
             if installed

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.cli import asking, wording
+from remit.api import wording
+from remit.cli import asking
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
+from remit.api import wording
 from remit.api.options import Options
-from remit.cli import asking, wording
+from remit.cli import asking
 from remit.cli.display import Display
 from remit.cli.live_tree import LiveTree
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined

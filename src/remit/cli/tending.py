@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
+from remit.api.wording import one_line
 from remit.cli.agents import drafted
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
-from remit.cli.terminal import one_line, print_json, print_table, say, wait_for
+from remit.cli.terminal import print_json, print_table, say, wait_for
 from remit.evolve.nominating import DAYS
 from remit.evolve.palimpsest import Origin
 
@@ -72,8 +73,7 @@ def health(
     Args:
         days: How far back. By default 30.
     """
-    tending = where.open().tending
-    measures, advice = tending.health(days), tending.advice()
+    measures, advice = where.open().tending.checkup(days)
     if where.json:
         return print_json({"measures": list(map(asdict, measures)), "advice": advice})
     rows = (

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 from rich.console import Console
 from rich.text import Text
 
+from remit.api.wording import one_line
 from remit.core.live import Listener, ignore
 from remit.store.sections import visible
 
@@ -35,11 +36,6 @@ class Interrupted(Exception):
 def safe(text: str) -> str:
     """What a model or a file says must never steer the terminal."""
     return visible(text)
-
-
-def one_line(text: str, width: int = 100) -> str:
-    line = " ".join(safe(text[: 4 * width]).split())
-    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 @dataclass

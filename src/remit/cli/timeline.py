@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from remit.cli import wording
+from remit.api import wording
+from remit.api.wording import one_line
 from remit.cli.display import print_answer
-from remit.cli.terminal import one_line, say
+from remit.cli.terminal import say
 from remit.core import events as ev
 from remit.core.contract import MAIN
 from remit.core.events import Event, Status
@@ -31,37 +32,13 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
     step = 0
     for event in events:
         match payload := event.payload:
-            case ev.Briefed() if event.sources:
-                say(f"Given: {', '.join(event.sources)}", "dim")
             case ev.Replied():
                 say(f"\nStep {(step := step + 1)} · {wording.spent(payload.usage)}", "dim")
                 if payload.text.strip():
                     print_answer(payload.text)
-            case ev.Compacted():
-                say(
-                    f"  Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared",
-                    "yellow",
-                )
-            case ev.Remembered():
-                say(f"  Memory, {payload.outcome}: {payload.claim}", "dim")
-            case ev.Proposed() if payload.patch and not payload.automatic:
-                say(f"  Proposed patch {payload.id} to {payload.patch.target}", "yellow")
-            case ev.Hooked() if payload.verdict != "pass":
-                say(f"  {payload.moment} hook: {payload.verdict}: {payload.text}", "yellow")
-            case ev.Driven() if event.sequence > 1:
-                say("  Resumed.", "dim")
-            case ev.Routed():
-                say(wording.route_line(payload), "dim")
-            case ev.Checked() if payload.moment != "end":
-                say(
-                    f"  Check {'passed' if payload.passed else 'failed'}: {one_line(payload.check)}",
-                    "dim" if payload.passed else "yellow",
-                )
             case ev.Concluded():
                 say("")
                 print_answer(payload.text)
-            case ev.Nudged():
-                say(f"  Told: {payload.text}", "yellow")
             case ev.Asked():
                 say(f"  ? {calls.get(payload.call)}: {payload.reason} ({payload.id})", "yellow")
             case ev.Answered():
@@ -70,10 +47,8 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
                 say(f"  {calls.get(payload.call)} · {payload.outcome} · {event.trust.name}")
                 text = (payload.whole or payload.text) if full else one_line(payload.text)
                 say("\n".join(f"    {line}" for line in text.split("\n")), "dim")
-            case ev.Stopped() if payload.status is not Status.DONE:
-                say(f"  {payload.status.capitalize()}. {payload.reason}", "yellow")
-            case ev.Undone():
-                say(f"  Undone: {', '.join(payload.paths)}", "yellow")
+            case _ if note := wording.note_on(event):
+                say(f"  {note[0]}", "yellow" if note[1] else "dim")
     if run.staged and run.status is not Status.DONE:
         say(
             f"  Staged, and not landed: {', '.join(shown(each, Path(run.contract.folder)) for each in run.staged)}",

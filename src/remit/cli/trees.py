@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
-from remit.api import shapes
+from remit.api import shapes, wording
 from remit.api.provenance import Link, Node
-from remit.cli import wording
-from remit.cli.terminal import console, one_line
+from remit.api.wording import one_line
+from remit.cli.terminal import console
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust

@@ -10,6 +10,24 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|ID|NAME|URL)$|APPLICATION_CREDENTI
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _UNSTORABLE = re.compile("[\ud800-\udfff]")
 _FRAGMENT = 16
+_SHAPES = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
+    r"|\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AIza|hf_|npm_|pypi-|whsec_)[\w-]{16,}"
+    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|(?<!\d)\d{8,10}:[\w-]{35}(?![\w-])"
+)
+_LABELLED = re.compile(
+    r"""(?ix) (
+        (?:(?:api|access|secret|private)[_\ -]?key|[_-]key|token|secret|passw(?:or)?d|passphrase|_pass|_pwd)
+            ["']?[\ \t]{0,9}[:=][\ \t]{0,9}
+        | --(?:password|token|api-key)\ | authorization["']?:\ ?["']?\w+\ | \bbearer\ (?=\S{16})
+    ) (?:(["'])[^"'\n]{4,}(?=["'])|[^\s"',;&]{6,})"""
+)
+
+
+def mask_by_shape(text: str) -> str:
+    """What only looks like a key, or is labelled as one. It errs both ways, so it is for what is shared, not stored."""
+    text = _URL_PASSWORD.sub(lambda found: found[0].removesuffix(f"{found[1]}@") + f"{MASK}@", _SHAPES.sub(MASK, text))
+    return _LABELLED.sub(lambda found: f"{found[1]}{found[2] or ''}{MASK}", text)
 
 
 def _distinctive(value: str) -> bool:

@@ -59,7 +59,21 @@ class Patches:
 
     def all(self) -> list[Proposal]:
         """Oldest first, and without those to memory that their evidence accepted."""
-        return list(self._proposals(reversed(self._journal.latest("proposed", "automatic", False))))
+        return self.latest(-1)[::-1]
+
+    def pending(self) -> list[Proposal]:
+        """Oldest first."""
+        query = """SELECT json_extract(body, '$.id') FROM events AS made INDEXED BY for_the_owner
+                   WHERE type = 'proposed' AND json_extract(body, '$.automatic') = 0 AND NOT EXISTS (
+                       SELECT 1 FROM events INDEXED BY verdicts WHERE type = 'settled'
+                       AND json_extract(body, '$.id') = json_extract(made.body, '$.id')
+                   ) ORDER BY id"""
+        found = (self._journal.latest("proposed", "id", name, 1) for (name,) in list(self._journal.rows(query)))
+        return list(self._proposals(event for each in found for event in each))
+
+    def latest(self, most: int) -> list[Proposal]:
+        """Of those that `all` has. Newest first."""
+        return list(self._proposals(self._journal.latest("proposed", "automatic", False, most)))
 
     def to(self, target: Path) -> list[Proposal]:
         """All that were ever proposed to one file, oldest first."""

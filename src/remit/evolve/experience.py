@@ -49,13 +49,15 @@ class Outcome:
 
 def since(journal: Journal, patches: Patches, time: datetime) -> list[Outcome]:
     """Oldest first, and without Remit's own upkeep."""
-    points = {event.run: event.payload for event in journal.since(time, "checkpoint")}
+    points = {event.run: event.payload for event in journal.since(time, "checkpoint", MOST_RUNS)}
+    if len(points) > MOST_RUNS / 2:  # nothing before the first of these is of use
+        time = max(time, journal.events(next(iter(points)))[0].time)
     verdicts = (event.payload for event in journal.since(time, "judged"))
     judged = {each.run: each.good for each in verdicts if isinstance(each, ev.Judged)}
     fates = {each.id: each.status for each in patches.all()}
     written = {each.payload.after for each in journal.since(time, "changed") if isinstance(each.payload, ev.Changed)}
     found = []
-    for name, point in list(points.items())[-MOST_RUNS:]:
+    for name, point in points.items():
         run = Run.fold(events := journal.events(name))
         if isinstance(point, ev.Checkpoint) and not (run.contract.upkeep or run.contract.chore):
             signs = [*_signs(journal, run, events, written), *(fates.get(each, "") for each in run.patches)]

@@ -130,6 +130,9 @@ class Life:
         groups = recurring(runs, lambda run: run.contract.intent)
         return (group for group in groups if cited.isdisjoint(f"run {run.id}" for run in group))
 
+    def advice(self) -> list[str]:
+        return [*map(str, self.falls()), *self.lessons()]
+
     def lessons(self) -> list[str]:
         """What has not been acted on, for an owner who may have left improving off."""
         ways = (

@@ -151,12 +151,13 @@ class Journal:
         where = f"type IN ({', '.join('?' * len(types))}) AND instr(content, ?) ORDER BY +id"
         return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
 
-    def since(self, time: datetime, kind: str) -> list[Event]:
-        """The latest events of a type, back to that time."""
+    def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
+        """The latest events of a type, back to that time. Oldest first."""
         first = self._column(
             "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT 1", kind, stamp_of(time)
         )
-        return [event for _, event in self.facts_after(first[0] if first else 0, kind)]
+        found = self._read("type = ? AND id > ? ORDER BY id DESC LIMIT ?", kind, first[0] if first else 0, most)
+        return [event for _, event in reversed(found)]
 
     def naming(self, path: str, *types: str) -> list[Event]:
         """The events of these types whose private `path` is that. Oldest first."""

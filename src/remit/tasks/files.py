@@ -110,10 +110,10 @@ class Shelf:
             except OSError:  # deleted since it was listed
                 continue
             if self._read.get(path, ("",))[0] != mark:
-                self._read[path] = mark, self._task(path)
+                self._read[path] = mark, self.task(path)
             yield self._read[path][1]
 
-    def _task(self, path: Path) -> Task:
+    def task(self, path: Path) -> Task:
         try:
             file = artifacts.load(self._layout, path, "task")
             meta = {

@@ -1,12 +1,14 @@
 """Who gets in: only the owner, and only from a page or a program that means to reach this service."""
 
 import hmac
+import re
 import secrets
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Mapping
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.core.record import digest
@@ -15,9 +17,14 @@ from remit.store.files import write_atomically
 from remit.store.layout import Layout
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+TICKET_SECONDS = 120
+SESSION_SECONDS = 90 * 86_400
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
@@ -45,6 +52,8 @@ class Door:
         self._app, self._token, self._port, self._hosts = app, token, port, hosts
         # Browsers send a cookie to every port of its host, so it is not the token, and not enough to change anything.
         self._cookie, self._session = f"remit-{port}", digest(f"session {token}")
+        self._key = digest(f"console {token}")  # that takes this too, which a page keeps where only its origin can look
+        self._began, self._used = int(time.time()), set[str]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def guarded(message: Message) -> None:
@@ -69,11 +78,24 @@ class Door:
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _same(offered.strip(), self._token):
             return None
-        if (path, method) == ("/", "GET") and _same(request.query_params.get("token", ""), self._token):
-            (response := RedirectResponse("/", 303)).set_cookie(
-                self._cookie, self._session, httponly=True, samesite="strict"
+        if (path, method) == ("/", "GET") and self._lets_in(request.query_params):
+            response, secure = RedirectResponse(f"/#key={self._key}", 303), headers.get("x-forwarded-proto") == "https"
+            response.set_cookie(
+                self._cookie, self._session, SESSION_SECONDS, secure=secure, httponly=True, samesite="strict"
             )
             return response
-        if method == "GET" and _same(request.cookies.get(self._cookie, ""), self._session):
+        known = _same(request.cookies.get(self._cookie, ""), self._session)
+        if known and (method in ("GET", "HEAD") or _same(headers.get("x-remit-key", ""), self._key)):
             return None
+        if "hx-request" in headers or "text/html" in headers.get("accept", ""):
+            text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
+            return refusal(401, text) if "hx-request" in headers else PlainTextResponse(text, 401)
         return refusal(401, "This needs the owner's token. `remit service status` shows where it is.")
+
+    def _lets_in(self, query: Mapping[str, str]) -> bool:
+        if not (parts := re.fullmatch(r"([0-9]{1,12})\.(\w+)\.\w+", given := query.get("ticket", ""))):
+            return _same(query.get("token", ""), self._token)
+        fresh = max(self._began, time.time() - TICKET_SECONDS) <= int(parts[1]) and given not in self._used
+        if valid := fresh and _same(given, service_files.ticket(self._token, int(parts[1]), parts[2])):
+            self._used.add(given)
+        return valid

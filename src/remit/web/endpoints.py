@@ -39,6 +39,10 @@ _STATUSES = {
 }
 
 
+def status_of(error: Exception) -> int:
+    return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
 async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
     data = bytearray()
     async for chunk in request.stream():
@@ -85,9 +89,7 @@ class Endpoint:
                 given |= {"body": forms.filled(body, await object_in(request))} if body else {}
                 result = await self.function(service, **given)
             except (RemitError, OSError) as error:
-                return refusal(
-                    next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500), describe(error)
-                )
+                return refusal(status_of(error), describe(error))
             return result if isinstance(result, Response) else as_json(result)
 
         return Route(self.path, answer, methods=[self.method])

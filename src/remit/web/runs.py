@@ -1,6 +1,5 @@
 """The endpoints that make runs go, and look at them."""
 
-import asyncio
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -9,12 +8,8 @@ from starlette.responses import Response
 from remit.api import shapes
 from remit.api.options import Options
 from remit.api.service import Service, Work
-from remit.core import events as ev
-from remit.core.errors import RemitError, UsageError
-from remit.core.live import Update
 from remit.core.record import Record
 from remit.core.run import Run
-from remit.store.leases import TakenError
 from remit.web.endpoints import as_json, endpoint, having, list_of
 
 RUN = having(run="string", status="string", answer="string|null", trust="string", usage="object", reason="string|null")
@@ -58,21 +53,9 @@ class Listing(Record):
 
 
 async def _driven(service: Service, how: Driving, work: Work[Run]) -> Response:
-    """The run belongs to the service, and goes on if the caller hangs up."""
-    begun: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-
-    def listener(update: Update) -> None:
-        if isinstance(update, ev.Event) and isinstance(update.payload, ev.Driven) and not begun.done():
-            begun.set_result(update.run)
-
     chosen = Options(model=how.model, limits=how.limits)
-    task = service.spawn(service.drive(lambda options: work(options | chosen), listener))
-    await asyncio.wait([task] if how.wait else [task, begun], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var, unused-ignore]
-    if task.done() and not task.cancelled():
-        return as_json(shapes.run(task.result()))
-    if not begun.done():
-        raise RemitError("The service is shutting down, and did not take the request.")
-    return as_json(shapes.run(service.workspace.get(begun.result())), 200 if task.done() else 202)
+    name, task = await service.begun(lambda options: work(options | chosen), wait=how.wait)
+    return as_json(shapes.run(service.workspace.get(name)), 200 if task.done() else 202)
 
 
 @endpoint("POST /api/runs", RUN)
@@ -110,16 +93,7 @@ async def resume_run(service: Service, run: str, body: Driving) -> Response:
 @endpoint("POST /api/runs/{run}/cancel", RUN)
 async def cancel_run(service: Service, run: str) -> object:
     """Stop a run that the service is driving. It can be resumed."""
-    name = service.workspace.get(run).id
-    if not (task := service.runtime.driving.get(name)):
-        elsewhere = service.runtime.leases.held(name)
-        raise (
-            TakenError(f"Another process, or its parent, has run {name}.")
-            if elsewhere
-            else UsageError(f"Run {name} is not running.")
-        )
-    task.cancel()
-    await asyncio.wait([task])
+    await service.cancel(name := service.workspace.get(run).id)
     return shapes.run(service.workspace.get(name))
 
 

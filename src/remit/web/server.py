@@ -18,7 +18,8 @@ from remit.core.errors import UsageError
 from remit.store import service_files
 from remit.store.files import write_atomically
 from remit.web import oversight, runs, stream, terminals  # noqa: F401 (they add their endpoints)
-from remit.web.door import Door, refusal, token_of
+from remit.web.console.site import Console
+from remit.web.door import Door, token_of
 from remit.web.endpoints import OBJECT, endpoint, having
 
 USUAL_PORT = 7364
@@ -37,12 +38,6 @@ async def health(service: Service, request: Request) -> object:
 async def describe_api(service: Service) -> object:
     """Describe this API."""
     return endpoint.openapi()
-
-
-@endpoint("GET /", OBJECT)
-async def front(service: Service) -> object:
-    """Name the workspace, and where to go from here."""
-    return {"workspace": service.workspace.path, "api": "/openapi.json", "events": "/api/events"}
 
 
 @dataclass(frozen=True)
@@ -86,9 +81,8 @@ async def serving(
     """Leaving it stops the service's work first, so that whoever waits for a run is told how it stands."""
     layout, token = service.runtime.layout, token_of(service.runtime.layout)
     routes = [each.route(service) for each in endpoint.endpoints] + (terminals.routes(service, carry) if carry else [])
-    app = Starlette(
-        routes=routes, exception_handlers={HTTPException: lambda _, e: refusal(e.status_code, f"{e.detail}.")}
-    )  # type: ignore[attr-defined, unused-ignore]
+    routes += (console := Console(service)).routes()
+    app = Starlette(routes=routes, exception_handlers={HTTPException: console.trouble})
     with _bound(service.settings.service.port if port is None else port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
@@ -105,7 +99,8 @@ async def serving(
         try:
             await server.up.wait()
             write_atomically(record, json.dumps({"port": port, "pid": os.getpid()}).encode(), mode=0o600)
-            yield Address(f"http://127.0.0.1:{port}", token)
+            with console.kept_up():
+                yield Address(f"http://127.0.0.1:{port}", token)
         finally:
             record.unlink(missing_ok=True)
             await service.stop()

@@ -1,18 +1,23 @@
-"""How runs, calls and costs are put into words, and into JSON."""
+"""How runs, calls and costs are put into words."""
 
 import json
 from pathlib import Path
 
 from remit.api.shapes import deleted
-from remit.cli.terminal import INTERRUPTED, one_line
-from remit.core.events import Failure, Routed, Status
+from remit.core import events as ev
+from remit.core.events import Event, Failure, Routed, Status
 from remit.core.model import Usage
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
+from remit.store.sections import visible
 
 MOST_NAMED = 10
-EXIT_STATUS = {Status.DONE: 0, Status.WAITING: 3, Status.HALTED: 4, Status.CANCELLED: INTERRUPTED}
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(visible(text[: 4 * width]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def counted(number: int, noun: str) -> str:
@@ -69,13 +74,29 @@ def route_line(routed: Routed) -> str:
     return one_line(f"Route: {routed.agent or routed.route}, by the {routed.by}: {routed.why}", 200)
 
 
-def next_move(run: Run, resume: str) -> str | None:
-    if run.failure in (Failure.REVOKED, Failure.REFUSED) or ": command not found" in run.reason:
-        return None
-    if run.breaker in ("steps", "tokens", "usd", "minutes"):
-        return f"Its work is kept. To go on: `{resume} --max-{run.breaker} N`, with a higher limit."
-    if run.status in (Status.HALTED, Status.CANCELLED, Status.INTERRUPTED) or (
-        run.status is Status.FAILED and (run.steps or run.children)
-    ):
-        return f"Its work is kept. To go on: `{resume}`."
+def note_on(event: Event) -> tuple[str, bool] | None:
+    """A line for what a timeline tells beside replies and calls, and whether to warn with it."""
+    match payload := event.payload:
+        case ev.Briefed() if event.sources:
+            return f"Given: {', '.join(event.sources)}", False
+        case ev.Compacted():
+            return f"Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared", True
+        case ev.Remembered():
+            return f"Memory, {payload.outcome}: {payload.claim}", False
+        case ev.Proposed() if payload.patch and not payload.automatic:
+            return f"Proposed patch {payload.id} to {payload.patch.target}", True
+        case ev.Hooked() if payload.verdict != "pass":
+            return f"{payload.moment} hook: {payload.verdict}: {payload.text}", True
+        case ev.Driven() if event.sequence > 1:
+            return "Resumed.", False
+        case ev.Routed():
+            return route_line(payload), False
+        case ev.Checked() if payload.moment != "end":
+            return f"Check {'passed' if payload.passed else 'failed'}: {one_line(payload.check)}", not payload.passed
+        case ev.Nudged():
+            return f"Told: {payload.text}", True
+        case ev.Stopped() if payload.status is not Status.DONE:
+            return f"{payload.status.capitalize()}. {payload.reason}", True
+        case ev.Undone():
+            return f"Undone: {', '.join(payload.paths)}", True
     return None

@@ -1,0 +1,69 @@
+"""A run step by step, for a page: what the model saw, what it said, and what came of its calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from remit.api.wording import note_on
+from remit.context.account import Account, account
+from remit.context.projection import Projection
+from remit.core import events as ev
+from remit.core.conversation import Conversation
+from remit.core.events import Event
+from remit.core.policy import Decision
+from remit.core.run import Attempt, Run
+
+
+@dataclass
+class Chapter:
+    """Number 0 is what came before the first step."""
+
+    number: int
+    time: datetime
+    reply: ev.Replied | None = None
+    view: Account | None = None
+    calls: list[str] = field(default_factory=list)  # by id, a script's and a check's too
+    notes: list[tuple[str, bool]] = field(default_factory=list)
+
+
+@dataclass
+class Story:
+    run: Run
+    chapters: list[Chapter]
+    decisions: dict[str, Decision]  # by call
+    verdicts: dict[str, bool]  # the owner's, by call
+    lowered_by: str | None
+
+    @property
+    def attempts(self) -> dict[str, Attempt]:
+        return {each.call.id: each for each in self.run.attempts}
+
+
+def story(turns: Sequence[Sequence[Event]], steps: range | None = None) -> Story:
+    """Of the last of a conversation's turns. With `steps`, only those chapters."""
+    projection, conversation, run = Projection(), Conversation(), Run.fold(turns[-1])
+    told, briefed = Story(run, [Chapter(0, run.started)], {}, {}, None), ev.Briefed()
+    for event in (event for turn in turns for event in turn):
+        match payload := event.payload:
+            case _ if event.run != run.id:
+                pass
+            case ev.Briefed():
+                briefed = payload
+            case ev.Replied():
+                wanted = steps is None or len(told.chapters) in steps
+                view = account(projection, briefed.window, briefed.library) if wanted else None
+                calls = [call.id for call in payload.calls]
+                told.chapters.append(Chapter(len(told.chapters), event.time, payload, view, calls))
+            case ev.Called():
+                told.chapters[-1].calls.append(payload.call)
+            case ev.Decided() if payload.decision:
+                told.decisions[payload.call] = payload.decision
+            case ev.Answered():
+                told.verdicts[payload.call] = payload.approved
+        if event.run == run.id and (note := note_on(event)):
+            told.chapters[-1].notes.append(note)
+        projection.apply(event)
+        conversation.apply(event)
+    told.lowered_by = conversation.lowered_by.get(run.trust)
+    told.chapters = [each for each in told.chapters if steps is None or max(each.number, 1) in steps]
+    return told

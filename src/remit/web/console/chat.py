@@ -1,0 +1,105 @@
+"""The chat. A conversation's address is any of its runs."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from starlette.datastructures import UploadFile
+
+from remit.api.attachments import keep_upload
+from remit.core.contract import MAIN
+from remit.core.errors import UsageError
+from remit.core.events import Status
+from remit.core.record import fingerprint
+from remit.core.run import Run
+from remit.engine.approvals import pending
+from remit.engine.recorder import id_for
+from remit.store import agents
+from remit.store.layout import DEFAULTS
+from remit.web.console.drawing import url
+from remit.web.console.visits import Done, Page, Visit, route
+
+TURNS, THREADS = 20, 30  # on a page
+ATTACHED = Path("work", "attached")
+
+
+def _last(visit: Visit, run: str) -> Run:
+    records = visit.runtime.records
+    return records.get(records.last_turn(records.top_of(records.id_of(run))))
+
+
+async def _page(visit: Visit, turns: list[Run], **values: object) -> Page:
+    query, before, latest = visit.text("q"), visit.number("before"), turns[-1].id if turns else ""
+    threads, own = await visit.upkeep.registered(
+        lambda register: (register.threads(query, before=before, most=THREADS + 1), register.thread_of(latest))
+    )
+    older = threads[THREADS - 1].latest.place if len(threads) > THREADS else None
+    listed = {"threads": threads[:THREADS], "older": older, "query": query, "thread": own}
+    return Page("chat", listed | {"turns": turns, "listing": "q" in visit.given or bool(before)} | values)
+
+
+@route("GET /chat")
+async def new_chat(visit: Visit) -> Page:
+    known = agents.files(visit.runtime.layout, visit.workspace.folder)
+    own = sorted(name for name, path in known.items() if not path.is_relative_to(DEFAULTS) and name != MAIN)
+    return await _page(visit, [], agents=own, last=None, ours=False)
+
+
+@route("GET /chat/{run}")
+async def chat(visit: Visit, run: str) -> Page:
+    runtime, last, most = visit.runtime, _last(visit, run), visit.number("turns") or TURNS
+    turns = [last]
+    while len(turns) < most and turns[0].previous:
+        turns.insert(0, runtime.records.get(turns[0].previous))
+    values = {
+        "last": last,
+        "here": runtime.records.id_of(run),
+        "more": most + 4 * TURNS if turns[0].previous else None,
+        "approvals": [each for each in pending(runtime.journal, last.id) if each.expires > runtime.clock()],
+        "patches": {name: runtime.patches.get(name) for each in turns for name in each.patches},
+        "draft": visit.upkeep.drafts.get(last.id),
+        "ours": last.id in runtime.driving,
+    }
+    return await _page(visit, turns, **values)
+
+
+async def _kept(visit: Visit, key: str, uploads: list[UploadFile]) -> list[Path]:
+    folder = visit.workspace.path / ATTACHED
+    return [keep_upload(folder, e.filename or "", f"{key} {n}", await e.read()) for n, e in enumerate(uploads)]
+
+
+@route("POST /chat")
+async def send(visit: Visit) -> Done:
+    """A message to a run that is going stops it first, which is how one steers."""
+    runtime, text, after, uploads = visit.runtime, visit.text("text").strip(), visit.text("after"), visit.uploads()
+    key = fingerprint(visit.text("once") or runtime.clock(), text, [(each.filename, each.size) for each in uploads])
+    if not text:
+        raise UsageError("Say what to do with it." if uploads else "Say what you want done.")
+    if not runtime.records.exists(name := id_for("request", key)):
+        last, workspace = _last(visit, after) if after else None, visit.workspace
+        if last and last.status is Status.RUNNING:
+            await visit.service.cancel(last.id)
+        with suppress(UsageError):  # its folder has gone
+            workspace = workspace.at(last.contract.folder) if last and last.contract.folder else workspace
+        files, agent = await _kept(visit, key, uploads), visit.text("agent") or None
+        try:
+            await visit.service.begun(
+                lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
+            )
+        finally:
+            for path in () if runtime.records.exists(name) else files:
+                path.unlink()
+    return Done(to=None if after else url("chat", name))
+
+
+@route("POST /chat/{run}/clean")
+async def clean(visit: Visit, run: str) -> Done:
+    visit.workspace.clean(run)
+    return Done("The conversation now holds nothing below MEDIUM.")
+
+
+@route("POST /chat/{run}/end")
+async def end(visit: Visit, run: str) -> Done:
+    """As /new does in the terminal, it has the curator file what the conversation remembered."""
+    if (last := _last(visit, run)).status is not Status.RUNNING:
+        visit.service.spawn(visit.service.drive(lambda options: visit.workspace.memory.promote(last, **options)))
+    return Done(to="/chat")

@@ -1,0 +1,103 @@
+"""Fill the templates. Every value is escaped, and has its control characters spelt out, unless it is `Markup`."""
+
+import json
+from collections import Counter
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
+
+from remit.api import wording
+from remit.context.account import Account
+from remit.core.trust import Trust
+from remit.core.view import Layer
+from remit.store.files import shown
+from remit.store.sections import visible
+from remit.store.skills import plain
+from remit.web.console import diffs, prose
+
+STATIC = Path(__file__).with_name("static")
+
+
+def url(*parts: object, **query: object) -> str:
+    """Each part and value stays one, whatever it holds. Empty values are left out."""
+    path = "/" + "/".join(quote(str(part), safe="", errors="replace") for part in parts)
+    given = urlencode({key: value for key, value in query.items() if value not in (None, "")}, errors="replace")
+    return f"{path}?{given}" if given else path
+
+
+@pass_context
+def _when(context: Context, time: datetime) -> Markup:
+    now = context["now"]
+    local = time.astimezone(now.tzinfo)
+    days = (local.date() - now.date()).days
+    day = {0: "", 1: "Tomorrow ", -1: "Yesterday "}.get(days, f"{local:%a} {local.day} {local:%b} ")
+    text = f"{day}{local:%H:%M}" if abs(days) < 180 and not context.get("shared") else f"{local:%Y-%m-%d %H:%M}"
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(local.isoformat(timespec="seconds"), text)
+
+
+def _dollars(amount: float | None) -> str:
+    if amount is None:
+        return "no price"
+    return "<$0.0001" if 0 < amount < 1e-4 else f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def _short(number: float) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= size * 0.9995:
+            return f"{number / size:.3g}{unit}"
+    return f"{number:.0f}"
+
+
+def _layers(account: Account) -> list[tuple[str, int]]:
+    totals = Counter[str]()
+    for part in account.parts:
+        totals[part.layer] += part.tokens
+    return [(layer, totals[layer]) for layer in get_args(Layer)]
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        finalize=lambda value: value if isinstance(value, Markup) else "" if value is None else visible(str(value)),
+    )
+    environment.globals.update(url=url, Trust=Trust, LAYERS=get_args(Layer))
+    environment.filters.update(
+        when=_when,
+        dollars=_dollars,
+        short=_short,
+        layers=_layers,
+        as_text=_as_text,
+        number="{:,.0f}".format,
+        percent="{:.0%}".format,
+        share=lambda part, whole: f"{100 * min(1, part / whole) if whole else 0:.2f}%",
+        shown=lambda path, folder: shown(path, Path(folder)),
+        plain=plain,
+        prose=prose.prose,
+        boxed=prose.lines,
+        diff=diffs.of_preview,
+        line=wording.one_line,
+        counted=wording.counted,
+        call_line=wording.call_line,
+    )
+    return environment
+
+
+def draw(template: str, now: datetime, **values: Any) -> str:
+    """`now` is in the owner's zone."""
+    return _environment().get_template(f"{template}.html").render({"now": now, "shared": False} | values)

@@ -1,0 +1,120 @@
+"""Approvals and patches."""
+
+import asyncio
+import json
+from pathlib import Path
+from typing import Any
+
+from remit.api.editing import text_of
+from remit.core import events as ev
+from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.engine.approvals import Approval
+from remit.engine.tree import descend
+from remit.store.sections import visible
+from remit.web.console import diffs
+from remit.web.console.drawing import url
+from remit.web.console.visits import Done, Page, Visit, route
+
+MOST_PATCHES = 30
+ALREADY = "That has been answered already."
+
+
+@route("GET /review")
+async def review(visit: Visit) -> Page:
+    patches, most = visit.runtime.patches, min(visit.number("most") or MOST_PATCHES, 2000)
+    latest = patches.latest(most + 1)
+    values = {"pending": patches.pending()[::-1], "settled": [each for each in latest[:most] if each.verdict]}
+    more = 4 * most if len(latest) > most else None
+    return Page("review", values | {"approvals": visit.workspace.approvals(), "more": more})
+
+
+def _edited(visit: Visit, approval: Approval) -> dict[str, Any] | None:
+    """A text is edited as it is, and anything else as JSON. None if nothing was changed."""
+    arguments = dict(approval.arguments)
+    for name, old in approval.arguments.items():
+        for text in visit.texts(f"argument {name}"):
+            try:
+                arguments[name] = (old if text == visible(old) else text) if isinstance(old, str) else json.loads(text)
+            except (ValueError, RecursionError) as error:
+                raise UsageError(f"{name} is not valid JSON: {error}. Nothing was run.") from error
+    return None if arguments == approval.arguments else arguments
+
+
+async def answered(visit: Visit, run: str, name: str, approved: bool) -> bool:
+    """False if it no longer waits."""
+    runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
+
+    def is_open() -> bool:
+        questions = (each.asked for below, _ in descend(runtime.journal, [run]) for each in below.questions)
+        return any(each and each.id == name for each in questions)
+
+    while runtime.leases.held(run) and is_open():  # the answer to another of its questions has set it going
+        await asyncio.sleep(0.1)
+    try:
+        approval = runtime.records.approval(name)
+    except NotFoundError:
+        return False
+    arguments, always = _edited(visit, approval) if approved else None, bool(visit.text("always"))
+    await visit.service.begun(
+        lambda options: (
+            workspace.approve(name, arguments=arguments, always=always, **options)
+            if approved
+            else workspace.reject(name, visit.text("reason"), **options)
+        )
+    )
+    return True
+
+
+@route("POST /runs/{run}/approvals/{approval}/approve")
+async def approve(visit: Visit, run: str, approval: str) -> Done:
+    return Done("Approved." if await answered(visit, run, approval, True) else ALREADY)
+
+
+@route("POST /runs/{run}/approvals/{approval}/reject")
+async def reject(visit: Visit, run: str, approval: str) -> Done:
+    return Done("Rejected." if await answered(visit, run, approval, False) else ALREADY)
+
+
+@route("GET /patches/{patch}")
+async def patch_page(visit: Visit, patch: str) -> Page:
+    runtime, misfit = visit.runtime, None
+    proposal = runtime.patches.get(patch)
+    sides = runtime.patches.sides(proposal)
+    try:
+        if check := {"pending": runtime.patches.stage, "accepted": runtime.patches.unstage}.get(proposal.status):
+            check(proposal)
+    except RemitError as error:
+        misfit = str(error).removesuffix(" Nothing was changed.")
+    scores = (each.payload for each in runtime.journal.latest("evolved", "patch", proposal.id, 1))
+    files = [
+        (path, diffs.between(before, after), before is None, None if after is None else text_of(after))
+        for path, (before, after) in sides.items()
+    ]
+    values = {
+        "proposal": proposal,
+        "files": files,
+        "misfit": misfit,
+        "evolved": next((each for each in scores if isinstance(each, ev.Evolved)), None),
+        "lowered_by": runtime.recorder().load(proposal.run).conversation.lowered_by.get(proposal.trust),
+    }
+    return Page("patch", values)
+
+
+@route("POST /patches/{patch}/{verdict}")
+async def settle(visit: Visit, patch: str, verdict: str) -> Done:
+    oversight, proposal = visit.workspace.oversight, visit.runtime.patches.get(patch)
+    if proposal.status != ("accepted" if verdict == "revert" else "pending"):
+        return Done(f"Patch {proposal.id} is {proposal.status} already.")
+    texts = {
+        Path(part.target): text for n, part in enumerate(proposal.patch.parts) for text in visit.texts(f"text {n}")
+    }
+    match verdict:
+        case "accept":
+            settled = await visit.workspace.tending.amend(patch, texts) if texts else oversight.accept(patch)
+        case "reject":
+            settled = oversight.reject(patch, visit.text("reason"))
+        case "revert":
+            settled = oversight.revert(patch)
+        case _:
+            raise NotFoundError("A patch can be accepted, rejected or reverted.")
+    return Done(f"Patch {settled.id} is {settled.status}.", None if settled.id == patch else url("patches", settled.id))

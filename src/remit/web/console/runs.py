@@ -1,0 +1,159 @@
+"""The list of runs, one run, and what can be done with it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from starlette.responses import Response
+
+from remit.api.editing import Editor
+from remit.api.story import story
+from remit.api.wording import counted
+from remit.core import events as ev
+from remit.core.errors import NotFoundError, UsageError
+from remit.core.events import Status
+from remit.core.grant import Limits
+from remit.engine.approvals import pending
+from remit.engine.recorder import turns
+from remit.search.register import Row
+from remit.store.files import shown
+from remit.web.console import sharing
+from remit.web.console.drawing import url
+from remit.web.console.visits import Done, Page, Visit, route
+
+ROWS, STEPS = 50, 50  # on a page
+KINDS = {"request": "Yours", "trigger": "Triggered", "action": "Actions", "child": "Children", "upkeep": "Upkeep"}
+
+
+def as_they_stand(visit: Visit, rows: Sequence[Row]) -> list[Row]:
+    """The journal cannot say that a run's process has died."""
+    return [replace(e, status=visit.workspace.get(e.id).status) if e.status is Status.RUNNING else e for e in rows]
+
+
+@route("GET /runs")
+async def runs(visit: Visit) -> Page:
+    chosen = {name: visit.text(name) for name in ("status", "kind", "agent")}
+    query, before = visit.text("q"), visit.number("before")
+    rows, agents = await visit.upkeep.registered(
+        lambda register: (
+            register.runs(query, before=before, most=ROWS + 1, **chosen),
+            sorted({*register.uses("agent", visit.since(365)), chosen["agent"]} - {""}),
+        )
+    )
+    older = url("runs", q=query, **chosen, before=rows[ROWS - 1].place) if len(rows) > ROWS else None
+    options = {
+        "status": {each: each.capitalize() for each in Status if each is not Status.INTERRUPTED},
+        "kind": KINDS,
+        "agent": {each: each for each in agents},
+    }
+    values = {"rows": as_they_stand(visit, rows[:ROWS]), "older": older, "options": options}
+    return Page("runs", values | {"query": query, "chosen": chosen, "before": before})
+
+
+@route("GET /runs/{run}")
+async def run_page(visit: Visit, run: str) -> Page:
+    runtime, found = visit.runtime, visit.workspace.get(run)
+    first = max(1, min(visit.number("from") or len(found.steps) - STEPS + 1, len(found.steps)))
+    top, now = runtime.records.top_of(found.id), runtime.clock()
+    values = {
+        "run": found,
+        "story": story(turns(runtime.journal, found.id), range(first, first + STEPS)),
+        "earlier": max(1, first - STEPS) if first > 1 else None,
+        "later": first + STEPS if first + STEPS <= len(found.steps) else None,
+        "tree": visit.workspace.tree(top) if found.parent or found.contracts else None,
+        "approvals": [each for each in pending(runtime.journal, top) if each.expires > now],
+        "successor": runtime.journal.successor(found.id),
+        "draft": visit.upkeep.drafts.get(found.id),
+        "ours": found.id in runtime.driving,
+    }
+    return Page("run", values)
+
+
+@route("GET /runs/{run}/draft")
+async def draft(visit: Visit, run: str) -> Page | Response:
+    """Nothing once the reply is in the journal: the page is about to show it."""
+    return Page("draft", {"draft": found}) if (found := visit.upkeep.drafts.get(run)) else Response(status_code=204)
+
+
+@route("GET /runs/{run}/steps/{step:int}")
+async def step_page(visit: Visit, run: str, step: int) -> Page:
+    events = visit.workspace.events(run)
+    replies = [each for each in events if isinstance(each.payload, ev.Replied)]
+    if not 1 <= step <= len(replies):
+        raise NotFoundError(f"That run has {counted(len(replies), 'step')}.")
+    name = events[0].run
+    told = story(turns(visit.runtime.journal, name), range(step, step + 1))
+    view = visit.runtime.recorder().load(name, replies[step - 1].sequence).projection.view()
+    return Page("step", {"run": told.run, "chapter": told.chapters[-1], "view": view})
+
+
+@route("GET /runs/{run}/shared")
+async def download(visit: Visit, run: str) -> Response:
+    name = visit.runtime.records.id_of(run)
+    saved = {"Content-Disposition": f'attachment; filename="{sharing.file_name(name)}"'}
+    return Response(sharing.page(visit.workspace, name), headers=saved, media_type="text/html")
+
+
+@route("GET /why")
+async def why(visit: Visit) -> Page:
+    if "\0" in (file := visit.text("file")):
+        raise NotFoundError("There is no such file.")
+    link, readable = visit.workspace.why(Path(file) if file else visit.workspace.get(visit.text("run"))), False
+    with suppress(UsageError):
+        readable = bool(file) and Editor(visit.runtime).open(file).data is not None
+    return Page("why", {"link": link, "readable": readable})
+
+
+@route("POST /runs/{run}/stop")
+async def stop(visit: Visit, run: str) -> Done:
+    if (found := visit.workspace.get(run)).status is Status.RUNNING:
+        await visit.service.cancel(found.id)
+    return Done()
+
+
+@route("POST /runs/{run}/resume")
+async def resume(visit: Visit, run: str) -> Done:
+    try:
+        limits = {name: float(visit.text(name)) for name in Limits.model_fields if visit.text(name)}
+    except ValueError as error:
+        raise UsageError("A limit is a number.") from error
+    if visit.workspace.get(run).status is not Status.RUNNING:
+        await visit.service.begun(lambda options: visit.workspace.resume(run, **options | {"limits": limits}))
+    return Done()
+
+
+@route("POST /runs/{run}/fork")
+async def fork(visit: Visit, run: str) -> Done:
+    text, at = visit.text("text"), visit.number("at")
+    name, _ = await visit.service.begun(lambda options: visit.workspace.fork(run, text, at=at, **options))
+    return Done("Forked.", url("runs", name))
+
+
+@route("POST /runs/{run}/undo")
+async def undo(visit: Visit, run: str) -> Done:
+    report, root = visit.workspace.undo(run), visit.workspace.path
+    said = [f"Put back {counted(len(report.restored) + len(report.removed), 'file')}."]
+    said += [f"Left {shown(path, root)} as it is: {why}." for path, why in report.kept.items()]
+    said += ["Git's branches and commits are as the run left them."] * report.used_git
+    said += [f"{counted(report.uncovered, 'command')} may have done more than undo sees."] * bool(report.uncovered)
+    return Done(" ".join(said))
+
+
+@route("POST /runs/{run}/land")
+async def land(visit: Visit, run: str) -> Done:
+    return Done(f"Landed {counted(len(visit.workspace.land(run)), 'file')}.")
+
+
+@route("POST /runs/{run}/revoke")
+async def revoke(visit: Visit, run: str) -> Done:
+    marked = visit.workspace.agents.revoke(visit.workspace.get(run), visit.text("reason"))
+    said = [f"Revoked {counted(len(marked.runs), 'run')}."]
+    said += [f"What it wrote in {counted(len(marked.files), 'file')} is now untrusted."] * bool(marked.files)
+    said += [f"Patches of its that are still in force: {', '.join(marked.accepted)}."] * bool(marked.accepted)
+    return Done(" ".join(said))
+
+
+@route("POST /runs/{run}/judge")
+async def judge(visit: Visit, run: str) -> Done:
+    return Done(await visit.workspace.tending.judge(run, visit.text("verdict") == "good", visit.text("why")))
