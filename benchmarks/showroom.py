@@ -59,7 +59,7 @@ class Actor(ScriptedModel):
         self.lines: deque[Any] = deque()
 
     def _next(self, view: View) -> Any:
-        if self.lines:
+        if self.lines and (view.tools or isinstance(self.lines[0], str)):  # a question on the side has no tools
             return self.lines.popleft()
         text = "\n".join([view.system, *(each.text for each in view.messages)])
         jobs = re.findall(r"Job \d+: (\w+)", view.messages[-1].text)
@@ -103,7 +103,7 @@ async def furnished(root: Path) -> tuple[Workspace, dict[str, str]]:
     await ask("/remember Our accountant is Jonas Reyes.")
     await ask("/remember The alarm company is Keystone Security.")
     evolved = await workspace.evolution.evolve("bench", proposer="examples", wishes={"edits": 1})
-    await workspace.tasks.work()
+    await workspace.tasks.work(jobs=1)
     for name in ("morning-brief", "end-of-day", "weekly-review"):
         workspace.triggers.resume(name)
 

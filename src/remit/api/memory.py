@@ -1,7 +1,7 @@
 """What the owner does with memory: look into it, correct it, fill it, and have it kept in order."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -28,7 +28,7 @@ from remit.memory.relating import Reasoned, filed_as, ties_of
 from remit.memory.tidying import Tidied, tidy
 from remit.search.cards import Filed
 from remit.search.finder import Finder
-from remit.search.items import RECALLED, Hit, Item
+from remit.search.items import RECALLED, Hit, Item, Kind
 from remit.store.files import at_home, version
 from remit.store.layout import real
 from remit.tools.fetch import fetch
@@ -49,11 +49,11 @@ class Memory:
         self._keeper, self._root = runtime.keeper, runtime.layout.root
         self._looked: Finder | None = None
 
-    def _finder(self, on: Listener = ignore, *, fresh: bool = True) -> Finder:
+    def _finder(self, on: Listener = ignore, *, fresh: bool = True, kinds: Sequence[Kind] = ("note",)) -> Finder:
         if fresh or not self._looked:
             self._runtime.recover()
             self._looked = self._runtime.finder(self._folder)
-            self._looked.refresh(RECALLED, on, thorough=False)
+            self._looked.refresh(kinds, on, thorough=False)
         return self._looked
 
     def _now(self) -> datetime:
@@ -68,7 +68,7 @@ class Memory:
 
     def search(self, query: str, limit: int = 10, *, on: Listener = ignore, fresh: bool = True) -> list[Hit]:
         """Notes, documents and past conversations. Without `fresh`, it does not look for changed files first."""
-        return self._finder(on, fresh=fresh).search(query, RECALLED, limit)
+        return self._finder(on, fresh=fresh, kinds=RECALLED).search(query, RECALLED, limit)
 
     def overview(self) -> Overview:
         finder, runtime = self._finder(), self._runtime
@@ -223,7 +223,7 @@ class Memory:
                 else await ingester.path(real(self._folder / at_home(source)))
             )
         runtime.labels.catch_up()
-        finder = await in_thread(lambda: self._finder(listener, fresh=True))
+        finder = await in_thread(lambda: self._finder(listener, kinds=RECALLED))
         with self._keeper.alone():
             indexes.write_tree(self._keeper, finder, "memory/knowledge")
         return report

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from remit.api.wording import note_on
+from remit.api.wording import note_on, one_line
 from remit.context.account import Account, account
 from remit.context.projection import Projection
 from remit.core import events as ev
@@ -56,6 +56,9 @@ def story(turns: Sequence[Sequence[Event]], steps: range | None = None) -> Story
                 told.chapters.append(Chapter(len(told.chapters), event.time, payload, view, calls))
             case ev.Called():
                 told.chapters[-1].calls.append(payload.call)
+            case ev.Returned(final=True) if (made := run.contracts[payload.slot]).agent and made.act.starts_a_run:
+                said = f"{payload.failure or payload.status}. {one_line(payload.reason or payload.text, 200)}"
+                told.chapters[-1].notes.append((f"{made.agent}: {said}", bool(payload.failure)))
             case ev.Decided() if payload.decision:
                 told.decisions[payload.call] = payload.decision
             case ev.Answered():

@@ -47,7 +47,7 @@ def between(before: bytes | None, after: bytes | None) -> list[Row]:
     a, b = (each[:-1] if each[-1:] == [""] else each for each in (lines_of(before), lines_of(after)))
     old, new, rows = list(enumerate(a, 1)), list(enumerate(b, 1)), list[Row]()
     for group in SequenceMatcher(None, a, b, len(b) > 2000).get_grouped_opcodes(CONTEXT):
-        rows += [Row()] * bool(group[0][1] or group[0][3])
+        rows += [Row()] * bool(rows)
         for tag, i, j, k, m in group:
             rows += map(_same, old[i:j], new[k:m]) if tag == "equal" else _changed(old[i:j], new[k:m])
     return rows
@@ -67,7 +67,7 @@ def of_preview(text: str) -> tuple[str, list[Row]] | None:
             olds, news = [], []
         if hunk := _HUNK.fullmatch(line):
             left, right = int(hunk[1]), int(hunk[2])
-            rows += [Row()] * (left > 1)
+            rows += [Row()] * bool(rows)
             continue
         if line[:1] not in ("-", "+", " "):
             return None

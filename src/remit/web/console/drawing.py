@@ -1,13 +1,17 @@
 """Fill the templates. Every value is escaped, and has its control characters spelt out, unless it is `Markup`."""
 
 import json
+import os
+import re
 from collections import Counter
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import quote, urlencode
 
+from cronsim import CronSim, CronSimError
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
@@ -19,6 +23,7 @@ from remit.core.view import Layer
 from remit.store.files import shown
 from remit.store.sections import visible
 from remit.store.skills import plain
+from remit.triggers.files import Trigger
 from remit.web.console import diffs, prose
 
 STATIC = Path(__file__).with_name("static")
@@ -61,6 +66,18 @@ def _layers(account: Account) -> list[tuple[str, int]]:
     return [(layer, totals[layer]) for layer in get_args(Layer)]
 
 
+def _ticks(text: str) -> Markup:
+    """One of Remit's own messages, with the commands that it names as code."""
+    parts = re.split("`([^`\n]+)`", visible(text))
+    return Markup().join(Markup("<code>{}</code>").format(each) if n % 2 else each for n, each in enumerate(parts))
+
+
+def _schedule(trigger: Trigger) -> str:
+    with suppress(CronSimError):
+        return CronSim(trigger.heading.schedule or "", datetime.now(UTC)).explain()
+    return trigger.when[:1].upper() + trigger.when[1:]
+
+
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False, default=str)
 
@@ -88,6 +105,9 @@ def _environment() -> Environment:
         share=lambda part, whole: f"{100 * min(1, part / whole) if whole else 0:.2f}%",
         shown=lambda path, folder: shown(path, Path(folder)),
         plain=plain,
+        ticks=_ticks,
+        is_file=os.path.isfile,
+        schedule=_schedule,
         prose=prose.prose,
         boxed=prose.lines,
         diff=diffs.of_preview,

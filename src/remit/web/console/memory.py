@@ -13,6 +13,7 @@ from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
 
 ROWS = 30
+_NO_WORK = " AND ".join(f"name NOT GLOB '{each}/*'" for each in ("tasks", "work", "inbox", "outbox"))
 MOST_DRAWN = 14  # neighbours
 
 
@@ -24,7 +25,7 @@ async def memory(visit: Visit) -> Page:
         found = [(hit, workspace.memory.trust_in(hit.item)) for hit in hits]
         return Page("memory", {"query": query, "hits": found, "fits": any(hit.fits for hit in hits)})
     overview = workspace.memory.overview()
-    latest = "state != 'unverified' ORDER BY day DESC, source DESC LIMIT ? OFFSET ?"
+    latest = f"state != 'unverified' AND {_NO_WORK} ORDER BY name NOT GLOB 'memory/*', day DESC LIMIT ? OFFSET ?"
     notes = visit.runtime.finder(workspace.folder).notes(lambda cards, _: cards.where(latest, ROWS + 1, start))
     older = start + ROWS if len(notes) > ROWS else None
     return Page("memory", {"query": "", "overview": overview, "notes": notes[:ROWS], "older": older})

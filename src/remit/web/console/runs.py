@@ -97,8 +97,7 @@ async def download(visit: Visit, run: str) -> Response:
 
 @route("GET /why")
 async def why(visit: Visit) -> Page:
-    if "\0" in (file := visit.text("file")):
-        raise NotFoundError("There is no such file.")
+    file = visit.text("file")
     link, readable = visit.workspace.why(Path(file) if file else visit.workspace.get(visit.text("run"))), False
     with suppress(UsageError):
         readable = bool(file) and Editor(visit.runtime).open(file).data is not None

@@ -36,6 +36,8 @@ def _assets() -> dict[str, bytes]:
 
 
 async def _given(request: Request) -> FormData:
+    if "%00" in request.url.query:
+        raise UsageError("The address has a null character in it.")
     if request.method != "POST":
         return FormData(request.query_params.multi_items())  # type: ignore[arg-type]
     body = await body_of(request, LARGEST_UPLOAD)

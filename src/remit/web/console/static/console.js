@@ -93,6 +93,17 @@ window.addEventListener("pageshow", listen);
 
 // --- Posts, and their answers
 
+// The second half of a double click may land on whatever has moved into the place of the first.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("main button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  true,
+);
+
 let once = nonce(); // a message that is sent twice is one run
 
 document.addEventListener("htmx:config:request", ({ detail: { ctx } }) => {
