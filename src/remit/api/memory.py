@@ -118,7 +118,8 @@ class Memory:
         return [old for old in map(self._keeper.note, names) if old and old.card.state == "superseded"]
 
     def graph(self, subject: str, to: str | None = None) -> list[Reasoned]:
-        return ties_of(self._finder(), self._root, self.note(subject).name, to and self.note(to).name, alike=True)
+        ends = self.note(subject).name, to and self.note(to).name
+        return ties_of(self._finder(fresh=False), self._root, *ends, alike=True)
 
     def index(self, task: str | None = None) -> str:
         """Write the `index.md` files again; or with a task, return an index for that alone."""

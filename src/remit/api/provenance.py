@@ -1,5 +1,6 @@
 """Where work went, and where an output came from. Both are read from the journal."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -54,7 +55,7 @@ def why(parts: Parts, folder: Path, subject: str | Run | Path) -> Link:
     tracer = _Tracer(parts, folder)
     if not isinstance(subject, Run):
         path = real(folder / at_home(subject))
-        if path.is_file() or parts.journal.naming(str(path), "changed"):
+        if os.path.isfile(path) or parts.journal.naming(str(path), "changed"):  # noqa: PTH113 (it never raises)
             return tracer.file(path, version(path), None)
         if isinstance(subject, Path) or not subject.isalnum() or not parts.journal.matching(subject.lower()):
             raise UsageError(f'"{subject}" is no file and no run. `remit runs` lists the runs.')

@@ -127,8 +127,7 @@ class Triggers:
             state.failures,
             trigger.problem or state.error,
             host.firings.counts(name),
-            self._runtime.ledger.use("usd", trigger=name).settled,
-            int(self._runtime.ledger.use("tokens", trigger=name).settled),
+            *self._runtime.ledger.total_of(name),
         )
 
     def history(self, name: str, limit: int = 20) -> list[Firing]:

@@ -79,7 +79,7 @@ class Patches:
         """All that were ever proposed to one file, oldest first."""
         return [
             each
-            for each in self._proposals(self._journal.holding(str(target), "proposed"))
+            for each in self._proposals(self._journal.naming(str(target), "proposed"))
             if str(target) in (part.target for part in each.patch.parts)
         ]
 

@@ -38,6 +38,7 @@ class Grounds:
     earlier: list[Version]
     patches: list[Proposal]
     supports: list[str]
+    later: list[Version]
 
 
 def _entries(keeper: Keeper, note: Note) -> list[Entry]:
@@ -70,4 +71,4 @@ def grounds(keeper: Keeper, note: Note, finder: Finder) -> Grounds:
     entries = line[at].entries
     edited = bool(entries) and all(gist(each.said.claim) != gist(note.card.gist) for each in entries)
     label, patches = keeper.stores.labels.of(note.path), keeper.stores.patches.to(note.path)
-    return Grounds(note, label, entries, edited, line[:at], patches, derived_from(finder, note.name))
+    return Grounds(note, label, entries, edited, line[:at], patches, derived_from(finder, note.name), line[at + 1 :])

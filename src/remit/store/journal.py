@@ -13,7 +13,7 @@ from remit.core.events import PAYLOADS, Event, Status
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.store.database import connect, explained
-from remit.store.journal_schema import migrate
+from remit.store.journal_schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES, migrate
 from remit.store.locks import ProcessLock
 from remit.store.seal import GENESIS, Seal
 
@@ -160,9 +160,11 @@ class Journal:
         return [event for _, event in reversed(found)]
 
     def naming(self, path: str, *types: str) -> list[Event]:
-        """The events of these types whose private `path` is that. Oldest first."""
-        where = f"type IN ({', '.join('?' * len(types))}) AND json_extract(content, '$.path') = ? ORDER BY +id"
-        return [event for _, event in self._read(where, *types, path)]
+        """Of changed, staged and proposed, the events about that file; and every patch to several. Oldest first."""
+        names = f"SELECT hash FROM payloads INDEXED BY files WHERE {HAS_A_FILE} AND {FILE_OF} IN (?, '{SEVERAL}')"
+        where = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({names}))"
+        chosen = f"{where} AND +type IN ({', '.join('?' * len(types))}) ORDER BY id"
+        return [event for _, event in self._read(chosen, path, *types)]
 
     def started(self, run: str) -> ev.Started | None:
         found = (event.payload for _, event in self._read("run = ? AND sequence = 0", run))

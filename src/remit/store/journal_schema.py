@@ -6,6 +6,13 @@ import apsw
 
 from remit.core.errors import RemitError
 
+# A query must spell these as the indexes do, so they are as fixed as the migrations.
+SEVERAL = "*"  # stands for the file of a patch to several
+FILE_OF = f"""iif(json_array_length(content, '$.patch.also'), '{SEVERAL}',
+    coalesce(json_extract(content, '$.path'), json_extract(content, '$.patch.target')))"""
+HAS_A_FILE = """substr(content, 1, 8) IN ('{"path":', '{"patch"')"""
+WRITES = "type IN ('changed', 'staged', 'proposed')"
+
 # Append to this; never edit an entry that has been released.
 MIGRATIONS: Sequence[tuple[str, str]] = (
     (
@@ -89,6 +96,13 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
         CREATE INDEX open_messages ON messages (channel, id) WHERE body IS NOT NULL;
         CREATE INDEX evolutions ON events (json_extract(body, '$.subject'), id) WHERE type = 'evolved';
         CREATE INDEX kinds ON events (json_extract(body, '$.kind'), id) WHERE type = 'started';
+        """,
+    ),
+    (
+        "writes and patches, by their file",
+        f"""
+        CREATE INDEX files ON payloads ({FILE_OF}) WHERE {HAS_A_FILE};
+        CREATE INDEX writes ON events (payload) WHERE {WRITES};
         """,
     ),
 )

@@ -45,6 +45,12 @@ class Ledger:
             spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), oldest, newest
         )
 
+    def total_of(self, trigger: str) -> tuple[float, int]:
+        """The dollars and tokens of all of its calls that have ended."""
+        query = "SELECT total(usd), total(tokens) FROM charges JOIN ledger ON id = entry WHERE account = ? AND settled"
+        [(usd, tokens)] = self._rows(query, f"trigger:{trigger}")
+        return usd, int(tokens)
+
     def last_call(self, run: str, model: str) -> tuple[float, int]:
         query = """SELECT coalesce(usd, 0), tokens FROM charges JOIN ledger ON id = entry
                    WHERE account = ? AND model = ? AND settled = 1 AND tokens > 0 ORDER BY entry DESC LIMIT 1"""

@@ -54,7 +54,8 @@ async def note(visit: Visit) -> Page:
     around = visit.runtime.finder(visit.workspace.folder).notes(lambda cards, _: _neighbours(cards, own, ties))
     opened = Editor(visit.runtime).open(found.name)
     body = front_matter.parse(opened.text).body.lstrip("\n")
-    values = {"grounds": grounds, "note": found, "versions": memory.history(found.name), "opened": opened}
+    line = [*(each.note for each in grounds.earlier), found, *(each.note for each in grounds.later)]
+    values = {"grounds": grounds, "note": found, "versions": line, "opened": opened}
     return Page("note", values | {"around": around, "drawn": around[:MOST_DRAWN], "body": body})
 
 
