@@ -32,7 +32,7 @@ from remit.engine.recorder import new_id
 from remit.store.journal import OWNER, Journal, stamp_of
 
 TOPIC = "zzz"  # stands for words that differ from copy to copy
-SKILLS, NOTES, TASKS = 1000, 1000, 50
+SKILLS, NOTES, TASKS, TURNS = 1000, 1000, 50, 50
 Sample = tuple[list[Any], list[Any], list[str]]  # events, model calls, and the ids in them
 
 
@@ -115,7 +115,13 @@ def multiply(journal: Journal, found: list[tuple[Sample, int]], runs: int) -> No
 
 async def build(root: Path, runs: int) -> None:
     workspace, pages = await furnished(root)
-    multiply(workspace._runtime.journal, await samples(workspace), runs)
+    (root / "remit.toml").write_text('timezone = "UTC"\n')
+    found, long = await samples(workspace), None
+    for turn in range(TURNS):
+        workspace.model.lines = deque([call("read", path="notes/lease.md"), f"Answer {turn}."])
+        long = await workspace.run(f"Question {turn}", after=long)
+    pages |= {"long-chat": f"/chat/{long.id}", "long-run": f"/runs/{long.id}", "long-step": f"/runs/{long.id}/steps/1"}
+    multiply(workspace._runtime.journal, found, runs)
     assert not workspace.verify().problem
     files = {f"skills/s{n}/SKILL.md": f"---\nname: s{n}\ndescription: Job {n}.\n---\nDo it.\n" for n in range(SKILLS)}
     files |= {f"memory/notes/n{n}.md": f"Shelf {n} holds part {n * 7}.\n" for n in range(NOTES)}

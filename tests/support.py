@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -253,3 +254,14 @@ class Clockwork:
 
     def told(self):
         return [each.message.text for each in self.workspace.oversight.notices(seen=True)]
+
+
+@contextmanager
+def served(root, **variables):
+    """`remit serve` as a process of its own. Yields its URL."""
+    command = [*REMIT, "serve", "--port", "0", "--quiet", "-w", root]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as service:
+        try:
+            yield service.stdout.readline().strip()
+        finally:
+            service.terminate()

@@ -11,6 +11,7 @@ _HOMES = {
     "Event": "core.events",
     "Failure": "core.events",
     "Notice": "core.live",
+    "Plugin": "core.plugin",
     "Progress": "core.live",
     "RemitError": "core.errors",
     "Run": "core.run",

@@ -8,6 +8,7 @@ from remit.core.events import Status as Status
 from remit.core.live import Delta as Delta
 from remit.core.live import Notice as Notice
 from remit.core.live import Progress as Progress
+from remit.core.plugin import Plugin as Plugin
 from remit.core.run import Run as Run
 from remit.core.trust import Trust as Trust
 from remit.engine.approvals import Answer as Answer

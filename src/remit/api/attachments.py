@@ -1,6 +1,8 @@
 """Turn what the owner hands over with a request into its inputs."""
 
+import mimetypes
 import re
+import tempfile
 from pathlib import Path
 
 from remit.core.artifact import Zone
@@ -55,6 +57,20 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
         saw=saw,
         outside=not label.by_run,
     )
+
+
+def upload(name: str, data: bytes, media_type: str, trust: Trust) -> Piece:
+    """A file that came as bytes, and is not kept."""
+    suffix = mimetypes.guess_extension(media_type) or "" if not Path(name).suffix else Path(name).suffix.lower()
+    try:
+        if suffix in documents.IMAGE_SUFFIXES:
+            return document(name, "[a picture]", trust).model_copy(update={"images": (documents.picture(data, name),)})
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])).write_bytes(data)
+            with open_text(path, name) as file:
+                return document(name, file.read(MAX_CHARACTERS + 1), trust)
+    except (RemitError, OSError) as error:
+        raise UsageError(f"Cannot attach it: {describe(error)}") from error
 
 
 def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:

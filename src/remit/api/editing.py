@@ -94,8 +94,11 @@ class Editor:
             self._runtime.keeper.write(opened.target, data)
         return self.open(opened.target)
 
-    def vet(self, target: Path, data: bytes, before: bytes | None) -> None:
-        """Raises UsageError, with the line, if Remit could not use it as a file of its kind."""
+    def vet(self, target: Path, data: bytes, before: bytes | None, *, alone: bool = True) -> None:
+        """Raises UsageError, with the line, if Remit could not use it as a file of its kind.
+
+        One that is not `alone` may name others that are not there yet, so only its own form is checked.
+        """
         name = Path(shown(real(target), self._root))
         if len(data) > artifacts.MAX_BYTES:
             raise UsageError(f"{name} would be {size_text(len(data))}; the limit is {size_text(artifacts.MAX_BYTES)}.")
@@ -103,28 +106,34 @@ class Editor:
             (draft := Path(scratch, target.parent.name, target.name)).parent.mkdir(exist_ok=True)
             draft.write_bytes(data)
             try:
-                problem = self._problem(name, draft) or _new_flaw(draft, before, data)
+                problem = self._problem(name, draft, alone) or _new_flaw(draft, before, data)
             except RemitError as error:
                 problem = str(error)
         if problem:
             raise UsageError(problem.replace(str(draft), name.as_posix()))
 
-    def _problem(self, name: Path, draft: Path) -> str | None:
+    def _problem(self, name: Path, draft: Path, alone: bool) -> str | None:
         layout, top = self._layout, name.parts[0]
-        if draft.suffix.lower() != ".md" or draft.name in ("README.md", "index.md", tasks.GOAL):
+        if draft.suffix.lower() != ".md" or draft.name == "README.md":
             return None
         forms.sound(artifacts.load(layout, draft, "note"))
         if draft.name.lower() == skills.FILE.lower():
             skill = skills.load(draft, draft.parent.name)
             return None if skill.description and skill.body else f"{draft}: a skill needs a description and its steps."
         if top in ("agents", "teams"):
-            vet(layout, self._root, agent := agents.load(layout, draft))
+            agent = agents.load(layout, draft)
+            vet(layout, self._root, agent) if alone else vet_clauses(agent.profile)
             return f"{draft}: a team needs a flow and roles." if top == "teams" and not agent.team else None
         if top == "contracts":
             vet_clauses(contracts.load(layout, draft).clauses)
-        if top == "triggers":
+        if top == "triggers" and alone:
             return triggers.load(layout, draft, self._runtime.settings).problem
-        if top == "tasks" and draft.parent.name != tasks.RESULTS:
+        if (
+            top == "tasks"
+            and alone
+            and draft.parent.name != tasks.RESULTS
+            and draft.name not in ("index.md", tasks.GOAL)
+        ):
             return tasks.Shelf(layout, self._root).task(draft).problem
         return None
 

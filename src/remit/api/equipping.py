@@ -1,6 +1,6 @@
 """Choose the model, tools, rules and limits for one drive of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -20,6 +20,7 @@ from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.threads import on_loop
 from remit.core.trust import Trust
+from remit.engine.answering_calls import answer_call
 from remit.engine.commands import Commands
 from remit.engine.drive import Draw, Drive, Form
 from remit.engine.loop import drive_to_a_stop
@@ -41,6 +42,7 @@ from remit.teams import drafts
 from remit.teams.conducting import conduct
 from remit.teams.delegating import DELEGATE
 from remit.teams.mediation import vet_agreement
+from remit.teams.remote import remote_tool, send_away
 from remit.tools.find import find_tool
 from remit.tools.read import READ
 from remit.tools.shell import JOB, SHELL
@@ -77,7 +79,9 @@ def equip(
         raise UsageError(f"The run's working folder {contract.folder} is gone.")
     agent = agent_of(parts.layout, contract)
     lineage = [(run, agent.name), *(parent.lineage if parent else ())]
-    if not parent and (revocation := parts.authority.revocation(lineage)):
+    caller = (parent.chain[-1].run.contract if parent else contract).caller
+    holders = [*lineage, (caller.id, "")] if caller else lineage
+    if not parent and (revocation := parts.authority.revocation(holders)):
         raise UsageError(
             f"It cannot run: {revocation}."
             + f" `remit revoke {agent.name} --lift` ends that." * (revocation.kind == "agent")
@@ -98,6 +102,12 @@ def equip(
     grant = _grant(settings, agent, contract, terms, parent, now)
     listed, unlisted = parts.own_tools(settings, agent.profile.tools or ())
     core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
+    if agent.profile.url:
+        unlisted.append(remote_tool(agent, level_of(parts, agent, settings, as_child=True).level))
+    plugin_checks = parts.plugins.checks(settings)
+    for name in (e.value.split()[0] for e in (*contract.pre, *contract.post) if e.kind == "plugin"):
+        if name not in plugin_checks:
+            raise UsageError(f"No plugin has a check {name}. Those set up have: {', '.join(plugin_checks) or 'none'}.")
     toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
     if not parent:
         vet_tool_terms(parts.layout, settings)
@@ -105,7 +115,7 @@ def equip(
         model=model.name,
         limits=grant.limits,
         rules=parent.run.rules if parent else compile_rules(settings.rules, parts.layout, folder, toolbox.tools),
-        token=parts.authority.issue(lineage, grant),
+        token=parts.authority.issue(holders, grant),
         grant=grant,
         agent_file=str(agent.path or ""),
         agent_version=agent.hash,
@@ -132,10 +142,11 @@ def equip(
         leases=parts.leases,
         authority=parts.authority,
         rung=rung,
-        work=perform if contract.action else conduct,
+        work=_work_for(contract, agent),
         offer=partial(parts.offer, terms),
         spawn=partial(_spawn, parts, terms),
         forms=FORMS,
+        plugin_checks=plugin_checks,
         parent=parent,
         trying=parts.trying,
     )
@@ -143,9 +154,20 @@ def equip(
     return drive, driven
 
 
+def _work_for(contract: Contract, agent: Agent) -> Callable[[Drive], Awaitable[ev.Stopped]]:
+    return perform if contract.action else answer_call if contract.call else send_away if agent.profile.url else conduct
+
+
+def starting_level(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) -> Trust:
+    """A remote agent's level is that of its answer. Until that comes, only its file has a say."""
+    if agent.profile.url and agent.path:
+        return min(Trust.HIGH, parts.labels.of(agent.path).trust)
+    return level_of(parts, agent, settings, as_child=as_child).level
+
+
 def level_of(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) -> Standing:
     """A file that the owner has confirmed is as good as their own."""
-    if agent.path and agent.origin != "shipped":
+    if agent.path and agent.origin != "shipped" and not agent.profile.url:
         label, declared = parts.labels.of(agent.path), agent.profile.trust
         confirmed = min(Trust.HIGH, Trust.HIGH if declared is None else declared)
         low = min(agent.trust, label.trust) if label.by_run else agent.trust
@@ -192,7 +214,7 @@ async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Dra
         contract = known.contract if known else await draw()
         drive, driven = equip(parts, recorder, name, contract, terms, parent)
         if not known:
-            level = level_of(parts, drive.agent, drive.settings, as_child=True).level
+            level = starting_level(parts, drive.agent, drive.settings, as_child=True)
             recorder.start(name, ev.Started(contract=contract, parent=parent.run.id), level)
         recorder.record(driven)
         return await drive_to_a_stop(drive)

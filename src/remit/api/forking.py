@@ -35,7 +35,9 @@ async def at_step(runtime: Runtime, name: str, step: int | None, text: str, term
     results = (e.sequence for e in events if isinstance(e.payload, ev.Finished) and e.payload.call in calls)
     fresh = {"intent": text or prompt(runtime.layout, "forked"), "inputs": (), "trust": Trust.VERIFIED, "pre": ()}
     contract = run.contract.model_copy(
-        update=fresh | {"routed": False, "upkeep": False, "trigger": None, "caps": {}, "action": None, "origin": None}
+        update=fresh
+        | {"routed": False, "upkeep": False, "caps": {}}
+        | dict.fromkeys(("trigger", "action", "origin", "caller", "call", "task"))
     )
     return await runtime.start(contract, None, terms, forked=(name, 1 + max([replies[step - 1], *results])))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from remit.api.plugins import Plugins
 from remit.api.records import Records
 from remit.core.live import Listener, ignore
 from remit.core.run import Run
@@ -74,7 +75,7 @@ class Parts:
         self.authority = Authority(layout.state, self.journal)
         self.servers = Servers(layout)
         self._finders: dict[tuple[Path, str], Finder] = {}
-        self.roster = Roster(layout)
+        self.roster, self.plugins = Roster(layout), Plugins(layout)
 
     @cached_property
     def register(self) -> Register:
@@ -100,7 +101,7 @@ class Parts:
         personal = self.personal_tools(settings)
         listed = [tool for tool in personal if tool.name in wanted]
         ours = [FETCH, SCRIPT, GRAPH, *([web_search_tool(settings.web)] if settings.web.search else [])]
-        ours += [tool for tool in personal if tool.name not in wanted]
+        ours += [*(tool for tool in personal if tool.name not in wanted), *self.plugins.tools(settings)]
         if len(self.tools) <= MOST_LISTED:
             return [*listed, *self.tools], ours
         return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]

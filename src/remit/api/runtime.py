@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from remit.api import answering
-from remit.api.equipping import Terms, equip, level_of
+from remit.api import answering, tracing
+from remit.api.equipping import Terms, equip, starting_level
 from remit.api.owner import owner_only
 from remit.api.parts import Parts
 from remit.context.frame import frame
@@ -124,7 +124,7 @@ class Runtime(Parts):
             if previous:
                 _move_on(recorder)
             recorder.listener = on_loop(terms.listener)
-            level = level_of(self, drive.agent, drive.settings, as_child=False).level
+            level = starting_level(self, drive.agent, drive.settings, as_child=False)
             recorder.start(run, started.model_copy(update={"contract": contract}), level)
         return await self._drive(drive, driven, work)
 
@@ -197,6 +197,7 @@ class Runtime(Parts):
 
     async def _drive(self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop) -> Run:
         drive.recorder.record(driven)
+        began = drive.run.updated
         drive.commands = self._commands.pop(drive.run.id, drive.commands)
         drive.commands.drive = drive
         if drive.rung:
@@ -212,6 +213,8 @@ class Runtime(Parts):
                     self._stop_parked(drive.run.id)
                 if drive.run.contract.action:
                     self.write_sheet()
+                if drive.settings.tracing:
+                    tracing.export(self.journal, drive.settings.tracing, drive.recorder, began)
 
 
 def _as_work(chore: Chore) -> Work:

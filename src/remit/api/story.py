@@ -12,6 +12,7 @@ from remit.core.conversation import Conversation
 from remit.core.events import Event
 from remit.core.policy import Decision
 from remit.core.run import Attempt, Run
+from remit.core.view import View
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Chapter:
     time: datetime
     reply: ev.Replied | None = None
     view: Account | None = None
+    seen: View | None = None
     calls: list[str] = field(default_factory=list)  # by id, a script's and a check's too
     notes: list[tuple[str, bool]] = field(default_factory=list)
 
@@ -40,7 +42,7 @@ class Story:
 
 
 def story(turns: Sequence[Sequence[Event]], steps: range | None = None) -> Story:
-    """Of the last of a conversation's turns. With `steps`, only those chapters."""
+    """Of the last of a conversation's turns. With `steps`, only those chapters; with one, also all that it saw."""
     projection, conversation, run = Projection(), Conversation(), Run.fold(turns[-1])
     told, briefed = Story(run, [Chapter(0, run.started)], {}, {}, None), ev.Briefed()
     for event in (event for turn in turns for event in turn):
@@ -52,8 +54,9 @@ def story(turns: Sequence[Sequence[Event]], steps: range | None = None) -> Story
             case ev.Replied():
                 wanted = steps is None or len(told.chapters) in steps
                 view = account(projection, briefed.window, briefed.library) if wanted else None
+                seen = projection.view() if wanted and steps and len(steps) == 1 else None
                 calls = [call.id for call in payload.calls]
-                told.chapters.append(Chapter(len(told.chapters), event.time, payload, view, calls))
+                told.chapters.append(Chapter(len(told.chapters), event.time, payload, view, seen, calls))
             case ev.Called():
                 told.chapters[-1].calls.append(payload.call)
             case ev.Returned(final=True) if (made := run.contracts[payload.slot]).agent and made.act.starts_a_run:

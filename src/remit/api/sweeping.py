@@ -48,8 +48,8 @@ class Sweeper:
     def _is_ours(self, run: Run) -> bool:
         runtime, contract = self._runtime, run.contract
         drives = [e.payload for e in runtime.journal.events(run.id) if isinstance(e.payload, ev.Driven)]
-        # A pool's workers, and a command whose work is code's, carry on with their own.
-        theirs = contract.chore or contract.kind == "upkeep" or (drives and drives[-1].by_program)
+        # A pool's workers, and a command whose work is code's, carry on with their own. A caller has hung up.
+        theirs = contract.chore or contract.kind in ("upkeep", "mcp", "chat") or (drives and drives[-1].by_program)
         late = runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id)
         return not (theirs or late or run.fruitless >= MOST_FRUITLESS or run.failure is Failure.REVOKED)
 
@@ -57,7 +57,7 @@ class Sweeper:
         """A run of the owner's own keeps waiting after its question has expired, and asks again when it is resumed."""
         runtime, now = self._runtime, self._runtime.clock()
         for name in {each.run for each in runtime.records.approvals() if each.expires <= now}:
-            if runtime.records.get(name).contract.kind in ("trigger", "action") and not runtime.leases.held(name):
+            if runtime.records.get(name).contract.kind not in (None, "upkeep") and not runtime.leases.held(name):
                 with suppress(TakenError), runtime.leases.hold(name):
                     abandon(runtime.recorder(), [name], failed(Failure.CANCELLED, EXPIRED))
         runtime.release_parked()

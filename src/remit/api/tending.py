@@ -66,8 +66,8 @@ class Tending:
         for path, (base, after) in offered.items():
             if after is not None and path in texts:
                 files[path] = base, (edited := with_edits(after, text_of(after), texts[path]))
-                if edited != after and not proposal.patch.also:  # several files may need each other
-                    Editor(runtime).vet(path, edited, base)
+                if edited != after:
+                    Editor(runtime).vet(path, edited, base, alone=not proposal.patch.also)
         if files == offered:
             return runtime.patches.accept(proposal.id)
         why, run = f"{proposal.patch.hypothesis} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)

@@ -14,6 +14,7 @@ from remit.api import forking, requests
 from remit.api.actions import Actions
 from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
+from remit.api.callers import Callers
 from remit.api.equipping import Terms
 from remit.api.evolution import Evolution
 from remit.api.library import Library
@@ -101,6 +102,7 @@ class Workspace:
         self.triggers = Triggers(self._runtime, self._terms)
         self.evolution = Evolution(self._runtime, self._terms)
         self.tending = Tending(self._runtime, self.folder, self._terms)
+        self.callers = Callers(self._runtime, self._terms)
         self.actions = Actions(self._runtime, self._resume)
 
     def at(self, folder: PathLike) -> Self:

@@ -1,6 +1,8 @@
 """Send what is queued for each channel, in order, until it has arrived; and keep the chat channels listening."""
 
 import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -9,8 +11,11 @@ from remit.bridges import pairing
 from remit.bridges.channel import Channel, ChatChannel, DeliveryError
 from remit.bridges.chat import Chat
 from remit.bridges.desktop import Desktop
+from remit.bridges.plugged import Plugged
 from remit.bridges.telegram import Telegram
 from remit.bridges.webhook import Webhook
+from remit.core.errors import UsageError
+from remit.core.plugin import Plugin
 from remit.store.files import describe
 from remit.store.messages import DESKTOP, INCOMING, TERMINAL, Message, Queued
 from remit.store.settings import Settings
@@ -19,8 +24,9 @@ LONGEST_WAIT = 900  # seconds between two tries
 GIVEN_UP = timedelta(days=3)
 
 
-def channels_in(settings: Settings) -> dict[str, Channel]:
+def channels_in(settings: Settings, plugins: Mapping[str, Plugin]) -> dict[str, Channel]:
     found: dict[str, Channel] = {name: Webhook(each) for name, each in settings.webhooks.items()}
+    found |= {name: Plugged(each.channel) for name, each in plugins.items() if each.channel}
     found |= {"telegram": Telegram(settings.telegram)} if settings.telegram else {}
     return found | {DESKTOP: Desktop(settings.service.desktop)}
 
@@ -35,7 +41,10 @@ class Courier:
         service.on_tick.append(self.tick)
 
     async def tick(self) -> None:
-        self._follow(channels_in(self._service.settings))
+        settings, plugins = self._service.settings, dict[str, Plugin]()
+        with suppress(UsageError):  # every run says what is wrong, and that news must still get out
+            plugins = self._service.runtime.plugins.all(settings)
+        self._follow(channels_in(settings, plugins))
         now = self._service.runtime.clock().timestamp()
         for name in self._messages.channels():
             if (

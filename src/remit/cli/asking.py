@@ -15,6 +15,7 @@ from remit.cli.terminal import Interrupted, console, safe, say, wait_for
 from remit.core.trust import Trust
 from remit.engine.approvals import Answer, Approval
 from remit.engine.toolbox import ACCEPT
+from remit.store.sections import exactly
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -42,7 +43,7 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
 
 def print_preview(preview: str, *, stderr: bool) -> None:
     out = console(stderr=stderr)
-    for text in safe(preview).split("\n"):
+    for text in exactly(preview).split("\n"):
         style = _DIFF_STYLES.get(text[:1], "") if preview.startswith("--- ") else "bold"
         out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
 

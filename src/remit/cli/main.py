@@ -17,11 +17,13 @@ from remit.api.evolution import HaltedError
 from remit.cli import (
     actions,
     agents,
+    callers,
     evolving,
     finding,
     guarding,
     looking,
     memory,
+    moving,
     patching,
     running,
     servers,
@@ -47,6 +49,7 @@ app = App(
     result_action="return_value",
 )
 app.default(running.chat)
+servers.app.command(callers.serve_mcp, name="serve")
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "Work": (running.run, running.resume, looking.approvals, running.approve, running.reject, looking.undo),
     "Always on": (
@@ -79,10 +82,11 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         tending.health,
         tending.design,
     ),
+    "Fit in": (moving.import_from, moving.held, callers.app, callers.acp, moving.export, moving.backup, moving.restore),
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
     "Set up": (setup.init, setup.doctor, setup.completion),
 }
-_NAMES: dict[Any, str] = {evolving.evaluate: "eval", serving.open_console: "open"}
+_NAMES: dict[Any, str] = {evolving.evaluate: "eval", serving.open_console: "open", moving.import_from: "import"}
 for _title, _functions in _COMMANDS.items():
     _group = Group.create_ordered(_title)
     for _place, _function in enumerate(_functions):

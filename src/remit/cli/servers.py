@@ -20,7 +20,7 @@ from remit.store.merging import diff
 from remit.tools.mcp.catalogue import Catalogue
 
 Level = Literal["untrusted", "low", "medium"]
-app = App(name="mcp", help="List, add and remove MCP servers.")
+app = App(name="mcp", help="List, add and remove MCP servers, or be one.")
 
 
 def _offers(found: Catalogue) -> str:

@@ -1,10 +1,12 @@
 """The commands that set Remit up and check it."""
 
 from dataclasses import asdict
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 from remit.api.doctor import Finding, examine
-from remit.cli import asking
+from remit.cli import asking, moving
 from remit.cli.display import Display
 from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, attended, complain, print_json, say, wait_for
@@ -19,7 +21,13 @@ _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
 def init(
-    *, name: str | None = None, timezone: str | None = None, model: ModelName = None, where: Where = WHERE
+    *,
+    name: str | None = None,
+    timezone: str | None = None,
+    model: ModelName = None,
+    source: Annotated[str | None, Parameter(name="--from")] = None,
+    answers: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    where: Where = WHERE,
 ) -> None:
     """Write the workspace's settings and identity files. On a terminal it asks for what you leave out.
 
@@ -27,8 +35,14 @@ def init(
         name: What the agent calls you.
         timezone: Such as Europe/Berlin.
         model: PROVIDER:NAME, or "embedded".
+        source: A template to start from: a folder or a git URL.
+        answers: PLACEHOLDER=VALUE, for the template. It can be repeated.
     """
-    layout = where.owners()
+    if wrong := [each for each in answers if "=" not in each or not source]:
+        raise UsageError(f'"{wrong[0]}": --set takes PLACEHOLDER=VALUE, and goes with --from.')
+    given = {key.strip("_").upper(): value for key, _, value in (each.partition("=") for each in answers)}
+    template = moving.planned_from(source, ({"OWNER": name} if name else {}) | given, where) if source else None
+    name, layout = name or (template[2].get("OWNER") if template else None), where.owners()
     settings = settings_file.load(layout.settings)
 
     async def ask(question: str, default: str = "") -> str:
@@ -52,9 +66,17 @@ def init(
     if attended():
         name, timezone, model = wait_for(interview())
     touched = scaffold.initialise(layout, name, timezone, model)
+    if template:
+        plan, folders, given = template
+        plan.carry_out()
+        for folder in folders:
+            (layout.root / folder).mkdir(exist_ok=True)
     if where.json:
-        print_json({"workspace": layout.root, "files": touched})
+        brought = [layout.root / each for item in plan.items.values() for each in item.files] if template else []
+        print_json({"workspace": layout.root, "files": list(dict.fromkeys(touched + brought))})
     else:
+        if template:
+            moving.report_template(plan, given, where)
         say(f"Wrote {', '.join(path.name for path in touched)} in {layout.root}." if touched else "Nothing to change.")
         say(
             "Next: `remit doctor` tests the model, `remit index` sets up search by meaning, and `remit` opens a chat.",

@@ -63,6 +63,7 @@ def terms(layout: Layout, contract: Contract, agent: Agent) -> Iterator[Piece]:
     """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
     lines = [prompt(layout, "staged")] if contract.staged else []
     lines += [prompt(layout, "triggered", name=contract.trigger)] if contract.trigger else []
+    lines += [prompt(layout, "may-ask")] if contract.task else []
     lines += [prompt(layout, "unsure")] if "unsure" in agent.profile.switch else []
     if first := next((each for each in contract.post if each.kind not in ("claims", "form", "schema")), None):
         lines.append(prompt(layout, "first-check", check=first))

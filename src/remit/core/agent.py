@@ -1,8 +1,11 @@
 """An agent is a Markdown file. A team is one whose work is done by other agents."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 from remit.core.checks import Checks
 from remit.core.contract import Clauses, Team
@@ -11,6 +14,12 @@ from remit.core.record import Record
 from remit.core.trust import Trust
 
 Signal = Literal["stuck", "full", "unsure"]
+
+
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"\$\{(keyring:)?[A-Za-z_]\w*\}", text):
+        raise ValueError("runs can read this file, so name a variable that holds it, as in ${NAME} or ${keyring:NAME}")
+    return text
 
 
 class OnEnd(Record):
@@ -28,6 +37,9 @@ class Profile(Clauses):
     view: Literal["stable", "per-step"] = "stable"
     critical: bool = False
     routable: bool = True
+    publish: bool = False  # callers may ask it over A2A
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None  # where it runs, if not here
+    token: Annotated[str, AfterValidator(_reference)] | None = None  # for that
     end: Checks = ()
     on_end: OnEnd = OnEnd()
     switch: dict[Signal, str] = {}  # noqa: RUF012 (pydantic copies defaults)

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from remit.core.record import Record
 
-Written = Literal["schema", "cel", "exists", "command", "cited", "verifier"]
+Written = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin"]
 # "claims": the files that the answer says were written, were. "form": the answer is a valid team, plan or contract.
 Kind = Literal[Written, "claims", "form"]
 
@@ -50,6 +50,7 @@ class Check(Record):
             "command": f"`{self.value}` succeeds",
             "cited": "it cites sources, and each exists",
             "verifier": str(self.value),
+            "plugin": f"`{self.value}` holds",
             "claims": "the files that it says it wrote were written",
             "form": f"the answer is a valid {self.value}",
         }[self.kind]

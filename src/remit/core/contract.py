@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from remit.core.caller import Caller, Door
 from remit.core.checks import Check, Checks, as_list
 from remit.core.grant import Narrowing
 from remit.core.record import Record
@@ -125,10 +126,20 @@ class Contract(Record):
     trigger: str | None = None  # the one that fired
     caps: dict[str, float] = {}  # noqa: RUF012 (the trigger's, over all its runs: day_usd, week_tokens and the like)
     action: Call | None = None  # its whole work, which waits on the action sheet for the owner's tick
+    caller: Caller | None = None  # the program that asked, over a protocol
+    call: Call | None = None  # its whole work, as that caller made it
+    task: tuple[str, str] | None = None  # the A2A task that it is a turn of, and that one's context
 
     @property
-    def kind(self) -> Literal["action", "trigger", "upkeep"] | None:
+    def account(self) -> str | None:
+        """What `caps` count the spending of."""
+        return f"caller {self.caller.name} ({self.caller.id})" if self.caller else self.trigger
+
+    @property
+    def kind(self) -> Literal["action", "trigger", "upkeep"] | Door | None:
         """None for what the owner asked for."""
+        if self.caller:
+            return self.caller.door
         return "action" if self.action else "trigger" if self.trigger else "upkeep" if self.upkeep else None
 
     def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":

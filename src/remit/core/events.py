@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, get_args
 
+from remit.core.caller import Caller
 from remit.core.contract import Act, Contract
 from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
@@ -18,7 +19,7 @@ from remit.core.trust import Trust
 from remit.core.view import Call, Image, Piece, ToolSpec
 
 ERASED = "[erased]"
-Caller = Literal["script", "check", "runtime", "action"]
+Maker = Literal["script", "check", "runtime", "action", "caller"]  # of a call that no reply holds
 
 
 class Status(StrEnum):
@@ -343,7 +344,7 @@ class Called(Fact):
     type = "called"
     private = ("name", "arguments")
     call: str
-    by: Caller
+    by: Maker
     name: str = ERASED
     arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
@@ -441,6 +442,21 @@ class Appraised(Fact):
 class Revoked(Fact):
     type = "revoked"
     certificate: str
+
+
+class Issued(Fact):
+    """The owner has made a token for a caller. The token itself is kept nowhere."""
+
+    type = "issued"
+    caller: Caller
+
+
+class Moved(Fact):
+    """The workspace was restored to another place. The paths in earlier events are read as being there."""
+
+    type = "moved"
+    old: str
+    new: str
 
 
 class Remembered(Fact):
@@ -553,6 +569,7 @@ Payload = (
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
+    | Issued | Moved
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

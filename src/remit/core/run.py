@@ -1,5 +1,6 @@
 """A run is a fold over its events: resuming one is reading them again."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _AFTER_A_GAP = (
     ev.Cleaned,
     ev.Changed,
 )  # the process may have been dead before one of these
+_ASKS_BACK = re.compile(r"[\s*#]*INPUT NEEDED[\s*]*:[\s*]*(.+)", re.S)
 MOST_FRUITLESS = 3  # for the service, which it may be bringing down
 GOING_NOWHERE = ("repetition", "similarity", "relevance")
 
@@ -117,6 +119,12 @@ class Run:
     @property
     def last_words(self) -> str:
         return self.conclusion if self.conclusion is not None else self.steps[-1].reply.text if self.steps else ""
+
+    @property
+    def question(self) -> str | None:
+        """What it asks of the agent that gave it the task. One that has staged writes must stand by them instead."""
+        asked = self.contract.task and not self.staged and _ASKS_BACK.match(self.last_words)
+        return asked[1] if asked else None
 
     @property
     def answer(self) -> str | None:

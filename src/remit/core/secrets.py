@@ -15,19 +15,37 @@ _SHAPES = re.compile(
     r"|\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AIza|hf_|npm_|pypi-|whsec_)[\w-]{16,}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|(?<!\d)\d{8,10}:[\w-]{35}(?![\w-])"
 )
-_LABELLED = re.compile(
-    r"""(?ix) (
-        (?:(?:api|access|secret|private)[_\ -]?key|[_-]key|token|secret|passw(?:or)?d|passphrase|_pass|_pwd)
-            ["']?[\ \t]{0,9}[:=][\ \t]{0,9}
-        | --(?:password|token|api-key)\ | authorization["']?:\ ?["']?\w+\ | \bbearer\ (?=\S{16})
-    ) (?:(["'])[^"'\n]{4,}(?=["'])|[^\s"',;&]{6,})"""
-)
+_WORD = r"(?:passw(?:or)?d|passphrase|passcode|\bpass|_pass|pwd|\bpin)"
+_KEY = r"(?:(?:api|access|secret|private)[_ -]?keys?|[_-]key|token|secret|credentials?)(?:_[a-z_]{1,20})?"
+_BETWEEN = r"""(?: \([^)\n]{1,30}\))?[*`"'\\]{0,3}(?:: str)?(?:[ \t]{0,9}(?:=>|[:=|>])| is\b)[*`]{0,2}\s{0,9}"""
+_QUOTED = r"""(?P<quote>\\?["'`])(?:(?!(?P=quote)).){1,500}"""
+# A password may hold any character, so it goes to the end of its line.
+_LABELLED = [
+    re.compile(rf"(?i)(?P<label>{label})(?:{_QUOTED}|{bare})")
+    for label, bare in (
+        (_WORD + _BETWEEN, r"[^\s|<][^\n|<]*"),
+        (_KEY + _BETWEEN.replace(r"| is\b", ""), r"\S{6,}"),
+        (r"--(?:password|token|api-key) |\blogin \S+\s+password |\bcurl\b[^\n]{0,200} -u ", r"\S+"),
+        (r"""authorization["']?: ?["']?\w+ |\bbearer (?=\S{16})""", r"""[^\s"']+"""),
+    )
+]
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(re.search(f"(?i)({_WORD}|{_KEY}|authorization)$", name))
+
+
+def mask_keys(text: str) -> str:
+    """What has the shape of a known kind of key, and the password in a URL."""
+    return _URL_PASSWORD.sub(lambda found: found[0].removesuffix(f"{found[1]}@") + f"{MASK}@", _SHAPES.sub(MASK, text))
 
 
 def mask_by_shape(text: str) -> str:
-    """What only looks like a key, or is labelled as one. It errs both ways, so it is for what is shared, not stored."""
-    text = _URL_PASSWORD.sub(lambda found: found[0].removesuffix(f"{found[1]}@") + f"{MASK}@", _SHAPES.sub(MASK, text))
-    return _LABELLED.sub(lambda found: f"{found[1]}{found[2] or ''}{MASK}", text)
+    """Those, and what is labelled as a key. It errs both ways, so it is for what is shared, not for what is stored."""
+    text = mask_keys(text)
+    for pattern in _LABELLED:
+        text = pattern.sub(lambda found: f"{found['label']}{found['quote'] or ''}{MASK}", text)
+    return text
 
 
 def _distinctive(value: str) -> bool:

@@ -11,6 +11,8 @@ from remit.core.checks import Check
 from remit.core.trust import Trust
 from remit.core.view import Image, ToolSpec
 
+REMOTE = "a2a/"  # begins the name of the tool that reaches a remote agent
+
 
 class Effect(StrEnum):
     NONE = "none"  # changes nothing, and reads nothing that the gate guards

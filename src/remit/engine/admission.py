@@ -92,7 +92,7 @@ def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]
     """With the facts that other runs can change at any moment."""
     grant, run = drive.granted(), drive.run
     own, withheld = (run.id, job.call), None
-    if job.attempt.by in ("model", "script", "action"):
+    if job.attempt.by in ("model", "script", "action", "caller"):
         withheld = grants.withheld(grant, action) or used_up(drive, action.tool, own)
     elif drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
         held = drive.parent.run.grant.model_copy(update={"own": None})

@@ -1,5 +1,6 @@
 """Put work through its gates: in order, and no further than the first that fails."""
 
+import inspect
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from remit.core.checks import Check
 from remit.core.clip import ends
 from remit.core.errors import RemitError
 from remit.core.run import Run
+from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.values import as_text
 from remit.engine import plain_checks
@@ -18,7 +20,8 @@ from remit.engine.dispatch import inner_call
 from remit.engine.drive import Drive
 from remit.engine.stage import Stage
 from remit.store.artifacts import prompt
-from remit.store.files import shown
+from remit.store.files import describe, shown
+from remit.store.layout import real
 from remit.store.merging import diff
 
 Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
@@ -62,8 +65,24 @@ async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[s
         return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
     if check.kind == "verifier":
         return await _verified(drive, check.value, answer)
+    if check.kind == "plugin":
+        return await _by_plugin(drive, check.value, answer), drive.stage.trust
     why = plain_checks.problem(drive, check, plain_checks.facts(drive, answer))
     return why and f"{why}.", drive.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
+
+
+async def _by_plugin(drive: Drive, written: str, answer: str) -> str | None:
+    """One that raises has failed."""
+    name, _, argument = written.strip().partition(" ")
+    if not (function := drive.plugin_checks.get(name)):
+        return f"no plugin that is set up has a check {name}."
+    facts = plain_checks.facts(drive, answer) | {"read": lambda path: drive.stage.read(real(drive.folder / path))}
+    try:
+        why = await in_thread(lambda: function(facts, argument.strip()))
+        why = await why if inspect.isawaitable(why) else why
+    except Exception as error:  # its code
+        return f"it could not be worked out ({describe(error)[:300]})."
+    return None if why is None or why is True else str(why or "it is false.")
 
 
 def changes_of(run: Run, stage: Stage, room: int) -> str:

@@ -73,6 +73,8 @@ async def judge(drive: Drive, stop: ev.Stopped) -> ev.Stopped | None:
     if contract.staged and run.conclusion is None and (given_up := _GIVES_UP.match(run.last_words)):
         report_failure(drive, f"report-{_turn(run)}", given_up[1])
         return failed(Failure.REPORTED, run.reported or "")
+    if run.question:
+        return stop
     if checked := await first_failure(drive, "post", contract.gates, run.last_words, _turn(run)):
         tries = sum((c.moment, c.place, c.passed) == ("post", checked.place, False) for c in run.checks.values())
         hopeless = _is_hopeless(run.inner.get(checked.key))

@@ -33,7 +33,7 @@ async def dispatch(drive: Drive) -> None:
     await _settle(drive, drive.run.open_attempts)
 
 
-async def inner_call(drive: Drive, call: str, by: ev.Caller, name: str, arguments: dict[str, Any]) -> Attempt:
+async def inner_call(drive: Drive, call: str, by: ev.Maker, name: str, arguments: dict[str, Any]) -> Attempt:
     """Make a call that no reply holds. It is made once for its id, however often the run resumes."""
     if call not in drive.run.inner:
         drive.recorder.record(ev.Called(call=call, by=by, name=name, arguments=arguments))

@@ -12,6 +12,7 @@ from remit.core.contract import Contract
 from remit.core.grant import Grant
 from remit.core.live import Listener
 from remit.core.model import Model
+from remit.core.plugin import PluginCheck
 from remit.core.policy import Action
 from remit.core.run import Run
 from remit.core.tool import Effect
@@ -68,6 +69,7 @@ class Drive:
     spawn: Callable[["Drive", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
     offer: Callable[[str, Contract], Awaitable[Run | None]]  # starts the run of that id apart from this one, once
     forms: Mapping[str, Form]
+    plugin_checks: Mapping[str, PluginCheck]
     parent: "Drive | None" = None
     trying: Trying | None = None  # if it is in a trial
     window: int = 0  # known once the model is ready
@@ -151,7 +153,7 @@ class Drive:
             return False
         if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
             own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
-            return not (own or self.parent or self.run.grant.reads)
+            return not (own or self.parent or self.run.grant.reads or self.run.contract.kind == "a2a")
         tool, arguments = (item.name, {}) if item.kind == "tool" else ("use", {"name": item.name})
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
         denied = (

@@ -39,7 +39,8 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
 
 def checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
     """None for a run that waits, or that code did alone."""
-    if stop.status is Status.WAITING or ((run.contract.chore or run.contract.action) and not run.own_usage.counted):
+    by_code = run.contract.chore or run.contract.action or run.contract.call
+    if stop.status is Status.WAITING or (by_code and not run.own_usage.counted):
         return []
     results = (attempt.result for attempt in run.attempts)
     used = [piece.name for piece in run.contract.inputs if piece.layer == "skills"]

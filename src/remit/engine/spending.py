@@ -58,7 +58,7 @@ def _caps(drive: Drive, quote: Quote) -> list[Cap]:
         for unit in ("usd", "tokens")
     ]
     top, now = drive.payers[-1].run.contract, drive.recorder.clock().timestamp()
-    return [*own, *windows, *budget.of_trigger(ledger, top.trigger or "", top.caps, now)]
+    return [*own, *windows, *budget.of_trigger(ledger, top.account or "", top.caps, now)]
 
 
 async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Quote]:
@@ -79,7 +79,7 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
                 usd = None if quote.usd is None else quote.cost("usd", reply)
                 time, tokens = drive.recorder.clock().timestamp(), int(quote.cost("tokens", reply))
                 accounts = [(each.run.id, each.agent.name) for each in drive.payers]
-                trigger = drive.payers[-1].run.contract.trigger
+                trigger = drive.payers[-1].run.contract.account
                 return ledger.reserve(time, accounts, model.name, skills, usd, tokens, trigger), reply, quote
         if others == dead:
             whose = f"[budget] {tightest.name}" if tightest.seconds else "its limit"

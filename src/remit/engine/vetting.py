@@ -121,7 +121,7 @@ def completed(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contr
     staged = contract.staged or child or bounded or bool(agent.team)
     truthful = (
         staged
-        and not agent.team
+        and not (agent.team or profile.url)
         and not (contract.output_schema and (profile.read_only or contract.type is not Act.DELEGATE))
     )
     claims = [CLAIMS] * (truthful and all(each.kind != CLAIMS.kind for each in contract.post))

@@ -1,6 +1,5 @@
 """An evolution in words: its steps, its curve and its diff."""
 
-import re
 from pathlib import Path
 
 from remit.engine.drive import Drive
@@ -9,7 +8,7 @@ from remit.evolve.search import Finding, Search, Step
 from remit.evolve.subjects import Subject
 from remit.store import forms
 from remit.store.layout import Layout, real
-from remit.store.sections import inline, visible
+from remit.store.sections import fenced, inline, visible
 
 FOLDER = Path("work", "evolutions")
 WIDTH = 30  # of the curve's bars
@@ -67,7 +66,6 @@ def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -
         for step in search.steps
         for each in step.changes
     ]
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
     parts = [
         f"# Evolution of {inline(subject)}",
         summary,
@@ -75,7 +73,7 @@ def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -
         f"{usage.input_tokens + usage.output_tokens:,} tokens, {cost}.",
         "## The best held-out score, step by step",
         "\n".join(["```", *curve, "```"]),
-        *["## The change", f"{fence}diff\n{visible(diff)}\n{fence}"] * bool(diff),
+        *["## The change", fenced(visible(diff), "diff")] * bool(diff),
         *["## Edits", "\n".join(edits)] * bool(edits),
     ]
     return "\n\n".join(parts) + "\n"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from remit.core.artifact import Zone
 from remit.core.policy import Action, Decision, Rule
-from remit.core.tool import Effect
+from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
 from remit.guard import commands
 from remit.guard.matching import allowed_by, applies, restricts
@@ -93,6 +93,8 @@ def _need(action: Action, trust: Trust) -> str | None:
             return "you did not give this URL, and one can carry your data out"
         case Effect.ACT if trust < Trust.MEDIUM:
             return f"it has effects, and this run has read {trust.name} content"
+        case Effect.OUTWARD if action.tool.startswith(REMOTE):
+            return "it hands this to a remote agent"
         case Effect.OUTWARD:
             return "it is an MCP tool" if "/" in action.tool else "it reaches outside the workspace"
     return None

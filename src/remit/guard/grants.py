@@ -7,7 +7,7 @@ from pathlib import Path
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant, Layers, Limits, Narrowing
 from remit.core.policy import Action
-from remit.core.tool import Effect
+from remit.core.tool import REMOTE, Effect
 from remit.guard import commands
 from remit.guard.actions import split_call
 from remit.guard.matching import like, matches_command, path_pattern
@@ -82,7 +82,7 @@ def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
             if name == "tools":
                 held = _offers(grant.tools, grant.without, pattern.partition("(")[0])
             elif name == "hosts":
-                held = _has_host(grant, pattern)
+                held = has_host(grant, pattern)
             else:
                 held = _has_path(getattr(grant, name), pattern) and not (name == "paths" and grant.read_only)
             if not held:
@@ -99,6 +99,7 @@ def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
 
 def _offers(layers: Layers, without: Sequence[str], tool: str) -> bool:
     tool = "find" if tool == "graph" and tool not in without else tool  # it is another way to search
+    tool = "delegate" if tool.startswith(REMOTE) and not any(like(each, tool) for each in without) else tool
 
     def has(layer: Sequence[str]) -> bool:
         return bool(layer) if tool in _MEANS else any(like(each.partition("(")[0], tool) for each in layer)
@@ -120,7 +121,7 @@ def _has_path(layers: Layers, path: str) -> bool:
     return all(any(path_pattern(each, False).fullmatch(path) for each in layer) for layer in layers)
 
 
-def _has_host(grant: Grant, host: str) -> bool:
+def has_host(grant: Grant, host: str) -> bool:
     return all(any(like(each, host) for each in layer) for layer in grant.hosts)
 
 
@@ -179,7 +180,7 @@ def withheld(grant: Grant, action: Action) -> str | None:
                 if action.arguments["path"].startswith(HANDLE_PREFIX) and action.effect is Effect.READ
                 else "this run may not read there"
             )
-        case Effect.FETCH if not _has_host(grant, action.host or ""):
+        case Effect.FETCH if not has_host(grant, action.host or ""):
             return "this run was not granted that host"
         case Effect.COMMAND if grant.reads:
             return "this run may read only certain files, which a command cannot be held to"

@@ -31,6 +31,21 @@ _THEIR_TOOLS = {
     "web_search": "WebSearch",
     "delegate": "Agent",
 }
+HERMES_TOOLS = {
+    "shell": "terminal",
+    "read": "read_file",
+    "write": "write_file",
+    "edit": "patch",
+    "fetch": "web_extract",
+}
+HERMES_TOOLS |= {"find": "search_files", "delegate": "delegate_task", "remember": "memory", "web_search": "web_search"}
+HERMES_MOMENTS = {
+    "SessionStart": "on_session_start",
+    "PreToolUse": "pre_tool_call",
+    "PostToolUse": "post_tool_call",
+    "SubagentStop": "subagent_stop",
+    "Stop": "on_session_end",
+}
 _THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
 
 
@@ -93,7 +108,8 @@ class Hooks:
                 hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
             )
         layout, environment = self._layout, self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._folder)}
-        ended = await own_scripts.run(layout, hook.command, layout.root, environment, json.dumps(facts), hook.timeout)
+        given = json.dumps(_for_hermes(facts) if hook.dialect == "hermes" else facts)
+        ended = await own_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
         if ended.status == 2:
             return Outcome(hook.command, "block", ended.errors or "it gave no reason")
         if ended.status != 0:
@@ -103,6 +119,15 @@ class Hooks:
             if isinstance(answer := json.loads(output), dict):
                 return _read(hook.command, answer, facts)
         return Outcome(hook.command, text=output[:10_000] if facts["hook_event_name"] == "SessionStart" else "")
+
+
+def _for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
+    tool, result = facts.get("remit_tool"), facts.get("tool_response", {}).get("output")
+    names = {
+        "hook_event_name": HERMES_MOMENTS[facts["hook_event_name"]],
+        "tool_name": HERMES_TOOLS.get(tool or "", tool),
+    }
+    return {**facts, **names, "extra": {"result": result}}
 
 
 async def _function(function: Function, facts: Mapping[str, Any]) -> Outcome:
@@ -128,11 +153,12 @@ async def _function(function: Function, facts: Mapping[str, Any]) -> Outcome:
 def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> Outcome:
     specific = answer.get("hookSpecificOutput")
     answer = answer | specific if isinstance(specific, dict) else answer
-    decision = answer.get("permissionDecision") or answer.get("decision")
+    decision = answer.get("permissionDecision") or answer.get("decision") or answer.get("action")
     reason = str(
         answer.get("permissionDecisionReason")
         or answer.get("reason")
         or answer.get("stopReason")
+        or answer.get("message")
         or "it gave no reason"
     )
     if decision in ("deny", "block") or (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remit.core import events as ev
+from remit.core.caller import Caller
 from remit.core.errors import StorageError
 from remit.core.events import Failure
 from remit.core.grant import Grant
@@ -16,7 +17,8 @@ from remit.store.files import write_atomically
 from remit.store.journal import Journal
 
 OWNER = "owner"
-Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor
+CALLERS = "remit_"  # begins a caller's token
+Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor; last, any caller's token
 
 
 class VoidError(Exception):
@@ -29,7 +31,7 @@ class VoidError(Exception):
 
 @dataclass(frozen=True)
 class Revocation:
-    kind: Literal["run", "agent"]
+    kind: Literal["run", "agent", "token"]
     name: str
     by: str  # the owner, or a run, whose word counts only below itself
     reason: str = ""
@@ -38,7 +40,7 @@ class Revocation:
     def covers(self, lineage: Lineage) -> bool:
         runs = [run for run, _ in lineage]
         below = lineage if self.by == OWNER else lineage[: runs.index(self.by)] if self.by in runs else ()
-        return any(self.name == (run if self.kind == "run" else agent) for run, agent in below)
+        return any(self.name == (agent if self.kind == "agent" else run) for run, agent in below)
 
     def __str__(self) -> str:
         by = "the owner" if self.by == OWNER else f"run {self.by}"
@@ -93,6 +95,20 @@ class Authority:
         if grant.expires and grant.expires <= now:
             raise VoidError(Failure.TOKEN, "its token has expired")
         return grant
+
+    def token_for(self, caller: Caller) -> str:
+        return CALLERS + self._sign("caller", caller=caller.model_dump(mode="json", exclude_defaults=True))
+
+    def bearer_of(self, token: str, now: datetime) -> Caller:
+        """Raises VoidError."""
+        if not (token.isascii() and (claims := self._claims(token.removeprefix(CALLERS), "caller"))):
+            raise VoidError(Failure.TOKEN, "the token is not genuine")
+        caller = Caller.model_validate(claims["caller"])
+        if self.revocation([(caller.id, "")]):
+            raise VoidError(Failure.REVOKED, "the token was revoked")
+        if caller.bounds.expires and caller.bounds.expires <= now:
+            raise VoidError(Failure.TOKEN, "the token has expired")
+        return caller
 
     def certify(self, revocation: Revocation) -> ev.Revoked:
         """It counts once it is in the journal."""

@@ -77,8 +77,10 @@ async def weighed(
     text = _dated(drive, text, evidence)
     near = await in_thread(lambda: similar(keeper, drive.finder, text, COMPARED, words_only=False))
     near = [note for note in near if not note.card.state and drive.trust_of(note.path) >= Trust.MEDIUM]
-    confidence, against, same = await _verdict(drive, text, evidence, near)
     trusted = min(drive.run.trust, evidence.trust) >= Trust.MEDIUM
+    # No verdict could commit it, and a caller that brings its own model should not need one here.
+    idle = drive.run.contract.call and not trusted
+    confidence, against, same = (0.0, (), ()) if idle else await _verdict(drive, text, evidence, near)
     # What a sound run has had checked is as good as its evidence. A lowered one may have been told what to claim.
     level, holds = (
         evidence.trust if trusted else min(drive.run.trust, evidence.trust),

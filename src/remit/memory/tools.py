@@ -55,7 +55,8 @@ def remember_tool(keeper: Keeper) -> Tool:
             given["key"][:80] if drive.run.trust >= Trust.MEDIUM or claim.level < Trust.MEDIUM else None
         )
         # What a child finds is its parent's to keep, as its writes are.
-        if "key" in given or drive.parent or drive.run.contract.upkeep or drive.run.grant.read_only:
+        aside = drive.run.contract.upkeep and not drive.run.contract.call
+        if "key" in given or drive.parent or aside or drive.run.grant.read_only:
             entry = protocol.note(drive, replace(claim, key=key), scope.call)
         else:
             entry = protocol.commit(drive, keeper, claim, scope.call)

@@ -54,7 +54,7 @@ class Row:
     id: str
     thread: str  # the first run of its conversation
     parent: str | None
-    kind: str  # request, child, trigger, action or upkeep
+    kind: str  # request, child, or the kind of its contract
     agent: str
     request: str
     started: datetime

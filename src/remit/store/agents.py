@@ -83,9 +83,12 @@ def load(layout: Layout, path: Path) -> Agent:
             warnings.append(f'{forms.place(path, "tools")}: is the tool "{name}" meant to be "{near[0]}"?')
     own = any(path.is_relative_to(layout.root / kind) for kind in ("agents", "teams"))
     origin: Any = "workspace" if own else "shipped" if path.is_relative_to(DEFAULTS) else "third party"
-    trust = Trust.LOW if origin == "third party" else Trust.HIGH
+    trust = Trust.LOW if origin == "third party" or profile.url else Trust.HIGH
     if origin == "third party":  # it grants nothing
-        profile = profile.model_copy(update={"critical": False, "model": _THEIR_MODELS.get(model, "default")})
+        own_say = {"critical": False, "publish": False, "url": None, "model": _THEIR_MODELS.get(model, "default")}
+        profile = profile.model_copy(update=own_say)
+    if profile.url and profile.repairs is None:  # sending it back is another call, which asks again
+        profile = profile.model_copy(update={"repairs": 0})
     level = trust if profile.trust is None else min(trust, profile.trust)
     return Agent(path.stem, path, file.hash, body, profile, origin, level, team, tuple(warnings))
 

@@ -15,6 +15,7 @@ from remit.core.trust import Trust
 from remit.store.database import connect, explained
 from remit.store.journal_schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES, migrate
 from remit.store.locks import ProcessLock
+from remit.store.moves import moved, translated
 from remit.store.seal import GENESIS, Seal
 
 EVENT_VERSION = 1
@@ -29,6 +30,10 @@ class ConflictError(StorageError):
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def stamp_of(time: datetime) -> str:
@@ -47,6 +52,9 @@ class Journal:
             migrate(self._database)
             if not self.seal.exists and self.last() == (0, GENESIS):
                 self.seal.reset(0, GENESIS)
+        # A workspace is moved only by being restored, which is before anything opens it.
+        query = "SELECT id, body ->> 'old', body ->> 'new' FROM events WHERE type = 'moved' ORDER BY id"
+        self._moves: list[tuple[int, str, str]] = list(self.rows(query))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -74,6 +82,9 @@ class Journal:
 
     def _column(self, query: str, *values: Any) -> list[Any]:
         return [value for (value,) in self.rows(query, *values)]
+
+    def close(self) -> None:
+        self._database.close()
 
     def last(self) -> tuple[int, str]:
         found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
@@ -132,9 +143,7 @@ class Journal:
     def facts_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
         """The events of these types in any run, each with its place in the journal."""
         order = "id" if len(types) == 1 else "+id"  # either way the index on types is the one that is used
-        return self._read(
-            f"type IN ({', '.join('?' * len(types))}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most
-        )
+        return self._read(f"type IN ({_marks(types)}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most)
 
     def latest(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[Event]:
         """Of the events of one type whose public field has that value. Newest first."""
@@ -148,7 +157,7 @@ class Journal:
 
     def holding(self, text: str, *types: str) -> list[Event]:
         """The events of these types whose private part has that text, as JSON spells it. Oldest first."""
-        where = f"type IN ({', '.join('?' * len(types))}) AND instr(content, ?) ORDER BY +id"
+        where = f"type IN ({_marks(types)}) AND instr(content, ?) ORDER BY +id"
         return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
 
     def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
@@ -161,10 +170,14 @@ class Journal:
 
     def naming(self, path: str, *types: str) -> list[Event]:
         """Of changed, staged and proposed, the events about that file; and every patch to several. Oldest first."""
-        names = f"SELECT hash FROM payloads INDEXED BY files WHERE {HAS_A_FILE} AND {FILE_OF} IN (?, '{SEVERAL}')"
+        spellings = [SEVERAL, path]
+        for _, old, new in reversed(self._moves):
+            spellings.append(moved(spellings[-1], [(new, old)]))
+        names = f"SELECT hash FROM payloads INDEXED BY files WHERE {HAS_A_FILE} AND {FILE_OF} IN ({_marks(spellings)})"
         where = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({names}))"
-        chosen = f"{where} AND +type IN ({', '.join('?' * len(types))}) ORDER BY id"
-        return [event for _, event in self._read(chosen, path, *types)]
+        return [
+            event for _, event in self._read(f"{where} AND +type IN ({_marks(types)}) ORDER BY id", *spellings, *types)
+        ]
 
     def started(self, run: str) -> ev.Started | None:
         found = (event.payload for _, event in self._read("run = ? AND sequence = 0", run))
@@ -184,6 +197,8 @@ class Journal:
         for number, run, sequence, time, kind, trust, body, content in list(self.rows(query, *values)):
             try:
                 fields = json.loads(body) | json.loads(content or "{}")
+                if since := [(old, new) for place, old, new in self._moves if place > number]:
+                    fields = translated(fields, since)
                 sources = tuple(fields.pop("sources", ()))
                 payload = PAYLOADS[kind].model_validate(fields)
                 events.append(

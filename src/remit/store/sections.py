@@ -7,6 +7,9 @@ from remit.core.record import digest
 from remit.store.marks import Marks
 
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
+_NO_WIDTH = re.compile(
+    "[\xad\u061c\u115f\u1160\u180e\u200b-\u200f\u2060-\u2064\u3164\ufe00-\ufe0f\ufeff\U000e0100-\U000e01ef]"
+)
 
 
 def visible(text: str) -> str:
@@ -14,11 +17,22 @@ def visible(text: str) -> str:
     return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def exactly(text: str) -> str:
+    """For what is approved: also with what has no width spelt out, at the cost of some emoji and joined letters."""
+    return _NO_WIDTH.sub(lambda match: ascii(match[0])[1:-1], visible(text))
+
+
 def inline(text: str, most: int = 200) -> str:
     """Other people's words as one line of Markdown that is only text: no link, image, tag or code."""
     line = " ".join(visible(text).split())
     line = line if len(line) <= most else line[: most - 1] + "…"
     return re.sub(r"([\\\[\]<*])", r"\\\1", line.replace("`", "'"))
+
+
+def fenced(text: str, language: str = "") -> str:
+    """As a block of Markdown that nothing in the text can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _mark(line: str) -> str:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from remit.core.checks import Checks
 from remit.core.grant import Limits
 from remit.core.record import Record
+from remit.core.secrets import secrets_among
 from remit.core.trust import Level, Trust
 from remit.store import references
 
@@ -132,6 +133,7 @@ class Hook(Section):
     matcher: Annotated[str, AfterValidator(_expression)] = "*"
     timeout: Seconds = 60.0
     blocking: bool | None = None  # by default only before a tool
+    dialect: Literal["claude-code", "hermes"] = "claude-code"  # of the names in its input
 
     def matches(self, names: Sequence[str]) -> bool:
         if re.fullmatch(r"[\w/|, -]+", self.matcher):
@@ -293,6 +295,12 @@ class Webhook(Section):
     secret: str | None = Field(default=None, repr=False)
 
 
+class Tracing(Section):
+    endpoint: WebAddress  # of a collector that takes OTLP over HTTP
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    content: bool = False  # requests, replies, arguments and results too
+
+
 class ToolTerms(Section):
     pre: Checks = ()
     post: Checks = ()
@@ -327,6 +335,8 @@ class Settings(Section):
     calendars: dict[str, Calendar] = Field(default_factory=dict)
     telegram: Telegram | None = None
     webhooks: dict[str, Webhook] = Field(default_factory=dict)
+    tracing: Tracing | None = None
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
 
     @property
     def zone(self) -> tzinfo:
@@ -346,6 +356,8 @@ class Settings(Section):
         found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
         found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
         found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]
+        tables = [self.tracing.headers if self.tracing else {}, *self.plugins.values()]
+        found += [text for table in tables for text in secrets_among({k: str(v) for k, v in table.items()})]
         return [each for each in found if each and not references.unset(each)]
 
     def local(self, time: datetime) -> datetime:

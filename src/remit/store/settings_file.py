@@ -132,20 +132,31 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
 
 
 def remember_rule(path: Path, rule: str, trust: str) -> None:
+    append(path, ("rules", "allow"), {"rule": rule, "trust": trust, "remembered": True})
+
+
+def append(path: Path, key: tuple[str, ...], value: object) -> None:
+    """To a list in a table, however the file has written that."""
     import tomlkit
     from tomlkit.items import AoT, Array
 
-    document, entry = _document(path), tomlkit.inline_table()
-    entry.update(rule=rule, trust=trust, remembered=True)
-    rules = document.setdefault("rules", tomlkit.table())
-    if not isinstance(rules.get("allow"), Array | AoT):
-        rules["allow"] = [rules["allow"]] if "allow" in rules else []
-    if isinstance(allow := rules["allow"], Array):
-        allow.append(entry)
-        allow.multiline(True)
+    document, (section, name) = _document(path), key
+    table = document.setdefault(section, tomlkit.table())
+    if not isinstance(table.get(name), Array | AoT):
+        table[name] = [table[name]] if name in table else []
+    if isinstance(listed := table[name], AoT):
+        listed.append(value if isinstance(value, dict) else {"rule": value})  # only a rule can be bare text
     else:
-        allow.append(dict(entry))
+        (entry := tomlkit.inline_table()).update(value if isinstance(value, dict) else {})
+        listed.append(entry if isinstance(value, dict) else value)
+        listed.multiline(True)
     _save(path, tomlkit.dumps(document))
+
+
+def as_written(path: Path) -> dict[str, Any]:
+    """With `${NAME}` references unfilled."""
+    _checked(text := _text(path), path)
+    return tomllib.loads(text)
 
 
 def _document(path: Path) -> Any:

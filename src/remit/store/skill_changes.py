@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,18 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from remit.core.errors import RemitError, UsageError
-from remit.store import skills
-from remit.store.files import at_home, size_text, write_atomically
+from remit.core.errors import UsageError
+from remit.store import folders, skills
+from remit.store.files import size_text, write_atomically
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.text import read_text
 
 MAX_BYTES = 50_000_000
-_LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", ".DS_Store"})
 _SCRIPTS = frozenset(
     {".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1", ".bat", ".cmd", ".exe"}
 )
-_TREE_PAGE = re.compile(r"(https://[^/]+/[^/]+/[^/]+?)(?:/-)?/tree/([^/]+)/?(.*)")
 
 
 @dataclass(frozen=True)
@@ -61,56 +57,21 @@ def create(layout: Layout, name: str, description: str | None) -> Path:
 @contextmanager
 def opened(source: str) -> Iterator[list[Package]]:
     """The skills in a folder or a git repository."""
-    if (local := at_home(source).absolute()).exists():
-        yield _packages(local.parent if local.name.lower() == "skill.md" else local, source)
-        return
-    if not re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", source):
-        raise UsageError(f"{source} is neither a folder nor a git URL.")
-    page = _TREE_PAGE.fullmatch(source)
-    url, branch, inner = page.groups() if page else (source, None, "")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        clone = Path(
-            scratch, re.sub(r"[^\w-]", "", re.split(r"[/:]", url.rstrip("/").removesuffix(".git"))[-1]) or "skill"
-        )
-        command = [
-            "git",
-            "clone",
-            "--quiet",
-            "--depth=1",
-            *([f"--branch={branch}"] if branch else []),
-            "--",
-            url,
-            str(clone),
-        ]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
-        except (FileNotFoundError, subprocess.TimeoutExpired) as error:
-            raise RemitError(f"Cannot clone {url}: git is not installed, or took over five minutes.") from error
-        if done.returncode:
-            raise RemitError(f"Cannot clone {url}: {' '.join(done.stderr.split())[:300]}")
-        if not (clone / inner).resolve().is_relative_to(clone.resolve()):
-            raise UsageError(f"{inner} leads out of the repository.")
-        yield _packages(clone / inner, source)
-
-
-def _entries(folder: Path) -> Iterator[Path]:
-    for place, folders, names in os.walk(folder):
-        folders[:] = sorted(set(folders) - _LEFT_OUT)
-        links = [name for name in folders if Path(place, name).is_symlink()]
-        yield from (Path(place, name) for name in sorted({*names, *links} - _LEFT_OUT))
+    with folders.opened(source) as folder:
+        yield _packages(folder.parent if folder.name.lower() == "skill.md" else folder, source)
 
 
 def _packages(folder: Path, source: str) -> list[Package]:
     packages: dict[str, Package] = {}
     homes: list[Path] = []
-    for path in _entries(folder):
+    for path in folders.entries(folder):
         if path.name.lower() != "skill.md" or path.is_symlink() or any(map(path.is_relative_to, homes)):
             continue
         homes.append(home := path.parent)
         name = home.resolve().name
         if skills.valid_name(own := skills.plain(skills.load(path, name).meta.get("name"))):
             name = own
-        entries = {each.relative_to(home).as_posix(): each for each in _entries(home)}
+        entries = {each.relative_to(home).as_posix(): each for each in folders.entries(home)}
         links = [name for name, each in entries.items() if each.is_symlink() or not each.is_file()]
         files = {skills.FILE if each == path else key: each for key, each in entries.items() if key not in links}
         if (size := sum(each.stat().st_size for each in files.values())) > MAX_BYTES:

@@ -24,6 +24,7 @@ _GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {
     "Passages": (PARAGRAPHS, 6),
     "Past conversations": (("turn",), 3),
 }
+_AMONG = {"library": ("Skills", "Tools"), "memory": ("Passages", "Past conversations")}
 OF_ONE_KIND = 12
 NOTHING = "Nothing matches. Try other words."
 
@@ -72,8 +73,9 @@ def _earlier(query: str, history: str) -> list[str]:
 
 
 def find_tool(finder: Finder, listener: Listener) -> Tool:
-    def search(query: str, kind: Kind | None, scope: Searching, record: str) -> Output:
+    def search(query: str, kind: Kind | None, among: str | None, scope: Searching, record: str) -> Output:
         groups = {f"{kind.capitalize()}s": ((kind,), OF_ONE_KIND)} if kind else _GROUPS
+        groups = {title: _GROUPS[title] for title in _AMONG[among]} if among else groups
         finder.refresh([each for kinds, _ in groups.values() for each in kinds], listener)
         found, cited = {}, list[str]()
         for title, (kinds, most) in groups.items():
@@ -89,13 +91,16 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
     async def run(arguments: dict[str, Any], scope: Scope) -> Output:
         searching = cast(Searching, scope)
         record = searching.record()
-        return await in_thread(lambda: search(arguments["query"], arguments.get("kind"), searching, record))
+        kind, among = arguments.get("kind"), arguments.get("among")
+        return await in_thread(lambda: search(arguments["query"], kind, among, searching, record))
 
+    kinds = {"kind": {"type": "string", "enum": list(KINDS)}}
     return Tool(
         "find",
         "Search for skills, more tools, notes, files and past conversations. "
         "Try it before saying that you cannot do something.",
-        parameters({"query": "string"}, {"kind": {"type": "string", "enum": list(KINDS)}}),
+        parameters({"query": "string"}, kinds | {"among": {"enum": list(_AMONG)}}),
         Effect.NONE,
         run,
+        short=parameters({"query": "string"}, kinds),
     )

@@ -1,6 +1,5 @@
 """Write the action sheet from the journal."""
 
-import re
 from datetime import datetime, timedelta
 
 from remit.store import sheet
@@ -8,7 +7,7 @@ from remit.store.journal import Journal
 from remit.store.layout import SHEET, Layout
 from remit.store.marks import Marks
 from remit.store.merging import lines_of
-from remit.store.sections import Section, inline, visible
+from remit.store.sections import Section, fenced, inline, visible
 from remit.triggers import actions
 from remit.triggers.actions import Action
 
@@ -22,10 +21,11 @@ def _open(action: Action, mark: bool | None, now: datetime) -> str:
     proposed, expires = (each.astimezone(now.tzinfo) for each in (action.proposed, asked.expires))
     carried = f"from {proposed:%a %d %b}, " * (proposed.date() < now.date())
     source = f" It was proposed after reading {inline(asked.lowered_by)}." if asked.lowered_by else ""
-    preview = visible(asked.preview)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", preview))])
     box = {True: "x", False: "-", None: " "}[mark]
-    quoted = [f"{inline(asked.tool)}; {carried}expires {expires:%a %d %b}.{source}", fence, *preview.split("\n"), fence]
+    quoted = [
+        f"{inline(asked.tool)}; {carried}expires {expires:%a %d %b}.{source}",
+        *fenced(visible(asked.preview)).split("\n"),
+    ]
     return "\n".join([f"- [{box}] {inline(action.title, 300)} `{asked.id}`", *(f"  {line}" for line in quoted)])
 
 

@@ -220,6 +220,7 @@ class _Vetting:
             NOWHERE,
             *["telegram"] * bool(self.settings.telegram),
             *self.settings.webhooks,
+            *self.settings.plugins,
         ]
         if is_file(place):
             if self.layout.zone(self.trigger.folder / at_home(place), self.trigger.folder) is not Zone.WORKING:

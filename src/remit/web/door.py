@@ -1,4 +1,4 @@
-"""Who gets in: only the owner, and only from a page or a program that means to reach this service."""
+"""Who gets in: only the owner and their callers, and only from a page or a program that means to reach this service."""
 
 import hmac
 import re
@@ -11,12 +11,20 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from remit.api.callers import Callers, RefusedError
+from remit.core import caller
 from remit.core.record import digest
 from remit.store import service_files
 from remit.store.files import write_atomically
 from remit.store.layout import Layout
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+_PROTOCOLS: dict[str, caller.Door] = {
+    "/mcp/": "mcp",
+    "/a2a/": "a2a",
+    "/.well-known/agent-card.json/": "a2a",
+    "/v1/": "chat",
+}
 TICKET_SECONDS = 120
 SESSION_SECONDS = 90 * 86_400
 _HEADERS = {
@@ -47,9 +55,12 @@ def _same(given: str, wanted: str) -> bool:
 
 
 class Door:
-    def __init__(self, app: ASGIApp, token: str, port: int, hosts: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self, app: ASGIApp, token: str, port: int, hosts: Callable[[], Collection[str]], callers: Callers
+    ) -> None:
         """`hosts` are further names under which it is reached."""
         self._app, self._token, self._port, self._hosts = app, token, port, hosts
+        self._callers = callers
         # Browsers send a cookie to every port of its host, so it is not the token, and not enough to change anything.
         self._cookie, self._session = f"remit-{port}", digest(f"session {token}")
         self._key = digest(f"console {token}")  # that takes this too, which a page keeps where only its origin can look
@@ -76,7 +87,10 @@ class Door:
         if path == "/health" or (path.startswith("/hooks/") and method == "POST"):  # a webhook is signed
             return None
         scheme, _, offered = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(offered.strip(), self._token):
+        offered = offered.strip() * (scheme.lower() == "bearer")
+        if door := next((door for start, door in _PROTOCOLS.items() if f"{path}/".startswith(start)), None):
+            return self._admit(request, offered, door)
+        if _same(offered, self._token):
             return None
         if (path, method) == ("/", "GET") and self._lets_in(request.query_params):
             response, secure = RedirectResponse(f"/#key={self._key}", 303), headers.get("x-forwarded-proto") == "https"
@@ -91,6 +105,19 @@ class Door:
             text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
             return refusal(401, text) if "hx-request" in headers else PlainTextResponse(text, 401)
         return refusal(401, "This needs the owner's token. `remit service status` shows where it is.")
+
+    def _admit(self, request: HTTPConnection, token: str, door: caller.Door) -> Response | None:
+        """With the owner's own token, it is still a program that speaks."""
+        try:
+            if not token:
+                raise RefusedError("This needs a token. The owner makes one with `remit token issue`.")
+            own = _same(token, self._token)
+            request.scope["caller"] = (
+                self._callers.described(door, door) if own else self._callers.bearer_of(token, door)
+            )
+        except RefusedError as error:
+            return refusal(401, str(error))
+        return None
 
     def _lets_in(self, query: Mapping[str, str]) -> bool:
         if not (parts := re.fullmatch(r"([0-9]{1,12})\.(\w+)\.\w+", given := query.get("ticket", ""))):

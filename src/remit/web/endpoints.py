@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Message
 
 from remit.api.service import Service
 from remit.api.triggers import BackloggedError, UnsignedError
@@ -50,6 +51,16 @@ async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
         if len(data) > most:
             raise TooLargeError(f"A body may have {most:,} bytes.")
     return bytes(data)
+
+
+async def buffered(request: Request, most: int = LARGEST_BODY) -> Request:
+    """The same request, for a library that would read a body of any size."""
+    body = await body_of(request, most)
+
+    async def again() -> Message:
+        return {"type": "http.request", "body": body}
+
+    return Request(request.scope, again)
 
 
 async def object_in(request: Request) -> dict[str, Any]:

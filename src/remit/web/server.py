@@ -17,7 +17,7 @@ from remit.api.service import Service
 from remit.core.errors import UsageError
 from remit.store import service_files
 from remit.store.files import write_atomically
-from remit.web import oversight, runs, stream, terminals  # noqa: F401 (they add their endpoints)
+from remit.web import completions, oversight, protocols, runs, stream, terminals  # noqa: F401 (they add their endpoints)
 from remit.web.console.site import Console
 from remit.web.door import Door, token_of
 from remit.web.endpoints import OBJECT, endpoint, having
@@ -81,12 +81,12 @@ async def serving(
     """Leaving it stops the service's work first, so that whoever waits for a run is told how it stands."""
     layout, token = service.runtime.layout, token_of(service.runtime.layout)
     routes = [each.route(service) for each in endpoint.endpoints] + (terminals.routes(service, carry) if carry else [])
-    routes += (console := Console(service)).routes()
+    routes += [*(console := Console(service)).routes(), *protocols.routes(service)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: console.trouble})
     with _bound(service.settings.service.port if port is None else port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
-        door = Door(app, token, port, lambda: service.settings.service.hosts)
+        door = Door(app, token, port, lambda: service.settings.service.hosts, service.workspace.callers)
         quiet = {
             "log_config": None,
             "access_log": False,

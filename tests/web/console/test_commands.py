@@ -23,7 +23,7 @@ def test_a_run_is_shared_as_one_file_with_its_children_and_no_key(cli, root, mon
     put(root, {name: start + key + ends.get(name, "") for name, (start, key) in KEYS.items()})
     reads = [("read", {"path": name}) for name in KEYS]
     cli.script(
-        [*reads, ("use", {"name": "login", "arguments": {"password": "open sesame"}})], f"Größe: {Path.home()}/x"
+        [*reads, ("use", {"name": "login", "arguments": {"api_keys": ["open sesame"]}})], f"Größe: {Path.home()}/x"
     )
     assert cli("run", f"Read them. Mine is {KEYS['a.env'][1]}").status == 0
     monkeypatch.setenv("LATER_TOKEN", KEYS["e.txt"][1])
@@ -62,3 +62,33 @@ def test_open_starts_the_service_if_need_be_and_never_shows_the_token(cli, root,
                 assert httpx2.get(link, trust_env=False).status_code == 401
         finally:
             service.terminate()
+
+
+LABELLED = [
+    "**Password:** X",
+    "**Password**: X",
+    "The password is X",
+    "| Password | X |",
+    "Wifi password (guest): X",
+    "Password:\nX",
+    "machine h login me password X",
+    "DB_PASSWORD=ab&X",
+    '{"password": "it\'s X"}',
+    r"{\"password\": \"X\"}",
+    "pass: X",
+    "<password>X</password>",
+    "'password' => 'X'",
+    'password: str = "X"',
+    "SECRET_KEY_BASE=X",
+    "Pwd=X;",
+    "curl -u me:X h",
+    "Password: correct horse X",
+    "PASSWORD=a;X",
+    "Authorization: Basic X",
+    "api key: `X`",
+]
+
+
+@pytest.mark.parametrize("text", LABELLED)
+def test_what_is_labelled_as_a_secret_is_masked(text):
+    assert "Hunter2" not in mask_by_shape(text.replace("X", "Hunter2"))

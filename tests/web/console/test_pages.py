@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 from showroom import SCREENS, furnished
@@ -183,3 +185,29 @@ async def test_a_task_is_written_and_moves_across_the_board(root, scripted, brow
     await tab.page.set_viewport_size(SCREENS["phone"])
     await tab.press("Result")
     await tab.shows("Swept.")
+
+
+async def test_pressing_again_while_it_is_under_way_does_nothing(root, scripted, browse):
+    release = asyncio.Event()
+
+    async def slow(view):
+        await release.wait()
+        return "Fired."
+
+    put(root, trigger("job", "every: 1h"))
+    tab = await browse(workspace := scripted(slow), "/library/triggers/job")
+    for _ in range(2):
+        await tab.page.locator("#fire").press("Enter")
+        await tab.shows("running", "#firings")
+    release.set()
+    await tab.shows("done", "#said")
+    await tab.page.reload()
+    assert len(workspace.triggers.history("job")) == 1
+
+
+@pytest.mark.alters_record
+async def test_a_conversation_opens_after_its_patch_was_forgotten(scripted, browse):
+    workspace = scripted(call("write", path="SOUL.md", content="Quilliam is my dentist."), "Proposed.")
+    run = await workspace.run("Note it")
+    workspace.memory.forget("Quilliam")
+    await (await browse(workspace, f"/chat/{run.id}")).shows("Note it")

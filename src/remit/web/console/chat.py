@@ -1,17 +1,19 @@
 """The chat. A conversation's address is any of its runs."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from starlette.datastructures import UploadFile
 
-from remit.api.attachments import keep_upload
+from remit.api.attachments import attachment, keep_upload
 from remit.core.contract import MAIN
-from remit.core.errors import UsageError
+from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.record import fingerprint
 from remit.core.run import Run
 from remit.engine.approvals import pending
+from remit.engine.patches import Proposal
 from remit.engine.recorder import id_for
 from remit.store import agents
 from remit.store.layout import DEFAULTS
@@ -25,6 +27,12 @@ ATTACHED = Path("work", "attached")
 def _last(visit: Visit, run: str) -> Run:
     records = visit.runtime.records
     return records.get(records.last_turn(records.top_of(records.id_of(run))))
+
+
+def _patches(visit: Visit, turns: list[Run]) -> Iterator[Proposal]:
+    for name in (name for each in turns for name in each.patches):
+        with suppress(NotFoundError):  # it was forgotten
+            yield visit.runtime.patches.get(name)
 
 
 async def _page(visit: Visit, turns: list[Run], **values: object) -> Page:
@@ -55,7 +63,7 @@ async def chat(visit: Visit, run: str) -> Page:
         "here": runtime.records.id_of(run),
         "more": most + 4 * TURNS if turns[0].previous else None,
         "approvals": [each for each in pending(runtime.journal, last.id) if each.expires > runtime.clock()],
-        "patches": {name: runtime.patches.get(name) for each in turns for name in each.patches},
+        "patches": {each.id: each for each in _patches(visit, turns)},
         "draft": visit.upkeep.drafts.get(last.id),
         "ours": last.id in runtime.driving,
     }
@@ -76,12 +84,14 @@ async def send(visit: Visit) -> Done:
         raise UsageError("Say what to do with it." if uploads else "Say what you want done.")
     if not runtime.records.exists(name := id_for("request", key)):
         last, workspace = _last(visit, after) if after else None, visit.workspace
-        if last and last.status is Status.RUNNING:
-            await visit.service.cancel(last.id)
         with suppress(UsageError):  # its folder has gone
             workspace = workspace.at(last.contract.folder) if last and last.contract.folder else workspace
         files, agent = await _kept(visit, key, uploads), visit.text("agent") or None
         try:
+            if last and last.status is Status.RUNNING:
+                for path in files:  # one that is no good must not cost the run
+                    attachment(path, runtime.layout, runtime.labels, workspace.folder)
+                await visit.service.cancel(last.id)
             await visit.service.begun(
                 lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
             )

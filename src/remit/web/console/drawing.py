@@ -21,7 +21,7 @@ from remit.context.account import Account
 from remit.core.trust import Trust
 from remit.core.view import Layer
 from remit.store.files import shown
-from remit.store.sections import visible
+from remit.store.sections import exactly, visible
 from remit.store.skills import plain
 from remit.triggers.files import Trigger
 from remit.web.console import diffs, prose
@@ -106,6 +106,7 @@ def _environment() -> Environment:
         shown=lambda path, folder: shown(path, Path(folder)),
         plain=plain,
         ticks=_ticks,
+        exactly=exactly,
         is_file=os.path.isfile,
         schedule=_schedule,
         prose=prose.prose,

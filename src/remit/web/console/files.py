@@ -37,6 +37,8 @@ def _back(visit: Visit, name: str) -> str:
 async def edit(visit: Visit) -> Page:
     name, start = visit.text("name"), ""
     if kind := _NEW.get(visit.text("new")):
+        if forms.slug(name) == "index":
+            raise UsageError('"index" is kept for lists of other files. Choose another name.')
         name, start = (each.format(forms.slug(name)) for each in kind)
     if not (opened := Editor(visit.runtime).open(name)).editable:
         raise UsageError(f"{opened.name} cannot be edited here. Open it in your own editor.")

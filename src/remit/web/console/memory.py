@@ -1,5 +1,6 @@
 """Memory: search it, see why a note is believed, and correct it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from remit.api.editing import Editor
@@ -52,8 +53,9 @@ async def note(visit: Visit) -> Page:
     found, ties = grounds.note, memory.graph(grounds.note.name)
     own = {found.name, found.card.title}
     around = visit.runtime.finder(visit.workspace.folder).notes(lambda cards, _: _neighbours(cards, own, ties))
-    opened = Editor(visit.runtime).open(found.name)
-    body = front_matter.parse(opened.text).body.lstrip("\n")
+    opened, body = None, "It is too large to show here."
+    with suppress(UsageError):
+        body = front_matter.parse((opened := Editor(visit.runtime).open(found.name)).text).body.lstrip("\n")
     line = [*(each.note for each in grounds.earlier), found, *(each.note for each in grounds.later)]
     values = {"grounds": grounds, "note": found, "versions": line, "opened": opened}
     return Page("note", values | {"around": around, "drawn": around[:MOST_DRAWN], "body": body})

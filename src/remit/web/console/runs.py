@@ -10,7 +10,6 @@ from starlette.responses import Response
 from remit.api.editing import Editor
 from remit.api.story import story
 from remit.api.wording import counted
-from remit.core import events as ev
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.grant import Limits
@@ -24,6 +23,7 @@ from remit.web.console.visits import Done, Page, Visit, route
 
 ROWS, STEPS = 50, 50  # on a page
 KINDS = {"request": "Yours", "trigger": "Triggered", "action": "Actions", "child": "Children", "upkeep": "Upkeep"}
+KINDS |= {"mcp": "Over MCP", "a2a": "Over A2A", "chat": "From a chat front end"}
 
 
 def as_they_stand(visit: Visit, rows: Sequence[Row]) -> list[Row]:
@@ -43,7 +43,8 @@ async def runs(visit: Visit) -> Page:
     )
     older = url("runs", q=query, **chosen, before=rows[ROWS - 1].place) if len(rows) > ROWS else None
     options = {
-        "status": {each: each.capitalize() for each in Status if each is not Status.INTERRUPTED},
+        "status": {each: each.capitalize() for each in Status if each is not Status.INTERRUPTED}
+        | {Status.RUNNING: "Running or interrupted"},
         "kind": KINDS,
         "agent": {each: each for each in agents},
     }
@@ -78,14 +79,10 @@ async def draft(visit: Visit, run: str) -> Page | Response:
 
 @route("GET /runs/{run}/steps/{step:int}")
 async def step_page(visit: Visit, run: str, step: int) -> Page:
-    events = visit.workspace.events(run)
-    replies = [each for each in events if isinstance(each.payload, ev.Replied)]
-    if not 1 <= step <= len(replies):
-        raise NotFoundError(f"That run has {counted(len(replies), 'step')}.")
-    name = events[0].run
-    told = story(turns(visit.runtime.journal, name), range(step, step + 1))
-    view = visit.runtime.recorder().load(name, replies[step - 1].sequence).projection.view()
-    return Page("step", {"run": told.run, "chapter": told.chapters[-1], "view": view})
+    told = story(turns(visit.runtime.journal, visit.runtime.records.id_of(run)), range(step, step + 1))
+    if not 1 <= step <= len(told.run.steps):
+        raise NotFoundError(f"That run has {counted(len(told.run.steps), 'step')}.")
+    return Page("step", {"run": told.run, "chapter": told.chapters[-1], "view": told.chapters[-1].seen})
 
 
 @route("GET /runs/{run}/shared")

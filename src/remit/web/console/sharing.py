@@ -13,7 +13,7 @@ from remit.api.provenance import Node
 from remit.api.story import Story, story
 from remit.api.workspace import Workspace
 from remit.core.events import Event
-from remit.core.secrets import MASK, mask_by_shape
+from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.engine.recorder import turns
 from remit.store import service_files
 from remit.web.console.drawing import STATIC, draw
@@ -37,17 +37,12 @@ class _Masker:
                 text = self._secrets.mask(value)
                 return self._home.sub("~", mask_by_shape(text.replace(self._token, MASK) if self._token else text))
             case dict():
-                return {self(key): self._named(key, each) for key, each in value.items()}
+                return {self(key): MASK if names_a_secret(str(key)) else self(each) for key, each in value.items()}
             case list() | tuple():
                 return type(value)(map(self, value))
             case _ if fields := getattr(type(value), "model_fields", None):
                 return value.model_copy(update={name: self(getattr(value, name)) for name in fields})
         return value
-
-    def _named(self, key: str, value: Any) -> Any:
-        """As an argument that is called password."""
-        secret = isinstance(value, str) and mask_by_shape(f'{key}: "{value}"') == f'{key}: "{MASK}"'
-        return MASK if secret else self(value)
 
     def event(self, event: Event) -> Event:
         return replace(event, payload=self(event.payload), sources=self(event.sources))
@@ -60,7 +55,11 @@ def page(workspace: Workspace, run: str) -> str:
     def masked(node: Node) -> Node:
         told = None
         if node.run:
-            stories.append(told := story([list(map(mask.event, each)) for each in turns(runtime.journal, node.run.id)]))
+            *earlier, own = turns(runtime.journal, node.run.id)
+            stories.append(told := story([*earlier, list(map(mask.event, own))]))
+            for view in filter(None, (chapter.view for chapter in told.chapters)):  # it names parts of earlier turns
+                view.parts[:] = [replace(each, name=mask(each.name), why=mask(each.why)) for each in view.parts]
+            told.lowered_by = mask(told.lowered_by)
             told.run.status = node.run.status
         return Node(
             told.run if told else None, mask(node.contract), mask(node.returned), list(map(masked, node.children))

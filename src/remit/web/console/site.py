@@ -13,7 +13,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import Message
 
 from remit.api.service import Service
 from remit.core.errors import RemitError, UsageError
@@ -24,7 +23,7 @@ from remit.web.console.drawing import STATIC, draw
 from remit.web.console.keeping_up import Upkeep
 from remit.web.console.visits import Done, Handler, Page, Visit, route
 from remit.web.door import refusal
-from remit.web.endpoints import LARGEST_BODY, as_json, body_of, status_of
+from remit.web.endpoints import LARGEST_BODY, as_json, buffered, status_of
 
 LARGEST_UPLOAD = 50_000_000
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -40,13 +39,8 @@ async def _given(request: Request) -> FormData:
         raise UsageError("The address has a null character in it.")
     if request.method != "POST":
         return FormData(request.query_params.multi_items())  # type: ignore[arg-type]
-    body = await body_of(request, LARGEST_UPLOAD)
-
-    async def again() -> Message:
-        return {"type": "http.request", "body": body}
-
     try:
-        form = await Request(request.scope, again).form(max_files=50, max_part_size=LARGEST_BODY)
+        form = await (await buffered(request, LARGEST_UPLOAD)).form(max_files=50, max_part_size=LARGEST_BODY)
     except (HTTPException, ValueError) as error:
         raise UsageError(f"The form cannot be read: {getattr(error, 'detail', error)}") from error
     return FormData([*request.query_params.multi_items(), *form.multi_items()])

@@ -106,8 +106,17 @@ document.addEventListener(
 
 let once = nonce(); // a message that is sent twice is one run
 
-document.addEventListener("htmx:config:request", ({ detail: { ctx } }) => {
+const underWay = new WeakSet(); // pressing one of these again does nothing
+let leaving = false;
+
+document.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => underWay.delete(ctx.sourceElement));
+window.addEventListener("pageshow", () => (leaving = false));
+
+document.addEventListener("htmx:config:request", (event) => {
+  const { ctx } = event.detail;
   if (ctx.request.method !== "POST") return;
+  if (leaving || underWay.has(ctx.sourceElement)) return event.preventDefault();
+  if (ctx.sourceElement.type !== "checkbox") underWay.add(ctx.sourceElement);
   ctx.request.headers["X-Remit-Key"] = localStorage.remitKey ?? "";
   if (ctx.sourceElement.id === "composer") ctx.request.body.set("once", once);
 });
@@ -133,6 +142,7 @@ document.addEventListener("htmx:after:request", (event) => {
   source.removeAttribute("data-unsaved");
   if (to) {
     sessionStorage.said = said;
+    leaving = !document.querySelector("[data-unsaved]"); // else the browser asks, and they may stay
     return location.assign(to);
   }
   if (source.matches("form")) {
@@ -205,7 +215,7 @@ document.addEventListener("keydown", (event) => {
     menu.open = false;
     menu.firstElementChild.focus();
   } else if (key === "Escape") {
-    target.id === "message" ? byId("stop")?.click() : say();
+    byId("failed").firstChild ? say() : target.id === "message" && byId("stop")?.click();
   } else if (key === "Enter" && target.matches("textarea")) {
     const sends = target.id === "message" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches;
     if (!(sends || event.ctrlKey || event.metaKey)) return;
