@@ -121,9 +121,9 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
                 journal.execute("BEGIN")  # what it reads from here on is of this moment
                 events = journal.execute("SELECT coalesce(max(id), 0) FROM events").get
                 _mirror(root, copy, known)
-            with closing(apsw.Connection(str(copy / STATE / "journal.db"))) as saved:
-                with saved.backup("main", journal, "main") as copying:
-                    copying.step()
+            saved = apsw.Connection(str(copy / STATE / "journal.db"))
+            with closing(saved), saved.backup("main", journal, "main") as copying:
+                copying.step()
         files = sum(mark != "folder" for mark in known.values())
         about = {"files": files, "events": events, "origin": str(root), "made": runtime.clock().isoformat()}
         Path(scratch, MANIFEST).write_text(json.dumps({"format": FORMAT} | about))

@@ -18,8 +18,9 @@ from remit.models.endpoints import HOSTED
 from remit.store import folders, forms, front_matter, skills
 from remit.store.files import describe, size_text
 from remit.store.layout import DEFAULTS
+from remit.store.merging import rewritten
 from remit.store.notes import ONE_CLAIM
-from remit.store.text import NotTextError, decode, detect
+from remit.store.text import decode, detect
 
 LARGEST = 5_000_000  # bytes of one file
 DEEPEST = 6  # folders above a skill
@@ -99,6 +100,10 @@ def without_secrets(name: str, server: Mapping[str, Any], known: Secrets) -> tup
         entry["args"] = [referred(word, name, f"ARG{n}", secret=flagged[n - 1]) for n, word in enumerate(words, 1)]
     entry |= {key: referred(entry[key], name, key) for key in ("url", "command") if key in entry}
     return entry, needed
+
+
+def _our_placeholders(text: str) -> str:
+    return re.sub(r"\{baseDir\}|\$\{HERMES_SKILL_DIR\}", "${CLAUDE_SKILL_DIR}", text)
 
 
 class Converter:
@@ -191,33 +196,16 @@ class Converter:
                 target = (
                     f"skills/{name}/{skills.FILE if path == folder / file else path.relative_to(folder).as_posix()}"
                 )
-                files[target] = self.copied(
-                    path,
-                    lambda text: (
-                        text.replace("{baseDir}", "${CLAUDE_SKILL_DIR}").replace(
-                            "${HERMES_SKILL_DIR}", "${CLAUDE_SKILL_DIR}"
-                        )
-                        if path.suffix == ".md"
-                        else text
-                    ),
-                )
+                files[target] = self.copied(path, _our_placeholders if path.suffix == ".md" else str)
                 scripts |= {target} if path.stat().st_mode & 0o100 else set()
         self.plan.add(folder, Item("skill", name, files, scripts=frozenset(scripts), note=self.inert(skill.body)))
 
     def copied(self, path: Path, change: Callable[[str], str] = str) -> bytes:
         """Byte for byte, unless it holds a key."""
-        if not (encoding := detect(data := self.data(path))):
+        if not detect(data := self.data(path)):
             return data
-        try:
-            text = encoding.decode(data)
-            changed = (
-                self.masked(change(text), path, prose=False)
-                if not re.search("[\ud800-\udfff]", text)
-                else self.masked(change(decode(data, path)), path, prose=False)
-            )
-            return data if changed == text else encoding.encode(changed)
-        except UnicodeError as error:
-            raise NotTextError("it is damaged") from error
+        changed = self.masked(change(text := decode(data, path)), path, prose=False)
+        return data if changed == text else rewritten(data, changed)
 
     @staticmethod
     def inert(body: str) -> str:

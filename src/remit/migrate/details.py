@@ -1,4 +1,4 @@
-"""Find personal details in text, and put placeholders in their place. It goes by form and by what the workspace knows."""
+"""Put placeholders in the place of personal details, which are known by their form or from the workspace."""
 
 import re
 from collections import Counter
@@ -9,18 +9,26 @@ from remit.core.secrets import MASK, Secrets, mask_keys
 
 _CAPITAL = r"[A-Z\u00c0-\u00de\u0100-\u017f](?:['\u2019][A-Z])?[a-z\u00df-\u017f]+(?:-?[A-Z][a-z\u00df-\u017f]+)?"
 _JOINED = r"(?:(?:van|von|de|del|da|di|al|bin|der|den|la|le) )*"
-_STREET = r"(?:Street|St|Road|Rd|Lane|Ln|Avenue|Ave|Boulevard|Blvd|Drive|Dr|Way|Close|Court|Ct|Place|Pl|Square|Terrace|Row|Crescent|Gardens|Parkway|Highway)\b"
+_STREET = (
+    r"(?:Street|St|Road|Rd|Lane|Ln|Avenue|Ave|Boulevard|Blvd|Drive|Dr|Way|Close|Court|Ct|Place|Pl|Square|Terrace|Row"
+    r"|Crescent|Gardens|Parkway|Highway)\b"
+)
 _POSTCODE = r"(?:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d|(?:[A-Z]{2} )?\d{4,5}(?:-\d{4}| [A-Z]{2})?)\b"
-_TOWN = rf"(?:,?\s+(?:(?:Apt|Flat|Suite|Unit)\.? \w+,? )?(?:(?:{_CAPITAL},? ){{0,3}}{_POSTCODE}(?: {_CAPITAL})?|(?<=, ){_CAPITAL}))?"
+_TOWN = (
+    rf"(?:,?\s+(?:(?:Apt|Flat|Suite|Unit)\.? \w+,? )?"
+    rf"(?:(?:{_CAPITAL},? ){{0,3}}{_POSTCODE}(?: {_CAPITAL})?|(?<=, ){_CAPITAL}))?"
+)
 # In order: one that comes earlier may hold what looks like a later one.
 FORMS = {
     "EMAIL": r"(?<![\w.+-])(?!git@)[\w.+-]+@(?!example\.(?:com|org|net)\b)(?:[\w-]+\.)+[^\W\d_]{2,}",
-    "ACCOUNT": r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}(?: ?[A-Z\d]{1,3})?\b|\b(?:\d{4}[ -]){3}\d{4}\b|\b\d{3}-\d{2}-\d{4}\b",
+    "ACCOUNT": r"\b[A-Z]{2}\d{2}(?: ?[A-Z\d]{4}){3,7}(?: ?[A-Z\d]{1,3})?\b"
+    r"|\b(?:\d{4}[ -]){3}\d{4}\b|\b\d{3}-\d{2}-\d{4}\b",
     "ADDRESS": rf"(?:\b\d{{1,5}}[A-Za-z]?,? (?:(?:{_CAPITAL}|\d+(?:st|nd|rd|th)|[NSEW]\.?) ){{1,3}}{_STREET}"
     rf"|\b{_CAPITAL}[ -]?(?i:stra(?:ß|ss)e|str\.|weg|gasse|platz|allee|straat|laan|gatan|vej) \d{{1,4}}[a-z]?\b"
     rf"|\b\d{{1,4}},? (?i:rue|avenue|boulevard) (?:[\w']+ ){{0,2}}?{_CAPITAL}"
     rf"|\b(?:Via|Calle|Rua|Avenida) (?:\w+ ){{0,2}}{_CAPITAL},? \d{{1,4}}\b|\bP\.? ?O\.? Box \d+){_TOWN}",
-    "PHONE": r"(?<![\w.+/-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}|\(?0[1-9](?:[ ()/-]{0,2}\d){7,11}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4})(?![\w-]|\.\d)",
+    "PHONE": r"(?<![\w.+/-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}"
+    r"|\(?0[1-9](?:[ ()/-]{0,2}\d){7,11}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4})(?![\w-]|\.\d)",
 }
 _TITLED = re.compile(rf"\b(?:Dr|Mr|Mrs|Ms|Prof|Herr|Frau|Mme)\.? ({_CAPITAL}(?: {_JOINED}{_CAPITAL}){{0,2}})")
 _NAMED = re.compile(rf"(?<![\w-]){_CAPITAL}(?: (?:[A-Z]\. )?{_JOINED}{_CAPITAL})*(?![\w-])")
@@ -32,9 +40,9 @@ _DOUBTFUL = {
     "a number": r"(?<![\w.])\d{6,}(?![\w.])|\b\d{1,3}(?:\.\d{1,3}){3}\b",
     "perhaps a key": r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{24,}(?![\w-])",
 }
-_COMMON = """january february march april may june july august september october november december monday tuesday wednesday
-thursday friday saturday sunday english german french spanish european american markdown python java javascript linux
-windows google microsoft apple github git docker slack telegram claude code remit excel word gmail new york london"""
+_COMMON = """january february march april may june july august september october november december
+monday tuesday wednesday thursday friday saturday sunday english german french spanish european american markdown python
+java javascript linux windows google microsoft apple github git docker slack telegram claude code remit excel gmail"""
 PLACEHOLDER = re.compile(r"__([A-Za-z]+(?:_\d+)?)__")
 
 

@@ -110,7 +110,7 @@ def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
     touched = str(table(config, "meta").get("lastTouchedVersion", ""))
     if tuple(map(int, re.findall(r"\d+", touched)[:2])) > NEWEST and not anyway:
         raise UsageError(
-            f"OpenClaw {touched} wrote {file}, and this Remit knows up to {NEWEST[0]}.{NEWEST[1]}. --anyway reads it as that."
+            f"OpenClaw {touched} wrote {file}. Remit knows up to {NEWEST[0]}.{NEWEST[1]}; --anyway reads it as that."
         )
     convert, defaults = Converter(plan, "openclaw", config), table(config, "agents", "defaults")
 
@@ -151,9 +151,9 @@ def _ours(names: Any) -> list[str]:
 
 
 def _agents(convert: Converter, home: Path, file: Path, config: dict[str, Any]) -> tuple[dict[str, str], Path]:
-    """The default one becomes the workspace itself, and each other an agent. Returns their names here, and its folder."""
+    """The default one becomes the workspace, and each other an agent. Returns their names here, and its folder."""
     agents = table(config, "agents", "entries") or {
-        e.get("id"): e for e in listed(table(config, "agents").get("list")) if isinstance(e, dict)
+        str(e.get("id")): e for e in listed(table(config, "agents").get("list")) if isinstance(e, dict)
     }
     first = next(
         (name for name in agents if table(agents[name]).get("default")),

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
@@ -18,11 +19,12 @@ from remit.core.trust import Trust
 from remit.guard.rules import compile_rules
 from remit.migrate import changes
 from remit.migrate.changes import Held, Setting
-from remit.store import control_files, mcp_config
+from remit.store import control_files, front_matter, mcp_config
 from remit.store.artifacts import without_comments
 from remit.store.files import write_atomically
 from remit.store.layout import DEFAULTS, IDENTITY_FILES, real
 from remit.store.merging import rewritten
+from remit.store.notes import with_keys
 from remit.store.settings import Rules, Settings
 from remit.store.text import decode
 
@@ -98,12 +100,18 @@ class Plan:
             ):
                 raise UsageError(f"{name} is taken by something else")
             elif not path.exists():
-                if item.kind in ("agent", "job"):
-                    Editor(self.workspace._runtime).vet(
-                        path, data, data, alone=item.kind == "job" and len(item.files) == 1
-                    )
+                if item.kind in ("agent", "job") and name.endswith(".md"):
+                    self._vet_file(item, path, data)
                 new = True
         return new
+
+    def _vet_file(self, item: Item, path: Path, data: bytes) -> None:
+        """A job is tried without the agent and the script that come with it, which are not there yet."""
+        meta = front_matter.parse(text := decode(data, path)).meta
+        coming = {"agent": None} if not self.is_free(f"agents/{meta.get('agent')}.md") else {}
+        stand_ins = {key: "true" for key in ("script", "guard") if key in meta and item.scripts}
+        tried = with_keys(text, coming | stand_ins).encode()
+        Editor(self.workspace._runtime).vet(path, tried, tried, alone=item.kind == "job")
 
     def _vet(self, setting: Setting) -> None:
         if setting.kind == "server":
