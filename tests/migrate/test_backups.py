@@ -13,7 +13,7 @@ from remit import Trust, Workspace
 
 
 @pytest.mark.parametrize("place", ["desk", "elsewhere"])
-def test_a_restored_workspace_verifies_and_carries_on(root, cli, tmp_path, place):
+def test_a_restored_workspace_verifies_and_carries_on(root, cli, tmp_path, monkeypatch, place):
     put(root, {"inbox/mail.md": "Odd words.", "SOUL.md": "Be kind.\n"})
     (root / "link").symlink_to("inbox")
     writes = [
@@ -28,6 +28,7 @@ def test_a_restored_workspace_verifies_and_carries_on(root, cli, tmp_path, place
     run = cli.apart("run", "Work", "--json").json["run"]
     archive = cli.apart("backup", "--json").json["path"]
     assert str(root) not in archive.removesuffix(".tar.gz").rpartition("/")[0]
+    monkeypatch.chdir(tmp_path)
     shutil.rmtree(root)
     root.mkdir()
 
@@ -43,7 +44,8 @@ def test_a_restored_workspace_verifies_and_carries_on(root, cli, tmp_path, place
     assert workspace.oversight.trust_of("copy.md").trust is Trust.UNTRUSTED
     assert workspace.why("copy.md").sources[0].name == run
     workspace.oversight.accept(workspace.oversight.patches()[0].id)
-    assert cli("approve", workspace.approvals()[0].id, "-w", new, "--json").json["answer"] == "Done."
+    result = cli("approve", workspace.approvals()[0].id, "-w", new)
+    assert result.out == "Done.\n", result
     assert (new / "SOUL.md").read_text() == "Be dry.\n" and (new / "after.md").exists() and (tmp_path / "far").exists()
     assert new == root or not list(root.iterdir())
     assert "not empty" in cli("restore", archive, "-w", new).err
