@@ -329,6 +329,71 @@ async def test_hermes_is_converted_and_its_hook_still_blocks(bring, hermes, root
     assert "Not today" in (await workspace.run("Write")).attempts[0].result.text
 
 
+def test_a_secret_is_left_behind_however_it_is_written(bring, tmp_path, root, cli):
+    env = {"DB_PASSWORD": 98761234, "A_TOKEN": f"${{A_TOKEN:-{OPAQUE}}}", "PORT": "${PORT:-80}"}
+    servers = {
+        "a": {"command": "a", "env": env},
+        "b": {"url": f"https://me:{OPAQUE}@h.invalid/${{TEAM}}"},
+        "c": {"url": "https://h.invalid/?token=${T}&x=1", "headers": {"Authorization": "Bearer ${T}"}},
+    }
+    fine = ['tell -H "Authorization: Bearer $T"', 'PGPASSWORD="$P" psql']
+    commands = [f"tell -H 'Authorization: Bearer {OPAQUE}'", f"API_TOKEN={OPAQUE} tell", *fine]
+    settings = {
+        "permissions": {"allow": [f"Bash(PGPASSWORD={OPAQUE} psql:*)"], "deny": ["Bash(login --password *)"]},
+        "hooks": {"Stop": [{"hooks": [{"command": each} for each in commands]}]},
+    }
+    files = {"settings.json": json.dumps(settings), ".claude.json": json.dumps({"mcpServers": servers})}
+    put(source := tmp_path / "source", files)
+    assert "holds a secret" in bring("claude-code", source, source)["why"]("rules.allow")
+    assert json.loads((root / "mcp.json").read_text())["mcpServers"] == servers | {
+        "a": {"command": "a", "env": env | {"DB_PASSWORD": "${DB_PASSWORD}", "A_TOKEN": "${A_TOKEN}"}},
+        "b": {"url": "${B_URL}"},
+    }
+    assert [each["value"]["command"] for each in cli("held", "--json").json] == fine
+    assert "login --password *" in (root / "remit.toml").read_text()
+
+
+def test_hermess_settings_mean_what_they_do_there(bring, tmp_path, root):
+    config = "model: big\napprovals: {mode: off}\nmcp_servers: {a: {command: a, enabled: no}}\n"
+    put(source := tmp_path / "source", {"config.yaml": config + "hooks: {post_tool_call: {command: lone}}"})
+    plan = bring("hermes", source, source)
+    assert json.loads((root / "mcp.json").read_text())["mcpServers"]["a"]["disabled"]
+    assert plan["why"]("approvals.mode") and plan["why"]("model big") and plan["items"][-1]["kind"] == "hook"
+
+
+def test_a_projects_other_instructions_and_named_arguments_come_along(bring, tmp_path, root):
+    command = "---\narguments: [issue, branch]\n---\nFix $issue on $branch, not $issues."
+    files = {".claude/CLAUDE.md": "Use pnpm.", "CLAUDE.local.md": "Port 81.", ".claude/commands/fix.md": command}
+    put(project := tmp_path / "shop", files)
+    assert not bring("claude-code", project, project)["skipped"]
+    for name, text in (
+        ("shop-conventions", "Use pnpm."),
+        ("shop-local", "Port 81."),
+        ("fix", "Fix $ARGUMENTS[0] on $ARGUMENTS[1], not $issues."),
+    ):
+        assert text in (root / "skills" / name / "SKILL.md").read_text()
+
+
+def test_a_hook_with_a_relative_path_is_held_with_a_caution(bring, tmp_path, cli):
+    hooks = {"Stop": [{"hooks": [{"command": "sh .claude/a.sh"}, {"command": "sh ~/.claude/a.sh"}]}]}
+    put(source := tmp_path / "source", {"settings.json": json.dumps({"hooks": hooks})})
+    bring("claude-code", source, source)
+    assert ["relative path" in each["caution"] for each in cli("held", "--json").json] == [True, False]
+
+
+def test_code_in_a_memory_stays_in_one_note(bring, tmp_path, root):
+    code = "To deploy:\n\n```sh\n# first\nmake a\n\nmake b\n```"
+    put(source := tmp_path / "source", {"workspace/MEMORY.md": f"## Work\n{code}\n\n#ops is the channel.\n+ Be quick."})
+    bring("openclaw", source, source)
+    notes = sorted(path.read_text().partition("\n---\n")[2].strip() for path in root.glob("memory/imported/*/*.md"))
+    assert notes == ["Work: #ops is the channel.", "Work: Be quick.", f"Work: {code}"]
+
+
+def test_a_damaged_record_of_imports_is_explained(hermes, root, cli):
+    put(root, {".remit/imported.json": "{"})
+    assert "imported.json is damaged" in cli("import", "hermes").err
+
+
 def test_what_the_workspace_has_is_kept(hermes, root, cli):
     put(root, {"SOUL.md": b"Be exact.\r\n", "skills/rss/SKILL.md": "Mine.", "remit.toml": '# mine\ntimezone = "UTC"\n'})
     skipped = json.dumps(cli("import", "hermes", "--yes", "--json").json["skipped"])
@@ -354,6 +419,8 @@ def test_what_the_workspace_has_is_kept(hermes, root, cli):
         ("openclaw", {"openclaw.json": "{meta: {lastTouchedVersion: '2027.1.2'}}"}, "--anyway"),
         ("openclaw", {"openclaw.json": "{$include: 'openclaw.json'}"}, "includes itself"),
         ("openclaw", {"state/openclaw.sqlite": "cut off" * 99, "workspace/SOUL.md": "x"}, "damaged, or newer"),
+        ("claude-code", {"settings.json": "[1]", "CLAUDE.md": "x"}, "no settings by name"),
+        ("hermes", {"config.yaml": "timezone=UTC", "SOUL.md": "x"}, "no settings by name"),
         ("claude-code", {"settings.json": "{", "CLAUDE.md": "x"}, "settings.json cannot be read"),
     ],
 )

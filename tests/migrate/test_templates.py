@@ -132,6 +132,15 @@ def test_a_workspace_starts_from_one_with_everything_that_acts_off(template, cli
     assert workspace._runtime.settings.hooks.Stop and workspace._runtime.settings.telegram
 
 
+def test_a_hook_or_a_rule_that_spells_out_a_key_stays_behind(root, cli, tmp_path):
+    rules = f'[rules]\nallow = ["shell(PGPASSWORD={KEYS[2]} psql *)", "shell(make *)"]\n'
+    hooks = (f'[[hooks.Stop]]\ncommand = "API_TOKEN={each} tell"\n' for each in (KEYS[2], "$MINE"))
+    put(root, {"remit.toml": rules + "".join(hooks)})
+    assert len(cli("export", "--template", tmp_path / "shared", "--json").json["left_out"]) == 2
+    text = (tmp_path / "shared" / "remit.toml").read_text()
+    assert KEYS[2] not in text and "make *" in text and "$MINE" in text
+
+
 def test_a_wrong_place_or_a_newer_template_is_an_error(root, cli, tmp_path):
     put(tmp_path, {"newer/remit-template.json": '{"format": 2}', "full/a": "x"})
     for arguments, says in (
@@ -139,6 +148,7 @@ def test_a_wrong_place_or_a_newer_template_is_an_error(root, cli, tmp_path):
         (("export", "--template", tmp_path / "full"), "new or empty"),
         (("init", "--from", tmp_path / "newer", "-w", tmp_path / "new"), "newer Remit"),
         (("init", "--from", tmp_path / "full", "-w", tmp_path / "new"), "no template"),
+        (("export", "--template", tmp_path / "t", "-w", tmp_path / "new"), "no workspace"),
         (("init", "--from", "nowhere", "-w", tmp_path / "new"), "neither a folder"),
     ):
         assert says in cli(*arguments).err

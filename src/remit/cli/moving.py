@@ -19,6 +19,7 @@ from remit.store.files import at_home, size_text
 from remit.store.layout import Layout, real
 
 if TYPE_CHECKING:
+    from remit.api.workspace import Workspace
     from remit.migrate.plans import Plan
 
 held = App(name="held", help="Review the rules, hooks, servers and settings that an import or a template left off.")
@@ -134,6 +135,13 @@ def report_template(plan: "Plan", answers: Mapping[str, str], where: Where) -> N
     _next_steps(plan, where)
 
 
+def _existing(where: Where) -> "Workspace":
+    """Opening one makes it, so a mistyped name would give an empty copy."""
+    if not (root := Layout.select(where.workspace).root).is_dir():
+        raise UsageError(f"There is no workspace {root}.")
+    return where.open()
+
+
 def export(*, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ...] = (), where: Where = WHERE) -> None:
     """Write a copy to share: skills, agents, triggers and settings, with placeholders for personal details.
 
@@ -144,7 +152,7 @@ def export(*, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ..
     """
     from remit.migrate import exporting
 
-    report = exporting.export(where.open(), here() / at_home(template), replace=replace, keep=keep)
+    report = exporting.export(_existing(where), here() / at_home(template), replace=replace, keep=keep)
     if where.json:
         return print_json(asdict(report))
     for heading, rows in (
@@ -211,9 +219,7 @@ def backup(file: Path | None = None, /, *, where: Where = WHERE) -> None:
     """
     from remit.migrate import backups
 
-    if not (root := Layout.select(where.workspace).root).is_dir():
-        raise UsageError(f"There is no workspace {root}.")
-    workspace = where.open()
+    root = (workspace := _existing(where)).path
     folder = root.parent if real(here()).is_relative_to(root) else here()
     name = f"{root.name}-{workspace.oversight.local(workspace._runtime.clock()):%Y%m%d-%H%M%S}.tar.gz"
     target = here() / at_home(file) if file else folder

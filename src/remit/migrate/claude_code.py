@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import UsageError
-from remit.migrate.converting import SECRET_FILES, Converter, Whose, listed, loaded, table
+from remit.migrate.converting import SECRET_FILES, Converter, Whose, listed, settings_in, table
 from remit.migrate.plans import Plan
 from remit.store import front_matter
 from remit.store.files import at_home
@@ -45,15 +45,14 @@ def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
         any((top / each).exists() for each in _SIGNS) or (project / ".mcp.json" if project else state_file).exists()
     ):
         raise UsageError(f"{path} holds no set-up of Claude Code's. Name its .claude folder, or a project.")
-    settings = {each: table(loaded(each)) for each in (top / "settings.local.json", top / "settings.json")}
-    state, shared = table(loaded(state_file)), table(loaded(project / ".mcp.json")) if project else {}
+    settings = {each: settings_in(each) for each in (top / "settings.local.json", top / "settings.json")}
+    state, shared = settings_in(state_file), settings_in(project / ".mcp.json") if project else {}
     convert = Converter(plan, "claude-code", *settings.values(), state, shared)
     whose: Whose = "unknown" if project else "owner"  # anyone who can commit may have written a project's
 
     if project:
-        convert.leave(
-            project, dict.fromkeys(("CLAUDE.md", "CLAUDE.local.md"), "Remit reads a folder's CLAUDE.md where it is")
-        )
+        convert.leave(project, {"CLAUDE.md": "Remit reads a folder's CLAUDE.md where it is"})
+        _conventions(convert, project)
     else:
         convert.identity("AGENTS.md", top / "CLAUDE.md", lambda text: _with_imports(convert, text, top, HOPS))
     convert.skills_in(top / "skills")
@@ -84,6 +83,15 @@ def _with_imports(convert: Converter, text: str, folder: Path, hops: int) -> str
     return re.sub(r"(?s)```.*?```|`[^`\n]+`|(?<!\S)@(?P<path>\S*[\w/])", filled, text)
 
 
+def _conventions(convert: Converter, project: Path) -> None:
+    """Those that Remit does not read in the project's folder."""
+    for file, kind in ((project / ".claude" / "CLAUDE.md", "conventions"), (project / "CLAUDE.local.md", "local")):
+        with convert.trying(file):
+            if file.exists() and (body := convert.text(file).strip()):
+                about = f"How work is done in {project.name}. Use it when working on {project.name}."
+                convert.skill(file, "skill", f"{project.name}-{kind}", {"description": about}, body)
+
+
 def _rule(convert: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
     """One that holds only for some files is loaded only when it is needed."""
     if (paths := plain(parsed.meta.get("paths"))) or whose != "owner":
@@ -100,10 +108,14 @@ def _command(convert: Converter, file: Path, top: Path, parsed: front_matter.Par
         raise UsageError("the skill of that name takes its place")
     first = next((plain(each).lstrip("# ") for each in parsed.body.split("\n\n") if each.strip()), name)
     meta = {"description": plain(parsed.meta.get("description")) or first[:300]}
-    meta |= {"argument-hint": "[arguments]"} if re.search(r"\$\d\b", parsed.body) else {}
+    body, named = parsed.body, re.findall(r"\w+", plain(parsed.meta.get("arguments")))
+    for number, each in enumerate(named):
+        body = re.sub(rf"\${each}\b", f"$ARGUMENTS[{number}]", body)
+    if named or re.search(r"\$\d\b", body):
+        meta["argument-hint"] = " ".join(f"[{each}]" for each in named or ["arguments"])
     meta |= {key: parsed.meta[key] for key in ("argument-hint", "disable-model-invocation") if key in parsed.meta}
-    convert.skill(file, "command", name, meta, parsed.body)
-    if left := sorted(set(parsed.meta) - set(meta) - {"name"}):
+    convert.skill(file, "command", name, meta, body)
+    if left := sorted(set(parsed.meta) - set(meta) - {"name", "arguments"}):
         convert.plan.skip(f"{file}: {', '.join(left)}", "a skill grants and chooses nothing here")
 
 
@@ -162,6 +174,8 @@ def _hook(convert: Converter, file: Path, moment: str, group: dict[str, Any], ho
     command = " ".join([hook["command"], *map(shlex.quote, listed(hook.get("args")))])
     entry = {"matcher": group.get("matcher"), "command": command, "timeout": hook.get("timeout")}
     cautions = ["it would run for every call that it matches, whatever its `if` says"] * ("if" in hook)
+    if re.search(r"(?<!\S)\.(\.?|claude)/", command):
+        cautions.append("here it starts in the workspace, so its relative path will need changing")
     cautions += ["here, a failure of it blocks the call too"] * (moment == "PreToolUse")
     convert.setting(
         file, ("hooks", moment), {k: v for k, v in entry.items() if v}, held=True, caution="; ".join(cautions)

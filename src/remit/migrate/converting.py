@@ -51,6 +51,19 @@ def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
         ) from error
 
 
+def settings_in(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
+    if not isinstance(found := loaded(path, parse), dict | None):
+        raise UsageError(f"{path} cannot be read: it holds no settings by name. Nothing was imported.")
+    return found or {}
+
+
+def spells_a_secret(value: Any) -> bool:
+    """Whether a command, or an entry with one, has a key written out, and not only a variable that holds it."""
+    if isinstance(value, dict):
+        return any(map(spells_a_secret, value.values()))
+    return any(mask_by_shape(part) != part for part in re.split(r"""["']?\$(?:\{[^}]*\}|\S*)""", str(value)))
+
+
 def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
     """The values in a configuration whose keys say that they are secret."""
     if isinstance(value, dict):
@@ -70,8 +83,18 @@ def without_secrets(name: str, server: Mapping[str, Any], known: Secrets) -> tup
     needed: list[str] = []
 
     def referred(text: Any, *words: str, secret: bool = False) -> Any:
-        if not isinstance(text, str) or "${" in text or not text:
+        text = str(text) if secret and type(text) is int else text
+        if not isinstance(text, str) or not text:
             return text
+        if "${" in text:
+            for whole, key, default in re.findall(r"(\$\{(\w+):-([^}]+)\})", text):
+                if secret or names_a_secret(key) or spells_a_secret(default) or known.mask(default) != default:
+                    text = text.replace(whole, f"${{{key}}}")
+                    needed.append(key)
+            if not spells_a_secret(text) and known.mask(text) == text:
+                return text
+            needed.append(wanted := variable(*words))
+            return f"${{{wanted}}}"
         masked = mask_by_shape(known.mask(text))
         # A long word of letters and digits with no other sign is taken for a key too.
         masked = re.sub(
@@ -243,7 +266,9 @@ class Converter:
         self, source: object, key: tuple[str, ...], value: Any, *, held: bool = False, caution: str = ""
     ) -> None:
         written = json.dumps(value, ensure_ascii=False, default=str)
-        if key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written:
+        # A label alone is no reason to lose a rule that forbids something.
+        labelled = (key[0] == "hooks" or key == ("rules", "allow")) and spells_a_secret(value)
+        if labelled or (key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written):
             return self.plan.skip(f"{source}: {'.'.join(key)}", "an entry holds a secret")
         setting = Setting(key=key, value=value, origin=self.plan.origin, caution=caution)
         item = Item(

@@ -13,7 +13,7 @@ from typing import Any
 from remit.api.workspace import Workspace
 from remit.core.errors import RemitError, UsageError
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
-from remit.migrate.converting import LARGEST, SECRET_FILES, variable, without_secrets
+from remit.migrate.converting import LARGEST, SECRET_FILES, listed, spells_a_secret, variable, without_secrets
 from remit.migrate.details import PLACEHOLDER, Scrubber, ordinary_words
 from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, each_text
 from remit.store import folders, front_matter, mcp_config, settings_file, skills
@@ -85,7 +85,7 @@ def _personal_texts(root: Path) -> Iterator[str]:
             yield front_matter.parse(read_text(path)).body
 
 
-def _settings(workspace: Workspace, scrubber: Scrubber) -> dict[str, Any]:
+def _settings(workspace: Workspace, scrubber: Scrubber, report: Exported) -> dict[str, Any]:
     """What says how to reach the owner's accounts is asked for again, and a secret becomes a reference."""
 
     def blanked(value: Any, *key: str) -> Any:
@@ -113,6 +113,10 @@ def _settings(workspace: Workspace, scrubber: Scrubber) -> dict[str, Any]:
             for e in ([rules] if isinstance(rules, str) else rules)
             if not (isinstance(e, dict) and e.get("remembered"))
         ]
+    for top, name in [("rules", "allow"), *(("hooks", moment) for moment in settings.get("hooks", {}))]:
+        if telling := [each for each in listed(settings.get(top, {}).get(name)) if spells_a_secret(each)]:
+            settings[top][name] = [each for each in listed(settings[top][name]) if each not in telling]
+            report.left_out += [(f"remit.toml: an entry of {top}.{name}", "it holds a secret")] * len(telling)
     return {key: blanked(each, key) for key, each in settings.items() if key not in ("timezone", "service")}
 
 
@@ -139,7 +143,7 @@ def export(workspace: Workspace, target: Path, *, replace: Sequence[str] = (), k
     scrubber.know("HOME", str(Path.home()) if Path.home().name else "")
     scrubber.know("WORKSPACE", str(root))
     scrubber.learn(user, personal=True, owners=True)
-    settings, servers = _settings(workspace, scrubber), {}
+    settings, servers = _settings(workspace, scrubber, report), {}
     for name, entry in mcp_config.entries(runtime.layout.servers).items():
         servers[name], needed = without_secrets(
             name, {k: v for k, v in entry.items() if k != "remit"}, scrubber.secrets

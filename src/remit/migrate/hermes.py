@@ -10,7 +10,7 @@ from typing import Any
 
 from remit.core.errors import UsageError
 from remit.guard.hooks import HERMES_MOMENTS, HERMES_TOOLS
-from remit.migrate.converting import Converter, listed, loaded, table
+from remit.migrate.converting import Converter, listed, loaded, settings_in, table
 from remit.migrate.plans import Plan
 from remit.store.files import at_home
 
@@ -40,7 +40,10 @@ _LEFT = {
 def _yaml(text: str) -> Any:
     from ruamel.yaml import YAML
 
-    return YAML(typ="safe", pure=True).load(text)
+    # Hermes reads YAML 1.1, in which `enabled: no` is false.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)
+    return yaml.load(text)
 
 
 def _home() -> Path:
@@ -54,7 +57,7 @@ def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
     home = path or _home()
     if not any((home / each).exists() for each in ("config.yaml", "memories", "cron")):
         raise UsageError(f"{home} is no home of Hermes's: it has no config.yaml, memories or cron.")
-    config, jobs = table(loaded(file := home / "config.yaml", _yaml)), loaded(home / "cron" / "jobs.json") or []
+    config, jobs = settings_in(file := home / "config.yaml", _yaml), loaded(home / "cron" / "jobs.json") or []
     if isinstance(found := config.get("_config_version"), int) and found > NEWEST and not anyway:
         raise UsageError(f"{file} has version {found}, and this Remit knows up to {NEWEST}. --anyway reads it as that.")
     if not isinstance(jobs := jobs.get("jobs") if isinstance(jobs, dict) else jobs, list):
@@ -81,7 +84,7 @@ def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
             )
             convert.tool_filter(file, name, table(server, "tools"))
     for moment, hooks in table(config, "hooks").items():
-        for hook in listed(hooks):
+        for hook in [hooks] if isinstance(hooks, dict) else listed(hooks):
             with convert.trying(f"{file}: a {moment} hook"):
                 _hook(convert, file, moment, hook)
     convert.leave(home, _LEFT)
@@ -158,17 +161,19 @@ def _settings(convert: Converter, file: Path, config: dict[str, Any]) -> None:
         convert.setting(file, ("timezone",), zone)
     model = config["model"] if isinstance(config.get("model"), dict) else {"default": config.get("model")}
     if name := model.get("default"):
-        provider = model.get("provider")
-        convert.model(
-            file, [name if provider in (None, "auto", name.partition("/")[0]) and "/" in name else f"{provider}/{name}"]
-        )
+        provider = model.get("provider") or "auto"
+        whole = provider == "auto" or name.startswith(f"{provider}/")
+        convert.model(file, [name if whole else f"{provider}/{name}"])
     for name, command in table(config, "quick_commands").items():
         with convert.trying(source := f"{file}: quick command {name}"):
             if command.get("type") != "exec":
                 raise UsageError("it only stands for another command of Hermes's")
             meta = {"description": f"Run the command {name}.", "disable-model-invocation": True}
             convert.skill(source, "command", name, meta, f"Run this, and show its output:\n\n    {command['command']}")
-    if left := [key for key in config if key not in _READ]:
+    left = [key for key in config if key not in _READ]
+    for top, known in (("approvals", ("deny",)), ("skills", ("disabled", "external_dirs"))):
+        left += [f"{top}.{key}" for key in table(config, top) if key not in known]
+    if left:
         convert.plan.skip(f"{file}: {', '.join(map(str, left))}", "Remit has no such setting, or it is set by hand")
 
 

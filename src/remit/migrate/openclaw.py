@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from contextlib import closing
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -212,15 +213,22 @@ def _filled_in(text: str) -> str:
     return "\n".join(f"- {label}: {value.strip()}" for label, value in found)
 
 
+def _blocks(text: str) -> list[str]:
+    """Headings, paragraphs and the items of lists. Fenced code stays whole, with what introduces it."""
+    cuts = re.finditer(r"(?ms)\s*^[ \t]*(```|~~~).*?^[ \t]*\1|(?P<cut>\n\s*\n|^(?=[-*+] |#+ ))", text)
+    ends = [0, *(each.end() for each in cuts if each["cut"] is not None), len(text)]
+    return [block for start, end in pairwise(ends) if (block := text[start:end].strip())]
+
+
 def _memory(convert: Converter, place: Path) -> None:
     if (curated := place / "MEMORY.md").exists():
         with convert.trying(curated):
             text = re.sub(r"(?s)[ \t]*<!--.*?-->", "", convert.text(curated))
             entries, heading = [], ""
-            for block in filter(str.strip, re.split(r"(?m)\n\s*\n|^(?=[-*] |#)", text)):
-                title, _, rest = block.partition("\n") if block.startswith("#") else ("", "", block)
+            for block in _blocks(text):
+                title, _, rest = block.partition("\n") if re.match(r"#+ ", block) else ("", "", block)
                 heading = title.lstrip("# ").strip() * title.startswith("##") if title else heading
-                entries += [f"{heading}: " * bool(heading) + re.sub(r"^[-*] ", "", rest.strip())] * bool(rest.strip())
+                entries += [f"{heading}: " * bool(heading) + re.sub(r"^[-*+] ", "", rest.strip())] * bool(rest.strip())
             convert.entries(curated, entries, "owner")
     for path in sorted((place / "memory").rglob("*.md")):
         with convert.trying(path):

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from remit.api.editing import Editor
 from remit.api.workspace import Workspace
 from remit.core import events as ev
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import RemitError, StorageError, UsageError
 from remit.core.record import digest, fingerprint
 from remit.core.trust import Trust
 from remit.guard.rules import compile_rules
@@ -55,7 +55,10 @@ class Plan:
         self.already = 0
         self._taken: set[str] = set()
         ledger = self.layout.state / LEDGER
-        self._earlier: dict[str, str] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
+        try:
+            self._earlier: dict[str, str] = dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}
+        except (ValueError, TypeError) as error:
+            raise StorageError(f"{ledger} is damaged. Delete it; what the workspace has is kept.") from error
 
     def skip(self, what: object, why: str) -> None:
         self.skipped.append((str(what), why.rstrip(".")))
