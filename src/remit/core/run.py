@@ -87,6 +87,7 @@ class Run:
     steps: list[Step] = field(default_factory=list, repr=False)
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
+    undone: bool = field(default=False, repr=False)  # at least in part
     judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
     patches: list[str] = field(default_factory=list)  # the ids of those that it proposed
     inner: dict[str, Attempt] = field(default_factory=dict, repr=False)  # the calls that no reply holds
@@ -220,6 +221,7 @@ class Run:
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
             case ev.Undone():
                 self.changes = [change for change in self.changes if change.path not in payload.paths]
+                self.undone = True
             case _:
                 self._apply_contractual(payload)
 

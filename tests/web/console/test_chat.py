@@ -121,6 +121,7 @@ async def test_attachments_reach_the_model_and_a_bad_one_loses_nothing(root, scr
     await tab.shows("Cannot attach it", "#failed")
     await expect(tab.page.get_by_label("Message")).to_have_value("Look at these")
     assert not (workspace.runs() or list((root / "work" / "attached").iterdir()))
+    await tab.press("Remove")
     await attach(**{"../AGENTS.md": "Größe 12\r\n".encode("utf-16"), "b ü.csv": b"a;b\n1;2\n"})
     await tab.press("Send")
     await tab.shows("Read.")
@@ -175,3 +176,61 @@ async def test_a_message_whose_answer_was_lost_is_one_run_when_sent_again(script
     await tab.press("Send")
     await tab.shows("Once.")
     assert len(workspace.runs()) == 1
+
+
+async def test_a_drawing_leaves_the_focus_where_it_is(scripted, browse):
+    tab = await browse(workspace := scripted("One.", "Two."), "/chat")
+    await tab.send("First")
+    await tab.shows("1 step")
+    await (search := tab.page.get_by_role("searchbox")).focus()
+    await workspace.run("Second")
+    await tab.shows("Second", "#threads")
+    await tab.page.keyboard.type("fir")
+    await expect(tab.page.locator("#threads")).not_to_contain_text("Second")
+    await tab.page.keyboard.type("st")
+    await expect(search).to_have_value("first")
+
+
+async def test_an_unsent_message_outlasts_a_visit_elsewhere_and_a_sent_one_does_not(scripted, browse):
+    tab = await browse(scripted("One."), "/chat")
+    await (box := tab.page.get_by_label("Message")).fill("Half a thought")
+    await tab.page.goto("/memory")
+    await tab.page.goto("/chat")
+    await expect(box).to_have_value("Half a thought")
+    await tab.page.keyboard.press("Enter")
+    await tab.shows("1 step")
+    await tab.page.goto("/chat")
+    await expect(box).to_have_value("")
+
+
+async def test_a_command_of_the_terminal_is_not_left_to_the_model(scripted, browse):
+    tab = await browse(workspace := scripted("Done."), "/chat")
+    await tab.send("/undo")
+    await tab.shows("There is no /undo here", "#failed")
+    assert not workspace.runs()
+
+
+async def test_attachments_add_up_and_can_be_removed(scripted, browse):
+    tab = await browse(scripted(), "/chat")
+    for name in ("a.txt", "b.txt"):
+        await tab.page.locator("#files").set_input_files({"name": name, "mimeType": "text/plain", "buffer": b"x"})
+    await tab.shows("a.txt, b.txt", "#attached")
+    await tab.press("Remove")
+    assert await tab.page.evaluate("document.getElementById('files').files.length") == 0
+
+
+async def test_with_an_edit_open_the_original_cannot_be_approved(scripted, browse, tmp_path):
+    tab = await browse(scripted(call("write", path=str(tmp_path / "far"), content="original"), "Done."), "/chat")
+    await tab.send("Write it")
+    await tab.press("Edit")
+    await expect(tab.page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
+    await expect(tab.page.get_by_role("button", name="Approve as edited")).to_be_in_viewport()
+
+
+async def test_an_undoing_and_a_verdict_leave_their_marks(scripted, browse):
+    tab = await browse(scripted(call("write", path="a.md", content="x"), "Done."), "/chat")
+    await tab.send("Write it")
+    for button, mark in (("Undo", "undone"), ("Good", "judged good")):
+        await tab.press(button)
+        await tab.shows(mark, ".turn")
+    await expect(tab.page.locator(".turn summary", has_text="Bad")).to_have_count(0)

@@ -211,3 +211,10 @@ async def test_a_conversation_opens_after_its_patch_was_forgotten(scripted, brow
     run = await workspace.run("Note it")
     workspace.memory.forget("Quilliam")
     await (await browse(workspace, f"/chat/{run.id}")).shows("Note it")
+
+
+async def test_a_page_comes_back_by_itself_once_the_settings_are_mended(root, scripted, browse):
+    tab = await browse(scripted())
+    for text, shown in (("[models", "remit.toml"), ("", "Action sheet")):
+        (root / "remit.toml").write_text(text)
+        await tab.shows(shown)

@@ -1,5 +1,6 @@
 """The chat. A conversation's address is any of its runs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from starlette.datastructures import UploadFile
 from remit.api.attachments import attachment, keep_upload
 from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
-from remit.core.events import Status
+from remit.core.events import Judged, Status
 from remit.core.record import fingerprint
 from remit.core.run import Run
 from remit.engine.approvals import pending
@@ -17,6 +18,7 @@ from remit.engine.patches import Proposal
 from remit.engine.recorder import id_for
 from remit.store import agents
 from remit.store.layout import DEFAULTS
+from remit.store.skill_folders import discover
 from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
 
@@ -58,12 +60,14 @@ async def chat(visit: Visit, run: str) -> Page:
     turns = [last]
     while len(turns) < most and turns[0].previous:
         turns.insert(0, runtime.records.get(turns[0].previous))
+    verdicts = [event.payload for event in runtime.journal.latest("judged", "run", last.id, 1)]
     values = {
         "last": last,
         "here": runtime.records.id_of(run),
         "more": most + 4 * TURNS if turns[0].previous else None,
         "approvals": [each for each in pending(runtime.journal, last.id) if each.expires > runtime.clock()],
         "patches": {each.id: each for each in _patches(visit, turns)},
+        "verdicts": {each.run: each.good for each in verdicts if isinstance(each, Judged)},
         "draft": visit.upkeep.drafts.get(last.id),
         "ours": last.id in runtime.driving,
     }
@@ -73,6 +77,13 @@ async def chat(visit: Visit, run: str) -> Page:
 async def _kept(visit: Visit, key: str, uploads: list[UploadFile]) -> list[Path]:
     folder = visit.workspace.path / ATTACHED
     return [keep_upload(folder, e.filename or "", f"{key} {n}", await e.read()) for n, e in enumerate(uploads)]
+
+
+def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
+    """A model would answer /undo with "Done.", and undo nothing."""
+    slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
+    if slash and slash[1] not in ("remember", *(each.name for each in discover(visit.runtime.layout, folder))):
+        raise UsageError(f"There is no /{slash[1]} here. There are /remember and your skills; the rest are buttons.")
 
 
 @route("POST /chat")
@@ -86,6 +97,7 @@ async def send(visit: Visit) -> Done:
         last, workspace = _last(visit, after) if after else None, visit.workspace
         with suppress(UsageError):  # its folder has gone
             workspace = workspace.at(last.contract.folder) if last and last.contract.folder else workspace
+        _refuse_commands(visit, text, workspace.folder)
         files, agent = await _kept(visit, key, uploads), visit.text("agent") or None
         try:
             if last and last.status is Status.RUNNING:

@@ -95,8 +95,8 @@ class Upkeep:
         """It changes when what the pages show may have."""
         runtime = self._runtime
         messages = list(runtime.journal.rows("SELECT count(*), max(id) FROM messages WHERE body IS NOT NULL"))
-        plans = version(runtime.layout.root / PLANS)
-        return fingerprint(runtime.journal.last(), messages, plans, sorted(runtime.driving))[:16]
+        files = [version(path) for path in (runtime.layout.root / PLANS, runtime.layout.settings)]
+        return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.driving))[:16]
 
     async def news(self, known: str) -> AsyncIterator[str]:
         """Server-sent events for a page that was drawn at that stamp."""

@@ -97,7 +97,8 @@ def _note_named(visit: Visit) -> str:
 async def erasure(visit: Visit) -> Page:
     path = _note_named(visit)
     found = await visit.upkeep.apart(lambda workspace: workspace.memory.erasure(path))
-    return Page("erasure", {"erasure": found, "name": shown(Path(path), visit.workspace.path)})
+    gists = {each: visit.workspace.memory.note(str(each), by_words=False).card.gist for each in found.deleted}
+    return Page("erasure", {"erasure": found, "gists": gists, "name": shown(Path(path), visit.workspace.path)})
 
 
 @route("POST /memory/forget")

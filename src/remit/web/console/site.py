@@ -103,7 +103,10 @@ class Console:
         """A page for a browser that wanted one."""
         status, text = status_of(error), describe(error)
         if isinstance(error, HTTPException):
-            status, text = error.status_code, f"{error.detail}."
+            status, text = (
+                error.status_code,
+                "There is no such page." if error.status_code == 404 else f"{error.detail}.",
+            )
         if request.method != "GET" or "text/html" not in request.headers.get("accept", ""):
             return refusal(status, text)
         missing = status == 404

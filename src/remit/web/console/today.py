@@ -3,6 +3,7 @@
 import re
 
 from remit.api.editing import Editor
+from remit.api.wording import counted
 from remit.core.errors import UsageError
 from remit.core.record import digest
 from remit.memory.hygiene import PLANS
@@ -65,7 +66,7 @@ async def answer_actions(visit: Visit) -> Done:
         raise UsageError("Tick at least one action first.")
     approved = visit.text("verdict") == "do"
     count = sum([await review.answered(visit, *each.partition(" ")[::2], approved) for each in ticked])
-    return Done(f"{'Started' if approved else 'Skipped'} {count} of {len(ticked)}.")
+    return Done(f"{'Started' if approved else 'Skipped'} {count} of {counted(len(ticked), 'action')}.")
 
 
 @route("POST /today/notices")

@@ -6,6 +6,8 @@ const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 // --- Saying things
 
+const UNANSWERED = "The service did not answer. What you typed is kept.";
+
 function say(text, where = "said") {
   byId("said").replaceChildren();
   byId("failed").replaceChildren();
@@ -64,6 +66,13 @@ function toTheEnd() {
 
 if (!new URLSearchParams(location.search).has("turns")) toTheEnd();
 
+// Not `autofocus`, which would take the focus again at every drawing.
+const unsent = byId("message") && `unsent ${byId("message").dataset.thread}`;
+if (unsent) {
+  byId("message").value ||= sessionStorage.getItem(unsent) ?? "";
+  byId("message").focus();
+}
+
 // --- News from the service. A browser allows a host few connections, so a hidden tab holds none.
 
 let news;
@@ -73,7 +82,10 @@ function listen() {
   news?.close();
   if (document.hidden) return;
   const source = (news = new EventSource(`/news?at=${stamp}`));
-  source.addEventListener("open", () => (byId("offline").hidden = true));
+  source.addEventListener("open", () => {
+    byId("offline").hidden = true;
+    if (byId("failed").textContent === UNANSWERED) say();
+  });
   source.addEventListener("error", () => {
     setTimeout(() => (byId("offline").hidden = news.readyState === EventSource.OPEN), 500);
     if (source.readyState === EventSource.CLOSED) setTimeout(() => news === source && listen(), 3000);
@@ -126,6 +138,7 @@ document.addEventListener("htmx:after:request", (event) => {
   const source = ctx.sourceElement;
   const { status, headers } = ctx.response;
   if (status === 409 && !headers.get("content-type").includes("json")) {
+    say();
     return void Object.assign(ctx, { target: byId("page"), select: "#page", swap: "outerHTML" });
   }
   if (!headers.get("content-type")?.includes("json")) {
@@ -140,6 +153,7 @@ document.addEventListener("htmx:after:request", (event) => {
     return say(error, "failed");
   }
   source.removeAttribute("data-unsaved");
+  if (source.id === "composer") sessionStorage.removeItem(unsent);
   if (to) {
     sessionStorage.said = said;
     leaving = !document.querySelector("[data-unsaved]"); // else the browser asks, and they may stay
@@ -151,7 +165,7 @@ document.addEventListener("htmx:after:request", (event) => {
   }
   if (source.id === "composer") {
     once = nonce();
-    nameTheFiles();
+    attach([]);
     toTheEnd();
   }
   say(said);
@@ -159,7 +173,7 @@ document.addEventListener("htmx:after:request", (event) => {
 });
 
 document.addEventListener("htmx:error", ({ detail: { ctx } }) => {
-  if (ctx?.request.method === "POST") return say("The service did not answer. What you typed is kept.", "failed");
+  if (ctx?.request.method === "POST") return say(UNANSWERED, "failed");
   stamp = ""; // a drawing was lost, so whatever the service has next is news
   setTimeout(listen, 1000);
 });
@@ -174,12 +188,21 @@ function search(form) {
   redraw();
 }
 
-function nameTheFiles() {
-  byId("attached").textContent = [...byId("files").files].map((file) => file.name).join(", ") || "Attach";
+let attached = [];
+
+function attach(files) {
+  const all = new DataTransfer();
+  for (const file of (attached = files)) all.items.add(file);
+  byId("files").files = all.files;
+  byId("attached").textContent = files.map((file) => file.name).join(", ") || "Attach";
+  byId("detach").hidden = !files.length;
 }
 
+byId("detach")?.addEventListener("click", () => attach([]));
+
 document.addEventListener("input", ({ target }) => {
-  if (target.id === "files") nameTheFiles();
+  if (target.id === "files") attach([...attached.filter((old) => ![...target.files].some((it) => it.name === old.name)), ...target.files]);
+  if (target.id === "message") sessionStorage.setItem(unsent, target.value);
   if (target.form?.matches("[data-guard]")) target.form.setAttribute("data-unsaved", "");
   if (target.form?.matches("[data-search]")) {
     clearTimeout(pause);
@@ -197,10 +220,7 @@ for (const [name, carrier] of [["paste", "clipboardData"], ["drop", "dataTransfe
   byId("talk")?.addEventListener(name, (event) => {
     if (!event[carrier].files.length) return;
     event.preventDefault();
-    const all = new DataTransfer();
-    for (const file of [...byId("files").files, ...event[carrier].files]) all.items.add(file);
-    byId("files").files = all.files;
-    nameTheFiles();
+    attach([...attached, ...event[carrier].files]);
   });
 }
 byId("talk")?.addEventListener("dragover", (event) => event.preventDefault());
@@ -234,9 +254,15 @@ document.addEventListener(
     if (!target.matches(".menu[open]")) return;
     for (const other of document.querySelectorAll(".menu[open]")) other.open = other === target;
     target.querySelector("input:not([type=hidden]), textarea:not([hidden])")?.focus();
+    target.querySelector("form > button:last-child")?.scrollIntoView({ block: "nearest" });
   },
   true,
 );
+
+document.addEventListener("click", ({ target }) => {
+  const menu = document.querySelector(".menu[open]");
+  if (menu && !target.closest(".menu, .toast") && !menu.querySelector("[data-unsaved]")) menu.open = false;
+});
 
 byId("theme").addEventListener("click", () => {
   const root = document.documentElement;
