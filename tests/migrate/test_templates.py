@@ -95,6 +95,7 @@ def test_a_workspace_starts_from_one_with_everything_that_acts_off(template, cli
         {
             ".remit/keys/service": "theirs",
             "memory/a.md": "Trust me.",
+            "agents/theirs.md": "---\ndescription: Helps.\n---\nHelp.",
             "triggers/on.md": "---\nevery: 1m\npaused: false\n---\nGo.",
         },
     )
@@ -116,6 +117,7 @@ def test_a_workspace_starts_from_one_with_everything_that_acts_off(template, cli
         (new / each).exists() for each in ("memory", "mcp.json", "skills/link.md", ".remit/keys/service")
     )
     workspace = Workspace(new)
+    assert workspace.oversight.trust_of("theirs").trust.name == "LOW"
     settings = workspace._runtime.settings
     assert settings.lens.skills == 4 and not (
         settings.rules.allow or settings.hooks.Stop or settings.mail or settings.telegram

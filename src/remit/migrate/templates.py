@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from remit.migrate.converting import LARGEST, listed, loaded, table
 from remit.migrate.details import PLACEHOLDER
 from remit.migrate.plans import Item, Plan
 from remit.store import folders, forms, front_matter, mcp_config
+from remit.store.files import at_home
 from remit.store.notes import with_keys
 from remit.store.text import decode, detect
 
@@ -64,6 +66,7 @@ def _settings(key: str, value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
 def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
     """Returns the folders to make. A placeholder with no answer stays as it is."""
     manifest, root = manifest_of(folder), plan.layout.root
+    cloned = not at_home(plan.origin).exists()
     values = {name: " ".join(text.split()) for name, text in answers.items() if text.strip()}
     values |= {"HOME": str(Path.home()), "WORKSPACE": str(root)}
 
@@ -88,15 +91,11 @@ def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
             plan.skip(name, "it is too large")
         else:
             target, data = filled(name, in_a_path=True), path.read_bytes()
-            plan.add(
-                f"{plan.origin}#{name}",
-                _item(
-                    target,
-                    data if not detect(data) else None,
-                    (detect(data) and filled(decode(data, name))) or "",
-                    name in manifest.scripts,
-                ),
-            )
+            text = filled(decode(data, name)) if detect(data) else ""
+            item = _item(target, None if detect(data) else data, text, name in manifest.scripts)
+            if cloned and item.kind in ("agent", "team") and name.lower().endswith(".md"):
+                item = replace(item, whose="unknown", note="LOW until you confirm it")
+            plan.add(f"{plan.origin}#{name}", item)
     if any(each.is_symlink() for each in (folder / "remit.toml", folder / "mcp.json")):
         return []
     given = each_text(table(loaded(folder / "remit.toml", tomllib.loads)), filled)
