@@ -97,7 +97,7 @@ def test_help_imports_no_provider_library():
 @pytest.mark.needs("bash")
 def test_completion(cli):
     script = cli("completion", "bash").out + '\nCOMP_WORDS=(remit appr); COMP_CWORD=1; _remit; echo "${COMPREPLY[@]}"'
-    words = subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout.split()
+    words = subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout.split()
     assert sorted(words) == ["approvals", "approve"]
 
 

@@ -1,9 +1,11 @@
 import re
 
 import pytest
+from jsonschema import Draft202012Validator
 from support import agent, cast, failure_in, finding, put, results, seen, team, views_of
 
 from remit import Failure, Status, Trust, UsageError, call
+from remit.teams.drafts import SLUG
 
 REVIEWED = team("pair", "flow: review\nroles: [writer, reviewer]")
 
@@ -295,3 +297,8 @@ async def test_a_failure_does_not_carry_out_what_a_facades_rules_keep_in(scripte
     put(root, team("desk", """flow: sequence\nroles: [worker]\nfacade: {rules: [{cel: "!answer.contains('90k')"}]}"""))
     run = await scripted(cast(worker=["FAILED: the salary is 90k"])).run("Go.", agent="desk")
     assert run.failure is Failure.REPORTED and "90k" not in run.reason
+
+
+def test_a_drafted_name_is_one_plain_word():
+    fits = Draft202012Validator(SLUG).is_valid
+    assert fits("weekly-report") and not any(map(fits, ["report\n", "../report", "a b", ""]))

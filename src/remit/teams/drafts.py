@@ -22,7 +22,8 @@ CHECKS = {
     "description": "Each has one key: command, exists (a path), cel, cited, or verifier (a statement).",
 }
 CLAUSES = {"checks": CHECKS, "output_schema": "object", "tools": NAMES, "paths": NAMES}
-SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*(?![\\s\\S])", "maxLength": 60}
+# Python's $ lets a last line end through, and llama.cpp knows no look-ahead.
+SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$", "not": {"pattern": r"\s"}, "maxLength": 60}
 _TITLED = {"name": SLUG, "description": "string"}
 CONTRACT = parameters(
     _TITLED | {"task": "string", "checks": CHECKS | {"minItems": 1}},
