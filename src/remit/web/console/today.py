@@ -15,12 +15,15 @@ from remit.web.console.visits import Done, Page, Visit, route
 
 MOST_NOTICES = 20
 _ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")
+_SHOWN_LIVE = re.compile(r"(?m)^- .*\((?:tick it in actions\.md|`remit approvals`|`remit patches show ).*\)$")
+_EMPTIED = re.compile(r"(?m)^\*\*Waiting for you\*\*$(?!\n+- [^\[])")
 
 
 def _plans(visit: Visit) -> str:
-    """Without its front matter and title, and with every line where it is."""
+    """Without its front matter, its title and what the page lists as it is now. Every line stays where it is."""
     parsed = front_matter.parse(Editor(visit.runtime).open(PLANS).text)
-    return "\n" * (parsed.body_line - 1) + re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
+    body = re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
+    return "\n" * (parsed.body_line - 1) + _EMPTIED.sub("", _SHOWN_LIVE.sub("", body))
 
 
 @route("GET /")
