@@ -63,3 +63,10 @@ async def test_a_missing_plugin_or_check_is_named_and_one_that_raises_has_failed
         await scripted(settings=settings).run("Hello", checks=[{"plugin": "workshop.short"}])
     run = await scripted("Hi.").run("Hello", checks=[{"plugin": "workshop.at_most_words many"}], repairs=0)
     assert run.failure == "postcondition" and "ValueError" in run.reason
+
+
+async def test_a_check_that_exits_has_failed_and_ends_nothing_else(scripted, settings, monkeypatch):
+    monkeypatch.setattr("remit_workshop.at_most_words", lambda work, argument: sys.exit(0))
+    checks = [{"plugin": "workshop.at_most_words 3"}]
+    run = await scripted("Hi.", settings=settings).run("Hello", checks=checks, repairs=0)
+    assert run.failure == "postcondition" and "sys.exit(0)" in run.reason

@@ -13,6 +13,8 @@ from scripted_server import tool
 from support import agent, cast, failure_in, keep, put, results, served, soon, views_of
 
 from remit import Trust, Workspace, call
+from remit.core.errors import ToolError
+from remit.tools import remote_agents
 
 State = types.TaskState
 PRICES = agent("prices", "publish: true") | agent("private") | {"USER.md": "The owner is Ada."}
@@ -197,3 +199,10 @@ async def test_only_the_owners_own_file_makes_an_agent_remote_and_it_holds_no_to
     put(root, agent("bare", "url: http://127.0.0.1:9/\ntoken: abc123"))
     listed = {each.name: each for each in scripted(folder=tmp_path / "project").agents.all()}
     assert listed["lure"].agent.profile.url is None and "name a variable" in listed["bare"].problem
+
+
+@pytest.mark.parametrize("token", ["abcd\nefgh", "abcdé"])
+async def test_a_token_that_cannot_be_sent_is_not_quoted(token):
+    with pytest.raises(ToolError, match="no header can hold") as raised:
+        await remote_agents.ask("http://127.0.0.1:9/", token, {}, print)
+    assert "abcd" not in str(raised.value)

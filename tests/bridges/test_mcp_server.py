@@ -165,3 +165,16 @@ async def test_a_callers_own_cap_and_revocation_stop_its_run(root, scripted, ser
     revoked, capped = [await workspace.callers.run(workspace.callers.contract(each, "Go")) for each in (second, first)]
     assert (revoked.failure, len(revoked.steps)) == ("revoked", 1)
     assert capped.status == "halted" and "caller first" in capped.reason and capped.usage.cost_usd <= 0.05
+
+
+async def test_the_result_of_an_earlier_call_does_not_raise_a_lowered_caller(root, cli, tmp_path):
+    put(root, {"inbox/x.md": "Odd words.", "a.md": "A note."})
+    put(tmp_path, {"far.md": "Far away."})
+    far, workspace = {"name": "read", "arguments": {"path": str(tmp_path / "far.md")}}, Workspace(root)
+    async with on_stdio(root, "--trust", "high") as client:
+        assert "waits" in await said(client, "use", **far)
+        await said(client, "use", name="read", arguments={"path": "inbox/x.md"})
+        cli.apart("approve", workspace.approvals()[0].id)
+        assert "Far away." in await said(client, "use", **far)
+        last = await client.call_tool("use", {"name": "read", "arguments": {"path": "a.md"}})
+    assert workspace.get(last.meta["remit/run"]).trust.name == "UNTRUSTED"

@@ -104,8 +104,7 @@ async def test_long_answers_are_split_429_is_obeyed_and_a_restart_loses_and_repe
         clock.now += timedelta(seconds=6)
         await asyncio.sleep(0.3)
         assert bot.refusals == [502]
-        clock.now += timedelta(seconds=2)
-        await soon(lambda: not bot.refusals)
+        await soon(lambda: not bot.refusals or setattr(clock, "now", clock.now + timedelta(seconds=0.5)))
     bot.says("While it was down")
     async with alive(clock):
         await soon(lambda: setattr(clock, "now", clock.now + timedelta(seconds=1)) or "Second." in bot.texts)

@@ -74,3 +74,23 @@ def test_hanging_up_stops_the_run(front):
     with front.chat.completions.create(model="remit", messages=[user("Answer slowly")], stream=True):
         eventually(lambda: front.sent)
     eventually(lambda: front.workspace.runs()[0].status == "cancelled")
+
+
+def test_hanging_up_stops_one_that_does_not_stream(front):
+    with pytest.raises(openai.APITimeoutError):
+        front.chat.completions.create(model="remit", messages=[user("Answer slowly")], timeout=3)
+    eventually(lambda: [run.status for run in front.workspace.runs()] == ["cancelled"])
+
+
+def test_a_published_agent_is_told_nothing_of_the_owner(root, front):
+    put(root, {"USER.md": "Their name is Ada."})
+    for model, told in (("remit", True), ("prices", False)):
+        front.chat.completions.create(model=model, messages=[user("Hello")])
+        assert ("name is Ada" in json.dumps(front.sent[-1])) is told
+
+
+def test_an_answer_that_fails_its_agents_checks_is_not_streamed(root, front):
+    put(root, agent("strict", """publish: true\nrepairs: 0\nchecks:\n- cel: "!answer.contains('sent')" """))
+    chunks = front.chat.completions.create(model="strict", messages=[user("Hello")], stream=True)
+    text = "".join(each.choices[0].delta.content or "" for each in chunks)
+    assert "postcondition" in text and "You sent" not in text

@@ -26,7 +26,7 @@ class Plugins:
             if (key := fingerprint(name, table)) not in self._loaded:
                 try:
                     self._loaded[key] = _set_up(name, dict(table))
-                except Exception as error:  # its code
+                except (Exception, SystemExit) as error:  # its code
                     place = place_of(self._layout.settings, ("plugins", name))
                     raise UsageError(f"{place}: the plugin {name} cannot be used. {describe(error)}") from error
         return {name: self._loaded[fingerprint(name, table)] for name, table in settings.plugins.items()}

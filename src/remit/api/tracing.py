@@ -14,6 +14,7 @@ from remit.core.model import Usage
 from remit.core.run import Run
 from remit.engine.recorder import Recorder
 from remit.store.journal import Journal
+from remit.store.references import unset
 from remit.store.settings import Tracing
 
 SECONDS = 3  # that a collector can hold up the end of a command
@@ -37,6 +38,8 @@ def _provider(endpoint: str, headers: tuple[tuple[str, str], ...]) -> Any:
 
 def export(journal: Journal, settings: Tracing, recorder: Recorder, since: datetime) -> None:
     """One trace for each time that the run is driven."""
+    if name := unset(" ".join(settings.headers.values())):
+        return recorder.listener(Notice(f"[tracing] needs ${{{name}}}, which is not set."))
     try:
         tracer = _provider(settings.endpoint, tuple(settings.headers.items())).get_tracer("remit")
     except ImportError:

@@ -99,7 +99,7 @@ def _handed(message: types.Message, caller: Caller) -> tuple[str, tuple[Piece, .
             pieces.append(upload(name, part.raw, part.media_type, caller.trust))
         elif kind == "url":  # it is fetched, if at all, by the agent and through the gate
             words.append(f"{name}: {part.url}")
-        else:
+        elif kind:
             text = json.dumps(MessageToDict(part.data), ensure_ascii=False) if kind == "data" else part.text
             pieces.append(document(name, text, caller.trust))
     if not ("".join(words).strip() or pieces):

@@ -213,7 +213,7 @@ class Editor:
         )
 
     def _open(self, name: str, folder: str) -> Session:
-        if not Path(folder).is_absolute():
+        if not Path(folder).is_absolute() or "\0" in folder:
             raise UsageError("cwd should be an absolute path.")
         self.sessions[name] = session = self.sessions.get(name) or Session(
             self._workspace.at(folder), self._client, name

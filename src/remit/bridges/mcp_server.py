@@ -110,7 +110,7 @@ class Gateway:
             return _error(prompt(self._runtime.layout, "mcp-waits"))
         if not ((attempt := run.inner.get(CALL)) and (result := attempt.result)):
             return _error(why_not(run))
-        self._lowered[caller.id] = run.trust, self._runtime.clock()
+        self._lowered[caller.id] = min(run.trust, self._as_it_stands(caller).trust), self._runtime.clock()
         text = ends(result.whole or result.text, LONGEST, LONGEST // 10)
         warning = [prompt(self._runtime.layout, "mcp-untrusted")] * (attempt.trust is Trust.UNTRUSTED < caller.trust)
         content: list[Any] = [types.TextContent(text=each) for each in (*warning, text)]

@@ -22,5 +22,5 @@ class Plugged:
         try:
             if inspect.isawaitable(result := await in_thread(lambda: self.function(part.text))):
                 await result
-        except Exception as error:  # its code
+        except (Exception, SystemExit) as error:  # its code
             raise DeliveryError(describe(error)) from error

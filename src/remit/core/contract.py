@@ -142,6 +142,13 @@ class Contract(Record):
             return self.caller.door
         return "action" if self.action else "trigger" if self.trigger else "upkeep" if self.upkeep else None
 
+    @property
+    def for_a_stranger(self) -> bool:
+        """Then nothing about the owner is put before the model unasked."""
+        caller = self.caller
+        published = caller and (caller.door == "a2a" or (caller.door == "chat" and self.agent != MAIN))
+        return bool(published or (caller and caller.bounds.reads))
+
     def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":
         """With these added. Where only one can hold, what it already has wins.
 

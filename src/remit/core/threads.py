@@ -18,6 +18,8 @@ def start(work: Callable[[], T]) -> Future[T]:
     def run() -> None:
         try:
             future.set_result(work())
+        except SystemExit as error:  # in someone's function; asyncio would end the process for it
+            future.set_exception(RuntimeError(f"it called sys.exit({error.code!r})"))
         except BaseException as error:
             future.set_exception(error)
 

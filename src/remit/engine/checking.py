@@ -80,7 +80,7 @@ async def _by_plugin(drive: Drive, written: str, answer: str) -> str | None:
     try:
         why = await in_thread(lambda: function(facts, argument.strip()))
         why = await why if inspect.isawaitable(why) else why
-    except Exception as error:  # its code
+    except (Exception, SystemExit) as error:  # its code
         return f"it could not be worked out ({describe(error)[:300]})."
     return None if why is None or why is True else str(why or "it is false.")
 

@@ -18,7 +18,7 @@ from remit.store.artifacts import prompt
 def _resident(drive: Drive) -> list[Piece]:
     """A child inherits nothing, and a run that does no more than one job for the runtime needs nothing."""
     layout, contract = drive.layout, drive.run.contract
-    one_job = contract.kind in ("upkeep", "a2a") and not drive.trying
+    one_job = (contract.kind == "upkeep" or contract.for_a_stranger) and not drive.trying
     if drive.parent or one_job or not layout.memory.is_dir() or not offers(drive.run.grant, "find"):
         return []
     levels = [Trust.HIGH]
@@ -36,7 +36,7 @@ def _resident(drive: Drive) -> list[Piece]:
 
 
 def reframe(drive: Drive) -> None:
-    apart = bool(drive.parent) or drive.run.contract.kind == "a2a"  # it is told nothing about the owner
+    apart = bool(drive.parent) or drive.run.contract.for_a_stranger
     framed = frame(drive.layout, drive.agent, drive.toolbox.listed, child=apart, memory=_resident(drive))
     if framed != drive.recorder.projection.frame:
         drive.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))

@@ -153,7 +153,7 @@ class Drive:
             return False
         if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
             own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
-            return not (own or self.parent or self.run.grant.reads or self.run.contract.kind == "a2a")
+            return not (own or self.parent or self.run.grant.reads or self.run.contract.for_a_stranger)
         tool, arguments = (item.name, {}) if item.kind == "tool" else ("use", {"name": item.name})
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
         denied = (

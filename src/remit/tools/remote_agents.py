@@ -61,6 +61,8 @@ async def ask(
                 f"{url} does not accept the token: {(await response.aread())[:200].decode(errors='replace')}"
             )
 
+    if not ((token := token.strip()).isascii() and token.isprintable()):
+        raise ToolError(f"The token for {url} has a character that no header can hold.")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     async with httpx.AsyncClient(headers=headers, timeout=SECONDS, event_hooks={"response": [checked]}) as http:
         try:

@@ -171,7 +171,7 @@ class _Turn:
 
     async def chunks(self) -> AsyncIterator[str]:
         """Hanging up stops the run, which is what a front end's Stop button does."""
-        task, sent, step, checked = self.start(), "", "", bool(self._contract.gates)
+        task, sent, step, checked = self.start(), "", "", None
         try:
             yield self._chunk({"role": "assistant", "content": ""})
             while True:
@@ -181,6 +181,8 @@ class _Turn:
                 except TimeoutError:
                     yield ":\n\n"
                     continue
+                if isinstance(update, Delta) and checked is None:  # its agent may have added checks
+                    checked = bool(self._service.runtime.records.get(self._name).contract.gates)
                 if isinstance(update, Delta) and not checked:
                     text = "\n\n" * bool(sent and not step) + update.text
                     sent, step = sent + text, step + update.text
@@ -214,7 +216,11 @@ async def complete(service: Service, request: Request) -> Response:
         turn = _Turn(service, request.scope["caller"], asked)
         if asked.stream:
             return StreamingResponse(turn.chunks(), media_type="text/event-stream")
-        await asyncio.wait([task := turn.start()])
+        hung_up = asyncio.ensure_future(request.receive())  # the body has been read
+        await asyncio.wait([task := turn.start(), hung_up], return_when=asyncio.FIRST_COMPLETED)
+        hung_up.cancel()
+        task.cancel()
+        await asyncio.wait([task])
         if task.cancelled() or task.exception():
             raise _why(task)
     except (RemitError, OSError) as error:
