@@ -57,7 +57,7 @@ class Editor:
 
     def open(self, name: str | Path) -> Opened:
         """Any text of the workspace, or of a skill or agent that it uses, but for its control files."""
-        refusal = NotFoundError(f'"{str(name)[:200]}" is no file of the workspace that can be shown here.')
+        refusal = NotFoundError(f'"{str(name)[:200]}" cannot be shown here. If it exists, use your own editor.')
         try:
             path = self._root / name
             own = self._root / real(path).relative_to(DEFAULTS) if real(path).is_relative_to(DEFAULTS) else path

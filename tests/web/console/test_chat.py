@@ -222,6 +222,7 @@ async def test_attachments_add_up_and_can_be_removed(scripted, browse):
 async def test_with_an_edit_open_the_original_cannot_be_approved(scripted, browse, tmp_path):
     tab = await browse(scripted(call("write", path=str(tmp_path / "far"), content="original"), "Done."), "/chat")
     await tab.send("Write it")
+    await expect(tab.page).to_have_title("(1) Chat · Remit")
     await tab.press("Edit")
     await expect(tab.page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
     await expect(tab.page.get_by_role("button", name="Approve as edited")).to_be_in_viewport()

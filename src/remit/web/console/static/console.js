@@ -95,6 +95,7 @@ function listen() {
     const { waiting } = JSON.parse(event.data);
     stamp = event.lastEventId;
     Object.assign(byId("waiting"), { textContent: waiting, hidden: !waiting });
+    document.title = document.title.replace(/^(\(\d+\) )?/, waiting ? `(${waiting}) ` : "");
     if ("live" in byId("page").dataset) redraw();
   });
 }
