@@ -91,3 +91,8 @@ def invoked_skill(text: str, layout: Layout, folder: Path) -> list[Piece]:
     except RemitError as error:
         raise UsageError(str(error)) from error
     return [Piece(layer="skills", name=skill.name, text=body, why="the owner named it", trust=layout.trust(skill.path))]
+
+
+def is_invocable(name: str, layout: Layout, folder: Path) -> bool:
+    """Whether a run knows `/name`. To any other, such as /undo, a model would say "Done.", and do nothing."""
+    return name == "remember" or any(each.name == name for each in discover(layout, folder))

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api.attachments import attachment, keep_upload
+from remit.api.attachments import attachment, is_invocable, keep_upload
 from remit.api.reports import question
 from remit.api.service import Service, log
 from remit.bridges import pairing
@@ -22,7 +22,6 @@ from remit.store.artifacts import prompt
 from remit.store.files import describe, shown
 from remit.store.layout import real
 from remit.store.messages import INCOMING, Message, Queued
-from remit.store.skill_folders import discover
 
 TOGETHER = 0.5  # seconds in which a forwarded message or another file may follow its comment
 HELP = """Write as you would in the terminal, or send a file.
@@ -108,8 +107,7 @@ class Chat:
             return await self._commands[slash[1].lower()](queued, slash[2] or "")
         if queued.channel == self._pressed:
             return await self._press(*text.partition(" ")[::2])
-        skills = (each.name for each in discover(self._runtime.layout, self._workspace.folder))
-        if slash and slash[1] not in ("remember", *skills):
+        if slash and not is_invocable(slash[1], self._runtime.layout, self._workspace.folder):
             return f"There is no /{slash[1]} here.\n\n{HELP}"
         await asyncio.sleep(TOGETHER)
         typing = asyncio.create_task(self._typing())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.datastructures import UploadFile
 
-from remit.api.attachments import attachment, keep_upload
+from remit.api.attachments import attachment, is_invocable, keep_upload
 from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Judged, Status
@@ -18,7 +18,6 @@ from remit.engine.patches import Proposal
 from remit.engine.recorder import id_for
 from remit.store import agents
 from remit.store.layout import DEFAULTS
-from remit.store.skill_folders import discover
 from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
 
@@ -80,9 +79,8 @@ async def _kept(visit: Visit, key: str, uploads: list[UploadFile]) -> list[Path]
 
 
 def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
-    """A model would answer /undo with "Done.", and undo nothing."""
     slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
-    if slash and slash[1] not in ("remember", *(each.name for each in discover(visit.runtime.layout, folder))):
+    if slash and not is_invocable(slash[1], visit.runtime.layout, folder):
         raise UsageError(f"There is no /{slash[1]} here. There are /remember and your skills; the rest are buttons.")
 
 
