@@ -22,6 +22,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "Workspace": "api.workspace",
     "call": "models.scripted",
+    "experiment": "lab.study",
     "tool": "tools.functions",
 }
 __all__ = list(_HOMES)

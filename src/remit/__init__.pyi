@@ -13,6 +13,7 @@ from remit.core.run import Run as Run
 from remit.core.trust import Trust as Trust
 from remit.engine.approvals import Answer as Answer
 from remit.engine.approvals import Approval as Approval
+from remit.lab.study import experiment as experiment
 from remit.models.scripted import ScriptedModel as ScriptedModel
 from remit.models.scripted import call as call
 from remit.tools.functions import tool as tool

@@ -149,6 +149,7 @@ def equip(
         plugin_checks=plugin_checks,
         parent=parent,
         trying=parts.trying,
+        waived=parts.waived,
     )
     drive.commands.drive = drive
     return drive, driven

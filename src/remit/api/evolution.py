@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -20,7 +19,6 @@ from remit.core.record import digest
 from remit.core.run import Run
 from remit.engine.drive import Drive
 from remit.engine.patches import Sides
-from remit.engine.recorder import id_for
 from remit.evolve import cases, evaluating, evolving, report, splits, subjects
 from remit.evolve.cases import Split
 from remit.evolve.evaluating import Evaluation
@@ -30,7 +28,7 @@ from remit.evolve.trials import Opener
 from remit.models.scripted import no_model
 from remit.store import forms
 
-_ROOMY = {"minutes": 7 * 24 * 60}  # money and tokens are what bound it
+ROOMY = {"minutes": 7 * 24 * 60}  # money and tokens are what bound it
 
 
 class HaltedError(RemitError):
@@ -60,7 +58,7 @@ class Evolution:
 
     def _paying(self, terms: Terms, proposer: str | Model | None) -> Terms:
         """For the run that pays for the trials. With no `proposer`, it calls no model itself."""
-        limits = _ROOMY | {"usd": self._runtime.settings.evolve.usd} | dict(terms.limits)
+        limits = ROOMY | {"usd": self._runtime.settings.evolve.usd} | dict(terms.limits)
         return replace(terms, limits=limits, model=proposer)
 
     async def evaluate(
@@ -133,12 +131,7 @@ class Evolution:
             wanted.model_copy(update={"jobs": None}),
             models,
         )
-        names = (id_for("evolve", *same, attempt) for attempt in count())
-        run_id = next(
-            each
-            for each in names
-            if not runtime.records.exists(each) or runtime.journal.status(each) is not Status.DONE
-        )
+        run_id = runtime.records.unfinished_or_new("evolve", *same)
 
         async def work(drive: Drive) -> None:
             if not self._record_of(drive.run.id):  # else it was cut off at its very end

@@ -14,6 +14,7 @@ from remit.core.run import Run
 from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
+from remit.engine.drive import Guarantee
 from remit.engine.landing import Landing
 from remit.engine.patches import Patches
 from remit.engine.reckoning import Stores
@@ -50,12 +51,13 @@ from remit.triggers.actions import PROPOSE
 from remit.triggers.reminders import REMIND, SCHEDULE
 
 MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
-MOST_LISTED = 8  # of the caller's tools; with more, they go into the library
 
 
 class Parts:
     offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
     trying: Trying | None = None
+    waived: frozenset[Guarantee] = frozenset()
+    most_listed = 8  # of the caller's tools; with more, they go into the library
 
     def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
         layout.create()
@@ -102,7 +104,7 @@ class Parts:
         listed = [tool for tool in personal if tool.name in wanted]
         ours = [FETCH, SCRIPT, GRAPH, *([web_search_tool(settings.web)] if settings.web.search else [])]
         ours += [*(tool for tool in personal if tool.name not in wanted), *self.plugins.tools(settings)]
-        if len(self.tools) <= MOST_LISTED:
+        if len(self.tools) <= self.most_listed:
             return [*listed, *self.tools], ours
         return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
 

@@ -1,11 +1,13 @@
 """Look runs and approvals up in the journal."""
 
 from collections.abc import Callable, Iterator
+from itertools import count
 
 from remit.core.errors import NotFoundError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.approvals import Approval, all_pending
+from remit.engine.recorder import id_for
 from remit.engine.tree import lineage_of
 from remit.store.journal import Journal
 from remit.store.leases import Leases
@@ -38,6 +40,11 @@ class Records:
 
     def find(self, run: str) -> Run | None:
         return self.get(run) if self.exists(run) else None
+
+    def unfinished_or_new(self, *names: object) -> str:
+        """The id for the work that these name. It stays the same until that work is done."""
+        ids = (id_for(*names, attempt) for attempt in count())
+        return next(each for each in ids if not self.exists(each) or self._journal.status(each) is not Status.DONE)
 
     def top_of(self, run: str) -> str:
         return lineage_of(self._journal, run)[-1][0]

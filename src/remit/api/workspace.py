@@ -23,6 +23,7 @@ from remit.api.options import Options
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.runtime import Runtime
+from remit.api.studies import Studies
 from remit.api.tasks import Tasks
 from remit.api.tending import Tending
 from remit.api.triggers import Triggers
@@ -84,12 +85,15 @@ class Workspace:
         names = [*RESERVED, *(each.name for each in own)]
         if taken := [name for name in names if names.count(name) > 1]:
             raise UsageError(f'There is already a tool "{taken[0]}". Rename yours: tool(function, name="...").')
-        layout = Layout.select(path)
+        layout = self._layout(path)
         if unknown := set(hooks or {}) - set(get_args(Moment)):
             raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
         self._runtime = Runtime(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
         self.path, self.model = layout.root, model
         self._work_in(Path(folder) if folder else layout.root)
+
+    def _layout(self, path: PathLike | None) -> Layout:
+        return Layout.select(path)
 
     def _work_in(self, folder: Path) -> None:
         self._stack = AsyncExitStack()
@@ -101,6 +105,7 @@ class Workspace:
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
         self.triggers = Triggers(self._runtime, self._terms)
         self.evolution = Evolution(self._runtime, self._terms)
+        self.studies = Studies(self._runtime, self._terms)
         self.tending = Tending(self._runtime, self.folder, self._terms)
         self.callers = Callers(self._runtime, self._terms)
         self.actions = Actions(self._runtime, self._resume)

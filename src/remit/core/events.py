@@ -520,6 +520,15 @@ class Tried(Fact):
     calls: tuple[str, ...] = ()
 
 
+class Measured(Fact):
+    """One part of an experiment has ended, with these samples."""
+
+    type = "measured"
+    private = ("samples",)
+    key: str
+    samples: tuple[dict[str, Any], ...] | None = None
+
+
 class Suggested(Fact):
     """What a proposer offered at one step of an evolution."""
 
@@ -569,7 +578,7 @@ Payload = (
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
-    | Issued | Moved
+    | Issued | Moved | Measured
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

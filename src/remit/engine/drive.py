@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from remit.core import events as ev
 from remit.core.agent import Agent, Signal
@@ -41,6 +41,7 @@ from remit.store.settings import Settings
 LARGEST_OUTPUT = 24_000  # bytes
 
 
+Guarantee = Literal["breakers", "commit protocol"]  # those that an experiment can do without
 Draw = Callable[[], Awaitable[Contract]]
 Form = Callable[[Any, "Drive"], None]  # raises UsageError for a value that is not of its form
 
@@ -72,6 +73,8 @@ class Drive:
     plugin_checks: Mapping[str, PluginCheck]
     parent: "Drive | None" = None
     trying: Trying | None = None  # if it is in a trial
+    waived: frozenset[Guarantee] = frozenset()  # only ever in the lab's throw-away workspace
+    calling: int = 0  # its model calls that are under way
     window: int = 0  # known once the model is ready
     fan_out: int = 0  # children that it is driving now
 

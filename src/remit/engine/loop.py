@@ -109,17 +109,18 @@ async def converse(drive: Drive) -> ev.Stopped:
 
 
 async def _loop(drive: Drive) -> ev.Stopped:
+    watched = "breakers" not in drive.waived
     while True:
         await dispatch(drive)
         heed_revocations(drive)
         retired = await closing.is_retired(drive)
-        if stop := DONE if retired else ending(drive.run):
+        if stop := DONE if retired else ending(drive.run, watched=watched):
             if stop.status is Status.DONE:
                 await closing.conclude(drive, retired=retired)
             return stop
         if "full" in drive.switches and drive.run.steps and pressure(drive.recorder.projection, drive.window) > FULL:
             return halted(breakers.Halt("full", "Its view is full."))
-        if why := _nudge(drive.run):
+        if (why := _nudge(drive.run)) and (watched or why != "repeating"):
             drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
         await climb(drive)
         await make_room(drive)
@@ -133,7 +134,7 @@ async def _loop(drive: Drive) -> ev.Stopped:
         drive.labels.catch_up()  # other runs write files too
 
 
-def ending(run: Run) -> ev.Stopped | None:
+def ending(run: Run, *, watched: bool = True) -> ev.Stopped | None:
     """Pure, so that replay can ask again."""
     last = run.steps[-1] if run.steps else None
     if run.conclusion is not None:
@@ -146,7 +147,7 @@ def ending(run: Run) -> ev.Stopped | None:
     recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
     if len(recent) == 2 and not any(each.attempts or each.reply.text.strip() for each in recent):
         return failed(Failure.STUCK, "The model gave an empty reply twice.")
-    return halted(halt) if (halt := breakers.check(run)) else None
+    return halted(halt) if (halt := breakers.check(run) if watched else breakers.caps(run)) else None
 
 
 def _nudge(run: Run) -> str | None:

@@ -73,7 +73,8 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
             tightest = min(caps, key=quote.longest_reply)
             reply = min(wanted, quote.longest_reply(tightest))
             others = {run for cap in caps if quote.longest_reply(cap) < wanted for run in cap.use.holders}
-            for run in (dead := {run for run in others if run == drive.run.id or not drive.leases.held(run)}):
+            own = {drive.run.id} if not drive.calling else set()  # left by an earlier process
+            for run in (dead := {run for run in others if run in own or not drive.leases.held(run)}):
                 ledger.abandon(run)
             if reply and others == dead:
                 usd = None if quote.usd is None else quote.cost("usd", reply)
@@ -99,6 +100,7 @@ async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener)
         streamed += estimate_tokens(update.text) if isinstance(update, Delta) else 0
         listener(update)
 
+    drive.calling += 1
     try:
         reply = await model.reply(
             replace(view, longest_reply=longest) if longest < budget.LONGEST_REPLY else view, counting
@@ -108,5 +110,7 @@ async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener)
         usd = None if quote.usd is None else quote.cost("usd", streamed) * billed
         drive.ledger.settle(entry, model.name, usd, (quote.tokens + streamed) * billed)
         raise
+    finally:
+        drive.calling -= 1
     drive.ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
     return reply

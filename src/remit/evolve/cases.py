@@ -143,8 +143,9 @@ def _read(path: Path) -> str:
 
 
 def read(path: Path) -> list[Case]:
-    text, cases = _read(path), []
-    for line, row in _objects(text, path) if path.suffix.lower().startswith(".json") else _rows(text, path):
+    cases, hint = [], 'a case is an object, as in {"input": "...", "expected": "..."}'
+    typed = path.suffix.lower().startswith(".json")
+    for line, row in tables.objects(_read(path), path, hint) if typed else _rows(_read(path), path):
         try:
             vet_checks((case := forms.filled(Case, _canonical(row) | {"place": f"{path}:{line}"})).checks)
         except UsageError as error:
@@ -163,21 +164,6 @@ def _canonical(row: Mapping[str, Any]) -> dict[str, Any]:
 
 def _key(name: str) -> str:
     return "_".join(name.lower().split())
-
-
-def _objects(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One a line, or a list of them, however it is laid out."""
-    decoder, at, line = json.JSONDecoder(), 0, 1
-    while start := re.compile(r"[^\s,\[\]]").search(text, at):
-        line += text.count("\n", at, start.start())
-        try:
-            value, at = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"{path}:{line}: this is not JSON ({getattr(error, 'msg', 'too deep')}).") from error
-        if not isinstance(value, dict):
-            raise UsageError(f'{path}:{line}: a case is an object, as in {{"input": "...", "expected": "..."}}.')
-        yield line, value
-        line += text.count("\n", start.start(), at)
 
 
 def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -28,10 +28,17 @@ class ScriptedModel:
     Every view that it was sent is kept in `views`.
     """
 
-    def __init__(self, script: Iterable[Line] | Script, *, name: str = "scripted", window: int = 200_000) -> None:
+    def __init__(
+        self,
+        script: Iterable[Line] | Script,
+        *,
+        name: str = "scripted",
+        window: int = 200_000,
+        keeps_views: bool = True,
+    ) -> None:
         self.name = name
         self.views: list[View] = []
-        self._window = window
+        self._window, self._keeps_views = window, keeps_views
         if callable(script):
             self._script = script
         else:
@@ -68,7 +75,7 @@ class ScriptedModel:
         return 0.0
 
     async def reply(self, view: View, listener: Listener) -> Reply:
-        self.views.append(view)
+        self.views += [view] * self._keeps_views
         line = self._script(view)
         line = await line if inspect.isawaitable(line) else line
         if isinstance(line, Exception):

@@ -48,6 +48,7 @@ def _links_in(folder: Path, as_of: int) -> list[Path]:
 @dataclass(frozen=True)
 class Layout:
     root: Path
+    alone: bool = False  # it takes no skills or agents from the owner's home folder
 
     @classmethod
     def select(cls, path: str | os.PathLike[str] | None) -> "Layout":

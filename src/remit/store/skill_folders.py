@@ -39,7 +39,7 @@ class Discovery:
 def roots(layout: Layout, folder: Path) -> dict[Path, str]:
     """In order of precedence, each with a word for it. The owner's come before a project's."""
     places = {layout.root / "skills": "workspace"}
-    for base, word in ((layout.root, "workspace"), (Path.home(), "home"), (folder, "project")):
+    for base, word in ((layout.root, "workspace"), *[(Path.home(), "home")] * (not layout.alone), (folder, "project")):
         places |= {base / shared: word for shared in SHARED_SKILLS if base / shared not in places}
     return places | {DEFAULTS / "skills": "shipped"}
 

@@ -1,9 +1,15 @@
-"""A table as spreadsheets save it: with any usual separator, and with titles above its header."""
+"""Rows as people save them: a table with any usual separator and titles above its header, or JSON objects."""
 
 import csv
 import io
-from collections.abc import Callable, Sequence
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from remit.core.errors import UsageError
 
 Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long as the header
 
@@ -23,3 +29,18 @@ def find(text: str, is_header: Callable[[Sequence[str]], object]) -> tuple[list[
                     )
                     break
     return max(found, key=lambda table: len(table[0]), default=None)
+
+
+def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One a line, or a list of them, however it is laid out. `hint` is said of a value that is no object."""
+    decoder, at, line = json.JSONDecoder(), 0, 1
+    while start := re.compile(r"[^\s,\[\]]").search(text, at):
+        line += text.count("\n", at, start.start())
+        try:
+            value, at = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}:{line}: this is not JSON ({getattr(error, 'msg', 'too deep')}).") from error
+        if not isinstance(value, dict):
+            raise UsageError(f"{path}:{line}: {hint}.")
+        yield line, value
+        line += text.count("\n", start.start(), at)

@@ -27,7 +27,7 @@ def is_widening(request: str, rounds: Sequence[str]) -> bool:
 
 async def check(crew: Crew, rounds: Sequence[Piece]) -> None:
     """Counting words nominates, and the verifier decides, since good work grows too."""
-    if is_widening(crew.request, [each.text for each in rounds]):
+    if "breakers" not in crew.drive.waived and is_widening(crew.request, [each.text for each in rounds]):
         relevant = Check(kind="verifier", value=crew.say("relevant"))
         if failure := await first_failure(crew.drive, "relevance", [relevant], rounds[-1].text, len(rounds)):
             reason = f"It kept widening its subject: {failure.detail}"

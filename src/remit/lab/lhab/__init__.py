@@ -1,0 +1,1 @@
+"""Tasks that span five conversations, with a restart between them."""
