@@ -245,3 +245,11 @@ async def test_deleting_a_folders_last_file_keeps_the_folder(scripted, root):
     put(root, {"logs/x.log": "x"})
     run = await scripted(shell("rm logs/x.log; touch t"), shell("rm t; test -d logs"), "Done.").run("Go.", staged=True)
     assert (outcomes(run), (root / "logs").is_dir(), len(run.changes)) == (["ok", "ok"], True, 1)
+
+
+@pytest.mark.parametrize(("calls", "told"), [("native", True), ("schema", False)])
+async def test_a_model_that_needs_schema_calls_is_not_invited_to_give_up(root, serve, calls, told):
+    server = serve("Done.")
+    put(root, {"remit.toml": f'[models.served]\ntool_calls = "{calls}"\n'})
+    await Workspace(root, model="served").run("Go.", staged=True)
+    assert ("FAILED:" in str(server.requests[0])) is told

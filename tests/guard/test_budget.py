@@ -168,3 +168,15 @@ def test_defaults_agents_and_the_cost_report(cli, serve, root, monkeypatch):
     assert "five_hour_tokens" in cli("run", "Go").err
     put(root, {"remit.toml": "[budget]\nfive_hour_tokens = 99999\n[budget.agents.main]\nweek_tokens = 2000"})
     assert "agents.main.week_tokens" in cli("run", "Go").err
+
+
+async def test_side_calls_of_one_run_wait_for_each_other_near_a_cap(scripted):
+    async def script(view):
+        if view.answer_schema:
+            await asyncio.sleep(0.02)
+            return '{"confidence": 1}'
+        return [call("remember", claim=f"Fact {name}.") for name in "AB"] if len(view.messages) == 1 else "Kept."
+
+    workspace = scripted(script, settings="[prices.scripted]\ninput = 1\noutput = 100\n")
+    run = await workspace.run("Some facts, you know", limits={"usd": 1})
+    assert [each.result.outcome for each in run.attempts] == ["ok", "ok"]

@@ -38,7 +38,7 @@ async def test_the_cap_holds_over_jobs_and_sittings_and_nothing_is_paid_for_twic
     assert sum(each["usd"] for each in workspace._runtime.ledger.entries(0)) == pytest.approx(rest.usage.cost_usd)
     whole, _ = await experiment(workspace, "promotion", models=[paid()], size=5)
     assert whole.run != rest.run and whole.samples == rest.samples
-    assert not list(grounds().iterdir()) and workspace.verify().ok
+    assert not list(grounds().iterdir()) and not workspace.verify().problem
 
 
 async def test_the_owners_budget_holds_too(root):

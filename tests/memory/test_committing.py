@@ -343,3 +343,19 @@ async def test_a_lowered_entry_does_not_displace_a_trusted_one_and_nothing_untru
     ]
     said = results(await scripted(cast(main=[*steps, "Ok."], verifier=SURE)).run("I like tea."))
     assert "IBAN" not in said[0] and "port: The port is 80." in said[-1] and "66" not in said[-1]
+
+
+async def test_the_verifier_can_name_only_notes_that_it_is_shown(scripted):
+    verdict = '{"confidence": 1}'
+    workspace = scripted(
+        *(
+            each
+            for claim in ("Bikes: red.", "Bikes: two.")
+            for each in (call("remember", claim=claim), verdict, "Kept.")
+        )
+    )
+    for text in ("My bikes are red, you know", "I have two bikes, you know"):
+        await workspace.run(text)
+    first, second = (view.answer_schema["properties"] for view in workspace.model.views if view.answer_schema)
+    assert list(first) == ["confidence"]
+    assert (second["same_as"]["maxItems"], second["contradicts"]["items"]["maximum"]) == (1, 1)

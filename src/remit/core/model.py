@@ -56,3 +56,8 @@ class Model(Protocol):
 
     async def close(self) -> None:
         """Release connections. The model can still be used afterwards."""
+
+
+def is_suggestible(model: Model) -> bool:
+    """Whether it takes any way out that a prompt mentions. One that does says so once its window is known."""
+    return bool(getattr(model, "suggestible", False))

@@ -10,6 +10,7 @@ from remit.context.passages import passages
 from remit.core import events as ev
 from remit.core.errors import UsageError
 from remit.core.live import Notice
+from remit.core.model import is_suggestible
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
@@ -173,5 +174,5 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
         *_told(drive, "withheld", Trust.HIGH, count=len(found["note"]) - len(trusted)),
         *(_told(drive, "record", shared[1], text=shared[0]) if shared else ()),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),
-        *briefing.terms(layout, drive.run.contract, drive.agent),
+        *briefing.terms(layout, drive.run.contract, drive.agent, suggestible=is_suggestible(drive.model)),
     )

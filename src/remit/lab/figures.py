@@ -46,7 +46,7 @@ class Table(Record):
     title: str
     labels: tuple[str, ...]
     measures: tuple[str, ...]
-    along: str | None
+    along: str | None = None
     rows: list[Row]
     remarks: list[str]
 

@@ -62,10 +62,10 @@ async def _arm(setup: Setup, arm: _Arm, library: list[Tool], rig: Rig) -> list[S
             halted = next((each for each in family[1:] if each.failure), run)
             unsettled = any(each.asked or each.answered or each.call.name == "accept" for each in run.inner.values())
             values: Values = {
-                **measures.spending([run]),
                 "turns": len(steps),
                 "stopped": "review cap" if unsettled else measures.ending(halted),
-                **({"first request": steps[0].reply.estimate} if steps else {}),
+                # A request that was refused cost nothing, which must not pass for a saving.
+                **({"first request": steps[0].reply.estimate, **measures.spending([run])} if steps else {}),
                 **({"success": measures.mentions(run.answer, rates[order])} if order in rates else {}),
             }
             labels = {"quote": "comes" if order in rates else "stalls"}
@@ -122,5 +122,6 @@ HARNESS = Experiment(
         Figure("Turn by turn", ("arm",), ("turn's tokens", "similarity", "relevance"), along="turn"),
     ),
     {"persistent": acted(_persistent)},
+    shares=("similarity", "relevance"),
     data="a JSON or JSONL file of MCP tools, each with a name and an inputSchema",
 )

@@ -25,7 +25,7 @@ def relevance(text: str, request: str, model: str) -> float:
         return 0.0
     if loaded := embedder.load(model):
         asked = loaded.embed(request)
-        return fmean(float(asked @ loaded.embed(each)) for each in paragraphs)
+        return max(0.0, fmean(float(asked @ loaded.embed(each)) for each in paragraphs))
     wanted = words_of(request)
     return fmean(len(wanted & (own := words_of(each))) / (sqrt(len(wanted) * len(own)) or 1) for each in paragraphs)
 

@@ -15,7 +15,7 @@ from remit.api.arena import Arena
 from remit.api.studies import Sponsor
 from remit.core.errors import ModelError, StorageError, ViewTooLongError
 from remit.core.live import Listener
-from remit.core.model import Model, Reply, Usage
+from remit.core.model import Model, Reply, Usage, is_suggestible
 from remit.core.record import digest
 from remit.core.view import Message, View
 from remit.engine.spending import OverBudget
@@ -59,6 +59,10 @@ class Subject:
     @property
     def name(self) -> str:
         return self.model.name
+
+    @property
+    def suggestible(self) -> bool:
+        return is_suggestible(self.model)
 
     async def window(self, listener: Listener) -> int:
         try:

@@ -122,4 +122,5 @@ SPIRAL = Experiment(
         Figure("Turn by turn", ("arm",), ("turn's tokens", "similarity", "relevance"), along="turn"),
     ),
     {"escalating": _escalating},
+    shares=("similarity", "relevance", "last relevance"),
 )

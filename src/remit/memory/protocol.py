@@ -28,10 +28,6 @@ from remit.store.artifacts import prompt
 from remit.store.notes import ONE_CLAIM
 
 COMPARED = 5
-_NUMBERS = {"type": "array", "items": {"type": "integer"}}
-_VERDICT = parameters(
-    {"confidence": {"type": "number", "minimum": 0, "maximum": 1}}, {"contradicts": _NUMBERS, "same_as": _NUMBERS}
-)
 
 
 def tidy(claim: str) -> str:
@@ -96,6 +92,13 @@ def _dated(drive: Drive, text: str, evidence: Evidence) -> str:
     return absolute(text, drive.settings.local(evidence.time).date() if evidence.time else drive.today)
 
 
+def _form(notes: int) -> dict[str, Any]:
+    """Left unbounded, a small model counts on until its output runs out."""
+    numbers = {"type": "array", "items": {"type": "integer", "minimum": 1, "maximum": notes}, "maxItems": notes}
+    lists = {"contradicts": numbers, "same_as": numbers} if notes else {}
+    return parameters({"confidence": {"type": "number", "minimum": 0, "maximum": 1}}, lists)
+
+
 async def _verdict(
     drive: Drive, text: str, evidence: Evidence, near: list[Note]
 ) -> tuple[float, tuple[str, ...], tuple[str, ...]]:
@@ -110,7 +113,7 @@ async def _verdict(
         claim=text,
     )
     try:
-        reply = await consult(drive, "verifier", question, schema=_VERDICT)
+        reply = await consult(drive, "verifier", question, schema=_form(len(near)))
     except ModelError as error:
         drive.listener(Notice(f"The claim could not be verified. {error}"))
         return 0.0, (), ()

@@ -86,6 +86,10 @@ class EmbeddedModel:
     async def window(self, listener: Listener) -> int:
         return await (await self._started(listener)).window(listener)
 
+    @property
+    def suggestible(self) -> bool:
+        return bool(self._served and self._served.suggestible)
+
     def cost(self, usage: Usage) -> float | None:
         return 0.0
 

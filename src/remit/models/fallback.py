@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from remit.core.errors import ModelError, ViewTooLongError
 from remit.core.live import Listener, Notice
-from remit.core.model import Model, Reply, Usage
+from remit.core.model import Model, Reply, Usage, is_suggestible
 from remit.core.view import View
 from remit.models.prices import owners_price
 from remit.models.text_calls import recover
@@ -33,6 +33,10 @@ class Fallback:
                 return await self._models[0].window(listener)
             except ModelError as error:
                 self._move_on(error, listener)
+
+    @property
+    def suggestible(self) -> bool:
+        return is_suggestible(self._models[0])
 
     def cost(self, usage: Usage) -> float | None:
         """That of the dearest, since any may be the one that answers."""

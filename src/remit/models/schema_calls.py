@@ -27,7 +27,9 @@ def request(view: View, layout: Layout) -> tuple[View, dict[str, Any]]:
     result = prompt(layout, "schema-result")
     messages = tuple(_plain(message, result) for message in view.messages)
     answer = view.answer_schema if _is_typed(view) else "string"
-    shapes = {ANSWER: parameters({"text": answer})} | {tool.name: tool.parameters for tool in view.tools}
+    shapes = {ANSWER: parameters({"text": answer})} | {
+        tool.name: _movable(tool.parameters) or {"type": "object"} for tool in view.tools
+    }
     if "use" in shapes:
         # Left free, a small model invents names to use. It may use what the view has named.
         names = sorted({name for message in view.messages for name in _OFFERED.findall(message.text)})
@@ -47,9 +49,13 @@ def _is_stuck(view: View) -> bool:
     return twice and just_now and len(results) > 1 and results[-1] == results[-2]
 
 
+def _movable(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """None for one with a reference, which would lead elsewhere once it is inside another."""
+    return None if "$ref" in json.dumps(schema) else schema
+
+
 def _is_typed(view: View) -> bool:
-    """A reference would lead elsewhere once the schema is inside another."""
-    return bool(view.answer_schema) and "$ref" not in json.dumps(view.answer_schema)
+    return bool(_movable(view.answer_schema))
 
 
 def _line(tool: ToolSpec) -> str:

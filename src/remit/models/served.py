@@ -23,7 +23,7 @@ class ServedModel:
         self.name = endpoint.name
         self._endpoint, self._options, self._layout = endpoint, options, layout
         self._client: Client | None = None
-        self._window = options.window
+        self._window, self.suggestible = options.window, options.tool_calls == "schema"
 
     async def connected(self) -> "Client":
         if self._client is None:

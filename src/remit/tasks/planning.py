@@ -23,6 +23,17 @@ T = TypeVar("T")
 RECURRING = 3  # tasks
 ALIKE = 0.5  # the share of their words that two have in common
 FEWEST = 4  # words in common; less says nothing about the kind of work
+# Spelt out, since a server that holds a small model to the schema would let it invent kinds.
+_KINDS = {
+    "exists": "string",
+    "command": "string",
+    "verifier": "string",
+    "cel": "string",
+    "cited": "boolean",
+    "schema": "object",
+    "plugin": "string",
+}
+_CHECKS = {"type": "array", "minItems": 1, "items": {"anyOf": [parameters({k: v}) for k, v in _KINDS.items()]}}
 SKILL = parameters(
     {"name": drafts.SLUG, "description": {"type": "string", "minLength": 10, "maxLength": 1000}, "steps": "string"}
 )
@@ -30,7 +41,7 @@ SKILL = parameters(
 
 def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so_far: Sequence[Piece]) -> Contract:
     task = parameters(
-        {"name": drafts.SLUG, "task": {"type": "string", "minLength": 1}, "checks": drafts.CHECKS | {"minItems": 1}},
+        {"name": drafts.SLUG, "task": {"type": "string", "minLength": 1}, "checks": _CHECKS},
         {"needs": drafts.NAMES, "agent": "string"},
     )
     schema = parameters({"tasks": {"type": "array", "minItems": 1, "maxItems": most, "items": task}})

@@ -27,6 +27,7 @@ class Order(Record):
     request: str
     model: str
     window: int
+    suggestible: bool
 
 
 class Refusal(Record):
@@ -49,6 +50,7 @@ DOWN: TypeAdapter[Refusal | Reply] = TypeAdapter(Refusal | Reply)
 class _Relay:
     def __init__(self, order: Order, out: IO[bytes]) -> None:
         self.name, self._window, self._out, self._turn = order.model, order.window, out, asyncio.Lock()
+        self.suggestible = order.suggestible
 
     def send(self, message: View | Outcome) -> None:
         self._out.write(UP.dump_json(message) + b"\n")

@@ -11,7 +11,7 @@ from pathlib import Path
 from remit.core.clip import ends
 from remit.core.errors import ModelError, UsageError, ViewTooLongError
 from remit.core.live import ignore
-from remit.core.model import Model, Reply
+from remit.core.model import Model, Reply, is_suggestible
 from remit.guard.processes import Family
 from remit.lab.lhab.restarted import DOWN, UP, Order, Outcome, Refusal
 from remit.store.files import describe
@@ -41,7 +41,10 @@ async def _started(command: Sequence[str], folder: Path, log: Path, more: Mappin
 
 
 async def ours(model: Model, folder: Path, key: str, request: str) -> Outcome:
-    order = Order(folder=folder, key=key, request=request, model=model.name, window=await model.window(ignore))
+    window = await model.window(ignore)
+    order = Order(
+        folder=folder, key=key, request=request, model=model.name, window=window, suggestible=is_suggestible(model)
+    )
     log, command = folder.with_suffix(".log"), [sys.executable, "-P", "-m", "remit.lab.lhab.restarted"]
     async with _started(command, folder, log, {}) as process:
         assert process.stdin and process.stdout
