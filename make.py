@@ -53,7 +53,7 @@ def set_up(*, developing: bool) -> None:
     print("Installing Remit into .venv.", file=sys.stderr)
     if not (VENV / "pyvenv.cfg").exists():
         run(uv(), "venv", "--quiet", "--python", sys.executable if sys.version_info >= (3, 11) else ">=3.11", VENV)
-    what = [".[office,caldav,otel]", "--group", "dev"] if developing else ["."]
+    what = [".[office,caldav,otel,cluster]", "--group", "dev"] if developing else ["."]
     run(uv(), "pip", "install", "--quiet", "--compile-bytecode", "--python", VENV, "-c", "constraints.txt", "-e", *what)
     stamp.write_text(f"{ROOT} {wanted.hexdigest()}")
 

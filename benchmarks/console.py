@@ -82,7 +82,7 @@ async def samples(workspace: Workspace) -> list[tuple[Sample, int]]:
 
 
 def multiply(journal: Journal, found: list[tuple[Sample, int]], runs: int) -> None:
-    chance, start, execute = random.Random(1), datetime.now(UTC) - timedelta(30), journal._database.execute
+    chance, start, execute = random.Random(1), datetime.now(UTC) - timedelta(30), journal.backend._database.execute
     words = ["".join(chance.choices("aeioubdgklmnprst", k=6)) for _ in range(20_000)]
     (number, link), made, owners = journal.last(), 0, len(journal.events(OWNER))
     with journal.transaction():

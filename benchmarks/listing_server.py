@@ -1,6 +1,6 @@
 """An MCP server on standard input and output that lists the tools in a JSON file, two hundred to a page.
 
-A call echoes its arguments. The tests also use the tool names `hang`, `die`, `fail` and `grow`.
+A call echoes its arguments. The tests also use the tool names `hang`, `die`, `fail`, `grow` and `stamp`.
 """
 
 import json
@@ -22,6 +22,9 @@ def call(name: str, arguments: Any, tools: list[Any]) -> dict[str, Any]:
         time.sleep(3600)
     elif name == "die":
         sys.exit("Out of memory")
+    elif name == "stamp":
+        with open(arguments["path"], "a") as stamps:
+            print(arguments["mark"], file=stamps)
     elif name == "grow":
         tools.append({"name": "sprout", "description": "Water the seedlings.", "inputSchema": {"type": "object"}})
         send(method="notifications/tools/list_changed")

@@ -5,15 +5,19 @@ import subprocess
 import uuid
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 import servers
 from hypothesis import HealthCheck, settings
 from scripted_server import Server
-from support import REMIT, Cli, check_views
+from support import CHECKOUT, REMIT, Cli, check_views
 
-from remit import ScriptedModel, Workspace
+from remit import ScriptedModel, UsageError, Workspace
+from remit.cluster.servers import PostgresServer, TemporalServer, program
 from remit.guard import sandbox
+from remit.store import backends
 from remit.store.cache import cache_folder
+from remit.store.layout import AWAY
 
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -27,14 +31,22 @@ REAL_HOME = os.path.expanduser("~")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skipped when a system program is missing")
+    config.addinivalue_line("markers", "both_stores: it runs with the journal in SQLite, and on PostgreSQL")
     config.addinivalue_line("markers", "alters_record: the test changes a journal or a frame on purpose")
+
+
+def pytest_generate_tests(metafunc):
+    """With REMIT_TEST_STORE=postgres, every test is on that store."""
+    both = metafunc.definition.get_closest_marker("both_stores")
+    if (only := os.environ.get("REMIT_TEST_STORE")) or both:
+        metafunc.parametrize("store", [only] if only else ["sqlite", "postgres"], indirect=True)
 
 
 def pytest_runtest_setup(item):
     needed = [name for mark in item.iter_markers("needs") for name in mark.args]
-    for program in (*needed, *["dovecot"] * ("imap_port" in item.fixturenames)):
-        if not shutil.which(program) or (program == "bwrap" and sandbox.missing()):
-            pytest.skip(f"{item.nodeid} needs {program}")
+    for each in (*needed, *["dovecot"] * ("imap_port" in item.fixturenames)):
+        if not shutil.which(each) or (each == "bwrap" and sandbox.missing()):
+            pytest.skip(f"{item.nodeid} needs {each}")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,13 +102,53 @@ def real_home():
     return REAL_HOME
 
 
+def _started(kind, programs, tmp_path_factory, *settings):
+    try:
+        list(map(program, programs))
+    except UsageError as missing:
+        pytest.skip(str(missing))
+    (server := kind(tmp_path_factory.mktemp(kind.name))).start(*settings)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    yield from _started(PostgresServer, ["initdb"], tmp_path_factory, "fsync=off")
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    yield from _started(TemporalServer, ["temporal"], tmp_path_factory)
+
+
+@pytest.fixture
+def database(postgres):
+    """The address of an empty one. A schema stands in for it, since that is much quicker to make."""
+    with psycopg.connect(postgres.url(), autocommit=True) as server:
+        server.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'remit%'")
+        server.execute(f"CREATE SCHEMA {(name := f'test_{uuid.uuid4().hex[:8]}')}")
+    return f"{postgres.url()}&options=-csearch_path%3D{name}"
+
+
 @pytest.fixture(autouse=True)
-def requests_only_grow(request, tmp_path):
+def store(request, apart, tmp_path, monkeypatch):
+    if (name := getattr(request, "param", "sqlite")) == "postgres":
+        monkeypatch.setenv("REMIT_TEST_DATABASE", request.getfixturevalue("database"))
+        monkeypatch.setenv("REMIT_TEST_ROOT", str((tmp_path / "desk").resolve()))
+        monkeypatch.setenv("PYTHONPATH", str(folder := CHECKOUT / "tests" / "on_postgres"), prepend=os.pathsep)
+        monkeypatch.setattr(backends, "address", backends.address)
+        exec((folder / "sitecustomize.py").read_text(), {})
+    return name
+
+
+@pytest.fixture(autouse=True)
+def requests_only_grow(request, tmp_path, store):
     """Fails any test in which a request did not extend the one before it, in this process or another."""
     yield
     if not request.node.get_closest_marker("alters_record"):
-        for journal in tmp_path.glob("**/.remit/journal.db"):
-            check_views(journal.parent)
+        for state in {each.parent for name in ("journal.db", AWAY) for each in tmp_path.glob(f"**/.remit/{name}")}:
+            check_views(state)
 
 
 @pytest.fixture

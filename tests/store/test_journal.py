@@ -2,21 +2,20 @@ import subprocess
 import sys
 from contextlib import closing
 
-import apsw
 import pytest
 from support import on_disk
 
 from remit import RemitError, Workspace, call
 from remit.core import events as ev
-from remit.store import journal_schema
+from remit.store import backends, journal_schema, postgres_schema
 from remit.store.journal import ConflictError
 
-pytestmark = pytest.mark.alters_record
+pytestmark = [pytest.mark.alters_record, pytest.mark.both_stores]
 
 
 def sql(root, statement):
-    with closing(apsw.Connection(str(root / ".remit" / "journal.db"))) as database, database:
-        return database.execute(statement).fetchall()
+    with closing(backends.opened(root / ".remit")) as database:
+        return list(database.rows(statement))
 
 
 @pytest.fixture
@@ -80,7 +79,10 @@ assert all(workspace.run_sync("Go").answer for _ in range(8))
 
 
 def test_migrations_go_forward_only(workspace, root, monkeypatch):
+    now = len(journal_schema.MIGRATIONS)
+    assert max(postgres_schema.MIGRATIONS) == now
     with monkeypatch.context() as patch:
+        patch.setitem(postgres_schema.MIGRATIONS, now + 1, "CREATE TABLE later (x text)")
         patch.setattr(journal_schema, "MIGRATIONS", (*journal_schema.MIGRATIONS, ("later", "CREATE TABLE later (x)")))
         assert Workspace(root).runs()[0].answer == "Done."
         assert sql(root, "SELECT * FROM later") == []
@@ -88,7 +90,8 @@ def test_migrations_go_forward_only(workspace, root, monkeypatch):
         Workspace(root)
 
 
-def test_a_damaged_journal_is_named_and_left_alone(root, cli):
+def test_a_damaged_journal_is_named_and_left_alone(root, cli, monkeypatch):
+    monkeypatch.setenv("REMIT_TEST_ROOT", "")  # it is about the file
     (root / ".remit").mkdir()
     (root / ".remit" / "journal.db").write_bytes(b"not a database" * 100)
     result = cli("runs")

@@ -50,6 +50,15 @@ from remit.tools.write import EDIT, WRITE
 from remit.triggers.actions import perform
 
 
+@dataclass
+class Errand:
+    """A worker's one drive of a run. The run's children are only started, and left to other workers."""
+
+    since: int  # the place in the journal at which its tree was handed over
+    children: dict[str, str] = field(default_factory=dict)  # with the agent of each
+    at_once: int = 0
+
+
 @dataclass(frozen=True)
 class Terms:
     """What the caller chose for one drive of a run."""
@@ -58,6 +67,7 @@ class Terms:
     limits: Mapping[str, float] = field(default_factory=dict)
     listener: Listener = ignore
     choice: str | None = None  # the model that the owner named for an earlier drive
+    errand: Errand | None = None
 
 
 FORMS: dict[str, Form] = {
@@ -202,23 +212,49 @@ def _grant(
     )
 
 
-async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Draw) -> Run:
+def _recorder_below(parts: Parts, parent: Drive) -> Recorder:
     def listener(update: Update) -> None:
         if not isinstance(update, Delta):  # only the run at the top speaks to the owner
             parent.listener(update)
 
     recorder = Recorder(parts.journal, parent.recorder.secrets, parts.clock, listener)
     recorder.conversation.links.inherit(parent.recorder.conversation.links)
+    return recorder
+
+
+async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Draw) -> Run:
+    recorder, errand = _recorder_below(parts, parent), terms.errand
     with parts.leases.hold(name):
-        if (known := parts.journal.started(name)) and recorder.load(name).run.status is Status.DONE:
+        known = parts.journal.started(name)
+        if known and recorder.load(name).run.status is Status.DONE:
+            return recorder.run
+        if known and errand and parts.journal.stopped_after(name, errand.since):
             return recorder.run
         contract = known.contract if known else await draw()
         drive, driven = equip(parts, recorder, name, contract, terms, parent)
         if not known:
             level = starting_level(parts, drive.agent, drive.settings, as_child=True)
             recorder.start(name, ev.Started(contract=contract, parent=parent.run.id), level)
-        recorder.record(driven)
-        return await drive_to_a_stop(drive)
+        if not errand:
+            recorder.record(driven)
+            return await drive_to_a_stop(drive)
+        if recorder.run.status is not Status.RUNNING:
+            recorder.record(driven)
+        errand.children[name], errand.at_once = contract.agent, parent.rung.at_once(parent.settings.delegation.parallel)
+        return recorder.run
+
+
+def as_recorded(parts: Parts, run: str, terms: Terms) -> tuple[Drive, ev.Driven]:
+    """A run of another process's tree, below stand-ins for its ancestors. The terms are those of the run at the top."""
+    started = parts.journal.started(run)
+    assert started
+    if not started.parent:
+        state = (recorder := parts.recorder(started.contract.folder).load(run)).run
+        return equip(parts, recorder, run, state.contract, replace(terms, choice=state.choice, limits=state.overrides))
+    parent, _ = as_recorded(parts, started.parent, terms)
+    parent.stand_in, parent.fan_out = True, len(parent.run.contracts.keys() - parent.run.returns.keys())
+    terms = replace(terms, choice=parent.chain[-1].run.choice)
+    return equip(parts, _recorder_below(parts, parent).load(run), run, started.contract, terms, parent)
 
 
 def _limits(usual: Limits, overrides: Mapping[str, float]) -> Limits:

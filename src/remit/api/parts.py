@@ -36,7 +36,7 @@ from remit.store.environment import environ
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout
-from remit.store.leases import Leases
+from remit.store.leases import leases_of
 from remit.store.ledger import Ledger
 from remit.store.marks import Marks
 from remit.store.messages import Messages
@@ -64,7 +64,7 @@ class Parts:
         self.layout, self.tools = layout, tools
         self.clock: Clock = recording.now
         self.journal = Journal(layout.state)
-        self.leases = Leases(layout.state / "running")
+        self.leases = leases_of(layout.state, self.journal)
         self.records = Records(self.journal, self.leases)
         self.history = History(layout.state / "history")
         self.hooks = hooks
@@ -81,7 +81,7 @@ class Parts:
 
     @cached_property
     def register(self) -> Register:
-        return Register(self.layout.state)
+        return Register(self.layout)
 
     @property
     def settings(self) -> Settings:

@@ -9,6 +9,7 @@ from typing import Any
 
 from remit.api import answering, tracing
 from remit.api.equipping import Terms, equip, starting_level
+from remit.api.handover import Handover
 from remit.api.owner import owner_only
 from remit.api.parts import Parts
 from remit.context.frame import frame
@@ -36,7 +37,7 @@ from remit.store import control_files
 from remit.store.environment import environ
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
-from remit.store.leases import TakenError
+from remit.store.leases import SharedLeases, TakenError
 from remit.triggers import checklist
 from remit.triggers.host import Chore
 
@@ -44,6 +45,8 @@ Work = Callable[[Drive], Awaitable[Run]]
 
 
 class Runtime(Parts):
+    is_worker = False
+
     def __init__(
         self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]] | None = None
     ) -> None:
@@ -52,6 +55,7 @@ class Runtime(Parts):
         self._users = 0
         self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
         self.offer = self._offer
+        self.handover = Handover(self, self.leases) if isinstance(self.leases, SharedLeases) else None
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -76,7 +80,7 @@ class Runtime(Parts):
     def recover(self) -> None:
         """Account for what commands did while the process that watched them died."""
         for marker in (self.layout.state / "watching").glob("[!.]*"):
-            if marker.name not in self._commands and not self.leases.held(marker.name):
+            if marker.name not in self._commands and not self.leases.driven(marker.name):
                 with suppress(UsageError, FileNotFoundError), self.leases.hold(marker.name):
                     if Watch.abandoned(marker):
                         folder = self.records.get(marker.name).contract.folder
@@ -121,12 +125,19 @@ class Runtime(Parts):
             # Bad settings must show before anything is recorded.
             drive, driven = equip(self, recorder, run, contract, terms)
             frame(self.layout, drive.agent, ())
+            away = await self._workers_for(contract, driven, work)
             if previous:
                 _move_on(recorder)
             recorder.listener = on_loop(terms.listener)
             level = starting_level(self, drive.agent, drive.settings, as_child=False)
             recorder.start(run, started.model_copy(update={"contract": contract}), level)
-        return await self._drive(drive, driven, work)
+        return await self.drive(drive, driven, work, away)
+
+    async def _workers_for(self, contract: Contract, driven: ev.Driven, work: Work) -> Handover | None:
+        """None for a run that is driven here: one that needs this process's code, or a folder that only it has."""
+        if not self.handover or driven.by_program or work is not drive_to_a_stop:
+            return None
+        return self.handover if await self.handover.reaches(Path(contract.folder)) else None
 
     async def chore(
         self, contract: Contract, terms: Terms, work: Chore, previous: str | None = None, name: str | None = None
@@ -168,6 +179,8 @@ class Runtime(Parts):
         """`answers` is by approval id. A child is resumed through the run at the top of its tree."""
         self.owner_only()
         self.recover()
+        if self.handover and self.handover.has(top := self.records.top_of(run)) and answers:
+            raise TakenError(f"Run {top} is still with the workers. It can be answered once all of it waits.")
         with self.leases.hold(top := self.records.top_of(run)):
             return await self._resume(top, terms, answers or {})
 
@@ -180,13 +193,14 @@ class Runtime(Parts):
             return state
         terms = replace(terms, choice=state.choice, limits={**state.overrides, **terms.limits})
         drive, driven = equip(self, recorder, run, state.contract, terms)
+        away = await self._workers_for(state.contract, driven, work)
         asking = (each for each, _ in descend(self.journal, state.children if answers else ()) if each.questions)
         answering.record(
             drive, [recorder, *(self.recorder(state.contract.folder).load(each.id) for each in asking)], answers
         )
         if any(answer.always for answer in answers.values()):  # the new rule counts at once
             drive, driven = equip(self, recorder, run, state.contract, terms)
-        return await self._drive(drive, driven, work)
+        return await self.drive(drive, driven, work, away)
 
     def _take_up(self, recorder: Recorder, run: str) -> Run:
         if successor := self.journal.successor(run):
@@ -195,7 +209,20 @@ class Runtime(Parts):
             raise UsageError(f"Run {run} is a child of run {parent}. To go on from it: `remit fork {run}`.")
         return recorder.run
 
-    async def _drive(self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop) -> Run:
+    async def drive(
+        self, drive: Drive, driven: ev.Driven, work: Work = drive_to_a_stop, away: Handover | None = None
+    ) -> Run:
+        """Under the run's lease: here, or by the workers."""
+        if not away:
+            return await self._drive(drive, driven, work)
+        drive.recorder.record(driven.model_copy(update={"choice": driven.choice or environ().get("REMIT_MODEL")}))
+        self.driving[drive.run.id] = asyncio.current_task()
+        try:
+            return await away.drive(drive.run, drive.listener)
+        finally:
+            del self.driving[drive.run.id]
+
+    async def _drive(self, drive: Drive, driven: ev.Driven, work: Work) -> Run:
         drive.recorder.record(driven)
         began = drive.run.updated
         drive.commands = self._commands.pop(drive.run.id, drive.commands)
@@ -209,11 +236,11 @@ class Runtime(Parts):
             finally:
                 del self.driving[drive.run.id]
                 self._commands[drive.run.id] = drive.commands
-                if drive.run.status is not Status.WAITING:
+                if drive.run.status is not Status.WAITING or self.is_worker:
                     self._stop_parked(drive.run.id)
                 if drive.run.contract.action:
                     self.write_sheet()
-                if drive.settings.tracing:
+                if drive.settings.tracing and not (drive.parent or drive.parked):
                     tracing.export(self.journal, drive.settings.tracing, drive.recorder, began)
 
 

@@ -171,11 +171,14 @@ class Service:
     async def cancel(self, run: str) -> None:
         """Stop a run that the service is driving. It can be resumed."""
         if not (task := self.runtime.driving.get(run)):
+            if (workers := self.runtime.handover) and workers.has(run):
+                return await workers.stop(run)
             if self.runtime.leases.held(run):
                 raise TakenError(f"Another process, or its parent, has run {run}.")
             raise UsageError(f"Run {run} is not running.")
         task.cancel()
         await asyncio.wait([task])
+        return None
 
     async def finished(self, work: Work[T]) -> T:
         """Like `drive`, but the work goes on if its caller is cancelled."""

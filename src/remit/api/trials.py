@@ -7,19 +7,25 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 
+from remit.api import orders
 from remit.api.equipping import Terms
+from remit.api.handover import Handover
 from remit.api.records import Records
 from remit.api.runtime import Runtime
 from remit.core.contract import Contract
+from remit.core.events import Tried
 from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.threads import in_thread
+from remit.engine.drive import Drive
 from remit.engine.recorder import new_id
 from remit.engine.trying import Trying
 from remit.evolve import report
 from remit.evolve.cases import SUFFIXES
+from remit.evolve.rollout import Rollout
 from remit.store import skills
 from remit.store.cache import cache_folder
+from remit.store.environment import environ
 from remit.store.files import stamp
 from remit.store.layout import CONTROL, SHEET, STATE, STEERING, Layout, real
 from remit.store.settings import Hooks, Settings
@@ -72,6 +78,8 @@ class Trial(Runtime):
         self.clock, self.roster, self.servers = source.clock, source.roster, source.servers
         self.ledger, self.leases = source.ledger, source.leases
         self.records = Records(self.journal, self.leases)
+        self.origin = source.layout.root  # of its files
+        self.workers: Handover | None = None  # if they can reach it
         self._originals: set[Path] = set()
         self._stamps: dict[Path, str] = {}  # of the files that are as they were copied
         self._arranged: Mapping[Path, bytes | None] | None = None  # unless a run may have changed something since
@@ -111,7 +119,7 @@ class Trial(Runtime):
         for name in self._originals - self._stamps.keys() - files.keys():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):  # the owner has deleted it meanwhile
-                shutil.copy2(self._source.layout.root / name, root / name)
+                shutil.copy2(self.origin / name, root / name)
                 self._stamps[name] = stamp((root / name).stat())
         for name, content in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -119,6 +127,15 @@ class Trial(Runtime):
             self._stamps.pop(name, None)
             if content is not None:
                 (root / name).write_bytes(content)
+
+    async def elsewhere(self, payer: Drive, rollout: Rollout) -> Tried | None:
+        if not self.workers:
+            return None
+        model = self._terms.model if isinstance(self._terms.model, str) else environ().get("REMIT_MODEL")
+        order = orders.Order(
+            payer=payer.run.id, jobs=payer.fan_out, snapshot=self.layout.root, model=model, rollout=rollout
+        )
+        return await orders.placed(self.workers, self._source.marks, order, payer.listener)
 
     async def attempt(self, contract: Contract, trying: Trying) -> Run:
         self.trying, arranged, self._arranged = trying, self._arranged, None
@@ -129,19 +146,30 @@ class Trial(Runtime):
 
 
 @asynccontextmanager
-async def trial_of(source: Runtime, terms: Terms) -> AsyncIterator[Trial]:
-    """It is kept in the cache. One that a killed process left there is removed by the next."""
+async def trial_of(source: Runtime, terms: Terms, origin: Path | None = None) -> AsyncIterator[Trial]:
+    """It is kept in the cache, or where workers can copy it: that copy's `origin`.
+
+    One that a killed process left behind is removed by the next.
+    """
+    portable = isinstance(terms.model or "", str) and not source.tools
+    workers = (
+        source.handover if source.handover and portable and await source.handover.reaches(source.layout.root) else None
+    )
     real_one = source
     while isinstance(real_one, Trial):
         real_one = real_one._source
     place = real(cache_folder() / "trials" / digest(str(real_one.layout.root))[:8])
+    place = source.layout.state / "trials" if workers else place
     place.mkdir(parents=True, exist_ok=True, mode=0o700)
     for left in (each for each in place.iterdir() if not source.leases.held(f"trial-{each.name}")):
         shutil.rmtree(left, ignore_errors=True)
     with source.leases.hold(f"trial-{(name := new_id()[:6])}"):
         try:
             trial = Trial(place / name, source, terms)
-            trial._originals = await in_thread(lambda: set(_copied(source)))
+            trial.workers, trial.origin = workers, origin or trial.origin
+            trial._originals = await in_thread(
+                lambda: {e.relative_to(origin) for e in _files(origin)} if origin else set(_copied(source))
+            )
             await trial.arrange({})
             async with source.connected():
                 yield trial

@@ -18,6 +18,7 @@ from remit.cli import (
     actions,
     agents,
     callers,
+    cluster,
     evolving,
     finding,
     guarding,
@@ -85,6 +86,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         lab.app,
     ),
     "Fit in": (moving.import_from, moving.held, callers.app, callers.acp, moving.export, moving.backup, moving.restore),
+    "Many machines": (cluster.cluster, cluster.migrate, cluster.worker, cluster.workers),
     "Guard": (patching.app, guarding.rules, guarding.trust, spending.budget, spending.cost, guarding.secrets),
     "Set up": (setup.init, setup.doctor, setup.completion),
 }

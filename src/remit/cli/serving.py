@@ -51,6 +51,16 @@ class _Lines(logging.Formatter):
         return visible(super().format(record))
 
 
+def left_running(where: Where, model: str | None = None) -> Workspace:
+    """For a process that nobody attends: with the workspace's variables, and a log on standard error."""
+    layout, handler, log = where.owners(), logging.StreamHandler(), logging.getLogger("remit")
+    os.environ.update(_variables(layout) | dict(os.environ) | ({"REMIT_MODEL": model} if model else {}))
+    handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    return Workspace(layout.root)
+
+
 def _log_endings(service: "Service", top: str, update: Update) -> None:
     if isinstance(update, ev.Event) and isinstance(stop := update.payload, ev.Stopped):
         started = service.runtime.journal.started(update.run)
@@ -101,12 +111,7 @@ def _serve(port: int | None, model: str | None, where: Where, *, quiet: bool, br
     from remit.cli.handed import carry
     from remit.web.server import serving
 
-    layout = where.owners()
-    os.environ.update(_variables(layout) | dict(os.environ) | ({"REMIT_MODEL": model} if model else {}))
-    workspace, handler = Workspace(layout.root), logging.StreamHandler()
-    handler.setFormatter(_Lines("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    workspace = left_running(where, model)
 
     async def live() -> None:
         async with Service(workspace) as service:

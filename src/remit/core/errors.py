@@ -17,6 +17,10 @@ class StorageError(RemitError):
     """The journal or the index cannot be used. Nothing may go on unrecorded, so this ends the work."""
 
 
+class LostError(StorageError):
+    """The connection to the journal's server broke in the middle of a change."""
+
+
 class ToolError(RemitError):
     """A tool could not do what it was asked. The model reads the message and may try another way."""
 

@@ -1,6 +1,7 @@
 """Put a call before the hooks, the gate and if need be the owner."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,9 +44,11 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
     except ToolError as error:
         recorder.record(ev.Finished(call=job.call, outcome="error", text=f"Error: {error}"))
         return "settled"
-    action = _weighed(drive, job, action, alongside)  # again, with nothing awaited between this and the record
-    decision = gate.decide(action, drive.run.rules, drive.run.trust)
-    recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
+    # Again, with no call of another run of its tree between this and the record.
+    with recorder.journal.locked() if drive.parent and drive.parent.stand_in else nullcontext():
+        action = _weighed(drive, job, action, alongside)
+        decision = gate.decide(action, drive.run.rules, drive.run.trust)
+        recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
     if decision.verdict == "deny" or rejected:
         note = f" They said: {attempt.answered.note}" if attempt.answered and attempt.answered.note else ""
         text = f"The owner said no.{note}" if rejected else f"Refused: {decision.reason.rstrip('.')}."

@@ -67,6 +67,9 @@ async def child(drive: Drive, slot: str, draw: Draw, *, why: str = "", hold: boo
         raise
     finally:
         drive.fan_out -= 1
+    if run.status is Status.RUNNING:
+        drive.parked = True
+        raise Stop(WAITING)
     returned = _returned(slot, run)
     recorder.record(_landed(drive, returned, run) if run.status is Status.DONE and not hold else returned)
     if run.status is Status.WAITING:

@@ -74,6 +74,8 @@ class Drive:
     parent: "Drive | None" = None
     trying: Trying | None = None  # if it is in a trial
     waived: frozenset[Guarantee] = frozenset()  # only ever in the lab's throw-away workspace
+    stand_in: bool = False  # it only bounds and pays for a run below it, on another worker than its own
+    parked: bool = False  # its children have gone to other workers, so it gives up its place until they stop
     calling: int = 0  # its model calls that are under way
     window: int = 0  # known once the model is ready
     fan_out: int = 0  # children that it is driving now

@@ -30,8 +30,13 @@ async def drive_to_a_stop(drive: Drive) -> Run:
     """Drive the run until it ends or must wait. Whatever stops it, it can be resumed."""
     recorder = drive.recorder
     try:
-        while await sent_back(drive, stop := await _caught(drive, _under_contract(drive))):
-            pass
+        while True:
+            stop = await _caught(drive, _under_contract(drive))
+            if drive.parked and stop.status is Status.WAITING:  # not for the owner, so it has not stopped
+                drive.commands.stop(for_good=False)
+                return drive.run
+            if not await sent_back(drive, stop):
+                break
         if stop.status is Status.DONE:
             drive.commands.stop(for_good=True)
             stop = await _caught(drive, closing.fulfil(drive, stop))

@@ -77,7 +77,9 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
     )
 
     def work() -> dict[Kind, list[Hit]]:
-        if not (drive.parent and drive.parent.run.briefed):  # else that one has just looked
+        if not (
+            drive.parent and drive.parent.run.briefed and not drive.parent.stand_in
+        ):  # else that one has just looked
             finder.refresh((*_LIBRARY, *recalled), drive.listener, thorough=False)
         if drive.run.briefed:
             return {}

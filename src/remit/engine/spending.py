@@ -74,7 +74,7 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
             reply = min(wanted, quote.longest_reply(tightest))
             others = {run for cap in caps if quote.longest_reply(cap) < wanted for run in cap.use.holders}
             own = {drive.run.id} if not drive.calling else set()  # left by an earlier process
-            for run in (dead := {run for run in others if run in own or not drive.leases.held(run)}):
+            for run in (dead := {run for run in others if run in own or not drive.leases.driven(run)}):
                 ledger.abandon(run)
             if reply and others == dead:
                 usd = None if quote.usd is None else quote.cost("usd", reply)

@@ -48,7 +48,7 @@ def _settle(marker: Path, layout: Layout, journal: Journal, now: datetime) -> No
 def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
     """None while a command or such a call is under way, since it could have made them."""
     for marker in (layout.state / "calling").glob("[!.]*"):
-        if not leases.held(marker.name.partition("-")[0]):  # its process has died
+        if not leases.driven(marker.name.partition("-")[0]):  # its process has died
             _settle(marker, layout, journal, now)
 
     def busy() -> bool:

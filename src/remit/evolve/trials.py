@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Protocol
 
 from remit.core.contract import Contract
+from remit.core.events import Tried
 from remit.core.run import Run
+from remit.engine.drive import Drive
 from remit.engine.trying import Trying
+from remit.evolve.rollout import Rollout
 from remit.search.finder import Finder
 from remit.store.layout import Layout
 
@@ -22,6 +25,9 @@ class Trial(Protocol):
         """Make it as it was when it was copied, but for these files, whose paths are relative. False if it was so."""
 
     async def attempt(self, contract: Contract, trying: Trying) -> Run: ...
+
+    async def elsewhere(self, payer: Drive, rollout: Rollout) -> Tried | None:
+        """Have a worker do it, in a copy of this one. None if there are none for it."""
 
     def finder(self, folder: Path) -> Finder: ...
 

@@ -19,6 +19,7 @@ from remit.memory.statements import gist, parts_of, plain
 from remit.search import shelves
 from remit.search.finder import Finder
 from remit.search.terms import words_of
+from remit.store.backends import paged
 from remit.store.journal import OWNER, Journal
 from remit.store.merging import lines_of, rebased
 from remit.store.notes import GENERATED
@@ -144,7 +145,7 @@ def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None)
 def _payloads(keeper: Keeper, erasure: Erasure, values: Words, runs: set[str]) -> None:
     """All that hold the words; and in the conversations that met them, all that hold the value, however it is put."""
     journal, found = keeper.journal, {}
-    for name, content in journal.rows("SELECT hash, content FROM payloads"):
+    for name, content in paged(journal.backend, "payloads", "hash, content"):
         text = " ".join(_strings(json.loads(content)))
         if (whole := erasure.traces(text)) or values(text):
             found[name] = whole

@@ -16,18 +16,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-import apsw
-
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.guard import own_scripts
-from remit.store import audit
-from remit.store.database import explained
+from remit.migrate import stores
+from remit.store import audit, backends, settings_file
+from remit.store.backends import FILE, Sqlite
 from remit.store.files import size_text, stamp, write_atomically
 from remit.store.journal import Journal
-from remit.store.layout import STATE, Layout, real
+from remit.store.layout import AWAY, STATE, Layout, real
 from remit.store.locks import ProcessLock
 from remit.store.moves import moved
 
@@ -36,9 +35,10 @@ MANIFEST, TOP = "remit-backup.json", "workspace"
 PATIENCE = 60.0  # seconds, for a run's command to end
 # What can be built again, and what only speaks of running processes.
 _PASSING = re.compile(
-    r"(index|register|journal)\.db.*|.*\.(lock|npy|npz)|service\.json|running|scratch|s(napshot|tage)s|watching|receipts"
+    r"(index|register|journal(\.former)?)\.db.*|.*\.(lock|npy|npz)|service\.json"
+    r"|running|scratch|snapshots|stages|watching|receipts|trials|cluster"
 )
-_LOCKS = ("landing.lock", "memory.lock", "patches.lock", "journal.lock")  # in the order in which others take them
+_LOCKS = ("landing.lock", "memory.lock", "patches.lock")  # in the order in which others take them
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ def _still(workspace: Workspace) -> Iterator[None]:
         with ExitStack() as stack:
             for name in _LOCKS:
                 stack.enter_context(ProcessLock(state / name).held())
+            stack.enter_context(workspace._runtime.journal.locked())
             if not (busy := next((state / "watching").glob("[!.]*"), None)):
                 yield
                 return
@@ -116,14 +117,13 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
     with tempfile.TemporaryDirectory(prefix=".remit-backup-", dir=target.parent) as scratch:
         (copy := Path(scratch, TOP)).mkdir()
         _mirror(root, copy, known)
-        with explained(runtime.journal.path), closing(apsw.Connection(str(runtime.journal.path))) as journal:
+        with closing(backends.opened(runtime.layout.state)) as journal, ExitStack() as moment:
             with _still(workspace):
-                journal.execute("BEGIN")  # what it reads from here on is of this moment
-                events = journal.execute("SELECT coalesce(max(id), 0) FROM events").get
+                moment.enter_context(journal.snapshot())
+                [(events,)] = journal.rows("SELECT coalesce(max(id), 0) FROM events")
                 _mirror(root, copy, known)
-            saved = apsw.Connection(str(copy / STATE / "journal.db"))
-            with closing(saved), saved.backup("main", journal, "main") as copying:
-                copying.step()
+            with closing(Sqlite(copy / STATE / FILE)) as saved, saved.transaction():
+                stores.copy(journal, saved)
         files = sum(mark != "folder" for mark in known.values())
         about = {"files": files, "events": events, "origin": str(root), "made": runtime.clock().isoformat()}
         Path(scratch, MANIFEST).write_text(json.dumps({"format": FORMAT} | about))
@@ -180,8 +180,11 @@ def _unpack(source: Path, into: Path) -> Backup:
 
 def _settle_in(layout: Layout, old: str, new: str) -> None:
     """In its temporary place, where nothing else has it open."""
-    if not (layout.state / "journal.db").is_file():
+    if not (layout.state / FILE).is_file():
         raise UsageError("it has no journal")
+    if (layout.state / AWAY).exists():  # the cluster's database is not this copy's
+        (layout.state / AWAY).unlink()
+        settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
     with closing(Journal(layout.state)) as journal:
         if problem := audit.verify(journal).problem:
             raise UsageError(f"its journal is not intact: {problem}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from remit.core.errors import ModelError, ViewTooLongError
@@ -17,9 +17,14 @@ LONGEST_WAIT = 120.0
 FIRST_WAIT = 0.5
 sleep = asyncio.sleep
 
+Turn = Callable[[str], Awaitable[None]]  # waits until the model of that name may be called
+
 
 class Fallback:
-    def __init__(self, models: Sequence[Model], settings: Settings, skipped: Sequence[str] = ()) -> None:
+    def __init__(
+        self, models: Sequence[Model], settings: Settings, skipped: Sequence[str] = (), turn: Turn | None = None
+    ) -> None:
+        self._turn = turn
         self._models = list(models)
         self._settings = settings
         self._skipped = list(skipped)
@@ -69,6 +74,8 @@ class Fallback:
         attempt = 0
         while True:
             try:
+                if self._turn:
+                    await self._turn(model.name)
                 return await model.reply(view, listener)
             except ModelError as error:
                 if not error.transient or attempt == self._settings.limits.retries:

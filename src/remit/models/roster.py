@@ -5,7 +5,7 @@ from contextlib import suppress
 from remit.core.errors import UsageError
 from remit.core.model import Model
 from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, key_of, resolve
-from remit.models.fallback import Fallback
+from remit.models.fallback import Fallback, Turn
 from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.layout import Layout
@@ -32,6 +32,7 @@ def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
 class Roster:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
+        self.turn: Turn | None = None
         self._models: dict[object, Model] = {}
 
     def choose(self, choice: str | Model | None, settings: Settings) -> Fallback:
@@ -45,7 +46,7 @@ class Roster:
                 problems.append(problem)
         if not models:
             raise problems[0]
-        return Fallback(models, settings, [str(problem) for problem in problems])
+        return Fallback(models, settings, [str(problem) for problem in problems], self.turn)
 
     def model(self, name: str, settings: Settings, **overrides: object) -> Model:
         endpoint = resolve(name, settings)

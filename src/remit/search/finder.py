@@ -58,8 +58,8 @@ class Finder:
     def __init__(self, layout: Layout, folder: Path, model: str, tools: Callable[[], list[Shelf]]) -> None:
         """`model` names the embedding model. `tools` gives the shelves of tools as they now are."""
         self._layout, self._folder, self._model, self._tools = layout, folder, model, tools
-        self._path = layout.state / "index.db"
         self._journal = Journal(layout.state)  # a connection of its own, for other threads
+        self._path = layout.local / "index.db"
         self._lock = threading.RLock()
         self._index: Index | None = None
         self._stocks: dict[Kind, Stock] = {}
@@ -83,7 +83,14 @@ class Finder:
         """
         with self._lock:
             self._listener, self._thorough, self._patience, self._deadline = listener, thorough, patience, 0.0
+            if self._path.parent != self._layout.state:
+                self._using(self._heed_erasures)
             self._using(lambda index: [self._restock(index, kind) for kind in kinds])
+
+    def _heed_erasures(self, index: Index) -> None:
+        """Whoever forgot something on another machine could not reach this index."""
+        if erased := self._journal.facts_after(index.mark("erased") or 0, "erased"):
+            self._reopen(afresh=True).set_mark("erased", erased[-1][0])
 
     def search(self, query: str, kinds: Sequence[Kind], limit: int, *, words_only: bool = False) -> list[Hit]:
         """Best first."""
@@ -276,7 +283,7 @@ class Finder:
 
         stock = self._stock(index, kind)
         meaning = stock.meaning = stock.meaning or Meaning(
-            index, vectors, stock.shelves, self._layout.state if kind == "turn" else None
+            index, vectors, stock.shelves, self._path.parent if kind == "turn" else None
         )
         if total := len(meaning.missing):
 

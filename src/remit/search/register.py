@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
-from pathlib import Path
 from typing import Any, TypeVar
 
 import apsw
@@ -19,6 +18,7 @@ from remit.core.trust import Trust
 from remit.search.terms import spaced
 from remit.store.database import connect, discard, explained
 from remit.store.journal import Journal
+from remit.store.layout import Layout
 
 T = TypeVar("T")
 FORMAT = 1
@@ -38,7 +38,8 @@ _TABLES = {
 }
 _NEWS = """
     SELECT id, run, time, type, trust, body, CASE type
-        WHEN 'started' THEN (SELECT json_extract(content, '$.contract.intent', '$.contract.agent', '$.contract.trigger')
+        WHEN 'started' THEN (SELECT json_array(json_extract(content, '$.contract.intent'),
+            json_extract(content, '$.contract.agent'), json_extract(content, '$.contract.trigger'))
             FROM payloads WHERE hash = payload)
         WHEN 'stopped' THEN (SELECT (SELECT json_extract(content, '$.text') FROM payloads WHERE hash = said.payload)
             FROM events AS said WHERE said.run = events.run AND said.sequence < events.sequence
@@ -102,8 +103,8 @@ def _expression(query: str) -> str:
 class Register:
     """Every method blocks, and may be called from any thread."""
 
-    def __init__(self, state: Path) -> None:
-        self._path, self._journal = state / "register.db", Journal(state)
+    def __init__(self, layout: Layout) -> None:
+        self._journal, self._path = Journal(layout.state), layout.local / "register.db"
         self._lock = threading.RLock()
         self._open: apsw.Connection | None = None
         self._zone: tzinfo | None = None
@@ -172,7 +173,10 @@ class Register:
                 for event in list(self._journal.rows(_NEWS, start, end)):
                     self._take(*event)
                 self._set("terms", terms)
-                self._set("seen", next(self._journal.rows("SELECT id, hash FROM events WHERE id >= ? LIMIT 1", end)))
+                self._set(
+                    "seen",
+                    next(self._journal.rows("SELECT id, hash FROM events WHERE id >= ? ORDER BY id LIMIT 1", end)),
+                )
             more = self._take_calls()
         return more or bool(end == start + BATCH)
 
@@ -228,7 +232,10 @@ class Register:
         before = seen, unsettled = self._mark("calls", [0, []])
         select = "SELECT id, settled, time, agent, model, skills, usd, tokens FROM ledger WHERE id"
         news = list(self._journal.rows(f"{select} > ? ORDER BY id LIMIT ?", seen, BATCH))
-        calls = [*self._journal.rows(f"{select} IN (SELECT value FROM json_each(?))", json.dumps(unsettled)), *news]
+        calls = [
+            *self._journal.rows(f"{select} IN (SELECT CAST(value AS BIGINT) FROM json_each(?))", json.dumps(unsettled)),
+            *news,
+        ]
         sums: dict[tuple[str, str, str], list[float]] = {}
         for _, _, time, agent, model, skills, usd, tokens in (each for each in calls if each[1] and each[-1]):
             day = str(datetime.fromtimestamp(time, self._zone).date())

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from remit.core.record import digest
+from remit.store.backends import paged
 from remit.store.journal import CHAINED, Journal
 from remit.store.seal import GENESIS
 
@@ -19,7 +20,7 @@ def verify(journal: Journal, *, reseal: bool = False) -> Audit:
     with journal.locked():
         head = journal.seal.head()
     count, link = 0, GENESIS
-    for *row, recorded in journal.rows(f"SELECT {CHAINED}, hash FROM events ORDER BY id"):
+    for *row, recorded in paged(journal.backend, "events", f"{CHAINED}, hash"):
         count += 1
         if row[0] != count:
             return Audit(count, f"event {count} is missing")
@@ -39,11 +40,12 @@ def verify(journal: Journal, *, reseal: bool = False) -> Audit:
 
 
 def _payload_problem(journal: Journal) -> str | None:
-    for name, content in journal.rows("SELECT hash, content FROM payloads"):
+    for name, content in paged(journal.backend, "payloads", "hash, content"):
         if digest(content) != name:
             return f"payload {name[:12]} was changed"
     erasures = journal.rows("SELECT body FROM events WHERE type = 'erased'")
     erased = {name for (body,) in erasures for name in json.loads(body)["payloads"]}
-    absent = "SELECT id, payload FROM events WHERE payload NOT NULL AND payload NOT IN (SELECT hash FROM payloads)"
+    absent = """SELECT id, payload FROM events WHERE payload IS NOT NULL
+                AND NOT EXISTS (SELECT 1 FROM payloads WHERE payloads.hash = payload) ORDER BY id"""
     lost = [number for number, name in journal.rows(absent) if name not in erased]
     return f"the payload of event {lost[0]} was removed" if lost else None

@@ -35,8 +35,8 @@ class Tally:
 
 
 def _latest(journal: Journal, since: datetime) -> Iterator[tuple[str, str]]:
-    query = "SELECT run, body, max(id) FROM events WHERE type = 'checkpoint' AND time >= ? GROUP BY run ORDER BY 3"
-    return ((run, body) for run, body, _ in journal.rows(query, stamp_of(since)))
+    last = "SELECT max(id) FROM events WHERE type = 'checkpoint' AND time >= ? GROUP BY run"
+    return journal.rows(f"SELECT run, body FROM events WHERE id IN ({last}) ORDER BY id", stamp_of(since))
 
 
 def tallies(journal: Journal, since: datetime) -> dict[str, list[Tally]]:

@@ -10,6 +10,8 @@ import apsw
 from remit.core.errors import StorageError
 from remit.store.files import describe
 
+MOVED = "The journal has been moved to another store. Start Remit again."
+
 
 def connect(path: Path) -> apsw.Connection:
     """Through apsw, whose SQLite is recent on every Python: older ones can corrupt a WAL with several writers."""
@@ -44,5 +46,9 @@ def explained(path: Path) -> Iterator[None]:
         raise StorageError(f"{path} is damaged ({error}). Restore it from a backup, or move it away.") from error
     except (apsw.CantOpenError, apsw.ReadOnlyError, apsw.BusyError) as error:
         raise StorageError(f"Cannot use {path}: {error}.") from error
+    except apsw.ConstraintError as error:
+        if MOVED not in str(error):
+            raise
+        raise StorageError(MOVED) from error
     except OSError as error:
         raise StorageError(f"Cannot use {path}: {describe(error)}.") from error

@@ -57,7 +57,8 @@ class Firings:
     ) -> Firing | None:
         """None if that slot has fired before."""
         row = (trigger, slot, time.timestamp(), outcome, count, detail, json.dumps(given or {}))
-        query = "INSERT OR IGNORE INTO firings VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?, ?) RETURNING id"
+        query = """INSERT INTO firings (trigger, slot, time, outcome, count, detail, given)
+                   VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id"""
         return next((self.get(number) for (number,) in self._journal.change(query, *row)), None)
 
     def get(self, number: int) -> Firing:
@@ -78,7 +79,7 @@ class Firings:
 
     def open(self, trigger: str | None = None) -> list[Firing]:
         """Oldest first."""
-        return self._where(f"{_OPEN} AND coalesce(+trigger = ?, 1) ORDER BY id", trigger)
+        return self._where(f"{_OPEN} AND coalesce(+trigger = ?, true) ORDER BY id", trigger)
 
     def of(self, trigger: str, most: int = -1) -> list[Firing]:
         """Newest first."""

@@ -1,20 +1,20 @@
 """The append-only, hash-chained record of every run. It is the only truth about them."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.errors import RemitError, StorageError
+from remit.core.errors import LostError, RemitError, StorageError
 from remit.core.events import PAYLOADS, Event, Status
 from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.store.database import connect, explained
-from remit.store.journal_schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES, migrate
-from remit.store.locks import ProcessLock
+from remit.store import backends
+from remit.store.backends import Backend
+from remit.store.journal_schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES
 from remit.store.moves import moved, translated
 from remit.store.seal import GENESIS, Seal
 
@@ -41,50 +41,24 @@ def stamp_of(time: datetime) -> str:
 
 
 class Journal:
-    def __init__(self, state: Path) -> None:
-        self.path = state / "journal.db"
-        # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
-        self._lock = ProcessLock(state / "journal.lock")
+    def __init__(self, state: Path, backend: Backend | None = None) -> None:
+        self.backend = backend or backends.opened(state)
+        self.rows, self.locked, self.close = self.backend.rows, self.backend.locked, self.backend.close
+        self.transaction = self.backend.transaction  # for the tables beside the events
         with self.locked():
             self.seal = Seal(state)
-            self._database = connect(self.path)
-            self._database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
-            migrate(self._database)
             if not self.seal.exists and self.last() == (0, GENESIS):
                 self.seal.reset(0, GENESIS)
         # A workspace is moved only by being restored, which is before anything opens it.
-        query = "SELECT id, body ->> 'old', body ->> 'new' FROM events WHERE type = 'moved' ORDER BY id"
-        self._moves: list[tuple[int, str, str]] = list(self.rows(query))
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with explained(self.path), self._lock.held():
-            yield
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """For the tables beside the events: all or none, and on the disk when it ends. It may be nested."""
-        if self._database.in_transaction:
-            yield
-            return
-        with self.locked():
-            self._database.pragma("synchronous", "full")
-            with self._database:
-                yield
+        query = "SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events WHERE type = 'moved'"
+        self._moves: list[tuple[int, str, str]] = sorted(self.rows(query))
 
     def change(self, query: str, *values: Any) -> list[Any]:
         with self.transaction():
             return list(self.rows(query, *values))
 
-    def rows(self, query: str, *values: Any) -> Iterator[Any]:
-        with explained(self.path):
-            yield from self._database.execute(query, values)
-
     def _column(self, query: str, *values: Any) -> list[Any]:
         return [value for (value,) in self.rows(query, *values)]
-
-    def close(self) -> None:
-        self._database.close()
 
     def last(self) -> tuple[int, str]:
         found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
@@ -100,21 +74,33 @@ class Journal:
 
         Every append survives a killed process. A durable one also survives a power cut, and moves the head.
         """
-        with self.locked():
-            if self._column("SELECT 1 FROM events WHERE run = ? AND sequence = ?", events[0].run, events[0].sequence):
-                raise ConflictError(f"Another process has taken over run {events[0].run}.")
-            # A head that the journal does not hold is evidence, and moving it would hide that.
-            sealing = durable and self.holds(self.seal.head())
+        try:
+            number, link = self._add(events, durable=durable)
+        except LostError:  # nobody knows whether the server has them
+            number, link = self._add(events, durable=durable, again=True)
+        if durable:
+            with self.locked():
+                # A head that the journal does not hold is evidence, and moving it would hide that.
+                if (head := self.seal.head()) and head[0] < number and self.holds(head):
+                    self.seal.advance(number, link)
+        if any(isinstance(event.payload, ev.Erased) for event in events):
+            self.backend.scrub()
+
+    def _add(self, events: Sequence[Event], *, durable: bool, again: bool = False) -> tuple[int, str]:
+        first = events[0]
+        with self.transaction(durable=durable):
+            query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
+            there = list(self.rows(query, first.run, first.sequence))
+            if self.backend.has_lost(first.run) or there not in (
+                [],
+                [(stamp_of(first.time), first.payload.type)] * again,
+            ):
+                raise ConflictError(f"Another process has taken over run {first.run}.")
             number, link = self.last()
-            self._database.pragma("synchronous", "full" if durable else "normal")
-            with self._database:
-                for event in events:
-                    number += 1
-                    link = self._insert(number, link, event)
-            if sealing:
-                self.seal.advance(number, link)
-            if any(isinstance(event.payload, ev.Erased) for event in events):
-                self._database.pragma("wal_checkpoint", "truncate")  # the log holds earlier copies of pages
+            for event in () if there else events:
+                number += 1
+                link = self._insert(number, link, event)
+        return number, link
 
     def _insert(self, number: int, link: str, event: Event) -> str:
         payload = event.payload
@@ -125,13 +111,13 @@ class Journal:
         content = _json(private) if private else None
         name = content and digest(content)
         if content:
-            self._database.execute("INSERT OR IGNORE INTO payloads VALUES (?, ?)", (name, content))
+            self._column("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", name, content)
         if isinstance(payload, ev.Erased):
-            self._database.executemany("DELETE FROM payloads WHERE hash = ?", [(each,) for each in payload.payloads])
+            self._column("DELETE FROM payloads WHERE hash IN (SELECT value FROM json_each(?))", _json(payload.payloads))
         time, trust = stamp_of(event.time), int(event.trust)
         row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
         link = self.seal.sign(link, *row)
-        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, link))
+        self._column("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, link)
         return link
 
     def events(self, run: str) -> list[Event]:
@@ -157,7 +143,7 @@ class Journal:
 
     def holding(self, text: str, *types: str) -> list[Event]:
         """The events of these types whose private part has that text, as JSON spells it. Oldest first."""
-        where = f"type IN ({_marks(types)}) AND instr(content, ?) ORDER BY +id"
+        where = f"type IN ({_marks(types)}) AND instr(content, ?) > 0 ORDER BY +id"
         return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
 
     def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
@@ -255,6 +241,20 @@ class Journal:
         if run:
             return self._read("run = ? AND +id > ? ORDER BY sequence LIMIT ?", run, number, most)
         return self._read("id > ? ORDER BY id LIMIT ?", number, most)
+
+    def of_runs(self, runs: Collection[str], after: int, upto: int) -> list[tuple[int, Event]]:
+        """Their events between two places in the journal."""
+        where = "id > ? AND id <= ? AND +run IN (SELECT value FROM json_each(?)) ORDER BY id"
+        return self._read(where, after, upto, _json(list(runs)))
+
+    def existing(self, runs: Collection[str]) -> set[str]:
+        query = "SELECT run FROM events WHERE sequence = 0 AND run IN (SELECT value FROM json_each(?))"
+        return set(self._column(query, _json(list(runs))))
+
+    def stopped_after(self, run: str, number: int) -> bool:
+        """Whether it stands stopped, by an event after that place in the journal."""
+        query = f"SELECT id, type FROM events WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"
+        return any(place > number and kind == "stopped" for place, kind in list(self.rows(query, run)))
 
     def successor(self, run: str) -> str | None:
         query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"

@@ -10,13 +10,16 @@ from pathlib import Path
 
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
+from remit.core.record import digest
 from remit.core.trust import Trust
+from remit.store.cache import cache_folder
 from remit.store.files import at_home, describe
 
 STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
 SHEET = "actions.md"
+AWAY = "on-postgresql"  # a file in the state folder, which says where the journal is
 _STEERING_FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
 STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", "evolve.md", SHEET)
 CONTROL = ("remit.toml", "mcp.json", STATE)
@@ -60,6 +63,14 @@ class Layout:
     @property
     def state(self) -> Path:
         return self.root / STATE
+
+    @property
+    def local(self) -> Path:
+        """For indexes. In a cluster each machine has its own, since SQLite cannot share one over a network."""
+        if not (self.state / AWAY).exists():
+            return self.state
+        (folder := cache_folder() / "indexes" / digest(str(self.root))[:16]).mkdir(0o700, parents=True, exist_ok=True)
+        return folder
 
     @property
     def settings(self) -> Path:

@@ -1,16 +1,30 @@
 """Which runs a live process is driving. The system drops a lease when its process dies."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from filelock import FileLock, Timeout
 
 from remit.core.errors import UsageError
+from remit.store.backends import Sqlite
+from remit.store.journal import Journal
+from remit.store.marks import Marks
+
+if TYPE_CHECKING:
+    from remit.store.postgres import Postgres
+
+HANDED = "handed:"  # begins the mark of a run that the workers have
 
 
 class TakenError(UsageError):
     pass
+
+
+def _taken(run: str) -> TakenError:
+    return TakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.")
 
 
 class Leases:
@@ -24,7 +38,7 @@ class Leases:
         try:
             lock.acquire(timeout=0.25)  # long enough to outlast a `held` probe
         except Timeout:
-            raise TakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.") from None
+            raise _taken(run) from None
         try:
             yield
         finally:
@@ -34,6 +48,11 @@ class Leases:
             lock.release()
 
     def held(self, run: str) -> bool:
+        """Whether it is in someone's hands, so that it will go on by itself."""
+        return self.driven(run)
+
+    def driven(self, run: str) -> bool:
+        """Whether a process has it at this moment."""
         if not (self._folder / run).exists():
             return False
         try:
@@ -41,3 +60,46 @@ class Leases:
                 return False
         except Timeout:
             return True
+
+
+class SharedLeases(Leases):
+    """Between machines. A run that has been handed to the workers is in their hands also while it waits for one."""
+
+    def __init__(self, server: "Postgres", marks: Marks) -> None:
+        self.server, self._marks = server, marks
+        self._holds: dict[str, object] = {}
+
+    @contextmanager
+    def hold(self, run: str) -> Iterator[None]:
+        deadline = time.monotonic() + 0.25  # long enough to outlast a probe
+        while not self.server.take(run):
+            if time.monotonic() > deadline:
+                raise _taken(run)
+            time.sleep(0.01)
+        self._holds[run] = this = object()
+        try:
+            yield
+        finally:
+            if self._holds.get(run) is this:
+                self.release(run)
+
+    def has(self, run: str) -> bool:
+        """Whether this process holds it."""
+        return run in self._holds
+
+    def release(self, run: str) -> None:
+        """Before the end of its `hold`."""
+        del self._holds[run]
+        self.server.give_up(run)
+
+    def held(self, run: str) -> bool:
+        return self.driven(run) or bool(self._marks.get(HANDED + run))
+
+    def driven(self, run: str) -> bool:
+        return self.server.is_taken(run)
+
+
+def leases_of(state: Path, journal: Journal) -> Leases:
+    if isinstance(journal.backend, Sqlite):
+        return Leases(state / "running")
+    return SharedLeases(cast("Postgres", journal.backend), Marks(journal))

@@ -10,6 +10,8 @@ from remit.store.journal import Journal
 Unit = Literal["usd", "tokens", "unpriced tokens"]
 _AMOUNT = {"usd": ("usd", ""), "tokens": ("tokens", ""), "unpriced tokens": ("tokens", "AND usd IS NULL")}
 
+_COLUMNS = "time, run, agent, model, skills, usd, tokens, settled"
+
 
 @dataclass(frozen=True)
 class Use:
@@ -30,26 +32,23 @@ class Ledger:
         """Of one `run`, `agent` or `trigger`: its own calls, and those of every run below it. By default of all."""
         under = next((f"{kind}:{name}" for kind, name in whose.items() if name), None)
         amount, only = _AMOUNT[unit]
-        among = "id IN (SELECT entry FROM charges WHERE account = ?2)" if under else "?2 IS NULL"
-        where = f"{among} AND time >= ?1 AND {amount} > 0 {only}"
+        among = "AND id IN (SELECT entry FROM charges WHERE account = ?2)" * bool(under)
+        where, values = f"time >= ?1 AND {amount} > 0 {among} {only}", (since, *filter(None, [under]))
         # Apart, so that each is answered from an index: this is asked before every call.
-        [(spent, oldest, newest)] = self._rows(
-            f"SELECT (SELECT total({amount}) FROM ledger WHERE {where}), (SELECT min(time) FROM ledger WHERE {where}),"
-            f" (SELECT max(time) FROM ledger WHERE {where})",
-            since,
-            under,
-        )
+        parts = (f"coalesce(sum({amount}), 0)", "min(time)", "max(time)")
+        query = "SELECT " + ", ".join(f"(SELECT {each} FROM ledger WHERE {where})" for each in parts)
+        [(spent, oldest, newest)] = self._rows(query, *values)
         query = f"SELECT run, {amount} FROM ledger INDEXED BY open_calls WHERE NOT settled AND {where}"
-        reserved = list(self._rows(query, since, under))
+        reserved = list(self._rows(query, *values))
         return Use(
             spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), oldest, newest
         )
 
     def total_of(self, trigger: str) -> tuple[float, int]:
         """The dollars and tokens of all of its calls that have ended."""
-        query = "SELECT total(usd), total(tokens) FROM charges JOIN ledger ON id = entry WHERE account = ? AND settled"
+        query = "SELECT sum(usd), sum(tokens) FROM charges JOIN ledger ON id = entry WHERE account = ? AND settled > 0"
         [(usd, tokens)] = self._rows(query, f"trigger:{trigger}")
-        return usd, int(tokens)
+        return usd or 0.0, tokens or 0
 
     def last_call(self, run: str, model: str) -> tuple[float, int]:
         query = """SELECT coalesce(usd, 0), tokens FROM charges JOIN ledger ON id = entry
@@ -68,7 +67,9 @@ class Ledger:
     ) -> int:
         """Call it under `locked`. `lineage` is the run and its agent, then those of each ancestor."""
         values = (time, *lineage[0], model, json.dumps(list(skills)), usd, tokens)
-        [(entry,)] = self._rows("INSERT INTO ledger VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0) RETURNING id", *values)
+        [(entry,)] = self._rows(
+            f"INSERT INTO ledger ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, 0) RETURNING id", *values
+        )
         accounts = {name for run, agent in lineage for name in (f"run:{run}", f"agent:{agent}")}
         accounts |= {f"trigger:{trigger}"} if trigger else set()
         list(self._rows("INSERT INTO charges SELECT value, ? FROM json_each(?)", entry, json.dumps(list(accounts))))

@@ -21,9 +21,13 @@ class Marks:
         if value is None:
             self._journal.change("DELETE FROM marks WHERE name = ?", name)
         else:
-            self._journal.change("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, json.dumps(value))
+            self._journal.change(
+                "INSERT INTO marks VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+                name,
+                json.dumps(value),
+            )
 
     def under(self, prefix: str) -> dict[str, Any]:
         """By the rest of their names."""
-        found = self._journal.rows("SELECT * FROM marks WHERE name >= ?1 AND name < ?1 || char(1114111)", prefix)
+        found = self._journal.rows("SELECT * FROM marks WHERE name >= ? AND name < ?", prefix, prefix + chr(0x10FFFF))
         return {name.removeprefix(prefix): json.loads(value) for name, value in list(found)}

@@ -48,7 +48,7 @@ class Messages:
         """Nothing happens for a key that the channel has had."""
         for channel in (self.chats() or [TERMINAL, DESKTOP]) if to == OWNER else [to]:
             if not self.has(channel, key):
-                query = "INSERT OR IGNORE INTO messages (channel, key, time, body) VALUES (?, ?, ?, ?)"
+                query = "INSERT INTO messages (channel, key, time, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
                 self._journal.change(query, channel, key, time.timestamp(), message.model_dump_json())
 
     def has(self, channel: str, key: str) -> bool:

@@ -301,6 +301,30 @@ class Tracing(Section):
     content: bool = False  # requests, replies, arguments and results too
 
 
+class Cluster(Section):
+    database: Name | None = Field(default=None, repr=False)
+    temporal: Annotated[str, Field(pattern=r"^([^/\s]+:\d+|.*\$\{.*)$")] | None = None  # HOST:PORT
+    namespace: Name = "default"
+    api_key: str | None = Field(default=None, repr=False)
+    tls: bool | None = None  # by default if there is a key or a certificate
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    server_name: str | None = None
+    heartbeat: Annotated[float, Field(ge=1, le=3600)] = 30.0  # seconds of silence, after which a worker loses a run
+    folders: Names = ()  # that every machine has, beside the workspace
+    queues: dict[str, Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]] = Field(default_factory=dict)  # by agent
+    calls_per_minute: dict[str, Count] = Field(default_factory=dict)  # by provider or model
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Cluster":
+        if self.temporal and not self.database:
+            raise ValueError("temporal needs database too; `remit migrate --to URL` sets that")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("give both cert_file and key_file, or neither")
+        return self
+
+
 class ToolTerms(Section):
     pre: Checks = ()
     post: Checks = ()
@@ -331,6 +355,7 @@ class Settings(Section):
     triggers: Triggers = Field(default_factory=Triggers)
     evolve: Evolve = Field(default_factory=Evolve)
     service: Service = Field(default_factory=Service)
+    cluster: Cluster = Field(default_factory=Cluster)
     mail: Mail | None = None
     calendars: dict[str, Calendar] = Field(default_factory=dict)
     telegram: Telegram | None = None
@@ -353,6 +378,7 @@ class Settings(Section):
     def credentials(self) -> list[str]:
         """What must be masked wherever it turns up."""
         found = [text for each in self.providers.values() for text in (each.api_key, each.base_url)]
+        found += [self.cluster.api_key, self.cluster.database]
         found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
         found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
         found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]

@@ -119,7 +119,7 @@ def _explain(error: ErrorDetails) -> str:
 
 
 def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
-    """Set keys in the file as written, so that comments and `${NAME}` references stay."""
+    """Set keys in the file as written, so that comments and `${NAME}` references stay. None takes a key out."""
     import tomlkit
 
     document = _document(path)
@@ -127,7 +127,7 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
         table: Any = document
         for index, name in enumerate(tables):
             table = table.setdefault(name, tomlkit.table(is_super_table=index < len(tables) - 1))
-        table[key] = value
+        table.pop(key, None) if value is None else table.update({key: value})
     _save(path, tomlkit.dumps(document))
 
 

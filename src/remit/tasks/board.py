@@ -1,7 +1,8 @@
 """How each task stands. The journal is the truth about that, and the id of a task's run is its claim."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -36,17 +37,22 @@ class Card:
         return f"{self.pool.name}/{self.task.name}".lstrip("/")
 
 
+@lru_cache(maxsize=100_000)
+def _claim(pool: str, task: str, number: int) -> str:
+    return id_for("task", pool, task, number)
+
+
 class Board:
     def __init__(self, journal: Journal, get: Callable[[str], Run], held: Callable[[str], bool]) -> None:
         self._journal, self._get, self._held = journal, get, held
         self._finished: dict[str, Run] = {}
 
-    def tries(self, pool: Pool, task: Task) -> tuple[Run | None, str, int]:
+    def tries(self, pool: Pool, task: Task, untried: Container[str] = ()) -> tuple[Run | None, str, int]:
         """Its latest run, the id that a next one would have, and how many there have been."""
         latest = None
         for number in count():
-            name = id_for("task", pool.key, task.name, number)
-            if name not in self._finished and not self._journal.started(name):
+            name = _claim(pool.key, task.name, number)
+            if name in untried or (name not in self._finished and not self._journal.started(name)):
                 break
             latest = name
         run = latest and (self._finished.get(latest) or self._get(latest))
@@ -55,15 +61,18 @@ class Board:
         return run or None, name, number
 
     def cards(self, pool: Pool) -> list[Card]:
-        cards = {name: self._card(pool, task) for name, task in pool.tasks.items()}
+        # One question for the whole pool, since the journal may be on another machine.
+        firsts = {_claim(pool.key, name, number) for name in pool.tasks for number in (0, 1)} - self._finished.keys()
+        untried = firsts - self._journal.existing(firsts)
+        cards = {name: self._card(pool, task, untried) for name, task in pool.tasks.items()}
         for name, card in cards.items():
             unmet = [each for each in card.task.heading.needs if cards[each].state != "done"]
             if unmet and card.state == "open" and not (card.run and card.run.id == card.claim):
                 cards[name] = Card(pool, card.task, "blocked", card.run, card.claim, f"needs {', '.join(unmet)}")
         return list(cards.values())
 
-    def _card(self, pool: Pool, task: Task) -> Card:
-        run, fresh, tries = self.tries(pool, task)
+    def _card(self, pool: Pool, task: Task, untried: Container[str]) -> Card:
+        run, fresh, tries = self.tries(pool, task, untried)
         edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
         if run and run.id in self._finished and not any(change.call == RESULT for change in run.changes):
             return Card(pool, task, "open" if edited else "failed", run, fresh, "it was undone")

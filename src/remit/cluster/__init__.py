@@ -1,0 +1,1 @@
+"""Workers, which take runs from Temporal's queues."""

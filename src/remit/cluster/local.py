@@ -1,0 +1,63 @@
+"""A whole cluster on this machine, for as long as one command runs."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from remit.api.handover import DEFAULT
+from remit.cluster.servers import PostgresServer, TemporalServer, program
+from remit.core.errors import UsageError
+from remit.migrate import stores
+from remit.store import settings_file
+from remit.store.layout import AWAY, Layout
+from remit.store.leases import Leases, TakenError
+
+
+def start_worker(layout: Layout, *options: str) -> "subprocess.Popen[bytes]":
+    """It ends when the pipe to it closes, so also if this process is killed."""
+    command = [sys.executable, "-P", "-m", "remit", "worker", "-w", str(layout.root), "--attached", *options]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+
+
+def _dismiss(workers: Sequence["subprocess.Popen[bytes]"]) -> None:
+    for each in workers:
+        assert each.stdin
+        each.stdin.close()
+    for each in workers:
+        each.wait()
+
+
+@contextmanager
+def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess.Popen[bytes]"]]:
+    """The journal moves in, and at the end back to SQLite. If runs are under way then, it stays for the next time."""
+    program("initdb"), program("temporal")
+    folder, settings = layout.state / "cluster", settings_file.load(layout.settings).cluster
+    with ExitStack() as stack:
+        folder.mkdir(exist_ok=True, mode=0o700)
+        try:
+            stack.enter_context(Leases(folder).hold("lock"))
+        except TakenError:
+            raise UsageError("This workspace's local cluster is running already.") from None
+        postgres, temporal = PostgresServer(folder), TemporalServer(folder)
+        if settings.database not in (None, postgres.url()):
+            raise UsageError("This workspace has a cluster already: see [cluster] in remit.toml.")
+        for server in (postgres, temporal):
+            stack.callback(server.stop)
+            server.start()
+        if not (layout.state / AWAY).exists():
+            stores.move(layout, postgres.url())
+        settings_file.update(layout.settings, {("cluster", "temporal"): temporal.address})
+        queues = [word for each in dict.fromkeys([DEFAULT, *settings.queues.values()]) for word in ("--queue", each)]
+        stack.callback(_back, layout)
+        stack.callback(
+            _dismiss, workers := [start_worker(layout, "--slots", str(slots), *queues) for _ in range(count)]
+        )
+        yield workers
+
+
+def _back(layout: Layout) -> None:
+    try:
+        stores.move(layout, stores.SQLITE)
+    except UsageError as error:
+        raise UsageError(f"The journal stays in the cluster until you run `remit cluster` again. {error}") from error

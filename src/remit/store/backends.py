@@ -1,0 +1,134 @@
+"""Where a workspace's journal is: in a file of its own, or on PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from remit.core.errors import UsageError
+from remit.store import references, settings_file
+from remit.store.database import connect, explained
+from remit.store.journal_schema import migrate
+from remit.store.layout import AWAY
+from remit.store.locks import ProcessLock
+
+FILE = "journal.db"
+
+
+class Backend(Protocol):
+    """Queries are in SQLite's dialect."""
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]: ...
+
+    def locked(self) -> AbstractContextManager[None]:
+        """No other process writes meanwhile."""
+
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[None]:
+        """Under that lock, and all or none. It may be nested."""
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """All that is read is of one moment, and writers go on."""
+
+    def has_lost(self, run: str) -> bool:
+        """Whether this process held the run's lease, and another has taken it."""
+
+    def scrub(self) -> None:
+        """Get rid of copies of what has been deleted."""
+
+    def close(self) -> None: ...
+
+
+class Sqlite:
+    def __init__(self, path: Path) -> None:
+        # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
+        self._path, self._lock = path, ProcessLock(path.with_name("journal.lock"))
+        with self.locked():
+            self._database = connect(path)
+            self._database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
+            migrate(self._database)
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        with explained(self._path):
+            yield from self._database.execute(query, values)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with explained(self._path), self._lock.held():
+            yield
+
+    @contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[None]:
+        if self._database.in_transaction:
+            yield
+            return
+        with self.locked():
+            self._database.pragma("synchronous", "full" if durable else "normal")
+            with self._database:
+                yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with explained(self._path), self._database:
+            self._database.pragma("user_version")  # the moment is that of the first reading
+            yield
+
+    def has_lost(self, run: str) -> bool:
+        return False
+
+    def scrub(self) -> None:
+        with self.locked():
+            self._database.pragma("wal_checkpoint", "truncate")  # the log holds earlier copies of pages
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def paged(backend: Backend, table: str, columns: str, keys: int = 1) -> Iterator[Any]:
+    """A whole table, in the order of its first columns, without holding it in memory."""
+    order, marks = ", ".join(columns.split(", ")[:keys]), ", ".join("?" * keys)
+    select, page = f"SELECT {columns} FROM {table}", f"ORDER BY {order} LIMIT 500"
+    found = list(backend.rows(f"{select} {page}"))
+    while found:
+        yield from found
+        found = list(backend.rows(f"{select} WHERE ({order}) > ({marks}) {page}", *found[-1][:keys]))
+
+
+def address(state: Path) -> str | None:
+    """Of its PostgreSQL database, by its settings."""
+    try:
+        url = settings_file.load(state.with_name("remit.toml")).cluster.database
+    except UsageError:
+        if (state / AWAY).exists():
+            raise
+        return None  # which is said where the settings are needed
+    if name := references.unset(url or ""):
+        raise UsageError(f"database under [cluster] needs ${{{name}}}, which is not set.")
+    return url
+
+
+def postgres(url: str, state: Path) -> Backend:
+    try:
+        from remit.store.postgres import Postgres
+    except ImportError as error:
+        raise UsageError(f"PostgreSQL needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
+    return Postgres(url, state)
+
+
+def opened(state: Path) -> Backend:
+    """A setting alone never makes a workspace start an empty journal beside the one that it has."""
+    url, away = address(state), (state / AWAY).exists()
+    if not url:
+        if away:
+            raise UsageError(f"The journal of {state.parent} is on PostgreSQL. Set database under [cluster] again.")
+        return Sqlite(state / FILE)
+    if not away and (state / FILE).exists():
+        with closing(Sqlite(state / FILE)) as own:
+            if any(own.rows("SELECT 1 FROM events LIMIT 1")):
+                raise UsageError(
+                    f"The journal is still in {state / FILE}. `remit migrate --to URL` moves it to PostgreSQL; "
+                    "or take database out of [cluster]."
+                )
+    found = postgres(url, state)
+    if not away:
+        (state / AWAY).touch()
+    return found
