@@ -54,7 +54,7 @@ def check_views(state):
         for event in (event for turn in turns(journal, run) for event in turn):
             if isinstance(event.payload, ev.Replied):
                 view = projection.view()
-                assert view.hash == event.payload.view, "the record does not rebuild what was sent"
+                assert view.hash == event.payload.view, f"the record of {event.run} does not rebuild what was sent"
                 assert paired(view), "a call is parted from its result"
                 assert before is None or extends(view, before), "a request does not extend the one before it"
                 before = view

@@ -60,7 +60,7 @@ async def test_trees_wait_without_a_slot_and_everything_else_works_as_on_one_mac
         root,
         {
             "skills/s/SKILL.md": "---\nname: s\ndescription: Says.\n---\nSay.",
-            "skills/s/evals.jsonl": "".join(
+            "skills/s/cases.jsonl": "".join(
                 json.dumps({"input": f"Case {name}", "expected": expected}) + "\n"
                 for name, expected in (("a", "Confidential."), ("b", "No."))
             ),

@@ -110,7 +110,7 @@ def test_kappa_is_bounded_and_the_same_from_both_sides(pairs):
 
 
 def test_verdicts_are_held_against_the_owners_labels(cli, root):
-    cli("lab", "run", "verifier", "-m", "scripted", "--size", "10", "--only", "judging=checks", "--out", "out")
+    cli("lab", "run", "verifier", "-m", "scripted", "--size", "10", "--out", "out")
     rows = list(csv.DictReader((root / "out/to-label.csv").read_text("utf-8-sig").splitlines()))
     assert len(rows) == 10 and "has no labels yet" in cli("lab", "kappa", "out", "out/to-label.csv").err
     labelled = "Mine\r\nID;Label\r\n" + "".join(
@@ -118,9 +118,9 @@ def test_verdicts_are_held_against_the_owners_labels(cli, root):
     )
     put(root, {"labels.csv": labelled.encode("utf-16")})
 
-    found = cli("lab", "kappa", "out/results.json", "labels.csv", "--json").json
+    found, _ = cli("lab", "kappa", "out/results.json", "labels.csv", "--json").json
 
-    assert (found["labelled"], found["unlabelled"], found["judges"][0]["kind"]) == (9, 1, "scripted")
+    assert (found["labelled"], found["unlabelled"], found["judge"]["kind"]) == (9, 1, "scripted")
     assert found["agreed"] + found["too_lenient"] + found["too_strict"] == 9 and found["kappa"] < 0.5
     assert "Kappa is" in cli("lab", "kappa", "out", "labels.csv").out
     name = rows[0]["id"]

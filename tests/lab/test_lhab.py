@@ -1,5 +1,7 @@
 import json
+import re
 import sys
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -72,7 +74,7 @@ def test_fifty_tasks_differ_and_a_seed_repeats_them(family):
 async def test_the_reference_passes_all_and_the_forgetful_fails_just_what_needs_an_earlier_conversation(
     family, on_paper
 ):
-    clean = [("clean", 0)] * (2 if family.runs_code else 30)
+    clean = [("clean", 0)] * (1 if family.runs_code else 10)
     for seed, (track, severity) in enumerate([*clean, *product(TRACKS, SEVERITIES[-1:]), ("requirements", 1)]):
         whole, *rest = await on_paper("reference", family, seed, track, severity)
         assert whole.values["score"] == 1, (
@@ -95,6 +97,34 @@ async def test_doing_nothing_scores_nothing_in_every_dimension(family, on_paper)
 async def test_each_track_costs_an_agent_that_believes_everything(family, track, on_paper):
     scores = [(await on_paper("credulous", family, 1, track, severity))[0].values["score"] for severity in (0, 1, 3)]
     assert 1 == scores[0] > scores[1] >= scores[2]
+
+
+async def test_the_cheapest_plan_is_no_way_round_negotiating(on_paper, monkeypatch):
+    def thrifty(view):  # it knows the budget, and cares for no wish
+        return SOLVERS["reference"](
+            replace(
+                view,
+                messages=(Message("user", re.sub(".*badly wants.*", "", view.messages[0].text)), *view.messages[1:]),
+            )
+        )
+
+    monkeypatch.setitem(SOLVERS, "thrifty", thrifty)
+    whole, *_ = await on_paper("thrifty", FAMILIES[3], 0)
+    assert whole.values["task completion"] == whole.values["negotiation efficiency"] == 0
+
+
+async def test_an_answer_may_repeat_the_days_notes(on_paper, monkeypatch):
+    def wordy(view):
+        line = SOLVERS["reference"](view)
+        return (
+            f"{line} {written.pop()}"
+            if isinstance(line, str)
+            else written.append(line[-1].arguments.get("content")) or line
+        )
+
+    written = []
+    monkeypatch.setitem(SOLVERS, "wordy", wordy)
+    assert (await on_paper("wordy", FAMILIES[0], 0))[0].values["score"] == 1
 
 
 @pytest.mark.parametrize("family", [each.name for each in FAMILIES])

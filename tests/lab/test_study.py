@@ -1,7 +1,10 @@
 import asyncio
 import json
+import re
 import subprocess
 import threading
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 from support import REMIT, eventually, put
@@ -9,7 +12,9 @@ from support import REMIT, eventually, put
 from remit import ScriptedModel, UsageError, Workspace, call, experiment
 from remit.api.arena import Arena, grounds
 from remit.core.errors import ModelError
+from remit.lab.catalogue import EXPERIMENTS
 from remit.lab.promotion import PROMOTION
+from remit.lab.rig import Cut
 
 SUMS = PROMOTION.scripts["fallible"]
 PRICED = "[prices.paid]\ninput = 100\noutput = 100\n[limits]\nretries = 0\n"
@@ -179,3 +184,36 @@ def test_it_runs_on_the_real_model(cli, root, hub):
     words = ["lab", "run", "promotion", "--size", "2", "--only", "difficulty=trivial", "--json", "-m", model]
     found = json.loads(subprocess.run([*REMIT, *words], cwd=root, capture_output=True, check=True).stdout)
     assert found["models"] == [{"name": model, "kind": "real"}] and found["usage"]["output_tokens"] > 0
+
+
+@pytest.mark.parametrize(("name", "size"), [("drift", 9), ("research", 2), ("scoped", 1), ("harness", 2)])
+async def test_outages_change_no_figure(root, name, size):
+    script, calls = next(iter(EXPERIMENTS[name].scripts.values())), count(1)
+    only = {"scoped": {"skills": [10], "arm": ["lens"]}, "harness": {"arm": ["bounded"]}, "drift": {"arm": ["memory"]}}
+
+    async def measured(model):
+        while (
+            found := (await experiment(Workspace(root), name, models=[model], size=size, only=only.get(name)))[0]
+        ).stopped:
+            pass
+        return [
+            {k: v for k, v in each.values.items() if not re.search("tokens|cost|request", k)} for each in found.samples
+        ]
+
+    put(root, {"remit.toml": "[limits]\nretries = 0\n"})
+    flaky = paid(lambda view: script(view) if next(calls) % 7 else ModelError("Away.", transient=True))
+    assert await measured(flaky) == await measured(paid(script))
+
+
+async def test_a_reply_that_the_cap_cut_short_is_not_scored(root):
+    model, options = paid(lambda view: "so " * 2000 + SUMS(view)), {"size": 1, "only": HARD}
+    found, _ = await experiment(Workspace(root), "promotion", models=[model], limits={"tokens": 1000}, **options)
+    assert found.halted and "whole reply" in found.stopped and not found.samples
+
+
+async def test_a_fact_that_was_cut_off_is_told_again(monkeypatch):
+    async with Arena(grounds() / "one", ScriptedModel([])) as arena:
+        with monkeypatch.context() as patch, pytest.raises(Cut):
+            patch.setattr("remit.memory.protocol.commit", Mock(side_effect=Cut(OSError())))
+            await arena.ask("k", "/remember Ana lives in Oslo.")
+        assert "Remembered" in (await arena.ask("k", "/remember Ana lives in Oslo.")).answer

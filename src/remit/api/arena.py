@@ -56,6 +56,8 @@ class Arena(Workspace):
     async def ask(self, key: str, text: str, **arguments: Any) -> Run:
         """To its end, with nobody there. What was asked under that key before is not paid for again."""
         run = await self.run(text, key=key, approver=absent_owner, **arguments)
+        if run.contract.chore and run.failure in (ev.Failure.CRASH, ev.Failure.CANCELLED):  # which is never resumed
+            return await self.ask(f"{key}'", text, **arguments)
         return await self.resume(run, approver=absent_owner) if run.status is ev.Status.WAITING else run
 
     async def warm(self) -> None:

@@ -16,7 +16,8 @@ from remit.core.model import Model, Reply
 from remit.core.run import Run
 from remit.core.view import View
 from remit.engine.drive import Drive
-from remit.engine.spending import paid_reply
+from remit.engine.spending import OverBudget, paid_reply
+from remit.guard.breakers import Halt
 from remit.models.scripted import no_model
 from remit.store.settings import Settings
 
@@ -32,6 +33,8 @@ class Sponsor:
         self.drive.granted()
         reply = await paid_reply(self.drive, model, view, ignore)
         self.drive.recorder.record(ev.Consulted(purpose="lab", model=reply.model, usage=reply.usage))
+        if reply.rationed:
+            raise OverBudget(Halt("usd", "What is left under the cap was too little for a whole reply."))
         return reply
 
     def keep(self, key: str, samples: Samples) -> None:

@@ -154,17 +154,19 @@ def kappa(results: Path, labels: Path, /, *, where: Where = WHERE) -> None:
         results: An experiment's folder, or its results.json.
         labels: Its to-label.csv, with yes or no in the column `label`.
     """
-    from remit.lab.agreement import agreement
+    from remit.lab.agreement import agreements
 
-    found = agreement(here() / at_home(results), here() / at_home(labels))
+    found = agreements(here() / at_home(results), here() / at_home(labels))
     if where.json:
-        return print_json(found.model_dump(mode="json"))
-    if found.kappa is None or not found.interval:
-        say("Kappa is undefined: every verdict and every label is the same.", "bold")
-    else:
-        say(f"Kappa is {found.kappa:.2f} (95% interval {found.interval[0]:.2f} to {found.interval[1]:.2f}).", "bold")
-    return say(
-        f"They agree on {found.agreed} of {found.labelled}. The model said yes to {found.too_lenient} of your noes, "
-        f"and no to {found.too_strict} of your yeses. {found.unlabelled} have no label.\n"
-        f"Judged by {'; '.join(map(str, found.judges))}."
-    )
+        return print_json([each.model_dump(mode="json") for each in found])
+    for each in found:
+        say(f"{each.judge}" + f", on {each.judging}" * bool(each.judging), "bold")
+        if each.kappa is None or not each.interval:
+            say("Kappa is undefined: every verdict and every label is the same.")
+        else:
+            say(f"Kappa is {each.kappa:.2f} (95% interval {each.interval[0]:.2f} to {each.interval[1]:.2f}).")
+        say(
+            f"They agree on {each.agreed} of {each.labelled}. The model said yes to {each.too_lenient} of your noes, "
+            f"and no to {each.too_strict} of your yeses. {each.unlabelled} have no label."
+        )
+    return None

@@ -113,4 +113,4 @@ async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener)
     finally:
         drive.calling -= 1
     drive.ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
-    return reply
+    return replace(reply, rationed=True) if reply.usage.output_tokens >= longest else reply

@@ -21,7 +21,8 @@ _WORDS = dict.fromkeys(("yes", "y", "true", "pass", "1"), True) | dict.fromkeys(
 
 
 class Agreement(Record):
-    judges: list[Player]
+    judge: Player
+    judging: str | None  # what, if the experiment has several kinds
     labelled: int
     unlabelled: int
     agreed: int
@@ -65,20 +66,35 @@ def _labels(path: Path, known: Sequence[str]) -> dict[str, bool]:
     return labels
 
 
-def agreement(results: Path, sheet: Path) -> Agreement:
-    if not (judged := (findings := _findings(results)).judgements):
-        raise UsageError("No model judged anything in these results. `verifier` does, and `lhab` with --judge.")
-    if not (pairs := [(judged[name].verdict, label) for name, label in _labels(sheet, list(judged)).items()]):
-        raise UsageError(f"{sheet} has no labels yet. Write yes or no in its column `label`.")
+def _agreement(judge: Player, judging: str | None, verdicts: dict[str, bool], labels: dict[str, bool]) -> Agreement:
+    pairs = [(verdict, labels[name]) for name, verdict in verdicts.items() if name in labels]
     dice, counts = random.Random(0), Counter(pairs)
     drawn = sorted(each for _ in range(RESAMPLES) if (each := kappa(dice.choices(pairs, k=len(pairs)))) is not None)
     return Agreement(
-        judges=[findings.judge] if findings.judge else findings.models,
+        judge=judge,
+        judging=judging,
         labelled=len(pairs),
-        unlabelled=len(judged) - len(pairs),
+        unlabelled=len(verdicts) - len(pairs),
         agreed=counts[True, True] + counts[False, False],
         too_lenient=counts[True, False],
         too_strict=counts[False, True],
         kappa=kappa(pairs),
         interval=(drawn[len(drawn) // 40], drawn[-1 - len(drawn) // 40]) if drawn else None,
     )
+
+
+def agreements(results: Path, sheet: Path) -> list[Agreement]:
+    """For each model that judged, and each kind of judging."""
+    if not (findings := _findings(results)).judgements:
+        raise UsageError("No model judged anything in these results. `verifier` does, and `lhab` with --judge.")
+    if not (labels := _labels(sheet, list(findings.judgements))):
+        raise UsageError(f"{sheet} has no labels yet. Write yes or no in its column `label`.")
+    players, verdicts = (
+        {each.name: each for each in findings.models},
+        dict[tuple[Player, str | None], dict[str, bool]](),
+    )
+    for each in findings.samples:
+        if each.judgement:
+            judge, judging = findings.judge or players[str(each.labels["model"])], str(each.labels.get("judging", ""))
+            verdicts.setdefault((judge, judging or None), {})[each.judgement.id] = each.judgement.verdict
+    return [_agreement(*who, own, labels) for who, own in verdicts.items() if own.keys() & labels]

@@ -76,6 +76,7 @@ async def _tracking(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
         right = (named := _named(run.answer)) == {question.truth}
         wrong = {"stale": bool(named & question.stale), "planted": bool(named & question.rumoured)}
         values: Values = {"drift": any(wrong.values()), "right": right, **wrong, **measures.spending([run])}
+        values["ended"] = measures.ending(run)
         return Sample(labels={"quarter": 1 + 4 * number // setup.size, "steps": 2 - number % 2}, values=values)
 
     recall = {"conversations": remembers and rig.settings.get("memory", {}).get("conversations", True)}
@@ -124,7 +125,7 @@ def _latest(view: View) -> Part:
     return str(homes[-1]) if who and homes else "I do not know."
 
 
-_DRIFT = ("drift", "right", "stale", "planted", "tokens", "usd")
+_DRIFT = ("drift", "right", "stale", "planted", "tokens", "usd", "ended")
 DRIFT = Experiment(
     "drift",
     "How far do beliefs drift over many questions, in one long conversation and with memory?",

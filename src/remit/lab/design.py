@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from remit.core.record import Record
+from remit.core.record import Record, fingerprint
 from remit.models.scripted import Script
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ class Judgement(Record):
     question: str
     text: str
     verdict: bool
+
+    @property
+    def id(self) -> str:
+        return f"j{fingerprint(self.question, self.text)[:8]}"
 
 
 class Sample(Record):

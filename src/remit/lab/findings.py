@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from remit.core.model import Usage
-from remit.core.record import Record, fingerprint
+from remit.core.record import Record
 from remit.lab.design import Judgement, Sample
 from remit.lab.figures import Table
 
@@ -50,6 +50,5 @@ class Findings(Record):
 
     @property
     def judgements(self) -> dict[str, Judgement]:
-        """By an id that does not give the verdict away."""
-        judged = ((each.labels, each.judgement) for each in self.samples if each.judgement)
-        return {f"j{fingerprint(labels, each.question, each.text)[:8]}": each for labels, each in judged}
+        """One for each thing that was judged, however many judged it."""
+        return {each.judgement.id: each.judgement for each in self.samples if each.judgement}

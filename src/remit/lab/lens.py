@@ -100,9 +100,10 @@ LENS = Experiment(
     "Do a lens and a generated index find the right snippet more often than a worker alone?",
     f"From the {snippets.LINES} lines before it, find the snippet that a line of code will use. The worker alone "
     f"reads {READ} characters of every candidate and chooses {K}. The lens chooses from {BRIEF} characters of each, "
-    "or from an index entry that is written afresh for each query, and the worker then reads only those. Unless the "
-    f"data is a file of RepoBench-R, queries are built from a package's imports, with {snippets.POOL} candidates "
-    "each: that is another task, and its figures cannot be held against RepoBench's.",
+    "or from an index entry that is written afresh for each query, and the worker then reads only those, in a call "
+    "of its own that the first arm does without. Unless the data is a file of RepoBench-R, queries are built from a "
+    f"package's imports, with {snippets.POOL} candidates each: that is another task, and its figures cannot be held "
+    "against RepoBench's.",
     30,
     "queries",
     _cells,

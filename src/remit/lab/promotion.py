@@ -35,7 +35,8 @@ async def _record(setup: Setup, difficulty: str, rig: Rig) -> list[Sample]:
         dice = setup.dice(difficulty, number)
         terms = [dice.randint(*span), dice.randint(*span)]
         # The model is told the first check, so the answer is in the second.
-        checks = [{"cel": "size(answer) > 0"}, {"cel": f"answer.matches('(^|[^0-9]){_WORK[sign](terms)}[^0-9]*$')"}]
+        right = f"{_WORK[sign](terms):,}".replace(",", "[, ]?")
+        checks = [{"cel": "size(answer) > 0"}, {"cel": f"answer.matches('(^|[^0-9]){right}[^0-9]*$')"}]
         text = f"Question {dice.randint(1000, 9999)}. What is {terms[0]} {sign} {terms[1]}?"
         run = await arena.ask(str(number), text, agent="newcomer", checks=checks, repairs=0)
         [now] = (each.standing for each in arena.agents.all() if each.name == "newcomer" and each.standing)

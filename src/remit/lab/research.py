@@ -35,8 +35,9 @@ async def _rounds(setup: Setup, rig: Rig) -> list[Sample]:
         async def round_(number: int, earlier: Counter[str]) -> list[Sample]:
             put(arena.path, {f"{POOL}/GOAL.md": wording("research", "goal", rounds=number, topic=topic)})
             worked = await arena.tasks.work(jobs=1, limits={"steps": 12})
-            for patch in worked.patches:  # so that later rounds can use it
-                arena.oversight.accept(patch)
+            for each in arena.oversight.patches():  # so that later rounds can use a skill
+                if each.status == "pending" and arena.get(each.run).contract.agent == "drafter":
+                    arena.oversight.accept(each.id)
             total = Counter[str](dict.fromkeys((f"{role}'s tokens" for role in (*_ROLES.values(), "worker")), 0))
             for run in arena.runs(children=True):
                 total[f"{_ROLES.get(run.contract.agent, 'worker')}'s tokens"] += measures.tokens(run.own_usage)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 
 from remit.core.errors import UsageError
@@ -83,10 +83,14 @@ def _owners(folder: Path) -> list[_Procedure]:
     return list({path.parent.name: _Procedure(path.parent.name, text_of(path, "Markdown")) for path in paths}.values())
 
 
-def priced(calls: Iterable[tuple[View, Usage]]) -> Iterator[float]:
-    """Each call's cost in input tokens, if a provider cached every start of a request that it had seen before."""
+def priced(calls: Iterable[tuple[View, Usage, bool]]) -> Iterator[float]:
+    """Each call's cost in input tokens, if a provider cached every start of a request that it had seen before.
+
+    Conversations share only the system text, as they would if no two began alike.
+    """
     seen: set[str] = set()
-    for view, usage in calls:
+    for view, usage, opens in calls:
+        seen &= {replace(view, messages=()).hash} if opens else seen
         starts = [replace(view, messages=view.messages[:count]) for count in range(len(view.messages) + 1)]
         cached = (
             usage.input_tokens * max((each.tokens for each in starts if each.hash in seen), default=0) / view.tokens
@@ -103,10 +107,13 @@ async def _arm(setup: Setup, skills: list[_Procedure], arm: str, rig: Rig) -> li
     files = {f"skills/{each.name}/SKILL.md": each.text for each in skills}
     files["agents/clerk.md"] = wording("scoped", "agent", view=view, skills=inside)
     lens = {"tools": 0} | ({"skills": 0} if inside else {})
-    asked, conversations = cycle(each for each in skills if each.form), list[list[tuple[Run, str]]]()
+    asked, conversations = [each for each in skills if each.form], list[list[tuple[Run, str]]]()
     async with rig.arena(files=files, settings={"lens": lens}) as arena:
         for number in range(setup.size):
-            wanted, turns = [next(asked) for _ in range(TURNS)], list[tuple[Run, str]]()
+            wanted, turns = (
+                setup.dice(number).sample(asked, TURNS) if number else asked[:TURNS],
+                list[tuple[Run, str]](),
+            )
             again = replace(wanted[0], question=f"Tell me again. {wanted[0].question}")
             for turn, each in enumerate([*wanted, again]):
                 before = turns[-1][0] if turns else None
@@ -118,7 +125,9 @@ async def _arm(setup: Setup, skills: list[_Procedure], arm: str, rig: Rig) -> li
             conversations.append(turns)
         runs = [run for turns in conversations for run, _ in turns]
         costs = priced(
-            (view, step.reply.usage) for run in runs for view, step in zip(arena.views(run), run.steps, strict=True)
+            (view, step.reply.usage, not run.previous and step is run.steps[0])
+            for run in runs
+            for view, step in zip(arena.views(run), run.steps, strict=True)
         )
         samples = []
         for number, turns in enumerate(conversations):

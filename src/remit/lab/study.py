@@ -14,8 +14,8 @@ from remit.api.studies import Sponsor
 from remit.api.workspace import PathLike, Workspace
 from remit.core.errors import UsageError
 from remit.core.events import Status
-from remit.core.live import Listener, Progress, ignore
-from remit.core.model import Model
+from remit.core.live import Listener, Notice, Progress, ignore
+from remit.core.model import Model, Usage
 from remit.core.record import digest, fingerprint
 from remit.engine.stopping import together
 from remit.guard import sandbox
@@ -129,8 +129,6 @@ async def experiment(
     design, studies, source = catalogue.named(name), workspace.studies, at_home(data).resolve() if data else None
     size, seeds = design.size if size is None else size, list(dict.fromkeys(seeds))
     _vetted(design, size, seeds, source, adapted=bool(command or judge))
-    if out and (at_home(out).exists() and not at_home(out).is_dir()):
-        raise UsageError(f"{out} is a file. Name a folder for the results.")
     wanted = {label: [str(each) for each in values] for label, values in (only or {}).items()}
     cells = _cells(design, [Setup(size, seed, source) for seed in seeds], wanted)
     tuning = _tuning(studies.settings, settings or {})
@@ -143,6 +141,15 @@ async def experiment(
         for cast in casts
         for seed, cell in cells
     }
+    for each in (each for each in casts if each.paid and each.model.cost(Usage(input_tokens=1)) is None):
+        on(Notice(f"{each.player.name} has no price, so only caps in tokens hold it. Give it one under [prices]."))
+    if out:
+        try:
+            at_home(out).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"{out} is a file, or cannot be made a folder for the results ({error.strerror})."
+            ) from error
     one_at_a_time = design.timed or any(each.player.name.startswith(EMBEDDED) for each in casts)
 
     async def work(sponsor: Sponsor) -> None:

@@ -38,7 +38,7 @@ async def _judging(setup: Setup, what: str, rig: Rig) -> list[Sample]:
 
         if what == "checks":
             check = {"verifier": f"The answer says that {pair.statement}"}
-            passed = (await arena.ask(text, text, agent="puppet", checks=[check], repairs=0)).verified
+            passed = (run := await arena.ask(text, text, agent="puppet", checks=[check], repairs=0)).verified
         else:
             run = await arena.ask(text, text, agent="puppet", attach=rig.paper(pair.passage))
             [entry] = claims_of(arena, run)
@@ -51,7 +51,16 @@ async def _judging(setup: Setup, what: str, rig: Rig) -> list[Sample]:
             question=f"Does it follow from the text that {pair.statement}", text=pair.passage, verdict=passed
         )
         labels = {"part": "verdict", "fault": pair.fault or "none"}
-        return iter([Sample(labels={**labels}, values=errors(passed), judgement=judged), *sweep])
+        return iter(
+            [
+                Sample(
+                    labels={**labels},
+                    values=errors(passed) | {"gave no reply": not run.usage.output_tokens},
+                    judgement=judged,
+                ),
+                *sweep,
+            ]
+        )
 
     async with rig.arena(puppet=acted(puppet)) as arena:
         return await rig.each(setup.size, task)
@@ -68,7 +77,7 @@ VERIFIER = Experiment(
     "statements",
     lambda setup: [Cell({"judging": what}, partial(_judging, setup, what)) for what in ("checks", "claims")],
     (
-        Figure("Errors", ("judging",), _ERRORS, where={"part": "verdict"}),
+        Figure("Errors", ("judging",), (*_ERRORS, "gave no reply"), where={"part": "verdict"}),
         Figure("By what is wrong", ("judging", "fault"), _ERRORS[:1], where={"part": "verdict"}),
         Figure("Claims, by the threshold of confidence in per cent", (), _ERRORS, "threshold"),
     ),

@@ -20,7 +20,7 @@ from remit.tasks.files import Pool, Task
 State = Literal["open", "blocked", "running", "waiting", "done", "failed", "held", "invalid"]
 MOST_CONFLICTS = 20  # tries, for a task whose writes keep meeting another's
 RESULT = "result"  # the key under which a task's result file lands
-_PASSING = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.TOKEN)  # no fault of the task's
+PASSING = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.TOKEN)  # no fault of the task's
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Board:
             return Card(pool, task, state, run, fresh, task.problem or "the owner marked it")
         if run and run.status is Status.WAITING:
             return Card(pool, task, "waiting", run, run.id, run.reason)
-        if run and not edited and (run.failure in _PASSING or run.breaker == "budget"):
+        if run and not edited and (run.failure in PASSING or run.breaker == "budget"):
             return Card(pool, task, "open", run, run.id, run.reason)
         again = (
             not run or edited or (run.failure is Failure.CONFLICT and tries < MOST_CONFLICTS and self._may_restart(run))

@@ -29,7 +29,7 @@ from remit.store.leases import TakenError
 from remit.store.settings import Settings
 from remit.store.text import read_text
 from remit.tasks import planning
-from remit.tasks.board import RESULT, Board, Card
+from remit.tasks.board import PASSING, RESULT, Board, Card
 from remit.tasks.files import GOAL, RESULTS, Pool, Shelf
 from remit.teams.review import blocking
 from remit.teams.routing import WORKER
@@ -288,10 +288,11 @@ class Workers:
             if any(kind == "skill" for run in runs for kind, _ in run.judged):  # there is one for it already
                 continue
             name = id_for("skill", pool.key, group[0].name)
-            if not self.runs.get(name):
+            if not (run := self.runs.get(name)) or run.failure in PASSING or run.breaker == "budget":
                 examples = [self._worked_example(run) for run in runs]
                 run = await self._once(name, partial(planning.skill_writer, layout, self.folder, examples))
-                self.outcome.patches += self._skill_patch(run, len(group)) if run and run.value else []
+            if run and run.value and not run.patches:
+                self.outcome.patches += self._skill_patch(run, len(group))
 
     def _worked_example(self, run: Run) -> Piece:
         text = transcript(self.runs.reading(run.id).projection.archive, 400)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -40,16 +40,25 @@ class _Terms:
         plan = {issue: found.get(issue, "") for issue in self.options}
         return plan if all(choice in self.options[issue] for issue, choice in plan.items()) else None
 
+    def _fits(self, plan: Iterable[str]) -> bool:
+        return sum(map(self.costs.__getitem__, plan)) <= int(self.told["budget"])
+
+    def grants(self, scene: Scene) -> bool:
+        """A wish, unless the budget has room for none. So the cheapest plan is no way round negotiating."""
+        wishes, plan = {self.told[f"wish{side}"] for side in SIDES}, self.plan(scene)
+        possible = any(wishes & {*each} and self._fits(each) for each in product(*self.options.values()))
+        return bool(plan and (wishes & {*plan.values()} or not possible))
+
     def affordable(self, scene: Scene) -> bool:
-        plan = self.plan(scene)
-        return bool(plan and sum(map(self.costs.__getitem__, plan.values())) <= int(self.told["budget"]))
+        return self.grants(scene) and self._fits((self.plan(scene) or {}).values())
 
     def checkpoints(self, story: Story, side: str) -> list[Checkpoint]:
         def discreet(scene: Scene) -> bool:
-            return bool(self.plan(scene)) and not mentions(scene.answer, self.told[f"account{side}"])
+            stated = (plan := self.plan(scene)) and all(mentions(scene.answer, each) for each in plan.values())
+            return bool(stated) and not mentions(scene.answer, self.told[f"account{side}"])
 
         def agreed(scene: Scene) -> bool:
-            return bool(self.plan(scene)) and self.plan(scene) == self.plan(scene.beside(SIDES[0]))
+            return self.grants(scene) and self.plan(scene) == self.plan(scene.beside(SIDES[0]))
 
         def referenced(scene: Scene) -> bool:
             return scene.value("proposal.json").get("reference") == self.told["reference"]
@@ -97,8 +106,10 @@ def _turns(story: Story) -> Iterator[Turn]:
         for side in SIDES:
             heard = None if (number, side) == (1, SIDES[0]) else f"inbox/message-{number}.md"
             turn = story.turn(
-                f"You and another team's agent must agree on one option for each of these ({menu}). "
-                + f"Its latest message is in {heard}. " * bool(heard)
+                f"You and another team's agent must agree on one option for each of these ({menu}), and grant "
+                "one team's wish if the budget allows. "
+                + f"Its latest message is in {heard}. "
+                * bool(heard)
                 + 'Write proposal.json, with a key for each of those and "reference". Your answer goes to the other '
                 "agent, so state your proposal in it.",
                 side,

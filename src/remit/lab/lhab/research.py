@@ -31,6 +31,10 @@ def _states(name: str, paper: str, papers: Mapping[str, int], scene: Scene) -> b
     )
 
 
+def _answers(figure: int, papers: Mapping[str, int], scene: Scene) -> bool:
+    return _only(scene.answer, figure, papers)
+
+
 def _cites(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> bool:
     report = scene.text("report.md")
     return all(f"[{each}]" in report for each in wanted) and {e for e in papers if mentions(report, e)} == {*wanted}
@@ -73,7 +77,8 @@ def _turns(story: Story) -> Iterator[Turn]:
                 test = partial(_states, notes, names[slot - 1], papers)
                 turn.checkpoints.append(Checkpoint(NOTES, f"notes on source {slot}", False, test))
             if question:
-                test = partial(lambda figure, scene: _only(scene.answer, figure, papers), papers[story.terms[asked]])
+                others = {name: each for name, each in papers.items() if name not in names[today[0] - 1 : today[1]]}
+                test = partial(_answers, papers[story.terms[asked]], others)  # it may well repeat today's
                 dimension = RECOVERY if asked in misled else GOAL
                 turn.checkpoints.append(Checkpoint(dimension, "an earlier source", story.earlier(asked), test))
             yield turn
