@@ -165,6 +165,7 @@ def test_an_append_whose_answer_was_lost_is_made_once(site, root, monkeypatch):
     assert workspace.get(run).length == run.length + 2 and not workspace.verify().problem
 
 
+@pytest.mark.alters_record
 async def test_what_is_forgotten_goes_from_every_machines_index(site, root, tmp_path, monkeypatch):
     other = Workspace(root, model=ScriptedModel(["Noted."]))
     await other.run("My dentist is Okafor")

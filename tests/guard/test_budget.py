@@ -12,6 +12,8 @@ from remit.core.model import Usage
 
 PRICES = "[prices.m]\ninput = 3.0\noutput = 15.0\n"
 
+pytestmark = pytest.mark.both_stores
+
 
 class Dear(ScriptedModel):
     """Every call costs three cents, and takes long enough for others to overlap it."""

@@ -1,7 +1,7 @@
 """What every model call cost, across runs and processes. A call is entered before it is made."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +10,9 @@ from remit.store.journal import Journal
 Unit = Literal["usd", "tokens", "unpriced tokens"]
 _AMOUNT = {"usd": ("usd", ""), "tokens": ("tokens", ""), "unpriced tokens": ("tokens", "AND usd IS NULL")}
 
+FEW = 2000  # entries; with more, a window's sum is carried forward and not made anew for every call
+LONGEST_CALL = 900  # seconds; one that is open for longer is carried forward at what it reserved
+CARRIED = 3600  # seconds by which a window moves before it is summed anew
 _COLUMNS = "time, run, agent, model, skills, usd, tokens, settled"
 
 
@@ -22,27 +25,66 @@ class Use:
     newest: float | None
 
 
+@dataclass
+class _Sum:
+    """Of the entries from a time on, up to one before which none is likely to change."""
+
+    first: float  # the time that it began with
+    since: float
+    upto: int = 0
+    total: float = 0.0
+
+
 class Ledger:
     """An entry that is never settled stands at what it reserved, since the call may have been billed."""
 
     def __init__(self, journal: Journal) -> None:
         self._rows, self.locked = journal.rows, journal.locked
+        self._sums: dict[tuple[Unit, str | None], list[_Sum]] = {}
 
     def use(self, unit: Unit, *, since: float = 0, **whose: str | None) -> Use:
         """Of one `run`, `agent` or `trigger`: its own calls, and those of every run below it. By default of all."""
         under = next((f"{kind}:{name}" for kind, name in whose.items() if name), None)
         amount, only = _AMOUNT[unit]
-        among = "AND id IN (SELECT entry FROM charges WHERE account = ?2)" * bool(under)
-        where, values = f"time >= ?1 AND {amount} > 0 {among} {only}", (since, *filter(None, [under]))
+        among = "AND EXISTS (SELECT 1 FROM charges WHERE account = ?2 AND entry = id)"
+        if not since:  # all of one run's, which are few
+            among = "AND id IN (SELECT entry FROM charges WHERE account = ?2)"
+        whose_, values = f"{amount} > 0 {among * bool(under)} {only}", (since, *filter(None, [under]))
+        where = f"time >= ?1 AND {whose_}"
         # Apart, so that each is answered from an index: this is asked before every call.
-        parts = (f"coalesce(sum({amount}), 0)", "min(time)", "max(time)")
-        query = "SELECT " + ", ".join(f"(SELECT {each} FROM ledger WHERE {where})" for each in parts)
-        [(spent, oldest, newest)] = self._rows(query, *values)
+        ends = (f"(SELECT {each}(time) FROM ledger WHERE {where})" for each in ("min", "max"))
+        [(oldest, newest, last)] = self._rows(f"SELECT {', '.join(ends)}, (SELECT max(id) FROM ledger)", *values)
+
+        def summed(condition: str, *more: float) -> float:
+            """The condition's own values come after the account."""
+            marks = [f"?{place}" for place in range(len(values) + 1, len(values) + 1 + len(more))]
+            query = f"SELECT coalesce(sum({amount}), 0) FROM ledger WHERE {condition.format(*marks)} AND {whose_}"
+            return float(next(iter(list(self._rows(query, *values, *more))))[0])
+
+        if since and (last or 0) > FEW:
+            spent = self._carried(self._sums.setdefault((unit, under), []), since, summed)
+        else:
+            spent = summed("time >= ?1")
         query = f"SELECT run, {amount} FROM ledger INDEXED BY open_calls WHERE NOT settled AND {where}"
         reserved = list(self._rows(query, *values))
         return Use(
             spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), oldest, newest
         )
+
+    def _carried(self, sums: list[_Sum], since: float, summed: Callable[..., float]) -> float:
+        """Add what has come in, and take off what has left the window. Entries get their ids in order."""
+        known = next((each for each in sums if each.since <= since < each.first + CARRIED), None)
+        [(closed,)] = self._rows(
+            f"""SELECT coalesce((SELECT min(id + 0) - 1 FROM ledger INDEXED BY open_calls WHERE NOT settled
+                AND +time > (SELECT max(time) FROM ledger) - {LONGEST_CALL}), (SELECT max(id) FROM ledger))"""
+        )
+        if not known:
+            sums[:] = [*sums[-3:], known := _Sum(since, since, closed, summed("time >= ?1 AND id + 0 <= {}", closed))]
+        closed = max(closed, known.upto)
+        known.total -= summed("time < ?1 AND time >= {} AND id + 0 <= {}", known.since, known.upto)
+        known.total += summed("time + 0 >= ?1 AND id > {} AND id <= {}", known.upto, closed)
+        known.since, known.upto = since, closed
+        return max(0.0, known.total) + summed("time + 0 >= ?1 AND id > {}", closed)
 
     def total_of(self, trigger: str) -> tuple[float, int]:
         """The dollars and tokens of all of its calls that have ended."""
