@@ -28,7 +28,7 @@ services:
       retries: 30
 
   temporal:
-    image: temporalio/temporal:latest
+    image: temporalio/temporal:1.9.1
     command: [server, start-dev, --headless, --ip, 0.0.0.0, --db-filename, /home/temporal/temporal.db]
     restart: unless-stopped
     volumes:

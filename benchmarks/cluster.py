@@ -5,6 +5,7 @@ python benchmarks/cluster.py throughput
 python benchmarks/cluster.py cost
 """
 
+import threading
 import asyncio
 import json
 import os
@@ -31,7 +32,8 @@ from remit.store import settings_file
 from remit.store.layout import Layout
 
 REMIT = [sys.executable, "-m", "remit"]
-PRICE = 10.0  # dollars for a million tokens, in and out
+PRICE = 10.0  # dollars for a million tokens going in; those coming out are free
+_pace = threading.Semaphore(0)  # model calls that may be answered, so that the pool cannot outrun the faults
 
 
 class Site:
@@ -83,6 +85,7 @@ def site(model: Server) -> Iterator[Site]:
 
 def stamping(request: Json) -> Line:
     """Each task has one effect, which nothing can take back: a line in a file outside the workspace."""
+    _pace.acquire()
     time.sleep(0.1)
     if request["messages"][-1]["role"] == "tool":
         return "Stamped."
@@ -116,23 +119,26 @@ def faults(at: Site, model: Server, tasks: int, workers: int = 4, rounds: int = 
     server = {"command": sys.executable, "args": [str(Path(__file__).with_name("listing_server.py")), str(listing)]}
     (at.root / "mcp.json").write_text(json.dumps({"mcpServers": {"office": server}}))
     stamps.touch()
-    cap = round(tasks * 0.016, 2)  # a task costs about 0.02
+    cap = round(tasks * 0.017, 2)  # about four fifths of what they cost
     at.set(heartbeat=6)
     at.set("rules", allow=["office/stamp"])
-    at.set("prices.m", input=PRICE, output=PRICE)
+    at.set("prices.m", input=PRICE, output=0)
     at.set("budget", five_hour_usd=cap, week_usd=10**6)
     at.pool(tasks)
     at.hire(workers, "--slots", "4")
     began, dice, kinds = time.monotonic(), random.Random(0), ["kill", "pause", "postgresql", "temporal"] * rounds
+    _pace.release(8 * workers)
     pool, suffered, sittings = at.work(6 * workers), list[str](), 1
     while (status := pool.poll()) is None or (status == 1 and sittings < 10):
         if status == 1:  # its own connection broke in the middle of a change
             pool, sittings = at.work(6 * workers), sittings + 1
         if len(suffered) < len(kinds) and len(stamps.read_text().split()) > len(suffered) * tasks / 2 / len(kinds):
+            _pace.release(tasks // len(kinds) + 4 * workers)
             _fault(at, kind := kinds[len(suffered)], dice)
             suffered.append(kind)
+            _pace.release(10 * tasks if len(suffered) == len(kinds) else 1)
         time.sleep(0.05)
-    billed = sum(len(json.dumps(each)) // 4 + 9 for each in model.requests) * PRICE / 1e6
+    billed = sum(len(json.dumps(each)) // 4 for each in model.requests) * PRICE / 1e6
     found = {
         "faults": dict(Counter(suffered)),
         "cap": cap,
@@ -149,6 +155,7 @@ def faults(at: Site, model: Server, tasks: int, workers: int = 4, rounds: int = 
     cards, made = workspace.tasks.all(), Counter(stamps.read_text().split())
     stops = [[e.payload.status for e in workspace.events(each.run) if e.payload.type == "stopped"] for each in cards]
     return found | {
+        "billed in all": round(sum(len(json.dumps(each)) // 4 for each in model.requests) * PRICE / 1e6, 2),
         "sittings before the cap": sittings,
         "tasks done": sum(each.state == "done" for each in cards),
         "runs": len(workspace.runs()),

@@ -9,10 +9,11 @@ from contextlib import suppress
 import pytest
 from support import REMIT, on_disk, put
 
-from remit import RemitError, ScriptedModel, Workspace, call
+from remit import RemitError, ScriptedModel, Status, Workspace, call
 from remit.api import temporal as connecting
 from remit.core import events as ev
 from remit.core.errors import StorageError
+from remit.engine.tree import abandon
 from remit.migrate import stores
 from remit.store import backends
 from remit.store.backends import paged
@@ -53,7 +54,9 @@ def test_a_workspace_moves_there_and_back_whole(cli, scripted, root, database, m
     assert asyncio.run(there.approve(there.approvals()[0])).answer == "Done."
     assert there.why(root / "a.txt") and there.run_sync("More").answer == "Again."
     assert "PostgreSQL already" in cli("migrate", "--to", database).err
-    assert cli("backup", str(tmp_path / "b.tgz")).status == 0
+    there._runtime.marks.set("handed:one", 1)
+    assert cli("backup", str(tmp_path / "b.tgz")).status == 0 and "under way" in cli("migrate", "--to", "sqlite").err
+    there._runtime.marks.set("handed:one", None)
     middle = tables(root)
 
     assert cli("migrate", "--to", "sqlite").status == 0
@@ -68,7 +71,9 @@ def test_a_workspace_moves_there_and_back_whole(cli, scripted, root, database, m
     scripted("Once more.").run_sync("Go")
     assert cli("migrate", "--to", database).status == 0 and len(cli("runs", "--json").json) == 4
     assert cli("restore", str(tmp_path / "b.tgz"), "-w", str(tmp_path / "copy")).status == 0
-    assert len(Workspace(tmp_path / "copy").runs()) == 3 and (tmp_path / "copy/.remit/journal.db").exists()
+    assert len(Workspace(tmp_path / "copy").runs()) == 3 and "handed:one" not in dict(
+        tables(tmp_path / "copy")["marks"]
+    )
 
 
 @pytest.mark.alters_record
@@ -83,6 +88,8 @@ def test_nothing_is_moved_unless_all_is_in_order(cli, scripted, root, database, 
         (f"{database}&sslmode=require", "SSL"),
         ("mysql://remit:hunter2@127.0.0.1", "--to takes sqlite"),
         ("postgresql://remit:hunter2@127.0.0.1?colour=red", "Write the database as"),
+        ("postgresql://remit:x@hunter2@127.0.0.1/x", "%40"),
+        ("postgresql://remit:hunter2/x@127.0.0.1/x", "%2F"),
         ("${NOWHERE}", "NOWHERE"),
     ):
         result = cli("migrate", "--to", to)
@@ -144,7 +151,9 @@ def test_a_lease_that_was_taken_fences_its_holder_and_the_others_come_back(site,
             recorders = [loser._runtime.recorder().load(each) for each in (lost, kept)]
         with pytest.raises(ConflictError):  # although nothing has been added since
             recorders[0].record(ev.Undone())
-        recorders[1].record(ev.Undone())
+        recorders[1].record(ev.Undone(), ev.Stopped(status=Status.WAITING))
+        with pytest.raises(ConflictError):  # nor to a run below it
+            abandon(recorders[0], [kept])
         assert theirs.held(kept)
 
 

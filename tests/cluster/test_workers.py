@@ -156,6 +156,7 @@ async def test_stopping_and_revoking_reach_every_worker_and_a_run_outlives_its_t
     listed = json.loads((await command("workers", "--json")).stdout)
     assert [len(each["runs"]) for each in listed["workers"]] == [1, 1] and top.status is Status.RUNNING
     assert Counter(each["waits_for"] for each in listed["runs"]) == {"its children": 1, None: 2, "a worker": 1}
+    assert "still running" in (await command("run", "--continue", "Next")).stderr
     assert "is cancelled" in (await command("workers", "stop", top.children[0])).stdout
     assert [each.status for each in workspace.runs(children=True)] == [Status.CANCELLED] * 4
 
@@ -197,6 +198,35 @@ async def test_queues_route_by_agent_and_limit_calls_and_a_newer_journal_ends_a_
     workspace._runtime.journal.change("UPDATE remit SET format = format - 1")
 
 
+async def test_a_tree_keeps_to_its_time_and_outlives_temporals_data(site, serve, root):
+    release = threading.Event()
+
+    def script(request):
+        word, results = asked(request)
+        if word == "top" and not results:
+            return tool("delegate", task="You must hang")
+        release.wait(60)
+        return "Done."
+
+    server = serve(script)
+    site.set(heartbeat=2)
+    site.hire(1)
+    workspace = Workspace(root)
+    late = await workspace.run("Be the top", limits={"minutes": 0.03})
+    assert late.breaker == "minutes" and workspace.get(late.children[0]).breaker == "minutes"
+
+    terminal = subprocess.Popen([*REMIT, "run", "Be the top", "-w", root], cwd=root)
+    await until(lambda: len(server.requests) == 4)
+    terminal.kill(), terminal.wait()
+    top, handover = workspace.runs()[0], workspace._runtime.handover
+    since = workspace._runtime.marks.get(f"handed:{top.id}")
+    await (await handover.client()).get_workflow_handle(handover.named(top.id, since)).terminate()
+    await until(lambda: kinds(workspace, top).count("driven") == 3)
+    release.set()
+    await until(lambda: workspace.get(top).status is not Status.RUNNING)
+    assert [each.status for each in workspace.runs(2, children=True)] == [Status.DONE] * 2 and len(server.requests) == 5
+
+
 def test_a_pool_comes_through_every_kind_of_fault(site, serve, tmp_path, monkeypatch):
     monkeypatch.setenv("STAMPS", str(tmp_path / "stamps"))
     found = cluster.faults(site, serve(cluster.stamping), 60, workers=2, rounds=1)
@@ -221,3 +251,4 @@ def test_one_command_starts_a_cluster_and_gives_the_journal_back(cli, serve, roo
         assert "back in SQLite" in command.stdout.read()
     assert [each["answer"] for each in cli("runs", "--json").json] == ["During.", "Before."]
     assert cli("verify").status == 0 and "database" not in (root / "remit.toml").read_text()
+    assert not [*root.glob(".remit/cluster"), *root.glob(".remit/*former*")]

@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 from remit.api.runtime import Runtime
+from remit.api.wording import counted
 from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
 from remit.store.service_files import LEASE
@@ -45,6 +46,13 @@ async def tried(runtime: Runtime) -> AsyncIterator[tuple[str, bool, str]]:
             yield subject, True, await in_thread(trial)
         except RemitError as error:
             yield subject, False, str(error)
+    if runtime.handover and settings.cluster.temporal:
+        try:
+            await runtime.handover.client()
+            workers = len(runtime.handover.workers())
+            yield "cluster", bool(workers), f"both servers answer, with {counted(workers, 'worker')}"
+        except RemitError as error:
+            yield "cluster", False, str(error)
     own = [each for each in Shelf(runtime.layout).all(settings).values() if not each.shipped]
     for trigger in (each for each in own if each.problem):
         yield "triggers", False, str(trigger.problem)

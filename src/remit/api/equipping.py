@@ -58,6 +58,10 @@ class Errand:
     children: dict[str, str] = field(default_factory=dict)  # with the agent of each
     at_once: int = 0
 
+    def add(self, child: Run, parent: Drive) -> None:
+        self.children[child.id] = child.contract.agent
+        self.at_once = parent.rung.at_once(parent.settings.delegation.parallel)
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -224,6 +228,10 @@ def _recorder_below(parts: Parts, parent: Drive) -> Recorder:
 
 async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Draw) -> Run:
     recorder, errand = _recorder_below(parts, parent), terms.errand
+    if errand and parts.leases.held(name) and parts.journal.started(name):  # it was handed over in an earlier turn
+        if (run := recorder.load(name).run).status is Status.RUNNING:
+            errand.add(run, parent)
+        return run
     with parts.leases.hold(name):
         known = parts.journal.started(name)
         if known and recorder.load(name).run.status is Status.DONE:
@@ -240,8 +248,21 @@ async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Dra
             return await drive_to_a_stop(drive)
         if recorder.run.status is not Status.RUNNING:
             recorder.record(driven)
-        errand.children[name], errand.at_once = contract.agent, parent.rung.at_once(parent.settings.delegation.parallel)
+        errand.add(recorder.run, parent)
         return recorder.run
+
+
+def timed(drive: Drive, driven: ev.Driven) -> ev.Driven:
+    """For a worker's turn. As on one machine, a run's time takes in its children's, and theirs ends with it."""
+    run, now = drive.run, drive.recorder.clock()
+
+    def waited(each: Run) -> float:
+        return max(0.0, (now - each.updated).total_seconds())
+
+    own = waited(run) * any(not (each := run.returns.get(slot)) or not each.final for slot in run.contracts)
+    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in drive.chain[1:])
+    minutes = min([driven.limits.minutes, *(max(1e-6, run.seconds + own + each) / 60 for each in left)])
+    return driven.model_copy(update={"waited": own, "limits": driven.limits.model_copy(update={"minutes": minutes})})
 
 
 def as_recorded(parts: Parts, run: str, terms: Terms) -> tuple[Drive, ev.Driven]:

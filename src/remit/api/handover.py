@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,13 +18,12 @@ from remit.core.run import Run
 from remit.engine.tree import descend
 from remit.store.files import at_home
 from remit.store.layout import real
-from remit.store.leases import HANDED, SharedLeases, TakenError
+from remit.store.leases import HANDED, ORDER, WORKER, SharedLeases, TakenError
 
 if TYPE_CHECKING:
     from temporalio.client import Client
 
 DEFAULT = "default"  # a queue
-WORKER = "worker:"  # begins the mark and the lease of each
 PATIENCE = 60.0  # seconds for Temporal to come back, before work is refused
 
 
@@ -106,8 +106,6 @@ class Handover:
         """Call it under the run's lease, which a worker then gets. If this process dies, the run goes on."""
         parts, agent = self._parts, run.contract.agent
         below = [each.id for each, _ in descend(parts.journal, run.children)]
-        if self.has(run.id):  # resumed by hand while it waited for a worker or for its children
-            await self._recall(run.id, below)
         since = parts.journal.last()[0]
         with self._following.of(run.id, below, listener) if listener is not ignore else nullcontext():
             try:
@@ -122,12 +120,6 @@ class Handover:
                 raise
         return parts.records.get(run.id)
 
-    async def _recall(self, run: str, below: list[str]) -> None:
-        for name in (run, *below):
-            self._parts.marks.set(HANDED + name, None)
-        for child in self._parts.records.get(run).children:
-            await self.stop(child)
-
     async def stop(self, run: str) -> None:
         """It and all below it, wherever they are. It can be resumed."""
         parts = self._parts
@@ -137,12 +129,23 @@ class Handover:
             parts.marks.set(HANDED + each.id, None)
         if not self.leases.has(run):
             await self.free(run, parts.settings.cluster.heartbeat)
-        with suppress(TakenError), nullcontext() if self.leases.has(run) else self.leases.hold(run):
-            await self._recall(run, [])
+        with suppress(TakenError), nullcontext() if self.leases.has(run) else self.leases.claim(run):
+            for child in parts.records.get(run).children:
+                await self.stop(child)
             if parts.journal.status(run) is Status.RUNNING:
                 parts.recorder().load(run).record(
                     ev.Stopped(status=Status.CANCELLED, reason="It was stopped."), durable=True
                 )
+
+    async def revive(self, known: Mapping[str, int]) -> dict[str, int]:
+        """Hand over again what is as it was when this last returned, in case Temporal has lost it."""
+        marks, journal = self._parts.marks, self._parts.journal
+        for run, since in (handed := marks.under(HANDED)).items():
+            if known.get(run) == since and (started := journal.started(run)) and not started.parent:
+                await self._start("run", run, since, self.queue_of(started.contract.agent))
+        for order in (each for each in marks.under(ORDER) if not self.leases.driven(each.partition("-")[0])):
+            marks.set(ORDER + order, None)  # whoever placed it has died
+        return handed
 
     async def free(self, run: str, seconds: float) -> None:
         """Wait for whoever has its lease, and after that many seconds take it from a worker."""

@@ -11,9 +11,8 @@ from remit.engine.recorder import new_id
 from remit.engine.spending import OverBudget
 from remit.evolve.rollout import Rollout
 from remit.guard.breakers import Halt
+from remit.store.leases import ORDER
 from remit.store.marks import Marks
-
-ORDER = "rollout:"
 
 
 class Outcome(Record):

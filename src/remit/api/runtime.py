@@ -74,6 +74,9 @@ class Runtime(Parts):
             with suppress(ConflictError):  # another process has taken the run up; recovery accounts for the rest
                 commands.stop(for_good=False)
 
+    def can_stop(self, run: str) -> bool:
+        return run in self.driving or bool(self.handover and self.handover.has(run) and self.records.top_of(run) == run)
+
     def owner_only(self) -> None:
         owner_only(self.layout)
 
@@ -179,8 +182,6 @@ class Runtime(Parts):
         """`answers` is by approval id. A child is resumed through the run at the top of its tree."""
         self.owner_only()
         self.recover()
-        if self.handover and self.handover.has(top := self.records.top_of(run)) and answers:
-            raise TakenError(f"Run {top} is still with the workers. It can be answered once all of it waits.")
         with self.leases.hold(top := self.records.top_of(run)):
             return await self._resume(top, terms, answers or {})
 

@@ -171,7 +171,7 @@ class Service:
     async def cancel(self, run: str) -> None:
         """Stop a run that the service is driving. It can be resumed."""
         if not (task := self.runtime.driving.get(run)):
-            if (workers := self.runtime.handover) and workers.has(run):
+            if (workers := self.runtime.handover) and self.runtime.can_stop(run):
                 return await workers.stop(run)
             if self.runtime.leases.held(run):
                 raise TakenError(f"Another process, or its parent, has run {run}.")

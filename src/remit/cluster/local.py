@@ -1,15 +1,19 @@
 """A whole cluster on this machine, for as long as one command runs."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from remit.api.handover import DEFAULT
 from remit.cluster.servers import PostgresServer, TemporalServer, program
 from remit.core.errors import UsageError
 from remit.migrate import stores
 from remit.store import settings_file
+from remit.store.backends import FORMER
+from remit.store.database import discard
 from remit.store.layout import AWAY, Layout
 from remit.store.leases import Leases, TakenError
 
@@ -34,11 +38,11 @@ def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess
     program("initdb"), program("temporal")
     folder, settings = layout.state / "cluster", settings_file.load(layout.settings).cluster
     with ExitStack() as stack:
-        folder.mkdir(exist_ok=True, mode=0o700)
         try:
-            stack.enter_context(Leases(folder).hold("lock"))
+            stack.enter_context(Leases(layout.state / "running").hold("cluster"))
         except TakenError:
             raise UsageError("This workspace's local cluster is running already.") from None
+        stack.callback(_clear, layout, folder)
         postgres, temporal = PostgresServer(folder), TemporalServer(folder)
         if settings.database not in (None, postgres.url()):
             raise UsageError("This workspace has a cluster already: see [cluster] in remit.toml.")
@@ -61,3 +65,10 @@ def _back(layout: Layout) -> None:
         stores.move(layout, stores.SQLITE)
     except UsageError as error:
         raise UsageError(f"The journal stays in the cluster until you run `remit cluster` again. {error}") from error
+
+
+def _clear(layout: Layout, folder: Path) -> None:
+    """Once the journal is back, since forgetting could not reach these copies."""
+    if not (layout.state / AWAY).exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        discard(layout.state / FORMER)

@@ -4,9 +4,9 @@ import logging
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from remit.api.equipping import Errand, Terms, as_recorded
+from remit.api.equipping import Errand, Terms, as_recorded, timed
 from remit.api.handover import Handover
-from remit.api.orders import ORDER, Order, Outcome, order_of
+from remit.api.orders import Order, Outcome, order_of
 from remit.api.runtime import Runtime
 from remit.api.trials import Trial, trial_of
 from remit.core.errors import ModelError, RemitError, StorageError
@@ -18,7 +18,7 @@ from remit.engine.tree import abandon, descend, lineage_of
 from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
 from remit.store.files import describe
-from remit.store.leases import HANDED
+from remit.store.leases import HANDED, ORDER
 
 MOST_TRIES = 10  # at one turn, which may be what brings its workers down
 log = logging.getLogger("remit")
@@ -45,12 +45,12 @@ class Turns:
         if not self.is_wanted(kind, name, since):
             return []
         runtime.recover()
-        with leases.hold(name):
+        with leases.claim(name):
             if not self.is_wanted(kind, name, since):
                 return []
             errand = Errand(since)
             if runtime.journal.status(name) is Status.RUNNING:
-                await self._drive(name, errand, attempt)
+                await self._drive(name, errand)
             with runtime.journal.transaction():
                 if leases.server.has_lost(name):
                     raise StorageError(f"Another worker has taken over run {name}.")
@@ -69,13 +69,14 @@ class Turns:
         ]
         return children[: max(1, errand.at_once)]
 
-    async def _drive(self, run: str, errand: Errand, attempt: int) -> None:
+    async def _drive(self, run: str, errand: Errand) -> None:
         """Whatever is wrong with the run itself ends it, or it would go round the workers for ever."""
         runtime = self._runtime
         try:
-            if attempt > MOST_TRIES:
-                raise RuntimeError(f"{MOST_TRIES} workers in a row did not get through it")
-            await runtime.drive(*as_recorded(runtime, run, Terms(errand=errand)))
+            drive, driven = as_recorded(runtime, run, Terms(errand=errand))
+            if drive.run.fruitless > MOST_TRIES:
+                raise RuntimeError(f"it was taken up {MOST_TRIES} times, and got nowhere")
+            await runtime.drive(drive, timed(drive, driven))
         except StorageError:
             raise
         except Exception as error:

@@ -15,7 +15,6 @@ from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as Poller
 
-from remit.api.handover import WORKER
 from remit.api.workspace import Workspace
 from remit.cluster.turns import Child, Turns
 from remit.cluster.workflows import Permit, Work, permit
@@ -23,8 +22,10 @@ from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
 from remit.guard import sandbox
 from remit.store.files import describe
+from remit.store.leases import WORKER
 
 BEAT = 0.5  # seconds; also how soon a run that has been stopped is let go
+_WATCH = "watching over the workers"
 log = logging.getLogger("remit")
 
 
@@ -41,7 +42,7 @@ class Worker:
         runtime.handover, runtime.is_worker = None, True  # what a run starts apart from itself stays in its slot
         self.name = f"{socket.gethostname()[:30]}-{os.getpid()}-{new_id()[:3]}"
         self._tasks: dict[tuple[str, int], asyncio.Task[list[Child]]] = {}
-        self._leaving = False
+        self._leaving, self._heartbeat = False, runtime.settings.cluster.heartbeat
 
     async def live(self, ready: Callable[[], None], grace: float) -> None:
         """Until it is cancelled. Its runs then have `grace` seconds to end, and the rest go on elsewhere."""
@@ -59,7 +60,7 @@ class Worker:
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_cached_workflows=0,  # a workflow then never waits for a worker that has died
             disable_eager_activity_execution=True,
-            max_heartbeat_throttle_interval=timedelta(seconds=runtime.settings.cluster.heartbeat / 5),
+            max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat / 5),
             graceful_shutdown_timeout=timedelta(seconds=grace),
             debug_mode=True,  # or it takes a loop that waits for the journal to be a deadlock
         )
@@ -92,6 +93,7 @@ class Worker:
             polling = [asyncio.ensure_future(each.run()) for each in pollers]
             about = {"queues": self._queues, "slots": self._slots}
             runtime.marks.set(mark, about)
+            stack.callback(asyncio.ensure_future(self._watch_over()).cancel)
             ready()
             try:
                 while not any(each.done() for each in polling):
@@ -107,6 +109,18 @@ class Worker:
                 self._leaving = True
                 await asyncio.gather(*(each.shutdown() for each in pollers), *polling, return_exceptions=True)
                 await self._turns.tidy(everything=True)
+
+    async def _watch_over(self) -> None:
+        """One worker at a time does this for all."""
+        while True:
+            await asyncio.sleep(pause := 2 * self._heartbeat)
+            with suppress(RemitError):
+                if not self._handover.leases.driven(_WATCH):
+                    with self._handover.leases.hold(_WATCH):
+                        known: dict[str, int] = {}
+                        while not self._server.has_lost(_WATCH):
+                            known = await self._handover.revive(known)
+                            await asyncio.sleep(pause)
 
     async def _permitted(self, client: Client, limited: Sequence[str], model: str) -> None:
         for key in (each for each in limited if each in (model, model.partition(":")[0])):

@@ -81,6 +81,7 @@ class Driven(Fact):
     agent_file: str = ""
     agent_version: str = ""
     by_program: bool = False  # one supplied its model, tools or hooks, so the service cannot carry on with it
+    waited: float = 0.0  # seconds, for children on other workers
     # What the owner named for this run alone, which a later drive keeps.
     choice: str | None = None
     overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)

@@ -186,10 +186,11 @@ class Run:
         self.updated, self.length = event.time, event.sequence + 1
         if not (isinstance(payload, ev.Labelled) and payload.by):
             self.trust = min(self.trust, event.trust)
-        self.fruitless = 0 if isinstance(payload, ev.Replied | ev.Finished | ev.Stopped) else self.fruitless
+        if isinstance(payload, ev.Replied | ev.Finished | ev.Returned | ev.Stopped):
+            self.fruitless = 0
         match payload:
             case ev.Driven():
-                self.fruitless += 1
+                self.fruitless, self.seconds = self.fruitless + 1, self.seconds + payload.waited
                 if self.status in (Status.HALTED, Status.FAILED):
                     self._revive()
                 self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules

@@ -51,6 +51,7 @@ class Recorder:
 
     def __init__(self, journal: Journal, secrets: Secrets, clock: Clock, listener: Listener = ignore) -> None:
         self.journal, self.secrets, self.clock, self.listener = journal, secrets, clock, listener
+        self.under: str | None = None  # the run by whose lease it writes, if not its own
         self.conversation = Conversation()
         self.projection = Projection()
 
@@ -93,7 +94,7 @@ class Recorder:
         return payload if masked == fields else payload.model_validate(masked)
 
     def _commit(self, events: Sequence[Event], durable: bool) -> None:
-        self.journal.append(events, durable=durable)
+        self.journal.append(events, durable=durable, under=self.under)
         for event in events:
             self.apply(event)
             self.listener(event)

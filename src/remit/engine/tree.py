@@ -49,4 +49,6 @@ def abandon(recorder: Recorder, runs: Iterable[str], stop: ev.Stopped | None = N
     for run, _ in list(descend(journal, unfinished)):
         if run.status in (Status.WAITING, Status.RUNNING):
             ending = stop or failed(Failure.CANCELLED, "Its parent went on without it.")
-            Recorder(journal, recorder.secrets, recorder.clock).load(run.id).record(ending)
+            other = Recorder(journal, recorder.secrets, recorder.clock).load(run.id)
+            other.under = recorder.run.id if hasattr(recorder, "run") else None
+            other.record(ending)

@@ -19,7 +19,8 @@ from remit.memory.statements import gist, parts_of, plain
 from remit.search import shelves
 from remit.search.finder import Finder
 from remit.search.terms import words_of
-from remit.store.backends import paged
+from remit.store.backends import FORMER, paged
+from remit.store.database import discard
 from remit.store.journal import OWNER, Journal
 from remit.store.merging import lines_of, rebased
 from remit.store.notes import GENERATED
@@ -178,6 +179,7 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
         _clear_queues(keeper.journal, erasure)
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
+            discard(state / FORMER)
         keeper.stores.history.erase(erasure.versions)
         copies = (path for name in ("removed", "stages", "scratch", "snapshots") for path in (state / name).rglob("*"))
         for path in (

@@ -27,6 +27,7 @@ from remit.store.backends import FILE, Sqlite
 from remit.store.files import size_text, stamp, write_atomically
 from remit.store.journal import Journal
 from remit.store.layout import AWAY, STATE, Layout, real
+from remit.store.leases import PASSING
 from remit.store.locks import ProcessLock
 from remit.store.moves import moved
 
@@ -188,6 +189,8 @@ def _settle_in(layout: Layout, old: str, new: str) -> None:
     with closing(Journal(layout.state)) as journal:
         if problem := audit.verify(journal).problem:
             raise UsageError(f"its journal is not intact: {problem}")
+        for prefix in PASSING:
+            journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
         if old != new:
             journal.note(ev.Moved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
     if pinned := (pins := own_scripts.pins(layout)).read():

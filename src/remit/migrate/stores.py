@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from remit.api.owner import owner_only
 from remit.core.errors import RemitError, UsageError
 from remit.store import audit, backends, references, settings_file
-from remit.store.backends import FILE, Backend, Sqlite, paged
+from remit.store.backends import FILE, FORMER, Backend, Sqlite, paged
 from remit.store.database import MOVED, discard
 from remit.store.journal import CHAINED, Journal
 from remit.store.layout import AWAY, Layout
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from remit.store.postgres import Postgres
 
 SQLITE = "sqlite"
-FORMER = "journal.former.db"
 # With how many of the first columns are its key.
 _TABLES = {
     "events": (f"{CHAINED}, hash", 1),

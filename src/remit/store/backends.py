@@ -12,7 +12,7 @@ from remit.store.journal_schema import migrate
 from remit.store.layout import AWAY
 from remit.store.locks import ProcessLock
 
-FILE = "journal.db"
+FILE, FORMER = "journal.db", "journal.former.db"  # the second is left by a move to PostgreSQL
 
 
 class Backend(Protocol):

@@ -69,15 +69,16 @@ class Journal:
             return False
         return head == (0, GENESIS) or self._column("SELECT hash FROM events WHERE id = ?", head[0]) == [head[1]]
 
-    def append(self, events: Sequence[Event], *, durable: bool = False) -> None:
+    def append(self, events: Sequence[Event], *, durable: bool = False, under: str | None = None) -> None:
         """Add events of one run, all or none. The first names the sequence number that it expects.
 
         Every append survives a killed process. A durable one also survives a power cut, and moves the head.
+        `under` names the run whose lease allows it, if that is another.
         """
         try:
-            number, link = self._add(events, durable=durable)
+            number, link = self._add(events, under, durable=durable)
         except LostError:  # nobody knows whether the server has them
-            number, link = self._add(events, durable=durable, again=True)
+            number, link = self._add(events, under, durable=durable, again=True)
         if durable:
             with self.locked():
                 # A head that the journal does not hold is evidence, and moving it would hide that.
@@ -86,12 +87,14 @@ class Journal:
         if any(isinstance(event.payload, ev.Erased) for event in events):
             self.backend.scrub()
 
-    def _add(self, events: Sequence[Event], *, durable: bool, again: bool = False) -> tuple[int, str]:
+    def _add(
+        self, events: Sequence[Event], under: str | None, *, durable: bool, again: bool = False
+    ) -> tuple[int, str]:
         first = events[0]
         with self.transaction(durable=durable):
             query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
             there = list(self.rows(query, first.run, first.sequence))
-            if self.backend.has_lost(first.run) or there not in (
+            if self.backend.has_lost(under or first.run) or there not in (
                 [],
                 [(stamp_of(first.time), first.payload.type)] * again,
             ):

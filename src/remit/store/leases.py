@@ -16,7 +16,8 @@ from remit.store.marks import Marks
 if TYPE_CHECKING:
     from remit.store.postgres import Postgres
 
-HANDED = "handed:"  # begins the mark of a run that the workers have
+# These begin the marks of a run that the workers have, of a case for them, and of a worker (and its lease).
+HANDED, ORDER, WORKER = PASSING = "handed:", "rollout:", "worker:"
 
 
 class TakenError(UsageError):
@@ -71,6 +72,14 @@ class SharedLeases(Leases):
 
     @contextmanager
     def hold(self, run: str) -> Iterator[None]:
+        with self.claim(run):
+            if self._marks.get(HANDED + run):
+                raise TakenError(f"Run {run} is still running. Wait for it, or `remit workers stop {run}`.")
+            yield
+
+    @contextmanager
+    def claim(self, run: str) -> Iterator[None]:
+        """Also one that is with the workers."""
         deadline = time.monotonic() + 0.25  # long enough to outlast a probe
         while not self.server.take(run):
             if time.monotonic() > deadline:

@@ -41,11 +41,14 @@ _BEGIN = f"BEGIN; SELECT pg_advisory_xact_lock({key_of(' the journal')})"
 
 def shown(url: str) -> str:
     """Without its password."""
-    try:
-        parts = conninfo_to_dict(url)
-    except psycopg.ProgrammingError:
-        raise UsageError("Write the database as postgresql://USER@HOST:PORT/NAME.") from None
-    return f"PostgreSQL at {parts.get('host', 'its socket')}:{parts.get('port', 5432)}/{parts.get('dbname', '')}"
+    parts: dict[str, Any] = {}
+    with suppress(psycopg.ProgrammingError):
+        parts = {"port": 5432, **conninfo_to_dict(url)}
+    if not str(parts.get("port")).replace(",", "").isdigit() or "@" in f"{parts.get('host')}{parts.get('dbname')}":
+        raise UsageError(
+            "Write the database as postgresql://USER@HOST:PORT/NAME. In a password, @ is %40 and / is %2F."
+        )
+    return f"PostgreSQL at {parts.get('host', 'its socket')}:{parts['port']}/{parts.get('dbname', '')}"
 
 
 class Postgres:

@@ -68,7 +68,7 @@ async def chat(visit: Visit, run: str) -> Page:
         "patches": {each.id: each for each in _patches(visit, turns)},
         "verdicts": {each.run: each.good for each in verdicts if isinstance(each, Judged)},
         "draft": visit.upkeep.drafts.get(last.id),
-        "ours": last.id in runtime.driving,
+        "ours": runtime.can_stop(last.id),
     }
     return await _page(visit, turns, **values)
 

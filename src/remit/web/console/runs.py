@@ -66,7 +66,7 @@ async def run_page(visit: Visit, run: str) -> Page:
         "approvals": [each for each in pending(runtime.journal, top) if each.expires > now],
         "successor": runtime.journal.successor(found.id),
         "draft": visit.upkeep.drafts.get(found.id),
-        "ours": found.id in runtime.driving,
+        "ours": runtime.can_stop(found.id),
     }
     return Page("run", values)
 
