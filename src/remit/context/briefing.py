@@ -61,8 +61,7 @@ def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece
 
 def terms(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[Piece]:
     """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
-    lines = [prompt(layout, "staged")] if contract.staged else []
-    lines += [prompt(layout, "may-fail")] if contract.staged and not suggestible else []
+    lines = [prompt(layout, "staged")] if contract.staged and not suggestible else []
     lines += [prompt(layout, "triggered", name=contract.trigger)] if contract.trigger else []
     lines += [prompt(layout, "may-ask")] if contract.task else []
     lines += [prompt(layout, "unsure")] if "unsure" in agent.profile.switch else []
