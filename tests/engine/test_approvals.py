@@ -5,6 +5,8 @@ from support import outcomes, put, results
 
 from remit import Status, UsageError, Workspace, call
 
+pytestmark = pytest.mark.both_stores
+
 ASK = '[rules]\nask = ["shell"]\n'
 COUNT = call("shell", command="echo x >> count")
 

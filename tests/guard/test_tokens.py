@@ -22,6 +22,8 @@ from remit.guard.standing import chance_above
 from remit.guard.tokens import Authority, Revocation, VoidError
 from remit.store.journal import Journal
 
+pytestmark = pytest.mark.both_stores
+
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 TOOLS = ["read", "write", "shell", "shell(git *)", "shell(ls)", "fetch", "mail/*", "mail/send", "delegate", "*"]
 PLACES = ["a", "a/*", "a/**", "a/b", "*", "**", "**/*.md", "../x"]

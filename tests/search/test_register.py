@@ -7,6 +7,8 @@ from support import cast, keep, put, skill
 from remit import Workspace, call
 from remit.search import register as registering
 
+pytestmark = pytest.mark.both_stores
+
 LONG_AGO = date(2000, 1, 1)
 
 
