@@ -5,7 +5,6 @@ python benchmarks/cluster.py throughput
 python benchmarks/cluster.py cost
 """
 
-import threading
 import asyncio
 import json
 import os
@@ -15,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -225,18 +225,20 @@ def cost(runs: int = 200, steps: int = 3) -> None:
         names = ("bytes stored", "bytes of log", "writing transactions", "events")
         print("a run:", {name: round((new - old) / runs, 1) for name, old, new in zip(names, had, has, strict=True)})
         print("worker's memory, MB:", psutil.Process(at.workers[0].pid).memory_info().rss // 2**20)
-        backend, held = workspace._runtime.journal.backend, [0.0, 0]
-        execute = backend.script
+        backend, held = workspace._runtime.journal.backend, Counter[str]()
+        execute = backend._execute
 
-        def timing(statements: str) -> None:
-            execute(statements)
-            held[0] += time.perf_counter() * (-1 if statements.startswith("BEGIN") else 1)
-            held[1] += statements == "COMMIT"
+        def timing(query: bytes, values: Any) -> Any:
+            held["queries"] += bool(backend._depth)
+            rows = execute(query, values)
+            held["seconds"] += time.perf_counter() * ((query == b"COMMIT") - query.startswith(b"BEGIN"))
+            held["turns"] += query == b"COMMIT"
+            return rows
 
-        backend.script = timing
+        backend._execute = timing
         at.set(temporal=None)  # so that this process does all the writing
         asyncio.run(many(runs // 4))
-        print(f"under the journal's lock: {4000 * held[0] / runs:.1f} ms a run, in {4 * held[1] / runs:.0f} turns")
+        print("under the journal's lock, a run:", {name: round(4 * each / runs, 3) for name, each in held.items()})
 
 
 if __name__ == "__main__":

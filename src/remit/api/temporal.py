@@ -3,7 +3,7 @@
 import asyncio
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import StorageError, UsageError
 from remit.store import references
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 SECONDS = 10  # for the first answer
+_quiet: list[Any] = []  # one runtime of its core, for the process
 
 
 def _file(root: Path, name: str | None) -> bytes | None:
@@ -28,6 +29,7 @@ async def connect(settings: Cluster, root: Path) -> "Client":
     try:
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
         from temporalio.client import Client, TLSConfig
+        from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
     except ImportError as error:
         raise UsageError(f"Temporal needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
     for key, value in settings:
@@ -35,6 +37,9 @@ async def connect(settings: Cluster, root: Path) -> "Client":
             raise UsageError(f"{key} under [cluster] needs ${{{name}}}, which is not set.")
     if not settings.temporal:
         raise UsageError('There are no workers without temporal = "HOST:PORT" under [cluster].')
+    # Its core warns at length of each turn that was taken over, which is routine here.
+    if not _quiet:
+        _quiet.append(Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error"))))
     secure = bool(settings.api_key or settings.ca_file or settings.cert_file) if settings.tls is None else settings.tls
     tls = TLSConfig(
         server_root_ca_cert=_file(root, settings.ca_file),
@@ -45,7 +50,11 @@ async def connect(settings: Cluster, root: Path) -> "Client":
     try:
         async with asyncio.timeout(SECONDS):
             client = await Client.connect(
-                settings.temporal, namespace=settings.namespace, api_key=settings.api_key, tls=secure and tls
+                settings.temporal,
+                namespace=settings.namespace,
+                api_key=settings.api_key,
+                tls=secure and tls,
+                runtime=_quiet[0],
             )
             asking = DescribeNamespaceRequest(namespace=settings.namespace)
             await client.workflow_service.describe_namespace(asking, timeout=timedelta(seconds=SECONDS))
