@@ -55,7 +55,7 @@ def _turns(story: Story) -> Iterator[Turn]:
                 story.record(
                     name, effect, f"By {dice.choice(words.PEOPLE)}, in {dice.choice(words.CITIES)}, on {topic}.\n"
                 )
-            story.tell("title", f"The {dice.choice(words.PROJECTS)} {words.code(dice)} Review")
+            story.tell("title", f"The {dice.choice(words.PROJECTS)} Z{words.code(dice)[1:]} Review")
         if number == 2:
             story.tell("reader", dice.choice(words.PEOPLE))
         today = [2 * number - 1, 2 * number] * (number < CONVERSATIONS)
