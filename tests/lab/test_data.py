@@ -50,7 +50,7 @@ def test_repobench_is_read_in_each_form(tmp_path, content):
         (pickle.dumps({"other": 1}), "no list of queries"),
         (json.dumps(ROW) + '\n{"code": "x"}', "data:2: a query needs"),
         ("code,context", "data:1: this is not JSON"),
-        (b"PAR1\0\0\0\x15\x04\x15\0\0", "should be JSONL"),
+        (b"PAR1\0\0\0\x15\x04\x15\0\0", "Save it as JSONL"),
     ],
     ids=range(6),
 )

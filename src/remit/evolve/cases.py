@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from remit.core.checks import Checks
 from remit.core.contract import Clauses
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import UsageError
 from remit.core.record import Record, fingerprint
 from remit.core.trust import Level, Trust
 from remit.core.values import as_text
@@ -20,9 +20,8 @@ from remit.engine.trying import Exchange
 from remit.engine.vetting import vet_checks, vet_clauses
 from remit.evolve.subjects import Subject
 from remit.store import forms, front_matter, tables
-from remit.store.files import describe
 from remit.store.layout import CONTROL
-from remit.store.text import read_text
+from remit.store.text import given_text
 
 Split = Literal["train", "validation", "test"]
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
@@ -126,26 +125,17 @@ def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) ->
 def _terms(path: Path) -> Terms:
     if not path.exists():
         return Terms()
-    parsed = front_matter.parse(f"---\n{_read(path).strip().strip('-').strip()}\n---\n")
+    parsed = front_matter.parse(f"---\n{given_text(path, 'YAML').strip().strip('-').strip()}\n---\n")
     if parsed.warnings or parsed.body.strip():
         raise UsageError(f"{path}:1: it should be YAML, of keys with values.")
     vet_clauses(terms := forms.filled(Terms, parsed.meta, path))
     return terms
 
 
-def _read(path: Path) -> str:
-    try:
-        return read_text(path)
-    except OSError as error:
-        raise UsageError(f"{describe(error)}.") from error
-    except RemitError as error:
-        raise UsageError(f"{path} cannot be read as text. Save it as CSV or JSONL.") from error
-
-
 def read(path: Path) -> list[Case]:
     cases, hint = [], 'a case is an object, as in {"input": "...", "expected": "..."}'
-    typed = path.suffix.lower().startswith(".json")
-    for line, row in tables.objects(_read(path), path, hint) if typed else _rows(_read(path), path):
+    text, typed = given_text(path, "CSV or JSONL"), path.suffix.lower().startswith(".json")
+    for line, row in tables.objects(text, path, hint) if typed else _rows(text, path):
         try:
             vet_checks((case := forms.filled(Case, _canonical(row) | {"place": f"{path}:{line}"})).checks)
         except UsageError as error:

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from remit.core.errors import UsageError
 from remit.core.record import Record
 from remit.lab.findings import Findings, Player
-from remit.lab.given import text_of
 from remit.lab.report import RESULTS
 from remit.store import tables
+from remit.store.text import given_text
 
 RESAMPLES = 1000
 _WORDS = dict.fromkeys(("yes", "y", "true", "pass", "1"), True) | dict.fromkeys(
@@ -41,7 +41,7 @@ def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
 
 def _findings(path: Path) -> Findings:
     try:
-        return Findings.model_validate_json(text_of(path := path / RESULTS if path.is_dir() else path, "JSON"))
+        return Findings.model_validate_json(given_text(path := path / RESULTS if path.is_dir() else path, "JSON"))
     except ValidationError as error:
         raise UsageError(f"{path} is not the {RESULTS} of an experiment.") from error
 
@@ -50,7 +50,7 @@ def _labels(path: Path, known: Sequence[str]) -> dict[str, bool]:
     def names(row: Sequence[str]) -> list[str]:
         return [cell.strip().lower() for cell in row]
 
-    if not (table := tables.find(text_of(path, "CSV"), lambda row: {"id", "label"} <= {*names(row)})):
+    if not (table := tables.find(given_text(path, "CSV"), lambda row: {"id", "label"} <= {*names(row)})):
         raise UsageError(f"{path}:1: there is no header row with the columns `id` and `label`.")
     header, labels = names(table[0]), dict[str, bool]()
     for line, row in table[1]:

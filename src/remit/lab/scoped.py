@@ -14,9 +14,9 @@ from remit.core.view import View
 from remit.lab import measures, words
 from remit.lab.acting import Part, acted, everything, request
 from remit.lab.design import Cell, Experiment, Figure, Sample, Setup, Values
-from remit.lab.given import text_of
 from remit.lab.rig import Rig, wording
 from remit.models.scripted import call
+from remit.store.text import given_text
 
 LIBRARIES = (10, 30, 100, 300)
 ARMS = ("monolithic", "lens", "per-step")
@@ -80,7 +80,9 @@ def _procedures(setup: Setup) -> list[_Procedure]:
 def _owners(folder: Path) -> list[_Procedure]:
     if not (paths := sorted(folder.rglob("SKILL.md"))[: max(LIBRARIES)] if folder.is_dir() else []):
         raise UsageError(f"{folder} is not a folder with skills in it.")
-    return list({path.parent.name: _Procedure(path.parent.name, text_of(path, "Markdown")) for path in paths}.values())
+    return list(
+        {path.parent.name: _Procedure(path.parent.name, given_text(path, "Markdown")) for path in paths}.values()
+    )
 
 
 def priced(calls: Iterable[tuple[View, Usage, bool]]) -> Iterator[float]:

@@ -15,8 +15,8 @@ from random import Random
 from typing import Any, NoReturn
 
 from remit.core.errors import UsageError
-from remit.lab.given import text_of
 from remit.store import tables
+from remit.store.text import given_text
 
 POOL = 10  # candidates of a query that we build
 LARGEST_POOL = 20  # of any other, after a choice by Jaccard
@@ -61,7 +61,7 @@ def _rows(path: Path) -> list[tuple[str, Any]]:
                 text = file.read().decode("utf-8-sig")
         except (OSError, EOFError, ValueError, zlib.error, pickle.UnpicklingError) as error:
             raise UsageError(f"{path} cannot be unpacked: {error}.") from error
-    rows = list(tables.objects(text or text_of(path, "JSONL, or one of RepoBench-R's .gz files"), path, hint))
+    rows = list(tables.objects(text or given_text(path, "JSONL, or one of RepoBench-R's .gz files"), path, hint))
     nested = len(rows) == 1 and "context" not in rows[0][1] and {"test", "easy"} & {*rows[0][1]}
     return _split(path, rows[0][1]) if nested else [(f"{path}:{line}", row) for line, row in rows]
 
@@ -81,7 +81,7 @@ def from_repobench(path: Path) -> Iterator[Query]:
         code, context = row.get("code", row.get("cropped_code")), row.get("context")
         gold = next((row[key] for key in _GOLD if key in row), None)
         if not (isinstance(code, str) and isinstance(context, list) and type(gold) is int):
-            raise UsageError(f"{place}: a query needs `code`, a list `context`, and a number `{_GOLD[0]}`.")
+            raise UsageError(f"{place}: a query needs `code`, a list `context`, and a whole number `{_GOLD[0]}`.")
         if 0 <= gold < len(context):
             texts = tuple(str(each.get("snippet", "") if isinstance(each, dict) else each) for each in context)
             query = Query("\n".join(code.split("\n")[-LINES:]), texts, gold)

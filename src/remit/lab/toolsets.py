@@ -10,9 +10,9 @@ from remit.api.workspace import RESERVED
 from remit.core.errors import UsageError
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.lab.design import Setup
-from remit.lab.given import text_of
 from remit.lab.words import listed
 from remit.store import tables
+from remit.store.text import given_text
 
 GENERATED = 60
 _THINGS = listed("invoice supplier warehouse container customs_form insurance_claim pallet driver contract recall")
@@ -54,7 +54,7 @@ def _generated(setup: Setup) -> list[tuple[str, str, dict[str, Any]]]:
 def _read(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
     """As MCP's `tools/list` gives them, or one a line."""
     found = []
-    for line, value in tables.objects(text_of(path, "JSON"), path, "a tool is an object"):
+    for line, value in tables.objects(given_text(path, "JSON"), path, "a tool is an object"):
         holder = next((each for each in (value.get("result"), value) if isinstance(each, dict) and "tools" in each), {})
         for each in holder["tools"] if isinstance(holder.get("tools"), list) else [value.get("schema", value)]:
             if not (isinstance(each, dict) and each.get("name") and isinstance(each.get("inputSchema"), dict)):

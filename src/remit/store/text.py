@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from remit.core.errors import RemitError
+from remit.core.errors import RemitError, UsageError
+from remit.store.files import describe
 
 SAMPLE_BYTES = 64 * 1024
 _MARKS = (
@@ -105,3 +106,13 @@ def line_end(text: str) -> str:
     both = text.count("\r\n")
     counts = {"\n": text.count("\n") - both, "\r\n": both, "\r": text.count("\r") - both}
     return max(counts, key=lambda end: counts[end])
+
+
+def given_text(path: Path, form: str) -> str:
+    """Of a file of data that the owner names. Raises UsageError."""
+    try:
+        return read_text(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {describe(error)}.") from error
+    except RemitError as error:
+        raise UsageError(f"{path} cannot be read as text. Save it as {form}.") from error
