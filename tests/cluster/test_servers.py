@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -231,3 +232,22 @@ async def test_temporal_is_reached_over_tls_with_a_certificate(temporal, tmp_pat
         with pytest.raises(RemitError, match=said):
             await connecting.connect(Cluster(**right | wrong), tmp_path)
     front.close()
+
+
+async def test_a_run_that_is_stopped_with_no_worker_there_ends_for_whoever_waits(site, serve, root):
+    serve()
+    waiting, other = asyncio.ensure_future(Workspace(root).run("Go")), Workspace(root)
+    while not other._runtime.marks.under("handed:"):
+        await asyncio.sleep(0.02)
+    await other._runtime.handover.stop(other.runs()[0].id)
+    assert (await asyncio.wait_for(waiting, 60)).status is Status.CANCELLED
+
+
+def test_one_machine_needs_neither_library(cli, root):
+    cli.script("Done.")
+    program = "import sys; sys.modules.update(psycopg=None, temporalio=None); from remit.__main__ import main; main()"
+    ran, moved = (
+        subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+        for words in (["run", "Go"], ["migrate", "--to", "postgresql://127.0.0.1/x"])
+    )
+    assert ran.stdout == "Done.\n" and moved.returncode == 2 and "extra `cluster`" in moved.stderr

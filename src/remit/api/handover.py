@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from temporalio.client import Client
 
 DEFAULT = "default"  # a queue
+LOOK_AGAIN = 2.0  # seconds
 PATIENCE = 60.0  # seconds for Temporal to come back, before work is refused
 
 
@@ -113,12 +114,25 @@ class Handover:
                 await self.submit("run", run.id, since, agent, listener)
                 parts.marks.set(HANDED + run.id, since)
                 self.leases.release(run.id)
-                await self.ended("run", run.id, since, agent)
+                await self._let_go(run.id, since, agent)
             except (asyncio.CancelledError, RemitError) as error:
                 if not isinstance(error, StorageError):
                     await asyncio.shield(self.stop(run.id))
                 raise
         return parts.records.get(run.id)
+
+    async def _let_go(self, run: str, since: int, agent: str) -> None:
+        """Temporal says so at once. It cannot if it is away, or if the run was stopped with no worker there."""
+        ending = asyncio.ensure_future(self.ended("run", run, since, agent))
+        try:
+            while not ending.done() and self._parts.marks.get(HANDED + run) == since:
+                await asyncio.wait([ending], timeout=LOOK_AGAIN)
+            if ending.done():
+                ending.result()
+        finally:
+            ending.cancel()
+        while self._parts.journal.status(run) is Status.RUNNING and self.leases.driven(run):  # it is being stopped
+            await asyncio.sleep(0.05)
 
     async def stop(self, run: str) -> None:
         """It and all below it, wherever they are. It can be resumed."""
