@@ -251,3 +251,13 @@ def test_one_machine_needs_neither_library(cli, root):
         for words in (["run", "Go"], ["migrate", "--to", "postgresql://127.0.0.1/x"])
     )
     assert ran.stdout == "Done.\n" and moved.returncode == 2 and "extra `cluster`" in moved.stderr
+
+
+def test_what_a_dead_workers_command_did_is_accounted_for_while_its_run_waits_for_the_next(site, root, monkeypatch):
+    workspace, looked_at = Workspace(root, model=ScriptedModel(["Done."])), []
+    run = workspace.run_sync("Go")
+    put(root, {f".remit/watching/{run.id}": ""})
+    workspace._runtime.marks.set(f"handed:{run.id}", 1)
+    monkeypatch.setattr("remit.api.runtime.Watch.abandoned", lambda marker: looked_at.append(marker.name))
+    workspace._runtime.recover()
+    assert looked_at == [run.id]

@@ -84,7 +84,7 @@ class Runtime(Parts):
         """Account for what commands did while the process that watched them died."""
         for marker in (self.layout.state / "watching").glob("[!.]*"):
             if marker.name not in self._commands and not self.leases.driven(marker.name):
-                with suppress(UsageError, FileNotFoundError), self.leases.hold(marker.name):
+                with suppress(UsageError, FileNotFoundError), self.leases.claim(marker.name):
                     if Watch.abandoned(marker):
                         folder = self.records.get(marker.name).contract.folder
                         watch = Watch(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -48,6 +48,10 @@ class Leases:
                 (self._folder / run).unlink()
             lock.release()
 
+    def claim(self, run: str) -> AbstractContextManager[None]:
+        """Like `hold`, also for a run that is with the workers and that none of them has now."""
+        return self.hold(run)
+
     def held(self, run: str) -> bool:
         """Whether it is in someone's hands, so that it will go on by itself."""
         return self.driven(run)
@@ -79,7 +83,6 @@ class SharedLeases(Leases):
 
     @contextmanager
     def claim(self, run: str) -> Iterator[None]:
-        """Also one that is with the workers."""
         deadline = time.monotonic() + 0.25  # long enough to outlast a probe
         while not self.server.take(run):
             if time.monotonic() > deadline:
