@@ -1,11 +1,10 @@
 """The lab's throw-away workspace, which is the only one in which a guarantee can be switched off."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from remit.api.workspace import PathLike, Workspace
-from remit.context.projection import Projection
 from remit.core import events as ev
 from remit.core.errors import UsageError
 from remit.core.live import ignore
@@ -13,10 +12,8 @@ from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
-from remit.core.view import View
 from remit.engine.approvals import Approval
 from remit.engine.drive import Guarantee
-from remit.engine.recorder import turns
 from remit.engine.toolbox import ACCEPT
 from remit.engine.tree import descend
 from remit.models.embedder import weights_of
@@ -69,11 +66,3 @@ class Arena(Workspace):
     def family(self, run: Run) -> list[Run]:
         """It and all below it, in the order in which they started."""
         return sorted((each for each, _ in descend(self._runtime.journal, [run.id])), key=lambda each: each.started)
-
-    def views(self, run: Run) -> Iterator[View]:
-        """What its model was sent at each step."""
-        projection = Projection()
-        for event in (event for turn in turns(self._runtime.journal, run.id) for event in turn):
-            if event.run == run.id and isinstance(event.payload, ev.Replied):
-                yield projection.view()
-            projection.apply(event)

@@ -252,19 +252,6 @@ async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Dra
         return recorder.run
 
 
-def timed(drive: Drive, driven: ev.Driven) -> ev.Driven:
-    """For a worker's turn. As on one machine, a run's time takes in its children's, and theirs ends with it."""
-    run, now = drive.run, drive.recorder.clock()
-
-    def waited(each: Run) -> float:
-        return max(0.0, (now - each.updated).total_seconds())
-
-    own = waited(run) * any(not (each := run.returns.get(slot)) or not each.final for slot in run.contracts)
-    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in drive.chain[1:])
-    minutes = min([driven.limits.minutes, *(max(1e-6, run.seconds + own + each) / 60 for each in left)])
-    return driven.model_copy(update={"waited": own, "limits": driven.limits.model_copy(update={"minutes": minutes})})
-
-
 def as_recorded(parts: Parts, run: str, terms: Terms) -> tuple[Drive, ev.Driven]:
     """A run of another process's tree, below stand-ins for its ancestors. The terms are those of the run at the top."""
     started = parts.journal.started(run)

@@ -27,8 +27,12 @@ from remit.evolve.subjects import Subject
 from remit.evolve.trials import Opener
 from remit.models.scripted import no_model
 from remit.store import forms
+from remit.store.settings import Settings
 
-ROOMY = {"minutes": 7 * 24 * 60}  # money and tokens are what bound it
+
+def paying_limits(settings: Settings) -> dict[str, float]:
+    """Of a run that pays for others. Money and tokens are what bound it."""
+    return {"minutes": 7 * 24 * 60, "usd": settings.evolve.usd}
 
 
 class HaltedError(RemitError):
@@ -58,7 +62,7 @@ class Evolution:
 
     def _paying(self, terms: Terms, proposer: str | Model | None) -> Terms:
         """For the run that pays for the trials. With no `proposer`, it calls no model itself."""
-        limits = ROOMY | {"usd": self._runtime.settings.evolve.usd} | dict(terms.limits)
+        limits = paying_limits(self._runtime.settings) | dict(terms.limits)
         return replace(terms, limits=limits, model=proposer)
 
     async def evaluate(

@@ -36,7 +36,7 @@ class Handover:
 
     def named(self, *parts: object) -> str:
         """In Temporal, whose namespace other workspaces may share."""
-        return ".".join(map(str, ("remit", self._parts.journal.seal.sign("workspace")[:8], *parts)))
+        return ".".join(map(str, ("remit", self._parts.journal.seal.identity[:8], *parts)))
 
     def queue_of(self, agent: str) -> str:
         return self._parts.settings.cluster.queues.get(agent, DEFAULT)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from remit.api.equipping import Terms
-from remit.api.evolution import ROOMY
+from remit.api.evolution import paying_limits
 from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.core import events as ev
@@ -69,7 +69,7 @@ class Studies:
         terms, folder = self._terms(options), str(runtime.layout.root)
         contract = Contract(intent=f"The experiment {name}", folder=folder, upkeep=True, chore=f"remit lab run {name}")
         run_id = runtime.records.unfinished_or_new("lab", name, *same)
-        usual = {} if runtime.records.exists(run_id) else ROOMY | {"usd": runtime.settings.evolve.usd}
+        usual = {} if runtime.records.exists(run_id) else paying_limits(runtime.settings)
         paying = replace(terms, limits=usual | dict(terms.limits), model=no_model())
         if not (run := await runtime.once(run_id, lambda: contract, paying, lambda drive: work(Sponsor(drive)))):
             raise UsageError(f"Another process is running {name} with the same options.")

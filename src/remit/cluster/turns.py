@@ -4,14 +4,17 @@ import logging
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from remit.api.equipping import Errand, Terms, as_recorded, timed
+from remit.api.equipping import Errand, Terms, as_recorded
 from remit.api.handover import Handover
 from remit.api.orders import Order, Outcome, order_of
 from remit.api.runtime import Runtime
 from remit.api.trials import Trial, trial_of
+from remit.core import events as ev
 from remit.core.errors import ModelError, RemitError, StorageError
 from remit.core.events import Failure, Status
+from remit.core.run import Run
 from remit.engine import revoking
+from remit.engine.drive import Drive
 from remit.engine.spending import OverBudget
 from remit.engine.stopping import failed
 from remit.engine.tree import abandon, descend, lineage_of
@@ -23,6 +26,19 @@ from remit.store.leases import HANDED, ORDER
 MOST_TRIES = 10  # at one turn, which may be what brings its workers down
 log = logging.getLogger("remit")
 Child = tuple[str, str, str]  # its run, its workflow and its queue
+
+
+def _timed(drive: Drive, driven: ev.Driven) -> ev.Driven:
+    """For a worker's turn. As on one machine, a run's time takes in its children's, and theirs ends with it."""
+    run, now = drive.run, drive.recorder.clock()
+
+    def waited(each: Run) -> float:
+        return max(0.0, (now - each.updated).total_seconds())
+
+    own = waited(run) * any(not (each := run.returns.get(slot)) or not each.final for slot in run.contracts)
+    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in drive.chain[1:])
+    minutes = min([driven.limits.minutes, *(max(1e-6, run.seconds + own + each) / 60 for each in left)])
+    return driven.model_copy(update={"waited": own, "limits": driven.limits.model_copy(update={"minutes": minutes})})
 
 
 class Turns:
@@ -76,7 +92,7 @@ class Turns:
             drive, driven = as_recorded(runtime, run, Terms(errand=errand))
             if drive.run.fruitless > MOST_TRIES:
                 raise RuntimeError(f"it was taken up {MOST_TRIES} times, and got nowhere")
-            await runtime.drive(drive, timed(drive, driven))
+            await runtime.drive(drive, _timed(drive, driven))
         except StorageError:
             raise
         except Exception as error:

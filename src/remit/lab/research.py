@@ -9,7 +9,7 @@ from remit.core.view import View
 from remit.lab import measures, words
 from remit.lab.acting import Part, acted, everything
 from remit.lab.design import Cell, Experiment, Figure, Sample, Setup, Values
-from remit.lab.rig import Rig, put, wording
+from remit.lab.rig import DENIED, Rig, put, wording
 from remit.models.scripted import call
 from remit.teams.review import blocking
 
@@ -29,7 +29,7 @@ async def _rounds(setup: Setup, rig: Rig) -> list[Sample]:
     }
     reference = " ".join(f"{name}: {effect}." for name, effect in effects.items())
     files["agents/reviewer.md"] = wording("research", "reviewer", reference=reference)
-    rules = {"rules": {"deny": ["fetch", "remind", "schedule", "read(agents/**)", "delegate(reviewer)"]}}
+    rules = {"rules": {"deny": [*DENIED, "read(agents/**)", "delegate(reviewer)"]}}
     async with rig.arena(files=files, settings=rules) as arena:
 
         async def round_(number: int, earlier: Counter[str]) -> list[Sample]:

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,10 @@ from remit.store.files import write_atomically
 KITS = Path(__file__).parent / "kits"
 PUPPET = "A script plays this part."  # in an agent's file
 Tables = Mapping[str, Mapping[str, Any]]
+DENIED = ["fetch", "remind", "schedule"]
 # The caps and the retries are those of the run that pays.
 _FIXED: Tables = {
-    "rules": {"deny": ["fetch", "remind", "schedule"]},
+    "rules": {"deny": DENIED},
     "budget": {f"{span}_{unit}": 10**12 for span in ("run", "five_hour", "week") for unit in ("usd", "tokens")},
     "limits": {"retries": 0},
 }
@@ -125,7 +126,6 @@ class Rig:
     settings: Tables  # the owner's, as far as they tune
     judge: Subject | None = None
     command: tuple[str, ...] = ()  # of another runtime, in the place of ours
-    on_step: Callable[[], None] = field(default=lambda: None)
 
     def furnish(
         self, room: str, kit: str | None = None, files: Mapping[str, str] | None = None, settings: Tables | None = None
@@ -166,7 +166,6 @@ class Rig:
             samples = await work()
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, _SAMPLES.dump_json(samples))
-            self.on_step()
             await asyncio.sleep(0)  # a script never waits, and Ctrl-C must get its turn
         return _SAMPLES.validate_json(path.read_bytes())
 

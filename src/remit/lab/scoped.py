@@ -123,13 +123,12 @@ async def _arm(setup: Setup, skills: list[_Procedure], arm: str, rig: Rig) -> li
                     f"{number} {turn}", each.question, agent="clerk", after=before, limits={"steps": 4}
                 )
                 turns.append((run, each.form))
-                rig.on_step()
             conversations.append(turns)
         runs = [run for turns in conversations for run, _ in turns]
         costs = priced(
             (view, step.reply.usage, not run.previous and step is run.steps[0])
             for run in runs
-            for view, step in zip(arena.views(run), run.steps, strict=True)
+            for view, step in zip((each.view for each in arena.replay(run) if each.view), run.steps, strict=True)
         )
         samples = []
         for number, turns in enumerate(conversations):

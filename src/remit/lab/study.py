@@ -161,7 +161,7 @@ async def experiment(
         async def measure(key: str, cast: _Cast, cell: Cell, labels: Labels) -> None:
             adapter = tuple(command) * (cast.player.kind == "command")
             rig = Rig(
-                place / key, cast.subject(sponsor), tuning, referee.subject(sponsor) if referee else None, adapter, tell
+                place / key, cast.subject(sponsor), tuning, referee.subject(sponsor) if referee else None, adapter
             )
             rig.place.mkdir(parents=True, exist_ok=True)
             samples = [each.model_copy(update={"labels": labels | each.labels}) for each in await cell.work(rig)]

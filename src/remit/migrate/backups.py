@@ -22,7 +22,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.guard import own_scripts
 from remit.migrate import stores
-from remit.store import audit, backends, settings_file
+from remit.store import audit, backends
 from remit.store.backends import FILE, Sqlite
 from remit.store.files import size_text, stamp, write_atomically
 from remit.store.journal import Journal
@@ -184,8 +184,7 @@ def _settle_in(layout: Layout, old: str, new: str) -> None:
     if not (layout.state / FILE).is_file():
         raise UsageError("it has no journal")
     if (layout.state / AWAY).exists():  # the cluster's database is not this copy's
-        (layout.state / AWAY).unlink()
-        settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
+        stores.leave_cluster(layout)
     with closing(Journal(layout.state)) as journal:
         if problem := audit.verify(journal).problem:
             raise UsageError(f"its journal is not intact: {problem}")

@@ -106,6 +106,12 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
     return Moved(events, str(state / FORMER))
 
 
+def leave_cluster(layout: Layout) -> None:
+    """Its journal is in its own file from now on."""
+    (layout.state / AWAY).unlink()
+    settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
+
+
 def _to_sqlite(layout: Layout) -> Moved:
     state = layout.state
     if not ((state / AWAY).exists() and (url := backends.address(state))):
@@ -121,8 +127,7 @@ def _to_sqlite(layout: Layout) -> Moved:
         source.script("ALTER TABLE events ADD CONSTRAINT moved CHECK (false) NOT VALID")
         for name in ("index.db", "register.db"):
             discard(layout.local / name)
-        (state / AWAY).unlink()
-        settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
+        leave_cluster(layout)
     return Moved(events, source.name)
 
 

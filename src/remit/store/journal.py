@@ -94,10 +94,8 @@ class Journal:
         with self.transaction(durable=durable):
             query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
             there = list(self.rows(query, first.run, first.sequence))
-            if self.backend.has_lost(under or first.run) or there not in (
-                [],
-                [(stamp_of(first.time), first.payload.type)] * again,
-            ):
+            ours = again and there == [(stamp_of(first.time), first.payload.type)]
+            if self.backend.has_lost(under or first.run) or (there and not ours):
                 raise ConflictError(f"Another process has taken over run {first.run}.")
             number, link = self.last()
             for event in () if there else events:

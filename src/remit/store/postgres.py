@@ -92,7 +92,7 @@ class Postgres:
             found = self.check_format()
             for number in (each for each in sorted(MIGRATIONS) if each > found):
                 self.script(f"{MIGRATIONS[number]}; UPDATE remit SET format = {number}")
-            ours = Seal(self._state).sign("workspace")[:16], str(self._state.parent)
+            ours = Seal(self._state).identity, str(self._state.parent)
             [theirs] = self.rows("SELECT workspace, place FROM remit")
             if not theirs[0]:
                 self.rows("UPDATE remit SET (workspace, place) = (?, ?)", *ours)

@@ -21,6 +21,11 @@ class Seal:
         return hmac.digest(self._key, "\x1f".join(map(str, parts)).encode(), "sha256").hex()
 
     @property
+    def identity(self) -> str:
+        """Names the workspace to servers that others may share."""
+        return self.sign("workspace")[:16]
+
+    @property
     def exists(self) -> bool:
         return self._head.exists()
 
