@@ -184,6 +184,7 @@ def chat(
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:
+    """Talk, in this folder. `remit` alone does the same."""
     if not attended() or where.json:
         raise UsageError('The chat needs a terminal. From a script, use remit run "TEXT".')
     from remit.cli.chat import Chat

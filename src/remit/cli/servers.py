@@ -11,6 +11,7 @@ from cyclopts import App, Parameter
 from remit.api import wording
 from remit.api.workspace import Workspace
 from remit.cli import asking
+from remit.cli.callers import serve_mcp
 from remit.cli.display import Display
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, complain, print_json, print_table, say, wait_for
@@ -198,3 +199,6 @@ def remove(name: str, /, *, where: Where = WHERE) -> None:
     mcp_config.put(path, name, None)
     where.open().library.forget(name)
     print_json({"name": name}) if where.json else say(f"Removed {name}.")
+
+
+app.command(serve_mcp, name="serve")

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from remit.api.doctor import Finding, examine
 from remit.cli import asking, moving
+from remit.cli.catalogue import app_for
 from remit.cli.display import Display
 from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, attended, complain, print_json, say, wait_for
@@ -115,6 +116,4 @@ def doctor(*, model: ModelName = None, fix: bool = False, where: Where = WHERE) 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     """Print a completion script. For bash: eval "$(remit completion bash)"."""
-    from remit.cli.main import app
-
-    print(app.generate_completion(prog_name="remit", shell=shell))
+    print(app_for().generate_completion(prog_name="remit", shell=shell))

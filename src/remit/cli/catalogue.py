@@ -1,0 +1,139 @@
+"""Every command, in the order of `remit --help`. One that is named is loaded without the others."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from cyclopts import App, Group, Parameter
+
+_GROUPS = {
+    "Every day": {
+        "chat": "running.chat",
+        "run": "running.run",
+        "open": "serving.open_console",
+        "approvals": "looking.approvals",
+        "undo": "looking.undo",
+    },
+    "Carry on": {
+        "approve": "running.approve",
+        "reject": "running.reject",
+        "resume": "running.resume",
+        "fork": "running.fork",
+        "land": "looking.land",
+    },
+    "Set up": {
+        "init": "setup.init",
+        "doctor": "setup.doctor",
+        "index": "finding.index",
+        "secrets": "guarding.secrets",
+        "completion": "setup.completion",
+    },
+    "Memory and library": {
+        "find": "finding.find",
+        "memory": "memory.app",
+        "ingest": "memory.ingest",
+        "skills": "skills.app",
+        "mcp": "servers.app",
+    },
+    "Always on": {
+        "serve": "serving.serve",
+        "service": "serving.app",
+        "triggers": "triggers.app",
+        "actions": "actions.app",
+        "notices": "actions.notices",
+        "telegram": "telegram.app",
+    },
+    "Look back": {
+        "runs": "looking.runs",
+        "show": "looking.show",
+        "why": "looking.why",
+        "context": "finding.context",
+        "stats": "spending.stats",
+        "cost": "spending.cost",
+        "replay": "looking.replay",
+        "verify": "looking.verify",
+    },
+    "Guard": {
+        "patches": "patching.app",
+        "rules": "guarding.rules",
+        "trust": "guarding.trust",
+        "budget": "spending.budget",
+        "revoke": "agents.revoke",
+    },
+    "Delegate": {
+        "agents": "agents.agents",
+        "teams": "agents.teams",
+        "contract": "agents.contract",
+        "tasks": "tasks.app",
+    },
+    "Improve": {
+        "cases": "evolving.cases",
+        "eval": "evolving.evaluate",
+        "evolve": "evolving.evolve",
+        "history": "tending.history",
+        "tidy": "tending.tidy",
+        "health": "tending.health",
+        "design": "tending.design",
+        "lab": "lab.app",
+    },
+    "Fit in": {
+        "import": "moving.import_from",
+        "held": "moving.held",
+        "token": "callers.app",
+        "acp": "callers.acp",
+        "export": "moving.export",
+        "backup": "moving.backup",
+        "restore": "moving.restore",
+    },
+    "Many machines": {
+        "cluster": "cluster.cluster",
+        "migrate": "cluster.migrate",
+        "worker": "cluster.worker",
+        "workers": "cluster.workers",
+    },
+}
+_WORDS = {word for commands in _GROUPS.values() for word in commands}
+
+
+def _loaded(home: str) -> Any:
+    module, _, name = home.partition(".")
+    return getattr(import_module(f"remit.cli.{module}"), name)
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("remit")
+
+
+def app_for(word: str = "") -> App:
+    """With that command alone; or with all, if it names none."""
+    return _app(word if word in _WORDS else "")
+
+
+@cache
+def _app(only: str) -> App:
+    last = Group("Options", sort_key=len(_GROUPS))
+    app = App(
+        name="remit",
+        help="An agent you can leave running. With no command, it opens a chat.",
+        version=_version,
+        default_parameter=Parameter(negative=(), show_default=False),
+        group_parameters=last,
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    for rank, (title, commands) in enumerate(_GROUPS.items()):
+        group = Group(title, sort_key=rank)
+        for place, word in enumerate(commands):
+            if only not in ("", word):
+                continue
+            if isinstance(command := _loaded(commands[word]), App):
+                command.group, command.sort_key = (group,), place
+                app.command(command)
+            else:
+                app.command(command, name=word, group=group, sort_key=place)
+    if not only:
+        app.default(_loaded("running.chat"))
+        app["--help"].group = app["--version"].group = last
+    return app
