@@ -17,9 +17,7 @@ _COLOURS = {Rung.GREEN: "green", Rung.YELLOW: "yellow", Rung.ORANGE: "dark_orang
 
 def _window(cap: Cap) -> dict[str, Any]:
     """A window rolls: its oldest call leaves it first, and it is clear once its newest has."""
-    frees, resets = (
-        moment and round(moment + (cap.seconds or 0) - time.time()) for moment in (cap.use.oldest, cap.use.newest)
-    )
+    frees, resets = (moment and round(moment + (cap.seconds or 0) - time.time()) for moment in cap.use.span())
     used = {"used": cap.use.settled, "cap": cap.limit, "share": cap.share}
     return {"name": cap.name, "unit": cap.unit, **used, "frees_in_seconds": frees, "resets_in_seconds": resets}
 

@@ -23,15 +23,18 @@ class Projection:
         self._request: Event | None = None  # started, and not yet briefed
         self._calls: dict[str, Call] = {}
         self._results: dict[str, Entry] = {}
+        self._view: View | None = None  # until the next event
 
     @property
     def shown(self) -> list[Entry]:
         return per_step.select(self.entries) if self.frame and self.frame.per_step else self.entries
 
     def view(self) -> View:
-        frame = self.frame or ev.Framed()
-        system = "\n\n".join(piece.text for piece in frame.pieces)
-        return View(system, frame.tools, tuple(entry.message for entry in self.shown))
+        if not self._view:
+            frame = self.frame or ev.Framed()
+            system = "\n\n".join(piece.text for piece in frame.pieces)
+            self._view = View(system, frame.tools, tuple([entry.message for entry in self.shown]))
+        return self._view
 
     @property
     def hidden(self) -> list[Entry]:
@@ -50,6 +53,7 @@ class Projection:
         return [*frame.pieces, *(piece for entry in self.entries if not frame.per_step for piece in entry.pieces)]
 
     def apply(self, event: Event) -> None:
+        self._view = None
         match payload := event.payload:
             case ev.Started():
                 self._ask(())

@@ -43,7 +43,7 @@ class ToolSpec(Record):
     description: str
     parameters: dict[str, Any]
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return estimate_tokens(self.model_dump_json()) + _TOKENS_PER_MESSAGE
 
@@ -95,7 +95,7 @@ class View:
         tools = [(tool.name, tool.description, tool.parameters) for tool in self.tools]
         return fingerprint(self.system, tools, [message.hash for message in self.messages])
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         """An estimate. What a provider counted is on the reply."""
         parts: tuple[ToolSpec | Message, ...] = (*self.tools, *self.messages)

@@ -16,6 +16,8 @@ from remit.engine.spending import paid_reply
 
 async def step(drive: Drive, view: View) -> None:
     streamed: list[str] = []
+    if (schema := drive.run.contract.output_schema) is not None:
+        view = replace(view, answer_schema=schema)
 
     def listener(update: Update) -> None:
         if isinstance(update, Delta):
@@ -25,9 +27,7 @@ async def step(drive: Drive, view: View) -> None:
         drive.listener(update)
 
     try:
-        reply = await paid_reply(
-            drive, drive.model, replace(view, answer_schema=drive.run.contract.output_schema), listener
-        )
+        reply = await paid_reply(drive, drive.model, view, listener)
     except asyncio.CancelledError:
         if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
             usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))

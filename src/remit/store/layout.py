@@ -22,6 +22,7 @@ SHEET = "actions.md"
 AWAY = "on-postgresql"  # a file in the state folder, which says where the journal is
 _STEERING_FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
 STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", "evolve.md", SHEET)
+_OWN_FILES = frozenset(map(os.path.normcase, (*IDENTITY_FILES, "route.md", "evolve.md")))
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
@@ -43,8 +44,13 @@ def _under(names: tuple[str, ...], base: Path) -> bool:
     return names[: len(base.parts)] == _names(base)
 
 
+@lru_cache(maxsize=256)
+def _places(base: Path, entries: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
+    return [(str(base / entry), _names(base / entry)) for entry in entries]
+
+
 @lru_cache(maxsize=64)
-def _links_in(folder: Path, as_of: int) -> list[Path]:
+def _links_in(folder: str, as_of: int) -> list[Path]:
     return [real(Path(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
 
 
@@ -111,9 +117,10 @@ class Layout:
 
         def within(base: Path, entries: tuple[str, ...]) -> bool:
             # An entry may itself be a link to somewhere that looks harmless.
-            places = [base / entry for entry in entries]
-            places += [real(place) for place in places if place.is_symlink()]
-            return any(_under(names, place) for names in spellings for place in places)
+            known = _places(base, entries)
+            linked = [_names(real(Path(place))) for place, _ in known if os.path.islink(place)]  # noqa: PTH114
+            places = [*(names for _, names in known), *linked]
+            return any(names[: len(place)] == place for names in spellings for place in places)
 
         if within(self.root, CONTROL) or any(STATE in names for names in spellings):
             return Zone.PRIVATE
@@ -132,10 +139,10 @@ class Layout:
 
     def linked_steering(self, folder: Path) -> Iterator[Path]:
         """Where the skills, agents and the like lie that are only linked into a steering folder."""
-        shared = (base / name for base in {self.root, folder, Path.home()} for name in SHARED_SKILLS)
-        for place in (*(self.root / name for name in _STEERING_FOLDERS), *shared):
+        shared = (each for base in {self.root, folder, Path.home()} for each in _places(base, SHARED_SKILLS))
+        for place, _ in (*_places(self.root, _STEERING_FOLDERS), *shared):
             with suppress(OSError):
-                targets = _links_in(place, place.stat().st_mtime_ns)
+                targets = _links_in(place, os.stat(place).st_mtime_ns)  # noqa: PTH116
                 yield from (
                     each for each in targets if not (folder.is_relative_to(each) or self.root.is_relative_to(each))
                 )
@@ -163,11 +170,10 @@ class Layout:
         names = _names(real(path))
         if _under(names, real(self.root / "inbox")) or _under(names, self.root / SHEET):  # the sheet quotes mail
             return Trust.UNTRUSTED
-        if path.is_relative_to(DEFAULTS) or any(
-            path == self.root / name for name in (*IDENTITY_FILES, "route.md", "evolve.md")
-        ):
+        inside = path.relative_to(self.root).parts if path.is_relative_to(self.root) else ("",)
+        first, second, *_ = (*map(os.path.normcase, inside), "", "")
+        if path.is_relative_to(DEFAULTS) or (first in _OWN_FILES and not second):
             return Trust.HIGH
-        if any(path.is_relative_to(self.memory / name) for name in ("knowledge", "archive", "unverified")):
+        if first == "memory" and second in ("knowledge", "archive", "unverified"):
             return Trust.MEDIUM  # kept there, and not written by the owner
-        owners = (self.root / name for name in _STEERING_FOLDERS if name != "skills")
-        return Trust.HIGH if any(path.is_relative_to(place) for place in owners) else Trust.MEDIUM
+        return Trust.HIGH if first in _STEERING_FOLDERS and first != "skills" else Trust.MEDIUM

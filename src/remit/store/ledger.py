@@ -21,8 +21,7 @@ class Use:
     spent: float  # with what open calls have reserved
     settled: float
     holders: tuple[str, ...]  # the runs whose calls are open
-    oldest: float | None
-    newest: float | None
+    span: Callable[[], tuple[float | None, float | None]]  # looks up the times of its first and last calls
 
 
 @dataclass
@@ -51,9 +50,12 @@ class Ledger:
             among = "AND id IN (SELECT entry FROM charges WHERE account = ?2)"
         whose_, values = f"{amount} > 0 {among * bool(under)} {only}", (since, *filter(None, [under]))
         where = f"time >= ?1 AND {whose_}"
-        # Apart, so that each is answered from an index: this is asked before every call.
-        ends = (f"(SELECT {each}(time) FROM ledger WHERE {where})" for each in ("min", "max"))
-        [(oldest, newest, last)] = self._rows(f"SELECT {', '.join(ends)}, (SELECT max(id) FROM ledger)", *values)
+
+        def span() -> tuple[float | None, float | None]:
+            """Apart, so that each is answered from an index."""
+            ends = (f"(SELECT {each}(time) FROM ledger WHERE {where})" for each in ("min", "max"))
+            [(oldest, newest)] = self._rows(f"SELECT {', '.join(ends)}", *values)
+            return oldest, newest
 
         def summed(condition: str, *more: float) -> float:
             """The condition's own values come after the account."""
@@ -61,15 +63,13 @@ class Ledger:
             query = f"SELECT coalesce(sum({amount}), 0) FROM ledger WHERE {condition.format(*marks)} AND {whose_}"
             return float(next(iter(list(self._rows(query, *values, *more))))[0])
 
-        if since and (last or 0) > FEW:
+        if since and list(self._rows("SELECT 1 FROM ledger WHERE id > ? LIMIT 1", FEW)):
             spent = self._carried(self._sums.setdefault((unit, under), []), since, summed)
         else:
             spent = summed("time >= ?1")
         query = f"SELECT run, {amount} FROM ledger INDEXED BY open_calls WHERE NOT settled AND {where}"
         reserved = list(self._rows(query, *values))
-        return Use(
-            spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), oldest, newest
-        )
+        return Use(spent, max(0.0, spent - sum(row[1] for row in reserved)), tuple(row[0] for row in reserved), span)
 
     def _carried(self, sums: list[_Sum], since: float, summed: Callable[..., float]) -> float:
         """Add what has come in, and take off what has left the window. Entries get their ids in order."""
