@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from itertools import takewhile
 from typing import Any
 
 from remit.context.quoting import quoted
@@ -17,12 +18,14 @@ from remit.memory.hygiene import PLANS
 from remit.routines.facts import Facts, Line, listed
 from remit.store import exact
 from remit.store.layout import real
+from remit.store.marks import Marks
 from remit.store.merging import lines_of, rewritten
 from remit.store.sections import Section, inline
 from remit.triggers.host import Host
 
 WORTH_A_REMARK = 3  # items
 LONGEST_REMARK = 400
+SECTION, WAITING = "brief", "Waiting for you"
 
 
 async def morning(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
@@ -32,7 +35,8 @@ async def morning(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
         *listed("Calendar", await facts.events(0)),
         *listed("Reminders", facts.reminders(facts.midnight(1))),
         *listed("Due", facts.due(facts.today + timedelta(2))),
-        *listed("Waiting for you", [*facts.waiting(), *await facts.unread()]),
+        *listed(WAITING, facts.waiting()),
+        *listed("To look through", [*await facts.unread(), *facts.claims()]),
     ]
     rest = [
         *listed("Needs a look", facts.troubles()),
@@ -51,8 +55,8 @@ async def evening(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
     lines = [
         *listed("Ticked off", facts.plans(done=True)),
         *listed("Still open", [*facts.due(facts.today + timedelta(1)), *facts.plans(done=False)]),
-        *listed("Waiting for you", facts.waiting()),
-        *listed("Tomorrow", [*await facts.events(1), *facts.reminders(facts.midnight(2))]),
+        *listed(WAITING, [*facts.waiting(), *facts.claims()]),
+        *listed("Tomorrow", await facts.events(1, also=facts.reminders(facts.midnight(2)))),
     ]
     rest = [*listed("Done for you", done), *listed("Needs a look", facts.troubles())]
     rest += facts.spending(today=(facts.midnight(), facts.now))
@@ -64,9 +68,9 @@ async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
     start = facts.now - timedelta(7)
     lines = [
         *listed("Proposed actions", facts.action_counts(start)),
-        *listed("Waiting for you", facts.waiting()),
+        *listed(WAITING, [*facts.waiting(), *facts.claims()]),
         *listed("Due by next week", facts.due(facts.today + timedelta(7))),
-        *listed("The week ahead", [*await facts.events(1, 7), *facts.reminders(facts.midnight(8))]),
+        *listed("The week ahead", await facts.events(1, 7, also=facts.reminders(facts.midnight(8)))),
     ]
     rest = [*listed("Done for you", facts.work(start, by_skill=True)), *listed("Needs a look", facts.troubles())]
     rest += listed("Could be better", facts.lessons())
@@ -74,6 +78,18 @@ async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
     _conclude(
         drive, [Line(f"**The week to {facts.now:%A %d %B %Y}**"), *await _remark(drive, given, lines), *lines, *rest]
     )
+
+
+def without_waits(marks: Marks, text: str) -> str:
+    """`today.md` with the brief's list of what waited left blank. Every line stays where it is."""
+    lines = text.split("\n")
+    outside = Section(marks, SECTION).outside(lines)
+    ours = ["" if rest else line for line, rest in zip(lines, outside, strict=True)]
+    if (title := f"**{WAITING}**") in ours:
+        start = ours.index(title)
+        count = 1 + len(list(takewhile(re.compile(r"- [^\[]").match, ours[start + 1 :])))  # a box is the owner's
+        lines[start : start + count] = [""] * count
+    return "\n".join(lines)
 
 
 def _text(lines: Sequence[Line]) -> str:
@@ -105,7 +121,7 @@ def _conclude(drive: Drive, lines: Sequence[Line]) -> None:
 
 def _into_today(host: Host, drive: Drive, lines: Sequence[Line]) -> None:
     """In two steps, so that only the lines with other people's words are labelled."""
-    path, section = real(drive.layout.root / PLANS), Section(host.marks, "brief")
+    path, section = real(drive.layout.root / PLANS), Section(host.marks, SECTION)
     for key, written in (("brief", [each for each in lines if each.trust >= Trust.MEDIUM]), ("quotes", lines)):
         old = exact.read(path) if path.exists() else None
         new = rewritten(old, section.put(lines_of(old) if old else ["# Today"], _text(written), first=True))

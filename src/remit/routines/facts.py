@@ -61,10 +61,10 @@ class Facts:
     def midnight(self, days: int = 0) -> datetime:
         return datetime.combine(self.today + timedelta(days), time(), self.now.tzinfo)
 
-    async def events(self, first: int, days: int = 1) -> list[Line]:
-        """Of that many days, from `first` days after today."""
+    async def events(self, first: int, days: int = 1, also: Sequence[Line] = ()) -> list[Line]:
+        """Of that many days, from `first` days after today, and then what is `also` planned."""
         if not (calendars := self._drive.settings.calendars):
-            return []
+            return list(also)
         from remit.tools.calendar.sources import agenda
 
         start, end, root = self.midnight(first), self.midnight(first + days), self._host.layout.root
@@ -79,7 +79,8 @@ class Facts:
             )
             for each in found
         ]
-        return lines or [Line("It could not be read: see below." if problems else "No events.")]
+        unread = [Line("It could not be read: see below.")] * bool(problems and not lines)
+        return [*lines, *unread, *also] or [Line("No events.")]
 
     async def read_todos(self) -> None:
         """Not what a less trusted run wrote, nor what the owner's rules keep from runs."""
@@ -97,6 +98,7 @@ class Facts:
         ):
             assert each.due
             ahead, place = (each.due - self.today).days, shown(each.path, self._host.layout.root)
+            place = place.removeprefix(f"{todos.INGESTED}/")  # it is ticked in the original
             when = {0: "Today", 1: "Tomorrow"}.get(ahead, f"{'Overdue since ' * (ahead < 0)}{each.due:%a %d %b}")
             lines.append(Line(f"{when}: {inline(each.text)}" + f" ({inline(place)})" * (place != PLANS)))
         return lines
@@ -115,6 +117,7 @@ class Facts:
         return [Line(f"{f'{due:%a} ' * (due.date() != self.today)}{due:%H:%M} {text}") for due, text in sorted(found)]
 
     def waiting(self) -> list[Line]:
+        """Approvals, actions and patches, and nothing else: the console shows these as they are now."""
         drive, lines = self._drive, []
         for each in (each for each in all_pending(self._host.journal) if each.expires > self.now):
             soon = ", expires within a day" * (each.expires - self.now < timedelta(1))
@@ -127,9 +130,11 @@ class Facts:
             lines.append(
                 Line(f"A change to {target} (`remit patches show {proposal.id}`)", min(proposal.trust, Trust.MEDIUM))
             )
-        if claims := sum(path.name != "index.md" for path in (drive.layout.memory / "unverified").glob("*.md")):
-            lines.append(Line(f"{_counted(claims, 'unverified claim')} (`remit memory`)"))
         return lines
+
+    def claims(self) -> list[Line]:
+        count = sum(path.name != "index.md" for path in (self._host.layout.memory / "unverified").glob("*.md"))
+        return [Line(f"{_counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
 
     async def unread(self) -> list[Line]:
         if not ((mail := self._drive.settings.mail) and mail.imap):
@@ -151,7 +156,8 @@ class Facts:
                 lines.append(Line(f"The trigger {inline(trigger.name)} cannot be read (`remit triggers`)"))
             elif failures := health.of(self._host, trigger).failures:
                 paused = " and is paused" * health.is_paused(self._host, trigger)
-                lines.append(Line(f"The trigger {inline(trigger.name)} failed {_counted(failures, 'time')}{paused}"))
+                name, times = inline(trigger.name), _counted(failures, "time")
+                lines.append(Line(f"The trigger {name} failed {times}{paused} (`remit triggers show {name}`)"))
         return lines
 
     def lessons(self) -> list[Line]:
@@ -183,8 +189,9 @@ class Facts:
                 each for each in self._drive.ledger.entries(start.timestamp()) if each["time"] <= end.timestamp()
             ]
             unpriced = sum(each["tokens"] for each in entries if each["usd"] is None)
-            dollars = f"${sum(each['usd'] or 0 for each in entries):.2f}"
-            said.append(f"{dollars}{f' and {unpriced:,} unpriced tokens' * bool(unpriced)} {name.replace('_', ' ')}")
+            usd = sum(each["usd"] or 0 for each in entries)
+            amounts = [f"${usd:.2f}"] * bool(usd or not unpriced) + [f"{unpriced:,} unpriced tokens"] * bool(unpriced)
+            said.append(f"{' and '.join(amounts)} {name.replace('_', ' ')}")
         return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > Rung.GREEN))]
 
 

@@ -1,20 +1,22 @@
-"""The owner's own to-dos: checklist items in their notes, and task files that have a date."""
+"""The owner's own to-dos: checklist items in their notes, ingested ones too, and task files that have a date."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 from remit.core.dates import date_in
 from remit.core.errors import RemitError
 from remit.memory.hygiene import PLANS
 from remit.search import walk
-from remit.store import front_matter
+from remit.store import front_matter, notes
 from remit.store.layout import STEERING, Layout
 from remit.store.text import read_text
 
+INGESTED = "memory/knowledge"
 LARGEST = 1_000_000  # bytes of a note
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) \[(?P<box>[ xX/])\] +(?P<text>\S.*)")
 _DUE = re.compile(
@@ -36,24 +38,26 @@ def _iso(day: re.Match[str]) -> str:
     return f"{day[3]}-{day[2]:0>2}-{day[1]:0>2}"
 
 
+def _unlinked(text: str) -> str:
+    return notes.WIKI_LINK.sub(lambda link: link["text"] or link["target"], notes.LINK.sub(r"\g<text>", text))
+
+
 def _items(path: Path, text: str) -> Iterator[Todo]:
     fenced = False
     for line in text.split("\n"):
         fenced ^= line.lstrip().startswith(("```", "~~~"))
         if not fenced and (item := _ITEM.match(line)):
             due = date_in(re.sub(r"(\d+)\.(\d+)\.(\d+)", _iso, said[1])) if (said := _DUE.search(line)) else None
-            yield Todo(
-                path, line, _DUE.sub("", item["text"]).strip() if due else item["text"], item["box"] in "xX", due
-            )
+            words = _unlinked(_DUE.sub("", item["text"]).strip() if due else item["text"])
+            yield Todo(path, line, words, item["box"] in "xX", due)
 
 
 def gather(layout: Layout, is_done: Callable[[Path], bool]) -> list[Todo]:
     """All in today.md, and elsewhere those that have a date. `is_done` knows of task files. Blocks."""
     root, found = layout.root, []
     without = [root / name for name in (*STEERING, "inbox", "outbox")]
-    for entry in (
-        each for each in walk.files(root, without=without, gitignore=False) if each.name.lower().endswith(".md")
-    ):
+    files = chain(walk.files(root, without=without, gitignore=False), walk.files(root / INGESTED, gitignore=False))
+    for entry in (each for each in files if each.name.lower().endswith(".md")):
         with suppress(OSError, RemitError):
             path = Path(entry.path)
             text = read_text(path) if entry.stat().st_size <= LARGEST else ""

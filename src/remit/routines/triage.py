@@ -76,7 +76,7 @@ async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
             Line(f"{inline(who or 'Nobody', 80)}: {inline(letter.subject, 100)}{said}{drafted}")
         )
     lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
-    lines += ["", f"{rest} more that need nothing, such as newsletters."] * bool(lines and rest)
+    lines += ["", f"{rest} more {'needs' if rest == 1 else 'need'} nothing from you."] * bool(lines and rest)
     drive.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
 
 

@@ -221,9 +221,13 @@ async def test_a_page_comes_back_by_itself_once_the_settings_are_mended(root, sc
 
 
 async def test_the_brief_does_not_repeat_what_waited_when_it_was_written(root, scripted, browse):
-    brief = "**Waiting for you**\n- A call of write, ab-cd (`remit approvals`)\n\n- [ ] Oil the chain\n"
-    (root / "today.md").write_text(brief)
-    tab = await browse(scripted())
-    await expect(tab.page.locator("#brief .prose")).to_have_text("Oil the chain")
+    workspace = scripted(call("write", path="SOUL.md", content="Be brief."), "Proposed.")
+    (root / "today.md").write_text("**Waiting for you**\n- Tom, since Monday\n\n- [ ] Oil the chain\n")
+    await workspace.run("Be brief")
+    await workspace.triggers.run("morning-brief")
+    brief = (root / "today.md").read_text()
+    assert "A change to SOUL.md" in brief
+    tab = await browse(workspace)
+    await expect(tab.page.locator("#brief li")).to_have_text(["Tom, since Monday", "Oil the chain"])
     await tab.page.get_by_label("Oil the chain").check()
     await soon(lambda: (root / "today.md").read_text() == brief.replace("[ ]", "[x]"))

@@ -7,6 +7,7 @@ from remit.api.wording import counted
 from remit.core.errors import UsageError
 from remit.core.record import digest
 from remit.memory.hygiene import PLANS
+from remit.routines.briefs import without_waits
 from remit.store import front_matter
 from remit.web.console import review
 from remit.web.console.prose import prose, without_comments
@@ -15,15 +16,13 @@ from remit.web.console.visits import Done, Page, Visit, route
 
 MOST_NOTICES = 20
 _ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")
-_SHOWN_LIVE = re.compile(r"(?m)^- .*\((?:tick it in actions\.md|`remit approvals`|`remit patches show ).*\)$")
-_EMPTIED = re.compile(r"(?m)^\*\*Waiting for you\*\*$(?!\n+- [^\[])")
 
 
 def _plans(visit: Visit) -> str:
     """Without its front matter, its title and what the page lists as it is now. Every line stays where it is."""
-    parsed = front_matter.parse(Editor(visit.runtime).open(PLANS).text)
+    parsed = front_matter.parse(without_waits(visit.runtime.marks, Editor(visit.runtime).open(PLANS).text))
     body = re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
-    return "\n" * (parsed.body_line - 1) + _EMPTIED.sub("", _SHOWN_LIVE.sub("", body))
+    return "\n" * (parsed.body_line - 1) + body
 
 
 @route("GET /")
