@@ -8,6 +8,7 @@ from pathlib import Path
 from starlette.datastructures import UploadFile
 
 from remit.api.attachments import attachment, is_invocable, keep_upload
+from remit.api.workspace import Workspace
 from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Judged, Status
@@ -84,6 +85,13 @@ def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
         raise UsageError(f"There is no /{slash[1]} here. There are /remember and your skills; the rest are buttons.")
 
 
+def _working_as(visit: Visit, turn: Run | None) -> Workspace:
+    with suppress(UsageError):  # its folder has gone
+        if turn and turn.contract.folder:
+            return visit.workspace.at(turn.contract.folder)
+    return visit.workspace
+
+
 @route("POST /chat")
 async def send(visit: Visit) -> Done:
     """A message to a run that is going stops it first, which is how one steers."""
@@ -92,9 +100,7 @@ async def send(visit: Visit) -> Done:
     if not text:
         raise UsageError("Say what to do with it." if uploads else "Say what you want done.")
     if not runtime.records.exists(name := id_for("request", key)):
-        last, workspace = _last(visit, after) if after else None, visit.workspace
-        with suppress(UsageError):  # its folder has gone
-            workspace = workspace.at(last.contract.folder) if last and last.contract.folder else workspace
+        workspace = _working_as(visit, last := _last(visit, after) if after else None)
         _refuse_commands(visit, text, workspace.folder)
         files, agent = await _kept(visit, key, uploads), visit.text("agent") or None
         try:
@@ -109,6 +115,15 @@ async def send(visit: Visit) -> Done:
             for path in () if runtime.records.exists(name) else files:
                 path.unlink()
     return Done(to=None if after else url("chat", name))
+
+
+@route("POST /chat/{run}/again")
+async def again(visit: Visit, run: str) -> Done:
+    """As a new turn, since a conversation only grows. Its attachments are in the conversation already."""
+    asked = visit.workspace.get(run)
+    workspace, text = _working_as(visit, asked), asked.contract.intent
+    await visit.service.begun(lambda options: workspace.run(text, after=asked, key=f"again {asked.id}", **options))
+    return Done()
 
 
 @route("POST /chat/{run}/clean")

@@ -44,8 +44,16 @@ async function redraw(what = PAGE) {
 }
 
 async function drawPage() {
+  const focused = document.activeElement;
   await htmx.ajax("GET", location.pathname + location.search, { target: "#page", select: "#page", swap: "outerMorph" });
   for (const box of document.querySelectorAll("[data-mirror]")) box.checked = box.defaultChecked;
+  if (!focused.isConnected && document.activeElement === document.body) refocus();
+}
+
+// What had the focus is gone, as a button is once it has been answered. A phone's keyboard is not brought up for that.
+function refocus() {
+  const typing = !matchMedia("(pointer: coarse)").matches && byId("message");
+  (typing || byId("turns") || byId("page")).focus({ preventScroll: true });
 }
 
 async function drawDraft(run) {
@@ -263,6 +271,16 @@ document.addEventListener(
 document.addEventListener("click", ({ target }) => {
   const menu = document.querySelector(".menu[open]");
   if (menu && !target.closest(".menu, .toast") && !menu.querySelector("[data-unsaved]")) menu.open = false;
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("[data-copy]")) return;
+  try {
+    await navigator.clipboard.writeText(target.dataset.copy);
+    say("Copied.");
+  } catch {
+    say("The browser did not allow copying. Select the text instead.", "failed");
+  }
 });
 
 byId("theme").addEventListener("click", () => {

@@ -1,0 +1,24 @@
+import pytest
+from playwright.async_api import expect
+
+from remit import call
+
+pytestmark = pytest.mark.needs("chromium")
+
+
+async def test_approving_keeps_the_focus_and_an_answer_can_be_copied_or_asked_for_again(scripted, browse):
+    first = 'It is **"done"** & <kept>.\n\n- One'
+    replies = call("write", path="a.md", content="A"), first, "Better."
+    workspace = scripted(*replies, settings='[rules]\nask = ["write"]\n')
+    tab = await browse(workspace, "/chat", "phone", permissions=["clipboard-read", "clipboard-write"])
+    await tab.send("Write it")
+    await tab.press("Approve")
+    await expect(tab.page.get_by_label("Message")).to_be_focused()
+    await tab.press("Copy")
+    await tab.shows("Copied.", "#said")
+    assert await tab.page.evaluate("navigator.clipboard.readText()") == first
+    await tab.press("Ask again")
+    await tab.shows("Better.")
+    await expect(tab.page.locator(".asked")).to_have_text(["Write it", "Write it"])
+    await tab.page.get_by_label("Light or dark").click()
+    await expect(tab.page.locator("html")).to_have_attribute("data-theme", "dark")
