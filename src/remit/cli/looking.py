@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -39,20 +40,20 @@ def runs(
         limit: How many. By default 20, or with --json all.
         children: List child runs too.
     """
-    found = where.open().runs(limit or (None if where.json else 20), children=children)
+    found = (workspace := where.open()).runs(limit or (None if where.json else 20), children=children)
     if where.json:
         print_json([shapes.run(run) for run in found])
     elif not found:
         say('No runs yet. Try: remit run "What is in this folder?"', stderr=True)
     else:
-        print_table(("run", "started", "status", "steps", "cost", "request"), map(_row, found))
+        rows = (_row(run, workspace.oversight.local(run.started)) for run in found)
+        print_table(("run", "started", "status", "steps", "cost", "request"), rows)
 
 
-def _row(run: Run) -> tuple[object, ...]:
-    started = f"{run.started.astimezone():%b %d %H:%M}"
+def _row(run: Run, started: datetime) -> tuple[object, ...]:
     return (
         run.id,
-        started,
+        f"{started:%b %d %H:%M}",
         run.status,
         len(run.steps),
         wording.cost(run.usage),

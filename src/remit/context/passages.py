@@ -20,7 +20,7 @@ def passages(
 ) -> list[Piece]:
     """Best last, next to the request. `hits` holds only what the run may read unasked."""
     fitting = [hit for hit in hits if hit.fits and hit.item.body]
-    notes = [hit for hit in fitting if hit.item.kind != "turn"]
+    notes = _once(hit for hit in fitting if hit.item.kind != "turn")
     # A note is what was meant to be kept. Talk adds to it only where it is the better match, or says something else.
     talk = [hit for hit in fitting if hit.item.kind == "turn" and not any(_same(hit, note) for note in notes)]
     chosen = sorted([*notes[:MOST], *talk[:MOST_TURNS]], key=lambda hit: -hit.score)
@@ -35,6 +35,14 @@ def passages(
                 Piece(layer="reference", name=source, text=text, why=why, trust=min(trust, Trust.HIGH), cites=(source,))
             )
     return pieces[::-1]
+
+
+def _once(hits: Iterable[Hit]) -> list[Hit]:
+    """In a folder that has been ingested, a paragraph is found both there and in its copy."""
+    found: dict[tuple[str, str], Hit] = {}
+    for hit in hits:
+        found.setdefault((Path(hit.item.path).name, hit.item.body), hit)
+    return list(found.values())
 
 
 def _same(turn: Hit, note: Hit) -> bool:
