@@ -100,10 +100,14 @@ def context(run: str | None = None, /, *, where: Where = WHERE) -> None:
     """Show what is in a run's view, what it costs, and why it is there.
 
     Args:
-        run: By default the latest.
+        run: By default the latest that has a view.
     """
     workspace = where.open()
-    account = workspace.context(named_or_latest(workspace, run))
+    chosen = named_or_latest(workspace, run)
+    if not (run or chosen.briefed):  # a command's own run, or a team's, shows no model anything
+        chosen = next((each for each in workspace.runs(20, children=True) if each.briefed), chosen)
+    if not (account := workspace.context(chosen)).parts:
+        raise UsageError(f"Run {chosen.id} has no view of its own. `remit show {chosen.id}` tells what it did.")
     if not where.json:
         return print_account(account)
     parts = [asdict(part) | {"trust": part.trust.name} for part in account.parts]

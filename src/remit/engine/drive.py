@@ -159,8 +159,11 @@ class Drive:
         if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
             own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
             return not (own or self.parent or self.run.grant.reads or self.run.contract.for_a_stranger)
-        tool, arguments = (item.name, {}) if item.kind == "tool" else ("use", {"name": item.name})
+        calls = {"tool": (item.name, {}), "agent": ("delegate", {"agent": item.name})}
+        tool, arguments = calls.get(item.kind, ("use", {"name": item.name}))
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
+        if item.kind in ("skill", "agent") and grants.withheld(self.run.grant, action):  # as by `use(invoice)`
+            return False
         denied = (
             gate.decide(action, [rule for rule in self.run.rules if not rule.when], self.run.trust).verdict == "deny"
         )
