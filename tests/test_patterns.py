@@ -32,7 +32,8 @@ KINDS = {
 
 
 def named(kind):
-    assert (found := [span for span in SPANS if re.fullmatch(KINDS[kind], span)])
+    found = [span for span in SPANS if re.fullmatch(KINDS[kind], span)]
+    assert found
     return found
 
 

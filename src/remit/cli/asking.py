@@ -24,11 +24,7 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
     """In full: what is left out of a prompt is where harm would hide."""
     out = console(stderr=stderr)
     if approval.tool == ACCEPT.name:
-        say(
-            "The review has not settled. Approve the work as it is, or reject it with what to change.",
-            "bold yellow",
-            stderr=stderr,
-        )
+        say("The work is yours to judge. Approve it, or reject it with what to change.", "bold yellow", stderr=stderr)
         return print_preview(approval.preview, stderr=stderr)
     if approval.title:
         say(f"Proposed: {approval.title}", "bold", stderr=stderr)

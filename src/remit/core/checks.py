@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from remit.core.record import Record
 
-Written = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin"]
+Written = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin", "owner"]
 # "claims": the files that the answer says were written, were. "form": the answer is a valid team, plan or contract.
 Kind = Literal[Written, "claims", "form"]
 
@@ -35,7 +35,7 @@ class Check(Record):
         if self.kind == "schema" and not isinstance(self.value, dict):
             raise ValueError("a schema check needs a JSON Schema object")
         if self.kind not in ("schema", "cited", "claims") and not (isinstance(self.value, str) and self.value.strip()):
-            raise ValueError(f"a {self.kind} check needs text (put it in quotes)")
+            raise ValueError(f"{'an' if self.kind[0] in 'eo' else 'a'} {self.kind} check needs text (put it in quotes)")
         return self
 
     @property
@@ -51,6 +51,7 @@ class Check(Record):
             "cited": "it cites sources, and each exists",
             "verifier": str(self.value),
             "plugin": f"`{self.value}` holds",
+            "owner": f'the owner says yes to "{self.value}"',
             "claims": "the files that it says it wrote were written",
             "form": f"the answer is a valid {self.value}",
         }[self.kind]

@@ -19,6 +19,7 @@ from remit.engine.consulting import consult
 from remit.engine.dispatch import inner_call
 from remit.engine.drive import Drive
 from remit.engine.stage import Stage
+from remit.engine.toolbox import ACCEPT
 from remit.store.artifacts import prompt
 from remit.store.files import describe, shown
 from remit.store.layout import real
@@ -26,6 +27,7 @@ from remit.store.merging import diff
 
 Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
 COMMAND_SECONDS = 900
+SHOWN = 20_000  # bytes of an answer, and of its diffs, that the owner is asked about
 
 
 async def first_failure(
@@ -65,10 +67,23 @@ async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[s
         return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
     if check.kind == "verifier":
         return await _verified(drive, check.value, answer)
+    if check.kind == "owner":
+        work = f"{answer}\n\n{changes_of(drive.run, drive.stage, SHOWN)}".strip() or drive.run.contract.intent
+        wish = await owners_wish(drive, key, work, check.value)
+        return wish if wish is None else f"they say: {wish}" if wish else "they said no.", Trust.VERIFIED
     if check.kind == "plugin":
         return await _by_plugin(drive, check.value, answer), drive.stage.trust
     why = plain_checks.problem(drive, check, plain_checks.facts(drive, answer))
     return why and f"{why}.", drive.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
+
+
+async def owners_wish(drive: Drive, call: str, work: str, question: str) -> str | None:
+    """None if the owner takes the work; else what they want changed, which may be nothing. The run waits for them."""
+    shown = {"work": ends(work, SHOWN, SHOWN), "question": f"\n{question}"}
+    attempt = await inner_call(drive, call, "runtime", ACCEPT.name, shown)
+    if attempt.result and attempt.result.outcome == "ok":
+        return None
+    return attempt.answered.note.strip() if attempt.answered else ""
 
 
 async def _by_plugin(drive: Drive, written: str, answer: str) -> str | None:

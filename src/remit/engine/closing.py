@@ -4,6 +4,7 @@ import re
 
 from remit.context.transcript import transcript
 from remit.core import events as ev
+from remit.core.checks import Check
 from remit.core.contract import MAIN, Act
 from remit.core.events import Failure
 from remit.core.patch import ConflictError
@@ -34,6 +35,8 @@ async def preconditions(drive: Drive) -> None:
 async def is_retired(drive: Drive) -> bool:
     """Whether the agent's end criteria have come to hold while it was still at work."""
     run, criteria = drive.run, drive.agent.profile.end
+    if any(each.kind == "owner" for each in criteria):  # they are asked when it is done, not after every step
+        return False
     if not (
         criteria and await first_failure(drive, "end", criteria, "", "start")
     ):  # else they are an earlier run's doing
@@ -59,10 +62,12 @@ def report_failure(drive: Drive, slot: str, reason: str) -> None:
     drive.recorder.record(ev.Contracted(slot=slot, act=Act.REPORT_FAILURE, why=reason.strip() or "It gave no reason."))
 
 
-def _is_hopeless(check: Attempt | None) -> bool:
-    """No repair helps if its command was refused, or names a program that is not there."""
+def _is_hopeless(gate: Check, check: Attempt | None) -> bool:
+    """No repair helps if the owner gave no reason, or its command was refused or names a program that is not there."""
     if not (check and check.result):
         return False
+    if gate.kind == "owner":
+        return not (check.answered and check.answered.note.strip())
     program = check.call.arguments["command"].split()[0]
     return check.result.outcome == "refused" or f" {program}: command not found" in check.result.text
 
@@ -77,12 +82,14 @@ async def judge(drive: Drive, stop: ev.Stopped) -> ev.Stopped | None:
         return stop
     if checked := await first_failure(drive, "post", contract.gates, run.last_words, _turn(run)):
         tries = sum((c.moment, c.place, c.passed) == ("post", checked.place, False) for c in run.checks.values())
-        hopeless = _is_hopeless(run.inner.get(checked.key))
-        if hopeless or tries > (drive.settings.delegation.repairs if contract.repairs is None else contract.repairs):
+        gate, most = contract.gates[checked.place], contract.repairs
+        hopeless = _is_hopeless(gate, run.inner.get(checked.key))
+        # The owner may send it back as often as they like.
+        spent = gate.kind != "owner" and tries > (drive.settings.delegation.repairs if most is None else most)
+        if hopeless or spent:
             if not hopeless:
                 _appraise(drive, passed=False)
             return failed(Failure.POSTCONDITION, worded(checked))
-        gate = contract.gates[checked.place]
         schema = prompt(drive.layout, "typed", schema=as_text(gate.value)) if gate.kind == "schema" else ""
         text = prompt(drive.layout, "repair", text=f"{worded(checked)}\n{schema}".strip())
         drive.recorder.record(ev.Nudged(why="check", text=text))

@@ -37,7 +37,7 @@ ACCEPT = Tool(
     {},
     Effect.NONE,
     _accepted,
-    asks="the review has not settled",
+    asks="the work is yours to judge",
 )
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from remit.core.checks import Checks
+from remit.core.checks import Check, Checks
 from remit.core.contract import Clauses
 from remit.core.errors import UsageError
 from remit.core.record import Record, fingerprint
@@ -129,7 +129,13 @@ def _terms(path: Path) -> Terms:
     if parsed.warnings or parsed.body.strip():
         raise UsageError(f"{path}:1: it should be YAML, of keys with values.")
     vet_clauses(terms := forms.filled(Terms, parsed.meta, path))
+    _unattended((*terms.pre, *terms.checks), str(path))
     return terms
+
+
+def _unattended(checks: Sequence[Check], place: str) -> None:
+    if any(each.kind == "owner" for each in checks):
+        raise UsageError(f"{place}: nobody is asked in a trial, so a case cannot have an owner check.")
 
 
 def read(path: Path) -> list[Case]:
@@ -140,6 +146,7 @@ def read(path: Path) -> list[Case]:
             vet_checks((case := forms.filled(Case, _canonical(row) | {"place": f"{path}:{line}"})).checks)
         except UsageError as error:
             raise UsageError(f"{path}:{line}: {error}") from error
+        _unattended(case.checks, case.place)
         cases.append(case)
     return cases
 

@@ -56,7 +56,7 @@ def _record(run: Run, events: Sequence[Event]) -> Iterator[Exchange]:
 
 def _standard(layout: Layout, run: Run, expected: str | None, fault: str) -> dict[str, Any]:
     """What a later answer is held to: the run's own checks, and what the owner expects or objects to."""
-    checks = [each.written for each in run.contract.post if each.kind not in ("claims", "form")]
+    checks = [each.written for each in run.contract.post if each.kind not in ("claims", "form", "owner")]
     if expected is None and fault:
         checks.append({"verifier": prompt(layout, "case-bad", why=fault)})
     elif expected is None and run.answer is not None:

@@ -4,17 +4,14 @@ from difflib import SequenceMatcher
 from itertools import count
 from typing import Any
 
-from remit.core.clip import ends
 from remit.core.contract import Act, Clauses
 from remit.core.events import Failure
 from remit.core.tool import parameters
 from remit.core.values import json_in
 from remit.core.view import Piece
-from remit.engine.checking import changes_of
-from remit.engine.dispatch import inner_call
+from remit.engine.checking import changes_of, owners_wish
 from remit.engine.handing import result_of
 from remit.engine.stopping import Stop, failed
-from remit.engine.toolbox import ACCEPT
 from remit.guard.breakers import ROUNDS, SIMILAR
 from remit.teams import drift
 from remit.teams.crew import Crew
@@ -58,8 +55,12 @@ async def review(crew: Crew) -> Piece:
             number - since >= (crew.team.rounds or ROUNDS)
             or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
         ):
-            if (wish := await _owners_wish(crew, number, findings, drafts[-1])) is None:
+            question = f"Still blocking after {number} reviews:\n{findings}"
+            if (wish := await owners_wish(drive, f"accept-{number}", text, question)) is None:
                 break
+            if not wish:
+                reason = "The review did not settle, and the owner did not take the work."
+                raise Stop(failed(Failure.POSTCONDITION, reason))
             note, since = f"{note}\n{crew.say('owner-says', text=wish)}", number
         given = result_of(returned, "blocking findings").model_copy(update={"text": findings})
         revised = await crew.member(
@@ -67,14 +68,3 @@ async def review(crew: Crew) -> Piece:
         )
         work = answer_of(revised)
     return work
-
-
-async def _owners_wish(crew: Crew, number: int, findings: str, work: Piece) -> str | None:
-    """None if the owner takes the work as it is."""
-    shown = {"work": ends(work.text, 5000, 1000), "findings": f"\nStill blocking after {number} reviews:\n{findings}"}
-    attempt = await inner_call(crew.drive, f"accept-{number}", "runtime", ACCEPT.name, shown)
-    if attempt.result and attempt.result.outcome == "ok":
-        return None
-    if not (attempt.answered and attempt.answered.note):
-        raise Stop(failed(Failure.POSTCONDITION, "The review did not settle, and the owner did not take the work."))
-    return attempt.answered.note
