@@ -38,7 +38,7 @@ async def test_a_script_calls_tools_and_only_what_it_prints_reaches_the_view(scr
     ],
 )
 async def test_a_script_has_only_the_runs_own_rights_and_bounded_means(scripted, root, monkeypatch, code, says):
-    monkeypatch.setattr("remit.engine.scripts.SECONDS", 1)
+    monkeypatch.setattr("remit.engine.scripts.SCRIPT_SECONDS", 1)
     put(root, agent("looker", "tools: [read]"))
     run = await scripted(script(code), "Done.").run("Go.", agent="looker")
     assert outcomes(run) == ["error"] and says in results(run)[0]

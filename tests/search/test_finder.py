@@ -116,7 +116,7 @@ def test_the_working_folder_honours_gitignore_and_its_limit(cli, find, tmp_path,
     put(project := tmp_path / "project", files | {".gitignore": "build/\r\n*.log\n", "src/.gitignore": "!keep.log"})
     monkeypatch.chdir(project)
     assert sorted(find("needle", "file")) == ["a.py", "src/d.md", "src/keep.log"]
-    monkeypatch.setattr(shelves, "MAX_FILES", 1)
+    monkeypatch.setattr(shelves, "SEARCHED_FILES", 1)
     result = cli("find", "needle", "--json")
     assert len(result.json) == 1 and "Only the first 1 files" in result.err
 

@@ -46,7 +46,7 @@ PAGES = {
     ],
 )
 async def test_fetch(scripted, monkeypatch, path, told):
-    monkeypatch.setattr(fetch, "MAX_SECONDS", 2 if path == "/drip" else 30)
+    monkeypatch.setattr(fetch, "FETCH_SECONDS", 2 if path == "/drip" else 30)
     with site(PAGES) as web:
         step = call("use", name="fetch", arguments={"url": web.url + path})
         run = await scripted(step, "Done.", settings='[rules]\nallow = ["fetch(domain:127.0.0.1)"]').run("Go")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.recorder import id_for
@@ -18,13 +19,13 @@ from remit.store.skill_folders import discover
 from remit.tools.read import missing, open_text, whole
 from remit.tools.skills import instructions
 
-MAX_CHARACTERS = 10_000_000
-
 
 def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
     """Text from a pipe or a program. Nobody has vouched for it."""
-    if len(text) > MAX_CHARACTERS:
-        raise UsageError(f"{name} is longer than {MAX_CHARACTERS:,} characters. Name the file in your request instead.")
+    if len(text) > ATTACHED_CHARACTERS:
+        raise UsageError(
+            f"{name} is longer than {ATTACHED_CHARACTERS:,} characters. Name the file in your request instead."
+        )
     return Piece(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
 
 
@@ -42,7 +43,7 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
             text, images = "[a picture]", [documents.picture(whole(path, name), name)]
         else:
             with open_text(path, name) as file:
-                text, images = document(name, file.read(MAX_CHARACTERS + 1)).text, []
+                text, images = document(name, file.read(ATTACHED_CHARACTERS + 1)).text, []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
     why, trust = "the owner attached it", (label := labels.of(path)).trust
@@ -68,7 +69,7 @@ def upload(name: str, data: bytes, media_type: str, trust: Trust) -> Piece:
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])).write_bytes(data)
             with open_text(path, name) as file:
-                return document(name, file.read(MAX_CHARACTERS + 1), trust)
+                return document(name, file.read(ATTACHED_CHARACTERS + 1), trust)
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
 

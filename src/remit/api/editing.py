@@ -7,6 +7,7 @@ from pathlib import Path
 from remit.api.runtime import Runtime
 from remit.core.artifact import Zone
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
+from remit.core.limits import STEERING_BYTES
 from remit.core.patch import ConflictError, apply, edits_between
 from remit.engine.vetting import vet, vet_clauses
 from remit.store import agents, artifacts, contracts, exact, forms, front_matter, skills
@@ -67,7 +68,7 @@ class Editor:
             path = own if own.exists() else path
             if path.exists() and not path.is_file():
                 raise refusal
-            if path.exists() and (size := path.stat().st_size) > artifacts.MAX_BYTES:
+            if path.exists() and (size := path.stat().st_size) > STEERING_BYTES:
                 raise UsageError(f"{name} is {size_text(size)}. Open it in your own editor.")
             lines_of(data := exact.read(real(path)) if path.exists() else None)
         except (ValueError, OSError) as error:
@@ -100,8 +101,8 @@ class Editor:
         One that is not `alone` may name others that are not there yet, so only its own form is checked.
         """
         name = Path(shown(real(target), self._root))
-        if len(data) > artifacts.MAX_BYTES:
-            raise UsageError(f"{name} would be {size_text(len(data))}; the limit is {size_text(artifacts.MAX_BYTES)}.")
+        if len(data) > STEERING_BYTES:
+            raise UsageError(f"{name} would be {size_text(len(data))}; the limit is {size_text(STEERING_BYTES)}.")
         with tempfile.TemporaryDirectory() as scratch:
             (draft := Path(scratch, target.parent.name, target.name)).parent.mkdir(exist_ok=True)
             draft.write_bytes(data)

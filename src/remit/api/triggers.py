@@ -16,6 +16,7 @@ from remit.api.runtime import Runtime
 from remit.core import signatures
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.limits import WEBHOOK_BACKLOG
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import new_id
@@ -26,8 +27,6 @@ from remit.store.firings import Firing
 from remit.triggers import firing, guards, health, scheduler
 from remit.triggers.files import Shelf, Trigger
 from remit.triggers.host import Chore, Host
-
-MOST_QUEUED = 1000  # deliveries of one webhook
 
 
 class UnsignedError(RemitError):
@@ -195,8 +194,8 @@ class Triggers:
             and (slot := signatures.verified(self._secret(trigger), headers, body, now))
         ):
             raise UnsignedError("The signature does not hold.")
-        if len(host.firings.open(trigger.name)) >= MOST_QUEUED:
-            raise BackloggedError("Too many deliveries are waiting.")
+        if len(host.firings.open(trigger.name)) >= WEBHOOK_BACKLOG:
+            raise BackloggedError(f"Too many deliveries are waiting; the limit is {WEBHOOK_BACKLOG:,}.")
         text = host.recorder().secrets.mask(body.decode(errors="replace"))
         given = {"pieces": [guards.piece("the webhook's body", text, Trust.UNTRUSTED)]}
         return bool(host.firings.add(trigger.name, slot, now, given=given))

@@ -24,6 +24,7 @@ from remit.core.caller import Caller
 from remit.core.clip import ends
 from remit.core.errors import RemitError
 from remit.core.events import Status
+from remit.core.limits import MCP_ARGUMENT_BYTES
 from remit.core.live import Update
 from remit.core.run import Run
 from remit.core.tool import parameters
@@ -34,7 +35,6 @@ from remit.guard import schemas
 from remit.store.artifacts import prompt
 from remit.store.files import describe
 
-LARGEST = 1_000_000  # bytes of a call's arguments
 LONGEST = 100_000  # bytes of a result
 _SCHEMAS = {
     "find": parameters({"query": "string"}),
@@ -98,8 +98,8 @@ class Gateway:
         given, caller = asked.arguments or {}, self._as_it_stands(self._caller_of(context))
         if asked.name not in _SCHEMAS:
             raise MCPError(types.INVALID_PARAMS, f"The tools are {', '.join(_SCHEMAS)}. `use` reaches any other.")
-        if len(json.dumps(given)) > LARGEST:
-            return _error(f"The arguments may have {LARGEST:,} bytes.")
+        if len(json.dumps(given)) > MCP_ARGUMENT_BYTES:
+            return _error(f"The arguments may have {MCP_ARGUMENT_BYTES:,} bytes.")
         if flaw := schemas.mismatch(_SCHEMAS[asked.name], given):
             return _error(f"The arguments are wrong: {flaw}.")
         try:

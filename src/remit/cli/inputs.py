@@ -9,7 +9,8 @@ from typing import Any
 from remit.cli import pipes
 from remit.cli.terminal import here, remote, say
 from remit.core.errors import RemitError, UsageError
-from remit.store.files import at_home, describe
+from remit.core.limits import PIPED_BYTES
+from remit.store.files import at_home, describe, size_text
 from remit.store.text import NotTextError, decode, read_text
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
@@ -17,8 +18,10 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 def piped() -> str:
     data = handed.piped if (handed := remote.get()) else pipes.read()
-    if len(data) > pipes.MOST_BYTES:
-        raise UsageError("The piped input is over 10 MB. Save it, and name the file in your request.")
+    if len(data) > PIPED_BYTES:
+        raise UsageError(
+            f"The piped input is over {size_text(PIPED_BYTES)}. Save it, and name the file in your request."
+        )
     try:
         return decode(data, "The piped input")
     except NotTextError as error:

@@ -5,7 +5,7 @@ import select
 import stat
 import sys
 
-MOST_BYTES = 10_000_000
+from remit.core.limits import PIPED_BYTES
 
 
 def read() -> bytes:
@@ -17,4 +17,4 @@ def read() -> bytes:
         if not stat.S_ISFIFO(mode):  # a socket that a parent program left open
             return b""
         print("Waiting for piped input. If none is coming, run this with </dev/null.", file=sys.stderr)
-    return sys.stdin.buffer.read(MOST_BYTES + 1)
+    return sys.stdin.buffer.read(PIPED_BYTES + 1)

@@ -7,9 +7,6 @@ from typing import Literal
 from remit.core.errors import RemitError
 from remit.core.record import Record
 
-MOST_EDITS = 40
-MOST_CHARACTERS = 60_000
-
 
 class ConflictError(RemitError):
     """The file was edited where the patch would change it."""

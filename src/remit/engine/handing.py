@@ -8,6 +8,7 @@ from remit.core import events as ev
 from remit.core.contract import Clauses, Contract, Team
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.admission import used_up
@@ -29,7 +30,6 @@ from remit.store.layout import real
 from remit.tools.read import missing, open_text, whole
 
 SUMMARY_WORDS = 300
-LARGEST_INPUT = 10_000_000  # characters
 
 
 async def drawn(
@@ -123,7 +123,7 @@ def _handed(drive: Drive, name: str) -> Piece:
             text, images = "[a picture]", [documents.picture(whole(content, name), name)]
         else:
             with open_text(content, name) as file:
-                text, images = file.read(LARGEST_INPUT), []
+                text, images = file.read(ATTACHED_CHARACTERS), []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot hand it on: {describe(error)}") from error
     name, saw = shown(path, drive.folder), {str(path): version(content) or ""}

@@ -12,6 +12,7 @@ from remit.core import events as ev
 from remit.core import patch as patching
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.events import Event
+from remit.core.limits import PATCH_CHARACTERS, PATCH_EDITS
 from remit.core.patch import ConflictError, Patch
 from remit.core.record import digest
 from remit.core.trust import Trust
@@ -149,8 +150,8 @@ class Patches:
         old, new = lines_of(before), lines_of(after)
         edits = patching.edits_between(old, new)
         written = "\n".join(line for edit in edits for line in edit.lines)
-        if len(edits) > patching.MOST_EDITS or len(written) > patching.MOST_CHARACTERS:
-            limits = f"{patching.MOST_EDITS} places and {patching.MOST_CHARACTERS:,} characters"
+        if len(edits) > PATCH_EDITS or len(written) > PATCH_CHARACTERS:
+            limits = f"{PATCH_EDITS} places and {PATCH_CHARACTERS:,} characters"
             raise ToolError(f"a patch may change up to {limits}; propose a smaller one")
         if recorder.secrets.mask(written) != written:
             raise ToolError("it holds one of the owner's keys")

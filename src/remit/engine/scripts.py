@@ -9,16 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.limits import SCRIPT_CALLS, SCRIPT_MEMORY_BYTES, SCRIPT_PRINTED_BYTES, SCRIPT_SECONDS
 from remit.core.record import fingerprint
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.engine.dispatch import inner_call
 from remit.engine.scope import CallScope
-
-SECONDS = 30  # of its own work, not of its calls
-MEMORY = 256 * 2**20
-MOST_CALLS = 1000
-MOST_PRINTED = 1_000_000
 
 
 def _request(
@@ -57,13 +53,17 @@ async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
     import pydantic_monty as monty
 
     assert isinstance(scope, CallScope)
-    levels, sources, printed, calls = [Trust.MEDIUM], list[str](), monty.CollectString(MOST_PRINTED), 0
+    levels, sources, printed, calls = [Trust.MEDIUM], list[str](), monty.CollectString(SCRIPT_PRINTED_BYTES), 0
 
     def note(trust: Trust, cited: tuple[str, ...]) -> None:
         levels.append(trust)
         sources.extend(cited)
 
-    limits: Any = {"max_feed_duration_secs": SECONDS, "max_memory": MEMORY, "max_suspensions": 2 * MOST_CALLS}
+    limits: Any = {
+        "max_feed_duration_secs": SCRIPT_SECONDS,
+        "max_memory": SCRIPT_MEMORY_BYTES,
+        "max_suspensions": 2 * SCRIPT_CALLS,
+    }
     policy: Any = {"datetime": scope.drive.run.started, "random_start": {"seed": scope.call}, "sleep": "zero"}
     try:
         async with monty.AsyncMonty() as pool, pool.checkout(limits=limits, os_policy=policy) as session:
@@ -73,8 +73,8 @@ async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
                     state = await state.resume_auto()
                 elif state.is_os_function:  # files and the environment are reached through tools, or not at all
                     state = await state.resume_not_handled()
-                elif (calls := calls + 1) > MOST_CALLS:
-                    raise ToolError(f"A script may make {MOST_CALLS:,} calls.")
+                elif (calls := calls + 1) > SCRIPT_CALLS:
+                    raise ToolError(f"A script may make {SCRIPT_CALLS:,} calls.")
                 else:
                     state = await state.resume(await _answer(scope, calls, state, note))
             ok, last = True, "" if state.output is None else str(state.output)

@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from remit.core.limits import COMMAND_CHARACTERS, COMMAND_DEPTH
+
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
-MAX_CHARACTERS = 50_000
-_MAX_DEPTH = 5
 _STRUCTURE = frozenset(
     {"program", "list", "pipeline", "subshell", "redirected_statement", "negated_command", "comment"}
 )
@@ -47,7 +47,7 @@ def _parser() -> "Parser":
 
 
 def parse(command: str, depth: int = 0) -> Parsed:
-    if len(command) > MAX_CHARACTERS or depth > _MAX_DEPTH:
+    if len(command) > COMMAND_CHARACTERS or depth > COMMAND_DEPTH:
         return Parsed(unclear="its length or nesting")
     parsed = Parsed()
     root = _parser().parse(command.encode(errors="replace")).root_node

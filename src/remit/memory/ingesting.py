@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 from remit.core import events as ev
 from remit.core.checks import as_list
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import DOCUMENT_BYTES
 from remit.core.live import Listener, Progress
 from remit.core.record import digest
 from remit.core.trust import Trust
@@ -121,7 +122,7 @@ class Ingester:
         return report
 
     def _file(self, report: Ingestion, path: Path, name: str, links: "_Links", bundle: Path | None) -> None:
-        if (size := path.stat().st_size) > documents.MAX_BYTES:
+        if (size := path.stat().st_size) > DOCUMENT_BYTES:
             raise RemitError(f"it is {size_text(size)}")
         data, suffix = path.read_bytes(), path.suffix.lower()
 

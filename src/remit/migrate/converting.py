@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import IMPORTED_BYTES
 from remit.core.record import digest
 from remit.core.secrets import MASK, Secrets, mask_by_shape, mask_keys, names_a_secret
 from remit.migrate.changes import SERVERS, Setting
@@ -22,7 +23,6 @@ from remit.store.merging import rewritten
 from remit.store.notes import ONE_CLAIM
 from remit.store.text import decode, detect
 
-LARGEST = 5_000_000  # bytes of one file
 DEEPEST = 6  # folders above a skill
 SECRET_FILES = re.compile(
     r"(?i)\.env(\.(?!example|sample).*)?|.*\.(pem|key|p12|pfx)|id_(rsa|ed25519|ecdsa)|\.(netrc|npmrc)|(.*[._-])?(credentials?|secrets?|tokens?|cookies)\.(json|ya?ml|txt|toml)"
@@ -154,8 +154,8 @@ class Converter:
     def data(self, path: Path) -> bytes:
         if not path.is_file():
             raise UsageError("it is no file, or a link that leads nowhere")
-        if (size := path.stat().st_size) > LARGEST:
-            raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(LARGEST)}")
+        if (size := path.stat().st_size) > IMPORTED_BYTES:
+            raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(IMPORTED_BYTES)}")
         return path.read_bytes()
 
     def text(self, path: Path) -> str:

@@ -12,8 +12,9 @@ from typing import Any
 
 from remit.api.workspace import Workspace
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import IMPORTED_BYTES
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
-from remit.migrate.converting import LARGEST, SECRET_FILES, listed, spells_a_secret, variable, without_secrets
+from remit.migrate.converting import SECRET_FILES, listed, spells_a_secret, variable, without_secrets
 from remit.migrate.details import PLACEHOLDER, Scrubber, ordinary_words
 from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, each_text
 from remit.store import folders, front_matter, mcp_config, settings_file, skills
@@ -65,7 +66,7 @@ def _read(root: Path, report: Exported) -> Iterator[tuple[str, str]]:
                 part.lower().split(".")[-1] == "cases" for part in Path(name).parts[2:-1]
             ):
                 raise UsageError("cases come from your own runs")
-            if not path.is_file() or path.stat().st_size > LARGEST:
+            if not path.is_file() or path.stat().st_size > IMPORTED_BYTES:
                 raise UsageError("it is too large to be checked")
             text = read_text(path)
             if name.startswith("triggers/") and {"at", "remind"} & set(front_matter.parse(text).meta):

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import UsageError
+from remit.core.limits import IMPORTED_BYTES
 from remit.core.record import Record
 from remit.migrate.changes import SERVERS, Setting
-from remit.migrate.converting import LARGEST, listed, loaded, table
+from remit.migrate.converting import listed, loaded, table
 from remit.migrate.details import PLACEHOLDER
 from remit.migrate.plans import Item, Plan
 from remit.store import folders, forms, front_matter, mcp_config
-from remit.store.files import at_home
+from remit.store.files import at_home, size_text
 from remit.store.notes import with_keys
 from remit.store.text import decode, detect
 
@@ -87,8 +88,8 @@ def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
             continue
         if path.is_symlink() or not (name in FILES or name.partition("/")[0] in FOLDERS) or not path.is_file():
             plan.skip(name, "it is a link" if path.is_symlink() else "it is no part of a template")
-        elif path.stat().st_size > LARGEST:
-            plan.skip(name, "it is too large")
+        elif path.stat().st_size > IMPORTED_BYTES:
+            plan.skip(name, f"it is over the limit of {size_text(IMPORTED_BYTES)}")
         else:
             target, data = filled(name, in_a_path=True), path.read_bytes()
             text = filled(decode(data, name)) if detect(data) else ""

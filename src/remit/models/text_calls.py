@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from remit.core.limits import TEXT_CALL_CHARACTERS
 from remit.core.model import Reply
 from remit.core.view import Call, View
 
@@ -17,7 +18,6 @@ _FINAL_JSON = re.compile(
 )
 _XML_CALL = re.compile(r"\s*<function=([\w./-]+)>(.*)</function>\s*", re.S)
 _XML_ARGUMENT = re.compile(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", re.S)
-MAX_CHARACTERS = 500_000
 
 
 def call_from(identifier: str, name: str, arguments: Any) -> Call:
@@ -46,7 +46,12 @@ def _depth(value: Any) -> int:
 def recover(reply: Reply, view: View) -> Reply:
     """Tags are always a call. Plain JSON is one only if it ends the reply and names a tool on offer."""
     text = reply.text
-    if reply.calls or not view.tools or len(text) > MAX_CHARACTERS or ("{" not in text and "<tool_call>" not in text):
+    if (
+        reply.calls
+        or not view.tools
+        or len(text) > TEXT_CALL_CHARACTERS
+        or ("{" not in text and "<tool_call>" not in text)
+    ):
         return reply
     quoted = [match.span() for match in _QUOTED.finditer(text)]
     masked = text

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from remit.core.dates import date_in
 from remit.core.errors import RemitError
+from remit.core.limits import SEARCHED_DOCUMENT_BYTES, SEARCHED_FILES, SEARCHED_TEXT_BYTES
 from remit.core.view import estimate_tokens
 from remit.search import paragraphs, walk
 from remit.search.items import CLAIM, Item, Kind, Shelf, Skipped
@@ -19,9 +20,6 @@ from remit.store.notes import GENERATED
 from remit.store.skills import plain
 from remit.store.text import decode
 
-MAX_FILES = 5_000  # of a working folder; notes have no limit
-MAX_BYTES = 1_000_000
-MAX_DOCUMENT_BYTES = 10_000_000  # notes, and PDF, Word and Excel files
 NOTES = "notes"
 MARKDOWN = (".md", ".markdown")
 PROSE = (*MARKDOWN, ".txt", ".rst", ".org")
@@ -47,15 +45,15 @@ def some_notes(layout: Layout, paths: Iterable[Path]) -> Shelf:
 def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
     """The working folder's prose, which is searched for every request, and if `thorough` the rest too."""
     without = [layout.root / name for name in (*STEERING, *CONTROL)] + [folder / name for name in CONVENTION_FILES]
-    entries = list(islice(walk.files(folder, without=without), MAX_FILES + 1))
+    entries = list(islice(walk.files(folder, without=without), SEARCHED_FILES + 1))
     inside = f"{layout.root}{os.sep}"  # where prose is a note
-    prose = [entry for entry in entries[:MAX_FILES] if _is_prose(entry) and not entry.path.startswith(inside)]
-    rest = [entry for entry in entries[:MAX_FILES] if not _is_prose(entry)]
+    prose = [entry for entry in entries[:SEARCHED_FILES] if _is_prose(entry) and not entry.path.startswith(inside)]
+    rest = [entry for entry in entries[:SEARCHED_FILES] if not _is_prose(entry)]
     found = [_shelf(f"prose of {folder.as_uri()}", "file", folder, prose)]
-    too_many = f"Only the first {MAX_FILES:,} files of {folder} are searched. A .gitignore can leave some out."
+    too_many = f"Only the first {SEARCHED_FILES:,} files of {folder} are searched. A .gitignore can leave some out."
     if thorough:
         found.append(
-            _shelf(f"files of {folder.as_uri()}", "file", folder, rest, (too_many,) * (len(entries) > MAX_FILES))
+            _shelf(f"files of {folder.as_uri()}", "file", folder, rest, (too_many,) * (len(entries) > SEARCHED_FILES))
         )
     return found
 
@@ -76,7 +74,7 @@ def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     found, about, card = [], "", None
     document = suffix in documents.CONVERTERS and "htm" not in suffix
     with suppress(OSError, RemitError):
-        if path.stat().st_size <= (MAX_DOCUMENT_BYTES if document or kind == "note" else MAX_BYTES):
+        if path.stat().st_size <= (SEARCHED_DOCUMENT_BYTES if document or kind == "note" else SEARCHED_TEXT_BYTES):
             text = documents.convert(exact.read(path), suffix, path) if document else decode(exact.read(path), path)
             text = text.encode(errors="replace").decode()
             parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)

@@ -5,21 +5,21 @@ from pathlib import Path
 
 from remit.core.artifact import Artifact
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import STEERING_BYTES
 from remit.core.record import digest
 from remit.store import front_matter
 from remit.store.files import describe, size_text
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.text import decode
 
-MAX_BYTES = 1_000_000
 _COMMENT = re.compile(r"^<!--.*?-->\n?", re.S | re.M)
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 
 
 def load(layout: Layout, path: Path, kind: str) -> Artifact:
     try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(MAX_BYTES)}.")
+        if (size := path.stat().st_size) > STEERING_BYTES:
+            raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(STEERING_BYTES)}.")
         data = path.read_bytes()
         parsed = front_matter.parse(decode(data, path))
     except OSError as error:

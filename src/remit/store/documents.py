@@ -11,11 +11,10 @@ from typing import Any
 from urllib.parse import urljoin
 
 from remit.core.errors import RemitError
+from remit.core.limits import WORKBOOK_CHARACTERS
 from remit.core.view import Image
 from remit.store.text import decode
 
-MAX_BYTES = 100_000_000
-MAX_CHARACTERS = 5_000_000
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"})
 _IMAGE_EDGE = 1568  # providers scale larger pictures down anyway
 _IMAGE_BYTES = 3_500_000  # under 5 MB once encoded
@@ -95,7 +94,7 @@ def _excel(data: bytes) -> str:
                 cells = [formula if value is None else value for value, formula in zip(row, written, strict=False)]
                 if any(cell is not None for cell in cells):
                     lines.append("| " + " | ".join(map(_cell, cells)) + " |")
-                    if (size := size + len(lines[-1])) > MAX_CHARACTERS:
+                    if (size := size + len(lines[-1])) > WORKBOOK_CHARACTERS:
                         return "\n".join([*lines, "[the rest is left out: the workbook is too large]"]).strip()
     return "\n".join(lines).strip()
 

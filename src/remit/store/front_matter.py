@@ -6,9 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from remit.core.errors import RemitError
+from remit.core.limits import FRONT_MATTER_CHARACTERS, YAML_VALUES
 
-MAX_CHARACTERS = 64_000
-MAX_NODES = 20_000
 _BLOCK = re.compile(r"\A(\s*)---[ \t]*\n(.*?)(?<=\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
 _UNOPENED = re.compile(r"\A(\s*)((?:name|description):[^\n]*\n(?:[\w \t-][^\n]*\n)*?)---[ \t]*(?:\n|\Z)")
 _UNCLOSED = re.compile(r"\A(\s*)---[ \t]*\n((?:[\w-]+:[^\n]*\n(?:[ \t]+[^\n]+\n)*)+)")
@@ -44,8 +43,8 @@ def parse(text: str) -> Parsed:
 def _mapping(block: str, first: int) -> tuple[dict[str, Any] | None, list[str]]:
     from ruamel.yaml.error import YAMLError
 
-    if len(block) > MAX_CHARACTERS:
-        raise FrontMatterError(f"the front matter is longer than {MAX_CHARACTERS:,} characters")
+    if len(block) > FRONT_MATTER_CHARACTERS:
+        raise FrontMatterError(f"the front matter is longer than {FRONT_MATTER_CHARACTERS:,} characters")
     try:
         value = _load(block)
     except (YAMLError, ValueError, TypeError) as error:
@@ -67,8 +66,8 @@ def _load(block: str) -> Any:
         pending, seen = [node], 0
         while pending:
             item, seen = pending.pop(), seen + 1
-            if seen > MAX_NODES:
-                raise FrontMatterError(f"the front matter expands to more than {MAX_NODES:,} values")
+            if seen > YAML_VALUES:
+                raise FrontMatterError(f"the front matter expands to more than {YAML_VALUES:,} values")
             children = item if isinstance(item, tuple) else getattr(item, "value", None)
             pending += children if isinstance(children, list | tuple) else []
         return node and yaml.constructor.construct_document(node)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.errors import UsageError
+from remit.core.limits import SKILL_BYTES
 from remit.store import folders, skills
 from remit.store.files import size_text, write_atomically
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.text import read_text
 
-MAX_BYTES = 50_000_000
 _SCRIPTS = frozenset(
     {".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".ps1", ".bat", ".cmd", ".exe"}
 )
@@ -74,8 +74,8 @@ def _packages(folder: Path, source: str) -> list[Package]:
         entries = {each.relative_to(home).as_posix(): each for each in folders.entries(home)}
         links = [name for name, each in entries.items() if each.is_symlink() or not each.is_file()]
         files = {skills.FILE if each == path else key: each for key, each in entries.items() if key not in links}
-        if (size := sum(each.stat().st_size for each in files.values())) > MAX_BYTES:
-            raise UsageError(f"The skill {name} is {size_text(size)}; the limit is {size_text(MAX_BYTES)}.")
+        if (size := sum(each.stat().st_size for each in files.values())) > SKILL_BYTES:
+            raise UsageError(f"The skill {name} is {size_text(size)}; the limit is {size_text(SKILL_BYTES)}.")
         name = next(
             n for n in (name.lstrip("."), *(f"{name}-{k}" for k in range(2, len(homes) + 2))) if n not in packages
         )

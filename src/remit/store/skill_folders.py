@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from remit.core.limits import SKILL_FOLDER_DEPTH
 from remit.store import skills
 from remit.store.files import describe, stamp
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, Layout, real
 
-MAX_DEPTH = 10
 _NEVER_SKILLS = frozenset({"node_modules", "__pycache__", "site-packages"})
 _CURATED = (".curated", ".experimental", ".system")  # the hidden folders that skill collections use
 _NOT_LOOSE_SKILLS = ("readme", "license", "index", "log", "changelog", "contributing", "agents", "claude")
@@ -104,9 +104,9 @@ def _walk(root: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> Ite
                 for name, entry in sorted(entries.items(), reverse=True)
                 if _may_be_folder(entry) and name not in _NEVER_SKILLS
             ]
-            if depth < MAX_DEPTH:
-                pending += [(path, max(depth + 1, MAX_DEPTH - 2) if own else depth + 1) for path in inner]
-            for path in inner if depth >= MAX_DEPTH else ():
+            if depth < SKILL_FOLDER_DEPTH:
+                pending += [(path, max(depth + 1, SKILL_FOLDER_DEPTH - 2) if own else depth + 1) for path in inner]
+            for path in inner if depth >= SKILL_FOLDER_DEPTH else ():
                 if os.path.lexists(Path(path, skills.FILE)):
                     skipped[path] = f"{path}: skipped: it is nested too deeply"
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import RemitError
+from remit.core.limits import FRONT_MATTER_CHARACTERS, STEERING_BYTES
 from remit.store import front_matter
 from remit.store.files import describe, size_text
 from remit.store.text import read_text
 
 FILE = "SKILL.md"
-MAX_BYTES = 1_000_000
 MAX_DESCRIPTION = 1024
 _KEYS = frozenset({"name", "description", "license", "compatibility", "metadata", "allowed-tools"})
 
@@ -57,8 +57,8 @@ def load(path: Path, name: str) -> Skill:
     try:
         if not path.is_file():
             raise RemitError("it is not a file, or is a link that leads nowhere")
-        if (size := path.stat().st_size) > MAX_BYTES:
-            raise RemitError(f"it is {size_text(size)}, and the limit is {size_text(MAX_BYTES)}")
+        if (size := path.stat().st_size) > STEERING_BYTES:
+            raise RemitError(f"it is {size_text(size)}, and the limit is {size_text(STEERING_BYTES)}")
         text = read_text(path)
         parsed = front_matter.parse(text)
     except (OSError, RemitError) as error:
@@ -76,7 +76,7 @@ def _first_paragraph(body: str) -> str:
 
 
 def _line(text: str, key: str) -> int:
-    found = re.search(rf"(?m)^{re.escape(key)}\s*:", text[: front_matter.MAX_CHARACTERS])
+    found = re.search(rf"(?m)^{re.escape(key)}\s*:", text[:FRONT_MATTER_CHARACTERS])
     return text.count("\n", 0, found.start()) + 1 if found and key else 1
 
 

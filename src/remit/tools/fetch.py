@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urljoin
 
 from remit.core.errors import RemitError, ToolError
+from remit.core.limits import FETCH_BYTES, FETCH_REDIRECTS, FETCH_SECONDS
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
@@ -16,18 +17,14 @@ from remit.store.files import size_text
 if TYPE_CHECKING:
     import httpx2
 
-MAX_BYTES = 10_000_000
-MAX_SECONDS = 30.0
-MAX_REDIRECTS = 5
-
 
 async def body_of(response: "httpx2.Response") -> bytes:
     """The limit counts after decompression."""
     data = bytearray()
     async for chunk in response.aiter_bytes():
         data += chunk
-        if len(data) > MAX_BYTES:
-            raise ToolError(f"It is larger than {size_text(MAX_BYTES)}.")
+        if len(data) > FETCH_BYTES:
+            raise ToolError(f"It is larger than {size_text(FETCH_BYTES)}.")
     return bytes(data)
 
 
@@ -40,7 +37,7 @@ async def _get(url: str, check: Check) -> tuple[str, "httpx2.Response", bytes]:
     import httpx2
 
     headers = {"User-Agent": f"Remit/{version('remit')}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
-    for _ in range(MAX_REDIRECTS + 1):
+    for _ in range(FETCH_REDIRECTS + 1):
         try:
             host, target = addresses.host_of(url), httpx2.URL(url)
             check(url, private=False)  # before the name is so much as looked up
@@ -50,7 +47,7 @@ async def _get(url: str, check: Check) -> tuple[str, "httpx2.Response", bytes]:
             pinned = target.copy_with(host=min(found, key=lambda address: ":" in address))
             named = {"headers": {"Host": target.netloc.decode()}, "extensions": {"sni_hostname": host}}
             async with (
-                httpx2.AsyncClient(headers=headers, timeout=MAX_SECONDS, trust_env=not private) as client,
+                httpx2.AsyncClient(headers=headers, timeout=FETCH_SECONDS, trust_env=not private) as client,
                 client.stream("GET", pinned, **named) as response,  # type: ignore[arg-type, unused-ignore]
             ):
                 if not (response.is_redirect and "location" in response.headers):
@@ -58,7 +55,7 @@ async def _get(url: str, check: Check) -> tuple[str, "httpx2.Response", bytes]:
                 url = urljoin(url, response.headers["location"])
         except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             raise ToolError(f"Cannot fetch {url[:200]}: {error or type(error).__name__}.") from error
-    raise ToolError(f"It redirects more than {MAX_REDIRECTS} times.")
+    raise ToolError(f"It redirects more than {FETCH_REDIRECTS} times.")
 
 
 def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
@@ -78,11 +75,11 @@ def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
 
 async def fetch(url: str, check: Check) -> Output:
     try:
-        async with asyncio.timeout(MAX_SECONDS):
+        async with asyncio.timeout(FETCH_SECONDS):
             got = await _get(addresses.complete(url), check)
             return await in_thread(lambda: _read(*got))
     except TimeoutError:
-        return Output(f"It took longer than {MAX_SECONDS:g} seconds.", ok=False)
+        return Output(f"It took longer than {FETCH_SECONDS:g} seconds.", ok=False)
     except RemitError as error:  # it may quote a redirect
         return Output(str(error), ok=False, trust=Trust.UNTRUSTED)
 

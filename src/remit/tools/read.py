@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import ToolError
+from remit.core.limits import DOCUMENT_BYTES
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store import documents, exact
@@ -49,8 +50,8 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
 
 
 def whole(path: Path, name: str) -> bytes:
-    if (size := path.stat().st_size) > documents.MAX_BYTES:
-        raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(documents.MAX_BYTES)}.")
+    if (size := path.stat().st_size) > DOCUMENT_BYTES:
+        raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(DOCUMENT_BYTES)}.")
     return exact.read(path)
 
 

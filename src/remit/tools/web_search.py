@@ -7,11 +7,12 @@ import re
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.limits import FETCH_SECONDS
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.store.references import unset
 from remit.store.settings import Web
-from remit.tools.fetch import MAX_SECONDS, body_of
+from remit.tools.fetch import body_of
 
 RESULTS = 6
 
@@ -48,7 +49,7 @@ def web_search_tool(web: Web) -> Tool:
 
         try:
             async with (
-                asyncio.timeout(MAX_SECONDS),
+                asyncio.timeout(FETCH_SECONDS),
                 httpx2.AsyncClient(headers={"Accept": "application/json"}, timeout=None) as client,
                 client.stream(**_request(web, arguments["query"])) as response,
             ):

@@ -12,6 +12,7 @@ from remit.core.contract import Contract
 from remit.core.errors import ToolError
 from remit.core.events import Failure, Status
 from remit.core.grant import Narrowing
+from remit.core.limits import SHEET_ITEMS
 from remit.core.run import Run
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
@@ -26,7 +27,6 @@ from remit.store.journal import Journal, stamp_of
 
 State = Literal["open", "running", "done", "failed", "skipped", "expired"]
 CALL = "action"
-MOST_OPEN = 50
 EXPIRED = "Nobody answered in time."
 
 
@@ -100,8 +100,8 @@ async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
     others, name, run = waiting(drive.recorder.journal, drive.now), id_for("action", key), drive.run
     if any(each.call.signature == call.signature for each in others):
         return False
-    if len(others) >= MOST_OPEN:
-        raise ToolError(f"The action sheet is full: {MOST_OPEN} items wait for the owner.")
+    if len(others) >= SHEET_ITEMS:
+        raise ToolError(f"The action sheet is full: {SHEET_ITEMS} items wait for the owner.")
     if call.name in ("propose", "use", "script"):
         raise ToolError(f"Name the tool itself, not {call.name}.")
     tool, arguments = drive.toolbox.resolve(call)

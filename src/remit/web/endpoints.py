@@ -17,13 +17,13 @@ from starlette.types import Message
 from remit.api.service import Service
 from remit.api.triggers import BackloggedError, UnsignedError
 from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.limits import BODY_BYTES
 from remit.store import forms
 from remit.store.files import describe
 from remit.store.leases import TakenError
 from remit.web.door import refusal
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
-LARGEST_BODY = 16_000_000
 
 
 class TooLargeError(RemitError):
@@ -44,7 +44,7 @@ def status_of(error: Exception) -> int:
     return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
-async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
+async def body_of(request: Request, most: int = BODY_BYTES) -> bytes:
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
@@ -53,7 +53,7 @@ async def body_of(request: Request, most: int = LARGEST_BODY) -> bytes:
     return bytes(data)
 
 
-async def buffered(request: Request, most: int = LARGEST_BODY) -> Request:
+async def buffered(request: Request, most: int = BODY_BYTES) -> Request:
     """The same request, for a library that would read a body of any size."""
     body = await body_of(request, most)
 

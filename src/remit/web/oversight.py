@@ -8,10 +8,10 @@ from starlette.responses import Response
 
 from remit.api import shapes
 from remit.api.service import Service
+from remit.core.limits import WEBHOOK_BYTES
 from remit.core.record import Record
 from remit.web.endpoints import OBJECT, as_json, body_of, endpoint, having, list_of
 
-LARGEST_WEBHOOK = 1_000_000
 FIRING = having(
     trigger="string", time="string", outcome="string", count="integer", run="string|null", detail="string|null"
 )
@@ -73,7 +73,7 @@ async def receive_webhook(service: Service, name: str, request: Request) -> Resp
 
     It is signed with the trigger's secret, as Standard Webhooks or GitHub do. A repeated delivery is not queued again.
     """
-    body, trigger = await body_of(request, LARGEST_WEBHOOK), service.scheduler.shelf.all(service.settings).get(name)
+    body, trigger = await body_of(request, WEBHOOK_BYTES), service.scheduler.shelf.all(service.settings).get(name)
     queued = service.workspace.triggers.receive(trigger, request.headers, body)
     service.wake()
     return as_json({"queued": queued}, 202 if queued else 200)

@@ -13,6 +13,7 @@ from email.utils import collapse_rfc2231_value, getaddresses, parsedate_to_datet
 from functools import cached_property
 
 from remit.core.errors import RemitError
+from remit.core.limits import MAIL_HTML_CHARACTERS
 from remit.store import documents
 from remit.store.files import size_text
 from remit.store.text import decode, tidy
@@ -29,7 +30,6 @@ _REALLY = {
     "windows-874": "cp874",
     "iso-8859-8-i": "iso-8859-8",
 }
-LONGEST_HTML = 2_000_000  # characters
 
 
 def _decoded(data: bytes, charset: str | None) -> str:
@@ -189,9 +189,9 @@ def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
 
 def _from_html(page: str) -> str:
     try:
-        return documents.html_to_markdown(page[:LONGEST_HTML])
+        return documents.html_to_markdown(page[:MAIL_HTML_CHARACTERS])
     except Exception:  # as above
-        return " ".join(re.sub(r"<[^<>]*>", " ", page[:LONGEST_HTML]).split())
+        return " ".join(re.sub(r"<[^<>]*>", " ", page[:MAIL_HTML_CHARACTERS]).split())
 
 
 def _enclosed(message: Message, depth: int) -> str:

@@ -16,6 +16,7 @@ from starlette.routing import Route
 
 from remit.api.service import Service
 from remit.core.errors import RemitError, UsageError
+from remit.core.limits import BODY_BYTES, UPLOAD_BYTES
 from remit.core.record import digest
 from remit.store.files import describe
 from remit.web.console import chat, files, library, memory, review, runs, spending, tasks, today  # noqa: F401
@@ -23,9 +24,8 @@ from remit.web.console.drawing import STATIC, draw
 from remit.web.console.keeping_up import Upkeep
 from remit.web.console.visits import Done, Handler, Page, Visit, route
 from remit.web.door import refusal
-from remit.web.endpoints import LARGEST_BODY, as_json, buffered, status_of
+from remit.web.endpoints import as_json, buffered, status_of
 
-LARGEST_UPLOAD = 50_000_000
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
@@ -40,7 +40,7 @@ async def _given(request: Request) -> FormData:
     if request.method != "POST":
         return FormData(request.query_params.multi_items())  # type: ignore[arg-type]
     try:
-        form = await (await buffered(request, LARGEST_UPLOAD)).form(max_files=50, max_part_size=LARGEST_BODY)
+        form = await (await buffered(request, UPLOAD_BYTES)).form(max_files=50, max_part_size=BODY_BYTES)
     except (HTTPException, ValueError) as error:
         raise UsageError(f"The form cannot be read: {getattr(error, 'detail', error)}") from error
     return FormData([*request.query_params.multi_items(), *form.multi_items()])
