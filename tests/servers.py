@@ -122,8 +122,9 @@ class Post:
             free_port(),
             auth_required=True,
             auth_require_tls=False,
-            authenticator=lambda *given: AuthResult(success=given[-1].password == PASSWORD.encode(), handled=False),
+            authenticator=self._checked,
         )
+        self.smtp_port = self._smtp.port
         self.settings = f"""
 [mail]
 address = "{OWNER}"
@@ -141,7 +142,13 @@ smtp = "smtp://127.0.0.1:{self._smtp.port}"
     def __exit__(self, *exception):
         self._smtp.stop()
 
+    def _checked(self, *given):
+        busy = "454 Temporary authentication failure" if given[-1].password == b"busy" else None
+        return AuthResult(success=given[-1].password == PASSWORD.encode(), handled=False, message=busy)
+
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("later@"):
+            return "451 Greylisted"
         if address.startswith("nobody@"):
             return "550 No such user"
         envelope.rcpt_tos.append(address)
@@ -181,20 +188,22 @@ def radicale(place):
 
 
 class Recording:
-    """A server whose `answer(path, headers, body)` gives the status and the content."""
+    """A server whose `answer(path, headers, body)` gives the status, the content and perhaps headers."""
 
     def __init__(self):
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                status, content = outer.answer(
+                status, content, *more = outer.answer(
                     self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"] or 0))
                 )
                 content = content if isinstance(content, bytes) else json.dumps(content).encode()
                 with suppress(ConnectionError):
                     self.send_response(status)
                     self.send_header("Content-Length", str(len(content)))
+                    for name, value in (more[0] if more else {}).items():
+                        self.send_header(name, value)
                     self.end_headers()
                     self.wfile.write(content)
 
@@ -257,7 +266,7 @@ class Bot(Recording):
 
     def answer(self, path, headers, body):
         if path.startswith(f"/file/bot{self.TOKEN}/"):
-            return 200, self.files[path.rpartition("/")[2]]
+            return (200, self.files[name]) if (name := path.rpartition("/")[2]) in self.files else (404, b"")
         token, _, method = path.removeprefix("/bot").partition("/")
         if token != self.TOKEN:
             return self._no(401, "Unauthorized")
@@ -299,7 +308,7 @@ class Bot(Recording):
         buttons = [each for row in given.get("reply_markup", {}).get("inline_keyboard", []) for each in row]
         if not shown.strip() or len(shown.encode("utf-16-le")) > 2 * 4096:
             return self._no(400, "Bad Request: message is empty or too long")
-        if any(len(each["callback_data"].encode()) > 64 for each in buttons):
+        if any(not 0 < len(each["callback_data"].encode()) <= 64 for each in buttons):
             return self._no(400, "Bad Request: BUTTON_DATA_INVALID")
         self.sent.append(given | {"shown": shown})
         return 200, {"ok": True, "result": {"message_id": len(self.sent)}}

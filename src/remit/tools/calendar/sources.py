@@ -1,7 +1,7 @@
 """Where calendars are kept. Everything blocks."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -147,19 +147,34 @@ class CalDav:
         try:
             with caldav.DAVClient(url, timeout=SECONDS, enable_rfc6764=False, require_tls=False, **login) as client:
                 yield self._collection(client, url)
-        except caldav.lib.error.AuthorizationError as error:
-            raise ToolError(f"{what} refused the user {self.calendar.user}, or the password.") from error
         except caldav.lib.error.DAVError as error:
-            raise ToolError(f"{what} gave an error ({type(error).__name__}).") from error
+            raise self._refusal(error) from error
         except OSError as error:
             raise UnreachableError(f"{what} cannot be reached ({type(error).__name__}).") from error
+
+    def _refusal(self, error: Any) -> ToolError:
+        from caldav.lib import error as kinds
+
+        what, user, status = f"The calendar {self.name}", self.calendar.user, error.status or 0
+        if status == 429 or status >= 500:
+            return UnreachableError(f"{what} is busy or down ({status}). It may work later.")
+        if status == 403:
+            return ToolError(f"{what} does not let {user} do that. It may be read-only, or the password wrong.")
+        if isinstance(error, kinds.AuthorizationError):
+            return ToolError(f"{what} refused the user {user}, or the password.")
+        if isinstance(error, kinds.ETagMismatchError | kinds.ScheduleTagMismatchError):
+            return ToolError(f"The event has changed meanwhile in the calendar {self.name}, so nothing was written.")
+        return ToolError(f"{what} gave an error ({status or type(error).__name__}).")
 
     def _collection(self, client: Any, url: str) -> Any:
         """The address may be a calendar's, or only the server's if that has one calendar or one of this name."""
         found = client.principal().get_calendars()
         exact = [each for each in found if urlsplit(str(each.url)).path.rstrip("/") == urlsplit(url).path.rstrip("/")]
         named = exact or [each for each in found if (each.get_display_name() or "").casefold() == self.name.casefold()]
-        if len(chosen := named or found) != 1:
+        chosen = named or found
+        if len(chosen) > 1:  # a list of tasks is a calendar too
+            chosen = [each for each in chosen if "VEVENT" in each.get_supported_components()]
+        if len(chosen) != 1:
             listed = ", ".join(f"{each.get_display_name()} ({each.url})" for each in found) or "none"
             raise ToolError(f"Set caldav under [calendars.{self.name}] to one of the server's calendars: {listed}.")
         return chosen[0]
@@ -171,7 +186,11 @@ class CalDav:
 
     def holding(self, uid: str) -> icalendar.Calendar | None:
         with self._opened() as collection:
-            self._held = next((each for each in collection.search(uid=uid, event=True) if str(each.id) == uid), None)
+            from caldav.lib.error import NotFoundError
+
+            self._held = None
+            with suppress(NotFoundError):  # this finds it even where a search by id is refused, as at iCloud
+                self._held = collection.get_event_by_uid(uid)
             return events.parsed(self._held.load().data, self.name)[0] if self._held else None
 
     def save(self, uid: str, document: icalendar.Calendar) -> None:

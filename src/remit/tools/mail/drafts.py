@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from email import policy
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import format_datetime
@@ -112,14 +113,16 @@ class Draft:
 
     def message(self, mail: Mail, name: str, now: datetime) -> EmailMessage:
         """`name` makes its Message-ID."""
-        heading, message = self.heading, EmailMessage()
+        heading, message = self.heading, EmailMessage(policy.default.clone(refold_source="none"))
         local, _, host = mail.address.rpartition("@")
         message["From"] = Address(" ".join(mail.name.split()), local, host)
         fields = {"To": ", ".join(heading.to), "Cc": ", ".join(heading.cc), "Subject": heading.subject}
-        fields |= {"In-Reply-To": heading.in_reply_to, "References": heading.references}
         for key, value in (fields | {"Date": format_datetime(now), "Message-ID": f"<{name[:32]}@{host}>"}).items():
             if value:  # an encoded word would be decoded, and say something else than the owner saw
                 message[key] = value.replace("=?", "= ?")
+        for key, value in (("In-Reply-To", heading.in_reply_to), ("References", heading.references)):
+            if ids := [each for each in value.split() if re.fullmatch(r"[!-~]{1,900}", each) and "=?" not in each]:
+                message.set_raw(key, "\n ".join(ids))  # folding would encode a long id, and its thread would be lost
         message.set_content(self.body + "\n", cte="quoted-printable")
         for path, data in self.files:
             kind, packed = mimetypes.guess_type(path.name)

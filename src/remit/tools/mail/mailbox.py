@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import imap_tools
-from imap_tools import AND, BaseMailBox, errors
+from imap_tools import AND, BaseMailBox, MailMessage, errors
 
 from remit.core.errors import ToolError, UnreachableError
 from remit.guard.addresses import is_loopback
@@ -22,6 +22,8 @@ INBOX = "INBOX"
 SECONDS = 30.0
 LARGEST = 60_000_000  # bytes of one mail
 AT_ONCE = 20  # new mails for one run; the rest are new the next time
+_PASSING = re.compile(r"\[(UNAVAILABLE|INUSE)\]")  # RFC 5530's codes for a trouble that passes
+_SEARCH_KEYS = {"text": "TEXT", "from_": "FROM", "to": "TO"}
 
 
 def _connected(url: str) -> BaseMailBox:
@@ -45,22 +47,36 @@ def opened(mail: Mail, folder: str | None = INBOX) -> Iterator[BaseMailBox]:
         try:
             if folder:
                 box.folder.set(_one_line(folder), readonly=True)
-        except errors.MailboxFolderSelectError:
+        except errors.MailboxFolderSelectError as error:
+            if _PASSING.search(str(error)):
+                raise
             known = ", ".join(each.name for each in box.folder.list()[:50])
             raise ToolError(f'There is no mail folder "{folder!s:.80}". There are: {known}.') from None
         yield box
-    except errors.MailboxLoginError as error:
-        raise ToolError(f"{host} refused the user {user} with that password. See [mail] in remit.toml.") from error
     except ssl.SSLError as error:
         raise ToolError(f"There is no secure connection to {host}: {error.reason}.") from error
     except (OSError, imaplib.IMAP4.abort) as error:
         raise UnreachableError(f"The mail server {host} cannot be reached: {error}.") from error
     except (imaplib.IMAP4.error, errors.ImapToolsError) as error:
-        raise ToolError(f"The mail server {host} said no: {str(error)[:300]}") from error
+        said = _reason(error, password)
+        if _PASSING.search(said):
+            raise UnreachableError(f"The mail server {host} is not available now: {said}.") from error
+        if isinstance(error, errors.MailboxLoginError):
+            raise ToolError(f"{host} refused the user {user}: {said}. See [mail] in remit.toml.") from error
+        if "[BADCHARSET" in said:
+            raise ToolError(f"The mail server {host} searches only for ASCII text. Leave out other words.") from error
+        raise ToolError(f"The mail server {host} said no: {said}.") from error
     finally:
         with suppress(OSError, imaplib.IMAP4.error, errors.ImapToolsError):
             if box:
                 box.logout()
+
+
+def _reason(error: Exception, password: str) -> str:
+    """In the server's words, which tell a wrong password from one that has to be made for this use."""
+    lines = error.command_result[1] if isinstance(error, errors.UnexpectedCommandStatusError) else [error]
+    text = " ".join(each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in lines)
+    return _one_line(text.replace(password, "...") if password else text)[:300].rstrip(".")
 
 
 def _one_line(text: str) -> str:
@@ -68,8 +84,20 @@ def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text).strip()
 
 
+def _command(box: BaseMailBox, *words: str) -> list[Any]:
+    if (answer := box.client.uid(*words))[0] != "OK":
+        raise errors.UnexpectedCommandStatusError(answer, "OK")
+    return answer[1]
+
+
+def _fetched(box: BaseMailBox, uids: list[str], part: str) -> list[MailMessage]:
+    """A server may put news of changed flags between two mails, after which imap-tools would mix them up."""
+    lines = _command(box, "FETCH", ",".join(uids), f"(UID FLAGS RFC822.SIZE BODY.PEEK[{part}])")
+    return [MailMessage(lines[at : at + 2]) for at, line in enumerate(lines) if isinstance(line, tuple)]
+
+
 def _letters(box: BaseMailBox, folder: str, uids: list[str], *, whole: bool = False) -> list[Letter]:
-    found = box.fetch(uid_list=uids, mark_seen=False, headers_only=not whole, bulk=not whole) if uids else ()
+    found = _fetched(box, uids, "" if whole else "HEADER") if uids else ()
     prefix = "" if folder.upper() == INBOX else f"{folder}/"
     return [
         Letter(f"{prefix}{each.uid}", each.obj, "\\Seen" not in each.flags, each.size_rfc822, whole)
@@ -77,19 +105,21 @@ def _letters(box: BaseMailBox, folder: str, uids: list[str], *, whole: bool = Fa
     ]
 
 
+def _holding(box: BaseMailBox, key: str, text: str) -> list[str]:
+    """Text beyond ASCII may only go as a literal, and imaplib sends one with a command."""
+    box.client.literal = text.encode(errors="replace")  # type: ignore[assignment]
+    return (_command(box, "SEARCH", "CHARSET", "UTF-8", _SEARCH_KEYS[key])[0] or b"").decode().split()
+
+
 def search(mail: Mail, folder: str, most: int, words: str = "", **terms: Any) -> tuple[list[Letter], int]:
     """The newest first, without their text; and how many match. `terms` are those of imap-tools."""
-    wanted: dict[str, Any] = {
-        key: _one_line(value) if isinstance(value, str) else value for key, value in terms.items()
-    }
-    wanted = {
-        key: value
-        for key, value in (wanted | {"text": _one_line(words).split() or None}).items()
-        if value not in (None, "")
-    }
-    query = str(AND(**wanted)) if wanted else "ALL"
+    given = [(key, _one_line(value) if isinstance(value, str) else value) for key, value in terms.items()]
+    given += [("text", word) for word in _one_line(words).split()]
+    wanted: list[tuple[str, Any]] = [each for each in given if each[1] not in (None, "")]
+    query = " ".join(str(AND(**{key: value})) for key, value in wanted if str(value).isascii())
     with opened(mail, folder) as box:
-        uids = sorted(box.uids(query, "US-ASCII" if query.isascii() else "UTF-8"), key=int)
+        others = [_holding(box, key, value) for key, value in wanted if not str(value).isascii()]
+        uids = sorted(set(box.uids(query or "ALL")).intersection(*others), key=int)
         return _letters(box, folder, uids[-most:])[::-1], len(uids)
 
 
