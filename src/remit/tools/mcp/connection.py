@@ -16,6 +16,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from remit.core.errors import ToolError, UsageError
 from remit.core.live import Listener
@@ -29,8 +30,21 @@ from remit.tools.mcp.signing_in import authority
 T = TypeVar("T")
 MOST_PAGES = 1000
 SIGN_IN_SECONDS = 300
+LARGEST_EVENT = 64_000_000  # bytes of one answer over HTTP; the library's 1 MiB is less than many a screenshot
+_NO_REASON = "Server returned an error response"  # the library's words for any HTTP status but 404
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its failures reach the owner as our own messages
 logging.getLogger("client").addHandler(logging.NullHandler())
+
+
+def _with_headers(tools: list[Any]) -> list[dict[str, Any]]:
+    """The tools that want arguments repeated in HTTP headers, which the library does only for those it has seen."""
+    return [
+        {"name": each["name"], "inputSchema": schema | {"type": "object"}}
+        for each in tools
+        if isinstance(each, dict) and isinstance(each.get("name"), str)
+        if isinstance(schema := each.get("inputSchema"), dict) and "x-mcp-header" in str(schema)
+        if not find_invalid_x_mcp_header(schema)
+    ]
 
 
 class Connection:
@@ -43,6 +57,7 @@ class Connection:
         self._stop = asyncio.Event()
         self._family: Family | None = None
         self._complaint = ""  # the end of what its process last wrote to standard error
+        self._failed: httpx2.Response | None = None  # the last answer with an error's status
         self._page: dict[str, Any] | None = None
         self._opening, self._listing = asyncio.Lock(), asyncio.Lock()
 
@@ -61,7 +76,8 @@ class Connection:
                 if unsent or not refused:
                     await self.close(only=client, hung=isinstance(error, TimeoutError))
                 if last_try or not unsent:
-                    doubt = "" if refused or unsent else " The call may or may not have taken effect."
+                    lost = (failed := self._http_failure(error)) and failed.is_server_error  # perhaps at a gateway
+                    doubt = "" if (refused and not lost) or unsent else " The call may or may not have taken effect."
                     raise ToolError(self._explain(error) + doubt) from error
         raise AssertionError
 
@@ -87,19 +103,24 @@ class Connection:
             return found
 
     async def _pages(self, key: str, method: str) -> list[Any]:
-        entries: list[Any] = []
+        """An empty cursor is one like any other. Servers that mean the end by it refuse it, or start again."""
+        pages: list[list[Any]] = []
         cursors: list[str | None] = [None]
         while len(cursors) == len(set(cursors)) and len(cursors) <= MOST_PAGES:
             self._page = {}
             try:
                 await self.request(lambda client: getattr(client, method)(cursor=cursors[-1]))
+            except ToolError as error:
+                if cursors[-1] != "" or type(error.__cause__) is not MCPError:
+                    raise
             finally:
                 page, self._page = self._page, None
-            entries += page.get(key) if isinstance(page.get(key), list) else []  # type: ignore[arg-type]
-            if not page.get("nextCursor"):
+            if isinstance(entries := page.get(key), list) and entries not in pages[:1]:
+                pages.append(entries)
+            if page.get("nextCursor") is None:
                 break
             cursors.append(str(page["nextCursor"]))
-        return entries
+        return [entry for entries in pages for entry in entries]
 
     async def _take_page(self, message: Any, call_next: Any) -> Any:
         """Before the library sees it, since that rejects a whole page for one malformed entry."""
@@ -107,7 +128,15 @@ class Connection:
         if self._page is None or not message.method.endswith("/list"):
             return result
         self._page = result
-        return {key: [] if isinstance(value, list) else value for key, value in result.items()}
+        bare: dict[str, Any] = {key: [] if isinstance(value, list) else value for key, value in result.items()}
+        return bare | ({"tools": _with_headers(result["tools"])} if isinstance(result.get("tools"), list) else {})
+
+    async def _note_failure(self, response: httpx2.Response) -> None:
+        if response.is_error and response.request.method == "POST":
+            self._failed = response
+
+    def _http_failure(self, error: BaseException) -> httpx2.Response | None:
+        return self._failed if isinstance(error, MCPError) and error.error.message == _NO_REASON else None
 
     async def _client(self) -> Client:
         async with self._opening:
@@ -180,11 +209,13 @@ class Connection:
                 has_own = any(name.lower() == "authorization" for name in server.headers)
                 auth = None if has_own else authority(server, self._layout.state / "keys", self._asking)
                 if server.type == "sse":
-                    yield sse_client(server.url, server.headers, auth=auth)
+                    yield sse_client(server.url, server.headers, auth=auth, max_sse_event_size=LARGEST_EVENT)
                 else:
                     timeout = httpx2.Timeout(server.timeout, read=None)
                     http = httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout)
-                    yield streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
+                    http.event_hooks["response"].append(self._note_failure)
+                    await stack.enter_async_context(http)
+                    yield streamable_http_client(server.url, http_client=http, max_sse_event_size=LARGEST_EVENT)
                 return
             family = self._family = Family()
             log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -234,5 +265,9 @@ class Connection:
             return f"{name} cannot be reached."
         if isinstance(first, ConnectionClosedError):
             return f"{name} went away." + (f" It said: {self._complaint}" if self._complaint else "")
+        if failed := self._http_failure(first):
+            wait = failed.headers.get("Retry-After", "")[:9]
+            hint = " Check its headers in mcp.json." * (failed.status_code in (401, 403))
+            return f"{name} answered {failed.status_code}.{hint}" + f" It asks for a wait of {wait} s." * wait.isdigit()
         problem = first.error.message if isinstance(first, MCPError) else describe(first)
         return f"{name} failed: {' '.join(problem.split())[:500].rstrip('.')}."
