@@ -94,6 +94,10 @@ async def test_a_task_streams_asks_back_and_belongs_to_its_caller(far):
             await task_of(client, "More", task_id=asked.id)
         listed = await client.list_tasks(types.ListTasksRequest(context_id=asked.context_id))
         assert [each.id for each in listed.tasks] == [later.id, asked.id]
+        first = await client.list_tasks(types.ListTasksRequest(page_size=1))
+        await task_of(client, "Between two pages")
+        rest = await client.list_tasks(types.ListTasksRequest(page_size=2, page_token=first.next_page_token))
+        assert ([each.id for each in rest.tasks], rest.next_page_token) == ([asked.id, events[0].task.id], "")
     assert {run.trust for run in far.runs() if run.contract.caller} == {Trust.LOW}
     async with client_of(far, far.callers.issue("other", "a2a")[1]) as client:
         for name in (asked.id, far.runs()[-1].id, "-"):

@@ -5,6 +5,7 @@ Nothing is kept beside the journal, so a task outlasts a restart.
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from importlib.metadata import version
@@ -86,6 +87,10 @@ def _artifact(run: Run, text: str | None = None) -> dict[str, Any]:
         "mediaType": "application/json" if typed else "text/plain",
     }
     return {"artifactId": "answer", "name": "answer", "parts": [part]}
+
+
+def _place(task: types.Task) -> tuple[int, str]:
+    return task.status.timestamp.ToNanoseconds(), task.id
 
 
 def _handed(message: types.Message, caller: Caller) -> tuple[str, tuple[Piece, ...]]:
@@ -256,8 +261,9 @@ class Tasks(RequestHandler):
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        size, start = params.page_size or 50, params.page_token or "0"
-        if not (0 < size <= 100 and start.isascii() and start.isdecimal() and len(start) < 9):
+        """A token names the last task given, so tasks that begin between two pages shift nothing."""
+        size, after = params.page_size or 50, re.fullmatch(r"([0-9]{1,20})\.(.+)", params.page_token)
+        if not 0 < size <= 100 or (params.page_token and not after):
             raise errors.InvalidParamsError(message="The page's size is from 1 to 100, and its token is one of ours.")
         tasks = []
         for event in self._runtime.journal.latest("started", "kind", "a2a", MOST_LISTED):
@@ -266,13 +272,13 @@ class Tasks(RequestHandler):
         since = params.status_timestamp_after.ToNanoseconds()
         tasks = [e for e in tasks if params.context_id in ("", e.context_id) and params.status in (0, e.status.state)]
         tasks = [each for each in tasks if each.status.timestamp.ToNanoseconds() >= since]
-        tasks.sort(key=lambda each: -each.status.timestamp.ToNanoseconds())
+        tasks.sort(key=_place, reverse=True)
         for each in () if params.include_artifacts else tasks:
             each.ClearField("artifacts")
-        end = int(start) + size
-        following = str(end) * (end < len(tasks))
+        left = [each for each in tasks if not after or _place(each) < (int(after[1]), after[2])]
+        following = "{}.{}".format(*_place(left[size - 1])) if len(left) > size else ""
         return types.ListTasksResponse(
-            tasks=tasks[int(start) : end], next_page_token=following, page_size=size, total_size=len(tasks)
+            tasks=left[:size], next_page_token=following, page_size=size, total_size=len(tasks)
         )
 
     async def _no_pushing(self, params: Any, context: ServerCallContext) -> NoReturn:

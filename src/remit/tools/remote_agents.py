@@ -12,6 +12,9 @@ from remit.core.errors import ToolError
 
 LONGEST = 1_000_000  # characters of an answer
 SECONDS = 60.0  # for one request
+MOST_MISSES = 8  # looks in a row that may fail, before a task is called off
+LONGEST_WAIT = 120.0  # seconds
+sleep = asyncio.sleep
 _GOING = ("SUBMITTED", "WORKING", "AUTH_REQUIRED")  # in the last it waits for its own owner
 
 
@@ -35,11 +38,43 @@ def _text(parts: Iterable[Any]) -> str:
 
 
 def _ended(task: Any) -> Ended:
-    from a2a.types import TaskState
+    from a2a.types import Role, TaskState
 
     state, said = TaskState.Name(task.status.state).removeprefix("TASK_STATE_"), _text(task.status.message.parts)
     made = "\n\n".join(_text(each.parts) for each in task.artifacts)[:LONGEST]
+    if not said and task.history and task.history[-1].role == Role.ROLE_AGENT:  # some leave their answer only there
+        said = _text(task.history[-1].parts)
     return Ended(state, (made or said) if state == "COMPLETED" else said, task.id, task.context_id)
+
+
+def _wait_after(error: Exception) -> float | None:
+    """What the server asks for, or 0. None if trying again cannot help."""
+    import httpx
+
+    if not isinstance(cause := error.__cause__, httpx.HTTPStatusError):
+        return 0 if isinstance(cause, httpx.TransportError) else None
+    asked = cause.response.headers.get("Retry-After", "")
+    passing = cause.response.status_code in (408, 429) or cause.response.is_server_error
+    return min(LONGEST_WAIT, float(asked) if asked.isdecimal() else 0) if passing else None
+
+
+async def _follow(client: Any, ended: Ended, meanwhile: Callable[[Ended], None]) -> Ended:
+    """A task goes on whether or not one look at it gets through."""
+    from a2a.types import GetTaskRequest
+    from a2a.utils.errors import A2AError
+
+    pause, misses = 0.075, 0
+    while ended.state in _GOING:
+        meanwhile(ended)
+        await sleep(pause)
+        try:
+            ended = _ended(await client.get_task(GetTaskRequest(id=ended.task)))
+            pause, misses = min(2.0, 1.5 * pause), 0
+        except A2AError as error:
+            if (wait := _wait_after(error)) is None or misses == MOST_MISSES:
+                raise
+            pause, misses = max(wait, min(30.0, 2.0**misses)), misses + 1
+    return ended
 
 
 async def ask(
@@ -80,18 +115,12 @@ async def ask(
             [first] = [each async for each in client.send_message(request)]
             if first.HasField("message"):
                 return Ended("COMPLETED", _text(first.message.parts))
-            ended, pause = _ended(first.task), 0.05
             try:
-                while ended.state in _GOING:
-                    meanwhile(ended)
-                    await asyncio.sleep(pause := min(2.0, 1.5 * pause))
-                    ended = _ended(await client.get_task(types.GetTaskRequest(id=ended.task)))
+                return await _follow(client, _ended(first.task), meanwhile)
             except BaseException:
                 with suppress(Exception):
-                    await asyncio.wait_for(client.cancel_task(types.CancelTaskRequest(id=ended.task)), 3)
+                    await asyncio.wait_for(client.cancel_task(types.CancelTaskRequest(id=first.task.id)), 3)
                 raise
         except (A2AError, httpx.HTTPError, ParseError, ValueError) as error:
-            raise ToolError(
-                f"{url} did not answer as an A2A agent: {str(error)[:300] or type(error).__name__}"
-            ) from error
-    return ended
+            what = "did not answer as an A2A agent" if _wait_after(error) is None else "is busy or out of reach"
+            raise ToolError(f"{url} {what}: {str(error)[:300] or type(error).__name__}") from error
