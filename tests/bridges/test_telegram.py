@@ -269,3 +269,17 @@ async def test_good_and_bad_keep_the_last_turn_as_a_case(root, scripted, bot):
         await heard(bot, "The capital of Spain?")
         assert "a case of main" in await heard(bot, "/bad That is in France")
     assert "That is in France" in workspace.tending.cases("main")[0].cases[0].checks[0].value
+
+
+async def test_a_rich_message_is_read_and_a_moving_location_is_no_edit(scripted, bot):
+    blocks = [
+        {"type": "paragraph", "text": ["Pay ", {"type": "bold", "text": "today"}]},
+        {"type": "list", "items": [{"label": "1.", "blocks": [{"type": "paragraph", "text": "Chains"}]}]},
+        {"type": "table", "cells": [[{"text": "Bell"}, {"text": "7"}], [{"text": "Lamp"}, {}]]},
+    ]
+    async with alive(Clockwork(workspace := scripted("Ok.", settings=bot.settings))):
+        bot._push(edited_message={"from": {"id": bot.ME}, "location": {"latitude": 1, "longitude": 2}})
+        assert await heard(bot, rich_message={"blocks": blocks}, forward_origin={"type": "channel"}) == "Ok."
+        assert "send it again" in await heard(bot, document={"file_id": "gone"})
+    [run] = workspace.runs()
+    assert (run.contract.inputs[0].text, run.trust) == ("Pay today\nChains\nBell | 7\nLamp", Trust.UNTRUSTED)

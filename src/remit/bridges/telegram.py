@@ -20,6 +20,7 @@ LONGEST = 4096  # UTF-16 units in a message
 LARGEST_UP, LARGEST_DOWN = 50_000_000, 20_000_000
 POLL_SECONDS = 50
 _FILES = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
+_RICH_PARTS = ("text", "expression", "blocks", "items", "cells", "caption")
 _FORMATS = (
     r"(?ms:^```[^\n]*\n(?P<pre>.*?)\n```)|`(?P<code>[^`\n]+)`|\\(?P<literal>[\\\[\]*]|&lt;)"
     r"|\*\*(?P<b>[^*\n]+)\*\*|(?m:^#{1,6} +(?P<heading>[^\n]+))|(?<![\w*])\*(?P<i>[^\s*][^*\n]*)(?<![\s\\])\*(?!\w)"
@@ -49,6 +50,20 @@ def _as_html(markdown: str) -> str:
         return text if kind == "literal" else f"<{tag}>{text}</{tag}>"
 
     return re.sub(_FORMATS, tagged, html.escape(markdown, quote=False))
+
+
+def _flat(rich: Any, between: str = "") -> str:
+    """The words of a rich message, which has a tree of blocks and no `text`."""
+    if isinstance(rich, list):
+        return between.join(filter(None, (_flat(each, between and " | ") for each in rich)))
+    if not isinstance(rich, dict):
+        return rich if isinstance(rich, str) else ""
+    parts = (_flat(rich.get(key), "" if key == "text" else "\n") for key in _RICH_PARTS)
+    return "\n".join(filter(None, parts))
+
+
+def _words(message: dict[str, Any]) -> str:
+    return message.get("text") or message.get("caption") or _flat(message.get("rich_message"))
 
 
 @dataclass(frozen=True)
@@ -134,8 +149,9 @@ class Telegram:
                 with suppress(KeyError, TypeError, AttributeError):  # one of an unknown shape must not block the rest
                     if press := update.get("callback_query"):
                         await self._pressed(inbox, key, press)
-                    elif (edited := update.get("edited_message")) and inbox.admits(str(edited["from"]["id"]), ""):
-                        inbox.say(key, "An edit is not read. Send it as a new message.")
+                    elif edited := update.get("edited_message"):  # so is each move of a live location
+                        if _words(edited) and inbox.admits(str(edited["from"]["id"]), ""):
+                            inbox.say(key, "An edit is not read. Send it as a new message.")
                     elif not inbox.has(key):
                         await self._message(inbox, key, update["message"])
             offset = {"offset": updates[-1]["update_id"] + 1} if updates else {}
@@ -149,20 +165,22 @@ class Telegram:
                 await self.call("editMessageReplyMarkup", reply_markup={"inline_keyboard": []}, **shown)
 
     async def _message(self, inbox: Inbox, key: str, message: dict[str, Any]) -> None:
-        text = message.get("text") or message.get("caption") or ""
+        text = _words(message)
         theirs = bool({"forward_origin", "forward_date", "via_bot"} & set(message))
         if message["chat"]["type"] != "private" or not inbox.admits(str(message["from"]["id"]), "" if theirs else text):
             return None
         answered = message.get("quote") or message.get("reply_to_message") or {}
         quoted = {
             "a forwarded message": text * theirs,
-            "the message that this answers": answered.get("text") or answered.get("caption"),
+            "the message that this answers": _words(answered),
         }
         others, files = {name: each for name, each in quoted.items() if each}, []
         for kind in (kind for kind in _FILES if kind in message):
             about = message[kind][-1] if kind == "photo" else message[kind]  # its largest size
+            if about.get("file_size", 0) > LARGEST_DOWN:
+                return inbox.say(key, "That file is too large. A bot gets files of up to 20 MB.")
             if (data := await self._download(about)) is None:
-                return inbox.say(key, "That file cannot be fetched. A bot gets files of up to 20 MB.")
+                return inbox.say(key, "Telegram did not hand that file over. If it is under 20 MB, send it again.")
             files.append(str(inbox.save(about.get("file_name") or _FILES[kind], key, data)))
         if text or files:
             inbox.take(key, Message(text=text * (not theirs), quoted=others, files=tuple(files)))
@@ -171,8 +189,6 @@ class Telegram:
         return None
 
     async def _download(self, about: dict[str, Any]) -> bytes | None:
-        if about.get("file_size", 0) > LARGEST_DOWN:
-            return None
         try:
             place = (await self.call("getFile", file_id=about["file_id"]))["file_path"]
         except DeliveryError as error:
