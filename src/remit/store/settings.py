@@ -198,7 +198,7 @@ class Web(Section):
 
 class Delegation(Section):
     depth: Annotated[int, Field(ge=0, le=8, strict=True)] = 2
-    parallel: Count = 64
+    parallel: Annotated[Count, Field(le=1000)] = 64  # Temporal lets a workflow have 2,000 children under way
     repairs: Annotated[int, Field(ge=0, le=50, strict=True)] = 2
     result_tokens: Annotated[int, Field(ge=100, strict=True)] = 400
     start_low: bool = False
