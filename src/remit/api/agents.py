@@ -26,6 +26,7 @@ from remit.guard.tokens import OWNER, Revocation
 from remit.store import agents, contracts, forms
 from remit.store.layout import real
 from remit.store.leases import TakenError
+from remit.teams.mediation import SIDES
 
 
 @dataclass(frozen=True)
@@ -118,32 +119,43 @@ class Agents:
         return self._propose(run, "teams", run.value["name"], meta, "", f"The owner asked for: {text}")
 
     def save_team(self, run: str | Run, name: str) -> Proposal:
-        """Keep the team that a finished run used, or the way in which it shared its work out."""
+        """Keep the team that a finished run used, the contract that was mediated, or how it shared its work out."""
         (runtime := self._runtime).owner_only()
         found = runtime.records.get(runtime.records.id_of(run))
         if not forms.NAME.fullmatch(name):
             raise UsageError(f'"{name}" cannot name a team. Use letters, digits and hyphens.')
-        worked = [
-            runtime.records.get(r.run)
-            for slot, r in found.returns.items()
-            if r.run and r.status is Status.DONE and found.contracts[slot].act.starts_a_run
-        ]
-        worked = [each for each in worked if each.contract.agent != "drafter"]
-        if found.status is not Status.DONE or not worked:
+        if found.status is not Status.DONE or not (worked := self._members(found)):
             raise UsageError(
                 f"Run {found.id} is not one that finished with the help of children, so it shows no team that worked."
             )
-        made = next(filter(None, (each.contract.team for each in (found, *worked[:1] * (len(worked) == 1)))), None)
-        at_once = any(set(found.contracts) <= set(step.attempts) for step in found.steps) and len(worked) > 1
-        roles = tuple(
-            Role(agent=each.contract.agent, task=each.contract.intent, checks=_own(each.contract.post))
-            for each in worked
-        )
-        team = made or Team(flow="parallel" if at_once else "sequence", roles=roles)
+        runs, brief = [found, *worked.values()][: 2 if len(worked) == 1 else 1], ""
+        if agreed := next(filter(None, map(self._parties, runs)), None):  # so that they need not negotiate again
+            team = Team(flow="sequence", roles=tuple(map(_role, agreed)))
+            brief = "\n".join(f"- {role.agent} has agreed to this: {role.task}" for role in team.roles)
+            found.trust = min(found.trust, *(each.trust for each in agreed))  # it may never have read their terms
+        elif made := next(filter(None, (each.contract.team for each in runs)), None):
+            team = made
+        else:
+            at_once = any(set(found.contracts) <= set(step.attempts) for step in found.steps) and len(worked) > 1
+            team = Team(flow="parallel" if at_once else "sequence", roles=tuple(map(_role, worked.values())))
         meta = {"description": f"For work such as: {' '.join(found.contract.intent.split())[:200]}"} | _written(
             team.model_dump(mode="json", exclude_defaults=True)
         )
-        return self._propose(found, "teams", name, meta, "", f"This team did run {found.id}.")
+        return self._propose(found, "teams", name, meta, brief, f"This team did run {found.id}.")
+
+    def _members(self, run: Run) -> dict[str, Run]:
+        """The children that did their work, by slot."""
+        done = {
+            slot: self._runtime.records.get(each.run)
+            for slot, each in run.returns.items()
+            if each.run and each.status is Status.DONE and run.contracts[slot].act.starts_a_run
+        }
+        return {slot: each for slot, each in done.items() if each.contract.agent != "drafter"}
+
+    def _parties(self, run: Run) -> list[Run]:
+        """The two that worked under a mediated contract, if it had one."""
+        members = self._members(run)
+        return [members[side] for side in SIDES] if members.keys() >= set(SIDES) else []
 
     def _propose(self, run: Run, kind: str, name: str, meta: dict[str, Any], body: str, why: str) -> Proposal:
         runtime = self._runtime
@@ -158,8 +170,16 @@ class Agents:
                 raise UsageError(f"It cannot be proposed: {error}.") from error
 
 
-def _own(checks: tuple[Check, ...]) -> tuple[Check, ...]:
-    return tuple(each for each in checks if each.kind not in ("claims", "form"))
+def _role(run: Run) -> Role:
+    """With the bounds and the checks that it worked under."""
+    contract, bounds = run.contract, dict[str, Any]()
+    for narrowing in contract.narrowings:
+        for key, value in narrowing.model_dump(exclude_defaults=True, exclude={"expires"}).items():
+            bounds[key] = (*bounds.get(key, ()), *value) if key in ("without", "protect") else bounds.get(key, value)
+    checks = tuple(each for each in contract.post if each.kind not in ("claims", "form"))
+    return Role(
+        agent=contract.agent, task=contract.intent, checks=checks, output_schema=contract.output_schema, **bounds
+    )
 
 
 def _written(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """What experience says should be improved, made into a skill, or taken back."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from remit.core.errors import RemitError
+from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
@@ -19,7 +20,7 @@ from remit.evolve.subjects import Subject
 from remit.store.journal import Journal
 from remit.store.layout import Layout, real
 from remit.store.sections import inline
-from remit.tasks.planning import recurring
+from remit.tasks.planning import RECURRING, recurring
 
 DAYS = 90  # of experience
 ENOUGH = 3  # weight
@@ -130,6 +131,20 @@ class Life:
         groups = recurring(runs, lambda run: run.contract.intent)
         return (group for group in groups if cited.isdisjoint(f"run {run.id}" for run in group))
 
+    def formations(self) -> Iterator[tuple[tuple[str, ...], list[Run]]]:
+        """Agents that have often been given parts of one request in one order, and that no team has come of yet."""
+        groups = defaultdict(list)
+        for run in (each.run for each in self.outcomes if each.went_well and each.run.trust >= Trust.MEDIUM):
+            own = (each.call.id for each in run.attempts)  # a team's members are no calls of a model
+            slots = [slot for slot in own if slot in run.returns and run.contracts[slot].act.starts_a_run]
+            members = tuple(run.contracts[slot].agent or "" for slot in slots)
+            if len(set(members)) > 1 and all(run.returns[slot].status is Status.DONE for slot in slots):
+                groups[members].append(run)
+        saved = {each.run for each in self.proposals if Path(each.patch.target).parent.name == "teams"}
+        for members, runs in groups.items():
+            if len(runs) >= RECURRING and saved.isdisjoint(run.id for run in runs):
+                yield members, runs
+
     def advice(self) -> list[str]:
         return [*map(str, self.falls()), *self.lessons()]
 
@@ -140,4 +155,9 @@ class Life:
             "`remit triggers run improve` would write a skill for it."
             for group in self.procedures()
         )
-        return [*map(str, self.nominations()), *ways]
+        teams = (
+            f"{len(runs)} requests went well when shared among {', '.join(members)}: "
+            f"`remit teams save {runs[-1].id} NAME` would keep that as a team."
+            for members, runs in self.formations()
+        )
+        return [*map(str, self.nominations()), *ways, *teams]

@@ -16,8 +16,9 @@ from remit.teams.crew import Crew
 from remit.teams.drafts import CLAUSES, clauses_in, typed
 from remit.teams.flows import answer_of
 
+SIDES = ("first", "second")  # the keys of an agreement, and the slots of the two runs that carry it out
 _SIDE = parameters({"task": {"type": "string", "minLength": 1}}, CLAUSES)
-AGREEMENT = parameters({"first": _SIDE, "second": _SIDE})
+AGREEMENT = parameters(dict.fromkeys(SIDES, _SIDE))
 ASSENT = parameters({"accept": "boolean"}, {"objection": "string"})
 
 
@@ -60,7 +61,7 @@ async def mediate(crew: Crew) -> Piece:
 
 async def _perform(crew: Crew, contract: Piece) -> Piece:
     agreed, handed = json_in(contract.text), [contract]
-    for role, side in zip(crew.team.roles, ("first", "second"), strict=True):
+    for role, side in zip(crew.team.roles, SIDES, strict=True):
         more = [*[crew.typed] * (side == "second"), clauses_in(agreed[side])]
         returned = await crew.member(side, role, *handed, note=agreed[side]["task"], more=more, clean=True)
         handed.append(result_of(returned, f"result of {role.title}"))
