@@ -6,17 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.equipping import Terms
+from remit.api.equipping import Terms, level_of
 from remit.api.options import Options
 from remit.api.runtime import Runtime
 from remit.api.trials import trial_of
 from remit.core import events as ev
-from remit.core.contract import Contract
+from remit.core.contract import MAIN, Contract
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Model
 from remit.core.record import digest
 from remit.core.run import Run
+from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.engine.patches import Sides
 from remit.evolve import cases, evaluating, evolving, report, splits, subjects
@@ -26,7 +27,7 @@ from remit.evolve.proposers import EVOLVER
 from remit.evolve.subjects import Subject
 from remit.evolve.trials import Opener
 from remit.models.scripted import no_model
-from remit.store import forms
+from remit.store import agents, forms
 from remit.store.settings import Settings
 
 
@@ -88,10 +89,30 @@ class Evolution:
         async def work(drive: Drive) -> None:
             opener = opener_for(runtime, terms.model)
             found.append(await evaluating.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch))
+            if not patch:
+                self._appraise(drive, found[0])
 
         contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
         _ended(await runtime.chore(contract, self._paying(terms, no_model()), work))
         return found[0]
+
+    def _appraise(self, drive: Drive, evaluation: Evaluation) -> None:
+        """An agent that has its trust to earn can earn it on the owner's cases. Each counts once for a version."""
+        runtime, suite = self._runtime, evaluation.suite
+        if suite.subject.kind != "agent" or suite.subject.name == MAIN or suite.terms.agent:
+            return
+        agent = agents.load(runtime.layout, suite.subject.path)
+        # A stranger's agent may come with cases that it cannot fail.
+        needed = Trust.VERIFIED if agent.origin == "third party" else Trust.MEDIUM
+        files = [*suite.files, *filter(Path.exists, [suite.subject.beside(".yaml")])]
+        on_probation = level_of(runtime, agent, drive.settings, as_child=True).start is Trust.LOW
+        if agent.team or not on_probation or any(runtime.labels.of(each).trust < needed for each in files):
+            return
+        record = (each.payload for each in runtime.journal.latest("appraised", "version", agent.hash))
+        counted = {each.case for each in record if isinstance(each, ev.Appraised)}
+        for case, tried in evaluation.rows:
+            if case.trust >= Trust.MEDIUM and case.essence not in counted:
+                drive.recorder.record(ev.Appraised(version=agent.hash, passed=tried.score == 1, case=case.essence))
 
     def _sides(self, patch: str) -> dict[Path, Sides]:
         """The files without it and with it, as things now stand."""

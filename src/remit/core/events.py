@@ -438,6 +438,7 @@ class Appraised(Fact):
     type = "appraised"
     version: str  # of its file
     passed: bool
+    case: str | None = None  # the hash of the one that it was tried on, if it was no contract
 
 
 class Revoked(Fact):
