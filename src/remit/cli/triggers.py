@@ -197,7 +197,7 @@ def resume(*names: str, routines: bool = False, where: Where = WHERE) -> None:
     """Turn triggers on, and forget their failures.
 
     Args:
-        routines: The morning brief, end of day, weekly review, memory upkeep and, with mail set up, inbox triage.
+        routines: The morning brief, end of day, weekly review, both upkeeps and, with mail set up, inbox triage.
     """
     for name in (chosen := _names(workspace := where.open(), names, routines)):
         workspace.triggers.resume(name)

@@ -10,7 +10,7 @@ from remit.engine.reckoning import Stores
 from remit.evolve.trials import Opener
 from remit.memory.keeping import Keeper
 from remit.memory.tidying import Tidied, tidy
-from remit.routines import briefs, improving, triage
+from remit.routines import briefs, improving, tidying, triage
 from remit.triggers.host import Host, Routine
 
 
@@ -27,5 +27,6 @@ def routines(host: Host, keeper: Keeper, stores: Stores, opener: Opener) -> dict
         "weekly-review": partial(briefs.weekly, host),
         "inbox-triage": triage.triage,
         "memory-upkeep": partial(_upkeep, keeper),
+        "library-upkeep": partial(tidying.tidy_library, host),
         "improve": partial(improving.improve, host, stores, opener),
     }

@@ -15,7 +15,9 @@ from remit.triggers import timing
 
 WHENS = ("schedule", "every", "at", "watch", "webhook", "idle")
 BUILT_IN_GUARDS = ("changed", "non-empty", "new-mail")
-Routine = Literal["morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "improve"]
+Routine = Literal[
+    "morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "library-upkeep", "improve"
+]
 Length = Annotated[timedelta, BeforeValidator(timing.duration)]
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)]
 
