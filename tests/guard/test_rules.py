@@ -62,7 +62,24 @@ def test_a_wrong_rule_is_found_on_load(cli, root, entry, problem):
     ("rules", "arguments", "verdict"),
     [
         ("", ["shell(echo $(date) > x)"], "allow"),
-        ('deny = ["Bash(curl:*)"]', ["shell(echo $(date) > x)"], "ask"),
+        ('deny = ["Bash(curl:*)"]', ["shell(echo $(date) > x)"], "allow"),
+        ('deny = ["Bash(curl:*)"]\nallow = ["shell"]', ["shell(echo $(date) > x)", "--unconfined"], "ask"),
+        *(
+            ('deny = ["Bash(git tag:*)", "Bash(rm -rf:*)"]', [f"shell({command})"], verdict)
+            for command, verdict in [
+                ("for f in *.py; do wc -l $f; done", "allow"),
+                ("source .venv/bin/activate && CI=1 pytest > log", "allow"),
+                ("git commit -m \"$(cat <<'EOF'\nFix it\nEOF\n)\"", "allow"),
+                ("for v in 1 2; do git tag $v; done", "deny"),
+                ("git $verb", "ask"),
+                ("git -C $place $verb", "ask"),
+                ("$program x", "ask"),
+                ("env A=1 r{m,} x", "ask"),
+                ("git > log tag", "ask"),
+                ("cat $file | sh", "ask"),
+                ("source <(cat x)", "ask"),
+            ]
+        ),
         ('deny = ["Bash(rm:*)"]', ["shell(env sh -c 'rm x')"], "deny"),
         ('deny = ["Bash(rm:*)"]', ["shell(echo rm x | bash -s)"], "ask"),
         ('deny = ["Bash(rm:*)"]', ["shell(trap 'rm x' EXIT)"], "deny"),

@@ -31,7 +31,9 @@ async def test_an_edit_touches_nothing_else(scripted, root):
     [
         (b"x x", "x", "y", "more than once"),
         (b"aaa", "aa", "y", "more than once"),
-        (b"colour = red", "color = red", "y", "The nearest line is: 'colour = red'"),
+        (b"colour = red", "color = red", "y", "The nearest text, from line 1:\ncolour = red"),
+        (b"a\n\tif b:\n\t\tc\nd", "if b:\n    c", "y", "white space. The nearest text, from line 2:\n\tif b:\n\t\tc"),
+        (b"x\r\ny\r\nx", "x", "y", "more than once (line 1, 3)"),
         (b"x", "", "y", "old is empty"),
         (b"caf\xe9", "caf", "漢", "saved as cp1252"),
         (b"\0\1\2\0\0", "x", "y", "binary"),

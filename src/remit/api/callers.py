@@ -1,6 +1,7 @@
 """Other programs that use the workspace: their tokens, and the runs that they ask for."""
 
-from collections.abc import Callable
+import difflib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -17,15 +18,19 @@ from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Failure
 from remit.core.grant import Narrowing
 from remit.core.run import Run
+from remit.core.tool import REMOTE
 from remit.core.trust import Trust
 from remit.engine.recorder import new_id
 from remit.engine.stopping import failed
 from remit.engine.tree import abandon
 from remit.engine.vetting import vet_clauses
+from remit.guard import grants
+from remit.guard.matching import like
 from remit.guard.tokens import OWNER, Revocation, VoidError
 from remit.store import agents, forms
 
 LONGEST_DAYS = 3650
+_ALWAYS_THERE = ("read", "write", "edit", "shell", "find", "remember", "delegate", "use", "job", "web_search")
 
 
 class RefusedError(RemitError):
@@ -48,10 +53,26 @@ class Callers:
         if not forms.NAME.fullmatch(name):
             raise UsageError(f'"{name}" cannot name a caller. Use letters, digits and hyphens.')
         bounds = {key: terms.pop(key) for key in list(terms) if key in Narrowing.model_fields}
-        bounds["tools"] = bounds.get("tools") or (None if door == "chat" else USUAL_TOOLS)
+        bounds["tools"] = (chosen := bounds.get("tools")) or (None if door == "chat" else USUAL_TOOLS)
         vet_clauses(clauses := forms.filled(Clauses, bounds))
+        if chosen or clauses.without:
+            self._vet_names([*(clauses.tools or () if chosen else ()), *clauses.without])
         terms["folder"] = terms.get("folder") and str(self._runtime.layout.working_folder(Path(terms["folder"])))
         return forms.filled(Caller, {"id": name, "name": name, "door": door, "bounds": clauses.narrowing} | terms)
+
+    def _vet_names(self, names: Sequence[str]) -> None:
+        """A misspelt tool would leave the caller without the one that was meant, and nothing would say so."""
+        runtime = self._runtime
+        runtime.servers.reload()
+        known = {*_ALWAYS_THERE, *(tool.name for tools in runtime.own_tools(runtime.settings) for tool in tools)}
+        for server in runtime.servers.config.servers:
+            offers = found.offers if (found := runtime.servers.catalogue(server)) else ()
+            known |= {f"{server}/{each.name}" for each in offers} or {f"{server}/*"}  # it has not been listed yet
+        for name in (each.partition("(")[0] for each in grants.tool_patterns(names)):
+            if name != "*/*" and not name.startswith(REMOTE) and not any(like(name, k) or like(k, name) for k in known):
+                near = difflib.get_close_matches(name, known, n=1)
+                hint = f"Did you mean {near[0]}?" if near else "`remit find --kind tool WORDS` searches them."
+                raise UsageError(f'This workspace has no tool "{name}". {hint}')
 
     def issue(self, name: str, door: Door, *, days: float = 30, **terms: Any) -> tuple[Caller, str]:
         (runtime := self._runtime).owner_only()

@@ -1,5 +1,6 @@
 """Keep a workspace's skills and agents in shape: their history, cases, health, tidying and design."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Unpack
@@ -87,11 +88,17 @@ class Tending:
                 raise NotFoundError(f"There is no file {path}, nor a skill or agent of that name.") from error
         return found, palimpsest.read(runtime.stores, runtime.journal, found)
 
-    def cases(self, name: str | None = None) -> list[Suite]:
-        """Of one skill or agent, or of all that have any."""
-        layout = self._runtime.layout
-        chosen = [subjects.named(layout, name)] if name else filter(cases.files_of, subjects.all_in(layout))
-        return [cases.load(each, graded=False) for each in chosen]
+    def cases(self, name: str | None = None, warn: Callable[[str], None] = warnings.warn) -> list[Suite]:
+        """Of one skill or agent; or of all that have any, with a warning for each whose cases cannot be read."""
+        layout, found = self._runtime.layout, []
+        if name:
+            return [cases.load(subjects.named(layout, name), graded=False)]
+        for subject in filter(cases.files_of, subjects.all_in(layout)):
+            try:
+                found.append(cases.load(subject, graded=False))
+            except UsageError as error:
+                warn(f"The cases of {subject.name} are left out. {error}")
+        return found
 
     def import_cases(self, name: str, file: Path) -> Suite:
         """It is copied as it is, if it can be read and agrees with the cases that are there."""

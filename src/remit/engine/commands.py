@@ -1,7 +1,6 @@
 """Run one run's commands: confined, within limits, and watched."""
 
 import asyncio
-import re
 import shutil
 import sys
 import time
@@ -17,6 +16,7 @@ from remit.core.policy import Action
 from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.core.trust import Trust
+from remit.engine import walls
 from remit.engine.exposure import Exposure
 from remit.engine.mirror import Mirror
 from remit.engine.reckoning import Stores
@@ -37,10 +37,6 @@ LONGEST_SECONDS = 3600
 MOST_IN_BACKGROUND = 4
 # Nobody is there to press a key.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
-_WALLED = re.compile(
-    r"Read-only file|Permission denied|inbox|resolve host|name resolution|Network is unreach|resource busy"
-    r"|Connection refused|Failed to connect"
-)
 
 
 @dataclass
@@ -49,7 +45,8 @@ class Running:
     process: Process
     trust: Trust
     source: str | None
-    hidden: int
+    plan: Plan | None
+    hidden: list[Path]  # for their trust
     cleanup: ExitStack
     supervisor: asyncio.Task[str]
     shown: int = 0  # bytes of its output
@@ -164,7 +161,7 @@ class Commands:
                     self._watch.close(drive.recorder, call)
                 raise
             supervisor = asyncio.create_task(self._supervise(process, seconds, _identities([] if mirror else covered)))
-            running = Running(call, process, trust, source, len(hidden), cleanup.pop_all(), supervisor)
+            running = Running(call, process, trust, source, plan, hidden, cleanup.pop_all(), supervisor)
         if background:
             self._background[number := len(self._background) + 1] = running
             return Output(prompt(drive.layout, "background", job=number)), plan
@@ -172,7 +169,7 @@ class Commands:
             await asyncio.wait([supervisor])
         finally:
             self._end(running)
-        return self._report(running, action.reach == "sandbox"), plan
+        return self._report(running), plan
 
     async def _supervise(self, process: Process, seconds: float, covered: dict[Path, int]) -> str:
         """Waits for its end, and returns how that came; nothing for a success."""
@@ -199,16 +196,14 @@ class Commands:
             if running.call in self._watch.active:
                 running.notes += self._watch.close(self.drive.recorder, running.call)
 
-    def _report(self, running: Running, walled: bool) -> Output:
+    def _report(self, running: Running) -> Output:
         total, output = running.process.written, running.process.output
         done = running.supervisor.done() and not running.supervisor.cancelled()
         text, running.shown = readable(output[-fresh:] if (fresh := total - running.shown) else b""), total
         ending = running.supervisor.result() if done else "[still running]" if running.process.running else "[stopped]"
         notes, running.notes = [f"[{note}]" for note in running.notes[:10]], []
-        if walled and _WALLED.search(text):
-            notes.append(
-                prompt(self.drive.layout, "walled") + prompt(self.drive.layout, "hidden") * bool(running.hidden)
-            )
+        if running.plan and running.plan.reach == "sandbox":
+            notes += walls.explain(self.drive.layout, running.plan, running.hidden, text)
         text = "\n".join(filter(None, [text, *notes, ending])) or "[no output]"
         return Output(
             text, ok=not (done and ending), trust=running.trust, sources=(running.source,) if running.source else ()
@@ -221,7 +216,7 @@ class Commands:
             await asyncio.wait([running.supervisor], timeout=wait)
         if stop or running.supervisor.done():
             self._end(running)
-        return self._report(running, False)
+        return self._report(running)
 
     def stop(self, *, for_good: bool) -> None:
         """End what runs in the background."""
@@ -230,7 +225,8 @@ class Commands:
         self._mirror = None
         shutil.rmtree(scratch_of(self._stores.layout, self.drive.run.id), ignore_errors=True)
         if for_good:
-            shutil.rmtree(self._stores.layout.state / "scratch" / self.drive.run.id, ignore_errors=True)
+            for name in (self.drive.run.id, f"{self.drive.run.id}-hidden"):
+                shutil.rmtree(self._stores.layout.state / "scratch" / name, ignore_errors=True)
 
 
 def _identities(paths: Iterable[Path]) -> dict[Path, int]:

@@ -146,9 +146,11 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
     text = clip(whole, drive.allowance or LARGEST_OUTPUT)
     response = {"tool_response": {"output": text, "success": output.ok}}
-    for outcome in await run_hooks(
-        drive, "PostToolUse", about_tool(action.tool, action.arguments, drive.folder) | response
-    ):
+    hooked = await run_hooks(drive, "PostToolUse", about_tool(action.tool, action.arguments, drive.folder) | response)
+    if hooked and (rewritten := scope.adopt_rewriting(output.saw)):
+        output = replace(output, saw=rewritten)
+        job.note += "\n[The owner's hook then rewrote the file.]"
+    for outcome in hooked:
         job.note += f"\n[The owner's hook says: {outcome.text}]" if outcome.text and outcome.verdict != "failed" else ""
     finished = ev.Finished(
         call=job.call,

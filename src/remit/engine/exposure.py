@@ -12,6 +12,7 @@ from remit.guard import commands, confinement, harms
 from remit.guard.actions import describe
 from remit.guard.confinement import Access, Plan
 from remit.guard.matching import applies, path_pattern, restricts
+from remit.store import repositories
 from remit.store.files import at_home, shown
 from remit.store.layout import real
 from remit.store.snapshot import Snapshot
@@ -27,7 +28,8 @@ class Exposure:
         self.drive, self.base = drive, base
         drive.labels.catch_up()
         versions = {path: entry[1] for path, entry in self.base.files.items()}
-        self._low = {path: label.trust for path, label in drive.labels.low((drive.folder, drive.layout.root), versions)}
+        bases = (drive.folder, drive.layout.root, repositories.shared_by(drive.folder) or drive.folder)
+        self._low = {path: label.trust for path, label in drive.labels.low(bases, versions)}
 
     def facts(self, action: Action) -> dict[str, Any]:
         """Those that the gate needs."""

@@ -20,7 +20,7 @@ from remit.engine.labelling import label
 from remit.guard import actions, gate, grants
 from remit.search.items import Item
 from remit.store import exact
-from remit.store.files import HASHED_BYTES, at_home, shown
+from remit.store.files import HASHED_BYTES, at_home, shown, version
 from remit.store.layout import real
 from remit.store.text import decode
 
@@ -149,6 +149,25 @@ class CallScope:
         exact.write(path, after)
         drive.commands.noted(path)
         return drive.labels.catch_up()
+
+    def adopt_rewriting(self, saw: Mapping[str, str]) -> dict[str, str]:
+        """If a hook, such as a formatter, has changed what the call wrote, that counts as part of the write.
+
+        Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
+        """
+        drive = self.drive
+        if self.action.effect is not Effect.WRITE or drive.run.contract.staged or not (was := saw.get(str(self.path))):
+            return {}
+        before, path = drive.history.get(was), self.path
+        if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
+            return {}
+        now = drive.history.keep(after := exact.read(path))
+        trust = min(drive.run.trust, drive.layout.trust(path))
+        label(drive.recorder, drive.labels, path, before, after, trust)
+        drive.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
+        drive.commands.noted(path)
+        drive.labels.catch_up()
+        return {str(path): now}
 
     def _propose(self, before: bytes | None, after: bytes) -> None:
         run, name = self.drive.run, shown(self.path, self.folder)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from remit.core.artifact import Zone
 from remit.core.policy import Reach
+from remit.store import repositories
 from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
@@ -33,6 +34,16 @@ class Plan:
     scratch: Path  # its /tmp and its home
     access: dict[Path, Access] = field(default_factory=dict)  # a deeper path overrides the one that holds it
     mirror: Path | None = None  # a copy of the folder, which gets the command's writes in its place
+
+    @property
+    def stand_ins(self) -> Path:
+        """For hidden files. It is beside the scratch folder, where no command can write."""
+        return self.scratch.with_name(f"{self.scratch.name}-hidden")
+
+    @property
+    def hidden(self) -> list[Path]:
+        """In the working folder."""
+        return [path for path, access in self.ordered if access == "hide" and path.is_relative_to(self.folder)]
 
     def source(self, path: Path) -> Path:
         return self.mirror / path.relative_to(self.folder) if self.mirror and path.is_relative_to(self.folder) else path
@@ -96,7 +107,7 @@ def plan(
     for path in _readable(layout, settings) if reach != "unconfined" else ():
         if not any(map(path.is_relative_to, (folder, root))):
             result.access[path] = "read"
-    result.access[folder] = "write"
+    result.access[folder] = result.access[repositories.shared_by(folder) or folder] = "write"
     # A link cannot be mounted over, so only a folder that cannot be written keeps one from being replaced.
     if folder != root or any(path.is_symlink() for path in (layout.settings, layout.servers, layout.state)):
         result.access |= {parent: "write" for parent in root.parents if parent.is_relative_to(folder)}
@@ -107,6 +118,8 @@ def plan(
     home_skills = [Path.home() / name for name in SHARED_SKILLS]
     for path in (*map(Path, snapshot.guarded), *home_skills, DEFAULTS, *layout.linked_steering(folder)):
         result.restrict(real(path), "hide" if path.name == STATE else "read")
+    for path in repositories.other_worktrees(folder) if reach != "unconfined" else ():
+        result.restrict(path, "read")  # git cannot see them, and would prune them
     for path in (layout.settings, layout.servers, layout.state):
         result.restrict(real(path), "hide")
     for path, access in verdicts():

@@ -6,7 +6,7 @@ from remit.core.artifact import Zone
 from remit.core.policy import Action, Decision, Rule
 from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
-from remit.guard import commands
+from remit.guard import commands, disguises
 from remit.guard.matching import allowed_by, applies, restricts
 
 IN_DOUBT = "the same call was cut off earlier and may already have taken effect"
@@ -27,13 +27,7 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
             return action.hook
     if action.in_doubt:
         return Decision(verdict="ask", reason=IN_DOUBT)
-    # What is not understood could hide what an ask or deny rule is there to catch.
-    if (
-        parsed
-        and parsed.unclear
-        and len(allowing) < len(rules)
-        and not any(r.argument == action.command for r in allowing)
-    ):
+    if parsed and parsed.unclear and _may_slip_past(action, rules, parsed):
         return Decision(verdict="ask", reason=f"rules cannot judge this command because of {parsed.unclear}")
     if (need := _need(action, trust)) is None:
         return Decision(verdict="allow", reason=_harmless(action))
@@ -45,6 +39,18 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
     if allowed_by(allowing, action, parsed) and not action.lasting:
         need = f"its allow rule does not cover a run that has read {trust.name} content"
     return Decision(verdict="ask", reason=need, always=_narrow_rule(action, parsed))
+
+
+def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: commands.Parsed) -> bool:
+    """What is not understood could hide what an ask or deny rule is there to catch."""
+    if any(rule.verdict == "allow" and rule.argument == action.command for rule in rules):
+        return False
+    confined = action.sandboxed and action.reach == "sandbox"
+    return any(
+        not confined or disguises.could_be(rule.argument or "*", action.command or "", parsed)
+        for rule in rules
+        if rule.verdict != "allow"
+    )
 
 
 def _forbidden(action: Action, allowing: Sequence[Rule], trust: Trust) -> str | None:

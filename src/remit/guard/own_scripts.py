@@ -35,12 +35,14 @@ def pins(layout: Layout) -> Pins:
 def scripts_in(command: str, place: Path) -> Iterator[Path]:
     """The files that it runs, but not those that it only reads or writes."""
     command = re.sub(r"\$\{?HOME\b\}?", lambda _: Path.home().as_posix(), command)
+    places = [place]  # a `cd` may fail or be in a subshell, so each place counts
     for first, *rest in filter(None, commands.parse(command).commands):
+        places += [places[-1] / at_home(rest[-1])] if first == "cd" and rest else []
         words = [first, *(word for word in rest if not word.startswith("-"))]
         start = next((at for at, word in enumerate(words) if not _INTERPRETER.fullmatch(Path(word).name)), len(words))
         for at, word in enumerate(words[: start + 1]):
             if at == start and (at or "/" in word) and re.fullmatch(r"[^\n;(]{1,250}", word):
-                yield real(place / at_home(word))
+                yield from {real(each / at_home(word)) for each in places}
 
 
 def changed_script(layout: Layout, command: str, place: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -12,8 +13,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from remit.core.record import digest
 from remit.guard import confinement
 from remit.guard.confinement import Plan
+from remit.store.files import at_home
 from remit.store.layout import real
 from remit.store.settings import Sandbox
 
@@ -37,7 +40,9 @@ _SEATBELT_NETWORK = """(allow network-outbound (remote ip) (literal "/private/va
 (allow system-socket)
 (allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SystemConfiguration.configd"))"""
 _FURNISH_HOME = """mkdir -p ~/.config/git; printf %s "$1" > ~/.config/git/ignore
-[ -e ~/.gitconfig ] || printf %s "$0" > ~/.gitconfig"""
+printf %s "$0" > ~/.config/git/config; : >> ~/.gitconfig"""
+# With these, git takes a stand-in of the same size and time for the unchanged file, and does not try to read it.
+_BY_SIZE_AND_TIME = "[core]\ncheckStat = minimal\ntrustctime = false\n"
 _QUOTING = re.compile(r'["\\]')
 
 
@@ -47,8 +52,7 @@ def launch(
     """The command line and the environment that run the command under the plan."""
     environment = confinement.environment(settings, plan.reach, environment)
     # Git would otherwise trip over what stands in for a hidden file.
-    hidden = [path for path, access in plan.ordered if access == "hide" and path.is_relative_to(plan.folder)]
-    ignored = "".join(re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") + "\n" for path in hidden)
+    hidden = [re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") for path in plan.hidden]
     if plan.reach != "unconfined":
         temporary = temporary_folder(plan)
         environment |= {"HOME": f"{temporary}/.home", "TMPDIR": temporary}
@@ -57,22 +61,37 @@ def launch(
             sys.platform == "linux"
         )
         start = f"{{ {limits or ':'}; {_FURNISH_HOME}; }} 2>/dev/null"
-        command = [command[0], "-c", f'{start}; shift; exec "$@"', _git_config(Path.home()), ignored, *command]
+        config, ignored = _owners_git(Path.home())
+        files = [config + _BY_SIZE_AND_TIME * bool(hidden), "\n".join([ignored, *hidden, ""])]
+        command = [command[0], "-c", f'{start}; shift; exec "$@"', *files, *command]
     return confined(plan, command), environment
 
 
 @cache
-def _git_config(home: Path) -> str:
-    """Of the owner's own, only the name to commit under."""
+def _owners_git(home: Path) -> tuple[str, str]:
+    """A configuration that has, of the owner's own, only the name to commit under; and what they always ignore."""
+    excludes, ignored = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git", "ignore"), ""
     lines = ["[gc]", "auto = 0", "[maintenance]", "auto = false", "[user]"]
     with suppress(OSError, subprocess.SubprocessError):
-        asked = ["git", "config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$"]
+        asked = [
+            "git",
+            "config",
+            "--global",
+            "--includes",
+            "--get-regexp",
+            r"^(user\.(name|email)|core\.excludesfile)$",
+        ]
         for line in subprocess.run(
             asked, capture_output=True, text=True, errors="replace", timeout=10, cwd=home
         ).stdout.splitlines():
             key, _, value = line.removeprefix("user.").partition(" ")
-            lines.append(f'{key} = "{re.sub(_QUOTING, "", value)}"')
-    return "\n".join(lines) + "\n"
+            if key == "core.excludesfile":
+                excludes = home / at_home(value)
+            else:
+                lines.append(f'{key} = "{re.sub(_QUOTING, "", value)}"')
+    with suppress(OSError):
+        ignored = excludes.read_text("utf-8", "replace")[:50_000].replace("\0", "")
+    return "\n".join(lines) + "\n", ignored
 
 
 def temporary_folder(plan: Plan) -> str:
@@ -118,10 +137,26 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
             yield from ("--tmpfs", str(path))
             sealed.append(path)
         else:
-            yield from ("--ro-bind", "/dev/null", str(path))  # devices are off there, so opening it is refused
+            yield from ("--ro-bind", _stand_in(plan, path), str(path))
     for path in (*sealed, *[Path("/")] * (plan.reach != "unconfined")):
         yield from ("--remount-ro", str(path))
     yield from ("--chdir", str(plan.folder))
+
+
+def _stand_in(plan: Plan, path: Path) -> str:
+    """A file that cannot be opened. Git refuses to work beside a tracked one that has become a device."""
+    with suppress(OSError):
+        if plan.reach != "unconfined" and path.is_relative_to(plan.folder) and path.is_file():
+            status = path.stat()
+            file = plan.stand_ins / digest(f"{status.st_size} {status.st_mtime_ns} {status.st_mode}")[:16]
+            if not file.exists():
+                file.parent.mkdir(exist_ok=True)
+                with file.open("wb") as empty:
+                    empty.truncate(status.st_size)
+                os.utime(file, ns=(status.st_mtime_ns, status.st_mtime_ns))
+                file.chmod(status.st_mode & 0o100)
+            return str(file)
+    return "/dev/null"  # devices are off there, so opening it is refused
 
 
 def _bind(option: str, path: Path) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from remit.migrate.converting import SECRET_FILES, Converter, Whose, listed, set
 from remit.migrate.plans import Plan
 from remit.store import front_matter
 from remit.store.files import at_home
+from remit.store.layout import real
 from remit.store.settings import Hooks
 from remit.store.skills import plain
 
@@ -65,7 +66,7 @@ def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
         with convert.trying(file):
             _memory(convert, file, whose if "agent-memory" in file.parts else "owner")
     for file, given in settings.items():
-        _settings(convert, file, given, project or top)
+        _settings(convert, file, given, top, project)
     _servers(convert, state_file, state, project, shared)
     convert.leave(top, _LEFT)
 
@@ -150,32 +151,40 @@ def _permission(rule: str, base: Path) -> str:
     return rule
 
 
-def _settings(convert: Converter, file: Path, settings: dict[str, Any], base: Path) -> None:
+def _settings(convert: Converter, file: Path, settings: dict[str, Any], top: Path, project: Path | None) -> None:
     permissions = table(settings, "permissions")
     for verdict in ("deny", "ask", "allow"):
         for rule in listed(permissions.get(verdict)):
             with convert.trying(f"{file}: {rule}"):
-                convert.rule(file, verdict, _permission(rule, base))
+                convert.rule(file, verdict, _permission(rule, project or top))
     for moment, groups in table(settings, "hooks").items():
         for group in listed(groups):
             for hook in listed(table(group).get("hooks")):
                 with convert.trying(f"{file}: a {moment} hook"):
-                    _hook(convert, file, moment, group, hook)
+                    _hook(convert, file, moment, group, hook, project)
     left = [*(key for key in settings if key not in ("permissions", "hooks", "$schema", "enabledMcpjsonServers"))]
     if left := left + [f"permissions.{key}" for key in permissions if key not in ("deny", "ask", "allow")]:
         convert.plan.skip(f"{file}: {', '.join(left)}", "Remit has no such setting")
 
 
-def _hook(convert: Converter, file: Path, moment: str, group: dict[str, Any], hook: dict[str, Any]) -> None:
+def _hook(
+    convert: Converter, file: Path, moment: str, group: dict[str, Any], hook: dict[str, Any], project: Path | None
+) -> None:
     if moment not in Hooks.model_fields:
         raise UsageError(f"Remit has hooks only for {', '.join(Hooks.model_fields)}")
     if hook.get("type", "command") != "command":
         raise UsageError(f"it is of the type {hook['type']}, and Remit runs only commands")
     command = " ".join([hook["command"], *map(shlex.quote, listed(hook.get("args")))])
-    entry = {"matcher": group.get("matcher"), "command": command, "timeout": hook.get("timeout")}
     cautions = ["it would run for every call that it matches, whatever its `if` says"] * ("if" in hook)
-    if re.search(r"(?<!\S)\.(\.?|claude)/", command):
+    if project:  # or it would run in every folder, and there run whatever script has the same name
+        place = shlex.quote(real(project).as_posix())
+        command = f'test "$CLAUDE_PROJECT_DIR" = {place} || exit 0; cd {place} || exit; {command}'
+        cautions.append("it runs unconfined in the project, where a run can change what it loads")
+    elif re.search(r"(?<!\S)\.(\.?|claude)/", command):
         cautions.append("here it starts in the workspace, so its relative path will need changing")
+    elif not re.search(r"[~/]|CLAUDE_PROJECT_DIR", command):
+        cautions.append('here it starts in the workspace; `cd "$CLAUDE_PROJECT_DIR"` leads to the working folder')
+    entry = {"matcher": group.get("matcher"), "command": command, "timeout": hook.get("timeout")}
     cautions += ["here, a failure of it blocks the call too"] * (moment == "PreToolUse")
     convert.setting(
         file, ("hooks", moment), {k: v for k, v in entry.items() if v}, held=True, caution="; ".join(cautions)
@@ -186,12 +195,13 @@ def _servers(
     convert: Converter, file: Path, state: dict[str, Any], project: Path | None, shared: dict[str, Any]
 ) -> None:
     """A project's servers would here serve every folder, so they are held."""
-    found = [] if project else [(file, table(state, "mcpServers"), False)]
-    found += [(project / ".mcp.json", table(shared, "mcpServers"), True)] if project else []
+    found: list[tuple[object, Any, str | None]]
+    found = [(project / ".mcp.json", shared, str(real(project)))] if project else [(file, state, None)]
     for place, about in table(state, "projects").items():
-        found += [(f"{file}#{place}", table(about, "mcpServers"), True)] if project in (None, Path(place)) else []  # type: ignore[list-item]
-    for source, servers, held in found:
-        for name, server in servers.items():
+        found += [(f"{file}#{place}", about, place)] if project in (None, Path(place)) else []
+    for source, about, home in found:
+        for name, server in table(about, "mcpServers").items():
             with convert.trying(f"{source}: server {name}"):
                 in_seconds = {"timeout": server["timeout"] / 1000} if server.get("timeout") else {}
-                convert.server(source, name, server | in_seconds, held=held)
+                start = {"cwd": home} if "command" in server else {}  # its relative paths are the project's
+                convert.server(source, name, start | server | in_seconds, held=home is not None)

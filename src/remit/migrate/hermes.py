@@ -151,6 +151,8 @@ def _job(convert: Converter, source: str, home: Path, job: dict[str, Any], zone:
     skills = ", ".join(listed(job.get("skills") or job.get("skill")))
     body = f"Use these skills: {skills}.\n\n" * bool(skills) + (job.get("prompt") or "")
     convert.job(source, job.get("name") or job["id"], meta, body, scripts)
+    if (target := job.get("deliver")) not in (None, "", "local"):
+        convert.plan.skip(f"{source}: deliver {target}", "its results go to you, by the channels that Remit has")
     left = [key for key in ("model", "context_from", "enabled_toolsets") if job.get(key)]
     if left := left + ["repeat"] * bool(repeat.get("times") and schedule["kind"] != "once"):
         convert.plan.skip(f"{source}: {', '.join(left)}", "a trigger has no such setting")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.core.record import digest
-from remit.store import exact
+from remit.store import exact, repositories
 from remit.store.files import HASHED_BYTES, stamp, version
 from remit.store.history import History
 from remit.store.layout import CONTROL, STATE, STEERING, STEERING_ANYWHERE, Layout
@@ -61,7 +61,8 @@ def _walk(
     snapshot: Snapshot, layout: Layout, folder: Path, frozen: Collection[str] | None, earlier: Snapshot
 ) -> Iterator[tuple[str, os.stat_result, bool]]:
     """Each file and link, and whether it is guarded."""
-    tops = {top for top in (folder, layout.root) if not {folder, layout.root} & set(top.parents)}
+    bases = {folder, layout.root, repositories.shared_by(folder) or folder}
+    tops = {top for top in bases if bases.isdisjoint(top.parents)}
     pending = [(str(top), False) for top in tops]
     while pending:
         place, inside = pending.pop()

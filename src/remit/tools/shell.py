@@ -1,13 +1,17 @@
 """`shell` and `job`. The engine runs the commands, since it confines and watches them."""
 
+import re
 from typing import Any
 
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store.files import size_text
 from remit.store.text import NotTextError, decode
 
+_COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+
 
 def readable(output: bytes) -> str:
+    output = _COLOURS.sub(b"", output)  # some programs ignore NO_COLOR
     try:
         return decode(output, "output").rstrip()
     except NotTextError:

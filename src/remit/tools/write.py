@@ -4,6 +4,8 @@ import difflib
 import os
 import re
 import stat
+from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 from remit.core.errors import ToolError
@@ -87,7 +89,9 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
     if not (first := pattern.search(text)):
         raise ToolError(f"old is not in {name}.{_nearest(old, tidy(text))}")
     if pattern.search(text, first.start() + 1) and not arguments.get("all"):
-        raise ToolError(f"old is in {name} more than once. Add the lines around it, or set all=true.")
+        starts = (each.start() for each in islice(re.finditer(f"(?={pattern.pattern})", text), 10))
+        lines = ", ".join(dict.fromkeys(str(tidy(text[:at]).count("\n") + 1) for at in starts))
+        raise ToolError(f"old is in {name} more than once (line {lines}). Add the lines around it, or set all=true.")
     usual = line_end(text)
 
     def replacement(match: re.Match[str]) -> str:
@@ -98,9 +102,25 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
 
 
 def _nearest(old: str, text: str) -> str:
-    lines = text[:200_000].split("\n")
-    near = difflib.get_close_matches(max(old.split("\n"), key=len)[:300], [line[:300] for line in lines], n=1)
-    return f" The nearest line is: {near[0]!r}" if near else " Read it again, and copy the text exactly."
+    """The passage that was probably meant, whole, so that the next try needs no read."""
+    lines, wanted = text[:1_000_000].split("\n"), [line.strip()[:300] for line in old.strip("\n").split("\n")[:40]]
+    bare, places = [line.strip()[:300] for line in lines], defaultdict[str, list[int]](list)
+    for at, line in enumerate(bare):
+        places[line].append(at)
+    # Each line that is there votes for where the passage starts; a rare line counts for more.
+    votes = defaultdict[int, float](float)
+    for index, line in enumerate(wanted):
+        for at in places.get(line, ()) if line else ():
+            votes[max(0, at - index)] += len(line) / len(places[line])
+    longest = max(wanted, key=len)
+    if not votes and longest and (near := difflib.get_close_matches(longest, list(places)[:5000], n=1)):
+        votes[max(0, places[near[0]][0] - wanted.index(longest))] = 1
+    if not votes:
+        return " Read it again, and copy the text exactly."
+    start = max(votes, key=votes.__getitem__)
+    span = slice(start, start + len(wanted))
+    spacing = " It differs only in white space." * (bare[span] == wanted)
+    return f"{spacing} The nearest text, from line {start + 1}:\n" + "\n".join(line[:300] for line in lines[span])
 
 
 WRITE = Tool(
