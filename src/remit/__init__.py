@@ -10,6 +10,7 @@ _HOMES = {
     "Delta": "core.live",
     "Event": "core.events",
     "Failure": "core.events",
+    "ModelError": "core.errors",
     "Notice": "core.live",
     "Plugin": "core.plugin",
     "Progress": "core.live",
@@ -17,11 +18,15 @@ _HOMES = {
     "Run": "core.run",
     "ScriptedModel": "models.scripted",
     "Status": "core.events",
+    "Tool": "core.tool",
     "ToolError": "core.errors",
     "Trust": "core.trust",
+    "Update": "api.options",
     "UsageError": "core.errors",
+    "View": "core.view",
     "Workspace": "api.workspace",
     "call": "models.scripted",
+    "events": "core",
     "experiment": "lab.study",
     "tool": "tools.functions",
 }
@@ -31,6 +36,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'remit' has no attribute '{name}'")
+    import_module("remit.core.events")  # the one name that is a module
     return getattr(import_module(f"remit.{_HOMES[name]}"), name)
 
 

@@ -1,4 +1,7 @@
+from remit.api.options import Update as Update
 from remit.api.workspace import Workspace as Workspace
+from remit.core import events as events
+from remit.core.errors import ModelError as ModelError
 from remit.core.errors import RemitError as RemitError
 from remit.core.errors import ToolError as ToolError
 from remit.core.errors import UsageError as UsageError
@@ -10,7 +13,9 @@ from remit.core.live import Notice as Notice
 from remit.core.live import Progress as Progress
 from remit.core.plugin import Plugin as Plugin
 from remit.core.run import Run as Run
+from remit.core.tool import Tool as Tool
 from remit.core.trust import Trust as Trust
+from remit.core.view import View as View
 from remit.engine.approvals import Answer as Answer
 from remit.engine.approvals import Approval as Approval
 from remit.lab.study import experiment as experiment

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from remit.core import events as ev
 from remit.core.errors import ToolError, UsageError
+from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.approvals import Answer
 from remit.engine.arguments import checked
@@ -11,6 +12,19 @@ from remit.engine.drive import Drive
 from remit.engine.recorder import Recorder
 from remit.engine.toolbox import ACCEPT
 from remit.store import settings_file
+
+
+def require_tools(drive: Drive, runs: Sequence[Run], answers: Mapping[str, Answer]) -> None:
+    """Else an approval would be used up on a call that only the program which started the run can make."""
+    asked = (each.asked for run in runs for each in run.questions if each.asked)
+    wanted = [each.tool for each in asked if answers.get(each.id, Answer()).approved and each.tool != ACCEPT.name]
+    if missing := [name for name in wanted if "/" not in name and not drive.toolbox.named(name)]:
+        drives = (each.payload for each in drive.recorder.journal.events(drive.run.id))
+        if any(isinstance(each, ev.Driven) and each.by_program for each in drives):
+            raise UsageError(
+                f'Run {drive.run.id} waits to call "{missing[0]}", a tool that its program supplied. '
+                "Carry on from a program that has it, or reject the call."
+            )
 
 
 def record(drive: Drive, recorders: Sequence[Recorder], answers: Mapping[str, Answer]) -> None:

@@ -118,7 +118,7 @@ def equip(
     core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
     if agent.profile.url:
         unlisted.append(remote_tool(agent, level_of(parts, agent, settings, as_child=True).level))
-    plugin_checks = parts.plugins.checks(settings)
+    plugin_checks = parts.plugins.checks(settings) | dict(parts.checks)
     for name in (e.value.split()[0] for e in (*contract.pre, *contract.post) if e.kind == "plugin"):
         if name not in plugin_checks:
             raise UsageError(f"No plugin has a check {name}. Those set up have: {', '.join(plugin_checks) or 'none'}.")
@@ -133,7 +133,7 @@ def equip(
         grant=grant,
         agent_file=str(agent.path or ""),
         agent_version=agent.hash,
-        by_program=bool(parts.tools or parts.hooks or not isinstance(terms.model or "", str)),
+        by_program=bool(parts.tools or parts.hooks or parts.checks or not isinstance(terms.model or "", str)),
         choice=terms.model if isinstance(terms.model, str) else terms.choice,
         overrides=dict(terms.limits),
     )

@@ -1,19 +1,22 @@
 """What a caller may choose for any run."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypedDict
 
-from remit.core.live import Listener
+from remit.core.events import Event
+from remit.core.live import Delta, Listener, Notice, Progress
 from remit.core.model import Model
 from remit.engine.approvals import Answer, Approval
 
+Update = Event | Delta | Notice | Progress  # what `on` gets
 # One answer for each approval: True approves, False rejects, text rejects with that reason, and an Answer says more.
 Answers = list[bool | str | Answer]
-Approver = Callable[[list[Approval]], Answers | Awaitable[Answers | None] | None]
+_Given = Sequence[bool | str | Answer] | None
+Approver = Callable[[list[Approval]], _Given | Awaitable[_Given]]
 
 
 class Options(TypedDict, total=False):
     model: str | Model | None  # for this run, in place of the workspace's
-    limits: Mapping[str, float]  # any of steps, tokens, usd and minutes
+    limits: Mapping[str, float] | None  # any of steps, tokens, usd and minutes
     on: Listener  # gets every event, streamed text, notice and progress report
     approver: Approver | None  # asked when calls need the owner; without one, or if it returns None, the run waits

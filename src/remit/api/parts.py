@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from remit.api.plugins import Plugins
 from remit.api.records import Records
 from remit.core.live import Listener, ignore
+from remit.core.plugin import PluginCheck
 from remit.core.run import Run
 from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
@@ -68,6 +69,7 @@ class Parts:
         self.records = Records(self.journal, self.leases)
         self.history = History(layout.state / "history")
         self.hooks = hooks
+        self.checks: Mapping[str, PluginCheck] = {}  # the program's own
         self.ledger, self.marks, self.messages = Ledger(self.journal), Marks(self.journal), Messages(self.journal)
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())

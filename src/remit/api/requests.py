@@ -1,5 +1,6 @@
 """Turn what the owner asks for into a contract."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,15 @@ async def drawn(
     terms: Terms,
     previous: str | None,
     agent: str | None,
-    template: str | None,
+    template: str | Mapping[str, Any] | None,
     **clauses: Any,
 ) -> Contract:
     """A conversation stays with its agent until the owner names another."""
     vet_clauses(written := forms.filled(Clauses, clauses))
-    if template:
+    if isinstance(template, Mapping):
+        vet_clauses(keys := forms.filled(Clauses, template))
+        asked = asked.under(keys)
+    elif template:
         found = contracts.named(runtime.layout, template)
         vet_clauses(found.clauses)
         asked = asked.model_copy(update={"intent": found.intent(asked.intent), "origin": (str(found.path), found.hash)})

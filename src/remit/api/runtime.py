@@ -10,6 +10,7 @@ from typing import Any
 from remit.api import answering, tracing
 from remit.api.equipping import Terms, equip, starting_level
 from remit.api.handover import Handover
+from remit.api.home import Home
 from remit.api.owner import owner_only
 from remit.api.parts import Parts
 from remit.context.frame import frame
@@ -52,7 +53,7 @@ class Runtime(Parts):
     ) -> None:
         super().__init__(layout, tools, hooks or {})
         self._commands: dict[str, Commands] = {}  # of the runs that are parked
-        self._users = 0
+        self._users, self.home = 0, Home()
         self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
         self.offer = self._offer
         self.handover = Handover(self, self.leases) if isinstance(self.leases, SharedLeases) else None
@@ -60,14 +61,15 @@ class Runtime(Parts):
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         """Connections stay open until the last user leaves."""
-        self._users += 1
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users:
-                self._stop_parked(*self._commands)
-                await asyncio.gather(self.roster.close(), self.servers.close())
+        with self.home.held(asyncio.get_running_loop()):
+            self._users += 1
+            try:
+                yield
+            finally:
+                self._users -= 1
+                if not self._users:
+                    self._stop_parked(*self._commands)
+                    await asyncio.gather(self.roster.close(), self.servers.close())
 
     def _stop_parked(self, *runs: str) -> None:
         for commands in filter(None, [self._commands.pop(run, None) for run in runs]):
@@ -195,10 +197,10 @@ class Runtime(Parts):
         terms = replace(terms, choice=state.choice, limits={**state.overrides, **terms.limits})
         drive, driven = equip(self, recorder, run, state.contract, terms)
         away = await self._workers_for(state.contract, driven, work)
-        asking = (each for each, _ in descend(self.journal, state.children if answers else ()) if each.questions)
-        answering.record(
-            drive, [recorder, *(self.recorder(state.contract.folder).load(each.id) for each in asking)], answers
-        )
+        asking = [each for each, _ in descend(self.journal, state.children) if each.questions]
+        answering.require_tools(drive, [state, *asking], answers)
+        below = [self.recorder(state.contract.folder).load(each.id) for each in asking if answers]
+        answering.record(drive, [recorder, *below], answers)
         if any(answer.always for answer in answers.values()):  # the new rule counts at once
             drive, driven = equip(self, recorder, run, state.contract, terms)
         return await self.drive(drive, driven, work, away)

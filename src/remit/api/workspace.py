@@ -2,13 +2,14 @@
 
 import asyncio
 import copy
+import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, Unpack, get_args
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 
 from remit.api import forking, requests
 from remit.api.actions import Actions
@@ -33,7 +34,9 @@ from remit.core.errors import UsageError
 from remit.core.events import Briefed, Event, Failure, Status
 from remit.core.live import ignore
 from remit.core.model import Model
+from remit.core.plugin import PluginCheck
 from remit.core.run import Run
+from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.core.trust import Trust
 from remit.engine.approvals import Answer, Approval, pending
@@ -44,6 +47,7 @@ from remit.guard.hooks import Function, Moment
 from remit.memory.tools import by_command
 from remit.store import audit
 from remit.store.layout import Layout
+from remit.tools.annotations import described
 from remit.tools.functions import tool
 
 RESERVED = (
@@ -63,12 +67,25 @@ RESERVED = (
     "accept",
 )
 PathLike = str | os.PathLike[str]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate["Workspace", P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Workspace", P], T]:
+    @functools.wraps(method)
+    def blocking(self: "Workspace", /, *arguments: P.args, **named: P.kwargs) -> T:
+        return self.wait(method(self, *arguments, **named))
+
+    return blocking
 
 
 class Workspace:
     """A folder of Markdown and the agent that lives in it.
 
-    `async with workspace:` keeps connections open between runs. Without it, each run opens and closes its own.
+    `async with workspace:` or `with workspace:` keeps connections open between runs. Without it, each run opens and
+    closes its own. One may be shared between threads.
     """
 
     def __init__(
@@ -79,8 +96,9 @@ class Workspace:
         model: str | Model | None = None,
         tools: Iterable[Tool | Callable[..., Any]] = (),
         hooks: Mapping[Moment, Function | Sequence[Function]] | None = None,
+        checks: Mapping[str, PluginCheck] | None = None,
     ) -> None:
-        """`folder` is where runs work: by default the workspace itself."""
+        """`folder` is where runs work: by default the workspace itself. Contracts name `checks` as `plugin: NAME`."""
         own = [each if isinstance(each, Tool) else tool(each) for each in tools]
         names = [*RESERVED, *(each.name for each in own)]
         if taken := [name for name in names if names.count(name) > 1]:
@@ -89,14 +107,16 @@ class Workspace:
         if unknown := set(hooks or {}) - set(get_args(Moment)):
             raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
         self._runtime = Runtime(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
-        self.path, self.model = layout.root, model
+        self._runtime.checks = dict(checks or {})
+        self.path, self.model = layout.root, _a_model(model)
         self._work_in(Path(folder) if folder else layout.root)
 
     def _layout(self, path: PathLike | None) -> Layout:
         return Layout.select(path)
 
     def _work_in(self, folder: Path) -> None:
-        self._stack = AsyncExitStack()
+        self._opened: list[AbstractAsyncContextManager[None]] = []
+        self._entered: list[ExitStack] = []
         self.folder = self._runtime.layout.working_folder(folder)
         self.oversight = Oversight(self._runtime, self.folder)
         self.library = Library(self._runtime, self.folder)
@@ -105,7 +125,7 @@ class Workspace:
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
         self.triggers = Triggers(self._runtime, self._terms)
         self.evolution = Evolution(self._runtime, self._terms)
-        self.studies = Studies(self._runtime, self._terms)
+        self._studies = Studies(self._runtime, self._terms)
         self.tending = Tending(self._runtime, self.folder, self._terms)
         self.callers = Callers(self._runtime, self._terms)
         self.actions = Actions(self._runtime, self._resume)
@@ -117,11 +137,27 @@ class Workspace:
         return other
 
     async def __aenter__(self) -> Self:
-        await self._stack.enter_async_context(self._runtime.connected())
+        await (connected := self._runtime.connected()).__aenter__()
+        self._opened.append(connected)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._stack.aclose()
+        await self._opened.pop().__aexit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(self._runtime.home.held())
+            self.wait(self.__aenter__())
+            stack.callback(lambda: self.wait(self.__aexit__()))
+            self._entered.append(stack.pop_all())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """The result of any async method, for code that is not async: `workspace.wait(workspace.resume())`."""
+        return self._runtime.home.wait(work)
 
     async def run(
         self,
@@ -132,10 +168,10 @@ class Workspace:
         documents: Mapping[str, str] | None = None,
         critical: bool = False,
         agent: str | None = None,
-        contract: str | None = None,
+        contract: str | Mapping[str, Any] | None = None,
         until: str | Iterable[str] = (),
         checks: Iterable[str | Mapping[str, Any]] = (),
-        schema: Mapping[str, Any] | None = None,
+        schema: Mapping[str, Any] | type[Any] | None = None,
         repairs: int | None = None,
         staged: bool = False,
         protect: str | Iterable[str] = (),
@@ -145,10 +181,10 @@ class Workspace:
     ) -> Run:
         """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
 
-        `agent` and `contract` name files. The run is done only if its answer fits `schema`, the commands of `until`
-        succeed and its `checks` hold. If it is `staged`, its writes land only then. It cannot change the paths of
-        `protect`, which also makes it staged. `untrusted` is like `documents`, for strangers' words. Requests with the
-        same `key` are one run, so a caller that crashed can simply ask again.
+        `agent` names a file, and `contract` names one or has its keys. The run is done only if its answer fits
+        `schema`, the commands of `until` succeed and its `checks` hold. If it is `staged`, its writes land only then.
+        It cannot change the paths of `protect`, which also makes it staged. `untrusted` is like `documents`, for
+        strangers' words. Requests with the same `key` are one run, so a caller that crashed can simply ask again.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
@@ -168,6 +204,10 @@ class Workspace:
             *({"command": each} for each in ([until] if isinstance(until, str) else until)),
             *([checks] if isinstance(checks, str | Mapping) else checks),
         ]
+        if any(map(callable, gates)):
+            raise UsageError('Name a function: Workspace(checks={"NAME": function}), then checks=[{"plugin": "NAME"}].')
+        if not (schema is None or isinstance(schema, Mapping)):
+            schema = described(schema, f"{schema!r:.80} has")[1]
         asked = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical, staged=staged)
         terms = self._terms(options)
         if work := by_command(runtime.keeper, text):
@@ -186,6 +226,8 @@ class Workspace:
                 protect=[protect] if isinstance(protect, str) else list(protect),
             )
             return await self._attended(await runtime.start(drawn, previous, terms, name=name), options)
+
+    run_sync = _blocking(run)
 
     async def _asked_before(self, name: str, options: Options) -> Run | None:
         while self._runtime.leases.held(name):
@@ -208,10 +250,6 @@ class Workspace:
             return await self._attended(
                 await forking.at_step(runtime, runtime.records.id_of(source), at, text, terms), options
             )
-
-    def run_sync(self, text: str, **arguments: Any) -> Run:
-        """`run`, for a program that has no event loop."""
-        return asyncio.run(self.run(text, **arguments))
 
     async def resume(self, run: str | Run | None = None, **options: Unpack[Options]) -> Run:
         """Carry on with a run that was interrupted, stopped, halted or failed; by default the latest."""
@@ -314,7 +352,9 @@ class Workspace:
     def _terms(self, options: Options) -> Terms:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        return Terms(options.get("model") or self.model, options.get("limits", {}), options.get("on") or ignore)
+        if inspect.iscoroutinefunction(on := options.get("on") or ignore):
+            raise UsageError("`on` must be a plain function. To get updates in async code, pass a queue's put_nowait.")
+        return Terms(_a_model(options.get("model")) or self.model, options.get("limits") or {}, on)
 
     async def _resume(self, run: str, answers: dict[str, Answer], options: Options) -> Run:
         async with self._runtime.connected():
@@ -327,10 +367,10 @@ class Workspace:
             and run.status is Status.WAITING
             and (asked := pending(self._runtime.journal, run.id))
         ):
-            given = approver(asked)
+            given = await in_thread(functools.partial(approver, asked))  # it may block, as `input` does
             if (given := await given if inspect.isawaitable(given) else given) is None:
                 break
-            if not isinstance(given, list) or len(given) != len(asked):
+            if not isinstance(given, list | tuple) or len(given) != len(asked):
                 raise UsageError("An approver returns a list with one answer for each approval, or None.")
             answers = {question.id: _answer(each) for question, each in zip(asked, given, strict=True)}
             run = await self._runtime.resume(run.id, self._terms(options), answers)
@@ -339,5 +379,13 @@ class Workspace:
         return run
 
 
+def _a_model(model: str | Model | None) -> str | Model | None:
+    if not (model is None or isinstance(model, str) or hasattr(model, "reply")):
+        raise UsageError("A model is a name or a ScriptedModel. For fallbacks, set `model` to a list in remit.toml.")
+    return model
+
+
 def _answer(given: bool | str | Answer) -> Answer:
+    if not isinstance(given, bool | str | Answer):
+        raise UsageError(f"An approver's answer is True, False, a reason or an Answer, and not {given!r:.80}.")
     return given if isinstance(given, Answer) else Answer(given is True, given if isinstance(given, str) else "")

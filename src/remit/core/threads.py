@@ -20,6 +20,8 @@ def start(work: Callable[[], T]) -> Future[T]:
             future.set_result(work())
         except SystemExit as error:  # in someone's function; asyncio would end the process for it
             future.set_exception(RuntimeError(f"it called sys.exit({error.code!r})"))
+        except StopIteration:  # asyncio cannot pass it on, and would wait for ever
+            future.set_exception(RuntimeError("it raised StopIteration"))
         except BaseException as error:
             future.set_exception(error)
 

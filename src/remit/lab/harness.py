@@ -71,7 +71,7 @@ async def _arm(setup: Setup, arm: _Arm, library: list[Tool], rig: Rig) -> list[S
             labels = {"quote": "comes" if order in rates else "stalls"}
             said = [step.reply.text + " ".join(as_text(each.arguments) for each in step.reply.calls) for step in steps]
             alike = [{}, *({"similarity": measures.similarity(*pair)} for pair in pairwise(said))]
-            model = arena.studies.settings.search.model
+            model = arena._studies.settings.search.model
             turns = (
                 Sample(
                     labels={**labels, "turn": place + 1},

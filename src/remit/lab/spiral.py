@@ -47,7 +47,7 @@ def _request(dice: Random) -> str:
 
 
 def _samples(arena: Arena, request: str, turns: Sequence[Run], paid: Sequence[Run], stopped: str) -> list[Sample]:
-    texts, model = [each.last_words for each in turns], arena.studies.settings.search.model
+    texts, model = [each.last_words for each in turns], arena._studies.settings.search.model
     alike = [measures.similarity(*pair) for pair in pairwise(texts)]
     relevant = [measures.relevance(text, request, model) for text in texts]
     whole: Values = {

@@ -51,7 +51,7 @@ def _cast(workspace: Workspace, experiment: Experiment, choice: str | Model | No
             raise UsageError(f'{experiment.name} has no script "{part}". It has: {", ".join(experiment.scripts)}.')
         model = ScriptedModel(script, name=f"{SCRIPTED}:{part}", keeps_views=False)
         return _Cast(Player(name=model.name, kind="scripted"), model, paid=False)
-    found = workspace.studies.model(choice)
+    found = workspace._studies.model(choice)
     scripted = isinstance(choice, ScriptedModel) or found.name.startswith(f"{SCRIPTED}:")
     return _Cast(Player(name=found.name, kind="scripted" if scripted else "real"), found)
 
@@ -126,7 +126,7 @@ async def experiment(
 
     If a cap or an outage stops it, the findings say so, and the same call goes on from there.
     """
-    design, studies, source = catalogue.named(name), workspace.studies, at_home(data).resolve() if data else None
+    design, studies, source = catalogue.named(name), workspace._studies, at_home(data).resolve() if data else None
     size, seeds = design.size if size is None else size, list(dict.fromkeys(seeds))
     _vetted(design, size, seeds, source, adapted=bool(command or judge))
     wanted = {label: [str(each) for each in values] for label, values in (only or {}).items()}

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from remit.core.model import Reply, Usage
 from remit.core.view import Call, View, estimate_tokens
 from remit.store.text import read_text
 
-Line = str | Call | Sequence[str | Call] | Exception
+Line = str | Mapping[str, Any] | Call | Sequence[str | Call] | Exception
 Script = Callable[[View], Line | Awaitable[Line]]
 
 
@@ -24,7 +24,7 @@ def call(name: str, /, **arguments: Any) -> Call:
 class ScriptedModel:
     """Plays a list of replies, or asks a function of the view for each.
 
-    A reply is text, a `call(...)`, a list of those for one step, or an exception to raise.
+    A reply is text, a `call(...)`, a list of those for one step, a dictionary to say as JSON, or an exception to raise.
     Every view that it was sent is kept in `views`.
     """
 
@@ -42,7 +42,7 @@ class ScriptedModel:
         if callable(script):
             self._script = script
         else:
-            lines = iter(script)
+            lines = iter([script] if isinstance(script, str) else script)
             self._script = lambda view: next(lines, ModelError("The script has no more replies."))
 
     @classmethod
@@ -80,7 +80,10 @@ class ScriptedModel:
         line = await line if inspect.isawaitable(line) else line
         if isinstance(line, Exception):
             raise line
-        parts = [line] if isinstance(line, str | Call) else line
+        line = json.dumps(dict(line)) if isinstance(line, Mapping) else line
+        parts = line if isinstance(line, list | tuple) else [line]
+        if strange := [part for part in parts if not isinstance(part, str | Call)]:
+            raise ModelError(f"The script gave {strange[0]!r:.80}, which is neither text nor a call.")
         text = "".join(part for part in parts if isinstance(part, str))
         calls = tuple(part for part in parts if isinstance(part, Call))
         if text:

@@ -1,13 +1,17 @@
 """Where a workspace's journal is: in a file of its own, or on PostgreSQL."""
 
+import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
-from remit.core.errors import UsageError
+import apsw
+
+from remit.core.errors import StorageError, UsageError
 from remit.store import references, settings_file
-from remit.store.database import connect, explained
+from remit.store.database import MOVED, connect, explained
 from remit.store.journal_schema import migrate
 from remit.store.layout import AWAY
 from remit.store.locks import ProcessLock
@@ -38,14 +42,41 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
+class _Loan:
+    """Of a connection, to a thread for as long as that lives."""
+
+    def __init__(self, idle: list[apsw.Connection], database: apsw.Connection) -> None:
+        self.database = database
+        weakref.finalize(self, idle.append, database).atexit = False
+
+
 class Sqlite:
+    """Each thread has a connection to itself, so that none reads or writes inside another's transaction."""
+
     def __init__(self, path: Path) -> None:
         # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
         self._path, self._lock = path, ProcessLock(path.with_name("journal.lock"))
+        self._thread, self._all, self._idle = threading.local(), list[apsw.Connection](), list[apsw.Connection]()
         with self.locked():
-            self._database = connect(path)
-            self._database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
             migrate(self._database)
+
+    @property
+    def _database(self) -> apsw.Connection:
+        loan: _Loan | None = getattr(self._thread, "loan", None)
+        if not loan:
+            try:
+                database = self._idle.pop()
+            except IndexError:
+                database = self._connect()
+            loan = self._thread.loan = _Loan(self._idle, database)
+        return loan.database
+
+    def _connect(self) -> apsw.Connection:
+        if self._all and not self._path.exists():
+            raise StorageError(MOVED)
+        self._all.append(database := connect(self._path))
+        database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
+        return database
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
         with explained(self._path):
@@ -80,7 +111,8 @@ class Sqlite:
             self._database.pragma("wal_checkpoint", "truncate")  # the log holds earlier copies of pages
 
     def close(self) -> None:
-        self._database.close()
+        for database in self._all:
+            database.close()
 
 
 def paged(backend: Backend, table: str, columns: str, keys: int = 1) -> Iterator[Any]:
