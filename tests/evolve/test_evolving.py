@@ -165,7 +165,7 @@ async def test_a_skill_that_is_a_link_evolves(root, scripted, tmp_path):
 def test_the_command_line_shows_the_steps_and_the_verdict(root, cli):
     lesson(root)
     cli.script(("write", {"path": "skills/new.md", "content": "New."}), "Proposed.")
-    assert "the file is unchanged" in cli("run", "Write a skill").err
+    assert "Nothing changes until it is accepted" in cli("run", "Write a skill").err
     cli.script("red")
     result = cli("evolve", "colour", "--proposer", "examples", "--epochs", "1")
     assert result.status == 0 and "no edit did better" in result.out and "Epoch 1, step 1: " in result.err

@@ -24,6 +24,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Usage
 from remit.core.run import Run
+from remit.engine.patches import Proposal
 from remit.models.endpoints import resolve
 from remit.models.roster import names_for
 from remit.store import settings_file
@@ -122,21 +123,27 @@ class Chat:
         elif run.status is Status.WAITING:
             say("It waits. /resume asks again, and a new message withdraws the call.", "yellow")
         else:
-            display.finish(run, "/resume")
-            await self._confirm_triggers(run)
+            triggers = self._proposed_triggers(run)
+            display.finish(run, "/resume", asked_next=[proposal.id for proposal, _ in triggers])
+            for proposal, diff in triggers:
+                await self._confirm(proposal, diff)
 
-    async def _confirm_triggers(self, run: Run) -> None:
+    def _proposed_triggers(self, run: Run) -> list[tuple[Proposal, str]]:
+        return [
+            (proposal, diff)
+            for proposal, diff in map(self._workspace.oversight.patch, run.patches)
+            if proposal.status == "pending" and Path(proposal.patch.target).parent == self._workspace.path / "triggers"
+        ]
+
+    async def _confirm(self, proposal: Proposal, diff: str) -> None:
         """A reminder that waits in a list would not remind."""
-        workspace = self._workspace
-        for proposal, diff in map(workspace.oversight.patch, run.patches):
-            if proposal.status == "pending" and Path(proposal.patch.target).parent == workspace.path / "triggers":
-                asking.print_preview(diff, stderr=True)
-                if await asking.agrees(f"{one_line(proposal.patch.hypothesis, 200)}\nSet it? [y]es or [n]o: "):
-                    workspace.oversight.accept(proposal.id)
-                    unserved = " It fires only while `remit serve` runs, and that is not running." * (
-                        not workspace.triggers.served
-                    )
-                    say(f"It is set.{unserved}", "yellow" if unserved else "dim")
+        asking.print_preview(diff, stderr=True)
+        if not await asking.agrees(f"{one_line(proposal.patch.hypothesis, 200)}\nSet it? [y]es or [n]o: "):
+            return say(f"It is not set. `remit patches accept {proposal.id}` would set it.", "dim")
+        self._workspace.oversight.accept(proposal.id)
+        if self._workspace.triggers.served:
+            return say("It is set.", "dim")
+        return say("It is set. It fires only while `remit serve` runs, and that is not running.", "yellow")
 
     async def _notices(self, argument: str) -> None:
         """Show the briefs, reminders and warnings that came while you were away."""

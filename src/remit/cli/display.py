@@ -1,5 +1,8 @@
 """Draw a run as it goes: the answer on standard output, everything else on standard error."""
 
+import os
+from collections.abc import Collection
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -99,7 +102,7 @@ class Display:
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
             case ev.Proposed() if not payload.automatic and self._running:
-                self.note(f"{start}That became patch {payload.id}; the file is unchanged.")
+                self.note(f"{start}That became patch {payload.id}. Nothing changes until it is accepted.")
             case ev.Began() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
                 self._busy(self._doing())
@@ -117,6 +120,8 @@ class Display:
                 self._marked(run, "ok" if payload.passed else "error", f"check: {one_line(payload.check, 70)}{why}")
             case ev.Remembered() if payload.outcome in ("unverified", "disputed") and payload.note:
                 self.note(f"{start}That is {payload.outcome}. To decide: `remit memory why {payload.id}`", "yellow")
+            case ev.Remembered() if payload.outcome == "superseding" and self._running:
+                self.note(f"{start}That replaces what was remembered before: `remit memory history {payload.id}`")
             case ev.Routed() if payload.route != "direct":
                 self.note(f"{start}{wording.route_line(payload)}")
             case ev.Concluded() if not start:
@@ -206,8 +211,8 @@ class Display:
             self._live.stop()
         self._live = None
 
-    def finish(self, run: Run, resume: str | None) -> int:
-        """Show how the run stands, and return the exit status."""
+    def finish(self, run: Run, resume: str | None, *, asked_next: Collection[str] = ()) -> int:
+        """Show how the run stands, and return the exit status. `asked_next` are patches that the caller asks about."""
         self.rest()
         if self._json:
             print_json(shapes.run(run))
@@ -215,12 +220,13 @@ class Display:
             (say if run.contract.output_schema else print_answer)(run.answer)
         if run.answer and (cited := [each for each in run.sources if not each.startswith("run ") or each in run.given]):
             more = f" and {len(cited) - MOST_SOURCES} more" * (len(cited) > MOST_SOURCES)
-            self.note(f"Sources: {', '.join(cited[:MOST_SOURCES])}{more}")
+            self.note(f"Sources: {', '.join(map(_from_home, cited[:MOST_SOURCES]))}{more}")
         if run.reason and run.status is not Status.WAITING and run.failure is not Failure.CANCELLED:
             self.note(run.reason, "red" if run.status is Status.FAILED else "yellow")
         if run.staged and run.status in (Status.FAILED, Status.HALTED):
             self.note(f"Its writes are still staged. To take them as they are: `remit land {run.id}`")
-        for patch in () if run.contract.chore else run.patches:  # a chore says itself what became of them
+        left = [each for each in run.patches if each not in asked_next]
+        for patch in () if run.contract.chore else left:  # a chore says itself what became of them
             self.note(
                 f"It proposed a change: `remit patches show {patch}`, then `remit patches accept {patch}`",
                 "yellow",
@@ -238,6 +244,11 @@ def print_answer(text: str) -> None:
         out.print(rendered(text))
     else:
         print_plain(safe(text))
+
+
+def _from_home(source: str) -> str:
+    home = f"{Path.home()}{os.sep}"
+    return f"~{os.sep}{source.removeprefix(home)}" if source.startswith(home) else source
 
 
 def _next_move(run: Run, resume: str) -> str | None:
