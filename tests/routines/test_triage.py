@@ -16,12 +16,12 @@ BAD = [
 
 
 async def test_no_mail_can_stop_the_triage(scripted, post):
-    post.arrives(*BAD, letter("The good one"))
+    post.arrives(*BAD, letter("The good one?"))
     async with Clockwork(
         workspace := scripted(lambda view: VERDICT, settings=post.settings), "2020-01-01T00:00Z"
     ) as clock:
         assert (await workspace.triggers.run("inbox-triage")).outcome == "done"
-        assert "Anna Berg (anna@client.example): The good one. It informs." in clock.told()[0]
+        assert "Anna Berg (anna@client.example): The good one? It informs." in clock.told()[0]
 
 
 async def test_under_a_tight_budget_each_mail_is_still_sorted_once(root, scripted, post):

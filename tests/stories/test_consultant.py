@@ -52,7 +52,7 @@ def test_a_month_of_briefs_mail_reminders_corrections_and_a_skill_that_improves(
     assert (seen["clearing"]["refused"], "Nordlicht steering" in briefs["30 07:00"]) == (["calendar_delete"], True)
 
     assert answers["contract"] == "contract ends on 30 June 2027"
-    assert sum("Nordlicht.md" in each for each in seen["contract"]["sources"]) == 1  # not its copy too
+    assert [each for each in seen["contract"]["sources"] if "Nordlicht" in each] == ["Clients/Nordlicht.md:8"]
     assert answers["memory of February"] == "cut the survey to twelve questions"
     assert (answers["first rate"], answers["second rate"]) == ("day rate is 900", "day rate is 1050")
     assert re.search(r"2027-03-01 +2027-03-09 +superseded .* 900 euros", seen["rate history"].out)

@@ -1,6 +1,7 @@
 """Choose the paragraphs and turns that go with a request, and say where each is from and how old it is."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -38,10 +39,12 @@ def passages(
 
 
 def _once(hits: Iterable[Hit]) -> list[Hit]:
-    """In a folder that has been ingested, a paragraph is found both there and in its copy."""
+    """In a folder that has been ingested, a paragraph is found there and in its copy. The original is kept."""
     found: dict[tuple[str, str], Hit] = {}
     for hit in hits:
-        found.setdefault((Path(hit.item.path).name, hit.item.body), hit)
+        best = found.setdefault(key := (Path(hit.item.path).name, hit.item.body), hit)
+        if (best.item.kind, hit.item.kind) == ("note", "file"):
+            found[key] = replace(hit, score=best.score)
     return list(found.values())
 
 

@@ -70,14 +70,17 @@ async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
             rest += 1
             continue
         drafted = await _drafted(drive, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
-        said = f". {inline(verdict['summary'], 300).rstrip('.')}." if verdict["summary"].strip() else "."
+        parts = filter(None, (inline(letter.subject, 100), inline(verdict["summary"], 300)))
+        said = " ".join(dict.fromkeys(map(_sentence, parts)))  # a small model gives the subject as its summary
         who = ", ".join(f"{name} ({address})" if name else address for name, address in letter.people("from"))
-        sorted_[verdict["needs"]].append(
-            Line(f"{inline(who or 'Nobody', 80)}: {inline(letter.subject, 100)}{said}{drafted}")
-        )
+        sorted_[verdict["needs"]].append(Line(f"{inline(who or 'Nobody', 80)}: {said}{drafted}"))
     lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
     lines += ["", f"{rest} more {'needs' if rest == 1 else 'need'} nothing from you."] * bool(lines and rest)
     drive.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
 
 
 async def _verdict(drive: Drive, mail: Mail, letter: "Letter", wish: str) -> dict[str, Any]:
