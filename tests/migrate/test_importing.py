@@ -283,6 +283,7 @@ hooks:
             "name": "disk",
             "script": "d.sh",
             "no_agent": True,
+            "deliver": "telegram",
             "schedule": {"kind": "cron", "expr": "0 9 * * 1"},
         },
         {
@@ -323,6 +324,7 @@ async def test_hermes_is_converted_and_its_hook_still_blocks(bring, hermes, root
     )
     assert sorted(path.name for path in (root / "skills").iterdir()) == ["disk", "rss"] and plan["why"]("pre_llm_call")
     assert workspace._runtime.settings.model == ("openrouter:big",) and "as often" in plan["why"]("#c")
+    assert "go to you" in plan["why"]("deliver telegram")
     await workspace.triggers.run("disk")
     assert "80%" in workspace.oversight.notices()[0].message.text
     cli("held", "accept", "hooks")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core import events as ev
 from remit.core.errors import ToolError
+from remit.core.live import Notice
 from remit.core.policy import Action
 from remit.core.threads import in_thread
 from remit.core.tool import Output
@@ -61,6 +62,13 @@ class Commands:
         self._watching: Watch | None = None
         self._background: dict[int, Running] = {}
         self._mirror: Mirror | None = None
+        self._told: set[str] = set()
+
+    def _tell(self, text: str) -> None:
+        """To the owner, once in a run."""
+        if text not in self._told:
+            self._told.add(text)
+            self.drive.listener(Notice(text))
 
     @property
     def sandboxed(self) -> bool:
@@ -97,6 +105,11 @@ class Commands:
             self.catch_up()
         else:
             await in_thread(watch.look)
+        if self.sandboxed and not watch.base.complete:
+            self._tell(
+                f"This folder has over {watch.limits[0]:,} files or {watch.limits[1] // 10**6:,} MB, so commands ask. "
+                "`undo_files` and `undo_mb` under [sandbox] in remit.toml raise that."
+            )
         return Exposure(drive, watch.base).facts(action)
 
     async def run_staged(self, call: str, action: Action) -> tuple[Output, list[ev.Staged]]:
@@ -204,6 +217,11 @@ class Commands:
         notes, running.notes = [f"[{note}]" for note in running.notes[:10]], []
         if running.plan and running.plan.reach == "sandbox":
             notes += walls.explain(self.drive.layout, running.plan, running.hidden, text)
+            if low := walls.met(running.plan, running.hidden, text):
+                self._tell(
+                    f"Commands cannot open {low[0]}, since a less trusted run wrote to it. "
+                    "Read what `remit trust` lists, then: `remit trust confirm .`"
+                )
         text = "\n".join(filter(None, [text, *notes, ending])) or "[no output]"
         return Output(
             text, ok=not (done and ending), trust=running.trust, sources=(running.source,) if running.source else ()

@@ -46,6 +46,8 @@ class Watch:
             with suppress(OSError, ValueError, TypeError):
                 self.base = Snapshot(**json.loads(self._cache.read_bytes()))
         self.base = self._take(None)
+        if not self.base.complete and snapshot.shed_builds(self.base, self._folder):
+            self.base = self._take(None)
         self._frozen = frozenset(self.base.guarded)
 
     def remember(self) -> None:

@@ -19,6 +19,7 @@ from remit.guard.confinement import Plan
 from remit.store.files import at_home
 from remit.store.layout import real
 from remit.store.settings import Sandbox
+from remit.store.snapshot import is_cache
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Not all of /etc, which holds passwords and keys.
@@ -135,7 +136,7 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
             yield from _bind("--ro-bind-try", path)
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
-            sealed.append(path)
+            sealed += [] if is_cache(path) else [path]  # a program that cannot write its cache complains
         else:
             yield from ("--ro-bind", _stand_in(plan, path), str(path))
     for path in (*sealed, *[Path("/")] * (plan.reach != "unconfined")):

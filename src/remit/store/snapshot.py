@@ -18,6 +18,7 @@ _REBUILDABLE = frozenset(
     {"node_modules", ".venv", "__pycache__", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _REBUILDABLE_WITH = {"venv": "bin/activate", "env": "bin/activate", "target": "CACHEDIR.TAG"}
+_BUILT = frozenset({"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"})
 _GIT_CONTROL = frozenset({"config", "config.worktree", "commondir", "hooks"})
 Entry = tuple[str, str, int]  # stamp, version and mode
 
@@ -63,7 +64,7 @@ def _walk(
     """Each file and link, and whether it is guarded."""
     bases = {folder, layout.root, repositories.shared_by(folder) or folder}
     tops = {top for top in bases if bases.isdisjoint(top.parents)}
-    pending = [(str(top), False) for top in tops]
+    pending, shed = [(str(top), False) for top in tops], set(earlier.rebuildable)
     while pending:
         place, inside = pending.pop()
         try:
@@ -84,7 +85,7 @@ def _walk(
             elif (
                 not guarded
                 and path not in earlier.folders
-                and _is_rebuildable(entry)
+                and (path in shed or _is_rebuildable(entry))
                 and Path(path) not in (folder, layout.root)
             ):
                 snapshot.rebuildable.append(path)
@@ -111,6 +112,29 @@ def _entries(place: str) -> list[os.DirEntry[str]]:
 def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
     sign = _REBUILDABLE_WITH.get(entry.name)
     return entry.name in _REBUILDABLE or bool(sign and os.path.exists(Path(entry.path, sign)))  # noqa: PTH110
+
+
+def is_cache(path: Path) -> bool:
+    return path.name in _REBUILDABLE and "cache" in path.name
+
+
+def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
+    """Have later snapshots leave out the build output that git ignores. Returns whether there was any."""
+    built = [name for name in snapshot.folders if os.path.basename(name) in _BUILT and _is_ignored(Path(name), folder)]  # noqa: PTH119
+    for name in built:
+        del snapshot.folders[name]
+    snapshot.rebuildable += built
+    return bool(built)
+
+
+def _is_ignored(path: Path, folder: Path) -> bool:
+    for above in (each for each in path.parents if each.is_relative_to(folder)):
+        spellings = {path.name, f"**/{path.name}", (inner := path.relative_to(above).as_posix()), f"/{inner}"}
+        with suppress(OSError):
+            lines = exact.read(above / ".gitignore").decode(errors="replace").splitlines()
+            if not spellings.isdisjoint(line.strip().removesuffix("/") for line in lines):
+                return True
+    return False
 
 
 def take(
