@@ -31,7 +31,8 @@ def server(tmp_path):
     import radicale
 
     settings = radicale.config.load()
-    settings.update({"storage": {"filesystem_folder": str(tmp_path / "dav")}, "auth": {"type": "none"}}, "test")
+    storage = {"filesystem_folder": str(tmp_path / "dav")}
+    settings.update({"storage": storage, "auth": {"type": "none", "delay": "0"}}, "test")
     real, refusals = radicale.Application(settings), {}
 
     def application(request, respond):
