@@ -100,12 +100,15 @@ class Parts:
     def own_tools(self, settings: Settings, wanted: Collection[str] = ()) -> tuple[list[Tool], list[Tool]]:
         """Those that are listed in every request, and those that are reached through `use`.
 
-        A personal tool is listed for an agent that names it among the `wanted`.
+        A personal or web tool is listed for an agent that names it among the `wanted`.
         """
-        personal = self.personal_tools(settings)
-        listed = [tool for tool in personal if tool.name in wanted]
-        ours = [FETCH, SCRIPT, GRAPH, *([web_search_tool(settings.web)] if settings.web.search else [])]
-        ours += [*(tool for tool in personal if tool.name not in wanted), *self.plugins.tools(settings)]
+        named = [
+            FETCH,
+            *([web_search_tool(settings.web)] if settings.web.search else []),
+            *self.personal_tools(settings),
+        ]
+        listed = [tool for tool in named if tool.name in wanted]
+        ours = [SCRIPT, GRAPH, *(tool for tool in named if tool.name not in wanted), *self.plugins.tools(settings)]
         if len(self.tools) <= self.most_listed:
             return [*listed, *self.tools], ours
         return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]

@@ -16,7 +16,7 @@ from remit.guard import actions
 from remit.store import agents, forms
 from remit.store.layout import Layout, real
 from remit.store.skill_folders import discover
-from remit.teams.drafts import CHECKS, NAMES, SLUG, TEAM
+from remit.teams.drafts import SLUG, SOME_CHECKS, SOME_NAMES, TEAM
 from remit.triggers import files as triggers
 
 _TEXT = {"type": "string", "minLength": 1}
@@ -27,12 +27,14 @@ def _some(item: dict[str, Any]) -> dict[str, Any]:
     return {"type": "array", "maxItems": 6, "items": item}
 
 
-_CASES = _some(parameters({"input": _TEXT}, {"expected": "string", "checks": CHECKS})) | {"minItems": 1}
+_CASES = _some(parameters({"input": _TEXT}, {"expected": "string", "checks": SOME_CHECKS})) | {"minItems": 1}
 _WHEN = {"schedule": {"type": "string", "description": "A cron line."}, "every": "string", "watch": "string"}
 DESIGN = parameters(
     {
         "skills": _some(parameters(_TITLED | {"text": _TEXT, "cases": _CASES})),
-        "agents": _some(parameters(_TITLED | {"text": _TEXT, "tools": NAMES}, {"skills": NAMES, "cases": _CASES})),
+        "agents": _some(
+            parameters(_TITLED | {"text": _TEXT, "tools": SOME_NAMES}, {"skills": SOME_NAMES, "cases": _CASES})
+        ),
         "triggers": _some(parameters(_TITLED | {"text": _TEXT}, _WHEN | {"agent": "string"})),
     },
     {"team": TEAM},

@@ -48,13 +48,15 @@ def files(layout: Layout, folder: Path) -> dict[str, Path]:
 def named(layout: Layout, folder: Path, name: str) -> Agent:
     if first := next((path for each, path in _walk(layout, folder) if each == name), None):
         return load(layout, Path(first))
-    known = files(layout, folder)
+    known, open_to_work = files(layout, folder), []
     for path in known.values():  # Claude Code goes by the name inside the file
         with suppress(UsageError):
             if name in (plain(artifacts.load(layout, path, "agent").meta.get("name")), path.stem.capitalize()):
                 return load(layout, path)
+            if (agent := load(layout, path)).profile.routable and agent.trust >= Trust.MEDIUM:
+                open_to_work.append(agent.name)
     near = difflib.get_close_matches(name, known, n=1)
-    advice = f'Did you mean "{near[0]}"?' if near else "`remit agents` lists them."
+    advice = f'Did you mean "{near[0]}"?' if near else f"Among them are {', '.join(open_to_work[:20])}."
     raise UsageError(f'There is no agent or team "{name[:80]}". {advice}')
 
 

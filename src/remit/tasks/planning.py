@@ -33,7 +33,8 @@ _KINDS = {
     "schema": "object",
     "plugin": "string",
 }
-_CHECKS = {"type": "array", "minItems": 1, "items": {"anyOf": [parameters({k: v}) for k, v in _KINDS.items()]}}
+_CHECK = {"anyOf": [parameters({kind: value}) for kind, value in _KINDS.items()]}
+_CHECKS = {"type": "array", "minItems": 1, "maxItems": 8, "items": _CHECK}
 SKILL = parameters(
     {"name": drafts.SLUG, "description": {"type": "string", "minLength": 10, "maxLength": 1000}, "steps": "string"}
 )
@@ -42,7 +43,7 @@ SKILL = parameters(
 def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so_far: Sequence[Piece]) -> Contract:
     task = parameters(
         {"name": drafts.SLUG, "task": {"type": "string", "minLength": 1}, "checks": _CHECKS},
-        {"needs": drafts.NAMES, "agent": "string"},
+        {"needs": drafts.NAMES | {"maxItems": most}, "agent": "string"},
     )
     schema = parameters({"tasks": {"type": "array", "minItems": 1, "maxItems": most, "items": task}})
     intent = prompt(layout, "plan", goal=goal, most=most, agents=drafts.roster(layout, folder))

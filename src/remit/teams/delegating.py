@@ -37,21 +37,26 @@ def _about(kind: str | dict[str, Any], description: str) -> dict[str, Any]:
 
 
 _MORE = {
+    "agent": _about(
+        "string", f'Also a team, "{AUTO}" to have one chosen, or "{NEW_TEAM}". find with kind="agent" searches them.'
+    ),
+    "inputs": _about(drafts.NAMES, 'Paths of files, or names that start "output:".'),
     "type": _about(
         {"enum": list(Act)},
-        "QUERY only reads. ASSERT checks the task as a claim. COMMIT lands the held writes of `run`. "
-        "REVOKE disowns `run`. REPORT_FAILURE ends your own work, with the task as the reason.",
+        "QUERY only reads. ASSERT checks the task as a claim. COMMIT applies the writes of `run`, which had hold. "
+        "REVOKE marks what `run` returned and wrote as not to be trusted. "
+        "REPORT_FAILURE ends your own work, with the task as the reason.",
     ),
     "contract": _about("string", "The name of one in contracts/."),
-    "pre": {"type": "array", "items": {"type": "object"}},
-    "tools": drafts.NAMES,
+    "pre": _about(drafts.CHECKS, "Checks that must hold before it starts."),
+    "tools": _about(drafts.NAMES, "Those that it may call."),
     "paths": _about(drafts.NAMES, "Where it may write."),
     "protect": _about(drafts.NAMES, "Where it may not."),
-    "reads": drafts.NAMES,
-    "hosts": drafts.NAMES,
-    "budget": _about("object", "Calls, by tool."),
+    "reads": _about(drafts.NAMES, "Where it may read. It then has no shell."),
+    "hosts": _about(drafts.NAMES, "Those that it may fetch from."),
+    "budget": _about("object", "The most calls of each tool."),
     "limits": _about("object", "Any of steps, tokens, usd and minutes."),
-    "trust": {"enum": ["UNTRUSTED", "LOW", "MEDIUM"]},
+    "trust": _about({"enum": ["UNTRUSTED", "LOW", "MEDIUM"]}, "Below MEDIUM, more of its calls need approval."),
     "inherit": {
         "description": '"summary" or "all" of your work, a fork.md, or [{"run": id, "parts": ["result", "steps 2-4"]}].'
     },
@@ -59,9 +64,9 @@ _MORE = {
         {"type": "integer", "minimum": 1, "maximum": 10}, "Rival tries. The checks, or else a selector, choose one."
     ),
     "with": _about("string", "A second agent. A mediator settles a contract between the two first."),
-    "by_reference": _about("boolean", "Get handles in place of text, to pass on unread."),
-    "hold": _about("boolean", "Keep its writes staged until you COMMIT."),
-    "run": "string",
+    "by_reference": _about("boolean", 'Get "output:" names in place of text, to pass on unread.'),
+    "hold": _about("boolean", "Keep its writes back until you COMMIT."),
+    "run": _about("string", "For COMMIT and REVOKE: the id in an earlier result."),
 }
 
 
@@ -156,9 +161,9 @@ async def _delegate(given: dict[str, Any], scope: Scope) -> Output:
 
 DELEGATE = Tool(
     "delegate",
-    "Hand a self-contained task to a child, for much reading or parallel work. It sees only the task and the "
-    "inputs (paths), and its writes land if its checks pass. agent: reader, researcher, writer, coder or reviewer. "
-    'use("delegate") shows more.',
+    "Hand a self-contained task to another agent, for much reading or parallel work. It sees only the task and the "
+    "inputs (files), and its writes are kept if its checks pass. agent: worker (the default), reader, researcher, "
+    'writer, coder or reviewer. use("delegate") shows more.',
     parameters({"task": "string"}, _LISTED | _MORE),
     Effect.DELEGATE,
     _delegate,

@@ -19,15 +19,17 @@ NAMES = {"type": "array", "items": {"type": "string"}}
 CHECKS = {
     "type": "array",
     "items": {"type": "object"},
-    "description": "Each has one key: command, exists (a path), cel, cited, or verifier (a statement).",
+    "description": "Each has one key: command (must succeed), exists (a path), verifier (a statement) or cited (true).",
 }
-CLAUSES = {"checks": CHECKS, "output_schema": "object", "tools": NAMES, "paths": NAMES}
+# In an answer every list has a most, or a small model goes on with it until its output runs out.
+SOME_NAMES, SOME_CHECKS = NAMES | {"maxItems": 20}, CHECKS | {"maxItems": 8}
+CLAUSES = {"checks": SOME_CHECKS, "output_schema": "object", "tools": SOME_NAMES, "paths": SOME_NAMES}
 # Python's $ lets a last line end through, and llama.cpp knows no look-ahead.
 SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$", "not": {"pattern": r"\s"}, "maxLength": 60}
 _TITLED = {"name": SLUG, "description": "string"}
 CONTRACT = parameters(
-    _TITLED | {"task": "string", "checks": CHECKS | {"minItems": 1}},
-    {"agent": "string", "pre": CHECKS} | {key: value for key, value in CLAUSES.items() if key != "checks"},
+    _TITLED | {"task": "string", "checks": SOME_CHECKS | {"minItems": 1}},
+    {"agent": "string", "pre": SOME_CHECKS} | {key: value for key, value in CLAUSES.items() if key != "checks"},
 )
 TEAM = parameters(
     _TITLED

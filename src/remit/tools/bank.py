@@ -188,12 +188,12 @@ BANK = Tool(
     parameters(
         {"path": "string"},
         {
-            "query": "string",
+            "query": {"type": "string", "description": "Words that an entry must hold."},
             "since": _DAY,
             "until": _DAY,
             "by": {"enum": ["month", "payee"]},
-            "month_first": "boolean",
-            "flip": "boolean",
+            "month_first": {"type": "boolean", "description": "Its dates are like 12/31."},
+            "flip": {"type": "boolean", "description": "Its positive amounts are money out."},
         },
     ),
     Effect.READ,

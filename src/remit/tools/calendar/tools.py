@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 MOST_EVENTS = 200
 LONGEST = timedelta(days=400)
 _TIME = {"type": "string", "description": "YYYY-MM-DD HH:MM in the owner's zone, or a day alone for all of it."}
-_DAY = {"type": "string", "description": "YYYY-MM-DD: only that time of a series."}
+_DAY = {"type": "string", "description": "YYYY-MM-DD: only that occurrence of a repeating event."}
+_REPEAT = {"type": "string", "description": "daily, weekly, monthly, yearly, or as in FREQ=WEEKLY;COUNT=6."}
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def calendar_tools(calendars: Mapping[str, Calendar], root: Path) -> list[Tool]:
     writing = {
         "add": (
             "Add an event to the owner's calendar: book a meeting or an appointment.",
-            parameters({"title": "string", "start": _TIME}, {"end": _TIME, **about, "repeat": "string"}),
+            parameters({"title": "string", "start": _TIME}, {"end": _TIME, **about, "repeat": _REPEAT}),
         ),
         "change": (
             "Move, rename or reschedule a calendar event, by its id.",
