@@ -102,9 +102,11 @@ class Oversight:
             own_scripts.pins(runtime.layout).set({str(path): version(path)})
         return version(path)
 
-    def patches(self) -> list[Proposal]:
-        """Newest first."""
-        return self._runtime.patches.all()[::-1]
+    def patches(self, limit: int | None = None) -> list[Proposal]:
+        """Newest first. Those that wait for the owner are there whatever the limit."""
+        patches = self._runtime.patches
+        found = {each.id: each for each in patches.latest(limit or -1)}
+        return list((found | {each.id: each for each in patches.pending()[::-1] if limit}).values())
 
     def patch(self, name: str) -> tuple[Proposal, str]:
         """With its diff."""
@@ -148,17 +150,13 @@ class Oversight:
     def cost(self, days: int = 7) -> dict[str, list[Spending]]:
         """By day, agent, skill and model. A call counts for every skill that was loaded at the time."""
         runtime, zone = self._runtime, self._runtime.settings.timezone
-        groups: dict[str, dict[str, list[dict[str, Any]]]] = {name: defaultdict(list) for name in GROUPINGS}
-        for entry in runtime.ledger.entries(runtime.clock().timestamp() - days * 86_400):
-            day = datetime.fromtimestamp(entry["time"], ZoneInfo(zone) if zone else None).date().isoformat()
-            for grouping, names in zip(
-                GROUPINGS, ([day], [entry["agent"]], entry["skills"], [entry["model"]]), strict=True
-            ):
+        groups: dict[str, dict[str, list[Any]]] = {name: defaultdict(list) for name in GROUPINGS}
+        for time, agent, model, skills, *sums in runtime.ledger.sums(runtime.clock().timestamp() - days * 86_400):
+            day = datetime.fromtimestamp(time, ZoneInfo(zone) if zone else None).date().isoformat()
+            for grouping, names in zip(GROUPINGS, ([day], [agent], skills, [model]), strict=True):
                 for name in names:
-                    groups[grouping][name].append(entry)
-        return {grouping: [_total(*pair) for pair in sorted(found.items())] for grouping, found in groups.items()}
-
-
-def _total(name: str, entries: list[dict[str, Any]]) -> Spending:
-    tokens, unpriced = sum(e["tokens"] for e in entries), sum(e["tokens"] for e in entries if e["usd"] is None)
-    return Spending(name, len(entries), tokens, sum(each["usd"] or 0.0 for each in entries), unpriced)
+                    groups[grouping][name].append(sums)
+        return {
+            grouping: [Spending(name, *map(sum, zip(*sums, strict=True))) for name, sums in sorted(found.items())]
+            for grouping, found in groups.items()
+        }

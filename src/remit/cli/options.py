@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from remit.api.owner import owner_only
 from remit.api.workspace import Workspace
@@ -63,6 +63,10 @@ class How:
 
 
 Words = Annotated[str, Parameter(allow_leading_hyphen=True)]
+Positive = Annotated[int | None, Parameter(validator=validators.Number(gt=0))]
+Limit = Annotated[Positive, Parameter(alias="-n")]
+Jobs = Annotated[Positive, Parameter(alias="-j")]
+Yes = Annotated[bool, Parameter(alias="-y")]
 ModelName = Annotated[str | None, Parameter(alias="-m")]
 WHERE, HOW = Where(), How()
 

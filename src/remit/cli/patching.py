@@ -6,7 +6,7 @@ from cyclopts import App
 
 from remit.api import shapes
 from remit.cli.asking import print_preview
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Limit, Where
 from remit.cli.terminal import print_json, print_table, say
 from remit.engine.patches import Proposal
 from remit.store.files import shown
@@ -21,10 +21,14 @@ def _targets(proposal: Proposal, folder: Path) -> str:
 
 @app.default
 @app.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
-    """List patches, newest first."""
+def listing(*, limit: Limit = None, where: Where = WHERE) -> None:
+    """List patches, newest first.
+
+    Args:
+        limit: How many, besides any that wait for you. By default 20, or with --json all.
+    """
     workspace = where.open()
-    found = workspace.oversight.patches()
+    found = workspace.oversight.patches(limit or (None if where.json else 20))
     if where.json:
         print_json([shapes.patch(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
     elif found:

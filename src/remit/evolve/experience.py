@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.errors import NotFoundError
 from remit.core.events import Event, Failure
 from remit.core.record import digest
 from remit.core.run import Run
@@ -54,16 +56,21 @@ def since(journal: Journal, patches: Patches, time: datetime) -> list[Outcome]:
         time = max(time, journal.events(next(iter(points)))[0].time)
     verdicts = (event.payload for event in journal.since(time, "judged"))
     judged = {each.run: each.good for each in verdicts if isinstance(each, ev.Judged)}
-    fates = {each.id: each.status for each in patches.all()}
     written = {each.payload.after for each in journal.since(time, "changed") if isinstance(each.payload, ev.Changed)}
     found = []
     for name, point in points.items():
         run = Run.fold(events := journal.events(name))
         if isinstance(point, ev.Checkpoint) and not (run.contract.upkeep or run.contract.chore):
-            signs = [*_signs(journal, run, events, written), *(fates.get(each, "") for each in run.patches)]
+            signs = [*_signs(journal, run, events, written), *_fates(patches, run)]
             signs += ["failed"] * (point.failure in _ITS_OWN) + ["marked bad"] * (judged.get(name) is False)
             found.append(Outcome(run, point, events, tuple(e for e in WEIGHTS if e in signs and not judged.get(name))))
     return found
+
+
+def _fates(patches: Patches, run: Run) -> Iterator[str]:
+    for name in run.patches:
+        with suppress(NotFoundError):  # it was erased
+            yield patches.get(name).status
 
 
 def _signs(journal: Journal, run: Run, events: list[Event], written: set[str | None]) -> Iterator[str]:

@@ -204,7 +204,8 @@ class Finder:
 
     def _restock(self, index: Index, kind: Kind) -> Stock:
         if kind == "turn":
-            turns.catch_up(index, self._journal, self.zone)
+            if not turns.catch_up(index, self._journal, self.zone, time.monotonic() + self._patience):
+                self._say("Not all past conversations can be searched yet. `remit index` takes in the rest.")
             return self._counted(index, kind, [turns.SHELF])
         found = self._shelves(kind)
         for warning in (warning for shelf in found for warning in index.sync(shelf)):
@@ -279,12 +280,12 @@ class Finder:
         self._deadline = self._deadline or time.monotonic() + self._patience
         if not (vectors := self._loaded(index)):
             return None
+        from remit.search.conversations import Conversations
         from remit.search.meaning import Meaning
 
         stock = self._stock(index, kind)
-        meaning = stock.meaning = stock.meaning or Meaning(
-            index, vectors, stock.shelves, self._path.parent if kind == "turn" else None
-        )
+        form = Conversations if kind == "turn" else Meaning
+        meaning = stock.meaning = stock.meaning or form(index, vectors, stock.shelves)
         if total := len(meaning.missing):
 
             def report(done: int) -> None:

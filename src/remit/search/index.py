@@ -15,7 +15,7 @@ from remit.search.items import CLAIM, KINDS, Item, Kind, Shelf, Skipped
 from remit.search.terms import query_terms, spaced
 from remit.store.database import connect
 
-FORMAT = 5
+FORMAT = 6
 UNUSED_SECONDS = 30 * 86_400
 KEPT_BODY = 4000  # characters that can be shown again; all of a body can be searched
 _TOKENIZER = ("porter", "unicode61", "remove_diacritics", "2")
@@ -35,6 +35,7 @@ _TABLES = f"""
     CREATE INDEX of_shelf ON items (shelf, id, hash, tokens, prose);
     CREATE INDEX by_name ON items (kind, name) WHERE kind NOT IN ('note', 'file');
     CREATE TABLE lessons (kind, name, request, stems, weight, time, hash, brief);
+    CREATE TABLE blocks (model TEXT, last INTEGER, ids BLOB, scales BLOB, numbers BLOB, UNIQUE (model, last));
     {cards.TABLES}
 """ + "".join(
     f"""CREATE VIRTUAL TABLE words_{kind} USING fts5(
@@ -134,7 +135,7 @@ class Index:
 
     def hashes(self, shelves: Sequence[str], after: int) -> dict[int, str]:
         """Of the items with a higher id that have a meaning to embed, in order."""
-        query = f"SELECT id, hash FROM items {'NOT INDEXED' * bool(after)} WHERE {_ON_SHELVES} AND prose AND id > ?"
+        query = f"SELECT id, hash FROM items WHERE {_ON_SHELVES} AND prose AND id > ?"
         return dict(sorted(self.rows(query, json.dumps(shelves), after)))
 
     def match(

@@ -5,7 +5,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy
@@ -13,7 +12,6 @@ import numpy
 from remit.search.index import Index
 from remit.search.items import content_hash
 from remit.search.lessons import Lesson
-from remit.search.matrices import InMemory, OnDisk, times
 from remit.search.vectors import Vectors, unit
 
 if TYPE_CHECKING:
@@ -23,11 +21,16 @@ BATCH = 64
 LESSON_PULL = 0.8  # of each past request on an item's vector, once it has five; a lone one might be chance
 
 
+def times(rows: "Vector", query: "Vector") -> "Vector":
+    """Not `@`: BLAS would wake a thread on every core, which takes longer than this does."""
+    return numpy.asarray(numpy.einsum("ij,j->i", rows, query))
+
+
 class Meaning:
-    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str], spool: Path | None = None) -> None:
-        """With a `spool`, the vectors are kept in that folder."""
-        self._index, self._vectors, self._shelves = index, vectors, shelves
-        self._matrix = OnDisk(vectors.embedder.size, spool) if spool else InMemory(vectors.embedder.size)
+    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str], after: int = 0) -> None:
+        """Of the items with a higher id than `after`."""
+        self._index, self._vectors, self._shelves, self._after = index, vectors, shelves, after
+        self._matrix = numpy.zeros((0, vectors.embedder.size), numpy.float32)
         self._ids = array("q")  # in order, so that one's row is found by halving
         self.missing: dict[int, str] = {}
         self._taught: tuple[object, list[int], Vector] | None = None
@@ -35,12 +38,13 @@ class Meaning:
 
     def catch_up(self) -> None:
         """With the items that have been added since."""
-        hashes, first = self._index.hashes(self._shelves, self._ids[-1] if self._ids else 0), len(self._ids)
+        hashes, first = self._index.hashes(self._shelves, self._ids[-1] if self._ids else self._after), len(self._ids)
         self._ids.extend(hashes)
-        self._matrix.grow(len(hashes))
+        more = numpy.zeros((len(hashes), self._matrix.shape[1]), numpy.float32)
+        self._matrix = numpy.concatenate([self._matrix, more]) if first else more
         self.missing |= hashes
         for place, vector in self._vectors.known(list(hashes.values())):
-            self._matrix.put(first + place, vector)
+            self._matrix[first + place] = vector
             del self.missing[self._ids[first + place]]
 
     def _rows_of(self, numbers: Iterable[int]) -> list[int]:
@@ -56,7 +60,7 @@ class Meaning:
             done = self._vectors.compute({self.missing[n]: items[n].texts for n in batch if n in items}, deadline)
             for number in batch:
                 if self.missing[number] in done:
-                    self._matrix.put(bisect_left(self._ids, number), done[self.missing.pop(number)])
+                    self._matrix[bisect_left(self._ids, number)] = done[self.missing.pop(number)]
                 elif number not in items:  # another process has removed it
                     del self.missing[number]
             self._taught = None
@@ -72,7 +76,7 @@ class Meaning:
         if absent := {name: {texts[name]: 1.0} for name in names if name not in known}:
             known |= self._vectors.compute(absent, deadline)
         of_request = {texts[name]: vector for name, vector in known.items()}
-        moved = self._matrix.rows(rows := self._rows_of(lessons))
+        moved = self._matrix[rows := self._rows_of(lessons)]
         for place, row in enumerate(rows):
             own = [each for each in lessons[self._ids[row]] if each.request in of_request]
             for lesson in own:
@@ -84,10 +88,8 @@ class Meaning:
         """Of the nearest items, and of those in `also` that have a vector."""
         if not limit:
             known = self._rows_of(also)
-            return dict(
-                zip((self._ids[row] for row in known), times(self._matrix.rows(known), query).tolist(), strict=True)
-            )
-        all_of = self._matrix.times(query)
+            return dict(zip((self._ids[row] for row in known), times(self._matrix[known], query).tolist(), strict=True))
+        all_of = times(self._matrix, query)
         if self._taught:
             all_of[self._taught[1]] = times(self._taught[2], query)
         nearest = numpy.argpartition(-all_of, limit)[:limit].tolist() if len(all_of) > limit else range(len(all_of))

@@ -1,5 +1,6 @@
 """Past conversations, as items: what the owner said and what they were answered. The journal is the truth."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import tzinfo
@@ -15,11 +16,13 @@ from remit.store.journal import Journal
 
 SHELF = "conversations"
 OWNER, AGENT = "the owner", "Remit"
+BATCH = 500  # runs
 MOST_PARTS = 20  # of one long message
 
 
-def catch_up(index: Index, journal: Journal, zone: tzinfo | None) -> None:
-    while news := journal.facts_after(index.mark("turns") or 0, "stopped", most=500):
+def catch_up(index: Index, journal: Journal, zone: tzinfo | None, deadline: float) -> bool:
+    """Whether it got to the end. After a rebuild there may be years to go through, and a request must not wait."""
+    while news := journal.facts_after(index.mark("turns") or 0, "stopped", most=BATCH):
         runs = list(_conversations(journal, dict.fromkeys(event.run for _, event in news)))
         with index.database:
             if (index.mark("turns") or 0) >= news[-1][0]:  # another process was first
@@ -31,6 +34,9 @@ def catch_up(index: Index, journal: Journal, zone: tzinfo | None) -> None:
                 if items := [item for item in _items(run, key, zone) if item.line not in have]:
                     index.extend(SHELF, key, items)
             index.set_mark("turns", news[-1][0])
+        if len(news) == BATCH and time.monotonic() > deadline:
+            return False
+    return True
 
 
 _OF_RUN = "FROM items WHERE kind NOT IN ('note', 'file') AND kind = 'turn' AND name = ?"

@@ -137,3 +137,16 @@ class Ledger:
         keys = ("time", "agent", "model", "skills", "usd", "tokens")
         found = self._rows(f"SELECT {', '.join(keys)} FROM ledger WHERE time >= ? AND tokens > 0 ORDER BY id", since)
         return [dict(zip(keys, row, strict=True)) | {"skills": json.loads(row[3])} for row in found]
+
+    def sums(self, since: float) -> list[tuple[float, str, str, list[str], int, int, float, int]]:
+        """A time, an agent, a model and skills; then their calls, tokens, dollars and unpriced tokens.
+
+        Each is of one quarter of an hour, which lies within one day in every time zone.
+        """
+        query = """SELECT min(time), agent, model, skills, count(*), sum(tokens), coalesce(sum(usd), 0),
+                       sum(CASE WHEN usd IS NULL THEN tokens ELSE 0 END)
+                   FROM ledger WHERE time >= ? AND tokens > 0 GROUP BY floor(time / 900), agent, model, skills"""
+        return [
+            (time, agent, model, json.loads(skills), calls, int(tokens), float(usd), int(unpriced))
+            for time, agent, model, skills, calls, tokens, usd, unpriced in self._rows(query, since)
+        ]
