@@ -60,7 +60,6 @@ async def build(root: Path, events: int) -> None:
     )
     multiply(journal, found, int((events - journal.last()[0]) / per_run))
     print(f"{journal.last()[0]:,} events in {root}", file=sys.stderr)
-    await workspace.__aexit__()
 
 
 def answer(request: dict[str, Any]) -> Any:

@@ -6,9 +6,8 @@ import pytest
 from pupil import FRUIT, PATH, answer, edits, is_evolver, lesson, rows, teacher
 from support import agent, put, seen, skill
 
-from remit.api.evolution import HaltedError
 from remit.core import events as ev
-from remit.core.errors import ModelError
+from remit.core.errors import HaltedError, ModelError
 from remit.evolve import cases, splits, subjects
 from remit.store.layout import Layout
 

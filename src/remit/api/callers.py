@@ -104,7 +104,7 @@ class Callers:
         """By its id; or all of that name. Their runs stop at their next action, and those that wait end."""
         (runtime := self._runtime).owner_only()
         if not (found := [each.caller for each in self.tokens() if name in (each.caller.id, each.caller.name)]):
-            raise NotFoundError(f'There is no token "{name}". `remit token` lists them.')
+            raise NotFoundError(f'There is no token "{name}". `remit tokens` lists them.')
         for caller in (each for each in found if not self._is_revoked(each)):
             certificate = runtime.authority.certify(Revocation("token", caller.id, OWNER))
             runtime.journal.note(certificate, Trust.VERIFIED, runtime.clock())

@@ -12,7 +12,7 @@ from remit.api.runtime import Runtime
 from remit.api.trials import trial_of
 from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import HaltedError, RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Model
 from remit.core.record import digest
@@ -34,10 +34,6 @@ from remit.store.settings import Settings
 def paying_limits(settings: Settings) -> dict[str, float]:
     """Of a run that pays for others. Money and tokens are what bound it."""
     return {"minutes": 7 * 24 * 60, "usd": settings.evolve.usd}
-
-
-class HaltedError(RemitError):
-    """A cap was reached. The same command goes on from there."""
 
 
 @dataclass(frozen=True)

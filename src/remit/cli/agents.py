@@ -20,7 +20,7 @@ from remit.store.files import shown
 from remit.store.text import read_text
 
 teams = App(name="teams", help="List teams, have a model design one, or keep one that worked.")
-contract = App(name="contract", alias="contracts", help="List reusable contracts, or have a model write one.")
+contract = App(name="contracts", alias="contract", help="List reusable contracts, or have a model write one.")
 
 
 def _as_json(each: Listed) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`remit token`, `remit mcp serve` and `remit acp`: the ways in for other programs."""
+"""`remit tokens`, `remit mcp serve` and `remit acp`: the ways in for other programs."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, here, print_json, print_plain, print_table, say, wait_for
 from remit.core.caller import Caller, Door
 
-app = App(name="token", help="Make, list and revoke tokens for programs that call the service.")
+app = App(name="tokens", alias="token", help="Make, list and revoke tokens for programs that call the service.")
 _PATHS = {"mcp": "/mcp", "a2a": "/a2a/AGENT", "chat": "/v1"}
 
 
@@ -76,7 +76,7 @@ def issue(
     print_plain(token)
     path = _PATHS[door].replace("AGENT", next(iter(agent), "AGENT"))
     told = f"It opens {path} on the service until {caller.bounds.expires:%Y-%m-%d}, and is shown only now."
-    return say(f"{told} `remit token revoke {caller.id}{where.flags}` ends it.", "dim", stderr=True)
+    return say(f"{told} `remit tokens revoke {caller.id}{where.flags}` ends it.", "dim", stderr=True)
 
 
 def _row(token: Token) -> tuple[object, ...]:
@@ -95,7 +95,7 @@ def listing(*, where: Where = WHERE) -> None:
     elif found:
         print_table(("id", "name", "for", "state", "until", "trust", "may"), map(_row, found))
     else:
-        say("No token has been issued. Try: remit token issue cursor", stderr=True)
+        say("No token has been issued. Try: remit tokens issue cursor", stderr=True)
 
 
 @app.command
@@ -110,6 +110,7 @@ def serve_mcp(*, name: str = "mcp", model: ModelName = None, bounds: Bounds = BO
 
     Args:
         name: What the journal calls the client.
+        model: For the runs that the client starts.
     """
     from remit.bridges.mcp_server import serve_on_stdio
 
@@ -120,7 +121,11 @@ def serve_mcp(*, name: str = "mcp", model: ModelName = None, bounds: Bounds = BO
 
 
 def acp(*, model: ModelName = None, where: Where = WHERE) -> None:
-    """Work in an editor such as Zed, over ACP on standard input and output."""
+    """Work in an editor such as Zed, over ACP on standard input and output.
+
+    Args:
+        model: For the runs that the editor starts.
+    """
     from remit.bridges.acp_agent import serve
 
     with suppress(Interrupted):

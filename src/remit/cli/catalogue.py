@@ -63,7 +63,7 @@ _GROUPS = {
     "Delegate": {
         "agents": "agents.agents",
         "teams": "agents.teams",
-        "contract": "agents.contract",
+        "contracts": "agents.contract",
         "tasks": "tasks.app",
     },
     "Improve": {
@@ -79,7 +79,7 @@ _GROUPS = {
     "Fit in": {
         "import": "moving.import_from",
         "held": "moving.held",
-        "token": "callers.app",
+        "tokens": "callers.app",
         "acp": "callers.acp",
         "export": "moving.export",
         "backup": "moving.backup",

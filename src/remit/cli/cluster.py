@@ -13,7 +13,7 @@ from cyclopts import App, Parameter, validators
 
 from remit.api import wording
 from remit.api.handover import DEFAULT
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Count, Where
 from remit.cli.serving import left_running
 from remit.cli.terminal import Interrupted, print_json, print_table, say, wait_for
 from remit.cluster import overview
@@ -21,7 +21,6 @@ from remit.core import threads
 from remit.core.errors import RemitError, UsageError
 
 workers = App(name="workers", help="Show who runs what in a cluster, or stop a run there.")
-Count = Annotated[int, Parameter(validator=validators.Number(gt=0))]
 
 
 def migrate(*, to: str, where: Where = WHERE) -> None:

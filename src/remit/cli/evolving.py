@@ -10,14 +10,13 @@ from remit.api.options import Options
 from remit.api.wording import one_line
 from remit.cli.asking import print_preview
 from remit.cli.display import Display
-from remit.cli.options import HOW, WHERE, How, Where
+from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where
 from remit.cli.terminal import here, print_json, print_table, say, wait_for
 from remit.evolve import splits
 from remit.evolve.cases import Split, Suite
 from remit.evolve.evaluating import Evaluation
 from remit.store.files import write_atomically
 
-Positive = Annotated[int | None, Parameter(validator=validators.Number(gt=0))]
 cases = App(name="cases", help="List the cases of skills and agents, make one of a run, or import a file of them.")
 
 
@@ -106,7 +105,7 @@ def evaluate(
     split: Split | None = None,
     junit: Path | None = None,
     at_least: Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=100))] = None,
-    jobs: Positive = None,
+    jobs: Jobs | None = None,
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:
@@ -136,10 +135,10 @@ def evolve(
     proposer: str | None = None,
     description: bool = False,
     population: int = 0,
-    epochs: Positive = None,
+    epochs: Count | None = None,
     review: bool = False,
     seed: int = 0,
-    jobs: Positive = None,
+    jobs: Jobs | None = None,
     where: Where = WHERE,
     how: How = HOW,
 ) -> None:

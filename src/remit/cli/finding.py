@@ -4,14 +4,11 @@ import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter, validators
 
 from remit.api import wording
 from remit.cli.display import Display
 from remit.cli.looking import named_or_latest
-from remit.cli.options import WHERE, ModelName, Where, Words, joined
+from remit.cli.options import WHERE, Hits, ModelName, Where, Words, joined
 from remit.cli.terminal import complain, print_json, print_table, say, wait_for
 from remit.context.account import Account
 from remit.core.errors import UsageError
@@ -24,7 +21,7 @@ from remit.search.showing import source_of, spoken
 def find(
     *query: Words,
     kind: Kind | None = None,
-    limit: Annotated[int, Parameter(name=("--limit", "-k"), validator=validators.Number(gt=0, lte=10_000))] = 5,
+    limit: Hits = 5,
     where: Where = WHERE,
 ) -> None:
     """Search skills, tools, agents, notes, files and past conversations.

@@ -19,7 +19,7 @@ from remit.store.references import KEYRING_SERVICE
 
 rules = App(name="rules", help="List the rules, or test what they make of a call.")
 trust = App(name="trust", help="Show how far a file, server or agent is trusted, or confirm a file.")
-secrets = App(name="secrets", help="Keep keys in the system's keyring.")
+secrets = App(name="secrets", help="Keep keys in the system's keyring, for all workspaces.")
 Level = Literal["UNTRUSTED", "LOW", "MEDIUM", "HIGH", "VERIFIED", "untrusted", "low", "medium", "high", "verified"]
 
 
@@ -109,16 +109,19 @@ def _keyring(action: str, name: str, *values: str) -> None:
 
 
 @secrets.command(name="set")
-def set_secret(name: str, /) -> None:
+def set_secret(name: str, /, *, where: Where = WHERE) -> None:
     """Store a key, typed or piped in. Settings then name it as ${keyring:NAME}."""
     if not (value := (getpass.getpass(f"{name}: ") if attended() else sys.stdin.read()).strip()):
         raise UsageError("The key is empty.")
     _keyring("set_password", name, value)
-    say(f"Stored. Write ${{keyring:{name}}} where the key is needed.")
+    reference = f"${{keyring:{name}}}"
+    if where.json:
+        return print_json({"name": name, "reference": reference})
+    return say(f"Stored. Write {reference} where the key is needed.")
 
 
 @secrets.command
-def remove(name: str, /) -> None:
+def remove(name: str, /, *, where: Where = WHERE) -> None:
     """Delete a key."""
     _keyring("delete_password", name)
-    say(f"Removed {name}.")
+    return print_json({"name": name}) if where.json else say(f"Removed {name}.")

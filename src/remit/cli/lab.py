@@ -10,8 +10,7 @@ from cyclopts import App, Parameter
 
 from remit.api import wording
 from remit.cli.display import Display
-from remit.cli.evolving import Positive
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Count, Jobs, Where
 from remit.cli.terminal import complain, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.store.files import at_home
@@ -70,15 +69,15 @@ def run(
     /,
     *,
     model: Annotated[list[str] | None, Parameter(alias="-m")] = None,
-    size: Positive = None,
-    seeds: Positive = None,
+    size: Count | None = None,
+    seeds: Count | None = None,
     seed: int = 0,
     only: list[str] | None = None,
     settings: Annotated[list[str] | None, Parameter(name="--set")] = None,
     data: Path | None = None,
     command: str | None = None,
     judge: str | None = None,
-    jobs: Positive = None,
+    jobs: Jobs | None = None,
     out: Path | None = None,
     keep: bool = False,
     max_usd: float | None = None,

@@ -7,13 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 
 from remit.api import shapes, wording
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
 from remit.cli import asking, trees
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Count, Limit, Where
 from remit.cli.terminal import complain, print_json, print_plain, print_table, say
 from remit.cli.timeline import print_timeline
 from remit.core.errors import StorageError, UsageError
@@ -21,8 +21,6 @@ from remit.core.run import Run
 from remit.engine.undo import Undo
 from remit.store.audit import Audit
 from remit.store.files import shown, write_atomically
-
-Count = Annotated[int | None, Parameter(alias="-n", validator=validators.Number(gt=0))]
 
 
 def named_or_latest(workspace: Workspace, run: str | None) -> Run:
@@ -32,7 +30,7 @@ def named_or_latest(workspace: Workspace, run: str | None) -> Run:
 
 
 def runs(
-    *, limit: Count = None, children: Annotated[bool, Parameter(name="--all")] = False, where: Where = WHERE
+    *, limit: Limit | None = None, children: Annotated[bool, Parameter(name="--all")] = False, where: Where = WHERE
 ) -> None:
     """List runs, newest first.
 
@@ -112,7 +110,7 @@ def land(run: str, /, *, where: Where = WHERE) -> None:
     )
 
 
-def replay(run: str | None = None, /, *, step: Count = None, where: Where = WHERE) -> int:
+def replay(run: str | None = None, /, *, step: Count | None = None, where: Where = WHERE) -> int:
     """Rebuild every view and decision of a run, with no model call and no effect.
 
     Args:

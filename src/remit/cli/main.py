@@ -12,10 +12,9 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from remit.api.evolution import HaltedError
 from remit.cli.catalogue import app_for
 from remit.cli.terminal import INTERRUPTED, Interrupted, complain
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import HaltedError, RemitError, UsageError
 from remit.store.files import describe
 
 _WITH_VALUE = ("-w", "--workspace", "-m", "--model")

@@ -4,13 +4,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App, Parameter
 
 from remit.api import shapes, wording
 from remit.api.wording import one_line
 from remit.cli import asking
 from remit.cli.display import EXIT_STATUS, Display
-from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.options import HOW, WHERE, Hits, How, Where, Words, Yes, joined
 from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.events import Status
@@ -64,10 +64,14 @@ def _short(name: str) -> str:
 @app.command
 def search(
     *query: Words,
-    limit: Annotated[int, Parameter(name=("--limit", "-k"), validator=validators.Number(gt=0, lte=1000))] = 8,
+    limit: Hits = 8,
     where: Where = WHERE,
 ) -> None:
-    """Search notes, this folder's documents and past conversations. It understands "last week" and "as of March"."""
+    """Search notes, this folder's documents and past conversations. It understands "last week" and "as of March".
+
+    Args:
+        limit: How many hits.
+    """
     if not (text := joined(query).strip()):
         raise UsageError('Say what to look for: remit memory search "TEXT".')
     workspace = where.open()
@@ -224,7 +228,11 @@ def confirm(*note: Words, both: bool = False, where: Where = WHERE) -> None:
 
 @app.command
 def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
-    """Mark a note as wrong, and flag all that was derived from it. It stays in its history."""
+    """Mark a note as wrong, and flag all that was derived from it. It stays in its history.
+
+    Args:
+        reason: For the record.
+    """
     workspace = where.open()
     found, flagged, files = workspace.memory.retract(_said(note), reason)
     if where.json:
@@ -240,7 +248,7 @@ def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
 
 
 @app.command
-def forget(*what: Words, yes: bool = False, dry_run: bool = False, where: Where = WHERE) -> int:
+def forget(*what: Words, yes: Yes = False, dry_run: bool = False, where: Where = WHERE) -> int:
     """Erase a note, or some words wherever they stand, from files, history, indexes and the journal. For good.
 
     Args:

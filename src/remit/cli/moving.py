@@ -11,7 +11,7 @@ from cyclopts import App
 from remit.api.owner import owner_only
 from remit.api.wording import counted, one_line
 from remit.cli import asking
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Where, Yes
 from remit.cli.terminal import Interrupted, attended, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.store import folders
@@ -69,7 +69,7 @@ def import_from(
     path: Path | None = None,
     /,
     *,
-    yes: bool = False,
+    yes: Yes = False,
     dry_run: bool = False,
     anyway: bool = False,
     where: Where = WHERE,

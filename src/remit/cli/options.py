@@ -13,6 +13,14 @@ from remit.cli.terminal import here, remote
 from remit.core.errors import UsageError
 from remit.store.layout import Layout
 
+Words = Annotated[str, Parameter(allow_leading_hyphen=True)]
+Count = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=10**9))]
+Limit = Annotated[Count, Parameter(name=("--limit", "-n"))]
+Hits = Annotated[int, Parameter(name=("--limit", "-n", "-k"), validator=validators.Number(gt=0, lte=10_000))]
+Jobs = Annotated[Count, Parameter(alias="-j")]
+Yes = Annotated[bool, Parameter(alias="-y")]
+ModelName = Annotated[str | None, Parameter(alias="-m")]
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +49,7 @@ class Where:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class How:
-    model: Annotated[str | None, Parameter(alias="-m")] = None
+    model: ModelName = None
     """PROVIDER:NAME, a tier (small, default, large), "embedded", or a GGUF file."""
 
     max_steps: int | None = None
@@ -62,12 +70,6 @@ class How:
         return {name: value for name, value in named.items() if value is not None}
 
 
-Words = Annotated[str, Parameter(allow_leading_hyphen=True)]
-Positive = Annotated[int | None, Parameter(validator=validators.Number(gt=0))]
-Limit = Annotated[Positive, Parameter(alias="-n")]
-Jobs = Annotated[Positive, Parameter(alias="-j")]
-Yes = Annotated[bool, Parameter(alias="-y")]
-ModelName = Annotated[str | None, Parameter(alias="-m")]
 WHERE, HOW = Where(), How()
 
 

@@ -21,7 +21,7 @@ def _targets(proposal: Proposal, folder: Path) -> str:
 
 @app.default
 @app.command(name="list")
-def listing(*, limit: Limit = None, where: Where = WHERE) -> None:
+def listing(*, limit: Limit | None = None, where: Where = WHERE) -> None:
     """List patches, newest first.
 
     Args:
@@ -65,7 +65,11 @@ def accept(patch: str, /, *, where: Where = WHERE) -> None:
 
 @app.command
 def reject(patch: str, /, *, reason: str = "", where: Where = WHERE) -> None:
-    """Turn it down."""
+    """Turn it down.
+
+    Args:
+        reason: For the record.
+    """
     _tell(where.open().oversight.reject(patch, reason), where)
 
 

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 
 from remit.api import wording
 from remit.cli import asking
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, Where, Yes
 from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.search import walk
@@ -88,7 +88,7 @@ def add(
     source: str,
     /,
     *only: str,
-    yes: Annotated[bool, Parameter(alias="-y")] = False,
+    yes: Yes = False,
     replace: bool = False,
     where: Where = WHERE,
 ) -> int:

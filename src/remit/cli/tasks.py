@@ -1,15 +1,15 @@
 """`remit tasks` and its subcommands."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, Parameter, validators
+from cyclopts import App
 
 from remit.api import wording
 from remit.api.options import Options
 from remit.cli import asking
 from remit.cli.display import Display
 from remit.cli.live_tree import LiveTree
-from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where, Words, joined
 from remit.cli.terminal import print_json, print_table, say, wait_for
 from remit.core.events import Status
 from remit.store.files import shown
@@ -18,7 +18,6 @@ from remit.tasks.working import Worked
 from remit.teams.review import blocking
 
 app = App(name="tasks", help="Plan a goal as task files, and have workers do them.")
-Count = Annotated[int | None, Parameter(validator=validators.Number(gt=0))]
 
 
 def _as_json(card: Card) -> dict[str, Any]:
@@ -58,12 +57,18 @@ def _print(cards: list[Card], where: Where) -> None:
 @app.default
 @app.command(name="list")
 def listing(*, pool: str | None = None, where: Where = WHERE) -> None:
-    """List tasks, and how each stands."""
+    """List tasks, and how each stands.
+
+    Args:
+        pool: A folder in tasks/. By default all.
+    """
     _print(where.open().tasks.all(pool), where)
 
 
 @app.command
-def plan(*goal: Words, per_round: Count = None, rounds: Count = None, where: Where = WHERE, how: How = HOW) -> None:
+def plan(
+    *goal: Words, per_round: Count | None = None, rounds: Count | None = None, where: Where = WHERE, how: How = HOW
+) -> None:
     """Have a model write the first round of task files.
 
     Args:
@@ -88,7 +93,7 @@ def work(
     pool: str | None = None,
     /,
     *,
-    jobs: Annotated[int, Parameter(alias="-j", validator=validators.Number(gt=0))] = 4,
+    jobs: Jobs = 4,
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:

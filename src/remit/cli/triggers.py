@@ -16,7 +16,7 @@ from remit.core.errors import UsageError
 from remit.store.firings import Firing
 
 app = App(name="triggers", help="List, try and pause the work that starts by itself.")
-Count = Annotated[int, Parameter(alias="-n", validator=validators.Number(gt=0, lte=100_000))]
+Times = Annotated[int, Parameter(name=("--limit", "-n", "--count"), validator=validators.Number(gt=0, lte=100_000))]
 OVER = timedelta(days=7)  # after which one moment that has been is left out of the table
 
 
@@ -85,8 +85,12 @@ def listing(*, everything: Annotated[bool, Parameter(name="--all")] = False, whe
 
 
 @app.command
-def show(name: str, /, *, count: Count = 20, where: Where = WHERE) -> None:
-    """Show a trigger's latest firings, and for a webhook its address and secret."""
+def show(name: str, /, *, count: Times = 20, where: Where = WHERE) -> None:
+    """Show a trigger's latest firings, and for a webhook its address and secret.
+
+    Args:
+        count: How many. By default 20.
+    """
     triggers = (workspace := where.open()).triggers
     standing, history = triggers.standing(name), triggers.history(name, count)
     trigger, hook = standing.trigger, {}
@@ -111,14 +115,14 @@ def upcoming(
     /,
     *,
     start: Annotated[str | None, Parameter(name="--from")] = None,
-    count: Count = 5,
+    count: Times = 5,
     where: Where = WHERE,
 ) -> None:
     """Show when a trigger is due.
 
     Args:
         start: An ISO time to count from. With no offset it is in the trigger's zone. By default now.
-        count: By default 5.
+        count: How many. By default 5.
     """
     try:
         begin = datetime.fromisoformat(start) if start else None

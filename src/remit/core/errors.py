@@ -13,6 +13,10 @@ class NotFoundError(UsageError):
     """There is nothing of that name or id."""
 
 
+class HaltedError(RemitError):
+    """A cap was reached. The same command goes on from there."""
+
+
 class StorageError(RemitError):
     """The journal or the index cannot be used. Nothing may go on unrecorded, so this ends the work."""
 

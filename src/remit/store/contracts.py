@@ -44,5 +44,5 @@ def named(layout: Layout, name: str) -> Template:
     if path := (known := files(layout)).get(name):
         return load(layout, path)
     near = difflib.get_close_matches(name, known, n=1)
-    advice = f'Did you mean "{near[0]}"?' if near else "`remit contract` lists them."
+    advice = f'Did you mean "{near[0]}"?' if near else "`remit contracts` lists them."
     raise UsageError(f'There is no contract "{name[:80]}". {advice}')

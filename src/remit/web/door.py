@@ -110,7 +110,7 @@ class Door:
         """With the owner's own token, it is still a program that speaks."""
         try:
             if not token:
-                raise RefusedError("This needs a token. The owner makes one with `remit token issue`.")
+                raise RefusedError("This needs a token. The owner makes one with `remit tokens issue`.")
             own = _same(token, self._token)
             request.scope["caller"] = (
                 self._callers.described(door, door) if own else self._callers.bearer_of(token, door)
