@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from scripted_server import tool
@@ -134,3 +136,12 @@ def test_a_name_that_starts_with_a_tilde(cli, root):
     put(root, {"~draft.md": "Words."})
     cli.script("Ok.")
     assert cli("run", "See @~draft.md", "--json").json["sources"][0] == "~draft.md"
+
+
+def test_every_command_tells_the_time_by_the_owners_clock(cli, root):
+    put(root, {"remit.toml": 'timezone = "Pacific/Kiritimati"\n'})
+    run = cli("run", "/remember The door is green.", "--json").json
+    started = datetime.fromisoformat(run["started"]).astimezone(ZoneInfo("Pacific/Kiritimati"))
+    minutes = [f"{started + timedelta(minutes=each):%d %H:%M}" for each in (0, 1)]
+    for command in (["runs"], ["show"], ["memory", "why", "door"]):
+        assert any(each in cli(*command).out for each in minutes), command

@@ -5,9 +5,9 @@ from datetime import timedelta
 from functools import partial
 
 from remit.api.runtime import Runtime
-from remit.api.wording import counted
 from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
+from remit.core.words import counted
 from remit.store.service_files import LEASE
 from remit.store.settings import Mail
 from remit.triggers.files import Shelf

@@ -10,6 +10,7 @@ from remit.core.model import Usage
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
+from remit.core.words import counted, dollars
 from remit.store.sections import visible
 
 MOST_NAMED = 10
@@ -20,18 +21,9 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def cost(usage: Usage) -> str:
-    dollars = usage.cost_usd
-    return "cost unknown" if dollars is None else f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:.2f}"
-
-
 def spent(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
-    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost(usage)}"
+    return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {dollars(usage.cost_usd)}"
 
 
 def closing_line(run: Run) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 from cyclopts import App
 
-from remit.api import wording
 from remit.api.agents import Listed
 from remit.api.options import Options
 from remit.api.workspace import Workspace
@@ -15,6 +14,7 @@ from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.core.words import counted
 from remit.engine.patches import Proposal
 from remit.store.files import shown
 from remit.store.text import read_text
@@ -149,7 +149,7 @@ def revoke(subject: str, /, *, reason: str = "", lift: bool = False, where: Wher
     marked = workspace.agents.revoke(subject, reason)
     if where.json:
         return print_json(asdict(marked))
-    say(f"Revoked {subject}: {wording.counted(len(marked.runs), 'run')}. Any that is at work stops at its next action.")
+    say(f"Revoked {subject}: {counted(len(marked.runs), 'run')}. Any that is at work stops at its next action.")
     for path in marked.files:
         say(f"Now UNTRUSTED: {shown(path, workspace.folder)}", "yellow")
     for patch in marked.patches:

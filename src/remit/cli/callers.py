@@ -70,30 +70,34 @@ def issue(
         days: How long it lasts. By default 30.
     """
     door = door or ("a2a" if agent else "mcp")
-    caller, token = where.open().callers.issue(name, door, days=days, agents=agent, **asdict(bounds))
+    caller, token = (workspace := where.open()).callers.issue(name, door, days=days, agents=agent, **asdict(bounds))
     if where.json:
         return print_json(_as_json(caller) | {"token": token})
     print_plain(token)
     path = _PATHS[door].replace("AGENT", next(iter(agent), "AGENT"))
-    told = f"It opens {path} on the service until {caller.bounds.expires:%Y-%m-%d}, and is shown only now."
+    told = f"It opens {path} on the service until {_until(workspace, caller)}, and is shown only now."
     return say(f"{told} `remit tokens revoke {caller.id}{where.flags}` ends it.", "dim", stderr=True)
 
 
-def _row(token: Token) -> tuple[object, ...]:
+def _until(workspace: Workspace, caller: Caller) -> str:
+    return f"{workspace.oversight.local(ends):%Y-%m-%d}" if (ends := caller.bounds.expires) else "revoked"
+
+
+def _row(workspace: Workspace, token: Token) -> tuple[object, ...]:
     caller = token.caller
     may = ", ".join([*(f"ask {each}" for each in caller.agents), *(caller.bounds.tools or ["all"])])
-    return caller.id, caller.name, caller.door, token.state, f"{caller.bounds.expires:%Y-%m-%d}", caller.trust.name, may
+    return caller.id, caller.name, caller.door, token.state, _until(workspace, caller), caller.trust.name, may
 
 
 @app.default
 @app.command(name="list")
 def listing(*, where: Where = WHERE) -> None:
     """List the tokens that were issued."""
-    found = where.open().callers.tokens()
+    found = (workspace := where.open()).callers.tokens()
     if where.json:
         print_json([_as_json(each.caller) | {"state": each.state} for each in found])
     elif found:
-        print_table(("id", "name", "for", "state", "until", "trust", "may"), map(_row, found))
+        print_table(("id", "name", "for", "state", "until", "trust", "may"), (_row(workspace, each) for each in found))
     else:
         say("No token has been issued. Try: remit tokens issue cursor", stderr=True)
 

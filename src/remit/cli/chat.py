@@ -24,6 +24,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Usage
 from remit.core.run import Run
+from remit.core.words import counted
 from remit.engine.patches import Proposal
 from remit.models.endpoints import resolve
 from remit.models.roster import names_for
@@ -77,9 +78,9 @@ class Chat:
         if self._last:
             say(f"Going on from: {one_line(self._last.contract.intent, 70)}", "dim")
         if waiting := self._workspace.approvals():
-            say(f"Waiting for you: {wording.counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
+            say(f"Waiting for you: {counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
         if unread := self._workspace.oversight.notices():
-            say(f"While you were away: {wording.counted(len(unread), 'notice')}. See /notices.", "yellow")
+            say(f"While you were away: {counted(len(unread), 'notice')}. See /notices.", "yellow")
         session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder)
         async with self._workspace:
             while True:
@@ -98,7 +99,7 @@ class Chat:
                     complain(str(error))
         if self._spent:
             total = sum(self._spent.values(), Usage())
-            say(f"{wording.counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` goes on", "dim")
+            say(f"{counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` goes on", "dim")
 
     async def _take(self, text: str) -> None:
         slash, self._skills = re.fullmatch(r"/([\w:.-]+)(?:\s+(.*))?", text, re.S), None
@@ -192,7 +193,7 @@ class Chat:
     async def _cost(self, argument: str) -> None:
         """Show what this conversation has used."""
         turns = self._turns()
-        say(f"{wording.counted(len(turns), 'turn')} · {wording.spent(sum((run.usage for run in turns), Usage()))}")
+        say(f"{counted(len(turns), 'turn')} · {wording.spent(sum((run.usage for run in turns), Usage()))}")
 
     async def _context(self, argument: str) -> None:
         """Show what the model sees, and why."""

@@ -11,7 +11,6 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from remit.api import wording
 from remit.api.handover import DEFAULT
 from remit.cli.options import WHERE, Count, Where
 from remit.cli.serving import left_running
@@ -19,6 +18,7 @@ from remit.cli.terminal import Interrupted, print_json, print_table, say, wait_f
 from remit.cluster import overview
 from remit.core import threads
 from remit.core.errors import RemitError, UsageError
+from remit.core.words import counted
 
 workers = App(name="workers", help="Show who runs what in a cluster, or stop a run there.")
 
@@ -34,9 +34,7 @@ def migrate(*, to: str, where: Where = WHERE) -> None:
     moved = stores.move(where.owners(), to)
     if where.json:
         return print_json(asdict(moved))
-    return say(
-        f"Moved and verified {wording.counted(moved.events, 'event')}. The old copy is no longer used: {moved.left}"
-    )
+    return say(f"Moved and verified {counted(moved.events, 'event')}. The old copy is no longer used: {moved.left}")
 
 
 def worker(

@@ -12,6 +12,7 @@ from remit.cli.asking import print_preview
 from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where
 from remit.cli.terminal import here, print_json, print_table, say, wait_for
+from remit.core.words import counted
 from remit.evolve import splits
 from remit.evolve.cases import Split, Suite
 from remit.evolve.evaluating import Evaluation
@@ -40,7 +41,7 @@ def _list(suites: list[Suite], where: Where, *, each_case: bool) -> None:
             print_table(("case", "split", "expected", "input"), lines)
         for suite, dealt in parts:
             twice = f" {suite.repeated} more were there twice." * bool(suite.repeated)
-            say(f"{suite.subject.name} has {wording.counted(len(suite.cases), 'case')}: {dealt}.{twice}")
+            say(f"{suite.subject.name} has {counted(len(suite.cases), 'case')}: {dealt}.{twice}")
 
 
 @cases.default
@@ -89,7 +90,7 @@ def _print(found: Evaluation) -> None:
         rows.append((case.name, result, one_line(case.input, 40), one_line(why, 200)))
     print_table(("case", "result", "input", "why"), rows)
     low, high = found.interval
-    count = wording.counted(len(rows), "case")
+    count = counted(len(rows), "case")
     say(f"{found.score:.0%} of {count} (95% interval {low:.0%} to {high:.0%}) · {wording.spent(found.usage)}", "bold")
     if found.comparison:
         without, won, lost, chance = found.comparison

@@ -14,6 +14,7 @@ from remit.context.account import Account
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.threads import in_thread
+from remit.core.words import counted
 from remit.search.items import RECALLED, Hit, Kind
 from remit.search.showing import source_of, spoken
 
@@ -117,6 +118,6 @@ def print_account(account: Account) -> None:
     rows = [(part.layer, part.name, f"{part.tokens:>6,}", part.trust.name, part.why) for part in account.parts]
     print_table(("layer", "part", "tokens", "trust", "why"), rows, wrap=True)
     nouns = {"note": "note paragraph", "file": "file paragraph"}
-    held = [wording.counted(count, nouns.get(kind, kind)) for kind, (count, _) in account.library.items() if count]
+    held = [counted(count, nouns.get(kind, kind)) for kind, (count, _) in account.library.items() if count]
     say(f"\nAbout {account.tokens:,} tokens, in a window of {account.window:,}.")
     say(f"Loading everything ({', '.join(held)}) would take about {account.everything:,}.")

@@ -18,6 +18,7 @@ from remit.core.events import Event, Status
 from remit.core.live import Notice, Progress, Update
 from remit.core.model import Usage
 from remit.core.run import Run
+from remit.core.words import dollars
 
 
 @dataclass
@@ -32,7 +33,7 @@ class _Branch:
         tokens = f"{self.spent.input_tokens + self.spent.output_tokens:,} tokens"
         return Text.assemble(
             (self.title, "bold"),
-            (f" · {tokens} · {wording.cost(self.spent)} · {self.doing}", "dim"),
+            (f" · {tokens} · {dollars(self.spent.cost_usd)} · {self.doing}", "dim"),
             no_wrap=True,
             overflow="ellipsis",
         )
@@ -105,6 +106,6 @@ class LiveTree:
                     done = payload.status is Status.DONE
                     mark = "✓" if done else "✗"
                     self._say(
-                        f"{mark} {branch.title} · {payload.status} · {wording.cost(branch.spent)} {payload.reason}",
+                        f"{mark} {branch.title} · {payload.status} · {dollars(branch.spent.cost_usd)} {payload.reason}",
                         "dim" if done else "yellow",
                     )

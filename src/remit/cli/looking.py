@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from remit.api import shapes, wording
+from remit.api import shapes
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
 from remit.cli import asking, trees
@@ -18,6 +18,7 @@ from remit.cli.terminal import complain, print_json, print_plain, print_table, s
 from remit.cli.timeline import print_timeline
 from remit.core.errors import StorageError, UsageError
 from remit.core.run import Run
+from remit.core.words import counted, dollars
 from remit.engine.undo import Undo
 from remit.store.audit import Audit
 from remit.store.files import shown, write_atomically
@@ -54,8 +55,8 @@ def _row(run: Run, started: datetime) -> tuple[object, ...]:
         f"{started:%b %d %H:%M}",
         run.status,
         len(run.steps),
-        wording.cost(run.usage),
-        run.contract.intent.partition("\n\n")[0],
+        dollars(run.usage.cost_usd),
+        f"[{run.contract.trigger}] " * bool(run.contract.trigger) + run.contract.intent.partition("\n\n")[0],
     )
 
 
@@ -74,7 +75,7 @@ def show(run: str | None = None, /, *, full: bool = False, html: bool = False, w
     events = workspace.events(found)
     tree = workspace.tree(found)
     if not where.json:
-        print_timeline(found, events, full=full)
+        print_timeline(found, events, workspace.oversight.local(found.started), full=full)
         return trees.print_runs(tree) if tree.children else None
     return print_json(shapes.run(found) | {"events": list(map(shapes.event, events)), "tree": trees.as_json(tree)})
 
@@ -121,7 +122,7 @@ def replay(run: str | None = None, /, *, step: Count | None = None, where: Where
     rebuilt = workspace.replay(named_or_latest(workspace, run))
     views = [each.view for each in rebuilt if each.view]
     if step and step > len(views):
-        raise UsageError(f"That run has {wording.counted(len(views), 'step')}.")
+        raise UsageError(f"That run has {counted(len(views), 'step')}.")
     if step:
         view = views[step - 1]
         parts = [("system", view.system), *(("tool", tool.model_dump_json()) for tool in view.tools)]
@@ -156,7 +157,7 @@ def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
     elif audit.problem:
         complain(f"The journal is not intact: {audit.problem}.")
     else:
-        say(f"The journal is intact: {wording.counted(audit.events, 'event')}.")
+        say(f"The journal is intact: {counted(audit.events, 'event')}.")
     return int(bool(audit.problem))
 
 
@@ -200,5 +201,5 @@ def print_undo(report: Undo, folder: Path, run: Run) -> None:
     if report.copies:
         say(f"Should you have edited one of these while a command ran, it is kept in {report.copies}.", "dim")
     if report.uncovered:
-        ran = wording.counted(report.uncovered, "command")
+        ran = counted(report.uncovered, "command")
         say(f"It ran {ran} outside the sandbox, online, or in too large a folder. Not all of that is undone.", "yellow")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from remit.api import shapes, wording
+from remit.api import shapes
 from remit.api.wording import one_line
 from remit.cli import asking
 from remit.cli.display import EXIT_STATUS, Display
@@ -15,6 +15,7 @@ from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.trust import Trust
+from remit.core.words import counted
 from remit.memory.claims import id_of
 from remit.memory.keeping import Note
 from remit.memory.tidying import Tidied
@@ -144,7 +145,7 @@ def _print_versions(versions: list[Version]) -> None:
 @app.command
 def why(*note: Words, where: Where = WHERE) -> None:
     """Show a note's evidence, its source, the run that kept it, and what it replaced."""
-    grounds = where.open().memory.why(_said(note))
+    grounds = (workspace := where.open()).memory.why(_said(note))
     card, meta = grounds.note.card, grounds.note.parsed.meta
     if where.json:
         more = {"trust": grounds.label.trust.name, "edited": grounds.edited, "supports": grounds.supports}
@@ -157,7 +158,7 @@ def why(*note: Words, where: Where = WHERE) -> None:
         source = (
             f"you, in {said.source}" if said.level is Trust.VERIFIED and said.source.startswith("run ") else said.source
         )
-        say(f"\n{entry.time.astimezone():%Y-%m-%d %H:%M} · {said.outcome} by run {entry.run}")
+        say(f"\n{workspace.oversight.local(entry.time):%Y-%m-%d %H:%M} · {said.outcome} by run {entry.run}")
         say(f"  confidence {said.confidence:g} · {said.level.name}", "dim")
         say(f'  "{one_line(said.evidence, 500)}"\n  from {source}')
     if grounds.edited or not grounds.entries:
@@ -263,8 +264,8 @@ def forget(*what: Words, yes: Yes = False, dry_run: bool = False, where: Where =
         for verb, paths in (("Delete", found.deleted), ("Take it out of", found.redacted))
         for path in paths
     ]
-    records = f"{wording.counted(len(found.payloads), 'journal record')} of {wording.counted(len(found.runs), 'run')}"
-    lines += [f"Erase {records}, and {wording.counted(len(found.versions), 'earlier version')} of files"] * bool(
+    records = f"{counted(len(found.payloads), 'journal record')} of {counted(len(found.runs), 'run')}"
+    lines += [f"Erase {records}, and {counted(len(found.versions), 'earlier version')} of files"] * bool(
         found.payloads or found.versions
     )
     if not lines:
@@ -296,7 +297,7 @@ def export(folder: Path, /, *, only: str | None = None, where: Where = WHERE) ->
     """
     count = where.open().memory.export(folder, only)
     print_json({"path": str(folder), "files": count}) if where.json else say(
-        f"Wrote {wording.counted(count, 'file')} to {folder}."
+        f"Wrote {counted(count, 'file')} to {folder}."
     )
 
 
@@ -327,8 +328,8 @@ def tidy(
         )
     else:
         plans, claims = (
-            wording.counted(done.plans, "finished plan"),
-            wording.counted(done.unverified, "unverified claim"),
+            counted(done.plans, "finished plan"),
+            counted(done.unverified, "unverified claim"),
         )
         say(f"Archived {plans} and {claims}.")
     if done.overgrown:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from cyclopts import App
 
 from remit.api.owner import owner_only
-from remit.api.wording import counted, one_line
+from remit.api.wording import one_line
 from remit.cli import asking
 from remit.cli.options import WHERE, Where, Yes
 from remit.cli.terminal import Interrupted, attended, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.core.words import counted
 from remit.store import folders
 from remit.store.files import at_home, size_text
 from remit.store.layout import Layout, real

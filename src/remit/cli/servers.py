@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from remit.api import wording
 from remit.api.workspace import Workspace
 from remit.cli import asking
 from remit.cli.callers import serve_mcp
@@ -16,6 +15,7 @@ from remit.cli.display import Display
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import attended, complain, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.core.words import counted
 from remit.store import mcp_config
 from remit.store.merging import diff
 from remit.tools.mcp.catalogue import Catalogue
@@ -26,7 +26,7 @@ app = App(name="mcp", help="List, add and remove MCP servers, or be one.")
 
 def _offers(found: Catalogue) -> str:
     counts = Counter(offer.kind for offer in found.offers)
-    held = [wording.counted(counts[kind], kind) for kind in ("tool", "prompt") if counts[kind] or kind == "tool"]
+    held = [counted(counts[kind], kind) for kind in ("tool", "prompt") if counts[kind] or kind == "tool"]
     return ", ".join([*held, *["resources"] * counts["resources"]])
 
 

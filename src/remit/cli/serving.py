@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
-from remit.api.wording import counted
 from remit.api.workspace import Workspace
 from remit.cli import units
 from remit.cli.options import WHERE, ModelName, Where
@@ -23,6 +22,7 @@ from remit.core import events as ev
 from remit.core import threads
 from remit.core.errors import UsageError
 from remit.core.live import Update
+from remit.core.words import counted
 from remit.store import service_files
 from remit.store.layout import Layout
 from remit.store.sections import visible

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.api import wording
 from remit.cli import asking
 from remit.cli.options import WHERE, Where, Yes
 from remit.cli.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.core.words import counted
 from remit.search import walk
 from remit.store import okf, skill_changes
 from remit.store import skills as skill_files
@@ -60,7 +60,7 @@ def check(*names: str, where: Where = WHERE) -> int:
     else:
         for warning in (warning for skill in flawed for warning in skill.warnings):
             say(warning)
-        say(f"{wording.counted(len(found), 'skill')} checked, {len(flawed)} with warnings.", "dim", stderr=True)
+        say(f"{counted(len(found), 'skill')} checked, {len(flawed)} with warnings.", "dim", stderr=True)
     return int(bool(flawed))
 
 
@@ -114,11 +114,11 @@ def add(
                 raise UsageError(f"{package.skill.name} is already installed. --replace sets it aside.")
         for package in packages:
             _show(package, stderr=where.json)
-        question = f"Install {wording.counted(len(packages), 'skill')}? [y/N] "
+        question = f"Install {counted(len(packages), 'skill')}? [y/N] "
         if attended() and not yes and (wait_for(asking.line(question)) or "").lower() not in ("y", "yes"):
             return 1
         paths = [skill_changes.install(layout, package) for package in packages]
-    print_json(paths) if where.json else say(f"Installed {wording.counted(len(paths), 'skill')} in {paths[0].parent}.")
+    print_json(paths) if where.json else say(f"Installed {counted(len(paths), 'skill')} in {paths[0].parent}.")
     return 0
 
 
@@ -167,5 +167,5 @@ def export(
         if not skill.loaded:
             say(skill.warnings[0], "yellow", stderr=True)
     okf.export(loaded := [skill for skill in found if skill.loaded], target, files_of)
-    told = f"Wrote {wording.counted(len(loaded), 'skill')} to {target}."
+    told = f"Wrote {counted(len(loaded), 'skill')} to {target}."
     print_json({"path": target, "skills": len(loaded)}) if where.json else say(told)

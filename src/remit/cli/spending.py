@@ -9,6 +9,7 @@ from cyclopts import Parameter, validators
 from remit.api import shapes
 from remit.cli.options import WHERE, Where
 from remit.cli.terminal import print_json, print_table, say
+from remit.core.words import dollars
 from remit.guard.budget import Cap, Rung
 
 Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500))]
@@ -67,7 +68,7 @@ def cost(*, days: Days = 7, where: Where = WHERE) -> None:
         if found:
             say("")
             rows = [
-                (s.name, s.calls, f"{s.tokens:,}", f"${s.usd:.4f}" + " and some unpriced" * bool(s.unpriced_tokens))
+                (s.name, s.calls, f"{s.tokens:,}", dollars(s.usd) + " and some unpriced" * bool(s.unpriced_tokens))
                 for s in found
             ]
             print_table((name, "calls", "tokens", "cost"), rows)
@@ -90,7 +91,7 @@ def stats(*, days: Days = 30, where: Where = WHERE) -> None:
                 each.runs,
                 f"{each.clean_rate:.0%}",
                 f"{each.tokens:,}",
-                f"${each.cost_usd:.4f}" + "+" * bool(each.unpriced_tokens),
+                dollars(each.cost_usd) + "+" * bool(each.unpriced_tokens),
                 f"{each.last_failure} in run {each.last_failed_run}"
                 + f", {each.failures_in_a_row} in a row" * (each.failures_in_a_row > 1)
                 if each.last_failure

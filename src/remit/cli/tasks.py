@@ -12,6 +12,7 @@ from remit.cli.live_tree import LiveTree
 from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where, Words, joined
 from remit.cli.terminal import print_json, print_table, say, wait_for
 from remit.core.events import Status
+from remit.core.words import dollars
 from remit.store.files import shown
 from remit.tasks.board import Card
 from remit.tasks.working import Worked
@@ -44,7 +45,7 @@ def _print(cards: list[Card], where: Where) -> None:
                 c.name,
                 c.state + " (unchecked)" * bool(c.state == "done" and c.run and not c.run.verified),
                 c.run.id if c.run else "-",
-                wording.cost(c.run.usage) if c.run else "-",
+                dollars(c.run.usage.cost_usd) if c.run else "-",
                 c.note or c.task.heading.title or c.task.body,
             )
             for c in cards

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from remit.api.wording import one_line
+from remit.api.workspace import Workspace
 from remit.cli.agents import drafted
 from remit.cli.options import HOW, WHERE, How, Where, Words, joined
 from remit.cli.terminal import print_json, print_table, say, wait_for
@@ -17,10 +18,11 @@ def _as_json(origin: Origin) -> dict[str, Any]:
     return asdict(origin) | {"time": origin.time and origin.time.isoformat(), "trust": origin.trust.name}
 
 
-def _told(origin: Origin) -> str:
+def _told(workspace: Workspace, origin: Origin) -> str:
     if not origin.time:
         return origin.by
-    return f"{origin.by}, {origin.time:%Y-%m-%d}{', unseen by you' * (not origin.seen)}: {one_line(origin.why, 300)}"
+    day = workspace.oversight.local(origin.time).date()
+    return f"{origin.by}, {day}{', unseen by you' * (not origin.seen)}: {one_line(origin.why, 300)}"
 
 
 def history(path: str, /, *, where: Where = WHERE) -> None:
@@ -29,7 +31,7 @@ def history(path: str, /, *, where: Where = WHERE) -> None:
     Args:
         path: A file, or the name of a skill or an agent.
     """
-    file, found = where.open().tending.history(path)
+    file, found = (workspace := where.open()).tending.history(path)
     if where.json:
         parts = [{"line": each.first, "lines": each.lines} | _as_json(each.origin) for each in found.parts]
         gone = [{"line": line} | _as_json(origin) for line, origin in found.gone]
@@ -37,10 +39,10 @@ def history(path: str, /, *, where: Where = WHERE) -> None:
         return print_json({"path": str(file), "parts": parts, "gone": gone, "patches": patches})
     say(str(file), "bold")
     for part in found.parts:
-        say(_told(part.origin), "cyan")
+        say(_told(workspace, part.origin), "cyan")
         say("\n".join(f"{number:>4}  {line}" for number, line in enumerate(part.lines, part.first)))
     for line, origin in found.gone:
-        say(f'Taken out: "{one_line(line)}", by {_told(origin)}', "dim")
+        say(f'Taken out: "{one_line(line)}", by {_told(workspace, origin)}', "dim")
     for each in (each for each in found.patches if each.status != "accepted"):
         note = f" You said: {each.verdict.note}" if each.verdict and each.verdict.note else ""
         say(f"Patch {each.id} is {each.status}: {one_line(each.patch.hypothesis, 200)}{note}", "yellow")

@@ -1,6 +1,7 @@
 """A finished or parked run, told from its events."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from remit.api import wording
@@ -14,7 +15,7 @@ from remit.core.run import Run
 from remit.store.files import shown
 
 
-def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
+def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full: bool) -> None:
     say(f"> {run.contract.intent}", "bold")
     after = (
         f" · after {run.previous}"
@@ -26,7 +27,7 @@ def print_timeline(run: Run, events: Sequence[Event], *, full: bool) -> None:
         else ""
     )
     after += f" · {run.contract.agent}" * (run.contract.agent != MAIN)
-    say(f"{run.started.astimezone():%Y-%m-%d %H:%M} · {run.model} · {run.contract.folder}{after}", "dim")
+    say(f"{started:%Y-%m-%d %H:%M} · {run.model} · {run.contract.folder}{after}", "dim")
     calls = {call.id: wording.call_line(call) for step in run.steps for call in step.reply.calls}
     calls |= {name: f"{each.by}: {wording.call_line(each.call)}" for name, each in run.inner.items()}
     step = 0

@@ -5,13 +5,14 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
-from remit.api import shapes, wording
+from remit.api import shapes
 from remit.api.provenance import Link, Node
 from remit.api.wording import one_line
 from remit.cli.terminal import console
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
+from remit.core.words import dollars
 
 T = TypeVar("T")
 _COLOURS = {Status.DONE: "green", Status.RUNNING: "cyan", Status.WAITING: "yellow"}
@@ -52,7 +53,7 @@ def _run_label(node: Node) -> Text:
         checks,
         run.trust.name,
         f"{run.usage.input_tokens + run.usage.output_tokens:,} tokens",
-        wording.cost(run.usage),
+        dollars(run.usage.cost_usd),
     ]
     about = one_line((made and made.why) or run.contract.intent, 60)
     return Text.assemble(

@@ -13,6 +13,7 @@ from remit.cli.display import Display
 from remit.cli.options import HOW, WHERE, How, Where
 from remit.cli.terminal import print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
+from remit.core.words import dollars
 from remit.store.firings import Firing
 
 app = App(name="triggers", help="List, try and pause the work that starts by itself.")
@@ -48,7 +49,7 @@ def _row(workspace: Workspace, each: Standing) -> tuple[object, ...]:
         result,
         each.failures,
         each.counts.get("declined", 0),
-        f"${each.usd:.2f}",
+        dollars(each.usd),
         trigger.when or "-",
     )
 

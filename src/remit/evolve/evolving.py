@@ -16,6 +16,7 @@ from remit.core.patch import Change
 from remit.core.record import Record, fingerprint
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
+from remit.core.words import counted
 from remit.engine.drive import Drive
 from remit.engine.patches import OWNER
 from remit.engine.reckoning import Stores
@@ -66,7 +67,7 @@ def too_thin(suite: Suite) -> str | None:
     parts, count = splits.split(suite.cases), len(suite.cases)
     if count >= FEWEST and parts.train and parts.validation:
         return None
-    has = f"{count} case{'s' * (count != 1)}" + f" ({parts})" * (count >= FEWEST)
+    has = counted(count, "case") + f" ({parts})" * (count >= FEWEST)
     return (
         f"The evidence is too thin: {suite.subject.name} has {has}, so nothing was changed. "
         f"It takes at least {FEWEST} to suggest a change, and about {6 * splits.ENOUGH} to accept one without you. "

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from remit.core.words import counted, dollars
 from remit.engine.drive import Drive
 from remit.evolve import chances
 from remit.evolve.search import Finding, Search, Step
@@ -25,7 +26,7 @@ def _score(step: Step) -> str:
 def line(step: Step) -> str:
     if step.label == "start":
         return f"At the start: {_score(step)} of the held-out cases."
-    edits = f"{len(step.changes)} edit{'s' * (len(step.changes) != 1)}"
+    edits = counted(len(step.changes), "edit")
     return f"{step.label.capitalize()}: {edits}, {_score(step)}, {'kept' if step.kept else 'rejected'}."
 
 
@@ -59,7 +60,7 @@ def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -
             f"{step.label:<28} {'█' * round(WIDTH * best):<{WIDTH}} {best:4.0%}"
             + f"  rejected: {_score(step)}" * (not step.kept)
         )
-    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    cost = dollars(usage.cost_usd)
     edits = [
         f"- {'Kept' if step.kept else 'Rejected'}, {step.label}: {each.op} "
         f"{inline(each.new or each.old, 120)} ({inline(each.why, 160)})"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
+from remit.core.words import counted, dollars
 from remit.engine.approvals import all_pending
 from remit.engine.drive import Drive
 from remit.evolve.nominating import Life
@@ -43,10 +44,6 @@ def listed(title: str, lines: Sequence[Line]) -> list[Line]:
     more = [Line(f"- and {len(lines) - MOST} more")] * (len(lines) > MOST)
     items = [Line(f"- {each.text}", each.trust) for each in lines[:MOST]]
     return [Line(""), Line(f"**{title}**"), *items, *more] if lines else []
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 class Facts:
@@ -134,7 +131,7 @@ class Facts:
 
     def claims(self) -> list[Line]:
         count = sum(path.name != "index.md" for path in (self._host.layout.memory / "unverified").glob("*.md"))
-        return [Line(f"{_counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
+        return [Line(f"{counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
 
     async def unread(self) -> list[Line]:
         if not ((mail := self._drive.settings.mail) and mail.imap):
@@ -146,7 +143,7 @@ class Facts:
         except ToolError as error:
             self._problems.append(Line(inline(str(error), 300)))
             return []
-        return [Line(_counted(count, "unread mail"))] * bool(count)
+        return [Line(counted(count, "unread mail"))] * bool(count)
 
     def troubles(self) -> list[Line]:
         """Call it last: it also has what could not be gathered."""
@@ -156,7 +153,7 @@ class Facts:
                 lines.append(Line(f"The trigger {inline(trigger.name)} cannot be read (`remit triggers`)"))
             elif failures := health.of(self._host, trigger).failures:
                 paused = " and is paused" * health.is_paused(self._host, trigger)
-                name, times = inline(trigger.name), _counted(failures, "time")
+                name, times = inline(trigger.name), counted(failures, "time")
                 lines.append(Line(f"The trigger {name} failed {times}{paused} (`remit triggers show {name}`)"))
         return lines
 
@@ -177,9 +174,9 @@ class Facts:
         found = tallies(self._host.journal, since)
         runs, clean = (sum(getattr(each, key) for each in found["agents"]) for key in ("runs", "clean"))
         skills = found["skills"][:5] if by_skill else []
-        lines = [Line(f"{_counted(runs, 'run')} with a model, of which {clean} ended clean")] * bool(runs)
+        lines = [Line(f"{counted(runs, 'run')} with a model, of which {clean} ended clean")] * bool(runs)
         return lines + [
-            Line(f"The skill {inline(e.name)}: {e.clean} of {e.runs} clean, ${e.cost_usd:.2f}") for e in skills
+            Line(f"The skill {inline(e.name)}: {e.clean} of {e.runs} clean, {dollars(e.cost_usd)}") for e in skills
         ]
 
     def spending(self, **periods: tuple[datetime, datetime]) -> list[Line]:
@@ -190,7 +187,7 @@ class Facts:
             ]
             unpriced = sum(each["tokens"] for each in entries if each["usd"] is None)
             usd = sum(each["usd"] or 0 for each in entries)
-            amounts = [f"${usd:.2f}"] * bool(usd or not unpriced) + [f"{unpriced:,} unpriced tokens"] * bool(unpriced)
+            amounts = [dollars(usd)] * bool(usd or not unpriced) + [f"{unpriced:,} unpriced tokens"] * bool(unpriced)
             said.append(f"{' and '.join(amounts)} {name.replace('_', ' ')}")
         return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > Rung.GREEN))]
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import quote, urlencode
@@ -20,6 +20,7 @@ from remit.api import wording
 from remit.context.account import Account
 from remit.core.trust import Trust
 from remit.core.view import Layer
+from remit.core.words import counted, dollars
 from remit.store.files import shown
 from remit.store.sections import exactly, visible
 from remit.store.skills import plain
@@ -44,12 +45,6 @@ def _when(context: Context, time: datetime) -> Markup:
     day = {0: "", 1: "Tomorrow ", -1: "Yesterday "}.get(days, f"{local:%a} {local.day} {local:%b} ")
     text = f"{day}{local:%H:%M}" if abs(days) < 180 and not context.get("shared") else f"{local:%Y-%m-%d %H:%M}"
     return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(local.isoformat(timespec="seconds"), text)
-
-
-def _dollars(amount: float | None) -> str:
-    if amount is None:
-        return "no price"
-    return "<$0.0001" if 0 < amount < 1e-4 else f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def _short(number: float) -> str:
@@ -96,7 +91,7 @@ def _environment() -> Environment:
     environment.globals.update(url=url, Trust=Trust, LAYERS=get_args(Layer))
     environment.filters.update(
         when=_when,
-        dollars=_dollars,
+        dollars=partial(dollars, unknown="no price"),
         short=_short,
         layers=_layers,
         as_text=_as_text,
@@ -113,7 +108,7 @@ def _environment() -> Environment:
         boxed=prose.lines,
         diff=diffs.of_preview,
         line=wording.one_line,
-        counted=wording.counted,
+        counted=counted,
         call_line=wording.call_line,
     )
     return environment

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from remit.api.editing import Editor
-from remit.api.wording import counted
 from remit.core.errors import UsageError
+from remit.core.words import counted
 from remit.memory.relating import Reasoned
 from remit.search.cards import Cards
 from remit.store import front_matter

@@ -9,10 +9,10 @@ from starlette.responses import Response
 
 from remit.api.editing import Editor
 from remit.api.story import story
-from remit.api.wording import counted
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.grant import Limits
+from remit.core.words import counted
 from remit.engine.approvals import pending
 from remit.engine.recorder import turns
 from remit.search.register import Row

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from remit.api.service import Work
-from remit.api.wording import counted
+from remit.core.words import counted
 from remit.web.console.visits import Done, Page, Visit, route
 
 COLUMNS = {

@@ -3,9 +3,9 @@
 import re
 
 from remit.api.editing import Editor
-from remit.api.wording import counted
 from remit.core.errors import UsageError
 from remit.core.record import digest
+from remit.core.words import counted
 from remit.memory.hygiene import PLANS
 from remit.routines.briefs import without_waits
 from remit.store import front_matter
