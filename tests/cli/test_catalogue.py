@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from support import CHECKOUT
 
+from remit.cli import catalogue
 from remit.cli.catalogue import app_for
 
 
@@ -48,5 +49,4 @@ def test_a_short_flag_means_one_thing_and_is_offered_wherever_that_is():
 
 def test_the_reference_names_every_command():
     page = (CHECKOUT / "docs" / "commands.md").read_text("utf-8")
-    words = {each.name[0] for word in app_for() if not word.startswith("-") and (each := app_for()[word])}
-    assert words - set(re.findall(r"`remit ([a-z]+)", page)) == set()
+    assert catalogue._WORDS - set(re.findall(r"`remit ([a-z]+)", page)) == set()

@@ -92,6 +92,7 @@ _GROUPS = {
         "workers": "cluster.workers",
     },
 }
+_HEADINGS = [Group(title, sort_key=rank) for rank, title in enumerate(_GROUPS)]  # a command keeps its own, in any app
 _WORDS = {word for commands in _GROUPS.values() for word in commands}
 
 
@@ -123,8 +124,7 @@ def _app(only: str) -> App:
         help_format="plaintext",
         result_action="return_value",
     )
-    for rank, (title, commands) in enumerate(_GROUPS.items()):
-        group = Group(title, sort_key=rank)
+    for group, commands in zip(_HEADINGS, _GROUPS.values(), strict=True):
         for place, word in enumerate(commands):
             if only not in ("", word):
                 continue
