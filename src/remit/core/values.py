@@ -1,17 +1,27 @@
 """Typed results: find the JSON in an answer, and tell whether it can carry an instruction."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+
+from remit.core.intake import taken
 
 MOST_LEAVES = 64  # more could spell something out
 _BRACKETS = (("{", "}"), ("[", "]"))
-_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.S | re.I)
+_FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)(?:\n[ \t]*```|\Z)", re.S | re.I)
 
 
 def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
+
+
+def _finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        _no_constant(number)
+    return value
 
 
 def json_in(text: str) -> Any:
@@ -19,8 +29,8 @@ def json_in(text: str) -> Any:
     spans = (text[text.find(a) : text.rfind(b) + 1] for a, b in sorted(_BRACKETS, key=lambda p: text.find(p[0])))
     for candidate in (text, *reversed(_FENCED.findall(text)), *spans):
         try:
-            return json.loads(candidate, parse_constant=_no_constant, strict=False)
-        except (ValueError, RecursionError):
+            return taken(partial(json.loads, parse_constant=_no_constant, parse_float=_finite, strict=False), candidate)
+        except ValueError:
             continue
     raise ValueError("the answer is not JSON")
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from remit.core.intake import taken
 from remit.core.policy import Action, Reach
 from remit.core.tool import Effect
 from remit.guard import addresses, commands, harms
@@ -55,7 +56,8 @@ def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
     tool, argument = split_call(text)
     effect, key = BUILT_IN.get(tool, (Effect.OUTWARD, None))
     try:
-        arguments = json.loads(argument or "{}") if not key or (argument or "").startswith('{"') else {key: argument}
+        as_json = not key or (argument or "").startswith('{"')
+        arguments = taken(json.loads, argument or "{}") if as_json else {key: argument}
     except ValueError:
         arguments = None
     if not isinstance(arguments, dict) or (key and not isinstance(arguments.get(key), str)):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from remit.core.limits import CONDITION_CHARACTERS
 from remit.core.policy import Action, Rule
 from remit.core.trust import Trust
 
@@ -18,6 +19,8 @@ def compiled(condition: str, names: tuple[str, ...] = IN_RULES) -> Any:
     """Raises ValueError for one that does not parse, or that names what is not there."""
     import cel
 
+    if len(condition) > CONDITION_CHARACTERS:  # a long chain of operators overflows the library's stack
+        raise ValueError(f"it is longer than {CONDITION_CHARACTERS:,} characters")
     program = cel.compile(condition)
     bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", condition))
     if unknown := set(program.variables()) - bound - {*names, *_TYPES}:

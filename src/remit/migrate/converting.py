@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remit.core.errors import RemitError, UsageError
+from remit.core.intake import LimitError, taken
 from remit.core.limits import IMPORTED_BYTES
 from remit.core.record import digest
 from remit.core.secrets import MASK, Secrets, mask_by_shape, mask_keys, names_a_secret
@@ -44,7 +45,9 @@ def listed(value: Any) -> list[Any]:
 def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
     """None if it is not there. One that cannot be read stops the import, which would otherwise be partial unseen."""
     try:
-        return parse(text) if path.exists() and (text := decode(path.read_bytes(), path)).strip() else None
+        return taken(parse, text) if path.exists() and (text := decode(path.read_bytes(), path)).strip() else None
+    except LimitError as error:
+        raise UsageError(f"{path} {error}. Nothing was imported.") from error
     except Exception as error:  # each parser has its own
         raise UsageError(
             f"{path} cannot be read: {' '.join(str(error).split())[:200]}. Nothing was imported."

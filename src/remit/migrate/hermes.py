@@ -38,12 +38,9 @@ _LEFT = {
 
 
 def _yaml(text: str) -> Any:
-    from ruamel.yaml import YAML
+    from remit.store import safe_yaml
 
-    # Hermes reads YAML 1.1, in which `enabled: no` is false.
-    yaml = YAML(typ="safe", pure=True)
-    yaml.version = (1, 1)
-    return yaml.load(text)
+    return safe_yaml.load(text, version=(1, 1))  # as Hermes does, for which `enabled: no` is false
 
 
 def _home() -> Path:

@@ -1,7 +1,6 @@
 """Start a workspace from a template. Someone else wrote it, so nothing in it can act until the owner says so."""
 
 import re
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from remit.migrate.plans import Item, Plan
 from remit.store import folders, forms, front_matter, mcp_config
 from remit.store.files import at_home, size_text
 from remit.store.notes import with_keys
+from remit.store.settings_file import from_toml
 from remit.store.text import decode, detect
 
 FORMAT = 1
@@ -99,7 +99,7 @@ def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
             plan.add(f"{plan.origin}#{name}", item)
     if any(each.is_symlink() for each in (folder / "remit.toml", folder / "mcp.json")):
         return []
-    given = each_text(table(loaded(folder / "remit.toml", tomllib.loads)), filled)
+    given = each_text(table(loaded(folder / "remit.toml", from_toml)), filled)
     settings = [pair for key, value in given.items() for pair in _settings(key, value)]
     servers = each_text(mcp_config.entries(folder / "mcp.json"), filled)
     settings += [

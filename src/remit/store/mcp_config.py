@@ -3,23 +3,27 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 
-from remit.core.errors import RemitError, UsageError
+from remit.core.errors import UsageError
+from remit.core.intake import LimitError, storable, taken
+from remit.core.limits import SETTINGS_BYTES
 from remit.core.record import Record, fingerprint
 from remit.core.trust import Level, Trust
 from remit.store import control_files
 from remit.store.files import describe, write_atomically
 from remit.store.layout import STATE, real
 from remit.store.references import expand
-from remit.store.text import read_text
+from remit.store.text import NotTextError, read_text
 
 NAME = re.compile(r"\w[\w.@ -]*")
 # What editors allow in their own JSON: comments, and a comma before a closing bracket.
-_RELAXED = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=(?:\s|//[^\n]*\n|/\*(?:(?!\*/).)*\*/)*[}\]])', re.S)
+_COMMENT = r"//[^\n]*+|/\*.*?(?:\*/|\Z)"
+_RELAXED = re.compile(rf'("(?:\\.|[^"\\])*+"?)|{_COMMENT}|,(?=(?>\s|{_COMMENT})*+[}}\]])', re.S)
 
 
 class Terms(Record):
@@ -59,14 +63,29 @@ class Config:
     disabled: list[str] = field(default_factory=list)
 
 
+def _strict(found: re.Match[str]) -> str:
+    """A comment that never ends stays, to be reported."""
+    unended = found[0].startswith("/*") and not found[0][2:].endswith("*/")
+    return found[0] if found[1] or unended else "\n" * found[0].count("\n")
+
+
 def _document(path: Path) -> tuple[str, dict[str, Any]]:
+    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """JSON would keep only the last of two servers with one name, and saving would lose the other."""
+        found = dict(pairs)
+        if twice := [key for key, value in pairs if isinstance(value, dict) and value and value != found[key]]:
+            raise UsageError(f'{path}: "{storable(twice[0])}" is there twice. Rename one, or take it out.')
+        return found
+
     try:
-        text = read_text(path) if path.exists() else ""
-        strict = _RELAXED.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-        document = json.loads((strict.strip() and strict) or "{}")
+        text = read_text(path, SETTINGS_BYTES) if path.exists() else ""
+        strict = _RELAXED.sub(_strict, text)
+        document = taken(partial(json.loads, object_pairs_hook=table), (strict.strip() and strict) or "{}")
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from error
-    except (OSError, RemitError, RecursionError) as error:
+    except LimitError as error:
+        raise UsageError(f"{path} {error}.") from error
+    except (OSError, NotTextError) as error:
         raise UsageError(f"Cannot read {path}: {describe(error)}") from error
     if not isinstance(document, dict) or (document and not isinstance(document.get("mcpServers"), dict)):
         raise UsageError(f'{path}:1: the servers belong in an object named "mcpServers".')

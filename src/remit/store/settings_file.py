@@ -3,7 +3,9 @@
 import difflib
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +13,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from remit.core.errors import UsageError
+from remit.core.intake import TOO_DEEP, LimitError, taken
+from remit.core.limits import NESTING, SETTINGS_BYTES
 from remit.store import control_files
 from remit.store.files import describe
 from remit.store.layout import STATE, real
@@ -24,6 +28,11 @@ _HINTS = {
     "[\u00a0\u200b\u202f]": "The line holds a non-breaking or invisible space.",
     "^```": "Remove the Markdown fence.",
 }
+_LONG_KEY = re.compile(
+    rf"""(?m)(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{NESTING}}}"""
+)
+_CLOSERS = ("", "\n]", '\n"""', "\n'''")  # so that the items of a list of several lines get their own
+_LOOK_AHEAD = 30  # lines
 _read: dict[str, Settings] = {}  # the same values give the same object, by which the service knows that none changed
 
 
@@ -33,7 +42,7 @@ def load(path: Path) -> Settings:
 
 def _text(path: Path) -> str:
     try:
-        return read_text(path)
+        return read_text(path, SETTINGS_BYTES)
     except FileNotFoundError:
         return ""
     except OSError as error:
@@ -42,9 +51,16 @@ def _text(path: Path) -> str:
         raise UsageError(str(error)) from error
 
 
+def from_toml(text: str) -> dict[str, Any]:
+    """Raises LimitError or TOMLDecodeError."""
+    if _LONG_KEY.search(text):  # reading one takes time and memory as the square of its parts
+        raise LimitError(TOO_DEEP)
+    return dict(taken(tomllib.loads, text))
+
+
 def _checked(text: str, path: Path) -> Settings:
     try:
-        if (key := repr(values := expand(tomllib.loads(text)))) not in _read:
+        if (key := repr(values := expand(from_toml(text)))) not in _read:
             if len(_read) > 16:
                 _read.clear()
             _read[key] = Settings.model_validate(values)
@@ -56,6 +72,8 @@ def _checked(text: str, path: Path) -> Settings:
         written = text.split("\n")[line - 1]
         hint = next((f" {advice}" for sign, advice in _HINTS.items() if re.search(sign, written)), "")
         raise UsageError(f"{path}:{line}: this is not valid TOML: {problem}.{hint}") from error
+    except LimitError as error:
+        raise UsageError(f"{path} {error}.") from error
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
@@ -69,16 +87,17 @@ def place_of(path: Path, key: Key) -> str:
 def _line_of(text: str, key: Key) -> int:
     """The line that sets the key, or else the deepest of its parents: where the file first comes to hold it."""
     lines = text.split("\n")
-    best, best_depth = 1, 0
-    for count in range(1, len(lines) + 1):
-        for closer in ("", "\n]"):  # so that the items of a list of several lines get their own
-            try:
-                depth = _depth(tomllib.loads("\n".join(lines[:count]) + closer), key)
-            except tomllib.TOMLDecodeError:
-                continue
-            if depth > best_depth:
-                best, best_depth = count, depth
-    return best
+
+    def reached(count: int) -> tuple[int, int]:
+        """How much of the key the first lines hold, and how many lines it took to be TOML."""
+        for end in range(count, min(count + _LOOK_AHEAD, len(lines)) + 1):
+            for closer in _CLOSERS:
+                with suppress(tomllib.TOMLDecodeError):
+                    return _depth(tomllib.loads("\n".join(lines[:end]) + closer), key), end
+        return 0, count
+
+    first = bisect_left(range(len(lines)), reached(len(lines))[0], lo=1, key=lambda count: reached(count)[0])
+    return reached(first)[1]
 
 
 def _depth(value: Any, key: Key) -> int:
@@ -156,7 +175,7 @@ def append(path: Path, key: tuple[str, ...], value: object) -> None:
 def as_written(path: Path) -> dict[str, Any]:
     """With `${NAME}` references unfilled."""
     _checked(text := _text(path), path)
-    return tomllib.loads(text)
+    return from_toml(text)
 
 
 def _document(path: Path) -> Any:

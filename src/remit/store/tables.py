@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import UsageError
+from remit.core.intake import LimitError, storable
 
 Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long as the header
 
@@ -38,8 +39,13 @@ def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, A
         line += text.count("\n", at, start.start())
         try:
             value, at = decoder.raw_decode(text, start.start())
+            value = storable(value)
+        except LimitError as error:
+            raise UsageError(f"{path}:{line}: it {error}.") from error
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"{path}:{line}: this is not JSON ({getattr(error, 'msg', 'too deep')}).") from error
+            raise UsageError(
+                f"{path}:{line}: this is not JSON ({getattr(error, 'msg', 'too deep or too long')})."
+            ) from error
         if not isinstance(value, dict):
             raise UsageError(f"{path}:{line}: {hint}.")
         yield line, value

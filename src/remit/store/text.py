@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.errors import RemitError, UsageError
-from remit.store.files import describe
+from remit.store.files import describe, size_text
 
 SAMPLE_BYTES = 64 * 1024
 _MARKS = (
@@ -97,7 +97,10 @@ def decode(data: bytes, name: object) -> str:
     return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace"))
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int | None = None) -> str:
+    """Raises UsageError for a file of more than `most` bytes."""
+    if most and (size := path.stat().st_size) > most:
+        raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(most)}.")
     return decode(path.read_bytes(), path)
 
 
