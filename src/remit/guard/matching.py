@@ -3,30 +3,59 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 
 from remit.core.policy import Action, Rule
 from remit.core.tool import Effect
-from remit.guard.commands import Parsed
+from remit.guard.commands import INNER_SPACE, Parsed
 
 
 @lru_cache(maxsize=1024)
 def path_pattern(pattern: str, any_case: bool) -> re.Pattern[str]:
-    """Matches the path, and everything below it."""
-    wild = {"/**": "(/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    parts = re.split(r"(/\*\*(?=/|$)|\*\*|\*|\?)", pattern.rstrip("/"))
+    """Matches the path, and everything below it.
+
+    A wildcard that another follows keeps the first place that fits. To try the others would take for ever.
+    """
+    first, *rest = re.split(r"(/\*\*(?=/|$)|\*\*)", pattern.rstrip("/"))
+    wilds, pieces = ["", *rest[::2]], [first, *rest[1::2]]
+    expression = ""
+    for wild, piece, following in zip_longest(wilds, pieces, wilds[1:]):
+        runs = [re.escape(each).replace(r"\?", "[^/]") for each in piece.split("*")]
+        step = {"": "", "**": ".*?", "/**": "(?:/.*?)??"}[wild] + _starred(runs, "[^/]")
+        expression += f"(?>{step}{'(?![^/])' * (following == '/**')})" if following else step
     below = "" if pattern.endswith("*") and not any_case else "(/.*)?"
-    return re.compile("".join(wild.get(p) or re.escape(p) for p in parts) + below, re.S | (re.I if any_case else 0))
+    return re.compile(expression + below, re.S | (re.I if any_case else 0))
+
+
+def _starred(runs: Sequence[str], each: str) -> str:
+    """The expressions, with any number of `each` between them."""
+    first, *rest = runs
+    return first + "".join([*(f"(?>{each}*?{run})" for run in rest[:-1]), *(f"{each}*?{run}" for run in rest[-1:])])
+
+
+@lru_cache(maxsize=1024)
+def _text_pattern(pattern: str, ending: str) -> re.Pattern[str]:
+    return re.compile(_starred(list(map(re.escape, pattern.split("*"))), ".") + ending, re.S)
 
 
 def like(pattern: str, text: str, ending: str = "") -> bool:
-    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))) + ending, text, re.S) is not None
+    return _text_pattern(pattern, ending).fullmatch(text) is not None
 
 
 def matches_command(pattern: str, line: str) -> bool:
     """`*` is any text; a final ` *` or `:*` is any further words, or none."""
     stem, open_ended = re.subn(r"[ :]\*$", "", " ".join(pattern.split()))
-    stem = re.sub(r"""(?<!\S)(["'])(.*?)\1(?!\S)""", r"\2", stem)  # a command's words are compared unquoted
-    return like(stem, line, "( .*)?" if open_ended else "")
+    return like(_unquoted(stem), line, "( .*)?" if open_ended else "")
+
+
+@lru_cache(maxsize=1024)
+def _unquoted(pattern: str) -> str:
+    """As a command's words are compared."""
+    return re.sub(
+        r"""(?<!\S)(["'])((?:(?!\1).)*)\1(?!\S)|\\( )""",
+        lambda found: (found[3] or found[2]).replace(" ", INNER_SPACE),
+        pattern,
+    )
 
 
 def names_tool(rule: Rule, action: Action) -> bool:
