@@ -3,21 +3,25 @@
 import json
 import re
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
+from remit.core.intake import TOO_DEEP, LimitError, storable
 from remit.core.limits import TEXT_CALL_CHARACTERS
 from remit.core.model import Reply
 from remit.core.view import Call, View
 
 _TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
-_FINAL_FENCES = re.compile(r"(?:^```(?:json|tool_call|tool_code|tool)?[ \t]*\n(?:(?!^```).)*\n```\s*)+\Z", re.S | re.M)
+_OPENING_FENCE = re.compile(r"```(?:json|tool_call|tool_code|tool)?[ \t]*")
 _FENCE_LINE = re.compile(r"^```\w*[ \t]*$", re.M)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.S)
 _FINAL_JSON = re.compile(
-    r'^[ \t]*(?:\[TOOL_CALLS\]\s*)?(?=\[?\s*\{\s*"(?:name|tool|function|type|id|tool_calls)")', re.M
+    r'^[ \t]*+(?:\[TOOL_CALLS\]\s*+)?(?=(?:\[\s*+)?\{\s*"(?:name|tool|function|type|id|tool_calls)")', re.M
 )
 _XML_CALL = re.compile(r"\s*<function=([\w./-]+)>(.*)</function>\s*", re.S)
-_XML_ARGUMENT = re.compile(r"<parameter=(\w+)>\n?(.*?)\n?</parameter>", re.S)
+_XML_ARGUMENT = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.S)
+_NEXT_VALUE = re.compile(r"[^ \t\n,;]")
+_DECODER = json.JSONDecoder(strict=False)
 
 
 def call_from(identifier: str, name: str, arguments: Any) -> Call:
@@ -26,21 +30,16 @@ def call_from(identifier: str, name: str, arguments: Any) -> Call:
     try:
         for _ in range(2):
             value = json.loads(value, strict=False) if isinstance(value, str) else value
-        json.dumps(value := {} if value is None else value, allow_nan=False)
+        storable(value := {} if value is None else value)  # only for its limits: a file's content may hold a null
+        json.dumps(value, allow_nan=False)
         if isinstance(value, dict):
-            return Call(id=identifier, name=name, arguments=value) if _depth(value) < 50 else _bad(identifier, name, "")
-    except (ValueError, RecursionError):
+            return Call(id=identifier, name=name, arguments=value)
+    except (LimitError, RecursionError) as error:
+        why = error if isinstance(error, LimitError) else TOO_DEEP
+        return Call(id=identifier, name=name, unparsed=f"(it {why})")
+    except ValueError:
         pass
-    return _bad(identifier, name, arguments)
-
-
-def _bad(identifier: str, name: str, arguments: Any) -> Call:
-    return Call(id=identifier, name=name, unparsed=str(arguments) or "(nested too deeply)")
-
-
-def _depth(value: Any) -> int:
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + max(map(_depth, children), default=0)
+    return Call(id=identifier, name=name, unparsed=str(arguments))
 
 
 def recover(reply: Reply, view: View) -> Reply:
@@ -53,10 +52,8 @@ def recover(reply: Reply, view: View) -> Reply:
         or ("{" not in text and "<tool_call>" not in text)
     ):
         return reply
-    quoted = [match.span() for match in _QUOTED.finditer(text)]
-    masked = text
-    for start, end in quoted:  # a tag inside code marks is being talked about, not used
-        masked = masked[:start] + masked[start:end].replace("<tool_call>", "<tool-call>") + masked[end:]
+    # A tag inside code marks is being talked about, not used.
+    masked = _QUOTED.sub(lambda code: code[0].replace("<tool_call>", "<tool-call>"), text)
     if tagged := list(_TAGGED.finditer(masked)):
         sources = [text[match.start(1) : match.end(1)] for match in tagged]
         calls = [call for source in sources for call in _calls(source) or _xml(source) or [_broken(source)]]
@@ -70,13 +67,25 @@ def recover(reply: Reply, view: View) -> Reply:
 
 
 def _untagged(text: str, offered: set[str]) -> tuple[list[Call], str]:
-    fenced = _FINAL_FENCES.search(text) if text.rstrip().endswith("```") else None
-    starts = [fenced.start()] if fenced else [match.start() for match in _FINAL_JSON.finditer(text)][:20]
+    fenced = _final_fences(text)
+    starts = [match.start() for match in islice(_FINAL_JSON.finditer(text), 20)] if fenced is None else [fenced]
     for start in starts:
         calls = _calls(text[start:].strip().removeprefix("[TOOL_CALLS]"))
         if calls and all(call.name in offered for call in calls):
             return calls, text[:start]
     return [], text
+
+
+def _final_fences(text: str) -> int | None:
+    """Where the unbroken row of code blocks begins that ends the text."""
+    start, end = None, len(text.rstrip())
+    fences = list(re.finditer(r"(?m)^```.*", text))
+    while len(fences) > 1:
+        closing, opening = fences.pop(), fences.pop()
+        if text[closing.start() : end].rstrip() != "```" or not _OPENING_FENCE.fullmatch(opening[0]):
+            break
+        start = end = opening.start()
+    return start
 
 
 def _echoes(source: str, view: View) -> bool:
@@ -89,15 +98,15 @@ def _echoes(source: str, view: View) -> bool:
 
 def _calls(source: str) -> list[Call]:
     """Every JSON value in the source as a call, or nothing if anything else is there."""
-    rest, items = _FENCE_LINE.sub("", source).strip(), []
-    while rest:
+    source, at, items = _FENCE_LINE.sub("", source).strip(), 0, []
+    while at < len(source):
         try:
-            value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+            value, at = _DECODER.raw_decode(source, at)
         except (ValueError, RecursionError):
             return []
         value = value.get("tool_calls", value) if isinstance(value, dict) else value
         items += value if isinstance(value, list) else [value]
-        rest = rest[end:].lstrip(" \t\n,;")
+        at = more.start() if (more := _NEXT_VALUE.search(source, at)) else len(source)
     calls = [call for item in items if (call := _call(item))]
     return calls if len(calls) == len(items) else []
 
@@ -113,10 +122,15 @@ def _call(item: Any) -> Call | None:
 
 
 def _xml(source: str) -> list[Call]:
-    match = _XML_CALL.fullmatch(source)
-    return [Call(id="", name=match[1], arguments=dict(_XML_ARGUMENT.findall(match[2])))] if match else []
+    """Nothing if an argument cannot be read, since the call must not run without it."""
+    if not (call := _XML_CALL.fullmatch(source)):
+        return []
+    arguments, at = {}, 0
+    while argument := _XML_ARGUMENT.match(call[2], at):
+        arguments[argument[1]], at = argument[2], argument.end()
+    return [] if call[2][at:].strip() else [Call(id="", name=call[1], arguments=arguments)]
 
 
 def _broken(source: str) -> Call:
-    name = re.search(r'"(?:name|tool)"\s*:\s*"([\w./-]+)"', source)
+    name = re.search(r'(?:"(?:name|tool)"\s*:\s*"|<function=)([\w./-]+)[">]', source)
     return Call(id="", name=name[1] if name else "unknown", unparsed=source.strip() or "(nothing)")
