@@ -141,13 +141,12 @@ def date_in(text: str) -> date | None:
 
 def absolute(text: str, today: date) -> str:
     """With each relative date put so that it will still be true next year."""
+    # "In two days" may as well be how long a thing takes.
+    foretells = re.search(r"\b(will|due|going to|leaves?|starts?|ends?|expires?)\b|'ll\b", text, re.I)
 
     def put(match: re.Match[str]) -> str:
-        # "In two days" may as well be how long a thing takes.
-        timed = not match["ahead"] or re.search(
-            r"\b(will|due|going to|leaves?|starts?|ends?|expires?)\b|'ll\b", text, re.I
-        )
-        in_a_name = match[0][0].isupper() and re.search(r"(\w |[\"'\u201c*_])$", text[: match.start()])  # USA Today
+        timed, before = not match["ahead"] or foretells, text[max(0, match.start() - 20) : match.start()]
+        in_a_name = match[0][0].isupper() and re.search(r"(\w |[\"'\u201c*_])$", before)  # USA Today
         if match["past"] or in_a_name or not timed or not (found := _relative(match, today)):
             return match[0]
         first, last = found
@@ -164,12 +163,10 @@ def absolute(text: str, today: date) -> str:
         name += {"tonight": " (evening)", "last night": " (evening)"}.get(
             word := (match["word"] or "").lower(), f" ({word[5:]})" * word.startswith("this ")
         )
-        bound = re.search(
-            r"(?i)\b(by|from|since|until|till|before|after|for|of|than|is|was|starting) $", text[: match.start()]
-        )
+        bound = re.search(r"(?i)\b(by|from|since|until|till|before|after|for|of|than|is|was|starting) $", before)
         said = (
             name
-            if bound or text[match.end() :].startswith(("'s", "\u2019s", " is ", " was "))
+            if bound or text.startswith(("'s", "\u2019s", " is ", " was "), match.end())
             else f"{'on' if span < 2 else 'in'} {name}"
         )
         return said[0].upper() + said[1:] if match[0][0].isupper() else said

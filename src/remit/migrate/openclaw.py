@@ -209,13 +209,17 @@ def _agent(convert: Converter, name: str, entry: dict[str, Any], place: Path) ->
 
 def _filled_in(text: str) -> str:
     """The labels that have a value. The rest is OpenClaw's form."""
-    found = re.findall(r"(?m)^\s*[-*] \**(Name|Creature|Vibe|Emoji|Theme)\**:\**[ \t]*\n?[ \t]*([^\s_(*-].*)", text)
+    found = re.findall(r"(?m)^[ \t]*[-*] \**(Name|Creature|Vibe|Emoji|Theme)\**:\**[ \t]*+\n?[ \t]*([^\s_(*-].*)", text)
     return "\n".join(f"- {label}: {value.strip()}" for label, value in found)
+
+
+def _uncommented(text: str) -> str:
+    return re.sub(r"(?s)(?<![ \t])[ \t]*<!--.*?(-->|\Z)", lambda comment: "" if comment[1] else comment[0], text)
 
 
 def _blocks(text: str) -> list[str]:
     """Headings, paragraphs and the items of lists. Fenced code stays whole, with what introduces it."""
-    cuts = re.finditer(r"(?ms)\s*^[ \t]*(```|~~~).*?^[ \t]*\1|(?P<cut>\n\s*\n|^(?=[-*+] |#+ ))", text)
+    cuts = re.finditer(r"(?ms)(?:(?<!\s)|\n)\s*^[ \t]*(```|~~~).*?^[ \t]*\1|(?P<cut>\n\s*\n|^(?=[-*+] |#+ ))", text)
     ends = [0, *(each.end() for each in cuts if each["cut"] is not None), len(text)]
     return [block for start, end in pairwise(ends) if (block := text[start:end].strip())]
 
@@ -223,7 +227,7 @@ def _blocks(text: str) -> list[str]:
 def _memory(convert: Converter, place: Path) -> None:
     if (curated := place / "MEMORY.md").exists():
         with convert.trying(curated):
-            text = re.sub(r"(?s)[ \t]*<!--.*?-->", "", convert.text(curated))
+            text = _uncommented(convert.text(curated))
             entries, heading = [], ""
             for block in _blocks(text):
                 title, _, rest = block.partition("\n") if re.match(r"#+ ", block) else ("", "", block)
@@ -236,7 +240,7 @@ def _memory(convert: Converter, place: Path) -> None:
 
 
 def _heartbeat(text: str) -> str:
-    if not re.search(r"(?m)^\s*[^#\s`]", re.sub(r"(?s)<!--.*?-->", "", text)):
+    if not re.search(r"(?m)^[ \t]*[^#\s`]", _uncommented(text)):
         raise UsageError("the heartbeat has nothing on its list")
     return f"Go through this list, and say only what needs the owner:\n\n{text}"
 
@@ -323,8 +327,8 @@ def _settings(convert: Converter, file: Path, config: dict[str, Any]) -> None:
             if mapping.get("transform"):
                 raise UsageError("its transform runs only inside OpenClaw")
             body = re.sub(
-                r"\{\{\s*(.*?)\s*\}\}",
-                r"(\1, in the webhook's body)",
+                r"\{\{([^{}]*)\}\}",
+                lambda field: f"({field[1].strip()}, in the webhook's body)",
                 mapping.get("messageTemplate") or mapping["textTemplate"],
             )
             convert.job(

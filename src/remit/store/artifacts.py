@@ -12,7 +12,7 @@ from remit.store.files import describe, size_text
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.text import decode
 
-_COMMENT = re.compile(r"^<!--.*?-->\n?", re.S | re.M)
+_COMMENT = re.compile(r"^<!--.*?(-->\n?|\Z)", re.S | re.M)
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 
 
@@ -39,7 +39,7 @@ def named(layout: Layout, name: str, kind: str) -> Artifact | None:
 
 def without_comments(body: str) -> str:
     """A comment at the start of a line is for the owner, and costs no tokens."""
-    return _COMMENT.sub("", body).strip()
+    return _COMMENT.sub(lambda comment: "" if comment[1] else comment[0], body).strip()
 
 
 def fill(template: str, /, **values: object) -> str:

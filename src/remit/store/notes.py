@@ -17,9 +17,12 @@ State = Literal["", "unverified", "superseded", "retracted", "deprecated"]
 GENERATED = "<!-- Remit writes this file. Delete this line to make it yours. -->"
 LASTING = frozenset({"reference", "decision", "feedback", "preference"})  # types that never age out
 ONE_CLAIM = 600  # characters; a longer note is not taken for a single claim
-LINK = re.compile(r"(?<!!)\[(?P<text>[^\]\n]*)\]\(<?(?P<target>[^)#>\n]*?)(?P<anchor>#[^)\s>]*)?>?(?: \"[^\"]*\")?\)")
+# No part runs on into the next link, or a line of brackets would be read again from each of them.
+LINK = re.compile(
+    r"(?<!!)\[(?P<text>[^\[\]\n]*)\]\(<?(?P<target>(?:(?!\]\()[^)#>\n])*?)(?P<anchor>#[^)\s>\]]*)?>?(?: \"[^\"]*\")?\)"
+)
 WIKI_LINK = re.compile(
-    r"(?P<embed>!?)\[\[(?P<target>[^\]|#^\n]+)(?P<heading>[#^][^\]|\n]*)?(?:\\?\|(?P<text>[^\]\n]*))?\]\]"
+    r"(?P<embed>!?)\[\[(?P<target>[^\[\]|#^\n]+)(?P<heading>[#^][^\[\]|\n]*)?(?:\\?\|(?P<text>[^\[\]\n]*))?\]\]"
 )
 CODE = re.compile(r"```.*?```|`[^`\n]+`", re.S)
 _TYPED = re.compile(r"(?:^\s*[-*]\s+([^\W\d_][\w ]{0,30}):|([\w-]{1,30})::)\s*$")
@@ -131,7 +134,8 @@ def with_keys(text: str, changes: Mapping[str, Any]) -> str:
         del block[0]
     for key, value in changes.items():
         written = [] if value is None else okf.block({key: value}).rstrip("\n").split("\n")
-        start = next((at for at, line in enumerate(block) if re.match(rf"{re.escape(key)}\s*:", line)), len(block))
+        named = rf"""(["']?){re.escape(key)}\1\s*:"""
+        start = next((at for at, line in enumerate(block) if re.match(named, line)), len(block))
         end = next((at for at in range(start + 1, len(block)) if re.match(r"[^\s-]", block[at])), len(block))
         block[start:end] = written
     return "\n".join(["---", *block, "---", *lines[parsed.body_line - 1 :]])

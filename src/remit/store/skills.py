@@ -104,5 +104,5 @@ def _deviations(path: Path, meta: Mapping[str, Any]) -> Iterator[tuple[str, str]
     if not isinstance(extra, dict) or not all(isinstance(value, str) for value in extra.values()):
         yield "metadata", "metadata should hold only strings"
     tools = meta.get("allowed-tools") or ""
-    if not isinstance(tools, str) or "," in re.sub(r"\(.*?\)", "", tools):
+    if not isinstance(tools, str) or "," in re.sub(r"\([^()]*\)", "", tools):
         yield "allowed-tools", "allowed-tools should be one string, with spaces between the tools"

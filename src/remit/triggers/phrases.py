@@ -44,6 +44,7 @@ class _Words:
 
 def keys_for(phrase: str, now: datetime) -> dict[str, str]:
     """`now` is in the owner's zone. Raises ValueError."""
+    phrase = timing.short(phrase)
     with suppress(ValueError):
         return {"schedule": timing.cron_line(phrase)}
     words = _Words(phrase)

@@ -8,6 +8,8 @@ from typing import Any
 
 from cronsim import CronSim, CronSimError
 
+from remit.core.limits import TIME_CHARACTERS
+
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -19,13 +21,20 @@ _NICKNAMES = {
 }
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = re.compile(
-    r"(\d{1,7}(?:\.\d+)?)?\s*(weeks?|days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[wdhms])(?![a-z])"
+    r"(\d{1,9}(?:\.\d+)?)?\s*(weeks?|days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[wdhms])(?![a-z])"
 )
+
+
+def short(written: Any) -> str:
+    """With single spaces. Raises ValueError."""
+    if len(text := " ".join(str(written).split())) > TIME_CHARACTERS:
+        raise ValueError(f"it is longer than {TIME_CHARACTERS} characters")
+    return text
 
 
 def cron_line(written: Any) -> str:
     """Raises ValueError."""
-    line = " ".join(str(written).split())
+    line = short(written)
     line = _NICKNAMES.get(line.lower(), line)
     if len(line.split()) != 5:
         raise ValueError(f'"{written}" is not five fields (minute hour day month weekday), as in "0 7 * * 1-5"')
@@ -40,7 +49,7 @@ def cron_line(written: Any) -> str:
 
 def duration(written: Any) -> timedelta:
     """Such as 90s, "15 minutes" or 1h30m. Raises ValueError."""
-    text = str(written).lower()
+    text = short(written).lower()
     seconds = sum(float(amount or 1) * _UNITS[unit[0]] for amount, unit in _AMOUNT.findall(text))
     if _AMOUNT.sub("", text).replace("and", "").strip(" ,") or not 0.1 <= seconds <= 3e8:
         raise ValueError(f'"{written}" is not a length of time such as 30s, 15m, 2h or 1d')
@@ -50,7 +59,7 @@ def duration(written: Any) -> timedelta:
 def in_words(length: timedelta) -> str:
     seconds = length.total_seconds()
     unit = next((unit for unit, size in _UNITS.items() if not seconds % size), "s")
-    return f"{seconds / _UNITS[unit]:g}{unit}"
+    return f"{seconds / _UNITS[unit]:.12g}{unit}"
 
 
 def moment(written: Any) -> datetime:
