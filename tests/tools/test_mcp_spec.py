@@ -68,6 +68,14 @@ async def test_arguments_are_repeated_in_headers_and_an_answer_may_be_large(root
         assert (len((await connection.request(query)).content[0].text), server.requests) == (3_000_000, ["north"])
 
 
+async def test_a_tool_that_asks_for_a_header_wrongly_is_left_out_with_a_warning(root):
+    spaced = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "My Region"}}}
+    async with connected(root) as (server, connection):
+        server.pages = {None: ([{"name": "spaced", "inputSchema": spaced}, FIRST], None)}
+        found = await connection.lists()
+    assert found["tools"] == [FIRST] and "'spaced' is left out" in found["warnings"][0]
+
+
 async def test_a_status_is_named_and_a_gateways_error_leaves_doubt(root):
     expected = {401: r"401\. Check its headers", 429: r"429\. .*wait of 17 s\.$", 504: r"504\..*may or may not"}
     async with connected(root) as (server, connection):

@@ -47,6 +47,17 @@ def _with_headers(tools: list[Any]) -> list[dict[str, Any]]:
     ]
 
 
+def _without_bad_headers(found: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """On streamable HTTP, the specification has a client leave out a tool that asks for a header wrongly."""
+    kept, warnings = [], [*found.get("warnings", ())]
+    for tool in found["tools"]:
+        if isinstance(tool, dict) and (why := find_invalid_x_mcp_header(tool.get("inputSchema"))):
+            warnings.append(f"its tool {tool.get('name')!r:.80} is left out: {why[:200]}")
+        else:
+            kept.append(tool)
+    return found | {"tools": kept, "warnings": warnings}
+
+
 class Connection:
     def __init__(self, name: str, server: Server, layout: Layout, asking: Listener | None = None) -> None:
         """With `asking`, the owner is there to sign in."""
@@ -100,7 +111,7 @@ class Connection:
                         raise
                     if getattr(error.__cause__, "code", None) != types.METHOD_NOT_FOUND:
                         found.setdefault("warnings", []).append(f"its {key} cannot be listed. {error}")
-            return found
+            return _without_bad_headers(found) if self.server.url and self.server.type != "sse" else found
 
     async def _pages(self, key: str, method: str) -> list[Any]:
         """An empty cursor is one like any other. Servers that mean the end by it refuse it, or start again."""
