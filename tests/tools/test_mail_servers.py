@@ -1,5 +1,6 @@
 """What the mail protocols allow a server to do, and Dovecot and aiosmtpd as they come do not."""
 
+import asyncio
 import socket
 import socketserver
 import threading
@@ -113,6 +114,19 @@ def test_what_stops_a_mail_is_named(post, monkeypatch):
         send(closed.getsockname()[1])
     monkeypatch.setattr(servers, "PASSWORD", "Fahrräder-77")
     assert (send(post.smtp_port, password="Fahrräder-77"), len(post.sent)) == ([], 1)
+
+
+def test_a_server_may_take_longer_over_a_message_than_over_signing_in(post, monkeypatch):
+    async def scanning(*given):
+        await asyncio.sleep(1.2)
+        return "250 OK"
+
+    monkeypatch.setattr(post, "handle_DATA", scanning)
+    monkeypatch.setattr(sending, "SECONDS", 1)
+    assert send(post.smtp_port) == []
+    monkeypatch.setattr(sending, "SENDING_SECONDS", 0.1)
+    with pytest.raises(ToolError, match="may have been sent"):
+        send(post.smtp_port)
 
 
 def test_long_message_ids_stay_readable_so_that_a_reply_joins_its_thread():

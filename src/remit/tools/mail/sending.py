@@ -14,6 +14,7 @@ from remit.store.references import needed
 from remit.store.settings import Mail
 
 SECONDS = 60.0
+SENDING_SECONDS = 600.0  # RFC 5321's wait for a message to be accepted; giving up sooner leaves its fate unknown
 
 
 def _answer(code: int, words: bytes | str) -> str:
@@ -75,6 +76,8 @@ def opened(mail: Mail) -> Iterator[smtplib.SMTP]:
 def send(mail: Mail, message: EmailMessage, recipients: Sequence[str]) -> list[str]:
     """Returns the recipients that the server refused, if it took it for others."""
     with opened(mail) as server:
+        assert server.sock
+        server.sock.settimeout(SENDING_SECONDS)
         try:
             return list(server.send_message(message, mail.address, list(recipients)))
         except smtplib.SMTPRecipientsRefused as error:
@@ -89,3 +92,6 @@ def send(mail: Mail, message: EmailMessage, recipients: Sequence[str]) -> list[s
             raise ToolError(
                 f"The connection broke ({error}), so it may have been sent. Do not send it again."
             ) from error
+        finally:
+            if server.sock:  # its goodbye is not worth that wait
+                server.sock.settimeout(SECONDS)
