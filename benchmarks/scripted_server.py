@@ -1,6 +1,7 @@
 """A model server on loopback that answers from a script. The tests and the benchmarks share it."""
 
 import json
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -62,19 +63,55 @@ def chunks(parts: Sequence[str | Json], request: Json) -> Iterator[Json]:
     }
 
 
-def unpaired(request: Json) -> bool:
-    """Whether a real server would reject the request for a call without its result, or the reverse."""
-    waiting: set[str] = set()
-    for message in request.get("messages", ()):
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in waiting:
-                return True
-            waiting.remove(message["tool_call_id"])
-        elif waiting:
-            return True
+def _blocks(message: Json) -> Iterator[tuple[str, Any, Any]]:
+    """Its texts, calls and results, whichever provider's shape it has: the kind, then the text or an id and a name."""
+    if message.get("role") == "tool" or message.get("type") == "function_call_output":
+        yield "result", message.get("tool_call_id", message.get("call_id")), None
+        return
+    if message.get("type") == "function_call":
+        yield "call", message["call_id"], message["name"]
+    content = message.get("content", message.get("parts")) or ()
+    for block in [{"text": content}] if isinstance(content, str) else content:
+        if block.get("type") == "tool_use":
+            yield "call", block["id"], block["name"]
+        elif block.get("type") == "tool_result":
+            yield "result", block["tool_use_id"], None
+        elif call := block.get("functionCall"):
+            yield "call", call["id"], call["name"]
+        elif result := block.get("functionResponse"):
+            yield "result", result["id"], None
+        elif "text" in block and "thoughtSignature" not in block:
+            yield "text", block["text"], None
         else:
-            waiting = {call["id"] for call in message.get("tool_calls") or ()}
-    return bool(waiting)
+            yield "other", None, None
+    yield from (("call", call["id"], call["function"]["name"]) for call in message.get("tool_calls") or ())
+
+
+def objection(request: Json) -> str | None:
+    """Why one of the real providers would reject the request's messages."""
+    ids = r"[A-Za-z0-9]{9}" if "mistral" in request.get("model", "") else r"[A-Za-z0-9_-]{1,40}"
+    used: set[str] = set()
+    waiting: set[str] = set()
+    for message in request.get("messages") or request.get("input") or request.get("contents") or ():
+        if not (blocks := list(_blocks(message))) and "role" in message:
+            return "A message must have content."
+        if waiting and "role" in message and blocks[0][0] != "result":
+            break
+        for kind, value, name in blocks:
+            if kind == "text" and not value.strip():
+                return "Text blocks must contain more than white space."
+            if kind == "call":
+                if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+                    return f"The tool name {name!r} does not match the pattern."
+                if value in used or not re.fullmatch(ids, value):
+                    return f"The call id {value!r} is used twice, or does not match {ids}."
+                used.add(value)
+                waiting.add(value)
+            elif kind == "result":
+                if value not in waiting:
+                    return "A result must follow its tool call."
+                waiting.remove(value)
+    return "Every tool call must be followed by its result." if waiting else None
 
 
 Line = str | Json | Sequence[str | Json] | Raw
@@ -121,8 +158,8 @@ class Server:
         self.environment = {"REMIT_BASE_URL": self.url, "REMIT_MODEL": "m"}
 
     def _answer(self, request: Json) -> Raw:
-        if unpaired(request):
-            return failure(400, "Every tool call must be followed by its result.")
+        if why := objection(request):
+            return failure(400, why)
         line = self._script(request)
         return line if isinstance(line, Raw) else sse(chunks([line] if isinstance(line, str | dict) else line, request))
 

@@ -3,63 +3,12 @@
 import json
 
 import pytest
+from hosted_streams import SIGNATURE, anthropic, google, openai
 from scripted_server import failure, sse, tool
 from support import put
 
 from remit.models.roster import names_for
 from remit.store.settings import Settings
-
-SIGNATURE = "c2lnbmVkIGJ5IHRoZSBwcm92aWRlcg=="
-ELSEWHERE = {"path": "~/a"}  # it asks, so the second request is built from the journal
-
-
-def anthropic(first):
-    thinking = [
-        ({"type": "thinking", "thinking": "", "signature": ""}, {"type": "signature_delta", "signature": SIGNATURE}),
-        (
-            {"type": "tool_use", "id": "toolu_1", "name": "read", "input": {}},
-            {"type": "input_json_delta", "partial_json": json.dumps(ELSEWHERE)},
-        ),
-    ]
-    blocks = thinking if first else [({"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."})]
-    usage = {"input_tokens": 20, "output_tokens": 1, "cache_read_input_tokens": 80}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-5-5", "content": []}
-    events = [{"type": "message_start", "message": message | {"usage": usage}}]
-    for index, (block, delta) in enumerate(blocks):
-        events += [
-            {"type": "content_block_start", "index": index, "content_block": block},
-            {"type": "content_block_delta", "index": index, "delta": delta},
-            {"type": "content_block_stop", "index": index},
-        ]
-    stop = {"stop_reason": "tool_use" if first else "end_turn"}
-    return [*events, {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 9}}, {"type": "message_stop"}]
-
-
-def google(first):
-    part = {"functionCall": {"name": "read", "args": ELSEWHERE}, "thoughtSignature": SIGNATURE}
-    content = {"role": "model", "parts": [part if first else {"text": "Done."}]}
-    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 80, "candidatesTokenCount": 9}
-    return [
-        {"candidates": [{"content": content}], "modelVersion": "gemini-3.8-flash"},
-        {"candidates": [{"content": {"role": "model", "parts": []}, "finishReason": "STOP"}], "usageMetadata": usage},
-    ]
-
-
-def openai(first):
-    response = {"id": "r", "object": "response", "created_at": 1, "model": "gpt-6.2-sol", "output": [], "tools": []}
-    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
-    call = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "read", "arguments": json.dumps(ELSEWHERE)}
-    text = {"type": "response.output_text.delta", "item_id": "msg_1", "content_index": 0, "delta": "Done."}
-    items = [("added", reasoning), ("done", reasoning), ("added", call), ("done", call)]
-    middle = [{"type": f"response.output_item.{stage}", "item": item} for stage, item in items] if first else [text]
-    usage = {"input_tokens": 100, "output_tokens": 9, "input_tokens_details": {"cached_tokens": 80}}
-    events = [
-        {"type": "response.created", "response": response | {"status": "in_progress"}},
-        *middle,
-        {"type": "response.completed", "response": response | {"status": "completed", "usage": usage}},
-    ]
-    return [event | {"sequence_number": number, "output_index": 0} for number, event in enumerate(events)]
-
 
 PROVIDERS = [(anthropic, "claude-sonnet-5-5"), (google, "gemini-3.8-flash"), (openai, "gpt-6.2-sol")]
 
@@ -95,6 +44,19 @@ def test_retries_cut_streams_and_wrong_keys(cli, hosted, waits, double, model):
     result = cli("run", "Go")
     assert (result.status, "refused the key" in result.err) == (1, True)
     assert (len(server.requests), waits[0]) == (3, 9)
+
+
+def test_gemini_is_sent_only_the_schema_keywords_that_it_knows(cli, hosted):
+    def keywords(schema):
+        inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *filter(None, [schema.get("items")])]
+        return set(schema).union(*map(keywords, inner))
+
+    server = hosted("google", "gemini-3.8-flash", sse(google(False)))
+    cli("run", "Go")
+    tools = [each for group in server.requests[0]["tools"] for each in group["functionDeclarations"]]
+    used = {word for each in tools for word in keywords(each["parameters_json_schema"])}
+    known = {"type", "description", "enum", "properties", "required", "additionalProperties", "anyOf", "items"}
+    assert "items" in used and used <= known | {"minimum", "maximum", "minItems", "maxItems", "format"}
 
 
 @pytest.mark.parametrize(("provider", "model"), [("openrouter", "anthropic/claude-sonnet-4.5"), ("ollama", "qwen3:4b")])

@@ -97,9 +97,8 @@ class Projection:
         if reply.estimate and reply.usage.input_tokens:
             self.scale = min(3.0, max(0.8, reply.usage.input_tokens / reply.estimate))
         if reply.text.strip() or reply.calls:  # providers reject an empty message
-            self._add(
-                Entry(Message("assistant", reply.text, calls=reply.calls, native=reply.native), event.trust, event.run)
-            )
+            message = Message("assistant", reply.text, calls=reply.calls, native=reply.native, author=reply.model)
+            self._add(Entry(message, event.trust, event.run))
             self._calls = {call.id: call for call in reply.calls}
 
     def _compact(self, compacted: ev.Compacted, event: Event) -> None:

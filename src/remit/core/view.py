@@ -69,6 +69,7 @@ class Message:
     calls: tuple[Call, ...] = ()
     answers: Call | None = None
     native: str | None = None
+    author: str = field(default="", compare=False)  # the model that gave a reply
 
     @cached_property
     def hash(self) -> str:

@@ -16,7 +16,7 @@ from remit.core.errors import ModelError
 from remit.core.live import Delta, Listener
 from remit.core.model import Reply
 from remit.core.view import View, estimate_tokens
-from remit.models import failures, wire
+from remit.models import failures, windows, wire
 from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, Endpoint
 from remit.models.prices import price_at
 from remit.models.providers import build
@@ -25,8 +25,6 @@ from remit.store.settings import ModelOptions
 
 USUAL_REPLY = 8192  # tokens; a higher limit is an error to some models
 UNKNOWN_WINDOW = 32_768
-_OLLAMA_WINDOW = 4096  # its default on most machines; it drops the start of a longer prompt without a word
-_WINDOW_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length", "n_ctx")
 
 warnings.filterwarnings("ignore", module=r"pydantic_ai|genai_prices|google\.genai")
 
@@ -43,27 +41,16 @@ class Client:
         self._model: Model = build(endpoint, self._http)
         self._translator = wire.Translator(images=options.images is not False)
 
-    async def _listing(self) -> dict[str, Any]:
-        """What a compatible server says about the model. Many say nothing, which is no error."""
-        headers = {"Authorization": f"Bearer {self._endpoint.api_key}"} if self._endpoint.api_key else {}
-        try:
-            listed = (await self._http.get(f"{self._endpoint.base_url}/models", headers=headers, timeout=3)).json()
-            found = [each for each in listed["data"] if each["id"] == self._endpoint.model]
-            entry = (found or (listed["data"] if len(listed["data"]) == 1 else []))[0]
-            return {**entry, **(entry.get("meta") or {})}
-        except (httpx2.HTTPError, ValueError, LookupError, TypeError):
-            return {}
-
     async def window(self) -> int:
-        if self._endpoint.kind == "ollama":
-            return _OLLAMA_WINDOW
-        listing = await self._listing() if self._endpoint.kind == COMPATIBLE else {}
-        stated = next((listing[key] for key in _WINDOW_KEYS if isinstance(listing.get(key), int)), None)
+        says = self._endpoint.kind in (COMPATIBLE, "ollama")
+        stated = await windows.stated(self._endpoint, self._http) if says else None
         return stated or self._model.context_window or (128_000 if self._endpoint.kind in HOSTED else UNKNOWN_WINDOW)
 
     async def _name_the_model(self) -> None:
         """With no name given, a server that has one model is asked for that."""
-        if self._endpoint.model == SERVERS_OWN and (name := (await self._listing()).get("id")):
+        if self._endpoint.model == SERVERS_OWN and (
+            name := (await windows.listing(self._endpoint, self._http)).get("id")
+        ):
             self._endpoint = replace(self._endpoint, name=name, model=name)
             self._model = build(self._endpoint, self._http)
 
@@ -86,7 +73,7 @@ class Client:
         if schema:
             constraint = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
             settings["extra_body"] = {"response_format": constraint}
-        messages, parameters = self._translator.messages(view), wire.parameters(view)
+        messages, parameters = self._translator.messages(view, self._endpoint.name), wire.parameters(view)
         try:
             async with model_request_stream(
                 self._model, messages, model_settings=settings, model_request_parameters=parameters
@@ -109,6 +96,8 @@ class Client:
             ValueError,
         ) as error:
             raise failures.explain(error, self._endpoint) from error
+        if response.finish_reason is None and self._endpoint.kind not in HOSTED:
+            response = replace(response, finish_reason=wire.unusual_ending(response))
         if response.finish_reason in (None, "error"):
             raise failures.cut_off(self._endpoint)
         if response.finish_reason == "content_filter":

@@ -9,10 +9,21 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from remit.core.model import Reply, Usage
-from remit.core.view import Message, View
+from remit.core.view import Call, Message, View
+from remit.models import acceptable
 from remit.models.text_calls import call_from
 
 _NO_IMAGES = "\n[A picture is left out: this model cannot see pictures.]"
+_ENDINGS: dict[str, pai.FinishReason] = {
+    "error": "error",
+    "abort": "error",
+    "network_error": "error",
+    "insufficient_system_resource": "error",
+    "model_length": "length",
+    "max_tokens": "length",
+    "sensitive": "content_filter",
+    "guardrail_intervened": "content_filter",
+}
 
 
 def parameters(view: View) -> ModelRequestParameters:
@@ -30,18 +41,20 @@ class Translator:
 
     def __init__(self, *, images: bool) -> None:
         self._images = images
-        self._known: dict[str, pai.ModelResponse] = {}
+        self._known: dict[tuple[str, bool], tuple[pai.ModelResponse, dict[str, Call]]] = {}
 
-    def messages(self, view: View) -> list[pai.ModelMessage]:
+    def messages(self, view: View, recipient: str) -> list[pai.ModelMessage]:
         messages: list[pai.ModelMessage] = []
-        parts: list[pai.ModelRequestPart] = [pai.SystemPromptPart(view.system)] if view.system else []
-        known = {}
+        parts: list[pai.ModelRequestPart] = [pai.SystemPromptPart(view.system)] if view.system.strip() else []
+        known, sent = {}, dict[str, Call]()
         for message in view.messages:
             if message.role == "assistant":
-                known[message.hash] = self._known.get(message.hash) or _response(message)
-                messages += [pai.ModelRequest(parts), known[message.hash]] if parts else [known[message.hash]]
+                key = (message.hash, message.author == recipient)
+                response, sent = known[key] = self._known.get(key) or _response(message, recipient)
+                messages += [pai.ModelRequest(parts), response] if parts else [response]
                 parts = []
-            elif call := message.answers:
+            elif message.answers:
+                call = sent[message.answers.id]
                 parts.append(pai.ToolReturnPart(call.name, self._content(message), call.id))
             else:
                 parts.append(pai.UserPromptPart(self._content(message)))
@@ -50,24 +63,35 @@ class Translator:
 
     def _content(self, message: Message) -> str | list[str | pai.BinaryContent]:
         if not (message.images and self._images):
-            return message.text + _NO_IMAGES * bool(message.images)
+            return acceptable.text(message.text + _NO_IMAGES * bool(message.images))
         pictures = [pai.BinaryContent(base64.b64decode(i.base64), media_type=i.media_type) for i in message.images]
-        return [message.text, *pictures]
+        return [message.text, *pictures] if message.text.strip() else [*pictures]
 
 
-def _response(message: Message) -> pai.ModelResponse:
-    """The provider's own record if there is one, with our ids and our always well-formed arguments."""
-    if native := _restored(message):
-        calls = iter(message.calls)
+def _response(message: Message, recipient: str) -> tuple[pai.ModelResponse, dict[str, Call]]:
+    """The provider's own record if there is one, with our always well-formed calls; and those, by their stored ids."""
+    calls = acceptable.calls(message, recipient)
+    response = _restored(message) or pai.ModelResponse(
+        [pai.TextPart(message.text), *(pai.ToolCallPart(call.name) for call in calls)]
+    )
+    ours, own = iter(calls), message.author == recipient
 
-        def ours(part: pai.ToolCallPart) -> pai.ToolCallPart:
-            call = next(calls)
-            return replace(part, tool_name=call.name, tool_call_id=call.id, args=call.arguments)
+    def rewritten(part: pai.ToolCallPart) -> pai.ToolCallPart:
+        call = next(ours)
+        return replace(part, tool_name=call.name, tool_call_id=call.id, args=call.arguments)
 
-        parts = [ours(part) if isinstance(part, pai.ToolCallPart) else part for part in native.parts]
-        return replace(native, parts=parts)
-    text = [pai.TextPart(message.text)] if message.text else []
-    return pai.ModelResponse([*text, *(pai.ToolCallPart(call.name, call.arguments, call.id) for call in message.calls)])
+    def is_needed(part: pai.TextPart) -> bool:
+        """A blank one may hold a signature."""
+        return bool(part.content.strip() or (own and (part.id or part.provider_details)))
+
+    parts: list[pai.ModelResponsePart] = [
+        rewritten(part) if isinstance(part, pai.ToolCallPart) else part
+        for part in response.parts
+        if not isinstance(part, pai.TextPart) or is_needed(part)
+    ]
+    if not (calls or message.text.strip()):
+        parts.append(pai.TextPart(acceptable.text(message.text)))
+    return replace(response, parts=parts), {stored.id: call for stored, call in zip(message.calls, calls, strict=True)}
 
 
 def _restored(message: Message) -> pai.ModelResponse | None:
@@ -76,6 +100,11 @@ def _restored(message: Message) -> pai.ModelResponse | None:
     except ValidationError:  # from a library version that this one cannot read; text and calls still stand
         return None
     return native if isinstance(native, pai.ModelResponse) and len(native.tool_calls) == len(message.calls) else None
+
+
+def unusual_ending(response: pai.ModelResponse) -> pai.FinishReason:
+    """Compatible servers have words of their own. Most, such as "eos", mean only that the model has finished."""
+    return _ENDINGS.get(str((response.provider_details or {}).get("finish_reason")).lower(), "stop")
 
 
 def reply(response: pai.ModelResponse, model: str) -> Reply:
