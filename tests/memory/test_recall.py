@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from support import at, cast, keep, put, recalled, results, seen, views_of
 
 from remit import Trust, call
+from remit.core.events import Labelled
 from remit.core.view import estimate_tokens
 
 
@@ -146,6 +147,36 @@ async def test_use_and_age_move_notes_between_tiers_with_hysteresis_and_delete_n
         await workspace.run("Schwalbe tubes")
         climb.append(tiers(workspace)["Tubes"])
     assert climb == ["warm", "warm", "hot"] and recalled(workspace, "Michelin") == ["Tyres come from Michelin."]
+
+
+async def test_a_pinned_note_keeps_its_tier_whatever_its_use_and_age_until_it_is_let_go(scripted, root):
+    workspace = at(scripted(cast(main=["Hm."]), settings="[memory]\nconversations = false"), "2020-01-01")
+    await keep(workspace, "Tubes come from Schwalbe.", "Tyres come from Michelin.")
+    assert not workspace.memory.tier("Michelin", "cold").resident and workspace.memory.tier("Schwalbe", "hot").pinned
+    await workspace.run("Tyres come from Michelin?")
+    assert tiers(workspace)["Tyres"] == "cold"
+    put(root, {f"memory/d{n}.md": f"---\ntype: Decision\n---\nBay {n} is for cargo bikes only." for n in range(90)})
+    assert at(workspace, "2022-01-01").memory.overview().resident[0].gist == "Tubes come from Schwalbe."
+    assert workspace.memory.tier("Schwalbe", "auto").tier == "cold"
+
+
+def test_a_note_is_pinned_from_the_terminal(cli, root):
+    cli("run", "/remember The door is green.")
+    assert "cold, pinned." in cli("memory", "tier", "door", "is", "green", "--to", "cold").out
+    assert "memory_tier: cold" in (root / cli("memory", "tier", "door", "--json").json["note"]).read_text()
+    assert "hot, by its use and age. Every conversation" in cli("memory", "tier", "door", "--to", "auto").out
+
+
+async def test_a_pin_does_not_make_a_lowered_note_resident(scripted, root):
+    put(root, {"memory/a.md": "The van is at Bert's."})
+    workspace = scripted()
+    workspace._runtime.journal.note(
+        Labelled(path=str(root / "memory/a.md"), content=None, source="a page", by="r"),
+        Trust.UNTRUSTED,
+        datetime.now(UTC),
+    )
+    placing = workspace.memory.tier("memory/a.md", "hot")
+    assert (placing.tier, placing.resident) == ("hot", False)
 
 
 async def test_resident_memory_keeps_to_its_allowance_and_is_frozen_for_a_conversation(scripted, root):

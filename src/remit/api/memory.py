@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, Unpack
+from typing import Literal, TypeVar, Unpack
 
 from remit.api.equipping import Terms
 from remit.api.options import Options
@@ -31,6 +31,7 @@ from remit.search.finder import Finder
 from remit.search.items import RECALLED, Hit, Item, Kind
 from remit.store.files import at_home, version
 from remit.store.layout import real
+from remit.store.notes import Tier
 from remit.tools.fetch import fetch
 
 T = TypeVar("T")
@@ -41,6 +42,15 @@ class Overview:
     resident: list[Filed]
     waiting: list[Filed]  # unverified, disputed or flagged
     counts: dict[str, int]  # by tier, or by the state that puts a note out of the tiers
+
+
+@dataclass(frozen=True)
+class Placing:
+    note: str
+    claim: str
+    tier: Tier
+    pinned: bool
+    resident: bool
 
 
 class Memory:
@@ -171,6 +181,17 @@ class Memory:
                 dict.fromkeys(Path(c.path) for run in runs for c in self._runtime.records.get(run).changes if c.after)
             ),
         )
+
+    def tier(self, subject: str, to: Tier | Literal["auto"] | None = None) -> Placing:
+        """Where a note stands. With `to` it is first pinned to that tier, or left to use and age again."""
+        if state := (note := self._in_memory(subject)).card.state:
+            raise UsageError(f"{note.name} is {state}, so it is in no tier. `remit memory confirm` makes it current.")
+        if to:
+            self._runtime.owner_only()
+            revising.pin(self._keeper, self._finder(fresh=False), note, None if to == "auto" else to)
+        resident = any(each.name == note.name for each in self.overview().resident)
+        [filed] = self._finder(fresh=False).notes(lambda cards, _: cards.where("name = ? LIMIT 1", note.name))
+        return Placing(note.name, filed.gist, filed.tier, to != "auto" and bool(to or note.card.pinned), resident)
 
     def _in_memory(self, subject: str) -> Note:
         if not (note := self.note(subject)).name.startswith("memory/"):

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -225,6 +225,21 @@ def confirm(*note: Words, both: bool = False, where: Where = WHERE) -> None:
     for old in memory.replaced_by(found) if found.name != before.name else ():
         say(f"It replaces: {old.card.gist} If both hold: `remit memory confirm {_short(old.name)} --both`", "yellow")
     return None
+
+
+@app.command
+def tier(*note: Words, to: Literal["hot", "warm", "cold", "auto"] | None = None, where: Where = WHERE) -> None:
+    """Show whether a note is hot, warm or cold, or pin it.
+
+    Args:
+        note: A note.
+        to: Pin it to this tier. With auto, use and age decide again.
+    """
+    found = where.open().memory.tier(_said(note), to)
+    if where.json:
+        return print_json(asdict(found))
+    how = "pinned" if found.pinned else "by its use and age"
+    return say(f"{found.claim}\nIt is {found.tier}, {how}." + " Every conversation starts with it." * found.resident)
 
 
 @app.command

@@ -1,4 +1,4 @@
-"""The owner's word on a note: confirm it, or retract it and flag what rests on it."""
+"""The owner's word on a note: confirm it, pin it, or retract it and flag what rests on it."""
 
 import getpass
 import re
@@ -14,6 +14,7 @@ from remit.memory.claims import Claim, Evidence, id_of, link_to, stamped
 from remit.memory.committing import Commit, entry_for
 from remit.memory.keeping import Keeper, Note
 from remit.search.finder import Finder
+from remit.store.notes import PIN, Tier
 
 
 def _owner(now: datetime) -> dict[str, str]:
@@ -69,6 +70,14 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
                 )
         indexes.write_root(keeper, finder)
     return name
+
+
+def pin(keeper: Keeper, finder: Finder, note: Note, tier: Tier | None) -> None:
+    """In the note itself, so that it outlives the index. With None, use and age decide again."""
+    with keeper.alone():
+        if (current := keeper.note(note.name)) and current.card.pinned != tier:
+            _rewrite(keeper, finder, current, {PIN: tier})
+            indexes.write_root(keeper, finder)
 
 
 def derived_from(finder: Finder, name: str) -> list[str]:

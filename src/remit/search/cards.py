@@ -8,19 +8,18 @@ import math
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
 
 import apsw
 
 from remit.core import events as ev
 from remit.store.journal import Journal
-from remit.store.notes import LASTING, Card, State
+from remit.store.notes import LASTING, Card, State, Tier
 
-Tier = Literal["hot", "warm", "cold"]
 HALF_LIFE = 30 * 86_400
 USE = 0.25  # writing it counts 1
 # A note has to pass the far side of each gap to change tier, so one that is near a line does not flap.
 TO_HOT, FROM_HOT, FROM_COLD, TO_COLD = 0.7, 0.35, 0.1, 0.02
+FADES, LASTS, PINNED = 0, 1, 2  # under `lasting`: time may move it to any tier, to any but cold, or to none
 TABLES = """
     CREATE TABLE cards (source INTEGER PRIMARY KEY, name TEXT, stem TEXT, title, type, gist, is_claim, state, day,
         stale, lasting, warmth REAL, tier TEXT);
@@ -68,7 +67,8 @@ def add(database: apsw.Connection, source: int, card: Card, edited: float) -> No
     used = database.execute("SELECT warmth FROM uses WHERE name = ?", (card.name,)).get
     stem = card.name.rpartition("/")[2].rpartition(".")[0].casefold()
     about = (card.title, card.type, card.gist, card.is_claim, card.state, str(day), str(card.stale or ""))
-    row = (source, card.name, stem, *about, card.type.casefold() in LASTING, _sum(_level(written), used), "hot")
+    lasting = PINNED if card.pinned else LASTS if card.type.casefold() in LASTING else FADES
+    row = (source, card.name, stem, *about, lasting, _sum(_level(written), used), card.pinned or "hot")
     database.execute(f"INSERT INTO cards VALUES ({', '.join('?' * len(row))})", row)
     database.executemany(
         "INSERT INTO edges VALUES (?, ?, ?, ?)", [(source, e.start, e.relation, e.end) for e in card.edges]
@@ -105,20 +105,20 @@ class Cards:
         query = "SELECT iif(state = '', tier, state), count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
         return dict(self._database.execute(query))
 
-    def warmest(self, tier: Tier, most: int, *, lasting: bool | None = None) -> list[Filed]:
-        """Of the notes in `memory/` that stand."""
+    def warmest(self, tier: Tier, most: int, *, lasting: bool = False) -> list[Filed]:
+        """Of the notes in `memory/` that stand, pinned ones first. One that is pinned hot counts as lasting."""
         standing = "+name GLOB 'memory/*' AND state = '' AND type != 'Entity'"
         # What was only brought in is not on anyone's mind until it has been used.
         brought = "+name GLOB 'memory/knowledge/*' OR +name GLOB 'memory/archive/*'"
         wanted = f"{standing} AND (NOT ({brought}) OR name IN (SELECT name FROM uses))"
+        kinds = (FADES, LASTS, PINNED) if not lasting else (LASTS, PINNED) if tier == "hot" else (LASTS,)
         parts = [
-            f"SELECT * FROM (SELECT source, warmth FROM cards WHERE tier = ?1 AND lasting = {int(each)}"
+            f"SELECT * FROM (SELECT source, warmth FROM cards WHERE tier = ?1 AND lasting = {each}"
             f" AND {wanted} ORDER BY warmth DESC LIMIT ?2)"
-            for each in ((True, False) if lasting is None else (lasting,))
+            for each in kinds
         ]
-        return self.where(
-            f"source IN (SELECT source FROM ({' UNION ALL '.join(parts)})) ORDER BY warmth DESC LIMIT ?2", tier, most
-        )
+        found = f"source IN (SELECT source FROM ({' UNION ALL '.join(parts)}))"
+        return self.where(f"{found} ORDER BY lasting = {PINNED} DESC, warmth DESC LIMIT ?2", tier, most)
 
     def move(self, journal: Journal, seen: int, now: float) -> int:
         """Take in the uses after that place in the journal, and move notes between tiers. Returns the new place."""
@@ -134,15 +134,15 @@ class Cards:
                     database.execute("SELECT source, warmth FROM cards WHERE name = ?", (name,))
                 ):
                     database.execute("UPDATE cards SET warmth = ? WHERE source = ?", (_sum(use, warmth), source))
-        for old, new, lasting, test, line in _MOVES:
-            query = f"UPDATE cards SET tier = ? WHERE tier = ? AND lasting IN ({lasting}) AND warmth {test} ?"
-            database.execute(query, (new, old, _level(now, line)))
+        for old, new, kinds, test, line in _MOVES:
+            query = f"UPDATE cards SET tier = ? WHERE tier = ? AND lasting = ? AND warmth {test} ?"
+            database.executemany(query, [(new, old, each, _level(now, line)) for each in kinds])
         return news[-1][0] if news else seen
 
 
 _MOVES = (
-    ("cold", "warm", "0, 1", ">=", FROM_COLD),
-    ("warm", "hot", "0, 1", ">=", TO_HOT),
-    ("hot", "warm", "0, 1", "<", FROM_HOT),
-    ("warm", "cold", "0", "<", TO_COLD),
+    ("cold", "warm", (FADES, LASTS), ">=", FROM_COLD),
+    ("warm", "hot", (FADES, LASTS), ">=", TO_HOT),
+    ("hot", "warm", (FADES, LASTS), "<", FROM_HOT),
+    ("warm", "cold", (FADES,), "<", TO_COLD),
 )

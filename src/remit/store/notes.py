@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import unquote
 
 from remit.core.checks import as_list
@@ -14,6 +14,8 @@ from remit.store import front_matter, okf
 from remit.store.skills import plain
 
 State = Literal["", "unverified", "superseded", "retracted", "deprecated"]
+Tier = Literal["hot", "warm", "cold"]
+PIN = "memory_tier"  # the key by which the owner fixes a tier; "tier" may well be theirs
 GENERATED = "<!-- Remit writes this file. Delete this line to make it yours. -->"
 LASTING = frozenset({"reference", "decision", "feedback", "preference"})  # types that never age out
 ONE_CLAIM = 600  # characters; a longer note is not taken for a single claim
@@ -49,6 +51,7 @@ class Card:
     until: date | None
     stale: date | None
     edges: tuple[Edge, ...]
+    pinned: Tier | None
 
 
 def _day(*values: Any) -> date | None:
@@ -93,6 +96,7 @@ def card(name: str, parsed: front_matter.Parsed) -> Card:
         _day(meta.get("valid_until")),
         _day(meta.get("stale_after")),
         edges,
+        next((each for each in get_args(Tier) if each == plain(meta.get(PIN)).lower()), None),
     )
 
 
