@@ -76,6 +76,15 @@ def test_the_terminal_shows_the_question_and_the_run_can_become_a_case(cli, root
     assert {check["kind"] for check in cli("cases", "clerk", "--json").json[0]["checks"]} == {"exists"}
 
 
+def test_a_rejection_is_told_in_words(cli, root):
+    put(root, SIGNED)
+    cli.script(("write", {"path": "out.md", "content": "one"}), "First.", "Second.")
+    cli("run", "Write it.", "--agent", "clerk")
+    told = cli("reject", cli("approvals", "--json").json[0]["id"], "--reason", "Shorter.").err
+    assert told.startswith("✗ check: ") and told.count("Shorter.") == 1
+    assert 'You rejected the question "Is it right?"' in (shown := cli("show").out) and '{"work"' not in shown
+
+
 @pytest.mark.parametrize(
     "files",
     [{"cases.jsonl": '{"input": "a", "checks": {"owner": "Good?"}}'}, {"cases.yaml": "checks: {owner: Good}"}],

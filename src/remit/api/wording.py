@@ -11,6 +11,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.core.words import counted, dollars
+from remit.engine.toolbox import ACCEPT
 from remit.store.sections import visible
 
 MOST_NAMED = 10
@@ -58,6 +59,8 @@ def call_line(call: Call) -> str:
         return one_line(f"{arguments.get('name')} {json.dumps(arguments['arguments'], ensure_ascii=False)}")
     if call.name == "delegate":
         return one_line(f"delegate to {arguments.get('agent', 'worker')}: {arguments.get('task')}")
+    if call.name == ACCEPT.name and "question" in arguments:
+        return f'the question "{one_line(str(arguments["question"]), 80)}"'
     main = next((arguments[key] for key in ("command", "path", "query", "name", "claim") if key in arguments), None)
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 

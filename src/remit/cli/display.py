@@ -22,6 +22,7 @@ from remit.core.events import Event, Failure, Status
 from remit.core.live import Delta, Notice, Progress, Update
 from remit.core.run import Run
 from remit.core.view import Call
+from remit.engine.toolbox import ACCEPT
 from remit.store.files import size_text
 
 MOST_SOURCES = 8
@@ -53,7 +54,8 @@ class Display:
 
     def know(self, run: Run) -> None:
         """A resumed run has calls that were made before this display was there."""
-        self._calls |= {(run.id, each.call.id): each.call for each in (*run.open_attempts, *run.inner.values())}
+        inner = [each for each in run.inner.values() if each.call.name != ACCEPT.name]  # the owner has just answered it
+        self._calls |= {(run.id, each.call.id): each.call for each in (*run.open_attempts, *inner)}
         if run.parent:
             self._below[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} {run.id[:4]}: "
         else:

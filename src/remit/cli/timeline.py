@@ -29,7 +29,9 @@ def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full
     after += f" · {run.contract.agent}" * (run.contract.agent != MAIN)
     say(f"{started:%Y-%m-%d %H:%M} · {run.model} · {run.contract.folder}{after}", "dim")
     calls = {call.id: wording.call_line(call) for step in run.steps for call in step.reply.calls}
-    calls |= {name: f"{each.by}: {wording.call_line(each.call)}" for name, each in run.inner.items()}
+    calls |= {
+        name: f"{each.by}: " * (each.by != "runtime") + wording.call_line(each.call) for name, each in run.inner.items()
+    }
     step = 0
     for event in events:
         match payload := event.payload:
