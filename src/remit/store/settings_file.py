@@ -131,8 +131,11 @@ def _explain(error: ErrorDetails) -> str:
     table = max((key[:-1] for key in keys if set(key[:-1]) <= set(names[:-1])), key=len)
     siblings = [key[-1] for key in keys if key[:-1] == table]
     homes = [key[:-1] for key in keys if key[-1] == wrong]
+    # A common word, such as "tokens", is more likely short for a longer key than in the wrong table.
+    longer = [f'"{key[-1]}" under [{key[0]}]' for key in keys if len(key) == 2 and key[1].endswith(f"_{wrong}")]
     if homes and not difflib.get_close_matches(wrong, siblings, cutoff=0.85):
-        return f'"{wrong}" belongs ' + (f"under [{homes[0][0]}]." if homes[0] else "above the first [table].")
+        home = f"under [{homes[0][0]}]." if homes[0] else "above the first [table]."
+        return f'"{wrong}" belongs {home}' + (f" Or did you mean {longer[0]}?" if longer else "")
     nearest = difflib.get_close_matches(wrong.lower(), siblings, n=1, cutoff=0)[0]
     return f'unknown key "{wrong}". Did you mean "{nearest}"? Valid here: {", ".join(siblings)}.'
 
