@@ -6,6 +6,7 @@ import pytest
 from support import CHECKOUT, put
 
 from remit.cli.main import parsed
+from remit.core import limits
 from remit.store import settings_file
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -83,3 +84,10 @@ def test_example_files_load(cli, root, monkeypatch, page, path, command, shown):
         if shown in result.out:
             return
     pytest.fail(f"{page}.md has no such example")
+
+
+def test_the_limits_are_those_of_the_code():
+    text = (CHECKOUT / "docs" / "limits.md").read_text("utf-8")
+    stated = re.findall(r"\*\*([\d,]+)( MB)?\*\*", text)
+    figures = [int(number.replace(",", "")) * (10**6 if large else 1) for number, large in stated]
+    assert figures == [value for name, value in vars(limits).items() if name.isupper()]

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from remit.core.errors import ToolError
+from remit.core.limits import REMOTE_ANSWER_CHARACTERS
 
-LONGEST = 1_000_000  # characters of an answer
 SECONDS = 60.0  # for one request
 MOST_MISSES = 8  # looks in a row that may fail, before a task is called off
 LONGEST_WAIT = 120.0  # seconds
@@ -34,14 +34,14 @@ def _text(parts: Iterable[Any]) -> str:
             return json.dumps(MessageToDict(part.data), ensure_ascii=False)
         return str(part.text or part.url or f"[a file of {len(part.raw):,} bytes: {part.filename}]" * bool(part.raw))
 
-    return "".join(map(one, parts))[:LONGEST]
+    return "".join(map(one, parts))[:REMOTE_ANSWER_CHARACTERS]
 
 
 def _ended(task: Any) -> Ended:
     from a2a.types import Role, TaskState
 
     state, said = TaskState.Name(task.status.state).removeprefix("TASK_STATE_"), _text(task.status.message.parts)
-    made = "\n\n".join(_text(each.parts) for each in task.artifacts)[:LONGEST]
+    made = "\n\n".join(_text(each.parts) for each in task.artifacts)[:REMOTE_ANSWER_CHARACTERS]
     if not said and task.history and task.history[-1].role == Role.ROLE_AGENT:  # some leave their answer only there
         said = _text(task.history[-1].parts)
     return Ended(state, (made or said) if state == "COMPLETED" else said, task.id, task.context_id)

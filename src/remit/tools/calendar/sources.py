@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import icalendar
 
 from remit.core.errors import RemitError, ToolError, UnreachableError
+from remit.core.limits import FEED_BYTES
 from remit.core.record import digest
 from remit.guard.addresses import is_loopback
 from remit.store.files import at_home, describe, write_atomically
@@ -21,7 +22,6 @@ from remit.store.text import decode
 from remit.tools.calendar import events
 
 SECONDS = 30
-LARGEST = 30_000_000  # bytes of a feed
 _MARGIN = timedelta(days=1)  # a server reads a time with no zone in its own
 
 
@@ -116,7 +116,7 @@ class Feed:
                 if response.status_code != 200:
                     raise ToolError(f"{what} answered {response.status_code}.")
                 for chunk in response.iter_bytes():
-                    if len(data := data + chunk) > LARGEST:
+                    if len(data := data + chunk) > FEED_BYTES:
                         raise ToolError(f"{what} is larger than 30 MB.")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise UnreachableError(f"{what} cannot be reached ({type(error).__name__}).") from error

@@ -13,6 +13,7 @@ import imap_tools
 from imap_tools import AND, BaseMailBox, MailMessage, errors
 
 from remit.core.errors import ToolError, UnreachableError
+from remit.core.limits import MAIL_BYTES
 from remit.guard.addresses import is_loopback
 from remit.store.references import needed
 from remit.store.settings import Mail
@@ -20,7 +21,6 @@ from remit.tools.mail.letters import Letter
 
 INBOX = "INBOX"
 SECONDS = 30.0
-LARGEST = 60_000_000  # bytes of one mail
 AT_ONCE = 20  # new mails for one run; the rest are new the next time
 _PASSING = re.compile(r"\[(UNAVAILABLE|INUSE)\]")  # RFC 5530's codes for a trouble that passes
 _SEARCH_KEYS = {"text": "TEXT", "from_": "FROM", "to": "TO"}
@@ -130,7 +130,7 @@ def read(mail: Mail, name: str, *, whole: bool = True) -> Letter:
         if not (found := _letters(box, folder, [uid] if known else [])):
             raise ToolError(f'There is no mail with the id "{name[:80]}". mail_search gives ids.')
         with suppress(RecursionError, IndexError):  # nested too deeply, or deleted just now
-            if whole and found[0].size <= LARGEST:
+            if whole and found[0].size <= MAIL_BYTES:
                 return _letters(box, folder, [uid], whole=True)[0]
         return found[0]
 

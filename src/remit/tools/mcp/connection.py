@@ -19,6 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from remit.core.errors import ToolError, UsageError
+from remit.core.limits import MCP_ANSWER_BYTES
 from remit.core.live import Listener
 from remit.guard.processes import INSIDE, Family
 from remit.store.files import at_home, describe
@@ -30,7 +31,6 @@ from remit.tools.mcp.signing_in import authority
 T = TypeVar("T")
 MOST_PAGES = 1000
 SIGN_IN_SECONDS = 300
-LARGEST_EVENT = 64_000_000  # bytes of one answer over HTTP; the library's 1 MiB is less than many a screenshot
 _NO_REASON = "Server returned an error response"  # the library's words for any HTTP status but 404
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its failures reach the owner as our own messages
 logging.getLogger("client").addHandler(logging.NullHandler())
@@ -220,13 +220,13 @@ class Connection:
                 has_own = any(name.lower() == "authorization" for name in server.headers)
                 auth = None if has_own else authority(server, self._layout.state / "keys", self._asking)
                 if server.type == "sse":
-                    yield sse_client(server.url, server.headers, auth=auth, max_sse_event_size=LARGEST_EVENT)
+                    yield sse_client(server.url, server.headers, auth=auth, max_sse_event_size=MCP_ANSWER_BYTES)
                 else:
                     timeout = httpx2.Timeout(server.timeout, read=None)
                     http = httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout)
                     http.event_hooks["response"].append(self._note_failure)
                     await stack.enter_async_context(http)
-                    yield streamable_http_client(server.url, http_client=http, max_sse_event_size=LARGEST_EVENT)
+                    yield streamable_http_client(server.url, http_client=http, max_sse_event_size=MCP_ANSWER_BYTES)
                 return
             family = self._family = Family()
             log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
