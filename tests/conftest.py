@@ -15,6 +15,7 @@ from support import CHECKOUT, REMIT, Cli, check_views
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, program
 from remit.guard import sandbox
+from remit.models.embedder import weights_of
 from remit.store import backends
 from remit.store.cache import cache_folder
 from remit.store.layout import AWAY
@@ -82,7 +83,7 @@ def hub(monkeypatch):
 def embedding_model(tmp_path_factory):
     """Downloaded once, as an owner would."""
     folder = REAL_CACHE / "remit" / "models" / "Xenova--all-MiniLM-L6-v2"
-    if not (folder / "onnx" / "model_quantized.onnx").exists():
+    if not weights_of(str(folder)):
         scratch = tmp_path_factory.mktemp("download")
         subprocess.run(
             [*REMIT, "index", "-w", scratch], cwd=scratch, env=REAL_ENVIRONMENT | {"HOME": str(scratch)}, check=True
