@@ -47,7 +47,8 @@ def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
         case ev.Stopped(status=Status.DONE | Status.HALTED) if (
             payload.breaker not in _NOT_OF_THE_LOOP and not payload.failure
         ):
-            stop = ending(before.run)
+            if not ((stop := ending(before.run)) or before.run.steps):
+                return None  # upkeep, such as an evolution, which is no loop
             same = bool(stop and (stop.status, stop.breaker) == (payload.status, payload.breaker))
             return Rebuilt(event.sequence, "ending", f"{stop.status} {stop.reason}".strip() if stop else "none", same)
     return None
