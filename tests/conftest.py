@@ -23,6 +23,7 @@ from remit.store.layout import AWAY
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("deep", settings.get_profile("quick"), max_examples=3000)
 settings.load_profile("quick")
 os.environ["PATH"] += f"{os.pathsep}/usr/sbin"  # where Dovecot is
 REAL_CACHE = cache_folder().parent

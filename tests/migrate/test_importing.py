@@ -1,13 +1,17 @@
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import json5
 import pytest
+from damage import damaged, misshapen, rounds
 from support import cast, on_disk, outcomes, put, recalled, seen, views_of
 
 from remit import Trust, Workspace, call
 from remit.migrate import plans
+from remit.store import safe_yaml
 
 KEY, OPAQUE = "sk-ant-" + "a1B2" * 8, "correct-horse-77-battery"
 
@@ -450,3 +454,25 @@ def test_a_failure_halfway_puts_everything_back(hermes, root, cli, monkeypatch):
         and (root / "SOUL.md").read_text() == "Mine."
     )
     assert cli("import", "hermes", "--yes", "--json").json["imported"]
+
+
+@pytest.mark.parametrize("program", ["claude", "openclaw", "hermes"])
+def test_a_damaged_home_is_imported_or_refused_in_words(request, cli, root, program):
+    source = request.getfixturevalue(program)
+    readers = {".json": json5.loads, ".json5": json5.loads, ".yaml": safe_yaml.load}
+    texts = [path for path in sorted(source.rglob("*")) if path.suffix in (*readers, ".md")]
+    texts = [path for path in texts if not {"credentials", ".remit"} & set(path.parts)]
+    for chance in rounds(0.2):
+        [path] = chance.choices(texts, [1 + 9 * (each.suffix in readers) for each in texts])
+        text = (whole := path.read_bytes()).decode(errors="replace")
+        shaped = path.suffix in readers and chance.random() < 0.8
+        text = json.dumps(misshapen(readers[path.suffix](text), chance)) if shaped else damaged(text, chance)
+        path.write_bytes(text.encode(errors="replace"))
+        before, target = state_of(source), root.parent / "target"
+
+        result = cli("import", program.replace("claude", "claude-code"), "--yes", "-w", target)
+        assert result.status == 0 or (result.status == 2 and path.name in result.err), (path, text, result.err)
+        assert state_of(source) == before
+        assert cli("rules", "-w", target).status == 0, (path, text)
+        path.write_bytes(whole)
+        shutil.rmtree(target, ignore_errors=True)
