@@ -14,18 +14,13 @@ _OBJECTS = (
     rf":?(?: (?:the|a|new|files?|report|to)\b:?)* {_PATHS}",
     rf"\b[^;]{{0,80}}? (?:to|into|in|as|at):?(?: the)?(?: file)? {_PATHS}",
 )
-_OWN = [
-    re.compile(rf"\b(?:I|we)(?:'ve| have)? (?:[^.;]{{0,80}}? (?:and|then) )?{_ADVERBS}{_DONE}{each}", re.I)
-    for each in _OBJECTS
-]
+# Compiling these is slow, so it waits for a sentence that names a file.
+_OWN = [rf"\b(?:I|we)(?:'ve| have)? (?:[^.;]{{0,80}}? (?:and|then) )?{_ADVERBS}{_DONE}{each}" for each in _OBJECTS]
 _IMPERSONAL = [
-    re.compile(pattern, re.I)
-    for pattern in (
-        *(rf"(?:^[\W\d]*|: |\b(?:and|then|files?) ){_ADVERBS}{_DONE}{each}" for each in _OBJECTS),
-        rf"\b(?:was|were|been) {_ADVERBS}(?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
-        rf"^\W*\w+ (?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
-        rf"{_PATHS} (?:ha(?:s|ve) been |was |were |is )?{_ADVERBS}{_DONE}(?: successfully)?(?=\W*$| with\b| and\b|,)",
-    )
+    *(rf"(?:^[\W\d]*|: |\b(?:and|then|files?) ){_ADVERBS}{_DONE}{each}" for each in _OBJECTS),
+    rf"\b(?:was|were|been) {_ADVERBS}(?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
+    rf"^\W*\w+ (?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
+    rf"{_PATHS} (?:ha(?:s|ve) been |was |were |is )?{_ADVERBS}{_DONE}(?: successfully)?(?=\W*$| with\b| and\b|,)",
 ]
 _HEDGED = re.compile(r"\b(not|never|cannot|unable|failed|would|could|should|will|if|once|says|said)\b|n't\b", re.I)
 _CODE = re.compile(r"```.*?```", re.S)
@@ -37,8 +32,12 @@ def written(answer: str, *, first_person: bool = False) -> list[str]:
     """The files that it says were written. It reads plain English statements only; an `exists` check is exact."""
     found = []
     for sentence in re.split(r"(?<=[.!?])\s+|\n|, but ", _CODE.sub("", answer[:50_000])):
+        if not re.search(_NAME, sentence[:500], re.I):
+            continue
         for claim in _OWN if first_person else (*_OWN, *_IMPERSONAL):
-            plain = (each for each in claim.finditer(sentence[:500]) if not _HEDGED.search(sentence[: each.end()]))
+            plain = (
+                each for each in re.finditer(claim, sentence[:500], re.I) if not _HEDGED.search(sentence[: each.end()])
+            )
             found += [name for match in plain for name in re.findall(_NAME, match["paths"], re.I)]
     return list(dict.fromkeys(found))
 
