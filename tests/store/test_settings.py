@@ -12,6 +12,7 @@ from remit.store import settings_file
         ("[rule]\nallow = []", 'remit.toml:1: unknown key "rule". Did you mean "rules"?'),
         ('[prices."m"]\ninput = 1\nouput = 2', 'remit.toml:3: unknown key "ouput". Did you mean "output"?'),
         ('[budget]\nmodel = "x"', 'remit.toml:2: "model" belongs above the first [table].'),
+        ("[budget]\nday_usd = 9", "belongs under [triggers]. Valid here: run_usd"),
         ("[budget]\ntokens = 9", 'Or did you mean "run_tokens" under [budget]?'),
         ("[budget]\nrun_usd = -1", "remit.toml:2: budget.run_usd: should be greater than or equal to 0."),
         ("[delegation]\nparallel = 5000", "remit.toml:2: delegation.parallel: should be less than or equal to 1000."),

@@ -133,11 +133,12 @@ def _explain(error: ErrorDetails) -> str:
     homes = [key[:-1] for key in keys if key[-1] == wrong]
     # A common word, such as "tokens", is more likely short for a longer key than in the wrong table.
     longer = [f'"{key[-1]}" under [{key[0]}]' for key in keys if len(key) == 2 and key[1].endswith(f"_{wrong}")]
+    valid = f"Valid here: {', '.join(siblings)}."
     if homes and not difflib.get_close_matches(wrong, siblings, cutoff=0.85):
         home = f"under [{homes[0][0]}]." if homes[0] else "above the first [table]."
-        return f'"{wrong}" belongs {home}' + (f" Or did you mean {longer[0]}?" if longer else "")
+        return f'"{wrong}" belongs {home}' + (f" Or did you mean {longer[0]}?" if longer else f" {valid}")
     nearest = difflib.get_close_matches(wrong.lower(), siblings, n=1, cutoff=0)[0]
-    return f'unknown key "{wrong}". Did you mean "{nearest}"? Valid here: {", ".join(siblings)}.'
+    return f'unknown key "{wrong}". Did you mean "{nearest}"? {valid}'
 
 
 def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
