@@ -31,7 +31,7 @@ _GROUPS = {
     "Memory and library": {
         "find": "finding.find",
         "memory": "memory.app",
-        "ingest": "memory.ingest",
+        "ingest": "ingest.ingest",
         "skills": "skills.app",
         "mcp": "servers.app",
     },
