@@ -81,9 +81,9 @@ async def test_the_ladder_is_advised_once_for_each_signal(scripted, root):
     [(place, text)] = advice(await workspace.run("Go.")).items()
     assert place == 6 and "script" in text and workspace.model.views[6].messages[-1].text == f"5{text}"
     given = advice(await scripted(*(call("read", path=f"big{n}.dat") for n in range(4)), "Done.").run("Go."))
-    assert list(given) == [1, 3] and "script" in given[1] and "Delegate" in given[3]
+    assert list(given) == [1, 3] and "script" in given[1] and "delegate(" in given[3]
     given = advice(await scripted(*(script(f"read('{n}.dat')") for n in range(3)), "Done.").run("Go."))
-    assert "One direct call" in given[1] and "skill" in given[3]
+    assert "only one call" in given[1] and "skill" in given[3]
     run = await scripted(
         cast(main=[call("delegate", task="Read it."), "Ok."], worker=[call("read", path="1.dat"), "1"])
     ).run("Go.")
