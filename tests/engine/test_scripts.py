@@ -87,7 +87,7 @@ async def test_the_ladder_is_advised_once_for_each_signal(scripted, root):
     run = await scripted(
         cast(main=[call("delegate", task="Read it."), "Ok."], worker=[call("read", path="1.dat"), "1"])
     ).run("Go.")
-    assert "One direct call" in advice(run)[1]
+    assert "only one call" in advice(run)[1]
     assert not advice(
         await scripted(call("read", path="big1.dat"), "Ok.", settings="[delegation]\nadvice = false").run("Go.")
     )
