@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import uuid
 from contextlib import ExitStack
@@ -32,6 +33,8 @@ REAL_HOME = os.path.expanduser("~")
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "needs(*programs): skipped when a system program is missing")
     config.addinivalue_line("markers", "both_stores: it runs with the journal in SQLite, and on PostgreSQL")
     config.addinivalue_line("markers", "alters_record: the test changes a journal or a frame on purpose")
@@ -116,7 +119,8 @@ def _started(kind, programs, tmp_path_factory, *settings):
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory):
-    yield from _started(PostgresServer, ["initdb"], tmp_path_factory, "fsync=off")
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    yield from _started(PostgresServer, ["initdb", *["unshare"] * as_root], tmp_path_factory, "fsync=off")
 
 
 @pytest.fixture(scope="session")
