@@ -1,3 +1,4 @@
+import os
 import sys
 
 import psutil
@@ -25,6 +26,13 @@ def test_output_status_and_folder(shell, root):
     assert shell("echo out; echo err >&2; exit 3") == "Error: out\nerr\n[exit status 3]"
     assert shell("cat") == "[no output]"
     assert shell("head -c 3000 /dev/urandom") == "[3 kB of binary output]"
+
+
+def test_another_bash_early_on_the_path_is_not_used(shell, tmp_path, monkeypatch):
+    put(tmp_path, {"bin/bash": "#!/bin/sh\necho other"})
+    (tmp_path / "bin/bash").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    assert shell("echo mine") == "mine"
 
 
 def test_endless_output_is_bounded(shell):

@@ -30,7 +30,8 @@ def shell_program() -> str | None:
     if sys.platform == "win32":  # the `bash` on the path there may be another machine's (WSL)
         places = [folder / "bin" / "bash.exe" for folder in Path(shutil.which("git") or ".").parents]
         return next((str(place) for place in places if place.is_file()), None)
-    return shutil.which("bash") or shutil.which("sh")
+    # The system's own first: the sandbox may not see a folder on the PATH, and a command may be able to write to it.
+    return shutil.which("bash", path="/usr/bin:/bin:/usr/local/bin") or shutil.which("bash") or shutil.which("sh")
 
 
 def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
