@@ -208,7 +208,7 @@ async def test_temporal_is_reached_over_tls_with_a_certificate(temporal, tmp_pat
         behind = await asyncio.open_connection("127.0.0.1", temporal.port)
         await asyncio.gather(pipe(reader, behind[1]), pipe(behind[0], writer))
 
-    make("ca"), make("stranger")
+    make("ca", "-addext", "keyUsage=keyCertSign"), make("stranger")
     make("own", "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
     context.load_cert_chain(tmp_path / "own.pem", tmp_path / "own.key")

@@ -31,7 +31,9 @@ def saved(request, cli, root, monkeypatch):
 
 
 def like(now, then):
-    """Without the keys that have been added since."""
+    """Without the keys that have been added since, or the last digit of a sum, in which Python's versions differ."""
+    if isinstance(now, float) and now == pytest.approx(then, rel=1e-12):
+        return then
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: like(value, then[key]) for key, value in now.items() if key in then}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):

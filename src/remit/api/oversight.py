@@ -16,7 +16,8 @@ from remit.core.policy import Action, Decision
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.patches import Proposal
-from remit.guard import actions, budget, conditions, gate, own_scripts, sandbox
+from remit.guard import actions, conditions, gate, own_scripts, sandbox
+from remit.guard.budget import Cap, Rung, rung, windows
 from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
 from remit.search.register import Spending
@@ -125,11 +126,11 @@ class Oversight:
         self._runtime.owner_only()
         return self._runtime.patches.revert(patch)
 
-    def budget(self) -> tuple[budget.Rung, list[budget.Cap]]:
+    def budget(self) -> tuple[Rung, list[Cap]]:
         """The workspace's rung, and every window, agents' own too."""
         runtime, settings = self._runtime, self._runtime.settings.budget
-        caps = budget.windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
-        return budget.rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
+        caps = windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
+        return rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
 
     def local(self, time: datetime) -> datetime:
         """In the owner's zone."""

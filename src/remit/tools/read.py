@@ -24,6 +24,8 @@ _POSITIVE = {"type": "integer", "minimum": 1}
 
 
 def missing(path: Path, folder: Path) -> ToolError:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.lstat()  # raises any other cause, such as a closed folder, which exists() hides from Python 3.14 on
     if path.is_symlink():
         return ToolError(f"{shown(path, folder)} is a link that leads nowhere.")
     near: list[str] = []
