@@ -13,6 +13,7 @@ WRAPPERS = ("env", "timeout", "nice", "bash")
 STARTS = ["aa", "aa", "bb", "env aa", "env -i A=1 bb", "timeout 5 aa", "eval", "bash -c", "command bb", "! aa"]
 WORDS = ["aa", "bb", "x", "-v", "'aa x'", '"bb  y"', "a\\ b", "''", 'a"b"', "'$x'", "'aa;bb'", "2>&1"]
 SIGNS = [*"'\"\\;&|()#!{}$`=\n\t", "\\\n", "&&", "||", "$(", "$'", '$"', "\r", "\xa0", "<<<", "\\'", '\\"']
+SIGNS += ["\\ ", "\\\t", "\\\\", " ", "#", "''", '""', "``", ";bb", "\nbb"]
 
 
 def invented(chance):
@@ -23,7 +24,7 @@ def invented(chance):
         pieces += [*" ".join(words), chance.choice((" ; ", " && ", "|", "\n"))]
     pieces.pop()
     for _ in range(chance.randint(0, 3)):
-        pieces.insert(chance.randint(0, len(pieces)), chance.choice(SIGNS))
+        pieces.insert(chance.randint(0, len(pieces)), "".join(chance.choices(SIGNS, k=chance.randint(1, 3))))
     return "".join(pieces)
 
 
@@ -62,6 +63,8 @@ def test_any_text_can_be_parsed():
         "git status\rrm x",
         "git status\xa0x",
         "git status#\nrm x",
+        'git status "x"\\ #; rm x',
+        "git status x``y",
         "git status | env sh",
         "env -S 'git status'",
         "hash -p x git; git status",

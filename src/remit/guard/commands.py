@@ -25,6 +25,7 @@ _HARMLESS_REDIRECT = re.compile(r"[012]?>&[12]|([012&]?>>?|<) ?/dev/null")
 _MISREAD = re.compile(
     r"\A\ufeff|[^\S \t\n]|[\x00-\x08\x0e-\x1f\ud800-\udfff]|(\S|\\[ \t])\\\n|(^|[\s;&|()!])\\[ \t]|\n[ \t]*\\"
 )
+_BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*+")
 _QUOTED = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*+)"|\\(.)""", re.S)
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "ksh"})
 # Programs that run their arguments.
@@ -159,7 +160,16 @@ def _line(words: Sequence[str]) -> str:
     return " ".join(word.replace(" ", INNER_SPACE) for word in words)
 
 
+def _skips_text(node: "Node", source: bytes) -> bool:
+    """Whether the parser passed over more than white space around the node's children, as it does an escaped space."""
+    start, end = (0, len(source)) if node.type == "program" else node.byte_range
+    edges = [start, *(edge for each in node.children for edge in each.byte_range), end]
+    return not all(_BLANK.fullmatch(source, *gap) for gap in zip(edges[::2], edges[1::2], strict=True))
+
+
 def _understood(node: "Node", source: bytes) -> bool:
+    if node.type in _STRUCTURE and node.type != "comment" and _skips_text(node, source):
+        return False
     if node.type == "command":  # the parser can split a word in two, leave a `$` out, or run on past the line's end
         gaps = (source[one.end_byte : other.start_byte] for one, other in pairwise(node.children))
         return all(each.is_named for each in node.children) and all(re.fullmatch(rb"([ \t]|\\\n)+", e) for e in gaps)
@@ -167,7 +177,7 @@ def _understood(node: "Node", source: bytes) -> bool:
         return source[node.start_byte + 1 : node.start_byte + 2] in b" \t"
     if node.type == "comment":  # inside a word, it is none
         return source[node.start_byte - 1 : node.start_byte] in b" \t\n;&|()"
-    if node.type in ("word", "concatenation", "command_name") and re.search(r"[\s$]", _QUOTED.sub("", _text(node))):
+    if node.type in ("word", "concatenation", "command_name") and re.search(r"[\s$`]", _QUOTED.sub("", _text(node))):
         return False
     special = {"word": r"[$`{}]", "string_content": r"`|\$[({\[\w]"}.get(node.type)
     return node.type in _STRUCTURE or (node.type in _LITERAL and not (special and re.search(special, _text(node))))
