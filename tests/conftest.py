@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import shutil
@@ -6,6 +7,7 @@ import subprocess
 import uuid
 from contextlib import ExitStack
 
+import psutil
 import psycopg
 import pytest
 import servers
@@ -52,6 +54,12 @@ def pytest_runtest_setup(item):
     for each in (*needed, *["dovecot"] * ("imap_port" in item.fixturenames)):
         if not shutil.which(each) or (each == "bwrap" and sandbox.missing()):
             pytest.skip(f"{item.nodeid} needs {each}")
+
+
+def pytest_runtest_logfinish():
+    """The workspaces of past tests keep their files until they are collected, and many systems allow only 1,024."""
+    if os.name == "posix" and psutil.Process().num_fds() > 200:
+        gc.collect()
 
 
 @pytest.hookimpl(wrapper=True)

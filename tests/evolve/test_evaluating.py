@@ -1,9 +1,11 @@
+import gc
 import json
 import re
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 from pupil import PATH, answer, lesson, rows
 from support import put, seen, skill, use
@@ -42,6 +44,20 @@ async def test_a_trial_changes_nothing_real_and_each_case_starts_afresh(root, sc
 
     found = await scripted(script).evolution.evaluate("colour", jobs=1)
     assert found.score == 1 and not (root / "out.txt").exists() and not (root / "in.txt").exists()
+
+
+async def test_a_trial_leaves_no_file_open(root, scripted):
+    lesson(root, rows(4))
+    evolution, counts = scripted(lambda view: "red").evolution, []
+    count = getattr(psutil.Process(), "num_fds", None) or psutil.Process().num_handles
+    gc.disable()
+    try:
+        for _ in range(6):
+            await evolution.evaluate("colour")
+            counts.append(count())
+    finally:
+        gc.enable()
+    assert counts[-1] - counts[1] < 10  # a new thread may open the real journal
 
 
 async def test_a_case_from_a_run_has_its_files_and_outward_calls_are_answered_from_the_record(root, scripted):

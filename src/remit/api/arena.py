@@ -50,6 +50,9 @@ class Arena(Workspace):
             raise UsageError(f"{root} is not one of the lab's throw-away workspaces, which are in {grounds()}.")
         return Layout(root, alone=True)
 
+    def close(self) -> None:
+        self._runtime.close()
+
     async def ask(self, key: str, text: str, **arguments: Any) -> Run:
         """To its end, with nobody there. What was asked under that key before is not paid for again."""
         run = await self.run(text, key=key, approver=absent_owner, **arguments)

@@ -81,6 +81,15 @@ class Parts:
         self._finders: dict[tuple[Path, str], Finder] = {}
         self.roster, self.plugins = Roster(layout), Plugins(layout)
 
+    def close(self) -> None:
+        """For good. Hundreds of throw-away workspaces could otherwise hold their files until the next collection."""
+        for finder in self._finders.values():
+            finder.close()
+        if "register" in vars(self):
+            self.register.close()
+        self.labels.close()
+        self.journal.close()
+
     @cached_property
     def register(self) -> Register:
         return Register(self.layout)

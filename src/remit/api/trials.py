@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from remit.api import orders
@@ -163,15 +163,13 @@ async def trial_of(source: Runtime, terms: Terms, origin: Path | None = None) ->
     place.mkdir(parents=True, exist_ok=True, mode=0o700)
     for left in (each for each in place.iterdir() if not source.leases.held(f"trial-{each.name}")):
         shutil.rmtree(left, ignore_errors=True)
-    with source.leases.hold(f"trial-{(name := new_id()[:6])}"):
-        try:
-            trial = Trial(place / name, source, terms)
-            trial.workers, trial.origin = workers, origin or trial.origin
-            trial._originals = await in_thread(
-                lambda: {e.relative_to(origin) for e in _files(origin)} if origin else set(_copied(source))
-            )
-            await trial.arrange({})
-            async with source.connected():
-                yield trial
-        finally:
-            shutil.rmtree(place / name, ignore_errors=True)
+    with source.leases.hold(f"trial-{(name := new_id()[:6])}"), ExitStack() as afterwards:
+        afterwards.callback(shutil.rmtree, place / name, ignore_errors=True)
+        afterwards.callback((trial := Trial(place / name, source, terms)).close)
+        trial.workers, trial.origin = workers, origin or trial.origin
+        trial._originals = await in_thread(
+            lambda: {e.relative_to(origin) for e in _files(origin)} if origin else set(_copied(source))
+        )
+        await trial.arrange({})
+        async with source.connected():
+            yield trial

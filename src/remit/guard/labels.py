@@ -57,6 +57,10 @@ class Labels:
         self._by_content: dict[str, tuple[ev.Labelled, Label]] = {}
         self._vouched: dict[str, Label] = {}
 
+    def close(self) -> None:
+        with self._lock:
+            self._journal.close()
+
     def catch_up(self) -> None:
         with self._lock:
             for number, event in self._journal.facts_after(self._seen, "labelled", "vouched"):

@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -151,9 +151,10 @@ class Rig:
     ) -> AsyncIterator[Arena]:
         """Unless `settings` say otherwise, no request is reminded of an earlier one."""
         folder = self.furnish("workspace", kit, files, merged({"memory": {"conversations": False}}, settings or {}))
-        async with Arena(folder, Subject(self.model.model, self.model.sponsor, puppet), **options) as arena:
-            await arena.warm()
-            yield arena
+        with closing(Arena(folder, Subject(self.model.model, self.model.sponsor, puppet), **options)) as arena:
+            async with arena:
+                await arena.warm()
+                yield arena
 
     def paper(self, text: str) -> Path:
         """A local file to attach. It lies outside the workspace, so no later request finds it."""

@@ -165,6 +165,16 @@ class Finder:
         for kind in KINDS:
             self._using(lambda index, kind=kind: self._meaning(index, kind, ()))  # type: ignore[misc]
 
+    def close(self) -> None:
+        """Unless a thread whose caller was cancelled is still at work."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._journal.close()
+                if self._index:
+                    self._index.close()
+            finally:
+                self._lock.release()
+
     def _using(self, work: Callable[[Index], T]) -> T:
         with self._lock, explained(self._path):
             try:

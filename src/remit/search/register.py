@@ -114,7 +114,7 @@ class Register:
             try:
                 return work()
             except (apsw.CorruptError, apsw.NotADBError):
-                self.close()
+                self._disconnect()
                 discard(self._path)
                 return work()
 
@@ -128,6 +128,11 @@ class Register:
         return self._open
 
     def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+            self._journal.close()
+
+    def _disconnect(self) -> None:
         with self._lock:
             if self._open:
                 self._open.close()

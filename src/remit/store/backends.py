@@ -113,6 +113,7 @@ class Sqlite:
     def close(self) -> None:
         for database in self._all:
             database.close()
+        self._lock.close()
 
 
 def paged(backend: Backend, table: str, columns: str, keys: int = 1) -> Iterator[Any]:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ class ProcessLock:
     def __init__(self, path: Path) -> None:
         self._path, self._threads = path, threading.Lock()
         self._file: tuple[int, int] | None = None  # the process that opened it, and the descriptor
+        self._release: Callable[[], object] = lambda: None
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -29,9 +30,14 @@ class ProcessLock:
         with self._threads:
             if not self._file or self._file[0] != os.getpid():  # a forked child would share its parent's lock
                 self._file = os.getpid(), os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
-                weakref.finalize(self, os.close, self._file[1])
+                self._release = weakref.finalize(self, os.close, self._file[1])
             fcntl.flock(self._file[1], fcntl.LOCK_EX)
             try:
                 yield
             finally:
                 fcntl.flock(self._file[1], fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        with self._threads:
+            self._release()
+            self._file = None
