@@ -45,6 +45,7 @@ async def test_before_a_tool(scripted, root, command, more, told):
     assert (root / "a.txt").exists() == (told == "Wrote")
 
 
+@pytest.mark.needs("grep")
 async def test_the_other_moments_and_their_input(scripted, root):
     settings = (
         hook("SessionStart", "echo The shop is shut today.")

@@ -318,6 +318,7 @@ hooks:
     return home
 
 
+@pytest.mark.needs("bash", "grep")
 async def test_hermes_is_converted_and_its_hook_still_blocks(bring, hermes, root, cli, scripted):
     plan = bring("hermes", hermes)
     workspace = scripted(call("write", path="a.md", content="x"), "No.")
