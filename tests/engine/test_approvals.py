@@ -1,9 +1,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from support import outcomes, put, results
 
-from remit import Status, UsageError, Workspace, call
+from remit import ScriptedModel, Status, UsageError, Workspace, call
 
 pytestmark = pytest.mark.both_stores
 
@@ -94,3 +96,18 @@ async def test_moving_on_withdraws_the_question(scripted, root):
     await workspace.run("Never mind", after=first)
     assert workspace.approvals() == []
     assert (workspace.get(first).status, outcomes(workspace.get(first))) == (Status.CANCELLED, ["skipped"])
+
+
+WORDS = st.sampled_from(["a=b", "--out=count", "x", "'a b'", "=", "a==b=c", "$HOME", "*", "~", "2>&1", ".", "count"])
+
+
+@settings(max_examples=25)
+@given(st.lists(WORDS, max_size=4), st.sampled_from([{}, {"network": True}, {"unconfined": True}]))
+@example(["a=b"], {"network": True})
+def test_a_call_that_is_approved_unchanged_runs_once(tmp_path_factory, words, reach):
+    put(root := tmp_path_factory.mktemp("approved"), {"remit.toml": ASK})
+    command = call("shell", command=f"echo {' '.join(words)}; echo x >> count", **reach)
+    workspace = Workspace(root, model=ScriptedModel([command, "Done."]))
+    workspace.run_sync("Go")
+    assert workspace.wait(workspace.approve(workspace.approvals()[0])).status is Status.DONE
+    assert (root / "count").read_text() == "x\n"

@@ -85,8 +85,8 @@ def all_pending(journal: Journal) -> list[Approval]:
 
 def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
     """Changes when the call does, or any file that it names."""
-    words = commands.parse(action.command).words if action.command else []
-    words += [word.partition("=")[2] for word in words if "=" in word]
+    written = commands.parse(action.command).words if action.command else ()
+    words = [*written, *(word.partition("=")[2] for word in written if "=" in word)]
     named = [Path(action.path)] if action.path else [drive.folder / os.path.expanduser(word) for word in words[:200]]
     staged = [entry.after for path in named if (entry := drive.stage.entries.get(os.path.normpath(path)))]
     versions = [version(path) for path in named]

@@ -5,7 +5,7 @@ Only a known list of syntax counts as understood, because the parser silently mi
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -42,12 +42,14 @@ _REBINDING |= dict.fromkeys(("declare", "typeset", "export", "readonly", "local"
 _REBINDING |= {"printf": "-v", "test": "-v", "[": "-v", "wait": "-", "jobs": "-x"}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Parsed:
-    parts: list[str] = field(default_factory=list)  # each needs an allow rule
-    hidden: list[str] = field(default_factory=list)  # what the parts may run in turn; for ask and deny rules
-    words: list[str] = field(default_factory=list)
-    commands: list[list[str]] = field(default_factory=list)  # the words of each part
+    """What a command would run. It is immutable because `parse` hands the same one to every caller."""
+
+    parts: tuple[str, ...] = ()  # each needs an allow rule
+    hidden: tuple[str, ...] = ()  # what the parts may run in turn; for ask and deny rules
+    words: tuple[str, ...] = ()
+    commands: tuple[tuple[str, ...], ...] = ()  # the words of each part
     unclear: str | None = None  # the first thing that was not understood
 
 
@@ -70,15 +72,22 @@ def parse(command: str) -> Parsed:
         reader.read(command, 0)
     except _TooMuchError as limit:
         reader.doubt(str(limit))
-    return reader.parsed
+    return Parsed(
+        tuple(reader.parts), tuple(reader.hidden), tuple(reader.words), tuple(reader.commands), reader.unclear
+    )
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.parsed, self._room, self._seen = Parsed(), COMMAND_UNWRAPPED_CHARACTERS, set[str]()
+        self.parts: list[str] = []
+        self.hidden: list[str] = []
+        self.words: list[str] = []
+        self.commands: list[tuple[str, ...]] = []
+        self.unclear: str | None = None
+        self._room, self._seen = COMMAND_UNWRAPPED_CHARACTERS, set[str]()
 
     def doubt(self, why: str | None) -> None:
-        self.parsed.unclear = self.parsed.unclear or why
+        self.unclear = self.unclear or why
 
     def _spend(self, characters: int) -> None:
         self._room -= characters
@@ -103,17 +112,17 @@ class _Reader:
             if node.type == "command":
                 self._spend(node.end_byte - node.start_byte)
                 self._add(node, depth)
-            if not self.parsed.unclear and not _understood(node, source):
+            if not self.unclear and not _understood(node, source):
                 self.doubt(f"`{_text(node)[:40]}`")
             pending += reversed(node.named_children)
 
     def _add(self, node: "Node", depth: int) -> None:
         written = [_text(each) for each in node.named_children if not each.type.endswith(("redirect", "assignment"))]
         words = list(map(unquoted, written))
-        self.parsed.words += words
+        self.words += words
         if not depth:
-            self.parsed.commands.append(words)
-            self.parsed.parts.append(_TRANSPARENT.sub("", _line(words), count=1))
+            self.commands.append(tuple(words))
+            self.parts.append(_TRANSPARENT.sub("", _line(words), count=1))
         wrapped, leading = bool(words) and _name(words[0]) in _WRAPPERS, True
         # Wrappers differ in which options take a value, so every later word may be where the real command starts.
         for start, word in enumerate(words if wrapped else words[:1]):
@@ -127,7 +136,7 @@ class _Reader:
                 bare = re.sub(r"^git( -[Cc] [^ ]+| --?[^ ]+)+", "git", lines[2])
                 lines += [bare, bare.replace(INNER_SPACE, " ")]
             self._spend(len(lines[1]))
-            self.parsed.hidden += dict.fromkeys(lines)
+            self.hidden += dict.fromkeys(lines)
             if name == "eval":
                 self._inner(" ".join(rest).removeprefix("-- "), depth)
             for script in rest if name in _SHELLS or name == "trap" else ():

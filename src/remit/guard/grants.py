@@ -147,7 +147,7 @@ def _arguments_fit(grant: Grant, action: Action) -> bool:
         name = action.arguments.get(
             "name" if action.tool == "use" else "agent", "" if action.tool == "use" else "worker"
         )
-        said, hidden, unclear = [str(name)] * bool(name), [], False
+        said, hidden, unclear = (str(name),) if name else (), (), False
 
     def among(patterns: Sequence[str], text: str) -> bool:
         if action.command is not None:
