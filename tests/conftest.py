@@ -10,10 +10,11 @@ from contextlib import ExitStack
 import psutil
 import psycopg
 import pytest
+import registries
 import servers
 from hypothesis import HealthCheck, settings
 from scripted_server import Server
-from support import CHECKOUT, REMIT, Cli, check_views
+from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, program
@@ -76,6 +77,9 @@ def apart(tmp_path, monkeypatch):
     for name in list(os.environ):
         if re.match(r"(REMIT_(?!TEST)|ANTHROPIC_|OPENAI_|GEMINI_|GOOGLE_|OPENROUTER_|OLLAMA_|FORCE_COLOR)", name):
             monkeypatch.delenv(name)
+        if re.match(r"(?i)PIP_|UV_|NPM_CONFIG_|CARGO_|GOPROXY|XDG_CONFIG_", name):  # the owner's registries
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "no-system-settings"))
     (tmp_path / "home").mkdir()
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
@@ -234,3 +238,36 @@ def post(imap_port):
 def bot():
     with servers.Bot() as double:
         yield double
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A small repository of the owner's, with one commit on main."""
+    put(tmp_path / "home", {".gitconfig": "[user]\nname = Ada\nemail = ada@example.org"})
+    put(place := tmp_path.resolve() / "project", {"src/a.py": "a = 1\n", ".gitignore": "/dist/\n"})
+    for command in ("init -q -b main", "add -A", "commit -qm One"):
+        git(place, *command.split())
+    return place
+
+
+@pytest.fixture
+def work(root, project):
+    """Plays one conversation in the project, on default settings. A string is a shell command."""
+
+    def play(*steps, folder=project, request="Go", **options):
+        model = ScriptedModel([*(sh(step) if isinstance(step, str) else step for step in steps), "Done."])
+        play.workspace = Workspace(root, folder=folder, model=model)
+        return play.workspace.run_sync(request, **options)
+
+    return play
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """Made-up hosts behind the owner's own proxy, whose certificate the owner trusts."""
+    with registries.internet(tmp_path) as made_up:
+        for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, made_up.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        monkeypatch.setenv("PIP_CERT", str(made_up.certificate))
+        yield made_up

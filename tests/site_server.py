@@ -24,7 +24,7 @@ def site(pages):
                 for chunk in body() if callable(body) else [body]:
                     self.wfile.write(chunk)
 
-        do_POST = do_GET
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *arguments):
             pass

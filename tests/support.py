@@ -265,3 +265,17 @@ def served(root, **variables):
             yield service.stdout.readline().strip()
         finally:
             service.terminate()
+
+
+def sh(command, **more):
+    return call("shell", command=command, **more)
+
+
+def git(folder, *arguments):
+    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def processes_in(folder):
+    """Those that are alive, and work in the folder, other than this one."""
+    found = (each for each in psutil.process_iter(["cwd", "status"]) if each.pid != os.getpid())
+    return [each for each in found if each.info["cwd"] == str(folder) and each.info["status"] != "zombie"]

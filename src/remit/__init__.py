@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "Answer": "engine.approvals",
     "Approval": "engine.approvals",
+    "CommandOutput": "core.live",
     "Delta": "core.live",
     "Event": "core.events",
     "Failure": "core.events",

@@ -8,6 +8,7 @@ from remit.core.errors import UsageError as UsageError
 from remit.core.events import Event as Event
 from remit.core.events import Failure as Failure
 from remit.core.events import Status as Status
+from remit.core.live import CommandOutput as CommandOutput
 from remit.core.live import Delta as Delta
 from remit.core.live import Notice as Notice
 from remit.core.live import Progress as Progress

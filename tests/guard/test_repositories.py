@@ -1,27 +1,12 @@
 """Git in the sandbox, where the working folder is not simply a small repository's root."""
 
-import subprocess
-
 import pytest
-from support import put, results
+from support import git, put, results
 
 from remit import ScriptedModel, Status, Workspace, call
 from remit.guard.own_scripts import scripts_in
 
 pytestmark = pytest.mark.needs("bwrap", "git")
-
-
-def git(folder, *arguments):
-    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
-
-
-@pytest.fixture
-def project(tmp_path):
-    put(tmp_path / "home", {".gitconfig": "[user]\nname = Ada\nemail = ada@example.org"})
-    put(place := tmp_path.resolve() / "project", {"src/a.py": "a = 1\n", ".gitignore": "/dist/\n"})
-    for command in ("init -q", "add -A", "commit -qm One"):
-        git(place, *command.split())
-    return place
 
 
 @pytest.fixture
@@ -52,10 +37,6 @@ def test_a_folder_cannot_claim_to_be_a_worktree(shell, project):
     assert "No such file" in results(shell(other, f"cat {project}/.git/HEAD")[0])[0]
 
 
-def test_in_a_subfolder_the_model_is_told_where_the_repository_is(shell, project):
-    assert f"The repository is {project}," in results(shell(project / "src", "git status")[0])[0]
-
-
 def test_ignored_build_output_does_not_make_a_folder_too_large(shell, project, root):
     put(root, {"remit.toml": "[sandbox]\nundo_files = 60"})
     put(project, {f"dist/{number}.js": "x" for number in range(60)})
@@ -64,13 +45,6 @@ def test_ignored_build_output_does_not_make_a_folder_too_large(shell, project, r
     put(project, {f"build/{number}.js": "x" for number in range(60)})
     run, notices = shell(project, "true")
     assert run.status is Status.WAITING and "undo_files" in notices
-
-
-def test_the_owner_is_told_how_to_release_source_that_a_less_trusted_run_wrote(shell, project):
-    shell(project, "echo b > src/a.py; mkdir .ruff_cache; echo c > .ruff_cache/c", accept="LOW")
-    run, notices = shell(project, "cat src/a.py", "ls -A .ruff_cache; touch .ruff_cache/d")
-    assert "accept" in results(run)[0] and results(run)[1] == "[no output]"
-    assert "cannot open src/a.py" in notices and "remit trust confirm" in notices
 
 
 def test_a_hook_that_changes_folder_has_its_script_pinned_there(project, root):

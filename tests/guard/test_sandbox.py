@@ -6,17 +6,13 @@ import sys
 
 import pytest
 from site_server import site
-from support import REMIT, eventually, outcomes, put, results, skill
+from support import REMIT, eventually, outcomes, put, results, sh, skill
 
 from remit import ScriptedModel, Status, Trust, Workspace, call
 from remit.guard import sandbox
 from remit.guard.confinement import Plan
 
 pytestmark = pytest.mark.needs("bwrap")
-
-
-def sh(command, **more):
-    return call("shell", command=command, **more)
 
 
 @pytest.fixture(params=["workspace", "project"])
@@ -233,7 +229,7 @@ def test_without_a_sandbox_commands_ask_and_doctor_says_why(cli, monkeypatch):
 def test_the_seatbelt_profile_says_what_the_plan_does(root):
     plan = Plan(root, "sandbox", root / "scratch", {root: "write", root / 'a "b"': "hide"})
     profile = sandbox.seatbelt_profile(plan)
-    assert "(deny default)" in profile and "network" not in profile
+    assert "(deny default)" in profile and "network-outbound" not in profile and '"/dev/ptmx"' in profile
     assert profile.index(f'(allow file-write* file-link (subpath "{root}"))') < profile.index(
         f'(deny file-read* file-map-executable (subpath "{root}/a \\"b\\""))'
     )

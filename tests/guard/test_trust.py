@@ -32,17 +32,17 @@ async def test_a_label_covers_the_lines_concerned_and_not_the_whole_note(scripte
 
 
 @pytest.mark.needs("bwrap")
-async def test_low_files_are_hidden_from_commands_and_a_copy_keeps_its_label(scripted, root):
+async def test_the_inbox_is_hidden_from_commands_and_a_copy_keeps_its_label(scripted, root):
     hidden = await scripted(call("shell", command="cat inbox/mail.txt; cp inbox/mail.txt one"), "Done.").run("Go")
-    assert PLANTED not in results(hidden)[0] and hidden.trust is Trust.MEDIUM
+    assert PLANTED not in results(hidden)[0] and 'accept="UNTRUSTED"' in results(hidden)[0]
+    assert hidden.trust is Trust.MEDIUM
     copy = call(
         "shell", command="rev inbox/mail.txt > copy; mkdir node_modules; cp copy node_modules", accept="UNTRUSTED"
     )
     assert (await scripted(copy, "Done.").run("Go")).trust is Trust.UNTRUSTED
-    later = await scripted(
-        call("shell", command="rev copy node_modules/copy"), call("read", path="node_modules/copy"), "Ok."
-    ).run("Go")
-    assert "zebra" not in results(later)[0] and later.trust is Trust.UNTRUSTED
+    for name in ("copy", "node_modules/copy"):
+        later = await scripted(call("shell", command=f"rev {name}"), "Ok.").run("Go")
+        assert (results(later), later.trust) == ([PLANTED], Trust.UNTRUSTED)
 
 
 @pytest.mark.needs("bwrap", "git")
@@ -89,12 +89,27 @@ async def test_the_prompt_names_the_source_and_clean_sheds_it(scripted):
 
 
 @pytest.mark.needs("bwrap")
-async def test_moving_a_folder_or_hiding_in_git_launders_nothing(scripted, root):
-    put(root, {".git/HEAD": "ref", "d/n.md": "Mine.\n"})
-    await scripted(READ_MAIL, call("shell", command="cat inbox/mail.txt | tee -a .git/n d/n.md"), "Done.").run("Go")
+@pytest.mark.parametrize(
+    ("move", "read"),
+    [
+        ("true", "cat .git/n"),
+        ("mv d e", "cat e/n.md"),
+        ("mv d/n.md m", "cat m"),
+        ("ln d/n.md m", "cat m"),
+        ("mv .git/n m", "cat m"),
+        ("mv node_modules m", "cat m/n"),
+        ("mv d/node_modules m; mv d e", "cat m/n"),
+        ("mv d e", "cat e/node_modules/n"),
+    ],
+)
+async def test_moving_a_folder_or_hiding_in_git_launders_nothing(scripted, root, move, read):
+    put(root, {".git/HEAD": "ref", "d/n.md": "Mine.\n", "node_modules/a": "", "d/node_modules/a": ""})
+    plant = "cat inbox/mail.txt | tee -a .git/n d/n.md node_modules/n d/node_modules/n"
+    await scripted(READ_MAIL, call("shell", command=plant), "Done.").run("Go")
     put(root, {"d/n.md": (root / "d/n.md").read_text() + "\nMore of mine."})
-    steps = [call("shell", command="mv inbox old; mv d e"), call("shell", command="cat old/* e/* .git/n")]
-    assert "zebra" not in " ".join(results(await scripted(*steps, "Done.").run("Go")))
+    await scripted(call("shell", command=move), "Done.").run("Go")
+    run = await scripted(call("shell", command=read), "Done.").run("Go")
+    assert "zebra" in results(run)[0] and run.trust is Trust.UNTRUSTED
 
 
 async def test_only_deleting_a_line_is_an_unconfirmed_change_too(scripted, root):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from remit.core import events as ev
 from remit.core.errors import ToolError, UsageError
+from remit.core.policy import DOWNLOAD, Offer
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.approvals import Answer
@@ -13,11 +14,13 @@ from remit.engine.recorder import Recorder
 from remit.engine.toolbox import ACCEPT
 from remit.store import settings_file
 
+_NO_CALLS = (ACCEPT.name, DOWNLOAD)  # questions of the runtime's own
+
 
 def require_tools(drive: Drive, runs: Sequence[Run], answers: Mapping[str, Answer]) -> None:
     """Else an approval would be used up on a call that only the program which started the run can make."""
     asked = (each.asked for run in runs for each in run.questions if each.asked)
-    wanted = [each.tool for each in asked if answers.get(each.id, Answer()).approved and each.tool != ACCEPT.name]
+    wanted = [each.tool for each in asked if answers.get(each.id, Answer()).approved and each.tool not in _NO_CALLS]
     if missing := [name for name in wanted if "/" not in name and not drive.toolbox.named(name)]:
         drives = (each.payload for each in drive.recorder.journal.events(drive.run.id))
         if any(isinstance(each, ev.Driven) and each.by_program for each in drives):
@@ -41,19 +44,25 @@ def record(drive: Drive, recorders: Sequence[Recorder], answers: Mapping[str, An
             raise UsageError(f'The approval "{name}" has been answered already.')
         recorder, attempt, asked = waiting[name]
         arguments = answer.arguments
-        if answer.always and (not asked.always or arguments is not None):
+        remembers = answer.always or answer.project
+        if remembers and (not asked.always or arguments is not None):
             raise UsageError(f'"Always" is not offered for this call: {asked.reason}.')
-        if arguments is not None and attempt.by == "runtime" and asked.tool == ACCEPT.name:
+        if arguments is not None and attempt.by == "runtime" and asked.tool in _NO_CALLS:
             raise UsageError("This is no call to edit. Reject it with a reason to say what should change.")
         try:
             if arguments is not None:
                 arguments = checked(drive.toolbox.resolve(attempt.call)[0], arguments)
         except ToolError as error:
             raise UsageError(str(error)) from error
-        rules += [(asked.always, recorder.run.trust)] if answer.always and answer.approved and asked.always else []
+        if remembers and answer.approved and asked.always:
+            offers = asked.rules or (Offer(rule=asked.always),)
+            rules += [(offer, recorder.run.trust, answer.project and not answer.always) for offer in offers]
         answered = ev.Answered(call=asked.call, approved=answer.approved, note=answer.reason, arguments=arguments)
         events.append((recorder, answered))
-    for rule, trust in dict.fromkeys(rules):
-        settings_file.remember_rule(drive.layout.settings, rule, min(trust, Trust.MEDIUM).name)
+    for offer, trust, only_here in dict.fromkeys(rules):
+        limits = {} if offer.reach == "unconfined" else {"reach": str(offer.reach)}
+        if only_here:
+            limits["project"] = str(drive.layout.project(drive.folder).root)
+        settings_file.remember_rule(drive.layout.settings, offer.rule, min(trust, Trust.MEDIUM).name, **limits)
     for recorder, answered in events:
         recorder.record(answered)

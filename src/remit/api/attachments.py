@@ -12,7 +12,7 @@ from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.recorder import id_for
 from remit.guard.labels import Labels
-from remit.store import documents
+from remit.store import documents, lookalikes
 from remit.store.files import at_home, describe, shown, version, write_atomically
 from remit.store.layout import Layout, real
 from remit.store.skill_folders import discover
@@ -30,7 +30,7 @@ def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
 
 
 def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> Piece:
-    path = real(folder / at_home(written))
+    path = real(lookalikes.resolve(folder / at_home(written)))
     name, saw = shown(path, folder), {str(path): version(path) or ""}
     try:
         if not path.exists():

@@ -16,7 +16,7 @@ from remit.core.live import Delta, Listener, Update
 from remit.core.model import Model, Reply
 from remit.core.threads import on_loop
 from remit.core.view import Message, View
-from remit.guard import sandbox
+from remit.guard import loopback, sandbox
 from remit.guard.processes import shell_program
 from remit.guard.rules import compile_rules
 from remit.models.fallback import Fallback
@@ -59,10 +59,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         yield Finding("settings", "problem", str(error))
         return
     yield Finding("settings", "ok", f"{len(rules)} rules" if layout.settings.exists() else "the defaults")
-    lacking = sandbox.missing() if settings.sandbox.enabled else "It is turned off in the settings."
-    yield Finding(
-        "sandbox", "note" if lacking else "ok", f"None, so every command asks. {lacking}" if lacking else "it holds"
-    )
+    yield _sandbox(settings)
     files = Agents(runtime, layout.working_folder(Path.cwd()), lambda options: Terms())
     for each in (*files.all(), *files.contracts()):
         for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
@@ -82,6 +79,17 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
                     yield finding
             except RemitError as error:
                 yield Finding("model", "problem", str(error))
+
+
+def _sandbox(settings: Settings) -> Finding:
+    if settings.sandbox.container:
+        return Finding("sandbox", "note", "The container is the sandbox, so commands run unconfined and unasked.")
+    lacking = sandbox.missing() if settings.sandbox.enabled else "It is turned off in the settings."
+    if lacking:
+        return Finding("sandbox", "note", f"None, so every command asks. {lacking}")
+    if problem := loopback.problem():
+        return Finding("sandbox", "problem", f"It holds, but its commands cannot download or share ports. {problem}")
+    return Finding("sandbox", "ok", "it holds")
 
 
 def _shell() -> Finding:

@@ -21,14 +21,15 @@ from remit.core.run import Run
 from remit.core.threads import on_loop
 from remit.core.trust import Trust
 from remit.engine.answering_calls import answer_call
-from remit.engine.commands import Commands
+from remit.engine.checklist import CHECKLIST
 from remit.engine.drive import Draw, Drive, Form
 from remit.engine.loop import drive_to_a_stop
+from remit.engine.owner_command import run_owners_command
 from remit.engine.recorder import Recorder
 from remit.engine.toolbox import Toolbox
 from remit.engine.vetting import agent_of, vet_tool_terms
 from remit.evolve.designing import vet_design
-from remit.guard import budget, grants
+from remit.guard import budget, grants, sandbox
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.rules import compile_rules
@@ -45,7 +46,7 @@ from remit.teams.mediation import vet_agreement
 from remit.teams.remote import remote_tool, send_away
 from remit.tools.find import find_tool
 from remit.tools.read import READ
-from remit.tools.shell import JOB, SHELL
+from remit.tools.shell import JOB, Setting, shell_tool
 from remit.tools.write import EDIT, WRITE
 from remit.triggers.actions import perform
 
@@ -72,6 +73,8 @@ class Terms:
     listener: Listener = ignore
     choice: str | None = None  # the model that the owner named for an earlier drive
     errand: Errand | None = None
+    container: bool = False  # the container that Remit runs in is the sandbox
+    keep_jobs: bool | None = None  # by default while the workspace is held open
 
 
 FORMS: dict[str, Form] = {
@@ -89,6 +92,8 @@ def equip(
 ) -> tuple[Drive, ev.Driven]:
     """Nothing is recorded yet."""
     settings, folder = parent.settings if parent else parts.settings, Path(contract.folder)
+    if terms.container:
+        settings = settings.model_copy(update={"sandbox": settings.sandbox.model_copy(update={"container": True})})
     if not (contract.folder and folder.is_dir()):
         raise UsageError(f"The run's working folder {contract.folder} is gone.")
     agent = agent_of(parts.layout, contract)
@@ -115,13 +120,16 @@ def equip(
     model, finder = model_for(agent, rung), parent.finder if parent else parts.finder(folder)
     grant = _grant(settings, agent, contract, terms, parent, now)
     listed, unlisted = parts.own_tools(settings, agent.profile.tools or ())
-    core = [READ, WRITE, EDIT, SHELL, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
+    shell = shell_tool(_shell_setting(settings))
+    core = [READ, WRITE, EDIT, shell, find_tool(finder, on_loop(terms.listener)), remember_tool(parts.keeper), DELEGATE]
     if agent.profile.url:
         unlisted.append(remote_tool(agent, level_of(parts, agent, settings, as_child=True).level))
     plugin_checks = parts.plugins.checks(settings) | dict(parts.checks)
     for name in (e.value.split()[0] for e in (*contract.pre, *contract.post) if e.kind == "plugin"):
         if name not in plugin_checks:
             raise UsageError(f"No plugin has a check {name}. Those set up have: {', '.join(plugin_checks) or 'none'}.")
+    if all(tool.name != CHECKLIST.name for tool in (*listed, *unlisted)):
+        unlisted.append(CHECKLIST)
     toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
     if not parent:
         vet_tool_terms(parts.layout, settings)
@@ -136,6 +144,7 @@ def equip(
         by_program=bool(parts.tools or parts.hooks or parts.checks or not isinstance(terms.model or "", str)),
         choice=terms.model if isinstance(terms.model, str) else terms.choice,
         overrides=dict(terms.limits),
+        container=terms.container,
     )
     drive = Drive(
         recorder=recorder,
@@ -146,7 +155,7 @@ def equip(
         model_for=model_for,
         toolbox=toolbox,
         finder=finder,
-        commands=Commands(parts.stores),
+        shells=parts.shells,
         hooks=parent.hooks if parent else Hooks(settings.hooks, parts.hooks, parts.layout, folder, recorder.secrets),
         history=parts.history,
         labels=parts.labels,
@@ -164,12 +173,21 @@ def equip(
         parent=parent,
         trying=parts.trying,
         waived=parts.waived,
+        keep_jobs=bool(parts.holders) if terms.keep_jobs is None else terms.keep_jobs,
     )
-    drive.commands.drive = drive
     return drive, driven
 
 
+def _shell_setting(settings: Settings) -> Setting:
+    """Trying the sandbox would slow every start, so here it is enough that there should be one."""
+    if settings.sandbox.container:
+        return "container"
+    return "sandbox" if settings.sandbox.enabled and sandbox.is_installed() else "bare"
+
+
 def _work_for(contract: Contract, agent: Agent) -> Callable[[Drive], Awaitable[ev.Stopped]]:
+    if contract.command:
+        return run_owners_command
     return perform if contract.action else answer_call if contract.call else send_away if agent.profile.url else conduct
 
 
@@ -258,7 +276,8 @@ def as_recorded(parts: Parts, run: str, terms: Terms) -> tuple[Drive, ev.Driven]
     assert started
     if not started.parent:
         state = (recorder := parts.recorder(started.contract.folder).load(run)).run
-        return equip(parts, recorder, run, state.contract, replace(terms, choice=state.choice, limits=state.overrides))
+        terms = replace(terms, choice=state.choice, limits=state.overrides, container=state.container)
+        return equip(parts, recorder, run, state.contract, terms)
     parent, _ = as_recorded(parts, started.parent, terms)
     parent.stand_in, parent.fan_out = True, len(parent.run.contracts.keys() - parent.run.returns.keys())
     terms = replace(terms, choice=parent.chain[-1].run.choice)

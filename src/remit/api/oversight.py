@@ -16,6 +16,7 @@ from remit.core.policy import Action, Decision
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.patches import Proposal
+from remit.engine.shell import sandbox_home
 from remit.guard import actions, conditions, gate, own_scripts, sandbox
 from remit.guard.budget import Cap, Rung, rung, windows
 from remit.guard.labels import Label
@@ -23,9 +24,10 @@ from remit.guard.rules import compile_rules
 from remit.search.register import Spending
 from remit.store import agents
 from remit.store.checkpoints import Tally, tallies
-from remit.store.files import at_home, version
+from remit.store.files import at_home, shown, version
 from remit.store.layout import real
 from remit.store.messages import TERMINAL, Queued
+from remit.store.repositories import common_folder
 
 GROUPINGS = ("day", "agent", "skill", "model")
 
@@ -45,7 +47,7 @@ class Oversight:
                 name, effect, arguments = actions.written_call(text)
                 tool = next((each for each in runtime.tools if each.name == name), None) or runtime.servers.tool(name)
                 arguments |= more if place == len(calls) else {}
-                sandboxed = effect is Effect.COMMAND and settings.sandbox.enabled and not sandbox.missing()
+                sandboxed = effect is Effect.COMMAND and sandbox.is_used(settings.sandbox)
                 action = actions.describe(
                     name, tool.effect if tool else effect, arguments, runtime.layout, self._folder, sandboxed=sandboxed
                 )
@@ -53,16 +55,22 @@ class Oversight:
                 raise UsageError(str(error)) from error
             described.append(action.model_copy(update={"needs": tool.needs} if tool else {}))
         *earlier, action = described
-        facts = {"conditions": conditions.evaluate(rules, action, list(map(as_call, earlier)), trust), "planted": None}
-        if action.command and (low := [path for path in self.unconfirmed() if path.is_relative_to(self._folder)]):
-            facts["planted"] = str(low[0].relative_to(self._folder))  # type: ignore[assignment, unused-ignore]
+        facts: dict[str, Any] = {"conditions": conditions.evaluate(rules, action, list(map(as_call, earlier)), trust)}
+        facts["contained"] = settings.sandbox.container
+        project = runtime.layout.project(self._folder)
+        if action.command and (low := [path for path in self.unconfirmed() if project.holds(path)]):
+            facts["planted"] = shown(low[0], self._folder)
         action = action.model_copy(update=facts)
         return action, gate.decide(action, rules, trust)
 
     def unconfirmed(self) -> dict[Path, Label]:
-        """What runs below MEDIUM have left in the workspace and the working folder."""
-        (labels := self._runtime.labels).catch_up()
-        return dict(sorted(labels.low((self._folder, self._runtime.layout.root), {}), key=lambda pair: pair[0]))
+        """What runs below MEDIUM have left in the workspace, the project and the home of the project's sandbox."""
+        layout, labels = self._runtime.layout, self._runtime.labels
+        labels.catch_up()
+        project = layout.project(self._folder)
+        home = sandbox_home.places(sandbox_home.home_of(layout, project))
+        bases = (*project.roots, common_folder(project.root), layout.root, *home)
+        return dict(sorted(labels.low(bases, {}), key=lambda pair: pair[0]))
 
     def trust_of(self, subject: str) -> Label:
         """Of a file, an MCP server or an agent."""
@@ -93,7 +101,11 @@ class Oversight:
             raise UsageError(f"{subject} is no file that can be confirmed.")
         if expected and not (version(path) or "").startswith(expected):
             raise UsageError(f"{subject} has changed: its hash no longer starts with {expected}.")
-        for each in {path, *(low for low in self.unconfirmed() if low.is_relative_to(path))}:
+        project = runtime.layout.project(self._folder)
+        covered = [path]
+        if path == project.root:
+            covered += sandbox_home.places(sandbox_home.home_of(runtime.layout, project))
+        for each in {path, *(low for low in self.unconfirmed() if any(map(low.is_relative_to, covered)))}:
             runtime.journal.note(
                 ev.Vouched(path=str(each), content=version(each), why="you confirmed it"),
                 Trust.VERIFIED,

@@ -1,7 +1,8 @@
 """The parts that a workspace's runs share."""
 
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +19,10 @@ from remit.engine import recorder as recording
 from remit.engine.drive import Guarantee
 from remit.engine.landing import Landing
 from remit.engine.patches import Patches
-from remit.engine.reckoning import Stores
 from remit.engine.recorder import Clock, Recorder
 from remit.engine.scripts import SCRIPT
+from remit.engine.shell.sessions import Shells
+from remit.engine.stores import Stores
 from remit.engine.trying import Trying
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
@@ -74,6 +76,8 @@ class Parts:
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
+        self.shells = Shells(self.stores, self._reopen)
+        self.holders = 0  # the programs that hold the workspace open, such as a chat or the service
         self.landing = Landing(self.stores, self.journal)
         self.keeper = Keeper(self.stores, self.journal)
         self.authority = Authority(layout.state, self.journal)
@@ -89,6 +93,16 @@ class Parts:
             self.register.close()
         self.labels.close()
         self.journal.close()
+
+    @contextmanager
+    def _reopen(self, recorder: Recorder) -> Iterator[Recorder]:
+        """Get a recorder for adding to a run that has stopped. Raises TakenError if another process has the run."""
+        run = recorder.run
+        if self.journal.length(run.id) == run.length:
+            yield recorder
+            return
+        with self.leases.claim(run.id):
+            yield self.recorder(run.contract.folder).load(run.id)
 
     @cached_property
     def register(self) -> Register:

@@ -24,17 +24,16 @@ from remit.core.threads import on_loop
 from remit.core.tool import Tool
 from remit.engine import recorder as recording
 from remit.engine.approvals import Answer
-from remit.engine.commands import Commands
 from remit.engine.dispatch import close_open_calls
 from remit.engine.drive import Drive
 from remit.engine.loop import drive_a_chore, drive_to_a_stop
 from remit.engine.recorder import Recorder
+from remit.engine.shell.watcher import Watcher
 from remit.engine.stopping import DONE
 from remit.engine.tree import abandon, descend
 from remit.engine.vetting import completed
-from remit.engine.watch import Watch
 from remit.guard.hooks import Function
-from remit.store import control_files
+from remit.store import control_files, watch_markers
 from remit.store.environment import environ
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
@@ -52,7 +51,6 @@ class Runtime(Parts):
         self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]] | None = None
     ) -> None:
         super().__init__(layout, tools, hooks or {})
-        self._commands: dict[str, Commands] = {}  # of the runs that are parked
         self._users, self.home = 0, Home()
         self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
         self.offer = self._offer
@@ -68,13 +66,18 @@ class Runtime(Parts):
             finally:
                 self._users -= 1
                 if not self._users:
-                    self._stop_parked(*self._commands)
+                    await self.shells.close_all()
                     await asyncio.gather(self.roster.close(), self.servers.close())
 
-    def _stop_parked(self, *runs: str) -> None:
-        for commands in filter(None, [self._commands.pop(run, None) for run in runs]):
-            with suppress(ConflictError):  # another process has taken the run up; recovery accounts for the rest
-                commands.stop(for_good=False)
+    @asynccontextmanager
+    async def held_open(self) -> AsyncIterator[None]:
+        """Like `connected`, for a program that stays for further turns. Background jobs then outlast a run."""
+        async with self.connected():
+            self.holders += 1
+            try:
+                yield
+            finally:
+                self.holders -= 1
 
     def can_stop(self, run: str) -> bool:
         return run in self.driving or bool(self.handover and self.handover.has(run) and self.records.top_of(run) == run)
@@ -84,22 +87,27 @@ class Runtime(Parts):
 
     def recover(self) -> None:
         """Account for what commands did while the process that watched them died."""
-        for marker in (self.layout.state / "watching").glob("[!.]*"):
-            if marker.name not in self._commands and not self.leases.driven(marker.name):
+        self.shells.settle_between_turns()
+        ours = {shell.drive.run.id for shell in self.shells}
+        for marker in watch_markers.all_markers(self.layout):
+            if marker.name not in ours and not self.leases.driven(marker.name):
                 with suppress(UsageError, FileNotFoundError), self.leases.claim(marker.name):
-                    if Watch.abandoned(marker):
+                    if Watcher.abandoned(marker):
                         folder = self.records.get(marker.name).contract.folder
-                        watch = Watch(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)
-                        watch.recover(self.recorder(folder).load(marker.name), marker)
+                        recorder = self.recorder(folder).load(marker.name)
+                        watcher = Watcher(self.stores, Path(folder), self.settings.sandbox, sandboxed=True)
+                        has_ended = recorder.run.status not in (Status.RUNNING, Status.WAITING)
+                        watcher.recover(recorder, marker, run_had_ended=has_ended)
         self.landing.recover()
         self.keeper.recover()
         control_files.clear_stand_ins(self.layout)
         self.labels.catch_up()
 
     def clean(self, run: str) -> None:
-        self._stop_parked(run)
+        folder = self.records.get(run).contract.folder
+        self.shells.clean(self.recorder(folder).load(run).conversation.shell)
         with self.leases.hold(run):
-            _move_on(recorder := self.recorder(self.records.get(run).contract.folder).load(run))
+            _move_on(recorder := self.recorder(folder).load(run))
             recorder.record(ev.Cleaned(), durable=True)
 
     async def start(
@@ -113,7 +121,7 @@ class Runtime(Parts):
     ) -> Run:
         """The caller has recovered, since it must before it reads any file for the contract."""
         self.owner_only()
-        self._stop_parked(previous or "")
+        self.shells.stop_waiting_commands(previous or "")
         with self.leases.hold(run := name or recording.new_id()):
             return await self._start(run, ev.Started(contract=contract, previous=previous, forked=forked), terms, work)
 
@@ -178,7 +186,10 @@ class Runtime(Parts):
 
     def release_parked(self) -> None:
         """Of those that another process has taken up, or that have been given up."""
-        self._stop_parked(*(run for run in self._commands if self.journal.status(run) is not Status.WAITING))
+        for shell in self.shells:
+            run = shell.drive.run
+            if shell.is_in_turn and run.status is Status.WAITING and self.journal.status(run.id) is not Status.WAITING:
+                self.shells.close(shell)
 
     async def resume(self, run: str, terms: Terms, answers: Mapping[str, Answer] | None = None) -> Run:
         """`answers` is by approval id. A child is resumed through the run at the top of its tree."""
@@ -195,13 +206,14 @@ class Runtime(Parts):
         if state.status is Status.DONE:
             return state
         terms = replace(terms, choice=state.choice, limits={**state.overrides, **terms.limits})
+        terms = replace(terms, container=terms.container or state.container)
         drive, driven = equip(self, recorder, run, state.contract, terms)
         away = await self._workers_for(state.contract, driven, work)
         asking = [each for each, _ in descend(self.journal, state.children) if each.questions]
         answering.require_tools(drive, [state, *asking], answers)
         below = [self.recorder(state.contract.folder).load(each.id) for each in asking if answers]
         answering.record(drive, [recorder, *below], answers)
-        if any(answer.always for answer in answers.values()):  # the new rule counts at once
+        if any(answer.always or answer.project for answer in answers.values()):  # the new rule counts at once
             drive, driven = equip(self, recorder, run, state.contract, terms)
         return await self.drive(drive, driven, work, away)
 
@@ -228,8 +240,7 @@ class Runtime(Parts):
     async def _drive(self, drive: Drive, driven: ev.Driven, work: Work) -> Run:
         drive.recorder.record(driven)
         began = drive.run.updated
-        drive.commands = self._commands.pop(drive.run.id, drive.commands)
-        drive.commands.drive = drive
+        self.shells.current(drive)  # from here on, what its jobs do is put down to this run
         if drive.rung:
             drive.listener(Notice(drive.rung.notice))
         async with self.connected():
@@ -238,13 +249,18 @@ class Runtime(Parts):
                 return await work(drive)
             finally:
                 del self.driving[drive.run.id]
-                self._commands[drive.run.id] = drive.commands
-                if drive.run.status is not Status.WAITING or self.is_worker:
-                    self._stop_parked(drive.run.id)
+                self._close_unused_shells(drive)
                 if drive.run.contract.action:
                     self.write_sheet()
                 if drive.settings.tracing and not (drive.parent or drive.parked):
                     tracing.export(self.journal, drive.settings.tracing, drive.recorder, began)
+
+    def _close_unused_shells(self, drive: Drive) -> None:
+        """A run that waits keeps its own and its children's, so that their commands can go on. A worker keeps none."""
+        if drive.run.status is not Status.WAITING or self.is_worker:
+            for shell in self.shells:
+                if shell.is_in_turn and drive.run.id in (above.run.id for above in shell.drive.chain):
+                    self.shells.close(shell)
 
 
 def _as_work(chore: Chore) -> Work:

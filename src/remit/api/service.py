@@ -57,7 +57,7 @@ class Service:
         if self.runtime.leases.held(LEASE):
             raise UsageError(f"A service is running in {self.workspace.path} already.")
         self._stack.enter_context(self.runtime.leases.hold(LEASE))
-        await self._stack.enter_async_context(self.runtime.connected())
+        await self._stack.enter_async_context(self.runtime.held_open())
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -47,6 +47,7 @@ def run(run: Run) -> Json:
         "checked": run.verified,
         "value": run.value,
         "trigger": run.contract.trigger,
+        "jobs": [job.model_dump(mode="json") for job in run.jobs],
     }
 
 

@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from remit.api.shapes import deleted
 from remit.core import events as ev
 from remit.core.events import Event, Failure, Routed, Status
 from remit.core.model import Usage
+from remit.core.policy import DOWNLOAD
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
@@ -42,13 +44,21 @@ def closing_line(run: Run) -> str:
         if run.status is Status.FAILED and run.failure is not Failure.MODEL
         else run.status,
         run.verified and "checked",
-        (run.steps or not run.children) and counted(len(run.steps), "step"),
+        (run.steps or not (run.children or run.contract.command)) and counted(len(run.steps), "step"),
         run.children and f"{len(run.children)} child{'ren' * (len(run.children) > 1)}",
         changed and f"{counted(changed, 'file')} changed",
         gone and f"deleted {', '.join(gone[:MOST_NAMED])}{more}",
+        *map(_job_note, run.jobs),
         run.trust < Trust.MEDIUM and f"trust {run.trust.name}",
     ]
     return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
+
+
+def _job_note(job: ev.JobState) -> str:
+    name = f"job {job.number} ({one_line(job.command, 40)})"
+    if not job.running:
+        return f"stopped {name}"
+    return f"{name} still runs at {' and '.join(job.urls)}" if job.urls else f"{name} still runs"
 
 
 def call_line(call: Call) -> str:
@@ -59,6 +69,8 @@ def call_line(call: Call) -> str:
         return one_line(f"{arguments.get('name')} {json.dumps(arguments['arguments'], ensure_ascii=False)}")
     if call.name == "delegate":
         return one_line(f"delegate to {arguments.get('agent', 'worker')}: {arguments.get('task')}")
+    if call.name == DOWNLOAD:
+        return one_line(f"download {arguments.get('url')}")
     if call.name == ACCEPT.name and "question" in arguments:
         return f'the question "{one_line(str(arguments["question"]), 80)}"'
     main = next((arguments[key] for key in ("command", "path", "query", "name", "claim") if key in arguments), None)
@@ -76,6 +88,14 @@ def note_on(event: Event) -> tuple[str, bool] | None:
             return f"Given: {', '.join(event.sources)}", False
         case ev.Compacted():
             return f"Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared", True
+        case ev.Proxied():
+            hosts = dict.fromkeys(urlsplit(each.url).netloc for each in payload.transfers)
+            problems = dict.fromkeys(each.problem for each in payload.transfers if each.problem)
+            return " ".join([f"Proxy: {counted(payload.count, 'request')} to {', '.join(hosts)}.", *problems]), bool(
+                problems
+            )
+        case ev.JobsListed() if payload.jobs:
+            return "Jobs: " + "; ".join(map(_job_note, payload.jobs)), False
         case ev.Remembered():
             return f"Memory, {payload.outcome}: {payload.claim}", False
         case ev.Proposed() if payload.patch and not payload.automatic:

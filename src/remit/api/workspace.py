@@ -16,6 +16,7 @@ from remit.api.actions import Actions
 from remit.api.agents import Agents
 from remit.api.attachments import attachment, document, invoked_skill
 from remit.api.callers import Callers
+from remit.api.conversations import Conversations
 from remit.api.equipping import Terms
 from remit.api.evolution import Evolution
 from remit.api.library import Library
@@ -128,6 +129,7 @@ class Workspace:
         self._studies = Studies(self._runtime, self._terms)
         self.tending = Tending(self._runtime, self.folder, self._terms)
         self.callers = Callers(self._runtime, self._terms)
+        self.conversations = Conversations(self._runtime, self.folder, self._terms, self._attended)
         self.actions = Actions(self._runtime, self._resume)
 
     def at(self, folder: PathLike) -> Self:
@@ -137,7 +139,7 @@ class Workspace:
         return other
 
     async def __aenter__(self) -> Self:
-        await (connected := self._runtime.connected()).__aenter__()
+        await (connected := self._runtime.held_open()).__aenter__()
         self._opened.append(connected)
         return self
 
@@ -177,6 +179,7 @@ class Workspace:
         protect: str | Iterable[str] = (),
         untrusted: Mapping[str, str] | None = None,
         key: str | None = None,
+        plan: bool = False,
         **options: Unpack[Options],
     ) -> Run:
         """Do what `text` asks. `after` continues that run's conversation. A `critical` run goes on in a Red budget.
@@ -185,6 +188,7 @@ class Workspace:
         `schema`, the commands of `until` succeed and its `checks` hold. If it is `staged`, its writes land only then.
         It cannot change the paths of `protect`, which also makes it staged. `untrusted` is like `documents`, for
         strangers' words. Requests with the same `key` are one run, so a caller that crashed can simply ask again.
+        With `plan`, it can only read.
 
         Failing, halting and waiting are statuses of the result. Only wrong usage and unusable storage raise.
         """
@@ -209,6 +213,7 @@ class Workspace:
         if not (schema is None or isinstance(schema, Mapping)):
             schema = described(schema, f"{schema!r:.80} has")[1]
         asked = Contract(intent=text, inputs=tuple(inputs), folder=str(self.folder), critical=critical, staged=staged)
+        asked = asked.model_copy(update={"planning": plan})
         terms = self._terms(options)
         if work := by_command(runtime.keeper, text):
             return await runtime.chore(asked.model_copy(update={"chore": "/remember"}), terms, work, previous, name)
@@ -264,13 +269,18 @@ class Workspace:
         *,
         arguments: dict[str, Any] | None = None,
         always: bool = False,
+        project: bool = False,
         **options: Unpack[Options],
     ) -> Run:
-        """Let a waiting call run, once, and carry on. `arguments` replace its own; `always` also writes a rule."""
+        """Let a waiting call run, once, and carry on. `arguments` replace its own.
+
+        `always` also writes a rule that allows it from now on, and `project` one that does so only in this project.
+        """
         found = self._runtime.records.approval(approval)
         if found.expires <= self._runtime.clock():
             raise UsageError(f'The approval "{found.id}" has expired. `remit resume {found.run}` asks again.')
-        return await self._resume(found.run, {found.id: Answer(arguments=arguments, always=always)}, options)
+        answer = Answer(arguments=arguments, always=always, project=project)
+        return await self._resume(found.run, {found.id: answer}, options)
 
     async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
         """Refuse a waiting call, and carry on with its run. The model is told the reason."""
@@ -317,8 +327,8 @@ class Workspace:
         (runtime := self._runtime).owner_only()
         runtime.recover()
         recent = islice(runtime.records.newest_first(), 100)
-        here = (each for each in recent if each.changes and each.contract.folder == str(self.folder))
-        if not (chosen := run or next(here, None) or runtime.records.latest(lambda each: each.changes)):
+        here = (each for each in recent if each.can_be_undone and each.contract.folder == str(self.folder))
+        if not (chosen := run or next(here, None) or runtime.records.latest(lambda each: each.can_be_undone)):
             raise UsageError("No run has changes to undo.")
         name = runtime.records.id_of(chosen)
         if (found := self.get(name)).parent and not found.changes:
@@ -354,7 +364,8 @@ class Workspace:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if inspect.iscoroutinefunction(on := options.get("on") or ignore):
             raise UsageError("`on` must be a plain function. To get updates in async code, pass a queue's put_nowait.")
-        return Terms(_a_model(options.get("model")) or self.model, options.get("limits") or {}, on)
+        model, limits = _a_model(options.get("model")) or self.model, options.get("limits") or {}
+        return Terms(model, limits, on, container=options.get("container", False), keep_jobs=options.get("keep_jobs"))
 
     async def _resume(self, run: str, answers: dict[str, Answer], options: Options) -> Run:
         async with self._runtime.connected():

@@ -28,6 +28,7 @@ HELP = """Write as you would in the terminal, or send a file.
 /new starts a new conversation
 /stop stops what is running
 /clean goes on without what lowered trust
+/jobs lists what runs in the background; /jobs stop N ends one
 /waiting shows what waits for you
 /file PATH sends you a file of the workspace
 /remember TEXT keeps a fact
@@ -48,6 +49,7 @@ class Chat:
             "new": self._new,
             "stop": self._stop,
             "clean": self._clean,
+            "jobs": self._jobs,
             "waiting": self._waiting,
             "file": self._file,
             "good": partial(self._judge, True),
@@ -192,6 +194,7 @@ class Chat:
 
     async def _new(self, queued: Queued, argument: str) -> str:
         if last := self._last():
+            self._workspace.conversations.stop_jobs(last)
             self._service.spawn(self._service.drive(lambda options: self._workspace.memory.promote(last, **options)))
         self._runtime.marks.set(f"conversation:{self._name}", None)
         return "A new conversation."
@@ -204,6 +207,9 @@ class Chat:
         if last := self._last():
             self._workspace.clean(last)
         return "The conversation now holds nothing below MEDIUM."
+
+    async def _jobs(self, queued: Queued, argument: str) -> str:
+        return self._workspace.conversations.answer_jobs_command(self._last(), argument)
 
     async def _judge(self, good: bool, queued: Queued, argument: str) -> str:
         return await self._workspace.tending.judge(self._last(), good, argument)

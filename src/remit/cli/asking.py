@@ -12,12 +12,12 @@ from rich.text import Text
 
 from remit.api.options import Answers
 from remit.cli.terminal import Interrupted, console, safe, say, wait_for
+from remit.cli.work_view import diff_style
+from remit.core.policy import DOWNLOAD
 from remit.core.trust import Trust
 from remit.engine.approvals import Answer, Approval
 from remit.engine.toolbox import ACCEPT
 from remit.store.sections import exactly
-
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def show(approval: Approval, *, stderr: bool = True) -> None:
@@ -29,10 +29,9 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
     if approval.title:
         say(f"Proposed: {approval.title}", "bold", stderr=stderr)
     who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
-    out.print(
-        Text.assemble((safe(approval.tool), "bold yellow"), safe(f"{who} needs your approval: {approval.reason}."))
-    )
-    if approval.lowered_by:
+    name = "A download" if approval.tool == DOWNLOAD else safe(approval.tool)
+    out.print(Text.assemble((name, "bold yellow"), safe(f"{who} needs your approval: {approval.reason}.")))
+    if approval.lowered_by and approval.tool != DOWNLOAD:
         say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
     return print_preview(approval.preview, stderr=stderr)
 
@@ -40,8 +39,14 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
 def print_preview(preview: str, *, stderr: bool) -> None:
     out = console(stderr=stderr)
     for text in exactly(preview).split("\n"):
-        style = _DIFF_STYLES.get(text[:1], "") if preview.startswith("--- ") else "bold"
+        style = diff_style(text) if preview.startswith("--- ") or "\n@@ " in preview else "bold"
         out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
+
+
+def print_diff(diff: str) -> None:
+    out = console()
+    for line in exactly(diff).split("\n"):
+        out.print(Text(line, diff_style(line)), soft_wrap=True)
 
 
 def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) -> None:
@@ -53,6 +58,8 @@ def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) 
             "dim",
             stderr=stderr,
         )
+        if approval.tool == DOWNLOAD:
+            say("  Approving holds for the conversation. Add --project or --always to keep it.", "dim", stderr=stderr)
 
 
 async def line(prompt: str, default: str = "") -> str | None:
@@ -89,14 +96,13 @@ async def approver(approvals: list[Approval]) -> Answers | None:
     for approval in approvals:
         show(approval)
     several, rules = len(approvals) > 1, [each.always for each in approvals]
-    editable = approvals[0].tool != ACCEPT.name
-    choices = [
-        "[y]es",
-        "[n]o",
-        *["[a]lways"] * all(rules),
-        *(["[e]ach"] if several else ["[e]dit"] * editable),
-        "[l]ater",
-    ]
+    editable = approvals[0].tool not in (ACCEPT.name, DOWNLOAD)
+    choices = ["[y]es for this conversation" if approvals[0].tool == DOWNLOAD else "[y]es", "[n]o"]
+    if all(rules):
+        choices += ["[a]lways", "always in this [p]roject"]
+    if several or editable:
+        choices.append("[e]ach" if several else "[e]dit")
+    choices.append("[l]ater")
     if all(rules):
         say(f"Always would allow: {', '.join(map(str, dict.fromkeys(rules)))}", "dim", stderr=True)
     while True:
@@ -106,9 +112,9 @@ async def approver(approvals: list[Approval]) -> Answers | None:
         word = (answer or "").lower().rstrip(".!").removesuffix("please").strip(", ")
         if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
             return None
-        if word in ("a", "always"):
+        if word in ("a", "always", "p", "project"):
             if all(rules):
-                return [Answer(always=True)] * len(approvals)
+                return [Answer(always=word[0] == "a", project=word[0] == "p")] * len(approvals)
             say("That is not offered for this.", "yellow", stderr=True)
         elif word in ("e", "each", "edit"):
             if not (several or editable):

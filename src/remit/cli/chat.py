@@ -10,14 +10,14 @@ from pathlib import Path
 from remit.api import wording
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking, inputs
+from remit.cli import asking, chat_review, inputs
 from remit.cli.actions import print_notices
 from remit.cli.display import Display
 from remit.cli.editor import editor
 from remit.cli.finding import print_account
 from remit.cli.looking import print_undo
 from remit.cli.memory import print_kept
-from remit.cli.options import How
+from remit.cli.options import Automation, How
 from remit.cli.running import Work, watched
 from remit.cli.terminal import Interrupted, complain, interruptible, print_table, say
 from remit.core.errors import RemitError, UsageError
@@ -34,18 +34,27 @@ from remit.store.skill_folders import discover
 
 KEYS = """
 Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file. /SKILL runs a skill.
+!COMMAND runs in the conversation's sandbox, and !!COMMAND with your own rights. The model sees the output.
 Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you typed before. Ctrl-D leaves."""
 
 
 class Chat:
-    def __init__(self, workspace: Workspace, how: How, last: Run | None, agent: str | None = None) -> None:
+    def __init__(
+        self, workspace: Workspace, how: How, last: Run | None, agent: str | None = None, *, container: bool = False
+    ) -> None:
         self._workspace, self._how, self._last = workspace, how, last
-        self._agent = agent
+        self._agent, self._automation = agent, Automation(container=container)
+        self._is_planning = False
         self._layout = Layout(workspace.path)
         self._skills: dict[str, str] | None = None
         self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
         self._commands: dict[str, Callable[[str], Awaitable[None]]] = {
             "new": self._new,
+            "plan": self._plan,
+            "diff": self._diff,
+            "jobs": self._jobs,
+            "trust": self._trust,
+            "compact": self._compact,
             "remember": self._remember,
             "good": self._good,
             "bad": self._bad,
@@ -81,7 +90,7 @@ class Chat:
             say(f"Waiting for you: {counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
         if unread := self._workspace.oversight.notices():
             say(f"While you were away: {counted(len(unread), 'notice')}. See /notices.", "yellow")
-        session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder)
+        session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder, self._prompt)
         async with self._workspace:
             while True:
                 try:
@@ -101,6 +110,9 @@ class Chat:
             total = sum(self._spent.values(), Usage())
             say(f"{counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` goes on", "dim")
 
+    def _prompt(self) -> str:
+        return "plan> " if self._is_planning else "> "
+
     async def _take(self, text: str) -> None:
         slash, self._skills = re.fullmatch(r"/([\w:.-]+)(?:\s+(.*))?", text, re.S), None
         name = slash and {"quit": "exit", "clear": "new"}.get(slash[1], slash[1])
@@ -109,16 +121,32 @@ class Chat:
         elif slash and slash[1] not in self._slashes():
             near = difflib.get_close_matches(slash[1], self._slashes(), n=1)
             raise UsageError(f"There is no /{name}. " + (f"Did you mean /{near[0]}?" if near else "See /help."))
+        elif text.startswith("!"):
+            await self._run_command(text.removeprefix("!").removeprefix("!"), unconfined=text.startswith("!!"))
         elif text:
-            files = inputs.mentioned(text, self._workspace.folder)
-            await self._drive(
-                lambda options: self._workspace.run(text, after=self._last, attach=files, agent=self._agent, **options)
+            await self._ask(text)
+
+    async def _ask(self, text: str) -> None:
+        workspace, files = self._workspace, inputs.mentioned(text, self._workspace.folder)
+        await self._drive(
+            lambda options: workspace.run(
+                text, after=self._last, attach=files, agent=self._agent, plan=self._is_planning, **options
             )
+        )
+
+    async def _run_command(self, command: str, *, unconfined: bool) -> None:
+        conversations = self._workspace.conversations
+        await self._drive(
+            lambda options: conversations.run_command(command, after=self._last, unconfined=unconfined, **options)
+        )
 
     async def _drive(self, work: Work, how: How | None = None) -> None:
-        display = Display()
-        self._last = run = await watched(self._workspace, work, how or self._how, display)
+        workspace, display = self._workspace, Display(diff_of=self._workspace.conversations.diff_of)
+        self._last = run = await watched(workspace, work, how or self._how, display, self._automation, keep_jobs=True)
         self._spent[run.id] = run.usage
+        for attempt in run.inner.values() if run.contract.command else ():
+            if attempt.by == "owner" and attempt.result:
+                say((attempt.result.whole or attempt.result.text).removeprefix("Error: "))
         if run.status is Status.CANCELLED:
             say("Stopped. Say what to do instead, or /resume.", "yellow")
         elif run.status is Status.WAITING:
@@ -153,10 +181,33 @@ class Chat:
 
     def _turns(self) -> list[Run]:
         """Newest first."""
-        turns = [self._workspace.get(self._last)] if self._last else []
-        while turns and turns[-1].previous:
-            turns.append(self._workspace.get(turns[-1].previous))
-        return turns
+        return self._workspace.conversations.turns(self._last)[::-1] if self._last else []
+
+    async def _plan(self, argument: str) -> None:
+        """Turn plan mode on or off. In it the agent only reads, and answers with a plan."""
+        self._is_planning = bool(argument) or not self._is_planning
+        say("Plan mode is on: it only reads. /plan ends it." if self._is_planning else "Plan mode is off.", "dim")
+        if argument:
+            await self._ask(argument)
+
+    async def _diff(self, argument: str) -> None:
+        """Show all that this conversation has changed."""
+        chat_review.show_diff(self._workspace, self._last)
+
+    async def _jobs(self, argument: str) -> None:
+        """List the background jobs. /jobs N shows one's output, and /jobs stop N ends it."""
+        say(self._workspace.conversations.answer_jobs_command(self._last, argument))
+
+    async def _trust(self, argument: str) -> None:
+        """Show what is tainted, and confirm it: /trust [PATH]."""
+        await chat_review.review_trust(self._workspace, self._last, argument.removeprefix("confirm").strip())
+
+    async def _compact(self, argument: str) -> None:
+        """Replace the conversation so far with a summary: /compact [WHAT TO KEEP]."""
+        last = self._last
+        if not last:
+            raise UsageError("This conversation has not begun.")
+        await self._drive(lambda options: self._workspace.conversations.compact(last, argument, **options))
 
     async def _new(self, argument: str) -> None:
         """Start a new conversation."""
@@ -165,8 +216,10 @@ class Chat:
         say("A new conversation.", "dim")
 
     async def _ended(self) -> None:
-        """The curator files what the conversation remembered. It calls no model if there is nothing."""
+        """Stop the conversation's jobs, and have the curator file what it remembered, if anything."""
         if self._last:
+            for job in self._workspace.conversations.stop_jobs(self._last):
+                say(f"Stopped job {job.number} ({one_line(job.command, 60)}).", "dim")
             with suppress(Interrupted):
                 print_kept(await interruptible(self._workspace.memory.promote(self._last, model=self._how.model)))
 
@@ -204,24 +257,46 @@ class Chat:
     async def _clean(self, argument: str) -> None:
         """Go on without the pages, mail and the like that lowered this conversation's trust."""
         if self._last:
+            running = [job for job in self._workspace.conversations.jobs(self._last) if job.running]
             self._workspace.clean(self._last)
+            if running and not self._workspace.conversations.jobs(self._last):
+                say(f"Stopped {counted(len(running), 'job')}, since tainted commands had shared the shell.", "dim")
         say("The conversation now holds nothing below MEDIUM.", "dim")
 
     async def _undo(self, argument: str) -> None:
         """Put back the files that the last turn changed."""
-        if not (run := next((run for run in self._turns() if run.changes), None)):
+        if not (run := next((run for run in self._turns() if run.can_be_undone), None)):
             raise UsageError("This conversation has no changes to undo.")
         print_undo(self._workspace.undo(run), self._workspace.folder, run)
 
     async def _resume(self, argument: str) -> None:
-        """Carry on with a stopped turn: /resume [--max-steps N]."""
-        if not self._last or self._last.status is Status.DONE:
+        """Carry on with a stopped turn: /resume [--max-steps N]. Else, or with /resume list, pick a conversation."""
+        is_unfinished = self._last and self._last.status is not Status.DONE
+        if not argument.startswith("-") and (argument or not is_unfinished):
+            return await self._switch_conversation(argument)
+        if not is_unfinished:
             raise UsageError("This conversation has nothing to resume.")
         limits = re.findall(r"--max-(steps|tokens|usd|minutes)[ =](\d+(?:\.\d+)?)", argument)
         if argument and not limits:
             raise UsageError("Write a limit as in /resume --max-steps 200.")
         how = replace(self._how, **{f"max_{name}": float(value) for name, value in limits})  # type: ignore[arg-type]
-        await self._drive(lambda options: self._workspace.resume(self._last, **options), how)
+        return await self._drive(lambda options: self._workspace.resume(self._last, **options), how)
+
+    async def _switch_conversation(self, named: str) -> None:
+        workspace = self._workspace
+        if named in ("", "list"):
+            chosen = await chat_review.pick_conversation(workspace, self._last)
+        else:
+            chosen = workspace.conversations.last_turn(named)
+        if not chosen:
+            return
+        await self._ended()
+        self._last = chosen
+        say(f"Going on from: {one_line(chosen.contract.intent, 70)}", "dim")
+        if chosen.answer:
+            say(one_line(chosen.answer, 300), "dim")
+        elif chosen.status is not Status.DONE:
+            say(f"That turn is {chosen.status}. /resume carries on with it.", "yellow")
 
     async def _help(self, argument: str) -> None:
         """Show this."""

@@ -1,12 +1,12 @@
 """Draw a run as it goes: the answer on standard output, everything else on standard error."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
@@ -15,13 +15,16 @@ from rich.text import Text
 
 from remit.api import shapes, wording
 from remit.api.wording import one_line
+from remit.cli import work_view
 from remit.cli.terminal import INTERRUPTED, console, print_json, print_plain, remote, safe, say
 from remit.core import events as ev
 from remit.core.checks import CLAIMS
 from remit.core.events import Event, Failure, Status
-from remit.core.live import Delta, Notice, Progress, Update
+from remit.core.live import CommandOutput, Delta, Notice, Progress, Update
+from remit.core.policy import DOWNLOAD
 from remit.core.run import Run
 from remit.core.view import Call
+from remit.engine.checklist import CHECKLIST
 from remit.engine.toolbox import ACCEPT
 from remit.store.files import size_text
 
@@ -33,10 +36,12 @@ _MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
 class Display:
     """A listener. While it is open, the last lines of a terminal show what is going on."""
 
-    def __init__(self, *, json: bool = False) -> None:
+    def __init__(self, *, json: bool = False, diff_of: Callable[[ev.Changed], str] | None = None) -> None:
+        """With `diff_of`, a terminal also shows each command's output and each edit's diff."""
         self._json, self._handed = json, bool(remote.get())
         self._out, self._err = console(), console(stderr=True)
         self._streaming = not json and self._out.is_interactive and self._err.is_interactive
+        self._work = work_view.WorkView(diff_of) if diff_of and self._err.is_interactive else None
         self._live: Live | None = None
         self._text = ""  # streamed, and not yet printed for good
         self._answered = False
@@ -54,7 +59,7 @@ class Display:
 
     def know(self, run: Run) -> None:
         """A resumed run has calls that were made before this display was there."""
-        inner = [each for each in run.inner.values() if each.call.name != ACCEPT.name]  # the owner has just answered it
+        inner = [each for each in run.inner.values() if each.call.name not in (ACCEPT.name, DOWNLOAD)]  # just answered
         self._calls |= {(run.id, each.call.id): each.call for each in (*run.open_attempts, *inner)}
         if run.parent:
             self._below[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} {run.id[:4]}: "
@@ -75,6 +80,9 @@ class Display:
                 self.note(update.text, "yellow")
             case Progress():
                 self._progress(update)
+            case CommandOutput() if self._work:
+                self._work.add_output(update.call, update.text)
+                self._busy(self._doing())
             case Event():
                 self._event(update)
 
@@ -100,6 +108,13 @@ class Display:
                 )
             case ev.Called() if payload.by == "check":
                 self._busy(f"{start}checking: {payload.arguments.get('command')}")
+            case ev.Called() if payload.by == "owner":
+                self._busy(str(payload.arguments.get("command")))
+            case ev.Changed() if self._work:
+                self._work.add_change(payload)
+            case ev.ChecklistSet() if not start:
+                for line in work_view.checklist(payload.items):
+                    self.note(line)
             case ev.Answered() if payload.arguments is not None and (call := self._calls.get(key)):
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
@@ -110,13 +125,20 @@ class Display:
                 self._busy(self._doing())
             case ev.Finished() if call := self._calls.get(key):
                 self._running.pop(key, None)
+                below = list(self._work.finish(payload.call, succeeded=payload.outcome == "ok")) if self._work else []
                 self._busy(self._doing())
+                if payload.outcome == "ok" and CHECKLIST.name in (call.name, call.arguments.get("name")):
+                    return
                 last = " ".join(payload.text.strip().rsplit("\n", 2)[-2:]).removeprefix("Error: ")
                 self._marked(
                     run,
                     payload.outcome,
                     wording.call_line(call) + f": {one_line(last, 160)}" * (payload.outcome != "ok"),
                 )
+                for line in below:
+                    self.note(line)
+            case ev.Finished() if self._work:  # of a check, a script or the owner
+                list(self._work.finish(payload.call, succeeded=False))
             case ev.Checked() if payload.moment != "end" and not (payload.passed and payload.check == str(CLAIMS)):
                 why = f": {one_line(payload.detail.strip().rsplit(chr(10), 2)[-2:][0], 120)}" * (not payload.passed)
                 self._marked(run, "ok" if payload.passed else "error", f"check: {one_line(payload.check, 70)}{why}")
@@ -191,7 +213,8 @@ class Display:
 
     def _busy(self, doing: str) -> None:
         if self._err.is_interactive:
-            self._show(Spinner("dots", Text(one_line(doing, self._err.width - 4), "dim"), style="dim"))
+            spinner = Spinner("dots", Text(one_line(doing, self._err.width - 4), "dim"), style="dim")
+            self._show(Group(spinner, *self._work.live_lines()) if self._work else spinner)
 
     def _show(self, what: RenderableType) -> None:
         if self._live:
@@ -213,10 +236,19 @@ class Display:
             self._live.stop()
         self._live = None
 
-    def finish(self, run: Run, resume: str | None, *, asked_next: Collection[str] = ()) -> int:
+    def finish(
+        self,
+        run: Run,
+        resume: str | None,
+        *,
+        asked_next: Collection[str] = (),
+        print_result: Callable[[Run], None] | None = None,
+    ) -> int:
         """Show how the run stands, and return the exit status. `asked_next` are patches that the caller asks about."""
         self.rest()
-        if self._json:
+        if print_result:
+            print_result(run)
+        elif self._json:
             print_json(shapes.run(run))
         elif run.answer and not self._answered:
             (say if run.contract.output_schema else print_answer)(run.answer)

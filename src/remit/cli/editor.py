@@ -38,7 +38,9 @@ class _Completer(Completer):
                     yield Completion(f'"{path}"' if " " in path else path, -len(mention[1]), display=found.display)
 
 
-def editor(history: Path, commands: Callable[[], Mapping[str, str]], folder: Path) -> PromptSession[str]:
+def editor(
+    history: Path, commands: Callable[[], Mapping[str, str]], folder: Path, prompt: Callable[[], str]
+) -> PromptSession[str]:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -55,7 +57,7 @@ def editor(history: Path, commands: Callable[[], Mapping[str, str]], folder: Pat
         event.current_buffer.newline(copy_margin=False)
 
     return PromptSession(
-        [("bold", "> ")],
+        lambda: [("bold", prompt())],
         multiline=True,
         prompt_continuation="  ",
         history=_History(history),

@@ -70,7 +70,17 @@ class How:
         return {name: value for name, value in named.items() if value is not None}
 
 
-WHERE, HOW = Where(), How()
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Automation:
+    container: bool = False
+    """The container that Remit runs in is the sandbox, so commands run unconfined and unasked."""
+
+    jsonl: bool = False
+    """Print each event as a line of JSON as it happens, and last the result."""
+
+
+WHERE, HOW, AUTOMATION = Where(), How(), Automation()
 
 
 def joined(text: tuple[str, ...]) -> str:

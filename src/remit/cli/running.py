@@ -10,9 +10,9 @@ from cyclopts import Parameter
 
 from remit.api.options import Options
 from remit.api.workspace import Workspace
-from remit.cli import asking, inputs, trees
+from remit.cli import asking, inputs, json_lines, trees
 from remit.cli.display import Display
-from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.options import AUTOMATION, HOW, WHERE, Automation, How, Where, Words, joined
 from remit.cli.terminal import Interrupted, attended, interruptible, remote
 from remit.core.errors import UsageError
 from remit.core.events import Driven, Event, Status
@@ -24,18 +24,23 @@ Pending = Coroutine[Any, Any, int]  # of the exit status: the service can await 
 Work = Callable[[Options], Awaitable[Run]]
 
 
-async def watched(workspace: Workspace, work: Work, how: How, display: Display) -> Run:
+async def watched(
+    workspace: Workspace, work: Work, how: How, display: Display, automation: Automation, *, keep_jobs: bool
+) -> Run:
     """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
 
     def listener(update: Update) -> None:
         if isinstance(update, Event) and update.sequence and isinstance(update.payload, Driven):
             display.know(workspace.get(update.run))
         display(update)
+        if automation.jsonl:
+            json_lines.print_update(update)
         if handed:
             handed.on(update)
 
     approver = handed.approver if (handed := remote.get()) else asking.approver if attended() else None
     options = Options(model=how.model, limits=how.limits, on=listener, approver=approver)
+    options |= {"container": automation.container, "keep_jobs": keep_jobs}
     try:
         with display:
             return await interruptible(work(options))
@@ -45,15 +50,16 @@ async def watched(workspace: Workspace, work: Work, how: How, display: Display) 
         return workspace.get(display.run)
 
 
-async def _drive(workspace: Workspace, work: Work, where: Where, how: How) -> int:
-    display = Display(json=where.json)
-    result = await watched(workspace, work, how, display)
+async def _drive(workspace: Workspace, work: Work, where: Where, how: How, automation: Automation) -> int:
+    print_result = json_lines.print_result if automation.jsonl else None
+    display = Display(json=where.json or automation.jsonl, diff_of=workspace.conversations.diff_of)
+    result = await watched(workspace, work, how, display, automation, keep_jobs=False)
     asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
     for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
         display.note(
             f"The {below.contract.agent} left staged writes. To take them: `remit land {below.id}{where.flags}`"
         )
-    return display.finish(result, f"remit resume {result.id}{where.flags}")
+    return display.finish(result, f"remit resume {result.id}{where.flags}", print_result=print_result)
 
 
 def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:
@@ -78,8 +84,10 @@ def run(
     repairs: int | None = None,
     staged: bool = False,
     protect: tuple[str, ...] = (),
+    plan: bool = False,
     where: Where = WHERE,
     how: How = HOW,
+    automation: Automation = AUTOMATION,
 ) -> Pending:
     """Do one thing in this folder, and print the answer.
 
@@ -97,6 +105,7 @@ def run(
         repairs: How often a failed check may send the work back.
         staged: Let its writes land only if its checks pass.
         protect: A file, folder or pattern that it must not change, such as the tests. It implies --staged.
+        plan: Only read, and answer with a plan.
     """
     if not (request := joined(text)).strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
@@ -115,12 +124,21 @@ def run(
         "repairs": repairs,
         "staged": staged,
         "protect": protect,
+        "plan": plan,
     }
     given["schema"] = inputs.schema(schema) if schema else None
-    return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how)
+    return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how, automation)
 
 
-def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHERE, how: How = HOW) -> Pending:
+def fork(
+    source: str,
+    /,
+    *text: Words,
+    at: int | None = None,
+    where: Where = WHERE,
+    how: How = HOW,
+    automation: Automation = AUTOMATION,
+) -> Pending:
     """Start a new run from part of an earlier one. Files stay as they are now.
 
     Args:
@@ -132,28 +150,43 @@ def fork(source: str, /, *text: Words, at: int | None = None, where: Where = WHE
     if described and at is not None:
         raise UsageError('With a fork.md, name the steps in it, as in parts: ["steps 1-3"].')
     return _drive(
-        workspace, lambda o: workspace.fork(Path(source) if described else source, joined(text), at=at, **o), where, how
+        workspace,
+        lambda o: workspace.fork(Path(source) if described else source, joined(text), at=at, **o),
+        where,
+        how,
+        automation,
     )
 
 
-def resume(run: str | None = None, /, *, where: Where = WHERE, how: How = HOW) -> Pending:
+def resume(
+    run: str | None = None, /, *, where: Where = WHERE, how: How = HOW, automation: Automation = AUTOMATION
+) -> Pending:
     """Carry on with a run that was interrupted, halted or failed.
 
     Args:
         run: By default the latest unfinished one.
     """
     workspace = where.open()
-    return _drive(workspace, lambda options: workspace.resume(run, **options), where, how)
+    return _drive(workspace, lambda options: workspace.resume(run, **options), where, how, automation)
 
 
 def approve(
-    approval: str, /, *, always: bool = False, edit: str | None = None, where: Where = WHERE, how: How = HOW
+    approval: str,
+    /,
+    *,
+    always: bool = False,
+    project: bool = False,
+    edit: str | None = None,
+    where: Where = WHERE,
+    how: How = HOW,
+    automation: Automation = AUTOMATION,
 ) -> Pending:
     """Let a waiting call run, once, and carry on.
 
     Args:
         approval: Its id, from `remit approvals`.
         always: Also write a narrow rule that allows it from now on.
+        project: The same, but the rule counts only in this project.
         edit: A JSON object of arguments to change.
     """
     workspace, arguments = where.open(), None
@@ -163,10 +196,18 @@ def approve(
             arguments = given[0] | json.loads(edit)
         except (ValueError, TypeError) as error:
             raise UsageError("""--edit takes a JSON object, such as '{"command": "ls"}'.""") from error
-    return _drive(workspace, lambda o: workspace.approve(approval, arguments=arguments, always=always, **o), where, how)
+    return _drive(
+        workspace,
+        lambda o: workspace.approve(approval, arguments=arguments, always=always, project=project, **o),
+        where,
+        how,
+        automation,
+    )
 
 
-def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW) -> Pending:
+def reject(
+    approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW, automation: Automation = AUTOMATION
+) -> Pending:
     """Refuse a waiting call, and carry on without it.
 
     Args:
@@ -174,13 +215,14 @@ def reject(approval: str, /, *, reason: str = "", where: Where = WHERE, how: How
         reason: What to tell the model.
     """
     workspace = where.open()
-    return _drive(workspace, lambda options: workspace.reject(approval, reason, **options), where, how)
+    return _drive(workspace, lambda options: workspace.reject(approval, reason, **options), where, how, automation)
 
 
 def chat(
     *,
     continuing: Continue = False,
     agent: Annotated[str | None, Parameter(help="The agent to talk to.")] = None,
+    container: Annotated[bool, Parameter(help="The container is the sandbox, so commands run unasked.")] = False,
     where: Where = WHERE,
     how: How = HOW,
 ) -> int:
@@ -190,5 +232,5 @@ def chat(
     from remit.cli.chat import Chat
 
     workspace = where.open()
-    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None), agent).live())
+    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None), agent, container=container).live())
     return 0

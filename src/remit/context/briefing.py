@@ -15,7 +15,9 @@ from remit.core.trust import Trust
 from remit.core.values import as_text
 from remit.core.view import Piece
 from remit.store.artifacts import load, prompt, without_comments
+from remit.store.files import shown
 from remit.store.layout import CONVENTION_FILES, Layout
+from remit.store.project import Project
 
 
 def clock(layout: Layout, now: datetime, timezone: str | None) -> Piece:
@@ -31,12 +33,11 @@ def place(layout: Layout, folder: Path) -> Piece:
 
 
 def conventions(
-    layout: Layout, folder: Path, readable: Callable[[Path], bool], allowance: int, listener: Listener
+    layout: Layout, project: Project, readable: Callable[[Path], bool], allowance: int, listener: Listener
 ) -> Iterator[Piece]:
-    """The working folder's own instructions. They inform, and grant nothing."""
+    """The project's own instructions, from its root down to the working folder. They inform, and grant nothing."""
     seen = set()
-    for name in CONVENTION_FILES:
-        path = folder / name
+    for path in (level / name for level in project.levels for name in CONVENTION_FILES):
         if path == layout.root / "AGENTS.md" or not path.is_file() or not readable(path):
             continue
         try:
@@ -44,11 +45,16 @@ def conventions(
         except UsageError as error:
             listener(Notice(f"Left out: {error}"))
             continue
-        if body and body not in seen:
+        if body and body not in seen and body != "@AGENTS.md":  # which is how a CLAUDE.md includes the other
             seen.add(body)
-            start = head(body, allowance)
-            text = quoted(layout, "conventions", name, start + "\n[It goes on.]" * (start != body))
+            name, start = shown(path, project.root), head(body, allowance)
+            text = quoted(layout, "conventions", name, start if start == body else f"{start}\n[It goes on.]")
             yield Piece(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
+
+
+def note(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> Piece:
+    """A line on how things stand, from the prompt of that name."""
+    return Piece(layer="working", name=name, text=prompt(layout, name, **values), why=why, trust=trust)
 
 
 def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece]:

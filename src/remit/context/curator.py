@@ -23,12 +23,14 @@ FRESH_STEPS = 2
 HANDLE_TOKENS = 30
 _STANDING = (
     "folder",
+    "project",
+    "coding",
+    "planning",
     "hook",
     "contract",
     "agents offered",
     "skills offered",
     "tools offered",
-    *CONVENTION_FILES,
 )  # each is said only once
 
 
@@ -53,6 +55,12 @@ def _clearable(entries: Sequence[Entry]) -> dict[str, int]:
         for entry in entries
         if entry.message.answers and entry.handle and not entry.holds_skill and entry.message.tokens > 2 * HANDLE_TOKENS
     }
+
+
+def plan_for_all(projection: Projection) -> Plan | None:
+    """Give up every message for a summary, as the owner may ask between turns."""
+    has_steps = any(entry.message.role == "assistant" for entry in projection.entries)
+    return Plan(len(projection.entries), ()) if has_steps else None
 
 
 def plan(projection: Projection, window: int) -> Plan | None:
@@ -83,7 +91,9 @@ def carried(layout: Layout, dropped: Sequence[Entry], summary: str, run: Run, wi
     """What stands in for the dropped messages. Only the summary depends on a model: the rest is kept word for word."""
     trust = min(entry.trust for entry in dropped)
     earlier = {piece.name: piece for entry in dropped for piece in entry.pieces}
-    standing = [piece for name, piece in earlier.items() if name in _STANDING]
+    if not run.contract.planning:
+        earlier.pop("planning", None)
+    standing = [piece for name, piece in earlier.items() if name in _STANDING or name.endswith(CONVENTION_FILES)]
     budget = 4 * summary_tokens(window)
     if not summary:
         before = head(earlier["summary"].text, budget // 2) if "summary" in earlier else ""

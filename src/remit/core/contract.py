@@ -118,6 +118,8 @@ class Contract(Record):
     output_schema: dict[str, Any] | None = None
     repairs: int | None = None  # for each check
     staged: bool = False  # its writes land only if its checks pass
+    planning: bool = False  # it and its children may only read
+    command: Call | None = None  # its whole work: a shell command that the owner typed
     team: Team | None = None  # one that was made for it, and has no file
     origin: tuple[str, str] | None = None  # the file that it came from, and its hash
     routed: bool = False  # the router chooses who does it

@@ -8,7 +8,7 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.events import Event
 from remit.core.links import Links, urls_in
-from remit.core.policy import Action
+from remit.core.policy import DOWNLOAD, Action
 from remit.core.record import digest
 from remit.core.tool import Output
 from remit.core.trust import Trust
@@ -32,6 +32,7 @@ def as_call(action: Action) -> dict[str, Any]:
 @dataclass
 class Conversation:
     id: str = ""  # that of its first run
+    shell: str = ""  # names its /tmp and its jobs; a fork has its own
     versions: dict[str, str] = field(default_factory=dict)  # path to the hash last read or written
     outputs: dict[str, Output] = field(default_factory=dict)  # by handle
     in_doubt: dict[str, Call] = field(default_factory=dict)  # calls that were cut off, by id
@@ -45,6 +46,12 @@ class Conversation:
     written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
     warned: set[str] = field(default_factory=set)  # what it was told of revoked results
     effects: list[str] = field(default_factory=list)  # as tools recorded them
+    checklist: tuple[ev.ChecklistItem, ...] = ()
+    jobs: tuple[ev.JobState, ...] = ()  # as the last turn that had any left them
+    was_planning: bool = False  # the turn before this one could only read
+    _planning: bool = False
+    _checklist_trust: Trust = Trust.VERIFIED
+    _jobs_trust: Trust = Trust.VERIFIED
     _calls: dict[str, Call] = field(default_factory=dict)
     _actions: dict[str, Action] = field(default_factory=dict)
 
@@ -52,6 +59,9 @@ class Conversation:
         match payload := event.payload:
             case ev.Started():
                 self.id = self.id or event.run
+                self.shell = event.run if payload.forked or not self.shell else self.shell
+                if not (payload.contract.chore or payload.contract.command):
+                    self.was_planning, self._planning = self._planning, payload.contract.planning
                 self.drawn_on += filter(None, [payload.previous, payload.forked and payload.forked[0]])
                 if payload.contract.trust is Trust.VERIFIED:
                     self.links.owners |= urls_in(payload.contract.intent)
@@ -87,17 +97,28 @@ class Conversation:
             case ev.Decided() if payload.action:
                 self._actions[payload.call] = payload.action
             case ev.Answered() if payload.approved and (action := self._actions.get(payload.call)):
-                self.links.hosts |= {action.host} if action.host and payload.arguments is None else set()
+                if action.host and payload.arguments is None:
+                    approved = self.links.download_hosts if action.tool == DOWNLOAD else self.links.hosts
+                    approved.add(action.host)
             case ev.Began():
                 if action := self._actions.get(payload.call):
                     self.made[payload.call] = as_call(action)
+                    if action.host and action.tool != DOWNLOAD:
+                        self.links.note_fetch(action.arguments["url"])
                 for settled in payload.repeats:
                     self.in_doubt.pop(settled, None)
             case ev.Finished():
                 self._finish(payload, event)
             case ev.Cleaned():
                 self.lowered_by.clear()
-                self.links.others.clear()
+                self.links.forget_outside()
+                self.checklist = () if self._checklist_trust < Trust.MEDIUM else self.checklist
+                if self._jobs_trust < Trust.MEDIUM:  # the model wrote their commands
+                    self.jobs = tuple(job.model_copy(update={"command": ""}) for job in self.jobs)
+            case ev.ChecklistSet():
+                self.checklist, self._checklist_trust = payload.items, event.trust
+            case ev.JobsListed():
+                self.jobs, self._jobs_trust = payload.jobs, event.trust
 
     def _keep(self, returned: ev.Returned) -> None:
         """A result, and each text in a typed one, can be passed on by its handle."""
@@ -119,7 +140,9 @@ class Conversation:
         if result.outcome == "error" and result.call in self.made:
             self.made[result.call]["ok"] = False
         if result.outside and result.outcome == "ok":
-            self.links.from_outside(whole)
+            fetched = action.arguments["url"] if action and action.host else None
+            page = next((source for source in event.sources if fetched and "://" in source), fetched)  # after redirects
+            self.links.from_outside(whole, page=page, is_search=bool(action and action.tool == "web_search"))
         self._lower(
             event.trust, next(iter(event.sources), "") or (action.command or action.tool if action else "a call")
         )

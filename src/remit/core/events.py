@@ -13,13 +13,14 @@ from remit.core.contract import Act, Contract
 from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
 from remit.core.patch import Change, Patch
-from remit.core.policy import Action, Decision, Rule
+from remit.core.policy import Action, Decision, Offer, Rule
 from remit.core.record import Record
 from remit.core.trust import Trust
 from remit.core.view import Call, Image, Piece, ToolSpec
 
 ERASED = "[erased]"
-Maker = Literal["script", "check", "runtime", "action", "caller"]  # of a call that no reply holds
+CHECKBOXES = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
+Maker = Literal["script", "check", "runtime", "action", "caller", "owner"]  # of a call that no reply holds
 
 
 class Status(StrEnum):
@@ -81,6 +82,7 @@ class Driven(Fact):
     agent_file: str = ""
     agent_version: str = ""
     by_program: bool = False  # one supplied its model, tools or hooks, so the service cannot carry on with it
+    container: bool = False  # the owner said for this run that the container is the sandbox
     waited: float = 0.0  # seconds, for children on other workers
     # What the owner named for this run alone, which a later drive keeps.
     choice: str | None = None
@@ -183,7 +185,7 @@ class Asked(Fact):
     """A call waits for the owner."""
 
     type = "asked"
-    private = ("arguments", "reason", "preview", "lowered_by", "always")
+    private = ("arguments", "reason", "preview", "lowered_by", "always", "rules")
     call: str
     tool: str  # the one that would run, also when the call came through `use`
     arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -193,7 +195,8 @@ class Asked(Fact):
     reason: str = ERASED
     preview: str = ERASED
     lowered_by: str | None = None
-    always: str | None = None  # the rule that answering "always" writes
+    always: str | None = None  # what answering "always" allows, in words
+    rules: tuple[Offer, ...] = ()  # the rules that it writes; without any, `always` is the rule
 
 
 class Answered(Fact):
@@ -228,6 +231,7 @@ class Changed(Fact):
     after: str | None
     mode: int | None = None  # of `before`, if a command changed it
     by_command: bool = False
+    between_turns: bool = False  # only a background job was running, so the change may be the owner's own
     path: str = ERASED
     new_folders: tuple[str, ...] = ()
     by: str | None = None  # the run that wrote it, if it was staged
@@ -247,6 +251,66 @@ class Finished(Fact):
     effects: str | None = None  # what the tool says that such a call does to the world
     images: tuple[Image, ...] = ()
     saw: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Transfer(Record):
+    """One request that a command made through the proxy."""
+
+    method: str
+    url: str
+    status: int | None = None  # None if no answer came
+    size: int = 0
+    registry: bool = False
+    problem: str = ""  # why it was refused, or failed
+
+
+class Proxied(Fact):
+    """What the proxy passed and refused while this call ran."""
+
+    type = "proxied"
+    private = ("transfers",)
+    call: str
+    transfers: tuple[Transfer, ...] = ()
+    count: int = 0  # of all requests, which may be more than are listed
+
+
+class Paused(Fact):
+    """This call's command waits for the owner's answer about a host that it wants to download from."""
+
+    type = "paused"
+    call: str
+
+
+class JobState(Record):
+    number: int
+    command: str
+    running: bool
+    ending: str = ""  # how it ended
+    urls: tuple[str, ...] = ()  # at which the owner reaches its servers
+
+
+class JobsListed(Fact):
+    """The background jobs that outlast the run, and those that were stopped with it."""
+
+    type = "jobs"
+    private = ("jobs",)
+    jobs: tuple[JobState, ...] = ()
+
+
+class ChecklistItem(Record):
+    text: str
+    status: Literal["todo", "doing", "done"] = "todo"
+
+
+class ChecklistSet(Fact):
+    """The model's list of the steps of long work. Each replaces the one before."""
+
+    type = "checklist"
+    private = ("items",)
+    items: tuple[ChecklistItem, ...] = ()
+
+    def as_text(self) -> str:
+        return "\n".join(f"{CHECKBOXES[item.status]} {item.text}" for item in self.items)
 
 
 class Stopped(Fact):
@@ -274,6 +338,8 @@ class Undone(Fact):
     type = "undone"
     private = ("paths",)
     paths: tuple[str, ...] = ()
+    call: str | None = None  # only this call's changes, before it runs again
+    between_turns: bool = False  # the changes that were made between turns, and not the run's own
 
 
 class Labelled(Fact):
@@ -296,6 +362,7 @@ class Vouched(Fact):
     path: str
     content: str | None
     why: str
+    lines: tuple[str, ...] | None = None  # hashes, if the owner saw only these lines of the file
 
 
 class Cleaned(Fact):
@@ -580,7 +647,7 @@ Payload = (
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
-    | Issued | Moved | Measured
+    | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

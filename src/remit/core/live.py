@@ -31,7 +31,15 @@ class Progress:
     in_bytes: bool = False
 
 
-Update: TypeAlias = "Event | Delta | Notice | Progress"
+@dataclass(frozen=True)
+class CommandOutput:
+    """More lines that a running command has printed."""
+
+    call: str
+    text: str
+
+
+Update: TypeAlias = "Event | Delta | Notice | Progress | CommandOutput"
 Listener: TypeAlias = Callable[[Update], None]
 
 

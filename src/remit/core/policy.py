@@ -9,6 +9,8 @@ from remit.core.trust import Trust
 
 Verdict = Literal["allow", "ask", "deny"]
 Reach = Literal["sandbox", "network", "unconfined"]
+REACHES: tuple[Reach, ...] = ("sandbox", "network", "unconfined")  # each has all that the one before has
+DOWNLOAD = "shell_download"  # the call by which the proxy asks whether commands may download from a host
 
 
 class Rule(Record):
@@ -21,12 +23,33 @@ class Rule(Record):
     when: str | None = None  # a CEL condition
     reason: str | None = None
     by_hand: bool = True  # and not by answering "always"
+    reach: Reach = "unconfined"  # the most that an allow rule gives a command
+
+
+class Offer(Record):
+    """An allow rule that answering "always" would write."""
+
+    rule: str
+    reach: Reach = "unconfined"
+
+    def __str__(self) -> str:
+        limits = {"sandbox": " in the sandbox", "network": " with the network", "unconfined": ""}
+        return self.rule + limits[self.reach]
 
 
 class Decision(Record):
     verdict: Verdict
     reason: str
-    always: str | None = None  # the narrow rule that would allow it from now on, if one may be offered
+    always: str | None = None  # in words, the narrow rules that would allow it from now on, if any may be offered
+    rules: tuple[Offer, ...] = ()
+
+
+class Reviewed(Record):
+    """Content that a question shows to the owner."""
+
+    path: str
+    content: str | None = None  # the hash of the whole file
+    lines: tuple[str, ...] | None = None  # or the hashes of the lines that are shown
 
 
 class Action(Record):
@@ -42,19 +65,24 @@ class Action(Record):
     withheld: str | None = None  # why the run's token does not cover it
     hook: Decision | None = None  # a hook's objection
     shown: str | None = None  # what it would do, if its tool says
+    confirms: tuple[Reviewed, ...] = ()  # what approving it confirms, because `shown` has all of it
+    contained: bool = False  # the container is the sandbox
     # A file.
     path: str | None = None  # links resolved
     written_path: str | None = None  # links not resolved
     zone: Zone | None = None
     inside: bool = False  # in the workspace or the working folder
+    in_shells_tmp: bool = False  # the path is in the /tmp of the conversation's sandbox
     # A command.
     command: str | None = None
     reach: Reach = "unconfined"
     sandboxed: bool = False  # there is a sandbox on this machine
+    place: str | None = None  # where it would start, if that is not the working folder
     undoable: bool = True
     planted: str | None = None  # a file in the folder that was changed below MEDIUM, and not confirmed
     # A URL.
     host: str | None = None
     private: bool = False
-    given: bool = False  # word for word, by the owner or an outside source
+    given: bool = False  # by the owner, by a search, or by a page of the same site
+    quoted: bool = False  # word for word, by any other outside source
     known_host: bool = False  # approved earlier in the conversation

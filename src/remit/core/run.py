@@ -39,6 +39,7 @@ class Attempt:
     asked: ev.Asked | None = None
     answered: ev.Answered | None = None
     began: ev.Began | None = None
+    paused: bool = False  # its command has had to wait for the owner's answer about a download
     edited: dict[str, Any] | None = None  # the arguments that the owner put in their place
     change: ev.Changed | None = None
     result: ev.Finished | None = None
@@ -87,6 +88,9 @@ class Run:
     steps: list[Step] = field(default_factory=list, repr=False)
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
+    changes_between_turns: list[ev.Changed] = field(default_factory=list, repr=False)  # its jobs', or the owner's
+    jobs: tuple[ev.JobState, ...] = field(default=(), repr=False)  # as it left them
+    container: bool = field(default=False, repr=False)
     undone: bool = field(default=False, repr=False)  # at least in part
     judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
     patches: list[str] = field(default_factory=list)  # the ids of those that it proposed
@@ -165,6 +169,11 @@ class Run:
         return [path for path, change in last.items() if change.after is None and first[path].before]
 
     @property
+    def can_be_undone(self) -> bool:
+        """Whether it has changes left, or a file went missing while its jobs ran."""
+        return bool(self.changes) or any(each.before and not each.after for each in self.changes_between_turns)
+
+    @property
     def attempts(self) -> list[Attempt]:
         return [attempt for step in self.steps for attempt in step.attempts.values()] + list(self.inner.values())
 
@@ -195,6 +204,7 @@ class Run:
                     self._revive()
                 self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules
                 self.choice, self.overrides = payload.choice, payload.overrides
+                self.container = payload.container
                 self.token, self.grant = payload.token, payload.grant
                 self.status, self.reason, self.breaker, self.failure = Status.RUNNING, "", None, None
             case ev.Briefed():
@@ -213,13 +223,21 @@ class Run:
                 self.conclusion = self.reported = None
                 for step in self.steps[-1:]:
                     step.nudged = True
-            case ev.Asked() | ev.Answered() | ev.Began() | ev.Changed() | ev.Finished():
+            case ev.JobsListed():
+                self.jobs = payload.jobs
+            case ev.Changed() if payload.between_turns:
+                self.changes_between_turns.append(payload)
+            case ev.Asked() | ev.Answered() | ev.Began() | ev.Paused() | ev.Changed() | ev.Finished():
                 self._advance(payload, event)
             case ev.Stopped():
                 self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
                 self.failure, self.verified = failure_of(payload), payload.verified
                 if payload.breaker == "minutes":
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
+            case ev.Undone() if payload.between_turns:
+                self.changes_between_turns = [c for c in self.changes_between_turns if c.path not in payload.paths]
+            case ev.Undone() if payload.call:
+                self.changes = [c for c in self.changes if c.call != payload.call or c.path not in payload.paths]
             case ev.Undone():
                 self.changes = [change for change in self.changes if change.path not in payload.paths]
                 self.undone = True
@@ -259,7 +277,9 @@ class Run:
                 self.conclusion, self.conclusions = payload.text, self.conclusions + 1
                 self.switched = "switch" in self.routes
 
-    def _advance(self, payload: ev.Asked | ev.Answered | ev.Began | ev.Changed | ev.Finished, event: Event) -> None:
+    def _advance(
+        self, payload: ev.Asked | ev.Answered | ev.Began | ev.Paused | ev.Changed | ev.Finished, event: Event
+    ) -> None:
         # The call is unknown when the reply that made it was erased, and for writes that land.
         latest, sources = self.steps[-1].attempts if self.steps else {}, event.sources
         known = latest.get(payload.call) or self.inner.get(payload.call)
@@ -272,6 +292,8 @@ class Run:
                 attempt.edited = attempt.edited if payload.arguments is None else payload.arguments
             case ev.Began():
                 attempt.began, attempt.asked, attempt.answered = payload, None, None
+            case ev.Paused():
+                attempt.paused = True
             case ev.Changed():
                 attempt.change = attempt.change if payload.by_command else payload
                 self.changes.append(payload)

@@ -47,6 +47,7 @@ class Shown:
     text: str  # for the owner, whose approval is bound to it
     facts: Mapping[str, Any] = field(default_factory=dict)  # that rules can test, as if they were arguments
     trust: Trust = Trust.MEDIUM  # of what it would pass on, which the run may not have read
+    in_full: tuple[Path, ...] = ()  # the files whose whole content is in the text, so that approving confirms them
 
 
 class Scope(Protocol):
@@ -102,7 +103,8 @@ class Scope(Protocol):
     async def run_command(self) -> Output:
         """Run the `command` argument as the gate admitted it."""
 
-    async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output: ...
+    async def poll_command(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
+        """Report on a background job, or with no number list them all."""
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         """Change the file at `path`, recording first what undo needs. `at_most` is for text that is not the run's."""

@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remit.core import events as ev
+from remit.core.artifact import Zone
 from remit.core.conversation import as_call
 from remit.core.errors import ToolError
-from remit.core.policy import Action, Decision
+from remit.core.grant import Grant
+from remit.core.policy import DOWNLOAD, Action, Decision, Reviewed
 from remit.core.tool import Effect
 from remit.core.trust import Trust
-from remit.engine import approvals, doubt, tool_terms
+from remit.engine import approvals, doubt, refusals, tool_terms
 from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.jobs import Job
 from remit.engine.scope import CallScope
+from remit.engine.shell import runner, shared_tmp
 from remit.engine.tree import calls_in, descend
 from remit.guard import actions, addresses, conditions, gate, grants
 from remit.guard.hooks import about_tool
@@ -38,6 +41,8 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
         action = await _described(drive, job, alongside)
         if attempt.began and job.tool.effect is Effect.DELEGATE:  # it was admitted, and each of its calls will be
             return action
+        if attempt.paused and gate.decide(action, drive.run.rules, drive.run.trust).verdict != "deny":
+            return action  # it was admitted, and has only waited for an answer about a download
         if not rejected and gate.decide(action, drive.run.rules, drive.run.trust).verdict != "deny":
             action = await _hooked(drive, job, action, alongside)
             tool_terms.before(drive, job)
@@ -50,14 +55,15 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
         decision = gate.decide(action, drive.run.rules, drive.run.trust)
         recorder.record(ev.Decided(call=job.call, action=action, decision=decision))
     if decision.verdict == "deny" or rejected:
-        note = f" They said: {attempt.answered.note}" if attempt.answered and attempt.answered.note else ""
-        text = f"The owner said no.{note}" if rejected else f"Refused: {decision.reason.rstrip('.')}."
+        answered = attempt.answered
+        text = refusals.for_rejection(answered) if answered and rejected else refusals.for_denial(action, decision)
         cut = bool(attempt.began and action.in_doubt)
         text = f"{CUT} It was not run again. {text}" if cut else text
         recorder.record(ev.Finished(call=job.call, outcome="cut" if cut else "refused", text=text))
         return "settled"
-    # Whoever edits a call has written it, and so has approved it.
-    if decision.verdict == "allow" or drive.trying or (attempt.answered and attempt.answered.arguments is not None):
+    # Whoever types or edits a call has written it, and so has approved it.
+    is_owners = attempt.by == "owner" or (attempt.answered and attempt.answered.arguments is not None)
+    if decision.verdict == "allow" or drive.trying or is_owners:
         return action
     if not approvals.standing(attempt, approvals.binding(action, job.arguments, drive), recorder.clock()):
         recorder.record(await approvals.question(drive, job, action, decision))
@@ -66,24 +72,32 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
 
 async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action:
     tool, conversation = job.tool, drive.recorder.conversation
-    sandboxed = tool.effect is Effect.COMMAND and drive.commands.sandboxed
+    sandboxed = tool.effect is Effect.COMMAND and drive.is_sandboxed
     action = actions.describe(tool.name, tool.effect, job.arguments, drive.layout, drive.folder, sandboxed=sandboxed)
     facts: dict[str, Any] = {
         "needs": tool.needs,
         "lasting": tool.lasting or action.lasting,
         "in_doubt": _in_doubt(drive, job),
+        "contained": drive.settings.sandbox.container,
     }
     if tool.effect is Effect.COMMAND:
-        facts |= await drive.commands.survey(action)
-    if action.host:
+        facts |= await runner.survey(drive, action.model_copy(update=facts), is_check=job.attempt.by == "check")
+    if action.path and shared_tmp.means_shells_tmp(drive, action):
+        facts |= {"in_shells_tmp": True, "inside": True, "path": action.written_path, "zone": Zone.WORKING}
+    if tool.name == DOWNLOAD:
+        facts["known_host"] = action.host in conversation.links.download_hosts
+    elif action.host:
         url, strict = addresses.complete(job.arguments["url"]), drive.settings.web.links == "ask"
-        facts["given"] = conversation.links.given(url, by_owner_only=strict)
+        about_to_fetch = [each.arguments["url"] for each in alongside if each.host]
+        facts["given"] = conversation.links.is_free(url, by_owner_only=strict, alongside=about_to_fetch)
+        facts["quoted"] = not strict and conversation.links.is_quoted(url)
         facts["known_host"] = action.host in conversation.links.hosts
     if tool.item and tool.item[0] == "skill":
         facts["arguments"] = {"name": tool.item[1]}
     if tool.shows and not drive.trying:
         seen = await tool.shows(job.arguments, CallScope(drive, job.call, action))
         facts |= {"shown": seen.text, "arguments": {**job.arguments, **seen.facts}}
+        facts["confirms"] = tuple(Reviewed(path=str(path), content=version(path)) for path in seen.in_full)
         if seen.trust < min(drive.run.trust, Trust.MEDIUM):
             facts["hook"] = Decision(verdict="ask", reason=f"it would pass on a file that is {seen.trust.name}")
     if asks := tool.asks or ("it is only proposed" if job.attempt.by == "action" else None):
@@ -94,12 +108,7 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
 def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
     """With the facts that other runs can change at any moment."""
     grant, run = drive.granted(), drive.run
-    own, withheld = (run.id, job.call), None
-    if job.attempt.by in ("model", "script", "action", "caller"):
-        withheld = grants.withheld(grant, action) or used_up(drive, action.tool, own)
-    elif drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
-        held = drive.parent.run.grant.model_copy(update={"own": None})
-        withheld = grants.withheld(held, action) or used_up(drive.parent, action.tool, own)
+    withheld = action.withheld or _withheld(drive, job, action, grant)
     earlier = []
     if any(rule.when for rule in run.rules):  # a rule cannot be got round by handing half the calls to a child
         top = drive.chain[-1].recorder.conversation
@@ -112,11 +121,36 @@ def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]
     return action.model_copy(update={"conditions": outcomes, "withheld": withheld})
 
 
+def _withheld(drive: Drive, job: Job, action: Action, grant: Grant) -> str | None:
+    """Say why this run may not make the call, whatever the rules are."""
+    own = (drive.run.id, job.call)
+    if action.tool == DOWNLOAD:  # the proxy has checked it against the grant
+        return None
+    if drive.is_planning and _changes_something(action):
+        return refusals.PLANNING
+    if job.attempt.by in ("model", "script", "action", "caller"):
+        return grants.withheld(grant, action) or used_up(drive, action.tool, own)
+    if drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
+        held = drive.parent.run.grant.model_copy(update={"own": None})
+        return grants.withheld(held, action) or used_up(drive.parent, action.tool, own)
+    return None
+
+
+def _changes_something(action: Action) -> bool:
+    """A sandboxed command does not, since in plan mode its project is read-only."""
+    if action.effect is Effect.COMMAND:
+        return action.reach != "sandbox"
+    if action.effect is Effect.WRITE:
+        return not action.in_shells_tmp
+    return action.effect in (Effect.ACT, Effect.OUTWARD) or action.tool in ("remember", "remind", "schedule", "propose")
+
+
 def refusal_of(drive: Drive, action: Action) -> str | None:
     """For something that a run does by way of another call, and so cannot be asked about."""
     rules = drive.run.rules
     facts = {
         "withheld": grants.withheld(drive.granted(), action),
+        "contained": drive.settings.sandbox.container,
         "conditions": conditions.evaluate(rules, action, [], drive.run.trust),
     }
     decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
@@ -158,6 +192,8 @@ async def _hooked(drive: Drive, job: Job, action: Action, alongside: Sequence[Ac
 
 def _in_doubt(drive: Drive, job: Job) -> bool:
     attempt = job.attempt
+    if attempt.paused:
+        return False
     if not attempt.began:
         return bool(doubt.repeats(attempt.call, drive.recorder.conversation))
     if job.tool.effect is Effect.WRITE:  # a file is replaced whole or not at all, so the disk can tell

@@ -10,7 +10,7 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.events import Status
-from remit.core.policy import Action, Decision
+from remit.core.policy import DOWNLOAD, Action, Decision
 from remit.core.record import fingerprint
 from remit.core.run import Attempt
 from remit.core.tool import Effect, Tool
@@ -51,6 +51,7 @@ class Answer:
     reason: str = ""  # for a rejection; the model is told it
     arguments: dict[str, Any] | None = None  # run it with these instead
     always: bool = False
+    project: bool = False  # like `always`, with a rule that counts only in this project
 
 
 def pending(journal: Journal, top: str) -> list[Approval]:
@@ -87,10 +88,13 @@ def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
     """Changes when the call does, or any file that it names."""
     written = commands.parse(action.command).words if action.command else ()
     words = [*written, *(word.partition("=")[2] for word in written if "=" in word)]
-    named = [Path(action.path)] if action.path else [drive.folder / os.path.expanduser(word) for word in words[:200]]
+    place = Path(action.place or drive.folder)
+    named = [Path(action.path)] if action.path else [place / os.path.expanduser(word) for word in words[:200]]
     staged = [entry.after for path in named if (entry := drive.stage.entries.get(os.path.normpath(path)))]
     versions = [version(path) for path in named]
-    return fingerprint(action.tool, arguments, action.path, versions, *staged, *filter(None, [action.shown]))
+    return fingerprint(
+        action.tool, arguments, action.path, versions, *staged, *filter(None, [action.shown, action.place])
+    )
 
 
 def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
@@ -112,17 +116,22 @@ async def question(drive: Drive, job: Job, action: Action, decision: Decision) -
         preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
         lowered_by=drive.recorder.conversation.lowered_by.get(drive.run.trust),
         always=decision.always,
+        rules=decision.rules,
     )
 
 
 async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) -> str:
+    action = rehearsal.action
+    if action.command is not None:
+        reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
+        heading = f"# {reach[action.reach]}, in {action.place}" if action.place else f"# {reach[action.reach]}"
+        return "\n\n".join(filter(None, [f"{heading}\n{action.command}", action.shown]))
     if rehearsal.shown:
         return rehearsal.shown
     if tool.asks:
         return "\n".join(map(str, arguments.values()))
-    if (action := rehearsal.action).command is not None:
-        reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
-        return f"# {reach[action.reach]}\n{action.command}"
+    if action.tool == DOWNLOAD:
+        return f"{arguments['url']}\n# while running\n{arguments['command']}"
     if tool.effect is not Effect.WRITE:
         return action.path or (action.host and arguments["url"]) or json.dumps(arguments, indent=2, ensure_ascii=False)
     name = shown(rehearsal.path, rehearsal.folder)

@@ -56,11 +56,6 @@ async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[s
     if check.kind == "command":
         seconds = max(COMMAND_SECONDS, drive.settings.limits.command_seconds)
         arguments = {"command": check.value, "timeout": seconds}
-        # What a less trusted child wrote would otherwise be hidden from it, and it would judge other files.
-        if (lowest := min(map(drive.trust_of, plain_checks.written(drive)), default=Trust.MEDIUM)) < min(
-            Trust.MEDIUM, drive.run.trust
-        ):
-            arguments["accept"] = lowest.name
         attempt = await inner_call(drive, key, "check", "shell", arguments)
         assert attempt.result
         output = ends(attempt.result.whole or attempt.result.text, 500, 2500).removeprefix("Error: ")

@@ -114,9 +114,9 @@ def _landed(drive: Drive, returned: ev.Returned, run: Run) -> ev.Returned:
         if drive.run.contract.staged:
             drive.landing.onto_stage(drive.recorder, drive.stage, run.id, writes)
         else:
-            drive.commands.catch_up()
+            drive.shells.catch_up(drive)
             for change in drive.landing.onto_disk(drive.recorder, run.id, writes):
-                drive.commands.noted(Path(change.path))
+                drive.shells.note_write(Path(change.path))
     except (ConflictError, ToolError) as error:
         reason = f"Its writes did not land: {error}."
         return returned.model_copy(update={"status": Status.FAILED, "failure": failure, "reason": reason, "text": ""})

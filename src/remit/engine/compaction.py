@@ -1,6 +1,6 @@
 """Keep the view inside the model's window."""
 
-from remit.context import curator, resident
+from remit.context import briefing, curator, resident
 from remit.context.frame import frame
 from remit.context.transcript import transcript
 from remit.core import events as ev
@@ -44,22 +44,31 @@ def reframe(drive: Drive) -> None:
 
 async def make_room(drive: Drive) -> bool:
     """Whether anything was done. Nothing is until the view nears the window."""
+    plan = curator.plan(drive.recorder.projection, drive.window)
+    if plan:
+        await compact(drive, plan)
+    return bool(plan)
+
+
+async def compact(drive: Drive, plan: curator.Plan, focus: str = "") -> None:
+    """`focus` is what the owner wants the summary to keep."""
     projection, layout = drive.recorder.projection, drive.layout
-    if not (plan := curator.plan(projection, drive.window)):
-        return False
     dropped, summary = projection.entries[: plan.dropped], ""
     if dropped:
         words = curator.summary_tokens(drive.window) * 2 // 3
+        request = prompt(layout, "summarise", text=transcript(dropped, 600), words=words)
+        if focus:
+            request += "\n" + prompt(layout, "summary-focus", text=focus)
         try:
-            summary = await consult(
-                drive, "curator", prompt(layout, "summarise", text=transcript(dropped, 600), words=words)
-            )
+            summary = await consult(drive, "curator", request)
         except ModelError as error:
             drive.listener(Notice(f"No summary could be made, so only the latest steps are noted. {error}"))
     pieces = curator.carried(layout, dropped, summary, drive.run, drive.window) if dropped else ()
+    if dropped and (items := drive.recorder.conversation.checklist):
+        why, trust = "the work goes on", min(entry.trust for entry in dropped)
+        pieces += (briefing.note(layout, "checklist", why, trust, text=ev.ChecklistSet(items=items).as_text()),)
     drive.recorder.record(
         ev.Compacted(dropped=plan.dropped, cleared=plan.cleared, note=prompt(layout, "cleared"), pieces=pieces)
     )
     if dropped:  # the provider's cache is lost anyway, so edits to the identity files can come in
         reframe(drive)
-    return True

@@ -1,8 +1,9 @@
 """The one door for side effects: validate, decide, record the intent, confine, run, record the result."""
 
+import asyncio
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.clip import clip
 from remit.core.errors import StorageError, ToolError
-from remit.core.policy import Action
+from remit.core.policy import Action, Reviewed
 from remit.core.run import Attempt
 from remit.core.tool import Effect, Output
+from remit.core.trust import Trust
 from remit.engine import doubt, ladder, ticks, tool_terms
 from remit.engine.admission import CUT, admit, error_trust
 from remit.engine.drive import LARGEST_OUTPUT, Drive
@@ -21,8 +23,10 @@ from remit.engine.jobs import Job
 from remit.engine.learning import note_uses
 from remit.engine.recorder import Recorder
 from remit.engine.scope import CallScope
+from remit.engine.shell.runner import Cancelled
 from remit.engine.stopping import WAITING, Stop, together
 from remit.guard.hooks import about_tool
+from remit.store.artifacts import prompt
 from remit.store.files import describe
 
 AT_ONCE = 8
@@ -63,7 +67,10 @@ async def _settle(drive: Drive, attempts: list[Attempt]) -> None:
 def close_open_calls(recorder: Recorder) -> None:
     """Before a conversation moves on: a provider rejects a call that has no result."""
     for attempt in recorder.run.open_attempts:
-        if attempt.began and not attempt.began.repeatable:
+        if attempt.paused:
+            text = "Error: It was stopped part-way: it waited for leave to download, and the owner moved on."
+            recorder.record(ev.Finished(call=attempt.call.id, outcome="error", text=text))
+        elif attempt.began and not attempt.began.repeatable:
             recorder.record(ev.Finished(call=attempt.call.id, outcome="cut", text=CUT))
         else:
             recorder.record(ev.Finished(call=attempt.call.id, outcome="skipped", text="Not run: the owner moved on."))
@@ -128,21 +135,29 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     traceless = action.reach == "sandbox" and (drive.run.contract.staged or job.attempt.by == "check")
     repeatable = tool.effect.repeatable or tool.idempotent or traceless
     repeats = doubt.repeats(job.attempt.call, recorder.conversation)
-    drive.commands.catch_up()
+    drive.shells.catch_up(drive)
+    is_approved = bool(job.attempt.answered and job.attempt.answered.approved)
+    reviewed = action.confirms if is_approved else ()
+    _confirm(drive, reviewed)
     began = ev.Began(call=job.call, effect=tool.effect.value, repeatable=repeatable, repeats=repeats)
     recorder.record(began, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
-    scope = CallScope(drive, job.call, action)
+    scope = CallScope(drive, job.call, action, partial(inner_call, drive), is_approved)
     try:
         with ticks.kept_from(tool, job.call, drive.layout, recorder):
             output = (drive.trying and drive.trying.answer(action)) or await tool.run(job.arguments, scope)
-        output = scope.instead or output
+        output = scope.instead or replace(output, text=output.text + scope.note)
+    except Cancelled as cancelled:
+        _record_interruption(drive, job, action, cancelled.output)
+        raise asyncio.CancelledError from None
     except (StorageError, Stop):
         raise
     except Exception as error:  # a bug too, or else this call would end every attempt to resume
         output = Output(describe(error), ok=False, trust=error_trust(drive, action))
+    # A push writes to the repository that it has confirmed, and a tainted run would label that again.
+    _confirm(drive, [each for each in reviewed if each.content is None and each.lines is None])
     output, effects = tool_terms.after(drive, job, output, scope.staged)
     if tool.effect is not Effect.WRITE:  # what it read may have come from a command in the background
-        output = replace(output, trust=min(output.trust, drive.commands.background_trust))
+        output = replace(output, trust=min(output.trust, drive.shells.background_trust(drive)))
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
     text = clip(whole, drive.allowance or LARGEST_OUTPUT)
     response = {"tool_response": {"output": text, "success": output.ok}}
@@ -159,7 +174,7 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
         whole=None if text == whole else whole,
         outside=output.outside,
         item=tool.item,
-        advice=ladder.advice(drive, job, whole) if output.ok else "",
+        advice=(ladder.advice(drive, job, whole) if output.ok else "") + _taint_notice(drive, action, output),
         effects=effects,
         images=output.images,
         saw=dict(output.saw),
@@ -168,3 +183,35 @@ async def _perform(drive: Drive, job: Job, action: Action) -> None:
     recorder.record(*staged, finished, trust=output.trust, sources=output.sources)
     if tool.effect in (Effect.READ, Effect.NONE):
         note_uses(recorder, drive.layout, (drive.folder / re.sub(r":\d+$", "", each) for each in output.sources))
+
+
+def _confirm(drive: Drive, reviewed: Sequence[Reviewed]) -> None:
+    for each in reviewed:
+        confirmed = ev.Vouched(**each.model_dump(), why="you approved it when it was shown in full")
+        drive.recorder.record(confirmed, trust=Trust.VERIFIED)
+        drive.labels.catch_up()
+
+
+def _record_interruption(drive: Drive, job: Job, action: Action, output: Output) -> None:
+    """Give the model what a command had printed. Only outside the sandbox may it have done what nobody knows of."""
+    if job.attempt.by not in ("model", "owner") or drive.run.contract.staged:  # those are simply run again
+        return
+    whole = drive.recorder.secrets.mask(output.text)
+    text = clip(whole, drive.allowance or LARGEST_OUTPUT)
+    is_known = action.reach == "sandbox"
+    finished = ev.Finished(
+        call=job.call,
+        outcome="error" if is_known else "cut",
+        text=f"Error: {text}" if is_known else f"{CUT} Its output:\n{text}",
+        whole=None if text == whole else whole,
+    )
+    drive.recorder.record(finished, trust=output.trust, sources=output.sources)
+
+
+def _taint_notice(drive: Drive, action: Action, output: Output) -> str:
+    """Say it once, with the result that does it."""
+    was_tainted = bool(drive.recorder.conversation.lowered_by) or drive.recorder.projection.trust < Trust.MEDIUM
+    if output.trust >= Trust.MEDIUM or was_tainted or drive.parent:
+        return ""
+    source = next(iter(output.sources), f"the result of {action.tool}")
+    return "\n" + prompt(drive.layout, "tainted", source=" ".join(source.split())[:100])

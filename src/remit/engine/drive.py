@@ -17,15 +17,16 @@ from remit.core.policy import Action
 from remit.core.run import Run
 from remit.core.tool import Effect
 from remit.core.trust import Trust
-from remit.engine.commands import Commands
 from remit.engine.landing import Landing
 from remit.engine.patches import Patches
 from remit.engine.recorder import Recorder
+from remit.engine.shell.sessions import Shells
 from remit.engine.stage import Stage
 from remit.engine.stopping import Stop, failed
+from remit.engine.stores import Stores
 from remit.engine.toolbox import Toolbox
 from remit.engine.trying import Trying
-from remit.guard import actions, gate, grants
+from remit.guard import actions, gate, grants, sandbox
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
@@ -56,7 +57,7 @@ class Drive:
     model_for: Callable[[Agent, Rung], Model]  # for an agent of this run
     toolbox: Toolbox
     finder: Finder
-    commands: Commands
+    shells: Shells
     hooks: Hooks
     history: History
     labels: Labels
@@ -74,6 +75,7 @@ class Drive:
     parent: "Drive | None" = None
     trying: Trying | None = None  # if it is in a trial
     waived: frozenset[Guarantee] = frozenset()  # only ever in the lab's throw-away workspace
+    keep_jobs: bool = False  # background jobs outlast the run, since this process stays for the next turn
     stand_in: bool = False  # it only bounds and pays for a run below it, on another worker than its own
     parked: bool = False  # its children have gone to other workers, so it gives up its place until they stop
     calling: int = 0  # its model calls that are under way
@@ -91,6 +93,18 @@ class Drive:
     @property
     def folder(self) -> Path:
         return Path(self.run.contract.folder)
+
+    @property
+    def stores(self) -> Stores:
+        return Stores(self.layout, self.history, self.labels, self.patches)
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return sandbox.is_used(self.settings.sandbox)
+
+    @property
+    def is_planning(self) -> bool:
+        return self.chain[-1].run.contract.planning
 
     @property
     def chain(self) -> list["Drive"]:

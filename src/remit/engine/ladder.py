@@ -24,7 +24,7 @@ def advice(drive: Drive, job: Job, output: str) -> str:
         return ""
     names = [_down(drive, job, output), _up(drive, job, output) if drive.may_escalate else None]
     texts = (f"\n{prompt(drive.layout, f'ladder-{name}')}" for name in names if name)
-    return next((text for text in texts if text not in drive.run.advised), "")
+    return next((text for text in texts if not any(text in given for given in drive.run.advised)), "")
 
 
 def _shape(attempt: Attempt) -> str:

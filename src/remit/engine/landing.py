@@ -14,9 +14,9 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.patch import ConflictError, edits_between
 from remit.core.trust import Trust
 from remit.engine.labelling import label
-from remit.engine.reckoning import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.stage import Stage
+from remit.engine.stores import Stores
 from remit.store import exact, snapshot
 from remit.store.files import describe, shown, write_atomically
 from remit.store.journal import Journal

@@ -33,12 +33,12 @@ async def drive_to_a_stop(drive: Drive) -> Run:
         while True:
             stop = await _caught(drive, _under_contract(drive))
             if drive.parked and stop.status is Status.WAITING:  # not for the owner, so it has not stopped
-                drive.commands.stop(for_good=False)
+                drive.shells.end_turn(drive, is_done=False)
                 return drive.run
             if not await sent_back(drive, stop):
                 break
         if stop.status is Status.DONE:
-            drive.commands.stop(for_good=True)
+            drive.shells.end_turn(drive, is_done=True)
             stop = await _caught(drive, closing.fulfil(drive, stop))
     except asyncio.CancelledError:
         _end(drive, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
@@ -66,7 +66,7 @@ async def _timed(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -
 
 def _end(drive: Drive, stop: ev.Stopped) -> None:
     if stop.status is not Status.WAITING:
-        drive.commands.stop(for_good=False)
+        drive.shells.end_turn(drive, is_done=False)
         abandon(drive.recorder, drive.run.children)
     # A child's end is made durable by its parent's.
     drive.recorder.record(*checkpoint(drive.run, stop), stop, durable=not drive.parent)

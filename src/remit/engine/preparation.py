@@ -1,11 +1,13 @@
 """Before a run's first step: frame the conversation, and choose what goes with the request."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from remit.context import briefing, curator, lens
+from remit.context import briefing, curator, lens, project_facts
 from remit.context.passages import passages
 from remit.core import events as ev
 from remit.core.errors import UsageError
@@ -20,16 +22,20 @@ from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
 from remit.engine.learning import note_uses
 from remit.engine.second_look import CONSIDERED, second_look
+from remit.engine.shell.reports import job_line
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
 from remit.store.artifacts import prompt
 
 _LIBRARY: tuple[Kind, ...] = ("skill", "tool")
+_GONE = {"running": False, "ending": "ended since the last turn", "urls": ()}
 
 
 async def prepare(drive: Drive) -> None:
     """The search runs while the model's library loads."""
-    drive.window, found = await asyncio.gather(drive.model.window(drive.listener), _search(drive))
+    drive.window, found, project = await asyncio.gather(
+        drive.model.window(drive.listener), _search(drive), _project_facts(drive)
+    )
     recorder = drive.recorder
     framed, own = recorder.projection.frame, f"{drive.agent.name}.md"
     if (
@@ -42,7 +48,7 @@ async def prepare(drive: Drive) -> None:
         return
     for kind in _LIBRARY if drive.settings.lens.second_stage != "off" else ():
         found[kind] = await _looked_again(drive, kind, found[kind])
-    pieces = (*await _greeted(drive), *_brief(drive, found))
+    pieces = (*await _greeted(drive), *_brief(drive, found, project))
     stocks = {str(kind): drive.finder.stock(kind) for kind in (*_LIBRARY, *PARAGRAPHS)}
     briefed = ev.Briefed(
         pieces=pieces, window=drive.window, library={k: (s.count, s.tokens) for k, s in stocks.items()}
@@ -50,6 +56,33 @@ async def prepare(drive: Drive) -> None:
     sources = [source for piece in reversed(pieces) for source in piece.cites]
     recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
     note_uses(drive.recorder, drive.layout, (drive.folder / each.rpartition(":")[0] for each in sources))
+
+
+async def _project_facts(drive: Drive) -> list[Piece]:
+    """For a run that can work in a repository. A workspace that is kept in git is still a place for notes."""
+    run, project = drive.run, drive.layout.project(drive.folder)
+    is_notes = project.root == drive.layout.root and not project.has_code
+    if run.briefed or not project.is_repository or is_notes or run.contract.for_a_stranger:
+        return []
+    if not grants.offers(run.grant, "shell"):
+        return []
+    return await in_thread(lambda: list(project_facts.pieces(drive.layout, project)))
+
+
+def _session_notes(drive: Drive) -> Iterator[Piece]:
+    """Say what has become of the shell and of plan mode since the last turn."""
+    layout, conversation = drive.layout, drive.recorder.conversation
+    if drive.is_planning:
+        yield briefing.note(layout, "planning", "the owner turned plan mode on")
+    elif conversation.was_planning:
+        yield briefing.note(layout, "planning-ended", "the owner turned plan mode off")
+    shell = drive.shells.current(drive)
+    jobs = {job.number: job.model_copy(update=_GONE) for job in conversation.jobs if job.running}
+    jobs |= {job.number: job for job in conversation.jobs if not job.running}
+    jobs |= {job.number: job for job in (shell.list_jobs() if shell else ()) if job.running or job.number in jobs}
+    if jobs:
+        text = "\n".join(map(job_line, jobs.values()))
+        yield briefing.note(layout, "jobs", "they were running in the last turn", drive.run.trust, text=text)
 
 
 async def _greeted(drive: Drive) -> list[Piece]:
@@ -76,6 +109,12 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
         else PARAGRAPHS
     )
 
+    # A request about code shares words with many notes that have nothing to do with it.
+    is_coding = drive.layout.project(drive.folder).has_code and not drive.folder.is_relative_to(drive.layout.root)
+
+    def fits(hit: Hit) -> bool:
+        return hit.fits and (hit.is_close or not is_coding) and _may_help(drive, hit)
+
     def work() -> dict[Kind, list[Hit]]:
         if not (
             drive.parent and drive.parent.run.briefed and not drive.parent.stand_in
@@ -87,7 +126,7 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
             "skill": _permitted(drive, lens.candidates(finder, request, "skill", most.skills, drive.may_offer)),
             "tool": _permitted(drive, lens.candidates(finder, request, "tool", most.tools, drive.may_offer)),
             "agent": _own_agents(drive, request),
-            "note": [hit for hit in finder.search(request, recalled, 20) if hit.fits and _may_help(drive, hit)],
+            "note": [hit for hit in finder.search(request, recalled, 20) if fits(hit)],
         }
 
     return await in_thread(work)
@@ -153,7 +192,18 @@ def _time_told(drive: Drive) -> datetime:
     return drive.trying.payer.run.started if drive.trying and drive.trying.payer else drive.recorder.clock()
 
 
-def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
+def _is_trusted(drive: Drive, conventions: Path) -> bool:
+    if not drive.may_read(conventions):
+        return False
+    if drive.trust_of(conventions) < Trust.MEDIUM:
+        drive.listener(
+            Notice(f"Left out {conventions}, which is tainted. Read it, then confirm it with `remit trust`.")
+        )
+        return False
+    return True
+
+
+def _brief(drive: Drive, found: dict[Kind, list[Hit]], project: list[Piece]) -> tuple[Piece, ...]:
     layout, folder, recorder = drive.layout, drive.folder, drive.recorder
     share = lens.share(curator.pressure(recorder.projection, drive.window))
     room = int(share * min(drive.settings.lens.tokens, drive.window // 10))
@@ -163,7 +213,10 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
     matching = passages(trusted, layout, folder, drive.trust_in, room, drive.today)
     standing = [
         briefing.place(layout, folder),
-        *briefing.conventions(layout, folder, drive.may_read, drive.allowance, drive.listener),
+        *project,
+        *briefing.conventions(
+            layout, layout.project(folder), partial(_is_trusted, drive), drive.allowance, drive.listener
+        ),
         *offers,
     ]
     shared = record.told(drive) if drive.parent else None
@@ -175,6 +228,7 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]]) -> tuple[Piece, ...]:
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
         *_told(drive, "withheld", Trust.HIGH, count=len(found["note"]) - len(trusted)),
         *(_told(drive, "record", shared[1], text=shared[0]) if shared else ()),
+        *_session_notes(drive),
         *briefing.inputs(layout, drive.run.contract, 2 * drive.allowance),
         *briefing.terms(layout, drive.run.contract, drive.agent, suggestible=is_suggestible(drive.model)),
     )

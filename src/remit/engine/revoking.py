@@ -12,11 +12,11 @@ from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
-from remit.engine.reckoning import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.stopping import failed
+from remit.engine.stores import Stores
 from remit.engine.tree import descend, lineage_of
-from remit.guard.labels import added_lines
+from remit.guard.labels import added_line_hashes
 from remit.guard.tokens import Authority, Revocation
 from remit.store.artifacts import prompt
 from remit.store.journal import Journal
@@ -51,7 +51,7 @@ def revoke(recorder: Recorder, stores: Stores, authority: Authority, revocation:
         if run.id in runs or change.by in runs:
             writer = change.by or run.id
             before, after = (version and stores.history.get(version) for version in (change.before, change.after))
-            lines = added_lines(before or None, after or None)
+            lines = added_line_hashes(before or None, after or None)
             journal.note(
                 ev.Labelled(path=change.path, lines=lines, source=str(revocation), by=writer), Trust.UNTRUSTED, now
             )

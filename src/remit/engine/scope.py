@@ -17,9 +17,11 @@ from remit.core.trust import Trust
 from remit.engine import record
 from remit.engine.drive import Drive
 from remit.engine.labelling import label
+from remit.engine.shell import shared_tmp
+from remit.engine.shell.runner import CommandCall, InnerCall
 from remit.guard import actions, gate, grants
 from remit.search.items import Item
-from remit.store import exact
+from remit.store import exact, lookalikes
 from remit.store.files import HASHED_BYTES, at_home, shown, version
 from remit.store.layout import real
 from remit.store.text import decode
@@ -32,7 +34,10 @@ class CallScope:
     drive: Drive
     call: str
     action: Action
+    inner_call: InnerCall | None = None  # for a call that is being performed
+    is_approved: bool = False  # the owner has seen what it will do
     instead: Output | None = None  # of what the tool reports, when its write became a patch
+    note: str = ""  # follows what the tool reports
     staged: list[ev.Staged] = field(default_factory=list)  # recorded in one step with the result
 
     @property
@@ -46,7 +51,12 @@ class CallScope:
 
     @property
     def content(self) -> Path:
-        return self.drive.stage.content(self.path)
+        if not self.action.in_shells_tmp:
+            return self.drive.stage.content(self.path)
+        place = shared_tmp.real_place(self.drive, self.path)
+        if real(place) != place:
+            raise ToolError(f"{self.path} is a link in the sandbox's /tmp. Name the file that it leads to.")
+        return place
 
     @property
     def shown(self) -> str | None:
@@ -57,7 +67,7 @@ class CallScope:
         return self.drive.now
 
     def read_file(self, name: str) -> tuple[Path, bytes]:
-        if "\0" in name or not self.may_read(path := self.folder / at_home(name)):
+        if "\0" in name or not self.may_read(path := lookalikes.resolve(self.folder / at_home(name))):
             raise ToolError(f"This run may not read {name}.")
         if not (content := self.drive.stage.content(path := real(path))).is_file():
             raise ToolError(f"There is no file {name}.")
@@ -100,6 +110,8 @@ class CallScope:
         return record.told(self.drive)[0]
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
+        if self.action.in_shells_tmp:
+            return self.drive.shells.open(self.drive).state.trust
         return self.drive.trust_of(path, excerpt)
 
     def from_outside(self, path: Path) -> bool:
@@ -116,21 +128,29 @@ class CallScope:
         if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
             raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
 
+    def _command_call(self) -> CommandCall:
+        run = self.drive.run
+        assert self.inner_call
+        attempt = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
+        return CommandCall(self.drive, attempt, self.action, self.inner_call)
+
     async def run_command(self) -> Output:
-        if not self.drive.run.contract.staged:
-            return await self.drive.commands.run(self.call, self.action)
-        output, self.staged = await self.drive.commands.run_staged(self.call, self.action)
+        output, self.staged = await self._command_call().run()
         return output
 
-    async def poll_command(self, number: int, wait: float, *, stop: bool) -> Output:
-        return await self.drive.commands.poll(number, wait, stop=stop)
+    async def poll_command(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
+        return await self._command_call().poll(number, wait, stop=stop)
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         drive, path = self.drive, self.path
         if self.action.zone is Zone.STEERING:
             return self._propose(before, after)
+        if self.action.in_shells_tmp:
+            return self._write_in_shells_tmp(after)
         trust = min(drive.run.trust, drive.layout.trust(path), at_most)
-        if before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
+        if self.is_approved and not self.shown:  # the question showed the whole diff
+            trust = max(trust, min(Trust.MEDIUM, drive.layout.trust(path)))
+        elif before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
             # Rewording a labelled line unread must not launder it.
             gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
             trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
@@ -147,8 +167,15 @@ class CallScope:
         )
         drive.recorder.record(change, durable=True)
         exact.write(path, after)
-        drive.commands.noted(path)
+        drive.shells.note_write(path)
         return drive.labels.catch_up()
+
+    def _write_in_shells_tmp(self, content: bytes) -> None:
+        drive, shell = self.drive, self.drive.shells.open(self.drive)
+        shell.scratch.use()
+        shell.lower(drive.run.trust, str(self.path))
+        exact.write(self.content, content)
+        self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
 
     def adopt_rewriting(self, saw: Mapping[str, str]) -> dict[str, str]:
         """If a hook, such as a formatter, has changed what the call wrote, that counts as part of the write.
@@ -156,7 +183,8 @@ class CallScope:
         Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
         """
         drive = self.drive
-        if self.action.effect is not Effect.WRITE or drive.run.contract.staged or not (was := saw.get(str(self.path))):
+        is_on_disk = not (drive.run.contract.staged or self.action.in_shells_tmp)
+        if self.action.effect is not Effect.WRITE or not is_on_disk or not (was := saw.get(str(self.path))):
             return {}
         before, path = drive.history.get(was), self.path
         if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
@@ -165,7 +193,7 @@ class CallScope:
         trust = min(drive.run.trust, drive.layout.trust(path))
         label(drive.recorder, drive.labels, path, before, after, trust)
         drive.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
-        drive.commands.noted(path)
+        drive.shells.note_write(path)
         drive.labels.catch_up()
         return {str(path): now}
 

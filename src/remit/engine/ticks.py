@@ -13,7 +13,7 @@ from pathlib import Path
 from remit.core.record import digest
 from remit.core.tool import Effect, Tool
 from remit.engine.recorder import Recorder
-from remit.store import sheet
+from remit.store import sheet, watch_markers
 from remit.store.files import write_atomically
 from remit.store.journal import Journal
 from remit.store.layout import SHEET, Layout
@@ -52,7 +52,7 @@ def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime
             _settle(marker, layout, journal, now)
 
     def busy() -> bool:
-        return any(any((layout.state / name).glob("[!.]*")) for name in ("calling", "watching"))
+        return any((layout.state / "calling").glob("[!.]*")) or bool(watch_markers.busy_runs(layout))
 
     found = None if busy() else sheet.marks(layout)
     return None if busy() or found != sheet.marks(layout) else found

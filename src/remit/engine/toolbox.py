@@ -13,6 +13,7 @@ from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
 from remit.engine.arguments import checked, schema_text
+from remit.engine.shell.downloads import DOWNLOAD_TOOL
 from remit.guard.grants import offers
 from remit.search.finder import Finder
 from remit.store.layout import Layout
@@ -39,6 +40,7 @@ ACCEPT = Tool(
     _accepted,
     asks="the work is yours to judge",
 )
+_RUNTIMES_OWN = {tool.name: tool for tool in (ACCEPT, DOWNLOAD_TOOL)}
 
 
 class Toolbox:
@@ -61,8 +63,8 @@ class Toolbox:
 
     def resolve(self, call: Call, *, runtime: bool = False) -> tuple[Tool, dict[str, Any]]:
         """The tool and its valid arguments. The error tells the model how to do better."""
-        if runtime and call.name == ACCEPT.name:
-            return ACCEPT, call.arguments
+        if runtime and call.name in _RUNTIMES_OWN:
+            return _RUNTIMES_OWN[call.name], call.arguments
         if MASK in (call.unparsed or ""):
             raise ToolError("The arguments hold one of the owner's keys, so nothing ran.")
         if call.unparsed is not None:
@@ -97,6 +99,8 @@ class Toolbox:
             raise ToolError(
                 f'There is no skill or tool "{name[:80]}". ' + (f"Nearest: {near}." if near else "Try find.")
             )
+        if given is None and tool.name == "job":  # it needs none, and then lists the jobs
+            return tool, {}
         if given is None:
             return _schema_of(tool), {}
         if not isinstance(given, dict):

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from remit.engine.drive import Drive
 
 # These have no effect of their own to judge by, and reach nothing beyond the workspace.
-_INWARD = frozenset({"find", "use", "remember", "graph", "job", "accept", "remind", "schedule", "delegate", "script"})
+_INWARD = frozenset(
+    {"find", "use", "remember", "graph", "job", "show_checklist", "accept", "remind", "schedule", "delegate", "script"}
+)
 
 
 class Exchange(Record):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from remit.engine.recorder import Recorder
 from remit.store import exact
 from remit.store.files import HASHED_BYTES, describe, write_atomically
 from remit.store.history import History
-from remit.store.layout import real
+from remit.store.layout import Layout, real
 from remit.store.snapshot import restore, state_of
 
 _MOVES_BRANCHES = re.compile(r"\bgit\b.*\b(commit|checkout|switch|reset|merge|rebase|branch|stash|pull|cherry-pick)\b")
@@ -37,8 +38,49 @@ def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
     began = [actions[each.call.id] for each in run.attempts if each.began and each.call.id in actions]
     report = Undo(run.id, uncovered=sum(bool(a.command) and (a.reach != "sandbox" or not a.undoable) for a in began))
     report.used_git = any(_MOVES_BRANCHES.search(action.command or "") for action in began)
+    _take_back(recorder, history, run.changes, report, aside)
+    _take_back_deletions(recorder, history, report, aside)
+    return report
+
+
+def take_back_call(
+    recorder: Recorder, history: History, layout: Layout, call: str, on_write: Callable[[Path], None]
+) -> None:
+    """Put back what one command changed, so that it can run again from its start."""
+    report, run = Undo(recorder.run.id), recorder.run
+    aside = layout.state / "removed" / f"restart-{run.id}"
+    _take_back(recorder, history, [change for change in run.changes if change.call == call], report, aside, call)
+    for path in (*report.restored, *report.removed):
+        on_write(path)
+
+
+def _take_back_deletions(recorder: Recorder, history: History, report: Undo, aside: Path) -> None:
+    """What changed between turns may be the owner's work or a job's. So only what is missing comes back."""
+    first = {change.path: change for change in reversed(recorder.run.changes_between_turns)}
+    handled = []
+    for name, change in first.items():
+        path, content = Path(name), history.get(change.before) if change.before else None
+        if content is None or state_of(path) == change.before:
+            continue
+        try:
+            if os.path.lexists(path) or real(path.parent) != path.parent:
+                write_atomically(copy := aside.joinpath("before", *path.parts[1:]), content, durable=False)
+                report.kept[path] = f"you or a background job changed it between turns; it was as in {copy}"
+            else:
+                restore(path, content, change.mode)
+                report.restored.append(path)
+            handled.append(name)
+        except OSError as error:
+            report.kept[path] = describe(error)
+    if handled:
+        recorder.record(ev.Undone(paths=tuple(handled), between_turns=True), durable=True)
+
+
+def _take_back(
+    recorder: Recorder, history: History, wanted: list[ev.Changed], report: Undo, aside: Path, call: str | None = None
+) -> None:
     changes: dict[str, list[ev.Changed]] = {}
-    for change in reversed(run.changes):
+    for change in reversed(wanted):
         changes.setdefault(change.path, []).append(change)
     made = {folder for each in changes.values() for change in each for folder in change.new_folders}
     folders = {name: changes.pop(name)[-1].mode or 0o755 for name in list(changes) if name.endswith(os.sep)}
@@ -54,11 +96,10 @@ def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
                 place.mkdir(parents=True, exist_ok=True)
                 place.chmod(mode & 0o777)
     if undone := tuple(name for name in (*changes, *folders) if Path(name) not in report.kept):
-        recorder.record(ev.Undone(paths=undone), durable=True)
+        recorder.record(ev.Undone(paths=undone, call=call), durable=True)
     for folder in sorted(made, reverse=True):
         with suppress(OSError):  # it is not empty
             Path(folder).rmdir()
-    return report
 
 
 def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo, aside: Path) -> None:

@@ -19,7 +19,7 @@ from remit.core.trust import Trust
 from remit.core.words import counted
 from remit.engine.drive import Drive
 from remit.engine.patches import OWNER
-from remit.engine.reckoning import Stores
+from remit.engine.stores import Stores
 from remit.evolve import cases, palimpsest, proposers, report, splits, subjects
 from remit.evolve.breeding import Breeding
 from remit.evolve.cases import Case, Suite

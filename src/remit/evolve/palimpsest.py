@@ -12,7 +12,7 @@ from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.trust import Trust
 from remit.engine.patches import OWNER, Proposal
-from remit.engine.reckoning import Stores
+from remit.engine.stores import Stores
 from remit.store.journal import Journal
 from remit.store.merging import lines_of
 

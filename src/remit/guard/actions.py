@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.intake import taken
-from remit.core.policy import Action, Reach
+from remit.core.policy import DOWNLOAD, Action, Reach
 from remit.core.tool import Effect
 from remit.guard import addresses, commands, harms
+from remit.guard.proxy.registry import LOCAL_NAMES, host_label
+from remit.store import lookalikes
 from remit.store.files import at_home
 from remit.store.layout import Layout, real
 
@@ -30,6 +32,7 @@ BUILT_IN = {
     "edit": (Effect.WRITE, "path"),
     "shell": (Effect.COMMAND, "command"),
     "fetch": (Effect.FETCH, "url"),
+    DOWNLOAD: (Effect.FETCH, "url"),
     "find": (Effect.NONE, "query"),
     "web_search": (Effect.NONE, "query"),
     "use": (Effect.NONE, "name"),
@@ -85,12 +88,14 @@ def describe(
         parsed = commands.parse(arguments["command"])
         lasting = harms.of_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
         facts = {"command": arguments["command"], "reach": reach, "sandboxed": sandboxed, "lasting": lasting}
+    elif tool == DOWNLOAD:
+        return describe_download(arguments)
     elif effect is Effect.FETCH:
         facts = {"host": (host := addresses.host_of(arguments["url"])), "private": addresses.is_private(host)}
     elif effect is Effect.OUTWARD:
         facts = {"lasting": harms.of_tool(tool)}
     elif effect in (Effect.READ, Effect.WRITE):
-        path = folder / at_home(arguments["path"])
+        path = lookalikes.resolve(folder / at_home(arguments["path"]))
         facts = {
             "path": real(path).as_posix(),
             "written_path": Path(os.path.normpath(path)).as_posix(),
@@ -98,3 +103,11 @@ def describe(
             "inside": layout.holds(path, folder),
         }
     return Action(tool=tool, effect=effect, arguments=dict(arguments), **facts)
+
+
+def describe_download(arguments: Mapping[str, Any]) -> Action:
+    """The owner can be asked about any server but their own machine's and the cloud's link-local ones."""
+    url = addresses.complete(arguments["url"])
+    host = addresses.host_of(url)
+    closed = host in LOCAL_NAMES or addresses.is_link_local(host)
+    return Action(tool=DOWNLOAD, effect=Effect.FETCH, arguments=dict(arguments), host=host_label(url), private=closed)

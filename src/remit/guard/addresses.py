@@ -37,6 +37,13 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
+def is_link_local(host: str) -> bool:
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return (getattr(address, "ipv4_mapped", None) or address).is_link_local
+    return False
+
+
 def is_private(host: str) -> bool:
     """For a name, only what can be told without resolving it."""
     try:

@@ -1,8 +1,9 @@
 """Work out what a command may see and change, for any kind of sandbox."""
 
 import os
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from remit.store import repositories
 from remit.store.environment import environ
 from remit.store.files import at_home
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
+from remit.store.project import Project
 from remit.store.settings import Sandbox
 from remit.store.snapshot import Snapshot
 
@@ -21,7 +23,9 @@ Access = Literal["write", "read", "hide"]
 TOOLCHAINS = """~/.pyenv ~/.nvm ~/.volta ~/.asdf ~/.rbenv ~/.sdkman/candidates ~/.rustup ~/.cargo/bin ~/.cargo/registry
 ~/.bun/bin ~/.deno/bin ~/go/bin ~/go/pkg ~/.local/bin ~/.local/lib ~/.local/share/uv/python ~/.local/share/uv/tools
 ~/.local/share/mise ~/.local/share/pipx ~/.local/share/fnm ~/miniconda3 ~/miniforge3 ~/.nix-profile /nix/store
-/home/linuxbrew/.linuxbrew /opt/homebrew /opt/conda /opt/hostedtoolcache"""
+/home/linuxbrew/.linuxbrew /opt/homebrew /opt/conda /opt/hostedtoolcache ~/.local/share/pnpm/.tools ~/.yarn/bin
+~/.npm-global/bin ~/.npm-global/lib ~/.cache/node/corepack ~/sdk"""
+_BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
 _VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "VIRTUAL_ENV", "JAVA_HOME", "GOROOT")
 _HOMES = {"PYENV_ROOT": "~/.pyenv", "RUSTUP_HOME": "~/.rustup", "ASDF_DATA_DIR": "~/.asdf", "VOLTA_HOME": "~/.volta"}
 _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
@@ -29,11 +33,15 @@ _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "ht
 
 @dataclass
 class Plan:
-    folder: Path
+    folder: Path  # the project's root
     reach: Reach
-    scratch: Path  # its /tmp and its home
+    scratch: Path  # its /tmp
     access: dict[Path, Access] = field(default_factory=dict)  # a deeper path overrides the one that holds it
     mirror: Path | None = None  # a copy of the folder, which gets the command's writes in its place
+    copies: dict[Path, Path] = field(default_factory=dict)  # guarded folders, and the throw-away copies that stand in
+    links: dict[Path, Path] = field(default_factory=dict)  # git's settings files, and the links that stand in
+    holder: int | None = None  # the process that keeps the conversation's network
+    ports: tuple[int, ...] = ()  # on the machine's own loopback, that it may connect to where there is no holder
 
     @property
     def stand_ins(self) -> Path:
@@ -42,10 +50,13 @@ class Plan:
 
     @property
     def hidden(self) -> list[Path]:
-        """In the working folder."""
+        """In the project."""
         return [path for path, access in self.ordered if access == "hide" and path.is_relative_to(self.folder)]
 
     def source(self, path: Path) -> Path:
+        """Return what is mounted at a writable path."""
+        if path in self.copies:
+            return self.copies[path]
         return self.mirror / path.relative_to(self.folder) if self.mirror and path.is_relative_to(self.folder) else path
 
     @property
@@ -67,7 +78,9 @@ class Plan:
         for parent in path.parents if pinned else ():
             if self.at(parent) == "write":
                 self.access[parent] = "write"
-        self.access = {place: how for place, how in self.access.items() if path not in place.parents or how == "hide"}
+        below = f"{path}{os.sep}"
+        for place in [place for place, how in self.access.items() if how != "hide" and str(place).startswith(below)]:
+            del self.access[place]
         self.access[path] = access
 
 
@@ -88,40 +101,65 @@ def _readable(layout: Layout, settings: Sandbox) -> Iterator[Path]:
             root,
             *(entry.path for entry in os.scandir(root) if entry.is_symlink() and Path(entry, "SKILL.md").exists()),
         ]
+    named += _installed_outside_home(layout)
     for path in map(at_home, named):
         if path.is_absolute() and path.exists() and not Path.home().is_relative_to(real(path)):
             yield from {path, real(path)}
 
 
+def _installed_outside_home(layout: Layout) -> Iterator[Path]:
+    """Yield the folders on the owner's PATH, with their libraries. Those in the home folder may hold keys."""
+    home, search_path = real(Path.home()), environ().get("PATH", "")
+    for entry in search_path.split(os.pathsep):
+        folder = Path(entry)
+        if not folder.is_absolute() or entry.startswith(("/usr/", "/bin", "/sbin", "/mnt/")):
+            continue
+        if real(folder).is_relative_to(home) or layout.root.is_relative_to(real(folder)):
+            continue
+        yield folder
+        if folder.name == "bin":
+            yield from (folder.with_name(name) for name in _BESIDE_PROGRAMS)
+    go = shutil.which("go", path=search_path)
+    if go and (real(Path(go)).parent.parent / "pkg" / "tool").is_dir():
+        yield real(Path(go)).parent.parent
+
+
 def plan(
     layout: Layout,
-    folder: Path,
+    project: Project,
     reach: Reach,
     scratch: Path,
     snapshot: Snapshot,
     settings: Sandbox,
-    verdicts: Callable[[], Iterable[tuple[Path, Access]]],
+    *,
+    readable: Iterable[Path] = (),
+    unprotected: Collection[Path] = (),
 ) -> Plan:
-    """`verdicts` are what the owner's rules withhold. Even an unconfined command is kept from the guarded files."""
-    result, root = Plan(folder, reach, scratch), layout.root
-    for path in _readable(layout, settings) if reach != "unconfined" else ():
-        if not any(map(path.is_relative_to, (folder, root))):
+    """Let a command write the project and the workspace's notes. Even an unconfined one is kept from guarded files.
+
+    `readable` are further places that it may read. The `unprotected` guarded files are checked when it has ended.
+    """
+    result, root = Plan(project.root, reach, scratch), layout.root
+    for path in (*_readable(layout, settings), *readable) if reach != "unconfined" else ():
+        if not (project.holds(path) or path.is_relative_to(root)) and result.at(path) != "read":
             result.access[path] = "read"
-    result.access[folder] = result.access[repositories.shared_by(folder) or folder] = "write"
+    for place in (*project.roots, repositories.shared_by(project.root) or project.root):
+        result.access[place] = "write"
     # A link cannot be mounted over, so only a folder that cannot be written keeps one from being replaced.
-    if folder != root or any(path.is_symlink() for path in (layout.settings, layout.servers, layout.state)):
-        result.access |= {parent: "write" for parent in root.parents if parent.is_relative_to(folder)}
+    if project.root != root or any(path.is_symlink() for path in (layout.settings, layout.servers, layout.state)):
+        result.access |= {parent: "write" for parent in root.parents if parent.is_relative_to(project.root)}
         result.access[root] = "read"
-        result.access |= {each: "write" for each in map(Path, snapshot.folders) if each.parent == root}
-    if layout.zone(folder, root) not in (Zone.WORKING, Zone.OUTSIDE):
-        result.access[folder] = "read"
+        result.access |= {Path(name): "write" for name in snapshot.folders if os.path.dirname(name) == str(root)}  # noqa: PTH120 (for speed)
+    if layout.zone(project.root, root) not in (Zone.WORKING, Zone.OUTSIDE):
+        result.access[project.root] = "read"
     home_skills = [Path.home() / name for name in SHARED_SKILLS]
-    for path in (*map(Path, snapshot.guarded), *home_skills, DEFAULTS, *layout.linked_steering(folder)):
+    guarded = [path for path in map(Path, snapshot.guarded) if path not in unprotected]
+    for path in (*guarded, *home_skills, DEFAULTS, *layout.linked_steering(project)):
         result.restrict(real(path), "hide" if path.name == STATE else "read")
-    for path in repositories.other_worktrees(folder) if reach != "unconfined" else ():
-        result.restrict(path, "read")  # git cannot see them, and would prune them
+    for record, place in repositories.worktrees(project.root) if reach != "unconfined" else ():
+        in_scratch = place.is_relative_to("/tmp") and (scratch / place.relative_to("/tmp") / ".git").exists()
+        if not (project.holds(place) or in_scratch):
+            result.restrict(record, "read")  # git cannot see that worktree, and would prune it
     for path in (layout.settings, layout.servers, layout.state):
         result.restrict(real(path), "hide")
-    for path, access in verdicts():
-        result.restrict(path, access)
     return result

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from remit.core.artifact import Zone
-from remit.core.policy import Action, Decision, Rule
+from remit.core.policy import DOWNLOAD, REACHES, Action, Decision, Rule
 from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
 from remit.guard import commands, disguises
 from remit.guard.matching import allowed_by, applies, restricts
+from remit.guard.offers import offers_for
 
 IN_DOUBT = "the same call was cut off earlier and may already have taken effect"
 
@@ -31,21 +32,31 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
         return Decision(verdict="ask", reason=f"rules cannot judge this command because of {parsed.unclear}")
     if (need := _need(action, trust)) is None:
         return Decision(verdict="allow", reason=_harmless(action))
-    counting = [rule for rule in allowing if trust >= rule.trust and (rule.by_hand or not action.lasting)]
+    allowing = [rule for rule in allowing if not parsed or REACHES.index(action.reach) <= REACHES.index(rule.reach)]
+    counting = [rule for rule in allowing if _counts(rule, action, trust)]
     if used := allowed_by(counting, action, parsed):
         if action.planted and action.reach != "sandbox":
             return Decision(verdict="ask", reason=f"it could run {action.planted}, which a run below MEDIUM changed")
         return Decision(verdict="allow", reason=f"allowed by {', '.join(dict.fromkeys(rule.text for rule in used))}")
     if allowed_by(allowing, action, parsed) and not action.lasting:
         need = f"its allow rule does not cover a run that has read {trust.name} content"
-    return Decision(verdict="ask", reason=need, always=_narrow_rule(action, parsed))
+    offers = offers_for(action, parsed, counting)
+    return Decision(verdict="ask", reason=need, always=", ".join(map(str, offers)) or None, rules=offers)
+
+
+def _counts(rule: Rule, action: Action, trust: Trust) -> bool:
+    """Whether an allow rule holds for this run.
+
+    A download taints the run, so a rule on downloads holds at any trust.
+    """
+    return (trust >= rule.trust or rule.tool == DOWNLOAD) and (rule.by_hand or not action.lasting)
 
 
 def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: commands.Parsed) -> bool:
     """What is not understood could hide what an ask or deny rule is there to catch."""
     if any(rule.verdict == "allow" and rule.argument == action.command for rule in rules):
         return False
-    confined = action.sandboxed and action.reach == "sandbox"
+    confined = action.contained or (action.sandboxed and action.reach == "sandbox")
     return any(
         not confined or disguises.could_be(rule.argument or "*", action.command or "", parsed)
         for rule in rules
@@ -57,9 +68,9 @@ def _forbidden(action: Action, allowing: Sequence[Rule], trust: Trust) -> str | 
     if action.withheld:
         return action.withheld
     if action.zone is Zone.PRIVATE:
-        return "it is one of the workspace's control files"
+        return "it is one of the workspace's control files (its settings and journal), which only the owner opens"
     if action.effect is Effect.WRITE and action.zone is Zone.CONTROL:
-        return "it is a control file"
+        return "it is a control file (a part of a git repository itself, or an agent's settings)"
     if trust < action.needs:
         return f"the tool needs a run of {action.needs.name} trust, and this one is {trust.name}"
     return None if reaches_private(action, allowing) or not action.private else "it is a private or link-local address"
@@ -84,6 +95,8 @@ def _cited(rule: Rule, action: Action) -> str:
 
 def _need(action: Action, trust: Trust) -> str | None:
     """Why the action asks when no rule covers it."""
+    if action.contained and action.effect in (Effect.COMMAND, Effect.READ, Effect.WRITE):
+        return None
     if action.lasting:
         return f"it is {action.lasting}" + (", which cannot be taken back" * ("undo" not in action.lasting))
     match action.effect:
@@ -95,6 +108,11 @@ def _need(action: Action, trust: Trust) -> str | None:
             return "it would run outside the sandbox" if action.reach == "unconfined" else "it would have the network"
         case Effect.COMMAND if not action.undoable:
             return "the folder is too large for undo to cover what a command does"
+        case Effect.FETCH if action.tool == DOWNLOAD:
+            is_open = action.given or action.known_host
+            return None if is_open else f"a command wants to download from {action.host}, which is no registry of yours"
+        case Effect.FETCH if action.quoted and not action.given:
+            return None if action.known_host else "this link came from outside, and leads to a site that is new here"
         case Effect.FETCH if not (action.given or (action.known_host and trust >= Trust.MEDIUM)):
             return "you did not give this URL, and one can carry your data out"
         case Effect.ACT if trust < Trust.MEDIUM:
@@ -109,24 +127,6 @@ def _need(action: Action, trust: Trust) -> str | None:
 def _harmless(action: Action) -> str:
     if action.effect is Effect.WRITE and action.zone is Zone.STEERING:
         return "it steers later runs, so it becomes a patch for the owner"
+    if action.contained:
+        return "the container is the sandbox"
     return "it runs in the sandbox" if action.effect is Effect.COMMAND else "it needs no approval"
-
-
-def _narrow_rule(action: Action, parsed: commands.Parsed | None) -> str | None:
-    """None where a rule could not be exact: it has no way to say a literal star."""
-    if (
-        action.lasting
-        or action.planted
-        or (parsed and parsed.unclear)
-        or {"*", "?"} & {*(action.command or action.path or action.tool)}
-    ):
-        return None
-    if action.path:
-        return (
-            f"{'read' if action.effect is Effect.READ else 'write'}({'/' * action.path.startswith('/')}{action.path})"
-        )
-    if action.host:
-        return f"fetch(domain:{action.host})"
-    if action.command:  # a rule allows a command outside the sandbox too, which is more than the others asked for
-        return f"shell({action.command})" if action.reach == "unconfined" else None
-    return action.tool

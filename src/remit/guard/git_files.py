@@ -3,25 +3,43 @@
 import re
 from pathlib import Path
 
+from remit.store import repositories
+from remit.store.layout import GIT_CONTROL
 from remit.store.snapshot import LINK
 
-# What `git init`, `clone` and `config` write that makes git run nothing.
-_PLAIN_GIT_CONFIG = re.compile(
-    r'\[(core|user|init|extensions|(branch|remote) "[^"\\]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
-    r"|ignorecase|precomposeunicode|symlinks|name|email|objectformat|defaultbranch|merge|fetch) = [^\\]*"
-    r"|remote = \w+|url = ((https://|git@)[\w.@:/~-]+|[./][\w./ -]*)|",
-    re.I,
-)
-_GIT_HISTORY = re.compile(r"/\.git/(objects/|refs/|logs/|HEAD$|packed-refs$|index$)")
+_HISTORY = re.compile(r"/\.git/(objects/|refs/|logs/|HEAD$|packed-refs$|index$)")
+_REBASE_PROGRAM = re.compile(rb"^[ \t]*(x|exec)[ \t].*\n?", re.M)
 
 
-def harmless(path: Path, content: bytes) -> bool:
-    """Whether a configuration or a hook is only what an ordinary `git init` leaves."""
-    if path.name == "config":
-        return all(_PLAIN_GIT_CONFIG.fullmatch(line.strip()) for line in content.decode(errors="replace").split("\n"))
-    return path.suffix == ".sample" and not content.startswith(LINK)
+def is_settings(path: Path) -> bool:
+    return path.name in ("config", "config.worktree") and repositories.is_git_folder(path.parent)
+
+
+def is_control(path: Path) -> bool:
+    """Whether the path is a part of a repository itself, and not of a worktree's files."""
+    places = (path, *path.parents)
+    return ".git" in path.parts or any(
+        place.name in GIT_CONTROL and repositories.is_git_folder(place.parent) for place in places
+    )
+
+
+def is_harmless(path: Path, content: bytes) -> bool:
+    """Whether a new hook or pointer is only what `git init`, `git worktree add` or `git submodule` leaves."""
+    if content.startswith(LINK):
+        return False
+    target = repositories.pointer_target(path)
+    if path.name == "commondir":
+        return path.parts[-4:-2] == (".git", "worktrees") and target == path.parents[2]
+    if path.name == ".git":  # the settings and hooks at the place that it names are guarded in their turn
+        return bool(target and re.search(r"/\.git/(worktrees|modules)/", target.as_posix()))
+    return path.suffix == ".sample"
+
+
+def without_rebase_programs(path: Path, content: bytes) -> bytes:
+    """Remove the `exec` lines of a rebase that is left unfinished, which the owner's `--continue` would run."""
+    return _REBASE_PROGRAM.sub(b"", content) if path.name == "git-rebase-todo" else content
 
 
 def destroys_history(path: Path, *, deleted: bool) -> bool:
-    """A commit changes and adds files too, and those changes are to stay."""
-    return bool(_GIT_HISTORY.search(path.as_posix())) and (deleted or "objects" in path.parts)
+    """Whether undo should take the change back. A commit changes and adds files too, and those are to stay."""
+    return bool(_HISTORY.search(path.as_posix())) and (deleted or "objects" in path.parts)

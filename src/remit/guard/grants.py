@@ -6,9 +6,9 @@ from pathlib import Path
 
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant, Layers, Limits, Narrowing
-from remit.core.policy import Action
+from remit.core.policy import DOWNLOAD, Action
 from remit.core.tool import REMOTE, Effect
-from remit.guard import commands
+from remit.guard import addresses, commands
 from remit.guard.actions import split_call
 from remit.guard.matching import like, matches_command, path_pattern
 from remit.store.files import at_home
@@ -21,7 +21,7 @@ _THEIRS = {
     "notebookedit": ("edit",),
     "all": ("*",),
 }
-_MEANS = ("use", "script", "job")  # they only reach other tools, so they come with any
+_MEANS = ("use", "script", "job", "show_checklist")  # they have no effect of their own, so they come with any tool
 
 
 def tool_patterns(names: Sequence[str], *, broadly: bool = True) -> tuple[str, ...]:
@@ -99,6 +99,7 @@ def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
 
 def _offers(layers: Layers, without: Sequence[str], tool: str) -> bool:
     tool = "find" if tool == "graph" and tool not in without else tool  # it is another way to search
+    tool = "shell" if tool == DOWNLOAD and tool not in without else tool
     tool = "delegate" if tool.startswith(REMOTE) and not any(like(each, tool) for each in without) else tool
 
     def has(layer: Sequence[str]) -> bool:
@@ -163,6 +164,11 @@ def _arguments_fit(grant: Grant, action: Action) -> bool:
     return not barred or not (unclear or any(among(barred, each) for each in (*said, *hidden)))
 
 
+def _bare_host(action: Action) -> str:
+    """A download names its port too."""
+    return addresses.host_of(action.arguments["url"]) if action.tool == DOWNLOAD else action.host or ""
+
+
 def withheld(grant: Grant, action: Action) -> str | None:
     """Why the grant does not cover the call."""
     if not _offers(_callable(grant), grant.without, action.tool):
@@ -180,12 +186,12 @@ def withheld(grant: Grant, action: Action) -> str | None:
                 if action.arguments["path"].startswith(HANDLE_PREFIX) and action.effect is Effect.READ
                 else "this run may not read there"
             )
-        case Effect.FETCH if not has_host(grant, action.host or ""):
+        case Effect.FETCH if not has_host(grant, _bare_host(action)):
             return "this run was not granted that host"
         case Effect.COMMAND if grant.reads:
             return "this run may read only certain files, which a command cannot be held to"
         case Effect.COMMAND if action.reach != "sandbox" and (grant.read_only or grant.hosts):
-            return "this run's commands must stay in the sandbox, offline"
+            return "this run's commands must stay in the sandbox"
         case Effect.COMMAND if action.reach == "unconfined" and grant.paths:
             return "this run may write only certain files, so its commands must stay in the sandbox"
     return None

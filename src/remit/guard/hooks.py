@@ -76,12 +76,13 @@ class Hooks:
     ) -> None:
         self._configured, self._functions = configured, functions
         self._layout, self._folder, self._secrets = layout, folder, secrets
+        self._project_root = layout.project(folder).root
         for _, hooks in configured:  # now, before a run could touch them
             for hook in hooks:
                 self.changed_script(hook)
 
     def changed_script(self, hook: Hook) -> str | None:
-        command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._folder.as_posix(), hook.command)
+        command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
         return own_scripts.changed_script(self._layout, command, self._layout.root)
 
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
@@ -107,7 +108,8 @@ class Hooks:
             return Outcome(
                 hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
             )
-        layout, environment = self._layout, self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._folder)}
+        layout = self._layout
+        environment = self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._project_root)}
         given = json.dumps(_for_hermes(facts) if hook.dialect == "hermes" else facts)
         ended = await own_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
         if ended.status == 2:

@@ -1,11 +1,13 @@
 """How far a file can be trusted. Labels are journal events; nothing that a file says about itself counts."""
 
+import os
 import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from remit.core import events as ev
@@ -13,7 +15,7 @@ from remit.core.errors import RemitError
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.store import exact
-from remit.store.files import version
+from remit.store.files import stamp_of, version
 from remit.store.journal import OWNER, Journal
 from remit.store.layout import Layout, real
 from remit.store.text import decode
@@ -38,24 +40,45 @@ def _lines(data: bytes) -> dict[str, str] | None:
     """Each line by its hash, whatever its spacing. None for a file that cannot be labelled by line."""
     with suppress(RemitError):
         lines = (" ".join(line.split()) for line in decode(data, "").split("\n")) if len(data) <= MOST_BYTES else None
-        return None if lines is None else {digest(line)[:10]: line for line in lines if line}
+        return None if lines is None else {line_hash(line): line for line in lines if line}
     return None
 
 
-def added_lines(before: bytes | None, after: bytes | None) -> tuple[str, ...] | None:
-    """None stands for the whole file, whatever is done to it later."""
+def line_hash(line: str) -> str:
+    return digest(" ".join(line.split()))[:10]
+
+
+def added_lines(before: bytes | None, after: bytes | None) -> dict[str, str] | None:
+    """Return the new lines by their hashes. None stands for the whole file, whatever is done to it later."""
     old, new = _lines(before or b""), None if after is None else _lines(after)
-    added = None if old is None or new is None else tuple(name for name in new if name not in old)
-    return added if added is not None and len(added) <= MOST_LINES else None
+    if old is None or new is None:
+        return None
+    added = {name: line for name, line in new.items() if name not in old}
+    return added if len(added) <= MOST_LINES else None
+
+
+def added_line_hashes(before: bytes | None, after: bytes | None) -> tuple[str, ...] | None:
+    added = added_lines(before, after)
+    return None if added is None else tuple(added)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One `Labelled` event."""
+
+    event: ev.Labelled
+    label: Label
+    run: str  # that wrote the lines
 
 
 class Labels:
     def __init__(self, layout: Layout, journal: Journal) -> None:
         self._layout, self._journal, self._seen = layout, journal, 0
         self._lock = threading.Lock()
-        self._by_path: dict[str, list[tuple[ev.Labelled, Label]]] = defaultdict(list)
-        self._by_content: dict[str, tuple[ev.Labelled, Label]] = {}
+        self._by_path: dict[str, list[Mark]] = defaultdict(list)
+        self._by_content: dict[str, tuple[Mark, ...]] = {}
         self._vouched: dict[str, Label] = {}
+        self._reviewed: dict[str, set[str]] = defaultdict(set)  # by path: hashes of lines and of versions
 
     def close(self) -> None:
         with self._lock:
@@ -66,18 +89,14 @@ class Labels:
             for number, event in self._journal.facts_after(self._seen, "labelled", "vouched"):
                 match payload := event.payload:
                     case ev.Labelled() if event.trust < Trust.MEDIUM:
-                        why = (
-                            f"run {payload.by or event.run} wrote to it"
-                            if payload.by or event.run != OWNER
-                            else "you had it written"
-                        ) + (
-                            f", and {payload.source}" if event.run == OWNER else f" after reading {payload.source}"
-                        ) * bool(payload.source)
-                        mark = payload, Label(event.trust, why, by_run=True)
-                        self._by_path[payload.path].append(mark)
-                        self._by_content |= {payload.content: mark} if payload.content else {}
+                        label = Label(event.trust, _why(payload, event.run), by_run=True)
+                        self._by_path[payload.path].append(Mark(payload, label, payload.by or event.run))
+                        if payload.content:  # a copy holds the lines of the earlier labels too
+                            self._by_content[payload.content] = tuple(self._by_path[payload.path])
                     case ev.Labelled():
                         self._by_path.pop(payload.path, None)
+                    case ev.Vouched() if payload.lines is not None:
+                        self._reviewed[payload.path] |= {*payload.lines, payload.content or ""}
                     case ev.Vouched():
                         self._by_path.pop(payload.path, None)
                         self._vouched |= {payload.content: Label(event.trust, payload.why)} if payload.content else {}
@@ -92,38 +111,72 @@ class Labels:
         if not (self._by_path or self._vouched or self._by_content):
             return Label(start, _WHERE[start])
         path = real(path)
-        current = version(path)
+        stamp = stamp_of(path)
+        current = _version(path, stamp)
         if current and current in self._vouched and path.stat().st_size:
             return self._vouched[current]
         marks = [mark for place in (path, *path.parents) for mark in self._by_path.get(str(place), ())]
-        marks += [self._by_content[current]] if current in self._by_content else []
-        lines = _current_lines(path) if any(mark.lines for mark, _ in marks) else None
+        marks += self._by_content.get(current or "", ())
+        lines = _current_lines(path, stamp) if any(mark.event.lines for mark in marks) else None
+        reviewed = self._reviewed.get(str(path), set())
         holding = [
-            label
-            for mark, label in marks
-            if _holds(mark, lines, excerpt) or (excerpt is None and current and mark.left == current)
+            mark.label
+            for mark in marks
+            if _holds(mark.event, lines, excerpt, reviewed)
+            or (excerpt is None and current and mark.event.left == current and current not in reviewed)
         ]
         return min([*holding, Label(start, _WHERE[start])], key=lambda label: label.trust)
+
+    def carried_over(self, path: Path, before: bytes, after: bytes) -> list[Mark]:
+        """Return the labels that an edit leaves standing, each cut down to its lines that are still there."""
+        version_before = digest(before)
+        marks = (*self._by_path.get(str(path), ()), *self._by_content.get(version_before, ()))
+        if not marks or version_before in self._vouched:
+            return []
+        remaining = _lines(after)
+        lowest = min(marks, key=lambda mark: mark.label.trust)
+        if remaining is None or any(mark.event.lines is None for mark in marks):
+            return [replace(lowest, event=lowest.event.model_copy(update={"lines": None}))]
+        kept = {name for mark in marks for name in mark.event.lines or () if name in remaining}
+        kept -= self._reviewed.get(str(path), set())
+        return [replace(lowest, event=lowest.event.model_copy(update={"lines": tuple(sorted(kept))}))] if kept else []
 
     def low(self, bases: tuple[Path, ...], versions: Mapping[str, str]) -> Iterator[tuple[Path, Label]]:
         """What runs below MEDIUM have left in these folders. `versions` finds it again after a move."""
         copies = (path for path, current in versions.items() if current in self._by_content)
-        for path in map(Path, {*self._by_path, *copies}):
-            there = any(map(path.is_relative_to, bases)) and path.exists() and real(path) == path
-            if there and (label := self.of(path)).trust < Trust.MEDIUM and label.by_run:
-                yield path, label
+        starts = tuple(f"{base}{os.sep}" for base in bases)
+        for path in (Path(name) for name in {*self._by_path, *copies} if f"{name}{os.sep}".startswith(starts)):
+            if path.exists() and real(path) == path:
+                label = self.of(path)
+                if label.trust < Trust.MEDIUM and label.by_run:
+                    yield path, label
 
 
-def _current_lines(path: Path) -> dict[str, str] | None:
+def _why(labelled: ev.Labelled, run: str) -> str:
+    by_owner = run == OWNER and not labelled.by
+    who = "you had it written" if by_owner else f"run {labelled.by or run} wrote to it"
+    if not labelled.source:
+        return who
+    return f"{who}, and {labelled.source}" if run == OWNER else f"{who} after reading {labelled.source}"
+
+
+# A file is read again only when its stamp changes. Opening it would also look like a command's reading it.
+@lru_cache(maxsize=4096)
+def _version(path: Path, stamp: str | None) -> str | None:
+    return version(path)
+
+
+@lru_cache(maxsize=1024)
+def _current_lines(path: Path, stamp: str | None) -> dict[str, str] | None:
     with suppress(OSError), exact.open_file(path) as file:
         return _lines(file.read(MOST_BYTES + 1))
     return None
 
 
-def _holds(mark: ev.Labelled, lines: dict[str, str] | None, excerpt: str | None) -> bool:
+def _holds(mark: ev.Labelled, lines: dict[str, str] | None, excerpt: str | None, reviewed: set[str]) -> bool:
     if mark.lines is None or (mark.lines and lines is None):
         return True
-    remaining = [lines[name] for name in mark.lines if lines and name in lines]
+    remaining = [lines[name] for name in mark.lines if lines and name in lines and name not in reviewed]
     if excerpt is None:
         return bool(remaining)
     shown = [" ".join(line.split()) for line in excerpt.split("\n") if re.search(r"\w", line)]

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import zip_longest
+from urllib.parse import urlsplit
 
-from remit.core.policy import Action, Rule
+from remit.core.policy import DOWNLOAD, Action, Rule
 from remit.core.tool import Effect
 from remit.guard.commands import INNER_SPACE, Parsed
 
@@ -62,6 +63,9 @@ def names_tool(rule: Rule, action: Action) -> bool:
     if action.effect is Effect.WRITE:
         # What may not be read may not be edited either: a failed edit tells what the file holds.
         return rule.tool in ("write", "edit", "*") or (rule.tool == "read" and rule.verdict == "deny")
+    if action.tool == DOWNLOAD and rule.tool == "fetch":
+        # A rule about a host binds commands too. One about the whole tool can only shut, and spares the registries.
+        return rule.argument is not None or (rule.verdict != "allow" and not action.given)
     return like(rule.tool, action.tool)
 
 
@@ -80,7 +84,9 @@ def _covers(rule: Rule, action: Action) -> bool:
         paths = [path for path in (action.path, action.written_path if strict else None) if path]
         return any(path_pattern(pattern, strict).fullmatch(path) for pattern in rule.paths for path in paths)
     if action.host:
-        return like(rule.argument, action.host)
+        any_port = action.tool == DOWNLOAD and (rule.verdict != "allow" or rule.tool == "fetch")
+        bare_host = urlsplit(f"//{action.host}").hostname or "" if any_port else action.host
+        return like(rule.argument, action.host) or like(rule.argument, bare_host)
     name, _, pattern = rule.argument.partition(":")
     return name in action.arguments and like(pattern, str(action.arguments[name]))
 

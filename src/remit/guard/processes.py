@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from remit.core import threads
 KEPT_BYTES = 1_000_000  # of the start of the output, and of its end
 INSIDE = "REMIT_INSIDE"  # names the workspace whose run a process belongs to
 _MARKER = "REMIT_PROCESS"
+_LISTENING = "0A"  # a socket's state in /proc/net/tcp
 # Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group and,
 # where there is a /proc, whatever left it.
 _WATCHED = """exec 3<&0 </dev/null
@@ -41,6 +43,25 @@ def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
             if process.environ().get(INSIDE) == str(workspace):
                 return True
     return False
+
+
+def _linux_listening_ports(pids: list[int]) -> set[int]:
+    """psutil looks only at this process's own network."""
+    sockets = set()
+    for pid in pids:
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(OSError):
+                    sockets.add(str(descriptor.readlink()))
+    ports = set()
+    for table in ("tcp", "tcp6") if pids else ():
+        with suppress(OSError):
+            for line in Path(f"/proc/{pids[-1]}/net/{table}").read_text().splitlines()[1:]:
+                fields = line.split()
+                address, state, inode = fields[1], fields[3], fields[9]
+                if state == _LISTENING and f"socket:[{inode}]" in sockets:
+                    ports.add(int(address.rpartition(":")[2], 16))
+    return ports
 
 
 class Family:
@@ -70,6 +91,7 @@ class Process:
         self._family = Family()
         marker = self._family.environment[_MARKER]
         self._start, self._end, self._dropped = bytearray(), bytearray(), 0
+        self._output_lock = threading.Lock()
         self._ended = False
         posix = sys.platform != "win32"
         self._process = subprocess.Popen(
@@ -89,15 +111,15 @@ class Process:
         assert self._process.stdout
         with self._process.stdout as pipe:
             while chunk := pipe.read(65_536):
-                (self._start if len(self._start) < KEPT_BYTES else self._end).extend(chunk)
-                if (excess := len(self._end) - KEPT_BYTES) > 0:
-                    self._dropped += excess
-                    del self._end[:excess]
+                with self._output_lock:
+                    (self._start if len(self._start) < KEPT_BYTES else self._end).extend(chunk)
+                    if (excess := len(self._end) - KEPT_BYTES) > 0:
+                        self._dropped += excess
+                        del self._end[:excess]
 
     @property
     def output(self) -> bytes:
-        gap = f"\n[{self._dropped:,} bytes were not kept]\n".encode() if self._dropped else b""
-        return bytes(self._start + gap + self._end)
+        return self.output_since(0)[0]
 
     async def wait(self, seconds: float) -> int | None:
         """The exit status, or None if it is still running."""
@@ -112,6 +134,41 @@ class Process:
     @property
     def running(self) -> bool:
         return not self._exited.done()
+
+    @property
+    def has_leftovers(self) -> bool:
+        """Whether a process that it started is still there, now that it has exited itself."""
+        return not self._ended and self._family.alive()
+
+    def first_child(self) -> int | None:
+        """Return the id of the first process inside the sandbox, if this is bubblewrap."""
+        with suppress(psutil.Error, IndexError):
+            return int(psutil.Process(self._process.pid).children()[0].pid)
+        return None
+
+    def listening_ports(self) -> set[int]:
+        """Return the TCP ports that its processes listen on, in whichever network they are."""
+        processes: list[psutil.Process] = []
+        ports: set[int] = set()
+        with suppress(psutil.Error):
+            if self.running:
+                leader = psutil.Process(self._process.pid)
+                processes = [leader, *leader.children(recursive=True)]
+            else:
+                processes = list(self._family.members())
+        if sys.platform == "linux":
+            return _linux_listening_ports([process.pid for process in processes])
+        for process in processes:
+            with suppress(psutil.Error):
+                ports |= {each.laddr.port for each in process.net_connections("tcp") if each.status == "LISTEN"}
+        return ports
+
+    def output_since(self, start: int) -> tuple[bytes, int]:
+        """Return what it has printed after its first `start` bytes, as far as that is kept, and how far that is."""
+        with self._output_lock:
+            gap = self._dropped - max(0, start - len(self._start))
+            note = f"\n[{gap:,} bytes were not kept]\n".encode() if gap > 0 else b""
+            return bytes(self._start[start:] + note + self._end[max(0, -gap) :]), self.written
 
     def load(self) -> tuple[int, int]:
         """How many processes it has, and the bytes of memory that they hold."""

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from remit.core.conversation import as_call
 from remit.core.errors import ToolError, UsageError
-from remit.core.policy import Rule, Verdict
+from remit.core.policy import DOWNLOAD, Rule, Verdict
 from remit.core.trust import Trust
 from remit.guard import actions, commands, conditions
 from remit.guard.matching import allowed_by, applies, restricts
+from remit.store.files import at_home
 from remit.store.layout import Layout, real
 from remit.store.settings import RuleEntry, Rules
 from remit.store.settings_file import place_of
@@ -20,14 +21,17 @@ _ON_PATHS = ("read", "write", "edit")
 
 
 def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[str]) -> tuple[Rule, ...]:
-    compiled = []
+    """Those for another project are checked too, and then left out."""
+    compiled, root = [], layout.project(folder).root
     lists: dict[Verdict, tuple[RuleEntry, ...]] = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
     for verdict, entries in lists.items():
         for index, entry in enumerate(entries):
             try:
-                compiled.append(_compile(entry, verdict, layout, folder, tools))
+                rule = _compile(entry, verdict, layout, folder, tools)
             except ValueError as error:
                 raise UsageError(f"{place_of(layout.settings, ('rules', verdict, index))}: {error}") from error
+            if not entry.project or real(at_home(entry.project)) == root:
+                compiled.append(rule)
     return tuple(compiled)
 
 
@@ -50,11 +54,12 @@ def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, t
         verdict=verdict,
         tool=tool,
         argument=argument,
-        paths=_absolute(argument, layout.root, folder, verdict) if argument and tool in _ON_PATHS else (),
+        paths=_absolute(argument, layout, folder, verdict) if argument and tool in _ON_PATHS else (),
         trust=entry.trust,
         when=entry.when,
         reason=entry.reason,
         by_hand=not entry.remembered,
+        reach=entry.reach,
     )
     for example, wanted in (*((each, True) for each in entry.matches), *((each, False) for each in entry.misses)):
         if _covers(rule, example, layout, folder) != wanted:
@@ -65,6 +70,10 @@ def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, t
 def _pattern(tool: str, argument: str, text: str) -> str:
     if not argument.strip():
         raise ValueError(f'"{text}" has nothing in its brackets.')
+    if tool == DOWNLOAD:
+        if "/" in argument:
+            raise ValueError(f'"{text}" should name only a host, as in "{DOWNLOAD}(example.org)".')
+        return argument.removeprefix("domain:").strip().lower().rstrip(".")
     if tool == "fetch":
         if "/" in (host := argument.removeprefix("domain:").strip().lower().rstrip(".")) or re.fullmatch(
             r"[^:]*:\d+", host
@@ -93,12 +102,13 @@ def _covers(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> b
     return applies(rule, action) and bool(covered)
 
 
-def _absolute(pattern: str, root: Path, folder: Path, verdict: Verdict) -> tuple[str, ...]:
+def _absolute(pattern: str, layout: Layout, folder: Path, verdict: Verdict) -> tuple[str, ...]:
     """`//x` is absolute, `~/x` in the home folder, `/x` absolute or in the workspace, `x` in the working folder.
 
-    A rule that restricts also covers the workspace, and a bare name covers it at any depth.
+    A rule that restricts also covers the project's root and the workspace, and a bare name covers it at any depth.
     """
-    bases = [folder] if verdict == "allow" else [folder, root]
+    root = layout.root
+    bases = [folder] if verdict == "allow" else [folder, *layout.project(folder).roots, root]
     pattern = pattern.replace(os.sep, "/")
     if pattern.startswith("//"):
         places = [Path(pattern[1:])]

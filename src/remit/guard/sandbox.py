@@ -3,7 +3,6 @@
 import glob
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,12 +13,10 @@ from functools import cache
 from pathlib import Path
 
 from remit.core.record import digest
-from remit.guard import confinement
+from remit.guard import sandbox_remedies
 from remit.guard.confinement import Plan
-from remit.store.files import at_home
 from remit.store.layout import real
 from remit.store.settings import Sandbox
-from remit.store.snapshot import is_cache
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Not all of /etc, which holds passwords and keys.
@@ -36,63 +33,36 @@ _SEATBELT = """(version 1)
     "/private/var/select" "/dev/fd")
     (literal "/private/etc/hosts" "/private/etc/localtime" "/dev/urandom" "/dev/random"))
 (deny file-read* (subpath "/System/Volumes/Data"))
-(allow file-read* file-write-data file-ioctl (literal "/dev/null" "/dev/zero") (subpath "/dev/fd"))"""
+(allow file-read* file-write-data file-ioctl (literal "/dev/null" "/dev/zero" "/dev/ptmx") (subpath "/dev/fd"))
+(allow file-read* file-write* file-ioctl (require-all (regex #"^/dev/ttys[0-9]+") (extension "com.apple.sandbox.pty")))
+(allow network-bind network-inbound (local ip "localhost:*"))"""
 _SEATBELT_NETWORK = """(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
 (allow system-socket)
 (allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SystemConfiguration.configd"))"""
-_FURNISH_HOME = """mkdir -p ~/.config/git; printf %s "$1" > ~/.config/git/ignore
-printf %s "$0" > ~/.config/git/config; : >> ~/.gitconfig"""
-# With these, git takes a stand-in of the same size and time for the unchanged file, and does not try to read it.
-_BY_SIZE_AND_TIME = "[core]\ncheckStat = minimal\ntrustctime = false\n"
-_QUOTING = re.compile(r'["\\]')
+_NAMESPACES = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).with_name("namespaces.py")))
 
 
-def launch(
-    plan: Plan, settings: Sandbox, command: list[str], environment: dict[str, str]
-) -> tuple[list[str], dict[str, str]]:
-    """The command line and the environment that run the command under the plan."""
-    environment = confinement.environment(settings, plan.reach, environment)
-    # Git would otherwise trip over what stands in for a hidden file.
-    hidden = [re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") for path in plan.hidden]
-    if plan.reach != "unconfined":
-        temporary = temporary_folder(plan)
-        environment |= {"HOME": f"{temporary}/.home", "TMPDIR": temporary}
-        # The system's limits stop a burst; the engine adds up the whole tree, and binds root too.
-        limits = f"ulimit -d {settings.memory_mb * 1024}; ulimit -u {4 * settings.processes}" * (
-            sys.platform == "linux"
-        )
-        start = f"{{ {limits or ':'}; {_FURNISH_HOME}; }} 2>/dev/null"
-        config, ignored = _owners_git(Path.home())
-        files = [config + _BY_SIZE_AND_TIME * bool(hidden), "\n".join([ignored, *hidden, ""])]
-        command = [command[0], "-c", f'{start}; shift; exec "$@"', *files, *command]
-    return confined(plan, command), environment
+def limits_script(settings: Sandbox) -> str:
+    """Return shell code for the system's limits.
+
+    They stop a burst; the engine adds up the whole tree, and binds root.
+    """
+    if sys.platform != "linux":
+        return ":"
+    return f"{{ ulimit -d {settings.memory_mb * 1024}; ulimit -u {4 * settings.processes}; }} 2>/dev/null"
 
 
-@cache
-def _owners_git(home: Path) -> tuple[str, str]:
-    """A configuration that has, of the owner's own, only the name to commit under; and what they always ignore."""
-    excludes, ignored = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "git", "ignore"), ""
-    lines = ["[gc]", "auto = 0", "[maintenance]", "auto = false", "[user]"]
-    with suppress(OSError, subprocess.SubprocessError):
-        asked = [
-            "git",
-            "config",
-            "--global",
-            "--includes",
-            "--get-regexp",
-            r"^(user\.(name|email)|core\.excludesfile)$",
-        ]
-        for line in subprocess.run(
-            asked, capture_output=True, text=True, errors="replace", timeout=10, cwd=home
-        ).stdout.splitlines():
-            key, _, value = line.removeprefix("user.").partition(" ")
-            if key == "core.excludesfile":
-                excludes = home / at_home(value)
-            else:
-                lines.append(f'{key} = "{re.sub(_QUOTING, "", value)}"')
-    with suppress(OSError):
-        ignored = excludes.read_text("utf-8", "replace")[:50_000].replace("\0", "")
-    return "\n".join(lines) + "\n", ignored
+def is_installed() -> bool:
+    return sys.platform == "darwin" or (sys.platform == "linux" and bool(_bubblewrap()))
+
+
+def is_used(settings: Sandbox) -> bool:
+    return settings.enabled and not settings.container and not missing()
+
+
+def is_system_path(path: Path) -> bool:
+    """Whether every sandbox shows it."""
+    return any(map(path.is_relative_to, _SYSTEM))
 
 
 def temporary_folder(plan: Plan) -> str:
@@ -100,10 +70,29 @@ def temporary_folder(plan: Plan) -> str:
     return "/tmp" if sys.platform == "linux" else str(plan.scratch)
 
 
-def confined(plan: Plan, command: Sequence[str]) -> list[str]:
+def confined(plan: Plan, command: Sequence[str], start: Path | None = None) -> list[str]:
+    """Return the command line that runs `command` under the plan, in the folder `start`."""
     if sys.platform == "darwin":
         return ["/usr/bin/sandbox-exec", "-p", seatbelt_profile(plan), *command]
-    return [_bubblewrap() or "bwrap", *_bubblewrap_options(plan), "--", *command]
+    options = [*_bubblewrap_options(plan), "--chdir", str(start or plan.folder)]
+    bubblewrap = [_bubblewrap() or "bwrap", *options, "--", *command]
+    if not plan.holder:
+        return bubblewrap
+    links = [str(each) for file, link in plan.links.items() for each in (link, file)]
+    network = "join" if plan.reach == "sandbox" else "keep"
+    return [*_NAMESPACES, "enter", str(plan.holder), network, *links, "--", *bubblewrap]
+
+
+def holder_command() -> list[str]:
+    """Return the command that keeps a network alive. Some systems let only bubblewrap make a user namespace."""
+    options = ["--die-with-parent", "--cap-drop", "ALL", "--unshare-user", "--unshare-net", "--ro-bind", "/", "/"]
+    return [_bubblewrap() or "bwrap", *options, "--", *_NAMESPACES, "hold"]
+
+
+def protect(pid: int, paths: Sequence[Path]) -> bool:
+    """Make paths read-only in the running sandbox that the process is in. Returns whether that worked."""
+    command = [*_NAMESPACES, "protect", str(pid), *map(str, paths)]
+    return subprocess.run(command, capture_output=True, cwd="/", env={}).returncode == 0
 
 
 @cache
@@ -113,11 +102,15 @@ def _bubblewrap() -> str | None:
 
 
 def _bubblewrap_options(plan: Plan) -> Iterator[str]:
-    yield from ("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--unshare-user", "--unshare-pid")
+    yield from ("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--unshare-user")
+    yield from ("--unshare-pid", "--as-pid-1")
+    sealed = []
     if plan.reach == "unconfined":
         yield from ("--dev-bind", "/", "/", "--proc", "/proc")
     else:
-        yield from ("--unshare-ipc", "--unshare-uts", *["--unshare-net"] * (plan.reach == "sandbox"))
+        yield from ("--unshare-ipc", "--unshare-uts")
+        if plan.reach == "sandbox" and not plan.holder:
+            yield "--unshare-net"
         for path in map(Path, _SYSTEM):
             yield from (
                 ("--symlink", str(path.readlink()), str(path)) if path.is_symlink() else _bind("--ro-bind-try", path)
@@ -127,21 +120,23 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
         yield from ("--proc", "/proc", "--dev", "/dev", "--bind", str(plan.scratch), "/tmp")
         # Or one command could leave a link in the scratch folder where the next one's mounts are made.
         for name in {path.parts[2] for path in plan.access if path.parts[:2] == ("/", "tmp") and path.parts[2:]}:
-            yield from ("--tmpfs", f"/tmp/{name}")
-    sealed = []
+            if Path("/tmp", name) not in plan.access:
+                yield from ("--tmpfs", f"/tmp/{name}")
+                sealed.append(Path("/tmp", name))
     for path, access in plan.ordered:
+        if path in plan.links:
+            continue
         if access == "write":
             yield from ("--bind", str(plan.source(path)), str(path))
         elif access == "read":
             yield from _bind("--ro-bind-try", path)
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
-            sealed += [] if is_cache(path) else [path]  # a program that cannot write its cache complains
+            sealed.append(path)
         else:
             yield from ("--ro-bind", _stand_in(plan, path), str(path))
     for path in (*sealed, *[Path("/")] * (plan.reach != "unconfined")):
         yield from ("--remount-ro", str(path))
-    yield from ("--chdir", str(plan.folder))
 
 
 def _stand_in(plan: Plan, path: Path) -> str:
@@ -167,7 +162,9 @@ def _bind(option: str, path: Path) -> tuple[str, ...]:
 def seatbelt_profile(plan: Plan) -> str:
     """Its last matching rule wins."""
     lines = ["(version 1)\n(allow default)"] if plan.reach == "unconfined" else [_SEATBELT]
-    lines += [_SEATBELT_NETWORK] * (plan.reach == "network")
+    if plan.reach == "network":
+        lines.append(_SEATBELT_NETWORK)
+    lines += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in plan.ports]
     # It cannot mount the mirror, so the command starts there and can only read the folder itself.
     originals = [(path, "read" if plan.mirror and access == "write" else access) for path, access in plan.ordered]
     copies = [(plan.source(path), access) for path, access in plan.ordered if plan.source(path) != path]
@@ -183,9 +180,9 @@ def seatbelt_profile(plan: Plan) -> str:
 def missing() -> str | None:
     """Why there is no sandbox on this machine, and what to do about it. It is tried, not assumed."""
     if sys.platform not in ("linux", "darwin"):
-        return "There is none for this system. Under WSL 2 with bubblewrap there is."
+        return f"There is none for this system. Under WSL 2 with bubblewrap there is. {sandbox_remedies.CONTAINER}"
     if sys.platform == "linux" and not _bubblewrap():
-        return "Install bubblewrap (apt install bubblewrap, or dnf install bubblewrap)."
+        return sandbox_remedies.for_missing_program()
     with tempfile.TemporaryDirectory() as place:
         for folder in (folders := [real(Path(place)) / name for name in ("open", "shut", "scratch")]):
             folder.mkdir()
@@ -197,5 +194,4 @@ def missing() -> str | None:
             return f"It does not start: {error}."
         if (folders[0] / "x").exists() and not (folders[1] / "x").exists():
             return None
-    advice = " It needs user namespaces, which containers and AppArmor often withhold." * (sys.platform == "linux")
-    return f"It does not work here ({' '.join(done.stderr.split())[:200]}).{advice}"
+    return f"It does not work here ({' '.join(done.stderr.split())[:200]}). {sandbox_remedies.for_failure()}"

@@ -10,12 +10,13 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.checks import as_list
 from remit.core.dates import start_in
+from remit.core.owners_words import plain
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
 from remit.memory.claims import Claim, id_of, link_to, name_for, producer, source_entry, stamped
 from remit.memory.keeping import Keeper, Note
-from remit.memory.statements import clash, gist, parts_of, plain
+from remit.memory.statements import clash, gist, parts_of
 from remit.search.finder import Finder
 from remit.store import forms
 

@@ -8,19 +8,23 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.errors import RemitError
+from remit.core.owners_words import plain
 from remit.core.run import Attempt
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.guard.grants import offers
 from remit.memory.claims import Evidence
-from remit.memory.statements import gist, is_whole_sentence, plain
+from remit.memory.statements import gist, is_whole_sentence, own_sentences, particulars
 from remit.search.items import RECALLED
+from remit.search.terms import words_of
 from remit.store.files import at_home
 from remit.store.layout import real
+from remit.store.notes import ONE_CLAIM
 from remit.tools.read import open_text
 
 AROUND = 700  # characters on either side, so that the verifier can see whether it is quoted out of its sense
 SHORTEST = 3
+_QUOTES = "\"'\u201c\u201d"
 
 
 def owners_words(drive: Drive) -> list[Evidence]:
@@ -43,9 +47,29 @@ def own_sentence(drive: Drive, claim: str) -> Evidence | None:
     return found and Evidence(claim, found.source, found.trust, time=found.time)
 
 
+def owners_passage(drive: Drive, claim: str, quote: str | None) -> Evidence | None:
+    """Find the owner's sentences that a claim rests on: those that hold its quotation, or most of its words."""
+    words = words_of(claim)
+    for message in owners_words(drive):
+        sentences = own_sentences(message.quote)
+        # The shortest stretch first.
+        stretches = (
+            sentences[at : at + length] for length in (1, 2, 3, 4) for at in range(len(sentences) - length + 1)
+        )
+        for stretch in stretches:
+            passage = " ".join(stretch)
+            text, shared = plain(passage), len(words & words_of(passage))
+            holds_quote = bool(quote and len(gist(quote)) >= SHORTEST and gist(quote.strip(_QUOTES)) in text)
+            is_about_it = shared > 0 if holds_quote else not quote and 2 * shared > len(words)
+            has_particulars = all(plain(each) in text for each in particulars(claim))
+            if is_about_it and has_particulars and "\0" not in passage and len(passage) <= ONE_CLAIM - 100:
+                return Evidence(passage, message.source, message.trust, time=message.time)
+    return None
+
+
 def located(drive: Drive, quote: str, source: str | None) -> Evidence | None:
     """In the owner's words, the named file, what this run has read, or the notes and past conversations. Blocks."""
-    wanted = gist(quote.strip("\"'\u201c\u201d"))
+    wanted = gist(quote.strip(_QUOTES))
     written = {name for above in drive.chain for name in above.recorder.conversation.written}  # its own words again
     for place in _places(drive, quote, source) if len(wanted) >= SHORTEST else ():
         if place.source not in written and (at := (text := plain(place.around)).find(wanted)) >= 0:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.errors import RemitError, UsageError
+from remit.core.owners_words import plain
 from remit.core.patch import edits_between
 from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.guard.labels import added_lines
+from remit.guard.labels import added_line_hashes
 from remit.memory.keeping import Keeper, Note
-from remit.memory.statements import gist, parts_of, plain
+from remit.memory.statements import gist, parts_of
 from remit.search import shelves
 from remit.search.finder import Finder
 from remit.search.terms import words_of
@@ -211,6 +212,8 @@ def _redact(keeper: Keeper, path: Path, erasure: Erasure, now: datetime) -> None
     after = rebased(edits_between(lines_of(data), lines), data, data)
     if (label := keeper.stores.labels.of(path)).by_run:  # a label knows its lines by their hashes
         keeper.journal.note(
-            ev.Labelled(path=str(path), lines=added_lines(data, after), source="a part was forgotten"), label.trust, now
+            ev.Labelled(path=str(path), lines=added_line_hashes(data, after), source="a part was forgotten"),
+            label.trust,
+            now,
         )
     keeper.write(path, after)

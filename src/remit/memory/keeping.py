@@ -13,8 +13,8 @@ from remit.core.errors import RemitError, StorageError
 from remit.core.patch import edits_between
 from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.engine.reckoning import Stores
 from remit.engine.recorder import Recorder
+from remit.engine.stores import Stores
 from remit.store import control_files, exact, front_matter, notes, receipts
 from remit.store.files import write_atomically
 from remit.store.journal import Journal

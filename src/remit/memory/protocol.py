@@ -10,6 +10,7 @@ from remit.core.clip import ends
 from remit.core.dates import absolute
 from remit.core.errors import ModelError, ToolError
 from remit.core.live import Notice
+from remit.core.owners_words import plain
 from remit.core.secrets import MASK
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
@@ -23,7 +24,7 @@ from remit.memory import evidence as finding
 from remit.memory.claims import Claim, Evidence
 from remit.memory.committing import Commit, entry_for, similar
 from remit.memory.keeping import Keeper, Note
-from remit.memory.statements import particulars, plain
+from remit.memory.statements import particulars
 from remit.store.artifacts import prompt
 from remit.store.notes import ONE_CLAIM
 
@@ -50,6 +51,9 @@ async def weighed(
         return Claim(text, Evidence(text, f"run {drive.run.id}", Trust.HIGH), 1.0, Trust.HIGH, True, "nothing")
     if own := finding.own_sentence(drive, text):
         return Claim(_dated(drive, text, own), own, 1.0, Trust.VERIFIED, True, "owner-sentence")
+    if drive.run.trust < Trust.MEDIUM and (passage := finding.owners_passage(drive, text, quote)):
+        # A tainted run may have been told how to word it, so the owner's own wording is kept.
+        return Claim(_dated(drive, tidy(passage.quote), passage), passage, 1.0, Trust.VERIFIED, True, "owner-sentence")
     evidence = (
         await in_thread(lambda: finding.located(drive, quote, source))
         if quote

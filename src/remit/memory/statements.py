@@ -1,8 +1,9 @@
 """What code can tell about a claim from its wording. It errs towards "no", and leaves the rest to a model."""
 
 import re
-import unicodedata
 from typing import NamedTuple
+
+from remit.core.owners_words import plain
 
 _ASKS = (
     r"(?:(?:please|also|and|oh),? )*(?:/?remember|note|keep in mind|don't forget|fyi|by the way)(?: th(?:is|at))?[:,]?"
@@ -32,12 +33,6 @@ _SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from
 _NO_SUBJECT = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
 
 
-def plain(text: str) -> str:
-    """Equal for two spellings of the same words."""
-    text = unicodedata.normalize("NFKC", text).translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'})
-    return " ".join(text.casefold().split())
-
-
 def gist(claim: str) -> str:
     return plain(claim).strip(" .!")
 
@@ -55,6 +50,23 @@ def is_whole_sentence(claim: str, message: str) -> bool:
         if starts and not (match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")):
             return True
     return wanted == gist(message)
+
+
+def own_sentences(message: str) -> list[str]:
+    """Split a message into its sentences. A question, or someone else's quoted words, leaves a null character."""
+    own = re.sub(r"```.*?(?:```|\Z)|^[ \t]*>.*?$", "\n\n\0\n\n", message[:20_000], flags=re.S | re.M)
+    sentences: list[str] = []
+    for paragraph in re.split(r"\n[ \t]*(?:\n|[-*] )", own):
+        pending = ""
+        for part in re.split(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])", paragraph):
+            pending = f"{pending} {' '.join(part.split())}".strip()
+            inside_quotes = pending.count('"') % 2 or pending.count("\u201c") > pending.count("\u201d")
+            if not (inside_quotes or _ABBREVIATION.search(pending.lower())):
+                sentences.append(pending)
+                pending = ""
+        sentences.append(pending)
+    is_theirs = re.compile(r'[?\uff1f]$|["\u201c][^"\u201d]*[.!?][^"\u201d]*["\u201d]')
+    return ["\0" if is_theirs.search(sentence) else sentence for sentence in sentences if sentence]
 
 
 def particulars(claim: str) -> list[str]:

@@ -22,7 +22,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
 from remit.guard import own_scripts
 from remit.migrate import stores
-from remit.store import audit, backends
+from remit.store import audit, backends, watch_markers
 from remit.store.backends import FILE, Sqlite
 from remit.store.files import size_text, stamp, write_atomically
 from remit.store.journal import Journal
@@ -99,11 +99,11 @@ def _still(workspace: Workspace) -> Iterator[None]:
             for name in _LOCKS:
                 stack.enter_context(ProcessLock(state / name).held())
             stack.enter_context(workspace._runtime.journal.locked())
-            if not (busy := next((state / "watching").glob("[!.]*"), None)):
+            if not (busy := watch_markers.busy_runs(workspace._runtime.layout)):
                 yield
                 return
         if time.monotonic() > deadline:
-            raise RemitError(f"A command of run {busy.name} is still changing files. Try again when it has ended.")
+            raise RemitError(f"A command of run {busy[0]} is still changing files. Try again when it has ended.")
         time.sleep(0.2)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from remit.core import events as ev
 from remit.engine.drive import Drive
-from remit.engine.reckoning import Stores
+from remit.engine.stores import Stores
 from remit.evolve.trials import Opener
 from remit.memory.keeping import Keeper
 from remit.memory.tidying import Tidied, tidy

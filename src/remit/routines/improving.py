@@ -12,8 +12,8 @@ from remit.core.trust import Trust
 from remit.core.values import as_text, json_in
 from remit.engine.consulting import consult
 from remit.engine.drive import Drive
-from remit.engine.reckoning import Stores
 from remit.engine.spending import OverBudget
+from remit.engine.stores import Stores
 from remit.evolve import cases
 from remit.evolve.evolving import Evolution, Wishes
 from remit.evolve.nominating import Life

@@ -68,6 +68,7 @@ class Hit:
     brief: str | None = None  # a model's better description
     before: Item | None = None  # its neighbours
     after: Item | None = None
+    is_close: bool = False  # it fits by the stricter measure that past conversations are held to
 
     @property
     def line(self) -> str:

@@ -43,8 +43,11 @@ def some_notes(layout: Layout, paths: Iterable[Path]) -> Shelf:
 
 
 def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
-    """The working folder's prose, which is searched for every request, and if `thorough` the rest too."""
-    without = [layout.root / name for name in (*STEERING, *CONTROL)] + [folder / name for name in CONVENTION_FILES]
+    """The project's prose, which is searched for every request, and if `thorough` the rest too."""
+    project = layout.project(folder)
+    without = [layout.root / name for name in (*STEERING, *CONTROL)]
+    without += [level / name for level in project.levels for name in CONVENTION_FILES]
+    folder = project.root
     entries = list(islice(walk.files(folder, without=without), SEARCHED_FILES + 1))
     inside = f"{layout.root}{os.sep}"  # where prose is a note
     prose = [entry for entry in entries[:SEARCHED_FILES] if _is_prose(entry) and not entry.path.startswith(inside)]

@@ -25,7 +25,10 @@ _ONLY_DESCRIBE = frozenset({"name", "color", "title", "tags", "version", "author
 def _folders(layout: Layout, folder: Path) -> Iterator[Path]:
     """The first to have a name wins, so nothing in a working folder can stand in for the owner's agents or ours."""
     yield from (base / kind for base in (layout.root, DEFAULTS) for kind in ("agents", "teams"))
-    yield from (base / ".claude" / "agents" for base in (layout.root, folder, *[Path.home()] * (not layout.alone)))
+    bases = [layout.root, *reversed(layout.project(folder).levels)]
+    if not layout.alone:
+        bases.append(Path.home())
+    yield from (base / ".claude" / "agents" for base in bases)
 
 
 def _walk(layout: Layout, folder: Path) -> Iterator[tuple[str, str]]:

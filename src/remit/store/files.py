@@ -65,6 +65,14 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
 
+def stamp_of(path: Path) -> str | None:
+    """Return the stamp of a file or folder, or None if it cannot be had."""
+    try:
+        return stamp(path.stat())
+    except OSError:
+        return None
+
+
 def at_home(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. A name that merely starts with one, as Word's lock files do, stays as it is."""
     return Path(os.path.expanduser(path))

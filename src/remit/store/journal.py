@@ -207,6 +207,11 @@ class Journal:
     def matching(self, prefix: str) -> list[str]:
         return self._column("SELECT DISTINCT run FROM events WHERE run >= ? AND run < ? LIMIT 5", prefix, prefix + "~")
 
+    def length(self, run: str) -> int:
+        """Return how many events the run has."""
+        [last] = self._column("SELECT max(sequence) FROM events WHERE run = ?", run)
+        return 0 if last is None else int(last) + 1
+
     def status(self, run: str) -> Status:
         query = f"""SELECT json_extract(body, '$.status') FROM events
                     WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"""

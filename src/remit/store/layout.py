@@ -12,8 +12,10 @@ from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.record import digest
 from remit.core.trust import Trust
+from remit.store import project, repositories
 from remit.store.cache import cache_folder
 from remit.store.files import at_home, describe
+from remit.store.project import Project
 
 STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
@@ -26,6 +28,7 @@ _OWN_FILES = frozenset(map(os.path.normcase, (*IDENTITY_FILES, "route.md", "evol
 CONTROL = ("remit.toml", "mcp.json", STATE)
 SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep theirs
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
+GIT_CONTROL = frozenset({"config", "config.worktree", "commondir", "hooks"})  # in a repository's own folder
 DEFAULTS = Path(__file__).resolve().parent.parent / "defaults"
 
 
@@ -52,6 +55,12 @@ def _places(base: Path, entries: tuple[str, ...]) -> list[tuple[str, tuple[str, 
 @lru_cache(maxsize=64)
 def _links_in(folder: str, as_of: int) -> list[Path]:
     return [real(Path(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
+
+
+def _is_in_bare_repository(path: Path) -> bool:
+    """Whether the path is among the settings or hooks of a repository that is not named `.git`."""
+    places = (path, *path.parents)
+    return any(place.name in GIT_CONTROL and repositories.is_git_folder(place.parent) for place in places)
 
 
 @dataclass(frozen=True)
@@ -110,9 +119,13 @@ class Layout:
         (self.root / "work").mkdir(parents=True, exist_ok=True)
         return real(self.root / "work")
 
+    def project(self, folder: Path) -> Project:
+        """Find the project of a working folder: the repository that holds it, or else the folder itself."""
+        return project.find(folder, self.root, self.state)
+
     def zone(self, path: Path, folder: Path) -> Zone:
         """The strictest zone that the path is in, either as written or with its links resolved."""
-        target = real(path)
+        target, current = real(path), self.project(folder)
         spellings = {_names(target), _names(Path(os.path.normpath(path)))}
 
         def within(base: Path, entries: tuple[str, ...]) -> bool:
@@ -124,22 +137,25 @@ class Layout:
 
         if within(self.root, CONTROL) or any(STATE in names for names in spellings):
             return Zone.PRIVATE
-        if any(".git" in names for names in spellings) or within(folder, CONTROL) or target.is_relative_to(DEFAULTS):
+        if any(".git" in names for names in spellings) or target.is_relative_to(DEFAULTS):
             return Zone.CONTROL
-        bases = [base for base in (folder, self.root) if target.is_relative_to(base)]
+        if any(within(base, CONTROL) for base in {folder, current.root}) or _is_in_bare_repository(target):
+            return Zone.CONTROL
+        bases = [base for base in (*current.roots, self.root) if target.is_relative_to(base)]
         if (
             any(STEERING_ANYWHERE.intersection(_names(target.relative_to(base))) for base in bases)
             or within(self.root, STEERING)
-            or within(folder, (*CONVENTION_FILES, ".agents", ".claude"))
+            or any(within(level, (*CONVENTION_FILES, ".agents", ".claude")) for level in current.levels)
             or within(Path.home(), SHARED_SKILLS)
-            or any(map(target.is_relative_to, self.linked_steering(folder)))
+            or any(map(target.is_relative_to, (*self.linked_steering(current), *current.git_programs)))
         ):
             return Zone.STEERING
         return Zone.WORKING if bases else Zone.OUTSIDE
 
-    def linked_steering(self, folder: Path) -> Iterator[Path]:
+    def linked_steering(self, current: Project) -> Iterator[Path]:
         """Where the skills, agents and the like lie that are only linked into a steering folder."""
-        shared = (each for base in {self.root, folder, Path.home()} for each in _places(base, SHARED_SKILLS))
+        folder = current.folder
+        shared = (each for base in {self.root, *current.levels, Path.home()} for each in _places(base, SHARED_SKILLS))
         for place, _ in (*_places(self.root, _STEERING_FOLDERS), *shared):
             with suppress(OSError):
                 targets = _links_in(place, os.stat(place).st_mtime_ns)  # noqa: PTH116
@@ -148,10 +164,12 @@ class Layout:
                 )
 
     def holds(self, path: Path, folder: Path) -> bool:
-        """Whether the path is the workspace's or the working folder's own, so that reading it needs no leave."""
+        """Whether the path is the workspace's or the project's own, so that reading it needs no leave."""
         target = real(path)
         linked = (real(self.root / entry) for entry in STEERING)
-        bases = chain((folder, self.root, DEFAULTS), linked, self._skill_folders(Path(os.path.normpath(path))))
+        bases = chain(
+            self.project(folder).roots, (self.root, DEFAULTS), linked, self._skill_folders(Path(os.path.normpath(path)))
+        )
         return any(target.is_relative_to(base) for base in bases)
 
     def _skill_folders(self, path: Path) -> Iterator[Path]:

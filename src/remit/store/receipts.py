@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from remit.core.record import digest
+from remit.store import watch_markers
 from remit.store.layout import Layout
 
 KEPT_SECONDS = 86_400  # longer than any command runs
@@ -12,7 +13,7 @@ KEPT_SECONDS = 86_400  # longer than any command runs
 
 def leave(layout: Layout, path: Path, version: str) -> None:
     """Before the write. It costs nothing unless a command is running."""
-    if not any((layout.state / "watching").glob("[!.]*")):
+    if not watch_markers.all_markers(layout):
         return
     (folder := layout.state / "receipts").mkdir(exist_ok=True)
     (folder / digest(f"{path} {version}")).touch()

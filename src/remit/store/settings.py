@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from remit.core.checks import Checks
 from remit.core.grant import Limits
+from remit.core.policy import Reach
 from remit.core.record import Record
 from remit.core.secrets import secrets_among
 from remit.core.trust import Level, Trust
@@ -82,6 +83,8 @@ class RuleEntry(Section):
     when: str | None = None
     matches: Examples = ()  # each is a call, or a list of calls of which the last is judged
     misses: Examples = ()
+    reach: Reach = "unconfined"  # the most that an allow rule gives a command
+    project: str | None = None  # the only project in which it counts
     remembered: bool = False  # it was written by answering "always"
 
 
@@ -112,10 +115,12 @@ class Budget(Caps):
 
 class Sandbox(Section):
     enabled: bool = True
+    container: bool = False  # the container that Remit runs in is the sandbox
     toolchains: Names = ()
     env: Names = ()
     memory_mb: Count = 4096
     processes: Count = 512
+    idle_minutes: Seconds = 480.0  # without a turn, after which a conversation's background jobs are stopped
     undo_files: Count = 20_000
     undo_mb: Count = 500
 

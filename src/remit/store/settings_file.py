@@ -154,8 +154,9 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
     _save(path, tomlkit.dumps(document))
 
 
-def remember_rule(path: Path, rule: str, trust: str) -> None:
-    append(path, ("rules", "allow"), {"rule": rule, "trust": trust, "remembered": True})
+def remember_rule(path: Path, rule: str, trust: str, **limits: str) -> None:
+    """Add the allow rule that the owner chose at a prompt. `limits` are its `reach` and `project`, if it has any."""
+    append(path, ("rules", "allow"), {"rule": rule, "trust": trust, **limits, "remembered": True})
 
 
 def append(path: Path, key: tuple[str, ...], value: object) -> None:

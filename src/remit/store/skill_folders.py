@@ -39,7 +39,11 @@ class Discovery:
 def roots(layout: Layout, folder: Path) -> dict[Path, str]:
     """In order of precedence, each with a word for it. The owner's come before a project's."""
     places = {layout.root / "skills": "workspace"}
-    for base, word in ((layout.root, "workspace"), *[(Path.home(), "home")] * (not layout.alone), (folder, "project")):
+    bases = [(layout.root, "workspace")]
+    if not layout.alone:
+        bases.append((Path.home(), "home"))
+    bases += [(level, "project") for level in reversed(layout.project(folder).levels)]
+    for base, word in bases:
         places |= {base / shared: word for shared in SHARED_SKILLS if base / shared not in places}
     return places | {DEFAULTS / "skills": "shipped"}
 

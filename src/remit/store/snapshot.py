@@ -11,15 +11,16 @@ from remit.core.record import digest
 from remit.store import exact, repositories
 from remit.store.files import HASHED_BYTES, stamp, version
 from remit.store.history import History
-from remit.store.layout import CONTROL, STATE, STEERING, STEERING_ANYWHERE, Layout
+from remit.store.layout import CONTROL, GIT_CONTROL, STATE, STEERING, STEERING_ANYWHERE, Layout
+from remit.store.project import Project
 
 LINK = b"\0link to "  # how the history holds a link
+CLOCK_MARGIN_NS = 20_000_000  # files' clocks are coarser than ours
 _REBUILDABLE = frozenset(
     {"node_modules", ".venv", "__pycache__", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _REBUILDABLE_WITH = {"venv": "bin/activate", "env": "bin/activate", "target": "CACHEDIR.TAG"}
 _BUILT = frozenset({"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"})
-_GIT_CONTROL = frozenset({"config", "config.worktree", "commondir", "hooks"})
 Entry = tuple[str, str, int]  # stamp, version and mode
 
 
@@ -29,7 +30,8 @@ class Snapshot:
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     guarded: list[str] = field(default_factory=list)  # the topmost steering and control entries
     rebuildable: list[str] = field(default_factory=list)  # folders that are not looked into
-    unkept: list[str] = field(default_factory=list)  # files too large to keep, and git's packs
+    unkept: list[str] = field(default_factory=list)  # files too large to keep
+    packs: list[str] = field(default_factory=list)  # git's; they are kept only before a command that repacks
     sockets: list[str] = field(default_factory=list)
     complete: bool = True  # every other file is in the history
 
@@ -46,51 +48,69 @@ def restore(path: Path, content: bytes, mode: int | None) -> None:
         exact.write(path, content, mode=mode and stat.S_IMODE(mode) & 0o777)
 
 
-def _is_guarded(entry: os.DirEntry[str], place: str, layout: Layout, folder: Path) -> bool:
-    name = entry.name.casefold()
-    if name in STEERING_ANYWHERE or name == STATE or (name == ".git" and not entry.is_dir(follow_symlinks=False)):
-        return True
-    if place in (str(layout.root), str(folder)):
-        return name in {each.casefold() for each in (*CONTROL, *(STEERING if place == str(layout.root) else ()))}
-    inner = place.casefold().replace(os.sep, "/").rpartition("/.git")[2] if name in _GIT_CONTROL else place
-    return (
-        name in _GIT_CONTROL and (not inner or inner.startswith(("/modules/", "/worktrees/"))) and "/refs" not in inner
-    )
+class _Walk:
+    """Lists the files of the working zone, and notes its folders and guarded entries in a snapshot."""
 
+    def __init__(
+        self, snapshot: Snapshot, layout: Layout, project: Project, frozen: Collection[str] | None, earlier: Snapshot
+    ) -> None:
+        self._snapshot, self._frozen, self._earlier = snapshot, frozen, earlier
+        self._state = str(layout.state)
+        self._shed = set(earlier.rebuildable)
+        self._git_programs = set(map(str, project.git_programs))
+        control = {name.casefold() for name in CONTROL}
+        self._guarded_names = {str(project.folder): control, str(project.root): control}
+        self._guarded_names[str(layout.root)] = control | {name.casefold() for name in STEERING}
+        bases = {*project.roots, layout.root, repositories.shared_by(project.root) or project.root}
+        self._tops = [str(top) for top in bases if bases.isdisjoint(top.parents)]
 
-def _walk(
-    snapshot: Snapshot, layout: Layout, folder: Path, frozen: Collection[str] | None, earlier: Snapshot
-) -> Iterator[tuple[str, os.stat_result, bool]]:
-    """Each file and link, and whether it is guarded."""
-    bases = {folder, layout.root, repositories.shared_by(folder) or folder}
-    tops = {top for top in bases if bases.isdisjoint(top.parents)}
-    pending, shed = [(str(top), False) for top in tops], set(earlier.rebuildable)
-    while pending:
-        place, inside = pending.pop()
-        try:
-            snapshot.folders[place] = open_up(Path(place), 0o500)
-        except OSError:
-            continue
-        for entry in _entries(place):
-            guarded, path = inside or _is_guarded(entry, place, layout, folder), entry.path
-            if guarded and not inside:
-                snapshot.guarded.append(path)
-                if path == str(layout.state) or (not entry.is_symlink() and (frozen is None or path in frozen)):
+    def files(self) -> Iterator[tuple[str, os.stat_result, bool]]:
+        """Yield each file and link, its status, and whether it is guarded."""
+        pending = [(top, False) for top in self._tops]
+        while pending:
+            place, inside_guarded = pending.pop()
+            try:
+                self._snapshot.folders[place] = open_up(Path(place), 0o500)
+            except OSError:
+                continue
+            in_git = f"{os.sep}.git{os.sep}" in f"{place}{os.sep}"
+            for entry in _entries(place):
+                guarded = inside_guarded or self._is_guarded(entry, place, in_git)
+                if guarded and not inside_guarded:
+                    self._snapshot.guarded.append(entry.path)
+                if guarded and self._is_skipped(entry):
                     continue
-            if not entry.is_dir(follow_symlinks=False):
-                with suppress(OSError):
-                    yield path, entry.stat(follow_symlinks=False), guarded
-            elif path.endswith(f"{os.sep}objects{os.sep}pack") and f"{os.sep}.git{os.sep}" in path:
-                snapshot.unkept += [path] if _entries(path) else []
-            elif (
-                not guarded
-                and path not in earlier.folders
-                and (path in shed or _is_rebuildable(entry))
-                and Path(path) not in (folder, layout.root)
-            ):
-                snapshot.rebuildable.append(path)
-            else:
-                pending.append((path, guarded))
+                if not entry.is_dir(follow_symlinks=False):
+                    with suppress(OSError):
+                        yield entry.path, entry.stat(follow_symlinks=False), guarded
+                elif not in_git and self._is_left_out(entry, guarded):
+                    self._snapshot.rebuildable.append(entry.path)
+                else:
+                    pending.append((entry.path, guarded))
+
+    def _is_guarded(self, entry: os.DirEntry[str], place: str, in_git: bool) -> bool:
+        name = entry.name.casefold()
+        if name in GIT_CONTROL and repositories.is_git_folder(Path(place)):
+            return True
+        if in_git:  # a link could put a folder of the command's own in the place of one that git trusts
+            return entry.is_symlink()
+        if name in STEERING_ANYWHERE or name == STATE or entry.path in self._git_programs:
+            return True
+        if name == ".git":
+            return not entry.is_dir(follow_symlinks=False)
+        return name in self._guarded_names.get(place, ())
+
+    def _is_skipped(self, entry: os.DirEntry[str]) -> bool:
+        if entry.path == self._state:
+            return True
+        if entry.is_symlink():
+            return False
+        return self._frozen is None or entry.path in self._frozen
+
+    def _is_left_out(self, entry: os.DirEntry[str], guarded: bool) -> bool:
+        if entry.path in self._earlier.folders or entry.path in self._guarded_names:
+            return False
+        return not guarded and (entry.path in self._shed or _is_rebuildable(entry))
 
 
 def open_up(folder: Path, needed: int) -> int:
@@ -114,8 +134,8 @@ def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
     return entry.name in _REBUILDABLE or bool(sign and os.path.exists(Path(entry.path, sign)))  # noqa: PTH110
 
 
-def is_cache(path: Path) -> bool:
-    return path.name in _REBUILDABLE and "cache" in path.name
+def _is_pack(path: str) -> bool:
+    return path.endswith(".pack") and f"{os.sep}objects{os.sep}pack{os.sep}" in path
 
 
 def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
@@ -139,7 +159,7 @@ def _is_ignored(path: Path, folder: Path) -> bool:
 
 def take(
     layout: Layout,
-    folder: Path,
+    project: Project,
     history: History,
     earlier: Snapshot,
     frozen: Collection[str] | None,
@@ -150,8 +170,12 @@ def take(
     Guarded entries that a sandbox keeps `frozen` are not looked into; None means all of them.
     """
     snapshot = Snapshot()
-    found = list(_walk(snapshot, layout, folder, frozen, earlier))
-    sizes = [status.st_size for _, status, guarded in found if status.st_size <= HASHED_BYTES and not guarded]
+    found = list(_Walk(snapshot, layout, project, frozen, earlier).files())
+    sizes = [
+        status.st_size
+        for path, status, guarded in found
+        if status.st_size <= HASHED_BYTES and not guarded and not _is_pack(path)
+    ]
     snapshot.complete = len(sizes) <= limits[0] and sum(sizes) <= limits[1]
     known = earlier.files if earlier.complete or not snapshot.complete else {}
     for path, status, guarded in found:
@@ -159,9 +183,20 @@ def take(
         if not (link or stat.S_ISREG(status.st_mode)):
             snapshot.sockets.append(path)
             continue
-        snapshot.unkept += [path] if status.st_size > HASHED_BYTES else []
+        is_pack = not link and _is_pack(path)
+        if is_pack:
+            snapshot.packs.append(path)
+        elif status.st_size > HASHED_BYTES:
+            snapshot.unkept.append(path)
         if (old := known.get(path)) and old[0] == mark:
             snapshot.files[path] = old
+            continue
+        if is_pack:
+            snapshot.files[path] = (
+                mark,
+                (version(Path(path)) if earlier.files else None) or digest(mark),
+                status.st_mode,
+            )
             continue
         try:
             if link or (status.st_size <= HASHED_BYTES and (snapshot.complete or guarded)):
@@ -179,8 +214,29 @@ def take(
     return snapshot
 
 
+def guarded_stamps(layout: Layout, project: Project, earlier: Snapshot, frozen: Collection[str]) -> dict[str, str]:
+    files = _Walk(Snapshot(), layout, project, frozen, earlier).files()
+    return {path: stamp(status) for path, status, guarded in files if guarded}
+
+
+def keep_packs(snapshot: Snapshot, history: History, most_bytes: int) -> bool:
+    """Copy git's packs into the history, so that undo covers a command that replaces them. Returns whether they fit."""
+    try:
+        if sum(Path(name).stat().st_size for name in snapshot.packs) > most_bytes:
+            return False
+        for name in snapshot.packs:
+            mark, _, mode = snapshot.files[name]
+            snapshot.files[name] = mark, history.keep(exact.read(Path(name)), durable=False), mode
+    except OSError:
+        return False
+    return True
+
+
 def changed_since(folder: str, time_ns: int) -> bool:
-    """Whether anything in the folder has."""
+    """Whether this file or folder has changed, or anything in the folder."""
+    with suppress(OSError):
+        if os.lstat(folder).st_ctime_ns >= time_ns:
+            return True
     for place, _, names in os.walk(folder):
         for path in (place, *(f"{place}{os.sep}{name}" for name in names)):
             with suppress(OSError):

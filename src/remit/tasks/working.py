@@ -19,8 +19,8 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.landing import Landing
-from remit.engine.reckoning import Stores
 from remit.engine.recorder import Recorder, id_for, new_id
+from remit.engine.stores import Stores
 from remit.engine.vetting import AUTO
 from remit.store import forms
 from remit.store.files import shown, version

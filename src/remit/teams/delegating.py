@@ -15,9 +15,9 @@ from remit.engine.children import AuthorityError, child, commit
 from remit.engine.closing import report_failure
 from remit.engine.drive import Drive
 from remit.engine.handing import cleared, drawn, within_reach
-from remit.engine.reckoning import Stores
 from remit.engine.revoking import revoke
 from remit.engine.scope import CallScope
+from remit.engine.stores import Stores
 from remit.engine.tree import lineage_of
 from remit.engine.vetting import AUTO
 from remit.guard.tokens import Revocation

@@ -97,7 +97,7 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
     kinds = {"kind": {"type": "string", "enum": list(KINDS)}}
     return Tool(
         "find",
-        "Search for skills, more tools, notes, files and past conversations (kind turn). "
+        "Search by meaning for skills, more tools, the owner's notes, files and past conversations (kind turn). "
         "Try it before saying that you cannot do something.",
         parameters({"query": "string"}, kinds | {"among": {"enum": list(_AMONG)}}),
         Effect.NONE,

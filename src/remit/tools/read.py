@@ -14,10 +14,10 @@ from remit.core.errors import ToolError
 from remit.core.limits import DOCUMENT_BYTES
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.store import documents, exact
+from remit.store import documents, exact, lookalikes, notebooks
 from remit.store.files import HASHED_BYTES, shown, size_text, version
 from remit.store.layout import STATE
-from remit.store.text import SAMPLE_BYTES, detect
+from remit.store.text import SAMPLE_BYTES, decode, detect
 from remit.tools.pages import page
 
 _POSITIVE = {"type": "integer", "minimum": 1}
@@ -28,6 +28,13 @@ def missing(path: Path, folder: Path) -> ToolError:
         path.lstat()  # raises any other cause, such as a closed folder, which exists() hides from Python 3.14 on
     if path.is_symlink():
         return ToolError(f"{shown(path, folder)} is a link that leads nowhere.")
+    if alike := lookalikes.candidates(path):
+        names = ", ".join(map(ascii, alike))
+        return ToolError(f"{shown(path, folder)} does not exist. These look the same, with other characters: {names}.")
+    for above in folder.parents if path.is_relative_to(folder) else ():
+        if (above / ".git").exists() and (above / path.relative_to(folder)).exists() and above != Path.home():
+            meant = above / path.relative_to(folder)
+            return ToolError(f"{shown(path, folder)} does not exist in the working folder. Did you mean {meant}?")
     near: list[str] = []
     with suppress(OSError):
         near = difflib.get_close_matches(
@@ -42,6 +49,8 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
     size, suffix = path.stat().st_size, path.suffix.lower()
     if suffix in documents.CONVERTERS and not raw:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
+    if suffix == notebooks.SUFFIX and not raw and (notebook := _notebook(path, name)):
+        return io.StringIO(notebooks.render(notebook)[0])
     with exact.open_file(path) as start:
         encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
     if encoding is None:
@@ -49,6 +58,10 @@ def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
     file = exact.open_file(path)
     file.seek(len(encoding.mark))
     return io.TextIOWrapper(file, encoding.name, "replace")
+
+
+def _notebook(path: Path, name: str) -> dict[str, Any] | None:
+    return notebooks.load(decode(whole(path, name), name))
 
 
 def whole(path: Path, name: str) -> bytes:
@@ -89,13 +102,16 @@ def _read(arguments: dict[str, Any], scope: Scope) -> Output:
     with open_text(path, name, raw=arguments.get("raw", False)) as file:
         text = page(file, scope.allowance - 40, **span)
     size = path.stat().st_size
+    if path.suffix.lower() == notebooks.SUFFIX and not arguments.get("raw") and (notebook := _notebook(path, name)):
+        output = replace(output, images=notebooks.pictures_on(text, notebooks.render(notebook)[1], name))
+        size = 0  # most of it is pictures
     output = replace(output, trust=min(trust, scope.trust_of(scope.path)), outside=scope.from_outside(scope.path))
     return replace(output, text=text + f"\n[The whole file is {size_text(size)}.]" * (size > 30 * scope.allowance))
 
 
 READ = Tool(
     "read",
-    "Read a file or list a folder. Also reads PDF, Word, Excel, pictures and HTML (raw=true for its source). "
+    "Read a file or list a folder. Also reads PDF, Word, Excel, notebooks, pictures and HTML (raw=true for source). "
     "offset and limit are in lines.",
     parameters({"path": "string"}, {"offset": _POSITIVE, "limit": _POSITIVE, "column": _POSITIVE, "raw": "boolean"}),
     Effect.READ,

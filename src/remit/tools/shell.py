@@ -1,17 +1,34 @@
 """`shell` and `job`. The engine runs the commands, since it confines and watches them."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store.files import size_text
 from remit.store.text import NotTextError, decode
 
+Setting = Literal["sandbox", "container", "bare"]  # where commands run
 _COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_DESCRIPTIONS: dict[Setting, str] = {
+    "sandbox": "Run a bash command in a sandbox with the project and a private /tmp and ~. cd, exports and /tmp last "
+    "for the conversation. Package installs, git and HTTP(S) downloads work with no flag. For a server, set "
+    "background=true. network=true (to upload, or reach the owner's own servers) and unconfined=true (their files and "
+    "logins, as for git push) ask the owner. timeout is in seconds.",
+    "container": "Run a bash command in this container. cd and exports last for the conversation. For a server, set "
+    "background=true. timeout is in seconds.",
+    "bare": "Run a bash command on the owner's machine. There is no sandbox, so the owner is asked about most "
+    "commands. cd lasts for the conversation. For a server, set background=true. timeout is in seconds.",
+}
+_USUAL = {"timeout": {"type": "number", "exclusiveMinimum": 0}, "background": "boolean"}
+_REACH = {"network": "boolean", "unconfined": "boolean"}
+_ACCEPT = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
 
 
 def readable(output: bytes) -> str:
+    """Turn a command's output into the text that a terminal would end up showing."""
     output = _COLOURS.sub(b"", output)  # some programs ignore NO_COLOR
+    if b"\r" in output and b"\0" not in output:
+        output = b"\n".join(map(_last_frame, output.split(b"\n")))
     try:
         return decode(output, "output").rstrip()
     except NotTextError:
@@ -19,33 +36,32 @@ def readable(output: bytes) -> str:
         return text if text.count("\ufffd") < len(text) / 20 else f"[{size_text(len(output))} of binary output]"
 
 
-SHELL = Tool(
-    "shell",
-    "Run a bash command in the working folder. It is sandboxed and offline; network or unconfined asks the owner. "
-    "accept shows it files of that low trust. timeout is in seconds.",
-    parameters(
-        {"command": "string"},
-        {
-            "timeout": {"type": "number", "exclusiveMinimum": 0},
-            "background": "boolean",
-            "network": "boolean",
-            "unconfined": "boolean",
-            "accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]},
-        },
-    ),
-    Effect.COMMAND,
-    lambda arguments, scope: scope.run_command(),
-)
+def _last_frame(line: bytes) -> bytes:
+    """A progress bar draws itself again after each carriage return."""
+    return next((frame for frame in reversed(line.split(b"\r")) if frame.strip()), b"")
+
+
+def shell_tool(setting: Setting) -> Tool:
+    """The description says only what is true of this machine. `accept` is explained when a command meets the inbox."""
+    return Tool(
+        "shell",
+        _DESCRIPTIONS[setting],
+        parameters({"command": "string"}, _USUAL | _REACH | _ACCEPT),
+        Effect.COMMAND,
+        lambda arguments, scope: scope.run_command(),
+        short=parameters({"command": "string"}, _USUAL | _REACH if setting == "sandbox" else _USUAL),
+    )
 
 
 async def _job(arguments: dict[str, Any], scope: Scope) -> Output:
-    return await scope.poll_command(arguments["id"], arguments.get("wait", 30), stop=arguments.get("stop", False))
+    return await scope.poll_command(arguments.get("id"), arguments.get("wait"), stop=arguments.get("stop", False))
 
 
 JOB = Tool(
     "job",
-    "Get a background command's new output, after waiting up to `wait` seconds for its end; or stop it.",
-    parameters({"id": "integer"}, {"wait": {"type": "number", "minimum": 0, "maximum": 600}, "stop": "boolean"}),
+    "Get a background job's new output, after waiting up to `wait` seconds for its end; or stop it. "
+    "With no id, list the jobs.",
+    parameters({}, {"id": "integer", "wait": {"type": "number", "minimum": 0, "maximum": 600}, "stop": "boolean"}),
     Effect.NONE,
     _job,
 )

@@ -13,7 +13,7 @@ from remit.core.record import digest
 from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.store import exact
+from remit.store import exact, notebooks
 from remit.store.files import HASHED_BYTES, shown, size_text
 from remit.store.text import Encoding, detect, line_end, tidy
 from remit.tools.read import missing
@@ -85,6 +85,14 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
     if not old:
         raise ToolError("old is empty. Give the text to replace, or use write.")
     _check_unmasked(old + new, text)
+    notebook = notebooks.load(text) if scope.path.suffix.lower() == notebooks.SUFFIX else None
+    if notebook:
+        edited, cells = notebooks.edit(notebook, text, old, new, everywhere=bool(arguments.get("all")))
+        if cells:
+            said = f"Edited cell {', '.join(map(str, cells))} of {name}. The outputs are still those of its last run."
+            return _save(scope, name, before, edited, encoding, said)
+        if old not in tidy(text):  # else it is the notebook's own JSON that is meant
+            raise ToolError(f"old is in no one cell of {name}.{_nearest(old, notebooks.render(notebook)[0])}")
     pattern = re.compile(_LINE_END.join(map(re.escape, old.split("\n"))))
     if not (first := pattern.search(text)):
         raise ToolError(f"old is not in {name}.{_nearest(old, tidy(text))}")
@@ -98,6 +106,8 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
         return new.replace("\n", line_end(match[0]) if "\n" in old else usual)
 
     text, count = pattern.subn(replacement, text)
+    if notebook and not notebooks.load(text):
+        raise ToolError(f"That would leave {name} no valid notebook. Edit the text of a cell, as read shows it.")
     return _save(scope, name, before, text, encoding, f"Edited {name}{f' in {count} places' * (count > 1)}.")
 
 
@@ -125,7 +135,7 @@ def _nearest(old: str, text: str) -> str:
 
 WRITE = Tool(
     "write",
-    "Create a text file, or replace all of one.",
+    "Create a text file, with any folders above it, or replace all of one.",
     parameters({"path": "string", "content": "string"}),
     Effect.WRITE,
     _write,

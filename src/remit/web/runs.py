@@ -41,6 +41,7 @@ class Request(Driving):
 class Approving(Driving):
     arguments: dict[str, Any] | None = Field(None, description="Run it with these instead.")
     always: bool = False
+    project: bool = Field(False, description="Like always, with a rule that counts only in the run's project.")
 
 
 class Rejecting(Driving):
@@ -107,9 +108,8 @@ async def list_approvals(service: Service) -> object:
 async def approve(service: Service, approval: str, body: Approving) -> Response:
     """Let a waiting call run, once, and carry on."""
     workspace = service.workspace
-    return await _driven(
-        service, body, lambda o: workspace.approve(approval, arguments=body.arguments, always=body.always, **o)
-    )
+    answer: dict[str, Any] = {"arguments": body.arguments, "always": body.always, "project": body.project}
+    return await _driven(service, body, lambda options: workspace.approve(approval, **answer, **options))
 
 
 @endpoint("POST /api/approvals/{approval}/reject", RUN)

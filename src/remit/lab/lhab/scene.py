@@ -1,7 +1,6 @@
 """What a checkpoint looks at: an agent's folder after a conversation, and its answer."""
 
 import json
-import os
 import sys
 import tempfile
 from contextlib import suppress
@@ -62,9 +61,10 @@ class Scene:
             readable = (self.folder, Path(sys.base_prefix), real(Path(sys.base_prefix)), python.parent.parent)
             plan = Plan(self.folder, "sandbox", scratch, {each: "read" for each in readable if each.parent != each})
             words = [each.replace("$TMPDIR", sandbox.temporary_folder(plan)) for each in arguments]
-            command = ["/bin/sh", "-c", 'exec "$@"', "sh", str(python), "-B", "-S", *words]
-            command, environment = sandbox.launch(plan, Sandbox(), command, dict(os.environ))
-            process = Process(command, self.folder, environment)
+            limited = f'{sandbox.limits_script(Sandbox())}; "$@"'
+            command = sandbox.confined(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])
+            temporary = sandbox.temporary_folder(plan)
+            process = Process(command, self.folder, {"HOME": temporary, "TMPDIR": temporary, "LANG": "C.UTF-8"})
             try:
                 await process.wait(SECONDS)
             finally:

@@ -118,7 +118,7 @@ class _Post:
             "subject": draft.heading.subject,
             "attachments": list(draft.heading.attachments),
         }
-        return Shown(draft.shown(self.mail), facts, trust)
+        return Shown(draft.shown(self.mail), facts, trust, in_full=(draft.path,))
 
     async def send(self, given: dict[str, Any], scope: Scope) -> Output:
         if (draft := self._loaded(given, scope)).shown(self.mail) != scope.shown:

@@ -82,7 +82,9 @@ async def _kept(visit: Visit, key: str, uploads: list[UploadFile]) -> list[Path]
 def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
     slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
     if slash and not is_invocable(slash[1], visit.runtime.layout, folder):
-        raise UsageError(f"There is no /{slash[1]} here. There are /remember and your skills; the rest are buttons.")
+        raise UsageError(
+            f"There is no /{slash[1]} here. There are /remember, /jobs and your skills; the rest are buttons."
+        )
 
 
 def _working_as(visit: Visit, turn: Run | None) -> Workspace:
@@ -99,6 +101,9 @@ async def send(visit: Visit) -> Done:
     key = fingerprint(visit.text("once") or runtime.clock(), text, [(each.filename, each.size) for each in uploads])
     if not text:
         raise UsageError("Say what to do with it." if uploads else "Say what you want done.")
+    command, _, argument = text.partition(" ")
+    if command == "/jobs":
+        return Done(visit.workspace.conversations.answer_jobs_command(_last(visit, after) if after else None, argument))
     if not runtime.records.exists(name := id_for("request", key)):
         workspace = _working_as(visit, last := _last(visit, after) if after else None)
         _refuse_commands(visit, text, workspace.folder)

@@ -57,7 +57,7 @@ async def answered(visit: Visit, run: str, name: str, approved: bool) -> bool:
     arguments, always = _edited(visit, approval) if approved else None, bool(visit.text("always"))
     await visit.service.begun(
         lambda options: (
-            workspace.approve(name, arguments=arguments, always=always, **options)
+            workspace.approve(name, arguments=arguments, always=always, project=bool(visit.text("project")), **options)
             if approved
             else workspace.reject(name, visit.text("reason"), **options)
         )

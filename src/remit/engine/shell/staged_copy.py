@@ -1,4 +1,4 @@
-"""A copy of the working folder with a run's staged writes in it, for that run's commands to work in."""
+"""A copy of the project with a run's staged writes in it, for that run's commands to work in."""
 
 import os
 import shutil
@@ -10,12 +10,13 @@ from remit.core import events as ev
 from remit.core.artifact import Zone
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
-from remit.engine.reckoning import Stores
 from remit.engine.stage import Stage
+from remit.engine.stores import Stores
 from remit.guard.confinement import Plan
 from remit.store import snapshot
 from remit.store.files import shown, stamp
 from remit.store.layout import Layout, real
+from remit.store.project import Project
 from remit.store.snapshot import Snapshot
 
 _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folders are built afresh in the copy
@@ -24,19 +25,22 @@ _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folde
 class Mirror:
     """What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only."""
 
-    def __init__(self, stores: Stores, folder: Path, scratch: Path, limits: tuple[int, int]) -> None:
-        self._stores, self._folder, self._limits = stores, folder, limits
-        self.top, self._nowhere = real(scratch) / "mirror" / folder.name, Layout(scratch / "none")
+    def __init__(self, stores: Stores, project: Project, scratch: Path, limits: tuple[int, int]) -> None:
+        self._stores, self._project, self._folder, self._limits = stores, project, project.root, limits
+        self.top, self._nowhere = real(scratch) / "mirror" / project.root.name, Layout(scratch / "none")
         self._held = Snapshot()
         self._borrowed: set[Path] = set()
 
-    def _copy_of(self, path: str | Path) -> Path:
+    def copy_of(self, path: str | Path) -> Path:
         return self.top / Path(path).relative_to(self._folder)
 
     def _take(self) -> Snapshot:
-        return snapshot.take(self._nowhere, self.top, self._stores.history, self._held, None, self._limits)
+        return snapshot.take(
+            self._nowhere, Project(self.top, self.top), self._stores.history, self._held, None, self._limits
+        )
 
-    def _is_copied(self, path: Path) -> bool:
+    def has(self, path: Path) -> bool:
+        """Whether the path is copied, and not borrowed."""
         return path.is_relative_to(self._folder) and self._borrowed.isdisjoint((path, *path.parents))
 
     def refresh(self, base: Snapshot, stage: Stage) -> None:
@@ -59,8 +63,8 @@ class Mirror:
             wanted.pop(name, None)
             wanted |= {name: (entry.after, mode, 0)} if entry.after else {}
             folders -= {Path(name), *Path(name).parents[: entry.emptied]}
-        files = {str(self._copy_of(name)): each for name, each in wanted.items() if self._is_copied(Path(name))}
-        copies = {self._copy_of(path) for path in (*folders, self._folder) if self._is_copied(path)}
+        files = {str(self.copy_of(name)): each for name, each in wanted.items() if self.has(Path(name))}
+        copies = {self.copy_of(path) for path in (*folders, self._folder) if self.has(path)}
         copies |= {Path(name).parent for name in files}
         self._match(files, {str(each) for path in copies for each in (path, *path.parents)})
 
@@ -84,7 +88,7 @@ class Mirror:
     def arrange(self, plan: Plan | None, *, mounted: bool) -> None:
         """Have the plan write only to the copy. Where that cannot be `mounted` over the folder, links stand in."""
         for path in () if mounted else self._borrowed:
-            if not os.path.lexists(link := self._copy_of(path)):
+            if not os.path.lexists(link := self.copy_of(path)):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 try:
                     link.symlink_to(path, target_is_directory=path.is_dir())
@@ -97,7 +101,7 @@ class Mirror:
         for path in [path for path, access in plan.access.items() if access == "write"]:
             if not path.is_relative_to(self._folder):
                 plan.access[path] = "read"
-            elif real(copy := self._copy_of(path)) != copy or copy.is_file():
+            elif real(copy := self.copy_of(path)) != copy or copy.is_file():
                 raise ToolError(f"{shown(path, self._folder)} must stay a folder, and this run has replaced it.")
             else:
                 copy.mkdir(parents=True, exist_ok=True)
@@ -115,11 +119,11 @@ class Mirror:
         for name in sorted({*old.files, *new.files, *({*new.guarded} - {*old.guarded})}):
             was, now, path = old.files.get(name), new.files.get(name), self._folder / Path(name).relative_to(self.top)
             # A place that the command could not write to holds at most what something else was mounted on.
-            if (was and now and was[1:] == now[1:]) or not self._is_copied(path) or (plan and not plan.writable(path)):
+            if (was and now and was[1:] == now[1:]) or not self.has(path) or (plan and not plan.writable(path)):
                 continue
             if (
                 (was or now)
-                and layout.zone(path, self._folder) is Zone.WORKING
+                and layout.zone(path, self._project.folder) is Zone.WORKING
                 and granted(path)
                 and name not in new.unkept
             ):

@@ -1,0 +1,194 @@
+"""What the owner does with a conversation between its turns: review its changes, mind its jobs, and shorten it."""
+
+import re
+from collections.abc import Awaitable, Callable
+from itertools import islice
+from pathlib import Path
+from typing import Unpack
+
+from remit.api.equipping import Terms
+from remit.api.options import Options
+from remit.api.runtime import Runtime
+from remit.context import curator
+from remit.core import events as ev
+from remit.core.contract import MAIN, Contract
+from remit.core.errors import RemitError, UsageError
+from remit.core.run import Run
+from remit.core.trust import Trust
+from remit.core.view import Call
+from remit.engine.compaction import compact
+from remit.engine.drive import Drive
+from remit.engine.shell.job import Job
+from remit.engine.shell.reports import job_line
+from remit.engine.shell.session import Shell
+from remit.store import exact
+from remit.store.files import HASHED_BYTES, shown
+from remit.store.merging import diff
+from remit.store.snapshot import LINK
+from remit.tools.shell import readable
+
+SEARCHED_RUNS = 300
+JOB_OUTPUT_BYTES = 8000
+
+
+class Conversations:
+    def __init__(
+        self,
+        runtime: Runtime,
+        folder: Path,
+        terms: Callable[[Options], Terms],
+        attended: Callable[[Run, Options], Awaitable[Run]],
+    ) -> None:
+        self._runtime, self._folder, self._terms, self._attended = runtime, folder, terms, attended
+
+    def turns(self, run: str | Run) -> list[Run]:
+        """List the conversation's turns up to this one, oldest first."""
+        records = self._runtime.records
+        found = [records.get(records.id_of(run))]
+        while previous := found[-1].previous:
+            found.append(records.get(previous))
+        return found[::-1]
+
+    def last_turn(self, run: str | Run) -> Run:
+        records = self._runtime.records
+        return records.get(records.last_turn(records.top_of(records.id_of(run))))
+
+    def recent(self, limit: int = 20) -> list[Run]:
+        """List the last turn of each of the owner's latest conversations in this project, newest first."""
+        runtime, project = self._runtime, self._runtime.layout.project(self._folder)
+        last_turns = (
+            run
+            for run in islice(runtime.records.newest_first(), SEARCHED_RUNS)
+            if run.contract.kind is None and project.holds(Path(run.contract.folder))
+            if not runtime.journal.successor(run.id)
+        )
+        return list(islice(last_turns, limit))
+
+    def diff(self, run: str | Run) -> str:
+        """Compare each file that the conversation changed, as it is now, with how it was before the conversation."""
+        first: dict[str, ev.Changed] = {}
+        for change in (change for turn in self.turns(run) for change in turn.changes):
+            first.setdefault(change.path, change)
+        diffs = []
+        for name, change in sorted(first.items()):
+            path = Path(name)
+            if ".git" not in path.parts and not path.is_dir() and (change.before or path.exists()):
+                fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES
+                diffs.append(self._diff(path, change.before, exact.read(path) if fits else None, path.exists()))
+        return "\n".join(filter(None, diffs))
+
+    def diff_of(self, change: ev.Changed) -> str:
+        """Return the diff of one change; nothing for a folder, or for one of git's own files."""
+        path = Path(change.path)
+        if ".git" in path.parts or not (change.before or change.after):
+            return ""
+        after = self._runtime.history.get(change.after) if change.after else None
+        return self._diff(path, change.before, after, bool(change.after))
+
+    def _diff(self, path: Path, version_before: str | None, after: bytes | None, exists: bool) -> str:
+        name = shown(path, self._folder)
+        before = self._runtime.history.get(version_before) if version_before else None
+        if before is not None and before == after:
+            return ""
+        what = "deleted" if not exists else "changed" if version_before else "created"
+        is_known = (before is not None or not version_before) and (after is not None or not exists)
+        if is_known and not any(content and content.startswith(LINK) for content in (before, after)):
+            try:
+                return diff(name, before, after or b"")
+            except RemitError:
+                pass
+        return f"{name} was {what}."
+
+    def taint(self, run: str | Run) -> tuple[Trust, str | None]:
+        """Return the trust that the conversation's next turn starts with, and what lowered it."""
+        recorder = self._runtime.recorder().load(self._runtime.records.id_of(run))
+        trust = min(recorder.projection.trust, Trust.MEDIUM)
+        return trust, recorder.conversation.lowered_by.get(trust)
+
+    def _shell(self, run: str | Run) -> Shell | None:
+        turns = {turn.id for turn in self.turns(run)}
+        return next((shell for shell in self._runtime.shells if shell.drive.run.id in turns), None)
+
+    def _job(self, run: str | Run, number: int) -> tuple[Shell, Job]:
+        shell = self._shell(run)
+        if not shell or number not in shell.jobs:
+            raise UsageError(f"This conversation has no job {number}.")
+        return shell, shell.jobs[number]
+
+    def jobs(self, run: str | Run) -> tuple[ev.JobState, ...]:
+        """List the conversation's background jobs in this process."""
+        shell = self._shell(run)
+        return shell.list_jobs() if shell else ()
+
+    def job_output(self, run: str | Run, number: int) -> str:
+        """Return the last of what a job has printed."""
+        shell, job = self._job(run, number)
+        start = max(0, job.process.written - JOB_OUTPUT_BYTES)
+        output = job.process.output_since(start)[0]
+        return shell.drive.recorder.secrets.mask(readable(output.partition(b"\n")[2] if start else output))
+
+    def stop_job(self, run: str | Run, number: int) -> None:
+        self._runtime.owner_only()
+        shell, job = self._job(run, number)
+        job.stop("stopped by the owner")
+        shell.settle_between_turns()
+
+    def stop_jobs(self, run: str | Run) -> list[ev.JobState]:
+        """Stop all the conversation's jobs, and return those that were running."""
+        running = [job for job in self.jobs(run) if job.running]
+        if shell := self._shell(run):
+            self._runtime.shells.close(shell)
+        return running
+
+    def answer_jobs_command(self, run: Run | None, argument: str) -> str:
+        """Carry out `/jobs`, `/jobs N` or `/jobs stop N`, and return what to tell the owner."""
+        asked = re.fullmatch(r"(stop )?(\d{1,6})", " ".join(argument.split()))
+        if argument.strip() and not asked:
+            raise UsageError("Write /jobs, /jobs N for a job's output, or /jobs stop N.")
+        if not (run and asked):
+            return "\n".join(map(job_line, self.jobs(run) if run else ())) or "There are no jobs."
+        if asked[1]:
+            self.stop_job(run, int(asked[2]))
+            return f"Job {asked[2]} is stopped."
+        return self.job_output(run, int(asked[2])) or "It has printed nothing."
+
+    def _next_turn(self, intent: str, after: str | Run | None, **more: object) -> tuple[Contract, str | None]:
+        """Draw up a turn that calls no model, and leaves the conversation's agent as it is."""
+        last = self.last_turn(after) if after else None
+        agent = last.contract.agent if last and not last.contract.team else MAIN
+        contract = Contract(intent=intent, folder=str(self._folder), agent=agent)
+        return contract.model_copy(update=more), last.id if last else None
+
+    async def run_command(
+        self, command: str, *, after: str | Run | None = None, unconfined: bool = False, **options: Unpack[Options]
+    ) -> Run:
+        """Run a command of the owner's in the conversation's shell, as a turn.
+
+        The model sees it from the next turn on.
+        """
+        if not command.strip():
+            raise UsageError("Write the command after the !, as in !git status.")
+        arguments: dict[str, object] = {"command": command, "timeout": 3600}
+        if unconfined:
+            arguments["unconfined"] = True
+        call = Call(id="", name="shell", arguments=arguments)
+        contract, previous = self._next_turn(f"!{command}", after, command=call)
+        self._runtime.recover()
+        async with self._runtime.connected():
+            return await self._attended(await self._runtime.start(contract, previous, self._terms(options)), options)
+
+    async def compact(self, run: str | Run, focus: str = "", **options: Unpack[Options]) -> Run:
+        """Replace the conversation so far with a summary. `focus` says what that must keep."""
+
+        async def work(drive: Drive) -> None:
+            drive.window = await drive.model.window(drive.listener)
+            projection = drive.recorder.projection
+            before, plan = projection.view().tokens, curator.plan_for_all(projection)
+            if plan:
+                await compact(drive, plan, focus)
+            said = f"The conversation went from about {before:,} tokens to {projection.view().tokens:,}."
+            drive.recorder.record(ev.Concluded(text=said if plan else "There is nothing to summarise yet."))
+
+        contract, previous = self._next_turn(f"/compact {focus}".strip(), run, chore="/compact")
+        async with self._runtime.connected():
+            return await self._runtime.chore(contract, self._terms(options), work, previous)

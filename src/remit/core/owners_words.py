@@ -1,0 +1,26 @@
+"""Recognise the owner's own words in what a run writes. They keep the owner's trust, whatever the run has read."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_LIST_MARKER = re.compile(r"(#+|>|[-*+•]|\d{1,3}[.)]) (\[[ x]\] )?")
+
+
+def plain(text: str) -> str:
+    """Return a form that is equal for two spellings of the same words."""
+    text = unicodedata.normalize("NFKC", text).translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'})
+    return " ".join(text.casefold().split())
+
+
+def is_stretch_of(line: str, messages: Iterable[str]) -> bool:
+    """Whether the line, less its list marker and final stop, is whole words of one of these `plain` messages."""
+    words = plain(line)
+    if marker := _LIST_MARKER.match(words):
+        words = words[marker.end() :]
+    words = words.rstrip(".,!")
+    if not re.search(r"\w", words):
+        return False
+    # Scripts that have no spaces have no edges of words to look for.
+    whole_words = rf"(?<![a-z0-9]){re.escape(words)}(?![a-z0-9])"
+    return any(words in message and re.search(whole_words, message) for message in messages)

@@ -1,0 +1,118 @@
+"""Decide whether commands may download from a host, and hold their requests while the owner is asked."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from remit.core.policy import DOWNLOAD, Action, Decision
+from remit.core.run import Attempt
+from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.trust import Trust
+from remit.guard import actions, conditions, gate, grants
+from remit.guard.proxy.registry import host_label
+from remit.guard.proxy.requests import Refusal
+
+if TYPE_CHECKING:
+    from remit.engine.drive import Drive
+
+MOST_QUESTIONS = 10  # in one run; a command must not be able to wear the owner down
+
+
+async def _allowed(arguments: dict[str, Any], scope: Scope) -> Output:
+    return Output("Commands may download from there.", trust=Trust.HIGH)
+
+
+# Only the runtime calls this, so that the question passes the gate and reaches the owner like any other.
+DOWNLOAD_TOOL = Tool(DOWNLOAD, "", parameters({"url": "string", "command": "string"}), Effect.FETCH, _allowed)
+
+
+def call_id(host: str) -> str:
+    """A run asks about a host once, however often it resumes."""
+    return f"{DOWNLOAD} {host}"
+
+
+def judge(drive: "Drive", url: str, *, registry: bool) -> Decision:
+    action: Action = actions.describe_download({"url": url})
+    run = drive.run
+    facts = {
+        "given": registry,
+        "private": action.private and not registry,
+        "known_host": action.host in drive.recorder.conversation.links.download_hosts,
+        "withheld": grants.withheld(run.grant.model_copy(update={"tools": (), "own": None}), action),
+        "conditions": conditions.evaluate(run.rules, action, [], run.trust),
+    }
+    return gate.decide(action.model_copy(update=facts), run.rules, run.trust)
+
+
+@dataclass
+class Question:
+    url: str
+    refusal: asyncio.Future[str | None] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    waiting: int = 0  # requests
+    was_given_up: bool = False  # a request did not wait for the answer
+
+
+class Downloads:
+    def __init__(self, drive: Callable[[], "Drive"]) -> None:
+        self._drive = drive
+        self.questions: dict[str, Question] = {}  # that are open, by host
+        self.can_ask = True  # between turns, nobody is there
+
+    async def permit(self, url: str, *, registry: bool) -> None:
+        """Return once the download may go on. Raises Refusal."""
+        drive, host = self._drive(), host_label(url)
+        if drive.trying:
+            raise Refusal(f"{host} cannot be reached from a trial.")
+        decision = judge(drive, url, registry=registry)
+        if decision.verdict == "deny":
+            raise Refusal(f"The download from {host} was refused: {decision.reason}.")
+        if decision.verdict == "allow":
+            return
+        asked = drive.run.inner.get(call_id(host))
+        refusal = refusal_in(asked, host) if asked and asked.result else await self._wait_for_answer(host, url)
+        if refusal:
+            raise Refusal(refusal)
+
+    async def _wait_for_answer(self, host: str, url: str) -> str | None:
+        asked = {name for name in self._drive().run.inner if name.startswith(call_id(""))}
+        if not self.can_ask:
+            return f"A background job wanted {host} between turns, when nobody could be asked. Start it again to ask."
+        if len(asked | set(map(call_id, (host, *self.questions)))) > MOST_QUESTIONS:
+            return (
+                f"{host} was refused: this run has asked about {MOST_QUESTIONS} hosts. network=true asks once for all."
+            )
+        question = self.questions.setdefault(host, Question(url))
+        question.waiting += 1
+        try:
+            return await asyncio.shield(question.refusal)
+        except asyncio.CancelledError:
+            question.was_given_up = True
+            raise
+        finally:
+            question.waiting -= 1
+
+    def answer(self, host: str, refusal: str | None) -> None:
+        question = self.questions.pop(host, None)
+        if question and not question.refusal.get_loop().is_closed():
+            question.refusal.get_loop().call_soon_threadsafe(question.refusal.set_result, refusal)
+
+    def drop_all(self) -> None:
+        """Let go of the requests of commands that have been stopped."""
+        for question in self.questions.values():
+            with suppress(RuntimeError):  # the loop has closed
+                question.refusal.get_loop().call_soon_threadsafe(question.refusal.cancel)
+        self.questions.clear()
+
+    def refuse_all(self) -> None:
+        for host in list(self.questions):
+            self.answer(host, f"The turn ended before the owner was asked about {host}.")
+
+
+def refusal_in(attempt: Attempt, host: str) -> str | None:
+    """Return why the question's answer was no, or None if it was yes."""
+    assert attempt.result
+    if attempt.result.outcome == "ok":
+        return None
+    return f"The download from {host} was not allowed. {attempt.result.text}"

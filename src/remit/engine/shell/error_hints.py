@@ -1,0 +1,215 @@
+"""Tell the model the real cause of an error that the sandbox gave a command, and how to go on."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from remit.core.artifact import Zone
+from remit.engine.shell.job import Job
+from remit.engine.shell.session import Shell
+from remit.guard import commands, git_files, sandbox
+from remit.guard.confinement import Plan
+from remit.store.artifacts import prompt
+from remit.store.environment import environ
+from remit.store.files import shown
+from remit.store.layout import real
+
+_UNWRITABLE = re.compile(r"Read-only file|EROFS|resource busy|EBUSY", re.I)
+_REFUSED = re.compile(r"Permission denied|EACCES|Operation not permitted")
+_NO_ROUTE = re.compile(r"resolve host|name resolution|Network is unreach|EAI_AGAIN|ENETUNREACH|UnknownHostException")
+_PORT_REFUSED = re.compile(r"Connection refused|Failed to connect|ECONNREFUSED", re.I)
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,4}(?:port\W)?(\d{2,5})")
+_PORT_IN_USE = re.compile(r"Address already in use|EADDRINUSE", re.I)
+_GIT_LISTS = r"(^ ?[MD]\s+|modified: +|deleted: +|delete mode \d+ )"
+_PATH = re.compile(r"[\w./~+@-]+")
+_ON_PROCESSES = ("kill", "pkill", "killall", "pgrep", "ps", "jobs", "fuser", "lsof", "fg")
+_SYSTEM_INSTALLERS = ("apt", "apt-get", "dnf", "yum", "apk", "pacman", "sudo")
+_LONGEST_SEARCHED = 100_000
+
+
+def explain(shell: Shell, job: Job, output: str, *, has_network_problem: bool) -> list[str]:
+    plan = job.plan
+    if not plan:
+        return []
+    hints = _Hints(shell, job, plan, output[-_LONGEST_SEARCHED:])
+    found = list(hints.on_writing())
+    if plan.reach != "unconfined":
+        found += [*hints.on_hidden_files(), *hints.on_programs(), *hints.on_other_folders()]
+    if plan.reach == "sandbox" and not has_network_problem:
+        found += hints.on_network()
+    return [hint if hint.startswith("[") else f"[{hint}]" for hint in dict.fromkeys(found)]
+
+
+class _Hints:
+    def __init__(self, shell: Shell, job: Job, plan: Plan, output: str) -> None:
+        self._shell, self._job, self._plan, self._output = shell, job, plan, output
+        self._layout, self._folder = shell.drive.layout, shell.drive.folder
+        self._place = Path(job.action.place or self._folder)
+        self._programs = {line.partition(" ")[0] for line in commands.parse(job.command).hidden}
+
+    def _lines(self, pattern: re.Pattern[str]) -> str:
+        return "\n".join(line for line in self._output.split("\n") if pattern.search(line))
+
+    def _named_in(self, text: str) -> Iterator[Path]:
+        """Yield what could be paths in an error message. Git gives them from the root, other programs from here."""
+        for word in list(dict.fromkeys(_PATH.findall(text)))[:100]:
+            if "/" in word or "." in word.strip("."):
+                for base in dict.fromkeys((self._place, self._plan.folder)):
+                    yield real(base / word.rstrip("."))
+
+    def on_writing(self) -> Iterator[str]:
+        errors, project = self._lines(_UNWRITABLE), self._shell.watcher.project
+        if not errors:
+            return
+        if self._shell.drive.is_planning:
+            yield "Plan mode is on, so commands can write only to /tmp. Finish the plan; the owner ends the mode."
+            return
+        if self._programs & set(_SYSTEM_INSTALLERS):
+            return
+        for path in (*self._named_in(errors), *self._named_in(self._job.command if "busy" in errors else "")):
+            is_ours = project.holds(path) or path.is_relative_to(self._layout.root) or git_files.is_control(path)
+            if is_ours and not self._plan.writable(path):
+                yield self._why_protected(path)
+                return
+        if "busy" in errors.lower():
+            if self._job.notes or "worktree" in self._job.command:
+                return
+            yield (
+                "That folder holds a protected file, such as AGENTS.md or a repository, "
+                "so it cannot be moved or removed."
+            )
+        elif self._plan.reach != "unconfined":
+            yield prompt(self._layout, "walled")
+
+    def _why_protected(self, path: Path) -> str:
+        name = shown(path, self._folder)
+        if git_files.is_control(path):
+            return self._why_git_is_protected(path)
+        if any(map(path.is_relative_to, self._shell.watcher.project.git_programs)):
+            return (
+                f"Git runs {name} with the owner's rights, so commands cannot change it. "
+                "write or edit proposes a change."
+            )
+        if self._layout.zone(path, self._folder) is Zone.STEERING:
+            return (
+                f"{name} holds instructions for agents, so commands cannot change it. Use write or edit, "
+                "which proposes "
+                "the change to the owner. To have git check out another version, run git itself, in the foreground."
+            )
+        if str(path) in self._shell.watcher.base.unkept:
+            return (
+                f"{name} is too large for undo, so it is read-only. Write the result to a new file; "
+                "`rm` asks the owner."
+            )
+        if self._plan.mirror:
+            return f"Your writes are staged, and {name} is only borrowed from the real folder, so it is read-only."
+        return f"The owner keeps {name} read-only for commands. Say so if the work needs it changed."
+
+    def _why_git_is_protected(self, path: Path) -> str:
+        if self._plan.mirror:
+            return "Your writes are staged, so git can only read. Leave committing to whoever asked."
+        if self._job.action.arguments.get("background") or (self._job.number and self._job.shown):
+            return "A background job can only read .git. Run git in the foreground, with a longer timeout if need be."
+        if "pack" in path.parts:
+            return (
+                "Git's packs are kept read-only, since undo has no copy of them. "
+                "`git gc` works where they fit its limit."
+            )
+        if git_files.is_settings(path):
+            return "Git's settings cannot be saved from here. To use one in a single command: git -c KEY=VALUE ..."
+        return (
+            "Git would run its hooks with the owner's rights, so only the owner can change them. Tell them what to run."
+        )
+
+    def on_hidden_files(self) -> Iterator[str]:
+        plan, inbox = self._plan, real(self._layout.root / "inbox")
+        names = [shown(path, plan.folder) for path in plan.hidden if path != inbox]
+        for name in names:
+            if re.search(rf"(?m){_GIT_LISTS}{re.escape(name)}(/|$| *\|)", self._output):
+                yield f"{name} is hidden from commands, which git takes for a change. Leave it out of commits."
+                break
+        refused = self._lines(_REFUSED)
+        denied = [name for name in names if Path(name).name in refused]
+        if denied:
+            yield (
+                f"The owner hides {', '.join(denied[:5])} from commands. Go on without it, "
+                "or tell them why you need it."
+            )
+        if plan.access.get(inbox) == "hide" and "inbox" in f"{self._job.command} {self._output}":
+            yield prompt(self._layout, "hidden")
+
+    def on_programs(self) -> Iterator[str]:
+        if self._job.ending and self._programs & set(_SYSTEM_INSTALLERS):
+            yield (
+                "System packages cannot be installed from the sandbox, and sudo does not work. pip, uv, npm, "
+                "cargo and go "
+                "do. If only a system package will do, ask the owner to install it."
+            )
+        for name in set(re.findall(r"([\w.+-]+): (?:command )?not found", self._output)):
+            installed = shutil.which(name, path=environ().get("PATH", ""))
+            if installed and not self._is_visible(real(Path(installed))):
+                yield (
+                    f"{name} is installed at {installed}, which the sandbox does not show. "
+                    "unconfined=true asks the owner; "
+                    "or they can add its folder to `toolchains` under [sandbox] in remit.toml."
+                )
+        others = [job for job in self._shell.running_jobs if job is not self._job]
+        if others and self._programs & set(_ON_PROCESSES):
+            numbers = ", ".join(str(job.number) for job in others)
+            yield (
+                f"A command cannot see or signal the processes of earlier ones. Jobs that are running: {numbers}. "
+                f'To stop one: use("job", {{"id": {others[-1].number}, "stop": true}}).'
+            )
+
+    def _is_visible(self, path: Path) -> bool:
+        return self._plan.at(path) is not None or sandbox.is_system_path(path)
+
+    def on_other_folders(self) -> Iterator[str]:
+        missing = self._lines(re.compile("No such file|ENOENT"))
+        named = {word for word in _PATH.findall(self._job.command) if word.startswith(("/", "../", "~/"))}
+        for word in sorted(word for word in named if word.removeprefix("~") in missing):
+            if word.startswith("~/"):
+                yield (
+                    "In the sandbox, ~ is a folder of this project's own, and not the owner's home. "
+                    "read can ask for a file."
+                )
+                return
+            path = real(self._place / word)
+            is_in_tmp = path.is_relative_to("/tmp") and not path.exists()
+            if not (self._is_visible(path) or is_in_tmp or path.is_relative_to("/proc") or path.is_relative_to("/dev")):
+                yield (
+                    f"The sandbox does not show {word}, which is outside the project. read, or unconfined=true, "
+                    "asks the owner."
+                )
+                return
+
+    def on_network(self) -> Iterator[str]:
+        shell = self._shell
+        serving = [f"{port} (job {job.number})" for job in shell.running_jobs for port in shell.ports_of(job)]
+        if _NO_ROUTE.search(self._output):
+            yield (
+                "This program connects directly, and the sandbox reaches the network only through the proxy in "
+                "$HTTPS_PROXY. Use an https:// address, or point the program at that proxy. Else network=true asks the "
+                "owner, and unconfined=true adds their SSH keys and logins."
+            )
+        elif _PORT_REFUSED.search(self._output):
+            found = _LOCAL_PORT.search(self._lines(_PORT_REFUSED)) or _LOCAL_PORT.search(self._job.command)
+            if found:
+                yield (
+                    f"Nothing listens on port {found[1]} in this conversation's sandbox"
+                    + (f"; these do: {', '.join(serving)}" if serving else "")
+                    + ". Start the server with background=true. For one that the owner runs, network=true asks them."
+                )
+            elif "Failed to connect" in self._output:
+                yield (
+                    "The sandbox reaches other machines only through the proxy in $HTTPS_PROXY. "
+                    "network=true asks the owner."
+                )
+        elif _PORT_IN_USE.search(self._output):
+            serving += [f"{port} (the owner's package registry)" for port in sorted(shell.registry_ports)]
+            if serving:
+                yield (
+                    f"These ports are in use: {', '.join(serving)}. Use that server, stop its job, "
+                    "or take another port."
+                )

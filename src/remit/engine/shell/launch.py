@@ -1,0 +1,167 @@
+"""Arrange everything for one command: its sandbox, its environment and its command line."""
+
+import os
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from remit.core.errors import ToolError
+from remit.core.policy import Action
+from remit.engine.shell import git_use, sandbox_home
+from remit.engine.shell.command_files import CommandFiles
+from remit.engine.shell.git_use import GitUse, SettingsCopies
+from remit.engine.shell.job import Launch
+from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.visibility import Visibility, make_read_only
+from remit.guard import confinement, git_files, sandbox
+from remit.guard.confinement import Plan
+from remit.guard.processes import INSIDE, shell_program
+from remit.guard.proxy.registry import PackageSettings
+from remit.store import control_files, repositories
+from remit.store.environment import environ
+from remit.store.layout import real
+
+if TYPE_CHECKING:
+    from remit.engine.shell.session import Shell
+
+# Nobody is there to press a key.
+_UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
+# A tool's report to its maker would be a download that the owner is asked about.
+_NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1", "CHECKPOINT_DISABLE": "1"}
+_SETTINGS_VARIABLES = {"pip.conf": "PIP_CONFIG_FILE", "npmrc": "NPM_CONFIG_GLOBALCONFIG"}
+
+
+def prepare(shell: "Shell", action: Action, visibility: Visibility, mirror: Mirror | None, *, carry: bool) -> Launch:
+    """With `carry`, the command gets the variables that earlier ones exported."""
+    drive, program = shell.drive, shell_program()
+    if not program:
+        raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
+    with ExitStack() as cleanup:
+        files = CommandFiles()
+        cleanup.callback(files.remove)
+        environment = drive.recorder.secrets.scrub(environ())
+        launch = Launch([], Path(action.place or drive.folder), environment, files, cleanup)
+        if action.sandboxed:
+            exposed = shell.watcher.project.root == drive.layout.root or action.reach == "unconfined"
+            cleanup.enter_context(control_files.covering(drive.layout, stand_in=exposed))
+            launch.plan = _plan(shell, action, visibility, launch, mirror)
+        else:
+            launch.denied = [path for path, access in visibility.ruled() if access == "hide" and action.contained]
+        is_mounted = bool(launch.plan) and sys.platform == "linux"
+        if mirror:
+            mirror.arrange(launch.plan, mounted=is_mounted)
+            launch.folder = launch.folder if is_mounted else mirror.copy_of(drive.folder)
+        if launch.plan:
+            _equip_sandbox(shell, launch, launch.plan, visibility.home)
+        launch.environment |= _UNATTENDED | {INSIDE: str(drive.layout.root)}
+        _set_command_line(shell, launch, program, action.command or "", carry=carry)
+        launch.cleanup = cleanup.pop_all()
+    return launch
+
+
+def repository_folders(shell: "Shell") -> list[Path]:
+    """List the `.git` folders that a background job may not write. Nobody looks at each thing that a job does."""
+    found = {path.parent for path in map(Path, shell.watcher.base.guarded) if git_files.is_settings(path)}
+    if shell.watcher.project.is_repository:
+        found.add(repositories.common_folder(shell.watcher.project.root))
+    return sorted(folder for folder in found if folder.name == ".git")
+
+
+def _plan(shell: "Shell", action: Action, visibility: Visibility, launch: Launch, mirror: Mirror | None) -> Plan:
+    project, is_background = shell.watcher.project, bool(action.arguments.get("background"))
+    use = GitUse.of(action.command or "", launch.folder, project)
+    is_planning = shell.drive.is_planning
+    if not (is_background or mirror or is_planning):
+        launch.unprotected = visibility.unprotected(use)
+    settings = shell.package_settings
+
+    shell.scratch.use()
+    plan = visibility.plan(shell.scratch.tmp, settings.readable, use, launch.unprotected)
+    if is_planning:
+        make_read_only(plan, [*project.roots, shell.drive.layout.root, repositories.common_folder(project.root)])
+    elif is_background:
+        make_read_only(plan, repository_folders(shell))
+    return plan
+
+
+def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> None:
+    network, files, project = shell.network, launch.files, shell.watcher.project
+    plan.holder = network.loopback.pid
+    if plan.holder and not plan.mirror:
+        launch.settings_copies = SettingsCopies(files, plan, shell.watcher.base)
+        git_use.give_copies_of_hooks(files, plan, project)
+    if plan.reach == "unconfined":
+        return
+    if shell.drive.trying:  # a trial leaves nothing behind
+        home = shell.scratch.tmp.with_name(f"{shell.scratch.tmp.name}-hidden") / "home"
+    settings = shell.package_settings
+    sandbox_home.furnish(home, settings.cargo_config, _mount_pnpm_store(plan, home))
+    environment = confinement.environment(shell.drive.settings.sandbox, plan.reach, launch.environment)
+    environment |= _NO_TELEMETRY | sandbox_home.variables(home) | _give_package_settings(files, settings)
+    environment["TMPDIR"] = sandbox.temporary_folder(plan)
+    environment["PATH"] = _search_path(environment.get("PATH", os.defpath), home, plan.folder)
+    environment["GIT_CONFIG_SYSTEM"] = str(git_use.give_owners_settings(files, plan, project))
+    if plan.reach == "sandbox":
+        environment |= network.variables(files)
+        plan.ports = () if plan.holder else network.reachable_ports()
+    elif settings.certificates:
+        environment |= network.certificate_variables(files, _owners_certificates(settings))
+    plan.access |= {home: "write", files.given: "read", files.returned: "write"}
+    launch.environment = environment
+
+
+def _mount_pnpm_store(plan: Plan, home: Path) -> Path:
+    """Show the project's own store where the owner's is. pnpm refuses a `node_modules` that names another place."""
+    own, usual = sandbox_home.pnpm_store_of(home), real(Path.home()) / ".local" / "share" / "pnpm" / "store"
+    place = usual if sys.platform == "linux" and plan.at(usual) is None else own
+    plan.access[place] = "write"
+    if place != own:
+        plan.copies[place] = own
+    return place
+
+
+def _give_package_settings(files: CommandFiles, settings: PackageSettings) -> dict[str, str]:
+    variables = {"XDG_CONFIG_DIRS": str(files.given), **settings.variables}
+    for name, text in settings.files.items():
+        path = files.give(name, text)
+        if name in _SETTINGS_VARIABLES:
+            variables[_SETTINGS_VARIABLES[name]] = str(path)
+    return variables
+
+
+def _owners_certificates(settings: PackageSettings) -> str:
+    """Join the system's authorities and the owner's own. Only certificates are copied: a file may hold a key too."""
+
+    import ssl
+
+    texts = []
+    for name in filter(None, (ssl.get_default_verify_paths().cafile, *settings.certificates)):
+        if Path(name).is_file():
+            texts.append(Path(name).read_text("ascii", "replace"))
+    blocks = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", "\n".join(texts))
+    return "\n".join(dict.fromkeys(blocks)) + "\n"
+
+
+def _search_path(owners: str, home: Path, root: Path) -> str:
+    """Programs that commands installed come before the system's, and after those of an active virtual environment."""
+    entries = owners.split(os.pathsep)
+    projects = [entry for entry in entries if Path(entry).is_relative_to(root)]
+    installed = [str(home / name) for name in sandbox_home.PROGRAM_FOLDERS]
+    return os.pathsep.join(dict.fromkeys([*projects, *installed, *entries]))
+
+
+def _set_command_line(shell: "Shell", launch: Launch, program: str, command: str, *, carry: bool) -> None:
+    plan, files = launch.plan, launch.files
+    is_confined = bool(plan and plan.reach != "unconfined")
+    changes = shell.state.variables if carry else {}
+    start_up = files.write_start_up(changes, sandboxed=is_confined, owners=launch.environment.pop("BASH_ENV", None))
+    if not plan:
+        launch.command_line = [program, "-c", command]
+        launch.environment["BASH_ENV"] = start_up.as_posix()
+        return
+    limits = sandbox.limits_script(shell.drive.settings.sandbox) if is_confined else ":"
+    launch.command_line = sandbox.confined(plan, files.supervised(program, command, start_up, limits), launch.folder)
+    if plan.holder:  # the folder may be one that only the sandbox has
+        launch.folder = plan.folder

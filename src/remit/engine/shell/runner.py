@@ -1,0 +1,308 @@
+"""Run a call's command in the conversation's shell: confined, within limits, and watched."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remit.core import events as ev
+from remit.core.errors import ToolError
+from remit.core.live import CommandOutput
+from remit.core.policy import DOWNLOAD, Action
+from remit.core.run import Attempt
+from remit.core.threads import in_thread
+from remit.core.tool import Output
+from remit.engine import undo
+from remit.engine.shell import downloads, git_use, launch, places, push_review, reports
+from remit.engine.shell.git_use import GitUse
+from remit.engine.shell.job import Job
+from remit.engine.shell.session import Shell
+from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.visibility import Visibility, make_read_only
+from remit.engine.stage import scratch_of
+from remit.engine.stopping import Stop
+from remit.guard import grants
+from remit.guard.proxy.registry import host_label
+from remit.store.artifacts import prompt
+from remit.tools.shell import readable
+
+if TYPE_CHECKING:
+    from remit.engine.drive import Drive
+
+LONGEST_SECONDS = 3600
+MOST_IN_BACKGROUND = 8
+START_UP_SECONDS = 2.0  # for a new job to open its port or to fail
+_TICK_SECONDS = 0.1
+_STREAMED_BYTES = 4000  # at a time; a terminal shows only the last lines anyway
+
+InnerCall = Callable[[str, ev.Maker, str, dict[str, Any]], Awaitable[Attempt]]
+
+
+class Cancelled(asyncio.CancelledError):
+    """The run was stopped while a command ran. `output` is what that had printed."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+
+
+async def survey(drive: "Drive", action: Action, *, is_check: bool) -> dict[str, Any]:
+    """Look at the project, and return what the gate needs to know about a command."""
+    shell = drive.shells.open(drive)
+    watcher = shell.watcher
+    if action.sandboxed:
+        _ = shell.network  # it starts up meanwhile
+    if watcher.active:
+        shell.catch_up()
+    else:
+        await in_thread(watcher.look)
+    if action.sandboxed and not watcher.base.complete:
+        shell.tell_owner(
+            f"This folder has over {watcher.limits[0]:,} files or {watcher.limits[1] // 10**6:,} MB, so commands ask. "
+            "`undo_files` and `undo_mb` under [sandbox] in remit.toml raise that."
+        )
+    place = None if is_check else places.starting_place(shell, action)
+    visibility = Visibility(drive, watcher, action.model_copy(update={"place": place}))
+    facts = visibility.facts() | {"place": place}
+    if action.lasting == "a push" and not action.contained:
+        folder = Path(place or drive.folder)
+        facts |= await in_thread(
+            lambda: push_review.facts(action.command or "", watcher.project, folder, visibility.labelled)
+        )
+    return facts
+
+
+class CommandCall:
+    """One call of `shell` or of `job`."""
+
+    def __init__(self, drive: "Drive", attempt: Attempt, action: Action, inner_call: InnerCall) -> None:
+        self._drive, self._attempt, self._action, self._inner_call = drive, attempt, action, inner_call
+        self._shell: Shell = drive.shells.open(drive)
+        self._call = attempt.call.id
+        self._is_check = attempt.by == "check"
+
+    async def run(self) -> tuple[Output, list[ev.Staged]]:
+        """Return the result, and for a staged run what the command wrote."""
+        notes = []
+        if self._attempt.paused:
+            job, restarts = await self._after_pause()
+            if not (job or restarts):
+                return Output(prompt(self._drive.layout, "not-restarted"), ok=False), []
+            notes = ["It had stopped while the owner was asked about a download, so it ran again."] if restarts else []
+        else:
+            job = None
+        mirror = await self._refresh_mirror() if self._drive.run.contract.staged and not job else self._shell.mirror
+        job = job or self._start(mirror)
+        job.notes += notes
+        output = await self._see_through(job)
+        return await self._stage(job, output, mirror) if mirror else (output, [])
+
+    async def _after_pause(self) -> tuple[Job | None, bool]:
+        """Get the owner's answer.
+
+        Returns the command if it is still there to go on, and whether it must start again.
+        """
+        shell, drive = self._shell, self._drive
+        was_given_up = any(question.was_given_up for question in shell.downloads.questions.values())
+        for attempt in list(drive.run.inner.values()):
+            if attempt.call.name == DOWNLOAD and not attempt.result:
+                await self._ask(attempt.call.arguments["url"], attempt.call.arguments["command"])
+        job = shell.foreground.get(self._call) or next((j for j in shell.jobs.values() if j.call == self._call), None)
+        if job and not (was_given_up and job.ending):
+            return job, False
+        if GitUse(self._action.command or "").moves_refs:  # undo could not take that part back
+            return job, False
+        if job:
+            shell.account_for(job, drive.recorder)
+            shell.record_transfers(drive.recorder, self._call, unfinished_too=True)
+        undo.take_back_call(drive.recorder, drive.history, drive.layout, self._call, shell.watcher.noted)
+        if not shell.watcher.active:
+            await in_thread(shell.watcher.look)
+        return None, True
+
+    async def _refresh_mirror(self) -> Mirror:
+        drive, shell, action = self._drive, self._shell, self._action
+        project = shell.watcher.project
+        if action.arguments.get("background"):
+            raise ToolError("A staged run has no background commands. Start it and use it within one command.")
+        for path in map(Path, drive.stage.entries):
+            if not path.is_relative_to(project.root) and path.name in (action.command or ""):
+                raise ToolError(
+                    f"{path} is staged outside the working folder, where a command would see its old content."
+                )
+        scratch = scratch_of(drive.layout, drive.run.id)
+        mirror = shell.mirror = shell.mirror or Mirror(drive.stores, project, scratch, shell.watcher.limits)
+        await in_thread(shell.watcher.remember)
+        await in_thread(lambda: mirror.refresh(shell.watcher.base, drive.stage))
+        return mirror
+
+    async def _stage(self, job: Job, output: Output, mirror: Mirror) -> tuple[Output, list[ev.Staged]]:
+        """What it wrote in the mirror counts only once it is recorded, so a command that is cut off leaves nothing."""
+        run = self._drive.run
+        trust = min(run.trust, output.trust)
+        staged, dropped = await in_thread(
+            lambda: mirror.changes(job.plan, run.id, trust, lambda path: grants.may_write(run.grant, path))
+        )
+        if dropped:
+            note = prompt(self._drive.layout, "not-kept", files=", ".join(dropped[:10]))
+            output = replace(output, text=f"{output.text}\n{note}")
+        return output, staged
+
+    def _start(self, mirror: Mirror | None) -> Job:
+        drive, shell, action = self._drive, self._shell, self._action
+        is_background = bool(action.arguments.get("background"))
+        if is_background and len(shell.running_jobs) >= MOST_IN_BACKGROUND:
+            raise ToolError(
+                f'{MOST_IN_BACKGROUND} jobs are running already. use("job", {{}}) lists them; stop one first.'
+            )
+        if action.sandboxed and not (mirror or drive.is_planning or is_background):
+            place = Path(action.place or drive.folder)
+            for folder in git_use.add_sibling_worktrees(
+                drive.layout, shell.watcher.project, action.command or "", place
+            ):
+                shell.watcher.base.folders[str(folder)] = folder.lstat().st_mode
+                shell.watcher.refresh_project()
+        visibility = Visibility(drive, shell.watcher, action)
+        prepared = launch.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
+        trust, source = visibility.starting_trust()
+        try:
+            if not (mirror and prepared.plan):  # with no sandbox, a staged command can still reach the real folder
+                shell.watcher.open(
+                    drive.recorder, self._call, shell.state.trust, prepared.plan, background=is_background
+                )
+            shell.lower(trust, source)
+            shell.lower(drive.run.trust, drive.recorder.conversation.lowered_by.get(drive.run.trust, ""))
+            tainted = visibility.tainted_places()
+            if mirror:
+                tainted |= {mirror.copy_of(path): level for path, level in tainted.items() if mirror.has(path)}
+            shell.watch_for_reads(tainted, prepared.denied)
+            job = Job(
+                self._call,
+                action,
+                prepared,
+                drive.settings.sandbox,
+                self._time_limit(is_background),
+                clock_is_stopped=lambda: bool(shell.downloads.questions),
+            )
+        except BaseException:
+            with prepared.cleanup:
+                if self._call in shell.watcher.active:
+                    shell.watcher.close(drive.recorder, self._call)
+            raise
+        if is_background:
+            shell.add_job(job, shell.state.jobs_started + 1)
+        else:
+            shell.foreground[self._call] = job
+        return job
+
+    @property
+    def _carries_variables(self) -> bool:
+        """An exported PATH or LD_PRELOAD must not change what a check does, or a command that the owner approved."""
+        return not self._is_check and (self._action.reach == "sandbox" or self._action.contained)
+
+    def _time_limit(self, is_background: bool) -> float | None:
+        asked: float | None = self._action.arguments.get("timeout")
+        if is_background:
+            return asked
+        usual = self._drive.settings.limits.command_seconds
+        return min(asked or usual, max(usual, LONGEST_SECONDS))
+
+    async def _see_through(self, job: Job) -> Output:
+        shell = self._shell
+        try:
+            if not job.number:
+                await self._wait(job, job.status)
+                self._stream(job, to_the_end=True)
+                self._finish_foreground(job)
+            if job.number and job.is_running:
+                await self._wait(job, job.supervisor, START_UP_SECONDS, until_it_serves=True)
+        except asyncio.CancelledError:
+            if job.number:
+                raise
+            job.stop("stopped before its end, because the run was interrupted")
+            shell.account_for(job, self._drive.recorder)
+            raise Cancelled(reports.of_command(shell, job, self._call)) from None
+        if not job.is_running:
+            shell.account_for(job, self._drive.recorder)
+        return reports.of_command(shell, job, self._call)
+
+    def _finish_foreground(self, job: Job) -> None:
+        """The command itself has ended. What it left running becomes a job."""
+        shell, recorder = self._shell, self._drive.recorder
+        if not (self._is_check or (shell.mirror and not job.launch.plan)):
+            places.carry_over(shell, job, variables=self._carries_variables)
+        if not job.is_running:
+            return shell.account_for(job, recorder)
+        plan = job.plan
+        shut = [*launch.repository_folders(shell), *job.launch.unprotected] if plan and plan.holder else []
+        may_stay = not (self._is_check or shell.mirror) and len(shell.running_jobs) < MOST_IN_BACKGROUND
+        if not (may_stay and job.move_to_background(shell.state.jobs_started + 1, shut)):
+            job.notes.append("What it left running was stopped. To keep a process, start it with background=true.")
+            return shell.account_for(job, recorder)
+        shell.note_reads()
+        shell.keep_git_settings(job, recorder)
+        job.notes += shell.watcher.settle(recorder, job.call)
+        if plan:
+            make_read_only(plan, shut)
+        job.watch_covered_again()
+        shell.watcher.move_to_background(job.call, plan)
+        return shell.add_job(job, shell.state.jobs_started + 1)
+
+    async def _wait(
+        self, job: Job, end: asyncio.Future[Any], seconds: float | None = None, *, until_it_serves: bool = False
+    ) -> None:
+        """Pass its output on, and put its downloads to the owner, until `end`. Raises Stop if the run must wait."""
+        shell, deadline = self._shell, None if seconds is None else time.monotonic() + seconds
+        while not end.done():
+            await asyncio.wait([end], timeout=_TICK_SECONDS)
+            self._stream(job)
+            for host, question in list(shell.downloads.questions.items()):
+                if question.waiting:
+                    await self._ask(question.url, job.command)
+                else:
+                    shell.downloads.answer(host, None)
+            if until_it_serves:
+                shell.refresh_ports()
+            if (until_it_serves and shell.ports_of(job)) or (deadline is not None and time.monotonic() >= deadline):
+                return
+
+    async def _ask(self, url: str, command: str) -> None:
+        host = host_label(url)
+        try:
+            async with self._shell.asking:
+                arguments = {"url": url[:2000], "command": command}
+                attempt = await self._inner_call(downloads.call_id(host), "runtime", DOWNLOAD, arguments)
+        except Stop:
+            if not self._attempt.paused:
+                self._drive.recorder.record(ev.Paused(call=self._call))
+            raise
+        self._shell.downloads.answer(host, downloads.refusal_in(attempt, host))
+
+    def _stream(self, job: Job, *, to_the_end: bool = False) -> None:
+        """Send whole lines, so that a key is never cut in two before it is masked."""
+        start = max(job.streamed, job.process.written - _STREAMED_BYTES)
+        fresh, end = job.process.output_since(start)
+        if start > job.streamed:
+            fresh = fresh.partition(b"\n")[2]
+        complete = fresh if to_the_end else fresh[: max(fresh.rfind(b"\n"), fresh.rfind(b"\r")) + 1]
+        job.streamed = end - (len(fresh) - len(complete))
+        text = readable(complete)
+        if text and not job.launch.denied:
+            self._drive.listener(CommandOutput(self._call, self._drive.recorder.secrets.mask(text)))
+
+    async def poll(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
+        """List the jobs, or report on one."""
+        shell = self._shell
+        if number is None:
+            return reports.of_jobs(shell)
+        job = shell.jobs.get(number)
+        if not job:
+            raise ToolError(f"There is no job {number}. Jobs end when Remit exits. {reports.of_jobs(shell).text}")
+        if not stop:
+            usual = 0 if shell.ports_of(job) else 30  # a server does not end
+            await self._wait(job, job.supervisor, usual if wait is None else wait)
+        if stop or not job.is_running:
+            shell.account_for(job, self._drive.recorder)
+            shell.refresh_ports()
+        return reports.of_job(shell, job, self._call)

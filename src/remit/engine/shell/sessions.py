@@ -1,0 +1,129 @@
+"""The shells of the conversations that this process has."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from remit.core import events as ev
+from remit.core.trust import Trust
+from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell.session import Reopen, Shell
+from remit.engine.shell.state import Scratch
+from remit.engine.stores import Stores
+
+if TYPE_CHECKING:
+    from remit.engine.drive import Drive
+
+
+class Shells:
+    """A shell is here while a run uses it or it has jobs. The rest of the time, all that it keeps is on disk."""
+
+    def __init__(self, stores: Stores, reopen: Reopen) -> None:
+        self._stores, self._reopen = stores, reopen
+        self._shells: dict[str, Shell] = {}
+        self._releasing: set[asyncio.Task[None]] = set()
+        self._has_swept = False
+
+    def __iter__(self) -> Iterator[Shell]:
+        return iter(list(self._shells.values()))
+
+    def find(self, name: str) -> Shell | None:
+        return self._shells.get(name)
+
+    def current(self, drive: "Drive") -> Shell | None:
+        """Return the conversation's shell, if it has one in this process."""
+        shell = self._shells.get(drive.recorder.conversation.shell)
+        if shell and shell.drive is not drive:
+            if shell.drive.folder != drive.folder or shell.drive.is_sandboxed != drive.is_sandboxed:
+                self.close(shell)
+                return None
+            shell.attach(drive)
+        return shell
+
+    def open(self, drive: "Drive") -> Shell:
+        shell = self.current(drive)
+        if not shell:
+            name = drive.recorder.conversation.shell
+            shell = self._shells[name] = Shell(name, drive, self._stores, self._reopen)
+            self._sweep()
+        return shell
+
+    def catch_up(self, drive: "Drive") -> None:
+        """Account for what the conversation's jobs have done so far."""
+        if shell := self.current(drive):
+            shell.catch_up()
+
+    def note_write(self, path: Path) -> None:
+        """The runtime has written this file and recorded that, so it is not the doing of any conversation's job."""
+        for shell in self:
+            shell.watcher.noted(path)
+
+    def background_trust(self, drive: "Drive") -> Trust:
+        shell = self.current(drive)
+        return shell.background_trust if shell else Trust.VERIFIED
+
+    def _sweep(self) -> None:
+        if not self._has_swept:
+            self._has_swept = True
+            command_files.remove_stale(self._stores.layout.state / "scratch")
+            command_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
+
+    def end_turn(self, drive: "Drive", *, is_done: bool) -> None:
+        """Call it when a run stops for any other reason than to wait for the owner."""
+        shell = self.current(drive)
+        if not shell:
+            was_told_of_their_end = drive.recorder.conversation.jobs and drive.run.steps and not drive.run.jobs
+            if was_told_of_their_end:
+                drive.recorder.record(ev.JobsListed())
+            return
+        is_conversation = not (
+            drive.parent or drive.trying or drive.run.contract.kind in ("trigger", "upkeep", "action")
+        )
+        shell.end_turn(keep_jobs=drive.keep_jobs and is_conversation)
+        if is_done and not is_conversation:
+            shell.forget()
+        if not shell.running_jobs:
+            self.close(shell)
+
+    def stop_waiting_commands(self, run: str) -> None:
+        """The conversation goes on without this run, which was parked. Its children's shells end, and its jobs stay."""
+        for shell in self:
+            if shell.is_in_turn and shell.drive.chain[-1].run.id == run:
+                if shell.drive.parent:
+                    self.close(shell)
+                else:
+                    shell.abandon_turn()
+
+    def settle_between_turns(self) -> None:
+        for shell in self:
+            shell.settle_between_turns()
+
+    def clean(self, name: str) -> None:
+        """Start the conversation's shell afresh, if anything tainted has been in it."""
+        shell, scratch = self._shells.get(name), Scratch(self._stores.layout, name)
+        if shell and (shell.foreground or shell.state.trust < Trust.MEDIUM):
+            self.close(shell)
+        if scratch.load().trust < Trust.MEDIUM:
+            scratch.remove()
+
+    def close(self, shell: Shell) -> None:
+        """Stop its jobs. This may be called from any thread."""
+        self._shells.pop(shell.name, None)
+        try:
+            shell.stop_everything()
+        finally:
+            with suppress(RuntimeError):  # the loop has closed
+                shell.loop.call_soon_threadsafe(self._release, shell)
+
+    def _release(self, shell: Shell) -> None:
+        task = shell.loop.create_task(shell.release())
+        self._releasing.add(task)
+        task.add_done_callback(self._releasing.discard)
+
+    async def close_all(self) -> None:
+        for shell in self:
+            self.close(shell)
+        await asyncio.sleep(0)  # so that the releases have begun
+        await asyncio.gather(*self._releasing)

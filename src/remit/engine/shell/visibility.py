@@ -1,0 +1,191 @@
+"""What a command could see and lose in the project as it now is."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from remit.core.artifact import Zone
+from remit.core.policy import Action
+from remit.core.tool import Effect
+from remit.core.trust import Trust
+from remit.engine.shell import sandbox_home
+from remit.engine.shell.git_use import GitUse
+from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
+from remit.engine.shell.watcher import Watcher
+from remit.guard import commands, confinement, git_files, harms
+from remit.guard.actions import describe
+from remit.guard.confinement import Access, Plan
+from remit.guard.matching import applies, path_pattern, restricts
+from remit.store import repositories, snapshot
+from remit.store.files import at_home, shown
+from remit.store.layout import STATE, real
+
+if TYPE_CHECKING:
+    from remit.engine.drive import Drive
+
+MOST_PACK_MOUNTS = 60
+
+
+class Visibility:
+    def __init__(self, drive: "Drive", watcher: Watcher, action: Action) -> None:
+        self._drive, self._watcher, self._action = drive, watcher, action
+        self._base, self._project = watcher.base, watcher.project
+        self._place = Path(action.place or drive.folder)
+        self._parsed = commands.parse(action.command or "")
+        self._inbox = real(drive.layout.root / "inbox")
+        self.home = sandbox_home.home_of(drive.layout, self._project)
+        drive.labels.catch_up()
+        versions = {path: entry[1] for path, entry in self._base.files.items()}
+        shared = repositories.common_folder(self._project.root)
+        bases = (*self._project.roots, drive.layout.root, shared, *sandbox_home.places(self.home))
+        self.labelled = {path: label.trust for path, label in drive.labels.low(bases, versions)}
+
+    def facts(self) -> dict[str, Any]:
+        """Return what the gate needs to know."""
+        drive, action = self._drive, self._action
+        planted = [path for path in self.labelled if self._could_run(path)]
+        planted += [Path(name) for name, each in drive.stage.entries.items() if each.level < Trust.MEDIUM]
+        facts: dict[str, Any] = {
+            "undoable": self._base.complete,
+            "planted": shown(min(planted), drive.folder) if planted else None,
+        }
+        if not action.lasting and harms.deletes(self._parsed) and (not self._base.complete or self._names_unkept()):
+            facts["lasting"] = "a deletion that undo cannot restore"
+        if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
+            facts["withheld"] = f"it names {shown(closed, drive.folder)}, which the owner keeps from commands"
+        return facts
+
+    def _could_run(self, path: Path) -> bool:
+        if any(map(path.is_relative_to, sandbox_home.places(self.home))):
+            return self._action.reach == "network"
+        return self._project.holds(path) and path.name != ".git"
+
+    def _named_paths(self) -> list[Path]:
+        words = [word for word in self._parsed.words[:200] if word and not word.startswith("-")]
+        return [real(self._place / at_home(word)) for word in words]
+
+    def _names_unkept(self) -> bool:
+        """Whether it names a file that is too large for the history, or a folder that holds one."""
+        named = [path_pattern(path.as_posix(), True) for path in self._named_paths()]
+        made = made_by_commands(self._drive.layout, self._project)
+        packs = [name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))]
+        return any(each.fullmatch(Path(path).as_posix()) for each in named for path in (*self._base.unkept, *packs))
+
+    def _closed_file_named(self) -> Path | None:
+        """Where nothing can be hidden, find a file in the command's text that a sandbox would have hidden."""
+        layout, words = self._drive.layout, re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
+        for path in (real(self._place / at_home(word)) for word in dict.fromkeys(words)):
+            if self._ruled_access(str(path)) == "hide" or (
+                path.exists() and layout.zone(path, self._place) is Zone.PRIVATE
+            ):
+                return path
+        return None
+
+    def ruled(self) -> Iterator[tuple[Path, Access]]:
+        """Yield the files that a rule on reading or writing withholds. Such a rule binds commands too."""
+        base = self._base
+        patterns = [each for rule in self._drive.run.rules if rule.verdict != "allow" for each in rule.paths]
+        fixed = [re.split(r"/[^/]*[*?]", pattern)[0] for pattern in patterns]
+        expressions = [path_pattern(pattern, True) for pattern in patterns]
+        for name in sorted({*base.folders, *base.files, *base.guarded, *filter(None, fixed)}) if patterns else ():
+            if any(each.fullmatch(name) for each in expressions) and (access := self._ruled_access(name)):
+                yield real(Path(name)), access
+
+    def _ruled_access(self, name: str) -> Access | None:
+        drive = self._drive
+        rules = [rule for rule in drive.run.rules if rule.verdict != "allow" and rule.paths]
+        for effect in (Effect.READ, Effect.WRITE) if rules else ():
+            asked = describe(effect.value, effect, {"path": name}, drive.layout, drive.folder)
+            if any(applies(rule, asked) and restricts(rule, asked, None) for rule in rules):
+                return "hide" if effect is Effect.READ else "read"
+        return None
+
+    @property
+    def hides_inbox(self) -> bool:
+        """Other people's words are kept from a command until the run has read some, or the call accepts them."""
+        accepted = Trust[self._action.arguments.get("accept", "MEDIUM")]
+        return (
+            self._action.sandboxed and min(accepted, self._drive.run.trust) > Trust.UNTRUSTED and self._inbox.is_dir()
+        )
+
+    def tainted_places(self) -> dict[Path, Trust]:
+        """Return the files and folders whose opening would taint the command."""
+        places = {path: trust for path, trust in self.labelled.items() if not path.is_relative_to(self._inbox)}
+        if not self.hides_inbox and self._inbox.is_dir() and any(self._inbox.iterdir()):
+            places[self._inbox] = Trust.UNTRUSTED
+        return places
+
+    def starting_trust(self) -> tuple[Trust, str]:
+        """Return the trust of its output before it has read anything, and the reason for that."""
+        action, stage = self._action, self._drive.stage
+        online = action.reach == "network" or (
+            action.reach == "unconfined" and (action.arguments.get("network") or harms.goes_online(self._parsed))
+        )
+        if online:
+            return Trust.UNTRUSTED, "a command with the network"
+        accepted = Trust[action.arguments.get("accept", "MEDIUM")]
+        if stage.trust < accepted:  # the mirror holds all that is staged
+            return stage.trust, "files that a less trusted child wrote"
+        return accepted, "files that a command accepted"
+
+    def unprotected(self, use: GitUse) -> list[Path]:
+        """List the guarded files that the command may change, because git needs to. They are checked afterwards."""
+        layout, guarded = self._drive.layout, list(map(Path, self._base.guarded))
+        found = []
+        if use.changes_worktree and self._project.is_repository:
+            found += [path for path in guarded if self._project.holds(path) and not git_files.is_control(path)]
+        if use.removes_folders:
+            made = made_by_commands(layout, self._project)
+            found += [path for path in guarded if any(map(path.is_relative_to, made))]
+        return [path for path in found if path.name != STATE and not is_workspaces_own(layout, path)]
+
+    def plan(self, scratch: Path, readable: list[Path], use: GitUse, unprotected: list[Path]) -> Plan:
+        drive, base, action = self._drive, self._base, self._action
+        settings = drive.settings.sandbox
+        plan = confinement.plan(
+            drive.layout,
+            self._project,
+            action.reach,
+            scratch,
+            base,
+            settings,
+            readable=readable,
+            unprotected=unprotected,
+        )
+        for root in self._project.roots:
+            plan.restrict(root / ".claude" / "worktrees", "read")
+        if action.reach != "unconfined":
+            for path, access in self.ruled():
+                plan.restrict(path, access)
+            for path in (*map(Path, base.sockets), sandbox_home.sandboxes_folder()):
+                plan.restrict(path, "hide")
+        if self.hides_inbox:
+            plan.restrict(self._inbox, "hide")
+            for path in self._inbox.iterdir():
+                if real(path) == path and drive.trust_of(path) >= Trust.MEDIUM:
+                    plan.access[path] = "read"
+        # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
+        if base.complete and action.reach == "sandbox" and not action.lasting:
+            for path in (*map(Path, base.unkept), *self._protected_packs(use)):
+                plan.restrict(path, "read", pinned=False)
+        return plan
+
+    def _protected_packs(self, use: GitUse) -> list[Path]:
+        """Git can add packs beside those that are protected. To replace them, they must first be copied for undo."""
+        packs = list(map(Path, self._base.packs))
+        made = made_by_commands(self._drive.layout, self._project) if use.removes_folders else []
+        needs_them = use.repacks or any(pack.is_relative_to(folder) for pack in packs for folder in made)
+        if needs_them and snapshot.keep_packs(self._base, self._drive.history, self._watcher.limits[1]):
+            return [] if use.repacks else [pack for pack in packs if not any(map(pack.is_relative_to, made))]
+        return packs if len(packs) <= MOST_PACK_MOUNTS or "git" in use.text else list({pack.parent for pack in packs})
+
+
+def make_read_only(plan: Plan, project_places: list[Path]) -> None:
+    """Take away the right to write these places and all below them."""
+    for path, access in plan.access.items():
+        if access == "write" and any(map(path.is_relative_to, project_places)):
+            plan.access[path] = "read"
+    for place in project_places:
+        plan.restrict(place, "read")
+    plan.links = {path: link for path, link in plan.links.items() if plan.writable(path.parent)}

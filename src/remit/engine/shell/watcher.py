@@ -1,0 +1,253 @@
+"""Keep watch over the working zone for as long as any command of a conversation is going."""
+
+import json
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from remit.core.errors import StorageError
+from remit.core.record import digest
+from remit.core.trust import Trust
+from remit.engine.labelling import label
+from remit.engine.recorder import Recorder
+from remit.engine.shell import sandbox_home
+from remit.engine.shell.diff import Period, SnapshotDiff
+from remit.engine.shell.guarded_changes import is_workspaces_own
+from remit.engine.stores import Stores
+from remit.guard.confinement import Plan
+from remit.guard.git_history import OwnersHistory
+from remit.store import snapshot, watch_markers
+from remit.store.files import describe, stamp, write_atomically
+from remit.store.project import Project
+from remit.store.settings import Sandbox
+from remit.store.snapshot import Snapshot
+
+
+class Watcher:
+    """While any command runs, its state is on disk, so that a crash leaves the work for the next run."""
+
+    def __init__(self, stores: Stores, folder: Path, settings: Sandbox, *, sandboxed: bool) -> None:
+        self._stores, self._folder, self._sandboxed = stores, folder, sandboxed
+        self.project: Project = stores.layout.project(folder)
+        self.limits = settings.undo_files, settings.undo_mb * 10**6
+        self._cache = stores.layout.state / "snapshots" / f"{digest(os.fsencode(self.project.root))[:16]}.json"
+        self._remembered: Snapshot | None = None
+        self.base = Snapshot()
+        self.active: dict[str, Trust] = {}  # by call
+        self.uncovered: set[Path] = set()
+        self._plans: dict[str, Plan] = {}
+        self._background: set[str] = set()
+        self._history = OwnersHistory(stores.layout.state, self.project.root)
+        self._frozen: frozenset[str] = frozenset()
+        self._since = 0
+        self._source = ""
+        self._marker: Path | None = None
+        self._stop_beating = threading.Event()
+
+    def scan(self) -> Snapshot:
+        """Take a snapshot. Blocks."""
+        stores = self._stores
+        return snapshot.take(stores.layout, self.project, stores.history, self.base, self._skipped, self.limits)
+
+    @property
+    def _skipped(self) -> frozenset[str]:
+        return self._frozen if self._sandboxed else frozenset()
+
+    def has_guarded_change(self) -> bool:
+        """Whether a steering or control file has come, gone or changed. This reads no file. Blocks."""
+        base = self.base
+        stamps = snapshot.guarded_stamps(self._stores.layout, self.project, base, self._skipped)
+        below = tuple(f"{name}{os.sep}" for name in base.guarded)
+        return stamps != {
+            name: entry[0] for name, entry in base.files.copy().items() if f"{name}{os.sep}".startswith(below)
+        }
+
+    def look(self) -> None:
+        """Take the zone as it is now for the owner's doing. Blocks."""
+        self.refresh_project()
+        if not self.base.files:
+            with suppress(OSError, ValueError, TypeError):
+                self.base = self._remembered = _snapshot_from(json.loads(self._cache.read_bytes()))
+        self._frozen = self._never_writable()
+        self.base = self.scan()
+        if not self.base.complete and snapshot.shed_builds(self.base, self.project.root):
+            self.base = self.scan()
+
+    def refresh_project(self) -> None:
+        """A repository that appears below the root does not narrow the zone while the conversation goes on."""
+        found = self._stores.layout.project(self._folder)
+        if found.root == self.project.root:
+            self.project = found
+
+    def _never_writable(self) -> frozenset[str]:
+        """List the guarded entries that the sandbox always keeps read-only, and that may be large."""
+        layout = self._stores.layout
+        own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path)]
+        checkouts = [root / ".claude" / "worktrees" for root in self.project.roots]
+        return frozenset(str(path) for path in (*own, *filter(Path.exists, checkouts)))
+
+    def remember(self) -> None:
+        """Save the snapshot, so that the next process reads only what has changed."""
+        if not self._remembered or self._remembered.files != self.base.files or not self.base.complete:
+            write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
+            self._remembered = Snapshot(dict(self.base.files))
+
+    def noted(self, path: Path) -> None:
+        """The runtime has written or removed this, and recorded it."""
+        if self.active and (self.project.holds(path) or path.is_relative_to(self._stores.layout.root)):
+            self.base.files.pop(str(path), None)
+            if version := snapshot.state_of(path):
+                self.base.files[str(path)] = stamp(path.lstat()), version, path.lstat().st_mode
+
+    @property
+    def has_foreground(self) -> bool:
+        return bool(self.active.keys() - self._background)
+
+    def open(self, recorder: Recorder, call: str, trust: Trust, plan: Plan | None, *, background: bool) -> None:
+        """Call it before a command starts."""
+        if not self.active:
+            self._since = time.time_ns() - snapshot.CLOCK_MARGIN_NS
+        if self.project.is_repository and not self.has_foreground:
+            self._history.note_owners_refs(self.base)
+        self.active[call] = trust
+        self._plans[call] = plan or Plan(self.project.root, "unconfined", self.project.root)
+        if background:
+            self._background.add(call)
+        self.hand_to(recorder.run.id)
+
+    def move_to_background(self, call: str, plan: Plan | None) -> None:
+        self._background.add(call)
+        self._plans[call] = plan or self._plans[call]
+        self._save()
+
+    def lower(self, trust: Trust, source: str) -> None:
+        """The commands have read something of this trust."""
+        self._source = source
+        if any(level > trust for level in self.active.values()):
+            self.active = {call: min(level, trust) for call, level in self.active.items()}
+            self._save()
+
+    def hand_to(self, run: str) -> None:
+        """Make that run the one that answers for the commands after a crash."""
+        marker = watch_markers.marker_of(self._stores.layout, run)
+        if marker == self._marker:
+            return self._save()
+        earlier, self._marker = self._marker, marker
+        self._save()
+        self._drop_marker(earlier)
+        self._stop_beating = threading.Event()
+        return threading.Thread(target=_beat, args=(marker, self._stop_beating), daemon=True).start()
+
+    def _drop_marker(self, marker: Path | None) -> None:
+        self._stop_beating.set()
+        if marker:
+            marker.unlink(missing_ok=True)
+            watch_markers.background_sign(marker).unlink(missing_ok=True)
+
+    def _save(self) -> None:
+        if not self._marker:
+            return
+        state = {
+            "active": self.active,
+            "frozen": list(self._frozen),
+            "since": self._since,
+            "plans": {c: (p.reach, [(str(path), how) for path, how in p.ordered]) for c, p in self._plans.items()},
+            "sandboxed": self._sandboxed,
+            "background": list(self._background),
+            "base": vars(self.base),
+            "watcher": (os.getpid(), psutil.Process().create_time()),
+        }
+        write_atomically(self._marker, json.dumps(state).encode(), durable=False)
+        root, sign = self._stores.layout.root, watch_markers.background_sign(self._marker)
+        if self.has_foreground or any(plan.writable(root) for plan in self._plans.values()):
+            sign.unlink(missing_ok=True)
+        else:
+            sign.touch()
+
+    def close(self, recorder: Recorder, call: str, *, between_turns: bool = False) -> list[str]:
+        """Call it when a command and all that it started have ended. Returns what the model should be told."""
+        notes = self.settle(recorder, call, between_turns=between_turns, save=False)
+        del self.active[call], self._plans[call]
+        self._background.discard(call)
+        if self.active:
+            self._save()
+        else:
+            self.remember()
+            self._drop_marker(self._marker)
+            self._marker = None
+        return notes
+
+    @staticmethod
+    def abandoned(marker: Path) -> bool:
+        """Whether its process has died. A run that is parked or done holds no lease, and may still have jobs."""
+        with suppress(ValueError, KeyError, TypeError, psutil.Error):
+            pid, born = json.loads(marker.read_bytes())["watcher"]
+            watcher = psutil.Process(pid)
+            return bool(watcher.create_time() != born or watcher.status() == psutil.STATUS_ZOMBIE)
+        return True
+
+    def recover(self, recorder: Recorder, marker: Path, *, run_had_ended: bool) -> None:
+        """After a crash. What changed after the last heartbeat is not the commands' doing."""
+        with suppress(ValueError, KeyError, TypeError):
+            state = json.loads(marker.read_bytes())
+            self.base, self._frozen = _snapshot_from(state["base"]), frozenset(state["frozen"])
+            self._since, self._sandboxed = state["since"], state["sandboxed"]
+            self._background = set(state.get("background", ()))
+            self.active = {call: Trust(level) for call, level in state["active"].items()}
+            root = self.project.root
+            for call, (reach, access) in state["plans"].items():
+                self._plans[call] = Plan(root, reach, root, {Path(path): how for path, how in access})
+            until = marker.stat().st_mtime_ns + 2 * 10**9
+            self.settle(recorder, next(iter(self.active)), until=until, between_turns=run_had_ended)
+        self._drop_marker(marker)
+
+    def settle(
+        self, recorder: Recorder, call: str, *, until: int | None = None, between_turns: bool = False, save: bool = True
+    ) -> list[str]:
+        """Account for what has changed since the last time. Returns what the model should be told."""
+        stores, began = self._stores, time.time_ns()
+        trust = min([recorder.run.trust, *self.active.values()])
+        plans, only_jobs = list(self._plans.values()), between_turns and not self.has_foreground
+        period = Period(call, trust, plans, self._since, until, only_jobs, self.uncovered, self._source)
+        stores.labels.catch_up()
+        new = self.scan()
+        if self.project.is_repository:
+            common = self.project.root / ".git"
+            if self.has_foreground or any(plan.writable(common) for plan in plans):
+                self._history.note_commands_refs(new)
+            else:
+                self._history.note_owners_refs(new)
+        diff = SnapshotDiff(stores, recorder, self.project, period, self.base, new)
+        diff.record()
+        if trust < Trust.MEDIUM and self._sandboxed:
+            self._label_home(recorder, trust)
+        changed = self.base.files != diff.new.files
+        self.base, self._since, self.uncovered = diff.new, began - snapshot.CLOCK_MARGIN_NS, set()
+        stores.labels.catch_up()
+        if changed and save:
+            self._save()
+        if diff.stuck:
+            raise StorageError(f"A command left a file that must not stay. Remove it: {describe(diff.stuck)}.")
+        return diff.notes
+
+    def _label_home(self, recorder: Recorder, trust: Trust) -> None:
+        labels = self._stores.labels
+        for part in sandbox_home.parts(sandbox_home.home_of(self._stores.layout, self.project)):
+            if labels.of(part).trust > trust and snapshot.changed_since(str(part), self._since):
+                label(recorder, labels, part, None, None, trust, source=self._source)
+
+
+def _snapshot_from(saved: dict[str, object]) -> Snapshot:
+    loaded = Snapshot(**saved)  # type: ignore[arg-type]
+    loaded.files = {name: (mark, version, mode) for name, (mark, version, mode) in loaded.files.items()}
+    return loaded
+
+
+def _beat(marker: Path, stop: threading.Event) -> None:
+    while not stop.wait(0.5):
+        with suppress(OSError):
+            os.utime(marker)

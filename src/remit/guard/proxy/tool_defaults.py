@@ -1,0 +1,100 @@
+"""Ask each package tool which registry it uses when the owner has named none."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from remit.core.record import fingerprint
+from remit.guard.proxy.registry import Kind, Registry, Route
+from remit.store.cache import cache_folder
+from remit.store.files import stamp_of, write_atomically
+
+TIMEOUT_SECONDS = 30
+_URL = r"(https://[^\s<>`,|)]+)"
+_VERSION_MANAGERS = {"PYENV_ROOT": ".pyenv", "RUSTUP_HOME": ".rustup", "VOLTA_HOME": ".volta", "ASDF_DATA_DIR": ".asdf"}
+# A Python without pip still has a copy of it, for new virtual environments.
+_BUNDLED_PIP = """import ensurepip, glob, os, runpy, sys, sysconfig
+folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or os.path.join(ensurepip.__path__[0], "_bundled")
+sys.path[:0] = glob.glob(os.path.join(folder, "pip-*.whl"))
+sys.argv[1:] = ["install", "--help"]
+runpy.run_module("pip", run_name="__main__")"""
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Kind
+    commands: tuple[tuple[str, ...], ...]  # tried in order
+    answer: str  # a pattern that finds the address in what the command prints
+
+
+_PIP_HELP = (("pip", "install", "--help"), ("pip3", "install", "--help"), ("python3", "-I", "-c", _BUNDLED_PIP))
+# Cargo says its registry only when it fails to reach it. A proxy of an unknown kind makes it fail without connecting.
+_CARGO_FAILING = ("cargo", "install", "any", "--config", 'http.proxy="none://none"', "--config", "net.retry=0")
+QUESTIONS = {
+    "pip": Question("python", _PIP_HELP, rf"\(default\s+{_URL}"),
+    "uv": Question("python", (("uv", "pip", "install", "--help"),), rf"default:\s+<?{_URL}"),
+    "npm": Question("npm", (("npm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "pnpm": Question("npm", (("pnpm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "yarn": Question("npm", (("yarn", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "cargo": Question("cargo", (_CARGO_FAILING,), rf"{_URL}config\.json"),
+    "go": Question("go", (("go", "env", "GOPROXY"),), _URL),
+    "go checksums": Question("go", (("go", "env", "GOSUMDB"),), r"(?m)^([\w-]+(?:\.[\w-]+)+)"),
+}
+
+
+def ask(
+    tools: Mapping[str, Route], environment: Mapping[str, str], is_writable: Callable[[Path], bool]
+) -> list[Registry]:
+    """Return the default registries of those of the tools that are installed. Blocks the first time, for a second."""
+    folders = [Path(entry) for entry in environment.get("PATH", "").split(os.pathsep)]
+    search_path = os.pathsep.join(str(folder) for folder in folders if _is_owners(folder, is_writable))
+    with ThreadPoolExecutor() as pool:
+        urls = list(pool.map(lambda tool: _default_of(QUESTIONS[tool], search_path, environment), tools))
+    return [Registry(QUESTIONS[tool].kind, url, tools[tool]) for tool, url in zip(tools, urls, strict=True) if url]
+
+
+def _is_owners(folder: Path, is_writable: Callable[[Path], bool]) -> bool:
+    """These programs run outside the sandbox, so none may come from a place where a run installs things."""
+    is_environment = (folder.parent / "pyvenv.cfg").exists() or "node_modules" in folder.parts
+    return folder.is_absolute() and not is_environment and not is_writable(folder)
+
+
+def _default_of(question: Question, search_path: str, environment: Mapping[str, str]) -> str | None:
+    for name, *arguments in question.commands:
+        program = shutil.which(name, path=search_path)
+        if not program:
+            continue
+        remembered = cache_folder() / "registries" / fingerprint(program, stamp_of(Path(program)), arguments)[:32]
+        with suppress(OSError, ValueError):
+            return str(json.loads(remembered.read_bytes()))
+        found = re.search(question.answer, _output([program, *arguments], search_path, environment))
+        if found:
+            url = found[1] if "://" in found[1] else f"https://{found[1]}"
+            with suppress(OSError):
+                write_atomically(remembered, json.dumps(url).encode(), durable=False)
+            return url
+    return None
+
+
+def _output(command: list[str], search_path: str, environment: Mapping[str, str]) -> str:
+    """Run a tool in an empty home, so that it reads none of the owner's settings and writes to none of their caches."""
+    managers = {name: environment.get(name) or str(Path.home() / usual) for name, usual in _VERSION_MANAGERS.items()}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        variables = managers | {"PATH": search_path, "HOME": home, "COLUMNS": "500", "PIP_CONFIG_FILE": os.devnull}
+        variables |= {"COREPACK_ENABLE_NETWORK": "0", "GOTOOLCHAIN": "local", "RUSTUP_AUTO_INSTALL": "0"}
+        variables["NPM_CONFIG_UPDATE_NOTIFIER"] = "false"
+        try:
+            done = subprocess.run(
+                command, cwd=home, env=variables, input=b"", capture_output=True, timeout=TIMEOUT_SECONDS
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+    return (done.stdout + done.stderr).decode(errors="replace")
