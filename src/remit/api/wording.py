@@ -44,7 +44,8 @@ def closing_line(run: Run) -> str:
         if run.status is Status.FAILED and run.failure is not Failure.MODEL
         else run.status,
         run.verified and "checked",
-        (run.steps or not (run.children or run.contract.command)) and counted(len(run.steps), "step"),
+        (run.steps or not (run.children or run.contract.command or run.contract.chore == "/compact"))
+        and counted(len(run.steps), "step"),
         run.children and f"{len(run.children)} child{'ren' * (len(run.children) > 1)}",
         changed and f"{counted(changed, 'file')} changed",
         gone and f"deleted {', '.join(gone[:MOST_NAMED])}{more}",

@@ -292,7 +292,7 @@ class Chat:
             return
         await self._ended()
         self._last = chosen
-        say(f"Going on from: {one_line(chosen.contract.intent, 70)}", "dim")
+        say(f"Going on from: {one_line(self._turns()[-1].contract.intent, 70)}", "dim")
         if chosen.answer:
             say(one_line(chosen.answer, 300), "dim")
         elif chosen.status is not Status.DONE:

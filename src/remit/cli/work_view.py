@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from rich.text import Text
 
-from remit.cli.terminal import safe
+from remit.cli.terminal import console, safe
 from remit.core import events as ev
 
 LIVE_LINES = 8  # of a command's output, while it runs
@@ -17,7 +17,9 @@ _BOXES = {"todo": ("☐", ""), "doing": ("▶", "bold"), "done": ("☑", "dim")}
 
 
 def quoted_line(text: str, style: str = "dim") -> Text:
-    return Text.assemble(("  │ ", "dim"), (safe(text).expandtabs(4), style), no_wrap=True, overflow="ellipsis")
+    line = Text.assemble(("  │ ", "dim"), (safe(text[:1000]).expandtabs(4), style))
+    line.truncate(console(stderr=True).width, overflow="ellipsis")
+    return line
 
 
 def diff_style(line: str) -> str:

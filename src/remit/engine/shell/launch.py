@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # Nobody is there to press a key.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
+_UNATTENDED["PYTHONUNBUFFERED"] = "1"  # or what Python prints to a pipe comes only at its end
 # A tool's report to its maker would be a download that the owner is asked about.
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1", "CHECKPOINT_DISABLE": "1"}
 _SETTINGS_VARIABLES = {"pip.conf": "PIP_CONFIG_FILE", "npmrc": "NPM_CONFIG_GLOBALCONFIG"}
