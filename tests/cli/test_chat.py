@@ -3,9 +3,9 @@ import sys
 
 import pytest
 from rich.console import Console
-from support import ANY_COMMAND, eventually, put
+from support import ANY_COMMAND, eventually, put, seen, use
 
-from remit import Workspace
+from remit import Workspace, call
 from remit.cli.markdown import rendered, split_finished
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
@@ -108,3 +108,51 @@ def test_drawing_markdown_loses_no_text():
     console.print(rendered("2*3*4 in __init__.py, **bold**, ![a](b.png)\n\n|a|b|\n|-|-|\n|" + "x" * 50 + "|y|"))
     drawn = console.export_text()
     assert "2*3*4 in __init__.py, bold," in drawn and "b.png" in drawn and drawn.count("x") == 50
+
+
+@pytest.mark.needs("bwrap", "git")
+def test_a_coding_chat(terminal, cli, project, root, monkeypatch):
+    monkeypatch.chdir(project)
+    cli.script(
+        ("use", {"name": "show_checklist", "arguments": {"items": ["[x] Look", "[>] Mend it"]}}),
+        ("edit", {"path": "src/a.py", "old": "1", "new": "2"}),
+        ("shell", {"command": "echo mailed > note; echo $((6 * 7))00; sleep 600 &", "accept": "UNTRUSTED"}),
+        "Mended.",
+        ("write", {"path": "b", "content": "x"}),
+        "A plan.",
+    )
+    chat = terminal()
+    enter(chat, "Mend it", "▶ Mend it")
+    for shown in ("+a = 2", "4200", "still runs"):
+        chat.expect_exact(shown)
+    enter(chat, "/diff", "+mailed")
+    enter(chat, "/jobs", "Job 1 (running)")
+    enter(chat, "/jobs 1", "4200")
+    enter(chat, "/trust", "wrote to it")
+    enter(chat, "y", "Confirmed.")
+    enter(chat, "/plan", "Plan mode is on")
+    enter(chat, "Think", "A plan.")
+    enter(chat, "/plan", "Plan mode is off")
+    enter(chat, "!echo $((5 * 5))00", "2500")
+    enter(chat, "/new", "Stopped job 1")
+    enter(chat, "/resume", "Mend it (3 turns)")
+    chat.send("\r")
+    chat.expect_exact("Going on from: Mend it")
+    enter(chat, "/cost", "3 turns")
+    leave(chat)
+    assert not (project / "b").exists() and not Workspace(root, folder=project).oversight.unconfirmed()
+
+
+@pytest.mark.needs("bwrap")
+def test_the_model_sees_the_owners_command_and_after_a_compaction_the_summary(scripted, root):
+    put(root, {"long.txt": "Many words. " * 1000})
+    checklist = use("show_checklist", items=["[>] Read it all"])
+    workspace = scripted(checklist, call("read", path="long.txt"), "Read.", "It was long.", "Next.")
+    conversations = workspace.conversations
+    ran = workspace.wait(conversations.run_command("echo $((6 * 7))"))
+    read = workspace.run_sync("Read it", after=ran)
+    assert '<output command="echo $((6 * 7))">\n42\n' in seen(workspace.model.views[0])
+    workspace.run_sync("Go on", after=workspace.wait(conversations.compact(read, "its length")))
+    summarising, after = map(seen, workspace.model.views[-2:])
+    assert "its length" in summarising and "Many words" not in after
+    assert all(kept in after for kept in ("It was long.", "[>] Read it all"))

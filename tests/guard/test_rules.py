@@ -149,7 +149,7 @@ def search(query: str):
 @pytest.mark.parametrize(
     ("steps", "settings", "asked"),
     [
-        (["https://a.example/start", "https://b.example/next"], "", []),
+        (["https://a.example/start", "https://b.example/next"], "", ["https://b.example/next"]),
         (["https://a.example/start", "https://b.example/next"], '[web]\nlinks = "ask"', ["https://b.example/next"]),
         (["https://a.example/start?secret"], "", ["https://a.example/start?secret"]),
         (["https://c.example/1", "https://c.example/2"], "", ["https://c.example/1"]),

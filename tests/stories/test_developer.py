@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from scripted_server import tool
-from support import put, skill
+from support import git, put, skill
 
 pytestmark = pytest.mark.needs("bwrap", "git")
 
@@ -29,10 +29,6 @@ def test_discount(): assert discount(200, 10) == 180
 """
 PASSWORD = "swordfish-of-the-shop"
 COMMIT = "git add -A && git commit -qm \"$(cat <<'EOF'\nCount each item\nEOF\n)\" && git status --short"
-
-
-def git(folder, *arguments):
-    return subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
 def sh(command, **more):

@@ -105,3 +105,20 @@ async def test_a_picture_reaches_the_model(scripted, root):
 def test_a_late_accent_and_a_stray_null(read):
     assert read("a.csv", ("plain,row\n" * 9000 + "Müller,5 €").encode("cp1252"), offset=9001) == "Müller,5 €"
     assert read("b.md", "A note of ordinary length with one\0 stray null.").endswith("stray null.")
+
+
+@pytest.mark.parametrize(
+    ("saved", "typed"),
+    [("Shot 9.41\u202fAM.txt", "Shot 9.41 AM.txt"), ("Cafe\u0301/a.txt", "Caf\u00e9/a.txt"), ("Ada\u2019s", "Ada's")],
+)
+def test_a_name_typed_plainly_finds_its_file(scripted, root, saved, typed):
+    put(root, {saved: "One."})
+    run = scripted(call("read", path=typed), call("edit", path=typed, old="One", new="Two"), "Ok.").run_sync("Go")
+    assert results(run)[0] == "One." and (root / saved).read_text() == "Two."
+
+
+def test_a_lookalike_gets_round_no_rule_and_two_of_them_are_named(scripted, root):
+    put(root, {"my\u00a0key": "Secret.", "a\u00a0b": "", "a\u202fb": ""})
+    steps = [call("read", path="my key"), call("read", path="a b")]
+    run = scripted(*steps, "Ok.", settings='[rules]\ndeny = ["read(my\\u00a0key)"]').run_sync("Go")
+    assert results(run)[0].startswith("Refused") and r"'a\xa0b', 'a\u202fb'" in results(run)[1]

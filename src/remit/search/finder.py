@@ -275,8 +275,7 @@ class Finder:
             brief = stock.lessons.briefs.get(number) if stock.lessons else None
             # By words alone each kind's best would score the same, however little of the query it has.
             score = scores[number] * (1 if cosines else 0.6 + 0.4 * share)
-            fits, is_close = (ranking.fits(query, each, stock.count, *facts) for each in (kind, "turn"))
-            return Hit(item, score, fits, ranking.why(*facts), brief, is_close=is_close)
+            return Hit(item, score, ranking.fits(query, kind, stock.count, *facts), ranking.why(*facts), brief)
 
         return [hit(number, item) for number, item in items.items()]
 

@@ -202,6 +202,7 @@ class Recall:
                 None,
                 at.get((source, place - 1)),
                 at.get((source, place + 1)),
+                is_close=ranking.fits(query, "turn", self.count, *facts) or (fits and bool(timely)),
             )
             hits[number] = self._qualified(hit, period)
         return list(hits.values())
