@@ -166,7 +166,7 @@ def requests_only_grow(request, tmp_path, store):
     yield
     if not request.node.get_closest_marker("alters_record"):
         for state in {each.parent for name in ("journal.db", AWAY) for each in tmp_path.glob(f"**/.remit/{name}")}:
-            check_views(state)
+            check_views(state, was_saved_by_a_release="saved" in request.fixturenames)
 
 
 @pytest.fixture

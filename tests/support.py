@@ -47,7 +47,7 @@ def skill(name, description, body="Do it well."):
     return {f"skills/{name}/SKILL.md": f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"}
 
 
-def check_views(state):
+def check_views(state, was_saved_by_a_release=False):
     journal = Journal(state)
     for run in (each for each in list(journal.runs()) if not journal.successor(each)):
         projection, before = Projection(), None
@@ -58,7 +58,12 @@ def check_views(state):
                 assert paired(view), "a call is parted from its result"
                 assert before is None or extends(view, before), "a request does not extend the one before it"
                 before = view
-            if isinstance(event.payload, ev.Compacted | ev.Cleaned) or (projection.frame and projection.frame.per_step):
+            is_upgrade = isinstance(event.payload, ev.Framed) and was_saved_by_a_release  # its tools are newer
+            if (
+                is_upgrade
+                or isinstance(event.payload, ev.Compacted | ev.Cleaned)
+                or (projection.frame and projection.frame.per_step)
+            ):
                 before = None
             projection.apply(event)
 

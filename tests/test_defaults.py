@@ -7,6 +7,7 @@ from support import results
 
 from remit import Trust, call
 from remit.cli import catalogue
+from remit.engine.checklist import CHECKLIST
 from remit.evolve.designing import DESIGN
 from remit.memory.tools import remember_tool
 from remit.store import artifacts
@@ -15,7 +16,7 @@ from remit.store.settings import Settings
 from remit.tasks.planning import planner
 from remit.teams import drafts, mediation
 from remit.teams.delegating import DELEGATE
-from remit.tools.shell import JOB
+from remit.tools.shell import JOB, shell_tool
 
 FILES = sorted(DEFAULTS.rglob("*.md"))
 EVERYTHING = """
@@ -29,7 +30,7 @@ smtp = "smtps://mail.invalid"
 [calendars.home]
 path = "home.ics"
 """
-NOT_TOOLS = {"answer", "same_as", "old", "new", "why"}  # the keys of answers
+NOT_TOOLS = {"answer", "same_as", "old", "new", "why", "node_modules"}  # the keys of answers, and a folder
 
 
 @pytest.fixture
@@ -38,7 +39,14 @@ async def tools(scripted):
     workspace = scripted("Hello.", settings=EVERYTHING)
     await workspace.run("hello")
     _, unlisted = workspace._runtime.own_tools(workspace._runtime.settings)
-    specs = [*workspace.model.views[0].tools, *unlisted, JOB, DELEGATE, remember_tool(workspace._runtime.keeper)]
+    specs = [
+        *workspace.model.views[0].tools,
+        *unlisted,
+        CHECKLIST,
+        JOB,
+        DELEGATE,
+        remember_tool(workspace._runtime.keeper),
+    ]
     return {each.name: each for each in specs}
 
 
@@ -57,7 +65,13 @@ def mentioned(text):
 
 
 def test_every_tool_and_argument_that_is_named_exists(tools, root):
-    known = {*tools, *NOT_TOOLS, *(name for each in tools.values() for name in each.parameters["properties"])}
+    unlisted_arguments = shell_tool("sandbox").parameters["properties"]
+    known = {
+        *tools,
+        *NOT_TOOLS,
+        *unlisted_arguments,
+        *(name for each in tools.values() for name in each.parameters["properties"]),
+    }
     for name, each in tools.items():
         assert mentioned(each.description) <= known, name
     for path in FILES:

@@ -14,15 +14,15 @@ import remit
 from remit.api.options import Options
 
 PAGE = (CHECKOUT / "docs" / "python.md").read_text("utf-8")
-EXPORTS = """Answer Approval Delta Event Failure ModelError Notice Plugin Progress RemitError Run ScriptedModel Status
-Tool ToolError Trust Update UsageError View Workspace call events experiment tool"""
+EXPORTS = """Answer Approval CommandOutput Delta Event Failure ModelError Notice Plugin Progress RemitError Run
+ScriptedModel Status Tool ToolError Trust Update UsageError View Workspace call events experiment tool"""
 REQUEST = """text, after=, attach=, documents=, critical=, agent=, contract=, until=, checks=, schema=, repairs=, \
-staged=, protect=, untrusted=, key=, options"""
+staged=, protect=, untrusted=, key=, plan=, options"""
 # `name=` is a parameter that is passed by name. `options` stands for those of every method that drives a run.
 CALLS = f"""\
 remit.Workspace(path, folder=, model=, tools=, hooks=, checks=)
 remit.tool(function, name=, read_only=, idempotent=, ask=, lasting=, fetches=, needs=, trust=, pre=, post=, effects=)
-remit.Answer(approved, reason, arguments, always)
+remit.Answer(approved, reason, arguments, always, project)
 remit.Plugin(tools, checks, channel)
 remit.ScriptedModel(script, name=, window=)
 remit.call(name, arguments)
@@ -31,7 +31,7 @@ async run({REQUEST})
 run_sync({REQUEST})
 wait(work)
 async resume(run, options)
-async approve(approval, arguments=, always=, options)
+async approve(approval, arguments=, always=, project=, options)
 async reject(approval, reason, options)
 async fork(source, text, at=, options)
 approvals()
@@ -48,6 +48,13 @@ verify(reseal=)
 context(run)
 clean(run)
 at(folder)
+conversations.recent(limit)
+conversations.diff(run)
+conversations.jobs(run)
+conversations.job_output(run, number)
+conversations.stop_job(run, number)
+async conversations.run_command(command, after=, unconfined=, options)
+async conversations.compact(run, focus, options)
 agents.all()
 agents.contracts()
 agents.revoke(subject)
@@ -114,6 +121,7 @@ oversight.stats(days)
 FIELDS = {
     "Run": "id started previous parent children status answer value failure reason verified usage trust sources",
     "Approval": "id run tool arguments reason preview expires",
+    "CommandOutput": "call text",
     "Delta": "text",
     "Notice": "text restart",
     "Progress": "label done total",
@@ -148,7 +156,7 @@ def test_every_call_keeps_its_parameters(scripted):
         others = [found[each] for each in found if each not in in_order]
         assert all(each.default is not each.empty or each.kind.name.startswith("VAR_") for each in others), name
         assert inspect.iscoroutinefunction(function) == awaited, name
-    assert set(Options.__annotations__) == {"model", "limits", "on", "approver"}
+    assert set(Options.__annotations__) == {"model", "limits", "on", "approver", "container", "keep_jobs"}
 
 
 def test_a_workspace_has_nothing_public_that_is_not_pinned(scripted):

@@ -155,4 +155,16 @@ def test_the_model_sees_the_owners_command_and_after_a_compaction_the_summary(sc
     workspace.run_sync("Go on", after=workspace.wait(conversations.compact(read, "its length")))
     summarising, after = map(seen, workspace.model.views[-2:])
     assert "its length" in summarising and "Many words" not in after
-    assert all(kept in after for kept in ("It was long.", "[>] Read it all"))
+    assert all(kept in after for kept in ("It was long.", "[>] Read it all", "The owner asked:\nRead it"))
+    assert "The owner asked:\n/compact" not in after
+
+
+def test_a_change_to_the_projects_instructions_is_asked_about_at_once(terminal, cli, project, monkeypatch):
+    monkeypatch.chdir(project)
+    cli.script(("write", {"path": "AGENTS.md", "content": "Use tabs.\n"}), "Proposed.")
+    chat = terminal()
+    enter(chat, "Note that we use tabs", "+Use tabs.")
+    assert not (project / "AGENTS.md").exists()
+    enter(chat, "y", "It is applied.")
+    leave(chat)
+    assert (project / "AGENTS.md").read_text() == "Use tabs.\n"

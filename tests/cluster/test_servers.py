@@ -258,6 +258,6 @@ def test_what_a_dead_workers_command_did_is_accounted_for_while_its_run_waits_fo
     run = workspace.run_sync("Go")
     put(root, {f".remit/watching/{run.id}": ""})
     workspace._runtime.marks.set(f"handed:{run.id}", 1)
-    monkeypatch.setattr("remit.api.runtime.Watch.abandoned", lambda marker: looked_at.append(marker.name))
+    monkeypatch.setattr("remit.api.runtime.Watcher.abandoned", lambda marker: looked_at.append(marker.name))
     workspace._runtime.recover()
     assert looked_at == [run.id]

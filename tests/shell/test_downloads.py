@@ -43,9 +43,16 @@ def test_it_asks_once_and_the_same_command_goes_on(work, project, web):
 
 def test_nothing_is_sent_before_the_answer_and_a_no_is_told_once(work, web):
     owner = Owner("Use the copy in docs/.")
-    run = work(GET, f"{GET}?again", approver=owner)
+    run = work(f"{GET}; {GET}?again", GET, approver=owner)
     assert len(owner.asked) == 1 and not web.visits and run.trust is Trust.MEDIUM
     assert all("was not allowed" in each and "Use the copy in docs/." in each for each in results(run))
+
+
+@pytest.mark.parametrize(("no", "questions"), [("Not that one, use b.", 2), (False, 1)])
+def test_only_a_no_with_a_reason_lets_the_next_command_ask_for_another_file(work, web, no, questions):
+    answers = [True, no]
+    run = work(GET, f"{GET}?b", approver=lambda approvals: [answers.pop()])
+    assert 2 - len(answers) == questions and (results(run)[1] == "The page") == (questions == 2)
 
 
 @pytest.mark.parametrize(("answer", "elsewhere"), [("project", Status.WAITING), ("always", Status.DONE)])

@@ -256,3 +256,26 @@ def test_approving_a_push_shows_and_confirms_what_is_pushed(work, project, tmp_p
     assert "+b = 2" in asked[0].preview and not asked[0].always
     assert list(work.workspace.oversight.unconfirmed()) == [project / "other"]
     assert git(project, "config", "branch.main.remote") == "origin\n"
+
+
+def test_a_plain_push_asks_once_to_leave_the_sandbox_and_keeps_its_upstream(work, project, tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "remote.git")
+    git(project, "remote", "add", "backup", tmp_path / "remote.git")
+    asked = []
+    run = work(
+        sh("true", accept="UNTRUSTED"),
+        "git push -u backup main 2>&1 | tail -5",
+        "touch a && git push backup main",
+        approver=lambda approvals: asked.extend(approvals) or [True],
+    )
+    assert ["outside the sandbox" in each.reason for each in asked] == [True, False]
+    assert outcomes(run) == ["ok", "ok", "error"] and "needs unconfined=true" in results(run)[2]
+    assert git(project, "config", "branch.main.remote") == "backup\n"
+
+
+@pytest.mark.parametrize(("command", "folder"), [("git worktree add -q ../next", "../next"), ("git clone -q . c", "c")])
+def test_undo_leaves_a_repository_that_the_run_made_whole(work, project, command, folder):
+    run = work(f"{command}; touch b")
+    report = work.workspace.undo(run)
+    assert (report.removed, list(report.kept)) == ([project / "b"], [(project / folder).resolve()])
+    assert not git(project / folder, "status", "--short")

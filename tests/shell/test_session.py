@@ -233,3 +233,32 @@ def test_plan_mode_only_reads(chat, project):
     assert outcomes(run) == ["ok", "error", "refused", "refused"] and not (project / "b").exists()
     assert all("plan mode is on" in each.lower() for each in results(run)[1:])
     assert outcomes(chat(write)) == ["ok"] and "Plan mode is off" in seen(chat.workspace.model.views[-1])
+
+
+def test_the_commands_of_one_step_run_in_their_order(work, project):
+    run = work([sh("sleep 0.5; cd src; export A=1; echo one > /tmp/order"), sh("cat /tmp/order; pwd; echo $A")])
+    assert results(run)[1] == f"one\n{project}/src\n1"
+
+
+def test_a_virtual_environment_stays_active_until_it_is_left(work, project):
+    make = f"{sys.executable} -m venv --without-pip .venv; . .venv/bin/activate"
+    _, inside, outside = results(work(make, "command -v python", "deactivate; echo $VIRTUAL_ENV $PATH"))
+    assert inside == f"{project}/.venv/bin/python" and str(project) not in outside
+
+
+def test_the_model_is_told_once_of_an_undo(chat):
+    chat.workspace.undo(chat("echo 2 >> src/a.py"))
+    chat()
+    chat()
+    request = seen(chat.workspace.model.views[-1])
+    assert request.count("The owner undid") == 1 and "before it: src/a.py." in request
+
+
+def test_what_git_ignores_is_named_but_neither_counted_nor_shown(chat, project):
+    put(project, {".gitignore": "out.js\n"})
+    run = chat("echo built > out.js; echo 'b = 2' >> src/a.py")
+    diff = chat.workspace.conversations.diff(run)
+    assert "+b = 2" in diff and "built" not in diff and "ignored by git: out.js" in diff
+    assert "1 file changed" in closing_line(run)
+    chat.workspace.undo(run)
+    assert not (project / "out.js").exists()

@@ -22,7 +22,7 @@ FILES = {
     "test.js": "require('assert').equal(require('greeter')('Ada'), 'Hello, Ada'); console.log('Node passes')",
 }
 NOTES = {
-    "notes/welcome.md": "# Welcome pack\n\nA new tenant gets a welcome letter, and we test the smoke alarm and fix it.",
+    "notes/welcome.md": "# Welcome pack\n\nA new tenant gets a welcome letter, two keys and a note on the smoke alarm.",
     "notes/lease.md": "# Lease\n\nThe lease ends in March 2028.",
 }
 TESTS = ".venv/bin/python test_welcome.py && npm test --silent"

@@ -129,7 +129,8 @@ def test_from_claude_code_to_passing_tests(cli, root, shop, serve, monkeypatch):
     assert len(first) < 12_000 and "1 failed, 1 passed" in last and PASSWORD not in last
     tests, loop, _, grep, long, hung, mismatch, formatted, _ = told(model)
     assert "2 failed" in tests and loop == "9 cart.py" and "The owner hides .env" in grep
-    assert "left out" in long and "\n99999" in long and hung.endswith("up\n[stopped after 1 seconds]")
+    assert "left out" in long and "\n99999" in long and hung.startswith("Error: up\n")
+    assert hung.endswith("[stopped after 1 seconds]")
     assert mismatch.endswith("    for price, count in items:\n        result += price") and "hook" in formatted
     mended = CART.replace("+= price", "+= price * count").replace("// 10", "// 100")
     assert (shop / "cart.py").read_text() == mended and "Check passed" in cli("show").out

@@ -71,7 +71,7 @@ def short(text):
 async def test_a_file_with_recurrences_and_zones(root, scripted, end, encoding):
     put(root, {"work.ics": ICS.replace("\n", end).encode(encoding)})
     run = await scripted(MARCH, "Ok.", settings=f'{BERLIN}[calendars.work]\npath = "work.ics"').run("What is on?")
-    assert (short(results(run)[0]), run.trust) == (EXPECTED, Trust.UNTRUSTED)
+    assert (short(results(run)[0]), run.trust) == (EXPECTED, Trust.MEDIUM)
 
 
 async def test_a_feed_and_calendars_that_are_broken_beside_it(root, scripted):
@@ -119,9 +119,7 @@ async def test_outlooks_own_zones_and_events_that_cannot_be_read(root, scripted)
 async def test_only_events_with_no_organiser_can_be_trusted(root, scripted):
     put(root, {"own.ics": ICS.replace("UID:fair", "UID:fair\nORGANIZER:mailto:x@else.example")})
     days = [use("calendar_events", start=day) for day in ("2027-03-05", "2027-03-08")]
-    workspace = scripted(
-        days[0], "Ok.", days[1], "Ok.", settings=f'{BERLIN}[calendars.own]\npath = "own.ics"\ntrust = "MEDIUM"'
-    )
+    workspace = scripted(days[0], "Ok.", days[1], "Ok.", settings=f'{BERLIN}[calendars.own]\npath = "own.ics"')
     assert [(await workspace.run("What is on?")).trust for _ in days] == [Trust.MEDIUM, Trust.UNTRUSTED]
 
 

@@ -159,4 +159,4 @@ async def test_a_proposal_keeps_its_trust_and_is_bound_by_rules(root, scripted):
     mark(root, "Write a")
     mark(root, "Sum up")
     assert "It is 40 euros." in (await workspace.actions.run())[1].answer
-    assert workspace.oversight.trust_of("a.txt").trust is Trust.UNTRUSTED
+    assert workspace.oversight.trust_of("a.txt").trust is Trust.MEDIUM  # the sheet showed all of it

@@ -133,7 +133,7 @@ async def test_a_url_in_the_file_is_the_owners_and_nothing_is_not_delivered(root
     async with Clockwork(workspace := scripted("NOTHING.")) as clock:
         await clock.tick(hours=1)
     links = workspace._runtime.recorder().load(workspace.runs()[0].id).conversation.links
-    assert (links.given("https://example.invalid/prices", by_owner_only=True), clock.told()) == (True, [])
+    assert (links.is_free("https://example.invalid/prices", by_owner_only=True), clock.told()) == (True, [])
 
 
 async def test_a_run_that_waits_is_delivered_once_it_is_approved_or_else_expires(root, scripted, tmp_path):

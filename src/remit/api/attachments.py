@@ -19,6 +19,8 @@ from remit.store.skill_folders import discover
 from remit.tools.read import missing, open_text, whole
 from remit.tools.skills import instructions
 
+ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploads are kept
+
 
 def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
     """Text from a pipe or a program. Nobody has vouched for it."""

@@ -29,6 +29,7 @@ from remit.tools.shell import readable
 
 SEARCHED_RUNS = 300
 JOB_OUTPUT_BYTES = 8000
+MOST_NAMED = 20
 
 
 class Conversations:
@@ -69,12 +70,19 @@ class Conversations:
         first: dict[str, ev.Changed] = {}
         for change in (change for turn in self.turns(run) for change in turn.changes):
             first.setdefault(change.path, change)
-        diffs = []
+        diffs, ignored = [], []
         for name, change in sorted(first.items()):
             path = Path(name)
-            if ".git" not in path.parts and not path.is_dir() and (change.before or path.exists()):
+            if ".git" in path.parts or path.is_dir() or not (change.before or path.exists()):
+                continue
+            if change.ignored:
+                ignored.append(shown(path, self._folder))
+            else:
                 fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES
                 diffs.append(self._diff(path, change.before, exact.read(path) if fits else None, path.exists()))
+        if ignored:
+            more = f" and {len(ignored) - MOST_NAMED:,} more" if len(ignored) > MOST_NAMED else ""
+            diffs.append(f"Also changed, and ignored by git: {', '.join(ignored[:MOST_NAMED])}{more}")
         return "\n".join(filter(None, diffs))
 
     def diff_of(self, change: ev.Changed) -> str:
@@ -146,7 +154,10 @@ class Conversations:
         if argument.strip() and not asked:
             raise UsageError("Write /jobs, /jobs N for a job's output, or /jobs stop N.")
         if not (run and asked):
-            return "\n".join(map(job_line, self.jobs(run) if run else ())) or "There are no jobs."
+            return (
+                "\n".join(job_line(job, to_owner=True) for job in (self.jobs(run) if run else ()))
+                or "There are no jobs."
+            )
         if asked[1]:
             self.stop_job(run, int(asked[2]))
             return f"Job {asked[2]} is stopped."

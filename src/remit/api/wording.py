@@ -34,7 +34,7 @@ def closing_line(run: Run) -> str:
         {
             change.path
             for change in run.changes
-            if (change.before or change.after) and ".git" not in Path(change.path).parts
+            if (change.before or change.after) and not change.ignored and ".git" not in Path(change.path).parts
         }
     )
     gone = deleted(run)

@@ -66,6 +66,7 @@ RESERVED = (
     "script",
     "graph",
     "accept",
+    "shell_download",
 )
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")

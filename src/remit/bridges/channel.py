@@ -32,8 +32,11 @@ class Inbox(Protocol):
 
     def has(self, key: str) -> bool: ...
 
-    def save(self, name: str, key: str, data: bytes) -> Path:
-        """A file that came with a message."""
+    def save(self, name: str, key: str, data: bytes, *, by_owner: bool = False) -> Path:
+        """Keep a file that came with a message.
+
+        It is UNTRUSTED, unless the owner attached it and did not forward it.
+        """
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         """It is on disk when this returns. Only the owner's own words are its `text`."""

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api.attachments import attachment, is_invocable, keep_upload
+from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
 from remit.api.reports import question
 from remit.api.service import Service, log
 from remit.bridges import pairing
@@ -66,9 +66,9 @@ class Chat:
     def has(self, key: str) -> bool:
         return any(self._runtime.messages.has(queue, key) for queue in (self._said, self._pressed))
 
-    def save(self, name: str, key: str, data: bytes) -> Path:
-        """In `inbox/`, since nobody knows who wrote it."""
-        return keep_upload(self._workspace.path / "inbox" / self._name, name, key, data)
+    def save(self, name: str, key: str, data: bytes, *, by_owner: bool = False) -> Path:
+        folder = ATTACHED if by_owner else Path("inbox", self._name)
+        return keep_upload(self._workspace.path / folder, name, key, data)
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         urgent = pressed or message.text.strip().lower() == "/stop"

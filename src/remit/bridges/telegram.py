@@ -181,7 +181,7 @@ class Telegram:
                 return inbox.say(key, "That file is too large. A bot gets files of up to 20 MB.")
             if (data := await self._download(about)) is None:
                 return inbox.say(key, "Telegram did not hand that file over. If it is under 20 MB, send it again.")
-            files.append(str(inbox.save(about.get("file_name") or _FILES[kind], key, data)))
+            files.append(str(inbox.save(about.get("file_name") or _FILES[kind], key, data, by_owner=not theirs)))
         if text or files:
             inbox.take(key, Message(text=text * (not theirs), quoted=others, files=tuple(files)))
         else:

@@ -11,6 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from remit.api.options import Answers
+from remit.api.wording import one_line
 from remit.cli.terminal import Interrupted, console, safe, say, wait_for
 from remit.cli.work_view import diff_style
 from remit.core.policy import DOWNLOAD
@@ -31,9 +32,15 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
     who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
     name = "A download" if approval.tool == DOWNLOAD else safe(approval.tool)
     out.print(Text.assemble((name, "bold yellow"), safe(f"{who} needs your approval: {approval.reason}.")))
-    if approval.lowered_by and approval.tool != DOWNLOAD:
+    if approval.tool == DOWNLOAD:
+        say("What comes from there taints the conversation, and the files that it then writes.", "dim", stderr=stderr)
+    elif approval.lowered_by:
         say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
-    return print_preview(approval.preview, stderr=stderr)
+    print_preview(approval.preview, stderr=stderr)
+    if out.is_terminal and approval.preview.count("\n") + 5 > out.height:  # its start has left the screen
+        what = one_line(str(approval.arguments.get("command") or approval.arguments.get("path") or ""), 200)
+        say(f"Above: {approval.tool} {what}. It asks because {approval.reason}.", "yellow", stderr=stderr)
+    return None
 
 
 def print_preview(preview: str, *, stderr: bool) -> None:
@@ -114,6 +121,7 @@ async def approver(approvals: list[Approval]) -> Answers | None:
             return None
         if word in ("a", "always", "p", "project"):
             if all(rules):
+                say("The rule is kept in your workspace's remit.toml, where you can remove it.", "dim", stderr=True)
                 return [Answer(always=word[0] == "a", project=word[0] == "p")] * len(approvals)
             say("That is not offered for this.", "yellow", stderr=True)
         elif word in ("e", "each", "edit"):

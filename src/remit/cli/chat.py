@@ -5,12 +5,11 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from remit.api import wording
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking, chat_review, inputs
+from remit.cli import chat_review, inputs
 from remit.cli.actions import print_notices
 from remit.cli.display import Display
 from remit.cli.editor import editor
@@ -24,8 +23,8 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Usage
 from remit.core.run import Run
+from remit.core.trust import Trust
 from remit.core.words import counted
-from remit.engine.patches import Proposal
 from remit.models.endpoints import resolve
 from remit.models.roster import names_for
 from remit.store import settings_file
@@ -142,6 +141,7 @@ class Chat:
 
     async def _drive(self, work: Work, how: How | None = None) -> None:
         workspace, display = self._workspace, Display(diff_of=self._workspace.conversations.diff_of)
+        was_tainted = bool(self._last and self._last.trust < Trust.MEDIUM)
         self._last = run = await watched(workspace, work, how or self._how, display, self._automation, keep_jobs=True)
         self._spent[run.id] = run.usage
         for attempt in run.inner.values() if run.contract.command else ():
@@ -152,27 +152,12 @@ class Chat:
         elif run.status is Status.WAITING:
             say("It waits. /resume asks again, and a new message withdraws the call.", "yellow")
         else:
-            triggers = self._proposed_triggers(run)
-            display.finish(run, "/resume", asked_next=[proposal.id for proposal, _ in triggers])
-            for proposal, diff in triggers:
-                await self._confirm(proposal, diff)
-
-    def _proposed_triggers(self, run: Run) -> list[tuple[Proposal, str]]:
-        return [
-            (proposal, diff)
-            for proposal, diff in map(self._workspace.oversight.patch, run.patches)
-            if proposal.status == "pending" and Path(proposal.patch.target).parent == self._workspace.path / "triggers"
-        ]
-
-    async def _confirm(self, proposal: Proposal, diff: str) -> None:
-        """A reminder that waits in a list would not remind."""
-        asking.print_preview(diff, stderr=True)
-        if not await asking.agrees(f"{one_line(proposal.patch.hypothesis, 200)}\nSet it? [y]es or [n]o: "):
-            return say(f"It is not set. `remit patches accept {proposal.id}` would set it.", "dim")
-        self._workspace.oversight.accept(proposal.id)
-        if self._workspace.triggers.served:
-            return say("It is set.", "dim")
-        return say("It is set. It fires only while `remit serve` runs, and that is not running.", "yellow")
+            patches = chat_review.patches_to_ask_about(workspace, run)
+            display.finish(run, "/resume", asked_next=[proposal.id for proposal, _ in patches])
+            if run.trust < Trust.MEDIUM and not was_tainted:
+                say("This conversation is now tainted. /trust shows why, and /clean goes on without that.", "dim")
+            for proposal, diff in patches:
+                await chat_review.ask_about_patch(workspace, proposal, diff)
 
     async def _notices(self, argument: str) -> None:
         """Show the briefs, reminders and warnings that came while you were away."""

@@ -1,6 +1,7 @@
-"""The chat's commands for looking over what has been done: /diff, /trust and the picker of /resume."""
+"""The chat's commands for looking over what has been done: /diff, /trust, patches and the picker of /resume."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
@@ -10,6 +11,7 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.words import counted
+from remit.engine.patches import Proposal
 from remit.store.files import shown, version
 
 
@@ -43,6 +45,38 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
         for file, seen in versions.items():
             workspace.oversight.confirm(file, seen)
         say("Confirmed.", "dim")
+
+
+def patches_to_ask_about(workspace: Workspace, run: Run) -> list[tuple[Proposal, str]]:
+    """List what should not wait in a list, with each diff: a reminder, or a change to a file of the project."""
+    return [
+        (proposal, diff)
+        for proposal, diff in map(workspace.oversight.patch, run.patches)
+        if proposal.status == "pending"
+        if _is_trigger(workspace, proposal) or not Path(proposal.patch.target).is_relative_to(workspace.path)
+    ]
+
+
+def _is_trigger(workspace: Workspace, proposal: Proposal) -> bool:
+    return Path(proposal.patch.target).parent == workspace.path / "triggers"
+
+
+async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -> None:
+    asking.print_preview(diff, stderr=True)
+    is_trigger = _is_trigger(workspace, proposal)
+    if is_trigger:
+        question, done = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
+    else:
+        name = one_line(shown(proposal.patch.target, workspace.folder))
+        question, done = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
+    if not await asking.agrees(f"{question} [y]es or [n]o: "):
+        say(f"It is not {done}. `remit patches accept {proposal.id}` would do that.", "dim")
+        return
+    workspace.oversight.accept(proposal.id)
+    if is_trigger and not workspace.triggers.served:
+        say("It is set. It fires only while `remit serve` runs, and that is not running.", "yellow")
+    else:
+        say(f"It is {done}.", "dim")
 
 
 async def pick_conversation(workspace: Workspace, current: Run | None) -> Run | None:

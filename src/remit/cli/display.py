@@ -25,6 +25,7 @@ from remit.core.policy import DOWNLOAD
 from remit.core.run import Run
 from remit.core.view import Call
 from remit.engine.checklist import CHECKLIST
+from remit.engine.refusals import REJECTED
 from remit.engine.toolbox import ACCEPT
 from remit.store.files import size_text
 
@@ -43,6 +44,7 @@ class Display:
         self._streaming = not json and self._out.is_interactive and self._err.is_interactive
         self._work = work_view.WorkView(diff_of) if diff_of and self._err.is_interactive else None
         self._live: Live | None = None
+        self._shown: RenderableType | None = None  # by that
         self._text = ""  # streamed, and not yet printed for good
         self._answered = False
         self._calls: dict[tuple[str, str], Call] = {}
@@ -87,7 +89,15 @@ class Display:
                 self._event(update)
 
     def note(self, text: str | Text, style: str = "dim") -> None:
+        """Print a line for good.
+
+        The live lines go meanwhile: if their height changed just then, they would erase it.
+        """
+        shown = self._shown
+        self.rest()
         self._err.print(Text(safe(text), style) if isinstance(text, str) else text, soft_wrap=not self._err.is_terminal)
+        if shown:
+            self._show(shown)
 
     def _event(self, event: Event) -> None:
         run, payload = event.run, event.payload
@@ -129,12 +139,10 @@ class Display:
                 self._busy(self._doing())
                 if payload.outcome == "ok" and CHECKLIST.name in (call.name, call.arguments.get("name")):
                     return
-                last = " ".join(payload.text.strip().rsplit("\n", 2)[-2:]).removeprefix("Error: ")
-                self._marked(
-                    run,
-                    payload.outcome,
-                    wording.call_line(call) + f": {one_line(last, 160)}" * (payload.outcome != "ok"),
-                )
+                said = wording.call_line(call)
+                if payload.outcome != "ok":
+                    said += f": {_why_it_failed(payload.text, output_is_shown=bool(below))}"
+                self._marked(run, payload.outcome, said)
                 for line in below:
                     self.note(line)
             case ev.Finished() if self._work:  # of a check, a script or the owner
@@ -217,6 +225,7 @@ class Display:
             self._show(Group(spinner, *self._work.live_lines()) if self._work else spinner)
 
     def _show(self, what: RenderableType) -> None:
+        self._shown = what
         if self._live:
             self._live.update(what)
         else:
@@ -234,7 +243,7 @@ class Display:
         if self._live:
             self._live.update("")
             self._live.stop()
-        self._live = None
+        self._live = self._shown = None
 
     def finish(
         self,
@@ -269,6 +278,15 @@ class Display:
             self.note(advice)
         self.note(wording.closing_line(run))
         return EXIT_STATUS.get(run.status, 1)
+
+
+def _why_it_failed(result: str, *, output_is_shown: bool) -> str:
+    """Take the end of a result, without the advice that it has for the model."""
+    if result.startswith(REJECTED):
+        return "you said no"
+    *earlier, last = result.strip().removeprefix("Error: ").split("\n")
+    printed = [line for line in earlier if not (line.startswith("[") and line.endswith("]"))]
+    return one_line(last if output_is_shown else " ".join([*printed[-1:], last]), 160)
 
 
 def print_answer(text: str) -> None:

@@ -23,6 +23,8 @@ from remit.engine.undo import Undo
 from remit.store.audit import Audit
 from remit.store.files import shown, write_atomically
 
+MOST_LISTED = 10
+
 
 def named_or_latest(workspace: Workspace, run: str | None) -> Run:
     if not (found := [workspace.get(run)] if run else workspace.runs(1)):
@@ -190,8 +192,11 @@ def undo(run: str | None = None, /, *, where: Where = WHERE) -> int:
 def print_undo(report: Undo, folder: Path, run: Run) -> None:
     say(f"Run {run.id}: {one_line(run.contract.intent, 60)}", "dim")
     for verb, paths in (("Restored", report.restored), ("Removed", report.removed)):
-        for path in (path for path in paths if ".git" not in path.parts):
+        listed = [path for path in paths if ".git" not in path.parts]
+        for path in listed[:MOST_LISTED]:
             say(f"{verb} {shown(path, folder)}")
+        if len(listed) > MOST_LISTED:
+            say(f"{verb} {counted(len(listed) - MOST_LISTED, 'more file')}")
     for path, why in report.kept.items():
         say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
     if not (report.restored or report.removed or report.kept):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from rich.text import Text
 
@@ -44,7 +45,7 @@ class WorkView:
         self._output.setdefault(call, deque(maxlen=LIVE_LINES)).extend(text.split("\n"))
 
     def add_change(self, change: ev.Changed) -> None:
-        if change.before or change.after:
+        if (change.before or change.after) and not change.ignored:
             self._changes.setdefault(change.call, []).append(change)
 
     def live_lines(self) -> list[Text]:
@@ -56,7 +57,8 @@ class WorkView:
         changes = [each for each in self._changes.pop(call, ()) if succeeded or each.by_command]
         changes = [each for each in changes if "/.git/" not in each.path]
         if len(changes) > COMMAND_DIFFS:
-            yield Text(f"  {len(changes):,} files changed.", "dim")
+            names = ", ".join(safe(Path(change.path).name) for change in changes[:COMMAND_DIFFS])
+            yield Text(f"  {len(changes):,} files changed: {names}, …", "dim")
             return
         for change in changes:
             lines = self._diff_of(change).split("\n")

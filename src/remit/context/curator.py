@@ -124,11 +124,13 @@ def _skills(layout: Layout, loaded: list[Piece], allowance: int) -> Iterator[Pie
 def _goals(
     layout: Layout, dropped: Sequence[Entry], earlier: dict[str, Piece], run: Run, allowance: int
 ) -> Iterator[Piece]:
-    """The conversation's first request, and this turn's."""
-    requests = [entry for entry in dropped if entry.request]
+    """Keep the conversation's first request, and this turn's. For `/compact`, that is the last one before it."""
+    is_between_turns = run.contract.chore == "/compact"
+    requests = [entry for entry in dropped if entry.request and not (is_between_turns and entry.run == run.id)]
     goals = {name: piece for name, piece in earlier.items() if name.startswith("request ")}
     for entry in requests:
         words = ends(entry.request or "", 2 * allowance, allowance)
         name = f"request {entry.run}"
         goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the request", entry.request_trust)
-    return (piece for place, (name, piece) in enumerate(goals.items()) if not place or name == f"request {run.id}")
+    latest = next(reversed(goals), None) if is_between_turns else f"request {run.id}"
+    return (piece for place, (name, piece) in enumerate(goals.items()) if not place or name == latest)

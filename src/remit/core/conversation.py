@@ -48,6 +48,7 @@ class Conversation:
     effects: list[str] = field(default_factory=list)  # as tools recorded them
     checklist: tuple[ev.ChecklistItem, ...] = ()
     jobs: tuple[ev.JobState, ...] = ()  # as the last turn that had any left them
+    undone: dict[str, Event] = field(default_factory=dict)  # by run: what the owner put back
     was_planning: bool = False  # the turn before this one could only read
     _planning: bool = False
     _checklist_trust: Trust = Trust.VERIFIED
@@ -115,6 +116,8 @@ class Conversation:
                 self.checklist = () if self._checklist_trust < Trust.MEDIUM else self.checklist
                 if self._jobs_trust < Trust.MEDIUM:  # the model wrote their commands
                     self.jobs = tuple(job.model_copy(update={"command": ""}) for job in self.jobs)
+            case ev.Undone() if not payload.call:
+                self.undone.setdefault(event.run, event)
             case ev.ChecklistSet():
                 self.checklist, self._checklist_trust = payload.items, event.trust
             case ev.JobsListed():

@@ -231,6 +231,7 @@ class Changed(Fact):
     after: str | None
     mode: int | None = None  # of `before`, if a command changed it
     by_command: bool = False
+    ignored: bool = False  # by git, as build output is
     between_turns: bool = False  # only a background job was running, so the change may be the owner's own
     path: str = ERASED
     new_folders: tuple[str, ...] = ()

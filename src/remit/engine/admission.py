@@ -81,7 +81,7 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
         "contained": drive.settings.sandbox.container,
     }
     if tool.effect is Effect.COMMAND:
-        facts |= await runner.survey(drive, action.model_copy(update=facts), is_check=job.attempt.by == "check")
+        facts |= await runner.survey(drive, action.model_copy(update=facts), job.attempt.by)
     if action.path and shared_tmp.means_shells_tmp(drive, action):
         facts |= {"in_shells_tmp": True, "inside": True, "path": action.written_path, "zone": Zone.WORKING}
     if tool.name == DOWNLOAD:

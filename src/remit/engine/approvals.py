@@ -131,7 +131,7 @@ async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) 
     if tool.asks:
         return "\n".join(map(str, arguments.values()))
     if action.tool == DOWNLOAD:
-        return f"{arguments['url']}\n# while running\n{arguments['command']}"
+        return f"{arguments['url']}\n# for this command:\n{arguments['command']}"
     if tool.effect is not Effect.WRITE:
         return action.path or (action.host and arguments["url"]) or json.dumps(arguments, indent=2, ensure_ascii=False)
     name = shown(rehearsal.path, rehearsal.folder)

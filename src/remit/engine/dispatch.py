@@ -102,21 +102,16 @@ def _jobs(drive: Drive, attempts: list[Attempt]) -> list[Job]:
 
 
 def _batches(drive: Drive, jobs: list[Job]) -> Iterator[list[Job]]:
-    """Calls run together, except that a change to a file waits for those before it and holds up those after.
+    """Calls run together, except that a write, a command or a script waits for those before it, and runs alone.
 
-    Commands run beside commands only, so that nothing reads what one has written before it is labelled. So do
-    children. A staged run's commands share one mirror, so they run alone, as a script does.
+    Children run beside children only, so that nothing reads what one has written before it is labelled.
     """
 
     def lane(job: Job) -> object:
         effect = job.tool.effect
-        if (
-            effect is Effect.WRITE
-            or job.tool.name == "script"
-            or (effect is Effect.COMMAND and drive.run.contract.staged)
-        ):
+        if effect in (Effect.WRITE, Effect.COMMAND) or job.tool.name == "script":
             return job
-        return effect if effect in (Effect.COMMAND, Effect.DELEGATE) else None
+        return effect if effect is Effect.DELEGATE else None
 
     batch: list[Job] = []
     for job in jobs:

@@ -16,6 +16,7 @@ from remit.core.model import is_suggestible
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import Piece
+from remit.core.words import counted
 from remit.engine import record
 from remit.engine.compaction import reframe
 from remit.engine.drive import Drive
@@ -26,6 +27,7 @@ from remit.engine.shell.reports import job_line
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
 from remit.store.artifacts import prompt
+from remit.store.files import shown
 
 _LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 _GONE = {"running": False, "ending": "ended since the last turn", "urls": ()}
@@ -83,6 +85,18 @@ def _session_notes(drive: Drive) -> Iterator[Piece]:
     if jobs:
         text = "\n".join(map(job_line, jobs.values()))
         yield briefing.note(layout, "jobs", "they were running in the last turn", drive.run.trust, text=text)
+
+
+def _undo_notes(drive: Drive) -> Iterator[Piece]:
+    """Say what the owner has undone. A tainted run's file names are its own words, so those are only counted."""
+    for run, event in drive.recorder.conversation.undone.items():
+        assert isinstance(event.payload, ev.Undone)
+        paths = event.payload.paths
+        named = [shown(path, drive.folder) for path in paths[:10]] if event.trust >= drive.run.trust else []
+        if len(paths) > len(named):
+            named.append(counted(len(paths) - len(named), "other file" if named else "file"))
+        note = briefing.note(drive.layout, "undone", "the owner undid a turn", drive.run.trust, text=", ".join(named))
+        yield note.model_copy(update={"name": f"undone {run}"})
 
 
 async def _greeted(drive: Drive) -> list[Piece]:
@@ -218,6 +232,7 @@ def _brief(drive: Drive, found: dict[Kind, list[Hit]], project: list[Piece]) -> 
             layout, layout.project(folder), partial(_is_trusted, drive), drive.allowance, drive.listener
         ),
         *offers,
+        *_undo_notes(drive),
     ]
     shared = record.told(drive) if drive.parent else None
     latest = {piece.name: piece.text for piece in recorder.projection.pieces}

@@ -5,6 +5,7 @@ from remit.core.artifact import Zone
 from remit.core.policy import DOWNLOAD, Action, Decision
 from remit.core.tool import Effect
 
+REJECTED = "The owner said no."
 PLANNING = "plan mode is on, in which you only read"
 
 
@@ -14,8 +15,8 @@ def for_denial(action: Action, decision: Decision) -> str:
 
 def for_rejection(answer: ev.Answered) -> str:
     if answer.note:
-        return f"The owner said no. They said: {answer.note}"
-    return "The owner said no. Do not reach for it another way: go on without it, or ask what they would like."
+        return f"{REJECTED} They said: {answer.note}"
+    return f"{REJECTED} Do not reach for it another way: go on without it, or ask what they would like."
 
 
 def _way_on(action: Action, decision: Decision) -> str:

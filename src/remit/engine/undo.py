@@ -84,6 +84,12 @@ def _take_back(
         changes.setdefault(change.path, []).append(change)
     made = {folder for each in changes.values() for change in each for folder in change.new_folders}
     folders = {name: changes.pop(name)[-1].mode or 0o755 for name in list(changes) if name.endswith(os.sep)}
+    for repository in sorted(Path(folder) for folder in made if not call and os.path.lexists(Path(folder, ".git"))):
+        inside = [name for name in changes if Path(name).is_relative_to(repository)]
+        if inside:
+            report.kept[repository] = "it is a repository or worktree that the run made, and may hold commits"
+        for name in inside:
+            del changes[name]
     # Removals first: what was a folder may have become a file, or the reverse.
     for name, newest_first in sorted(changes.items(), key=lambda pair: pair[1][-1].before is not None):
         try:

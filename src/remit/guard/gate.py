@@ -98,7 +98,12 @@ def _need(action: Action, trust: Trust) -> str | None:
     if action.contained and action.effect in (Effect.COMMAND, Effect.READ, Effect.WRITE):
         return None
     if action.lasting:
-        return f"it is {action.lasting}" + (", which cannot be taken back" * ("undo" not in action.lasting))
+        reason = f"it is {action.lasting}"
+        if "undo" not in action.lasting:
+            reason += ", which cannot be taken back"
+        if action.sandboxed and action.reach == "unconfined":
+            reason += ", and it would run outside the sandbox"
+        return reason
     match action.effect:
         case Effect.READ | Effect.WRITE if not action.inside:
             return "it is outside the workspace and the working folder"
@@ -110,7 +115,7 @@ def _need(action: Action, trust: Trust) -> str | None:
             return "the folder is too large for undo to cover what a command does"
         case Effect.FETCH if action.tool == DOWNLOAD:
             is_open = action.given or action.known_host
-            return None if is_open else f"a command wants to download from {action.host}, which is no registry of yours"
+            return None if is_open else f"{action.host} is not one of your package registries"
         case Effect.FETCH if action.quoted and not action.given:
             return None if action.known_host else "this link came from outside, and leads to a site that is new here"
         case Effect.FETCH if not (action.given or (action.known_host and trust >= Trust.MEDIUM)):

@@ -114,6 +114,12 @@ def _settings(root: Path, home: Path, stamps: tuple[str | None, ...]) -> tuple[S
     return tuple(setting for setting in found if setting.scope != "command")
 
 
+def ignored(root: Path, paths: Iterable[str]) -> set[str]:
+    """Return those of the paths that git ignores."""
+    listed = run(root, "check-ignore", "--stdin", "-z", given=os.fsencode("\0".join(paths)))
+    return set((listed or "").split("\0")[:-1])
+
+
 def read_worktree(root: Path, *arguments: str) -> str | None:
     """Run a command such as `status`, which would otherwise pass changed files through the repository's filters."""
     drivers = {setting.key.rpartition(".")[0] for setting in settings(root) if setting.key.startswith("filter.")}

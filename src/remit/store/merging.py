@@ -38,4 +38,6 @@ def rewritten(old: bytes | None, text: str) -> bytes:
 def diff(name: str, before: bytes | None, after: bytes) -> str:
     old, new = (decode(data or b"", name).splitlines() for data in (before, after))
     lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
+    if before is None and not after:
+        return f"{name} is new, and empty."
     return "\n".join(lines) or f"{name}: only line ends differ, or the file is empty."

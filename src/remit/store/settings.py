@@ -281,7 +281,14 @@ class Calendar(Section):
     caldav: WebAddress | None = None
     user: str | None = None
     password: str | None = Field(default=None, repr=False)
-    trust: Level = Trust.UNTRUSTED  # of its events that have no organiser
+    trust: Level | None = None  # of its events that have no organiser
+
+    @property
+    def trust_of_own_events(self) -> Trust:
+        """A feed is another's calendar, even where it names no organiser."""
+        if self.trust is not None:
+            return self.trust
+        return Trust.UNTRUSTED if self.url else Trust.MEDIUM
 
     @model_validator(mode="after")
     def _one_source(self) -> "Calendar":

@@ -28,6 +28,8 @@ __remit_report() {{
 trap '{{ __remit_report; }} 2>/dev/null' EXIT
 """
 _WITHOUT_REHASH = "pyenv-rehash() { :; }; export -f pyenv-rehash"
+# Functions are not carried from one command to the next, but an active virtual environment is.
+_DEACTIVATE = 'deactivate() { PATH=${PATH#"$VIRTUAL_ENV/bin:"}; unset VIRTUAL_ENV VIRTUAL_ENV_PROMPT; hash -r; }'
 # In a Linux sandbox this is the first process, and the others end with it. So it stays while any is left.
 _SUPERVISOR = """{limits}
 status_file=$0; start_up=$1; shift
@@ -62,6 +64,8 @@ class CommandFiles:
             lines.append(_WITHOUT_REHASH)
         for name, value in changes.items():
             lines.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+        if changes.get("VIRTUAL_ENV"):
+            lines.append(_DEACTIVATE)
         report = shlex.quote((self.returned / "state").as_posix())
         return self.give("start-up.sh", _START_UP.format(prelude="\n".join(lines), report=report))
 

@@ -16,7 +16,7 @@ from remit.engine.shell.guarded_changes import GuardedChanges, Verdict
 from remit.engine.stores import Stores
 from remit.guard import git_files
 from remit.guard.confinement import Plan
-from remit.store import snapshot
+from remit.store import git, snapshot
 from remit.store.project import Project
 from remit.store.snapshot import Entry, Snapshot
 
@@ -71,7 +71,13 @@ class SnapshotDiff:
         if self.period.trust < Trust.MEDIUM:
             self._label_whole_folders()
         if self.changes:
-            self.recorder.record(*self.changes, trust=self.period.trust, durable=True)
+            self.recorder.record(*self._marked_if_ignored(), trust=self.period.trust, durable=True)
+
+    def _marked_if_ignored(self) -> list[ev.Changed]:
+        root = self.project.root
+        inside = [change.path for change in self.changes if Path(change.path).is_relative_to(root)]
+        ignored = git.ignored(root, inside) if self.project.is_repository and inside else set()
+        return [change.model_copy(update={"ignored": change.path in ignored}) for change in self.changes]
 
     def _newly_part_of_a_repository(self) -> set[str]:
         """Find settings and hooks that were written as plain files first, and only then made a repository's."""
@@ -122,7 +128,8 @@ class SnapshotDiff:
         for path in (*self._changed_repositories, *map(Path, self.new.rebuildable)):
             if labels.of(path).trust <= trust or not self._is_commands_doing(path):
                 continue
-            if path in self._changed_repositories or snapshot.changed_since(str(path), self.period.since):
+            is_new = str(path) not in self.old.rebuildable  # it may have moved with its parent, and look unchanged
+            if path in self._changed_repositories or is_new or snapshot.changed_since(str(path), self.period.since):
                 label(self.recorder, labels, path, None, None, trust, source=self.period.source)
 
     def _folders(self) -> None:
@@ -146,11 +153,17 @@ class SnapshotDiff:
     def _record_change(self, path: Path, was: Entry | None, now: Entry | None) -> None:
         self._add_change(str(path), was and was[1], now and now[1], was and was[2], path.parents)
 
+    def _is_new_folder(self, folder: Path) -> bool:
+        """A worktree's folder is made just before the command that fills it."""
+        if folder in self.project.worktrees:
+            return str(folder / ".git") not in self.old.files
+        return str(folder) not in self.old.folders
+
     def _add_change(
         self, path: str, before: str | None, after: str | None, mode: int | None, above: Sequence[Path]
     ) -> None:
         within_zone = (folder for folder in above if not any(folder in root.parents for root in self.project.worktrees))
-        made = tuple(takewhile(lambda folder: folder not in self.old.folders, map(str, within_zone)))
+        made = tuple(map(str, takewhile(self._is_new_folder, within_zone)))
         change = ev.Changed(
             call=self.period.call,
             path=path,

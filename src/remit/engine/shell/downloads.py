@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from remit.core.policy import DOWNLOAD, Action, Decision
-from remit.core.run import Attempt
+from remit.core.run import Attempt, Run
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.guard import actions, conditions, gate, grants
@@ -28,9 +28,14 @@ async def _allowed(arguments: dict[str, Any], scope: Scope) -> Output:
 DOWNLOAD_TOOL = Tool(DOWNLOAD, "", parameters({"url": "string", "command": "string"}), Effect.FETCH, _allowed)
 
 
-def call_id(host: str) -> str:
-    """A run asks about a host once, however often it resumes."""
-    return f"{DOWNLOAD} {host}"
+def _asked_about(run: Run, host: str) -> list[Attempt]:
+    return [attempt for name, attempt in run.inner.items() if name.split(" ")[:2] == [DOWNLOAD, host]]
+
+
+def call_id(run: Run, host: str) -> str:
+    """Name the open question about a host, or else the next. So a run that resumes does not ask again."""
+    answered = [attempt for attempt in _asked_about(run, host) if attempt.result]
+    return f"{DOWNLOAD} {host} {len(answered) + 1}"
 
 
 def judge(drive: "Drive", url: str, *, registry: bool) -> Decision:
@@ -59,6 +64,10 @@ class Downloads:
         self._drive = drive
         self.questions: dict[str, Question] = {}  # that are open, by host
         self.can_ask = True  # between turns, nobody is there
+        self._just_answered: set[str] = set()  # hosts, since the last command began
+
+    def start_command(self) -> None:
+        self._just_answered.clear()
 
     async def permit(self, url: str, *, registry: bool) -> None:
         """Return once the download may go on. Raises Refusal."""
@@ -70,16 +79,27 @@ class Downloads:
             raise Refusal(f"The download from {host} was refused: {decision.reason}.")
         if decision.verdict == "allow":
             return
-        asked = drive.run.inner.get(call_id(host))
-        refusal = refusal_in(asked, host) if asked and asked.result else await self._wait_for_answer(host, url)
+        asked = _asked_about(drive.run, host)
+        if asked and self._settles(asked[-1], host, url):
+            refusal = refusal_in(asked[-1], host)
+        else:
+            refusal = await self._wait_for_answer(host, url)
         if refusal:
             raise Refusal(refusal)
 
+    def _settles(self, asked: Attempt, host: str, url: str) -> bool:
+        """An answer holds for the run. But a no with a reason may point a later command to another file there."""
+        has_reason = asked.answered and not asked.answered.approved and asked.answered.note
+        if has_reason and host not in self._just_answered and url != asked.call.arguments["url"]:
+            return False
+        return bool(asked.result)
+
     async def _wait_for_answer(self, host: str, url: str) -> str | None:
-        asked = {name for name in self._drive().run.inner if name.startswith(call_id(""))}
+        run = self._drive().run
+        asked = {name for name, attempt in run.inner.items() if attempt.call.name == DOWNLOAD}
         if not self.can_ask:
             return f"A background job wanted {host} between turns, when nobody could be asked. Start it again to ask."
-        if len(asked | set(map(call_id, (host, *self.questions)))) > MOST_QUESTIONS:
+        if len(asked | {call_id(run, each) for each in (host, *self.questions)}) > MOST_QUESTIONS:
             return (
                 f"{host} was refused: this run has asked about {MOST_QUESTIONS} hosts. network=true asks once for all."
             )
@@ -95,6 +115,7 @@ class Downloads:
 
     def answer(self, host: str, refusal: str | None) -> None:
         question = self.questions.pop(host, None)
+        self._just_answered.add(host)
         if question and not question.refusal.get_loop().is_closed():
             question.refusal.get_loop().call_soon_threadsafe(question.refusal.set_result, refusal)
 

@@ -17,7 +17,9 @@ from remit.store.layout import real
 
 _UNWRITABLE = re.compile(r"Read-only file|EROFS|resource busy|EBUSY", re.I)
 _REFUSED = re.compile(r"Permission denied|EACCES|Operation not permitted")
-_NO_ROUTE = re.compile(r"resolve host|name resolution|Network is unreach|EAI_AGAIN|ENETUNREACH|UnknownHostException")
+_NO_ROUTE = re.compile(
+    r"resolve host|name resolution|Network is unreach|EAI_AGAIN|ENETUNREACH|ENOTFOUND|UnknownHostException"
+)
 _PORT_REFUSED = re.compile(r"Connection refused|Failed to connect|ECONNREFUSED", re.I)
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,4}(?:port\W)?(\d{2,5})")
 _PORT_IN_USE = re.compile(r"Address already in use|EADDRINUSE", re.I)
@@ -35,7 +37,7 @@ def explain(shell: Shell, job: Job, output: str, *, has_network_problem: bool) -
     hints = _Hints(shell, job, plan, output[-_LONGEST_SEARCHED:])
     found = list(hints.on_writing())
     if plan.reach != "unconfined":
-        found += [*hints.on_hidden_files(), *hints.on_programs(), *hints.on_other_folders()]
+        found += [*hints.on_hidden_files(), *hints.on_programs(), *hints.on_other_folders(), *hints.on_git()]
     if plan.reach == "sandbox" and not has_network_problem:
         found += hints.on_network()
     return [hint if hint.startswith("[") else f"[{hint}]" for hint in dict.fromkeys(found)]
@@ -184,14 +186,24 @@ class _Hints:
                 )
                 return
 
+    def on_git(self) -> Iterator[str]:
+        for words in commands.parse(self._job.command).commands:
+            if words[:2] == ("git", "push") and self._job.ending and "fatal: " in self._output:
+                yield "A push to a remote outside the project needs unconfined=true, for the owner's login."
+            elif words[:3] == ("git", "config", "--global") and len(words) > 4:
+                yield "That holds only in this project's sandbox. The owner's own git settings are unchanged."
+            elif words[:3] == ("git", "worktree", "add") and any(word.startswith("/tmp/") for word in words):
+                yield "The owner cannot see this /tmp. Remove the worktree when you are done, or put it at ../NAME."
+
     def on_network(self) -> Iterator[str]:
         shell = self._shell
         serving = [f"{port} (job {job.number})" for job in shell.running_jobs for port in shell.ports_of(job)]
         if _NO_ROUTE.search(self._output):
             yield (
                 "This program connects directly, and the sandbox reaches the network only through the proxy in "
-                "$HTTPS_PROXY. Use an https:// address, or point the program at that proxy. Else network=true asks the "
-                "owner, and unconfined=true adds their SSH keys and logins."
+                "$HTTPS_PROXY. Use an https:// address, or point the program at that proxy (for Node's fetch, "
+                "NODE_USE_ENV_PROXY=1). Else network=true asks the owner, "
+                "and unconfined=true adds their SSH keys and logins."
             )
         elif _PORT_REFUSED.search(self._output):
             found = _LOCAL_PORT.search(self._lines(_PORT_REFUSED)) or _LOCAL_PORT.search(self._job.command)

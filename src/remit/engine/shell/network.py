@@ -13,6 +13,7 @@ from remit.core.events import Transfer
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.downloads import Downloads
 from remit.guard.loopback import Loopback
+from remit.guard.proxy import tool_defaults
 from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, origin_of
 from remit.store.environment import environ
 
@@ -57,6 +58,7 @@ class Network:
         self._log: list[Entry] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._proxy_port = 0
+        self._node_uses_proxy: bool | None = None
         self.registry_ports: set[int] = set()  # on the loopback, that stand for registries on the owner's
         self.forwards: dict[int, tuple[int, asyncio.Task[None]]] = {}  # by a job's port: the owner's port for it
 
@@ -80,7 +82,12 @@ class Network:
         variables = dict.fromkeys(_PROXY_VARIABLES, f"http://{login}127.0.0.1:{self._proxy_port}")
         if self.loopback.is_private or not local:
             variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(LOCAL_NAMES))
-        variables |= {"NODE_USE_ENV_PROXY": "1", "YARN_HTTPS_PROXY": variables["HTTPS_PROXY"]}
+        variables["YARN_HTTPS_PROXY"] = variables["HTTPS_PROXY"]
+        if self._node_uses_proxy is None:
+            # Node 22 would print a warning at every start, which fails tests that expect a silent program.
+            self._node_uses_proxy = tool_defaults.node_major_version(environ(), self._is_writable) != 22
+        if self._node_uses_proxy:
+            variables["NODE_USE_ENV_PROXY"] = "1"
         return variables | self.certificate_variables(files, _authority().certificate.decode())
 
     @staticmethod

@@ -38,9 +38,10 @@ def of_jobs(shell: Shell) -> Output:
     return Output("\n".join(map(job_line, shell.list_jobs())) or "There are no jobs.")
 
 
-def job_line(job: ev.JobState) -> str:
+def job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
     state = "running" if job.running else job.ending
-    serving = f", which the owner opens at {' and '.join(job.urls)}" if job.urls else ""
+    where = "at" if to_owner else "which the owner opens at"
+    serving = f", {where} {' and '.join(job.urls)}" if job.urls else ""
     return f"Job {job.number} ({state}): {' '.join(job.command.split())[:200]}{serving}"
 
 

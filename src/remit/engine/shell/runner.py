@@ -15,7 +15,7 @@ from remit.core.run import Attempt
 from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.engine import undo
-from remit.engine.shell import downloads, git_use, launch, places, push_review, reports
+from remit.engine.shell import downloads, git_use, launch, places, pushes, reports
 from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
@@ -47,7 +47,7 @@ class Cancelled(asyncio.CancelledError):
         self.output = output
 
 
-async def survey(drive: "Drive", action: Action, *, is_check: bool) -> dict[str, Any]:
+async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
     """Look at the project, and return what the gate needs to know about a command."""
     shell = drive.shells.open(drive)
     watcher = shell.watcher
@@ -62,14 +62,18 @@ async def survey(drive: "Drive", action: Action, *, is_check: bool) -> dict[str,
             f"This folder has over {watcher.limits[0]:,} files or {watcher.limits[1] // 10**6:,} MB, so commands ask. "
             "`undo_files` and `undo_mb` under [sandbox] in remit.toml raise that."
         )
-    place = None if is_check else places.starting_place(shell, action)
-    visibility = Visibility(drive, watcher, action.model_copy(update={"place": place}))
-    facts = visibility.facts() | {"place": place}
-    if action.lasting == "a push" and not action.contained:
-        folder = Path(place or drive.folder)
-        facts |= await in_thread(
-            lambda: push_review.facts(action.command or "", watcher.project, folder, visibility.labelled)
-        )
+    place = None if by == "check" else places.starting_place(shell, action)
+    facts: dict[str, Any] = {"place": place}
+    command, folder = action.command or "", Path(place or drive.folder)
+    is_push = action.lasting == "a push" and not action.contained
+    # The owner is asked about a push anyway. In the sandbox it would then fail, for want of their login.
+    may_leave = is_push and by == "model" and action.reach == "sandbox" and not drive.run.contract.staged
+    if may_leave and await in_thread(lambda: pushes.only_pushes_elsewhere(command, watcher.project, folder)):
+        facts["reach"] = "unconfined"
+    visibility = Visibility(drive, watcher, action.model_copy(update=facts))
+    facts |= visibility.facts()
+    if is_push:
+        facts |= await in_thread(lambda: pushes.review(command, watcher.project, folder, visibility.labelled))
     return facts
 
 
@@ -163,6 +167,7 @@ class CommandCall:
             ):
                 shell.watcher.base.folders[str(folder)] = folder.lstat().st_mode
                 shell.watcher.refresh_project()
+        shell.downloads.start_command()
         visibility = Visibility(drive, shell.watcher, action)
         prepared = launch.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
         trust, source = visibility.starting_trust()
@@ -272,7 +277,9 @@ class CommandCall:
         try:
             async with self._shell.asking:
                 arguments = {"url": url[:2000], "command": command}
-                attempt = await self._inner_call(downloads.call_id(host), "runtime", DOWNLOAD, arguments)
+                attempt = await self._inner_call(
+                    downloads.call_id(self._drive.run, host), "runtime", DOWNLOAD, arguments
+                )
         except Stop:
             if not self._attempt.paused:
                 self._drive.recorder.record(ev.Paused(call=self._call))

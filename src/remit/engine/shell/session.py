@@ -194,7 +194,8 @@ class Shell:
     def keep_git_settings(self, job: Job, recorder: Recorder) -> None:
         if job.launch.settings_copies:
             tainted = min(recorder.run.trust, self.state.trust) < Trust.MEDIUM
-            job.notes += job.launch.settings_copies.apply(tainted=tainted)
+            is_approved = job.action.reach == "unconfined"  # such as `git push -u`
+            job.notes += job.launch.settings_copies.apply(tainted=tainted and not is_approved)
 
     def drop_empty_worktrees(self, job: Job) -> None:
         for folder in git_use.drop_empty_worktrees(self._stores.layout, self.watcher.project):
@@ -252,7 +253,9 @@ class Shell:
                 # A tainted job does not get to pose as whatever the owner's programs expect on that port.
                 is_trusted = min(self.state.trust, self.drive.run.trust) >= Trust.MEDIUM
                 owners_port = network.forward(port, same_number=is_trusted)
-                if is_trusted and owners_port != port:
+                if not is_trusted:
+                    remark = " (a tainted conversation gets a port that nothing else expects)"
+                elif owners_port != port:
                     remark = f" (port {port} is in use on this machine)"
             self.tell_owner(f"Job {job.number} serves on port {port}. Open http://127.0.0.1:{owners_port}{remark}")
 

@@ -48,17 +48,31 @@ QUESTIONS = {
     "go": Question("go", (("go", "env", "GOPROXY"),), _URL),
     "go checksums": Question("go", (("go", "env", "GOSUMDB"),), r"(?m)^([\w-]+(?:\.[\w-]+)+)"),
 }
+_NODE_VERSION = Question("npm", (("node", "--version"),), r"^v(\d+)")
 
 
 def ask(
     tools: Mapping[str, Route], environment: Mapping[str, str], is_writable: Callable[[Path], bool]
 ) -> list[Registry]:
     """Return the default registries of those of the tools that are installed. Blocks the first time, for a second."""
-    folders = [Path(entry) for entry in environment.get("PATH", "").split(os.pathsep)]
-    search_path = os.pathsep.join(str(folder) for folder in folders if _is_owners(folder, is_writable))
+    search_path = _owners_path(environment, is_writable)
     with ThreadPoolExecutor() as pool:
-        urls = list(pool.map(lambda tool: _default_of(QUESTIONS[tool], search_path, environment), tools))
-    return [Registry(QUESTIONS[tool].kind, url, tools[tool]) for tool, url in zip(tools, urls, strict=True) if url]
+        answers = list(pool.map(lambda tool: _answer_to(QUESTIONS[tool], search_path, environment), tools))
+    return [
+        Registry(QUESTIONS[tool].kind, answer if "://" in answer else f"https://{answer}", tools[tool])
+        for tool, answer in zip(tools, answers, strict=True)
+        if answer
+    ]
+
+
+def node_major_version(environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> int | None:
+    answer = _answer_to(_NODE_VERSION, _owners_path(environment, is_writable), environment)
+    return int(answer) if answer else None
+
+
+def _owners_path(environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> str:
+    folders = [Path(entry) for entry in environment.get("PATH", "").split(os.pathsep)]
+    return os.pathsep.join(str(folder) for folder in folders if _is_owners(folder, is_writable))
 
 
 def _is_owners(folder: Path, is_writable: Callable[[Path], bool]) -> bool:
@@ -67,7 +81,7 @@ def _is_owners(folder: Path, is_writable: Callable[[Path], bool]) -> bool:
     return folder.is_absolute() and not is_environment and not is_writable(folder)
 
 
-def _default_of(question: Question, search_path: str, environment: Mapping[str, str]) -> str | None:
+def _answer_to(question: Question, search_path: str, environment: Mapping[str, str]) -> str | None:
     for name, *arguments in question.commands:
         program = shutil.which(name, path=search_path)
         if not program:
@@ -77,10 +91,9 @@ def _default_of(question: Question, search_path: str, environment: Mapping[str, 
             return str(json.loads(remembered.read_bytes()))
         found = re.search(question.answer, _output([program, *arguments], search_path, environment))
         if found:
-            url = found[1] if "://" in found[1] else f"https://{found[1]}"
             with suppress(OSError):
-                write_atomically(remembered, json.dumps(url).encode(), durable=False)
-            return url
+                write_atomically(remembered, json.dumps(found[1]).encode(), durable=False)
+            return found[1]
     return None
 
 

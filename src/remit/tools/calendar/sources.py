@@ -218,7 +218,7 @@ def agenda(
     for name, calendar in calendars.items():
         try:
             read = [
-                events.between(name, each, start, end, calendar.trust)
+                events.between(name, each, start, end, calendar.trust_of_own_events)
                 for each in source(name, calendar, root).covering(start, end)
             ]
             found += [event for some, _ in read for event in some]

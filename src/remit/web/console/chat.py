@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.datastructures import UploadFile
 
-from remit.api.attachments import attachment, is_invocable, keep_upload
+from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
 from remit.api.workspace import Workspace
 from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
@@ -23,7 +23,6 @@ from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
 
 TURNS, THREADS = 20, 30  # on a page
-ATTACHED = Path("work", "attached")
 
 
 def _last(visit: Visit, run: str) -> Run:

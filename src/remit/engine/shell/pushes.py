@@ -1,4 +1,4 @@
-"""Show the owner what a push would send. Approving it then confirms the tainted lines that they were shown."""
+"""Find out where a push goes, and show the owner what it would send. Approving it confirms what they were shown."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from remit.guard import commands
 from remit.guard.labels import line_hash
 from remit.store import git, repositories
 from remit.store.files import version
+from remit.store.layout import real
 from remit.store.project import Project
 
 LONGEST_SHOWN = 60_000  # characters
@@ -18,7 +19,21 @@ _UNPUSHED = ("HEAD", "--not", "--remotes")
 _PLAIN = ("-c", "core.quotePath=false", "log", "--no-color", "--no-ext-diff", "--no-textconv", "--format=%n%h %B")
 
 
-def facts(command: str, project: Project, folder: Path, labelled: Collection[Path]) -> dict[str, Any]:
+def only_pushes_elsewhere(command: str, project: Project, folder: Path) -> bool:
+    """Whether the command is one `git push`, to a remote that the sandbox cannot reach. Blocks."""
+    parsed = commands.parse(command)
+    pushes = [words for words in parsed.commands if words[:2] == ("git", "push")]
+    others = [words for words in parsed.commands if words not in pushes and words[:1] not in (("head",), ("tail",))]
+    if parsed.unclear or len(pushes) != 1 or others or not project.holds(folder):
+        return False
+    remote = next((word for word in pushes[0][2:] if not word.startswith("-")), "origin")
+    address = (git.run(folder, "remote", "get-url", "--push", "--", remote) or remote).strip().removeprefix("file://")
+    if ":" in address.partition("/")[0]:  # a URL, or host:path
+        return True
+    return (folder / address).exists() and not project.holds(real(folder / address))
+
+
+def review(command: str, project: Project, folder: Path, labelled: Collection[Path]) -> dict[str, Any]:
     """Return an action's `shown` and `confirms`. Blocks."""
     root = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
     if root not in project.roots or not root:
