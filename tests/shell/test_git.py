@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support import git, outcomes, put, results, seen, sh
 
-from remit import Status, Trust, call
+from remit import ScriptedModel, Status, Trust, Workspace, call
 
 pytestmark = pytest.mark.needs("bwrap", "git")
 
@@ -279,3 +279,29 @@ def test_undo_leaves_a_repository_that_the_run_made_whole(work, project, command
     report = work.workspace.undo(run)
     assert (report.removed, list(report.kept)) == ([project / "b"], [(project / folder).resolve()])
     assert not git(project / folder, "status", "--short")
+
+
+def test_a_push_shows_all_that_its_remote_lacks_and_taints_nothing(work, project, tmp_path):
+    git(tmp_path, "clone", "-q", "--bare", project, "old.git")
+    git(tmp_path, "init", "-q", "--bare", "new.git")
+    for name in ("old", "new"):
+        git(project, "remote", "add", "-f", name, tmp_path / f"{name}.git")
+    commit(project, {"b": "b"}, "The second")
+    asked = []
+    run = work("git push old HEAD", "git push new main", approver=lambda approvals: asked.extend(approvals) or [True])
+    assert "old.git. It is not known to have 1 commit " in asked[0].preview and "The second" in asked[0].preview
+    assert "new.git. It is not known to have 2 commits" in asked[1].preview
+    assert run.trust is Trust.MEDIUM and not work.workspace.oversight.unconfirmed()
+
+
+def test_the_request_names_installed_packages_and_holds_no_other_projects_exchange(work, project, root):
+    question = "Why does the checksum test of the invoice parser fail?"
+    put(other := project.with_name("other"), {"a.py": "", ".venv/pyvenv.cfg": ""})
+    git(other, "init", "-q")
+    Workspace(root, folder=project, model=ScriptedModel(["A byte is swapped in its checksum."])).run_sync(question)
+    requests = []
+    for folder in (other, project):
+        work(folder=folder, request=f"Once more: {question}")
+        requests.append(seen(work.workspace.model.views[0]))
+    assert ["A byte is swapped" in request for request in requests] == [False, True]
+    assert f"Packages are installed in {other}/.venv." in requests[0]

@@ -16,6 +16,7 @@ from remit.core.live import Delta, Listener, Update
 from remit.core.model import Model, Reply
 from remit.core.threads import on_loop
 from remit.core.view import Message, View
+from remit.core.words import counted
 from remit.guard import loopback, sandbox
 from remit.guard.processes import shell_program
 from remit.guard.rules import compile_rules
@@ -58,7 +59,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
     except RemitError as error:
         yield Finding("settings", "problem", str(error))
         return
-    yield Finding("settings", "ok", f"{len(rules)} rules" if layout.settings.exists() else "the defaults")
+    yield Finding("settings", "ok", counted(len(rules), "rule") if layout.settings.exists() else "the defaults")
     yield _sandbox(settings)
     files = Agents(runtime, layout.working_folder(Path.cwd()), lambda options: Terms())
     for each in (*files.all(), *files.contracts()):

@@ -129,7 +129,7 @@ class Display:
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
             case ev.Proposed() if not payload.automatic and self._running:
-                self.note(f"{start}That became patch {payload.id}. Nothing changes until it is accepted.")
+                self.note(f"{start}The next change is only proposed, as patch {payload.id}, until it is accepted.")
             case ev.Began() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
                 self._busy(self._doing())
@@ -261,7 +261,9 @@ class Display:
             print_json(shapes.run(run))
         elif run.answer and not self._answered:
             (say if run.contract.output_schema else print_answer)(run.answer)
-        if run.answer and (cited := [each for each in run.sources if not each.startswith("run ") or each in run.given]):
+        cited = [each for each in run.sources if not each.startswith("run ") or each in run.given]
+        ran_commands = any(attempt.call.name == "shell" for attempt in run.attempts)  # its answer rests on those
+        if run.answer and cited and not ran_commands:
             more = f" and {len(cited) - MOST_SOURCES} more" * (len(cited) > MOST_SOURCES)
             self.note(f"Sources: {', '.join(map(_from_home, cited[:MOST_SOURCES]))}{more}")
         if run.reason and run.status is not Status.WAITING and run.failure is not Failure.CANCELLED:
@@ -276,7 +278,8 @@ class Display:
             )
         if advice := resume and _next_move(run, resume):
             self.note(advice)
-        self.note(wording.closing_line(run))
+        if not (run.contract.command and run.status is Status.DONE and not (run.changes or run.jobs)):
+            self.note(wording.closing_line(run))
         return EXIT_STATUS.get(run.status, 1)
 
 

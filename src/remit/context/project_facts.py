@@ -20,9 +20,17 @@ def pieces(layout: Layout, project: Project) -> Iterator[Piece]:
     state = prompt(
         layout, "project", root=project.root, state=_git_state(project), platform=f"{system} {platform.machine()}"
     )
+    if installed := _installed(project):
+        state += f" Packages are installed in {installed}."
     yield Piece(layer="working", name="project", text=state, why="the run works in a repository", trust=Trust.MEDIUM)
     advice = prompt(layout, "coding")
     yield Piece(layer="routing", name="coding", text=advice, why="the run works in a repository", trust=Trust.HIGH)
+
+
+def _installed(project: Project) -> str:
+    signs = (".venv/pyvenv.cfg", "venv/pyvenv.cfg", "node_modules/.bin")
+    found = [level / sign for level in project.levels for sign in signs if (level / sign).exists()]
+    return " and ".join(str(sign.parent) for sign in found)
 
 
 def _git_state(project: Project) -> str:

@@ -118,6 +118,8 @@ class Conversation:
                     self.jobs = tuple(job.model_copy(update={"command": ""}) for job in self.jobs)
             case ev.Undone() if not payload.call:
                 self.undone.setdefault(event.run, event)
+            case ev.Compacted() if payload.dropped:
+                self.undone.clear()
             case ev.ChecklistSet():
                 self.checklist, self._checklist_trust = payload.items, event.trust
             case ev.JobsListed():

@@ -124,7 +124,8 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
     )
 
     # A request about code shares words with many notes that have nothing to do with it.
-    is_coding = drive.layout.project(drive.folder).has_code and not drive.folder.is_relative_to(drive.layout.root)
+    project = drive.layout.project(drive.folder)
+    is_coding = project.has_code and not drive.folder.is_relative_to(drive.layout.root)
 
     def fits(hit: Hit) -> bool:
         return hit.fits and (hit.is_close or not is_coding) and _may_help(drive, hit)
@@ -143,7 +144,13 @@ async def _search(drive: Drive) -> dict[Kind, list[Hit]]:
             "note": [hit for hit in finder.search(request, recalled, 20) if fits(hit)],
         }
 
-    return await in_thread(work)
+    def is_from_elsewhere(hit: Hit) -> bool:
+        """What was said about one project's tests or files would mislead in another."""
+        started = drive.recorder.journal.started(hit.item.name) if is_coding and hit.item.kind == "turn" else None
+        return bool(started and not project.holds(Path(started.contract.folder)))
+
+    found = await in_thread(work)
+    return {kind: [hit for hit in hits if not is_from_elsewhere(hit)] for kind, hits in found.items()}
 
 
 def _may_help(drive: Drive, hit: Hit) -> bool:

@@ -38,7 +38,7 @@ def is_workspaces_own(layout: Layout, path: Path) -> bool:
 
 def describe_dropped_settings(keys: tuple[str, ...]) -> str:
     return (
-        f"Git's settings were changed, except for {', '.join(keys[:10])}. Settings that can run a program or redirect "
+        f"Git's settings are saved, except for {', '.join(keys[:10])}. Settings that can run a program or redirect "
         "the owner's pushes are the owner's to change. To use one in a single command: git -c KEY=VALUE ..."
     )
 

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from remit.core.policy import Reviewed
+from remit.core.words import counted
 from remit.guard import commands
 from remit.guard.labels import line_hash
 from remit.store import git, repositories
@@ -15,19 +17,47 @@ from remit.store.layout import real
 from remit.store.project import Project
 
 LONGEST_SHOWN = 60_000  # characters
-_UNPUSHED = ("HEAD", "--not", "--remotes")
-_PLAIN = ("-c", "core.quotePath=false", "log", "--no-color", "--no-ext-diff", "--no-textconv", "--format=%n%h %B")
+MOST_LISTED = 15  # commits
+_LOG = ("-c", "core.quotePath=false", "log", "--no-color", "--no-ext-diff", "--no-textconv")
+_PATCHES = ("--format=%n%h %B", "--patch", "--text", "--no-renames", "--no-prefix", "--diff-merges=first-parent")
+
+
+@dataclass(frozen=True)
+class Push:
+    """The first `git push` in a command."""
+
+    remote: str = "origin"  # a name, or an address
+    sources: tuple[str, ...] = ("HEAD",)
+    is_alone: bool = False  # the command does nothing else
+
+    @classmethod
+    def of(cls, command: str) -> "Push | None":
+        parsed = commands.parse(command)
+        words = next((words for words in parsed.commands if words[:2] == ("git", "push")), None)
+        if not words:
+            return None
+        others = [each for each in parsed.commands if each is not words and each[:1] not in (("head",), ("tail",))]
+        remote, *refspecs = [word for word in words[2:] if not word.startswith("-")] or ["origin"]
+        sources = [source for refspec in refspecs if (source := refspec.lstrip("+").partition(":")[0].lstrip("-"))]
+        sources += ["--branches"] if {"--all", "--branches", "--mirror"} & set(words) else []
+        sources += ["--tags"] if {"--tags", "--mirror"} & set(words) else []
+        return cls(remote, tuple(sources) or ("HEAD",), not (others or parsed.unclear))
+
+    @property
+    def is_to_owners_remote(self) -> bool:
+        """Whether all that the command can print is what one of the repository's own remotes answers."""
+        return self.is_alone and bool(re.fullmatch(r"[\w-]+", self.remote))
+
+    def address(self, folder: Path) -> str:
+        return (git.run(folder, "remote", "get-url", "--push", "--", self.remote) or self.remote).strip()
 
 
 def only_pushes_elsewhere(command: str, project: Project, folder: Path) -> bool:
     """Whether the command is one `git push`, to a remote that the sandbox cannot reach. Blocks."""
-    parsed = commands.parse(command)
-    pushes = [words for words in parsed.commands if words[:2] == ("git", "push")]
-    others = [words for words in parsed.commands if words not in pushes and words[:1] not in (("head",), ("tail",))]
-    if parsed.unclear or len(pushes) != 1 or others or not project.holds(folder):
+    push = Push.of(command)
+    if not (push and push.is_alone and project.holds(folder)):
         return False
-    remote = next((word for word in pushes[0][2:] if not word.startswith("-")), "origin")
-    address = (git.run(folder, "remote", "get-url", "--push", "--", remote) or remote).strip().removeprefix("file://")
+    address = push.address(folder).removeprefix("file://")
     if ":" in address.partition("/")[0]:  # a URL, or host:path
         return True
     return (folder / address).exists() and not project.holds(real(folder / address))
@@ -36,22 +66,28 @@ def only_pushes_elsewhere(command: str, project: Project, folder: Path) -> bool:
 def review(command: str, project: Project, folder: Path, labelled: Collection[Path]) -> dict[str, Any]:
     """Return an action's `shown` and `confirms`. Blocks."""
     root = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
-    if root not in project.roots or not root:
+    push = Push.of(command)
+    if not (root and push) or root not in project.roots:
         return {}
-    heading = "The commits of the current branch that no remote has yet:"
+    not_there = ("--not", f"--remotes={push.remote}", "--")
+    commits = (git.run(root, "rev-list", *push.sources, *not_there) or "").split()
+    address = re.sub(r"//[^/]*@", "//", push.address(folder))  # without a login
+    heading = f"To {address}. It is not known to have {counted(len(commits), 'commit')} of {' '.join(push.sources)}:"
+    if not commits:
+        return {"shown": f"To {address}."}
     repository = repositories.common_folder(root)
     is_tainted = any(path.is_relative_to(root) or path == repository for path in labelled)
-    options = ("--patch", "--text", "--no-renames", "--no-prefix", "--diff-merges=first-parent")
-    patch = git.run(root, *_PLAIN, *options, *_UNPUSHED) if is_tainted else None
+    is_checked_out = commits[0] == (git.run(root, "rev-parse", "HEAD") or "").strip()
+    patch = git.run(root, *_LOG, *_PATCHES, *push.sources, *not_there) if is_tainted and is_checked_out else None
     if patch and len(patch) <= LONGEST_SHOWN:
         reviewed = _shown_lines(root, patch, labelled)
-        everything = git.run(root, "rev-list", "--all", "--not", "--remotes")
-        only_pushes = all(part.startswith(("git push", "cd ")) for part in commands.parse(command).parts)
-        if repository in labelled and only_pushes and everything == git.run(root, "rev-list", *_UNPUSHED):
+        unpushed = (git.run(root, "rev-list", "--all", "--not", "--remotes") or "").split()
+        if repository in labelled and push.is_alone and set(unpushed) <= set(commits):
             reviewed.append(Reviewed(path=str(repository)))
         return {"shown": f"{heading}\n{patch.rstrip()}", "confirms": tuple(reviewed)}
-    summary = git.run(root, *_PLAIN, "--stat", "--max-count=20", *_UNPUSHED)
-    return {"shown": f"{heading}\n{summary.rstrip()[:LONGEST_SHOWN]}"} if summary else {}
+    summary = git.run(root, *_LOG, "--format=%h %s", f"--max-count={MOST_LISTED}", *push.sources, *not_there) or ""
+    more = f"and {len(commits) - MOST_LISTED:,} more" if len(commits) > MOST_LISTED else ""
+    return {"shown": f"{heading}\n{summary[:LONGEST_SHOWN]}{more}".rstrip()}
 
 
 def _shown_lines(root: Path, patch: str, labelled: Collection[Path]) -> list[Reviewed]:

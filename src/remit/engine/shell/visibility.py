@@ -12,6 +12,7 @@ from remit.core.trust import Trust
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
+from remit.engine.shell.pushes import Push
 from remit.engine.shell.watcher import Watcher
 from remit.guard import commands, confinement, git_files, harms
 from remit.guard.actions import describe
@@ -122,8 +123,9 @@ class Visibility:
         online = action.reach == "network" or (
             action.reach == "unconfined" and (action.arguments.get("network") or harms.goes_online(self._parsed))
         )
-        if online:
-            return Trust.UNTRUSTED, "a command with the network"
+        push = Push.of(action.command or "")
+        if online and not (push and push.is_to_owners_remote):
+            return Trust.UNTRUSTED, "what a command got from the network"
         accepted = Trust[action.arguments.get("accept", "MEDIUM")]
         if stage.trust < accepted:  # the mirror holds all that is staged
             return stage.trust, "files that a less trusted child wrote"
