@@ -123,14 +123,14 @@ class Server:
     def __init__(self, script: Iterable[Line] | Callable[[Json], Line], *, window: int | None = None) -> None:
         self.requests: list[Json] = []
         self.headers: list[dict[str, str]] = []
-        self._window = window
+        self.listing = {"id": "m", "context_length": window}
         lines = iter(() if callable(script) else script)
         self._script = script if callable(script) else lambda request: next(lines, failure(400, "The script is over."))
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                self.send(Raw(json.dumps({"data": [{"id": "m", "context_length": outer._window}]})))
+                self.send(Raw(json.dumps({"data": [outer.listing]})))
 
             def do_POST(self) -> None:
                 with suppress(ValueError):  # the client was killed while sending

@@ -271,3 +271,15 @@ def web(tmp_path, monkeypatch):
         monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
         monkeypatch.setenv("PIP_CERT", str(made_up.certificate))
         yield made_up
+
+
+@pytest.fixture
+def hosted(root, serve):
+    def start(provider, model, *replies):
+        server = serve(*replies, default=False)
+        url = server.url.removesuffix("/v1") if provider in ("anthropic", "google") else server.url
+        settings = f'model = "{provider}:{model}"\n[providers.{provider}]\nbase_url = "{url}"\napi_key = "key-12345678"'
+        put(root, {"remit.toml": settings})
+        return server
+
+    return start

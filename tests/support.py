@@ -58,6 +58,8 @@ def check_views(state, was_saved_by_a_release=False):
                 assert paired(view), "a call is parted from its result"
                 assert before is None or extends(view, before), "a request does not extend the one before it"
                 before = view
+            if isinstance(event.payload, ev.Declined):
+                before = None
             is_upgrade = isinstance(event.payload, ev.Framed) and was_saved_by_a_release  # its tools are newer
             if (
                 is_upgrade

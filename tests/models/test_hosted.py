@@ -5,24 +5,11 @@ import json
 import pytest
 from hosted_streams import SIGNATURE, anthropic, google, openai
 from scripted_server import failure, sse, tool
-from support import put
 
 from remit.models.roster import names_for
 from remit.store.settings import Settings
 
 PROVIDERS = [(anthropic, "claude-sonnet-5-5"), (google, "gemini-3.8-flash"), (openai, "gpt-6.2-sol")]
-
-
-@pytest.fixture
-def hosted(root, serve):
-    def start(provider, model, *replies):
-        server = serve(*replies, default=False)
-        url = server.url.removesuffix("/v1") if provider in ("anthropic", "google") else server.url
-        settings = f'model = "{provider}:{model}"\n[providers.{provider}]\nbase_url = "{url}"\napi_key = "key-12345678"'
-        put(root, {"remit.toml": settings})
-        return server
-
-    return start
 
 
 @pytest.mark.parametrize(("double", "model"), PROVIDERS)

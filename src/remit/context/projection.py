@@ -23,6 +23,7 @@ class Projection:
         self._request: Event | None = None  # started, and not yet briefed
         self._calls: dict[str, Call] = {}
         self._results: dict[str, Entry] = {}
+        self._declined: ev.Declined | None = None  # since the last reply
         self._view: View | None = None  # until the next event
 
     @property
@@ -57,7 +58,10 @@ class Projection:
         match payload := event.payload:
             case ev.Started():
                 self._ask(())
+                self._leave_out_declined()
                 self._request = event
+            case ev.Declined():
+                self._declined = payload
             case ev.Framed():
                 self.frame = payload
             case ev.Briefed():
@@ -93,7 +97,22 @@ class Projection:
             self._add(Entry(_message(pieces, intent), trust, event.run, pieces, intent, request_trust=said))
         self._request = None
 
+    def _leave_out_declined(self) -> None:
+        """Take out what came after the model's last reply. A provider would decline every request that held it."""
+        declined, self._declined = self._declined, None
+        if not declined:
+            return
+        at = len(self.entries) - 1
+        while at >= 0 and (entry := self.entries[at]).message.role != "assistant":
+            if entry.message.answers:
+                message = Message("tool", declined.note, answers=entry.message.answers)
+                self.entries[at] = replace(entry, message=message, pieces=(), handle=None)
+            elif entry.request:
+                del self.entries[at]
+            at -= 1
+
     def _reply(self, reply: ev.Replied, event: Event) -> None:
+        self._declined = None
         if reply.estimate and reply.usage.input_tokens:
             self.scale = min(3.0, max(0.8, reply.usage.input_tokens / reply.estimate))
         if reply.text.strip() or reply.calls:  # providers reject an empty message

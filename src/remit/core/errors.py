@@ -1,5 +1,10 @@
 """Errors that speak to the owner. Anything else that is raised is a bug."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from remit.core.model import Reply
+
 
 class RemitError(Exception):
     """Something could not be done. The message says what happened and what to do next."""
@@ -40,6 +45,11 @@ class ModelError(RemitError):
         super().__init__(message)
         self.transient = transient
         self.retry_after = retry_after
+        self.billed: Reply | None = None  # what the provider charges for all the same
+
+
+class DeclinedError(ModelError):
+    """The provider's filter stopped the reply. It would do so again for the same conversation."""
 
 
 class ViewTooLongError(ModelError):

@@ -141,6 +141,13 @@ class Consulted(Fact):
     usage: Usage
 
 
+class Declined(Fact):
+    """The provider's filter stopped the reply. If the conversation goes on without one, its cause is left out."""
+
+    type = "declined"
+    note: str  # stands in for the results that came last
+
+
 class Compacted(Fact):
     """The view was made smaller. What it held stays in the journal, and the model can still find it."""
 
@@ -648,7 +655,7 @@ Payload = (
     | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
-    | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet
+    | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet | Declined
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

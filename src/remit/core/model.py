@@ -39,6 +39,7 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     native: str | None = None  # what the provider needs sent back: reasoning, signatures
     truncated: bool = False  # it ended at the output limit
+    cost_is_stated: bool = False  # by the provider, and not worked out from a price
     rationed: bool = False  # and that limit was a budget's
 
 

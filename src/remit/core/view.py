@@ -88,7 +88,7 @@ class View:
     system: str
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
-    longest_reply: int | None = field(default=None, compare=False)  # in tokens, when the budget is that tight
+    longest_reply: int | None = field(default=None, compare=False)  # in tokens: as many as have been paid for
     answer_schema: dict[str, Any] | None = field(default=None, compare=False)  # for a server that can enforce it
 
     @property

@@ -3,7 +3,9 @@
 import asyncio
 import math
 from dataclasses import replace
+from functools import partial
 
+from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.live import Delta, Listener, Notice, Update
 from remit.core.model import Model, Reply, Usage
@@ -12,6 +14,7 @@ from remit.engine.drive import Drive
 from remit.guard import budget
 from remit.guard.breakers import Halt
 from remit.guard.budget import Cap, Quote, Rung
+from remit.models.fallback import Fallback
 
 MARGIN = 1.3  # on our estimate of what goes in
 SHARED_REPLY = 4096  # tokens
@@ -41,7 +44,11 @@ def _quote(drive: Drive, model: Model, view: View) -> Quote:
     tokens = int(view.tokens * drive.recorder.projection.scale * MARGIN)
     going_in, coming_out = (model.cost(Usage(input_tokens=tokens, output_tokens=count)) for count in (0, 1000))
     rate = None if going_in is None or coming_out is None else (coming_out - going_in) / 1000
-    return Quote(tokens, going_in, rate, drive.ledger.last_call(drive.run.id, model.name))
+    if going_in:  # writing to the provider's cache may cost more
+        going_in = max(going_in, model.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens)) or 0)
+    options = drive.settings.models.get(model.name) or drive.settings.models.get(model.name.partition(":")[2])
+    wanted = options.max_output if options and options.max_output else budget.LONGEST_REPLY
+    return Quote(tokens, going_in, rate, drive.ledger.last_call(drive.run.id, model.name), wanted)
 
 
 def _caps(drive: Drive, quote: Quote) -> list[Cap]:
@@ -66,7 +73,8 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
     quote, ledger = _quote(drive, model, view), drive.ledger
     skills = sorted({piece.name for piece in drive.recorder.projection.pieces if piece.layer == "skills"})
     # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
-    wanted = max(SHARED_REPLY, budget.LONGEST_REPLY // math.prod(each.fan_out or 1 for each in drive.payers[1:]))
+    share = quote.wanted // math.prod(each.fan_out or 1 for each in drive.payers[1:])
+    wanted = min(quote.wanted, max(SHARED_REPLY, share))
     while True:
         with ledger.locked():
             caps = _caps(drive, quote)
@@ -77,7 +85,7 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
             for run in (dead := {run for run in others if run in own or not drive.leases.driven(run)}):
                 ledger.abandon(run)
             if reply and others == dead:
-                usd = None if quote.usd is None else quote.cost("usd", reply)
+                usd = quote.cost("usd", reply) or quote.usd  # unknown, unless the last call's cost was stated
                 time, tokens = drive.recorder.clock().timestamp(), int(quote.cost("tokens", reply))
                 accounts = [(each.run.id, each.agent.name) for each in drive.payers]
                 trigger = drive.payers[-1].run.contract.account
@@ -91,8 +99,16 @@ async def _reserve(drive: Drive, model: Model, view: View) -> tuple[int, int, Qu
 
 
 async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener) -> Reply:
-    """Raises OverBudget rather than make a call that could pass a cap."""
+    """Get a reply, with retries and fallbacks. Raises OverBudget rather than make a request that could pass a cap."""
+    if isinstance(model, Fallback):
+        return await model.reply(view, listener, partial(_paid_request, drive))
+    return await _paid_request(drive, model, view, listener)
+
+
+async def _paid_request(drive: Drive, model: Model, view: View, listener: Listener) -> Reply:
     entry, longest, quote = await _reserve(drive, model, view)
+    if longest < quote.wanted or quote.cost("usd", longest):
+        view = replace(view, longest_reply=longest)
     streamed = 0
 
     def counting(update: Update) -> None:
@@ -102,15 +118,22 @@ async def paid_reply(drive: Drive, model: Model, view: View, listener: Listener)
 
     drive.calling += 1
     try:
-        reply = await model.reply(
-            replace(view, longest_reply=longest) if longest < budget.LONGEST_REPLY else view, counting
-        )
-    except (ModelError, asyncio.CancelledError) as error:
-        billed = bool(streamed) or not isinstance(error, ModelError)  # a refusal is not
-        usd = None if quote.usd is None else quote.cost("usd", streamed) * billed
-        drive.ledger.settle(entry, model.name, usd, (quote.tokens + streamed) * billed)
+        reply = await model.reply(view, counting)
+    except asyncio.CancelledError:
+        usd = None if quote.usd is None else quote.cost("usd", streamed)
+        drive.ledger.settle(entry, model.name, usd, quote.tokens + streamed)
+        raise
+    except ModelError as error:
+        _book_failure(drive, entry, model, error)
         raise
     finally:
         drive.calling -= 1
     drive.ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
     return replace(reply, rationed=True) if reply.usage.output_tokens >= longest else reply
+
+
+def _book_failure(drive: Drive, entry: int, model: Model, error: ModelError) -> None:
+    usage = error.billed.usage if error.billed else Usage()
+    drive.ledger.settle(entry, model.name, usage.cost_usd, usage.counted)
+    if error.billed:
+        drive.recorder.record(ev.Consulted(purpose="a reply that failed", model=model.name, usage=usage))

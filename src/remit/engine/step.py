@@ -6,12 +6,14 @@ import re
 from dataclasses import replace
 
 from remit.core import events as ev
+from remit.core.errors import DeclinedError
 from remit.core.live import Delta, Notice, Update
 from remit.core.model import Reply, Usage
 from remit.core.view import Call, View, estimate_tokens
 from remit.engine.drive import Drive
 from remit.engine.recorder import new_id
 from remit.engine.spending import paid_reply
+from remit.store.artifacts import prompt
 
 
 async def step(drive: Drive, view: View) -> None:
@@ -28,6 +30,9 @@ async def step(drive: Drive, view: View) -> None:
 
     try:
         reply = await paid_reply(drive, drive.model, view, listener)
+    except DeclinedError:
+        drive.recorder.record(ev.Declined(note=prompt(drive.layout, "declined")))
+        raise
     except asyncio.CancelledError:
         if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
             usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))

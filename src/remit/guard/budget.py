@@ -12,7 +12,7 @@ from remit.store.settings import Budget, Caps
 WINDOWS = {"five_hour": 5 * 3600, "week": 7 * 86_400}
 DEFAULT_USD = {"five_hour": 20.0, "week": 100.0}
 DEFAULT_UNPRICED_TOKENS = {"five_hour": 10_000_000, "week": 50_000_000}
-LONGEST_REPLY = 64_000  # tokens; with room for this many, a reply is not limited
+LONGEST_REPLY = 64_000  # tokens, unless the owner allows a model more
 SHORTEST_REPLY = 256
 
 
@@ -100,17 +100,18 @@ class Quote:
     usd: float | None  # for those
     usd_per_token: float | None  # coming out
     last: tuple[float, int] = (0.0, 0)  # the dollars and tokens of this run's last call; this one will be no cheaper
+    wanted: int = LONGEST_REPLY  # tokens coming out
 
     def cost(self, unit: Unit, reply: int) -> float:
         if unit == "usd":
-            return 0.0 if self.usd is None else max(self.last[0], self.usd + reply * (self.usd_per_token or 0))
+            return max(self.last[0], (self.usd or 0) + reply * (self.usd_per_token or 0))
         return max(self.last[1], self.tokens + reply) if unit == "tokens" or self.usd is None else 0
 
     def longest_reply(self, cap: Cap) -> int:
         """That fits under the cap; 0 if the call does not."""
         room, least = cap.limit - cap.use.spent + 1e-9, self.cost(cap.unit, SHORTEST_REPLY)
-        if least == 0 or self.cost(cap.unit, LONGEST_REPLY) <= room:
-            return LONGEST_REPLY
+        if least == 0 or self.cost(cap.unit, self.wanted) <= room:
+            return self.wanted
         if least > room:
             return 0
         return math.floor(

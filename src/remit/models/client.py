@@ -1,6 +1,7 @@
 """One streamed request through pydantic-ai's model layer. Importing this module is slow."""
 
 import json
+import sys
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from pydantic_ai.exceptions import AgentRunError, UserError
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from remit.core.errors import ModelError
+from remit.core.errors import DeclinedError, ModelError, ViewTooLongError
 from remit.core.live import Delta, Listener
 from remit.core.model import Reply
 from remit.core.view import View, estimate_tokens
@@ -23,8 +24,12 @@ from remit.models.providers import build
 from remit.models.roster import SERVERS_OWN
 from remit.store.settings import ModelOptions
 
-USUAL_REPLY = 8192  # tokens; a higher limit is an error to some models
+SURE_REPLY = 4096  # tokens; every model takes a limit this high
 UNKNOWN_WINDOW = 32_768
+# The providers' libraries do not validate a stream, so one of the wrong shape raises the last four.
+_REQUEST_ERRORS = (AgentRunError, UserError, httpx2.HTTPError, TypeError, AttributeError, LookupError, ValueError)
+# Anthropic does not bill a refusal of these categories that comes before any output.
+_FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 
 warnings.filterwarnings("ignore", module=r"pydantic_ai|genai_prices|google\.genai")
 
@@ -40,11 +45,16 @@ class Client:
         )
         self._model: Model = build(endpoint, self._http)
         self._translator = wire.Translator(images=options.images is not False)
+        self._longest_reply = options.max_output or sys.maxsize  # lowered when the provider refuses a limit
 
     async def window(self) -> int:
         says = self._endpoint.kind in (COMPATIBLE, "ollama")
         stated = await windows.stated(self._endpoint, self._http) if says else None
         return stated or self._model.context_window or (128_000 if self._endpoint.kind in HOSTED else UNKNOWN_WINDOW)
+
+    async def stated_price(self) -> tuple[float, float] | None:
+        endpoint = replace(self._endpoint, base_url=(self._model.base_url or "").rstrip("/"))
+        return await windows.stated_price(endpoint, self._http)
 
     async def _name_the_model(self) -> None:
         """With no name given, a server that has one model is asked for that."""
@@ -69,11 +79,25 @@ class Client:
         await self._name_the_model()
         settings = self._settings()
         if view.longest_reply:
-            settings["max_tokens"] = min(view.longest_reply, self._options.max_output or USUAL_REPLY)
+            settings["max_tokens"] = min(view.longest_reply, self._longest_reply)
         if schema:
             constraint = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
             settings["extra_body"] = {"response_format": constraint}
+        while True:
+            try:
+                return self._finished(await self._stream(view, listener, settings), view)
+            except ModelError as error:
+                limit = settings.get("max_tokens", 0)
+                if limit <= SURE_REPLY or not failures.blames_reply_limit(error.__cause__):
+                    raise
+                # Few providers say beforehand how long a reply may be, and such a refusal costs nothing.
+                settings["max_tokens"] = 2 ** ((limit - 1).bit_length() - 1)
+                if not isinstance(error, ViewTooLongError):
+                    self._longest_reply = settings["max_tokens"]
+
+    async def _stream(self, view: View, listener: Listener, settings: ModelSettings) -> pai.ModelResponse:
         messages, parameters = self._translator.messages(view, self._endpoint.name), wire.parameters(view)
+        stream = None
         try:
             async with model_request_stream(
                 self._model, messages, model_settings=settings, model_request_parameters=parameters
@@ -84,33 +108,44 @@ class Client:
                             listener(Delta(text))
                         case pai.PartDeltaEvent(delta=pai.TextPartDelta(content_delta=text)):
                             listener(Delta(text))
-                response = stream.get()
-        # The providers' libraries do not validate a stream, so one of the wrong shape raises the last four.
-        except (
-            AgentRunError,
-            UserError,
-            httpx2.HTTPError,
-            TypeError,
-            AttributeError,
-            LookupError,
-            ValueError,
-        ) as error:
-            raise failures.explain(error, self._endpoint) from error
+                return stream.get()
+        except _REQUEST_ERRORS as error:
+            explained = failures.explain(error, self._endpoint)
+            if stream and (partial := stream.get()).parts:
+                explained.billed = self._accounted(partial, view)
+            raise explained from error
+
+    def _finished(self, response: pai.ModelResponse, view: View) -> Reply:
+        """Raises ModelError for a reply that was cut off or declined."""
         if response.finish_reason is None and self._endpoint.kind not in HOSTED:
             response = replace(response, finish_reason=wire.unusual_ending(response))
-        if response.finish_reason in (None, "error"):
-            raise failures.cut_off(self._endpoint)
+        reply = self._accounted(response, view)
+        if response.finish_reason not in (None, "error", "content_filter"):
+            return reply
+        error = failures.cut_off(self._endpoint)
         if response.finish_reason == "content_filter":
-            raise ModelError(f"{self._endpoint.name} declined to answer: its content filter stopped the reply.")
-        return self._accounted(wire.reply(response, self._endpoint.name), view)
+            error = DeclinedError(f"{self._endpoint.name} declined to answer: its content filter stopped the reply.")
+        error.billed = None if self._is_free_refusal(response) else reply
+        raise error
 
-    def _accounted(self, reply: Reply, view: View) -> Reply:
+    def _is_free_refusal(self, response: pai.ModelResponse) -> bool:
+        is_refusal = self._endpoint.kind == "anthropic" and response.finish_reason == "content_filter"
+        category = (response.provider_details or {}).get("refusal_category")
+        return is_refusal and not response.parts and category in _FREE_REFUSALS
+
+    def _accounted(self, response: pai.ModelResponse, view: View) -> Reply:
+        reply = wire.reply(response, self._endpoint.name, view)
         usage = reply.usage
         if not usage.input_tokens:  # a server that reports nothing must not escape the caps
+            usage = usage.model_copy(update={"input_tokens": view.tokens})
+        if not reply.usage.input_tokens or response.finish_reason is None:  # the count of a reply comes at its end
             written = reply.text + "".join(json.dumps(call.arguments) for call in reply.calls)
-            usage = usage.model_copy(update={"input_tokens": view.tokens, "output_tokens": estimate_tokens(written)})
-        cost = price_at(self._endpoint, usage)
-        return replace(reply, usage=usage.model_copy(update={"cost_usd": cost}))
+            usage = usage.model_copy(update={"output_tokens": max(usage.output_tokens, estimate_tokens(written))})
+        is_stated = "cost" in (response.provider_details or {}) or response.usage.cost == 0
+        if is_stated and self._endpoint.kind == "openrouter" and response.usage.cost is not None:
+            stated = usage.model_copy(update={"cost_usd": float(response.usage.cost)})
+            return replace(reply, usage=stated, cost_is_stated=True)
+        return replace(reply, usage=usage.model_copy(update={"cost_usd": price_at(self._endpoint, usage)}))
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -20,11 +20,21 @@ _TOO_LONG = re.compile(
     re.I,
 )
 _NEVER_FITS = "tokens must be reduced"  # OpenAI's 429 for one request that is more than a whole minute's allowance
+_REPLY_LIMIT = re.compile(
+    r"max_?(completion_?|output_?|new_)?tokens|in the (output|completion)|output tokens must", re.I
+)
 _LACKS = {"support image": "images = false", "support tool": 'tool_calls = "schema"'}
 
 
 def cut_off(endpoint: Endpoint) -> ModelError:
     return ModelError(f"The reply of {endpoint.name} was cut off before its end.", transient=True)
+
+
+def blames_reply_limit(error: BaseException | None) -> bool:
+    """Whether the request was refused for the longest reply that it asked for."""
+    return getattr(error, "status_code", None) in (400, 402, 413, 422, 429) and bool(
+        _REPLY_LIMIT.search(_detail(error))
+    )
 
 
 def _message(body: dict[str, Any]) -> Any:
@@ -35,7 +45,7 @@ def _message(body: dict[str, Any]) -> Any:
     return raw or body.get("message") or body.get("detail")
 
 
-def _detail(error: Exception) -> str:
+def _detail(error: BaseException | None) -> str:
     body = getattr(error, "body", None) or getattr(error, "message", None) or str(error)
     while isinstance(body, dict) and (inner := body.get("error") or _message(body)):
         body = inner

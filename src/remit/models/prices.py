@@ -1,24 +1,7 @@
 """What a call cost. An unknown price is None, never zero."""
 
-from remit.core.model import Reply, Usage
+from remit.core.model import Usage
 from remit.models.endpoints import EMBEDDED, HOSTED, Endpoint
-from remit.store.settings import Settings
-
-
-def owners_price(reply: Reply, settings: Settings) -> Usage:
-    """A price in the settings outranks the listed one."""
-    usage = reply.usage
-    price = settings.prices.get(reply.model) or settings.prices.get(reply.model.partition(":")[2])
-    if price is None:
-        return usage
-    fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
-    millionths = (
-        fresh * price.input
-        + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
-        + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
-        + usage.output_tokens * price.output
-    )
-    return usage.model_copy(update={"cost_usd": millionths / 1e6})
 
 
 def price_at(endpoint: Endpoint, usage: Usage) -> float | None:

@@ -28,6 +28,8 @@ def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     key, url = endpoint.api_key, endpoint.base_url
     # Without this, a stream that is cut cleanly between two chunks passes for a whole reply.
     strict = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
+    # Some servers send the usage so far with every chunk. The last is then the whole, as it is for the others.
+    strict["openai_chat_streaming_repeats_usage_totals"] = True
     if endpoint.kind == "openai":
         from pydantic_ai.providers.openai import OpenAIProvider
 

@@ -23,6 +23,7 @@ class ServedModel:
         self.name = endpoint.name
         self._endpoint, self._options, self._layout = endpoint, options, layout
         self._client: Client | None = None
+        self._stated_price: tuple[float, float] | None = None  # of a model that is newer than our table
         self._window, self.suggestible = options.window, options.tool_calls == "schema"
 
     async def connected(self) -> "Client":
@@ -47,9 +48,14 @@ class ServedModel:
 
     async def window(self, listener: Listener) -> int:
         self._window = self._window or await (await self.connected()).window()
+        if self._endpoint.kind == "openrouter" and self.cost(Usage(input_tokens=1)) is None:
+            self._stated_price = await (await self.connected()).stated_price()
         return self._window
 
     def cost(self, usage: Usage) -> float | None:
+        if self._stated_price:
+            going_in, coming_out = self._stated_price
+            return usage.input_tokens * going_in + usage.output_tokens * coming_out
         return price_at(self._endpoint, usage)
 
     async def reply(self, view: View, listener: Listener) -> Reply:

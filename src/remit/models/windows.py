@@ -1,4 +1,4 @@
-"""Ask a server how many tokens its model can hold."""
+"""Ask a server how many tokens its model can hold, and what they cost."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,6 +33,16 @@ async def stated(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:
         return await _of_ollama(endpoint, http)
     entry = await listing(endpoint, http)
     return next((entry[key] for key in _KEYS if isinstance(entry.get(key), int)), None)
+
+
+async def stated_price(endpoint: Endpoint, http: httpx2.AsyncClient) -> tuple[float, float] | None:
+    """Return what OpenRouter charges for a token going in and one coming out. A router's price is below zero."""
+    try:
+        pricing = (await listing(endpoint, http))["pricing"]
+        price = float(pricing["prompt"]), float(pricing["completion"])
+    except _SILENCE:
+        return None
+    return price if min(price) >= 0 else None
 
 
 async def _of_ollama(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:

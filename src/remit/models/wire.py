@@ -9,6 +9,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from remit.core.model import Reply, Usage
+from remit.core.record import digest
 from remit.core.view import Call, Message, View
 from remit.models import acceptable
 from remit.models.text_calls import call_from
@@ -47,10 +48,12 @@ class Translator:
         messages: list[pai.ModelMessage] = []
         parts: list[pai.ModelRequestPart] = [pai.SystemPromptPart(view.system)] if view.system.strip() else []
         known, sent = {}, dict[str, Call]()
-        for message in view.messages:
+        prefixes = _prefixes(view) if "claude" in recipient else [""] * len(view.messages)
+        for message, prefix in zip(view.messages, prefixes, strict=False):
             if message.role == "assistant":
                 key = (message.hash, message.author == recipient)
                 response, sent = known[key] = self._known.get(key) or _response(message, recipient)
+                response = _without_stale_thinking(response, prefix) if prefix else response
                 messages += [pai.ModelRequest(parts), response] if parts else [response]
                 parts = []
             elif message.answers:
@@ -66,6 +69,21 @@ class Translator:
             return acceptable.text(message.text + _NO_IMAGES * bool(message.images))
         pictures = [pai.BinaryContent(base64.b64decode(i.base64), media_type=i.media_type) for i in message.images]
         return [message.text, *pictures] if message.text.strip() else [*pictures]
+
+
+def _prefixes(view: View) -> list[str]:
+    """Name all that comes before each message, and last the whole view."""
+    prefixes = [replace(view, messages=()).hash]
+    for message in view.messages:
+        prefixes.append(digest(prefixes[-1] + message.hash))
+    return prefixes
+
+
+def _without_stale_thinking(response: pai.ModelResponse, prefix: str) -> pai.ModelResponse:
+    """Claude signs its thinking together with all that came before, and refuses it once that has been edited."""
+    if (response.metadata or {}).get("prefix", prefix) == prefix:
+        return response
+    return replace(response, parts=[part for part in response.parts if not isinstance(part, pai.ThinkingPart)])
 
 
 def _response(message: Message, recipient: str) -> tuple[pai.ModelResponse, dict[str, Call]]:
@@ -107,7 +125,7 @@ def unusual_ending(response: pai.ModelResponse) -> pai.FinishReason:
     return _ENDINGS.get(str((response.provider_details or {}).get("finish_reason")).lower(), "stop")
 
 
-def reply(response: pai.ModelResponse, model: str) -> Reply:
+def reply(response: pai.ModelResponse, model: str, view: View) -> Reply:
     text = "".join(part.content for part in response.parts if isinstance(part, pai.TextPart))
     calls = tuple(call_from(part.tool_call_id, part.tool_name, part.args) for part in response.tool_calls)
     plain = all(
@@ -115,5 +133,7 @@ def reply(response: pai.ModelResponse, model: str) -> Reply:
         for part in response.parts
     )
     counts = {name: getattr(response.usage, name) for name in Usage.model_fields if name != "cost_usd"}
+    if "claude" in model:
+        response = replace(response, metadata={**(response.metadata or {}), "prefix": _prefixes(view)[-1]})
     native = None if plain else pai.ModelMessagesTypeAdapter.dump_json([response]).decode()
     return Reply(text, calls, model, Usage(**counts), native, truncated=response.finish_reason == "length")

@@ -1,0 +1,130 @@
+"""What a provider bills is booked, and no request can pass a cap."""
+
+import json
+
+import pytest
+from hosted_streams import SIGNATURE, anthropic, google
+from scripted_server import chunks, failure, sse, tool
+from support import put
+
+from remit import Status, Workspace
+
+CLAUDE = ("anthropic", "claude-sonnet-5-6")
+
+
+def booked(workspace):
+    return sum(entry["usd"] for entry in workspace._runtime.ledger.entries(0))
+
+
+def refusal(category, *, after_output=False):
+    start, *blocks, end, stop = anthropic(False)
+    details = {"type": "refusal", "category": category, "explanation": None}
+    end = end | {"delta": {"stop_reason": "refusal", "stop_details": details}}
+    return sse([start, *(blocks if after_output else []), end, stop])
+
+
+def charged(reply, usd, **more):
+    """An answer of OpenRouter's."""
+    *events, last = ({**each, "provider": "P"} for each in chunks([reply], {"messages": []}))
+    usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105, "cost": usd, **more}
+    return sse([*events, last | {"usage": usage}])
+
+
+@pytest.mark.parametrize(
+    ("category", "after_output", "is_billed"), [("bio", False, True), ("cyber", True, True), ("cyber", False, False)]
+)
+def test_a_refusal_is_booked_if_it_is_billed(root, hosted, category, after_output, is_billed):
+    hosted(*CLAUDE, refusal(category, after_output=after_output))
+    run = (workspace := Workspace(root)).run_sync("Go")
+    assert run.status is Status.FAILED and "declined" in run.reason
+    assert (run.usage.cost_usd > 0) == is_billed and booked(workspace) == run.usage.cost_usd
+
+
+def test_a_declined_request_or_result_is_not_sent_with_the_next_turn(root, hosted):
+    put(root, {"../home/a": "A bad page"})
+    server = hosted(*CLAUDE, refusal("bio"), sse(anthropic(True)), refusal("bio"), sse(anthropic(False)))
+    workspace = Workspace(root)
+    second = workspace.run_sync("Read it", after=workspace.run_sync("A bad request"), approver=lambda asked: [True])
+    assert workspace.run_sync("Go on", after=second).answer == "Done."
+    declined, last = map(json.dumps, server.requests[-2:])
+    assert "A bad page" in declined and "A bad request" not in declined
+    assert "A bad page" not in last and "Read it" in last and "declined to answer" in last
+    assert all(each.same for each in workspace.replay(second))
+
+
+def test_each_attempt_that_is_billed_is_booked_and_counts_against_the_cap(root, hosted, waits):
+    def malformed(prompt_tokens):
+        usage = {"promptTokenCount": prompt_tokens, "candidatesTokenCount": 9}
+        return sse([{"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}], "usageMetadata": usage}])
+
+    server = hosted("google", "gemini-3.8-flash", malformed(100), sse(google(False)), *[malformed(900_000)] * 4)
+    run = (workspace := Workspace(root)).run_sync("Go")
+    assert run.usage.input_tokens == 200 and booked(workspace) == pytest.approx(run.usage.cost_usd)
+    assert workspace.run_sync("Go", limits={"tokens": 1_000_000}).status is Status.HALTED
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("usd", [0.2, 0.7, 5])
+def test_the_limit_that_is_sent_is_all_that_the_cap_can_pay_for(root, hosted, usd):
+    server = hosted(*CLAUDE, sse(anthropic(False)))
+    put(
+        root,
+        {"remit.toml": (root / "remit.toml").read_text() + '\n[prices."claude-sonnet-5-6"]\ninput = 0\noutput = 10'},
+    )
+    Workspace(root).run_sync("Go", limits={"usd": usd})
+    assert server.requests[0]["max_tokens"] == min(64_000, usd * 100_000)
+
+
+def test_a_limit_that_the_model_refuses_is_lowered_until_it_fits(root, serve):
+    def answer(request):
+        if request["max_tokens"] > 16_384:
+            return failure(400, "Invalid max_tokens value, the valid range is [1, 16384]")
+        return "Done."
+
+    server = serve(answer, default=False)
+    put(
+        root,
+        {"remit.toml": f'model = "p:m"\n[providers.p]\nbase_url = "{server.url}"\n[prices.m]\ninput = 1\noutput = 1'},
+    )
+    with Workspace(root) as workspace:
+        assert [workspace.run_sync("Go").answer for _ in range(2)] == ["Done."] * 2
+    assert [request["max_tokens"] for request in server.requests] == [64_000, 32_768, 16_384, 16_384]
+
+
+@pytest.mark.parametrize("model", ["new/unlisted", "anthropic/claude-sonnet-4.5"])
+def test_a_stated_cost_is_booked_and_stops_the_next_call(root, hosted, model):
+    own_key = {"is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}
+    server = hosted("openrouter", model, *[charged(tool("find", query="x"), 0.1, **own_key)] * 3)
+    run = (workspace := Workspace(root)).run_sync("Go", limits={"usd": 1})
+    assert (run.status, len(server.requests)) == (Status.HALTED, 1)
+    assert run.usage.cost_usd == booked(workspace) == pytest.approx(0.6)
+
+
+def test_openrouters_own_price_limits_the_first_call_of_a_model_that_is_not_in_our_table(root, hosted):
+    server = hosted("openrouter", "new/unlisted", charged("Done.", 0.01))
+    server.listing["pricing"] = {"prompt": "0", "completion": "0.0001"}
+    assert Workspace(root).run_sync("Go", limits={"usd": 1}).usage.cost_usd == 0.01
+    assert 10_000 in (server.requests[0].get("max_tokens"), server.requests[0].get("max_completion_tokens"))
+
+
+def test_usage_that_is_a_running_total_is_not_added_up(root, serve):
+    events = [each for each in chunks(["a", "b", "c"], {"messages": []}) if each["choices"]]
+    totals = ({"prompt_tokens": 100, "completion_tokens": n, "total_tokens": 100 + n} for n in range(1, 99))
+    serve(sse(event | {"usage": usage} for event, usage in zip(events, totals, strict=False)))
+    usage = Workspace(root).run_sync("Go").usage
+    assert (usage.input_tokens, usage.output_tokens) == (100, len(events))
+
+
+@pytest.mark.alters_record
+def test_thinking_from_before_an_edit_is_left_out(root, hosted):
+    server = hosted(*CLAUDE, sse(anthropic(True)), *[sse(anthropic(False))] * 3)
+    put(root, {"../home/a": "Text"})
+    workspace = Workspace(root)
+    first = workspace.run_sync("Go", approver=lambda asked: [True])
+    second = workspace.run_sync("Go on", after=first)
+
+    def new_tool():
+        """It changes the start of the conversation."""
+
+    Workspace(root, tools=[new_tool]).run_sync("And on", after=second)
+    assert [SIGNATURE in json.dumps(request) for request in server.requests] == [False, True, True, False]
