@@ -44,7 +44,7 @@ from remit.store.ledger import Ledger
 from remit.store.marks import Marks
 from remit.store.messages import Messages
 from remit.store.settings import Settings
-from remit.tools.bank import BANK
+from remit.tools.bank.tool import BANK
 from remit.tools.calendar.tools import calendar_tools
 from remit.tools.fetch import FETCH
 from remit.tools.mail.tools import mail_tools

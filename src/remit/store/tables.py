@@ -15,8 +15,10 @@ from remit.core.intake import LimitError, storable
 Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long as the header
 
 
-def find(text: str, is_header: Callable[[Sequence[str]], object]) -> tuple[list[str], Rows] | None:
-    """Empty rows are left out."""
+def find(
+    text: str, is_header: Callable[[Sequence[str]], object], *, keep_header: bool = False
+) -> tuple[list[str], Rows] | None:
+    """Return the header, and the rows below it that are not empty. With `keep_header`, it is the first of them."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     found = []
     for delimiter in ",;\t|":
@@ -25,9 +27,8 @@ def find(text: str, is_header: Callable[[Sequence[str]], object]) -> tuple[list[
             rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
             for at, (_, header) in enumerate(rows[:40]):
                 if is_header(header):
-                    found.append(
-                        (header, [(line, row + [""] * (len(header) - len(row))) for line, row in rows[at + 1 :]])
-                    )
+                    below = rows[at:] if keep_header else rows[at + 1 :]
+                    found.append((header, [(line, row + [""] * (len(header) - len(row))) for line, row in below]))
                     break
     return max(found, key=lambda table: len(table[0]), default=None)
 

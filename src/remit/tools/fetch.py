@@ -11,7 +11,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.guard import addresses
-from remit.store import documents
+from remit.store import documents, html_text
 from remit.store.files import size_text
 
 if TYPE_CHECKING:
@@ -65,9 +65,9 @@ def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
     elif kind.startswith("image/") and "svg" not in kind:
         text, images = "[a picture]", [documents.picture(data, url)]
     else:
-        text = documents.decode_html(data, response.charset_encoding)
+        text = html_text.decode_html(data, response.charset_encoding)
         if "html" in kind or (not kind and "<html" in text[:1000].lower()):
-            text = documents.html_to_markdown(text, base=url)
+            text = html_text.html_to_markdown(text, base=url)
     if response.is_error:
         return Output(f"{url} answered {response.status_code}. {text[:300]}", ok=False, trust=Trust.UNTRUSTED)
     return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images), outside=True)

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from remit.core.errors import RemitError
 from remit.core.limits import MAIL_HTML_CHARACTERS
-from remit.store import documents
+from remit.store import html_text
 from remit.store.files import size_text
 from remit.store.text import decode, tidy
 
@@ -35,7 +35,7 @@ _REALLY = {
 def _decoded(data: bytes, charset: str | None) -> str:
     charset = (charset or "").lower().partition("*")[0]
     try:
-        return documents.decode_html(data, _REALLY.get(charset, charset) or None) if data else ""
+        return html_text.decode_html(data, _REALLY.get(charset, charset) or None) if data else ""
     except (RemitError, ValueError):
         return data.decode(errors="replace")
 
@@ -189,7 +189,7 @@ def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
 
 def _from_html(page: str) -> str:
     try:
-        return documents.html_to_markdown(page[:MAIL_HTML_CHARACTERS])
+        return html_text.html_to_markdown(page[:MAIL_HTML_CHARACTERS])
     except Exception:  # as above
         return " ".join(re.sub(r"<[^<>]*>", " ", page[:MAIL_HTML_CHARACTERS]).split())
 

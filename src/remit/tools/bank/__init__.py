@@ -1,0 +1,1 @@
+"""Read a bank's CSV export, and do the sums in code."""
