@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,3 +48,55 @@ async def test_undo_walks_back_through_runs(scripted, root):
     assert workspace.undo().removed == [root / "a"]
     with pytest.raises(UsageError, match="No run has changes"):
         workspace.undo()
+
+
+def video(path):
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file:
+        file.write(b"A film")
+        file.truncate(33 * 1024 * 1024)
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize(
+    "commands", [["mv videos films"], ["mv videos a", "mv a b; echo x >> b/note"], ["mv -f videos/note src/a.py"]]
+)
+def test_moved_files_go_back_whatever_their_size_with_their_dates(work, project, commands):
+    video(project / "videos" / "big.mp4")
+    put(project, {"videos/note": "Summer"})
+    for path in project.glob("videos/*"):
+        os.utime(path, (1_000_000_000, 1_000_000_000))
+
+    def state():
+        paths = (path for path in project.rglob("*") if ".git" not in path.parts)
+        return {path: path.is_file() and (path.read_bytes()[:99], path.stat().st_mtime_ns) for path in paths}
+
+    before, run = state(), work(*commands)
+    assert state() != before
+    report = work.workspace.undo(run)
+    assert state() == before and not report.kept and not work.workspace.get(run).can_be_undone
+    assert all(map(os.path.exists, report.restored)) and not any(map(os.path.exists, report.removed))
+
+
+@pytest.mark.needs("bwrap", "git")
+def test_a_file_of_which_there_can_be_no_copy_is_never_removed(work, project):
+    video(project / "videos" / "big.mp4")
+    run = work("mv videos films")
+    put(project, {"videos/big.mp4": "Another, of the owner's"})
+    report = work.workspace.undo(run)
+    assert (project / "films/big.mp4").read_bytes().startswith(b"A film")
+    assert "too large" in report.kept[project / "films/big.mp4"]
+
+
+@pytest.mark.parametrize("relocate", [shutil.copytree, shutil.move])
+def test_a_copied_or_moved_workspace_undoes_its_own_files(root, relocate):
+    put(root, {"a.md": "Mine"})
+    Workspace(root, model=ScriptedModel([call("write", path="a.md", content="Changed"), "Done."])).run_sync("Go")
+    relocate(root, other := root.with_name("other"))
+    assert Workspace(other).undo().restored == [other / "a.md"] and (other / "a.md").read_text() == "Mine"
+    assert not root.exists() or (root / "a.md").read_text() == "Changed"
+    assert not Workspace(other).verify().problem
+
+
+def test_a_new_workspace_is_closed_to_other_users(tmp_path):
+    assert Workspace(tmp_path / "new").path.stat().st_mode & 0o077 == 0

@@ -225,3 +225,13 @@ async def test_a_lasting_call_can_be_edited_but_never_always_allowed(scripted):
         await workspace.approve(workspace.approvals()[0], always=True)
     run = await workspace.resume(approver=lambda approvals: [Answer(arguments={"to": "us"})])
     assert sent == ["us"] and "changed the arguments" in results(run)[0]
+
+
+async def test_a_rule_binds_every_tool_with_its_effect(scripted, root):
+    put(root, {"a.csv": "Date,Payee,Amount\n2027-01-13,Shop,-5.00"})
+    steps = [call("use", name="bank", arguments={"path": "a.csv"}), call("visit", url="https://a.example/start")]
+    settings = '[rules]\ndeny = ["read(a.csv)", "fetch(a.example)"]'
+    workspace = scripted(steps, "Done.", tools=[tool(visit, fetches=True)], settings=settings)
+    assert all("deny rule" in text for text in results(await workspace.run("See https://a.example/start")))
+    for written in ('bank({"path": "a.csv"})', 'visit({"url": "https://a.example/"})'):
+        assert workspace.oversight.explain(written)[1].verdict == "deny"

@@ -41,19 +41,24 @@ class Oversight:
         runtime, settings = self._runtime, self._runtime.settings
         rules = compile_rules(settings.rules, runtime.layout, self._folder, [tool.name for tool in runtime.tools])
         runtime.servers.reload()
+        listed, unlisted = runtime.own_tools(settings)
+        tools = {tool.name: tool for tool in (*unlisted, *listed)}
         described = []
         for place, text in enumerate(calls, 1):
             try:
                 name, effect, arguments = actions.written_call(text)
-                tool = next((each for each in runtime.tools if each.name == name), None) or runtime.servers.tool(name)
+                tool = tools.get(name) or runtime.servers.tool(name)
                 arguments |= more if place == len(calls) else {}
                 sandboxed = effect is Effect.COMMAND and sandbox.is_used(settings.sandbox)
                 action = actions.describe(
                     name, tool.effect if tool else effect, arguments, runtime.layout, self._folder, sandboxed=sandboxed
                 )
+            except KeyError as error:
+                raise UsageError(f'"{text}" needs its {error.args[0]}.') from error
             except (ValueError, ToolError) as error:
                 raise UsageError(str(error)) from error
-            described.append(action.model_copy(update={"needs": tool.needs} if tool else {}))
+            terms = {"needs": tool.needs, "lasting": tool.lasting or action.lasting} if tool else {}
+            described.append(action.model_copy(update=terms))
         *earlier, action = described
         facts: dict[str, Any] = {"conditions": conditions.evaluate(rules, action, list(map(as_call, earlier)), trust)}
         facts["contained"] = settings.sandbox.container

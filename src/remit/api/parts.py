@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from remit.api.plugins import Plugins
 from remit.api.records import Records
+from remit.api.relocation import open_journal
 from remit.core.live import Listener, ignore
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
@@ -66,7 +67,7 @@ class Parts:
         layout.create()
         self.layout, self.tools = layout, tools
         self.clock: Clock = recording.now
-        self.journal = Journal(layout.state)
+        self.journal = open_journal(layout)
         self.leases = leases_of(layout.state, self.journal)
         self.records = Records(self.journal, self.leases)
         self.history = History(layout.state / "history")

@@ -232,11 +232,13 @@ class Changed(Fact):
     """
 
     type = "changed"
-    private = ("path", "new_folders")
+    private = ("path", "new_folders", "moved_from")
     call: str
     before: str | None
     after: str | None
     mode: int | None = None  # of `before`, if a command changed it
+    modified_ns: int | None = None  # the date of `before`
+    moved_from: str | None = None  # where the same command took this very file from
     by_command: bool = False
     ignored: bool = False  # by git, as build output is
     between_turns: bool = False  # only a background job was running, so the change may be the owner's own

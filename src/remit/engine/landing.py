@@ -62,6 +62,7 @@ class Landing:
                         before=None if before is None else stores.history.keep(before),
                         after=each.after,
                         mode=path.lstat().st_mode if before is not None else None,
+                        modified_ns=path.lstat().st_mtime_ns if before is not None else None,
                         new_folders=tuple(map(str, takewhile(lambda above: not above.is_dir(), path.parents))),
                         by=each.by,
                     )

@@ -163,6 +163,7 @@ class CallScope:
             path=str(path),
             before=None if before is None else drive.history.keep(before),
             after=drive.history.keep(after),
+            modified_ns=None if before is None else path.lstat().st_mtime_ns,
             new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
         drive.recorder.record(change, durable=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -90,8 +91,10 @@ def _take_back(
             report.kept[repository] = "it is a repository or worktree that the run made, and may hold commits"
         for name in inside:
             del changes[name]
+    _move_back(wanted, changes, report)
     # Removals first: what was a folder may have become a file, or the reverse.
-    for name, newest_first in sorted(changes.items(), key=lambda pair: pair[1][-1].before is not None):
+    remaining = {name: newest_first for name, newest_first in changes.items() if newest_first}
+    for name, newest_first in sorted(remaining.items(), key=lambda pair: pair[1][-1].before is not None):
         try:
             _restore(Path(name), newest_first, history, report, aside)
         except (RemitError, OSError) as error:
@@ -108,6 +111,32 @@ def _take_back(
             Path(folder).rmdir()
 
 
+def _move_back(in_order: list[ev.Changed], changes: dict[str, list[ev.Changed]], report: Undo) -> None:
+    """Return files that were moved and not changed since, whatever their size. Those moves leave `changes`."""
+    for arrival in reversed(in_order):
+        here, there = changes.get(arrival.path), changes.get(arrival.moved_from or "")
+        if not (here and there and here[0] is arrival and there[0].call == arrival.call and not there[0].after):
+            continue
+        path, origin = Path(arrival.path), Path(there[0].path)
+        if state_of(path) != arrival.after or os.path.lexists(origin):
+            continue
+        with suppress(OSError):  # it is then restored from the history, or left where it is
+            exact.move(path, origin)
+            departure = there.pop(0)
+            if arrival.before:  # it had replaced another file
+                here[0] = arrival.model_copy(update={"after": None})
+            else:
+                del here[0]
+            if path in report.restored:
+                report.restored.remove(path)
+            elif not here:
+                report.removed.append(path)
+            if not there or there[0].moved_from:
+                report.restored.append(origin)
+            if departure.mode and not origin.is_symlink():
+                origin.chmod(stat.S_IMODE(departure.mode) & 0o777)
+
+
 def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo, aside: Path) -> None:
     if str(path) == ev.ERASED:
         raise RemitError("the record of it was erased")
@@ -122,9 +151,13 @@ def _restore(path: Path, newest_first: list[ev.Changed], history: History, repor
     mode = next((change.mode for change in reversed(newest_first) if change.mode), None)
     if wanted == current and (not current or mode in (None, path.lstat().st_mode)):
         return
-    if current and newest_first[0].by_command and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES:
-        report.copies = aside
-        write_atomically(aside.joinpath(*path.parts[1:]), exact.read(path), durable=False)
+    if current and current != wanted and not path.is_symlink():
+        if path.stat().st_size > HASHED_BYTES:
+            raise RemitError("it is too large for undo to keep a copy, and may be the only one")
+        history.keep(exact.read(path))
+        if newest_first[0].by_command:
+            report.copies = aside
+            write_atomically(aside.joinpath(*path.parts[1:]), exact.read(path), durable=False)
     if wanted is None:
         exact.remove(path)
         report.removed.append(path)
@@ -134,4 +167,6 @@ def _restore(path: Path, newest_first: list[ev.Changed], history: History, repor
         for folder, _, _ in os.walk(path, topdown=False) if not path.is_symlink() else ():
             Path(folder).rmdir()  # fails unless it is empty
         restore(path, content, mode)
+        if modified_ns := newest_first[-1].modified_ns:
+            exact.set_modified(path, modified_ns)
         report.restored.append(path)

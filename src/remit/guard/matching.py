@@ -63,10 +63,12 @@ def names_tool(rule: Rule, action: Action) -> bool:
     if action.effect is Effect.WRITE:
         # What may not be read may not be edited either: a failed edit tells what the file holds.
         return rule.tool in ("write", "edit", "*") or (rule.tool == "read" and rule.verdict == "deny")
+    if action.effect is Effect.READ and rule.tool == "read":
+        return True
     if action.tool == DOWNLOAD and rule.tool == "fetch":
         # A rule about a host binds commands too. One about the whole tool can only shut, and spares the registries.
         return rule.argument is not None or (rule.verdict != "allow" and not action.given)
-    return like(rule.tool, action.tool)
+    return like(rule.tool, action.tool) or (action.effect is Effect.FETCH and rule.tool == "fetch")
 
 
 def applies(rule: Rule, action: Action) -> bool:

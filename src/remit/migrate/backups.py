@@ -13,23 +13,19 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
+from remit.api.relocation import record_move
 from remit.api.workspace import Workspace
-from remit.core import events as ev
 from remit.core.errors import RemitError, UsageError
-from remit.core.trust import Trust
-from remit.guard import own_scripts
 from remit.migrate import stores
 from remit.store import audit, backends, watch_markers
 from remit.store.backends import FILE, Sqlite
-from remit.store.files import size_text, stamp, write_atomically
+from remit.store.files import size_text, stamp
 from remit.store.journal import Journal
 from remit.store.layout import AWAY, STATE, Layout, real
 from remit.store.leases import PASSING
 from remit.store.locks import ProcessLock
-from remit.store.moves import moved
 
 FORMAT = 1
 MANIFEST, TOP = "remit-backup.json", "workspace"
@@ -190,12 +186,7 @@ def _settle_in(layout: Layout, old: str, new: str) -> None:
             raise UsageError(f"its journal is not intact: {problem}")
         for prefix in PASSING:
             journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
-        if old != new:
-            journal.note(ev.Moved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
-    if pinned := (pins := own_scripts.pins(layout)).read():
-        write_atomically(
-            pins.path, json.dumps({moved(k, [(old, new)]): v for k, v in pinned.items()}).encode(), mode=0o600
-        )
+        record_move(layout, journal, old, new)
 
 
 def restore(source: Path, layout: Layout) -> Backup:

@@ -68,3 +68,13 @@ def link(path: Path, target: str) -> None:
 def remove(path: Path) -> None:
     with parent_of(path) as (folder, name), suppress(FileNotFoundError):
         os.unlink(name, dir_fd=folder)
+
+
+def move(path: Path, target: Path) -> None:
+    with parent_of(path) as (folder, name), parent_of(target, create=True) as (target_folder, target_name):
+        os.rename(name, target_name, src_dir_fd=folder, dst_dir_fd=target_folder)
+
+
+def set_modified(path: Path, time_ns: int) -> None:
+    with parent_of(path) as (folder, name):
+        os.utime(name, ns=(time_ns, time_ns), dir_fd=folder, follow_symlinks=sys.platform == "win32")

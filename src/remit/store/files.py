@@ -65,6 +65,16 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
 
+def modified_ns_in(stamp: str) -> int:
+    return int(stamp.split()[0])
+
+
+def identity_in(stamp: str) -> tuple[str, ...]:
+    """Return the parts of a stamp that stay the same when a file is moved."""
+    modified, _, size, inode = stamp.split()
+    return modified, size, inode
+
+
 def stamp_of(path: Path) -> str | None:
     """Return the stamp of a file or folder, or None if it cannot be had."""
     try:

@@ -49,7 +49,7 @@ class Journal:
             self.seal = Seal(state)
             if not self.seal.exists and self.last() == (0, GENESIS):
                 self.seal.reset(0, GENESIS)
-        # A workspace is moved only by being restored, which is before anything opens it.
+        # A move is recorded before the workspace is used in its new place.
         query = "SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events WHERE type = 'moved'"
         self._moves: list[tuple[int, str, str]] = sorted(self.rows(query))
 

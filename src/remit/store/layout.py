@@ -103,7 +103,7 @@ class Layout:
         if self.state.is_dir():
             return
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
             self.state.mkdir(mode=0o700, exist_ok=True)
             (self.state / ".gitignore").write_text("*\n")
         except OSError as error:

@@ -1,4 +1,7 @@
-"""A workspace that was restored elsewhere. Its journal cannot be rewritten, so its paths are changed as it is read."""
+"""A workspace that was moved, copied or restored elsewhere.
+
+Its journal cannot be rewritten, so its paths are changed as it is read.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +13,7 @@ _PLACES = frozenset(
         "folder",
         "path",
         "written_path",
+        "moved_from",
         "paths",
         "protect",
         "reads",

@@ -17,6 +17,7 @@ from remit.engine.stores import Stores
 from remit.guard import git_files
 from remit.guard.confinement import Plan
 from remit.store import git, snapshot
+from remit.store.files import identity_in, modified_ns_in
 from remit.store.project import Project
 from remit.store.snapshot import Entry, Snapshot
 
@@ -50,6 +51,8 @@ class SnapshotDiff:
     def __post_init__(self) -> None:
         self._guarded = {*self.old.guarded, *self.new.guarded}
         self._versions_before = {entry[1] for entry in self.old.files.values()}
+        gone = self.old.files.keys() - self.new.files.keys()
+        self._gone = {identity_in(self.old.files[name][0]): name for name in gone}
         self._changed_repositories: set[Path] = set()
         self._guard = GuardedChanges(
             self.stores, self.recorder, self.project, self.period.trust, self.period.since, self.old, self.new
@@ -88,6 +91,8 @@ class SnapshotDiff:
     def _is_commands_doing(self, path: Path) -> bool:
         if self.period.until and _changed_at(path) > self.period.until:
             return False
+        if str(path) in self.old.unkept and not os.path.lexists(path.parent):
+            path = path.parent  # a large file is read-only, but moves with its folder
         return any(plan.writable(path) for plan in self.period.plans)
 
     def _is_guarded(self, path: Path) -> bool:
@@ -152,6 +157,11 @@ class SnapshotDiff:
 
     def _record_change(self, path: Path, was: Entry | None, now: Entry | None) -> None:
         self._add_change(str(path), was and was[1], now and now[1], was and was[2], path.parents)
+        more = {
+            "modified_ns": was and modified_ns_in(was[0]),
+            "moved_from": now and self._gone.pop(identity_in(now[0]), None),
+        }
+        self.changes[-1] = self.changes[-1].model_copy(update=more)
 
     def _is_new_folder(self, folder: Path) -> bool:
         """A worktree's folder is made just before the command that fills it."""

@@ -1,0 +1,40 @@
+"""Notice that a workspace has been moved or copied, so that it acts on its own files and not the original's."""
+
+import json
+from datetime import UTC, datetime
+
+from remit.core import events as ev
+from remit.core.trust import Trust
+from remit.guard import own_scripts
+from remit.store import watch_markers
+from remit.store.files import write_atomically
+from remit.store.journal import Journal
+from remit.store.layout import AWAY, Layout
+from remit.store.marks import Marks
+from remit.store.moves import moved
+
+_ROOT = "root"  # the mark that says where the workspace was last opened
+
+
+def open_journal(layout: Layout) -> Journal:
+    """Open the journal, with its paths leading to where the workspace now is."""
+    journal = Journal(layout.state)
+    old, new = Marks(journal).get(_ROOT), str(layout.root)
+    if old == new or (layout.state / AWAY).exists():  # a cluster's machines share one journal
+        return journal
+    record_move(layout, journal, old or new, new)
+    journal.close()
+    return Journal(layout.state)
+
+
+def record_move(layout: Layout, journal: Journal, old: str, new: str) -> None:
+    """Have what was stored under the root `old` count for `new`. Journals that are open do not see it."""
+    if old != new:
+        journal.note(ev.Moved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
+        pins = own_scripts.pins(layout)
+        if pinned := pins.read():
+            relocated = {moved(path, [(old, new)]): version for path, version in pinned.items()}
+            write_atomically(pins.path, json.dumps(relocated).encode(), mode=0o600)
+        for marker in watch_markers.all_markers(layout):  # of commands that run in the original
+            marker.unlink(missing_ok=True)
+    Marks(journal).set(_ROOT, new)
