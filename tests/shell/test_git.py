@@ -305,3 +305,46 @@ def test_the_request_names_installed_packages_and_holds_no_other_projects_exchan
         requests.append(seen(work.workspace.model.views[0]))
     assert ["A byte is swapped" in request for request in requests] == [False, True]
     assert f"Packages are installed in {other}/.venv." in requests[0]
+
+
+def test_a_rebase_may_merge_the_owners_own_changes_to_a_steering_file(work, project):
+    rules = [f"Rule {number}." for number in range(12)]
+    commit(project, {"AGENTS.md": "\n".join([*rules, ""])})
+    git(project, "switch", "-qc", "b")
+    commit(project, {"AGENTS.md": "\n".join(["First.", *rules[1:], ""])})
+    git(project, "switch", "-q", "main")
+    commit(project, {"AGENTS.md": "\n".join([*rules[:-1], "Last.", ""])})
+    run = work("git switch -q b", "git rebase -q main", "git switch -q main", "git switch -q b; git status -s")
+    assert results(run) == ["[no output]"] * 4 and not run.patches
+    assert work("git checkout -q .; sed -i /Rule.5/d AGENTS.md").patches
+
+
+@pytest.mark.parametrize(
+    "command", ["python3 -c \"import os; os.spawnlp(0, 'git', 'git', 'switch', 'other')\"", "npm run go"]
+)
+@pytest.mark.needs("npm")
+def test_git_switches_when_another_program_calls_it(work, branches, command):
+    put(branches, {"package.json": '{"scripts": {"go": "git switch other"}}'})
+    work(command)
+    assert (branches / "AGENTS.md").read_text() == "On the other.\n"
+
+
+def test_a_name_that_holds_push_is_no_push(work):
+    run = work(
+        "git switch -qc push-it; touch push; git add push; git config push.autoSetupRemote true", "git -C . push"
+    )
+    assert outcomes(run)[0] == "ok" and run.status is Status.WAITING
+
+
+def test_a_worktree_is_made_from_any_folder_or_the_model_is_told_where(work, project):
+    run = work(
+        "git -C src worktree add -q ../../a", "cd src && git worktree add -q ../../b", "git worktree add ../../c/d"
+    )
+    assert outcomes(run) == ["ok", "ok", "error"] and "directly beside it" in results(run)[2]
+
+
+def test_a_remote_is_never_half_renamed(work, project):
+    git(project, "remote", "add", "origin", "https://code.example/a.git")
+    before = git(project, "config", "--local", "--list")
+    assert "existing remotes" in results(work("git remote rename origin old"))[0]
+    assert git(project, "config", "--local", "--list") == before

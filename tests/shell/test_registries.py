@@ -1,6 +1,7 @@
 """Real package tools in the sandbox, against made-up registries that the owner's own settings name."""
 
 import base64
+import configparser
 import json
 import os
 import shutil
@@ -257,3 +258,22 @@ def test_settings_are_read_as_people_save_them(ending, mark):
     assert found.password_for("https://pip.example/files/a") == "Basic " + base64.b64encode(b"a@b:p/w").decode()
     assert found.password_for("https://npm.example/x/a") == f"Bearer {PASSWORD}"
     assert PASSWORD not in str(found) and "p%2Fw" not in str(found)
+
+
+@pytest.mark.needs("npm")
+def test_an_npmrc_may_have_comments_and_a_certificate_in_it(work, web, project, monkeypatch):
+    monkeypatch.delenv("PIP_CERT")
+    web.hosts["mirror.example"], web.logins["mirror.example"] = registries.npm_pages(MIRROR), f"Bearer {PASSWORD}"
+    lines = [f"registry={MIRROR}/ ; ours", f"//mirror.example/:_authToken={PASSWORD} # until May"]
+    put(Path.home(), {".npmrc": "\n".join([*lines, f"ca={json.dumps(web.certificate.read_text())}"])})
+    put(project, {"package.json": PACKAGE})
+    run = work(f"npm install greeter >/dev/null && {GREET}")
+    assert (results(run), run.trust) == (["Hello, you"], Trust.MEDIUM)
+
+
+def test_each_of_pips_commands_keeps_its_own_section(tmp_path):
+    put(tmp_path, {"pip.conf": f"[global]\nindex-url={MIRROR}/a\n[download]\nindex-url={MIRROR}/b"})
+    settings = package_settings.read({"PIP_CONFIG_FILE": str(tmp_path / "pip.conf")}, lambda path: False)
+    copied = configparser.RawConfigParser()
+    copied.read_string(settings.files["pip.conf"])
+    assert [copied[command]["index-url"] for command in ("install", "download")] == [f"{MIRROR}/a", f"{MIRROR}/b"]

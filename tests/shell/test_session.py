@@ -13,6 +13,7 @@ from support import eventually, git, gone, outcomes, processes_in, put, results,
 
 from remit import CommandOutput, ScriptedModel, Status, Trust, Workspace, call
 from remit.api.wording import closing_line
+from remit.tools.shell import readable
 
 pytestmark = pytest.mark.needs("bwrap", "git", "curl")
 
@@ -193,6 +194,20 @@ async def test_output_streams_and_ctrl_c_gives_the_model_what_was_printed(root, 
     run = await workspace.run("Try again", after=workspace.latest())
     assert re.search(r"begun\n\[stopped before its end", seen(workspace.model.views[1]))
     assert results(run) == ["begun"] and not processes_in(project)
+
+
+@pytest.mark.parametrize(
+    ("printed", "shown"),
+    [
+        ("\x1b[2K\x1b[1G1%\x1b[2K\x1b[1G2%", "2%"),
+        ("a\nb 1\n\x1b[1Ab 2\n", "a\nb 2"),
+        ("at 1\b2\b3", "at 3"),
+        ("a,1\rb,2\rc,3\r", "a,1\nb,2\nc,3"),
+        ("a\0 1%\r 2%", "a\n 2%"),
+    ],
+)
+def test_redrawing_is_left_out_and_data_is_not(printed, shown):
+    assert readable(printed.encode()) == shown
 
 
 def test_only_the_last_frame_of_a_progress_bar_reaches_the_model(work):

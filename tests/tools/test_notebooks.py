@@ -8,6 +8,7 @@ from PIL import Image
 from support import outcomes, put, results
 
 from remit import call
+from remit.store import notebooks
 
 
 def notebook():
@@ -51,3 +52,15 @@ def test_a_broken_notebook_is_plain_text(scripted, root):
     put(root, {"n.ipynb": '<<<<<<< HEAD\n{"cells": []}'})
     steps = [call("read", path="n.ipynb"), call("edit", path="n.ipynb", old="<<<<<<< HEAD\n", new="")]
     assert outcomes(scripted(*steps, "Done.").run_sync("Go")) == ["ok", "ok"]
+
+
+def test_pasted_pictures_tables_and_progress_bars():
+    picture = "QUJD" * 100
+    table = {"text/plain": "<IPython.core.display.HTML object>", "text/html": "<table><tr><td>Tube</td></tr></table>"}
+    cells = [
+        {"source": f"![a](data:image/png;base64,{picture})", "attachments": {"b.png": {"image/png": picture}}},
+        {"source": "", "outputs": [{"text": ["\r1%", "\r2%"]}, {"data": table}]},
+    ]
+    text, pictures = notebooks.render({"cells": cells})
+    assert pictures == [picture] * 2 and "![a](data:...)\n[picture 1]\n[picture 2]" in text
+    assert "[output of cell 2]\n2%\n| Tube |" in text

@@ -7,6 +7,7 @@ from remit.api.wording import one_line
 from remit.api.workspace import Workspace
 from remit.cli import asking
 from remit.cli.terminal import print_table, say
+from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
@@ -33,6 +34,8 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
     found = workspace.oversight.unconfirmed()
     if path:
         place = (workspace.folder / path).resolve()
+        if not place.exists():
+            raise UsageError(f"There is no file or folder {path}.")
         found = {file: label for file, label in found.items() if file.is_relative_to(place)}
     if not found:
         say("No file here is tainted.", "dim")

@@ -14,11 +14,11 @@ def plain(text: str) -> str:
 
 
 def is_stretch_of(line: str, messages: Iterable[str]) -> bool:
-    """Whether the line, less its list marker and final stop, is whole words of one of these `plain` messages."""
+    """Whether the line, less its markup and final stop, is whole words of one of these `plain` messages."""
     words = plain(line)
     if marker := _LIST_MARKER.match(words):
         words = words[marker.end() :]
-    words = words.rstrip(".,!")
+    words = words.rstrip(".,!").strip("*_`").rstrip(".,!")
     if not re.search(r"\w", words):
         return False
     # Scripts that have no spaces have no edges of words to look for.

@@ -10,13 +10,18 @@ import subprocess
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import permutations
 from pathlib import Path
 
+from remit.core.errors import RemitError
+from remit.core.patch import edits_between
 from remit.core.record import digest, fingerprint
 from remit.store import git, project, repositories
+from remit.store.merging import lines_of, rebased
 from remit.store.snapshot import LINK, Snapshot
 
 MOST_COMMITS = 3000  # that are searched for one version of a file
+MOST_MERGED = 12  # the latest versions of a file, among which a merge is looked for
 MOST_REMEMBERED = 2000  # of the owner's former tips
 
 
@@ -66,6 +71,21 @@ class OwnersHistory:
                     return True
         return False
 
+    def is_merge(self, path: Path, before: bytes, after: bytes) -> bool:
+        """Whether `after` is the owner's `before`, with the change between two of their own versions merged in."""
+        top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+        if not top:
+            return False
+        with suppress(OSError), _Objects(self._root) as objects:
+            trees = objects.trees_of_history(self._record.read().get("owners_tips", []))
+            blobs = dict.fromkeys(objects.find(tree, path.relative_to(top).parts) for tree in trees)
+            versions = [objects.read(blob) for blob in filter(None, blobs)][:MOST_MERGED]
+            for base, other in permutations(versions, 2):
+                with suppress(RemitError):
+                    if rebased(edits_between(lines_of(base), lines_of(other)), base, before) == after:
+                        return True
+        return False
+
     def is_in_head(self, path: Path) -> bool:
         top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
         if not top or (top != self._root and not repositories.shared_by(top)):
@@ -113,7 +133,7 @@ class _Objects:
         self._git.kill()
         self._git.communicate()
 
-    def _read(self, name: str) -> bytes:
+    def read(self, name: str) -> bytes:
         assert self._git.stdin and self._git.stdout
         self._git.stdin.write(f"{name}\n".encode())
         self._git.stdin.flush()
@@ -129,7 +149,7 @@ class _Objects:
         for _ in range(len(tips) + MOST_COMMITS):
             if not pending:
                 return
-            headers = self._read(pending.popleft()).partition(b"\n\n")[0].decode(errors="replace")
+            headers = self.read(pending.popleft()).partition(b"\n\n")[0].decode(errors="replace")
             for line in headers.split("\n"):
                 field, _, value = line.partition(" ")
                 if field == "tree":
@@ -143,7 +163,7 @@ class _Objects:
         found = tree
         for part in parts:
             if found not in self._trees:
-                self._trees[found] = self._read(found)
+                self._trees[found] = self.read(found)
             entry = _tree_entry(self._trees[found], os.fsencode(part), len(tree) // 2)
             if not entry:
                 return None

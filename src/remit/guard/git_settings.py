@@ -16,8 +16,9 @@ _HARMLESS_KEY = re.compile(
         |whitespace|longpaths|commentchar|compression|sparsecheckout|sparsecheckoutcone|untrackedcache)
     |(advice|color|status|i18n)\..+
     |init\.defaultbranch|pull\.(rebase|ff)|fetch\.(prune|prunetags)|push\.autosetupremote|index\.sparse
-    |merge\.(ff|conflictstyle|log|renames)|rebase\.(autostash|autosquash|updaterefs)|rerere\.(enabled|autoupdate)
-    |diff\.(algorithm|renames|noprefix|context|colormoved)|log\.(date|decorate|follow)|blame\.ignorerevsfile
+    |commit\.(verbose|cleanup|status)|http\.(postbuffer|version)|gc\.auto|column\.ui
+    |merge\.(autostash|ff|conflictstyle|log|renames)|rebase\.(autostash|autosquash|updaterefs)|rerere\.(enabled|autoupdate)
+    |diff\.(algorithm|renames|noprefix|context|colormoved|colormovedws|mnemonicprefix|indentheuristic)|log\.(date|decorate|follow)|blame\.ignorerevsfile
     |(branch|tag)\.sort|branch\.(autosetupmerge|autosetuprebase)|branch\..+\.(merge|rebase|description)
     |remote\..+\.(fetch|tagopt|prune|promisor|partialclonefilter)|submodule\.(.+\.)?active
     |extensions\.worktreeconfig|core\.repositoryformatversion""",
@@ -52,6 +53,10 @@ def vet(before: bytes | None, after: bytes, *, tainted: bool, submodule: bool = 
         if old.get(key) != new.get(key)
         and not _may_change(key, old.get(key, []), new.get(key, []), before is None, tainted, submodule)
     ]
+    if any(re.fullmatch(r"remote\..+\.url", key) and key not in new for key in dropped):
+        # A remote is being removed or renamed. Half of that would leave it broken.
+        about_remotes = (key for key in {**old, **new} if key.startswith(("remote.", "branch.")))
+        dropped = list(dict.fromkeys([*dropped, *(key for key in about_remotes if old.get(key) != new.get(key))]))
     if not dropped and _guarded_order(old_settings, new_settings):
         return Vetted(after)
     return Vetted(

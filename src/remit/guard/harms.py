@@ -9,8 +9,9 @@ import re
 from remit.guard.commands import Parsed
 from remit.search.terms import in_words
 
+_GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) \S*| -\S+)*"  # up to its subcommand
 _COMMANDS = {
-    "a push": r"git\b.* (push|send-email)\b|(docker|podman|hg) push"
+    "a push": rf"{_GIT}( subtree| lfs)? (push|send-email)( |$)|(docker|podman|hg) push"
     r"|(npm|pnpm|yarn|cargo|uv|poetry) publish|twine upload",
     "sending": r"(mail|mailx|mutt|sendmail|msmtp|swaks)\b",
 }
@@ -18,10 +19,10 @@ _ONLINE_COMMANDS = {
     "sending": r"curl\b.* (-[a-zA-Z]*[dFT]|--(data|form|json|upload)|(-X|--request) ?(?!GET))|wget\b.* --(post|method)"
     r"|(scp|sftp)\b|gh \w+ (create|comment|merge|edit|review)",
 }
-_DELETES = re.compile(r"(rm|rmdir|unlink|shred|truncate)( |$)|find\b.* -delete|git\b.* (clean|rm)\b|gh \w+ delete")
+_DELETES = re.compile(rf"(rm|rmdir|unlink|shred|truncate)( |$)|find\b.* -delete|{_GIT} (clean|rm)( |$)|gh \w+ delete")
 _ONLINE = re.compile(
     r"(curl|wget|ssh|scp|sftp|rsync|nc|ncat|telnet|ftp|http|https|lynx|w3m|gh|glab|aws|gcloud|az)( |$)"
-    r"|git\b.* (clone|fetch|pull|ls-remote|push)\b|.*\bhttps?://"
+    rf"|{_GIT}( subtree| lfs)? (clone|fetch|pull|ls-remote|push|(remote|submodule) update)( |$)|.*\bhttps?://"
 )
 _READING = re.compile(r"(get|list|read|search|find|show|view|count|check)\b")
 _NAMES = {
@@ -42,8 +43,7 @@ def goes_online(parsed: Parsed) -> bool:
 
 def of_command(parsed: Parsed, *, online: bool, undoable: bool) -> str | None:
     patterns = [*_COMMANDS.items(), *(_ONLINE_COMMANDS.items() if online else ())]
-    lines = [re.sub(r"^git (stash|commit|log|grep|show)\b.*", "", line) for line in parsed.hidden]  # `git stash push`
-    found = next((harm for harm, pattern in patterns for line in lines if re.match(pattern, line)), None)
+    found = next((harm for harm, pattern in patterns for line in parsed.hidden if re.match(pattern, line)), None)
     return found or ("a deletion that undo cannot restore" if deletes(parsed) and not undoable else None)
 
 

@@ -9,15 +9,17 @@ from typing import Any
 
 from remit.core.clip import ends
 from remit.core.errors import RemitError, ToolError
+from remit.core.terminal_text import without_redrawing
 from remit.core.view import Image
 from remit.store import documents
+from remit.store.html_text import html_to_markdown
 
 SUFFIX = ".ipynb"
 MOST_PICTURES = 8  # on one page
 _OUTPUT_ENDS = 1500  # bytes of each end of one output
 _PICTURE_TYPES = ("image/png", "image/jpeg")
 _PICTURE = re.compile(r"(?m)^\[picture (\d+)\]$")
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_INLINE_PICTURE = re.compile(r"data:image/\w+;base64,([\w+/=]{200,})")
 
 
 def load(text: str) -> dict[str, Any] | None:
@@ -34,7 +36,7 @@ def render(notebook: dict[str, Any]) -> tuple[str, list[str]]:
     """Return the cells as text, with a numbered line in the place of each picture; and the pictures, in base64."""
     sections, pictures = [], list[str]()
     for number, cell in enumerate(notebook["cells"], 1):
-        sections.append(f"[cell {number}: {cell.get('cell_type', 'code')}]\n{_joined(cell.get('source'))}")
+        sections.append(f"[cell {number}: {cell.get('cell_type', 'code')}]\n{_source(cell, pictures)}")
         outputs = cell.get("outputs")
         shown = list(_outputs(outputs, pictures)) if isinstance(outputs, list) else []
         if shown:
@@ -50,6 +52,21 @@ def pictures_on(page: str, pictures: list[str], name: str) -> tuple[Image, ...]:
     return tuple(images)
 
 
+def _source(cell: dict[str, Any], pictures: list[str]) -> str:
+    """Return a cell's text, with the pictures that are pasted into it taken out."""
+    source, attachments = _joined(cell.get("source")), cell.get("attachments")
+    found = _INLINE_PICTURE.findall(source)
+    for attachment in attachments.values() if isinstance(attachments, dict) else ():
+        found += [
+            _joined(attachment[kind]) for kind in _PICTURE_TYPES if isinstance(attachment, dict) and kind in attachment
+        ]
+    lines = [_INLINE_PICTURE.sub("data:...", source)]
+    for picture in found:
+        pictures.append(picture)
+        lines.append(f"[picture {len(pictures)}]")
+    return "\n".join(lines)
+
+
 def _outputs(outputs: list[Any], pictures: list[str]) -> Iterator[str]:
     for output in (each for each in outputs if isinstance(each, dict)):
         data = output["data"] if isinstance(output.get("data"), dict) else {}
@@ -60,9 +77,11 @@ def _outputs(outputs: list[Any], pictures: list[str]) -> Iterator[str]:
             continue
         if output.get("output_type") == "error":
             text = "\n".join(map(str, output.get("traceback") or [f"{output.get('ename')}: {output.get('evalue')}"]))
+        elif "text/html" in data and _joined(data.get("text/plain", "<")).startswith("<"):  # only an object's name
+            text = html_to_markdown(_joined(data["text/html"]))
         else:
-            text = _joined(output.get("text") or data.get("text/plain") or data.get("text/markdown"))
-        text = _COLOURS.sub("", text).rstrip() or (f"[{', '.join(data)}]" if data else "")
+            text = _joined(output.get("text") or data.get("text/markdown") or data.get("text/plain"))
+        text = without_redrawing(text).rstrip() or (f"[{', '.join(data)}]" if data else "")
         if text:
             yield ends(text, _OUTPUT_ENDS, _OUTPUT_ENDS)
 

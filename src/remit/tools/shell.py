@@ -1,14 +1,12 @@
 """`shell` and `job`. The engine runs the commands, since it confines and watches them."""
 
-import re
 from typing import Any, Literal
 
+from remit.core.terminal_text import without_redrawing
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.store.files import size_text
-from remit.store.text import NotTextError, decode
 
 Setting = Literal["sandbox", "container", "bare"]  # where commands run
-_COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _DESCRIPTIONS: dict[Setting, str] = {
     "sandbox": "Run a bash command in a sandbox with the project and a private /tmp and ~. cd, exports and /tmp last "
     "for the conversation. Package installs, git and HTTP(S) downloads work with no flag. For a server, set "
@@ -26,19 +24,10 @@ _ACCEPT = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
 
 def readable(output: bytes) -> str:
     """Turn a command's output into the text that a terminal would end up showing."""
-    output = _COLOURS.sub(b"", output)  # some programs ignore NO_COLOR
-    if b"\r" in output and b"\0" not in output:
-        output = b"\n".join(map(_last_frame, output.split(b"\n")))
-    try:
-        return decode(output, "output").rstrip()
-    except NotTextError:
-        text = output.decode(errors="replace").replace("\0", "\n")  # as `find -print0` writes it
-        return text if text.count("\ufffd") < len(text) / 20 else f"[{size_text(len(output))} of binary output]"
-
-
-def _last_frame(line: bytes) -> bytes:
-    """A progress bar draws itself again after each carriage return."""
-    return next((frame for frame in reversed(line.split(b"\r")) if frame.strip()), b"")
+    text = output.decode(errors="replace").replace("\0", "\n")  # as `find -print0` writes it
+    if text.count("\ufffd") > max(3, len(text) / 5):
+        return f"[{size_text(len(output))} of binary output]"
+    return without_redrawing(text).rstrip()
 
 
 def shell_tool(setting: Setting) -> Tool:

@@ -69,6 +69,14 @@ class _Hints:
             return
         if self._programs & set(_SYSTEM_INSTALLERS):
             return
+        if re.search(r"\bworktree add\b", self._job.command) and "leading directories" in errors:
+            yield (
+                "A worktree can be made inside the project, or directly beside it, with its path written out: "
+                "git worktree add ../NAME BRANCH. Git may have made the branch already."
+            )
+            return
+        if re.search(r"\bworktree remove\b", self._job.command) and self._job.notes:
+            return
         for path in (*self._named_in(errors), *self._named_in(self._job.command if "busy" in errors else "")):
             is_ours = project.holds(path) or path.is_relative_to(self._layout.root) or git_files.is_control(path)
             if is_ours and not self._plan.writable(path):
@@ -142,6 +150,8 @@ class _Hints:
             yield prompt(self._layout, "hidden")
 
     def on_programs(self) -> Iterator[str]:
+        if self._job.ending and self._job.action.lasting == "a push" and "git" not in self._programs:
+            yield "The sandbox has none of the owner's logins. To publish, set unconfined=true."
         if self._job.ending and self._programs & set(_SYSTEM_INSTALLERS):
             yield (
                 "System packages cannot be installed from the sandbox, and sudo does not work. pip, uv, npm, "

@@ -21,12 +21,18 @@ from remit.store.snapshot import Snapshot
 
 MOST_SETTINGS_FILES = 30
 _LARGEST_SCRIPT = 200_000  # bytes
+_INTERPRETER = re.compile(r"(ba|z)?sh|source|\.|python[\d.]*|node|ruby|perl")
+_RECIPE_FILES: dict[str, tuple[str, ...]] = {"make": ("Makefile", "makefile"), "just": ("justfile", "Justfile")}
+_RECIPE_FILES |= dict.fromkeys(("npm", "pnpm", "yarn"), ("package.json",))
 _WORKTREE_OPTIONS_WITH_VALUE = ("-b", "-B", "--reason")
 
 
 @dataclass(frozen=True)
 class GitUse:
-    """What a command's text, and the scripts that it names, suggest. A wrong guess is safe either way."""
+    """What a command's text, and the scripts that it names, suggest that git will do.
+
+    Too wide a guess is safe, since changes are checked afterwards. After too narrow a one, git meets a read-only file.
+    """
 
     text: str
 
@@ -34,8 +40,8 @@ class GitUse:
     def of(cls, command: str, place: Path, project: Project) -> "GitUse":
         scripts = []
         for words in commands.parse(command).commands[:20]:
-            is_shell = bool(words) and Path(words[0]).name in ("sh", "bash", "zsh", "source", ".")
-            for word in words[1:3] if is_shell else words[:1]:
+            program = Path(words[0]).name if words else ""
+            for word in _RECIPE_FILES.get(program) or (words[1:3] if _INTERPRETER.fullmatch(program) else words[:1]):
                 with suppress(OSError, ValueError):
                     script = real(place / word)
                     if project.holds(script) and script.stat().st_size <= _LARGEST_SCRIPT:
@@ -43,7 +49,7 @@ class GitUse:
         return cls("\n".join([command, *scripts]))
 
     def _runs(self, subcommands: str) -> bool:
-        return bool(re.search(rf"\bgit\b[^\n;&|]{{0,300}}\s({subcommands})\b", self.text))
+        return bool(re.search(rf"\bgit\b[^\n;&|]{{0,300}}[\s'\"]({subcommands})\b", self.text))
 
     @property
     def changes_worktree(self) -> bool:
@@ -97,10 +103,15 @@ def drop_empty_worktrees(layout: Layout, project: Project) -> list[Path]:
 
 def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
     for words in commands.parse(command).commands:
+        if words[:1] == ("cd",) and len(words) == 2:
+            place = place / at_home(words[1])
+        start = place
+        if words[:2] == ("git", "-C") and len(words) > 2:
+            start, words = place / at_home(words[2]), ("git", *words[3:])
         if words[:3] == ("git", "worktree", "add"):
             for before, word in pairwise(words[2:]):
                 if not word.startswith("-") and before not in _WORKTREE_OPTIONS_WITH_VALUE:
-                    yield real(place / at_home(word))
+                    yield real(start / at_home(word))
                     break
 
 

@@ -38,8 +38,9 @@ def is_workspaces_own(layout: Layout, path: Path) -> bool:
 
 def describe_dropped_settings(keys: tuple[str, ...]) -> str:
     return (
-        f"Git's settings are saved, except for {', '.join(keys[:10])}. Settings that can run a program or redirect "
-        "the owner's pushes are the owner's to change. To use one in a single command: git -c KEY=VALUE ..."
+        f"Git's settings are saved, except for {', '.join(keys[:10])}. Only settings that are known to be "
+        "harmless are kept: others, and existing remotes, are the owner's to change. "
+        "To use one in a single command: git -c KEY=VALUE ..."
     )
 
 
@@ -100,14 +101,18 @@ class GuardedChanges:
         return True
 
     def _is_checkout(self, path: Path, before: bytes | None, after: bytes | None, *, deleted: bool) -> bool:
-        """Whether git has only put one of the owner's own versions in place."""
+        """Whether git has only put one of the owner's own versions in place, or merged two."""
         if not self._project.is_repository or is_workspaces_own(self._stores.layout, path):
             return False
         history = self._history
         if deleted:
             return before is not None and history.has_version(path, before) and not history.is_in_head(path)
-        if after is None or not history.has_version(path, after):
+        if after is None:
             return False
+        if not history.has_version(path, after):
+            if before is None or not history.is_merge(path, before, after):
+                return False
+            history.note_owners_version(path, after)
         if before is not None:
             history.note_owners_version(path, before)
         return True
@@ -138,7 +143,8 @@ class GuardedChanges:
             patch = self._stores.patches.propose(self._recorder, path, before, after, self._trust, hypothesis)
             self.notes.append(
                 f"{shown(path, self._project.folder)} steers later runs, so the change was taken out, and is patch "
-                f"{patch} for the owner to accept. If git now shows the file as changed, leave it out of commits."
+                f"{patch} for the owner to accept. Until they do, git may show the file as changed, and refuse "
+                "to switch or rebase. Leave it out of commits, and tell them."
             )
             return True
         return False

@@ -107,7 +107,7 @@ def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> No
     if plan.reach == "sandbox":
         environment |= network.variables(files)
         plan.ports = () if plan.holder else network.reachable_ports()
-    elif settings.certificates:
+    elif settings.certificates or settings.inline_certificates:
         environment |= network.certificate_variables(files, _owners_certificates(settings))
     plan.access |= {home: "write", files.given: "read", files.returned: "write"}
     launch.environment = environment
@@ -137,7 +137,7 @@ def _owners_certificates(settings: PackageSettings) -> str:
 
     import ssl
 
-    texts = []
+    texts = list(settings.inline_certificates)
     for name in filter(None, (ssl.get_default_verify_paths().cafile, *settings.certificates)):
         if Path(name).is_file():
             texts.append(Path(name).read_text("ascii", "replace"))

@@ -80,7 +80,7 @@ class Forwarder:
         keeper: Keeper,
     ) -> None:
         self._keeper = keeper
-        self._upstream = Upstream(environment, settings.certificates)
+        self._upstream = Upstream(environment, settings.certificates, settings.inline_certificates)
         self._registries = Registries(settings, self._upstream, environment, is_writable)
 
     async def forward(self, request: Request, entry: Entry) -> Answer:

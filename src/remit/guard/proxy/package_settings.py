@@ -29,6 +29,7 @@ _CERTIFICATE_VARIABLES = (
     "CARGO_HTTP_CAINFO",
     "GIT_SSL_CAINFO",
 )
+_PIP_COMMANDS = ("install", "download", "wheel", "index", "list", "lock")  # each can have a section of its own
 _PIP_ADDRESSES = ("index-url", "extra-index-url", "find-links")
 _PIP_COPIED = """no-index pre prefer-binary only-binary no-binary trusted-host timeout default-timeout retries
 constraint require-virtualenv require-hashes break-system-packages disable-pip-version-check uploaded-prior-to"""
@@ -75,7 +76,14 @@ class _Reader:
         return at_home(self._environment.get(variable) or default)
 
     def _read_pip(self) -> None:
-        options = self._pip_options()
+        written = configparser.RawConfigParser()
+        for command in _PIP_COMMANDS:
+            written[command] = self._copy_pip_options(self._pip_options(command))
+        written.write(text := io.StringIO())
+        self._found.files["pip.conf"] = text.getvalue()
+
+    def _copy_pip_options(self, options: dict[str, str]) -> dict[str, str]:
+        """Note the registries that they name, and return the options without any password."""
         copied = {key: options[key] for key in _PIP_COPIED.split() if key in options}
         self._found.certificates += [options["cert"]] if options.get("cert") else []
         client_certificate = (str(at_home(options["client-cert"])), None) if options.get("client-cert") else None
@@ -92,12 +100,9 @@ class _Reader:
             self._found.add_local(constraint)
         if "index-url" not in copied:
             self._found.defaults["pip"] = Route(options.get("proxy"), client_certificate=client_certificate)
-        written = configparser.RawConfigParser()
-        written["global"] = copied
-        written.write(text := io.StringIO())
-        self._found.files["pip.conf"] = text.getvalue()
+        return copied
 
-    def _pip_options(self) -> dict[str, str]:
+    def _pip_options(self, command: str) -> dict[str, str]:
         files = [*(folder / "pip" / "pip.conf" for folder in self._system_folders), Path("/etc/pip.conf")]
         named = self._environment.get("PIP_CONFIG_FILE")
         if not (named and at_home(named).exists()):
@@ -109,7 +114,7 @@ class _Reader:
         for file in files:
             parser.read_string(self._text(file))
         options: dict[str, str] = {}
-        for section in ("global", "install"):
+        for section in ("global", command):
             if parser.has_section(section):
                 options |= {key.removeprefix("--").replace("_", "-"): value for key, value in parser.items(section)}
         for name, value in self._environment.items():
@@ -167,6 +172,7 @@ class _Reader:
     def _read_npm(self) -> None:
         options = self._npm_options()
         self._found.certificates += [options["cafile"]] if options.get("cafile") else []
+        self._found.inline_certificates += filter(None, (options.get("ca"), options.get("ca[]")))
         proxy = options.get("https-proxy") or options.get("proxy")
         route = Route(proxy if proxy not in ("null", "false") else None, options.get("strict-ssl") != "false")
         copied = dict(_NPM_DEFAULTS)
@@ -193,14 +199,15 @@ class _Reader:
         prefix = Path(from_environment.get("prefix") or (Path(node).resolve().parent.parent if node else "/usr"))
         files = [Path("/etc/npmrc"), at_home(from_environment.get("globalconfig") or prefix / "etc" / "npmrc")]
         files += [self._user_folder / "pnpm" / "rc", at_home(from_environment.get("userconfig") or "~/.npmrc")]
-        options = {}
+        options: dict[str, str] = {}
         for line in "\n".join(map(self._text, files)).splitlines():
             expanded = re.sub(r"\$\{(\w+)\??\}", lambda found: self._environment.get(found[1], ""), line.strip())
             key, is_setting, value = expanded.partition("=")
             if is_setting and not key.startswith(("#", ";")):
                 has_secret = "${" in line and not key.strip().endswith("registry")
                 if not has_secret or _NPM_NOT_COPIED.fullmatch(key.strip()):
-                    options[key.strip()] = value.strip().strip("\"'")
+                    name, text = key.strip(), _npm_value(value)
+                    options[name] = f"{options.get(name, '')}\n{text}" if name.endswith("[]") else text
         return options | from_environment
 
     def _read_npm_passwords(self, options: dict[str, str], registry: str | None) -> None:
@@ -287,6 +294,14 @@ def netrc_password(environment: Mapping[str, str], host: str) -> str | None:
         if entry:
             return basic_login(entry[0], entry[2] or "")
     return None
+
+
+def _npm_value(written: str) -> str:
+    """A value is in quotes, or else ends at a comment."""
+    written = written.strip()
+    if len(written) > 1 and written[0] == written[-1] and written[0] in "\"'":
+        return written[1:-1].replace("\\n", "\n")
+    return re.sub(r"\\([;#\\])", r"\1", re.split(r"(?<!\\)[;#]", written)[0]).strip()
 
 
 def _npm_key(name: str) -> str:

@@ -52,6 +52,7 @@ class PackageSettings:
     defaults: dict[str, Route] = field(default_factory=dict)  # the tools that use their own default registry
     passwords: dict[str, str] = field(default_factory=dict, repr=False)  # Authorization headers, by "//host/path/"
     certificates: list[str] = field(default_factory=list)  # files of further authorities to trust
+    inline_certificates: list[str] = field(default_factory=list)  # the same, as PEM text
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # the text of each tool's settings, by a relative path
     cargo_config: str = ""  # cargo reads its settings only from its own home
@@ -66,7 +67,7 @@ class PackageSettings:
         url = urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2]))
         registry = Registry(kind, url, route)
         if origin_of(url):
-            self.registries.append(registry)
+            self.registries = [*(each for each in self.registries if each != registry), registry]
             if parts.username or parts.password:
                 login = basic_login(unquote(parts.username or ""), unquote(parts.password or ""))
                 self.set_password(url, login, registry.prefix)
@@ -75,7 +76,7 @@ class PackageSettings:
     def add_local(self, address: str) -> None:
         path = Path(unquote(urlsplit(address).path) if address.startswith("file:") else address)
         path = path.parent if path.name == "simple" else path
-        if path.is_absolute() and not Path.home().is_relative_to(path):
+        if path.is_absolute() and not Path.home().is_relative_to(path) and path not in self.readable:
             self.readable.append(path)
 
     def set_password(self, url: str, authorization: str, prefix: str = "/") -> None:

@@ -17,8 +17,9 @@ READ_SECONDS = 120
 
 
 class Upstream:
-    def __init__(self, environment: Mapping[str, str], certificates: list[str]) -> None:
+    def __init__(self, environment: Mapping[str, str], certificates: list[str], inline_certificates: list[str]) -> None:
         self._environment, self._certificates = environment, certificates
+        self._inline_certificates = inline_certificates
         # A pinned address may serve several names, and a connection is verified for only one.
         self._transports: dict[tuple[Route, str | None, str], httpx2.AsyncHTTPTransport] = {}
         self._contexts: dict[Route, ssl.SSLContext] = {}
@@ -66,6 +67,9 @@ class Upstream:
     def _context(self, route: Route) -> ssl.SSLContext:
         if route not in self._contexts:
             context = httpx2.create_ssl_context(verify=route.verify)
+            for text in self._inline_certificates:
+                with suppress(ssl.SSLError, ValueError):  # such as ca=null; the server is then not trusted
+                    context.load_verify_locations(cadata=text)
             for place in map(Path, self._certificates):
                 with suppress(OSError):  # one tool's stale setting must not stop the others
                     context.load_verify_locations(**{"capath" if place.is_dir() else "cafile": place})  # type: ignore[arg-type]
