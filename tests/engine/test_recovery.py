@@ -110,15 +110,16 @@ def test_real_kills(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-def test_ctrl_c_in_three_parallel_calls_then_continue(cli, serve, root):
+def test_ctrl_c_in_the_first_of_three_commands_then_continue(cli, serve, root):
     put(root, {"remit.toml": ANY_COMMAND})
     server = serve([wire_call("shell", command=f"touch began{n}; sleep 600") for n in range(3)], "Carried on.")
     with cli.spawn("run", "Go", "--json") as process:
-        eventually(lambda: len(list(root.glob("began*"))) == 3)
+        eventually((root / "began0").exists)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=60)
     assert (process.returncode, '"cancelled"' in out, "Traceback" in err) == (130, True, False)
     assert cli("run", "Do something else", "--continue").out == "Carried on.\n"
+    assert [path.name for path in root.glob("began*")] == ["began0"]
     assert [m["role"] for m in server.requests[-1]["messages"][2:]] == ["assistant", "tool", "tool", "tool", "user"]
 
 

@@ -5,7 +5,7 @@ from support import Clockwork, cast, keep, put, skill, trigger, views_of
 from remit import Trust
 from remit.core.errors import ModelError
 
-SETTINGS = 'timezone = "Europe/Berlin"\n[calendars.work]\npath = "work.ics"\n'
+SETTINGS = 'timezone = "Europe/Berlin"\n[calendars.work]\npath = "work.ics"\ntrust = "UNTRUSTED"\n'
 FILES = {
     "work.ics": "\r\n".join(
         [

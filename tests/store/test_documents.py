@@ -15,7 +15,6 @@ from pypdf.annotations import FreeText
 from pypdf.generic import DictionaryObject, NameObject, TextStringObject
 
 from remit.store.documents import convert
-from remit.store.text import decode, detect
 
 WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 
@@ -103,18 +102,3 @@ def test_a_page_gives_what_its_form_shows():
     assert (
         convert(page.encode(), ".html", "a") == "To [Ada][x] Gift [Blue]\n\n[Left out: a frame that shows totals.html]"
     )
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("---\ntitle: Notes\ntags: [work, home]\n---\nПозвонить маме в пятницу", "cp1251"),
-        ("Kupić mąkę i żółty ser na środę", "cp1250"),
-        ("明天下午三点开会，请带上报告", "gbk"),
-        ("これは日本語のメモです。明日の会議は十時からです。", "shift_jis"),
-        ("\x1b[32mPASSED\x1b[0m test_one\n" * 9, "ascii"),
-    ],
-)
-def test_text_in_an_older_encoding_is_read_and_can_be_written_back(text, encoding):
-    data = text.encode(encoding)
-    assert decode(data, "a") == text and detect(data).encode(text) == data

@@ -129,7 +129,7 @@ class Display:
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
             case ev.Proposed() if not payload.automatic and self._running:
-                self.note(f"{start}The next change is only proposed, as patch {payload.id}, until it is accepted.")
+                self.note(f"{start}The next edit is only patch {payload.id}. Nothing changes until it is accepted.")
             case ev.Began() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
                 self._busy(self._doing())

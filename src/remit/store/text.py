@@ -16,6 +16,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x19\x1c-\x1f]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -42,21 +43,45 @@ class Encoding:
 
 
 def detect(data: bytes) -> Encoding | None:
-    """Return the encoding of a file or of its start; None if it is binary."""
-    import chardet
-
-    # The library would take a log's colour codes for a sign of a binary file.
-    found = chardet.detect(
-        data.replace(b"\x1b", b" "),
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=max(1, len(data)),
-        compat_names=False,
-    )["encoding"]
-    if found is None:
+    """The encoding of a file or of its start; None if it is binary."""
+    for mark, name in _MARKS:
+        if data.startswith(mark):
+            return Encoding(name, mark)
+    sample = data[:SAMPLE_BYTES]
+    if b"\0" in sample and not _text_with_a_gap(sample):
+        return _unmarked_utf16(sample)
+    if len(_CONTROL.findall(sample)) > len(sample) / 20:
         return None
-    # To write the file back as it was, its mark and its byte order must be named.
-    marked = (Encoding(name, mark) for mark, name in _MARKS if data.startswith(mark))
-    return next(marked, Encoding("utf-8" if found == "ascii" else found))
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data, final=len(data) < SAMPLE_BYTES)
+    if text.isascii():
+        return Encoding()
+    stray = len(_STRAY_BYTE.findall(text))
+    valid = len(text) - len(text.encode("ascii", "ignore")) - stray
+    return Encoding() if valid >= stray else _legacy(data)
+
+
+def _text_with_a_gap(sample: bytes) -> bool:
+    """A crash or a sync can leave a stray null in a note or a log."""
+    return sample.count(0) < len(sample) / 20 and not _CONTROL.search(sample)
+
+
+def _unmarked_utf16(sample: bytes) -> Encoding | None:
+    half = max(1, len(sample) // 2)
+    even, odd = sample[::2].count(0) / half, sample[1::2].count(0) / half
+    if min(even, odd) > 0.05 or max(even, odd) < 0.5:
+        return None
+    return Encoding("utf-16-le" if odd > even else "utf-16-be")
+
+
+def _legacy(data: bytes) -> Encoding:
+    """Windows-1252, unless so little is ASCII that it must be another script."""
+    sample = data[:SAMPLE_BYTES]
+    if len(sample) > 40 and sum(byte > 127 for byte in sample) > len(sample) / 3:
+        from charset_normalizer import from_bytes
+
+        if guess := from_bytes(sample).best():
+            return Encoding(guess.encoding)
+    return Encoding("cp1252")
 
 
 def tidy(text: str) -> str:
