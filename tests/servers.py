@@ -29,9 +29,17 @@ PASSWORD = "Tr0ub4dor-and-3"
 OWNER = "mara@shop.example"
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The system may offer the same port twice running, before a server has taken it."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 def answers(port):

@@ -289,8 +289,8 @@ def test_a_push_shows_all_that_its_remote_lacks_and_taints_nothing(work, project
     commit(project, {"b": "b"}, "The second")
     asked = []
     run = work("git push old HEAD", "git push new main", approver=lambda approvals: asked.extend(approvals) or [True])
-    assert "old.git. It is not known to have 1 commit " in asked[0].preview and "The second" in asked[0].preview
-    assert "new.git. It is not known to have 2 commits" in asked[1].preview
+    assert "old.git, it would send up to 1 commit " in asked[0].preview and "The second" in asked[0].preview
+    assert "new.git, it would send up to 2 commits" in asked[1].preview
     assert run.trust is Trust.MEDIUM and not work.workspace.oversight.unconfirmed()
 
 

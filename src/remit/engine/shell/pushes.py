@@ -72,7 +72,7 @@ def review(command: str, project: Project, folder: Path, labelled: Collection[Pa
     not_there = ("--not", f"--remotes={push.remote}", "--")
     commits = (git.run(root, "rev-list", *push.sources, *not_there) or "").split()
     address = re.sub(r"//[^/]*@", "//", push.address(folder))  # without a login
-    heading = f"To {address}. It is not known to have {counted(len(commits), 'commit')} of {' '.join(push.sources)}:"
+    heading = f"To {address}, it would send up to {counted(len(commits), 'commit')} of {' '.join(push.sources)}:"
     if not commits:
         return {"shown": f"To {address}."}
     repository = repositories.common_folder(root)
