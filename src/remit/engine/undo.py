@@ -154,10 +154,11 @@ def _restore(path: Path, newest_first: list[ev.Changed], history: History, repor
     if current and current != wanted and not path.is_symlink():
         if path.stat().st_size > HASHED_BYTES:
             raise RemitError("it is too large for undo to keep a copy, and may be the only one")
-        history.keep(exact.read(path))
+        present = exact.read(path)
+        history.keep(present)
         if newest_first[0].by_command:
             report.copies = aside
-            write_atomically(aside.joinpath(*path.parts[1:]), exact.read(path), durable=False)
+            write_atomically(aside.joinpath(*path.parts[1:]), present, durable=False)
     if wanted is None:
         exact.remove(path)
         report.removed.append(path)

@@ -59,7 +59,7 @@ class OwnersHistory:
         record = self._record.read()
         if _version_key(path, content) in record.get("versions", ()):
             return True
-        top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+        top = repositories.nearest_top(path.parent)
         if not top:
             return False
         content = content.removeprefix(LINK)
@@ -73,7 +73,7 @@ class OwnersHistory:
 
     def is_merge(self, path: Path, before: bytes, after: bytes) -> bool:
         """Whether `after` is the owner's `before`, with the change between two of their own versions merged in."""
-        top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+        top = repositories.nearest_top(path.parent)
         if not top:
             return False
         with suppress(OSError), _Objects(self._root) as objects:
@@ -87,7 +87,7 @@ class OwnersHistory:
         return False
 
     def is_in_head(self, path: Path) -> bool:
-        top = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+        top = repositories.nearest_top(path.parent)
         if not top or (top != self._root and not repositories.shared_by(top)):
             return False
         return git.run(top, "cat-file", "-e", f"HEAD:{path.relative_to(top).as_posix()}") is not None

@@ -9,7 +9,8 @@ import re
 from remit.guard.commands import Parsed
 from remit.search.terms import in_words
 
-_GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) \S*| -\S+)*"  # up to its subcommand
+# Up to its subcommand. A word must match in one way only, or a row of `-c` would take exponential time.
+_GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) (?!-\S)\S*| -\S+)*"
 _COMMANDS = {
     "a push": rf"{_GIT}( subtree| lfs)? (push|send-email)( |$)|(docker|podman|hg) push"
     r"|(npm|pnpm|yarn|cargo|uv|poetry) publish|twine upload",

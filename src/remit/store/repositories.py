@@ -50,6 +50,11 @@ def is_git_folder(folder: Path) -> bool:
     return os.path.lexists(folder / "objects") or os.path.lexists(folder / "commondir")
 
 
+def nearest_top(folder: Path) -> Path | None:
+    """Return the folder, or the nearest one above it, that has a `.git` of any kind."""
+    return next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), None)
+
+
 def find_root(candidates: list[Path]) -> Path | None:
     """Return the first of these folders that is the top of a repository or of a linked worktree.
 

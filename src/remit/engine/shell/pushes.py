@@ -1,6 +1,5 @@
 """Find out where a push goes, and show the owner what it would send. Approving it confirms what they were shown."""
 
-import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -65,7 +64,7 @@ def only_pushes_elsewhere(command: str, project: Project, folder: Path) -> bool:
 
 def review(command: str, project: Project, folder: Path, labelled: Collection[Path]) -> dict[str, Any]:
     """Return an action's `shown` and `confirms`. Blocks."""
-    root = next((each for each in (folder, *folder.parents) if os.path.lexists(each / ".git")), None)
+    root = repositories.nearest_top(folder)
     push = Push.of(command)
     if not (root and push) or root not in project.roots:
         return {}
