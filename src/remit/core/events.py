@@ -20,6 +20,7 @@ from remit.core.view import Call, Image, Piece, ToolSpec
 
 ERASED = "[erased]"
 CHECKBOXES = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
+Author = Literal["run", "other", "unknown"]  # of a change that was made while a command ran
 Maker = Literal["script", "check", "runtime", "action", "caller", "owner"]  # of a call that no reply holds
 
 
@@ -242,9 +243,21 @@ class Changed(Fact):
     by_command: bool = False
     ignored: bool = False  # by git, as build output is
     between_turns: bool = False  # only a background job was running, so the change may be the owner's own
+    author: Author = "run"
     path: str = ERASED
     new_folders: tuple[str, ...] = ()
     by: str | None = None  # the run that wrote it, if it was staged
+
+
+class RepositoryChanged(Fact):
+    """A command has moved git's refs or changed what is staged. Each has its value before and after; "" is none."""
+
+    type = "repository"
+    private = ("path", "refs", "staged")
+    call: str
+    path: str = ERASED  # git's own folder
+    refs: dict[str, tuple[str, str]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    staged: dict[str, tuple[str, str]] = {}  # noqa: RUF012 (by file)
 
 
 class Finished(Fact):
@@ -658,6 +671,7 @@ Payload = (
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
     | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet | Declined
+    | RepositoryChanged
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 
