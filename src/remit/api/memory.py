@@ -1,8 +1,7 @@
 """What the owner does with memory: look into it, correct it, fill it, and have it kept in order."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
@@ -21,7 +20,8 @@ from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
 from remit.engine.drive import Drive
 from remit.guard import addresses
-from remit.memory import bundles, curating, forgetting, indexes, revising, tracing
+from remit.memory import bundles, curating, forgetting, indexes, revising, subjects, tracing
+from remit.memory.claims import id_of
 from remit.memory.ingesting import Ingester, Ingestion
 from remit.memory.keeping import Note
 from remit.memory.relating import Reasoned, filed_as, ties_of
@@ -198,21 +198,36 @@ class Memory:
             raise UsageError(f"{note.name} is not in memory/. Edit it as you like, or see `remit trust confirm`.")
         return note
 
-    def erasure(self, subject: str) -> forgetting.Erasure:
-        """What `forget` would erase: a note with its earlier versions, or else these words wherever they stand."""
-        chosen, words = list[Note](), subject
-        with suppress(NoSuchNoteError):
-            note, stem = self.note(subject, by_words=False), subject.removesuffix(".md")
-            if note.card.type == "Entity":
-                chosen, words = [note], note.card.title
-            elif note.name.endswith(f"{stem}.md") or version(self._folder / at_home(subject)):
-                chosen, words = [each.note for each in tracing.line_of(self._keeper, note)], ""
-        return forgetting.survey(self._keeper, self._finder(fresh=False), chosen, words or None)
+    def erasure(self, subject: str, *, only: Collection[str] = (), every: bool = False) -> forgetting.Erasure:
+        """Say what `forget` would erase, and what it would leave.
 
-    def forget(self, subject: str | forgetting.Erasure) -> forgetting.Erasure:
-        """This cannot be undone."""
+        The subject is a note's path or id, which takes its other versions too, or else some words. If they could mean
+        several things, this raises AmbiguousError, unless `only` names some of its candidates or `every` takes them.
+        """
+        finder = self._finder()
+        if note := self._named_exactly(subject):
+            versions = [version.note for version in tracing.line_of(self._keeper, note)]
+            found = subjects.of_notes(self._keeper, finder, versions)
+        else:
+            found = subjects.of_words(self._keeper, finder, subject, only, every=every)
+        return forgetting.survey(self._keeper, found, self._folder)
+
+    def _named_exactly(self, subject: str) -> Note | None:
+        """Return the note that has this path or id. A title is only words."""
+        try:
+            note = self.note(subject, by_words=False)
+        except NoSuchNoteError:
+            return None
+        is_path = note.path in (real(self._folder / at_home(subject)), real(self._root / subject))
+        is_id = subjects.is_remembered(note) and subject.removesuffix(".md") in (id_of(note.name), note.path.stem)
+        return note if is_path or is_id else None
+
+    def forget(
+        self, subject: str | forgetting.Erasure, *, only: Collection[str] = (), every: bool = False
+    ) -> forgetting.Erasure:
+        """Erase it for good. The arguments are those of `erasure`, or else what that returned."""
         self._runtime.owner_only()
-        erasure = self.erasure(subject) if isinstance(subject, str) else subject
+        erasure = self.erasure(subject, only=only, every=every) if isinstance(subject, str) else subject
         forgetting.erase(self._keeper, self._finder(fresh=False), erasure, self._runtime.clock())
         self._runtime.register.clear()
         return erasure

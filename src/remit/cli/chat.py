@@ -9,13 +9,13 @@ from dataclasses import replace
 from remit.api import wording
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import chat_review, inputs
+from remit.cli import asking, chat_review, inputs
 from remit.cli.actions import print_notices
 from remit.cli.display import Display
 from remit.cli.editor import editor
 from remit.cli.finding import print_account
 from remit.cli.looking import print_undo
-from remit.cli.memory import print_kept
+from remit.cli.memory import FOR_GOOD, choose_erasure, print_erasure, print_kept
 from remit.cli.options import Automation, How
 from remit.cli.running import Work, watched
 from remit.cli.terminal import Interrupted, complain, interruptible, print_table, say
@@ -55,6 +55,7 @@ class Chat:
             "trust": self._trust,
             "compact": self._compact,
             "remember": self._remember,
+            "forget": self._forget,
             "good": self._good,
             "bad": self._bad,
             "model": self._model,
@@ -211,6 +212,17 @@ class Chat:
     async def _remember(self, argument: str) -> None:
         """Keep a fact for later conversations: /remember TEXT."""
         await self._drive(lambda options: self._workspace.run(f"/remember {argument}", after=self._last, **options))
+
+    async def _forget(self, argument: str) -> None:
+        """Erase a fact for good, after showing what would go: /forget WORDS."""
+        erasure = await choose_erasure(self._workspace.memory, argument)
+        if not (erasure and print_erasure(erasure)):
+            return
+        if await asking.agrees(FOR_GOOD):
+            self._workspace.memory.forget(erasure)
+            say("Forgotten.")
+        else:
+            say("Nothing was changed.")
 
     async def _good(self, argument: str) -> None:
         """Keep the last answer as one to live up to."""

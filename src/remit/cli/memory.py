@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from remit.api import shapes
+from remit.api.memory import Memory
 from remit.api.wording import one_line
 from remit.cli import asking
 from remit.cli.display import EXIT_STATUS, Display
@@ -17,7 +18,9 @@ from remit.core.events import Status
 from remit.core.trust import Trust
 from remit.core.words import counted
 from remit.memory.claims import id_of
+from remit.memory.forgetting import Erasure
 from remit.memory.keeping import Note
+from remit.memory.subjects import AmbiguousError
 from remit.memory.tidying import Tidied
 from remit.memory.tracing import Entry, Version
 from remit.search.showing import dating, source_of, spoken
@@ -28,6 +31,7 @@ app = App(
     name="memory", help="See what is remembered and why, and correct it. A note is named by its path, id or words."
 )
 MOST_WAITING = 20
+FOR_GOOD = "This cannot be undone. Go on? [y/N] "
 
 
 def _said(words: tuple[str, ...]) -> str:
@@ -264,42 +268,69 @@ def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
 
 
 @app.command
-def forget(*what: Words, yes: Yes = False, dry_run: bool = False, where: Where = WHERE) -> int:
-    """Erase a note, or some words wherever they stand, from files, history, indexes and the journal. For good.
+def forget(
+    *what: Words,
+    only: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    every: Annotated[bool, Parameter(name="--all", negative="")] = False,
+    yes: Yes = False,
+    dry_run: bool = False,
+    where: Where = WHERE,
+) -> int:
+    """Erase a claim for good, with its evidence and the copies that were sent to models. It shows them first.
 
     Args:
-        what: A note's path or id, which takes its earlier versions too; an entity; or else the words themselves.
+        what: Some of a claim's words; or a note's path or id, which takes its other versions too.
+        only: Which one is meant, if the words could mean several. Give it once for each.
+        every: All that the words could mean, but for your own files.
         yes: Do not ask.
         dry_run: Only say what would go.
     """
-    workspace = where.open()
-    found = workspace.memory.erasure(_said(what))
-    lines = [
-        f"{verb} {shown(path, workspace.path)}"
-        for verb, paths in (("Delete", found.deleted), ("Take it out of", found.redacted))
-        for path in paths
-    ]
-    records = f"{counted(len(found.payloads), 'journal record')} of {counted(len(found.runs), 'run')}"
-    lines += [f"Erase {records}, and {counted(len(found.versions), 'earlier version')} of files"] * bool(
-        found.payloads or found.versions
-    )
-    if not lines:
-        say("Nothing holds that.", stderr=True)
+    memory, words = where.open().memory, _said(what)
+    if attended() and not (yes or only or every):
+        found = wait_for(choose_erasure(memory, words))
+    else:
+        found = memory.erasure(words, only=only, every=every)
+    if not (found and print_erasure(found, stderr=where.json)):
         return 1
-    say("\n".join(lines), stderr=where.json)
-    if (
-        not (dry_run or yes)
-        and attended()
-        and (wait_for(asking.line("This cannot be undone. Go on? [y/N] ")) or "").lower() not in ("y", "yes")
-    ):
+    if not (dry_run or yes or attended()):
+        raise UsageError("Nothing was changed. This cannot be undone; add --yes to go on.")
+    if not (dry_run or yes or wait_for(asking.agrees(FOR_GOOD))):
+        say("Nothing was changed.", stderr=where.json)
         return 1
     if not dry_run:
-        workspace.memory.forget(found)
-    counts = {"payloads": len(found.payloads), "versions": len(found.versions), "erased": not dry_run}
-    print_json(
-        {"deleted": found.deleted, "redacted": found.redacted, "runs": found.runs} | counts
-    ) if where.json else say("Nothing was changed." if dry_run else "Forgotten.")
+        memory.forget(found)
+    if where.json:
+        lists = {"deleted": found.deleted, "redacted": found.redacted, "runs": found.runs}
+        counts = {"payloads": len(found.payloads), "versions": len(found.versions), "erased": not dry_run}
+        texts = {"going": list(map(asdict, found.going)), "staying": list(map(asdict, found.staying))}
+        print_json(lists | counts | texts)
+    else:
+        say("Nothing was changed." if dry_run else "Forgotten.")
     return 0
+
+
+async def choose_erasure(memory: Memory, words: str) -> Erasure | None:
+    """Ask which is meant, if the words could mean several things. None if the owner chooses none."""
+    try:
+        return memory.erasure(words)
+    except AmbiguousError as ambiguous:
+        say(f'"{words}" could mean:\n{ambiguous.listing}', stderr=True)
+        names = {str(number): candidate.name for number, candidate in enumerate(ambiguous.candidates, 1)}
+    while answer := (await asking.line("Which? Give numbers, or Enter for none: ") or "").replace(",", " ").split():
+        if all(number in names for number in answer):
+            return memory.erasure(words, only=[names[number] for number in answer])
+    say("Nothing was changed.", stderr=True)
+    return None
+
+
+def print_erasure(erasure: Erasure, *, stderr: bool = False) -> bool:
+    """Show what would go and what would stay. Return whether anything would go."""
+    if not erasure.going:
+        say("Nothing that Remit keeps holds that.", stderr=True)
+    for title, excerpts in (("This will be erased:", erasure.going), ("This will stay:", erasure.staying)):
+        if excerpts:
+            say("\n".join([title, *(f"  {excerpt}" for excerpt in excerpts)]), stderr=stderr)
+    return bool(erasure.going)
 
 
 @app.command

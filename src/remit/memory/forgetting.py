@@ -1,219 +1,291 @@
-"""Erase something from the notes, the history, the indexes and the journal's payloads. The chain stays whole."""
+"""Erase a claim, its evidence and the copies that Remit made of them. The chain stays whole, and so do other files."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.core.errors import RemitError, UsageError
-from remit.core.owners_words import plain
-from remit.core.patch import edits_between
+from remit.core.checks import as_list
+from remit.core.clip import head
+from remit.core.limits import SEARCHED_FILES
 from remit.core.record import digest
 from remit.core.trust import Trust
+from remit.core.words import counted
 from remit.guard.labels import added_line_hashes
+from remit.memory import subjects
 from remit.memory.keeping import Keeper, Note
-from remit.memory.statements import gist, parts_of
-from remit.search import shelves
+from remit.memory.phrases import Phrases
+from remit.memory.records import read_records
+from remit.memory.spread import Marks, Taken, follow, source_name
+from remit.memory.statements import gist
+from remit.memory.subjects import Subject, is_generated, is_remembered, text_of
+from remit.search import walk
 from remit.search.finder import Finder
-from remit.search.terms import words_of
-from remit.store.backends import FORMER, paged
+from remit.store import front_matter, notes
+from remit.store.backends import FORMER
 from remit.store.database import discard
-from remit.store.journal import OWNER, Journal
-from remit.store.merging import lines_of, rebased
-from remit.store.notes import GENERATED
-from remit.store.text import decode
+from remit.store.files import shown, write_atomically
+from remit.store.journal import OWNER
+from remit.store.layout import STATE
 
-FORGOTTEN = "[forgotten]"
-SHORTEST = 3  # bytes; less would be found everywhere
-SHORTEST_CLAIM, SHORTEST_LINE = 8, 20
-_LETTER = "[a-z0-9\u00c0-\u052f]"  # of the scripts that put spaces between words
+LONGEST_SHOWN = 2000  # bytes of one text in the preview
+LARGEST_SEARCHED = 5_000_000  # bytes of a file
+SHORTEST_REPORT = 20  # characters; a shorter reply may be part of any report
+MOST_ALIKE = 30
+_LINKS = ("supersedes", "superseded_by", "disputes")
 
 
-class Words:
-    """Phrases as whole words, in any case and spacing, and also as a file's name would spell them."""
+@dataclass(frozen=True)
+class Excerpt:
+    place: str
+    text: str = ""
 
-    def __init__(self, phrases: Iterable[str]) -> None:
-        def pattern(phrase: str) -> str:
-            inner = r"[\s+_-]+".join(re.escape(word).replace("'", "['\u2019]") for word in phrase.split())
-            start, end = (bool(re.match(_LETTER, each)) for each in (phrase[0], phrase[-1]))
-            return rf"(?:(?<!{_LETTER})|(?<=\\n))" * start + inner + f"(?!{_LETTER})" * end
-
-        ordered = sorted({each for each in phrases if each}, key=len, reverse=True)
-        self._longest = [max(re.split(r"[\s']", each), key=len) for each in ordered]
-        self.pattern = re.compile("|".join(map(pattern, ordered)) or "(?!)", re.I)
-
-    def __call__(self, text: str) -> bool:
-        text = plain(text)
-        return any(word in text for word in self._longest) and bool(self.pattern.search(text))
+    def __str__(self) -> str:
+        text = " ".join(self.text.split())
+        if len(text.encode(errors="replace")) > LONGEST_SHOWN:
+            text = f"{head(text, LONGEST_SHOWN)} [and {len(text):,} characters in all]"
+        return f"{self.place}: {text}" if text else self.place
 
 
 @dataclass
 class Erasure:
-    """What would go. Nothing has yet."""
+    """What would go, and what would not. Nothing has yet."""
 
-    words: Words  # to be taken out of any note
-    traces: Words  # and these too from the history, the journal and the indexes
+    marks: Marks
     deleted: list[Path]  # notes
-    redacted: list[Path] = field(default_factory=list)  # other notes, in which the words are replaced
+    redacted: list[Path] = field(default_factory=list)  # Remit's own indexes, logs and claims that link or quote it
     versions: list[str] = field(default_factory=list)
     payloads: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
+    queued: list[tuple[str, int]] = field(default_factory=list)  # tables and ids
+    messages: list[str] = field(default_factory=list)  # of the owner's, which the chat's input history holds too
+    going: list[Excerpt] = field(default_factory=list)  # all of the above, for the owner to read
+    staying: list[Excerpt] = field(default_factory=list)  # what holds the words and is left, or is out of reach
 
 
-def _text(data: bytes | None) -> str:
-    with suppress(RemitError):
-        return decode(data or b"", "")
-    return ""
-
-
-def _read(path: Path) -> str:
-    with suppress(OSError):
-        return _text(path.read_bytes())
-    return ""
-
-
-def _lines(note: Note) -> list[str]:
-    return [note.card.gist] if note.card.is_claim else [line.lstrip("#>*- ") for line in note.parsed.body.split("\n")]
-
-
-def _orphans(keeper: Keeper, finder: Finder, chosen: list[Note]) -> Iterator[Note]:
-    """The entities that only these notes speak of, unless the owner has written in them."""
-    going = {note.name for note in chosen}
-    for name in {each for note in chosen for each in note.links("about")}:
-        ties = finder.notes(lambda _, graph, name=name: graph.around(name, all_states=True))  # type: ignore[misc]
-        entity = keeper.note(name) if name not in going and {tie.note for tie in ties} <= going else None
-        if entity and entity.card.type == "Entity" and entity.parsed.body.strip() == f"# {entity.card.title}":
-            yield entity
-
-
-def _claims_with(keeper: Keeper, paths: list[Path], text: str) -> Iterator[Note]:
-    """A note that the owner wrote may hold other facts too, so it goes whole only if it says just this."""
-    layout, asked = keeper.layout, Words([gist(text)])
-    for path in (path for path in paths if path.is_relative_to(layout.memory) and asked(_read(path))):
-        note = keeper.note(path.relative_to(layout.root).as_posix())
-        if note and note.card.is_claim and ("confidence" in note.parsed.meta or gist(note.card.gist) == gist(text)):
-            yield note
-
-
-def _value(claim: str) -> str:
-    """What a paraphrase would most likely repeat."""
-    parts = parts_of(claim)
-    return gist(parts.value) if parts else max(sorted(words_of(claim)), key=len, default="")
-
-
-def survey(keeper: Keeper, finder: Finder, chosen: list[Note], text: str | None) -> Erasure:
-    """For these notes, or for these words wherever they stand."""
-    if text is not None and len(gist(text).encode()) < SHORTEST:
-        raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters, or a note's path.")
-    everything = [Path(each) for each in shelves.notes(keeper.layout).stamps]
-    claims = _claims_with(keeper, everything, text) if text else ()
-    chosen = list({note.name: note for note in (*chosen, *claims)}.values())
-    events = [event for note in chosen for event in keeper.journal.holding(note.name, "remembered")]
-    entries = [
-        each
-        for event in events
-        if isinstance(each := event.payload, ev.Remembered) and each.note in {n.name for n in chosen}
-    ]
-    lines = [(note, gist(line)) for note in chosen for line in _lines(note)]
-    phrases = [gist(text or ""), *(gist(each.claim) for each in entries if each.claim != ev.ERASED)]
-    phrases += [line for note, line in lines if len(line) >= (SHORTEST_CLAIM if note.card.is_claim else SHORTEST_LINE)]
-    # Evidence may be no more than "Thanks!". It is the same secret only if it says much the same.
-    traces = [
-        gist(each.evidence)
-        for each in entries
-        if 2 * len(words_of(each.evidence) & words_of(each.claim)) > len(words_of(each.claim))
-    ]
-    traces += [line for _, line in lines if len(line) >= SHORTEST_CLAIM and (" " in line or re.search(r"\d", line))]
-    chosen += _orphans(keeper, finder, chosen)
-    traces += [plain(note.name.removeprefix("memory/")) for note in chosen]
-    traces += [
-        plain(note.path.stem) for note in chosen if "confidence" in note.parsed.meta or note.card.type == "Entity"
-    ]
-    erasure = Erasure(Words(phrases), Words([*phrases, *traces]), [note.path for note in chosen])
-    for path in (path for path in everything if path not in erasure.deleted):
-        content = _read(path)
-        erasure.redacted += [path] * (erasure.traces if GENERATED in content[:400] else erasure.words)(content)
-    history, own = keeper.stores.history, {digest(note.data) for note in chosen}
-    erasure.versions = [name for name in history.versions() if name in own or erasure.traces(_text(history.get(name)))]
-    values = [_value(note.card.gist) for note in chosen if note.card.is_claim]
-    _payloads(keeper, erasure, Words(each for each in values if len(each) > 1), {event.run for event in events})
+def survey(keeper: Keeper, subject: Subject, folder: Path) -> Erasure:
+    """`folder` is the working folder, whose files are searched for the words as the workspace's are."""
+    marks = Marks(subject, subjects.remembered_entries(keeper.journal))
+    erasure = Erasure(marks, [note.path for note in subject.notes])
+    erasure.going += [Excerpt(note.name, note.parsed.body) for note in subject.notes]
+    spread = follow(read_records(keeper.journal), marks)
+    _add_records(erasure, spread.taken)
+    _add_queued(keeper, erasure, spread.taken)
+    _add_notes(keeper, erasure, subject)
+    _add_versions(keeper, erasure, subject)
+    erasure.staying += _files_with_the_words(keeper, erasure, folder)
+    erasure.staying += [Excerpt(_run_name(run), line) for run, line in spread.left.items()]
+    erasure.staying = _shortened(erasure.staying, marks)
+    if erasure.going:
+        erasure.staying += _out_of_reach(keeper, erasure, spread.models)
     return erasure
 
 
-def _payloads(keeper: Keeper, erasure: Erasure, values: Words, runs: set[str]) -> None:
-    """All that hold the words; and in the conversations that met them, all that hold the value, however it is put."""
-    journal, found = keeper.journal, {}
-    for name, content in paged(journal.backend, "payloads", "hash, content"):
-        text = " ".join(_strings(json.loads(content)))
-        if (whole := erasure.traces(text)) or values(text):
-            found[name] = whole
-    query = "SELECT run, payload FROM events WHERE payload IN (SELECT value FROM json_each(?))"
-    used = list(journal.rows(query, json.dumps(list(found))))
-    met = runs | {run for run, name in used if found[name]}
-    for run in list(met):
-        while (successor := journal.successor(run)) and successor not in met:
-            met.add(run := successor)
-    going = [(run, name) for run, name in used if found[name] or run in met]
-    erasure.payloads = list(dict.fromkeys(name for _, name in going))
-    erasure.runs = list(dict.fromkeys(run for run, _ in going if run != OWNER))
+def _shortened(staying: list[Excerpt], marks: Marks) -> list[Excerpt]:
+    """List all that hold the whole text, but only some of those that share a word such as "Tuesday" with it."""
+    whole = [excerpt for excerpt in staying if marks.texts.are_in(excerpt.text)]
+    alike = [excerpt for excerpt in staying if not marks.texts.are_in(excerpt.text)]
+    if len(alike) > MOST_ALIKE:
+        alike[MOST_ALIKE:] = [Excerpt(f"{len(alike) - MOST_ALIKE} more files and runs that have some of its words")]
+    return whole + alike
 
 
-def _strings(value: object) -> Iterator[str]:
-    """Keys too, since paths are kept as keys."""
-    if isinstance(value, dict):
-        yield from (text for pair in value.items() for each in pair for text in _strings(each))
-    elif isinstance(value, list):
-        yield from (text for each in value for text in _strings(each))
-    elif isinstance(value, str):
-        yield value
+def _run_name(run: str) -> str:
+    return "the record of your own commands" if run == OWNER else f"run {run}"
+
+
+def _add_records(erasure: Erasure, taken: list[Taken]) -> None:
+    erasure.payloads = list(dict.fromkeys(each.record.payload for each in taken))
+    erasure.runs = list(dict.fromkeys(each.record.run for each in taken if each.record.run != OWNER))
+    erasure.messages = [each.record.request for each in taken if each.record.request]
+    runs: dict[tuple[str, str], list[str]] = {}
+    for each in taken:
+        runs.setdefault((each.why, each.text), []).append(each.record.run)
+    for (why, text), names in runs.items():
+        first, *others = dict.fromkeys(names)
+        more = f" and {len(others)} more" if others else ""
+        erasure.going.append(Excerpt(f"{_run_name(first)}{more}, {why}", text))
+
+
+def _add_queued(keeper: Keeper, erasure: Erasure, taken: list[Taken]) -> None:
+    """Add the notices and reports that pass on a reply which goes."""
+    marks = erasure.marks
+    replies = {gist(each.text) for each in taken if each.record.kind in ("replied", "concluded")}
+    long_replies = Phrases(reply for reply in replies if len(reply) >= SHORTEST_REPORT)
+    for table, number, text in subjects.queued_texts(keeper.journal):
+        is_named = subjects.MESSAGES in marks.places and marks.words.are_in(text)
+        if is_named or gist(text) in replies or long_replies.are_in(text) or marks.claim_texts.are_in(text):
+            erasure.queued.append((table, number))
+            erasure.going.append(Excerpt("a notice or report", text))
+        elif line := marks.lookalikes.line_in(text):
+            erasure.staying.append(Excerpt("a notice or report", line))
+
+
+def _add_notes(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
+    going = {note.name for note in subject.notes}
+    for note in subjects.read_notes(keeper):
+        if note.name not in going and (after := _without_it(note, erasure.marks, going)) != note.text:
+            kept = set(after.split("\n"))
+            erasure.redacted.append(note.path)
+            lines = [line for line in note.text.split("\n") if line not in kept]
+            erasure.going.append(Excerpt(f"from {note.name}", "\n".join(lines)))
+
+
+def _without_it(note: Note, marks: Marks, going: set[str]) -> str:
+    """Return the text of an index, a log or a remembered claim without its links to the subject and quotes of it."""
+
+    def is_going(target: object) -> bool:
+        return notes.resolved(note.name, str(target)) in going or marks.made_names.are_in(str(target))
+
+    if is_generated(note.text):
+        lines = note.text.split("\n")
+        return "\n".join(
+            line for line in lines if not any(is_going(link["target"]) for link in notes.LINK.finditer(line))
+        )
+    if not is_remembered(note):
+        return note.text
+    changes: dict[str, object] = {}
+    for key in _LINKS:
+        links = as_list(note.parsed.meta.get(key))
+        if any(map(is_going, links)):
+            changes[key] = [link for link in links if not is_going(link)] or None
+    sources = [source for source in as_list(note.parsed.meta.get("sources")) if isinstance(source, dict)]
+    kept = [
+        source
+        for source in sources
+        if not (
+            is_going(source.get("resource")) or marks.quotes_evidence(source_name(source), str(source.get("quote")))
+        )
+    ]
+    if kept != sources:
+        changes["sources"] = kept or None
+    return notes.with_keys(note.text, changes) if changes else note.text
+
+
+def _add_versions(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
+    """Add the notes' own versions, and those of Remit's files that link or quote them. Undo needs the others."""
+    marks, history = erasure.marks, keeper.stores.history
+    own = {digest(note.data) for note in subject.notes}
+    for note in subject.notes:
+        changes = (event.payload for event in keeper.journal.naming(str(note.path), "changed", "staged"))
+        own |= {
+            version
+            for change in changes
+            if isinstance(change, ev.Changed | ev.Staged)
+            for version in (change.before, change.after)
+            if version
+        }
+    own.discard(digest(b""))  # every empty file has it
+    left = []
+    for version in history.versions():
+        text = text_of(history.get(version))
+        is_named = subjects.HISTORY in marks.places and marks.words.are_in(text)
+        if version in own or is_named or _is_own_copy(text, marks):
+            erasure.versions.append(version)
+        elif line := marks.texts.line_in(text) or marks.words.line_in(text):
+            left.append(line)
+        if is_named:
+            erasure.going.append(Excerpt("an earlier version of a file", marks.words.line_in(text) or ""))
+    if erasure.versions and subjects.HISTORY not in marks.places:
+        erasure.going.append(Excerpt(f"{counted(len(erasure.versions), 'earlier version')} of these notes"))
+    if left:
+        erasure.staying.append(Excerpt(f"{counted(len(left), 'version')} of other files, kept for undo", left[0]))
+
+
+def _is_own_copy(text: str, marks: Marks) -> bool:
+    if is_generated(text):
+        return marks.made_names.are_in(text) or marks.claim_texts.are_in(text)
+    if not text.startswith("---") or "remit/" not in text[:1000]:  # as its `generated` key has
+        return False
+    parsed = front_matter.parse(text)
+    if "confidence" not in parsed.meta:
+        return parsed.body.strip() in marks.entity_bodies
+    sources = [source for source in as_list(parsed.meta.get("sources")) if isinstance(source, dict)]
+    quotes_it = any(marks.quotes_evidence(source_name(source), str(source.get("quote"))) for source in sources)
+    return quotes_it or gist(parsed.body) in marks.claims or marks.made_names.are_in(text)
+
+
+def _files_with_the_words(keeper: Keeper, erasure: Erasure, folder: Path) -> Iterator[Excerpt]:
+    root, marks = keeper.layout.root, erasure.marks
+    paths = [Path(entry.path) for entry in walk.files(root, without=[root / STATE], gitignore=False)]
+    if not folder.is_relative_to(root):
+        paths += [Path(entry.path) for entry in islice(walk.files(folder, without=[root]), SEARCHED_FILES)]
+    paths += [path for name in ("removed", "stages", "scratch") for path in (keeper.layout.state / name).rglob("*")]
+    paths += [Path(source) for source, _ in marks.evidence if Path(source).is_absolute()]
+    going = {*erasure.deleted, *erasure.redacted}
+    for path in sorted(set(paths) - going):
+        text = _read(path)
+        if line := marks.texts.line_in(text) or marks.lookalikes.line_in(text):
+            yield Excerpt(shown(path, root), line)
+
+
+def _read(path: Path) -> str:
+    try:
+        if path.is_file() and path.stat().st_size <= LARGEST_SEARCHED:
+            return text_of(path.read_bytes())
+    except OSError:
+        pass
+    return ""
+
+
+def _out_of_reach(keeper: Keeper, erasure: Erasure, models: set[str]) -> Iterator[Excerpt]:
+    for run in erasure.runs:
+        if keeper.journal.status(run) is ev.Status.RUNNING:
+            yield Excerpt(f"run {run}, which has not ended and may still use it")
+    if models:
+        yield Excerpt("the logs of the providers that were sent it", ", ".join(sorted(models)))
+    yield Excerpt("backups, exports, shared pages and delivered messages from before now")
 
 
 def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> None:
-    """The notes go last, so that after a crash the same command finds what is left."""
-    state = keeper.layout.state
+    """The journal and the notes go last, so that after a crash the same command finds what is left."""
+    root, state, marks = keeper.layout.root, keeper.layout.state, erasure.marks
+    going = {path.relative_to(root).as_posix() for path in erasure.deleted if path.is_relative_to(root)}
+    indexed_as = Phrases([*erasure.runs, *going])
     with keeper.alone():
-        finder.erase(erasure.traces)
-        _clear_queues(keeper.journal, erasure)
+        finder.erase(lambda text: indexed_as.are_in(text) or marks.lookalikes.are_in(text))
+        for table, number in erasure.queued:
+            empty = None if table == "messages" else ""
+            keeper.journal.change(f"UPDATE {table} SET {dict(subjects.QUEUES)[table]} = ? WHERE id = ?", empty, number)
+        _clear_typed(state / "typed", erasure)
+        for path in (state / "snapshots").glob("*"):  # lists of a project's files, which are made again
+            if marks.made_names.are_in(_read(path)):
+                path.unlink()
+        keeper.stores.history.erase(erasure.versions)
+        for path in erasure.redacted:
+            if note := keeper.note(str(path.relative_to(root))):
+                _rewrite(keeper, note, _without_it(note, marks, going), now)
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
             discard(state / FORMER)
-        keeper.stores.history.erase(erasure.versions)
-        copies = (path for name in ("removed", "stages", "scratch", "snapshots") for path in (state / name).rglob("*"))
-        for path in (
-            path for path in copies if path.is_file() and not path.is_symlink() and erasure.traces(_read(path))
-        ):
-            path.unlink()
-        for path in (*erasure.redacted, *([state / "typed"] if erasure.traces(_read(state / "typed")) else [])):
-            _redact(keeper, path, erasure, now)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)
 
 
-def _clear_queues(journal: Journal, erasure: Erasure) -> None:
-    """Of what has not been delivered yet, and of what triggers reported."""
-    for table, column, empty in (("messages", "body", None), ("firings", "detail", "")):
-        for number, text in list(journal.rows(f"SELECT id, {column} FROM {table} WHERE {column} != ''")):
-            if erasure.traces(text):
-                journal.change(f"UPDATE {table} SET {column} = ? WHERE id = ?", empty, number)
+def _clear_typed(path: Path, erasure: Erasure) -> None:
+    """In the chat's input history, each line that was typed follows a plus sign."""
+    if not path.is_file():
+        return
+    erased = {gist(line) for message in erasure.messages for line in message.split("\n")} - {""}
+    lines = path.read_bytes().splitlines(keepends=True)
+
+    def holds_it(line: str) -> bool:
+        is_this_command = line.startswith("+/forget") and erasure.marks.words.are_in(line)
+        return is_this_command or gist(line[1:]) in erased or erasure.marks.made_names.are_in(line)
+
+    kept = [line for line in lines if not holds_it(line.decode(errors="replace"))]
+    if kept != lines:
+        write_atomically(path, b"".join(kept), mode=0o600)
 
 
-def _redact(keeper: Keeper, path: Path, erasure: Erasure, now: datetime) -> None:
-    """A line of an index or a log goes whole."""
-    data = path.read_bytes()
-    text, words = decode(data, path), erasure.traces if path.name == "typed" else erasure.words
-    if GENERATED in text[:400]:
-        text = "\n".join(line for line in text.split("\n") if not erasure.traces(line))
-    # What is left after this was spelt with other characters than the phrase, so its whole line goes.
-    lines = [FORGOTTEN if words(line) else line for line in words.pattern.sub(FORGOTTEN, text).split("\n")]
-    after = rebased(edits_between(lines_of(data), lines), data, data)
-    if (label := keeper.stores.labels.of(path)).by_run:  # a label knows its lines by their hashes
+def _rewrite(keeper: Keeper, note: Note, text: str, now: datetime) -> None:
+    after = note.saying(text)
+    label = keeper.stores.labels.of(note.path)
+    if label.by_run:  # a label knows its lines by their hashes
+        lines = added_line_hashes(note.data, after)
         keeper.journal.note(
-            ev.Labelled(path=str(path), lines=added_line_hashes(data, after), source="a part was forgotten"),
-            label.trust,
-            now,
+            ev.Labelled(path=str(note.path), lines=lines, source="a part was forgotten"), label.trust, now
         )
-    keeper.write(path, after)
+    keeper.write(note.path, after)
