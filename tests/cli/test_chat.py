@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from rich.console import Console
-from support import ANY_COMMAND, eventually, put, seen, use
+from support import ANY_COMMAND, eventually, on_disk, put, seen, use
 
 from remit import Workspace, call
 from remit.cli.markdown import rendered, split_finished
@@ -41,6 +41,22 @@ def leave(child):
     child.sendeof()
     child.read()
     assert child.wait() == 0
+
+
+@pytest.mark.alters_record
+def test_forgetting_asks_which_and_then_for_a_yes(terminal, cli, root):
+    put(root, {"Mark.md": "# Mark\n\nThe plumber.\n"})
+    cli.script("Hello to you.")
+    chat = terminal()
+    enter(chat, "/remember My ex is called Mark", "Remembered")
+    for answer, outcome in (("n", "Nothing was changed."), ("y", "Forgotten.")):
+        enter(chat, "/forget Mark", "2. Mark.md (your own file)")
+        enter(chat, "1", "its evidence: /remember My ex is called Mark")
+        enter(chat, answer, outcome)
+    enter(chat, "Hi", "Hello to you.")
+    leave(chat)
+    assert (root / "Mark.md").exists() and "Mark" not in (root / ".remit/typed").read_text()
+    assert b"My ex" not in on_disk(root)
 
 
 def test_a_conversation(terminal, cli, root):

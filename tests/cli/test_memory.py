@@ -1,4 +1,3 @@
-
 from support import cast, keep, put, recalled
 
 from remit import call

@@ -170,3 +170,28 @@ def test_with_a_balance_column_a_damaged_statement_never_gives_a_plain_wrong_tot
     damages = [[], [rows[at], rows[at]], [[*rows[at][:2], f"{-Decimal(rows[at][2])}", rows[at][3]]]]
     rows[at : at + 1] = chance.choice(damages)
     assert said().startswith("Not certain")
+
+
+@pytest.mark.parametrize("separator", [";", "\t", "|"])
+def test_commas_in_the_cells_do_not_hide_the_separator_of_a_file_without_a_header(separator):
+    rows = ["01.02.2027;Shop;-3,50", "02.02.2027;Gas, light, water, 20% tax, paid;-14,00", "03.02.2027;Pay;2,25"]
+    for lines, columns in ((rows, {"date": 1, "amount": 3}), (["01.02.2027;-17,50", "02.02.2027;2,25"], {})):
+        text = "\n".join(lines).replace(";", separator)
+        assert "in 2.25, out 17.50" in add_up(text, "a.csv", {"columns": columns or {"date": 1, "amount": 2}})
+
+
+def test_a_row_above_the_first_date_of_a_file_without_a_header_is_named():
+    said = add_up("Pending,Shop,-9.00\n2027-02-13,Café,-4.20\n", "a.csv", {"columns": {"date": 1, "amount": 3}})
+    assert said.startswith("Not certain (line 1: not counted")
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_first_row_without_an_amount_is_named(newest_first):
+    def total(first, **arguments):
+        rows = [f"2027-02-01,{first},,500.00", "2027-02-13,Café,-4.20,495.80", "2027-02-14,Bus,-2.00,493.80"]
+        return add_up("\n".join(["Date,Payee,Amount,Balance", *rows[:: -1 if newest_first else 1]]), "a", arguments)
+
+    line = 4 if newest_first else 2
+    assert total("Tesco").startswith(f"Not certain (line {line}: it has no amount")
+    assert total("Tesco", skip=[line]).startswith("2027-02-13 to 2027-02-14: 2 entries")
+    assert total("Opening balance").startswith("2027-02-13") and f"line {line}: it gives" in total("Opening balance")

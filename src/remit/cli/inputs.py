@@ -22,6 +22,8 @@ def piped() -> str:
         raise UsageError(
             f"The piped input is over {size_text(PIPED_BYTES)}. Save it, and name the file in your request."
         )
+    if not data:
+        return ""
     try:
         return decode(data, "The piped input")
     except NotTextError as error:

@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from remit.core.errors import ModelError, RemitError, UsageError
+from remit.core.errors import ModelError, UsageError
 from remit.core.live import Delta, Listener
 from remit.core.model import Reply, Usage
 from remit.core.view import Call, View, estimate_tokens
-from remit.store.text import read_text
 
 Line = str | Mapping[str, Any] | Call | Sequence[str | Call] | Exception
 Script = Callable[[View], Line | Awaitable[Line]]
@@ -58,8 +57,8 @@ class ScriptedModel:
             return item if isinstance(item, str) else call(item["tool"], **item.get("arguments", {}))
 
         try:
-            lines = line(json.loads(read_text(path)))[:]
-        except (OSError, ValueError, KeyError, TypeError, RemitError) as error:
+            lines = line(json.loads(path.read_bytes()))[:]
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{path} is not a JSON list of replies: {error}") from error
 
         def script(view: View) -> Line:

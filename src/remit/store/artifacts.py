@@ -10,7 +10,7 @@ from remit.core.record import digest
 from remit.store import front_matter
 from remit.store.files import describe, size_text
 from remit.store.layout import DEFAULTS, Layout
-from remit.store.text import decode
+from remit.store.text import decode, tidy
 
 _COMMENT = re.compile(r"^<!--.*?(-->\n?|\Z)", re.S | re.M)
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
@@ -21,7 +21,8 @@ def load(layout: Layout, path: Path, kind: str) -> Artifact:
         if (size := path.stat().st_size) > STEERING_BYTES:
             raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(STEERING_BYTES)}.")
         data = path.read_bytes()
-        parsed = front_matter.parse(decode(data, path))
+        is_shipped = path.is_relative_to(DEFAULTS)
+        parsed = front_matter.parse(tidy(data.decode()) if is_shipped else decode(data, path, at_every_start=True))
     except OSError as error:
         raise UsageError(f"Cannot read {describe(error)}.") from error
     except front_matter.FrontMatterError as error:

@@ -42,7 +42,7 @@ def load(path: Path) -> Settings:
 
 def _text(path: Path) -> str:
     try:
-        return read_text(path, SETTINGS_BYTES)
+        return read_text(path, SETTINGS_BYTES, at_every_start=True)
     except FileNotFoundError:
         return ""
     except OSError as error:

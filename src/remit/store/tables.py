@@ -18,7 +18,10 @@ Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long a
 def find(
     text: str, is_header: Callable[[Sequence[str]], object], *, keep_header: bool = False
 ) -> tuple[list[str], Rows] | None:
-    """Return the header, and the rows below it that are not empty. With `keep_header`, it is the first of them."""
+    """Return the header, and the rows below it that are not empty.
+
+    `keep_header` is for a table without one: `is_header` then accepts any row of data, and the first is returned too.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     found = []
     for delimiter in ",;\t|":
@@ -28,9 +31,11 @@ def find(
             for at, (_, header) in enumerate(rows[:40]):
                 if is_header(header):
                     below = rows[at:] if keep_header else rows[at + 1 :]
-                    found.append((header, [(line, row + [""] * (len(header) - len(row))) for line, row in below]))
+                    fitting = sum(bool(is_header(row)) for _, row in below) if keep_header else 0
+                    padded = [(line, row + [""] * (len(header) - len(row))) for line, row in below]
+                    found.append(((fitting, len(header)), (header, padded)))
                     break
-    return max(found, key=lambda table: len(table[0]), default=None)
+    return max(found, key=lambda scored: scored[0])[1] if found else None
 
 
 def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:

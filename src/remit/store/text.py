@@ -2,21 +2,25 @@
 
 import codecs
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.errors import RemitError, UsageError
-from remit.store.files import describe, size_text
+from remit.core.record import digest
+from remit.store.cache import cache_folder
+from remit.store.files import describe, size_text, write_atomically
 
 SAMPLE_BYTES = 64 * 1024
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x19\x1c-\x1f]")
+# The library names these without their byte order, which is needed to write the file back as it was.
+_MARKED = {
+    "utf-8-sig": {codecs.BOM_UTF8: "utf-8"},
+    "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"},
+    "utf-32": {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"},
+}
+# A log's bells, backspaces and colour codes, and the end mark of DOS. The library would take them for binary data.
+_WITHOUT_TERMINAL_CODES = bytes.maketrans(b"\a\b\x1a\x1b", b"    ")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -35,53 +39,65 @@ class Encoding:
         return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
     def decode(self, data: bytes) -> str:
-        """Exactly reversible by `encode`: line ends and stray bytes are kept."""
-        return data[len(self.mark) :].decode(self.name, self.errors)
+        """Exactly reversible by `encode`, even if the encoding was guessed wrongly. Line ends are kept too."""
+        body = data[len(self.mark) :]
+        text = body.decode(self.name, self.errors)
+        if self.name.startswith("utf-") or text.encode(self.name, self.errors) == body:
+            return text
+        return "".join(self._exact_characters(body))
+
+    def _exact_characters(self, body: bytes) -> Iterator[str]:
+        """Some East Asian encodings spell a character in two ways. The rarer spelling is kept as stray bytes."""
+        decoder, start = codecs.getincrementaldecoder(self.name)(self.errors), 0
+        for end in range(1, len(body) + 1):
+            characters = decoder.decode(body[end - 1 : end], final=end == len(body))
+            if characters:
+                raw = body[start : end - len(decoder.getstate()[0])]
+                start += len(raw)
+                is_exact = characters.encode(self.name, self.errors) == raw
+                yield characters if is_exact else raw.decode("ascii", self.errors)
 
     def encode(self, text: str) -> bytes:
         return self.mark + text.encode(self.name, self.errors)
 
 
-def detect(data: bytes) -> Encoding | None:
-    """The encoding of a file or of its start; None if it is binary."""
-    for mark, name in _MARKS:
+def _guess(data: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(
+        data.translate(_WITHOUT_TERMINAL_CODES),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=max(1, len(data)),
+        compat_names=False,
+    )["encoding"]
+
+
+def _saved_guess(data: bytes) -> str | None:
+    """Return the library's answer from an earlier process, since loading the library takes 0.15 seconds."""
+    place = cache_folder() / "encodings" / digest(data)[:32]
+    with suppress(OSError, LookupError, ValueError):
+        name = place.read_text("ascii")
+        codecs.lookup(name)
+        return name
+    guessed = _guess(data)
+    if guessed:
+        with suppress(OSError):
+            write_atomically(place, guessed.encode(), durable=False)
+    return guessed
+
+
+def detect(data: bytes, *, at_every_start: bool = False) -> Encoding | None:
+    """Return the encoding of a file or of its start; None if it is binary.
+
+    `at_every_start` is for the few files, such as the settings, that every command reads.
+    """
+    name = _saved_guess(data) if at_every_start else _guess(data)
+    if name is None:
+        return None
+    for mark, exact_name in _MARKED.get(name, {}).items():
         if data.startswith(mark):
-            return Encoding(name, mark)
-    sample = data[:SAMPLE_BYTES]
-    if b"\0" in sample and not _text_with_a_gap(sample):
-        return _unmarked_utf16(sample)
-    if len(_CONTROL.findall(sample)) > len(sample) / 20:
-        return None
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data, final=len(data) < SAMPLE_BYTES)
-    if text.isascii():
-        return Encoding()
-    stray = len(_STRAY_BYTE.findall(text))
-    valid = len(text) - len(text.encode("ascii", "ignore")) - stray
-    return Encoding() if valid >= stray else _legacy(data)
-
-
-def _text_with_a_gap(sample: bytes) -> bool:
-    """A crash or a sync can leave a stray null in a note or a log."""
-    return sample.count(0) < len(sample) / 20 and not _CONTROL.search(sample)
-
-
-def _unmarked_utf16(sample: bytes) -> Encoding | None:
-    half = max(1, len(sample) // 2)
-    even, odd = sample[::2].count(0) / half, sample[1::2].count(0) / half
-    if min(even, odd) > 0.05 or max(even, odd) < 0.5:
-        return None
-    return Encoding("utf-16-le" if odd > even else "utf-16-be")
-
-
-def _legacy(data: bytes) -> Encoding:
-    """Windows-1252, unless so little is ASCII that it must be another script."""
-    sample = data[:SAMPLE_BYTES]
-    if len(sample) > 40 and sum(byte > 127 for byte in sample) > len(sample) / 3:
-        from charset_normalizer import from_bytes
-
-        if guess := from_bytes(sample).best():
-            return Encoding(guess.encoding)
-    return Encoding("cp1252")
+            return Encoding(exact_name, mark)
+    return Encoding("utf-8" if name == "ascii" else name)
 
 
 def tidy(text: str) -> str:
@@ -90,18 +106,18 @@ def tidy(text: str) -> str:
     return text if text.isascii() else _STRAY_BYTE.sub("\ufffd", text)
 
 
-def decode(data: bytes, name: object) -> str:
-    encoding = detect(data)
+def decode(data: bytes, name: object, *, at_every_start: bool = False) -> str:
+    encoding = detect(data, at_every_start=at_every_start)
     if encoding is None:
         raise NotTextError(f"{name} is binary, not text.")
     return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace"))
 
 
-def read_text(path: Path, most: int | None = None) -> str:
+def read_text(path: Path, most: int | None = None, *, at_every_start: bool = False) -> str:
     """Raises UsageError for a file of more than `most` bytes."""
     if most and (size := path.stat().st_size) > most:
         raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(most)}.")
-    return decode(path.read_bytes(), path)
+    return decode(path.read_bytes(), path, at_every_start=at_every_start)
 
 
 def line_end(text: str) -> str:

@@ -14,6 +14,8 @@ class SortedOut:
     payments: list[Entry] = field(default_factory=list)
     left_out: list[int] = field(default_factory=list)  # lines that were taken for a balance or a total
     suspect: list[int] = field(default_factory=list)  # that were counted, and may be one
+    only_balances: list[int] = field(default_factory=list)  # that have no amount, and say so or fit the other balances
+    unexplained: list[int] = field(default_factory=list)  # that have no amount, and no earlier balance to check that by
     disagreeing: list[int] = field(default_factory=list)  # whose balance does not follow from the amounts
     is_verified: bool = False  # there are balances to compare, and all agree
     is_debt: bool = False  # the balance falls with the amounts, as a card's does
@@ -25,13 +27,14 @@ def sort_out(entries: Sequence[Entry], counted: Collection[int]) -> SortedOut:
     for currency in dict.fromkeys(entry.currency for entry in entries):
         rows = [entry for entry in entries if entry.currency == currency]
         oldest_first, sign = _likeliest_order(rows)
+        _name_rows_without_amount(oldest_first, result)
         rows = _without_balance_rows(oldest_first, counted, result)
         result.payments += [row for row in rows if row.amount is not None]
         result.disagreeing += _disagreeing(rows, sign)
         result.is_debt |= sign < 0
         compared += max(0, sum(row.balance is not None for row in rows) - 1)
     result.is_verified = compared > 0 and not result.disagreeing
-    for lines in (result.left_out, result.suspect, result.disagreeing):
+    for lines in (result.left_out, result.suspect, result.only_balances, result.unexplained, result.disagreeing):
         lines.sort()
     return result
 
@@ -53,6 +56,18 @@ def _disagreeing(rows: Sequence[Entry], sign: int) -> list[int]:
                 lines.append(row.line)
             expected = row.balance
     return lines
+
+
+def _name_rows_without_amount(rows: list[Entry], result: SortedOut) -> None:
+    """The first balance cannot be checked, so its row may be a payment whose amount is missing."""
+    first = next((row for row in rows if row.balance is not None), None)
+    for row in rows:
+        if row.amount is not None:
+            continue
+        if row is first and not re.search(BALANCE, row.text, re.I):
+            result.unexplained.append(row.line)
+        else:
+            result.only_balances.append(row.line)
 
 
 def _without_balance_rows(rows: list[Entry], counted: Collection[int], result: SortedOut) -> list[Entry]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from remit.core.errors import ToolError
 from remit.store import tables
-from remit.tools.bank.cells import read_day
+from remit.tools.bank.cells import read_amount, read_day
 
 BALANCE = r"\b(balance|solde|kontostand)\b|saldo\b"
 _UNIT = r"( amount| amt\.?)?\W*(\w{3}|euros?)?\W*$"
@@ -77,7 +77,12 @@ def _without_header(text: str, named: Named) -> tuple[list[str], tables.Rows] | 
         columns = _roles([""] * len(row), named)
         if "date" not in columns or columns.keys().isdisjoint(MONEY):
             return False
-        return any(read_day(row[columns["date"]], month_first=order) for order in (False, True))
+        day = row[columns["date"]]
+        if re.search(r"[;\t|]", day):  # the row was split at the wrong separator
+            return False
+        amounts = (row[columns[role]].strip() for role in MONEY if role in columns)
+        has_amount = any(read_amount(cell, mark) for cell in amounts for mark in ".,")
+        return has_amount or any(read_day(day, month_first=order) for order in (False, True))
 
     found = tables.find(text, is_entry, keep_header=True)
     return ([""] * len(found[0]), found[1]) if found else None

@@ -90,6 +90,11 @@ class _Reader:
             sorted_out.left_out
         )
         self._doubted["counted, but it may be a balance or a total; set skip or count"] = sorted_out.suspect
+        self._doubted["it has no amount, and was taken for the opening balance; if it is one, set skip"] = (
+            sorted_out.unexplained
+        )
+        if sorted_out.only_balances:
+            self._noted["it gives only a balance"] = sorted_out.only_balances
         self._doubted["the balance column does not agree with the amounts"] = sorted_out.disagreeing
         self._doubt_conventions(balance_shows_signs=sorted_out.is_verified and not sorted_out.is_debt)
         statement.doubts += [f"{_lines(lines)}: {said}" for said, lines in self._doubted.items() if lines]
@@ -109,7 +114,7 @@ class _Reader:
             self._noted.setdefault("the payment did not go through", []).append(line)
             return None
         elif not has_amount and balance is not None:
-            return Entry(line, day or date.min, None, cells.get("currency", ""), "", "", balance)
+            return Entry(line, day or date.min, None, cells.get("currency", ""), "", " ".join(row), balance)
         elif not has_amount:
             if day:
                 self._noted.setdefault("it has no amount", []).append(line)
