@@ -279,10 +279,10 @@ def test_what_others_do_during_a_command_is_neither_seen_nor_lost(root, tmp_path
     put(project := tmp_path.resolve() / "project", {"a": ""})
     (root / "inbox").mkdir()
     run = meanwhile(root, project, f"cat {root}/inbox/new.txt", others)
-    report = Workspace(root).undo(run)
+    Workspace(root).undo(run)
     assert "Planted" not in results(run)[0]
     assert (root / "USER.md").exists() and (root / "inbox/new.txt").exists()
-    assert next(report.copies.rglob("mine.md")).read_text() == "My own words."
+    assert (project / "mine.md").read_text() == "My own words."
 
 
 def test_a_linked_skill_is_still_a_steering_file(shell, root):

@@ -161,7 +161,8 @@ def test_between_turns_the_owners_edits_are_not_undone_and_a_jobs_deletion_is(ch
     report = chat.workspace.undo(first)
     assert (project / "src/a.py").read_text() == "The owner's.\n" and (project / "go").exists()
     assert (project / ".gitignore").exists() and not (project / "mine").exists()
-    assert Path(report.kept[project / "src/a.py"].rpartition(" in ")[2]).read_text() == "a = 1\n"
+    assert report.others == [project / "src/a.py"] and not report.kept
+    assert next(report.copies.glob("before/**/a.py")).read_text() == "a = 1\n"
 
 
 def test_clean_empties_a_tainted_shell(chat, project, root):

@@ -62,8 +62,8 @@ async def test_keys_reach_no_child_prompt_or_journal(scripted, root, tmp_path, m
     put(root, {".env": f"KEY={KEY}\n"})
     step = [call("shell", command="env > env.txt; cat .env", unconfined=True), call("read", path=".env")]
     workspace = scripted(step, call("write", path=".env", content="KEY=[secret]\n"), "Done.", settings=ANY_COMMAND)
-    run = await workspace.run(f"My key is {KEY}")
+    await workspace.run(f"My key is {KEY}")
     assert "HARMLESS=visible" in (root / "env.txt").read_text() and KEY not in (root / "env.txt").read_text()
     assert KEY not in seen(workspace.model.views[-1])
     assert KEY.encode() not in on_disk(root / ".remit")
-    assert "stands for a key" in results(run)[-1]
+    assert (root / ".env").read_text() == f"KEY={KEY}\n"

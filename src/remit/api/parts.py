@@ -35,13 +35,14 @@ from remit.search.finder import Finder
 from remit.search.items import Shelf
 from remit.search.library import own_tools
 from remit.search.register import Register
-from remit.store import references, settings_file
+from remit.store import references, secret_files, settings_file
 from remit.store.environment import environ
 from remit.store.history import History
 from remit.store.journal import Journal
 from remit.store.layout import Layout
 from remit.store.leases import leases_of
 from remit.store.ledger import Ledger
+from remit.store.made_keys import MadeKeys
 from remit.store.marks import Marks
 from remit.store.messages import Messages
 from remit.store.settings import Settings
@@ -161,7 +162,11 @@ class Parts:
         for server in self.servers.config.servers.values():
             given += secrets_among(server.env | server.headers | server.oauth)
         given += [*references.from_keyring.values(), *secrets_among(os.environ)]  # the service's own too
-        return Secrets(environ(), given, f"{self.layout.root} {folder} {settings.rules}")
+        secrets = Secrets(
+            environ(), given, f"{self.layout.root} {folder} {settings.rules}", MadeKeys(self.layout.state)
+        )
+        secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
+        return secrets
 
     def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
         return Recorder(self.journal, self.secrets(folder), self.clock, listener)

@@ -1,6 +1,7 @@
 """Start, resume and recover runs."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -35,6 +36,7 @@ from remit.engine.vetting import completed
 from remit.guard.hooks import Function
 from remit.store import control_files, watch_markers
 from remit.store.environment import environ
+from remit.store.history_expiry import expire
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
 from remit.store.leases import SharedLeases, TakenError
@@ -250,6 +252,8 @@ class Runtime(Parts):
             finally:
                 del self.driving[drive.run.id]
                 self._close_unused_shells(drive)
+                with suppress(OSError):  # the next run tries again
+                    expire(self.layout, self.history, drive.settings.sandbox, time.time())
                 if drive.run.contract.action:
                     self.write_sheet()
                 if drive.settings.tracing and not (drive.parent or drive.parked):

@@ -199,10 +199,10 @@ def print_undo(report: Undo, folder: Path, run: Run) -> None:
             say(f"{verb} {counted(len(listed) - MOST_LISTED, 'more file')}")
     for path, why in report.kept.items():
         say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
-    if not (report.restored or report.removed or report.kept):
+    for line in report.refs:
+        say(line)
+    if not (report.restored or report.removed or report.kept or report.refs):
         say("It has no changes to undo.")
-    if report.used_git:
-        say("Git's branches and commits are as the run left them: see `git status` and `git reflog`.", "yellow")
     if report.copies:
         say(f"Should you have edited one of these while a command ran, it is kept in {report.copies}.", "dim")
     if report.uncovered:

@@ -20,7 +20,6 @@ from remit.core.view import Call, Image, Piece, ToolSpec
 
 ERASED = "[erased]"
 CHECKBOXES = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
-Author = Literal["run", "other", "unknown"]  # of a change that was made while a command ran
 Maker = Literal["script", "check", "runtime", "action", "caller", "owner"]  # of a call that no reply holds
 
 
@@ -243,10 +242,19 @@ class Changed(Fact):
     by_command: bool = False
     ignored: bool = False  # by git, as build output is
     between_turns: bool = False  # only a background job was running, so the change may be the owner's own
-    author: Author = "run"
     path: str = ERASED
     new_folders: tuple[str, ...] = ()
     by: str | None = None  # the run that wrote it, if it was staged
+
+
+class ChangedMeanwhile(Fact):
+    """A file changed while a command ran, and not by it. After a crash, it may have been by it."""
+
+    type = "meanwhile"
+    private = ("path",)
+    before: str | None
+    after_crash: bool = False
+    path: str = ERASED
 
 
 class RepositoryChanged(Fact):
@@ -671,7 +679,7 @@ Payload = (
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
     | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet | Declined
-    | RepositoryChanged
+    | ChangedMeanwhile | RepositoryChanged
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

@@ -10,6 +10,7 @@ from remit.core.trust import Trust
 Verdict = Literal["allow", "ask", "deny"]
 Reach = Literal["sandbox", "network", "unconfined"]
 REACHES: tuple[Reach, ...] = ("sandbox", "network", "unconfined")  # each has all that the one before has
+SECRETS = "shell_secrets"  # names the rules that give commands the real values of secret files
 DOWNLOAD = "shell_download"  # the call by which the proxy asks whether commands may download from a host
 
 
@@ -79,6 +80,7 @@ class Action(Record):
     sandboxed: bool = False  # there is a sandbox on this machine
     place: str | None = None  # where it would start, if that is not the working folder
     undoable: bool = True
+    real_secrets: bool = False  # it gets no stand-ins
     planted: str | None = None  # a file in the folder that was changed below MEDIUM, and not confirmed
     # A URL.
     host: str | None = None

@@ -24,6 +24,8 @@ _AFTER_A_GAP = (
     ev.Undone,
     ev.Cleaned,
     ev.Changed,
+    ev.ChangedMeanwhile,
+    ev.RepositoryChanged,
 )  # the process may have been dead before one of these
 _ASKS_BACK = re.compile(r"[\s*#]*INPUT NEEDED[\s*]*:[\s*]*(.+)", re.S)
 MOST_FRUITLESS = 3  # for the service, which it may be bringing down
@@ -89,6 +91,8 @@ class Run:
     forgiven: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
     changes_between_turns: list[ev.Changed] = field(default_factory=list, repr=False)  # its jobs', or the owner's
+    changes_meanwhile: list[ev.ChangedMeanwhile] = field(default_factory=list, repr=False)
+    repository_changes: list[ev.RepositoryChanged] = field(default_factory=list, repr=False)
     jobs: tuple[ev.JobState, ...] = field(default=(), repr=False)  # as it left them
     container: bool = field(default=False, repr=False)
     undone: bool = field(default=False, repr=False)  # at least in part
@@ -171,7 +175,9 @@ class Run:
     @property
     def can_be_undone(self) -> bool:
         """Whether it has changes left, or a file went missing while its jobs ran."""
-        return bool(self.changes) or any(each.before and not each.after for each in self.changes_between_turns)
+        if self.changes or self.repository_changes or any(change.after_crash for change in self.changes_meanwhile):
+            return True
+        return any(change.before and not change.after for change in self.changes_between_turns)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -234,15 +240,28 @@ class Run:
                 self.failure, self.verified = failure_of(payload), payload.verified
                 if payload.breaker == "minutes":
                     self.seconds = max(self.seconds, self.limits.minutes * 60)
-            case ev.Undone() if payload.between_turns:
-                self.changes_between_turns = [c for c in self.changes_between_turns if c.path not in payload.paths]
-            case ev.Undone() if payload.call:
-                self.changes = [c for c in self.changes if c.call != payload.call or c.path not in payload.paths]
+            case ev.ChangedMeanwhile():
+                self.changes_meanwhile.append(payload)
+            case ev.RepositoryChanged():
+                self.repository_changes.append(payload)
             case ev.Undone():
-                self.changes = [change for change in self.changes if change.path not in payload.paths]
-                self.undone = True
+                self._drop_undone(payload)
             case _:
                 self._apply_contractual(payload)
+
+    def _drop_undone(self, undone: ev.Undone) -> None:
+        paths = set(undone.paths)
+
+        def is_left(change: ev.Changed | ev.RepositoryChanged) -> bool:
+            return change.path not in paths or undone.call not in (None, change.call)
+
+        if undone.between_turns:
+            self.changes_between_turns = list(filter(is_left, self.changes_between_turns))
+            self.changes_meanwhile = [change for change in self.changes_meanwhile if change.path not in paths]
+        else:
+            self.changes = list(filter(is_left, self.changes))
+            self.repository_changes = list(filter(is_left, self.repository_changes))
+            self.undone = self.undone or not undone.call
 
     def _revive(self) -> None:
         """The owner has overridden its ending, so what failed may be tried again."""

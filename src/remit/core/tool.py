@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from remit.core.checks import Check
+from remit.core.secrets import Secrets
 from remit.core.trust import Trust
 from remit.core.view import Image, ToolSpec
 
@@ -71,6 +72,10 @@ class Scope(Protocol):
     @property
     def now(self) -> datetime:
         """In the owner's time zone."""
+
+    @property
+    def secrets(self) -> Secrets:
+        """What this run masks."""
 
     def read_file(self, name: str) -> tuple[Path, bytes]:
         """Another file than `path`, as this run sees it. Raises ToolError unless it may be read without asking."""

@@ -59,7 +59,7 @@ class Landing:
                     ev.Changed(
                         call=key,
                         path=each.path,
-                        before=None if before is None else stores.history.keep(before),
+                        before=None if before is None else stores.history.keep_for_undo(before, path),
                         after=each.after,
                         mode=path.lstat().st_mode if before is not None else None,
                         modified_ns=path.lstat().st_mtime_ns if before is not None else None,
@@ -77,9 +77,9 @@ class Landing:
 
     def deliver(self, recorder: Recorder, key: str, files: Mapping[Path, bytes], trust: Trust) -> None:
         """Write files that code has made from a run's result, as that run's work."""
-        keep, run = self._stores.history.keep, recorder.run.id
+        keep, run = self._stores.history.keep_for_undo, recorder.run.id
         writes = [
-            ev.Staged(path=str(path), before=snapshot.state_of(path), after=keep(data), level=trust, by=run)
+            ev.Staged(path=str(path), before=snapshot.state_of(path), after=keep(data, path), level=trust, by=run)
             for path, data in files.items()
         ]
         self.onto_disk(recorder, key, writes)
@@ -134,7 +134,7 @@ class Landing:
                         raise ConflictError("it has been created, replaced or deleted since")
                     base = onto.kept(each.before)
                     edits = edits_between(lines_of(base), lines_of(onto.kept(after)))
-                    after = self._stores.history.keep(rebased(edits, base, onto.read(path)))
+                    after = self._stores.history.keep_for_undo(rebased(edits, base, onto.read(path)), path)
                 except (ConflictError, ToolError, OSError) as error:
                     raise ConflictError(f"{shown(path, folder)} was changed meanwhile: {describe(error)}") from error
             fitted.append(each.model_copy(update={"before": current, "after": after}))

@@ -12,6 +12,7 @@ from remit.core.artifact import Zone
 from remit.core.conversation import HISTORY
 from remit.core.errors import ToolError
 from remit.core.policy import Action
+from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output
 from remit.core.trust import Trust
 from remit.engine import record
@@ -61,6 +62,10 @@ class CallScope:
     @property
     def shown(self) -> str | None:
         return self.action.shown
+
+    @property
+    def secrets(self) -> Secrets:
+        return self.drive.recorder.secrets
 
     @property
     def now(self) -> datetime:
@@ -154,15 +159,16 @@ class CallScope:
             # Rewording a labelled line unread must not launder it.
             gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
             trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
+        was = None if before is None else drive.history.keep_for_undo(before, path)
+        now = drive.history.keep_for_undo(after, path)
         if drive.run.contract.staged:
-            was, now = None if before is None else drive.history.keep(before), drive.history.keep(after)
             return self.staged.append(ev.Staged(path=str(path), before=was, after=now, level=trust, by=drive.run.id))
         label(drive.recorder, drive.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
             path=str(path),
-            before=None if before is None else drive.history.keep(before),
-            after=drive.history.keep(after),
+            before=was,
+            after=now,
             modified_ns=None if before is None else path.lstat().st_mtime_ns,
             new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
@@ -190,7 +196,8 @@ class CallScope:
         before, path = drive.history.get(was), self.path
         if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
             return {}
-        now = drive.history.keep(after := exact.read(path))
+        after = exact.read(path)
+        now = drive.history.keep_for_undo(after, path)
         trust = min(drive.run.trust, drive.layout.trust(path))
         label(drive.recorder, drive.labels, path, before, after, trust)
         drive.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)

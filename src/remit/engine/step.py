@@ -45,12 +45,15 @@ async def step(drive: Drive, view: View) -> None:
 
 def _replied(drive: Drive, reply: Reply, view: View) -> ev.Replied:
     """Some servers give calls no id, or the same one each time."""
+    drive.recorder.secrets.note_typed([reply.text, *(call.arguments for call in reply.calls)])
     calls: dict[str, Call] = {}
     for call in reply.calls:
         usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
         call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
-        if drive.recorder.secrets.mask(written := json.dumps(call.arguments)) != written:
-            call = Call(id=call.id, name=call.name, unparsed=written)  # once masked it would be another call
+        written = json.dumps(call.arguments)
+        if drive.recorder.secrets.known_spans(written) or drive.recorder.secrets.mask_all(written) != written:
+            masked = drive.recorder.secrets.mask(written)
+            call = Call(id=call.id, name=call.name, unparsed=masked)  # once masked it would be another call
         calls[call.id] = call
     return ev.Replied(
         model=reply.model,

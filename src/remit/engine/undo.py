@@ -1,7 +1,6 @@
-"""Put back the files that a run changed. A file that was edited since is left alone."""
+"""Put back what a run changed. What was edited since is left alone, and nothing goes of which there is no copy."""
 
 import os
-import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,14 +9,13 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.errors import RemitError
+from remit.engine import undo_git
 from remit.engine.recorder import Recorder
-from remit.store import exact
+from remit.store import exact, secret_files
 from remit.store.files import HASHED_BYTES, describe, write_atomically
 from remit.store.history import History
 from remit.store.layout import Layout, real
-from remit.store.snapshot import restore, state_of
-
-_MOVES_BRANCHES = re.compile(r"\bgit\b.*\b(commit|checkout|switch|reset|merge|rebase|branch|stash|pull|cherry-pick)\b")
+from remit.store.snapshot import LINK, restore, state_of
 
 
 @dataclass
@@ -25,149 +23,254 @@ class Undo:
     run: str
     restored: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)  # the run had created them
-    kept: dict[Path, str] = field(default_factory=dict)  # and why
+    kept: dict[Path, str] = field(default_factory=dict)  # what could not be undone, and why
+    refs: list[str] = field(default_factory=list)  # what was done to git's refs, in words
+    others: list[Path] = field(default_factory=list)  # changed while a command ran, and not by it
     copies: Path | None = None  # of the files as they were before this
-    used_git: bool = False  # which branch is checked out, and where branches point, stay as the run left them
     uncovered: int = 0  # commands that may have done what undo does not see
 
 
 def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
-    """What a command seemed to change may be the owner's edit of the same moment, so a copy goes to `aside`."""
+    """The owner may have saved a file that a command also wrote, so what undo replaces goes to `aside` first."""
     run = recorder.run
     decided = (event.payload for event in recorder.journal.events(run.id))
     actions = {each.call: each.action for each in decided if isinstance(each, ev.Decided) and each.action}
-    began = [actions[each.call.id] for each in run.attempts if each.began and each.call.id in actions]
-    report = Undo(run.id, uncovered=sum(bool(a.command) and (a.reach != "sandbox" or not a.undoable) for a in began))
-    report.used_git = any(_MOVES_BRANCHES.search(action.command or "") for action in began)
-    _take_back(recorder, history, run.changes, report, aside)
-    _take_back_deletions(recorder, history, report, aside)
-    return report
+    began = [actions[attempt.call.id] for attempt in run.attempts if attempt.began and attempt.call.id in actions]
+    commands = [action for action in began if action.command]
+    undoing = _Undoing(recorder, history, aside)
+    undoing.report.uncovered = sum(action.reach != "sandbox" or not action.undoable for action in commands)
+    undoing.take_back(run.changes, run.repository_changes)
+    undoing.take_back_doubtful()
+    return undoing.report
 
 
 def take_back_call(
     recorder: Recorder, history: History, layout: Layout, call: str, on_write: Callable[[Path], None]
-) -> None:
+) -> Undo:
     """Put back what one command changed, so that it can run again from its start."""
-    report, run = Undo(recorder.run.id), recorder.run
-    aside = layout.state / "removed" / f"restart-{run.id}"
-    _take_back(recorder, history, [change for change in run.changes if change.call == call], report, aside, call)
-    for path in (*report.restored, *report.removed):
+    run = recorder.run
+    undoing = _Undoing(recorder, history, layout.state / "removed" / f"restart-{run.id}", call)
+    undoing.take_back(
+        [change for change in run.changes if change.call == call],
+        [change for change in run.repository_changes if change.call == call],
+    )
+    for path in (*undoing.report.restored, *undoing.report.removed):
         on_write(path)
+    return undoing.report
 
 
-def _take_back_deletions(recorder: Recorder, history: History, report: Undo, aside: Path) -> None:
-    """What changed between turns may be the owner's work or a job's. So only what is missing comes back."""
-    first = {change.path: change for change in reversed(recorder.run.changes_between_turns)}
-    handled = []
-    for name, change in first.items():
-        path, content = Path(name), history.get(change.before) if change.before else None
-        if content is None or state_of(path) == change.before:
-            continue
-        try:
-            if os.path.lexists(path) or real(path.parent) != path.parent:
-                write_atomically(copy := aside.joinpath("before", *path.parts[1:]), content, durable=False)
-                report.kept[path] = f"you or a background job changed it between turns; it was as in {copy}"
+class _Undoing:
+    def __init__(self, recorder: Recorder, history: History, aside: Path, call: str | None = None) -> None:
+        self._recorder, self._history, self._aside, self._call = recorder, history, aside, call
+        self.report = Undo(recorder.run.id)
+        self._pending: dict[str, list[ev.Changed]] = {}  # each file's changes, the oldest first
+
+    def take_back(self, changes: list[ev.Changed], repository_changes: list[ev.RepositoryChanged]) -> None:
+        folder_modes: dict[str, int | None] = {}  # as each first was; None if the run made it
+        for change in changes:
+            for folder in change.new_folders:
+                folder_modes.setdefault(f"{folder}{os.sep}", None)
+            if change.path.endswith(os.sep):
+                folder_modes.setdefault(change.path, change.mode)
             else:
-                restore(path, content, change.mode)
-                report.restored.append(path)
-            handled.append(name)
-        except OSError as error:
-            report.kept[path] = describe(error)
-    if handled:
-        recorder.record(ev.Undone(paths=tuple(handled), between_turns=True), durable=True)
+                self._pending.setdefault(change.path, []).append(change)
+        made_folders = {folder for change in changes for folder in change.new_folders}
+        made_repositories = [] if self._call else self._leave_repositories(made_folders)
+        handled = [*self._pending, *folder_modes, *(change.path for change in repository_changes)]
 
+        for change in reversed(changes):
+            if change.moved_from:
+                self._move_back(change)
+        self._restore_files(made_folders)
+        self._restore_folders(folder_modes)
+        moved, left = undo_git.take_back(repository_changes, made_repositories)
+        self.report.refs += moved
+        self.report.kept |= left
 
-def _take_back(
-    recorder: Recorder, history: History, wanted: list[ev.Changed], report: Undo, aside: Path, call: str | None = None
-) -> None:
-    changes: dict[str, list[ev.Changed]] = {}
-    for change in reversed(wanted):
-        changes.setdefault(change.path, []).append(change)
-    made = {folder for each in changes.values() for change in each for folder in change.new_folders}
-    folders = {name: changes.pop(name)[-1].mode or 0o755 for name in list(changes) if name.endswith(os.sep)}
-    for repository in sorted(Path(folder) for folder in made if not call and os.path.lexists(Path(folder, ".git"))):
-        inside = [name for name in changes if Path(name).is_relative_to(repository)]
-        if inside:
-            report.kept[repository] = "it is a repository or worktree that the run made, and may hold commits"
-        for name in inside:
-            del changes[name]
-    _move_back(wanted, changes, report)
-    # Removals first: what was a folder may have become a file, or the reverse.
-    remaining = {name: newest_first for name, newest_first in changes.items() if newest_first}
-    for name, newest_first in sorted(remaining.items(), key=lambda pair: pair[1][-1].before is not None):
+        undone = tuple(dict.fromkeys(name for name in handled if Path(name) not in self.report.kept))
+        if undone:
+            self._recorder.record(ev.Undone(paths=undone, call=self._call), durable=True)
+
+    def _leave_repositories(self, made_folders: set[str]) -> list[Path]:
+        """Return the repositories and worktrees that the run made. Their files stay."""
+        repositories = sorted(Path(folder) for folder in made_folders if os.path.lexists(Path(folder, ".git")))
+        for repository in repositories:
+            for name in [name for name in self._pending if Path(name).is_relative_to(repository)]:
+                self.report.kept[repository] = "it is a repository or worktree that the run made, and may hold commits"
+                del self._pending[name]
+        return repositories
+
+    def _move_back(self, arrival: ev.Changed) -> None:
+        """Return a file that was moved and has not changed since, whatever its size."""
+        here, there = self._pending.get(arrival.path), self._pending.get(arrival.moved_from or "")
+        if not here or not there or here[-1] is not arrival:
+            return
+        departure, path, origin = there[-1], Path(arrival.path), Path(there[-1].path)
+        has_left_in_this_call = departure.call == arrival.call and not departure.after
+        if not has_left_in_this_call or state_of(path) != arrival.after or os.path.lexists(origin):
+            return
+        if departure.before != arrival.after:  # it was also altered, and its date set back
+            return
         try:
-            _restore(Path(name), newest_first, history, report, aside)
-        except (RemitError, OSError) as error:
-            report.kept[Path(name)] = describe(error)
-    for name, mode in sorted(folders.items(), reverse=True):
-        with suppress(OSError):
-            if real(place := Path(name)) == place and str(place) not in made:
-                place.mkdir(parents=True, exist_ok=True)
-                place.chmod(mode & 0o777)
-    if undone := tuple(name for name in (*changes, *folders) if Path(name) not in report.kept):
-        recorder.record(ev.Undone(paths=undone, call=call), durable=True)
-    for folder in sorted(made, reverse=True):
-        with suppress(OSError):  # it is not empty
-            Path(folder).rmdir()
-
-
-def _move_back(in_order: list[ev.Changed], changes: dict[str, list[ev.Changed]], report: Undo) -> None:
-    """Return files that were moved and not changed since, whatever their size. Those moves leave `changes`."""
-    for arrival in reversed(in_order):
-        here, there = changes.get(arrival.path), changes.get(arrival.moved_from or "")
-        if not (here and there and here[0] is arrival and there[0].call == arrival.call and not there[0].after):
-            continue
-        path, origin = Path(arrival.path), Path(there[0].path)
-        if state_of(path) != arrival.after or os.path.lexists(origin):
-            continue
-        with suppress(OSError):  # it is then restored from the history, or left where it is
             exact.move(path, origin)
-            departure = there.pop(0)
-            if arrival.before:  # it had replaced another file
-                here[0] = arrival.model_copy(update={"after": None})
-            else:
-                del here[0]
-            if path in report.restored:
-                report.restored.remove(path)
-            elif not here:
-                report.removed.append(path)
-            if not there or there[0].moved_from:
-                report.restored.append(origin)
             if departure.mode and not origin.is_symlink():
                 origin.chmod(stat.S_IMODE(departure.mode) & 0o777)
+        except OSError:  # it is then restored from the history, or left where it is
+            return
+        there.pop()
+        here.pop()
+        if arrival.before:  # it had replaced another file, which is now missing
+            here.append(arrival.model_copy(update={"after": None}))
+        if path in self.report.restored:  # it was only on its way
+            self.report.restored.remove(path)
+        elif not here:
+            self.report.removed.append(path)
+        if not there or there[-1].moved_from:
+            self.report.restored.append(origin)
 
+    def _restore_files(self, made_folders: set[str]) -> None:
+        """Removals come first: what was a folder may have become a file, or the reverse."""
+        pending = [changes for changes in self._pending.values() if changes]
+        for changes in (changes for changes in pending if changes[0].before is None):
+            self._try_to_restore(changes)
+        for folder in sorted(made_folders, reverse=True):
+            with suppress(OSError):  # it is not empty
+                Path(folder).rmdir()
+        for changes in (changes for changes in pending if changes[0].before is not None):
+            self._try_to_restore(changes)
 
-def _restore(path: Path, newest_first: list[ev.Changed], history: History, report: Undo, aside: Path) -> None:
-    if str(path) == ev.ERASED:
-        raise RemitError("the record of it was erased")
-    current = wanted = state_of(path)
-    if real(path.parent) != path.parent:
-        raise RemitError("its folder has been replaced by a link since")
-    for change in newest_first:
-        # Equal to `before`: the change never landed, or is already undone.
-        if wanted not in (change.after, change.before):
-            raise RemitError(f"it has been {'edited' if current else 'deleted'} since")
-        wanted = change.before
-    mode = next((change.mode for change in reversed(newest_first) if change.mode), None)
-    if wanted == current and (not current or mode in (None, path.lstat().st_mode)):
-        return
-    if current and current != wanted and not path.is_symlink():
-        if path.stat().st_size > HASHED_BYTES:
-            raise RemitError("it is too large for undo to keep a copy, and may be the only one")
-        present = exact.read(path)
-        history.keep(present)
-        if newest_first[0].by_command:
-            report.copies = aside
-            write_atomically(aside.joinpath(*path.parts[1:]), present, durable=False)
-    if wanted is None:
+    def _try_to_restore(self, changes: list[ev.Changed]) -> None:
+        path = Path(changes[0].path)
+        try:
+            self._restore(path, changes)
+        except (RemitError, OSError) as error:
+            is_reflog = f"{os.sep}.git{os.sep}logs{os.sep}" in str(path) and path.name != "stash"
+            if not is_reflog:  # git has begun that log anew
+                self.report.kept[path] = describe(error)
+
+    def _restore(self, path: Path, changes: list[ev.Changed]) -> None:
+        """Raises RemitError with the reason for leaving the file as it is."""
+        if str(path) == ev.ERASED:
+            raise RemitError("the record of it was erased")
+        if real(path.parent) != path.parent and os.path.lexists(path.parent):
+            if changes[0].before is None:
+                return
+            raise RemitError("its folder has been replaced by a link since")
+        current = wanted = state_of(path)
+        for change in reversed(changes):
+            # Equal to `before`: the change never landed, or is already undone.
+            if wanted not in (change.after, change.before):
+                raise RemitError(f"it has been {'edited' if current else 'deleted'} since")
+            wanted = change.before
+        if wanted is None:
+            if current:
+                self._remove(path, changes[-1])
+            return
+
+        mode = next((change.mode for change in changes if change.mode), None)
+        modified_ns = changes[0].modified_ns
+        if wanted != current:
+            self._replace(path, wanted, mode, changes[-1])
+        elif mode not in (None, path.lstat().st_mode):
+            exact.set_mode(path, stat.S_IMODE(mode or 0) & 0o777)
+        elif modified_ns in (None, path.lstat().st_mtime_ns):
+            return
+        if modified_ns is not None:
+            exact.set_modified(path, modified_ns)
+        self.report.restored.append(path)
+
+    def _remove(self, path: Path, last: ev.Changed) -> None:
+        self._check_size(path)
+        if last.by_command and not path.is_symlink():
+            try:  # moving needs no room on a full disk
+                exact.move(path, real(self._place_aside(path)))
+                self.report.copies = self._aside
+            except OSError:
+                self._put_aside(path, exact.read(path))
         exact.remove(path)
-        report.removed.append(path)
-    elif (content := history.get(wanted)) is None:
-        raise RemitError("its earlier version was too large to keep, or is missing")
-    else:
+        self.report.removed.append(path)
+
+    def _replace(self, path: Path, version: str, mode: int | None, last: ev.Changed) -> None:
+        self._check_size(path)
+        content = self._history.get(version)
+        if content is None:
+            raise RemitError("its earlier version was too large to keep, has expired, or is missing")
+        if path.is_file() and not path.is_symlink():
+            present = exact.read(path)
+            self._history.keep_for_undo(present, path)
+            if last.by_command:  # the secrets that stay in the file need no second home
+                staying = set(secret_files.values_in(path, content))
+                self._put_aside(path, secret_files.mask_values(path, present, staying) if staying else present)
         for folder, _, _ in os.walk(path, topdown=False) if not path.is_symlink() else ():
             Path(folder).rmdir()  # fails unless it is empty
         restore(path, content, mode)
-        if modified_ns := newest_first[-1].modified_ns:
-            exact.set_modified(path, modified_ns)
-        report.restored.append(path)
+
+    def _check_size(self, path: Path) -> None:
+        if os.path.lexists(path) and path.lstat().st_size > HASHED_BYTES:
+            raise RemitError("it is too large for undo to keep a copy, and may be the only one")
+
+    def _place_aside(self, path: Path, part: str = "") -> Path:
+        """Choose a name that no earlier copy has."""
+        place = self._aside.joinpath(part, *path.parts[1:])
+        while os.path.lexists(place):
+            place = place.with_name(f"{place.name}~")
+        return place
+
+    def _put_aside(self, path: Path, content: bytes) -> None:
+        write_atomically(self._place_aside(path), content, mode=0o600, durable=False)
+        self.report.copies = self._aside
+
+    def _restore_folders(self, modes: dict[str, int | None]) -> None:
+        for name, mode in sorted(modes.items(), reverse=True):
+            place = Path(name)
+            try:
+                if mode and real(place) == place:
+                    place.mkdir(parents=True, exist_ok=True)
+                    place.chmod(mode & 0o777)
+            except OSError as error:
+                self.report.kept[place] = describe(error)
+
+    def take_back_doubtful(self) -> None:
+        """What changed between turns or after a crash may be the owner's work. So only what is missing comes back."""
+        run = self._recorder.run
+        doubtful: list[ev.Changed | ev.ChangedMeanwhile] = [*run.changes_between_turns, *run.changes_meanwhile]
+        handled = []
+        for name, change in {change.path: change for change in reversed(doubtful)}.items():
+            try:
+                self._take_back_doubtful(Path(name), change)
+                handled.append(name)
+            except OSError as error:
+                self.report.kept[Path(name)] = describe(error)
+        if handled:
+            self._recorder.record(ev.Undone(paths=tuple(handled), between_turns=True), durable=True)
+
+    def _take_back_doubtful(self, path: Path, change: ev.Changed | ev.ChangedMeanwhile) -> None:
+        content = self._history.get(change.before) if change.before else None
+        if state_of(path) == change.before:
+            return
+        if isinstance(change, ev.ChangedMeanwhile) and not change.after_crash:
+            self.report.others.append(path)
+            self._offer_earlier(path, content)
+        elif isinstance(change, ev.ChangedMeanwhile):
+            self.report.kept[path] = "you or a command that was cut off changed it" + self._offer_earlier(path, content)
+        elif content is None:
+            return
+        elif os.path.lexists(path) or real(path.parent) != path.parent:
+            self.report.kept[path] = "you or a background job changed it between turns" + self._offer_earlier(
+                path, content
+            )
+        else:
+            restore(path, content, change.mode)
+            self.report.restored.append(path)
+
+    def _offer_earlier(self, path: Path, content: bytes | None) -> str:
+        """Put the earlier version where the owner can get it. Returns the words that say where."""
+        if content is None or content.startswith(LINK):
+            return ""
+        copy = self._place_aside(path, "before")
+        staying = (
+            set(secret_files.values_in(path, exact.read(path))) if path.is_file() and not path.is_symlink() else set()
+        )
+        write_atomically(copy, secret_files.mask_values(path, content, staying) if staying else content, durable=False)
+        self.report.copies = self._aside
+        return f"; it was as in {copy}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.intake import taken
-from remit.core.policy import DOWNLOAD, Action, Reach
+from remit.core.policy import DOWNLOAD, SECRETS, Action, Reach
 from remit.core.tool import Effect
 from remit.guard import addresses, commands, harms
 from remit.guard.proxy.registry import LOCAL_NAMES, host_label
@@ -31,6 +31,7 @@ BUILT_IN = {
     "write": (Effect.WRITE, "path"),
     "edit": (Effect.WRITE, "path"),
     "shell": (Effect.COMMAND, "command"),
+    SECRETS: (Effect.COMMAND, "command"),
     "fetch": (Effect.FETCH, "url"),
     DOWNLOAD: (Effect.FETCH, "url"),
     "find": (Effect.NONE, "query"),
@@ -69,6 +70,8 @@ def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
             if key
             else f'"{text}" is no built-in tool, so it needs a JSON object in the brackets.'
         )
+    if tool == SECRETS:
+        return "shell", effect, arguments | {"secrets": True}
     return tool, effect, arguments
 
 

@@ -38,9 +38,11 @@ class Plan:
     scratch: Path  # its /tmp
     access: dict[Path, Access] = field(default_factory=dict)  # a deeper path overrides the one that holds it
     mirror: Path | None = None  # a copy of the folder, which gets the command's writes in its place
-    copies: dict[Path, Path] = field(default_factory=dict)  # guarded folders, and the throw-away copies that stand in
+    copies: dict[Path, Path] = field(default_factory=dict)  # files and folders, and the throw-away copies that stand in
     links: dict[Path, Path] = field(default_factory=dict)  # git's settings files, and the links that stand in
     holder: int | None = None  # the process that keeps the conversation's network
+    write_log: Path | None = None  # where the paths that it changes are listed, if the system can tell
+    has_real_secrets: bool = False  # and no stand-ins for them
     ports: tuple[int, ...] = ()  # on the machine's own loopback, that it may connect to where there is no holder
 
     @property
@@ -68,6 +70,12 @@ class Plan:
 
     def writable(self, path: Path) -> bool:
         return (self.at(path) or (self.reach == "unconfined" and "write")) == "write"
+
+    def cover(self, path: Path, copy: Path, *, pinned: bool) -> None:
+        """Show a copy in the place of a file. The command may write to it if it could to the file."""
+        access: Access = "write" if self.writable(path) and not self.mirror else "read"
+        self.restrict(path, "read", pinned=pinned)
+        self.access[path], self.copies[path] = access, copy
 
     def restrict(self, path: Path, access: Access, *, pinned: bool = True) -> None:
         """The folders above a `pinned` path cannot be renamed, or it could be moved out from under its rule."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from remit.core.artifact import Zone
-from remit.core.policy import DOWNLOAD, REACHES, Action, Decision, Rule
+from remit.core.policy import DOWNLOAD, REACHES, SECRETS, Action, Decision, Offer, Rule
 from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
 from remit.guard import commands, disguises
@@ -17,7 +17,7 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
     """First what nothing lifts; then deny beats ask beats allow; then the defaults."""
     rules = [rule for rule in rules if applies(rule, action)]
     parsed = commands.parse(action.command) if action.command is not None else None
-    allowing = [rule for rule in rules if rule.verdict == "allow"]
+    allowing = [rule for rule in rules if rule.verdict == "allow" and rule.tool != SECRETS]
     if forbidden := _forbidden(action, allowing, trust):
         return Decision(verdict="deny", reason=forbidden)
     for verdict in ("deny", "ask"):
@@ -30,7 +30,38 @@ def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
         return Decision(verdict="ask", reason=IN_DOUBT)
     if parsed and parsed.unclear and _may_slip_past(action, rules, parsed):
         return Decision(verdict="ask", reason=f"rules cannot judge this command because of {parsed.unclear}")
-    if (need := _need(action, trust)) is None:
+    decision = _by_allow_rules(action, allowing, parsed, trust)
+    if parsed and _asks_for_secrets(action) and not gives_secrets(action, rules, trust):
+        return _ask_for_secrets(action, parsed, decision)
+    return decision
+
+
+def _asks_for_secrets(action: Action) -> bool:
+    return bool(action.arguments.get("secrets")) and action.reach != "unconfined"
+
+
+def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
+    """Whether a rule of the owner's gives this command the real values of secret files."""
+    giving = [rule for rule in rules if rule.tool == SECRETS and rule.verdict == "allow" and applies(rule, action)]
+    reach = REACHES.index(action.reach)
+    counting = [rule for rule in giving if trust >= rule.trust and reach <= REACHES.index(rule.reach)]
+    return bool(counting and not action.planted and allowed_by(counting, action, commands.parse(action.command or "")))
+
+
+def _ask_for_secrets(action: Action, parsed: commands.Parsed, otherwise: Decision) -> Decision:
+    """One question covers the secrets and whatever else the command needs."""
+    reason = "it would see the real values in your secret files"
+    for_shell = offers_for(action.model_copy(update={"reach": "unconfined"}), parsed, ())  # these match exactly
+    offers = tuple(Offer(rule=SECRETS + offer.rule.removeprefix("shell"), reach=action.reach) for offer in for_shell)
+    if otherwise.verdict == "ask":
+        reason += f", and {otherwise.reason}"
+        offers = offers + otherwise.rules if offers and otherwise.rules else ()
+    return Decision(verdict="ask", reason=reason, always=", ".join(map(str, offers)) or None, rules=offers)
+
+
+def _by_allow_rules(action: Action, allowing: Sequence[Rule], parsed: commands.Parsed | None, trust: Trust) -> Decision:
+    need = _need(action, trust)
+    if need is None:
         return Decision(verdict="allow", reason=_harmless(action))
     allowing = [rule for rule in allowing if not parsed or REACHES.index(action.reach) <= REACHES.index(rule.reach)]
     counting = [rule for rule in allowing if _counts(rule, action, trust)]

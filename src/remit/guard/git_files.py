@@ -7,7 +7,6 @@ from remit.store import repositories
 from remit.store.layout import GIT_CONTROL
 from remit.store.snapshot import LINK
 
-_HISTORY = re.compile(r"/\.git/(objects/|refs/|logs/|HEAD$|packed-refs$|index$)")
 _REBASE_PROGRAM = re.compile(rb"^[ \t]*(x|exec)[ \t].*\n?", re.M)
 
 
@@ -38,8 +37,3 @@ def is_harmless(path: Path, content: bytes) -> bool:
 def without_rebase_programs(path: Path, content: bytes) -> bytes:
     """Remove the `exec` lines of a rebase that is left unfinished, which the owner's `--continue` would run."""
     return _REBASE_PROGRAM.sub(b"", content) if path.name == "git-rebase-todo" else content
-
-
-def destroys_history(path: Path, *, deleted: bool) -> bool:
-    """Whether undo should take the change back. A commit changes and adds files too, and those are to stay."""
-    return bool(_HISTORY.search(path.as_posix())) and (deleted or "objects" in path.parts)

@@ -4,9 +4,7 @@ A command can write anything into `.git`. So the owner's refs are noted before c
 read on the way from them to a file is checked against its hash.
 """
 
-import hashlib
 import os
-import subprocess
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +15,7 @@ from remit.core.errors import RemitError
 from remit.core.patch import edits_between
 from remit.core.record import digest, fingerprint
 from remit.store import git, project, repositories
+from remit.store.git_objects import Objects, object_id
 from remit.store.merging import lines_of, rebased
 from remit.store.snapshot import LINK, Snapshot
 
@@ -64,10 +63,10 @@ class OwnersHistory:
             return False
         content = content.removeprefix(LINK)
         spellings = {content, content.replace(b"\r\n", b"\n")}
-        with suppress(OSError), _Objects(self._root) as objects:
+        with suppress(OSError), _Commits(self._root) as objects:
             for tree in objects.trees_of_history(record.get("owners_tips", [])):
                 blob = objects.find(tree, path.relative_to(top).parts)
-                if blob and any(blob == _object_id(b"blob", each, len(blob)) for each in spellings):
+                if blob and any(blob == object_id(b"blob", each, len(blob)) for each in spellings):
                     return True
         return False
 
@@ -76,7 +75,7 @@ class OwnersHistory:
         top = repositories.nearest_top(path.parent)
         if not top:
             return False
-        with suppress(OSError), _Objects(self._root) as objects:
+        with suppress(OSError), _Commits(self._root) as objects:
             trees = objects.trees_of_history(self._record.read().get("owners_tips", []))
             blobs = dict.fromkeys(objects.find(tree, path.relative_to(top).parts) for tree in trees)
             versions = [objects.read(blob) for blob in filter(None, blobs)][:MOST_MERGED]
@@ -109,39 +108,12 @@ def _version_key(path: Path, content: bytes) -> str:
     return digest(os.fsencode(path) + b"\0" + content)
 
 
-def _object_id(kind: bytes, content: bytes, length: int) -> str:
-    """Hash an object as git does. The `length` of the repository's ids says which algorithm it uses."""
-    algorithm = "sha1" if length == 40 else "sha256"
-    return hashlib.new(algorithm, b"%s %d\0%s" % (kind, len(content), content), usedforsecurity=False).hexdigest()
-
-
-class _Objects:
-    """Reads a repository's objects. One that does not match its id counts as missing."""
+class _Commits(Objects):
+    """Follows commits to their trees and files."""
 
     def __init__(self, root: Path) -> None:
-        command = [git.program() or "git", "cat-file", "--batch"]
-        pipe = subprocess.PIPE
-        self._git = subprocess.Popen(
-            command, cwd=root, env=git.environment(), stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-        )
+        super().__init__(root)
         self._trees: dict[str, bytes] = {}
-
-    def __enter__(self) -> "_Objects":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._git.kill()
-        self._git.communicate()
-
-    def read(self, name: str) -> bytes:
-        assert self._git.stdin and self._git.stdout
-        self._git.stdin.write(f"{name}\n".encode())
-        self._git.stdin.flush()
-        heading = self._git.stdout.readline().split()
-        if len(heading) != 3:
-            return b""
-        content = self._git.stdout.read(int(heading[2]) + 1)[:-1]
-        return content if _object_id(heading[1], content, len(name)) == name else b""
 
     def trees_of_history(self, tips: list[str]) -> Iterator[str]:
         """Yield the tree of each commit, the tips first and then their ancestors."""

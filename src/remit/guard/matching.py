@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
-from remit.core.policy import DOWNLOAD, Action, Rule
+from remit.core.policy import DOWNLOAD, SECRETS, Action, Rule
 from remit.core.tool import Effect
 from remit.guard.commands import INNER_SPACE, Parsed
 
@@ -60,6 +60,8 @@ def _unquoted(pattern: str) -> str:
 
 
 def names_tool(rule: Rule, action: Action) -> bool:
+    if rule.tool == SECRETS:
+        return action.effect is Effect.COMMAND and (rule.verdict == "allow" or bool(action.arguments.get("secrets")))
     if action.effect is Effect.WRITE:
         # What may not be read may not be edited either: a failed edit tells what the file holds.
         return rule.tool in ("write", "edit", "*") or (rule.tool == "read" and rule.verdict == "deny")

@@ -3,7 +3,7 @@
 This file is run as a script, once for every command, so it imports as little as it can, and nothing of Remit's.
 
     hold                           keep a network alive, and hand out sockets that belong to it
-    enter PID NETWORK [LINK FILE]... -- BWRAP...   start a sandbox below the holder's namespaces
+    enter PID NETWORK LOG [LINK FILE]... -- BWRAP...   start a sandbox below the holder's namespaces
     protect PID PATH...            make paths read-only in a sandbox that is already running
 """
 
@@ -61,8 +61,8 @@ def hold() -> None:
             channel.sendall(b"-")
 
 
-def enter(pid: str, network: str, *rest: str) -> None:
-    """Become bubblewrap, inside the holder's network if `network` is "join".
+def enter(pid: str, network: str, log: str, *rest: str) -> None:
+    """Become bubblewrap, inside the holder's network if `network` is "join". Its writes are listed in `log`.
 
     Each FILE appears there as its LINK. Git replaces its settings by a rename, which no mounted file allows, but it
     follows a link first. Whatever cannot be arranged is shut instead: the file is read-only, or there is no network.
@@ -70,6 +70,9 @@ def enter(pid: str, network: str, *rest: str) -> None:
     divider = rest.index("--")
     pairs = list(zip(rest[:divider:2], rest[1:divider:2], strict=True))
     bubblewrap = list(rest[divider + 1 :])
+    sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
+    tracer = __import__("write_tracer")
+    channel = tracer.start(log) if log else None
     joined = False
     try:
         _join(pid, "user")
@@ -88,6 +91,11 @@ def enter(pid: str, network: str, *rest: str) -> None:
             options.append("--unshare-net")
         end_of_options = bubblewrap.index("--")
         bubblewrap[end_of_options:end_of_options] = options
+    try:
+        if channel:
+            tracer.attach(channel)
+    except OSError:  # the log stays empty, which says that nothing is known
+        pass
     for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the command would inherit that
         _call("signal", number, 0)
     os.execv(bubblewrap[0], bubblewrap)

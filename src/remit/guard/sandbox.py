@@ -80,7 +80,7 @@ def confined(plan: Plan, command: Sequence[str], start: Path | None = None) -> l
         return bubblewrap
     links = [str(each) for file, link in plan.links.items() for each in (link, file)]
     network = "join" if plan.reach == "sandbox" else "keep"
-    return [*_NAMESPACES, "enter", str(plan.holder), network, *links, "--", *bubblewrap]
+    return [*_NAMESPACES, "enter", str(plan.holder), network, str(plan.write_log or ""), *links, "--", *bubblewrap]
 
 
 def holder_command() -> list[str]:
@@ -129,7 +129,7 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
         if access == "write":
             yield from ("--bind", str(plan.source(path)), str(path))
         elif access == "read":
-            yield from _bind("--ro-bind-try", path)
+            yield from ("--ro-bind-try", str(plan.copies.get(path, path)), str(path))
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
             sealed.append(path)

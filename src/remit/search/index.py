@@ -15,7 +15,7 @@ from remit.search.items import CLAIM, KINDS, Item, Kind, Shelf, Skipped
 from remit.search.terms import query_terms, spaced
 from remit.store.database import connect
 
-FORMAT = 6
+FORMAT = 7
 UNUSED_SECONDS = 30 * 86_400
 KEPT_BODY = 4000  # characters that can be shown again; all of a body can be searched
 _TOKENIZER = ("porter", "unicode61", "remove_diacritics", "2")

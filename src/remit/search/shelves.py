@@ -12,7 +12,7 @@ from remit.core.limits import SEARCHED_DOCUMENT_BYTES, SEARCHED_FILES, SEARCHED_
 from remit.core.view import estimate_tokens
 from remit.search import paragraphs, walk
 from remit.search.items import CLAIM, Item, Kind, Shelf, Skipped
-from remit.store import documents, exact, front_matter
+from remit.store import documents, exact, front_matter, secret_files
 from remit.store import notes as note_files
 from remit.store.files import shown, size_text, stamp
 from remit.store.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
@@ -79,7 +79,7 @@ def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     with suppress(OSError, RemitError):
         if path.stat().st_size <= (SEARCHED_DOCUMENT_BYTES if document or kind == "note" else SEARCHED_TEXT_BYTES):
             text = documents.convert(exact.read(path), suffix, path) if document else decode(exact.read(path), path)
-            text = text.encode(errors="replace").decode()
+            text = secret_files.mask_text(path, text.encode(errors="replace").decode())
             parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
             if kind == "note" and GENERATED in text[:400]:  # an index or a log only repeats other notes
                 return

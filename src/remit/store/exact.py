@@ -78,3 +78,11 @@ def move(path: Path, target: Path) -> None:
 def set_modified(path: Path, time_ns: int) -> None:
     with parent_of(path) as (folder, name):
         os.utime(name, ns=(time_ns, time_ns), dir_fd=folder, follow_symlinks=sys.platform == "win32")
+
+
+def set_mode(path: Path, mode: int) -> None:
+    with open_file(path) as file:
+        if sys.platform == "win32":
+            path.chmod(mode)
+        else:
+            os.fchmod(file.fileno(), mode)

@@ -47,7 +47,13 @@ def environment(overrides: Mapping[str, str] | None = None) -> dict[str, str]:
     return variables | {"GIT_CONFIG_COUNT": str(len(settings))}
 
 
-def run(folder: Path, *arguments: str, given: bytes = b"", overrides: Mapping[str, str] | None = None) -> str | None:
+def run(
+    folder: Path,
+    *arguments: str,
+    given: bytes = b"",
+    overrides: Mapping[str, str] | None = None,
+    index: Path | None = None,
+) -> str | None:
     """Return what git printed, or None if it failed, took too long or is not installed."""
     git = program()
     if not git:
@@ -56,7 +62,7 @@ def run(folder: Path, *arguments: str, given: bytes = b"", overrides: Mapping[st
         done = subprocess.run(
             [git, *arguments],
             cwd=folder,
-            env=environment(overrides),
+            env=environment(overrides) | ({"GIT_INDEX_FILE": str(index)} if index else {}),
             input=given,
             capture_output=True,
             timeout=TIMEOUT_SECONDS,

@@ -121,8 +121,10 @@ class Sandbox(Section):
     memory_mb: Count = 4096
     processes: Count = 512
     idle_minutes: Seconds = 480.0  # without a turn, after which a conversation's background jobs are stopped
-    undo_files: Count = 20_000
+    undo_files: Count = 100_000  # that git does not hold
     undo_mb: Count = 500
+    history_days: Count = 30
+    history_mb: Count = 1000
 
 
 def _expression(text: str) -> str:

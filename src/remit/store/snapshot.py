@@ -9,8 +9,7 @@ from pathlib import Path
 
 from remit.core.record import digest
 from remit.store import exact, repositories
-from remit.store.files import HASHED_BYTES, stamp, version
-from remit.store.history import History
+from remit.store.files import identity_in, stamp, version
 from remit.store.layout import CONTROL, GIT_CONTROL, STATE, STEERING, STEERING_ANYWHERE, Layout
 from remit.store.project import Project
 
@@ -20,7 +19,7 @@ _REBUILDABLE = frozenset(
     {"node_modules", ".venv", "__pycache__", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _REBUILDABLE_WITH = {"venv": "bin/activate", "env": "bin/activate", "target": "CACHEDIR.TAG"}
-_BUILT = frozenset({"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"})
+BUILT = frozenset({"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"})
 Entry = tuple[str, str, int]  # stamp, version and mode
 
 
@@ -33,7 +32,15 @@ class Snapshot:
     unkept: list[str] = field(default_factory=list)  # files too large to keep
     packs: list[str] = field(default_factory=list)  # git's; they are kept only before a command that repacks
     sockets: list[str] = field(default_factory=list)
-    complete: bool = True  # every other file is in the history
+    complete: bool = True  # every other file is in the baseline
+    in_git: dict[str, str] = field(default_factory=dict)  # versions that need no copy, with the id of git's blob
+    secret: list[str] = field(default_factory=list)  # files that hold secrets
+    refs: dict[str, tuple[str, dict[str, str] | None]] = field(default_factory=dict)  # by git folder, with a stamp
+
+
+def size_in(mark: str) -> int:
+    """Return the size that a stamp holds."""
+    return int(identity_in(mark)[1])
 
 
 def state_of(path: Path) -> str | None:
@@ -48,7 +55,7 @@ def restore(path: Path, content: bytes, mode: int | None) -> None:
         exact.write(path, content, mode=mode and stat.S_IMODE(mode) & 0o777)
 
 
-class _Walk:
+class Walk:
     """Lists the files of the working zone, and notes its folders and guarded entries in a snapshot."""
 
     def __init__(
@@ -134,13 +141,9 @@ def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
     return entry.name in _REBUILDABLE or bool(sign and os.path.exists(Path(entry.path, sign)))  # noqa: PTH110
 
 
-def _is_pack(path: str) -> bool:
-    return path.endswith(".pack") and f"{os.sep}objects{os.sep}pack{os.sep}" in path
-
-
 def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
     """Have later snapshots leave out the build output that git ignores. Returns whether there was any."""
-    built = [name for name in snapshot.folders if os.path.basename(name) in _BUILT and _is_ignored(Path(name), folder)]  # noqa: PTH119
+    built = [name for name in snapshot.folders if os.path.basename(name) in BUILT and _is_ignored(Path(name), folder)]  # noqa: PTH119
     for name in built:
         del snapshot.folders[name]
     snapshot.rebuildable += built
@@ -157,79 +160,9 @@ def _is_ignored(path: Path, folder: Path) -> bool:
     return False
 
 
-def take(
-    layout: Layout,
-    project: Project,
-    history: History,
-    earlier: Snapshot,
-    frozen: Collection[str] | None,
-    limits: tuple[int, int],
-) -> Snapshot:
-    """Only files that changed since `earlier` are read. `limits` are the most files and bytes to keep.
-
-    Guarded entries that a sandbox keeps `frozen` are not looked into; None means all of them.
-    """
-    snapshot = Snapshot()
-    found = list(_Walk(snapshot, layout, project, frozen, earlier).files())
-    sizes = [
-        status.st_size
-        for path, status, guarded in found
-        if status.st_size <= HASHED_BYTES and not guarded and not _is_pack(path)
-    ]
-    snapshot.complete = len(sizes) <= limits[0] and sum(sizes) <= limits[1]
-    known = earlier.files if earlier.complete or not snapshot.complete else {}
-    for path, status, guarded in found:
-        mark, link = stamp(status), stat.S_ISLNK(status.st_mode)
-        if not (link or stat.S_ISREG(status.st_mode)):
-            snapshot.sockets.append(path)
-            continue
-        is_pack = not link and _is_pack(path)
-        if is_pack:
-            snapshot.packs.append(path)
-        elif status.st_size > HASHED_BYTES:
-            snapshot.unkept.append(path)
-        if (old := known.get(path)) and old[0] == mark:
-            snapshot.files[path] = old
-            continue
-        if is_pack:
-            snapshot.files[path] = (
-                mark,
-                (version(Path(path)) if earlier.files else None) or digest(mark),
-                status.st_mode,
-            )
-            continue
-        try:
-            if link or (status.st_size <= HASHED_BYTES and (snapshot.complete or guarded)):
-                content = LINK + os.fsencode(Path(path).readlink()) if link else exact.read(Path(path))
-            else:
-                content = None
-        except OSError:
-            content = None
-            snapshot.unkept.append(path)
-        if content is not None:
-            kept = history.keep(content, durable=False)
-        else:
-            kept = (version(Path(path)) if earlier.files else None) or digest(mark)
-        snapshot.files[path] = mark, kept, status.st_mode
-    return snapshot
-
-
 def guarded_stamps(layout: Layout, project: Project, earlier: Snapshot, frozen: Collection[str]) -> dict[str, str]:
-    files = _Walk(Snapshot(), layout, project, frozen, earlier).files()
+    files = Walk(Snapshot(), layout, project, frozen, earlier).files()
     return {path: stamp(status) for path, status, guarded in files if guarded}
-
-
-def keep_packs(snapshot: Snapshot, history: History, most_bytes: int) -> bool:
-    """Copy git's packs into the history, so that undo covers a command that replaces them. Returns whether they fit."""
-    try:
-        if sum(Path(name).stat().st_size for name in snapshot.packs) > most_bytes:
-            return False
-        for name in snapshot.packs:
-            mark, _, mode = snapshot.files[name]
-            snapshot.files[name] = mark, history.keep(exact.read(Path(name)), durable=False), mode
-    except OSError:
-        return False
-    return True
 
 
 def changed_since(folder: str, time_ns: int) -> bool:

@@ -12,9 +12,10 @@ from typing import Any, TextIO
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import ToolError
 from remit.core.limits import DOCUMENT_BYTES
+from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.store import documents, exact, lookalikes, notebooks
+from remit.store import documents, exact, lookalikes, notebooks, secret_files
 from remit.store.files import HASHED_BYTES, shown, size_text, version
 from remit.store.layout import STATE
 from remit.store.text import SAMPLE_BYTES, decode, detect
@@ -44,8 +45,20 @@ def missing(path: Path, folder: Path) -> ToolError:
     return ToolError(f"{shown(path, folder)} does not exist.{hint}")
 
 
-def open_text(path: Path, name: str, *, raw: bool = False) -> TextIO:
-    """The file as text, with documents converted to Markdown."""
+def open_text(path: Path, name: str, *, raw: bool = False, secrets: Secrets | None = None) -> TextIO:
+    """Open the file as text, with documents converted to Markdown and secrets masked.
+
+    A file too large to mask here has its keys masked page by page, when a page is recorded.
+    """
+    file = _open_unmasked(path, name, raw)
+    if path.stat().st_size > HASHED_BYTES:
+        return file
+    named = path if path.name == Path(name).name else Path(name)  # a staged or uploaded file has another name
+    with file:
+        return io.StringIO(secret_files.mask_text(named, file.read(), secrets))
+
+
+def _open_unmasked(path: Path, name: str, raw: bool) -> TextIO:
     size, suffix = path.stat().st_size, path.suffix.lower()
     if suffix in documents.CONVERTERS and not raw:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
@@ -99,7 +112,7 @@ def _read(arguments: dict[str, Any], scope: Scope) -> Output:
     output = Output(f"The picture {name}.", trust=trust, sources=(name,), saw={str(scope.path): version(path) or ""})
     if path.suffix.lower() in documents.IMAGE_SUFFIXES:
         return replace(output, images=(documents.picture(whole(path, name), name),))
-    with open_text(path, name, raw=arguments.get("raw", False)) as file:
+    with open_text(path, name, raw=arguments.get("raw", False), secrets=scope.secrets) as file:
         text = page(file, scope.allowance - 40, **span)
     size = path.stat().st_size
     if path.suffix.lower() == notebooks.SUFFIX and not arguments.get("raw") and (notebook := _notebook(path, name)):

@@ -19,7 +19,7 @@ _DESCRIPTIONS: dict[Setting, str] = {
 }
 _USUAL = {"timeout": {"type": "number", "exclusiveMinimum": 0}, "background": "boolean"}
 _REACH = {"network": "boolean", "unconfined": "boolean"}
-_ACCEPT = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
+_RARE = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}, "secrets": "boolean"}
 
 
 def readable(output: bytes) -> str:
@@ -31,11 +31,11 @@ def readable(output: bytes) -> str:
 
 
 def shell_tool(setting: Setting) -> Tool:
-    """The description says only what is true of this machine. `accept` is explained when a command meets the inbox."""
+    """The description says only what is true of this machine. The rare arguments are explained when needed."""
     return Tool(
         "shell",
         _DESCRIPTIONS[setting],
-        parameters({"command": "string"}, _USUAL | _REACH | _ACCEPT),
+        parameters({"command": "string"}, _USUAL | _REACH | _RARE),
         Effect.COMMAND,
         lambda arguments, scope: scope.run_command(),
         short=parameters({"command": "string"}, _USUAL | _REACH if setting == "sandbox" else _USUAL),

@@ -10,12 +10,12 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.core.record import digest
-from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
 from remit.store import exact, notebooks
 from remit.store.files import HASHED_BYTES, shown, size_text
 from remit.store.text import Encoding, detect, line_end, tidy
+from remit.tools.masked_text import MaskedText
 from remit.tools.read import missing
 
 _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
@@ -59,20 +59,15 @@ def _save(scope: Scope, name: str, before: bytes | None, text: str, encoding: En
     return Output(said, trust=Trust.HIGH, saw={str(scope.path): digest(after)})
 
 
-def _check_unmasked(new: str, old: str) -> None:
-    if MASK in new and MASK not in old:
-        raise ToolError(f"{MASK} stands for a key that you were not shown. Use edit on the other lines only.")
-
-
 async def _write(arguments: dict[str, Any], scope: Scope) -> Output:
     if arguments["path"].endswith(("/", os.sep)):
         raise ToolError("That names a folder. Write a file in it, and it is created.")
     name, before = _current(scope)
     encoding, old = _decoded(name, before or b"")
     text = arguments["content"]
-    if before:
-        _check_unmasked(text, old)
-        text = re.sub(_LINE_END, line_end(old), text) if line_end(old) != "\n" else text
+    if before and line_end(old) != "\n":
+        text = re.sub(_LINE_END, line_end(old), text)
+    text = MaskedText(scope.path, old, scope.secrets).unmask(text)
     return _save(scope, name, before, text, encoding, f"Wrote {name}.")
 
 
@@ -80,17 +75,18 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
     name, before = _current(scope)
     if before is None:
         raise missing(scope.path, scope.folder)
-    encoding, text = _decoded(name, before)
+    encoding, real = _decoded(name, before)
+    masked = MaskedText(scope.path, real, scope.secrets)
+    text = masked.text
     old, new = tidy(arguments["old"]), tidy(arguments["new"])
     if not old:
         raise ToolError("old is empty. Give the text to replace, or use write.")
-    _check_unmasked(old + new, text)
     notebook = notebooks.load(text) if scope.path.suffix.lower() == notebooks.SUFFIX else None
     if notebook:
         edited, cells = notebooks.edit(notebook, text, old, new, everywhere=bool(arguments.get("all")))
         if cells:
             said = f"Edited cell {', '.join(map(str, cells))} of {name}. The outputs are still those of its last run."
-            return _save(scope, name, before, edited, encoding, said)
+            return _save(scope, name, before, masked.unmask(edited), encoding, said)
         if old not in tidy(text):  # else it is the notebook's own JSON that is meant
             raise ToolError(f"old is in no one cell of {name}.{_nearest(old, notebooks.render(notebook)[0])}")
     pattern = re.compile(_LINE_END.join(map(re.escape, old.split("\n"))))
@@ -108,7 +104,9 @@ async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
     text, count = pattern.subn(replacement, text)
     if notebook and not notebooks.load(text):
         raise ToolError(f"That would leave {name} no valid notebook. Edit the text of a cell, as read shows it.")
-    return _save(scope, name, before, text, encoding, f"Edited {name}{f' in {count} places' * (count > 1)}.")
+    return _save(
+        scope, name, before, masked.unmask(text), encoding, f"Edited {name}{f' in {count} places' * (count > 1)}."
+    )
 
 
 def _nearest(old: str, text: str) -> str:

@@ -47,6 +47,7 @@ class CommandFiles:
         self.folder = sandboxes_folder() / "commands" / secrets.token_hex(6)
         self.given = self.folder / "given"  # the command can only read this
         self.returned = self.folder / "returned"
+        self.write_log = self.folder / "writes"  # out of its reach
         self.folder.mkdir(0o700, parents=True)
         self.given.mkdir()
         self.returned.mkdir()
@@ -96,6 +97,12 @@ class CommandFiles:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def remove_folder_of(write_log: Path) -> None:
+    """Remove the files of a command that died with Remit."""
+    if write_log.parent.parent == sandboxes_folder() / "commands":
+        shutil.rmtree(write_log.parent, ignore_errors=True)
 
 
 def is_carried(name: str) -> bool:

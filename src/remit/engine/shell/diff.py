@@ -1,7 +1,7 @@
 """Compare two snapshots: record what commands did for undo, label it, and take out what was not theirs to do."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -13,27 +13,17 @@ from remit.core.trust import Trust
 from remit.engine.labelling import label
 from remit.engine.recorder import Recorder
 from remit.engine.shell.guarded_changes import GuardedChanges, Verdict
+from remit.engine.shell.period import Author, Period
+from remit.engine.shell.repository_diff import RepositoryDiff
 from remit.engine.stores import Stores
 from remit.guard import git_files
-from remit.guard.confinement import Plan
 from remit.store import git, snapshot
+from remit.store.baseline import Contents
 from remit.store.files import identity_in, modified_ns_in
 from remit.store.project import Project
-from remit.store.snapshot import Entry, Snapshot
+from remit.store.snapshot import Entry, Snapshot, size_in
 
-
-@dataclass(frozen=True)
-class Period:
-    """The time between two snapshots, and the commands that ran in it."""
-
-    call: str  # to which the changes are put down
-    trust: Trust
-    plans: Sequence[Plan]
-    since: int  # in nanoseconds
-    until: int | None = None  # after a crash: what changed later is not the commands' doing
-    between_turns: bool = False
-    uncovered: Collection[Path] = ()  # guarded files that were within a job's reach for a moment
-    source: str = ""  # what tainted the commands, if the run has not been told yet
+LARGEST_SHOWN = 1_000_000  # bytes of a version that is kept only to be shown, and that undo does not need
 
 
 @dataclass
@@ -44,7 +34,10 @@ class SnapshotDiff:
     period: Period
     old: Snapshot
     new: Snapshot  # it is corrected for what is taken out
+    before: Contents
+    after: Contents
     changes: list[ev.Changed] = field(default_factory=list)
+    meanwhile: list[ev.ChangedMeanwhile] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the model
     stuck: OSError | None = None  # why something could not be taken out
 
@@ -54,32 +47,60 @@ class SnapshotDiff:
         gone = self.old.files.keys() - self.new.files.keys()
         self._gone = {identity_in(self.old.files[name][0]): name for name in gone}
         self._changed_repositories: set[Path] = set()
+        self._repositories = RepositoryDiff(self.period, self.old, self.new, self.before)
         self._guard = GuardedChanges(
-            self.stores, self.recorder, self.project, self.period.trust, self.period.since, self.old, self.new
+            self.stores, self.recorder, self.project, self.period, self.old, self.new, self._read
         )
+
+    def _read(self, version: str) -> bytes | None:
+        content = self.before.get(version)
+        return self.after.get(version) if content is None else content
 
     def record(self) -> None:
         old, new = self.old.files, self.new.files
         differing = {name for name in old.keys() | new.keys() if _differ(old.get(name), new.get(name))}
+        self._follow_hard_links(differing)
         planted = self._newly_part_of_a_repository()
         for name in sorted(differing | planted):
-            was = None if name in planted else old.get(name)
-            if self._is_commands_doing(Path(name)):
-                self._file(Path(name), was, new.get(name))
-            elif name in new and Path(name) in self.period.uncovered and not git_files.is_control(Path(name)):
-                self._label(Path(name), was, new[name])
+            path, was = Path(name), None if name in planted else old.get(name)
+            if self._could_write(path):
+                self._file(path, was, new.get(name))
+            elif name in new and path in self.period.uncovered and not git_files.is_control(path):
+                self._label(path, was, new[name])
+            elif self.period.crashed_at and ".git" not in path.parts and self._had_the_right(path):
+                self._record_change(path, was, new.get(name))
         self._folders()
         self._guard.remember_what_was_made()
         self.notes += self._guard.notes
         if self.period.trust < Trust.MEDIUM:
             self._label_whole_folders()
-        if self.changes:
-            self.recorder.record(*self._marked_if_ignored(), trust=self.period.trust, durable=True)
+        events: list[ev.Payload] = [*self._marked_if_ignored(), *self.meanwhile, *self._repositories.changes()]
+        if events:
+            self.recorder.record(*events, trust=self.period.trust, durable=True)
+
+    def _follow_hard_links(self, differing: set[str]) -> None:
+        """A write through one name of a file changes it under all its names."""
+        log = self.period.log
+        if log:
+            inodes = {name: identity_in(self.new.files[name][0])[2] for name in differing if name in self.new.files}
+            written = {inode for name, inode in inodes.items() if name in log.paths}
+            log.paths.update(name for name, inode in inodes.items() if inode in written)
 
     def _marked_if_ignored(self) -> list[ev.Changed]:
+        """Also keeps the new versions that the owner may want to see in a diff. Build output is not among them."""
         root = self.project.root
         inside = [change.path for change in self.changes if Path(change.path).is_relative_to(root)]
         ignored = git.ignored(root, inside) if self.project.is_repository and inside else set()
+        for change in self.changes:
+            now = self.new.files.get(change.path)
+            if (
+                now
+                and change.after != change.before
+                and change.path not in ignored
+                and size_in(now[0]) <= LARGEST_SHOWN
+            ):
+                with suppress(OSError):  # the disk is full
+                    self.after.keep_for_undo(now[1], Path(change.path))
         return [change.model_copy(update={"ignored": change.path in ignored}) for change in self.changes]
 
     def _newly_part_of_a_repository(self) -> set[str]:
@@ -88,12 +109,16 @@ class SnapshotDiff:
         below = tuple(f"{name}{os.sep}" for name in tops)
         return {name for name in self.new.files if f"{name}{os.sep}".startswith(below)} if tops else set()
 
-    def _is_commands_doing(self, path: Path) -> bool:
-        if self.period.until and _changed_at(path) > self.period.until:
-            return False
+    def _could_write(self, path: Path) -> bool:
         if str(path) in self.old.unkept and not os.path.lexists(path.parent):
             path = path.parent  # a large file is read-only, but moves with its folder
-        return any(plan.writable(path) for plan in self.period.plans)
+        return self.period.could_write(path)
+
+    def _had_the_right(self, path: Path) -> bool:
+        return any(plan.writable(path) for plan in self.period.plans) and not self._is_guarded(path)
+
+    def _is_commands_doing(self, path: Path) -> bool:
+        return self._could_write(path) and self.period.author_of(path) is not Author.OTHER
 
     def _is_guarded(self, path: Path) -> bool:
         return not self._guarded.isdisjoint(map(str, (path, *path.parents)))
@@ -101,29 +126,34 @@ class SnapshotDiff:
     def _file(self, path: Path, was: Entry | None, now: Entry | None) -> None:
         try:
             if self._is_guarded(path):
+                if _is_same(was, now) or self.period.is_surely_the_owners(path):
+                    return
                 if self._guard.judge(path, was, now) is Verdict.RECORD:
                     self._record_change(path, was, now)
             elif ".git" in path.parts:
                 self._repository_file(path, was, now)
             else:
                 self._record_change(path, was, now)
-                if now:
+                if now and not (was and was[1] == now[1]):
                     self._label(path, was, now)
         except OSError as error:
             self.stuck = error
 
     def _repository_file(self, path: Path, was: Entry | None, now: Entry | None) -> None:
+        if self.period.is_surely_the_owners(path) or _is_same(was, now):
+            return
         if now:
             self._guard.disarm(path, was, now)
         if now and path.name != "index":  # which even `git status` rewrites
             self._changed_repositories.add(Path(*path.parts[: path.parts.index(".git") + 1]))
-        if was and git_files.destroys_history(path, deleted=not now):
-            self._record_change(path, was, now)
+        is_needed = self._repositories.is_restored_as_a_file(path, existed=bool(was), exists=bool(now))
+        if is_needed and self.period.author_of(path) is Author.COMMAND:
+            self._record_change(path, was, self.new.files.get(str(path)))
 
     def _label(self, path: Path, was: Entry | None, now: Entry) -> None:
         trust = min(self.period.trust, self.stores.layout.trust(path))
-        before = self.stores.history.get(was[1]) if was else None
-        after = self.stores.history.get(now[1])
+        before = self._read(was[1]) if was else None
+        after = self._read(now[1])
         is_new = now[1] not in self._versions_before
         label(self.recorder, self.stores.labels, path, before, after, trust, new=is_new, source=self.period.source)
 
@@ -131,7 +161,7 @@ class SnapshotDiff:
         """Repositories, installed packages and caches are not compared file by file."""
         labels, trust = self.stores.labels, self.period.trust
         for path in (*self._changed_repositories, *map(Path, self.new.rebuildable)):
-            if labels.of(path).trust <= trust or not self._is_commands_doing(path):
+            if labels.of(path).trust <= trust or not self._could_write(path):
                 continue
             is_new = str(path) not in self.old.rebuildable  # it may have moved with its parent, and look unchanged
             if path in self._changed_repositories or is_new or snapshot.changed_since(str(path), self.period.since):
@@ -140,7 +170,10 @@ class SnapshotDiff:
     def _folders(self) -> None:
         old, new = self.old, self.new
         removed = old.folders.keys() - {*new.folders, *new.rebuildable, *self._guarded}
-        for path in filter(self._is_commands_doing, map(Path, removed)):
+        changed_mode = {name for name, mode in old.folders.items() if new.folders.get(name, mode) != mode and mode}
+        for path in filter(self._is_commands_doing, map(Path, removed | changed_mode)):
+            if ".git" in path.parts and not self._repositories.is_restored_as_a_file(path, existed=True, exists=True):
+                continue
             self._add_change(f"{path}{os.sep}", None, None, old.folders[str(path)], ())
         added = sorted(new.folders.keys() - old.folders.keys(), reverse=True)
         for path in filter(self._is_commands_doing, map(Path, added)):
@@ -156,12 +189,28 @@ class SnapshotDiff:
                 self._add_change(str(path), digest(os.fsencode(path)), None, None, ())
 
     def _record_change(self, path: Path, was: Entry | None, now: Entry | None) -> None:
+        author = self.period.author_of(path)
+        if author is not Author.COMMAND:
+            self._record_others_change(path, was, now, author)
+            return
+        if was and not (now and now[1] == was[1]):
+            self.before.keep_for_undo(was[1], path)
         self._add_change(str(path), was and was[1], now and now[1], was and was[2], path.parents)
         more = {
             "modified_ns": was and modified_ns_in(was[0]),
             "moved_from": now and self._gone.pop(identity_in(now[0]), None),
         }
         self.changes[-1] = self.changes[-1].model_copy(update=more)
+
+    def _record_others_change(self, path: Path, was: Entry | None, now: Entry | None, author: Author) -> None:
+        """Keep the earlier version in case the command did make the change, unless that is costly and unlikely."""
+        is_unknown = author is Author.UNKNOWN
+        is_worth_keeping = was and (is_unknown or not self.period.is_log_trusted or size_in(was[0]) <= LARGEST_SHOWN)
+        if (was and now and was[1] == now[1]) or not (is_unknown or is_worth_keeping):
+            return
+        if was:
+            self.before.keep_for_undo(was[1], path)
+        self.meanwhile.append(ev.ChangedMeanwhile(path=str(path), before=was and was[1], after_crash=is_unknown))
 
     def _is_new_folder(self, folder: Path) -> bool:
         """A worktree's folder is made just before the command that fills it."""
@@ -190,9 +239,11 @@ class SnapshotDiff:
 def _differ(was: Entry | None, now: Entry | None) -> bool:
     if not (was and now):
         return True
-    return was[0] != now[0] and tuple(was[1:]) != tuple(now[1:])
+    if was[0] == now[0]:
+        return False
+    return was[1:] != now[1:] or modified_ns_in(was[0]) != modified_ns_in(now[0])
 
 
-def _changed_at(path: Path) -> int:
-    """Return when a file last changed; for one that is gone, when its folder did."""
-    return next(place.lstat().st_ctime_ns for place in (path, *path.parents) if os.path.lexists(place))
+def _is_same(was: Entry | None, now: Entry | None) -> bool:
+    """Whether only its date has changed."""
+    return bool(was and now and was[1:] == now[1:])

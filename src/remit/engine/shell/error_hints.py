@@ -75,6 +75,14 @@ class _Hints:
                 "git worktree add ../NAME BRANCH. Git may have made the branch already."
             )
             return
+        for cover in self._job.launch.covers if "busy" in errors.lower() else ():
+            if cover.path.name in f"{errors} {self._job.command}":
+                yield (
+                    f"{shown(cover.path, self._folder)} holds secrets, "
+                    "so a command can write into it but cannot replace, "
+                    "move or remove it. Use edit; or secrets=true, which asks the owner."
+                )
+                return
         if re.search(r"\bworktree remove\b", self._job.command) and self._job.notes:
             return
         for path in (*self._named_in(errors), *self._named_in(self._job.command if "busy" in errors else "")):

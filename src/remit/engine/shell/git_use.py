@@ -13,7 +13,7 @@ from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.guarded_changes import describe_dropped_settings
 from remit.guard import commands, git_files, git_settings
 from remit.guard.confinement import Plan
-from remit.store import exact, git
+from remit.store import exact, git, secret_files
 from remit.store.files import at_home
 from remit.store.layout import Layout, real
 from remit.store.project import Project, record_of
@@ -59,10 +59,6 @@ class GitUse:
     @property
     def repacks(self) -> bool:
         return self._runs("gc|repack|maintenance|filter-repo")
-
-    @property
-    def moves_refs(self) -> bool:
-        return self._runs("commit|checkout|switch|reset|merge|rebase|branch|stash|cherry-pick|revert|am|tag")
 
     @property
     def removes_folders(self) -> bool:
@@ -125,11 +121,14 @@ def give_owners_settings(files: CommandFiles, plan: Plan, project: Project) -> P
     ignored = ""
     with suppress(OSError):
         ignored = (Path.home() / at_home(named[-1]) if named else usual).read_text("utf-8", "replace")[:50_000]
-    # Git would otherwise trip over what stands in for a hidden file.
-    hidden = [re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") for path in plan.hidden]
+    # Git would otherwise trip over what stands in for a hidden file, or commit a secret file's stand-ins.
+    covered = [path for path in plan.copies if secret_files.kind_of(path) and path.is_relative_to(plan.folder)]
+    hidden = [
+        re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") for path in (*plan.hidden, *covered)
+    ]
     excludes = files.give("gitignore", "\n".join([ignored, *hidden, ""]))
     own = {"gc.auto": "0", "maintenance.auto": "false", "core.excludesfile": str(excludes)}
-    if hidden:  # git then takes a stand-in of the same size and time for the unchanged file, and does not read it
+    if plan.hidden:  # git then takes a stand-in of the same size and time for the unchanged file, and does not read it
         own |= {"core.checkstat": "minimal", "core.trustctime": "false"}
     settings += [git.Setting(key, value) for key, value in own.items()]
     return files.give("gitconfig", git.format_settings(settings))
@@ -154,7 +153,7 @@ class SettingsCopies:
         for number, path in enumerate(guarded[:MOST_SETTINGS_FILES]):
             if git_files.is_settings(path) and plan.access.get(path) == "read" and plan.writable(path.parent):
                 with suppress(OSError):
-                    content, copy = exact.read(path), files.returned / f"config-{number}"
+                    content, copy = exact.read(plan.copies.get(path, path)), files.returned / f"config-{number}"
                     copy.write_bytes(content)
                     link = files.folder / f"link-{number}"
                     link.symlink_to(copy)

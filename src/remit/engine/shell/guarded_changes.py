@@ -1,14 +1,17 @@
 """Judge a command's changes to the files that steer agents or that git would run, and take back what may not stay."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
 from remit.core.errors import ToolError
+from remit.core.live import Notice
 from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
+from remit.engine.shell.period import Period
 from remit.engine.stores import Stores
 from remit.guard import git_files, git_settings
 from remit.guard.git_history import OwnersHistory
@@ -50,21 +53,22 @@ class GuardedChanges:
         stores: Stores,
         recorder: Recorder,
         project: Project,
-        trust: Trust,
-        since: int,
+        period: Period,
         old: Snapshot,
         new: Snapshot,
+        read: Callable[[str], bytes | None],
     ) -> None:
         self._stores, self._recorder, self._project = stores, recorder, project
-        self._trust, self._since, self._old, self._new = trust, since, old, new
+        self._trust, self._since, self._old, self._new = period.trust, period.since, old, new
+        self._read = read
         self._history = OwnersHistory(stores.layout.state, project.root)
         self._made: set[Path] = set()
         self.notes: list[str] = []
 
     def judge(self, path: Path, was: Entry | None, now: Entry | None) -> Verdict:
         """Raises OSError if something that may not stay cannot be removed."""
-        before = self._stores.history.get(was[1]) if was else None
-        after = self._stores.history.get(now[1]) if now else None
+        before = self._read(was[1]) if was else None
+        after = self._read(now[1]) if now else None
         if now and self._stores.patches.accepted_since(self._since / 1e9, path, now[1]):
             return Verdict.IGNORE
         if not now and any(map(path.is_relative_to, made_by_commands(self._stores.layout, self._project))):
@@ -152,13 +156,13 @@ class GuardedChanges:
     def disarm(self, path: Path, was: Entry | None, now: Entry) -> None:
         """Remove from one of git's working files what would make the owner's next git command run a program."""
         if path.name == "git-rebase-todo":
-            content = self._stores.history.get(now[1]) or exact.read(path)
+            content = self._read(now[1]) or exact.read(path)
             disarmed = git_files.without_rebase_programs(path, content)
             if disarmed != content:
                 self._rewrite(path, disarmed, now)
                 self.notes.append("The unfinished rebase lost its exec lines, since the owner's git would run them.")
         elif path.name == "index" and path.parent.name == ".git":
-            self._drop_unwatched_submodules(path.parents[1], self._stores.history.get(was[1]) if was else None)
+            self._drop_unwatched_submodules(path.parents[1], self._read(was[1]) if was else None)
 
     def _drop_unwatched_submodules(self, root: Path, earlier_index: bytes | None) -> None:
         """Unlist submodules in folders that no snapshot looks into: `git status` would obey their settings."""
@@ -179,8 +183,12 @@ class GuardedChanges:
     def _rewrite(self, path: Path, content: bytes, now: Entry) -> None:
         snapshot.open_up(path.parent, 0o700)
         exact.write(path, content)
-        self._new.files[str(path)] = stamp(path.lstat()), self._stores.history.keep(content), now[2]
+        self._new.files[str(path)] = stamp(path.lstat()), self._stores.history.keep_for_undo(content, path), now[2]
 
     def _put_aside(self, path: Path, content: bytes) -> None:
         folder = self._stores.layout.state / "removed" / f"{self._recorder.run.id}-{digest(content)[:6]}"
         write_atomically(folder / path.name, content)
+        name = shown(path, self._project.folder)
+        self._recorder.listener(
+            Notice(f"{name} changed during a command, and that was taken back. It is kept in {folder}.")
+        )

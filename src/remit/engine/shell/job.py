@@ -12,6 +12,7 @@ from pathlib import Path
 from remit.core.policy import Action
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import SettingsCopies
+from remit.engine.shell.stand_ins import Cover
 from remit.guard import sandbox
 from remit.guard.confinement import Plan
 from remit.guard.processes import Process
@@ -31,6 +32,7 @@ class Launch:
     cleanup: ExitStack
     plan: Plan | None = None
     settings_copies: SettingsCopies | None = None
+    covers: list[Cover] = field(default_factory=list)  # the files with secrets, of which it sees copies
     unprotected: list[Path] = field(default_factory=list)  # guarded files that it may change
     denied: list[Path] = field(default_factory=list)  # files that it must not read, and that could not be hidden
 
@@ -82,11 +84,12 @@ class Job:
         plan = self.plan
         if not plan or plan.mirror or sys.platform != "linux":
             return []
-        return [
+        protected = [
             path
             for path, access in plan.ordered
             if access == "hide" or (access == "read" and plan.writable(path.parent) and path.suffix != ".pack")
         ]
+        return [*protected, *(cover.path for cover in self.launch.covers)]
 
     def move_to_background(self, number: int, read_only: list[Path]) -> bool:
         """Let what the command left running go on, with these places shut. Returns whether they could be."""
@@ -139,6 +142,10 @@ class Job:
         if count > settings.processes or memory > settings.memory_mb * 2**20:
             return f"stopped: it went over {settings.processes} processes or {settings.memory_mb} MB of memory"
         replaced = [path for path, inode in _inodes(self._covered).items() if inode != self._covered[path]]
+        moved = [
+            cover.path for cover in self.launch.covers if not cover.path.exists()
+        ]  # with its folder, and its cover
+        replaced = [path for path in replaced if path not in moved]
         if replaced and not self._cover_again(replaced):
             return (
                 f"stopped: {replaced[0].name} was replaced from outside, which uncovers it in the sandbox. Run it again"
@@ -148,7 +155,11 @@ class Job:
     def _cover_again(self, replaced: list[Path]) -> bool:
         """A server should outlast a `git switch`, or the owner's saving AGENTS.md."""
         plan = self.plan
-        if not plan or not self.number or any(plan.access.get(path) == "hide" for path in replaced):
+        if (
+            not plan
+            or not self.number
+            or any(plan.access.get(path) == "hide" or path in plan.copies for path in replaced)
+        ):
             return False
         if not self._protect([path for path in replaced if path.exists()]):
             return False

@@ -54,7 +54,9 @@ def prepare(shell: "Shell", action: Action, visibility: Visibility, mirror: Mirr
         if mirror:
             mirror.arrange(launch.plan, mounted=is_mounted)
             launch.folder = launch.folder if is_mounted else mirror.copy_of(drive.folder)
+        shell.stand_ins.meet()
         if launch.plan:
+            _cover_secrets(shell, launch, launch.plan, action)
             _equip_sandbox(shell, launch, launch.plan, visibility.home)
         launch.environment |= _UNATTENDED | {INSIDE: str(drive.layout.root)}
         _set_command_line(shell, launch, program, action.command or "", carry=carry)
@@ -87,10 +89,20 @@ def _plan(shell: "Shell", action: Action, visibility: Visibility, launch: Launch
     return plan
 
 
+def _cover_secrets(shell: "Shell", launch: Launch, plan: Plan, action: Action) -> None:
+    plan.has_real_secrets = action.real_secrets or plan.reach == "unconfined"
+    if not plan.has_real_secrets:
+        uses_git = bool(
+            re.search(r"\bgit\b", GitUse.of(action.command or "", launch.folder, shell.watcher.project).text)
+        )
+        launch.covers = shell.stand_ins.cover(plan, launch.files.folder, uses_git=uses_git)
+
+
 def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> None:
     network, files, project = shell.network, launch.files, shell.watcher.project
     plan.holder = network.loopback.pid
     if plan.holder and not plan.mirror:
+        plan.write_log = files.write_log
         launch.settings_copies = SettingsCopies(files, plan, shell.watcher.base)
         git_use.give_copies_of_hooks(files, plan, project)
     if plan.reach == "unconfined":

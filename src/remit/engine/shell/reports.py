@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from remit.core import events as ev
+from remit.core.encoded_secrets import mask_encoded
 from remit.core.tool import Output
 from remit.core.trust import Trust
 from remit.engine.shell import error_hints
@@ -68,6 +69,10 @@ def _output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[s
     if denied := [path for path in job.launch.denied if path in shell.opened]:
         text, ok = "", False
         notes.append(f"Its output is withheld: it opened {shown(denied[0], drive.folder)}, which the owner denies.")
+    opened = [shown(cover.path, drive.folder) for cover in job.launch.covers if cover.copy in shell.opened]
+    if opened and shell.is_first_time("stand-ins"):
+        notes.append(prompt(drive.layout, "stand-ins", files=", ".join(opened[:5])))
+    text = mask_encoded(text, drive.recorder.secrets)
     problems = list(dict.fromkeys(transfer.problem for transfer in transfers if transfer.problem))[:3]
     lines = [text, *(f"[{note}]" for note in (*notes, *problems))]
     lines += error_hints.explain(shell, job, text, has_network_problem=bool(problems))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from remit.core import events as ev
+from remit.core.encoded_secrets import mask_encoded
 from remit.core.errors import ToolError
 from remit.core.live import CommandOutput
 from remit.core.policy import DOWNLOAD, Action
@@ -16,7 +17,6 @@ from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.engine import undo
 from remit.engine.shell import downloads, git_use, launch, places, pushes, reports
-from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import Mirror
@@ -115,12 +115,12 @@ class CommandCall:
         job = shell.foreground.get(self._call) or next((j for j in shell.jobs.values() if j.call == self._call), None)
         if job and not (was_given_up and job.ending):
             return job, False
-        if GitUse(self._action.command or "").moves_refs:  # undo could not take that part back
-            return job, False
         if job:
             shell.account_for(job, drive.recorder)
             shell.record_transfers(drive.recorder, self._call, unfinished_too=True)
-        undo.take_back_call(drive.recorder, drive.history, drive.layout, self._call, shell.watcher.noted)
+        report = undo.take_back_call(drive.recorder, drive.history, drive.layout, self._call, shell.watcher.noted)
+        if report.kept:
+            return None, False
         if not shell.watcher.active:
             await in_thread(shell.watcher.look)
         return None, True
@@ -136,7 +136,9 @@ class CommandCall:
                     f"{path} is staged outside the working folder, where a command would see its old content."
                 )
         scratch = scratch_of(drive.layout, drive.run.id)
-        mirror = shell.mirror = shell.mirror or Mirror(drive.stores, project, scratch, shell.watcher.limits)
+        mirror = shell.mirror = shell.mirror or Mirror(
+            drive.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits
+        )
         await in_thread(shell.watcher.remember)
         await in_thread(lambda: mirror.refresh(shell.watcher.base, drive.stage))
         return mirror
@@ -181,7 +183,7 @@ class CommandCall:
             tainted = visibility.tainted_places()
             if mirror:
                 tainted |= {mirror.copy_of(path): level for path, level in tainted.items() if mirror.has(path)}
-            shell.watch_for_reads(tainted, prepared.denied)
+            shell.watch_for_reads(tainted, [*prepared.denied, *(cover.copy for cover in prepared.covers)])
             job = Job(
                 self._call,
                 action,
@@ -204,7 +206,8 @@ class CommandCall:
     @property
     def _carries_variables(self) -> bool:
         """An exported PATH or LD_PRELOAD must not change what a check does, or a command that the owner approved."""
-        return not self._is_check and (self._action.reach == "sandbox" or self._action.contained)
+        action = self._action
+        return not (self._is_check or action.real_secrets) and (action.reach == "sandbox" or action.contained)
 
     def _time_limit(self, is_background: bool) -> float | None:
         asked: float | None = self._action.arguments.get("timeout")
@@ -296,7 +299,7 @@ class CommandCall:
         job.streamed = end - (len(fresh) - len(complete))
         text = readable(complete)
         if text and not job.launch.denied:
-            self._drive.listener(CommandOutput(self._call, self._drive.recorder.secrets.mask(text)))
+            self._drive.listener(CommandOutput(self._call, mask_encoded(text, self._drive.recorder.secrets)))
 
     async def poll(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
         """List the jobs, or report on one."""

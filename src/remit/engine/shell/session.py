@@ -20,6 +20,7 @@ from remit.engine.shell.downloads import Downloads
 from remit.engine.shell.job import Job
 from remit.engine.shell.network import Network
 from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.stand_ins import StandIns
 from remit.engine.shell.state import Scratch, ShellState
 from remit.engine.shell.watcher import Watcher
 from remit.engine.stage import scratch_of
@@ -49,6 +50,8 @@ class Shell:
         self.scratch = Scratch(stores.layout, name)
         self.state = self.scratch.load()
         self.watcher = Watcher(stores, drive.folder, drive.settings.sandbox, sandboxed=drive.is_sandboxed)
+        self.stand_ins = StandIns(self)
+        self.watcher.after_commands = self.stand_ins.after_commands
         self.downloads = Downloads(lambda: self.drive)
         self.jobs: dict[int, Job] = {}  # in the background, by number
         self.foreground: dict[str, Job] = {}  # by call; one that waits for the owner stays here while its run is parked
@@ -75,10 +78,15 @@ class Shell:
                 self.watcher.hand_to(drive.run.id)
         self.drive, self.is_in_turn, self.downloads.can_ask = drive, True, True
 
+    def is_first_time(self, subject: str) -> bool:
+        """Whether this run has not asked about the subject before."""
+        is_first = subject not in self._told
+        self._told.add(subject)
+        return is_first
+
     def tell_owner(self, text: str) -> None:
         """Once in a run."""
-        if text not in self._told and self.is_in_turn:
-            self._told.add(text)
+        if self.is_in_turn and self.is_first_time(text):
             self.drive.listener(Notice(text))
 
     @property
@@ -116,7 +124,7 @@ class Shell:
             self.scratch.save(self.state)
         self.watcher.lower(self.state.trust, self.state.source)
 
-    def watch_for_reads(self, tainted_places: dict[Path, Trust], denied: list[Path]) -> None:
+    def watch_for_reads(self, tainted_places: dict[Path, Trust], others: list[Path]) -> None:
         """Call it just before a command starts. Files that could not lower the run any further are not watched."""
         if self.running_jobs or self.foreground:
             self.note_reads()
@@ -124,7 +132,7 @@ class Shell:
             self._opened_files.discard()
         current = min(self.drive.run.trust, self.state.trust)
         self._tainted_places = {path: trust for path, trust in tainted_places.items() if trust < current}
-        self._opened_files.watch([*self._tainted_places, *denied])
+        self._opened_files.watch([*self._tainted_places, *others])
         if not (self.running_jobs or self.foreground):
             self.opened.clear()
 
@@ -185,6 +193,7 @@ class Shell:
             with job.launch.cleanup:
                 self._before_settling()
                 self.keep_git_settings(job, recorder)
+                job.notes += self.stand_ins.write_back(job.launch.covers)
                 if job.call in self.watcher.active:
                     job.notes += self.watcher.close(recorder, job.call, between_turns=between_turns)
             self.foreground.pop(job.call, None)

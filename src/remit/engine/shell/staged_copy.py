@@ -13,7 +13,8 @@ from remit.core.trust import Trust
 from remit.engine.stage import Stage
 from remit.engine.stores import Stores
 from remit.guard.confinement import Plan
-from remit.store import snapshot
+from remit.store import exact, scan, snapshot
+from remit.store.baseline import Baseline, Contents
 from remit.store.files import shown, stamp
 from remit.store.layout import Layout, real
 from remit.store.project import Project
@@ -25,19 +26,22 @@ _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folde
 class Mirror:
     """What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only."""
 
-    def __init__(self, stores: Stores, project: Project, scratch: Path, limits: tuple[int, int]) -> None:
+    def __init__(
+        self, stores: Stores, project: Project, scratch: Path, baseline: Baseline, limits: tuple[int, int]
+    ) -> None:
         self._stores, self._project, self._folder, self._limits = stores, project, project.root, limits
         self.top, self._nowhere = real(scratch) / "mirror" / project.root.name, Layout(scratch / "none")
-        self._held = Snapshot()
+        self._baseline, self._base, self._held = baseline, Snapshot(), Snapshot()
         self._borrowed: set[Path] = set()
 
     def copy_of(self, path: str | Path) -> Path:
         return self.top / Path(path).relative_to(self._folder)
 
     def _take(self) -> Snapshot:
-        return snapshot.take(
-            self._nowhere, Project(self.top, self.top), self._stores.history, self._held, None, self._limits
-        )
+        return scan.take(self._nowhere, Project(self.top, self.top), None, self._held, None, self._limits)
+
+    def _contents(self) -> Contents:
+        return Contents(self._baseline, self._base.files, self._base.in_git)
 
     def has(self, path: Path) -> bool:
         """Whether the path is copied, and not borrowed."""
@@ -47,11 +51,12 @@ class Mirror:
         """`base` is the real folder as it now is. Only what differs is copied. Blocks."""
         if not base.complete:
             raise ToolError("The folder is too large to copy for a staged run, so it cannot run commands here.")
+        self._base = base
         others = [name for name in base.rebuildable if Path(name).name in _INSTALLED]
         others += [name for name in base.folders if Path(name).name == ".git"]
         self._borrowed = {
             path
-            for path in map(Path, (*base.guarded, *base.unkept, *others))
+            for path in map(Path, (*base.guarded, *base.unkept, *base.secret, *others))
             if self._folder in path.parents
             and not path.is_symlink()
             and ".git" not in path.parent.parts[len(self._folder.parts) :]
@@ -77,10 +82,14 @@ class Mirror:
             held.files.pop(name, None)
         for name in sorted(folders):
             Path(name).mkdir(exist_ok=True)
-        for name, (version, mode, modified) in files.items():
-            if name not in held.files and not os.path.lexists(name):
-                _put(Path(name), self._stores.history.get(version) or b"", mode, modified)
-                held.files[name] = stamp(os.lstat(name)), version, mode
+        with self._contents() as contents:
+            for name, (version, mode, modified) in files.items():
+                if name not in held.files and not os.path.lexists(name):
+                    content = contents.get(version)
+                    if content is None:
+                        raise ToolError(f"{shown(name, self.top)} changed while it was being copied. Try again.")
+                    _put(Path(name), content, mode, modified)
+                    held.files[name] = stamp(os.lstat(name)), version, mode
         held.folders = dict.fromkeys(folders, 0)
         self._held = held
         self._held = self._take()
@@ -144,7 +153,18 @@ class Mirror:
                 )
             else:
                 dropped.append(shown(path, self._folder))
+        self._keep_versions(staged)
         return staged, dropped
+
+    def _keep_versions(self, staged: list[ev.Staged]) -> None:
+        with self._contents() as contents:
+            for write in staged:
+                path, copy = Path(write.path), self.copy_of(write.path)
+                if write.before:
+                    contents.keep_for_undo(write.before, path)
+                if write.after:
+                    content = snapshot.LINK + os.fsencode(copy.readlink()) if copy.is_symlink() else exact.read(copy)
+                    self._stores.history.keep_for_undo(content, path, durable=False)
 
 
 def _remove(path: Path) -> None:

@@ -14,11 +14,11 @@ from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
 from remit.engine.shell.pushes import Push
 from remit.engine.shell.watcher import Watcher
-from remit.guard import commands, confinement, git_files, harms
+from remit.guard import commands, confinement, gate, git_files, harms
 from remit.guard.actions import describe
 from remit.guard.confinement import Access, Plan
 from remit.guard.matching import applies, path_pattern, restricts
-from remit.store import repositories, snapshot
+from remit.store import repositories, scan
 from remit.store.files import at_home, shown
 from remit.store.layout import STATE, real
 
@@ -51,6 +51,9 @@ class Visibility:
             "undoable": self._base.complete,
             "planted": shown(min(planted), drive.folder) if planted else None,
         }
+        facts["real_secrets"] = bool(action.arguments.get("secrets")) or gate.gives_secrets(
+            action.model_copy(update=facts), drive.run.rules, drive.run.trust
+        )
         if not action.lasting and harms.deletes(self._parsed) and (not self._base.complete or self._names_unkept()):
             facts["lasting"] = "a deletion that undo cannot restore"
         if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
@@ -169,17 +172,24 @@ class Visibility:
                     plan.access[path] = "read"
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         if base.complete and action.reach == "sandbox" and not action.lasting:
-            for path in (*map(Path, base.unkept), *self._protected_packs(use)):
+            for path in map(Path, base.unkept):
                 plan.restrict(path, "read", pinned=False)
+        for path in self._protected_packs(use) if base.complete else ():
+            plan.restrict(path, "read", pinned=False)
         return plan
 
     def _protected_packs(self, use: GitUse) -> list[Path]:
-        """Git can add packs beside those that are protected. To replace them, they must first be copied for undo."""
+        """Undo relies on git's packs. Git can add others beside them; to replace them, they must first be copied."""
         packs = list(map(Path, self._base.packs))
         made = made_by_commands(self._drive.layout, self._project) if use.removes_folders else []
-        needs_them = use.repacks or any(pack.is_relative_to(folder) for pack in packs for folder in made)
-        if needs_them and snapshot.keep_packs(self._base, self._drive.history, self._watcher.limits[1]):
-            return [] if use.repacks else [pack for pack in packs if not any(map(pack.is_relative_to, made))]
+        is_approved_deletion = "undo" in (self._action.lasting or "")
+        needs_all = use.repacks or is_approved_deletion
+        if needs_all or any(pack.is_relative_to(folder) for pack in packs for folder in made):
+            are_copied = scan.keep_packs(self._base, self._watcher.baseline, self._watcher.limits[1])
+            if is_approved_deletion or (are_copied and needs_all):
+                return []
+            if are_copied:
+                return [pack for pack in packs if not any(map(pack.is_relative_to, made))]
         return packs if len(packs) <= MOST_PACK_MOUNTS or "git" in use.text else list({pack.parent for pack in packs})
 
 

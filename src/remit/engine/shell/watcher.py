@@ -4,23 +4,26 @@ import json
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from remit.core.errors import StorageError
-from remit.core.record import digest
 from remit.core.trust import Trust
 from remit.engine.labelling import label
 from remit.engine.recorder import Recorder
-from remit.engine.shell import sandbox_home
-from remit.engine.shell.diff import Period, SnapshotDiff
+from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell.diff import SnapshotDiff
 from remit.engine.shell.guarded_changes import is_workspaces_own
+from remit.engine.shell.period import Period
 from remit.engine.stores import Stores
+from remit.guard import write_log
 from remit.guard.confinement import Plan
 from remit.guard.git_history import OwnersHistory
-from remit.store import snapshot, watch_markers
+from remit.store import scan, snapshot, watch_markers
+from remit.store.baseline import Baseline, Contents
 from remit.store.files import describe, stamp, write_atomically
 from remit.store.project import Project
 from remit.store.settings import Sandbox
@@ -34,7 +37,9 @@ class Watcher:
         self._stores, self._folder, self._sandboxed = stores, folder, sandboxed
         self.project: Project = stores.layout.project(folder)
         self.limits = settings.undo_files, settings.undo_mb * 10**6
-        self._cache = stores.layout.state / "snapshots" / f"{digest(os.fsencode(self.project.root))[:16]}.json"
+        self.baseline = Baseline(stores.layout, self.project.root, stores.history)
+        self._cache = self.baseline.folder / "snapshot.json"
+        self.after_commands: Callable[[Period, Snapshot, Snapshot], bool] | None = None  # true if it changed files
         self._remembered: Snapshot | None = None
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
@@ -50,8 +55,16 @@ class Watcher:
 
     def scan(self) -> Snapshot:
         """Take a snapshot. Blocks."""
-        stores = self._stores
-        return snapshot.take(stores.layout, self.project, stores.history, self.base, self._skipped, self.limits)
+        return self._scan_after(self.base)
+
+    def _scan_after(self, earlier: Snapshot) -> Snapshot:
+        layout, skipped = self._stores.layout, self._skipped
+        return scan.take(
+            layout, self.project, self.baseline, earlier, skipped, self.limits, relies_on_git=self._sandboxed
+        )
+
+    def contents(self, taken: Snapshot) -> Contents:
+        return Contents(self.baseline, taken.files, taken.in_git)
 
     @property
     def _skipped(self) -> frozenset[str]:
@@ -91,17 +104,25 @@ class Watcher:
         return frozenset(str(path) for path in (*own, *filter(Path.exists, checkouts)))
 
     def remember(self) -> None:
-        """Save the snapshot, so that the next process reads only what has changed."""
-        if not self._remembered or self._remembered.files != self.base.files or not self.base.complete:
-            write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
-            self._remembered = Snapshot(dict(self.base.files))
+        """Save the snapshot, so that the next process reads only what has changed.
+
+        Drop the copies of older versions.
+        """
+        if self._remembered and self._remembered.files == self.base.files and self.base.complete:
+            os.utime(self.baseline.folder)  # it is in use, and must not expire
+            return
+        if set(watch_markers.all_markers(self._stores.layout)) <= {self._marker}:  # else another run may need them
+            self.baseline.keep_only({entry[1] for entry in self.base.files.values()})
+        write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
+        self._remembered = Snapshot(dict(self.base.files))
 
     def noted(self, path: Path) -> None:
         """The runtime has written or removed this, and recorded it."""
         if self.active and (self.project.holds(path) or path.is_relative_to(self._stores.layout.root)):
             self.base.files.pop(str(path), None)
-            if version := snapshot.state_of(path):
-                self.base.files[str(path)] = stamp(path.lstat()), version, path.lstat().st_mode
+            if version := snapshot.state_of(path):  # without its ctime, so that the next scan reads it
+                modified, _, size, inode = stamp(path.lstat()).split()
+                self.base.files[str(path)] = f"{modified} 0 {size} {inode}", version, path.lstat().st_mode
 
     @property
     def has_foreground(self) -> bool:
@@ -118,6 +139,15 @@ class Watcher:
         if background:
             self._background.add(call)
         self.hand_to(recorder.run.id)
+        if len(self.active) == 1 and self._lacks_copies():  # another run dropped them just before the marker was there
+            self.base = self.scan()
+            self._save()
+
+    def _lacks_copies(self) -> bool:
+        held = self.baseline.versions() | self.base.in_git.keys()
+        never_copied = {*self.base.unkept, *self.base.packs}
+        needed = (entry[1] for name, entry in self.base.files.items() if name not in never_copied)
+        return self.base.complete and not held.issuperset(needed)
 
     def move_to_background(self, call: str, plan: Plan | None) -> None:
         self._background.add(call)
@@ -156,6 +186,7 @@ class Watcher:
             "frozen": list(self._frozen),
             "since": self._since,
             "plans": {c: (p.reach, [(str(path), how) for path, how in p.ordered]) for c, p in self._plans.items()},
+            "logs": {call: str(plan.write_log) for call, plan in self._plans.items() if plan.write_log},
             "sandboxed": self._sandboxed,
             "background": list(self._background),
             "base": vars(self.base),
@@ -176,7 +207,8 @@ class Watcher:
         if self.active:
             self._save()
         else:
-            self.remember()
+            with suppress(OSError):  # it only saves time
+                self.remember()
             self._drop_marker(self._marker)
             self._marker = None
         return notes
@@ -191,7 +223,7 @@ class Watcher:
         return True
 
     def recover(self, recorder: Recorder, marker: Path, *, run_had_ended: bool) -> None:
-        """After a crash. What changed after the last heartbeat is not the commands' doing."""
+        """Account for the commands of a process that died."""
         with suppress(ValueError, KeyError, TypeError):
             state = json.loads(marker.read_bytes())
             self.base, self._frozen = _snapshot_from(state["base"]), frozenset(state["frozen"])
@@ -201,28 +233,44 @@ class Watcher:
             root = self.project.root
             for call, (reach, access) in state["plans"].items():
                 self._plans[call] = Plan(root, reach, root, {Path(path): how for path, how in access})
-            until = marker.stat().st_mtime_ns + 2 * 10**9
-            self.settle(recorder, next(iter(self.active)), until=until, between_turns=run_had_ended)
+            for call, log in state.get("logs", {}).items():
+                self._plans[call].write_log = Path(log)
+            crashed_at = marker.stat().st_mtime_ns + 2 * 10**9
+            self.settle(recorder, next(iter(self.active)), crashed_at=crashed_at, between_turns=run_had_ended)
+            for log in state.get("logs", {}).values():
+                command_files.remove_folder_of(Path(log))
         self._drop_marker(marker)
 
     def settle(
-        self, recorder: Recorder, call: str, *, until: int | None = None, between_turns: bool = False, save: bool = True
+        self,
+        recorder: Recorder,
+        call: str,
+        *,
+        crashed_at: int | None = None,
+        between_turns: bool = False,
+        save: bool = True,
     ) -> list[str]:
         """Account for what has changed since the last time. Returns what the model should be told."""
         stores, began = self._stores, time.time_ns()
         trust = min([recorder.run.trust, *self.active.values()])
         plans, only_jobs = list(self._plans.values()), between_turns and not self.has_foreground
-        period = Period(call, trust, plans, self._since, until, only_jobs, self.uncovered, self._source)
         stores.labels.catch_up()
+        logs = [plan.write_log for plan in plans]
+        is_traced = not crashed_at or write_log.wait_for_end(logs)
         new = self.scan()
+        log = write_log.read(logs) if is_traced else None  # after the scan, so that it has all which that saw
+        period = Period(call, trust, plans, self._since, log, crashed_at, only_jobs, self.uncovered, self._source)
+        if self.after_commands and self.after_commands(period, self.base, new):
+            new = self._scan_after(new)
         if self.project.is_repository:
             common = self.project.root / ".git"
             if self.has_foreground or any(plan.writable(common) for plan in plans):
                 self._history.note_commands_refs(new)
             else:
                 self._history.note_owners_refs(new)
-        diff = SnapshotDiff(stores, recorder, self.project, period, self.base, new)
-        diff.record()
+        with self.contents(self.base) as before, self.contents(new) as after:
+            diff = SnapshotDiff(stores, recorder, self.project, period, self.base, new, before, after)
+            diff.record()
         if trust < Trust.MEDIUM and self._sandboxed:
             self._label_home(recorder, trust)
         changed = self.base.files != diff.new.files
@@ -244,6 +292,7 @@ class Watcher:
 def _snapshot_from(saved: dict[str, object]) -> Snapshot:
     loaded = Snapshot(**saved)  # type: ignore[arg-type]
     loaded.files = {name: (mark, version, mode) for name, (mark, version, mode) in loaded.files.items()}
+    loaded.refs = {name: (mark, refs) for name, (mark, refs) in loaded.refs.items()}
     return loaded
 
 

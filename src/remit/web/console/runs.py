@@ -131,7 +131,7 @@ async def undo(visit: Visit, run: str) -> Done:
     report, root = visit.workspace.undo(run), visit.workspace.path
     said = [f"Put back {counted(len(report.restored) + len(report.removed), 'file')}."]
     said += [f"Left {shown(path, root)} as it is: {why}." for path, why in report.kept.items()]
-    said += ["Git's branches and commits are as the run left them."] * report.used_git
+    said += [f"{line}." for line in report.refs]
     said += [f"{counted(report.uncovered, 'command')} may have done more than undo sees."] * bool(report.uncovered)
     return Done(" ".join(said))
 

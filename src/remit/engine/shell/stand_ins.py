@@ -1,0 +1,189 @@
+"""Show commands copies of the files that hold secrets, with stand-ins for the values.
+
+A stand-in has the shape of its value, so a project still starts. What a command changes in such a copy is then made
+in the real file, with the real values back in place.
+"""
+
+import os
+import random
+import re
+import string
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from remit.core.trust import Trust
+from remit.engine.shell.period import Author, Period
+from remit.guard.confinement import Plan
+from remit.store import exact, git, secret_files
+from remit.store.files import HASHED_BYTES, describe, shown
+from remit.store.layout import SHARED_SKILLS, real
+from remit.store.snapshot import BUILT, Snapshot
+
+if TYPE_CHECKING:
+    from remit.engine.shell.session import Shell
+
+SHORTEST = 12  # characters; a shorter stand-in could occur by chance
+_PUBLIC_PREFIX = re.compile(r"base64:|[sr]k_(live|test)_|sk-(ant-|proj-)?|gh._|xox.-|AKIA|whsec_|SG\.|eyJ")
+
+
+@dataclass
+class Cover:
+    """One file that a command sees a copy of."""
+
+    path: Path
+    name: Path  # by which it is a secret file; a link may have another than its target
+    copy: Path
+    real: bytes
+    given: bytes
+
+
+class StandIns:
+    """Those of one conversation's shell."""
+
+    def __init__(self, shell: "Shell") -> None:
+        self._shell = shell
+        self._values: dict[str, str] = {}  # by stand-in
+        self._owners: set[str] = set()  # every value that was there before a command
+        self._of_skills: list[Path] | None = None
+        self._committed: dict[Path, tuple[bytes, set[str]]] = {}  # a file's content, and its values that git holds
+
+    def meet(self) -> None:
+        """Have the run mask the values of all secret files, whether or not a command then gets stand-ins."""
+        secrets = self._shell.drive.recorder.secrets
+        for name, content in self._files():
+            self._owners.update(secret_files.values_in(name, content))
+            secrets.note(secret_files.values_in(name, content, certain=True))
+
+    def _files(self) -> Iterator[tuple[Path, bytes]]:
+        drive = self._shell.drive
+        if self._of_skills is None:  # snapshots do not look into the folders of skills
+            folders = [base / name for base in (drive.layout.root, Path.home()) for name in SHARED_SKILLS]
+            found = (path for folder in (drive.layout.root / "skills", *folders) for path in folder.glob("*/.*"))
+            self._of_skills = [path for path in found if secret_files.kind_of(path)]
+        for name in (*map(Path, self._shell.watcher.base.secret), *self._of_skills):
+            with suppress(OSError):
+                if name.stat().st_size <= HASHED_BYTES:
+                    yield name, exact.read(drive.stage.content(real(name)))
+
+    def cover(self, plan: Plan, folder: Path, *, uses_git: bool) -> list[Cover]:
+        """Put the copies in `folder`, and have the plan mount them. Where nothing can be mounted, files are hidden."""
+        covers: list[Cover] = []
+        for name, content in self._files():
+            path, is_named = real(name), bool(secret_files.kind_of(name))
+            is_built = not BUILT.isdisjoint(
+                Path(shown(path, plan.folder)).parts[:-1]
+            )  # a build must be able to replace it
+            if plan.at(path) in (None, "hide") or path in plan.copies or (is_built and not is_named):
+                continue
+            committed = self._committed_values(path, name, content) if uses_git or not is_named else set()
+            given = self._with_stand_ins(name, content, committed)
+            if given == content and str(path) not in self._shell.drive.stage.entries:
+                continue
+            if sys.platform != "linux":
+                plan.restrict(path, "hide", pinned=False)
+                continue
+            copy = folder / f"stand-in-{len(covers)}"
+            copy.write_bytes(given)
+            status = path.stat()
+            copy.chmod(status.st_mode & 0o777)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            is_named_by_folder = is_named and not secret_files.kind_of(Path(name.name))
+            plan.cover(path, copy, pinned=is_named_by_folder)
+            covers.append(Cover(path, name, copy, content, given))
+        return covers
+
+    def _committed_values(self, path: Path, name: Path, content: bytes) -> set[str]:
+        """Git shows these anyway, and tests need their keys. A stand-in for one would also look like a change."""
+        if self._committed.get(path, (None,))[0] != content:
+            staged = git.run(path.parent, "cat-file", "blob", f":./{path.name}") or ""
+            self._committed[path] = content, set(secret_files.values_in(name, os.fsencode(staged)))
+        return self._committed[path][1]
+
+    def _with_stand_ins(self, name: Path, content: bytes, committed: Collection[str]) -> bytes:
+        secrets = self._shell.drive.recorder.secrets
+
+        def stand_in(value: str) -> str:
+            if value in committed or (secrets.made and secrets.made.was_made(value)):
+                return value
+            made = _stand_in_for(value, self._shell.drive.history.vault.derive(f"stand-in {value}"))
+            self._values[made] = value
+            secrets.note([made])
+            return made
+
+        return secret_files.replace_values(name, content, stand_in)
+
+    def write_back(self, covers: list[Cover]) -> list[str]:
+        """Make a command's changes to the copies in the real files. Returns what the model should be told."""
+        notes = []
+        for cover in covers:
+            try:
+                changed = exact.read(cover.copy)
+                if changed == cover.given:
+                    continue
+                restored = self._with_real_values(cover.name, changed)
+                if restored is None:
+                    problem = "a secret would no longer count as one"
+                elif exact.read(cover.path) != cover.real:
+                    problem = "the file was changed meanwhile"
+                else:
+                    exact.write(cover.path, restored)
+                    cover.real, cover.given = restored, changed
+                    continue
+            except OSError as error:
+                problem = describe(error)
+            notes.append(f"The change to {shown(cover.path, self._shell.drive.folder)} was not saved: {problem}.")
+        return notes
+
+    def _with_real_values(self, name: Path, content: bytes) -> bytes | None:
+        """Returns None if a value would then be in a place where it is not taken for a secret."""
+        restored = secret_files.replace_all(content, self._values)
+        expected = secret_files.replace_values(name, content, lambda value: "")
+        if any(stand_in.encode() in expected for stand_in in self._values):
+            return None
+        return restored if secret_files.replace_values(name, restored, lambda value: "") == expected else None
+
+    def after_commands(self, period: Period, old: Snapshot, new: Snapshot) -> bool:
+        """Look at the files with secrets that commands wrote. Returns whether it changed any.
+
+        A key that they generated is not hidden from later commands, and a copy of a secret file gets the real values.
+        """
+        made, has_changed = self._shell.drive.recorder.secrets.made, False
+        is_confined = all(plan.reach == "sandbox" and not plan.has_real_secrets for plan in period.plans)
+        written = [Path(name) for name in new.secret if new.files[name] != old.files.get(name)]
+        for path in (path for path in written if period.could_write(path) and period.author_of(path) is Author.COMMAND):
+            with suppress(OSError):
+                content = exact.read(path)
+                values = set(secret_files.values_in(path, content)) - self._owners
+                own = [
+                    value
+                    for value in values
+                    if not any(each in value for each in (*self._values, *self._values.values()))
+                ]
+                if made and is_confined:
+                    made.add(own, typed=False)
+                is_copy = secret_files.kind_of(path) and period.trust >= Trust.MEDIUM
+                restored = self._with_real_values(path, content) if is_copy else None
+                if restored not in (None, content):
+                    exact.write(path, restored or b"")
+                    has_changed = True
+        return has_changed
+
+
+def _stand_in_for(value: str, seed: bytes) -> str:
+    """Make a value of the same shape. The same value always gets the same one, so that a copy can be put right."""
+    chooser, prefix = random.Random(seed), _PUBLIC_PREFIX.match(value)
+    start = prefix.end() if prefix else 0
+    if value.isdigit():
+        letters = string.digits
+    elif re.fullmatch(r"[0-9a-f-]{16,}", value):
+        letters = "0123456789abcdef"
+    else:
+        letters = string.digits + string.ascii_uppercase + ("" if value.isupper() else string.ascii_lowercase)
+    padded = value[start:].rjust(SHORTEST - start, "x")
+    keeps_separators = len(value) >= 20  # those of a short password would tell too much
+    replaced = r"[^-_.]" if keeps_separators else "."
+    return value[:start] + re.sub(rf"(?s)(?!=+\Z){replaced}", lambda found: chooser.choice(letters), padded)

@@ -1,0 +1,93 @@
+"""A file's text as a model sees it, and the way back: an edit keeps the real value behind each mask."""
+
+import difflib
+import re
+from pathlib import Path
+
+from remit.core.errors import ToolError
+from remit.core.secrets import MASK, Secrets, replace_spans
+from remit.store import secret_files
+
+_UNPLACED = (
+    f"{MASK} stands for a value that you were not shown, and it is not clear which one this line means: {{line}}\n"
+    "Keep each line that has one as it is, or change one such line at a time. For a new key, "
+    "ask the owner to put it in."
+)
+
+
+class MaskedText:
+    def __init__(self, path: Path, real: str, secrets: Secrets) -> None:
+        self._path, self._real, self._secrets = path, real, secrets
+        spans = secret_files.spans_to_mask(path, real, secrets)
+        self.text = replace_spans(real, spans, lambda value: MASK)
+        self._hidden = [real[start:end] for start, end in spans]
+        # Each line as it is shown, with what each of its masks stands for. A mask in the file itself stands for itself.
+        hidden = iter(self._hidden)
+        marked = replace_spans(real, spans, lambda value: "\0").split("\n") if spans else []
+        self._lines = [line.replace("\0", MASK).strip() for line in marked]
+        self._values = [
+            [MASK if found == MASK else next(hidden, found) for found in re.findall(rf"\0|{re.escape(MASK)}", line)]
+            for line in marked
+        ]
+
+    def unmask(self, edited: str) -> str:
+        """Put the real values back into an edited text. Raises ToolError where that would be a guess, or show one."""
+        if not self._hidden:
+            if MASK in edited and MASK not in self._real and (self._real or secret_files.kind_of(self._path)):
+                raise ToolError(
+                    f"{MASK} stands for a key that you were not shown. Ask the owner to put it in the file."
+                )
+            result = edited
+        else:
+            lines = edited.split("\n")
+            for number, values in self._place_values([line.strip() for line in lines]).items():
+                first, *rest = lines[number].split(MASK)
+                lines[number] = first + "".join(value + part for value, part in zip(values, rest, strict=True))
+            result = "\n".join(lines)
+        self._check_and_note(result)
+        return result
+
+    def _place_values(self, lines: list[str]) -> dict[int, list[str]]:
+        """Find for each line with masks the line that it came from: by its name, or else by its place."""
+        placed = {}
+        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(
+            None, self._lines, lines, False
+        ).get_opcodes():
+            replaced = [number for number in range(start, end) if self._values[number]]
+            masked = [number for number in range(new_start, new_end) if MASK in lines[number]]
+            for number in masked:
+                named = [
+                    old for old, line in enumerate(self._lines) if MASK in line and _name(line) == _name(lines[number])
+                ]
+                if kind == "equal":
+                    origins = [start + number - new_start]
+                elif named:
+                    origins = [old for old in named if old in replaced] or named
+                else:  # it was renamed
+                    origins = replaced if len(masked) == 1 else []
+                choices = {tuple(self._values[old]) for old in origins}
+                if len(choices) != 1 or len(self._values[origins[0]]) != lines[number].count(MASK):
+                    raise ToolError(_UNPLACED.format(line=lines[number][:200]))
+                placed[number] = self._values[origins[0]]
+        return placed
+
+    def _check_and_note(self, result: str) -> None:
+        """A value must not end up where it would no longer count as a secret. New ones are the model's own."""
+        before = {self._real[start:end] for start, end in secret_files.find_secrets(self._path, self._real)}
+        spans = secret_files.find_secrets(self._path, result)
+        shown = replace_spans(result, spans, lambda value: MASK)
+        was_shown = secret_files.mask_text(self._path, self._real)
+        if any(shown.count(value) > was_shown.count(value) for value in before.intersection(self._hidden)):
+            raise ToolError(
+                "That would put a secret where it no longer counts as one. Keep it under a name like its own."
+            )
+        new = {result[start:end] for start, end in spans} - before
+        if self._secrets.made:
+            self._secrets.made.add(
+                (value for value in new if not any(old in value for old in self._hidden)), typed=True
+            )
+
+
+def _name(line: str) -> str:
+    """Return what comes before a line's first mask, without comment signs, quotes and spaces."""
+    return re.sub(r"^\W*(export )?|\W", "", line.partition(MASK)[0])
