@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hosted_streams import SIGNATURE, anthropic, google
+from hosted_streams import SIGNATURE, anthropic, google, openai
 from scripted_server import chunks, failure, sse, tool
 from support import put
 
@@ -98,6 +98,46 @@ def test_a_stated_cost_is_booked_and_stops_the_next_call(root, hosted, model):
     run = (workspace := Workspace(root)).run_sync("Go", limits={"usd": 1})
     assert (run.status, len(server.requests)) == (Status.HALTED, 1)
     assert run.usage.cost_usd == booked(workspace) == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(
+    ("stated", "usd"),
+    [
+        ({"cost": 0.25}, 0.25),
+        ({"cost": 0}, 0),
+        ({"cost_in_usd_ticks": 2_500_000_000}, 0.25),
+        ({"cost": {"total_cost": 0.25}}, 0.25),
+        ({"estimated_cost": "0.25"}, 0.25),
+        ({"cost": 0.05, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.2}}, 0.25),
+        *(({"cost": nonsense}, 0.000105) for nonsense in (-1, "NaN", "free", True, None, [])),
+    ],
+)
+def test_a_compatible_servers_stated_cost_outranks_any_price(root, serve, stated, usd):
+    usage = {"prompt_tokens": 100, "completion_tokens": 5, "total_tokens": 105} | stated
+    *events, last = chunks(["Done."], {"messages": []})
+    server = serve(sse([*events, last | {"usage": usage}]), default=False)
+    provider = f'model = "p:gpt-4o"\n[providers.p]\nbase_url = "{server.url}"'
+    put(root, {"remit.toml": f'{provider}\n[prices."gpt-4o"]\ninput = 1\noutput = 1'})
+    run = (workspace := Workspace(root)).run_sync("Go")
+    assert run.usage.cost_usd == booked(workspace) == pytest.approx(usd)
+
+
+def test_a_stated_cost_is_booked_from_a_gateway_in_the_place_of_openai_or_ollama(root, hosted):
+    *events, completed = openai(False)
+    completed["response"]["usage"]["cost"] = 0.25
+    for provider, answer in (("openai", sse([*events, completed])), ("ollama", charged("Done.", 0.25))):
+        hosted(provider, "gpt-4o", answer)
+        assert Workspace(root).run_sync("Go").usage.cost_usd == 0.25
+
+
+@pytest.mark.parametrize("model", ["unlisted", "gpt-4o"])
+def test_the_rate_of_a_stated_cost_limits_the_next_reply(root, serve, model):
+    """Its first bill is for 2,000 tokens in at $20 a million, and 100 out at $100."""
+    first = charged(tool("find", query="x"), 0.05, prompt_tokens=2000, completion_tokens=100, total_tokens=2100)
+    server = serve(first, charged("Done.", 0.05), default=False)
+    put(root, {"remit.toml": f'model = "p:{model}"\n[providers.p]\nbase_url = "{server.url}"'})
+    assert Workspace(root).run_sync("Go", limits={"usd": 0.5}).answer == "Done."
+    assert 3000 < server.requests[1]["max_tokens"] < 5500
 
 
 def test_openrouters_own_price_limits_the_first_call_of_a_model_that_is_not_in_our_table(root, hosted):

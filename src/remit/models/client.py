@@ -141,11 +141,16 @@ class Client:
         if not reply.usage.input_tokens or response.finish_reason is None:  # the count of a reply comes at its end
             written = reply.text + "".join(json.dumps(call.arguments) for call in reply.calls)
             usage = usage.model_copy(update={"output_tokens": max(usage.output_tokens, estimate_tokens(written))})
-        is_stated = "cost" in (response.provider_details or {}) or response.usage.cost == 0
-        if is_stated and self._endpoint.kind == "openrouter" and response.usage.cost is not None:
-            stated = usage.model_copy(update={"cost_usd": float(response.usage.cost)})
-            return replace(reply, usage=stated, cost_is_stated=True)
+        stated = self._stated_cost(response)
+        if stated is not None:
+            return replace(reply, usage=usage.model_copy(update={"cost_usd": stated}), cost_is_stated=True)
         return replace(reply, usage=usage.model_copy(update={"cost_usd": price_at(self._endpoint, usage)}))
+
+    def _stated_cost(self, response: pai.ModelResponse) -> float | None:
+        details, cost = response.provider_details or {}, response.usage.cost
+        if self._endpoint.kind == "openrouter" and cost is not None and ("cost" in details or cost == 0):
+            return float(cost)
+        return details.get(wire.STATED_COST)
 
     async def close(self) -> None:
         await self._http.aclose()

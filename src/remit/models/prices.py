@@ -19,3 +19,8 @@ def listed_price(usage: Usage, model: str, provider: str | None) -> float | None
         return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
     except (LookupError, ValueError):
         return None
+
+
+def usual_weight(usage: Usage) -> float:
+    """Count the usage in input tokens, by the ratios of most price lists: five for output, a tenth for cached input."""
+    return usage.input_tokens - 0.9 * usage.cache_read_tokens + 5 * usage.output_tokens

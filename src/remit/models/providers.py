@@ -22,8 +22,10 @@ def build(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
 
 def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
-    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIResponsesModelSettings
+    from pydantic_ai.models.openai import OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
+
+    from remit.models.stated_cost import ChatModel, OllamaChatModel, ResponsesModel
 
     key, url = endpoint.api_key, endpoint.base_url
     # Without this, a stream that is cut cleanly between two chunks passes for a whole reply.
@@ -35,7 +37,7 @@ def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
 
         provider = OpenAIProvider(api_key=key, base_url=url, http_client=http)
         stateless = OpenAIResponsesModelSettings(openai_store=False)
-        return OpenAIResponsesModel(endpoint.model, provider=provider, settings=stateless)
+        return ResponsesModel(endpoint.model, provider=provider, settings=stateless)
     if endpoint.kind == "openrouter":
         from pydantic_ai.models.openrouter import OpenRouterModel
         from pydantic_ai.providers.openrouter import OpenRouterProvider
@@ -43,15 +45,14 @@ def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
         router = OpenRouterProvider(api_key=key, base_url=url, http_client=http)
         return OpenRouterModel(endpoint.model, provider=router, profile=strict)
     if endpoint.kind == "ollama":
-        from pydantic_ai.models.ollama import OllamaModel
         from pydantic_ai.providers.ollama import OllamaProvider
 
         ollama = OllamaProvider(base_url=url, api_key=key, http_client=http)
-        return OllamaModel(endpoint.model, provider=ollama, profile=strict)
+        return OllamaChatModel(endpoint.model, provider=ollama, profile=strict)
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
     profile = OpenAIModelProfile(
         **strict, openai_chat_supports_max_completion_tokens=False, may_tokenize_special_tokens_in_content=True
     )
     server = OpenAICompatibleProvider("compatible", base_url=url or "", api_key=key, http_client=http, profile=profile)
-    return OpenAIChatModel(endpoint.model, provider=server)
+    return ChatModel(endpoint.model, provider=server)

@@ -10,7 +10,7 @@ from remit.core.model import Reply, Usage
 from remit.core.view import View
 from remit.models import schema_calls
 from remit.models.endpoints import Endpoint
-from remit.models.prices import price_at
+from remit.models.prices import price_at, usual_weight
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions
 
@@ -24,6 +24,7 @@ class ServedModel:
         self._endpoint, self._options, self._layout = endpoint, options, layout
         self._client: Client | None = None
         self._stated_price: tuple[float, float] | None = None  # of a model that is newer than our table
+        self._last_bill: Usage | None = None  # the latest call that the provider stated a cost for
         self._window, self.suggestible = options.window, options.tool_calls == "schema"
 
     async def connected(self) -> "Client":
@@ -53,12 +54,28 @@ class ServedModel:
         return self._window
 
     def cost(self, usage: Usage) -> float | None:
+        """Go by the listed price, or by the rate of the provider's last bill if that is higher."""
+        listed, bill = self._listed_cost(usage), self._last_bill
+        if not (bill and bill.cost_usd):
+            return listed
+        listed_bill = self._listed_cost(bill)
+        if listed is not None and listed_bill:
+            return listed * max(1, bill.cost_usd / listed_bill)
+        return bill.cost_usd * usual_weight(usage) / max(1, usual_weight(bill))
+
+    def _listed_cost(self, usage: Usage) -> float | None:
         if self._stated_price:
             going_in, coming_out = self._stated_price
             return usage.input_tokens * going_in + usage.output_tokens * coming_out
         return price_at(self._endpoint, usage)
 
     async def reply(self, view: View, listener: Listener) -> Reply:
+        reply = await self._request(view, listener)
+        if reply.cost_is_stated:
+            self._last_bill = reply.usage
+        return reply
+
+    async def _request(self, view: View, listener: Listener) -> Reply:
         client = await self.connected()
         if self._options.tool_calls != "schema":
             return await client.request(view, listener)

@@ -15,6 +15,7 @@ from remit.models import acceptable
 from remit.models.text_calls import call_from
 
 _NO_IMAGES = "\n[A picture is left out: this model cannot see pictures.]"
+STATED_COST = "stated_cost"  # a key of a response's provider details
 _ENDINGS: dict[str, pai.FinishReason] = {
     "error": "error",
     "abort": "error",
