@@ -96,7 +96,7 @@ def total(text, **arguments):
         ("Date,Payee,Debit,Credit|DAY,Shop,-50.00,|DAY,Boss,,20.00", "-30.00"),
         ("Date,Payee,Amount|DAY,A,-12.500|DAY,B,-0.750", "-13.25"),
         ("Date,Payee,Amount|DAY,A,-0.125", "-0.125"),
-        ("Date,Payee,Amount,Balance|DAY,Start,,100.00|DAY,New Balance shoes,-80.00,20.00", "-80.00"),
+        ("Date,Payee,Amount,Balance|DAY,Opening balance,,100.00|DAY,New Balance shoes,-80.00,20.00", "-80.00"),
         ("Date,Payee,Amount (original),Amount (EUR)|DAY,A,-5.00,-5.00", "-5.00"),
         ("Date,Payee,Amount,|DAY,Shop,30.00,|DAY,Thanks,20.00,CR", "-10.00"),
         ("Date,Payee,Amount|DAY,A,\u20135.00", "-5.00"),
@@ -114,6 +114,13 @@ def test_what_the_file_itself_settles_is_a_plain_total(text, net):
         ("Date,Payee,Amount|DAY,New Balance,-80|DAY,A,-50", "line 2: taken for", {"count": [2]}, "-130.00"),
         ("Date,Payee,Amount,Balance|DAY,Vortrag,500,500|DAY,A,-50,450", "line 2: counted", {"skip": [2]}, "-50.00"),
         ("Date,Payee,Amount|DAY,A,-5|DAY,B,-7|DAY,Yhteensä,-12", "line 4: counted", {"skip": [4]}, "-12.00"),
+        ("Date,Payee,Amount|2027-01-14,A,-5|DAY,B,-7|DAY,Yhteensä,-12", "line 4: counted", {"skip": [4]}, "-12.00"),
+        (
+            "Date,Payee,Amount|DAY,Pay,90|DAY,A,-5|DAY,B,-7|DAY,C,-1|DAY,Otot,-13|DAY,Panot,90",
+            "lines 6, 7: counted",
+            {"skip": [6, 7]},
+            "77.00",
+        ),
         ("Date,Payee,Amount|DAY,A,-1,200.00|DAY,B,-5.00", "line 2: not counted", {"skip": [2]}, "-5.00"),
         ('Date,Payee,Amount|DAY,"A,-1|DAY,B",-2|DAY,C,-5', "out of place", {"skip": [3]}, "-5.00"),
         ("Date,Payee,Amount|DAY,A,-12.500", "read as -12500", {"decimal": "."}, "-12.50"),
@@ -195,3 +202,13 @@ def test_a_first_row_without_an_amount_is_named(newest_first):
     assert total("Tesco").startswith(f"Not certain (line {line}: it has no amount")
     assert total("Tesco", skip=[line]).startswith("2027-02-13 to 2027-02-14: 2 entries")
     assert total("Opening balance").startswith("2027-02-13") and f"line {line}: it gives" in total("Opening balance")
+
+
+def test_a_side_that_nobody_explained_is_a_doubt():
+    text, columns = "Date,Amount,Way|DAY,5.00,ut|DAY,70.00,inn|DAY,1.00,gebyr", {"side": "Way"}
+    assert total(text, columns=columns).startswith('Not certain (line 2: its side, "ut"')
+    assert 'line 4: its side, "gebyr"' in total(text, columns=columns, money_out=["ut"])
+    assert total(text, columns=columns, money_out=["ut", "gebyr"]).startswith(
+        "2027-01-13 to 2027-01-13: 3 entries, in 70"
+    )
+    assert total(text, columns=columns, money_out=["ut"], money_in=["inn", "gebyr"]).startswith("2027-01-13")

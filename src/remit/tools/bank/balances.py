@@ -8,6 +8,8 @@ from decimal import Decimal
 from remit.tools.bank.columns import BALANCE
 from remit.tools.bank.entry import Entry
 
+_SUMMARY_ROWS = 3  # at either end of a statement: money in, money out and their sum
+
 
 @dataclass
 class SortedOut:
@@ -29,7 +31,9 @@ def sort_out(entries: Sequence[Entry], counted: Collection[int]) -> SortedOut:
         oldest_first, sign = _likeliest_order(rows)
         _name_rows_without_amount(oldest_first, result)
         rows = _without_balance_rows(oldest_first, counted, result)
-        result.payments += [row for row in rows if row.amount is not None]
+        payments = [row for row in rows if row.amount is not None]
+        result.payments += payments
+        result.suspect += sorted(_possible_totals(payments) - {*counted, *result.suspect})
         result.disagreeing += _disagreeing(rows, sign)
         result.is_debt |= sign < 0
         compared += max(0, sum(row.balance is not None for row in rows) - 1)
@@ -56,6 +60,22 @@ def _disagreeing(rows: Sequence[Entry], sign: int) -> list[int]:
                 lines.append(row.line)
             expected = row.balance
     return lines
+
+
+def _possible_totals(rows: Sequence[Entry]) -> set[int]:
+    """Return the lines, at either end, whose amount is the sum of all other payments or of those of its own sign."""
+    ends = [row for row in (*rows[:_SUMMARY_ROWS], *rows[-_SUMMARY_ROWS:]) if row.value and row.balance is None]
+    totals: set[int] = set()
+    pairs: set[int] = set()
+    for row in ends:
+        others = [other.value for other in rows if other is not row]
+        same_sign = [value for value in others if value * row.value > 0]
+        if row.value == sum(same_sign):
+            (totals if len(same_sign) > 1 else pairs).add(row.line)
+        elif row.value == sum(others) and len(others) > 1 and (row is rows[0] or row is rows[-1]):
+            totals.add(row.line)
+    # Two equal payments are common. Next to the total of one side, the second may be the total of the other.
+    return totals | {line for line in pairs if line - 1 in totals or line + 1 in totals}
 
 
 def _name_rows_without_amount(rows: list[Entry], result: SortedOut) -> None:

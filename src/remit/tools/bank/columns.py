@@ -69,6 +69,9 @@ def _is_header(row: Sequence[str], named: Named) -> bool:
     columns = _roles(row, named)
     if "date" not in columns or columns.keys().isdisjoint(MONEY):
         return False
+    numbered = [row[columns[role]].strip() for role in MONEY if role in columns and isinstance(named.get(role), int)]
+    if any(read_amount(cell, mark) for cell in numbered for mark in ".,"):
+        return False
     return not any(character.isdigit() for character in row[columns["date"]])
 
 

@@ -26,6 +26,7 @@ class Corrections:
     month_first: bool | None = None
     flip: bool | None = None
     money_out: Collection[str] = ()  # the values of the side column that mean that
+    money_in: Collection[str] = ()
     skip: Collection[int] = ()  # lines
     count: Collection[int] = ()  # lines that are payments, whatever they look like
 
@@ -68,6 +69,19 @@ class _Reader:
         self._out_marks = {mark.casefold() for mark in corrections.money_out} or _OUT
         if not corrections.money_out and not self._is_signed and {*map(str.casefold, table.cells_of("side"))} <= _IN:
             self._out_marks = {""}  # only money in is marked
+        self._unknown_sides = self._find_unknown_sides()
+
+    def _find_unknown_sides(self) -> set[str]:
+        """List the side column's values that may mean either. If it has two, and one is money out, both are known."""
+        columns = self._table.columns
+        if "side" not in columns or "amount" not in columns or self._is_signed:
+            return set()
+        rows = [row for line, row in self._table.rows if line not in self._given.skip]
+        sides = {" ".join(row[columns["side"]].split()).casefold() for row in rows if row[columns["amount"]].strip()}
+        others = sides - self._out_marks
+        if len(others) == 1 and others != sides:
+            return set()
+        return others - _IN - {mark.casefold() for mark in self._given.money_in}
 
     def _amounts_in(self, *roles: str) -> list[Amount]:
         return [amount for cell in self._table.cells_of(*roles) if (amount := read_amount(cell, self._mark))]
@@ -98,6 +112,8 @@ class _Reader:
         self._doubted["the balance column does not agree with the amounts"] = sorted_out.disagreeing
         self._doubt_conventions(balance_shows_signs=sorted_out.is_verified and not sorted_out.is_debt)
         statement.doubts += [f"{_lines(lines)}: {said}" for said, lines in self._doubted.items() if lines]
+        if len(statement.doubts) > _MOST_NAMED:
+            statement.doubts[_MOST_NAMED:] = [f"{len(statement.doubts) - _MOST_NAMED} more doubts"]
         statement.notes += [f"Not counted, {_lines(lines)}: {said}." for said, lines in self._noted.items()]
         statement.notes.append(self._conventions(is_verified=sorted_out.is_verified))
         return statement
@@ -164,6 +180,9 @@ class _Reader:
             is_marked_as_in = amount.has_plus and not self._is_signed
             return -amount.value if self._given.flip and not is_marked_as_in else amount.value
         is_out = side.casefold() in self._out_marks
+        if side.casefold() in self._unknown_sides:
+            problem = f'its side, "{side[:20]}", was taken for money in; put that in money_in or money_out'
+            self._doubted.setdefault(problem, []).append(line)
         if self._is_signed and side and amount.value and is_out != (amount.value < 0):
             self._doubted.setdefault("its sign and its side disagree, and the side was taken", []).append(line)
         if side or not self._is_signed:

@@ -16,7 +16,7 @@ from remit.tools.bank.statement import Corrections, read_statement
 
 MOST_LINES = 60
 LARGEST_BYTES = 50_000_000
-_CORRECTIONS = ("columns", "decimal", "month_first", "flip", "money_out", "skip", "count")
+_CORRECTIONS = ("columns", "decimal", "month_first", "flip", "money_out", "money_in", "skip", "count")
 
 
 def _figure(amount: Decimal) -> str:
@@ -79,6 +79,7 @@ async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
 _DAY = {"type": "string", "pattern": r"^\d{4}(-\d\d){0,2}$", "description": "YYYY-MM-DD or YYYY-MM, included."}
 _COLUMN = {"anyOf": [{"type": "string"}, {"type": "integer", "minimum": 0}]}
 _LINES = {"type": "array", "items": {"type": "integer"}}
+_SIDES = {"type": "array", "items": {"type": "string"}, "description": "Such values in the side column."}
 BANK = Tool(
     "bank",
     "Add up a bank statement in CSV: totals, spending by month or payee, or the entries that match some words.",
@@ -95,11 +96,8 @@ BANK = Tool(
                 "additionalProperties": False,
                 "description": "To correct its choice: headings, or numbers from 1. 0 is none.",
             },
-            "money_out": {
-                "type": "array",
-                "items": {"type": "string"},
-                "description": "Such values in the side column.",
-            },
+            "money_out": _SIDES,
+            "money_in": _SIDES,
             "decimal": {"enum": [".", ","]},
             "month_first": {"type": "boolean", "description": "Its dates are like 12/31."},
             "flip": {"type": "boolean", "description": "Its positive amounts are money out."},
