@@ -53,6 +53,10 @@ def test_a_character_that_the_encoding_lacks_does_not_convert_the_file():
     assert rewritten(data, "\n".join(lines_of(data)) + "漢\n") == data + b"&#28450;\n"
 
 
+def test_ascii_with_a_page_break_takes_new_letters_as_utf8():
+    assert rewritten(b"one\n\f\n", "one\n\f\ncafé\n") == "one\n\f\ncafé\n".encode()
+
+
 def test_a_second_start_does_not_load_the_library(cli, root):
     put(root, {"remit.toml": "# café\n", "SOUL.md": "Be brief."})
     cli.script("Hello.")

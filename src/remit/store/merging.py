@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 from remit.core import patch as patching
 from remit.core.errors import ToolError
@@ -59,13 +60,19 @@ def _spelling(character: str, encoding: Encoding) -> str:
 def _respelt(old: str, lines: Sequence[str]) -> str:
     """Join the lines. What they share with `old` keeps its own line ends and the bytes that did not decode."""
     exact, usual_end = _AFTER_LINE_END.split(old), line_end(old)
-    result = [(body := line.rstrip("\r\n"), line[len(body) :]) for line in exact]
+    result = [_split_off_end(line) for line in exact]
     for edit in reversed(edits_between([tidy(body) for body, _ in result], lines)):
         replaced = "\n".join(body for body, _ in result[edit.start : edit.end])
         new = _with_stray_bytes(replaced, "\n".join(edit.lines)).split("\n") if edit.lines else []
-        result[edit.start : edit.end] = [(body, usual_end) for body in new]
+        ends = chain((end for _, end in result[edit.start : edit.end]), repeat(usual_end))
+        result[edit.start : edit.end] = list(zip(new, ends, strict=False))
     ended = [body + (end or usual_end) for body, end in result[:-1]]
     return "".join([*ended, *(body for body, _ in result[-1:])])
+
+
+def _split_off_end(line: str) -> tuple[str, str]:
+    body = line.rstrip("\r\n")
+    return body, line[len(body) :]
 
 
 def _with_stray_bytes(old: str, new: str) -> str:

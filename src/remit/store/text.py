@@ -19,8 +19,8 @@ _MARKED = {
     "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"},
     "utf-32": {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"},
 }
-# A log's bells, backspaces and colour codes, and the end mark of DOS. The library would take them for binary data.
-_WITHOUT_TERMINAL_CODES = bytes.maketrans(b"\a\b\x1a\x1b", b"    ")
+# Bells, backspaces, page breaks, colour codes and the end mark of DOS. To the library, ASCII has none of them.
+_WITHOUT_TERMINAL_CODES = bytes.maketrans(b"\a\b\v\f\x1a\x1b", b" " * 6)
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
