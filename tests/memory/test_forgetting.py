@@ -1,8 +1,9 @@
+import asyncio
 import random
 import zlib
 
 import pytest
-from support import cast, keep, put, seen
+from support import ANY_COMMAND, cast, keep, put, seen
 
 from remit import UsageError, Workspace, call
 from remit.core import events as ev
@@ -132,6 +133,44 @@ async def test_a_file_that_a_run_wrote_is_named_and_can_still_be_undone(scripted
     workspace.undo(run.id)
     workspace.memory.forget("99117")  # now only the history holds it
     assert (root / "guests.md").read_text() == "Welcome.\n" and not traces("99117", root)
+
+
+async def test_the_copies_made_before_a_command_go_and_undo_still_works(scripted, root):
+    await keep(scripted(), "The door code is 99117.")
+    put(root, {"remit.toml": ANY_COMMAND, "draft.txt": "Use 99117.", "plan.txt": "A plan.", "shop.txt": "Tea."})
+    first = await scripted(call("shell", command="rm plan.txt"), "Done.").run("Tidy up.")
+    (root / "draft.txt").unlink()
+    assert traces("99117", root / ".remit/snapshots")
+    Workspace(root).memory.forget("door code")
+    assert traces("99117", root) == []
+    second = await scripted(call("shell", command="rm shop.txt"), "Done.").run("Tidy more.")
+    for run in (second, first):
+        Workspace(root).undo(run.id)
+    assert [(root / name).read_text() for name in ("plan.txt", "shop.txt")] == ["A plan.", "Tea."]
+
+
+async def test_words_are_found_in_the_copies_of_files_that_have_gone(scripted, root):
+    put(root, {"remit.toml": ANY_COMMAND, "by-hand.txt": "Quilliam", "by-command.txt": "Zyxwort"})
+    await scripted(call("shell", command="rm by-command.txt"), "Done.").run("Tidy up.")
+    (root / "by-hand.txt").unlink()
+    for word, store in (("Quilliam", "snapshots"), ("Zyxwort", "history/undo")):
+        assert traces(word, root / ".remit" / store)
+        assert word in [excerpt.text for excerpt in Workspace(root).memory.forget(word).going]
+        assert traces(word, root) == []
+
+
+async def test_a_running_command_keeps_what_its_undo_needs_and_that_is_named(scripted, root):
+    await keep(scripted(), "The door code is 99117.")
+    put(root, {"remit.toml": ANY_COMMAND, "draft.txt": "Use 99117."})
+    command = "touch began; until [ -e go ]; do sleep 0.05; done; rm draft.txt"
+    running = asyncio.ensure_future(scripted(call("shell", command=command), "Done.").run("Tidy up."))
+    while not ((root / "began").exists() or running.done()):
+        await asyncio.sleep(0.05)
+    erasure = Workspace(root).memory.forget("door code")
+    put(root, {"go": ""})
+    Workspace(root).undo((await running).id)
+    assert any("a command that has not ended" in place for place in places(erasure.staying))
+    assert (root / "draft.txt").read_text() == "Use 99117." and claims(Workspace(root)) == []
 
 
 async def test_it_takes_only_what_was_meant_and_launders_nothing(scripted, root):

@@ -23,7 +23,7 @@ from remit.memory.statements import gist
 from remit.memory.subjects import Subject, is_generated, is_remembered, text_of
 from remit.search import walk
 from remit.search.finder import Finder
-from remit.store import front_matter, notes
+from remit.store import baseline_copies, files, front_matter, notes
 from remit.store.backends import FORMER
 from remit.store.database import discard
 from remit.store.files import shown, write_atomically
@@ -166,7 +166,7 @@ def _without_it(note: Note, marks: Marks, going: set[str]) -> str:
 
 def _add_versions(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
     """Add the notes' own versions, and those of Remit's files that link or quote them. Undo needs the others."""
-    marks, history = erasure.marks, keeper.stores.history
+    marks = erasure.marks
     own = {digest(note.data) for note in subject.notes}
     for note in subject.notes:
         changes = (event.payload for event in keeper.journal.naming(str(note.path), "changed", "staged"))
@@ -179,12 +179,11 @@ def _add_versions(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
         }
     own.discard(digest(b""))  # every empty file has it
     left = []
-    for version in history.versions():
-        text = text_of(history.get(version))
+    for version, text, is_needed in subjects.earlier_versions(keeper):
         is_named = subjects.HISTORY in marks.places and marks.words.are_in(text)
         if version in own or is_named or _is_own_copy(text, marks):
             erasure.versions.append(version)
-        elif line := marks.texts.line_in(text) or marks.words.line_in(text):
+        elif is_needed and (line := marks.texts.line_in(text) or marks.words.line_in(text)):
             left.append(line)
         if is_named:
             erasure.going.append(Excerpt("an earlier version of a file", marks.words.line_in(text) or ""))
@@ -234,6 +233,8 @@ def _out_of_reach(keeper: Keeper, erasure: Erasure, models: set[str]) -> Iterato
     for run in erasure.runs:
         if keeper.journal.status(run) is ev.Status.RUNNING:
             yield Excerpt(f"run {run}, which has not ended and may still use it")
+    if baseline_copies.are_in_use(keeper.layout):
+        yield Excerpt("the list and the copies of files that are kept to undo a command that has not ended")
     if models:
         yield Excerpt("the logs of the providers that were sent it", ", ".join(sorted(models)))
     yield Excerpt("backups, exports, shared pages and delivered messages from before now")
@@ -250,9 +251,8 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
             empty = None if table == "messages" else ""
             keeper.journal.change(f"UPDATE {table} SET {dict(subjects.QUEUES)[table]} = ? WHERE id = ?", empty, number)
         _clear_typed(state / "typed", erasure)
-        for path in (state / "snapshots").glob("*"):  # lists of a project's files, which are made again
-            if marks.made_names.are_in(_read(path)):
-                path.unlink()
+        present = filter(None, map(files.version, [*erasure.deleted, *erasure.redacted]))
+        baseline_copies.clear(keeper.layout, {*erasure.versions, *present})
         keeper.stores.history.erase(erasure.versions)
         for path in erasure.redacted:
             if note := keeper.note(str(path.relative_to(root))):

@@ -13,6 +13,7 @@ from remit.memory.records import read_records
 from remit.memory.statements import gist
 from remit.search import shelves
 from remit.search.finder import Finder
+from remit.store import baseline_copies
 from remit.store.journal import OWNER, Journal
 from remit.store.messages import Message
 from remit.store.notes import GENERATED
@@ -60,6 +61,18 @@ def text_of(data: bytes | None) -> str:
         return decode(data or b"", "")
     except RemitError:
         return ""
+
+
+def earlier_versions(keeper: Keeper) -> Iterator[tuple[str, str, bool]]:
+    """Yield each one's name and text, and whether undo may need it."""
+    history = keeper.stores.history
+    in_history = set(history.versions())
+    for version in sorted(in_history):
+        yield version, text_of(history.get(version)), True
+    is_needed = baseline_copies.are_in_use(keeper.layout)
+    for version, content in baseline_copies.outdated(keeper.layout, history.vault):
+        if version not in in_history:
+            yield version, text_of(content), is_needed
 
 
 def read_notes(keeper: Keeper) -> list[Note]:
@@ -165,9 +178,8 @@ def _other_records(keeper: Keeper, phrases: Phrases) -> list[Candidate]:
     for _, _, text in queued_texts(keeper.journal):
         if line := phrases.line_in(text):
             found.setdefault(MESSAGES, Candidate(MESSAGES, "notices and reports", line))
-    history = keeper.stores.history
-    for version in history.versions():
-        if line := phrases.line_in(text_of(history.get(version))):
+    for _, text, _ in earlier_versions(keeper):
+        if line := phrases.line_in(text):
             found[HISTORY] = Candidate(HISTORY, "earlier versions of files", line)
             break
     return list(found.values())

@@ -17,12 +17,14 @@ from remit.store.git_objects import Objects
 from remit.store.history import History, pack, unpack
 from remit.store.layout import Layout
 
+SNAPSHOTS, COPIES, LISTING = "snapshots", "copies", "snapshot.json"
+
 
 class Baseline:
     def __init__(self, layout: Layout, root: Path, history: History) -> None:
         self.root, self.history = root, history
-        self.folder = layout.state / "snapshots" / digest(os.fsencode(root))[:16]
-        self._copies = self.folder / "copies"
+        self.folder = layout.state / SNAPSHOTS / digest(os.fsencode(root))[:16]
+        self._copies = self.folder / COPIES
 
     def versions(self) -> set[str]:
         """List the versions of which there is a copy."""

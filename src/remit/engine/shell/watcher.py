@@ -23,7 +23,7 @@ from remit.guard import write_log
 from remit.guard.confinement import Plan
 from remit.guard.git_history import OwnersHistory
 from remit.store import scan, snapshot, watch_markers
-from remit.store.baseline import Baseline, Contents
+from remit.store.baseline import LISTING, Baseline, Contents
 from remit.store.files import describe, stamp, write_atomically
 from remit.store.project import Project
 from remit.store.settings import Sandbox
@@ -38,7 +38,7 @@ class Watcher:
         self.project: Project = stores.layout.project(folder)
         self.limits = settings.undo_files, settings.undo_mb * 10**6
         self.baseline = Baseline(stores.layout, self.project.root, stores.history)
-        self._cache = self.baseline.folder / "snapshot.json"
+        self._cache = self.baseline.folder / LISTING
         self.after_commands: Callable[[Period, Snapshot, Snapshot], bool] | None = None  # true if it changed files
         self._remembered: Snapshot | None = None
         self.base = Snapshot()
