@@ -121,6 +121,7 @@ def test_what_the_file_itself_settles_is_a_plain_total(text, net):
             {"skip": [6, 7]},
             "77.00",
         ),
+        ("Date,Payee,Amount|DAY,Rent,|DAY,B,-7", "line 2: not counted", {"skip": [2]}, "-7.00"),
         ("Date,Payee,Amount|DAY,A,-1,200.00|DAY,B,-5.00", "line 2: not counted", {"skip": [2]}, "-5.00"),
         ('Date,Payee,Amount|DAY,"A,-1|DAY,B",-2|DAY,C,-5', "out of place", {"skip": [3]}, "-5.00"),
         ("Date,Payee,Amount|DAY,A,-12.500", "read as -12500", {"decimal": "."}, "-12.50"),

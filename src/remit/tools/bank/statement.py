@@ -54,6 +54,7 @@ class _Reader:
         self._table, self._given, self._statement = table, corrections, Statement()
         self._doubted: dict[str, list[int]] = {}  # lines, by what is said of them
         self._noted: dict[str, list[int]] = {}
+        self._without_amount: list[int] = []  # lines that have a date, and neither an amount nor a balance
         self._width = max(len(table.header), min((len(row) for _, row in table.rows), default=0))
         self._find_side_column()
         self._mark, self._ambiguous_cell = find_decimal_mark(table.cells_of(*MONEY, "balance", "fee"))
@@ -107,6 +108,10 @@ class _Reader:
         self._doubted["it has no amount, and was taken for the opening balance; if it is one, set skip"] = (
             sorted_out.unexplained
         )
+        if sorted_out.is_verified and self._without_amount:
+            self._noted["it has no amount"] = self._without_amount
+        else:
+            self._doubted["not counted, since it has no amount; if it is no payment, set skip"] = self._without_amount
         if sorted_out.only_balances:
             self._noted["it gives only a balance"] = sorted_out.only_balances
         self._doubted["the balance column does not agree with the amounts"] = sorted_out.disagreeing
@@ -133,7 +138,7 @@ class _Reader:
             return Entry(line, day or date.min, None, cells.get("currency", ""), "", " ".join(row), balance)
         elif not has_amount:
             if day:
-                self._noted.setdefault("it has no amount", []).append(line)
+                self._without_amount.append(line)
             return None
         elif not day:
             problem = "not counted, since it has no date that can be read"
