@@ -24,7 +24,7 @@ def make_repository(folder: Path, files: int) -> None:
         path.write_text(f"VALUE = {number}\n" * 40)
     identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
     for command in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "One"], ["gc", "-q"]):
-        subprocess.run(["git", *command], cwd=folder, check=True)
+        subprocess.run(["git", "-c", "gc.auto=0", *command], cwd=folder, check=True)
 
 
 def time_commands(workspace: Path, project: Path, command: str) -> list[float]:

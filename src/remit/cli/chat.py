@@ -89,7 +89,9 @@ class Chat:
             say(f"Waiting for you: {counted(len(waiting), 'approval')}. See `remit approvals`.", "yellow")
         if unread := self._workspace.oversight.notices():
             say(f"While you were away: {counted(len(unread), 'notice')}. See /notices.", "yellow")
-        session = editor(self._layout.state / "typed", self._slashes, self._workspace.folder, self._prompt)
+        folder = self._workspace.folder
+        secrets = self._workspace._runtime.secrets(str(folder))
+        session = editor(self._layout.state / "typed", secrets, self._slashes, folder, self._prompt)
         async with self._workspace:
             while True:
                 try:

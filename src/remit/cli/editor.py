@@ -1,6 +1,5 @@
 """The chat's input line: history, several lines, and completion of commands and files."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,8 +15,12 @@ from remit.core.secrets import Secrets
 
 
 class _History(FileHistory):
+    def __init__(self, file: Path, secrets: Secrets) -> None:
+        super().__init__(file)
+        self._secrets = secrets
+
     def store_string(self, string: str) -> None:
-        super().store_string(Secrets(os.environ).mask(string))
+        super().store_string(self._secrets.mask(string))
 
 
 class _Completer(Completer):
@@ -39,7 +42,7 @@ class _Completer(Completer):
 
 
 def editor(
-    history: Path, commands: Callable[[], Mapping[str, str]], folder: Path, prompt: Callable[[], str]
+    history: Path, secrets: Secrets, commands: Callable[[], Mapping[str, str]], folder: Path, prompt: Callable[[], str]
 ) -> PromptSession[str]:
     keys = KeyBindings()
 
@@ -60,7 +63,7 @@ def editor(
         lambda: [("bold", prompt())],
         multiline=True,
         prompt_continuation="  ",
-        history=_History(history),
+        history=_History(history, secrets),
         auto_suggest=AutoSuggestFromHistory(),
         completer=_Completer(commands, folder),
         reserve_space_for_menu=4,

@@ -10,11 +10,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from remit.api import shapes
+from remit.api.undo_report import describe_undo
 from remit.api.wording import one_line
 from remit.api.workspace import Workspace
 from remit.cli import asking, trees
 from remit.cli.options import WHERE, Count, Limit, Where
-from remit.cli.terminal import complain, print_json, print_plain, print_table, say
+from remit.cli.terminal import complain, print_json, print_plain, print_table, say, wait_for
 from remit.cli.timeline import print_timeline
 from remit.core.errors import StorageError, UsageError
 from remit.core.run import Run
@@ -22,8 +23,6 @@ from remit.core.words import counted, dollars
 from remit.engine.undo import Undo
 from remit.store.audit import Audit
 from remit.store.files import shown, write_atomically
-
-MOST_LISTED = 10
 
 
 def named_or_latest(workspace: Workspace, run: str | None) -> Run:
@@ -62,18 +61,29 @@ def _row(run: Run, started: datetime) -> tuple[object, ...]:
     )
 
 
-def show(run: str | None = None, /, *, full: bool = False, html: bool = False, where: Where = WHERE) -> None:
+def show(
+    run: str | None = None,
+    /,
+    *,
+    full: bool = False,
+    html: bool = False,
+    hide: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    where: Where = WHERE,
+) -> None:
     """Show what a run did, step by step.
 
     Args:
         run: By default the latest.
         full: Show every result whole.
         html: Write it as one page to share, with keys masked: to a file here, or to where the output is redirected.
+        hide: A further text to mask on that page.
     """
     workspace = where.open()
     found = named_or_latest(workspace, run)
     if html:
-        return _share(workspace, found, where)
+        return _share(workspace, found, hide, where)
+    if hide:
+        raise UsageError("--hide goes with --html.")
     events = workspace.events(found)
     tree = workspace.tree(found)
     if not where.json:
@@ -82,16 +92,28 @@ def show(run: str | None = None, /, *, full: bool = False, html: bool = False, w
     return print_json(shapes.run(found) | {"events": list(map(shapes.event, events)), "tree": trees.as_json(tree)})
 
 
-def _share(workspace: Workspace, run: Run, where: Where) -> None:
+def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], where: Where) -> None:
     from remit.web.console import sharing
 
-    page = sharing.page(workspace, run.id)
+    masked = sharing.mask_run(workspace, run.id, hide)
+    page = sharing.page(workspace, masked)
     if not (where.json or sys.stdout.isatty()):
-        return print_plain(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the shell encodes it as
-    write_atomically(path := Path(sharing.file_name(run.id)).resolve(), page.encode())
+        print_plain(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the shell encodes it as
+        return
+    path = Path(sharing.file_name(run.id)).resolve()
+    if not where.json and sys.stdin.isatty():
+        for events in masked.events:
+            told = Run.fold(events)
+            print_timeline(told, events, workspace.oversight.local(told.started), full=True)
+        say("\nKeys and passwords that Remit recognised are masked. To mask more, add --hide TEXT.", "yellow")
+        if not wait_for(asking.agrees(f"Save this as {path.name}? [y/N] ")):
+            say("Nothing was saved.")
+            return
+    write_atomically(path, page.encode())
     if where.json:
-        return print_json({"run": run.id, "path": path})
-    return say(f"Wrote {path}. Keys are masked; read it over before you share it.")
+        print_json({"run": run.id, "path": path})
+    else:
+        say(f"Wrote {path}.")
 
 
 def why(subject: str, /, *, where: Where = WHERE) -> None:
@@ -191,20 +213,5 @@ def undo(run: str | None = None, /, *, where: Where = WHERE) -> int:
 
 def print_undo(report: Undo, folder: Path, run: Run) -> None:
     say(f"Run {run.id}: {one_line(run.contract.intent, 60)}", "dim")
-    for verb, paths in (("Restored", report.restored), ("Removed", report.removed)):
-        listed = [path for path in paths if ".git" not in path.parts]
-        for path in listed[:MOST_LISTED]:
-            say(f"{verb} {shown(path, folder)}")
-        if len(listed) > MOST_LISTED:
-            say(f"{verb} {counted(len(listed) - MOST_LISTED, 'more file')}")
-    for path, why in report.kept.items():
-        say(f"Left {shown(path, folder)} as it is: {why}.", "yellow")
-    for line in report.refs:
-        say(line)
-    if not (report.restored or report.removed or report.kept or report.refs):
-        say("It has no changes to undo.")
-    if report.copies:
-        say(f"Should you have edited one of these while a command ran, it is kept in {report.copies}.", "dim")
-    if report.uncovered:
-        ran = counted(report.uncovered, "command")
-        say(f"It ran {ran} outside the sandbox, online, or in too large a folder. Not all of that is undone.", "yellow")
+    for line in describe_undo(report, folder):
+        say(line.text, "yellow" if line.is_exception else "")

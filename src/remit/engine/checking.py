@@ -20,6 +20,7 @@ from remit.engine.dispatch import inner_call
 from remit.engine.drive import Drive
 from remit.engine.stage import Stage
 from remit.engine.toolbox import ACCEPT
+from remit.store import secret_files
 from remit.store.artifacts import prompt
 from remit.store.files import describe, shown
 from remit.store.layout import real
@@ -104,7 +105,9 @@ def changes_of(run: Run, stage: Stage, room: int) -> str:
     for path, (before, after) in list(sides.items())[: room // 300]:
         name = shown(path, Path(run.contract.folder))
         try:
-            diffs += [ends(diff(name, stage.kept(before), stage.kept(after) or b""), share, 0)] * (before != after)
+            if before != after:
+                written = secret_files.mask_values(Path(path), stage.kept(after) or b"")
+                diffs.append(ends(diff(name, stage.kept(before), written), share, 0))
         except RemitError:
             diffs.append(f"{name} was changed, and is not text.")
     return "\n".join(diffs)

@@ -122,7 +122,7 @@ def _handed(drive: Drive, name: str) -> Piece:
         if path.suffix.lower() in documents.IMAGE_SUFFIXES:
             text, images = "[a picture]", [documents.picture(whole(content, name), name)]
         else:
-            with open_text(content, name) as file:
+            with open_text(content, name, secrets=drive.recorder.secrets) as file:
                 text, images = file.read(ATTACHED_CHARACTERS), []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot hand it on: {describe(error)}") from error

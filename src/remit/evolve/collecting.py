@@ -19,6 +19,7 @@ from remit.engine.trying import Exchange, is_outward
 from remit.evolve import cases
 from remit.evolve.cases import Case
 from remit.evolve.subjects import Subject
+from remit.store import secret_files
 from remit.store.artifacts import prompt
 from remit.store.history import History
 from remit.store.layout import Layout
@@ -42,7 +43,7 @@ def _files(layout: Layout, history: History, run: Run) -> Iterator[tuple[str, st
             with suppress(OSError, RemitError):
                 data = history.get(version) or path.read_bytes()
                 if len(data) <= LARGEST and digest(data) == version:
-                    yield path.relative_to(base).as_posix(), decode(data, name)
+                    yield path.relative_to(base).as_posix(), secret_files.mask_text(path, decode(data, name))
 
 
 def _record(run: Run, events: Sequence[Event]) -> Iterator[Exchange]:

@@ -125,6 +125,6 @@ def _informs(attempt: Attempt) -> bool:
 def _file(drive: Drive, path: Path) -> Evidence | None:
     with suppress(OSError, RemitError):
         if drive.may_read(path) and offers(drive.run.grant, "read"):
-            with open_text(drive.stage.content(path), path.name) as file:
+            with open_text(drive.stage.content(path), str(path), secrets=drive.recorder.secrets) as file:
                 return Evidence("", str(path), min(drive.trust_of(path), Trust.HIGH), file.read(5_000_000))
     return None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 from urllib.parse import quote, unquote
 
 from remit.core import events as ev
@@ -21,7 +21,7 @@ from remit.memory import bundles
 from remit.memory.claims import producer, stamped
 from remit.memory.keeping import Keeper
 from remit.search.shelves import MARKDOWN, PROSE
-from remit.store import documents, forms, front_matter, notes, okf, receipts
+from remit.store import documents, forms, front_matter, notes, okf, receipts, secret_files
 from remit.store.files import describe, size_text, version, write_atomically
 from remit.store.layout import real
 from remit.store.text import decode
@@ -124,6 +124,8 @@ class Ingester:
     def _file(self, report: Ingestion, path: Path, name: str, links: "_Links", bundle: Path | None) -> None:
         if (size := path.stat().st_size) > DOCUMENT_BYTES:
             raise RemitError(f"it is {size_text(size)}")
+        if secret_files.kind_of(path):
+            raise RemitError("it is a file of secrets")
         data, suffix = path.read_bytes(), path.suffix.lower()
 
         def content() -> bytes:
@@ -176,7 +178,7 @@ class Ingester:
         elif known and current and current != known[2]:
             report.skipped[source] = f"it has changed, and so has {name}; delete that to take the new version"
         else:
-            data = content()
+            data = secret_files.mask_values(PurePath(source), content())
             if current and not known and current != digest(data):  # its record was erased, or a crash came before it
                 report.skipped[source] = f"{name} is there already; delete that to take it again"
                 return

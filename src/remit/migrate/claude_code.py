@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import UsageError
-from remit.migrate.converting import SECRET_FILES, Converter, Whose, listed, settings_in, table
+from remit.migrate.converting import Converter, Whose, listed, settings_in, table
 from remit.migrate.plans import Plan
 from remit.store import front_matter
 from remit.store.files import at_home
 from remit.store.layout import real
+from remit.store.secret_files import may_hold_secrets
 from remit.store.settings import Hooks
 from remit.store.skills import plain
 
@@ -76,7 +77,7 @@ def _with_imports(convert: Converter, text: str, folder: Path, hops: int) -> str
         if not found["path"] or not hops or not os.path.isfile(path := folder / at_home(found["path"])):  # noqa: PTH113
             return found[0]
         with convert.trying(path):
-            if SECRET_FILES.fullmatch(path.name):
+            if may_hold_secrets(path):
                 raise UsageError("it may hold a secret")
             return _with_imports(convert, convert.text(path), path.parent, hops - 1).strip()
         return found[0]

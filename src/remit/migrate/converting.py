@@ -22,12 +22,10 @@ from remit.store.files import describe, size_text
 from remit.store.layout import DEFAULTS
 from remit.store.merging import rewritten
 from remit.store.notes import ONE_CLAIM
+from remit.store.secret_files import may_hold_secrets
 from remit.store.text import decode, detect
 
 DEEPEST = 6  # folders above a skill
-SECRET_FILES = re.compile(
-    r"(?i)\.env(\.(?!example|sample).*)?|.*\.(pem|key|p12|pfx)|id_(rsa|ed25519|ecdsa)|\.(netrc|npmrc)|(.*[._-])?(credentials?|secrets?|tokens?|cookies)\.(json|ya?ml|txt|toml)"
-)
 Whose = Literal["owner", "unknown"]
 
 
@@ -217,7 +215,7 @@ class Converter:
             raise UsageError(skill.warnings[0].rpartition("skipped: ")[2])
         for path in folders.entries(folder):
             with self.trying(path):
-                if SECRET_FILES.fullmatch(path.name) or (path.is_symlink() and path != folder / file):
+                if may_hold_secrets(path) or (path.is_symlink() and path != folder / file):
                     raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
                 target = (
                     f"skills/{name}/{skills.FILE if path == folder / file else path.relative_to(folder).as_posix()}"

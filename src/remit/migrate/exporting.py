@@ -14,12 +14,13 @@ from remit.api.workspace import Workspace
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
-from remit.migrate.converting import SECRET_FILES, listed, spells_a_secret, variable, without_secrets
+from remit.migrate.converting import listed, spells_a_secret, variable, without_secrets
 from remit.migrate.details import PLACEHOLDER, Scrubber, ordinary_words
 from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, each_text
 from remit.store import folders, front_matter, mcp_config, settings_file, skills
 from remit.store.files import write_atomically
 from remit.store.layout import DEFAULTS, real
+from remit.store.secret_files import may_hold_secrets
 from remit.store.text import read_text
 
 MOST_NOTES = 5000  # that are read for the names in them
@@ -60,7 +61,7 @@ def _read(root: Path, report: Exported) -> Iterator[tuple[str, str]]:
     for path in (*(root / name for name in FILES if (root / name).exists()), *paths):
         name = path.relative_to(root).as_posix()
         try:
-            if SECRET_FILES.fullmatch(path.name) or (path.is_symlink() and name not in FILES):
+            if may_hold_secrets(path) or (path.is_symlink() and name not in FILES):
                 raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
             if skills.is_about_cases(path) or any(
                 part.lower().split(".")[-1] == "cases" for part in Path(name).parts[2:-1]

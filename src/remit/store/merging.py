@@ -2,10 +2,12 @@
 
 import difflib
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from remit.core import patch as patching
 from remit.core.errors import ToolError
 from remit.core.patch import ConflictError, Edit, edits_between
+from remit.store import secret_files
 from remit.store.text import Encoding, decode, detect, line_end, tidy
 
 
@@ -36,6 +38,10 @@ def rewritten(old: bytes | None, text: str) -> bytes:
 
 
 def diff(name: str, before: bytes | None, after: bytes) -> str:
+    """Secrets that the file already held are masked. New values are shown, since the owner may have to approve them."""
+    held = secret_files.values_in(PurePath(name), before or b"")
+    if before and held:
+        before, after = (secret_files.mask_values(PurePath(name), data, held) for data in (before, after))
     old, new = (decode(data or b"", name).splitlines() for data in (before, after))
     lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
     if before is None and not after:

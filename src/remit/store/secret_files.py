@@ -34,6 +34,9 @@ _NAMES: dict[Kind, re.Pattern[str]] = {
         r"(master|secrets?)\.key|\.(pgpass|htpasswd|vault[_-]pass|vault-token)|.*\.(p12|pfx|jks|keystore)"
     ),
 }
+_OFTEN_SECRET = re.compile(
+    r"(?i).*\.(pem|key)|id_(rsa|ed25519|ecdsa)|(.*[._-])?(credentials?|secrets?|tokens?|cookies)\.(json|ya?ml|txt|toml)"
+)
 _ASSIGNMENT = re.compile(
     r"""(?P<name>[\w.-]{1,100})["']?(?:[ \t]*(?:=>?|:(?!//))|(?<=["']),|(?<=password)[ \t])[ \t]*"""
     r"""(?:"(?P<double>(?:[^"\\]|\\.){0,20000})"|'(?P<single>[^']{0,20000})'"""
@@ -60,6 +63,16 @@ def kind_of(path: PurePath) -> Kind | None:
         return None
     spellings = (name, f"{path.parent.name.casefold()}/{name}")
     return next((kind for kind, names in _NAMES.items() if any(map(names.fullmatch, spellings))), None)
+
+
+def may_hold_secrets(path: PurePath) -> bool:
+    """Whether a file is left out, by its name alone, when skills are copied to or from another place."""
+    return bool(kind_of(path) or _OFTEN_SECRET.fullmatch(path.name))
+
+
+def is_secret_file(path: PurePath, content: bytes) -> bool:
+    """Whether it is named like a file of keys, and does hold one."""
+    return may_hold_secrets(path) and bool(values_in(path, content))
 
 
 def find_secrets(path: PurePath, text: str, *, certain: bool = False) -> list[Span]:

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import httpx2
+import pexpect
 import pytest
-from support import eventually, put
+from support import REMIT, eventually, put
 
 from remit.core.secrets import mask_by_shape
 
@@ -27,7 +28,7 @@ def test_a_run_is_shared_as_one_file_with_its_children_and_no_key(cli, root, mon
     )
     assert cli("run", f"Read them. Mine is {KEYS['a.env'][1]}").status == 0
     monkeypatch.setenv("LATER_TOKEN", KEYS["e.txt"][1])
-    assert all(key in cli("show", "--full").out for _, key in KEYS.values())
+    assert KEYS["e.txt"][1] in cli("show", "--full").out
     for page in (cli("show", "--html").out, Path(cli("show", "--html", "--json").json["path"]).read_text("utf-8")):
         text = html.unescape(page)
         assert not [key for _, key in (*KEYS.values(), ("", "open sesame")) if key[-12:] in text]
@@ -36,6 +37,54 @@ def test_a_run_is_shared_as_one_file_with_its_children_and_no_key(cli, root, mon
     cli.script(("delegate", {"task": "Ask the child"}), "Both are done.")
     run = cli("run", "Delegate", "--json", "--max-steps", 2).json
     assert f'id="run-{run["children"][0]}"' in cli("show", run["run"], "--html").out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The password for the till is Marmalade77.",
+        "Das Passwort für die Kasse lautet Marmalade77",
+        "Site,Password,Note\nTill,Marmalade77,by the door",
+        'Site;Password\n"Till; back";Marmalade77',
+        "| Site | Password |\n|---|---|\n| Till | Marmalade77 |",
+        "PIN\tSite\nMarmalade77\tTill",
+    ],
+)
+def test_a_password_is_masked_in_a_shared_run_even_where_the_answer_repeats_it(cli, root, text):
+    put(root, {"shop.txt": text})
+    cli.script(("read", {"path": "shop.txt"}), "Type Marmalade77, and ask Petra for the rest.")
+    cli("run", "How do I get in?")
+    page = cli("show", "--html").out
+    assert "Marmalade77" not in page and "Type [secret], and ask Petra" in page and "may have missed" in page
+    assert "Petra" not in cli("show", "--html", "--hide", "petra").out
+
+
+def test_a_terminal_shows_the_masked_run_and_asks_before_it_saves(cli, root):
+    cli.script("Type Marmalade77.")
+    cli("run", "The password for the till is Marmalade77")
+    for answer in ("n", "y"):
+        child = pexpect.spawn(REMIT[0], [*REMIT[1:], "show", "--html"], encoding="utf-8", timeout=60)
+        child.expect("Save this as")
+        assert "Type [secret]" in child.before and "Marmalade77" not in child.before
+        child.sendline(answer)
+        child.expect(pexpect.EOF)
+        assert len(list(root.glob("remit-run-*.html"))) == (answer == "y")
+
+
+async def test_the_console_previews_a_shared_run_and_masks_more_on_request(scripted, browse):
+    workspace = scripted("Type Marmalade77, and ask Petra.")
+    run = await workspace.run("The password for the till is Marmalade77")
+    tab = await browse(workspace)
+    await tab.page.goto(f"/runs/{run.id}")
+    await tab.page.get_by_role("link", name="Share").click()
+    await tab.shows("Type [secret], and ask Petra.")
+    await tab.page.get_by_label("Also mask").fill("Petra")
+    await tab.press("Mask them")
+    await tab.shows("Type [secret], and ask [secret].")
+    async with tab.page.expect_download() as saving:
+        await tab.page.get_by_role("link", name="Save as a file").click()
+    saved = (await (await saving.value).path()).read_text()
+    assert "and ask [secret]" in saved and "Petra" not in saved and "Marmalade77" not in saved
 
 
 @pytest.mark.parametrize("text", ["input_tokens: 123456", "The key: to be patient.", "a task-based-approach-to-it-all"])

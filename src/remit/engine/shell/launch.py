@@ -54,7 +54,7 @@ def prepare(shell: "Shell", action: Action, visibility: Visibility, mirror: Mirr
         if mirror:
             mirror.arrange(launch.plan, mounted=is_mounted)
             launch.folder = launch.folder if is_mounted else mirror.copy_of(drive.folder)
-        shell.stand_ins.meet()
+        shell.stand_ins.meet(launch.plan)
         if launch.plan:
             _cover_secrets(shell, launch, launch.plan, action)
             _equip_sandbox(shell, launch, launch.plan, visibility.home)

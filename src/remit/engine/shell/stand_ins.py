@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remit.core.trust import Trust
+from remit.engine.shell.guarded_changes import is_workspaces_own
 from remit.engine.shell.period import Author, Period
 from remit.guard.confinement import Plan
-from remit.store import exact, git, secret_files
+from remit.store import exact, git, secret_files, secret_search
 from remit.store.files import HASHED_BYTES, describe, shown
 from remit.store.layout import SHARED_SKILLS, real
 from remit.store.snapshot import BUILT, Snapshot
@@ -48,23 +49,40 @@ class StandIns:
         self._shell = shell
         self._values: dict[str, str] = {}  # by stand-in
         self._owners: set[str] = set()  # every value that was there before a command
-        self._of_skills: list[Path] | None = None
+        self._searched: dict[Path, list[Path]] = {}  # the files with secrets in what snapshots leave out
+        self._searched_in_run = ""
         self._committed: dict[Path, tuple[bytes, set[str]]] = {}  # a file's content, and its values that git holds
 
-    def meet(self) -> None:
+    def meet(self, plan: Plan | None) -> None:
         """Have the run mask the values of all secret files, whether or not a command then gets stand-ins."""
         secrets = self._shell.drive.recorder.secrets
+        self._search_unwatched(plan)
         for name, content in self._files():
             self._owners.update(secret_files.values_in(name, content))
             secrets.note(secret_files.values_in(name, content, certain=True))
 
+    def _search_unwatched(self, plan: Plan | None) -> None:
+        """Search, once in each turn, what the command can read and snapshots leave out since it is read-only."""
+        drive = self._shell.drive
+        if self._searched_in_run != drive.run.id:
+            self._searched, self._searched_in_run = {}, drive.run.id
+        layout = drive.layout
+        own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path) and path != layout.state]
+        skills = [base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS]
+        checkouts = [root / ".claude" / "worktrees" for root in self._shell.watcher.project.roots]
+        for top in (*own, *skills, *checkouts):
+            is_hidden = plan and plan.reach != "unconfined" and plan.at(real(top)) in (None, "hide")
+            if top in self._searched or is_hidden or not top.exists():
+                continue
+            if top in checkouts or top.name == ".claude":
+                self._searched[top] = secret_search.files_named_secret(top)
+            else:
+                self._searched[top] = secret_search.files_with_secrets(layout, top)
+
     def _files(self) -> Iterator[tuple[Path, bytes]]:
         drive = self._shell.drive
-        if self._of_skills is None:  # snapshots do not look into the folders of skills
-            folders = [base / name for base in (drive.layout.root, Path.home()) for name in SHARED_SKILLS]
-            found = (path for folder in (drive.layout.root / "skills", *folders) for path in folder.glob("*/.*"))
-            self._of_skills = [path for path in found if secret_files.kind_of(path)]
-        for name in (*map(Path, self._shell.watcher.base.secret), *self._of_skills):
+        unwatched = (path for paths in self._searched.values() for path in paths)
+        for name in dict.fromkeys((*map(Path, self._shell.watcher.base.secret), *unwatched)):
             with suppress(OSError):
                 if name.stat().st_size <= HASHED_BYTES:
                     yield name, exact.read(drive.stage.content(real(name)))

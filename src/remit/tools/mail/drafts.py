@@ -17,7 +17,7 @@ from pydantic import BeforeValidator
 from remit.core.checks import as_list
 from remit.core.errors import RemitError, ToolError
 from remit.core.record import Record, digest
-from remit.store import forms, front_matter
+from remit.store import forms, front_matter, secret_files
 from remit.store.files import size_text
 from remit.store.settings import Mail
 from remit.store.text import decode
@@ -93,7 +93,11 @@ class Draft:
         path, data = read_file(name)
         parsed = front_matter.parse(decode(data, name))
         found = heading(parsed.meta, path)
-        return cls(path, found, parsed.body.strip(), tuple(map(read_file, found.attachments)))
+        files = tuple(map(read_file, found.attachments))
+        for attached, content in files:
+            if secret_files.is_secret_file(attached, content):
+                raise ToolError(f"{attached.name} holds secrets, which Remit does not send. The owner can send it.")
+        return cls(path, found, parsed.body.strip(), files)
 
     @property
     def recipients(self) -> list[str]:

@@ -40,6 +40,7 @@ class Upkeep:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime = service, service.runtime
         self.drafts: dict[str, Draft] = {}  # by run
+        self.hidden_in_shares: dict[str, list[str]] = {}  # by run
         self._waiting: tuple[object, int] = None, 0
         self._registered = -BEHIND
         self._apart: Workspace | None = None

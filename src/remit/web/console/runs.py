@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from remit.api.editing import Editor
 from remit.api.story import story
+from remit.api.undo_report import describe_undo
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.grant import Limits
@@ -16,7 +17,6 @@ from remit.core.words import counted
 from remit.engine.approvals import pending
 from remit.engine.recorder import turns
 from remit.search.register import Row
-from remit.store.files import shown
 from remit.web.console import sharing
 from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
@@ -85,11 +85,27 @@ async def step_page(visit: Visit, run: str, step: int) -> Page:
     return Page("step", {"run": told.run, "chapter": told.chapters[-1], "view": told.chapters[-1].seen})
 
 
+@route("GET /runs/{run}/share")
+async def preview_share(visit: Visit, run: str) -> Page:
+    name = visit.runtime.records.id_of(run)
+    hide = visit.upkeep.hidden_in_shares.get(name, [])
+    masked = sharing.mask_run(visit.workspace, name, hide)
+    return Page("share", {"name": name, "hide": hide, "stories": masked.stories, "tree": masked.tree})
+
+
+@route("POST /runs/{run}/share")
+async def hide_in_share(visit: Visit, run: str) -> Done:
+    """The texts are kept in memory, so that no address and no file holds them."""
+    visit.upkeep.hidden_in_shares[visit.runtime.records.id_of(run)] = visit.text("hide").splitlines()
+    return Done()
+
+
 @route("GET /runs/{run}/shared")
 async def download(visit: Visit, run: str) -> Response:
     name = visit.runtime.records.id_of(run)
     saved = {"Content-Disposition": f'attachment; filename="{sharing.file_name(name)}"'}
-    return Response(sharing.page(visit.workspace, name), headers=saved, media_type="text/html")
+    masked = sharing.mask_run(visit.workspace, name, visit.upkeep.hidden_in_shares.get(name, []))
+    return Response(sharing.page(visit.workspace, masked), headers=saved, media_type="text/html")
 
 
 @route("GET /why")
@@ -128,12 +144,9 @@ async def fork(visit: Visit, run: str) -> Done:
 
 @route("POST /runs/{run}/undo")
 async def undo(visit: Visit, run: str) -> Done:
-    report, root = visit.workspace.undo(run), visit.workspace.path
-    said = [f"Put back {counted(len(report.restored) + len(report.removed), 'file')}."]
-    said += [f"Left {shown(path, root)} as it is: {why}." for path, why in report.kept.items()]
-    said += [f"{line}." for line in report.refs]
-    said += [f"{counted(report.uncovered, 'command')} may have done more than undo sees."] * bool(report.uncovered)
-    return Done(" ".join(said))
+    report = visit.workspace.undo(run)
+    lines = describe_undo(report, Path(visit.workspace.get(report.run).contract.folder))
+    return Done(" ".join(f"{line.text.removesuffix('.')}." for line in lines))
 
 
 @route("POST /runs/{run}/land")
