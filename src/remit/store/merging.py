@@ -4,10 +4,12 @@ import difflib
 import re
 from collections.abc import Sequence
 from itertools import chain, repeat
+from pathlib import PurePath
 
 from remit.core import patch as patching
 from remit.core.errors import ToolError
 from remit.core.patch import ConflictError, Edit, edits_between
+from remit.store import secret_files
 from remit.store.text import Encoding, decode, detect, line_end, tidy
 
 _AFTER_LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
@@ -85,6 +87,10 @@ def _with_stray_bytes(old: str, new: str) -> str:
 
 
 def diff(name: str, before: bytes | None, after: bytes) -> str:
+    """Secrets that the file already held are masked. New values are shown, since the owner may have to approve them."""
+    held = secret_files.values_in(PurePath(name), before or b"")
+    if before and held:
+        before, after = (secret_files.mask_values(PurePath(name), data, held) for data in (before, after))
     old, new = (decode(data or b"", name).splitlines() for data in (before, after))
     lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
     if before is None and not after:
