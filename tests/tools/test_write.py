@@ -35,7 +35,7 @@ async def test_an_edit_touches_nothing_else(scripted, root):
         (b"a\n\tif b:\n\t\tc\nd", "if b:\n    c", "y", "white space. The nearest text, from line 2:\n\tif b:\n\t\tc"),
         (b"x\r\ny\r\nx", "x", "y", "more than once (line 1, 3)"),
         (b"x", "", "y", "old is empty"),
-        (b"caf\xe9", "caf", "漢", "saved as cp1252"),
+        (b"caf\xe9", "caf", "漢", "saved as cp125"),
         (b"\0\1\2\0\0", "x", "y", "binary"),
     ],
 )

@@ -13,6 +13,7 @@ from remit.core.errors import UsageError
 from remit.core.intake import LimitError, storable
 
 Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long as the header
+_NO_DATA = re.compile(r"\s*(```\w*\s*)?")  # an empty row, or the fence around a table that was copied from a chat
 
 
 def find(
@@ -27,7 +28,7 @@ def find(
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
-            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+            rows = [(reader.line_num, row) for row in reader if not _NO_DATA.fullmatch("".join(row))]
             for at, (_, header) in enumerate(rows[:40]):
                 if is_header(header):
                     below = rows[at:] if keep_header else rows[at + 1 :]
