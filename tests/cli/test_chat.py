@@ -46,7 +46,7 @@ def leave(child):
 @pytest.mark.alters_record
 def test_forgetting_asks_which_and_then_for_a_yes(terminal, cli, root):
     put(root, {"Mark.md": "# Mark\n\nThe plumber.\n"})
-    cli.script("Hello to you.")
+    cli.script("Unused: /remember is the first turn.", "Hello to you.")
     chat = terminal()
     enter(chat, "/remember My ex is called Mark", "Remembered")
     for answer, outcome in (("n", "Nothing was changed."), ("y", "Forgotten.")):
