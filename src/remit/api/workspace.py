@@ -67,6 +67,7 @@ RESERVED = (
     "graph",
     "accept",
     "shell_download",
+    "shell_secrets",
 )
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")

@@ -111,7 +111,7 @@ def _readable(layout: Layout, settings: Sandbox) -> Iterator[Path]:
         ]
     named += _installed_outside_home(layout)
     for path in map(at_home, named):
-        if path.is_absolute() and path.exists() and not Path.home().is_relative_to(real(path)):
+        if path.is_absolute() and os.access(path, os.F_OK) and not Path.home().is_relative_to(real(path)):
             yield from {path, real(path)}
 
 

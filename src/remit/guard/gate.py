@@ -143,7 +143,7 @@ def _need(action: Action, trust: Trust) -> str | None:
         case Effect.COMMAND if action.reach != "sandbox":
             return "it would run outside the sandbox" if action.reach == "unconfined" else "it would have the network"
         case Effect.COMMAND if not action.undoable:
-            return "the folder is too large for undo to cover what a command does"
+            return "the folder is too large, or the disk too full, for undo to cover what a command does"
         case Effect.FETCH if action.tool == DOWNLOAD:
             is_open = action.given or action.known_host
             return None if is_open else f"{action.host} is not one of your package registries"

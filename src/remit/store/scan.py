@@ -171,8 +171,8 @@ class _Scan:
             try:
                 self._baseline.keep(found, content, is_secret=is_secret)
                 self._copied.add(found)
-            except OSError:  # the disk is full
-                snapshot.complete = False
+            except OSError:
+                snapshot.complete, snapshot.is_disk_full = False, True
 
 
 def keep_packs(snapshot: Snapshot, baseline: Baseline, most_bytes: int) -> bool:

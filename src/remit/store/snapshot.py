@@ -33,6 +33,7 @@ class Snapshot:
     packs: list[str] = field(default_factory=list)  # git's; they are kept only before a command that repacks
     sockets: list[str] = field(default_factory=list)
     complete: bool = True  # every other file is in the baseline
+    is_disk_full: bool = False  # that is why it is not complete
     in_git: dict[str, str] = field(default_factory=dict)  # versions that need no copy, with the id of git's blob
     secret: list[str] = field(default_factory=list)  # files that hold secrets
     refs: dict[str, tuple[str, dict[str, str] | None]] = field(default_factory=dict)  # by git folder, with a stamp

@@ -57,7 +57,9 @@ async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
         shell.catch_up()
     else:
         await in_thread(watcher.look)
-    if action.sandboxed and not watcher.base.complete:
+    if action.sandboxed and watcher.base.is_disk_full:
+        shell.tell_owner("The disk is too full for the copies that undo needs, so commands ask.")
+    elif action.sandboxed and not watcher.base.complete:
         shell.tell_owner(
             f"This folder has over {watcher.limits[0]:,} files or {watcher.limits[1] // 10**6:,} MB, so commands ask. "
             "`undo_files` and `undo_mb` under [sandbox] in remit.toml raise that."
