@@ -136,6 +136,12 @@ async def test_an_approval_does_not_cover_a_draft_that_has_changed(root, post, s
     assert ((await workspace.approve(workspace.approvals()[0])).status, post.sent) == ("waiting", [])
 
 
+async def test_a_secret_file_is_not_attached(root, post, scripted):
+    put(root, {".env": "API_KEY=Zk3x9QpL72mA", "outbox/a.md": "---\nto: a@b.example\nattachments: .env\n---\nx"})
+    run = await scripted(use("mail_send", draft="outbox/a.md"), "Ok.", settings=post.settings).run("Send")
+    assert ".env holds secrets" in results(run)[0]
+
+
 async def test_a_draft_cannot_smuggle_headers_or_files(root, post, scripted, tmp_path):
     put(tmp_path, {"private.txt": "x"})
     drafts = {
