@@ -100,3 +100,15 @@ def test_a_copied_or_moved_workspace_undoes_its_own_files(root, relocate):
 
 def test_a_new_workspace_is_closed_to_other_users(tmp_path):
     assert Workspace(tmp_path / "new").path.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize(("room", "comes_back"), [(1000, True), (10, False)])
+def test_a_large_file_that_the_owner_let_a_command_delete_is_kept_if_it_fits(work, root, project, room, comes_back):
+    put(root, {"remit.toml": f"[sandbox]\nhistory_mb = {room}"})
+    video(project / "videos" / "big.mp4")
+    run = work("rm -r videos", approver=lambda asked: [True])
+    assert not (project / "videos").exists()
+    assert bool(work.workspace.undo(run).kept) is not comes_back
+    assert (project / "videos/big.mp4").exists() is comes_back
+    assert not list(root.glob(".remit/snapshots/large/*"))

@@ -193,6 +193,8 @@ class _Undoing:
     def _replace(self, path: Path, version: str, mode: int | None, last: ev.Changed) -> None:
         self._check_size(path)
         content = self._history.get(version)
+        if content is None and self._history.large_files.put_back(version, path):
+            return
         if content is None:
             raise RemitError("its earlier version was too large to keep, has expired, or is missing")
         if path.is_file() and not path.is_symlink():

@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from remit.core.record import digest
 from remit.store import secret_files
 from remit.store.files import write_atomically
+from remit.store.large_files import LargeFiles
 from remit.store.vault import SEALED, Vault
 
 
@@ -37,6 +38,7 @@ class History:
     def __init__(self, folder: Path) -> None:
         self._folder, self.undo_folder = folder, folder / "undo"
         self.vault = Vault(folder.parent)
+        self.large_files = LargeFiles(folder.parent)
         self.added_bytes = 0  # for undo, since the expiry last counted them
 
     def _places(self, version: str) -> tuple[Path, Path]:

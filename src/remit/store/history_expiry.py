@@ -22,11 +22,13 @@ def expire(layout: Layout, history: History, settings: Sandbox, now: float) -> N
     last_time, size = 0.0, 0
     with suppress(OSError, ValueError):
         last_time, size = json.loads(record.read_bytes())
+    # Two readings of the clock must agree that a copy is old, so that one wrong reading removes nothing.
+    cutoff = min(now, last_time) - settings.history_days * _DAY
+    if not watch_markers.all_markers(layout):
+        history.large_files.expire(cutoff, settings.history_mb * 10**6)
     added, history.added_bytes = history.added_bytes, 0
     size += added
     if abs(now - last_time) > _DAY or size > settings.history_mb * 10**6:
-        # Two readings of the clock must agree that a copy is old, so that one wrong reading removes nothing.
-        cutoff = min(now, last_time) - settings.history_days * _DAY
         last_time, size = now, _remove_versions(history, cutoff, settings.history_mb * 10**6)
         _remove_folders(layout, cutoff)
     elif not added:

@@ -174,6 +174,8 @@ class Visibility:
         if base.complete and action.reach == "sandbox" and not action.lasting:
             for path in map(Path, base.unkept):
                 plan.restrict(path, "read", pinned=False)
+        elif action.lasting:
+            drive.history.large_files.hold(base)
         for path in self._protected_packs(use) if base.complete else ():
             plan.restrict(path, "read", pinned=False)
         return plan
