@@ -7,6 +7,7 @@ from support import ANY_COMMAND, cast, keep, put, seen
 
 from remit import UsageError, Workspace, call
 from remit.core import events as ev
+from remit.store.files import HASHED_BYTES
 from remit.store.journal import Journal
 
 pytestmark = pytest.mark.alters_record
@@ -157,6 +158,18 @@ async def test_words_are_found_in_the_copies_of_files_that_have_gone(scripted, r
         assert traces(word, root / ".remit" / store)
         assert word in [excerpt.text for excerpt in Workspace(root).memory.forget(word).going]
         assert traces(word, root) == []
+
+
+async def test_a_large_file_that_a_command_deleted_is_named_and_can_still_be_put_back(scripted, root):
+    await keep(scripted(), "The door code is 99117.")
+    put(root, {"remit.toml": ANY_COMMAND, "film.mp4": bytes(HASHED_BYTES + 1)})
+    run = await scripted(call("shell", command="rm film.mp4"), "Done.").run("Tidy up.", approver=lambda asked: [True])
+    assert not (root / "film.mp4").exists()
+    assert "1 deleted file kept for undo, too large to search" in places(
+        Workspace(root).memory.forget("door code").staying
+    )
+    Workspace(root).undo(run.id)
+    assert (root / "film.mp4").stat().st_size == HASHED_BYTES + 1
 
 
 async def test_a_running_command_keeps_what_its_undo_needs_and_that_is_named(scripted, root):

@@ -235,6 +235,9 @@ def _out_of_reach(keeper: Keeper, erasure: Erasure, models: set[str]) -> Iterato
             yield Excerpt(f"run {run}, which has not ended and may still use it")
     if baseline_copies.are_in_use(keeper.layout):
         yield Excerpt("the list and the copies of files that are kept to undo a command that has not ended")
+    large = keeper.stores.history.large_files.count_deleted()
+    if large:
+        yield Excerpt(f"{counted(large, 'deleted file')} kept for undo, too large to search")
     if models:
         yield Excerpt("the logs of the providers that were sent it", ", ".join(sorted(models)))
     yield Excerpt("backups, exports, shared pages and delivered messages from before now")

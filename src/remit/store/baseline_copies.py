@@ -12,6 +12,7 @@ from remit.store import watch_markers
 from remit.store.baseline import COPIES, LISTING, SNAPSHOTS
 from remit.store.files import stamp
 from remit.store.history import unpack
+from remit.store.large_files import LARGE
 from remit.store.layout import Layout
 from remit.store.vault import Vault
 
@@ -44,6 +45,8 @@ def are_in_use(layout: Layout) -> bool:
 def clear(layout: Layout, versions: Collection[str]) -> None:
     """Remove the baselines, which the next command makes again. Of those in use, remove only these versions."""
     for entry in list((layout.state / SNAPSHOTS).glob("*")):
+        if entry.name == LARGE:  # no baseline: undo has no other copy of these
+            continue
         if not entry.is_dir():  # a list of files, as 0.1.0 kept it
             entry.unlink(missing_ok=True)
         elif are_in_use(layout):

@@ -7,10 +7,20 @@ from pathlib import Path
 from remit.store import exact, files
 from remit.store.snapshot import Snapshot
 
+LARGE = "large"
+
 
 class LargeFiles:
     def __init__(self, state: Path) -> None:
-        self._folder = state / "snapshots" / "large"
+        self._folder = state / "snapshots" / LARGE
+
+    def count_deleted(self) -> int:
+        """Count the files of which this is the only copy."""
+        count = 0
+        for place in self._folder.glob("*"):
+            with suppress(OSError):
+                count += place.stat().st_nlink == 1
+        return count
 
     def hold(self, snapshot: Snapshot) -> None:
         """Link each large file of the snapshot. One on another disk cannot be linked."""
