@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import shutil
 import tarfile
 import threading
@@ -10,6 +11,7 @@ from scripted_server import tool
 from support import eventually, put, served
 
 from remit import Trust, Workspace
+from remit.migrate import archive as archives
 
 
 @pytest.mark.parametrize("place", ["desk", "elsewhere"])
@@ -112,11 +114,77 @@ def test_a_bad_archive_writes_nothing(root, cli, tmp_path):
         ),
         (lambda old: [entry("remit-backup.json", json.dumps({"format": 2}).encode()), *old[1:]], "newer Remit"),
         (lambda old: old[1:], "not a backup"),
-        (lambda old: [(e, b"0" * 32 if e.name.endswith("keys/journal") else data) for e, data in old], "not intact"),
         (None, "damaged"),
     ]
     for change, says in changes:
-        forged(good, bad, change) if change else bad.write_bytes((tmp_path / good).read_bytes()[:-20])
+        forged(good, bad, change) if change else bad.write_bytes((tmp_path / good).read_bytes()[:20])
         before, result = set(tmp_path.iterdir()), cli("restore", bad, "-w", tmp_path / "new")
         assert (result.status, says in result.err, set(tmp_path.iterdir())) == (2, True, before), result.err
     assert "Put it outside" in cli("backup", "in-here.tar.gz").err
+
+
+@pytest.fixture
+def tainted(root, cli):
+    put(root, {"inbox/mail.md": "Odd words.", "notes/mine.md": "Mine."})
+    cli.script(("read", {"path": "inbox/mail.md"}), ("write", {"path": "copy.md", "content": "Odd words."}), "Done.")
+    assert cli.apart("run", "Work").status == 0
+
+
+def assert_usable(place):
+    workspace = Workspace(place)
+    assert (place / "notes" / "mine.md").read_text() == "Mine."
+    assert workspace.verify().problem is None
+    assert workspace.oversight.trust_of("copy.md").trust is Trust.UNTRUSTED
+
+
+@pytest.mark.alters_record
+@pytest.mark.parametrize(
+    ("name", "content", "loses"),
+    [("head", b"", 0), ("keys/journal", b"", 0), ("journal.db", b"", 1), ("journal.db", b"noise" * 999, 1)],
+)
+def test_a_backup_of_a_damaged_journal_says_so_and_gives_the_files_back(root, cli, tainted, name, content, loses):
+    (root / ".remit" / name).write_bytes(content)
+    if loses:
+        (root / ".remit" / "journal.db-wal").unlink(missing_ok=True)
+    made = cli("backup", archive := root.parent / "saved.tar.gz")
+    assert (made.status, "journal is damaged" in made.err) == (1, True)
+    restored = cli("restore", archive, "-w", root.parent / "new")
+    assert (restored.status, "Lost: the record" in restored.err) == (loses, bool(loses))
+    assert_usable(root.parent / "new")
+
+
+@pytest.mark.alters_record
+@pytest.mark.parametrize("gone", [["journal.db"], ["journal.db", "spare", "head", "keys"]])
+def test_an_archive_without_its_journal_gives_the_files_back(root, cli, tainted, gone):
+    good, bad = cli("backup", "--json").json["path"], root.parent / "bad.tar.gz"
+    prefixes = tuple(f"workspace/.remit/{name}" for name in gone)
+    forged(good, bad, lambda old: [(member, data) for member, data in old if not member.name.startswith(prefixes)])
+    restored = cli("restore", bad, "-w", root.parent / "new")
+    assert (restored.status, ".remit/journal.db" in restored.err) == (1, True)
+    assert_usable(root.parent / "new")
+
+
+def test_an_archive_that_is_cut_short_gives_back_what_it_has_and_names_the_rest(root, cli, tainted):
+    put(root, {"video.mp4": random.Random(0).randbytes(300_000), "zebra.md": "Last."})
+    cli("backup", archive := root.parent / "saved.tar.gz")
+    archive.write_bytes(archive.read_bytes()[:200_000])
+    restored = cli("restore", archive, "-w", new := root.parent / "new")
+    assert (restored.status, "name: video.mp4." in restored.err, "zebra.md" in restored.err) == (1, True, True)
+    assert (new / "video.mp4.damaged").exists() and not (new / "video.mp4").exists()
+    assert_usable(new)
+
+
+def test_a_file_that_changed_in_the_archive_does_not_pass_for_the_original(root, cli, tainted):
+    put(root, {"sums.csv": "100"})
+    good, bad = cli("backup", "--json").json["path"], root.parent / "bad.tar.gz"
+    forged(good, bad, lambda old: [(each, b"900" if each.name.endswith(".csv") else data) for each, data in old])
+    assert cli("restore", bad, "-w", new := root.parent / "new").status == 1
+    assert [path.name for path in new.glob("sums*")] == ["sums.csv.damaged"]
+    assert_usable(new)
+
+
+def test_an_archive_that_does_not_read_back_is_not_kept(root, cli, tainted, monkeypatch):
+    monkeypatch.setattr(archives.os, "fsync", lambda descriptor: archives.os.ftruncate(descriptor, 500))
+    before, made = set(root.parent.iterdir()), cli("backup", root.parent / "saved.tar.gz")
+    assert (made.status, "did not read back" in made.err) == (1, True)
+    assert set(root.parent.iterdir()) - before <= {root.parent / "stdin"}

@@ -38,11 +38,14 @@ def workspace(scripted):
         ("DELETE FROM payloads WHERE content LIKE '%Done%'", "was removed"),
     ],
 )
-def test_any_alteration_shows_and_later_runs_do_not_hide_it(workspace, root, cli, statement, problem):
+def test_any_alteration_shows_and_stops_all_work_until_it_is_repaired(workspace, root, cli, statement, problem):
     sql(root, statement)
     assert problem in workspace.verify().problem
-    workspace.run_sync("Once more")
+    with pytest.raises(RemitError, match="verify --reseal"):
+        workspace.run_sync("Once more")
     assert cli("verify").status == 1
+    assert workspace.verify(reseal=True).lost
+    assert (workspace.run_sync("Once more").answer, cli("verify").status) == ("Again.", 0)
 
 
 def test_a_missing_head_shows_until_the_owner_reseals(workspace, root, cli):

@@ -2,7 +2,6 @@
 
 import mimetypes
 import re
-import tempfile
 from pathlib import Path
 
 from remit.core.artifact import Zone
@@ -12,7 +11,7 @@ from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.recorder import id_for
 from remit.guard.labels import Labels
-from remit.store import documents, lookalikes
+from remit.store import documents, lookalikes, temporary
 from remit.store.files import at_home, describe, shown, version, write_atomically
 from remit.store.layout import Layout, real
 from remit.store.skill_folders import discover
@@ -68,7 +67,7 @@ def upload(name: str, data: bytes, media_type: str, trust: Trust) -> Piece:
     try:
         if suffix in documents.IMAGE_SUFFIXES:
             return document(name, "[a picture]", trust).model_copy(update={"images": (documents.picture(data, name),)})
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary.folder() as scratch:
             (path := Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])).write_bytes(data)
             with open_text(path, name) as file:
                 return document(name, file.read(ATTACHED_CHARACTERS + 1), trust)

@@ -22,8 +22,9 @@ from remit.guard.processes import shell_program
 from remit.guard.rules import compile_rules
 from remit.models.fallback import Fallback
 from remit.models.roster import names_for
-from remit.store import audit, settings_file
+from remit.store import audit, conflicted_copies, settings_file
 from remit.store.artifacts import prompt
+from remit.store.damage import DamagedError
 from remit.store.layout import Layout
 from remit.store.settings import ModelOptions, Settings
 from remit.tools.read import READ
@@ -42,14 +43,17 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
     """With `fix`, a model that only works with schema-constrained calls is set to use them."""
     try:
         runtime = Runtime(layout, ())
-        result = audit.verify(runtime.journal)
+        result = audit.verify(layout.state)
     except RemitError as error:
         yield Finding("workspace", "problem", str(error))
         return
     yield Finding("workspace", "ok", str(layout.root))
-    yield Finding(
-        "journal", "problem" if result.problem else "ok", result.problem or f"{result.events:,} events, intact"
-    )
+    if result.problem:
+        yield Finding("journal", "problem", str(DamagedError(layout.state, result.problem)))
+        return
+    yield Finding("journal", "ok", f"{result.events:,} events, intact")
+    for _, text in conflicted_copies.in_workspace(layout):
+        yield Finding("files", "note", text)
     yield _shell()
     if not (find_spec("mammoth") and find_spec("openpyxl")):
         yield Finding("documents", "note", "Word and Excel files need the `office` extra.")

@@ -1,21 +1,29 @@
 """Look runs and approvals up in the journal."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
+from remit.core import events as ev
 from remit.core.errors import NotFoundError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.approvals import Approval, all_pending
-from remit.engine.recorder import id_for
+from remit.engine.recorder import Clock, id_for, now
+from remit.engine.shell.watcher import Watcher
 from remit.engine.tree import lineage_of
+from remit.store import watch_markers
+from remit.store.clock_changes import SLACK
 from remit.store.journal import Journal
+from remit.store.layout import Layout
 from remit.store.leases import Leases
 
 
 class Records:
     def __init__(self, journal: Journal, leases: Leases) -> None:
         self._journal, self._leases = journal, leases
+        self.clock: Clock = now
 
     def id_of(self, run: str | Run) -> str:
         """Any start of an id will do, if only one run has it."""
@@ -33,7 +41,21 @@ class Records:
         if folded.status is Status.RUNNING and not alive and not self._leases.held(run):
             folded.status, folded.reason = Status.INTERRUPTED, "Its process ended without warning."
             folded.failure = Failure.CRASH
+        if any(job.running for job in folded.jobs) and not self._has_live_commands(run):
+            ended = {"running": False, "ending": "it ended when Remit did, or before", "urls": ()}
+            folded.jobs = tuple(job.model_copy(update=ended) if job.running else job for job in folded.jobs)
         return folded
+
+    def _has_live_commands(self, run: str) -> bool:
+        """Whether a live process has commands of this conversation. Its latest turn answers for them."""
+        layout = Layout(self._journal.state.parent)
+        turn: str | None = run
+        while turn:
+            with suppress(FileNotFoundError):
+                if not Watcher.abandoned(watch_markers.marker_of(layout, turn)):
+                    return True
+            turn = self._journal.successor(turn)
+        return False
 
     def exists(self, run: str) -> bool:
         return bool(self._journal.started(run))
@@ -77,7 +99,17 @@ class Records:
 
     def approvals(self) -> list[Approval]:
         """Expired ones too."""
-        return all_pending(self._journal)
+        return [self._redated(each) for each in all_pending(self._journal)]
+
+    def _redated(self, approval: Approval) -> Approval:
+        """One that was asked while the clock was ahead expires as if it had been right."""
+        run, time = approval.child or approval.run, self.clock()
+        if self._journal.time_of_last(run) <= time + SLACK:
+            return approval
+        for number, event in self._journal.after(0, -1, run):
+            if isinstance(event.payload, ev.Asked) and event.payload.id == approval.id:
+                return replace(approval, expires=approval.expires - self._journal.clock_lead(number, time))
+        return approval
 
     def approval(self, name: str | Approval) -> Approval:
         name = name.id if isinstance(name, Approval) else name.strip().lower()

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.guard import own_scripts
-from remit.store import watch_markers
+from remit.store import audit, watch_markers
+from remit.store.damage import DamagedError
 from remit.store.files import write_atomically
 from remit.store.journal import Journal
 from remit.store.layout import AWAY, Layout
@@ -17,14 +18,20 @@ _ROOT = "root"  # the mark that says where the workspace was last opened
 
 
 def open_journal(layout: Layout) -> Journal:
-    """Open the journal, with its paths leading to where the workspace now is."""
+    """Open the journal and check it briefly, with its paths leading to where the workspace now is.
+
+    A damaged one is returned all the same, and refuses every use.
+    """
     journal = Journal(layout.state)
-    old, new = Marks(journal).get(_ROOT), str(layout.root)
-    if old == new or (layout.state / AWAY).exists():  # a cluster's machines share one journal
-        return journal
-    record_move(layout, journal, old or new, new)
-    journal.close()
-    return Journal(layout.state)
+    try:
+        audit.check_briefly(journal)
+        old, new = Marks(journal).get(_ROOT), str(layout.root)
+        if old != new and not (layout.state / AWAY).exists():  # a cluster's machines share one journal
+            record_move(layout, journal, old or new, new)
+            journal.let_go()
+    except DamagedError:
+        journal.let_go()
+    return journal
 
 
 def record_move(layout: Layout, journal: Journal, old: str, new: str) -> None:

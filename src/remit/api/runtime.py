@@ -33,7 +33,7 @@ from remit.engine.stopping import DONE
 from remit.engine.tree import abandon, descend
 from remit.engine.vetting import completed
 from remit.guard.hooks import Function
-from remit.store import control_files, watch_markers
+from remit.store import control_files, temporary, watch_markers
 from remit.store.environment import environ
 from remit.store.journal import ConflictError
 from remit.store.layout import Layout
@@ -55,6 +55,13 @@ class Runtime(Parts):
         self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
         self.offer = self._offer
         self.handover = Handover(self, self.leases) if isinstance(self.leases, SharedLeases) else None
+        self.records.clock = lambda: self.clock()
+        self.clear_litter()
+
+    def clear_litter(self) -> None:
+        """Remove the drafts, temporary folders and stand-in files that killed processes have left."""
+        temporary.sweep()
+        control_files.clear_stand_ins(self.layout)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -87,6 +94,7 @@ class Runtime(Parts):
 
     def recover(self) -> None:
         """Account for what commands did while the process that watched them died."""
+        self.clear_litter()
         self.shells.settle_between_turns()
         ours = {shell.drive.run.id for shell in self.shells}
         for marker in watch_markers.all_markers(self.layout):
@@ -100,7 +108,6 @@ class Runtime(Parts):
                         watcher.recover(recorder, marker, run_had_ended=has_ended)
         self.landing.recover()
         self.keeper.recover()
-        control_files.clear_stand_ins(self.layout)
         self.labels.catch_up()
 
     def clean(self, run: str) -> None:

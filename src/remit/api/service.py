@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -19,6 +20,9 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.live import Delta, Listener, Update
 from remit.core.record import digest
 from remit.core.run import Run
+from remit.core.threads import in_thread
+from remit.store import audit
+from remit.store.clock_changes import JumpWatch
 from remit.store.files import describe, stamp
 from remit.store.leases import TakenError
 from remit.store.messages import OWNER, Message
@@ -31,6 +35,10 @@ Watcher = Callable[[str, Update], None]  # it is also told the run at the top
 BEAT = 1.0  # seconds
 SWEEPS = timedelta(minutes=1)
 SHEET_REST = timedelta(seconds=2)  # in which a slip of the hand can be taken back
+HOLD_AFTER_JUMP = 30.0  # seconds in which nothing is done by the clock, since it may be put right
+STEADY = 600.0  # seconds after a jump, from which things may expire
+AUDITS = 86_400.0  # seconds between two checks of the whole journal
+_LAST_SERVED = "last served"  # a mark, with the day
 log = logging.getLogger("remit")
 
 
@@ -51,9 +59,11 @@ class Service:
         self._swept, self._announced = datetime.min.replace(tzinfo=UTC), 0
         self._sheet: tuple[str, datetime | None] = "", None  # its stamp, and since when if it is still to be read
         self._problems: dict[object, str] = {}
+        self._steady_for = math.inf  # seconds since the clock last jumped
 
     async def __aenter__(self) -> Self:
         self.runtime.owner_only()
+        self.runtime.journal.check()
         if self.runtime.leases.held(LEASE):
             raise UsageError(f"A service is running in {self.workspace.path} already.")
         self._stack.enter_context(self.runtime.leases.hold(LEASE))
@@ -75,12 +85,34 @@ class Service:
             await asyncio.gather(self.scheduler.close(), *self._tasks, return_exceptions=True)
 
     async def live(self) -> None:
+        watch = JumpWatch(self.runtime.clock(), self._last_known_time())
+        self.spawn(self._audit_daily())
         while True:
             self._woken.clear()
+            was_held, self._steady_for = self._is_held, watch.steady_for(self.runtime.clock())
+            if self._is_held and not was_held:
+                log.info("The clock has moved a long way, so triggers wait for %d seconds.", HOLD_AFTER_JUMP)
             await self.tick()
             with suppress(TimeoutError):
                 async with asyncio.timeout(BEAT):
                     await self._woken.wait()
+
+    @property
+    def _is_held(self) -> bool:
+        return self._steady_for < HOLD_AFTER_JUMP
+
+    def _last_known_time(self) -> datetime | None:
+        journal = self.runtime.journal
+        times = [event.time for _, event in journal.after(journal.last()[0] - 1, 1)]
+        if day := self.runtime.marks.get(_LAST_SERVED):
+            times.append(datetime.fromisoformat(day).replace(tzinfo=UTC))
+        return max(times, default=None)
+
+    async def _audit_daily(self) -> None:
+        """A start looks only at the latest part. Damage that this finds stops all work."""
+        while True:
+            await asyncio.sleep(AUDITS)
+            await in_thread(lambda: audit.verify(self.runtime.layout.state))
 
     def wake(self) -> None:
         self._woken.set()
@@ -88,6 +120,8 @@ class Service:
     async def tick(self) -> None:
         """One part's trouble does not hold up the others. While the settings are wrong, no work starts."""
         parts = [self._sweep, self.scheduler.tick, self._read_sheet, self._announce] if self._reload() else []
+        if parts and self._is_held:
+            parts = [self._announce]
         for part in (*parts, *self.on_tick):
             try:
                 await part()
@@ -212,9 +246,12 @@ class Service:
     async def _sweep(self) -> None:
         if abs((now := self.runtime.clock()) - self._swept) < SWEEPS:
             return
+        if now < self._swept:
+            self.sweeper.look_again()
         self._swept, self._announced = now, 0
+        self.runtime.marks.set(_LAST_SERVED, now.astimezone(UTC).date().isoformat())
         self.scheduler.shelf.forget_problems()
-        self.sweeper.tidy()
+        self.sweeper.tidy(clock_is_steady=self._steady_for >= STEADY)
         for run in self.sweeper.interrupted():
             log.info("Carrying on with run %s.", run.id)
             self.spawn(self._resumed(run))

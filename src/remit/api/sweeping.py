@@ -1,20 +1,23 @@
 """The service's rounds: runs that were cut off, questions that the owner has not seen, and those that have expired."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from remit.api import reports
 from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.events import Failure, Status
+from remit.core.record import digest
 from remit.core.run import MOST_FRUITLESS, Run
 from remit.engine.stopping import failed
 from remit.engine.tree import abandon
+from remit.store import conflicted_copies
 from remit.store.firings import Firings
 from remit.store.leases import TakenError
-from remit.store.messages import DESKTOP, Message
+from remit.store.messages import DESKTOP, OWNER, Message
 from remit.triggers.actions import EXPIRED
 
 STALE = timedelta(days=3)  # a request that was cut off so long ago is left to the owner
@@ -53,16 +56,36 @@ class Sweeper:
         late = runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id)
         return not (theirs or late or run.fruitless >= MOST_FRUITLESS or run.failure is Failure.REVOKED)
 
-    def tidy(self) -> None:
-        """A run of the owner's own keeps waiting after its question has expired, and asks again when it is resumed."""
+    def tidy(self, *, clock_is_steady: bool = True) -> None:
+        """What cannot be taken back waits until the clock has been steady for a while."""
         runtime, now = self._runtime, self._runtime.clock()
+        runtime.journal.check()
+        runtime.ledger.follow_clock(now.timestamp())
+        runtime.messages.follow_clock(now)
+        if clock_is_steady:
+            self._stop_expired(now)
+            runtime.write_sheet()
+            runtime.messages.prune(now)
+        runtime.release_parked()
+        runtime.clear_litter()
+        self._report_copies(now)
+
+    def _stop_expired(self, now: datetime) -> None:
+        """A run of the owner's own keeps waiting after its question has expired, and asks again when it is resumed."""
+        runtime = self._runtime
         for name in {each.run for each in runtime.records.approvals() if each.expires <= now}:
             if runtime.records.get(name).contract.kind not in (None, "upkeep") and not runtime.leases.held(name):
                 with suppress(TakenError), runtime.leases.hold(name):
                     abandon(runtime.recorder(), [name], failed(Failure.CANCELLED, EXPIRED))
-        runtime.release_parked()
-        runtime.write_sheet()
-        runtime.messages.prune(now)
+
+    def _report_copies(self, now: datetime) -> None:
+        for path, text in conflicted_copies.in_workspace(self._runtime.layout):
+            message = Message(text=text, about=path.name, verbatim=True)
+            self._runtime.messages.post(OWNER, f"copy-{digest(os.fsencode(path))[:16]}", message, now)
+
+    def look_again(self) -> None:
+        """The clock has gone back, so a run that looked too old to carry on with may not be."""
+        self._scanned = 0
 
     def announce(self) -> None:
         """Bring each waiting call to the owner's chats, once."""
@@ -71,6 +94,6 @@ class Sweeper:
         for approval in (each for each in runtime.records.approvals() if each.expires > now):
             for channel in (each for each in chats or [DESKTOP] if not messages.has(each, approval.id)):
                 run = runtime.records.get(approval.run)
-                if run.contract.kind or now - run.updated >= UNSEEN:
+                if run.contract.kind or abs(now - run.updated) >= UNSEEN:
                     short = Message(text=f"Waiting for you: {approval.title or approval.tool}", about=approval.id)
                     messages.post(channel, approval.id, reports.question(approval) if chats else short, now)

@@ -24,7 +24,7 @@ from remit.models.scripted import no_model
 from remit.routines.catalogue import routines
 from remit.store import references, service_files
 from remit.store.firings import Firing
-from remit.triggers import firing, guards, health, scheduler
+from remit.triggers import cursors, firing, guards, health, scheduler
 from remit.triggers.files import Shelf, Trigger
 from remit.triggers.host import Chore, Host
 
@@ -118,13 +118,16 @@ class Triggers:
         last = host.firings.latest(
             name, "queued", "running", "waiting", "done", "failed", "stopped", "capped", "missed"
         )
+        error = trigger.problem or state.error
+        if not error and not (last and last[0].run) and cursors.is_too_late(host, trigger, host.clock()):
+            error = cursors.explain_too_late(trigger)
         return Standing(
             trigger,
             paused or bool(trigger.shipped and trigger.problem),
             self._next(trigger),
             next(iter(last), None),
             state.failures,
-            trigger.problem or state.error,
+            error,
             host.firings.counts(name),
             *self._runtime.ledger.total_of(name),
         )
@@ -140,7 +143,7 @@ class Triggers:
         start = start or self._runtime.clock()
         start = start if start.tzinfo else start.replace(tzinfo=timing.zone)
         try:
-            times = timing.after(start, scheduler.cursor_of(self._host, trigger, start).anchor)
+            times = timing.after(start, cursors.cursor_of(self._host, trigger, start).anchor)
             return [each.astimezone(timing.zone) for each in islice(times, count)]
         except (OverflowError, ValueError) as error:
             raise UsageError("Those times are outside the calendar.") from error
@@ -156,8 +159,8 @@ class Triggers:
         host, trigger = self._host, self.get(name)
         with host.firings.transaction():
             if trigger.timing and not trigger.timing.once and health.is_paused(host, trigger):
-                cursor = scheduler.cursor_of(host, trigger, now := host.clock())
-                scheduler.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
+                cursor = cursors.cursor_of(host, trigger, now := host.clock())
+                cursors.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
             health.set_paused(host, trigger, False)
 
     async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:

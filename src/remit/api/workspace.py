@@ -24,6 +24,7 @@ from remit.api.memory import Memory
 from remit.api.options import Options
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
+from remit.api.repair import repair
 from remit.api.runtime import Runtime
 from remit.api.studies import Studies
 from remit.api.tasks import Tasks
@@ -352,7 +353,19 @@ class Workspace:
         return replay(self._runtime.recorder(), self._runtime.records.id_of(run))
 
     def verify(self, *, reseal: bool = False) -> audit.Audit:
-        return audit.verify(self._runtime.journal, reseal=reseal)
+        """Check the whole journal. With `reseal`, repair one that is damaged."""
+        runtime = self._runtime
+        found = audit.verify(runtime.layout.state)
+        if not (reseal and found.problem):
+            return found
+        runtime.owner_only()
+        runtime.close()
+        try:
+            return repair(runtime.layout)
+        finally:  # all that was derived from the journal is out of date
+            self._runtime = Runtime(runtime.layout, runtime.tools, runtime.hooks)
+            self._runtime.checks, self._runtime.clock = runtime.checks, runtime.clock
+            self._work_in(self.folder)
 
     def context(self, run: str | Run) -> Account:
         """What is in the run's view, and why."""

@@ -148,16 +148,20 @@ def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
     """Check that the journal was not altered.
 
     Args:
-        reseal: Accept a journal whose only flaw is its head, such as one restored from a backup.
+        reseal: Repair a damaged journal: keep all that can be read, and sign it anew.
     """
     try:
         audit = where.open().verify(reseal=reseal)
     except StorageError as error:
+        if not where.json:
+            raise
         audit = Audit(0, str(error).rstrip("."))
     if where.json:
         print_json({"intact": not audit.problem, **asdict(audit)})
     elif audit.problem:
-        complain(f"The journal is not intact: {audit.problem}.")
+        complain(f"The journal is not intact: {audit.problem}. `remit verify --reseal{where.flags}` repairs it.")
+    elif audit.repairs:
+        say("\n".join(["The journal is repaired.", *audit.repairs]))
     else:
         say(f"The journal is intact: {counted(audit.events, 'event')}.")
     return int(bool(audit.problem))

@@ -12,7 +12,7 @@ from remit.api.owner import owner_only
 from remit.api.wording import one_line
 from remit.cli import asking
 from remit.cli.options import WHERE, Where, Yes
-from remit.cli.terminal import Interrupted, attended, here, print_json, print_table, say, wait_for
+from remit.cli.terminal import Interrupted, attended, complain, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.words import counted
 from remit.store import folders
@@ -212,7 +212,7 @@ def drop(*names: str, where: Where = WHERE) -> None:
     _settle(names, where, accepted=False)
 
 
-def backup(file: Path | None = None, /, *, where: Where = WHERE) -> None:
+def backup(file: Path | None = None, /, *, where: Where = WHERE) -> int:
     """Write the whole workspace, with its journal and keys, to one archive. The service can go on running.
 
     Args:
@@ -226,22 +226,32 @@ def backup(file: Path | None = None, /, *, where: Where = WHERE) -> None:
     target = here() / at_home(file) if file else folder
     made = backups.back_up(workspace, target / name if target.is_dir() else target)
     if where.json:
-        return print_json(asdict(made))
+        print_json(asdict(made))
+        return int(bool(made.problems))
+    journal = "a damaged journal" if made.problems else counted(made.events, "event")
     size = size_text(made.path.stat().st_size)
-    say(f"Wrote {made.path}: {counted(made.files, 'file')} and {counted(made.events, 'event')}, {size}.")
-    return say("It is not encrypted, and holds the workspace's keys.", "yellow", stderr=True)
+    say(f"Wrote and checked {made.path}: {counted(made.files, 'file')} and {journal}, {size}.")
+    say("It is not encrypted, and holds the workspace's keys.", "yellow", stderr=True)
+    for problem in made.problems:
+        complain(problem)
+    return int(bool(made.problems))
 
 
-def restore(file: Path, /, *, where: Where = WHERE) -> None:
-    """Unpack a backup as the workspace, which must be empty or not there. Its journal is verified first."""
+def restore(file: Path, /, *, where: Where = WHERE) -> int:
+    """Unpack a backup as the workspace, which must be empty or not there. Exits 1 if any of it was lost."""
     from remit.migrate import backups
 
     owner_only(layout := Layout.select(where.workspace))
     made = backups.restore(at_home(file), layout)
     if where.json:
-        return print_json(asdict(made) | {"workspace": layout.root})
-    say(f"Restored {layout.root} as it was at {made.made[:19]}. Its journal is intact.")
+        print_json(asdict(made) | {"workspace": layout.root})
+        return int(bool(made.problems))
+    verdict = "" if made.problems or made.notes else " Its journal is intact."
+    say("\n".join([f"Restored {layout.root} as it was at {made.made[:19]}.{verdict}", *made.notes]))
+    for problem in made.problems:
+        say(problem, "red", stderr=True)
     again = "What happened after that is not in it, so a trigger or a waiting call may do its work again."
-    return say(
-        again + f" Do not serve {made.origin} as well." * (made.origin != str(layout.root)), "yellow", stderr=True
-    )
+    if made.origin != str(layout.root):
+        again += f" Do not serve {made.origin} as well."
+    say(again, "yellow", stderr=True)
+    return int(bool(made.problems))

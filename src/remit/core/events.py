@@ -664,6 +664,14 @@ class Erased(Fact):
     payloads: tuple[str, ...]
 
 
+class Repaired(Fact):
+    """The journal was damaged. The events that were kept are numbered and signed anew."""
+
+    type = "repaired"
+    problem: str
+    kept: int
+
+
 Payload = (
     Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
     | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
@@ -671,7 +679,7 @@ Payload = (
     | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
     | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
     | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet | Declined
-    | RepositoryChanged
+    | RepositoryChanged | Repaired
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

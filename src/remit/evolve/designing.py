@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from remit.engine.drive import Drive
 from remit.engine.vetting import vet
 from remit.evolve import cases, subjects
 from remit.guard import actions
-from remit.store import agents, forms
+from remit.store import agents, forms, temporary
 from remit.store.layout import Layout, real
 from remit.store.skill_folders import discover
 from remit.teams.drafts import SLUG, SOME_CHECKS, SOME_NAMES, TEAM
@@ -83,7 +82,7 @@ def vet_design(design: Any, drive: Drive) -> None:
         unknown += [f'tool "{e}"' for e in tools if e not in actions.BUILT_IN and not drive.finder.named("tool", e)]
         if unknown:
             raise UsageError(f"The agent {agent['name']} names the {unknown[0]}, and there is none.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary.folder() as scratch:
         try:
             _load(Layout(real(Path(scratch))), files, drive)
         except UsageError as error:

@@ -62,6 +62,7 @@ class Cap:
 
 def windows(ledger: Ledger, budget: Budget, now: float, agents: Sequence[str] = ()) -> list[Cap]:
     """The whole workspace's, and these agents' own."""
+    ledger.follow_clock(now)
     own = (cap for name in agents if name in budget.agents for cap in _windows(ledger, budget.agents[name], now, name))
     return [*_windows(ledger, budget, now, None), *own]
 

@@ -4,12 +4,12 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.guard import sandbox
 from remit.guard.confinement import Plan
+from remit.store import temporary
 
 START_SECONDS = 30
 
@@ -93,7 +93,7 @@ def problem() -> str | None:
     """Try whether a command can join such a network. Returns the reason if it cannot."""
     loopback = Loopback()
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with temporary.folder() as folder:
             place = Path(os.path.realpath(folder))
             plan = Plan(place, "sandbox", place, {place: "write"}, holder=loopback.pid)
             done = subprocess.run(sandbox.confined(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60)

@@ -1,13 +1,13 @@
 """Commands that the owner wrote, for hooks and triggers. They run unconfined, so the files that they run are pinned."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from remit.guard import commands
 from remit.guard.processes import Process, shell_program
+from remit.store import temporary
 from remit.store.files import at_home, version
 from remit.store.layout import Layout, real
 from remit.store.pins import Pins
@@ -56,7 +56,7 @@ async def run(
     """`given` is its standard input."""
     if not (shell := shell_program()):
         return Ended(None, why_not="there is no shell")
-    with tempfile.TemporaryDirectory(dir=layout.state) as scratch:
+    with temporary.folder(layout.state) as scratch:
         source, errors = Path(scratch, "input"), Path(scratch, "errors")
         source.write_bytes(given.encode(errors="replace"))
         wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, command, str(source), str(errors)]

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -51,6 +51,7 @@ class Authority:
     def __init__(self, state: Path, journal: Journal) -> None:
         self._path, self._journal, self._seen = state / "keys" / "tokens", journal, 0
         self._revocations: dict[tuple[str, str, str], Revocation] = {}
+        self._issued: dict[str, int] = {}  # by caller: the event's place in the journal
         self._opened = lru_cache(maxsize=512)(self._open)  # a signature needs checking only once
 
     @cached_property
@@ -106,9 +107,16 @@ class Authority:
         caller = Caller.model_validate(claims["caller"])
         if self.revocation([(caller.id, "")]):
             raise VoidError(Failure.REVOKED, "the token was revoked")
-        if caller.bounds.expires and caller.bounds.expires <= now:
+        if caller.bounds.expires and caller.bounds.expires - self._clock_lead(caller, now) <= now:
             raise VoidError(Failure.TOKEN, "the token has expired")
         return caller
+
+    def _clock_lead(self, caller: Caller, now: datetime) -> timedelta:
+        """A token that was made while the clock was ahead does not last the longer for it."""
+        for number, event in self._journal.facts_after(max(self._issued.values(), default=0), "issued"):
+            assert isinstance(event.payload, ev.Issued)
+            self._issued[event.payload.caller.id] = number
+        return self._journal.clock_lead(self._issued[caller.id], now) if caller.id in self._issued else timedelta()
 
     def certify(self, revocation: Revocation) -> ev.Revoked:
         """It counts once it is in the journal."""

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -17,6 +16,7 @@ import apsw
 from remit.core.errors import UsageError
 from remit.migrate.converting import Converter, listed, loaded, table, variable
 from remit.migrate.plans import Plan
+from remit.store import temporary
 from remit.store.files import at_home
 
 NEWEST = (2026, 9)
@@ -86,7 +86,7 @@ def _database(path: Path) -> dict[str, list[Any]]:
         "cron_job_scratch": "SELECT job_id, content FROM cron_job_scratch",
         "exec_approvals_config": "SELECT raw_json FROM exec_approvals_config",
     }
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary.folder() as scratch:
         for part in (each for each in (path, path.with_name(f"{path.name}-wal")) if each.exists()):
             shutil.copyfile(part, Path(scratch, part.name))
         try:

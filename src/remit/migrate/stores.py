@@ -54,18 +54,19 @@ def copy(source: Backend, target: Backend) -> None:
 
 
 def _verified(state: Path, backend: Backend, what: str) -> int:
-    if (found := audit.verify(Journal(state, backend))).problem:
+    found = audit.examine(state, backend)
+    if found.problem:
         raise RemitError(f"Nothing was moved, since {what} is not intact: {found.problem}.")
     return found.events
 
 
 @contextmanager
 def _at_rest(layout: Layout, source: Backend) -> Iterator[None]:
+    _verified(layout.state, source, "the journal")
     journal = Journal(layout.state, source)
     leases, marks = leases_of(layout.state, journal), Marks(journal)
     if leases.held(LEASE):
         raise UsageError("The service is running. Stop it first.")
-    _verified(layout.state, source, "the journal")
     with leases.hold(LEASE), source.locked():
         if busy := [*marks.under(HANDED), *filter(leases.held, journal.unstopped(0))]:
             raise UsageError(f"Run {busy[0]} is under way. Wait for it, or `remit workers stop` it.")
@@ -80,6 +81,7 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
     if (layout.state / AWAY).exists():
         raise UsageError(f"The journal is on PostgreSQL already. To change servers, go by way of `--to {SQLITE}`.")
     state = layout.state
+    backends.require_file(state)
     with closing(Sqlite(state / FILE)) as source, closing(cast("Postgres", backends.postgres(url, state))) as target:
         with _at_rest(layout, source):
             with target.locked():

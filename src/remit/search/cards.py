@@ -127,7 +127,7 @@ class Cards:
         for _, event in news:
             for name in event.payload.notes if isinstance(event.payload, ev.Recalled) else ():
                 database.execute("INSERT OR IGNORE INTO given VALUES (?, ?)", (event.run, name))
-                use = _level(event.time.timestamp(), USE)
+                use = _level(min(event.time.timestamp(), now), USE)
                 before = database.execute("SELECT warmth FROM uses WHERE name = ?", (name,)).get
                 database.execute("INSERT OR REPLACE INTO uses VALUES (?, ?)", (name, _sum(use, before)))
                 for source, warmth in list(

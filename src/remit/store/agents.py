@@ -12,7 +12,7 @@ from remit.core.contract import Team
 from remit.core.errors import UsageError
 from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.store import artifacts, forms
+from remit.store import artifacts, conflicted_copies, forms
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.skills import plain
 
@@ -41,11 +41,11 @@ def _walk(layout: Layout, folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def files(layout: Layout, folder: Path) -> dict[str, Path]:
-    """By name, which is the file's."""
+    """By name, which is the file's. A sync tool's copies are left out."""
     found: dict[str, Path] = {}
     for name, path in _walk(layout, folder):
         found.setdefault(name, Path(path))
-    return found
+    return {name: path for name, path in found.items() if not conflicted_copies.is_copy(name, found)}
 
 
 def named(layout: Layout, folder: Path, name: str) -> Agent:

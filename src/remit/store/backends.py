@@ -10,13 +10,15 @@ from typing import Any, Protocol
 import apsw
 
 from remit.core.errors import StorageError, UsageError
-from remit.store import references, settings_file
+from remit.store import damage, references, seal, settings_file
+from remit.store.damage import DamagedError
 from remit.store.database import MOVED, connect, explained
 from remit.store.journal_schema import migrate
 from remit.store.layout import AWAY
 from remit.store.locks import ProcessLock
 
 FILE, FORMER = "journal.db", "journal.former.db"  # the second is left by a move to PostgreSQL
+_SMALLEST_FILE = 512  # bytes
 
 
 class Backend(Protocol):
@@ -25,7 +27,7 @@ class Backend(Protocol):
     def rows(self, query: str, *values: Any) -> Iterator[Any]: ...
 
     def locked(self) -> AbstractContextManager[None]:
-        """No other process writes meanwhile."""
+        """No other process writes meanwhile. It may be nested."""
 
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[None]:
         """Under that lock, and all or none. It may be nested."""
@@ -57,8 +59,39 @@ class Sqlite:
         # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
         self._path, self._lock = path, ProcessLock(path.with_name("journal.lock"))
         self._thread, self._all, self._idle = threading.local(), list[apsw.Connection](), list[apsw.Connection]()
-        with self.locked():
-            migrate(self._database)
+        try:
+            with self.locked():
+                migrate(self._database)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        with explained(self._path):
+            try:
+                yield
+            except (apsw.CorruptError, apsw.NotADBError) as error:
+                raise self._damaged(str(error)) from error
+
+    def _damaged(self, why: str) -> DamagedError:
+        """Whichever process meets a bad page stops the others too."""
+        problem = f"{self._path.name} is damaged ({why})"
+        damage.note(self._path.parent, problem)
+        return DamagedError(self._path.parent, problem)
+
+    @property
+    def size(self) -> int:
+        return self._path.stat().st_size
+
+    def check_pages(self, *, thoroughly: bool = False) -> None:
+        """Read the whole file; `thoroughly`, also compare its indexes with its tables. Raises DamagedError."""
+        try:
+            [(verdict,)] = self.rows("PRAGMA integrity_check(1)" if thoroughly else "PRAGMA quick_check(1)")
+        except apsw.SQLError as error:
+            raise self._damaged(str(error)) from error
+        if verdict != "ok":
+            raise self._damaged(verdict.splitlines()[-1])
 
     @property
     def _database(self) -> apsw.Connection:
@@ -76,16 +109,27 @@ class Sqlite:
             raise StorageError(MOVED)
         self._all.append(database := connect(self._path))
         database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
+        database.pragma("fullfsync", True)  # without it, macOS lets a power cut undo a commit that the head names
         return database
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
-        with explained(self._path):
-            yield from self._database.execute(query, values)
+        with self._explained():
+            try:
+                yield from self._database.execute(query, values)
+            except UnicodeDecodeError as error:
+                raise self._damaged("it holds text that cannot be read") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with explained(self._path), self._lock.held():
+        if getattr(self._thread, "has_lock", False):
             yield
+            return
+        with self._explained(), self._lock.held():
+            self._thread.has_lock = True
+            try:
+                yield
+            finally:
+                self._thread.has_lock = False
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[None]:
@@ -99,7 +143,7 @@ class Sqlite:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        with explained(self._path), self._database:
+        with self._explained(), self._database:
             self._database.pragma("user_version")  # the moment is that of the first reading
             yield
 
@@ -147,12 +191,23 @@ def postgres(url: str, state: Path) -> Backend:
     return Postgres(url, state)
 
 
+def require_file(state: Path) -> None:
+    """SQLite would start a new journal in the place of one that was deleted or emptied. Raises DamagedError."""
+    if not seal.was_used(state):
+        return
+    if not (state / FILE).exists():
+        raise DamagedError(state, f"{FILE} is missing")
+    if (state / FILE).stat().st_size < _SMALLEST_FILE:
+        raise DamagedError(state, f"{FILE} is empty")
+
+
 def opened(state: Path) -> Backend:
     """A setting alone never makes a workspace start an empty journal beside the one that it has."""
     url, away = address(state), (state / AWAY).exists()
     if not url:
         if away:
             raise UsageError(f"The journal of {state.parent} is on PostgreSQL. Set database under [cluster] again.")
+        require_file(state)
         return Sqlite(state / FILE)
     if not away and (state / FILE).exists():
         with closing(Sqlite(state / FILE)) as own:

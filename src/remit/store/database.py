@@ -17,16 +17,24 @@ def connect(path: Path) -> apsw.Connection:
     """Through apsw, whose SQLite is recent on every Python: older ones can corrupt a WAL with several writers."""
     database = apsw.Connection(str(path))
     database.set_busy_timeout(30_000)
+    try:
+        _use_wal(database)
+    except BaseException:
+        database.close()
+        raise
+    database.pragma("synchronous", "normal")
+    return database
+
+
+def _use_wal(database: apsw.Connection) -> None:
     for tries_left in reversed(range(200)):
         try:
             database.pragma("journal_mode", "wal")
-            break
+            return
         except apsw.BusyError:  # SQLite does not wait here, when several open a new file at once
             if not tries_left:
                 raise
             time.sleep(0.01)
-    database.pragma("synchronous", "normal")
-    return database
 
 
 def discard(path: Path) -> None:

@@ -54,8 +54,8 @@ def read(path: Path) -> bytes:
 
 
 def write(path: Path, data: bytes, *, mode: int | None = None) -> None:
-    with parent_of(path, create=True) as (folder, name):
-        write_atomically(name, data, mode=mode, folder=folder)
+    with parent_of(path, create=True) as (folder, _):
+        write_atomically(path, data, mode=mode, folder=folder)
 
 
 def link(path: Path, target: str) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import secrets
 import stat
 import sys
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from remit.core.errors import RemitError
 from remit.core.record import digest
+from remit.store import temporary
 
 HASHED_BYTES = 32 * 1024 * 1024
 
@@ -19,16 +19,21 @@ def write_atomically(
 ) -> None:
     """Replace the file whole or not at all. An existing file keeps its permissions and, if allowed, its owner.
 
-    With the descriptor of a `folder`, the path is a name in that.
+    With a descriptor of the file's `folder`, the file is reached through that and not by its path.
     """
     if folder is None:
         path.parent.mkdir(parents=True, exist_ok=True)
+    with temporary.name_in(path.parent) as name:
+        target = path if folder is None else Path(path.name)
+        _write_through(target.with_name(name), target, data, mode, folder, durable)
+
+
+def _write_through(draft: Path, path: Path, data: bytes, mode: int | None, folder: int | None, durable: bool) -> None:
     old = None
     with suppress(FileNotFoundError):
         old = os.stat(path, dir_fd=folder, follow_symlinks=False)
     if mode is None and old and stat.S_ISREG(old.st_mode):
         mode = stat.S_IMODE(old.st_mode)
-    draft = path.with_name(f".remit-{secrets.token_hex(6)}.tmp")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666, dir_fd=folder)) as file:
             file.write(data)
@@ -44,6 +49,16 @@ def write_atomically(
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Have the names in it outlast a power cut, where the system can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def version(path: Path) -> str | None:

@@ -3,12 +3,12 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from remit.core.errors import RemitError, UsageError
+from remit.store import temporary
 from remit.store.files import at_home
 
 _LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", ".DS_Store"})
@@ -25,7 +25,7 @@ def opened(source: str) -> Iterator[Path]:
         raise UsageError(f"{source} is neither a folder nor a git URL.")
     page = _TREE_PAGE.fullmatch(source)
     url, branch, inner = page.groups() if page else (source, None, "")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with temporary.folder() as scratch:
         name = re.sub(r"[^\w-]", "", re.split(r"[/:]", url.rstrip("/").removesuffix(".git"))[-1])
         clone, only = Path(scratch, name or "clone"), [f"--branch={branch}"] if branch else []
         command = ["git", "clone", "--quiet", "--depth=1", *only, "--", url, str(clone)]

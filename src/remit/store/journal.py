@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,20 @@ from remit.core.errors import LostError, RemitError, StorageError
 from remit.core.events import PAYLOADS, Event, Status
 from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.store import backends
-from remit.store.backends import Backend
+from remit.store import backends, clock_changes, damage, seal
+from remit.store.backends import Backend, Sqlite
+from remit.store.damage import DamagedError
 from remit.store.journal_schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES
+from remit.store.layout import AWAY
 from remit.store.moves import moved, translated
-from remit.store.seal import GENESIS, Seal
+from remit.store.seal import GENESIS, Head, Seal
+from remit.store.spare import Spare, SpareEvent
 
 EVENT_VERSION = 1
 OWNER = "-"  # stands for the run of an event that has none
 CHAINED = "id, run, sequence, time, type, version, trust, body, payload"
+NO_KEY = "its key, keys/journal, is missing or damaged"
+OUT_OF_ORDER = 200  # events of one type that a wrong clock may have dated too early
 _MARKS_STATUS = "type IN ('started', 'driven', 'stopped')"
 
 
@@ -40,18 +46,118 @@ def stamp_of(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds")
 
 
+def holds(backend: Backend, head: Head) -> bool:
+    return head == (0, GENESIS) or list(backend.rows("SELECT hash FROM events WHERE id = ?", head[0])) == [(head[1],)]
+
+
+def _is_new(state: Path, backend: Backend) -> bool:
+    return not seal.was_used(state) and not list(backend.rows("SELECT 1 FROM events LIMIT 1"))
+
+
+def seal_problem(state: Path, backend: Backend) -> str | None:
+    """Compare the journal with its signed heads, in the same time at any size. Call it under the lock."""
+    if _is_new(state, backend):
+        return None
+    if not seal.has_key(state):
+        return NO_KEY
+    found = Seal(state)
+    head = found.head()
+    for each in (head, found.spare_head()):
+        if each and not holds(backend, each):
+            return f"its tail was cut off, up to event {each[0]}"
+    return None if head else "the signed head is missing, empty or forged"
+
+
+@dataclass(frozen=True)
+class _Opened:
+    backend: Backend
+    seal: Seal
+    moves: list[tuple[int, str, str]]  # a move is recorded before the workspace is used in its new place
+
+
 class Journal:
-    def __init__(self, state: Path, backend: Backend | None = None) -> None:
-        self.backend = backend or backends.opened(state)
-        self.rows, self.locked, self.close = self.backend.rows, self.backend.locked, self.backend.close
-        self.transaction = self.backend.transaction  # for the tables beside the events
+    """A damaged one can be made, and raises DamagedError at every use until it has been repaired."""
+
+    def __init__(self, state: Path, backend: Backend | None = None, *, checked: bool = True) -> None:
+        """Only a repair goes without being `checked`."""
+        self.state, self.spare = state, Spare(state)
+        self._given, self._checked = backend, checked
+        self._opened: _Opened | None = None
+        with suppress(DamagedError):
+            self._open()
+
+    def _open(self) -> _Opened:
+        if self._opened:
+            return self._opened
+        if self._checked:
+            damage.refuse_if_noted(self.state)
+        backend = self._given or backends.opened(self.state)
+        try:
+            with backend.locked():
+                if self._checked:
+                    self._check_and_complete(backend)
+                query = """SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events
+                           WHERE type = 'moved'"""
+                self._opened = _Opened(backend, Seal(self.state), sorted(backend.rows(query)))
+        except BaseException:
+            if not self._given:
+                backend.close()
+            raise
+        return self._opened
+
+    def _check_and_complete(self, backend: Backend) -> None:
+        """Check the seal, and make the files that a new journal, or one of an earlier version, does not have yet."""
+        if problem := seal_problem(self.state, backend):
+            raise DamagedError(self.state, problem)
+        found = Seal(self.state)
+        if not found.head():
+            found.reset(0, GENESIS)
+        with suppress(OSError):  # on a full disk the owner can still look, and the next start tries again
+            if not found.spare_head():
+                found.reset(*found.head() or (0, GENESIS))
+            if not self.spare.exists:
+                self.spare.rewrite(backend)
+
+    def check(self) -> None:
+        """Look for damage that came after it was opened. Raises DamagedError."""
+        if not self._checked:
+            return
+        damage.refuse_if_noted(self.state)
+        if isinstance(self.backend, Sqlite) and not (self.state / AWAY).exists():
+            backends.require_file(self.state)
         with self.locked():
-            self.seal = Seal(state)
-            if not self.seal.exists and self.last() == (0, GENESIS):
-                self.seal.reset(0, GENESIS)
-        # A move is recorded before the workspace is used in its new place.
-        query = "SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events WHERE type = 'moved'"
-        self._moves: list[tuple[int, str, str]] = sorted(self.rows(query))
+            if problem := seal_problem(self.state, self.backend):
+                raise DamagedError(self.state, problem)
+
+    @property
+    def backend(self) -> Backend:
+        return self._open().backend
+
+    @property
+    def seal(self) -> Seal:
+        return self._open().seal
+
+    @property
+    def _moves(self) -> list[tuple[int, str, str]]:
+        return self._open().moves
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        return self.backend.rows(query, *values)
+
+    def locked(self) -> AbstractContextManager[None]:
+        return self.backend.locked()
+
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[None]:
+        return self.backend.transaction(durable=durable)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.backend.close()
+
+    def let_go(self) -> None:
+        """Close it, so that its file can be replaced. Its next use opens it again."""
+        self.close()
+        self._opened = None
 
     def change(self, query: str, *values: Any) -> list[Any]:
         with self.transaction():
@@ -64,10 +170,8 @@ class Journal:
         found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
         return found[0] if found else (0, GENESIS)
 
-    def holds(self, head: tuple[int, str] | None) -> bool:
-        if head is None:
-            return False
-        return head == (0, GENESIS) or self._column("SELECT hash FROM events WHERE id = ?", head[0]) == [head[1]]
+    def holds(self, head: Head | None) -> bool:
+        return head is not None and holds(self.backend, head)
 
     def append(self, events: Sequence[Event], *, durable: bool = False, under: str | None = None) -> None:
         """Add events of one run, all or none. The first names the sequence number that it expects.
@@ -75,6 +179,8 @@ class Journal:
         Every append survives a killed process. A durable one also survives a power cut, and moves the head.
         `under` names the run whose lease allows it, if that is another.
         """
+        if isinstance(events[0].payload, ev.Started | ev.Driven) or events[0].run == OWNER:
+            self.check()  # a service or a chat may have been open since before the damage
         try:
             number, link = self._add(events, under, durable=durable)
         except LostError:  # nobody knows whether the server has them
@@ -84,7 +190,7 @@ class Journal:
                 # A head that the journal does not hold is evidence, and moving it would hide that.
                 if (head := self.seal.head()) and head[0] < number and self.holds(head):
                     self.seal.advance(number, link)
-        if any(isinstance(event.payload, ev.Erased) for event in events):
+        if self._checked and any(isinstance(event.payload, ev.Erased) for event in events):  # a repair scrubs last
             self.backend.scrub()
 
     def _add(
@@ -119,6 +225,7 @@ class Journal:
         row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
         link = self.seal.sign(link, *row)
         self._column("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, link)
+        self.spare.add_event(SpareEvent(event.run, event.sequence, time, payload.type, trust, row[7]))
         return link
 
     def events(self, run: str) -> list[Event]:
@@ -149,11 +256,22 @@ class Journal:
 
     def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
         """The latest events of a type, back to that time. Oldest first."""
-        first = self._column(
-            "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT 1", kind, stamp_of(time)
+        query = "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT ?"
+        older = self._column(query, kind, stamp_of(time), OUT_OF_ORDER)
+        first = older[-1] if len(older) == OUT_OF_ORDER else 0
+        where = "type = ? AND id > ? AND time >= ? ORDER BY id DESC LIMIT ?"
+        return [event for _, event in reversed(self._read(where, kind, first, stamp_of(time), most))]
+
+    def clock_lead(self, number: int, now: datetime) -> timedelta:
+        """Return how far the clock was ahead at that event. The next event with a sound time stands in for it."""
+        [written] = self._column("SELECT time FROM events WHERE id = ?", number)
+        time = datetime.fromisoformat(written)
+        if time <= now + clock_changes.SLACK:
+            return timedelta()
+        later = self._column(
+            "SELECT time FROM events WHERE id > ? AND time <= ? ORDER BY id LIMIT 1", number, stamp_of(now)
         )
-        found = self._read("type = ? AND id > ? ORDER BY id DESC LIMIT ?", kind, first[0] if first else 0, most)
-        return [event for _, event in reversed(found)]
+        return time - (datetime.fromisoformat(later[0]) if later else now)
 
     def naming(self, path: str, *types: str) -> list[Event]:
         """Of changed, staged and proposed, the events about that file; and every patch to several. Oldest first."""
@@ -211,6 +329,10 @@ class Journal:
         """Return how many events the run has."""
         [last] = self._column("SELECT max(sequence) FROM events WHERE run = ?", run)
         return 0 if last is None else int(last) + 1
+
+    def time_of_last(self, run: str) -> datetime:
+        [time] = self._column("SELECT time FROM events WHERE run = ? ORDER BY sequence DESC LIMIT 1", run)
+        return datetime.fromisoformat(time)
 
     def status(self, run: str) -> Status:
         query = f"""SELECT json_extract(body, '$.status') FROM events

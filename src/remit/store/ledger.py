@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from remit.store.clock_changes import SLACK, SetBack
 from remit.store.journal import Journal
+from remit.store.marks import Marks
+from remit.store.spare import CALL_COLUMNS
 
 Unit = Literal["usd", "tokens", "unpriced tokens"]
 _AMOUNT = {"usd": ("usd", ""), "tokens": ("tokens", ""), "unpriced tokens": ("tokens", "AND usd IS NULL")}
@@ -13,6 +16,7 @@ _AMOUNT = {"usd": ("usd", ""), "tokens": ("tokens", ""), "unpriced tokens": ("to
 FEW = 2000  # entries; with more, a window's sum is carried forward and not made anew for every call
 LONGEST_CALL = 900  # seconds; one that is open for longer is carried forward at what it reserved
 CARRIED = 3600  # seconds by which a window moves before it is summed anew
+_SET_BACK = "ledger set back"  # a mark
 _COLUMNS = "time, run, agent, model, skills, usd, tokens, settled"
 
 
@@ -38,8 +42,50 @@ class Ledger:
     """An entry that is never settled stands at what it reserved, since the call may have been billed."""
 
     def __init__(self, journal: Journal) -> None:
-        self._rows, self.locked = journal.rows, journal.locked
+        self._journal, self._rows, self.locked = journal, journal.rows, journal.locked
+        self._set_back: dict[str, Any] | None = None  # as the sums know it
         self._sums: dict[tuple[Unit, str | None], list[_Sum]] = {}
+
+    def follow_clock(self, now: float) -> None:
+        """Call it before a window is summed.
+
+        Calls that are dated in the future are moved back to now, so that they leave the windows in the usual time.
+        If it was the present time that was wrong, they get their dates back once the clock is put right.
+        """
+        marks = Marks(self._journal)
+        if self._needs_redating(marks.get(_SET_BACK), now):
+            with self._journal.transaction():
+                self._redate(marks, now)
+        if (current := marks.get(_SET_BACK)) != self._set_back:  # another process may have moved them
+            self._set_back = current
+            self._sums.clear()
+
+    def _latest_time(self) -> float:
+        [(latest,)] = self._rows("SELECT max(time) FROM ledger")
+        return float(latest or 0)
+
+    def _needs_redating(self, moved: dict[str, Any] | None, now: float) -> bool:
+        if moved and not moved["over"] and SetBack(moved["reached"], moved["to"]).is_over(now):
+            return True
+        return self._latest_time() > now + SLACK.total_seconds()
+
+    def _redate(self, marks: Marks, now: float) -> None:
+        moved = marks.get(_SET_BACK)
+        if moved and not moved["over"] and (set_back := SetBack(moved["reached"], moved["to"])).is_over(now):
+            if set_back.is_undone(now):
+                since = "UPDATE ledger SET time = time + ? WHERE id > ?"  # made while the clock was behind
+                self._journal.change(since, max(0.0, set_back.reached - self._latest_time()), moved["last"])
+                earlier = (
+                    "UPDATE ledger SET time = time + ? WHERE id IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
+                )
+                self._journal.change(earlier, set_back.reached - set_back.to, json.dumps(moved["entries"]))
+            marks.set(_SET_BACK, moved | {"over": True, "entries": []})
+        latest = self._latest_time()
+        if latest > now + SLACK.total_seconds():
+            query = "UPDATE ledger SET time = time - ? WHERE time > ? RETURNING id"
+            entries = [entry for (entry,) in self._journal.change(query, latest - now, now)]
+            [(last,)] = self._rows("SELECT max(id) FROM ledger")
+            marks.set(_SET_BACK, {"reached": latest, "to": now, "entries": entries, "last": last, "over": False})
 
     def use(self, unit: Unit, *, since: float = 0, **whose: str | None) -> Use:
         """Of one `run`, `agent` or `trigger`: its own calls, and those of every run below it. By default of all."""
@@ -115,19 +161,14 @@ class Ledger:
         accounts = {name for run, agent in lineage for name in (f"run:{run}", f"agent:{agent}")}
         accounts |= {f"trigger:{trigger}"} if trigger else set()
         list(self._rows("INSERT INTO charges SELECT value, ? FROM json_each(?)", entry, json.dumps(list(accounts))))
+        self._journal.spare.add_call((entry, *values, 0), sorted(accounts))
         return int(entry)
 
     def settle(self, entry: int, model: str, usd: float | None, tokens: int) -> None:
+        query = f"UPDATE ledger SET (model, usd, tokens, settled) = (?, ?, ?, 1) WHERE id = ? RETURNING {CALL_COLUMNS}"
         with self.locked():
-            list(
-                self._rows(
-                    "UPDATE ledger SET (model, usd, tokens, settled) = (?, ?, ?, 1) WHERE id = ?",
-                    model,
-                    usd,
-                    tokens,
-                    entry,
-                )
-            )
+            for row in list(self._rows(query, model, usd, tokens, entry)):
+                self._journal.spare.add_call(row)
 
     def abandon(self, run: str) -> None:
         """Call it under `locked`, for a run whose process has died."""

@@ -18,6 +18,11 @@ class Marks:
         """None removes it."""
         if value == self.get(name):
             return
+        with self._journal.transaction():
+            self._write(name, value)
+            self._journal.spare.add_mark(name, value)
+
+    def _write(self, name: str, value: Any) -> None:
         if value is None:
             self._journal.change("DELETE FROM marks WHERE name = ?", name)
         else:

@@ -14,6 +14,8 @@ TERMINAL, DESKTOP = "terminal", "desktop"
 INCOMING = "from:"  # begins the name of a queue of what the owner sent
 PAIRED = "paired:"  # begins the mark that names a chat channel's owner
 KEYS_KEPT = timedelta(days=30)
+FEWEST_KEYS = 1000
+LONGEST_WAIT = timedelta(minutes=20)  # between two tries to send one
 
 
 class Message(Record):
@@ -82,4 +84,11 @@ class Messages:
         self._journal.change("UPDATE messages SET body = NULL WHERE id = ?", queued.id)
 
     def prune(self, now: datetime) -> None:
-        self._journal.change("DELETE FROM messages WHERE body IS NULL AND time < ?", (now - KEYS_KEPT).timestamp())
+        """Drop old keys. The latest stay at any age, since the clock may be wrong."""
+        query = "DELETE FROM messages WHERE body IS NULL AND time < ? AND id < (SELECT max(id) FROM messages) - ?"
+        self._journal.change(query, (now - KEYS_KEPT).timestamp(), FEWEST_KEYS)
+
+    def follow_clock(self, now: datetime) -> None:
+        """End the waits between tries that a clock which was ahead has set."""
+        query = "UPDATE messages SET not_before = 0 WHERE body IS NOT NULL AND not_before > ?"
+        self._journal.change(query, (now + LONGEST_WAIT).timestamp())

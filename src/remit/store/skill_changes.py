@@ -12,7 +12,7 @@ from pathlib import Path
 
 from remit.core.errors import UsageError
 from remit.core.limits import SKILL_BYTES
-from remit.store import folders, skills
+from remit.store import folders, skills, temporary
 from remit.store.files import size_text, write_atomically
 from remit.store.layout import DEFAULTS, Layout
 from remit.store.text import read_text
@@ -89,7 +89,7 @@ def install(layout: Layout, package: Package) -> Path:
     """Whole or not at all. A skill that it replaces is set aside."""
     target = layout.root / "skills" / package.skill.name
     target.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".adding-") as scratch:
+    with temporary.folder(target.parent) as scratch:
         for name, path in package.files.items():
             (copy := Path(scratch, "skill", name)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from remit.core.limits import SKILL_FOLDER_DEPTH
-from remit.store import skills
+from remit.store import conflicted_copies, skills
 from remit.store.files import describe, stamp
 from remit.store.layout import DEFAULTS, SHARED_SKILLS, Layout, real
 
@@ -94,6 +94,9 @@ def _walk(root: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> Ite
             skipped[ascii(place)[1:-1]] = f"{ascii(place)[1:-1]}: skipped: {describe(error).rpartition(': ')[2]}"
             continue
         own = skills.FILE if skills.FILE in entries else next((n for n in entries if n.lower() == "skill.md"), None)
+        for name in () if own else conflicted_copies.among(list(entries)):
+            path = entries.pop(name).path
+            skipped[path] = conflicted_copies.explain(path)
         loose = (
             [n for n in entries if n.endswith(".md") and n[:-3].lower() not in _NOT_LOOSE_SKILLS] if not depth else []
         )

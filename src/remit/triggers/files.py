@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
@@ -17,7 +18,7 @@ from remit.core.errors import UsageError
 from remit.core.secrets import secrets_among
 from remit.engine.vetting import vet, vet_clauses
 from remit.guard import actions, commands, own_scripts
-from remit.store import agents, artifacts, forms, references
+from remit.store import agents, artifacts, conflicted_copies, forms, references
 from remit.store.files import at_home, describe, stamp
 from remit.store.layout import DEFAULTS, Layout, real
 from remit.store.messages import DESKTOP, OWNER, TERMINAL
@@ -40,6 +41,7 @@ class Trigger:
     folder: Path = Path()
     timing: Timing | None = None
     problem: str | None = None
+    saved: datetime | None = None
 
     @property
     def shipped(self) -> bool:
@@ -89,9 +91,16 @@ class Shelf:
         """By name. The owner's file takes the place of ours."""
         known = self._read if settings is self._settings else {}
         self._read, self._settings = {}, settings
-        for name, (path, mark) in sorted({name: rest for name, *rest in self._listed()}.items()):
-            fresh = name in known and known[name][0] == mark
-            self._read[name] = known[name] if fresh else (mark, load(self._layout, Path(path), settings))
+        listed = {name: (path, mark) for name, path, mark in self._listed()}
+        for name, (path, mark) in sorted(listed.items()):
+            is_copy = conflicted_copies.is_copy(name, listed)
+            version = f"{mark} {is_copy}"
+            if name in known and known[name][0] == version:
+                self._read[name] = known[name]
+            elif is_copy:
+                self._read[name] = version, Trigger(name, Path(path), problem=conflicted_copies.explain(path))
+            else:
+                self._read[name] = version, load(self._layout, Path(path), settings)
         return {name: trigger for name, (_, trigger) in self._read.items()}
 
     def forget_problems(self) -> None:
@@ -112,6 +121,7 @@ def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
             file.hash,
             real(layout.root / at_home(heading.folder)),
             Timing(ZoneInfo(zone) if zone else settings.zone, rule) if rule else None,
+            saved=datetime.fromtimestamp(max(0, path.stat().st_mtime), UTC),
         )
         _Vetting(layout, trigger, settings).all()
     except UsageError as error:

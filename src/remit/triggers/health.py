@@ -49,7 +49,7 @@ def note(host: Host, trigger: Trigger, firing: Firing, *, transient: bool = Fals
     health = replace(
         health,
         failures=health.failures + 1,
-        failing_since=health.failing_since or now,
+        failing_since=min(health.failing_since or now, now),
         of_guard=not firing.run and (health.of_guard or not health.failures),
         error=firing.detail,
     )

@@ -11,11 +11,13 @@ from remit.core.events import Status
 from remit.core.record import digest
 from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
+from remit.store.clock_changes import SLACK
 from remit.store.files import describe, version
 from remit.store.firings import Firing
 from remit.store.leases import TakenError
 from remit.triggers import firing as firings
 from remit.triggers import guards, health, watching
+from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
 from remit.triggers.files import Shelf, Trigger
 from remit.triggers.host import Host
 
@@ -23,27 +25,6 @@ MOST_WAITING = 3  # runs of one timed trigger that wait for the owner
 PAUSE_AFTER_FAILURE = timedelta(minutes=1)  # before a watch offers the same files again
 REALLY_GONE = timedelta(minutes=10)  # an editor or git takes a file away for a moment
 _NEVER, _EVER = datetime.max.replace(tzinfo=UTC), datetime(1970, 1, 2, tzinfo=UTC)
-
-
-@dataclass(frozen=True)
-class Cursor:
-    anchor: datetime  # when its times were first seen
-    upto: datetime  # every time up to this one is recorded
-
-
-def cursor_of(host: Host, trigger: Trigger, now: datetime) -> Cursor:
-    """Changed times count from now. One moment counts whenever it was."""
-    assert trigger.timing
-    kept = host.marks.get(f"cursor:{trigger.name}")
-    if kept and kept["times"] == trigger.timing.signature:
-        return Cursor(datetime.fromisoformat(kept["anchor"]), datetime.fromisoformat(kept["upto"]))
-    return Cursor(now, _EVER if trigger.timing.once else now)
-
-
-def keep_cursor(host: Host, trigger: Trigger, cursor: Cursor) -> None:
-    assert trigger.timing
-    kept = {"times": trigger.timing.signature, "anchor": cursor.anchor.isoformat(), "upto": cursor.upto.isoformat()}
-    host.marks.set(f"cursor:{trigger.name}", kept)
 
 
 def coming(host: Host, trigger: Trigger, now: datetime) -> Iterator[datetime]:
@@ -70,6 +51,7 @@ class _Known:
     """What is worked out once for each version of a trigger."""
 
     trigger: Trigger
+    since: datetime  # when this service first saw it
     next: datetime = _EVER  # nothing is due before this
     settling: watching.Settling = field(default_factory=watching.Settling)
 
@@ -83,11 +65,15 @@ class Scheduler:
         self._working: dict[str, asyncio.Task[None]] = {}
         self._gone: dict[str, datetime] = {}  # since when the file of one with open firings has been missing
         self._closing = False
+        self._last_tick = _EVER
 
     async def tick(self) -> None:
         host = self._host
         triggers, now = self.shelf.all(host.settings()), host.clock()
-        self._known = {name: self._current(trigger) for name, trigger in triggers.items()}
+        if now < self._last_tick - SLACK:  # the clock was set back, so all that was planned by it is void
+            self._known, self._gone = {}, {}
+        self._last_tick = now
+        self._known = {name: self._current(trigger, now) for name, trigger in triggers.items()}
         for known in (each for each in self._known.values() if not each.trigger.problem and now >= each.next):
             try:
                 await self._consider(known, now)
@@ -129,7 +115,7 @@ class Scheduler:
             task.cancel()
         await self.settled()
 
-    def _current(self, trigger: Trigger) -> _Known:
+    def _current(self, trigger: Trigger, now: datetime) -> _Known:
         if (known := self._known.get(trigger.name)) and known.trigger is trigger:
             return known
         host = self._host
@@ -137,7 +123,7 @@ class Scheduler:
             guards.unconfirmed(host, trigger, key)  # now, before a run could touch its script
         if trigger.problem and not trigger.shipped:
             self._complain(trigger, trigger.problem)
-        return _Known(trigger)
+        return _Known(trigger, now)
 
     def _busy(self, trigger: Trigger) -> bool:
         return any(
@@ -150,29 +136,45 @@ class Scheduler:
         host, trigger = self._host, known.trigger
         timing = trigger.timing
         assert timing
-        if (paused := health.is_paused(host, trigger)) and timing.once:
-            return
+        paused = health.is_paused(host, trigger)
         with host.firings.transaction():
             cursor = cursor_of(host, trigger, now)
-            if due := timing.between(cursor.upto, now, cursor.anchor):
-                cursor = replace(cursor, upto=due[2])
+            due = None if paused and timing.once else timing.between(cursor.upto, now, cursor.anchor)
+            if due:
+                count, _, last = due
+                cursor = replace(cursor, upto=now, leapt=count > 1 or (now - last).total_seconds() > firings.LATE)
                 if not paused:
-                    self._record(trigger, now, *due)
+                    self._record(trigger, cursor, *due)
+            if cursor.too_late and not paused:
+                self._record_too_late(trigger, now)
             keep_cursor(host, trigger, cursor)
+        if paused and timing.once:
+            return
         known.next = next(timing.after(cursor.upto, cursor.anchor), _NEVER)
+        if cursor.set_back:
+            known.next = min(known.next, datetime.fromtimestamp(cursor.set_back.midpoint, UTC))
 
-    def _record(self, trigger: Trigger, now: datetime, count: int, first: datetime, last: datetime) -> None:
+    def _record_too_late(self, trigger: Trigger, now: datetime) -> None:
+        host, slot = self._host, f"too late for {trigger.heading.at}"
+        detail = "Its time had passed when it was saved."
+        if row := host.firings.add(trigger.name, slot, now, "missed", detail=detail):
+            about = " ".join((trigger.body or trigger.heading.script or "").split())[:200]
+            text = f"The trigger {trigger.name} did not run: {about}\n{explain_too_late(trigger)}"
+            host.tell(f"too-late-{row.id}", text, trigger.name)
+
+    def _record(self, trigger: Trigger, cursor: Cursor, count: int, first: datetime, last: datetime) -> None:
+        now = cursor.upto
         add, local = partial(self._host.firings.add, trigger.name), self._host.settings().local
         skipped = trigger.heading.missed == "skip" and (now - last).total_seconds() > firings.LATE
         if missed := count - (not skipped):
-            add(first.isoformat(), now, "missed", count=missed, detail=f"from {local(first):%Y-%m-%d %H:%M}")
+            add(cursor.slot(first), now, "missed", count=missed, detail=f"from {local(first):%Y-%m-%d %H:%M}")
         if skipped:
             return
         if self._busy(trigger) or len(self._host.firings.open(trigger.name)) >= MOST_WAITING:
-            if row := add(last.isoformat(), now, "overlap"):
+            if row := add(cursor.slot(last), now, "overlap"):
                 self._host.firings.fold(row)
         else:
-            add(last.isoformat(), now, given={"due": last.isoformat()})
+            add(cursor.slot(last), now, given={"due": last.isoformat()})
 
     def _idle(self, known: _Known, now: datetime) -> None:
         """Once after each spell of the owner's work."""
@@ -182,8 +184,9 @@ class Scheduler:
         known.next = now + min(quiet, timedelta(minutes=1))
         if not (latest := host.journal.latest_request()) or host.leases.held(latest[0]):
             return
-        if now < latest[1] + quiet:
-            known.next = latest[1] + quiet
+        last_active = known.since if latest[1] > now + SLACK else latest[1]
+        if now < last_active + quiet:
+            known.next = last_active + quiet
         elif host.marks.get(mark := f"idle:{trigger.name}") != latest[0] and not self._busy(trigger):
             with host.firings.transaction():
                 host.marks.set(mark, latest[0])
@@ -209,7 +212,7 @@ class Scheduler:
         ready = await in_thread(lambda: settling.ready(fresh, time, trigger.heading.settle.total_seconds()))
         for last in host.firings.of(trigger.name, 1) if ready else ():
             rest = {"failed": PAUSE_AFTER_FAILURE, "capped": firings.PAUSE_WHILE_CAPPED}.get(last.outcome, timedelta())
-            if now < last.time + rest:
+            if last.time - SLACK <= now < last.time + rest:
                 known.next = min(last.time + rest, now + timedelta(seconds=10))
                 return None
         if ready := ready[: guards.MOST_NAMED]:
@@ -234,8 +237,9 @@ class Scheduler:
     def _may_go(self, trigger: Trigger, firing: Firing) -> bool:
         if firing.outcome != "queued":
             return firing.outcome == "running"
-        due = firing.given.get("not_before", 0) <= self._host.clock().timestamp()
-        return bool(due) and not health.is_paused(self._host, trigger)
+        wait = firing.given.get("not_before", 0) - self._host.clock().timestamp()
+        is_waiting = 0 < wait <= firings.PAUSE_WHILE_CAPPED.total_seconds()  # a longer one was set by a wrong clock
+        return not is_waiting and not health.is_paused(self._host, trigger)
 
     async def _work_through(self, trigger: Trigger) -> None:
         host = self._host

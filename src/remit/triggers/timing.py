@@ -10,6 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from remit.core.limits import TIME_CHARACTERS
 
+MOST_COUNTED = 10_000  # missed times
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -92,7 +93,7 @@ class Timing:
         """An interval counts from `anchor`."""
         start = start.astimezone(UTC)
         if isinstance(rule := self.rule, timedelta):
-            due = anchor.astimezone(UTC) + rule * max(0, (start - anchor) // rule)
+            due = anchor.astimezone(UTC) + rule * ((start - anchor) // rule)
             while True:
                 yield (due := due + rule)
         elif isinstance(rule, datetime):
@@ -114,4 +115,8 @@ class Timing:
         count, last = 1, first
         while (due := next(times, None)) and due <= end:
             count, last = count + 1, due
+            if count == MOST_COUNTED:  # a clock that is years ahead must not hold the service up
+                before_end = (end + timedelta(seconds=1)).astimezone(self.zone)
+                earlier = (each.astimezone(UTC) for each in CronSim(str(self.rule), before_end, reverse=True))
+                return count, first, next(each for each in earlier if each <= end)
         return count, first, last

@@ -2,7 +2,6 @@
 
 import ipaddress
 import ssl
-import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from remit.store import temporary
 
 _NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Remit sandbox proxy")])
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -41,7 +42,7 @@ class Authority:
         if host not in self._contexts:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.set_alpn_protocols(["http/1.1"])
-            with tempfile.TemporaryDirectory() as folder:  # `ssl` loads a certificate only from a file
+            with temporary.folder() as folder:  # `ssl` loads a certificate only from a file
                 chain = Path(folder, "chain.pem")
                 chain.write_bytes(self.issue(host))
                 context.load_cert_chain(chain)

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from remit.core.record import fingerprint
 from remit.guard.proxy.registry import Kind, Registry, Route
+from remit.store import temporary
 from remit.store.cache import cache_folder
 from remit.store.files import stamp_of, write_atomically
 
@@ -100,8 +100,8 @@ def _answer_to(question: Question, search_path: str, environment: Mapping[str, s
 def _output(command: list[str], search_path: str, environment: Mapping[str, str]) -> str:
     """Run a tool in an empty home, so that it reads none of the owner's settings and writes to none of their caches."""
     managers = {name: environment.get(name) or str(Path.home() / usual) for name, usual in _VERSION_MANAGERS.items()}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        variables = managers | {"PATH": search_path, "HOME": home, "COLUMNS": "500", "PIP_CONFIG_FILE": os.devnull}
+    with temporary.folder() as home:
+        variables = managers | {"PATH": search_path, "HOME": str(home), "COLUMNS": "500", "PIP_CONFIG_FILE": os.devnull}
         variables |= {"COREPACK_ENABLE_NETWORK": "0", "GOTOOLCHAIN": "local", "RUSTUP_AUTO_INSTALL": "0"}
         variables["NPM_CONFIG_UPDATE_NOTIFIER"] = "false"
         try:

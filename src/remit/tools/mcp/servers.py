@@ -78,7 +78,7 @@ class Servers:
         due = [
             name
             for name, found in known.items()
-            if not found or (found.error and not found.offers and time.time() - found.tried > RETRY_SECONDS)
+            if not found or (found.error and not found.offers and abs(time.time() - found.tried) > RETRY_SECONDS)
         ]
         known |= await self.list_afresh(due, FIRST_LISTING_SECONDS)
         errors = [found.error for found in known.values() if found and found.error and not found.offers]
