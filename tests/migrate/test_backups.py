@@ -112,7 +112,10 @@ def test_a_bad_archive_writes_nothing(root, cli, tmp_path):
             lambda old: [*old, link, entry("workspace/up/escaped", type=tarfile.SYMTYPE, linkname="x")],
             "cannot be restored",
         ),
-        (lambda old: [entry("remit-backup.json", json.dumps({"format": 2}).encode()), *old[1:]], "newer Remit"),
+        (
+            lambda old: [entry("remit-backup.json", json.dumps({"format": archives.FORMAT + 1}).encode()), *old[1:]],
+            "newer Remit",
+        ),
         (lambda old: old[1:], "not a backup"),
         (None, "damaged"),
     ]
@@ -178,7 +181,8 @@ def test_a_file_that_changed_in_the_archive_does_not_pass_for_the_original(root,
     put(root, {"sums.csv": "100"})
     good, bad = cli("backup", "--json").json["path"], root.parent / "bad.tar.gz"
     forged(good, bad, lambda old: [(each, b"900" if each.name.endswith(".csv") else data) for each, data in old])
-    assert cli("restore", bad, "-w", new := root.parent / "new").status == 1
+    new = root.parent / "new"
+    assert cli("restore", bad, "-w", new).status == 1
     assert [path.name for path in new.glob("sums*")] == ["sums.csv.damaged"]
     assert_usable(new)
 

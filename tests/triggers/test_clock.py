@@ -113,7 +113,7 @@ def test_an_approval_and_a_token_from_a_fast_clock_expire_in_the_usual_time(scri
     clock = Clockwork(workspace := scripted(call("read", path=str(tmp_path / "far.txt")), "Hi."))
     clock.now += timedelta(365)
     workspace.run_sync("Read it")
-    token = workspace.callers.issue("guest", "mcp", days=30)
+    _, token = workspace.callers.issue("guest", "mcp", days=30)
     clock.now -= timedelta(365)
     workspace.run_sync("Hello")
     assert workspace.approvals() and workspace.callers.bearer_of(token, "mcp")
@@ -210,7 +210,7 @@ async def test_copies_of_skills_agents_and_other_steering_files_are_left_out_and
     put(root, {"SOUL.md": "Kind.", "SOUL (1).md": "Dry.", "photo.jpg": "", "photo 2.jpg": ""})
     layout = (workspace := Workspace(root))._runtime.layout
     found = [*(each.name for each in skill_folders.discover(layout, root)), *agents.files(layout, root)]
-    assert sorted(name for name in found if name.startswith(("mail", "clerk"))) == ["clerk", "mail", "mail-desktop-app"]
+    assert {name for name in found if name.startswith(("mail", "clerk"))} == {"clerk", "mail", "mail-desktop-app"}
     async with Clockwork(workspace) as clock:
         await clock.tick(2, hours=1)
     assert clock.told() == [text for _, text in conflicted_copies.in_workspace(layout)]

@@ -1,6 +1,5 @@
 """The owner's edits from somewhere other than their own editor: checked before they are saved, and over nobody's."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.limits import STEERING_BYTES
 from remit.core.patch import ConflictError, apply, edits_between
 from remit.engine.vetting import vet, vet_clauses
-from remit.store import agents, artifacts, contracts, exact, forms, front_matter, skills
+from remit.store import agents, artifacts, contracts, exact, forms, front_matter, skills, temporary
 from remit.store.files import shown, size_text
 from remit.store.layout import DEFAULTS, SHEET, real
 from remit.store.merging import lines_of, rewritten
@@ -103,7 +102,7 @@ class Editor:
         name = Path(shown(real(target), self._root))
         if len(data) > STEERING_BYTES:
             raise UsageError(f"{name} would be {size_text(len(data))}; the limit is {size_text(STEERING_BYTES)}.")
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary.folder() as scratch:
             (draft := Path(scratch, target.parent.name, target.name)).parent.mkdir(exist_ok=True)
             draft.write_bytes(data)
             try:

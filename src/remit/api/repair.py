@@ -119,6 +119,8 @@ def _is_cut_off(backend: Backend, journals_seal: Seal, facts: Facts) -> bool:
     heads = [head for head in (journals_seal.head(), journals_seal.spare_head()) if head]
     if heads:
         return not all(holds(backend, head) for head in heads)
+    if claimed := journals_seal.claimed_heads():
+        return not any(holds(backend, head) for head in claimed)
     if not _holds_any_event(backend):
         return True
     return bool(facts.events) and not _holds_event(backend, facts.events[-1])

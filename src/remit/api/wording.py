@@ -55,11 +55,11 @@ def closing_line(run: Run) -> str:
     return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
 
 
-def _job_note(job: ev.JobState) -> str:
+def _job_note(job: ev.JobState, running: str = "still runs") -> str:
     name = f"job {job.number} ({one_line(job.command, 40)})"
     if not job.running:
         return f"stopped {name}"
-    return f"{name} still runs at {' and '.join(job.urls)}" if job.urls else f"{name} still runs"
+    return f"{name} {running} at {' and '.join(job.urls)}" if job.urls else f"{name} {running}"
 
 
 def call_line(call: Call) -> str:
@@ -96,7 +96,7 @@ def note_on(event: Event) -> tuple[str, bool] | None:
                 problems
             )
         case ev.JobsListed() if payload.jobs:
-            return "Jobs: " + "; ".join(map(_job_note, payload.jobs)), False
+            return "Jobs: " + "; ".join(_job_note(job, "was left running") for job in payload.jobs), False
         case ev.Remembered():
             return f"Memory, {payload.outcome}: {payload.claim}", False
         case ev.Proposed() if payload.patch and not payload.automatic:

@@ -213,12 +213,12 @@ def drop(*names: str, where: Where = WHERE) -> None:
 
 
 def backup(file: Path | None = None, /, *, where: Where = WHERE) -> int:
-    """Write the whole workspace, with its journal and keys, to one archive. The service can go on running.
+    """Write the whole workspace, with its secrets sealed, to one archive. The service can go on running.
 
     Args:
         file: By default a dated name, here or beside the workspace.
     """
-    from remit.migrate import backups
+    from remit.migrate import backups, masked_copy
 
     root = (workspace := _existing(where)).path
     folder = root.parent if real(here()).is_relative_to(root) else here()
@@ -231,18 +231,31 @@ def backup(file: Path | None = None, /, *, where: Where = WHERE) -> int:
     journal = "a damaged journal" if made.problems else counted(made.events, "event")
     size = size_text(made.path.stat().st_size)
     say(f"Wrote and checked {made.path}: {counted(made.files, 'file')} and {journal}, {size}.")
-    say("It is not encrypted, and holds the workspace's keys.", "yellow", stderr=True)
+    files = masked_copy.owners_files(made.masked)
+    if files:
+        say(f"These hold secrets, and come back whole only with the key: {', '.join(files)}.")
+    say(
+        f"Files with secrets and Remit's own keys are sealed with {made.key}, which is not in the backup. "
+        "Keep a copy of it somewhere else. The rest is not encrypted.",
+        "yellow",
+        stderr=True,
+    )
     for problem in made.problems:
         complain(problem)
     return int(bool(made.problems))
 
 
-def restore(file: Path, /, *, where: Where = WHERE) -> int:
-    """Unpack a backup as the workspace, which must be empty or not there. Exits 1 if any of it was lost."""
-    from remit.migrate import backups
+def restore(file: Path, /, *, key: Path | None = None, where: Where = WHERE) -> int:
+    """Unpack a backup as the workspace, which must be empty or not there. Exits 1 if any of it is lost or masked.
+
+    Args:
+        file: The archive.
+        key: The secrets.key of the machine that made it, if that was another.
+    """
+    from remit.migrate import restoring
 
     owner_only(layout := Layout.select(where.workspace))
-    made = backups.restore(at_home(file), layout)
+    made = restoring.restore(at_home(file), layout, at_home(key) if key else None)
     if where.json:
         print_json(asdict(made) | {"workspace": layout.root})
         return int(bool(made.problems))

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -15,6 +14,7 @@ from pathlib import Path
 from remit.core.record import digest
 from remit.guard import sandbox_remedies
 from remit.guard.confinement import Plan
+from remit.store import temporary
 from remit.store.layout import real
 from remit.store.settings import Sandbox
 
@@ -183,7 +183,7 @@ def missing() -> str | None:
         return f"There is none for this system. Under WSL 2 with bubblewrap there is. {sandbox_remedies.CONTAINER}"
     if sys.platform == "linux" and not _bubblewrap():
         return sandbox_remedies.for_missing_program()
-    with tempfile.TemporaryDirectory() as place:
+    with temporary.folder() as place:
         for folder in (folders := [real(Path(place)) / name for name in ("open", "shut", "scratch")]):
             folder.mkdir()
         trial = Plan(folders[0], "sandbox", folders[2], {folders[0]: "write", folders[1]: "read"})

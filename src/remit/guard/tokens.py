@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
@@ -13,10 +14,12 @@ from remit.core.caller import Caller
 from remit.core.errors import StorageError
 from remit.core.events import Failure
 from remit.core.grant import Grant
+from remit.core.record import digest
 from remit.store.files import write_atomically
 from remit.store.journal import Journal
 
 OWNER = "owner"
+KEY, PUBLIC_KEY, FORMER_KEYS = "keys/tokens", "tokens.pub", "former-keys"
 CALLERS = "remit_"  # begins a caller's token
 Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor; last, any caller's token
 
@@ -47,9 +50,39 @@ class Revocation:
         return f"{self.kind} {self.name} was revoked by {by}" + f" ({self.reason})" * bool(self.reason)
 
 
+def is_internal(text: str) -> bool:
+    """Whether it is a run's grant or a revocation. Those have a token's form, and let nobody in."""
+    if not text.startswith("eyJ"):
+        return False
+    import jwt
+
+    try:
+        return jwt.decode(text, options={"verify_signature": False}).get("aud") in ("gate", "revocation")
+    except jwt.PyJWTError:
+        return False
+
+
+def write_public_key(state: Path) -> None:
+    """Add the key's public half to a backup, so that grants and revocations hold if it is restored without the key."""
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    with suppress(FileNotFoundError, ValueError):
+        public = Ed25519PrivateKey.from_private_bytes((state / KEY).read_bytes()).public_key()
+        (state / PUBLIC_KEY).write_bytes(public.public_bytes_raw())
+
+
+def settle_public_key(state: Path) -> None:
+    """After a restore, keep the public half among the former keys if the key itself did not come back."""
+    public, former = state / PUBLIC_KEY, state / FORMER_KEYS
+    if public.exists() and not (state / KEY).exists():
+        write_atomically(former / digest(public.read_bytes())[:16], public.read_bytes())
+    public.unlink(missing_ok=True)
+
+
 class Authority:
     def __init__(self, state: Path, journal: Journal) -> None:
-        self._path, self._journal, self._seen = state / "keys" / "tokens", journal, 0
+        self._path, self._journal, self._seen = state / KEY, journal, 0
+        self._former = state / FORMER_KEYS
         self._revocations: dict[tuple[str, str, str], Revocation] = {}
         self._issued: dict[str, int] = {}  # by caller: the event's place in the journal
         self._opened = lru_cache(maxsize=512)(self._open)  # a signature needs checking only once
@@ -66,6 +99,13 @@ class Authority:
         except ValueError as error:
             raise StorageError(f"{self._path} is damaged. Restore it from a backup.") from error
 
+    @cached_property
+    def _public_keys(self) -> list[Any]:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        former = [Ed25519PublicKey.from_public_bytes(path.read_bytes()) for path in self._former.glob("?" * 16)]
+        return [self._key.public_key(), *former]
+
     def _sign(self, audience: str, **claims: Any) -> str:
         import jwt
 
@@ -74,10 +114,10 @@ class Authority:
     def _claims(self, signed: str, audience: str) -> dict[str, Any] | None:
         import jwt
 
-        try:
-            return jwt.decode(signed, self._key.public_key(), ["EdDSA"], audience=audience)
-        except jwt.PyJWTError:
-            return None
+        for key in self._public_keys:
+            with suppress(jwt.PyJWTError):
+                return jwt.decode(signed, key, ["EdDSA"], audience=audience)
+        return None
 
     def issue(self, lineage: Lineage, grant: Grant) -> str:
         return self._sign("gate", lineage=list(lineage), grant=grant.model_dump(mode="json"))

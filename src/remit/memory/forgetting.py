@@ -20,6 +20,7 @@ from remit.memory.statements import gist, parts_of
 from remit.search import shelves
 from remit.search.finder import Finder
 from remit.search.terms import words_of
+from remit.store import salvage
 from remit.store.backends import FORMER, paged
 from remit.store.database import discard
 from remit.store.journal import OWNER, Journal
@@ -181,6 +182,7 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
             discard(state / FORMER)
+        salvage.discard_damaged_files(state)
         keeper.stores.history.erase(erasure.versions)
         copies = (path for name in ("removed", "stages", "scratch", "snapshots") for path in (state / name).rglob("*"))
         for path in (

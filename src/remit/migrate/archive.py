@@ -15,14 +15,18 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
 from remit.core.errors import RemitError, UsageError
+from remit.guard import tokens
+from remit.migrate import originals
 from remit.store.files import size_text
 from remit.store.layout import STATE, real
 
-FORMAT = 1
+FORMAT = 2  # 1 had no sealed originals
 MANIFEST, TOP = "remit-backup.json", "workspace"
 CONTENTS = f"{TOP}/{STATE}/backup-contents.json"
 _HASH = "comment"  # the field of a member's header that every tar program passes over
 _BROKEN = (tarfile.TarError, zlib.error, EOFError, gzip.BadGzipFile)
+LABELS = f"{STATE}/masked-labels.json"  # of the masked files, since a label goes by a file's lines
+_FIRST = ("", "keys", "head", "spare", "sealed", "masked-labels.json", tokens.PUBLIC_KEY, tokens.FORMER_KEYS)
 _BLOCK = 1 << 20
 
 
@@ -55,12 +59,16 @@ def extract_file(member: tarfile.TarInfo, content: IO[bytes], path: Path) -> boo
     return member.pax_headers.get(_HASH, found.hexdigest()) == found.hexdigest()
 
 
-def _order(name: str) -> tuple[int, str]:
-    """An archive that is cut short loses its end. So the keys and labels come first, and the journal last."""
+def _order(entry: str) -> tuple[int, str, bool]:
+    """An archive that is cut short loses its end. So the keys and labels come first, and the journal last.
+
+    A sealed original comes just before its masked file, which is thus never taken for the real one.
+    """
+    name = entry.removeprefix(f"{originals.FOLDER}/")
     top, _, rest = name.partition("/")
     if top != STATE:
-        return 1, name
-    return (0 if rest.partition("/")[0] in ("", "keys", "head", "spare") else 2), name
+        return 1, name, name == entry
+    return (0 if rest.partition("/")[0] in _FIRST else 2), name, name == entry
 
 
 def pack(folder: Path, about: dict[str, Any], target: Path) -> None:

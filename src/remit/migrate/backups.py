@@ -1,6 +1,6 @@
 """A whole workspace in one archive, as it was at one moment."""
 
-import errno
+import json
 import os
 import re
 import shutil
@@ -8,33 +8,32 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import apsw
 
-from remit.api.relocation import record_move
-from remit.api.repair import repair
 from remit.api.workspace import Workspace
+from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
-from remit.migrate import archive, stores
-from remit.migrate.archive import TOP, Unpacked
+from remit.core.secrets import Secrets
+from remit.core.trust import Trust
+from remit.migrate import archive, masked_copy, stores
+from remit.migrate.archive import TOP
 from remit.store import audit, backends, damage, temporary, watch_markers
 from remit.store.backends import FILE, Sqlite
 from remit.store.damage import DamagedError
 from remit.store.database import discard
-from remit.store.files import describe, stamp, sync_folder
-from remit.store.journal import Journal
+from remit.store.files import stamp, sync_folder
 from remit.store.layout import AWAY, STATE, Layout, real
-from remit.store.leases import PASSING
 from remit.store.locks import ProcessLock
+from remit.store.vault import Vault, owners_key_file
 
 PATIENCE = 60.0  # seconds, for a run's command to end
-MOST_NAMED = 50
 # What can be built again, and what only speaks of running processes.
 _PASSING = re.compile(
     r"(index|register|journal(\.former|\.damaged-\d+)?)\.db.*|.*\.(lock|npy|npz)|service\.json|journal-damaged"
-    r"|running|scratch|snapshots|stages|watching|receipts|trials|cluster"
+    r"|running|sealed|scratch|snapshots|stages|watching|receipts|trials|cluster"
 )
 _LOCKS = ("landing.lock", "memory.lock", "patches.lock")  # in the order in which others take them
 
@@ -48,6 +47,8 @@ class Backup:
     made: str
     problems: tuple[str, ...] = ()  # what is not in it whole, or could not be restored
     notes: tuple[str, ...] = ()  # what was repaired with no loss
+    masked: tuple[str, ...] = ()  # the files that are masked or left out; of a restore, those that stayed so
+    key: Path | None = None  # which opens their originals
 
 
 def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -115,11 +116,13 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
     (runtime := workspace._runtime).owner_only()
     root, target, known = workspace.path, real(target), dict[str, str]()
     if target.is_relative_to(root):
-        raise UsageError("A backup holds the workspace's keys, and a run could read it there. Put it outside.")
+        raise UsageError("A backup holds the journal and the settings, and a run could read it there. Put it outside.")
     if target.exists() or not target.parent.is_dir():
         raise UsageError(f"{target} is there already." if target.exists() else f"There is no folder {target.parent}.")
-    with temporary.folder(target.parent) as scratch:
-        (copy := scratch / TOP).mkdir(0o700)
+    vault = Vault(runtime.layout.state, owners_key_file())
+    # The target may be a synced folder or a stick, so nothing is written there before it is masked.
+    with temporary.folder(runtime.layout.local) as private, temporary.folder(target.parent) as scratch:
+        (copy := private / TOP).mkdir(0o700)
         _mirror(root, copy, known)
         problems: tuple[str, ...] = ()
         try:
@@ -131,10 +134,36 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
             _copy_damaged(runtime.layout, copy, known)
             events, problems = 0, (str(DamagedError(runtime.layout.state, live.problem)),)
         files, made = sum(mark != "folder" for mark in known.values()), runtime.clock().isoformat()
+        masked = _mask(workspace, copy, vault, is_damaged=bool(problems))
         archive.pack(copy, {"files": files, "events": events, "origin": str(root), "made": made}, scratch / "archive")
         (scratch / "archive").replace(target)
         sync_folder(target.parent)
-    return Backup(target, files, events, str(root), made, problems)
+    return Backup(target, files, events, str(root), made, problems, masked=tuple(masked), key=vault.key_file)
+
+
+def _mask(workspace: Workspace, copy: Path, vault: Vault, *, is_damaged: bool) -> list[str]:
+    """Mask the copy's secrets, and write down the labels that masking would make lapse. Returns the files' names."""
+    runtime = workspace._runtime
+    try:
+        known = runtime.secrets()
+    except UsageError:  # a slip in the settings must not keep the files from being saved
+        known = Secrets(os.environ)
+    if real(vault.key_file).is_relative_to(workspace.path):
+        (copy / real(vault.key_file).relative_to(workspace.path)).unlink(missing_ok=True)
+    masked = masked_copy.mask_copy(copy, known, runtime.history, vault, is_damaged=is_damaged)
+    labels = {}
+    for name in (name for name in masked if not name.startswith(f"{STATE}/")):
+        path = workspace.path / name
+        if is_damaged:
+            if runtime.layout.zone(path, workspace.path) is Zone.WORKING:
+                labels[name] = Trust.UNTRUSTED
+            continue
+        runtime.labels.catch_up()
+        label = runtime.labels.of(path)
+        if label.by_run:
+            labels[name] = label.trust
+    (copy / archive.LABELS).write_text(json.dumps(labels))
+    return masked
 
 
 def _copy_at_one_moment(workspace: Workspace, copy: Path, known: dict[str, str]) -> int:
@@ -170,73 +199,3 @@ def _copy_damaged(layout: Layout, copy: Path, known: dict[str, str]) -> None:
     with ProcessLock(layout.state / "journal.lock").held():
         for name in (name for name in (FILE, f"{FILE}-wal") if (layout.state / name).exists()):
             shutil.copyfile(layout.state / name, copy / STATE / name)
-
-
-def _named(names: list[str]) -> str:
-    more = f", and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
-
-
-def _set_damaged_files_aside(root: Path, unpacked: Unpacked) -> Iterator[str]:
-    """Yield what to tell the owner. The journal's files stay, for the repair."""
-    damaged = [name for name in unpacked.damaged if not name.startswith((f"{STATE}/{FILE}", f"{STATE}/spare/"))]
-    for name in damaged:
-        (root / name).rename(root / f"{name}.damaged")
-    if damaged:
-        yield f"Damaged in the archive, and restored with .damaged added to the name: {_named(damaged)}."
-    if unpacked.missing:
-        yield f"Not restored, since the archive is damaged: {_named(unpacked.missing)}."
-    if unpacked.doubt:
-        yield unpacked.doubt
-
-
-def _settle_in(layout: Layout, old: str, new: str) -> audit.Audit:
-    """Make the journal usable, in its temporary place, where nothing else has it open."""
-    layout.create()
-    (layout.state / "history").mkdir(exist_ok=True)  # so that a journal which is gone is not taken for a new one
-    if (layout.state / AWAY).exists():  # the cluster's database is not this copy's
-        stores.leave_cluster(layout)
-    found = repair(layout, Path(old))
-    if found.problem:
-        raise DamagedError(layout.state, found.problem)
-    with closing(Journal(layout.state)) as journal:
-        for prefix in PASSING:
-            journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
-        record_move(layout, journal, old, new)
-    return found
-
-
-def _restore_journal(layout: Layout, old: str, new: str) -> tuple[list[str], list[str]]:
-    """Return the problems and the notes. No fault of the journal's keeps the files from being given back."""
-    try:
-        found = _settle_in(layout, old, new)
-    except (RemitError, OSError, apsw.Error) as error:
-        why = error.problem if isinstance(error, DamagedError) else describe(error).rstrip(".")
-        damage.note(layout.state, "it could not be restored")
-        return [f"The journal could not be restored: {why}. Run `remit verify --reseal` there."], []
-    said = ["The journal in it was damaged, and is repaired.", *found.repairs] if found.repairs else []
-    return (said, []) if found.lost else ([], said)
-
-
-def restore(source: Path, layout: Layout) -> Backup:
-    """Into a folder that is empty or not there. It appears in one step, with all that could be read."""
-    if (root := layout.root).exists() and any(root.iterdir()):
-        raise UsageError(f"{root} is not empty. Move it away, or name another place with --workspace.")
-    if not source.is_file():
-        raise UsageError(f"There is no file {source}.")
-    root.parent.mkdir(parents=True, exist_ok=True)
-    temporary.sweep()
-    with temporary.folder(root.parent) as scratch:
-        try:
-            unpacked = archive.unpack(source, scratch)
-            backup = Backup(source, **unpacked.about)
-        except (UsageError, OSError, ValueError, KeyError, TypeError) as error:
-            why = str(error) if isinstance(error, UsageError) else f"it is damaged, or no backup ({describe(error)})"
-            why = describe(error) if isinstance(error, OSError) and error.errno == errno.ENOSPC else why
-            raise UsageError(f"{source} cannot be restored: {why.rstrip('.')}. Nothing was written.") from error
-        of_files = list(_set_damaged_files_aside(scratch / TOP, unpacked))
-        of_journal, notes = _restore_journal(Layout(scratch / TOP), backup.origin, str(root))
-        if root.exists():
-            root.rmdir()
-        (scratch / TOP).rename(root)
-    return replace(backup, problems=(*of_files, *of_journal), notes=tuple(notes))

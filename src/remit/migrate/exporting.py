@@ -3,7 +3,6 @@
 import getpass
 import json
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.migrate.converting import SECRET_FILES, listed, spells_a_secret, variable, without_secrets
 from remit.migrate.details import PLACEHOLDER, Scrubber, ordinary_words
 from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, each_text
-from remit.store import folders, front_matter, mcp_config, settings_file, skills
+from remit.store import folders, front_matter, mcp_config, settings_file, skills, temporary
 from remit.store.files import write_atomically
 from remit.store.layout import DEFAULTS, real
 from remit.store.text import read_text
@@ -220,7 +219,7 @@ def _unlabelled(scrubber: Scrubber, text: str) -> str:
 
 def _write(target: Path, files: dict[str, str]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".remit-template-", dir=target.parent) as scratch:
+    with temporary.folder(target.parent) as scratch:
         for name, text in files.items():
             write_atomically(Path(scratch, "template", name), text.encode(errors="replace"), durable=False)
         if target.exists():

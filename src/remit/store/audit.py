@@ -30,8 +30,8 @@ def verify(state: Path) -> Audit:
     try:
         with closing(backends.opened(state)) as backend:
             found = examine(state, backend)
-    except DamagedError as error:
-        found = Audit(0, error.problem)
+    except DamagedError as error:  # a bad page has been noted already, and every start looks for a missing file
+        return Audit(0, error.problem)
     if found.problem:
         damage.note(state, found.problem)
     else:

@@ -106,6 +106,8 @@ class Sqlite:
 
     def _connect(self) -> apsw.Connection:
         if self._all and not self._path.exists():
+            if not (self._path.parent / AWAY).exists():
+                require_file(self._path.parent)
             raise StorageError(MOVED)
         self._all.append(database := connect(self._path))
         database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure

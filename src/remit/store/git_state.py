@@ -1,11 +1,10 @@
 """Read and set a repository's refs and what is staged in it. Each function takes git's own folder."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from remit.store import git
+from remit.store import git, temporary
 
 SYMBOLIC = "ref: "  # before the name of the branch that HEAD is on
 _STASH = "refs/stash"
@@ -51,7 +50,7 @@ def read_staged(folder: Path, index: bytes | None = None) -> dict[str, str] | No
     if index is None:
         listed = _run(folder, "ls-files", "--stage", "-z")
     else:
-        with tempfile.TemporaryDirectory() as place:
+        with temporary.folder() as place:
             copy = Path(place, "index")
             copy.write_bytes(index)
             listed = _run(folder, "ls-files", "--stage", "-z", index=copy)

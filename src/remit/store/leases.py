@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, cast
 from filelock import FileLock, Timeout
 
 from remit.core.errors import UsageError
+from remit.store import backends
 from remit.store.backends import Sqlite
+from remit.store.damage import DamagedError
 from remit.store.journal import Journal
+from remit.store.layout import AWAY
 from remit.store.marks import Marks
 
 if TYPE_CHECKING:
@@ -112,6 +115,12 @@ class SharedLeases(Leases):
 
 
 def leases_of(state: Path, journal: Journal) -> Leases:
-    if isinstance(journal.backend, Sqlite):
+    try:
+        backend = journal.backend
+    except DamagedError:  # the workspace must still open, for a backup or a repair
+        if not (state / AWAY).exists():
+            return Leases(state / "running")
+        backend = backends.opened(state)
+    if isinstance(backend, Sqlite):
         return Leases(state / "running")
-    return SharedLeases(cast("Postgres", journal.backend), Marks(journal))
+    return SharedLeases(cast("Postgres", backend), Marks(journal))

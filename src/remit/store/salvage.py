@@ -15,6 +15,7 @@ from remit.store.journal_schema import migrate
 
 _UNREADABLE = (apsw.Error, UnicodeDecodeError, MemoryError)
 _WITHOUT_ROWID = ("charges", "marks")
+_MAGIC = b"SQLite format 3\0"
 _LAST_ROWID = 2**40
 _TYPES: dict[str, Any] = {"TEXT": str, "INTEGER": int, "REAL": int | float}
 
@@ -33,18 +34,37 @@ def keep_damaged_file(state: Path) -> Path | None:
     return kept
 
 
+def discard_damaged_files(state: Path) -> None:
+    """Delete the files that repairs have kept. They cannot be searched for what is to be forgotten."""
+    for path in state.glob("journal.damaged-*.db*"):
+        path.unlink()
+
+
 def rebuild(state: Path, damaged: Path | None) -> None:
     """Replace the journal's file with one that holds what can be read of `damaged`, which is left as it is."""
     with temporary.folder(state) as scratch:
         with closing(connect(scratch / FILE)) as target:
             migrate(target)
-            if damaged and damaged.exists():
-                for path in state.glob(f"{damaged.name}*"):  # opening it would change it
-                    shutil.copyfile(path, scratch / path.name)
+        if damaged and damaged.exists():
+            for path in state.glob(f"{damaged.name}*"):  # opening it would change it
+                shutil.copyfile(path, scratch / path.name)
+            _mend_header(scratch / damaged.name, scratch / FILE)
+            with closing(connect(scratch / FILE)) as target:
                 _copy_tables(scratch / damaged.name, target)
         for suffix in ("-wal", "-shm"):
             (state / f"{FILE}{suffix}").unlink(missing_ok=True)
         (scratch / FILE).replace(state / FILE)
+
+
+def _mend_header(path: Path, sound: Path) -> None:
+    """SQLite reads nothing of a file whose header is gone, so it gets that of a new journal."""
+    with path.open("r+b") as file:
+        if file.read(len(_MAGIC)) == _MAGIC:
+            return
+        header = bytearray(sound.read_bytes()[:100])
+        header[28:32] = bytes(4)  # the number of pages, which SQLite then takes from the file's size
+        file.seek(0)
+        file.write(header)
 
 
 def _copy_tables(path: Path, target: apsw.Connection) -> None:

@@ -48,6 +48,15 @@ class Seal:
     def spare_head(self) -> Head | None:
         return self._read(self._spare_head)
 
+    def claimed_heads(self) -> list[Head]:
+        """Return what the heads say, whoever signed them. With the key lost, that still shows a cut-off tail."""
+        found = []
+        for path in (self._head, self._spare_head):
+            with suppress(FileNotFoundError, ValueError):
+                number, link, _ = path.read_text().split()
+                found.append((int(number), link))
+        return found
+
     def _read(self, path: Path) -> Head | None:
         try:
             number, link, signature = path.read_text().split()

@@ -177,6 +177,13 @@ def mask_values(path: PurePath, content: bytes, only: Collection[str] | None = N
     return replace_values(path, content, lambda value: MASK if only is None or value in only else value)
 
 
+def mask_with_known(path: PurePath, content: bytes, known: Secrets) -> bytes:
+    """Return the file's bytes with its secret values masked, and those that are `known` from elsewhere."""
+    text = _decode(content)
+    spans = merge_spans([*find_secrets(path, text), *known.known_spans(text)])
+    return replace_spans(text, spans, lambda value: MASK).encode(*_codec(content)) if spans else content
+
+
 def replace_all(content: bytes, replacements: dict[str, str]) -> bytes:
     """Return the file's bytes with these texts replaced, wherever they are."""
     text = _decode(content)

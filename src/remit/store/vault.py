@@ -15,25 +15,32 @@ KEY_NAME = "secrets.key"
 _NONCE_BYTES = 12
 
 
+def owners_key_file() -> Path | None:
+    """Return where the key belongs in the owner's data folder. A container may have no such folder."""
+    from platformdirs import user_data_path
+
+    try:
+        folder = user_data_path("remit", appauthor=False)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder / KEY_NAME
+
+
 class Vault:
     """The key is made on first use, in the owner's data folder. A cluster's machines share one, in the workspace."""
 
-    def __init__(self, state: Path) -> None:
-        self._state = state
+    def __init__(self, state: Path, key_file: Path | None = None) -> None:
+        self._state, self._given = state, key_file
 
     @cached_property
     def key_file(self) -> Path:
-        from platformdirs import user_data_path
-
+        if self._given:
+            return self._given
         shared = self._state / "keys" / KEY_NAME
         if (self._state / AWAY).exists() or shared.exists():
             return shared
-        try:
-            folder = user_data_path("remit", appauthor=False)
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-        except OSError:  # a container may have no home folder
-            return shared
-        return folder / KEY_NAME
+        return owners_key_file() or shared
 
     @cached_property
     def _key(self) -> bytes:
