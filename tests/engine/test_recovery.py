@@ -104,9 +104,10 @@ async def test_a_live_run_cannot_be_taken_over(scripted):
     assert (await task).answer == "Done."
 
 
+@pytest.mark.needs("bwrap")
 def test_real_kills(tmp_path):
     tally = kills.measure(3, seed=7, scratch=tmp_path)
-    assert (tally["kills"], tally["lost"], tally["repeated"], tally["left undone"]) == (3, 0, 0, 0)
+    assert (tally["kills"], [name for name in kills.FAULTS if tally[name]]) == (3, [])
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")

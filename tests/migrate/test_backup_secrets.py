@@ -150,15 +150,14 @@ def test_without_the_key_a_waiting_run_goes_on_and_a_revoked_token_stays_revoked
 
 
 @pytest.mark.alters_record
-def test_a_damaged_journal_and_broken_settings_leak_nothing(root, cli, archive, tmp_path):
+def test_a_damaged_journal_and_a_broken_file_of_servers_leak_nothing(root, cli, archive, tmp_path):
     (root / ".remit" / "head").write_bytes(b"")
-    put(root, {"remit.toml": FILES["remit.toml"] + "[[["})
+    put(root, {"mcp.json": FILES["mcp.json"] + "[[["})
     archive.unlink()
     assert cli("backup", archive).status == 1
     assert leaks(archive, [secret.encode() for secret in SECRETS]) == []
     lose_key(tmp_path)
     cli("restore", archive, "-w", tmp_path / "new")
-    put(tmp_path / "new", {"remit.toml": ""})
     assert Workspace(tmp_path / "new").oversight.trust_of("copy.md").trust is Trust.UNTRUSTED
 
 

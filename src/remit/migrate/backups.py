@@ -16,7 +16,6 @@ import apsw
 from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
-from remit.core.secrets import Secrets
 from remit.core.trust import Trust
 from remit.migrate import archive, masked_copy, stores
 from remit.migrate.archive import TOP
@@ -144,13 +143,9 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
 def _mask(workspace: Workspace, copy: Path, vault: Vault, *, is_damaged: bool) -> list[str]:
     """Mask the copy's secrets, and write down the labels that masking would make lapse. Returns the files' names."""
     runtime = workspace._runtime
-    try:
-        known = runtime.secrets()
-    except UsageError:  # a slip in the settings must not keep the files from being saved
-        known = Secrets(os.environ)
     if real(vault.key_file).is_relative_to(workspace.path):
         (copy / real(vault.key_file).relative_to(workspace.path)).unlink(missing_ok=True)
-    masked = masked_copy.mask_copy(copy, known, runtime.history, vault, is_damaged=is_damaged)
+    masked = masked_copy.mask_copy(copy, runtime.secrets(), runtime.history, vault, is_damaged=is_damaged)
     labels = {}
     for name in (name for name in masked if not name.startswith(f"{STATE}/")):
         path = workspace.path / name

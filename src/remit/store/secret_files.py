@@ -41,7 +41,8 @@ _ASSIGNMENT = re.compile(
     r"""(?P<name>[\w.-]{1,100})["']?(?:[ \t]*(?:=>?|:(?!//))|(?<=["']),|(?<=password)[ \t])[ \t]*"""
     r"""(?:"(?P<double>(?:[^"\\]|\\.){0,20000})"|'(?P<single>[^']{0,20000})'"""
     r"""|[|>][+-]?\r?\n(?P<block>(?P<indent>[ \t]+)\S.*(?:\n(?P=indent).*)*)"""
-    r"""|(?P<bare>[^\s\[{].*?)(?=[ \t]+\#|[ \t]*\r?$))""",
+    r"""|(?P<bare>(?:(?<=":)|(?<=":[ ]))(?:true|false|null|-?[\d.]+)(?=[,}])"""  # JSON goes on in the same line
+    r"""|[^\s\[{].*?(?=[ \t]+\#|[ \t]*\r?$)))""",
     re.MULTILINE,
 )
 _XML_PASSWORD = re.compile(r"<(?:password|passphrase)>([^<$][^<]*)<")
