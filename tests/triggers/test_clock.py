@@ -121,6 +121,18 @@ def test_an_approval_and_a_token_from_a_fast_clock_expire_in_the_usual_time(scri
     assert not workspace.approvals()
     with pytest.raises(RemitError, match="expired"):
         workspace.callers.bearer_of(token, "mcp")
+    assert [each.state for each in workspace.callers.tokens()] == ["expired"]
+
+
+@pytest.mark.parametrize("days", [365, -365])
+def test_the_claim_that_was_really_made_last_stands(root, scripted, days):
+    clock = Clockwork(workspace := scripted())
+    clock.now += timedelta(max(days, 0))
+    workspace.run_sync("/remember My accountant is Petra.")
+    clock.now -= timedelta(abs(days))
+    workspace.run_sync("/remember My accountant is Thomas.")
+    notes = [path.read_text() for path in root.glob("memory/notes/*/*accountant*.md")]
+    assert [("Thomas" in text) for text in notes if "status: stable" in text] == [True]
 
 
 def test_a_jump_is_told_from_time_that_passes():

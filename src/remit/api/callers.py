@@ -92,8 +92,9 @@ class Callers:
         """Oldest first."""
         runtime, found = self._runtime, []
         for _, event in runtime.journal.facts_after(0, "issued"):
-            if isinstance(event.payload, ev.Issued) and (expires := (caller := event.payload.caller).bounds.expires):
-                state = "expired" if expires <= runtime.clock() else "valid"
+            if isinstance(event.payload, ev.Issued) and event.payload.caller.bounds.expires:
+                caller = event.payload.caller
+                state = "expired" if runtime.authority.has_expired(caller, runtime.clock()) else "valid"
                 found.append(Token(caller, event.time, "revoked" if self._is_revoked(caller) else state))
         return found
 

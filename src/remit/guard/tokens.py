@@ -147,9 +147,12 @@ class Authority:
         caller = Caller.model_validate(claims["caller"])
         if self.revocation([(caller.id, "")]):
             raise VoidError(Failure.REVOKED, "the token was revoked")
-        if caller.bounds.expires and caller.bounds.expires - self._clock_lead(caller, now) <= now:
+        if self.has_expired(caller, now):
             raise VoidError(Failure.TOKEN, "the token has expired")
         return caller
+
+    def has_expired(self, caller: Caller, now: datetime) -> bool:
+        return bool(caller.bounds.expires and caller.bounds.expires - self._clock_lead(caller, now) <= now)
 
     def _clock_lead(self, caller: Caller, now: datetime) -> timedelta:
         """A token that was made while the clock was ahead does not last the longer for it."""

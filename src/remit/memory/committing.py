@@ -19,6 +19,7 @@ from remit.memory.keeping import Keeper, Note
 from remit.memory.statements import clash, gist, parts_of
 from remit.search.finder import Finder
 from remit.store import forms
+from remit.store.clock_changes import SLACK
 
 MOST_SOURCES = 10
 CONSIDERED = 20
@@ -80,9 +81,8 @@ class Commit:
         standing = [note for note in near if not (note.card.state or note in same or self.beside)]
         against = [note for note in standing if note.name in claim.replaces or clash(note.card.gist, claim.text)]
         backings = [backing_of(self.keeper, note) for note in against]
-        if claim.holds and (
-            later := [note for note, (_, time) in zip(against, backings, strict=True) if time > self._said]
-        ):
+        later = [note for note, (_, time) in zip(against, backings, strict=True) if self._is_later(time)]
+        if claim.holds and later:
             return self._apply({}, "outdated", None, later, [])
         if claim.holds and (self._was_retracted() or any(claim.level < level for level, _ in backings)):
             claim = self.claim = replace(claim, holds=False)
@@ -110,6 +110,10 @@ class Commit:
     def _said(self) -> datetime:
         return min(self.claim.evidence.time or self.now, self.now).astimezone(self.now.tzinfo)
 
+    def _is_later(self, time: datetime) -> bool:
+        """Whether that came after this claim was said. A time that is still to come is from a clock that was wrong."""
+        return self._said < time <= self.now + SLACK
+
     @property
     def _since(self) -> date:
         said = self._said.date()
@@ -121,7 +125,7 @@ class Commit:
         for note in (self.keeper.note(each.name) for each in retracted if gist(each.gist) == gist(self.claim.text)):
             since = note.parsed.meta.get("retracted") if note else None
             with suppress(TypeError, KeyError, ValueError):
-                if self.claim.level is Trust.VERIFIED and self._said >= datetime.fromisoformat(str(since["at"])):  # type: ignore[index]
+                if self.claim.level is Trust.VERIFIED and not self._is_later(datetime.fromisoformat(str(since["at"]))):  # type: ignore[index]
                     continue
             return True
         return False
