@@ -23,7 +23,7 @@ from remit.memory.statements import gist
 from remit.memory.subjects import Subject, is_generated, is_remembered, text_of
 from remit.search import walk
 from remit.search.finder import Finder
-from remit.store import baseline_copies, files, front_matter, notes
+from remit.store import baseline_copies, files, front_matter, notes, salvage
 from remit.store.backends import FORMER
 from remit.store.database import discard
 from remit.store.files import shown, write_atomically
@@ -263,6 +263,7 @@ def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> No
         if erasure.payloads:
             keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
             discard(state / FORMER)
+        salvage.discard_damaged_files(state)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)
 

@@ -41,7 +41,8 @@ _ASSIGNMENT = re.compile(
     r"""(?P<name>[\w.-]{1,100})["']?(?:[ \t]*(?:=>?|:(?!//))|(?<=["']),|(?<=password)[ \t])[ \t]*"""
     r"""(?:"(?P<double>(?:[^"\\]|\\.){0,20000})"|'(?P<single>[^']{0,20000})'"""
     r"""|[|>][+-]?\r?\n(?P<block>(?P<indent>[ \t]+)\S.*(?:\n(?P=indent).*)*)"""
-    r"""|(?P<bare>[^\s\[{].*?)(?=[ \t]+\#|[ \t]*\r?$))""",
+    r"""|(?P<bare>(?:(?<=":)|(?<=":[ ]))(?:true|false|null|-?[\d.]+)(?=[,}])"""  # JSON goes on in the same line
+    r"""|[^\s\[{].*?(?=[ \t]+\#|[ \t]*\r?$)))""",
     re.MULTILINE,
 )
 _XML_PASSWORD = re.compile(r"<(?:password|passphrase)>([^<$][^<]*)<")
@@ -188,6 +189,13 @@ def replace_values(path: PurePath, content: bytes, replacement: Callable[[str], 
 def mask_values(path: PurePath, content: bytes, only: Collection[str] | None = None) -> bytes:
     """Return the file's bytes with its secret values masked, or `only` some of them."""
     return replace_values(path, content, lambda value: MASK if only is None or value in only else value)
+
+
+def mask_with_known(path: PurePath, content: bytes, known: Secrets) -> bytes:
+    """Return the file's bytes with its secret values masked, and those that are `known` from elsewhere."""
+    text = _decode(content)
+    spans = merge_spans([*find_secrets(path, text), *known.known_spans(text)])
+    return replace_spans(text, spans, lambda value: MASK).encode(*_codec(content)) if spans else content
 
 
 def replace_all(content: bytes, replacements: dict[str, str]) -> bytes:
