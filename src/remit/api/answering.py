@@ -1,17 +1,21 @@
 """Record the owner's answers to waiting calls."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.errors import ToolError, UsageError
 from remit.core.policy import DOWNLOAD, Offer
 from remit.core.run import Run
+from remit.core.tool import Tool
 from remit.core.trust import Trust
+from remit.engine.admission import describe_call
 from remit.engine.approvals import Answer
 from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.recorder import Recorder
 from remit.engine.toolbox import ACCEPT
+from remit.guard import conditions, gate
 from remit.store import settings_file
 
 _NO_CALLS = (ACCEPT.name, DOWNLOAD)  # questions of the runtime's own
@@ -30,6 +34,16 @@ def require_tools(drive: Drive, runs: Sequence[Run], answers: Mapping[str, Answe
             )
 
 
+def _offers_for_edit(drive: Drive, run: Run, tool: Tool, arguments: dict[str, Any]) -> tuple[Offer, ...]:
+    """The rules that "always" writes for an edited call: those for the call that will run. None if it needs none."""
+    action = describe_call(drive, tool, arguments)
+    outcomes = conditions.evaluate(run.rules, action, [], run.trust)
+    decision = gate.decide(action.model_copy(update={"conditions": outcomes}), run.rules, run.trust)
+    if decision.verdict != "allow" and not decision.rules:
+        raise UsageError(f'"Always" is not offered for the call as you edited it: {decision.reason}. Nothing was run.')
+    return decision.rules
+
+
 def record(drive: Drive, recorders: Sequence[Recorder], answers: Mapping[str, Answer]) -> None:
     """By approval id, for any of these runs of the drive's tree. All are checked before any counts."""
     waiting = {
@@ -45,17 +59,19 @@ def record(drive: Drive, recorders: Sequence[Recorder], answers: Mapping[str, An
         recorder, attempt, asked = waiting[name]
         arguments = answer.arguments
         remembers = answer.always or answer.project
-        if remembers and (not asked.always or arguments is not None):
+        if remembers and not asked.always:
             raise UsageError(f'"Always" is not offered for this call: {asked.reason}.')
         if arguments is not None and attempt.by == "runtime" and asked.tool in _NO_CALLS:
             raise UsageError("This is no call to edit. Reject it with a reason to say what should change.")
+        offers = asked.rules or ((Offer(rule=asked.always),) if asked.always else ())
         try:
             if arguments is not None:
-                arguments = checked(drive.toolbox.resolve(attempt.call)[0], arguments)
+                tool = drive.toolbox.resolve(attempt.call)[0]
+                arguments = checked(tool, arguments)
+                offers = _offers_for_edit(drive, recorder.run, tool, arguments) if remembers else ()
         except ToolError as error:
             raise UsageError(str(error)) from error
-        if remembers and answer.approved and asked.always:
-            offers = asked.rules or (Offer(rule=asked.always),)
+        if remembers and answer.approved:
             rules += [(offer, recorder.run.trust, answer.project and not answer.always) for offer in offers]
         answered = ev.Answered(call=asked.call, approved=answer.approved, note=answer.reason, arguments=arguments)
         events.append((recorder, answered))

@@ -17,6 +17,7 @@ from remit.store.merging import lines_of, rewritten
 from remit.store.sections import visible
 from remit.tasks import files as tasks
 from remit.triggers import files as triggers
+from remit.triggers import reminders
 
 SUFFIXES = (".md", ".markdown", ".txt")
 
@@ -112,6 +113,17 @@ class Editor:
                 problem = str(error)
         if problem:
             raise UsageError(problem.replace(str(draft), name.as_posix()))
+
+    def describe_trigger(self, target: Path, data: bytes) -> str | None:
+        """Say what the file would do and when, if it is a trigger."""
+        if real(target).parent != real(self._root / "triggers"):
+            return None
+        settings = self._runtime.settings
+        with tempfile.TemporaryDirectory() as scratch:
+            draft = Path(scratch, target.name)
+            draft.write_bytes(data)
+            trigger = triggers.load(self._layout, draft, settings)
+        return None if trigger.problem else reminders.describe(trigger, settings.local(self._runtime.clock()))
 
     def _problem(self, name: Path, draft: Path, alone: bool) -> str | None:
         layout, top = self._layout, name.parts[0]

@@ -84,22 +84,42 @@ class _Tracer:
                     ),
                 ]
                 wanted = write.before
-        edited = not writers and (landed := [writer for writer, write in writes if isinstance(write, ev.Changed)])
+        landed = [writer for writer, write in writes if isinstance(write, ev.Changed)]
+        undone = next((run for run, change in self._undone_last(path, history) if change.before == seen), None)
+        edited = bool(landed and not writers and not undone)
         patches = [each for each in self._parts.patches.to(path) if each.status == "accepted"]
-        notes = [
-            note,
-            f"version {seen[:8]}" if seen else "" if before else "deleted",
-            "changed since" if before and seen and seen != version(path) else "",
-            "edited by hand after a run wrote it"
-            if edited
-            else "no run wrote it"
-            if not (writers or patches or before)
-            else "",
-        ]
+        notes = [note]
+        if seen:
+            notes.append(f"version {seen[:8]}")
+        elif not before:
+            notes.append("deleted")
+        if before and seen and seen != version(path):
+            notes.append("changed since")
+        if undone:
+            notes.append(f"as it was before run {undone}, which was undone")
+        elif edited:
+            notes.append("edited by hand after a run wrote it" if seen else "by hand, after a run wrote it")
+        elif not (writers or patches or before):
+            notes.append("no run wrote it")
         links = [self.run(each, "wrote it") for each in dict.fromkeys(writers or (landed[-1:] if edited else []))]
+        if undone:
+            links.append(self.run(undone, "its change was undone"))
         links += [self.run(each.run, f"proposed patch {each.id}") for each in patches[-5:]]
         trust = None if before else self._parts.labels.of(path).trust
         return Link("file", shown(path, self._folder), ", ".join(filter(None, notes)), trust, links)
+
+    def _undone_last(self, path: Path, history: list[ev.Event]) -> list[tuple[str, ev.Changed]]:
+        """The file's latest changes, newest first and each with its run, for as long as they have been undone."""
+        found, runs = [], dict[str, Run]()
+        for event in reversed(history):
+            if isinstance(event.payload, ev.Changed):
+                if event.run not in runs:
+                    runs[event.run] = self._parts.records.get(event.run)
+                run = runs[event.run]
+                if not run.undone or any(change.path == str(path) for change in run.changes):
+                    break
+                found.append((run.id, event.payload))
+        return found
 
     def _tree_of(self, run: str) -> set[str]:
         journal = self._parts.journal

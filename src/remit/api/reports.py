@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.api.runtime import Runtime
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.engine.approvals import Approval, pending
+from remit.engine.approvals import Approval, pending, why_again
 from remit.store.messages import Message
 
 MOST_FILES = 5
@@ -15,6 +15,8 @@ MOST_FILES = 5
 def question(approval: Approval) -> Message:
     """In full: what is left out is where harm would hide."""
     lines = [f"Proposed: {approval.title}" if approval.title else f"It needs your approval: {approval.reason}."]
+    if approval.title and (again := why_again(approval.reason)):
+        lines.append(again)
     lines += [f"This run is {approval.trust.name}, since it read {approval.lowered_by}."] * bool(approval.lowered_by)
     buttons = {"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"}
     text = "\n".join([*lines, "", f"{approval.tool}:", approval.preview])

@@ -15,6 +15,7 @@ from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.engine.recorder import Recorder
 from remit.tasks.board import Board, Card
+from remit.tasks.verdicts import Verdict
 from remit.tasks.working import Worked, Workers
 
 
@@ -58,6 +59,11 @@ class Tasks:
 
     def all(self, pool: str | None = None) -> list[Card]:
         return (workers := self._workers({}, pool)).cards(workers.pools())
+
+    def verdicts(self, pool: str | None = None) -> list[Verdict]:
+        """How each goal stands: its tasks may all be done while its review blocks."""
+        workers = self._workers({}, pool)
+        return [workers.verdict(each) for each in workers.pools() if each.goal]
 
     async def plan(
         self, goal: str, *, per_round: int | None = None, rounds: int | None = None, **options: Unpack[Options]

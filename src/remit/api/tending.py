@@ -25,6 +25,8 @@ from remit.models.scripted import no_model
 from remit.store import control_files
 from remit.store.layout import real
 
+_EDITED = "It was edited, and accepted as patch "
+
 
 class Tending:
     def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
@@ -71,10 +73,22 @@ class Tending:
                     Editor(runtime).vet(path, edited, base, alone=not proposal.patch.also)
         if files == offered:
             return runtime.patches.accept(proposal.id)
-        why, run = f"{proposal.patch.hypothesis} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
+        # The reason was written for the text before the edit. A trigger's names its time, so it is written anew.
+        target = Path(proposal.patch.target)
+        reason = Editor(runtime).describe_trigger(target, files[target][1] or b"")
+        reason = reason or f"Your own version of this proposal: {proposal.patch.hypothesis}"
+        why, run = f"{reason} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
         made = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
-        runtime.patches.reject(proposal.id, f"It was edited, and accepted as patch {made.id}.")
+        runtime.patches.reject(proposal.id, f"{_EDITED}{made.id}.")
         return made
+
+    def as_amended(self, patch: str) -> Proposal:
+        """The patch, or the one that took its place when the owner edited it."""
+        proposal = self._runtime.patches.get(patch)
+        note = proposal.verdict.note if proposal.verdict else ""
+        if note.startswith(_EDITED):
+            return self._runtime.patches.get(note.removeprefix(_EDITED).rstrip("."))
+        return proposal
 
     def history(self, path: str | Path) -> tuple[Path, palimpsest.Palimpsest]:
         """Why each part of a file is there. `path` may also be the name of a skill or an agent."""

@@ -9,7 +9,7 @@ from remit.core import events as ev
 from remit.core.events import Event, Failure, Routed, Status
 from remit.core.model import Usage
 from remit.core.policy import DOWNLOAD
-from remit.core.run import Run
+from remit.core.run import Attempt, Run
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.core.words import counted, dollars
@@ -76,6 +76,15 @@ def call_line(call: Call) -> str:
         return f'the question "{one_line(str(arguments["question"]), 80)}"'
     main = next((arguments[key] for key in ("command", "path", "query", "name", "claim") if key in arguments), None)
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
+
+
+def as_edited(attempt: Attempt) -> Call:
+    """The call with the owner's arguments, if they edited it."""
+    call = attempt.call
+    if attempt.edited is None:
+        return call
+    arguments = {"name": call.arguments["name"], "arguments": attempt.edited} if call.name == "use" else attempt.edited
+    return call.model_copy(update={"arguments": arguments})
 
 
 def route_line(routed: Routed) -> str:

@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
+from remit.api.outcomes import outcome_of
 from remit.api.reports import question
 from remit.api.service import Service, log
 from remit.bridges import pairing
 from remit.bridges.channel import ChatChannel, DeliveryError
 from remit.core.artifact import Zone
 from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import id_for
@@ -180,14 +182,32 @@ class Chat:
             return f"{proposal.status.capitalize()}: {shown(proposal.patch.target, workspace.path)}"
         if verb not in ("approve", "reject"):
             return None
+        runtime = self._runtime
         try:
-            while self._runtime.leases.held(self._runtime.records.approval(name).run):  # it has a second question
+            while runtime.leases.held(runtime.records.approval(name).run):  # it has a second question
                 await asyncio.sleep(0.2)
             answer = workspace.approve if verb == "approve" else workspace.reject
-            self._service.report(self._name, await self._service.drive(lambda options: answer(name, **options)))
+            run = await self._service.drive(lambda options: answer(name, **options))
         except NotFoundError:
-            return "That has been answered already, or was withdrawn."
+            return self._account_of_closed(name)
+        outcome = outcome_of(runtime.journal, runtime.records, run.id, name, runtime.clock())
+        # The run's own report says how an action ended. Of any other call it has only the model's word.
+        is_reported = outcome.title and run.status is not Status.WAITING
+        if outcome.state not in ("done", "rejected") and not is_reported:
+            self.say(f"outcome of {name}", outcome.text)
+        self._service.report(self._name, run)
         return None
+
+    def _account_of_closed(self, approval: str) -> str:
+        """Say what became of an approval that no longer waits."""
+        runtime = self._runtime
+        for event in runtime.journal.latest("asked", "id", approval, 1):
+            top = runtime.records.top_of(event.run)
+            outcome = outcome_of(runtime.journal, runtime.records, top, approval, runtime.clock())
+            if outcome.state == "not done":
+                return outcome.text
+            return f"That has been answered already. {outcome.text}"
+        return "That has been answered already, or was withdrawn."
 
     async def _help(self, queued: Queued, argument: str) -> str:
         return HELP
@@ -200,8 +220,16 @@ class Chat:
         return "A new conversation."
 
     async def _stop(self, queued: Queued, argument: str) -> str:
-        others = [task for number, task in self._handling.items() if number < queued.id]
-        return "Stopped." if [task for task in others if task.cancel()] else "Nothing is running."
+        """Stop what this chat has set going, and its conversation's run, whoever resumed that."""
+        others = [task for number, task in self._handling.items() if number < queued.id and task.cancel()]
+        if others:
+            await asyncio.wait(others)
+            return "Stopped."
+        last = self._last()
+        if not last or last.status is not Status.RUNNING:
+            return "Nothing is running."
+        await self._service.cancel(last.id)
+        return "Stopped."
 
     async def _clean(self, queued: Queued, argument: str) -> str:
         if last := self._last():

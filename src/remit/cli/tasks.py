@@ -15,8 +15,8 @@ from remit.core.events import Status
 from remit.core.words import dollars
 from remit.store.files import shown
 from remit.tasks.board import Card
+from remit.tasks.verdicts import Verdict
 from remit.tasks.working import Worked
-from remit.teams.review import blocking
 
 app = App(name="tasks", help="Plan a goal as task files, and have workers do them.")
 
@@ -55,6 +55,11 @@ def _print(cards: list[Card], where: Where) -> None:
         say('No tasks yet. Try `remit tasks plan "GOAL"`, or write one as a Markdown file in tasks/.', stderr=True)
 
 
+def _print_verdicts(verdicts: list[Verdict]) -> None:
+    for verdict in verdicts:
+        say(verdict.text, {"met": "green", "failed": "red", "open": "dim"}.get(verdict.state, "yellow"), stderr=True)
+
+
 @app.default
 @app.command(name="list")
 def listing(*, pool: str | None = None, where: Where = WHERE) -> None:
@@ -63,7 +68,10 @@ def listing(*, pool: str | None = None, where: Where = WHERE) -> None:
     Args:
         pool: A folder in tasks/. By default all.
     """
-    _print(where.open().tasks.all(pool), where)
+    tasks = where.open().tasks
+    _print(tasks.all(pool), where)
+    if not where.json:
+        _print_verdicts(tasks.verdicts(pool))
 
 
 @app.command
@@ -127,14 +135,8 @@ def _verdict(worked: Worked) -> int:
         return 4 if run.status is Status.HALTED else 1
     for card in (card for card in worked.cards if card.state == "invalid"):
         say(f"{card.note} Its pool is not reviewed until that is mended.", "red", stderr=True)
-    met = set()
-    for name, review in worked.reviews.items():
-        score = f" Score: {review.value['score']:g} of 10." if "score" in review.value else ""
-        if left := blocking(review.value):
-            say(f"{name or 'The pool'}: the review still blocks.{score}\n{left}", "yellow", stderr=True)
-        else:
-            say(f"{name or 'The pool'}: the review has no blocking finding.{score}", "green", stderr=True)
-            met.add(name)
+    _print_verdicts(worked.verdicts)
+    met = {verdict.pool.name for verdict in worked.verdicts if verdict.state == "met"}
     if any(card.state == "waiting" for card in worked.cards):
         return 3
     if set(worked.reviews) - met:

@@ -45,6 +45,9 @@ def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full
             case ev.Asked():
                 say(f"  ? {calls.get(payload.call)}: {payload.reason} ({payload.id})", "yellow")
             case ev.Answered():
+                for attempt in run.attempts:
+                    if attempt.call.id == payload.call and payload.arguments is not None:
+                        calls[payload.call] = f"{wording.call_line(wording.as_edited(attempt))} (as you edited it)"
                 say(f"  You {'approved' if payload.approved else 'rejected'} {calls.get(payload.call)}", "yellow")
             case ev.Finished():
                 say(f"  {calls.get(payload.call)} · {payload.outcome} · {event.trust.name}")

@@ -11,7 +11,7 @@ from remit.core.conversation import as_call
 from remit.core.errors import ToolError
 from remit.core.grant import Grant
 from remit.core.policy import DOWNLOAD, Action, Decision, Reviewed
-from remit.core.tool import Effect
+from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
 from remit.engine import approvals, doubt, refusals, tool_terms
 from remit.engine.arguments import checked
@@ -70,16 +70,20 @@ async def admit(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action |
     return action if attempt.answered else "waiting"
 
 
+def describe_call(drive: Drive, tool: Tool, arguments: dict[str, Any]) -> Action:
+    """Describe a call as far as its tool and arguments tell."""
+    sandboxed = tool.effect is Effect.COMMAND and drive.is_sandboxed
+    action = actions.describe(tool.name, tool.effect, arguments, drive.layout, drive.folder, sandboxed=sandboxed)
+    contained = drive.settings.sandbox.container
+    return action.model_copy(
+        update={"needs": tool.needs, "lasting": tool.lasting or action.lasting, "contained": contained}
+    )
+
+
 async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Action:
     tool, conversation = job.tool, drive.recorder.conversation
-    sandboxed = tool.effect is Effect.COMMAND and drive.is_sandboxed
-    action = actions.describe(tool.name, tool.effect, job.arguments, drive.layout, drive.folder, sandboxed=sandboxed)
-    facts: dict[str, Any] = {
-        "needs": tool.needs,
-        "lasting": tool.lasting or action.lasting,
-        "in_doubt": _in_doubt(drive, job),
-        "contained": drive.settings.sandbox.container,
-    }
+    action = describe_call(drive, tool, job.arguments)
+    facts: dict[str, Any] = {"in_doubt": _in_doubt(drive, job)}
     if tool.effect is Effect.COMMAND:
         facts |= await runner.survey(drive, action.model_copy(update=facts), job.attempt.by)
     if action.path and shared_tmp.means_shells_tmp(drive, action):

@@ -25,6 +25,16 @@ from remit.store.files import describe, shown, version
 from remit.store.journal import Journal
 from remit.store.merging import diff
 
+# These begin the reason of a question that is put a second time.
+CHANGED = "the call or a file that it names has changed since you were asked, so nothing ran"
+EXPIRED = "your approval had expired, so nothing ran"
+
+
+def why_again(reason: str) -> str | None:
+    """Say why a question with this reason is put a second time, if it is."""
+    again = next((each for each in (CHANGED, EXPIRED) if reason.startswith(each)), None)
+    return again and f"{again.capitalize()}. It asks again."
+
 
 @dataclass(frozen=True)
 class Approval:
@@ -105,14 +115,19 @@ def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
 async def question(drive: Drive, job: Job, action: Action, decision: Decision) -> ev.Asked:
     settings = drive.settings
     hours = 24 * settings.triggers.action_days if job.attempt.by == "action" else settings.limits.approval_hours
+    bound, earlier, reason = binding(action, job.arguments, drive), job.attempt.asked, decision.reason
+    if earlier and earlier.binding != bound:
+        reason = f"{CHANGED}; {reason}"
+    elif job.attempt.answered:
+        reason = f"{EXPIRED}; {reason}"
     return ev.Asked(
         call=job.call,
         tool=action.tool,
         arguments=job.arguments,
         id=f"{drive.run.id[:4]}-{new_id()[:4]}",
-        binding=binding(action, job.arguments, drive),
+        binding=bound,
         expires=drive.recorder.clock() + timedelta(hours=hours),
-        reason=decision.reason,
+        reason=reason,
         preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
         lowered_by=drive.recorder.conversation.lowered_by.get(drive.run.trust),
         always=decision.always,

@@ -31,6 +31,7 @@ from remit.store.text import read_text
 from remit.tasks import planning
 from remit.tasks.board import PASSING, RESULT, Board, Card
 from remit.tasks.files import GOAL, RESULTS, Pool, Shelf
+from remit.tasks.verdicts import Verdict, verdict_on
 from remit.teams.review import blocking
 from remit.teams.routing import WORKER
 
@@ -55,6 +56,7 @@ class Worked:
     reviews: dict[str, Run] = field(default_factory=dict)  # the latest of each pool
     patches: list[str] = field(default_factory=list)  # skills that were proposed
     stopped_by: Run | None = None  # one that met a spent budget or a model that did not answer
+    verdicts: list[Verdict] = field(default_factory=list)  # of the pools that have a goal
 
 
 @dataclass
@@ -122,6 +124,7 @@ class Workers:
         for pool in self._here() if not self.outcome.stopped_by else ():
             await self._propose_skills(pool)
         self.outcome.cards = self.cards(self._here())
+        self.outcome.verdicts = [self.verdict(pool) for pool in self._here() if pool.goal]
         return self.outcome
 
     async def _turn(self, busy: dict[str, asyncio.Task[None]], at_once: int) -> bool:
@@ -238,17 +241,34 @@ class Workers:
             self.listener(Notice(f"Run {run.id} ({run.contract.agent}) is {run.status}. {run.reason}"))
         return run
 
-    async def _next_round(self, pool: Pool) -> bool:
-        """Whether there is more to do, or another process is seeing to that."""
-        layout, number = self.stores.layout, 1 if pool.tasks else 0
+    def _round_of(self, pool: Pool) -> int:
+        number = 1 if pool.tasks else 0
         while (planned := self.runs.get(id_for("plan", pool.key, number + 1))) and RESULT in planned.landed:
             number += 1
+        return number
+
+    def _review_id(self, pool: Pool, number: int) -> str:
+        """Other work calls for another review."""
+        return id_for("review", pool.key, number, [card.run and card.run.id for card in self.board.cards(pool)])
+
+    def _is_last_round(self, pool: Pool, number: int) -> bool:
+        return number >= (pool.terms.rounds or self.settings.tasks.rounds)
+
+    def verdict(self, pool: Pool) -> Verdict:
+        number = self._round_of(pool)
+        review = self.runs.get(self._review_id(pool, number))
+        is_met = review and review.value and not blocking(review.value)
+        plan = None if is_met else self.runs.get(id_for("plan", pool.key, number + 1))
+        return verdict_on(pool, review, plan, is_last_round=self._is_last_round(pool, number))
+
+    async def _next_round(self, pool: Pool) -> bool:
+        """Whether there is more to do, or another process is seeing to that."""
+        layout, number = self.stores.layout, self._round_of(pool)
         self.stores.labels.catch_up()
         trust, so_far = min(Trust.HIGH, self.stores.labels.of(pool.place / GOAL).trust), self._account(pool)
         if number:
-            runs = [card.run and card.run.id for card in self.board.cards(pool)]  # other work calls for another review
             review = await self._step(
-                id_for("review", pool.key, number, runs),
+                self._review_id(pool, number),
                 lambda: planning.reviewer(layout, self.folder, pool.goal, trust, so_far),
             )
             if not review or review.status is not Status.DONE:
@@ -262,7 +282,7 @@ class Workers:
                 review,
                 {written: forms.markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(findings))},
             )
-            if not blocking(review.value) or number >= (pool.terms.rounds or self.settings.tasks.rounds):
+            if not blocking(review.value) or self._is_last_round(pool, number):
                 return False
             so_far = [*so_far, *self._piece(written, "the review", "the next round answers it")]
         most = pool.terms.per_round or self.settings.tasks.per_round

@@ -1,6 +1,7 @@
 """Proposed actions. Each is a run of one call that waits for the owner, so a tick is an approval like any other:
 bound to that call, used once, and expiring."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -43,6 +44,14 @@ class Action:
     result: str = ""
 
 
+def title_of(run: Run) -> str:
+    """The title of an action's run. After the owner has edited the call, the proposed one may be untrue."""
+    attempt = run.inner.get(CALL)
+    if attempt and attempt.edited is not None:
+        return head(f"{attempt.call.name}, as you edited it: {json.dumps(attempt.edited, ensure_ascii=False)}", 300)
+    return run.contract.intent
+
+
 def _action(run: Run, now: datetime) -> Action | None:
     """None for one that was wrong from the start, and so never offered."""
     attempt, state = run.inner.get(CALL), "running"
@@ -55,7 +64,9 @@ def _action(run: Run, now: datetime) -> Action | None:
     elif run.status not in (Status.RUNNING, Status.WAITING):
         state = "done" if run.status is Status.DONE else "failed"
     result, call = run.answer or run.reason * (state == "failed"), run.contract.action
-    return Action(run.id, run.contract.intent, state, run.started, run.updated, call, run.trust, asked, result)  # type: ignore[arg-type]
+    if attempt.edited is not None:
+        call = call.model_copy(update={"arguments": attempt.edited})
+    return Action(run.id, title_of(run), state, run.started, run.updated, call, run.trust, asked, result)  # type: ignore[arg-type]
 
 
 def since(journal: Journal, time: datetime, now: datetime) -> list[Action]:

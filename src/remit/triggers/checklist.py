@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from remit.engine.approvals import why_again
 from remit.store import sheet
 from remit.store.journal import Journal
 from remit.store.layout import SHEET, Layout
@@ -21,6 +22,8 @@ def _open(action: Action, mark: bool | None, now: datetime) -> str:
     proposed, expires = (each.astimezone(now.tzinfo) for each in (action.proposed, asked.expires))
     carried = f"from {proposed:%a %d %b}, " * (proposed.date() < now.date())
     source = f" It was proposed after reading {inline(asked.lowered_by)}." if asked.lowered_by else ""
+    if again := why_again(asked.reason):
+        source += f" {again}"
     box = {True: "x", False: "-", None: " "}[mark]
     quoted = [
         f"{inline(asked.tool)}; {carried}expires {expires:%a %d %b}.{source}",

@@ -15,6 +15,7 @@ from remit.store import forms
 from remit.store.artifacts import prompt
 from remit.store.layout import real
 from remit.triggers import phrases, timing
+from remit.triggers.files import Trigger
 
 _WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
 
@@ -39,9 +40,25 @@ async def _make(key: str, arguments: dict[str, Any], scope: Scope) -> Output:
     said = _in_words(when, now)
     if target.exists():
         return Output(f"There is one already, {said}.", trust=Trust.HIGH)
-    why = f"{'Remind you' if key == 'text' else 'Do this'} {said}: {text}"
+    why = _reason(key == "text", said, text)
     patch = drive.patches.propose(drive.recorder, target, None, forms.markdown(meta, text), drive.run.trust, why)
     return Output(prompt(drive.layout, "scheduled", when=said, patch=patch), trust=Trust.HIGH)
+
+
+def _reason(is_reminder: bool, when: str, text: str) -> str:
+    return f"{'Remind you' if is_reminder else 'Do this'} {when}: {text}"
+
+
+def describe(trigger: Trigger, now: datetime) -> str:
+    """Say what a trigger does and when, as the reason of a patch that makes it."""
+    heading = trigger.heading
+    if heading.at:
+        when = _in_words({"at": f"{heading.at:%Y-%m-%d %H:%M}"}, now)
+    elif heading.schedule:
+        when = _in_words({"schedule": heading.schedule}, now)
+    else:
+        when = trigger.when
+    return _reason(heading.remind, when, " ".join(trigger.body.split()))
 
 
 def _in_words(when: dict[str, str], now: datetime) -> str:

@@ -1,4 +1,9 @@
-"""Who gets in: only the owner and their callers, and only from a page or a program that means to reach this service."""
+"""Who gets in: only the owner and their callers, and only from a page or a program that means to reach this service.
+
+There is no cookie, since a browser sends one to every port of its host. A browser keeps a key in its local storage,
+which only this origin can read, and sends it in a header. A navigation cannot do that, so it gets the entry page,
+whose script asks for the same address again with the key.
+"""
 
 import hmac
 import re
@@ -8,12 +13,11 @@ from collections.abc import Callable, Collection, Mapping
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.api.callers import Callers, RefusedError
 from remit.core import caller
-from remit.core.record import digest
 from remit.store import service_files
 from remit.store.files import write_atomically
 from remit.store.layout import Layout
@@ -27,6 +31,12 @@ _PROTOCOLS: dict[str, caller.Door] = {
 }
 TICKET_SECONDS = 120
 SESSION_SECONDS = 90 * 86_400
+_STREAMS = ("/news", "/api/events")  # the entry page would wait for their end
+_ENTRY_PAGE = (
+    '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+    '<script src="/static/keyed.js"></script><script src="/static/enter.js" data-key="{key}"></script>'
+    "<noscript>The console needs JavaScript. Turn it on, and run `remit open`.</noscript>"
+)
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -61,9 +71,6 @@ class Door:
         """`hosts` are further names under which it is reached."""
         self._app, self._token, self._port, self._hosts = app, token, port, hosts
         self._callers = callers
-        # Browsers send a cookie to every port of its host, so it is not the token, and not enough to change anything.
-        self._cookie, self._session = f"remit-{port}", digest(f"session {token}")
-        self._key = digest(f"console {token}")  # that takes this too, which a page keeps where only its origin can look
         self._began, self._used = int(time.time()), set[str]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,25 +93,34 @@ class Door:
             return refusal(403, "Pages of other origins may not use this service.")
         if path == "/health" or (path.startswith("/hooks/") and method == "POST"):  # a webhook is signed
             return None
+        if path.startswith("/static/") and method == "GET":  # the same files for every workspace
+            return None
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         offered = offered.strip() * (scheme.lower() == "bearer")
         if door := next((door for start, door in _PROTOCOLS.items() if f"{path}/".startswith(start)), None):
             return self._admit(request, offered, door)
-        if _same(offered, self._token):
+        if _same(offered, self._token) or self._is_valid_key(headers.get("x-remit-key", "")):
             return None
         if (path, method) == ("/", "GET") and self._lets_in(request.query_params):
-            response, secure = RedirectResponse(f"/#key={self._key}", 303), headers.get("x-forwarded-proto") == "https"
-            response.set_cookie(
-                self._cookie, self._session, SESSION_SECONDS, secure=secure, httponly=True, samesite="strict"
-            )
-            return response
-        known = _same(request.cookies.get(self._cookie, ""), self._session)
-        if known and (method in ("GET", "HEAD") or _same(headers.get("x-remit-key", ""), self._key)):
-            return None
-        if "hx-request" in headers or "text/html" in headers.get("accept", ""):
+            return HTMLResponse(_ENTRY_PAGE.format(key=self._key_for(int(time.time()))))
+        wants_page = "text/html" in headers.get("accept", "")
+        if "x-remit-key" in headers:
             text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
-            return refusal(401, text) if "hx-request" in headers else PlainTextResponse(text, 401)
+            return PlainTextResponse(text, 401) if wants_page and "hx-request" not in headers else refusal(401, text)
+        if wants_page and method == "GET" and path not in _STREAMS:
+            is_navigation = headers.get("sec-fetch-mode") == "navigate"
+            return HTMLResponse(_ENTRY_PAGE.format(key=""), 200 if is_navigation else 401)
         return refusal(401, "This needs the owner's token. `remit service status` shows where it is.")
+
+    def _key_for(self, issued: int) -> str:
+        return f"{issued}.{hmac.digest(self._token.encode(), f'console {issued}'.encode(), 'sha256').hex()}"
+
+    def _is_valid_key(self, key: str) -> bool:
+        parts = re.fullmatch(r"([0-9]{1,12})\.\w+", key)
+        if not parts:
+            return False
+        issued = int(parts[1])
+        return _same(key, self._key_for(issued)) and time.time() - issued < SESSION_SECONDS
 
     def _admit(self, request: HTTPConnection, token: str, door: caller.Door) -> Response | None:
         """With the owner's own token, it is still a program that speaks."""

@@ -118,7 +118,7 @@ async def test_todays_boxes_are_real(root, scripted, browse):
     await soon(lambda: (root / "today.md").read_bytes() == moved.replace(b"[ ] Oil", b"[x] Oil"))
     await tab.page.get_by_label("Write c").check()
     await tab.press("Do what is ticked")
-    await tab.shows("Started 2 of 2", "#said")
+    await tab.shows("Done: Write a\nDone: Write c", "#said")
     await tab.page.get_by_label("Write b").check()
     await tab.press("Skip what is ticked")
     await tab.shows("Nothing to tick")

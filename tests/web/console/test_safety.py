@@ -75,7 +75,7 @@ async def test_the_policy_would_stop_a_script_or_a_picture_that_got_through(scri
 
 
 @pytest.mark.needs("chromium")
-async def test_a_page_on_another_port_can_neither_post_nor_spoil_the_key(scripted, browse, tmp_path):
+async def test_a_page_on_another_port_cannot_post(scripted, browse, tmp_path):
     await (workspace := scripted(call("write", path=str(tmp_path / "far"), content="x"), "Done.")).run("Write")
     tab, [approval] = await browse(workspace), workspace.approvals()
     target = f"{tab.address.url}/runs/{approval.run}/approvals/{approval.id}/approve"
@@ -92,18 +92,18 @@ async def test_a_page_on_another_port_can_neither_post_nor_spoil_the_key(scripte
         await tab.page.locator("button").click()
         await tab.shows("other origins may not", "body")
     assert workspace.approvals()
-    await tab.page.goto("/review#key=spoilt")
+    await tab.page.goto("/review")
     await tab.press("Approve")
     await tab.shows("Approved.", "#said")
 
 
-async def test_no_page_or_action_is_had_without_the_token_and_no_action_by_the_cookie_alone(scripted):
+async def test_no_page_or_action_is_had_without_the_token_or_a_key(scripted):
     async with (
         Service(scripted()) as service,
         serving(service, 0) as address,
         httpx2.AsyncClient(base_url=address.url, trust_env=False) as client,
     ):
-        lines = [re.sub("{.*?}", "1", line).split() for line in (*route.handlers, "GET /news", "GET /static/htmx.js")]
+        lines = [re.sub("{.*?}", "1", line).split() for line in (*route.handlers, "GET /news")]
         assert {(await client.request(*line)).status_code for line in lines} == {401}
         assert "remit open" in (await client.get("/", headers={"Accept": "text/html"})).text
 
@@ -111,16 +111,15 @@ async def test_no_page_or_action_is_had_without_the_token_and_no_action_by_the_c
         good = service_files.ticket(address.token, now, "a")
         bad = [service_files.ticket(address.token, now - 200, "b"), service_files.ticket("x", now, "c"), "1.2", "²"]
         answers = [await client.get("/", params={"ticket": each}) for each in (*bad, good)]
-        assert [each.status_code for each in answers] == [401] * 4 + [303]
-        key, page = answers[-1].headers["location"].partition("=")[2], await client.get("/")
+        assert [each.status_code for each in answers] == [401] * 4 + [200]
+        key = re.search('data-key="(.+?)"', answers[-1].text)[1]
+        page = await client.get("/", headers={"X-Remit-Key": key})
         assert page.status_code == 200 and key not in page.text and address.token not in page.text
-        posts = [line for line in lines if line[0] == "POST"]
-        assert {(await client.request(*line)).status_code for line in posts} == {401}
+        for headers in ({}, {"X-Remit-Key": f"1{key}"}):
+            assert {(await client.request(*line, headers=headers)).status_code for line in lines} == {401}
         foreign = {"X-Remit-Key": key, "Origin": "http://127.0.0.1:1"}
-        assert {(await client.request(*line, headers=foreign)).status_code for line in posts} == {403}
-        client.cookies.clear()
+        assert {(await client.request(*line, headers=foreign)).status_code for line in lines} == {403}
         assert (await client.get("/", params={"ticket": good})).status_code == 401
-        assert (await client.post("/key", headers={"X-Remit-Key": key})).status_code == 401
 
 
 async def test_nonsense_gets_a_reason_and_control_files_stay_closed(root, scripted, tmp_path):

@@ -30,10 +30,10 @@ def _last(visit: Visit, run: str) -> Run:
     return records.get(records.last_turn(records.top_of(records.id_of(run))))
 
 
-def _patches(visit: Visit, turns: list[Run]) -> Iterator[Proposal]:
+def _patches(visit: Visit, turns: list[Run]) -> Iterator[tuple[str, Proposal]]:
     for name in (name for each in turns for name in each.patches):
         with suppress(NotFoundError):  # it was forgotten
-            yield visit.runtime.patches.get(name)
+            yield name, visit.workspace.tending.as_amended(name)
 
 
 async def _page(visit: Visit, turns: list[Run], **values: object) -> Page:
@@ -65,7 +65,7 @@ async def chat(visit: Visit, run: str) -> Page:
         "here": runtime.records.id_of(run),
         "more": most + 4 * TURNS if turns[0].previous else None,
         "approvals": [each for each in pending(runtime.journal, last.id) if each.expires > runtime.clock()],
-        "patches": {each.id: each for each in _patches(visit, turns)},
+        "patches": dict(_patches(visit, turns)),
         "verdicts": {each.run: each.good for each in verdicts if isinstance(each, Judged)},
         "draft": visit.upkeep.drafts.get(last.id),
         "ours": runtime.can_stop(last.id),
@@ -138,7 +138,8 @@ async def clean(visit: Visit, run: str) -> Done:
 
 @route("POST /chat/{run}/end")
 async def end(visit: Visit, run: str) -> Done:
-    """As /new does in the terminal, it has the curator file what the conversation remembered."""
+    """As /new does in the terminal, it stops the conversation's jobs and has the curator file what it remembered."""
     if (last := _last(visit, run)).status is not Status.RUNNING:
+        visit.workspace.conversations.stop_jobs(last)
         visit.service.spawn(visit.service.drive(lambda options: visit.workspace.memory.promote(last, **options)))
     return Done(to="/chat")

@@ -21,6 +21,7 @@ from remit.context.account import Account
 from remit.core.trust import Trust
 from remit.core.view import Layer
 from remit.core.words import counted, dollars
+from remit.engine.approvals import why_again
 from remit.store.files import shown
 from remit.store.sections import exactly, visible
 from remit.store.skills import plain
@@ -110,6 +111,8 @@ def _environment() -> Environment:
         line=wording.one_line,
         counted=counted,
         call_line=wording.call_line,
+        as_edited=wording.as_edited,
+        why_again=why_again,
     )
     return environment
 

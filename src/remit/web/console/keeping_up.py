@@ -99,7 +99,7 @@ class Upkeep:
         return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.driving))[:16]
 
     async def news(self, known: str) -> AsyncIterator[str]:
-        """Server-sent events for a page that was drawn at that stamp."""
+        """Lines of JSON for a page that was drawn at that stamp. An empty line keeps the connection open."""
         stirred, writing = asyncio.Event(), set(self.drafts)
 
         def watcher(run: str, update: Update) -> None:
@@ -108,16 +108,16 @@ class Upkeep:
             stirred.set()
 
         with self._service.watched(watcher):
-            yield "retry: 1000\n\n"
+            yield "\n"
             spoke = time.monotonic()
             while not self._service.closing:
                 stirred.clear()
-                out = [f"event: draft\ndata: {run}\n\n" for run in writing if run in self.drafts]
+                out: list[object] = [{"draft": run} for run in writing if run in self.drafts]
                 writing.clear()
                 if known != (known := self.stamp()):
-                    out.append(f"id: {known}\nevent: changed\ndata: {json.dumps({'waiting': self.waiting()})}\n\n")
+                    out.append({"at": known, "waiting": self.waiting()})
                 if out or time.monotonic() - spoke > HEARTBEAT:
-                    yield "".join(out) or ":\n\n"
+                    yield "\n".join(map(json.dumps, out)) + "\n"
                     spoke = time.monotonic()
                 await asyncio.sleep(PACE)
                 with suppress(TimeoutError):

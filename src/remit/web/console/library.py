@@ -130,10 +130,13 @@ async def trigger(visit: Visit, name: str) -> Page:
 @route("POST /library/triggers/{name}/switch")
 async def switch(visit: Visit, name: str) -> Done:
     (visit.workspace.triggers.resume if (on := visit.text("on")) else visit.workspace.triggers.pause)(name)
-    return Done(f"{name} is {'on' if on else 'paused'}.")
+    is_paused = visit.workspace.triggers.standing(name).paused
+    return Done(f"{name} is {'paused' if is_paused else 'on'}.", ok=is_paused != bool(on))
 
 
 @route("POST /library/triggers/{name}/run")
 async def fire(visit: Visit, name: str) -> Done:
     firing = await visit.service.finished(lambda options: visit.workspace.triggers.run(name, **options))
-    return Done(f"{name}: {firing.outcome}. {firing.detail[:200] * (firing.outcome != 'done')}".strip())
+    if firing.outcome == "done":
+        return Done(f"{name}: done.")
+    return Done(f"{name}: {firing.outcome}. {firing.detail[:200]}".strip(), ok=firing.outcome != "failed")

@@ -2,20 +2,22 @@
 
 import asyncio
 import json
+import time
 from pathlib import Path
 from typing import Any
 
 from remit.api.editing import text_of
+from remit.api.outcomes import Outcome, outcome_of
 from remit.core import events as ev
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.engine.approvals import Approval
-from remit.engine.tree import descend
 from remit.store.sections import visible
 from remit.web.console import diffs
 from remit.web.console.drawing import url
 from remit.web.console.visits import Done, Page, Visit, route
 
 MOST_PATCHES = 30
+GLANCE = 2.0  # seconds to wait for an approved call, before saying that it still runs
 ALREADY = "That has been answered already."
 
 
@@ -40,39 +42,56 @@ def _edited(visit: Visit, approval: Approval) -> dict[str, Any] | None:
     return None if arguments == approval.arguments else arguments
 
 
-async def answered(visit: Visit, run: str, name: str, approved: bool) -> bool:
-    """False if it no longer waits."""
+def outcome(visit: Visit, run: str, approval: str) -> Outcome:
+    runtime = visit.runtime
+    return outcome_of(runtime.journal, runtime.records, runtime.records.id_of(run), approval, runtime.clock())
+
+
+async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
+    """Answer an approval, and give its call a moment to end. False if it was not open any more."""
     runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
-
-    def is_open() -> bool:
-        questions = (each.asked for below, _ in descend(runtime.journal, [run]) for each in below.questions)
-        return any(each and each.id == name for each in questions)
-
-    while runtime.leases.held(run) and is_open():  # the answer to another of its questions has set it going
+    # The answer to another of its questions may have set the run going.
+    while runtime.leases.held(run) and outcome(visit, run, name).state == "open":
         await asyncio.sleep(0.1)
-    try:
-        approval = runtime.records.approval(name)
-    except NotFoundError:
+    if outcome(visit, run, name).state != "open":
         return False
-    arguments, always = _edited(visit, approval) if approved else None, bool(visit.text("always"))
-    await visit.service.begun(
+    arguments = _edited(visit, runtime.records.approval(name)) if approved else None
+    always, project = bool(visit.text("always")), bool(visit.text("project"))
+    _, driving = await visit.service.begun(
         lambda options: (
-            workspace.approve(name, arguments=arguments, always=always, project=bool(visit.text("project")), **options)
+            workspace.approve(name, arguments=arguments, always=always, project=project, **options)
             if approved
             else workspace.reject(name, visit.text("reason"), **options)
         )
     )
+    deadline = time.monotonic() + GLANCE
+    while not driving.done() and time.monotonic() < deadline:
+        if outcome(visit, run, name).state not in ("approved", "running"):
+            break
+        await asyncio.wait([driving], timeout=0.1)
     return True
+
+
+async def _answer_one(visit: Visit, run: str, approval: str, approved: bool) -> Done:
+    was_open = await answer(visit, run, approval, approved)
+    found = outcome(visit, run, approval)
+    if found.state == "not done":
+        return Done(found.text, ok=False)
+    if was_open:
+        return Done(found.text)
+    if approved == (found.state == "rejected"):
+        return Done(f"{ALREADY} {found.text}", ok=False)
+    return Done(ALREADY)
 
 
 @route("POST /runs/{run}/approvals/{approval}/approve")
 async def approve(visit: Visit, run: str, approval: str) -> Done:
-    return Done("Approved." if await answered(visit, run, approval, True) else ALREADY)
+    return await _answer_one(visit, run, approval, True)
 
 
 @route("POST /runs/{run}/approvals/{approval}/reject")
 async def reject(visit: Visit, run: str, approval: str) -> Done:
-    return Done("Rejected." if await answered(visit, run, approval, False) else ALREADY)
+    return await _answer_one(visit, run, approval, False)
 
 
 @route("GET /patches/{patch}")
@@ -104,7 +123,8 @@ async def patch_page(visit: Visit, patch: str) -> Page:
 async def settle(visit: Visit, patch: str, verdict: str) -> Done:
     oversight, proposal = visit.workspace.oversight, visit.runtime.patches.get(patch)
     if proposal.status != ("accepted" if verdict == "revert" else "pending"):
-        return Done(f"Patch {proposal.id} is {proposal.status} already.")
+        is_as_wanted = proposal.status.startswith(verdict)
+        return Done(f"Patch {proposal.id} is {proposal.status} already.", ok=is_as_wanted)
     texts = {
         Path(part.target): text for n, part in enumerate(proposal.patch.parts) for text in visit.texts(f"text {n}")
     }

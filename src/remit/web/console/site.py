@@ -60,17 +60,18 @@ class Console:
 
     def routes(self) -> list[Route]:
         pages = [self._route(*line.split(), handler=handler) for line, handler in route.handlers.items()]
-        tried = Route("/key", lambda request: as_json({}), methods=["POST"])  # the door has done the trying
-        return [Route("/static/{name}", self._asset), Route("/news", self._news), tried, *pages]
+        return [Route("/static/{name}", self._asset), Route("/news", self._news), *pages]
 
     async def _asset(self, request: Request) -> Response:
         if (name := request.path_params["name"]) not in self._assets:
             return refusal(404, "Not Found.")
-        kept = {"Cache-Control": "private, max-age=31536000, immutable"}  # the address names the edition
+        names_edition = request.url.query == self._edition
+        kept = {"Cache-Control": "private, max-age=31536000, immutable"} if names_edition else {}
         return Response(self._assets[name], headers=kept, media_type=_TYPES[Path(name).suffix])
 
     async def _news(self, request: Request) -> Response:
-        known = request.headers.get("last-event-id") or request.query_params.get("at", "")
+        known = request.query_params.get("at", "")
+        # With this type, proxies pass each line on at once.
         return StreamingResponse(self._upkeep.news(known), media_type="text/event-stream")
 
     def _route(self, method: str, path: str, *, handler: Handler) -> Route:

@@ -5,7 +5,6 @@ import re
 from remit.api.editing import Editor
 from remit.core.errors import UsageError
 from remit.core.record import digest
-from remit.core.words import counted
 from remit.memory.hygiene import PLANS
 from remit.routines.briefs import without_waits
 from remit.store import front_matter
@@ -67,8 +66,18 @@ async def answer_actions(visit: Visit) -> Done:
     if not (ticked := visit.texts("ticked")):
         raise UsageError("Tick at least one action first.")
     approved = visit.text("verdict") == "do"
-    count = sum([await review.answered(visit, *each.partition(" ")[::2], approved) for each in ticked])
-    return Done(f"{'Started' if approved else 'Skipped'} {count} of {counted(len(ticked), 'action')}.")
+    items = [each.partition(" ")[::2] for each in ticked]
+    problems = {}
+    for run, approval in items:
+        try:
+            await review.answer(visit, run, approval, approved)
+        except UsageError as error:  # the others are still answered
+            problems[approval] = str(error)
+    lines, wanted = [], ("approved", "running", "done") if approved else ("rejected",)
+    outcomes = {approval: review.outcome(visit, run, approval) for run, approval in items}
+    for approval, found in outcomes.items():
+        lines.append(f"Not done: {found.title}\n{problems[approval]}" if approval in problems else found.text)
+    return Done("\n".join(lines), ok=all(found.state in wanted for found in outcomes.values()))
 
 
 @route("POST /today/notices")

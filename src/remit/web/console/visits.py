@@ -26,6 +26,7 @@ class Done:
 
     said: str = ""
     to: str | None = None
+    ok: bool = True  # False if what was asked for did not happen, or not all of it
 
 
 class Visit:

@@ -7,6 +7,7 @@ const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 // --- Saying things
 
 const UNANSWERED = "The service did not answer. What you typed is kept.";
+const TICK_LOST = "The service did not answer, so the tick is not saved.";
 
 function say(text, where = "said") {
   byId("said").replaceChildren();
@@ -46,7 +47,8 @@ async function redraw(what = PAGE) {
 async function drawPage() {
   const focused = document.activeElement;
   await htmx.ajax("GET", location.pathname + location.search, { target: "#page", select: "#page", swap: "outerMorph" });
-  for (const box of document.querySelectorAll("[data-mirror]")) box.checked = box.defaultChecked;
+  for (const box of document.querySelectorAll("[data-mirror]")) if (!box.indeterminate) box.checked = box.defaultChecked;
+  if (byId("message")) keepUnsent();
   if (!focused.isConnected && document.activeElement === document.body) refocus();
 }
 
@@ -74,11 +76,19 @@ function toTheEnd() {
 
 if (!new URLSearchParams(location.search).has("turns")) toTheEnd();
 
-// Not `autofocus`, which would take the focus again at every drawing.
-const unsent = byId("message") && `unsent ${byId("message").dataset.thread}`;
+// An unsent message is kept for its conversation. A new conversation gets its name with its first message.
+const unsentName = () => `unsent ${byId("message").dataset.thread}`;
+let unsent = byId("message") && unsentName();
+
+function keepUnsent() {
+  sessionStorage.removeItem(unsent);
+  unsent = unsentName();
+  if (byId("message").value) sessionStorage.setItem(unsent, byId("message").value);
+}
+
 if (unsent) {
   byId("message").value ||= sessionStorage.getItem(unsent) ?? "";
-  byId("message").focus();
+  byId("message").focus(); // not `autofocus`, which would take the focus again at every drawing
 }
 
 // --- News from the service. A browser allows a host few connections, so a hidden tab holds none.
@@ -86,30 +96,40 @@ if (unsent) {
 let news;
 let stamp = document.body.dataset.at;
 
-function listen() {
-  news?.close();
+async function listen() {
+  news?.abort();
   if (document.hidden) return;
-  const source = (news = new EventSource(`/news?at=${stamp}`));
-  source.addEventListener("open", () => {
-    byId("offline").hidden = true;
-    if (byId("failed").textContent === UNANSWERED) say();
-  });
-  source.addEventListener("error", () => {
-    setTimeout(() => (byId("offline").hidden = news.readyState === EventSource.OPEN), 500);
-    if (source.readyState === EventSource.CLOSED) setTimeout(() => news === source && listen(), 3000);
-  });
-  source.addEventListener("draft", (event) => redraw(event.data));
-  source.addEventListener("changed", (event) => {
-    const { waiting } = JSON.parse(event.data);
-    stamp = event.lastEventId;
-    Object.assign(byId("waiting"), { textContent: waiting, hidden: !waiting });
-    document.title = document.title.replace(/^(\(\d+\) )?/, waiting ? `(${waiting}) ` : "");
-    if ("live" in byId("page").dataset) redraw();
-  });
+  const { signal } = (news = new AbortController());
+  await readNews(signal).catch(() => {}); // however it ends, the service is out of reach
+  if (signal.aborted) return;
+  setTimeout(() => (byId("offline").hidden = signal.aborted), 500);
+  setTimeout(() => signal.aborted || listen(), 1000);
+}
+
+async function readNews(signal) {
+  const response = await fetch(`/news?at=${stamp}`, { headers: keyHeader(), signal });
+  if (!response.ok) return;
+  byId("offline").hidden = true;
+  if (byId("failed").textContent === UNANSWERED) say();
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line) takeNews(JSON.parse(line));
+  }
+}
+
+function takeNews({ draft, at, waiting }) {
+  if (draft) return redraw(draft);
+  stamp = at;
+  Object.assign(byId("waiting"), { textContent: waiting, hidden: !waiting });
+  document.title = document.title.replace(/^(\(\d+\) )?/, waiting ? `(${waiting}) ` : "");
+  if ("live" in byId("page").dataset) redraw();
 }
 
 document.addEventListener("visibilitychange", listen);
-window.addEventListener("pagehide", () => news?.close());
+window.addEventListener("pagehide", () => news?.abort());
 window.addEventListener("pageshow", listen);
 
 // --- Posts, and their answers
@@ -133,58 +153,104 @@ let leaving = false;
 document.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => underWay.delete(ctx.sourceElement));
 window.addEventListener("pageshow", () => (leaving = false));
 
+const fieldsOf = (form) => [...(form?.querySelectorAll("textarea, input:not([type=hidden], [type=checkbox], [type=file])") ?? [])];
+
 document.addEventListener("htmx:config:request", (event) => {
   const { ctx } = event.detail;
+  const source = ctx.sourceElement;
+  Object.assign(ctx.request.headers, keyHeader());
   if (ctx.request.method !== "POST") return;
-  if (leaving || underWay.has(ctx.sourceElement)) return event.preventDefault();
-  if (ctx.sourceElement.type !== "checkbox") underWay.add(ctx.sourceElement);
-  ctx.request.headers["X-Remit-Key"] = localStorage.remitKey ?? "";
-  if (ctx.sourceElement.id === "composer") ctx.request.body.set("once", once);
+  if (leaving || underWay.has(source)) return event.preventDefault();
+  if (source.type === "checkbox") source.indeterminate = true; // until the service has answered
+  else underWay.add(source);
+  if (source.id === "composer") ctx.request.body.set("once", once);
+  // "Always" is a yes to the call as the owner has edited it.
+  const edits = byId(source.dataset.edits)?.querySelector("form[data-unsaved]");
+  for (const field of fieldsOf(edits)) ctx.request.body.set(field.name, field.value);
+  const form = edits ?? (source.matches("form") ? source : null);
+  ctx.sent = { form, values: new Map(fieldsOf(form).map((field) => [field, field.value])), files: attached };
 });
 
 document.addEventListener("htmx:after:request", (event) => {
   const { ctx } = event.detail;
   const source = ctx.sourceElement;
   const { status, headers } = ctx.response;
-  if (status === 409 && !headers.get("content-type").includes("json")) {
+  const isJson = headers.get("content-type")?.includes("json");
+  if (status === 409 && !isJson) {
     say();
     return void Object.assign(ctx, { target: byId("page"), select: "#page", swap: "outerHTML" });
   }
-  if (!headers.get("content-type")?.includes("json")) {
-    if (status < 400 || ctx.select) return;
-    event.preventDefault();
-    return say(`That did not work (${status}). The service's log says why.`, "failed");
-  }
+  if (!isJson && (status < 400 || (ctx.select && status < 500))) return;
   event.preventDefault();
-  const { said, to, error } = JSON.parse(ctx.text);
-  if (error) {
-    if ("mirror" in source.dataset) redraw();
-    return say(error, "failed");
+  const answer = isJson ? JSON.parse(ctx.text) : { error: `That did not work (${status}). The service's log says why.` };
+  if (source.type === "checkbox") settleTick(source, !answer.error);
+  if (answer.error) {
+    if (source.type === "checkbox") redraw();
+    return say(answer.error, "failed");
   }
-  source.removeAttribute("data-unsaved");
-  if (source.id === "composer") sessionStorage.removeItem(unsent);
+  if (source.id === "composer") afterSending(ctx.sent, answer);
+  else afterPosting(ctx.sent, answer);
+});
+
+function settleTick(box, isSaved) {
+  box.indeterminate = false;
+  if (isSaved) box.defaultChecked = box.checked;
+  else box.checked = box.defaultChecked;
+}
+
+// Take out of the message box only what was sent. The page stays, so that typing can go on.
+function afterSending({ values, files }, { said, to }) {
+  const box = byId("message");
+  const sent = values.get(box);
+  if (box.value.startsWith(sent)) box.setRangeText("", 0, sent.length, "preserve");
+  attach(attached.filter((file) => !files.includes(file)));
+  keepUnsent();
+  once = nonce();
+  if (to) {
+    history.replaceState(null, "", to);
+    byId("after").value = to.split("/").pop();
+  }
+  toTheEnd();
+  say(said);
+  redraw();
+}
+
+function afterPosting({ form, values }, { said, to, ok }) {
+  const isTypedOn = form?.isConnected && [...values].some(([field, value]) => field.value !== value);
+  if (isTypedOn && form.elements.base) {
+    const { base, head, text } = form.elements;
+    const saved = (head?.value ?? "") + values.get(text);
+    base.value = saved && !saved.endsWith("\n") ? `${saved}\n` : saved;
+    return say(`${said} What you have typed since is not saved yet.`);
+  }
+  if (!isTypedOn) form?.removeAttribute("data-unsaved");
   if (to) {
     sessionStorage.said = said;
     leaving = !document.querySelector("[data-unsaved]"); // else the browser asks, and they may stay
     return location.assign(to);
   }
-  if (source.matches("form")) {
-    source.reset();
-    source.closest("details.menu")?.removeAttribute("open");
+  if (form && !isTypedOn) {
+    form.reset();
+    form.closest("details.menu")?.removeAttribute("open");
   }
-  if (source.id === "composer") {
-    once = nonce();
-    attach([]);
-    toTheEnd();
-  }
-  say(said);
+  say(said, ok ? "said" : "failed");
   redraw();
-});
+}
 
 document.addEventListener("htmx:error", ({ detail: { ctx } }) => {
-  if (ctx?.request.method === "POST") return say(UNANSWERED, "failed");
+  const isPost = ctx?.request.method === "POST";
+  const isTick = isPost && ctx.sourceElement.type === "checkbox";
+  if (isTick) settleTick(ctx.sourceElement, false);
+  if (isPost) return say(isTick ? TICK_LOST : UNANSWERED, "failed");
   stamp = ""; // a drawing was lost, so whatever the service has next is news
   setTimeout(listen, 1000);
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[download]");
+  if (!link) return;
+  event.preventDefault();
+  saveFile(link.href).catch((error) => say(`It was not saved. ${error.message}`, "failed"));
 });
 
 // --- Typing
@@ -211,7 +277,7 @@ byId("detach")?.addEventListener("click", () => attach([]));
 
 document.addEventListener("input", ({ target }) => {
   if (target.id === "files") attach([...attached.filter((old) => ![...target.files].some((it) => it.name === old.name)), ...target.files]);
-  if (target.id === "message") sessionStorage.setItem(unsent, target.value);
+  if (target.id === "message") keepUnsent();
   if (target.form?.matches("[data-guard]")) target.form.setAttribute("data-unsaved", "");
   if (target.form?.matches("[data-search]")) {
     clearTimeout(pause);
