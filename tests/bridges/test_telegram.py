@@ -125,7 +125,7 @@ async def test_buttons_approve_reject_and_accept_and_only_for_the_owner(root, sc
         bot.presses("Approve")
         bot.presses("Approve")
         await soon(lambda: len(bot.sent) == 3)
-        assert sorted(bot.texts[1:]) == ["That has been answered already, or was withdrawn.", "Written."]
+        assert sorted(bot.texts[1:]) == ["That has been answered already.", "Written."]
         await heard(bot, "Write b")
         bot.presses("Reject")
         await soon(lambda: "Left it." in bot.texts)
@@ -136,6 +136,35 @@ async def test_buttons_approve_reject_and_accept_and_only_for_the_owner(root, sc
         clock.now += timedelta(minutes=5)
         await soon(lambda: bot.texts[-1] == "Reminder: Tea")
     assert ((tmp_path / "a").exists(), (tmp_path / "b").exists()) == (True, False)
+
+
+async def test_a_button_says_when_its_call_changed_failed_or_was_withdrawn(scripted, bot, tmp_path):
+    write, read = call("write", path=str(tmp_path / "a"), content="x"), call("read", path=str(tmp_path / "absent"))
+    async with alive(Clockwork(scripted(write, read, "All is well.", settings=bot.settings))):
+        await heard(bot, "Write a")
+        put(tmp_path, {"a": "mine"})
+        bot.presses("Approve")
+        await soon(lambda: len(bot.with_buttons) == 2)
+        assert bot.texts[1].startswith("Not done.") and "has changed since" in bot.texts[1]
+        await heard(bot, "Read instead")
+        bot.presses("Approve", message=bot.with_buttons[1])
+        await soon(lambda: "withdrawn" in bot.texts[-1])
+        bot.presses("Approve")
+        await soon(lambda: bot.texts[-1] == "All is well.")
+        assert bot.texts[-2].startswith("Not done.") and "does not exist" in bot.texts[-2]
+    assert (tmp_path / "a").read_text() == "mine"
+
+
+async def test_stop_reaches_a_run_of_this_chat_that_was_approved_elsewhere(scripted, bot, tmp_path):
+    async def model(view):
+        if view.messages[-1].answers:
+            await asyncio.Event().wait()
+        return call("write", path=str(tmp_path / "a"), content="x")
+
+    async with alive(Clockwork(workspace := scripted(model, settings=bot.settings))) as clock:
+        await heard(bot, "Write a")
+        name, _ = await clock.service.begun(lambda options: workspace.approve(workspace.approvals()[0], **options))
+        assert (await heard(bot, "/stop"), workspace.get(name).status) == ("Stopped.", "cancelled")
 
 
 async def test_stop_new_and_files_to_the_owner(root, scripted, bot):

@@ -3,18 +3,23 @@
 import mimetypes
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import ATTACHED_CHARACTERS
+from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
 from remit.core.view import Piece
 from remit.engine.recorder import id_for
+from remit.guard import other_files
 from remit.guard.labels import Labels
+from remit.guard.rules import compile_rules
 from remit.store import documents, lookalikes
 from remit.store.files import at_home, describe, shown, version, write_atomically
 from remit.store.layout import Layout, real
+from remit.store.settings import Settings
 from remit.store.skill_folders import discover
 from remit.tools.read import missing, open_text, whole
 from remit.tools.skills import instructions
@@ -29,6 +34,17 @@ def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
             f"{name} is longer than {ATTACHED_CHARACTERS:,} characters. Name the file in your request instead."
         )
     return Piece(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
+
+
+def refuse_denied(
+    paths: Iterable[Path], settings: Settings, layout: Layout, folder: Path, tools: Iterable[Tool]
+) -> None:
+    """Raise UsageError if a deny rule covers one of the files. An ask rule is answered by the owner's attaching it."""
+    rules = compile_rules(settings.rules, layout, folder, [tool.name for tool in tools])
+    files = [(Effect.READ, folder / at_home(path)) for path in paths]
+    found = other_files.objection(files, rules, Trust.VERIFIED, layout, folder)
+    if found and found.verdict == "deny":
+        raise UsageError(f"Cannot attach it: {found.reason}.")
 
 
 def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> Piece:

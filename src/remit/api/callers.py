@@ -13,7 +13,7 @@ from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.agent import Agent
 from remit.core.caller import USUAL_TOOLS, Caller, Door
-from remit.core.contract import Clauses, Contract
+from remit.core.contract import MAIN, Clauses, Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Failure
 from remit.core.grant import Narrowing
@@ -30,6 +30,7 @@ from remit.guard.tokens import OWNER, Revocation, VoidError
 from remit.store import agents, forms
 
 LONGEST_DAYS = 3650
+_PERSONAL_TOOLS = ("mail_*", "calendar_*")
 _ALWAYS_THERE = ("read", "write", "edit", "shell", "find", "remember", "delegate", "use", "job", "web_search")
 
 
@@ -143,12 +144,38 @@ class Callers:
                     continue
         return {name: agent for name, agent in found.items() if agent.profile.publish}
 
+    def named_files(self, caller: Caller, agent: str = MAIN) -> tuple[str, ...]:
+        """The paths that the owner has named for the caller: on its token, or in the published agent's file."""
+        if caller.bounds.reads is not None:
+            return caller.bounds.reads
+        named = list(caller.bounds.paths or ())
+        if caller.folder and not self._runtime.layout.root.is_relative_to(caller.folder):
+            named.append(caller.folder)
+        for clauses in self._published_clauses(caller, agent):
+            named += [*(clauses.reads or ()), *(clauses.paths or ())]
+        return tuple(dict.fromkeys(named))
+
+    def _published_clauses(self, caller: Caller, name: str) -> list[Clauses]:
+        agent = self.published(caller).get(name) if name != MAIN else None
+        if not agent:
+            return []
+        return [agent.profile, *(agent.team.roles if agent.team else ())]
+
+    def _privacy(self, caller: Caller, agent: str) -> Narrowing:
+        """Close all files but the named ones, and the owner's mail and calendars unless their tools are named."""
+        closed: list[str] = []
+        if caller.bounds.tools is None:
+            named = [tool for clauses in self._published_clauses(caller, agent) for tool in clauses.tools or ()]
+            closed = [group for group in _PERSONAL_TOOLS if not any(like(group, tool) for tool in named)]
+        return Narrowing(reads=self.named_files(caller, agent), without=tuple(closed))
+
     def contract(self, caller: Caller, intent: str, **more: Any) -> Contract:
+        """Every run of a caller's starts here, and its children inherit these bounds."""
         return Contract(
             intent=intent,
             folder=caller.folder or str(self._runtime.layout.root),
             trust=caller.trust,
-            narrowings=(caller.bounds,),
+            narrowings=(caller.bounds, self._privacy(caller, more.get("agent", MAIN))),
             caps={"day_usd": caller.day_usd},
             upkeep=caller.door != "chat",
             caller=caller,

@@ -16,6 +16,7 @@ from remit.store.journal import Journal
 from remit.triggers.actions import title_of
 
 State = Literal["open", "approved", "running", "done", "rejected", "not done"]
+ALREADY = "That has been answered already."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Outcome:
             return f"{word}: {self.title}\n{self.detail}".strip()
         word = {"done": "Approved", "running": "Approved"}.get(self.state, self.state.capitalize())
         return f"{word}. {self.detail}".strip()
+
+    def after_late_answer(self, approved: bool) -> tuple[str, bool]:
+        """What to tell an owner who answers an approval that is closed, and whether things are as they wish."""
+        if self.state == "not done":
+            return self.text, False
+        if approved == (self.state == "rejected"):
+            return f"{ALREADY} {self.text}", False
+        return ALREADY, True
 
 
 def outcome_of(journal: Journal, records: Records, top: str, approval: str, now: datetime) -> Outcome:

@@ -1,5 +1,6 @@
 """What the owner checks and decides outside a run: rules, trust, patches and spending."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -7,24 +8,23 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from remit.api.equipping import level_of
+from remit.api.rule_testing import judge_written
 from remit.api.runtime import Runtime
 from remit.core import events as ev
+from remit.core import threads
 from remit.core.artifact import Zone
-from remit.core.conversation import as_call
-from remit.core.errors import ToolError, UsageError
+from remit.core.errors import UsageError
 from remit.core.policy import Action, Decision
-from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.patches import Proposal
 from remit.engine.shell import sandbox_home
-from remit.guard import actions, conditions, gate, own_scripts, sandbox
+from remit.guard import own_scripts
 from remit.guard.budget import Cap, Rung, rung, windows
 from remit.guard.labels import Label
-from remit.guard.rules import compile_rules
 from remit.search.register import Spending
 from remit.store import agents
 from remit.store.checkpoints import Tally, tallies
-from remit.store.files import at_home, shown, version
+from remit.store.files import at_home, version
 from remit.store.layout import real
 from remit.store.messages import TERMINAL, Queued
 from remit.store.repositories import common_folder
@@ -38,35 +38,12 @@ class Oversight:
 
     def explain(self, *calls: str, trust: Trust = Trust.MEDIUM, **more: Any) -> tuple[Action, Decision]:
         """The gate's decision on the last call, made after the others. `more` are further arguments of it."""
-        runtime, settings = self._runtime, self._runtime.settings
-        rules = compile_rules(settings.rules, runtime.layout, self._folder, [tool.name for tool in runtime.tools])
-        runtime.servers.reload()
-        listed, unlisted = runtime.own_tools(settings)
-        tools = {tool.name: tool for tool in (*unlisted, *listed)}
-        described = []
-        for place, text in enumerate(calls, 1):
-            try:
-                name, effect, arguments = actions.written_call(text)
-                tool = tools.get(name) or runtime.servers.tool(name)
-                arguments |= more if place == len(calls) else {}
-                sandboxed = effect is Effect.COMMAND and sandbox.is_used(settings.sandbox)
-                action = actions.describe(
-                    name, tool.effect if tool else effect, arguments, runtime.layout, self._folder, sandboxed=sandboxed
-                )
-            except KeyError as error:
-                raise UsageError(f'"{text}" needs its {error.args[0]}.') from error
-            except (ValueError, ToolError) as error:
-                raise UsageError(str(error)) from error
-            terms = {"needs": tool.needs, "lasting": tool.lasting or action.lasting} if tool else {}
-            described.append(action.model_copy(update=terms))
-        *earlier, action = described
-        facts: dict[str, Any] = {"conditions": conditions.evaluate(rules, action, list(map(as_call, earlier)), trust)}
-        facts["contained"] = settings.sandbox.container
-        project = runtime.layout.project(self._folder)
-        if action.command and (low := [path for path in self.unconfirmed() if project.holds(path)]):
-            facts["planted"] = shown(low[0], self._folder)
-        action = action.model_copy(update=facts)
-        return action, gate.decide(action, rules, trust)
+        if not calls:
+            raise UsageError("Name a call, as in 'shell(git push)'.")
+        # With a runtime and a loop of its own, since this one's may be busy with the very code that asks.
+        apart = Runtime(self._runtime.layout, self._runtime.tools)
+        apart.clock = self._runtime.clock
+        return threads.start(lambda: asyncio.run(judge_written(apart, self._folder, calls, trust, more))).result()
 
     def unconfirmed(self) -> dict[Path, Label]:
         """What runs below MEDIUM have left in the workspace, the project and the home of the project's sandbox."""

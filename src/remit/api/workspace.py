@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 from remit.api import forking, requests
 from remit.api.actions import Actions
 from remit.api.agents import Agents
-from remit.api.attachments import attachment, document, invoked_skill
+from remit.api.attachments import attachment, document, invoked_skill, refuse_denied
 from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.equipping import Terms
@@ -198,8 +198,10 @@ class Workspace:
         runtime, name = self._runtime, None if key is None else id_for("request", key)
         if name and (known := await self._asked_before(name, options)):
             return known
-        attach = [attach] if isinstance(attach, str | os.PathLike) else attach
+        attach = [attach] if isinstance(attach, str | os.PathLike) else list(attach)
         runtime.recover()
+        if attach:
+            refuse_denied(map(Path, attach), runtime.settings, runtime.layout, self.folder, runtime.tools)
         inputs = [attachment(Path(each), runtime.layout, runtime.labels, self.folder) for each in attach]
         inputs += [document(*each) for each in (documents or {}).items()]
         inputs += [document(*each, Trust.UNTRUSTED) for each in (untrusted or {}).items()]

@@ -189,7 +189,7 @@ class Chat:
             answer = workspace.approve if verb == "approve" else workspace.reject
             run = await self._service.drive(lambda options: answer(name, **options))
         except NotFoundError:
-            return self._account_of_closed(name)
+            return self._account_of_closed(name, verb == "approve")
         outcome = outcome_of(runtime.journal, runtime.records, run.id, name, runtime.clock())
         # The run's own report says how an action ended. Of any other call it has only the model's word.
         is_reported = outcome.title and run.status is not Status.WAITING
@@ -198,16 +198,14 @@ class Chat:
         self._service.report(self._name, run)
         return None
 
-    def _account_of_closed(self, approval: str) -> str:
+    def _account_of_closed(self, approval: str, approved: bool) -> str:
         """Say what became of an approval that no longer waits."""
         runtime = self._runtime
         for event in runtime.journal.latest("asked", "id", approval, 1):
             top = runtime.records.top_of(event.run)
             outcome = outcome_of(runtime.journal, runtime.records, top, approval, runtime.clock())
-            if outcome.state == "not done":
-                return outcome.text
-            return f"That has been answered already. {outcome.text}"
-        return "That has been answered already, or was withdrawn."
+            return outcome.after_late_answer(approved)[0]
+        return "There is no such question any more."
 
     async def _help(self, queued: Queued, argument: str) -> str:
         return HELP

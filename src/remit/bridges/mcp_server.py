@@ -113,6 +113,8 @@ class Gateway:
         self._lowered[caller.id] = min(run.trust, self._as_it_stands(caller).trust), self._runtime.clock()
         text = ends(result.whole or result.text, LONGEST, LONGEST // 10)
         warning = [prompt(self._runtime.layout, "mcp-untrusted")] * (attempt.trust is Trust.UNTRUSTED < caller.trust)
+        if asked.name == "recall" and not (self._workspace.callers.named_files(caller) or caller.conversations):
+            text = prompt(self._runtime.layout, "mcp-nothing-named")
         content: list[Any] = [types.TextContent(text=each) for each in (*warning, text)]
         content += [types.ImageContent(data=each.base64, mime_type=each.media_type) for each in result.images]
         about = {"remit/run": run.id, "remit/trust": attempt.trust.name}

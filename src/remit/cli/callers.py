@@ -11,6 +11,7 @@ from remit.api.workspace import Workspace
 from remit.cli.options import WHERE, ModelName, Where
 from remit.cli.terminal import Interrupted, here, print_json, print_plain, print_table, say, wait_for
 from remit.core.caller import Caller, Door
+from remit.core.contract import MAIN
 
 app = App(name="tokens", alias="token", help="Make, list and revoke tokens for programs that call the service.")
 _PATHS = {"mcp": "/mcp", "a2a": "/a2a/AGENT", "chat": "/v1"}
@@ -26,7 +27,10 @@ class Bounds:
     """What it may use, with commas, or "all". By default it may look things up and use servers, but not write."""
 
     reads: str | None = None
-    """The only paths that it may read, with commas."""
+    """The files and folders that it may read, with commas. "." is the whole folder. By default none."""
+
+    conversations: bool = False
+    """Let it search your past conversations."""
 
     paths: str | None = None
     """The only paths that it may write."""
@@ -35,7 +39,7 @@ class Bounds:
     """The only hosts that it may reach."""
 
     folder: str | None = None
-    """Where its runs work."""
+    """Where its runs work. Without --reads, it may read that folder, unless the workspace is in it."""
 
     day_usd: float | None = None
     """What it may spend in a day. By default 2."""
@@ -76,7 +80,17 @@ def issue(
     print_plain(token)
     path = _PATHS[door].replace("AGENT", next(iter(agent), "AGENT"))
     told = f"It opens {path} on the service until {_until(workspace, caller)}, and is shown only now."
+    told += f" It may read {_readable(workspace, caller)}."
     return say(f"{told} `remit tokens revoke {caller.id}{where.flags}` ends it.", "dim", stderr=True)
+
+
+def _readable(workspace: Workspace, caller: Caller) -> str:
+    named = [path for agent in caller.agents or (MAIN,) for path in workspace.callers.named_files(caller, agent)]
+    if caller.conversations:
+        named.append("your conversations")
+    if not named and caller.door != "mcp" and not caller.agents:
+        return "none of your files, but for those in a published agent's `reads` (name some with --reads)"
+    return ", ".join(dict.fromkeys(named)) or "none of your files (name some with --reads)"
 
 
 def _until(workspace: Workspace, caller: Caller) -> str:

@@ -9,7 +9,7 @@ from remit.core.record import Record
 from remit.core.trust import Level, Trust
 
 Door = Literal["mcp", "a2a", "chat"]
-# It can look things up and use servers. It cannot write, run commands, or open the owner's mail and calendars.
+# It can look up what is named for it, and use servers. It cannot write, run commands, or open mail and calendars.
 USUAL_TOOLS = ("find", "read", "remember", "delegate", "fetch", "web_search", "*/*")
 
 
@@ -20,5 +20,6 @@ class Caller(Record):
     trust: Annotated[Level, Field(le=Trust.HIGH)] = Trust.LOW
     bounds: Narrowing = Narrowing()
     agents: tuple[str, ...] = ()  # the only ones that it may ask, if any are named
+    conversations: bool = False  # it may search the owner's
     folder: str = ""  # where its runs work; by default the workspace
     day_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2.0

@@ -146,10 +146,9 @@ class Contract(Record):
 
     @property
     def for_a_stranger(self) -> bool:
-        """Then nothing about the owner is put before the model unasked."""
+        """Whether it is a published agent's. Then nothing about the owner is put before the model unasked."""
         caller = self.caller
-        published = caller and (caller.door == "a2a" or (caller.door == "chat" and self.agent != MAIN))
-        return bool(published or (caller and caller.bounds.reads))
+        return bool(caller and (caller.door == "a2a" or (caller.door == "chat" and self.agent != MAIN)))
 
     def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":
         """With these added. Where only one can hold, what it already has wins.

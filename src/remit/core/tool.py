@@ -128,6 +128,7 @@ class Tool:
     short: dict[str, Any] | None = None  # fewer parameters, to list; `use` shows them all
     shows: Callable[[dict[str, Any], Scope], Awaitable[Shown]] | None = None  # it may raise ToolError
     names_file: Callable[[dict[str, Any]], str] | None = None  # gives the `path` of a tool that chooses its own
+    files: Callable[[dict[str, Any]], list[tuple[Effect, Path]]] | None = None  # what it opens that no argument names
 
     @property
     def spec(self) -> ToolSpec:

@@ -13,7 +13,7 @@ from remit.core.grant import Grant
 from remit.core.policy import DOWNLOAD, Action, Decision, Reviewed
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
-from remit.engine import approvals, doubt, refusals, tool_terms
+from remit.engine import approvals, caller_bounds, doubt, refusals, tool_terms
 from remit.engine.arguments import checked
 from remit.engine.drive import Drive
 from remit.engine.hooking import run_hooks
@@ -21,7 +21,7 @@ from remit.engine.jobs import Job
 from remit.engine.scope import CallScope
 from remit.engine.shell import runner, shared_tmp
 from remit.engine.tree import calls_in, descend
-from remit.guard import actions, addresses, conditions, gate, grants
+from remit.guard import actions, addresses, conditions, gate, grants, other_files
 from remit.guard.hooks import about_tool
 from remit.guard.matching import like
 from remit.store.files import shown, version
@@ -98,6 +98,11 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
         facts["known_host"] = action.host in conversation.links.hosts
     if tool.item and tool.item[0] == "skill":
         facts["arguments"] = {"name": tool.item[1]}
+    objection = _objection_to_files(drive, job, action)
+    if objection and objection.verdict == "deny":  # before the tool opens any to show what it would do
+        return _weighed(drive, job, action.model_copy(update=facts | {"hook": objection}), alongside)
+    if objection:
+        facts["hook"] = objection
     if tool.shows and not drive.trying:
         seen = await tool.shows(job.arguments, CallScope(drive, job.call, action))
         facts |= {"shown": seen.text, "arguments": {**job.arguments, **seen.facts}}
@@ -107,6 +112,19 @@ async def _described(drive: Drive, job: Job, alongside: Sequence[Action]) -> Act
     if asks := tool.asks or ("it is only proposed" if job.attempt.by == "action" else None):
         facts["hook"] = Decision(verdict="ask", reason=asks)
     return _weighed(drive, job, action.model_copy(update=facts), alongside)
+
+
+def _objection_to_files(drive: Drive, job: Job, action: Action) -> Decision | None:
+    files = [(Effect.READ, path) for path in other_files.named_in(action, drive.folder).values()]
+    if job.tool.files:
+        files += job.tool.files(job.arguments)
+    return other_files.objection(files, drive.run.rules, drive.run.trust, drive.layout, drive.folder)
+
+
+async def judge(drive: Drive, job: Job, earlier: Sequence[Action]) -> tuple[Action, Decision]:
+    """What the gate would decide on the call, after the `earlier` ones. No hook runs, and nothing is recorded."""
+    action = await _described(drive, job, earlier)
+    return action, gate.decide(action, drive.run.rules, drive.run.trust)
 
 
 def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]) -> Action:
@@ -133,11 +151,18 @@ def _withheld(drive: Drive, job: Job, action: Action, grant: Grant) -> str | Non
     if drive.is_planning and _changes_something(action):
         return refusals.PLANNING
     if job.attempt.by in ("model", "script", "action", "caller"):
-        return grants.withheld(grant, action) or used_up(drive, action.tool, own)
+        return _not_granted(drive, grant, action) or used_up(drive, action.tool, own)
     if drive.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
         held = drive.parent.run.grant.model_copy(update={"own": None})
-        return grants.withheld(held, action) or used_up(drive.parent, action.tool, own)
+        return _not_granted(drive, held, action) or used_up(drive.parent, action.tool, own)
     return None
+
+
+def _not_granted(drive: Drive, grant: Grant, action: Action) -> str | None:
+    if not drive.caller:
+        return grants.withheld(grant, action)
+    apart_from_reads = grants.withheld(grant.model_copy(update={"reads": ()}), action)
+    return apart_from_reads or caller_bounds.unnamed(drive, grant, action)
 
 
 def _changes_something(action: Action) -> bool:

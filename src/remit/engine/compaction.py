@@ -37,7 +37,10 @@ def _resident(drive: Drive) -> list[Piece]:
 
 def reframe(drive: Drive) -> None:
     apart = bool(drive.parent) or drive.run.contract.for_a_stranger
-    framed = frame(drive.layout, drive.agent, drive.toolbox.listed, child=apart, memory=_resident(drive))
+    may_read = drive.may_read if drive.caller else None
+    framed = frame(
+        drive.layout, drive.agent, drive.toolbox.listed, child=apart, memory=_resident(drive), may_read=may_read
+    )
     if framed != drive.recorder.projection.frame:
         drive.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
 

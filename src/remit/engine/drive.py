@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from remit.core import events as ev
 from remit.core.agent import Agent, Signal
+from remit.core.caller import Caller
 from remit.core.contract import Contract
 from remit.core.grant import Grant
 from remit.core.live import Listener
@@ -26,7 +27,7 @@ from remit.engine.stopping import Stop, failed
 from remit.engine.stores import Stores
 from remit.engine.toolbox import Toolbox
 from remit.engine.trying import Trying
-from remit.guard import actions, gate, grants, sandbox
+from remit.guard import actions, gate, grants, sandbox, served_skills
 from remit.guard.budget import Rung
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
@@ -34,7 +35,7 @@ from remit.guard.tokens import Authority, VoidError
 from remit.search.finder import Finder
 from remit.search.items import PARAGRAPHS, Item
 from remit.store.history import History
-from remit.store.layout import Layout
+from remit.store.layout import DEFAULTS, Layout, real
 from remit.store.leases import Leases
 from remit.store.ledger import Ledger
 from remit.store.settings import Settings
@@ -159,11 +160,27 @@ class Drive:
         """The bytes of one output that the model is shown: about a sixth of its window."""
         return min(LARGEST_OUTPUT, self.window * 2 // 3)
 
+    @property
+    def caller(self) -> Caller | None:
+        """The outside program that this run's tree works for."""
+        return self.chain[-1].run.contract.caller
+
+    def is_granted(self, path: Path) -> bool:
+        """Whether the grant lets it read the file. The owner's runs read any skill, and an MCP client is served all."""
+        if grants.may_read(self.run.grant, path):
+            return True
+        if not self.caller:
+            return path.name.lower() == "skill.md"
+        skill = served_skills.skill_holding(path, self.layout, self.folder)
+        if not skill:
+            return False
+        is_named = grants.names_skill(self.run.grant, skill) or skill in self.agent.profile.skills
+        return is_named or self.caller.door == "mcp" or real(path).is_relative_to(DEFAULTS)
+
     def may_read(self, path: Path) -> bool:
-        """A skill is read with any grant."""
+        """Whether it may read the file without asking."""
         action = actions.describe("read", Effect.READ, {"path": str(path)}, self.layout, self.folder)
-        granted = grants.may_read(self.run.grant, path) or path.name.lower() == "skill.md"
-        return granted and gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
+        return self.is_granted(path) and gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
 
     def may_offer(self, item: Item) -> bool:
         """Not a tool or skill that is denied outright or not granted, nor a file that the run would have to ask for."""
@@ -172,7 +189,8 @@ class Drive:
             return False
         if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
             own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
-            return not (own or self.parent or self.run.grant.reads or self.run.contract.for_a_stranger)
+            is_open = self.caller.conversations if self.caller else not self.run.grant.reads
+            return is_open and not (own or self.parent)
         calls = {"tool": (item.name, {}), "agent": ("delegate", {"agent": item.name})}
         tool, arguments = calls.get(item.kind, ("use", {"name": item.name}))
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)

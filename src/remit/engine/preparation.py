@@ -66,7 +66,7 @@ async def _project_facts(drive: Drive) -> list[Piece]:
     is_notes = project.root == drive.layout.root and not project.has_code
     if run.briefed or not project.is_repository or is_notes or run.contract.for_a_stranger:
         return []
-    if not grants.offers(run.grant, "shell"):
+    if not grants.offers(run.grant, "shell") or (drive.caller and not grants.may_read_all(run.grant, project.root)):
         return []
     return await in_thread(lambda: list(project_facts.pieces(drive.layout, project)))
 
@@ -108,6 +108,8 @@ async def _greeted(drive: Drive) -> list[Piece]:
         drive.listener(Notice(drive.recorder.secrets.mask(f"A SessionStart hook says: {blocks[0].text}")))
         if any(hook.blocking for hook in drive.settings.hooks.SessionStart if hook.command == blocks[0].hook):
             raise UsageError("A SessionStart hook blocked the conversation.")
+    if drive.caller and not grants.may_read_all(drive.run.grant, drive.layout.root):
+        return []  # a hook prints what it likes about the owner
     said = [each.text for each in outcomes if each.verdict == "pass" and each.text]
     return [
         Piece(layer="routing", name="hook", text=text, why="a hook printed it", trust=Trust.MEDIUM) for text in said

@@ -130,6 +130,17 @@ def may_read(grant: Grant, path: Path) -> bool:
     return not grant.reads or _has_path(grant.reads, real(path).as_posix())
 
 
+def may_read_all(grant: Grant, folder: Path) -> bool:
+    """Whether it may read everything in the folder, at any depth."""
+    return may_read(grant, folder) and may_read(grant, folder / "any" / "any")
+
+
+def names_skill(grant: Grant, skill: str) -> bool:
+    """Whether its tools name the skill, as in `use(invoice)`."""
+    patterns = [name for layer in grant.tools for each in _in_brackets(layer, "use") for name in each.split(",")]
+    return any(like(pattern.strip(), skill) for pattern in patterns)
+
+
 def may_write(grant: Grant, path: Path) -> bool:
     protected = any(path_pattern(each, True).fullmatch(path.as_posix()) for each in grant.protect)
     return not (grant.read_only or protected) and _has_path(grant.paths, path.as_posix())

@@ -34,6 +34,13 @@ class _Diary:
             raise ToolError(f'There is no calendar "{name[:60]}" for that. There are: {", ".join(usable)}.')
         return {name: usable[name]} if name else usable
 
+    def files(self, effect: Effect, given: Mapping[str, Any]) -> list[tuple[Effect, Path]]:
+        """The local calendars that a call may read or write."""
+        if "file" in given:
+            return []
+        calendars = self._named(given, writing=effect is Effect.WRITE)
+        return [(effect, self.root / each.path) for each in calendars.values() if each.path]
+
     async def events(self, given: dict[str, Any], scope: Scope) -> Output:
         from remit.tools.calendar import changes, events, sources
 
@@ -96,6 +103,7 @@ def calendar_tools(calendars: Mapping[str, Calendar], root: Path) -> list[Tool]:
         parameters({}, {"start": _TIME, "end": _TIME, "query": "string", "calendar": "string", "file": "string"}),
         Effect.NONE,
         diary.events,
+        files=partial(diary.files, Effect.READ),
     )
     writing = {
         "add": (
@@ -122,6 +130,7 @@ def calendar_tools(calendars: Mapping[str, Calendar], root: Path) -> list[Tool]:
                 partial(diary.write, verb),
                 lasting="a calendar write",
                 shows=partial(diary.show, verb),
+                files=partial(diary.files, Effect.WRITE),
             )
             for verb, (text, schema) in writing.items()
             if not all(each.url for each in calendars.values())

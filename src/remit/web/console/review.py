@@ -18,7 +18,6 @@ from remit.web.console.visits import Done, Page, Visit, route
 
 MOST_PATCHES = 30
 GLANCE = 2.0  # seconds to wait for an approved call, before saying that it still runs
-ALREADY = "That has been answered already."
 
 
 @route("GET /review")
@@ -75,13 +74,10 @@ async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
 async def _answer_one(visit: Visit, run: str, approval: str, approved: bool) -> Done:
     was_open = await answer(visit, run, approval, approved)
     found = outcome(visit, run, approval)
-    if found.state == "not done":
-        return Done(found.text, ok=False)
     if was_open:
-        return Done(found.text)
-    if approved == (found.state == "rejected"):
-        return Done(f"{ALREADY} {found.text}", ok=False)
-    return Done(ALREADY)
+        return Done(found.text, ok=found.state != "not done")
+    text, is_as_wished = found.after_late_answer(approved)
+    return Done(text, ok=is_as_wished)
 
 
 @route("POST /runs/{run}/approvals/{approval}/approve")

@@ -1,0 +1,69 @@
+"""Put written calls before the gate as a run of the main agent would, and record nothing."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from remit.api.equipping import Terms, equip
+from remit.api.runtime import Runtime
+from remit.core import events as ev
+from remit.core.contract import Contract
+from remit.core.errors import ToolError, UsageError
+from remit.core.policy import DOWNLOAD, Action, Decision
+from remit.core.run import Attempt
+from remit.core.tool import Output, Scope, Tool
+from remit.core.trust import Trust
+from remit.core.view import Call
+from remit.engine import admission
+from remit.engine.drive import Drive
+from remit.engine.jobs import Job
+from remit.engine.recorder import Recorder, new_id
+from remit.guard.actions import written_call
+from remit.models.scripted import no_model
+
+
+class _UnsavedRecorder(Recorder):
+    def _commit(self, events: Sequence[ev.Event], durable: bool) -> None:
+        for event in events:
+            self.apply(event)
+
+
+async def _never_run(arguments: dict[str, Any], scope: Scope) -> Output:
+    raise AssertionError("A tested call is not run.")
+
+
+async def judge_written(
+    runtime: Runtime, folder: Path, calls: Sequence[str], trust: Trust, more: Mapping[str, Any]
+) -> tuple[Action, Decision]:
+    """The decision on the last call, made after the others. `more` are further arguments of it."""
+    recorder = _UnsavedRecorder(runtime.journal, runtime.secrets(), runtime.clock)
+    name, contract = new_id(), Contract(intent="Test the rules", folder=str(folder))
+    async with runtime.connected():
+        drive, driven = equip(runtime, recorder, name, contract, Terms(no_model()))
+        recorder.start(name, ev.Started(contract=contract), trust)
+        recorder.record(driven)
+        earlier: list[Action] = []
+        for text in calls[:-1]:
+            earlier.append((await _judge(drive, text, {}, earlier))[0])
+        return await _judge(drive, calls[-1], more, earlier)
+
+
+async def _judge(drive: Drive, text: str, more: Mapping[str, Any], earlier: list[Action]) -> tuple[Action, Decision]:
+    try:
+        name, effect, arguments = written_call(text)
+        call = Call(id=f"call {len(earlier)}", name=name, arguments={**arguments, **more})
+        with suppress(ToolError):
+            tool, checked = drive.toolbox.resolve(call, runtime=name == DOWNLOAD)
+            return await admission.judge(drive, Job(Attempt(call), tool, checked), earlier)
+        # The owner may leave out arguments, or name a tool or a draft that is not there yet.
+        tool = drive.toolbox.named(name) or Tool(name, "", {}, effect, _never_run)
+        arguments = dict(call.arguments)
+        if tool.names_file:
+            arguments["path"] = tool.names_file(arguments)
+        return await admission.judge(drive, Job(Attempt(call), replace(tool, shows=None), arguments), earlier)
+    except KeyError as error:
+        raise UsageError(f'"{text}" needs its {error.args[0]}.') from error
+    except (ValueError, ToolError) as error:
+        raise UsageError(str(error)) from error

@@ -1,0 +1,50 @@
+"""Hold a call to the rules on the files that it reaches besides its `path`, such as a mail's attachments."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from remit.core.policy import Action, Decision, Rule
+from remit.core.tool import REMOTE, Effect
+from remit.core.trust import Trust
+from remit.core.values import leaves
+from remit.guard import actions, conditions
+from remit.guard.matching import applies, restricts
+from remit.store.files import shown
+from remit.store.layout import Layout, real
+
+# Tools of ours that open no file by a second argument. Of any other, we cannot know.
+_ONLY_WORDS = {*actions.BUILT_IN, "accept", "graph", "job", "show_checklist"}
+_ONLY_WORDS |= {"remind", "schedule", "propose", "mail_search", "mail_read"}
+LONGEST_PATH = 4096
+
+
+def named_in(action: Action, folder: Path) -> dict[str, Path]:
+    """The arguments, at any depth, that are the name of a file. A folder counts only if it is written with a slash."""
+    if action.tool in _ONLY_WORDS or action.tool.startswith(REMOTE):
+        return {}
+    found = {}
+    for value in leaves(action.arguments):
+        if not isinstance(value, str) or len(value) > LONGEST_PATH or "\0" in value:
+            continue
+        name = value.removeprefix("file://")
+        path = folder / os.path.expanduser(name)
+        exists = os.path.isfile(path) or ("/" in name and os.path.isdir(path))  # noqa: PTH112, PTH113 (they never raise)
+        if exists and real(path).as_posix() != action.path:
+            found[name] = path
+    return found
+
+
+def objection(
+    files: Sequence[tuple[Effect, Path]], rules: Sequence[Rule], trust: Trust, layout: Layout, folder: Path
+) -> Decision | None:
+    """The strictest deny or ask rule on reading or writing one of the files."""
+    found = []
+    for effect, path in files:
+        action = actions.describe(effect.value, effect, {"path": str(path)}, layout, folder)
+        action = action.model_copy(update={"conditions": conditions.evaluate(rules, action, [], trust)})
+        for rule in rules:
+            if rule.verdict != "allow" and applies(rule, action) and restricts(rule, action, None):
+                reason = f"the {rule.verdict} rule {rule.text} covers {shown(path, folder)}"
+                found.append(Decision(verdict=rule.verdict, reason=reason))
+    return min(found, key=lambda decision: decision.verdict != "deny", default=None)

@@ -1,0 +1,20 @@
+"""Tell which skill a file is part of, so that a caller who may use the skill may read the file."""
+
+import os
+from pathlib import Path
+
+from remit.store import skill_folders, skills
+from remit.store.layout import Layout, real
+
+
+def skill_holding(path: Path, layout: Layout, folder: Path) -> str | None:
+    """The skill's name. None for its cases, which hold the owner's requests, and for a link that leads out of it."""
+    written = Path(os.path.normpath(path))
+    root = next((each for each in skill_folders.roots(layout, folder) if written.is_relative_to(each)), None)
+    if not root or skills.is_about_cases(written) or skills.is_about_cases(real(path)):
+        return None
+    for place in (written, *written.parents):
+        if place.is_relative_to(root) and place != root and any(place.glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]")):
+            is_its_own = written.name.lower() == "skill.md" or real(path).is_relative_to(real(place))
+            return place.name if is_its_own else None
+    return written.stem if written.suffix.lower() == ".md" else None  # a skill that is one file
