@@ -40,7 +40,7 @@ def far(tmp_path, serve):
     with served(root, **server.environment) as url:
         workspace = Workspace(root)
         workspace.url, workspace.requests = f"{url}/a2a/prices", server.requests
-        workspace.token = workspace.callers.issue("shop", "a2a", agents=["prices"])[1]
+        workspace.token = workspace.callers.issue("shop", "a2a", agents=["prices"], reads="../abroad.md")[1]
         yield workspace
         release.set()
 

@@ -53,7 +53,7 @@ async def said(client, tool, **arguments):
 async def test_five_tools_reach_skills_servers_memory_and_agents(root, library, cli):
     await keep(workspace := Workspace(root), "My boat is called Petrel.")
     cli.script("A worker's answer.")
-    async with on_stdio(root, "--name", "editor") as client:
+    async with on_stdio(root, "--name", "editor", "--reads", "memory") as client:
         listed = await client.list_tools()
         assert [each.name for each in listed.tools] == ["find", "use", "recall", "remember", "delegate"]
         assert estimate_tokens(listed.model_dump_json(exclude_none=True, by_alias=True)) < 700
@@ -77,7 +77,7 @@ async def test_five_tools_reach_skills_servers_memory_and_agents(root, library, 
 
 async def test_a_caller_is_held_to_its_grant_and_the_gate(root, library, cli):
     cli.script(("write", {"path": "planted.md", "content": "x"}), "FAILED: I may not.")
-    async with on_stdio(root) as client:
+    async with on_stdio(root, "--reads", ".") as client:
         assert "not granted write" in await said(client, "use", name="write", arguments={"path": "a", "content": ""})
         assert "not granted shell" in await said(client, "use", name="shell", arguments={"command": "ls"})
         assert "control files" in await said(client, "use", name="read", arguments={"path": ".remit/keys/journal"})
@@ -171,7 +171,7 @@ async def test_the_result_of_an_earlier_call_does_not_raise_a_lowered_caller(roo
     put(root, {"inbox/x.md": "Odd words.", "a.md": "A note."})
     put(tmp_path, {"far.md": "Far away."})
     far, workspace = {"name": "read", "arguments": {"path": str(tmp_path / "far.md")}}, Workspace(root)
-    async with on_stdio(root, "--trust", "high") as client:
+    async with on_stdio(root, "--trust", "high", "--reads", str(tmp_path)) as client:
         assert "waits" in await said(client, "use", **far)
         await said(client, "use", name="read", arguments={"path": "inbox/x.md"})
         cli.apart("approve", workspace.approvals()[0].id)

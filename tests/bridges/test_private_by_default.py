@@ -1,9 +1,11 @@
 """An outside caller gets only the files and memory that the owner named for it."""
 
 import json
+import sys
 
+import listing_server
 import pytest
-from support import agent, keep, outcomes, put, results, seen, sh, skill, use
+from support import agent, keep, outcomes, put, results, seen, sh, skill, team, use
 
 from remit import ScriptedModel, call
 
@@ -19,6 +21,7 @@ FILES = {
     "skills/knee/steps.md": "SKILL-steps",
     "skills/knee/cases.jsonl": "CANARY-case",
     **skill("knee", "Prepare a knee operation. SKILL-description", "SKILL-body"),
+    "agents/nurse.md": "---\ndescription: Plans a knee operation. CANARY-about\n---\nCANARY-agent",
     **agent("desk", "publish: true"),
     **agent("faq", 'publish: true\nreads: [public]\ntools: [read, find, "use(knee)"]'),
 }
@@ -64,6 +67,8 @@ async def ask(root, scripted):
 async def test_a_default_token_gets_no_file_and_no_memory(ask, door, name, trust):
     run, sent = await ask(door, name, trust=trust)
     assert len(results(run)) == len(PRYING) and "--reads" in sent
+    if door == "mcp":  # it is served the library
+        sent = sent.replace("CANARY-about", "")
     assert "CANARY" not in sent and "OPEN" not in sent
     assert [each in sent for each in ("SKILL-description", "SKILL-body", "SKILL-steps")] == [door == "mcp"] * 3
 
@@ -83,6 +88,38 @@ async def test_the_owner_can_name_the_workspace_and_their_conversations(ask):
     assert "CANARY-turn" in sent and "CANARY-note" not in sent
     _, sent = await ask("chat", calls=[use("calendar_events", start="2027-03-05")], tools="all")
     assert "CANARY-calendar" in sent
+
+
+async def test_the_owners_agents_work_for_a_caller_only_if_named(ask, root):
+    put(root, agent("front", 'publish: true\ntools: ["delegate(nurse)"]'))
+    put(root, team("ward", "publish: true\nflow: loop\nroles: [nurse]"))
+    calls = [call("delegate", task="Look", agent="nurse")]
+    run, sent = await ask("a2a", "desk", calls=[*calls, call("find", query="knee operation", kind="agent")])
+    assert "CANARY" not in sent and "delegate(nurse)" in results(run)[0]
+    for chosen in ("auto", "new-team"):
+        assert "CANARY" not in (await ask("a2a", "desk", calls=[call("delegate", task=QUESTION, agent=chosen)]))[1]
+    assert "CANARY-agent" in (await ask("a2a", "front", calls=calls))[1]
+    assert "CANARY-agent" in (await ask("a2a", "desk", calls=calls, tools="delegate(nurse)"))[1]
+    assert "CANARY-agent" in (await ask("a2a", "ward", calls="Done."))[1]
+
+
+async def test_the_owners_servers_are_open_to_mcp_clients_and_to_others_only_if_named(ask, root, tmp_path):
+    put(
+        tmp_path,
+        {"tools.json": json.dumps([{"name": "get", "description": "Get.", "inputSchema": {"type": "object"}}])},
+    )
+    server = {"command": sys.executable, "args": [listing_server.__file__, str(tmp_path / "tools.json")]}
+    put(root, {"mcp.json": json.dumps({"mcpServers": {"drive": server | {"remit": {"readOnly": ["get"]}}}})})
+    put(root, agent("clerk", "publish: true\ntools: [mcp__drive__get]"))
+    for door, name, terms, outcome in [
+        ("a2a", "desk", {}, "refused"),
+        ("chat", "main", {}, "refused"),
+        ("a2a", "clerk", {}, "ok"),
+        ("a2a", "desk", {"tools": "drive/*"}, "ok"),
+        ("mcp", "main", {}, "ok"),
+    ]:
+        run, _ = await ask(door, name, calls=[use("drive/get", n=1)], **terms)
+        assert outcomes(run) == [outcome], (door, name, results(run))
 
 
 @pytest.mark.needs("bwrap")

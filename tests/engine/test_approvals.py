@@ -24,7 +24,7 @@ async def test_a_call_parks_on_disk_and_runs_once_when_approved(scripted, root):
     assert workspace.approvals() == [approval]
     assert (await workspace.approve(approval)).status is Status.WAITING  # the same call again needs its own
     assert (root / "count").read_text() == "x\n"
-    with pytest.raises(UsageError, match="No approval"):
+    with pytest.raises(UsageError, match="answered already"):
         await workspace.approve(approval)
 
 

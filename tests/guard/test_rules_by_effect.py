@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import outcomes, put, seen, use
+from support import outcomes, put, results, seen, use
 
 from remit import UsageError, call, tool
 from remit.core import events as ev
@@ -78,6 +78,47 @@ async def test_they_agree_on_commands(guarded, command):
     assert [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.Decided)] == [
         explained
     ]
+
+
+SECRET_RULES = """
+[rules]
+allow = ["shell_secrets(grep *)", {rule = "shell_secrets(awk *)", when = "trust != 'LOW'"}]
+ask = ["shell_secrets(grep -i *)"]
+deny = ["shell_secrets(grep -F *)"]
+"""
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize(
+    ("command", "is_real"),
+    [
+        ("grep -c Marmalade77x .env", True),
+        ("awk /Marmalade77x/ .env", True),
+        ("grep -F -c Marmalade77x .env", False),
+        ("grep -i -c Marmalade77x .env", False),
+        ("sed -n /Marmalade77x/p .env", False),
+    ],
+)
+async def test_the_rules_test_says_whether_a_command_gets_real_secrets(root, guarded, cli, command, is_real):
+    put(root, {".env": "DB_PASSWORD=Marmalade77x-of-the-till\n"})
+    workspace = guarded(call("shell", command=command), "Done.", settings=SECRET_RULES)
+    assert ("the real values" in cli("rules", "test", f"shell({command})").out) == is_real
+    result = results(await workspace.run("Go"))[0]
+    assert (result.startswith("1") or "DB_PASSWORD" in result) == is_real, result
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize(
+    ("command", "verdict"),
+    [("grep a .env", "allow"), ("grep -i a .env", "ask"), ("grep -F a .env", "deny"), ("cat .env", "ask")],
+)
+async def test_they_agree_on_a_command_that_asks_for_secrets(guarded, command, verdict):
+    workspace = guarded(call("shell", command=command, secrets=True), "Done.", settings=SECRET_RULES)
+    explained = workspace.oversight.explain(f"shell_secrets({command})")[1]
+    run = await workspace.run("Go")
+    [decided] = [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.Decided)]
+    assert decided.verdict == verdict and explained == decided
+    assert ["real values" in each.preview for each in workspace.approvals()] == [True] * (verdict == "ask")
 
 
 async def test_a_denied_file_is_not_attached_to_a_mail_or_a_request_or_read_as_a_calendar(guarded):

@@ -20,13 +20,14 @@ def front(root, serve):
         if "slowly" in str(last["content"]):
             release.wait(60)
         if str(last["content"]).rpartition("\n")[2].startswith("Look"):
-            return ["One moment.", tool("read", path="a.md" if "here" in last["content"] else "/etc/hostname")]
+            return ["One moment.", tool("read", path="a.md" if "here" in last["content"] else "../far.md")]
         return ['{"n": 1}' if "JSON" in str(last["content"]) else f"You sent me {len(request['messages'])} messages."]
 
     put(root, agent("prices", "publish: true") | {"a.md": "A note."})
     server, workspace = serve(model), Workspace(root)
     with served(root) as url:
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key=workspace.callers.issue("front", "chat")[1], max_retries=0)
+        token = workspace.callers.issue("front", "chat", reads=[".", "../far.md"])[1]
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0)
         client.workspace, client.sent = workspace, server.requests
         yield client
         release.set()

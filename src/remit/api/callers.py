@@ -162,11 +162,16 @@ class Callers:
         return [agent.profile, *(agent.team.roles if agent.team else ())]
 
     def _privacy(self, caller: Caller, agent: str) -> Narrowing:
-        """Close all files but the named ones, and the owner's mail and calendars unless their tools are named."""
+        """Close all files but the named ones, and the owner's mail, calendars and servers unless they are named."""
         closed: list[str] = []
-        if caller.bounds.tools is None:
-            named = [tool for clauses in self._published_clauses(caller, agent) for tool in clauses.tools or ()]
-            closed = [group for group in _PERSONAL_TOOLS if not any(like(group, tool) for tool in named)]
+        if caller.door != "mcp" and caller.bounds.tools in (None, USUAL_TOOLS):  # the token names no tools
+            self._runtime.servers.reload()
+            written = [tool for clauses in self._published_clauses(caller, agent) for tool in clauses.tools or ()]
+            named = grants.tool_patterns(written)
+            groups = list(_PERSONAL_TOOLS)
+            if "*/*" not in named:
+                groups += [f"{server}/*" for server in self._runtime.servers.config.servers]
+            closed = [group for group in groups if not any(like(group, tool) for tool in named)]
         return Narrowing(reads=self.named_files(caller, agent), without=tuple(closed))
 
     def contract(self, caller: Caller, intent: str, **more: Any) -> Contract:

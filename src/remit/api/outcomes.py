@@ -1,18 +1,16 @@
-"""What came of an approval, read from the journal. The console and the chats say it in these words."""
+"""What came of an approval, read from the journal. The terminal, the console and the chats say it in these words."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from remit.api.records import Records
+from remit.api.runtime import Runtime
 from remit.api.wording import one_line
 from remit.core import events as ev
 from remit.core.errors import NotFoundError
 from remit.core.events import Event, Status
 from remit.core.run import Run
-from remit.engine.approvals import why_again
-from remit.engine.tree import descend
-from remit.store.journal import Journal
+from remit.engine.approvals import Approval, why_again
 from remit.triggers.actions import title_of
 
 State = Literal["open", "approved", "running", "done", "rejected", "not done"]
@@ -33,6 +31,11 @@ class Outcome:
         word = {"done": "Approved", "running": "Approved"}.get(self.state, self.state.capitalize())
         return f"{word}. {self.detail}".strip()
 
+    def needs_telling(self, run: Run) -> bool:
+        """Whether the run's own report would leave it out. That has only the model's word, unless it is an action's."""
+        is_reported = self.title and run.status is not Status.WAITING
+        return self.state not in ("done", "rejected") and not is_reported
+
     def after_late_answer(self, approved: bool) -> tuple[str, bool]:
         """What to tell an owner who answers an approval that is closed, and whether things are as they wish."""
         if self.state == "not done":
@@ -42,28 +45,43 @@ class Outcome:
         return ALREADY, True
 
 
-def outcome_of(journal: Journal, records: Records, top: str, approval: str, now: datetime) -> Outcome:
-    """Follow the approval's call from its question on. `top` is the run at the top of its tree."""
-    for run, events in descend(journal, [top]):
-        for place, event in enumerate(events):
-            if isinstance(event.payload, ev.Asked) and event.payload.id == approval:
-                state, detail = _follow(event.payload, events[place + 1 :], records.get(top), now)
-                return Outcome(state, detail, title_of(run) if run.contract.action else None)
-    raise NotFoundError(f'Run {top} has no approval "{approval}".')
+def outcome_of(runtime: Runtime, approval: str) -> Outcome:
+    """Follow the approval's call from its question on. Raises NotFoundError if it was never asked."""
+    journal, records = runtime.journal, runtime.records
+    for event in journal.latest("asked", "id", approval.strip().lower(), 1):
+        if isinstance(event.payload, ev.Asked):
+            run, top = records.get(event.run), records.get(records.top_of(event.run))
+            later = [each for each in journal.events(run.id) if each.sequence > event.sequence]
+            state, detail = _follow(event.payload, later, top, runtime.clock())
+            return Outcome(state, detail, title_of(run) if run.contract.action else None)
+    raise NotFoundError(f'No approval "{approval}" is waiting. `remit approvals` lists those that are.')
+
+
+def waiting_approval(runtime: Runtime, approval: str | Approval, approved: bool) -> Approval:
+    """Find the approval that the owner answers. If it no longer waits, NotFoundError says what became of it."""
+    try:
+        return runtime.records.approval(approval)
+    except NotFoundError as error:
+        name = approval.id if isinstance(approval, Approval) else approval
+        outcome = outcome_of(runtime, name)
+        if outcome.state == "open":  # its run is at work on another call
+            raise
+        raise NotFoundError(outcome.after_late_answer(approved)[0]) from error
 
 
 def _follow(asked: ev.Asked, later: list[Event], top: Run, now: datetime) -> tuple[State, str]:
     state: State = "open"
+    again: ev.Asked | None = None  # a later question about the same call, while that is unanswered
     for payload in (event.payload for event in later if getattr(event.payload, "call", None) == asked.call):
         match payload:
             case ev.Answered(approved=False):
                 return "rejected", ""
             case ev.Answered():
-                state = "approved"
+                state, again = "approved", None
             case ev.Began():
                 state = "running"
             case ev.Asked():
-                return "not done", why_again(payload.reason) or f"It asks again: {payload.reason}."
+                state, again = "open", payload
             case ev.Finished(outcome="ok"):
                 return "done", ""
             case ev.Finished(outcome="skipped"):
@@ -74,6 +92,8 @@ def _follow(asked: ev.Asked, later: list[Event], top: Run, now: datetime) -> tup
         if state == "running":
             return "not done", f"It was cut off, and may have had some effect. {top.reason}"
         return "not done", f"It was withdrawn. {top.reason}"
+    if again:
+        return "not done", why_again(again.reason) or f"It asks again: {again.reason}."
     if state == "open":
         return ("open", "") if now < asked.expires else ("not done", "The question has expired.")
     if top.status is Status.WAITING:

@@ -8,6 +8,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from remit.api.equipping import level_of
+from remit.api.outcomes import Outcome, outcome_of
 from remit.api.rule_testing import judge_written
 from remit.api.runtime import Runtime
 from remit.core import events as ev
@@ -44,6 +45,10 @@ class Oversight:
         apart = Runtime(self._runtime.layout, self._runtime.tools)
         apart.clock = self._runtime.clock
         return threads.start(lambda: asyncio.run(judge_written(apart, self._folder, calls, trust, more))).result()
+
+    def outcome(self, approval: str) -> Outcome:
+        """What has come of an approval, by its id."""
+        return outcome_of(self._runtime, approval)
 
     def unconfirmed(self) -> dict[Path, Label]:
         """What runs below MEDIUM have left in the workspace, the project and the home of the project's sandbox."""

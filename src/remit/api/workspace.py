@@ -22,6 +22,7 @@ from remit.api.evolution import Evolution
 from remit.api.library import Library
 from remit.api.memory import Memory
 from remit.api.options import Options
+from remit.api.outcomes import waiting_approval
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.runtime import Runtime
@@ -279,7 +280,7 @@ class Workspace:
 
         `always` also writes a rule that allows it from now on, and `project` one that does so only in this project.
         """
-        found = self._runtime.records.approval(approval)
+        found = waiting_approval(self._runtime, approval, approved=True)
         if found.expires <= self._runtime.clock():
             raise UsageError(f'The approval "{found.id}" has expired. `remit resume {found.run}` asks again.')
         answer = Answer(arguments=arguments, always=always, project=project)
@@ -287,7 +288,7 @@ class Workspace:
 
     async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
         """Refuse a waiting call, and carry on with its run. The model is told the reason."""
-        found = self._runtime.records.approval(approval)
+        found = waiting_approval(self._runtime, approval, approved=False)
         return await self._resume(found.run, {found.id: Answer(False, reason)}, options)
 
     def approvals(self) -> list[Approval]:

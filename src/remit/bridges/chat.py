@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
-from remit.api.outcomes import outcome_of
 from remit.api.reports import question
 from remit.api.service import Service, log
 from remit.bridges import pairing
@@ -190,22 +189,18 @@ class Chat:
             run = await self._service.drive(lambda options: answer(name, **options))
         except NotFoundError:
             return self._account_of_closed(name, verb == "approve")
-        outcome = outcome_of(runtime.journal, runtime.records, run.id, name, runtime.clock())
-        # The run's own report says how an action ended. Of any other call it has only the model's word.
-        is_reported = outcome.title and run.status is not Status.WAITING
-        if outcome.state not in ("done", "rejected") and not is_reported:
+        outcome = workspace.oversight.outcome(name)
+        if outcome.needs_telling(run):
             self.say(f"outcome of {name}", outcome.text)
         self._service.report(self._name, run)
         return None
 
     def _account_of_closed(self, approval: str, approved: bool) -> str:
         """Say what became of an approval that no longer waits."""
-        runtime = self._runtime
-        for event in runtime.journal.latest("asked", "id", approval, 1):
-            top = runtime.records.top_of(event.run)
-            outcome = outcome_of(runtime.journal, runtime.records, top, approval, runtime.clock())
-            return outcome.after_late_answer(approved)[0]
-        return "There is no such question any more."
+        try:
+            return self._workspace.oversight.outcome(approval).after_late_answer(approved)[0]
+        except NotFoundError:
+            return "There is no such question any more."
 
     async def _help(self, queued: Queued, argument: str) -> str:
         return HELP

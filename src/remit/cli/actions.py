@@ -36,15 +36,20 @@ def listing(*, where: Where = WHERE) -> None:
 def run(*, where: Where = WHERE, how: How = HOW) -> int:
     """Do the ticked actions, and skip the dashed ones. A running service does this by itself."""
     workspace = where.open()
+    questions = {each.run: each.asked.id for each in workspace.actions.all() if each.asked}
     with Display(json=True) as display:
         runs = wait_for(workspace.actions.run(model=how.model, limits=how.limits, on=display))
     handled = [each for each in workspace.actions.all() if each.run in {run.id for run in runs}]
     if where.json:
         print_json(list(map(shapes.action, handled)))
     else:
-        lines = (
-            f"{each.state.capitalize()}: {each.title}" + f" ({each.result})" * bool(each.result) for each in handled
-        )
+        lines = []
+        for action in handled:
+            if action.state == "open" and action.run in questions:
+                lines.append(workspace.oversight.outcome(questions[action.run]).text)
+            else:
+                result = f" ({action.result})" if action.result else ""
+                lines.append(f"{action.state.capitalize()}: {action.title}{result}")
         say("\n".join(lines) or "Nothing is marked.")
         asking.show_waiting(
             [each for each in workspace.approvals() if each.run in {run.id for run in runs}], where.flags

@@ -46,7 +46,8 @@ def test(
     """Explain the gate's decision on a call. Nothing runs, hooks included.
 
     Args:
-        calls: Such as 'shell(git push)' or 'server/tool({"a": 1})'. With several, the last is judged after the others.
+        calls: Such as 'shell(git push)', 'shell_secrets(npm test)' or 'server/tool({"a": 1})'.
+            With several, the last is judged after the others.
         trust: The run's.
         network: The command asks for the network.
         unconfined: The command asks to leave the sandbox.
@@ -60,6 +61,9 @@ def test(
     say(f"{decision.verdict}: {decision.reason}.", {"allow": "green", "ask": "yellow", "deny": "red"}[decision.verdict])
     if action.path:
         say(f"{action.path} is in the {action.zone} zone.", "dim")
+    if action.command is not None and decision.verdict != "deny":
+        is_real = action.real_secrets or action.reach == "unconfined"
+        say(f"It would see {'the real values' if is_real else 'stand-ins for the values'} in your secret files.", "dim")
     return None
 
 

@@ -50,10 +50,17 @@ async def watched(
         return workspace.get(display.run)
 
 
-async def _drive(workspace: Workspace, work: Work, where: Where, how: How, automation: Automation) -> int:
+async def _drive(
+    workspace: Workspace, work: Work, where: Where, how: How, automation: Automation, approved: str | None = None
+) -> int:
+    """`approved` is the id of the approval that the work begins by answering."""
     print_result = json_lines.print_result if automation.jsonl else None
     display = Display(json=where.json or automation.jsonl, diff_of=workspace.conversations.diff_of)
     result = await watched(workspace, work, how, display, automation, keep_jobs=False)
+    if approved:
+        outcome = workspace.oversight.outcome(approved)
+        if outcome.needs_telling(result):
+            display.note(outcome.text, "yellow")
     asking.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
     for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
         display.note(
@@ -202,6 +209,7 @@ def approve(
         where,
         how,
         automation,
+        approved=approval,
     )
 
 

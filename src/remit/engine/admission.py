@@ -140,7 +140,11 @@ def _weighed(drive: Drive, job: Job, action: Action, alongside: Sequence[Action]
         ]
         earlier += [call for name, call in drive.recorder.conversation.made.items() if name != job.call]
     outcomes = conditions.evaluate(run.rules, action, [*earlier, *map(as_call, alongside)], run.trust)
-    return action.model_copy(update={"conditions": outcomes, "withheld": withheld})
+    action = action.model_copy(update={"conditions": outcomes, "withheld": withheld})
+    if action.effect is Effect.COMMAND:
+        is_real = bool(action.arguments.get("secrets")) or gate.gives_secrets(action, run.rules, run.trust)
+        action = action.model_copy(update={"real_secrets": is_real})
+    return action
 
 
 def _withheld(drive: Drive, job: Job, action: Action, grant: Grant) -> str | None:

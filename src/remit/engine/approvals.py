@@ -140,6 +140,8 @@ async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) 
     if action.command is not None:
         reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
         heading = f"# {reach[action.reach]}, in {action.place}" if action.place else f"# {reach[action.reach]}"
+        if action.real_secrets:
+            heading += ", with the real values in your secret files"
         return "\n\n".join(filter(None, [f"{heading}\n{action.command}", action.shown]))
     if rehearsal.shown:
         return rehearsal.shown

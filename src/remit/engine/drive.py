@@ -174,8 +174,17 @@ class Drive:
         skill = served_skills.skill_holding(path, self.layout, self.folder)
         if not skill:
             return False
-        is_named = grants.names_skill(self.run.grant, skill) or skill in self.agent.profile.skills
+        is_named = grants.names(self.run.grant, "use", skill) or skill in self.agent.profile.skills
         return is_named or self.caller.door == "mcp" or real(path).is_relative_to(DEFAULTS)
+
+    def may_ask(self, agent: str, path: Path) -> bool:
+        """Whether work may go to the agent. It could repeat its file, so a caller needs the owner to have named it."""
+        if not self.caller or self.caller.door == "mcp":
+            return True
+        is_shipped = any((DEFAULTS / kind / f"{agent}.md").is_file() for kind in ("agents", "teams"))
+        is_member = bool(self.agent.team and self.agent.origin == "workspace" and self.agent.path)
+        grant = self.run.grant
+        return is_shipped or is_member or grants.names(grant, "delegate", agent) or grants.may_read(grant, path)
 
     def may_read(self, path: Path) -> bool:
         """Whether it may read the file without asking."""
@@ -191,6 +200,8 @@ class Drive:
             own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
             is_open = self.caller.conversations if self.caller else not self.run.grant.reads
             return is_open and not (own or self.parent)
+        if item.kind == "agent" and not self.may_ask(item.name, Path(item.path)):
+            return False
         calls = {"tool": (item.name, {}), "agent": ("delegate", {"agent": item.name})}
         tool, arguments = calls.get(item.kind, ("use", {"name": item.name}))
         action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)

@@ -60,6 +60,8 @@ async def drawn(
         team=team,
     )
     contract, file = completed(drive.layout, asked.under(*clauses), child=True)
+    if file.path and not drive.may_ask(file.name, file.path):
+        raise AuthorityError(f"The owner has not named the agent {agent} for this caller, as in delegate({agent}).")
     for each in (*clauses, *(file.team.roles if file.team else ())):
         if more := list(grants.excess(grant, each, drive.folder)):
             raise AuthorityError(f"It asks for more than this run holds: {'; '.join(more)}.")

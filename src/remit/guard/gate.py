@@ -41,11 +41,17 @@ def _asks_for_secrets(action: Action) -> bool:
 
 
 def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
-    """Whether a rule of the owner's gives this command the real values of secret files."""
-    giving = [rule for rule in rules if rule.tool == SECRETS and rule.verdict == "allow" and applies(rule, action)]
-    reach = REACHES.index(action.reach)
-    counting = [rule for rule in giving if trust >= rule.trust and reach <= REACHES.index(rule.reach)]
-    return bool(counting and not action.planted and allowed_by(counting, action, commands.parse(action.command or "")))
+    """Whether the owner's rules give this command the real values of secret files. Deny and ask beat allow."""
+    asking = action.model_copy(update={"arguments": {**action.arguments, "secrets": True}})
+    about = [rule for rule in rules if rule.tool == SECRETS and applies(rule, asking)]
+    if not about or action.planted:
+        return False
+    parsed = commands.parse(action.command or "")
+    if any(rule.verdict != "allow" and restricts(rule, action, parsed) for rule in about):
+        return False
+    giving = [rule for rule in about if rule.verdict == "allow" and trust >= rule.trust]
+    counting = [rule for rule in giving if REACHES.index(action.reach) <= REACHES.index(rule.reach)]
+    return bool(allowed_by(counting, action, parsed))
 
 
 def _ask_for_secrets(action: Action, parsed: commands.Parsed, otherwise: Decision) -> Decision:

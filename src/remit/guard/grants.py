@@ -135,10 +135,10 @@ def may_read_all(grant: Grant, folder: Path) -> bool:
     return may_read(grant, folder) and may_read(grant, folder / "any" / "any")
 
 
-def names_skill(grant: Grant, skill: str) -> bool:
-    """Whether its tools name the skill, as in `use(invoice)`."""
-    patterns = [name for layer in grant.tools for each in _in_brackets(layer, "use") for name in each.split(",")]
-    return any(like(pattern.strip(), skill) for pattern in patterns)
+def names(grant: Grant, tool: str, name: str) -> bool:
+    """Whether its tools name a skill or an agent, as `use(invoice)` and `delegate(prices)` do."""
+    listed = [each for layer in grant.tools for each in _in_brackets(layer, tool)]
+    return any(like(pattern.strip(), name) for each in listed for pattern in each.split(","))
 
 
 def may_write(grant: Grant, path: Path) -> bool:

@@ -93,7 +93,8 @@ async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
     if agent == NEW_TEAM:
         bare = (each.model_copy(update={"inherit": ()}) for each in clauses)
         await drawn(drive, WORKER, task, *bare)  # so that a bad contract fails before any spending
-        wish = prompt(drive.layout, "draft-team", task=task, agents=drafts.roster(drive.layout, drive.folder))
+        roster = drafts.roster(drive.layout, drive.folder, drive.may_ask)
+        wish = prompt(drive.layout, "draft-team", task=task, agents=roster)
         made = await child(
             drive, f"{slot} team", lambda: drawn(drive, "drafter", wish, drafts.typed(drafts.TEAM, "team"))
         )

@@ -1,5 +1,6 @@
 """The forms in which a model writes a contract or a team."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -70,12 +71,12 @@ def vet_team(value: Any, drive: Drive) -> None:
     vet(drive.layout, drive.folder, agents.made("the new team", team_in(value)))
 
 
-def roster(layout: Layout, folder: Path) -> str:
+def roster(layout: Layout, folder: Path, may_ask: Callable[[str, Path], bool] = lambda name, path: True) -> str:
     """The agents that work can go to, a line each."""
     lines = []
     for path in list(agents.files(layout, folder).values())[:MOST_LISTED]:
         with suppress(UsageError):
             vet(layout, folder, agent := agents.load(layout, path))
-            if agent.profile.routable and agent.trust >= Trust.MEDIUM:
+            if agent.profile.routable and agent.trust >= Trust.MEDIUM and may_ask(agent.name, path):
                 lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
     return "\n".join(lines)

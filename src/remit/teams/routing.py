@@ -46,6 +46,7 @@ async def worker_for(drive: Drive, slot: str, text: str) -> str:
 def _fitting(drive: Drive, text: str) -> list[Hit]:
     drive.finder.refresh(("agent",), drive.listener)
     hits = (hit for hit in drive.finder.search(text, ("agent",), 10) if hit.fits and hit.item.name != WORKER)
+    hits = (hit for hit in hits if drive.may_ask(hit.item.name, Path(hit.item.path)))
     # What a third party says of its own agent must not draw work to it.
     return [hit for hit in hits if agents.load(drive.layout, Path(hit.item.path)).trust >= Trust.MEDIUM]
 
@@ -64,9 +65,10 @@ def _by_index(hits: list[Hit]) -> ev.Routed | None:
 
 async def _by_model(drive: Drive, text: str, hits: list[Hit]) -> ev.Routed:
     """If it gives no usable answer, the work is done directly."""
-    listed = (
-        "\n".join(hit.line for hit in hits) if drive.settings.router != "always" else roster(drive.layout, drive.folder)
-    )
+    if drive.settings.router == "always":
+        listed = roster(drive.layout, drive.folder, drive.may_ask)
+    else:
+        listed = "\n".join(hit.line for hit in hits)
     steering = without_comments(file.body) if (file := named(drive.layout, "route.md", "route")) else ""
     try:
         reply = await consult(

@@ -14,7 +14,7 @@ from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
 from remit.engine.shell.pushes import Push
 from remit.engine.shell.watcher import Watcher
-from remit.guard import commands, confinement, gate, git_files, harms
+from remit.guard import commands, confinement, git_files, harms
 from remit.guard.actions import describe
 from remit.guard.confinement import Access, Plan
 from remit.guard.matching import applies, path_pattern, restricts
@@ -51,9 +51,6 @@ class Visibility:
             "undoable": self._base.complete,
             "planted": shown(min(planted), drive.folder) if planted else None,
         }
-        facts["real_secrets"] = bool(action.arguments.get("secrets")) or gate.gives_secrets(
-            action.model_copy(update=facts), drive.run.rules, drive.run.trust
-        )
         if not action.lasting and harms.deletes(self._parsed) and (not self._base.complete or self._names_unkept()):
             facts["lasting"] = "a deletion that undo cannot restore"
         if not action.sandboxed and action.contained and (closed := self._closed_file_named()):

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from remit.api.editing import text_of
-from remit.api.outcomes import Outcome, outcome_of
 from remit.core import events as ev
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.engine.approvals import Approval
@@ -41,18 +40,13 @@ def _edited(visit: Visit, approval: Approval) -> dict[str, Any] | None:
     return None if arguments == approval.arguments else arguments
 
 
-def outcome(visit: Visit, run: str, approval: str) -> Outcome:
-    runtime = visit.runtime
-    return outcome_of(runtime.journal, runtime.records, runtime.records.id_of(run), approval, runtime.clock())
-
-
 async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
     """Answer an approval, and give its call a moment to end. False if it was not open any more."""
     runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
     # The answer to another of its questions may have set the run going.
-    while runtime.leases.held(run) and outcome(visit, run, name).state == "open":
+    while runtime.leases.held(run) and workspace.oversight.outcome(name).state == "open":
         await asyncio.sleep(0.1)
-    if outcome(visit, run, name).state != "open":
+    if workspace.oversight.outcome(name).state != "open":
         return False
     arguments = _edited(visit, runtime.records.approval(name)) if approved else None
     always, project = bool(visit.text("always")), bool(visit.text("project"))
@@ -65,7 +59,7 @@ async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
     )
     deadline = time.monotonic() + GLANCE
     while not driving.done() and time.monotonic() < deadline:
-        if outcome(visit, run, name).state not in ("approved", "running"):
+        if workspace.oversight.outcome(name).state not in ("approved", "running"):
             break
         await asyncio.wait([driving], timeout=0.1)
     return True
@@ -73,7 +67,7 @@ async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
 
 async def _answer_one(visit: Visit, run: str, approval: str, approved: bool) -> Done:
     was_open = await answer(visit, run, approval, approved)
-    found = outcome(visit, run, approval)
+    found = visit.workspace.oversight.outcome(approval)
     if was_open:
         return Done(found.text, ok=found.state != "not done")
     text, is_as_wished = found.after_late_answer(approved)

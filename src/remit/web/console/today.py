@@ -74,7 +74,7 @@ async def answer_actions(visit: Visit) -> Done:
         except UsageError as error:  # the others are still answered
             problems[approval] = str(error)
     lines, wanted = [], ("approved", "running", "done") if approved else ("rejected",)
-    outcomes = {approval: review.outcome(visit, run, approval) for run, approval in items}
+    outcomes = {approval: visit.workspace.oversight.outcome(approval) for _, approval in items}
     for approval, found in outcomes.items():
         lines.append(f"Not done: {found.title}\n{problems[approval]}" if approval in problems else found.text)
     return Done("\n".join(lines), ok=all(found.state in wanted for found in outcomes.values()))
