@@ -1,5 +1,6 @@
 import html
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -107,7 +108,8 @@ def test_open_starts_the_service_if_need_be_and_never_shows_the_token(cli, root,
             links = [(tmp_path / "link").read_text().strip(), json.loads(cli.apart("open", "--json").out)["url"]]
             for link in links:
                 assert (root / ".remit/keys/service").read_text() not in link
-                assert "<h1>Today" in httpx2.get(link, follow_redirects=True, trust_env=False).text
+                key = {"x-remit-key": re.search(r'data-key="(.+?)"', httpx2.get(link, trust_env=False).text)[1]}
+                assert "<h1>Today" in httpx2.get(link.partition("?")[0], headers=key, trust_env=False).text
                 assert httpx2.get(link, trust_env=False).status_code == 401
         finally:
             service.terminate()

@@ -106,7 +106,7 @@ async def test_a_run_is_found_read_followed_resumed_forked_undone_and_revoked(ro
 
     await tab.page.goto(f"/runs/{run.id}")
     await tab.press("Undo")
-    await tab.shows("Put back 1 file", "#said")
+    await tab.shows("Removed quote.md", "#said")
     assert not (root / "quote.md").exists()
     await tab.press("Fork")
     await tab.page.get_by_label("After step").fill("1")
