@@ -13,24 +13,30 @@ from remit.core.errors import UsageError
 from remit.core.intake import LimitError, storable
 
 Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long as the header
+_NO_DATA = re.compile(r"\s*(```\w*\s*)?")  # an empty row, or the fence around a table that was copied from a chat
 
 
 def find(
     text: str, is_header: Callable[[Sequence[str]], object], *, keep_header: bool = False
 ) -> tuple[list[str], Rows] | None:
-    """Return the header, and the rows below it that are not empty. With `keep_header`, it is the first of them."""
+    """Return the header, and the rows below it that are not empty.
+
+    `keep_header` is for a table without one: `is_header` then accepts any row of data, and the first is returned too.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     found = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
-            rows = [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+            rows = [(reader.line_num, row) for row in reader if not _NO_DATA.fullmatch("".join(row))]
             for at, (_, header) in enumerate(rows[:40]):
                 if is_header(header):
                     below = rows[at:] if keep_header else rows[at + 1 :]
-                    found.append((header, [(line, row + [""] * (len(header) - len(row))) for line, row in below]))
+                    fitting = sum(bool(is_header(row)) for _, row in below) if keep_header else 0
+                    padded = [(line, row + [""] * (len(header) - len(row))) for line, row in below]
+                    found.append(((fitting, len(header)), (header, padded)))
                     break
-    return max(found, key=lambda table: len(table[0]), default=None)
+    return max(found, key=lambda scored: scored[0])[1] if found else None
 
 
 def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:

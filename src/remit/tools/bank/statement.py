@@ -26,6 +26,7 @@ class Corrections:
     month_first: bool | None = None
     flip: bool | None = None
     money_out: Collection[str] = ()  # the values of the side column that mean that
+    money_in: Collection[str] = ()
     skip: Collection[int] = ()  # lines
     count: Collection[int] = ()  # lines that are payments, whatever they look like
 
@@ -53,6 +54,7 @@ class _Reader:
         self._table, self._given, self._statement = table, corrections, Statement()
         self._doubted: dict[str, list[int]] = {}  # lines, by what is said of them
         self._noted: dict[str, list[int]] = {}
+        self._without_amount: list[int] = []  # lines that have a date, and neither an amount nor a balance
         self._width = max(len(table.header), min((len(row) for _, row in table.rows), default=0))
         self._find_side_column()
         self._mark, self._ambiguous_cell = find_decimal_mark(table.cells_of(*MONEY, "balance", "fee"))
@@ -68,6 +70,19 @@ class _Reader:
         self._out_marks = {mark.casefold() for mark in corrections.money_out} or _OUT
         if not corrections.money_out and not self._is_signed and {*map(str.casefold, table.cells_of("side"))} <= _IN:
             self._out_marks = {""}  # only money in is marked
+        self._unknown_sides = self._find_unknown_sides()
+
+    def _find_unknown_sides(self) -> set[str]:
+        """List the side column's values that may mean either. If it has two, and one is money out, both are known."""
+        columns = self._table.columns
+        if "side" not in columns or "amount" not in columns or self._is_signed:
+            return set()
+        rows = [row for line, row in self._table.rows if line not in self._given.skip]
+        sides = {" ".join(row[columns["side"]].split()).casefold() for row in rows if row[columns["amount"]].strip()}
+        others = sides - self._out_marks
+        if len(others) == 1 and others != sides:
+            return set()
+        return others - _IN - {mark.casefold() for mark in self._given.money_in}
 
     def _amounts_in(self, *roles: str) -> list[Amount]:
         return [amount for cell in self._table.cells_of(*roles) if (amount := read_amount(cell, self._mark))]
@@ -90,9 +105,20 @@ class _Reader:
             sorted_out.left_out
         )
         self._doubted["counted, but it may be a balance or a total; set skip or count"] = sorted_out.suspect
+        self._doubted["it has no amount, and was taken for the opening balance; if it is one, set skip"] = (
+            sorted_out.unexplained
+        )
+        if sorted_out.is_verified and self._without_amount:
+            self._noted["it has no amount"] = self._without_amount
+        else:
+            self._doubted["not counted, since it has no amount; if it is no payment, set skip"] = self._without_amount
+        if sorted_out.only_balances:
+            self._noted["it gives only a balance"] = sorted_out.only_balances
         self._doubted["the balance column does not agree with the amounts"] = sorted_out.disagreeing
         self._doubt_conventions(balance_shows_signs=sorted_out.is_verified and not sorted_out.is_debt)
         statement.doubts += [f"{_lines(lines)}: {said}" for said, lines in self._doubted.items() if lines]
+        if len(statement.doubts) > _MOST_NAMED:
+            statement.doubts[_MOST_NAMED:] = [f"{len(statement.doubts) - _MOST_NAMED} more doubts"]
         statement.notes += [f"Not counted, {_lines(lines)}: {said}." for said, lines in self._noted.items()]
         statement.notes.append(self._conventions(is_verified=sorted_out.is_verified))
         return statement
@@ -109,10 +135,10 @@ class _Reader:
             self._noted.setdefault("the payment did not go through", []).append(line)
             return None
         elif not has_amount and balance is not None:
-            return Entry(line, day or date.min, None, cells.get("currency", ""), "", "", balance)
+            return Entry(line, day or date.min, None, cells.get("currency", ""), "", " ".join(row), balance)
         elif not has_amount:
             if day:
-                self._noted.setdefault("it has no amount", []).append(line)
+                self._without_amount.append(line)
             return None
         elif not day:
             problem = "not counted, since it has no date that can be read"
@@ -159,6 +185,9 @@ class _Reader:
             is_marked_as_in = amount.has_plus and not self._is_signed
             return -amount.value if self._given.flip and not is_marked_as_in else amount.value
         is_out = side.casefold() in self._out_marks
+        if side.casefold() in self._unknown_sides:
+            problem = f'its side, "{side[:20]}", was taken for money in; put that in money_in or money_out'
+            self._doubted.setdefault(problem, []).append(line)
         if self._is_signed and side and amount.value and is_out != (amount.value < 0):
             self._doubted.setdefault("its sign and its side disagree, and the side was taken", []).append(line)
         if side or not self._is_signed:
