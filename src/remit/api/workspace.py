@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 from remit.api import forking, requests
 from remit.api.actions import Actions
 from remit.api.agents import Agents
-from remit.api.attachments import attachment, document, invoked_skill
+from remit.api.attachments import attachment, document, invoked_skill, refuse_denied
 from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.equipping import Terms
@@ -22,6 +22,7 @@ from remit.api.evolution import Evolution
 from remit.api.library import Library
 from remit.api.memory import Memory
 from remit.api.options import Options
+from remit.api.outcomes import waiting_approval
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.repair import repair
@@ -200,8 +201,10 @@ class Workspace:
         runtime, name = self._runtime, None if key is None else id_for("request", key)
         if name and (known := await self._asked_before(name, options)):
             return known
-        attach = [attach] if isinstance(attach, str | os.PathLike) else attach
+        attach = [attach] if isinstance(attach, str | os.PathLike) else list(attach)
         runtime.recover()
+        if attach:
+            refuse_denied(map(Path, attach), runtime.settings, runtime.layout, self.folder, runtime.tools)
         inputs = [attachment(Path(each), runtime.layout, runtime.labels, self.folder) for each in attach]
         inputs += [document(*each) for each in (documents or {}).items()]
         inputs += [document(*each, Trust.UNTRUSTED) for each in (untrusted or {}).items()]
@@ -279,7 +282,7 @@ class Workspace:
 
         `always` also writes a rule that allows it from now on, and `project` one that does so only in this project.
         """
-        found = self._runtime.records.approval(approval)
+        found = waiting_approval(self._runtime, approval, approved=True)
         if found.expires <= self._runtime.clock():
             raise UsageError(f'The approval "{found.id}" has expired. `remit resume {found.run}` asks again.')
         answer = Answer(arguments=arguments, always=always, project=project)
@@ -287,7 +290,7 @@ class Workspace:
 
     async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
         """Refuse a waiting call, and carry on with its run. The model is told the reason."""
-        found = self._runtime.records.approval(approval)
+        found = waiting_approval(self._runtime, approval, approved=False)
         return await self._resume(found.run, {found.id: Answer(False, reason)}, options)
 
     def approvals(self) -> list[Approval]:

@@ -15,6 +15,7 @@ from remit.bridges import pairing
 from remit.bridges.channel import ChatChannel, DeliveryError
 from remit.core.artifact import Zone
 from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import id_for
@@ -180,14 +181,26 @@ class Chat:
             return f"{proposal.status.capitalize()}: {shown(proposal.patch.target, workspace.path)}"
         if verb not in ("approve", "reject"):
             return None
+        runtime = self._runtime
         try:
-            while self._runtime.leases.held(self._runtime.records.approval(name).run):  # it has a second question
+            while runtime.leases.held(runtime.records.approval(name).run):  # it has a second question
                 await asyncio.sleep(0.2)
             answer = workspace.approve if verb == "approve" else workspace.reject
-            self._service.report(self._name, await self._service.drive(lambda options: answer(name, **options)))
+            run = await self._service.drive(lambda options: answer(name, **options))
         except NotFoundError:
-            return "That has been answered already, or was withdrawn."
+            return self._account_of_closed(name, verb == "approve")
+        outcome = workspace.oversight.outcome(name)
+        if outcome.needs_telling(run):
+            self.say(f"outcome of {name}", outcome.text)
+        self._service.report(self._name, run)
         return None
+
+    def _account_of_closed(self, approval: str, approved: bool) -> str:
+        """Say what became of an approval that no longer waits."""
+        try:
+            return self._workspace.oversight.outcome(approval).after_late_answer(approved)[0]
+        except NotFoundError:
+            return "There is no such question any more."
 
     async def _help(self, queued: Queued, argument: str) -> str:
         return HELP
@@ -200,8 +213,16 @@ class Chat:
         return "A new conversation."
 
     async def _stop(self, queued: Queued, argument: str) -> str:
-        others = [task for number, task in self._handling.items() if number < queued.id]
-        return "Stopped." if [task for task in others if task.cancel()] else "Nothing is running."
+        """Stop what this chat has set going, and its conversation's run, whoever resumed that."""
+        others = [task for number, task in self._handling.items() if number < queued.id and task.cancel()]
+        if others:
+            await asyncio.wait(others)
+            return "Stopped."
+        last = self._last()
+        if not last or last.status is not Status.RUNNING:
+            return "Nothing is running."
+        await self._service.cancel(last.id)
+        return "Stopped."
 
     async def _clean(self, queued: Queued, argument: str) -> str:
         if last := self._last():
