@@ -83,6 +83,7 @@ def archive(root, cli, tmp_path):
     assert cli.apart("run", "Work").status == 0
     old = key(8).encode()
     put(root, FILES | UNSEEN | {f".remit/history/{digest(old)[:2]}/{digest(old)[2:]}": zlib.compress(old)})
+    (root / ".remit" / "watching").mkdir(exist_ok=True)
     (root / ".env").chmod(0o400)
     with closing(sqlite3.connect(root / "work" / "app.sqlite")) as database, database:
         database.execute("CREATE TABLE settings AS SELECT ? AS line", [f"use {key(9)} here"])
@@ -96,7 +97,8 @@ def archive(root, cli, tmp_path):
 def test_no_secret_and_no_key_is_in_it(root, archive):
     own = [path.read_bytes() for path in (owners_key_file(), root / ".remit/keys/journal", root / ".remit/keys/tokens")]
     assert leaks(archive, [*own, *(secret.encode() for secret in SECRETS)]) == []
-    assert not [name for name in contents(archive) if "snapshots" in name or "watching" in name]
+    with tarfile.open(archive) as opened:
+        assert not [name for name in opened.getnames() if "snapshots" in name or "watching" in name]
 
 
 @pytest.mark.parametrize("machine", ["the same", "a new one", "one with its own key"])

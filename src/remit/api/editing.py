@@ -118,7 +118,7 @@ class Editor:
         if real(target).parent != real(self._root / "triggers"):
             return None
         settings = self._runtime.settings
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary.folder() as scratch:
             draft = Path(scratch, target.name)
             draft.write_bytes(data)
             trigger = triggers.load(self._layout, draft, settings)
