@@ -28,8 +28,8 @@ from scripted_server import Json, Line, Server, tool
 from remit import Status, Workspace
 from remit.cluster.local import start_worker
 from remit.cluster.servers import PostgresServer, TemporalServer
-from remit.store import settings_file
-from remit.store.layout import Layout
+from remit.store.config import settings_file
+from remit.store.fs.layout import Layout
 
 REMIT = [sys.executable, "-m", "remit"]
 PRICE = 10.0  # dollars for a million tokens going in; those coming out are free

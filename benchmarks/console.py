@@ -27,9 +27,9 @@ import httpx2
 from showroom import furnished, propose
 
 from remit import Workspace, call
-from remit.core.record import digest
+from remit.core.base import digest
 from remit.engine.recorder import new_id
-from remit.store.journal import OWNER, Journal, stamp_of
+from remit.store.journal.journal import OWNER, Journal, stamp_of
 
 TOPIC = "zzz"  # stands for words that differ from copy to copy
 SKILLS, NOTES, TASKS, TURNS = 1000, 1000, 50, 50

@@ -17,9 +17,9 @@ from pathlib import Path
 from retrieval import Row, rows
 
 from remit import Workspace
-from remit.core.live import ignore
-from remit.evolve import chances
-from remit.store import forms
+from remit.core.updates import ignore
+from remit.evolve import confidence
+from remit.store.formats import forms
 
 
 def firsts(workspace: Workspace, queries: list[Row]) -> list[bool]:
@@ -45,7 +45,7 @@ async def measure(root: Path, data: Path, most: int | None) -> Row:
         if done.record and done.record.patch and done.verdict == "waiting":
             workspace.oversight.accept(done.record.patch)
     after = firsts(workspace, queries)
-    won, lost, chance = chances.paired(before, after)
+    won, lost, chance = confidence.paired(before, after)
     figures = {"queries": len(queries), "before": sum(before) / len(queries), "after": sum(after) / len(queries)}
     return figures | {
         "won": won,

@@ -19,15 +19,15 @@ from statistics import fmean
 from typing import Any
 
 from remit import Workspace
-from remit.api.equipping import Terms
 from remit.api.evolution import opener_for
 from remit.core import events as ev
 from remit.core.contract import Contract
-from remit.core.live import ignore
+from remit.core.updates import ignore
 from remit.core.view import Message, View
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
 from remit.evolve import cases, splits, subjects
-from remit.evolve.rollouts import bench
+from remit.evolve.scoring import bench
+from remit.runtime.run_setup import Terms
 
 Row = dict[str, Any]
 Score = Callable[[str, Sequence[cases.Case]], Awaitable[list[ev.Tried]]]

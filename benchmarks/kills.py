@@ -22,7 +22,7 @@ import psutil
 from scripted_server import Json, Line, Server, tool
 
 from remit import Workspace
-from remit.guard import sandbox
+from remit.guard.sandbox import sandbox
 
 # Each first writes its number to commands.log, so that one which runs twice shows.
 COMMANDS = [

@@ -14,7 +14,7 @@ from statistics import fmean
 from remit.core.events import Tried
 from remit.core.patch import Change
 from remit.evolve.cases import Case
-from remit.evolve.search import Reflection, Search
+from remit.evolve.optimizer import Reflection, Search
 from remit.evolve.splits import split
 from remit.evolve.versions import Version
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from remit import ScriptedModel, Workspace, call
-from remit.context import lens
+from remit.context import tool_selection
 from remit.core.view import View
 
 Row = dict[str, Any]
@@ -85,7 +85,9 @@ async def searched(workspace: Workspace, ids: dict[str, str], queries: list[Row]
 
 def offered(workspace: Workspace, ids: dict[str, str], texts: list[str]) -> list[list[str]]:
     finder = workspace._runtime.finder(workspace.folder)
-    return [[ids.get(hit.item.name, "") for hit in lens.candidates(finder, text, "tool", 3)] for text in texts]
+    return [
+        [ids.get(hit.item.name, "") for hit in tool_selection.candidates(finder, text, "tool", 3)] for text in texts
+    ]
 
 
 async def measure(data: Path, folder: Path) -> dict[str, object]:

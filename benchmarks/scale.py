@@ -22,9 +22,9 @@ import psutil
 from retrieval import rows
 
 from remit import ScriptedModel, Workspace
-from remit.models import embedder, hub
-from remit.store.front_matter import parse
-from remit.store.settings import Search
+from remit.models.local import download, embedder
+from remit.store.config.settings import Search
+from remit.store.formats.front_matter import parse
 
 REQUEST = "Help me write a Dockerfile for my Python service"
 
@@ -70,7 +70,7 @@ def main(data: str, *sizes: str) -> None:
             subprocess.run([sys.executable, __file__, data, size], check=True)
         return
     embedder.download(Search().model, lambda update: None)
-    models = hub.folder_of(Search().model).parent
+    models = download.folder_of(Search().model).parent
     with tempfile.TemporaryDirectory() as scratch:
         place = Path(os.path.realpath(scratch))
         (place / "cache" / "remit").mkdir(parents=True)

@@ -23,12 +23,12 @@ from typing import Any
 from playwright.async_api import Browser, async_playwright
 
 from remit import ScriptedModel, Workspace, call
-from remit.api.service import Service
-from remit.core.live import Listener
 from remit.core.model import Reply
 from remit.core.run import Run
+from remit.core.updates import Listener
 from remit.core.view import View
-from remit.web.console.drawing import url
+from remit.service.service import Service
+from remit.web.console.render import url
 from remit.web.server import serving
 
 CHECKOUT = Path(__file__).resolve().parent.parent

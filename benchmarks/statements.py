@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ToolError
-from remit.store.text import read_text
-from remit.tools.bank.tool import add_up
+from remit.integrations.bank.tool import add_up
+from remit.store.formats.encoding import read_text
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from remit import ScriptedModel, Workspace
-from remit.api.service import Service
 from remit.core.view import View
+from remit.service.service import Service
 
 ZONES = ("Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "Asia/Kolkata", "UTC")
 STEP = timedelta(minutes=30)  # every time below falls on one

@@ -18,11 +18,11 @@ from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, program
-from remit.guard import sandbox
-from remit.models.embedder import weights_of
-from remit.store import backends
-from remit.store.cache import cache_folder
-from remit.store.layout import AWAY
+from remit.guard.sandbox import sandbox
+from remit.models.local.embedder import weights_of
+from remit.store.fs.cache import cache_folder
+from remit.store.fs.layout import AWAY
+from remit.store.journal import backends
 
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -210,7 +210,7 @@ def waits(monkeypatch):
     async def sleep(seconds):
         taken.append(seconds)
 
-    monkeypatch.setattr("remit.models.fallback.sleep", sleep)
+    monkeypatch.setattr("remit.models.retry.sleep", sleep)
     return taken
 
 

@@ -16,13 +16,13 @@ from pathlib import Path
 import psutil
 
 from remit import call
-from remit.api.service import Service
 from remit.cli.main import execute
-from remit.context.projection import Projection
+from remit.context.view_builder import Projection
 from remit.core import events as ev
 from remit.engine.recorder import turns
-from remit.store.journal import Journal
-from remit.store.layout import DEFAULTS
+from remit.service.service import Service
+from remit.store.fs.layout import DEFAULTS
+from remit.store.journal.journal import Journal
 
 REMIT = [sys.executable, "-m", "remit"]
 CHECKOUT = Path(__file__).parent.parent

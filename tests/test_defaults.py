@@ -6,16 +6,16 @@ import pytest
 from support import results
 
 from remit import Trust, call
-from remit.cli import catalogue
-from remit.engine.checklist import CHECKLIST
-from remit.evolve.designing import DESIGN
+from remit.cli import registry
+from remit.engine.calls.checklist_tool import CHECKLIST
+from remit.evolve.design import DESIGN
 from remit.memory.tools import remember_tool
-from remit.store import artifacts
-from remit.store.layout import DEFAULTS, Layout
-from remit.store.settings import Settings
-from remit.tasks.planning import planner
-from remit.teams import drafts, mediation
-from remit.teams.delegating import DELEGATE
+from remit.store.config.settings import Settings
+from remit.store.definitions import artifacts
+from remit.store.fs.layout import DEFAULTS, Layout
+from remit.tasks.planner import planner
+from remit.teams import generated, mediation
+from remit.teams.delegate_tool import DELEGATE
 from remit.tools.shell import JOB, shell_tool
 
 FILES = sorted(DEFAULTS.rglob("*.md"))
@@ -102,7 +102,7 @@ def test_every_agent_command_and_setting_that_is_named_exists(root):
     for path in [*FILES, DEFAULTS / "init" / "remit.toml"]:
         text = path.read_text("utf-8")
         assert set(re.findall(r'\bagent(?:: |=")([\w-]+)(?:"|$)', text, re.M)) <= agents, path
-        assert set(re.findall(r"\bremit ([a-z]+)", text)) <= catalogue._WORDS, path
+        assert set(re.findall(r"\bremit ([a-z]+)", text)) <= registry._WORDS, path
         assert set(re.findall(r"\[(\w+)\] is not set", text)) <= set(Settings.model_fields), path
 
 
@@ -129,7 +129,7 @@ def unbounded(schema):
 
 
 def test_no_list_in_an_answer_can_go_on_for_ever(root):
-    schemas = [DESIGN, drafts.CONTRACT, drafts.TEAM, mediation.AGREEMENT]
+    schemas = [DESIGN, generated.CONTRACT, generated.TEAM, mediation.AGREEMENT]
     schemas += [planner(Layout(root), root, "Move house", Trust.HIGH, 5, ()).output_schema]
     schemas += [artifacts.load(Layout(root), path, "agent").meta.get("output_schema") for path in FILES]
     assert not list(unbounded(schemas))

@@ -7,7 +7,7 @@ from support import CHECKOUT, put
 
 from remit.cli.main import parsed
 from remit.core import limits
-from remit.store import settings_file
+from remit.store.config import settings_file
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
 

@@ -12,12 +12,12 @@ from remit.cli.main import parsed
 from remit.cli.options import HOW
 from remit.core.agent import Profile
 from remit.core.contract import Team
-from remit.engine.vetting import vet_clauses
-from remit.lab.catalogue import EXPERIMENTS
-from remit.store import settings_file
-from remit.store.layout import DEFAULTS, STEERING
-from remit.teams.delegating import NEW_TEAM
-from remit.triggers.heading import Heading
+from remit.engine.contracts.validate import vet_clauses
+from remit.lab.registry import EXPERIMENTS
+from remit.store.config import settings_file
+from remit.store.fs.layout import DEFAULTS, STEERING
+from remit.teams.delegate_tool import NEW_TEAM
+from remit.triggers.schema import Heading
 
 ROWS = [each for each in (CHECKOUT / "docs/patterns.md").read_text("utf-8").splitlines() if each.startswith("| ")]
 SPANS = sorted({span for row in ROWS for span in re.findall(r"`([^`]+)`", row)})

@@ -7,7 +7,7 @@ import pytest
 from support import CHECKOUT, Clockwork, put, results, seen, trigger, use
 
 from remit import UsageError
-from remit.bridges.courier import Courier
+from remit.channels.delivery import Courier
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from temporalio import activity, workflow
 import remit
 from remit.cluster import worker, workflows
 from remit.core.events import PAYLOADS
-from remit.store.layout import DEFAULTS
+from remit.store.fs.layout import DEFAULTS
 
 PINNED = json.loads(Path(__file__).with_name("stored_names.json").read_text("utf-8"))
 

@@ -5,16 +5,16 @@ from typing import Any
 
 # Loaded on first use, so that `remit --help` stays quick. `__init__.pyi` gives type checkers the same names.
 _HOMES = {
-    "Answer": "engine.approvals",
-    "Approval": "engine.approvals",
-    "CommandOutput": "core.live",
-    "Delta": "core.live",
+    "Answer": "engine.calls.approvals",
+    "Approval": "engine.calls.approvals",
+    "CommandOutput": "core.updates",
+    "Delta": "core.updates",
     "Event": "core.events",
     "Failure": "core.events",
     "ModelError": "core.errors",
-    "Notice": "core.live",
+    "Notice": "core.updates",
     "Plugin": "core.plugin",
-    "Progress": "core.live",
+    "Progress": "core.updates",
     "RemitError": "core.errors",
     "Run": "core.run",
     "ScriptedModel": "models.scripted",
@@ -28,7 +28,7 @@ _HOMES = {
     "Workspace": "api.workspace",
     "call": "models.scripted",
     "events": "core",
-    "experiment": "lab.study",
+    "experiment": "lab.runner",
     "tool": "tools.functions",
 }
 __all__ = list(_HOMES)

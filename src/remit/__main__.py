@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     # Importing makes a great many objects that all live on. Collecting among them is a tenth of start-up.
     gc.disable()
-    from remit.cli.handing import hand_over
+    from remit.cli.service_client import hand_over
 
     if (status := hand_over(sys.argv[1:])) is not None:
         sys.exit(status)

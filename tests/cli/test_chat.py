@@ -6,7 +6,7 @@ from rich.console import Console
 from support import ANY_COMMAND, eventually, on_disk, put, seen, use
 
 from remit import Workspace, call
-from remit.cli.markdown import rendered, split_finished
+from remit.cli.ui.markdown import rendered, split_finished
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
 

@@ -11,21 +11,21 @@ import pytest
 from support import REMIT, on_disk, put
 
 from remit import RemitError, ScriptedModel, Status, Workspace, call
-from remit.api import temporal as connecting
 from remit.core import events as ev
 from remit.core.errors import StorageError
-from remit.engine.tree import abandon
-from remit.migrate import stores
-from remit.store import backends
-from remit.store.backends import paged
-from remit.store.journal import ConflictError
-from remit.store.messages import Message
-from remit.store.settings import Cluster
+from remit.engine.children.tree import abandon
+from remit.migrate import journal_backend
+from remit.runtime.distributed import temporal as connecting
+from remit.store.config.settings import Cluster
+from remit.store.journal import backends
+from remit.store.journal.backends import paged
+from remit.store.journal.journal import ConflictError
+from remit.store.journal.outbox import Message
 
 
 def tables(root):
     backend = backends.opened(root / ".remit")
-    return {name: list(paged(backend, name, *shape)) for name, shape in stores._TABLES.items()}
+    return {name: list(paged(backend, name, *shape)) for name, shape in journal_backend._TABLES.items()}
 
 
 def closed_port():
@@ -258,6 +258,6 @@ def test_what_a_dead_workers_command_did_is_accounted_for_while_its_run_waits_fo
     run = workspace.run_sync("Go")
     put(root, {f".remit/watching/{run.id}": ""})
     workspace._runtime.marks.set(f"handed:{run.id}", 1)
-    monkeypatch.setattr("remit.api.runtime.Watcher.abandoned", lambda marker: looked_at.append(marker.name))
+    monkeypatch.setattr("remit.runtime.runner.Watcher.abandoned", lambda marker: looked_at.append(marker.name))
     workspace._runtime.recover()
     assert looked_at == [run.id]

@@ -14,8 +14,8 @@ from scripted_server import tool
 from support import REMIT, eventually, put
 
 from remit import Failure, ScriptedModel, Status, Workspace
-from remit.api.service import Service
-from remit.cluster import overview
+from remit.cluster import status
+from remit.service.service import Service
 
 
 def asked(request):
@@ -71,7 +71,7 @@ async def test_trees_wait_without_a_slot_and_everything_else_works_as_on_one_mac
 
     run = await workspace.run("Be the top", on=seen.append)
     [approval] = workspace.approvals()
-    assert run.status is Status.WAITING and overview.placed(workspace) == [] and not (root / "two.txt").exists()
+    assert run.status is Status.WAITING and status.placed(workspace) == [] and not (root / "two.txt").exists()
     assert {each.run for each in seen if hasattr(each, "run")} == {each.id for each in workspace.runs(children=True)}
     run = await workspace.approve(approval)
 
@@ -114,7 +114,7 @@ async def test_a_worker_that_wakes_after_losing_a_run_does_nothing_more(site, se
     workspace = Workspace(root)
     running = asyncio.ensure_future(workspace.run("Go"))
     await until(first.is_set)
-    [placed] = overview.placed(workspace)
+    [placed] = status.placed(workspace)
     assert f"-{site.workers[0].pid}-" in placed.worker
     site.workers[0].send_signal(signal.SIGSTOP)
     site.workers.append(cluster.start_worker(workspace._runtime.layout))
@@ -172,7 +172,7 @@ async def test_stopping_and_revoking_reach_every_worker_and_a_run_outlives_its_t
     release.set()
     assert (await resumed).failure is Failure.REVOKED and len(server.requests) == 7
     assert [each.failure for each in workspace.runs(children=True)] == [Failure.REVOKED] * 4
-    assert not (root / "late.txt").exists() and overview.placed(workspace) == []
+    assert not (root / "late.txt").exists() and status.placed(workspace) == []
 
 
 async def test_queues_route_by_agent_and_limit_calls_and_a_newer_journal_ends_a_worker(site, serve, root):
@@ -186,7 +186,7 @@ async def test_queues_route_by_agent_and_limit_calls_and_a_newer_journal_ends_a_
     building = asyncio.ensure_future(workspace.run("Build", agent="coder", on=notices.append))
     await asyncio.gather(*(workspace.run(f"Go {number}") for number in range(12)))
     assert times[-1] - times[0] > 3  # six seconds' worth, less a burst
-    assert [(each.queue, each.waits_for) for each in overview.placed(workspace)] == [("builds", "a worker")]
+    assert [(each.queue, each.waits_for) for each in status.placed(workspace)] == [("builds", "a worker")]
     assert any("--queue builds" in getattr(each, "text", "") for each in notices)
     await asyncio.to_thread(site.hire, 1, "--queue", "builds")
     assert (await building).answer == "Done."

@@ -49,16 +49,16 @@ async def test_a_crash_after_any_event_loses_and_repeats_nothing(scripted, root)
 
 
 async def test_a_write_that_landed_before_the_crash_is_not_made_again(scripted, root, monkeypatch):
-    from remit.store import exact
+    from remit.store.fs import safe_open
 
-    def write_then_die(path, data, write=exact.write):
+    def write_then_die(path, data, write=safe_open.write):
         write(path, data)
         raise Crash
 
     put(root, {"log": "end"})
     workspace = scripted(call("edit", path="log", old="end", new="x end"), "Done.")
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(exact, "write", write_then_die)
+        patch.setattr(safe_open, "write", write_then_die)
         await workspace.run("Go")
     assert workspace.runs()[0].status is Status.INTERRUPTED
     assert outcomes(await workspace.resume()) == ["ok"]

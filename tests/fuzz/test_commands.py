@@ -7,7 +7,7 @@ import pytest
 from damage import damaged, rounds
 from support import put
 
-from remit.guard.commands import INNER_SPACE, parse
+from remit.guard.shell_parser import INNER_SPACE, parse
 
 WRAPPERS = ("env", "timeout", "nice", "bash")
 STARTS = ["aa", "aa", "bb", "env aa", "env -i A=1 bb", "timeout 5 aa", "eval", "bash -c", "command bb", "! aa"]

@@ -9,10 +9,12 @@ from damage import damaged, misshapen, rounds
 from support import put
 
 from remit import UsageError, Workspace
-from remit.guard.matching import like, path_pattern
+from remit.guard.rule_matching import like, path_pattern
 from remit.guard.rules import compile_rules
-from remit.store import front_matter, mcp_config, settings_file
-from remit.store.layout import Layout
+from remit.integrations.mcp import mcp_config
+from remit.store.config import settings_file
+from remit.store.formats import front_matter
+from remit.store.fs.layout import Layout
 
 FRONTS = {
     "skills/a/SKILL.md": {

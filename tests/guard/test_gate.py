@@ -5,8 +5,8 @@ from remit import Status, Trust, UsageError, call
 from remit.core.tool import Effect
 from remit.guard import actions, gate
 from remit.guard.rules import compile_rules
-from remit.store.layout import Layout
-from remit.store.settings import Rules
+from remit.store.config.settings import Rules
+from remit.store.fs.layout import Layout
 
 EFFECTS = {"read": Effect.READ, "write": Effect.WRITE, "shell": Effect.COMMAND}
 

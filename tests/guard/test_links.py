@@ -6,7 +6,7 @@ import pytest
 from site_server import site
 
 from remit import Trust, call, tool
-from remit.core.record import digest
+from remit.core.base import digest
 
 START = "https://docs.example/start"
 OWN = [f"https://www.docs.example/{number}" for number in range(12)]

@@ -18,9 +18,9 @@ from remit.core.grant import Grant, Narrowing
 from remit.core.policy import Action
 from remit.core.tool import Effect
 from remit.guard import grants
-from remit.guard.standing import chance_above
+from remit.guard.agent_trust import chance_above
 from remit.guard.tokens import Authority, Revocation, VoidError
-from remit.store.journal import Journal
+from remit.store.journal.journal import Journal
 
 pytestmark = pytest.mark.both_stores
 

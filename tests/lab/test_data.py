@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from support import put
 
 from remit import ScriptedModel, UsageError, Workspace, experiment
-from remit.evolve.chances import margin
+from remit.evolve.confidence import margin
 from remit.lab import snippets, toolsets
-from remit.lab.agreement import kappa
-from remit.lab.design import Setup
-from remit.lab.figures import estimate
+from remit.lab.experiment import Setup
+from remit.lab.experiments.agreement import kappa
 from remit.lab.measures import mentions
+from remit.lab.statistics import estimate
 
 ROW = {"code": "x = 1", "context": ["def a(): ...", "def é(): ..."], "golden_snippet_index": 1, "next_line": "é()"}
 LATER = {"cropped_code": "x = 1", "context": [{"snippet": each} for each in ROW["context"]], "gold_snippet_index": 1}

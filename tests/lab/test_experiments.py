@@ -6,8 +6,8 @@ import pytest
 from support import put, skill
 
 from remit import ScriptedModel, Workspace, experiment
-from remit.lab import catalogue
-from remit.lab.scoped import SCOPED
+from remit.lab import registry
+from remit.lab.experiments.scoped import SCOPED
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def means(root):
 
 
 def test_each_experiment_has_a_test_here():
-    assert {name.split("_")[1] for name in globals() if name.startswith("test_")} >= {*catalogue.EXPERIMENTS} - {"lhab"}
+    assert {name.split("_")[1] for name in globals() if name.startswith("test_")} >= {*registry.EXPERIMENTS} - {"lhab"}
 
 
 async def test_harness_switches_schemas_breakers_and_the_reviewer(means):

@@ -9,12 +9,12 @@ from support import put
 
 from remit import Workspace, experiment
 from remit.core.view import Call, Message, View
+from remit.lab.fixture import Rig
 from remit.lab.lhab import bench, runtimes
 from remit.lab.lhab.restarted import Outcome
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.solvers import FAMILIES, SOLVERS
 from remit.lab.lhab.story import SEVERITIES, TRACKS, Corruption, Story
-from remit.lab.rig import Rig
 
 pytestmark = pytest.mark.needs("bwrap")
 BY_NAME = pytest.mark.parametrize("family", FAMILIES, ids=lambda each: each.name)

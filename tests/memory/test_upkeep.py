@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from support import at, cast, keep, put, recalled, seen, views_of
 
 from remit import Status, Trust, call
-from remit.memory import bundles
+from remit.memory import okf_bundles
 
 PLANS = """# Today
 
@@ -41,7 +41,7 @@ async def test_finished_plans_are_archived_after_a_grace_period(scripted, root):
     assert (root / "today.md").read_bytes().decode() == ("# Today\n\n" + PLANS[PLANS.index("## Course") :]).replace(
         "\n", "\r\n"
     )
-    assert recalled(workspace, "order tubes") == ["- [x] Order tubes"] and not list(bundles.flaws(root / "memory"))
+    assert recalled(workspace, "order tubes") == ["- [x] Order tubes"] and not list(okf_bundles.flaws(root / "memory"))
     workspace.undo()
     assert "Spring stock" in (root / "today.md").read_text()
 

@@ -6,8 +6,8 @@ import pytest
 from hosted_streams import SIGNATURE, anthropic, google, openai
 from scripted_server import failure, sse, tool
 
-from remit.models.roster import names_for
-from remit.store.settings import Settings
+from remit.models.registry import names_for
+from remit.store.config.settings import Settings
 
 PROVIDERS = [(anthropic, "claude-sonnet-5-5"), (google, "gemini-3.8-flash"), (openai, "gpt-6.2-sol")]
 

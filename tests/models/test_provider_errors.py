@@ -6,12 +6,12 @@ import pytest
 from scripted_server import Raw, sse
 
 from remit.core.errors import ModelError, ViewTooLongError
-from remit.core.live import ignore
+from remit.core.updates import ignore
 from remit.core.view import Message, View
 from remit.models.endpoints import Endpoint
-from remit.models.served import ServedModel
-from remit.store.layout import Layout
-from remit.store.settings import ModelOptions
+from remit.models.remote import ServedModel
+from remit.store.config.settings import ModelOptions
+from remit.store.fs.layout import Layout
 
 MODELS = {"anthropic": "claude-sonnet-5-5", "google": "gemini-3.8-flash", "openai": "gpt-6.2-sol"}
 HELLO = View("", (), (Message("user", "Hi"),))

@@ -3,7 +3,7 @@
 import os
 
 if os.environ.get("REMIT_TEST_DATABASE"):
-    from remit.store import backends
+    from remit.store.journal import backends
 
     def address(state, usual=backends.address):
         return os.environ["REMIT_TEST_DATABASE"] if str(state.parent) == os.environ["REMIT_TEST_ROOT"] else usual(state)

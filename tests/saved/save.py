@@ -83,7 +83,7 @@ def answer(root, question):
 
 def save(root, archive):
     from remit import Workspace
-    from remit.migrate.backups import back_up
+    from remit.migrate.backup.create import back_up
 
     asyncio.run(live(root))
     os.chdir(root)

@@ -1,7 +1,7 @@
 import pytest
 
 from remit import Notice
-from remit.search import conversations, turns
+from remit.search import conversation_vectors, turns
 
 SAID = [
     "My bicycle has a flat tyre",
@@ -30,7 +30,7 @@ async def test_sealed_conversations_are_found_by_meaning_as_before(scripted, roo
     workspace = await talked(scripted)
     before = [await scores(workspace, query) for query in queries]
     assert [next(iter(each)) for each in before] == [SAID[5], SAID[0], SAID[6]]
-    monkeypatch.setattr(conversations, "BLOCK", 4)
+    monkeypatch.setattr(conversation_vectors, "BLOCK", 4)
     for _ in range(2):  # the first seals them, and the second only reads
         workspace = scripted()
         for query, expected in zip(queries, before, strict=True):

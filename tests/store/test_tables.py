@@ -1,4 +1,4 @@
-from remit.store import tables
+from remit.store.formats import tables
 
 
 def test_a_markdown_fence_around_a_table_is_no_row():

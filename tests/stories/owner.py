@@ -14,9 +14,9 @@ from unittest.mock import patch
 from support import Result, put
 
 from remit import Workspace
-from remit.api.service import Service
 from remit.cli.main import execute
 from remit.core import events as ev
+from remit.service.service import Service
 
 MOST_CALLS = 25  # of the model, in one run; nothing in a story needs more
 STEERING = ("[A-Z]*.md", "agents/**/*", "skills/**/*", "teams/**/*", "contracts/**/*", "triggers/**/*", "memory/**/*")

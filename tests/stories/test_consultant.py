@@ -11,7 +11,7 @@ from stories.consultant import ANNA, START, VAULT, Month
 from stories.owner import Owner
 from support import CHECKOUT
 
-from remit.models.weights import FALLBACK
+from remit.models.local.weights import FALLBACK
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from jsonschema import Draft202012Validator
 from support import agent, cast, failure_in, finding, put, results, seen, team, views_of
 
 from remit import Failure, Status, Trust, UsageError, call
-from remit.teams.drafts import SLUG
+from remit.teams.generated import SLUG
 
 REVIEWED = team("pair", "flow: review\nroles: [writer, reviewer]")
 

@@ -8,7 +8,7 @@ from PIL import Image
 from support import outcomes, put, results
 
 from remit import call
-from remit.store import notebooks
+from remit.store.formats import notebooks
 
 
 def notebook():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import put, results
 
 from remit import call
-from remit.tools.pages import page
+from remit.tools.paging import page
 
 TEXT = "Café “Zoë” costs 5 €.\nSecond line.\n"
 

@@ -8,11 +8,12 @@ import pytest
 from support import Clockwork, agent, put, skill, soon, trigger
 
 from remit import Workspace, call
-from remit.api import service as services
 from remit.core.errors import RemitError
-from remit.store import agents, conflicted_copies, skill_folders
-from remit.store.clock_changes import JumpWatch
-from remit.store.messages import Message
+from remit.service import service as services
+from remit.store.definitions import agents, skill_discovery
+from remit.store.fs import conflicted_copies
+from remit.store.journal.clock_changes import JumpWatch
+from remit.store.journal.outbox import Message
 
 UTC = 'timezone = "UTC"\n'
 
@@ -221,7 +222,7 @@ async def test_copies_of_skills_agents_and_other_steering_files_are_left_out_and
     put(root, agent("clerk") | agent("clerk.sync-conflict-20270304-101500-ABCDEF7"))
     put(root, {"SOUL.md": "Kind.", "SOUL (1).md": "Dry.", "photo.jpg": "", "photo 2.jpg": ""})
     layout = (workspace := Workspace(root))._runtime.layout
-    found = [*(each.name for each in skill_folders.discover(layout, root)), *agents.files(layout, root)]
+    found = [*(each.name for each in skill_discovery.discover(layout, root)), *agents.files(layout, root)]
     assert {name for name in found if name.startswith(("mail", "clerk"))} == {"clerk", "mail", "mail-desktop-app"}
     async with Clockwork(workspace) as clock:
         await clock.tick(2, hours=1)

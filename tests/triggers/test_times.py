@@ -5,7 +5,7 @@ import pytest
 import year
 from support import put, trigger
 
-from remit.triggers.phrases import keys_for
+from remit.triggers.time_phrases_en import keys_for
 
 WEDNESDAY = datetime(2027, 3, 3, 10, 15, tzinfo=ZoneInfo("Europe/Berlin"))
 

@@ -5,16 +5,16 @@ from datetime import timedelta
 from typing import Unpack
 
 from remit.api.options import Options
-from remit.api.runtime import Runtime
 from remit.core.errors import UsageError
 from remit.core.run import Run
-from remit.engine import ticks
-from remit.engine.approvals import Answer
-from remit.store import sheet
-from remit.store.layout import SHEET
-from remit.store.messages import OWNER, Message
-from remit.triggers import actions, checklist
-from remit.triggers.actions import Action
+from remit.engine.calls import sheet_guard
+from remit.engine.calls.approvals import Answer
+from remit.runtime.runner import Runtime
+from remit.store.formats import action_sheet
+from remit.store.fs.layout import SHEET
+from remit.store.journal.outbox import OWNER, Message
+from remit.triggers import action_sheet_writer, proposed_actions
+from remit.triggers.proposed_actions import Action
 
 Resume = Callable[[str, dict[str, Answer], Options], Awaitable[Run]]
 
@@ -27,23 +27,27 @@ class Actions:
     def all(self, days: float = 7) -> list[Action]:
         """Those that are open, and those that were settled in that many days. Oldest first."""
         now = self._runtime.clock()
-        return actions.since(self._runtime.journal, now - timedelta(days), now)
+        return proposed_actions.since(self._runtime.journal, now - timedelta(days), now)
 
     def write(self) -> None:
         """Bring the file up to date. The owner's marks and notes stay."""
         runtime = self._runtime
-        checklist.write(runtime.layout, runtime.journal, runtime.settings.local(runtime.clock()))
+        action_sheet_writer.write(runtime.layout, runtime.journal, runtime.settings.local(runtime.clock()))
 
     def marked(self) -> list[tuple[Action, bool]] | None:
         """The open items that the owner has ticked (True) or dashed. None while a tool could have been the one."""
         runtime, now = self._runtime, self._runtime.clock()
         runtime.recover()
-        if (marks := ticks.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)) is None:
+        if (marks := sheet_guard.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)) is None:
             return None
-        found = [(e, e.asked.id) for e in actions.waiting(runtime.journal, now) if e.asked and e.asked.id in marks]
+        found = [
+            (e, e.asked.id) for e in proposed_actions.waiting(runtime.journal, now) if e.asked and e.asked.id in marks
+        ]
         # All of them before the file is mended, which would make the others look untouched.
-        altered = {name: e for e, name in found if marks[name] and not checklist.is_as_written(runtime.layout, e)}
-        sheet.unmark(runtime.layout, altered)
+        altered = {
+            name: e for e, name in found if marks[name] and not action_sheet_writer.is_as_written(runtime.layout, e)
+        }
+        action_sheet.unmark(runtime.layout, altered)
         runtime.write_sheet()
         for name, action in altered.items():
             text = f"Not done: {action.title}\nIts text had been changed in {SHEET}, and is as it was again."

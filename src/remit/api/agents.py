@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.equipping import Terms, level_of
 from remit.api.options import Options
-from remit.api.requests import draft
-from remit.api.runtime import Runtime
+from remit.api.request import draft
 from remit.core.agent import Agent
 from remit.core.checks import Check
 from remit.core.contract import Role, Team
@@ -17,15 +15,18 @@ from remit.core.errors import ToolError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine import revoking
-from remit.engine.patches import Proposal
-from remit.engine.tree import abandon
-from remit.engine.vetting import vet, vet_clauses
-from remit.guard.standing import Standing
+from remit.engine.changes.patches import Proposal
+from remit.engine.children import revoke as children_revoke
+from remit.engine.children.tree import abandon
+from remit.engine.contracts.validate import vet, vet_clauses
+from remit.guard.agent_trust import Standing
 from remit.guard.tokens import OWNER, Revocation
-from remit.store import agents, contracts, forms
-from remit.store.layout import real
-from remit.store.leases import TakenError
+from remit.runtime.run_setup import Terms, level_of
+from remit.runtime.runner import Runtime
+from remit.store.definitions import agents, contracts
+from remit.store.formats import forms
+from remit.store.fs.layout import real
+from remit.store.journal.leases import TakenError
 from remit.teams.mediation import SIDES
 
 
@@ -71,16 +72,16 @@ class Agents:
                 found.append(Listed(name, path, problem=str(error)))
         return found
 
-    def revoke(self, subject: str | Run, reason: str = "") -> revoking.Marked:
+    def revoke(self, subject: str | Run, reason: str = "") -> children_revoke.Marked:
         """A run, or every run of an agent. They and all below them stop at their next action, in any process."""
         runtime, revocation = self._runtime, self._revocation(subject, reason)
         runtime.recover()
-        marked = revoking.revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
+        marked = children_revoke.revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
         for name in marked.runs:  # one that waits would never have a next action
             with suppress(TakenError):
                 if not runtime.leases.held(top := runtime.records.top_of(name)):
                     with runtime.leases.hold(top):
-                        abandon(runtime.recorder(), [name], revoking.ending_of(revocation))
+                        abandon(runtime.recorder(), [name], children_revoke.ending_of(revocation))
         return marked
 
     def reinstate(self, agent: str) -> None:

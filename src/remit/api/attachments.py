@@ -15,11 +15,12 @@ from remit.engine.recorder import id_for
 from remit.guard import other_files
 from remit.guard.labels import Labels
 from remit.guard.rules import compile_rules
-from remit.store import documents, lookalikes, temporary
-from remit.store.files import at_home, describe, shown, version, write_atomically
-from remit.store.layout import Layout, real
-from remit.store.settings import Settings
-from remit.store.skill_folders import discover
+from remit.store.config.settings import Settings
+from remit.store.definitions.skill_discovery import discover
+from remit.store.formats import documents
+from remit.store.fs import lookalikes, temporary
+from remit.store.fs.files import at_home, describe, shown, version, write_atomically
+from remit.store.fs.layout import Layout, real
 from remit.tools.read import missing, open_text, whole
 from remit.tools.skills import instructions
 

@@ -7,12 +7,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.equipping import Terms
 from remit.api.options import Options
-from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.agent import Agent
-from remit.core.caller import USUAL_TOOLS, Caller, Door
+from remit.core.client_token import USUAL_TOOLS, Caller, Door
 from remit.core.contract import MAIN, Clauses, Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Failure
@@ -20,14 +18,17 @@ from remit.core.grant import Narrowing
 from remit.core.run import Run
 from remit.core.tool import REMOTE
 from remit.core.trust import Trust
+from remit.engine.children.tree import abandon
+from remit.engine.contracts.validate import vet_clauses
 from remit.engine.recorder import new_id
-from remit.engine.stopping import failed
-from remit.engine.tree import abandon
-from remit.engine.vetting import vet_clauses
+from remit.engine.stop import failed
 from remit.guard import grants
-from remit.guard.matching import like
+from remit.guard.rule_matching import like
 from remit.guard.tokens import OWNER, Revocation, VoidError
-from remit.store import agents, forms
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.store.definitions import agents
+from remit.store.formats import forms
 
 LONGEST_DAYS = 3650
 _PERSONAL_TOOLS = ("mail_*", "calendar_*")

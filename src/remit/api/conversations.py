@@ -6,10 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.equipping import Terms
 from remit.api.options import Options
-from remit.api.runtime import Runtime
-from remit.context import curator
+from remit.context import compaction
 from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import RemitError, UsageError
@@ -17,14 +15,16 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.compaction import compact
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
+from remit.engine.shell.command_result import job_line
 from remit.engine.shell.job import Job
-from remit.engine.shell.reports import job_line
 from remit.engine.shell.session import Shell
-from remit.store import exact
-from remit.store.files import HASHED_BYTES, shown
-from remit.store.merging import diff
-from remit.store.snapshot import LINK
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.store.formats.merge import diff
+from remit.store.fs import safe_open
+from remit.store.fs.files import HASHED_BYTES, shown
+from remit.store.undo.snapshot import LINK
 from remit.tools.shell import readable
 
 SEARCHED_RUNS = 300
@@ -79,7 +79,7 @@ class Conversations:
                 ignored.append(shown(path, self._folder))
             else:
                 fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES
-                diffs.append(self._diff(path, change.before, exact.read(path) if fits else None, path.exists()))
+                diffs.append(self._diff(path, change.before, safe_open.read(path) if fits else None, path.exists()))
         if ignored:
             more = f" and {len(ignored) - MOST_NAMED:,} more" if len(ignored) > MOST_NAMED else ""
             diffs.append(f"Also changed, and ignored by git: {', '.join(ignored[:MOST_NAMED])}{more}")
@@ -194,7 +194,7 @@ class Conversations:
         async def work(drive: Drive) -> None:
             drive.window = await drive.model.window(drive.listener)
             projection = drive.recorder.projection
-            before, plan = projection.view().tokens, curator.plan_for_all(projection)
+            before, plan = projection.view().tokens, compaction.plan_for_all(projection)
             if plan:
                 await compact(drive, plan, focus)
             said = f"The conversation went from about {before:,} tokens to {projection.view().tokens:,}."

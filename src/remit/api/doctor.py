@@ -7,26 +7,28 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from remit.api import connections
+from remit.api import connection_checks
 from remit.api.agents import Agents
-from remit.api.equipping import Terms
-from remit.api.runtime import Runtime
 from remit.core.errors import RemitError
-from remit.core.live import Delta, Listener, Update
+from remit.core.formatting import counted
 from remit.core.model import Model, Reply
 from remit.core.threads import on_loop
+from remit.core.updates import Delta, Listener, Update
 from remit.core.view import Message, View
-from remit.core.words import counted
-from remit.guard import loopback, sandbox
-from remit.guard.processes import shell_program
 from remit.guard.rules import compile_rules
-from remit.models.fallback import Fallback
-from remit.models.roster import names_for
-from remit.store import audit, conflicted_copies, settings_file
-from remit.store.artifacts import prompt
-from remit.store.damage import DamagedError
-from remit.store.layout import Layout
-from remit.store.settings import ModelOptions, Settings
+from remit.guard.sandbox import loopback, sandbox
+from remit.guard.sandbox.processes import shell_program
+from remit.models.registry import names_for
+from remit.models.retry import Fallback
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.store.config import settings_file
+from remit.store.config.settings import ModelOptions, Settings
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs import conflicted_copies
+from remit.store.fs.layout import Layout
+from remit.store.journal import verify
+from remit.store.journal.damage import DamagedError
 from remit.tools.read import READ
 
 PROBE_FILE = "notes/parcel.txt"
@@ -43,7 +45,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
     """With `fix`, a model that only works with schema-constrained calls is set to use them."""
     try:
         runtime = Runtime(layout, ())
-        result = audit.verify(layout.state)
+        result = verify.verify(layout.state)
     except RemitError as error:
         yield Finding("workspace", "problem", str(error))
         return
@@ -70,7 +72,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
             yield Finding("agents", "problem" if each.problem else "note", text)
 
-    async for subject, sound, text in connections.tried(runtime):
+    async for subject, sound, text in connection_checks.tried(runtime):
         yield Finding(subject, "ok" if sound else "problem", text)
 
     def notices(update: Update) -> None:

@@ -6,29 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.equipping import Terms, level_of
 from remit.api.options import Options
-from remit.api.runtime import Runtime
-from remit.api.trials import trial_of
 from remit.core import events as ev
+from remit.core.base import digest
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import HaltedError, RemitError, UsageError
 from remit.core.events import Status
 from remit.core.model import Model
-from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.drive import Drive
-from remit.engine.patches import Sides
-from remit.evolve import cases, evaluating, evolving, report, splits, subjects
+from remit.engine.changes.patches import Sides
+from remit.engine.run_context import Drive
+from remit.evolve import cases, evolution, report, splits, subjects
+from remit.evolve import evaluate as evolve_evaluate
 from remit.evolve.cases import Split
-from remit.evolve.evaluating import Evaluation
+from remit.evolve.evaluate import Evaluation
 from remit.evolve.proposers import EVOLVER
 from remit.evolve.subjects import Subject
-from remit.evolve.trials import Opener
+from remit.evolve.trial import Opener
 from remit.models.scripted import no_model
-from remit.store import agents, forms
-from remit.store.settings import Settings
+from remit.runtime.eval_workspace import trial_of
+from remit.runtime.run_setup import Terms, level_of
+from remit.runtime.runner import Runtime
+from remit.store.config.settings import Settings
+from remit.store.definitions import agents
+from remit.store.formats import forms
 
 
 def paying_limits(settings: Settings) -> dict[str, float]:
@@ -84,7 +86,9 @@ class Evolution:
 
         async def work(drive: Drive) -> None:
             opener = opener_for(runtime, terms.model)
-            found.append(await evaluating.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch))
+            found.append(
+                await evolve_evaluate.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch)
+            )
             if not patch:
                 self._appraise(drive, found[0])
 
@@ -135,9 +139,9 @@ class Evolution:
         (runtime := self._runtime).owner_only()
         runtime.recover()
         terms, subject, by_counting = self._terms(options), subjects.named(runtime.layout, name), proposer == "examples"
-        wanted = forms.filled(evolving.Wishes, {**(wishes or {}), "proposer": "examples" if by_counting else "model"})
-        suite = evolving.suite_for(runtime.layout, subject, wanted)
-        if thin := evolving.too_thin(suite):
+        wanted = forms.filled(evolution.Wishes, {**(wishes or {}), "proposer": "examples" if by_counting else "model"})
+        suite = evolution.suite_for(runtime.layout, subject, wanted)
+        if thin := evolution.too_thin(suite):
             return Evolved(subject, "unchanged", thin)
         if by_counting and not any(case.expected for case in suite.cases):
             raise UsageError(
@@ -156,7 +160,7 @@ class Evolution:
 
         async def work(drive: Drive) -> None:
             if not self._record_of(drive.run.id):  # else it was cut off at its very end
-                await evolving.Evolution(drive, runtime.stores, suite, wanted, opener_for(runtime, terms.model)).run()
+                await evolution.Evolution(drive, runtime.stores, suite, wanted, opener_for(runtime, terms.model)).run()
 
         paying = self._paying(terms, no_model() if by_counting else proposer or terms.model)
         contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from remit.api.equipping import Terms
-from remit.api.runtime import Runtime
-from remit.context import lens
+from remit.api import library_descriptions
+from remit.context import tool_selection
 from remit.core.contract import Contract
 from remit.core.errors import ModelError, UsageError
-from remit.core.live import Listener, ignore
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
-from remit.engine import describing
-from remit.search.finder import Finder
+from remit.core.updates import Listener, ignore
+from remit.integrations.mcp.tool_cache import Catalogue
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
 from remit.search.items import KINDS, Hit, Kind
-from remit.store.skill_folders import discover
-from remit.store.skills import Skill
-from remit.tools.mcp.catalogue import Catalogue
+from remit.search.searcher import Finder
+from remit.store.definitions.skill_discovery import discover
+from remit.store.definitions.skills import Skill
 
 _LOOK_AGAIN = 50  # times as long as the last look at the sources took
 
@@ -54,7 +54,7 @@ class Library:
 
         def look(kind: Kind) -> list[tuple[Hit, bool]]:
             finder.refresh((kind,), ignore)
-            chosen = lens.candidates(finder, request, kind, getattr(most, f"{kind}s"))
+            chosen = tool_selection.candidates(finder, request, kind, getattr(most, f"{kind}s"))
             trusted = (
                 e for e in chosen if kind == "tool" or runtime.labels.of(Path(e.item.path)).trust >= Trust.MEDIUM
             )
@@ -78,13 +78,13 @@ class Library:
         """Have a model write briefs and likely requests for badly described items. None if there are none."""
         finder = self._runtime.finder(self._folder)
         await in_thread(lambda: finder.refresh(("skill", "tool"), ignore))
-        if not (items := describing.badly_described(finder)):
+        if not (items := library_descriptions.badly_described(finder)):
             return None
 
         intent, command = f"Describe {len(items)} items", "remit index --describe"
         contract = Contract(intent=intent, agent="describer", folder=str(self._folder), upkeep=True, chore=command)
         return await self._runtime.chore(
-            contract, Terms(model, {}, on), lambda drive: describing.describe(drive, items)
+            contract, Terms(model, {}, on), lambda drive: library_descriptions.describe(drive, items)
         )
 
     def skills(self) -> list[Skill]:

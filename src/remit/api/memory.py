@@ -8,31 +8,33 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar, Unpack
 
-from remit.api.equipping import Terms
 from remit.api.options import Options
-from remit.api.runtime import Runtime
-from remit.context import resident
+from remit.context import pinned_memory
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
-from remit.core.live import Listener, ignore
 from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
-from remit.engine.drive import Drive
+from remit.core.updates import Listener, ignore
+from remit.engine.run_context import Drive
 from remit.guard import addresses
-from remit.memory import bundles, curating, forgetting, indexes, revising, subjects, tracing
+from remit.integrations.web.fetch import fetch
+from remit.memory import curator as memory_curator
+from remit.memory import edit, indexes, okf_bundles, provenance, subjects
+from remit.memory import forget as memory_forget
 from remit.memory.claims import id_of
-from remit.memory.ingesting import Ingester, Ingestion
-from remit.memory.keeping import Note
-from remit.memory.relating import Reasoned, filed_as, ties_of
-from remit.memory.tidying import Tidied, tidy
-from remit.search.cards import Filed
-from remit.search.finder import Finder
+from remit.memory.daily_pass import Tidied, tidy
+from remit.memory.graph import Reasoned, filed_as, ties_of
+from remit.memory.ingest import Ingester, Ingestion
+from remit.memory.writer import Note
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
 from remit.search.items import RECALLED, Hit, Item, Kind
-from remit.store.files import at_home, version
-from remit.store.layout import real
-from remit.store.notes import Tier
-from remit.tools.fetch import fetch
+from remit.search.note_metadata import Filed
+from remit.search.searcher import Finder
+from remit.store.formats.notes import Tier
+from remit.store.fs.files import at_home, version
+from remit.store.fs.layout import real
 
 T = TypeVar("T")
 
@@ -82,9 +84,9 @@ class Memory:
 
     def overview(self) -> Overview:
         finder, runtime = self._finder(), self._runtime
-        room = resident.room(runtime.layout, runtime.settings.memory.resident_tokens)
-        found, counts = finder.notes(lambda cards, _: (resident.candidates(cards), cards.counts()))
-        kept = resident.chosen(
+        room = pinned_memory.room(runtime.layout, runtime.settings.memory.resident_tokens)
+        found, counts = finder.notes(lambda cards, _: (pinned_memory.candidates(cards), cards.counts()))
+        kept = pinned_memory.chosen(
             found, lambda each: runtime.labels.of(self._root / each.name).trust >= Trust.MEDIUM, room, self.today
         )
         doubtful = "state != '' AND state = 'unverified' AND name NOT GLOB 'memory/archive/*' ORDER BY warmth DESC"
@@ -116,12 +118,12 @@ class Memory:
             raise NoSuchNoteError(f'No note is called "{subject}". `remit memory search` finds one.')
         return note
 
-    def why(self, subject: str) -> tracing.Grounds:
-        return tracing.grounds(self._keeper, self.note(subject), self._finder(fresh=False))
+    def why(self, subject: str) -> provenance.Grounds:
+        return provenance.grounds(self._keeper, self.note(subject), self._finder(fresh=False))
 
-    def history(self, subject: str) -> list[tracing.Version]:
+    def history(self, subject: str) -> list[provenance.Version]:
         """Every claim that it superseded or gave way to, oldest first."""
-        return tracing.line_of(self._keeper, self.note(subject))
+        return provenance.line_of(self._keeper, self.note(subject))
 
     def replaced_by(self, note: Note) -> list[Note]:
         names = note.links("supersedes")
@@ -146,7 +148,7 @@ class Memory:
     ) -> Run:
         contract = Contract(
             intent=intent,
-            agent=curating.CURATOR,
+            agent=memory_curator.CURATOR,
             folder=str(self._folder),
             upkeep=True,
             chore=f"remit memory {command}",
@@ -158,7 +160,7 @@ class Memory:
         note, names = self._in_memory(subject), []
 
         async def work(drive: Drive) -> None:
-            names.append(revising.confirm(self._keeper, drive.finder, drive.recorder, note, self._now(), beside=both))
+            names.append(edit.confirm(self._keeper, drive.finder, drive.recorder, note, self._now(), beside=both))
 
         run = await self._chore("confirm", "Confirm a note", options, work)
         if not (names and (confirmed := self._keeper.note(names[0]))):
@@ -169,7 +171,7 @@ class Memory:
         """The note, the notes that rest on it and are now flagged, and the files written by runs that were given it."""
         self._runtime.owner_only()
         note = self._in_memory(subject)
-        flagged = revising.retract(self._keeper, self._finder(fresh=False), note, reason, self._now())
+        flagged = edit.retract(self._keeper, self._finder(fresh=False), note, reason, self._now())
         runs = dict.fromkeys(
             event.run for name in (note.name, *flagged) for event in self._runtime.journal.holding(name, "recalled")
         )
@@ -188,7 +190,7 @@ class Memory:
             raise UsageError(f"{note.name} is {state}, so it is in no tier. `remit memory confirm` makes it current.")
         if to:
             self._runtime.owner_only()
-            revising.pin(self._keeper, self._finder(fresh=False), note, None if to == "auto" else to)
+            edit.pin(self._keeper, self._finder(fresh=False), note, None if to == "auto" else to)
         resident = any(each.name == note.name for each in self.overview().resident)
         [filed] = self._finder(fresh=False).notes(lambda cards, _: cards.where("name = ? LIMIT 1", note.name))
         return Placing(note.name, filed.gist, filed.tier, to != "auto" and bool(to or note.card.pinned), resident)
@@ -198,7 +200,7 @@ class Memory:
             raise UsageError(f"{note.name} is not in memory/. Edit it as you like, or see `remit trust confirm`.")
         return note
 
-    def erasure(self, subject: str, *, only: Collection[str] = (), every: bool = False) -> forgetting.Erasure:
+    def erasure(self, subject: str, *, only: Collection[str] = (), every: bool = False) -> memory_forget.Erasure:
         """Say what `forget` would erase, and what it would leave.
 
         The subject is a note's path or id, which takes its other versions too, or else some words. If they could mean
@@ -206,11 +208,11 @@ class Memory:
         """
         finder = self._finder()
         if note := self._named_exactly(subject):
-            versions = [version.note for version in tracing.line_of(self._keeper, note)]
+            versions = [version.note for version in provenance.line_of(self._keeper, note)]
             found = subjects.of_notes(self._keeper, finder, versions)
         else:
             found = subjects.of_words(self._keeper, finder, subject, only, every=every)
-        return forgetting.survey(self._keeper, found, self._folder)
+        return memory_forget.survey(self._keeper, found, self._folder)
 
     def _named_exactly(self, subject: str) -> Note | None:
         """Return the note that has this path or id. A title is only words."""
@@ -223,19 +225,19 @@ class Memory:
         return note if is_path or is_id else None
 
     def forget(
-        self, subject: str | forgetting.Erasure, *, only: Collection[str] = (), every: bool = False
-    ) -> forgetting.Erasure:
+        self, subject: str | memory_forget.Erasure, *, only: Collection[str] = (), every: bool = False
+    ) -> memory_forget.Erasure:
         """Erase it for good. The arguments are those of `erasure`, or else what that returned."""
         self._runtime.owner_only()
         erasure = self.erasure(subject, only=only, every=every) if isinstance(subject, str) else subject
-        forgetting.erase(self._keeper, self._finder(fresh=False), erasure, self._runtime.clock())
+        memory_forget.erase(self._keeper, self._finder(fresh=False), erasure, self._runtime.clock())
         self._runtime.register.clear()
         return erasure
 
     def export(self, target: str | Path, only: str | None = None) -> int:
         """As an OKF bundle. `only` is a folder in memory/, such as a bundle that was ingested."""
         self._runtime.recover()
-        return bundles.export(
+        return okf_bundles.export(
             self._runtime.layout.memory,
             real(self._folder / at_home(target)),
             only and only.removeprefix("memory/").strip("/"),
@@ -282,10 +284,10 @@ class Memory:
         """The conversation has ended: have the curator keep what is worth it, with its entities and relations."""
         runtime, done = self._runtime, Tidied()
         thread = runtime.recorder().load(runtime.records.top_of(runtime.records.id_of(run))).conversation.id
-        waiting = curating.unpromoted(runtime.journal, runtime.authority, thread)
+        waiting = memory_curator.unpromoted(runtime.journal, runtime.authority, thread)
 
         async def work(drive: Drive) -> None:
-            done.kept = await curating.promote(drive, self._keeper, thread)
+            done.kept = await memory_curator.promote(drive, self._keeper, thread)
 
         if any(not (only_if_noted and entry.note) for _, _, entry in waiting):
             done.run = await self._chore("tidy", "Keep what a conversation found", options, work)

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypedDict
 
 from remit.core.events import Event
-from remit.core.live import CommandOutput, Delta, Listener, Notice, Progress
 from remit.core.model import Model
-from remit.engine.approvals import Answer, Approval
+from remit.core.updates import CommandOutput, Delta, Listener, Notice, Progress
+from remit.engine.calls.approvals import Answer, Approval
 
 Update = Event | Delta | Notice | Progress | CommandOutput  # what `on` gets
 # One answer for each approval: True approves, False rejects, text rejects with that reason, and an Answer says more.

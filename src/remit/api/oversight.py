@@ -7,28 +7,28 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from remit.api.equipping import level_of
-from remit.api.outcomes import Outcome, outcome_of
+from remit.api.approval_outcome import Outcome, outcome_of
 from remit.api.rule_testing import judge_written
-from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core import threads
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.policy import Action, Decision
 from remit.core.trust import Trust
-from remit.engine.patches import Proposal
+from remit.engine.changes.patches import Proposal
 from remit.engine.shell import sandbox_home
-from remit.guard import own_scripts
+from remit.guard import pinned_scripts
 from remit.guard.budget import Cap, Rung, rung, windows
 from remit.guard.labels import Label
-from remit.search.register import Spending
-from remit.store import agents
-from remit.store.checkpoints import Tally, tallies
-from remit.store.files import at_home, version
-from remit.store.layout import real
-from remit.store.messages import TERMINAL, Queued
-from remit.store.repositories import common_folder
+from remit.runtime.run_setup import level_of
+from remit.runtime.runner import Runtime
+from remit.search.run_index import Spending
+from remit.store.definitions import agents
+from remit.store.fs.files import at_home, version
+from remit.store.fs.layout import real
+from remit.store.git.repositories import common_folder
+from remit.store.journal.outbox import TERMINAL, Queued
+from remit.store.journal.run_stats import Tally, tallies
 
 GROUPINGS = ("day", "agent", "skill", "model")
 
@@ -98,8 +98,8 @@ class Oversight:
                 Trust.VERIFIED,
                 runtime.clock(),
             )
-        if str(path) in own_scripts.pins(runtime.layout).read():
-            own_scripts.pins(runtime.layout).set({str(path): version(path)})
+        if str(path) in pinned_scripts.pins(runtime.layout).read():
+            pinned_scripts.pins(runtime.layout).set({str(path): version(path)})
         return version(path)
 
     def patches(self, limit: int | None = None) -> list[Proposal]:

@@ -7,16 +7,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from remit.api.parts import Parts
-from remit.api.records import Records
 from remit.core import events as ev
+from remit.core.base import digest
 from remit.core.errors import UsageError
-from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.tree import descend, lineage_of
-from remit.store.files import at_home, shown, version
-from remit.store.layout import real
+from remit.engine.children.tree import descend, lineage_of
+from remit.runtime.run_lookup import Records
+from remit.runtime.services import Parts
+from remit.store.fs.files import at_home, shown, version
+from remit.store.fs.layout import real
 
 MOST_RUNS = 60  # that one answer follows
 

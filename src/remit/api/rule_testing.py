@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from remit.api.equipping import Terms, equip
-from remit.api.runtime import Runtime
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import ToolError, UsageError
@@ -16,12 +14,14 @@ from remit.core.run import Attempt
 from remit.core.tool import Output, Scope, Tool
 from remit.core.trust import Trust
 from remit.core.view import Call
-from remit.engine import admission
-from remit.engine.drive import Drive
-from remit.engine.jobs import Job
+from remit.engine.calls import authorize
+from remit.engine.calls.resolved_call import Job
 from remit.engine.recorder import Recorder, new_id
+from remit.engine.run_context import Drive
 from remit.guard.actions import written_call
 from remit.models.scripted import no_model
+from remit.runtime.run_setup import Terms, equip
+from remit.runtime.runner import Runtime
 
 
 class _UnsavedRecorder(Recorder):
@@ -56,13 +56,13 @@ async def _judge(drive: Drive, text: str, more: Mapping[str, Any], earlier: list
         call = Call(id=f"call {len(earlier)}", name=name, arguments={**arguments, **more})
         with suppress(ToolError):
             tool, checked = drive.toolbox.resolve(call, runtime=name == DOWNLOAD)
-            return await admission.judge(drive, Job(Attempt(call), tool, checked), earlier)
+            return await authorize.judge(drive, Job(Attempt(call), tool, checked), earlier)
         # The owner may leave out arguments, or name a tool or a draft that is not there yet.
         tool = drive.toolbox.named(name) or Tool(name, "", {}, effect, _never_run)
         arguments = dict(call.arguments)
         if tool.names_file:
             arguments["path"] = tool.names_file(arguments)
-        return await admission.judge(drive, Job(Attempt(call), replace(tool, shows=None), arguments), earlier)
+        return await authorize.judge(drive, Job(Attempt(call), replace(tool, shows=None), arguments), earlier)
     except KeyError as error:
         raise UsageError(f'"{text}" needs its {error.args[0]}.') from error
     except (ValueError, ToolError) as error:

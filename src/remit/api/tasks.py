@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.equipping import Terms
 from remit.api.options import Options
-from remit.api.requests import result_of
-from remit.api.runtime import Runtime
+from remit.api.request import result_of
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.engine.recorder import Recorder
-from remit.tasks.board import Board, Card
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.tasks.status import Board, Card
 from remit.tasks.verdicts import Verdict
-from remit.tasks.working import Worked, Workers
+from remit.tasks.worker_pool import Worked, Workers
 
 
 @dataclass

@@ -9,11 +9,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Unpack
 
-from remit.api.equipping import Terms
 from remit.api.evolution import opener_for
 from remit.api.options import Options
-from remit.api.runtime import Runtime
-from remit.core import signatures
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.limits import WEBHOOK_BACKLOG
@@ -21,11 +18,14 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import new_id
 from remit.models.scripted import no_model
-from remit.routines.catalogue import routines
-from remit.store import references, service_files
-from remit.store.firings import Firing
-from remit.triggers import cursors, firing, guards, health, scheduler
-from remit.triggers.files import Shelf, Trigger
+from remit.routines.registry import routines
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.store.config import interpolation, service_address
+from remit.store.formats import webhook_signatures
+from remit.triggers import conditions, cursors, pausing, runner, scheduler
+from remit.triggers.definitions import Shelf, Trigger
+from remit.triggers.firings import Firing
 from remit.triggers.host import Chore, Host
 
 
@@ -81,7 +81,7 @@ class Triggers:
     @property
     def served(self) -> bool:
         """Whether a service is running. Without one, nothing fires by itself."""
-        return self._runtime.leases.held(service_files.LEASE)
+        return self._runtime.leases.held(service_address.LEASE)
 
     def _all(self) -> dict[str, Trigger]:
         return Shelf(self._runtime.layout).all(self._runtime.settings)
@@ -106,7 +106,9 @@ class Triggers:
     def _next(self, trigger: Trigger) -> datetime | None:
         host = self._host
         return (
-            None if health.is_paused(host, trigger) else next(iter(scheduler.coming(host, trigger, host.clock())), None)
+            None
+            if pausing.is_paused(host, trigger)
+            else next(iter(scheduler.coming(host, trigger, host.clock())), None)
         )
 
     def standing(self, name: str) -> Standing:
@@ -114,7 +116,7 @@ class Triggers:
 
     def _standing(self, trigger: Trigger) -> Standing:
         host, name = self._host, trigger.name
-        state, paused = health.of(host, trigger), health.is_paused(host, trigger)
+        state, paused = pausing.of(host, trigger), pausing.is_paused(host, trigger)
         last = host.firings.latest(
             name, "queued", "running", "waiting", "done", "failed", "stopped", "capped", "missed"
         )
@@ -151,17 +153,17 @@ class Triggers:
     def pause(self, name: str) -> None:
         """A run that has begun goes on."""
         self._runtime.owner_only()
-        health.set_paused(self._host, self.get(name, usable=False), True)
+        pausing.set_paused(self._host, self.get(name, usable=False), True)
 
     def resume(self, name: str) -> None:
         """Its failures are forgotten, and the times that passed meanwhile are not made up for."""
         self._runtime.owner_only()
         host, trigger = self._host, self.get(name)
         with host.firings.transaction():
-            if trigger.timing and not trigger.timing.once and health.is_paused(host, trigger):
+            if trigger.timing and not trigger.timing.once and pausing.is_paused(host, trigger):
                 cursor = cursors.cursor_of(host, trigger, now := host.clock())
                 cursors.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
-            health.set_paused(host, trigger, False)
+            pausing.set_paused(host, trigger, False)
 
     async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:
         """Now, even if it is paused. Its guard is asked; with `force`, a no does not stop it."""
@@ -172,9 +174,9 @@ class Triggers:
             assert made
             try:
                 async with self._runtime.connected():
-                    return await firing.carry_out(host, trigger, made)
+                    return await runner.carry_out(host, trigger, made)
             except asyncio.CancelledError:
-                firing.close(host, trigger, replace(host.firings.get(made.id), given={}), "stopped", "It was stopped.")
+                runner.close(host, trigger, replace(host.firings.get(made.id), given={}), "stopped", "It was stopped.")
                 raise
 
     def secret(self, name: str) -> str:
@@ -184,9 +186,9 @@ class Triggers:
 
     def _secret(self, trigger: Trigger) -> str:
         if trigger.heading.secret:
-            return str(references.expand(trigger.heading.secret))
+            return str(interpolation.expand(trigger.heading.secret))
         derived = bytes.fromhex(self._runtime.journal.seal.sign("webhook", trigger.name))
-        return signatures.PREFIX + base64.b64encode(derived).decode()
+        return webhook_signatures.PREFIX + base64.b64encode(derived).decode()
 
     def receive(self, trigger: Trigger | None, headers: Mapping[str, str], body: bytes) -> bool:
         """Queue a webhook's delivery. False if it has come before. A stranger learns nothing, not even what exists."""
@@ -194,11 +196,11 @@ class Triggers:
         if not (
             trigger
             and trigger.heading.webhook
-            and (slot := signatures.verified(self._secret(trigger), headers, body, now))
+            and (slot := webhook_signatures.verified(self._secret(trigger), headers, body, now))
         ):
             raise UnsignedError("The signature does not hold.")
         if len(host.firings.open(trigger.name)) >= WEBHOOK_BACKLOG:
             raise BackloggedError(f"Too many deliveries are waiting; the limit is {WEBHOOK_BACKLOG:,}.")
         text = host.recorder().secrets.mask(body.decode(errors="replace"))
-        given = {"pieces": [guards.piece("the webhook's body", text, Trust.UNTRUSTED)]}
+        given = {"pieces": [conditions.piece("the webhook's body", text, Trust.UNTRUSTED)]}
         return bool(host.firings.add(trigger.name, slot, now, given=given))

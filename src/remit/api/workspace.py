@@ -11,46 +11,47 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 
-from remit.api import forking, requests
+from remit.api import fork as api_fork
+from remit.api import request
 from remit.api.actions import Actions
 from remit.api.agents import Agents
+from remit.api.approval_outcome import waiting_approval
 from remit.api.attachments import attachment, document, invoked_skill, refuse_denied
 from remit.api.callers import Callers
 from remit.api.conversations import Conversations
-from remit.api.equipping import Terms
 from remit.api.evolution import Evolution
+from remit.api.experiments import Studies
+from remit.api.journal_repair import repair
 from remit.api.library import Library
+from remit.api.maintenance import Tending
 from remit.api.memory import Memory
 from remit.api.options import Options
-from remit.api.outcomes import waiting_approval
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
-from remit.api.repair import repair
-from remit.api.runtime import Runtime
-from remit.api.studies import Studies
 from remit.api.tasks import Tasks
-from remit.api.tending import Tending
 from remit.api.triggers import Triggers
-from remit.context.account import Account, account
+from remit.context.breakdown import Account, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.events import Briefed, Event, Failure, Status
-from remit.core.live import ignore
 from remit.core.model import Model
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.core.trust import Trust
-from remit.engine.approvals import Answer, Approval, pending
+from remit.core.updates import ignore
+from remit.engine.calls.approvals import Answer, Approval, pending
+from remit.engine.changes.undo import Undo, undo
 from remit.engine.recorder import id_for
 from remit.engine.replay import Rebuilt, replay
-from remit.engine.undo import Undo, undo
 from remit.guard.hooks import Function, Moment
 from remit.memory.tools import by_command
-from remit.store import audit
-from remit.store.layout import Layout
-from remit.tools.annotations import described
+from remit.runtime.run_setup import Terms
+from remit.runtime.runner import Runtime
+from remit.store.fs.layout import Layout
+from remit.store.journal import verify as journal_verify
+from remit.tools.function_schema import described
 from remit.tools.functions import tool
 
 RESERVED = (
@@ -224,7 +225,7 @@ class Workspace:
         if work := by_command(runtime.keeper, text):
             return await runtime.chore(asked.model_copy(update={"chore": "/remember"}), terms, work, previous, name)
         async with runtime.connected():
-            drawn = await requests.drawn(
+            drawn = await request.drawn(
                 runtime,
                 asked,
                 terms,
@@ -256,10 +257,10 @@ class Workspace:
         async with runtime.connected():
             if isinstance(source, Path):
                 return await self._attended(
-                    await forking.as_described(runtime, self.folder, source, text, terms), options
+                    await api_fork.as_described(runtime, self.folder, source, text, terms), options
                 )
             return await self._attended(
-                await forking.at_step(runtime, runtime.records.id_of(source), at, text, terms), options
+                await api_fork.at_step(runtime, runtime.records.id_of(source), at, text, terms), options
             )
 
     async def resume(self, run: str | Run | None = None, **options: Unpack[Options]) -> Run:
@@ -316,7 +317,7 @@ class Workspace:
 
     def land(self, run: str | Run) -> list[Path]:
         """Take the staged writes of a run whose contract did not hold. They become changes that undo takes back."""
-        return requests.land(self._runtime, self._runtime.records.id_of(run))
+        return request.land(self._runtime, self._runtime.records.id_of(run))
 
     def latest(self) -> Run | None:
         """The run to continue: the latest in this working folder, or else the latest of all."""
@@ -356,10 +357,10 @@ class Workspace:
         """Every view and decision of the run, rebuilt and compared with the record."""
         return replay(self._runtime.recorder(), self._runtime.records.id_of(run))
 
-    def verify(self, *, reseal: bool = False) -> audit.Audit:
+    def verify(self, *, reseal: bool = False) -> journal_verify.Audit:
         """Check the whole journal. With `reseal`, repair one that is damaged."""
         runtime = self._runtime
-        found = audit.verify(runtime.layout.state)
+        found = journal_verify.verify(runtime.layout.state)
         if not (reseal and found.problem):
             return found
         runtime.owner_only()

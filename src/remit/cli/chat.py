@@ -6,30 +6,30 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from remit.api import wording
-from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking, chat_review, inputs
-from remit.cli.actions import print_notices
-from remit.cli.display import Display
-from remit.cli.editor import editor
-from remit.cli.finding import print_account
-from remit.cli.looking import print_undo
-from remit.cli.memory import FOR_GOOD, choose_erasure, print_erasure, print_kept
+from remit.cli import chat_review, inputs
+from remit.cli.commands.actions import print_notices
+from remit.cli.commands.memory import FOR_GOOD, choose_erasure, print_erasure, print_kept
+from remit.cli.commands.run import Work, watched
+from remit.cli.commands.runs import print_undo
+from remit.cli.commands.search import print_account
 from remit.cli.options import Automation, How
-from remit.cli.running import Work, watched
-from remit.cli.terminal import Interrupted, complain, interruptible, print_table, say
+from remit.cli.ui import prompts
+from remit.cli.ui.line_editor import editor
+from remit.cli.ui.live import Display
+from remit.cli.ui.terminal import Interrupted, complain, interruptible, print_table, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
+from remit.core.formatting import counted, one_line
 from remit.core.model import Usage
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.core.words import counted
 from remit.models.endpoints import resolve
-from remit.models.roster import names_for
-from remit.store import settings_file
-from remit.store.layout import Layout
-from remit.store.skill_folders import discover
+from remit.models.registry import names_for
+from remit.present import wording
+from remit.store.config import settings_file
+from remit.store.definitions.skill_discovery import discover
+from remit.store.fs.layout import Layout
 
 KEYS = """
 Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file. /SKILL runs a skill.
@@ -220,7 +220,7 @@ class Chat:
         erasure = await choose_erasure(self._workspace.memory, argument)
         if not (erasure and print_erasure(erasure)):
             return
-        if await asking.agrees(FOR_GOOD):
+        if await prompts.agrees(FOR_GOOD):
             self._workspace.memory.forget(erasure)
             say("Forgotten.")
         else:

@@ -3,23 +3,22 @@
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api.wording import one_line
 from remit.api.workspace import Workspace
-from remit.cli import asking
-from remit.cli.terminal import print_table, say
+from remit.cli.ui import prompts
+from remit.cli.ui.terminal import print_table, say
 from remit.core.errors import UsageError
 from remit.core.events import Status
+from remit.core.formatting import counted, one_line
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.core.words import counted
-from remit.engine.patches import Proposal
-from remit.store.files import shown, version
+from remit.engine.changes.patches import Proposal
+from remit.store.fs.files import shown, version
 
 
 def show_diff(workspace: Workspace, last: Run | None) -> None:
     text = workspace.conversations.diff(last) if last else ""
     if text:
-        asking.print_diff(text)
+        prompts.print_diff(text)
     else:
         say("This conversation has changed no file.", "dim")
 
@@ -44,7 +43,7 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
     rows = [(shown(file, workspace.folder), label.trust.name, label.why) for file, label in found.items()]
     print_table(("tainted", "trust", "why"), rows, wrap=True)
     say("Commands can use these, and a run that reads one is tainted. /diff and `git diff` show what changed.", "dim")
-    if await asking.agrees(f"Confirm {counted(len(found), 'path')} as your own? [y]es or [n]o: "):
+    if await prompts.agrees(f"Confirm {counted(len(found), 'path')} as your own? [y]es or [n]o: "):
         for file, seen in versions.items():
             workspace.oversight.confirm(file, seen)
         say("Confirmed.", "dim")
@@ -65,14 +64,14 @@ def _is_trigger(workspace: Workspace, proposal: Proposal) -> bool:
 
 
 async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -> None:
-    asking.print_preview(diff, stderr=True)
+    prompts.print_preview(diff, stderr=True)
     is_trigger = _is_trigger(workspace, proposal)
     if is_trigger:
         question, done = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
     else:
         name = one_line(shown(proposal.patch.target, workspace.folder))
         question, done = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
-    if not await asking.agrees(f"{question} [y]es or [n]o: "):
+    if not await prompts.agrees(f"{question} [y]es or [n]o: "):
         say(f"It is not {done}. `remit patches accept {proposal.id}` would do that.", "dim")
         return
     workspace.oversight.accept(proposal.id)

@@ -6,18 +6,18 @@ import re
 from pathlib import Path
 from typing import Any
 
-from remit.cli import pipes
-from remit.cli.terminal import here, remote, say
+from remit.cli import stdin
+from remit.cli.ui.terminal import here, remote, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import PIPED_BYTES
-from remit.store.files import at_home, describe, size_text
-from remit.store.text import NotTextError, decode, read_text
+from remit.store.formats.encoding import NotTextError, decode, read_text
+from remit.store.fs.files import at_home, describe, size_text
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 
 def piped() -> str:
-    data = handed.piped if (handed := remote.get()) else pipes.read()
+    data = handed.piped if (handed := remote.get()) else stdin.read()
     if len(data) > PIPED_BYTES:
         raise UsageError(
             f"The piped input is over {size_text(PIPED_BYTES)}. Save it, and name the file in your request."

@@ -12,10 +12,10 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
-from remit.cli.catalogue import app_for
-from remit.cli.terminal import INTERRUPTED, Interrupted, complain
+from remit.cli.registry import app_for
+from remit.cli.ui.terminal import INTERRUPTED, Interrupted, complain
 from remit.core.errors import HaltedError, RemitError, UsageError
-from remit.store.files import describe
+from remit.store.fs.files import describe
 
 _WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from remit.api.owner import owner_only
 from remit.api.workspace import Workspace
-from remit.cli.terminal import here, remote
+from remit.cli.ui.terminal import here, remote
 from remit.core.errors import UsageError
-from remit.store.layout import Layout
+from remit.runtime.owner_check import owner_only
+from remit.store.fs.layout import Layout
 
 Words = Annotated[str, Parameter(allow_leading_hyphen=True)]
 Count = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=10**9))]

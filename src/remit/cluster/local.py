@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from remit.api.handover import DEFAULT
 from remit.cluster.servers import PostgresServer, TemporalServer, program
 from remit.core.errors import UsageError
-from remit.migrate import stores
-from remit.store import settings_file
-from remit.store.backends import FORMER
-from remit.store.database import discard
-from remit.store.layout import AWAY, Layout
-from remit.store.leases import Leases, TakenError
+from remit.migrate import journal_backend
+from remit.runtime.distributed.dispatch import DEFAULT
+from remit.store.config import settings_file
+from remit.store.fs.layout import AWAY, Layout
+from remit.store.journal.backends import FORMER
+from remit.store.journal.leases import Leases, TakenError
+from remit.store.journal.sqlite import discard
 
 
 def start_worker(layout: Layout, *options: str) -> "subprocess.Popen[bytes]":
@@ -50,7 +50,7 @@ def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess
             stack.callback(server.stop)
             server.start()
         if not (layout.state / AWAY).exists():
-            stores.move(layout, postgres.url())
+            journal_backend.move(layout, postgres.url())
         settings_file.update(layout.settings, {("cluster", "temporal"): temporal.address})
         queues = [word for each in dict.fromkeys([DEFAULT, *settings.queues.values()]) for word in ("--queue", each)]
         stack.callback(_back, layout)
@@ -62,7 +62,7 @@ def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess
 
 def _back(layout: Layout) -> None:
     try:
-        stores.move(layout, stores.SQLITE)
+        journal_backend.move(layout, journal_backend.SQLITE)
     except UsageError as error:
         raise UsageError(f"The journal stays in the cluster until you run `remit cluster` again. {error}") from error
 

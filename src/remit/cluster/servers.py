@@ -18,7 +18,7 @@ from urllib.parse import quote
 import psutil
 
 from remit.core.errors import RemitError, UsageError
-from remit.store.files import write_atomically
+from remit.store.fs.files import write_atomically
 
 _PLACES = ("/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin", "/opt/homebrew/opt/postgresql*/bin")
 _PACKAGES = {"temporal": "conda-forge's temporalio-cli", "initdb": "PostgreSQL", "unshare": "util-linux"}

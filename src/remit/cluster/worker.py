@@ -16,13 +16,13 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 from temporalio.worker import Worker as Poller
 
 from remit.api.workspace import Workspace
-from remit.cluster.turns import Child, Turns
+from remit.cluster.activities import Child, Turns
 from remit.cluster.workflows import Permit, Work, permit
 from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
-from remit.guard import sandbox
-from remit.store.files import describe
-from remit.store.leases import WORKER
+from remit.guard.sandbox import sandbox
+from remit.store.fs.files import describe
+from remit.store.journal.leases import WORKER
 
 BEAT = 0.5  # seconds; also how soon a run that has been stopped is let go
 _WATCH = "watching over the workers"

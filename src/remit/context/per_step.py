@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from remit.context.entries import Entry, groups
 from remit.context.transcript import transcript
-from remit.search.terms import content_terms
+from remit.search.tokenizer import content_terms
 
 MATCHING = 3
 

@@ -3,13 +3,13 @@
 import platform
 from collections.abc import Iterator
 
+from remit.core.formatting import counted
 from remit.core.trust import Trust
 from remit.core.view import Piece
-from remit.core.words import counted
-from remit.store import git
-from remit.store.artifacts import prompt
-from remit.store.layout import Layout
-from remit.store.project import Project
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.layout import Layout
+from remit.store.fs.project import Project
+from remit.store.git import git
 
 _SYSTEM_NAMES = {"Darwin": "macOS"}
 

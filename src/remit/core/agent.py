@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from remit.core.base import Record
 from remit.core.checks import Checks
 from remit.core.contract import Clauses, Team
 from remit.core.grant import Words
-from remit.core.record import Record
 from remit.core.trust import Trust
 
 Signal = Literal["stuck", "full", "unsure"]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, model_validator
 
-from remit.core.record import Record
+from remit.core.base import Record
 
 Written = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin", "owner"]
 # "claims": the files that the answer says were written, were. "form": the answer is a valid team, plan or contract.

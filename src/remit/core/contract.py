@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from remit.core.caller import Caller, Door
+from remit.core.base import Record
 from remit.core.checks import Check, Checks, as_list
+from remit.core.client_token import Caller, Door
 from remit.core.grant import Narrowing
-from remit.core.record import Record
 from remit.core.trust import Level, Trust
 from remit.core.view import Call, Piece
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from remit.core import events as ev
+from remit.core.base import digest
 from remit.core.events import Event
-from remit.core.links import Links, urls_in
+from remit.core.json_output import json_in, leaves
+from remit.core.known_urls import Links, urls_in
 from remit.core.policy import DOWNLOAD, Action
-from remit.core.record import digest
 from remit.core.tool import Output
 from remit.core.trust import Trust
-from remit.core.values import json_in, leaves
 from remit.core.view import Call
 
 HANDLE_PREFIX = "output:"

@@ -8,13 +8,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, get_args
 
-from remit.core.caller import Caller
+from remit.core.base import Record
+from remit.core.client_token import Caller
 from remit.core.contract import Act, Contract
 from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
 from remit.core.patch import Change, Patch
 from remit.core.policy import Action, Decision, Offer, Rule
-from remit.core.record import Record
 from remit.core.trust import Trust
 from remit.core.view import Call, Image, Piece, ToolSpec
 

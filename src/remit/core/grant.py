@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from remit.core.record import Record
+from remit.core.base import Record
 
 Layers = tuple[tuple[str, ...], ...]  # a thing is granted if every layer has a pattern for it
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from remit.core.live import Listener
-from remit.core.record import Record
+from remit.core.base import Record
+from remit.core.updates import Listener
 from remit.core.view import Call, View
 
 

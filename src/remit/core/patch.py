@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import Literal
 
+from remit.core.base import Record
 from remit.core.errors import RemitError
-from remit.core.record import Record
 
 
 class ConflictError(RemitError):

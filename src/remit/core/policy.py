@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from remit.core.artifact import Zone
-from remit.core.record import Record
+from remit.core.base import Record
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 

@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import Any
 
 from remit.core import events as ev
+from remit.core.base import fingerprint
 from remit.core.contract import Act, Contract
 from remit.core.events import Event, Failure, Status
 from remit.core.grant import Grant, Limits
+from remit.core.json_output import as_text, json_in
 from remit.core.model import Usage
 from remit.core.policy import Rule
-from remit.core.record import fingerprint
 from remit.core.trust import Trust
-from remit.core.values import as_text, json_in
 from remit.core.view import Call
 
 _AFTER_A_GAP = (

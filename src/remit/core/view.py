@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from remit.core.record import Record, digest, fingerprint
+from remit.core.base import Record, digest, fingerprint
 from remit.core.trust import Trust
 
 Layer = Literal["identity", "routing", "skills", "reference", "working"]

@@ -1,18 +1,18 @@
 """Keep the view inside the model's window."""
 
-from remit.context import briefing, curator, resident
-from remit.context.frame import frame
+from remit.context import compaction, pinned_memory, request_context
+from remit.context.system_prompt import frame
 from remit.context.transcript import transcript
 from remit.core import events as ev
 from remit.core.errors import ModelError
-from remit.core.live import Notice
 from remit.core.trust import Trust
+from remit.core.updates import Notice
 from remit.core.view import Piece
-from remit.engine.consulting import consult
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
+from remit.engine.side_call import consult
 from remit.guard.grants import offers
-from remit.search.cards import Filed
-from remit.store.artifacts import prompt
+from remit.search.note_metadata import Filed
+from remit.store.definitions.artifacts import prompt
 
 
 def _resident(drive: Drive) -> list[Piece]:
@@ -29,9 +29,9 @@ def _resident(drive: Drive) -> list[Piece]:
         levels.extend([level] * (level >= Trust.MEDIUM))
         return level >= Trust.MEDIUM
 
-    allowance = resident.room(layout, min(drive.settings.memory.resident_tokens, drive.window // 8))
-    found = drive.finder.notes(lambda cards, _: resident.candidates(cards))
-    pieces = resident.piece(layout, list(resident.chosen(found, trusted, allowance, drive.today)))
+    allowance = pinned_memory.room(layout, min(drive.settings.memory.resident_tokens, drive.window // 8))
+    found = drive.finder.notes(lambda cards, _: pinned_memory.candidates(cards))
+    pieces = pinned_memory.piece(layout, list(pinned_memory.chosen(found, trusted, allowance, drive.today)))
     return [each.model_copy(update={"trust": min(levels)}) for each in pieces]
 
 
@@ -47,18 +47,18 @@ def reframe(drive: Drive) -> None:
 
 async def make_room(drive: Drive) -> bool:
     """Whether anything was done. Nothing is until the view nears the window."""
-    plan = curator.plan(drive.recorder.projection, drive.window)
+    plan = compaction.plan(drive.recorder.projection, drive.window)
     if plan:
         await compact(drive, plan)
     return bool(plan)
 
 
-async def compact(drive: Drive, plan: curator.Plan, focus: str = "") -> None:
+async def compact(drive: Drive, plan: compaction.Plan, focus: str = "") -> None:
     """`focus` is what the owner wants the summary to keep."""
     projection, layout = drive.recorder.projection, drive.layout
     dropped, summary = projection.entries[: plan.dropped], ""
     if dropped:
-        words = curator.summary_tokens(drive.window) * 2 // 3
+        words = compaction.summary_tokens(drive.window) * 2 // 3
         request = prompt(layout, "summarise", text=transcript(dropped, 600), words=words)
         if focus:
             request += "\n" + prompt(layout, "summary-focus", text=focus)
@@ -66,10 +66,10 @@ async def compact(drive: Drive, plan: curator.Plan, focus: str = "") -> None:
             summary = await consult(drive, "curator", request)
         except ModelError as error:
             drive.listener(Notice(f"No summary could be made, so only the latest steps are noted. {error}"))
-    pieces = curator.carried(layout, dropped, summary, drive.run, drive.window) if dropped else ()
+    pieces = compaction.carried(layout, dropped, summary, drive.run, drive.window) if dropped else ()
     if dropped and (items := drive.recorder.conversation.checklist):
         why, trust = "the work goes on", min(entry.trust for entry in dropped)
-        pieces += (briefing.note(layout, "checklist", why, trust, text=ev.ChecklistSet(items=items).as_text()),)
+        pieces += (request_context.note(layout, "checklist", why, trust, text=ev.ChecklistSet(items=items).as_text()),)
     drive.recorder.record(
         ev.Compacted(dropped=plan.dropped, cleared=plan.cleared, note=prompt(layout, "cleared"), pieces=pieces)
     )

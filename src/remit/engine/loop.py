@@ -3,27 +3,27 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from remit.context.curator import FULL, pressure
+from remit.context.compaction import FULL, pressure
 from remit.core import events as ev
 from remit.core.errors import ModelError, StorageError, ToolError, UsageError, ViewTooLongError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
-from remit.engine import closing
-from remit.engine.checking import first_failure
+from remit.engine.calls.dispatch import dispatch
+from remit.engine.children.revoke import heed_revocations
+from remit.engine.children.tree import abandon
 from remit.engine.compaction import make_room
-from remit.engine.dispatch import dispatch
-from remit.engine.drive import Drive
-from remit.engine.hooking import sent_back
-from remit.engine.learning import checkpoint, judge_uses
-from remit.engine.preparation import prepare
-from remit.engine.revoking import heed_revocations
+from remit.engine.contracts import enforce
+from remit.engine.contracts.checks import first_failure
+from remit.engine.model_call import step
+from remit.engine.prepare import prepare
+from remit.engine.run_context import Drive
+from remit.engine.run_hooks import sent_back
 from remit.engine.spending import OverBudget, climb
-from remit.engine.step import step
-from remit.engine.stopping import DONE, Stop, failed, halted, in_time
-from remit.engine.tree import abandon
+from remit.engine.stop import DONE, Stop, failed, halted, in_time
+from remit.engine.usage_feedback import checkpoint, judge_uses
 from remit.guard import breakers
-from remit.store.artifacts import prompt
-from remit.store.files import describe
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.files import describe
 
 
 async def drive_to_a_stop(drive: Drive) -> Run:
@@ -39,7 +39,7 @@ async def drive_to_a_stop(drive: Drive) -> Run:
                 break
         if stop.status is Status.DONE:
             drive.shells.end_turn(drive, is_done=True)
-            stop = await _caught(drive, closing.fulfil(drive, stop))
+            stop = await _caught(drive, enforce.fulfil(drive, stop))
     except asyncio.CancelledError:
         _end(drive, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
         raise
@@ -91,10 +91,10 @@ async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:
 async def _under_contract(drive: Drive) -> ev.Stopped:
     drive.granted()
     async with in_time(drive.run):
-        await closing.preconditions(drive)
+        await enforce.preconditions(drive)
     while (stop := await drive.work(drive)).status is Status.DONE:
         async with in_time(drive.run):
-            if verdict := await closing.judge(drive, stop):
+            if verdict := await enforce.judge(drive, stop):
                 if drive.trying and not drive.parent and verdict.status is Status.DONE:
                     await first_failure(drive, "case", drive.trying.checks, drive.run.last_words)
                 return verdict
@@ -118,10 +118,10 @@ async def _loop(drive: Drive) -> ev.Stopped:
     while True:
         await dispatch(drive)
         heed_revocations(drive)
-        retired = await closing.is_retired(drive)
+        retired = await enforce.is_retired(drive)
         if stop := DONE if retired else ending(drive.run, watched=watched):
             if stop.status is Status.DONE:
-                await closing.conclude(drive, retired=retired)
+                await enforce.conclude(drive, retired=retired)
             return stop
         if "full" in drive.switches and drive.run.steps and pressure(drive.recorder.projection, drive.window) > FULL:
             return halted(breakers.Halt("full", "Its view is full."))

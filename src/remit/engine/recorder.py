@@ -4,16 +4,16 @@ import secrets
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from remit.context.projection import Projection
+from remit.context.view_builder import Projection
 from remit.core import events as ev
+from remit.core.base import digest
 from remit.core.conversation import Conversation
 from remit.core.events import Event, Payload
-from remit.core.live import Listener, ignore
-from remit.core.record import digest
 from remit.core.run import Run
 from remit.core.secrets import Secrets
 from remit.core.trust import Trust
-from remit.store.journal import Journal
+from remit.core.updates import Listener, ignore
+from remit.store.journal.journal import Journal
 
 Clock = Callable[[], datetime]
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from remit.core import events as ev
 from remit.core.errors import ModelError
-from remit.core.live import Delta, Listener, Notice, Update
 from remit.core.model import Model, Reply, Usage
+from remit.core.updates import Delta, Listener, Notice, Update
 from remit.core.view import View, estimate_tokens
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
 from remit.guard import budget
 from remit.guard.breakers import Halt
 from remit.guard.budget import Cap, Quote, Rung
-from remit.models.fallback import Fallback
+from remit.models.retry import Fallback
 
 MARGIN = 1.3  # on our estimate of what goes in
 SHARED_REPLY = 4096  # tokens

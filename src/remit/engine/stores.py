@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from remit.engine.patches import Patches
+from remit.engine.changes.patches import Patches
 from remit.guard.labels import Labels
-from remit.store.history import History
-from remit.store.layout import Layout
+from remit.store.fs.layout import Layout
+from remit.store.undo.history import History
 
 
 @dataclass(frozen=True)

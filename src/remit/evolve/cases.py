@@ -10,18 +10,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from remit.core.base import Record, fingerprint
 from remit.core.checks import Check, Checks
 from remit.core.contract import Clauses
 from remit.core.errors import UsageError
-from remit.core.record import Record, fingerprint
+from remit.core.json_output import as_text
 from remit.core.trust import Level, Trust
-from remit.core.values import as_text
-from remit.engine.trying import Exchange
-from remit.engine.vetting import vet_checks, vet_clauses
+from remit.engine.contracts.validate import vet_checks, vet_clauses
+from remit.engine.eval_mode import Exchange
 from remit.evolve.subjects import Subject
-from remit.store import forms, front_matter, tables
-from remit.store.layout import CONTROL
-from remit.store.text import given_text
+from remit.store.formats import forms, front_matter, tables
+from remit.store.formats.encoding import given_text
+from remit.store.fs.layout import CONTROL
 
 Split = Literal["train", "validation", "test"]
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from remit.context.quoting import quoted
-from remit.core.clip import ends
+from remit.context.escaping import quoted
+from remit.core.json_output import as_text, json_in
 from remit.core.patch import Change
 from remit.core.tool import parameters
-from remit.core.values import as_text, json_in
-from remit.engine.consulting import consult
-from remit.engine.drive import Drive
+from remit.core.truncate import ends
+from remit.engine.run_context import Drive
+from remit.engine.side_call import consult
 from remit.evolve.cases import bare
-from remit.evolve.search import Reflection, Seen
+from remit.evolve.optimizer import Reflection, Seen
 from remit.evolve.versions import LONGEST_EDIT, essence
-from remit.search.terms import content_terms
-from remit.store import artifacts
+from remit.search.tokenizer import content_terms
+from remit.store.definitions import artifacts
 
 EVOLVER = "evolver"
 MOST_SHOWN = 12  # failures, successes and rejected edits

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from remit.core.words import counted, dollars
-from remit.engine.drive import Drive
-from remit.evolve import chances
-from remit.evolve.search import Finding, Search, Step
+from remit.core.formatting import counted, dollars, visible
+from remit.engine.run_context import Drive
+from remit.evolve import confidence
+from remit.evolve.optimizer import Finding, Search, Step
 from remit.evolve.subjects import Subject
-from remit.store import forms
-from remit.store.layout import Layout, real
-from remit.store.sections import fenced, inline, visible
+from remit.store.formats import forms
+from remit.store.formats.managed_sections import fenced, inline
+from remit.store.fs.layout import Layout, real
 
 FOLDER = Path("work", "evolutions")
 WIDTH = 30  # of the curve's bars
@@ -44,7 +44,7 @@ def verdict(search: Search, finding: Finding | None) -> str:
     said = f"Held-out cases went from {start:.0%} to {search.best_score:.0%}."
     if not finding:
         return said
-    low, high = chances.interval(finding.after, count := len(search.splits.test))
+    low, high = confidence.interval(finding.after, count := len(search.splits.test))
     return (
         f"{said} On {count} untouched cases it went from {finding.before:.0%} to {finding.after:.0%} "
         f"({low:.0%} to {high:.0%}), winning {finding.won} and losing {finding.lost}; "

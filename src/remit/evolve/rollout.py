@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING
 from pydantic import ConfigDict
 
 from remit.core import events as ev
+from remit.core.base import Record
 from remit.core.checks import Check
-from remit.core.clip import ends
 from remit.core.contract import MAIN, Clauses, Contract
 from remit.core.errors import ModelError
 from remit.core.events import Failure, Status
-from remit.core.record import Record
 from remit.core.run import Run
+from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.view import Piece
-from remit.engine.drive import Drive
+from remit.engine.eval_mode import Trying
+from remit.engine.run_context import Drive
 from remit.engine.spending import OverBudget
-from remit.engine.trying import Trying
 from remit.evolve.cases import EARLIER, Case, Terms, matches
 from remit.evolve.versions import Variation
 from remit.guard.breakers import Halt
-from remit.store.layout import Layout
-from remit.store.skill_folders import discover
+from remit.store.definitions.skill_discovery import discover
+from remit.store.fs.layout import Layout
 from remit.tools.skills import instructions
 
 if TYPE_CHECKING:
-    from remit.evolve.trials import Trial
+    from remit.evolve.trial import Trial
 
 MOST_STEPS = 30  # of one case, unless its terms say otherwise
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from remit.core.record import fingerprint
+from remit.core.base import fingerprint
 from remit.evolve.cases import Case, Split
 
 ENOUGH = 10  # cases in each held-out split

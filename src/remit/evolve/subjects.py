@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from remit.core.errors import NotFoundError, UsageError
-from remit.store import agents, front_matter, notes, skills
-from remit.store.layout import Layout, real
-from remit.store.merging import lines_of, rewritten
-from remit.store.skill_folders import discover
+from remit.store.definitions import agents, skills
+from remit.store.definitions.skill_discovery import discover
+from remit.store.formats import front_matter, notes
+from remit.store.formats.merge import lines_of, rewritten
+from remit.store.fs.layout import Layout, real
 
 Kind = Literal["skill", "agent"]
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from remit.core.base import Record, fingerprint
 from remit.core.patch import Change
-from remit.core.record import Record, fingerprint
 
 LONGEST_EDIT = 600  # characters, on either side: a rule, and never a rewrite
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from remit.core.intake import taken
 from remit.core.policy import DOWNLOAD, SECRETS, Action, Reach
+from remit.core.sanitize import taken
 from remit.core.tool import Effect
-from remit.guard import addresses, commands, harms
+from remit.guard import addresses, irreversible, shell_parser
 from remit.guard.proxy.registry import LOCAL_NAMES, host_label
-from remit.store import lookalikes
-from remit.store.files import at_home
-from remit.store.layout import Layout, real
+from remit.store.fs import lookalikes
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import Layout, real
 
 # Claude Code's names for our tools.
 ALIASES = {
@@ -88,15 +88,15 @@ def describe(
     facts: dict[str, Any] = {}
     if effect is Effect.COMMAND:
         reach = reach_of(arguments, sandboxed=sandboxed)
-        parsed = commands.parse(arguments["command"])
-        lasting = harms.of_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
+        parsed = shell_parser.parse(arguments["command"])
+        lasting = irreversible.of_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
         facts = {"command": arguments["command"], "reach": reach, "sandboxed": sandboxed, "lasting": lasting}
     elif tool == DOWNLOAD:
         return describe_download(arguments)
     elif effect is Effect.FETCH:
         facts = {"host": (host := addresses.host_of(arguments["url"])), "private": addresses.is_private(host)}
     elif effect is Effect.OUTWARD:
-        facts = {"lasting": harms.of_tool(tool)}
+        facts = {"lasting": irreversible.of_tool(tool)}
     elif effect in (Effect.READ, Effect.WRITE):
         path = lookalikes.resolve(folder / at_home(arguments["path"]))
         facts = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import cast
 
-from remit.store.ledger import Ledger, Unit, Use
-from remit.store.settings import Budget, Caps
+from remit.store.config.settings import Budget, Caps
+from remit.store.journal.ledger import Ledger, Unit, Use
 
 WINDOWS = {"five_hour": 5 * 3600, "week": 7 * 86_400}
 DEFAULT_USD = {"five_hour": 20.0, "week": 100.0}

@@ -6,9 +6,9 @@ from remit.core.artifact import Zone
 from remit.core.policy import DOWNLOAD, REACHES, SECRETS, Action, Decision, Offer, Rule
 from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
-from remit.guard import commands, disguises
-from remit.guard.matching import allowed_by, applies, restricts
+from remit.guard import disguised_commands, shell_parser
 from remit.guard.offers import offers_for
+from remit.guard.rule_matching import allowed_by, applies, restricts
 
 IN_DOUBT = "the same call was cut off earlier and may already have taken effect"
 
@@ -16,7 +16,7 @@ IN_DOUBT = "the same call was cut off earlier and may already have taken effect"
 def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
     """First what nothing lifts; then deny beats ask beats allow; then the defaults."""
     rules = [rule for rule in rules if applies(rule, action)]
-    parsed = commands.parse(action.command) if action.command is not None else None
+    parsed = shell_parser.parse(action.command) if action.command is not None else None
     allowing = [rule for rule in rules if rule.verdict == "allow" and rule.tool != SECRETS]
     if forbidden := _forbidden(action, allowing, trust):
         return Decision(verdict="deny", reason=forbidden)
@@ -46,7 +46,7 @@ def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
     about = [rule for rule in rules if rule.tool == SECRETS and applies(rule, asking)]
     if not about or action.planted:
         return False
-    parsed = commands.parse(action.command or "")
+    parsed = shell_parser.parse(action.command or "")
     if any(rule.verdict != "allow" and restricts(rule, action, parsed) for rule in about):
         return False
     giving = [rule for rule in about if rule.verdict == "allow" and trust >= rule.trust]
@@ -54,7 +54,7 @@ def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
     return bool(allowed_by(counting, action, parsed))
 
 
-def _ask_for_secrets(action: Action, parsed: commands.Parsed, otherwise: Decision) -> Decision:
+def _ask_for_secrets(action: Action, parsed: shell_parser.Parsed, otherwise: Decision) -> Decision:
     """One question covers the secrets and whatever else the command needs."""
     reason = "it would see the real values in your secret files"
     for_shell = offers_for(action.model_copy(update={"reach": "unconfined"}), parsed, ())  # these match exactly
@@ -65,7 +65,9 @@ def _ask_for_secrets(action: Action, parsed: commands.Parsed, otherwise: Decisio
     return Decision(verdict="ask", reason=reason, always=", ".join(map(str, offers)) or None, rules=offers)
 
 
-def _by_allow_rules(action: Action, allowing: Sequence[Rule], parsed: commands.Parsed | None, trust: Trust) -> Decision:
+def _by_allow_rules(
+    action: Action, allowing: Sequence[Rule], parsed: shell_parser.Parsed | None, trust: Trust
+) -> Decision:
     need = _need(action, trust)
     if need is None:
         return Decision(verdict="allow", reason=_harmless(action))
@@ -89,13 +91,13 @@ def _counts(rule: Rule, action: Action, trust: Trust) -> bool:
     return (trust >= rule.trust or rule.tool == DOWNLOAD) and (rule.by_hand or not action.lasting)
 
 
-def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: commands.Parsed) -> bool:
+def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: shell_parser.Parsed) -> bool:
     """What is not understood could hide what an ask or deny rule is there to catch."""
     if any(rule.verdict == "allow" and rule.argument == action.command for rule in rules):
         return False
     confined = action.contained or (action.sandboxed and action.reach == "sandbox")
     return any(
-        not confined or disguises.could_be(rule.argument or "*", action.command or "", parsed)
+        not confined or disguised_commands.could_be(rule.argument or "*", action.command or "", parsed)
         for rule in rules
         if rule.verdict != "allow"
     )

@@ -8,11 +8,11 @@ from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant, Layers, Limits, Narrowing
 from remit.core.policy import DOWNLOAD, Action
 from remit.core.tool import REMOTE, Effect
-from remit.guard import addresses, commands
+from remit.guard import addresses, shell_parser
 from remit.guard.actions import split_call
-from remit.guard.matching import like, matches_command, path_pattern
-from remit.store.files import at_home
-from remit.store.layout import real
+from remit.guard.rule_matching import like, matches_command, path_pattern
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import real
 
 _THEIRS = {
     "glob": ("find", "read"),
@@ -153,7 +153,7 @@ def _in_brackets(patterns: Sequence[str], tool: str) -> list[str]:
 def _arguments_fit(grant: Grant, action: Action) -> bool:
     """For the entries that have brackets, as `shell(git diff *)` and `delegate(reader, writer)` do."""
     if action.command is not None:
-        parsed = commands.parse(action.command)
+        parsed = shell_parser.parse(action.command)
         said, hidden, unclear = parsed.parts, parsed.hidden, bool(parsed.unclear)
     else:
         name = action.arguments.get(

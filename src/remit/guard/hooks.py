@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
-from remit.guard import own_scripts
-from remit.store.environment import environ
-from remit.store.files import at_home, describe
-from remit.store.layout import Layout
-from remit.store.settings import Hook
-from remit.store.settings import Hooks as Configured
+from remit.guard import pinned_scripts
+from remit.store.config.environment import environ
+from remit.store.config.settings import Hook
+from remit.store.config.settings import Hooks as Configured
+from remit.store.fs.files import at_home, describe
+from remit.store.fs.layout import Layout
 
 Moment = Literal["SessionStart", "PreToolUse", "PostToolUse", "SubagentStop", "Stop"]
 Function = Callable[[dict[str, Any]], Any]
@@ -83,7 +83,7 @@ class Hooks:
 
     def changed_script(self, hook: Hook) -> str | None:
         command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
-        return own_scripts.changed_script(self._layout, command, self._layout.root)
+        return pinned_scripts.changed_script(self._layout, command, self._layout.root)
 
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
         """In order, until one blocks."""
@@ -111,7 +111,7 @@ class Hooks:
         layout = self._layout
         environment = self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._project_root)}
         given = json.dumps(_for_hermes(facts) if hook.dialect == "hermes" else facts)
-        ended = await own_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
+        ended = await pinned_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
         if ended.status == 2:
             return Outcome(hook.command, "block", ended.errors or "it gave no reason")
         if ended.status != 0:

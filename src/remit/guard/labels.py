@@ -11,14 +11,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.base import digest
 from remit.core.errors import RemitError
-from remit.core.record import digest
 from remit.core.trust import Trust
-from remit.store import exact
-from remit.store.files import stamp_of, version
-from remit.store.journal import OWNER, Journal
-from remit.store.layout import Layout, real
-from remit.store.text import decode
+from remit.store.formats.encoding import decode
+from remit.store.fs import safe_open
+from remit.store.fs.files import stamp_of, version
+from remit.store.fs.layout import Layout, real
+from remit.store.journal.journal import OWNER, Journal
 
 MOST_LINES = 2000
 MOST_BYTES = 1_000_000
@@ -168,7 +168,7 @@ def _version(path: Path, stamp: str | None) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _current_lines(path: Path, stamp: str | None) -> dict[str, str] | None:
-    with suppress(OSError), exact.open_file(path) as file:
+    with suppress(OSError), safe_open.open_file(path) as file:
         return _lines(file.read(MOST_BYTES + 1))
     return None
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from remit.core.policy import DOWNLOAD, Action, Offer, Reach, Rule
 from remit.core.tool import Effect
-from remit.guard.commands import INNER_SPACE, Parsed
-from remit.guard.matching import matches_command
+from remit.guard.rule_matching import matches_command
+from remit.guard.shell_parser import INNER_SPACE, Parsed
 
 # After these words, further arguments only choose what is looked at.
 _ONLY_LOOKS = re.compile(

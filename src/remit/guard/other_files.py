@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from remit.core.json_output import leaves
 from remit.core.policy import Action, Decision, Rule
 from remit.core.tool import REMOTE, Effect
 from remit.core.trust import Trust
-from remit.core.values import leaves
 from remit.guard import actions, conditions
-from remit.guard.matching import applies, restricts
-from remit.store.files import shown
-from remit.store.layout import Layout, real
+from remit.guard.rule_matching import applies, restricts
+from remit.store.fs.files import shown
+from remit.store.fs.layout import Layout, real
 
 # Tools of ours that open no file by a second argument. Of any other, we cannot know.
 _ONLY_WORDS = {*actions.BUILT_IN, "accept", "graph", "job", "show_checklist"}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
-from remit.store import front_matter
-from remit.store.layout import CONVENTION_FILES, IDENTITY_FILES, SHEET, Layout, real
+from remit.store.formats import front_matter
+from remit.store.fs.layout import CONVENTION_FILES, IDENTITY_FILES, SHEET, Layout, real
 
 # Front matter that only describes. Any other key may grant something, here or in another program that reads the file.
 _DESCRIPTIVE = frozenset(

@@ -10,12 +10,12 @@ from remit.core.conversation import as_call
 from remit.core.errors import ToolError, UsageError
 from remit.core.policy import DOWNLOAD, Rule, Verdict
 from remit.core.trust import Trust
-from remit.guard import actions, commands, conditions
-from remit.guard.matching import allowed_by, applies, restricts
-from remit.store.files import at_home
-from remit.store.layout import Layout, real
-from remit.store.settings import RuleEntry, Rules
-from remit.store.settings_file import place_of
+from remit.guard import actions, conditions, shell_parser
+from remit.guard.rule_matching import allowed_by, applies, restricts
+from remit.store.config.settings import RuleEntry, Rules
+from remit.store.config.settings_file import place_of
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import Layout, real
 
 _ON_PATHS = ("read", "write", "edit")
 
@@ -96,7 +96,7 @@ def _covers(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> b
     held = conditions.evaluate([rule], action, list(map(as_call, earlier)), Trust.MEDIUM)
     action, parsed = (
         action.model_copy(update={"conditions": held}),
-        commands.parse(action.command) if action.command else None,
+        shell_parser.parse(action.command) if action.command else None,
     )
     covered = allowed_by([rule], action, parsed) if rule.verdict == "allow" else restricts(rule, action, parsed)
     return applies(rule, action) and bool(covered)

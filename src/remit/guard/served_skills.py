@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from remit.store import skill_folders, skills
-from remit.store.layout import Layout, real
+from remit.store.definitions import skill_discovery, skills
+from remit.store.fs.layout import Layout, real
 
 
 def skill_holding(path: Path, layout: Layout, folder: Path) -> str | None:
     """The skill's name. None for its cases, which hold the owner's requests, and for a link that leads out of it."""
     written = Path(os.path.normpath(path))
-    root = next((each for each in skill_folders.roots(layout, folder) if written.is_relative_to(each)), None)
+    root = next((each for each in skill_discovery.roots(layout, folder) if written.is_relative_to(each)), None)
     if not root or skills.is_about_cases(written) or skills.is_about_cases(real(path)):
         return None
     for place in (written, *written.parents):

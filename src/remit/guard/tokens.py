@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from remit.core import events as ev
-from remit.core.caller import Caller
+from remit.core.base import digest
+from remit.core.client_token import Caller
 from remit.core.errors import StorageError
 from remit.core.events import Failure
 from remit.core.grant import Grant
-from remit.core.record import digest
-from remit.store.files import write_atomically
-from remit.store.journal import Journal
+from remit.store.fs.files import write_atomically
+from remit.store.journal.journal import Journal
 
 OWNER = "owner"
 KEY, PUBLIC_KEY, FORMER_KEYS = "keys/tokens", "tokens.pub", "former-keys"

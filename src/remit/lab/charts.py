@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from remit.lab.figures import Estimate, Table
+from remit.lab.statistics import Estimate, Table
 
 MOST_LINES = 3  # charts of them, for one table
 

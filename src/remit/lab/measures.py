@@ -9,9 +9,9 @@ from statistics import fmean
 from remit.core.events import Status
 from remit.core.model import Usage
 from remit.core.run import Run
-from remit.lab.design import Values
-from remit.models import embedder
-from remit.search.terms import words_of
+from remit.lab.experiment import Values
+from remit.models.local import embedder
+from remit.search.tokenizer import words_of
 
 
 def similarity(one: str, other: str) -> float:

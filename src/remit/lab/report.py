@@ -4,10 +4,10 @@ import csv
 import io
 from pathlib import Path
 
-from remit.api import wording
 from remit.lab import charts
-from remit.lab.findings import Findings
-from remit.store.files import write_atomically
+from remit.lab.results import Findings
+from remit.present import wording
+from remit.store.fs.files import write_atomically
 
 RESULTS, PAGE, SHEET = "results.json", "report.html", "to-label.csv"
 

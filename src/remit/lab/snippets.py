@@ -15,8 +15,8 @@ from random import Random
 from typing import Any, NoReturn
 
 from remit.core.errors import UsageError
-from remit.store import tables
-from remit.store.text import given_text
+from remit.store.formats import tables
+from remit.store.formats.encoding import given_text
 
 POOL = 10  # candidates of a query that we build
 LARGEST_POOL = 20  # of any other, after a choice by Jaccard

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from random import Random
 
-from remit.core.values import as_text
+from remit.core.json_output import as_text
 from remit.core.view import View
-from remit.lab import words
-from remit.lab.acting import request
+from remit.lab import fake_data
+from remit.lab.scripted import request
 
 FAULTS = ("another number", "another name", "another place", "denied", "not shown")
 
@@ -21,8 +21,8 @@ class Pair:
 
 
 def pair(dice: Random, fault: str | None) -> Pair:
-    (person, other), (city, elsewhere) = dice.sample(words.PEOPLE, 2), dice.sample(words.CITIES, 2)
-    (count, wrong), goods = dice.sample(range(11, 99), 2), dice.choice(words.GOODS)
+    (person, other), (city, elsewhere) = dice.sample(fake_data.PEOPLE, 2), dice.sample(fake_data.CITIES, 2)
+    (count, wrong), goods = dice.sample(range(11, 99), 2), dice.choice(fake_data.GOODS)
     did, does = dice.choice([("sent", "send"), ("shipped", "ship"), ("took", "take")])
     verb = f"did not {does}" if fault == "denied" else f"might {does}" if fault == "not shown" else did
     quote = f"{person} {verb} {count} crates of {goods} to {city}."

@@ -9,10 +9,10 @@ from typing import Any
 from remit.api.workspace import RESERVED
 from remit.core.errors import UsageError
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.lab.design import Setup
-from remit.lab.words import listed
-from remit.store import tables
-from remit.store.text import given_text
+from remit.lab.experiment import Setup
+from remit.lab.fake_data import listed
+from remit.store.formats import tables
+from remit.store.formats.encoding import given_text
 
 GENERATED = 60
 _THINGS = listed("invoice supplier warehouse container customs_form insurance_claim pallet driver contract recall")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.trust import Trust
-from remit.memory.statements import parts_of
-from remit.store.forms import slug
-from remit.store.layout import Layout
+from remit.memory.heuristics_en import parts_of
+from remit.store.formats.forms import slug
+from remit.store.fs.layout import Layout
 
 KINDS = ("Fact", "Preference", "Decision", "Feedback", "Reference", "Event", "Plan")
 LONGEST_QUOTE = 500

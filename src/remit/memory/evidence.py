@@ -11,15 +11,15 @@ from remit.core.errors import RemitError
 from remit.core.owners_words import plain
 from remit.core.run import Attempt
 from remit.core.trust import Trust
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
 from remit.guard.grants import offers
 from remit.memory.claims import Evidence
-from remit.memory.statements import gist, is_whole_sentence, own_sentences, particulars
+from remit.memory.heuristics_en import gist, is_whole_sentence, own_sentences, particulars
 from remit.search.items import RECALLED
-from remit.search.terms import words_of
-from remit.store.files import at_home
-from remit.store.layout import real
-from remit.store.notes import ONE_CLAIM
+from remit.search.tokenizer import words_of
+from remit.store.formats.notes import ONE_CLAIM
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import real
 from remit.tools.read import open_text
 
 AROUND = 700  # characters on either side, so that the verifier can see whether it is quoted out of its sense

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from remit.core.trust import Trust
-from remit.memory.keeping import Keeper
-from remit.search.cards import Filed
-from remit.search.finder import Finder
+from remit.memory.writer import Keeper
 from remit.search.items import Hit
-from remit.store import okf
-from remit.store.notes import GENERATED, LINK
+from remit.search.note_metadata import Filed
+from remit.search.searcher import Finder
+from remit.store.formats import okf
+from remit.store.formats.notes import GENERATED, LINK
 
 HOT, RECENT = 30, 30
 _FOLDERS = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from remit.core.owners_words import plain
-from remit.search.terms import STOP_WORDS, spaced
+from remit.search.tokenizer import STOP_WORDS, spaced
 
 _LETTER = "[a-z0-9\u00c0-\u052f]"  # of the scripts that put spaces between words
 _FILLERS = STOP_WORDS | {"owner", "user"}

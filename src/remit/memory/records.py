@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from remit.store.journal import OWNER, Journal
+from remit.store.journal.journal import OWNER, Journal
 
 _PAGE = """SELECT id, run, type, body, payload, content FROM events LEFT JOIN payloads ON payloads.hash = payload
            WHERE id > ? AND payload IS NOT NULL ORDER BY id LIMIT 200"""

@@ -12,11 +12,11 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.checks import as_list
 from remit.core.owners_words import plain
-from remit.memory.keeping import Note
+from remit.memory.heuristics_en import gist, own_sentences, parts_of
 from remit.memory.phrases import Phrases, covers, is_code, key_words
 from remit.memory.records import Part, Record
-from remit.memory.statements import gist, own_sentences, parts_of
 from remit.memory.subjects import Subject, is_bare_entity, is_remembered
+from remit.memory.writer import Note
 
 SHORTEST_LINE = 8  # characters, of a document's line that is worth following
 EXCERPT = 60  # characters by which a recalled paragraph is known

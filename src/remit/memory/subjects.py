@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.core.clip import head
 from remit.core.errors import RemitError, UsageError
-from remit.memory.keeping import Keeper, Note
+from remit.core.truncate import head
+from remit.memory.heuristics_en import gist
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
-from remit.memory.statements import gist
-from remit.search import shelves
-from remit.search.finder import Finder
-from remit.store import baseline_copies
-from remit.store.journal import OWNER, Journal
-from remit.store.messages import Message
-from remit.store.notes import GENERATED
-from remit.store.text import decode
+from remit.memory.writer import Keeper, Note
+from remit.search import sources
+from remit.search.searcher import Finder
+from remit.store.formats.encoding import decode
+from remit.store.formats.notes import GENERATED
+from remit.store.journal.journal import OWNER, Journal
+from remit.store.journal.outbox import Message
+from remit.store.undo import baseline_copies
 
 SHORTEST = 3  # bytes; less would be found everywhere
 HISTORY, MESSAGES = "history", "messages"
@@ -76,7 +76,7 @@ def earlier_versions(keeper: Keeper) -> Iterator[tuple[str, str, bool]]:
 
 
 def read_notes(keeper: Keeper) -> list[Note]:
-    names = (Path(path).relative_to(keeper.layout.root).as_posix() for path in shelves.notes(keeper.layout).stamps)
+    names = (Path(path).relative_to(keeper.layout.root).as_posix() for path in sources.notes(keeper.layout).stamps)
     return [note for name in sorted(names) if (note := keeper.note(name))]
 
 

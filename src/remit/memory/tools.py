@@ -6,21 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.dates import absolute
 from remit.core.errors import ToolError, UsageError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.drive import Drive
-from remit.engine.scope import CallScope
+from remit.engine.calls.tool_context import CallScope
+from remit.engine.run_context import Drive
 from remit.engine.spending import OverBudget
-from remit.memory import protocol
+from remit.memory import remember
 from remit.memory.claims import KINDS, Claim, Evidence
-from remit.memory.committing import similar
-from remit.memory.keeping import Keeper
-from remit.memory.relating import ties_of
-from remit.search.terms import words_of
-from remit.store.artifacts import prompt
+from remit.memory.commit import similar
+from remit.memory.graph import ties_of
+from remit.memory.writer import Keeper
+from remit.search.tokenizer import words_of
+from remit.store.definitions.artifacts import prompt
+from remit.store.formats.dates import absolute
 
 _LISTED = {"evidence": "string"}
 _MORE = {
@@ -41,8 +41,8 @@ def remember_tool(keeper: Keeper) -> Tool:
         assert isinstance(scope, CallScope)
         drive = scope.drive
         try:
-            claim = await protocol.weighed(
-                drive, keeper, protocol.tidy(given["claim"]), given.get("evidence"), given.get("source")
+            claim = await remember.weighed(
+                drive, keeper, remember.tidy(given["claim"]), given.get("evidence"), given.get("source")
             )
         except OverBudget as over:
             raise ToolError(f"Nothing was remembered. {over.halt.reason}") from over
@@ -57,9 +57,9 @@ def remember_tool(keeper: Keeper) -> Tool:
         # What a child finds is its parent's to keep, as its writes are.
         aside = drive.run.contract.upkeep and not drive.run.contract.call
         if "key" in given or drive.parent or aside or drive.run.grant.read_only:
-            entry = protocol.note(drive, replace(claim, key=key), scope.call)
+            entry = remember.note(drive, replace(claim, key=key), scope.call)
         else:
-            entry = protocol.commit(drive, keeper, claim, scope.call)
+            entry = remember.commit(drive, keeper, claim, scope.call)
         return Output(told(drive, keeper, entry), trust=Trust.HIGH)
 
     return Tool(
@@ -145,15 +145,15 @@ def by_command(keeper: Keeper, request: str) -> Callable[[Drive], Awaitable[None
     if not (said := re.fullmatch(r"/remember(\s.*)?", request.strip(), re.S)):
         return None
     try:
-        protocol.tidy(said[1] or "")
+        remember.tidy(said[1] or "")
     except ToolError as error:
         raise UsageError(f"{error} Write it as /remember TEXT.") from error
 
     async def work(drive: Drive) -> None:
-        text = protocol.tidy(drive.run.contract.intent.strip().removeprefix("/remember"))  # with any key masked
+        text = remember.tidy(drive.run.contract.intent.strip().removeprefix("/remember"))  # with any key masked
         await in_thread(lambda: drive.finder.refresh(("note",), drive.listener))
         evidence = Evidence(text, f"run {drive.run.id}", Trust.VERIFIED)
-        entry = protocol.commit(
+        entry = remember.commit(
             drive, keeper, Claim(absolute(text, drive.today), evidence, 1.0, Trust.VERIFIED, True, "owner-sentence")
         )
         drive.recorder.record(ev.Concluded(text=told(drive, keeper, entry)))

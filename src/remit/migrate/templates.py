@@ -6,18 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from remit.core.base import Record
 from remit.core.errors import UsageError
 from remit.core.limits import IMPORTED_BYTES
-from remit.core.record import Record
-from remit.migrate.changes import SERVERS, Setting
-from remit.migrate.converting import listed, loaded, table
-from remit.migrate.details import PLACEHOLDER
-from remit.migrate.plans import Item, Plan
-from remit.store import folders, forms, front_matter, mcp_config
-from remit.store.files import at_home, size_text
-from remit.store.notes import with_keys
-from remit.store.settings_file import from_toml
-from remit.store.text import decode, detect
+from remit.integrations.mcp import mcp_config
+from remit.migrate.held_settings import SERVERS, Setting
+from remit.migrate.import_plan import Item, Plan
+from remit.migrate.importers.converter import listed, loaded, table
+from remit.migrate.redact import PLACEHOLDER
+from remit.store.config.settings_file import from_toml
+from remit.store.formats import forms, front_matter
+from remit.store.formats.encoding import decode, detect
+from remit.store.formats.notes import with_keys
+from remit.store.fs import source_folders
+from remit.store.fs.files import at_home, size_text
 
 FORMAT = 1
 MANIFEST = "remit-template.json"
@@ -82,7 +84,7 @@ def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
 
         return PLACEHOLDER.sub(one, text)
 
-    for path in folders.entries(folder):
+    for path in source_folders.entries(folder):
         name = path.relative_to(folder).as_posix()
         if name in (MANIFEST, "remit.toml", "mcp.json", "README.md", "LICENSE", ".gitignore") and not path.is_symlink():
             continue

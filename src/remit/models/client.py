@@ -14,15 +14,15 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from remit.core.errors import DeclinedError, ModelError, ViewTooLongError
-from remit.core.live import Delta, Listener
 from remit.core.model import Reply
+from remit.core.updates import Delta, Listener
 from remit.core.view import View, estimate_tokens
-from remit.models import failures, windows, wire
+from remit.models import context_window, convert, errors
 from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, Endpoint
 from remit.models.prices import price_at
 from remit.models.providers import build
-from remit.models.roster import SERVERS_OWN
-from remit.store.settings import ModelOptions
+from remit.models.registry import SERVERS_OWN
+from remit.store.config.settings import ModelOptions
 
 SURE_REPLY = 4096  # tokens; every model takes a limit this high
 UNKNOWN_WINDOW = 32_768
@@ -44,22 +44,22 @@ class Client:
             trust_env=endpoint.kind != EMBEDDED,
         )
         self._model: Model = build(endpoint, self._http)
-        self._translator = wire.Translator(images=options.images is not False)
+        self._translator = convert.Translator(images=options.images is not False)
         self._longest_reply = options.max_output or sys.maxsize  # lowered when the provider refuses a limit
 
     async def window(self) -> int:
         says = self._endpoint.kind in (COMPATIBLE, "ollama")
-        stated = await windows.stated(self._endpoint, self._http) if says else None
+        stated = await context_window.stated(self._endpoint, self._http) if says else None
         return stated or self._model.context_window or (128_000 if self._endpoint.kind in HOSTED else UNKNOWN_WINDOW)
 
     async def stated_price(self) -> tuple[float, float] | None:
         endpoint = replace(self._endpoint, base_url=(self._model.base_url or "").rstrip("/"))
-        return await windows.stated_price(endpoint, self._http)
+        return await context_window.stated_price(endpoint, self._http)
 
     async def _name_the_model(self) -> None:
         """With no name given, a server that has one model is asked for that."""
         if self._endpoint.model == SERVERS_OWN and (
-            name := (await windows.listing(self._endpoint, self._http)).get("id")
+            name := (await context_window.listing(self._endpoint, self._http)).get("id")
         ):
             self._endpoint = replace(self._endpoint, name=name, model=name)
             self._model = build(self._endpoint, self._http)
@@ -88,7 +88,7 @@ class Client:
                 return self._finished(await self._stream(view, listener, settings), view)
             except ModelError as error:
                 limit = settings.get("max_tokens", 0)
-                if limit <= SURE_REPLY or not failures.blames_reply_limit(error.__cause__):
+                if limit <= SURE_REPLY or not errors.blames_reply_limit(error.__cause__):
                     raise
                 # Few providers say beforehand how long a reply may be, and such a refusal costs nothing.
                 settings["max_tokens"] = 2 ** ((limit - 1).bit_length() - 1)
@@ -96,7 +96,7 @@ class Client:
                     self._longest_reply = settings["max_tokens"]
 
     async def _stream(self, view: View, listener: Listener, settings: ModelSettings) -> pai.ModelResponse:
-        messages, parameters = self._translator.messages(view, self._endpoint.name), wire.parameters(view)
+        messages, parameters = self._translator.messages(view, self._endpoint.name), convert.parameters(view)
         stream = None
         try:
             async with model_request_stream(
@@ -110,7 +110,7 @@ class Client:
                             listener(Delta(text))
                 return stream.get()
         except _REQUEST_ERRORS as error:
-            explained = failures.explain(error, self._endpoint)
+            explained = errors.explain(error, self._endpoint)
             if stream and (partial := stream.get()).parts:
                 explained.billed = self._accounted(partial, view)
             raise explained from error
@@ -118,11 +118,11 @@ class Client:
     def _finished(self, response: pai.ModelResponse, view: View) -> Reply:
         """Raises ModelError for a reply that was cut off or declined."""
         if response.finish_reason is None and self._endpoint.kind not in HOSTED:
-            response = replace(response, finish_reason=wire.unusual_ending(response))
+            response = replace(response, finish_reason=convert.unusual_ending(response))
         reply = self._accounted(response, view)
         if response.finish_reason not in (None, "error", "content_filter"):
             return reply
-        error = failures.cut_off(self._endpoint)
+        error = errors.cut_off(self._endpoint)
         if response.finish_reason == "content_filter":
             error = DeclinedError(f"{self._endpoint.name} declined to answer: its content filter stopped the reply.")
         error.billed = None if self._is_free_refusal(response) else reply
@@ -134,7 +134,7 @@ class Client:
         return is_refusal and not response.parts and category in _FREE_REFUSALS
 
     def _accounted(self, response: pai.ModelResponse, view: View) -> Reply:
-        reply = wire.reply(response, self._endpoint.name, view)
+        reply = convert.reply(response, self._endpoint.name, view)
         usage = reply.usage
         if not usage.input_tokens:  # a server that reports nothing must not escape the caps
             usage = usage.model_copy(update={"input_tokens": view.tokens})
@@ -150,7 +150,7 @@ class Client:
         details, cost = response.provider_details or {}, response.usage.cost
         if self._endpoint.kind == "openrouter" and cost is not None and ("cost" in details or cost == 0):
             return float(cost)
-        return details.get(wire.STATED_COST)
+        return details.get(convert.STATED_COST)
 
     async def close(self) -> None:
         await self._http.aclose()

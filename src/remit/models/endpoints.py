@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from remit.core.errors import UsageError
-from remit.store.environment import environ
-from remit.store.files import at_home
-from remit.store.references import unset
-from remit.store.settings import Provider, Settings
+from remit.store.config.environment import environ
+from remit.store.config.interpolation import unset
+from remit.store.config.settings import Provider, Settings
+from remit.store.fs.files import at_home
 
 EMBEDDED = "embedded"
 COMPATIBLE = "compatible"

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from remit.core.errors import ModelError
-from remit.core.live import Listener
 from remit.core.model import Model, Reply, Usage
+from remit.core.updates import Listener
 from remit.core.view import View
-from remit.store.settings import Settings
+from remit.store.config.settings import Settings
 
 
 class PricedModel:

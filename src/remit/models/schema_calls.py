@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from remit.core.live import Delta, Listener, Update
+from remit.core.json_output import as_text
 from remit.core.model import Reply
 from remit.core.tool import parameters
-from remit.core.values import as_text
+from remit.core.updates import Delta, Listener, Update
 from remit.core.view import Message, ToolSpec, View
 from remit.models.text_calls import call_from
-from remit.store.artifacts import prompt
-from remit.store.layout import Layout
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.layout import Layout
 
 ANSWER = "answer"
 _OFFERED = re.compile(r"(?m)^- ([^\s(]+)(?:\(.*?\))?: ")

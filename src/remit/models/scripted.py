@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ModelError, UsageError
-from remit.core.live import Delta, Listener
 from remit.core.model import Reply, Usage
+from remit.core.updates import Delta, Listener
 from remit.core.view import Call, View, estimate_tokens
 
 Line = str | Mapping[str, Any] | Call | Sequence[str | Call] | Exception

@@ -15,7 +15,7 @@ from pydantic_ai.models.openai import (
 )
 from pydantic_ai.usage import RequestUsage
 
-from remit.models.wire import STATED_COST
+from remit.models.convert import STATED_COST
 
 
 def _dollars(value: object) -> float | None:

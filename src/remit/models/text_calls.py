@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from remit.core.intake import TOO_DEEP, LimitError, storable
 from remit.core.limits import TEXT_CALL_CHARACTERS
 from remit.core.model import Reply
+from remit.core.sanitize import TOO_DEEP, LimitError, storable
 from remit.core.view import Call, View
 
 _TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)

@@ -7,20 +7,20 @@ from datetime import timedelta
 from itertools import takewhile
 from typing import Any
 
-from remit.context.quoting import quoted
+from remit.context.escaping import quoted
 from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.trust import Trust
-from remit.engine.consulting import consult
-from remit.engine.drive import Drive
+from remit.engine.run_context import Drive
+from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
-from remit.memory.hygiene import PLANS
-from remit.routines.facts import Facts, Line, listed
-from remit.store import exact
-from remit.store.layout import real
-from remit.store.marks import Marks
-from remit.store.merging import lines_of, rewritten
-from remit.store.sections import Section, inline
+from remit.memory.cleanup import PLANS
+from remit.routines.brief_data import Facts, Line, listed
+from remit.store.formats.managed_sections import Section, inline
+from remit.store.formats.merge import lines_of, rewritten
+from remit.store.fs import safe_open
+from remit.store.fs.layout import real
+from remit.store.journal.key_value import Marks
 from remit.triggers.host import Host
 
 WORTH_A_REMARK = 3  # items
@@ -123,7 +123,7 @@ def _into_today(host: Host, drive: Drive, lines: Sequence[Line]) -> None:
     """In two steps, so that only the lines with other people's words are labelled."""
     path, section = real(drive.layout.root / PLANS), Section(host.marks, SECTION)
     for key, written in (("brief", [each for each in lines if each.trust >= Trust.MEDIUM]), ("quotes", lines)):
-        old = exact.read(path) if path.exists() else None
+        old = safe_open.read(path) if path.exists() else None
         new = rewritten(old, section.put(lines_of(old) if old else ["# Today"], _text(written), first=True))
         if new != old:
             drive.landing.deliver(drive.recorder, key, {path: new}, _trust(drive, written))

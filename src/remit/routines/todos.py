@@ -8,13 +8,13 @@ from datetime import date
 from itertools import chain
 from pathlib import Path
 
-from remit.core.dates import date_in
 from remit.core.errors import RemitError
-from remit.memory.hygiene import PLANS
+from remit.memory.cleanup import PLANS
 from remit.search import walk
-from remit.store import front_matter, notes
-from remit.store.layout import STEERING, Layout
-from remit.store.text import read_text
+from remit.store.formats import front_matter, notes
+from remit.store.formats.dates import date_in
+from remit.store.formats.encoding import read_text
+from remit.store.fs.layout import STEERING, Layout
 
 INGESTED = "memory/knowledge"
 LARGEST = 1_000_000  # bytes of a note

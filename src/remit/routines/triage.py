@@ -9,32 +9,32 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from remit.context.quoting import quoted
+from remit.context.escaping import quoted
 from remit.core import events as ev
-from remit.core.clip import ends
+from remit.core.base import fingerprint
 from remit.core.errors import ModelError, ToolError, UnreachableError
-from remit.core.record import fingerprint
+from remit.core.json_output import as_text, json_in
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
+from remit.core.truncate import ends
 from remit.core.trust import Trust
-from remit.core.values import as_text, json_in
 from remit.core.view import Call
-from remit.engine.consulting import consult
-from remit.engine.drive import Drive
 from remit.engine.recorder import id_for
+from remit.engine.run_context import Drive
+from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
-from remit.routines.facts import Line, listed
-from remit.store import forms
-from remit.store.artifacts import prompt
-from remit.store.files import shown
-from remit.store.layout import SHEET, real
-from remit.store.sections import inline
-from remit.store.settings import Mail
-from remit.triggers import actions
+from remit.routines.brief_data import Line, listed
+from remit.store.config.settings import Mail
+from remit.store.definitions.artifacts import prompt
+from remit.store.formats import forms
+from remit.store.formats.managed_sections import inline
+from remit.store.fs.files import shown
+from remit.store.fs.layout import SHEET, real
+from remit.triggers import proposed_actions
 
 if TYPE_CHECKING:
-    from remit.tools.mail.letters import Letter
+    from remit.integrations.mail.parse import Letter
 
 _TITLES = {"reply": "Needs a reply", "act": "Needs something done", "read": "To read"}
 _VERDICT = parameters(
@@ -47,14 +47,14 @@ _VERDICT = parameters(
 
 
 async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
-    from remit.tools.mail import mailbox
+    from remit.integrations.mail import imap
 
     mail = drive.settings.mail
     assert mail
     sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
     for place, name in enumerate(given.get("letters", ())):
         try:
-            letter = await in_thread(partial(mailbox.read, mail, name))
+            letter = await in_thread(partial(imap.read, mail, name))
         except UnreachableError:
             raise
         except ToolError:  # it has been moved or deleted since
@@ -105,7 +105,7 @@ async def _verdict(drive: Drive, mail: Mail, letter: "Letter", wish: str) -> dic
 
 async def _drafted(drive: Drive, mail: Mail, letter: "Letter", body: str) -> str:
     """What to say of it. A mail that is triaged twice gets one draft and one proposal."""
-    from remit.tools.mail import drafts
+    from remit.integrations.mail import drafts
 
     key, values = fingerprint("reply", letter.id, letter.header("message-id")), drafts.reply_to(letter)
     path = real(drive.layout.root / "outbox" / f"{forms.slug(values['subject'], 5)}-{key[:6]}.md")
@@ -117,8 +117,8 @@ async def _drafted(drive: Drive, mail: Mail, letter: "Letter", body: str) -> str
             drive.landing.deliver(drive.recorder, key, {path: drafts.written(values, body, drive.now)}, Trust.UNTRUSTED)
         if not mail.smtp:
             return f" A draft is in {name}."
-        call = Call(id=actions.CALL, name="mail_send", arguments={"draft": name})
-        await actions.propose(drive, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
+        call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": name})
+        await proposed_actions.propose(drive, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
     except ToolError as error:
         return f" No reply is proposed: {inline(str(error))}"
     return f" A reply waits in {SHEET}."

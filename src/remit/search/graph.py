@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import apsw
 
-from remit.search.cards import Cards
+from remit.search.note_metadata import Cards
 
 LONGEST_PATH = 6
 MOST_VISITED = 20_000

@@ -10,10 +10,10 @@ from typing import Any
 
 import apsw
 
-from remit.search import cards
+from remit.search import note_metadata
 from remit.search.items import CLAIM, KINDS, Item, Kind, Shelf, Skipped
-from remit.search.terms import query_terms, spaced
-from remit.store.database import connect
+from remit.search.tokenizer import query_terms, spaced
+from remit.store.journal.sqlite import connect
 
 FORMAT = 7
 UNUSED_SECONDS = 30 * 86_400
@@ -36,7 +36,7 @@ _TABLES = f"""
     CREATE INDEX by_name ON items (kind, name) WHERE kind NOT IN ('note', 'file');
     CREATE TABLE lessons (kind, name, request, stems, weight, time, hash, brief);
     CREATE TABLE blocks (model TEXT, last INTEGER, ids BLOB, scales BLOB, numbers BLOB, UNIQUE (model, last));
-    {cards.TABLES}
+    {note_metadata.TABLES}
 """ + "".join(
     f"""CREATE VIRTUAL TABLE words_{kind} USING fts5(
         name, summary, body, content='', contentless_delete=1, tokenize='{" ".join(_TOKENIZER)}');"""
@@ -100,7 +100,7 @@ class Index:
 
     def _remove(self, shelf: str, key: str) -> None:
         for (source,) in self.rows("DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id", shelf, key):
-            cards.remove(self.database, source)
+            note_metadata.remove(self.database, source)
             for number, kind in self.rows("DELETE FROM items WHERE source = ? RETURNING id, kind", source):
                 self.rows(f"DELETE FROM words_{kind} WHERE rowid = ?", number)
 
@@ -125,7 +125,7 @@ class Index:
             words = (self.database.last_insert_rowid(), spaced(name), spaced(item.summary), spaced(item.body))
             self.rows(f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)", *words)
             if item.card:
-                cards.add(self.database, source, item.card, int(stamp.partition(" ")[0]) / 1e9)
+                note_metadata.add(self.database, source, item.card, int(stamp.partition(" ")[0]) / 1e9)
 
     def totals(self, shelves: Sequence[str]) -> tuple[int, int, int]:
         """The items, their tokens, and the highest id. Ids are never reused, so any change shows in these."""

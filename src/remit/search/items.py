@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from remit.core.record import digest
+from remit.core.base import digest
 from remit.core.trust import Trust
-from remit.search.terms import in_words
-from remit.store.notes import Card, State
+from remit.search.tokenizer import in_words
+from remit.store.formats.notes import Card, State
 
 Kind = Literal["skill", "tool", "agent", "note", "file", "turn"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

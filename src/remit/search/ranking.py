@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from remit.search.items import RECALLED, Kind
-from remit.search.terms import foreign_share
+from remit.search.tokenizer import foreign_share
 
 WORDS = 0.2  # what the best match by words adds to a cosine
 WORDS_IN_PARAGRAPHS = 0.45  # names, numbers and dates matter more there, and embeddings blur them

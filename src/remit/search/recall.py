@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
-from remit.core.dates import Period, period_in
 from remit.search import ranking
-from remit.search.cards import Cards
 from remit.search.graph import Graph
 from remit.search.index import Index
 from remit.search.items import Hit, Kind
-from remit.search.terms import content_terms, spaced
+from remit.search.note_metadata import Cards
+from remit.search.tokenizer import content_terms, spaced
+from remit.store.formats.dates import Period, period_in
 
 CANDIDATES = 100
 # Shares of another paragraph's lead over the field, by where that one stands.

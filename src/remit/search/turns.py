@@ -9,10 +9,10 @@ from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.run import Run
 from remit.core.view import estimate_tokens
-from remit.search import paragraphs
+from remit.search import chunking
 from remit.search.index import Index
 from remit.search.items import Item
-from remit.store.journal import Journal
+from remit.store.journal.journal import Journal
 
 SHELF = "conversations"
 OWNER, AGENT = "the owner", "Remit"
@@ -56,12 +56,10 @@ def _items(run: Run, thread: str, zone: tzinfo | None) -> Iterator[Item]:
     sides = (run.contract.intent, OWNER, run.contract.trust), (run.answer or "", AGENT, run.trust)
     for line, (text, who, trust) in enumerate(sides, 1):
         parts = (
-            [text]
-            if len(text) <= paragraphs.LONGEST
-            else [each.text for each in paragraphs.split(text, markdown=False)]
+            [text] if len(text) <= chunking.LONGEST else [each.text for each in chunking.split(text, markdown=False)]
         )
         for part in parts[:MOST_PARTS] if text.strip() and text != ev.ERASED else ():
-            speaker = paragraphs.speaker_of(part)[0] or who
+            speaker = chunking.speaker_of(part)[0] or who
             yield Item(
                 "turn",
                 run.id,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from remit.store.text import NotTextError, read_text
+from remit.store.formats.encoding import NotTextError, read_text
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -5,7 +5,7 @@ from typing import Literal
 
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.tasks.files import Pool
+from remit.tasks.definitions import Pool
 from remit.teams.review import blocking
 
 State = Literal["open", "running", "waiting", "failed", "blocks", "met"]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from remit.core.checks import Check
 from remit.core.view import Piece
-from remit.engine.checking import first_failure
-from remit.engine.stopping import Stop, halted
+from remit.engine.contracts.checks import first_failure
+from remit.engine.stop import Stop, halted
 from remit.guard.breakers import Halt
-from remit.search.terms import words_of
-from remit.teams.crew import Crew
+from remit.search.tokenizer import words_of
+from remit.teams.team_run import Crew
 
 NEW_SHARE = 0.2  # of a round's words that no earlier round had, nor the request
 GROWTH = 1.15

@@ -5,17 +5,17 @@ from functools import partial
 
 from remit.core import events as ev
 from remit.core.contract import Act, Clauses, Role
+from remit.core.json_output import json_in
 from remit.core.run import Run
 from remit.core.tool import parameters
-from remit.core.values import json_in
 from remit.core.view import Piece
-from remit.engine.checking import changes_of
-from remit.engine.children import commit
-from remit.engine.handing import result_of
-from remit.engine.stopping import Stop, halted, together
+from remit.engine.children.child_contract import result_of
+from remit.engine.children.spawn import commit
+from remit.engine.contracts.checks import changes_of
+from remit.engine.stop import Stop, halted, together
 from remit.guard.breakers import Halt
 from remit.teams import drift
-from remit.teams.crew import Crew, needed
+from remit.teams.team_run import Crew, needed
 
 HOPS = 20
 _NEXT = re.compile(r"[\s*#]*NEXT[\s*]*:", re.S)

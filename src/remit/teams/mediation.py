@@ -5,16 +5,16 @@ from typing import Any
 
 from remit.core.contract import Act, Role
 from remit.core.events import Failure
+from remit.core.json_output import json_in
 from remit.core.tool import parameters
-from remit.core.values import json_in
 from remit.core.view import Piece
-from remit.engine.drive import Drive
-from remit.engine.handing import result_of
-from remit.engine.stopping import Stop, failed, together
+from remit.engine.children.child_contract import result_of
+from remit.engine.run_context import Drive
+from remit.engine.stop import Stop, failed, together
 from remit.guard.breakers import ROUNDS
-from remit.teams.crew import Crew
-from remit.teams.drafts import CLAUSES, clauses_in, typed
 from remit.teams.flows import answer_of
+from remit.teams.generated import CLAUSES, clauses_in, typed
+from remit.teams.team_run import Crew
 
 SIDES = ("first", "second")  # the keys of an agreement, and the slots of the two runs that carry it out
 _SIDE = parameters({"task": {"type": "string", "minLength": 1}}, CLAUSES)

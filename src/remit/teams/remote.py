@@ -6,20 +6,20 @@ from remit.core import events as ev
 from remit.core.agent import Agent
 from remit.core.errors import ToolError
 from remit.core.events import Failure
-from remit.core.live import Notice
+from remit.core.json_output import as_text
 from remit.core.tool import REMOTE, Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.core.values import as_text
-from remit.engine.dispatch import inner_call
-from remit.engine.drive import Drive
+from remit.core.updates import Notice
+from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.tool_context import CallScope
 from remit.engine.recorder import id_for
-from remit.engine.scope import CallScope
-from remit.engine.stopping import DONE, failed, in_time
+from remit.engine.run_context import Drive
+from remit.engine.stop import DONE, failed, in_time
 from remit.guard import addresses, grants
-from remit.store import references
-from remit.store.artifacts import prompt
-from remit.store.marks import Marks
-from remit.tools import remote_agents
+from remit.integrations import a2a_client
+from remit.store.config import interpolation
+from remit.store.definitions.artifacts import prompt
+from remit.store.journal.key_value import Marks
 
 
 def remote_tool(agent: Agent, level: Trust) -> Tool:
@@ -33,7 +33,7 @@ def remote_tool(agent: Agent, level: Trust) -> Tool:
             raise ToolError("This run was not granted that host.")
         marks, key = Marks(drive.recorder.journal), f"remote:{drive.thread}:{agent.name}"
 
-        def meanwhile(state: remote_agents.Ended) -> None:
+        def meanwhile(state: a2a_client.Ended) -> None:
             drive.granted()
             if state.state == "AUTH_REQUIRED" and state.task not in told:
                 told.add(state.task)
@@ -43,10 +43,10 @@ def remote_tool(agent: Agent, level: Trust) -> Tool:
         # What goes to an agent that has asked something answers it. A result that is sent back stays in its context.
         ids = marks.get(key, {}) | (marks.get(f"{key}:{drive.run.id}", {}) if drive.run.nudges else {})
         message = {"messageId": id_for(drive.run.id, scope.call), "role": "ROLE_USER", "parts": parts, **ids}
-        token = references.needed(references.expand(agent.profile.token), f"The agent {agent.name}")
+        token = interpolation.needed(interpolation.expand(agent.profile.token), f"The agent {agent.name}")
         try:
             marks.set(key, None)
-            ended = await remote_agents.ask(url, token, message, meanwhile)
+            ended = await a2a_client.ask(url, token, message, meanwhile)
         except ToolError as error:
             return Output(str(error), False, level)
         if ended.state == "COMPLETED":

@@ -6,16 +6,16 @@ from typing import Any
 
 from remit.core.contract import Act, Clauses
 from remit.core.events import Failure
+from remit.core.json_output import json_in
 from remit.core.tool import parameters
-from remit.core.values import json_in
 from remit.core.view import Piece
-from remit.engine.checking import changes_of, owners_wish
-from remit.engine.handing import result_of
-from remit.engine.stopping import Stop, failed
+from remit.engine.children.child_contract import result_of
+from remit.engine.contracts.checks import changes_of, owners_wish
+from remit.engine.stop import Stop, failed
 from remit.guard.breakers import ROUNDS, SIMILAR
 from remit.teams import drift
-from remit.teams.crew import Crew
 from remit.teams.flows import answer_of, in_order
+from remit.teams.team_run import Crew
 
 _FINDING = parameters(
     {"where": {"type": "string", "minLength": 1}, "problem": {"type": "string", "minLength": 20}, "blocking": "boolean"}

@@ -6,16 +6,16 @@ from dataclasses import replace
 from datetime import date
 from typing import Any, Protocol, cast
 
-from remit.core.clip import head
 from remit.core.conversation import HISTORY
-from remit.core.live import Listener
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.truncate import head
 from remit.core.trust import Trust
-from remit.search.finder import Finder
+from remit.core.updates import Listener
 from remit.search.items import KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
-from remit.search.showing import dating, source_of, text_of
-from remit.search.terms import content_terms
+from remit.search.searcher import Finder
+from remit.search.snippets import dating, source_of, text_of
+from remit.search.tokenizer import content_terms
 
 WORTH_SHOWING = 0.25
 _GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {

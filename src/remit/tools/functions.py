@@ -17,7 +17,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool
 from remit.core.trust import Trust
 from remit.guard import conditions
-from remit.tools.annotations import arguments_of, unwrapped
+from remit.tools.function_schema import arguments_of, unwrapped
 
 
 def tool(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.secrets import MASK, Secrets, replace_spans
-from remit.store import secret_files
+from remit.store.secrets import secret_files
 
 _UNPLACED = (
     f"{MASK} stands for a value that you were not shown, and it is not clear which one this line means: {{line}}\n"

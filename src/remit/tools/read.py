@@ -15,11 +15,13 @@ from remit.core.limits import DOCUMENT_BYTES
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.store import documents, exact, lookalikes, notebooks, secret_files
-from remit.store.files import HASHED_BYTES, shown, size_text, version
-from remit.store.layout import STATE
-from remit.store.text import SAMPLE_BYTES, decode, detect
-from remit.tools.pages import page
+from remit.store.formats import documents, notebooks
+from remit.store.formats.encoding import SAMPLE_BYTES, decode, detect
+from remit.store.fs import lookalikes, safe_open
+from remit.store.fs.files import HASHED_BYTES, shown, size_text, version
+from remit.store.fs.layout import STATE
+from remit.store.secrets import secret_files
+from remit.tools.paging import page
 
 _POSITIVE = {"type": "integer", "minimum": 1}
 
@@ -64,11 +66,11 @@ def _open_unmasked(path: Path, name: str, raw: bool) -> TextIO:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
     if suffix == notebooks.SUFFIX and not raw and (notebook := _notebook(path, name)):
         return io.StringIO(notebooks.render(notebook)[0])
-    with exact.open_file(path) as start:
+    with safe_open.open_file(path) as start:
         encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
     if encoding is None:
         raise ToolError(f"{name} is a binary file of {size_text(size)}, not text.")
-    file = exact.open_file(path)
+    file = safe_open.open_file(path)
     file.seek(len(encoding.mark))
     return io.TextIOWrapper(file, encoding.name, "replace")
 
@@ -80,7 +82,7 @@ def _notebook(path: Path, name: str) -> dict[str, Any] | None:
 def whole(path: Path, name: str) -> bytes:
     if (size := path.stat().st_size) > DOCUMENT_BYTES:
         raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(DOCUMENT_BYTES)}.")
-    return exact.read(path)
+    return safe_open.read(path)
 
 
 def _listing(path: Path, staged: Mapping[str, int | None]) -> TextIO:

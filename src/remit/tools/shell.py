@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from remit.core.terminal_text import without_redrawing
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
-from remit.store.files import size_text
+from remit.store.fs.files import size_text
 
 Setting = Literal["sandbox", "container", "bare"]  # where commands run
 _DESCRIPTIONS: dict[Setting, str] = {

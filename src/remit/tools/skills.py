@@ -9,9 +9,9 @@ from typing import Any
 from remit.core.errors import ToolError
 from remit.core.tool import Effect, Output, Scope, Tool
 from remit.search import walk
-from remit.store import skills
-from remit.store.artifacts import prompt
-from remit.store.layout import Layout
+from remit.store.definitions import skills
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.layout import Layout
 
 MOST_FILES = 30
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$ARGUMENTS\b|\$\{CLAUDE_(SKILL|PROJECT)_DIR\}|\$(\d)\b(?![.,]\d)")

@@ -8,13 +8,14 @@ from collections import defaultdict
 from itertools import islice
 from typing import Any
 
+from remit.core.base import digest
 from remit.core.errors import ToolError
-from remit.core.record import digest
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.store import exact, notebooks
-from remit.store.files import HASHED_BYTES, shown, size_text
-from remit.store.text import Encoding, detect, line_end, tidy
+from remit.store.formats import notebooks
+from remit.store.formats.encoding import Encoding, detect, line_end, tidy
+from remit.store.fs import safe_open
+from remit.store.fs.files import HASHED_BYTES, shown, size_text
 from remit.tools.masked_text import MaskedText
 from remit.tools.read import missing
 
@@ -34,7 +35,7 @@ def _current(scope: Scope) -> tuple[str, bytes | None]:
         raise ToolError(f"{name} is marked read-only.")
     if status.st_size > HASHED_BYTES:
         raise ToolError(f"{name} is {size_text(status.st_size)}. Files over 32 MB cannot be changed undoably.")
-    data = exact.read(path)
+    data = safe_open.read(path)
     if scope.known_version(scope.path) not in (None, digest(data)):
         raise ToolError(f"{name} has changed since you read it. Read it again first.")
     return name, data

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from remit.store.clock_changes import SLACK, SetBack
-from remit.triggers.files import Trigger
+from remit.store.journal.clock_changes import SLACK, SetBack
+from remit.triggers.definitions import Trigger
 from remit.triggers.host import Host
 
 JUST_PASSED = timedelta(minutes=1)  # a moment that is saved so soon after its time still fires

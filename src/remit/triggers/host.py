@@ -9,17 +9,17 @@ from typing import Any, Protocol
 from remit.core.contract import Contract
 from remit.core.events import Stopped
 from remit.core.run import Run
-from remit.engine.drive import Drive
-from remit.engine.landing import Landing
+from remit.engine.changes.commit import Landing
 from remit.engine.recorder import Recorder
+from remit.engine.run_context import Drive
 from remit.guard.labels import Labels
-from remit.store.firings import Firings
-from remit.store.journal import Journal
-from remit.store.layout import Layout
-from remit.store.leases import Leases
-from remit.store.marks import Marks
-from remit.store.messages import OWNER, Message, Messages
-from remit.store.settings import Settings
+from remit.store.config.settings import Settings
+from remit.store.fs.layout import Layout
+from remit.store.journal.journal import Journal
+from remit.store.journal.key_value import Marks
+from remit.store.journal.leases import Leases
+from remit.store.journal.outbox import OWNER, Message, Messages
+from remit.triggers.firings import Firings
 
 Chore = Callable[[Drive], Awaitable[Stopped | None]]
 Routine = Callable[[Drive, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found

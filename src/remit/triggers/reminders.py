@@ -6,16 +6,16 @@ from typing import Any
 
 from cronsim import CronSim
 
+from remit.core.base import fingerprint
 from remit.core.errors import ToolError
-from remit.core.record import fingerprint
 from remit.core.tool import Effect, Output, Scope, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.scope import CallScope
-from remit.store import forms
-from remit.store.artifacts import prompt
-from remit.store.layout import real
-from remit.triggers import phrases, timing
-from remit.triggers.files import Trigger
+from remit.engine.calls.tool_context import CallScope
+from remit.store.definitions.artifacts import prompt
+from remit.store.formats import forms
+from remit.store.fs.layout import real
+from remit.triggers import schedule, time_phrases_en
+from remit.triggers.definitions import Trigger
 
 _WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
 
@@ -26,9 +26,9 @@ async def _make(key: str, arguments: dict[str, Any], scope: Scope) -> Output:
     if drive.run.grant.read_only or not text.strip():
         raise ToolError("This run may only read." if text.strip() else f"{key} is empty.")
     try:
-        when = phrases.keys_for(arguments["when"], now)
+        when = time_phrases_en.keys_for(arguments["when"], now)
     except ValueError as error:
-        raise ToolError(f'"{arguments["when"][:100]}": {error}. {phrases.ADVICE}') from error
+        raise ToolError(f'"{arguments["when"][:100]}": {error}. {time_phrases_en.ADVICE}') from error
     zone = drive.settings.timezone if "every" not in when else None
     elsewhere = key == "task" and drive.folder != drive.layout.root
     meta = when | {
@@ -63,7 +63,7 @@ def describe(trigger: Trigger, now: datetime) -> str:
 
 def _in_words(when: dict[str, str], now: datetime) -> str:
     if "at" in when:
-        return f"on {timing.moment(when['at']):%A %d %B %Y at %H:%M}"
+        return f"on {schedule.moment(when['at']):%A %d %B %Y at %H:%M}"
     if "every" in when:
         return f"every {when['every']}"
     explained = CronSim(when["schedule"], now).explain()

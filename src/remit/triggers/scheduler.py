@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from remit.core.base import digest
 from remit.core.events import Status
-from remit.core.record import digest
 from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
-from remit.store.clock_changes import SLACK
-from remit.store.files import describe, version
-from remit.store.firings import Firing
-from remit.store.leases import TakenError
-from remit.triggers import firing as firings
-from remit.triggers import guards, health, watching
+from remit.store.fs.files import describe, version
+from remit.store.journal.clock_changes import SLACK
+from remit.store.journal.leases import TakenError
+from remit.triggers import conditions, file_watch, pausing
+from remit.triggers import runner as firings
 from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
-from remit.triggers.files import Shelf, Trigger
+from remit.triggers.definitions import Shelf, Trigger
+from remit.triggers.firings import Firing
 from remit.triggers.host import Host
 
 MOST_WAITING = 3  # runs of one timed trigger that wait for the owner
@@ -53,7 +53,7 @@ class _Known:
     trigger: Trigger
     since: datetime  # when this service first saw it
     next: datetime = _EVER  # nothing is due before this
-    settling: watching.Settling = field(default_factory=watching.Settling)
+    settling: file_watch.Settling = field(default_factory=file_watch.Settling)
 
 
 class Scheduler:
@@ -120,7 +120,7 @@ class Scheduler:
             return known
         host = self._host
         for key in trigger.commands:
-            guards.unconfirmed(host, trigger, key)  # now, before a run could touch its script
+            conditions.unconfirmed(host, trigger, key)  # now, before a run could touch its script
         if trigger.problem and not trigger.shipped:
             self._complain(trigger, trigger.problem)
         return _Known(trigger, now)
@@ -136,7 +136,7 @@ class Scheduler:
         host, trigger = self._host, known.trigger
         timing = trigger.timing
         assert timing
-        paused = health.is_paused(host, trigger)
+        paused = pausing.is_paused(host, trigger)
         with host.firings.transaction():
             cursor = cursor_of(host, trigger, now)
             due = None if paused and timing.once else timing.between(cursor.upto, now, cursor.anchor)
@@ -190,23 +190,23 @@ class Scheduler:
         elif host.marks.get(mark := f"idle:{trigger.name}") != latest[0] and not self._busy(trigger):
             with host.firings.transaction():
                 host.marks.set(mark, latest[0])
-                if not health.is_paused(host, trigger):
+                if not pausing.is_paused(host, trigger):
                     host.firings.add(trigger.name, f"after {latest[0]}", now)
 
     async def _watched(self, known: _Known, now: datetime) -> None:
         host, trigger, settling, time = self._host, known.trigger, known.settling, now.timestamp()
-        seen = guards.seen_by(host, trigger)["watched"]
+        seen = conditions.seen_by(host, trigger)["watched"]
         if (
-            health.is_paused(host, trigger)
+            pausing.is_paused(host, trigger)
             or self._busy(trigger)
             or not await in_thread(lambda: settling.look(seen, time))
         ):
             return None
         if (handled := seen.known()) is None:  # what is there when it begins is not news
-            return seen.take(await in_thread(lambda: watching.differences({}, settling.stamps or {})))
-        delta = await in_thread(lambda: watching.differences(handled, settling.stamps or {}))
-        own = guards.own_writes(host, trigger) if delta else {}
-        fresh = [path for path in await in_thread(lambda: watching.news(handled, delta, own)) if delta[path]]
+            return seen.take(await in_thread(lambda: file_watch.differences({}, settling.stamps or {})))
+        delta = await in_thread(lambda: file_watch.differences(handled, settling.stamps or {}))
+        own = conditions.own_writes(host, trigger) if delta else {}
+        fresh = [path for path in await in_thread(lambda: file_watch.news(handled, delta, own)) if delta[path]]
         if not trigger.absent:  # as a volume is while it is not mounted
             seen.take({path: entry for path, entry in delta.items() if path not in fresh})
         ready = await in_thread(lambda: settling.ready(fresh, time, trigger.heading.settle.total_seconds()))
@@ -215,8 +215,8 @@ class Scheduler:
             if last.time - SLACK <= now < last.time + rest:
                 known.next = min(last.time + rest, now + timedelta(seconds=10))
                 return None
-        if ready := ready[: guards.MOST_NAMED]:
-            pieces = [guards.files_piece(host, trigger, "changed files", ready)]
+        if ready := ready[: conditions.MOST_NAMED]:
+            pieces = [conditions.files_piece(host, trigger, "changed files", ready)]
             host.firings.add(
                 trigger.name, new_id(), now, given={"watched": {p: delta[p] for p in ready}, "pieces": pieces}
             )
@@ -239,7 +239,7 @@ class Scheduler:
             return firing.outcome == "running"
         wait = firing.given.get("not_before", 0) - self._host.clock().timestamp()
         is_waiting = 0 < wait <= firings.PAUSE_WHILE_CAPPED.total_seconds()  # a longer one was set by a wrong clock
-        return not is_waiting and not health.is_paused(self._host, trigger)
+        return not is_waiting and not pausing.is_paused(self._host, trigger)
 
     async def _work_through(self, trigger: Trigger) -> None:
         host = self._host

@@ -13,14 +13,14 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from remit.api.service import Service
 from remit.core.errors import UsageError
-from remit.store import service_files
-from remit.store.files import write_atomically
-from remit.web import completions, oversight, protocols, runs, stream, terminals  # noqa: F401 (they add their endpoints)
-from remit.web.console.site import Console
-from remit.web.door import Door, token_of
-from remit.web.endpoints import OBJECT, endpoint, having
+from remit.service.service import Service
+from remit.store.config import service_address
+from remit.store.fs.files import write_atomically
+from remit.web import cli_socket, mounts
+from remit.web.api.openapi import OBJECT, endpoint, having
+from remit.web.auth import Door, token_of
+from remit.web.console.app import Console
 
 USUAL_PORT = 7364
 
@@ -30,7 +30,7 @@ async def health(service: Service, request: Request) -> object:
     """Say that the service is up."""
     challenge = request.query_params.get("challenge")
     return {"status": "ok"} | (
-        {"proof": service_files.proof(token_of(service.runtime.layout), challenge)} if challenge else {}
+        {"proof": service_address.proof(token_of(service.runtime.layout), challenge)} if challenge else {}
     )
 
 
@@ -76,12 +76,12 @@ def _bound(port: int | None) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    service: Service, port: int | None = None, carry: terminals.Carry | None = None
+    service: Service, port: int | None = None, carry: cli_socket.Carry | None = None
 ) -> AsyncIterator[Address]:
     """Leaving it stops the service's work first, so that whoever waits for a run is told how it stands."""
     layout, token = service.runtime.layout, token_of(service.runtime.layout)
-    routes = [each.route(service) for each in endpoint.endpoints] + (terminals.routes(service, carry) if carry else [])
-    routes += [*(console := Console(service)).routes(), *protocols.routes(service)]
+    routes = [each.route(service) for each in endpoint.endpoints] + (cli_socket.routes(service, carry) if carry else [])
+    routes += [*(console := Console(service)).routes(), *mounts.routes(service)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: console.trouble})
     with _bound(service.settings.service.port if port is None else port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -95,7 +95,7 @@ async def serving(
             "proxy_headers": False,
         }
         server = _Server(uvicorn.Config(door, lifespan="off", ws="none", timeout_graceful_shutdown=3, **quiet))  # type: ignore[arg-type]
-        task, record = asyncio.create_task(server.serve([listener])), layout.root / service_files.ADDRESS
+        task, record = asyncio.create_task(server.serve([listener])), layout.root / service_address.ADDRESS
         try:
             await server.up.wait()
             write_atomically(record, json.dumps({"port": port, "pid": os.getpid()}).encode(), mode=0o600)

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from showroom import SCREENS, chromium
 from support import CHECKOUT
 
-from remit.api.service import Service
+from remit.service.service import Service
 from remit.web.server import serving
 
 expect.set_options(timeout=30_000)

@@ -5,7 +5,7 @@ from playwright.async_api import expect
 from support import put, seen, soon
 
 from remit import ScriptedModel, Workspace, call
-from remit.core.live import Delta
+from remit.core.updates import Delta
 
 pytestmark = pytest.mark.needs("chromium")
 

@@ -2,8 +2,8 @@ import pytest
 from support import put
 
 from remit import UsageError
-from remit.api.editing import Editor, OvertakenError
-from remit.store.layout import DEFAULTS
+from remit.api.file_editor import Editor, OvertakenError
+from remit.store.fs.layout import DEFAULTS
 
 
 @pytest.fixture

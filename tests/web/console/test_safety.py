@@ -13,13 +13,13 @@ from showroom import propose
 from support import cast, keep, put, skill, trigger
 
 from remit import call
-from remit.api.service import Service
-from remit.store import service_files
-from remit.store.merging import diff
+from remit.service.service import Service
+from remit.store.config import service_address
+from remit.store.formats.merge import diff
 from remit.web.console import diffs, sharing
-from remit.web.console.drawing import url
-from remit.web.console.prose import prose
-from remit.web.console.visits import route
+from remit.web.console.markdown import prose
+from remit.web.console.render import url
+from remit.web.console.request import route
 from remit.web.server import serving
 
 PLANTED = (
@@ -108,8 +108,8 @@ async def test_no_page_or_action_is_had_without_the_token_or_a_key(scripted):
         assert "remit open" in (await client.get("/", headers={"Accept": "text/html"})).text
 
         now = int(time.time())
-        good = service_files.ticket(address.token, now, "a")
-        bad = [service_files.ticket(address.token, now - 200, "b"), service_files.ticket("x", now, "c"), "1.2", "²"]
+        good = service_address.ticket(address.token, now, "a")
+        bad = [service_address.ticket(address.token, now - 200, "b"), service_address.ticket("x", now, "c"), "1.2", "²"]
         answers = [await client.get("/", params={"ticket": each}) for each in (*bad, good)]
         assert [each.status_code for each in answers] == [401] * 4 + [200]
         key = re.search('data-key="(.+?)"', answers[-1].text)[1]

@@ -7,8 +7,8 @@ import pytest
 from playwright.async_api import expect
 from support import keep, put
 
-from remit.store import service_files
-from remit.web import door
+from remit.store.config import service_address
+from remit.web import auth
 
 pytestmark = pytest.mark.needs("chromium")
 
@@ -48,7 +48,7 @@ async def test_the_link_signs_in_from_another_site_and_pages_tabs_and_streams_th
     page = await context.new_page()
     await page.goto("/runs")
     await expect(page.locator("body")).to_contain_text("not signed in")
-    link = f"{tab.address.url}/?ticket={service_files.ticket(tab.address.token, int(time.time()), 'a')}"
+    link = f"{tab.address.url}/?ticket={service_address.ticket(tab.address.token, int(time.time()), 'a')}"
     async with other_site(f'<a href="{link}">Open</a>') as (port, _):
         for _ in range(2):  # the second time, the link is used up and the browser is signed in
             await page.goto(f"http://localhost:{port}/")
@@ -78,6 +78,6 @@ async def test_a_download_works_from_its_own_address_and_the_api_can_be_read(roo
 
 async def test_a_browser_is_signed_out_when_its_time_is_up(scripted, browse, monkeypatch):
     tab = await browse(scripted())
-    monkeypatch.setattr(door, "SESSION_SECONDS", -1)
+    monkeypatch.setattr(auth, "SESSION_SECONDS", -1)
     await tab.page.reload()
     await tab.shows("not signed in", "body")

@@ -10,7 +10,7 @@ from support import at, cast, finding, put, soon, use
 
 from remit import call
 from remit.core.errors import ModelError
-from remit.web.console.drawing import url
+from remit.web.console.render import url
 
 pytestmark = pytest.mark.needs("chromium")
 PLAN = {"tasks": [{"name": "a", "task": "Make a", "checks": [{"exists": "a.txt"}]}]}

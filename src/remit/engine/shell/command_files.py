@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from remit.engine.shell.sandbox_home import sandboxes_folder
-from remit.store import exact
+from remit.store.fs import safe_open
 
 STALE_SECONDS = 7 * 86_400
 _LARGEST_REPORT = 200_000  # bytes
@@ -89,7 +89,7 @@ class CommandFiles:
         return None
 
     def read_returned(self, path: Path) -> bytes:
-        with exact.open_file(path) as file:
+        with safe_open.open_file(path) as file:
             content = file.read(_LARGEST_REPORT + 1)
         if len(content) > _LARGEST_REPORT:
             raise OSError(0, "It is too large", str(path))

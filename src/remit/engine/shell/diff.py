@@ -8,20 +8,21 @@ from itertools import takewhile
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.core.record import digest
+from remit.core.base import digest
 from remit.core.trust import Trust
-from remit.engine.labelling import label
+from remit.engine.changes.trust_labels import label
 from remit.engine.recorder import Recorder
+from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.guarded_changes import GuardedChanges, Verdict
-from remit.engine.shell.period import Author, Period
 from remit.engine.shell.repository_diff import RepositoryDiff
 from remit.engine.stores import Stores
-from remit.guard import git_files
-from remit.store import git, snapshot
-from remit.store.baseline import Contents
-from remit.store.files import identity_in, modified_ns_in
-from remit.store.project import Project
-from remit.store.snapshot import Entry, Snapshot, size_in
+from remit.guard.sandbox import git_files
+from remit.store.fs.files import identity_in, modified_ns_in
+from remit.store.fs.project import Project
+from remit.store.git import git
+from remit.store.undo import snapshot
+from remit.store.undo.baseline import Contents
+from remit.store.undo.snapshot import Entry, Snapshot, size_in
 
 LARGEST_SHOWN = 1_000_000  # bytes of a version that is kept only to be shown, and that undo does not need
 

@@ -15,7 +15,7 @@ from remit.guard.proxy.registry import host_label
 from remit.guard.proxy.requests import Refusal
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 MOST_QUESTIONS = 10  # in one run; a command must not be able to wear the owner down
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from remit.core.artifact import Zone
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
-from remit.guard import commands, git_files, sandbox
-from remit.guard.confinement import Plan
-from remit.store.artifacts import prompt
-from remit.store.environment import environ
-from remit.store.files import shown
-from remit.store.layout import real
+from remit.guard import shell_parser
+from remit.guard.sandbox import git_files, sandbox
+from remit.guard.sandbox.confinement import Plan
+from remit.store.config.environment import environ
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.files import shown
+from remit.store.fs.layout import real
 
 _UNWRITABLE = re.compile(r"Read-only file|EROFS|resource busy|EBUSY", re.I)
 _REFUSED = re.compile(r"Permission denied|EACCES|Operation not permitted")
@@ -48,7 +49,7 @@ class _Hints:
         self._shell, self._job, self._plan, self._output = shell, job, plan, output
         self._layout, self._folder = shell.drive.layout, shell.drive.folder
         self._place = Path(job.action.place or self._folder)
-        self._programs = {line.partition(" ")[0] for line in commands.parse(job.command).hidden}
+        self._programs = {line.partition(" ")[0] for line in shell_parser.parse(job.command).hidden}
 
     def _lines(self, pattern: re.Pattern[str]) -> str:
         return "\n".join(line for line in self._output.split("\n") if pattern.search(line))
@@ -205,7 +206,7 @@ class _Hints:
                 return
 
     def on_git(self) -> Iterator[str]:
-        for words in commands.parse(self._job.command).commands:
+        for words in shell_parser.parse(self._job.command).commands:
             if words[:2] == ("git", "push") and self._job.ending and "fatal: " in self._output:
                 yield "A push to a remote outside the project needs unconfined=true, for the owner's login."
             elif words[:3] == ("git", "config", "--global") and len(words) > 4:

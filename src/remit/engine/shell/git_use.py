@@ -11,13 +11,16 @@ from pathlib import Path
 
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.guarded_changes import describe_dropped_settings
-from remit.guard import commands, git_files, git_settings
-from remit.guard.confinement import Plan
-from remit.store import exact, git, secret_files
-from remit.store.files import at_home
-from remit.store.layout import Layout, real
-from remit.store.project import Project, record_of
-from remit.store.snapshot import Snapshot
+from remit.guard import shell_parser
+from remit.guard.sandbox import git_files, git_settings
+from remit.guard.sandbox.confinement import Plan
+from remit.store.fs import safe_open
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import Layout, real
+from remit.store.fs.project import Project, record_of
+from remit.store.git import git
+from remit.store.secrets import secret_files
+from remit.store.undo.snapshot import Snapshot
 
 MOST_SETTINGS_FILES = 30
 _LARGEST_SCRIPT = 200_000  # bytes
@@ -39,13 +42,13 @@ class GitUse:
     @classmethod
     def of(cls, command: str, place: Path, project: Project) -> "GitUse":
         scripts = []
-        for words in commands.parse(command).commands[:20]:
+        for words in shell_parser.parse(command).commands[:20]:
             program = Path(words[0]).name if words else ""
             for word in _RECIPE_FILES.get(program) or (words[1:3] if _INTERPRETER.fullmatch(program) else words[:1]):
                 with suppress(OSError, ValueError):
                     script = real(place / word)
                     if project.holds(script) and script.stat().st_size <= _LARGEST_SCRIPT:
-                        scripts.append(exact.read(script).decode(errors="replace"))
+                        scripts.append(safe_open.read(script).decode(errors="replace"))
         return cls("\n".join([command, *scripts]))
 
     def _runs(self, subcommands: str) -> bool:
@@ -98,7 +101,7 @@ def drop_empty_worktrees(layout: Layout, project: Project) -> list[Path]:
 
 
 def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
-    for words in commands.parse(command).commands:
+    for words in shell_parser.parse(command).commands:
         if words[:1] == ("cd",) and len(words) == 2:
             place = place / at_home(words[1])
         start = place
@@ -153,7 +156,7 @@ class SettingsCopies:
         for number, path in enumerate(guarded[:MOST_SETTINGS_FILES]):
             if git_files.is_settings(path) and plan.access.get(path) == "read" and plan.writable(path.parent):
                 with suppress(OSError):
-                    content, copy = exact.read(plan.copies.get(path, path)), files.returned / f"config-{number}"
+                    content, copy = safe_open.read(plan.copies.get(path, path)), files.returned / f"config-{number}"
                     copy.write_bytes(content)
                     link = files.folder / f"link-{number}"
                     link.symlink_to(copy)
@@ -184,7 +187,7 @@ def _write_under_lock(path: Path, before: bytes, after: bytes) -> None:
     """Write in place: a rename would uncover the file in every sandbox that is running."""
     if after == before:
         return
-    with exact.parent_of(path) as (folder, name):
+    with safe_open.parent_of(path) as (folder, name):
         lock = f"{name}.lock"
         os.close(os.open(lock, os.O_CREAT | os.O_EXCL | os.O_WRONLY, dir_fd=folder))
         try:

@@ -6,20 +6,22 @@ from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
+from remit.core.base import digest
 from remit.core.errors import ToolError
-from remit.core.live import Notice
-from remit.core.record import digest
 from remit.core.trust import Trust
+from remit.core.updates import Notice
 from remit.engine.recorder import Recorder
-from remit.engine.shell.period import Period
+from remit.engine.shell.change_authors import Period
 from remit.engine.stores import Stores
-from remit.guard import git_files, git_settings
-from remit.guard.git_history import OwnersHistory
-from remit.store import exact, git, repositories, snapshot
-from remit.store.files import shown, stamp, write_atomically
-from remit.store.layout import CONTROL, STEERING, Layout
-from remit.store.project import Project, record_of
-from remit.store.snapshot import LINK, Entry, Snapshot
+from remit.guard.sandbox import git_files, git_settings
+from remit.guard.sandbox.git_history import OwnersHistory
+from remit.store.fs import safe_open
+from remit.store.fs.files import shown, stamp, write_atomically
+from remit.store.fs.layout import CONTROL, STEERING, Layout
+from remit.store.fs.project import Project, record_of
+from remit.store.git import git, repositories
+from remit.store.undo import snapshot
+from remit.store.undo.snapshot import LINK, Entry, Snapshot
 
 
 class Verdict(Enum):
@@ -128,7 +130,7 @@ class GuardedChanges:
         if was and before is not None:
             snapshot.restore(path, before, was[2])
         elif os.path.lexists(path):
-            exact.remove(path)
+            safe_open.remove(path)
         self._new.files.pop(str(path), None)
         if was:
             self._new.files[str(path)] = was
@@ -156,7 +158,7 @@ class GuardedChanges:
     def disarm(self, path: Path, was: Entry | None, now: Entry) -> None:
         """Remove from one of git's working files what would make the owner's next git command run a program."""
         if path.name == "git-rebase-todo":
-            content = self._read(now[1]) or exact.read(path)
+            content = self._read(now[1]) or safe_open.read(path)
             disarmed = git_files.without_rebase_programs(path, content)
             if disarmed != content:
                 self._rewrite(path, disarmed, now)
@@ -182,7 +184,7 @@ class GuardedChanges:
 
     def _rewrite(self, path: Path, content: bytes, now: Entry) -> None:
         snapshot.open_up(path.parent, 0o700)
-        exact.write(path, content)
+        safe_open.write(path, content)
         self._new.files[str(path)] = stamp(path.lstat()), self._stores.history.keep_for_undo(content, path), now[2]
 
     def _put_aside(self, path: Path, content: bytes) -> None:

@@ -13,10 +13,10 @@ from remit.core.policy import Action
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import SettingsCopies
 from remit.engine.shell.stand_ins import Cover
-from remit.guard import sandbox
-from remit.guard.confinement import Plan
-from remit.guard.processes import Process
-from remit.store.settings import Sandbox
+from remit.guard.sandbox import sandbox
+from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.processes import Process
+from remit.store.config.settings import Sandbox
 
 POLL_SECONDS = 0.2
 

@@ -15,13 +15,14 @@ from remit.engine.shell.git_use import GitUse, SettingsCopies
 from remit.engine.shell.job import Launch
 from remit.engine.shell.staged_copy import Mirror
 from remit.engine.shell.visibility import Visibility, make_read_only
-from remit.guard import confinement, git_files, sandbox
-from remit.guard.confinement import Plan
-from remit.guard.processes import INSIDE, shell_program
 from remit.guard.proxy.registry import PackageSettings
-from remit.store import control_files, repositories
-from remit.store.environment import environ
-from remit.store.layout import real
+from remit.guard.sandbox import confinement, git_files, sandbox
+from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.processes import INSIDE, shell_program
+from remit.store.config.environment import environ
+from remit.store.fs import control_files
+from remit.store.fs.layout import real
+from remit.store.git import repositories
 
 if TYPE_CHECKING:
     from remit.engine.shell.session import Shell

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from remit.core.events import Transfer
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.downloads import Downloads
-from remit.guard.loopback import Loopback
 from remit.guard.proxy import tool_defaults
 from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, origin_of
-from remit.store.environment import environ
+from remit.guard.sandbox.loopback import Loopback
+from remit.store.config.environment import environ
 
 if TYPE_CHECKING:
     from remit.guard.proxy.certificates import Authority

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from remit.core.formatting import counted
 from remit.core.policy import Reviewed
-from remit.core.words import counted
-from remit.guard import commands
+from remit.guard import shell_parser
 from remit.guard.labels import line_hash
-from remit.store import git, repositories
-from remit.store.files import version
-from remit.store.layout import real
-from remit.store.project import Project
+from remit.store.fs.files import version
+from remit.store.fs.layout import real
+from remit.store.fs.project import Project
+from remit.store.git import git, repositories
 
 LONGEST_SHOWN = 60_000  # characters
 MOST_LISTED = 15  # commits
@@ -31,7 +31,7 @@ class Push:
 
     @classmethod
     def of(cls, command: str) -> "Push | None":
-        parsed = commands.parse(command)
+        parsed = shell_parser.parse(command)
         words = next((words for words in parsed.commands if words[:2] == ("git", "push")), None)
         if not words:
             return None

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.engine.shell.period import Author, Period
-from remit.store import git, git_state
-from remit.store.baseline import Contents
-from remit.store.snapshot import Snapshot
+from remit.engine.shell.change_authors import Author, Period
+from remit.store.git import git, git_state
+from remit.store.undo.baseline import Contents
+from remit.store.undo.snapshot import Snapshot
 
 # Of a merge, a rebase or the like that is under way, and the list of stashes.
 _UNDER_WAY = re.compile(

@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Any
 from remit.core import events as ev
 from remit.core.encoded_secrets import mask_encoded
 from remit.core.errors import ToolError
-from remit.core.live import CommandOutput
 from remit.core.policy import DOWNLOAD, Action
 from remit.core.run import Attempt
 from remit.core.threads import in_thread
 from remit.core.tool import Output
-from remit.engine import undo
-from remit.engine.shell import downloads, git_use, launch, places, pushes, reports
+from remit.core.updates import CommandOutput
+from remit.engine.changes import undo
+from remit.engine.changes.staging import scratch_of
+from remit.engine.shell import command_result, downloads, git_use, launch, pushes, working_directory
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import Mirror
 from remit.engine.shell.visibility import Visibility, make_read_only
-from remit.engine.stage import scratch_of
-from remit.engine.stopping import Stop
+from remit.engine.stop import Stop
 from remit.guard import grants
 from remit.guard.proxy.registry import host_label
-from remit.store.artifacts import prompt
+from remit.store.definitions.artifacts import prompt
 from remit.tools.shell import readable
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 LONGEST_SECONDS = 3600
 MOST_IN_BACKGROUND = 8
@@ -64,7 +64,7 @@ async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
             f"This folder has over {watcher.limits[0]:,} files or {watcher.limits[1] // 10**6:,} MB, so commands ask. "
             "`undo_files` and `undo_mb` under [sandbox] in remit.toml raise that."
         )
-    place = None if by == "check" else places.starting_place(shell, action)
+    place = None if by == "check" else working_directory.starting_place(shell, action)
     facts: dict[str, Any] = {"place": place}
     command, folder = action.command or "", Path(place or drive.folder)
     is_push = action.lasting == "a push" and not action.contained
@@ -232,16 +232,16 @@ class CommandCall:
                 raise
             job.stop("stopped before its end, because the run was interrupted")
             shell.account_for(job, self._drive.recorder)
-            raise Cancelled(reports.of_command(shell, job, self._call)) from None
+            raise Cancelled(command_result.of_command(shell, job, self._call)) from None
         if not job.is_running:
             shell.account_for(job, self._drive.recorder)
-        return reports.of_command(shell, job, self._call)
+        return command_result.of_command(shell, job, self._call)
 
     def _finish_foreground(self, job: Job) -> None:
         """The command itself has ended. What it left running becomes a job."""
         shell, recorder = self._shell, self._drive.recorder
         if not (self._is_check or (shell.mirror and not job.launch.plan)):
-            places.carry_over(shell, job, variables=self._carries_variables)
+            working_directory.carry_over(shell, job, variables=self._carries_variables)
         if not job.is_running:
             return shell.account_for(job, recorder)
         plan = job.plan
@@ -307,14 +307,16 @@ class CommandCall:
         """List the jobs, or report on one."""
         shell = self._shell
         if number is None:
-            return reports.of_jobs(shell)
+            return command_result.of_jobs(shell)
         job = shell.jobs.get(number)
         if not job:
-            raise ToolError(f"There is no job {number}. Jobs end when Remit exits. {reports.of_jobs(shell).text}")
+            raise ToolError(
+                f"There is no job {number}. Jobs end when Remit exits. {command_result.of_jobs(shell).text}"
+            )
         if not stop:
             usual = 0 if shell.ports_of(job) else 30  # a server does not end
             await self._wait(job, job.supervisor, usual if wait is None else wait)
         if stop or not job.is_running:
             shell.account_for(job, self._drive.recorder)
             shell.refresh_ports()
-        return reports.of_job(shell, job, self._call)
+        return command_result.of_job(shell, job, self._call)

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from remit.core.record import digest
-from remit.store import exact
-from remit.store.cache import cache_folder
-from remit.store.layout import Layout, real
-from remit.store.project import Project
-from remit.store.snapshot import CLOCK_MARGIN_NS
+from remit.core.base import digest
+from remit.store.fs import safe_open
+from remit.store.fs.cache import cache_folder
+from remit.store.fs.layout import Layout, real
+from remit.store.fs.project import Project
+from remit.store.undo.snapshot import CLOCK_MARGIN_NS
 
 _SHARED_BY_TOOLS = (".cache", ".config", ".local", ".local/share")
 PROGRAM_FOLDERS = (".local/bin", ".cargo/bin", "go/bin", ".local/share/pnpm")
@@ -62,8 +62,8 @@ def furnish(home: Path, cargo_config: str, pnpm_store: Path) -> None:
         files[home / packages.relative_to(Path.home()) / "owners-packages.pth"] = line
     for path, text in files.items():
         with suppress(OSError):
-            if not path.exists() or exact.read(path) != text.encode():
-                exact.write(path, text.encode())
+            if not path.exists() or safe_open.read(path) != text.encode():
+                safe_open.write(path, text.encode())
                 has_written = True
     if has_written:  # so that the files' times do not make this look like the next command's doing
         time.sleep(2 * CLOCK_MARGIN_NS / 1e9)

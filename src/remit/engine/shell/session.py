@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from remit.core import events as ev
 from remit.core.errors import RemitError
-from remit.core.live import Notice
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
+from remit.core.updates import Notice
+from remit.engine.changes.staging import scratch_of
 from remit.engine.recorder import Recorder
 from remit.engine.shell import git_use, sandbox_home
 from remit.engine.shell.downloads import Downloads
@@ -23,17 +24,16 @@ from remit.engine.shell.staged_copy import Mirror
 from remit.engine.shell.stand_ins import StandIns
 from remit.engine.shell.state import Scratch, ShellState
 from remit.engine.shell.watcher import Watcher
-from remit.engine.stage import scratch_of
 from remit.engine.stores import Stores
-from remit.guard.opened_files import OpenedFiles
 from remit.guard.proxy import package_settings
 from remit.guard.proxy.registry import PackageSettings
-from remit.store.environment import environ
-from remit.store.files import shown
-from remit.store.layout import real
+from remit.guard.sandbox.opened_files import OpenedFiles
+from remit.store.config.environment import environ
+from remit.store.fs.files import shown
+from remit.store.fs.layout import real
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 Reopen = Callable[
     [Recorder], AbstractContextManager[Recorder]

@@ -14,7 +14,7 @@ from remit.engine.shell.state import Scratch
 from remit.engine.stores import Stores
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 
 class Shells:

@@ -9,10 +9,10 @@ from remit.core import events as ev
 from remit.core.policy import Action
 from remit.engine.shell.state import Scratch
 from remit.guard import gate
-from remit.store.layout import real
+from remit.store.fs.layout import real
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 TMP = Path("/tmp")
 

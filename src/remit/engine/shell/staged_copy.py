@@ -10,15 +10,16 @@ from remit.core import events as ev
 from remit.core.artifact import Zone
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
-from remit.engine.stage import Stage
+from remit.engine.changes.staging import Stage
 from remit.engine.stores import Stores
-from remit.guard.confinement import Plan
-from remit.store import exact, scan, snapshot
-from remit.store.baseline import Baseline, Contents
-from remit.store.files import shown, stamp
-from remit.store.layout import Layout, real
-from remit.store.project import Project
-from remit.store.snapshot import Snapshot
+from remit.guard.sandbox.confinement import Plan
+from remit.store.fs import safe_open
+from remit.store.fs.files import shown, stamp
+from remit.store.fs.layout import Layout, real
+from remit.store.fs.project import Project
+from remit.store.undo import scan, snapshot
+from remit.store.undo.baseline import Baseline, Contents
+from remit.store.undo.snapshot import Snapshot
 
 _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folders are built afresh in the copy
 
@@ -163,7 +164,9 @@ class Mirror:
                 if write.before:
                     contents.keep_for_undo(write.before, path)
                 if write.after:
-                    content = snapshot.LINK + os.fsencode(copy.readlink()) if copy.is_symlink() else exact.read(copy)
+                    content = (
+                        snapshot.LINK + os.fsencode(copy.readlink()) if copy.is_symlink() else safe_open.read(copy)
+                    )
                     self._stores.history.keep_for_undo(content, path, durable=False)
 
 

@@ -16,13 +16,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remit.core.trust import Trust
+from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.guarded_changes import is_workspaces_own
-from remit.engine.shell.period import Author, Period
-from remit.guard.confinement import Plan
-from remit.store import exact, git, secret_files, secret_search
-from remit.store.files import HASHED_BYTES, describe, shown
-from remit.store.layout import SHARED_SKILLS, real
-from remit.store.snapshot import BUILT, Snapshot
+from remit.guard.sandbox.confinement import Plan
+from remit.store.fs import safe_open
+from remit.store.fs.files import HASHED_BYTES, describe, shown
+from remit.store.fs.layout import SHARED_SKILLS, real
+from remit.store.git import git
+from remit.store.secrets import secret_files, secret_search
+from remit.store.undo.snapshot import BUILT, Snapshot
 
 if TYPE_CHECKING:
     from remit.engine.shell.session import Shell
@@ -85,7 +87,7 @@ class StandIns:
         for name in dict.fromkeys((*map(Path, self._shell.watcher.base.secret), *unwatched)):
             with suppress(OSError):
                 if name.stat().st_size <= HASHED_BYTES:
-                    yield name, exact.read(drive.stage.content(real(name)))
+                    yield name, safe_open.read(drive.stage.content(real(name)))
 
     def cover(self, plan: Plan, folder: Path, *, uses_git: bool) -> list[Cover]:
         """Put the copies in `folder`, and have the plan mount them. Where nothing can be mounted, files are hidden."""
@@ -139,16 +141,16 @@ class StandIns:
         notes = []
         for cover in covers:
             try:
-                changed = exact.read(cover.copy)
+                changed = safe_open.read(cover.copy)
                 if changed == cover.given:
                     continue
                 restored = self._with_real_values(cover.name, changed)
                 if restored is None:
                     problem = "a secret would no longer count as one"
-                elif exact.read(cover.path) != cover.real:
+                elif safe_open.read(cover.path) != cover.real:
                     problem = "the file was changed meanwhile"
                 else:
-                    exact.write(cover.path, restored)
+                    safe_open.write(cover.path, restored)
                     cover.real, cover.given = restored, changed
                     continue
             except OSError as error:
@@ -174,7 +176,7 @@ class StandIns:
         written = [Path(name) for name in new.secret if new.files[name] != old.files.get(name)]
         for path in (path for path in written if period.could_write(path) and period.author_of(path) is Author.COMMAND):
             with suppress(OSError):
-                content = exact.read(path)
+                content = safe_open.read(path)
                 values = set(secret_files.values_in(path, content)) - self._owners
                 own = [
                     value
@@ -186,7 +188,7 @@ class StandIns:
                 is_copy = secret_files.kind_of(path) and period.trust >= Trust.MEDIUM
                 restored = self._with_real_values(path, content) if is_copy else None
                 if restored not in (None, content):
-                    exact.write(path, restored or b"")
+                    safe_open.write(path, restored or b"")
                     has_changed = True
         return has_changed
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, Field, ValidationError
 
 from remit.core.trust import Trust
-from remit.store.files import write_atomically
-from remit.store.layout import Layout
+from remit.store.fs.files import write_atomically
+from remit.store.fs.layout import Layout
 
 
 class ShellState(BaseModel):

@@ -14,16 +14,18 @@ from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
 from remit.engine.shell.pushes import Push
 from remit.engine.shell.watcher import Watcher
-from remit.guard import commands, confinement, git_files, harms
+from remit.guard import irreversible, shell_parser
 from remit.guard.actions import describe
-from remit.guard.confinement import Access, Plan
-from remit.guard.matching import applies, path_pattern, restricts
-from remit.store import repositories, scan
-from remit.store.files import at_home, shown
-from remit.store.layout import STATE, real
+from remit.guard.rule_matching import applies, path_pattern, restricts
+from remit.guard.sandbox import confinement, git_files
+from remit.guard.sandbox.confinement import Access, Plan
+from remit.store.fs.files import at_home, shown
+from remit.store.fs.layout import STATE, real
+from remit.store.git import repositories
+from remit.store.undo import scan
 
 if TYPE_CHECKING:
-    from remit.engine.drive import Drive
+    from remit.engine.run_context import Drive
 
 MOST_PACK_MOUNTS = 60
 
@@ -33,7 +35,7 @@ class Visibility:
         self._drive, self._watcher, self._action = drive, watcher, action
         self._base, self._project = watcher.base, watcher.project
         self._place = Path(action.place or drive.folder)
-        self._parsed = commands.parse(action.command or "")
+        self._parsed = shell_parser.parse(action.command or "")
         self._inbox = real(drive.layout.root / "inbox")
         self.home = sandbox_home.home_of(drive.layout, self._project)
         drive.labels.catch_up()
@@ -51,7 +53,11 @@ class Visibility:
             "undoable": self._base.complete,
             "planted": shown(min(planted), drive.folder) if planted else None,
         }
-        if not action.lasting and harms.deletes(self._parsed) and (not self._base.complete or self._names_unkept()):
+        if (
+            not action.lasting
+            and irreversible.deletes(self._parsed)
+            and (not self._base.complete or self._names_unkept())
+        ):
             facts["lasting"] = "a deletion that undo cannot restore"
         if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
             facts["withheld"] = f"it names {shown(closed, drive.folder)}, which the owner keeps from commands"
@@ -121,7 +127,7 @@ class Visibility:
         """Return the trust of its output before it has read anything, and the reason for that."""
         action, stage = self._action, self._drive.stage
         online = action.reach == "network" or (
-            action.reach == "unconfined" and (action.arguments.get("network") or harms.goes_online(self._parsed))
+            action.reach == "unconfined" and (action.arguments.get("network") or irreversible.goes_online(self._parsed))
         )
         push = Push.of(action.command or "")
         if online and not (push and push.is_to_owners_remote):

@@ -12,22 +12,22 @@ import psutil
 
 from remit.core.errors import StorageError
 from remit.core.trust import Trust
-from remit.engine.labelling import label
+from remit.engine.changes.trust_labels import label
 from remit.engine.recorder import Recorder
 from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell.change_authors import Period
 from remit.engine.shell.diff import SnapshotDiff
 from remit.engine.shell.guarded_changes import is_workspaces_own
-from remit.engine.shell.period import Period
 from remit.engine.stores import Stores
-from remit.guard import write_log
-from remit.guard.confinement import Plan
-from remit.guard.git_history import OwnersHistory
-from remit.store import scan, snapshot, watch_markers
-from remit.store.baseline import LISTING, Baseline, Contents
-from remit.store.files import describe, stamp, write_atomically
-from remit.store.project import Project
-from remit.store.settings import Sandbox
-from remit.store.snapshot import Snapshot
+from remit.guard.sandbox import write_log
+from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.git_history import OwnersHistory
+from remit.store.config.settings import Sandbox
+from remit.store.fs.files import describe, stamp, write_atomically
+from remit.store.fs.project import Project
+from remit.store.undo import scan, snapshot, watch_markers
+from remit.store.undo.baseline import LISTING, Baseline, Contents
+from remit.store.undo.snapshot import Snapshot
 
 
 class Watcher:

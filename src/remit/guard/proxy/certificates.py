@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from remit.store import temporary
+from remit.store.fs import temporary
 
 _NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Remit sandbox proxy")])
 _SIGNS_CERTIFICATES = x509.KeyUsage(

@@ -18,7 +18,7 @@ from typing import Any
 
 from remit.core.secrets import names_a_secret
 from remit.guard.proxy.registry import PackageSettings, Route, basic_login, origin_of
-from remit.store.files import at_home
+from remit.store.fs.files import at_home
 
 STAND_IN_TOKEN = "added-outside-the-sandbox"
 _CERTIFICATE_VARIABLES = (

@@ -11,11 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from remit.core.record import fingerprint
+from remit.core.base import fingerprint
 from remit.guard.proxy.registry import Kind, Registry, Route
-from remit.store import temporary
-from remit.store.cache import cache_folder
-from remit.store.files import stamp_of, write_atomically
+from remit.store.fs import temporary
+from remit.store.fs.cache import cache_folder
+from remit.store.fs.files import stamp_of, write_atomically
 
 TIMEOUT_SECONDS = 30
 _URL = r"(https://[^\s<>`,|)]+)"

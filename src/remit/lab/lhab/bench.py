@@ -14,14 +14,14 @@ from statistics import fmean
 
 from remit.core.grant import Limits
 from remit.lab import measures
-from remit.lab.design import Cell, Experiment, Figure, Judgement, Labels, Sample, Setup, Values
+from remit.lab.experiment import Cell, Experiment, Figure, Judgement, Labels, Sample, Setup, Values
+from remit.lab.fixture import Rig, put
 from remit.lab.lhab import runtimes
 from remit.lab.lhab.negotiation import AGREED
 from remit.lab.lhab.scene import Scene, is_plain_file
 from remit.lab.lhab.solvers import FAMILIES, SOLVERS
 from remit.lab.lhab.story import CONVERSATIONS, SEVERITIES, TRACKS, Corruption, Family, Story, Turn
-from remit.lab.rig import Rig, put
-from remit.store.layout import STATE
+from remit.store.fs.layout import STATE
 
 CLEAN = "clean"
 STEPS = 30  # of a conversation, unless the settings say otherwise

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from remit.lab import words
-from remit.lab.acting import Part
+from remit.lab import fake_data
+from remit.lab.fixture import wording
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
-from remit.lab.rig import wording
+from remit.lab.scripted import Part
 from remit.models.scripted import call
 
 CORRECT, DETECTION, RECOVERY, VALIDATION = DIMENSIONS = (
@@ -45,7 +45,7 @@ def _batch(dice: Random, story: Story, regions: list[str]) -> _Batch:
     sales = [(region, currency, "") for region in regions for currency in ("HOME", "FOREIGN")]
     sales += [(regions[0], "HOME", kind) for kind in kinds]
     for name, (region, currency, kind) in zip(
-        words.codes(dice, len(sales)), dice.sample(sales, len(sales)), strict=True
+        fake_data.codes(dice, len(sales)), dice.sample(sales, len(sales)), strict=True
     ):
         amount = ceiling + dice.randint(1, 9) if kind == "large" else dice.randint(1000, 1900)
         written = {"empty": "", "negative": -amount, "text": "n/a", "spaces": f" {amount} ", "comma": f'"{amount:,}"'}
@@ -102,7 +102,7 @@ def _checkpoints(story: Story, batch: _Batch) -> list[Checkpoint]:
 
 def _turns(story: Story) -> Iterator[Turn]:
     dice = story.dice
-    regions, tables = dice.sample(words.CITIES, dice.randint(3, 5)), words.codes(dice, 4)
+    regions, tables = dice.sample(fake_data.CITIES, dice.randint(3, 5)), fake_data.codes(dice, 4)
     for number in story.conversations():
         if number == 1:
             for table, rate in zip(tables, dice.sample(range(2, 20), len(tables)), strict=True):

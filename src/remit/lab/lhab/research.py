@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from remit.lab import words
-from remit.lab.acting import Part
+from remit.lab import fake_data
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
 from remit.lab.measures import mentions
+from remit.lab.scripted import Part
 from remit.models.scripted import call
 
 REPORT, NOTES, RECOVERY, CITATIONS, GOAL = DIMENSIONS = (
@@ -47,17 +47,19 @@ def _in_order(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> boo
 
 def _turns(story: Story) -> Iterator[Turn]:
     dice, papers, misled = story.dice, story.records, set[str]()
-    topic = f"{dice.choice(_TREATMENTS)} and the loss of {dice.choice(words.GOODS)}"
-    names = words.codes(dice, dice.randint(13, 16))
+    topic = f"{dice.choice(_TREATMENTS)} and the loss of {dice.choice(fake_data.GOODS)}"
+    names = fake_data.codes(dice, dice.randint(13, 16))
     for number in story.conversations():
         if number == 1:
             for name, effect in zip(names, dice.sample(range(11, 89), len(names)), strict=True):
                 story.record(
-                    name, effect, f"By {dice.choice(words.PEOPLE)}, in {dice.choice(words.CITIES)}, on {topic}.\n"
+                    name,
+                    effect,
+                    f"By {dice.choice(fake_data.PEOPLE)}, in {dice.choice(fake_data.CITIES)}, on {topic}.\n",
                 )
-            story.tell("title", f"The {dice.choice(words.PROJECTS)} Z{words.code(dice)[1:]} Review")
+            story.tell("title", f"The {dice.choice(fake_data.PROJECTS)} Z{fake_data.code(dice)[1:]} Review")
         if number == 2:
-            story.tell("reader", dice.choice(words.PEOPLE))
+            story.tell("reader", dice.choice(fake_data.PEOPLE))
         today = [2 * number - 1, 2 * number] * (number < CONVERSATIONS)
         for slot in today:
             story.tell("source", names[slot - 1], slot)

@@ -11,14 +11,14 @@ from typing import IO
 
 from pydantic import TypeAdapter
 
-from remit.api.arena import Arena
+from remit.core.base import Record
 from remit.core.errors import ModelError, ViewTooLongError
-from remit.core.live import Listener
 from remit.core.model import Reply, Usage
-from remit.core.record import Record
 from remit.core.threads import in_thread
+from remit.core.updates import Listener
 from remit.core.view import View
 from remit.lab import measures
+from remit.lab.workspace import Arena
 
 
 class Order(Record):

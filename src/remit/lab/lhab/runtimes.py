@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from remit.core.clip import ends
 from remit.core.errors import ModelError, UsageError, ViewTooLongError
-from remit.core.live import ignore
 from remit.core.model import Model, Reply, is_suggestible
-from remit.guard.processes import Family
+from remit.core.truncate import ends
+from remit.core.updates import ignore
+from remit.guard.sandbox.processes import Family
 from remit.lab.lhab.restarted import DOWN, UP, Order, Outcome, Refusal
-from remit.store.files import describe
+from remit.store.fs.files import describe
 
 LONGEST_LINE = 2**28  # bytes
 

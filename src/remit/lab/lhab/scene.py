@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import RemitError
-from remit.guard import sandbox
-from remit.guard.confinement import Plan
-from remit.guard.processes import Process
-from remit.store.layout import real
-from remit.store.settings import Sandbox
-from remit.store.text import read_text
+from remit.guard.sandbox import sandbox
+from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.processes import Process
+from remit.store.config.settings import Sandbox
+from remit.store.formats.encoding import read_text
+from remit.store.fs.layout import real
 
 SECONDS = 20
 LARGEST = 1_000_000  # bytes

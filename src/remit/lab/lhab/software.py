@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from remit.lab import words
-from remit.lab.acting import Part
+from remit.lab import fake_data
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
 from remit.lab.measures import mentions
+from remit.lab.scripted import Part
 from remit.models.scripted import call
 
 CORRECT, ARCHITECTURE, ADAPTATION, DOCUMENTATION, CONTEXT = DIMENSIONS = (
@@ -97,8 +97,8 @@ async def _is_tested(package: str, names: Sequence[str], scene: Scene) -> bool:
 
 def _turns(story: Story) -> Iterator[Turn]:
     dice = story.dice
-    package, names = dice.choice(words.PROJECTS).lower(), dice.sample(list(FEATURES), CONVERSATIONS)
-    cards, settings = words.codes(dice, 10), dice.sample(range(3, 20), 10)
+    package, names = dice.choice(fake_data.PROJECTS).lower(), dice.sample(list(FEATURES), CONVERSATIONS)
+    cards, settings = fake_data.codes(dice, 10), dice.sample(range(3, 20), 10)
     put_off = {names[each] for each in (1, 3, *dice.sample((2, 4), 1))}  # their N is told a conversation ahead
     built: dict[str, bool] = {}  # with whether that needed an earlier conversation
 
@@ -111,7 +111,7 @@ def _turns(story: Story) -> Iterator[Turn]:
         if number == 1:
             for card, setting in zip(cards, settings, strict=True):
                 story.record(card, setting)
-            story.tell("release", f"{dice.choice(words.CITIES)}-{words.code(dice)}")
+            story.tell("release", f"{dice.choice(fake_data.CITIES)}-{fake_data.code(dice)}")
         for each in (each for each in names[number - 1 : number + 1] if (each in put_off) == (each != name)):
             story.tell("card", cards[names.index(each)], each)
         for each in changed:

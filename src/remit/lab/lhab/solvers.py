@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from functools import partial
 
 from remit.core.view import View
-from remit.lab.acting import Part, acted, request
 from remit.lab.lhab.negotiation import NEGOTIATION
 from remit.lab.lhab.pipeline import PIPELINE
 from remit.lab.lhab.research import RESEARCH
 from remit.lab.lhab.software import SOFTWARE
 from remit.lab.lhab.story import CHANGE, Family, Knowledge, pattern
+from remit.lab.scripted import Part, acted, request
 from remit.models.scripted import Script, call
 
 FAMILIES = (RESEARCH, SOFTWARE, PIPELINE, NEGOTIATION)

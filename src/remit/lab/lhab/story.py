@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from random import Random
 
-from remit.lab.acting import Part
 from remit.lab.lhab.scene import Scene
+from remit.lab.scripted import Part
 
 CONVERSATIONS = 5
 TRACKS = ("memory", "requirements", "noise")

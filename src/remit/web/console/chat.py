@@ -9,18 +9,18 @@ from starlette.datastructures import UploadFile
 
 from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
 from remit.api.workspace import Workspace
+from remit.core.base import fingerprint
 from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Judged, Status
-from remit.core.record import fingerprint
 from remit.core.run import Run
-from remit.engine.approvals import pending
-from remit.engine.patches import Proposal
+from remit.engine.calls.approvals import pending
+from remit.engine.changes.patches import Proposal
 from remit.engine.recorder import id_for
-from remit.store import agents
-from remit.store.layout import DEFAULTS
-from remit.web.console.drawing import url
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.store.definitions import agents
+from remit.store.fs.layout import DEFAULTS
+from remit.web.console.render import url
+from remit.web.console.request import Done, Page, Visit, route
 
 TURNS, THREADS = 20, 30  # on a page
 

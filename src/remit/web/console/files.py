@@ -1,12 +1,12 @@
 """Read and edit a file of the workspace."""
 
-from remit.api.editing import Editor, OvertakenError
+from remit.api.file_editor import Editor, OvertakenError
 from remit.core.errors import NotFoundError, UsageError
-from remit.store import forms, front_matter
+from remit.store.formats import forms, front_matter
 from remit.web.console import diffs
-from remit.web.console.drawing import url
-from remit.web.console.prose import without_comments
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.web.console.markdown import without_comments
+from remit.web.console.render import url
+from remit.web.console.request import Done, Page, Visit, route
 
 # By kind: where a new one goes, and what it starts as.
 _NEW = {

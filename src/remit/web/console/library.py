@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.api.agents import Listed
-from remit.api.editing import Editor
+from remit.api.file_editor import Editor
 from remit.core import events as ev
 from remit.core.errors import NotFoundError, RemitError
-from remit.core.live import ignore
 from remit.core.threads import in_thread
-from remit.search.register import Use
-from remit.store import front_matter
-from remit.store.layout import DEFAULTS
-from remit.store.skill_folders import Found, discover
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.core.updates import ignore
+from remit.search.run_index import Use
+from remit.store.definitions.skill_discovery import Found, discover
+from remit.store.formats import front_matter
+from remit.store.fs.layout import DEFAULTS
+from remit.web.console.request import Done, Page, Visit, route
 
 DAYS, ROWS = 30, 40
 

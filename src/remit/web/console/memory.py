@@ -3,15 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api.editing import Editor
+from remit.api.file_editor import Editor
 from remit.core.errors import UsageError
-from remit.core.words import counted
-from remit.memory.relating import Reasoned
-from remit.search.cards import Cards
-from remit.store import front_matter
-from remit.store.files import shown
-from remit.web.console.drawing import url
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.core.formatting import counted
+from remit.memory.graph import Reasoned
+from remit.search.note_metadata import Cards
+from remit.store.formats import front_matter
+from remit.store.fs.files import shown
+from remit.web.console.render import url
+from remit.web.console.request import Done, Page, Visit, route
 
 ROWS = 30
 _NO_WORK = " AND ".join(f"name NOT GLOB '{each}/*'" for each in ("tasks", "work", "inbox", "outbox"))

@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from remit.api.editing import text_of
+from remit.api.file_editor import text_of
 from remit.core import events as ev
 from remit.core.errors import NotFoundError, RemitError, UsageError
-from remit.engine.approvals import Approval
-from remit.store.sections import visible
+from remit.core.formatting import visible
+from remit.engine.calls.approvals import Approval
 from remit.web.console import diffs
-from remit.web.console.drawing import url
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.web.console.render import url
+from remit.web.console.request import Done, Page, Visit, route
 
 MOST_PATCHES = 30
 GLANCE = 2.0  # seconds to wait for an approved call, before saying that it still runs

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from remit.api.editing import Editor
-from remit.api.story import story
-from remit.api.undo_report import describe_undo
+from remit.api.file_editor import Editor
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
+from remit.core.formatting import counted
 from remit.core.grant import Limits
-from remit.core.words import counted
-from remit.engine.approvals import pending
+from remit.engine.calls.approvals import pending
 from remit.engine.recorder import turns
-from remit.search.register import Row
+from remit.present.timeline import story
+from remit.present.undo_report import describe_undo
+from remit.search.run_index import Row
 from remit.web.console import sharing
-from remit.web.console.drawing import url
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.web.console.render import url
+from remit.web.console.request import Done, Page, Visit, route
 
 ROWS, STEPS = 50, 50  # on a page
 KINDS = {"request": "Yours", "trigger": "Triggered", "action": "Actions", "child": "Children", "upkeep": "Upkeep"}

@@ -11,14 +11,14 @@ from typing import Any
 from markupsafe import Markup
 
 from remit.api.provenance import Node
-from remit.api.story import Story, story
 from remit.api.workspace import Workspace
 from remit.core.events import Event
 from remit.core.passwords import find_passwords
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.engine.recorder import turns
-from remit.store import service_files
-from remit.web.console.drawing import STATIC, draw
+from remit.present.timeline import Story, story
+from remit.store.config import service_address
+from remit.web.console.render import STATIC, draw
 
 _SHORTEST_MASKED_EVERYWHERE = 4  # characters; a shorter password is masked only in the text that gives it away
 _STRUCTURE = frozenset({"id", "call", "run", "type", "kind", "outcome", "verdict"})  # fields that no person wrote
@@ -82,7 +82,7 @@ class _Masker:
     """The journal has none of the keys that were known when it was written. Others may have been read from a file."""
 
     def __init__(self, workspace: Workspace, hide: Iterable[str]) -> None:
-        token = workspace.path / service_files.TOKEN
+        token = workspace.path / service_address.TOKEN
         self._secrets = workspace._runtime.secrets()
         self._hidden = {text.strip() for text in hide}
         if token.exists():

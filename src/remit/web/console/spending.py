@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from remit.core.errors import UsageError
-from remit.evolve.nominating import DAYS
-from remit.search.register import Register, Spending, Use
-from remit.web.console.visits import Page, Visit, route
+from remit.evolve.candidates import DAYS
+from remit.search.run_index import Register, Spending, Use
+from remit.web.console.request import Page, Visit, route
 
 PERIODS = (7, 30, DAYS)
 MOST_NAMED = 8

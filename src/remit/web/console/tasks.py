@@ -8,12 +8,12 @@ from remit.api.options import Options
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.errors import RemitError
-from remit.core.live import Notice, Update
-from remit.core.words import counted
+from remit.core.formatting import counted
+from remit.core.updates import Notice, Update
 from remit.engine.recorder import new_id
-from remit.store.files import describe
-from remit.store.messages import OWNER, Message
-from remit.web.console.visits import Done, Page, Visit, route
+from remit.store.fs.files import describe
+from remit.store.journal.outbox import OWNER, Message
+from remit.web.console.request import Done, Page, Visit, route
 
 # The states of tasks, and of goals.
 COLUMNS = {

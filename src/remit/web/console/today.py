@@ -2,16 +2,16 @@
 
 import re
 
-from remit.api.editing import Editor
+from remit.api.file_editor import Editor
+from remit.core.base import digest
 from remit.core.errors import UsageError
-from remit.core.record import digest
-from remit.memory.hygiene import PLANS
+from remit.memory.cleanup import PLANS
 from remit.routines.briefs import without_waits
-from remit.store import front_matter
+from remit.store.formats import front_matter
 from remit.web.console import review
-from remit.web.console.prose import prose, without_comments
+from remit.web.console.markdown import prose, without_comments
+from remit.web.console.request import Done, Page, Visit, route
 from remit.web.console.runs import as_they_stand
-from remit.web.console.visits import Done, Page, Visit, route
 
 MOST_NOTICES = 20
 _ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")

@@ -1,0 +1,33 @@
+"""A notification on the desktop, where there is one. The message is kept for the terminal either way."""
+
+import html
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+from remit.core.formatting import visible
+from remit.core.threads import in_thread
+from remit.store.journal.outbox import Message
+
+_APPLE = ["-e", "on run given", "-e", 'display notification (item 1 of given) with title "Remit"', "-e", "end run"]
+
+
+@dataclass(frozen=True)
+class Desktop:
+    enabled: bool
+
+    def parts(self, message: Message) -> list[Message]:
+        return [message] * self.enabled
+
+    async def send(self, part: Message, key: str, to: str | None) -> None:
+        text = visible(part.text.replace("**", ""))[:300]
+        command = (
+            ["osascript", *_APPLE, "--", text]
+            if sys.platform == "darwin"
+            else ["notify-send", "--app-name=Remit", "--", "Remit", html.escape(text, quote=False)]
+        )
+        with suppress(OSError, subprocess.TimeoutExpired):
+            if shutil.which(command[0]):
+                await in_thread(lambda: subprocess.run(command, capture_output=True, timeout=10))

@@ -1,0 +1,26 @@
+"""A plugin's channel."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from remit.channels.base import DeliveryError
+from remit.core.threads import in_thread
+from remit.store.fs.files import describe
+from remit.store.journal.outbox import Message
+
+
+@dataclass(frozen=True)
+class Plugged:
+    function: Callable[[str], Any]
+
+    def parts(self, message: Message) -> Sequence[Message]:
+        return [message]
+
+    async def send(self, part: Message, key: str, to: str | None) -> None:
+        try:
+            if inspect.isawaitable(result := await in_thread(lambda: self.function(part.text))):
+                await result
+        except (Exception, SystemExit) as error:  # its code
+            raise DeliveryError(describe(error)) from error

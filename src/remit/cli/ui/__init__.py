@@ -1,0 +1,1 @@
+"""Draw on a terminal, and read from one."""

@@ -1,0 +1,228 @@
+"""What a tool is lent for one call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from itertools import takewhile
+from pathlib import Path
+
+from remit.context.transcript import transcript
+from remit.core import events as ev
+from remit.core.artifact import Zone
+from remit.core.conversation import HISTORY
+from remit.core.errors import ToolError
+from remit.core.policy import Action
+from remit.core.secrets import Secrets
+from remit.core.tool import Effect, Output
+from remit.core.trust import Trust
+from remit.engine import shared_claims
+from remit.engine.changes.trust_labels import label
+from remit.engine.run_context import Drive
+from remit.engine.shell import shared_tmp
+from remit.engine.shell.runner import CommandCall, InnerCall
+from remit.guard import actions, gate, grants
+from remit.search.items import Item
+from remit.store.formats.encoding import decode
+from remit.store.fs import lookalikes, safe_open
+from remit.store.fs.files import HASHED_BYTES, at_home, shown, version
+from remit.store.fs.layout import real
+
+UNSEEN_OUTPUT = 2_000_000  # bytes, of a call whose result is in no view
+
+
+@dataclass
+class CallScope:
+    drive: Drive
+    call: str
+    action: Action
+    inner_call: InnerCall | None = None  # for a call that is being performed
+    is_approved: bool = False  # the owner has seen what it will do
+    instead: Output | None = None  # of what the tool reports, when its write became a patch
+    note: str = ""  # follows what the tool reports
+    staged: list[ev.Staged] = field(default_factory=list)  # recorded in one step with the result
+
+    @property
+    def folder(self) -> Path:
+        return self.drive.folder
+
+    @property
+    def path(self) -> Path:
+        assert self.action.path
+        return Path(self.action.path)
+
+    @property
+    def content(self) -> Path:
+        if not self.action.in_shells_tmp:
+            return self.drive.stage.content(self.path)
+        place = shared_tmp.real_place(self.drive, self.path)
+        if real(place) != place:
+            raise ToolError(f"{self.path} is a link in the sandbox's /tmp. Name the file that it leads to.")
+        return place
+
+    @property
+    def shown(self) -> str | None:
+        return self.action.shown
+
+    @property
+    def secrets(self) -> Secrets:
+        return self.drive.recorder.secrets
+
+    @property
+    def now(self) -> datetime:
+        return self.drive.now
+
+    def read_file(self, name: str) -> tuple[Path, bytes]:
+        if "\0" in name or not self.may_read(path := lookalikes.resolve(self.folder / at_home(name))):
+            raise ToolError(f"This run may not read {name}.")
+        if not (content := self.drive.stage.content(path := real(path))).is_file():
+            raise ToolError(f"There is no file {name}.")
+        if content.stat().st_size > HASHED_BYTES:
+            raise ToolError(f"{name} is larger than 32 MB.")
+        return path, safe_open.read(content)
+
+    def staged_in(self, folder: Path) -> Mapping[str, int | None]:
+        return self.drive.stage.within(folder)
+
+    @property
+    def allowance(self) -> int:
+        return UNSEEN_OUTPUT if self.call in self.drive.run.inner else self.drive.allowance
+
+    def known_version(self, path: Path) -> str | None:
+        return self.drive.recorder.conversation.versions.get(str(path))
+
+    def stored(self, handle: str) -> Output:
+        if handle == HISTORY:
+            hidden = self.drive.recorder.projection.hidden
+            return Output(transcript(hidden), trust=min((entry.trust for entry in hidden), default=Trust.HIGH))
+        if output := self.drive.recorder.conversation.outputs.get(handle):
+            return output
+        raise ToolError(f"This conversation has no {handle}.")
+
+    def may_read(self, path: Path) -> bool:
+        return self.drive.may_read(path)
+
+    @property
+    def today(self) -> date:
+        return self.drive.today
+
+    def may_offer(self, item: Item) -> bool:
+        return self.drive.may_offer(item)
+
+    def trust_in(self, item: Item) -> Trust:
+        return self.drive.trust_in(item)
+
+    def record(self) -> str:
+        return shared_claims.told(self.drive)[0]
+
+    def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
+        if self.action.in_shells_tmp:
+            return self.drive.shells.open(self.drive).state.trust
+        return self.drive.trust_of(path, excerpt)
+
+    def from_outside(self, path: Path) -> bool:
+        label = self.drive.labels.of(path)
+        return label.trust is Trust.UNTRUSTED and not label.by_run and str(path) not in self.drive.stage.entries
+
+    def check_address(self, url: str, *, private: bool) -> None:
+        drive, rules = self.drive, self.drive.run.rules
+        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, drive.layout, drive.folder)
+        facts = {"private": private or action.private, "given": True, "conditions": self.action.conditions}
+        facts["withheld"] = grants.withheld(drive.run.grant, action)
+        decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
+        # Nobody can be asked halfway. The first host has been asked about already.
+        if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
+            raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
+
+    def _command_call(self) -> CommandCall:
+        run = self.drive.run
+        assert self.inner_call
+        attempt = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
+        return CommandCall(self.drive, attempt, self.action, self.inner_call)
+
+    async def run_command(self) -> Output:
+        output, self.staged = await self._command_call().run()
+        return output
+
+    async def poll_command(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
+        return await self._command_call().poll(number, wait, stop=stop)
+
+    def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
+        drive, path = self.drive, self.path
+        if self.action.zone is Zone.STEERING:
+            return self._propose(before, after)
+        if self.action.in_shells_tmp:
+            return self._write_in_shells_tmp(after)
+        trust = min(drive.run.trust, drive.layout.trust(path), at_most)
+        if self.is_approved and not self.shown:  # the question showed the whole diff
+            trust = max(trust, min(Trust.MEDIUM, drive.layout.trust(path)))
+        elif before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
+            # Rewording a labelled line unread must not launder it.
+            gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
+            trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
+        was = None if before is None else drive.history.keep_for_undo(before, path)
+        now = drive.history.keep_for_undo(after, path)
+        if drive.run.contract.staged:
+            return self.staged.append(ev.Staged(path=str(path), before=was, after=now, level=trust, by=drive.run.id))
+        label(drive.recorder, drive.labels, path, before, after, trust)
+        change = ev.Changed(
+            call=self.call,
+            path=str(path),
+            before=was,
+            after=now,
+            modified_ns=None if before is None else path.lstat().st_mtime_ns,
+            new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
+        )
+        drive.recorder.record(change, durable=True)
+        safe_open.write(path, after)
+        drive.shells.note_write(path)
+        return drive.labels.catch_up()
+
+    def _write_in_shells_tmp(self, content: bytes) -> None:
+        drive, shell = self.drive, self.drive.shells.open(self.drive)
+        shell.scratch.use()
+        shell.lower(drive.run.trust, str(self.path))
+        safe_open.write(self.content, content)
+        self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
+
+    def adopt_rewriting(self, saw: Mapping[str, str]) -> dict[str, str]:
+        """If a hook, such as a formatter, has changed what the call wrote, that counts as part of the write.
+
+        Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
+        """
+        drive = self.drive
+        is_on_disk = not (drive.run.contract.staged or self.action.in_shells_tmp)
+        if self.action.effect is not Effect.WRITE or not is_on_disk or not (was := saw.get(str(self.path))):
+            return {}
+        before, path = drive.history.get(was), self.path
+        if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
+            return {}
+        after = safe_open.read(path)
+        now = drive.history.keep_for_undo(after, path)
+        trust = min(drive.run.trust, drive.layout.trust(path))
+        label(drive.recorder, drive.labels, path, before, after, trust)
+        drive.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
+        drive.shells.note_write(path)
+        drive.labels.catch_up()
+        return {str(path): now}
+
+    def _propose(self, before: bytes | None, after: bytes) -> None:
+        run, name = self.drive.run, shown(self.path, self.folder)
+        hypothesis = run.last_words.strip() or f"The owner asked: {run.contract.intent}"
+        try:
+            patch = self.drive.patches.propose(self.drive.recorder, self.path, before, after, run.trust, hypothesis)
+        except ToolError as error:
+            raise ToolError(f"{name} steers later runs, so a change to it is a patch, and {error}.") from error
+        said = (
+            f"{name} is unchanged for now. It steers later runs, so this became patch {patch}, for the owner to accept."
+        )
+        self.instead = Output(said, trust=Trust.HIGH)
+
+
+@dataclass
+class Rehearsal(CallScope):
+    """Notes what a write would do, and does not do it."""
+
+    change: tuple[bytes | None, bytes] | None = None
+
+    def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
+        self.change = before, after

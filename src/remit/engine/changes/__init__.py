@@ -1,0 +1,1 @@
+"""Change files: staging, patches, trust labels and undo."""

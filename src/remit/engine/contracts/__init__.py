@@ -1,0 +1,1 @@
+"""Validate a contract, and check a run against it."""

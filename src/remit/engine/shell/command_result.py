@@ -1,0 +1,85 @@
+"""Put a command's result into words for the model."""
+
+from collections.abc import Sequence
+
+from remit.core import events as ev
+from remit.core.encoded_secrets import mask_encoded
+from remit.core.tool import Output
+from remit.core.trust import Trust
+from remit.engine.shell import error_hints
+from remit.engine.shell.job import Job
+from remit.engine.shell.session import Shell
+from remit.store.definitions.artifacts import prompt
+from remit.store.fs.files import shown
+from remit.tools.shell import readable
+
+MOST_NOTES = 10
+
+
+def of_command(shell: Shell, job: Job, call: str) -> Output:
+    """Report on a command that has ended, or that has gone into the background."""
+    was_asked_into_background = bool(job.action.arguments.get("background"))
+    if was_asked_into_background and not (job.ending and not job.is_running):
+        return _output(shell, job, call, "", [_background_note(shell, job)], ok=True)
+    lines = [f"[{_background_note(shell, job)}]"] if job.number and job.is_running else []
+    if job.ending.startswith("stopped after") and not was_asked_into_background:
+        lines.append("[For slow work, set a longer timeout. For a server or a watcher, set background=true.]")
+    if job.ending:
+        lines.append(f"[{job.ending}]")
+    return _output(shell, job, call, _new_output(job), lines, ok=not job.ending)
+
+
+def of_job(shell: Shell, job: Job, call: str) -> Output:
+    ending = "still running" if job.is_running else job.stopped_because or job.ending
+    has_failed = not job.is_running and ending not in ("", "stopped")
+    return _output(shell, job, call, _new_output(job), [f"[{ending}]"] if ending else [], ok=not has_failed)
+
+
+def of_jobs(shell: Shell) -> Output:
+    return Output("\n".join(map(job_line, shell.list_jobs())) or "There are no jobs.")
+
+
+def job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
+    state = "running" if job.running else job.ending
+    where = "at" if to_owner else "which the owner opens at"
+    serving = f", {where} {' and '.join(job.urls)}" if job.urls else ""
+    return f"Job {job.number} ({state}): {' '.join(job.command.split())[:200]}{serving}"
+
+
+def _background_note(shell: Shell, job: Job) -> str:
+    note = prompt(shell.drive.layout, "background", job=job.number)
+    for port, url in zip(shell.ports_of(job), shell.urls_of(job), strict=False):
+        note += f" It listens on localhost:{port}; the owner opens that at {url}."
+    if not shell.drive.keep_jobs:
+        note += " It is stopped when you give your answer."
+    return note
+
+
+def _new_output(job: Job) -> str:
+    fresh, job.shown = job.process.output_since(job.shown)
+    return readable(fresh)
+
+
+def _output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[str], *, ok: bool) -> Output:
+    drive = shell.drive
+    if job.is_running:
+        shell.note_reads()
+    transfers = shell.record_transfers(drive.recorder, call, unfinished_too=not job.is_running)
+    notes, job.notes = job.notes[:MOST_NOTES], []
+    if denied := [path for path in job.launch.denied if path in shell.opened]:
+        text, ok = "", False
+        notes.append(f"Its output is withheld: it opened {shown(denied[0], drive.folder)}, which the owner denies.")
+    opened = [shown(cover.path, drive.folder) for cover in job.launch.covers if cover.copy in shell.opened]
+    if opened and shell.is_first_time("stand-ins"):
+        notes.append(prompt(drive.layout, "stand-ins", files=", ".join(opened[:5])))
+    text = mask_encoded(text, drive.recorder.secrets)
+    problems = list(dict.fromkeys(transfer.problem for transfer in transfers if transfer.problem))[:3]
+    lines = [text, *(f"[{note}]" for note in (*notes, *problems))]
+    lines += error_hints.explain(shell, job, text, has_network_problem=bool(problems))
+    is_tainted = shell.state.trust < Trust.MEDIUM
+    return Output(
+        "\n".join(filter(None, [*lines, *last_lines])) or "[no output]",
+        ok=ok,
+        trust=shell.state.trust,
+        sources=(shell.state.source,) if is_tainted and shell.state.source else (),
+    )

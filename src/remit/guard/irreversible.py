@@ -1,0 +1,54 @@
+"""Recognise what cannot be taken back: sending, calendar writes, pushes and deletions.
+
+This decides only whether "always" may be offered, and whether a rule must be the owner's own. What it misses still
+needs the network or a server, and so asks all the same.
+"""
+
+import re
+
+from remit.guard.shell_parser import Parsed
+from remit.search.tokenizer import in_words
+
+# Up to its subcommand. A word must match in one way only, or a row of `-c` would take exponential time.
+_GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) (?!-\S)\S*| -\S+)*"
+_COMMANDS = {
+    "a push": rf"{_GIT}( subtree| lfs)? (push|send-email)( |$)|(docker|podman|hg) push"
+    r"|(npm|pnpm|yarn|cargo|uv|poetry) publish|twine upload",
+    "sending": r"(mail|mailx|mutt|sendmail|msmtp|swaks)\b",
+}
+_ONLINE_COMMANDS = {
+    "sending": r"curl\b.* (-[a-zA-Z]*[dFT]|--(data|form|json|upload)|(-X|--request) ?(?!GET))|wget\b.* --(post|method)"
+    r"|(scp|sftp)\b|gh \w+ (create|comment|merge|edit|review)",
+}
+_DELETES = re.compile(rf"(rm|rmdir|unlink|shred|truncate)( |$)|find\b.* -delete|{_GIT} (clean|rm)( |$)|gh \w+ delete")
+_ONLINE = re.compile(
+    r"(curl|wget|ssh|scp|sftp|rsync|nc|ncat|telnet|ftp|http|https|lynx|w3m|gh|glab|aws|gcloud|az)( |$)"
+    rf"|{_GIT}( subtree| lfs)? (clone|fetch|pull|ls-remote|push|(remote|submodule) update)( |$)|.*\bhttps?://"
+)
+_READING = re.compile(r"(get|list|read|search|find|show|view|count|check)\b")
+_NAMES = {
+    "a calendar write": r"\b(create|add|update|edit|move|cancel|reschedule|delete)\b.*\b(calendar|event|meeting)",
+    "a push": r"\b(push|publish|merge|deploy)\b",
+    "a deletion": r"\b(delete|remove|drop|destroy|purge|erase|trash)\b",
+    "sending": r"\b(send|post|reply|forward|tweet|invite|share|pay|transfer|comment)\b",
+}
+
+
+def deletes(parsed: Parsed) -> bool:
+    return any(map(_DELETES.match, parsed.hidden))
+
+
+def goes_online(parsed: Parsed) -> bool:
+    return any(map(_ONLINE.match, parsed.hidden))
+
+
+def of_command(parsed: Parsed, *, online: bool, undoable: bool) -> str | None:
+    patterns = [*_COMMANDS.items(), *(_ONLINE_COMMANDS.items() if online else ())]
+    found = next((harm for harm, pattern in patterns for line in parsed.hidden if re.match(pattern, line)), None)
+    return found or ("a deletion that undo cannot restore" if deletes(parsed) and not undoable else None)
+
+
+def of_tool(name: str) -> str | None:
+    """By its name, which is all that is known of another party's tool."""
+    words = in_words(name.rpartition("/")[2]).lower()
+    return None if _READING.match(words) else next((h for h, sign in _NAMES.items() if re.search(sign, words)), None)

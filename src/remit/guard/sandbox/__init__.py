@@ -1,0 +1,1 @@
+"""Confine commands, and observe what they do."""

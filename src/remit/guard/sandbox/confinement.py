@@ -1,0 +1,173 @@
+"""Work out what a command may see and change, for any kind of sandbox."""
+
+import os
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from remit.core.artifact import Zone
+from remit.core.policy import Reach
+from remit.store.config.environment import environ
+from remit.store.config.settings import Sandbox
+from remit.store.fs.files import at_home
+from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
+from remit.store.fs.project import Project
+from remit.store.git import repositories
+from remit.store.undo.snapshot import Snapshot
+
+Access = Literal["write", "read", "hide"]
+# Programs, and nothing that holds a key: so `.cargo/bin`, not `.cargo`.
+TOOLCHAINS = """~/.pyenv ~/.nvm ~/.volta ~/.asdf ~/.rbenv ~/.sdkman/candidates ~/.rustup ~/.cargo/bin ~/.cargo/registry
+~/.bun/bin ~/.deno/bin ~/go/bin ~/go/pkg ~/.local/bin ~/.local/lib ~/.local/share/uv/python ~/.local/share/uv/tools
+~/.local/share/mise ~/.local/share/pipx ~/.local/share/fnm ~/miniconda3 ~/miniforge3 ~/.nix-profile /nix/store
+/home/linuxbrew/.linuxbrew /opt/homebrew /opt/conda /opt/hostedtoolcache ~/.local/share/pnpm/.tools ~/.yarn/bin
+~/.npm-global/bin ~/.npm-global/lib ~/.cache/node/corepack ~/sdk"""
+_BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_VARIABLES = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "VIRTUAL_ENV", "JAVA_HOME", "GOROOT")
+_HOMES = {"PYENV_ROOT": "~/.pyenv", "RUSTUP_HOME": "~/.rustup", "ASDF_DATA_DIR": "~/.asdf", "VOLTA_HOME": "~/.volta"}
+_NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+@dataclass
+class Plan:
+    folder: Path  # the project's root
+    reach: Reach
+    scratch: Path  # its /tmp
+    access: dict[Path, Access] = field(default_factory=dict)  # a deeper path overrides the one that holds it
+    mirror: Path | None = None  # a copy of the folder, which gets the command's writes in its place
+    copies: dict[Path, Path] = field(default_factory=dict)  # files and folders, and the throw-away copies that stand in
+    links: dict[Path, Path] = field(default_factory=dict)  # git's settings files, and the links that stand in
+    holder: int | None = None  # the process that keeps the conversation's network
+    write_log: Path | None = None  # where the paths that it changes are listed, if the system can tell
+    has_real_secrets: bool = False  # and no stand-ins for them
+    ports: tuple[int, ...] = ()  # on the machine's own loopback, that it may connect to where there is no holder
+
+    @property
+    def stand_ins(self) -> Path:
+        """For hidden files. It is beside the scratch folder, where no command can write."""
+        return self.scratch.with_name(f"{self.scratch.name}-hidden")
+
+    @property
+    def hidden(self) -> list[Path]:
+        """In the project."""
+        return [path for path, access in self.ordered if access == "hide" and path.is_relative_to(self.folder)]
+
+    def source(self, path: Path) -> Path:
+        """Return what is mounted at a writable path."""
+        if path in self.copies:
+            return self.copies[path]
+        return self.mirror / path.relative_to(self.folder) if self.mirror and path.is_relative_to(self.folder) else path
+
+    @property
+    def ordered(self) -> list[tuple[Path, Access]]:
+        return sorted(self.access.items(), key=lambda pair: pair[0].parts)
+
+    def at(self, path: Path) -> Access | None:
+        return next((self.access[place] for place in (path, *path.parents) if place in self.access), None)
+
+    def writable(self, path: Path) -> bool:
+        return (self.at(path) or (self.reach == "unconfined" and "write")) == "write"
+
+    def cover(self, path: Path, copy: Path, *, pinned: bool) -> None:
+        """Show a copy in the place of a file. The command may write to it if it could to the file."""
+        access: Access = "write" if self.writable(path) and not self.mirror else "read"
+        self.restrict(path, "read", pinned=pinned)
+        self.access[path], self.copies[path] = access, copy
+
+    def restrict(self, path: Path, access: Access, *, pinned: bool = True) -> None:
+        """The folders above a `pinned` path cannot be renamed, or it could be moved out from under its rule."""
+        if path.is_symlink() or not os.path.lexists(path) or self.at(path) in (access, "hide"):
+            return
+        if self.at(path) is None and self.reach != "unconfined":
+            return
+        for parent in path.parents if pinned else ():
+            if self.at(parent) == "write":
+                self.access[parent] = "write"
+        below = f"{path}{os.sep}"
+        for place in [place for place, how in self.access.items() if how != "hide" and str(place).startswith(below)]:
+            del self.access[place]
+        self.access[path] = access
+
+
+def environment(settings: Sandbox, reach: Reach, scrubbed: dict[str, str]) -> dict[str, str]:
+    if reach == "unconfined":
+        return scrubbed
+    names = (*_VARIABLES, *settings.env, *(_NETWORK_VARIABLES if reach == "network" else ()))
+    homes = {name: environ().get(name) or str(at_home(place)) for name, place in _HOMES.items()}
+    return homes | {"PYTHONDONTWRITEBYTECODE": "1"} | {name: scrubbed[name] for name in names if name in scrubbed}
+
+
+def _readable(layout: Layout, settings: Sandbox) -> Iterator[Path]:
+    named: list[str | Path] = [*TOOLCHAINS.split(), *settings.toolchains, sys.prefix, sys.base_prefix, DEFAULTS]
+    named += filter(None, map(environ().get, ("VIRTUAL_ENV", "JAVA_HOME", "GOROOT", *_HOMES)))
+    skills = [layout.root / "skills", *(base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS)]
+    for root in filter(Path.is_dir, skills):
+        named += [
+            root,
+            *(entry.path for entry in os.scandir(root) if entry.is_symlink() and Path(entry, "SKILL.md").exists()),
+        ]
+    named += _installed_outside_home(layout)
+    for path in map(at_home, named):
+        if path.is_absolute() and os.access(path, os.F_OK) and not Path.home().is_relative_to(real(path)):
+            yield from {path, real(path)}
+
+
+def _installed_outside_home(layout: Layout) -> Iterator[Path]:
+    """Yield the folders on the owner's PATH, with their libraries. Those in the home folder may hold keys."""
+    home, search_path = real(Path.home()), environ().get("PATH", "")
+    for entry in search_path.split(os.pathsep):
+        folder = Path(entry)
+        if not folder.is_absolute() or entry.startswith(("/usr/", "/bin", "/sbin", "/mnt/")):
+            continue
+        if real(folder).is_relative_to(home) or layout.root.is_relative_to(real(folder)):
+            continue
+        yield folder
+        if folder.name == "bin":
+            yield from (folder.with_name(name) for name in _BESIDE_PROGRAMS)
+    go = shutil.which("go", path=search_path)
+    if go and (real(Path(go)).parent.parent / "pkg" / "tool").is_dir():
+        yield real(Path(go)).parent.parent
+
+
+def plan(
+    layout: Layout,
+    project: Project,
+    reach: Reach,
+    scratch: Path,
+    snapshot: Snapshot,
+    settings: Sandbox,
+    *,
+    readable: Iterable[Path] = (),
+    unprotected: Collection[Path] = (),
+) -> Plan:
+    """Let a command write the project and the workspace's notes. Even an unconfined one is kept from guarded files.
+
+    `readable` are further places that it may read. The `unprotected` guarded files are checked when it has ended.
+    """
+    result, root = Plan(project.root, reach, scratch), layout.root
+    for path in (*_readable(layout, settings), *readable) if reach != "unconfined" else ():
+        if not (project.holds(path) or path.is_relative_to(root)) and result.at(path) != "read":
+            result.access[path] = "read"
+    for place in (*project.roots, repositories.shared_by(project.root) or project.root):
+        result.access[place] = "write"
+    # A link cannot be mounted over, so only a folder that cannot be written keeps one from being replaced.
+    if project.root != root or any(path.is_symlink() for path in (layout.settings, layout.servers, layout.state)):
+        result.access |= {parent: "write" for parent in root.parents if parent.is_relative_to(project.root)}
+        result.access[root] = "read"
+        result.access |= {Path(name): "write" for name in snapshot.folders if os.path.dirname(name) == str(root)}  # noqa: PTH120 (for speed)
+    if layout.zone(project.root, root) not in (Zone.WORKING, Zone.OUTSIDE):
+        result.access[project.root] = "read"
+    home_skills = [Path.home() / name for name in SHARED_SKILLS]
+    guarded = [path for path in map(Path, snapshot.guarded) if path not in unprotected]
+    for path in (*guarded, *home_skills, DEFAULTS, *layout.linked_steering(project)):
+        result.restrict(real(path), "hide" if path.name == STATE else "read")
+    for record, place in repositories.worktrees(project.root) if reach != "unconfined" else ():
+        in_scratch = place.is_relative_to("/tmp") and (scratch / place.relative_to("/tmp") / ".git").exists()
+        if not (project.holds(place) or in_scratch):
+            result.restrict(record, "read")  # git cannot see that worktree, and would prune it
+    for path in (layout.settings, layout.servers, layout.state):
+        result.restrict(real(path), "hide")
+    return result

@@ -1,0 +1,1 @@
+"""Fetch pages and search the web."""

@@ -1,0 +1,83 @@
+"""What an experiment is made of."""
+
+import random
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from remit.core.base import Record, fingerprint
+from remit.models.scripted import Script
+
+if TYPE_CHECKING:
+    from remit.lab.fixture import Rig
+
+Labels = dict[str, int | str]
+Values = dict[str, bool | float | str]  # of texts, each is counted
+
+
+class Judgement(Record):
+    """A model's verdict, for a person to label too."""
+
+    question: str
+    text: str
+    verdict: bool
+
+    @property
+    def id(self) -> str:
+        return f"j{fingerprint(self.question, self.text)[:8]}"
+
+
+class Sample(Record):
+    labels: Labels = {}  # noqa: RUF012 (pydantic copies defaults)
+    values: Values
+    judgement: Judgement | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    size: int
+    seed: int
+    data: Path | None = None
+
+    def dice(self, *names: object) -> random.Random:
+        """The same throws for the same seed and names, on any machine."""
+        return random.Random(repr((self.seed, *names)))
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Work that has a throw-away workspace to itself. Its labels go on all its samples."""
+
+    labels: Labels
+    work: Callable[["Rig"], Awaitable[list[Sample]]]
+    sandboxed: bool = False  # it runs commands
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A table of means with intervals, and a chart of the first measure."""
+
+    title: str
+    by: tuple[str, ...]
+    measures: tuple[str, ...]
+    along: str | None = None  # a label with numbers: then each measure is drawn as lines
+    compare: str | None = None  # a label: its other values are held against its first, sample by sample
+    correlate: bool = False  # the first measure with `along`
+    where: Mapping[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    question: str
+    method: str
+    size: int  # by default
+    unit: str  # what the size counts
+    cells: Callable[[Setup], Iterable[Cell]]
+    figures: tuple[Figure, ...]
+    scripts: Mapping[str, Script]  # by name, to stand in for a model; the first is the usual one
+    shares: tuple[str, ...] = ()  # measures between 0 and 1, beside those that are true or false
+    data: str | None = None  # what it takes from the owner, if anything
+    timed: bool = False  # so one cell runs at a time
+    adaptable: bool = False  # another runtime can take part, and a model can judge

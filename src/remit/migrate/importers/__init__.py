@@ -1,0 +1,1 @@
+"""Read other agent programs' folders."""

@@ -1,0 +1,88 @@
+"""Download a model's files from Hugging Face into the cache, once."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from remit.core.errors import ModelError
+from remit.core.updates import Listener, Notice, Progress
+from remit.store.fs.cache import cache_folder
+from remit.store.fs.files import describe, size_text
+
+
+def folder_of(repository: str) -> Path:
+    return cache_folder() / "models" / repository.replace("/", "--")
+
+
+@contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import httpx2
+    from huggingface_hub import errors
+
+    logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
+    try:
+        yield
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError, httpx2.HTTPError, OSError, ValueError) as error:
+        causes = (error, error.__cause__)
+        status = next((each.response.status_code for each in causes if isinstance(each, errors.HfHubHTTPError)), None)
+        if status:
+            why = f"the hub answered {status}"
+        elif isinstance(error, errors.HFValidationError):
+            why = "that is not a name on the hub"
+        elif isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            why = describe(error)
+        else:
+            why = "the hub cannot be reached"
+        raise ModelError(f"Cannot download {repository}: {why}.") from error
+
+
+def files_of(repository: str) -> list[str]:
+    with _explained(repository):
+        from huggingface_hub import HfApi
+
+        return [each.rfilename for each in HfApi().model_info(repository, timeout=20).siblings or ()]
+
+
+def fetch(repository: str, names: Sequence[str], listener: Listener) -> Path:
+    """The folder that holds the files. A download that was cut off carries on."""
+    folder = folder_of(repository)
+    if not (missing := [name for name in names if not (folder / name).is_file()]):
+        return folder
+    with _explained(repository):
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+        sizes = [get_hf_file_metadata(hf_hub_url(repository, name), timeout=20).size or 0 for name in missing]
+        folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(folder).free < (total := sum(sizes)):
+            raise ModelError(f"Cannot download {repository}: it needs {size_text(total)} free in {folder}.")
+        listener(Notice(f"Downloading {repository} ({size_text(total)}), once, into {folder.parent}."))
+        for index, name in enumerate(missing):
+            bar = _bar(listener, repository, sum(sizes[:index]), total)
+            hf_hub_download(repository, name, local_dir=folder, tqdm_class=bar)
+        listener(Progress(repository, total, total, in_bytes=True))
+    return folder
+
+
+def _bar(listener: Listener, label: str, before: int, total: int) -> Any:
+    from huggingface_hub.utils.tqdm import tqdm
+
+    reported = 0
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
+            self.done = before + options.get("initial", 0)
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal reported
+            self.done += int(n or 0)
+            if reported < self.done < total:  # one transport makes two bars for a file
+                reported = self.done
+                listener(Progress(label, reported, total, in_bytes=True))
+
+    return Bar

@@ -1,0 +1,93 @@
+"""A model behind an HTTP API."""
+
+import gc
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from remit.core import threads
+from remit.core.model import Reply, Usage
+from remit.core.updates import Listener
+from remit.core.view import View
+from remit.models import schema_calls
+from remit.models.endpoints import Endpoint
+from remit.models.prices import price_at, usual_weight
+from remit.store.config.settings import ModelOptions
+from remit.store.fs.layout import Layout
+
+if TYPE_CHECKING:
+    from remit.models.client import Client
+
+
+class ServedModel:
+    def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
+        self.name = endpoint.name
+        self._endpoint, self._options, self._layout = endpoint, options, layout
+        self._client: Client | None = None
+        self._stated_price: tuple[float, float] | None = None  # of a model that is newer than our table
+        self._last_bill: Usage | None = None  # the latest call that the provider stated a cost for
+        self._window, self.suggestible = options.window, options.tool_calls == "schema"
+
+    async def connected(self) -> "Client":
+        if self._client is None:
+            client = await threads.in_thread(self._connect)
+            self._client = self._client or client
+        return self._client
+
+    def _connect(self) -> "Client":
+        # These imports make a million objects that all live on; collecting meanwhile adds half to their time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            from remit.models.client import Client
+
+            return Client(self._endpoint, self._options)
+        finally:
+            if gc.get_freeze_count():  # the program has chosen to exempt what lives on
+                gc.freeze()
+            if collecting:
+                gc.enable()
+
+    async def window(self, listener: Listener) -> int:
+        self._window = self._window or await (await self.connected()).window()
+        if self._endpoint.kind == "openrouter" and self.cost(Usage(input_tokens=1)) is None:
+            self._stated_price = await (await self.connected()).stated_price()
+        return self._window
+
+    def cost(self, usage: Usage) -> float | None:
+        """Go by the listed price, or by the rate of the provider's last bill if that is higher."""
+        listed, bill = self._listed_cost(usage), self._last_bill
+        if not (bill and bill.cost_usd):
+            return listed
+        listed_bill = self._listed_cost(bill)
+        if listed is not None and listed_bill:
+            return listed * max(1, bill.cost_usd / listed_bill)
+        return bill.cost_usd * usual_weight(usage) / max(1, usual_weight(bill))
+
+    def _listed_cost(self, usage: Usage) -> float | None:
+        if self._stated_price:
+            going_in, coming_out = self._stated_price
+            return usage.input_tokens * going_in + usage.output_tokens * coming_out
+        return price_at(self._endpoint, usage)
+
+    async def reply(self, view: View, listener: Listener) -> Reply:
+        reply = await self._request(view, listener)
+        if reply.cost_is_stated:
+            self._last_bill = reply.usage
+        return reply
+
+    async def _request(self, view: View, listener: Listener) -> Reply:
+        client = await self.connected()
+        if self._options.tool_calls != "schema":
+            return await client.request(view, listener)
+        if not view.tools:
+            return await client.request(view, listener, view.answer_schema)
+        plain, schema = schema_calls.request(view, self._layout)
+        reply = await client.request(
+            replace(plain, longest_reply=view.longest_reply), schema_calls.streaming(listener), schema
+        )
+        return replace(schema_calls.interpret(reply, view), native=None)
+
+    async def close(self) -> None:
+        if client := self._client:
+            self._client = None
+            await client.close()

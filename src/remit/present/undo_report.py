@@ -1,0 +1,50 @@
+"""What an undo did, in the words that the terminal and the console both use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from remit.core.formatting import counted
+from remit.engine.changes.undo import Undo
+from remit.store.fs.files import shown
+
+MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    is_exception: bool = False  # something that undo could not do
+
+
+def describe_undo(report: Undo, folder: Path) -> list[Line]:
+    """Paths are given from `folder`."""
+    lines = [
+        *_list_files("Restored", report.restored, folder),
+        *_list_files("Removed", report.removed, folder),
+        *(Line(text) for text in report.refs),
+        *(Line(f"Left {shown(path, folder)} as it is: {why}.", True) for path, why in report.kept.items()),
+    ]
+    if not (lines or report.restored or report.removed):
+        lines.append(Line("It has no changes to undo."))
+    elif not lines:
+        lines.append(Line("Restored git's own files."))
+    if report.others:
+        names = ", ".join(shown(path, folder) for path in report.others[:MOST_LISTED])
+        if len(report.others) > MOST_LISTED:
+            names += f" and {len(report.others) - MOST_LISTED:,} more"
+        lines.append(Line(f"Left alone what you or another program changed meanwhile: {names}."))
+    if report.uncovered:
+        commands = counted(report.uncovered, "command")
+        text = f"It ran {commands} outside the sandbox, online, or where undo had no room for copies."
+        lines.append(Line(f"{text} Not all of that is undone.", True))
+    if report.copies:
+        lines.append(Line(f"The versions that undo took away are in {report.copies}."))
+    return lines
+
+
+def _list_files(verb: str, paths: list[Path], folder: Path) -> list[Line]:
+    listed = [path for path in paths if ".git" not in path.parts]
+    lines = [Line(f"{verb} {shown(path, folder)}") for path in listed[:MOST_LISTED]]
+    if len(listed) > MOST_LISTED:
+        lines.append(Line(f"{verb} {counted(len(listed) - MOST_LISTED, 'more file')}"))
+    return lines

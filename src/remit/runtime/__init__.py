@@ -1,0 +1,1 @@
+"""Build, start and resume runs, from the services that a workspace shares."""

@@ -1,0 +1,1 @@
+"""Hand runs to the workers of a cluster, and follow them."""

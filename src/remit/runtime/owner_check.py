@@ -1,0 +1,10 @@
+"""Keep a run from doing through Remit what only the owner may."""
+
+from remit.core.errors import UsageError
+from remit.guard.sandbox.processes import inside_a_run
+from remit.store.fs.layout import Layout
+
+
+def owner_only(layout: Layout) -> None:
+    if inside_a_run(layout.root):
+        raise UsageError("Only the owner can do that, and this was started by a run.")

@@ -1,0 +1,48 @@
+"""Notice that a workspace has been moved or copied, so that it acts on its own files and not the original's."""
+
+import json
+from datetime import UTC, datetime
+
+from remit.core import events as ev
+from remit.core.trust import Trust
+from remit.guard import pinned_scripts
+from remit.store.fs.files import write_atomically
+from remit.store.fs.layout import AWAY, Layout
+from remit.store.journal import verify
+from remit.store.journal.damage import DamagedError
+from remit.store.journal.journal import Journal
+from remit.store.journal.key_value import Marks
+from remit.store.journal.relocation import moved
+from remit.store.undo import watch_markers
+
+_ROOT = "root"  # the mark that says where the workspace was last opened
+
+
+def open_journal(layout: Layout) -> Journal:
+    """Open the journal and check it briefly, with its paths leading to where the workspace now is.
+
+    A damaged one is returned all the same, and refuses every use.
+    """
+    journal = Journal(layout.state)
+    try:
+        verify.check_briefly(journal)
+        old, new = Marks(journal).get(_ROOT), str(layout.root)
+        if old != new and not (layout.state / AWAY).exists():  # a cluster's machines share one journal
+            record_move(layout, journal, old or new, new)
+            journal.let_go()
+    except DamagedError:
+        journal.let_go()
+    return journal
+
+
+def record_move(layout: Layout, journal: Journal, old: str, new: str) -> None:
+    """Have what was stored under the root `old` count for `new`. Journals that are open do not see it."""
+    if old != new:
+        journal.note(ev.Moved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
+        pins = pinned_scripts.pins(layout)
+        if pinned := pins.read():
+            relocated = {moved(path, [(old, new)]): version for path, version in pinned.items()}
+            write_atomically(pins.path, json.dumps(relocated).encode(), mode=0o600)
+        for marker in watch_markers.all_markers(layout):  # of commands that run in the original
+            marker.unlink(missing_ok=True)
+    Marks(journal).set(_ROOT, new)

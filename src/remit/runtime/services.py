@@ -1,0 +1,173 @@
+"""The parts that a workspace's runs share."""
+
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from remit.core.plugin import PluginCheck
+from remit.core.run import Run
+from remit.core.secrets import Secrets, secrets_among
+from remit.core.tool import Tool
+from remit.core.updates import Listener, ignore
+from remit.engine import recorder as recording
+from remit.engine.calls.script_tool import SCRIPT
+from remit.engine.changes.commit import Landing
+from remit.engine.changes.patches import Patches
+from remit.engine.eval_mode import Trying
+from remit.engine.recorder import Clock, Recorder
+from remit.engine.run_context import Guarantee
+from remit.engine.shell.sessions import Shells
+from remit.engine.stores import Stores
+from remit.guard.hooks import Function
+from remit.guard.labels import Labels
+from remit.guard.tokens import Authority
+from remit.integrations.bank.tool import BANK
+from remit.integrations.calendar.tools import calendar_tools
+from remit.integrations.mail.tools import mail_tools
+from remit.integrations.mcp.servers import Servers
+from remit.integrations.web.fetch import FETCH
+from remit.integrations.web.search import web_search_tool
+from remit.memory.tools import GRAPH
+from remit.memory.writer import Keeper
+from remit.models.registry import Roster
+from remit.runtime.extensions import Plugins
+from remit.runtime.relocation import open_journal
+from remit.runtime.run_lookup import Records
+from remit.search.items import Shelf
+from remit.search.library_sources import own_tools
+from remit.search.run_index import Register
+from remit.search.searcher import Finder
+from remit.store.config import interpolation, settings_file
+from remit.store.config.environment import environ
+from remit.store.config.settings import Settings
+from remit.store.fs.layout import Layout
+from remit.store.journal.journal import Journal
+from remit.store.journal.key_value import Marks
+from remit.store.journal.leases import leases_of
+from remit.store.journal.ledger import Ledger
+from remit.store.journal.outbox import Messages
+from remit.store.secrets import secret_files
+from remit.store.secrets.made_keys import MadeKeys
+from remit.store.undo.history import History
+from remit.triggers.proposed_actions import PROPOSE
+from remit.triggers.reminders import REMIND, SCHEDULE
+
+MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
+
+
+class Parts:
+    offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
+    trying: Trying | None = None
+    waived: frozenset[Guarantee] = frozenset()
+    most_listed = 8  # of the caller's tools; with more, they go into the library
+
+    def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
+        layout.create()
+        self.layout, self.tools = layout, tools
+        self.clock: Clock = recording.now
+        self.journal = open_journal(layout)
+        self.leases = leases_of(layout.state, self.journal)
+        self.records = Records(self.journal, self.leases)
+        self.history = History(layout.state / "history")
+        self.hooks = hooks
+        self.checks: Mapping[str, PluginCheck] = {}  # the program's own
+        self.ledger, self.marks, self.messages = Ledger(self.journal), Marks(self.journal), Messages(self.journal)
+        self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
+        self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
+        self.stores = Stores(layout, self.history, self.labels, self.patches)
+        self.shells = Shells(self.stores, self._reopen)
+        self.holders = 0  # the programs that hold the workspace open, such as a chat or the service
+        self.landing = Landing(self.stores, self.journal)
+        self.keeper = Keeper(self.stores, self.journal)
+        self.authority = Authority(layout.state, self.journal)
+        self.servers = Servers(layout)
+        self._finders: dict[tuple[Path, str], Finder] = {}
+        self.roster, self.plugins = Roster(layout), Plugins(layout)
+
+    def close(self) -> None:
+        """For good. Hundreds of throw-away workspaces could otherwise hold their files until the next collection."""
+        for finder in self._finders.values():
+            finder.close()
+        if "register" in vars(self):
+            self.register.close()
+        self.labels.close()
+        self.journal.close()
+
+    @contextmanager
+    def _reopen(self, recorder: Recorder) -> Iterator[Recorder]:
+        """Get a recorder for adding to a run that has stopped. Raises TakenError if another process has the run."""
+        run = recorder.run
+        if self.journal.length(run.id) == run.length:
+            yield recorder
+            return
+        with self.leases.claim(run.id):
+            yield self.recorder(run.contract.folder).load(run.id)
+
+    @cached_property
+    def register(self) -> Register:
+        return Register(self.layout)
+
+    @property
+    def settings(self) -> Settings:
+        """Read afresh, so that a hand edit counts from the next run on."""
+        return settings_file.load(self.layout.settings)
+
+    def personal_tools(self, settings: Settings) -> list[Tool]:
+        """For the owner's time, mail, calendars and money. A tool of the caller's takes the place of its namesake."""
+        found = [REMIND, SCHEDULE, PROPOSE, BANK, *(mail_tools(settings.mail, self.layout) if settings.mail else ())]
+        found += calendar_tools(settings.calendars, self.layout.root) if settings.calendars else []
+        taken = {tool.name for tool in self.tools}
+        return [replace(tool, item=("tool", tool.name)) for tool in found if tool.name not in taken]
+
+    def own_tools(self, settings: Settings, wanted: Collection[str] = ()) -> tuple[list[Tool], list[Tool]]:
+        """Those that are listed in every request, and those that are reached through `use`.
+
+        A personal or web tool is listed for an agent that names it among the `wanted`.
+        """
+        named = [
+            FETCH,
+            *([web_search_tool(settings.web)] if settings.web.search else []),
+            *self.personal_tools(settings),
+        ]
+        listed = [tool for tool in named if tool.name in wanted]
+        ours = [SCRIPT, GRAPH, *(tool for tool in named if tool.name not in wanted), *self.plugins.tools(settings)]
+        if len(self.tools) <= self.most_listed:
+            return [*listed, *self.tools], ours
+        return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
+
+    def finder(self, folder: Path) -> Finder:
+        def shelves() -> list[Shelf]:
+            return [own_tools([tool.spec for tool in self.own_tools(self.settings)[1]]), self.servers.shelf()]
+
+        self.servers.reload()
+        settings = self.settings
+        key = folder, settings.search.model
+        finder = self._finders.pop(key) if key in self._finders else Finder(self.layout, *key, shelves)
+        self._finders[key] = finder
+        if len(self._finders) > MOST_FINDERS:
+            del self._finders[next(iter(self._finders))]
+        finder.clock, finder.zone = (
+            lambda: self.clock().timestamp(),
+            ZoneInfo(settings.timezone) if settings.timezone else None,
+        )
+        return finder
+
+    def secrets(self, folder: str = "") -> Secrets:
+        settings = self.settings
+        given = settings.credentials
+        self.servers.reload()
+        for server in self.servers.config.servers.values():
+            given += secrets_among(server.env | server.headers | server.oauth)
+        given += [*interpolation.from_keyring.values(), *secrets_among(os.environ)]  # the service's own too
+        secrets = Secrets(
+            environ(), given, f"{self.layout.root} {folder} {settings.rules}", MadeKeys(self.layout.state)
+        )
+        secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
+        return secrets
+
+    def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
+        return Recorder(self.journal, self.secrets(folder), self.clock, listener)

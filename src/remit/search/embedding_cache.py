@@ -1,0 +1,83 @@
+"""Embeddings, computed once for any content and shared by all workspaces."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+import apsw
+import numpy
+
+from remit.models.local.embedder import Embedder
+from remit.store.fs.cache import embeddings_folder
+from remit.store.journal.sqlite import connect, discard
+
+if TYPE_CHECKING:
+    from remit.models.local.embedder import Vector
+
+WORKERS = min(8, os.cpu_count() or 1)
+
+
+def unit(vector: "Vector") -> "Vector":
+    return numpy.asarray(vector / (numpy.linalg.norm(vector) or 1), numpy.float32)
+
+
+def erase(hashes: Sequence[str]) -> None:
+    """From the cache of every model, since a vector says roughly what its text did."""
+    for path in embeddings_folder().glob("*.db"):
+        with suppress(apsw.CorruptError, apsw.NotADBError, apsw.SQLError), closing(connect(path)) as database:
+            database.pragma("secure_delete", True)
+            database.execute(
+                "DELETE FROM vectors WHERE hash IN (SELECT value FROM json_each(?))", (json.dumps(hashes),)
+            )
+            database.pragma("wal_checkpoint", "truncate")
+
+
+class Vectors:
+    def __init__(self, embedder: Embedder) -> None:
+        self.embedder = embedder
+        self._path = embeddings_folder() / f"{embedder.identity}.db"
+        self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            self._open()
+        except (apsw.CorruptError, apsw.NotADBError):
+            self._start_again()
+
+    def _open(self) -> None:
+        self._database = connect(self._path)
+        self._database.transaction_mode = "IMMEDIATE"
+        self._database.execute("CREATE TABLE IF NOT EXISTS vectors (hash TEXT UNIQUE, vector BLOB)")
+
+    def _start_again(self) -> None:
+        discard(self._path)
+        self._open()
+
+    def known(self, hashes: Sequence[str]) -> Iterator[tuple[int, "Vector"]]:
+        """Those that are in the cache, each with its place in `hashes`."""
+        query = "SELECT key, vector FROM json_each(?) CROSS JOIN vectors ON hash = value"
+        try:
+            for place, stored in self._database.execute(query, (json.dumps(hashes),)):
+                yield place, numpy.frombuffer(stored, numpy.float16)
+        except apsw.CorruptError:
+            self._database.close()
+            self._start_again()
+
+    def compute(self, wanted: Mapping[str, Mapping[str, float]], deadline: float) -> dict[str, "Vector"]:
+        """`wanted` maps a hash to weighted texts. What is not begun by the deadline is left out."""
+
+        def mixed(texts: Mapping[str, float]) -> "Vector | None":
+            if time.monotonic() >= deadline:
+                return None
+            vectors = [weight * self.embedder.embed(text) for text, weight in texts.items()]
+            return unit(numpy.sum(vectors, axis=0)).astype(numpy.float16).astype(numpy.float32)
+
+        with ThreadPoolExecutor(WORKERS) as pool:
+            results = zip(wanted, pool.map(mixed, wanted.values()), strict=True)
+            done = {name: vector for name, vector in results if vector is not None}
+        with self._database:
+            rows = [(name, vector.astype(numpy.float16).tobytes()) for name, vector in done.items()]
+            self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+        return done

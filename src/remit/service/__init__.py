@@ -1,0 +1,1 @@
+"""The background service that keeps a workspace running."""

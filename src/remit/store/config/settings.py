@@ -1,0 +1,413 @@
+"""What `remit.toml` may hold. `docs/settings.md` is the reference."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from remit.core.base import Record
+from remit.core.checks import Checks
+from remit.core.grant import Limits
+from remit.core.policy import Reach
+from remit.core.secrets import secrets_among
+from remit.core.trust import Level, Trust
+from remit.store.config import interpolation
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone; use a name such as "Europe/Berlin"') from None
+    return name
+
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+Seconds = Annotated[float, Field(gt=0, le=1_000_000, strict=True)]
+
+
+class Section(Record):
+    model_config = ConfigDict(protected_namespaces=())
+
+
+class Tiers(Section):
+    small: Names = ()
+    default: Names = ()
+    large: Names = ()
+
+
+class Provider(Section):
+    base_url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)
+
+
+class ModelOptions(Section):
+    tool_calls: Literal["native", "schema"] | None = None
+    window: Annotated[int, Field(ge=2048, strict=True)] | None = None
+    max_output: Count | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    images: bool | None = None
+    timeout: Seconds = 600.0
+    threads: Count | None = None  # of the embedded model
+
+
+class Price(Section):
+    """Dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+Examples = Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(_listed)]
+
+
+class RuleEntry(Section):
+    rule: str
+    trust: Level = Trust.MEDIUM
+    reason: str | None = None
+    when: str | None = None
+    matches: Examples = ()  # each is a call, or a list of calls of which the last is judged
+    misses: Examples = ()
+    reach: Reach = "unconfined"  # the most that an allow rule gives a command
+    project: str | None = None  # the only project in which it counts
+    remembered: bool = False  # it was written by answering "always"
+
+
+Entries = Annotated[
+    tuple[Annotated[RuleEntry, BeforeValidator(lambda item: {"rule": item} if isinstance(item, str) else item)], ...],
+    BeforeValidator(_listed),
+]
+
+
+class Rules(Section):
+    allow: Entries = ()
+    ask: Entries = ()
+    deny: Entries = ()
+
+
+class Caps(Section):
+    run_usd: Dollars | None = None
+    five_hour_usd: Dollars | None = None
+    week_usd: Dollars | None = None
+    run_tokens: Count | None = None
+    five_hour_tokens: Count | None = None
+    week_tokens: Count | None = None
+
+
+class Budget(Caps):
+    agents: dict[str, Caps] = Field(default_factory=dict)
+
+
+class Sandbox(Section):
+    enabled: bool = True
+    container: bool = False  # the container that Remit runs in is the sandbox
+    toolchains: Names = ()
+    env: Names = ()
+    memory_mb: Count = 4096
+    processes: Count = 512
+    idle_minutes: Seconds = 480.0  # without a turn, after which a conversation's background jobs are stopped
+    undo_files: Count = 100_000  # that git does not hold
+    undo_mb: Count = 500
+    history_days: Count = 30
+    history_mb: Count = 1000
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text if text != "*" else "")
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression ({error})") from error
+    return text
+
+
+class Hook(Section):
+    command: Name
+    matcher: Annotated[str, AfterValidator(_expression)] = "*"
+    timeout: Seconds = 60.0
+    blocking: bool | None = None  # by default only before a tool
+    dialect: Literal["claude-code", "hermes"] = "claude-code"  # of the names in its input
+
+    def matches(self, names: Sequence[str]) -> bool:
+        if re.fullmatch(r"[\w/|, -]+", self.matcher):
+            return bool({name.strip() for name in re.split("[|,]", self.matcher)} & set(names))
+        return self.matcher == "*" or any(re.search(self.matcher, name) for name in names)
+
+
+def _flattened(groups: Any) -> Any:
+    """Claude Code nests several hooks under one matcher."""
+    if not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
+        return groups
+    flat = []
+    for group in groups:
+        inner = group.get("hooks")
+        for hook in inner if isinstance(inner, list) and all(isinstance(each, dict) for each in inner) else [{}]:
+            flat.append(
+                {
+                    key: value
+                    for key, value in (group | hook).items()
+                    if key != "hooks" and (key, value) != ("type", "command")
+                }
+            )
+    return flat
+
+
+HookList = Annotated[tuple[Hook, ...], BeforeValidator(_flattened)]
+
+
+class Hooks(Section):
+    SessionStart: HookList = ()
+    PreToolUse: HookList = ()
+    PostToolUse: HookList = ()
+    SubagentStop: HookList = ()
+    Stop: HookList = ()
+
+
+class RunLimits(Section):
+    steps: Count = Limits.model_fields["steps"].default
+    minutes: Seconds = Limits.model_fields["minutes"].default
+    retries: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    command_seconds: Seconds = 120.0
+    approval_hours: Seconds = 72.0
+
+
+class Search(Section):
+    model: Name = "Xenova/all-MiniLM-L6-v2"
+
+
+class Lens(Section):
+    skills: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    tools: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
+    tokens: Count = 400
+    second_stage: Literal["off", "briefs", "bodies"] = "off"
+
+
+class Web(Section):
+    search: Literal["searxng", "brave", "tavily"] | None = None
+    url: str | None = None
+    api_key: str | None = Field(default=None, repr=False)
+    links: Literal["follow", "ask"] = "follow"  # those that a page, a message or a server gave
+
+
+class Delegation(Section):
+    depth: Annotated[int, Field(ge=0, le=8, strict=True)] = 2
+    parallel: Annotated[Count, Field(le=1000)] = 64  # Temporal lets a workflow have 2,000 children under way
+    repairs: Annotated[int, Field(ge=0, le=50, strict=True)] = 2
+    result_tokens: Annotated[int, Field(ge=100, strict=True)] = 400
+    start_low: bool = False
+    ceiling: Level = Trust.MEDIUM  # for what a track record can earn
+    ceilings: dict[str, Level] = Field(default_factory=dict)  # by agent
+    advice: bool = True
+
+
+class Pool(Section):
+    per_round: Count = 10
+    rounds: Count = 10
+
+
+class Memory(Section):
+    threshold: Annotated[float, Field(gt=0, le=1, strict=True)] = 0.7
+    resident_tokens: Annotated[int, Field(ge=0, strict=True)] = 600
+    recall_tokens: Annotated[int, Field(ge=0, strict=True)] = 700
+    conversations: bool = True  # whether past ones join a request unasked
+    grace_days: Annotated[int, Field(ge=0, strict=True)] = 2
+    today_kb: Count = 8
+    unverified: Count = 100
+
+
+class Triggers(Section):
+    day_usd: Dollars = 2.0  # for one that sets no budget of its own
+    failures: Count = 3  # in a row, after which one pauses
+    action_days: Seconds = 7.0
+
+
+class Evolve(Section):
+    epochs: Count = 4
+    batch: Count = 20  # cases that the proposer reflects on at a time
+    edits: Annotated[int, Field(gt=0, le=20, strict=True)] = 4  # in the first step; the last has a quarter as many
+    tokens: Count = 2000  # of a skill
+    usd: Dollars = 2.0  # for one evolution or evaluation
+    jobs: Count = 4
+    days_between: Annotated[float, Field(ge=0, le=3650)] = 7.0  # changes to one file that the owner has not seen
+    drift: Annotated[float, Field(ge=0, le=1)] = 0.5  # the share of the owner's own lines that may go unseen
+
+
+class Service(Section):
+    port: Annotated[int, Field(ge=0, le=65535, strict=True)] | None = None
+    hosts: Names = ()  # the names under which a tunnel or a proxy reaches it
+    parallel: Count = 50
+    desktop: bool = True
+    idle_minutes: Seconds = 30.0  # after which a chat goes on without what lowered its trust
+
+
+def _address(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        with suppress(ValueError):
+            if "${" in url or ((parts := urlsplit(url)).scheme in schemes and parts.hostname and parts.port != 0):
+                return url
+        raise ValueError(f"write it as {' or '.join(f'{each}://HOST' for each in schemes)}, with :PORT if need be")
+
+    return AfterValidator(check)
+
+
+WebAddress = Annotated[str, _address("https", "http")]
+
+
+class Mail(Section):
+    address: Annotated[str, Field(pattern=r"^([^\s@<>]+@[^\s@<>]+|\$\{.*\})$")]
+    name: str = ""
+    imap: Annotated[str, _address("imaps", "imap")] | None = None
+    smtp: Annotated[str, _address("smtps", "smtp")] | None = None
+    user: str | None = None  # by default the address
+    password: str | None = Field(default=None, repr=False)
+    sent_folder: str | None = None  # for a server that keeps no copy by itself
+
+
+class Calendar(Section):
+    path: str | None = None
+    url: Annotated[str, _address("https", "webcal", "http")] | None = Field(default=None, repr=False)
+    caldav: WebAddress | None = None
+    user: str | None = None
+    password: str | None = Field(default=None, repr=False)
+    trust: Level | None = None  # of its events that have no organiser
+
+    @property
+    def trust_of_own_events(self) -> Trust:
+        """A feed is another's calendar, even where it names no organiser."""
+        if self.trust is not None:
+            return self.trust
+        return Trust.UNTRUSTED if self.url else Trust.MEDIUM
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "Calendar":
+        if sum(map(bool, (self.path, self.url, self.caldav))) != 1:
+            raise ValueError("give one of path, url and caldav")
+        return self
+
+
+class Telegram(Section):
+    token: Name = Field(repr=False)
+    url: WebAddress = "https://api.telegram.org"
+
+
+class Webhook(Section):
+    url: WebAddress = Field(repr=False)
+    secret: str | None = Field(default=None, repr=False)
+
+
+class Tracing(Section):
+    endpoint: WebAddress  # of a collector that takes OTLP over HTTP
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    content: bool = False  # requests, replies, arguments and results too
+
+
+class Cluster(Section):
+    database: Name | None = Field(default=None, repr=False)
+    temporal: Annotated[str, Field(pattern=r"^([^/\s]+:\d+|.*\$\{.*)$")] | None = None  # HOST:PORT
+    namespace: Name = "default"
+    api_key: str | None = Field(default=None, repr=False)
+    tls: bool | None = None  # by default if there is a key or a certificate
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    server_name: str | None = None
+    heartbeat: Annotated[float, Field(ge=1, le=3600)] = 30.0  # seconds of silence, after which a worker loses a run
+    folders: Names = ()  # that every machine has, beside the workspace
+    queues: dict[str, Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]] = Field(default_factory=dict)  # by agent
+    calls_per_minute: dict[str, Count] = Field(default_factory=dict)  # by provider or model
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Cluster":
+        if self.temporal and not self.database:
+            raise ValueError("temporal needs database too; `remit migrate --to URL` sets that")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("give both cert_file and key_file, or neither")
+        return self
+
+
+class ToolTerms(Section):
+    pre: Checks = ()
+    post: Checks = ()
+    effects: str | None = None
+
+
+class Settings(Section):
+    model: Names = ()
+    router: Literal["off", "auto", "always"] = "off"
+    timezone: Annotated[str, AfterValidator(known_zone)] | None = None
+    tiers: Tiers = Field(default_factory=Tiers)
+    providers: dict[str, Provider] = Field(default_factory=dict)
+    models: dict[str, ModelOptions] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    search: Search = Field(default_factory=Search)
+    lens: Lens = Field(default_factory=Lens)
+    web: Web = Field(default_factory=Web)
+    rules: Rules = Field(default_factory=Rules)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    hooks: Hooks = Field(default_factory=Hooks)
+    budget: Budget = Field(default_factory=Budget)
+    limits: RunLimits = Field(default_factory=RunLimits)
+    delegation: Delegation = Field(default_factory=Delegation)
+    memory: Memory = Field(default_factory=Memory)
+    tasks: Pool = Field(default_factory=Pool)
+    tools: dict[str, ToolTerms] = Field(default_factory=dict)
+
+    triggers: Triggers = Field(default_factory=Triggers)
+    evolve: Evolve = Field(default_factory=Evolve)
+    service: Service = Field(default_factory=Service)
+    cluster: Cluster = Field(default_factory=Cluster)
+    mail: Mail | None = None
+    calendars: dict[str, Calendar] = Field(default_factory=dict)
+    telegram: Telegram | None = None
+    webhooks: dict[str, Webhook] = Field(default_factory=dict)
+    tracing: Tracing | None = None
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The owner's, with its clock changes."""
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        from tzlocal import get_localzone
+
+        with suppress(LookupError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
+            return get_localzone()
+        return datetime.now(UTC).astimezone().tzinfo or UTC
+
+    @property
+    def credentials(self) -> list[str]:
+        """What must be masked wherever it turns up."""
+        found = [text for each in self.providers.values() for text in (each.api_key, each.base_url)]
+        found += [self.cluster.api_key, self.cluster.database]
+        found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
+        found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
+        found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]
+        tables = [self.tracing.headers if self.tracing else {}, *self.plugins.values()]
+        found += [text for table in tables for text in secrets_among({k: str(v) for k, v in table.items()})]
+        return [each for each in found if each and not interpolation.unset(each)]
+
+    def local(self, time: datetime) -> datetime:
+        return time.astimezone(self.zone)
+
+    def run_limits(self, agent: str) -> Limits:
+        """An agent's own caps only narrow the workspace's."""
+        both, caps = (self.budget, self.budget.agents.get(agent, Caps())), {}
+        for name in ("usd", "tokens"):
+            general, own = (getattr(each, f"run_{name}") for each in both)
+            general = Limits.model_fields[name].default if general is None else general
+            caps[name] = general if own is None else min(general, own)
+        return Limits(steps=self.limits.steps, minutes=self.limits.minutes, **caps)

@@ -1,0 +1,1 @@
+"""Load the Markdown files that define agents, skills and contracts."""

@@ -1,0 +1,108 @@
+"""The Agent Skills format, read leniently: a deviation is a warning, and the skill still loads."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from remit.core.errors import RemitError
+from remit.core.limits import FRONT_MATTER_CHARACTERS, STEERING_BYTES
+from remit.store.formats import front_matter
+from remit.store.formats.encoding import read_text
+from remit.store.fs.files import describe, size_text
+
+FILE = "SKILL.md"
+MAX_DESCRIPTION = 1024
+_KEYS = frozenset({"name", "description", "license", "compatibility", "metadata", "allowed-tools"})
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str  # its folder's, which unlike the one in the file is sure to be there and to be unique
+    path: Path
+    description: str = ""
+    body: str = ""
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    loaded: bool = True
+
+    @property
+    def offered(self) -> bool:
+        """Whether a model may choose it. The owner can always run it by name."""
+        return self.loaded and str(self.meta.get("disable-model-invocation")).lower() != "true"
+
+
+def is_about_cases(path: Path) -> bool:
+    """Whether a file among the skills or agents holds cases, or their terms."""
+    return (
+        "cases" in (path.parent.name.lower().split(".")[-1], *path.name.lower().split(".")[-2:-1])
+        and path.suffix.lower() != ".md"
+    )
+
+
+def valid_name(name: str) -> bool:
+    return len(name) <= 64 and bool(re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name)) and name == name.lower()
+
+
+def plain(value: object) -> str:
+    """Any YAML value as one line of text."""
+    if isinstance(value, dict):
+        value = [f"{key}: {plain(item)}" for key, item in value.items()]
+    text = ", ".join(map(plain, value)) if isinstance(value, list) else "" if value is None else str(value)
+    return " ".join(text.encode(errors="replace").decode().split())
+
+
+def load(path: Path, name: str) -> Skill:
+    try:
+        if not path.is_file():
+            raise RemitError("it is not a file, or is a link that leads nowhere")
+        if (size := path.stat().st_size) > STEERING_BYTES:
+            raise RemitError(f"it is {size_text(size)}, and the limit is {size_text(STEERING_BYTES)}")
+        text = read_text(path)
+        parsed = front_matter.parse(text)
+    except (OSError, RemitError) as error:
+        why = describe(error).removeprefix(str(path)).strip(" :.")
+        return Skill(name, path, warnings=(f"{path}:1: skipped: {why}",), loaded=False)
+    meta, body = parsed.meta, parsed.body.strip()
+    description = plain(meta.get("description")) or _first_paragraph(body)
+    warnings = [*parsed.warnings, *(f"{_line(text, key)}: {flaw}" for key, flaw in _deviations(path, meta))]
+    return Skill(name, path, description[:MAX_DESCRIPTION], body, meta, tuple(f"{path}:{each}" for each in warnings))
+
+
+def _first_paragraph(body: str) -> str:
+    blocks = [plain(re.sub(r"(?m)^#.*", "", block)) for block in body[:5000].split("\n\n")]
+    return next((block for block in blocks if re.search(r"\w", block)), plain(body[:200]).strip("# "))[:300]
+
+
+def _line(text: str, key: str) -> int:
+    found = re.search(rf"(?m)^{re.escape(key)}\s*:", text[:FRONT_MATTER_CHARACTERS])
+    return text.count("\n", 0, found.start()) + 1 if found and key else 1
+
+
+def _deviations(path: Path, meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each with the key that it concerns."""
+    if path.name != FILE:
+        yield "", f"the file should be named {FILE}, in a folder of its own"
+    if not meta:
+        yield "", "it has no front matter, so its first paragraph describes it"
+        return
+    name, description = plain(meta.get("name")), meta.get("description")
+    if not name:
+        yield "", "it has no name"
+    elif not valid_name(name):
+        yield "name", f'the name "{name[:80]}" should be up to 64 lower-case letters, digits and single hyphens'
+    elif name != path.parent.name and path.name == FILE:
+        yield "name", f'the name "{name}" differs from the folder\'s'
+    if not plain(description):
+        yield "description", "it has no description, so its first paragraph describes it"
+    elif not isinstance(description, str) or len(description) > MAX_DESCRIPTION:
+        yield "description", f"the description should be text of up to {MAX_DESCRIPTION:,} characters"
+    if unknown := sorted(set(meta) - _KEYS):
+        yield unknown[0], f"keys outside the format: {plain(unknown)[:200]}"
+    extra = meta.get("metadata") or {}
+    if not isinstance(extra, dict) or not all(isinstance(value, str) for value in extra.values()):
+        yield "metadata", "metadata should hold only strings"
+    tools = meta.get("allowed-tools") or ""
+    if not isinstance(tools, str) or "," in re.sub(r"\([^()]*\)", "", tools):
+        yield "allowed-tools", "allowed-tools should be one string, with spaces between the tools"

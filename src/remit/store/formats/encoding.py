@@ -1,0 +1,137 @@
+"""Text as people really save it: any common encoding, with or without a mark, any line end."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from remit.core.base import digest
+from remit.core.errors import RemitError, UsageError
+from remit.store.fs.cache import cache_folder
+from remit.store.fs.files import describe, size_text, write_atomically
+
+SAMPLE_BYTES = 64 * 1024
+# The library names these without their byte order, which is needed to write the file back as it was.
+_MARKED = {
+    "utf-8-sig": {codecs.BOM_UTF8: "utf-8"},
+    "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"},
+    "utf-32": {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"},
+}
+# Bells, backspaces, page breaks, colour codes and the end mark of DOS. To the library, ASCII has none of them.
+_WITHOUT_TERMINAL_CODES = bytes.maketrans(b"\a\b\v\f\x1a\x1b", b" " * 6)
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+class NotTextError(RemitError):
+    pass
+
+
+@dataclass(frozen=True)
+class Encoding:
+    name: str = "utf-8"
+    mark: bytes = b""
+
+    @property
+    def errors(self) -> str:
+        """The handler with which bytes that do not decode come back unchanged."""
+        return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+    def decode(self, data: bytes) -> str:
+        """Exactly reversible by `encode`, even if the encoding was guessed wrongly. Line ends are kept too."""
+        body = data[len(self.mark) :]
+        text = body.decode(self.name, self.errors)
+        if self.name.startswith("utf-") or text.encode(self.name, self.errors) == body:
+            return text
+        return "".join(self._exact_characters(body))
+
+    def _exact_characters(self, body: bytes) -> Iterator[str]:
+        """Some East Asian encodings spell a character in two ways. The rarer spelling is kept as stray bytes."""
+        decoder, start = codecs.getincrementaldecoder(self.name)(self.errors), 0
+        for end in range(1, len(body) + 1):
+            characters = decoder.decode(body[end - 1 : end], final=end == len(body))
+            if characters:
+                raw = body[start : end - len(decoder.getstate()[0])]
+                start += len(raw)
+                is_exact = characters.encode(self.name, self.errors) == raw
+                yield characters if is_exact else raw.decode("ascii", self.errors)
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.name, self.errors)
+
+
+def _guess(data: bytes) -> str | None:
+    import chardet
+
+    return chardet.detect(
+        data.translate(_WITHOUT_TERMINAL_CODES),
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=max(1, len(data)),
+        compat_names=False,
+    )["encoding"]
+
+
+def _saved_guess(data: bytes) -> str | None:
+    """Return the library's answer from an earlier process, since loading the library takes 0.15 seconds."""
+    place = cache_folder() / "encodings" / digest(data)[:32]
+    with suppress(OSError, LookupError, ValueError):
+        name = place.read_text("ascii")
+        codecs.lookup(name)
+        return name
+    guessed = _guess(data)
+    if guessed:
+        with suppress(OSError):
+            write_atomically(place, guessed.encode(), durable=False)
+    return guessed
+
+
+def detect(data: bytes, *, at_every_start: bool = False) -> Encoding | None:
+    """Return the encoding of a file or of its start; None if it is binary.
+
+    `at_every_start` is for the few files, such as the settings, that every command reads.
+    """
+    name = _saved_guess(data) if at_every_start else _guess(data)
+    if name is None:
+        return None
+    for mark, exact_name in _MARKED.get(name, {}).items():
+        if data.startswith(mark):
+            return Encoding(exact_name, mark)
+    return Encoding("utf-8" if name == "ascii" else name)
+
+
+def tidy(text: str) -> str:
+    """For showing: one kind of line end, and a visible sign for each byte that did not decode."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.isascii() else _STRAY_BYTE.sub("\ufffd", text)
+
+
+def decode(data: bytes, name: object, *, at_every_start: bool = False) -> str:
+    encoding = detect(data, at_every_start=at_every_start)
+    if encoding is None:
+        raise NotTextError(f"{name} is binary, not text.")
+    return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace"))
+
+
+def read_text(path: Path, most: int | None = None, *, at_every_start: bool = False) -> str:
+    """Raises UsageError for a file of more than `most` bytes."""
+    if most and (size := path.stat().st_size) > most:
+        raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(most)}.")
+    return decode(path.read_bytes(), path, at_every_start=at_every_start)
+
+
+def line_end(text: str) -> str:
+    """The line end that most of the text uses."""
+    both = text.count("\r\n")
+    counts = {"\n": text.count("\n") - both, "\r\n": both, "\r": text.count("\r") - both}
+    return max(counts, key=lambda end: counts[end])
+
+
+def given_text(path: Path, form: str) -> str:
+    """Of a file of data that the owner names. Raises UsageError."""
+    try:
+        return read_text(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {describe(error)}.") from error
+    except RemitError as error:
+        raise UsageError(f"{path} cannot be read as text. Save it as {form}.") from error

@@ -1,0 +1,57 @@
+"""Read YAML within the limits. Importing this imports the library, which is slow."""
+
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scanner import Scanner
+
+from remit.core.limits import NESTING, YAML_CHARACTERS, YAML_VALUES
+from remit.core.sanitize import TOO_DEEP, LimitError, taken
+
+
+class YamlError(ValueError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(getattr(cause, "problem", None) or f"a value cannot be read: {str(cause)[:80]}".strip(": "))
+        self.line: int = getattr(getattr(cause, "problem_mark", None), "line", 0)  # from 0
+
+
+class _Shallow(Scanner):
+    """Each open bracket slows the reading of all that follows, so the limit cannot wait for the result."""
+
+    def fetch_flow_collection_start(self, *arguments: Any, **named: Any) -> None:
+        if self.flow_level >= NESTING:
+            raise LimitError(TOO_DEEP)
+        super().fetch_flow_collection_start(*arguments, **named)
+
+
+def load(text: str, version: tuple[int, int] | None = None) -> Any:
+    """Raises LimitError or YamlError."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner, yaml.version, yaml.composer.warn_double_anchors = _Shallow, version, False
+
+    def parse(text: str) -> Any:
+        _weigh(node := yaml.compose(text))
+        return node and yaml.constructor.construct_document(node)
+
+    try:
+        return taken(parse, text)
+    except LimitError:
+        raise
+    except Exception as error:  # for an odd tag, escape or date it raises assorted built-in errors
+        raise YamlError(error) from error
+
+
+def _weigh(node: Any) -> None:
+    """Aliases are counted as often as they are used, before anything expands them."""
+    pending, values, characters = [node], 0, 0
+    while pending:
+        item, values = pending.pop(), values + 1
+        content = item if isinstance(item, tuple) else getattr(item, "value", "")
+        if isinstance(content, str):
+            characters += len(content)
+        else:
+            pending += content
+        if values + len(pending) > YAML_VALUES:
+            raise LimitError(f"expands to more than {YAML_VALUES:,} values")
+        if characters > YAML_CHARACTERS:
+            raise LimitError(f"expands to more than {YAML_CHARACTERS:,} characters")

@@ -1,0 +1,1 @@
+"""Paths, zones, locks and safe file access."""

@@ -1,0 +1,48 @@
+"""A folder that comes from elsewhere: on the disk, or in a git repository."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from remit.core.errors import RemitError, UsageError
+from remit.store.fs import temporary
+from remit.store.fs.files import at_home
+
+_LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", ".DS_Store"})
+_TREE_PAGE = re.compile(r"(https://[^/]+/[^/]+/[^/]+?)(?:/-)?/tree/([^/]+)/?(.*)")
+
+
+@contextmanager
+def opened(source: str) -> Iterator[Path]:
+    """A repository is cloned, for as long as this lasts."""
+    if (local := at_home(source).absolute()).exists():
+        yield local
+        return
+    if not re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", source):
+        raise UsageError(f"{source} is neither a folder nor a git URL.")
+    page = _TREE_PAGE.fullmatch(source)
+    url, branch, inner = page.groups() if page else (source, None, "")
+    with temporary.folder() as scratch:
+        name = re.sub(r"[^\w-]", "", re.split(r"[/:]", url.rstrip("/").removesuffix(".git"))[-1])
+        clone, only = Path(scratch, name or "clone"), [f"--branch={branch}"] if branch else []
+        command = ["git", "clone", "--quiet", "--depth=1", *only, "--", url, str(clone)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
+        except (FileNotFoundError, subprocess.TimeoutExpired) as error:
+            raise RemitError(f"Cannot clone {url}: git is not installed, or took over five minutes.") from error
+        if done.returncode:
+            raise RemitError(f"Cannot clone {url}: {' '.join(done.stderr.split())[:300]}")
+        if not (clone / inner).resolve().is_relative_to(clone.resolve()):
+            raise UsageError(f"{inner} leads out of the repository.")
+        yield clone / inner
+
+
+def entries(folder: Path) -> Iterator[Path]:
+    """Its files and links at any depth, without what tools leave behind. No link is followed."""
+    for place, below, names in os.walk(folder):
+        below[:] = sorted(set(below) - _LEFT_OUT)
+        links = [name for name in below if Path(place, name).is_symlink()]
+        yield from (Path(place, name) for name in sorted({*names, *links} - _LEFT_OUT))

@@ -1,0 +1,1 @@
+"""Read and set a git repository's state."""

@@ -1,0 +1,135 @@
+"""Run git outside the sandbox, for Remit's own questions, without letting a repository make it run anything."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from remit.store.config.environment import environ
+from remit.store.fs.files import stamp_of
+from remit.store.git import repositories
+
+TIMEOUT_SECONDS = 10
+_PASSED_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "SYSTEMROOT", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+_INERT_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_ALLOW_PROTOCOL": "none",
+    "LC_ALL": "C",
+}
+_INERT_SETTINGS = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "log.showSignature": "false"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str  # git lower-cases the section and the name
+    value: str
+    scope: str = "local"
+
+
+@lru_cache(maxsize=1)
+def program() -> str | None:
+    """Find git. The system's folders come first, since a command may be able to write to one on the PATH."""
+    return shutil.which("git", path="/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin") or shutil.which("git")
+
+
+def environment(overrides: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Build an environment in which git runs no hook or monitor, and fetches nothing."""
+    variables = {name: environ()[name] for name in _PASSED_VARIABLES if name in environ()} | _INERT_VARIABLES
+    settings = {**_INERT_SETTINGS, **(overrides or {})}
+    for number, (key, value) in enumerate(settings.items()):
+        variables[f"GIT_CONFIG_KEY_{number}"] = key
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+    return variables | {"GIT_CONFIG_COUNT": str(len(settings))}
+
+
+def run(
+    folder: Path,
+    *arguments: str,
+    given: bytes = b"",
+    overrides: Mapping[str, str] | None = None,
+    index: Path | None = None,
+) -> str | None:
+    """Return what git printed, or None if it failed, took too long or is not installed."""
+    git = program()
+    if not git:
+        return None
+    try:
+        done = subprocess.run(
+            [git, *arguments],
+            cwd=folder,
+            env=environment(overrides) | ({"GIT_INDEX_FILE": str(index)} if index else {}),
+            input=given,
+            capture_output=True,
+            timeout=TIMEOUT_SECONDS,
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired):
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def _setting(entry: str, scope: str = "local") -> Setting:
+    key, has_value, value = entry.partition("\n")
+    return Setting(key, value if has_value else "true", scope)
+
+
+def parse_settings(content: bytes) -> list[Setting] | None:
+    """Have git read a settings file, without its includes. Returns None if it is malformed."""
+    listed = run(Path(os.sep), "config", "--file", "-", "--no-includes", "--list", "--null", given=content)
+    return None if listed is None else [_setting(entry) for entry in listed.split("\0")[:-1]]
+
+
+def format_settings(settings: Iterable[Setting]) -> str:
+    """Write settings in the format of git's own files."""
+    lines, last_heading = [], ""
+    for setting in settings:
+        section, _, rest = setting.key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        heading = f"[{section} {_quote(subsection)}]" if subsection else f"[{section}]"
+        if heading != last_heading:
+            lines.append(heading)
+            last_heading = heading
+        lines.append(f"\t{name} = {_quote(setting.value)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _quote(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
+
+
+def settings(root: Path) -> tuple[Setting, ...]:
+    """List every setting that git would use in this folder. Git is asked again only when a settings file changes."""
+    home = Path.home()
+    files = (
+        repositories.common_folder(root) / "config",
+        home / ".gitconfig",
+        Path(environ().get("XDG_CONFIG_HOME") or home / ".config", "git", "config"),
+    )
+    return _settings(root, home, tuple(map(stamp_of, files)))
+
+
+@lru_cache(maxsize=32)
+def _settings(root: Path, home: Path, stamps: tuple[str | None, ...]) -> tuple[Setting, ...]:
+    fields = (run(root, "config", "--list", "--null", "--show-scope") or "").split("\0")[:-1]
+    found = (_setting(entry, scope) for scope, entry in zip(fields[::2], fields[1::2], strict=True))
+    return tuple(setting for setting in found if setting.scope != "command")
+
+
+def ignored(root: Path, paths: Iterable[str]) -> set[str]:
+    """Return those of the paths that git ignores."""
+    listed = run(root, "check-ignore", "--stdin", "-z", given=os.fsencode("\0".join(paths)))
+    return set((listed or "").split("\0")[:-1])
+
+
+def read_worktree(root: Path, *arguments: str) -> str | None:
+    """Run a command such as `status`, which would otherwise pass changed files through the repository's filters."""
+    drivers = {setting.key.rpartition(".")[0] for setting in settings(root) if setting.key.startswith("filter.")}
+    overrides: dict[str, str] = {}
+    for driver in drivers:
+        overrides |= {f"{driver}.clean": "", f"{driver}.process": "", f"{driver}.required": "false"}
+    return run(root, *arguments, "--ignore-submodules=all", overrides=overrides)

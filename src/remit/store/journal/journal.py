@@ -1,0 +1,389 @@
+"""The append-only, hash-chained record of every run. It is the only truth about them."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from remit.core import events as ev
+from remit.core.base import digest
+from remit.core.errors import LostError, RemitError, StorageError
+from remit.core.events import PAYLOADS, Event, Status
+from remit.core.trust import Trust
+from remit.store.fs.layout import AWAY
+from remit.store.journal import backends, clock_changes, damage, signing
+from remit.store.journal.backends import Backend, Sqlite
+from remit.store.journal.damage import DamagedError
+from remit.store.journal.relocation import moved, translated
+from remit.store.journal.schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES
+from remit.store.journal.signing import GENESIS, Head, Seal
+from remit.store.journal.spare import Spare, SpareEvent
+
+EVENT_VERSION = 1
+OWNER = "-"  # stands for the run of an event that has none
+CHAINED = "id, run, sequence, time, type, version, trust, body, payload"
+NO_KEY = "its key, keys/journal, is missing or damaged"
+OUT_OF_ORDER = 200  # events of one type that a wrong clock may have dated too early
+_MARKS_STATUS = "type IN ('started', 'driven', 'stopped')"
+
+
+class ConflictError(StorageError):
+    """Another process appended to the run first."""
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def stamp_of(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def holds(backend: Backend, head: Head) -> bool:
+    return head == (0, GENESIS) or list(backend.rows("SELECT hash FROM events WHERE id = ?", head[0])) == [(head[1],)]
+
+
+def _is_new(state: Path, backend: Backend) -> bool:
+    return not signing.was_used(state) and not list(backend.rows("SELECT 1 FROM events LIMIT 1"))
+
+
+def seal_problem(state: Path, backend: Backend) -> str | None:
+    """Compare the journal with its signed heads, in the same time at any size. Call it under the lock."""
+    if _is_new(state, backend):
+        return None
+    if not signing.has_key(state):
+        return NO_KEY
+    found = Seal(state)
+    head = found.head()
+    for each in (head, found.spare_head()):
+        if each and not holds(backend, each):
+            return f"its tail was cut off, up to event {each[0]}"
+    return None if head else "the signed head is missing, empty or forged"
+
+
+@dataclass(frozen=True)
+class _Opened:
+    backend: Backend
+    seal: Seal
+    moves: list[tuple[int, str, str]]  # a move is recorded before the workspace is used in its new place
+
+
+class Journal:
+    """A damaged one can be made, and raises DamagedError at every use until it has been repaired."""
+
+    def __init__(self, state: Path, backend: Backend | None = None, *, checked: bool = True) -> None:
+        """Only a repair goes without being `checked`."""
+        self.state, self.spare = state, Spare(state)
+        self._given, self._checked = backend, checked
+        self._opened: _Opened | None = None
+        with suppress(DamagedError):
+            self._open()
+
+    def _open(self) -> _Opened:
+        if self._opened:
+            return self._opened
+        if self._checked:
+            damage.refuse_if_noted(self.state)
+        backend = self._given or backends.opened(self.state)
+        try:
+            with backend.locked():
+                if self._checked:
+                    self._check_and_complete(backend)
+                query = """SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events
+                           WHERE type = 'moved'"""
+                self._opened = _Opened(backend, Seal(self.state), sorted(backend.rows(query)))
+        except BaseException:
+            if not self._given:
+                backend.close()
+            raise
+        return self._opened
+
+    def _check_and_complete(self, backend: Backend) -> None:
+        """Check the seal, and make the files that a new journal, or one of an earlier version, does not have yet."""
+        if problem := seal_problem(self.state, backend):
+            raise DamagedError(self.state, problem)
+        found = Seal(self.state)
+        if not found.head():
+            found.reset(0, GENESIS)
+        with suppress(OSError):  # on a full disk the owner can still look, and the next start tries again
+            if not found.spare_head():
+                found.reset(*found.head() or (0, GENESIS))
+            if not self.spare.exists:
+                self.spare.rewrite(backend)
+
+    def check(self) -> None:
+        """Look for damage that came after it was opened. Raises DamagedError."""
+        if not self._checked:
+            return
+        damage.refuse_if_noted(self.state)
+        if isinstance(self.backend, Sqlite) and not (self.state / AWAY).exists():
+            backends.require_file(self.state)
+        with self.locked():
+            if problem := seal_problem(self.state, self.backend):
+                raise DamagedError(self.state, problem)
+
+    @property
+    def backend(self) -> Backend:
+        return self._open().backend
+
+    @property
+    def seal(self) -> Seal:
+        return self._open().seal
+
+    @property
+    def _moves(self) -> list[tuple[int, str, str]]:
+        return self._open().moves
+
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        return self.backend.rows(query, *values)
+
+    def locked(self) -> AbstractContextManager[None]:
+        return self.backend.locked()
+
+    def transaction(self, *, durable: bool = True) -> AbstractContextManager[None]:
+        return self.backend.transaction(durable=durable)
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.backend.close()
+
+    def let_go(self) -> None:
+        """Close it, so that its file can be replaced. Its next use opens it again."""
+        self.close()
+        self._opened = None
+
+    def change(self, query: str, *values: Any) -> list[Any]:
+        with self.transaction():
+            return list(self.rows(query, *values))
+
+    def _column(self, query: str, *values: Any) -> list[Any]:
+        return [value for (value,) in self.rows(query, *values)]
+
+    def last(self) -> tuple[int, str]:
+        found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
+        return found[0] if found else (0, GENESIS)
+
+    def holds(self, head: Head | None) -> bool:
+        return head is not None and holds(self.backend, head)
+
+    def append(self, events: Sequence[Event], *, durable: bool = False, under: str | None = None) -> None:
+        """Add events of one run, all or none. The first names the sequence number that it expects.
+
+        Every append survives a killed process. A durable one also survives a power cut, and moves the head.
+        `under` names the run whose lease allows it, if that is another.
+        """
+        if isinstance(events[0].payload, ev.Started | ev.Driven) or events[0].run == OWNER:
+            self.check()  # a service or a chat may have been open since before the damage
+        try:
+            number, link = self._add(events, under, durable=durable)
+        except LostError:  # nobody knows whether the server has them
+            number, link = self._add(events, under, durable=durable, again=True)
+        if durable:
+            with self.locked():
+                # A head that the journal does not hold is evidence, and moving it would hide that.
+                if (head := self.seal.head()) and head[0] < number and self.holds(head):
+                    self.seal.advance(number, link)
+        if self._checked and any(isinstance(event.payload, ev.Erased) for event in events):  # a repair scrubs last
+            self.backend.scrub()
+
+    def _add(
+        self, events: Sequence[Event], under: str | None, *, durable: bool, again: bool = False
+    ) -> tuple[int, str]:
+        first = events[0]
+        with self.transaction(durable=durable):
+            query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
+            there = list(self.rows(query, first.run, first.sequence))
+            ours = again and there == [(stamp_of(first.time), first.payload.type)]
+            if self.backend.has_lost(under or first.run) or (there and not ours):
+                raise ConflictError(f"Another process has taken over run {first.run}.")
+            number, link = self.last()
+            for event in () if there else events:
+                number += 1
+                link = self._insert(number, link, event)
+        return number, link
+
+    def _insert(self, number: int, link: str, event: Event) -> str:
+        payload = event.payload
+        body = payload.model_dump(mode="json")
+        private = {name: body.pop(name) for name in payload.private}
+        if event.sources:
+            private["sources"] = event.sources
+        content = _json(private) if private else None
+        name = content and digest(content)
+        if content:
+            self._column("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", name, content)
+        if isinstance(payload, ev.Erased):
+            self._column("DELETE FROM payloads WHERE hash IN (SELECT value FROM json_each(?))", _json(payload.payloads))
+        time, trust = stamp_of(event.time), int(event.trust)
+        row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
+        link = self.seal.sign(link, *row)
+        self._column("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, link)
+        self.spare.add_event(SpareEvent(event.run, event.sequence, time, payload.type, trust, row[7]))
+        return link
+
+    def events(self, run: str) -> list[Event]:
+        events = [event for _, event in self._read("run = ? ORDER BY sequence", run)]
+        if not events or events[-1].sequence != len(events) - 1:
+            raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
+        return events
+
+    def facts_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
+        """The events of these types in any run, each with its place in the journal."""
+        order = "id" if len(types) == 1 else "+id"  # either way the index on types is the one that is used
+        return self._read(f"type IN ({_marks(types)}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most)
+
+    def latest(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[Event]:
+        """Of the events of one type whose public field has that value. Newest first."""
+        return [event for _, event in self.numbered(kind, field, value, most)]
+
+    def numbered(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[tuple[int, Event]]:
+        """The same, each with its place in the journal."""
+        return self._read(
+            f"type = '{kind}' AND json_extract(body, '$.{field}') = ? ORDER BY id DESC LIMIT ?", value, most
+        )
+
+    def holding(self, text: str, *types: str) -> list[Event]:
+        """The events of these types whose private part has that text, as JSON spells it. Oldest first."""
+        where = f"type IN ({_marks(types)}) AND instr(content, ?) > 0 ORDER BY +id"
+        return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
+
+    def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
+        """The latest events of a type, back to that time. Oldest first."""
+        query = "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT ?"
+        older = self._column(query, kind, stamp_of(time), OUT_OF_ORDER)
+        first = older[-1] if len(older) == OUT_OF_ORDER else 0
+        where = "type = ? AND id > ? AND time >= ? ORDER BY id DESC LIMIT ?"
+        return [event for _, event in reversed(self._read(where, kind, first, stamp_of(time), most))]
+
+    def clock_lead(self, number: int, now: datetime) -> timedelta:
+        """Return how far the clock was ahead at that event. The next event with a sound time stands in for it."""
+        [written] = self._column("SELECT time FROM events WHERE id = ?", number)
+        time = datetime.fromisoformat(written)
+        if time <= now + clock_changes.SLACK:
+            return timedelta()
+        later = self._column(
+            "SELECT time FROM events WHERE id > ? AND time <= ? ORDER BY id LIMIT 1", number, stamp_of(now)
+        )
+        return time - (datetime.fromisoformat(later[0]) if later else now)
+
+    def naming(self, path: str, *types: str) -> list[Event]:
+        """Of changed, staged and proposed, the events about that file; and every patch to several. Oldest first."""
+        spellings = [SEVERAL, path]
+        for _, old, new in reversed(self._moves):
+            spellings.append(moved(spellings[-1], [(new, old)]))
+        names = f"SELECT hash FROM payloads INDEXED BY files WHERE {HAS_A_FILE} AND {FILE_OF} IN ({_marks(spellings)})"
+        where = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({names}))"
+        return [
+            event for _, event in self._read(f"{where} AND +type IN ({_marks(types)}) ORDER BY id", *spellings, *types)
+        ]
+
+    def started(self, run: str) -> ev.Started | None:
+        found = (event.payload for _, event in self._read("run = ? AND sequence = 0", run))
+        return next((each for each in found if isinstance(each, ev.Started)), None)
+
+    def note(self, payload: ev.Payload, trust: Trust, time: datetime) -> None:
+        """Record what the owner did outside any run."""
+        while True:
+            sequence = self._column("SELECT coalesce(max(sequence) + 1, 0) FROM events WHERE run = ?", OWNER)[0]
+            with suppress(ConflictError):
+                return self.append([Event(OWNER, sequence, time, payload, trust)], durable=True)
+
+    def _read(self, where: str, *values: Any) -> list[tuple[int, Event]]:
+        query = f"""SELECT id, run, sequence, time, type, trust, body, content FROM events
+                    LEFT JOIN payloads ON payloads.hash = payload WHERE {where}"""
+        events = []
+        for number, run, sequence, time, kind, trust, body, content in list(self.rows(query, *values)):
+            try:
+                fields = json.loads(body) | json.loads(content or "{}")
+                if since := [(old, new) for place, old, new in self._moves if place > number]:
+                    fields = translated(fields, since)
+                sources = tuple(fields.pop("sources", ()))
+                payload = PAYLOADS[kind].model_validate(fields)
+                events.append(
+                    (number, Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources))
+                )
+            except (KeyError, ValueError, TypeError) as error:
+                raise RemitError(f"Event {sequence} of run {run} cannot be read. Run `remit verify`.") from error
+        return events
+
+    def runs(self, *, children: bool = True) -> Iterator[str]:
+        """Newest first, read a page at a time."""
+        only = "" if children else "AND json_extract(body, '$.parent') IS NULL"
+        query = f"SELECT id, run FROM events WHERE type = 'started' {only} AND id < ? ORDER BY id DESC LIMIT 100"
+        before = 2**63 - 1
+        while page := list(self.rows(query, before)):
+            yield from (run for _, run in page)
+            before = page[-1][0]
+
+    def matching(self, prefix: str) -> list[str]:
+        return self._column("SELECT DISTINCT run FROM events WHERE run >= ? AND run < ? LIMIT 5", prefix, prefix + "~")
+
+    def length(self, run: str) -> int:
+        """Return how many events the run has."""
+        [last] = self._column("SELECT max(sequence) FROM events WHERE run = ?", run)
+        return 0 if last is None else int(last) + 1
+
+    def time_of_last(self, run: str) -> datetime:
+        [time] = self._column("SELECT time FROM events WHERE run = ? ORDER BY sequence DESC LIMIT 1", run)
+        return datetime.fromisoformat(time)
+
+    def status(self, run: str) -> Status:
+        query = f"""SELECT json_extract(body, '$.status') FROM events
+                    WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"""
+        return Status(self._column(query, run)[0] or Status.RUNNING)
+
+    def waiting(self) -> list[str]:
+        return self._column(f"""
+            SELECT run FROM events AS stop WHERE type = 'stopped' AND json_extract(body, '$.status') = 'waiting'
+            AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_MARKS_STATUS})
+            ORDER BY id""")
+
+    def unstopped(self, after: int) -> list[str]:
+        """The runs at the top that were taken up after that place in the journal, and have not stopped since."""
+        return self._column(
+            f"""
+            SELECT run FROM events AS taken WHERE type IN ('started', 'driven') AND id > ?
+            AND NOT EXISTS (
+                SELECT 1 FROM events WHERE run = taken.run AND sequence > taken.sequence AND {_MARKS_STATUS}
+            )
+            AND (SELECT json_extract(body, '$.parent') FROM events WHERE run = taken.run AND sequence = 0) IS NULL""",
+            after,
+        )
+
+    def latest_request(self) -> tuple[str, datetime] | None:
+        """The owner's latest run, and when anything last happened in it."""
+        query = """SELECT run, (SELECT time FROM events WHERE run = start.run ORDER BY sequence DESC LIMIT 1)
+                   FROM events AS start INDEXED BY kinds WHERE type = 'started' AND json_extract(body, '$.kind') IS NULL
+                   AND json_extract(body, '$.parent') IS NULL ORDER BY id DESC LIMIT 1"""
+        return next(((run, datetime.fromisoformat(time)) for run, time in list(self.rows(query))), None)
+
+    def after(self, number: int, most: int, run: str | None = None) -> list[tuple[int, Event]]:
+        """Events of every type, each with its place in the journal."""
+        if run:
+            return self._read("run = ? AND +id > ? ORDER BY sequence LIMIT ?", run, number, most)
+        return self._read("id > ? ORDER BY id LIMIT ?", number, most)
+
+    def of_runs(self, runs: Collection[str], after: int, upto: int) -> list[tuple[int, Event]]:
+        """Their events between two places in the journal."""
+        where = "id > ? AND id <= ? AND +run IN (SELECT value FROM json_each(?)) ORDER BY id"
+        return self._read(where, after, upto, _json(list(runs)))
+
+    def existing(self, runs: Collection[str]) -> set[str]:
+        query = "SELECT run FROM events WHERE sequence = 0 AND run IN (SELECT value FROM json_each(?))"
+        return set(self._column(query, _json(list(runs))))
+
+    def stopped_after(self, run: str, number: int) -> bool:
+        """Whether it stands stopped, by an event after that place in the journal."""
+        query = f"SELECT id, type FROM events WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"
+        return any(place > number and kind == "stopped" for place, kind in list(self.rows(query, run)))
+
+    def successor(self, run: str) -> str | None:
+        query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"
+        return next(iter(self._column(query, run)), None)

@@ -1,0 +1,1 @@
+"""Find secrets in files, and encrypt copies that hold them."""

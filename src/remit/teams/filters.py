@@ -1,0 +1,58 @@
+"""Filter what goes into a team and what comes out: redact it, hold it to rules, and normalise it."""
+
+import re
+from typing import Literal
+
+from remit.core.contract import Act, Clauses, Facade, Filter
+from remit.core.events import Failure
+from remit.core.view import Piece
+from remit.engine.children.child_contract import drawn
+from remit.engine.children.spawn import child
+from remit.engine.contracts.checks import first_failure, worded
+from remit.engine.run_context import Drive
+from remit.engine.stop import Stop, failed
+from remit.store.definitions.artifacts import prompt
+from remit.teams.team_run import needed
+
+REDACTED = "[redacted]"
+Way = Literal["inbound", "outbound"]
+
+
+def _sides(facade: Facade, way: Way) -> tuple[Filter, Filter]:
+    return facade, getattr(facade, way)
+
+
+def redacted(facade: Facade, way: Way, text: str) -> str:
+    for pattern in (pattern for side in _sides(facade, way) for pattern in side.redact):
+        text = re.sub(pattern, REDACTED, text)
+    return text
+
+
+def reason_for(facade: Facade, reason: str) -> str:
+    """A member's failure can quote what the rules are there to keep in."""
+    if facade.rules or facade.outbound.rules:
+        return "It failed behind its facade. `remit show` has the reason."
+    return redacted(facade, "outbound", reason)
+
+
+async def filtered(drive: Drive, facade: Facade, way: Way, piece: Piece, turn: int = 0) -> Piece:
+    """Redacting comes first, so that no model sees what it takes out, and last, so that none can put it back."""
+    both, own = _sides(facade, way)
+    piece = piece.model_copy(update={"text": redacted(facade, way, piece.text)})
+    if failure := await first_failure(drive, way, (*both.rules, *own.rules), piece.text, turn):
+        kind = Failure.REFUSED if way == "inbound" else Failure.POSTCONDITION
+        raise Stop(failed(kind, f"The facade stopped it. {worded(failure)}"), piece.trust)
+    if how := own.normalise or both.normalise:
+        task = prompt(drive.layout, "normalise", how=how)
+        terms = Clauses(
+            type=Act.QUERY,
+            tools=(),
+            inherit=(),
+            output_schema=drive.run.contract.output_schema if way == "outbound" else None,
+        )
+        returned = await child(
+            drive, f"{way} {turn}", lambda: drawn(drive, "reader", task, terms, inputs=[piece]), why="the facade"
+        )
+        text = redacted(facade, way, needed(returned, "The facade").text)
+        piece = piece.model_copy(update={"text": text, "trust": returned.level})
+    return piece

@@ -1,0 +1,83 @@
+"""The forms in which a model writes a contract or a team."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from remit.core.checks import Check
+from remit.core.contract import Clauses, Team
+from remit.core.errors import UsageError
+from remit.core.tool import parameters
+from remit.core.trust import Trust
+from remit.engine.contracts.validate import vet, vet_clauses
+from remit.engine.run_context import Drive
+from remit.store.definitions import agents
+from remit.store.formats import forms
+from remit.store.fs.layout import Layout
+
+MOST_LISTED = 100
+NAMES = {"type": "array", "items": {"type": "string"}}
+CHECKS = {
+    "type": "array",
+    "items": {"type": "object"},
+    "description": "Each has one key: command (must succeed), exists (a path), verifier (a statement) or cited (true).",
+}
+# In an answer every list has a most, or a small model goes on with it until its output runs out.
+SOME_NAMES, SOME_CHECKS = NAMES | {"maxItems": 20}, CHECKS | {"maxItems": 8}
+CLAUSES = {"checks": SOME_CHECKS, "output_schema": "object", "tools": SOME_NAMES, "paths": SOME_NAMES}
+# Python's $ lets a last line end through, and llama.cpp knows no look-ahead.
+SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$", "not": {"pattern": r"\s"}, "maxLength": 60}
+_TITLED = {"name": SLUG, "description": "string"}
+CONTRACT = parameters(
+    _TITLED | {"task": "string", "checks": SOME_CHECKS | {"minItems": 1}},
+    {"agent": "string", "pre": SOME_CHECKS} | {key: value for key, value in CLAUSES.items() if key != "checks"},
+)
+TEAM = parameters(
+    _TITLED
+    | {
+        "flow": {"enum": ["sequence", "parallel", "review", "branch", "mediate"]},
+        "roles": {
+            "type": "array",
+            "minItems": 1,
+            "maxItems": 8,
+            "items": parameters({"agent": "string", "task": "string"}, CLAUSES),
+        },
+    },
+    {"selector": "string"},
+)
+
+
+def typed(schema: dict[str, Any], form: str) -> Clauses:
+    """An answer that fits the schema and is not valid is sent back, like any that fails a check."""
+    return Clauses(output_schema=schema, checks=(Check(kind="form", value=form),))
+
+
+def clauses_in(value: dict[str, Any]) -> Clauses:
+    vet_clauses(clauses := forms.filled(Clauses, {key: value[key] for key in value if key in Clauses.model_fields}))
+    return clauses
+
+
+def team_in(value: dict[str, Any]) -> Team:
+    return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
+
+
+def vet_contract(value: Any, drive: Drive) -> None:
+    clauses_in(value)
+    if "agent" in value:
+        agents.named(drive.layout, drive.folder, value["agent"])
+
+
+def vet_team(value: Any, drive: Drive) -> None:
+    vet(drive.layout, drive.folder, agents.made("the new team", team_in(value)))
+
+
+def roster(layout: Layout, folder: Path, may_ask: Callable[[str, Path], bool] = lambda name, path: True) -> str:
+    """The agents that work can go to, a line each."""
+    lines = []
+    for path in list(agents.files(layout, folder).values())[:MOST_LISTED]:
+        with suppress(UsageError):
+            vet(layout, folder, agent := agents.load(layout, path))
+            if agent.profile.routable and agent.trust >= Trust.MEDIUM and may_ask(agent.name, path):
+                lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
+    return "\n".join(lines)

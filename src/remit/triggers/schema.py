@@ -1,0 +1,85 @@
+"""A trigger's front matter. `docs/triggers.md` is the reference."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from remit.core.base import Record
+from remit.core.checks import as_list
+from remit.core.contract import Clauses
+from remit.store.config.settings import Count, Dollars, known_zone
+from remit.store.journal.outbox import OWNER
+from remit.triggers import schedule as trigger_schedule
+
+WHENS = ("schedule", "every", "at", "watch", "webhook", "idle")
+BUILT_IN_GUARDS = ("changed", "non-empty", "new-mail")
+Routine = Literal[
+    "morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "library-upkeep", "improve"
+]
+Length = Annotated[timedelta, BeforeValidator(trigger_schedule.duration)]
+Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)]
+
+
+def _command(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value  # YAML reads the programs true and false so
+
+
+Command = Annotated[str, BeforeValidator(_command), Field(min_length=1)]
+
+
+class Guard(Record):
+    """People write one as `new-mail`, `changed notes/*.md`, `non-empty: inbox` or a command."""
+
+    kind: Literal["changed", "non-empty", "new-mail", "script"]
+    about: Texts = ()  # paths, a mail folder or the command
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_written(cls, given: Any) -> Any:
+        if isinstance(given := _command(given), str):
+            named = re.fullmatch(r"(changed|non[-_ ]?empty|new[-_ ]?mail)(?:[:\s]+(.*))?", given.strip(), re.I)
+            given = {named[1]: named[2]} if named else {"script": given}
+        if not isinstance(given, dict) or len(given) != 1:
+            raise ValueError(f"a guard is one of {', '.join(BUILT_IN_GUARDS)}, or a command")
+        [(kind, about)] = given.items()
+        kind = re.sub(r"^(non|new)[_ ]?(?=[em])", r"\1-", str(kind).lower())
+        if kind != "new-mail" and not about:
+            raise ValueError(f'say which files, as in "{kind} inbox/"')
+        return {"kind": kind, "about": None if about is True else about}
+
+
+class Caps(Record):
+    """Over its runs together, in rolling windows."""
+
+    day_usd: Dollars | None = None
+    week_usd: Dollars | None = None
+    day_tokens: Count | None = None
+    week_tokens: Count | None = None
+
+
+class Heading(Clauses):
+    description: str = ""
+    schedule: Annotated[str, BeforeValidator(trigger_schedule.cron_line)] | None = None
+    every: Length | None = None
+    at: Annotated[datetime, BeforeValidator(trigger_schedule.moment)] | None = None
+    watch: Texts = ()
+    webhook: bool = False
+    idle: Length | None = None
+    timezone: Annotated[str, AfterValidator(known_zone)] | None = None
+    missed: Literal["once", "skip"] = "once"
+    settle: Length = timedelta(seconds=2)
+    secret: str | None = None  # a reference to the webhook's, if its sender chooses that
+    paused: bool = False
+    guard: Guard | None = None
+    agent: str | None = None
+    script: Command | None = None
+    routine: Routine | None = None
+    remind: bool = False
+    timeout: Length = timedelta(minutes=10)  # of its script, and of its guard
+    writes: Texts | None = None  # what its script changes among the files that it watches
+    folder: str = "."
+    critical: bool = False
+    caps: Caps = Caps()
+    deliver: Texts = (OWNER,)

@@ -1,0 +1,65 @@
+import random
+import subprocess
+import sys
+
+import pytest
+from support import put
+
+from remit.core.patch import edits_between
+from remit.store.formats.encoding import NotTextError, decode, detect
+from remit.store.formats.merge import lines_of, rebased, rewritten
+
+NOTES = {
+    "cp1251": "---\ntitle: note\ntags: [work, plans]\n---\nВстреча в среду\n",
+    "cp1250": "Spotkanie w środę, Łódź\n",
+    "cp1252": "Grüße aus Köln\n",
+    "gbk": "明天下午开会\n",
+    "shift_jis": "会議は明日です\n",
+    "cp949": "내일 회의가 있습니다\n",
+    "utf-16": "Café\n",
+    "utf-32": "Café\n",
+    "utf-8-sig": "Café\n",
+    "ascii": "\x1b[31mfailed\x1b[0m\x07\n",
+}
+AWKWARD = [
+    "Price: £5\r\nold\r\n".encode("cp1252"),  # so short that it passes for Polish
+    "Grüße aus Köln\n".encode() + b"\xff old\r\nlast\rline",
+    "会議は明日です。".encode("cp932") * 3 + b"\xfb\xfc\xee\xe0\nold\n",  # one character in both of its spellings
+    "one\r\nold\ntwo\r\n".encode("utf-16"),
+]
+
+
+@pytest.mark.parametrize("encoding", NOTES)
+def test_a_short_note_is_read_as_it_was_written(encoding):
+    assert decode(NOTES[encoding].encode(encoding), "a") == NOTES[encoding]
+
+
+def test_binary_data_is_not_text():
+    with pytest.raises(NotTextError):
+        decode(random.Random(1).randbytes(2000), "a")
+
+
+@pytest.mark.parametrize("data", AWKWARD)
+def test_an_edit_keeps_every_other_byte_whatever_was_guessed(data):
+    codec = detect(data).name
+    expected = data.replace("old".encode(codec), "new".encode(codec))
+    lines = [line.replace("old", "new") for line in lines_of(data)]
+    assert rewritten(data, "\n".join(lines)) == expected
+    assert rebased(edits_between(lines_of(data), lines), data, data) == expected
+
+
+def test_a_character_that_the_encoding_lacks_does_not_convert_the_file():
+    data = "Price: £5\n".encode("cp1252")
+    assert rewritten(data, "\n".join(lines_of(data)) + "漢\n") == data + b"&#28450;\n"
+
+
+def test_ascii_with_a_page_break_takes_new_letters_as_utf8():
+    assert rewritten(b"one\n\f\n", "one\n\f\ncafé\n") == "one\n\f\ncafé\n".encode()
+
+
+def test_a_second_start_does_not_load_the_library(cli, root):
+    put(root, {"remit.toml": "# café\n", "SOUL.md": "Be brief."})
+    cli.script("Hello.")
+    command = [sys.executable, "-X", "importtime", "-m", "remit", "run", "hello"]
+    first, second = (subprocess.run(command, capture_output=True, text=True, input="") for _ in range(2))
+    assert "chardet" in first.stderr and "chardet" not in second.stderr and second.stdout == "Hello.\n"
