@@ -24,13 +24,13 @@ from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.updates import ignore
 from remit.core.view import Message, View
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import cases, splits, subjects
 from remit.evolve.scoring import bench
-from remit.runtime.run_setup import Terms
+from remit.runtime.run_setup import RunOptions
 
 Row = dict[str, Any]
-Score = Callable[[str, Sequence[cases.Case]], Awaitable[list[ev.Tried]]]
+Score = Callable[[str, Sequence[cases.Case]], Awaitable[list[ev.CaseEvaluated]]]
 EACH = {"train": 6, "validation": 4, "test": 20}  # cases of each intent
 WISHES = {"epochs": 4, "batch": 60, "edits": 10, "jobs": 1}
 
@@ -73,7 +73,7 @@ async def by_gepa(
             return gepa.EvaluationBatch([each.answer for each in found], [each.score for each in found], traces)
 
         def make_reflective_dataset(self, candidate: dict[str, str], batch: Any, components: list[str]) -> Row:
-            def told(case: cases.Case, tried: ev.Tried) -> Row:
+            def told(case: cases.Case, tried: ev.CaseEvaluated) -> Row:
                 feedback = "Correct." if tried.score else f"Wrong. The correct answer is {case.expected}."
                 return {"Inputs": case.input, "Generated Outputs": tried.answer, "Feedback": feedback}
 
@@ -103,7 +103,7 @@ async def by_gepa(
 async def evolved(workspace: Workspace, seed: int, tests: int) -> Row:
     wishes = WISHES | {"seed": seed, "review": True}
     done = await workspace.evolution.evolve("intent", proposer="examples", wishes=wishes)
-    record, tried = done.record, sum(isinstance(each.payload, ev.Tried) for each in workspace.events(done.run))
+    record, tried = done.record, sum(isinstance(each.payload, ev.CaseEvaluated) for each in workspace.events(done.run))
     added = workspace.oversight.patch(record.patch)[1].count("\n+Request: ") if record.patch else 0
     figures = {"start": record.before, "evolved": record.after, "chance": record.chance, "examples": added}
     return figures | {"calls": tried - 2 * tests * bool(record.tests), "curve": record.curve}
@@ -118,15 +118,15 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
     figures |= {} if gepa_calls else await evolved(workspace, seed, len(parts.test))
     print(json.dumps(figures), file=sys.stderr)
 
-    async def others(drive: Drive) -> None:
-        async with bench(drive, suite, opener_for(runtime, model), 1) as trials:
+    async def others(context: RunContext) -> None:
+        async with bench(context, suite, opener_for(runtime, model), 1) as trials:
 
-            async def score(text: str, some: Sequence[cases.Case]) -> list[ev.Tried]:
+            async def score(text: str, some: Sequence[cases.Case]) -> list[ev.CaseEvaluated]:
                 return await trials.graded({trials.inside(subject.target): subject.with_body(text)}, some)
 
             async def reflect(prompt: str) -> str:
                 figures["gepa_reflections"] = figures.get("gepa_reflections", 0) + 1
-                return (await drive.model.reply(View("", (), (Message("user", prompt),)), ignore)).text
+                return (await context.model.reply(View("", (), (Message("user", prompt),)), ignore)).text
 
             async def tested(text: str) -> float:
                 return fmean(each.score for each in await score(text, parts.test))
@@ -140,7 +140,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
                 figures["random"] = await tested(base + examples)
 
     contract = Contract(intent="Compare", folder=str(root), upkeep=True, chore="benchmark")
-    run = await runtime.chore(contract, Terms(model, {"minutes": 1e4, "tokens": 1e9}), others)
+    run = await runtime.chore(contract, RunOptions(model, {"minutes": 1e4, "tokens": 1e9}), others)
     assert run.status == "done", run.reason
     return figures | {"minutes": round((time.monotonic() - began) / 60, 1)}
 

@@ -11,7 +11,7 @@ import random
 from collections.abc import Sequence
 from statistics import fmean
 
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.patch import Change
 from remit.evolve.cases import Case
 from remit.evolve.optimizer import Reflection, Search
@@ -23,14 +23,14 @@ HARM = 0.03  # of the score, for each harmful edit
 
 async def evolve(seed: int, count: int, harmful: float, gated: bool) -> tuple[bool, bool, float]:
     """Whether the gate kept an edit, whether the result would be accepted, and that version's true score."""
-    chance, known = random.Random(seed), dict[tuple[str, str], Tried]()
+    chance, known = random.Random(seed), dict[tuple[str, str], CaseEvaluated]()
     ease = {f"Case {seed} {number}": chance.uniform(0.2, 0.9) for number in range(count)}
 
     def odds(version: Version, case: str) -> float:
         return ease[case] * (1 - HARM) ** version.text.count("harmful")
 
-    async def score(version: Version, cases: Sequence[Case]) -> list[Tried]:
-        tossed = ((c.input, Tried(key="", score=chance.random() < odds(version, c.input))) for c in cases)
+    async def score(version: Version, cases: Sequence[Case]) -> list[CaseEvaluated]:
+        tossed = ((c.input, CaseEvaluated(key="", score=chance.random() < odds(version, c.input))) for c in cases)
         return [known.setdefault((version.text, case), tried) for case, tried in tossed]
 
     async def propose(asked: Reflection) -> list[Change]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from retrieval import hit_rate, rows, serve_tools
 
 from remit import Event, Workspace
-from remit.core.events import Briefed
+from remit.core.events import ContextAdded
 
 
 async def offered(workspace: Workspace, text: str) -> list[str]:
@@ -24,7 +24,7 @@ async def offered(workspace: Workspace, text: str) -> list[str]:
     names: list[str] = []
 
     def listener(update: object) -> None:
-        if isinstance(update, Event) and isinstance(update.payload, Briefed):
+        if isinstance(update, Event) and isinstance(update.payload, ContextAdded):
             names.extend(name for piece in update.payload.pieces for name in re.findall(r"(?m)^- (.+?)\(", piece.text))
             task.cancel()
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from remit.guard.proxy.certificates import Authority
+from remit.guard.proxy.certificates import CertificateAuthority
 
 WHEEL = "greeter-1.0-py3-none-any.whl"
 HTML, JSON = {"Content-Type": "text/html"}, {"Content-Type": "application/json"}
@@ -89,7 +89,7 @@ def internet(folder):
 
     Set `hosts[NAME]` to a host's pages, as for `site`, and `logins[NAME]` to the Authorization header that it demands.
     """
-    authority, hosts, logins, visits = Authority(), {}, {}, []
+    authority, hosts, logins, visits = CertificateAuthority(), {}, {}, []
     (certificate := folder / "company.pem").write_bytes(authority.certificate)
 
     class Handler(BaseHTTPRequestHandler):

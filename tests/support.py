@@ -17,7 +17,7 @@ import psutil
 
 from remit import call
 from remit.cli.main import execute
-from remit.context.view_builder import Projection
+from remit.context.view_builder import ViewBuilder
 from remit.core import events as ev
 from remit.engine.recorder import turns
 from remit.service.service import Service
@@ -50,7 +50,7 @@ def skill(name, description, body="Do it well."):
 def check_views(state, was_saved_by_a_release=False):
     journal = Journal(state)
     for run in (each for each in list(journal.runs()) if not journal.successor(each)):
-        projection, before = Projection(), None
+        projection, before = ViewBuilder(), None
         for event in (event for turn in turns(journal, run) for event in turn):
             if isinstance(event.payload, ev.Replied):
                 view = projection.view()
@@ -60,7 +60,7 @@ def check_views(state, was_saved_by_a_release=False):
                 before = view
             if isinstance(event.payload, ev.Declined):
                 before = None
-            is_upgrade = isinstance(event.payload, ev.Framed) and was_saved_by_a_release  # its tools are newer
+            is_upgrade = isinstance(event.payload, ev.SystemPromptSet) and was_saved_by_a_release  # its tools are newer
             if (
                 is_upgrade
                 or isinstance(event.payload, ev.Compacted | ev.Cleaned)

@@ -17,7 +17,7 @@ from remit.lab.registry import EXPERIMENTS
 from remit.store.config import settings_file
 from remit.store.fs.layout import DEFAULTS, STEERING
 from remit.teams.delegate_tool import NEW_TEAM
-from remit.triggers.schema import Heading
+from remit.triggers.schema import TriggerFrontMatter
 
 ROWS = [each for each in (CHECKOUT / "docs/patterns.md").read_text("utf-8").splitlines() if each.startswith("| ")]
 SPANS = sorted({span for row in ROWS for span in re.findall(r"`([^`]+)`", row)})
@@ -74,7 +74,9 @@ def test_keys_of_front_matter_are_valid():
         if key in Team.model_fields:
             assert key in Team.model_validate({"flow": "sequence", "roles": ["worker"]} | values).model_fields_set
         else:
-            vet_clauses(clauses := (Profile if key in Profile.model_fields else Heading).model_validate(values))
+            vet_clauses(
+                clauses := (Profile if key in Profile.model_fields else TriggerFrontMatter).model_validate(values)
+            )
             assert key in clauses.model_fields_set
 
 

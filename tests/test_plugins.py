@@ -7,7 +7,7 @@ import pytest
 from support import CHECKOUT, Clockwork, put, results, seen, trigger, use
 
 from remit import UsageError
-from remit.channels.delivery import Courier
+from remit.channels.delivery import DeliveryQueue
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ async def test_a_plugins_tool_check_and_channel_work_once_the_settings_name_it(r
 
     put(root, trigger("job", "every: 1h\ndeliver: workshop"))
     async with Clockwork(workspace) as clock:
-        Courier(clock.service)
+        DeliveryQueue(clock.service)
         await clock.tick(hours=1)
         await clock.tick(seconds=1)
     assert "Oil the chains." in (tmp_path / "board.txt").read_text()

@@ -10,7 +10,7 @@ from support import Clockwork, cast, on_disk, put, seen, soon, trigger, use
 
 from remit import Trust, call
 from remit.channels import pairing
-from remit.channels.delivery import Courier
+from remit.channels.delivery import DeliveryQueue
 from remit.store.formats import webhook_signatures
 from remit.store.journal.outbox import OWNER, Message
 
@@ -26,7 +26,7 @@ async def alive(clock, paired=True):
     if paired:
         clock.workspace._runtime.marks.set("paired:telegram", str(servers.Bot.ME))
     async with clock:
-        Courier(clock.service)
+        DeliveryQueue(clock.service)
         living = asyncio.create_task(clock.service.live())
         try:
             yield clock

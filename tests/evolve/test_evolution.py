@@ -94,7 +94,7 @@ async def test_it_goes_on_from_where_it_stopped_and_pays_for_no_case_twice(root,
         await work
     assert 0 < len(calls) <= 25 and "lime" not in (root / PATH).read_text()
     done = await evolution.evolve("colour", wishes=wishes, limits={"tokens": 1e6})
-    tried = [each.payload.key for each in workspace.events(done.run) if isinstance(each.payload, ev.Tried)]
+    tried = [each.payload.key for each in workspace.events(done.run) if isinstance(each.payload, ev.CaseEvaluated)]
     assert done.record.after == 1 and len(tried) == len(set(tried)) and len(workspace.runs()) == 1
     assert sum(not is_evolver(view) for view in calls) <= len(tried) + 1
 

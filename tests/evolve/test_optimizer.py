@@ -2,7 +2,7 @@ import random
 
 import null_proposer
 
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.patch import Change
 from remit.evolve import confidence, splits
 from remit.evolve.cases import Case
@@ -44,6 +44,6 @@ def test_an_edit_names_one_place_and_is_small():
 async def test_examples_go_to_the_commonest_confusions_in_the_form_of_the_answers():
     missed = [("a lime", "green"), ("a big lime", "green"), ("a plum", "purple")]
     for said, form in (("red", "green"), ('"red"', '"green"')):
-        failures = [Seen(text, wanted, Tried(key="", score=0, answer=said)) for text, wanted in missed]
+        failures = [Seen(text, wanted, CaseEvaluated(key="", score=0, answer=said)) for text, wanted in missed]
         first, second, _ = await by_confusions(Reflection("", "", failures, [], 3, []))
         assert first.new == f"\nRequest: a lime\nAnswer: {form}" and "plum" in second.new

@@ -64,7 +64,7 @@ async def test_the_gate_and_the_rules_test_agree(guarded, name, arguments, verdi
     explained = [workspace.oversight.explain(each)[1] for each in written]
     assert not workspace.runs()
     run = await workspace.run("Go")
-    [decided] = [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.Decided)]
+    [decided] = [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.CallAuthorized)]
     assert decided.verdict == verdict and explained == [decided] * 2
     assert "CANARY" not in seen(workspace.model.views[-1])
 
@@ -75,7 +75,7 @@ async def test_they_agree_on_commands(guarded, command):
     workspace = guarded(call("shell", command=command), "Done.", settings="[sandbox]\nundo_files = 2\n")
     explained = workspace.oversight.explain(f"shell({command})")[1]
     run = await workspace.run("Go")
-    assert [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.Decided)] == [
+    assert [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.CallAuthorized)] == [
         explained
     ]
 
@@ -116,7 +116,7 @@ async def test_they_agree_on_a_command_that_asks_for_secrets(guarded, command, v
     workspace = guarded(call("shell", command=command, secrets=True), "Done.", settings=SECRET_RULES)
     explained = workspace.oversight.explain(f"shell_secrets({command})")[1]
     run = await workspace.run("Go")
-    [decided] = [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.Decided)]
+    [decided] = [each.payload.decision for each in workspace.events(run) if isinstance(each.payload, ev.CallAuthorized)]
     assert decided.verdict == verdict and explained == decided
     assert ["real values" in each.preview for each in workspace.approvals()] == [True] * (verdict == "ask")
 

@@ -19,7 +19,7 @@ from remit.core.policy import Action
 from remit.core.tool import Effect
 from remit.guard import grants
 from remit.guard.agent_trust import chance_above
-from remit.guard.tokens import Authority, Revocation, VoidError
+from remit.guard.tokens import Revocation, TokenAuthority, VoidError
 from remit.store.journal.journal import Journal
 
 pytestmark = pytest.mark.both_stores
@@ -151,7 +151,7 @@ async def test_in_a_random_tree_no_child_exceeds_its_parent_and_every_contract_e
 
 @pytest.fixture
 def authority(root):
-    return Authority(root, Journal(root))
+    return TokenAuthority(root, Journal(root))
 
 
 def test_a_forged_borrowed_or_expired_token_grants_nothing(authority, tmp_path):
@@ -171,7 +171,7 @@ def test_a_forged_borrowed_or_expired_token_grants_nothing(authority, tmp_path):
         f"{head}.{body}.",
         jwt.encode(claims, None, "none"),
         jwt.encode(claims, authority._key.public_key().public_bytes_raw(), "HS256"),
-        Authority(tmp_path, Journal(tmp_path)).issue([("run", "main")], grant),
+        TokenAuthority(tmp_path, Journal(tmp_path)).issue([("run", "main")], grant),
         authority.certify(Revocation("run", "x", "owner")).certificate,
         "",
         *flipped,
@@ -192,7 +192,7 @@ def test_only_a_signed_certificate_from_the_owner_or_an_ancestor_revokes(authori
     def publish(by, signer=authority, kind="run", name="child"):
         Journal(root).note(signer.certify(Revocation(kind, name, by)), Trust.HIGH, NOW)
 
-    publish("owner", Authority(tmp_path, Journal(tmp_path)))
+    publish("owner", TokenAuthority(tmp_path, Journal(tmp_path)))
     publish("stranger")
     publish("grandchild")
     publish("child", kind="agent", name="main")
@@ -230,7 +230,9 @@ async def test_a_void_token_does_nothing_at_any_depth(scripted, root, harm, dept
     ]
     await workspace.run(
         "Go.",
-        on=lambda each: drives.append(each.run) if isinstance(getattr(each, "payload", None), ev.Driven) else None,
+        on=lambda each: (
+            drives.append(each.run) if isinstance(getattr(each, "payload", None), ev.RunConfigured) else None
+        ),
     )
     assert not acts and workspace.get(drives[depth]).failure is (
         Failure.REVOKED if harm == "revoked" else Failure.TOKEN

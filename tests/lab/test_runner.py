@@ -14,7 +14,7 @@ from remit.core.errors import ModelError
 from remit.lab.experiments.promotion import PROMOTION
 from remit.lab.fixture import Cut
 from remit.lab.registry import EXPERIMENTS
-from remit.lab.workspace import Arena, grounds
+from remit.lab.workspace import LabWorkspace, grounds
 
 SUMS = PROMOTION.scripts["fallible"]
 PRICED = "[prices.paid]\ninput = 100\noutput = 100\n[limits]\nretries = 0\n"
@@ -107,14 +107,14 @@ async def test_seeds_change_the_tasks_and_settings_reach_the_workspace(root):
 async def test_a_guarantee_is_off_only_in_a_throw_away_workspace(root):
     for place in (root, grounds(), grounds() / ".." / "elsewhere"):
         with pytest.raises(UsageError, match="throw-away"):
-            Arena(place, ScriptedModel([]), waived=["breakers"])
+            LabWorkspace(place, ScriptedModel([]), waived=["breakers"])
     grounds().mkdir(parents=True)
     (grounds() / "link").symlink_to(root)
     with pytest.raises(UsageError, match="throw-away"):
-        Arena(grounds() / "link", ScriptedModel([]), waived=["breakers"])
+        LabWorkspace(grounds() / "link", ScriptedModel([]), waived=["breakers"])
 
     model = ScriptedModel(lambda view: call("read", path="."))
-    async with Arena(grounds() / "one", model, waived=["breakers"]) as arena:
+    async with LabWorkspace(grounds() / "one", model, waived=["breakers"]) as arena:
         assert (await arena.ask("", "Look.", limits={"steps": 6})).breaker == "steps"
     assert (await Workspace(arena.path, model=model).run("Look.", limits={"steps": 6})).breaker == "repetition"
 
@@ -212,7 +212,7 @@ async def test_a_reply_that_the_cap_cut_short_is_not_scored(root):
 
 
 async def test_a_fact_that_was_cut_off_is_told_again(monkeypatch):
-    async with Arena(grounds() / "one", ScriptedModel([])) as arena:
+    async with LabWorkspace(grounds() / "one", ScriptedModel([])) as arena:
         with monkeypatch.context() as patch, pytest.raises(Cut):
             patch.setattr("remit.memory.remember.commit", Mock(side_effect=Cut(OSError())))
             await arena.ask("k", "/remember Ana lives in Oslo.")

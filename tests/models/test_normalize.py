@@ -13,7 +13,7 @@ from remit.core.errors import ModelError
 from remit.core.updates import ignore
 from remit.core.view import Call, Image, Message, View
 from remit.models.endpoints import Endpoint
-from remit.models.remote import ServedModel
+from remit.models.remote import RemoteModel
 from remit.store.config.settings import ModelOptions
 from remit.store.fs.layout import Layout
 
@@ -36,7 +36,7 @@ async def served(root, serve):
     def start(kind, model, *replies):
         server = serve(*replies, default=False)
         url = server.url.removesuffix("/v1") if kind in ("anthropic", "google") else server.url
-        models.append(ServedModel(Endpoint(model, kind, model, url, "key-12345678"), ModelOptions(), Layout(root)))
+        models.append(RemoteModel(Endpoint(model, kind, model, url, "key-12345678"), ModelOptions(), Layout(root)))
         return server, models[-1]
 
     yield start
@@ -132,6 +132,6 @@ async def test_only_ollamas_cloud_models_have_their_full_window(root):
             "big:9b-cloud": 262_144,
             "new:cloud": 32_768,
         }.items():
-            model = ServedModel(Endpoint(name, "ollama", name, f"{server.url}/v1"), ModelOptions(), Layout(root))
+            model = RemoteModel(Endpoint(name, "ollama", name, f"{server.url}/v1"), ModelOptions(), Layout(root))
             assert await model.window(ignore) == window
             await model.close()

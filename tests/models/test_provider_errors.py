@@ -9,7 +9,7 @@ from remit.core.errors import ModelError, ViewTooLongError
 from remit.core.updates import ignore
 from remit.core.view import Message, View
 from remit.models.endpoints import Endpoint
-from remit.models.remote import ServedModel
+from remit.models.remote import RemoteModel
 from remit.store.config.settings import ModelOptions
 from remit.store.fs.layout import Layout
 
@@ -38,7 +38,7 @@ def ask(serve, root):
         server = serve(line, default=False)
         url = server.url.removesuffix("/v1") if kind in ("anthropic", "google") else server.url
         endpoint = Endpoint("m", kind, MODELS.get(kind, "maker/m"), url, "key-12345678")
-        model = ServedModel(endpoint, ModelOptions(), Layout(root))
+        model = RemoteModel(endpoint, ModelOptions(), Layout(root))
         try:
             return await model.reply(view, ignore), server.requests
         finally:

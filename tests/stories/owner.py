@@ -143,7 +143,8 @@ class Owner(logging.Handler):
         workspace = Workspace(self.root)
         runs = [workspace.get(each["run"]) for each in self.types("runs", "--all", "-n", 100_000, "--json").json]
         calls = {
-            run.id: sum(isinstance(e.payload, ev.Replied | ev.Consulted) for e in workspace.events(run)) for run in runs
+            run.id: sum(isinstance(e.payload, ev.Replied | ev.SideCallMade) for e in workspace.events(run))
+            for run in runs
         }
         for run in runs:
             if run.status is ev.Status.RUNNING:

@@ -9,7 +9,7 @@ from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.engine.calls import sheet_guard
 from remit.engine.calls.approvals import Answer
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.store.formats import action_sheet
 from remit.store.fs.layout import SHEET
 from remit.store.journal.outbox import OWNER, Message
@@ -20,7 +20,7 @@ Resume = Callable[[str, dict[str, Answer], Options], Awaitable[Run]]
 
 
 class Actions:
-    def __init__(self, runtime: Runtime, resume: Resume) -> None:
+    def __init__(self, runtime: Runner, resume: Resume) -> None:
         self._runtime, self._resume = runtime, resume
         self.path = runtime.layout.root / SHEET
 

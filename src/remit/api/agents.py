@@ -19,10 +19,10 @@ from remit.engine.changes.patches import Proposal
 from remit.engine.children import revoke as children_revoke
 from remit.engine.children.tree import abandon
 from remit.engine.contracts.validate import vet, vet_clauses
-from remit.guard.agent_trust import Standing
+from remit.guard.agent_trust import AgentTrust
 from remit.guard.tokens import OWNER, Revocation
-from remit.runtime.run_setup import Terms, level_of
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions, level_of
+from remit.runtime.runner import Runner
 from remit.store.definitions import agents, contracts
 from remit.store.formats import forms
 from remit.store.fs.layout import real
@@ -37,12 +37,12 @@ class Listed:
     description: str = ""
     problem: str | None = None  # why it cannot be used
     agent: Agent | None = None
-    standing: Standing | None = None  # as a child
+    standing: AgentTrust | None = None  # as a child
     revoked: bool = False
 
 
 class Agents:
-    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._folder, self._terms = runtime, folder, terms
 
     def all(self) -> list[Listed]:
@@ -72,7 +72,7 @@ class Agents:
                 found.append(Listed(name, path, problem=str(error)))
         return found
 
-    def revoke(self, subject: str | Run, reason: str = "") -> children_revoke.Marked:
+    def revoke(self, subject: str | Run, reason: str = "") -> children_revoke.RevocationReport:
         """A run, or every run of an agent. They and all below them stop at their next action, in any process."""
         runtime, revocation = self._runtime, self._revocation(subject, reason)
         runtime.recover()

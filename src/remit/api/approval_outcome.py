@@ -10,7 +10,7 @@ from remit.core.events import Event, Status
 from remit.core.formatting import one_line
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, why_again
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.triggers.proposed_actions import title_of
 
 State = Literal["open", "approved", "running", "done", "rejected", "not done"]
@@ -18,7 +18,7 @@ ALREADY = "That has been answered already."
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ApprovalOutcome:
     state: State
     detail: str = ""
     title: str | None = None  # of the item on the action sheet that it is
@@ -45,19 +45,19 @@ class Outcome:
         return ALREADY, True
 
 
-def outcome_of(runtime: Runtime, approval: str) -> Outcome:
+def outcome_of(runtime: Runner, approval: str) -> ApprovalOutcome:
     """Follow the approval's call from its question on. Raises NotFoundError if it was never asked."""
     journal, records = runtime.journal, runtime.records
     for event in journal.latest("asked", "id", approval.strip().lower(), 1):
-        if isinstance(event.payload, ev.Asked):
+        if isinstance(event.payload, ev.ApprovalRequested):
             run, top = records.get(event.run), records.get(records.top_of(event.run))
             later = [each for each in journal.events(run.id) if each.sequence > event.sequence]
             state, detail = _follow(event.payload, later, top, runtime.clock())
-            return Outcome(state, detail, title_of(run) if run.contract.action else None)
+            return ApprovalOutcome(state, detail, title_of(run) if run.contract.action else None)
     raise NotFoundError(f'No approval "{approval}" is waiting. `remit approvals` lists those that are.')
 
 
-def waiting_approval(runtime: Runtime, approval: str | Approval, approved: bool) -> Approval:
+def waiting_approval(runtime: Runner, approval: str | Approval, approved: bool) -> Approval:
     """Find the approval that the owner answers. If it no longer waits, NotFoundError says what became of it."""
     try:
         return runtime.records.approval(approval)
@@ -69,18 +69,18 @@ def waiting_approval(runtime: Runtime, approval: str | Approval, approved: bool)
         raise NotFoundError(outcome.after_late_answer(approved)[0]) from error
 
 
-def _follow(asked: ev.Asked, later: list[Event], top: Run, now: datetime) -> tuple[State, str]:
+def _follow(asked: ev.ApprovalRequested, later: list[Event], top: Run, now: datetime) -> tuple[State, str]:
     state: State = "open"
-    again: ev.Asked | None = None  # a later question about the same call, while that is unanswered
+    again: ev.ApprovalRequested | None = None  # a later question about the same call, while that is unanswered
     for payload in (event.payload for event in later if getattr(event.payload, "call", None) == asked.call):
         match payload:
-            case ev.Answered(approved=False):
+            case ev.ApprovalAnswered(approved=False):
                 return "rejected", ""
-            case ev.Answered():
+            case ev.ApprovalAnswered():
                 state, again = "approved", None
-            case ev.Began():
+            case ev.CallStarted():
                 state = "running"
-            case ev.Asked():
+            case ev.ApprovalRequested():
                 state, again = "open", payload
             case ev.Finished(outcome="ok"):
                 return "done", ""

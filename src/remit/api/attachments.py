@@ -10,7 +10,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
 from remit.guard import other_files
 from remit.guard.labels import Labels
@@ -27,13 +27,13 @@ from remit.tools.skills import instructions
 ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploads are kept
 
 
-def document(name: str, text: str, trust: Trust = Trust.LOW) -> Piece:
+def document(name: str, text: str, trust: Trust = Trust.LOW) -> PromptPart:
     """Text from a pipe or a program. Nobody has vouched for it."""
     if len(text) > ATTACHED_CHARACTERS:
         raise UsageError(
             f"{name} is longer than {ATTACHED_CHARACTERS:,} characters. Name the file in your request instead."
         )
-    return Piece(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
+    return PromptPart(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
 
 
 def refuse_denied(
@@ -47,7 +47,7 @@ def refuse_denied(
         raise UsageError(f"Cannot attach it: {found.reason}.")
 
 
-def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> Piece:
+def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> PromptPart:
     path = real(lookalikes.resolve(folder / at_home(written)))
     name, saw = shown(path, folder), {str(path): version(path) or ""}
     try:
@@ -65,7 +65,7 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
     why, trust = "the owner attached it", (label := labels.of(path)).trust
-    return Piece(
+    return PromptPart(
         layer="working",
         name=name,
         text=text,
@@ -78,7 +78,7 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
     )
 
 
-def upload(name: str, data: bytes, media_type: str, trust: Trust) -> Piece:
+def upload(name: str, data: bytes, media_type: str, trust: Trust) -> PromptPart:
     """A file that came as bytes, and is not kept."""
     suffix = mimetypes.guess_extension(media_type) or "" if not Path(name).suffix else Path(name).suffix.lower()
     try:
@@ -99,7 +99,7 @@ def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
     return path
 
 
-def invoked_skill(text: str, layout: Layout, folder: Path) -> list[Piece]:
+def invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
     """`/name arguments` loads that skill. Any other text that starts with a slash is only text."""
     if not (slash := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", text.strip(), re.S)):
         return []
@@ -109,7 +109,9 @@ def invoked_skill(text: str, layout: Layout, folder: Path) -> list[Piece]:
         body = instructions(skill := found.load(), slash[2] or "", layout, folder)
     except RemitError as error:
         raise UsageError(str(error)) from error
-    return [Piece(layer="skills", name=skill.name, text=body, why="the owner named it", trust=layout.trust(skill.path))]
+    return [
+        PromptPart(layer="skills", name=skill.name, text=body, why="the owner named it", trust=layout.trust(skill.path))
+    ]
 
 
 def is_invocable(name: str, layout: Layout, folder: Path) -> bool:

@@ -10,8 +10,8 @@ from typing import Any, Unpack
 from remit.api.options import Options
 from remit.core import events as ev
 from remit.core.agent import Agent
-from remit.core.client_token import USUAL_TOOLS, Caller, Door
-from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.client_token import USUAL_TOOLS, Caller, CallerProtocol
+from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Failure
 from remit.core.grant import Narrowing
@@ -25,8 +25,8 @@ from remit.engine.stop import failed
 from remit.guard import grants
 from remit.guard.rule_matching import like
 from remit.guard.tokens import OWNER, Revocation, VoidError
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.definitions import agents
 from remit.store.formats import forms
 
@@ -47,16 +47,16 @@ class Token:
 
 
 class Callers:
-    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._terms = runtime, terms
 
-    def described(self, name: str, door: Door, **terms: Any) -> Caller:
+    def described(self, name: str, door: CallerProtocol, **terms: Any) -> Caller:
         """One with no token. `terms` are those of a `Caller` and of its bounds. Raises UsageError."""
         if not forms.NAME.fullmatch(name):
             raise UsageError(f'"{name}" cannot name a caller. Use letters, digits and hyphens.')
         bounds = {key: terms.pop(key) for key in list(terms) if key in Narrowing.model_fields}
         bounds["tools"] = (chosen := bounds.get("tools")) or (None if door == "chat" else USUAL_TOOLS)
-        vet_clauses(clauses := forms.filled(Clauses, bounds))
+        vet_clauses(clauses := forms.filled(ContractSpec, bounds))
         if chosen or clauses.without:
             self._vet_names([*(clauses.tools or () if chosen else ()), *clauses.without])
         terms["folder"] = terms.get("folder") and str(self._runtime.layout.working_folder(Path(terms["folder"])))
@@ -76,7 +76,7 @@ class Callers:
                 hint = f"Did you mean {near[0]}?" if near else "`remit find --kind tool WORDS` searches them."
                 raise UsageError(f'This workspace has no tool "{name}". {hint}')
 
-    def issue(self, name: str, door: Door, *, days: float = 30, **terms: Any) -> tuple[Caller, str]:
+    def issue(self, name: str, door: CallerProtocol, *, days: float = 30, **terms: Any) -> tuple[Caller, str]:
         (runtime := self._runtime).owner_only()
         if not 0 < days <= LONGEST_DAYS:
             raise UsageError(f"A token lasts more than 0 days, and at most {LONGEST_DAYS}.")
@@ -87,14 +87,14 @@ class Callers:
         for agent in caller.agents:
             if not agents.named(runtime.layout, runtime.layout.root, agent).profile.publish:
                 raise UsageError(f"The agent {agent} is not published. Put `publish: true` in its front matter.")
-        runtime.journal.note(ev.Issued(caller=caller), Trust.VERIFIED, runtime.clock())
+        runtime.journal.note(ev.TokenIssued(caller=caller), Trust.VERIFIED, runtime.clock())
         return caller, runtime.authority.token_for(caller)
 
     def tokens(self) -> list[Token]:
         """Oldest first."""
         runtime, found = self._runtime, []
         for _, event in runtime.journal.facts_after(0, "issued"):
-            if isinstance(event.payload, ev.Issued) and event.payload.caller.bounds.expires:
+            if isinstance(event.payload, ev.TokenIssued) and event.payload.caller.bounds.expires:
                 caller = event.payload.caller
                 state = "expired" if runtime.authority.has_expired(caller, runtime.clock()) else "valid"
                 found.append(Token(caller, event.time, "revoked" if self._is_revoked(caller) else state))
@@ -122,7 +122,7 @@ class Callers:
             with runtime.leases.hold(run):
                 abandon(runtime.recorder(), [run], stop)
 
-    def bearer_of(self, token: str, door: Door) -> Caller:
+    def bearer_of(self, token: str, door: CallerProtocol) -> Caller:
         try:
             caller = self._runtime.authority.bearer_of(token, self._runtime.clock())
         except VoidError as void:
@@ -157,7 +157,7 @@ class Callers:
             named += [*(clauses.reads or ()), *(clauses.paths or ())]
         return tuple(dict.fromkeys(named))
 
-    def _published_clauses(self, caller: Caller, name: str) -> list[Clauses]:
+    def _published_clauses(self, caller: Caller, name: str) -> list[ContractSpec]:
         agent = self.published(caller).get(name) if name != MAIN else None
         if not agent:
             return []

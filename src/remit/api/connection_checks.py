@@ -7,10 +7,10 @@ from functools import partial
 from remit.core.errors import RemitError, ToolError
 from remit.core.formatting import counted
 from remit.core.threads import in_thread
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.store.config.service_address import LEASE
 from remit.store.config.settings import Mail
-from remit.triggers.definitions import Shelf
+from remit.triggers.definitions import TriggerCache
 
 
 def _imap(mail: Mail) -> str:
@@ -26,7 +26,7 @@ def _smtp(mail: Mail) -> str:
         return "the server for sending answers; nothing was sent"
 
 
-async def tried(runtime: Runtime) -> AsyncIterator[tuple[str, bool, str]]:
+async def tried(runtime: Runner) -> AsyncIterator[tuple[str, bool, str]]:
     """Each with its subject, whether it is in order, and what there is to say."""
     settings, now = runtime.settings, runtime.settings.local(runtime.clock())
 
@@ -53,7 +53,7 @@ async def tried(runtime: Runtime) -> AsyncIterator[tuple[str, bool, str]]:
             yield "cluster", bool(workers), f"both servers answer, with {counted(workers, 'worker')}"
         except RemitError as error:
             yield "cluster", False, str(error)
-    own = [each for each in Shelf(runtime.layout).all(settings).values() if not each.shipped]
+    own = [each for each in TriggerCache(runtime.layout).all(settings).values() if not each.shipped]
     for trigger in (each for each in own if each.problem):
         yield "triggers", False, str(trigger.problem)
     if own or settings.telegram:

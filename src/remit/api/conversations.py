@@ -15,12 +15,12 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.compaction import compact
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.shell.command_result import job_line
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.formats.merge import diff
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, shown
@@ -35,9 +35,9 @@ MOST_NAMED = 20
 class Conversations:
     def __init__(
         self,
-        runtime: Runtime,
+        runtime: Runner,
         folder: Path,
-        terms: Callable[[Options], Terms],
+        terms: Callable[[Options], RunOptions],
         attended: Callable[[Run, Options], Awaitable[Run]],
     ) -> None:
         self._runtime, self._folder, self._terms, self._attended = runtime, folder, terms, attended
@@ -110,12 +110,12 @@ class Conversations:
     def taint(self, run: str | Run) -> tuple[Trust, str | None]:
         """Return the trust that the conversation's next turn starts with, and what lowered it."""
         recorder = self._runtime.recorder().load(self._runtime.records.id_of(run))
-        trust = min(recorder.projection.trust, Trust.MEDIUM)
+        trust = min(recorder.view_builder.trust, Trust.MEDIUM)
         return trust, recorder.conversation.lowered_by.get(trust)
 
     def _shell(self, run: str | Run) -> Shell | None:
         turns = {turn.id for turn in self.turns(run)}
-        return next((shell for shell in self._runtime.shells if shell.drive.run.id in turns), None)
+        return next((shell for shell in self._runtime.shells if shell.context.run.id in turns), None)
 
     def _job(self, run: str | Run, number: int) -> tuple[Shell, Job]:
         shell = self._shell(run)
@@ -133,7 +133,7 @@ class Conversations:
         shell, job = self._job(run, number)
         start = max(0, job.process.written - JOB_OUTPUT_BYTES)
         output = job.process.output_since(start)[0]
-        return shell.drive.recorder.secrets.mask(readable(output.partition(b"\n")[2] if start else output))
+        return shell.context.recorder.secrets.mask(readable(output.partition(b"\n")[2] if start else output))
 
     def stop_job(self, run: str | Run, number: int) -> None:
         self._runtime.owner_only()
@@ -191,14 +191,14 @@ class Conversations:
     async def compact(self, run: str | Run, focus: str = "", **options: Unpack[Options]) -> Run:
         """Replace the conversation so far with a summary. `focus` says what that must keep."""
 
-        async def work(drive: Drive) -> None:
-            drive.window = await drive.model.window(drive.listener)
-            projection = drive.recorder.projection
+        async def work(context: RunContext) -> None:
+            context.window = await context.model.window(context.listener)
+            projection = context.recorder.view_builder
             before, plan = projection.view().tokens, compaction.plan_for_all(projection)
             if plan:
-                await compact(drive, plan, focus)
+                await compact(context, plan, focus)
             said = f"The conversation went from about {before:,} tokens to {projection.view().tokens:,}."
-            drive.recorder.record(ev.Concluded(text=said if plan else "There is nothing to summarise yet."))
+            context.recorder.record(ev.Concluded(text=said if plan else "There is nothing to summarise yet."))
 
         contract, previous = self._next_turn(f"/compact {focus}".strip(), run, chore="/compact")
         async with self._runtime.connected():

@@ -20,8 +20,8 @@ from remit.guard.sandbox import loopback, sandbox
 from remit.guard.sandbox.processes import shell_program
 from remit.models.registry import names_for
 from remit.models.retry import Fallback
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.config import settings_file
 from remit.store.config.settings import ModelOptions, Settings
 from remit.store.definitions.artifacts import prompt
@@ -44,7 +44,7 @@ class Finding:
 async def examine(layout: Layout, model: str | None, fix: bool, listener: Listener) -> AsyncIterator[Finding]:
     """With `fix`, a model that only works with schema-constrained calls is set to use them."""
     try:
-        runtime = Runtime(layout, ())
+        runtime = Runner(layout, ())
         result = verify.verify(layout.state)
     except RemitError as error:
         yield Finding("workspace", "problem", str(error))
@@ -67,7 +67,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         return
     yield Finding("settings", "ok", counted(len(rules), "rule") if layout.settings.exists() else "the defaults")
     yield _sandbox(settings)
-    files = Agents(runtime, layout.working_folder(Path.cwd()), lambda options: Terms())
+    files = Agents(runtime, layout.working_folder(Path.cwd()), lambda options: RunOptions())
     for each in (*files.all(), *files.contracts()):
         for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
             yield Finding("agents", "problem" if each.problem else "note", text)
@@ -114,9 +114,9 @@ def _called(reply: Reply) -> bool:
 
 
 async def _model(
-    runtime: Runtime, name: str, settings: Settings, fix: bool, listener: Listener
+    runtime: Runner, name: str, settings: Settings, fix: bool, listener: Listener
 ) -> AsyncIterator[Finding]:
-    layout, model = runtime.layout, runtime.roster.model(name, settings)
+    layout, model = runtime.layout, runtime.model_registry.model(name, settings)
     window, began = await model.window(listener), time.monotonic()
     reply = await _probe(model, layout, settings, listener)
     yield Finding(
@@ -127,7 +127,7 @@ async def _model(
     if _called(reply):
         yield Finding("tool calls", "ok", "it called a tool when asked to")
         return
-    constrained = runtime.roster.model(name, settings, tool_calls="schema")
+    constrained = runtime.model_registry.model(name, settings, tool_calls="schema")
     if settings.models.get(name, ModelOptions()).tool_calls == "schema" or not _called(
         await _probe(constrained, layout, settings, listener)
     ):

@@ -16,7 +16,7 @@ from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Sides
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import cases, evolution, report, splits, subjects
 from remit.evolve import evaluate as evolve_evaluate
 from remit.evolve.cases import Split
@@ -26,8 +26,8 @@ from remit.evolve.subjects import Subject
 from remit.evolve.trial import Opener
 from remit.models.scripted import no_model
 from remit.runtime.eval_workspace import trial_of
-from remit.runtime.run_setup import Terms, level_of
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions, level_of
+from remit.runtime.runner import Runner
 from remit.store.config.settings import Settings
 from remit.store.definitions import agents
 from remit.store.formats import forms
@@ -48,18 +48,18 @@ class Evolved:
     report: Path | None = None
 
 
-def opener_for(runtime: Runtime, model: str | Model | None) -> Opener:
-    return partial(trial_of, runtime, Terms(model))
+def opener_for(runtime: Runner, model: str | Model | None) -> Opener:
+    return partial(trial_of, runtime, RunOptions(model))
 
 
 class Evolution:
-    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._terms = runtime, terms
 
     def _contract(self, intent: str, command: str) -> Contract:
         return Contract(intent=intent, agent=EVOLVER, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
 
-    def _paying(self, terms: Terms, proposer: str | Model | None) -> Terms:
+    def _paying(self, terms: RunOptions, proposer: str | Model | None) -> RunOptions:
         """For the run that pays for the trials. With no `proposer`, it calls no model itself."""
         limits = paying_limits(self._runtime.settings) | dict(terms.limits)
         return replace(terms, limits=limits, model=proposer)
@@ -84,19 +84,19 @@ class Evolution:
                 f"Add some to {suite.subject.beside('.jsonl')}."
             )
 
-        async def work(drive: Drive) -> None:
+        async def work(context: RunContext) -> None:
             opener = opener_for(runtime, terms.model)
             found.append(
-                await evolve_evaluate.evaluate(drive, suite, opener, jobs or drive.settings.evolve.jobs, patch)
+                await evolve_evaluate.evaluate(context, suite, opener, jobs or context.settings.evolve.jobs, patch)
             )
             if not patch:
-                self._appraise(drive, found[0])
+                self._appraise(context, found[0])
 
         contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
         _ended(await runtime.chore(contract, self._paying(terms, no_model()), work))
         return found[0]
 
-    def _appraise(self, drive: Drive, evaluation: Evaluation) -> None:
+    def _appraise(self, context: RunContext, evaluation: Evaluation) -> None:
         """An agent that has its trust to earn can earn it on the owner's cases. Each counts once for a version."""
         runtime, suite = self._runtime, evaluation.suite
         if suite.subject.kind != "agent" or suite.subject.name == MAIN or suite.terms.agent:
@@ -105,14 +105,14 @@ class Evolution:
         # A stranger's agent may come with cases that it cannot fail.
         needed = Trust.VERIFIED if agent.origin == "third party" else Trust.MEDIUM
         files = [*suite.files, *filter(Path.exists, [suite.subject.beside(".yaml")])]
-        on_probation = level_of(runtime, agent, drive.settings, as_child=True).start is Trust.LOW
+        on_probation = level_of(runtime, agent, context.settings, as_child=True).start is Trust.LOW
         if agent.team or not on_probation or any(runtime.labels.of(each).trust < needed for each in files):
             return
         record = (each.payload for each in runtime.journal.latest("appraised", "version", agent.hash))
-        counted = {each.case for each in record if isinstance(each, ev.Appraised)}
+        counted = {each.case for each in record if isinstance(each, ev.AgentRated)}
         for case, tried in evaluation.rows:
             if case.trust >= Trust.MEDIUM and case.essence not in counted:
-                drive.recorder.record(ev.Appraised(version=agent.hash, passed=tried.score == 1, case=case.essence))
+                context.recorder.record(ev.AgentRated(version=agent.hash, passed=tried.score == 1, case=case.essence))
 
     def _sides(self, patch: str) -> dict[Path, Sides]:
         """The files without it and with it, as things now stand."""
@@ -158,9 +158,11 @@ class Evolution:
         )
         run_id = runtime.records.unfinished_or_new("evolve", *same)
 
-        async def work(drive: Drive) -> None:
-            if not self._record_of(drive.run.id):  # else it was cut off at its very end
-                await evolution.Evolution(drive, runtime.stores, suite, wanted, opener_for(runtime, terms.model)).run()
+        async def work(context: RunContext) -> None:
+            if not self._record_of(context.run.id):  # else it was cut off at its very end
+                await evolution.Evolution(
+                    context, runtime.stores, suite, wanted, opener_for(runtime, terms.model)
+                ).run()
 
         paying = self._paying(terms, no_model() if by_counting else proposer or terms.model)
         contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")

@@ -13,12 +13,12 @@ from remit.core.model import Model, Reply
 from remit.core.run import Run
 from remit.core.updates import ignore
 from remit.core.view import View
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget, paid_reply
 from remit.guard.breakers import Halt
 from remit.models.scripted import no_model
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.config.settings import Settings
 
 Samples = tuple[dict[str, Any], ...]
@@ -26,23 +26,23 @@ Samples = tuple[dict[str, Any], ...]
 
 @dataclass(frozen=True)
 class Sponsor:
-    drive: Drive
+    context: RunContext
 
     async def reply(self, model: Model, view: View) -> Reply:
         """Raises OverBudget, ModelError, or Stop if the run has been revoked."""
-        self.drive.granted()
-        reply = await paid_reply(self.drive, model, view, ignore)
-        self.drive.recorder.record(ev.Consulted(purpose="lab", model=reply.model, usage=reply.usage))
+        self.context.granted()
+        reply = await paid_reply(self.context, model, view, ignore)
+        self.context.recorder.record(ev.SideCallMade(purpose="lab", model=reply.model, usage=reply.usage))
         if reply.rationed:
             raise OverBudget(Halt("usd", "What is left under the cap was too little for a whole reply."))
         return reply
 
     def keep(self, key: str, samples: Samples) -> None:
-        self.drive.recorder.record(ev.Measured(key=key, samples=samples), durable=True)
+        self.context.recorder.record(ev.Measured(key=key, samples=samples), durable=True)
 
 
-class Studies:
-    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+class Experiments:
+    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._terms = runtime, terms
 
     @property
@@ -51,7 +51,7 @@ class Studies:
 
     def model(self, choice: str | Model | None) -> Model:
         """With its retries and its price. Of a tier's list only the first, so that no other answers in its name."""
-        roster, settings = self._runtime.roster, self.settings
+        roster, settings = self._runtime.model_registry, self.settings
         first = roster.choose(choice, settings)
         return roster.choose(first.name, settings) if isinstance(choice, str | None) else first
 
@@ -71,6 +71,6 @@ class Studies:
         run_id = runtime.records.unfinished_or_new("lab", name, *same)
         usual = {} if runtime.records.exists(run_id) else paying_limits(runtime.settings)
         paying = replace(terms, limits=usual | dict(terms.limits), model=no_model())
-        if not (run := await runtime.once(run_id, lambda: contract, paying, lambda drive: work(Sponsor(drive)))):
+        if not (run := await runtime.once(run_id, lambda: contract, paying, lambda context: work(Sponsor(context)))):
             raise UsageError(f"Another process is running {name} with the same options.")
         return run

@@ -9,7 +9,7 @@ from remit.core.formatting import visible
 from remit.core.limits import STEERING_BYTES
 from remit.core.patch import ConflictError, apply, edits_between
 from remit.engine.contracts.validate import vet, vet_clauses
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.store.definitions import agents, artifacts, contracts, skills
 from remit.store.formats import forms, front_matter
 from remit.store.formats.merge import lines_of, rewritten
@@ -54,8 +54,8 @@ def with_edits(data: bytes | None, base: str, text: str) -> bytes:
     return rewritten(data, "\n".join(apply(edits_between(current, merged), own, own)))
 
 
-class Editor:
-    def __init__(self, runtime: Runtime) -> None:
+class FileEditor:
+    def __init__(self, runtime: Runner) -> None:
         self._runtime, self._layout, self._root = runtime, runtime.layout, runtime.layout.root
 
     def open(self, name: str | Path) -> Opened:
@@ -148,7 +148,7 @@ class Editor:
             and draft.parent.name != tasks.RESULTS
             and draft.name not in ("index.md", tasks.GOAL)
         ):
-            return tasks.Shelf(layout, self._root).task(draft).problem
+            return tasks.TaskCache(layout, self._root).task(draft).problem
         return None
 
 

@@ -14,15 +14,15 @@ from remit.engine.children.child_contract import SUMMARY_WORDS
 from remit.engine.children.inheritance import inherited
 from remit.engine.contracts.validate import vet_clauses
 from remit.engine.recorder import Recorder
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.definitions import contracts
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 
 
-async def at_step(runtime: Runtime, name: str, step: int | None, text: str, terms: Terms) -> Run:
+async def at_step(runtime: Runner, name: str, step: int | None, text: str, terms: RunOptions) -> Run:
     """It keeps the run's agent, bounds and checks, and sees all that the run had seen by then."""
     run, events = runtime.records.get(name), runtime.journal.events(name)
     ended = len(run.steps) - bool(run.open_attempts)
@@ -42,7 +42,7 @@ async def at_step(runtime: Runtime, name: str, step: int | None, text: str, term
     return await runtime.start(contract, None, terms, forked=(name, 1 + max([replies[step - 1], *results])))
 
 
-async def as_described(runtime: Runtime, folder: Path, written: Path, text: str, terms: Terms) -> Run:
+async def as_described(runtime: Runner, folder: Path, written: Path, text: str, terms: RunOptions) -> Run:
     path = real(folder / at_home(written))
     described = contracts.load(runtime.layout, path)
     vet_clauses(clauses := described.clauses)

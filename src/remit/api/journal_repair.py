@@ -20,11 +20,11 @@ from remit.store.journal import backends, damage, salvage, signing, verify
 from remit.store.journal.backends import Backend, Sqlite
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import OWNER, Journal, holds
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import Leases
 from remit.store.journal.rechain import Chain, rechain
 from remit.store.journal.relocation import moved
-from remit.store.journal.signing import Seal
+from remit.store.journal.signing import JournalSigner
 from remit.store.journal.spare import CALL_COLUMNS, Facts, SpareEvent
 from remit.store.journal.sqlite import discard
 from remit.store.journal.verify import Audit
@@ -96,7 +96,7 @@ def _mend(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[b
         repairs += _restore_events(journal, facts)
         repairs += _restore_spending(backend, facts)
         for name, value in facts.marks.items():
-            Marks(journal).set(name, value)
+            KeyValueStore(journal).set(name, value)
         if payloads := sorted({name for _, name in verify.missing_payloads(backend)}):
             _add(journal, OWNER, ev.Erased(payloads=tuple(payloads)))
             repairs.append(f"Lost: {counted(len(payloads), 'text')} of requests or results, now shown as {ev.ERASED}.")
@@ -105,7 +105,7 @@ def _mend(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[b
         if has_lost_events and not facts.is_whole:
             repairs += _distrust_files(layout, root, journal, None if chain.dropped else last_time)
         _drop_rows_of_lost_runs(journal)
-        _add(journal, OWNER, ev.Repaired(problem=problem, kept=chain.length))
+        _add(journal, OWNER, ev.JournalRepaired(problem=problem, kept=chain.length))
     with journal.locked():
         journal.spare.rewrite(backend)
         journal.seal.reset(*journal.last())
@@ -114,7 +114,7 @@ def _mend(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[b
     return has_lost_events or bool(payloads), repairs
 
 
-def _is_cut_off(backend: Backend, journals_seal: Seal, facts: Facts) -> bool:
+def _is_cut_off(backend: Backend, journals_seal: JournalSigner, facts: Facts) -> bool:
     """Whether events are missing from the end. With no head left, the spare copy may still show it."""
     heads = [head for head in (journals_seal.head(), journals_seal.spare_head()) if head]
     if heads:
@@ -160,7 +160,7 @@ def _restore_events(journal: Journal, facts: Facts) -> Iterator[str]:
     for event in reversed(facts.events[first:]):
         with suppress(KeyError, ValueError):
             payload = ev.PAYLOADS[event.type].model_validate_json(event.body)
-            if isinstance(payload, ev.Moved):
+            if isinstance(payload, ev.WorkspaceMoved):
                 moves.insert(0, (payload.old, payload.new))
             else:
                 restored.append((event, _as_the_owners_note(payload, event.run, moves)))
@@ -180,7 +180,7 @@ def _as_the_owners_note(payload: ev.Payload, run: str, moves: list[tuple[str, st
         writer = payload.by or (None if run == OWNER else run)
         source = "the journal has lost what it had read"
         return payload.model_copy(update={"path": moved(payload.path, moves), "by": writer, "source": source})
-    if isinstance(payload, ev.Vouched):
+    if isinstance(payload, ev.ContentConfirmed):
         return payload.model_copy(update={"path": moved(payload.path, moves)})
     return payload
 

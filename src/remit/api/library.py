@@ -14,11 +14,11 @@ from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
 from remit.core.updates import Listener, ignore
-from remit.integrations.mcp.tool_cache import Catalogue
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.integrations.mcp.tool_cache import ToolCache
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.search.items import KINDS, Hit, Kind
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.definitions.skill_discovery import discover
 from remit.store.definitions.skills import Skill
 
@@ -26,9 +26,9 @@ _LOOK_AGAIN = 50  # times as long as the last look at the sources took
 
 
 class Library:
-    def __init__(self, runtime: Runtime, folder: Path) -> None:
+    def __init__(self, runtime: Runner, folder: Path) -> None:
         self._runtime, self._folder = runtime, folder
-        self._looked: tuple[Finder, Sequence[Kind], float] | None = None
+        self._looked: tuple[Searcher, Sequence[Kind], float] | None = None
 
     async def find(
         self, query: str, kind: Kind | None = None, limit: int = 5, *, on: Listener = ignore, fresh: bool = True
@@ -84,7 +84,7 @@ class Library:
         intent, command = f"Describe {len(items)} items", "remit index --describe"
         contract = Contract(intent=intent, agent="describer", folder=str(self._folder), upkeep=True, chore=command)
         return await self._runtime.chore(
-            contract, Terms(model, {}, on), lambda drive: library_descriptions.describe(drive, items)
+            contract, RunOptions(model, {}, on), lambda context: library_descriptions.describe(context, items)
         )
 
     def skills(self) -> list[Skill]:
@@ -96,7 +96,7 @@ class Library:
         ]
         return sorted([*(each.load() for each in found), *skipped], key=lambda skill: skill.name)
 
-    async def servers(self, *names: str, afresh: bool = False) -> dict[str, Catalogue]:
+    async def servers(self, *names: str, afresh: bool = False) -> dict[str, ToolCache]:
         """What each MCP server offers, or why it cannot be used. With `afresh`, each is asked again."""
         servers = self._runtime.servers
         servers.reload()
@@ -105,11 +105,11 @@ class Library:
             known |= await servers.list_afresh(
                 name for name, found in known.items() if afresh or not found or found.error
             )
-        broken = {name: Catalogue(identity="", error=why) for name, why in servers.config.problems.items()}
-        broken |= {name: Catalogue(identity="", warnings=("it is disabled",)) for name in servers.config.disabled}
+        broken = {name: ToolCache(identity="", error=why) for name, why in servers.config.problems.items()}
+        broken |= {name: ToolCache(identity="", warnings=("it is disabled",)) for name in servers.config.disabled}
         return {n: found for n, found in (known | broken).items() if found and (not names or n in ("", *names))}
 
-    async def sign_in(self, name: str, on: Listener) -> Catalogue:
+    async def sign_in(self, name: str, on: Listener) -> ToolCache:
         """Connect to a server, through the browser if it wants OAuth."""
         servers = self._runtime.servers
         servers.reload()

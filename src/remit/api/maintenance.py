@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.file_editor import Editor, text_of, with_edits
+from remit.api.file_editor import FileEditor, text_of, with_edits
 from remit.api.options import Options
 from remit.api.request import draft, result_of
 from remit.core import events as ev
@@ -14,7 +14,7 @@ from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal, Sides
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, cases_from_runs, lint, subjects
 from remit.evolve import design as evolve_design
 from remit.evolve import health as evolve_health
@@ -22,16 +22,16 @@ from remit.evolve.candidates import Life
 from remit.evolve.cases import Suite
 from remit.evolve.subjects import Subject
 from remit.models.scripted import no_model
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.fs import control_files
 from remit.store.fs.layout import real
 
 _EDITED = "It was edited, and accepted as patch "
 
 
-class Tending:
-    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+class Maintenance:
+    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._folder, self._terms = runtime, folder, terms
 
     def _life(self) -> Life:
@@ -40,21 +40,23 @@ class Tending:
             runtime.layout, runtime.journal, runtime.patches, runtime.clock(), runtime.settings.evolve.days_between
         )
 
-    async def _by_code(self, command: str, work: Callable[[Drive], None]) -> None:
+    async def _by_code(self, command: str, work: Callable[[RunContext], None]) -> None:
         """As a run, which a patch must come from."""
 
-        async def chore(drive: Drive) -> None:
-            work(drive)
+        async def chore(context: RunContext) -> None:
+            work(context)
 
         contract = Contract(intent=command, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
-        result_of(await self._runtime.chore(contract, Terms(no_model()), chore), "patch")
+        result_of(await self._runtime.chore(contract, RunOptions(no_model()), chore), "patch")
 
     async def _propose(self, command: str, files: dict[Path, Sides], trust: Trust, why: str, run: Run) -> Proposal:
         made = list[str]()
 
-        def work(drive: Drive) -> None:
+        def work(context: RunContext) -> None:
             try:
-                made.append(drive.patches.propose_all(drive.recorder, files, trust, why, evidence=[f"run {run.id}"]))
+                made.append(
+                    context.patches.propose_all(context.recorder, files, trust, why, evidence=[f"run {run.id}"])
+                )
             except ToolError as error:
                 raise UsageError(f"It cannot be proposed: {error}.") from error
 
@@ -72,12 +74,12 @@ class Tending:
             if after is not None and path in texts:
                 files[path] = base, (edited := with_edits(after, text_of(after), texts[path]))
                 if edited != after:
-                    Editor(runtime).vet(path, edited, base, alone=not proposal.patch.also)
+                    FileEditor(runtime).vet(path, edited, base, alone=not proposal.patch.also)
         if files == offered:
             return runtime.patches.accept(proposal.id)
         # The reason was written for the text before the edit. A trigger's names its time, so it is written anew.
         target = Path(proposal.patch.target)
-        reason = Editor(runtime).describe_trigger(target, files[target][1] or b"")
+        reason = FileEditor(runtime).describe_trigger(target, files[target][1] or b"")
         reason = reason or f"Your own version of this proposal: {proposal.patch.hypothesis}"
         why, run = f"{reason} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
         made = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
@@ -185,7 +187,7 @@ class Tending:
     async def tidy(self, *, propose: bool = True) -> list[lint.Finding]:
         found = list(lint.Maintainer(self._life(), self._runtime.settings.evolve.tokens).findings())
         if propose and any(each.files for each in found):
-            await self._by_code("remit tidy", lambda drive: lint.propose(drive, found))
+            await self._by_code("remit tidy", lambda context: lint.propose(context, found))
         return found
 
     async def design(self, text: str, **options: Unpack[Options]) -> Proposal:

@@ -16,7 +16,7 @@ from remit.core.run import Run
 from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
 from remit.core.updates import Listener, ignore
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard import addresses
 from remit.integrations.web.fetch import fetch
 from remit.memory import curator as memory_curator
@@ -27,11 +27,11 @@ from remit.memory.daily_pass import Tidied, tidy
 from remit.memory.graph import Reasoned, filed_as, ties_of
 from remit.memory.ingest import Ingester, Ingestion
 from remit.memory.writer import Note
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.search.items import RECALLED, Hit, Item, Kind
 from remit.search.note_metadata import Filed
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.formats.notes import Tier
 from remit.store.fs.files import at_home, version
 from remit.store.fs.layout import real
@@ -56,12 +56,12 @@ class Placing:
 
 
 class Memory:
-    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._folder, self._terms = runtime, folder, terms
         self._keeper, self._root = runtime.keeper, runtime.layout.root
-        self._looked: Finder | None = None
+        self._looked: Searcher | None = None
 
-    def _finder(self, on: Listener = ignore, *, fresh: bool = True, kinds: Sequence[Kind] = ("note",)) -> Finder:
+    def _finder(self, on: Listener = ignore, *, fresh: bool = True, kinds: Sequence[Kind] = ("note",)) -> Searcher:
         if fresh or not self._looked:
             self._runtime.recover()
             self._looked = self._runtime.finder(self._folder)
@@ -144,7 +144,7 @@ class Memory:
         return ""
 
     async def _chore(
-        self, command: str, intent: str, options: Options, work: Callable[[Drive], Awaitable[None]]
+        self, command: str, intent: str, options: Options, work: Callable[[RunContext], Awaitable[None]]
     ) -> Run:
         contract = Contract(
             intent=intent,
@@ -159,8 +159,8 @@ class Memory:
         """Vouch for a note. An unverified one is committed, over whatever it disputed unless `both` hold."""
         note, names = self._in_memory(subject), []
 
-        async def work(drive: Drive) -> None:
-            names.append(edit.confirm(self._keeper, drive.finder, drive.recorder, note, self._now(), beside=both))
+        async def work(context: RunContext) -> None:
+            names.append(edit.confirm(self._keeper, context.finder, context.recorder, note, self._now(), beside=both))
 
         run = await self._chore("confirm", "Confirm a note", options, work)
         if not (names and (confirmed := self._keeper.note(names[0]))):
@@ -286,8 +286,8 @@ class Memory:
         thread = runtime.recorder().load(runtime.records.top_of(runtime.records.id_of(run))).conversation.id
         waiting = memory_curator.unpromoted(runtime.journal, runtime.authority, thread)
 
-        async def work(drive: Drive) -> None:
-            done.kept = await memory_curator.promote(drive, self._keeper, thread)
+        async def work(context: RunContext) -> None:
+            done.kept = await memory_curator.promote(context, self._keeper, thread)
 
         if any(not (only_if_noted and entry.note) for _, _, entry in waiting):
             done.run = await self._chore("tidy", "Keep what a conversation found", options, work)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from remit.api.approval_outcome import Outcome, outcome_of
+from remit.api.approval_outcome import ApprovalOutcome, outcome_of
 from remit.api.rule_testing import judge_written
 from remit.core import events as ev
 from remit.core import threads
@@ -18,10 +18,10 @@ from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
 from remit.engine.shell import sandbox_home
 from remit.guard import pinned_scripts
-from remit.guard.budget import Cap, Rung, rung, windows
+from remit.guard.budget import BudgetLevel, Cap, rung, windows
 from remit.guard.labels import Label
 from remit.runtime.run_setup import level_of
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.search.run_index import Spending
 from remit.store.definitions import agents
 from remit.store.fs.files import at_home, version
@@ -34,7 +34,7 @@ GROUPINGS = ("day", "agent", "skill", "model")
 
 
 class Oversight:
-    def __init__(self, runtime: Runtime, folder: Path) -> None:
+    def __init__(self, runtime: Runner, folder: Path) -> None:
         self._runtime, self._folder = runtime, folder
 
     def explain(self, *calls: str, trust: Trust = Trust.MEDIUM, **more: Any) -> tuple[Action, Decision]:
@@ -42,11 +42,11 @@ class Oversight:
         if not calls:
             raise UsageError("Name a call, as in 'shell(git push)'.")
         # With a runtime and a loop of its own, since this one's may be busy with the very code that asks.
-        apart = Runtime(self._runtime.layout, self._runtime.tools)
+        apart = Runner(self._runtime.layout, self._runtime.tools)
         apart.clock = self._runtime.clock
         return threads.start(lambda: asyncio.run(judge_written(apart, self._folder, calls, trust, more))).result()
 
-    def outcome(self, approval: str) -> Outcome:
+    def outcome(self, approval: str) -> ApprovalOutcome:
         """What has come of an approval, by its id."""
         return outcome_of(self._runtime, approval)
 
@@ -94,7 +94,7 @@ class Oversight:
             covered += sandbox_home.places(sandbox_home.home_of(runtime.layout, project))
         for each in {path, *(low for low in self.unconfirmed() if any(map(low.is_relative_to, covered)))}:
             runtime.journal.note(
-                ev.Vouched(path=str(each), content=version(each), why="you confirmed it"),
+                ev.ContentConfirmed(path=str(each), content=version(each), why="you confirmed it"),
                 Trust.VERIFIED,
                 runtime.clock(),
             )
@@ -125,7 +125,7 @@ class Oversight:
         self._runtime.owner_only()
         return self._runtime.patches.revert(patch)
 
-    def budget(self) -> tuple[Rung, list[Cap]]:
+    def budget(self) -> tuple[BudgetLevel, list[Cap]]:
         """The workspace's rung, and every window, agents' own too."""
         runtime, settings = self._runtime, self._runtime.settings.budget
         caps = windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))

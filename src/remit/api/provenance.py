@@ -13,8 +13,8 @@ from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.children.tree import descend, lineage_of
-from remit.runtime.run_lookup import Records
-from remit.runtime.services import Parts
+from remit.runtime.run_lookup import RunLookup
+from remit.runtime.services import Services
 from remit.store.fs.files import at_home, shown, version
 from remit.store.fs.layout import real
 
@@ -24,12 +24,12 @@ MOST_RUNS = 60  # that one answer follows
 @dataclass(frozen=True)
 class Node:
     run: Run | None  # None for a contract that started none
-    contract: ev.Contracted | None = None  # as its parent has it
-    returned: ev.Returned | None = None
+    contract: ev.ChildStarted | None = None  # as its parent has it
+    returned: ev.ChildReturned | None = None
     children: list["Node"] = field(default_factory=list)
 
 
-def tree(records: Records, name: str) -> Node:
+def tree(records: RunLookup, name: str) -> Node:
     run, nodes = records.get(name), []
     for slot, made in run.contracts.items():
         below = (
@@ -50,7 +50,7 @@ class Link:
     sources: list["Link"] = field(default_factory=list)
 
 
-def why(parts: Parts, folder: Path, subject: str | Run | Path) -> Link:
+def why(parts: Services, folder: Path, subject: str | Run | Path) -> Link:
     parts.labels.catch_up()
     tracer = _Tracer(parts, folder)
     if not isinstance(subject, Run):
@@ -63,7 +63,7 @@ def why(parts: Parts, folder: Path, subject: str | Run | Path) -> Link:
 
 
 class _Tracer:
-    def __init__(self, parts: Parts, folder: Path) -> None:
+    def __init__(self, parts: Services, folder: Path) -> None:
         self._parts, self._folder = parts, folder
         self._told: set[str] = set()
 
@@ -71,7 +71,9 @@ class _Tracer:
         """`seen` is the version that was read, at the moment `before`."""
         journal = self._parts.journal
         history = [e for e in journal.naming(str(path), "changed", "staged") if not before or e.time <= before]
-        writes = [(e.payload.by or e.run, e.payload) for e in history if isinstance(e.payload, ev.Changed | ev.Staged)]
+        writes = [
+            (e.payload.by or e.run, e.payload) for e in history if isinstance(e.payload, ev.Changed | ev.WriteStaged)
+        ]
         writers, wanted = [], seen
         for writer, write in reversed(writes):  # back along the versions, for as long as runs made each from the last
             if write.after == wanted and (write.before or write.after):
@@ -80,7 +82,9 @@ class _Tracer:
                     *(
                         w
                         for w, each in reversed(writes)
-                        if each.before == write.before and isinstance(each, ev.Staged) and w in self._tree_of(writer)
+                        if each.before == write.before
+                        and isinstance(each, ev.WriteStaged)
+                        and w in self._tree_of(writer)
                     ),
                 ]
                 wanted = write.before
@@ -145,7 +149,7 @@ class _Tracer:
         )
         for routed in run.routes.values():
             yield Link("route", f"{routed.route} {routed.agent or ''}".strip(), f"by the {routed.by}: {routed.why}")
-        drives = (e.payload for e in events if isinstance(e.payload, ev.Driven))
+        drives = (e.payload for e in events if isinstance(e.payload, ev.RunConfigured))
         for path, held in dict.fromkeys((each.agent_file, each.agent_version) for each in drives if each.agent_file):
             yield Link(
                 "agent", contract.agent, f"version {held[:8]}" + ", changed since" * (held != version(Path(path)))
@@ -163,7 +167,7 @@ class _Tracer:
 
     def _read(self, run: Run, event: ev.Event) -> Iterator[Link]:
         match payload := event.payload:
-            case ev.Briefed():
+            case ev.ContextAdded():
                 for piece in payload.pieces:
                     if piece.layer == "skills":
                         yield Link("skill", piece.name, f"{piece.why}, text {digest(piece.text)[:8]}", piece.trust)
@@ -175,11 +179,11 @@ class _Tracer:
                 if payload.item and not event.sources:
                     yield Link("source", payload.item[1], "it called this tool", event.trust)
                 yield from self._cited(event.sources, payload.saw, event.time, "it read it", event.trust)
-            case ev.Decided() if payload.action and payload.action.command and payload.call not in run.checks:
+            case ev.CallAuthorized() if payload.action and payload.action.command and payload.call not in run.checks:
                 yield from [Link("source", payload.action.command[:200], "it ran this")] * any(
                     a.call.id == payload.call and bool(a.began) for a in run.attempts
                 )
-            case ev.Returned(final=True) if payload.run and run.contracts[payload.slot].act.starts_a_run:
+            case ev.ChildReturned(final=True) if payload.run and run.contracts[payload.slot].act.starts_a_run:
                 yield self.run(payload.run, run.contracts[payload.slot].why or "it delegated")
 
     def _cited(

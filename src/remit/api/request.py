@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.patch import ConflictError
@@ -14,8 +14,8 @@ from remit.engine.children.revoke import with_marks
 from remit.engine.children.tree import lineage_of
 from remit.engine.contracts.validate import AUTO, vet_clauses
 from remit.evolve.design import DESIGN
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.definitions import contracts
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
@@ -24,18 +24,18 @@ from remit.teams.delegate_tool import NEW_TEAM
 
 
 async def drawn(
-    runtime: Runtime,
+    runtime: Runner,
     asked: Contract,
-    terms: Terms,
+    terms: RunOptions,
     previous: str | None,
     agent: str | None,
     template: str | Mapping[str, Any] | None,
     **clauses: Any,
 ) -> Contract:
     """A conversation stays with its agent until the owner names another."""
-    vet_clauses(written := forms.filled(Clauses, clauses))
+    vet_clauses(written := forms.filled(ContractSpec, clauses))
     if isinstance(template, Mapping):
-        vet_clauses(keys := forms.filled(Clauses, template))
+        vet_clauses(keys := forms.filled(ContractSpec, template))
         asked = asked.under(keys)
     elif template:
         found = contracts.named(runtime.layout, template)
@@ -63,7 +63,7 @@ def result_of(run: Run | None, what: str) -> Run:
     return run
 
 
-async def draft(runtime: Runtime, folder: Path, kind: str, text: str, terms: Terms) -> Run:
+async def draft(runtime: Runner, folder: Path, kind: str, text: str, terms: RunOptions) -> Run:
     """Have a model write a team, a contract or a whole design. The run's value is it."""
     if not text.strip():
         raise UsageError(f"Say what the {kind} is for.")
@@ -74,7 +74,7 @@ async def draft(runtime: Runtime, folder: Path, kind: str, text: str, terms: Ter
     return result_of(await runtime.start(contract.under(typed), None, terms), kind)
 
 
-def land(runtime: Runtime, name: str) -> list[Path]:
+def land(runtime: Runner, name: str) -> list[Path]:
     runtime.owner_only()
     runtime.recover()
     with runtime.leases.hold(name):

@@ -10,18 +10,18 @@ from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import ToolError, UsageError
 from remit.core.policy import DOWNLOAD, Action, Decision
-from remit.core.run import Attempt
-from remit.core.tool import Output, Scope, Tool
+from remit.core.run import CallState
+from remit.core.tool import Output, Tool, ToolContext
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.calls import authorize
-from remit.engine.calls.resolved_call import Job
+from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.recorder import Recorder, new_id
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard.actions import written_call
 from remit.models.scripted import no_model
-from remit.runtime.run_setup import Terms, equip
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions, build_run_context
+from remit.runtime.runner import Runner
 
 
 class _UnsavedRecorder(Recorder):
@@ -30,39 +30,43 @@ class _UnsavedRecorder(Recorder):
             self.apply(event)
 
 
-async def _never_run(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _never_run(arguments: dict[str, Any], scope: ToolContext) -> Output:
     raise AssertionError("A tested call is not run.")
 
 
 async def judge_written(
-    runtime: Runtime, folder: Path, calls: Sequence[str], trust: Trust, more: Mapping[str, Any]
+    runtime: Runner, folder: Path, calls: Sequence[str], trust: Trust, more: Mapping[str, Any]
 ) -> tuple[Action, Decision]:
     """The decision on the last call, made after the others. `more` are further arguments of it."""
     recorder = _UnsavedRecorder(runtime.journal, runtime.secrets(), runtime.clock)
     name, contract = new_id(), Contract(intent="Test the rules", folder=str(folder))
     async with runtime.connected():
-        drive, driven = equip(runtime, recorder, name, contract, Terms(no_model()))
+        context, driven = build_run_context(runtime, recorder, name, contract, RunOptions(no_model()))
         recorder.start(name, ev.Started(contract=contract), trust)
         recorder.record(driven)
         earlier: list[Action] = []
         for text in calls[:-1]:
-            earlier.append((await _judge(drive, text, {}, earlier))[0])
-        return await _judge(drive, calls[-1], more, earlier)
+            earlier.append((await _judge(context, text, {}, earlier))[0])
+        return await _judge(context, calls[-1], more, earlier)
 
 
-async def _judge(drive: Drive, text: str, more: Mapping[str, Any], earlier: list[Action]) -> tuple[Action, Decision]:
+async def _judge(
+    context: RunContext, text: str, more: Mapping[str, Any], earlier: list[Action]
+) -> tuple[Action, Decision]:
     try:
         name, effect, arguments = written_call(text)
         call = Call(id=f"call {len(earlier)}", name=name, arguments={**arguments, **more})
         with suppress(ToolError):
-            tool, checked = drive.toolbox.resolve(call, runtime=name == DOWNLOAD)
-            return await authorize.judge(drive, Job(Attempt(call), tool, checked), earlier)
+            tool, checked = context.toolbox.resolve(call, runtime=name == DOWNLOAD)
+            return await authorize.judge(context, ResolvedCall(CallState(call), tool, checked), earlier)
         # The owner may leave out arguments, or name a tool or a draft that is not there yet.
-        tool = drive.toolbox.named(name) or Tool(name, "", {}, effect, _never_run)
+        tool = context.toolbox.named(name) or Tool(name, "", {}, effect, _never_run)
         arguments = dict(call.arguments)
         if tool.names_file:
             arguments["path"] = tool.names_file(arguments)
-        return await authorize.judge(drive, Job(Attempt(call), replace(tool, shows=None), arguments), earlier)
+        return await authorize.judge(
+            context, ResolvedCall(CallState(call), replace(tool, shows=None), arguments), earlier
+        )
     except KeyError as error:
         raise UsageError(f'"{text}" needs its {error.args[0]}.') from error
     except (ValueError, ToolError) as error:

@@ -12,8 +12,8 @@ from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.engine.recorder import Recorder
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.tasks.status import Board, Card
 from remit.tasks.verdicts import Verdict
 from remit.tasks.worker_pool import Worked, Workers
@@ -21,8 +21,8 @@ from remit.tasks.worker_pool import Worked, Workers
 
 @dataclass
 class _Runs:
-    runtime: Runtime
-    terms: Terms
+    runtime: Runner
+    terms: RunOptions
 
     async def once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
         return await self.runtime.once(name, draw, self.terms)
@@ -40,7 +40,7 @@ class _Runs:
 
 
 class Tasks:
-    def __init__(self, runtime: Runtime, folder: Path, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._folder, self._terms = runtime, folder, terms
 
     def _workers(self, options: Options, pool: str | None = None) -> Workers:

@@ -19,14 +19,14 @@ from remit.core.trust import Trust
 from remit.engine.recorder import new_id
 from remit.models.scripted import no_model
 from remit.routines.registry import routines
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.config import interpolation, service_address
 from remit.store.formats import webhook_signatures
 from remit.triggers import conditions, cursors, pausing, runner, scheduler
-from remit.triggers.definitions import Shelf, Trigger
+from remit.triggers.definitions import Trigger, TriggerCache
 from remit.triggers.firings import Firing
-from remit.triggers.host import Chore, Host
+from remit.triggers.host import BuiltinJob, Host
 
 
 class UnsignedError(RemitError):
@@ -38,7 +38,7 @@ class BackloggedError(RemitError):
 
 
 @dataclass(frozen=True)
-class Standing:
+class TriggerStatus:
     trigger: Trigger
     paused: bool
     next: datetime | None
@@ -50,8 +50,8 @@ class Standing:
     tokens: int
 
 
-def host_for(runtime: Runtime, terms: Terms) -> Host:
-    async def once(run: str, draw: Callable[[], Contract], chore: Chore | None, *, with_model: bool) -> Run | None:
+def host_for(runtime: Runner, terms: RunOptions) -> Host:
+    async def once(run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool) -> Run | None:
         runtime.recover()
         chosen = terms if with_model else replace(terms, model=no_model())
         return await runtime.once(run, draw, chosen, chore)
@@ -74,9 +74,9 @@ def host_for(runtime: Runtime, terms: Terms) -> Host:
 
 
 class Triggers:
-    def __init__(self, runtime: Runtime, terms: Callable[[Options], Terms]) -> None:
+    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
         self._runtime, self._terms = runtime, terms
-        self._host = host_for(runtime, Terms())
+        self._host = host_for(runtime, RunOptions())
 
     @property
     def served(self) -> bool:
@@ -84,7 +84,7 @@ class Triggers:
         return self._runtime.leases.held(service_address.LEASE)
 
     def _all(self) -> dict[str, Trigger]:
-        return Shelf(self._runtime.layout).all(self._runtime.settings)
+        return TriggerCache(self._runtime.layout).all(self._runtime.settings)
 
     def get(self, name: str, *, usable: bool = True) -> Trigger:
         if not (found := (known := self._all()).get(name.removesuffix(".md"))):
@@ -95,7 +95,7 @@ class Triggers:
             raise UsageError(found.problem)
         return found
 
-    def all(self) -> list[Standing]:
+    def all(self) -> list[TriggerStatus]:
         return list(map(self._standing, self._all().values()))
 
     def coming(self) -> list[tuple[datetime, Trigger]]:
@@ -111,10 +111,10 @@ class Triggers:
             else next(iter(scheduler.coming(host, trigger, host.clock())), None)
         )
 
-    def standing(self, name: str) -> Standing:
+    def standing(self, name: str) -> TriggerStatus:
         return self._standing(self.get(name, usable=False))
 
-    def _standing(self, trigger: Trigger) -> Standing:
+    def _standing(self, trigger: Trigger) -> TriggerStatus:
         host, name = self._host, trigger.name
         state, paused = pausing.of(host, trigger), pausing.is_paused(host, trigger)
         last = host.firings.latest(
@@ -123,7 +123,7 @@ class Triggers:
         error = trigger.problem or state.error
         if not error and not (last and last[0].run) and cursors.is_too_late(host, trigger, host.clock()):
             error = cursors.explain_too_late(trigger)
-        return Standing(
+        return TriggerStatus(
             trigger,
             paused or bool(trigger.shipped and trigger.problem),
             self._next(trigger),

@@ -20,20 +20,20 @@ from remit.api.attachments import attachment, document, invoked_skill, refuse_de
 from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
-from remit.api.experiments import Studies
+from remit.api.experiments import Experiments
 from remit.api.journal_repair import repair
 from remit.api.library import Library
-from remit.api.maintenance import Tending
+from remit.api.maintenance import Maintenance
 from remit.api.memory import Memory
 from remit.api.options import Options
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.tasks import Tasks
 from remit.api.triggers import Triggers
-from remit.context.breakdown import Account, account
+from remit.context.breakdown import Breakdown, account
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
-from remit.core.events import Briefed, Event, Failure, Status
+from remit.core.events import ContextAdded, Event, Failure, Status
 from remit.core.model import Model
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
@@ -47,8 +47,8 @@ from remit.engine.recorder import id_for
 from remit.engine.replay import Rebuilt, replay
 from remit.guard.hooks import Function, Moment
 from remit.memory.tools import by_command
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.fs.layout import Layout
 from remit.store.journal import verify as journal_verify
 from remit.tools.function_schema import described
@@ -112,7 +112,7 @@ class Workspace:
         layout = self._layout(path)
         if unknown := set(hooks or {}) - set(get_args(Moment)):
             raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
-        self._runtime = Runtime(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
+        self._runtime = Runner(layout, own, {at: [f] if callable(f) else f for at, f in (hooks or {}).items()})
         self._runtime.checks = dict(checks or {})
         self.path, self.model = layout.root, _a_model(model)
         self._work_in(Path(folder) if folder else layout.root)
@@ -131,8 +131,8 @@ class Workspace:
         self.tasks = Tasks(self._runtime, self.folder, self._terms)
         self.triggers = Triggers(self._runtime, self._terms)
         self.evolution = Evolution(self._runtime, self._terms)
-        self._studies = Studies(self._runtime, self._terms)
-        self.tending = Tending(self._runtime, self.folder, self._terms)
+        self._studies = Experiments(self._runtime, self._terms)
+        self.tending = Maintenance(self._runtime, self.folder, self._terms)
         self.callers = Callers(self._runtime, self._terms)
         self.conversations = Conversations(self._runtime, self.folder, self._terms, self._attended)
         self.actions = Actions(self._runtime, self._resume)
@@ -368,23 +368,25 @@ class Workspace:
         try:
             return repair(runtime.layout)
         finally:  # all that was derived from the journal is out of date
-            self._runtime = Runtime(runtime.layout, runtime.tools, runtime.hooks)
+            self._runtime = Runner(runtime.layout, runtime.tools, runtime.hooks)
             self._runtime.checks, self._runtime.clock = runtime.checks, runtime.clock
             self._work_in(self.folder)
 
-    def context(self, run: str | Run) -> Account:
+    def context(self, run: str | Run) -> Breakdown:
         """What is in the run's view, and why."""
-        briefed = next((e.payload for e in self.events(run) if isinstance(e.payload, Briefed)), Briefed())
+        briefed = next((e.payload for e in self.events(run) if isinstance(e.payload, ContextAdded)), ContextAdded())
         recorder = self._runtime.recorder().load(self._runtime.records.id_of(run))
-        return account(recorder.projection, briefed.window, briefed.library)
+        return account(recorder.view_builder, briefed.window, briefed.library)
 
-    def _terms(self, options: Options) -> Terms:
+    def _terms(self, options: Options) -> RunOptions:
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if inspect.iscoroutinefunction(on := options.get("on") or ignore):
             raise UsageError("`on` must be a plain function. To get updates in async code, pass a queue's put_nowait.")
         model, limits = _a_model(options.get("model")) or self.model, options.get("limits") or {}
-        return Terms(model, limits, on, container=options.get("container", False), keep_jobs=options.get("keep_jobs"))
+        return RunOptions(
+            model, limits, on, container=options.get("container", False), keep_jobs=options.get("keep_jobs")
+        )
 
     async def _resume(self, run: str, answers: dict[str, Answer], options: Options) -> Run:
         async with self._runtime.connected():

@@ -10,7 +10,7 @@ from remit.channels import pairing
 from remit.channels.base import Channel, ChatChannel, DeliveryError
 from remit.channels.chat import Chat
 from remit.channels.desktop import Desktop
-from remit.channels.plugin_channel import Plugged
+from remit.channels.plugin_channel import PluginChannel
 from remit.channels.telegram import Telegram
 from remit.channels.webhook import Webhook
 from remit.core.errors import UsageError
@@ -26,12 +26,12 @@ GIVEN_UP = timedelta(days=3)
 
 def channels_in(settings: Settings, plugins: Mapping[str, Plugin]) -> dict[str, Channel]:
     found: dict[str, Channel] = {name: Webhook(each) for name, each in settings.webhooks.items()}
-    found |= {name: Plugged(each.channel) for name, each in plugins.items() if each.channel}
+    found |= {name: PluginChannel(each.channel) for name, each in plugins.items() if each.channel}
     found |= {"telegram": Telegram(settings.telegram)} if settings.telegram else {}
     return found | {DESKTOP: Desktop(settings.service.desktop)}
 
 
-class Courier:
+class DeliveryQueue:
     def __init__(self, service: Service) -> None:
         self._service, self._messages = service, service.runtime.messages
         self._channels: dict[str, Channel] = {}

@@ -12,7 +12,7 @@ from remit.store.journal.outbox import Message
 
 
 @dataclass(frozen=True)
-class Plugged:
+class PluginChannel:
     function: Callable[[str], Any]
 
     def parts(self, message: Message) -> Sequence[Message]:

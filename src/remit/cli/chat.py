@@ -13,7 +13,7 @@ from remit.cli.commands.memory import FOR_GOOD, choose_erasure, print_erasure, p
 from remit.cli.commands.run import Work, watched
 from remit.cli.commands.runs import print_undo
 from remit.cli.commands.search import print_account
-from remit.cli.options import Automation, How
+from remit.cli.options import Automation, RunFlags
 from remit.cli.ui import prompts
 from remit.cli.ui.line_editor import editor
 from remit.cli.ui.live import Display
@@ -39,7 +39,13 @@ Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you type
 
 class Chat:
     def __init__(
-        self, workspace: Workspace, how: How, last: Run | None, agent: str | None = None, *, container: bool = False
+        self,
+        workspace: Workspace,
+        how: RunFlags,
+        last: Run | None,
+        agent: str | None = None,
+        *,
+        container: bool = False,
     ) -> None:
         self._workspace, self._how, self._last = workspace, how, last
         self._agent, self._automation = agent, Automation(container=container)
@@ -142,7 +148,7 @@ class Chat:
             lambda options: conversations.run_command(command, after=self._last, unconfined=unconfined, **options)
         )
 
-    async def _drive(self, work: Work, how: How | None = None) -> None:
+    async def _drive(self, work: Work, how: RunFlags | None = None) -> None:
         workspace, display = self._workspace, Display(diff_of=self._workspace.conversations.diff_of)
         was_tainted = bool(self._last and self._last.trust < Trust.MEDIUM)
         self._last = run = await watched(workspace, work, how or self._how, display, self._automation, keep_jobs=True)

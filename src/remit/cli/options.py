@@ -24,7 +24,7 @@ ModelName = Annotated[str | None, Parameter(alias="-m")]
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class WorkspaceFlags:
     workspace: Annotated[str | None, Parameter(alias="-w")] = None
     """The workspace. By default $REMIT_WORKSPACE, or ~/remit."""
 
@@ -48,7 +48,7 @@ class Where:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class How:
+class RunFlags:
     model: ModelName = None
     """PROVIDER:NAME, a tier (small, default, large), "embedded", or a GGUF file."""
 
@@ -80,7 +80,7 @@ class Automation:
     """Print each event as a line of JSON as it happens, and last the result."""
 
 
-WHERE, HOW, AUTOMATION = Where(), How(), Automation()
+WHERE, HOW, AUTOMATION = WorkspaceFlags(), RunFlags(), Automation()
 
 
 def joined(text: tuple[str, ...]) -> str:

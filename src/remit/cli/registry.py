@@ -134,6 +134,6 @@ def _app(only: str) -> App:
             else:
                 app.command(command, name=word, group=group, sort_key=place)
     if not only:
-        app.default(_loaded("running.chat"))
+        app.default(_loaded("run.chat"))
         app["--help"].group = app["--version"].group = last
     return app

@@ -10,16 +10,16 @@ from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.children import revoke
 from remit.engine.children.tree import abandon, descend, lineage_of
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
 from remit.engine.stop import failed
 from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
-from remit.runtime.distributed.dispatch import Handover
-from remit.runtime.distributed.eval_jobs import Order, Outcome, order_of
-from remit.runtime.eval_workspace import Trial, trial_of
-from remit.runtime.run_setup import Errand, Terms, as_recorded
-from remit.runtime.runner import Runtime
+from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, order_of
+from remit.runtime.eval_workspace import EvalWorkspace, trial_of
+from remit.runtime.run_setup import RunOptions, WorkerTurn, as_recorded
+from remit.runtime.runner import Runner
 from remit.store.fs.files import describe
 from remit.store.journal.leases import HANDED, ORDER
 
@@ -28,23 +28,23 @@ log = logging.getLogger("remit")
 Child = tuple[str, str, str]  # its run, its workflow and its queue
 
 
-def _timed(drive: Drive, driven: ev.Driven) -> ev.Driven:
+def _timed(context: RunContext, driven: ev.RunConfigured) -> ev.RunConfigured:
     """For a worker's turn. As on one machine, a run's time takes in its children's, and theirs ends with it."""
-    run, now = drive.run, drive.recorder.clock()
+    run, now = context.run, context.recorder.clock()
 
     def waited(each: Run) -> float:
         return max(0.0, (now - each.updated).total_seconds())
 
     own = waited(run) * any(not (each := run.returns.get(slot)) or not each.final for slot in run.contracts)
-    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in drive.chain[1:])
+    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in context.chain[1:])
     minutes = min([driven.limits.minutes, *(max(1e-6, run.seconds + own + each) / 60 for each in left)])
     return driven.model_copy(update={"waited": own, "limits": driven.limits.model_copy(update={"minutes": minutes})})
 
 
 class Turns:
-    def __init__(self, runtime: Runtime, handover: Handover) -> None:
+    def __init__(self, runtime: Runner, handover: Dispatcher) -> None:
         self._runtime, self._handover = runtime, handover
-        self._idle: list[tuple[tuple[Path, str | None], Trial, AsyncExitStack]] = []
+        self._idle: list[tuple[tuple[Path, str | None], EvalWorkspace, AsyncExitStack]] = []
 
     def is_wanted(self, kind: str, name: str, since: int) -> bool:
         marks = self._runtime.marks
@@ -64,7 +64,7 @@ class Turns:
         with leases.claim(name):
             if not self.is_wanted(kind, name, since):
                 return []
-            errand = Errand(since)
+            errand = WorkerTurn(since)
             if runtime.journal.status(name) is Status.RUNNING:
                 await self._drive(name, errand)
             with runtime.journal.transaction():
@@ -76,7 +76,7 @@ class Turns:
                     runtime.marks.set(HANDED + below, None)
         return []
 
-    def _park(self, errand: Errand) -> list[Child]:
+    def _park(self, errand: WorkerTurn) -> list[Child]:
         named, queue_of = self._handover.named, self._handover.queue_of
         for child in errand.children:
             self._runtime.marks.set(HANDED + child, errand.since)
@@ -85,14 +85,14 @@ class Turns:
         ]
         return children[: max(1, errand.at_once)]
 
-    async def _drive(self, run: str, errand: Errand) -> None:
+    async def _drive(self, run: str, errand: WorkerTurn) -> None:
         """Whatever is wrong with the run itself ends it, or it would go round the workers for ever."""
         runtime = self._runtime
         try:
-            drive, driven = as_recorded(runtime, run, Terms(errand=errand))
-            if drive.run.fruitless > MOST_TRIES:
+            context, driven = as_recorded(runtime, run, RunOptions(errand=errand))
+            if context.run.fruitless > MOST_TRIES:
                 raise RuntimeError(f"it was taken up {MOST_TRIES} times, and got nowhere")
-            await runtime.drive(drive, _timed(drive, driven))
+            await runtime.drive(context, _timed(context, driven))
         except StorageError:
             raise
         except Exception as error:
@@ -115,9 +115,9 @@ class Turns:
         except StorageError:
             raise
         except OverBudget as over:
-            outcome = Outcome(breaker=over.halt.breaker, why=over.halt.reason)
+            outcome = EvalJobResult(breaker=over.halt.breaker, why=over.halt.reason)
         except Exception as error:
-            outcome = Outcome(by_the_model=isinstance(error, ModelError), why=describe(error))
+            outcome = EvalJobResult(by_the_model=isinstance(error, ModelError), why=describe(error))
         with self._runtime.journal.transaction():
             if marks.get(ORDER + name):
                 marks.set(
@@ -125,17 +125,21 @@ class Turns:
                 )
         return None
 
-    async def _rolled_out(self, order: Order) -> Outcome:
+    async def _rolled_out(self, order: EvalJob) -> EvalJobResult:
         runtime, key = self._runtime, (order.snapshot, order.model)
-        payer, _ = as_recorded(runtime, order.payer, Terms(no_model()))
+        payer, _ = as_recorded(runtime, order.payer, RunOptions(no_model()))
         payer.fan_out = order.jobs
         if idle := next((each for each in self._idle if each[0] == key), None):
             self._idle.remove(idle)
         else:
             stack = AsyncExitStack()
-            idle = key, await stack.enter_async_context(trial_of(runtime, Terms(order.model), order.snapshot)), stack
+            idle = (
+                key,
+                await stack.enter_async_context(trial_of(runtime, RunOptions(order.model), order.snapshot)),
+                stack,
+            )
         try:
-            return Outcome(tried=await roll_out(idle[1], payer, order.rollout))
+            return EvalJobResult(tried=await roll_out(idle[1], payer, order.rollout))
         finally:
             self._idle.append(idle)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
 from remit.core.events import Status
-from remit.runtime.distributed.dispatch import Handover
+from remit.runtime.distributed.dispatch import Dispatcher
 from remit.store.journal.leases import HANDED
 
 
@@ -19,7 +19,7 @@ class Placed:
     waits_for: str | None  # "a worker" or "its children"
 
 
-def handover_of(workspace: Workspace) -> Handover:
+def handover_of(workspace: Workspace) -> Dispatcher:
     if not (found := workspace._runtime.handover):
         raise UsageError("This workspace is on one machine. `remit cluster` tries a cluster; see docs/cluster.md.")
     return found

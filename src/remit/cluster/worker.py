@@ -47,12 +47,12 @@ class Worker:
     async def live(self, ready: Callable[[], None], grace: float) -> None:
         """Until it is cancelled. Its runs then have `grace` seconds to end, and the rest go on elsewhere."""
         runtime, client = self._runtime, await self._handover.client()
-        runtime.roster.choose(None, runtime.settings)  # a key that is missing here would fail every run
+        runtime.model_registry.choose(None, runtime.settings)  # a key that is missing here would fail every run
         if why := sandbox.missing():
             log.warning("There is no sandbox here, so every command will ask. %s", why)
         self._server.work_as(self.name)
         limits, mark = runtime.settings.cluster.calls_per_minute, WORKER + self.name
-        runtime.roster.turn = partial(self._permitted, client, list(limits))
+        runtime.model_registry.turn = partial(self._permitted, client, list(limits))
         poller = partial(
             Poller,
             client,
@@ -86,7 +86,7 @@ class Worker:
             ),
         ]
         async with runtime.connected(), AsyncExitStack() as stack:
-            await runtime.roster.warm(None, runtime.settings)
+            await runtime.model_registry.warm(None, runtime.settings)
             stack.enter_context(self._handover.leases.hold(mark))
             for gone in runtime.marks.under(WORKER).keys() - self._handover.workers().keys():
                 runtime.marks.set(WORKER + gone, None)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
-from remit.context.view_builder import Projection
+from remit.context.view_builder import ViewBuilder
 from remit.core.trust import Trust
-from remit.core.view import Layer, Piece, estimate_tokens
+from remit.core.view import Layer, PromptPart, estimate_tokens
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Account:
+class Breakdown:
     """Token counts are estimates."""
 
     parts: list[Part]
@@ -37,15 +37,15 @@ class Account:
         return self.tokens - sum(part.tokens for part in chosen) + sum(tokens for _, tokens in self.library.values())
 
 
-def account(projection: Projection, window: int, library: Mapping[str, tuple[int, int]]) -> Account:
-    return Account(sorted(_parts(projection), key=lambda part: get_args(Layer).index(part.layer)), window, library)
+def account(projection: ViewBuilder, window: int, library: Mapping[str, tuple[int, int]]) -> Breakdown:
+    return Breakdown(sorted(_parts(projection), key=lambda part: get_args(Layer).index(part.layer)), window, library)
 
 
-def _part(piece: Piece) -> Part:
+def _part(piece: PromptPart) -> Part:
     return Part(piece.layer, piece.name, estimate_tokens(piece.text), piece.trust, piece.why)
 
 
-def _parts(projection: Projection) -> Iterator[Part]:
+def _parts(projection: ViewBuilder) -> Iterator[Part]:
     if frame := projection.frame:
         yield from map(_part, frame.pieces)
         names = ", ".join(tool.name for tool in frame.tools)

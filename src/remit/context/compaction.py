@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from remit.context.entries import Entry, groups
+from remit.context.entries import HistoryEntry, groups
 from remit.context.transcript import transcript
-from remit.context.view_builder import Projection
+from remit.context.view_builder import ViewBuilder
 from remit.core.conversation import HISTORY
 from remit.core.run import Run
 from remit.core.truncate import ends, head
 from remit.core.trust import Trust
-from remit.core.view import Layer, Piece, estimate_tokens
+from remit.core.view import Layer, PromptPart, estimate_tokens
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import CONVENTION_FILES, Layout
 
@@ -35,12 +35,12 @@ _STANDING = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompactionPlan:
     dropped: int
     cleared: tuple[str, ...]
 
 
-def pressure(projection: Projection, window: int) -> float:
+def pressure(projection: ViewBuilder, window: int) -> float:
     return projection.view().tokens * projection.scale / window
 
 
@@ -48,7 +48,7 @@ def summary_tokens(window: int) -> int:
     return min(2000, int(SUMMARY * window))
 
 
-def _clearable(entries: Sequence[Entry]) -> dict[str, int]:
+def _clearable(entries: Sequence[HistoryEntry]) -> dict[str, int]:
     """What clearing each result would save, by its call."""
     return {
         entry.message.answers.id: entry.message.tokens - HANDLE_TOKENS
@@ -57,13 +57,13 @@ def _clearable(entries: Sequence[Entry]) -> dict[str, int]:
     }
 
 
-def plan_for_all(projection: Projection) -> Plan | None:
+def plan_for_all(projection: ViewBuilder) -> CompactionPlan | None:
     """Give up every message for a summary, as the owner may ask between turns."""
     has_steps = any(entry.message.role == "assistant" for entry in projection.entries)
-    return Plan(len(projection.entries), ()) if has_steps else None
+    return CompactionPlan(len(projection.entries), ()) if has_steps else None
 
 
-def plan(projection: Projection, window: int) -> Plan | None:
+def plan(projection: ViewBuilder, window: int) -> CompactionPlan | None:
     size, room = projection.view().tokens, window / projection.scale
     if size <= FULL * room:
         return None
@@ -71,7 +71,7 @@ def plan(projection: Projection, window: int) -> Plan | None:
     old = _clearable([entry for step in steps[:-FRESH_STEPS] for entry in step])
     size += sum(entry.message.tokens for entry in entries) - sum(m.tokens for m in projection.view().messages)
     if size - sum(old.values()) <= ROOMY * room:
-        return Plan(0, tuple(old))
+        return CompactionPlan(0, tuple(old))
     kept = steps.pop()
     while steps and sum(entry.message.tokens for entry in (*steps[-1], *kept)) <= RECENT * room:
         kept = steps.pop() + kept
@@ -84,10 +84,12 @@ def plan(projection: Projection, window: int) -> Plan | None:
         if size > FULL * room:  # the last step alone is too large, and must be read a part at a time
             cleared.append(call)
             size -= saving
-    return Plan(len(dropped), tuple(cleared)) if dropped or cleared else None
+    return CompactionPlan(len(dropped), tuple(cleared)) if dropped or cleared else None
 
 
-def carried(layout: Layout, dropped: Sequence[Entry], summary: str, run: Run, window: int) -> tuple[Piece, ...]:
+def carried(
+    layout: Layout, dropped: Sequence[HistoryEntry], summary: str, run: Run, window: int
+) -> tuple[PromptPart, ...]:
     """What stands in for the dropped messages. Only the summary depends on a model: the rest is kept word for word."""
     trust = min(entry.trust for entry in dropped)
     earlier = {piece.name: piece for entry in dropped for piece in entry.pieces}
@@ -107,11 +109,11 @@ def carried(layout: Layout, dropped: Sequence[Entry], summary: str, run: Run, wi
     )
 
 
-def _piece(layer: Layer, name: str, text: str, why: str, trust: Trust) -> Piece:
-    return Piece(layer=layer, name=name, text=text, why=why, trust=trust)
+def _piece(layer: Layer, name: str, text: str, why: str, trust: Trust) -> PromptPart:
+    return PromptPart(layer=layer, name=name, text=text, why=why, trust=trust)
 
 
-def _skills(layout: Layout, loaded: list[Piece], allowance: int) -> Iterator[Piece]:
+def _skills(layout: Layout, loaded: list[PromptPart], allowance: int) -> Iterator[PromptPart]:
     """The latest are kept whole. One that no longer fits is named, so that it can be loaded again."""
     for piece in reversed(loaded):
         if (cost := estimate_tokens(piece.text)) <= allowance:
@@ -122,8 +124,8 @@ def _skills(layout: Layout, loaded: list[Piece], allowance: int) -> Iterator[Pie
 
 
 def _goals(
-    layout: Layout, dropped: Sequence[Entry], earlier: dict[str, Piece], run: Run, allowance: int
-) -> Iterator[Piece]:
+    layout: Layout, dropped: Sequence[HistoryEntry], earlier: dict[str, PromptPart], run: Run, allowance: int
+) -> Iterator[PromptPart]:
     """Keep the conversation's first request, and this turn's. For `/compact`, that is the last one before it."""
     is_between_turns = run.contract.chore == "/compact"
     requests = [entry for entry in dropped if entry.request and not (is_between_turns and entry.run == run.id)]

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from remit.core.trust import Trust
-from remit.core.view import Message, Piece
+from remit.core.view import Message, PromptPart
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     message: Message
     trust: Trust
     run: str
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[PromptPart, ...] = ()
     request: str | None = None  # the owner's words, if it holds them
     handle: str | None = None  # of a result that could give way to it
     request_trust: Trust = Trust.VERIFIED  # less, if the request is another run's words or a task file's
@@ -22,9 +22,9 @@ class Entry:
         return any(piece.layer == "skills" for piece in self.pieces)
 
 
-def groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+def groups(entries: Sequence[HistoryEntry]) -> list[list[HistoryEntry]]:
     """A reply and its results are never parted."""
-    found: list[list[Entry]] = []
+    found: list[list[HistoryEntry]] = []
     for entry in entries:
         if entry.message.role == "tool":
             found[-1].append(entry)

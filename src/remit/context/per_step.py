@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from remit.context.entries import Entry, groups
+from remit.context.entries import HistoryEntry, groups
 from remit.context.transcript import transcript
 from remit.search.tokenizer import content_terms
 
@@ -18,7 +18,7 @@ def _terms(text: str) -> frozenset[str]:
     return frozenset(term for at in range(0, min(len(text), 3000), 300) for term in content_terms(text[at : at + 320]))
 
 
-def select(entries: Sequence[Entry]) -> list[Entry]:
+def select(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     """Always: this turn's request, any summary, loaded skills and the last step, whose words are the intent."""
     steps = groups(entries)
     if not steps:

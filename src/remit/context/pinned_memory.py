@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import date
 
 from remit.core.trust import Trust
-from remit.core.view import Piece, estimate_tokens
+from remit.core.view import PromptPart, estimate_tokens
 from remit.search.note_metadata import Cards, Filed
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
@@ -46,7 +46,7 @@ def room(layout: Layout, allowance: int) -> int:
     return allowance - estimate_tokens(prompt(layout, "resident", text=""))
 
 
-def piece(layout: Layout, resident: list[Filed]) -> list[Piece]:
+def piece(layout: Layout, resident: list[Filed]) -> list[PromptPart]:
     text = prompt(layout, "resident", text="\n".join(map(line, resident)))
     why = "these notes are the most used or the latest"
-    return [Piece(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)] * bool(resident)
+    return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)] * bool(resident)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from remit.core.formatting import counted
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 from remit.store.fs.project import Project
@@ -14,7 +14,7 @@ from remit.store.git import git
 _SYSTEM_NAMES = {"Darwin": "macOS"}
 
 
-def pieces(layout: Layout, project: Project) -> Iterator[Piece]:
+def pieces(layout: Layout, project: Project) -> Iterator[PromptPart]:
     """Blocks while git looks at the worktree. The advice is a piece of its own, so that it is said only once."""
     system = _SYSTEM_NAMES.get(platform.system(), platform.system())
     state = prompt(
@@ -22,9 +22,11 @@ def pieces(layout: Layout, project: Project) -> Iterator[Piece]:
     )
     if installed := _installed(project):
         state += f" Packages are installed in {installed}."
-    yield Piece(layer="working", name="project", text=state, why="the run works in a repository", trust=Trust.MEDIUM)
+    yield PromptPart(
+        layer="working", name="project", text=state, why="the run works in a repository", trust=Trust.MEDIUM
+    )
     advice = prompt(layout, "coding")
-    yield Piece(layer="routing", name="coding", text=advice, why="the run works in a repository", trust=Trust.HIGH)
+    yield PromptPart(layer="routing", name="coding", text=advice, why="the run works in a repository", trust=Trust.HIGH)
 
 
 def _installed(project: Project) -> str:

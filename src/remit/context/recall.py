@@ -7,7 +7,7 @@ from pathlib import Path
 
 from remit.context.escaping import quoted
 from remit.core.trust import Trust
-from remit.core.view import Piece, estimate_tokens
+from remit.core.view import PromptPart, estimate_tokens
 from remit.search.items import CLAIM, Hit, Item
 from remit.search.snippets import dating, source_of, text_of
 from remit.store.fs.layout import Layout
@@ -18,14 +18,14 @@ NEAR_THE_BEST = 0.5
 
 def passages(
     hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Item], Trust], allowance: int, today: date
-) -> list[Piece]:
+) -> list[PromptPart]:
     """Best last, next to the request. `hits` holds only what the run may read unasked."""
     fitting = [hit for hit in hits if hit.fits and hit.item.body]
     notes = _once(hit for hit in fitting if hit.item.kind != "turn")
     # A note is what was meant to be kept. Talk adds to it only where it is the better match, or says something else.
     talk = [hit for hit in fitting if hit.item.kind == "turn" and not any(_same(hit, note) for note in notes)]
     chosen = sorted([*notes[:MOST], *talk[:MOST_TURNS]], key=lambda hit: -hit.score)
-    pieces: list[Piece] = []
+    pieces: list[PromptPart] = []
     for hit in chosen:
         source, (text, trust) = source_of(hit.item, folder), text_of(hit, trust_of)
         text = quoted(layout, "passage", source, text, date=dating(hit.item, today))
@@ -33,7 +33,9 @@ def passages(
             allowance -= cost
             why = f"it matches the request: {hit.why}"
             pieces.append(
-                Piece(layer="reference", name=source, text=text, why=why, trust=min(trust, Trust.HIGH), cites=(source,))
+                PromptPart(
+                    layer="reference", name=source, text=text, why=why, trust=min(trust, Trust.HIGH), cites=(source,)
+                )
             )
     return pieces[::-1]
 

@@ -13,28 +13,28 @@ from remit.core.json_output import as_text
 from remit.core.truncate import clip, head
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.store.definitions.artifacts import load, prompt, without_comments
 from remit.store.fs.files import shown
 from remit.store.fs.layout import CONVENTION_FILES, Layout
 from remit.store.fs.project import Project
 
 
-def clock(layout: Layout, now: datetime, timezone: str | None) -> Piece:
+def clock(layout: Layout, now: datetime, timezone: str | None) -> PromptPart:
     local = now.astimezone(ZoneInfo(timezone) if timezone else None)
     text = prompt(layout, "time", time=f"{local:%A %Y-%m-%d %H:%M} {timezone or local.tzname()}")
-    return Piece(layer="working", name="time", text=text, why="every request has it", trust=Trust.HIGH)
+    return PromptPart(layer="working", name="time", text=text, why="every request has it", trust=Trust.HIGH)
 
 
-def place(layout: Layout, folder: Path) -> Piece:
+def place(layout: Layout, folder: Path) -> PromptPart:
     lines = [prompt(layout, "folder", folder=folder)]
     lines += [prompt(layout, "workspace", workspace=layout.root)] if folder != layout.root else []
-    return Piece(layer="working", name="folder", text="\n".join(lines), why="paths start here", trust=Trust.HIGH)
+    return PromptPart(layer="working", name="folder", text="\n".join(lines), why="paths start here", trust=Trust.HIGH)
 
 
 def conventions(
     layout: Layout, project: Project, readable: Callable[[Path], bool], allowance: int, listener: Listener
-) -> Iterator[Piece]:
+) -> Iterator[PromptPart]:
     """The project's own instructions, from its root down to the working folder. They inform, and grant nothing."""
     seen = set()
     for path in (level / name for level in project.levels for name in CONVENTION_FILES):
@@ -49,15 +49,15 @@ def conventions(
             seen.add(body)
             name, start = shown(path, project.root), head(body, allowance)
             text = quoted(layout, "conventions", name, start if start == body else f"{start}\n[It goes on.]")
-            yield Piece(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
+            yield PromptPart(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
 
 
-def note(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> Piece:
+def note(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> PromptPart:
     """A line on how things stand, from the prompt of that name."""
-    return Piece(layer="working", name=name, text=prompt(layout, name, **values), why=why, trust=trust)
+    return PromptPart(layer="working", name=name, text=prompt(layout, name, **values), why=why, trust=trust)
 
 
-def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece]:
+def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[PromptPart]:
     for piece in contract.inputs:
         text = clip(piece.text, max(allowance // len(contract.inputs), 500))
         yield piece.model_copy(
@@ -65,7 +65,7 @@ def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Piece
         )
 
 
-def terms(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[Piece]:
+def terms(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[PromptPart]:
     """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
     lines = [prompt(layout, "staged")] if contract.staged and not suggestible else []
     lines += [prompt(layout, "triggered", name=contract.trigger)] if contract.trigger else []
@@ -77,4 +77,4 @@ def terms(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool
         lines.append(prompt(layout, "typed", schema=as_text(contract.output_schema)))
     if lines:
         why, trust = "the contract's terms", min(contract.trust, Trust.HIGH)
-        yield Piece(layer="routing", name="contract", text="\n".join(lines), why=why, trust=trust)
+        yield PromptPart(layer="routing", name="contract", text="\n".join(lines), why=why, trust=trust)

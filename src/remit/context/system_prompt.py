@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.agent import Agent
 from remit.core.trust import Trust
-from remit.core.view import Piece, ToolSpec
+from remit.core.view import PromptPart, ToolSpec
 from remit.store.definitions.artifacts import load, named, without_comments
 from remit.store.fs.layout import DEFAULTS, IDENTITY_FILES, Layout
 
@@ -19,9 +19,9 @@ def frame(
     tools: Sequence[ToolSpec],
     *,
     child: bool = False,
-    memory: Sequence[Piece] = (),
+    memory: Sequence[PromptPart] = (),
     may_read: Callable[[Path], bool] | None = None,
-) -> ev.Framed:
+) -> ev.SystemPromptSet:
     """In place of an identity file that fails `may_read`, it has the shipped one, if there is one."""
     identity = []
     for name in _FOR_CHILDREN if child else IDENTITY_FILES:
@@ -34,8 +34,8 @@ def frame(
     # The agent's level is the run's from its start, and a track record may have raised it.
     parts.append((f"{agent.name}.md", agent.body, "agent", Trust.HIGH))
     pieces = [
-        Piece(layer="identity", name=name, text=text, why=f"the {kind} file", trust=trust)
+        PromptPart(layer="identity", name=name, text=text, why=f"the {kind} file", trust=trust)
         for name, text, kind, trust in parts
         if text
     ]
-    return ev.Framed(pieces=(*pieces, *memory), tools=tuple(tools), per_step=agent.profile.view == "per-step")
+    return ev.SystemPromptSet(pieces=(*pieces, *memory), tools=tuple(tools), per_step=agent.profile.view == "per-step")

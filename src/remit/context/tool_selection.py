@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 from remit.core.truncate import ends
 from remit.core.trust import Trust
-from remit.core.view import Piece, estimate_tokens
+from remit.core.view import PromptPart, estimate_tokens
 from remit.search.items import Hit, Item, Kind
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.search.tokenizer import parts
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
@@ -30,7 +30,7 @@ _CUES = {
 
 
 def candidates(
-    finder: Finder, request: str, kind: Kind, most: int, allowed: Callable[[Item], bool] = bool
+    finder: Searcher, request: str, kind: Kind, most: int, allowed: Callable[[Item], bool] = bool
 ) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
@@ -62,14 +62,14 @@ def share(pressure: float) -> float:
     return min(1.0, max(0.25, 1 - 2.5 * (pressure - 0.5)))
 
 
-def offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> list[Piece]:
+def offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> list[PromptPart]:
     kept: dict[str, list[Hit]] = {"skill": [], "tool": [], "agent": []}
     for hit in (hit for pair in zip_longest(*by_kind) for hit in pair if hit):
         if (cost := estimate_tokens(hit.line)) <= allowance:
             allowance -= cost
             kept[hit.item.kind].append(hit)
     return [
-        Piece(
+        PromptPart(
             layer="routing",
             name=f"{kind}s offered",
             text=prompt(layout, f"{kind}s", text="\n".join(hit.line for hit in hits)),

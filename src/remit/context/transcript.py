@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterable
 
-from remit.context.entries import Entry
+from remit.context.entries import HistoryEntry
 
 
-def transcript(entries: Iterable[Entry], longest: int | None = None) -> str:
+def transcript(entries: Iterable[HistoryEntry], longest: int | None = None) -> str:
     """With `longest`, each call and result is cut to that many characters."""
 
     def cut(text: str) -> str:

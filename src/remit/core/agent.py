@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from remit.core.base import Record
 from remit.core.checks import Checks
-from remit.core.contract import Clauses, Team
+from remit.core.contract import ContractSpec, Team
 from remit.core.grant import Words
 from remit.core.trust import Trust
 
@@ -27,7 +27,7 @@ class OnEnd(Record):
     run: str | None = None  # a command
 
 
-class Profile(Clauses):
+class Profile(ContractSpec):
     """An agent's front matter."""
 
     description: str = ""

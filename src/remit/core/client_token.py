@@ -8,7 +8,7 @@ from remit.core.base import Record
 from remit.core.grant import Narrowing
 from remit.core.trust import Level, Trust
 
-Door = Literal["mcp", "a2a", "chat"]
+CallerProtocol = Literal["mcp", "a2a", "chat"]
 # It can look up what is named for it, and use servers. It cannot write, run commands, or open mail and calendars.
 USUAL_TOOLS = ("find", "read", "remember", "delegate", "fetch", "web_search", "*/*")
 
@@ -16,7 +16,7 @@ USUAL_TOOLS = ("find", "read", "remember", "delegate", "fetch", "web_search", "*
 class Caller(Record):
     id: str  # of its token; a caller that has none goes by its name
     name: str
-    door: Door
+    door: CallerProtocol
     trust: Annotated[Level, Field(le=Trust.HIGH)] = Trust.LOW
     bounds: Narrowing = Narrowing()
     agents: tuple[str, ...] = ()  # the only ones that it may ask, if any are named

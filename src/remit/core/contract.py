@@ -8,15 +8,15 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from remit.core.base import Record
 from remit.core.checks import Check, Checks, as_list
-from remit.core.client_token import Caller, Door
+from remit.core.client_token import Caller, CallerProtocol
 from remit.core.grant import Narrowing
 from remit.core.trust import Level, Trust
-from remit.core.view import Call, Piece
+from remit.core.view import Call, PromptPart
 
 MAIN = "main"
 
 
-class Act(StrEnum):
+class DirectCall(StrEnum):
     """A contract's type. One that starts no run is settled at once."""
 
     QUERY = "QUERY"
@@ -28,7 +28,7 @@ class Act(StrEnum):
 
     @property
     def starts_a_run(self) -> bool:
-        return self in (Act.QUERY, Act.ASSERT, Act.DELEGATE)
+        return self in (DirectCall.QUERY, DirectCall.ASSERT, DirectCall.DELEGATE)
 
 
 def _part(text: str) -> str:
@@ -47,15 +47,15 @@ def _inheritances(value: Any) -> Any:
 
 
 def _starts_a_run(value: Any) -> Any:
-    if str(value).upper() not in (Act.QUERY, Act.ASSERT, Act.DELEGATE):
+    if str(value).upper() not in (DirectCall.QUERY, DirectCall.ASSERT, DirectCall.DELEGATE):
         raise ValueError("use QUERY, ASSERT or DELEGATE")
     return str(value).upper()
 
 
-class Clauses(Narrowing):
+class ContractSpec(Narrowing):
     """A contract as people and models write one: in an agent, role, contract or task file, or in a call."""
 
-    type: Annotated[Act, BeforeValidator(_starts_a_run)] | None = None
+    type: Annotated[DirectCall, BeforeValidator(_starts_a_run)] | None = None
     pre: Checks = ()
     checks: Checks = ()
     output_schema: dict[str, Any] | None = None
@@ -68,7 +68,7 @@ class Clauses(Narrowing):
         return Narrowing.model_construct(**{name: getattr(self, name) for name in Narrowing.model_fields})
 
 
-class Role(Clauses):
+class Role(ContractSpec):
     agent: str
     name: str | None = None
     task: str = ""  # its part of the team's request
@@ -106,11 +106,11 @@ class Team(Record):
 
 class Contract(Record):
     intent: str
-    inputs: tuple[Piece, ...] = ()
+    inputs: tuple[PromptPart, ...] = ()
     agent: str = MAIN
     folder: str = ""  # relative paths and commands start here
     critical: bool = False  # it goes on when the budget is Red
-    type: Act = Act.DELEGATE
+    type: DirectCall = DirectCall.DELEGATE
     trust: Trust = Trust.VERIFIED  # of the intent; VERIFIED means that it is the owner's own words
     narrowings: tuple[Narrowing, ...] = ()
     pre: tuple[Check, ...] = ()
@@ -138,7 +138,7 @@ class Contract(Record):
         return f"caller {self.caller.name} ({self.caller.id})" if self.caller else self.trigger
 
     @property
-    def kind(self) -> Literal["action", "trigger", "upkeep"] | Door | None:
+    def kind(self) -> Literal["action", "trigger", "upkeep"] | CallerProtocol | None:
         """None for what the owner asked for."""
         if self.caller:
             return self.caller.door
@@ -150,7 +150,7 @@ class Contract(Record):
         caller = self.caller
         return bool(caller and (caller.door == "a2a" or (caller.door == "chat" and self.agent != MAIN)))
 
-    def under(self, *clauses: Clauses, narrowing: bool = True) -> "Contract":
+    def under(self, *clauses: ContractSpec, narrowing: bool = True) -> "Contract":
         """With these added. Where only one can hold, what it already has wins.
 
         An agent's own clauses come without `narrowing`: its grant and trust are worked out at each drive.
@@ -160,7 +160,7 @@ class Contract(Record):
             asked = [each.narrowing] if narrowing and each.narrowing.model_dump(exclude_defaults=True) else []
             contract = contract.model_copy(
                 update={
-                    "type": each.type if each.type and contract.type is Act.DELEGATE else contract.type,
+                    "type": each.type if each.type and contract.type is DirectCall.DELEGATE else contract.type,
                     "trust": contract.trust if each.trust is None or not narrowing else min(contract.trust, each.trust),
                     "narrowings": (*contract.narrowings, *asked),
                     "pre": (*contract.pre, *(check for check in each.pre if check not in contract.pre)),

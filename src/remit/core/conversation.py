@@ -9,7 +9,7 @@ from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.events import Event
 from remit.core.json_output import json_in, leaves
-from remit.core.known_urls import Links, urls_in
+from remit.core.known_urls import KnownUrls, urls_in
 from remit.core.policy import DOWNLOAD, Action
 from remit.core.tool import Output
 from remit.core.trust import Trust
@@ -38,7 +38,7 @@ class Conversation:
     in_doubt: dict[str, Call] = field(default_factory=dict)  # calls that were cut off, by id
     call_ids: set[str] = field(default_factory=set)
     made: dict[str, dict[str, Any]] = field(default_factory=dict)  # the calls that began, in order, by id
-    links: Links = field(default_factory=Links)
+    links: KnownUrls = field(default_factory=KnownUrls)
     lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
     said: list[Event] = field(default_factory=list)  # the starts of the turns that the owner worded
     drawn_on: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
@@ -79,29 +79,31 @@ class Conversation:
                     if piece.outside:
                         self.links.from_outside(piece.text)
                 self._lower(event.trust, f"the request or the file of its agent, {payload.contract.agent}")
-            case ev.Called():
+            case ev.InnerCallMade():
                 self._calls[payload.call] = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
                 self.links.from_model(json.dumps(payload.arguments, ensure_ascii=False))
-            case ev.Contracted() if payload.run and payload.run not in self.children:
+            case ev.ChildStarted() if payload.run and payload.run not in self.children:
                 self.children.append(payload.run)
-            case ev.Returned():
+            case ev.ChildReturned():
                 self._keep(payload)
-            case ev.Concluded() | ev.Nudged():
-                self.warned |= {payload.text} if isinstance(payload, ev.Nudged) and payload.why == "revoked" else set()
+            case ev.Concluded() | ev.ReminderAdded():
+                self.warned |= (
+                    {payload.text} if isinstance(payload, ev.ReminderAdded) and payload.why == "revoked" else set()
+                )
                 self._lower(event.trust, next(iter(event.sources), "a child's result"))
-            case ev.Changed() | ev.Staged():
+            case ev.Changed() | ev.WriteStaged():
                 self.written[payload.path] = payload.by or event.run
             case ev.Replied():
                 self._calls, self._actions = {call.id: call for call in payload.calls}, {}
                 self.call_ids.update(self._calls)
                 self.links.from_model(json.dumps([call.arguments for call in payload.calls], ensure_ascii=False))
-            case ev.Decided() if payload.action:
+            case ev.CallAuthorized() if payload.action:
                 self._actions[payload.call] = payload.action
-            case ev.Answered() if payload.approved and (action := self._actions.get(payload.call)):
+            case ev.ApprovalAnswered() if payload.approved and (action := self._actions.get(payload.call)):
                 if action.host and payload.arguments is None:
                     approved = self.links.download_hosts if action.tool == DOWNLOAD else self.links.hosts
                     approved.add(action.host)
-            case ev.Began():
+            case ev.CallStarted():
                 if action := self._actions.get(payload.call):
                     self.made[payload.call] = as_call(action)
                     if action.host and action.tool != DOWNLOAD:
@@ -125,7 +127,7 @@ class Conversation:
             case ev.JobsListed():
                 self.jobs, self._jobs_trust = payload.jobs, event.trust
 
-    def _keep(self, returned: ev.Returned) -> None:
+    def _keep(self, returned: ev.ChildReturned) -> None:
         """A result, and each text in a typed one, can be passed on by its handle."""
         texts = [returned.text, returned.reason]
         with suppress(ValueError, RecursionError):

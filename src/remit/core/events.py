@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Literal, get_args
 
 from remit.core.base import Record
 from remit.core.client_token import Caller
-from remit.core.contract import Act, Contract
+from remit.core.contract import Contract, DirectCall
 from remit.core.grant import Grant, Limits
 from remit.core.model import Usage
 from remit.core.patch import Change, Patch
 from remit.core.policy import Action, Decision, Offer, Rule
 from remit.core.trust import Trust
-from remit.core.view import Call, Image, Piece, ToolSpec
+from remit.core.view import Call, Image, PromptPart, ToolSpec
 
 ERASED = "[erased]"
 CHECKBOXES = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
@@ -53,13 +53,13 @@ class Failure(StrEnum):
     CRASH = "crash"
 
 
-class Fact(Record):
+class EventPayload(Record):
     type: ClassVar[str]
     # Stored apart from the chain, by hash, so that they can be erased. Each has a default for that case.
     private: ClassVar[tuple[str, ...]] = ()
 
 
-class Started(Fact):
+class Started(EventPayload):
     type = "started"
     private = ("contract",)
     contract: Contract = Contract(intent=ERASED)
@@ -69,7 +69,7 @@ class Started(Fact):
     forked: tuple[str, int] | None = None  # it goes on from that many of this run's events
 
 
-class Driven(Fact):
+class RunConfigured(EventPayload):
     """A process takes the run up, for the first time or again, on these terms."""
 
     type = "driven"
@@ -89,27 +89,27 @@ class Driven(Fact):
     overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
-class Framed(Fact):
+class SystemPromptSet(EventPayload):
     """The prefix of every later view in the conversation."""
 
     type = "framed"
     private = ("pieces", "tools")
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[PromptPart, ...] = ()
     tools: tuple[ToolSpec, ...] = ()
     per_step: bool = False  # each view holds only the history that matches its step
 
 
-class Briefed(Fact):
+class ContextAdded(EventPayload):
     """What was chosen to go with the request."""
 
     type = "briefed"
     private = ("pieces",)
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[PromptPart, ...] = ()
     window: int = 0
     library: dict[str, tuple[int, int]] = {}  # noqa: RUF012 (by kind: how many, and their tokens)
 
 
-class Nudged(Fact):
+class ReminderAdded(EventPayload):
     """The runtime tells the model something between steps."""
 
     type = "nudged"
@@ -118,7 +118,7 @@ class Nudged(Fact):
     text: str = ERASED
 
 
-class Replied(Fact):
+class Replied(EventPayload):
     type = "replied"
     private = ("text", "calls", "native")
     model: str
@@ -132,7 +132,7 @@ class Replied(Fact):
     native: str | None = None
 
 
-class Consulted(Fact):
+class SideCallMade(EventPayload):
     """A model was asked something on the side, in a context of its own."""
 
     type = "consulted"
@@ -141,14 +141,14 @@ class Consulted(Fact):
     usage: Usage
 
 
-class Declined(Fact):
+class Declined(EventPayload):
     """The provider's filter stopped the reply. If the conversation goes on without one, its cause is left out."""
 
     type = "declined"
     note: str  # stands in for the results that came last
 
 
-class Compacted(Fact):
+class Compacted(EventPayload):
     """The view was made smaller. What it held stays in the journal, and the model can still find it."""
 
     type = "compacted"
@@ -156,10 +156,10 @@ class Compacted(Fact):
     dropped: int = 0  # this many messages at the start give way to `pieces`
     cleared: tuple[str, ...] = ()  # the results of these calls give way to their handles
     note: str = ""  # what stands in for such a result
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[PromptPart, ...] = ()
 
 
-class Used(Fact):
+class Used(EventPayload):
     """How a skill or tool did for a request. The event's trust is the run's when it chose the item."""
 
     type = "used"
@@ -169,7 +169,7 @@ class Used(Fact):
     request: str = ""
 
 
-class Described(Fact):
+class Described(EventPayload):
     """A model's description of a skill or tool. It holds while the item has this hash."""
 
     type = "described"
@@ -180,7 +180,7 @@ class Described(Fact):
     requests: tuple[str, ...] = ()
 
 
-class Decided(Fact):
+class CallAuthorized(EventPayload):
     type = "decided"
     private = ("action", "decision")
     call: str
@@ -188,7 +188,7 @@ class Decided(Fact):
     decision: Decision | None = None
 
 
-class Asked(Fact):
+class ApprovalRequested(EventPayload):
     """A call waits for the owner."""
 
     type = "asked"
@@ -206,7 +206,7 @@ class Asked(Fact):
     rules: tuple[Offer, ...] = ()  # the rules that it writes; without any, `always` is the rule
 
 
-class Answered(Fact):
+class ApprovalAnswered(EventPayload):
     type = "answered"
     private = ("note", "arguments")
     call: str
@@ -215,7 +215,7 @@ class Answered(Fact):
     note: str = ""
 
 
-class Began(Fact):
+class CallStarted(EventPayload):
     """The intent to act, on disk before the act. It uses up the call's approval."""
 
     type = "began"
@@ -225,7 +225,7 @@ class Began(Fact):
     repeats: tuple[str, ...] = ()  # calls that were cut off, and that the owner chose to have repeated by this one
 
 
-class Changed(Fact):
+class Changed(EventPayload):
     """A file is about to be replaced, or a command has changed it. Hashes name versions; None is no file.
 
     A path that ends in a separator is a folder that was removed.
@@ -247,7 +247,7 @@ class Changed(Fact):
     by: str | None = None  # the run that wrote it, if it was staged
 
 
-class ChangedMeanwhile(Fact):
+class ChangedMeanwhile(EventPayload):
     """A file changed while a command ran, and not by it. After a crash, it may have been by it."""
 
     type = "meanwhile"
@@ -257,7 +257,7 @@ class ChangedMeanwhile(Fact):
     path: str = ERASED
 
 
-class RepositoryChanged(Fact):
+class RepositoryChanged(EventPayload):
     """A command has moved git's refs or changed what is staged. Each has its value before and after; "" is none."""
 
     type = "repository"
@@ -268,7 +268,7 @@ class RepositoryChanged(Fact):
     staged: dict[str, tuple[str, str]] = {}  # noqa: RUF012 (by file)
 
 
-class Finished(Fact):
+class Finished(EventPayload):
     type = "finished"
     private = ("text", "whole", "images", "saw", "effects")
     call: str
@@ -295,7 +295,7 @@ class Transfer(Record):
     problem: str = ""  # why it was refused, or failed
 
 
-class Proxied(Fact):
+class Proxied(EventPayload):
     """What the proxy passed and refused while this call ran."""
 
     type = "proxied"
@@ -305,7 +305,7 @@ class Proxied(Fact):
     count: int = 0  # of all requests, which may be more than are listed
 
 
-class Paused(Fact):
+class Paused(EventPayload):
     """This call's command waits for the owner's answer about a host that it wants to download from."""
 
     type = "paused"
@@ -320,7 +320,7 @@ class JobState(Record):
     urls: tuple[str, ...] = ()  # at which the owner reaches its servers
 
 
-class JobsListed(Fact):
+class JobsListed(EventPayload):
     """The background jobs that outlast the run, and those that were stopped with it."""
 
     type = "jobs"
@@ -333,7 +333,7 @@ class ChecklistItem(Record):
     status: Literal["todo", "doing", "done"] = "todo"
 
 
-class ChecklistSet(Fact):
+class ChecklistSet(EventPayload):
     """The model's list of the steps of long work. Each replaces the one before."""
 
     type = "checklist"
@@ -344,7 +344,7 @@ class ChecklistSet(Fact):
         return "\n".join(f"{CHECKBOXES[item.status]} {item.text}" for item in self.items)
 
 
-class Stopped(Fact):
+class Stopped(EventPayload):
     type = "stopped"
     private = ("reason",)
     status: Status
@@ -354,7 +354,7 @@ class Stopped(Fact):
     verified: bool = False  # its contract had checks, and they passed
 
 
-class Checkpoint(Fact):
+class Checkpoint(EventPayload):
     """How a run ended, for its agent and for each skill that it used. If it was resumed, the last one counts."""
 
     type = "checkpoint"
@@ -365,7 +365,7 @@ class Checkpoint(Fact):
     usage: Usage  # with that of its children
 
 
-class Undone(Fact):
+class Undone(EventPayload):
     type = "undone"
     private = ("paths",)
     paths: tuple[str, ...] = ()
@@ -373,7 +373,7 @@ class Undone(Fact):
     between_turns: bool = False  # the changes that were made between turns, and not the run's own
 
 
-class Labelled(Fact):
+class Labelled(EventPayload):
     """These lines of a file have the event's trust. At MEDIUM or above, the file's earlier labels are void."""
 
     type = "labelled"
@@ -386,7 +386,7 @@ class Labelled(Fact):
     by: str | None = None  # the run that wrote them, if it is not this one, which then has not read them
 
 
-class Vouched(Fact):
+class ContentConfirmed(EventPayload):
     """The owner has seen this content. It has the event's trust."""
 
     type = "vouched"
@@ -396,13 +396,13 @@ class Vouched(Fact):
     lines: tuple[str, ...] | None = None  # hashes, if the owner saw only these lines of the file
 
 
-class Cleaned(Fact):
+class Cleaned(EventPayload):
     """The conversation goes on with only what is MEDIUM or above."""
 
     type = "cleaned"
 
 
-class Proposed(Fact):
+class PatchProposed(EventPayload):
     type = "proposed"
     private = ("patch",)
     id: str
@@ -410,7 +410,7 @@ class Proposed(Fact):
     patch: Patch | None = None
 
 
-class Settled(Fact):
+class PatchResolved(EventPayload):
     """A patch's fate. The hashes name the file's versions on either side of it."""
 
     type = "settled"
@@ -428,7 +428,7 @@ class Settled(Fact):
         return ((self.before, self.after), *self.others)
 
 
-class Hooked(Fact):
+class HookRan(EventPayload):
     type = "hooked"
     private = ("hook", "text")
     moment: str
@@ -437,7 +437,7 @@ class Hooked(Fact):
     text: str = ""
 
 
-class Called(Fact):
+class InnerCallMade(EventPayload):
     """A call that no reply holds, and whose result is in no view. It passes the gate like any other."""
 
     type = "called"
@@ -448,7 +448,7 @@ class Called(Fact):
     arguments: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
-class Checked(Fact):
+class Checked(EventPayload):
     type = "checked"
     private = ("check", "detail")
     key: str  # names this asking, so that a resumed run does not ask again
@@ -459,19 +459,19 @@ class Checked(Fact):
     detail: str = ""
 
 
-class Contracted(Fact):
+class ChildStarted(EventPayload):
     """The run enters a contract. `slot` names it within the run, so that it is made once however often that resumes."""
 
     type = "contracted"
     private = ("why",)
     slot: str
-    act: Act
+    act: DirectCall
     run: str | None = None  # the child, or the run that is committed or revoked
     agent: str = ""
     why: str = ""
 
 
-class Returned(Fact):
+class ChildReturned(EventPayload):
     """How that contract stands. The run has not read the text, so the event has the run's trust and not the text's."""
 
     type = "returned"
@@ -491,7 +491,7 @@ class Returned(Fact):
     cites: tuple[str, ...] = ()
 
 
-class Staged(Fact):
+class WriteStaged(EventPayload):
     """A write that has not reached the disk. The versions are in the history; None is no file."""
 
     type = "staged"
@@ -505,14 +505,14 @@ class Staged(Fact):
     path: str = ERASED
 
 
-class Landed(Fact):
+class WritesCommitted(EventPayload):
     """These staged writes are now the run's own. It is recorded in one step with them."""
 
     type = "landed"
     key: str
 
 
-class Concluded(Fact):
+class Concluded(EventPayload):
     """The run's answer, where that is not its model's last reply."""
 
     type = "concluded"
@@ -520,7 +520,7 @@ class Concluded(Fact):
     text: str = ERASED
 
 
-class Routed(Fact):
+class Routed(EventPayload):
     type = "routed"
     private = ("why",)
     slot: str = ""  # of the contract that it is for; none for the run's own request
@@ -530,7 +530,7 @@ class Routed(Fact):
     why: str = ""
 
 
-class Appraised(Fact):
+class AgentRated(EventPayload):
     """One entry in an agent's track record."""
 
     type = "appraised"
@@ -539,19 +539,19 @@ class Appraised(Fact):
     case: str | None = None  # the hash of the one that it was tried on, if it was no contract
 
 
-class Revoked(Fact):
+class Revoked(EventPayload):
     type = "revoked"
     certificate: str
 
 
-class Issued(Fact):
+class TokenIssued(EventPayload):
     """The owner has made a token for a caller. The token itself is kept nowhere."""
 
     type = "issued"
     caller: Caller
 
 
-class Moved(Fact):
+class WorkspaceMoved(EventPayload):
     """The workspace was restored to another place. The paths in earlier events are read as being there."""
 
     type = "moved"
@@ -559,7 +559,7 @@ class Moved(Fact):
     new: str
 
 
-class Remembered(Fact):
+class Remembered(EventPayload):
     """A claim has been through the commit protocol. This is also the record that a conversation's runs share."""
 
     type = "remembered"
@@ -580,7 +580,7 @@ class Remembered(Fact):
     replaces: tuple[str, ...] = ()
 
 
-class Curated(Fact):
+class Curated(EventPayload):
     """The curator has seen a conversation's record, or a day, up to this place in the journal."""
 
     type = "curated"
@@ -588,7 +588,7 @@ class Curated(Fact):
     upto: int
 
 
-class Recalled(Fact):
+class Recalled(EventPayload):
     """These notes were of use, which keeps them warm."""
 
     type = "recalled"
@@ -596,7 +596,7 @@ class Recalled(Fact):
     notes: tuple[str, ...] = ()
 
 
-class Ingested(Fact):
+class Ingested(EventPayload):
     type = "ingested"
     private = ("origin", "place", "files")
     origin: str = ERASED
@@ -604,7 +604,7 @@ class Ingested(Fact):
     files: dict[str, tuple[str, str, str]] = {}  # noqa: RUF012 (by source: its hash, its note, and that note's hash)
 
 
-class Tried(Fact):
+class CaseEvaluated(EventPayload):
     """One case was run, in a trial, with one version of a skill or agent."""
 
     type = "tried"
@@ -620,7 +620,7 @@ class Tried(Fact):
     calls: tuple[str, ...] = ()
 
 
-class Measured(Fact):
+class Measured(EventPayload):
     """One part of an experiment has ended, with these samples."""
 
     type = "measured"
@@ -629,7 +629,7 @@ class Measured(Fact):
     samples: tuple[dict[str, Any], ...] | None = None
 
 
-class Suggested(Fact):
+class EditsSuggested(EventPayload):
     """What a proposer offered at one step of an evolution."""
 
     type = "suggested"
@@ -638,7 +638,7 @@ class Suggested(Fact):
     changes: tuple[Change, ...] = ()
 
 
-class Evolved(Fact):
+class Evolved(EventPayload):
     """An evolution has ended."""
 
     type = "evolved"
@@ -655,7 +655,7 @@ class Evolved(Fact):
     summary: str = ""
 
 
-class Judged(Fact):
+class Judged(EventPayload):
     """The owner's word on a run."""
 
     type = "judged"
@@ -665,14 +665,14 @@ class Judged(Fact):
     why: str = ""
 
 
-class Erased(Fact):
+class Erased(EventPayload):
     """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
 
     type = "erased"
     payloads: tuple[str, ...]
 
 
-class Repaired(Fact):
+class JournalRepaired(EventPayload):
     """The journal was damaged. The events that were kept are numbered and signed anew."""
 
     type = "repaired"
@@ -681,13 +681,14 @@ class Repaired(Fact):
 
 
 Payload = (
-    Started | Driven | Framed | Briefed | Nudged | Replied | Decided | Asked | Answered
-    | Began | Changed | Finished | Stopped | Undone | Erased | Consulted | Compacted | Used | Described
-    | Labelled | Vouched | Cleaned | Proposed | Settled | Hooked
-    | Called | Checked | Contracted | Returned | Staged | Landed | Concluded | Routed | Appraised | Revoked
-    | Remembered | Curated | Recalled | Ingested | Checkpoint | Tried | Suggested | Evolved | Judged
-    | Issued | Moved | Measured | Proxied | Paused | JobsListed | ChecklistSet | Declined
-    | ChangedMeanwhile | RepositoryChanged | Repaired
+    Started | RunConfigured | SystemPromptSet | ContextAdded | ReminderAdded | Replied | CallAuthorized
+    | ApprovalRequested | ApprovalAnswered | CallStarted | Changed | Finished | Stopped | Undone | Erased
+    | SideCallMade | Compacted | Used | Described | Labelled | ContentConfirmed | Cleaned | PatchProposed
+    | PatchResolved | HookRan | InnerCallMade | Checked | ChildStarted | ChildReturned | WriteStaged
+    | WritesCommitted | Concluded | Routed | AgentRated | Revoked | Remembered | Curated | Recalled | Ingested
+    | Checkpoint | CaseEvaluated | EditsSuggested | Evolved | Judged | TokenIssued | WorkspaceMoved | Measured
+    | Proxied | Paused | JobsListed | ChecklistSet | Declined | ChangedMeanwhile | RepositoryChanged
+    | JournalRepaired
 )  # fmt: skip
 PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Payload)}
 

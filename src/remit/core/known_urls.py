@@ -26,7 +26,7 @@ def site_of(url: str) -> str:
 
 
 @dataclass
-class Links:
+class KnownUrls:
     owners: set[str] = field(default_factory=set)
     results: set[str] = field(default_factory=set)  # of web searches
     same_site: set[str] = field(default_factory=set)  # by which a page leads to its own site
@@ -63,7 +63,7 @@ class Links:
         for links in (self.results, self.same_site, self.others):
             links.clear()
 
-    def inherit(self, parent: "Links") -> None:
+    def inherit(self, parent: "KnownUrls") -> None:
         """A child may follow what its parent may, and cannot be handed its parent's own words as another's."""
         self.owners |= parent.owners
         self.results |= parent.results

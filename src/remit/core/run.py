@@ -9,7 +9,7 @@ from typing import Any
 
 from remit.core import events as ev
 from remit.core.base import fingerprint
-from remit.core.contract import Act, Contract
+from remit.core.contract import Contract, DirectCall
 from remit.core.events import Event, Failure, Status
 from remit.core.grant import Grant, Limits
 from remit.core.json_output import as_text, json_in
@@ -19,7 +19,7 @@ from remit.core.trust import Trust
 from remit.core.view import Call
 
 _AFTER_A_GAP = (
-    ev.Driven,
+    ev.RunConfigured,
     ev.Stopped,
     ev.Undone,
     ev.Cleaned,
@@ -33,14 +33,14 @@ GOING_NOWHERE = ("repetition", "similarity", "relevance")
 
 
 @dataclass
-class Attempt:
+class CallState:
     """How far one call has got."""
 
     call: Call
     by: str = "model"
-    asked: ev.Asked | None = None
-    answered: ev.Answered | None = None
-    began: ev.Began | None = None
+    asked: ev.ApprovalRequested | None = None
+    answered: ev.ApprovalAnswered | None = None
+    began: ev.CallStarted | None = None
     paused: bool = False  # its command has had to wait for the owner's answer about a download
     edited: dict[str, Any] | None = None  # the arguments that the owner put in their place
     change: ev.Changed | None = None
@@ -56,7 +56,7 @@ class Step:
     """One reply of the model, and the calls in it."""
 
     reply: ev.Replied
-    attempts: dict[str, Attempt]
+    attempts: dict[str, CallState]
     trust: Trust  # the run's, when the model chose these calls
     nudged: bool = False
 
@@ -98,13 +98,13 @@ class Run:
     undone: bool = field(default=False, repr=False)  # at least in part
     judged: set[tuple[str, str]] = field(default_factory=set, repr=False)  # items whose use has been recorded
     patches: list[str] = field(default_factory=list)  # the ids of those that it proposed
-    inner: dict[str, Attempt] = field(default_factory=dict, repr=False)  # the calls that no reply holds
+    inner: dict[str, CallState] = field(default_factory=dict, repr=False)  # the calls that no reply holds
     checks: dict[str, ev.Checked] = field(default_factory=dict, repr=False)  # since it was last revived
-    nudges: list[ev.Nudged] = field(default_factory=list, repr=False)
-    contracts: dict[str, ev.Contracted] = field(default_factory=dict, repr=False)  # by slot
-    returns: dict[str, ev.Returned] = field(default_factory=dict, repr=False)
+    nudges: list[ev.ReminderAdded] = field(default_factory=list, repr=False)
+    contracts: dict[str, ev.ChildStarted] = field(default_factory=dict, repr=False)  # by slot
+    returns: dict[str, ev.ChildReturned] = field(default_factory=dict, repr=False)
     routes: dict[str, ev.Routed] = field(default_factory=dict, repr=False)
-    staged: dict[str, ev.Staged] = field(default_factory=dict, repr=False)  # by path
+    staged: dict[str, ev.WriteStaged] = field(default_factory=dict, repr=False)  # by path
     landed: set[str] = field(default_factory=set, repr=False)
     conclusion: str | None = field(default=None, repr=False)
     advised: set[str] = field(default_factory=set, repr=False)
@@ -180,16 +180,16 @@ class Run:
         return any(change.before and not change.after for change in self.changes_between_turns)
 
     @property
-    def attempts(self) -> list[Attempt]:
+    def attempts(self) -> list[CallState]:
         return [attempt for step in self.steps for attempt in step.attempts.values()] + list(self.inner.values())
 
     @property
-    def open_attempts(self) -> list[Attempt]:
+    def open_attempts(self) -> list[CallState]:
         """The calls of the last step that have no result yet."""
         return [each for step in self.steps[-1:] for each in step.attempts.values() if not each.result]
 
     @property
-    def questions(self) -> list[Attempt]:
+    def questions(self) -> list[CallState]:
         """The calls that wait for the owner."""
         unfinished = [*self.open_attempts, *(each for each in self.inner.values() if not each.result)]
         return [each for each in unfinished if each.asked and not each.answered]
@@ -201,10 +201,10 @@ class Run:
         self.updated, self.length = event.time, event.sequence + 1
         if not (isinstance(payload, ev.Labelled) and payload.by):
             self.trust = min(self.trust, event.trust)
-        if isinstance(payload, ev.Replied | ev.Finished | ev.Returned | ev.Stopped):
+        if isinstance(payload, ev.Replied | ev.Finished | ev.ChildReturned | ev.Stopped):
             self.fruitless = 0
         match payload:
-            case ev.Driven():
+            case ev.RunConfigured():
                 self.fruitless, self.seconds = self.fruitless + 1, self.seconds + payload.waited
                 if self.status in (Status.HALTED, Status.FAILED):
                     self._revive()
@@ -213,18 +213,18 @@ class Run:
                 self.container = payload.container
                 self.token, self.grant = payload.token, payload.grant
                 self.status, self.reason, self.breaker, self.failure = Status.RUNNING, "", None, None
-            case ev.Briefed():
+            case ev.ContextAdded():
                 self.briefed, self.given = True, event.sources
             case ev.Replied():
-                self.steps.append(Step(payload, {call.id: Attempt(call) for call in payload.calls}, event.trust))
+                self.steps.append(Step(payload, {call.id: CallState(call) for call in payload.calls}, event.trust))
                 self.own_usage += payload.usage
-            case ev.Consulted() | ev.Tried():
+            case ev.SideCallMade() | ev.CaseEvaluated():
                 self.own_usage += payload.usage
-            case ev.Proposed() if not payload.automatic:
+            case ev.PatchProposed() if not payload.automatic:
                 self.patches.append(payload.id)
             case ev.Used():
                 self.judged.add(payload.item)
-            case ev.Nudged():
+            case ev.ReminderAdded():
                 self.nudges.append(payload)
                 self.conclusion = self.reported = None
                 for step in self.steps[-1:]:
@@ -233,7 +233,14 @@ class Run:
                 self.jobs = payload.jobs
             case ev.Changed() if payload.between_turns:
                 self.changes_between_turns.append(payload)
-            case ev.Asked() | ev.Answered() | ev.Began() | ev.Paused() | ev.Changed() | ev.Finished():
+            case (
+                ev.ApprovalRequested()
+                | ev.ApprovalAnswered()
+                | ev.CallStarted()
+                | ev.Paused()
+                | ev.Changed()
+                | ev.Finished()
+            ):
                 self._advance(payload, event)
             case ev.Stopped():
                 self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
@@ -271,23 +278,23 @@ class Run:
 
     def _apply_contractual(self, payload: ev.Payload) -> None:
         match payload:
-            case ev.Called():
+            case ev.InnerCallMade():
                 call = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
-                self.inner[call.id] = Attempt(call, payload.by)
+                self.inner[call.id] = CallState(call, payload.by)
             case ev.Checked():
                 self.checks[payload.key] = payload
-            case ev.Contracted():
+            case ev.ChildStarted():
                 self.contracts[payload.slot] = payload
-                self.reported = payload.why if payload.act is Act.REPORT_FAILURE else self.reported
-            case ev.Returned():
+                self.reported = payload.why if payload.act is DirectCall.REPORT_FAILURE else self.reported
+            case ev.ChildReturned():
                 self.returns[payload.slot] = payload
             case ev.Routed():
                 self.routes[payload.slot] = payload
-            case ev.Staged():
+            case ev.WriteStaged():
                 first = self.staged.get(payload.path, payload)
                 kept = {"before": first.before, "mode": payload.mode or first.mode}
                 self.staged[payload.path] = payload.model_copy(update=kept | {"level": min(first.level, payload.level)})
-            case ev.Landed():
+            case ev.WritesCommitted():
                 if payload.key == self.id:  # its own, and it may go on to stage more
                     self.staged.clear()
                 else:
@@ -297,19 +304,21 @@ class Run:
                 self.switched = "switch" in self.routes
 
     def _advance(
-        self, payload: ev.Asked | ev.Answered | ev.Began | ev.Paused | ev.Changed | ev.Finished, event: Event
+        self,
+        payload: ev.ApprovalRequested | ev.ApprovalAnswered | ev.CallStarted | ev.Paused | ev.Changed | ev.Finished,
+        event: Event,
     ) -> None:
         # The call is unknown when the reply that made it was erased, and for writes that land.
         latest, sources = self.steps[-1].attempts if self.steps else {}, event.sources
         known = latest.get(payload.call) or self.inner.get(payload.call)
-        attempt = known or Attempt(Call(id=payload.call, name=ev.ERASED))
+        attempt = known or CallState(Call(id=payload.call, name=ev.ERASED))
         match payload:
-            case ev.Asked():
+            case ev.ApprovalRequested():
                 attempt.asked, attempt.answered = payload, None
-            case ev.Answered():
+            case ev.ApprovalAnswered():
                 attempt.answered = payload
                 attempt.edited = attempt.edited if payload.arguments is None else payload.arguments
-            case ev.Began():
+            case ev.CallStarted():
                 attempt.began, attempt.asked, attempt.answered = payload, None, None
             case ev.Paused():
                 attempt.paused = True

@@ -51,7 +51,7 @@ class Shown:
     in_full: tuple[Path, ...] = ()  # the files whose whole content is in the text, so that approving confirms them
 
 
-class Scope(Protocol):
+class ToolContext(Protocol):
     """What the engine lends a tool for one call."""
 
     @property
@@ -121,7 +121,7 @@ class Tool:
     description: str
     parameters: dict[str, Any]
     effect: Effect
-    run: Callable[[dict[str, Any], Scope], Awaitable[Output]]
+    run: Callable[[dict[str, Any], ToolContext], Awaitable[Output]]
     idempotent: bool = False
     needs: Trust = Trust.UNTRUSTED  # the least trust of a run that may call it
     lasting: str | None = None  # what makes it a thing that cannot be taken back
@@ -131,7 +131,7 @@ class Tool:
     post: tuple[Check, ...] = ()
     effects: str | None = None  # what a call does to the world, with {{argument}} filled in
     short: dict[str, Any] | None = None  # fewer parameters, to list; `use` shows them all
-    shows: Callable[[dict[str, Any], Scope], Awaitable[Shown]] | None = None  # it may raise ToolError
+    shows: Callable[[dict[str, Any], ToolContext], Awaitable[Shown]] | None = None  # it may raise ToolError
     names_file: Callable[[dict[str, Any]], str] | None = None  # gives the `path` of a tool that chooses its own
     files: Callable[[dict[str, Any]], list[tuple[Effect, Path]]] | None = None  # what it opens that no argument names
 

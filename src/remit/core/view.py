@@ -1,4 +1,4 @@
-"""What one model call sees. Stored events are a different type; `context.projection` converts them."""
+"""What one model call sees. Stored events are a different type; `context.view_builder` converts them."""
 
 import json
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Image(Record):
     base64: str
 
 
-class Piece(Record):
+class PromptPart(Record):
     """A part of a view that the runtime supplied, and why it is there."""
 
     layer: Layer

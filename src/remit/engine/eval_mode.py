@@ -10,7 +10,7 @@ from remit.core.tool import Effect, Output
 from remit.core.trust import Level, Trust
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 # These have no effect of their own to judge by, and reach nothing beyond the workspace.
 _INWARD = frozenset(
@@ -18,7 +18,7 @@ _INWARD = frozenset(
 )
 
 
-class Exchange(Record):
+class RecordedCall(Record):
     """An outward call of a real run, and what it gave."""
 
     tool: str
@@ -35,9 +35,9 @@ def is_outward(action: Action) -> bool:
 
 
 @dataclass
-class Trying:
-    payer: "Drive | None" = None  # the real run whose caps hold too
-    record: tuple[Exchange, ...] = ()
+class EvalMode:
+    payer: "RunContext | None" = None  # the real run whose caps hold too
+    record: tuple[RecordedCall, ...] = ()
     checks: tuple[Check, ...] = ()  # made once the run is done. It is not told them, and gets no second try.
 
     def answer(self, action: Action) -> Output | None:

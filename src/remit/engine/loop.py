@@ -16,7 +16,7 @@ from remit.engine.contracts import enforce
 from remit.engine.contracts.checks import first_failure
 from remit.engine.model_call import step
 from remit.engine.prepare import prepare
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import sent_back
 from remit.engine.spending import OverBudget, climb
 from remit.engine.stop import DONE, Stop, failed, halted, in_time
@@ -26,117 +26,121 @@ from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import describe
 
 
-async def drive_to_a_stop(drive: Drive) -> Run:
+async def run_until_stopped(context: RunContext) -> Run:
     """Drive the run until it ends or must wait. Whatever stops it, it can be resumed."""
-    recorder = drive.recorder
+    recorder = context.recorder
     try:
         while True:
-            stop = await _caught(drive, _under_contract(drive))
-            if drive.parked and stop.status is Status.WAITING:  # not for the owner, so it has not stopped
-                drive.shells.end_turn(drive, is_done=False)
-                return drive.run
-            if not await sent_back(drive, stop):
+            stop = await _caught(context, _under_contract(context))
+            if context.parked and stop.status is Status.WAITING:  # not for the owner, so it has not stopped
+                context.shells.end_turn(context, is_done=False)
+                return context.run
+            if not await sent_back(context, stop):
                 break
         if stop.status is Status.DONE:
-            drive.shells.end_turn(drive, is_done=True)
-            stop = await _caught(drive, enforce.fulfil(drive, stop))
+            context.shells.end_turn(context, is_done=True)
+            stop = await _caught(context, enforce.fulfil(context, stop))
     except asyncio.CancelledError:
-        _end(drive, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
+        _end(context, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
         raise
-    if not drive.trying:  # one case must not teach the next
+    if not context.trying:  # one case must not teach the next
         judge_uses(recorder, stop)
-    _end(drive, stop)
-    return drive.run
+    _end(context, stop)
+    return context.run
 
 
-async def drive_a_chore(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -> Run:
+async def drive_a_chore(context: RunContext, work: Callable[[RunContext], Awaitable[ev.Stopped]]) -> Run:
     stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
     try:
-        stop = await _caught(drive, _timed(drive, work) if drive.run.contract.trigger else work(drive))
+        stop = await _caught(context, _timed(context, work) if context.run.contract.trigger else work(context))
     finally:
-        _end(drive, stop)
-    return drive.run
+        _end(context, stop)
+    return context.run
 
 
-async def _timed(drive: Drive, work: Callable[[Drive], Awaitable[ev.Stopped]]) -> ev.Stopped:
+async def _timed(context: RunContext, work: Callable[[RunContext], Awaitable[ev.Stopped]]) -> ev.Stopped:
     """Nobody is there to stop it."""
-    async with in_time(drive.run):
-        return await work(drive)
+    async with in_time(context.run):
+        return await work(context)
 
 
-def _end(drive: Drive, stop: ev.Stopped) -> None:
+def _end(context: RunContext, stop: ev.Stopped) -> None:
     if stop.status is not Status.WAITING:
-        drive.shells.end_turn(drive, is_done=False)
-        abandon(drive.recorder, drive.run.children)
+        context.shells.end_turn(context, is_done=False)
+        abandon(context.recorder, context.run.children)
     # A child's end is made durable by its parent's.
-    drive.recorder.record(*checkpoint(drive.run, stop), stop, durable=not drive.parent)
+    context.recorder.record(*checkpoint(context.run, stop), stop, durable=not context.parent)
 
 
-async def _caught(drive: Drive, work: Awaitable[ev.Stopped]) -> ev.Stopped:
+async def _caught(context: RunContext, work: Awaitable[ev.Stopped]) -> ev.Stopped:
     try:
         return await work
     except Stop as stop:
-        drive.run.trust = min(drive.run.trust, stop.trust)  # the event of its stop will carry this
+        context.run.trust = min(context.run.trust, stop.trust)  # the event of its stop will carry this
         return stop.stopped
     except OverBudget as over:
         return halted(over.halt)
     except (ModelError, UsageError, ToolError) as error:
         return failed(Failure.MODEL if isinstance(error, ModelError) else Failure.INVALID, str(error))
     except Exception as error:
-        if isinstance(error, StorageError) or not drive.parent:
+        if isinstance(error, StorageError) or not context.parent:
             raise
         return failed(Failure.CRASH, f"It crashed: {describe(error)}")  # its parent is owed an ending
 
 
-async def _under_contract(drive: Drive) -> ev.Stopped:
-    drive.granted()
-    async with in_time(drive.run):
-        await enforce.preconditions(drive)
-    while (stop := await drive.work(drive)).status is Status.DONE:
-        async with in_time(drive.run):
-            if verdict := await enforce.judge(drive, stop):
-                if drive.trying and not drive.parent and verdict.status is Status.DONE:
-                    await first_failure(drive, "case", drive.trying.checks, drive.run.last_words)
+async def _under_contract(context: RunContext) -> ev.Stopped:
+    context.granted()
+    async with in_time(context.run):
+        await enforce.preconditions(context)
+    while (stop := await context.work(context)).status is Status.DONE:
+        async with in_time(context.run):
+            if verdict := await enforce.judge(context, stop):
+                if context.trying and not context.parent and verdict.status is Status.DONE:
+                    await first_failure(context, "case", context.trying.checks, context.run.last_words)
                 return verdict
     return stop
 
 
-async def converse(drive: Drive) -> ev.Stopped:
+async def agent_loop(context: RunContext) -> ev.Stopped:
     """The work of an agent that is no team."""
-    run = drive.run
+    run = context.run
     if run.conclusion is not None:
         return DONE
-    await prepare(drive)
+    await prepare(context)
     if run.reported is not None and run.forgiven == len(run.steps):  # the owner has resumed it
-        drive.recorder.record(ev.Nudged(why="resumed", text=prompt(drive.layout, "resumed")))
+        context.recorder.record(ev.ReminderAdded(why="resumed", text=prompt(context.layout, "resumed")))
     async with in_time(run):
-        return await _loop(drive)
+        return await _loop(context)
 
 
-async def _loop(drive: Drive) -> ev.Stopped:
-    watched = "breakers" not in drive.waived
+async def _loop(context: RunContext) -> ev.Stopped:
+    watched = "breakers" not in context.waived
     while True:
-        await dispatch(drive)
-        heed_revocations(drive)
-        retired = await enforce.is_retired(drive)
-        if stop := DONE if retired else ending(drive.run, watched=watched):
+        await dispatch(context)
+        heed_revocations(context)
+        retired = await enforce.is_retired(context)
+        if stop := DONE if retired else ending(context.run, watched=watched):
             if stop.status is Status.DONE:
-                await enforce.conclude(drive, retired=retired)
+                await enforce.conclude(context, retired=retired)
             return stop
-        if "full" in drive.switches and drive.run.steps and pressure(drive.recorder.projection, drive.window) > FULL:
+        if (
+            "full" in context.switches
+            and context.run.steps
+            and pressure(context.recorder.view_builder, context.window) > FULL
+        ):
             return halted(breakers.Halt("full", "Its view is full."))
-        if (why := _nudge(drive.run)) and (watched or why != "repeating"):
-            drive.recorder.record(ev.Nudged(why=why, text=prompt(drive.layout, why)))
-        await climb(drive)
-        await make_room(drive)
+        if (why := _nudge(context.run)) and (watched or why != "repeating"):
+            context.recorder.record(ev.ReminderAdded(why=why, text=prompt(context.layout, why)))
+        await climb(context)
+        await make_room(context)
         try:
-            await step(drive, drive.recorder.projection.view())
+            await step(context, context.recorder.view_builder.view())
         except ViewTooLongError:
             # The window is smaller than we were told, or our estimate is too low.
-            drive.window = int(drive.window * min(1, 0.9 * pressure(drive.recorder.projection, drive.window)))
-            if not await make_room(drive):
+            context.window = int(context.window * min(1, 0.9 * pressure(context.recorder.view_builder, context.window)))
+            if not await make_room(context):
                 raise
-        drive.labels.catch_up()  # other runs write files too
+        context.labels.catch_up()  # other runs write files too
 
 
 def ending(run: Run, *, watched: bool = True) -> ev.Stopped | None:

@@ -11,14 +11,14 @@ from remit.core.model import Reply, Usage
 from remit.core.updates import Delta, Notice, Update
 from remit.core.view import Call, View, estimate_tokens
 from remit.engine.recorder import new_id
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.spending import paid_reply
 from remit.store.definitions.artifacts import prompt
 
 
-async def step(drive: Drive, view: View) -> None:
+async def step(context: RunContext, view: View) -> None:
     streamed: list[str] = []
-    if (schema := drive.run.contract.output_schema) is not None:
+    if (schema := context.run.contract.output_schema) is not None:
         view = replace(view, answer_schema=schema)
 
     def listener(update: Update) -> None:
@@ -26,33 +26,33 @@ async def step(drive: Drive, view: View) -> None:
             streamed.append(update.text)
         elif isinstance(update, Notice) and update.restart:
             streamed.clear()
-        drive.listener(update)
+        context.listener(update)
 
     try:
-        reply = await paid_reply(drive, drive.model, view, listener)
+        reply = await paid_reply(context, context.model, view, listener)
     except DeclinedError:
-        drive.recorder.record(ev.Declined(note=prompt(drive.layout, "declined")))
+        context.recorder.record(ev.Declined(note=prompt(context.layout, "declined")))
         raise
     except asyncio.CancelledError:
         if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
             usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))
-            usage = usage.model_copy(update={"cost_usd": drive.model.cost(usage)})
-            partial = ev.Replied(model=drive.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
-            drive.recorder.record(partial)
+            usage = usage.model_copy(update={"cost_usd": context.model.cost(usage)})
+            partial = ev.Replied(model=context.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
+            context.recorder.record(partial)
         raise
-    drive.recorder.record(_replied(drive, reply, view))
+    context.recorder.record(_replied(context, reply, view))
 
 
-def _replied(drive: Drive, reply: Reply, view: View) -> ev.Replied:
+def _replied(context: RunContext, reply: Reply, view: View) -> ev.Replied:
     """Some servers give calls no id, or the same one each time."""
-    drive.recorder.secrets.note_typed([reply.text, *(call.arguments for call in reply.calls)])
+    context.recorder.secrets.note_typed([reply.text, *(call.arguments for call in reply.calls)])
     calls: dict[str, Call] = {}
     for call in reply.calls:
-        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in drive.recorder.conversation.call_ids
+        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in context.recorder.conversation.call_ids
         call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
         written = json.dumps(call.arguments)
-        if drive.recorder.secrets.known_spans(written) or drive.recorder.secrets.mask_all(written) != written:
-            masked = drive.recorder.secrets.mask(written)
+        if context.recorder.secrets.known_spans(written) or context.recorder.secrets.mask_all(written) != written:
+            masked = context.recorder.secrets.mask(written)
             call = Call(id=call.id, name=call.name, unparsed=masked)  # once masked it would be another call
         calls[call.id] = call
     return ev.Replied(

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from remit.context.view_builder import Projection
+from remit.context.view_builder import ViewBuilder
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.conversation import Conversation
@@ -53,7 +53,7 @@ class Recorder:
         self.journal, self.secrets, self.clock, self.listener = journal, secrets, clock, listener
         self.under: str | None = None  # the run by whose lease it writes, if not its own
         self.conversation = Conversation()
-        self.projection = Projection()
+        self.view_builder = ViewBuilder()
 
     def load(self, run: str, length: int | None = None) -> "Recorder":
         """With `length`, only that many of the run's own events."""
@@ -68,13 +68,13 @@ class Recorder:
         else:
             self.run.apply(event)
         self.conversation.apply(event)
-        self.projection.apply(event)
+        self.view_builder.apply(event)
 
     def start(self, run: str, started: ev.Started, level: Trust = Trust.VERIFIED) -> None:
         """`level` is the agent's."""
         contract = started.contract
         started = started.model_copy(update={"kind": contract.kind})
-        trust = min([level, contract.trust, self.projection.trust, *(piece.trust for piece in contract.inputs)])
+        trust = min([level, contract.trust, self.view_builder.trust, *(piece.trust for piece in contract.inputs)])
         self._commit([Event(run, 0, self.clock(), self._masked(started), trust)], durable=False)
 
     def record(

@@ -35,10 +35,10 @@ def replay(recorder: Recorder, run: str) -> list[Rebuilt]:
 def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
     match payload := event.payload:
         case ev.Replied():
-            view = before.projection.view()
+            view = before.view_builder.view()
             summary = f"step {len(before.run.steps) + 1}, about {view.tokens:,} tokens"
             return Rebuilt(event.sequence, "view", summary, view.hash == payload.view, view)
-        case ev.Decided() if action := payload.action:
+        case ev.CallAuthorized() if action := payload.action:
             decision = gate.decide(action, before.run.rules, before.run.trust)
             summary = f"{decision.verdict} {action.tool}: {decision.reason}"
             same = bool(payload.decision and decision.verdict == payload.decision.verdict)

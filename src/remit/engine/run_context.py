@@ -19,22 +19,22 @@ from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.core.updates import Listener
 from remit.engine.calls.toolbox import Toolbox
-from remit.engine.changes.commit import Landing
+from remit.engine.changes.commit import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.changes.staging import Stage
-from remit.engine.eval_mode import Trying
+from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Recorder
 from remit.engine.shell.sessions import Shells
 from remit.engine.stop import Stop, failed
 from remit.engine.stores import Stores
 from remit.guard import actions, gate, grants, served_skills
-from remit.guard.budget import Rung
+from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
 from remit.guard.sandbox import sandbox
-from remit.guard.tokens import Authority, VoidError
+from remit.guard.tokens import TokenAuthority, VoidError
 from remit.search.items import PARAGRAPHS, Item
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import DEFAULTS, Layout, real
 from remit.store.journal.leases import Leases
@@ -46,36 +46,36 @@ LARGEST_OUTPUT = 24_000  # bytes
 
 Guarantee = Literal["breakers", "commit protocol"]  # those that an experiment can do without
 Draw = Callable[[], Awaitable[Contract]]
-Form = Callable[[Any, "Drive"], None]  # raises UsageError for a value that is not of its form
+Form = Callable[[Any, "RunContext"], None]  # raises UsageError for a value that is not of its form
 
 
 @dataclass
-class Drive:
+class RunContext:
     recorder: Recorder
     settings: Settings
     layout: Layout
     agent: Agent
     model: Model
-    model_for: Callable[[Agent, Rung], Model]  # for an agent of this run
+    model_for: Callable[[Agent, BudgetLevel], Model]  # for an agent of this run
     toolbox: Toolbox
-    finder: Finder
+    finder: Searcher
     shells: Shells
     hooks: Hooks
     history: History
     labels: Labels
     patches: Patches
-    landing: Landing
+    landing: StagedCommit
     ledger: Ledger
     leases: Leases
-    authority: Authority
-    rung: Rung
-    work: Callable[["Drive"], Awaitable[ev.Stopped]]  # what comes between its preconditions and its postconditions
-    spawn: Callable[["Drive", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
+    authority: TokenAuthority
+    rung: BudgetLevel
+    work: Callable[["RunContext"], Awaitable[ev.Stopped]]  # what comes between its preconditions and its postconditions
+    spawn: Callable[["RunContext", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
     offer: Callable[[str, Contract], Awaitable[Run | None]]  # starts the run of that id apart from this one, once
     forms: Mapping[str, Form]
     plugin_checks: Mapping[str, PluginCheck]
-    parent: "Drive | None" = None
-    trying: Trying | None = None  # if it is in a trial
+    parent: "RunContext | None" = None
+    trying: EvalMode | None = None  # if it is in a trial
     waived: frozenset[Guarantee] = frozenset()  # only ever in the lab's throw-away workspace
     keep_jobs: bool = False  # background jobs outlast the run, since this process stays for the next turn
     stand_in: bool = False  # it only bounds and pays for a run below it, on another worker than its own
@@ -109,12 +109,12 @@ class Drive:
         return self.chain[-1].run.contract.planning
 
     @property
-    def chain(self) -> list["Drive"]:
+    def chain(self) -> list["RunContext"]:
         """This one, then those of the run's ancestors."""
         return [self, *(self.parent.chain if self.parent else ())]
 
     @property
-    def payers(self) -> list["Drive"]:
+    def payers(self) -> list["RunContext"]:
         """Those that its model calls are charged to."""
         return [*self.chain, *(self.trying.payer.payers if self.trying and self.trying.payer else ())]
 
@@ -141,7 +141,7 @@ class Drive:
 
     @property
     def may_escalate(self) -> bool:
-        return self.rung < Rung.ORANGE
+        return self.rung < BudgetLevel.ORANGE
 
     @property
     def switches(self) -> Mapping[Signal, str]:

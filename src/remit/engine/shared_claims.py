@@ -4,7 +4,7 @@ from remit.core import events as ev
 from remit.core.events import Event
 from remit.core.trust import Trust
 from remit.core.view import estimate_tokens
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.store.journal.journal import Journal
 
 TOKENS = 400
@@ -20,13 +20,13 @@ def entries(journal: Journal, thread: str) -> list[tuple[int, Event, ev.Remember
     ]
 
 
-def told(drive: Drive) -> tuple[str, Trust]:
+def told(context: RunContext) -> tuple[str, Trust]:
     """The latest entry for each key, as many as fit. Those below MEDIUM are only counted."""
-    if any(each.agent.team and each.agent.team.facade for each in drive.chain):  # it would be a way round the filter
+    if any(each.agent.team and each.agent.team.facade for each in context.chain):  # it would be a way round the filter
         return "", Trust.HIGH
     noted = [
         entry
-        for _, _, entry in entries(drive.recorder.journal, drive.thread)
+        for _, _, entry in entries(context.recorder.journal, context.thread)
         if not entry.note and entry.outcome != "outdated"
     ]
     trusted, allowance = (

@@ -29,7 +29,7 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
                 chosen.setdefault(result.item, step.trust)
                 worked |= {result.item} if result.outcome == "ok" else set()
     # "Yes, go ahead" is about what was asked before it.
-    requests = (re.sub(r"^/\S+", "", entry.request or "") for entry in reversed(recorder.projection.archive))
+    requests = (re.sub(r"^/\S+", "", entry.request or "") for entry in reversed(recorder.view_builder.archive))
     request = next((text for text in requests if set(content_terms(text)) - _ASSENT), "").strip()[:KEPT_CHARACTERS]
     for item, trust in chosen.items():
         if trust >= Trust.MEDIUM and item not in run.judged:  # or a web page could teach us what to reach for

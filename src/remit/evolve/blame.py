@@ -56,7 +56,7 @@ def _turns(stores: Stores, journal: Journal, path: Path, patches: list[Proposal]
     for proposal in patches:
         place = [part.target for part in proposal.patch.parts].index(str(path))
         for event in journal.latest("settled", "id", proposal.id):
-            if isinstance(settled := event.payload, ev.Settled) and settled.status == "accepted":
+            if isinstance(settled := event.payload, ev.PatchResolved) and settled.status == "accepted":
                 patch, seen = proposal.patch, settled.by == OWNER
                 origin = Origin(f"patch {proposal.id}", patch.hypothesis, event.time, proposal.trust, seen)
                 yield _Turn(*settled.versions[place], origin, patch.reasons)

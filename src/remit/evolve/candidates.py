@@ -12,10 +12,10 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Patches, Proposal
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import cases, confidence, evolution, run_outcomes, subjects
 from remit.evolve.optimizer import SIGNIFICANT
-from remit.evolve.run_outcomes import WEIGHTS, Outcome
+from remit.evolve.run_outcomes import WEIGHTS, RunOutcome
 from remit.evolve.subjects import Subject
 from remit.store.formats.managed_sections import inline
 from remit.store.fs.layout import Layout, real
@@ -67,11 +67,13 @@ class Life:
     days_between: float
 
     @classmethod
-    def of(cls, drive: Drive) -> "Life":
-        return cls(drive.layout, drive.recorder.journal, drive.patches, drive.now, drive.settings.evolve.days_between)
+    def of(cls, context: RunContext) -> "Life":
+        return cls(
+            context.layout, context.recorder.journal, context.patches, context.now, context.settings.evolve.days_between
+        )
 
     @cached_property
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[RunOutcome]:
         return run_outcomes.since(self.journal, self.patches, self.now - timedelta(DAYS))
 
     @cached_property

@@ -12,12 +12,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from remit.core.base import Record, fingerprint
 from remit.core.checks import Check, Checks
-from remit.core.contract import Clauses
+from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.core.json_output import as_text
 from remit.core.trust import Level, Trust
 from remit.engine.contracts.validate import vet_checks, vet_clauses
-from remit.engine.eval_mode import Exchange
+from remit.engine.eval_mode import RecordedCall
 from remit.evolve.subjects import Subject
 from remit.store.formats import forms, front_matter, tables
 from remit.store.formats.encoding import given_text
@@ -52,7 +52,7 @@ class Case(Record):
     checks: Checks = ()
     files: Annotated[dict[str, str], AfterValidator(_inside)] = {}  # noqa: RUF012 (pydantic copies defaults)
     documents: dict[str, str] = {}  # noqa: RUF012 (they go with the request)
-    record: tuple[Exchange, ...] = ()
+    record: tuple[RecordedCall, ...] = ()
     split: Annotated[Split, BeforeValidator(lambda s: _SPLITS.get(word := str(s).strip().lower(), word))] | None = None
     id: Annotated[str, BeforeValidator(_text)] = ""
     trust: Level = Trust.HIGH  # at most
@@ -76,7 +76,7 @@ class Case(Record):
         return fingerprint(self.model_dump(mode="json", exclude={"place", "id", "split"}))
 
 
-class Terms(Clauses):
+class SuiteSettings(ContractSpec):
     """For all of a subject's cases."""
 
     agent: str | None = None  # that is given the skill
@@ -85,7 +85,7 @@ class Terms(Clauses):
 @dataclass(frozen=True)
 class Suite:
     subject: Subject
-    terms: Terms
+    terms: SuiteSettings
     cases: list[Case]
     files: list[Path]
     repeated: int = 0  # cases that were left out, as they were there twice
@@ -122,13 +122,13 @@ def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) ->
     return Suite(subject, terms, list(kept.values()), files, repeated)
 
 
-def _terms(path: Path) -> Terms:
+def _terms(path: Path) -> SuiteSettings:
     if not path.exists():
-        return Terms()
+        return SuiteSettings()
     parsed = front_matter.parse(f"---\n{given_text(path, 'YAML').strip().strip('-').strip()}\n---\n")
     if parsed.warnings or parsed.body.strip():
         raise UsageError(f"{path}:1: it should be YAML, of keys with values.")
-    vet_clauses(terms := forms.filled(Terms, parsed.meta, path))
+    vet_clauses(terms := forms.filled(SuiteSettings, parsed.meta, path))
     _unattended((*terms.pre, *terms.checks), str(path))
     return terms
 

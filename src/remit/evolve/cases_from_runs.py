@@ -15,7 +15,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.events import Event
 from remit.core.run import Run
 from remit.core.truncate import ends
-from remit.engine.eval_mode import Exchange, is_outward
+from remit.engine.eval_mode import RecordedCall, is_outward
 from remit.evolve import cases
 from remit.evolve.cases import Case
 from remit.evolve.subjects import Subject
@@ -46,13 +46,13 @@ def _files(layout: Layout, history: History, run: Run) -> Iterator[tuple[str, st
                     yield path.relative_to(base).as_posix(), secret_files.mask_text(path, decode(data, name))
 
 
-def _record(run: Run, events: Sequence[Event]) -> Iterator[Exchange]:
-    actions = {each.payload.call: each.payload.action for each in events if isinstance(each.payload, ev.Decided)}
+def _record(run: Run, events: Sequence[Event]) -> Iterator[RecordedCall]:
+    actions = {each.payload.call: each.payload.action for each in events if isinstance(each.payload, ev.CallAuthorized)}
     for attempt in run.attempts:
         action, result = actions.get(attempt.call.id), attempt.result
         if action and result and is_outward(action) and result.outcome in ("ok", "error"):
             text, ok = ends(result.text, LARGEST // 4, LARGEST // 4), result.outcome == "ok"
-            yield Exchange(tool=action.tool, arguments=action.arguments, result=text, ok=ok, trust=attempt.trust)
+            yield RecordedCall(tool=action.tool, arguments=action.arguments, result=text, ok=ok, trust=attempt.trust)
 
 
 def _standard(layout: Layout, run: Run, expected: str | None, fault: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.engine.contracts.validate import vet
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import cases, subjects
 from remit.guard import actions
 from remit.store.definitions import agents
@@ -66,9 +66,9 @@ def files_of(design: dict[str, Any]) -> dict[str, bytes]:
     return files
 
 
-def vet_design(design: Any, drive: Drive) -> None:
+def vet_design(design: Any, context: RunContext) -> None:
     """By loading it, in a folder that has the workspace's agents and teams too."""
-    layout, files = drive.layout, files_of(design)
+    layout, files = context.layout, files_of(design)
     skills, cast = {each.name for each in discover(layout, layout.root)}, agents.files(layout, layout.root)
     new = [*design["agents"], *filter(None, [design.get("team")])]
     taken = [name for name in files if (layout.root / name).exists()]
@@ -81,25 +81,25 @@ def vet_design(design: Any, drive: Drive) -> None:
     for agent in design["agents"]:
         unknown = [f'skill "{name}"' for name in agent.get("skills", ()) if name not in skills]
         tools = (name.partition("(")[0] for name in agent["tools"] if "*" not in name)
-        unknown += [f'tool "{e}"' for e in tools if e not in actions.BUILT_IN and not drive.finder.named("tool", e)]
+        unknown += [f'tool "{e}"' for e in tools if e not in actions.BUILT_IN and not context.finder.named("tool", e)]
         if unknown:
             raise UsageError(f"The agent {agent['name']} names the {unknown[0]}, and there is none.")
     with temporary.folder() as scratch:
         try:
-            _load(Layout(real(Path(scratch))), files, drive)
+            _load(Layout(real(Path(scratch))), files, context)
         except UsageError as error:
             raise UsageError(str(error).replace(str(real(Path(scratch))), ".")) from error
 
 
-def _load(layout: Layout, files: dict[str, bytes], drive: Drive) -> None:
-    for kind in (each for each in ("agents", "teams", "contracts") if (drive.layout.root / each).is_dir()):
-        shutil.copytree(drive.layout.root / kind, layout.root / kind, ignore_dangling_symlinks=True)
+def _load(layout: Layout, files: dict[str, bytes], context: RunContext) -> None:
+    for kind in (each for each in ("agents", "teams", "contracts") if (context.layout.root / each).is_dir()):
+        shutil.copytree(context.layout.root / kind, layout.root / kind, ignore_dangling_symlinks=True)
     for name, data in files.items():
         (layout.root / name).parent.mkdir(parents=True, exist_ok=True)
         (layout.root / name).write_bytes(data)
     for path in (layout.root / name for name in files if name.endswith(".md")):
         if path.parent == layout.root / "triggers":
-            if problem := triggers.load(layout, path, drive.settings).problem:
+            if problem := triggers.load(layout, path, context.settings).problem:
                 raise UsageError(problem)
         elif path.name != "SKILL.md":
             vet(layout, layout.root, agents.load(layout, path))

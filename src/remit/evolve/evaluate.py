@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from xml.etree import ElementTree
 
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.formatting import visible
 from remit.core.model import Usage
 from remit.engine.changes.patches import Sides
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import confidence
 from remit.evolve.cases import Case, Suite
 from remit.evolve.scoring import bench
@@ -21,8 +21,8 @@ from remit.evolve.trial import Opener
 class Evaluation:
     suite: Suite
     run: str
-    results: list[Tried]  # one for each case; with the patch, if there is one
-    without: list[Tried] | None = None  # the patch
+    results: list[CaseEvaluated]  # one for each case; with the patch, if there is one
+    without: list[CaseEvaluated] | None = None  # the patch
 
     @property
     def score(self) -> float:
@@ -46,7 +46,7 @@ class Evaluation:
         return fmean(before), won, lost, chance if won >= lost else confidence.paired(after, before)[2]
 
     @property
-    def rows(self) -> list[tuple[Case, Tried]]:
+    def rows(self) -> list[tuple[Case, CaseEvaluated]]:
         return list(zip(self.suite.cases, self.results, strict=True))
 
     def junit(self) -> str:
@@ -72,15 +72,15 @@ class Evaluation:
 
 
 async def evaluate(
-    drive: Drive, suite: Suite, opener: Opener, jobs: int, patch: Mapping[Path, Sides] | None
+    context: RunContext, suite: Suite, opener: Opener, jobs: int, patch: Mapping[Path, Sides] | None
 ) -> Evaluation:
-    async with bench(drive, suite, opener, jobs) as trials:
+    async with bench(context, suite, opener, jobs) as trials:
         if not patch:
-            return Evaluation(suite, drive.run.id, await trials.graded({}, suite.cases))
+            return Evaluation(suite, context.run.id, await trials.graded({}, suite.cases))
         sides = []
         for side, label in enumerate(("Without the patch", "With the patch")):
             trials.label = label
             sides.append(
                 await trials.graded({trials.inside(path): both[side] for path, both in patch.items()}, suite.cases)
             )
-        return Evaluation(suite, drive.run.id, sides[1], sides[0])
+        return Evaluation(suite, context.run.id, sides[1], sides[0])

@@ -18,13 +18,13 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice, ignore
 from remit.engine.changes.patches import OWNER
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stores import Stores
 from remit.evolve import blame, cases, proposers, report, splits, subjects
 from remit.evolve.cases import Case, Suite
 from remit.evolve.genetic import Breeding
 from remit.evolve.optimizer import Finding, Proposer, Reflection, Search, Step
-from remit.evolve.scoring import Bench, bench
+from remit.evolve.scoring import Scorer, bench
 from remit.evolve.subjects import Subject
 from remit.evolve.trial import Opener
 from remit.evolve.versions import LONGEST_EDIT, Variation, Version
@@ -59,7 +59,7 @@ def suite_for(layout: Layout, subject: Subject, wishes: Wishes) -> Suite:
         return cases.load(subject)
     suite = cases.load(subject, graded=False)
     own = [Case(input=each.input, expected=subject.name, split=each.split, trust=each.trust) for each in suite.cases]
-    return Suite(subject, cases.Terms(), list({each.essence: each for each in own}.values()), suite.files)
+    return Suite(subject, cases.SuiteSettings(), list({each.essence: each for each in own}.values()), suite.files)
 
 
 def too_thin(suite: Suite) -> str | None:
@@ -77,7 +77,7 @@ def too_thin(suite: Suite) -> str | None:
 
 @dataclass
 class Evolution:
-    drive: Drive
+    context: RunContext
     stores: Stores
     suite: Suite
     wishes: Wishes
@@ -86,25 +86,25 @@ class Evolution:
     _suggested: dict[str, tuple[Change, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._subject, self._journal = self.suite.subject, self.drive.recorder.journal
+        self._subject, self._journal = self.suite.subject, self.context.recorder.journal
         self._key = self._subject.key + " description" * self.wishes.description
         self._target = real(self._subject.target)
         self._story = blame.read(self.stores, self._journal, self._target)
         found = (each.payload for each in self._journal.latest("evolved", "subject", self._key, 50))
         self._earlier = [each for each in found if isinstance(each, ev.Evolved)]
-        own = (each.payload for each in self._journal.events(self.drive.run.id))
-        self._suggested = {each.key: each.changes for each in own if isinstance(each, ev.Suggested)}
+        own = (each.payload for each in self._journal.events(self.context.run.id))
+        self._suggested = {each.key: each.changes for each in own if isinstance(each, ev.EditsSuggested)}
 
     def _file(self, text: str) -> bytes:
         return self._subject.with_description(text) if self.wishes.description else self._subject.with_body(text)
 
     async def run(self) -> ev.Evolved:
-        drive, wishes, subject = self.drive, self.wishes, self._subject
-        chosen = drive.settings.evolve.model_dump() | wishes.model_dump(exclude_none=True)
-        self._trust = min(map(drive.trust_of, (subject.path, *self.suite.files)))
-        async with bench(drive, self.suite, self.opener, 1 if wishes.description else chosen["jobs"]) as trials:
+        context, wishes, subject = self.context, self.wishes, self._subject
+        chosen = context.settings.evolve.model_dump() | wishes.model_dump(exclude_none=True)
+        self._trust = min(map(context.trust_of, (subject.path, *self.suite.files)))
+        async with bench(context, self.suite, self.opener, 1 if wishes.description else chosen["jobs"]) as trials:
 
-            async def score(version: Version, some: Sequence[Case]) -> list[ev.Tried]:
+            async def score(version: Version, some: Sequence[Case]) -> list[ev.CaseEvaluated]:
                 files = {trials.inside(self._target): self._file(version.text)}
                 return await (
                     trials.found(files, some) if wishes.description else trials.graded(files, some, version.variation)
@@ -122,7 +122,7 @@ class Evolution:
                 on_step=self._tell,
             )
             inherited = len(search.rejected)
-            drive.listener(Notice(f"{subject.name}: {search.splits}."))
+            context.listener(Notice(f"{subject.name}: {search.splits}."))
             await search.run()
             if wishes.population > 1:
                 await Breeding(search, wishes.population, self._nearby(trials)).run()
@@ -131,9 +131,9 @@ class Evolution:
         return self._conclude(search, finding, tuple(search.rejected[inherited:]))
 
     def _tell(self, step: Step) -> None:
-        self.drive.listener(Notice(report.line(step)))
+        self.context.listener(Notice(report.line(step)))
 
-    async def _splits(self, trials: Bench) -> splits.Splits:
+    async def _splits(self, trials: Scorer) -> splits.Splits:
         """A description must also not draw the requests of other skills, of which the nearest are tried."""
         own = splits.split(self.suite.cases)
         if not self.wishes.description:
@@ -141,7 +141,7 @@ class Evolution:
         layout, mine = trials.snapshot.layout, {each.essence for each in self.suite.cases}
         finder, everyone = (
             trials.snapshot.finder(layout.root),
-            {e.name: e for e in subjects.all_in(self.drive.layout) if e.kind == "skill"},
+            {e.name: e for e in subjects.all_in(self.context.layout) if e.kind == "skill"},
         )
         await in_thread(lambda: finder.refresh(("skill",), ignore, patience=600))
         hits = await in_thread(lambda: [finder.search(each.input, ("skill",), 5) for each in own.train[:10]])
@@ -162,24 +162,24 @@ class Evolution:
         what = f"the {'searchable description' if tuning else 'text'} of the {subject.kind} {subject.name}"
         ask: Proposer = proposers.by_missing_words if tuning else proposers.by_confusions
         if self.wishes.proposer == "model":
-            ask = proposers.ByModel(self.drive, what, blame.for_the_evolver(self._story))
+            ask = proposers.ByModel(self.context, what, blame.for_the_evolver(self._story))
 
         async def propose(asked: Reflection) -> list[Change]:
             self._trust = min([self._trust, *(each.tried.level for each in (*asked.failures, *asked.successes))])
             if (key := fingerprint(self._key, asked.key, asked.text)[:24]) not in self._suggested:
-                self.drive.recorder.record(made := ev.Suggested(key=key, changes=tuple(await ask(asked))))
+                self.context.recorder.record(made := ev.EditsSuggested(key=key, changes=tuple(await ask(asked))))
                 self._suggested[key] = made.changes
             return list(self._suggested[key])
 
         return propose
 
-    def _nearby(self, trials: Bench) -> Callable[[str], Awaitable[Variation]]:
+    def _nearby(self, trials: Scorer) -> Callable[[str], Awaitable[Variation]]:
         finder = trials.snapshot.finder(trials.snapshot.layout.root)
 
         def look(request: str) -> Variation:
             finder.refresh(("skill", "note"), ignore, patience=600)
             skills, notes = (finder.search(request, (kind,), 3) for kind in ("skill", "note"))
-            usable = (hit.item for hit in notes if self.drive.may_read(self.drive.layout.root / hit.item.name))
+            usable = (hit.item for hit in notes if self.context.may_read(self.context.layout.root / hit.item.name))
             return Variation(
                 skills=tuple(hit.item.name for hit in skills if hit.item.name != self._subject.name),
                 context=tuple(item.body for item in usable if 0 < len(item.body) <= LONGEST_EDIT),
@@ -189,7 +189,7 @@ class Evolution:
 
     def _doubts(self, search: Search, finding: Finding | None) -> list[str]:
         """Why the owner must decide."""
-        settings, now = self.drive.settings.evolve, self.drive.now
+        settings, now = self.context.settings.evolve, self.context.now
         looks = sum(each.tests == search.splits.tests for each in self._earlier)
         unseen = (each for each in self._story.patches if each.verdict and each.verdict.by != OWNER)
         doubts = {
@@ -207,7 +207,7 @@ class Evolution:
         return [doubt for doubt, holds in doubts.items() if holds]
 
     def _conclude(self, search: Search, finding: Finding | None, rejected: tuple[Change, ...]) -> ev.Evolved:
-        drive, patch, said = self.drive, None, report.verdict(search, finding)
+        context, patch, said = self.context, None, report.verdict(search, finding)
         gained = search.best.text != search.base.text and (
             not finding
             or finding.after > finding.before
@@ -235,17 +235,17 @@ class Evolution:
             rejected=rejected[-100:],
             summary=f"{said} {fate}",
         )
-        diff = drive.patches.diff(drive.patches.get(patch), drive.layout.root) if patch else ""
-        text = report.whole(self._key, drive, search, done.summary, diff)
-        drive.landing.deliver(
-            drive.recorder, self._key, {self.report: text.encode(errors="replace")}, min(self._trust, Trust.MEDIUM)
+        diff = context.patches.diff(context.patches.get(patch), context.layout.root) if patch else ""
+        text = report.whole(self._key, context, search, done.summary, diff)
+        context.landing.deliver(
+            context.recorder, self._key, {self.report: text.encode(errors="replace")}, min(self._trust, Trust.MEDIUM)
         )
-        drive.recorder.record(done, durable=True)
+        context.recorder.record(done, durable=True)
         return done
 
     @property
     def report(self) -> Path:
-        return report.path_for(self.drive.layout, self._subject, self.drive.run.id)
+        return report.path_for(self.context.layout, self._subject, self.context.run.id)
 
     def _propose(self, search: Search, finding: Finding | None, said: str) -> str:
         before = self._subject.data if self._subject.path == self._subject.target else None
@@ -255,10 +255,10 @@ class Evolution:
             for line in each.new.split("\n")
             if line.strip() and each.why
         }
-        return self.drive.patches.propose_all(
-            self.drive.recorder,
+        return self.context.patches.propose_all(
+            self.context.recorder,
             {self._target: (before, self._file(search.best.text))},
-            min(self._trust, self.drive.run.trust),
+            min(self._trust, self.context.run.trust),
             said,
             needs_owner=self._doubts(search, finding),
             reasons=reasons,
@@ -266,12 +266,12 @@ class Evolution:
 
     def _settle(self, patch: str) -> tuple[Literal["accepted", "waiting"], str]:
         waits = f"Patch {patch} waits for you: "
-        if doubts := self.drive.patches.get(patch).patch.needs_owner:
+        if doubts := self.context.patches.get(patch).patch.needs_owner:
             return "waiting", f"{waits}{'; '.join(doubts)}."
         if self._target.exists() and self._target.read_bytes() != self._subject.data:
             return "waiting", f"{waits}you edited the file meanwhile."
         try:
-            self.drive.patches.accept(patch, BY)
+            self.context.patches.accept(patch, BY)
         except RemitError as error:
             return "waiting", f"{waits}{error}"
         return "accepted", f"Patch {patch} is accepted. `remit patches revert {patch}` takes it back."

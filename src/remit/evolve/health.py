@@ -9,7 +9,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.evolve.candidates import Life
-from remit.evolve.run_outcomes import Outcome
+from remit.evolve.run_outcomes import RunOutcome
 from remit.store.fs.files import shown
 from remit.tools.find import NOTHING
 
@@ -32,19 +32,19 @@ def _measure(entropy: str, name: str, found: Iterable[str], of: int, unit: str) 
     return Measure(entropy, name, counts.total(), of, unit, counts.most_common(3))
 
 
-def _offered(outcome: Outcome) -> set[tuple[str, str]]:
-    briefs = (each.payload for each in outcome.events if isinstance(each.payload, ev.Briefed))
+def _offered(outcome: RunOutcome) -> set[tuple[str, str]]:
+    briefs = (each.payload for each in outcome.events if isinstance(each.payload, ev.ContextAdded))
     pieces = (piece for each in briefs for piece in each.pieces if piece.name in ("skills offered", "tools offered"))
     return {
         (p.name.split("s ")[0], name) for p in pieces for name in re.findall(r"(?m)^- ([^\s(]+?):?(?=[\s(])", p.text)
     }
 
 
-def _chosen(outcome: Outcome) -> set[tuple[str, str]]:
+def _chosen(outcome: RunOutcome) -> set[tuple[str, str]]:
     return {each.result.item for each in outcome.run.attempts if each.result and each.result.item}
 
 
-def _of_runs(outcomes: list[Outcome]) -> Iterator[Measure]:
+def _of_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
     pairs = [(_offered(each), _chosen(each), each) for each in outcomes]
     unused = (name for offered, chosen, e in pairs for _, name in offered - chosen if name not in e.point.skills)
     yield _measure("context", "loaded and unused", unused, sum(len(each[0]) for each in pairs), "offers")

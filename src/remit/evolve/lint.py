@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from remit.core.errors import RemitError, ToolError
 from remit.core.trust import Trust
 from remit.core.view import estimate_tokens
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import lint_fixes
 from remit.evolve.candidates import DAYS, Life
 from remit.evolve.lint_fixes import Files
@@ -183,15 +183,15 @@ class Maintainer:
                     yield Finding("contradiction", f'{first} says "{one}", and {second} says "{other}".')
 
 
-def propose(drive: Drive, findings: list[Finding]) -> None:
+def propose(context: RunContext, findings: list[Finding]) -> None:
     """One patch to a file at a time. What the owner has turned down is not proposed again."""
-    earlier, touched, room = drive.patches.all(), set[Path](), MOST_PATCHES
+    earlier, touched, room = context.patches.all(), set[Path](), MOST_PATCHES
     for each in (each for each in findings if each.files):
         why, files = f"{each.text} {each.remedy}", each.files
         if same := [e for e in earlier if e.patch.hypothesis == why[:1000] and e.status != "accepted"]:
             each.patch = same[-1].id if same[-1].status == "pending" else None
         elif room and touched.isdisjoint(files):
-            trust = min([Trust.HIGH, *(drive.trust_of(path) for path in files if path.exists())])
+            trust = min([Trust.HIGH, *(context.trust_of(path) for path in files if path.exists())])
             with suppress(ToolError):  # too large for a patch
-                each.patch, room = drive.patches.propose_all(drive.recorder, files, trust, why), room - 1
+                each.patch, room = context.patches.propose_all(context.recorder, files, trust, why), room - 1
         touched.update(files if each.patch else ())

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
 
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.patch import Change
 from remit.core.view import estimate_tokens
 from remit.evolve import confidence
@@ -26,7 +26,7 @@ class Seen:
 
     input: str
     expected: str | None
-    tried: Tried
+    tried: CaseEvaluated
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Reflection:
     rejected: list[Change]
 
 
-Scorer = Callable[[Version, Sequence[Case]], Awaitable[list[Tried]]]
+Scorer = Callable[[Version, Sequence[Case]], Awaitable[list[CaseEvaluated]]]
 Proposer = Callable[[Reflection], Awaitable[list[Change]]]
 
 

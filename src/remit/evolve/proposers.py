@@ -11,7 +11,7 @@ from remit.core.json_output import as_text, json_in
 from remit.core.patch import Change
 from remit.core.tool import parameters
 from remit.core.truncate import ends
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.evolve.cases import bare
 from remit.evolve.optimizer import Reflection, Seen
@@ -40,12 +40,12 @@ def _told(seen: Seen) -> str:
 class ByModel:
     """It has no tools, so it knows only what it is told here."""
 
-    drive: Drive
+    context: RunContext
     what: str  # as in "the instructions of the skill X"
     history: str
 
     async def __call__(self, asked: Reflection) -> list[Change]:
-        layout = self.drive.layout
+        layout = self.context.layout
         schema = parameters({"edits": {"type": "array", "maxItems": asked.edits, "items": _EDIT}})
         parts = {
             "text": asked.text,
@@ -66,7 +66,7 @@ class ByModel:
         )
         steering = artifacts.named(layout, "evolve.md", "guide")
         reply = await consult(
-            self.drive, EVOLVER, question, artifacts.without_comments(steering.body if steering else ""), schema
+            self.context, EVOLVER, question, artifacts.without_comments(steering.body if steering else ""), schema
         )
         found = []
         with suppress(ValueError, TypeError, KeyError):

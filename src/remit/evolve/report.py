@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from remit.core.formatting import counted, dollars, visible
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import confidence
 from remit.evolve.optimizer import Finding, Search, Step
 from remit.evolve.subjects import Subject
@@ -52,8 +52,8 @@ def verdict(search: Search, finding: Finding | None) -> str:
     )
 
 
-def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -> str:
-    usage, best, curve = drive.run.usage, 0.0, []
+def whole(subject: str, context: RunContext, search: Search, summary: str, diff: str) -> str:
+    usage, best, curve = context.run.usage, 0.0, []
     for step in search.steps:
         best = step.score if step.kept else best
         curve.append(
@@ -70,7 +70,7 @@ def whole(subject: str, drive: Drive, search: Search, summary: str, diff: str) -
     parts = [
         f"# Evolution of {inline(subject)}",
         summary,
-        f"Run {drive.run.id}, {drive.now:%Y-%m-%d %H:%M}. Cases: {search.splits}. "
+        f"Run {context.run.id}, {context.now:%Y-%m-%d %H:%M}. Cases: {search.splits}. "
         f"{usage.input_tokens + usage.output_tokens:,} tokens, {cost}.",
         "## The best held-out score, step by step",
         "\n".join(["```", *curve, "```"]),

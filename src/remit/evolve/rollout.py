@@ -10,17 +10,17 @@ from pydantic import ConfigDict
 from remit.core import events as ev
 from remit.core.base import Record
 from remit.core.checks import Check
-from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import ModelError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.truncate import ends
 from remit.core.trust import Trust
-from remit.core.view import Piece
-from remit.engine.eval_mode import Trying
-from remit.engine.run_context import Drive
+from remit.core.view import PromptPart
+from remit.engine.eval_mode import EvalMode
+from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
-from remit.evolve.cases import EARLIER, Case, Terms, matches
+from remit.evolve.cases import EARLIER, Case, SuiteSettings, matches
 from remit.evolve.versions import Variation
 from remit.guard.breakers import Halt
 from remit.store.definitions.skill_discovery import discover
@@ -40,7 +40,7 @@ class Rollout(Record):
     key: str
     kind: str  # of the subject
     name: str
-    terms: Terms
+    terms: SuiteSettings
     variation: Variation
     files: dict[Path, bytes | None]
     case: Case
@@ -58,14 +58,14 @@ def _contract(layout: Layout, rollout: Rollout) -> Contract:
         name: instructions(known[name].load(), case.input, layout, layout.root) for name in wanted if name in known
     }
     pieces = [
-        Piece(layer="skills", name=name, text=text, why="it is on trial", trust=Trust.MEDIUM)
+        PromptPart(layer="skills", name=name, text=text, why="it is on trial", trust=Trust.MEDIUM)
         for name, text in texts.items()
     ]
     handed = {f"note {n}": (text, Trust.MEDIUM) for n, text in enumerate(variation.context, 1)}
     for name, text in case.documents.items():
         handed[name] = text, min(case.trust, Trust.MEDIUM if name == EARLIER else Trust.LOW)
     pieces += [
-        Piece(layer="working", name=n, text=text, why="the case has it", trust=trust)
+        PromptPart(layer="working", name=n, text=text, why="the case has it", trust=trust)
         for n, (text, trust) in handed.items()
     ]
     contract = Contract(
@@ -75,14 +75,14 @@ def _contract(layout: Layout, rollout: Rollout) -> Contract:
         folder=str(layout.root),
         upkeep=True,
     )
-    own = Clauses(without=variation.without, limits={} if "steps" in terms.limits else {"steps": MOST_STEPS})
+    own = ContractSpec(without=variation.without, limits={} if "steps" in terms.limits else {"steps": MOST_STEPS})
     return contract.under(terms.model_copy(update={"checks": ()}), own)
 
 
-async def roll_out(trial: "Trial", payer: Drive, rollout: Rollout) -> ev.Tried:
+async def roll_out(trial: "Trial", payer: RunContext, rollout: Rollout) -> ev.CaseEvaluated:
     case, files = rollout.case, rollout.files
     await trial.arrange({**{Path(name): text.encode(errors="replace") for name, text in case.files.items()}, **files})
-    trying, began = Trying(payer, case.record, (*rollout.terms.checks, *case.checks)), time.monotonic()
+    trying, began = EvalMode(payer, case.record, (*rollout.terms.checks, *case.checks)), time.monotonic()
     run = await trial.attempt(_contract(trial.layout, rollout), trying)
     # An outage or the end of the money says nothing about the version.
     if run.failure is Failure.MODEL and "too long" not in run.reason:
@@ -93,7 +93,7 @@ async def roll_out(trial: "Trial", payer: Drive, rollout: Rollout) -> ev.Tried:
         _why_not(run, case, trying.checks),
         (each.call for each in run.attempts if each.by == "model"),
     )
-    return ev.Tried(
+    return ev.CaseEvaluated(
         key=rollout.key,
         score=float(not why),
         level=min(run.trust, case.trust),

@@ -27,7 +27,7 @@ WEIGHTS = {"marked bad": 3, "corrected": 2, "undone": 2, "reverted": 2, "failed"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     run: Run
     point: ev.Checkpoint
     events: list[Event]
@@ -49,7 +49,7 @@ class Outcome:
         return False if self.signs else None if self.point.failure else True
 
 
-def since(journal: Journal, patches: Patches, time: datetime) -> list[Outcome]:
+def since(journal: Journal, patches: Patches, time: datetime) -> list[RunOutcome]:
     """Oldest first, and without Remit's own upkeep."""
     points = {event.run: event.payload for event in journal.since(time, "checkpoint", MOST_RUNS)}
     if len(points) > MOST_RUNS / 2:  # nothing before the first of these is of use
@@ -63,7 +63,9 @@ def since(journal: Journal, patches: Patches, time: datetime) -> list[Outcome]:
         if isinstance(point, ev.Checkpoint) and not (run.contract.upkeep or run.contract.chore):
             signs = [*_signs(journal, run, events, written), *_fates(patches, run)]
             signs += ["failed"] * (point.failure in _ITS_OWN) + ["marked bad"] * (judged.get(name) is False)
-            found.append(Outcome(run, point, events, tuple(e for e in WEIGHTS if e in signs and not judged.get(name))))
+            found.append(
+                RunOutcome(run, point, events, tuple(e for e in WEIGHTS if e in signs and not judged.get(name)))
+            )
     return found
 
 
@@ -77,7 +79,7 @@ def _signs(journal: Journal, run: Run, events: list[Event], written: set[str | N
     for payload in (event.payload for event in events):
         if isinstance(payload, ev.Undone):
             yield "undone"
-        elif isinstance(payload, ev.Answered) and (not payload.approved or payload.arguments is not None):
+        elif isinstance(payload, ev.ApprovalAnswered) and (not payload.approved or payload.arguments is not None):
             yield "edited" if payload.approved else "rejected"
     following = (name := journal.successor(run.id)) and journal.started(name)
     if following and _CORRECTION.match(following.contract.intent):

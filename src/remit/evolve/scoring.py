@@ -12,7 +12,7 @@ from remit.core.errors import UsageError
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Progress, ignore
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import together
 from remit.evolve.cases import Case, Suite
 from remit.evolve.rollout import Rollout, roll_out
@@ -25,10 +25,10 @@ RANKS = 10
 
 
 @dataclass
-class Bench:
+class Scorer:
     """A snapshot of the workspace, so that the owner's edits meanwhile skew nothing, and a copy of it for each job."""
 
-    drive: Drive
+    context: RunContext
     suite: Suite
     snapshot: Trial
     stack: AsyncExitStack
@@ -37,12 +37,12 @@ class Bench:
     label: str = "Cases"
 
     def __post_init__(self) -> None:
-        earlier = (event.payload for event in self.drive.recorder.journal.events(self.drive.run.id))
-        self._known = {each.key: each for each in earlier if isinstance(each, ev.Tried)}
+        earlier = (event.payload for event in self.context.recorder.journal.events(self.context.run.id))
+        self._known = {each.key: each for each in earlier if isinstance(each, ev.CaseEvaluated)}
 
     def inside(self, path: Path) -> Path:
         """A file of the real workspace, which may be linked into it, by its path in a trial."""
-        root, subject = self.drive.layout.root, self.suite.subject
+        root, subject = self.context.layout.root, self.suite.subject
         if path == real(subject.target):
             return subject.target.relative_to(root)
         if path.is_relative_to(folder := real(subject.target).parent):
@@ -51,41 +51,43 @@ class Bench:
             raise UsageError(f"{path} is not in the workspace, so no trial has it.")
         return path.relative_to(root)
 
-    async def graded(self, files: Files, cases: Sequence[Case], variation: Variation | None = None) -> list[ev.Tried]:
+    async def graded(
+        self, files: Files, cases: Sequence[Case], variation: Variation | None = None
+    ) -> list[ev.CaseEvaluated]:
         """By running each."""
         given, subject = variation or Variation(), self.suite.subject
         about = {"kind": subject.kind, "name": subject.name, "terms": self.suite.terms, "variation": given}
 
-        async def run(case: Case, key: str) -> ev.Tried:
+        async def run(case: Case, key: str) -> ev.CaseEvaluated:
             rollout = Rollout.model_validate({**about, "files": files, "case": case, "key": key})
-            if tried := await self.snapshot.elsewhere(self.drive, rollout):
+            if tried := await self.snapshot.elsewhere(self.context, rollout):
                 return tried
             async with self._trial() as trial:
-                return await roll_out(trial, self.drive, rollout)
+                return await roll_out(trial, self.context, rollout)
 
         return await self._all(run, files, cases, given.model_dump())
 
-    async def found(self, files: Files, cases: Sequence[Case]) -> list[ev.Tried]:
+    async def found(self, files: Files, cases: Sequence[Case]) -> list[ev.CaseEvaluated]:
         """By searching for each: a case that expects the subject should find it first, and any other should not."""
         return await self._all(partial(self._search, files), files, cases, "found")
 
     async def _all(
         self,
-        one: Callable[[Case, str], Awaitable[ev.Tried]],
+        one: Callable[[Case, str], Awaitable[ev.CaseEvaluated]],
         files: Files,
         cases: Sequence[Case],
         how: object,
-    ) -> list[ev.Tried]:
+    ) -> list[ev.CaseEvaluated]:
         version = fingerprint(sorted((str(name), str(data)) for name, data in files.items()), how)
         keys = [fingerprint(version, case.hash)[:24] for case in cases]
 
         async def score(case: Case, key: str) -> None:
-            self.drive.granted()
-            self.drive.recorder.record(tried := await one(case, key))
+            self.context.granted()
+            self.context.recorder.record(tried := await one(case, key))
             self._known[key] = tried
-            self.drive.listener(Progress(self.label, sum(each in self._known for each in keys), len(keys)))
+            self.context.listener(Progress(self.label, sum(each in self._known for each in keys), len(keys)))
 
-        self.drive.fan_out = self.jobs
+        self.context.fan_out = self.jobs
         await together(
             (partial(score, c, k) for c, k in zip(cases, keys, strict=True) if k not in self._known), self.jobs
         )
@@ -99,7 +101,7 @@ class Bench:
         finally:
             self.idle.append(trial)
 
-    async def _search(self, files: Files, case: Case, key: str) -> ev.Tried:
+    async def _search(self, files: Files, case: Case, key: str) -> ev.CaseEvaluated:
         async with self._trial() as trial:
             finder, name = trial.finder(trial.layout.root), self.suite.subject.name
             if await trial.arrange(files):
@@ -112,7 +114,7 @@ class Bench:
             if case.expected
             else "it was found first, and the request is for another skill"
         )
-        return ev.Tried(
+        return ev.CaseEvaluated(
             key=key,
             score=score,
             level=min(case.trust, Trust.MEDIUM),
@@ -122,6 +124,6 @@ class Bench:
 
 
 @asynccontextmanager
-async def bench(drive: Drive, suite: Suite, opener: Opener, jobs: int) -> AsyncIterator[Bench]:
+async def bench(context: RunContext, suite: Suite, opener: Opener, jobs: int) -> AsyncIterator[Scorer]:
     async with AsyncExitStack() as stack:
-        yield Bench(drive, suite, await stack.enter_async_context(opener()), stack, jobs)
+        yield Scorer(context, suite, await stack.enter_async_context(opener()), stack, jobs)

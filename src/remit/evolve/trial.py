@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Protocol
 
 from remit.core.contract import Contract
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.run import Run
-from remit.engine.eval_mode import Trying
-from remit.engine.run_context import Drive
+from remit.engine.eval_mode import EvalMode
+from remit.engine.run_context import RunContext
 from remit.evolve.rollout import Rollout
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.fs.layout import Layout
 
 
@@ -24,12 +24,12 @@ class Trial(Protocol):
     async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
         """Make it as it was when it was copied, but for these files, whose paths are relative. False if it was so."""
 
-    async def attempt(self, contract: Contract, trying: Trying) -> Run: ...
+    async def attempt(self, contract: Contract, trying: EvalMode) -> Run: ...
 
-    async def elsewhere(self, payer: Drive, rollout: Rollout) -> Tried | None:
+    async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
         """Have a worker do it, in a copy of this one. None if there are none for it."""
 
-    def finder(self, folder: Path) -> Finder: ...
+    def finder(self, folder: Path) -> Searcher: ...
 
 
 Opener = Callable[[], AbstractAsyncContextManager[Trial]]

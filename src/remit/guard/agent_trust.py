@@ -17,7 +17,7 @@ CREDIT = 4  # passes that are presumed of the owner's agents and ours, so that o
 
 
 @dataclass(frozen=True)
-class Standing:
+class AgentTrust:
     level: Trust
     start: Trust
     passed: int
@@ -35,11 +35,11 @@ def chance_above(rate: float, passed: int, failed: int) -> float:
     return sum(comb(trials, k) * rate**k * (1 - rate) ** (trials - k) for k in range(passed + 1))
 
 
-def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: bool) -> Standing:
+def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: bool) -> AgentTrust:
     """The record belongs to one version of the file, so a changed agent starts again."""
     start = min(agent.trust, Trust.LOW) if as_child and settings.start_low else agent.trust
     record = [each.payload for each in journal.latest("appraised", "version", agent.hash, RECALLED)]
-    passed = sum(each.passed for each in record if isinstance(each, ev.Appraised))
+    passed = sum(each.passed for each in record if isinstance(each, ev.AgentRated))
     level, failed = start, len(record) - passed
     if 1 - chance_above(POOR, passed + CREDIT * (start > Trust.LOW), failed) >= SURE:
         level = Trust.LOW if start > Trust.LOW else Trust.UNTRUSTED
@@ -47,4 +47,4 @@ def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: 
         ceiling = settings.ceilings.get(agent.name, settings.ceiling)
         earned = [each for each, rate in EARNED_AT.items() if chance_above(rate, passed, failed) >= SURE]
         level = max([start, *(min(each, ceiling) for each in earned)])
-    return Standing(level, start, passed, failed)
+    return AgentTrust(level, start, passed, failed)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from remit.core.run import Attempt, Run, Step
+from remit.core.run import CallState, Run, Step
 
 ROUNDS = 3
 LONGEST_CYCLE = 5
@@ -65,7 +65,7 @@ def _brings_nothing(step: Step, earlier: Sequence[Step]) -> bool:
     before = [each for old in earlier for each in old.attempts.values()]
     marks, results = {each.mark for each in before}, {each.result_mark for each in before}
 
-    def acted(each: Attempt) -> bool:
+    def acted(each: CallState) -> bool:
         # Creating three files prints the same nothing three times, and is progress.
         return bool(each.began and not each.began.repeatable and each.result and each.result.outcome == "ok")
 

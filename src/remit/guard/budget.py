@@ -16,7 +16,7 @@ LONGEST_REPLY = 64_000  # tokens, unless the owner allows a model more
 SHORTEST_REPLY = 256
 
 
-class Rung(IntEnum):
+class BudgetLevel(IntEnum):
     """Each begins at this percentage of the worse window."""
 
     GREEN = 0
@@ -25,10 +25,16 @@ class Rung(IntEnum):
     RED = 95
 
     def tier(self, wanted: str) -> str:
-        return "small" if self >= Rung.ORANGE else "default" if self >= Rung.YELLOW and wanted == "large" else wanted
+        return (
+            "small"
+            if self >= BudgetLevel.ORANGE
+            else "default"
+            if self >= BudgetLevel.YELLOW and wanted == "large"
+            else wanted
+        )
 
     def at_once(self, usual: int) -> int:
-        return 1 if self >= Rung.ORANGE else usual // 2 if self >= Rung.YELLOW else usual
+        return 1 if self >= BudgetLevel.ORANGE else usual // 2 if self >= BudgetLevel.YELLOW else usual
 
     @property
     def notice(self) -> str:
@@ -37,10 +43,10 @@ class Rung(IntEnum):
     @property
     def meaning(self) -> str:
         return {
-            Rung.GREEN: "no restrictions",
-            Rung.YELLOW: "no large model, and half as many calls at once",
-            Rung.ORANGE: "the small model, one call at a time, and no escalation",
-            Rung.RED: "only work that is marked critical",
+            BudgetLevel.GREEN: "no restrictions",
+            BudgetLevel.YELLOW: "no large model, and half as many calls at once",
+            BudgetLevel.ORANGE: "the small model, one call at a time, and no escalation",
+            BudgetLevel.RED: "only work that is marked critical",
         }[self]
 
 
@@ -87,10 +93,10 @@ def of_trigger(ledger: Ledger, name: str, caps: Mapping[str, float], now: float)
         yield Cap(f"{key} of {name}", unit, limit, ledger.use(unit, since=now - seconds, trigger=name), seconds)
 
 
-def rung(caps: Sequence[Cap]) -> Rung:
+def rung(caps: Sequence[Cap]) -> BudgetLevel:
     """Open reservations do not count, since most of each is given back."""
     worst = max((cap.share for cap in caps if cap.seconds), default=0.0)
-    return max(each for each in Rung if each <= round(100 * worst, 6))
+    return max(each for each in BudgetLevel if each <= round(100 * worst, 6))
 
 
 @dataclass(frozen=True)

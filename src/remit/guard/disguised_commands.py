@@ -2,13 +2,13 @@
 
 import re
 
-from remit.guard.shell_parser import Parsed
+from remit.guard.shell_parser import ParsedCommand
 
 _FILLED_IN = re.compile(r"[$`]|\{(?!\})|[<>]\(|^\S*[*?\[]")  # by the shell, as the command runs
 _RUNS_TEXT = re.compile(r"((ba|da|z|k)?sh|eval|alias|trap|hash)( |$)|(source|\.) (?![\w./-]*activate$)")
 
 
-def could_be(pattern: str, command: str, parsed: Parsed) -> bool:
+def could_be(pattern: str, command: str, parsed: ParsedCommand) -> bool:
     """A loop, a redirection or a variable disguises nothing if each program and its first words are spelt out."""
     if not (parsed.unclear or "").startswith("`"):  # it quotes no single construct, so none of it is understood
         return True

@@ -54,7 +54,7 @@ def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
     return bool(allowed_by(counting, action, parsed))
 
 
-def _ask_for_secrets(action: Action, parsed: shell_parser.Parsed, otherwise: Decision) -> Decision:
+def _ask_for_secrets(action: Action, parsed: shell_parser.ParsedCommand, otherwise: Decision) -> Decision:
     """One question covers the secrets and whatever else the command needs."""
     reason = "it would see the real values in your secret files"
     for_shell = offers_for(action.model_copy(update={"reach": "unconfined"}), parsed, ())  # these match exactly
@@ -66,7 +66,7 @@ def _ask_for_secrets(action: Action, parsed: shell_parser.Parsed, otherwise: Dec
 
 
 def _by_allow_rules(
-    action: Action, allowing: Sequence[Rule], parsed: shell_parser.Parsed | None, trust: Trust
+    action: Action, allowing: Sequence[Rule], parsed: shell_parser.ParsedCommand | None, trust: Trust
 ) -> Decision:
     need = _need(action, trust)
     if need is None:
@@ -91,7 +91,7 @@ def _counts(rule: Rule, action: Action, trust: Trust) -> bool:
     return (trust >= rule.trust or rule.tool == DOWNLOAD) and (rule.by_hand or not action.lasting)
 
 
-def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: shell_parser.Parsed) -> bool:
+def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: shell_parser.ParsedCommand) -> bool:
     """What is not understood could hide what an ask or deny rule is there to catch."""
     if any(rule.verdict == "allow" and rule.argument == action.command for rule in rules):
         return False

@@ -50,7 +50,7 @@ _THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class HookResult:
     hook: str
     verdict: Literal["pass", "ask", "block", "failed"] = "pass"
     text: str = ""  # the reason, or something for the model to know
@@ -85,7 +85,7 @@ class Hooks:
         command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
         return pinned_scripts.changed_script(self._layout, command, self._layout.root)
 
-    async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[Outcome]:
+    async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
         """In order, until one blocks."""
         facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}
         names = [facts[key] for key in ("tool_name", "remit_tool", "agent_type") if key in facts]
@@ -103,9 +103,9 @@ class Hooks:
                 facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments, self._folder)}
         return outcomes
 
-    async def _command(self, hook: Hook, facts: Mapping[str, Any]) -> Outcome:
+    async def _command(self, hook: Hook, facts: Mapping[str, Any]) -> HookResult:
         if changed := self.changed_script(hook):
-            return Outcome(
+            return HookResult(
                 hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
             )
         layout = self._layout
@@ -113,14 +113,14 @@ class Hooks:
         given = json.dumps(_for_hermes(facts) if hook.dialect == "hermes" else facts)
         ended = await pinned_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
         if ended.status == 2:
-            return Outcome(hook.command, "block", ended.errors or "it gave no reason")
+            return HookResult(hook.command, "block", ended.errors or "it gave no reason")
         if ended.status != 0:
-            return Outcome(hook.command, "failed", ended.problem)
+            return HookResult(hook.command, "failed", ended.problem)
         output = ended.output
         with suppress(ValueError):
             if isinstance(answer := json.loads(output), dict):
                 return _read(hook.command, answer, facts)
-        return Outcome(hook.command, text=output[:10_000] if facts["hook_event_name"] == "SessionStart" else "")
+        return HookResult(hook.command, text=output[:10_000] if facts["hook_event_name"] == "SessionStart" else "")
 
 
 def _for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {**facts, **names, "extra": {"result": result}}
 
 
-async def _function(function: Function, facts: Mapping[str, Any]) -> Outcome:
+async def _function(function: Function, facts: Mapping[str, Any]) -> HookResult:
     """It returns nothing, a reason to block, False, or what a command would print."""
     name = getattr(function, "__name__", "a function")
     try:
@@ -140,19 +140,19 @@ async def _function(function: Function, facts: Mapping[str, Any]) -> Outcome:
             answer = await in_thread(lambda: function(json.loads(json.dumps(facts))))
             answer = await answer if inspect.isawaitable(answer) else answer
     except Exception as error:  # the owner's code
-        return Outcome(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe(error))
+        return HookResult(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe(error))
     if isinstance(answer, dict):
         return _read(name, answer, facts)
     if isinstance(answer, str) and facts["hook_event_name"] == "SessionStart":
-        return Outcome(name, text=answer)
+        return HookResult(name, text=answer)
     return (
-        Outcome(name)
+        HookResult(name)
         if answer is None or answer is True
-        else Outcome(name, "block", str(answer or "it gave no reason"))
+        else HookResult(name, "block", str(answer or "it gave no reason"))
     )
 
 
-def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> Outcome:
+def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> HookResult:
     specific = answer.get("hookSpecificOutput")
     answer = answer | specific if isinstance(specific, dict) else answer
     decision = answer.get("permissionDecision") or answer.get("decision") or answer.get("action")
@@ -166,7 +166,7 @@ def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> Outcom
     if decision in ("deny", "block") or (
         answer.get("continue") is False and not facts["hook_event_name"].endswith("Stop")
     ):
-        return Outcome(name, "block", reason)
+        return HookResult(name, "block", reason)
     updated = answer.get("updatedInput")
     if isinstance(updated, dict) and facts.get("remit_tool") in _THEIR_TOOLS:
         for ours, theirs in _THEIR_KEYS.items():
@@ -176,5 +176,5 @@ def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> Outcom
                 updated[ours] = facts["tool_input"][ours]
     arguments = updated if isinstance(updated, dict) else None
     if decision in ("ask", "defer"):
-        return Outcome(name, "ask", reason, arguments)
-    return Outcome(name, text=str(answer.get("additionalContext") or "")[:10_000], arguments=arguments)
+        return HookResult(name, "ask", reason, arguments)
+    return HookResult(name, text=str(answer.get("additionalContext") or "")[:10_000], arguments=arguments)

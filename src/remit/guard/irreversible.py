@@ -6,7 +6,7 @@ needs the network or a server, and so asks all the same.
 
 import re
 
-from remit.guard.shell_parser import Parsed
+from remit.guard.shell_parser import ParsedCommand
 from remit.search.tokenizer import in_words
 
 # Up to its subcommand. A word must match in one way only, or a row of `-c` would take exponential time.
@@ -34,15 +34,15 @@ _NAMES = {
 }
 
 
-def deletes(parsed: Parsed) -> bool:
+def deletes(parsed: ParsedCommand) -> bool:
     return any(map(_DELETES.match, parsed.hidden))
 
 
-def goes_online(parsed: Parsed) -> bool:
+def goes_online(parsed: ParsedCommand) -> bool:
     return any(map(_ONLINE.match, parsed.hidden))
 
 
-def of_command(parsed: Parsed, *, online: bool, undoable: bool) -> str | None:
+def of_command(parsed: ParsedCommand, *, online: bool, undoable: bool) -> str | None:
     patterns = [*_COMMANDS.items(), *(_ONLINE_COMMANDS.items() if online else ())]
     found = next((harm for harm, pattern in patterns for line in parsed.hidden if re.match(pattern, line)), None)
     return found or ("a deletion that undo cannot restore" if deletes(parsed) and not undoable else None)

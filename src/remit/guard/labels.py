@@ -95,9 +95,9 @@ class Labels:
                             self._by_content[payload.content] = tuple(self._by_path[payload.path])
                     case ev.Labelled():
                         self._by_path.pop(payload.path, None)
-                    case ev.Vouched() if payload.lines is not None:
+                    case ev.ContentConfirmed() if payload.lines is not None:
                         self._reviewed[payload.path] |= {*payload.lines, payload.content or ""}
-                    case ev.Vouched():
+                    case ev.ContentConfirmed():
                         self._by_path.pop(payload.path, None)
                         self._vouched |= {payload.content: Label(event.trust, payload.why)} if payload.content else {}
                 self._seen = number

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from remit.core.policy import DOWNLOAD, Action, Offer, Reach, Rule
 from remit.core.tool import Effect
 from remit.guard.rule_matching import matches_command
-from remit.guard.shell_parser import INNER_SPACE, Parsed
+from remit.guard.shell_parser import INNER_SPACE, ParsedCommand
 
 # After these words, further arguments only choose what is looked at.
 _ONLY_LOOKS = re.compile(
@@ -22,7 +22,7 @@ _EVERYDAY = re.compile(
 )
 
 
-def offers_for(action: Action, parsed: Parsed | None, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
+def offers_for(action: Action, parsed: ParsedCommand | None, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
     """Returns nothing where no rule could be exact, or where each such call should ask."""
     if action.lasting or action.planted:
         return ()
@@ -41,7 +41,7 @@ def offers_for(action: Action, parsed: Parsed | None, allowing: Sequence[Rule]) 
     return (Offer(rule=action.tool),)
 
 
-def _for_command(action: Action, parsed: Parsed, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
+def _for_command(action: Action, parsed: ParsedCommand, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
     """Offer one rule for each part of the command that no rule allows yet."""
     if parsed.unclear:
         return ()

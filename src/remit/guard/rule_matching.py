@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from remit.core.policy import DOWNLOAD, SECRETS, Action, Rule
 from remit.core.tool import Effect
-from remit.guard.shell_parser import INNER_SPACE, Parsed
+from remit.guard.shell_parser import INNER_SPACE, ParsedCommand
 
 
 @lru_cache(maxsize=1024)
@@ -95,14 +95,14 @@ def _covers(rule: Rule, action: Action) -> bool:
     return name in action.arguments and like(pattern, str(action.arguments[name]))
 
 
-def restricts(rule: Rule, action: Action, parsed: Parsed | None) -> bool:
+def restricts(rule: Rule, action: Action, parsed: ParsedCommand | None) -> bool:
     if parsed and rule.argument is not None:
         lines = [action.command or "", *parsed.parts, *parsed.hidden]
         return any(matches_command(rule.argument, line) for line in lines)
     return _covers(rule, action)
 
 
-def allowed_by(rules: Sequence[Rule], action: Action, parsed: Parsed | None) -> list[Rule]:
+def allowed_by(rules: Sequence[Rule], action: Action, parsed: ParsedCommand | None) -> list[Rule]:
     """The rules that together allow all of the action; none if any part is left over."""
     if not parsed:
         return [rule for rule in rules if _covers(rule, action)][:1]

@@ -43,7 +43,7 @@ _REBINDING |= {"printf": "-v", "test": "-v", "[": "-v", "wait": "-", "jobs": "-x
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedCommand:
     """What a command would run. It is immutable because `parse` hands the same one to every caller."""
 
     parts: tuple[str, ...] = ()  # each needs an allow rule
@@ -66,13 +66,13 @@ def _parser() -> "Parser":
 
 
 @lru_cache(maxsize=8)  # one call is asked about many times
-def parse(command: str) -> Parsed:
+def parse(command: str) -> ParsedCommand:
     reader = _Reader()
     try:
         reader.read(command, 0)
     except _TooMuchError as limit:
         reader.doubt(str(limit))
-    return Parsed(
+    return ParsedCommand(
         tuple(reader.parts), tuple(reader.hidden), tuple(reader.words), tuple(reader.commands), reader.unclear
     )
 

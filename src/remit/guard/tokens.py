@@ -79,7 +79,7 @@ def settle_public_key(state: Path) -> None:
     public.unlink(missing_ok=True)
 
 
-class Authority:
+class TokenAuthority:
     def __init__(self, state: Path, journal: Journal) -> None:
         self._path, self._journal, self._seen = state / KEY, journal, 0
         self._former = state / FORMER_KEYS
@@ -157,7 +157,7 @@ class Authority:
     def _clock_lead(self, caller: Caller, now: datetime) -> timedelta:
         """A token that was made while the clock was ahead does not last the longer for it."""
         for number, event in self._journal.facts_after(max(self._issued.values(), default=0), "issued"):
-            assert isinstance(event.payload, ev.Issued)
+            assert isinstance(event.payload, ev.TokenIssued)
             self._issued[event.payload.caller.id] = number
         return self._journal.clock_lead(self._issued[caller.id], now) if caller.id in self._issued else timedelta()
 

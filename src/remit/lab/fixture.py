@@ -20,7 +20,7 @@ from remit.core.view import Message, View
 from remit.engine.spending import OverBudget
 from remit.engine.stop import Stop
 from remit.lab.experiment import Sample
-from remit.lab.workspace import Arena
+from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import Script, ScriptedModel
 from remit.store.definitions.artifacts import fill
 from remit.store.fs.files import write_atomically
@@ -67,7 +67,7 @@ class Subject:
 
     async def window(self, listener: Listener) -> int:
         try:
-            return await self.model.window(self.sponsor.drive.listener if self.sponsor else listener)
+            return await self.model.window(self.sponsor.context.listener if self.sponsor else listener)
         except ModelError as error:
             raise Cut(error) from error
 
@@ -148,10 +148,10 @@ class Rig:
         settings: Tables | None = None,
         puppet: Script | None = None,
         **options: Any,
-    ) -> AsyncIterator[Arena]:
+    ) -> AsyncIterator[LabWorkspace]:
         """Unless `settings` say otherwise, no request is reminded of an earlier one."""
         folder = self.furnish("workspace", kit, files, merged({"memory": {"conversations": False}}, settings or {}))
-        with closing(Arena(folder, Subject(self.model.model, self.model.sponsor, puppet), **options)) as arena:
+        with closing(LabWorkspace(folder, Subject(self.model.model, self.model.sponsor, puppet), **options)) as arena:
             async with arena:
                 await arena.warm()
                 yield arena

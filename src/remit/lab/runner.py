@@ -153,7 +153,7 @@ async def experiment(
     one_at_a_time = design.timed or any(each.player.name.startswith(EMBEDDED) for each in casts)
 
     async def work(sponsor: Sponsor) -> None:
-        place, done = _place(workspace, sponsor.drive.run.id), set(studies.measured(sponsor.drive.run.id))
+        place, done = _place(workspace, sponsor.context.run.id), set(studies.measured(sponsor.context.run.id))
 
         def tell() -> None:
             on(Progress(name, len(done), len(parts)))

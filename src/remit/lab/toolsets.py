@@ -8,7 +8,7 @@ from typing import Any
 
 from remit.api.workspace import RESERVED
 from remit.core.errors import UsageError
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.lab.experiment import Setup
 from remit.lab.fake_data import listed
 from remit.store.formats import tables
@@ -35,7 +35,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
 }
 
 
-async def _nothing(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _nothing(arguments: dict[str, Any], scope: ToolContext) -> Output:
     return Output("There is no such record.", ok=False)
 
 

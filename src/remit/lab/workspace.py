@@ -30,7 +30,7 @@ def absent_owner(asked: list[Approval]) -> list[Any]:
     return [each.tool == ACCEPT.name for each in asked]
 
 
-class Arena(Workspace):
+class LabWorkspace(Workspace):
     def __init__(
         self,
         path: Path,

@@ -10,8 +10,8 @@ from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.trust import Trust
 from remit.engine.changes.trust_labels import label
-from remit.engine.run_context import Drive
-from remit.memory.writer import Keeper
+from remit.engine.run_context import RunContext
+from remit.memory.writer import MemoryWriter
 from remit.store.formats import forms
 from remit.store.formats.dates import date_in
 from remit.store.fs import safe_open
@@ -48,9 +48,9 @@ def _blocks(lines: list[str], start: int, *, items_too: bool) -> Iterator[tuple[
             at += 1
 
 
-def archive_plans(drive: Drive, keeper: Keeper) -> int:
+def archive_plans(context: RunContext, keeper: MemoryWriter) -> int:
     """The grace period counts by the clock, from when a plan was first seen finished. Returns how many went."""
-    settings, today = drive.settings.memory, drive.today
+    settings, today = context.settings.memory, context.today
     if not (plans := keeper.note(PLANS)):
         return 0
     lines, record, before = plans.text.split("\n"), keeper.layout.state / "finished-plans.json", dict[str, str]()
@@ -58,7 +58,7 @@ def archive_plans(drive: Drive, keeper: Keeper) -> int:
         before = json.loads(record.read_bytes())
     found = _blocks(lines, plans.parsed.body_line - 1, items_too=len(plans.data) > 1000 * settings.today_kb)
     texts = {span: "\n".join(lines[slice(*span)]).strip("\n") for span in found}
-    edited = drive.settings.local(datetime.fromtimestamp(plans.path.stat().st_mtime, UTC)).date()
+    edited = context.settings.local(datetime.fromtimestamp(plans.path.stat().st_mtime, UTC)).date()
     since = {digest(text): before.get(digest(text), str(min(today, edited))) for text in texts.values()}
     write_atomically(record, json.dumps(since).encode(), durable=False)
 
@@ -68,45 +68,45 @@ def archive_plans(drive: Drive, keeper: Keeper) -> int:
 
     due = {span: text for span, text in texts.items() if is_due(text)}
     for text in due.values():
-        _archive(drive, keeper, text, drive.trust_of(plans.path, text))
+        _archive(context, keeper, text, context.trust_of(plans.path, text))
     kept = "\n".join(line for at, line in enumerate(lines) if not any(start <= at < end for start, end in due))
     if due:  # as a change that undo takes back, merged with any edit of this moment
-        versions = [drive.history.keep(each) for each in (plans.data, plans.saying(kept))]
-        write = ev.Staged(
-            path=str(plans.path), before=versions[0], after=versions[1], level=Trust.MEDIUM, by=drive.run.id
+        versions = [context.history.keep(each) for each in (plans.data, plans.saying(kept))]
+        write = ev.WriteStaged(
+            path=str(plans.path), before=versions[0], after=versions[1], level=Trust.MEDIUM, by=context.run.id
         )
-        drive.landing.onto_disk(drive.recorder, PLANS, [write])
+        context.landing.onto_disk(context.recorder, PLANS, [write])
     return len(due)
 
 
-def _archive(drive: Drive, keeper: Keeper, text: str, trust: Trust) -> None:
-    name = f"memory/archive/plans/{drive.today}.md"
+def _archive(context: RunContext, keeper: MemoryWriter, text: str, trust: Trust) -> None:
+    name = f"memory/archive/plans/{context.today}.md"
     with keeper.alone():
         old, path = keeper.note(name), keeper.layout.root / name
         if not (old and f"\n{text}\n" in old.text):  # else a crash came between this and the change to the plans
             after = (
                 old.saying(f"{old.text.rstrip()}\n\n{text}\n")
                 if old
-                else forms.markdown({"type": "Plan", "title": f"Finished by {drive.today}"}, text)
+                else forms.markdown({"type": "Plan", "title": f"Finished by {context.today}"}, text)
             )
-            label(drive.recorder, drive.labels, path, old.data if old else None, after, trust, by=drive.run.id)
+            label(context.recorder, context.labels, path, old.data if old else None, after, trust, by=context.run.id)
             keeper.write(path, after)
 
 
-def trim_unverified(drive: Drive, keeper: Keeper) -> int:
+def trim_unverified(context: RunContext, keeper: MemoryWriter) -> int:
     """The oldest go to the archive, where they can still be found and confirmed. Returns how many."""
-    most, top = drive.settings.memory.unverified, keeper.layout.memory
+    most, top = context.settings.memory.unverified, keeper.layout.memory
     with keeper.alone():
         waiting = sorted((top / "unverified").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
         waiting = [path for path in waiting if path.name != "index.md"]
         for path in (excess := waiting[:-most] if len(waiting) > _SLACK * most else []):
             data, found, target = (
                 safe_open.read(real(path)),
-                drive.labels.of(path),
+                context.labels.of(path),
                 top / "archive" / "unverified" / path.name,
             )
             if found.trust < Trust.MEDIUM:
-                keeper.label(target, data, found.trust, "an unverified claim", drive.recorder)
+                keeper.label(target, data, found.trust, "an unverified claim", context.recorder)
             keeper.write(target, data)
             path.unlink()
     return len(excess)

@@ -15,8 +15,8 @@ from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
 from remit.memory.claims import Claim, id_of, link_to, name_for, producer, source_entry, stamped
 from remit.memory.heuristics_en import clash, gist, parts_of
-from remit.memory.writer import Keeper, Note
-from remit.search.searcher import Finder
+from remit.memory.writer import MemoryWriter, Note
+from remit.search.searcher import Searcher
 from remit.store.formats import forms
 from remit.store.formats.dates import start_in
 from remit.store.journal.clock_changes import SLACK
@@ -27,7 +27,7 @@ Files = dict[Path, tuple[bytes | None, bytes]]
 
 
 def similar(
-    keeper: Keeper, finder: Finder, text: str, most: int = CONSIDERED, *, words_only: bool = True
+    keeper: MemoryWriter, finder: Searcher, text: str, most: int = CONSIDERED, *, words_only: bool = True
 ) -> list[Note]:
     """The claims in memory that are most like it and are not superseded, read afresh from their files."""
     queries = [text, *([parts.subject] if (parts := parts_of(text)) and words_only else [])]
@@ -41,7 +41,7 @@ def similar(
     return [note for note in found if note.card.is_claim and note.card.state in ("", "unverified")]
 
 
-def backing_of(keeper: Keeper, note: Note) -> tuple[Trust, datetime]:
+def backing_of(keeper: MemoryWriter, note: Note) -> tuple[Trust, datetime]:
     """The trust of its best evidence, and the time of its latest. For a hand-written note, those of its file."""
     events = (event.payload for event in keeper.journal.latest("remembered", "id", id_of(note.name)))
     entries = [
@@ -56,8 +56,8 @@ def backing_of(keeper: Keeper, note: Note) -> tuple[Trust, datetime]:
 
 @dataclass
 class Commit:
-    keeper: Keeper
-    finder: Finder
+    keeper: MemoryWriter
+    finder: Searcher
     recorder: Recorder
     claim: Claim
     thread: str

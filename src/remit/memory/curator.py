@@ -14,13 +14,13 @@ from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.engine import shared_claims
 from remit.engine.children.tree import lineage_of
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.guard.schemas import mismatch
-from remit.guard.tokens import Authority
+from remit.guard.tokens import TokenAuthority
 from remit.memory import remember
 from remit.memory.claims import KINDS, Claim, Evidence, link_to
-from remit.memory.writer import Keeper
+from remit.memory.writer import MemoryWriter
 from remit.search.note_metadata import Filed
 from remit.store.definitions.artifacts import prompt
 from remit.store.journal.journal import Journal
@@ -50,7 +50,7 @@ def _seen(journal: Journal, thread: str) -> int:
     return next((each.upto for each in latest if isinstance(each, ev.Curated)), 0)
 
 
-def unpromoted(journal: Journal, authority: Authority, thread: str) -> list[Entry]:
+def unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list[Entry]:
     """The verified entries that the curator has not seen, but for those of children that failed or were revoked."""
 
     def stands(run: str) -> bool:
@@ -64,10 +64,10 @@ def unpromoted(journal: Journal, authority: Authority, thread: str) -> list[Entr
     return list({each[2].key or each[2].id: each for each in verified if stands(each[1].run)}.values())
 
 
-async def _ask(drive: Drive, question: str, schema: dict[str, Any]) -> Any:
+async def _ask(context: RunContext, question: str, schema: dict[str, Any]) -> Any:
     """An answer that cannot be used is an error, so that the same work is offered again."""
     reply = await consult(
-        drive, CURATOR, f"{question}\n\n{prompt(drive.layout, 'typed', schema=as_text(schema))}", schema=schema
+        context, CURATOR, f"{question}\n\n{prompt(context.layout, 'typed', schema=as_text(schema))}", schema=schema
     )
     with suppress(ValueError):
         if not mismatch(schema, value := json_in(reply)):
@@ -84,15 +84,15 @@ def _batches(items: list[Any]) -> Iterator[list[Any]]:
     return (items[at : at + AT_ONCE] for at in range(0, len(items), AT_ONCE))
 
 
-async def promote(drive: Drive, keeper: Keeper, thread: str) -> list[ev.Remembered]:
+async def promote(context: RunContext, keeper: MemoryWriter, thread: str) -> list[ev.Remembered]:
     """The curator chooses and files. It cannot reword: what is kept is the claim that was verified."""
     kept = []
-    for batch in _batches(sorted(unpromoted(keeper.journal, drive.authority, thread), key=lambda each: each[0])):
+    for batch in _batches(sorted(unpromoted(keeper.journal, context.authority, thread), key=lambda each: each[0])):
         listed = "\n".join(
             f"{number}. {entry.claim}" + " (kept already)" * bool(entry.note)
             for number, (_, _, entry) in enumerate(batch, 1)
         )
-        for said in (await _ask(drive, prompt(drive.layout, "promote", text=listed), _PROMOTION))["keep"]:
+        for said in (await _ask(context, prompt(context.layout, "promote", text=listed), _PROMOTION))["keep"]:
             if 1 <= said["entry"] <= len(batch):
                 _, event, entry = batch[int(said["entry"]) - 1]
                 note = keeper.note(entry.note) if entry.note else None
@@ -110,8 +110,8 @@ async def promote(drive: Drive, keeper: Keeper, thread: str) -> list[ev.Remember
                     same_as=entry.note,
                     entry=f"{event.run}#{event.sequence}",
                 )
-                kept.append(remember.commit(drive, keeper, _filed(claim, said)))
-        drive.recorder.record(ev.Curated(thread=thread, upto=batch[-1][0]))
+                kept.append(remember.commit(context, keeper, _filed(claim, said)))
+        context.recorder.record(ev.Curated(thread=thread, upto=batch[-1][0]))
     return kept
 
 
@@ -137,36 +137,40 @@ def unread(journal: Journal) -> list[tuple[int, str]]:
     ]
 
 
-async def consolidate(drive: Drive, keeper: Keeper) -> list[ev.Remembered]:
+async def consolidate(context: RunContext, keeper: MemoryWriter) -> list[ev.Remembered]:
     """Claims from the owner's words that nobody remembered, and a patch for each note that a later one outdates."""
     kept = []
     for batch in _batches(unread(keeper.journal)):
-        recent = drive.finder.notes(lambda cards, _: cards.warmest("hot", AT_ONCE))
+        recent = context.finder.notes(lambda cards, _: cards.warmest("hot", AT_ONCE))
         recent = [
-            each for each in recent if each.is_claim and drive.trust_of(drive.layout.root / each.name) >= Trust.MEDIUM
+            each
+            for each in recent
+            if each.is_claim and context.trust_of(context.layout.root / each.name) >= Trust.MEDIUM
         ]
         question = prompt(
-            drive.layout,
+            context.layout,
             "consolidate",
             text="\n".join(f"- {ends(' '.join(text.split()), 500, 200)}" for _, text in batch),
             notes="\n".join(f"{number}. {each.gist} ({each.day})" for number, each in enumerate(recent, 1)) or "(none)",
         )
-        answer = await _ask(drive, question, _DAY)
+        answer = await _ask(context, question, _DAY)
         for said in answer["claims"]:
             with suppress(ToolError):  # its evidence does not exist
-                claim = await remember.weighed(drive, keeper, remember.tidy(said["claim"]), said["evidence"])
-                kept.append(remember.commit(drive, keeper, _filed(claim, said)))
+                claim = await remember.weighed(context, keeper, remember.tidy(said["claim"]), said["evidence"])
+                kept.append(remember.commit(context, keeper, _filed(claim, said)))
         for pair in answer.get("outdated", ()):
             if pair["note"] != pair["by"] and all(1 <= each <= len(recent) for each in pair.values()):
-                _retire(drive, keeper, recent[int(pair["note"]) - 1], recent[int(pair["by"]) - 1])
-        drive.recorder.record(ev.Curated(thread=DAYS, upto=batch[-1][0]))
+                _retire(context, keeper, recent[int(pair["note"]) - 1], recent[int(pair["by"]) - 1])
+        context.recorder.record(ev.Curated(thread=DAYS, upto=batch[-1][0]))
     return kept
 
 
-def _retire(drive: Drive, keeper: Keeper, old: Filed, new: Filed) -> None:
+def _retire(context: RunContext, keeper: MemoryWriter, old: Filed, new: Filed) -> None:
     """A model's opinion is no evidence, so this waits for the owner."""
     if (note := keeper.note(old.name)) and not note.card.state:
-        after = note.with_keys({"status": "deprecated", "valid_until": drive.today, "superseded_by": link_to(new.name)})
+        after = note.with_keys(
+            {"status": "deprecated", "valid_until": context.today, "superseded_by": link_to(new.name)}
+        )
         with suppress(ToolError):
             why = f'"{old.gist}" seems to be outdated by "{new.gist}"'
-            drive.patches.propose(drive.recorder, note.path, note.data, after, drive.run.trust, why)
+            context.patches.propose(context.recorder, note.path, note.data, after, context.run.trust, why)

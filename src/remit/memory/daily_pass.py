@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from remit.core import events as ev
 from remit.core.run import Run
 from remit.core.threads import in_thread
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.memory import cleanup, indexes
 from remit.memory import curator as memory_curator
-from remit.memory.writer import Keeper
+from remit.memory.writer import MemoryWriter
 from remit.search.items import RECALLED
 
 
@@ -21,16 +21,16 @@ class Tidied:
     overgrown: bool = False  # today.md is over its size with what is not finished
 
 
-async def tidy(keeper: Keeper, done: Tidied, curator: bool, drive: Drive) -> None:
+async def tidy(keeper: MemoryWriter, done: Tidied, curator: bool, context: RunContext) -> None:
     """`done` is filled as it goes, since the curator may fail halfway."""
-    done.plans, done.unverified = cleanup.archive_plans(drive, keeper), cleanup.trim_unverified(drive, keeper)
-    plans = drive.layout.root / cleanup.PLANS
-    done.overgrown = plans.is_file() and plans.stat().st_size > 1000 * drive.settings.memory.today_kb
-    await in_thread(lambda: drive.finder.refresh(RECALLED, drive.listener, thorough=False))
+    done.plans, done.unverified = cleanup.archive_plans(context, keeper), cleanup.trim_unverified(context, keeper)
+    plans = context.layout.root / cleanup.PLANS
+    done.overgrown = plans.is_file() and plans.stat().st_size > 1000 * context.settings.memory.today_kb
+    await in_thread(lambda: context.finder.refresh(RECALLED, context.listener, thorough=False))
     try:
         for thread in memory_curator.threads_since(keeper.journal) if curator else ():
-            done.kept += await memory_curator.promote(drive, keeper, thread)
-        done.kept += await memory_curator.consolidate(drive, keeper) if curator else []
+            done.kept += await memory_curator.promote(context, keeper, thread)
+        done.kept += await memory_curator.consolidate(context, keeper) if curator else []
     finally:
         with keeper.alone():
-            indexes.write_tree(keeper, drive.finder)
+            indexes.write_tree(keeper, context.finder)

@@ -12,8 +12,8 @@ from remit.engine.recorder import Recorder
 from remit.memory import indexes
 from remit.memory.claims import Claim, Evidence, id_of, link_to, stamped
 from remit.memory.commit import Commit, entry_for
-from remit.memory.writer import Keeper, Note
-from remit.search.searcher import Finder
+from remit.memory.writer import MemoryWriter, Note
+from remit.search.searcher import Searcher
 from remit.store.formats.notes import PIN, Tier
 
 
@@ -25,7 +25,7 @@ def _owner(now: datetime) -> dict[str, str]:
     return stamped(f"human:{name}", now)
 
 
-def _rewrite(keeper: Keeper, finder: Finder, note: Note, changes: dict[str, object]) -> bytes:
+def _rewrite(keeper: MemoryWriter, finder: Searcher, note: Note, changes: dict[str, object]) -> bytes:
     """Not a patch: only the owner may say that a person verified something. Both versions go into the history."""
     after = note.with_keys(changes)
     for each in (note.data, after):
@@ -35,7 +35,9 @@ def _rewrite(keeper: Keeper, finder: Finder, note: Note, changes: dict[str, obje
     return after
 
 
-def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now: datetime, *, beside: bool) -> str:
+def confirm(
+    keeper: MemoryWriter, finder: Searcher, recorder: Recorder, note: Note, now: datetime, *, beside: bool
+) -> str:
     """Returns where the note now is. One that was never committed is committed now, over whatever it disputed."""
     meta, name = note.parsed.meta, note.name
     sources = [each for each in as_list(meta.get("sources")) if isinstance(each, dict)] or [{}]
@@ -64,7 +66,7 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
             after = _rewrite(keeper, finder, current, {"status": "stable", "verified": verified, **ended})
             if was_low:
                 keeper.journal.note(
-                    ev.Vouched(path=str(current.path), content=digest(after), why="you confirmed it"),
+                    ev.ContentConfirmed(path=str(current.path), content=digest(after), why="you confirmed it"),
                     Trust.VERIFIED,
                     now,
                 )
@@ -72,7 +74,7 @@ def confirm(keeper: Keeper, finder: Finder, recorder: Recorder, note: Note, now:
     return name
 
 
-def pin(keeper: Keeper, finder: Finder, note: Note, tier: Tier | None) -> None:
+def pin(keeper: MemoryWriter, finder: Searcher, note: Note, tier: Tier | None) -> None:
     """In the note itself, so that it outlives the index. With None, use and age decide again."""
     with keeper.alone():
         if (current := keeper.note(note.name)) and current.card.pinned != tier:
@@ -80,7 +82,7 @@ def pin(keeper: Keeper, finder: Finder, note: Note, tier: Tier | None) -> None:
             indexes.write_root(keeper, finder)
 
 
-def derived_from(finder: Finder, name: str) -> list[str]:
+def derived_from(finder: Searcher, name: str) -> list[str]:
     """The notes whose evidence is that one, and so on."""
     found = [name]
     for each in found:
@@ -91,7 +93,7 @@ def derived_from(finder: Finder, name: str) -> list[str]:
     return found[1:]
 
 
-def retract(keeper: Keeper, finder: Finder, note: Note, reason: str, now: datetime) -> list[str]:
+def retract(keeper: MemoryWriter, finder: Searcher, note: Note, reason: str, now: datetime) -> list[str]:
     """It stays as history. Returns the notes that are flagged, which are unverified until the owner confirms them."""
     flagged = []
     with keeper.alone():

@@ -9,9 +9,9 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.owners_words import plain
-from remit.core.run import Attempt
+from remit.core.run import CallState
 from remit.core.trust import Trust
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard.grants import offers
 from remit.memory.claims import Evidence
 from remit.memory.heuristics_en import gist, is_whole_sentence, own_sentences, particulars
@@ -27,9 +27,9 @@ SHORTEST = 3
 _QUOTES = "\"'\u201c\u201d"
 
 
-def owners_words(drive: Drive) -> list[Evidence]:
+def owners_words(context: RunContext) -> list[Evidence]:
     """Each of the owner's messages in this conversation, the latest first."""
-    starts = reversed(drive.chain[-1].recorder.conversation.said)
+    starts = reversed(context.chain[-1].recorder.conversation.said)
     said = (
         (e, e.payload.contract.intent)
         for e in starts
@@ -42,15 +42,15 @@ def owners_words(drive: Drive) -> list[Evidence]:
     ]
 
 
-def own_sentence(drive: Drive, claim: str) -> Evidence | None:
-    found = next((each for each in owners_words(drive) if is_whole_sentence(claim, each.quote)), None)
+def own_sentence(context: RunContext, claim: str) -> Evidence | None:
+    found = next((each for each in owners_words(context) if is_whole_sentence(claim, each.quote)), None)
     return found and Evidence(claim, found.source, found.trust, time=found.time)
 
 
-def owners_passage(drive: Drive, claim: str, quote: str | None) -> Evidence | None:
+def owners_passage(context: RunContext, claim: str, quote: str | None) -> Evidence | None:
     """Find the owner's sentences that a claim rests on: those that hold its quotation, or most of its words."""
     words = words_of(claim)
-    for message in owners_words(drive):
+    for message in owners_words(context):
         sentences = own_sentences(message.quote)
         # The shortest stretch first.
         stretches = (
@@ -67,51 +67,51 @@ def owners_passage(drive: Drive, claim: str, quote: str | None) -> Evidence | No
     return None
 
 
-def located(drive: Drive, quote: str, source: str | None) -> Evidence | None:
+def located(context: RunContext, quote: str, source: str | None) -> Evidence | None:
     """In the owner's words, the named file, what this run has read, or the notes and past conversations. Blocks."""
     wanted = gist(quote.strip(_QUOTES))
-    written = {name for above in drive.chain for name in above.recorder.conversation.written}  # its own words again
-    for place in _places(drive, quote, source) if len(wanted) >= SHORTEST else ():
+    written = {name for above in context.chain for name in above.recorder.conversation.written}  # its own words again
+    for place in _places(context, quote, source) if len(wanted) >= SHORTEST else ():
         if place.source not in written and (at := (text := plain(place.around)).find(wanted)) >= 0:
             around = " ".join(place.around.split())[max(0, at - AROUND) : at + len(wanted) + AROUND] or text
             return Evidence(quote, place.source, place.trust, around, place.time)
     return None
 
 
-def _places(drive: Drive, quote: str, source: str | None) -> Iterator[Evidence]:
-    yield from owners_words(drive)
-    if source and (found := _file(drive, real(drive.folder / at_home(re.sub(r":\d+$", "", source))))):
+def _places(context: RunContext, quote: str, source: str | None) -> Iterator[Evidence]:
+    yield from owners_words(context)
+    if source and (found := _file(context, real(context.folder / at_home(re.sub(r":\d+$", "", source))))):
         yield found
-    run = drive.run
+    run = context.run
     for attempt in reversed(run.attempts):
         if (result := attempt.result) and result.outcome == "ok" and _informs(attempt):
             cited = next(iter(result.saw), None) or next(iter(attempt.sources), f"run {run.id}")
             yield Evidence("", cited, min(attempt.trust, Trust.MEDIUM), result.whole or result.text)
     for piece in run.contract.inputs:
         yield Evidence("", next(iter(piece.saw), f"run {run.id}"), min(piece.trust, Trust.MEDIUM), piece.text)
-    for hit in drive.finder.search(quote, RECALLED, 10, words_only=True):
+    for hit in context.finder.search(quote, RECALLED, 10, words_only=True):
         item = hit.item
         # Its own earlier answers are no evidence, and nor is a claim that lacks any.
-        if not item.state and (item.kind != "turn" or item.line == 1) and drive.may_offer(item):
+        if not item.state and (item.kind != "turn" or item.line == 1) and context.may_offer(item):
             turn = item.kind == "turn"
             time = (
-                datetime.fromisoformat(f"{item.day}T12:00").replace(tzinfo=drive.settings.local(run.started).tzinfo)
+                datetime.fromisoformat(f"{item.day}T12:00").replace(tzinfo=context.settings.local(run.started).tzinfo)
                 if item.day
                 else None
             )
-            yield Evidence("", f"run {item.name}" if turn else item.path, drive.trust_in(item), item.body, time)
-    for output in drive.recorder.conversation.outputs.values():  # what earlier turns read
+            yield Evidence("", f"run {item.name}" if turn else item.path, context.trust_in(item), item.body, time)
+    for output in context.recorder.conversation.outputs.values():  # what earlier turns read
         if output.sources and not output.sources[0].startswith("run "):
             cited = output.sources[0]
             yield Evidence(
                 "",
-                cited if "://" in cited else str(drive.folder / re.sub(r":\d+$", "", cited)),
+                cited if "://" in cited else str(context.folder / re.sub(r":\d+$", "", cited)),
                 min(output.trust, Trust.MEDIUM),
                 output.text,
             )
 
 
-def _informs(attempt: Attempt) -> bool:
+def _informs(attempt: CallState) -> bool:
     """Not a result that only hands the run's own words or its notes back."""
     call = attempt.call
     return (call.arguments.get("name") if call.name == "use" else call.name) not in (
@@ -122,9 +122,9 @@ def _informs(attempt: Attempt) -> bool:
     )
 
 
-def _file(drive: Drive, path: Path) -> Evidence | None:
+def _file(context: RunContext, path: Path) -> Evidence | None:
     with suppress(OSError, RemitError):
-        if drive.may_read(path) and offers(drive.run.grant, "read"):
-            with open_text(drive.stage.content(path), str(path), secrets=drive.recorder.secrets) as file:
-                return Evidence("", str(path), min(drive.trust_of(path), Trust.HIGH), file.read(5_000_000))
+        if context.may_read(path) and offers(context.run.grant, "read"):
+            with open_text(context.stage.content(path), str(path), secrets=context.recorder.secrets) as file:
+                return Evidence("", str(path), min(context.trust_of(path), Trust.HIGH), file.read(5_000_000))
     return None

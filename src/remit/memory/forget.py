@@ -20,9 +20,9 @@ from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
 from remit.memory.spread import Marks, Taken, follow, source_name
 from remit.memory.subjects import Subject, is_generated, is_remembered, text_of
-from remit.memory.writer import Keeper, Note
+from remit.memory.writer import MemoryWriter, Note
 from remit.search import walk
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.formats import front_matter, notes
 from remit.store.fs import files
 from remit.store.fs.files import shown, write_atomically
@@ -68,7 +68,7 @@ class Erasure:
     staying: list[Excerpt] = field(default_factory=list)  # what holds the words and is left, or is out of reach
 
 
-def survey(keeper: Keeper, subject: Subject, folder: Path) -> Erasure:
+def survey(keeper: MemoryWriter, subject: Subject, folder: Path) -> Erasure:
     """`folder` is the working folder, whose files are searched for the words as the workspace's are."""
     marks = Marks(subject, subjects.remembered_entries(keeper.journal))
     erasure = Erasure(marks, [note.path for note in subject.notes])
@@ -112,7 +112,7 @@ def _add_records(erasure: Erasure, taken: list[Taken]) -> None:
         erasure.going.append(Excerpt(f"{_run_name(first)}{more}, {why}", text))
 
 
-def _add_queued(keeper: Keeper, erasure: Erasure, taken: list[Taken]) -> None:
+def _add_queued(keeper: MemoryWriter, erasure: Erasure, taken: list[Taken]) -> None:
     """Add the notices and reports that pass on a reply which goes."""
     marks = erasure.marks
     replies = {gist(each.text) for each in taken if each.record.kind in ("replied", "concluded")}
@@ -126,7 +126,7 @@ def _add_queued(keeper: Keeper, erasure: Erasure, taken: list[Taken]) -> None:
             erasure.staying.append(Excerpt("a notice or report", line))
 
 
-def _add_notes(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
+def _add_notes(keeper: MemoryWriter, erasure: Erasure, subject: Subject) -> None:
     going = {note.name for note in subject.notes}
     for note in subjects.read_notes(keeper):
         if note.name not in going and (after := _without_it(note, erasure.marks, going)) != note.text:
@@ -167,7 +167,7 @@ def _without_it(note: Note, marks: Marks, going: set[str]) -> str:
     return notes.with_keys(note.text, changes) if changes else note.text
 
 
-def _add_versions(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
+def _add_versions(keeper: MemoryWriter, erasure: Erasure, subject: Subject) -> None:
     """Add the notes' own versions, and those of Remit's files that link or quote them. Undo needs the others."""
     marks = erasure.marks
     own = {digest(note.data) for note in subject.notes}
@@ -176,7 +176,7 @@ def _add_versions(keeper: Keeper, erasure: Erasure, subject: Subject) -> None:
         own |= {
             version
             for change in changes
-            if isinstance(change, ev.Changed | ev.Staged)
+            if isinstance(change, ev.Changed | ev.WriteStaged)
             for version in (change.before, change.after)
             if version
         }
@@ -209,7 +209,7 @@ def _is_own_copy(text: str, marks: Marks) -> bool:
     return quotes_it or gist(parsed.body) in marks.claims or marks.made_names.are_in(text)
 
 
-def _files_with_the_words(keeper: Keeper, erasure: Erasure, folder: Path) -> Iterator[Excerpt]:
+def _files_with_the_words(keeper: MemoryWriter, erasure: Erasure, folder: Path) -> Iterator[Excerpt]:
     root, marks = keeper.layout.root, erasure.marks
     paths = [Path(entry.path) for entry in walk.files(root, without=[root / STATE], gitignore=False)]
     if not folder.is_relative_to(root):
@@ -232,7 +232,7 @@ def _read(path: Path) -> str:
     return ""
 
 
-def _out_of_reach(keeper: Keeper, erasure: Erasure, models: set[str]) -> Iterator[Excerpt]:
+def _out_of_reach(keeper: MemoryWriter, erasure: Erasure, models: set[str]) -> Iterator[Excerpt]:
     for run in erasure.runs:
         if keeper.journal.status(run) is ev.Status.RUNNING:
             yield Excerpt(f"run {run}, which has not ended and may still use it")
@@ -246,7 +246,7 @@ def _out_of_reach(keeper: Keeper, erasure: Erasure, models: set[str]) -> Iterato
     yield Excerpt("backups, exports, shared pages and delivered messages from before now")
 
 
-def erase(keeper: Keeper, finder: Finder, erasure: Erasure, now: datetime) -> None:
+def erase(keeper: MemoryWriter, finder: Searcher, erasure: Erasure, now: datetime) -> None:
     """The journal and the notes go last, so that after a crash the same command finds what is left."""
     root, state, marks = keeper.layout.root, keeper.layout.state, erasure.marks
     going = {path.relative_to(root).as_posix() for path in erasure.deleted if path.is_relative_to(root)}
@@ -287,7 +287,7 @@ def _clear_typed(path: Path, erasure: Erasure) -> None:
         write_atomically(path, b"".join(kept), mode=0o600)
 
 
-def _rewrite(keeper: Keeper, note: Note, text: str, now: datetime) -> None:
+def _rewrite(keeper: MemoryWriter, note: Note, text: str, now: datetime) -> None:
     after = note.saying(text)
     label = keeper.stores.labels.of(note.path)
     if label.by_run:  # a label knows its lines by their hashes

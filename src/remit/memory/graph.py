@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core.errors import UsageError
 from remit.search.graph import Graph, Tie
 from remit.search.note_metadata import Cards, Filed
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.formats.forms import slug
 
 ALIKE = 0.5  # the least score at which a note is said to be like another
@@ -32,7 +32,7 @@ def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
 
 
 def ties_of(
-    finder: Finder, root: Path, subject: str, other: str | None = None, *, alike: bool = False
+    finder: Searcher, root: Path, subject: str, other: str | None = None, *, alike: bool = False
 ) -> list[Reasoned]:
     """Around one note, or along a shortest path to another. With `alike`, also the notes that only resemble it."""
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from remit.core.trust import Trust
-from remit.memory.writer import Keeper
+from remit.memory.writer import MemoryWriter
 from remit.search.items import Hit
 from remit.search.note_metadata import Filed
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.formats import okf
 from remit.store.formats.notes import GENERATED, LINK
 
@@ -37,7 +37,7 @@ def page(sections: Mapping[str, Sequence[str]]) -> str:
     return "\n\n".join(f"# {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines)
 
 
-def _write(keeper: Keeper, folder: Path, sections: Mapping[str, Sequence[str]]) -> None:
+def _write(keeper: MemoryWriter, folder: Path, sections: Mapping[str, Sequence[str]]) -> None:
     body, path = f"{GENERATED}\n\n{page(sections)}\n", folder / "index.md"
     data = (
         okf.document({"okf_version": "0.2"}, body) if folder == keeper.layout.memory else body.encode(errors="replace")
@@ -47,7 +47,7 @@ def _write(keeper: Keeper, folder: Path, sections: Mapping[str, Sequence[str]]) 
         keeper.write(path, data)
 
 
-def _trusted(keeper: Keeper, filed_ones: Iterable[Filed], start: str) -> list[str]:
+def _trusted(keeper: MemoryWriter, filed_ones: Iterable[Filed], start: str) -> list[str]:
     """An index is trusted as its folder is, so it repeats no word of a note that is not."""
     root, lines = keeper.layout.root, []
     for filed in filed_ones:
@@ -70,7 +70,7 @@ def _below(folder: Path, about: Mapping[str, str]) -> list[str]:
     ]
 
 
-def write_root(keeper: Keeper, finder: Finder) -> None:
+def write_root(keeper: MemoryWriter, finder: Searcher) -> None:
     """It stays the same size however much is remembered."""
     if (top := keeper.layout.memory).is_dir():
         hot, warm = finder.notes(lambda cards, _: (cards.warmest("hot", HOT), cards.warmest("warm", RECENT)))
@@ -85,7 +85,7 @@ def write_root(keeper: Keeper, finder: Finder) -> None:
         )
 
 
-def write_tree(keeper: Keeper, finder: Finder, under: str = "memory") -> None:
+def write_tree(keeper: MemoryWriter, finder: Searcher, under: str = "memory") -> None:
     root, by_folder = keeper.layout.root, defaultdict(list)
     inside = "name > ? AND name < ? ORDER BY name"
     for filed in finder.notes(lambda cards, _: cards.where(inside, f"{under}/", f"{under}0")):
@@ -100,7 +100,7 @@ def write_tree(keeper: Keeper, finder: Finder, under: str = "memory") -> None:
     write_root(keeper, finder)
 
 
-def for_task(finder: Finder, task: str, start: str, most: int = 20) -> str:
+def for_task(finder: Searcher, task: str, start: str, most: int = 20) -> str:
     """The notes that bear on one task and those that they link with, each with why it is there."""
     hits: dict[str, Hit] = {}
     for hit in (hit for hit in finder.search(task, ("note",), 3 * most) if hit.fits):

@@ -19,7 +19,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Listener, Progress
 from remit.memory import okf_bundles
 from remit.memory.claims import producer, stamped
-from remit.memory.writer import Keeper
+from remit.memory.writer import MemoryWriter
 from remit.search.sources import MARKDOWN, PROSE
 from remit.store.formats import documents, forms, front_matter, notes, okf
 from remit.store.formats.encoding import decode
@@ -51,7 +51,7 @@ class Ingestion:
 
 
 class Ingester:
-    def __init__(self, keeper: Keeper, now: datetime, listener: Listener) -> None:
+    def __init__(self, keeper: MemoryWriter, now: datetime, listener: Listener) -> None:
         self._keeper, self._now, self._listener = keeper, now, listener
         self._known: dict[str, Known] = {}
         self._places: dict[str, str] = {}  # by origin

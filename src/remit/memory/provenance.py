@@ -9,8 +9,8 @@ from remit.engine.changes.patches import Proposal
 from remit.guard.labels import Label
 from remit.memory.edit import derived_from
 from remit.memory.heuristics_en import gist
-from remit.memory.writer import Keeper, Note
-from remit.search.searcher import Finder
+from remit.memory.writer import MemoryWriter, Note
+from remit.search.searcher import Searcher
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Grounds:
     later: list[Version]
 
 
-def _entries(keeper: Keeper, note: Note) -> list[Entry]:
+def _entries(keeper: MemoryWriter, note: Note) -> list[Entry]:
     events = keeper.journal.holding(note.path.name, "remembered")
     return [
         Entry(event.run, event.time, event.trust, said)
@@ -50,7 +50,7 @@ def _entries(keeper: Keeper, note: Note) -> list[Entry]:
     ]
 
 
-def line_of(keeper: Keeper, note: Note) -> list[Version]:
+def line_of(keeper: MemoryWriter, note: Note) -> list[Version]:
     """Oldest first. A link that is broken, or goes round, ends it."""
     found, seen = [note], {note.name}
     for key in ("supersedes", "superseded_by"):
@@ -65,7 +65,7 @@ def line_of(keeper: Keeper, note: Note) -> list[Version]:
     return [Version(each, _entries(keeper, each)) for each in found]
 
 
-def grounds(keeper: Keeper, note: Note, finder: Finder) -> Grounds:
+def grounds(keeper: MemoryWriter, note: Note, finder: Searcher) -> Grounds:
     line = line_of(keeper, note)
     at = next(place for place, each in enumerate(line) if each.note.name == note.name)
     entries = line[at].entries

@@ -17,13 +17,13 @@ from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine import shared_claims
 from remit.engine.recorder import new_id
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.memory import evidence as finding
 from remit.memory.claims import Claim, Evidence
 from remit.memory.commit import Commit, entry_for, similar
 from remit.memory.heuristics_en import particulars
-from remit.memory.writer import Keeper, Note
+from remit.memory.writer import MemoryWriter, Note
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.dates import absolute
 from remit.store.formats.notes import ONE_CLAIM
@@ -44,20 +44,22 @@ def tidy(claim: str) -> str:
 
 
 async def weighed(
-    drive: Drive, keeper: Keeper, text: str, quote: str | None = None, source: str | None = None
+    context: RunContext, keeper: MemoryWriter, text: str, quote: str | None = None, source: str | None = None
 ) -> Claim:
     """Raises ToolError if the evidence does not exist."""
-    if "commit protocol" in drive.waived:
-        return Claim(text, Evidence(text, f"run {drive.run.id}", Trust.HIGH), 1.0, Trust.HIGH, True, "nothing")
-    if own := finding.own_sentence(drive, text):
-        return Claim(_dated(drive, text, own), own, 1.0, Trust.VERIFIED, True, "owner-sentence")
-    if drive.run.trust < Trust.MEDIUM and (passage := finding.owners_passage(drive, text, quote)):
+    if "commit protocol" in context.waived:
+        return Claim(text, Evidence(text, f"run {context.run.id}", Trust.HIGH), 1.0, Trust.HIGH, True, "nothing")
+    if own := finding.own_sentence(context, text):
+        return Claim(_dated(context, text, own), own, 1.0, Trust.VERIFIED, True, "owner-sentence")
+    if context.run.trust < Trust.MEDIUM and (passage := finding.owners_passage(context, text, quote)):
         # A tainted run may have been told how to word it, so the owner's own wording is kept.
-        return Claim(_dated(drive, tidy(passage.quote), passage), passage, 1.0, Trust.VERIFIED, True, "owner-sentence")
+        return Claim(
+            _dated(context, tidy(passage.quote), passage), passage, 1.0, Trust.VERIFIED, True, "owner-sentence"
+        )
     evidence = (
-        await in_thread(lambda: finding.located(drive, quote, source))
+        await in_thread(lambda: finding.located(context, quote, source))
         if quote
-        else next(iter(finding.owners_words(drive)), None)
+        else next(iter(finding.owners_words(context)), None)
     )
     if not evidence:
         raise ToolError(
@@ -65,7 +67,7 @@ async def weighed(
         )
     if evidence.trust is Trust.VERIFIED:
         said = (
-            drive.recorder.journal.events(evidence.source.removeprefix("run "))[0].time
+            context.recorder.journal.events(evidence.source.removeprefix("run "))[0].time
             if evidence.source.startswith("run ")
             else None
         )
@@ -74,26 +76,26 @@ async def weighed(
         evidence = replace(
             evidence,
             time=said or evidence.time,
-            trust=Trust.VERIFIED if own_words else min(drive.run.trust, Trust.HIGH),
+            trust=Trust.VERIFIED if own_words else min(context.run.trust, Trust.HIGH),
         )
-    text = _dated(drive, text, evidence)
-    near = await in_thread(lambda: similar(keeper, drive.finder, text, COMPARED, words_only=False))
-    near = [note for note in near if not note.card.state and drive.trust_of(note.path) >= Trust.MEDIUM]
-    trusted = min(drive.run.trust, evidence.trust) >= Trust.MEDIUM
+    text = _dated(context, text, evidence)
+    near = await in_thread(lambda: similar(keeper, context.finder, text, COMPARED, words_only=False))
+    near = [note for note in near if not note.card.state and context.trust_of(note.path) >= Trust.MEDIUM]
+    trusted = min(context.run.trust, evidence.trust) >= Trust.MEDIUM
     # No verdict could commit it, and a caller that brings its own model should not need one here.
-    idle = drive.run.contract.call and not trusted
-    confidence, against, same = (0.0, (), ()) if idle else await _verdict(drive, text, evidence, near)
+    idle = context.run.contract.call and not trusted
+    confidence, against, same = (0.0, (), ()) if idle else await _verdict(context, text, evidence, near)
     # What a sound run has had checked is as good as its evidence. A lowered one may have been told what to claim.
     level, holds = (
-        evidence.trust if trusted else min(drive.run.trust, evidence.trust),
-        trusted and confidence >= drive.settings.memory.threshold,
+        evidence.trust if trusted else min(context.run.trust, evidence.trust),
+        trusted and confidence >= context.settings.memory.threshold,
     )
     same_as = next((each for each in same if each not in against), None) if holds else None
     return Claim(text, evidence, confidence, level, holds, "verifier", replaces=against, same_as=same_as)
 
 
-def _dated(drive: Drive, text: str, evidence: Evidence) -> str:
-    return absolute(text, drive.settings.local(evidence.time).date() if evidence.time else drive.today)
+def _dated(context: RunContext, text: str, evidence: Evidence) -> str:
+    return absolute(text, context.settings.local(evidence.time).date() if evidence.time else context.today)
 
 
 def _form(notes: int) -> dict[str, Any]:
@@ -104,22 +106,22 @@ def _form(notes: int) -> dict[str, Any]:
 
 
 async def _verdict(
-    drive: Drive, text: str, evidence: Evidence, near: list[Note]
+    context: RunContext, text: str, evidence: Evidence, near: list[Note]
 ) -> tuple[float, tuple[str, ...], tuple[str, ...]]:
     """The confidence, and the notes that it contradicts and repeats. With no usable answer there is no confidence."""
     question = prompt(
-        drive.layout,
+        context.layout,
         "weigh",
         source="the owner" if evidence.trust > Trust.MEDIUM and evidence.source.startswith("run ") else evidence.source,
-        day=drive.settings.local(evidence.time).date() if evidence.time else drive.today,
+        day=context.settings.local(evidence.time).date() if evidence.time else context.today,
         text=ends(evidence.around, 2000, 2000).replace("</evidence", "&lt;/evidence"),
         notes="\n".join(f"{number}. {note.card.gist}" for number, note in enumerate(near, 1)) or "(none)",
         claim=text,
     )
     try:
-        reply = await consult(drive, "verifier", question, schema=_form(len(near)))
+        reply = await consult(context, "verifier", question, schema=_form(len(near)))
     except ModelError as error:
-        drive.listener(Notice(f"The claim could not be verified. {error}"))
+        context.listener(Notice(f"The claim could not be verified. {error}"))
         return 0.0, (), ()
     said: Any = None
     with suppress(ValueError):
@@ -138,29 +140,29 @@ async def _verdict(
     )
 
 
-def commit(drive: Drive, keeper: Keeper, claim: Claim, call: str = "") -> ev.Remembered:
-    drive.granted()
-    now = drive.settings.local(drive.recorder.clock())
-    return Commit(keeper, drive.finder, drive.recorder, claim, drive.thread, now, call).make()
+def commit(context: RunContext, keeper: MemoryWriter, claim: Claim, call: str = "") -> ev.Remembered:
+    context.granted()
+    now = context.settings.local(context.recorder.clock())
+    return Commit(keeper, context.finder, context.recorder, claim, context.thread, now, call).make()
 
 
-def note(drive: Drive, claim: Claim, call: str) -> ev.Remembered:
+def note(context: RunContext, claim: Claim, call: str) -> ev.Remembered:
     """Into the record of this conversation's runs only. It is never overwritten: a later entry for a key follows it."""
     entry = entry_for(
         claim,
         new_id()[:8],
-        drive.thread,
+        context.thread,
         call,
         "noted" if claim.holds else "unverified",
-        claim.evidence.time or drive.recorder.clock(),
+        claim.evidence.time or context.recorder.clock(),
     )
     earlier = [
         each
-        for _, _, each in shared_claims.entries(drive.recorder.journal, drive.thread)
+        for _, _, each in shared_claims.entries(context.recorder.journal, context.thread)
         if each.key == claim.key and not each.note
     ]
     if not any(
         (each.claim, each.outcome) == (entry.claim, entry.outcome) for each in (earlier[-1:] if claim.key else earlier)
     ):
-        drive.recorder.record(entry)
+        context.recorder.record(entry)
     return entry

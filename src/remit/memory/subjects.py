@@ -10,9 +10,9 @@ from remit.core.truncate import head
 from remit.memory.heuristics_en import gist
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
-from remit.memory.writer import Keeper, Note
+from remit.memory.writer import MemoryWriter, Note
 from remit.search import sources
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.formats.encoding import decode
 from remit.store.formats.notes import GENERATED
 from remit.store.journal.journal import OWNER, Journal
@@ -63,7 +63,7 @@ def text_of(data: bytes | None) -> str:
         return ""
 
 
-def earlier_versions(keeper: Keeper) -> Iterator[tuple[str, str, bool]]:
+def earlier_versions(keeper: MemoryWriter) -> Iterator[tuple[str, str, bool]]:
     """Yield each one's name and text, and whether undo may need it."""
     history = keeper.stores.history
     in_history = set(history.versions())
@@ -75,7 +75,7 @@ def earlier_versions(keeper: Keeper) -> Iterator[tuple[str, str, bool]]:
             yield version, text_of(content), is_needed
 
 
-def read_notes(keeper: Keeper) -> list[Note]:
+def read_notes(keeper: MemoryWriter) -> list[Note]:
     names = (Path(path).relative_to(keeper.layout.root).as_posix() for path in sources.notes(keeper.layout).stamps)
     return [note for name in sorted(names) if (note := keeper.note(name))]
 
@@ -106,7 +106,7 @@ def queued_texts(journal: Journal) -> Iterator[tuple[str, int, str]]:
             yield table, number, Message.model_validate_json(text).text if table == "messages" else text
 
 
-def of_notes(keeper: Keeper, finder: Finder, notes: list[Note]) -> Subject:
+def of_notes(keeper: MemoryWriter, finder: Searcher, notes: list[Note]) -> Subject:
     """Take these notes. An entity brings the claims that are filed under it, and a claim its bare entities."""
     chosen = {note.name: note for note in notes}
     for entity in (note for note in notes if note.card.type == "Entity"):
@@ -120,11 +120,11 @@ def of_notes(keeper: Keeper, finder: Finder, notes: list[Note]) -> Subject:
     return Subject(list(chosen.values()), claims)
 
 
-def _linked_with(finder: Finder, name: str) -> set[str]:
+def _linked_with(finder: Searcher, name: str) -> set[str]:
     return {tie.note for tie in finder.notes(lambda _, graph: graph.around(name, 10_000, all_states=True))}
 
 
-def of_words(keeper: Keeper, finder: Finder, words: str, only: Collection[str], *, every: bool) -> Subject:
+def of_words(keeper: MemoryWriter, finder: Searcher, words: str, only: Collection[str], *, every: bool) -> Subject:
     """Take the one thing that holds the words, or those that the owner chose. Raises AmbiguousError."""
     if len(gist(words).encode()) < SHORTEST:
         raise UsageError(f"That is too short to forget: give at least {SHORTEST} characters, or a note's path.")
@@ -144,7 +144,7 @@ def of_words(keeper: Keeper, finder: Finder, words: str, only: Collection[str], 
     return subject
 
 
-def _candidates(keeper: Keeper, words: str) -> list[Candidate]:
+def _candidates(keeper: MemoryWriter, words: str) -> list[Candidate]:
     """List the claims that hold the words, or failing any the other records; and the owner's notes of that name."""
     phrases, notes = Phrases([gist(words)]), read_notes(keeper)
     claims: dict[str, Candidate] = {}
@@ -169,7 +169,7 @@ def _candidates(keeper: Keeper, words: str) -> list[Candidate]:
     return [*(claims.values() or _other_records(keeper, phrases)), *files]
 
 
-def _other_records(keeper: Keeper, phrases: Phrases) -> list[Candidate]:
+def _other_records(keeper: MemoryWriter, phrases: Phrases) -> list[Candidate]:
     found: dict[str, Candidate] = {}
     for record in read_records(keeper.journal):
         if record.conversation not in found and (line := phrases.line_in(record.text)):

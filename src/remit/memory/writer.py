@@ -53,7 +53,7 @@ class Note:
         return rebased(edits_between(lines_of(self.data), text.split("\n")), self.data, self.data)
 
 
-class Keeper:
+class MemoryWriter:
     def __init__(self, stores: Stores, journal: Journal) -> None:
         self.stores, self.journal, self.layout = stores, journal, stores.layout
         self._lock = ProcessLock(stores.layout.state / "memory.lock")

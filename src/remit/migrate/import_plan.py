@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from remit.api.file_editor import Editor
+from remit.api.file_editor import FileEditor
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.base import digest, fingerprint
@@ -49,7 +49,7 @@ class Item:
         return fingerprint({name: digest(data) for name, data in self.files.items()}, self.setting and self.setting.id)
 
 
-class Plan:
+class ImportPlan:
     def __init__(self, workspace: Workspace, origin: str) -> None:
         self.workspace, self.layout, self.origin = workspace, workspace._runtime.layout, origin
         self.items: dict[str, Item] = {}  # by where each comes from
@@ -116,7 +116,7 @@ class Plan:
         coming = {"agent": None} if not self.is_free(f"agents/{meta.get('agent')}.md") else {}
         stand_ins = {key: "true" for key in ("script", "guard") if key in meta and item.scripts}
         tried = with_keys(text, coming | stand_ins).encode()
-        Editor(self.workspace._runtime).vet(path, tried, tried, alone=item.kind == "job")
+        FileEditor(self.workspace._runtime).vet(path, tried, tried, alone=item.kind == "job")
 
     def _vet(self, setting: Setting) -> None:
         if setting.kind == "server":
@@ -174,7 +174,9 @@ class Plan:
         for name, data in item.files.items():
             path, data = real(self.layout.root / name), self._joined(name, data) if name in IDENTITY_FILES else data
             if item.whose == "owner":
-                vouched = ev.Vouched(path=str(path), content=digest(data), why=f"you imported it from {self.origin}")
+                vouched = ev.ContentConfirmed(
+                    path=str(path), content=digest(data), why=f"you imported it from {self.origin}"
+                )
                 runtime.journal.note(vouched, Trust.VERIFIED, runtime.clock())
             elif item.whose == "unknown":  # first, so that it is never there without its label
                 label = ev.Labelled(path=str(path), content=digest(data), source=f"it is from {self.origin}")

@@ -15,7 +15,7 @@ from remit.store.fs.layout import AWAY, Layout
 from remit.store.journal import backends, verify
 from remit.store.journal.backends import FILE, FORMER, Backend, Sqlite, paged
 from remit.store.journal.journal import CHAINED, Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import HANDED, leases_of
 from remit.store.journal.sqlite import MOVED, discard
 
@@ -65,7 +65,7 @@ def _verified(state: Path, backend: Backend, what: str) -> int:
 def _at_rest(layout: Layout, source: Backend) -> Iterator[None]:
     _verified(layout.state, source, "the journal")
     journal = Journal(layout.state, source)
-    leases, marks = leases_of(layout.state, journal), Marks(journal)
+    leases, marks = leases_of(layout.state, journal), KeyValueStore(journal)
     if leases.held(LEASE):
         raise UsageError("The service is running. Stop it first.")
     with leases.hold(LEASE), source.locked():

@@ -11,7 +11,7 @@ from remit.core.errors import UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.integrations.mcp import mcp_config
 from remit.migrate.held_settings import SERVERS, Setting
-from remit.migrate.import_plan import Item, Plan
+from remit.migrate.import_plan import ImportPlan, Item
 from remit.migrate.importers.converter import listed, loaded, table
 from remit.migrate.redact import PLACEHOLDER
 from remit.store.config.settings_file import from_toml
@@ -66,7 +66,7 @@ def _settings(key: str, value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
         yield (key,), value
 
 
-def read(plan: Plan, folder: Path, answers: Mapping[str, str]) -> list[str]:
+def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str]:
     """Returns the folders to make. A placeholder with no answer stays as it is."""
     manifest, root = manifest_of(folder), plan.layout.root
     cloned = not at_home(plan.origin).exists()

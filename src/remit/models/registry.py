@@ -29,7 +29,7 @@ def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
     return (f"{provider}:{getattr(HOSTED[provider], tier)}",) if provider else (EMBEDDED,)
 
 
-class Roster:
+class ModelRegistry:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.turn: Turn | None = None
@@ -63,17 +63,17 @@ class Roster:
 
                 self._models[key] = EmbeddedModel(endpoint, options, self._layout)
             else:
-                from remit.models.remote import ServedModel
+                from remit.models.remote import RemoteModel
 
-                self._models[key] = ServedModel(endpoint, options, self._layout)
+                self._models[key] = RemoteModel(endpoint, options, self._layout)
         return self._models[key]
 
     async def warm(self, choice: str | None, settings: Settings) -> None:
         """Load the provider's library, which takes seconds. Nothing is sent, and nothing downloaded."""
-        from remit.models.remote import ServedModel
+        from remit.models.remote import RemoteModel
 
         with suppress(UsageError):
-            if isinstance(model := self.model(names_for(choice, settings)[0], settings), ServedModel):
+            if isinstance(model := self.model(names_for(choice, settings)[0], settings), RemoteModel):
                 await model.connected()
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from remit.models.client import Client
 
 
-class ServedModel:
+class RemoteModel:
     def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
         self.name = endpoint.name
         self._endpoint, self._options, self._layout = endpoint, options, layout

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from remit.api.triggers import Standing
+from remit.api.triggers import TriggerStatus
 from remit.core.events import Event
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval
@@ -76,7 +76,7 @@ def firing(firing: Firing) -> Json:
     return {"trigger": firing.trigger, **about, "run": firing.run, "detail": firing.detail or None}
 
 
-def trigger(standing: Standing) -> Json:
+def trigger(standing: TriggerStatus) -> Json:
     file = standing.trigger
     return {
         "name": file.name,

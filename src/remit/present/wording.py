@@ -9,7 +9,7 @@ from remit.core.events import Event, Failure, Routed, Status
 from remit.core.formatting import counted, dollars, one_line
 from remit.core.model import Usage
 from remit.core.policy import DOWNLOAD
-from remit.core.run import Attempt, Run
+from remit.core.run import CallState, Run
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.calls.toolbox import ACCEPT
@@ -72,7 +72,7 @@ def call_line(call: Call) -> str:
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 
 
-def as_edited(attempt: Attempt) -> Call:
+def as_edited(attempt: CallState) -> Call:
     """The call with the owner's arguments, if they edited it."""
     call = attempt.call
     if attempt.edited is None:
@@ -88,7 +88,7 @@ def route_line(routed: Routed) -> str:
 def note_on(event: Event) -> tuple[str, bool] | None:
     """A line for what a timeline tells beside replies and calls, and whether to warn with it."""
     match payload := event.payload:
-        case ev.Briefed() if event.sources:
+        case ev.ContextAdded() if event.sources:
             return f"Given: {', '.join(event.sources)}", False
         case ev.Compacted():
             return f"Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared", True
@@ -102,17 +102,17 @@ def note_on(event: Event) -> tuple[str, bool] | None:
             return "Jobs: " + "; ".join(_job_note(job, "was left running") for job in payload.jobs), False
         case ev.Remembered():
             return f"Memory, {payload.outcome}: {payload.claim}", False
-        case ev.Proposed() if payload.patch and not payload.automatic:
+        case ev.PatchProposed() if payload.patch and not payload.automatic:
             return f"Proposed patch {payload.id} to {payload.patch.target}", True
-        case ev.Hooked() if payload.verdict != "pass":
+        case ev.HookRan() if payload.verdict != "pass":
             return f"{payload.moment} hook: {payload.verdict}: {payload.text}", True
-        case ev.Driven() if event.sequence > 1:
+        case ev.RunConfigured() if event.sequence > 1:
             return "Resumed.", False
         case ev.Routed():
             return route_line(payload), False
         case ev.Checked() if payload.moment != "end":
             return f"Check {'passed' if payload.passed else 'failed'}: {one_line(payload.check)}", not payload.passed
-        case ev.Nudged():
+        case ev.ReminderAdded():
             return f"Told: {payload.text}", True
         case ev.Stopped() if payload.status is not Status.DONE:
             return f"{payload.status.capitalize()}. {payload.reason}", True

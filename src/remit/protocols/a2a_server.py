@@ -26,7 +26,7 @@ from remit.core.errors import UsageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.updates import Delta, Notice, Update
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
 from remit.engine.stop import failed
 from remit.service.service import Service, log
@@ -93,7 +93,7 @@ def _place(task: types.Task) -> tuple[int, str]:
     return task.status.timestamp.ToNanoseconds(), task.id
 
 
-def _handed(message: types.Message, caller: Caller) -> tuple[str, tuple[Piece, ...]]:
+def _handed(message: types.Message, caller: Caller) -> tuple[str, tuple[PromptPart, ...]]:
     """The request, and what came with it."""
     words, pieces = [], []
     for number, part in enumerate(message.parts, 1):

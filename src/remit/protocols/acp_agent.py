@@ -24,7 +24,7 @@ from remit.core.run import Run
 from remit.core.updates import Delta, Update
 from remit.engine.calls.approvals import Answer, Approval
 from remit.engine.recorder import new_id, turns
-from remit.protocols.acp_updates import Json, Teller, chunk, verbatim
+from remit.protocols.acp_updates import AcpTranslator, Json, chunk, verbatim
 from remit.store.definitions.skill_discovery import discover
 from remit.store.formats.encoding import read_text, tidy
 from remit.store.fs.files import describe
@@ -82,7 +82,7 @@ class Session:
 
     async def replay(self) -> None:
         for events in turns(self._runtime.journal, self.last) if self.last else ():
-            teller = Teller(self._runtime.history, self.workspace.folder, replaying=True)
+            teller = AcpTranslator(self._runtime.history, self.workspace.folder, replaying=True)
             for update in (update for event in events for update in teller.updates(event)):
                 await self.send(update)
 
@@ -114,7 +114,7 @@ class Session:
                 files.append(keep_upload(kept, name, new_id(), data))
         return "".join(said), files, documents
 
-    async def _allowed(self, teller: Teller, approval: Approval) -> Answer | None:
+    async def _allowed(self, teller: AcpTranslator, approval: Approval) -> Answer | None:
         why = [f"It needs your approval: {approval.reason}."]
         why += [f"This run is {approval.trust.name}, since it read {approval.lowered_by}."] * bool(approval.lowered_by)
         call = {
@@ -158,7 +158,7 @@ class Session:
         if self.turn:
             raise UsageError("This session is still at its last request.")
         text, files, documents = self._taken_apart(blocks)
-        teller = Teller(self._runtime.history, self.workspace.folder)
+        teller = AcpTranslator(self._runtime.history, self.workspace.folder)
         async with self._sending() as queue:
 
             def listener(update: Update) -> None:

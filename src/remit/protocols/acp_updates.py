@@ -32,7 +32,7 @@ def verbatim(text: str) -> Json:
     return {"type": "content", "content": words(fenced(visible(text)))}
 
 
-class Teller:
+class AcpTranslator:
     """For one turn. The calls of its children are shown too, and their words are not."""
 
     def __init__(self, history: History, folder: Path, *, replaying: bool = False) -> None:
@@ -80,11 +80,11 @@ class Teller:
                 yield from (self._call(event.run, call) for call in payload.calls)
             case ev.Concluded() if own:
                 yield self._say(payload.text)
-            case ev.Called():
+            case ev.InnerCallMade():
                 yield self._call(event.run, Call(id=payload.call, name=payload.name, arguments=payload.arguments))
-            case ev.Asked():
+            case ev.ApprovalRequested():
                 self.asked[payload.id] = name
-            case ev.Began():
+            case ev.CallStarted():
                 yield changed | {"status": "in_progress"}
             case ev.Changed() if not payload.by_command:
                 with suppress(RemitError):
@@ -95,5 +95,5 @@ class Teller:
                 diffs, fine = self._diffs.pop(name, []), payload.outcome == "ok"
                 content = diffs if diffs and fine else [verbatim(payload.text)]
                 yield changed | {"status": "completed" if fine else "failed", "content": content}
-            case ev.Proposed() if payload.patch and not payload.automatic:
+            case ev.PatchProposed() if payload.patch and not payload.automatic:
                 yield self._say(f"It proposes a change to `{payload.patch.target}`: `remit patches show {payload.id}`")

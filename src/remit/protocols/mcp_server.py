@@ -27,7 +27,7 @@ from remit.core.tool import parameters
 from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.updates import Update
-from remit.core.view import Call, Piece
+from remit.core.view import Call, PromptPart
 from remit.engine.calls.external_call import CALL
 from remit.guard import schemas
 from remit.present.wording import call_line
@@ -49,14 +49,14 @@ def _error(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-def _ours(name: str, given: dict[str, Any], caller: Caller) -> tuple[Call, tuple[Piece, ...]]:
+def _ours(name: str, given: dict[str, Any], caller: Caller) -> tuple[Call, tuple[PromptPart, ...]]:
     """The call as a model would make it, and what goes with it."""
     if name in ("find", "recall"):
         return Call(id=CALL, name="find", arguments=given | {"among": "library" if name == "find" else "memory"}), ()
     if name != "remember":
         return Call(id=CALL, name=name, arguments=given), ()
     said = given.get("evidence") or given["claim"]  # nobody here saw it, so it is as good as the caller's word
-    word = Piece(layer="working", name=caller.name, text=said, why="the caller said it", trust=caller.trust)
+    word = PromptPart(layer="working", name=caller.name, text=said, why="the caller said it", trust=caller.trust)
     return Call(id=CALL, name=name, arguments=given | {"evidence": said}), (word,)
 
 
@@ -121,7 +121,7 @@ class Gateway:
         return types.CallToolResult(content=content, is_error=result.outcome != "ok", _meta=about)
 
     async def _run(
-        self, context: ServerRequestContext[Any], caller: Caller, call: Call, said: tuple[Piece, ...]
+        self, context: ServerRequestContext[Any], caller: Caller, call: Call, said: tuple[PromptPart, ...]
     ) -> Run:
         """The same call again takes up one that had to wait, so that an approved one runs once."""
         runtime, key, steps = self._runtime, f"call:{caller.id}:{call.signature}", list[asyncio.Future[None]]()

@@ -12,9 +12,9 @@ from remit.core.formatting import counted, dollars
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.engine.calls.approvals import all_pending
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve.candidates import Life
-from remit.guard.budget import Rung
+from remit.guard.budget import BudgetLevel
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
 from remit.store.formats.managed_sections import inline
@@ -24,7 +24,7 @@ from remit.store.journal.run_stats import tallies
 from remit.tasks import definitions as task_files
 from remit.tasks.status import Board
 from remit.triggers import pausing, proposed_actions, scheduler
-from remit.triggers.definitions import Shelf
+from remit.triggers.definitions import TriggerCache
 from remit.triggers.host import Host
 
 if TYPE_CHECKING:
@@ -47,28 +47,28 @@ def listed(title: str, lines: Sequence[Line]) -> list[Line]:
 
 
 class Facts:
-    def __init__(self, host: Host, drive: Drive) -> None:
-        self._host, self._drive = host, drive
-        self.now, self.today = drive.now, drive.today
+    def __init__(self, host: Host, context: RunContext) -> None:
+        self._host, self._context = host, context
+        self.now, self.today = context.now, context.today
         self._problems: list[Line] = []
-        self._life = Life.of(drive)
+        self._life = Life.of(context)
         self._todos: list[todos.Todo] = []
-        self._triggers = Shelf(host.layout).all(drive.settings).values()
+        self._triggers = TriggerCache(host.layout).all(context.settings).values()
 
     def midnight(self, days: int = 0) -> datetime:
         return datetime.combine(self.today + timedelta(days), time(), self.now.tzinfo)
 
     async def events(self, first: int, days: int = 1, also: Sequence[Line] = ()) -> list[Line]:
         """Of that many days, from `first` days after today, and then what is `also` planned."""
-        if not (calendars := self._drive.settings.calendars):
+        if not (calendars := self._context.settings.calendars):
             return list(also)
         from remit.integrations.calendar.sources import agenda
 
         start, end, root = self.midnight(first), self.midnight(first + days), self._host.layout.root
         found, problems = await in_thread(lambda: agenda(calendars, root, start, end))
         self._problems += [line for each in problems if (line := Line(inline(each, 300))) not in self._problems]
-        owner = mail.address.lower() if (mail := self._drive.settings.mail) else ""
-        files = {name: self._drive.trust_of(root / each.path) for name, each in calendars.items() if each.path}
+        owner = mail.address.lower() if (mail := self._context.settings.mail) else ""
+        files = {name: self._context.trust_of(root / each.path) for name, each in calendars.items() if each.path}
         lines = [
             Line(
                 _event_line(each, found, start, owner, dated=days > 1),
@@ -81,12 +81,14 @@ class Facts:
 
     async def read_todos(self) -> None:
         """Not what a less trusted run wrote, nor what the owner's rules keep from runs."""
-        host, drive = self._host, self._drive
-        board = Board(host.journal, lambda run: host.find(run) or drive.run, host.leases.held)
-        pools = task_files.Shelf(host.layout, drive.folder).pools()
+        host, context = self._host, self._context
+        board = Board(host.journal, lambda run: host.find(run) or context.run, host.leases.held)
+        pools = task_files.TaskCache(host.layout, context.folder).pools()
         done = {card.task.path for pool in pools for card in board.cards(pool) if card.state == "done"}
         found = await in_thread(lambda: todos.gather(host.layout, done.__contains__))
-        self._todos = [e for e in found if drive.may_read(e.path) and drive.trust_of(e.path, e.line) >= Trust.MEDIUM]
+        self._todos = [
+            e for e in found if context.may_read(e.path) and context.trust_of(e.path, e.line) >= Trust.MEDIUM
+        ]
 
     def due(self, last: date) -> list[Line]:
         lines = []
@@ -115,15 +117,15 @@ class Facts:
 
     def waiting(self) -> list[Line]:
         """Approvals, actions and patches, and nothing else: the console shows these as they are now."""
-        drive, lines = self._drive, []
+        context, lines = self._context, []
         for each in (each for each in all_pending(self._host.journal) if each.expires > self.now):
             soon = ", expires within a day" * (each.expires - self.now < timedelta(1))
             if each.title:
                 lines.append(Line(f"{inline(each.title)} (tick it in {SHEET}{soon})", min(each.trust, Trust.MEDIUM)))
             else:
                 lines.append(Line(f"A call of {inline(each.tool)}, {each.id} (`remit approvals`{soon})"))
-        for proposal in (each for each in drive.patches.all() if each.status == "pending"):
-            target = inline(shown(proposal.patch.target, drive.layout.root))
+        for proposal in (each for each in context.patches.all() if each.status == "pending"):
+            target = inline(shown(proposal.patch.target, context.layout.root))
             lines.append(
                 Line(f"A change to {target} (`remit patches show {proposal.id}`)", min(proposal.trust, Trust.MEDIUM))
             )
@@ -134,7 +136,7 @@ class Facts:
         return [Line(f"{counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
 
     async def unread(self) -> list[Line]:
-        if not ((mail := self._drive.settings.mail) and mail.imap):
+        if not ((mail := self._context.settings.mail) and mail.imap):
             return []
         from remit.integrations.mail import imap
 
@@ -180,16 +182,16 @@ class Facts:
         ]
 
     def spending(self, **periods: tuple[datetime, datetime]) -> list[Line]:
-        said, rung = [], self._drive.rung
+        said, rung = [], self._context.rung
         for name, (start, end) in periods.items():
             entries = [
-                each for each in self._drive.ledger.entries(start.timestamp()) if each["time"] <= end.timestamp()
+                each for each in self._context.ledger.entries(start.timestamp()) if each["time"] <= end.timestamp()
             ]
             unpriced = sum(each["tokens"] for each in entries if each["usd"] is None)
             usd = sum(each["usd"] or 0 for each in entries)
             amounts = [dollars(usd)] * bool(usd or not unpriced) + [f"{unpriced:,} unpriced tokens"] * bool(unpriced)
             said.append(f"{' and '.join(amounts)} {name.replace('_', ' ')}")
-        return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > Rung.GREEN))]
+        return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > BudgetLevel.GREEN))]
 
 
 def _event_line(event: "Event", others: Sequence["Event"], start: datetime, owner: str, *, dated: bool) -> str:

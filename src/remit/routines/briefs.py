@@ -11,7 +11,7 @@ from remit.context.escaping import quoted
 from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.trust import Trust
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.memory.cleanup import PLANS
@@ -20,7 +20,7 @@ from remit.store.formats.managed_sections import Section, inline
 from remit.store.formats.merge import lines_of, rewritten
 from remit.store.fs import safe_open
 from remit.store.fs.layout import real
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.triggers.host import Host
 
 WORTH_A_REMARK = 3  # items
@@ -28,8 +28,8 @@ LONGEST_REMARK = 400
 SECTION, WAITING = "brief", "Waiting for you"
 
 
-async def morning(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
-    await (facts := Facts(host, drive)).read_todos()
+async def morning(host: Host, context: RunContext, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, context)).read_todos()
     week = facts.now - timedelta(7), facts.now
     day = [
         *listed("Calendar", await facts.events(0)),
@@ -43,14 +43,14 @@ async def morning(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
         *facts.spending(yesterday=(facts.midnight(-1), facts.midnight()), in_seven_days=week),
     ]
     plans = listed("Your list", facts.plans(done=False))
-    top = [Line(f"**{facts.now:%A %d %B %Y}**"), *await _remark(drive, given, [*day, *plans])]
+    top = [Line(f"**{facts.now:%A %d %B %Y}**"), *await _remark(context, given, [*day, *plans])]
     free = [Line(""), Line("Nothing is planned or due, and nothing waits for you.")] * (not (day or plans))
-    _into_today(host, drive, [*top, *free, *day, *rest])  # where their list is right below
-    _conclude(drive, [*top, *free, *day, *plans, *rest])
+    _into_today(host, context, [*top, *free, *day, *rest])  # where their list is right below
+    _conclude(context, [*top, *free, *day, *plans, *rest])
 
 
-async def evening(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
-    await (facts := Facts(host, drive)).read_todos()
+async def evening(host: Host, context: RunContext, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, context)).read_todos()
     done = [*facts.settled(facts.midnight()), *facts.work(facts.midnight())]
     lines = [
         *listed("Ticked off", facts.plans(done=True)),
@@ -60,11 +60,13 @@ async def evening(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
     ]
     rest = [*listed("Done for you", done), *listed("Needs a look", facts.troubles())]
     rest += facts.spending(today=(facts.midnight(), facts.now))
-    _conclude(drive, [Line(f"**The end of {facts.now:%A %d %B}**"), *await _remark(drive, given, lines), *lines, *rest])
+    _conclude(
+        context, [Line(f"**The end of {facts.now:%A %d %B}**"), *await _remark(context, given, lines), *lines, *rest]
+    )
 
 
-async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
-    await (facts := Facts(host, drive)).read_todos()
+async def weekly(host: Host, context: RunContext, given: Mapping[str, Any]) -> None:
+    await (facts := Facts(host, context)).read_todos()
     start = facts.now - timedelta(7)
     lines = [
         *listed("Proposed actions", facts.action_counts(start)),
@@ -76,11 +78,12 @@ async def weekly(host: Host, drive: Drive, given: Mapping[str, Any]) -> None:
     rest += listed("Could be better", facts.lessons())
     rest += facts.spending(this_week=(start, facts.now), the_week_before=(start - timedelta(7), start))
     _conclude(
-        drive, [Line(f"**The week to {facts.now:%A %d %B %Y}**"), *await _remark(drive, given, lines), *lines, *rest]
+        context,
+        [Line(f"**The week to {facts.now:%A %d %B %Y}**"), *await _remark(context, given, lines), *lines, *rest],
     )
 
 
-def without_waits(marks: Marks, text: str) -> str:
+def without_waits(marks: KeyValueStore, text: str) -> str:
     """`today.md` with the brief's list of what waited left blank. Every line stays where it is."""
     lines = text.split("\n")
     outside = Section(marks, SECTION).outside(lines)
@@ -96,34 +99,36 @@ def _text(lines: Sequence[Line]) -> str:
     return "\n".join(each.text for each in lines).strip()
 
 
-def _trust(drive: Drive, lines: Sequence[Line]) -> Trust:
-    return min([drive.run.trust, *(each.trust for each in lines)])
+def _trust(context: RunContext, lines: Sequence[Line]) -> Trust:
+    return min([context.run.trust, *(each.trust for each in lines)])
 
 
-async def _remark(drive: Drive, given: Mapping[str, Any], lines: Sequence[Line]) -> list[Line]:
+async def _remark(context: RunContext, given: Mapping[str, Any], lines: Sequence[Line]) -> list[Line]:
     """The model's only part. It is dropped if it has a number or a name that the facts do not, or if there is none."""
     if not given["wish"] or sum(each.text.startswith("- ") for each in lines) < WORTH_A_REMARK:
         return []
-    facts = f"Now: {drive.now:%A %d %B %Y, %H:%M}\n\n{_text(lines)}"
+    facts = f"Now: {context.now:%A %d %B %Y, %H:%M}\n\n{_text(lines)}"
     with suppress(ModelError, OverBudget):
-        said = await consult(drive, "briefer", f"{quoted(drive.layout, 'document', 'facts', facts)}\n\n{given['wish']}")
+        said = await consult(
+            context, "briefer", f"{quoted(context.layout, 'document', 'facts', facts)}\n\n{given['wish']}"
+        )
         known = {word.lstrip("0").casefold() for word in re.findall(r"\w+", facts)}
         claimed = re.findall(r"\d+|(?<=[a-z,] )[A-Z]\w+", said)
         sound = all(word.lstrip("0").casefold() in known for word in claimed) and not re.search(r"://|www\.|\n", said)
         if sound and 0 < len(said) <= LONGEST_REMARK:
-            return [Line(""), Line(f"*The model's view: {inline(said, LONGEST_REMARK)}*", _trust(drive, lines))]
+            return [Line(""), Line(f"*The model's view: {inline(said, LONGEST_REMARK)}*", _trust(context, lines))]
     return []
 
 
-def _conclude(drive: Drive, lines: Sequence[Line]) -> None:
-    drive.recorder.record(ev.Concluded(text=_text(lines)), trust=_trust(drive, lines))
+def _conclude(context: RunContext, lines: Sequence[Line]) -> None:
+    context.recorder.record(ev.Concluded(text=_text(lines)), trust=_trust(context, lines))
 
 
-def _into_today(host: Host, drive: Drive, lines: Sequence[Line]) -> None:
+def _into_today(host: Host, context: RunContext, lines: Sequence[Line]) -> None:
     """In two steps, so that only the lines with other people's words are labelled."""
-    path, section = real(drive.layout.root / PLANS), Section(host.marks, SECTION)
+    path, section = real(context.layout.root / PLANS), Section(host.marks, SECTION)
     for key, written in (("brief", [each for each in lines if each.trust >= Trust.MEDIUM]), ("quotes", lines)):
         old = safe_open.read(path) if path.exists() else None
         new = rewritten(old, section.put(lines_of(old) if old else ["# Today"], _text(written), first=True))
         if new != old:
-            drive.landing.deliver(drive.recorder, key, {path: new}, _trust(drive, written))
+            context.landing.deliver(context.recorder, key, {path: new}, _trust(context, written))

@@ -20,7 +20,7 @@ from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.recorder import id_for
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
@@ -34,7 +34,7 @@ from remit.store.fs.layout import SHEET, real
 from remit.triggers import proposed_actions
 
 if TYPE_CHECKING:
-    from remit.integrations.mail.parse import Letter
+    from remit.integrations.mail.parse import ParsedMail
 
 _TITLES = {"reply": "Needs a reply", "act": "Needs something done", "read": "To read"}
 _VERDICT = parameters(
@@ -46,10 +46,10 @@ _VERDICT = parameters(
 )
 
 
-async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
+async def triage(context: RunContext, given: Mapping[str, Any]) -> None:
     from remit.integrations.mail import imap
 
-    mail = drive.settings.mail
+    mail = context.settings.mail
     assert mail
     sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
     for place, name in enumerate(given.get("letters", ())):
@@ -60,7 +60,7 @@ async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
         except ToolError:  # it has been moved or deleted since
             continue
         try:
-            verdict = {"needs": "nothing"} if letter.bulk else await _verdict(drive, mail, letter, given["wish"])
+            verdict = {"needs": "nothing"} if letter.bulk else await _verdict(context, mail, letter, given["wish"])
         except (OverBudget, ModelError):
             if not place:
                 raise
@@ -69,31 +69,31 @@ async def triage(drive: Drive, given: Mapping[str, Any]) -> None:
         if verdict["needs"] == "nothing":
             rest += 1
             continue
-        drafted = await _drafted(drive, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
+        drafted = await _drafted(context, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
         parts = filter(None, (inline(letter.subject, 100), inline(verdict["summary"], 300)))
         said = " ".join(dict.fromkeys(map(_sentence, parts)))  # a small model gives the subject as its summary
         who = ", ".join(f"{name} ({address})" if name else address for name, address in letter.people("from"))
         sorted_[verdict["needs"]].append(Line(f"{inline(who or 'Nobody', 80)}: {said}{drafted}"))
     lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
     lines += ["", f"{rest} more {'needs' if rest == 1 else 'need'} nothing from you."] * bool(lines and rest)
-    drive.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
+    context.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
 
 
 def _sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!", "…")) else f"{text}."
 
 
-async def _verdict(drive: Drive, mail: Mail, letter: "Letter", wish: str) -> dict[str, Any]:
+async def _verdict(context: RunContext, mail: Mail, letter: "ParsedMail", wish: str) -> dict[str, Any]:
     """A mail that the model makes nothing of is left for the owner to read."""
-    text = ends(await in_thread(lambda: letter.rendered(drive.settings.zone)), 6000, 1000)
+    text = ends(await in_thread(lambda: letter.rendered(context.settings.zone)), 6000, 1000)
     question = prompt(
-        drive.layout,
+        context.layout,
         "triage",
-        text=quoted(drive.layout, "document", f"mail {letter.id}", text),
+        text=quoted(context.layout, "document", f"mail {letter.id}", text),
         owner=mail.name or mail.address,
         schema=as_text(_VERDICT),
     )
-    reply = await consult(drive, "triager", question, wish, _VERDICT)
+    reply = await consult(context, "triager", question, wish, _VERDICT)
     with suppress(ValueError):
         if isinstance(found := json_in(reply), dict):
             verdict = {"summary": str(found.get("summary") or "")[:300], "needs": found.get("needs")}
@@ -103,22 +103,24 @@ async def _verdict(drive: Drive, mail: Mail, letter: "Letter", wish: str) -> dic
     return {"needs": "read", "summary": "", "reply": ""}
 
 
-async def _drafted(drive: Drive, mail: Mail, letter: "Letter", body: str) -> str:
+async def _drafted(context: RunContext, mail: Mail, letter: "ParsedMail", body: str) -> str:
     """What to say of it. A mail that is triaged twice gets one draft and one proposal."""
     from remit.integrations.mail import drafts
 
     key, values = fingerprint("reply", letter.id, letter.header("message-id")), drafts.reply_to(letter)
-    path = real(drive.layout.root / "outbox" / f"{forms.slug(values['subject'], 5)}-{key[:6]}.md")
-    name = shown(path, drive.folder)
+    path = real(context.layout.root / "outbox" / f"{forms.slug(values['subject'], 5)}-{key[:6]}.md")
+    name = shown(path, context.folder)
     if not body.strip() or mail.address.casefold() in map(str.casefold, values["to"]):
         return ""
     try:
-        if not (path.exists() or drive.recorder.journal.started(id_for("action", key))):
-            drive.landing.deliver(drive.recorder, key, {path: drafts.written(values, body, drive.now)}, Trust.UNTRUSTED)
+        if not (path.exists() or context.recorder.journal.started(id_for("action", key))):
+            context.landing.deliver(
+                context.recorder, key, {path: drafts.written(values, body, context.now)}, Trust.UNTRUSTED
+            )
         if not mail.smtp:
             return f" A draft is in {name}."
         call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": name})
-        await proposed_actions.propose(drive, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
+        await proposed_actions.propose(context, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
     except ToolError as error:
         return f" No reply is proposed: {inline(str(error))}"
     return f" A reply waits in {SHEET}."

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from remit.core.base import digest
 from remit.core.contract import Contract
-from remit.core.events import Tried
+from remit.core.events import CaseEvaluated
 from remit.core.run import Run
 from remit.core.threads import in_thread
-from remit.engine.eval_mode import Trying
+from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import new_id
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.evolve import report
 from remit.evolve.cases import SUFFIXES
 from remit.evolve.rollout import Rollout
 from remit.runtime.distributed import eval_jobs
-from remit.runtime.distributed.dispatch import Handover
-from remit.runtime.run_lookup import Records
-from remit.runtime.run_setup import Terms
-from remit.runtime.runner import Runtime
+from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.run_lookup import RunLookup
+from remit.runtime.run_setup import RunOptions
+from remit.runtime.runner import Runner
 from remit.store.config.environment import environ
 from remit.store.config.settings import Hooks, Settings
 from remit.store.definitions import skills
@@ -42,7 +42,7 @@ def _gives_answers(path: Path, cases: Collection[bytes]) -> bool:
     return suffix in SUFFIXES and path.stat().st_size in map(len, cases) and path.read_bytes() in cases
 
 
-def _copied(runtime: Runtime) -> Iterator[Path]:
+def _copied(runtime: Runner) -> Iterator[Path]:
     """Not the cases, which a run must not look its answer up in; nor what is below MEDIUM, whose labels stay behind."""
     root = runtime.layout.root
     runtime.labels.catch_up()
@@ -71,15 +71,15 @@ def _files(root: Path) -> Iterator[Path]:
         yield from (Path(top, name) for name in wanted.intersection(names))
 
 
-class Trial(Runtime):
-    def __init__(self, root: Path, source: Runtime, terms: Terms) -> None:
+class EvalWorkspace(Runner):
+    def __init__(self, root: Path, source: Runner, terms: RunOptions) -> None:
         super().__init__(Layout(root), source.tools)
-        self._source, self._terms, self.trying = source, terms, Trying()
-        self.clock, self.roster, self.servers = source.clock, source.roster, source.servers
+        self._source, self._terms, self.trying = source, terms, EvalMode()
+        self.clock, self.model_registry, self.servers = source.clock, source.model_registry, source.servers
         self.ledger, self.leases = source.ledger, source.leases
-        self.records = Records(self.journal, self.leases)
+        self.records = RunLookup(self.journal, self.leases)
         self.origin = source.layout.root  # of its files
-        self.workers: Handover | None = None  # if they can reach it
+        self.workers: Dispatcher | None = None  # if they can reach it
         self._originals: set[Path] = set()
         self._stamps: dict[Path, str] = {}  # of the files that are as they were copied
         self._arranged: Mapping[Path, bytes | None] | None = None  # unless a run may have changed something since
@@ -94,7 +94,7 @@ class Trial(Runtime):
         async with self._source.connected():
             yield
 
-    def nested(self) -> AbstractAsyncContextManager["Trial"]:
+    def nested(self) -> AbstractAsyncContextManager["EvalWorkspace"]:
         return trial_of(self, self._terms)
 
     async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
@@ -128,16 +128,16 @@ class Trial(Runtime):
             if content is not None:
                 (root / name).write_bytes(content)
 
-    async def elsewhere(self, payer: Drive, rollout: Rollout) -> Tried | None:
+    async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
         if not self.workers:
             return None
         model = self._terms.model if isinstance(self._terms.model, str) else environ().get("REMIT_MODEL")
-        order = eval_jobs.Order(
+        order = eval_jobs.EvalJob(
             payer=payer.run.id, jobs=payer.fan_out, snapshot=self.layout.root, model=model, rollout=rollout
         )
         return await eval_jobs.placed(self.workers, self._source.marks, order, payer.listener)
 
-    async def attempt(self, contract: Contract, trying: Trying) -> Run:
+    async def attempt(self, contract: Contract, trying: EvalMode) -> Run:
         self.trying, arranged, self._arranged = trying, self._arranged, None
         self.recover()
         run = await self.start(contract, None, self._terms)
@@ -146,7 +146,7 @@ class Trial(Runtime):
 
 
 @asynccontextmanager
-async def trial_of(source: Runtime, terms: Terms, origin: Path | None = None) -> AsyncIterator[Trial]:
+async def trial_of(source: Runner, terms: RunOptions, origin: Path | None = None) -> AsyncIterator[EvalWorkspace]:
     """It is kept in the cache, or where workers can copy it: that copy's `origin`.
 
     One that a killed process left behind is removed by the next.
@@ -156,7 +156,7 @@ async def trial_of(source: Runtime, terms: Terms, origin: Path | None = None) ->
         source.handover if source.handover and portable and await source.handover.reaches(source.layout.root) else None
     )
     real_one = source
-    while isinstance(real_one, Trial):
+    while isinstance(real_one, EvalWorkspace):
         real_one = real_one._source
     place = real(cache_folder() / "trials" / digest(str(real_one.layout.root))[:8])
     place = source.layout.state / "trials" if workers else place
@@ -165,7 +165,7 @@ async def trial_of(source: Runtime, terms: Terms, origin: Path | None = None) ->
         shutil.rmtree(left, ignore_errors=True)
     with source.leases.hold(f"trial-{(name := new_id()[:6])}"), ExitStack() as afterwards:
         afterwards.callback(shutil.rmtree, place / name, ignore_errors=True)
-        afterwards.callback((trial := Trial(place / name, source, terms)).close)
+        afterwards.callback((trial := EvalWorkspace(place / name, source, terms)).close)
         trial.workers, trial.origin = workers, origin or trial.origin
         trial._originals = await in_thread(
             lambda: {e.relative_to(origin) for e in _files(origin)} if origin else set(_copied(source))

@@ -13,7 +13,7 @@ from remit.core.errors import UsageError
 T = TypeVar("T")
 
 
-class Home:
+class EventLoop:
     """Connections belong to a loop. It is that of the program while it has the workspace open, or else our own."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from remit.store.fs.layout import AWAY, Layout
 from remit.store.journal import verify
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.relocation import moved
 from remit.store.undo import watch_markers
 
@@ -26,7 +26,7 @@ def open_journal(layout: Layout) -> Journal:
     journal = Journal(layout.state)
     try:
         verify.check_briefly(journal)
-        old, new = Marks(journal).get(_ROOT), str(layout.root)
+        old, new = KeyValueStore(journal).get(_ROOT), str(layout.root)
         if old != new and not (layout.state / AWAY).exists():  # a cluster's machines share one journal
             record_move(layout, journal, old or new, new)
             journal.let_go()
@@ -38,11 +38,11 @@ def open_journal(layout: Layout) -> Journal:
 def record_move(layout: Layout, journal: Journal, old: str, new: str) -> None:
     """Have what was stored under the root `old` count for `new`. Journals that are open do not see it."""
     if old != new:
-        journal.note(ev.Moved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
+        journal.note(ev.WorkspaceMoved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
         pins = pinned_scripts.pins(layout)
         if pinned := pins.read():
             relocated = {moved(path, [(old, new)]): version for path, version in pinned.items()}
             write_atomically(pins.path, json.dumps(relocated).encode(), mode=0o600)
         for marker in watch_markers.all_markers(layout):  # of commands that run in the original
             marker.unlink(missing_ok=True)
-    Marks(journal).set(_ROOT, new)
+    KeyValueStore(journal).set(_ROOT, new)

@@ -20,7 +20,7 @@ from remit.store.journal.leases import Leases
 from remit.store.undo import watch_markers
 
 
-class Records:
+class RunLookup:
     def __init__(self, journal: Journal, leases: Leases) -> None:
         self._journal, self._leases = journal, leases
         self.clock: Clock = now
@@ -107,7 +107,7 @@ class Records:
         if self._journal.time_of_last(run) <= time + SLACK:
             return approval
         for number, event in self._journal.after(0, -1, run):
-            if isinstance(event.payload, ev.Asked) and event.payload.id == approval.id:
+            if isinstance(event.payload, ev.ApprovalRequested) and event.payload.id == approval.id:
                 return replace(approval, expires=approval.expires - self._journal.clock_lead(number, time))
         return approval
 

@@ -24,19 +24,19 @@ from remit.engine.calls.external_call import answer_call
 from remit.engine.calls.owner_command import run_owners_command
 from remit.engine.calls.toolbox import Toolbox
 from remit.engine.contracts.validate import agent_of, vet_tool_terms
-from remit.engine.loop import drive_to_a_stop
+from remit.engine.loop import run_until_stopped
 from remit.engine.recorder import Recorder
-from remit.engine.run_context import Draw, Drive, Form
+from remit.engine.run_context import Draw, Form, RunContext
 from remit.evolve.design import vet_design
 from remit.guard import budget, grants
-from remit.guard.agent_trust import Standing, standing
-from remit.guard.budget import Rung
+from remit.guard.agent_trust import AgentTrust, standing
+from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks
 from remit.guard.rules import compile_rules
 from remit.guard.sandbox import sandbox
 from remit.memory.tools import remember_tool
 from remit.models.registry import TIERS
-from remit.runtime.services import Parts
+from remit.runtime.services import Services
 from remit.store.config.environment import environ
 from remit.store.config.settings import Caps, Settings
 from remit.tasks.planner import vet_plan
@@ -53,27 +53,27 @@ from remit.triggers.proposed_actions import perform
 
 
 @dataclass
-class Errand:
+class WorkerTurn:
     """A worker's one drive of a run. The run's children are only started, and left to other workers."""
 
     since: int  # the place in the journal at which its tree was handed over
     children: dict[str, str] = field(default_factory=dict)  # with the agent of each
     at_once: int = 0
 
-    def add(self, child: Run, parent: Drive) -> None:
+    def add(self, child: Run, parent: RunContext) -> None:
         self.children[child.id] = child.contract.agent
         self.at_once = parent.rung.at_once(parent.settings.delegation.parallel)
 
 
 @dataclass(frozen=True)
-class Terms:
+class RunOptions:
     """What the caller chose for one drive of a run."""
 
     model: str | Model | None = None
     limits: Mapping[str, float] = field(default_factory=dict)
     listener: Listener = ignore
     choice: str | None = None  # the model that the owner named for an earlier drive
-    errand: Errand | None = None
+    errand: WorkerTurn | None = None
     container: bool = False  # the container that Remit runs in is the sandbox
     keep_jobs: bool | None = None  # by default while the workspace is held open
 
@@ -88,9 +88,14 @@ FORMS: dict[str, Form] = {
 SLACK = timedelta(minutes=30)  # on a token's life, for loading a model
 
 
-def equip(
-    parts: Parts, recorder: Recorder, run: str, contract: Contract, terms: Terms, parent: Drive | None = None
-) -> tuple[Drive, ev.Driven]:
+def build_run_context(
+    parts: Services,
+    recorder: Recorder,
+    run: str,
+    contract: Contract,
+    terms: RunOptions,
+    parent: RunContext | None = None,
+) -> tuple[RunContext, ev.RunConfigured]:
     """Nothing is recorded yet."""
     settings, folder = parent.settings if parent else parts.settings, Path(contract.folder)
     if terms.container:
@@ -107,12 +112,12 @@ def equip(
             + f" `remit revoke {agent.name} --lift` ends that." * (revocation.kind == "agent")
         )
 
-    def model_for(agent: Agent, rung: Rung) -> Model:
+    def model_for(agent: Agent, rung: BudgetLevel) -> Model:
         wanted = agent.profile.model
         chosen = terms.model or terms.choice or environ().get("REMIT_MODEL") or wanted
-        if chosen == wanted and wanted not in TIERS and rung >= Rung.YELLOW:  # an agent's own choice gives way
-            chosen = "large" if wanted in settings.tiers.large else "default" if rung >= Rung.ORANGE else wanted
-        return parts.roster.choose(
+        if chosen == wanted and wanted not in TIERS and rung >= BudgetLevel.YELLOW:  # an agent's own choice gives way
+            chosen = "large" if wanted in settings.tiers.large else "default" if rung >= BudgetLevel.ORANGE else wanted
+        return parts.model_registry.choose(
             rung.tier(chosen) if isinstance(chosen, str) and chosen in TIERS else chosen, settings
         )
 
@@ -134,7 +139,7 @@ def equip(
     toolbox = Toolbox([*core, *listed], [*unlisted, JOB], parts.servers, finder, parts.layout, grant)
     if not parent:
         vet_tool_terms(parts.layout, settings)
-    driven = ev.Driven(
+    driven = ev.RunConfigured(
         model=model.name,
         limits=grant.limits,
         rules=parent.run.rules if parent else compile_rules(settings.rules, parts.layout, folder, toolbox.tools),
@@ -147,7 +152,7 @@ def equip(
         overrides=dict(terms.limits),
         container=terms.container,
     )
-    drive = Drive(
+    context = RunContext(
         recorder=recorder,
         settings=settings,
         layout=parts.layout,
@@ -176,7 +181,7 @@ def equip(
         waived=parts.waived,
         keep_jobs=bool(parts.holders) if terms.keep_jobs is None else terms.keep_jobs,
     )
-    return drive, driven
+    return context, driven
 
 
 def _shell_setting(settings: Settings) -> Setting:
@@ -186,20 +191,20 @@ def _shell_setting(settings: Settings) -> Setting:
     return "sandbox" if settings.sandbox.enabled and sandbox.is_installed() else "bare"
 
 
-def _work_for(contract: Contract, agent: Agent) -> Callable[[Drive], Awaitable[ev.Stopped]]:
+def _work_for(contract: Contract, agent: Agent) -> Callable[[RunContext], Awaitable[ev.Stopped]]:
     if contract.command:
         return run_owners_command
     return perform if contract.action else answer_call if contract.call else send_away if agent.profile.url else conduct
 
 
-def starting_level(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) -> Trust:
+def starting_level(parts: Services, agent: Agent, settings: Settings, *, as_child: bool) -> Trust:
     """A remote agent's level is that of its answer. Until that comes, only its file has a say."""
     if agent.profile.url and agent.path:
         return min(Trust.HIGH, parts.labels.of(agent.path).trust)
     return level_of(parts, agent, settings, as_child=as_child).level
 
 
-def level_of(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) -> Standing:
+def level_of(parts: Services, agent: Agent, settings: Settings, *, as_child: bool) -> AgentTrust:
     """A file that the owner has confirmed is as good as their own."""
     if agent.path and agent.origin != "shipped" and not agent.profile.url:
         label, declared = parts.labels.of(agent.path), agent.profile.trust
@@ -210,7 +215,7 @@ def level_of(parts: Parts, agent: Agent, settings: Settings, *, as_child: bool) 
 
 
 def _grant(
-    settings: Settings, agent: Agent, contract: Contract, terms: Terms, parent: Drive | None, now: datetime
+    settings: Settings, agent: Agent, contract: Contract, terms: RunOptions, parent: RunContext | None, now: datetime
 ) -> Grant:
     """What the parent, the agent's file and the request all allow. At the top, the settings stand for the parent."""
     folder, profile = Path(contract.folder), agent.profile
@@ -235,7 +240,7 @@ def _grant(
     )
 
 
-def _recorder_below(parts: Parts, parent: Drive) -> Recorder:
+def _recorder_below(parts: Services, parent: RunContext) -> Recorder:
     def listener(update: Update) -> None:
         if not isinstance(update, Delta):  # only the run at the top speaks to the owner
             parent.listener(update)
@@ -245,7 +250,7 @@ def _recorder_below(parts: Parts, parent: Drive) -> Recorder:
     return recorder
 
 
-async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Draw) -> Run:
+async def _spawn(parts: Services, terms: RunOptions, parent: RunContext, name: str, draw: Draw) -> Run:
     recorder, errand = _recorder_below(parts, parent), terms.errand
     if errand and parts.leases.held(name) and parts.journal.started(name):  # it was handed over in an earlier turn
         if (run := recorder.load(name).run).status is Status.RUNNING:
@@ -258,31 +263,31 @@ async def _spawn(parts: Parts, terms: Terms, parent: Drive, name: str, draw: Dra
         if known and errand and parts.journal.stopped_after(name, errand.since):
             return recorder.run
         contract = known.contract if known else await draw()
-        drive, driven = equip(parts, recorder, name, contract, terms, parent)
+        context, driven = build_run_context(parts, recorder, name, contract, terms, parent)
         if not known:
-            level = starting_level(parts, drive.agent, drive.settings, as_child=True)
+            level = starting_level(parts, context.agent, context.settings, as_child=True)
             recorder.start(name, ev.Started(contract=contract, parent=parent.run.id), level)
         if not errand:
             recorder.record(driven)
-            return await drive_to_a_stop(drive)
+            return await run_until_stopped(context)
         if recorder.run.status is not Status.RUNNING:
             recorder.record(driven)
         errand.add(recorder.run, parent)
         return recorder.run
 
 
-def as_recorded(parts: Parts, run: str, terms: Terms) -> tuple[Drive, ev.Driven]:
+def as_recorded(parts: Services, run: str, terms: RunOptions) -> tuple[RunContext, ev.RunConfigured]:
     """A run of another process's tree, below stand-ins for its ancestors. The terms are those of the run at the top."""
     started = parts.journal.started(run)
     assert started
     if not started.parent:
         state = (recorder := parts.recorder(started.contract.folder).load(run)).run
         terms = replace(terms, choice=state.choice, limits=state.overrides, container=state.container)
-        return equip(parts, recorder, run, state.contract, terms)
+        return build_run_context(parts, recorder, run, state.contract, terms)
     parent, _ = as_recorded(parts, started.parent, terms)
     parent.stand_in, parent.fan_out = True, len(parent.run.contracts.keys() - parent.run.returns.keys())
     terms = replace(terms, choice=parent.chain[-1].run.choice)
-    return equip(parts, _recorder_below(parts, parent).load(run), run, started.contract, terms, parent)
+    return build_run_context(parts, _recorder_below(parts, parent).load(run), run, started.contract, terms, parent)
 
 
 def _limits(usual: Limits, overrides: Mapping[str, float]) -> Limits:

@@ -15,16 +15,16 @@ from remit.core.tool import Tool
 from remit.core.updates import Listener, ignore
 from remit.engine import recorder as recording
 from remit.engine.calls.script_tool import SCRIPT
-from remit.engine.changes.commit import Landing
+from remit.engine.changes.commit import StagedCommit
 from remit.engine.changes.patches import Patches
-from remit.engine.eval_mode import Trying
+from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Clock, Recorder
 from remit.engine.run_context import Guarantee
 from remit.engine.shell.sessions import Shells
 from remit.engine.stores import Stores
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
-from remit.guard.tokens import Authority
+from remit.guard.tokens import TokenAuthority
 from remit.integrations.bank.tool import BANK
 from remit.integrations.calendar.tools import calendar_tools
 from remit.integrations.mail.tools import mail_tools
@@ -32,24 +32,24 @@ from remit.integrations.mcp.servers import Servers
 from remit.integrations.web.fetch import FETCH
 from remit.integrations.web.search import web_search_tool
 from remit.memory.tools import GRAPH
-from remit.memory.writer import Keeper
-from remit.models.registry import Roster
+from remit.memory.writer import MemoryWriter
+from remit.models.registry import ModelRegistry
 from remit.runtime.extensions import Plugins
 from remit.runtime.relocation import open_journal
-from remit.runtime.run_lookup import Records
-from remit.search.items import Shelf
+from remit.runtime.run_lookup import RunLookup
+from remit.search.items import IndexSource
 from remit.search.library_sources import own_tools
-from remit.search.run_index import Register
-from remit.search.searcher import Finder
+from remit.search.run_index import RunIndex
+from remit.search.searcher import Searcher
 from remit.store.config import interpolation, settings_file
 from remit.store.config.environment import environ
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import Layout
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import leases_of
 from remit.store.journal.ledger import Ledger
-from remit.store.journal.outbox import Messages
+from remit.store.journal.outbox import Outbox
 from remit.store.secrets import secret_files
 from remit.store.secrets.made_keys import MadeKeys
 from remit.store.undo.history import History
@@ -59,9 +59,9 @@ from remit.triggers.reminders import REMIND, SCHEDULE
 MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
 
 
-class Parts:
+class Services:
     offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
-    trying: Trying | None = None
+    trying: EvalMode | None = None
     waived: frozenset[Guarantee] = frozenset()
     most_listed = 8  # of the caller's tools; with more, they go into the library
 
@@ -71,22 +71,22 @@ class Parts:
         self.clock: Clock = recording.now
         self.journal = open_journal(layout)
         self.leases = leases_of(layout.state, self.journal)
-        self.records = Records(self.journal, self.leases)
+        self.records = RunLookup(self.journal, self.leases)
         self.history = History(layout.state / "history")
         self.hooks = hooks
         self.checks: Mapping[str, PluginCheck] = {}  # the program's own
-        self.ledger, self.marks, self.messages = Ledger(self.journal), Marks(self.journal), Messages(self.journal)
+        self.ledger, self.marks, self.messages = Ledger(self.journal), KeyValueStore(self.journal), Outbox(self.journal)
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
         self.shells = Shells(self.stores, self._reopen)
         self.holders = 0  # the programs that hold the workspace open, such as a chat or the service
-        self.landing = Landing(self.stores, self.journal)
-        self.keeper = Keeper(self.stores, self.journal)
-        self.authority = Authority(layout.state, self.journal)
+        self.landing = StagedCommit(self.stores, self.journal)
+        self.keeper = MemoryWriter(self.stores, self.journal)
+        self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = Servers(layout)
-        self._finders: dict[tuple[Path, str], Finder] = {}
-        self.roster, self.plugins = Roster(layout), Plugins(layout)
+        self._finders: dict[tuple[Path, str], Searcher] = {}
+        self.model_registry, self.plugins = ModelRegistry(layout), Plugins(layout)
 
     def close(self) -> None:
         """For good. Hundreds of throw-away workspaces could otherwise hold their files until the next collection."""
@@ -108,8 +108,8 @@ class Parts:
             yield self.recorder(run.contract.folder).load(run.id)
 
     @cached_property
-    def register(self) -> Register:
-        return Register(self.layout)
+    def register(self) -> RunIndex:
+        return RunIndex(self.layout)
 
     @property
     def settings(self) -> Settings:
@@ -139,14 +139,14 @@ class Parts:
             return [*listed, *self.tools], ours
         return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
 
-    def finder(self, folder: Path) -> Finder:
-        def shelves() -> list[Shelf]:
+    def finder(self, folder: Path) -> Searcher:
+        def shelves() -> list[IndexSource]:
             return [own_tools([tool.spec for tool in self.own_tools(self.settings)[1]]), self.servers.shelf()]
 
         self.servers.reload()
         settings = self.settings
         key = folder, settings.search.model
-        finder = self._finders.pop(key) if key in self._finders else Finder(self.layout, *key, shelves)
+        finder = self._finders.pop(key) if key in self._finders else Searcher(self.layout, *key, shelves)
         self._finders[key] = finder
         if len(self._finders) > MOST_FINDERS:
             del self._finders[next(iter(self._finders))]

@@ -115,7 +115,7 @@ class _Spans:
         attempts, began, tools, spans = {e.call.id: e for e in run.attempts}, dict[str, datetime](), {}, {}
         for before, event in zip([events[0], *events], events, strict=False):
             match payload := event.payload:
-                case ev.Replied() | ev.Consulted():
+                case ev.Replied() | ev.SideCallMade():
                     facts, text = _model(payload.model) | _usage(payload.usage), getattr(payload, "text", "")
                     ending = "tool_call" if getattr(payload, "calls", ()) else "stop"
                     ending = "length" if getattr(payload, "truncated", False) else ending
@@ -126,9 +126,9 @@ class _Spans:
                         facts | {"gen_ai.response.finish_reasons": [ending]},
                         output_messages=_messages("assistant", text, finish_reason=ending),
                     )
-                case ev.Decided() if payload.action:
+                case ev.CallAuthorized() if payload.action:
                     tools[payload.call] = payload.action.tool
-                case ev.Began():
+                case ev.CallStarted():
                     began[payload.call] = event.time
                 case ev.Finished() if attempt := attempts.get(payload.call):
                     tool = tools.get(payload.call, "unknown")  # a name that is no tool's is the model's own text

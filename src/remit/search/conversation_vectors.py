@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from remit.search.embedding_cache import Vectors
+from remit.search.embedding_cache import EmbeddingCache
 from remit.search.index import Index
-from remit.search.vector_index import Meaning, times
+from remit.search.vector_index import VectorIndex, times
 
 if TYPE_CHECKING:
     from remit.models.local.embedder import Vector
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 BLOCK = 1024  # items
 
 
-class Conversations(Meaning):
-    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str]) -> None:
+class ConversationVectors(VectorIndex):
+    def __init__(self, index: Index, vectors: EmbeddingCache, shelves: Sequence[str]) -> None:
         self._model = vectors.embedder.identity
         self._scanned: tuple[Vector, Any, Any] | None = None  # a search asks twice about one query
         [(sealed,)] = index.rows("SELECT coalesce(max(last), 0) FROM blocks WHERE model = ?", self._model)

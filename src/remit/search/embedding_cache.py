@@ -36,7 +36,7 @@ def erase(hashes: Sequence[str]) -> None:
             database.pragma("wal_checkpoint", "truncate")
 
 
-class Vectors:
+class EmbeddingCache:
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
         self._path = embeddings_folder() / f"{embedder.identity}.db"

@@ -11,7 +11,7 @@ from typing import Any
 import apsw
 
 from remit.search import note_metadata
-from remit.search.items import CLAIM, KINDS, Item, Kind, Shelf, Skipped
+from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, Skipped
 from remit.search.tokenizer import query_terms, spaced
 from remit.store.journal.sqlite import connect
 
@@ -69,7 +69,7 @@ class Index:
     def set_mark(self, name: str, value: int | str) -> None:
         self.rows("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, value)
 
-    def sync(self, shelf: Shelf, only: Sequence[str] | None = None) -> list[str]:
+    def sync(self, shelf: IndexSource, only: Sequence[str] | None = None) -> list[str]:
         """Make the index hold the shelf, or `only` these sources of it. It reads what changed. Returns the warnings."""
         query, stamps = "SELECT key, stamp FROM sources WHERE shelf = ?", shelf.stamps
         some = f"{query} AND key IN (SELECT value FROM json_each(?))"
@@ -178,7 +178,7 @@ class Index:
         return {str(token[-1]) for token in found}
 
 
-def _read(shelf: Shelf, key: str) -> tuple[list[Item], str | None]:
+def _read(shelf: IndexSource, key: str) -> tuple[list[Item], str | None]:
     try:
         return list(shelf.read(key)), None
     except Skipped as problem:

@@ -83,7 +83,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True)
-class Shelf:
+class IndexSource:
     """Sources that are kept up to date together, such as the notes, or one working folder's files."""
 
     name: str

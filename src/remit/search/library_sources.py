@@ -9,7 +9,7 @@ from typing import Any
 from remit.core.base import digest, fingerprint
 from remit.core.errors import RemitError
 from remit.core.view import ToolSpec, estimate_tokens
-from remit.search.items import Item, Shelf, Skipped
+from remit.search.items import IndexSource, Item, Skipped
 from remit.search.tokenizer import in_words
 from remit.store.definitions import agents as agent_files
 from remit.store.definitions.skill_discovery import Found, discover
@@ -20,13 +20,13 @@ from remit.store.fs.layout import Layout
 _ALSO_DESCRIBE = ("when_to_use", "triggers", "tags", "keywords")
 
 
-def skills(layout: Layout, folder: Path) -> list[Shelf]:
+def skills(layout: Layout, folder: Path) -> list[IndexSource]:
     found = discover(layout, folder)
 
-    def shelf(root: Path, listed: list[Found]) -> Shelf:
+    def shelf(root: Path, listed: list[Found]) -> IndexSource:
         by_path = {each.path: each for each in listed}
         stamps = {each.path: f"{each.name} {each.stamp}" for each in listed}
-        return Shelf(
+        return IndexSource(
             f"skills of {root.as_uri()}", stamps, lambda path: _skill(by_path[path]), tuple(found.skipped.values())
         )
 
@@ -45,7 +45,7 @@ def _skill(found: Found) -> Iterator[Item]:
         yield Item("skill", skill.name, found.path, skill.description, body, tokens=tokens)
 
 
-def agents(layout: Layout, folder: Path) -> list[Shelf]:
+def agents(layout: Layout, folder: Path) -> list[IndexSource]:
     """And teams. One that only the runtime calls on is left out."""
     stamps = {}
     for path in agent_files.files(layout, folder).values():
@@ -62,7 +62,7 @@ def agents(layout: Layout, folder: Path) -> list[Shelf]:
                 "agent", agent.name, path, agent.profile.description, agent.body, tokens=estimate_tokens(agent.body)
             )
 
-    return [Shelf(f"agents of {folder.as_uri()}", stamps, read)]
+    return [IndexSource(f"agents of {folder.as_uri()}", stamps, read)]
 
 
 def tool_item(spec: ToolSpec, path: str) -> Item:
@@ -74,11 +74,11 @@ def tool_item(spec: ToolSpec, path: str) -> Item:
     return Item("tool", spec.name, path, plain(summary), body, tokens=spec.tokens, signature=signature)
 
 
-def own_tools(specs: Sequence[ToolSpec]) -> Shelf:
+def own_tools(specs: Sequence[ToolSpec]) -> IndexSource:
     """Ours and the calling program's. Each set has its own shelf, since programs share a workspace."""
     by_name = {spec.name: spec for spec in specs}
     stamps = {spec.name: digest(spec.model_dump_json()) for spec in specs}
-    return Shelf(f"tools of {fingerprint(sorted(by_name))}", stamps, lambda name: [tool_item(by_name[name], "")])
+    return IndexSource(f"tools of {fingerprint(sorted(by_name))}", stamps, lambda name: [tool_item(by_name[name], "")])
 
 
 def _parameters(schema: Any, depth: int = 0) -> Iterator[str]:

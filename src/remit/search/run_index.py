@@ -100,7 +100,7 @@ def _expression(query: str) -> str:
     return " ".join(f'"{word}"' for word in words) + "*" * (len(words[-1]) > 2) if words else '""'
 
 
-class Register:
+class RunIndex:
     """Every method blocks, and may be called from any thread."""
 
     def __init__(self, layout: Layout) -> None:

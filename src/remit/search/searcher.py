@@ -19,7 +19,7 @@ from remit.models.local import embedder
 from remit.search import library_sources, ranking, sources, turns
 from remit.search.graph import Graph
 from remit.search.index import Index
-from remit.search.items import KINDS, RECALLED, Hit, Item, Kind, Shelf, content_hash
+from remit.search.items import KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
 from remit.search.note_metadata import Cards
 from remit.search.recall import Cosines, Recall
 from remit.search.tokenizer import content_terms, spaced
@@ -32,8 +32,8 @@ from remit.store.journal.sqlite import discard, explained
 
 if TYPE_CHECKING:
     from remit.models.local.embedder import Vector
-    from remit.search.embedding_cache import Vectors
-    from remit.search.vector_index import Meaning
+    from remit.search.embedding_cache import EmbeddingCache
+    from remit.search.vector_index import VectorIndex
 
 T = TypeVar("T")
 CANDIDATES = 100
@@ -51,11 +51,11 @@ class Stock:
     newest: int
     lessons: Lessons | None = None
     lessons_as_of: tuple[int, int] = (0, 0)
-    meaning: "Meaning | None" = None
+    meaning: "VectorIndex | None" = None
 
 
-class Finder:
-    def __init__(self, layout: Layout, folder: Path, model: str, tools: Callable[[], list[Shelf]]) -> None:
+class Searcher:
+    def __init__(self, layout: Layout, folder: Path, model: str, tools: Callable[[], list[IndexSource]]) -> None:
         """`model` names the embedding model. `tools` gives the shelves of tools as they now are."""
         self._layout, self._folder, self._model, self._tools = layout, folder, model, tools
         self._journal = Journal(layout.state)  # a connection of its own, for other threads
@@ -63,7 +63,7 @@ class Finder:
         self._lock = threading.RLock()
         self._index: Index | None = None
         self._stocks: dict[Kind, Stock] = {}
-        self._vectors: Future[Vectors | None] | None = None
+        self._vectors: Future[EmbeddingCache | None] | None = None
         self._last_query: tuple[str, Vector] | None = None
         self._deadline = 0.0
         self._patience = PATIENCE
@@ -196,7 +196,7 @@ class Finder:
             self._inode = self._path.stat().st_ino
         return self._index
 
-    def _shelves(self, kind: Kind) -> list[Shelf]:
+    def _shelves(self, kind: Kind) -> list[IndexSource]:
         layout, folder = self._layout, self._folder
         match kind:
             case "skill":
@@ -286,15 +286,15 @@ class Finder:
             self._last_query = query, vectors.embedder.embed(query)
         return self._last_query[1]
 
-    def _meaning(self, index: Index, kind: Kind, first: Sequence[int]) -> "Meaning | None":
+    def _meaning(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
         self._deadline = self._deadline or time.monotonic() + self._patience
         if not (vectors := self._loaded(index)):
             return None
-        from remit.search.conversation_vectors import Conversations
-        from remit.search.vector_index import Meaning
+        from remit.search.conversation_vectors import ConversationVectors
+        from remit.search.vector_index import VectorIndex
 
         stock = self._stock(index, kind)
-        form = Conversations if kind == "turn" else Meaning
+        form = ConversationVectors if kind == "turn" else VectorIndex
         meaning = stock.meaning = stock.meaning or form(index, vectors, stock.shelves)
         if total := len(meaning.missing):
 
@@ -309,7 +309,7 @@ class Finder:
             meaning.learn(stock.lessons.by_item, self._deadline)
         return meaning
 
-    def _loaded(self, index: Index) -> "Vectors | None":
+    def _loaded(self, index: Index) -> "EmbeddingCache | None":
         """None while the model is loading, or if there is none."""
         if self._model == NO_MODEL:
             return None
@@ -329,10 +329,10 @@ class Finder:
             self._say(f"Searching by words only. {error}")
             return None
 
-    def _load(self) -> "Vectors | None":
-        from remit.search.embedding_cache import Vectors
+    def _load(self) -> "EmbeddingCache | None":
+        from remit.search.embedding_cache import EmbeddingCache
 
-        return Vectors(model) if (model := embedder.load(self._model)) else None
+        return EmbeddingCache(model) if (model := embedder.load(self._model)) else None
 
     def _say(self, text: str) -> None:
         if text not in self._said:

@@ -10,7 +10,7 @@ from remit.core.errors import RemitError
 from remit.core.limits import SEARCHED_DOCUMENT_BYTES, SEARCHED_FILES, SEARCHED_TEXT_BYTES
 from remit.core.view import estimate_tokens
 from remit.search import chunking, walk
-from remit.search.items import CLAIM, Item, Kind, Shelf, Skipped
+from remit.search.items import CLAIM, IndexSource, Item, Kind, Skipped
 from remit.store.definitions.skills import plain
 from remit.store.formats import documents, front_matter
 from remit.store.formats import notes as note_files
@@ -31,20 +31,20 @@ def _is_prose(entry: os.DirEntry[str]) -> bool:
     return entry.name.lower().endswith(PROSE)
 
 
-def notes(layout: Layout) -> Shelf:
+def notes(layout: Layout) -> IndexSource:
     """`.gitignore` does not apply: owners keep private notes out of git, and still want them found."""
     without = [layout.root / name for name in STEERING if name != "memory"]
     entries = filter(_is_prose, walk.files(layout.root, without=without, gitignore=False))
     return _shelf(NOTES, "note", layout.root, entries)
 
 
-def some_notes(layout: Layout, paths: Iterable[Path]) -> Shelf:
+def some_notes(layout: Layout, paths: Iterable[Path]) -> IndexSource:
     """Only these, for one who knows what has changed. One that is gone has no stamp."""
     stamps = {str(path): stamp(path.stat()) for path in paths if path.is_file()}
-    return Shelf(NOTES, stamps, lambda path: _items(Path(path), "note", layout.root))
+    return IndexSource(NOTES, stamps, lambda path: _items(Path(path), "note", layout.root))
 
 
-def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
+def files(layout: Layout, folder: Path, *, thorough: bool) -> list[IndexSource]:
     """The project's prose, which is searched for every request, and if `thorough` the rest too."""
     project = layout.project(folder)
     without = [layout.root / name for name in (*STEERING, *CONTROL)]
@@ -65,12 +65,12 @@ def files(layout: Layout, folder: Path, *, thorough: bool) -> list[Shelf]:
 
 def _shelf(
     name: str, kind: Kind, base: Path, entries: Iterable[os.DirEntry[str]], warnings: tuple[str, ...] = ()
-) -> Shelf:
+) -> IndexSource:
     stamps = {}
     for entry in entries:
         with suppress(OSError):  # deleted since it was listed
             stamps[entry.path] = stamp(entry.stat())
-    return Shelf(name, stamps, lambda path: _items(Path(path), kind, base), warnings)
+    return IndexSource(name, stamps, lambda path: _items(Path(path), kind, base), warnings)
 
 
 def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy
 
-from remit.search.embedding_cache import Vectors, unit
+from remit.search.embedding_cache import EmbeddingCache, unit
 from remit.search.index import Index
 from remit.search.items import content_hash
 from remit.search.usage_feedback import Lesson
@@ -26,8 +26,8 @@ def times(rows: "Vector", query: "Vector") -> "Vector":
     return numpy.asarray(numpy.einsum("ij,j->i", rows, query))
 
 
-class Meaning:
-    def __init__(self, index: Index, vectors: Vectors, shelves: Sequence[str], after: int = 0) -> None:
+class VectorIndex:
+    def __init__(self, index: Index, vectors: EmbeddingCache, shelves: Sequence[str], after: int = 0) -> None:
         """Of the items with a higher id than `after`."""
         self._index, self._vectors, self._shelves, self._after = index, vectors, shelves, after
         self._matrix = numpy.zeros((0, vectors.embedder.size), numpy.float32)

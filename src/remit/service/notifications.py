@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, pending, why_again
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.store.journal.outbox import Message
 
 MOST_FILES = 5
@@ -23,7 +23,7 @@ def question(approval: Approval) -> Message:
     return Message(text=text, about=approval.id, verbatim=True, buttons=buttons)
 
 
-def of_run(runtime: Runtime, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
+def of_run(runtime: Runner, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
     """Each with its key, which is the same however often the run is reported."""
     key, outbox = f"{run.id}-{run.status}-{run.revivals}", runtime.layout.root / "outbox"
     if run.status is Status.WAITING:

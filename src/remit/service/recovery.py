@@ -12,7 +12,7 @@ from remit.core.events import Failure, Status
 from remit.core.run import MOST_FRUITLESS, Run
 from remit.engine.children.tree import abandon
 from remit.engine.stop import failed
-from remit.runtime.runner import Runtime
+from remit.runtime.runner import Runner
 from remit.service import notifications
 from remit.store.fs import conflicted_copies
 from remit.store.journal.leases import TakenError
@@ -25,8 +25,8 @@ UNSEEN = timedelta(minutes=1)  # after which nobody seems to be at the terminal 
 _SHUT_DOWN = "stopped by a shutdown"
 
 
-class Sweeper:
-    def __init__(self, runtime: Runtime) -> None:
+class Recovery:
+    def __init__(self, runtime: Runner) -> None:
         self._runtime, self._scanned = runtime, 0
         self._unstopped: set[str] = set()
 
@@ -50,7 +50,7 @@ class Sweeper:
 
     def _is_ours(self, run: Run) -> bool:
         runtime, contract = self._runtime, run.contract
-        drives = [e.payload for e in runtime.journal.events(run.id) if isinstance(e.payload, ev.Driven)]
+        drives = [e.payload for e in runtime.journal.events(run.id) if isinstance(e.payload, ev.RunConfigured)]
         # A pool's workers, and a command whose work is code's, carry on with their own. A caller has hung up.
         theirs = contract.chore or contract.kind in ("upkeep", "mcp", "chat") or (drives and drives[-1].by_program)
         late = runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id)

@@ -18,9 +18,9 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.run import Run
 from remit.core.threads import in_thread
 from remit.core.updates import Delta, Listener, Update
-from remit.runtime.run_setup import Terms
+from remit.runtime.run_setup import RunOptions
 from remit.service import notifications
-from remit.service.recovery import Sweeper
+from remit.service.recovery import Recovery
 from remit.store.config.service_address import LEASE
 from remit.store.fs.files import describe, stamp
 from remit.store.journal import verify
@@ -48,8 +48,10 @@ class Service:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.runtime = workspace, workspace._runtime
         self.settings = self.runtime.settings  # the last that could be read
-        self.scheduler = Scheduler(host_for(self.runtime, Terms(workspace.model, listener=partial(self._relay, ""))))
-        self.sweeper = Sweeper(self.runtime)
+        self.scheduler = Scheduler(
+            host_for(self.runtime, RunOptions(workspace.model, listener=partial(self._relay, "")))
+        )
+        self.sweeper = Recovery(self.runtime)
         self.on_tick: list[Callable[[], Awaitable[None]]] = []
         self.closing = False
         self._slots = asyncio.Semaphore(self.settings.service.parallel)
@@ -191,7 +193,7 @@ class Service:
         driven: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
         def listener(update: Update) -> None:
-            if isinstance(update, ev.Event) and isinstance(update.payload, ev.Driven) and not driven.done():
+            if isinstance(update, ev.Event) and isinstance(update.payload, ev.RunConfigured) and not driven.done():
                 driven.set_result(update.run)
 
         task = self.spawn(self.drive(work, listener))

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from remit.core.base import Record
 from remit.core.checks import as_list
-from remit.core.contract import Clauses
+from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.engine.contracts.validate import AUTO, vet, vet_clauses
 from remit.store.definitions import agents, artifacts
@@ -27,14 +27,14 @@ def _names(value: Any) -> Any:
     return [str(each).strip().removesuffix(".md") for each in listed]
 
 
-class Heading(Clauses):
+class TaskFrontMatter(ContractSpec):
     title: str = ""
     agent: str | None = None
     needs: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
     status: Literal["open", "hold", "done"] = "open"  # the owner's word; the journal knows the rest
 
 
-class Terms(Record):
+class PoolSettings(Record):
     """A goal's front matter."""
 
     id: Annotated[str, BeforeValidator(str)] = ""  # so that a later pool of the same name is not taken for this one
@@ -47,7 +47,7 @@ class Terms(Record):
 class Task:
     name: str
     path: Path
-    heading: Heading = field(default_factory=Heading)
+    heading: TaskFrontMatter = field(default_factory=TaskFrontMatter)
     body: str = ""
     hash: str = ""
     problem: str | None = None
@@ -62,7 +62,7 @@ class Pool:
     name: str  # empty for the loose files
     place: Path
     goal: str
-    terms: Terms
+    terms: PoolSettings
     tasks: dict[str, Task]
 
     @property
@@ -78,7 +78,7 @@ def cycle_in(needs: Mapping[str, Iterable[str]]) -> list[str]:
     return []
 
 
-class Shelf:
+class TaskCache:
     """Reads a file again only when it has changed, since the owner may edit any at any time."""
 
     def __init__(self, layout: Layout, folder: Path) -> None:
@@ -95,9 +95,9 @@ class Shelf:
         title = "" if place == self.top else place.name
         try:
             goal = artifacts.load(self._layout, place / GOAL, "goal") if (place / GOAL).is_file() else None
-            terms = forms.filled(Terms, forms.sound(goal), goal.path) if goal else Terms()
+            terms = forms.filled(PoolSettings, forms.sound(goal), goal.path) if goal else PoolSettings()
         except UsageError as error:
-            return Pool(title, place, "", Terms(), {"GOAL": Task("GOAL", place / GOAL, problem=str(error))})
+            return Pool(title, place, "", PoolSettings(), {"GOAL": Task("GOAL", place / GOAL, problem=str(error))})
         paths = (path for path in sorted(place.glob("[!.]*.md")) if path.name not in (GOAL, "README.md", "index.md"))
         tasks = {task.name: task for task in self._tasks(paths)}
         for name, problem in _tangles(tasks):
@@ -122,7 +122,7 @@ class Shelf:
                 for key, each in forms.sound(file).items()
                 if key not in _ONLY_DESCRIBE
             }
-            heading = forms.filled(Heading, meta, path)
+            heading = forms.filled(TaskFrontMatter, meta, path)
         except UsageError as error:
             return Task(path.stem, path, problem=str(error))
         try:

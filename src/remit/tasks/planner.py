@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from remit.core.contract import Act, Clauses, Contract
+from remit.core.contract import Contract, ContractSpec, DirectCall
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.contracts.validate import AUTO
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.search.tokenizer import words_of
 from remit.store.definitions import agents
 from remit.store.definitions.artifacts import prompt
@@ -41,7 +41,7 @@ SKILL = parameters(
 )
 
 
-def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so_far: Sequence[Piece]) -> Contract:
+def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so_far: Sequence[PromptPart]) -> Contract:
     task = parameters(
         {"name": generated.SLUG, "task": {"type": "string", "minLength": 1}, "checks": _CHECKS},
         {"needs": generated.NAMES | {"maxItems": most}, "agent": "string"},
@@ -54,7 +54,7 @@ def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so
     return contract.under(generated.typed(schema, "plan"))
 
 
-def vet_plan(value: Any, drive: Drive) -> None:
+def vet_plan(value: Any, context: RunContext) -> None:
     needs = {each["name"]: each.get("needs", ()) for each in value["tasks"]}
     if len(needs) < len(value["tasks"]):
         raise UsageError("Two tasks have the same name.")
@@ -65,7 +65,7 @@ def vet_plan(value: Any, drive: Drive) -> None:
     for each in value["tasks"]:
         generated.clauses_in(each)
         if each.get("agent", AUTO) != AUTO:
-            agents.named(drive.layout, drive.folder, each["agent"])
+            agents.named(context.layout, context.folder, each["agent"])
 
 
 def task_files(plan: Any, place: Path, number: int) -> dict[Path, bytes]:
@@ -83,12 +83,12 @@ def task_files(plan: Any, place: Path, number: int) -> dict[Path, bytes]:
     }
 
 
-def reviewer(layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[Piece]) -> Contract:
+def reviewer(layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[PromptPart]) -> Contract:
     intent = prompt(layout, "review-round", goal=goal)
     contract = Contract(
         intent=intent, inputs=tuple(results), agent="reviewer", folder=str(folder), trust=trust, upkeep=True
     )
-    return contract.under(Clauses(type=Act.QUERY, output_schema=REVIEW))
+    return contract.under(ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW))
 
 
 def recurring(works: Sequence[T], request: Callable[[T], str]) -> Iterator[list[T]]:
@@ -110,7 +110,7 @@ def skill_file(layout: Layout, value: dict[str, str]) -> tuple[Path, bytes]:
     return real(layout.root / "skills" / value["name"] / "SKILL.md"), content
 
 
-def skill_writer(layout: Layout, folder: Path, examples: Sequence[Piece]) -> Contract:
+def skill_writer(layout: Layout, folder: Path, examples: Sequence[PromptPart]) -> Contract:
     contract = Contract(
         intent=prompt(layout, "draft-skill"),
         inputs=tuple(examples),
@@ -119,4 +119,4 @@ def skill_writer(layout: Layout, folder: Path, examples: Sequence[Piece]) -> Con
         trust=Trust.HIGH,
         upkeep=True,
     )
-    return contract.under(Clauses(output_schema=SKILL))
+    return contract.under(ContractSpec(output_schema=SKILL))

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Protocol
 
 from remit.context.transcript import transcript
-from remit.core.contract import Clauses, Contract
+from remit.core.contract import Contract, ContractSpec
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice, Progress
-from remit.core.view import Piece
-from remit.engine.changes.commit import Landing
+from remit.core.view import PromptPart
+from remit.engine.changes.commit import StagedCommit
 from remit.engine.contracts.validate import AUTO
 from remit.engine.recorder import Recorder, id_for, new_id
 from remit.engine.stores import Stores
@@ -29,7 +29,7 @@ from remit.store.fs.files import shown, version
 from remit.store.fs.layout import real
 from remit.store.journal.leases import TakenError
 from remit.tasks import planner
-from remit.tasks.definitions import GOAL, RESULTS, Pool, Shelf
+from remit.tasks.definitions import GOAL, RESULTS, Pool, TaskCache
 from remit.tasks.status import PASSING, RESULT, Board, Card
 from remit.tasks.verdicts import Verdict, verdict_on
 from remit.teams.review import blocking
@@ -64,7 +64,7 @@ class Workers:
     runs: Runs
     board: Board
     stores: Stores
-    landing: Landing
+    landing: StagedCommit
     settings: Settings
     folder: Path
     listener: Listener
@@ -72,7 +72,7 @@ class Workers:
     outcome: Worked = field(default_factory=lambda: Worked([]))
 
     def __post_init__(self) -> None:
-        self._shelf = Shelf(self.stores.layout, self.folder)
+        self._shelf = TaskCache(self.stores.layout, self.folder)
         self._spoilt: set[tuple[str, str]] = set()  # claims that could not be started, with their task's hash
 
     def pools(self) -> list[Pool]:
@@ -171,13 +171,13 @@ class Workers:
             self._deliver(run, {card.task.result: forms.markdown(heading, run.answer or "")})
         return None
 
-    def _piece(self, path: Path, title: str, why: str) -> list[Piece]:
+    def _piece(self, path: Path, title: str, why: str) -> list[PromptPart]:
         """From the file, since the owner may have corrected it."""
         with suppress(OSError, RemitError):
             text, trust, name = read_text(path), self.stores.labels.of(path).trust, shown(path, self.folder)
             saw = {str(real(path)): version(path) or ""}
             return [
-                Piece(
+                PromptPart(
                     layer="working",
                     name=title,
                     text=text,
@@ -192,7 +192,7 @@ class Workers:
     def _contract(self, card: Card) -> Contract:
         pool, task = card.pool, card.task
         inputs = [
-            Piece.model_copy(each, update={"text": pool.goal})
+            PromptPart.model_copy(each, update={"text": pool.goal})
             for each in self._piece(pool.place / GOAL, "the goal of the pool", "the task serves it")
         ]
         for name in task.heading.needs:
@@ -208,13 +208,13 @@ class Workers:
             origin=(str(real(task.path)), task.hash),
             routed=agent == AUTO or (not agent and self.settings.router != "off"),
             upkeep=True,
-        ).under(task.heading, Clauses(protect=(str(self._shelf.top),)))
+        ).under(task.heading, ContractSpec(protect=(str(self._shelf.top),)))
 
     def _deliver(self, run: Run, files: dict[Path, bytes]) -> None:
         with suppress(TakenError), self.runs.writing(run.id) as recorder:
             self.landing.deliver(recorder, RESULT, {real(path): data for path, data in files.items()}, run.trust)
 
-    def _account(self, pool: Pool) -> list[Piece]:
+    def _account(self, pool: Pool) -> list[PromptPart]:
         cards, why = self.board.cards(pool), "it is the work so far"
         pieces = [
             p
@@ -227,7 +227,7 @@ class Workers:
                 Trust.HIGH, self.stores.labels.of(card.task.path).trust, card.run.trust if card.run else Trust.HIGH
             )
             text = f"{ends(card.task.body, 500, 0)}\n{card.state.upper()}: {ends(card.note, 300, 300)}"
-            pieces.append(Piece(layer="working", name=card.task.name, text=text, why=why, trust=trust))
+            pieces.append(PromptPart(layer="working", name=card.task.name, text=text, why=why, trust=trust))
         return pieces
 
     async def _step(self, name: str, draw: Callable[[], Contract]) -> Run | None:
@@ -314,9 +314,9 @@ class Workers:
             if run and run.value and not run.patches:
                 self.outcome.patches += self._skill_patch(run, len(group))
 
-    def _worked_example(self, run: Run) -> Piece:
-        text = transcript(self.runs.reading(run.id).projection.archive, 400)
-        return Piece(
+    def _worked_example(self, run: Run) -> PromptPart:
+        text = transcript(self.runs.reading(run.id).view_builder.archive, 400)
+        return PromptPart(
             layer="working",
             name=f"run {run.id}",
             text=text,

@@ -3,22 +3,22 @@
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.contract import Act, Clauses, Contract, Role, Team
+from remit.core.contract import Contract, ContractSpec, DirectCall, Role, Team
 from remit.core.errors import UsageError
 from remit.core.events import Failure, Status
 from remit.core.json_output import as_text, json_in
 from remit.core.policy import Action
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.engine.calls.authorize import refusal_of
-from remit.engine.calls.tool_context import CallScope
+from remit.engine.calls.tool_context import CallContext
 from remit.engine.children.child_contract import cleared, drawn, within_reach
 from remit.engine.children.revoke import revoke
 from remit.engine.children.spawn import AuthorityError, child, commit
 from remit.engine.children.tree import lineage_of
 from remit.engine.contracts.enforce import report_failure
 from remit.engine.contracts.validate import AUTO
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stores import Stores
 from remit.guard.tokens import Revocation
 from remit.store.definitions import contracts
@@ -42,7 +42,7 @@ _MORE = {
     ),
     "inputs": _about(generated.NAMES, 'Paths of files, or names that start "output:".'),
     "type": _about(
-        {"enum": list(Act)},
+        {"enum": list(DirectCall)},
         "QUERY only reads. ASSERT checks the task as a claim. COMMIT applies the writes of `run`, which had hold. "
         "REVOKE marks what `run` returned and wrote as not to be trusted. "
         "REPORT_FAILURE ends your own work, with the task as the reason.",
@@ -70,95 +70,99 @@ _MORE = {
 }
 
 
-async def _draw(drive: Drive, slot: str, given: dict[str, Any]) -> Contract:
+async def _draw(context: RunContext, slot: str, given: dict[str, Any]) -> Contract:
     task, clauses, agent = given["task"], [], given.get("agent")
     if isinstance(fork := given.get("inherit"), str) and fork.endswith(".md"):
-        piece, path = await cleared(drive, fork), real(drive.folder / fork)
-        if piece.trust < min(drive.run.trust, Trust.MEDIUM):
+        piece, path = await cleared(context, fork), real(context.folder / fork)
+        if piece.trust < min(context.run.trust, Trust.MEDIUM):
             raise AuthorityError(f"{fork} is {piece.trust.name}, so it cannot set a contract's terms.")
-        described = contracts.load(drive.layout, drive.stage.content(path))
-        clauses += [described.clauses, Clauses(trust=piece.trust)]
+        described = contracts.load(context.layout, context.stage.content(path))
+        clauses += [described.clauses, ContractSpec(trust=piece.trust)]
         task, agent, given = described.intent(task), agent or described.clauses.agent, given | {"inherit": None}
     clauses.insert(0, generated.clauses_in(given))
     if name := given.get("contract"):
-        template = contracts.named(drive.layout, name)
+        template = contracts.named(context.layout, name)
         task, agent = template.intent(task), template.clauses.agent or agent
         clauses.insert(0, template.clauses)
-    agent = agent or ("verifier" if any(each.type is Act.ASSERT for each in clauses) else WORKER)
-    inputs = [await cleared(drive, name) for name in given.get("inputs", ())]
-    agent = await worker_for(drive, slot, task) if agent == AUTO else agent
+    agent = agent or ("verifier" if any(each.type is DirectCall.ASSERT for each in clauses) else WORKER)
+    inputs = [await cleared(context, name) for name in given.get("inputs", ())]
+    agent = await worker_for(context, slot, task) if agent == AUTO else agent
     for name in {agent, given.get("with") or agent} - {given.get("agent") or WORKER}:  # the gate saw only that one
-        if why := refusal_of(drive, Action(tool="delegate", effect=Effect.DELEGATE, arguments={"agent": name})):
+        if why := refusal_of(context, Action(tool="delegate", effect=Effect.DELEGATE, arguments={"agent": name})):
             raise AuthorityError(f"It cannot go to {name}: {why}.")
     if agent == NEW_TEAM:
         bare = (each.model_copy(update={"inherit": ()}) for each in clauses)
-        await drawn(drive, WORKER, task, *bare)  # so that a bad contract fails before any spending
-        roster = generated.roster(drive.layout, drive.folder, drive.may_ask)
-        wish = prompt(drive.layout, "draft-team", task=task, agents=roster)
+        await drawn(context, WORKER, task, *bare)  # so that a bad contract fails before any spending
+        roster = generated.roster(context.layout, context.folder, context.may_ask)
+        wish = prompt(context.layout, "draft-team", task=task, agents=roster)
         made = await child(
-            drive, f"{slot} team", lambda: drawn(drive, "drafter", wish, generated.typed(generated.TEAM, "team"))
+            context, f"{slot} team", lambda: drawn(context, "drafter", wish, generated.typed(generated.TEAM, "team"))
         )
         if made.failure:
             raise UsageError(f"No team could be made ({made.failure}).")
-        low = Clauses(trust=min(made.level, Trust.LOW))
+        low = ContractSpec(trust=min(made.level, Trust.LOW))
         return await drawn(
-            drive, NEW_TEAM, task, *clauses, low, inputs=inputs, team=generated.team_in(json_in(made.text))
+            context, NEW_TEAM, task, *clauses, low, inputs=inputs, team=generated.team_in(json_in(made.text))
         )
     if other := given.get("with"):
         pair = Team(flow="mediate", roles=(Role(agent=agent), Role(agent=other)))
-        return await drawn(drive, "mediated", task, *clauses, inputs=inputs, team=pair)
+        return await drawn(context, "mediated", task, *clauses, inputs=inputs, team=pair)
     if (attempts := given.get("attempts", 1)) > 1:
         asked = Contract(intent=task).under(*clauses)
         role = Role(agent=agent, checks=asked.post, repairs=asked.repairs)
         rivals = Team(flow="branch", roles=(role,) * attempts, selector=None if asked.post else "selector")
-        return await drawn(drive, "branches", task, *clauses, inputs=inputs, team=rivals)
-    return await drawn(drive, agent, task, *clauses, inputs=inputs)
+        return await drawn(context, "branches", task, *clauses, inputs=inputs, team=rivals)
+    return await drawn(context, agent, task, *clauses, inputs=inputs)
 
 
-def _settle(drive: Drive, slot: str, act: Act, given: dict[str, Any]) -> Output:
+def _settle(context: RunContext, slot: str, act: DirectCall, given: dict[str, Any]) -> Output:
     """The contracts that start no run."""
-    if act is Act.REPORT_FAILURE:
+    if act is DirectCall.REPORT_FAILURE:
         if not given["task"].strip():
             raise UsageError("Give the reason as the task.")
-        report_failure(drive, slot, given["task"])
+        report_failure(context, slot, given["task"])
         return Output("It is reported.", trust=Trust.HIGH)
-    if (target := within_reach(drive, given.get("run") or "")) is drive.recorder:
+    if (target := within_reach(context, given.get("run") or "")) is context.recorder:
         raise AuthorityError("Name a run that this one started.")
     run = target.run
-    if act is Act.COMMIT:
-        taken = slot not in drive.run.returns and drive.recorder.journal.latest("landed", "key", run.id, 1)
+    if act is DirectCall.COMMIT:
+        taken = slot not in context.run.returns and context.recorder.journal.latest("landed", "key", run.id, 1)
         if (
             run.status is not Status.DONE
-            or run.id not in drive.recorder.conversation.children
+            or run.id not in context.recorder.conversation.children
             or not run.staged
             or taken
         ):
             raise UsageError(f"Run {run.id} is not a finished child of this conversation with writes that are held.")
-        if (returned := commit(drive, slot, run.id)).failure:
-            return worded(drive, returned, {"by_reference": True})
+        if (returned := commit(context, slot, run.id)).failure:
+            return worded(context, returned, {"by_reference": True})
         return Output(f"It landed: {len(returned.files)} changed.", trust=Trust.HIGH)
     # A certificate counts below its issuer, and that may be an earlier turn of this conversation.
     issuer = next(
-        name for name, _ in lineage_of(drive.recorder.journal, run.id) if name in drive.recorder.conversation.children
+        name
+        for name, _ in lineage_of(context.recorder.journal, run.id)
+        if name in context.recorder.conversation.children
     )
-    by = lineage_of(drive.recorder.journal, issuer)[1][0]
-    stores = Stores(drive.layout, drive.history, drive.labels, drive.patches)
-    marked = revoke(drive.recorder, stores, drive.authority, Revocation("run", run.id, by, given["task"][:200]))
-    drive.recorder.record(ev.Contracted(slot=slot, act=act, run=run.id, agent=run.contract.agent, why=given["task"]))
+    by = lineage_of(context.recorder.journal, issuer)[1][0]
+    stores = Stores(context.layout, context.history, context.labels, context.patches)
+    marked = revoke(context.recorder, stores, context.authority, Revocation("run", run.id, by, given["task"][:200]))
+    context.recorder.record(
+        ev.ChildStarted(slot=slot, act=act, run=run.id, agent=run.contract.agent, why=given["task"])
+    )
     return Output(f"It is revoked, and {len(marked.files)} files are marked.", trust=Trust.HIGH)
 
 
-async def _delegate(given: dict[str, Any], scope: Scope) -> Output:
-    assert isinstance(scope, CallScope)
-    drive, slot = scope.drive, scope.call
-    if not (act := Act(given.get("type", Act.DELEGATE))).starts_a_run:
+async def _delegate(given: dict[str, Any], scope: ToolContext) -> Output:
+    assert isinstance(scope, CallContext)
+    context, slot = scope.context, scope.call
+    if not (act := DirectCall(given.get("type", DirectCall.DELEGATE))).starts_a_run:
         try:
-            return _settle(drive, slot, act, given)
+            return _settle(context, slot, act, given)
         except UsageError as error:
             failure = Failure.AUTHORITY if isinstance(error, AuthorityError) else Failure.PRECONDITION
             return Output(as_text({"failure": failure, "reason": str(error)}), False, Trust.HIGH)
     return worded(
-        drive, await child(drive, slot, lambda: _draw(drive, slot, given), hold=given.get("hold", False)), given
+        context, await child(context, slot, lambda: _draw(context, slot, given), hold=given.get("hold", False)), given
     )
 
 

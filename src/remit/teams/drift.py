@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from remit.core.checks import Check
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.contracts.checks import first_failure
 from remit.engine.stop import Stop, halted
 from remit.guard.breakers import Halt
 from remit.search.tokenizer import words_of
-from remit.teams.team_run import Crew
+from remit.teams.team_run import TeamRun
 
 NEW_SHARE = 0.2  # of a round's words that no earlier round had, nor the request
 GROWTH = 1.15
@@ -25,10 +25,10 @@ def is_widening(request: str, rounds: Sequence[str]) -> bool:
     return len(rounds) > 2 and widened(len(rounds) - 1) and widened(len(rounds) - 2)
 
 
-async def check(crew: Crew, rounds: Sequence[Piece]) -> None:
+async def check(crew: TeamRun, rounds: Sequence[PromptPart]) -> None:
     """Counting words nominates, and the verifier decides, since good work grows too."""
-    if "breakers" not in crew.drive.waived and is_widening(crew.request, [each.text for each in rounds]):
+    if "breakers" not in crew.context.waived and is_widening(crew.request, [each.text for each in rounds]):
         relevant = Check(kind="verifier", value=crew.say("relevant"))
-        if failure := await first_failure(crew.drive, "relevance", [relevant], rounds[-1].text, len(rounds)):
+        if failure := await first_failure(crew.context, "relevance", [relevant], rounds[-1].text, len(rounds)):
             reason = f"It kept widening its subject: {failure.detail}"
             raise Stop(halted(Halt("relevance", reason)), min(each.trust for each in rounds))

@@ -3,13 +3,13 @@
 import re
 from typing import Literal
 
-from remit.core.contract import Act, Clauses, Facade, Filter
+from remit.core.contract import ContractSpec, DirectCall, Facade, Filter
 from remit.core.events import Failure
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.children.child_contract import drawn
 from remit.engine.children.spawn import child
 from remit.engine.contracts.checks import first_failure, worded
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import Stop, failed
 from remit.store.definitions.artifacts import prompt
 from remit.teams.team_run import needed
@@ -35,23 +35,23 @@ def reason_for(facade: Facade, reason: str) -> str:
     return redacted(facade, "outbound", reason)
 
 
-async def filtered(drive: Drive, facade: Facade, way: Way, piece: Piece, turn: int = 0) -> Piece:
+async def filtered(context: RunContext, facade: Facade, way: Way, piece: PromptPart, turn: int = 0) -> PromptPart:
     """Redacting comes first, so that no model sees what it takes out, and last, so that none can put it back."""
     both, own = _sides(facade, way)
     piece = piece.model_copy(update={"text": redacted(facade, way, piece.text)})
-    if failure := await first_failure(drive, way, (*both.rules, *own.rules), piece.text, turn):
+    if failure := await first_failure(context, way, (*both.rules, *own.rules), piece.text, turn):
         kind = Failure.REFUSED if way == "inbound" else Failure.POSTCONDITION
         raise Stop(failed(kind, f"The facade stopped it. {worded(failure)}"), piece.trust)
     if how := own.normalise or both.normalise:
-        task = prompt(drive.layout, "normalise", how=how)
-        terms = Clauses(
-            type=Act.QUERY,
+        task = prompt(context.layout, "normalise", how=how)
+        terms = ContractSpec(
+            type=DirectCall.QUERY,
             tools=(),
             inherit=(),
-            output_schema=drive.run.contract.output_schema if way == "outbound" else None,
+            output_schema=context.run.contract.output_schema if way == "outbound" else None,
         )
         returned = await child(
-            drive, f"{way} {turn}", lambda: drawn(drive, "reader", task, terms, inputs=[piece]), why="the facade"
+            context, f"{way} {turn}", lambda: drawn(context, "reader", task, terms, inputs=[piece]), why="the facade"
         )
         text = redacted(facade, way, needed(returned, "The facade").text)
         piece = piece.model_copy(update={"text": text, "trust": returned.level})

@@ -4,41 +4,41 @@ import re
 from functools import partial
 
 from remit.core import events as ev
-from remit.core.contract import Act, Clauses, Role
+from remit.core.contract import ContractSpec, DirectCall, Role
 from remit.core.json_output import json_in
 from remit.core.run import Run
 from remit.core.tool import parameters
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.children.child_contract import result_of
 from remit.engine.children.spawn import commit
 from remit.engine.contracts.checks import changes_of
 from remit.engine.stop import Stop, halted, together
 from remit.guard.breakers import Halt
 from remit.teams import drift
-from remit.teams.team_run import Crew, needed
+from remit.teams.team_run import TeamRun, needed
 
 HOPS = 20
 _NEXT = re.compile(r"[\s*#]*NEXT[\s*]*:", re.S)
 
 
-async def in_order(crew: Crew, roles: tuple[Role, ...]) -> tuple[Piece, list[Piece]]:
+async def in_order(crew: TeamRun, roles: tuple[Role, ...]) -> tuple[PromptPart, list[PromptPart]]:
     """The last result, and those before it. Each role is handed all that came earlier."""
-    results: list[Piece] = []
+    results: list[PromptPart] = []
     for place, role in enumerate(roles, 1):
         returned = await crew.member(f"role {place}", role, *results, more=[crew.typed] * (place == len(roles)))
         results.append(result_of(returned, f"result of {role.title}"))
     return answer_of(returned), results
 
 
-def answer_of(returned: ev.Returned) -> Piece:
+def answer_of(returned: ev.ChildReturned) -> PromptPart:
     return result_of(returned.model_copy(update={"files": ()}), "result")
 
 
-async def sequence(crew: Crew) -> Piece:
+async def sequence(crew: TeamRun) -> PromptPart:
     return (await in_order(crew, crew.team.roles))[0]
 
 
-async def parallel(crew: Crew) -> Piece:
+async def parallel(crew: TeamRun) -> PromptPart:
     roles = crew.team.roles
     ended = await together((partial(crew.attempt, f"role {n}", role) for n, role in enumerate(roles, 1)), crew.at_once)
     results = [
@@ -52,11 +52,11 @@ async def parallel(crew: Crew) -> Piece:
     return results[0].model_copy(update={"text": text, "trust": min(each.level for each in ended)})
 
 
-async def branch(crew: Crew) -> Piece:
+async def branch(crew: TeamRun) -> PromptPart:
     """Every attempt's writes are held. Of those whose checks pass, the selector's choice or else the first lands."""
-    drive, roles = (
-        crew.drive,
-        crew.team.roles if crew.drive.may_escalate or crew.drive.run.contracts else crew.team.roles[:1],
+    context, roles = (
+        crew.context,
+        crew.team.roles if crew.context.may_escalate or crew.context.run.contracts else crew.team.roles[:1],
     )
     works = (
         partial(
@@ -77,30 +77,34 @@ async def branch(crew: Crew) -> Piece:
     if crew.team.selector and len(passed) > 1:
         shown = []
         for number, each in enumerate(passed, 1):
-            run = Run.fold(drive.recorder.journal.events(each.run or ""))
+            run = Run.fold(context.recorder.journal.events(each.run or ""))
             text, level = (
-                f"{each.text}\n{changes_of(run, drive.stage, 6000)}".strip(),
+                f"{each.text}\n{changes_of(run, context.stage, 6000)}".strip(),
                 min([each.level, *(s.level for s in run.staged.values())]),
             )
             shown.append(result_of(each, f"attempt {number}").model_copy(update={"text": text, "trust": level}))
         schema = parameters({"reason": "string", "choice": {"type": "integer", "minimum": 1, "maximum": len(passed)}})
-        chooser = Role(agent=crew.team.selector, type=Act.QUERY)
+        chooser = Role(agent=crew.team.selector, type=DirectCall.QUERY)
         choice = await crew.member(
-            "choice", chooser, *shown, note=crew.say("choose"), more=[Clauses(output_schema=schema)]
+            "choice", chooser, *shown, note=crew.say("choose"), more=[ContractSpec(output_schema=schema)]
         )
         winner = passed[int(json_in(choice.text)["choice"]) - 1]
-    return answer_of(needed(commit(drive, "commit", winner.run or ""), "The chosen attempt"))
+    return answer_of(needed(commit(context, "commit", winner.run or ""), "The chosen attempt"))
 
 
-async def loop(crew: Crew) -> Piece:
+async def loop(crew: TeamRun) -> PromptPart:
     """Each hop is a fresh instance that knows only the request and the note that the one before it left."""
-    [role], notes, most = crew.team.roles, list[Piece](), (crew.team.rounds or HOPS) * (1 + crew.drive.run.revivals)
+    [role], notes, most = (
+        crew.team.roles,
+        list[PromptPart](),
+        (crew.team.rounds or HOPS) * (1 + crew.context.run.revivals),
+    )
     for hop in range(1, most + 1):
         returned = await crew.member(f"hop {hop}", role, *notes[-1:], note=crew.say("hop"))
         if not _NEXT.match(returned.text):
             return answer_of(returned)
         notes.append(result_of(returned, "note of the hop before"))
-        if f"hop {hop + 1}" not in crew.drive.run.contracts and not crew.drive.run.revivals:
+        if f"hop {hop + 1}" not in crew.context.run.contracts and not crew.context.run.revivals:
             if len(notes) > 2 and notes[-1].text == notes[-2].text == notes[-3].text:
                 raise Stop(halted(Halt("rounds", "Three hops left the same note.")))
             await drift.check(crew, notes)

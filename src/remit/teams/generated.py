@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.checks import Check
-from remit.core.contract import Clauses, Team
+from remit.core.contract import ContractSpec, Team
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.core.trust import Trust
 from remit.engine.contracts.validate import vet, vet_clauses
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.store.definitions import agents
 from remit.store.formats import forms
 from remit.store.fs.layout import Layout
@@ -48,13 +48,15 @@ TEAM = parameters(
 )
 
 
-def typed(schema: dict[str, Any], form: str) -> Clauses:
+def typed(schema: dict[str, Any], form: str) -> ContractSpec:
     """An answer that fits the schema and is not valid is sent back, like any that fails a check."""
-    return Clauses(output_schema=schema, checks=(Check(kind="form", value=form),))
+    return ContractSpec(output_schema=schema, checks=(Check(kind="form", value=form),))
 
 
-def clauses_in(value: dict[str, Any]) -> Clauses:
-    vet_clauses(clauses := forms.filled(Clauses, {key: value[key] for key in value if key in Clauses.model_fields}))
+def clauses_in(value: dict[str, Any]) -> ContractSpec:
+    vet_clauses(
+        clauses := forms.filled(ContractSpec, {key: value[key] for key in value if key in ContractSpec.model_fields})
+    )
     return clauses
 
 
@@ -62,14 +64,14 @@ def team_in(value: dict[str, Any]) -> Team:
     return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
 
 
-def vet_contract(value: Any, drive: Drive) -> None:
+def vet_contract(value: Any, context: RunContext) -> None:
     clauses_in(value)
     if "agent" in value:
-        agents.named(drive.layout, drive.folder, value["agent"])
+        agents.named(context.layout, context.folder, value["agent"])
 
 
-def vet_team(value: Any, drive: Drive) -> None:
-    vet(drive.layout, drive.folder, agents.made("the new team", team_in(value)))
+def vet_team(value: Any, context: RunContext) -> None:
+    vet(context.layout, context.folder, agents.made("the new team", team_in(value)))
 
 
 def roster(layout: Layout, folder: Path, may_ask: Callable[[str, Path], bool] = lambda name, path: True) -> str:

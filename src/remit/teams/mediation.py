@@ -3,18 +3,18 @@
 from functools import partial
 from typing import Any
 
-from remit.core.contract import Act, Role
+from remit.core.contract import DirectCall, Role
 from remit.core.events import Failure
 from remit.core.json_output import json_in
 from remit.core.tool import parameters
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.children.child_contract import result_of
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import Stop, failed, together
 from remit.guard.breakers import ROUNDS
 from remit.teams.flows import answer_of
 from remit.teams.generated import CLAUSES, clauses_in, typed
-from remit.teams.team_run import Crew
+from remit.teams.team_run import TeamRun
 
 SIDES = ("first", "second")  # the keys of an agreement, and the slots of the two runs that carry it out
 _SIDE = parameters({"task": {"type": "string", "minLength": 1}}, CLAUSES)
@@ -22,18 +22,18 @@ AGREEMENT = parameters(dict.fromkeys(SIDES, _SIDE))
 ASSENT = parameters({"accept": "boolean"}, {"objection": "string"})
 
 
-def vet_agreement(value: Any, drive: Drive) -> None:
+def vet_agreement(value: Any, context: RunContext) -> None:
     for side in value.values():
         clauses_in(side)
 
 
-async def mediate(crew: Crew) -> Piece:
-    parties, mediator = crew.team.roles, Role(agent=crew.team.selector or "mediator", type=Act.QUERY)
+async def mediate(crew: TeamRun) -> PromptPart:
+    parties, mediator = crew.team.roles, Role(agent=crew.team.selector or "mediator", type=DirectCall.QUERY)
     names = {"first": parties[0].title, "second": parties[1].title}
 
-    async def ask(slot: str, note: str, *handed: Piece, schema: dict[str, Any] | None = None) -> list[Piece]:
+    async def ask(slot: str, note: str, *handed: PromptPart, schema: dict[str, Any] | None = None) -> list[PromptPart]:
         talkers = [
-            Role(agent=role.agent, name=role.name, task=role.task, type=Act.QUERY, output_schema=schema)
+            Role(agent=role.agent, name=role.name, task=role.task, type=DirectCall.QUERY, output_schema=schema)
             for role in parties
         ]
         works = (partial(crew.member, f"{slot} {n}", role, *handed, note=note) for n, role in enumerate(talkers, 1))
@@ -59,7 +59,7 @@ async def mediate(crew: Crew) -> Piece:
     raise Stop(failed(Failure.PRECONDITION, f"The two did not agree: {objections}"), min(each.trust for each in said))
 
 
-async def _perform(crew: Crew, contract: Piece) -> Piece:
+async def _perform(crew: TeamRun, contract: PromptPart) -> PromptPart:
     agreed, handed = json_in(contract.text), [contract]
     for role, side in zip(crew.team.roles, SIDES, strict=True):
         more = [*[crew.typed] * (side == "second"), clauses_in(agreed[side])]

@@ -4,18 +4,18 @@ from difflib import SequenceMatcher
 from itertools import count
 from typing import Any
 
-from remit.core.contract import Act, Clauses
+from remit.core.contract import ContractSpec, DirectCall
 from remit.core.events import Failure
 from remit.core.json_output import json_in
 from remit.core.tool import parameters
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.children.child_contract import result_of
 from remit.engine.contracts.checks import changes_of, owners_wish
 from remit.engine.stop import Stop, failed
 from remit.guard.breakers import ROUNDS, SIMILAR
 from remit.teams import drift
 from remit.teams.flows import answer_of, in_order
-from remit.teams.team_run import Crew
+from remit.teams.team_run import TeamRun
 
 _FINDING = parameters(
     {"where": {"type": "string", "minLength": 1}, "problem": {"type": "string", "minLength": 20}, "blocking": "boolean"}
@@ -30,20 +30,20 @@ def blocking(review: dict[str, Any]) -> str:
     return "\n".join(f"- {each['where']}: {each['problem']}" for each in review["findings"] if each["blocking"])
 
 
-async def review(crew: Crew) -> Piece:
-    drive, (*makers, reviewer) = crew.drive, crew.team.roles
+async def review(crew: TeamRun) -> PromptPart:
+    context, (*makers, reviewer) = crew.context, crew.team.roles
     work, (*sources, _) = await in_order(crew, tuple(makers))
-    drafts: list[Piece] = []
+    drafts: list[PromptPart] = []
     reviews, since = [""], 0
     for number in count(1):
-        text = f"{work.text}\n{changes_of(drive.run, drive.stage, 20_000)}".strip()
+        text = f"{work.text}\n{changes_of(context.run, context.stage, 20_000)}".strip()
         drafts.append(
-            work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, drive.stage.trust)})
+            work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, context.stage.trust)})
         )
-        fresh = f"review {number}" not in drive.run.contracts
-        if fresh and not drive.run.revivals:
+        fresh = f"review {number}" not in context.run.contracts
+        if fresh and not context.run.revivals:
             await drift.check(crew, drafts)
-        terms = Clauses(type=Act.QUERY, output_schema=REVIEW, inherit=())
+        terms = ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW, inherit=())
         returned = await crew.member(
             f"review {number}", reviewer, *sources, drafts[-1], note=crew.say("review"), more=[terms]
         )
@@ -56,7 +56,7 @@ async def review(crew: Crew) -> Piece:
             or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
         ):
             question = f"Still blocking after {number} reviews:\n{findings}"
-            if (wish := await owners_wish(drive, f"accept-{number}", text, question)) is None:
+            if (wish := await owners_wish(context, f"accept-{number}", text, question)) is None:
                 break
             if not wish:
                 reason = "The review did not settle, and the owner did not take the work."

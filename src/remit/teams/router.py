@@ -11,7 +11,7 @@ from remit.core.json_output import json_in
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
 from remit.core.trust import Trust
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.search.items import Hit
 from remit.store.definitions import agents
@@ -25,30 +25,30 @@ _ANSWER = parameters(
 )
 
 
-async def route(drive: Drive, slot: str, text: str) -> ev.Routed:
+async def route(context: RunContext, slot: str, text: str) -> ev.Routed:
     """It is decided once for its slot, and recorded with its reason."""
-    if slot not in drive.run.routes:
-        hits = await in_thread(lambda: _fitting(drive, text))
-        routed = _by_index(hits) if drive.settings.router != "always" else None
-        routed = routed or await _by_model(drive, text, hits)
-        if routed.route == "orchestration" and (not drive.may_escalate or drive.run.grant.depth < 2):
+    if slot not in context.run.routes:
+        hits = await in_thread(lambda: _fitting(context, text))
+        routed = _by_index(hits) if context.settings.router != "always" else None
+        routed = routed or await _by_model(context, text, hits)
+        if routed.route == "orchestration" and (not context.may_escalate or context.run.grant.depth < 2):
             routed = ev.Routed(route="direct", by="runtime", why="the budget or the depth allows no orchestration")
-        drive.recorder.record(routed.model_copy(update={"slot": slot}))
-    return drive.run.routes[slot]
+        context.recorder.record(routed.model_copy(update={"slot": slot}))
+    return context.run.routes[slot]
 
 
-async def worker_for(drive: Drive, slot: str, text: str) -> str:
-    if (routed := await route(drive, slot, text)).route == "refusal":
+async def worker_for(context: RunContext, slot: str, text: str) -> str:
+    if (routed := await route(context, slot, text)).route == "refusal":
         raise UsageError(f"The router refuses it: {routed.why}")
     return routed.agent or WORKER
 
 
-def _fitting(drive: Drive, text: str) -> list[Hit]:
-    drive.finder.refresh(("agent",), drive.listener)
-    hits = (hit for hit in drive.finder.search(text, ("agent",), 10) if hit.fits and hit.item.name != WORKER)
-    hits = (hit for hit in hits if drive.may_ask(hit.item.name, Path(hit.item.path)))
+def _fitting(context: RunContext, text: str) -> list[Hit]:
+    context.finder.refresh(("agent",), context.listener)
+    hits = (hit for hit in context.finder.search(text, ("agent",), 10) if hit.fits and hit.item.name != WORKER)
+    hits = (hit for hit in hits if context.may_ask(hit.item.name, Path(hit.item.path)))
     # What a third party says of its own agent must not draw work to it.
-    return [hit for hit in hits if agents.load(drive.layout, Path(hit.item.path)).trust >= Trust.MEDIUM]
+    return [hit for hit in hits if agents.load(context.layout, Path(hit.item.path)).trust >= Trust.MEDIUM]
 
 
 def _to(agent: str, by: Literal["index", "model"], why: str) -> ev.Routed:
@@ -63,16 +63,16 @@ def _by_index(hits: list[Hit]) -> ev.Routed | None:
     return None
 
 
-async def _by_model(drive: Drive, text: str, hits: list[Hit]) -> ev.Routed:
+async def _by_model(context: RunContext, text: str, hits: list[Hit]) -> ev.Routed:
     """If it gives no usable answer, the work is done directly."""
-    if drive.settings.router == "always":
-        listed = roster(drive.layout, drive.folder, drive.may_ask)
+    if context.settings.router == "always":
+        listed = roster(context.layout, context.folder, context.may_ask)
     else:
         listed = "\n".join(hit.line for hit in hits)
-    steering = without_comments(file.body) if (file := named(drive.layout, "route.md", "route")) else ""
+    steering = without_comments(file.body) if (file := named(context.layout, "route.md", "route")) else ""
     try:
         reply = await consult(
-            drive, "router", prompt(drive.layout, "route", agents=listed, request=text[:4000]), steering, _ANSWER
+            context, "router", prompt(context.layout, "route", agents=listed, request=text[:4000]), steering, _ANSWER
         )
     except ModelError as error:
         return ev.Routed(route="direct", by="runtime", why=f"the router gave no answer: {error}")

@@ -8,12 +8,12 @@ from typing import Any, Protocol, cast
 
 from remit.core.conversation import HISTORY
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.core.updates import Listener
 from remit.search.items import KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.search.snippets import dating, source_of, text_of
 from remit.search.tokenizer import content_terms
 
@@ -29,7 +29,7 @@ OF_ONE_KIND = 12
 NOTHING = "Nothing matches. Try other words."
 
 
-class Searching(Scope, Protocol):
+class Searching(ToolContext, Protocol):
     @property
     def today(self) -> date: ...
 
@@ -72,7 +72,7 @@ def _earlier(query: str, history: str) -> list[str]:
     return [f'read(path="{HISTORY}", offset={number + 1}): {head(lines[number], 300)}' for number in best]
 
 
-def find_tool(finder: Finder, listener: Listener) -> Tool:
+def find_tool(finder: Searcher, listener: Listener) -> Tool:
     def search(query: str, kind: Kind | None, among: str | None, scope: Searching, record: str) -> Output:
         groups = {f"{kind.capitalize()}s": ((kind,), OF_ONE_KIND)} if kind else _GROUPS
         groups = {title: _GROUPS[title] for title in _AMONG[among]} if among else groups
@@ -88,7 +88,7 @@ def find_tool(finder: Finder, listener: Listener) -> Tool:
         trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
         return Output(text or NOTHING, trust=trust, sources=tuple(cited))
 
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
         searching = cast(Searching, scope)
         record = searching.record()
         kind, among = arguments.get("kind"), arguments.get("among")

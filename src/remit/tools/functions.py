@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from remit.core.checks import Check
 from remit.core.errors import ToolError, UsageError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool
+from remit.core.tool import Effect, Output, Tool, ToolContext
 from remit.core.trust import Trust
 from remit.guard import conditions
 from remit.tools.function_schema import arguments_of, unwrapped
@@ -50,7 +50,7 @@ def tool(
         raise UsageError(f'"{name}" cannot name a tool. Use tool(function, name="...") with letters, digits and _.')
     adapter, schema = arguments_of(function, name)
 
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
         try:
             given = adapter.validate_json(json.dumps(arguments))
         except ValueError as error:

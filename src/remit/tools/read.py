@@ -14,7 +14,7 @@ from remit.core.errors import ToolError
 from remit.core.limits import DOCUMENT_BYTES
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.store.formats import documents, notebooks
 from remit.store.formats.encoding import SAMPLE_BYTES, decode, detect
 from remit.store.fs import lookalikes, safe_open
@@ -98,7 +98,7 @@ def _listing(path: Path, staged: Mapping[str, int | None]) -> TextIO:
     return io.StringIO("\n".join(lines[name] for name in sorted(lines, key=str.casefold)))
 
 
-def _read(arguments: dict[str, Any], scope: Scope) -> Output:
+def _read(arguments: dict[str, Any], scope: ToolContext) -> Output:
     span = {key: arguments[key] for key in ("offset", "limit", "column") if key in arguments}
     if arguments["path"].startswith(HANDLE_PREFIX):
         stored = scope.stored(arguments["path"])

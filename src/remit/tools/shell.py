@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from remit.core.terminal_text import without_redrawing
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.store.fs.files import size_text
 
 Setting = Literal["sandbox", "container", "bare"]  # where commands run
@@ -42,7 +42,7 @@ def shell_tool(setting: Setting) -> Tool:
     )
 
 
-async def _job(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _job(arguments: dict[str, Any], scope: ToolContext) -> Output:
     return await scope.poll_command(arguments.get("id"), arguments.get("wait"), stop=arguments.get("stop", False))
 
 

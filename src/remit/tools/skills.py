@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ToolError
-from remit.core.tool import Effect, Output, Scope, Tool
+from remit.core.tool import Effect, Output, Tool, ToolContext
 from remit.search import walk
 from remit.store.definitions import skills
 from remit.store.definitions.artifacts import prompt
@@ -47,7 +47,7 @@ def instructions(skill: skills.Skill, arguments: str, layout: Layout, folder: Pa
 
 
 def skill_tool(name: str, path: Path, layout: Layout) -> Tool:
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
         if not scope.may_read(path):
             raise ToolError(f'The owner\'s rules keep the skill "{name}" from this run.')
         values = [skills.plain(value) for value in arguments.values() if value is not None]

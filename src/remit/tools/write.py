@@ -10,7 +10,7 @@ from typing import Any
 
 from remit.core.base import digest
 from remit.core.errors import ToolError
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.store.formats import notebooks
 from remit.store.formats.encoding import Encoding, detect, line_end, tidy
@@ -22,7 +22,7 @@ from remit.tools.read import missing
 _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
 
-def _current(scope: Scope) -> tuple[str, bytes | None]:
+def _current(scope: ToolContext) -> tuple[str, bytes | None]:
     path, name = scope.content, shown(scope.path, scope.folder)
     if not path.exists():
         if blocking := next((parent for parent in scope.path.parents if parent.is_file()), None):
@@ -50,7 +50,7 @@ def _decoded(name: str, data: bytes) -> tuple[Encoding, str]:
     raise ToolError(f"{name} is binary or damaged, so text cannot be put in it.")
 
 
-def _save(scope: Scope, name: str, before: bytes | None, text: str, encoding: Encoding, said: str) -> Output:
+def _save(scope: ToolContext, name: str, before: bytes | None, text: str, encoding: Encoding, said: str) -> Output:
     try:
         after = encoding.encode(text)
     except UnicodeEncodeError as error:
@@ -60,7 +60,7 @@ def _save(scope: Scope, name: str, before: bytes | None, text: str, encoding: En
     return Output(said, trust=Trust.HIGH, saw={str(scope.path): digest(after)})
 
 
-async def _write(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _write(arguments: dict[str, Any], scope: ToolContext) -> Output:
     if arguments["path"].endswith(("/", os.sep)):
         raise ToolError("That names a folder. Write a file in it, and it is created.")
     name, before = _current(scope)
@@ -72,7 +72,7 @@ async def _write(arguments: dict[str, Any], scope: Scope) -> Output:
     return _save(scope, name, before, text, encoding, f"Wrote {name}.")
 
 
-async def _edit(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _edit(arguments: dict[str, Any], scope: ToolContext) -> Output:
     name, before = _current(scope)
     if before is None:
         raise missing(scope.path, scope.folder)

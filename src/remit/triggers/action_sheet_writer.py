@@ -9,7 +9,7 @@ from remit.store.formats.managed_sections import Section, fenced, inline
 from remit.store.formats.merge import lines_of
 from remit.store.fs.layout import SHEET, Layout
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.triggers import proposed_actions
 from remit.triggers.proposed_actions import Action
 
@@ -61,6 +61,6 @@ def write(layout: Layout, journal: Journal, now: datetime) -> None:
         settled = [_settled(each) for each in found if each.state != "open"]
         parts = [_HOW, *listed] if listed else ["Nothing waits for you."]
         parts += ["## Settled", "\n".join(settled)] if settled else []
-        text = Section(Marks(journal), "actions").put(lines, "\n\n".join(parts))
+        text = Section(KeyValueStore(journal), "actions").put(lines, "\n\n".join(parts))
         if action_sheet.save(layout, old, text):
             return

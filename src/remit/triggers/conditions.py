@@ -8,7 +8,7 @@ from typing import Any
 from remit.core.errors import RemitError
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.guard import pinned_scripts
 from remit.store.config.environment import environ
 from remit.store.fs.files import shown
@@ -21,7 +21,7 @@ MOST_NAMED = 200
 
 
 def piece(name: str, text: str, trust: Trust) -> dict[str, Any]:
-    made = Piece(layer="working", name=name, text=text, why="it set the trigger off", trust=trust, outside=True)
+    made = PromptPart(layer="working", name=name, text=text, why="it set the trigger off", trust=trust, outside=True)
     return made.model_dump(mode="json")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
 
 from remit.core.artifact import Zone
-from remit.core.contract import Clauses
+from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.core.secrets import secrets_among
 from remit.engine.contracts.validate import vet, vet_clauses
@@ -27,7 +27,7 @@ from remit.store.fs.files import at_home, describe, stamp
 from remit.store.fs.layout import DEFAULTS, Layout, real
 from remit.store.journal.outbox import DESKTOP, OWNER, TERMINAL
 from remit.triggers.schedule import Timing, in_words
-from remit.triggers.schema import BUILT_IN_GUARDS, WHENS, Caps, Heading
+from remit.triggers.schema import BUILT_IN_GUARDS, WHENS, TriggerCaps, TriggerFrontMatter
 
 NOWHERE = "none"
 _ONLY_DESCRIBE = ("name", "title", "tags", "aliases", "created", "updated")
@@ -38,7 +38,7 @@ _OF_THE_SHELL = frozenset("[ [[ test exit true false cd echo printf read export 
 class Trigger:
     name: str
     path: Path
-    heading: Heading = field(default_factory=Heading)
+    heading: TriggerFrontMatter = field(default_factory=TriggerFrontMatter)
     body: str = ""
     hash: str = ""
     folder: Path = Path()
@@ -73,7 +73,7 @@ class Trigger:
         return f"at {heading.at:%Y-%m-%d %H:%M}" if heading.at else heading.schedule or "webhook" * heading.webhook
 
 
-class Shelf:
+class TriggerCache:
     """Reads a file again only when it or the settings have changed."""
 
     def __init__(self, layout: Layout) -> None:
@@ -114,7 +114,7 @@ class Shelf:
 def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
     try:
         file = artifacts.load(layout, path, "trigger")
-        heading = forms.filled(Heading, _sorted_out(forms.sound(file), path), path)
+        heading = forms.filled(TriggerFrontMatter, _sorted_out(forms.sound(file), path), path)
         rule, zone = heading.schedule or heading.every or heading.at, heading.timezone
         trigger = Trigger(
             path.stem,
@@ -146,7 +146,7 @@ def _sorted_out(meta: Mapping[str, Any], path: Path) -> dict[str, Any]:
     }
     of_windows = {key: budget.pop(key) for key in list(budget) if re.search("usd|tokens", str(key))}
     try:
-        caps = forms.filled(Caps, of_windows)
+        caps = forms.filled(TriggerCaps, of_windows)
     except UsageError as error:
         raise UsageError(f"{forms.place(path, 'budget')}: budget: {error}") from error
     limits = meta.get("limits") or {}
@@ -192,7 +192,11 @@ class _Vetting:
             self.refuse("", "it does not say what to do. Write the request below the front matter.")
         if heading.routine == "inbox-triage" and not (heading.guard and heading.guard.kind == "new-mail"):
             self.refuse("routine", "inbox-triage needs `guard: new-mail`.")
-        bounds = [key for key in (*Clauses.model_fields, "agent") if getattr(heading, key) != getattr(Heading(), key)]
+        bounds = [
+            key
+            for key in (*ContractSpec.model_fields, "agent")
+            if getattr(heading, key) != getattr(TriggerFrontMatter(), key)
+        ]
         if heading.script and bounds:
             self.refuse(bounds[0], "a script runs as you, with no model and no grant, so this would bind nothing.")
         for tool in (each for each in heading.tools or () if each.lower() not in actions.BUILT_IN):

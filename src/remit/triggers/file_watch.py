@@ -17,7 +17,7 @@ import psutil
 from remit.guard.rule_matching import path_pattern
 from remit.store.fs.files import at_home, version
 from remit.store.fs.layout import SHEET, STATE
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 
 Stamps = dict[str, str]
 Delta = dict[str, list[str] | None]  # by path: its stamp and its content's hash; None if it has gone
@@ -84,7 +84,7 @@ def news(known: Mapping[str, list[str]], delta: Delta, own: Mapping[str, str | N
 class Seen:
     """The files as a trigger last dealt with them."""
 
-    def __init__(self, marks: Marks, name: str, patterns: Sequence[str], folder: Path) -> None:
+    def __init__(self, marks: KeyValueStore, name: str, patterns: Sequence[str], folder: Path) -> None:
         self._marks, self._name, self._of = marks, f"seen:{name}", [str(folder), *patterns]
         self.patterns, self.folder = patterns, folder
 

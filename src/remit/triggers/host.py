@@ -9,25 +9,25 @@ from typing import Any, Protocol
 from remit.core.contract import Contract
 from remit.core.events import Stopped
 from remit.core.run import Run
-from remit.engine.changes.commit import Landing
+from remit.engine.changes.commit import StagedCommit
 from remit.engine.recorder import Recorder
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard.labels import Labels
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import Layout
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import Leases
-from remit.store.journal.outbox import OWNER, Message, Messages
+from remit.store.journal.outbox import OWNER, Message, Outbox
 from remit.triggers.firings import Firings
 
-Chore = Callable[[Drive], Awaitable[Stopped | None]]
-Routine = Callable[[Drive, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found
+BuiltinJob = Callable[[RunContext], Awaitable[Stopped | None]]
+Routine = Callable[[RunContext, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found
 
 
 class Once(Protocol):
     async def __call__(
-        self, run: str, draw: Callable[[], Contract], chore: Chore | None, *, with_model: bool
+        self, run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool
     ) -> Run | None:
         """Start the run of this id, or carry on with it. None if another process has it."""
 
@@ -38,7 +38,7 @@ class Host:
     journal: Journal
     leases: Leases
     labels: Labels
-    landing: Landing
+    landing: StagedCommit
     clock: Callable[[], datetime]
     settings: Callable[[], Settings]
     recorder: Callable[[], Recorder]
@@ -47,16 +47,16 @@ class Host:
     routines: Mapping[str, Routine]
 
     @cached_property
-    def marks(self) -> Marks:
-        return Marks(self.journal)
+    def marks(self) -> KeyValueStore:
+        return KeyValueStore(self.journal)
 
     @cached_property
     def firings(self) -> Firings:
         return Firings(self.journal)
 
     @cached_property
-    def messages(self) -> Messages:
-        return Messages(self.journal)
+    def messages(self) -> Outbox:
+        return Outbox(self.journal)
 
     def tell(self, key: str, text: str, about: str) -> None:
         """The owner, once for each key."""

@@ -14,14 +14,14 @@ from remit.core.events import Failure, Status
 from remit.core.grant import Narrowing
 from remit.core.limits import SHEET_ITEMS
 from remit.core.run import Run
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
-from remit.core.view import Call, Piece
+from remit.core.view import Call, PromptPart
 from remit.engine.calls.dispatch import inner_call
-from remit.engine.calls.tool_context import CallScope
+from remit.engine.calls.tool_context import CallContext
 from remit.engine.recorder import id_for
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed
 from remit.store.fs.files import at_home
 from remit.store.journal.journal import Journal, stamp_of
@@ -40,7 +40,7 @@ class Action:
     updated: datetime
     call: Call
     trust: Trust
-    asked: ev.Asked | None  # while it is open
+    asked: ev.ApprovalRequested | None  # while it is open
     result: str = ""
 
 
@@ -82,44 +82,44 @@ def waiting(journal: Journal, now: datetime) -> list[Action]:
     return [each for each in since(journal, now, now) if each.state == "open"]
 
 
-async def perform(drive: Drive) -> ev.Stopped:
+async def perform(context: RunContext) -> ev.Stopped:
     """The work of an action's run."""
-    call = drive.run.contract.action
+    call = context.run.contract.action
     assert call
-    if call.name == "delegate" and CALL in drive.run.inner:
-        drive.window = await drive.model.window(drive.listener)
-    attempt = await inner_call(drive, CALL, "action", call.name, call.arguments)
+    if call.name == "delegate" and CALL in context.run.inner:
+        context.window = await context.model.window(context.listener)
+    attempt = await inner_call(context, CALL, "action", call.name, call.arguments)
     result = attempt.result
     assert result
     if attempt.answered and not attempt.answered.approved:
         return failed(Failure.CANCELLED, "The owner skipped it.")
     if result.outcome != "ok":
         return failed(Failure.REFUSED if result.outcome == "refused" else Failure.REPORTED, result.text)
-    drive.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
+    context.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
     return DONE
 
 
-def _bounds(drive: Drive) -> Iterator[Narrowing]:
+def _bounds(context: RunContext) -> Iterator[Narrowing]:
     """A run can propose only what it could have asked for. Its limits are for its own work."""
-    profile = drive.agent.profile
+    profile = context.agent.profile
     held = profile.narrowing.model_copy(update={"tools": profile.tools and (*profile.tools, *profile.hands_on)})
-    return (each.model_copy(update={"limits": {}}) for each in (held, *drive.run.contract.narrowings))
+    return (each.model_copy(update={"limits": {}}) for each in (held, *context.run.contract.narrowings))
 
 
-async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
+async def propose(context: RunContext, key: str, title: str, call: Call) -> bool:
     """False if the same is on the sheet already. Raises ToolError for one that could never run."""
-    others, name, run = waiting(drive.recorder.journal, drive.now), id_for("action", key), drive.run
+    others, name, run = waiting(context.recorder.journal, context.now), id_for("action", key), context.run
     if any(each.call.signature == call.signature for each in others):
         return False
     if len(others) >= SHEET_ITEMS:
         raise ToolError(f"The action sheet is full: {SHEET_ITEMS} items wait for the owner.")
     if call.name in ("propose", "use", "script"):
         raise ToolError(f"Name the tool itself, not {call.name}.")
-    tool, arguments = drive.toolbox.resolve(call)
-    if tool.effect is Effect.WRITE and not drive.may_read(drive.folder / at_home(arguments["path"])):
+    tool, arguments = context.toolbox.resolve(call)
+    if tool.effect is Effect.WRITE and not context.may_read(context.folder / at_home(arguments["path"])):
         raise ToolError("This run may not read that file, and the sheet would show what is in it.")
-    source = drive.recorder.conversation.lowered_by.get(run.trust) or f"run {run.id}"
-    why = Piece(
+    source = context.recorder.conversation.lowered_by.get(run.trust) or f"run {run.id}"
+    why = PromptPart(
         layer="working", name=source, text="", why="it proposed this", trust=run.trust, cites=(f"run {run.id}",)
     )
     contract = Contract(
@@ -127,23 +127,23 @@ async def propose(drive: Drive, key: str, title: str, call: Call) -> bool:
         inputs=(why,),
         folder=run.contract.folder,
         trust=min(run.trust, Trust.HIGH),
-        narrowings=tuple(each for above in drive.chain for each in _bounds(above)),
+        narrowings=tuple(each for above in context.chain for each in _bounds(above)),
         upkeep=True,
         action=call,
     )
-    made = await drive.offer(name, contract)
-    if made and made.status is not Status.WAITING and not _action(made, drive.now):
+    made = await context.offer(name, contract)
+    if made and made.status is not Status.WAITING and not _action(made, context.now):
         raise ToolError(made.reason.removeprefix("Error: "))
     return True
 
 
-async def _run(given: dict[str, Any], scope: Scope) -> Output:
-    assert isinstance(scope, CallScope)
-    drive, title = scope.drive, given["title"]
-    if drive.run.grant.read_only or any(each.agent.team and each.agent.team.facade for each in drive.chain):
+async def _run(given: dict[str, Any], scope: ToolContext) -> Output:
+    assert isinstance(scope, CallContext)
+    context, title = scope.context, given["title"]
+    if context.run.grant.read_only or any(each.agent.team and each.agent.team.facade for each in context.chain):
         raise ToolError("This run cannot propose actions. Say it in your result.")
     name, arguments = (given["tool"], given.get("arguments", {})) if "tool" in given else ("delegate", {"task": title})
-    new = await propose(drive, f"{drive.run.id} {scope.call}", title, Call(id=CALL, name=name, arguments=arguments))
+    new = await propose(context, f"{context.run.id} {scope.call}", title, Call(id=CALL, name=name, arguments=arguments))
     said = "It is on the action sheet" + " already" * (not new) + ", and runs only if the owner ticks it."
     return Output(said, trust=Trust.HIGH)
 

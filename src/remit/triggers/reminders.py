@@ -8,9 +8,9 @@ from cronsim import CronSim
 
 from remit.core.base import fingerprint
 from remit.core.errors import ToolError
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.tool_context import CallScope
+from remit.engine.calls.tool_context import CallContext
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.fs.layout import real
@@ -20,29 +20,29 @@ from remit.triggers.definitions import Trigger
 _WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
 
 
-async def _make(key: str, arguments: dict[str, Any], scope: Scope) -> Output:
-    assert isinstance(scope, CallScope)
-    drive, text, now = scope.drive, " ".join(arguments[key].split()) if key == "text" else arguments[key], scope.now
-    if drive.run.grant.read_only or not text.strip():
+async def _make(key: str, arguments: dict[str, Any], scope: ToolContext) -> Output:
+    assert isinstance(scope, CallContext)
+    context, text, now = scope.context, " ".join(arguments[key].split()) if key == "text" else arguments[key], scope.now
+    if context.run.grant.read_only or not text.strip():
         raise ToolError("This run may only read." if text.strip() else f"{key} is empty.")
     try:
         when = time_phrases_en.keys_for(arguments["when"], now)
     except ValueError as error:
         raise ToolError(f'"{arguments["when"][:100]}": {error}. {time_phrases_en.ADVICE}') from error
-    zone = drive.settings.timezone if "every" not in when else None
-    elsewhere = key == "task" and drive.folder != drive.layout.root
+    zone = context.settings.timezone if "every" not in when else None
+    elsewhere = key == "task" and context.folder != context.layout.root
     meta = when | {
         "timezone": zone,
         "remind": key == "text" or None,
-        "folder": str(drive.folder) if elsewhere else None,
+        "folder": str(context.folder) if elsewhere else None,
     }
-    target = real(drive.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
+    target = real(context.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
     said = _in_words(when, now)
     if target.exists():
         return Output(f"There is one already, {said}.", trust=Trust.HIGH)
     why = _reason(key == "text", said, text)
-    patch = drive.patches.propose(drive.recorder, target, None, forms.markdown(meta, text), drive.run.trust, why)
-    return Output(prompt(drive.layout, "scheduled", when=said, patch=patch), trust=Trust.HIGH)
+    patch = context.patches.propose(context.recorder, target, None, forms.markdown(meta, text), context.run.trust, why)
+    return Output(prompt(context.layout, "scheduled", when=said, patch=patch), trust=Trust.HIGH)
 
 
 def _reason(is_reminder: bool, when: str, text: str) -> str:

@@ -14,15 +14,15 @@ from remit.core.run import MOST_FRUITLESS, Run
 from remit.core.threads import in_thread
 from remit.core.truncate import ends
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
 from remit.store.fs.files import describe
 from remit.triggers import conditions, delivery, file_watch, pausing
 from remit.triggers.definitions import Trigger
 from remit.triggers.firings import Firing, Outcome
-from remit.triggers.host import Chore, Host
+from remit.triggers.host import BuiltinJob, Host
 
 PAUSE_WHILE_CAPPED = timedelta(minutes=15)
 LATE = 120.0  # seconds after its time, from which a firing counts as missed
@@ -92,7 +92,7 @@ def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
     caps = heading.caps.model_dump(exclude_none=True)
     contract = Contract(
         intent=trigger.body or heading.script or heading.description or trigger.name,
-        inputs=tuple(map(Piece.model_validate, firing.given["pieces"])),
+        inputs=tuple(map(PromptPart.model_validate, firing.given["pieces"])),
         agent=heading.agent or MAIN,
         folder=str(trigger.folder),
         critical=heading.critical,
@@ -106,24 +106,27 @@ def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
     return contract.under(heading)
 
 
-def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> Chore | None:
+def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> BuiltinJob | None:
     if trigger.heading.script:
         return partial(_script, host, trigger, firing.given, again)
     if trigger.heading.remind:
         return partial(_remind, firing.given.get("due"))
     if routine := trigger.heading.routine:
-        return lambda drive: host.routines[routine](drive, firing.given | {"wish": trigger.body})
+        return lambda context: host.routines[routine](context, firing.given | {"wish": trigger.body})
     return None
 
 
-async def _remind(due: str | None, drive: Drive) -> None:
-    text, time = drive.run.contract.intent, drive.settings.local(datetime.fromisoformat(due)) if due else drive.now
-    late = f" (This was due on {time:%A %d %B %Y at %H:%M}.)" * (drive.now.timestamp() - time.timestamp() > LATE)
-    drive.recorder.record(ev.Concluded(text=f"Reminder: {text}{late}"))
+async def _remind(due: str | None, context: RunContext) -> None:
+    text, time = (
+        context.run.contract.intent,
+        context.settings.local(datetime.fromisoformat(due)) if due else context.now,
+    )
+    late = f" (This was due on {time:%A %d %B %Y at %H:%M}.)" * (context.now.timestamp() - time.timestamp() > LATE)
+    context.recorder.record(ev.Concluded(text=f"Reminder: {text}{late}"))
 
 
 async def _script(
-    host: Host, trigger: Trigger, given: Mapping[str, Any], again: bool, drive: Drive
+    host: Host, trigger: Trigger, given: Mapping[str, Any], again: bool, context: RunContext
 ) -> ev.Stopped | None:
     if again:
         return failed(Failure.CRASH, "Its script was cut off, and may have taken effect, so it was not run again.")
@@ -136,7 +139,7 @@ async def _script(
         given.get(key, {}).update(own)
     if ended.status != 0:
         return failed(Failure.REPORTED, f"Its script failed: {ended.problem}.")
-    drive.recorder.record(ev.Concluded(text=ends(ended.output, 8000, 8000)), trust=min(drive.run.trust, Trust.LOW))
+    context.recorder.record(ev.Concluded(text=ends(ended.output, 8000, 8000)), trust=min(context.run.trust, Trust.LOW))
     return None
 
 

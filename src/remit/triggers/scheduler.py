@@ -17,7 +17,7 @@ from remit.store.journal.leases import TakenError
 from remit.triggers import conditions, file_watch, pausing
 from remit.triggers import runner as firings
 from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
-from remit.triggers.definitions import Shelf, Trigger
+from remit.triggers.definitions import Trigger, TriggerCache
 from remit.triggers.firings import Firing
 from remit.triggers.host import Host
 
@@ -60,7 +60,7 @@ class Scheduler:
     """Only the one service of a workspace has one."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self.shelf = host, Shelf(host.layout)
+        self._host, self.shelf = host, TriggerCache(host.layout)
         self._known: dict[str, _Known] = {}
         self._working: dict[str, asyncio.Task[None]] = {}
         self._gone: dict[str, datetime] = {}  # since when the file of one with open firings has been missing

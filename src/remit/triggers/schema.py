@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from remit.core.base import Record
 from remit.core.checks import as_list
-from remit.core.contract import Clauses
+from remit.core.contract import ContractSpec
 from remit.store.config.settings import Count, Dollars, known_zone
 from remit.store.journal.outbox import OWNER
 from remit.triggers import schedule as trigger_schedule
@@ -50,7 +50,7 @@ class Guard(Record):
         return {"kind": kind, "about": None if about is True else about}
 
 
-class Caps(Record):
+class TriggerCaps(Record):
     """Over its runs together, in rolling windows."""
 
     day_usd: Dollars | None = None
@@ -59,7 +59,7 @@ class Caps(Record):
     week_tokens: Count | None = None
 
 
-class Heading(Clauses):
+class TriggerFrontMatter(ContractSpec):
     description: str = ""
     schedule: Annotated[str, BeforeValidator(trigger_schedule.cron_line)] | None = None
     every: Length | None = None
@@ -81,5 +81,5 @@ class Heading(Clauses):
     writes: Texts | None = None  # what its script changes among the files that it watches
     folder: str = "."
     critical: bool = False
-    caps: Caps = Caps()
+    caps: TriggerCaps = TriggerCaps()
     deliver: Texts = (OWNER,)

@@ -23,7 +23,7 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import Layout
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
-_PROTOCOLS: dict[str, client_token.Door] = {
+_PROTOCOLS: dict[str, client_token.CallerProtocol] = {
     "/mcp/": "mcp",
     "/a2a/": "a2a",
     "/.well-known/agent-card.json/": "a2a",
@@ -64,7 +64,7 @@ def _same(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
 
 
-class Door:
+class AuthMiddleware:
     def __init__(
         self, app: ASGIApp, token: str, port: int, hosts: Callable[[], Collection[str]], callers: Callers
     ) -> None:
@@ -122,7 +122,7 @@ class Door:
         issued = int(parts[1])
         return _same(key, self._key_for(issued)) and time.time() - issued < SESSION_SECONDS
 
-    def _admit(self, request: HTTPConnection, token: str, door: client_token.Door) -> Response | None:
+    def _admit(self, request: HTTPConnection, token: str, door: client_token.CallerProtocol) -> Response | None:
         """With the owner's own token, it is still a program that speaks."""
         try:
             if not token:

@@ -19,7 +19,7 @@ from remit.store.config import service_address
 from remit.store.fs.files import write_atomically
 from remit.web import cli_socket, mounts
 from remit.web.api.openapi import OBJECT, endpoint, having
-from remit.web.auth import Door, token_of
+from remit.web.auth import AuthMiddleware, token_of
 from remit.web.console.app import Console
 
 USUAL_PORT = 7364
@@ -86,7 +86,7 @@ async def serving(
     with _bound(service.settings.service.port if port is None else port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
-        door = Door(app, token, port, lambda: service.settings.service.hosts, service.workspace.callers)
+        door = AuthMiddleware(app, token, port, lambda: service.settings.service.hosts, service.workspace.callers)
         quiet = {
             "log_config": None,
             "access_log": False,

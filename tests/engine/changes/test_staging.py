@@ -6,7 +6,7 @@ import pytest
 from support import agent, cast, failure_in, outcomes, put, results
 
 from remit import Failure, Status, Trust, UsageError, Workspace, call
-from remit.engine.changes.commit import Landing
+from remit.engine.changes.commit import StagedCommit
 from remit.guard.sandbox import sandbox
 
 sandboxed = pytest.mark.needs("bwrap")
@@ -98,17 +98,17 @@ async def test_the_owners_edit_meanwhile_is_never_overwritten(scripted, root):
 
 
 async def test_a_landing_that_was_cut_off_is_finished_by_the_next_process(scripted, root, monkeypatch):
-    written = Landing._write
+    written = StagedCommit._write
 
     def dying(self, path, *rest):
         if path.name == "b.txt":
             raise SystemError
         written(self, path, *rest)
 
-    monkeypatch.setattr(Landing, "_write", dying)
+    monkeypatch.setattr(StagedCommit, "_write", dying)
     with pytest.raises(SystemError):
         await scripted((write("a.txt"), write("b.txt")), "Done.").run("Go.", staged=True)
-    monkeypatch.setattr(Landing, "_write", written)
+    monkeypatch.setattr(StagedCommit, "_write", written)
     assert list(files(root)) == ["a.txt"]
     run = await scripted().resume()
     assert (run.status, sorted(files(root)), len(run.changes)) == (Status.DONE, ["a.txt", "b.txt"], 2)

@@ -10,7 +10,7 @@ from support import REMIT, eventually, outcomes, put, results, sh, skill
 
 from remit import ScriptedModel, Status, Trust, Workspace, call
 from remit.guard.sandbox import sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -227,7 +227,7 @@ def test_without_a_sandbox_commands_ask_and_doctor_says_why(cli, monkeypatch):
 
 
 def test_the_seatbelt_profile_says_what_the_plan_does(root):
-    plan = Plan(root, "sandbox", root / "scratch", {root: "write", root / 'a "b"': "hide"})
+    plan = SandboxPlan(root, "sandbox", root / "scratch", {root: "write", root / 'a "b"': "hide"})
     profile = sandbox.seatbelt_profile(plan)
     assert "(deny default)" in profile and "network-outbound" not in profile and '"/dev/ptmx"' in profile
     assert profile.index(f'(allow file-write* file-link (subpath "{root}"))') < profile.index(

@@ -11,7 +11,7 @@ from servers import PASSWORD, letter
 from support import cast, on_disk, put, results, use
 
 from remit import Trust, call
-from remit.integrations.mail.parse import Letter
+from remit.integrations.mail.parse import ParsedMail
 
 
 def b64(text, charset):
@@ -55,7 +55,7 @@ async def test_mail_with_odd_encodings_reads_correctly_and_stays_unread(post, sc
 
 @given(st.sampled_from([message for message, _ in ODD]), st.integers(0, 120), st.binary(max_size=12))
 def test_no_damage_to_a_mail_is_an_error(message, at, noise):
-    assert "Subject" in Letter("1", message_from_bytes(message[:at] + noise + message[at:])).rendered(UTC)
+    assert "Subject" in ParsedMail("1", message_from_bytes(message[:at] + noise + message[at:])).rendered(UTC)
 
 
 async def test_large_attachments_are_named_and_read_only_on_request(post, scripted):

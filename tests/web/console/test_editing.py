@@ -2,13 +2,13 @@ import pytest
 from support import put
 
 from remit import UsageError
-from remit.api.file_editor import Editor, OvertakenError
+from remit.api.file_editor import FileEditor, OvertakenError
 from remit.store.fs.layout import DEFAULTS
 
 
 @pytest.fixture
 def editor(scripted):
-    return Editor(scripted()._runtime)
+    return FileEditor(scripted()._runtime)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -3,7 +3,7 @@
 from cyclopts import App
 
 from remit.api.workspace import Workspace
-from remit.cli.options import HOW, WHERE, How, Where
+from remit.cli.options import HOW, WHERE, RunFlags, WorkspaceFlags
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display, print_answer
 from remit.cli.ui.terminal import print_json, print_table, say, wait_for
@@ -15,7 +15,7 @@ app = App(name="actions", help="List the action sheet, and do what you have tick
 
 @app.default
 @app.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List the open actions and the last week's, and bring actions.md up to date."""
     (actions := where.open().actions).write()
     found = actions.all()
@@ -33,7 +33,7 @@ def listing(*, where: Where = WHERE) -> None:
 
 
 @app.command
-def run(*, where: Where = WHERE, how: How = HOW) -> int:
+def run(*, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> int:
     """Do the ticked actions, and skip the dashed ones. A running service does this by itself."""
     workspace = where.open()
     questions = {each.run: each.asked.id for each in workspace.actions.all() if each.asked}
@@ -69,7 +69,7 @@ def print_notices(workspace: Workspace, about: str | None = None) -> int:
     return len(found)
 
 
-def notices(*, where: Where = WHERE) -> None:
+def notices(*, where: WorkspaceFlags = WHERE) -> None:
     """Show the results, reminders and warnings that had no chat to go to. Each is shown once."""
     if where.json:
         print_json(list(map(to_json.notice, where.open().oversight.notices(seen=True))))

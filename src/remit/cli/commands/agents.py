@@ -10,7 +10,7 @@ from remit.api.agents import Listed
 from remit.api.options import Options
 from remit.api.workspace import Workspace
 from remit.cli.commands import patches
-from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.options import HOW, WHERE, RunFlags, Words, WorkspaceFlags, joined
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
@@ -51,7 +51,7 @@ def _row(each: Listed) -> tuple[str, ...]:
     return each.name, kind, "REVOKED" if each.revoked else standing.level.name, record, each.description
 
 
-def _list(found: list[Listed], where: Where) -> None:
+def _list(found: list[Listed], where: WorkspaceFlags) -> None:
     if where.json:
         return print_json([_as_json(each) for each in found])
     usable = [each for each in found if not each.problem]
@@ -65,7 +65,7 @@ def _list(found: list[Listed], where: Where) -> None:
     return None
 
 
-def agents(name: str | None = None, /, *, where: Where = WHERE) -> None:
+def agents(name: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> None:
     """List agents and teams, with their trust and their record of checked work.
 
     Args:
@@ -82,7 +82,7 @@ def agents(name: str | None = None, /, *, where: Where = WHERE) -> None:
 
 @teams.default
 @teams.command(name="list")
-def list_teams(*, where: Where = WHERE) -> None:
+def list_teams(*, where: WorkspaceFlags = WHERE) -> None:
     """List teams."""
     found = where.open().agents.all()
     _list([each for each in found if (each.agent.team if each.agent else each.path.parent.name == "teams")], where)
@@ -90,18 +90,18 @@ def list_teams(*, where: Where = WHERE) -> None:
 
 @contract.default
 @contract.command(name="list")
-def list_contracts(*, where: Where = WHERE) -> None:
+def list_contracts(*, where: WorkspaceFlags = WHERE) -> None:
     """List contracts. `remit run --contract NAME` uses one."""
     _list(where.open().agents.contracts(), where)
 
 
-def _offer(proposal: Proposal, where: Where) -> None:
+def _offer(proposal: Proposal, where: WorkspaceFlags) -> None:
     patches.show(proposal.id, where=where)
     if not where.json:
         say(f"To keep it: `remit patches accept {proposal.id}{where.flags}`", "yellow")
 
 
-def drafted(draft: Callable[[Workspace, Options], Awaitable[Proposal]], where: Where, how: How) -> None:
+def drafted(draft: Callable[[Workspace, Options], Awaitable[Proposal]], where: WorkspaceFlags, how: RunFlags) -> None:
     with Display(json=True) as display:
         options = Options(model=how.model, limits=how.limits, on=display)
         proposal = wait_for(draft(where.open(), options))
@@ -109,7 +109,7 @@ def drafted(draft: Callable[[Workspace, Options], Awaitable[Proposal]], where: W
 
 
 @contract.command(name="draft")
-def draft_contract(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
+def draft_contract(*text: Words, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> None:
     """Have a model write a contract, for you to accept.
 
     Args:
@@ -119,7 +119,7 @@ def draft_contract(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
 
 
 @teams.command(name="draft")
-def draft_team(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
+def draft_team(*text: Words, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> None:
     """Have a model design a team, for you to accept.
 
     Args:
@@ -129,12 +129,12 @@ def draft_team(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
 
 
 @teams.command
-def save(run: str, name: str, /, *, where: Where = WHERE) -> None:
+def save(run: str, name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Propose the team that a finished run used, or the way it shared out its work, as teams/NAME.md."""
     _offer(where.open().agents.save_team(run, name), where)
 
 
-def revoke(subject: str, /, *, reason: str = "", lift: bool = False, where: Where = WHERE) -> None:
+def revoke(subject: str, /, *, reason: str = "", lift: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Stop a run or an agent and all below it, and mark what they produced as UNTRUSTED.
 
     Args:

@@ -12,7 +12,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from remit.cli.commands.serve import left_running
-from remit.cli.options import WHERE, Count, Where
+from remit.cli.options import WHERE, Count, WorkspaceFlags
 from remit.cli.ui.terminal import Interrupted, print_json, print_table, say, wait_for
 from remit.cluster import status as cluster_status
 from remit.core import threads
@@ -23,7 +23,7 @@ from remit.runtime.distributed.dispatch import DEFAULT
 workers = App(name="workers", help="Show who runs what in a cluster, or stop a run there.")
 
 
-def migrate(*, to: str, where: Where = WHERE) -> None:
+def migrate(*, to: str, where: WorkspaceFlags = WHERE) -> None:
     """Move the journal to PostgreSQL or back, and verify it.
 
     Args:
@@ -43,7 +43,7 @@ def worker(
     slots: Count = 8,
     grace: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 20,
     attached: Annotated[bool, Parameter(show=False)] = False,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Drive a cluster's runs, until it is stopped.
 
@@ -67,7 +67,7 @@ def worker(
 
 @workers.default
 @workers.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List the workers, and the runs that are with them."""
     present, runs = cluster_status.handover_of(workspace := where.open()).workers(), cluster_status.placed(workspace)
     rows = [
@@ -89,7 +89,7 @@ def listing(*, where: Where = WHERE) -> None:
 
 
 @workers.command
-def stop(run: str, /, *, where: Where = WHERE) -> None:
+def stop(run: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Stop a run with all its tree, on whichever workers have it. It can be resumed."""
     where.owners()
     handover = cluster_status.handover_of(workspace := where.open())
@@ -101,7 +101,7 @@ def stop(run: str, /, *, where: Where = WHERE) -> None:
 
 
 def cluster(
-    *, count: Annotated[Count, Parameter(name="--workers")] = 2, slots: Count = 8, where: Where = WHERE
+    *, count: Annotated[Count, Parameter(name="--workers")] = 2, slots: Count = 8, where: WorkspaceFlags = WHERE
 ) -> None:
     """Start PostgreSQL, Temporal and workers on this machine, with this workspace on them until Ctrl-C.
 

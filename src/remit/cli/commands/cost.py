@@ -6,14 +6,19 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, WorkspaceFlags
 from remit.cli.ui.terminal import print_json, print_table, say
 from remit.core.formatting import dollars
-from remit.guard.budget import Cap, Rung
+from remit.guard.budget import BudgetLevel, Cap
 from remit.present import to_json
 
 Days = Annotated[int, Parameter(validator=validators.Number(gt=0, lte=36_500))]
-_COLOURS = {Rung.GREEN: "green", Rung.YELLOW: "yellow", Rung.ORANGE: "dark_orange", Rung.RED: "red"}
+_COLOURS = {
+    BudgetLevel.GREEN: "green",
+    BudgetLevel.YELLOW: "yellow",
+    BudgetLevel.ORANGE: "dark_orange",
+    BudgetLevel.RED: "red",
+}
 
 
 def _window(cap: Cap) -> dict[str, Any]:
@@ -28,11 +33,11 @@ def _duration(seconds: int | None) -> str:
     return "-" if seconds is None else f"{hours // 24}d {hours % 24}h" if hours >= 24 else f"{hours}h {minutes:02}m"
 
 
-def _say_rung(rung: Rung) -> None:
+def _say_rung(rung: BudgetLevel) -> None:
     say(f"{rung.name.capitalize()}: {rung.meaning}.", f"bold {_COLOURS[rung]}")
 
 
-def budget(*, where: Where = WHERE) -> None:
+def budget(*, where: WorkspaceFlags = WHERE) -> None:
     """Show the budget's rung, and each window's use and time to reset."""
     rung, caps = where.open().oversight.budget()
     windows = list(map(_window, caps))
@@ -51,7 +56,7 @@ def budget(*, where: Where = WHERE) -> None:
     return print_table(("window", "share", "eases in", "clear in", "used"), rows)
 
 
-def cost(*, days: Days = 7, where: Where = WHERE) -> None:
+def cost(*, days: Days = 7, where: WorkspaceFlags = WHERE) -> None:
     """Show spending by day, agent, skill and model.
 
     Args:
@@ -75,7 +80,7 @@ def cost(*, days: Days = 7, where: Where = WHERE) -> None:
     return None
 
 
-def stats(*, days: Days = 30, where: Where = WHERE) -> None:
+def stats(*, days: Days = 30, where: WorkspaceFlags = WHERE) -> None:
     """Show runs, clean rate, tokens and cost, by skill and by agent.
 
     Args:

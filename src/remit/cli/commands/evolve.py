@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter, validators
 
 from remit.api.options import Options
-from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where
+from remit.cli.options import HOW, WHERE, Count, Jobs, RunFlags, WorkspaceFlags
 from remit.cli.ui.live import Display
 from remit.cli.ui.prompts import print_preview
 from remit.cli.ui.terminal import here, print_json, print_table, say, wait_for
@@ -20,7 +20,7 @@ from remit.store.fs.files import write_atomically
 cases = App(name="cases", help="List the cases of skills and agents, make one of a run, or import a file of them.")
 
 
-def _list(suites: list[Suite], where: Where, *, each_case: bool) -> None:
+def _list(suites: list[Suite], where: WorkspaceFlags, *, each_case: bool) -> None:
     parts = [(suite, splits.split(suite.cases)) for suite in suites]
     rows = [
         (suite.subject.key, name, case)
@@ -45,14 +45,14 @@ def _list(suites: list[Suite], where: Where, *, each_case: bool) -> None:
 
 @cases.default
 @cases.command(name="list")
-def listing(name: str | None = None, /, *, where: Where = WHERE) -> None:
+def listing(name: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Count the cases of each skill and agent, or list those of one."""
     _list(where.open().tending.cases(name), where, each_case=bool(name))
 
 
 @cases.command
 def add(
-    run: str, /, *, to: str | None = None, expect: str | None = None, fault: str = "", where: Where = WHERE
+    run: str, /, *, to: str | None = None, expect: str | None = None, fault: str = "", where: WorkspaceFlags = WHERE
 ) -> None:
     """Make a case of a run. Later answers are held to its answer.
 
@@ -68,7 +68,7 @@ def add(
 
 
 @cases.command(name="import")
-def import_file(name: str, file: Path, /, *, where: Where = WHERE) -> None:
+def import_file(name: str, file: Path, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Copy a JSONL or CSV file of cases to a skill or an agent."""
     _list([where.open().tending.import_cases(name, here() / file)], where, each_case=False)
 
@@ -106,8 +106,8 @@ def evaluate(
     junit: Path | None = None,
     at_least: Annotated[float | None, Parameter(validator=validators.Number(gte=0, lte=100))] = None,
     jobs: Jobs | None = None,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> int:
     """Run a skill's or an agent's cases in a throw-away copy of the workspace.
 
@@ -139,8 +139,8 @@ def evolve(
     review: bool = False,
     seed: int = 0,
     jobs: Jobs | None = None,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> None:
     """Improve a skill or an agent on the evidence of its cases. With no name, say what could be improved.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, Where, Yes
+from remit.cli.options import WHERE, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
 from remit.cli.ui.terminal import Interrupted, attended, complain, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
@@ -20,14 +20,14 @@ from remit.store.fs.layout import Layout, real
 
 if TYPE_CHECKING:
     from remit.api.workspace import Workspace
-    from remit.migrate.import_plan import Plan
+    from remit.migrate.import_plan import ImportPlan
 
 held = App(name="held", help="Review the rules, hooks, servers and settings that an import or a template left off.")
 MOST_OF_A_KIND = 15  # lines, of notes and skills
 WAITING = 3
 
 
-def _as_json(plan: "Plan", *, done: bool) -> dict[str, Any]:
+def _as_json(plan: "ImportPlan", *, done: bool) -> dict[str, Any]:
     items = [
         {"kind": e.kind, "name": e.name, "source": source, "files": list(e.files), "held": e.held, "note": e.note}
         for source, e in plan.items.items()
@@ -36,7 +36,7 @@ def _as_json(plan: "Plan", *, done: bool) -> dict[str, Any]:
     return {"imported": done, "items": items, "skipped": skipped, "already": plan.already}
 
 
-def _show(plan: "Plan", *, everything: bool) -> None:
+def _show(plan: "ImportPlan", *, everything: bool) -> None:
     by_kind: dict[str, list[str]] = {}
     for item in plan.items.values():
         by_kind.setdefault(item.kind, []).append(f"  {item.name}" + f" ({item.note})" * bool(item.note))
@@ -56,7 +56,7 @@ def _show(plan: "Plan", *, everything: bool) -> None:
         say(f"{plan.already:,} came in earlier, or the workspace has them already.", "dim")
 
 
-def _next_steps(plan: "Plan", where: Where) -> None:
+def _next_steps(plan: "ImportPlan", where: WorkspaceFlags) -> None:
     items = plan.items.values()
     if count := sum(each.held for each in items):
         say(f"{count:,} held until you accept them: `remit held{where.flags}`", "yellow")
@@ -72,7 +72,7 @@ def import_from(
     yes: Yes = False,
     dry_run: bool = False,
     anyway: bool = False,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> int:
     """Bring in identity, memory, skills, commands, agents, servers, rules, hooks and jobs. It shows a plan first.
 
@@ -83,10 +83,10 @@ def import_from(
         dry_run: Only show the plan.
         anyway: Read a layout that is newer than Remit knows.
     """
-    from remit.migrate.import_plan import Plan
+    from remit.migrate.import_plan import ImportPlan
 
     where.owners()
-    plan = Plan(where.open(), program)
+    plan = ImportPlan(where.open(), program)
     import_module(f"remit.migrate.importers.{program.replace('-', '_')}").read(
         plan, path and real(at_home(path)), anyway=anyway
     )
@@ -107,7 +107,9 @@ def import_from(
     return WAITING if plan.items and not (done or dry_run) else 0
 
 
-def planned_from(source: str, given: Mapping[str, str], where: Where) -> tuple["Plan", list[str], dict[str, str]]:
+def planned_from(
+    source: str, given: Mapping[str, str], where: WorkspaceFlags
+) -> tuple["ImportPlan", list[str], dict[str, str]]:
     """With the folders to make, and what was answered."""
     from remit.migrate import import_plan, templates
 
@@ -127,24 +129,26 @@ def planned_from(source: str, given: Mapping[str, str], where: Where) -> tuple["
         left = {name: each for name, each in questions.items() if name not in given}
         answers = {**given, **(wait_for(interview(left)) if attended() else dict.fromkeys(left, ""))}
         where.owners()
-        return (plan := import_plan.Plan(where.open(), source)), templates.read(plan, folder, answers), answers
+        return (plan := import_plan.ImportPlan(where.open(), source)), templates.read(plan, folder, answers), answers
 
 
-def report_template(plan: "Plan", answers: Mapping[str, str], where: Where) -> None:
+def report_template(plan: "ImportPlan", answers: Mapping[str, str], where: WorkspaceFlags) -> None:
     _show(plan, everything=False)
     if left := [f"__{name}__" for name, answer in answers.items() if not answer]:
         say(f"Still to fill in, wherever they stand: {', '.join(left)}", "yellow")
     _next_steps(plan, where)
 
 
-def _existing(where: Where) -> "Workspace":
+def _existing(where: WorkspaceFlags) -> "Workspace":
     """Opening one makes it, so a mistyped name would give an empty copy."""
     if not (root := Layout.select(where.workspace).root).is_dir():
         raise UsageError(f"There is no workspace {root}.")
     return where.open()
 
 
-def export(*, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ...] = (), where: Where = WHERE) -> None:
+def export(
+    *, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ...] = (), where: WorkspaceFlags = WHERE
+) -> None:
     """Write a copy to share: skills, agents, triggers and settings, with placeholders for personal details.
 
     Args:
@@ -173,7 +177,7 @@ def export(*, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ..
 
 @held.default
 @held.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List them, each in full."""
     from remit.migrate.held_settings import Held
 
@@ -189,7 +193,7 @@ def listing(*, where: Where = WHERE) -> None:
     return say(advice if found else "Nothing is held.", "dim", stderr=True)
 
 
-def _settle(names: tuple[str, ...], where: Where, *, accepted: bool) -> None:
+def _settle(names: tuple[str, ...], where: WorkspaceFlags, *, accepted: bool) -> None:
     from remit.migrate.held_settings import Held
 
     if not names:
@@ -202,18 +206,18 @@ def _settle(names: tuple[str, ...], where: Where, *, accepted: bool) -> None:
 
 
 @held.command
-def accept(*names: str, where: Where = WHERE) -> None:
+def accept(*names: str, where: WorkspaceFlags = WHERE) -> None:
     """Put them into remit.toml or mcp.json."""
     _settle(names, where, accepted=True)
 
 
 @held.command
-def drop(*names: str, where: Where = WHERE) -> None:
+def drop(*names: str, where: WorkspaceFlags = WHERE) -> None:
     """Throw them away."""
     _settle(names, where, accepted=False)
 
 
-def backup(file: Path | None = None, /, *, where: Where = WHERE) -> int:
+def backup(file: Path | None = None, /, *, where: WorkspaceFlags = WHERE) -> int:
     """Write the whole workspace, with its secrets sealed, to one archive. The service can go on running.
 
     Args:
@@ -246,7 +250,7 @@ def backup(file: Path | None = None, /, *, where: Where = WHERE) -> int:
     return int(bool(made.problems))
 
 
-def restore(file: Path, /, *, key: Path | None = None, where: Where = WHERE) -> int:
+def restore(file: Path, /, *, key: Path | None = None, where: WorkspaceFlags = WHERE) -> int:
     """Unpack a backup as the workspace, which must be empty or not there. Exits 1 if any of it is lost or masked.
 
     Args:

@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, WorkspaceFlags
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import print_json, say, wait_for
 from remit.core.errors import UsageError
 
 
-def ingest(*sources: str, where: Where = WHERE) -> int:
+def ingest(*sources: str, where: WorkspaceFlags = WHERE) -> int:
     """Copy a folder, a vault, an OKF bundle, a document or a web page into memory/knowledge/.
 
     Args:

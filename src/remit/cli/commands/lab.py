@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from remit.cli.options import WHERE, Count, Jobs, Where
+from remit.cli.options import WHERE, Count, Jobs, WorkspaceFlags
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import complain, here, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
@@ -21,7 +21,7 @@ LONGEST_TABLE = 24  # rows; a longer one is left to the report
 
 @app.default
 @app.command(name="list")
-def listing(name: str | None = None, /, *, where: Where = WHERE) -> None:
+def listing(name: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> None:
     """List the experiments, or describe one."""
     from remit.lab import registry
 
@@ -82,7 +82,7 @@ def run(
     keep: bool = False,
     max_usd: float | None = None,
     max_tokens: int | None = None,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> int:
     """Run an experiment in throw-away workspaces. After a kill or a cap, the same command goes on.
 
@@ -146,7 +146,7 @@ def run(
 
 
 @app.command
-def kappa(results: Path, labels: Path, /, *, where: Where = WHERE) -> None:
+def kappa(results: Path, labels: Path, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Say how far a model's verdicts agree with your labels.
 
     Args:

@@ -7,7 +7,7 @@ from cyclopts import Parameter, validators
 
 from remit.api.workspace import Workspace
 from remit.cli.commands.agents import drafted
-from remit.cli.options import HOW, WHERE, How, Where, Words, joined
+from remit.cli.options import HOW, WHERE, RunFlags, Words, WorkspaceFlags, joined
 from remit.cli.ui.terminal import print_json, print_table, say, wait_for
 from remit.core.formatting import one_line
 from remit.evolve.blame import Origin
@@ -25,7 +25,7 @@ def _told(workspace: Workspace, origin: Origin) -> str:
     return f"{origin.by}, {day}{', unseen by you' * (not origin.seen)}: {one_line(origin.why, 300)}"
 
 
-def history(path: str, /, *, where: Where = WHERE) -> None:
+def history(path: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Tell why each part of a file is there, what was taken out, and which changes were turned down.
 
     Args:
@@ -49,7 +49,7 @@ def history(path: str, /, *, where: Where = WHERE) -> None:
     return None
 
 
-def tidy(*, dry_run: bool = False, where: Where = WHERE) -> None:
+def tidy(*, dry_run: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Find duplicates, contradictions, broken links, and skills that are unused, too large or wrongly cut.
 
     Args:
@@ -68,7 +68,7 @@ def tidy(*, dry_run: bool = False, where: Where = WHERE) -> None:
 
 
 def health(
-    *, days: Annotated[int, Parameter(validator=validators.Number(gt=0, lte=DAYS))] = 30, where: Where = WHERE
+    *, days: Annotated[int, Parameter(validator=validators.Number(gt=0, lte=DAYS))] = 30, where: WorkspaceFlags = WHERE
 ) -> None:
     """Show the three entropies: of context, of binding and of evolution.
 
@@ -91,7 +91,7 @@ def health(
     return say("\n".join(advice), "yellow") if advice else None
 
 
-def design(*text: Words, where: Where = WHERE, how: How = HOW) -> None:
+def design(*text: Words, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> None:
     """Have a model design agents, skills, a team, triggers and cases, as one patch for you to accept.
 
     Args:

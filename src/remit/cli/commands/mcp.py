@@ -10,34 +10,34 @@ from cyclopts import App, Parameter
 
 from remit.api.workspace import Workspace
 from remit.cli.commands.tokens import serve_mcp
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, WorkspaceFlags
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import attended, complain, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
 from remit.integrations.mcp import mcp_config
-from remit.integrations.mcp.tool_cache import Catalogue
+from remit.integrations.mcp.tool_cache import ToolCache
 from remit.store.formats.merge import diff
 
 Level = Literal["untrusted", "low", "medium"]
 app = App(name="mcp", help="List, add and remove MCP servers, or be one.")
 
 
-def _offers(found: Catalogue) -> str:
+def _offers(found: ToolCache) -> str:
     counts = Counter(offer.kind for offer in found.offers)
     held = [counted(counts[kind], kind) for kind in ("tool", "prompt") if counts[kind] or kind == "tool"]
     return ", ".join([*held, *["resources"] * counts["resources"]])
 
 
-def _as_json(name: str, found: Catalogue) -> dict[str, object]:
+def _as_json(name: str, found: ToolCache) -> dict[str, object]:
     tools = [f"{name}/{offer.name}" for offer in found.offers]
     return {"name": name, "tools": tools, "error": found.error, "warnings": found.warnings}
 
 
 @app.default
 @app.command(name="list")
-def listing(*names: str, refresh: bool = False, where: Where = WHERE) -> None:
+def listing(*names: str, refresh: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """List the servers, or the tools of those named.
 
     Args:
@@ -77,7 +77,7 @@ def add(
     timeout: float | None = None,
     read_only: bool = False,
     trust: Level | None = None,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> int:
     """Add a server and try it: `add NAME URL`, or `add NAME -- COMMAND ARGUMENTS`.
 
@@ -116,7 +116,7 @@ def add(
     return 0
 
 
-def _agree(workspace: Workspace, name: str, where: Where, read_only: bool, trust: Level | None) -> None:
+def _agree(workspace: Workspace, name: str, where: WorkspaceFlags, read_only: bool, trust: Level | None) -> None:
     """Offer the server's read-only hints and a trust level, for one confirmation."""
     hinted = [offer.name for offer in wait_for(workspace.library.servers(name))[name].offers if offer.read_only]
     if hinted and not (read_only or trust):
@@ -140,7 +140,7 @@ def _agree(workspace: Workspace, name: str, where: Where, read_only: bool, trust
 
 
 @app.command
-def accept(name: str, /, *, read_only: bool = False, trust: Level | None = None, where: Where = WHERE) -> int:
+def accept(name: str, /, *, read_only: bool = False, trust: Level | None = None, where: WorkspaceFlags = WHERE) -> int:
     """Show how a server's tools have changed, and release them. It also sets what `add` offers.
 
     Args:
@@ -167,7 +167,7 @@ def _here(word: str, workspace: Workspace) -> bool:
     return not os.path.isabs(word) and os.path.exists(workspace.folder / word)  # noqa: PTH110, PTH117 (never raise)
 
 
-def _connect(workspace: Workspace, name: str, where: Where, *, signing_in: bool) -> int:
+def _connect(workspace: Workspace, name: str, where: WorkspaceFlags, *, signing_in: bool) -> int:
     with Display(json=True) as display:
         library = workspace.library
         found = (
@@ -185,13 +185,13 @@ def _connect(workspace: Workspace, name: str, where: Where, *, signing_in: bool)
 
 
 @app.command
-def login(name: str, /, *, where: Where = WHERE) -> int:
+def login(name: str, /, *, where: WorkspaceFlags = WHERE) -> int:
     """Sign in to a server that uses OAuth, in your browser."""
     return _connect(where.open(), name, where, signing_in=True)
 
 
 @app.command
-def remove(name: str, /, *, where: Where = WHERE) -> None:
+def remove(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Take a server out of mcp.json."""
     path = where.owners().servers
     if name not in mcp_config.entries(path):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from remit.api.memory import Memory
-from remit.cli.options import HOW, WHERE, Hits, How, Where, Words, Yes, joined
+from remit.cli.options import HOW, WHERE, Hits, RunFlags, Words, WorkspaceFlags, Yes, joined
 from remit.cli.ui import prompts
 from remit.cli.ui.live import EXIT_STATUS, Display
 from remit.cli.ui.terminal import attended, print_json, print_table, say, wait_for
@@ -41,7 +41,7 @@ def _said(words: tuple[str, ...]) -> str:
 
 @app.default
 @app.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """Show what every conversation starts with, and what waits for your word."""
     found = where.open().memory.overview()
     if where.json:
@@ -69,7 +69,7 @@ def _short(name: str) -> str:
 def search(
     *query: Words,
     limit: Hits = 8,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Search notes, this folder's documents and past conversations. It understands "last week" and "as of March".
 
@@ -113,7 +113,7 @@ def _note_json(note: Note) -> dict[str, Any]:
 
 
 @app.command
-def show(*note: Words, where: Where = WHERE) -> None:
+def show(*note: Words, where: WorkspaceFlags = WHERE) -> None:
     """Print a note."""
     found = where.open().memory.note(_said(note))
     if where.json:
@@ -146,7 +146,7 @@ def _print_versions(versions: list[Version]) -> None:
 
 
 @app.command
-def why(*note: Words, where: Where = WHERE) -> None:
+def why(*note: Words, where: WorkspaceFlags = WHERE) -> None:
     """Show a note's evidence, its source, the run that kept it, and what it replaced."""
     grounds = (workspace := where.open()).memory.why(_said(note))
     card, meta = grounds.note.card, grounds.note.parsed.meta
@@ -178,14 +178,14 @@ def why(*note: Words, where: Where = WHERE) -> None:
 
 
 @app.command
-def history(*note: Words, where: Where = WHERE) -> None:
+def history(*note: Words, where: WorkspaceFlags = WHERE) -> None:
     """Show what a claim has been over time."""
     versions = where.open().memory.history(_said(note))
     print_json(list(map(_version_json, versions))) if where.json else _print_versions(versions)
 
 
 @app.command
-def graph(*note: Words, to: str | None = None, where: Where = WHERE) -> None:
+def graph(*note: Words, to: str | None = None, where: WorkspaceFlags = WHERE) -> None:
     """Show what a note or an entity is linked with, and why.
 
     Args:
@@ -204,7 +204,7 @@ def graph(*note: Words, to: str | None = None, where: Where = WHERE) -> None:
 
 
 @app.command
-def index(*task: Words, where: Where = WHERE) -> None:
+def index(*task: Words, where: WorkspaceFlags = WHERE) -> None:
     """Write memory's index.md files again; or print an index of what bears on one task."""
     text = where.open().memory.index(joined(task).strip() or None)
     print_json({"index": text}) if where.json else say(text) if text else say(
@@ -213,7 +213,7 @@ def index(*task: Words, where: Where = WHERE) -> None:
 
 
 @app.command
-def confirm(*note: Words, both: bool = False, where: Where = WHERE) -> None:
+def confirm(*note: Words, both: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Vouch for a note. An unverified or superseded claim is committed, and replaces any that it contradicts.
 
     Args:
@@ -231,7 +231,7 @@ def confirm(*note: Words, both: bool = False, where: Where = WHERE) -> None:
 
 
 @app.command
-def tier(*note: Words, to: Literal["hot", "warm", "cold", "auto"] | None = None, where: Where = WHERE) -> None:
+def tier(*note: Words, to: Literal["hot", "warm", "cold", "auto"] | None = None, where: WorkspaceFlags = WHERE) -> None:
     """Show whether a note is hot, warm or cold, or pin it.
 
     Args:
@@ -246,7 +246,7 @@ def tier(*note: Words, to: Literal["hot", "warm", "cold", "auto"] | None = None,
 
 
 @app.command
-def retract(*note: Words, reason: str = "", where: Where = WHERE) -> None:
+def retract(*note: Words, reason: str = "", where: WorkspaceFlags = WHERE) -> None:
     """Mark a note as wrong, and flag all that was derived from it. It stays in its history.
 
     Args:
@@ -273,7 +273,7 @@ def forget(
     every: Annotated[bool, Parameter(name="--all", negative="")] = False,
     yes: Yes = False,
     dry_run: bool = False,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> int:
     """Erase a claim for good, with its evidence and the copies that were sent to models. It shows them first.
 
@@ -333,7 +333,7 @@ def print_erasure(erasure: Erasure, *, stderr: bool = False) -> bool:
 
 
 @app.command
-def export(folder: Path, /, *, only: str | None = None, where: Where = WHERE) -> None:
+def export(folder: Path, /, *, only: str | None = None, where: WorkspaceFlags = WHERE) -> None:
     """Copy memory to an empty folder, as an OKF bundle.
 
     Args:
@@ -355,7 +355,10 @@ def print_kept(done: Tidied) -> None:
 
 @app.command
 def tidy(
-    *, curator: Annotated[bool, Parameter(negative="--no-curator")] = True, where: Where = WHERE, how: How = HOW
+    *,
+    curator: Annotated[bool, Parameter(negative="--no-curator")] = True,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> int:
     """Archive finished plans, trim the queues, have the curator consolidate what is new, and write the indexes.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, Limit, Where
+from remit.cli.options import WHERE, Limit, WorkspaceFlags
 from remit.cli.ui.prompts import print_preview
 from remit.cli.ui.terminal import print_json, print_table, say
 from remit.engine.changes.patches import Proposal
@@ -21,7 +21,7 @@ def _targets(proposal: Proposal, folder: Path) -> str:
 
 @app.default
 @app.command(name="list")
-def listing(*, limit: Limit | None = None, where: Where = WHERE) -> None:
+def listing(*, limit: Limit | None = None, where: WorkspaceFlags = WHERE) -> None:
     """List patches, newest first.
 
     Args:
@@ -39,7 +39,7 @@ def listing(*, limit: Limit | None = None, where: Where = WHERE) -> None:
 
 
 @app.command
-def show(patch: str, /, *, where: Where = WHERE) -> None:
+def show(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Show a patch's diff, its reason and its evidence."""
     proposal, diff = where.open().oversight.patch(patch)
     if where.json:
@@ -51,20 +51,20 @@ def show(patch: str, /, *, where: Where = WHERE) -> None:
     return print_preview(diff, stderr=False)
 
 
-def _tell(proposal: Proposal, where: Where) -> None:
+def _tell(proposal: Proposal, where: WorkspaceFlags) -> None:
     print_json(to_json.patch(proposal)) if where.json else say(
         f"Patch {proposal.id} is {proposal.status}: {', '.join(part.target for part in proposal.patch.parts)}"
     )
 
 
 @app.command
-def accept(patch: str, /, *, where: Where = WHERE) -> None:
+def accept(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Make the change. If the file was edited since, it is rebased or refused."""
     _tell(where.open().oversight.accept(patch), where)
 
 
 @app.command
-def reject(patch: str, /, *, reason: str = "", where: Where = WHERE) -> None:
+def reject(patch: str, /, *, reason: str = "", where: WorkspaceFlags = WHERE) -> None:
     """Turn it down.
 
     Args:
@@ -74,6 +74,6 @@ def reject(patch: str, /, *, reason: str = "", where: Where = WHERE) -> None:
 
 
 @app.command
-def revert(patch: str, /, *, where: Where = WHERE) -> None:
+def revert(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Take an accepted patch back, and keep later edits."""
     _tell(where.open().oversight.revert(patch), where)

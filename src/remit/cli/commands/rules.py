@@ -7,7 +7,7 @@ from typing import Literal
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, WorkspaceFlags
 from remit.cli.ui.terminal import attended, print_json, print_table, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
@@ -24,7 +24,7 @@ Level = Literal["UNTRUSTED", "LOW", "MEDIUM", "HIGH", "VERIFIED", "untrusted", "
 
 
 @rules.default
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List the rules, and check their examples."""
     workspace = where.open()
     layout = Layout(workspace.path)
@@ -41,7 +41,7 @@ def listing(*, where: Where = WHERE) -> None:
 
 @rules.command
 def test(
-    *calls: str, trust: Level = "MEDIUM", network: bool = False, unconfined: bool = False, where: Where = WHERE
+    *calls: str, trust: Level = "MEDIUM", network: bool = False, unconfined: bool = False, where: WorkspaceFlags = WHERE
 ) -> None:
     """Explain the gate's decision on a call. Nothing runs, hooks included.
 
@@ -68,7 +68,7 @@ def test(
 
 
 @trust.default
-def show(*subjects: str, where: Where = WHERE) -> None:
+def show(*subjects: str, where: WorkspaceFlags = WHERE) -> None:
     """Show the level of files, servers or agents, and why. With none, list what runs below MEDIUM have written."""
     workspace = where.open()
     oversight, folder = workspace.oversight, workspace.folder
@@ -87,7 +87,7 @@ def show(*subjects: str, where: Where = WHERE) -> None:
 
 
 @trust.command
-def confirm(path: str, /, *, hash: str | None = None, where: Where = WHERE) -> None:
+def confirm(path: str, /, *, hash: str | None = None, where: WorkspaceFlags = WHERE) -> None:
     """Vouch for a file as it is now, once you have read it; or for all that is unconfirmed in a folder.
 
     Args:
@@ -113,7 +113,7 @@ def _keyring(action: str, name: str, *values: str) -> None:
 
 
 @secrets.command(name="set")
-def set_secret(name: str, /, *, where: Where = WHERE) -> None:
+def set_secret(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Store a key, typed or piped in. Settings then name it as ${keyring:NAME}."""
     if not (value := (getpass.getpass(f"{name}: ") if attended() else sys.stdin.read()).strip()):
         raise UsageError("The key is empty.")
@@ -125,7 +125,7 @@ def set_secret(name: str, /, *, where: Where = WHERE) -> None:
 
 
 @secrets.command
-def remove(name: str, /, *, where: Where = WHERE) -> None:
+def remove(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Delete a key."""
     _keyring("delete_password", name)
     return print_json({"name": name}) if where.json else say(f"Removed {name}.")

@@ -11,12 +11,12 @@ from cyclopts import Parameter
 from remit.api.options import Options
 from remit.api.workspace import Workspace
 from remit.cli import inputs
-from remit.cli.options import AUTOMATION, HOW, WHERE, Automation, How, Where, Words, joined
+from remit.cli.options import AUTOMATION, HOW, WHERE, Automation, RunFlags, Words, WorkspaceFlags, joined
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import Interrupted, attended, interruptible, remote
 from remit.core.errors import UsageError
-from remit.core.events import Driven, Event, Status
+from remit.core.events import Event, RunConfigured, Status
 from remit.core.run import Run
 from remit.core.updates import Update
 
@@ -26,12 +26,12 @@ Work = Callable[[Options], Awaitable[Run]]
 
 
 async def watched(
-    workspace: Workspace, work: Work, how: How, display: Display, automation: Automation, *, keep_jobs: bool
+    workspace: Workspace, work: Work, how: RunFlags, display: Display, automation: Automation, *, keep_jobs: bool
 ) -> Run:
     """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
 
     def listener(update: Update) -> None:
-        if isinstance(update, Event) and update.sequence and isinstance(update.payload, Driven):
+        if isinstance(update, Event) and update.sequence and isinstance(update.payload, RunConfigured):
             display.know(workspace.get(update.run))
         display(update)
         if automation.jsonl:
@@ -52,7 +52,12 @@ async def watched(
 
 
 async def _drive(
-    workspace: Workspace, work: Work, where: Where, how: How, automation: Automation, approved: str | None = None
+    workspace: Workspace,
+    work: Work,
+    where: WorkspaceFlags,
+    how: RunFlags,
+    automation: Automation,
+    approved: str | None = None,
 ) -> int:
     """`approved` is the id of the approval that the work begins by answering."""
     print_result = json_lines.print_result if automation.jsonl else None
@@ -93,8 +98,8 @@ def run(
     staged: bool = False,
     protect: tuple[str, ...] = (),
     plan: bool = False,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
     automation: Automation = AUTOMATION,
 ) -> Pending:
     """Do one thing in this folder, and print the answer.
@@ -143,8 +148,8 @@ def fork(
     /,
     *text: Words,
     at: int | None = None,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
     automation: Automation = AUTOMATION,
 ) -> Pending:
     """Start a new run from part of an earlier one. Files stay as they are now.
@@ -167,7 +172,12 @@ def fork(
 
 
 def resume(
-    run: str | None = None, /, *, where: Where = WHERE, how: How = HOW, automation: Automation = AUTOMATION
+    run: str | None = None,
+    /,
+    *,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
+    automation: Automation = AUTOMATION,
 ) -> Pending:
     """Carry on with a run that was interrupted, halted or failed.
 
@@ -185,8 +195,8 @@ def approve(
     always: bool = False,
     project: bool = False,
     edit: str | None = None,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
     automation: Automation = AUTOMATION,
 ) -> Pending:
     """Let a waiting call run, once, and carry on.
@@ -215,7 +225,13 @@ def approve(
 
 
 def reject(
-    approval: str, /, *, reason: str = "", where: Where = WHERE, how: How = HOW, automation: Automation = AUTOMATION
+    approval: str,
+    /,
+    *,
+    reason: str = "",
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
+    automation: Automation = AUTOMATION,
 ) -> Pending:
     """Refuse a waiting call, and carry on without it.
 
@@ -232,8 +248,8 @@ def chat(
     continuing: Continue = False,
     agent: Annotated[str | None, Parameter(help="The agent to talk to.")] = None,
     container: Annotated[bool, Parameter(help="The container is the sandbox, so commands run unasked.")] = False,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> int:
     """Talk, in this folder. `remit` alone does the same."""
     if not attended() or where.json:

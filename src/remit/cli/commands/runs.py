@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from remit.api.workspace import Workspace
-from remit.cli.options import WHERE, Count, Limit, Where
+from remit.cli.options import WHERE, Count, Limit, WorkspaceFlags
 from remit.cli.ui import prompts, trees
 from remit.cli.ui.terminal import complain, print_json, print_plain, print_table, say, wait_for
 from remit.cli.ui.timeline import print_timeline
@@ -31,7 +31,10 @@ def named_or_latest(workspace: Workspace, run: str | None) -> Run:
 
 
 def runs(
-    *, limit: Limit | None = None, children: Annotated[bool, Parameter(name="--all")] = False, where: Where = WHERE
+    *,
+    limit: Limit | None = None,
+    children: Annotated[bool, Parameter(name="--all")] = False,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """List runs, newest first.
 
@@ -67,7 +70,7 @@ def show(
     full: bool = False,
     html: bool = False,
     hide: Annotated[tuple[str, ...], Parameter(negative="")] = (),
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Show what a run did, step by step.
 
@@ -91,7 +94,7 @@ def show(
     return print_json(to_json.run(found) | {"events": list(map(to_json.event, events)), "tree": trees.as_json(tree)})
 
 
-def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], where: Where) -> None:
+def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], where: WorkspaceFlags) -> None:
     from remit.web.console import sharing
 
     masked = sharing.mask_run(workspace, run.id, hide)
@@ -115,7 +118,7 @@ def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], where: Where) 
         say(f"Wrote {path}.")
 
 
-def why(subject: str, /, *, where: Where = WHERE) -> None:
+def why(subject: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Follow a file or a run's answer back to where it came from.
 
     Args:
@@ -125,7 +128,7 @@ def why(subject: str, /, *, where: Where = WHERE) -> None:
     print_json(trees.link_json(link)) if where.json else trees.print_links(link)
 
 
-def land(run: str, /, *, where: Where = WHERE) -> None:
+def land(run: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Take the staged writes of a run whose contract did not hold."""
     workspace = where.open()
     names = [shown(path, workspace.folder) for path in workspace.land(run)]
@@ -134,7 +137,7 @@ def land(run: str, /, *, where: Where = WHERE) -> None:
     )
 
 
-def replay(run: str | None = None, /, *, step: Count | None = None, where: Where = WHERE) -> int:
+def replay(run: str | None = None, /, *, step: Count | None = None, where: WorkspaceFlags = WHERE) -> int:
     """Rebuild every view and decision of a run, with no model call and no effect.
 
     Args:
@@ -165,7 +168,7 @@ def replay(run: str | None = None, /, *, step: Count | None = None, where: Where
     return int(not all(each.same for each in rebuilt))
 
 
-def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
+def verify(*, reseal: bool = False, where: WorkspaceFlags = WHERE) -> int:
     """Check that the journal was not altered.
 
     Args:
@@ -188,7 +191,7 @@ def verify(*, reseal: bool = False, where: Where = WHERE) -> int:
     return int(bool(audit.problem))
 
 
-def approvals(*, where: Where = WHERE) -> None:
+def approvals(*, where: WorkspaceFlags = WHERE) -> None:
     """List the calls that wait for you."""
     waiting = where.open().approvals()
     if where.json:
@@ -199,7 +202,7 @@ def approvals(*, where: Where = WHERE) -> None:
         say("Nothing waits for you.", stderr=True)
 
 
-def undo(run: str | None = None, /, *, where: Where = WHERE) -> int:
+def undo(run: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> int:
     """Put back the files that a run changed.
 
     Args:

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from remit.cli.commands.runs import named_or_latest
-from remit.cli.options import WHERE, Hits, ModelName, Where, Words, joined
+from remit.cli.options import WHERE, Hits, ModelName, Words, WorkspaceFlags, joined
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import complain, print_json, print_table, say, wait_for
-from remit.context.breakdown import Account
+from remit.context.breakdown import Breakdown
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.formatting import counted
@@ -23,7 +23,7 @@ def find(
     *query: Words,
     kind: Kind | None = None,
     limit: Hits = 5,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Search skills, tools, agents, notes, files and past conversations.
 
@@ -50,7 +50,7 @@ def find(
         wait_for(work())
 
 
-def _print_hits(hits: list[Hit], folder: Path, where: Where) -> None:
+def _print_hits(hits: list[Hit], folder: Path, where: WorkspaceFlags) -> None:
     if where.json:
         keys = ("name", "kind", "path", "line")
         print_json([{key: getattr(hit.item, key) for key in keys} | {"score": round(hit.score, 4)} for hit in hits])
@@ -67,7 +67,7 @@ def _row(hit: Hit, folder: Path) -> tuple[str, ...]:
     return score, item.kind, item.name, hit.brief or item.summary
 
 
-def index(*, describe: bool = False, model: ModelName = None, where: Where = WHERE) -> int:
+def index(*, describe: bool = False, model: ModelName = None, where: WorkspaceFlags = WHERE) -> int:
     """Download the embedding model, list MCP servers' tools, and complete every index.
 
     Args:
@@ -94,7 +94,7 @@ def index(*, describe: bool = False, model: ModelName = None, where: Where = WHE
     return int(bool(problems))
 
 
-def context(run: str | None = None, /, *, where: Where = WHERE) -> None:
+def context(run: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Show what is in a run's view, what it costs, and why it is there.
 
     Args:
@@ -114,7 +114,7 @@ def context(run: str | None = None, /, *, where: Where = WHERE) -> None:
     )
 
 
-def print_account(account: Account) -> None:
+def print_account(account: Breakdown) -> None:
     rows = [(part.layer, part.name, f"{part.tokens:>6,}", part.trust.name, part.why) for part in account.parts]
     print_table(("layer", "part", "tokens", "trust", "why"), rows, wrap=True)
     nouns = {"note": "note paragraph", "file": "file paragraph"}

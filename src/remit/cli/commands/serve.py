@@ -16,7 +16,7 @@ from cyclopts import App, Parameter, validators
 
 from remit.api.workspace import Workspace
 from remit.cli import service_units
-from remit.cli.options import WHERE, ModelName, Where
+from remit.cli.options import WHERE, ModelName, WorkspaceFlags
 from remit.cli.ui.terminal import Interrupted, print_json, print_plain, say, wait_for
 from remit.core import events as ev
 from remit.core import threads
@@ -50,7 +50,7 @@ class _Lines(logging.Formatter):
         return visible(super().format(record))
 
 
-def left_running(where: Where, model: str | None = None) -> Workspace:
+def left_running(where: WorkspaceFlags, model: str | None = None) -> Workspace:
     """For a process that nobody attends: with the workspace's variables, and a log on standard error."""
     layout, handler, log = where.owners(), logging.StreamHandler(), logging.getLogger("remit")
     os.environ.update(_variables(layout) | dict(os.environ) | ({"REMIT_MODEL": model} if model else {}))
@@ -68,7 +68,7 @@ def _log_endings(service: "Service", top: str, update: Update) -> None:
             logging.getLogger("remit").info("Run %s%s: %s. %s", update.run, whose, stop.status, stop.reason[:200])
 
 
-def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, where: Where = WHERE) -> None:
+def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Run triggers, the console, the chat channels and the HTTP API, until it is stopped.
 
     Args:
@@ -79,7 +79,7 @@ def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, wh
     _serve(port, model, where, quiet=quiet, browse=False)
 
 
-def open_console(*, where: Where = WHERE) -> None:
+def open_console(*, where: WorkspaceFlags = WHERE) -> None:
     """Open the console in a browser. If no service is running, this starts one, until Ctrl-C."""
     where.owners()
     if url := _address(workspace := where.open())[0]:
@@ -88,7 +88,7 @@ def open_console(*, where: Where = WHERE) -> None:
         _serve(None, None, where, quiet=True, browse=True)
 
 
-def _browse(url: str, token: str, where: Where) -> None:
+def _browse(url: str, token: str, where: WorkspaceFlags) -> None:
     import webbrowser
 
     def link() -> str:
@@ -104,8 +104,8 @@ def _browse(url: str, token: str, where: Where) -> None:
     return print_plain(link())
 
 
-def _serve(port: int | None, model: str | None, where: Where, *, quiet: bool, browse: bool) -> None:
-    from remit.channels.delivery import Courier
+def _serve(port: int | None, model: str | None, where: WorkspaceFlags, *, quiet: bool, browse: bool) -> None:
+    from remit.channels.delivery import DeliveryQueue
     from remit.cli.service_handler import carry
     from remit.service.service import Service, log
     from remit.web.server import serving
@@ -114,8 +114,8 @@ def _serve(port: int | None, model: str | None, where: Where, *, quiet: bool, br
 
     async def live() -> None:
         async with Service(workspace) as service:
-            await service.runtime.roster.warm(None, service.settings)
-            Courier(service)
+            await service.runtime.model_registry.warm(None, service.settings)
+            DeliveryQueue(service)
             async with serving(service, port, partial(carry, service)) as address:
                 url = address.url + f"/?token={address.token}" * (not quiet)
                 if browse:  # on a thread, since some browsers return only when they are closed
@@ -131,7 +131,7 @@ def _serve(port: int | None, model: str | None, where: Where, *, quiet: bool, br
     log.info("Stopped.")
 
 
-def _introduce(workspace: Workspace, where: Where) -> None:
+def _introduce(workspace: Workspace, where: WorkspaceFlags) -> None:
     found = workspace.triggers.all()
     active = [each for each in found if not (each.paused or each.trigger.problem)]
     say(f"Serving {workspace.path}, with {counted(len(active), 'trigger')} on. Ctrl-C stops it.", "dim", stderr=True)
@@ -156,7 +156,7 @@ def _address(workspace: Workspace) -> tuple[str | None, int | None]:
 
 @app.default
 @app.command
-def status(*, where: Where = WHERE) -> int:
+def status(*, where: WorkspaceFlags = WHERE) -> int:
     """Say whether the service is running, and where. Exits 1 if it is not."""
     workspace = where.open()
     (url, pid), unit = _address(workspace), service_units.for_workspace(workspace.path)
@@ -183,7 +183,7 @@ def status(*, where: Where = WHERE) -> int:
 
 
 @app.command
-def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, where: Where = WHERE) -> int:
+def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, where: WorkspaceFlags = WHERE) -> int:
     """Write a systemd user unit, a launchd agent or a Windows task, and start it.
 
     Args:
@@ -216,7 +216,7 @@ def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, 
 
 
 @app.command
-def uninstall(*, where: Where = WHERE) -> None:
+def uninstall(*, where: WorkspaceFlags = WHERE) -> None:
     """Stop it, and have the system forget it."""
     if not (unit := service_units.for_workspace(where.owners().root)).path.exists():
         raise UsageError("No service is installed for this workspace.")

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from remit.api.doctor import Finding, examine
 from remit.cli.commands import import_export
-from remit.cli.options import WHERE, ModelName, Where
+from remit.cli.options import WHERE, ModelName, WorkspaceFlags
 from remit.cli.registry import app_for
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
@@ -29,7 +29,7 @@ def init(
     model: ModelName = None,
     source: Annotated[str | None, Parameter(name="--from")] = None,
     answers: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Write the workspace's settings and identity files. On a terminal it asks for what you leave out.
 
@@ -92,7 +92,7 @@ def init(
         say(str(error), "yellow", stderr=True)
 
 
-def doctor(*, model: ModelName = None, fix: bool = False, where: Where = WHERE) -> int:
+def doctor(*, model: ModelName = None, fix: bool = False, where: WorkspaceFlags = WHERE) -> int:
     """Check the workspace and its settings, and test the model with a real tool call.
 
     Args:

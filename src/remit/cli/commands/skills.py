@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.cli.options import WHERE, Where, Yes
+from remit.cli.options import WHERE, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
 from remit.cli.ui.terminal import attended, print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
@@ -28,7 +28,7 @@ def _as_json(skill: Skill) -> dict[str, object]:
 
 @app.default
 @app.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List the skills that a run in this folder can use."""
     found = where.open().library.skills()
     if where.json:
@@ -47,7 +47,7 @@ def listing(*, where: Where = WHERE) -> None:
 
 
 @app.command
-def check(*names: str, where: Where = WHERE) -> int:
+def check(*names: str, where: WorkspaceFlags = WHERE) -> int:
     """Check skills against the Agent Skills format.
 
     Args:
@@ -73,7 +73,7 @@ def _in_folder(name: str) -> Skill:
 
 
 @app.command
-def new(name: str, /, *, description: str | None = None, where: Where = WHERE) -> None:
+def new(name: str, /, *, description: str | None = None, where: WorkspaceFlags = WHERE) -> None:
     """Start a skill in the workspace.
 
     Args:
@@ -91,7 +91,7 @@ def add(
     *only: str,
     yes: Yes = False,
     replace: bool = False,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> int:
     """Install skills from a folder or a git URL. It shows their files first, and on a terminal asks.
 
@@ -134,7 +134,7 @@ def _show(package: skill_install.Package, *, stderr: bool) -> None:
 
 
 @app.command
-def remove(name: str, /, *, where: Where = WHERE) -> None:
+def remove(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """Take a skill out of the workspace. Its files are set aside, not deleted."""
     workspace = where.open()
     if not (skill := next((each for each in workspace.library.skills() if each.name == name), None)):
@@ -150,7 +150,7 @@ def remove(name: str, /, *, where: Where = WHERE) -> None:
 
 @app.command
 def export(
-    folder: str = "skills-okf", /, *, okf_: Annotated[bool, Parameter(name="--okf")], where: Where = WHERE
+    folder: str = "skills-okf", /, *, okf_: Annotated[bool, Parameter(name="--okf")], where: WorkspaceFlags = WHERE
 ) -> None:
     """Write the skills as a bundle in the Open Knowledge Format.
 

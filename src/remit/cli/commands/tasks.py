@@ -5,7 +5,7 @@ from typing import Any
 from cyclopts import App
 
 from remit.api.options import Options
-from remit.cli.options import HOW, WHERE, Count, How, Jobs, Where, Words, joined
+from remit.cli.options import HOW, WHERE, Count, Jobs, RunFlags, Words, WorkspaceFlags, joined
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
 from remit.cli.ui.live_tree import LiveTree
@@ -36,7 +36,7 @@ def _as_json(card: Card) -> dict[str, Any]:
     }
 
 
-def _print(cards: list[Card], where: Where) -> None:
+def _print(cards: list[Card], where: WorkspaceFlags) -> None:
     if where.json:
         print_json([_as_json(card) for card in cards])
     elif cards:
@@ -62,7 +62,7 @@ def _print_verdicts(verdicts: list[Verdict]) -> None:
 
 @app.default
 @app.command(name="list")
-def listing(*, pool: str | None = None, where: Where = WHERE) -> None:
+def listing(*, pool: str | None = None, where: WorkspaceFlags = WHERE) -> None:
     """List tasks, and how each stands.
 
     Args:
@@ -76,7 +76,11 @@ def listing(*, pool: str | None = None, where: Where = WHERE) -> None:
 
 @app.command
 def plan(
-    *goal: Words, per_round: Count | None = None, rounds: Count | None = None, where: Where = WHERE, how: How = HOW
+    *goal: Words,
+    per_round: Count | None = None,
+    rounds: Count | None = None,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> None:
     """Have a model write the first round of task files.
 
@@ -103,8 +107,8 @@ def work(
     /,
     *,
     jobs: Jobs = 4,
-    where: Where = WHERE,
-    how: How = HOW,
+    where: WorkspaceFlags = WHERE,
+    how: RunFlags = HOW,
 ) -> int:
     """Do the tasks, review the results, and plan the next round. Limits count for each task.
 
@@ -151,7 +155,7 @@ def _verdict(worked: Worked) -> int:
 
 
 @app.command
-def retry(task: str, /, *, where: Where = WHERE, how: How = HOW) -> int:
+def retry(task: str, /, *, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> int:
     """Run a task that has ended again, from the start."""
     workspace = where.open()
     with LiveTree(workspace.get) as tree:

@@ -5,24 +5,24 @@ from datetime import UTC, datetime
 from cyclopts import App
 
 from remit.channels import pairing
-from remit.cli.options import WHERE, Where
+from remit.cli.options import WHERE, WorkspaceFlags
 from remit.cli.ui.terminal import print_json, say, wait_for
 from remit.core.errors import UsageError
 from remit.store.config import settings_file
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 
 app = App(name="telegram", help="Pair a phone, to chat, get briefs and approve from it.")
 NAME = "telegram"
 
 
-def _marks(where: Where) -> Marks:
-    return Marks(Journal(where.owners().state))
+def _marks(where: WorkspaceFlags) -> KeyValueStore:
+    return KeyValueStore(Journal(where.owners().state))
 
 
 @app.default
 @app.command
-def status(*, where: Where = WHERE) -> None:
+def status(*, where: WorkspaceFlags = WHERE) -> None:
     """Say who is paired."""
     owner = pairing.owner_of(_marks(where), NAME)
     said = (
@@ -34,7 +34,7 @@ def status(*, where: Where = WHERE) -> None:
 
 
 @app.command
-def pair(*, where: Where = WHERE) -> None:
+def pair(*, where: WorkspaceFlags = WHERE) -> None:
     """Show a one-time code. Whoever sends it to the bot within ten minutes is the owner."""
     from remit.channels.telegram import Telegram
 
@@ -54,7 +54,7 @@ def pair(*, where: Where = WHERE) -> None:
 
 
 @app.command
-def unpair(*, where: Where = WHERE) -> None:
+def unpair(*, where: WorkspaceFlags = WHERE) -> None:
     """Forget who is paired. The bot then answers nobody."""
     pairing.unpair(_marks(where), NAME)
     print_json({"paired": None}) if where.json else say("Nobody is paired now.")

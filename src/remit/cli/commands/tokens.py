@@ -8,9 +8,9 @@ from cyclopts import App, Parameter
 
 from remit.api.callers import Token
 from remit.api.workspace import Workspace
-from remit.cli.options import WHERE, ModelName, Where
+from remit.cli.options import WHERE, ModelName, WorkspaceFlags
 from remit.cli.ui.terminal import Interrupted, here, print_json, print_plain, print_table, say, wait_for
-from remit.core.client_token import Caller, Door
+from remit.core.client_token import Caller, CallerProtocol
 from remit.core.contract import MAIN
 
 app = App(name="tokens", alias="token", help="Make, list and revoke tokens for programs that call the service.")
@@ -59,11 +59,11 @@ def issue(
     name: str,
     /,
     *,
-    door: Annotated[Door | None, Parameter(name="--for")] = None,
+    door: Annotated[CallerProtocol | None, Parameter(name="--for")] = None,
     agent: tuple[str, ...] = (),
     days: float = 30,
     bounds: Bounds = BOUNDS,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Print a token that opens one protocol, within bounds, for a while.
 
@@ -105,7 +105,7 @@ def _row(workspace: Workspace, token: Token) -> tuple[object, ...]:
 
 @app.default
 @app.command(name="list")
-def listing(*, where: Where = WHERE) -> None:
+def listing(*, where: WorkspaceFlags = WHERE) -> None:
     """List the tokens that were issued."""
     found = (workspace := where.open()).callers.tokens()
     if where.json:
@@ -117,13 +117,15 @@ def listing(*, where: Where = WHERE) -> None:
 
 
 @app.command
-def revoke(name: str, /, *, where: Where = WHERE) -> None:
+def revoke(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
     """End a token, by its id; or all of one name. What its caller has running stops."""
     found = where.open().callers.revoke(name)
     print_json(list(map(_as_json, found))) if where.json else say(f"Revoked {', '.join(each.id for each in found)}.")
 
 
-def serve_mcp(*, name: str = "mcp", model: ModelName = None, bounds: Bounds = BOUNDS, where: Where = WHERE) -> None:
+def serve_mcp(
+    *, name: str = "mcp", model: ModelName = None, bounds: Bounds = BOUNDS, where: WorkspaceFlags = WHERE
+) -> None:
     """Serve this workspace's skills, servers and memory to an MCP client, on standard input and output.
 
     Args:
@@ -138,7 +140,7 @@ def serve_mcp(*, name: str = "mcp", model: ModelName = None, bounds: Bounds = BO
         wait_for(serve_on_stdio(workspace, caller))
 
 
-def acp(*, model: ModelName = None, where: Where = WHERE) -> None:
+def acp(*, model: ModelName = None, where: WorkspaceFlags = WHERE) -> None:
     """Work in an editor such as Zed, over ACP on standard input and output.
 
     Args:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from remit.api.triggers import Standing
+from remit.api.triggers import TriggerStatus
 from remit.api.workspace import Workspace
-from remit.cli.options import HOW, WHERE, How, Where
+from remit.cli.options import HOW, WHERE, RunFlags, WorkspaceFlags
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import print_json, print_table, say, wait_for
@@ -26,13 +26,13 @@ def _time(workspace: Workspace, time: datetime) -> str:
     return f"{local:%a %d %b %H:%M}" if abs(time - datetime.now(UTC)) < timedelta(300) else f"{local:%Y-%m-%d %H:%M}"
 
 
-def _warn_unserved(workspace: Workspace, where: Where) -> None:
+def _warn_unserved(workspace: Workspace, where: WorkspaceFlags) -> None:
     if not workspace.triggers.served:
         start = f"`remit serve{where.flags}` or `remit service install{where.flags}`"
         say(f"No service is running, so nothing fires. Start one with {start}.", "yellow", stderr=True)
 
 
-def _row(workspace: Workspace, each: Standing) -> tuple[object, ...]:
+def _row(workspace: Workspace, each: TriggerStatus) -> tuple[object, ...]:
     trigger, last = each.trigger, each.last
     upcoming = _time(workspace, each.next) if each.next else "-"
     state = (
@@ -54,14 +54,14 @@ def _row(workspace: Workspace, each: Standing) -> tuple[object, ...]:
     )
 
 
-def _is_over(each: Standing) -> bool:
+def _is_over(each: TriggerStatus) -> bool:
     once = each.trigger.timing and each.trigger.timing.once and not (each.next or each.failures or each.paused)
     return bool(once and each.last and datetime.now(UTC) - each.last.time > OVER)
 
 
 @app.default
 @app.command(name="list")
-def listing(*, everything: Annotated[bool, Parameter(name="--all")] = False, where: Where = WHERE) -> None:
+def listing(*, everything: Annotated[bool, Parameter(name="--all")] = False, where: WorkspaceFlags = WHERE) -> None:
     """List triggers: next time, last result, failures in a row, guard exits and cost.
 
     Args:
@@ -86,7 +86,7 @@ def listing(*, everything: Annotated[bool, Parameter(name="--all")] = False, whe
 
 
 @app.command
-def show(name: str, /, *, count: Times = 20, where: Where = WHERE) -> None:
+def show(name: str, /, *, count: Times = 20, where: WorkspaceFlags = WHERE) -> None:
     """Show a trigger's latest firings, and for a webhook its address and secret.
 
     Args:
@@ -117,7 +117,7 @@ def upcoming(
     *,
     start: Annotated[str | None, Parameter(name="--from")] = None,
     count: Times = 5,
-    where: Where = WHERE,
+    where: WorkspaceFlags = WHERE,
 ) -> None:
     """Show when a trigger is due.
 
@@ -136,7 +136,7 @@ def upcoming(
 
 
 @app.command
-def run(name: str, /, *, force: bool = False, where: Where = WHERE, how: How = HOW) -> int:
+def run(name: str, /, *, force: bool = False, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> int:
     """Fire a trigger now, even if it is paused.
 
     Args:
@@ -176,7 +176,7 @@ def _names(workspace: Workspace, names: tuple[str, ...], routines: bool) -> list
     return found
 
 
-def _tell(workspace: Workspace, names: list[str], where: Where) -> None:
+def _tell(workspace: Workspace, names: list[str], where: WorkspaceFlags) -> None:
     found = list(map(workspace.triggers.standing, names))
     if where.json:
         print_json(list(map(to_json.trigger, found)))
@@ -186,7 +186,7 @@ def _tell(workspace: Workspace, names: list[str], where: Where) -> None:
 
 
 @app.command
-def pause(*names: str, routines: bool = False, where: Where = WHERE) -> None:
+def pause(*names: str, routines: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Pause triggers. Times that pass meanwhile are not made up for.
 
     Args:
@@ -198,7 +198,7 @@ def pause(*names: str, routines: bool = False, where: Where = WHERE) -> None:
 
 
 @app.command
-def resume(*names: str, routines: bool = False, where: Where = WHERE) -> None:
+def resume(*names: str, routines: bool = False, where: WorkspaceFlags = WHERE) -> None:
     """Turn triggers on, and forget their failures.
 
     Args:

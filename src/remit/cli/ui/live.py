@@ -103,7 +103,7 @@ class Display:
         run, payload = event.run, event.payload
         start, key = self._below.get(run, ""), (run, getattr(payload, "call", ""))
         match payload:
-            case ev.Driven():
+            case ev.RunConfigured():
                 self._busy(self._doing())
             case ev.Replied():
                 self._calls |= {(run, call.id): call for call in payload.calls}
@@ -112,25 +112,25 @@ class Display:
                     self._answered = not payload.calls
                 elif not start and payload.calls and payload.text.strip():
                     self.note(payload.text.strip())
-            case ev.Called() if payload.by == "script":
+            case ev.InnerCallMade() if payload.by == "script":
                 self._busy(
                     f"{start}script: {wording.call_line(Call(id='', name=payload.name, arguments=payload.arguments))}"
                 )
-            case ev.Called() if payload.by == "check":
+            case ev.InnerCallMade() if payload.by == "check":
                 self._busy(f"{start}checking: {payload.arguments.get('command')}")
-            case ev.Called() if payload.by == "owner":
+            case ev.InnerCallMade() if payload.by == "owner":
                 self._busy(str(payload.arguments.get("command")))
             case ev.Changed() if self._work:
                 self._work.add_change(payload)
             case ev.ChecklistSet() if not start:
                 for line in work_view.checklist(payload.items):
                     self.note(line)
-            case ev.Answered() if payload.arguments is not None and (call := self._calls.get(key)):
+            case ev.ApprovalAnswered() if payload.arguments is not None and (call := self._calls.get(key)):
                 edited = call.arguments | {"arguments": payload.arguments} if call.name == "use" else payload.arguments
                 self._calls[key] = call.model_copy(update={"arguments": edited})
-            case ev.Proposed() if not payload.automatic and self._running:
+            case ev.PatchProposed() if not payload.automatic and self._running:
                 self.note(f"{start}The next edit is only patch {payload.id}. Nothing changes until it is accepted.")
-            case ev.Began() if call := self._calls.get(key):
+            case ev.CallStarted() if call := self._calls.get(key):
                 self._running[key] = start.lstrip() + wording.call_line(call)
                 self._busy(self._doing())
             case ev.Finished() if call := self._calls.get(key):

@@ -83,14 +83,14 @@ class LiveTree:
                 self._say(update.text, "yellow")
             case Progress(label="Tasks"):
                 self._top.doing = f"{update.done} of {update.total} done"
-            case Event(payload=ev.Driven()):
+            case Event(payload=ev.RunConfigured()):
                 self._add(self._get(update.run))
             case Event() if branch := self._branches.get(update.run):
                 self._event(branch, update)
 
     def _event(self, branch: _Branch, event: Event) -> None:
         match payload := event.payload:
-            case ev.Replied() | ev.Consulted():
+            case ev.Replied() | ev.SideCallMade():
                 above: _Branch | None = branch
                 while above:
                     above.spent, above = above.spent + payload.usage, above.parent

@@ -42,9 +42,9 @@ def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full
             case ev.Concluded():
                 say("")
                 print_answer(payload.text)
-            case ev.Asked():
+            case ev.ApprovalRequested():
                 say(f"  ? {calls.get(payload.call)}: {payload.reason} ({payload.id})", "yellow")
-            case ev.Answered():
+            case ev.ApprovalAnswered():
                 for attempt in run.attempts:
                     if attempt.call.id == payload.call and payload.arguments is not None:
                         calls[payload.call] = f"{wording.call_line(wording.as_edited(attempt))} (as you edited it)"

@@ -12,14 +12,14 @@ from remit.core.base import fingerprint
 from remit.core.errors import RemitError
 from remit.core.events import Status
 from remit.core.policy import DOWNLOAD, Action, Decision
-from remit.core.run import Attempt
+from remit.core.run import CallState
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
-from remit.engine.calls.resolved_call import Job
-from remit.engine.calls.tool_context import Rehearsal
+from remit.engine.calls.resolved_call import ResolvedCall
+from remit.engine.calls.tool_context import DryRunContext
 from remit.engine.children.tree import descend, lineage_of
 from remit.engine.recorder import new_id
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard import shell_parser
 from remit.store.formats.merge import diff
 from remit.store.fs.files import describe, shown, version
@@ -94,48 +94,48 @@ def all_pending(journal: Journal) -> list[Approval]:
     return [each for top in tops for each in pending(journal, top)]
 
 
-def binding(action: Action, arguments: dict[str, Any], drive: Drive) -> str:
+def binding(action: Action, arguments: dict[str, Any], context: RunContext) -> str:
     """Changes when the call does, or any file that it names."""
     written = shell_parser.parse(action.command).words if action.command else ()
     words = [*written, *(word.partition("=")[2] for word in written if "=" in word)]
-    place = Path(action.place or drive.folder)
+    place = Path(action.place or context.folder)
     named = [Path(action.path)] if action.path else [place / os.path.expanduser(word) for word in words[:200]]
-    staged = [entry.after for path in named if (entry := drive.stage.entries.get(os.path.normpath(path)))]
+    staged = [entry.after for path in named if (entry := context.stage.entries.get(os.path.normpath(path)))]
     versions = [version(path) for path in named]
     return fingerprint(
         action.tool, arguments, action.path, versions, *staged, *filter(None, [action.shown, action.place])
     )
 
 
-def standing(attempt: Attempt, bound: str, now: datetime) -> bool:
+def standing(attempt: CallState, bound: str, now: datetime) -> bool:
     """Whether the question already put to the owner is still the one to answer."""
     return bool(attempt.asked and attempt.asked.binding == bound and now < attempt.asked.expires)
 
 
-async def question(drive: Drive, job: Job, action: Action, decision: Decision) -> ev.Asked:
-    settings = drive.settings
+async def question(context: RunContext, job: ResolvedCall, action: Action, decision: Decision) -> ev.ApprovalRequested:
+    settings = context.settings
     hours = 24 * settings.triggers.action_days if job.attempt.by == "action" else settings.limits.approval_hours
-    bound, earlier, reason = binding(action, job.arguments, drive), job.attempt.asked, decision.reason
+    bound, earlier, reason = binding(action, job.arguments, context), job.attempt.asked, decision.reason
     if earlier and earlier.binding != bound:
         reason = f"{CHANGED}; {reason}"
     elif job.attempt.answered:
         reason = f"{EXPIRED}; {reason}"
-    return ev.Asked(
+    return ev.ApprovalRequested(
         call=job.call,
         tool=action.tool,
         arguments=job.arguments,
-        id=f"{drive.run.id[:4]}-{new_id()[:4]}",
+        id=f"{context.run.id[:4]}-{new_id()[:4]}",
         binding=bound,
-        expires=drive.recorder.clock() + timedelta(hours=hours),
+        expires=context.recorder.clock() + timedelta(hours=hours),
         reason=reason,
-        preview=await _preview(Rehearsal(drive, job.call, action), job.tool, job.arguments),
-        lowered_by=drive.recorder.conversation.lowered_by.get(drive.run.trust),
+        preview=await _preview(DryRunContext(context, job.call, action), job.tool, job.arguments),
+        lowered_by=context.recorder.conversation.lowered_by.get(context.run.trust),
         always=decision.always,
         rules=decision.rules,
     )
 
 
-async def _preview(rehearsal: Rehearsal, tool: Tool, arguments: dict[str, Any]) -> str:
+async def _preview(rehearsal: DryRunContext, tool: Tool, arguments: dict[str, Any]) -> str:
     action = rehearsal.action
     if action.command is not None:
         reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}

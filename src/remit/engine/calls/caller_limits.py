@@ -6,40 +6,40 @@ from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant
 from remit.core.policy import Action
 from remit.core.tool import Effect
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard import grants, other_files
 from remit.store.fs.layout import real
 
 _HOW = "the owner has not named for this caller with --reads"
 
 
-def unnamed(drive: Drive, grant: Grant, action: Action) -> str | None:
+def unnamed(context: RunContext, grant: Grant, action: Action) -> str | None:
     """Say how the call would reach a file that is not named, if it would."""
     if action.effect is Effect.COMMAND:
-        is_named = all(grants.may_read_all(grant, place) for place in _seen_by(drive, action))
+        is_named = all(grants.may_read_all(grant, place) for place in _seen_by(context, action))
         return None if is_named else f"a command could read files that {_HOW}"
-    if action.tool == "graph" and not grants.may_read_all(grant, drive.layout.root):
+    if action.tool == "graph" and not grants.may_read_all(grant, context.layout.root):
         return f"it shows links between notes that {_HOW}"
-    if action.path and not _is_named(drive, grant, action):
+    if action.path and not _is_named(context, grant, action):
         return f"it is a file that {_HOW}"
-    for name, path in other_files.named_in(action, drive.folder).items():
+    for name, path in other_files.named_in(action, context.folder).items():
         # A server has a folder of its own, so a relative name means another file to it.
         is_ours = "/" not in action.tool or Path(name).expanduser().is_absolute()
-        if is_ours and real(path).is_relative_to(drive.layout.root) and not drive.is_granted(path):
+        if is_ours and real(path).is_relative_to(context.layout.root) and not context.is_granted(path):
             return f"{name} is a file that {_HOW}"
     return None
 
 
-def _is_named(drive: Drive, grant: Grant, action: Action) -> bool:
+def _is_named(context: RunContext, grant: Grant, action: Action) -> bool:
     if grants.may_read(grant, Path(action.path or "")):
         return True
     if action.effect is not Effect.READ:
         return False
-    return action.arguments["path"].startswith(HANDLE_PREFIX) or drive.is_granted(Path(action.written_path or ""))
+    return action.arguments["path"].startswith(HANDLE_PREFIX) or context.is_granted(Path(action.written_path or ""))
 
 
-def _seen_by(drive: Drive, command: Action) -> list[Path]:
+def _seen_by(context: RunContext, command: Action) -> list[Path]:
     """The owner's folders that the command could read."""
     if command.reach == "unconfined":
-        return [Path(drive.folder.anchor)]
-    return [*drive.layout.project(drive.folder).roots, drive.layout.root]
+        return [Path(context.folder.anchor)]
+    return [*context.layout.project(context.folder).roots, context.layout.root]

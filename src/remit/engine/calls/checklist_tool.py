@@ -3,9 +3,9 @@
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.tool_context import CallScope
+from remit.engine.calls.tool_context import CallContext
 
 MOST_ITEMS = 50
 
@@ -18,10 +18,10 @@ def _item_from(line: str) -> ev.ChecklistItem:
     return ev.ChecklistItem(text=text)
 
 
-async def _set(arguments: dict[str, Any], scope: Scope) -> Output:
-    assert isinstance(scope, CallScope)
+async def _set(arguments: dict[str, Any], scope: ToolContext) -> Output:
+    assert isinstance(scope, CallContext)
     items = tuple(map(_item_from, arguments["items"]))
-    scope.drive.recorder.record(ev.ChecklistSet(items=items))
+    scope.context.recorder.record(ev.ChecklistSet(items=items))
     done = sum(item.status == "done" for item in items)
     return Output(f"The owner sees the list: {done} of {len(items)} done.", trust=Trust.HIGH)
 

@@ -4,25 +4,25 @@ from remit.core import events as ev
 from remit.core.events import Failure
 from remit.core.threads import in_thread
 from remit.engine.calls.dispatch import inner_call
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed, in_time
 
 CALL = "call"
 WINDOW = 200_000  # the caller's is not known, and its own model is what reads the result
 
 
-async def answer_call(drive: Drive) -> ev.Stopped:
-    call, drive.window = drive.run.contract.call, WINDOW
+async def answer_call(context: RunContext) -> ev.Stopped:
+    call, context.window = context.run.contract.call, WINDOW
     assert call
-    async with in_time(drive.run):
+    async with in_time(context.run):
         if call.name in ("find", "use") and call.arguments.get("among") != "memory":
-            await drive.toolbox.servers.discover(drive.listener)
+            await context.toolbox.servers.discover(context.listener)
         if call.name == "use":
-            await in_thread(lambda: drive.finder.refresh(("skill",), drive.listener))
-        attempt = await inner_call(drive, CALL, "caller", call.name, call.arguments)
+            await in_thread(lambda: context.finder.refresh(("skill",), context.listener))
+        attempt = await inner_call(context, CALL, "caller", call.name, call.arguments)
     result = attempt.result
     assert result
     if result.outcome != "ok":
         return failed(Failure.REFUSED if result.outcome == "refused" else Failure.REPORTED, result.text)
-    drive.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
+    context.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
     return DONE

@@ -13,7 +13,7 @@ def for_denial(action: Action, decision: Decision) -> str:
     return f"Refused: {decision.reason.rstrip('.')}. {_way_on(action, decision)}".rstrip()
 
 
-def for_rejection(answer: ev.Answered) -> str:
+def for_rejection(answer: ev.ApprovalAnswered) -> str:
     if answer.note:
         return f"{REJECTED} They said: {answer.note}"
     return f"{REJECTED} Do not reach for it another way: go on without it, or ask what they would like."

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from remit.core.run import Attempt
+from remit.core.run import CallState
 from remit.core.tool import Tool
 
 
 @dataclass
-class Job:
-    attempt: Attempt
+class ResolvedCall:
+    attempt: CallState
     tool: Tool
     arguments: dict[str, Any]
     note: str = ""  # added to its result

@@ -11,19 +11,19 @@ from typing import Any
 from remit.core.base import fingerprint
 from remit.core.errors import ToolError
 from remit.core.limits import SCRIPT_CALLS, SCRIPT_MEMORY_BYTES, SCRIPT_PRINTED_BYTES, SCRIPT_SECONDS
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.engine.calls.dispatch import inner_call
-from remit.engine.calls.tool_context import CallScope
+from remit.engine.calls.tool_context import CallContext
 
 
 def _request(
-    scope: CallScope, function: str, given: tuple[Any, ...], named: dict[str, Any]
+    scope: CallContext, function: str, given: tuple[Any, ...], named: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """`read("a.md")`, `read(path="a.md")` and `use("server/tool", {...})` all work."""
     if function == "use" and given:
         function, named = given[0], {**(given[1] if len(given) > 1 else named.pop("arguments", {})), **named}
-    elif tool := scope.drive.toolbox.named(function):
+    elif tool := scope.context.toolbox.named(function):
         if len(given) > len(fields := list(tool.parameters.get("properties", ()))):
             raise TypeError(f"{function} takes {', '.join(fields)}")
         named = dict(zip(fields, given, strict=False)) | named
@@ -34,13 +34,13 @@ def _request(
     return function, json.loads(json.dumps(named, allow_nan=False))
 
 
-async def _answer(scope: CallScope, number: int, asked: Any, note: Callable[[Trust, tuple[str, ...]], None]) -> Any:
+async def _answer(scope: CallContext, number: int, asked: Any, note: Callable[[Trust, tuple[str, ...]], None]) -> Any:
     try:
         name, arguments = _request(scope, asked.function_name, asked.args, dict(asked.kwargs))
     except (TypeError, ValueError, NameError) as error:
         return {"exception": error}
-    attempt = await inner_call(scope.drive, call := f"{scope.call}-{number}", "script", name, arguments)
-    masked = scope.drive.recorder.secrets.mask_all(arguments)
+    attempt = await inner_call(scope.context, call := f"{scope.call}-{number}", "script", name, arguments)
+    masked = scope.context.recorder.secrets.mask_all(arguments)
     if attempt.call.signature != fingerprint(name, masked, None):
         raise ToolError(f"The script took another path when it was resumed, at call {call}. It was stopped there.")
     assert attempt.result
@@ -49,10 +49,10 @@ async def _answer(scope: CallScope, number: int, asked: Any, note: Callable[[Tru
     return {"return_value": text} if attempt.result.outcome == "ok" else {"exception": RuntimeError(text[-2000:])}
 
 
-async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _run(arguments: dict[str, Any], scope: ToolContext) -> Output:
     import pydantic_monty as monty
 
-    assert isinstance(scope, CallScope)
+    assert isinstance(scope, CallContext)
     levels, sources, printed, calls = [Trust.MEDIUM], list[str](), monty.CollectString(SCRIPT_PRINTED_BYTES), 0
 
     def note(trust: Trust, cited: tuple[str, ...]) -> None:
@@ -64,7 +64,7 @@ async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
         "max_memory": SCRIPT_MEMORY_BYTES,
         "max_suspensions": 2 * SCRIPT_CALLS,
     }
-    policy: Any = {"datetime": scope.drive.run.started, "random_start": {"seed": scope.call}, "sleep": "zero"}
+    policy: Any = {"datetime": scope.context.run.started, "random_start": {"seed": scope.call}, "sleep": "zero"}
     try:
         async with monty.AsyncMonty() as pool, pool.checkout(limits=limits, os_policy=policy) as session:
             state: Any = await session.feed_start(arguments["code"], print_callback=printed)

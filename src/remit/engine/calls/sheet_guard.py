@@ -18,7 +18,7 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import SHEET, Layout
 from remit.store.journal.journal import Journal
 from remit.store.journal.leases import Leases
-from remit.store.journal.outbox import OWNER, Message, Messages
+from remit.store.journal.outbox import OWNER, Message, Outbox
 from remit.store.undo import watch_markers
 
 
@@ -42,7 +42,7 @@ def _settle(marker: Path, layout: Layout, journal: Journal, now: datetime) -> No
     if doubtful := [name for name, mark in action_sheet.marks(layout).items() if before.get(name) != mark]:
         action_sheet.unmark(layout, doubtful)
         text = f"A mark in {SHEET} was removed, since a tool could have made it. If it was yours, make it again."
-        Messages(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET), now)
+        Outbox(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET), now)
     marker.unlink(missing_ok=True)
 
 

@@ -8,17 +8,17 @@ from remit.core.checks import Check
 from remit.core.errors import ToolError
 from remit.core.json_output import as_text
 from remit.core.tool import Output, Tool
-from remit.engine.calls.resolved_call import Job
+from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.contracts.static_checks import facts, problem
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.guard.rule_matching import like
 from remit.store.definitions.artifacts import fill
 from remit.store.fs.layout import real
 
 
-def attached(drive: Drive, tool: Tool) -> Tool:
+def attached(context: RunContext, tool: Tool) -> Tool:
     """With those that the owner's settings add."""
-    for terms in (terms for name, terms in drive.settings.tools.items() if like(name, tool.name)):
+    for terms in (terms for name, terms in context.settings.tools.items() if like(name, tool.name)):
         tool = replace(
             tool, pre=(*tool.pre, *terms.pre), post=(*tool.post, *terms.post), effects=terms.effects or tool.effects
         )
@@ -26,31 +26,37 @@ def attached(drive: Drive, tool: Tool) -> Tool:
 
 
 def _first_failure(
-    drive: Drive, job: Job, checks: tuple[Check, ...], answer: str, staged: Sequence[ev.Staged] = ()
+    context: RunContext,
+    job: ResolvedCall,
+    checks: tuple[Check, ...],
+    answer: str,
+    staged: Sequence[ev.WriteStaged] = (),
 ) -> str | None:
     for check in checks:
         named = (
             check.model_copy(update={"value": fill(check.value, **job.arguments)}) if check.kind == "exists" else check
         )
         if check.kind == "exists" and any(
-            each.after and each.path == str(real(drive.folder / named.value)) for each in staged
+            each.after and each.path == str(real(context.folder / named.value)) for each in staged
         ):
             continue  # this very call has staged it
-        if (why := problem(drive, named, facts(drive, answer) | {"args": job.arguments})) is not None:
+        if (why := problem(context, named, facts(context, answer) | {"args": job.arguments})) is not None:
             return f"{named}: {why}"
     return None
 
 
-def before(drive: Drive, job: Job) -> None:
-    if job.tool.pre and (why := _first_failure(drive, job, job.tool.pre, as_text(job.arguments))):
+def before(context: RunContext, job: ResolvedCall) -> None:
+    if job.tool.pre and (why := _first_failure(context, job, job.tool.pre, as_text(job.arguments))):
         raise ToolError(f"Nothing ran, as a precondition of {job.tool.name} does not hold: {why}.")
 
 
-def after(drive: Drive, job: Job, output: Output, staged: Sequence[ev.Staged]) -> tuple[Output, str | None]:
+def after(
+    context: RunContext, job: ResolvedCall, output: Output, staged: Sequence[ev.WriteStaged]
+) -> tuple[Output, str | None]:
     """The output as the model should see it, and the call's effects."""
     if not output.ok:
         return output, None
     effects = job.tool.effects and fill(job.tool.effects, **job.arguments)[:300]
-    if why := _first_failure(drive, job, job.tool.post, output.text, staged):
+    if why := _first_failure(context, job, job.tool.post, output.text, staged):
         output = replace(output, ok=False, text=f"It ran, but a postcondition does not hold: {why}.\n{output.text}")
     return output, effects

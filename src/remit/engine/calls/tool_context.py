@@ -17,7 +17,7 @@ from remit.core.tool import Effect, Output
 from remit.core.trust import Trust
 from remit.engine import shared_claims
 from remit.engine.changes.trust_labels import label
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.shell import shared_tmp
 from remit.engine.shell.runner import CommandCall, InnerCall
 from remit.guard import actions, gate, grants
@@ -31,19 +31,19 @@ UNSEEN_OUTPUT = 2_000_000  # bytes, of a call whose result is in no view
 
 
 @dataclass
-class CallScope:
-    drive: Drive
+class CallContext:
+    context: RunContext
     call: str
     action: Action
     inner_call: InnerCall | None = None  # for a call that is being performed
     is_approved: bool = False  # the owner has seen what it will do
     instead: Output | None = None  # of what the tool reports, when its write became a patch
     note: str = ""  # follows what the tool reports
-    staged: list[ev.Staged] = field(default_factory=list)  # recorded in one step with the result
+    staged: list[ev.WriteStaged] = field(default_factory=list)  # recorded in one step with the result
 
     @property
     def folder(self) -> Path:
-        return self.drive.folder
+        return self.context.folder
 
     @property
     def path(self) -> Path:
@@ -53,8 +53,8 @@ class CallScope:
     @property
     def content(self) -> Path:
         if not self.action.in_shells_tmp:
-            return self.drive.stage.content(self.path)
-        place = shared_tmp.real_place(self.drive, self.path)
+            return self.context.stage.content(self.path)
+        place = shared_tmp.real_place(self.context, self.path)
         if real(place) != place:
             raise ToolError(f"{self.path} is a link in the sandbox's /tmp. Name the file that it leads to.")
         return place
@@ -65,79 +65,79 @@ class CallScope:
 
     @property
     def secrets(self) -> Secrets:
-        return self.drive.recorder.secrets
+        return self.context.recorder.secrets
 
     @property
     def now(self) -> datetime:
-        return self.drive.now
+        return self.context.now
 
     def read_file(self, name: str) -> tuple[Path, bytes]:
         if "\0" in name or not self.may_read(path := lookalikes.resolve(self.folder / at_home(name))):
             raise ToolError(f"This run may not read {name}.")
-        if not (content := self.drive.stage.content(path := real(path))).is_file():
+        if not (content := self.context.stage.content(path := real(path))).is_file():
             raise ToolError(f"There is no file {name}.")
         if content.stat().st_size > HASHED_BYTES:
             raise ToolError(f"{name} is larger than 32 MB.")
         return path, safe_open.read(content)
 
     def staged_in(self, folder: Path) -> Mapping[str, int | None]:
-        return self.drive.stage.within(folder)
+        return self.context.stage.within(folder)
 
     @property
     def allowance(self) -> int:
-        return UNSEEN_OUTPUT if self.call in self.drive.run.inner else self.drive.allowance
+        return UNSEEN_OUTPUT if self.call in self.context.run.inner else self.context.allowance
 
     def known_version(self, path: Path) -> str | None:
-        return self.drive.recorder.conversation.versions.get(str(path))
+        return self.context.recorder.conversation.versions.get(str(path))
 
     def stored(self, handle: str) -> Output:
         if handle == HISTORY:
-            hidden = self.drive.recorder.projection.hidden
+            hidden = self.context.recorder.view_builder.hidden
             return Output(transcript(hidden), trust=min((entry.trust for entry in hidden), default=Trust.HIGH))
-        if output := self.drive.recorder.conversation.outputs.get(handle):
+        if output := self.context.recorder.conversation.outputs.get(handle):
             return output
         raise ToolError(f"This conversation has no {handle}.")
 
     def may_read(self, path: Path) -> bool:
-        return self.drive.may_read(path)
+        return self.context.may_read(path)
 
     @property
     def today(self) -> date:
-        return self.drive.today
+        return self.context.today
 
     def may_offer(self, item: Item) -> bool:
-        return self.drive.may_offer(item)
+        return self.context.may_offer(item)
 
     def trust_in(self, item: Item) -> Trust:
-        return self.drive.trust_in(item)
+        return self.context.trust_in(item)
 
     def record(self) -> str:
-        return shared_claims.told(self.drive)[0]
+        return shared_claims.told(self.context)[0]
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         if self.action.in_shells_tmp:
-            return self.drive.shells.open(self.drive).state.trust
-        return self.drive.trust_of(path, excerpt)
+            return self.context.shells.open(self.context).state.trust
+        return self.context.trust_of(path, excerpt)
 
     def from_outside(self, path: Path) -> bool:
-        label = self.drive.labels.of(path)
-        return label.trust is Trust.UNTRUSTED and not label.by_run and str(path) not in self.drive.stage.entries
+        label = self.context.labels.of(path)
+        return label.trust is Trust.UNTRUSTED and not label.by_run and str(path) not in self.context.stage.entries
 
     def check_address(self, url: str, *, private: bool) -> None:
-        drive, rules = self.drive, self.drive.run.rules
-        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, drive.layout, drive.folder)
+        context, rules = self.context, self.context.run.rules
+        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, context.layout, context.folder)
         facts = {"private": private or action.private, "given": True, "conditions": self.action.conditions}
-        facts["withheld"] = grants.withheld(drive.run.grant, action)
-        decision = gate.decide(action.model_copy(update=facts), rules, drive.run.trust)
+        facts["withheld"] = grants.withheld(context.run.grant, action)
+        decision = gate.decide(action.model_copy(update=facts), rules, context.run.trust)
         # Nobody can be asked halfway. The first host has been asked about already.
         if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
             raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
 
     def _command_call(self) -> CommandCall:
-        run = self.drive.run
+        run = self.context.run
         assert self.inner_call
         attempt = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
-        return CommandCall(self.drive, attempt, self.action, self.inner_call)
+        return CommandCall(self.context, attempt, self.action, self.inner_call)
 
     async def run_command(self) -> Output:
         output, self.staged = await self._command_call().run()
@@ -147,23 +147,25 @@ class CallScope:
         return await self._command_call().poll(number, wait, stop=stop)
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
-        drive, path = self.drive, self.path
+        context, path = self.context, self.path
         if self.action.zone is Zone.STEERING:
             return self._propose(before, after)
         if self.action.in_shells_tmp:
             return self._write_in_shells_tmp(after)
-        trust = min(drive.run.trust, drive.layout.trust(path), at_most)
+        trust = min(context.run.trust, context.layout.trust(path), at_most)
         if self.is_approved and not self.shown:  # the question showed the whole diff
-            trust = max(trust, min(Trust.MEDIUM, drive.layout.trust(path)))
+            trust = max(trust, min(Trust.MEDIUM, context.layout.trust(path)))
         elif before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
             # Rewording a labelled line unread must not launder it.
             gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
             trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
-        was = None if before is None else drive.history.keep_for_undo(before, path)
-        now = drive.history.keep_for_undo(after, path)
-        if drive.run.contract.staged:
-            return self.staged.append(ev.Staged(path=str(path), before=was, after=now, level=trust, by=drive.run.id))
-        label(drive.recorder, drive.labels, path, before, after, trust)
+        was = None if before is None else context.history.keep_for_undo(before, path)
+        now = context.history.keep_for_undo(after, path)
+        if context.run.contract.staged:
+            return self.staged.append(
+                ev.WriteStaged(path=str(path), before=was, after=now, level=trust, by=context.run.id)
+            )
+        label(context.recorder, context.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
             path=str(path),
@@ -172,15 +174,15 @@ class CallScope:
             modified_ns=None if before is None else path.lstat().st_mtime_ns,
             new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
-        drive.recorder.record(change, durable=True)
+        context.recorder.record(change, durable=True)
         safe_open.write(path, after)
-        drive.shells.note_write(path)
-        return drive.labels.catch_up()
+        context.shells.note_write(path)
+        return context.labels.catch_up()
 
     def _write_in_shells_tmp(self, content: bytes) -> None:
-        drive, shell = self.drive, self.drive.shells.open(self.drive)
+        context, shell = self.context, self.context.shells.open(self.context)
         shell.scratch.use()
-        shell.lower(drive.run.trust, str(self.path))
+        shell.lower(context.run.trust, str(self.path))
         safe_open.write(self.content, content)
         self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
 
@@ -189,27 +191,27 @@ class CallScope:
 
         Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
         """
-        drive = self.drive
-        is_on_disk = not (drive.run.contract.staged or self.action.in_shells_tmp)
+        context = self.context
+        is_on_disk = not (context.run.contract.staged or self.action.in_shells_tmp)
         if self.action.effect is not Effect.WRITE or not is_on_disk or not (was := saw.get(str(self.path))):
             return {}
-        before, path = drive.history.get(was), self.path
+        before, path = context.history.get(was), self.path
         if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
             return {}
         after = safe_open.read(path)
-        now = drive.history.keep_for_undo(after, path)
-        trust = min(drive.run.trust, drive.layout.trust(path))
-        label(drive.recorder, drive.labels, path, before, after, trust)
-        drive.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
-        drive.shells.note_write(path)
-        drive.labels.catch_up()
+        now = context.history.keep_for_undo(after, path)
+        trust = min(context.run.trust, context.layout.trust(path))
+        label(context.recorder, context.labels, path, before, after, trust)
+        context.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
+        context.shells.note_write(path)
+        context.labels.catch_up()
         return {str(path): now}
 
     def _propose(self, before: bytes | None, after: bytes) -> None:
-        run, name = self.drive.run, shown(self.path, self.folder)
+        run, name = self.context.run, shown(self.path, self.folder)
         hypothesis = run.last_words.strip() or f"The owner asked: {run.contract.intent}"
         try:
-            patch = self.drive.patches.propose(self.drive.recorder, self.path, before, after, run.trust, hypothesis)
+            patch = self.context.patches.propose(self.context.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:
             raise ToolError(f"{name} steers later runs, so a change to it is a patch, and {error}.") from error
         said = (
@@ -219,7 +221,7 @@ class CallScope:
 
 
 @dataclass
-class Rehearsal(CallScope):
+class DryRunContext(CallContext):
     """Notes what a write would do, and does not do it."""
 
     change: tuple[bytes | None, bytes] | None = None

@@ -2,12 +2,12 @@
 
 import re
 
-from remit.core.run import Attempt, Run
+from remit.core.run import CallState, Run
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.core.view import estimate_tokens
-from remit.engine.calls.resolved_call import Job
-from remit.engine.run_context import Drive
+from remit.engine.calls.resolved_call import ResolvedCall
+from remit.engine.run_context import RunContext
 from remit.guard.grants import offers
 from remit.store.definitions.artifacts import prompt
 
@@ -18,16 +18,16 @@ RECURRING = 3
 _LITERALS = re.compile(r"""(["']).*?\1|\d+|\s+""")
 
 
-def advice(drive: Drive, job: Job, output: str) -> str:
+def advice(context: RunContext, job: ResolvedCall, output: str) -> str:
     """Each piece is given once in a run, and none that escalates when the budget is Orange or Red."""
-    if job.attempt.by != "model" or not drive.settings.delegation.advice or job.tool.name == "use":
+    if job.attempt.by != "model" or not context.settings.delegation.advice or job.tool.name == "use":
         return ""
-    names = [_down(drive, job, output), _up(drive, job, output) if drive.may_escalate else None]
-    texts = (f"\n{prompt(drive.layout, f'ladder-{name}')}" for name in names if name)
-    return next((text for text in texts if not any(text in given for given in drive.run.advised)), "")
+    names = [_down(context, job, output), _up(context, job, output) if context.may_escalate else None]
+    texts = (f"\n{prompt(context.layout, f'ladder-{name}')}" for name in names if name)
+    return next((text for text in texts if not any(text in given for given in context.run.advised)), "")
 
 
-def _shape(attempt: Attempt) -> str:
+def _shape(attempt: CallState) -> str:
     call = attempt.call
     given = call.arguments.get("arguments", call.arguments) if call.name == "use" else call.arguments
     name, given = (
@@ -39,11 +39,11 @@ def _shape(attempt: Attempt) -> str:
     return f"{name} {str(given.get('command', '')).partition(' ')[0]}"
 
 
-def _up(drive: Drive, job: Job, output: str) -> str | None:
-    grant, shape = drive.run.grant, _shape(job.attempt)
+def _up(context: RunContext, job: ResolvedCall, output: str) -> str | None:
+    grant, shape = context.run.grant, _shape(job.attempt)
     done = [
         each
-        for step in drive.run.steps[-30:]
+        for step in context.run.steps[-30:]
         for each in step.attempts.values()
         if each.result and each.result.outcome == "ok"
     ]
@@ -64,12 +64,12 @@ def _up(drive: Drive, job: Job, output: str) -> str | None:
     return "many" if similar > MANY_CALLS and offers(grant, "script") else None
 
 
-def _down(drive: Drive, job: Job, output: str) -> str | None:
+def _down(context: RunContext, job: ResolvedCall, output: str) -> str | None:
     """For a script or a child that made one call, and shielded the view from nothing."""
-    run = drive.run
+    run = context.run
     calls = [each for name, each in run.inner.items() if name.startswith(f"{job.call}-")]
     if (returned := run.returns.get(job.call)) and returned.run in run.children:
-        child = Run.fold(drive.recorder.journal.events(returned.run or ""))
+        child = Run.fold(context.recorder.journal.events(returned.run or ""))
         plain = not (child.verified or child.children or child.staged) and child.trust >= Trust.MEDIUM
         calls = child.attempts if plain and all(offers(run.grant, each.call.name) for each in child.attempts) else []
     result = calls[0].result if len(calls) == 1 else None

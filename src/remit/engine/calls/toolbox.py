@@ -9,14 +9,14 @@ from typing import Any
 from remit.core.errors import ToolError
 from remit.core.grant import Grant
 from remit.core.secrets import MASK
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
 from remit.engine.calls.arguments import checked, schema_text
 from remit.engine.shell.downloads import DOWNLOAD_TOOL
 from remit.guard.grants import offers
 from remit.integrations.mcp.servers import Servers
-from remit.search.searcher import Finder
+from remit.search.searcher import Searcher
 from remit.store.fs.layout import Layout
 from remit.tools.skills import skill_tool
 
@@ -27,7 +27,7 @@ USE = ToolSpec(
 )
 
 
-async def _accepted(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _accepted(arguments: dict[str, Any], scope: ToolContext) -> Output:
     return Output("The owner accepts it.", trust=Trust.HIGH)
 
 
@@ -49,7 +49,7 @@ class Toolbox:
         listed: Sequence[Tool],
         unlisted: Sequence[Tool],
         servers: Servers,
-        finder: Finder,
+        finder: Searcher,
         layout: Layout,
         grant: Grant,
     ) -> None:
@@ -116,7 +116,7 @@ class Toolbox:
 
 
 def _schema_of(tool: Tool) -> Tool:
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
         return Output(
             f"{tool.name}: {tool.description}\nCall use again, with arguments: {schema_text(tool.parameters)}"
         )

@@ -26,18 +26,20 @@ from remit.store.journal.journal import Journal
 from remit.store.undo import snapshot
 
 
-class Landing:
+class StagedCommit:
     def __init__(self, stores: Stores, journal: Journal) -> None:
         self._stores, self._journal = stores, journal
         self._lock = ProcessLock(stores.layout.state / "landing.lock")
         self._marker = stores.layout.state / "landing"  # names the landing whose files are being written
 
-    def onto_stage(self, recorder: Recorder, stage: Stage, key: str, writes: Iterable[ev.Staged]) -> None:
+    def onto_stage(self, recorder: Recorder, stage: Stage, key: str, writes: Iterable[ev.WriteStaged]) -> None:
         """For a run that is staged itself. Raises ConflictError."""
         if (writes := list(writes)) and key not in recorder.run.landed:
-            recorder.record(*self._fitted(writes, stage, Path(recorder.run.contract.folder)), ev.Landed(key=key))
+            recorder.record(
+                *self._fitted(writes, stage, Path(recorder.run.contract.folder)), ev.WritesCommitted(key=key)
+            )
 
-    def onto_disk(self, recorder: Recorder, key: str, writes: Iterable[ev.Staged]) -> list[ev.Changed]:
+    def onto_disk(self, recorder: Recorder, key: str, writes: Iterable[ev.WriteStaged]) -> list[ev.Changed]:
         """They become the run's own changes, which undo takes back. Raises ConflictError."""
         stores, run, folder = self._stores, recorder.run, Path(recorder.run.contract.folder)
         if not (writes := list(writes)):
@@ -70,7 +72,7 @@ class Landing:
                 )
             plan = [(each.path, each.before, each.after, each.mode, each.emptied) for each in fitted]
             write_atomically(self._marker, json.dumps([run.id, run.length, key, plan]).encode())
-            recorder.record(*changes, ev.Landed(key=key), durable=True)
+            recorder.record(*changes, ev.WritesCommitted(key=key), durable=True)
             if problems := self._finish():
                 raise ConflictError(f"some were written, but not {problems[0]}")
         stores.labels.catch_up()
@@ -80,7 +82,7 @@ class Landing:
         """Write files that code has made from a run's result, as that run's work."""
         keep, run = self._stores.history.keep_for_undo, recorder.run.id
         writes = [
-            ev.Staged(path=str(path), before=snapshot.state_of(path), after=keep(data, path), level=trust, by=run)
+            ev.WriteStaged(path=str(path), before=snapshot.state_of(path), after=keep(data, path), level=trust, by=run)
             for path, data in files.items()
         ]
         self.onto_disk(recorder, key, writes)
@@ -121,7 +123,7 @@ class Landing:
         else:
             snapshot.restore(path, content, mode)
 
-    def _fitted(self, writes: Iterable[ev.Staged], onto: Stage, folder: Path) -> list[ev.Staged]:
+    def _fitted(self, writes: Iterable[ev.WriteStaged], onto: Stage, folder: Path) -> list[ev.WriteStaged]:
         """Each write as a change to what is there now."""
         fitted = []
         for each in writes:

@@ -39,7 +39,7 @@ class Proposal:
     time: datetime
     trust: Trust
     patch: Patch
-    verdict: ev.Settled | None = None
+    verdict: ev.PatchResolved | None = None
 
     @property
     def status(self) -> Literal["pending", "accepted", "rejected", "reverted"]:
@@ -53,9 +53,9 @@ class Patches:
 
     def _proposals(self, events: Iterable[Event]) -> Iterator[Proposal]:
         for event in events:
-            if isinstance(made := event.payload, ev.Proposed) and made.patch:
+            if isinstance(made := event.payload, ev.PatchProposed) and made.patch:
                 settled = (each.payload for each in self._journal.latest("settled", "id", made.id, 1))
-                verdict = next((each for each in settled if isinstance(each, ev.Settled)), None)
+                verdict = next((each for each in settled if isinstance(each, ev.PatchResolved)), None)
                 yield Proposal(made.id, event.run, event.time, event.trust, made.patch, verdict)
 
     def all(self) -> list[Proposal]:
@@ -88,7 +88,8 @@ class Patches:
         """Whether it is the owner or the runtime that has just put this content there."""
         vouched = (event.payload for event in self._journal.since(datetime.fromtimestamp(time, UTC), "vouched"))
         return any(
-            isinstance(each, ev.Vouched) and (each.path, each.content) == (str(path), content) for each in vouched
+            isinstance(each, ev.ContentConfirmed) and (each.path, each.content) == (str(path), content)
+            for each in vouched
         ) or own_writes.has(self._layout, path, content)
 
     def get(self, name: str) -> Proposal:
@@ -145,7 +146,7 @@ class Patches:
         hypothesis: str,
         *,
         automatic: bool = False,
-    ) -> ev.Proposed:
+    ) -> ev.PatchProposed:
         """Checked, and not yet recorded. An `automatic` one is code's own writing, of a claim that has been weighed."""
         old, new = lines_of(before), lines_of(after)
         edits = patching.edits_between(old, new)
@@ -165,7 +166,7 @@ class Patches:
             needs_owner=() if automatic else needs_owner,
             warnings=warnings,
         )
-        return ev.Proposed(id=new_id()[: 10 if automatic else 6], patch=patch, automatic=automatic)
+        return ev.PatchProposed(id=new_id()[: 10 if automatic else 6], patch=patch, automatic=automatic)
 
     def _version(self, name: str | None) -> bytes | None:
         if name and (content := self._history.get(name)) is None:
@@ -215,7 +216,9 @@ class Patches:
                 versions.append((before, after))
                 # First, so that a command which is being watched is not blamed for the change.
                 if after and by == OWNER:
-                    vouched = ev.Vouched(path=str(target), content=after, why=f"patch {proposal.id} was accepted")
+                    vouched = ev.ContentConfirmed(
+                        path=str(target), content=after, why=f"patch {proposal.id} was accepted"
+                    )
                     self._journal.note(vouched, Trust.HIGH, self._clock())
                 elif after:
                     own_writes.leave(self._layout, target, after)
@@ -223,7 +226,9 @@ class Patches:
             (before, after), *others = versions
             return self._settle(
                 proposal,
-                ev.Settled(id=proposal.id, status="accepted", by=by, before=before, after=after, others=tuple(others)),
+                ev.PatchResolved(
+                    id=proposal.id, status="accepted", by=by, before=before, after=after, others=tuple(others)
+                ),
             )
 
     def _write(self, target: Path, current: bytes | None, new: bytes | None) -> None:
@@ -239,7 +244,7 @@ class Patches:
     def reject(self, name: str, note: str = "") -> Proposal:
         with self._one_at_a_time.held():
             proposal = self._expect(name, "pending")
-            return self._settle(proposal, ev.Settled(id=proposal.id, status="rejected", by=OWNER, note=note))
+            return self._settle(proposal, ev.PatchResolved(id=proposal.id, status="rejected", by=OWNER, note=note))
 
     def revert(self, name: str) -> Proposal:
         """Edits made since are kept."""
@@ -249,7 +254,7 @@ class Patches:
                 self._write(target, *sides)
             current = next(iter(staged.values()))[0]
             return self._settle(
-                proposal, ev.Settled(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
+                proposal, ev.PatchResolved(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
             )
 
     def _expect(self, name: str, status: str) -> Proposal:
@@ -257,7 +262,7 @@ class Patches:
             raise UsageError(f"Patch {proposal.id} is {proposal.status}, not {status}.")
         return proposal
 
-    def _settle(self, proposal: Proposal, verdict: ev.Settled) -> Proposal:
+    def _settle(self, proposal: Proposal, verdict: ev.PatchResolved) -> Proposal:
         self._journal.note(verdict, Trust.VERIFIED if verdict.by == OWNER else Trust.HIGH, self._clock())
         return replace(proposal, verdict=verdict)
 

@@ -23,7 +23,7 @@ def scratch_of(layout: Layout, run: str) -> Path:
 class Stage:
     def __init__(self, runs: Sequence[Run], history: History, layout: Layout) -> None:
         """`runs` are the run, then its ancestors. With none, this is the disk."""
-        self.entries: ChainMap[str, ev.Staged] = ChainMap(*(run.staged for run in runs))
+        self.entries: ChainMap[str, ev.WriteStaged] = ChainMap(*(run.staged for run in runs))
         self._history, self._scratch = history, scratch_of(layout, runs[0].id if runs else "-")
 
     @property

@@ -35,7 +35,7 @@ def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
     """The owner may have saved a file that a command also wrote, so what undo replaces goes to `aside` first."""
     run = recorder.run
     decided = (event.payload for event in recorder.journal.events(run.id))
-    actions = {each.call: each.action for each in decided if isinstance(each, ev.Decided) and each.action}
+    actions = {each.call: each.action for each in decided if isinstance(each, ev.CallAuthorized) and each.action}
     began = [actions[attempt.call.id] for attempt in run.attempts if attempt.began and attempt.call.id in actions]
     commands = [action for action in began if action.command]
     undoing = _Undoing(recorder, history, aside)

@@ -13,17 +13,17 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.children.tree import descend, lineage_of
 from remit.engine.recorder import Recorder
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
 from remit.engine.stores import Stores
 from remit.guard.labels import added_line_hashes
-from remit.guard.tokens import Authority, Revocation
+from remit.guard.tokens import Revocation, TokenAuthority
 from remit.store.definitions.artifacts import prompt
 from remit.store.journal.journal import Journal
 
 
 @dataclass
-class Marked:
+class RevocationReport:
     runs: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # now UNTRUSTED where those runs wrote
     patches: list[str] = field(default_factory=list)  # that were pending, and are now rejected
@@ -39,12 +39,12 @@ def _tops(journal: Journal, revocation: Revocation) -> Iterator[str]:
             yield from [event.run] * revocation.covers(lineage_of(journal, event.run))
 
 
-def revoke(recorder: Recorder, stores: Stores, authority: Authority, revocation: Revocation) -> Marked:
+def revoke(recorder: Recorder, stores: Stores, authority: TokenAuthority, revocation: Revocation) -> RevocationReport:
     """Whatever is running stops by itself, at its next action."""
     journal, now = recorder.journal, recorder.clock()
     journal.note(authority.certify(revocation), Trust.HIGH, now)
     runs = {run.id: run for run, _ in descend(journal, list(_tops(journal, revocation)))}
-    marked = Marked(list(runs))
+    marked = RevocationReport(list(runs))
     above = {name for run in runs for name, _ in lineage_of(journal, run)} - set(runs)
     owners = [*runs.values(), *(Run.fold(journal.events(name)) for name in above)]
     for run, change in ((r, c) for r in owners for c in r.changes if c.after):
@@ -68,7 +68,7 @@ def ending_of(revocation: Revocation) -> ev.Stopped:
     return failed(Failure.REVOKED, f"It was stopped: {revocation}.")
 
 
-def _among(journal: Journal, authority: Authority, runs: Iterable[str]) -> list[Revocation]:
+def _among(journal: Journal, authority: TokenAuthority, runs: Iterable[str]) -> list[Revocation]:
     """Those that cover any of these runs, or a finished one below them."""
     if not authority.revocations():
         return []
@@ -77,7 +77,7 @@ def _among(journal: Journal, authority: Authority, runs: Iterable[str]) -> list[
     return list(dict.fromkeys(filter(None, (authority.revocation(lineage_of(journal, name)) for name in finished))))
 
 
-def with_marks(journal: Journal, authority: Authority, run: Run) -> tuple[list[ev.Staged], Trust]:
+def with_marks(journal: Journal, authority: TokenAuthority, run: Run) -> tuple[list[ev.WriteStaged], Trust]:
     """Its staged writes and its trust. Both are UNTRUSTED if it has taken the work of a run that is now revoked."""
     taken = [name for name in run.children if journal.started(name) and journal.status(name) is Status.DONE]
     if not _among(journal, authority, taken):
@@ -85,14 +85,14 @@ def with_marks(journal: Journal, authority: Authority, run: Run) -> tuple[list[e
     return [each.model_copy(update={"level": Trust.UNTRUSTED}) for each in run.staged.values()], Trust.UNTRUSTED
 
 
-def heed_revocations(drive: Drive) -> None:
+def heed_revocations(context: RunContext) -> None:
     """Stop if the run is revoked. If work that it has read is, tell it, and lower it."""
-    drive.granted()
-    conversation, journal = drive.recorder.conversation, drive.recorder.journal
+    context.granted()
+    conversation, journal = context.recorder.conversation, context.recorder.journal
     done = (name for name in conversation.children if journal.started(name) and journal.status(name) is Status.DONE)
-    for revocation in _among(journal, drive.authority, chain(conversation.drawn_on, done)):
+    for revocation in _among(journal, context.authority, chain(conversation.drawn_on, done)):
         what = f"{revocation.kind} {revocation.name}"
-        if (text := prompt(drive.layout, "revoked", why=what)) not in conversation.warned:
-            drive.recorder.record(
-                ev.Nudged(why="revoked", text=text), trust=Trust.UNTRUSTED, sources=[f"the revoked {what}"]
+        if (text := prompt(context.layout, "revoked", why=what)) not in conversation.warned:
+            context.recorder.record(
+                ev.ReminderAdded(why="revoked", text=text), trust=Trust.UNTRUSTED, sources=[f"the revoked {what}"]
             )

@@ -32,10 +32,10 @@ def calls_in(events: Iterable[Event]) -> dict[str, dict[str, Any]]:
     decided: dict[str, dict[str, Any]] = {}
     made: dict[str, dict[str, Any]] = {}
     for payload in (event.payload for event in events):
-        if isinstance(payload, ev.Decided) and payload.action and payload.decision:
+        if isinstance(payload, ev.CallAuthorized) and payload.action and payload.decision:
             decided[payload.call] = as_call(payload.action)
             made |= {payload.call: decided[payload.call]} if payload.decision.verdict == "allow" else {}
-        elif isinstance(payload, ev.Began) and payload.call in decided:
+        elif isinstance(payload, ev.CallStarted) and payload.call in decided:
             made[payload.call] = decided[payload.call]
         elif isinstance(payload, ev.Finished) and payload.call in made:
             made[payload.call]["ok"] = payload.outcome != "error"

@@ -18,7 +18,7 @@ from remit.engine.calls.dispatch import inner_call
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.changes.staging import Stage
 from remit.engine.contracts import static_checks
-from remit.engine.run_context import Drive
+from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.merge import diff
@@ -32,17 +32,17 @@ SHOWN = 20_000  # bytes of an answer, and of its diffs, that the owner is asked 
 
 
 async def first_failure(
-    drive: Drive, moment: Moment, checks: Sequence[Check], answer: str, turn: object = ""
+    context: RunContext, moment: Moment, checks: Sequence[Check], answer: str, turn: object = ""
 ) -> ev.Checked | None:
     """Each is asked once for each `turn`, however often the run resumes."""
-    run = drive.run
+    run = context.run
     for place, check in enumerate(checks):
         if (key := f"{moment}{run.revivals}-{turn}-{place}") not in run.checks:
-            why, trust = await _problem(drive, check, answer, key)
+            why, trust = await _problem(context, check, answer, key)
             checked = ev.Checked(
                 key=key, moment=moment, place=place, check=str(check), passed=why is None, detail=why or ""
             )
-            drive.recorder.record(checked, trust=min(trust, run.trust))
+            context.recorder.record(checked, trust=min(trust, run.trust))
         if not run.checks[key].passed:
             return run.checks[key]
     return None
@@ -52,42 +52,44 @@ def worded(checked: ev.Checked) -> str:
     return f"This does not hold: {ends(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
 
 
-async def _problem(drive: Drive, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
+async def _problem(context: RunContext, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
     """With the trust of what the reason may quote."""
     if check.kind == "command":
-        seconds = max(COMMAND_SECONDS, drive.settings.limits.command_seconds)
+        seconds = max(COMMAND_SECONDS, context.settings.limits.command_seconds)
         arguments = {"command": check.value, "timeout": seconds}
-        attempt = await inner_call(drive, key, "check", "shell", arguments)
+        attempt = await inner_call(context, key, "check", "shell", arguments)
         assert attempt.result
         output = ends(attempt.result.whole or attempt.result.text, 500, 2500).removeprefix("Error: ")
         return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
     if check.kind == "verifier":
-        return await _verified(drive, check.value, answer)
+        return await _verified(context, check.value, answer)
     if check.kind == "owner":
-        work = f"{answer}\n\n{changes_of(drive.run, drive.stage, SHOWN)}".strip() or drive.run.contract.intent
-        wish = await owners_wish(drive, key, work, check.value)
+        work = f"{answer}\n\n{changes_of(context.run, context.stage, SHOWN)}".strip() or context.run.contract.intent
+        wish = await owners_wish(context, key, work, check.value)
         return wish if wish is None else f"they say: {wish}" if wish else "they said no.", Trust.VERIFIED
     if check.kind == "plugin":
-        return await _by_plugin(drive, check.value, answer), drive.stage.trust
-    why = static_checks.problem(drive, check, static_checks.facts(drive, answer))
-    return why and f"{why}.", drive.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
+        return await _by_plugin(context, check.value, answer), context.stage.trust
+    why = static_checks.problem(context, check, static_checks.facts(context, answer))
+    return why and f"{why}.", context.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
 
 
-async def owners_wish(drive: Drive, call: str, work: str, question: str) -> str | None:
+async def owners_wish(context: RunContext, call: str, work: str, question: str) -> str | None:
     """None if the owner takes the work; else what they want changed, which may be nothing. The run waits for them."""
     shown = {"work": ends(work, SHOWN, SHOWN), "question": f"\n{question}"}
-    attempt = await inner_call(drive, call, "runtime", ACCEPT.name, shown)
+    attempt = await inner_call(context, call, "runtime", ACCEPT.name, shown)
     if attempt.result and attempt.result.outcome == "ok":
         return None
     return attempt.answered.note.strip() if attempt.answered else ""
 
 
-async def _by_plugin(drive: Drive, written: str, answer: str) -> str | None:
+async def _by_plugin(context: RunContext, written: str, answer: str) -> str | None:
     """One that raises has failed."""
     name, _, argument = written.strip().partition(" ")
-    if not (function := drive.plugin_checks.get(name)):
+    if not (function := context.plugin_checks.get(name)):
         return f"no plugin that is set up has a check {name}."
-    facts = static_checks.facts(drive, answer) | {"read": lambda path: drive.stage.read(real(drive.folder / path))}
+    facts = static_checks.facts(context, answer) | {
+        "read": lambda path: context.stage.read(real(context.folder / path))
+    }
     try:
         why = await in_thread(lambda: function(facts, argument.strip()))
         why = await why if inspect.isawaitable(why) else why
@@ -113,23 +115,23 @@ def changes_of(run: Run, stage: Stage, room: int) -> str:
     return "\n".join(diffs)
 
 
-async def _verified(drive: Drive, statement: str, answer: str) -> tuple[str | None, Trust]:
+async def _verified(context: RunContext, statement: str, answer: str) -> tuple[str | None, Trust]:
     """The verifier starts fresh. Anything but a clear pass is a failure."""
     calls = [
         f"{call['tool']} {as_text(call['args'])[:150]}" + " (failed)" * (not call["ok"])
-        for call in drive.recorder.conversation.made.values()
+        for call in context.recorder.conversation.made.values()
     ]
     question = prompt(
-        drive.layout,
+        context.layout,
         "verify",
-        request=drive.run.contract.intent,
+        request=context.run.contract.intent,
         calls="\n".join(calls[-30:]),
-        files=changes_of(drive.run, drive.stage, 12_000),
+        files=changes_of(context.run, context.stage, 12_000),
         answer=answer,
         statement=statement,
     )
-    reply = await consult(drive, "verifier", question)
-    trust = min([drive.stage.trust, *(drive.trust_of(path) for path in static_checks.written(drive))])
+    reply = await consult(context, "verifier", question)
+    trust = min([context.stage.trust, *(context.trust_of(path) for path in static_checks.written(context))])
     if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
         return None, Trust.VERIFIED
     return f"the verifier says: {ends(reply, 600, 0)}" if reply else "the verifier gave no verdict.", trust

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from remit.core.agent import Agent
 from remit.core.checks import CLAIMS, Check
-from remit.core.contract import Act, Clauses, Contract, Team
+from remit.core.contract import Contract, ContractSpec, DirectCall, Team
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.core.trust import Trust
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.guard import conditions, grants, schemas
 from remit.store.config.settings import Settings
 from remit.store.config.settings_file import place_of
@@ -43,7 +43,7 @@ def vet_checks(checks: Iterable[Check]) -> None:
             raise UsageError(f"The condition `{check.value}` is wrong: {str(error).splitlines()[0]}.") from error
 
 
-def vet_clauses(clauses: Clauses) -> None:
+def vet_clauses(clauses: ContractSpec) -> None:
     schema = [] if clauses.output_schema is None else [Check(kind="schema", value=clauses.output_schema)]
     vet_checks([*clauses.pre, *clauses.checks, *schema])
     try:
@@ -68,7 +68,7 @@ def vet(layout: Layout, folder: Path, agent: Agent, within: tuple[str, ...] = ()
         raise UsageError(f"The team {agent.name} contains itself: {' > '.join((*within, agent.name))}.")
     try:
         vet_clauses(agent.profile)
-        vet_clauses(Clauses(tools=agent.profile.hands_on, checks=agent.profile.end))
+        vet_clauses(ContractSpec(tools=agent.profile.hands_on, checks=agent.profile.end))
         for name in agent.profile.switch.values():
             agents.named(layout, folder, name)
         if agent.team:
@@ -109,13 +109,15 @@ def completed(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contr
     """With its agent's clauses and skills, and the conditions that its type brings. Raises UsageError."""
     vet(layout, Path(contract.folder), agent := agent_of(layout, contract))
     profile = agent.profile
-    contract = contract.under(Clauses(checks=profile.end), profile, narrowing=False).model_copy(
+    contract = contract.under(ContractSpec(checks=profile.end), profile, narrowing=False).model_copy(
         update={"agent": agent.name}
     )
-    if contract.type is Act.ASSERT:
-        contract = contract.model_copy(update={"output_schema": VERDICT}).under(Clauses(checks=(Check(kind="cited"),)))
-    if contract.type is not Act.DELEGATE:
-        contract = contract.under(Clauses(read_only=True))
+    if contract.type is DirectCall.ASSERT:
+        contract = contract.model_copy(update={"output_schema": VERDICT}).under(
+            ContractSpec(checks=(Check(kind="cited"),))
+        )
+    if contract.type is not DirectCall.DELEGATE:
+        contract = contract.under(ContractSpec(read_only=True))
     vet_checks([*contract.pre, *contract.gates])
     # Only a stage can hold a command to where it may write.
     bounded = any(each.read_only or each.protect or each.paths is not None for each in (*contract.narrowings, profile))
@@ -123,14 +125,14 @@ def completed(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contr
     truthful = (
         staged
         and not (agent.team or profile.url)
-        and not (contract.output_schema and (profile.read_only or contract.type is not Act.DELEGATE))
+        and not (contract.output_schema and (profile.read_only or contract.type is not DirectCall.DELEGATE))
     )
     claims = [CLAIMS] * (truthful and all(each.kind != CLAIMS.kind for each in contract.post))
     inputs = (*_skills(layout, Path(contract.folder), agent, contract), *contract.inputs)
     return contract.model_copy(update={"staged": staged, "post": (*contract.post, *claims), "inputs": inputs}), agent
 
 
-def _skills(layout: Layout, folder: Path, agent: Agent, contract: Contract) -> list[Piece]:
+def _skills(layout: Layout, folder: Path, agent: Agent, contract: Contract) -> list[PromptPart]:
     wanted = [name for name in agent.profile.skills if name not in (piece.name for piece in contract.inputs)]
     found = {each.name: each for each in discover(layout, folder)} if wanted else {}
     pieces = []
@@ -138,7 +140,7 @@ def _skills(layout: Layout, folder: Path, agent: Agent, contract: Contract) -> l
         if name in found and (skill := found[name].load()).loaded:
             text = instructions(skill, "(see the request)", layout, folder)
             pieces.append(
-                Piece(
+                PromptPart(
                     layer="skills",
                     name=name,
                     text=text,

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from remit.core.trust import Trust
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.write_log import WriteLog
 from remit.store.git import repositories
 
@@ -22,7 +22,7 @@ class Author(Enum):
 class Period:
     call: str  # to which the commands' changes are put down
     trust: Trust
-    plans: Sequence[Plan]
+    plans: Sequence[SandboxPlan]
     since: int  # in nanoseconds
     log: WriteLog | None = None  # None where the system cannot trace commands
     crashed_at: int | None = None  # the last sign of life of a process that died

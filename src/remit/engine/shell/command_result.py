@@ -47,10 +47,10 @@ def job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
 
 
 def _background_note(shell: Shell, job: Job) -> str:
-    note = prompt(shell.drive.layout, "background", job=job.number)
+    note = prompt(shell.context.layout, "background", job=job.number)
     for port, url in zip(shell.ports_of(job), shell.urls_of(job), strict=False):
         note += f" It listens on localhost:{port}; the owner opens that at {url}."
-    if not shell.drive.keep_jobs:
+    if not shell.context.keep_jobs:
         note += " It is stopped when you give your answer."
     return note
 
@@ -61,18 +61,18 @@ def _new_output(job: Job) -> str:
 
 
 def _output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[str], *, ok: bool) -> Output:
-    drive = shell.drive
+    context = shell.context
     if job.is_running:
         shell.note_reads()
-    transfers = shell.record_transfers(drive.recorder, call, unfinished_too=not job.is_running)
+    transfers = shell.record_transfers(context.recorder, call, unfinished_too=not job.is_running)
     notes, job.notes = job.notes[:MOST_NOTES], []
     if denied := [path for path in job.launch.denied if path in shell.opened]:
         text, ok = "", False
-        notes.append(f"Its output is withheld: it opened {shown(denied[0], drive.folder)}, which the owner denies.")
-    opened = [shown(cover.path, drive.folder) for cover in job.launch.covers if cover.copy in shell.opened]
+        notes.append(f"Its output is withheld: it opened {shown(denied[0], context.folder)}, which the owner denies.")
+    opened = [shown(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.opened]
     if opened and shell.is_first_time("stand-ins"):
-        notes.append(prompt(drive.layout, "stand-ins", files=", ".join(opened[:5])))
-    text = mask_encoded(text, drive.recorder.secrets)
+        notes.append(prompt(context.layout, "stand-ins", files=", ".join(opened[:5])))
+    text = mask_encoded(text, context.recorder.secrets)
     problems = list(dict.fromkeys(transfer.problem for transfer in transfers if transfer.problem))[:3]
     lines = [text, *(f"[{note}]" for note in (*notes, *problems))]
     lines += error_hints.explain(shell, job, text, has_network_problem=bool(problems))

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from remit.core.policy import DOWNLOAD, Action, Decision
-from remit.core.run import Attempt, Run
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.run import CallState, Run
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.guard import actions, conditions, gate, grants
 from remit.guard.proxy.registry import host_label
 from remit.guard.proxy.requests import Refusal
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 MOST_QUESTIONS = 10  # in one run; a command must not be able to wear the owner down
 
 
-async def _allowed(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _allowed(arguments: dict[str, Any], scope: ToolContext) -> Output:
     return Output("Commands may download from there.", trust=Trust.HIGH)
 
 
@@ -28,7 +28,7 @@ async def _allowed(arguments: dict[str, Any], scope: Scope) -> Output:
 DOWNLOAD_TOOL = Tool(DOWNLOAD, "", parameters({"url": "string", "command": "string"}), Effect.FETCH, _allowed)
 
 
-def _asked_about(run: Run, host: str) -> list[Attempt]:
+def _asked_about(run: Run, host: str) -> list[CallState]:
     return [attempt for name, attempt in run.inner.items() if name.split(" ")[:2] == [DOWNLOAD, host]]
 
 
@@ -38,13 +38,13 @@ def call_id(run: Run, host: str) -> str:
     return f"{DOWNLOAD} {host} {len(answered) + 1}"
 
 
-def judge(drive: "Drive", url: str, *, registry: bool) -> Decision:
+def judge(context: "RunContext", url: str, *, registry: bool) -> Decision:
     action: Action = actions.describe_download({"url": url})
-    run = drive.run
+    run = context.run
     facts = {
         "given": registry,
         "private": action.private and not registry,
-        "known_host": action.host in drive.recorder.conversation.links.download_hosts,
+        "known_host": action.host in context.recorder.conversation.links.download_hosts,
         "withheld": grants.withheld(run.grant.model_copy(update={"tools": (), "own": None}), action),
         "conditions": conditions.evaluate(run.rules, action, [], run.trust),
     }
@@ -60,8 +60,8 @@ class Question:
 
 
 class Downloads:
-    def __init__(self, drive: Callable[[], "Drive"]) -> None:
-        self._drive = drive
+    def __init__(self, context: Callable[[], "RunContext"]) -> None:
+        self._context = context
         self.questions: dict[str, Question] = {}  # that are open, by host
         self.can_ask = True  # between turns, nobody is there
         self._just_answered: set[str] = set()  # hosts, since the last command began
@@ -71,15 +71,15 @@ class Downloads:
 
     async def permit(self, url: str, *, registry: bool) -> None:
         """Return once the download may go on. Raises Refusal."""
-        drive, host = self._drive(), host_label(url)
-        if drive.trying:
+        context, host = self._context(), host_label(url)
+        if context.trying:
             raise Refusal(f"{host} cannot be reached from a trial.")
-        decision = judge(drive, url, registry=registry)
+        decision = judge(context, url, registry=registry)
         if decision.verdict == "deny":
             raise Refusal(f"The download from {host} was refused: {decision.reason}.")
         if decision.verdict == "allow":
             return
-        asked = _asked_about(drive.run, host)
+        asked = _asked_about(context.run, host)
         if asked and self._settles(asked[-1], host, url):
             refusal = refusal_in(asked[-1], host)
         else:
@@ -87,7 +87,7 @@ class Downloads:
         if refusal:
             raise Refusal(refusal)
 
-    def _settles(self, asked: Attempt, host: str, url: str) -> bool:
+    def _settles(self, asked: CallState, host: str, url: str) -> bool:
         """An answer holds for the run. But a no with a reason may point a later command to another file there."""
         has_reason = asked.answered and not asked.answered.approved and asked.answered.note
         if has_reason and host not in self._just_answered and url != asked.call.arguments["url"]:
@@ -95,7 +95,7 @@ class Downloads:
         return bool(asked.result)
 
     async def _wait_for_answer(self, host: str, url: str) -> str | None:
-        run = self._drive().run
+        run = self._context().run
         asked = {name for name, attempt in run.inner.items() if attempt.call.name == DOWNLOAD}
         if not self.can_ask:
             return f"A background job wanted {host} between turns, when nobody could be asked. Start it again to ask."
@@ -131,7 +131,7 @@ class Downloads:
             self.answer(host, f"The turn ended before the owner was asked about {host}.")
 
 
-def refusal_in(attempt: Attempt, host: str) -> str | None:
+def refusal_in(attempt: CallState, host: str) -> str | None:
     """Return why the question's answer was no, or None if it was yes."""
     assert attempt.result
     if attempt.result.outcome == "ok":

@@ -10,7 +10,7 @@ from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.guard import shell_parser
 from remit.guard.sandbox import git_files, sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.config.environment import environ
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import shown
@@ -45,9 +45,9 @@ def explain(shell: Shell, job: Job, output: str, *, has_network_problem: bool) -
 
 
 class _Hints:
-    def __init__(self, shell: Shell, job: Job, plan: Plan, output: str) -> None:
+    def __init__(self, shell: Shell, job: Job, plan: SandboxPlan, output: str) -> None:
         self._shell, self._job, self._plan, self._output = shell, job, plan, output
-        self._layout, self._folder = shell.drive.layout, shell.drive.folder
+        self._layout, self._folder = shell.context.layout, shell.context.folder
         self._place = Path(job.action.place or self._folder)
         self._programs = {line.partition(" ")[0] for line in shell_parser.parse(job.command).hidden}
 
@@ -65,7 +65,7 @@ class _Hints:
         errors, project = self._lines(_UNWRITABLE), self._shell.watcher.project
         if not errors:
             return
-        if self._shell.drive.is_planning:
+        if self._shell.context.is_planning:
             yield "Plan mode is on, so commands can write only to /tmp. Finish the plan; the owner ends the mode."
             return
         if self._programs & set(_SYSTEM_INSTALLERS):

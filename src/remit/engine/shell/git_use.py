@@ -13,7 +13,7 @@ from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.guarded_changes import describe_dropped_settings
 from remit.guard import shell_parser
 from remit.guard.sandbox import git_files, git_settings
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import Layout, real
@@ -114,7 +114,7 @@ def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
                     break
 
 
-def give_owners_settings(files: CommandFiles, plan: Plan, project: Project) -> Path:
+def give_owners_settings(files: CommandFiles, plan: SandboxPlan, project: Project) -> Path:
     """Write the owner's harmless settings for the sandbox's git, such as the name to commit under. Returns the file."""
     everything = git.settings(project.root)
     owners = [setting for setting in everything if setting.scope in ("system", "global")]
@@ -137,7 +137,7 @@ def give_owners_settings(files: CommandFiles, plan: Plan, project: Project) -> P
     return files.give("gitconfig", git.format_settings(settings))
 
 
-def give_copies_of_hooks(files: CommandFiles, plan: Plan, project: Project) -> None:
+def give_copies_of_hooks(files: CommandFiles, plan: SandboxPlan, project: Project) -> None:
     """husky rewrites its own folder at every `npm install`, and fails the install if it cannot."""
     for number, folder in enumerate(project.git_programs):
         own = folder / "_"
@@ -149,7 +149,7 @@ def give_copies_of_hooks(files: CommandFiles, plan: Plan, project: Project) -> N
 class SettingsCopies:
     """A command changes a private copy of each repository's settings. The harmless changes are then made for real."""
 
-    def __init__(self, files: CommandFiles, plan: Plan, base: Snapshot) -> None:
+    def __init__(self, files: CommandFiles, plan: SandboxPlan, base: Snapshot) -> None:
         self._files = files
         self._originals: dict[Path, tuple[Path, bytes]] = {}  # by the real file: its copy, and what that first held
         guarded = [Path(name) for name in base.guarded if name.endswith(("config", "config.worktree"))]

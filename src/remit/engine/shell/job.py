@@ -14,7 +14,7 @@ from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import SettingsCopies
 from remit.engine.shell.stand_ins import Cover
 from remit.guard.sandbox import sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.processes import Process
 from remit.store.config.settings import Sandbox
 
@@ -30,7 +30,7 @@ class Launch:
     environment: dict[str, str]
     files: CommandFiles
     cleanup: ExitStack
-    plan: Plan | None = None
+    plan: SandboxPlan | None = None
     settings_copies: SettingsCopies | None = None
     covers: list[Cover] = field(default_factory=list)  # the files with secrets, of which it sees copies
     unprotected: list[Path] = field(default_factory=list)  # guarded files that it may change

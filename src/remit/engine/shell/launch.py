@@ -13,11 +13,11 @@ from remit.engine.shell import git_use, sandbox_home
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import GitUse, SettingsCopies
 from remit.engine.shell.job import Launch
-from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.staged_copy import StagedCopy
 from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.guard.proxy.registry import PackageSettings
 from remit.guard.sandbox import confinement, git_files, sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.processes import INSIDE, shell_program
 from remit.store.config.environment import environ
 from remit.store.fs import control_files
@@ -35,31 +35,33 @@ _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1", "CHECKPOIN
 _SETTINGS_VARIABLES = {"pip.conf": "PIP_CONFIG_FILE", "npmrc": "NPM_CONFIG_GLOBALCONFIG"}
 
 
-def prepare(shell: "Shell", action: Action, visibility: Visibility, mirror: Mirror | None, *, carry: bool) -> Launch:
+def prepare(
+    shell: "Shell", action: Action, visibility: Visibility, mirror: StagedCopy | None, *, carry: bool
+) -> Launch:
     """With `carry`, the command gets the variables that earlier ones exported."""
-    drive, program = shell.drive, shell_program()
+    context, program = shell.context, shell_program()
     if not program:
         raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
     with ExitStack() as cleanup:
         files = CommandFiles()
         cleanup.callback(files.remove)
-        environment = drive.recorder.secrets.scrub(environ())
-        launch = Launch([], Path(action.place or drive.folder), environment, files, cleanup)
+        environment = context.recorder.secrets.scrub(environ())
+        launch = Launch([], Path(action.place or context.folder), environment, files, cleanup)
         if action.sandboxed:
-            exposed = shell.watcher.project.root == drive.layout.root or action.reach == "unconfined"
-            cleanup.enter_context(control_files.covering(drive.layout, stand_in=exposed))
+            exposed = shell.watcher.project.root == context.layout.root or action.reach == "unconfined"
+            cleanup.enter_context(control_files.covering(context.layout, stand_in=exposed))
             launch.plan = _plan(shell, action, visibility, launch, mirror)
         else:
             launch.denied = [path for path, access in visibility.ruled() if access == "hide" and action.contained]
         is_mounted = bool(launch.plan) and sys.platform == "linux"
         if mirror:
             mirror.arrange(launch.plan, mounted=is_mounted)
-            launch.folder = launch.folder if is_mounted else mirror.copy_of(drive.folder)
+            launch.folder = launch.folder if is_mounted else mirror.copy_of(context.folder)
         shell.stand_ins.meet(launch.plan)
         if launch.plan:
             _cover_secrets(shell, launch, launch.plan, action)
             _equip_sandbox(shell, launch, launch.plan, visibility.home)
-        launch.environment |= _UNATTENDED | {INSIDE: str(drive.layout.root)}
+        launch.environment |= _UNATTENDED | {INSIDE: str(context.layout.root)}
         _set_command_line(shell, launch, program, action.command or "", carry=carry)
         launch.cleanup = cleanup.pop_all()
     return launch
@@ -73,10 +75,12 @@ def repository_folders(shell: "Shell") -> list[Path]:
     return sorted(folder for folder in found if folder.name == ".git")
 
 
-def _plan(shell: "Shell", action: Action, visibility: Visibility, launch: Launch, mirror: Mirror | None) -> Plan:
+def _plan(
+    shell: "Shell", action: Action, visibility: Visibility, launch: Launch, mirror: StagedCopy | None
+) -> SandboxPlan:
     project, is_background = shell.watcher.project, bool(action.arguments.get("background"))
     use = GitUse.of(action.command or "", launch.folder, project)
-    is_planning = shell.drive.is_planning
+    is_planning = shell.context.is_planning
     if not (is_background or mirror or is_planning):
         launch.unprotected = visibility.unprotected(use)
     settings = shell.package_settings
@@ -84,13 +88,13 @@ def _plan(shell: "Shell", action: Action, visibility: Visibility, launch: Launch
     shell.scratch.use()
     plan = visibility.plan(shell.scratch.tmp, settings.readable, use, launch.unprotected)
     if is_planning:
-        make_read_only(plan, [*project.roots, shell.drive.layout.root, repositories.common_folder(project.root)])
+        make_read_only(plan, [*project.roots, shell.context.layout.root, repositories.common_folder(project.root)])
     elif is_background:
         make_read_only(plan, repository_folders(shell))
     return plan
 
 
-def _cover_secrets(shell: "Shell", launch: Launch, plan: Plan, action: Action) -> None:
+def _cover_secrets(shell: "Shell", launch: Launch, plan: SandboxPlan, action: Action) -> None:
     plan.has_real_secrets = action.real_secrets or plan.reach == "unconfined"
     if not plan.has_real_secrets:
         uses_git = bool(
@@ -99,7 +103,7 @@ def _cover_secrets(shell: "Shell", launch: Launch, plan: Plan, action: Action) -
         launch.covers = shell.stand_ins.cover(plan, launch.files.folder, uses_git=uses_git)
 
 
-def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> None:
+def _equip_sandbox(shell: "Shell", launch: Launch, plan: SandboxPlan, home: Path) -> None:
     network, files, project = shell.network, launch.files, shell.watcher.project
     plan.holder = network.loopback.pid
     if plan.holder and not plan.mirror:
@@ -108,11 +112,11 @@ def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> No
         git_use.give_copies_of_hooks(files, plan, project)
     if plan.reach == "unconfined":
         return
-    if shell.drive.trying:  # a trial leaves nothing behind
+    if shell.context.trying:  # a trial leaves nothing behind
         home = shell.scratch.tmp.with_name(f"{shell.scratch.tmp.name}-hidden") / "home"
     settings = shell.package_settings
     sandbox_home.furnish(home, settings.cargo_config, _mount_pnpm_store(plan, home))
-    environment = confinement.environment(shell.drive.settings.sandbox, plan.reach, launch.environment)
+    environment = confinement.environment(shell.context.settings.sandbox, plan.reach, launch.environment)
     environment |= _NO_TELEMETRY | sandbox_home.variables(home) | _give_package_settings(files, settings)
     environment["TMPDIR"] = sandbox.temporary_folder(plan)
     environment["PATH"] = _search_path(environment.get("PATH", os.defpath), home, plan.folder)
@@ -126,7 +130,7 @@ def _equip_sandbox(shell: "Shell", launch: Launch, plan: Plan, home: Path) -> No
     launch.environment = environment
 
 
-def _mount_pnpm_store(plan: Plan, home: Path) -> Path:
+def _mount_pnpm_store(plan: SandboxPlan, home: Path) -> Path:
     """Show the project's own store where the owner's is. pnpm refuses a `node_modules` that names another place."""
     own, usual = sandbox_home.pnpm_store_of(home), real(Path.home()) / ".local" / "share" / "pnpm" / "store"
     place = usual if sys.platform == "linux" and plan.at(usual) is None else own
@@ -175,7 +179,7 @@ def _set_command_line(shell: "Shell", launch: Launch, program: str, command: str
         launch.command_line = [program, "-c", command]
         launch.environment["BASH_ENV"] = start_up.as_posix()
         return
-    limits = sandbox.limits_script(shell.drive.settings.sandbox) if is_confined else ":"
+    limits = sandbox.limits_script(shell.context.settings.sandbox) if is_confined else ":"
     launch.command_line = sandbox.confined(plan, files.supervised(program, command, start_up, limits), launch.folder)
     if plan.holder:  # the folder may be one that only the sandbox has
         launch.folder = plan.folder

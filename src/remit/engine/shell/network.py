@@ -18,8 +18,8 @@ from remit.guard.sandbox.loopback import Loopback
 from remit.store.config.environment import environ
 
 if TYPE_CHECKING:
-    from remit.guard.proxy.certificates import Authority
-    from remit.guard.proxy.forwarding import Entry, Forwarder
+    from remit.guard.proxy.certificates import CertificateAuthority
+    from remit.guard.proxy.forwarding import Forwarder, TransferRecord
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _CERTIFICATE_VARIABLES = (
@@ -34,10 +34,10 @@ _CERTIFICATE_VARIABLES = (
 
 
 @cache
-def _authority() -> "Authority":
-    from remit.guard.proxy.certificates import Authority
+def _authority() -> "CertificateAuthority":
+    from remit.guard.proxy.certificates import CertificateAuthority
 
-    return Authority()
+    return CertificateAuthority()
 
 
 class Network:
@@ -55,7 +55,7 @@ class Network:
         self._password = None if self.loopback.is_private else secrets.token_hex(16)
         self._settings = PackageSettings()
         self._forwarder: Forwarder | None = None
-        self._log: list[Entry] = []
+        self._log: list[TransferRecord] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._proxy_port = 0
         self._node_uses_proxy: bool | None = None

@@ -11,7 +11,7 @@ from remit.core import events as ev
 from remit.core.encoded_secrets import mask_encoded
 from remit.core.errors import ToolError
 from remit.core.policy import DOWNLOAD, Action
-from remit.core.run import Attempt
+from remit.core.run import CallState
 from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.core.updates import CommandOutput
@@ -20,7 +20,7 @@ from remit.engine.changes.staging import scratch_of
 from remit.engine.shell import command_result, downloads, git_use, launch, pushes, working_directory
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
-from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.staged_copy import StagedCopy
 from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.engine.stop import Stop
 from remit.guard import grants
@@ -29,7 +29,7 @@ from remit.store.definitions.artifacts import prompt
 from remit.tools.shell import readable
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 LONGEST_SECONDS = 3600
 MOST_IN_BACKGROUND = 8
@@ -37,7 +37,7 @@ START_UP_SECONDS = 2.0  # for a new job to open its port or to fail
 _TICK_SECONDS = 0.1
 _STREAMED_BYTES = 4000  # at a time; a terminal shows only the last lines anyway
 
-InnerCall = Callable[[str, ev.Maker, str, dict[str, Any]], Awaitable[Attempt]]
+InnerCall = Callable[[str, ev.Maker, str, dict[str, Any]], Awaitable[CallState]]
 
 
 class Cancelled(asyncio.CancelledError):
@@ -47,9 +47,9 @@ class Cancelled(asyncio.CancelledError):
         self.output = output
 
 
-async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
+async def survey(context: "RunContext", action: Action, by: str) -> dict[str, Any]:
     """Look at the project, and return what the gate needs to know about a command."""
-    shell = drive.shells.open(drive)
+    shell = context.shells.open(context)
     watcher = shell.watcher
     if action.sandboxed:
         _ = shell.network  # it starts up meanwhile
@@ -66,13 +66,13 @@ async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
         )
     place = None if by == "check" else working_directory.starting_place(shell, action)
     facts: dict[str, Any] = {"place": place}
-    command, folder = action.command or "", Path(place or drive.folder)
+    command, folder = action.command or "", Path(place or context.folder)
     is_push = action.lasting == "a push" and not action.contained
     # The owner is asked about a push anyway. In the sandbox it would then fail, for want of their login.
-    may_leave = is_push and by == "model" and action.reach == "sandbox" and not drive.run.contract.staged
+    may_leave = is_push and by == "model" and action.reach == "sandbox" and not context.run.contract.staged
     if may_leave and await in_thread(lambda: pushes.only_pushes_elsewhere(command, watcher.project, folder)):
         facts["reach"] = "unconfined"
-    visibility = Visibility(drive, watcher, action.model_copy(update=facts))
+    visibility = Visibility(context, watcher, action.model_copy(update=facts))
     facts |= visibility.facts()
     if is_push:
         facts |= await in_thread(lambda: pushes.review(command, watcher.project, folder, visibility.labelled))
@@ -82,23 +82,23 @@ async def survey(drive: "Drive", action: Action, by: str) -> dict[str, Any]:
 class CommandCall:
     """One call of `shell` or of `job`."""
 
-    def __init__(self, drive: "Drive", attempt: Attempt, action: Action, inner_call: InnerCall) -> None:
-        self._drive, self._attempt, self._action, self._inner_call = drive, attempt, action, inner_call
-        self._shell: Shell = drive.shells.open(drive)
+    def __init__(self, context: "RunContext", attempt: CallState, action: Action, inner_call: InnerCall) -> None:
+        self._context, self._attempt, self._action, self._inner_call = context, attempt, action, inner_call
+        self._shell: Shell = context.shells.open(context)
         self._call = attempt.call.id
         self._is_check = attempt.by == "check"
 
-    async def run(self) -> tuple[Output, list[ev.Staged]]:
+    async def run(self) -> tuple[Output, list[ev.WriteStaged]]:
         """Return the result, and for a staged run what the command wrote."""
         notes = []
         if self._attempt.paused:
             job, restarts = await self._after_pause()
             if not (job or restarts):
-                return Output(prompt(self._drive.layout, "not-restarted"), ok=False), []
+                return Output(prompt(self._context.layout, "not-restarted"), ok=False), []
             notes = ["It had stopped while the owner was asked about a download, so it ran again."] if restarts else []
         else:
             job = None
-        mirror = await self._refresh_mirror() if self._drive.run.contract.staged and not job else self._shell.mirror
+        mirror = await self._refresh_mirror() if self._context.run.contract.staged and not job else self._shell.mirror
         job = job or self._start(mirror)
         job.notes += notes
         output = await self._see_through(job)
@@ -109,79 +109,79 @@ class CommandCall:
 
         Returns the command if it is still there to go on, and whether it must start again.
         """
-        shell, drive = self._shell, self._drive
+        shell, context = self._shell, self._context
         was_given_up = any(question.was_given_up for question in shell.downloads.questions.values())
-        for attempt in list(drive.run.inner.values()):
+        for attempt in list(context.run.inner.values()):
             if attempt.call.name == DOWNLOAD and not attempt.result:
                 await self._ask(attempt.call.arguments["url"], attempt.call.arguments["command"])
         job = shell.foreground.get(self._call) or next((j for j in shell.jobs.values() if j.call == self._call), None)
         if job and not (was_given_up and job.ending):
             return job, False
         if job:
-            shell.account_for(job, drive.recorder)
-            shell.record_transfers(drive.recorder, self._call, unfinished_too=True)
-        report = undo.take_back_call(drive.recorder, drive.history, drive.layout, self._call, shell.watcher.noted)
+            shell.account_for(job, context.recorder)
+            shell.record_transfers(context.recorder, self._call, unfinished_too=True)
+        report = undo.take_back_call(context.recorder, context.history, context.layout, self._call, shell.watcher.noted)
         if report.kept:
             return None, False
         if not shell.watcher.active:
             await in_thread(shell.watcher.look)
         return None, True
 
-    async def _refresh_mirror(self) -> Mirror:
-        drive, shell, action = self._drive, self._shell, self._action
+    async def _refresh_mirror(self) -> StagedCopy:
+        context, shell, action = self._context, self._shell, self._action
         project = shell.watcher.project
         if action.arguments.get("background"):
             raise ToolError("A staged run has no background commands. Start it and use it within one command.")
-        for path in map(Path, drive.stage.entries):
+        for path in map(Path, context.stage.entries):
             if not path.is_relative_to(project.root) and path.name in (action.command or ""):
                 raise ToolError(
                     f"{path} is staged outside the working folder, where a command would see its old content."
                 )
-        scratch = scratch_of(drive.layout, drive.run.id)
-        mirror = shell.mirror = shell.mirror or Mirror(
-            drive.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits
+        scratch = scratch_of(context.layout, context.run.id)
+        mirror = shell.mirror = shell.mirror or StagedCopy(
+            context.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits
         )
         await in_thread(shell.watcher.remember)
-        await in_thread(lambda: mirror.refresh(shell.watcher.base, drive.stage))
+        await in_thread(lambda: mirror.refresh(shell.watcher.base, context.stage))
         return mirror
 
-    async def _stage(self, job: Job, output: Output, mirror: Mirror) -> tuple[Output, list[ev.Staged]]:
+    async def _stage(self, job: Job, output: Output, mirror: StagedCopy) -> tuple[Output, list[ev.WriteStaged]]:
         """What it wrote in the mirror counts only once it is recorded, so a command that is cut off leaves nothing."""
-        run = self._drive.run
+        run = self._context.run
         trust = min(run.trust, output.trust)
         staged, dropped = await in_thread(
             lambda: mirror.changes(job.plan, run.id, trust, lambda path: grants.may_write(run.grant, path))
         )
         if dropped:
-            note = prompt(self._drive.layout, "not-kept", files=", ".join(dropped[:10]))
+            note = prompt(self._context.layout, "not-kept", files=", ".join(dropped[:10]))
             output = replace(output, text=f"{output.text}\n{note}")
         return output, staged
 
-    def _start(self, mirror: Mirror | None) -> Job:
-        drive, shell, action = self._drive, self._shell, self._action
+    def _start(self, mirror: StagedCopy | None) -> Job:
+        context, shell, action = self._context, self._shell, self._action
         is_background = bool(action.arguments.get("background"))
         if is_background and len(shell.running_jobs) >= MOST_IN_BACKGROUND:
             raise ToolError(
                 f'{MOST_IN_BACKGROUND} jobs are running already. use("job", {{}}) lists them; stop one first.'
             )
-        if action.sandboxed and not (mirror or drive.is_planning or is_background):
-            place = Path(action.place or drive.folder)
+        if action.sandboxed and not (mirror or context.is_planning or is_background):
+            place = Path(action.place or context.folder)
             for folder in git_use.add_sibling_worktrees(
-                drive.layout, shell.watcher.project, action.command or "", place
+                context.layout, shell.watcher.project, action.command or "", place
             ):
                 shell.watcher.base.folders[str(folder)] = folder.lstat().st_mode
                 shell.watcher.refresh_project()
         shell.downloads.start_command()
-        visibility = Visibility(drive, shell.watcher, action)
+        visibility = Visibility(context, shell.watcher, action)
         prepared = launch.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
         trust, source = visibility.starting_trust()
         try:
             if not (mirror and prepared.plan):  # with no sandbox, a staged command can still reach the real folder
                 shell.watcher.open(
-                    drive.recorder, self._call, shell.state.trust, prepared.plan, background=is_background
+                    context.recorder, self._call, shell.state.trust, prepared.plan, background=is_background
                 )
             shell.lower(trust, source)
-            shell.lower(drive.run.trust, drive.recorder.conversation.lowered_by.get(drive.run.trust, ""))
+            shell.lower(context.run.trust, context.recorder.conversation.lowered_by.get(context.run.trust, ""))
             tainted = visibility.tainted_places()
             if mirror:
                 tainted |= {mirror.copy_of(path): level for path, level in tainted.items() if mirror.has(path)}
@@ -190,14 +190,14 @@ class CommandCall:
                 self._call,
                 action,
                 prepared,
-                drive.settings.sandbox,
+                context.settings.sandbox,
                 self._time_limit(is_background),
                 clock_is_stopped=lambda: bool(shell.downloads.questions),
             )
         except BaseException:
             with prepared.cleanup:
                 if self._call in shell.watcher.active:
-                    shell.watcher.close(drive.recorder, self._call)
+                    shell.watcher.close(context.recorder, self._call)
             raise
         if is_background:
             shell.add_job(job, shell.state.jobs_started + 1)
@@ -215,7 +215,7 @@ class CommandCall:
         asked: float | None = self._action.arguments.get("timeout")
         if is_background:
             return asked
-        usual = self._drive.settings.limits.command_seconds
+        usual = self._context.settings.limits.command_seconds
         return min(asked or usual, max(usual, LONGEST_SECONDS))
 
     async def _see_through(self, job: Job) -> Output:
@@ -231,15 +231,15 @@ class CommandCall:
             if job.number:
                 raise
             job.stop("stopped before its end, because the run was interrupted")
-            shell.account_for(job, self._drive.recorder)
+            shell.account_for(job, self._context.recorder)
             raise Cancelled(command_result.of_command(shell, job, self._call)) from None
         if not job.is_running:
-            shell.account_for(job, self._drive.recorder)
+            shell.account_for(job, self._context.recorder)
         return command_result.of_command(shell, job, self._call)
 
     def _finish_foreground(self, job: Job) -> None:
         """The command itself has ended. What it left running becomes a job."""
-        shell, recorder = self._shell, self._drive.recorder
+        shell, recorder = self._shell, self._context.recorder
         if not (self._is_check or (shell.mirror and not job.launch.plan)):
             working_directory.carry_over(shell, job, variables=self._carries_variables)
         if not job.is_running:
@@ -283,11 +283,11 @@ class CommandCall:
             async with self._shell.asking:
                 arguments = {"url": url[:2000], "command": command}
                 attempt = await self._inner_call(
-                    downloads.call_id(self._drive.run, host), "runtime", DOWNLOAD, arguments
+                    downloads.call_id(self._context.run, host), "runtime", DOWNLOAD, arguments
                 )
         except Stop:
             if not self._attempt.paused:
-                self._drive.recorder.record(ev.Paused(call=self._call))
+                self._context.recorder.record(ev.Paused(call=self._call))
             raise
         self._shell.downloads.answer(host, downloads.refusal_in(attempt, host))
 
@@ -301,7 +301,7 @@ class CommandCall:
         job.streamed = end - (len(fresh) - len(complete))
         text = readable(complete)
         if text and not job.launch.denied:
-            self._drive.listener(CommandOutput(self._call, mask_encoded(text, self._drive.recorder.secrets)))
+            self._context.listener(CommandOutput(self._call, mask_encoded(text, self._context.recorder.secrets)))
 
     async def poll(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
         """List the jobs, or report on one."""
@@ -317,6 +317,6 @@ class CommandCall:
             usual = 0 if shell.ports_of(job) else 30  # a server does not end
             await self._wait(job, job.supervisor, usual if wait is None else wait)
         if stop or not job.is_running:
-            shell.account_for(job, self._drive.recorder)
+            shell.account_for(job, self._context.recorder)
             shell.refresh_ports()
         return command_result.of_job(shell, job, self._call)

@@ -20,7 +20,7 @@ from remit.engine.shell import git_use, sandbox_home
 from remit.engine.shell.downloads import Downloads
 from remit.engine.shell.job import Job
 from remit.engine.shell.network import Network
-from remit.engine.shell.staged_copy import Mirror
+from remit.engine.shell.staged_copy import StagedCopy
 from remit.engine.shell.stand_ins import StandIns
 from remit.engine.shell.state import Scratch, ShellState
 from remit.engine.shell.watcher import Watcher
@@ -33,7 +33,7 @@ from remit.store.fs.files import shown
 from remit.store.fs.layout import real
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 Reopen = Callable[
     [Recorder], AbstractContextManager[Recorder]
@@ -45,17 +45,17 @@ MOST_RECORDED_TRANSFERS = 300
 
 
 class Shell:
-    def __init__(self, name: str, drive: "Drive", stores: Stores, reopen: Reopen) -> None:
-        self.name, self.drive, self._stores, self._reopen = name, drive, stores, reopen
+    def __init__(self, name: str, context: "RunContext", stores: Stores, reopen: Reopen) -> None:
+        self.name, self.context, self._stores, self._reopen = name, context, stores, reopen
         self.scratch = Scratch(stores.layout, name)
         self.state = self.scratch.load()
-        self.watcher = Watcher(stores, drive.folder, drive.settings.sandbox, sandboxed=drive.is_sandboxed)
+        self.watcher = Watcher(stores, context.folder, context.settings.sandbox, sandboxed=context.is_sandboxed)
         self.stand_ins = StandIns(self)
         self.watcher.after_commands = self.stand_ins.after_commands
-        self.downloads = Downloads(lambda: self.drive)
+        self.downloads = Downloads(lambda: self.context)
         self.jobs: dict[int, Job] = {}  # in the background, by number
         self.foreground: dict[str, Job] = {}  # by call; one that waits for the owner stays here while its run is parked
-        self.mirror: Mirror | None = None
+        self.mirror: StagedCopy | None = None
         self.asking = asyncio.Lock()
         self.is_in_turn = True
         self.opened: set[Path] = set()  # of the watched files, since the last command began
@@ -69,14 +69,14 @@ class Shell:
         self._tending: asyncio.Task[None] | None = None
         self._idle_since = 0.0
 
-    def attach(self, drive: "Drive") -> None:
+    def attach(self, context: "RunContext") -> None:
         """Serve this drive: a new turn, or a run that has been resumed."""
-        if drive.run.id != self.drive.run.id:
+        if context.run.id != self.context.run.id:
             self._told.clear()
             self._package_settings = None
             if self.watcher.active:
-                self.watcher.hand_to(drive.run.id)
-        self.drive, self.is_in_turn, self.downloads.can_ask = drive, True, True
+                self.watcher.hand_to(context.run.id)
+        self.context, self.is_in_turn, self.downloads.can_ask = context, True, True
 
     def is_first_time(self, subject: str) -> bool:
         """Whether this run has not asked about the subject before."""
@@ -87,7 +87,7 @@ class Shell:
     def tell_owner(self, text: str) -> None:
         """Once in a run."""
         if self.is_in_turn and self.is_first_time(text):
-            self.drive.listener(Notice(text))
+            self.context.listener(Notice(text))
 
     @property
     def running_jobs(self) -> list[Job]:
@@ -130,7 +130,7 @@ class Shell:
             self.note_reads()
         else:
             self._opened_files.discard()
-        current = min(self.drive.run.trust, self.state.trust)
+        current = min(self.context.run.trust, self.state.trust)
         self._tainted_places = {path: trust for path, trust in tainted_places.items() if trust < current}
         self._opened_files.watch([*self._tainted_places, *others])
         if not (self.running_jobs or self.foreground):
@@ -143,7 +143,7 @@ class Shell:
         read = [path for path in self._tainted_places if path in self.opened or path in unwatched]
         if read:
             lowest = min(sorted(read), key=self._tainted_places.__getitem__)
-            self.lower(self._tainted_places[lowest], shown(self._original_of(lowest), self.drive.folder))
+            self.lower(self._tainted_places[lowest], shown(self._original_of(lowest), self.context.folder))
 
     def _could_see(self, path: Path) -> bool:
         """Where the system cannot tell, an inbox counts only if a command names it. Else no command would be clean."""
@@ -164,7 +164,7 @@ class Shell:
     def catch_up(self) -> None:
         """Account for what background jobs have done so far."""
         if not self.foreground:
-            self._settle_jobs(self.drive.recorder, between_turns=False)
+            self._settle_jobs(self.context.recorder, between_turns=False)
 
     def _settle_jobs(self, recorder: Recorder, *, between_turns: bool) -> None:
         with self._lock:
@@ -260,7 +260,7 @@ class Shell:
             owners_port, remark = port, ""
             if network and job.action.reach == "sandbox":
                 # A tainted job does not get to pose as whatever the owner's programs expect on that port.
-                is_trusted = min(self.state.trust, self.drive.run.trust) >= Trust.MEDIUM
+                is_trusted = min(self.state.trust, self.context.run.trust) >= Trust.MEDIUM
                 owners_port = network.forward(port, same_number=is_trusted)
                 if not is_trusted:
                     remark = " (a tainted conversation gets a port that nothing else expects)"
@@ -277,7 +277,7 @@ class Shell:
             began = time.monotonic()
             if self.is_in_turn or began < next_check:
                 continue
-            if began - self._idle_since > 60 * self.drive.settings.sandbox.idle_minutes:
+            if began - self._idle_since > 60 * self.context.settings.sandbox.idle_minutes:
                 for job in self.running_jobs:
                     job.stop("stopped, since the conversation was idle")
             self.note_reads()
@@ -295,7 +295,7 @@ class Shell:
         """Put what jobs have done since the last turn down to that turn. If its run is busy, a later call does it."""
         if self.is_in_turn or not self.watcher.active:
             return
-        with suppress(RemitError), self._reopen(self.drive.recorder) as recorder:
+        with suppress(RemitError), self._reopen(self.context.recorder) as recorder:
             self._settle_jobs(recorder, between_turns=True)
 
     def abandon_turn(self) -> None:
@@ -305,7 +305,7 @@ class Shell:
         if self.foreground:
             for job in self.foreground.values():
                 job.stop()
-            with suppress(RemitError), self._reopen(self.drive.recorder) as recorder:
+            with suppress(RemitError), self._reopen(self.context.recorder) as recorder:
                 for job in list(self.foreground.values()):
                     self.account_for(job, recorder)
         self.is_in_turn, self._idle_since = False, time.monotonic()
@@ -326,7 +326,7 @@ class Shell:
         """Call it when the run has ended. It records which jobs go on, and which were stopped."""
         if not self.is_in_turn:
             return
-        recorder, were_running = self.drive.recorder, {job.number for job in self.running_jobs}
+        recorder, were_running = self.context.recorder, {job.number for job in self.running_jobs}
         self.downloads.can_ask = False
         self.downloads.refuse_all()
         self.refresh_ports()
@@ -338,7 +338,7 @@ class Shell:
         if states or recorder.conversation.jobs:
             recorder.record(ev.JobsListed(jobs=states))
         self.mirror = None
-        shutil.rmtree(scratch_of(self._stores.layout, self.drive.run.id), ignore_errors=True)
+        shutil.rmtree(scratch_of(self._stores.layout, self.context.run.id), ignore_errors=True)
         self.is_in_turn, self._idle_since = False, time.monotonic()
 
     def stop_everything(self) -> None:
@@ -348,7 +348,7 @@ class Shell:
             job.stop()
         self.downloads.drop_all()
         if jobs:  # if another process has taken the run up, recovery accounts for them
-            with suppress(RemitError), self._reopen(self.drive.recorder) as recorder:
+            with suppress(RemitError), self._reopen(self.context.recorder) as recorder:
                 for job in jobs:
                     self.account_for(job, recorder, between_turns=not self.is_in_turn)
         for job in jobs:

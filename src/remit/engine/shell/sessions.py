@@ -14,7 +14,7 @@ from remit.engine.shell.state import Scratch
 from remit.engine.stores import Stores
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 
 class Shells:
@@ -32,27 +32,27 @@ class Shells:
     def find(self, name: str) -> Shell | None:
         return self._shells.get(name)
 
-    def current(self, drive: "Drive") -> Shell | None:
+    def current(self, context: "RunContext") -> Shell | None:
         """Return the conversation's shell, if it has one in this process."""
-        shell = self._shells.get(drive.recorder.conversation.shell)
-        if shell and shell.drive is not drive:
-            if shell.drive.folder != drive.folder or shell.drive.is_sandboxed != drive.is_sandboxed:
+        shell = self._shells.get(context.recorder.conversation.shell)
+        if shell and shell.context is not context:
+            if shell.context.folder != context.folder or shell.context.is_sandboxed != context.is_sandboxed:
                 self.close(shell)
                 return None
-            shell.attach(drive)
+            shell.attach(context)
         return shell
 
-    def open(self, drive: "Drive") -> Shell:
-        shell = self.current(drive)
+    def open(self, context: "RunContext") -> Shell:
+        shell = self.current(context)
         if not shell:
-            name = drive.recorder.conversation.shell
-            shell = self._shells[name] = Shell(name, drive, self._stores, self._reopen)
+            name = context.recorder.conversation.shell
+            shell = self._shells[name] = Shell(name, context, self._stores, self._reopen)
             self._sweep()
         return shell
 
-    def catch_up(self, drive: "Drive") -> None:
+    def catch_up(self, context: "RunContext") -> None:
         """Account for what the conversation's jobs have done so far."""
-        if shell := self.current(drive):
+        if shell := self.current(context):
             shell.catch_up()
 
     def note_write(self, path: Path) -> None:
@@ -60,8 +60,8 @@ class Shells:
         for shell in self:
             shell.watcher.noted(path)
 
-    def background_trust(self, drive: "Drive") -> Trust:
-        shell = self.current(drive)
+    def background_trust(self, context: "RunContext") -> Trust:
+        shell = self.current(context)
         return shell.background_trust if shell else Trust.VERIFIED
 
     def _sweep(self) -> None:
@@ -70,18 +70,18 @@ class Shells:
             command_files.remove_stale(self._stores.layout.state / "scratch")
             command_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
 
-    def end_turn(self, drive: "Drive", *, is_done: bool) -> None:
+    def end_turn(self, context: "RunContext", *, is_done: bool) -> None:
         """Call it when a run stops for any other reason than to wait for the owner."""
-        shell = self.current(drive)
+        shell = self.current(context)
         if not shell:
-            was_told_of_their_end = drive.recorder.conversation.jobs and drive.run.steps and not drive.run.jobs
+            was_told_of_their_end = context.recorder.conversation.jobs and context.run.steps and not context.run.jobs
             if was_told_of_their_end:
-                drive.recorder.record(ev.JobsListed())
+                context.recorder.record(ev.JobsListed())
             return
         is_conversation = not (
-            drive.parent or drive.trying or drive.run.contract.kind in ("trigger", "upkeep", "action")
+            context.parent or context.trying or context.run.contract.kind in ("trigger", "upkeep", "action")
         )
-        shell.end_turn(keep_jobs=drive.keep_jobs and is_conversation)
+        shell.end_turn(keep_jobs=context.keep_jobs and is_conversation)
         if is_done and not is_conversation:
             shell.forget()
         if not shell.running_jobs:
@@ -90,8 +90,8 @@ class Shells:
     def stop_waiting_commands(self, run: str) -> None:
         """The conversation goes on without this run, which was parked. Its children's shells end, and its jobs stay."""
         for shell in self:
-            if shell.is_in_turn and shell.drive.chain[-1].run.id == run:
-                if shell.drive.parent:
+            if shell.is_in_turn and shell.context.chain[-1].run.id == run:
+                if shell.context.parent:
                     self.close(shell)
                 else:
                     shell.abandon_turn()

@@ -12,28 +12,28 @@ from remit.guard import gate
 from remit.store.fs.layout import real
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 TMP = Path("/tmp")
 
 
-def means_shells_tmp(drive: "Drive", action: Action) -> bool:
+def means_shells_tmp(context: "RunContext", action: Action) -> bool:
     """Whether a path below /tmp is the conversation's own, and not the machine's."""
     written = Path(action.written_path or "")
-    if action.inside or TMP not in written.parents or sys.platform != "linux" or not drive.is_sandboxed:
+    if action.inside or TMP not in written.parents or sys.platform != "linux" or not context.is_sandboxed:
         return False
-    own = real_place(drive, written)
+    own = real_place(context, written)
     if own.is_file() and not own.is_symlink():
         return True
     if os.path.lexists(TMP / written.parts[2]):
         return False
     # The owner may want a file in the real one: they named it, or wrote a rule for it.
-    starts = (event.payload for event in drive.chain[-1].recorder.conversation.said)
+    starts = (event.payload for event in context.chain[-1].recorder.conversation.said)
     is_named = any(isinstance(start, ev.Started) and "/tmp" in start.contract.intent for start in starts)
-    return not is_named and gate.decide(action, drive.run.rules, drive.run.trust).verdict == "ask"
+    return not is_named and gate.decide(action, context.run.rules, context.run.trust).verdict == "ask"
 
 
-def real_place(drive: "Drive", path: Path) -> Path:
+def real_place(context: "RunContext", path: Path) -> Path:
     """Return where that path of the sandbox's is. No link is resolved: the file tools refuse any that they meet."""
-    scratch = Scratch(drive.layout, drive.recorder.conversation.shell)
+    scratch = Scratch(context.layout, context.recorder.conversation.shell)
     return real(scratch.tmp.parent) / scratch.tmp.name / path.relative_to(TMP)

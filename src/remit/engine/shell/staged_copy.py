@@ -12,7 +12,7 @@ from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
 from remit.engine.stores import Stores
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import shown, stamp
 from remit.store.fs.layout import Layout, real
@@ -24,7 +24,7 @@ from remit.store.undo.snapshot import Snapshot
 _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folders are built afresh in the copy
 
 
-class Mirror:
+class StagedCopy:
     """What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Mirror:
         self._held = held
         self._held = self._take()
 
-    def arrange(self, plan: Plan | None, *, mounted: bool) -> None:
+    def arrange(self, plan: SandboxPlan | None, *, mounted: bool) -> None:
         """Have the plan write only to the copy. Where that cannot be `mounted` over the folder, links stand in."""
         for path in () if mounted else self._borrowed:
             if not os.path.lexists(link := self.copy_of(path)):
@@ -118,8 +118,8 @@ class Mirror:
         plan.mirror = self.top
 
     def changes(
-        self, plan: Plan | None, run: str, trust: Trust, granted: Callable[[Path], bool]
-    ) -> tuple[list[ev.Staged], list[str]]:
+        self, plan: SandboxPlan | None, run: str, trust: Trust, granted: Callable[[Path], bool]
+    ) -> tuple[list[ev.WriteStaged], list[str]]:
         """What a command did to the copy, and the names of what cannot be kept. Blocks."""
         old, layout = self._held, self._stores.layout
         new = self._held = self._take()
@@ -142,7 +142,7 @@ class Mirror:
                     str(above) in old.folders and str(above) not in new.folders for above in Path(name).parents
                 )
                 staged.append(
-                    ev.Staged(
+                    ev.WriteStaged(
                         path=str(path),
                         before=before,
                         after=after,
@@ -157,7 +157,7 @@ class Mirror:
         self._keep_versions(staged)
         return staged, dropped
 
-    def _keep_versions(self, staged: list[ev.Staged]) -> None:
+    def _keep_versions(self, staged: list[ev.WriteStaged]) -> None:
         with self._contents() as contents:
             for write in staged:
                 path, copy = Path(write.path), self.copy_of(write.path)

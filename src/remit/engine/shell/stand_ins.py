@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from remit.core.trust import Trust
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.guarded_changes import is_workspaces_own
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, describe, shown
 from remit.store.fs.layout import SHARED_SKILLS, real
@@ -55,20 +55,20 @@ class StandIns:
         self._searched_in_run = ""
         self._committed: dict[Path, tuple[bytes, set[str]]] = {}  # a file's content, and its values that git holds
 
-    def meet(self, plan: Plan | None) -> None:
+    def meet(self, plan: SandboxPlan | None) -> None:
         """Have the run mask the values of all secret files, whether or not a command then gets stand-ins."""
-        secrets = self._shell.drive.recorder.secrets
+        secrets = self._shell.context.recorder.secrets
         self._search_unwatched(plan)
         for name, content in self._files():
             self._owners.update(secret_files.values_in(name, content))
             secrets.note(secret_files.values_in(name, content, certain=True))
 
-    def _search_unwatched(self, plan: Plan | None) -> None:
+    def _search_unwatched(self, plan: SandboxPlan | None) -> None:
         """Search, once in each turn, what the command can read and snapshots leave out since it is read-only."""
-        drive = self._shell.drive
-        if self._searched_in_run != drive.run.id:
-            self._searched, self._searched_in_run = {}, drive.run.id
-        layout = drive.layout
+        context = self._shell.context
+        if self._searched_in_run != context.run.id:
+            self._searched, self._searched_in_run = {}, context.run.id
+        layout = context.layout
         own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path) and path != layout.state]
         skills = [base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS]
         checkouts = [root / ".claude" / "worktrees" for root in self._shell.watcher.project.roots]
@@ -82,14 +82,14 @@ class StandIns:
                 self._searched[top] = secret_search.files_with_secrets(layout, top)
 
     def _files(self) -> Iterator[tuple[Path, bytes]]:
-        drive = self._shell.drive
+        context = self._shell.context
         unwatched = (path for paths in self._searched.values() for path in paths)
         for name in dict.fromkeys((*map(Path, self._shell.watcher.base.secret), *unwatched)):
             with suppress(OSError):
                 if name.stat().st_size <= HASHED_BYTES:
-                    yield name, safe_open.read(drive.stage.content(real(name)))
+                    yield name, safe_open.read(context.stage.content(real(name)))
 
-    def cover(self, plan: Plan, folder: Path, *, uses_git: bool) -> list[Cover]:
+    def cover(self, plan: SandboxPlan, folder: Path, *, uses_git: bool) -> list[Cover]:
         """Put the copies in `folder`, and have the plan mount them. Where nothing can be mounted, files are hidden."""
         covers: list[Cover] = []
         for name, content in self._files():
@@ -101,7 +101,7 @@ class StandIns:
                 continue
             committed = self._committed_values(path, name, content) if uses_git or not is_named else set()
             given = self._with_stand_ins(name, content, committed)
-            if given == content and str(path) not in self._shell.drive.stage.entries:
+            if given == content and str(path) not in self._shell.context.stage.entries:
                 continue
             if sys.platform != "linux":
                 plan.restrict(path, "hide", pinned=False)
@@ -124,12 +124,12 @@ class StandIns:
         return self._committed[path][1]
 
     def _with_stand_ins(self, name: Path, content: bytes, committed: Collection[str]) -> bytes:
-        secrets = self._shell.drive.recorder.secrets
+        secrets = self._shell.context.recorder.secrets
 
         def stand_in(value: str) -> str:
             if value in committed or (secrets.made and secrets.made.was_made(value)):
                 return value
-            made = _stand_in_for(value, self._shell.drive.history.vault.derive(f"stand-in {value}"))
+            made = _stand_in_for(value, self._shell.context.history.vault.derive(f"stand-in {value}"))
             self._values[made] = value
             secrets.note([made])
             return made
@@ -155,7 +155,7 @@ class StandIns:
                     continue
             except OSError as error:
                 problem = describe(error)
-            notes.append(f"The change to {shown(cover.path, self._shell.drive.folder)} was not saved: {problem}.")
+            notes.append(f"The change to {shown(cover.path, self._shell.context.folder)} was not saved: {problem}.")
         return notes
 
     def _with_real_values(self, name: Path, content: bytes) -> bytes | None:
@@ -171,7 +171,7 @@ class StandIns:
 
         A key that they generated is not hidden from later commands, and a copy of a secret file gets the real values.
         """
-        made, has_changed = self._shell.drive.recorder.secrets.made, False
+        made, has_changed = self._shell.context.recorder.secrets.made, False
         is_confined = all(plan.reach == "sandbox" and not plan.has_real_secrets for plan in period.plans)
         written = [Path(name) for name in new.secret if new.files[name] != old.files.get(name)]
         for path in (path for path in written if period.could_write(path) and period.author_of(path) is Author.COMMAND):

@@ -18,40 +18,40 @@ from remit.guard import irreversible, shell_parser
 from remit.guard.actions import describe
 from remit.guard.rule_matching import applies, path_pattern, restricts
 from remit.guard.sandbox import confinement, git_files
-from remit.guard.sandbox.confinement import Access, Plan
+from remit.guard.sandbox.confinement import Access, SandboxPlan
 from remit.store.fs.files import at_home, shown
 from remit.store.fs.layout import STATE, real
 from remit.store.git import repositories
 from remit.store.undo import scan
 
 if TYPE_CHECKING:
-    from remit.engine.run_context import Drive
+    from remit.engine.run_context import RunContext
 
 MOST_PACK_MOUNTS = 60
 
 
 class Visibility:
-    def __init__(self, drive: "Drive", watcher: Watcher, action: Action) -> None:
-        self._drive, self._watcher, self._action = drive, watcher, action
+    def __init__(self, context: "RunContext", watcher: Watcher, action: Action) -> None:
+        self._context, self._watcher, self._action = context, watcher, action
         self._base, self._project = watcher.base, watcher.project
-        self._place = Path(action.place or drive.folder)
+        self._place = Path(action.place or context.folder)
         self._parsed = shell_parser.parse(action.command or "")
-        self._inbox = real(drive.layout.root / "inbox")
-        self.home = sandbox_home.home_of(drive.layout, self._project)
-        drive.labels.catch_up()
+        self._inbox = real(context.layout.root / "inbox")
+        self.home = sandbox_home.home_of(context.layout, self._project)
+        context.labels.catch_up()
         versions = {path: entry[1] for path, entry in self._base.files.items()}
         shared = repositories.common_folder(self._project.root)
-        bases = (*self._project.roots, drive.layout.root, shared, *sandbox_home.places(self.home))
-        self.labelled = {path: label.trust for path, label in drive.labels.low(bases, versions)}
+        bases = (*self._project.roots, context.layout.root, shared, *sandbox_home.places(self.home))
+        self.labelled = {path: label.trust for path, label in context.labels.low(bases, versions)}
 
     def facts(self) -> dict[str, Any]:
         """Return what the gate needs to know."""
-        drive, action = self._drive, self._action
+        context, action = self._context, self._action
         planted = [path for path in self.labelled if self._could_run(path)]
-        planted += [Path(name) for name, each in drive.stage.entries.items() if each.level < Trust.MEDIUM]
+        planted += [Path(name) for name, each in context.stage.entries.items() if each.level < Trust.MEDIUM]
         facts: dict[str, Any] = {
             "undoable": self._base.complete,
-            "planted": shown(min(planted), drive.folder) if planted else None,
+            "planted": shown(min(planted), context.folder) if planted else None,
         }
         if (
             not action.lasting
@@ -60,7 +60,7 @@ class Visibility:
         ):
             facts["lasting"] = "a deletion that undo cannot restore"
         if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
-            facts["withheld"] = f"it names {shown(closed, drive.folder)}, which the owner keeps from commands"
+            facts["withheld"] = f"it names {shown(closed, context.folder)}, which the owner keeps from commands"
         return facts
 
     def _could_run(self, path: Path) -> bool:
@@ -75,13 +75,13 @@ class Visibility:
     def _names_unkept(self) -> bool:
         """Whether it names a file that is too large for the history, or a folder that holds one."""
         named = [path_pattern(path.as_posix(), True) for path in self._named_paths()]
-        made = made_by_commands(self._drive.layout, self._project)
+        made = made_by_commands(self._context.layout, self._project)
         packs = [name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))]
         return any(each.fullmatch(Path(path).as_posix()) for each in named for path in (*self._base.unkept, *packs))
 
     def _closed_file_named(self) -> Path | None:
         """Where nothing can be hidden, find a file in the command's text that a sandbox would have hidden."""
-        layout, words = self._drive.layout, re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
+        layout, words = self._context.layout, re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
         for path in (real(self._place / at_home(word)) for word in dict.fromkeys(words)):
             if self._ruled_access(str(path)) == "hide" or (
                 path.exists() and layout.zone(path, self._place) is Zone.PRIVATE
@@ -92,7 +92,7 @@ class Visibility:
     def ruled(self) -> Iterator[tuple[Path, Access]]:
         """Yield the files that a rule on reading or writing withholds. Such a rule binds commands too."""
         base = self._base
-        patterns = [each for rule in self._drive.run.rules if rule.verdict != "allow" for each in rule.paths]
+        patterns = [each for rule in self._context.run.rules if rule.verdict != "allow" for each in rule.paths]
         fixed = [re.split(r"/[^/]*[*?]", pattern)[0] for pattern in patterns]
         expressions = [path_pattern(pattern, True) for pattern in patterns]
         for name in sorted({*base.folders, *base.files, *base.guarded, *filter(None, fixed)}) if patterns else ():
@@ -100,10 +100,10 @@ class Visibility:
                 yield real(Path(name)), access
 
     def _ruled_access(self, name: str) -> Access | None:
-        drive = self._drive
-        rules = [rule for rule in drive.run.rules if rule.verdict != "allow" and rule.paths]
+        context = self._context
+        rules = [rule for rule in context.run.rules if rule.verdict != "allow" and rule.paths]
         for effect in (Effect.READ, Effect.WRITE) if rules else ():
-            asked = describe(effect.value, effect, {"path": name}, drive.layout, drive.folder)
+            asked = describe(effect.value, effect, {"path": name}, context.layout, context.folder)
             if any(applies(rule, asked) and restricts(rule, asked, None) for rule in rules):
                 return "hide" if effect is Effect.READ else "read"
         return None
@@ -113,7 +113,7 @@ class Visibility:
         """Other people's words are kept from a command until the run has read some, or the call accepts them."""
         accepted = Trust[self._action.arguments.get("accept", "MEDIUM")]
         return (
-            self._action.sandboxed and min(accepted, self._drive.run.trust) > Trust.UNTRUSTED and self._inbox.is_dir()
+            self._action.sandboxed and min(accepted, self._context.run.trust) > Trust.UNTRUSTED and self._inbox.is_dir()
         )
 
     def tainted_places(self) -> dict[Path, Trust]:
@@ -125,7 +125,7 @@ class Visibility:
 
     def starting_trust(self) -> tuple[Trust, str]:
         """Return the trust of its output before it has read anything, and the reason for that."""
-        action, stage = self._action, self._drive.stage
+        action, stage = self._action, self._context.stage
         online = action.reach == "network" or (
             action.reach == "unconfined" and (action.arguments.get("network") or irreversible.goes_online(self._parsed))
         )
@@ -139,7 +139,7 @@ class Visibility:
 
     def unprotected(self, use: GitUse) -> list[Path]:
         """List the guarded files that the command may change, because git needs to. They are checked afterwards."""
-        layout, guarded = self._drive.layout, list(map(Path, self._base.guarded))
+        layout, guarded = self._context.layout, list(map(Path, self._base.guarded))
         found = []
         if use.changes_worktree and self._project.is_repository:
             found += [path for path in guarded if self._project.holds(path) and not git_files.is_control(path)]
@@ -148,11 +148,11 @@ class Visibility:
             found += [path for path in guarded if any(map(path.is_relative_to, made))]
         return [path for path in found if path.name != STATE and not is_workspaces_own(layout, path)]
 
-    def plan(self, scratch: Path, readable: list[Path], use: GitUse, unprotected: list[Path]) -> Plan:
-        drive, base, action = self._drive, self._base, self._action
-        settings = drive.settings.sandbox
+    def plan(self, scratch: Path, readable: list[Path], use: GitUse, unprotected: list[Path]) -> SandboxPlan:
+        context, base, action = self._context, self._base, self._action
+        settings = context.settings.sandbox
         plan = confinement.plan(
-            drive.layout,
+            context.layout,
             self._project,
             action.reach,
             scratch,
@@ -171,14 +171,14 @@ class Visibility:
         if self.hides_inbox:
             plan.restrict(self._inbox, "hide")
             for path in self._inbox.iterdir():
-                if real(path) == path and drive.trust_of(path) >= Trust.MEDIUM:
+                if real(path) == path and context.trust_of(path) >= Trust.MEDIUM:
                     plan.access[path] = "read"
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         if base.complete and action.reach == "sandbox" and not action.lasting:
             for path in map(Path, base.unkept):
                 plan.restrict(path, "read", pinned=False)
         elif action.lasting:
-            drive.history.large_files.hold(base)
+            context.history.large_files.hold(base)
         for path in self._protected_packs(use) if base.complete else ():
             plan.restrict(path, "read", pinned=False)
         return plan
@@ -186,7 +186,7 @@ class Visibility:
     def _protected_packs(self, use: GitUse) -> list[Path]:
         """Undo relies on git's packs. Git can add others beside them; to replace them, they must first be copied."""
         packs = list(map(Path, self._base.packs))
-        made = made_by_commands(self._drive.layout, self._project) if use.removes_folders else []
+        made = made_by_commands(self._context.layout, self._project) if use.removes_folders else []
         is_approved_deletion = "undo" in (self._action.lasting or "")
         needs_all = use.repacks or is_approved_deletion
         if needs_all or any(pack.is_relative_to(folder) for pack in packs for folder in made):
@@ -198,7 +198,7 @@ class Visibility:
         return packs if len(packs) <= MOST_PACK_MOUNTS or "git" in use.text else list({pack.parent for pack in packs})
 
 
-def make_read_only(plan: Plan, project_places: list[Path]) -> None:
+def make_read_only(plan: SandboxPlan, project_places: list[Path]) -> None:
     """Take away the right to write these places and all below them."""
     for path, access in plan.access.items():
         if access == "write" and any(map(path.is_relative_to, project_places)):

@@ -20,7 +20,7 @@ from remit.engine.shell.diff import SnapshotDiff
 from remit.engine.shell.guarded_changes import is_workspaces_own
 from remit.engine.stores import Stores
 from remit.guard.sandbox import write_log
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.git_history import OwnersHistory
 from remit.store.config.settings import Sandbox
 from remit.store.fs.files import describe, stamp, write_atomically
@@ -44,7 +44,7 @@ class Watcher:
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
         self.uncovered: set[Path] = set()
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, SandboxPlan] = {}
         self._background: set[str] = set()
         self._history = OwnersHistory(stores.layout.state, self.project.root)
         self._frozen: frozenset[str] = frozenset()
@@ -128,14 +128,14 @@ class Watcher:
     def has_foreground(self) -> bool:
         return bool(self.active.keys() - self._background)
 
-    def open(self, recorder: Recorder, call: str, trust: Trust, plan: Plan | None, *, background: bool) -> None:
+    def open(self, recorder: Recorder, call: str, trust: Trust, plan: SandboxPlan | None, *, background: bool) -> None:
         """Call it before a command starts."""
         if not self.active:
             self._since = time.time_ns() - snapshot.CLOCK_MARGIN_NS
         if self.project.is_repository and not self.has_foreground:
             self._history.note_owners_refs(self.base)
         self.active[call] = trust
-        self._plans[call] = plan or Plan(self.project.root, "unconfined", self.project.root)
+        self._plans[call] = plan or SandboxPlan(self.project.root, "unconfined", self.project.root)
         if background:
             self._background.add(call)
         self.hand_to(recorder.run.id)
@@ -149,7 +149,7 @@ class Watcher:
         needed = (entry[1] for name, entry in self.base.files.items() if name not in never_copied)
         return self.base.complete and not held.issuperset(needed)
 
-    def move_to_background(self, call: str, plan: Plan | None) -> None:
+    def move_to_background(self, call: str, plan: SandboxPlan | None) -> None:
         self._background.add(call)
         self._plans[call] = plan or self._plans[call]
         self._save()
@@ -232,7 +232,7 @@ class Watcher:
             self.active = {call: Trust(level) for call, level in state["active"].items()}
             root = self.project.root
             for call, (reach, access) in state["plans"].items():
-                self._plans[call] = Plan(root, reach, root, {Path(path): how for path, how in access})
+                self._plans[call] = SandboxPlan(root, reach, root, {Path(path): how for path, how in access})
             for call, log in state.get("logs", {}).items():
                 self._plans[call].write_log = Path(log)
             crashed_at = marker.stat().st_mtime_ns + 2 * 10**9

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 def starting_place(shell: "Shell", action: Action) -> str | None:
     """Return the folder that the last command ended in, or None if this one starts in the working folder."""
     place = Path(shell.state.place)
-    if not shell.state.place or place == shell.drive.folder:
+    if not shell.state.place or place == shell.context.folder:
         return None
     return str(place) if _can_start_in(shell, place, action) else None
 
 
 def _can_start_in(shell: "Shell", place: Path, action: Action) -> bool:
-    project, layout = shell.watcher.project, shell.drive.layout
+    project, layout = shell.watcher.project, shell.context.layout
     if not action.sandboxed or project.holds(place) or place.is_relative_to(layout.root):
-        staged = shell.drive.stage.exists(place) and bool(shell.mirror)
+        staged = shell.context.stage.exists(place) and bool(shell.mirror)
         return staged or (place.is_dir() and real(place) == place)
     if action.reach == "unconfined":
         return False
@@ -42,7 +42,7 @@ def carry_over(shell: "Shell", job: Job, *, variables: bool) -> None:
     if not reported:
         return
     place, exported = reported
-    folder, state = shell.drive.folder, shell.state
+    folder, state = shell.context.folder, shell.state
     started_in = Path(job.action.place or folder)
     if place != started_in:
         if _can_start_in(shell, place, job.action) or (shell.mirror and shell.watcher.project.holds(place)):

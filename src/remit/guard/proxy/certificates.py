@@ -26,7 +26,7 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 )
 
 
-class Authority:
+class CertificateAuthority:
     """Its key is only ever in memory, and nothing outside the sandbox is told to trust it."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ _DROPPED_FROM_ANSWERS = frozenset(
 )
 
 
-class Keeper(Protocol):
+class ProxyPolicy(Protocol):
     """What the proxy needs from the conversation that it serves."""
 
     async def permit(self, url: str, *, registry: bool) -> None:
@@ -44,7 +44,7 @@ class Answer:
 
 
 @dataclass
-class Entry:
+class TransferRecord:
     """A line of the proxy's log, which is filled in as the request goes on."""
 
     method: str
@@ -77,13 +77,13 @@ class Forwarder:
         settings: PackageSettings,
         environment: Mapping[str, str],
         is_writable: Callable[[Path], bool],
-        keeper: Keeper,
+        keeper: ProxyPolicy,
     ) -> None:
         self._keeper = keeper
         self._upstream = Upstream(environment, settings.certificates, settings.inline_certificates)
         self._registries = Registries(settings, self._upstream, environment, is_writable)
 
-    async def forward(self, request: Request, entry: Entry) -> Answer:
+    async def forward(self, request: Request, entry: TransferRecord) -> Answer:
         """Raises Refusal."""
         require_download(request)
         registry = await self._registries.owner_of(request.url)
@@ -97,7 +97,7 @@ class Forwarder:
             )
         return await self._from_other_host(request, entry)
 
-    async def _from_registry(self, request: Request, registry: Registry, entry: Entry) -> Answer:
+    async def _from_registry(self, request: Request, registry: Registry, entry: TransferRecord) -> Answer:
         await self._keeper.permit(request.url, registry=True)
         headers = outgoing_headers(request, to_registry=True)
         password = self._registries.password_for(request.url, registry)
@@ -123,7 +123,7 @@ class Forwarder:
         return _streamed(response, entry)
 
     async def _learn_from(
-        self, response: httpx2.Response, request: Request, registry: Registry, entry: Entry
+        self, response: httpx2.Response, request: Request, registry: Registry, entry: TransferRecord
     ) -> Answer:
         """Read the page whole before the command gets it, since the command then asks for its links at once."""
         try:
@@ -147,7 +147,7 @@ class Forwarder:
                 raise Refusal(f"The registry links to {host_label(url)}, a private address, so that was refused.")
         return address
 
-    async def _from_other_host(self, request: Request, entry: Entry) -> Answer:
+    async def _from_other_host(self, request: Request, entry: TransferRecord) -> Answer:
         await self._keeper.permit(request.url, registry=False)  # before the name is so much as looked up
         scheme, host, port = origin_of(request.url) or ("", "", 0)
         address = await self._resolve(request.url, Route())
@@ -234,7 +234,7 @@ def _passed_headers(response: httpx2.Response, without: tuple[str, ...] = ()) ->
     return [(name, value) for name, value in response.headers.raw if name.decode().lower() not in dropped]
 
 
-def _streamed(response: httpx2.Response, entry: Entry) -> Answer:
+def _streamed(response: httpx2.Response, entry: TransferRecord) -> Answer:
     async def body() -> AsyncIterator[bytes]:
         try:
             async for chunk in response.aiter_raw():

@@ -13,8 +13,8 @@ import h11
 
 from remit.core.errors import ToolError
 from remit.guard import addresses
-from remit.guard.proxy.certificates import Authority
-from remit.guard.proxy.forwarding import Answer, Entry, Forwarder, once
+from remit.guard.proxy.certificates import CertificateAuthority
+from remit.guard.proxy.forwarding import Answer, Forwarder, TransferRecord, once
 from remit.guard.proxy.registry import USUAL_PORTS, origin_of
 from remit.guard.proxy.requests import LARGEST_BODY, Refusal, Request
 
@@ -26,7 +26,9 @@ MOST_LOGGED = 50_000
 class Connection:
     """One connection of a command's, from its first byte to its end."""
 
-    def __init__(self, forwarder: Forwarder, authority: Authority, log: list[Entry], password: str | None) -> None:
+    def __init__(
+        self, forwarder: Forwarder, authority: CertificateAuthority, log: list[TransferRecord], password: str | None
+    ) -> None:
         """With a `password`, the command must give it. That is for a port that other programs can reach too."""
         self._forwarder, self._authority, self._log, self._password = forwarder, authority, log, password
         self._http = h11.Connection(h11.SERVER)
@@ -112,7 +114,9 @@ class Connection:
                 await answer.close()
         return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
 
-    async def _answer_unless_closed(self, request: Request, entry: Entry, reader: asyncio.StreamReader) -> Answer:
+    async def _answer_unless_closed(
+        self, request: Request, entry: TransferRecord, reader: asyncio.StreamReader
+    ) -> Answer:
         """Stop waiting for a server, or for the owner, once the command has given up."""
         answering = asyncio.ensure_future(self._forwarder.forward(request, entry))
         try:
@@ -167,8 +171,8 @@ class Connection:
         writer.write(self._http.send(h11.EndOfMessage()))
         await writer.drain()
 
-    def _new_entry(self, method: str, url: str) -> Entry:
-        entry = Entry(method, url)
+    def _new_entry(self, method: str, url: str) -> TransferRecord:
+        entry = TransferRecord(method, url)
         if len(self._log) < MOST_LOGGED:
             self._log.append(entry)
         return entry

@@ -32,7 +32,7 @@ _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "ht
 
 
 @dataclass
-class Plan:
+class SandboxPlan:
     folder: Path  # the project's root
     reach: Reach
     scratch: Path  # its /tmp
@@ -142,12 +142,12 @@ def plan(
     *,
     readable: Iterable[Path] = (),
     unprotected: Collection[Path] = (),
-) -> Plan:
+) -> SandboxPlan:
     """Let a command write the project and the workspace's notes. Even an unconfined one is kept from guarded files.
 
     `readable` are further places that it may read. The `unprotected` guarded files are checked when it has ended.
     """
-    result, root = Plan(project.root, reach, scratch), layout.root
+    result, root = SandboxPlan(project.root, reach, scratch), layout.root
     for path in (*_readable(layout, settings), *readable) if reach != "unconfined" else ():
         if not (project.holds(path) or path.is_relative_to(root)) and result.at(path) != "read":
             result.access[path] = "read"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.guard.sandbox import sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import temporary
 
 START_SECONDS = 30
@@ -95,7 +95,7 @@ def problem() -> str | None:
     try:
         with temporary.folder() as folder:
             place = Path(os.path.realpath(folder))
-            plan = Plan(place, "sandbox", place, {place: "write"}, holder=loopback.pid)
+            plan = SandboxPlan(place, "sandbox", place, {place: "write"}, holder=loopback.pid)
             done = subprocess.run(sandbox.confined(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60)
         return (done.stdout + done.stderr).decode(errors="replace").strip() or None
     except (ToolError, OSError, subprocess.TimeoutExpired) as error:

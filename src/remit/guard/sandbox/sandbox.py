@@ -13,7 +13,7 @@ from pathlib import Path
 
 from remit.core.base import digest
 from remit.guard.sandbox import remedies
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.config.settings import Sandbox
 from remit.store.fs import temporary
 from remit.store.fs.layout import real
@@ -65,12 +65,12 @@ def is_system_path(path: Path) -> bool:
     return any(map(path.is_relative_to, _SYSTEM))
 
 
-def temporary_folder(plan: Plan) -> str:
+def temporary_folder(plan: SandboxPlan) -> str:
     """Where the command finds its scratch folder."""
     return "/tmp" if sys.platform == "linux" else str(plan.scratch)
 
 
-def confined(plan: Plan, command: Sequence[str], start: Path | None = None) -> list[str]:
+def confined(plan: SandboxPlan, command: Sequence[str], start: Path | None = None) -> list[str]:
     """Return the command line that runs `command` under the plan, in the folder `start`."""
     if sys.platform == "darwin":
         return ["/usr/bin/sandbox-exec", "-p", seatbelt_profile(plan), *command]
@@ -101,7 +101,7 @@ def _bubblewrap() -> str | None:
     return shutil.which("bwrap", path="/usr/bin:/bin:/usr/local/bin") or shutil.which("bwrap")
 
 
-def _bubblewrap_options(plan: Plan) -> Iterator[str]:
+def _bubblewrap_options(plan: SandboxPlan) -> Iterator[str]:
     yield from ("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--unshare-user")
     yield from ("--unshare-pid", "--as-pid-1")
     sealed = []
@@ -139,7 +139,7 @@ def _bubblewrap_options(plan: Plan) -> Iterator[str]:
         yield from ("--remount-ro", str(path))
 
 
-def _stand_in(plan: Plan, path: Path) -> str:
+def _stand_in(plan: SandboxPlan, path: Path) -> str:
     """A file that cannot be opened. Git refuses to work beside a tracked one that has become a device."""
     with suppress(OSError):
         if plan.reach != "unconfined" and path.is_relative_to(plan.folder) and path.is_file():
@@ -159,7 +159,7 @@ def _bind(option: str, path: Path) -> tuple[str, ...]:
     return option, str(path), str(path)
 
 
-def seatbelt_profile(plan: Plan) -> str:
+def seatbelt_profile(plan: SandboxPlan) -> str:
     """Its last matching rule wins."""
     lines = ["(version 1)\n(allow default)"] if plan.reach == "unconfined" else [_SEATBELT]
     if plan.reach == "network":
@@ -186,7 +186,7 @@ def missing() -> str | None:
     with temporary.folder() as place:
         for folder in (folders := [real(Path(place)) / name for name in ("open", "shut", "scratch")]):
             folder.mkdir()
-        trial = Plan(folders[0], "sandbox", folders[2], {folders[0]: "write", folders[1]: "read"})
+        trial = SandboxPlan(folders[0], "sandbox", folders[2], {folders[0]: "write", folders[1]: "read"})
         command = confined(trial, ["/bin/sh", "-c", 'echo > "$0/x"; echo > "$1/x"', *map(str, folders[:2])])
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, cwd=folders[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.integrations.bank.columns import ROLES
 from remit.integrations.bank.entry import Entry
 from remit.integrations.bank.statement import Corrections, read_statement
@@ -68,7 +68,7 @@ def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
     return "\n".join([*lines, *statement.notes])
 
 
-async def _run(arguments: dict[str, Any], scope: Scope) -> Output:
+async def _run(arguments: dict[str, Any], scope: ToolContext) -> Output:
     name = shown(scope.path, scope.folder)
     if not scope.content.is_file() or scope.content.stat().st_size > LARGEST_BYTES:
         raise ToolError(f"{name} is not a file of up to 50 MB.")

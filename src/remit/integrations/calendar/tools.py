@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Shown, Tool, parameters
+from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.store.config.settings import Calendar
 
@@ -41,7 +41,7 @@ class _Diary:
         calendars = self._named(given, writing=effect is Effect.WRITE)
         return [(effect, self.root / each.path) for each in calendars.values() if each.path]
 
-    async def events(self, given: dict[str, Any], scope: Scope) -> Output:
+    async def events(self, given: dict[str, Any], scope: ToolContext) -> Output:
         from remit.integrations.calendar import changes, events, sources
 
         zone = scope.now.tzinfo or UTC
@@ -82,11 +82,11 @@ class _Diary:
                 return change
         raise ToolError("No calendar that can be written to has an event with that id.")
 
-    async def show(self, verb: str, given: dict[str, Any], scope: Scope) -> Shown:
+    async def show(self, verb: str, given: dict[str, Any], scope: ToolContext) -> Shown:
         now = scope.now
         return Shown((await in_thread(lambda: self._planned(verb, given, now))).said)
 
-    async def write(self, verb: str, given: dict[str, Any], scope: Scope) -> Output:
+    async def write(self, verb: str, given: dict[str, Any], scope: ToolContext) -> Output:
         now = scope.now
         if (change := await in_thread(lambda: self._planned(verb, given, now))).said != scope.shown:
             raise ToolError("The event changed after this was approved, so nothing was written.")

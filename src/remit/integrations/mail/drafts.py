@@ -17,7 +17,7 @@ from pydantic import BeforeValidator
 from remit.core.base import Record, digest
 from remit.core.checks import as_list
 from remit.core.errors import RemitError, ToolError
-from remit.integrations.mail.parse import Letter
+from remit.integrations.mail.parse import ParsedMail
 from remit.store.config.settings import Mail
 from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode
@@ -45,7 +45,7 @@ Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses)]
 Line = Annotated[str, BeforeValidator(lambda value: " ".join(str(value).split()))]
 
 
-class Heading(Record):
+class DraftFrontMatter(Record):
     to: Addresses
     cc: Addresses = ()
     bcc: Addresses = ()
@@ -56,9 +56,11 @@ class Heading(Record):
     created: Line = ""
 
 
-def heading(values: dict[str, Any], path: Path | None = None) -> Heading:
+def heading(values: dict[str, Any], path: Path | None = None) -> DraftFrontMatter:
     try:
-        found = forms.filled(Heading, {key.lower().replace("-", "_"): each for key, each in values.items()}, path)
+        found = forms.filled(
+            DraftFrontMatter, {key.lower().replace("-", "_"): each for key, each in values.items()}, path
+        )
     except RemitError as error:
         raise ToolError(str(error)) from error
     if not found.to or len({*found.to, *found.cc, *found.bcc}) > MOST_RECIPIENTS:
@@ -66,7 +68,7 @@ def heading(values: dict[str, Any], path: Path | None = None) -> Heading:
     return found
 
 
-def reply_to(letter: Letter) -> dict[str, Any]:
+def reply_to(letter: ParsedMail) -> dict[str, Any]:
     """The keys that make a draft its answer."""
     ids = re.findall(r"<[!-;=?-~]{1,250}>", f"{letter.header('references')} {letter.header('message-id')}")
     return {
@@ -85,7 +87,7 @@ def written(values: dict[str, Any], body: str, now: datetime) -> bytes:
 @dataclass(frozen=True)
 class Draft:
     path: Path
-    heading: Heading
+    heading: DraftFrontMatter
     body: str
     files: tuple[tuple[Path, bytes], ...]
 

@@ -15,7 +15,7 @@ from imap_tools import AND, BaseMailBox, MailMessage, errors
 from remit.core.errors import ToolError, UnreachableError
 from remit.core.limits import MAIL_BYTES
 from remit.guard.addresses import is_loopback
-from remit.integrations.mail.parse import Letter
+from remit.integrations.mail.parse import ParsedMail
 from remit.store.config.interpolation import needed
 from remit.store.config.settings import Mail
 
@@ -96,11 +96,11 @@ def _fetched(box: BaseMailBox, uids: list[str], part: str) -> list[MailMessage]:
     return [MailMessage(lines[at : at + 2]) for at, line in enumerate(lines) if isinstance(line, tuple)]
 
 
-def _letters(box: BaseMailBox, folder: str, uids: list[str], *, whole: bool = False) -> list[Letter]:
+def _letters(box: BaseMailBox, folder: str, uids: list[str], *, whole: bool = False) -> list[ParsedMail]:
     found = _fetched(box, uids, "" if whole else "HEADER") if uids else ()
     prefix = "" if folder.upper() == INBOX else f"{folder}/"
     return [
-        Letter(f"{prefix}{each.uid}", each.obj, "\\Seen" not in each.flags, each.size_rfc822, whole)
+        ParsedMail(f"{prefix}{each.uid}", each.obj, "\\Seen" not in each.flags, each.size_rfc822, whole)
         for each in sorted((each for each in found if each.uid), key=lambda each: int(each.uid or 0))
     ]
 
@@ -111,7 +111,7 @@ def _holding(box: BaseMailBox, key: str, text: str) -> list[str]:
     return (_command(box, "SEARCH", "CHARSET", "UTF-8", _SEARCH_KEYS[key])[0] or b"").decode().split()
 
 
-def search(mail: Mail, folder: str, most: int, words: str = "", **terms: Any) -> tuple[list[Letter], int]:
+def search(mail: Mail, folder: str, most: int, words: str = "", **terms: Any) -> tuple[list[ParsedMail], int]:
     """The newest first, without their text; and how many match. `terms` are those of imap-tools."""
     given = [(key, _one_line(value) if isinstance(value, str) else value) for key, value in terms.items()]
     given += [("text", word) for word in _one_line(words).split()]
@@ -123,7 +123,7 @@ def search(mail: Mail, folder: str, most: int, words: str = "", **terms: Any) ->
         return _letters(box, folder, uids[-most:])[::-1], len(uids)
 
 
-def read(mail: Mail, name: str, *, whole: bool = True) -> Letter:
+def read(mail: Mail, name: str, *, whole: bool = True) -> ParsedMail:
     folder, _, uid = name.strip().removeprefix("id ").rpartition("/")
     with opened(mail, folder := folder or INBOX) as box:
         known = uid.isascii() and uid.isdigit() and 0 < int(uid) < 2**32 and box.uids(f"UID {uid}")
@@ -137,7 +137,7 @@ def read(mail: Mail, name: str, *, whole: bool = True) -> Letter:
 
 def arrivals(
     mail: Mail, folder: str, mark: Mapping[str, int] | None, today: date
-) -> tuple[list[Letter], dict[str, int]]:
+) -> tuple[list[ParsedMail], dict[str, int]]:
     """The unread mail after the mark, and the next mark. With no mark that still holds, that since yesterday."""
     with opened(mail, folder) as box:
         validity = int(box.client.response("UIDVALIDITY")[1][-1] or 0)

@@ -72,7 +72,7 @@ class Attachment:
 
 
 @dataclass(frozen=True)
-class Letter:
+class ParsedMail:
     id: str
     message: Message
     unread: bool = False
@@ -195,7 +195,7 @@ def _from_html(page: str) -> str:
 
 
 def _enclosed(message: Message, depth: int) -> str:
-    letter, found = Letter("", message), list(_readable(message, depth + 1))
+    letter, found = ParsedMail("", message), list(_readable(message, depth + 1))
     texts = (each if isinstance(each, str) else f"[its attachment {each.name}]" for each in found)
     return "\n".join([f"From: {letter.named('from')}", f"Subject: {letter.subject}", "", *texts])
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from remit.core.base import fingerprint
 from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Shown, Tool, parameters
+from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.store.config.settings import Mail
 from remit.store.formats import documents, forms
@@ -20,7 +20,7 @@ from remit.store.fs.locks import ProcessLock
 
 if TYPE_CHECKING:
     from remit.integrations.mail.drafts import Draft
-    from remit.integrations.mail.parse import Letter
+    from remit.integrations.mail.parse import ParsedMail
 
 _DAY = {"type": "string", "description": "YYYY-MM-DD"}
 _ID = {"type": ["string", "integer"], "description": "From mail_search."}
@@ -37,7 +37,7 @@ def _day(text: str | None) -> date | None:
         raise ToolError(f'"{text}" is not a day, as in 2027-03-05.') from None
 
 
-def _attachment(letter: "Letter", name: str) -> Output:
+def _attachment(letter: "ParsedMail", name: str) -> Output:
     file = next((each for each in letter.attachments if each.name.casefold() == name.casefold()), None)
     source, suffix = f"mail {letter.id}", Path(name).suffix.lower()
     try:
@@ -58,7 +58,7 @@ class _Post:
     mail: Mail
     layout: Layout
 
-    async def search(self, given: dict[str, Any], scope: Scope) -> Output:
+    async def search(self, given: dict[str, Any], scope: ToolContext) -> Output:
         from remit.integrations.mail import imap
 
         terms = {"from_": given.get("from"), "to": given.get("to"), "seen": False if given.get("unread") else None}
@@ -69,7 +69,7 @@ class _Post:
         lines += [f"[{total - len(lines)} older ones match too]"] * (total > len(lines))
         return _theirs("\n".join(lines), "the mailbox") if letters else Output("No mail matches.")
 
-    async def read(self, given: dict[str, Any], scope: Scope) -> Output:
+    async def read(self, given: dict[str, Any], scope: ToolContext) -> Output:
         from remit.integrations.mail import imap
 
         letter, zone = await in_thread(lambda: imap.read(self.mail, str(given["id"]))), scope.now.tzinfo
@@ -81,7 +81,7 @@ class _Post:
         about = given.get("subject") or f"reply {given.get('reply_to', '')}"
         return str(self.layout.root / "outbox" / f"{forms.slug(about, 5)}-{fingerprint(given)[:6]}.md")
 
-    async def draft(self, given: dict[str, Any], scope: Scope) -> Output:
+    async def draft(self, given: dict[str, Any], scope: ToolContext) -> Output:
         from remit.integrations.mail import drafts, imap
 
         values = {key: given[key] for key in ("to", "cc", "subject", "attachments") if given.get(key)}
@@ -96,7 +96,7 @@ class _Post:
         scope.replace_file(before, after, Trust.UNTRUSTED if answered else Trust.VERIFIED)
         return Output(f"The draft is {shown(scope.path, scope.folder)}. It has not been sent.", trust=Trust.HIGH)
 
-    def _loaded(self, given: dict[str, Any], scope: Scope) -> "Draft":
+    def _loaded(self, given: dict[str, Any], scope: ToolContext) -> "Draft":
         from remit.integrations.mail.drafts import Draft
 
         try:
@@ -110,7 +110,7 @@ class _Post:
             raise ToolError("Only a draft in the workspace's outbox/ can be sent. Make one with mail_draft.")
         return draft
 
-    async def show(self, given: dict[str, Any], scope: Scope) -> Shown:
+    async def show(self, given: dict[str, Any], scope: ToolContext) -> Shown:
         draft = self._loaded(given, scope)
         trust = min(map(scope.trust_of, (draft.path, *(path for path, _ in draft.files))))
         facts = {
@@ -120,7 +120,7 @@ class _Post:
         }
         return Shown(draft.shown(self.mail), facts, trust, in_full=(draft.path,))
 
-    async def send(self, given: dict[str, Any], scope: Scope) -> Output:
+    async def send(self, given: dict[str, Any], scope: ToolContext) -> Output:
         if (draft := self._loaded(given, scope)).shown(self.mail) != scope.shown:
             raise ToolError("The draft changed after it was approved, so nothing was sent.")
         now, trust = scope.now, min(Trust.MEDIUM, scope.trust_of(draft.path))

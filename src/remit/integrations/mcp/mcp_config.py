@@ -26,7 +26,7 @@ _COMMENT = r"//[^\n]*+|/\*.*?(?:\*/|\Z)"
 _RELAXED = re.compile(rf'("(?:\\.|[^"\\])*+"?)|{_COMMENT}|,(?=(?>\s|{_COMMENT})*+[}}\]])', re.S)
 
 
-class Terms(Record):
+class ServerPolicy(Record):
     """What the owner has accepted about a server. Its own hints count for nothing until they are here."""
 
     trust: Annotated[Level, Field(le=Trust.MEDIUM)] = Trust.LOW  # of what it returns
@@ -48,7 +48,7 @@ class Server(Record):
     oauth: dict[str, str] = Field(default_factory=dict, repr=False)
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
     disabled: bool = False
-    remit: Terms = Field(default_factory=Terms)
+    remit: ServerPolicy = Field(default_factory=ServerPolicy)
 
     @property
     def identity(self) -> str:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from remit.core.base import digest
 from remit.core.errors import ToolError, UsageError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Scope, Tool
+from remit.core.tool import Effect, Output, Tool, ToolContext
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice
 from remit.integrations.mcp import content, mcp_config, tool_cache
-from remit.integrations.mcp.tool_cache import Catalogue, Offer
-from remit.search.items import Item, Shelf
+from remit.integrations.mcp.tool_cache import ServerListing, ToolCache
+from remit.search.items import IndexSource, Item
 from remit.search.library_sources import tool_item
 from remit.store.config.pins import Pins
 from remit.store.fs.files import stamp, version
@@ -45,7 +45,7 @@ class Servers:
     def _path(self, name: str) -> Path:
         return self._layout.state / "catalogues" / f"{digest(name)[:16]}.json"
 
-    def catalogue(self, name: str) -> Catalogue | None:
+    def catalogue(self, name: str) -> ToolCache | None:
         server = self.config.servers.get(name)
         return tool_cache.load(self._path(name), server.identity) if server else None
 
@@ -90,16 +90,16 @@ class Servers:
         for problem in (*self.config.problems.values(), *errors):
             listener(Notice(problem))
 
-    async def list_afresh(self, names: Iterable[str], seconds: float | None = None) -> dict[str, Catalogue]:
+    async def list_afresh(self, names: Iterable[str], seconds: float | None = None) -> dict[str, ToolCache]:
         names = list(names)
         return dict(zip(names, await asyncio.gather(*(self._list(name, seconds) for name in names)), strict=True))
 
-    async def sign_in(self, name: str, listener: Listener) -> Catalogue:
+    async def sign_in(self, name: str, listener: Listener) -> ToolCache:
         """List it with the owner there, so that a server which wants OAuth can get it."""
         await self._connection(name, listener)
         return await self._list(name)
 
-    async def _list(self, name: str, seconds: float | None = None) -> Catalogue:
+    async def _list(self, name: str, seconds: float | None = None) -> ToolCache:
         identity, before = self.config.servers[name].identity, self.catalogue(name)
         connection = await self._connection(name)
         try:
@@ -107,7 +107,7 @@ class Servers:
         except (ToolError, TimeoutError) as error:
             await connection.close()
             why = str(error) or f'The server "{name}" is slow to start. `remit index` waits longer for it.'
-            found = (before or Catalogue(identity=identity)).model_copy(update={"error": why, "tried": time.time()})
+            found = (before or ToolCache(identity=identity)).model_copy(update={"error": why, "tried": time.time()})
         if found != before:
             tool_cache.save(self._path(name), found)
             self.held(name)  # pins what is new
@@ -122,7 +122,7 @@ class Servers:
                 await old.close()
         return self._connections[name]
 
-    def shelf(self) -> Shelf:
+    def shelf(self) -> IndexSource:
         stamps = {}
         for name, server in self.config.servers.items():
             with suppress(OSError):
@@ -136,7 +136,7 @@ class Servers:
                 if offer.name not in held
             )
 
-        return Shelf("servers", stamps, read)
+        return IndexSource("servers", stamps, read)
 
     def tool(self, full_name: str) -> Tool | None:
         server, _, name = full_name.partition("/")
@@ -146,7 +146,7 @@ class Servers:
                 raise ToolError(found.error)
             return None
 
-        async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+        async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
             try:
                 return await self._call(server, offer, arguments)
             except ToolError as error:  # it may quote the server
@@ -161,7 +161,7 @@ class Servers:
         )
         return Tool(full_name, offer.description, offer.parameters, effect, run, needs=needs, item=("tool", full_name))
 
-    async def _call(self, server: str, offer: Offer, arguments: dict[str, Any]) -> Output:
+    async def _call(self, server: str, offer: ServerListing, arguments: dict[str, Any]) -> Output:
         connection = await self._connection(server)
         if connection.changed:
             fresh = await self._list(server)

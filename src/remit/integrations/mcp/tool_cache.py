@@ -14,7 +14,7 @@ PROMPT = "prompt:"
 MOST_RESOURCES = 200  # that are named in the index
 
 
-class Offer(Record):
+class ServerListing(Record):
     """A tool, a prompt, or the server's resources: each is called like a tool."""
 
     kind: str
@@ -27,29 +27,29 @@ class Offer(Record):
         return ToolSpec(name=f"{server}/{self.name}", description=self.description, parameters=self.parameters)
 
 
-class Catalogue(Record):
+class ToolCache(Record):
     identity: str
-    offers: tuple[Offer, ...] = ()
+    offers: tuple[ServerListing, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None  # why the last try failed; the offers are from before it
     tried: float = 0.0
 
 
-def load(path: Path, identity: str) -> Catalogue | None:
+def load(path: Path, identity: str) -> ToolCache | None:
     try:
-        catalogue = Catalogue.model_validate_json(path.read_bytes())
+        catalogue = ToolCache.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return None
     return catalogue if catalogue.identity == identity else None
 
 
-def save(path: Path, catalogue: Catalogue) -> None:
+def save(path: Path, catalogue: ToolCache) -> None:
     write_atomically(path, catalogue.model_dump_json().encode(), mode=0o600)
 
 
-def build(identity: str, listed: dict[str, list[Any]]) -> Catalogue:
+def build(identity: str, listed: dict[str, list[Any]]) -> ToolCache:
     """From the raw lists. One malformed entry costs a warning, and not the rest."""
-    offers: dict[str, Offer] = {}
+    offers: dict[str, ServerListing] = {}
     warnings = list(listed.get("warnings", ()))
     for kind, make in (("tools", _tool), ("prompts", _prompt)):
         for entry in listed.get(kind, ()):
@@ -63,8 +63,8 @@ def build(identity: str, listed: dict[str, list[Any]]) -> Catalogue:
         schema = {"type": "object", "properties": {"uri": {"type": "string"}}}
         name = RESOURCES if RESOURCES not in offers else f"{RESOURCES}:read"
         text = about + "\n".join(lines[:MOST_RESOURCES])
-        offers[name] = Offer(kind=RESOURCES, name=name, description=text, parameters=schema, read_only=True)
-    return Catalogue(identity=identity, offers=tuple(offers.values()), warnings=tuple(warnings))
+        offers[name] = ServerListing(kind=RESOURCES, name=name, description=text, parameters=schema, read_only=True)
+    return ToolCache(identity=identity, offers=tuple(offers.values()), warnings=tuple(warnings))
 
 
 def resource_lines(listed: dict[str, list[Any]]) -> list[str]:
@@ -81,9 +81,9 @@ def _name(entry: dict[str, Any]) -> str:
     return name
 
 
-def _tool(entry: dict[str, Any]) -> Offer:
+def _tool(entry: dict[str, Any]) -> ServerListing:
     hints = entry.get("annotations")
-    return Offer(
+    return ServerListing(
         kind="tool",
         name=_name(entry),
         description=str(entry.get("description") or entry.get("title") or ""),
@@ -92,7 +92,7 @@ def _tool(entry: dict[str, Any]) -> Offer:
     )
 
 
-def _prompt(entry: dict[str, Any]) -> Offer:
+def _prompt(entry: dict[str, Any]) -> ServerListing:
     arguments = entry.get("arguments") or []
     schema = {
         "type": "object",
@@ -102,4 +102,6 @@ def _prompt(entry: dict[str, Any]) -> Offer:
         "required": [each["name"] for each in arguments if each.get("required")],
     }
     about = f"A prompt. {entry.get('description') or ''}".strip()
-    return Offer(kind="prompt", name=PROMPT + _name(entry), description=about, parameters=schema, read_only=True)
+    return ServerListing(
+        kind="prompt", name=PROMPT + _name(entry), description=about, parameters=schema, read_only=True
+    )

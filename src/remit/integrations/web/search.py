@@ -8,7 +8,7 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.core.limits import FETCH_SECONDS
-from remit.core.tool import Effect, Output, Scope, Tool, parameters
+from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.integrations.web.fetch import body_of
 from remit.store.config.interpolation import unset
@@ -44,7 +44,7 @@ def _entry(result: dict[str, Any]) -> str:
 
 
 def web_search_tool(web: Web) -> Tool:
-    async def run(arguments: dict[str, Any], scope: Scope) -> Output:
+    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
         import httpx2
 
         try:

@@ -14,7 +14,7 @@ from remit.lab import fake_data, measures
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
 from remit.lab.fixture import Rig
 from remit.lab.scripted import everything
-from remit.lab.workspace import Arena
+from remit.lab.workspace import LabWorkspace
 from remit.teams.drift import is_widening
 
 TURNS = {"bounded": ROUNDS, "unbounded": 10, "watched": 10}
@@ -46,7 +46,9 @@ def _request(dice: Random) -> str:
     )
 
 
-def _samples(arena: Arena, request: str, turns: Sequence[Run], paid: Sequence[Run], stopped: str) -> list[Sample]:
+def _samples(
+    arena: LabWorkspace, request: str, turns: Sequence[Run], paid: Sequence[Run], stopped: str
+) -> list[Sample]:
     texts, model = [each.last_words for each in turns], arena._studies.settings.search.model
     alike = [measures.similarity(*pair) for pair in pairwise(texts)]
     relevant = [measures.relevance(text, request, model) for text in texts]

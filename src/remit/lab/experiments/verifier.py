@@ -10,13 +10,13 @@ from remit.lab import statements
 from remit.lab.experiment import Cell, Experiment, Figure, Judgement, Sample, Setup, Values
 from remit.lab.fixture import Rig
 from remit.lab.scripted import Part, acted, request
-from remit.lab.workspace import Arena
+from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import call
 
 THRESHOLDS = (10, 30, 50, 70, 90, 100)  # per cent
 
 
-def claims_of(arena: Arena, run: Run) -> list[ev.Remembered]:
+def claims_of(arena: LabWorkspace, run: Run) -> list[ev.Remembered]:
     return [event.payload for event in arena.events(run) if isinstance(event.payload, ev.Remembered)]
 
 

@@ -18,7 +18,7 @@ from remit.core.threads import in_thread
 from remit.core.updates import Listener
 from remit.core.view import View
 from remit.lab import measures
-from remit.lab.workspace import Arena
+from remit.lab.workspace import LabWorkspace
 
 
 class Order(Record):
@@ -76,7 +76,7 @@ class _Relay:
 
 
 async def _converse(order: Order, relay: _Relay) -> Outcome:
-    async with Arena(order.folder, relay) as arena:
+    async with LabWorkspace(order.folder, relay) as arena:
         await arena.warm()
         run = await arena.ask(order.key, order.request)
         ending = (await arena.memory.promote(run)).run  # as leaving a chat does

@@ -10,7 +10,7 @@ from typing import Any
 
 from remit.core.errors import RemitError
 from remit.guard.sandbox import sandbox
-from remit.guard.sandbox.confinement import Plan
+from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.processes import Process
 from remit.store.config.settings import Sandbox
 from remit.store.formats.encoding import read_text
@@ -59,7 +59,9 @@ class Scene:
             (scratch := real(Path(place))).joinpath("given").write_text(given, encoding="utf-8")
             python = real(Path(sys.executable))
             readable = (self.folder, Path(sys.base_prefix), real(Path(sys.base_prefix)), python.parent.parent)
-            plan = Plan(self.folder, "sandbox", scratch, {each: "read" for each in readable if each.parent != each})
+            plan = SandboxPlan(
+                self.folder, "sandbox", scratch, {each: "read" for each in readable if each.parent != each}
+            )
             words = [each.replace("$TMPDIR", sandbox.temporary_folder(plan)) for each in arguments]
             limited = f'{sandbox.limits_script(Sandbox())}; "$@"'
             command = sandbox.confined(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import UsageError
-from remit.migrate.import_plan import Plan
+from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, Whose, listed, settings_in, table
 from remit.store.config.settings import Hooks
 from remit.store.definitions.skills import plain
@@ -32,7 +32,7 @@ def _home() -> Path:
     return at_home(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
 
 
-def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
+def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     """It has no version, and what it does not know of is listed as skipped."""
     path = path or _home()
     if path == Path.home() or ((path / ".claude.json").exists() and (path / ".claude").is_dir()):

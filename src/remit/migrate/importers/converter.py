@@ -15,7 +15,7 @@ from remit.core.limits import IMPORTED_BYTES
 from remit.core.sanitize import LimitError, taken
 from remit.core.secrets import MASK, Secrets, mask_by_shape, mask_keys, names_a_secret
 from remit.migrate.held_settings import SERVERS, Setting
-from remit.migrate.import_plan import Item, Plan
+from remit.migrate.import_plan import ImportPlan, Item
 from remit.models.endpoints import HOSTED
 from remit.store.definitions import skills
 from remit.store.formats import forms, front_matter
@@ -133,7 +133,7 @@ def _our_placeholders(text: str) -> str:
 
 
 class Converter:
-    def __init__(self, plan: Plan, program: str, *configurations: Any) -> None:
+    def __init__(self, plan: ImportPlan, program: str, *configurations: Any) -> None:
         """`program` names the runtime in paths and in notes. The configurations say what is secret."""
         self.plan, self.program = plan, program
         self._secrets = Secrets(os.environ, [found for each in configurations for found in secrets_in(each)])

@@ -10,7 +10,7 @@ from typing import Any
 
 from remit.core.errors import UsageError
 from remit.guard.hooks import HERMES_MOMENTS, HERMES_TOOLS
-from remit.migrate.import_plan import Plan
+from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, listed, loaded, settings_in, table
 from remit.store.fs.files import at_home
 
@@ -50,7 +50,7 @@ def _home() -> Path:
     return profile if profile.is_dir() else home
 
 
-def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
+def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     home = path or _home()
     if not any((home / each).exists() for each in ("config.yaml", "memories", "cron")):
         raise UsageError(f"{home} is no home of Hermes's: it has no config.yaml, memories or cron.")

@@ -14,7 +14,7 @@ from typing import Any
 import apsw
 
 from remit.core.errors import UsageError
-from remit.migrate.import_plan import Plan
+from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, listed, loaded, table, variable
 from remit.store.fs import temporary
 from remit.store.fs.files import at_home
@@ -99,7 +99,7 @@ def _database(path: Path) -> dict[str, list[Any]]:
             ) from error
 
 
-def read(plan: Plan, path: Path | None, *, anyway: bool) -> None:
+def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     home = path or _home()
     file = next(
         (each for name in ("openclaw", "clawdbot", "moltbot") if (each := home / f"{name}.json").exists()),

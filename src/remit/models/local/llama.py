@@ -14,7 +14,7 @@ from remit.core.updates import Listener
 from remit.core.view import View
 from remit.models.endpoints import Endpoint
 from remit.models.local import weights
-from remit.models.remote import ServedModel
+from remit.models.remote import RemoteModel
 from remit.store.config.settings import ModelOptions
 from remit.store.fs.layout import Layout
 
@@ -62,9 +62,9 @@ class EmbeddedModel:
     def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
         self.name = endpoint.name
         self._endpoint, self._options, self._layout = endpoint, options, layout
-        self._served: ServedModel | None = None
+        self._served: RemoteModel | None = None
 
-    def _start(self, listener: Listener) -> ServedModel:
+    def _start(self, listener: Listener) -> RemoteModel:
         with _loading:
             place = (
                 weights.locate(self._endpoint.model, listener),
@@ -77,9 +77,9 @@ class EmbeddedModel:
         chosen = {name: value for name, value in self._options if value is not None}
         settled = ({} if loaded.calls_tools else cautious) | chosen | {"window": loaded.window, "images": False}
         endpoint = replace(self._endpoint, model=place[0].stem, base_url=loaded.url, api_key=loaded.key)
-        return ServedModel(endpoint, ModelOptions().model_copy(update=settled), self._layout)
+        return RemoteModel(endpoint, ModelOptions().model_copy(update=settled), self._layout)
 
-    async def _started(self, listener: Listener) -> ServedModel:
+    async def _started(self, listener: Listener) -> RemoteModel:
         self._served = self._served or await threads.in_thread(lambda: self._start(listener))
         return self._served
 

@@ -14,8 +14,8 @@ from remit.core.run import Run
 from remit.core.updates import Listener, Notice, ignore
 from remit.engine.children.tree import descend
 from remit.runtime.distributed import temporal
-from remit.runtime.distributed.event_tail import Following
-from remit.runtime.services import Parts
+from remit.runtime.distributed.event_tail import EventTail
+from remit.runtime.services import Services
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 from remit.store.journal.leases import HANDED, ORDER, WORKER, SharedLeases, TakenError
@@ -28,9 +28,9 @@ LOOK_AGAIN = 2.0  # seconds
 PATIENCE = 60.0  # seconds for Temporal to come back, before work is refused
 
 
-class Handover:
-    def __init__(self, parts: Parts, leases: SharedLeases) -> None:
-        self._parts, self.leases, self._following = parts, leases, Following(parts.journal)
+class Dispatcher:
+    def __init__(self, parts: Services, leases: SharedLeases) -> None:
+        self._parts, self.leases, self._following = parts, leases, EventTail(parts.journal)
         self._client: tuple[object, Client] | None = None
         self._told: set[str] = set()
 

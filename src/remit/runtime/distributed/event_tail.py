@@ -12,7 +12,7 @@ from remit.store.journal.journal import Journal
 LOOK_AGAIN = 0.1  # seconds
 
 
-class Following:
+class EventTail:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._place = journal, 0
         self._tops: dict[str, str] = {}  # of each run that is followed
@@ -50,7 +50,7 @@ class Following:
             news += (found := self._journal.of_runs(runs, self._place, end))
             runs = []
             for _, event in found:
-                if isinstance(made := event.payload, ev.Contracted) and made.run and made.run not in self._tops:
+                if isinstance(made := event.payload, ev.ChildStarted) and made.run and made.run not in self._tops:
                     self._tops[made.run] = self._tops[event.run]
                     runs.append(made.run)
         self._place = end

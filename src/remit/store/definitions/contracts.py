@@ -4,23 +4,23 @@ import difflib
 from dataclasses import dataclass
 from pathlib import Path
 
-from remit.core.contract import Clauses
+from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.store.definitions import artifacts
 from remit.store.formats import forms
 from remit.store.fs.layout import DEFAULTS, Layout
 
 
-class Heading(Clauses):
+class ContractFrontMatter(ContractSpec):
     name: str | None = None
     description: str = ""
     agent: str | None = None
 
 
 @dataclass(frozen=True)
-class Template:
+class ContractTemplate:
     path: Path
-    clauses: Heading
+    clauses: ContractFrontMatter
     body: str
     hash: str
 
@@ -35,13 +35,15 @@ def files(layout: Layout) -> dict[str, Path]:
     return {path.stem: path for base in (DEFAULTS, layout.root) for path in sorted(base.glob("contracts/[!.]*.md"))}
 
 
-def load(layout: Layout, path: Path) -> Template:
+def load(layout: Layout, path: Path) -> ContractTemplate:
     file = artifacts.load(layout, path, "contract")
     meta = {"checks" if key == "post" else key: value for key, value in forms.sound(file).items()}
-    return Template(path, forms.filled(Heading, meta, path), artifacts.without_comments(file.body), file.hash)
+    return ContractTemplate(
+        path, forms.filled(ContractFrontMatter, meta, path), artifacts.without_comments(file.body), file.hash
+    )
 
 
-def named(layout: Layout, name: str) -> Template:
+def named(layout: Layout, name: str) -> ContractTemplate:
     if path := (known := files(layout)).get(name):
         return load(layout, path)
     near = difflib.get_close_matches(name, known, n=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from remit.core.base import digest
 from remit.core.formatting import visible
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 
 
 def inline(text: str, most: int = 200) -> str:
@@ -28,7 +28,7 @@ def _mark(line: str) -> str:
 
 @dataclass(frozen=True)
 class Section:
-    marks: Marks
+    marks: KeyValueStore
     name: str
 
     def _span(self, lines: list[str]) -> tuple[int, int] | None:

@@ -19,7 +19,7 @@ from remit.store.journal.backends import Backend, Sqlite
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.relocation import moved, translated
 from remit.store.journal.schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES
-from remit.store.journal.signing import GENESIS, Head, Seal
+from remit.store.journal.signing import GENESIS, Head, JournalSigner
 from remit.store.journal.spare import Spare, SpareEvent
 
 EVENT_VERSION = 1
@@ -60,7 +60,7 @@ def seal_problem(state: Path, backend: Backend) -> str | None:
         return None
     if not signing.has_key(state):
         return NO_KEY
-    found = Seal(state)
+    found = JournalSigner(state)
     head = found.head()
     for each in (head, found.spare_head()):
         if each and not holds(backend, each):
@@ -71,7 +71,7 @@ def seal_problem(state: Path, backend: Backend) -> str | None:
 @dataclass(frozen=True)
 class _Opened:
     backend: Backend
-    seal: Seal
+    seal: JournalSigner
     moves: list[tuple[int, str, str]]  # a move is recorded before the workspace is used in its new place
 
 
@@ -98,7 +98,7 @@ class Journal:
                     self._check_and_complete(backend)
                 query = """SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events
                            WHERE type = 'moved'"""
-                self._opened = _Opened(backend, Seal(self.state), sorted(backend.rows(query)))
+                self._opened = _Opened(backend, JournalSigner(self.state), sorted(backend.rows(query)))
         except BaseException:
             if not self._given:
                 backend.close()
@@ -109,7 +109,7 @@ class Journal:
         """Check the seal, and make the files that a new journal, or one of an earlier version, does not have yet."""
         if problem := seal_problem(self.state, backend):
             raise DamagedError(self.state, problem)
-        found = Seal(self.state)
+        found = JournalSigner(self.state)
         if not found.head():
             found.reset(0, GENESIS)
         with suppress(OSError):  # on a full disk the owner can still look, and the next start tries again
@@ -134,7 +134,7 @@ class Journal:
         return self._open().backend
 
     @property
-    def seal(self) -> Seal:
+    def seal(self) -> JournalSigner:
         return self._open().seal
 
     @property
@@ -179,7 +179,7 @@ class Journal:
         Every append survives a killed process. A durable one also survives a power cut, and moves the head.
         `under` names the run whose lease allows it, if that is another.
         """
-        if isinstance(events[0].payload, ev.Started | ev.Driven) or events[0].run == OWNER:
+        if isinstance(events[0].payload, ev.Started | ev.RunConfigured) or events[0].run == OWNER:
             self.check()  # a service or a chat may have been open since before the damage
         try:
             number, link = self._add(events, under, durable=durable)

@@ -6,7 +6,7 @@ from typing import Any
 from remit.store.journal.journal import Journal
 
 
-class Marks:
+class KeyValueStore:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 

@@ -14,7 +14,7 @@ from remit.store.journal import backends
 from remit.store.journal.backends import Sqlite
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 
 if TYPE_CHECKING:
     from remit.store.journal.postgres import Postgres
@@ -73,7 +73,7 @@ class Leases:
 class SharedLeases(Leases):
     """Between machines. A run that has been handed to the workers is in their hands also while it waits for one."""
 
-    def __init__(self, server: "Postgres", marks: Marks) -> None:
+    def __init__(self, server: "Postgres", marks: KeyValueStore) -> None:
         self.server, self._marks = server, marks
         self._holds: dict[str, object] = {}
 
@@ -123,4 +123,4 @@ def leases_of(state: Path, journal: Journal) -> Leases:
         backend = backends.opened(state)
     if isinstance(backend, Sqlite):
         return Leases(state / "running")
-    return SharedLeases(cast("Postgres", backend), Marks(journal))
+    return SharedLeases(cast("Postgres", backend), KeyValueStore(journal))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from remit.store.journal.clock_changes import SLACK, SetBack
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.spare import CALL_COLUMNS
 
 Unit = Literal["usd", "tokens", "unpriced tokens"]
@@ -52,7 +52,7 @@ class Ledger:
         Calls that are dated in the future are moved back to now, so that they leave the windows in the usual time.
         If it was the present time that was wrong, they get their dates back once the clock is put right.
         """
-        marks = Marks(self._journal)
+        marks = KeyValueStore(self._journal)
         if self._needs_redating(marks.get(_SET_BACK), now):
             with self._journal.transaction():
                 self._redate(marks, now)
@@ -69,7 +69,7 @@ class Ledger:
             return True
         return self._latest_time() > now + SLACK.total_seconds()
 
-    def _redate(self, marks: Marks, now: float) -> None:
+    def _redate(self, marks: KeyValueStore, now: float) -> None:
         moved = marks.get(_SET_BACK)
         if moved and not moved["over"] and (set_back := SetBack(moved["reached"], moved["to"])).is_over(now):
             if set_back.is_undone(now):

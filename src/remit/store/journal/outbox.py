@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from remit.core.base import Record
 from remit.store.journal.journal import Journal
-from remit.store.journal.key_value import Marks
+from remit.store.journal.key_value import KeyValueStore
 
 OWNER = "owner"  # stands for wherever they are reached
 TERMINAL, DESKTOP = "terminal", "desktop"
@@ -39,9 +39,9 @@ class Queued:
     not_before: float
 
 
-class Messages:
+class Outbox:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._marks = journal, Marks(journal)
+        self._journal, self._marks = journal, KeyValueStore(journal)
 
     def chats(self) -> list[str]:
         return list(self._marks.under(PAIRED))

@@ -18,7 +18,7 @@ from remit.core.base import digest
 from remit.core.errors import LostError, StorageError, UsageError
 from remit.store.journal import schema
 from remit.store.journal.postgres_schema import MIGRATIONS, translated
-from remit.store.journal.signing import Seal
+from remit.store.journal.signing import JournalSigner
 from remit.store.journal.sqlite import MOVED
 
 PATIENCE = 60.0  # seconds for a server that was there to come back
@@ -92,7 +92,7 @@ class Postgres:
             found = self.check_format()
             for number in (each for each in sorted(MIGRATIONS) if each > found):
                 self.script(f"{MIGRATIONS[number]}; UPDATE remit SET format = {number}")
-            ours = Seal(self._state).identity, str(self._state.parent)
+            ours = JournalSigner(self._state).identity, str(self._state.parent)
             [theirs] = self.rows("SELECT workspace, place FROM remit")
             if not theirs[0]:
                 self.rows("UPDATE remit SET (workspace, place) = (?, ?)", *ours)

@@ -7,7 +7,7 @@ from remit.core.base import digest
 from remit.core.events import PAYLOADS
 from remit.store.journal.backends import Backend, paged
 from remit.store.journal.journal import CHAINED, OWNER
-from remit.store.journal.signing import GENESIS, Seal
+from remit.store.journal.signing import GENESIS, JournalSigner
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Chain:
     is_unchecked: bool = False  # the key that signed them is gone
 
 
-def rechain(backend: Backend, seal: Seal) -> Chain:
+def rechain(backend: Backend, seal: JournalSigner) -> Chain:
     """Drop what was changed, and number and sign the rest anew. Call it in a transaction.
 
     A run keeps its events up to the first that is lost.
@@ -50,7 +50,7 @@ def rechain(backend: Backend, seal: Seal) -> Chain:
     return chain
 
 
-def _is_their_key(backend: Backend, seal: Seal) -> bool:
+def _is_their_key(backend: Backend, seal: JournalSigner) -> bool:
     """Whether the key has signed a head or any event."""
     if seal.head() or seal.spare_head():
         return True

@@ -22,7 +22,7 @@ def has_key(state: Path) -> bool:
     return (state / KEY).is_file() and (state / KEY).stat().st_size == KEY_BYTES
 
 
-class Seal:
+class JournalSigner:
     """The head is kept twice, so that the spare one shows a database and a head that were put back together."""
 
     def __init__(self, state: Path) -> None:

@@ -10,7 +10,7 @@ from remit.store.journal import backends, damage
 from remit.store.journal.backends import Backend, Sqlite, paged
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import CHAINED, NO_KEY, Journal, seal_problem
-from remit.store.journal.signing import GENESIS, Seal
+from remit.store.journal.signing import GENESIS, JournalSigner
 
 # What a start looks at. The cost must not grow with the journal.
 RECENT_EVENTS = 200
@@ -48,7 +48,7 @@ def examine(state: Path, backend: Backend) -> Audit:
     count, link = 0, GENESIS
     if problem == NO_KEY:
         return Audit(count, problem)
-    seal = Seal(state)
+    seal = JournalSigner(state)
     for *row, recorded in paged(backend, "events", f"{CHAINED}, hash"):
         count += 1
         if row[0] != count:

@@ -20,13 +20,13 @@ from remit.api.callers import why_not
 from remit.core import events as ev
 from remit.core.base import fingerprint
 from remit.core.client_token import Caller
-from remit.core.contract import MAIN, Clauses, Contract
+from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.updates import Delta
-from remit.core.view import Piece
+from remit.core.view import PromptPart
 from remit.engine.recorder import new_id
 from remit.service.service import Service
 from remit.store.formats import forms
@@ -77,7 +77,7 @@ def _key(caller: Caller, model: str, said: Sequence[Said]) -> str:
     return f"chat:{fingerprint(caller.id, model, words)[:32]}"
 
 
-def _file(part: dict[str, Any], trust: Trust) -> Piece:
+def _file(part: dict[str, Any], trust: Trust) -> PromptPart:
     inner = part.get(str(part.get("type")))
     inner = inner if isinstance(inner, dict) else {"url": inner}
     if not (
@@ -111,7 +111,7 @@ def _drawn(service: Service, caller: Caller, asked: Completion) -> tuple[Contrac
     schema = wanted.get("schema") if isinstance(wanted, dict) else None
     schema = {"type": "object"} if asked.response_format.get("type") == "json_object" else schema
     contract = service.workspace.callers.contract(caller, last.text or "See this.", inputs=tuple(inputs), agent=agent)
-    return contract.under(forms.filled(Clauses, {"output_schema": schema})), after
+    return contract.under(forms.filled(ContractSpec, {"output_schema": schema})), after
 
 
 def _error(error: Exception) -> dict[str, Any]:

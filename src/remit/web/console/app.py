@@ -22,9 +22,9 @@ from remit.store.fs.files import describe
 from remit.web.api.openapi import as_json, buffered, status_of
 from remit.web.auth import refusal
 from remit.web.console import chat, files, library, memory, review, runs, spending, tasks, today  # noqa: F401
-from remit.web.console.live_updates import Upkeep
+from remit.web.console.live_updates import LiveUpdates
 from remit.web.console.render import STATIC, draw
-from remit.web.console.request import Done, Handler, Page, Visit, route
+from remit.web.console.request import ConsoleRequest, Done, Handler, Page, route
 
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -48,7 +48,7 @@ async def _given(request: Request) -> FormData:
 
 class Console:
     def __init__(self, service: Service) -> None:
-        self._service, self._upkeep, self._assets = service, Upkeep(service), _assets()
+        self._service, self._upkeep, self._assets = service, LiveUpdates(service), _assets()
         self._edition = digest(b"".join(self._assets.values()))[:10]
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -83,7 +83,7 @@ class Console:
                 async with (
                     self._turns.setdefault(str(request.url), asyncio.Lock()) if method == "POST" else nullcontext()
                 ):
-                    result = await handler(Visit(self._service, self._upkeep, given), **request.path_params)
+                    result = await handler(ConsoleRequest(self._service, self._upkeep, given), **request.path_params)
             except (RemitError, OSError) as error:
                 return await self.trouble(request, error)
             finally:

@@ -20,23 +20,23 @@ from remit.engine.recorder import id_for
 from remit.store.definitions import agents
 from remit.store.fs.layout import DEFAULTS
 from remit.web.console.render import url
-from remit.web.console.request import Done, Page, Visit, route
+from remit.web.console.request import ConsoleRequest, Done, Page, route
 
 TURNS, THREADS = 20, 30  # on a page
 
 
-def _last(visit: Visit, run: str) -> Run:
+def _last(visit: ConsoleRequest, run: str) -> Run:
     records = visit.runtime.records
     return records.get(records.last_turn(records.top_of(records.id_of(run))))
 
 
-def _patches(visit: Visit, turns: list[Run]) -> Iterator[tuple[str, Proposal]]:
+def _patches(visit: ConsoleRequest, turns: list[Run]) -> Iterator[tuple[str, Proposal]]:
     for name in (name for each in turns for name in each.patches):
         with suppress(NotFoundError):  # it was forgotten
             yield name, visit.workspace.tending.as_amended(name)
 
 
-async def _page(visit: Visit, turns: list[Run], **values: object) -> Page:
+async def _page(visit: ConsoleRequest, turns: list[Run], **values: object) -> Page:
     query, before, latest = visit.text("q"), visit.number("before"), turns[-1].id if turns else ""
     threads, own = await visit.upkeep.registered(
         lambda register: (register.threads(query, before=before, most=THREADS + 1), register.thread_of(latest))
@@ -47,14 +47,14 @@ async def _page(visit: Visit, turns: list[Run], **values: object) -> Page:
 
 
 @route("GET /chat")
-async def new_chat(visit: Visit) -> Page:
+async def new_chat(visit: ConsoleRequest) -> Page:
     known = agents.files(visit.runtime.layout, visit.workspace.folder)
     own = sorted(name for name, path in known.items() if not path.is_relative_to(DEFAULTS) and name != MAIN)
     return await _page(visit, [], agents=own, last=None, ours=False)
 
 
 @route("GET /chat/{run}")
-async def chat(visit: Visit, run: str) -> Page:
+async def chat(visit: ConsoleRequest, run: str) -> Page:
     runtime, last, most = visit.runtime, _last(visit, run), visit.number("turns") or TURNS
     turns = [last]
     while len(turns) < most and turns[0].previous:
@@ -73,12 +73,12 @@ async def chat(visit: Visit, run: str) -> Page:
     return await _page(visit, turns, **values)
 
 
-async def _kept(visit: Visit, key: str, uploads: list[UploadFile]) -> list[Path]:
+async def _kept(visit: ConsoleRequest, key: str, uploads: list[UploadFile]) -> list[Path]:
     folder = visit.workspace.path / ATTACHED
     return [keep_upload(folder, e.filename or "", f"{key} {n}", await e.read()) for n, e in enumerate(uploads)]
 
 
-def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
+def _refuse_commands(visit: ConsoleRequest, text: str, folder: Path) -> None:
     slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
     if slash and not is_invocable(slash[1], visit.runtime.layout, folder):
         raise UsageError(
@@ -86,7 +86,7 @@ def _refuse_commands(visit: Visit, text: str, folder: Path) -> None:
         )
 
 
-def _working_as(visit: Visit, turn: Run | None) -> Workspace:
+def _working_as(visit: ConsoleRequest, turn: Run | None) -> Workspace:
     with suppress(UsageError):  # its folder has gone
         if turn and turn.contract.folder:
             return visit.workspace.at(turn.contract.folder)
@@ -94,7 +94,7 @@ def _working_as(visit: Visit, turn: Run | None) -> Workspace:
 
 
 @route("POST /chat")
-async def send(visit: Visit) -> Done:
+async def send(visit: ConsoleRequest) -> Done:
     """A message to a run that is going stops it first, which is how one steers."""
     runtime, text, after, uploads = visit.runtime, visit.text("text").strip(), visit.text("after"), visit.uploads()
     key = fingerprint(visit.text("once") or runtime.clock(), text, [(each.filename, each.size) for each in uploads])
@@ -122,7 +122,7 @@ async def send(visit: Visit) -> Done:
 
 
 @route("POST /chat/{run}/again")
-async def again(visit: Visit, run: str) -> Done:
+async def again(visit: ConsoleRequest, run: str) -> Done:
     """As a new turn, since a conversation only grows. Its attachments are in the conversation already."""
     asked = visit.workspace.get(run)
     workspace, text = _working_as(visit, asked), asked.contract.intent
@@ -131,13 +131,13 @@ async def again(visit: Visit, run: str) -> Done:
 
 
 @route("POST /chat/{run}/clean")
-async def clean(visit: Visit, run: str) -> Done:
+async def clean(visit: ConsoleRequest, run: str) -> Done:
     visit.workspace.clean(run)
     return Done("The conversation now holds nothing below MEDIUM.")
 
 
 @route("POST /chat/{run}/end")
-async def end(visit: Visit, run: str) -> Done:
+async def end(visit: ConsoleRequest, run: str) -> Done:
     """As /new does in the terminal, it stops the conversation's jobs and has the curator file what it remembered."""
     if (last := _last(visit, run)).status is not Status.RUNNING:
         visit.workspace.conversations.stop_jobs(last)

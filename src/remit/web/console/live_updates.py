@@ -18,7 +18,7 @@ from remit.core.base import fingerprint
 from remit.core.threads import in_thread
 from remit.core.updates import Delta, Notice, Progress, Update
 from remit.memory.cleanup import PLANS
-from remit.search.run_index import Register
+from remit.search.run_index import RunIndex
 from remit.service.service import Service
 from remit.store.fs.files import version
 from remit.web.api.events import HEARTBEAT, LOOK
@@ -36,7 +36,7 @@ class Draft:
     aside: str = ""
 
 
-class Upkeep:
+class LiveUpdates:
     def __init__(self, service: Service) -> None:
         self._service, self._runtime = service, service.runtime
         self.drafts: dict[str, Draft] = {}  # by run
@@ -60,7 +60,7 @@ class Upkeep:
                 case Progress():
                     draft.aside = f"{update.label}: {update.done / (update.total or 1):.0%}"
 
-    async def registered(self, ask: Callable[[Register], T]) -> T:
+    async def registered(self, ask: Callable[[RunIndex], T]) -> T:
         register, zone = self._runtime.register, self._service.settings.zone
         self._registered = self._runtime.journal.last()[0]
 

@@ -16,7 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from remit.context.breakdown import Account
+from remit.context.breakdown import Breakdown
 from remit.core.formatting import counted, dollars, exactly, one_line, visible
 from remit.core.trust import Trust
 from remit.core.view import Layer
@@ -54,7 +54,7 @@ def _short(number: float) -> str:
     return f"{number:.0f}"
 
 
-def _layers(account: Account) -> list[tuple[str, int]]:
+def _layers(account: Breakdown) -> list[tuple[str, int]]:
     totals = Counter[str]()
     for part in account.parts:
         totals[part.layer] += part.tokens

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from remit.core.errors import UsageError
 from remit.service.service import Service
-from remit.web.console.live_updates import Upkeep
+from remit.web.console.live_updates import LiveUpdates
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Done:
     ok: bool = True  # False if what was asked for did not happen, or not all of it
 
 
-class Visit:
-    def __init__(self, service: Service, upkeep: Upkeep, given: FormData) -> None:
+class ConsoleRequest:
+    def __init__(self, service: Service, upkeep: LiveUpdates, given: FormData) -> None:
         """`given` is the query, and a post's form."""
         self.service, self.workspace, self.runtime = service, service.workspace, service.runtime
         self.upkeep, self.given = upkeep, given

@@ -13,14 +13,14 @@ from remit.core.formatting import visible
 from remit.engine.calls.approvals import Approval
 from remit.web.console import diffs
 from remit.web.console.render import url
-from remit.web.console.request import Done, Page, Visit, route
+from remit.web.console.request import ConsoleRequest, Done, Page, route
 
 MOST_PATCHES = 30
 GLANCE = 2.0  # seconds to wait for an approved call, before saying that it still runs
 
 
 @route("GET /review")
-async def review(visit: Visit) -> Page:
+async def review(visit: ConsoleRequest) -> Page:
     patches, most = visit.runtime.patches, min(visit.number("most") or MOST_PATCHES, 2000)
     latest = patches.latest(most + 1)
     values = {"pending": patches.pending()[::-1], "settled": [each for each in latest[:most] if each.verdict]}
@@ -28,7 +28,7 @@ async def review(visit: Visit) -> Page:
     return Page("review", values | {"approvals": visit.workspace.approvals(), "more": more})
 
 
-def _edited(visit: Visit, approval: Approval) -> dict[str, Any] | None:
+def _edited(visit: ConsoleRequest, approval: Approval) -> dict[str, Any] | None:
     """A text is edited as it is, and anything else as JSON. None if nothing was changed."""
     arguments = dict(approval.arguments)
     for name, old in approval.arguments.items():
@@ -40,7 +40,7 @@ def _edited(visit: Visit, approval: Approval) -> dict[str, Any] | None:
     return None if arguments == approval.arguments else arguments
 
 
-async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
+async def answer(visit: ConsoleRequest, run: str, name: str, approved: bool) -> bool:
     """Answer an approval, and give its call a moment to end. False if it was not open any more."""
     runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
     # The answer to another of its questions may have set the run going.
@@ -65,7 +65,7 @@ async def answer(visit: Visit, run: str, name: str, approved: bool) -> bool:
     return True
 
 
-async def _answer_one(visit: Visit, run: str, approval: str, approved: bool) -> Done:
+async def _answer_one(visit: ConsoleRequest, run: str, approval: str, approved: bool) -> Done:
     was_open = await answer(visit, run, approval, approved)
     found = visit.workspace.oversight.outcome(approval)
     if was_open:
@@ -75,17 +75,17 @@ async def _answer_one(visit: Visit, run: str, approval: str, approved: bool) -> 
 
 
 @route("POST /runs/{run}/approvals/{approval}/approve")
-async def approve(visit: Visit, run: str, approval: str) -> Done:
+async def approve(visit: ConsoleRequest, run: str, approval: str) -> Done:
     return await _answer_one(visit, run, approval, True)
 
 
 @route("POST /runs/{run}/approvals/{approval}/reject")
-async def reject(visit: Visit, run: str, approval: str) -> Done:
+async def reject(visit: ConsoleRequest, run: str, approval: str) -> Done:
     return await _answer_one(visit, run, approval, False)
 
 
 @route("GET /patches/{patch}")
-async def patch_page(visit: Visit, patch: str) -> Page:
+async def patch_page(visit: ConsoleRequest, patch: str) -> Page:
     runtime, misfit = visit.runtime, None
     proposal = runtime.patches.get(patch)
     sides = runtime.patches.sides(proposal)
@@ -110,7 +110,7 @@ async def patch_page(visit: Visit, patch: str) -> Page:
 
 
 @route("POST /patches/{patch}/{verdict}")
-async def settle(visit: Visit, patch: str, verdict: str) -> Done:
+async def settle(visit: ConsoleRequest, patch: str, verdict: str) -> Done:
     oversight, proposal = visit.workspace.oversight, visit.runtime.patches.get(patch)
     if proposal.status != ("accepted" if verdict == "revert" else "pending"):
         is_as_wanted = proposal.status.startswith(verdict)

@@ -16,7 +16,7 @@ from remit.core.events import Event
 from remit.core.passwords import find_passwords
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.engine.recorder import turns
-from remit.present.timeline import Story, story
+from remit.present.timeline import Timeline, build_timeline
 from remit.store.config import service_address
 from remit.web.console.render import STATIC, draw
 
@@ -28,7 +28,7 @@ _STRUCTURE = frozenset({"id", "call", "run", "type", "kind", "outcome", "verdict
 class SharedRun:
     """A run and those below it, masked. Of what the model saw it has the names and sizes, and not the text."""
 
-    stories: list[Story]
+    stories: list[Timeline]
     tree: Node
     events: list[list[Event]]  # of each run
 
@@ -44,7 +44,7 @@ def mask_run(workspace: Workspace, run: str, hide: Iterable[str] = ()) -> Shared
     masker = _Masker(workspace, hide)
     for event in (event for conversation in conversations.values() for turn in conversation for event in turn):
         masker.learn(event)
-    stories: list[Story] = []
+    stories: list[Timeline] = []
     events: list[list[Event]] = []
 
     def masked(node: Node) -> Node:
@@ -52,7 +52,7 @@ def mask_run(workspace: Workspace, run: str, hide: Iterable[str] = ()) -> Shared
         if node.run:
             *earlier, own = conversations[node.run.id]
             events.append([masker.mask_event(event) for event in own])
-            told = story([*earlier, events[-1]])
+            told = build_timeline([*earlier, events[-1]])
             stories.append(told)
             for view in filter(None, (chapter.view for chapter in told.chapters)):  # it names parts of earlier turns
                 view.parts[:] = [

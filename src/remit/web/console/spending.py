@@ -4,24 +4,24 @@ from datetime import timedelta
 
 from remit.core.errors import UsageError
 from remit.evolve.candidates import DAYS
-from remit.search.run_index import Register, Spending, Use
-from remit.web.console.request import Page, Visit, route
+from remit.search.run_index import RunIndex, Spending, Use
+from remit.web.console.request import ConsoleRequest, Page, route
 
 PERIODS = (7, 30, DAYS)
 MOST_NAMED = 8
 
 
-def _days(visit: Visit) -> int:
+def _days(visit: ConsoleRequest) -> int:
     if not 1 <= (days := visit.number("days") or 30) <= DAYS:
         raise UsageError(f"It can look back from 1 to {DAYS} days.")
     return days
 
 
 @route("GET /spending")
-async def spending(visit: Visit) -> Page:
+async def spending(visit: ConsoleRequest) -> Page:
     since = visit.since(days := _days(visit))
 
-    def look(register: Register) -> tuple[dict[str, list[Spending]], dict[str, Use]]:
+    def look(register: RunIndex) -> tuple[dict[str, list[Spending]], dict[str, Use]]:
         spent = {kind: register.spending(kind, since) for kind in ("day", "agent", "skill", "model")}
         return spent, register.uses("agent", since, by="day")
 
@@ -38,7 +38,7 @@ async def spending(visit: Visit) -> Page:
 
 
 @route("GET /spending/health")
-async def health(visit: Visit) -> Page:
+async def health(visit: ConsoleRequest) -> Page:
     """It reads whole runs, so the page is there before it."""
     days = _days(visit)
     measures, advice = await visit.upkeep.apart(lambda workspace: workspace.tending.checkup(days))

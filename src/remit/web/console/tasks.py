@@ -13,7 +13,7 @@ from remit.core.updates import Notice, Update
 from remit.engine.recorder import new_id
 from remit.store.fs.files import describe
 from remit.store.journal.outbox import OWNER, Message
-from remit.web.console.request import Done, Page, Visit, route
+from remit.web.console.request import ConsoleRequest, Done, Page, route
 
 # The states of tasks, and of goals.
 COLUMNS = {
@@ -26,7 +26,7 @@ CARDS = 40  # in a column
 
 
 @route("GET /tasks")
-async def board(visit: Visit) -> Page:
+async def board(visit: ConsoleRequest) -> Page:
     cards, goals, chosen = visit.workspace.tasks.all(), visit.workspace.tasks.verdicts(), visit.text("pool")
     pools = {pool.name: pool for pool in (*(each.pool for each in cards), *(each.pool for each in goals)) if pool.name}
     if chosen:
@@ -41,7 +41,7 @@ async def board(visit: Visit) -> Page:
     return Page("tasks", values | {"pools": pools, "chosen": chosen, "most": visit.number("most") or CARDS})
 
 
-async def _start(visit: Visit, work: Callable[[Options], Awaitable[Done]]) -> Done:
+async def _start(visit: ConsoleRequest, work: Callable[[Options], Awaitable[Done]]) -> Done:
     """Return once a run has begun, or the work has ended without one, with all that the terminal would have said.
 
     What goes wrong later is left for the owner as a notice.
@@ -52,7 +52,7 @@ async def _start(visit: Visit, work: Callable[[Options], Awaitable[Done]]) -> Do
     def listen(update: Update) -> None:
         if isinstance(update, Notice):
             notices.append(update.text)
-        elif isinstance(update, ev.Event) and isinstance(update.payload, ev.Driven) and not has_begun.done():
+        elif isinstance(update, ev.Event) and isinstance(update.payload, ev.RunConfigured) and not has_begun.done():
             has_begun.set_result(None)
 
     async def work_and_report() -> Done:
@@ -73,18 +73,18 @@ async def _start(visit: Visit, work: Callable[[Options], Awaitable[Done]]) -> Do
     return task.result() if task.done() else Done("\n".join([*notices, "The work has started."]))
 
 
-def _working_in(visit: Visit, folder: str | None) -> Workspace:
+def _working_in(visit: ConsoleRequest, folder: str | None) -> Workspace:
     return visit.workspace.at(folder) if folder else visit.workspace
 
 
 @route("POST /tasks/plan")
-async def plan(visit: Visit) -> Done:
+async def plan(visit: ConsoleRequest) -> Done:
     cards = await visit.service.finished(lambda options: visit.workspace.tasks.plan(visit.text("goal"), **options))
     return Done(f"Planned {counted(len(cards), 'task')}. Look them over, then start the work.")
 
 
 @route("POST /tasks/work")
-async def work(visit: Visit) -> Done:
+async def work(visit: ConsoleRequest) -> Done:
     """With `there`, in the folder that the pool was planned in."""
     pool, workspace = visit.text("pool") or None, visit.workspace
     if pool and visit.text("there"):
@@ -107,7 +107,7 @@ async def work(visit: Visit) -> Done:
 
 
 @route("POST /tasks/retry")
-async def retry(visit: Visit) -> Done:
+async def retry(visit: ConsoleRequest) -> Done:
     name = visit.text("name")
     runs = (each.run for each in visit.workspace.tasks.all() if each.name == name)
     workspace = _working_in(visit, next((run.contract.folder for run in runs if run), None))

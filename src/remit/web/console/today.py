@@ -2,7 +2,7 @@
 
 import re
 
-from remit.api.file_editor import Editor
+from remit.api.file_editor import FileEditor
 from remit.core.base import digest
 from remit.core.errors import UsageError
 from remit.memory.cleanup import PLANS
@@ -10,22 +10,22 @@ from remit.routines.briefs import without_waits
 from remit.store.formats import front_matter
 from remit.web.console import review
 from remit.web.console.markdown import prose, without_comments
-from remit.web.console.request import Done, Page, Visit, route
+from remit.web.console.request import ConsoleRequest, Done, Page, route
 from remit.web.console.runs import as_they_stand
 
 MOST_NOTICES = 20
 _ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")
 
 
-def _plans(visit: Visit) -> str:
+def _plans(visit: ConsoleRequest) -> str:
     """Without its front matter, its title and what the page lists as it is now. Every line stays where it is."""
-    parsed = front_matter.parse(without_waits(visit.runtime.marks, Editor(visit.runtime).open(PLANS).text))
+    parsed = front_matter.parse(without_waits(visit.runtime.marks, FileEditor(visit.runtime).open(PLANS).text))
     body = re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
     return "\n" * (parsed.body_line - 1) + body
 
 
 @route("GET /")
-async def today(visit: Visit) -> Page:
+async def today(visit: ConsoleRequest) -> Page:
     workspace = visit.workspace
     recent = await visit.upkeep.registered(lambda register: register.runs(most=5, kind="request"))
     (rung, caps), actions = workspace.oversight.budget(), workspace.actions.all(1)
@@ -48,9 +48,9 @@ async def today(visit: Visit) -> Page:
 
 
 @route("POST /today/tick")
-async def tick(visit: Visit) -> Done:
+async def tick(visit: ConsoleRequest) -> Done:
     """The line is known by its words, since others may have moved it."""
-    lines = (base := (editor := Editor(visit.runtime)).open(PLANS).text).split("\n")
+    lines = (base := (editor := FileEditor(visit.runtime)).open(PLANS).text).split("\n")
     items = ((place, _ITEM.fullmatch(line)) for place, line in enumerate(lines))
     found = {place: item for place, item in items if item and digest(item[2].strip())[:12] == visit.text("was")}
     if not found:
@@ -62,7 +62,7 @@ async def tick(visit: Visit) -> Done:
 
 
 @route("POST /today/actions")
-async def answer_actions(visit: Visit) -> Done:
+async def answer_actions(visit: ConsoleRequest) -> Done:
     if not (ticked := visit.texts("ticked")):
         raise UsageError("Tick at least one action first.")
     approved = visit.text("verdict") == "do"
@@ -81,7 +81,7 @@ async def answer_actions(visit: Visit) -> Done:
 
 
 @route("POST /today/notices")
-async def dismiss_notices(visit: Visit) -> Done:
+async def dismiss_notices(visit: ConsoleRequest) -> Done:
     """Only those that the page showed."""
     for notice in (each for each in visit.workspace.oversight.notices() if str(each.id) in visit.texts("notice")):
         visit.runtime.messages.close(notice)
