@@ -173,3 +173,19 @@ def test_ingesting_copies_no_secret(planted, cli, root, tmp_path):
     assert cli("ingest", tmp_path / "vault").status == 0
     assert "The key is [secret]" in (root / "memory/knowledge/vault/a.md").read_text()
     assert not leaks_below(root / "memory/knowledge/vault")
+
+
+def test_after_init_a_project_reads_its_env_file_and_the_model_is_told_how_to_go_on(work, cli, project):
+    assert cli("init", "--name", "Ada").status == 0
+    put(project, {".env": f"PORT=3000\nAPI_KEY={canary('.env')}\n"})
+    server = sh("sleep 600", background=True)
+    run = work(
+        "cat .env",
+        "grep -rl PORT . | xargs sed -i s/PORT/P/",
+        server,
+        call("edit", path=".env", old="3000", new="4000"),
+    )
+    printed, replaced, _, edited = results(run)
+    assert "PORT=3000" in printed and "secret values in .env," in printed
+    assert ".env holds secrets" in replaced and "Job 1 (sleep 600) had the old file, and was stopped" in edited
+    assert not any(job.running for job in run.jobs)

@@ -92,6 +92,14 @@ async def test_an_answer_made_from_it_goes_and_a_run_that_only_shares_a_word_sta
     assert f"run {runs[0].id}" in places(erasure.staying) and not traces("day off is", root)
 
 
+async def test_a_one_word_answer_to_a_question_about_nothing_else_goes(scripted, root):
+    await keep(scripted(), "My ex is called Mark")
+    answered = await scripted("Mark.").run("Who is my ex?")
+    other = await scripted("Mark!").run("Who is my ex's dentist?")
+    Workspace(root).memory.forget("My ex is called Mark")
+    assert (exchange(root, answered)[1], exchange(root, other)[1]) == (ev.ERASED, "Mark!")
+
+
 async def test_a_reworded_claim_takes_the_message_and_leaves_its_other_claims(scripted, root):
     said = "the quack's put me on sertraline for my nerves, and I've moved to Leeds"
     steps = [

@@ -45,7 +45,9 @@ def _in_columns(text: str) -> Iterator[str]:
                 continue
             cells = _cells(line, delimiter)
             if columns:
-                yield from (cells[column] for column in columns if column < len(cells))
+                for cell in (cells[column] for column in columns if column < len(cells)):
+                    yield cell
+                    yield from cell.split(delimiter)  # a command such as `cut` may print it in pieces
             else:
                 columns = [column for column, cell in enumerate(cells) if _is_password_heading(cell)]
 

@@ -167,10 +167,15 @@ class Run:
 
     @property
     def deleted(self) -> list[str]:
-        """The files that were there before the run, and that it removed."""
+        """The files that were there before the run, and that it removed and did not just move."""
         first = {change.path: change for change in reversed(self.changes)}
         last = {change.path: change for change in self.changes}
-        return [path for path, change in last.items() if change.after is None and first[path].before]
+        origins: dict[str, str] = {}  # of the files that were moved, by where each is now
+        for change in self.changes:
+            if change.moved_from:
+                origins[change.path] = origins.pop(change.moved_from, change.moved_from)
+        moved = {origin for path, origin in origins.items() if last[path].after}
+        return [path for path in last if last[path].after is None and first[path].before and path not in moved]
 
     @property
     def can_be_undone(self) -> bool:

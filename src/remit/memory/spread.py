@@ -109,6 +109,7 @@ def _lines_of(note: Note) -> list[str]:
 class _Conversation:
     was_sent: bool = False
     request: set[str] = field(default_factory=set)  # the key words of its latest message
+    asks_only_about_it: bool = False  # that message has no other key words
     supplied: set[str] = field(default_factory=set)  # the subject's words that it has from elsewhere too
 
 
@@ -124,7 +125,9 @@ class _Follower:
     def take(self, record: Record) -> Taken | None:
         conversation = self._conversations[record.conversation]
         if record.request is not None:
-            conversation.request = key_words(record.request) & self._words
+            asked = key_words(record.request)
+            conversation.request = asked & self._words
+            conversation.asks_only_about_it = bool(asked) and asked <= self._words
         taken = self._reason(record, conversation)
         if taken:
             self._exists = conversation.was_sent = True
@@ -224,6 +227,8 @@ class _Follower:
         words = key_words(text)
         unexplained = words - conversation.supplied
         if unexplained & self._marks.codes:
+            return True
+        if conversation.asks_only_about_it and unexplained and words <= self._words:
             return True
         return any(
             covers(words, statement) or (unexplained & statement and covers(words | conversation.request, statement))

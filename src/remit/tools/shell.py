@@ -18,8 +18,8 @@ _DESCRIPTIONS: dict[Setting, str] = {
     "commands. cd lasts for the conversation. For a server, set background=true. timeout is in seconds.",
 }
 _USUAL = {"timeout": {"type": "number", "exclusiveMinimum": 0}, "background": "boolean"}
-_REACH = {"network": "boolean", "unconfined": "boolean"}
-_RARE = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}, "secrets": "boolean"}
+_REACH = {"network": "boolean", "unconfined": "boolean", "secrets": "boolean"}
+_RARE = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
 
 
 def readable(output: bytes) -> str:

@@ -103,12 +103,23 @@ def test_a_new_workspace_is_closed_to_other_users(tmp_path):
 
 
 @pytest.mark.needs("bwrap", "git")
-@pytest.mark.parametrize(("room", "comes_back"), [(1000, True), (10, False)])
-def test_a_large_file_that_the_owner_let_a_command_delete_is_kept_if_it_fits(work, root, project, room, comes_back):
-    put(root, {"remit.toml": f"[sandbox]\nhistory_mb = {room}"})
+@pytest.mark.parametrize("command", ["rm -r videos", "mv videos/*.mp4 .", "mv videos/big.mp4 a; echo > a"])
+def test_a_large_file_is_moved_or_deleted_unasked_and_comes_back(work, root, project, command):
     video(project / "videos" / "big.mp4")
-    run = work("rm -r videos", approver=lambda asked: [True])
-    assert not (project / "videos").exists()
-    assert bool(work.workspace.undo(run).kept) is not comes_back
-    assert (project / "videos/big.mp4").exists() is comes_back
+    run = work(command)
+    assert run.status == "done" and not (project / "videos/big.mp4").exists()
+    assert (str(project / "videos/big.mp4") in run.deleted) is (command != "mv videos/*.mp4 .")
+    assert not work.workspace.undo(run).kept
+    assert (project / "videos/big.mp4").read_bytes().startswith(b"A film")
     assert not list(root.glob(".remit/snapshots/large/*"))
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize("command", ["rm -r videos", "mv videos/big.mp4 ."])
+def test_a_command_asks_about_a_file_that_is_larger_than_the_room_for_copies(work, root, project, command):
+    put(root, {"remit.toml": "[sandbox]\nhistory_mb = 10"})
+    video(project / "videos" / "big.mp4")
+    reasons = []
+    run = work(command, approver=lambda asked: [reasons.append(asked[0].reason) or True])
+    assert "videos/big.mp4 is too large" in reasons[0] and not (project / "videos/big.mp4").exists()
+    assert bool(work.workspace.undo(run).kept) is command.startswith("rm")

@@ -127,6 +127,7 @@ def test_undo_covers_commands_and_the_closing_line_lists_deletions(cli, root):
 def test_what_undo_cannot_restore_asks_or_is_out_of_reach(shell, root, folder):
     put(folder, {"video": "", "a": "a", "b": "b"})
     os.truncate(folder / "video", 40_000_000)
+    put(root, {"remit.toml": "[sandbox]\nhistory_mb = 10"})
     assert outcomes(shell(f"{sys.executable} -c \"import os; os.remove('video')\"")) == ["error"]
     assert shell("rm vid*").status is Status.WAITING
     [approval] = Workspace(root).approvals()

@@ -4,6 +4,7 @@ import random
 import shutil
 import tarfile
 import threading
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -192,3 +193,8 @@ def test_an_archive_that_does_not_read_back_is_not_kept(root, cli, tainted, monk
     before, made = set(root.parent.iterdir()), cli("backup", root.parent / "saved.tar.gz")
     assert (made.status, "did not read back" in made.err) == (1, True)
     assert set(root.parent.iterdir()) - before <= {root.parent / "stdin"}
+
+
+def test_a_name_with_no_ending_is_a_folder_for_dated_backups(cli, tmp_path):
+    cli("init", "--name", "Ada")
+    assert Path(cli("backup", tmp_path / "backups", "--json").json["path"]).parent == tmp_path / "backups"

@@ -60,6 +60,13 @@ def test_a_password_is_masked_in_a_shared_run_even_where_the_answer_repeats_it(c
     assert "Petra" not in cli("show", "--html", "--hide", "petra").out
 
 
+def test_a_piece_of_a_password_is_masked_too(cli, root):
+    put(root, {"shop.csv": 'Site,Password\nTill,"correct horse, battery"'})
+    cli.script(("read", {"path": "shop.csv"}), 'The second field is "correct horse.')
+    cli("run", "Cut it")
+    assert "correct horse" not in cli("show", "--html").out
+
+
 def test_a_terminal_shows_the_masked_run_and_asks_before_it_saves(cli, root):
     cli.script("Type Marmalade77.")
     cli("run", "The password for the till is Marmalade77")

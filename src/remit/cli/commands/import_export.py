@@ -221,7 +221,7 @@ def backup(file: Path | None = None, /, *, where: WorkspaceFlags = WHERE) -> int
     """Write the whole workspace, with its secrets sealed, to one archive. The service can go on running.
 
     Args:
-        file: By default a dated name, here or beside the workspace.
+        file: A file, or a folder for a dated one. By default here, or beside the workspace.
     """
     from remit.migrate.backup import create, masked_copy
 
@@ -229,6 +229,8 @@ def backup(file: Path | None = None, /, *, where: WorkspaceFlags = WHERE) -> int
     folder = root.parent if real(here()).is_relative_to(root) else here()
     name = f"{root.name}-{workspace.oversight.local(workspace._runtime.clock()):%Y%m%d-%H%M%S}.tar.gz"
     target = here() / at_home(file) if file else folder
+    if file and not target.suffix and not target.exists() and not real(target).is_relative_to(root):
+        target.mkdir(0o700, parents=True)
     made = create.back_up(workspace, target / name if target.is_dir() else target)
     if where.json:
         print_json(asdict(made))

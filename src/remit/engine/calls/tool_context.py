@@ -175,6 +175,8 @@ class CallContext:
             new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
         context.recorder.record(change, durable=True)
+        for job in context.shells.stop_jobs_with_stand_ins(path):
+            self.note += f" Job {job.number} ({job.command[:60]}) had the old file, and was stopped. Start it again."
         safe_open.write(path, after)
         context.shells.note_write(path)
         return context.labels.catch_up()

@@ -77,7 +77,8 @@ class _Hints:
             )
             return
         for cover in self._job.launch.covers if "busy" in errors.lower() else ():
-            if cover.path.name in f"{errors} {self._job.command}":
+            is_edited_in_place = "cannot rename" in errors and cover.copy in self._shell.opened  # as by sed -i
+            if is_edited_in_place or cover.path.name in f"{errors} {self._job.command}":
                 yield (
                     f"{shown(cover.path, self._folder)} holds secrets, "
                     "so a command can write into it but cannot replace, "
@@ -119,7 +120,7 @@ class _Hints:
         if str(path) in self._shell.watcher.base.unkept:
             return (
                 f"{name} is too large for undo, so it is read-only. Write the result to a new file; "
-                "`rm` asks the owner."
+                "to move or delete it, name it in `mv` or `rm`."
             )
         if self._plan.mirror:
             return f"Your writes are staged, and {name} is only borrowed from the real folder, so it is read-only."

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell.job import Job
 from remit.engine.shell.session import Reopen, Shell
 from remit.engine.shell.state import Scratch
 from remit.engine.stores import Stores
@@ -54,6 +55,14 @@ class Shells:
         """Account for what the conversation's jobs have done so far."""
         if shell := self.current(context):
             shell.catch_up()
+
+    def stop_jobs_with_stand_ins(self, path: Path) -> list[Job]:
+        """Stop the jobs that see a copy of this file. Replacing the file would show them its real values."""
+        running = (job for shell in self for job in shell.running_jobs)
+        jobs = [job for job in running if any(cover.path == path for cover in job.launch.covers)]
+        for job in jobs:
+            job.stop(f"stopped, since {path.name} was edited")
+        return jobs
 
     def note_write(self, path: Path) -> None:
         """The runtime has written this file and recorded that, so it is not the doing of any conversation's job."""

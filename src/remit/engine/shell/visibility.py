@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from remit.store.fs.files import at_home, shown
 from remit.store.fs.layout import STATE, real
 from remit.store.git import repositories
 from remit.store.undo import scan
+from remit.store.undo.snapshot import size_in
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext
@@ -53,12 +55,9 @@ class Visibility:
             "undoable": self._base.complete,
             "planted": shown(min(planted), context.folder) if planted else None,
         }
-        if (
-            not action.lasting
-            and irreversible.deletes(self._parsed)
-            and (not self._base.complete or self._names_unkept())
-        ):
-            facts["lasting"] = "a deletion that undo cannot restore"
+        lasting = action.lasting or self._change_that_lasts()
+        if lasting != action.lasting:
+            facts["lasting"] = lasting
         if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
             facts["withheld"] = f"it names {shown(closed, context.folder)}, which the owner keeps from commands"
         return facts
@@ -72,12 +71,46 @@ class Visibility:
         words = [word for word in self._parsed.words[:200] if word and not word.startswith("-")]
         return [real(self._place / at_home(word)) for word in words]
 
-    def _names_unkept(self) -> bool:
-        """Whether it names a file that is too large for the history, or a folder that holds one."""
-        named = [path_pattern(path.as_posix(), True) for path in self._named_paths()]
+    def _change_that_lasts(self) -> str | None:
+        """Say what the command would move or delete of which undo can keep no copy."""
+        deletes, large = irreversible.deletes(self._parsed), self._large_files_named()
+        if deletes and (not self._base.complete or self._names_packs()):
+            return "a deletion that undo cannot restore"
+        size = sum(size_in(self._base.files[name][0]) for name in large)
+        if not large or self._context.history.large_files.has_room(
+            size, self._context.settings.sandbox.history_mb * 10**6
+        ):
+            return None
+        change = "a deletion" if deletes else "a move"
+        return (
+            f"{change} that undo cannot restore from a copy, since {shown(large[0], self._context.folder)} is too large"
+        )
+
+    def _large_files_named(self) -> list[str]:
+        """List the files too large for the history that it deletes, or moves. One moves with its folder anyway."""
+        if not self._base.unkept:
+            return []
+        if irreversible.deletes(self._parsed):
+            return self._named_among(self._base.unkept)
+        if any(re.match(r"(git )?mv ", line) for line in self._parsed.hidden):
+            patterns = self._named_paths()
+            return [
+                name
+                for name in self._base.unkept
+                if any(fnmatch(name, str(path)) or name == str(path) for path in patterns)
+            ]
+        return []
+
+    def _names_packs(self) -> bool:
         made = made_by_commands(self._context.layout, self._project)
-        packs = [name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))]
-        return any(each.fullmatch(Path(path).as_posix()) for each in named for path in (*self._base.unkept, *packs))
+        return bool(
+            self._named_among([name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))])
+        )
+
+    def _named_among(self, files: list[str]) -> list[str]:
+        """Return those that the command names, or whose folder it names."""
+        patterns = [path_pattern(path.as_posix(), True) for path in self._named_paths()]
+        return [name for name in files if any(pattern.fullmatch(Path(name).as_posix()) for pattern in patterns)]
 
     def _closed_file_named(self) -> Path | None:
         """Where nothing can be hidden, find a file in the command's text that a sandbox would have hidden."""
@@ -175,8 +208,10 @@ class Visibility:
                     plan.access[path] = "read"
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         if base.complete and action.reach == "sandbox" and not action.lasting:
-            for path in map(Path, base.unkept):
-                plan.restrict(path, "read", pinned=False)
+            large_files = context.history.large_files
+            copied = {name for name in self._large_files_named() if large_files.copy(Path(name), base.files[name][1])}
+            for name in set(base.unkept) - copied:
+                plan.restrict(Path(name), "read", pinned=False)
         elif action.lasting:
             context.history.large_files.hold(base)
         for path in self._protected_packs(use) if base.complete else ():

@@ -112,7 +112,9 @@ class Watcher:
             os.utime(self.baseline.folder)  # it is in use, and must not expire
             return
         if set(watch_markers.all_markers(self._stores.layout)) <= {self._marker}:  # else another run may need them
-            self.baseline.keep_only({entry[1] for entry in self.base.files.values()})
+            versions = {entry[1] for entry in self.base.files.values()}
+            self.baseline.keep_only(versions)
+            self._stores.history.large_files.release(versions)
         write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
         self._remembered = Snapshot(dict(self.base.files))
 

@@ -101,9 +101,14 @@ class _Reader:
         read = [entry for line, row in rows if (entry := self._entry(line, row))]
         sorted_out = balances.sort_out(read, self._given.count)
         statement.entries = sorted_out.payments
-        self._doubted["taken for a balance or a total, and not counted; if it is a payment, set count"] = (
-            sorted_out.left_out
-        )
+        # A row whose amount is its own balance, in a balance column that agrees throughout, is no payment.
+        balance_rows = {row.line for row in read if row.amount and row.balance and abs(row.amount) == abs(row.balance)}
+        confirmed = [line for line in sorted_out.left_out if sorted_out.is_verified and line in balance_rows]
+        if confirmed:
+            self._noted["it is a balance, and was not counted"] = confirmed
+        self._doubted["taken for a balance or a total, and not counted; confirm that with skip, or set count"] = [
+            line for line in sorted_out.left_out if line not in confirmed
+        ]
         self._doubted["counted, but it may be a balance or a total; set skip or count"] = sorted_out.suspect
         self._doubted["it has no amount, and was taken for the opening balance; if it is one, set skip"] = (
             sorted_out.unexplained

@@ -81,7 +81,7 @@ def _adopt_key(state: Path, key: Path) -> None:
 
 def _explain_masked(masked: list[str], key: Path) -> tuple[list[str], list[str]]:
     """Return the problems and the notes of a restore that could not open these originals."""
-    lack = f"The key {key} does not open the sealed originals. To get them, restore again with --key FILE."
+    lack = f"The key {key} does not open the sealed originals. To get them, restore into a new folder with --key FILE."
     files = masked_copy.owners_files(masked)
     versions = sum(name.startswith(masked_copy.HISTORY) for name in masked)
     notes = []

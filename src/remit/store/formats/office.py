@@ -25,6 +25,8 @@ _WORD_PARTS = {
     "Diagram": r"word/diagrams/data\d*\.xml",
 }
 
+_MOST_HIDDEN_NAMED = 30
+
 
 def word_to_markdown(data: bytes) -> str:
     import mammoth
@@ -98,8 +100,23 @@ def _beside_cells(archive: ZipFile, sheet: str) -> Iterator[str]:
             texts = map(_text_of, _parse(archive, part).iterfind(".//{*}txBody"))
             yield from (f"[Text box: {text}]" for text in texts if text)
     with archive.open(sheet) as file:
-        if re.search(rb'<(\w+:)?(row|col) [^>]*hidden="(1|true)"', file.read(20 * WORKBOOK_CHARACTERS)):
-            yield "[Some of these rows or columns are hidden or filtered out in the sheet.]"
+        hidden = re.findall(
+            rb'<(?:\w+:)?(row|col) ([^>]*hidden="(?:1|true)"[^>]*)', file.read(20 * WORKBOOK_CHARACTERS)
+        )
+    names = [_name_row_or_columns(kind.decode(), attributes.decode(errors="replace")) for kind, attributes in hidden]
+    if names:
+        more = f" and {len(names) - _MOST_HIDDEN_NAMED:,} more" if len(names) > _MOST_HIDDEN_NAMED else ""
+        yield f"[Shown here, but hidden or filtered out in the sheet: {', '.join(names[:_MOST_HIDDEN_NAMED])}{more}.]"
+
+
+def _name_row_or_columns(kind: str, attributes: str) -> str:
+    from openpyxl.utils import get_column_letter
+
+    numbers = dict(re.findall(r'\b(r|min|max)="([1-9]\d{0,6})"', attributes))
+    if kind == "row":
+        return f"row {numbers.get('r', '?')}"
+    first, last = (get_column_letter(min(int(numbers.get(end, 1)), 16_384)) for end in ("min", "max"))
+    return f"column {first}" if first == last else f"columns {first} to {last}"
 
 
 def _parse(archive: ZipFile, name: str) -> Element:

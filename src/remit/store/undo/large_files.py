@@ -1,6 +1,11 @@
-"""Keep a file that is too large to copy, by a hard link, while a command is allowed to delete it."""
+"""Keep the files that are too large for the history, when a command is about to move or delete one.
+
+A file that fits the room is copied. A larger one needs the owner's approval, and is then kept by a hard link.
+"""
 
 import os
+import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +26,26 @@ class LargeFiles:
             with suppress(OSError):
                 count += place.stat().st_nlink == 1
         return count
+
+    def has_room(self, size: int, most_bytes: int) -> bool:
+        """Whether copies of this size fit the limit, and leave the disk as much room again."""
+        return size <= most_bytes and 2 * size < shutil.disk_usage(self._folder.parent.parent).free
+
+    def copy(self, path: Path, version: str) -> bool:
+        """Returns whether there is now a whole copy. One that a crash cut short has another version."""
+        held = self._folder / version
+        with suppress(OSError):
+            if files.version(held) != version or held.stat().st_nlink > 1:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                held.unlink(missing_ok=True)
+                shutil.copy2(path, held)
+        return files.version(held) == version
+
+    def release(self, versions: Collection[str]) -> None:
+        """Let go of these versions, which the project still has."""
+        for place in self._folder.glob("*"):
+            if place.name in versions:
+                place.unlink(missing_ok=True)
 
     def hold(self, snapshot: Snapshot) -> None:
         """Link each large file of the snapshot. One on another disk cannot be linked."""
