@@ -100,7 +100,8 @@ def test_nothing_is_moved_unless_all_is_in_order(cli, scripted, root, database, 
     workspace._runtime.journal.change("UPDATE events SET trust = 0 WHERE id = 2")
     assert "not intact" in cli("migrate", "--to", database).err
     assert "another workspace" in cli("migrate", "--to", database, "-w", str(tmp_path / "other")).err
-    assert not (root / "remit.toml").exists() and len(cli("runs", "--json").json) == 1
+    assert not (root / "remit.toml").exists()
+    assert "event 2" in cli("runs").err  # the journal is still here, and as it was
 
 
 def test_a_setting_alone_never_hides_the_journal(cli, scripted, root, database):
