@@ -269,7 +269,7 @@ async def test_an_outgoing_webhook_is_signed_retried_and_never_lost(root, script
             for requests in (1, 3):
                 clock.now += timedelta(hours=1)
                 await soon(lambda: len(hook.requests) == requests)  # noqa: B023
-                await soon(lambda: not clock.service._tasks)
+                await soon(lambda: len(clock.service._tasks) == 1)  # the daily audit
             [told] = await soon(clock.told)
     (first, body), (again, _), _ = hook.requests
     sent = clock.now.fromtimestamp(int(first["webhook-timestamp"]))
