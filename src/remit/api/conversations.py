@@ -1,5 +1,6 @@
 """What the owner does with a conversation between its turns: review its changes, mind its jobs, and shorten it."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from itertools import islice
@@ -30,6 +31,7 @@ from remit.tools.shell import readable
 SEARCHED_RUNS = 300
 JOB_OUTPUT_BYTES = 8000
 MOST_NAMED = 20
+POLL_SECONDS = 0.1
 
 
 class Conversations:
@@ -64,6 +66,19 @@ class Conversations:
             if not runtime.journal.successor(run.id)
         )
         return list(islice(last_turns, limit))
+
+    def is_running(self, run: str) -> bool:
+        """Whether any process is working on the run with this full id."""
+        return self._runtime.leases.held(run)
+
+    async def wait_until_stopped(self, run: str, *, only_while: Callable[[], bool] = lambda: True) -> None:
+        """Wait until no process is working on the run with this full id, or until `only_while` returns False."""
+        while self.is_running(run) and only_while():
+            task = self._runtime.driving.get(run)
+            if task:  # this process has it, so its end is seen at once
+                await asyncio.wait([task], timeout=POLL_SECONDS)
+            else:
+                await asyncio.sleep(POLL_SECONDS)
 
     def diff(self, run: str | Run) -> str:
         """Compare each file that the conversation changed, as it is now, with how it was before the conversation."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -148,15 +148,28 @@ class Oversight:
         return found
 
     def cost(self, days: int = 7) -> dict[str, list[Spending]]:
-        """By day, agent, skill and model. A call counts for every skill that was loaded at the time."""
-        runtime, zone = self._runtime, self._runtime.settings.timezone
-        groups: dict[str, dict[str, list[Any]]] = {name: defaultdict(list) for name in GROUPINGS}
-        for time, agent, model, skills, *sums in runtime.ledger.sums(runtime.clock().timestamp() - days * 86_400):
-            day = datetime.fromtimestamp(time, ZoneInfo(zone) if zone else None).date().isoformat()
-            for grouping, names in zip(GROUPINGS, ([day], [agent], skills, [model]), strict=True):
-                for name in names:
-                    groups[grouping][name].append(sums)
-        return {
-            grouping: [Spending(name, *map(sum, zip(*sums, strict=True))) for name, sums in sorted(found.items())]
-            for grouping, found in groups.items()
-        }
+        """Add up the spending of the last `days` times 24 hours, as `cost_since` does."""
+        return self._cost_after(self._runtime.clock().timestamp() - days * 86_400)
+
+    def cost_since(self, first_day: date) -> dict[str, list[Spending]]:
+        """Add up spending by day, agent, skill and model. A call counts for every skill that was loaded at the time."""
+        return self._cost_after(datetime.combine(first_day, datetime.min.time(), self._zone()).timestamp())
+
+    def _zone(self) -> ZoneInfo | None:
+        name = self._runtime.settings.timezone
+        return ZoneInfo(name) if name else None
+
+    def _cost_after(self, start: float) -> dict[str, list[Spending]]:
+        zone = self._zone()
+        groups: dict[str, dict[str, list[Any]]] = {grouping: defaultdict(list) for grouping in GROUPINGS}
+        for time, agent, model, skills, *amounts in self._runtime.ledger.sums(start):
+            groups["day"][datetime.fromtimestamp(time, zone).date().isoformat()].append(amounts)
+            groups["agent"][agent].append(amounts)
+            groups["model"][model].append(amounts)
+            for skill in skills:
+                groups["skill"][skill].append(amounts)
+        return {grouping: _add_up(rows) for grouping, rows in groups.items()}
+
+
+def _add_up(rows_by_name: dict[str, list[Any]]) -> list[Spending]:
+    return [Spending(name, *map(sum, zip(*rows, strict=True))) for name, rows in sorted(rows_by_name.items())]

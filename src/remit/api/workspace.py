@@ -1,6 +1,5 @@
 """The public Python API."""
 
-import asyncio
 import copy
 import functools
 import inspect
@@ -242,8 +241,7 @@ class Workspace:
     run_sync = _blocking(run)
 
     async def _asked_before(self, name: str, options: Options) -> Run | None:
-        while self._runtime.leases.held(name):
-            await asyncio.sleep(0.1)
+        await self.conversations.wait_until_stopped(name)
         known = self._runtime.records.find(name)
         cut_off = known and known.failure in (Failure.CRASH, Failure.CANCELLED) and not known.contract.chore
         return await self._resume(name, {}, options) if cut_off and not self._runtime.journal.successor(name) else known

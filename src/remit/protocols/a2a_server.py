@@ -215,10 +215,8 @@ class Tasks(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         task, wishes = await self._begun(params, context), params.configuration
         run = self._turns(task, context)[-1].id
-        while not wishes.return_immediately and self._runtime.leases.held(run):
-            await asyncio.wait([driver], timeout=LOOK) if (
-                driver := self._runtime.driving.get(run)
-            ) else await asyncio.sleep(LOOK)
+        if not wishes.return_immediately:
+            await self._service.workspace.conversations.wait_until_stopped(run)
         return self._task(
             self._turns(task, context), wishes.history_length if wishes.HasField("history_length") else None
         )

@@ -24,6 +24,8 @@ from remit.core.run import Run
 from remit.core.updates import Delta, Update
 from remit.engine.calls.approvals import Answer, Approval
 from remit.engine.recorder import new_id, turns
+from remit.present import slash_commands
+from remit.present.approval import ApprovalView
 from remit.protocols.acp_updates import AcpTranslator, Json, chunk, verbatim
 from remit.store.definitions.skill_discovery import discover
 from remit.store.formats.encoding import read_text, tidy
@@ -74,7 +76,7 @@ class Session:
 
     async def offer_commands(self) -> None:
         skills = [each.load() for each in list(discover(self._runtime.layout, self.workspace.folder))[:MOST_COMMANDS]]
-        known = {"remember": "Keep a fact for later conversations."} | {e.name: e.description[:200] for e in skills}
+        known = slash_commands.offered_in("editor") | {e.name: e.description[:200] for e in skills}
         commands = [
             {"name": name, "description": text, "input": {"hint": "what about"}} for name, text in known.items()
         ]
@@ -115,8 +117,7 @@ class Session:
         return "".join(said), files, documents
 
     async def _allowed(self, teller: AcpTranslator, approval: Approval) -> Answer | None:
-        why = [f"It needs your approval: {approval.reason}."]
-        why += [f"This run is {approval.trust.name}, since it read {approval.lowered_by}."] * bool(approval.lowered_by)
+        why = ApprovalView(approval).heading_lines()
         call = {
             "toolCallId": teller.asked.get(approval.id, approval.id),
             "title": f"{approval.tool}: {approval.reason}",

@@ -126,8 +126,7 @@ class Gateway:
         """The same call again takes up one that had to wait, so that an approved one runs once."""
         runtime, key, steps = self._runtime, f"call:{caller.id}:{call.signature}", list[asyncio.Future[None]]()
         if name := runtime.marks.get(key):
-            while runtime.leases.held(name):
-                await asyncio.sleep(0.1)
+            await self._workspace.conversations.wait_until_stopped(name)
             run = runtime.records.get(name)
             if run.status is not Status.WAITING or name in (each.run for each in self._workspace.approvals()):
                 runtime.marks.set(key, name if run.status is Status.WAITING else None)

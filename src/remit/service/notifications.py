@@ -5,7 +5,8 @@ from pathlib import Path
 
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.engine.calls.approvals import Approval, pending, why_again
+from remit.engine.calls.approvals import Approval, pending
+from remit.present.approval import ApprovalView
 from remit.runtime.runner import Runner
 from remit.store.journal.outbox import Message
 
@@ -14,10 +15,7 @@ MOST_FILES = 5
 
 def question(approval: Approval) -> Message:
     """In full: what is left out is where harm would hide."""
-    lines = [f"Proposed: {approval.title}" if approval.title else f"It needs your approval: {approval.reason}."]
-    if approval.title and (again := why_again(approval.reason)):
-        lines.append(again)
-    lines += [f"This run is {approval.trust.name}, since it read {approval.lowered_by}."] * bool(approval.lowered_by)
+    lines = ApprovalView(approval).heading_lines()
     buttons = {"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"}
     text = "\n".join([*lines, "", f"{approval.tool}:", approval.preview])
     return Message(text=text, about=approval.id, verbatim=True, buttons=buttons)

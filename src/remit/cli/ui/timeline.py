@@ -1,4 +1,4 @@
-"""A finished or parked run, told from its events."""
+"""Print a run's timeline, for `remit show`."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -6,58 +6,52 @@ from pathlib import Path
 
 from remit.cli.ui.live import print_answer
 from remit.cli.ui.terminal import say
-from remit.core import events as ev
 from remit.core.contract import MAIN
 from remit.core.events import Event, Status
 from remit.core.formatting import one_line
 from remit.core.run import Run
 from remit.present import wording
-from remit.store.fs.files import shown
+from remit.present.text import shown
+from remit.present.timeline import TimelineEntry, build_timeline
 
 
 def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full: bool) -> None:
     say(f"> {run.contract.intent}", "bold")
-    after = (
-        f" · after {run.previous}"
-        if run.previous
-        else f" · child of {run.parent}"
-        if run.parent
-        else f" · forked from {run.forked[0]}"
-        if run.forked
-        else ""
-    )
-    after += f" · {run.contract.agent}" * (run.contract.agent != MAIN)
-    say(f"{started:%Y-%m-%d %H:%M} · {run.model} · {run.contract.folder}{after}", "dim")
-    calls = {call.id: wording.call_line(call) for step in run.steps for call in step.reply.calls}
-    calls |= {
-        name: f"{each.by}: " * (each.by != "runtime") + wording.call_line(each.call) for name, each in run.inner.items()
-    }
-    step = 0
-    for event in events:
-        match payload := event.payload:
-            case ev.Replied():
-                say(f"\nStep {(step := step + 1)} · {wording.spent(payload.usage)}", "dim")
-                if payload.text.strip():
-                    print_answer(payload.text)
-            case ev.Concluded():
-                say("")
-                print_answer(payload.text)
-            case ev.ApprovalRequested():
-                say(f"  ? {calls.get(payload.call)}: {payload.reason} ({payload.id})", "yellow")
-            case ev.ApprovalAnswered():
-                for attempt in run.attempts:
-                    if attempt.call.id == payload.call and payload.arguments is not None:
-                        calls[payload.call] = f"{wording.call_line(wording.as_edited(attempt))} (as you edited it)"
-                say(f"  You {'approved' if payload.approved else 'rejected'} {calls.get(payload.call)}", "yellow")
-            case ev.Finished():
-                say(f"  {calls.get(payload.call)} · {payload.outcome} · {event.trust.name}")
-                text = (payload.whole or payload.text) if full else one_line(payload.text)
-                say("\n".join(f"    {line}" for line in text.split("\n")), "dim")
-            case _ if note := wording.note_on(event):
-                say(f"  {note[0]}", "yellow" if note[1] else "dim")
+    say(" · ".join([f"{started:%Y-%m-%d %H:%M}", str(run.model), run.contract.folder, *_origin(run)]), "dim")
+    for step in build_timeline([events], views=False).chapters:
+        if step.reply:
+            say(f"\nStep {step.number} · {wording.spent(step.reply.usage)}", "dim")
+            if step.reply.text.strip():
+                print_answer(step.reply.text)
+        for entry in step.entries:
+            _print_entry(entry, full=full)
     if run.staged and run.status is not Status.DONE:
-        say(
-            f"  Staged, and not landed: {', '.join(shown(each, Path(run.contract.folder)) for each in run.staged)}",
-            "yellow",
-        )
+        names = [shown(path, Path(run.contract.folder)) for path in run.staged]
+        say(f"  Staged, and not applied: {', '.join(names)}", "yellow")
     say(f"\n{wording.closing_line(run)} · trust {run.trust.name}", "dim")
+
+
+def _origin(run: Run) -> list[str]:
+    """Say which run this one came from, and name its agent unless that is the main one."""
+    parts = []
+    if run.previous:
+        parts.append(f"after {run.previous}")
+    elif run.parent:
+        parts.append(f"child of {run.parent}")
+    elif run.forked:
+        parts.append(f"forked from {run.forked[0]}")
+    if run.contract.agent != MAIN:
+        parts.append(run.contract.agent)
+    return parts
+
+
+def _print_entry(entry: TimelineEntry, *, full: bool) -> None:
+    if entry.kind == "answer":
+        say("")
+        print_answer(entry.text)
+    elif entry.result:
+        say(f"  {entry.text}")
+        output = (entry.result.whole or entry.result.text) if full else one_line(entry.result.text)
+        say("\n".join(f"    {line}" for line in output.split("\n")), "dim")
+    elif entry.kind != "child":  # the tree below the timeline shows the children
+        say(f"  {entry.text}", "yellow" if entry.is_warning else "dim")

@@ -17,6 +17,7 @@ from remit.core.run import Run
 from remit.engine.calls.approvals import pending
 from remit.engine.changes.patches import Proposal
 from remit.engine.recorder import id_for
+from remit.present import slash_commands
 from remit.store.definitions import agents
 from remit.store.fs.layout import DEFAULTS
 from remit.web.console.render import url
@@ -81,9 +82,8 @@ async def _kept(visit: ConsoleRequest, key: str, uploads: list[UploadFile]) -> l
 def _refuse_commands(visit: ConsoleRequest, text: str, folder: Path) -> None:
     slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
     if slash and not is_invocable(slash[1], visit.runtime.layout, folder):
-        raise UsageError(
-            f"There is no /{slash[1]} here. There are /remember, /jobs and your skills; the rest are buttons."
-        )
+        offered = ", ".join(f"/{name}" for name in slash_commands.offered_in("console"))
+        raise UsageError(f"There is no /{slash[1]} here. There are {offered} and your skills; the rest are buttons.")
 
 
 def _working_as(visit: ConsoleRequest, turn: Run | None) -> Workspace:

@@ -20,8 +20,8 @@ from remit.context.breakdown import Breakdown
 from remit.core.formatting import counted, dollars, exactly, one_line, visible
 from remit.core.trust import Trust
 from remit.core.view import Layer
-from remit.engine.calls.approvals import why_again
 from remit.present import wording
+from remit.present.approval import ApprovalView, why_again
 from remit.store.definitions.skills import plain
 from remit.store.fs.files import shown
 from remit.triggers.definitions import Trigger
@@ -112,6 +112,7 @@ def _environment() -> Environment:
         call_line=wording.call_line,
         as_edited=wording.as_edited,
         why_again=why_again,
+        approval_view=ApprovalView,
     )
     return environment
 

@@ -44,8 +44,9 @@ async def answer(visit: ConsoleRequest, run: str, name: str, approved: bool) -> 
     """Answer an approval, and give its call a moment to end. False if it was not open any more."""
     runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
     # The answer to another of its questions may have set the run going.
-    while runtime.leases.held(run) and workspace.oversight.outcome(name).state == "open":
-        await asyncio.sleep(0.1)
+    await workspace.conversations.wait_until_stopped(
+        run, only_while=lambda: workspace.oversight.outcome(name).state == "open"
+    )
     if workspace.oversight.outcome(name).state != "open":
         return False
     arguments = _edited(visit, runtime.records.approval(name)) if approved else None

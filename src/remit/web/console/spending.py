@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from remit.core.errors import UsageError
 from remit.evolve.candidates import DAYS
-from remit.search.run_index import RunIndex, Spending, Use
+from remit.search.run_index import Spending, Use
 from remit.web.console.request import ConsoleRequest, Page, route
 
 PERIODS = (7, 30, DAYS)
@@ -20,12 +20,8 @@ def _days(visit: ConsoleRequest) -> int:
 @route("GET /spending")
 async def spending(visit: ConsoleRequest) -> Page:
     since = visit.since(days := _days(visit))
-
-    def look(register: RunIndex) -> tuple[dict[str, list[Spending]], dict[str, Use]]:
-        spent = {kind: register.spending(kind, since) for kind in ("day", "agent", "skill", "model")}
-        return spent, register.uses("agent", since, by="day")
-
-    groups, ended = await visit.upkeep.registered(look)
+    groups = await visit.upkeep.apart(lambda workspace: workspace.oversight.cost_since(since))
+    ended = await visit.upkeep.registered(lambda register: register.uses("agent", since, by="day"))
     spent, (rung, caps) = {each.name: each for each in groups.pop("day")}, visit.workspace.oversight.budget()
     dates = [since + timedelta(each) for each in range(days)]
     # With a model that is free or has no price, dollars would draw nothing.

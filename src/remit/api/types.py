@@ -1,0 +1,58 @@
+"""The types that the API's methods take and return, where a layer below defines them.
+
+Front ends import them from here, since they may not import those layers. Only data belongs here, and no operation.
+"""
+
+from remit.context.breakdown import Breakdown
+from remit.engine.calls.approvals import Answer, Approval
+from remit.engine.changes.patches import Proposal
+from remit.engine.changes.undo import Undo
+from remit.evolve.blame import Origin
+from remit.evolve.cases import Split, Suite
+from remit.evolve.evaluate import Evaluation
+from remit.guard.budget import BudgetLevel, Cap
+from remit.integrations.mcp.tool_cache import ToolCache
+from remit.memory.daily_pass import Tidied
+from remit.memory.forget import Erasure
+from remit.memory.provenance import Entry, Version
+from remit.memory.subjects import AmbiguousError
+from remit.memory.writer import Note
+from remit.search.items import Hit, Kind
+from remit.store.definitions.skills import Skill
+from remit.store.journal.outbox import Message, Queued
+from remit.store.journal.verify import Audit
+from remit.tasks.status import Card
+from remit.tasks.verdicts import Verdict
+from remit.tasks.worker_pool import Worked
+from remit.triggers.firings import Firing
+
+__all__ = [
+    "AmbiguousError",
+    "Answer",
+    "Approval",
+    "Audit",
+    "Breakdown",
+    "BudgetLevel",
+    "Cap",
+    "Card",
+    "Entry",
+    "Erasure",
+    "Evaluation",
+    "Firing",
+    "Hit",
+    "Kind",
+    "Message",
+    "Note",
+    "Origin",
+    "Proposal",
+    "Queued",
+    "Skill",
+    "Split",
+    "Suite",
+    "Tidied",
+    "ToolCache",
+    "Undo",
+    "Verdict",
+    "Version",
+    "Worked",
+]
