@@ -17,7 +17,7 @@ from scripted_server import tool
 from support import REMIT, eventually, put
 
 from remit import Workspace
-from remit.cli import service_units
+from remit.service import units
 
 
 @contextmanager
@@ -133,9 +133,7 @@ def test_install_writes_a_unit_with_no_key_in_it(cli, tmp_path, monkeypatch):
 
 def test_each_systems_file_keeps_an_odd_path_as_text(tmp_path):
     root = tmp_path / 'my "100%" $HOME & <co>'
-    systemd, launchd, windows = (
-        service_units.for_workspace(root, each).content for each in ("linux", "darwin", "win32")
-    )
+    systemd, launchd, windows = (units.for_workspace(root, each).content for each in ("linux", "darwin", "win32"))
     assert 'my \\"100%%\\" $$HOME & <co>"\n' in systemd.decode()
     assert plistlib.loads(launchd)["ProgramArguments"][-1] == str(root)
     assert ElementTree.fromstring(windows).find(".//{*}Arguments").text.endswith('my \\"100%\\" $HOME & <co>"')

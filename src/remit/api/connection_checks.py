@@ -6,9 +6,9 @@ from functools import partial
 
 from remit.core.errors import RemitError, ToolError
 from remit.core.formatting import counted
+from remit.core.service_address import LEASE
 from remit.core.threads import in_thread
 from remit.runtime.runner import Runner
-from remit.store.config.service_address import LEASE
 from remit.store.config.settings import Mail
 from remit.triggers.definitions import TriggerCache
 

@@ -12,8 +12,8 @@ from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.events import Event, Failure, Status
 from remit.core.formatting import counted
+from remit.core.service_address import LEASE
 from remit.core.trust import Trust
-from remit.store.config.service_address import LEASE
 from remit.store.fs.layout import AWAY, STATE, Layout
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import backends, damage, salvage, signing, verify

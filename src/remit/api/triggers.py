@@ -11,6 +11,7 @@ from typing import Unpack
 
 from remit.api.evolution import opener_for
 from remit.api.options import Options
+from remit.core import service_address
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.limits import WEBHOOK_BACKLOG
@@ -21,7 +22,7 @@ from remit.models.scripted import no_model
 from remit.routines.registry import routines
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
-from remit.store.config import interpolation, service_address
+from remit.store.config import interpolation
 from remit.store.formats import webhook_signatures
 from remit.triggers import conditions, cursors, pausing, runner, scheduler
 from remit.triggers.definitions import Trigger, TriggerCache

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from remit.cli import stdin
-from remit.store.config import service_address
+from remit.core import service_address
 
 if TYPE_CHECKING:
     from http.client import HTTPConnection

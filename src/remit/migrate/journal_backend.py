@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from remit.core.errors import RemitError, UsageError
+from remit.core.service_address import LEASE
 from remit.runtime.owner_check import owner_only
 from remit.store.config import interpolation, settings_file
-from remit.store.config.service_address import LEASE
 from remit.store.fs.layout import AWAY, Layout
 from remit.store.journal import backends, verify
 from remit.store.journal.backends import FILE, FORMER, Backend, Sqlite, paged

@@ -16,12 +16,12 @@ from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.run import Run
+from remit.core.service_address import LEASE
 from remit.core.threads import in_thread
 from remit.core.updates import Delta, Listener, Update
 from remit.runtime.run_setup import RunOptions
 from remit.service import notifications
 from remit.service.recovery import Recovery
-from remit.store.config.service_address import LEASE
 from remit.store.fs.files import describe, stamp
 from remit.store.journal import verify
 from remit.store.journal.clock_changes import JumpWatch

@@ -17,8 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.api.callers import Callers, RefusedError
-from remit.core import client_token
-from remit.store.config import service_address
+from remit.core import client_token, service_address
 from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import Layout
 

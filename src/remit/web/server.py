@@ -13,9 +13,9 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from remit.core import service_address
 from remit.core.errors import UsageError
 from remit.service.service import Service
-from remit.store.config import service_address
 from remit.store.fs.files import write_atomically
 from remit.web import cli_socket, mounts
 from remit.web.api.openapi import OBJECT, endpoint, having

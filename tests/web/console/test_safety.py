@@ -13,8 +13,8 @@ from showroom import propose
 from support import cast, keep, put, skill, trigger
 
 from remit import call
+from remit.core import service_address
 from remit.service.service import Service
-from remit.store.config import service_address
 from remit.store.formats.merge import diff
 from remit.web.console import diffs, sharing
 from remit.web.console.markdown import prose

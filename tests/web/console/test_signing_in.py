@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 from support import keep, put
 
-from remit.store.config import service_address
+from remit.core import service_address
 from remit.web import auth
 
 pytestmark = pytest.mark.needs("chromium")

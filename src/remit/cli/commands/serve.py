@@ -15,15 +15,14 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter, validators
 
 from remit.api.workspace import Workspace
-from remit.cli import service_units
 from remit.cli.options import WHERE, ModelName, WorkspaceFlags
 from remit.cli.ui.terminal import Interrupted, print_json, print_plain, say, wait_for
 from remit.core import events as ev
-from remit.core import threads
+from remit.core import service_address, threads
 from remit.core.errors import UsageError
 from remit.core.formatting import counted, visible
 from remit.core.updates import Update
-from remit.store.config import service_address
+from remit.service import units
 from remit.store.formats.encoding import read_text
 from remit.store.fs.layout import Layout
 
@@ -159,7 +158,7 @@ def _address(workspace: Workspace) -> tuple[str | None, int | None]:
 def status(*, where: WorkspaceFlags = WHERE) -> int:
     """Say whether the service is running, and where. Exits 1 if it is not."""
     workspace = where.open()
-    (url, pid), unit = _address(workspace), service_units.for_workspace(workspace.path)
+    (url, pid), unit = _address(workspace), units.for_workspace(workspace.path)
     installed, token = unit.path if unit.path.exists() else None, workspace.path / service_address.TOKEN
     if where.json:
         print_json(
@@ -190,8 +189,8 @@ def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, 
         start: With --no-start, only write the file.
     """
     layout = where.owners()
-    (unit := service_units.for_workspace(layout.root)).write()
-    problem = service_units.carry_out(unit.starting) if start else None
+    (unit := units.for_workspace(layout.root)).write()
+    problem = units.carry_out(unit.starting) if start else None
     wanted = {*re.findall(r"\$\{([A-Za-z_]\w*)", read_text(layout.settings) if layout.settings.exists() else "")}
     wanted |= {name for name in os.environ if name.endswith("_API_KEY")}
     wanted |= {"REMIT_BASE_URL", "REMIT_MODEL"}
@@ -218,9 +217,9 @@ def install(*, start: Annotated[bool, Parameter(negative="--no-start")] = True, 
 @app.command
 def uninstall(*, where: WorkspaceFlags = WHERE) -> None:
     """Stop it, and have the system forget it."""
-    if not (unit := service_units.for_workspace(where.owners().root)).path.exists():
+    if not (unit := units.for_workspace(where.owners().root)).path.exists():
         raise UsageError("No service is installed for this workspace.")
-    problem = service_units.carry_out(unit.stopping)
+    problem = units.carry_out(unit.stopping)
     unit.path.unlink()
     print_json({"unit": unit.path, "problem": problem}) if where.json else say(
         f"Removed {unit.path}. {problem or ''}".strip()

@@ -12,12 +12,12 @@ from markupsafe import Markup
 
 from remit.api.provenance import Node
 from remit.api.workspace import Workspace
+from remit.core import service_address
 from remit.core.events import Event
 from remit.core.passwords import find_passwords
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.engine.recorder import turns
 from remit.present.timeline import Timeline, build_timeline
-from remit.store.config import service_address
 from remit.web.console.render import STATIC, draw
 
 _SHORTEST_MASKED_EVERYWHERE = 4  # characters; a shorter password is masked only in the text that gives it away
