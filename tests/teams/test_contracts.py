@@ -186,7 +186,7 @@ effects = "made {{path}}"
     ],
 )
 def test_claims_of_writing_are_told_from_other_mentions(answer, claimed):
-    assert answer_claims.written(answer) == claimed
+    assert answer_claims.files_claimed_written(answer) == claimed
 
 
 async def test_a_true_claim_passes_and_is_still_unchecked(scripted):

@@ -18,8 +18,9 @@ from remit.models.scripted import no_model
 from remit.runtime.distributed.dispatch import Dispatcher
 from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, order_of
 from remit.runtime.eval_workspace import EvalWorkspace, trial_of
-from remit.runtime.run_setup import RunOptions, WorkerTurn, as_recorded
+from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
+from remit.runtime.worker_turn import WorkerTurn, as_recorded
 from remit.store.fs.files import describe
 from remit.store.journal.leases import HANDED, ORDER
 
@@ -89,7 +90,7 @@ class Turns:
         """Whatever is wrong with the run itself ends it, or it would go round the workers for ever."""
         runtime = self._runtime
         try:
-            context, driven = as_recorded(runtime, run, RunOptions(errand=errand))
+            context, driven = as_recorded(runtime, run, RunOptions(), errand)
             if context.run.fruitless > MOST_TRIES:
                 raise RuntimeError(f"it was taken up {MOST_TRIES} times, and got nowhere")
             await runtime.drive(context, _timed(context, driven))

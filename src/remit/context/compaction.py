@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from remit.context.entries import HistoryEntry, groups
+from remit.context.entries import HistoryEntry, group_by_step
 from remit.context.transcript import transcript
 from remit.context.view_builder import ViewBuilder
 from remit.core.conversation import HISTORY
@@ -63,11 +63,11 @@ def plan_for_all(projection: ViewBuilder) -> CompactionPlan | None:
     return CompactionPlan(len(projection.entries), ()) if has_steps else None
 
 
-def plan(projection: ViewBuilder, window: int) -> CompactionPlan | None:
+def plan_compaction(projection: ViewBuilder, window: int) -> CompactionPlan | None:
     size, room = projection.view().tokens, window / projection.scale
     if size <= FULL * room:
         return None
-    entries, steps = projection.entries, groups(projection.entries)
+    entries, steps = projection.entries, group_by_step(projection.entries)
     old = _clearable([entry for step in steps[:-FRESH_STEPS] for entry in step])
     size += sum(entry.message.tokens for entry in entries) - sum(m.tokens for m in projection.view().messages)
     if size - sum(old.values()) <= ROOMY * room:
@@ -87,7 +87,7 @@ def plan(projection: ViewBuilder, window: int) -> CompactionPlan | None:
     return CompactionPlan(len(dropped), tuple(cleared)) if dropped or cleared else None
 
 
-def carried(
+def build_replacement(
     layout: Layout, dropped: Sequence[HistoryEntry], summary: str, run: Run, window: int
 ) -> tuple[PromptPart, ...]:
     """What stands in for the dropped messages. Only the summary depends on a model: the rest is kept word for word."""

@@ -22,7 +22,7 @@ class HistoryEntry:
         return any(piece.layer == "skills" for piece in self.pieces)
 
 
-def groups(entries: Sequence[HistoryEntry]) -> list[list[HistoryEntry]]:
+def group_by_step(entries: Sequence[HistoryEntry]) -> list[list[HistoryEntry]]:
     """A reply and its results are never parted."""
     found: list[list[HistoryEntry]] = []
     for entry in entries:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from remit.context.entries import HistoryEntry, groups
+from remit.context.entries import HistoryEntry, group_by_step
 from remit.context.transcript import transcript
 from remit.search.tokenizer import content_terms
 
@@ -20,7 +20,7 @@ def _terms(text: str) -> frozenset[str]:
 
 def select(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     """Always: this turn's request, any summary, loaded skills and the last step, whose words are the intent."""
-    steps = groups(entries)
+    steps = group_by_step(entries)
     if not steps:
         return []
     requests = [place for place, step in enumerate(steps) if step[0].request]

@@ -46,7 +46,7 @@ def room(layout: Layout, allowance: int) -> int:
     return allowance - estimate_tokens(prompt(layout, "resident", text=""))
 
 
-def piece(layout: Layout, resident: list[Filed]) -> list[PromptPart]:
+def build_parts(layout: Layout, resident: list[Filed]) -> list[PromptPart]:
     text = prompt(layout, "resident", text="\n".join(map(line, resident)))
     why = "these notes are the most used or the latest"
     return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)] * bool(resident)

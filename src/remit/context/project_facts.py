@@ -14,7 +14,7 @@ from remit.store.git import git
 _SYSTEM_NAMES = {"Darwin": "macOS"}
 
 
-def pieces(layout: Layout, project: Project) -> Iterator[PromptPart]:
+def build_parts(layout: Layout, project: Project) -> Iterator[PromptPart]:
     """Blocks while git looks at the worktree. The advice is a piece of its own, so that it is said only once."""
     system = _SYSTEM_NAMES.get(platform.system(), platform.system())
     state = prompt(

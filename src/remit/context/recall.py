@@ -16,7 +16,7 @@ MOST, MOST_TURNS = 3, 1
 NEAR_THE_BEST = 0.5
 
 
-def passages(
+def select_passages(
     hits: Iterable[Hit], layout: Layout, folder: Path, trust_of: Callable[[Item], Trust], allowance: int, today: date
 ) -> list[PromptPart]:
     """Best last, next to the request. `hits` holds only what the run may read unasked."""

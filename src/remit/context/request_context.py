@@ -20,19 +20,19 @@ from remit.store.fs.layout import CONVENTION_FILES, Layout
 from remit.store.fs.project import Project
 
 
-def clock(layout: Layout, now: datetime, timezone: str | None) -> PromptPart:
+def time_part(layout: Layout, now: datetime, timezone: str | None) -> PromptPart:
     local = now.astimezone(ZoneInfo(timezone) if timezone else None)
     text = prompt(layout, "time", time=f"{local:%A %Y-%m-%d %H:%M} {timezone or local.tzname()}")
     return PromptPart(layer="working", name="time", text=text, why="every request has it", trust=Trust.HIGH)
 
 
-def place(layout: Layout, folder: Path) -> PromptPart:
+def folder_part(layout: Layout, folder: Path) -> PromptPart:
     lines = [prompt(layout, "folder", folder=folder)]
     lines += [prompt(layout, "workspace", workspace=layout.root)] if folder != layout.root else []
     return PromptPart(layer="working", name="folder", text="\n".join(lines), why="paths start here", trust=Trust.HIGH)
 
 
-def conventions(
+def convention_parts(
     layout: Layout, project: Project, readable: Callable[[Path], bool], allowance: int, listener: Listener
 ) -> Iterator[PromptPart]:
     """The project's own instructions, from its root down to the working folder. They inform, and grant nothing."""
@@ -52,12 +52,12 @@ def conventions(
             yield PromptPart(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
 
 
-def note(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> PromptPart:
+def note_part(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> PromptPart:
     """A line on how things stand, from the prompt of that name."""
     return PromptPart(layer="working", name=name, text=prompt(layout, name, **values), why=why, trust=trust)
 
 
-def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[PromptPart]:
+def input_parts(layout: Layout, contract: Contract, allowance: int) -> Iterator[PromptPart]:
     for piece in contract.inputs:
         text = clip(piece.text, max(allowance // len(contract.inputs), 500))
         yield piece.model_copy(
@@ -65,7 +65,7 @@ def inputs(layout: Layout, contract: Contract, allowance: int) -> Iterator[Promp
         )
 
 
-def terms(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[PromptPart]:
+def contract_parts(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[PromptPart]:
     """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
     lines = [prompt(layout, "staged")] if contract.staged and not suggestible else []
     lines += [prompt(layout, "triggered", name=contract.trigger)] if contract.trigger else []

@@ -13,7 +13,7 @@ from remit.store.fs.layout import DEFAULTS, IDENTITY_FILES, Layout
 _FOR_CHILDREN = ("SOUL.md", "AGENTS.md")  # the owner's standing rules, but nothing about the owner
 
 
-def frame(
+def build_system_prompt(
     layout: Layout,
     agent: Agent,
     tools: Sequence[ToolSpec],

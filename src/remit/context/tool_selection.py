@@ -57,12 +57,12 @@ def candidates(
     return list(chosen.values())
 
 
-def share(pressure: float) -> float:
+def allowance_share(pressure: float) -> float:
     """Of the usual allowance: all of it until the window is half full, then less."""
     return min(1.0, max(0.25, 1 - 2.5 * (pressure - 0.5)))
 
 
-def offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> list[PromptPart]:
+def build_offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> list[PromptPart]:
     kept: dict[str, list[Hit]] = {"skill": [], "tool": [], "agent": []}
     for hit in (hit for pair in zip_longest(*by_kind) for hit in pair if hit):
         if (cost := estimate_tokens(hit.line)) <= allowance:

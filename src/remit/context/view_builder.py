@@ -6,7 +6,7 @@ Between compactions a view only grows at its end, which keeps the provider's pro
 from dataclasses import replace
 
 from remit.context import per_step
-from remit.context.entries import HistoryEntry, groups
+from remit.context.entries import HistoryEntry, group_by_step
 from remit.core import events as ev
 from remit.core.conversation import handle_of
 from remit.core.events import Event
@@ -139,7 +139,7 @@ class ViewBuilder:
 def _cleaned(entries: list[HistoryEntry], bare: dict[int, HistoryEntry]) -> list[HistoryEntry]:
     """A step goes whole. The owner's own words stay, with whatever came with them that is trusted."""
     kept = []
-    for step in groups(entries):
+    for step in group_by_step(entries):
         first = step[0]
         pieces = tuple(piece for piece in first.pieces if piece.trust >= Trust.MEDIUM)
         if all(entry.trust >= Trust.MEDIUM for entry in step):

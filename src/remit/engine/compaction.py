@@ -1,7 +1,10 @@
-"""Keep the view inside the model's window."""
+"""Keep the view inside the model's window, and the system prompt up to date."""
+
+from collections.abc import Sequence
 
 from remit.context import compaction, pinned_memory, request_context
-from remit.context.system_prompt import frame
+from remit.context.entries import HistoryEntry
+from remit.context.system_prompt import build_system_prompt
 from remit.context.transcript import transcript
 from remit.core import events as ev
 from remit.core.errors import ModelError
@@ -15,63 +18,85 @@ from remit.search.note_metadata import Filed
 from remit.store.definitions.artifacts import prompt
 
 
-def _resident(context: RunContext) -> list[PromptPart]:
-    """A child inherits nothing, and a run that does no more than one job for the runtime needs nothing."""
+async def compact(context: RunContext, plan: compaction.CompactionPlan | None = None, focus: str = "") -> bool:
+    """Clear old output and summarise old steps. Return whether anything was done.
+
+    Without a `plan`, nothing is done until the view nears the window. `focus` is what the owner wants kept.
+    """
+    view_builder = context.recorder.view_builder
+    plan = plan or compaction.plan_compaction(view_builder, context.window)
+    if not plan:
+        return False
+    dropped = view_builder.entries[: plan.dropped]
+    parts = await _build_replacement(context, dropped, focus) if dropped else ()
+    note = prompt(context.layout, "cleared")
+    context.recorder.record(ev.Compacted(dropped=plan.dropped, cleared=plan.cleared, note=note, pieces=parts))
+    if dropped:  # the provider's cache is lost anyway, so edits to the identity files can come in
+        update_system_prompt(context)
+    return True
+
+
+async def _build_replacement(
+    context: RunContext, dropped: Sequence[HistoryEntry], focus: str
+) -> tuple[PromptPart, ...]:
+    """Build what takes the place of the dropped messages."""
+    summary = await _summarise(context, dropped, focus)
+    parts = compaction.build_replacement(context.layout, dropped, summary, context.run, context.window)
+    items = context.recorder.conversation.checklist
+    if not items:
+        return parts
+    trust = min(entry.trust for entry in dropped)
+    checklist = ev.ChecklistSet(items=items).as_text()
+    return (*parts, request_context.note_part(context.layout, "checklist", "the work goes on", trust, text=checklist))
+
+
+async def _summarise(context: RunContext, dropped: Sequence[HistoryEntry], focus: str) -> str:
+    """Ask the curator for a summary. Return "" if the model fails."""
+    words = compaction.summary_tokens(context.window) * 2 // 3
+    request = prompt(context.layout, "summarise", text=transcript(dropped, 600), words=words)
+    if focus:
+        request += "\n" + prompt(context.layout, "summary-focus", text=focus)
+    try:
+        return await consult(context, "curator", request)
+    except ModelError as error:
+        context.listener(Notice(f"No summary could be made, so only the latest steps are noted. {error}"))
+        return ""
+
+
+def update_system_prompt(context: RunContext) -> None:
+    """Build the system prompt, and record it if it has changed."""
+    system_prompt = build_system_prompt(
+        context.layout,
+        context.agent,
+        context.toolbox.listed,
+        child=bool(context.parent) or context.run.contract.for_a_stranger,
+        memory=_load_pinned_memory(context),
+        may_read=context.may_read if context.caller else None,
+    )
+    if system_prompt != context.recorder.view_builder.frame:
+        trust = min((part.trust for part in system_prompt.pieces), default=Trust.HIGH)
+        context.recorder.record(system_prompt, trust=trust)
+
+
+def _load_pinned_memory(context: RunContext) -> list[PromptPart]:
+    """Return the notes that are always loaded. A child inherits none, and a run with one narrow job needs none."""
     layout, contract = context.layout, context.run.contract
-    one_job = (contract.kind == "upkeep" or contract.for_a_stranger) and not context.trying
-    if context.parent or one_job or not layout.memory.is_dir() or not offers(context.run.grant, "find"):
+    has_one_job = (contract.kind == "upkeep" or contract.for_a_stranger) and not context.trying
+    if context.parent or has_one_job or not layout.memory.is_dir() or not offers(context.run.grant, "find"):
         return []
     levels = [Trust.HIGH]
 
-    def trusted(filed: Filed) -> bool:
-        path = layout.root / filed.name
-        level = context.trust_of(path) if context.may_read(path) else Trust.UNTRUSTED
-        levels.extend([level] * (level >= Trust.MEDIUM))
-        return level >= Trust.MEDIUM
+    def is_trusted(note: Filed) -> bool:
+        path = layout.root / note.name
+        if not context.may_read(path):
+            return False
+        level = context.trust_of(path)
+        if level < Trust.MEDIUM:
+            return False
+        levels.append(level)
+        return True
 
     allowance = pinned_memory.room(layout, min(context.settings.memory.resident_tokens, context.window // 8))
-    found = context.finder.notes(lambda cards, _: pinned_memory.candidates(cards))
-    pieces = pinned_memory.piece(layout, list(pinned_memory.chosen(found, trusted, allowance, context.today)))
-    return [each.model_copy(update={"trust": min(levels)}) for each in pieces]
-
-
-def reframe(context: RunContext) -> None:
-    apart = bool(context.parent) or context.run.contract.for_a_stranger
-    may_read = context.may_read if context.caller else None
-    framed = frame(
-        context.layout, context.agent, context.toolbox.listed, child=apart, memory=_resident(context), may_read=may_read
-    )
-    if framed != context.recorder.view_builder.frame:
-        context.recorder.record(framed, trust=min((piece.trust for piece in framed.pieces), default=Trust.HIGH))
-
-
-async def make_room(context: RunContext) -> bool:
-    """Whether anything was done. Nothing is until the view nears the window."""
-    plan = compaction.plan(context.recorder.view_builder, context.window)
-    if plan:
-        await compact(context, plan)
-    return bool(plan)
-
-
-async def compact(context: RunContext, plan: compaction.CompactionPlan, focus: str = "") -> None:
-    """`focus` is what the owner wants the summary to keep."""
-    projection, layout = context.recorder.view_builder, context.layout
-    dropped, summary = projection.entries[: plan.dropped], ""
-    if dropped:
-        words = compaction.summary_tokens(context.window) * 2 // 3
-        request = prompt(layout, "summarise", text=transcript(dropped, 600), words=words)
-        if focus:
-            request += "\n" + prompt(layout, "summary-focus", text=focus)
-        try:
-            summary = await consult(context, "curator", request)
-        except ModelError as error:
-            context.listener(Notice(f"No summary could be made, so only the latest steps are noted. {error}"))
-    pieces = compaction.carried(layout, dropped, summary, context.run, context.window) if dropped else ()
-    if dropped and (items := context.recorder.conversation.checklist):
-        why, trust = "the work goes on", min(entry.trust for entry in dropped)
-        pieces += (request_context.note(layout, "checklist", why, trust, text=ev.ChecklistSet(items=items).as_text()),)
-    context.recorder.record(
-        ev.Compacted(dropped=plan.dropped, cleared=plan.cleared, note=prompt(layout, "cleared"), pieces=pieces)
-    )
-    if dropped:  # the provider's cache is lost anyway, so edits to the identity files can come in
-        reframe(context)
+    candidates = context.finder.notes(lambda cards, _: pinned_memory.candidates(cards))
+    notes = list(pinned_memory.chosen(candidates, is_trusted, allowance, context.today))
+    return [part.model_copy(update={"trust": min(levels)}) for part in pinned_memory.build_parts(layout, notes)]

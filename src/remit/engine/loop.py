@@ -1,167 +1,109 @@
-"""The loop: settle the open calls, check for an ending, build the view, call the model."""
-
-import asyncio
-from collections.abc import Awaitable, Callable
+"""The agent loop: run the open tool calls, check for an ending, build the view, call the model."""
 
 from remit.context.compaction import FULL, pressure
 from remit.core import events as ev
-from remit.core.errors import ModelError, StorageError, ToolError, UsageError, ViewTooLongError
+from remit.core.errors import ViewTooLongError
 from remit.core.events import Failure, Status
-from remit.core.run import Run
+from remit.core.run import Run, Step
+from remit.engine.breakers import Breakers
 from remit.engine.calls.dispatch import dispatch
-from remit.engine.children.revoke import heed_revocations
-from remit.engine.children.tree import abandon
-from remit.engine.compaction import make_room
+from remit.engine.children.revoke import check_revocations
+from remit.engine.compaction import compact
 from remit.engine.contracts import enforce
-from remit.engine.contracts.checks import first_failure
-from remit.engine.model_call import step
+from remit.engine.model_call import call_model
 from remit.engine.prepare import prepare
 from remit.engine.run_context import RunContext
-from remit.engine.run_hooks import sent_back
-from remit.engine.spending import OverBudget, climb
-from remit.engine.stop import DONE, Stop, failed, halted, in_time
-from remit.engine.usage_feedback import checkpoint, judge_uses
-from remit.guard import breakers
+from remit.engine.spending import update_budget_level
+from remit.engine.stop import DONE, failed, halted, time_limit
+from remit.guard.breakers import Halt
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import describe
-
-
-async def run_until_stopped(context: RunContext) -> Run:
-    """Drive the run until it ends or must wait. Whatever stops it, it can be resumed."""
-    recorder = context.recorder
-    try:
-        while True:
-            stop = await _caught(context, _under_contract(context))
-            if context.parked and stop.status is Status.WAITING:  # not for the owner, so it has not stopped
-                context.shells.end_turn(context, is_done=False)
-                return context.run
-            if not await sent_back(context, stop):
-                break
-        if stop.status is Status.DONE:
-            context.shells.end_turn(context, is_done=True)
-            stop = await _caught(context, enforce.fulfil(context, stop))
-    except asyncio.CancelledError:
-        _end(context, ev.Stopped(status=Status.CANCELLED, reason="It was stopped."))
-        raise
-    if not context.trying:  # one case must not teach the next
-        judge_uses(recorder, stop)
-    _end(context, stop)
-    return context.run
-
-
-async def drive_a_chore(context: RunContext, work: Callable[[RunContext], Awaitable[ev.Stopped]]) -> Run:
-    stop = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
-    try:
-        stop = await _caught(context, _timed(context, work) if context.run.contract.trigger else work(context))
-    finally:
-        _end(context, stop)
-    return context.run
-
-
-async def _timed(context: RunContext, work: Callable[[RunContext], Awaitable[ev.Stopped]]) -> ev.Stopped:
-    """Nobody is there to stop it."""
-    async with in_time(context.run):
-        return await work(context)
-
-
-def _end(context: RunContext, stop: ev.Stopped) -> None:
-    if stop.status is not Status.WAITING:
-        context.shells.end_turn(context, is_done=False)
-        abandon(context.recorder, context.run.children)
-    # A child's end is made durable by its parent's.
-    context.recorder.record(*checkpoint(context.run, stop), stop, durable=not context.parent)
-
-
-async def _caught(context: RunContext, work: Awaitable[ev.Stopped]) -> ev.Stopped:
-    try:
-        return await work
-    except Stop as stop:
-        context.run.trust = min(context.run.trust, stop.trust)  # the event of its stop will carry this
-        return stop.stopped
-    except OverBudget as over:
-        return halted(over.halt)
-    except (ModelError, UsageError, ToolError) as error:
-        return failed(Failure.MODEL if isinstance(error, ModelError) else Failure.INVALID, str(error))
-    except Exception as error:
-        if isinstance(error, StorageError) or not context.parent:
-            raise
-        return failed(Failure.CRASH, f"It crashed: {describe(error)}")  # its parent is owed an ending
-
-
-async def _under_contract(context: RunContext) -> ev.Stopped:
-    context.granted()
-    async with in_time(context.run):
-        await enforce.preconditions(context)
-    while (stop := await context.work(context)).status is Status.DONE:
-        async with in_time(context.run):
-            if verdict := await enforce.judge(context, stop):
-                if context.trying and not context.parent and verdict.status is Status.DONE:
-                    await first_failure(context, "case", context.trying.checks, context.run.last_words)
-                return verdict
-    return stop
 
 
 async def agent_loop(context: RunContext) -> ev.Stopped:
-    """The work of an agent that is no team."""
+    """Run one agent until it answers, fails or must wait. A resumed run takes the same path."""
     run = context.run
     if run.conclusion is not None:
         return DONE
     await prepare(context)
-    if run.reported is not None and run.forgiven == len(run.steps):  # the owner has resumed it
-        context.recorder.record(ev.ReminderAdded(why="resumed", text=prompt(context.layout, "resumed")))
-    async with in_time(run):
-        return await _loop(context)
+    was_resumed_after_failure = run.reported is not None and run.forgiven == len(run.steps)
+    if was_resumed_after_failure:
+        _remind(context, "resumed")
+
+    async with time_limit(run):
+        while True:
+            await dispatch(context)
+            check_revocations(context)
+            stop = await _check_for_stop(context)
+            if stop:
+                return stop
+            reminder = _choose_reminder(run, context.services.breakers)
+            if reminder:
+                _remind(context, reminder)
+            await update_budget_level(context)
+            await compact(context)
+            try:
+                await call_model(context, context.recorder.view_builder.view())
+            except ViewTooLongError:
+                # The window is smaller than we were told, or our estimate is too low.
+                context.window = int(context.window * min(1, 0.9 * _window_share(context)))
+                if not await compact(context):
+                    raise
+            context.labels.catch_up()  # other runs write files too
 
 
-async def _loop(context: RunContext) -> ev.Stopped:
-    watched = "breakers" not in context.waived
-    while True:
-        await dispatch(context)
-        heed_revocations(context)
-        retired = await enforce.is_retired(context)
-        if stop := DONE if retired else ending(context.run, watched=watched):
-            if stop.status is Status.DONE:
-                await enforce.conclude(context, retired=retired)
-            return stop
-        if (
-            "full" in context.switches
-            and context.run.steps
-            and pressure(context.recorder.view_builder, context.window) > FULL
-        ):
-            return halted(breakers.Halt("full", "Its view is full."))
-        if (why := _nudge(context.run)) and (watched or why != "repeating"):
-            context.recorder.record(ev.ReminderAdded(why=why, text=prompt(context.layout, why)))
-        await climb(context)
-        await make_room(context)
-        try:
-            await step(context, context.recorder.view_builder.view())
-        except ViewTooLongError:
-            # The window is smaller than we were told, or our estimate is too low.
-            context.window = int(context.window * min(1, 0.9 * pressure(context.recorder.view_builder, context.window)))
-            if not await make_room(context):
-                raise
-        context.labels.catch_up()  # other runs write files too
+async def _check_for_stop(context: RunContext) -> ev.Stopped | None:
+    """Return how the run stops, if it stops before the next model call."""
+    met_end_criteria = await enforce.has_met_end_criteria(context)
+    stop = DONE if met_end_criteria else find_ending(context.run, context.services.breakers)
+    if stop:
+        if stop.status is Status.DONE:
+            await enforce.record_conclusion(context, met_end_criteria=met_end_criteria)
+        return stop
+    if "full" in context.switches and context.run.steps and _window_share(context) > FULL:
+        return halted(Halt("full", "Its view is full."))
+    return None
 
 
-def ending(run: Run, *, watched: bool = True) -> ev.Stopped | None:
-    """Pure, so that replay can ask again."""
-    last = run.steps[-1] if run.steps else None
+def find_ending(run: Run, breakers: Breakers) -> ev.Stopped | None:
+    """Return the ending that the run's own events call for, if any. This is pure, so that replay can ask again."""
     if run.conclusion is not None:
         return DONE
     if run.reported is not None:
         return failed(Failure.REPORTED, run.reported)
-    if last and not (last.attempts or last.nudged or (reply := last.reply).interrupted) and reply.text.strip():
-        reason = "The answer was cut short at the model's output limit." if reply.truncated else ""
-        return ev.Stopped(status=Status.DONE, reason=reason)
+    if run.steps and _is_final_answer(run.steps[-1]):
+        if run.steps[-1].reply.truncated:
+            return ev.Stopped(status=Status.DONE, reason="The answer was cut short at the model's output limit.")
+        return ev.Stopped(status=Status.DONE, reason="")
     recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
-    if len(recent) == 2 and not any(each.attempts or each.reply.text.strip() for each in recent):
+    if len(recent) == 2 and all(_is_empty(step) for step in recent):
         return failed(Failure.STUCK, "The model gave an empty reply twice.")
-    return halted(halt) if (halt := breakers.check(run) if watched else breakers.caps(run)) else None
+    halt = breakers.check(run)
+    return halted(halt) if halt else None
 
 
-def _nudge(run: Run) -> str | None:
+def _is_final_answer(step: Step) -> bool:
+    if step.attempts or step.nudged or step.reply.interrupted:
+        return False
+    return bool(step.reply.text.strip())
+
+
+def _is_empty(step: Step) -> bool:
+    return not step.attempts and not step.reply.text.strip()
+
+
+def _choose_reminder(run: Run, breakers: Breakers) -> str | None:
+    """Return the name of the prompt that the model needs after its last step, if it needs one."""
     if not run.steps or run.steps[-1].nudged:
         return None
-    if not run.steps[-1].attempts:
-        return "interrupted" if run.steps[-1].reply.interrupted else "empty"
-    return "repeating" if breakers.repetition(run, breakers.ROUNDS - 1) else None
+    last = run.steps[-1]
+    if not last.attempts:
+        return "interrupted" if last.reply.interrupted else "empty"
+    return "repeating" if breakers.is_repeating(run) else None
+
+
+def _remind(context: RunContext, name: str) -> None:
+    context.recorder.record(ev.ReminderAdded(why=name, text=prompt(context.layout, name)))
+
+
+def _window_share(context: RunContext) -> float:
+    return pressure(context.recorder.view_builder, context.window)

@@ -16,7 +16,7 @@ from remit.engine.spending import paid_reply
 from remit.store.definitions.artifacts import prompt
 
 
-async def step(context: RunContext, view: View) -> None:
+async def call_model(context: RunContext, view: View) -> None:
     streamed: list[str] = []
     if (schema := context.run.contract.output_schema) is not None:
         view = replace(view, answer_schema=schema)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from remit.context import compaction, project_facts, request_context, tool_selection
-from remit.context.recall import passages
+from remit.context.recall import select_passages
 from remit.core import events as ev
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
@@ -18,12 +18,12 @@ from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine import shared_claims
-from remit.engine.compaction import reframe
+from remit.engine.compaction import update_system_prompt
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.shell.command_result import job_line
-from remit.engine.tool_reranking import CONSIDERED, second_look
-from remit.engine.usage_feedback import note_uses
+from remit.engine.tool_reranking import CONSIDERED, rerank
+from remit.engine.usage_feedback import record_recalled_notes
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
 from remit.store.definitions.artifacts import prompt
@@ -45,7 +45,7 @@ async def prepare(context: RunContext) -> None:
         or framed.tools != context.toolbox.listed
         or (context.agent.body and own not in (piece.name for piece in framed.pieces))
     ):
-        reframe(context)
+        update_system_prompt(context)
     if context.run.briefed:
         return
     for kind in _LIBRARY if context.settings.lens.second_stage != "off" else ():
@@ -57,7 +57,9 @@ async def prepare(context: RunContext) -> None:
     )
     sources = [source for piece in reversed(pieces) for source in piece.cites]
     recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
-    note_uses(context.recorder, context.layout, (context.folder / each.rpartition(":")[0] for each in sources))
+    record_recalled_notes(
+        context.recorder, context.layout, (context.folder / each.rpartition(":")[0] for each in sources)
+    )
 
 
 async def _project_facts(context: RunContext) -> list[PromptPart]:
@@ -68,23 +70,25 @@ async def _project_facts(context: RunContext) -> list[PromptPart]:
         return []
     if not grants.offers(run.grant, "shell") or (context.caller and not grants.may_read_all(run.grant, project.root)):
         return []
-    return await in_thread(lambda: list(project_facts.pieces(context.layout, project)))
+    return await in_thread(lambda: list(project_facts.build_parts(context.layout, project)))
 
 
 def _session_notes(context: RunContext) -> Iterator[PromptPart]:
     """Say what has become of the shell and of plan mode since the last turn."""
     layout, conversation = context.layout, context.recorder.conversation
     if context.is_planning:
-        yield request_context.note(layout, "planning", "the owner turned plan mode on")
+        yield request_context.note_part(layout, "planning", "the owner turned plan mode on")
     elif conversation.was_planning:
-        yield request_context.note(layout, "planning-ended", "the owner turned plan mode off")
+        yield request_context.note_part(layout, "planning-ended", "the owner turned plan mode off")
     shell = context.shells.current(context)
     jobs = {job.number: job.model_copy(update=_GONE) for job in conversation.jobs if job.running}
     jobs |= {job.number: job for job in conversation.jobs if not job.running}
     jobs |= {job.number: job for job in (shell.list_jobs() if shell else ()) if job.running or job.number in jobs}
     if jobs:
         text = "\n".join(map(job_line, jobs.values()))
-        yield request_context.note(layout, "jobs", "they were running in the last turn", context.run.trust, text=text)
+        yield request_context.note_part(
+            layout, "jobs", "they were running in the last turn", context.run.trust, text=text
+        )
 
 
 def _undo_notes(context: RunContext) -> Iterator[PromptPart]:
@@ -95,7 +99,7 @@ def _undo_notes(context: RunContext) -> Iterator[PromptPart]:
         named = [shown(path, context.folder) for path in paths[:10]] if event.trust >= context.run.trust else []
         if len(paths) > len(named):
             named.append(counted(len(paths) - len(named), "other file" if named else "file"))
-        note = request_context.note(
+        note = request_context.note_part(
             context.layout, "undone", "the owner undid a turn", context.run.trust, text=", ".join(named)
         )
         yield note.model_copy(update={"name": f"undone {run}"})
@@ -138,9 +142,7 @@ async def _search(context: RunContext) -> dict[Kind, list[Hit]]:
         return hit.fits and (hit.is_close or not is_coding) and _may_help(context, hit)
 
     def work() -> dict[Kind, list[Hit]]:
-        if not (
-            context.parent and context.parent.run.briefed and not context.parent.stand_in
-        ):  # else that one has just looked
+        if not context.host.is_index_fresh(context):
             finder.refresh((*_LIBRARY, *recalled), context.listener, thorough=False)
         if context.run.briefed:
             return {}
@@ -207,7 +209,7 @@ async def _looked_again(context: RunContext, kind: Kind, chosen: list[Hit]) -> l
     if not most or context.finder.stock(kind).count <= tool_selection.SMALL:
         return chosen
     hits = _permitted(context, await in_thread(lambda: context.finder.search(request, (kind,), CONSIDERED)))
-    picked = await second_look(context, request, hits) if hits else None
+    picked = await rerank(context, request, hits) if hits else None
     return chosen if picked is None else [replace(hit, why="the lens agent picked it") for hit in picked[:most]]
 
 
@@ -239,31 +241,33 @@ def _is_trusted(context: RunContext, conventions: Path) -> bool:
 
 def _brief(context: RunContext, found: dict[Kind, list[Hit]], project: list[PromptPart]) -> tuple[PromptPart, ...]:
     layout, folder, recorder = context.layout, context.folder, context.recorder
-    share = tool_selection.share(compaction.pressure(recorder.view_builder, context.window))
+    share = tool_selection.allowance_share(compaction.pressure(recorder.view_builder, context.window))
     room = int(share * min(context.settings.lens.tokens, context.window // 10))
-    offers = tool_selection.offers(layout, [found[kind] for kind in (*_LIBRARY, "agent")], room)
+    offers = tool_selection.build_offers(layout, [found[kind] for kind in (*_LIBRARY, "agent")], room)
     room = int(share * min(context.settings.memory.recall_tokens, context.window // 8))
     trusted = _permitted(context, found["note"])
-    matching = passages(trusted, layout, folder, context.trust_in, room, context.today)
+    matching = select_passages(trusted, layout, folder, context.trust_in, room, context.today)
     standing = [
-        request_context.place(layout, folder),
+        request_context.folder_part(layout, folder),
         *project,
-        *request_context.conventions(
+        *request_context.convention_parts(
             layout, layout.project(folder), partial(_is_trusted, context), context.allowance, context.listener
         ),
         *offers,
         *_undo_notes(context),
     ]
-    shared = shared_claims.told(context) if context.parent else None
+    shared = shared_claims.summarise(context) if context.parent else None
     latest = {piece.name: piece.text for piece in recorder.view_builder.pieces}
     return (
-        request_context.clock(layout, _time_told(context), context.settings.timezone),
+        request_context.time_part(layout, _time_told(context), context.settings.timezone),
         *(piece for piece in standing if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
         # All or none: a small model answers from the nearest passage, even when a better one came earlier.
         *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
         *_told(context, "withheld", Trust.HIGH, count=len(found["note"]) - len(trusted)),
         *(_told(context, "record", shared[1], text=shared[0]) if shared else ()),
         *_session_notes(context),
-        *request_context.inputs(layout, context.run.contract, 2 * context.allowance),
-        *request_context.terms(layout, context.run.contract, context.agent, suggestible=is_suggestible(context.model)),
+        *request_context.input_parts(layout, context.run.contract, 2 * context.allowance),
+        *request_context.contract_parts(
+            layout, context.run.contract, context.agent, suggestible=is_suggestible(context.model)
+        ),
     )

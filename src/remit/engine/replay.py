@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from remit.core import events as ev
 from remit.core.events import Event, Status
 from remit.core.view import View
-from remit.engine.loop import ending
+from remit.engine.breakers import Breakers
+from remit.engine.loop import find_ending
 from remit.engine.recorder import Recorder, turns
 from remit.guard import gate
 
@@ -47,7 +48,7 @@ def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
         case ev.Stopped(status=Status.DONE | Status.HALTED) if (
             payload.breaker not in _NOT_OF_THE_LOOP and not payload.failure
         ):
-            if not ((stop := ending(before.run)) or before.run.steps):
+            if not ((stop := find_ending(before.run, Breakers())) or before.run.steps):
                 return None  # upkeep, such as an evolution, which is no loop
             same = bool(stop and (stop.status, stop.breaker) == (payload.status, payload.breaker))
             return Rebuilt(event.sequence, "ending", f"{stop.status} {stop.reason}".strip() if stop else "none", same)

@@ -1,10 +1,11 @@
-"""Everything that one process needs while it drives one run."""
+"""What a process needs while it runs one run."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Protocol
 
 from remit.core import events as ev
 from remit.core.agent import Agent, Signal
@@ -18,6 +19,7 @@ from remit.core.run import Run
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.core.updates import Listener
+from remit.engine.breakers import Breakers
 from remit.engine.calls.toolbox import Toolbox
 from remit.engine.changes.commit import StagedCommit
 from remit.engine.changes.patches import Patches
@@ -43,46 +45,95 @@ from remit.store.undo.history import History
 
 LARGEST_OUTPUT = 24_000  # bytes
 
+ContractBuilder = Callable[[], Awaitable[Contract]]
+FormValidator = Callable[[Any, "RunContext"], None]  # raises UsageError for a value that is not of its form
+Work = Callable[["RunContext"], Awaitable[ev.Stopped]]  # such as the agent loop, a team's flow or a single call
 
-Guarantee = Literal["breakers", "commit protocol"]  # those that an experiment can do without
-Draw = Callable[[], Awaitable[Contract]]
-Form = Callable[[Any, "RunContext"], None]  # raises UsageError for a value that is not of its form
+
+@dataclass(frozen=True)
+class SharedServices:
+    """The services that the runs of a workspace share."""
+
+    stores: Stores
+    shells: Shells
+    staged_commit: StagedCommit
+    ledger: Ledger
+    leases: Leases
+    authority: TokenAuthority
+    breakers: Breakers
+    forms: Mapping[str, FormValidator]
+    plugin_checks: Mapping[str, PluginCheck]
+
+
+class RunHost(Protocol):
+    """What the engine asks of the process that hosts a run. One machine and a cluster's worker answer differently."""
+
+    has_handed_off: bool  # the run's children have gone to other workers, so it pauses until they stop
+
+    def choose_model(self, agent: Agent, level: BudgetLevel) -> Model:
+        """Return the model that an agent of this run uses at this budget level."""
+
+    async def run_child(self, parent: "RunContext", run_id: str, build_contract: ContractBuilder) -> Run:
+        """Start or resume the child with this id. It is still running on return if it went to another worker."""
+
+    async def propose_action(self, run_id: str, contract: Contract) -> Run | None:
+        """Start a separate run with this id for an item on the action sheet, unless it was started before."""
+
+    def lock_tree(self, context: "RunContext") -> AbstractContextManager[object]:
+        """Keep the other runs of this run's tree from recording anything. The body must not await."""
+
+    def is_index_fresh(self, context: "RunContext") -> bool:
+        """Return whether the run's parent has just refreshed the search index in this process."""
 
 
 @dataclass
 class RunContext:
+    """One run: its record, what was chosen for it at set-up, and the services that it uses."""
+
     recorder: Recorder
+    services: SharedServices
+    host: RunHost
     settings: Settings
-    layout: Layout
     agent: Agent
     model: Model
-    model_for: Callable[[Agent, BudgetLevel], Model]  # for an agent of this run
     toolbox: Toolbox
     finder: Searcher
-    shells: Shells
     hooks: Hooks
-    history: History
-    labels: Labels
-    patches: Patches
-    landing: StagedCommit
-    ledger: Ledger
-    leases: Leases
-    authority: TokenAuthority
     rung: BudgetLevel
-    work: Callable[["RunContext"], Awaitable[ev.Stopped]]  # what comes between its preconditions and its postconditions
-    spawn: Callable[["RunContext", str, Draw], Awaitable[Run]]  # starts or resumes the child of that id, until it stops
-    offer: Callable[[str, Contract], Awaitable[Run | None]]  # starts the run of that id apart from this one, once
-    forms: Mapping[str, Form]
-    plugin_checks: Mapping[str, PluginCheck]
     parent: "RunContext | None" = None
-    trying: EvalMode | None = None  # if it is in a trial
-    waived: frozenset[Guarantee] = frozenset()  # only ever in the lab's throw-away workspace
+    trying: EvalMode | None = None  # set while the run is a case of an evaluation
     keep_jobs: bool = False  # background jobs outlast the run, since this process stays for the next turn
-    stand_in: bool = False  # it only bounds and pays for a run below it, on another worker than its own
-    parked: bool = False  # its children have gone to other workers, so it gives up its place until they stop
-    calling: int = 0  # its model calls that are under way
-    window: int = 0  # known once the model is ready
-    fan_out: int = 0  # children that it is driving now
+    window: int = 0  # the model's, in tokens; known once the model is ready
+    open_model_calls: int = 0
+    fan_out: int = 0  # how many of its children are running now
+
+    # The services that nearly every module uses.
+
+    @property
+    def stores(self) -> Stores:
+        return self.services.stores
+
+    @property
+    def layout(self) -> Layout:
+        return self.stores.layout
+
+    @property
+    def history(self) -> History:
+        return self.stores.history
+
+    @property
+    def labels(self) -> Labels:
+        return self.stores.labels
+
+    @property
+    def patches(self) -> Patches:
+        return self.stores.patches
+
+    @property
+    def shells(self) -> Shells:
+        return self.services.shells
+
+    # The run and its place in the tree.
 
     @property
     def run(self) -> Run:
@@ -97,8 +148,36 @@ class RunContext:
         return Path(self.run.contract.folder)
 
     @property
-    def stores(self) -> Stores:
-        return Stores(self.layout, self.history, self.labels, self.patches)
+    def chain(self) -> list["RunContext"]:
+        """This context, then those of the run's ancestors."""
+        if not self.parent:
+            return [self]
+        return [self, *self.parent.chain]
+
+    @property
+    def top(self) -> "RunContext":
+        """The context of the run at the top of the tree."""
+        return self.chain[-1]
+
+    @property
+    def lineage(self) -> list[tuple[str, str]]:
+        """The id and the agent's name of this run, then of each ancestor."""
+        return [(context.run.id, context.agent.name) for context in self.chain]
+
+    @property
+    def thread(self) -> str:
+        """The id of the conversation, which names the claims that all its runs share."""
+        return self.top.recorder.conversation.id
+
+    @property
+    def caller(self) -> Caller | None:
+        """The outside program that this run's tree works for."""
+        return self.top.run.contract.caller
+
+    @property
+    def stage(self) -> Stage:
+        """The files as this run sees them, with its own and its ancestors' staged writes."""
+        return Stage([context.run for context in self.chain], self.history, self.layout)
 
     @property
     def is_sandboxed(self) -> bool:
@@ -106,25 +185,7 @@ class RunContext:
 
     @property
     def is_planning(self) -> bool:
-        return self.chain[-1].run.contract.planning
-
-    @property
-    def chain(self) -> list["RunContext"]:
-        """This one, then those of the run's ancestors."""
-        return [self, *(self.parent.chain if self.parent else ())]
-
-    @property
-    def payers(self) -> list["RunContext"]:
-        """Those that its model calls are charged to."""
-        return [*self.chain, *(self.trying.payer.payers if self.trying and self.trying.payer else ())]
-
-    @property
-    def lineage(self) -> list[tuple[str, str]]:
-        return [(each.run.id, each.agent.name) for each in self.chain]
-
-    @property
-    def stage(self) -> Stage:
-        return Stage([each.run for each in self.chain], self.history, self.layout)
+        return self.top.run.contract.planning
 
     @property
     def now(self) -> datetime:
@@ -134,27 +195,7 @@ class RunContext:
     def today(self) -> date:
         return self.now.date()
 
-    @property
-    def thread(self) -> str:
-        """Names the record that all runs of a conversation share."""
-        return self.chain[-1].recorder.conversation.id
-
-    @property
-    def may_escalate(self) -> bool:
-        return self.rung < BudgetLevel.ORANGE
-
-    @property
-    def switches(self) -> Mapping[Signal, str]:
-        """The patterns that it may still switch to."""
-        switched = "switch" in self.run.routes
-        return self.agent.profile.switch if self.run.grant.depth and self.may_escalate and not switched else {}
-
-    def granted(self) -> Grant:
-        """What its token says at this moment. One that is void ends the run."""
-        try:
-            return self.authority.grant(self.run.token, self.run.id, self.recorder.clock())
-        except VoidError as void:
-            raise Stop(failed(void.failure, f"It was stopped: {void}.")) from void
+    # What the run may spend.
 
     @property
     def allowance(self) -> int:
@@ -162,12 +203,37 @@ class RunContext:
         return min(LARGEST_OUTPUT, self.window * 2 // 3)
 
     @property
-    def caller(self) -> Caller | None:
-        """The outside program that this run's tree works for."""
-        return self.chain[-1].run.contract.caller
+    def may_escalate(self) -> bool:
+        """Whether the budget level allows costlier patterns, such as rival attempts."""
+        return self.rung < BudgetLevel.ORANGE
+
+    @property
+    def parallel_limit(self) -> int:
+        """How many children or calls may run at once at the present budget level."""
+        return self.rung.at_once(self.settings.delegation.parallel)
+
+    @property
+    def switches(self) -> Mapping[Signal, str]:
+        """The agents that the run may still switch to, by the signal that causes the switch."""
+        has_switched = "switch" in self.run.routes
+        if self.run.grant.depth and self.may_escalate and not has_switched:
+            return self.agent.profile.switch
+        return {}
+
+    # What the run may see.
+
+    def granted(self) -> Grant:
+        """Return what the run's token grants at this moment. Raises Stop if it is revoked or has expired."""
+        try:
+            return self.services.authority.grant(self.run.token, self.run.id, self.recorder.clock())
+        except VoidError as void:
+            raise Stop(failed(void.failure, f"It was stopped: {void}.")) from void
 
     def is_granted(self, path: Path) -> bool:
-        """Whether the grant lets it read the file. The owner's runs read any skill, and an MCP client is served all."""
+        """Return whether the grant covers reading the file.
+
+        The owner's runs may read any skill, and an MCP client is served all of them.
+        """
         if grants.may_read(self.run.grant, path):
             return True
         if not self.caller:
@@ -178,8 +244,11 @@ class RunContext:
         is_named = grants.names(self.run.grant, "use", skill) or skill in self.agent.profile.skills
         return is_named or self.caller.door == "mcp" or real(path).is_relative_to(DEFAULTS)
 
-    def may_ask(self, agent: str, path: Path) -> bool:
-        """Whether work may go to the agent. It could repeat its file, so a caller needs the owner to have named it."""
+    def may_delegate_to(self, agent: str, path: Path) -> bool:
+        """Return whether work may go to the agent.
+
+        An agent could repeat its own file, so an outside caller needs the owner to have named it.
+        """
         if not self.caller or self.caller.door == "mcp":
             return True
         is_shipped = any((DEFAULTS / kind / f"{agent}.md").is_file() for kind in ("agents", "teams"))
@@ -188,39 +257,57 @@ class RunContext:
         return is_shipped or is_member or grants.names(grant, "delegate", agent) or grants.may_read(grant, path)
 
     def may_read(self, path: Path) -> bool:
-        """Whether it may read the file without asking."""
+        """Return whether the run may read the file without asking."""
         action = actions.describe("read", Effect.READ, {"path": str(path)}, self.layout, self.folder)
         return self.is_granted(path) and gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
 
     def may_offer(self, item: Item) -> bool:
-        """Not a tool or skill that is denied outright or not granted, nor a file that the run would have to ask for."""
-        needed = {"tool": (item.name,), "skill": ("use",), "agent": ("delegate",)}.get(item.kind, ("read", "find"))
-        if not any(grants.offers(self.run.grant, tool) for tool in needed):
+        """Return whether a search result may be shown: the run could use it without being refused or asking."""
+        if item.kind == "tool":
+            action = Action(tool=item.name, effect=Effect.NONE, arguments={})
+            return self._has_tool(item.name) and not self._is_always_denied(action)
+        if item.kind == "skill":
+            action = Action(tool="use", effect=Effect.NONE, arguments={"name": item.name})
+            is_granted = self._has_tool("use") and not grants.withheld(self.run.grant, action)  # as by `use(invoice)`
+            return is_granted and not self._is_always_denied(action) and self.may_read(Path(item.path))
+        if item.kind == "agent":
+            action = Action(tool="delegate", effect=Effect.NONE, arguments={"agent": item.name})
+            may_delegate = self._has_tool("delegate") and self.may_delegate_to(item.name, Path(item.path))
+            return may_delegate and not grants.withheld(self.run.grant, action)
+        if not (self._has_tool("read") or self._has_tool("find")):
             return False
-        if item.kind == "turn":  # a child inherits nothing, and this conversation is in the view already
-            own = item.path == self.thread or item.name in self.recorder.conversation.drawn_on
-            is_open = self.caller.conversations if self.caller else not self.run.grant.reads
-            return is_open and not (own or self.parent)
-        if item.kind == "agent" and not self.may_ask(item.name, Path(item.path)):
+        if item.kind == "turn":
+            return self._may_recall_turn(item)
+        return self.may_read(Path(item.path))
+
+    def _has_tool(self, name: str) -> bool:
+        return grants.offers(self.run.grant, name)
+
+    def _is_always_denied(self, action: Action) -> bool:
+        unconditional_rules = [rule for rule in self.run.rules if not rule.when]
+        return gate.decide(action, unconditional_rules, self.run.trust).verdict == "deny"
+
+    def _may_recall_turn(self, turn: Item) -> bool:
+        is_in_view = turn.path == self.thread or turn.name in self.recorder.conversation.drawn_on
+        if is_in_view or self.parent:  # a child inherits nothing
             return False
-        calls = {"tool": (item.name, {}), "agent": ("delegate", {"agent": item.name})}
-        tool, arguments = calls.get(item.kind, ("use", {"name": item.name}))
-        action = Action(tool=tool, effect=Effect.NONE, arguments=arguments)
-        if item.kind in ("skill", "agent") and grants.withheld(self.run.grant, action):  # as by `use(invoice)`
-            return False
-        denied = (
-            gate.decide(action, [rule for rule in self.run.rules if not rule.when], self.run.trust).verdict == "deny"
-        )
-        return not (denied and item.kind in ("tool", "skill")) and (
-            item.kind in ("tool", "agent") or self.may_read(Path(item.path))
-        )
+        if self.caller:
+            return self.caller.conversations
+        return not self.run.grant.reads
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
+        """Return the trust of a file as this run sees it, or of an excerpt of it."""
         return min(self.labels.of(path, excerpt).trust, self.stage.trust_of(path))
 
     def trust_in(self, item: Item) -> Trust:
+        """Return the trust of a search result. A turn of a run that has been revoked is untrusted."""
+        if item.kind in PARAGRAPHS:
+            return self.trust_of(Path(item.path), item.body or None)
         if item.kind != "turn":
-            return self.trust_of(Path(item.path), item.body or None if item.kind in PARAGRAPHS else None)
-        started = self.authority.revocations() and self.recorder.journal.started(item.name)
-        revoked = started and self.authority.revocation([(item.name, started.contract.agent)])
-        return Trust.UNTRUSTED if revoked else Trust(item.trust)
+            return self.trust_of(Path(item.path))
+        authority = self.services.authority
+        if authority.revocations():
+            started = self.recorder.journal.started(item.name)
+            if started and authority.revocation([(item.name, started.contract.agent)]):
+                return Trust.UNTRUSTED
+        return Trust(item.trust)

@@ -32,7 +32,7 @@ async def run_hooks(context: RunContext, moment: Moment, facts: Mapping[str, Any
     return outcomes
 
 
-async def sent_back(context: RunContext, stop: ev.Stopped) -> bool:
+async def run_stop_hooks(context: RunContext, stop: ev.Stopped) -> bool:
     """Tell the hooks that the run stops. One that blocks a finished run sends it back to work, a few times at most."""
     run = context.run
     times = sum(nudge.why == "hook" for nudge in run.nudges)

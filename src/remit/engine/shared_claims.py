@@ -20,7 +20,7 @@ def entries(journal: Journal, thread: str) -> list[tuple[int, Event, ev.Remember
     ]
 
 
-def told(context: RunContext) -> tuple[str, Trust]:
+def summarise(context: RunContext) -> tuple[str, Trust]:
     """The latest entry for each key, as many as fit. Those below MEDIUM are only counted."""
     if any(each.agent.team and each.agent.team.facade for each in context.chain):  # it would be a way round the filter
         return "", Trust.HIGH

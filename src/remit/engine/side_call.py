@@ -25,10 +25,10 @@ async def consult(
             context.listener(update)
 
     file = agents.named(context.layout, context.folder, agent)
-    if revocation := context.authority.revocation([("", file.name), *context.lineage]):
+    if revocation := context.services.authority.revocation([("", file.name), *context.lineage]):
         context.granted()
         raise ModelError(f"The {file.name} cannot be asked: {revocation}.")
-    model = context.model_for(file, context.rung)
+    model = context.host.choose_model(file, context.rung)
     room = 2 * await model.window(listener)  # bytes: about half of it
     text = ends(context.recorder.secrets.mask(text), room // 2, room // 2)
     view = View(f"{file.body}\n\n{steering}".strip(), (), (Message("user", text),), answer_schema=schema)

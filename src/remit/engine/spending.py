@@ -1,4 +1,4 @@
-"""Every model call is paid for here: reserved in the ledger before it is made, and settled after."""
+"""Pay for every model call: reserve its cost in the ledger before it is made, and settle after."""
 
 import asyncio
 import math
@@ -16,124 +16,168 @@ from remit.guard.breakers import Halt
 from remit.guard.budget import BudgetLevel, Cap, Quote
 from remit.models.retry import Fallback
 
-MARGIN = 1.3  # on our estimate of what goes in
-SHARED_REPLY = 4096  # tokens
+MARGIN = 1.3  # on our estimate of the input tokens
+SHARED_REPLY = 4096  # tokens that a child may reserve, however many siblings it has
 
 
 class OverBudget(Exception):
+    """A model call was not made, because it could pass a cap."""
+
     def __init__(self, halt: Halt) -> None:
         self.halt = halt
 
 
-def _windows(context: RunContext) -> list[Cap]:
-    agents = list({each.agent.name: None for each in context.payers})
-    return budget.windows(context.ledger, context.settings.budget, context.recorder.clock().timestamp(), agents)
-
-
-async def climb(context: RunContext) -> None:
-    """Follow the ladder, which other runs move too."""
-    if (rung := budget.rung(_windows(context))) == context.rung:
+async def update_budget_level(context: RunContext) -> None:
+    """Read the budget level, which other runs move too, and change the model if the new level calls for that."""
+    level = budget.rung(_period_caps(context))
+    if level == context.rung:
         return
-    context.rung = rung
-    context.listener(Notice(rung.notice))
-    if (model := context.model_for(context.agent, rung)).name != context.model.name:
-        context.model, context.window = model, await model.window(context.listener)
-
-
-def _quote(context: RunContext, model: Model, view: View) -> Quote:
-    tokens = int(view.tokens * context.recorder.view_builder.scale * MARGIN)
-    going_in, coming_out = (model.cost(Usage(input_tokens=tokens, output_tokens=count)) for count in (0, 1000))
-    rate = None if going_in is None or coming_out is None else (coming_out - going_in) / 1000
-    if going_in:  # writing to the provider's cache may cost more
-        going_in = max(going_in, model.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens)) or 0)
-    options = context.settings.models.get(model.name) or context.settings.models.get(model.name.partition(":")[2])
-    wanted = options.max_output if options and options.max_output else budget.LONGEST_REPLY
-    return Quote(tokens, going_in, rate, context.ledger.last_call(context.run.id, model.name), wanted)
-
-
-def _caps(context: RunContext, quote: Quote) -> list[Cap]:
-    ledger = context.ledger
-    windows = [cap for cap in _windows(context) if quote.cost(cap.unit, 1)]  # a free model owes no dollar cap anything
-    critical = any(each.run.contract.critical or each.agent.profile.critical for each in context.chain)
-    if budget.rung(windows) is BudgetLevel.RED and not critical:
-        worst = max(windows, key=lambda cap: cap.share)
-        used = f"{worst.amount(worst.use.settled)} of {worst.name} ({worst.amount(worst.limit)}) is spent"
-        raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
-    own = [
-        Cap(unit, unit, getattr(each.limits, unit), ledger.use(unit, run=each.id))  # type: ignore[arg-type, unused-ignore]
-        for each in (above.run for above in context.payers)
-        for unit in ("usd", "tokens")
-    ]
-    top, now = context.payers[-1].run.contract, context.recorder.clock().timestamp()
-    return [*own, *windows, *budget.of_trigger(ledger, top.account or "", top.caps, now)]
-
-
-async def _reserve(context: RunContext, model: Model, view: View) -> tuple[int, int, Quote]:
-    """The ledger's entry, and the longest reply that can be paid for."""
-    quote, ledger = _quote(context, model, view), context.ledger
-    skills = sorted({piece.name for piece in context.recorder.view_builder.pieces if piece.layer == "skills"})
-    # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
-    share = quote.wanted // math.prod(each.fan_out or 1 for each in context.payers[1:])
-    wanted = min(quote.wanted, max(SHARED_REPLY, share))
-    while True:
-        with ledger.locked():
-            caps = _caps(context, quote)
-            tightest = min(caps, key=quote.longest_reply)
-            reply = min(wanted, quote.longest_reply(tightest))
-            others = {run for cap in caps if quote.longest_reply(cap) < wanted for run in cap.use.holders}
-            own = {context.run.id} if not context.calling else set()  # left by an earlier process
-            for run in (dead := {run for run in others if run in own or not context.leases.driven(run)}):
-                ledger.abandon(run)
-            if reply and others == dead:
-                usd = quote.cost("usd", reply) or quote.usd  # unknown, unless the last call's cost was stated
-                time, tokens = context.recorder.clock().timestamp(), int(quote.cost("tokens", reply))
-                accounts = [(each.run.id, each.agent.name) for each in context.payers]
-                trigger = context.payers[-1].run.contract.account
-                return ledger.reserve(time, accounts, model.name, skills, usd, tokens, trigger), reply, quote
-        if others == dead:
-            whose = f"[budget] {tightest.name}" if tightest.seconds else "its limit"
-            spent = f"{tightest.amount(tightest.use.spent)} is spent, and another call could pass"
-            breaker = "budget" if tightest.seconds else tightest.name
-            raise OverBudget(Halt(breaker, f"{spent} {whose} of {tightest.amount(tightest.limit)}."))
-        await asyncio.sleep(0.05)  # open calls will give most of their reservations back
+    context.rung = level
+    context.listener(Notice(level.notice))
+    model = context.host.choose_model(context.agent, level)
+    if model.name != context.model.name:
+        context.window = await model.window(context.listener)
+        context.model = model
 
 
 async def paid_reply(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
     """Get a reply, with retries and fallbacks. Raises OverBudget rather than make a request that could pass a cap."""
     if isinstance(model, Fallback):
-        return await model.reply(view, listener, partial(_paid_request, context))
-    return await _paid_request(context, model, view, listener)
+        return await model.reply(view, listener, partial(_make_paid_request, context))
+    return await _make_paid_request(context, model, view, listener)
 
 
-async def _paid_request(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
-    entry, longest, quote = await _reserve(context, model, view)
-    if longest < quote.wanted or quote.cost("usd", longest):
-        view = replace(view, longest_reply=longest)
-    streamed = 0
+async def _make_paid_request(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
+    ledger = context.services.ledger
+    quote = _estimate_cost(context, model, view)
+    entry, longest_reply = await _reserve(context, model, quote)
+    if longest_reply < quote.wanted or quote.cost("usd", longest_reply):
+        view = replace(view, longest_reply=longest_reply)
+    streamed_tokens = 0
 
-    def counting(update: Update) -> None:
-        nonlocal streamed
-        streamed += estimate_tokens(update.text) if isinstance(update, Delta) else 0
+    def count_and_forward(update: Update) -> None:
+        nonlocal streamed_tokens
+        if isinstance(update, Delta):
+            streamed_tokens += estimate_tokens(update.text)
         listener(update)
 
-    context.calling += 1
+    context.open_model_calls += 1
     try:
-        reply = await model.reply(view, counting)
+        reply = await model.reply(view, count_and_forward)
     except asyncio.CancelledError:
-        usd = None if quote.usd is None else quote.cost("usd", streamed)
-        context.ledger.settle(entry, model.name, usd, quote.tokens + streamed)
+        usd = None if quote.usd is None else quote.cost("usd", streamed_tokens)
+        ledger.settle(entry, model.name, usd, quote.tokens + streamed_tokens)
         raise
     except ModelError as error:
-        _book_failure(context, entry, model, error)
+        _settle_failure(context, entry, model, error)
         raise
     finally:
-        context.calling -= 1
-    context.ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
-    return replace(reply, rationed=True) if reply.usage.output_tokens >= longest else reply
+        context.open_model_calls -= 1
+    ledger.settle(entry, reply.model or model.name, reply.usage.cost_usd, reply.usage.counted)
+    if reply.usage.output_tokens >= longest_reply:
+        return replace(reply, rationed=True)
+    return reply
 
 
-def _book_failure(context: RunContext, entry: int, model: Model, error: ModelError) -> None:
+def _settle_failure(context: RunContext, entry: int, model: Model, error: ModelError) -> None:
     usage = error.billed.usage if error.billed else Usage()
-    context.ledger.settle(entry, model.name, usage.cost_usd, usage.counted)
+    context.services.ledger.settle(entry, model.name, usage.cost_usd, usage.counted)
     if error.billed:
         context.recorder.record(ev.SideCallMade(purpose="a reply that failed", model=model.name, usage=usage))
+
+
+def _payers(context: RunContext) -> list[RunContext]:
+    """Return the runs that are charged: this one, its ancestors, and the run that pays for an evaluation."""
+    if context.trying and context.trying.payer:
+        return [*context.chain, *_payers(context.trying.payer)]
+    return context.chain
+
+
+def _period_caps(context: RunContext) -> list[Cap]:
+    """Return the caps of the `[budget]` settings that apply to the paying agents."""
+    agents = list(dict.fromkeys(payer.agent.name for payer in _payers(context)))
+    now = context.recorder.clock().timestamp()
+    return budget.windows(context.services.ledger, context.settings.budget, now, agents)
+
+
+def _estimate_cost(context: RunContext, model: Model, view: View) -> Quote:
+    tokens = int(view.tokens * context.recorder.view_builder.scale * MARGIN)
+    input_cost = model.cost(Usage(input_tokens=tokens, output_tokens=0))
+    cost_with_output = model.cost(Usage(input_tokens=tokens, output_tokens=1000))
+    output_rate = None
+    if input_cost is not None and cost_with_output is not None:
+        output_rate = (cost_with_output - input_cost) / 1000
+    if input_cost:  # writing to the provider's cache may cost more
+        input_cost = max(input_cost, model.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens)) or 0)
+    options = context.settings.models.get(model.name) or context.settings.models.get(model.name.partition(":")[2])
+    wanted = options.max_output if options and options.max_output else budget.LONGEST_REPLY
+    last_call = context.services.ledger.last_call(context.run.id, model.name)
+    return Quote(tokens, input_cost, output_rate, last_call, wanted)
+
+
+def _all_caps(context: RunContext, quote: Quote) -> list[Cap]:
+    """Return every cap that the call counts against. Raises OverBudget if the level is Red and the work can wait."""
+    ledger, payers = context.services.ledger, _payers(context)
+    # A free model counts against no dollar cap.
+    period_caps = [cap for cap in _period_caps(context) if quote.cost(cap.unit, 1)]
+    is_critical = any(above.run.contract.critical or above.agent.profile.critical for above in context.chain)
+    if budget.rung(period_caps) is BudgetLevel.RED and not is_critical:
+        worst = max(period_caps, key=lambda cap: cap.share)
+        used = f"{worst.amount(worst.use.settled)} of {worst.name} ({worst.amount(worst.limit)}) is spent"
+        raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
+    run_caps = []
+    for payer in payers:
+        run = payer.run
+        run_caps.append(Cap("usd", "usd", run.limits.usd, ledger.use("usd", run=run.id)))
+        run_caps.append(Cap("tokens", "tokens", run.limits.tokens, ledger.use("tokens", run=run.id)))
+    contract = payers[-1].run.contract
+    now = context.recorder.clock().timestamp()
+    return [*run_caps, *period_caps, *budget.of_trigger(ledger, contract.account or "", contract.caps, now)]
+
+
+async def _reserve(context: RunContext, model: Model, quote: Quote) -> tuple[int, int]:
+    """Reserve the call's cost. Return the ledger's entry, and the longest reply that can be paid for."""
+    # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
+    share = quote.wanted // math.prod(payer.fan_out or 1 for payer in _payers(context)[1:])
+    wanted = min(quote.wanted, max(SHARED_REPLY, share))
+    while True:
+        with context.services.ledger.locked():
+            caps = _all_caps(context, quote)
+            tightest = min(caps, key=quote.longest_reply)
+            longest_reply = min(wanted, quote.longest_reply(tightest))
+            holders = {run for cap in caps if quote.longest_reply(cap) < wanted for run in cap.use.holders}
+            must_wait = holders != _release_dead_reservations(context, holders)
+            if longest_reply and not must_wait:
+                return _add_reservation(context, model, quote, longest_reply), longest_reply
+        if not must_wait:
+            raise OverBudget(_halt_for(tightest))
+        await asyncio.sleep(0.05)  # open calls will give most of their reservations back
+
+
+def _release_dead_reservations(context: RunContext, holders: set[str]) -> set[str]:
+    """Abandon the reservations that a process which has died left behind, and return the runs that held them."""
+    dead = set()
+    for run_id in holders:
+        is_own_leftover = run_id == context.run.id and not context.open_model_calls
+        if is_own_leftover or not context.services.leases.driven(run_id):
+            context.services.ledger.abandon(run_id)
+            dead.add(run_id)
+    return dead
+
+
+def _add_reservation(context: RunContext, model: Model, quote: Quote, longest_reply: int) -> int:
+    payers = _payers(context)
+    now = context.recorder.clock().timestamp()
+    accounts = [(payer.run.id, payer.agent.name) for payer in payers]
+    skills = sorted({part.name for part in context.recorder.view_builder.pieces if part.layer == "skills"})
+    usd = quote.cost("usd", longest_reply) or quote.usd  # unknown, unless the last call's cost was stated
+    tokens = int(quote.cost("tokens", longest_reply))
+    trigger = payers[-1].run.contract.account
+    return context.services.ledger.reserve(now, accounts, model.name, skills, usd, tokens, trigger)
+
+
+def _halt_for(cap: Cap) -> Halt:
+    spent = f"{cap.amount(cap.use.spent)} is spent, and another call could pass"
+    if cap.seconds:
+        return Halt("budget", f"{spent} [budget] {cap.name} of {cap.amount(cap.limit)}.")
+    return Halt(cap.name, f"{spent} its limit of {cap.amount(cap.limit)}.")

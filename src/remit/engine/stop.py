@@ -32,7 +32,7 @@ def failed(failure: Failure, reason: str) -> ev.Stopped:
 
 
 @asynccontextmanager
-async def in_time(run: Run) -> AsyncIterator[None]:
+async def time_limit(run: Run) -> AsyncIterator[None]:
     timer = asyncio.timeout(max(0.0, run.limits.minutes * 60 - run.seconds))
     try:
         async with timer:

@@ -12,7 +12,7 @@ from remit.store.definitions.artifacts import prompt
 CONSIDERED = 8
 
 
-async def second_look(context: RunContext, request: str, hits: list[Hit]) -> list[Hit] | None:
+async def rerank(context: RunContext, request: str, hits: list[Hit]) -> list[Hit] | None:
     """Those that it picked, best first. None if it gave no usable answer, and the index's choice should stand."""
     request = request[:2000]
     try:

@@ -16,7 +16,7 @@ KEPT_CHARACTERS = 500
 _ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", "continue", "proceed", "thanks", "try"})
 
 
-def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
+def record_tool_feedback(recorder: Recorder, stop: ev.Stopped) -> None:
     """A tool served if a call of it worked, and a skill if the run then finished. An outage or a cap says nothing."""
     run = recorder.run
     if stop.status is not Status.DONE and stop.breaker not in GOING_NOWHERE:
@@ -37,7 +37,7 @@ def judge_uses(recorder: Recorder, stop: ev.Stopped) -> None:
             recorder.record(ev.Used(item=item, served=served, request=request), trust=trust)
 
 
-def checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
+def build_checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
     """None for a run that waits, or that code did alone."""
     by_code = run.contract.chore or run.contract.action or run.contract.call
     if stop.status is Status.WAITING or (by_code and not run.own_usage.counted):
@@ -49,7 +49,7 @@ def checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
     return [ev.Checkpoint(agent=agent, skills=skills, failure=failure_of(stop), own=run.own_usage, usage=run.usage)]
 
 
-def note_uses(recorder: Recorder, layout: Layout, paths: Iterable[Path]) -> None:
+def record_recalled_notes(recorder: Recorder, layout: Layout, paths: Iterable[Path]) -> None:
     """Of those that are in `memory/`. What a lowered run reaches for may not be its own choice."""
     names = (path.relative_to(layout.root).as_posix() for path in paths if path.is_relative_to(layout.memory))
     if (notes := tuple(dict.fromkeys(names))) and recorder.run.trust >= Trust.MEDIUM:

@@ -237,7 +237,7 @@ class Evolution:
         )
         diff = context.patches.diff(context.patches.get(patch), context.layout.root) if patch else ""
         text = report.whole(self._key, context, search, done.summary, diff)
-        context.landing.deliver(
+        context.services.staged_commit.deliver(
             context.recorder, self._key, {self.report: text.encode(errors="replace")}, min(self._trust, Trust.MEDIUM)
         )
         context.recorder.record(done, durable=True)

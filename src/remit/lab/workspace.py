@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from remit.api.workspace import PathLike, Workspace
 from remit.core import events as ev
@@ -12,10 +12,11 @@ from remit.core.run import Run
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.core.updates import ignore
+from remit.engine.breakers import Breakers
 from remit.engine.calls.approvals import Approval
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.children.tree import descend
-from remit.engine.run_context import Guarantee
+from remit.guard.breakers import Halt, caps
 from remit.models.local.embedder import weights_of
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import Layout, real
@@ -30,6 +31,21 @@ def absent_owner(asked: list[Approval]) -> list[Any]:
     return [each.tool == ACCEPT.name for each in asked]
 
 
+Guarantee = Literal["breakers", "commit protocol"]  # those that an experiment can do without
+
+
+class CapsOnly(Breakers):
+    """Halts a run only at its limits on steps and time."""
+
+    watches_drift = False
+
+    def check(self, run: Run) -> Halt | None:
+        return caps(run)
+
+    def is_repeating(self, run: Run) -> bool:
+        return False
+
+
 class LabWorkspace(Workspace):
     def __init__(
         self,
@@ -42,7 +58,10 @@ class LabWorkspace(Workspace):
     ) -> None:
         """An `eager` one lists all its tools in every request."""
         super().__init__(path, model=model, tools=tools)
-        self._runtime.waived = frozenset(waived)
+        waived = frozenset(waived)
+        if "breakers" in waived:
+            self._runtime.breakers = CapsOnly()
+        self._runtime.keeper.checks_claims = "commit protocol" not in waived
         self._runtime.most_listed = len(self._runtime.tools) if eager else self._runtime.most_listed
 
     def _layout(self, path: PathLike | None) -> Layout:

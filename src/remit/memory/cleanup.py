@@ -75,7 +75,7 @@ def archive_plans(context: RunContext, keeper: MemoryWriter) -> int:
         write = ev.WriteStaged(
             path=str(plans.path), before=versions[0], after=versions[1], level=Trust.MEDIUM, by=context.run.id
         )
-        context.landing.onto_disk(context.recorder, PLANS, [write])
+        context.services.staged_commit.onto_disk(context.recorder, PLANS, [write])
     return len(due)
 
 

@@ -87,7 +87,9 @@ def _batches(items: list[Any]) -> Iterator[list[Any]]:
 async def promote(context: RunContext, keeper: MemoryWriter, thread: str) -> list[ev.Remembered]:
     """The curator chooses and files. It cannot reword: what is kept is the claim that was verified."""
     kept = []
-    for batch in _batches(sorted(unpromoted(keeper.journal, context.authority, thread), key=lambda each: each[0])):
+    for batch in _batches(
+        sorted(unpromoted(keeper.journal, context.services.authority, thread), key=lambda each: each[0])
+    ):
         listed = "\n".join(
             f"{number}. {entry.claim}" + " (kept already)" * bool(entry.note)
             for number, (_, _, entry) in enumerate(batch, 1)

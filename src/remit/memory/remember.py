@@ -47,7 +47,7 @@ async def weighed(
     context: RunContext, keeper: MemoryWriter, text: str, quote: str | None = None, source: str | None = None
 ) -> Claim:
     """Raises ToolError if the evidence does not exist."""
-    if "commit protocol" in context.waived:
+    if not keeper.checks_claims:
         return Claim(text, Evidence(text, f"run {context.run.id}", Trust.HIGH), 1.0, Trust.HIGH, True, "nothing")
     if own := finding.own_sentence(context, text):
         return Claim(_dated(context, text, own), own, 1.0, Trust.VERIFIED, True, "owner-sentence")

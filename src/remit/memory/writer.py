@@ -54,6 +54,8 @@ class Note:
 
 
 class MemoryWriter:
+    checks_claims = True  # only the lab turns this off, to measure what the commit protocol is worth
+
     def __init__(self, stores: Stores, journal: Journal) -> None:
         self.stores, self.journal, self.layout = stores, journal, stores.layout
         self._lock = ProcessLock(stores.layout.state / "memory.lock")

@@ -185,7 +185,9 @@ class Facts:
         said, rung = [], self._context.rung
         for name, (start, end) in periods.items():
             entries = [
-                each for each in self._context.ledger.entries(start.timestamp()) if each["time"] <= end.timestamp()
+                each
+                for each in self._context.services.ledger.entries(start.timestamp())
+                if each["time"] <= end.timestamp()
             ]
             unpriced = sum(each["tokens"] for each in entries if each["usd"] is None)
             usd = sum(each["usd"] or 0 for each in entries)

@@ -131,4 +131,4 @@ def _into_today(host: Host, context: RunContext, lines: Sequence[Line]) -> None:
         old = safe_open.read(path) if path.exists() else None
         new = rewritten(old, section.put(lines_of(old) if old else ["# Today"], _text(written), first=True))
         if new != old:
-            context.landing.deliver(context.recorder, key, {path: new}, _trust(context, written))
+            context.services.staged_commit.deliver(context.recorder, key, {path: new}, _trust(context, written))

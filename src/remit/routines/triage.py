@@ -114,7 +114,7 @@ async def _drafted(context: RunContext, mail: Mail, letter: "ParsedMail", body: 
         return ""
     try:
         if not (path.exists() or context.recorder.journal.started(id_for("action", key))):
-            context.landing.deliver(
+            context.services.staged_commit.deliver(
                 context.recorder, key, {path: drafts.written(values, body, context.now)}, Trust.UNTRUSTED
             )
         if not mail.smtp:

@@ -10,7 +10,7 @@ from remit.core.run import Run
 from remit.core.tool import Tool
 from remit.core.trust import Trust
 from remit.engine.calls.approvals import Answer
-from remit.engine.calls.arguments import checked
+from remit.engine.calls.arguments import validate_arguments
 from remit.engine.calls.authorize import describe_call
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.recorder import Recorder
@@ -44,7 +44,7 @@ def _offers_for_edit(context: RunContext, run: Run, tool: Tool, arguments: dict[
     return decision.rules
 
 
-def record(context: RunContext, recorders: Sequence[Recorder], answers: Mapping[str, Answer]) -> None:
+def record_answers(context: RunContext, recorders: Sequence[Recorder], answers: Mapping[str, Answer]) -> None:
     """By approval id, for any of these runs of the drive's tree. All are checked before any counts."""
     waiting = {
         each.asked.id: (recorder, each, each.asked)
@@ -67,7 +67,7 @@ def record(context: RunContext, recorders: Sequence[Recorder], answers: Mapping[
         try:
             if arguments is not None:
                 tool = context.toolbox.resolve(attempt.call)[0]
-                arguments = checked(tool, arguments)
+                arguments = validate_arguments(tool, arguments)
                 offers = _offers_for_edit(context, recorder.run, tool, arguments) if remembers else ()
         except ToolError as error:
             raise UsageError(str(error)) from error

@@ -14,12 +14,12 @@ from remit.core.secrets import Secrets, secrets_among
 from remit.core.tool import Tool
 from remit.core.updates import Listener, ignore
 from remit.engine import recorder as recording
+from remit.engine.breakers import Breakers
 from remit.engine.calls.script_tool import SCRIPT
 from remit.engine.changes.commit import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Clock, Recorder
-from remit.engine.run_context import Guarantee
 from remit.engine.shell.sessions import Shells
 from remit.engine.stores import Stores
 from remit.guard.hooks import Function
@@ -62,7 +62,7 @@ MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the late
 class Services:
     offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
     trying: EvalMode | None = None
-    waived: frozenset[Guarantee] = frozenset()
+    breakers = Breakers()
     most_listed = 8  # of the caller's tools; with more, they go into the library
 
     def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:

@@ -16,7 +16,7 @@ from remit.store.definitions.artifacts import prompt
 MOST_NAMED = 10
 
 
-def worded(context: RunContext, returned: ev.ChildReturned, given: Mapping[str, Any]) -> Output:
+def build_report(context: RunContext, returned: ev.ChildReturned, given: Mapping[str, Any]) -> Output:
     """A less trusted child's result lowers the run, unless all that is shown was chosen from a schema's options."""
     started = context.recorder.journal.started(returned.run or "")
     schema, unread = started.contract.output_schema if started else None, given.get("by_reference", False)

@@ -10,11 +10,11 @@ from remit.core.json_output import as_text, json_in
 from remit.core.policy import Action
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.authorize import refusal_of
+from remit.engine.calls.authorize import find_refusal
 from remit.engine.calls.tool_context import CallContext
-from remit.engine.children.child_contract import cleared, drawn, within_reach
+from remit.engine.children.child_contract import authorize_input, build_contract, load_reachable_run
 from remit.engine.children.revoke import revoke
-from remit.engine.children.spawn import AuthorityError, child, commit
+from remit.engine.children.spawn import AuthorityError, commit_held_writes, run_child
 from remit.engine.children.tree import lineage_of
 from remit.engine.contracts.enforce import report_failure
 from remit.engine.contracts.validate import AUTO
@@ -25,8 +25,8 @@ from remit.store.definitions import contracts
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import real
 from remit.teams import generated
-from remit.teams.child_report import worded
-from remit.teams.router import WORKER, worker_for
+from remit.teams.child_report import build_report
+from remit.teams.router import WORKER, choose_worker
 
 NEW_TEAM = "new-team"  # in place of an agent's name: a model makes a team for the task
 _LISTED = {"agent": "string", "output_schema": "object", "checks": generated.CHECKS, "inputs": generated.NAMES}
@@ -73,7 +73,7 @@ _MORE = {
 async def _draw(context: RunContext, slot: str, given: dict[str, Any]) -> Contract:
     task, clauses, agent = given["task"], [], given.get("agent")
     if isinstance(fork := given.get("inherit"), str) and fork.endswith(".md"):
-        piece, path = await cleared(context, fork), real(context.folder / fork)
+        piece, path = await authorize_input(context, fork), real(context.folder / fork)
         if piece.trust < min(context.run.trust, Trust.MEDIUM):
             raise AuthorityError(f"{fork} is {piece.trust.name}, so it cannot set a contract's terms.")
         described = contracts.load(context.layout, context.stage.content(path))
@@ -85,34 +85,36 @@ async def _draw(context: RunContext, slot: str, given: dict[str, Any]) -> Contra
         task, agent = template.intent(task), template.clauses.agent or agent
         clauses.insert(0, template.clauses)
     agent = agent or ("verifier" if any(each.type is DirectCall.ASSERT for each in clauses) else WORKER)
-    inputs = [await cleared(context, name) for name in given.get("inputs", ())]
-    agent = await worker_for(context, slot, task) if agent == AUTO else agent
+    inputs = [await authorize_input(context, name) for name in given.get("inputs", ())]
+    agent = await choose_worker(context, slot, task) if agent == AUTO else agent
     for name in {agent, given.get("with") or agent} - {given.get("agent") or WORKER}:  # the gate saw only that one
-        if why := refusal_of(context, Action(tool="delegate", effect=Effect.DELEGATE, arguments={"agent": name})):
+        if why := find_refusal(context, Action(tool="delegate", effect=Effect.DELEGATE, arguments={"agent": name})):
             raise AuthorityError(f"It cannot go to {name}: {why}.")
     if agent == NEW_TEAM:
         bare = (each.model_copy(update={"inherit": ()}) for each in clauses)
-        await drawn(context, WORKER, task, *bare)  # so that a bad contract fails before any spending
-        roster = generated.roster(context.layout, context.folder, context.may_ask)
+        await build_contract(context, WORKER, task, *bare)  # so that a bad contract fails before any spending
+        roster = generated.roster(context.layout, context.folder, context.may_delegate_to)
         wish = prompt(context.layout, "draft-team", task=task, agents=roster)
-        made = await child(
-            context, f"{slot} team", lambda: drawn(context, "drafter", wish, generated.typed(generated.TEAM, "team"))
+        made = await run_child(
+            context,
+            f"{slot} team",
+            lambda: build_contract(context, "drafter", wish, generated.typed(generated.TEAM, "team")),
         )
         if made.failure:
             raise UsageError(f"No team could be made ({made.failure}).")
         low = ContractSpec(trust=min(made.level, Trust.LOW))
-        return await drawn(
+        return await build_contract(
             context, NEW_TEAM, task, *clauses, low, inputs=inputs, team=generated.team_in(json_in(made.text))
         )
     if other := given.get("with"):
         pair = Team(flow="mediate", roles=(Role(agent=agent), Role(agent=other)))
-        return await drawn(context, "mediated", task, *clauses, inputs=inputs, team=pair)
+        return await build_contract(context, "mediated", task, *clauses, inputs=inputs, team=pair)
     if (attempts := given.get("attempts", 1)) > 1:
         asked = Contract(intent=task).under(*clauses)
         role = Role(agent=agent, checks=asked.post, repairs=asked.repairs)
         rivals = Team(flow="branch", roles=(role,) * attempts, selector=None if asked.post else "selector")
-        return await drawn(context, "branches", task, *clauses, inputs=inputs, team=rivals)
-    return await drawn(context, agent, task, *clauses, inputs=inputs)
+        return await build_contract(context, "branches", task, *clauses, inputs=inputs, team=rivals)
+    return await build_contract(context, agent, task, *clauses, inputs=inputs)
 
 
 def _settle(context: RunContext, slot: str, act: DirectCall, given: dict[str, Any]) -> Output:
@@ -122,7 +124,7 @@ def _settle(context: RunContext, slot: str, act: DirectCall, given: dict[str, An
             raise UsageError("Give the reason as the task.")
         report_failure(context, slot, given["task"])
         return Output("It is reported.", trust=Trust.HIGH)
-    if (target := within_reach(context, given.get("run") or "")) is context.recorder:
+    if (target := load_reachable_run(context, given.get("run") or "")) is context.recorder:
         raise AuthorityError("Name a run that this one started.")
     run = target.run
     if act is DirectCall.COMMIT:
@@ -134,8 +136,8 @@ def _settle(context: RunContext, slot: str, act: DirectCall, given: dict[str, An
             or taken
         ):
             raise UsageError(f"Run {run.id} is not a finished child of this conversation with writes that are held.")
-        if (returned := commit(context, slot, run.id)).failure:
-            return worded(context, returned, {"by_reference": True})
+        if (returned := commit_held_writes(context, slot, run.id)).failure:
+            return build_report(context, returned, {"by_reference": True})
         return Output(f"It landed: {len(returned.files)} changed.", trust=Trust.HIGH)
     # A certificate counts below its issuer, and that may be an earlier turn of this conversation.
     issuer = next(
@@ -145,7 +147,9 @@ def _settle(context: RunContext, slot: str, act: DirectCall, given: dict[str, An
     )
     by = lineage_of(context.recorder.journal, issuer)[1][0]
     stores = Stores(context.layout, context.history, context.labels, context.patches)
-    marked = revoke(context.recorder, stores, context.authority, Revocation("run", run.id, by, given["task"][:200]))
+    marked = revoke(
+        context.recorder, stores, context.services.authority, Revocation("run", run.id, by, given["task"][:200])
+    )
     context.recorder.record(
         ev.ChildStarted(slot=slot, act=act, run=run.id, agent=run.contract.agent, why=given["task"])
     )
@@ -161,8 +165,10 @@ async def _delegate(given: dict[str, Any], scope: ToolContext) -> Output:
         except UsageError as error:
             failure = Failure.AUTHORITY if isinstance(error, AuthorityError) else Failure.PRECONDITION
             return Output(as_text({"failure": failure, "reason": str(error)}), False, Trust.HIGH)
-    return worded(
-        context, await child(context, slot, lambda: _draw(context, slot, given), hold=given.get("hold", False)), given
+    return build_report(
+        context,
+        await run_child(context, slot, lambda: _draw(context, slot, given), hold=given.get("hold", False)),
+        given,
     )
 
 

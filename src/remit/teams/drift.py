@@ -25,9 +25,9 @@ def is_widening(request: str, rounds: Sequence[str]) -> bool:
     return len(rounds) > 2 and widened(len(rounds) - 1) and widened(len(rounds) - 2)
 
 
-async def check(crew: TeamRun, rounds: Sequence[PromptPart]) -> None:
+async def halt_if_drifting(crew: TeamRun, rounds: Sequence[PromptPart]) -> None:
     """Counting words nominates, and the verifier decides, since good work grows too."""
-    if "breakers" not in crew.context.waived and is_widening(crew.request, [each.text for each in rounds]):
+    if crew.context.services.breakers.watches_drift and is_widening(crew.request, [each.text for each in rounds]):
         relevant = Check(kind="verifier", value=crew.say("relevant"))
         if failure := await first_failure(crew.context, "relevance", [relevant], rounds[-1].text, len(rounds)):
             reason = f"It kept widening its subject: {failure.detail}"

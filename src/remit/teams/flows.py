@@ -9,43 +9,44 @@ from remit.core.json_output import json_in
 from remit.core.run import Run
 from remit.core.tool import parameters
 from remit.core.view import PromptPart
-from remit.engine.children.child_contract import result_of
-from remit.engine.children.spawn import commit
-from remit.engine.contracts.checks import changes_of
+from remit.engine.children.child_contract import result_as_input
+from remit.engine.children.spawn import commit_held_writes
+from remit.engine.contracts.checks import diff_changes
 from remit.engine.stop import Stop, halted, together
 from remit.guard.breakers import Halt
 from remit.teams import drift
-from remit.teams.team_run import TeamRun, needed
+from remit.teams.team_run import TeamRun, require_success
 
 HOPS = 20
 _NEXT = re.compile(r"[\s*#]*NEXT[\s*]*:", re.S)
 
 
-async def in_order(crew: TeamRun, roles: tuple[Role, ...]) -> tuple[PromptPart, list[PromptPart]]:
+async def run_in_order(crew: TeamRun, roles: tuple[Role, ...]) -> tuple[PromptPart, list[PromptPart]]:
     """The last result, and those before it. Each role is handed all that came earlier."""
     results: list[PromptPart] = []
     for place, role in enumerate(roles, 1):
         returned = await crew.member(f"role {place}", role, *results, more=[crew.typed] * (place == len(roles)))
-        results.append(result_of(returned, f"result of {role.title}"))
-    return answer_of(returned), results
+        results.append(result_as_input(returned, f"result of {role.title}"))
+    return answer_as_input(returned), results
 
 
-def answer_of(returned: ev.ChildReturned) -> PromptPart:
-    return result_of(returned.model_copy(update={"files": ()}), "result")
+def answer_as_input(returned: ev.ChildReturned) -> PromptPart:
+    return result_as_input(returned.model_copy(update={"files": ()}), "result")
 
 
 async def sequence(crew: TeamRun) -> PromptPart:
-    return (await in_order(crew, crew.team.roles))[0]
+    return (await run_in_order(crew, crew.team.roles))[0]
 
 
 async def parallel(crew: TeamRun) -> PromptPart:
     roles = crew.team.roles
     ended = await together((partial(crew.attempt, f"role {n}", role) for n, role in enumerate(roles, 1)), crew.at_once)
     results = [
-        result_of(needed(each, role.title), f"result of {role.title}") for role, each in zip(roles, ended, strict=True)
+        result_as_input(require_success(each, role.title), f"result of {role.title}")
+        for role, each in zip(roles, ended, strict=True)
     ]
     if joiner := crew.team.selector:
-        return answer_of(
+        return answer_as_input(
             await crew.member("join", Role(agent=joiner), *results, note=crew.say("join"), more=[crew.typed])
         )
     text = "\n\n".join(f"## {role.title}\n{each.text}" for role, each in zip(roles, ended, strict=True))
@@ -71,7 +72,7 @@ async def branch(crew: TeamRun) -> PromptPart:
     )
     ended = await together(works, crew.at_once)
     passed = [each for each in ended if not each.failure] or [
-        needed(ended[0], f"All {len(ended)} attempts failed. The first")
+        require_success(ended[0], f"All {len(ended)} attempts failed. The first")
     ]
     winner = passed[0]
     if crew.team.selector and len(passed) > 1:
@@ -79,17 +80,19 @@ async def branch(crew: TeamRun) -> PromptPart:
         for number, each in enumerate(passed, 1):
             run = Run.fold(context.recorder.journal.events(each.run or ""))
             text, level = (
-                f"{each.text}\n{changes_of(run, context.stage, 6000)}".strip(),
+                f"{each.text}\n{diff_changes(run, context.stage, 6000)}".strip(),
                 min([each.level, *(s.level for s in run.staged.values())]),
             )
-            shown.append(result_of(each, f"attempt {number}").model_copy(update={"text": text, "trust": level}))
+            shown.append(result_as_input(each, f"attempt {number}").model_copy(update={"text": text, "trust": level}))
         schema = parameters({"reason": "string", "choice": {"type": "integer", "minimum": 1, "maximum": len(passed)}})
         chooser = Role(agent=crew.team.selector, type=DirectCall.QUERY)
         choice = await crew.member(
             "choice", chooser, *shown, note=crew.say("choose"), more=[ContractSpec(output_schema=schema)]
         )
         winner = passed[int(json_in(choice.text)["choice"]) - 1]
-    return answer_of(needed(commit(context, "commit", winner.run or ""), "The chosen attempt"))
+    return answer_as_input(
+        require_success(commit_held_writes(context, "commit", winner.run or ""), "The chosen attempt")
+    )
 
 
 async def loop(crew: TeamRun) -> PromptPart:
@@ -102,10 +105,10 @@ async def loop(crew: TeamRun) -> PromptPart:
     for hop in range(1, most + 1):
         returned = await crew.member(f"hop {hop}", role, *notes[-1:], note=crew.say("hop"))
         if not _NEXT.match(returned.text):
-            return answer_of(returned)
-        notes.append(result_of(returned, "note of the hop before"))
+            return answer_as_input(returned)
+        notes.append(result_as_input(returned, "note of the hop before"))
         if f"hop {hop + 1}" not in crew.context.run.contracts and not crew.context.run.revivals:
             if len(notes) > 2 and notes[-1].text == notes[-2].text == notes[-3].text:
                 raise Stop(halted(Halt("rounds", "Three hops left the same note.")))
-            await drift.check(crew, notes)
+            await drift.halt_if_drifting(crew, notes)
     raise Stop(halted(Halt("rounds", f"It had not finished after {most} hops.")))

@@ -64,13 +64,13 @@ def team_in(value: dict[str, Any]) -> Team:
     return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
 
 
-def vet_contract(value: Any, context: RunContext) -> None:
+def validate_contract(value: Any, context: RunContext) -> None:
     clauses_in(value)
     if "agent" in value:
         agents.named(context.layout, context.folder, value["agent"])
 
 
-def vet_team(value: Any, context: RunContext) -> None:
+def validate_team(value: Any, context: RunContext) -> None:
     vet(context.layout, context.folder, agents.made("the new team", team_in(value)))
 
 

@@ -8,11 +8,11 @@ from remit.core.events import Failure
 from remit.core.json_output import json_in
 from remit.core.tool import parameters
 from remit.core.view import PromptPart
-from remit.engine.children.child_contract import result_of
+from remit.engine.children.child_contract import result_as_input
 from remit.engine.run_context import RunContext
 from remit.engine.stop import Stop, failed, together
 from remit.guard.breakers import ROUNDS
-from remit.teams.flows import answer_of
+from remit.teams.flows import answer_as_input
 from remit.teams.generated import CLAUSES, clauses_in, typed
 from remit.teams.team_run import TeamRun
 
@@ -22,7 +22,7 @@ AGREEMENT = parameters(dict.fromkeys(SIDES, _SIDE))
 ASSENT = parameters({"accept": "boolean"}, {"objection": "string"})
 
 
-def vet_agreement(value: Any, context: RunContext) -> None:
+def validate_agreement(value: Any, context: RunContext) -> None:
     for side in value.values():
         clauses_in(side)
 
@@ -38,14 +38,14 @@ async def mediate(crew: TeamRun) -> PromptPart:
         ]
         works = (partial(crew.member, f"{slot} {n}", role, *handed, note=note) for n, role in enumerate(talkers, 1))
         return [
-            result_of(each, f"{side}: {names[side]}")
+            result_as_input(each, f"{side}: {names[side]}")
             for side, each in zip(names, await together(works, crew.at_once), strict=True)
         ]
 
     said = await ask("needs", crew.say("state-needs", **names))
     for number in range(1, (crew.team.rounds or ROUNDS) + 1):
         terms = typed(AGREEMENT, "agreement")
-        draft = result_of(
+        draft = result_as_input(
             await crew.member(f"draft {number}", mediator, *said, note=crew.say("mediate", **names), more=[terms]),
             "contract",
         )
@@ -64,5 +64,5 @@ async def _perform(crew: TeamRun, contract: PromptPart) -> PromptPart:
     for role, side in zip(crew.team.roles, SIDES, strict=True):
         more = [*[crew.typed] * (side == "second"), clauses_in(agreed[side])]
         returned = await crew.member(side, role, *handed, note=agreed[side]["task"], more=more, clean=True)
-        handed.append(result_of(returned, f"result of {role.title}"))
-    return answer_of(returned)
+        handed.append(result_as_input(returned, f"result of {role.title}"))
+    return answer_as_input(returned)

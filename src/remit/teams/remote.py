@@ -14,7 +14,7 @@ from remit.engine.calls.dispatch import inner_call
 from remit.engine.calls.tool_context import CallContext
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
-from remit.engine.stop import DONE, failed, in_time
+from remit.engine.stop import DONE, failed, time_limit
 from remit.guard import addresses, grants
 from remit.integrations import a2a_client
 from remit.store.config import interpolation
@@ -63,7 +63,7 @@ def remote_tool(agent: Agent, level: Trust) -> Tool:
     return Tool(f"{REMOTE}{agent.name}", f"Send a task to {url}.", schema, Effect.OUTWARD, run)
 
 
-async def send_away(context: RunContext) -> ev.Stopped:
+async def run_remote_agent(context: RunContext) -> ev.Stopped:
     run, contract = context.run, context.run.contract
     if run.conclusion is not None:
         return DONE
@@ -77,7 +77,7 @@ async def send_away(context: RunContext) -> ev.Stopped:
     text = run.nudges[-1].text if run.nudges else "\n\n".join([contract.intent, *typed])
     documents = {piece.name: piece.text for piece in contract.inputs if piece.name != "earlier writes"}
     arguments = {"text": text} | ({"documents": documents} if documents and not run.nudges else {})
-    async with in_time(run):
+    async with time_limit(run):
         call = f"send{run.revivals}-{len(run.nudges)}"
         attempt = await inner_call(context, call, "runtime", f"{REMOTE}{context.agent.name}", arguments)
     result = attempt.result

@@ -9,12 +9,12 @@ from remit.core.events import Failure
 from remit.core.json_output import json_in
 from remit.core.tool import parameters
 from remit.core.view import PromptPart
-from remit.engine.children.child_contract import result_of
-from remit.engine.contracts.checks import changes_of, owners_wish
+from remit.engine.children.child_contract import result_as_input
+from remit.engine.contracts.checks import ask_owner_to_accept, diff_changes
 from remit.engine.stop import Stop, failed
 from remit.guard.breakers import ROUNDS, SIMILAR
 from remit.teams import drift
-from remit.teams.flows import answer_of, in_order
+from remit.teams.flows import answer_as_input, run_in_order
 from remit.teams.team_run import TeamRun
 
 _FINDING = parameters(
@@ -32,17 +32,17 @@ def blocking(review: dict[str, Any]) -> str:
 
 async def review(crew: TeamRun) -> PromptPart:
     context, (*makers, reviewer) = crew.context, crew.team.roles
-    work, (*sources, _) = await in_order(crew, tuple(makers))
+    work, (*sources, _) = await run_in_order(crew, tuple(makers))
     drafts: list[PromptPart] = []
     reviews, since = [""], 0
     for number in count(1):
-        text = f"{work.text}\n{changes_of(context.run, context.stage, 20_000)}".strip()
+        text = f"{work.text}\n{diff_changes(context.run, context.stage, 20_000)}".strip()
         drafts.append(
             work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, context.stage.trust)})
         )
         fresh = f"review {number}" not in context.run.contracts
         if fresh and not context.run.revivals:
-            await drift.check(crew, drafts)
+            await drift.halt_if_drifting(crew, drafts)
         terms = ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW, inherit=())
         returned = await crew.member(
             f"review {number}", reviewer, *sources, drafts[-1], note=crew.say("review"), more=[terms]
@@ -56,15 +56,15 @@ async def review(crew: TeamRun) -> PromptPart:
             or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
         ):
             question = f"Still blocking after {number} reviews:\n{findings}"
-            if (wish := await owners_wish(context, f"accept-{number}", text, question)) is None:
+            if (wish := await ask_owner_to_accept(context, f"accept-{number}", text, question)) is None:
                 break
             if not wish:
                 reason = "The review did not settle, and the owner did not take the work."
                 raise Stop(failed(Failure.POSTCONDITION, reason))
             note, since = f"{note}\n{crew.say('owner-says', text=wish)}", number
-        given = result_of(returned, "blocking findings").model_copy(update={"text": findings})
+        given = result_as_input(returned, "blocking findings").model_copy(update={"text": findings})
         revised = await crew.member(
             f"revision {number}", makers[-1], *sources, work, given, note=note, more=[crew.typed]
         )
-        work = answer_of(revised)
+        work = answer_as_input(revised)
     return work

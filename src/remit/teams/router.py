@@ -37,7 +37,7 @@ async def route(context: RunContext, slot: str, text: str) -> ev.Routed:
     return context.run.routes[slot]
 
 
-async def worker_for(context: RunContext, slot: str, text: str) -> str:
+async def choose_worker(context: RunContext, slot: str, text: str) -> str:
     if (routed := await route(context, slot, text)).route == "refusal":
         raise UsageError(f"The router refuses it: {routed.why}")
     return routed.agent or WORKER
@@ -46,7 +46,7 @@ async def worker_for(context: RunContext, slot: str, text: str) -> str:
 def _fitting(context: RunContext, text: str) -> list[Hit]:
     context.finder.refresh(("agent",), context.listener)
     hits = (hit for hit in context.finder.search(text, ("agent",), 10) if hit.fits and hit.item.name != WORKER)
-    hits = (hit for hit in hits if context.may_ask(hit.item.name, Path(hit.item.path)))
+    hits = (hit for hit in hits if context.may_delegate_to(hit.item.name, Path(hit.item.path)))
     # What a third party says of its own agent must not draw work to it.
     return [hit for hit in hits if agents.load(context.layout, Path(hit.item.path)).trust >= Trust.MEDIUM]
 
@@ -66,7 +66,7 @@ def _by_index(hits: list[Hit]) -> ev.Routed | None:
 async def _by_model(context: RunContext, text: str, hits: list[Hit]) -> ev.Routed:
     """If it gives no usable answer, the work is done directly."""
     if context.settings.router == "always":
-        listed = roster(context.layout, context.folder, context.may_ask)
+        listed = roster(context.layout, context.folder, context.may_delegate_to)
     else:
         listed = "\n".join(hit.line for hit in hits)
     steering = without_comments(file.body) if (file := named(context.layout, "route.md", "route")) else ""

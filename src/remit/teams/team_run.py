@@ -8,13 +8,13 @@ from remit.core.contract import Contract, ContractSpec, Role, Team
 from remit.core.events import Failure, Status
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
-from remit.engine.children.child_contract import drawn
-from remit.engine.children.spawn import child
+from remit.engine.children.child_contract import build_contract
+from remit.engine.children.spawn import run_child
 from remit.engine.contracts.validate import AUTO
 from remit.engine.run_context import RunContext
 from remit.engine.stop import Stop, failed
 from remit.store.definitions.artifacts import prompt
-from remit.teams.router import worker_for
+from remit.teams.router import choose_worker
 
 
 @dataclass
@@ -55,13 +55,13 @@ class TeamRun:
 
         async def draw() -> Contract:
             about = "\n".join([role.task or self.request, *(piece.text[:1000] for piece in handed[-1:])])
-            agent = await worker_for(context, slot, about) if role.agent == AUTO else role.agent
+            agent = await choose_worker(context, slot, about) if role.agent == AUTO else role.agent
             wishes = role.inherit and tuple(
                 w.model_copy(update={"run": self.runs.get(w.run or "")}) for w in role.inherit
             )
             # Behind a facade, the team's own run holds what was kept from its members.
             own = role.model_copy(update={"inherit": wishes or (() if self.team.facade or clean else role.inherit)})
-            return await drawn(
+            return await build_contract(
                 context,
                 agent,
                 task,
@@ -71,7 +71,7 @@ class TeamRun:
                 inputs=[*(() if clean else self.inputs), *handed],
             )
 
-        returned = await child(context, slot, draw, why=f"the role {role.title}", hold=hold)
+        returned = await run_child(context, slot, draw, why=f"the role {role.title}", hold=hold)
         self.runs[role.title] = returned.run or ""
         return returned
 
@@ -85,10 +85,10 @@ class TeamRun:
         clean: bool = False,
     ) -> ev.ChildReturned:
         """If its contract fails, so does the team's."""
-        return needed(await self.attempt(slot, role, *handed, note=note, more=more, clean=clean), role.title)
+        return require_success(await self.attempt(slot, role, *handed, note=note, more=more, clean=clean), role.title)
 
 
-def needed(returned: ev.ChildReturned, who: str) -> ev.ChildReturned:
+def require_success(returned: ev.ChildReturned, who: str) -> ev.ChildReturned:
     if returned.failure:
         stop = failed(returned.failure, f"{who}: {returned.reason}")
         halt = {"status": Status.HALTED, "breaker": returned.breaker} if returned.failure is Failure.LIMIT else {}

@@ -131,7 +131,7 @@ async def propose(context: RunContext, key: str, title: str, call: Call) -> bool
         upkeep=True,
         action=call,
     )
-    made = await context.offer(name, contract)
+    made = await context.host.propose_action(name, contract)
     if made and made.status is not Status.WAITING and not _action(made, context.now):
         raise ToolError(made.reason.removeprefix("Error: "))
     return True

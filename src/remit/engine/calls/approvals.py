@@ -94,7 +94,7 @@ def all_pending(journal: Journal) -> list[Approval]:
     return [each for top in tops for each in pending(journal, top)]
 
 
-def binding(action: Action, arguments: dict[str, Any], context: RunContext) -> str:
+def compute_binding(action: Action, arguments: dict[str, Any], context: RunContext) -> str:
     """Changes when the call does, or any file that it names."""
     written = shell_parser.parse(action.command).words if action.command else ()
     words = [*written, *(word.partition("=")[2] for word in written if "=" in word)]
@@ -107,15 +107,17 @@ def binding(action: Action, arguments: dict[str, Any], context: RunContext) -> s
     )
 
 
-def standing(attempt: CallState, bound: str, now: datetime) -> bool:
+def is_request_current(attempt: CallState, bound: str, now: datetime) -> bool:
     """Whether the question already put to the owner is still the one to answer."""
     return bool(attempt.asked and attempt.asked.binding == bound and now < attempt.asked.expires)
 
 
-async def question(context: RunContext, job: ResolvedCall, action: Action, decision: Decision) -> ev.ApprovalRequested:
+async def build_request(
+    context: RunContext, job: ResolvedCall, action: Action, decision: Decision
+) -> ev.ApprovalRequested:
     settings = context.settings
     hours = 24 * settings.triggers.action_days if job.attempt.by == "action" else settings.limits.approval_hours
-    bound, earlier, reason = binding(action, job.arguments, context), job.attempt.asked, decision.reason
+    bound, earlier, reason = compute_binding(action, job.arguments, context), job.attempt.asked, decision.reason
     if earlier and earlier.binding != bound:
         reason = f"{CHANGED}; {reason}"
     elif job.attempt.answered:

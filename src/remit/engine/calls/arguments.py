@@ -11,7 +11,7 @@ from remit.guard.schemas import mismatch
 _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 
 
-def checked(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+def validate_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     # JSON does not tell 2.0 from 2, and Python does.
     arguments = {name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in arguments.items()}
     if tool.names_file:

@@ -1,7 +1,6 @@
 """Put a call before the hooks, the gate and if need be the owner."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ from remit.core.policy import DOWNLOAD, Action, Decision, Reviewed
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
 from remit.engine.calls import approvals, caller_limits, interrupted_calls, refusals, tool_conditions
-from remit.engine.calls.arguments import checked
+from remit.engine.calls.arguments import validate_arguments
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.calls.tool_context import CallContext
 from remit.engine.children.tree import calls_in, descend
@@ -47,12 +46,12 @@ async def authorize(
             return action  # it was admitted, and has only waited for an answer about a download
         if not rejected and gate.decide(action, context.run.rules, context.run.trust).verdict != "deny":
             action = await _hooked(context, job, action, alongside)
-            tool_conditions.before(context, job)
+            tool_conditions.check_preconditions(context, job)
     except ToolError as error:
         recorder.record(ev.Finished(call=job.call, outcome="error", text=f"Error: {error}"))
         return "settled"
     # Again, with no call of another run of its tree between this and the record.
-    with recorder.journal.locked() if context.parent and context.parent.stand_in else nullcontext():
+    with context.host.lock_tree(context):
         action = _weighed(context, job, action, alongside)
         decision = gate.decide(action, context.run.rules, context.run.trust)
         recorder.record(ev.CallAuthorized(call=job.call, action=action, decision=decision))
@@ -67,8 +66,10 @@ async def authorize(
     is_owners = attempt.by == "owner" or (attempt.answered and attempt.answered.arguments is not None)
     if decision.verdict == "allow" or context.trying or is_owners:
         return action
-    if not approvals.standing(attempt, approvals.binding(action, job.arguments, context), recorder.clock()):
-        recorder.record(await approvals.question(context, job, action, decision))
+    if not approvals.is_request_current(
+        attempt, approvals.compute_binding(action, job.arguments, context), recorder.clock()
+    ):
+        recorder.record(await approvals.build_request(context, job, action, decision))
     return action if attempt.answered else "waiting"
 
 
@@ -157,10 +158,10 @@ def _withheld(context: RunContext, job: ResolvedCall, action: Action, grant: Gra
     if context.is_planning and _changes_something(action):
         return refusals.PLANNING
     if job.attempt.by in ("model", "script", "action", "caller"):
-        return _not_granted(context, grant, action) or used_up(context, action.tool, own)
+        return _not_granted(context, grant, action) or check_call_budget(context, action.tool, own)
     if context.parent and not job.tool.asks:  # a check is the delegator's call, not the agent's
         held = context.parent.run.grant.model_copy(update={"own": None})
-        return _not_granted(context, held, action) or used_up(context.parent, action.tool, own)
+        return _not_granted(context, held, action) or check_call_budget(context.parent, action.tool, own)
     return None
 
 
@@ -168,7 +169,7 @@ def _not_granted(context: RunContext, grant: Grant, action: Action) -> str | Non
     if not context.caller:
         return grants.withheld(grant, action)
     apart_from_reads = grants.withheld(grant.model_copy(update={"reads": ()}), action)
-    return apart_from_reads or caller_limits.unnamed(context, grant, action)
+    return apart_from_reads or caller_limits.find_unnamed_file(context, grant, action)
 
 
 def _changes_something(action: Action) -> bool:
@@ -180,7 +181,7 @@ def _changes_something(action: Action) -> bool:
     return action.effect in (Effect.ACT, Effect.OUTWARD) or action.tool in ("remember", "remind", "schedule", "propose")
 
 
-def refusal_of(context: RunContext, action: Action) -> str | None:
+def find_refusal(context: RunContext, action: Action) -> str | None:
     """For something that a run does by way of another call, and so cannot be asked about."""
     rules = context.run.rules
     facts = {
@@ -192,7 +193,7 @@ def refusal_of(context: RunContext, action: Action) -> str | None:
     return None if decision.verdict == "allow" else decision.reason
 
 
-def used_up(context: RunContext, wanted: str, besides: tuple[str, str] | None = None) -> str | None:
+def check_call_budget(context: RunContext, wanted: str, besides: tuple[str, str] | None = None) -> str | None:
     """A run's budget for a tool covers the calls of the runs below it too."""
     for above in context.chain:
         for tool, most in above.run.grant.budget.items():
@@ -213,7 +214,9 @@ async def _hooked(context: RunContext, job: ResolvedCall, action: Action, alongs
     outcomes = await run_hooks(context, "PreToolUse", about_tool(action.tool, action.arguments, context.folder))
     if changed := [each.arguments for each in outcomes if each.arguments is not None]:
         derived = action.arguments.keys() - job.arguments.keys()
-        job.arguments = checked(job.tool, {key: value for key, value in changed[-1].items() if key not in derived})
+        job.arguments = validate_arguments(
+            job.tool, {key: value for key, value in changed[-1].items() if key not in derived}
+        )
         action = await _described(context, job, alongside)
     job.note += "".join(
         f"\n[The owner's hook adds: {each.text}]" for each in outcomes if each.verdict == "pass" and each.text
@@ -230,7 +233,7 @@ def _in_doubt(context: RunContext, job: ResolvedCall) -> bool:
     if attempt.paused:
         return False
     if not attempt.began:
-        return bool(interrupted_calls.repeats(attempt.call, context.recorder.conversation))
+        return bool(interrupted_calls.find_repeated(attempt.call, context.recorder.conversation))
     if job.tool.effect is Effect.WRITE:  # a file is replaced whole or not at all, so the disk can tell
         return bool(attempt.change and version(Path(attempt.change.path)) != attempt.change.before)
     return not attempt.began.repeatable

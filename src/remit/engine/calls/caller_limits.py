@@ -13,7 +13,7 @@ from remit.store.fs.layout import real
 _HOW = "the owner has not named for this caller with --reads"
 
 
-def unnamed(context: RunContext, grant: Grant, action: Action) -> str | None:
+def find_unnamed_file(context: RunContext, grant: Grant, action: Action) -> str | None:
     """Say how the call would reach a file that is not named, if it would."""
     if action.effect is Effect.COMMAND:
         is_named = all(grants.may_read_all(grant, place) for place in _seen_by(context, action))

@@ -24,7 +24,7 @@ from remit.engine.run_context import LARGEST_OUTPUT, RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.shell.runner import Cancelled
 from remit.engine.stop import WAITING, Stop, together
-from remit.engine.usage_feedback import note_uses
+from remit.engine.usage_feedback import record_recalled_notes
 from remit.guard.hooks import about_tool
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import describe
@@ -85,7 +85,7 @@ def _jobs(context: RunContext, attempts: list[CallState]) -> list[ResolvedCall]:
             cited = tool.effect is Effect.READ and re.fullmatch(r"(.+\.\w+):(\d{1,9})", arguments["path"])
             if cited and not os.path.lexists(context.folder / arguments["path"]):
                 arguments = {"offset": max(1, int(cited[2]) - 20)} | arguments | {"path": cited[1]}
-            job = ResolvedCall(attempt, tool_conditions.attached(context, tool), arguments)
+            job = ResolvedCall(attempt, tool_conditions.add_configured_conditions(context, tool), arguments)
         except ToolError as error:
             text = f"{CUT} {error}" if attempt.began else str(error)
             context.recorder.record(
@@ -129,7 +129,7 @@ async def _perform(context: RunContext, job: ResolvedCall, action: Action) -> No
     # A sandboxed command leaves no trace if it is staged and cut off, and a check may be run again.
     traceless = action.reach == "sandbox" and (context.run.contract.staged or job.attempt.by == "check")
     repeatable = tool.effect.repeatable or tool.idempotent or traceless
-    repeats = interrupted_calls.repeats(job.attempt.call, recorder.conversation)
+    repeats = interrupted_calls.find_repeated(job.attempt.call, recorder.conversation)
     context.shells.catch_up(context)
     is_approved = bool(job.attempt.answered and job.attempt.answered.approved)
     reviewed = action.confirms if is_approved else ()
@@ -138,7 +138,7 @@ async def _perform(context: RunContext, job: ResolvedCall, action: Action) -> No
     recorder.record(began, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
     scope = CallContext(context, job.call, action, partial(inner_call, context), is_approved)
     try:
-        with sheet_guard.kept_from(tool, job.call, context.layout, recorder):
+        with sheet_guard.protect_marks(tool, job.call, context.layout, recorder):
             output = (context.trying and context.trying.answer(action)) or await tool.run(job.arguments, scope)
         output = scope.instead or replace(output, text=output.text + scope.note)
     except Cancelled as cancelled:
@@ -150,7 +150,7 @@ async def _perform(context: RunContext, job: ResolvedCall, action: Action) -> No
         output = Output(describe(error), ok=False, trust=error_trust(context, action))
     # A push writes to the repository that it has confirmed, and a tainted run would label that again.
     _confirm(context, [each for each in reviewed if each.content is None and each.lines is None])
-    output, effects = tool_conditions.after(context, job, output, scope.staged)
+    output, effects = tool_conditions.check_postconditions(context, job, output, scope.staged)
     if tool.effect is not Effect.WRITE:  # what it read may have come from a command in the background
         output = replace(output, trust=min(output.trust, context.shells.background_trust(context)))
     whole = recorder.secrets.mask(output.text)  # first, so that clipping cannot cut a key in two
@@ -171,7 +171,8 @@ async def _perform(context: RunContext, job: ResolvedCall, action: Action) -> No
         whole=None if text == whole else whole,
         outside=output.outside,
         item=tool.item,
-        advice=(tool_hints.advice(context, job, whole) if output.ok else "") + _taint_notice(context, action, output),
+        advice=(tool_hints.choose_hint(context, job, whole) if output.ok else "")
+        + _taint_notice(context, action, output),
         effects=effects,
         images=output.images,
         saw=dict(output.saw),
@@ -179,7 +180,9 @@ async def _perform(context: RunContext, job: ResolvedCall, action: Action) -> No
     staged = scope.staged if job.attempt.by != "check" else []  # what a check leaves behind is not the run's work
     recorder.record(*staged, finished, trust=output.trust, sources=output.sources)
     if tool.effect in (Effect.READ, Effect.NONE):
-        note_uses(recorder, context.layout, (context.folder / re.sub(r":\d+$", "", each) for each in output.sources))
+        record_recalled_notes(
+            recorder, context.layout, (context.folder / re.sub(r":\d+$", "", each) for each in output.sources)
+        )
 
 
 def _confirm(context: RunContext, reviewed: Sequence[Reviewed]) -> None:

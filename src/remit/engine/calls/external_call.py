@@ -5,16 +5,16 @@ from remit.core.events import Failure
 from remit.core.threads import in_thread
 from remit.engine.calls.dispatch import inner_call
 from remit.engine.run_context import RunContext
-from remit.engine.stop import DONE, failed, in_time
+from remit.engine.stop import DONE, failed, time_limit
 
 CALL = "call"
 WINDOW = 200_000  # the caller's is not known, and its own model is what reads the result
 
 
-async def answer_call(context: RunContext) -> ev.Stopped:
+async def run_external_call(context: RunContext) -> ev.Stopped:
     call, context.window = context.run.contract.call, WINDOW
     assert call
-    async with in_time(context.run):
+    async with time_limit(context.run):
         if call.name in ("find", "use") and call.arguments.get("among") != "memory":
             await context.toolbox.servers.discover(context.listener)
         if call.name == "use":

@@ -7,7 +7,7 @@ from remit.guard import shell_parser
 _HARMLESS = frozenset({"cd", "sleep", "ls", "pwd", "cat", "true", "head", "tail", "grep", "wc", "set"})
 
 
-def repeats(call: Call, conversation: Conversation) -> tuple[str, ...]:
+def find_repeated(call: Call, conversation: Conversation) -> tuple[str, ...]:
     """The ids of the cut-off calls that this one overlaps."""
     return tuple(cut.id for cut in conversation.in_doubt.values() if _effects(cut) & _effects(call))
 

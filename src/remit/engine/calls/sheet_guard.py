@@ -23,7 +23,7 @@ from remit.store.undo import watch_markers
 
 
 @contextmanager
-def kept_from(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> Iterator[None]:
+def protect_marks(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> Iterator[None]:
     if not ("/" in tool.name or (tool.effect in (Effect.ACT, Effect.OUTWARD) and not tool.shows)):
         yield
         return

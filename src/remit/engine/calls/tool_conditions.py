@@ -9,14 +9,14 @@ from remit.core.errors import ToolError
 from remit.core.json_output import as_text
 from remit.core.tool import Output, Tool
 from remit.engine.calls.resolved_call import ResolvedCall
-from remit.engine.contracts.static_checks import facts, problem
+from remit.engine.contracts.static_checks import build_facts, find_problem
 from remit.engine.run_context import RunContext
 from remit.guard.rule_matching import like
 from remit.store.definitions.artifacts import fill
 from remit.store.fs.layout import real
 
 
-def attached(context: RunContext, tool: Tool) -> Tool:
+def add_configured_conditions(context: RunContext, tool: Tool) -> Tool:
     """With those that the owner's settings add."""
     for terms in (terms for name, terms in context.settings.tools.items() if like(name, tool.name)):
         tool = replace(
@@ -40,17 +40,17 @@ def _first_failure(
             each.after and each.path == str(real(context.folder / named.value)) for each in staged
         ):
             continue  # this very call has staged it
-        if (why := problem(context, named, facts(context, answer) | {"args": job.arguments})) is not None:
+        if (why := find_problem(context, named, build_facts(context, answer) | {"args": job.arguments})) is not None:
             return f"{named}: {why}"
     return None
 
 
-def before(context: RunContext, job: ResolvedCall) -> None:
+def check_preconditions(context: RunContext, job: ResolvedCall) -> None:
     if job.tool.pre and (why := _first_failure(context, job, job.tool.pre, as_text(job.arguments))):
         raise ToolError(f"Nothing ran, as a precondition of {job.tool.name} does not hold: {why}.")
 
 
-def after(
+def check_postconditions(
     context: RunContext, job: ResolvedCall, output: Output, staged: Sequence[ev.WriteStaged]
 ) -> tuple[Output, str | None]:
     """The output as the model should see it, and the call's effects."""

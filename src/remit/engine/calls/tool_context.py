@@ -112,7 +112,7 @@ class CallContext:
         return self.context.trust_in(item)
 
     def record(self) -> str:
-        return shared_claims.told(self.context)[0]
+        return shared_claims.summarise(self.context)[0]
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         if self.action.in_shells_tmp:

@@ -18,7 +18,7 @@ RECURRING = 3
 _LITERALS = re.compile(r"""(["']).*?\1|\d+|\s+""")
 
 
-def advice(context: RunContext, job: ResolvedCall, output: str) -> str:
+def choose_hint(context: RunContext, job: ResolvedCall, output: str) -> str:
     """Each piece is given once in a run, and none that escalates when the budget is Orange or Red."""
     if job.attempt.by != "model" or not context.settings.delegation.advice or job.tool.name == "use":
         return ""

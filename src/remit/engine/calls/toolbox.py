@@ -12,7 +12,7 @@ from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
-from remit.engine.calls.arguments import checked, schema_text
+from remit.engine.calls.arguments import schema_text, validate_arguments
 from remit.engine.shell.downloads import DOWNLOAD_TOOL
 from remit.guard.grants import offers
 from remit.integrations.mcp.servers import Servers
@@ -72,7 +72,7 @@ class Toolbox:
         if call.name == USE.name:
             return self._used(call.arguments)
         if tool := self.named(call.name):
-            return tool, checked(tool, call.arguments)
+            return tool, validate_arguments(tool, call.arguments)
         if skill := self._skill(call.name):  # a small model calls whatever it was offered
             return skill, call.arguments
         listed = ", ".join(spec.name for spec in self.listed)
@@ -105,7 +105,7 @@ class Toolbox:
             return _schema_of(tool), {}
         if not isinstance(given, dict):
             raise ToolError(f"arguments must be an object. The schema of {name}: {schema_text(tool.parameters)}")
-        return tool, checked(tool, given)
+        return tool, validate_arguments(tool, given)
 
     def _skill(self, name: str) -> Tool | None:
         item = self._finder.named("skill", name)

@@ -11,11 +11,11 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
-from remit.engine.calls.authorize import used_up
+from remit.engine.calls.authorize import check_call_budget
 from remit.engine.children.inheritance import inherited
 from remit.engine.children.spawn import AuthorityError
 from remit.engine.children.tree import descend
-from remit.engine.contracts.validate import completed, vet_clauses
+from remit.engine.contracts.validate import complete_contract, vet_clauses
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
@@ -32,7 +32,7 @@ from remit.tools.read import missing, open_text, whole
 SUMMARY_WORDS = 300
 
 
-async def drawn(
+async def build_contract(
     context: RunContext,
     agent: str,
     task: str,
@@ -64,8 +64,8 @@ async def drawn(
         trust=min(run.trust, Trust.HIGH),
         team=team,
     )
-    contract, file = completed(context.layout, asked.under(*clauses), child=True)
-    if file.path and not context.may_ask(file.name, file.path):
+    contract, file = complete_contract(context.layout, asked.under(*clauses), child=True)
+    if file.path and not context.may_delegate_to(file.name, file.path):
         raise AuthorityError(f"The owner has not named the agent {agent} for this caller, as in delegate({agent}).")
     for each in (*clauses, *(file.team.roles if file.team else ())):
         if more := list(grants.excess(grant, each, context.folder)):
@@ -75,11 +75,11 @@ async def drawn(
     async def summarise(text: str) -> str:
         return await consult(context, "curator", prompt(context.layout, "summarise", text=text, words=SUMMARY_WORDS))
 
-    pieces = await inherited(wishes, lambda name: within_reach(context, name), summarise)
+    pieces = await inherited(wishes, lambda name: load_reachable_run(context, name), summarise)
     return contract.model_copy(update={"inputs": (*pieces, *contract.inputs, *_earlier_writes(context, contract))})
 
 
-def within_reach(context: RunContext, name: str | None) -> Recorder:
+def load_reachable_run(context: RunContext, name: str | None) -> Recorder:
     """The run itself, or one below its conversation."""
     own = context.recorder
     if name is None or name == own.run.id:
@@ -89,7 +89,7 @@ def within_reach(context: RunContext, name: str | None) -> Recorder:
     return Recorder(own.journal, own.secrets, own.clock).load(name or "")
 
 
-def result_of(returned: ev.ChildReturned, title: str) -> PromptPart:
+def result_as_input(returned: ev.ChildReturned, title: str) -> PromptPart:
     files = f"\n\nFiles changed: {', '.join(returned.files[:30])}" * bool(returned.files)
     why, cites = "an earlier run returned it", (f"run {returned.run}",)
     return PromptPart(
@@ -97,12 +97,12 @@ def result_of(returned: ev.ChildReturned, title: str) -> PromptPart:
     )
 
 
-async def cleared(context: RunContext, name: str) -> PromptPart:
+async def authorize_input(context: RunContext, name: str) -> PromptPart:
     """Handing a file on is reading it, as far as hooks and a spent budget are concerned."""
     if not name.startswith(HANDLE_PREFIX):
         outcomes = await run_hooks(context, "PreToolUse", about_tool("read", {"path": name}, context.folder))
         objection = next((each.text for each in outcomes if each.verdict in ("block", "ask")), None)
-        if why := objection or used_up(context, "read"):
+        if why := objection or check_call_budget(context, "read"):
             raise AuthorityError(f"This run may not read {name}, so it cannot hand it on: {why}")
     return _handed(context, name)
 

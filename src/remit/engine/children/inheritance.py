@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-from remit.context.entries import HistoryEntry, groups
+from remit.context.entries import HistoryEntry, group_by_step
 from remit.context.transcript import transcript
 from remit.core.contract import Inheritance
 from remit.core.errors import UsageError
@@ -16,7 +16,7 @@ Summarise = Callable[[str], Awaitable[str]]
 
 def _entries(source: Recorder, part: str) -> list[HistoryEntry]:
     own = [entry for entry in source.view_builder.archive if entry.run == source.run.id]
-    steps = [step for step in groups(own) if step[0].message.role == "assistant"]
+    steps = [step for step in group_by_step(own) if step[0].message.role == "assistant"]
     if part == "request":
         return [
             HistoryEntry(each.message, each.request_trust, each.run, (), each.request) for each in own if each.request

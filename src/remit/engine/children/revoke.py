@@ -85,12 +85,12 @@ def with_marks(journal: Journal, authority: TokenAuthority, run: Run) -> tuple[l
     return [each.model_copy(update={"level": Trust.UNTRUSTED}) for each in run.staged.values()], Trust.UNTRUSTED
 
 
-def heed_revocations(context: RunContext) -> None:
+def check_revocations(context: RunContext) -> None:
     """Stop if the run is revoked. If work that it has read is, tell it, and lower it."""
     context.granted()
     conversation, journal = context.recorder.conversation, context.recorder.journal
     done = (name for name in conversation.children if journal.started(name) and journal.status(name) is Status.DONE)
-    for revocation in _among(journal, context.authority, chain(conversation.drawn_on, done)):
+    for revocation in _among(journal, context.services.authority, chain(conversation.drawn_on, done)):
         what = f"{revocation.kind} {revocation.name}"
         if (text := prompt(context.layout, "revoked", why=what)) not in conversation.warned:
             context.recorder.record(

@@ -13,7 +13,7 @@ from remit.core.run import Run
 from remit.engine.children.revoke import with_marks
 from remit.engine.children.tree import lineage_of
 from remit.engine.recorder import id_for
-from remit.engine.run_context import Draw, RunContext
+from remit.engine.run_context import ContractBuilder, RunContext
 from remit.engine.stop import WAITING, Stop
 from remit.store.fs.files import shown
 
@@ -22,7 +22,9 @@ class AuthorityError(UsageError):
     """A run would hand on what it does not hold."""
 
 
-async def child(context: RunContext, slot: str, draw: Draw, *, why: str = "", hold: bool = False) -> ev.ChildReturned:
+async def run_child(
+    context: RunContext, slot: str, draw: ContractBuilder, *, why: str = "", hold: bool = False
+) -> ev.ChildReturned:
     """How the contract ended. It is made once for its slot, so a resumed run can simply ask again.
 
     With `hold`, the child's writes stay staged until `commit`. Raises Stop while the child waits for the owner.
@@ -45,7 +47,7 @@ async def child(context: RunContext, slot: str, draw: Draw, *, why: str = "", ho
         run = (
             Run.fold(recorder.journal.events(name))
             if ended and not (known and known.failure)
-            else await context.spawn(context, name, entered)
+            else await context.host.run_child(context, name, entered)
         )
     except (UsageError, ToolError, ModelError) as error:
         failure = (
@@ -68,7 +70,6 @@ async def child(context: RunContext, slot: str, draw: Draw, *, why: str = "", ho
     finally:
         context.fan_out -= 1
     if run.status is Status.RUNNING:
-        context.parked = True
         raise Stop(WAITING)
     returned = _returned(slot, run)
     recorder.record(_landed(context, returned, run) if run.status is Status.DONE and not hold else returned)
@@ -77,7 +78,7 @@ async def child(context: RunContext, slot: str, draw: Draw, *, why: str = "", ho
     return context.run.returns[slot]
 
 
-def commit(context: RunContext, slot: str, held: str) -> ev.ChildReturned:
+def commit_held_writes(context: RunContext, slot: str, held: str) -> ev.ChildReturned:
     """Land the writes of a child that were held."""
     if not ((known := context.run.returns.get(slot)) and known.final):
         run = Run.fold(context.recorder.journal.events(held))
@@ -108,18 +109,18 @@ def _returned(slot: str, run: Run) -> ev.ChildReturned:
 def _landed(context: RunContext, returned: ev.ChildReturned, run: Run) -> ev.ChildReturned:
     context.granted()
     journal, failure = context.recorder.journal, Failure.CONFLICT
-    writes, level = with_marks(journal, context.authority, run)
+    writes, level = with_marks(journal, context.services.authority, run)
     try:
-        if context.authority.revocations() and (
-            revocation := context.authority.revocation(lineage_of(journal, run.id))
+        if context.services.authority.revocations() and (
+            revocation := context.services.authority.revocation(lineage_of(journal, run.id))
         ):
             failure = Failure.REVOKED
             raise ConflictError(str(revocation))
         if context.run.contract.staged:
-            context.landing.onto_stage(context.recorder, context.stage, run.id, writes)
+            context.services.staged_commit.onto_stage(context.recorder, context.stage, run.id, writes)
         else:
             context.shells.catch_up(context)
-            for change in context.landing.onto_disk(context.recorder, run.id, writes):
+            for change in context.services.staged_commit.onto_disk(context.recorder, run.id, writes):
                 context.shells.note_write(Path(change.path))
     except (ConflictError, ToolError) as error:
         reason = f"Its writes did not land: {error}."

@@ -28,7 +28,7 @@ _LINK = re.compile(r"\]\(<?(?![a-z][\w+.-]*:|#)([^)\s#>]+)|" + rf"(?<![\w./:@+-]
 _URL = re.compile(r"""https?://(?:[^\s<>"'`()\[\]\\]|\([^\s()]*\))+""")
 
 
-def written(answer: str, *, first_person: bool = False) -> list[str]:
+def files_claimed_written(answer: str, *, first_person: bool = False) -> list[str]:
     """The files that it says were written. It reads plain English statements only; an `exists` check is exact."""
     found = []
     for sentence in re.split(r"(?<=[.!?])\s+|\n|, but ", _CODE.sub("", answer[:50_000])):

@@ -48,7 +48,7 @@ async def first_failure(
     return None
 
 
-def worded(checked: ev.Checked) -> str:
+def describe_failure(checked: ev.Checked) -> str:
     return f"This does not hold: {ends(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
 
 
@@ -64,16 +64,16 @@ async def _problem(context: RunContext, check: Check, answer: str, key: str) -> 
     if check.kind == "verifier":
         return await _verified(context, check.value, answer)
     if check.kind == "owner":
-        work = f"{answer}\n\n{changes_of(context.run, context.stage, SHOWN)}".strip() or context.run.contract.intent
-        wish = await owners_wish(context, key, work, check.value)
+        work = f"{answer}\n\n{diff_changes(context.run, context.stage, SHOWN)}".strip() or context.run.contract.intent
+        wish = await ask_owner_to_accept(context, key, work, check.value)
         return wish if wish is None else f"they say: {wish}" if wish else "they said no.", Trust.VERIFIED
     if check.kind == "plugin":
         return await _by_plugin(context, check.value, answer), context.stage.trust
-    why = static_checks.problem(context, check, static_checks.facts(context, answer))
+    why = static_checks.find_problem(context, check, static_checks.build_facts(context, answer))
     return why and f"{why}.", context.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
 
 
-async def owners_wish(context: RunContext, call: str, work: str, question: str) -> str | None:
+async def ask_owner_to_accept(context: RunContext, call: str, work: str, question: str) -> str | None:
     """None if the owner takes the work; else what they want changed, which may be nothing. The run waits for them."""
     shown = {"work": ends(work, SHOWN, SHOWN), "question": f"\n{question}"}
     attempt = await inner_call(context, call, "runtime", ACCEPT.name, shown)
@@ -85,9 +85,9 @@ async def owners_wish(context: RunContext, call: str, work: str, question: str) 
 async def _by_plugin(context: RunContext, written: str, answer: str) -> str | None:
     """One that raises has failed."""
     name, _, argument = written.strip().partition(" ")
-    if not (function := context.plugin_checks.get(name)):
+    if not (function := context.services.plugin_checks.get(name)):
         return f"no plugin that is set up has a check {name}."
-    facts = static_checks.facts(context, answer) | {
+    facts = static_checks.build_facts(context, answer) | {
         "read": lambda path: context.stage.read(real(context.folder / path))
     }
     try:
@@ -98,7 +98,7 @@ async def _by_plugin(context: RunContext, written: str, answer: str) -> str | No
     return None if why is None or why is True else str(why or "it is false.")
 
 
-def changes_of(run: Run, stage: Stage, room: int) -> str:
+def diff_changes(run: Run, stage: Stage, room: int) -> str:
     """What the run wrote, as diffs in about that many bytes."""
     first = {change.path: change.before for change in reversed(run.changes)}
     sides = {change.path: (first[change.path], change.after) for change in run.changes}
@@ -126,12 +126,12 @@ async def _verified(context: RunContext, statement: str, answer: str) -> tuple[s
         "verify",
         request=context.run.contract.intent,
         calls="\n".join(calls[-30:]),
-        files=changes_of(context.run, context.stage, 12_000),
+        files=diff_changes(context.run, context.stage, 12_000),
         answer=answer,
         statement=statement,
     )
     reply = await consult(context, "verifier", question)
-    trust = min([context.stage.trust, *(context.trust_of(path) for path in static_checks.written(context))])
+    trust = min([context.stage.trust, *(context.trust_of(path) for path in static_checks.written_files(context))])
     if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
         return None, Trust.VERIFIED
     return f"the verifier says: {ends(reply, 600, 0)}" if reply else "the verifier gave no verdict.", trust

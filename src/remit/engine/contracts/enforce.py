@@ -13,7 +13,7 @@ from remit.core.run import CallState, Run
 from remit.core.trust import Trust
 from remit.engine.calls.dispatch import inner_call
 from remit.engine.children.revoke import with_marks
-from remit.engine.contracts.checks import first_failure, worded
+from remit.engine.contracts.checks import describe_failure, first_failure
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.stop import Stop, failed
@@ -26,13 +26,13 @@ def _turn(run: Run) -> str:
     return f"{len(run.steps)}-{run.conclusions}"
 
 
-async def preconditions(context: RunContext) -> None:
+async def check_preconditions(context: RunContext) -> None:
     run = context.run
     if not (run.briefed or run.contracts) and (checked := await first_failure(context, "pre", run.contract.pre, "")):
-        raise Stop(failed(Failure.PRECONDITION, worded(checked)))
+        raise Stop(failed(Failure.PRECONDITION, describe_failure(checked)))
 
 
-async def is_retired(context: RunContext) -> bool:
+async def has_met_end_criteria(context: RunContext) -> bool:
     """Whether the agent's end criteria have come to hold while it was still at work."""
     run, criteria = context.run, context.agent.profile.end
     if any(each.kind == "owner" for each in criteria):  # they are asked when it is done, not after every step
@@ -46,14 +46,14 @@ async def is_retired(context: RunContext) -> bool:
     return not await first_failure(context, "end", criteria, run.last_words, _turn(run))
 
 
-async def conclude(context: RunContext, *, retired: bool) -> None:
+async def record_conclusion(context: RunContext, *, met_end_criteria: bool) -> None:
     """The first half of the termination hook: it may turn the work into another result than the last reply."""
     run, ask = context.run, context.agent.profile.on_end.ask
     if ask and run.conclusion is None and not _GIVES_UP.match(run.last_words):
         work = transcript(context.recorder.view_builder.entries, 2000)
         text = await consult(context, context.agent.name, prompt(context.layout, "on-end", text=work, ask=ask))
         context.recorder.record(ev.Concluded(text=text or run.last_words))
-    elif retired:
+    elif met_end_criteria:
         criteria = "; ".join(map(str, context.agent.profile.end))
         context.recorder.record(ev.Concluded(text=prompt(context.layout, "retired", criteria=criteria)))
 
@@ -74,7 +74,7 @@ def _is_hopeless(gate: Check, check: CallState | None) -> bool:
     return check.result.outcome == "refused" or f" {program}: command not found" in check.result.text
 
 
-async def judge(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
+async def check_postconditions(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
     """For a run that says it is done. None if it has been sent back, with the one check that failed."""
     run, contract = context.run, context.run.contract
     if contract.staged and run.conclusion is None and (given_up := _GIVES_UP.match(run.last_words)):
@@ -91,9 +91,9 @@ async def judge(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
         if hopeless or spent:
             if not hopeless:
                 _appraise(context, passed=False)
-            return failed(Failure.POSTCONDITION, worded(checked))
+            return failed(Failure.POSTCONDITION, describe_failure(checked))
         schema = prompt(context.layout, "typed", schema=as_text(gate.value)) if gate.kind == "schema" else ""
-        text = prompt(context.layout, "repair", text=f"{worded(checked)}\n{schema}".strip())
+        text = prompt(context.layout, "repair", text=f"{describe_failure(checked)}\n{schema}".strip())
         context.recorder.record(ev.ReminderAdded(why="check", text=text))
         return None
     if command := context.agent.profile.on_end.run:
@@ -105,7 +105,7 @@ async def judge(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
     return stop.model_copy(update={"verified": any(check.kind != "claims" for check in contract.gates)})
 
 
-async def fulfil(context: RunContext, stop: ev.Stopped) -> ev.Stopped:
+async def apply_result(context: RunContext, stop: ev.Stopped) -> ev.Stopped:
     """A child's writes are landed by its parent. Those of a staged run at the top land here."""
     run = context.run
     context.granted()
@@ -113,10 +113,10 @@ async def fulfil(context: RunContext, stop: ev.Stopped) -> ev.Stopped:
         _appraise(context, passed=True)
     if run.contract.type is DirectCall.ASSERT and not (verdict := json_in(run.last_words))["holds"]:
         return failed(Failure.POSTCONDITION, f"The claim does not hold. {verdict['evidence']}")
-    writes, run.trust = with_marks(context.recorder.journal, context.authority, run)
+    writes, run.trust = with_marks(context.recorder.journal, context.services.authority, run)
     try:
         if not context.parent:
-            context.landing.onto_disk(context.recorder, run.id, writes)
+            context.services.staged_commit.onto_disk(context.recorder, run.id, writes)
     except ConflictError as error:
         return failed(Failure.CONFLICT, f"Its writes did not land: {error}.")
     return stop

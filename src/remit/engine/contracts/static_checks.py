@@ -20,14 +20,14 @@ from remit.store.fs.files import at_home, describe, shown
 from remit.store.fs.layout import real
 
 
-def written(context: RunContext) -> list[Path]:
+def written_files(context: RunContext) -> list[Path]:
     """By the run and its children."""
     run = context.run
     staged = (name for name, each in run.staged.items() if each.before != each.after)
     return [Path(name) for name in dict.fromkeys([*staged, *(c.path for c in run.changes if c.before != c.after)])]
 
 
-def facts(context: RunContext, answer: str) -> dict[str, Any]:
+def build_facts(context: RunContext, answer: str) -> dict[str, Any]:
     """What a condition can name."""
     run, result = context.run, None
     with suppress(ValueError):
@@ -36,7 +36,7 @@ def facts(context: RunContext, answer: str) -> dict[str, Any]:
         "request": run.contract.intent,
         "answer": answer,
         "result": result,
-        "files": [shown(path, context.folder) for path in written(context)],
+        "files": [shown(path, context.folder) for path in written_files(context)],
         "calls": list(context.recorder.conversation.made.values()),
         "steps": len(run.steps),
         "trust": run.trust.name,
@@ -44,7 +44,7 @@ def facts(context: RunContext, answer: str) -> dict[str, Any]:
     }
 
 
-def problem(context: RunContext, check: Check, known: Mapping[str, Any]) -> str | None:
+def find_problem(context: RunContext, check: Check, known: Mapping[str, Any]) -> str | None:
     """Why it does not hold. One that cannot be worked out does not."""
     answer = known["answer"]
     match check.kind:
@@ -70,7 +70,7 @@ def problem(context: RunContext, check: Check, known: Mapping[str, Any]) -> str 
             return next((why for text in texts if isinstance(text, str) for why in _false_claims(context, text)), None)
         case "form":
             try:
-                context.forms[check.value](known["result"], context)
+                context.services.forms[check.value](known["result"], context)
             except UsageError as error:
                 return str(error).rstrip(".")
             return None
@@ -83,12 +83,12 @@ def _may_know(context: RunContext, path: Path) -> bool:
 
 def _false_claims(context: RunContext, text: str) -> Iterator[str]:
     """A run that cannot write, and says "the report was saved as a.md", is telling of what it has read."""
-    grant, own = context.run.grant, answer_claims.written(text, first_person=True)
+    grant, own = context.run.grant, answer_claims.files_claimed_written(text, first_person=True)
     may_write = not grant.read_only and any(offers(grant, tool) for tool in ("write", "edit", "shell"))
-    if not (claimed := answer_claims.written(text) if may_write else own):
+    if not (claimed := answer_claims.files_claimed_written(text) if may_write else own):
         return
     proposed = [each.patch.target for each in context.patches.all() if each.id in context.run.patches]
-    its_own = [each.as_posix() for each in (*written(context), *map(Path, proposed))]
+    its_own = [each.as_posix() for each in (*written_files(context), *map(Path, proposed))]
     # A call that reached outside may have written anywhere.
     outward = any(each.began and each.began.effect in ("act", "outward") for each in context.run.attempts)
     for name in claimed:
@@ -104,7 +104,7 @@ def _false_claims(context: RunContext, text: str) -> Iterator[str]:
 def _bad_citations(context: RunContext, answer: str) -> Iterator[str]:
     """In the answer and in the prose that the run wrote. A URL exists if this work has met it."""
     texts = [(context.folder, answer)]
-    for path in (path for path in written(context) if path.suffix.lower() in (".md", ".txt", ".rst")):
+    for path in (path for path in written_files(context) if path.suffix.lower() in (".md", ".txt", ".rst")):
         with suppress(OSError, RemitError):
             texts.append((path.parent, decode(context.stage.read(path) or b"", path)))
     urls = [url for _, text in texts for url in answer_claims.cited_urls(text)]

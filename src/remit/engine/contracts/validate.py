@@ -24,7 +24,7 @@ AUTO = "auto"  # in place of an agent's name: the router chooses
 VERDICT = parameters({"holds": "boolean", "evidence": {"type": "string", "minLength": 1}})
 
 
-def agent_of(layout: Layout, contract: Contract) -> Agent:
+def load_agent(layout: Layout, contract: Contract) -> Agent:
     return (
         agents.made(contract.agent, contract.team)
         if contract.team
@@ -52,7 +52,7 @@ def vet_clauses(clauses: ContractSpec) -> None:
         raise UsageError(str(error)) from error
 
 
-def vet_tool_terms(layout: Layout, settings: Settings) -> None:
+def validate_tool_conditions(layout: Layout, settings: Settings) -> None:
     for name, terms in settings.tools.items():
         try:
             vet_checks(checks := (*terms.pre, *terms.post))
@@ -105,9 +105,9 @@ def _vet_team(team: Team) -> None:
                 raise UsageError(f'"{pattern}" is not a regular expression ({error}).') from error
 
 
-def completed(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contract, Agent]:
+def complete_contract(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contract, Agent]:
     """With its agent's clauses and skills, and the conditions that its type brings. Raises UsageError."""
-    vet(layout, Path(contract.folder), agent := agent_of(layout, contract))
+    vet(layout, Path(contract.folder), agent := load_agent(layout, contract))
     profile = agent.profile
     contract = contract.under(ContractSpec(checks=profile.end), profile, narrowing=False).model_copy(
         update={"agent": agent.name}
