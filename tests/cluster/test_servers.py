@@ -14,10 +14,9 @@ from remit import RemitError, ScriptedModel, Status, Workspace, call
 from remit.core import events as ev
 from remit.core.errors import StorageError
 from remit.engine.children.tree import abandon
-from remit.migrate import journal_backend
 from remit.runtime.distributed import temporal as connecting
 from remit.store.config.settings import Cluster
-from remit.store.journal import backends
+from remit.store.journal import backends, transfer
 from remit.store.journal.backends import paged
 from remit.store.journal.journal import ConflictError
 from remit.store.journal.outbox import Message
@@ -25,7 +24,7 @@ from remit.store.journal.outbox import Message
 
 def tables(root):
     backend = backends.opened(root / ".remit")
-    return {name: list(paged(backend, name, *shape)) for name, shape in journal_backend._TABLES.items()}
+    return {name: list(paged(backend, name, *shape)) for name, shape in transfer.TABLES.items()}
 
 
 def closed_port():

@@ -24,9 +24,9 @@ from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.config import interpolation
 from remit.store.formats import webhook_signatures
+from remit.store.journal.firings import Firing
 from remit.triggers import conditions, cursors, pausing, runner, scheduler
 from remit.triggers.definitions import Trigger, TriggerCache
-from remit.triggers.firings import Firing
 from remit.triggers.host import BuiltinJob, Host
 
 

@@ -19,12 +19,12 @@ from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
 from remit.store.definitions.skills import Skill
+from remit.store.journal.firings import Firing
 from remit.store.journal.outbox import Message, Queued
 from remit.store.journal.verify import Audit
 from remit.tasks.status import Card
 from remit.tasks.verdicts import Verdict
 from remit.tasks.worker_pool import Worked
-from remit.triggers.firings import Firing
 
 __all__ = [
     "AmbiguousError",

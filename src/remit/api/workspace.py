@@ -20,7 +20,6 @@ from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
 from remit.api.experiments import Experiments
-from remit.api.journal_repair import repair
 from remit.api.library import Library
 from remit.api.maintenance import Maintenance
 from remit.api.memory import Memory
@@ -50,6 +49,7 @@ from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.fs.layout import Layout
 from remit.store.journal import verify as journal_verify
+from remit.store.journal.repair import repair
 from remit.tools.function_schema import described
 from remit.tools.functions import tool
 

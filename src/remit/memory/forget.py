@@ -27,7 +27,7 @@ from remit.store.formats import front_matter, notes
 from remit.store.fs import files
 from remit.store.fs.files import shown, write_atomically
 from remit.store.fs.layout import STATE
-from remit.store.journal import salvage
+from remit.store.journal import queries, salvage
 from remit.store.journal.backends import FORMER
 from remit.store.journal.journal import OWNER
 from remit.store.journal.sqlite import discard
@@ -117,7 +117,7 @@ def _add_queued(keeper: MemoryWriter, erasure: Erasure, taken: list[Taken]) -> N
     marks = erasure.marks
     replies = {gist(each.text) for each in taken if each.record.kind in ("replied", "concluded")}
     long_replies = Phrases(reply for reply in replies if len(reply) >= SHORTEST_REPORT)
-    for table, number, text in subjects.queued_texts(keeper.journal):
+    for table, number, text in queries.queued_texts(keeper.journal):
         is_named = subjects.MESSAGES in marks.places and marks.words.are_in(text)
         if is_named or gist(text) in replies or long_replies.are_in(text) or marks.claim_texts.are_in(text):
             erasure.queued.append((table, number))
@@ -254,8 +254,7 @@ def erase(keeper: MemoryWriter, finder: Searcher, erasure: Erasure, now: datetim
     with keeper.alone():
         finder.erase(lambda text: indexed_as.are_in(text) or marks.lookalikes.are_in(text))
         for table, number in erasure.queued:
-            empty = None if table == "messages" else ""
-            keeper.journal.change(f"UPDATE {table} SET {dict(subjects.QUEUES)[table]} = ? WHERE id = ?", empty, number)
+            queries.erase_queued_text(keeper.journal, table, number)
         _clear_typed(state / "typed", erasure)
         present = filter(None, map(files.version, [*erasure.deleted, *erasure.redacted]))
         baseline_copies.clear(keeper.layout, {*erasure.versions, *present})

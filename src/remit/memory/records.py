@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from remit.store.journal import queries
 from remit.store.journal.journal import OWNER, Journal
-
-_PAGE = """SELECT id, run, type, body, payload, content FROM events LEFT JOIN payloads ON payloads.hash = payload
-           WHERE id > ? AND payload IS NOT NULL ORDER BY id LIMIT 200"""
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def read_records(journal: Journal) -> Iterator[Record]:
     """Oldest first, without those that are erased."""
     conversations: dict[str, str] = {}
     after = 0
-    while rows := list(journal.rows(_PAGE, after)):
+    while rows := queries.events_with_payloads(journal, after):
         after = rows[-1][0]
         for _, run, kind, body, payload, content in rows:
             public = json.loads(body)

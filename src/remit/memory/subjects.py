@@ -16,12 +16,11 @@ from remit.search.searcher import Searcher
 from remit.store.formats.encoding import decode
 from remit.store.formats.notes import GENERATED
 from remit.store.journal.journal import OWNER, Journal
-from remit.store.journal.outbox import Message
+from remit.store.journal.queries import queued_texts
 from remit.store.undo import baseline_copies
 
 SHORTEST = 3  # bytes; less would be found everywhere
 HISTORY, MESSAGES = "history", "messages"
-QUEUES = (("messages", "body"), ("firings", "detail"))  # what waits to be delivered, and what triggers reported
 
 
 @dataclass(frozen=True)
@@ -97,13 +96,6 @@ def remembered_entries(journal: Journal) -> list[tuple[str, ev.Remembered]]:
     """Return each with its run."""
     found = ((event.run, event.payload) for _, event in journal.facts_after(0, "remembered"))
     return [(run, entry) for run, entry in found if isinstance(entry, ev.Remembered) and entry.claim != ev.ERASED]
-
-
-def queued_texts(journal: Journal) -> Iterator[tuple[str, int, str]]:
-    """Yield each with its table and id."""
-    for table, column in QUEUES:
-        for number, text in list(journal.rows(f"SELECT id, {column} FROM {table} WHERE {column} != ''")):
-            yield table, number, Message.model_validate_json(text).text if table == "messages" else text
 
 
 def of_notes(keeper: MemoryWriter, finder: Searcher, notes: list[Note]) -> Subject:

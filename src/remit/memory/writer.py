@@ -1,11 +1,11 @@
 """The one way into `memory/`: log first, then write the files, and finish that after a crash."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.base import digest
@@ -19,9 +19,8 @@ from remit.store.formats import front_matter, notes
 from remit.store.formats.encoding import decode
 from remit.store.formats.merge import lines_of, rebased
 from remit.store.fs import control_files, own_writes, safe_open
-from remit.store.fs.files import write_atomically
+from remit.store.fs.commit_marker import CommitMarker
 from remit.store.fs.layout import real
-from remit.store.fs.locks import ProcessLock
 from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
 
@@ -58,8 +57,8 @@ class MemoryWriter:
 
     def __init__(self, stores: Stores, journal: Journal) -> None:
         self.stores, self.journal, self.layout = stores, journal, stores.layout
-        self._lock = ProcessLock(stores.layout.state / "memory.lock")
-        self._marker = stores.layout.state / "remembering"  # says what the commit that is under way has left to do
+        state = stores.layout.state
+        self._marker = CommitMarker(state / "remembering", state / "memory.lock", self._apply_plan)
 
     def note(self, name: str) -> Note | None:
         with suppress(OSError, RemitError):
@@ -71,14 +70,11 @@ class MemoryWriter:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Nothing may be awaited inside."""
-        with self._lock.held():
-            self._finish()
+        with self._marker.locked():
             yield
 
     def recover(self) -> None:
-        if self._marker.exists():
-            with self.alone():
-                pass
+        self._marker.recover()
 
     def change(
         self,
@@ -101,15 +97,13 @@ class MemoryWriter:
             "gone": [(str(each.path), self.stores.history.keep(each.data)) for each in gone],
             "log": log and (str(log[0]), log[1]),
         }
-        write_atomically(self._marker, json.dumps(left).encode())
+        self._marker.begin(left)
         if drafts or facts:
             recorder.record(*drafts, *facts, durable=True)
-        self._finish()
+        self._marker.finish()
 
-    def _finish(self) -> None:
-        if not self._marker.exists():
-            return
-        left, patches = json.loads(self._marker.read_bytes()), self.stores.patches
+    def _apply_plan(self, left: dict[str, Any]) -> None:
+        patches = self.stores.patches
         logged = bool(left["patches"]) and self.journal.latest("proposed", "id", left["patches"][0])
         for name in left["patches"] if logged else ():
             try:
@@ -124,7 +118,6 @@ class MemoryWriter:
                 safe_open.remove(Path(name))
         if logged and left["log"]:
             self.log(Path(left["log"][0]), left["log"][1])
-        self._marker.unlink()
 
     def log_of(self, now: datetime) -> Path:
         return self.layout.memory / "log" / f"{now:%Y}" / f"{now.date()}.md"

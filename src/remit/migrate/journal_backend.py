@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -12,46 +11,23 @@ from remit.core.service_address import LEASE
 from remit.runtime.owner_check import owner_only
 from remit.store.config import interpolation, settings_file
 from remit.store.fs.layout import AWAY, Layout
-from remit.store.journal import backends, verify
-from remit.store.journal.backends import FILE, FORMER, Backend, Sqlite, paged
-from remit.store.journal.journal import CHAINED, Journal
+from remit.store.journal import backends, transfer, verify
+from remit.store.journal.backends import FILE, FORMER, Backend, Sqlite
+from remit.store.journal.journal import Journal
 from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import HANDED, leases_of
-from remit.store.journal.sqlite import MOVED, discard
+from remit.store.journal.sqlite import discard
 
 if TYPE_CHECKING:
     from remit.store.journal.postgres import Postgres
 
 SQLITE = "sqlite"
-# With how many of the first columns are its key.
-_TABLES = {
-    "events": (f"{CHAINED}, hash", 1),
-    "payloads": ("hash, content", 1),
-    "ledger": ("id, time, run, agent, model, skills, usd, tokens, settled", 1),
-    "charges": ("account, entry", 2),
-    "marks": ("name, value", 1),
-    "firings": ("id, trigger, slot, time, outcome, count, run, detail, given", 1),
-    "messages": ("id, channel, key, time, body, parts_sent, tries, not_before", 1),
-}
-_PATIENT = "SET LOCAL idle_in_transaction_session_timeout = 0"
 
 
 @dataclass(frozen=True)
 class Moved:
     events: int
     left: str  # where the old copy still is
-
-
-def copy(source: Backend, target: Backend) -> None:
-    """Into one that is empty, and then compare the two row by row. Call it in a transaction of the target's."""
-    for table, (columns, keys) in _TABLES.items():
-        rows = paged(source, table, columns, keys)
-        while batch := list(islice(rows, 100)):
-            marks = ", ".join([f"({', '.join('?' * len(batch[0]))})"] * len(batch))
-            list(target.rows(f"INSERT INTO {table} ({columns}) VALUES {marks}", *(e for row in batch for e in row)))
-        pairs = zip_longest(*(paged(each, table, columns, keys) for each in (source, target)))
-        if any(one != other and repr(one).replace("\\x00", "\ufffd") != repr(other) for one, other in pairs):
-            raise RemitError(f"The copy of the table {table} differs from it, so nothing was moved.")
 
 
 def _verified(state: Path, backend: Backend, what: str) -> int:
@@ -86,21 +62,12 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
     with closing(Sqlite(state / FILE)) as source, closing(cast("Postgres", backends.postgres(url, state))) as target:
         with _at_rest(layout, source):
             with target.locked():
-                # What is there is this workspace's, from an earlier stay or a move that was cut off.
-                target.script(f"{_PATIENT}; ALTER TABLE events DROP CONSTRAINT IF EXISTS moved")
-                for last in list(target.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1")):
-                    if list(source.rows("SELECT id, hash FROM events WHERE id = ?", last[0])) != [last]:
-                        raise UsageError(f"{target.name} has events that this journal has not. Name an empty database.")
-                target.script(f"TRUNCATE {', '.join(_TABLES)}")
-                copy(source, target)
-                for table in ("ledger", "firings", "messages"):
-                    target.script(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
+                transfer.copy_to_postgres(source, target)
                 events = _verified(state, target, "the copy")
-            target.script("ANALYZE")
+            transfer.update_statistics(target)
             settings_file.update(layout.settings, {("cluster", "database"): written})
             (state / AWAY).touch()
-            # A process that still has the file open must not go on writing to it.
-            list(source.rows(f"CREATE TRIGGER moved BEFORE INSERT ON events BEGIN SELECT raise(ABORT, '{MOVED}'); END"))
+            transfer.retire_sqlite(source)
         source.scrub()
     discard(state / FORMER)
     (state / FILE).replace(state / FORMER)
@@ -121,13 +88,13 @@ def _to_sqlite(layout: Layout) -> Moved:
         backends.opened(state).close()  # which says what is wrong, if anything is
         raise UsageError("The journal is in SQLite already.")
     with closing(cast("Postgres", backends.postgres(url, state))) as source, _at_rest(layout, source):
-        source.script(_PATIENT)
+        transfer.allow_long_transaction(source)
         discard(state / FILE)
         with closing(Sqlite(state / FILE)) as target:
             with target.transaction():
-                copy(source, target)
+                transfer.copy(source, target)
             events = _verified(state, target, "the copy")
-        source.script("ALTER TABLE events ADD CONSTRAINT moved CHECK (false) NOT VALID")
+        transfer.retire_postgres(source)
         for name in ("index.db", "register.db"):
             discard(layout.local / name)
         leave_cluster(layout)

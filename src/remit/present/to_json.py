@@ -10,9 +10,9 @@ from remit.core.run import Run
 from remit.engine.calls.approvals import Approval
 from remit.engine.changes.patches import Proposal
 from remit.store.fs.files import shown
+from remit.store.journal.firings import Firing
 from remit.store.journal.outbox import Queued
 from remit.store.journal.run_stats import Tally
-from remit.triggers.firings import Firing
 from remit.triggers.proposed_actions import Action
 
 Json = dict[str, Any]

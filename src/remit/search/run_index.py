@@ -17,6 +17,7 @@ from remit.core.events import ERASED, Status
 from remit.core.trust import Trust
 from remit.search.tokenizer import spaced
 from remit.store.fs.layout import Layout
+from remit.store.journal import queries
 from remit.store.journal.journal import Journal
 from remit.store.journal.sqlite import connect, discard, explained
 
@@ -36,16 +37,6 @@ _TABLES = {
     "spending": """TABLE spending (kind, day, name, calls, tokens, usd, unpriced, PRIMARY KEY (kind, day, name))
         WITHOUT ROWID""",
 }
-_NEWS = """
-    SELECT id, run, time, type, trust, body, CASE type
-        WHEN 'started' THEN (SELECT json_array(json_extract(content, '$.contract.intent'),
-            json_extract(content, '$.contract.agent'), json_extract(content, '$.contract.trigger'))
-            FROM payloads WHERE hash = payload)
-        WHEN 'stopped' THEN (SELECT (SELECT json_extract(content, '$.text') FROM payloads WHERE hash = said.payload)
-            FROM events AS said WHERE said.run = events.run AND said.sequence < events.sequence
-            AND +said.type IN ('replied', 'concluded') ORDER BY said.sequence DESC LIMIT 1)
-    END FROM events WHERE id > ? AND id <= ?
-    AND +type IN ('started', 'driven', 'replied', 'finished', 'stopped', 'checkpoint') ORDER BY id"""
 _ROW = "place, runs.id, thread, parent, kind, agent, request, started, status, trust, steps, tokens, usd"
 
 
@@ -168,20 +159,17 @@ class RunIndex:
 
     def _take_some(self) -> bool:
         """Whether there is more."""
-        [(erased,)] = self._journal.rows("SELECT max(id) FROM events WHERE type = 'erased'")
+        erased = queries.last_erasure(self._journal)
         terms, seen = [erased, str(self._zone)], self._mark("seen", None)
         if seen and (self._mark("terms", None) != terms or not self._journal.holds(tuple(seen))):
             self.clear()
         with self._database:
             start = self._mark("seen", [0])[0]
             if (end := min(self._journal.last()[0], start + BATCH)) > start:
-                for event in list(self._journal.rows(_NEWS, start, end)):
+                for event in queries.events_to_index(self._journal, start, end):
                     self._take(*event)
                 self._set("terms", terms)
-                self._set(
-                    "seen",
-                    next(self._journal.rows("SELECT id, hash FROM events WHERE id >= ? ORDER BY id LIMIT 1", end)),
-                )
+                self._set("seen", queries.first_head_from(self._journal, end))
             more = self._take_calls()
         return more or bool(end == start + BATCH)
 
@@ -235,12 +223,8 @@ class RunIndex:
     def _take_calls(self) -> bool:
         """One that is still open is looked at again next time."""
         before = seen, unsettled = self._mark("calls", [0, []])
-        select = "SELECT id, settled, time, agent, model, skills, usd, tokens FROM ledger WHERE id"
-        news = list(self._journal.rows(f"{select} > ? ORDER BY id LIMIT ?", seen, BATCH))
-        calls = [
-            *self._journal.rows(f"{select} IN (SELECT CAST(value AS BIGINT) FROM json_each(?))", json.dumps(unsettled)),
-            *news,
-        ]
+        news = queries.model_calls_after(self._journal, seen, BATCH)
+        calls = [*queries.model_calls_by_id(self._journal, unsettled), *news]
         sums: dict[tuple[str, str, str], list[float]] = {}
         for _, _, time, agent, model, skills, usd, tokens in (each for each in calls if each[1] and each[-1]):
             day = str(datetime.fromtimestamp(time, self._zone).date())

@@ -15,9 +15,9 @@ from remit.engine.stop import failed
 from remit.runtime.runner import Runner
 from remit.service import notifications
 from remit.store.fs import conflicted_copies
+from remit.store.journal.firings import Firings
 from remit.store.journal.leases import TakenError
 from remit.store.journal.outbox import DESKTOP, OWNER, Message
-from remit.triggers.firings import Firings
 from remit.triggers.proposed_actions import EXPIRED
 
 STALE = timedelta(days=3)  # a request that was cut off so long ago is left to the owner

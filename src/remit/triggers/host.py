@@ -15,11 +15,11 @@ from remit.engine.run_context import RunContext
 from remit.guard.labels import Labels
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import Layout
+from remit.store.journal.firings import Firings
 from remit.store.journal.journal import Journal
 from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import Leases
 from remit.store.journal.outbox import OWNER, Message, Outbox
-from remit.triggers.firings import Firings
 
 BuiltinJob = Callable[[RunContext], Awaitable[Stopped | None]]
 Routine = Callable[[RunContext, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 
+from remit.store.journal.firings import Firing
 from remit.triggers.definitions import Trigger
-from remit.triggers.firings import Firing
 from remit.triggers.host import Host
 
 OUT_OF_REACH = timedelta(days=1)  # for so long, a server that cannot be reached is taken for a laptop that is offline

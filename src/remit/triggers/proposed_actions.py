@@ -24,7 +24,8 @@ from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed
 from remit.store.fs.files import at_home
-from remit.store.journal.journal import Journal, stamp_of
+from remit.store.journal import queries
+from remit.store.journal.journal import Journal
 
 State = Literal["open", "running", "done", "failed", "skipped", "expired"]
 CALL = "action"
@@ -71,10 +72,7 @@ def _action(run: Run, now: datetime) -> Action | None:
 
 def since(journal: Journal, time: datetime, now: datetime) -> list[Action]:
     """Those that are open, and those that something has happened to since then. Oldest first."""
-    query = """SELECT run FROM events AS start WHERE type = 'started' AND json_extract(body, '$.kind') = 'action' AND
-               (SELECT time >= ? OR json_extract(body, '$.status') = 'waiting' FROM events
-                WHERE run = start.run ORDER BY sequence DESC LIMIT 1) ORDER BY id"""
-    names = [name for (name,) in journal.rows(query, stamp_of(time))]
+    names = queries.action_runs(journal, time)
     return list(filter(None, (_action(Run.fold(journal.events(name)), now) for name in names)))
 
 

@@ -19,9 +19,9 @@ from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
 from remit.store.fs.files import describe
+from remit.store.journal.firings import Firing, Outcome
 from remit.triggers import conditions, delivery, file_watch, pausing
 from remit.triggers.definitions import Trigger
-from remit.triggers.firings import Firing, Outcome
 from remit.triggers.host import BuiltinJob, Host
 
 PAUSE_WHILE_CAPPED = timedelta(minutes=15)

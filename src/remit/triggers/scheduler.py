@@ -13,12 +13,12 @@ from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
 from remit.store.fs.files import describe, version
 from remit.store.journal.clock_changes import SLACK
+from remit.store.journal.firings import Firing
 from remit.store.journal.leases import TakenError
 from remit.triggers import conditions, file_watch, pausing
 from remit.triggers import runner as firings
 from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
 from remit.triggers.definitions import Trigger, TriggerCache
-from remit.triggers.firings import Firing
 from remit.triggers.host import Host
 
 MOST_WAITING = 3  # runs of one timed trigger that wait for the owner

@@ -14,7 +14,7 @@ from remit.cli.ui.terminal import print_json, print_table, say, wait_for
 from remit.core.errors import UsageError
 from remit.core.formatting import dollars
 from remit.present import to_json
-from remit.triggers.firings import Firing
+from remit.store.journal.firings import Firing
 
 app = App(name="triggers", help="List, try and pause the work that starts by itself.")
 Times = Annotated[int, Parameter(name=("--limit", "-n", "--count"), validator=validators.Number(gt=0, lte=100_000))]

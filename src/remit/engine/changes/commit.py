@@ -1,12 +1,12 @@
 """Make staged writes real: all of them or none, once, and never over someone else's edit."""
 
-import json
 import os
 import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.artifact import Zone
@@ -19,9 +19,9 @@ from remit.engine.recorder import Recorder
 from remit.engine.stores import Stores
 from remit.store.formats.merge import lines_of, rebased
 from remit.store.fs import safe_open
-from remit.store.fs.files import describe, shown, write_atomically
+from remit.store.fs.commit_marker import CommitMarker
+from remit.store.fs.files import describe, shown
 from remit.store.fs.layout import real
-from remit.store.fs.locks import ProcessLock
 from remit.store.journal.journal import Journal
 from remit.store.undo import snapshot
 
@@ -29,8 +29,8 @@ from remit.store.undo import snapshot
 class StagedCommit:
     def __init__(self, stores: Stores, journal: Journal) -> None:
         self._stores, self._journal = stores, journal
-        self._lock = ProcessLock(stores.layout.state / "landing.lock")
-        self._marker = stores.layout.state / "landing"  # names the landing whose files are being written
+        state = stores.layout.state
+        self._marker = CommitMarker(state / "landing", state / "landing.lock", self._apply_plan)
 
     def onto_stage(self, recorder: Recorder, stage: Stage, key: str, writes: Iterable[ev.WriteStaged]) -> None:
         """For a run that is staged itself. Raises ConflictError."""
@@ -44,8 +44,7 @@ class StagedCommit:
         stores, run, folder = self._stores, recorder.run, Path(recorder.run.contract.folder)
         if not (writes := list(writes)):
             return []
-        with self._lock.held():
-            self._finish()
+        with self._marker.locked():
             if key in run.landed:
                 return []
             disk = Stage([], stores.history, stores.layout)
@@ -71,9 +70,9 @@ class StagedCommit:
                     )
                 )
             plan = [(each.path, each.before, each.after, each.mode, each.emptied) for each in fitted]
-            write_atomically(self._marker, json.dumps([run.id, run.length, key, plan]).encode())
+            self._marker.begin([run.id, run.length, key, plan])
             recorder.record(*changes, ev.WritesCommitted(key=key), durable=True)
-            if problems := self._finish():
+            if problems := self._marker.finish():
                 raise ConflictError(f"some were written, but not {problems[0]}")
         stores.labels.catch_up()
         return changes
@@ -88,15 +87,11 @@ class StagedCommit:
         self.onto_disk(recorder, key, writes)
 
     def recover(self) -> None:
-        if self._marker.exists():
-            with self._lock.held():
-                self._finish()
+        self._marker.recover()
 
-    def _finish(self) -> list[str]:
+    def _apply_plan(self, saved: list[Any]) -> list[str]:
         """Write the files of a landing that the journal has, also after a crash. Returns what could not be."""
-        if not self._marker.exists():
-            return []
-        run, length, key, plan = json.loads(self._marker.read_bytes())
+        run, length, key, plan = saved
         recorded = any(
             event.run == run and event.sequence >= length for event in self._journal.latest("landed", "key", key, 100)
         )
@@ -109,7 +104,6 @@ class StagedCommit:
                     self._write(path, after, mode, emptied)
             except (OSError, RemitError) as error:
                 problems.append(describe(error))
-        self._marker.unlink()
         return problems
 
     def _write(self, path: Path, version: str | None, mode: int | None, emptied: int) -> None:

@@ -23,6 +23,7 @@ from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.files import shown
 from remit.store.fs.layout import Layout, real
 from remit.store.fs.locks import ProcessLock
+from remit.store.journal import queries
 from remit.store.journal.journal import Journal
 from remit.store.undo.history import History
 
@@ -64,12 +65,7 @@ class Patches:
 
     def pending(self) -> list[Proposal]:
         """Oldest first."""
-        query = """SELECT json_extract(body, '$.id') FROM events AS made INDEXED BY for_the_owner
-                   WHERE type = 'proposed' AND json_extract(body, '$.automatic') = 0 AND NOT EXISTS (
-                       SELECT 1 FROM events INDEXED BY verdicts WHERE type = 'settled'
-                       AND json_extract(body, '$.id') = json_extract(made.body, '$.id')
-                   ) ORDER BY id"""
-        found = (self._journal.latest("proposed", "id", name, 1) for (name,) in list(self._journal.rows(query)))
+        found = (self._journal.latest("proposed", "id", name, 1) for name in queries.pending_patch_ids(self._journal))
         return list(self._proposals(event for each in found for event in each))
 
     def latest(self, most: int) -> list[Proposal]:

@@ -17,14 +17,13 @@ from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import RemitError, UsageError
 from remit.core.trust import Trust
-from remit.migrate import journal_backend
 from remit.migrate.backup import archive, masked_copy
 from remit.migrate.backup.archive import TOP
 from remit.store.fs import temporary
 from remit.store.fs.files import stamp, sync_folder
 from remit.store.fs.layout import AWAY, STATE, Layout, real
 from remit.store.fs.locks import ProcessLock
-from remit.store.journal import backends, damage, verify
+from remit.store.journal import backends, damage, transfer, verify
 from remit.store.journal.backends import FILE, Sqlite
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.sqlite import discard
@@ -175,7 +174,7 @@ def _copy_at_one_moment(workspace: Workspace, copy: Path, known: dict[str, str])
         with closing(Sqlite(copy / STATE / FILE)) as saved:
             try:
                 with saved.transaction():
-                    journal_backend.copy(journal, saved)
+                    transfer.copy(journal, saved)
             except apsw.Error as error:  # a row that no sound journal could hold
                 raise DamagedError(state, str(error)) from error
             found = verify.examine(copy / STATE, saved)
@@ -192,7 +191,7 @@ def _copy_damaged(layout: Layout, copy: Path, known: dict[str, str]) -> None:
     if (layout.state / AWAY).exists():
         source, saved = backends.opened(layout.state), Sqlite(copy / STATE / FILE)
         with closing(source), closing(saved), source.snapshot(), saved.transaction():
-            journal_backend.copy(source, saved)
+            transfer.copy(source, saved)
         return
     with ProcessLock(layout.state / "journal.lock").held():
         for name in (name for name in (FILE, f"{FILE}-wal") if (layout.state / name).exists()):

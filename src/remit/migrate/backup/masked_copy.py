@@ -12,7 +12,7 @@ from remit.core.secrets import Secrets
 from remit.guard import tokens
 from remit.migrate.backup import git_secrets, masked_files, masked_journal, originals
 from remit.store.fs.layout import STATE
-from remit.store.journal import salvage, spare
+from remit.store.journal import backup_copy, salvage, spare
 from remit.store.journal.backends import FILE
 from remit.store.journal.sqlite import discard
 from remit.store.secrets import secret_files
@@ -73,7 +73,7 @@ def _learn_values(journal: Path, files: list[Path], history: History, known: Sec
     for path in files:
         if secret_files.kind_of(path) and path.stat().st_size <= secret_files.LARGEST_BYTES:
             known.note(secret_files.values_in(path, path.read_bytes(), certain=True))
-    for name, version in set(masked_journal.changed_files(journal)):
+    for name, version in set(backup_copy.changed_files(journal)):
         if secret_files.kind_of(PurePath(name)):
             known.note(secret_files.values_in(PurePath(name), history.get(version) or b"", certain=True))
 

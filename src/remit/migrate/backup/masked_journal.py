@@ -1,25 +1,14 @@
 """Mask the keys in a copy of the journal: those that a model typed, that wait in a queue, or that 0.1.0 recorded."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from remit.core.base import digest
 from remit.core.key_shapes import find_keys, merge_spans
 from remit.core.secrets import MASK, Secrets, replace_spans
 from remit.guard import tokens
-from remit.store.journal.backends import Backend, Sqlite, paged
-
-# Each table's key, and its columns that can quote something.
-_TEXTS = {
-    "payloads": ("hash", ("content",)),
-    "events": ("id", ("body",)),
-    "marks": ("name", ("value",)),
-    "firings": ("id", ("detail", "given")),
-    "messages": ("id", ("body",)),
-}
+from remit.store.journal import backup_copy
 
 
 def mask_json(text: str, known: Secrets) -> str:
@@ -49,46 +38,9 @@ def _mask_string(text: str, known: Secrets, label: str) -> str:
     return replace_spans(text, merge_spans([*shaped, *known.known_spans(text)]), lambda value: MASK)
 
 
-def _rows_to_mask(backend: Backend, known: Secrets) -> Iterator[tuple[str, str, Any, str]]:
-    """Yield each one's table, column, key and masked text."""
-    for table, (key, columns) in _TEXTS.items():
-        for name, *texts in paged(backend, table, ", ".join([key, *columns])):
-            for column, text in zip(columns, texts, strict=True):
-                masked = text and mask_json(text, known)
-                if masked != text:
-                    yield table, column, name, masked
-
-
 def mask(file: Path, known: Secrets, keep_original: Callable[[], None]) -> None:
     """The events no longer fit their signatures afterwards, so a restore that lacks the original signs them anew."""
-    with closing(Sqlite(file)) as backend:
-        rows = list(_rows_to_mask(backend, known))
-    if not rows:
-        return
-    keep_original()
-    with closing(Sqlite(file)) as backend:
-        with backend.transaction():
-            renamed = {}
-            for table, column, name, text in rows:
-                if table == "payloads":
-                    renamed[name] = digest(text)
-                    list(backend.rows("DELETE FROM payloads WHERE hash = ?", name))
-                    list(backend.rows("INSERT OR IGNORE INTO payloads VALUES (?, ?)", digest(text), text))
-                else:
-                    list(backend.rows(f"UPDATE {table} SET {column} = ? WHERE {_TEXTS[table][0]} = ?", text, name))
-            for number, name in paged(backend, "events", "id, payload"):
-                if name in renamed:
-                    list(backend.rows("UPDATE events SET payload = ? WHERE id = ?", renamed[name], number))
-        list(backend.rows("VACUUM"))
-
-
-def changed_files(file: Path) -> list[tuple[str, str]]:
-    """List each path that a run changed, with each version of it that history may hold."""
-    query = "SELECT body, content FROM events JOIN payloads ON payloads.hash = payload WHERE type = 'changed'"
-    found: list[tuple[str, str]] = []
-    with closing(Sqlite(file)) as backend:
-        for body, content in backend.rows(query):
-            with suppress(ValueError, KeyError):
-                change = json.loads(body) | json.loads(content)
-                found += [(change["path"], change[side]) for side in ("before", "after") if change[side]]
-    return found
+    edits = backup_copy.plan_edits(file, lambda text: mask_json(text, known))
+    if edits:
+        keep_original()
+        backup_copy.apply_edits(file, edits)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import apsw
 
-from remit.api.journal_repair import repair
 from remit.core import events as ev
 from remit.core.errors import RemitError, UsageError
 from remit.core.formatting import counted
@@ -30,7 +29,9 @@ from remit.store.journal import damage, signing, verify
 from remit.store.journal.backends import FILE
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import Journal
+from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import PASSING
+from remit.store.journal.repair import repair
 from remit.store.secrets.vault import KEY_NAME, Vault, owners_key_file
 
 MOST_NAMED = 50
@@ -123,7 +124,7 @@ def _settle_in(layout: Layout, old: str, new: str, labels: dict[str, Trust]) -> 
         raise DamagedError(layout.state, found.problem)
     with closing(Journal(layout.state)) as journal:
         for prefix in PASSING:
-            journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
+            KeyValueStore(journal).remove_under(prefix)
         record_move(layout, journal, old, new)
         for name, trust in labels.items():
             labelled = ev.Labelled(path=str(Path(new, name)), source="it was restored with its secrets masked")

@@ -32,6 +32,10 @@ class KeyValueStore:
                 json.dumps(value),
             )
 
+    def remove_under(self, prefix: str) -> None:
+        """Remove every value whose name starts with the prefix. The spare copy is not told."""
+        self._journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
+
     def under(self, prefix: str) -> dict[str, Any]:
         """By the rest of their names."""
         found = self._journal.rows("SELECT * FROM marks WHERE name >= ? AND name < ?", prefix, prefix + chr(0x10FFFF))

@@ -21,6 +21,7 @@ from remit.memory.cleanup import PLANS
 from remit.search.run_index import RunIndex
 from remit.service.service import Service
 from remit.store.fs.files import version
+from remit.store.journal import queries
 from remit.web.api.events import HEARTBEAT, LOOK
 
 T = TypeVar("T")
@@ -95,7 +96,7 @@ class LiveUpdates:
     def stamp(self) -> str:
         """It changes when what the pages show may have."""
         runtime = self._runtime
-        messages = list(runtime.journal.rows("SELECT count(*), max(id) FROM messages WHERE body IS NOT NULL"))
+        messages = queries.open_messages_summary(runtime.journal)
         files = [version(path) for path in (runtime.layout.root / PLANS, runtime.layout.settings)]
         return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.driving))[:16]
 
