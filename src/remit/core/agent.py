@@ -1,4 +1,4 @@
-"""An agent is a Markdown file. A team is one whose work is done by other agents."""
+"""Agents and teams. An agent is defined by a Markdown file; a team is an agent whose work is done by other agents."""
 
 import re
 from dataclasses import dataclass
@@ -16,19 +16,22 @@ from remit.core.trust import Trust
 Signal = Literal["stuck", "full", "unsure"]
 
 
-def _reference(text: str) -> str:
+def _require_variable(text: str) -> str:
+    """Accept only a reference to a variable, so that no token is written into an agent file."""
     if not re.fullmatch(r"\$\{(keyring:)?[A-Za-z_]\w*\}", text):
         raise ValueError("runs can read this file, so name a variable that holds it, as in ${NAME} or ${keyring:NAME}")
     return text
 
 
 class OnEnd(Record):
-    ask: str | None = None  # what to make of its work; the reply is its result
+    """What to do when an agent has finished its work."""
+
+    ask: str | None = None  # a last question about its work; the reply becomes the result
     run: str | None = None  # a command
 
 
 class Profile(ContractSpec):
-    """An agent's front matter."""
+    """The front matter of an agent file."""
 
     description: str = ""
     model: str = "default"
@@ -38,8 +41,8 @@ class Profile(ContractSpec):
     critical: bool = False
     routable: bool = True
     publish: bool = False  # callers may ask it over A2A
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None  # where it runs, if not here
-    token: Annotated[str, AfterValidator(_reference)] | None = None  # for that
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None  # of a remote agent
+    token: Annotated[str, AfterValidator(_require_variable)] | None = None  # for the remote agent
     end: Checks = ()
     on_end: OnEnd = OnEnd()
     switch: dict[Signal, str] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -47,6 +50,8 @@ class Profile(ContractSpec):
 
 @dataclass(frozen=True)
 class Agent:
+    """An agent or team, as loaded from its file."""
+
     name: str
     path: Path | None  # None for a team that was made for one contract
     hash: str

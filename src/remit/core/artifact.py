@@ -1,4 +1,4 @@
-"""A Markdown file that steers or informs a run."""
+"""Markdown files that steer or inform a run, and the zones that files lie in."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from remit.core.trust import Trust
 
 
 class Zone(StrEnum):
-    """Where a path lies, which settles what an agent may do with it."""
+    """The kind of place that a path is in. It decides what an agent may do with the file."""
 
     WORKING = "working"
     STEERING = "steering"
@@ -21,6 +21,8 @@ class Zone(StrEnum):
 
 @dataclass(frozen=True)
 class Artifact:
+    """A loaded Markdown file: its front matter, body, hash and trust."""
+
     path: Path
     kind: str
     meta: Mapping[str, Any]

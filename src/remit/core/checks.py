@@ -1,4 +1,4 @@
-"""A condition that must hold before or after some work."""
+"""Checks: conditions that must hold before or after some work."""
 
 from typing import Annotated, Any, Literal, get_args
 
@@ -12,34 +12,37 @@ Kind = Literal[Written, "claims", "form"]
 
 
 class Check(Record):
-    """People write one as `command: pytest -q`, as `cited`, or as a sentence for the verifier."""
+    """One condition. People write it as `command: pytest -q`, as `cited`, or as a sentence for the verifier."""
 
     kind: Kind
     value: Any = None
 
     @model_validator(mode="before")
     @classmethod
-    def _as_written(cls, given: Any) -> Any:
-        if isinstance(given, str):
-            given = {"cited": True} if given.strip() == "cited" else {"verifier": given}
-        if not isinstance(given, dict) or "kind" in given:
-            return given
-        if len(given) != 1 or not set(given) <= set(get_args(Written)):
-            named = ", ".join(map(str, given)) or "nothing"
-            raise ValueError(f"a check is one of {', '.join(get_args(Written))}, and this has {named}")
-        [(kind, value)] = given.items()
+    def _parse_short_form(cls, written: Any) -> Any:
+        if isinstance(written, str):
+            written = {"cited": True} if written.strip() == "cited" else {"verifier": written}
+        if not isinstance(written, dict) or "kind" in written:
+            return written
+        if len(written) != 1 or not set(written) <= set(get_args(Written)):
+            keys = ", ".join(map(str, written)) or "nothing"
+            raise ValueError(f"a check is one of {', '.join(get_args(Written))}, and this has {keys}")
+        [(kind, value)] = written.items()
         return {"kind": kind, "value": None if kind == "cited" else value}
 
     @model_validator(mode="after")
-    def _complete(self) -> "Check":
+    def _require_value(self) -> "Check":
         if self.kind == "schema" and not isinstance(self.value, dict):
             raise ValueError("a schema check needs a JSON Schema object")
-        if self.kind not in ("schema", "cited", "claims") and not (isinstance(self.value, str) and self.value.strip()):
-            raise ValueError(f"{'an' if self.kind[0] in 'eo' else 'a'} {self.kind} check needs text (put it in quotes)")
+        has_text = isinstance(self.value, str) and self.value.strip()
+        if self.kind not in ("schema", "cited", "claims") and not has_text:
+            article = "an" if self.kind[0] in "eo" else "a"
+            raise ValueError(f"{article} {self.kind} check needs text (put it in quotes)")
         return self
 
     @property
     def written(self) -> Any:
+        """The check in the short form that people write."""
         return "cited" if self.kind == "cited" else {self.kind: self.value}
 
     def __str__(self) -> str:
@@ -61,8 +64,10 @@ CLAIMS = Check.model_construct(kind="claims", value=None)
 
 
 def as_list(value: Any) -> Any:
-    """One thing where a list of them is expected."""
-    return () if value is None else value if isinstance(value, list | tuple) else [value]
+    """Accept a single value, or None, where a list is expected."""
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
 
 
 Checks = Annotated[tuple[Check, ...], BeforeValidator(as_list)]

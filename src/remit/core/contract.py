@@ -1,4 +1,4 @@
-"""The only way work starts: what is wanted, with what, within which bounds, and how it is checked."""
+"""Contracts. Every run starts from one: what is wanted, with which inputs and limits, and how it is checked."""
 
 import re
 from enum import StrEnum
@@ -17,7 +17,7 @@ MAIN = "main"
 
 
 class DirectCall(StrEnum):
-    """A contract's type. One that starts no run is settled at once."""
+    """The type of a contract. The first three start a run; the others take effect at once."""
 
     QUERY = "QUERY"
     ASSERT = "ASSERT"
@@ -31,44 +31,51 @@ class DirectCall(StrEnum):
         return self in (DirectCall.QUERY, DirectCall.ASSERT, DirectCall.DELEGATE)
 
 
-def _part(text: str) -> str:
+def _validate_part(text: str) -> str:
     if not re.fullmatch(r"nothing|summary|all|request|result|steps? [1-9]\d*( ?- ?[1-9]\d*)?", text):
         raise ValueError(f'"{text}" is not nothing, summary, all, request, result, or steps as in "steps 2-4"')
     return text
 
 
 class Inheritance(Record):
+    """Which parts of an earlier run a child is shown."""
+
     run: str | None = None  # by default the parent; in a team, a role's name
-    parts: Annotated[tuple[Annotated[str, AfterValidator(_part)], ...], BeforeValidator(as_list)] = ("summary",)
+    parts: Annotated[tuple[Annotated[str, AfterValidator(_validate_part)], ...], BeforeValidator(as_list)] = (
+        "summary",
+    )
 
 
-def _inheritances(value: Any) -> Any:
-    return [{"parts": each} if isinstance(each, str) else each for each in as_list(value)]
+def _parse_inheritances(value: Any) -> Any:
+    return [{"parts": item} if isinstance(item, str) else item for item in as_list(value)]
 
 
-def _starts_a_run(value: Any) -> Any:
+def _parse_run_type(value: Any) -> Any:
     if str(value).upper() not in (DirectCall.QUERY, DirectCall.ASSERT, DirectCall.DELEGATE):
         raise ValueError("use QUERY, ASSERT or DELEGATE")
     return str(value).upper()
 
 
 class ContractSpec(Narrowing):
-    """A contract as people and models write one: in an agent, role, contract or task file, or in a call."""
+    """A contract as people and models write it: in an agent, role, contract or task file, or in a tool call."""
 
-    type: Annotated[DirectCall, BeforeValidator(_starts_a_run)] | None = None
+    type: Annotated[DirectCall, BeforeValidator(_parse_run_type)] | None = None
     pre: Checks = ()
     checks: Checks = ()
     output_schema: dict[str, Any] | None = None
     repairs: Annotated[int, Field(ge=0, le=50)] | None = None
     trust: Level | None = None  # at most
-    inherit: Annotated[tuple[Inheritance, ...], BeforeValidator(_inheritances)] | None = None
+    inherit: Annotated[tuple[Inheritance, ...], BeforeValidator(_parse_inheritances)] | None = None
 
     @property
     def narrowing(self) -> Narrowing:
+        """The fields that restrict the grant."""
         return Narrowing.model_construct(**{name: getattr(self, name) for name in Narrowing.model_fields})
 
 
 class Role(ContractSpec):
+    """One member of a team."""
+
     agent: str
     name: str | None = None
     task: str = ""  # its part of the team's request
@@ -79,25 +86,29 @@ class Role(ContractSpec):
 
 
 class Filter(Record):
+    """What to redact, check and rewrite in text that enters or leaves a team."""
+
     redact: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     rules: Checks = ()
     normalise: str | None = None  # how a model should rewrite it
 
 
 class Facade(Filter):
-    """Its own keys apply both ways."""
+    """A team's filters. The keys at the top level apply in both directions."""
 
     inbound: Filter = Filter()
     outbound: Filter = Filter()
 
 
-def _roles(value: Any) -> Any:
-    return [{"agent": each} if isinstance(each, str) else each for each in as_list(value)]
+def _parse_roles(value: Any) -> Any:
+    return [{"agent": role} if isinstance(role, str) else role for role in as_list(value)]
 
 
 class Team(Record):
+    """A team's members, and the flow in which they work."""
+
     flow: Literal["sequence", "parallel", "review", "branch", "loop", "mediate"]
-    roles: Annotated[tuple[Role, ...], BeforeValidator(_roles), Field(min_length=1, max_length=50)]
+    roles: Annotated[tuple[Role, ...], BeforeValidator(_parse_roles), Field(min_length=1, max_length=50)]
     rounds: Annotated[int, Field(ge=1, le=1000)] | None = None
     selector: str | None = None  # the agent that chooses among branches, or joins parallel results
     facade: Facade | None = None
@@ -105,7 +116,9 @@ class Team(Record):
 
 
 class Contract(Record):
-    intent: str
+    """Everything that one run is asked to do. It is recorded in the run's `Started` event."""
+
+    intent: str  # the request
     inputs: tuple[PromptPart, ...] = ()
     agent: str = MAIN
     folder: str = ""  # relative paths and commands start here
@@ -116,8 +129,8 @@ class Contract(Record):
     pre: tuple[Check, ...] = ()
     post: tuple[Check, ...] = ()
     output_schema: dict[str, Any] | None = None
-    repairs: int | None = None  # for each check
-    staged: bool = False  # its writes land only if its checks pass
+    repairs: int | None = None  # how often the model may try again, for each check
+    staged: bool = False  # its writes are applied only if its checks pass
     planning: bool = False  # it and its children may only read
     command: Call | None = None  # its whole work: a shell command that the owner typed
     team: Team | None = None  # one that was made for it, and has no file
@@ -125,7 +138,7 @@ class Contract(Record):
     routed: bool = False  # the router chooses who does it
     chore: str | None = None  # the command that does it, if code and not a model leads its work
     upkeep: bool = False  # it is no conversation of the owner's
-    trigger: str | None = None  # the one that fired
+    trigger: str | None = None  # the trigger that started it
     caps: dict[str, float] = {}  # noqa: RUF012 (the trigger's, over all its runs: day_usd, week_tokens and the like)
     action: Call | None = None  # its whole work, which waits on the action sheet for the owner's tick
     caller: Caller | None = None  # the program that asked, over a protocol
@@ -134,44 +147,58 @@ class Contract(Record):
 
     @property
     def account(self) -> str | None:
-        """What `caps` count the spending of."""
+        """The caller or trigger whose spending `caps` limits."""
         return f"caller {self.caller.name} ({self.caller.id})" if self.caller else self.trigger
 
     @property
     def kind(self) -> Literal["action", "trigger", "upkeep"] | CallerProtocol | None:
-        """None for what the owner asked for."""
+        """What started the run, or None if the owner asked for it."""
         if self.caller:
             return self.caller.door
-        return "action" if self.action else "trigger" if self.trigger else "upkeep" if self.upkeep else None
+        if self.action:
+            return "action"
+        if self.trigger:
+            return "trigger"
+        if self.upkeep:
+            return "upkeep"
+        return None
 
     @property
     def for_a_stranger(self) -> bool:
-        """Whether it is a published agent's. Then nothing about the owner is put before the model unasked."""
-        caller = self.caller
-        return bool(caller and (caller.door == "a2a" or (caller.door == "chat" and self.agent != MAIN)))
+        """Whether a published agent serves an outside caller. The model is then told nothing about the owner."""
+        if not self.caller:
+            return False
+        return self.caller.door == "a2a" or (self.caller.door == "chat" and self.agent != MAIN)
 
-    def under(self, *clauses: ContractSpec, narrowing: bool = True) -> "Contract":
-        """With these added. Where only one can hold, what it already has wins.
+    def under(self, *specs: ContractSpec, narrowing: bool = True) -> "Contract":
+        """Return the contract with these specs added. Where only one value can hold, the contract's own wins.
 
-        An agent's own clauses come without `narrowing`: its grant and trust are worked out at each drive.
+        Pass `narrowing=False` for an agent's own spec: its grant and trust are worked out at each start or resume.
         """
         contract = self
-        for each in clauses:
-            asked = [each.narrowing] if narrowing and each.narrowing.model_dump(exclude_defaults=True) else []
-            contract = contract.model_copy(
-                update={
-                    "type": each.type if each.type and contract.type is DirectCall.DELEGATE else contract.type,
-                    "trust": contract.trust if each.trust is None or not narrowing else min(contract.trust, each.trust),
-                    "narrowings": (*contract.narrowings, *asked),
-                    "pre": (*contract.pre, *(check for check in each.pre if check not in contract.pre)),
-                    "post": (*contract.post, *(check for check in each.checks if check not in contract.post)),
-                    "output_schema": each.output_schema if contract.output_schema is None else contract.output_schema,
-                    "repairs": each.repairs if contract.repairs is None else contract.repairs,
-                }
-            )
+        for spec in specs:
+            contract = contract._with_spec(spec, narrowing=narrowing)
         return contract
+
+    def _with_spec(self, spec: ContractSpec, *, narrowing: bool) -> "Contract":
+        update: dict[str, Any] = {
+            "type": spec.type if spec.type and self.type is DirectCall.DELEGATE else self.type,
+            "trust": self.trust,
+            "narrowings": self.narrowings,
+            "pre": (*self.pre, *(check for check in spec.pre if check not in self.pre)),
+            "post": (*self.post, *(check for check in spec.checks if check not in self.post)),
+            "output_schema": spec.output_schema if self.output_schema is None else self.output_schema,
+            "repairs": spec.repairs if self.repairs is None else self.repairs,
+        }
+        if narrowing and spec.trust is not None:
+            update["trust"] = min(self.trust, spec.trust)
+        if narrowing and spec.narrowing.model_dump(exclude_defaults=True):
+            update["narrowings"] = (*self.narrowings, spec.narrowing)
+        return self.model_copy(update=update)
 
     @property
     def gates(self) -> tuple[Check, ...]:
-        """The postconditions, in order."""
-        return (*([] if self.output_schema is None else [Check(kind="schema", value=self.output_schema)]), *self.post)
+        """The postconditions in the order that they are checked: the output schema first."""
+        if self.output_schema is None:
+            return self.post
+        return (Check(kind="schema", value=self.output_schema), *self.post)

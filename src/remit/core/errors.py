@@ -1,4 +1,4 @@
-"""Errors that speak to the owner. Anything else that is raised is a bug."""
+"""Errors whose message is for the owner. Any other exception is a bug."""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ class NotFoundError(UsageError):
 
 
 class HaltedError(RemitError):
-    """A cap was reached. The same command goes on from there."""
+    """A spending or step limit was reached. Running the same command again resumes from there."""
 
 
 class StorageError(RemitError):
@@ -35,7 +35,7 @@ class ToolError(RemitError):
 
 
 class UnreachableError(ToolError):
-    """A server did not answer, which may pass by itself."""
+    """A server did not answer. Trying again later may work."""
 
 
 class ModelError(RemitError):

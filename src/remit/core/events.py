@@ -20,12 +20,14 @@ from remit.core.view import Call, Image, PromptPart, ToolSpec
 
 ERASED = "[erased]"
 CHECKBOXES = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
-Maker = Literal["script", "check", "runtime", "action", "caller", "owner"]  # of a call that no reply holds
+Maker = Literal["script", "check", "runtime", "action", "caller", "owner"]  # who made an inner call
 
 
 class Status(StrEnum):
+    """Where a run stands."""
+
     RUNNING = "running"
-    INTERRUPTED = "interrupted"  # never recorded: it says "running" and no process is driving it
+    INTERRUPTED = "interrupted"  # never recorded: the journal says "running", but no process is running it
     WAITING = "waiting"
     DONE = "done"
     FAILED = "failed"
@@ -54,12 +56,16 @@ class Failure(StrEnum):
 
 
 class EventPayload(Record):
+    """What an event says. `type` is the name that it is stored under."""
+
     type: ClassVar[str]
-    # Stored apart from the chain, by hash, so that they can be erased. Each has a default for that case.
+    # These fields are stored outside the hash chain, so that they can be erased. Each has a default for that case.
     private: ClassVar[tuple[str, ...]] = ()
 
 
 class Started(EventPayload):
+    """Recorded when a run is created. It is always the run's first event."""
+
     type = "started"
     private = ("contract",)
     contract: Contract = Contract(intent=ERASED)
@@ -70,7 +76,7 @@ class Started(EventPayload):
 
 
 class RunConfigured(EventPayload):
-    """A process takes the run up, for the first time or again, on these terms."""
+    """Recorded each time that a process starts or resumes the run, with the model, limits and rules in force."""
 
     type = "driven"
     private = ("rules", "token", "grant", "agent_file")
@@ -81,16 +87,16 @@ class RunConfigured(EventPayload):
     grant: Grant = Grant()  # as the token has it
     agent_file: str = ""
     agent_version: str = ""
-    by_program: bool = False  # one supplied its model, tools or hooks, so the service cannot carry on with it
+    by_program: bool = False  # a program supplied its model, tools or hooks, so the service cannot resume it
     container: bool = False  # the owner said for this run that the container is the sandbox
     waited: float = 0.0  # seconds, for children on other workers
-    # What the owner named for this run alone, which a later drive keeps.
+    # What the owner named for this run alone, which a resume keeps.
     choice: str | None = None
     overrides: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
 
 
 class SystemPromptSet(EventPayload):
-    """The prefix of every later view in the conversation."""
+    """Recorded when the system prompt and tools are chosen. Every later view in the conversation starts with them."""
 
     type = "framed"
     private = ("pieces", "tools")
@@ -100,7 +106,7 @@ class SystemPromptSet(EventPayload):
 
 
 class ContextAdded(EventPayload):
-    """What was chosen to go with the request."""
+    """Recorded when notes, skills, files or a command's output are added to go with the request."""
 
     type = "briefed"
     private = ("pieces",)
@@ -110,7 +116,7 @@ class ContextAdded(EventPayload):
 
 
 class ReminderAdded(EventPayload):
-    """The runtime tells the model something between steps."""
+    """Recorded when the runtime tells the model something between steps."""
 
     type = "nudged"
     private = ("text",)
@@ -119,6 +125,8 @@ class ReminderAdded(EventPayload):
 
 
 class Replied(EventPayload):
+    """Recorded when the model has replied. It begins a step, and holds the tool calls that the model asked for."""
+
     type = "replied"
     private = ("text", "calls", "native")
     model: str
@@ -133,7 +141,7 @@ class Replied(EventPayload):
 
 
 class SideCallMade(EventPayload):
-    """A model was asked something on the side, in a context of its own."""
+    """Recorded when a model was asked something outside the conversation, such as to summarise or to verify."""
 
     type = "consulted"
     purpose: str
@@ -142,14 +150,17 @@ class SideCallMade(EventPayload):
 
 
 class Declined(EventPayload):
-    """The provider's filter stopped the reply. If the conversation goes on without one, its cause is left out."""
+    """Recorded when the provider's filter stopped a reply.
+
+    If the conversation goes on without a reply, what caused the refusal is left out of the view.
+    """
 
     type = "declined"
     note: str  # stands in for the results that came last
 
 
 class Compacted(EventPayload):
-    """The view was made smaller. What it held stays in the journal, and the model can still find it."""
+    """Recorded when the view is made smaller. What it held stays in the journal, where the model can still find it."""
 
     type = "compacted"
     private = ("pieces",)
@@ -160,7 +171,10 @@ class Compacted(EventPayload):
 
 
 class Used(EventPayload):
-    """How a skill or tool did for a request. The event's trust is the run's when it chose the item."""
+    """Recorded once it is known whether a skill or tool served a request.
+
+    The event's trust is what the run's was when it chose the item.
+    """
 
     type = "used"
     private = ("request",)
@@ -170,7 +184,7 @@ class Used(EventPayload):
 
 
 class Described(EventPayload):
-    """A model's description of a skill or tool. It holds while the item has this hash."""
+    """Recorded when a model has described a skill or tool for search. It is valid while the item has this hash."""
 
     type = "described"
     private = ("brief", "requests")
@@ -181,6 +195,8 @@ class Described(EventPayload):
 
 
 class CallAuthorized(EventPayload):
+    """Recorded when the gate has judged a tool call, whether the verdict is allow, ask or deny."""
+
     type = "decided"
     private = ("action", "decision")
     call: str
@@ -189,7 +205,7 @@ class CallAuthorized(EventPayload):
 
 
 class ApprovalRequested(EventPayload):
-    """A call waits for the owner."""
+    """Recorded when a call has to wait for the owner's approval."""
 
     type = "asked"
     private = ("arguments", "reason", "preview", "lowered_by", "always", "rules")
@@ -201,12 +217,14 @@ class ApprovalRequested(EventPayload):
     expires: datetime
     reason: str = ERASED
     preview: str = ERASED
-    lowered_by: str | None = None
+    lowered_by: str | None = None  # what tainted the run
     always: str | None = None  # what answering "always" allows, in words
     rules: tuple[Offer, ...] = ()  # the rules that it writes; without any, `always` is the rule
 
 
 class ApprovalAnswered(EventPayload):
+    """Recorded when an approval is given or refused."""
+
     type = "answered"
     private = ("note", "arguments")
     call: str
@@ -216,7 +234,7 @@ class ApprovalAnswered(EventPayload):
 
 
 class CallStarted(EventPayload):
-    """The intent to act, on disk before the act. It uses up the call's approval."""
+    """Recorded just before a tool runs, so that the intent is on disk before the act. It uses up the approval."""
 
     type = "began"
     call: str
@@ -226,9 +244,9 @@ class CallStarted(EventPayload):
 
 
 class Changed(EventPayload):
-    """A file is about to be replaced, or a command has changed it. Hashes name versions; None is no file.
+    """Recorded just before a tool replaces a file, or after a command has changed one.
 
-    A path that ends in a separator is a folder that was removed.
+    `before` and `after` are hashes of versions; None is no file. A path that ends in a separator is a removed folder.
     """
 
     type = "changed"
@@ -248,7 +266,7 @@ class Changed(EventPayload):
 
 
 class ChangedMeanwhile(EventPayload):
-    """A file changed while a command ran, and not by it. After a crash, it may have been by it."""
+    """Recorded when something else changed a file while a command ran. After a crash, it may have been the command."""
 
     type = "meanwhile"
     private = ("path",)
@@ -258,7 +276,10 @@ class ChangedMeanwhile(EventPayload):
 
 
 class RepositoryChanged(EventPayload):
-    """A command has moved git's refs or changed what is staged. Each has its value before and after; "" is none."""
+    """Recorded when a command has moved git's refs or changed what is staged.
+
+    Each entry has its value before and after; "" means none.
+    """
 
     type = "repository"
     private = ("path", "refs", "staged")
@@ -269,6 +290,8 @@ class RepositoryChanged(EventPayload):
 
 
 class Finished(EventPayload):
+    """Recorded when a tool call ends in any way, with the result that the model is shown."""
+
     type = "finished"
     private = ("text", "whole", "images", "saw", "effects")
     call: str
@@ -296,7 +319,7 @@ class Transfer(Record):
 
 
 class Proxied(EventPayload):
-    """What the proxy passed and refused while this call ran."""
+    """Recorded when a command has used the network proxy, with the requests that were passed and refused."""
 
     type = "proxied"
     private = ("transfers",)
@@ -306,13 +329,15 @@ class Proxied(EventPayload):
 
 
 class Paused(EventPayload):
-    """This call's command waits for the owner's answer about a host that it wants to download from."""
+    """Recorded when a running command waits for the owner's answer about a host that it wants to download from."""
 
     type = "paused"
     call: str
 
 
 class JobState(Record):
+    """One background job of the conversation's shell."""
+
     number: int
     command: str
     running: bool
@@ -321,7 +346,7 @@ class JobState(Record):
 
 
 class JobsListed(EventPayload):
-    """The background jobs that outlast the run, and those that were stopped with it."""
+    """Recorded when a run ends, with the background jobs that outlast it and those that were stopped with it."""
 
     type = "jobs"
     private = ("jobs",)
@@ -329,12 +354,14 @@ class JobsListed(EventPayload):
 
 
 class ChecklistItem(Record):
+    """One step in the model's checklist."""
+
     text: str
     status: Literal["todo", "doing", "done"] = "todo"
 
 
 class ChecklistSet(EventPayload):
-    """The model's list of the steps of long work. Each replaces the one before."""
+    """Recorded when the model sets its checklist for long work. It replaces the previous list."""
 
     type = "checklist"
     private = ("items",)
@@ -345,6 +372,8 @@ class ChecklistSet(EventPayload):
 
 
 class Stopped(EventPayload):
+    """Recorded whenever a run stops: it is done, failed, halted or cancelled, or it waits for the owner."""
+
     type = "stopped"
     private = ("reason",)
     status: Status
@@ -355,7 +384,7 @@ class Stopped(EventPayload):
 
 
 class Checkpoint(EventPayload):
-    """How a run ended, for its agent and for each skill that it used. If it was resumed, the last one counts."""
+    """Recorded when a run ends, for the statistics of its agent and skills. After a resume, the last one counts."""
 
     type = "checkpoint"
     agent: str
@@ -366,6 +395,8 @@ class Checkpoint(EventPayload):
 
 
 class Undone(EventPayload):
+    """Recorded when changes to these files have been undone."""
+
     type = "undone"
     private = ("paths",)
     paths: tuple[str, ...] = ()
@@ -374,7 +405,10 @@ class Undone(EventPayload):
 
 
 class Labelled(EventPayload):
-    """These lines of a file have the event's trust. At MEDIUM or above, the file's earlier labels are void."""
+    """Recorded when lines of a file are given the event's trust, as before a tainted run writes them.
+
+    A label at MEDIUM or above cancels the file's earlier labels.
+    """
 
     type = "labelled"
     private = ("lines", "source")
@@ -387,7 +421,7 @@ class Labelled(EventPayload):
 
 
 class ContentConfirmed(EventPayload):
-    """The owner has seen this content. It has the event's trust."""
+    """Recorded when the owner has seen and confirmed some content. The content then has the event's trust."""
 
     type = "vouched"
     path: str
@@ -397,12 +431,14 @@ class ContentConfirmed(EventPayload):
 
 
 class Cleaned(EventPayload):
-    """The conversation goes on with only what is MEDIUM or above."""
+    """Recorded when a conversation drops its tainted content, and goes on with only what is MEDIUM or above."""
 
     type = "cleaned"
 
 
 class PatchProposed(EventPayload):
+    """Recorded when a run proposes a change to a file that steers later runs."""
+
     type = "proposed"
     private = ("patch",)
     id: str
@@ -411,7 +447,7 @@ class PatchProposed(EventPayload):
 
 
 class PatchResolved(EventPayload):
-    """A patch's fate. The hashes name the file's versions on either side of it."""
+    """Recorded when a patch is accepted, rejected or reverted. The hashes name the file's versions before and after."""
 
     type = "settled"
     private = ("note",)
@@ -425,10 +461,13 @@ class PatchResolved(EventPayload):
 
     @property
     def versions(self) -> tuple[tuple[str | None, str | None], ...]:
+        """The hashes before and after, for each file of the patch."""
         return ((self.before, self.after), *self.others)
 
 
 class HookRan(EventPayload):
+    """Recorded when one of the owner's hooks has given its verdict."""
+
     type = "hooked"
     private = ("hook", "text")
     moment: str
@@ -438,7 +477,10 @@ class HookRan(EventPayload):
 
 
 class InnerCallMade(EventPayload):
-    """A call that no reply holds, and whose result is in no view. It passes the gate like any other."""
+    """Recorded when a script, a check or anything else but the model makes a tool call.
+
+    The call passes the gate like any other, but its result is in no view.
+    """
 
     type = "called"
     private = ("name", "arguments")
@@ -449,9 +491,11 @@ class InnerCallMade(EventPayload):
 
 
 class Checked(EventPayload):
+    """Recorded when a check has passed or failed."""
+
     type = "checked"
     private = ("check", "detail")
-    key: str  # names this asking, so that a resumed run does not ask again
+    key: str  # names this evaluation, so that a resumed run does not repeat it
     moment: Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
     place: int
     passed: bool
@@ -460,7 +504,10 @@ class Checked(EventPayload):
 
 
 class ChildStarted(EventPayload):
-    """The run enters a contract. `slot` names it within the run, so that it is made once however often that resumes."""
+    """Recorded when the run enters a contract, usually by starting a child.
+
+    `slot` names the contract within the run, so that it is made only once however often the run resumes.
+    """
 
     type = "contracted"
     private = ("why",)
@@ -472,7 +519,10 @@ class ChildStarted(EventPayload):
 
 
 class ChildReturned(EventPayload):
-    """How that contract stands. The run has not read the text, so the event has the run's trust and not the text's."""
+    """Recorded when such a contract has ended or has to wait.
+
+    The run has not read the text yet, so the event has the run's trust and not the text's.
+    """
 
     type = "returned"
     private = ("text", "reason", "files", "cites")
@@ -492,7 +542,10 @@ class ChildReturned(EventPayload):
 
 
 class WriteStaged(EventPayload):
-    """A write that has not reached the disk. The versions are in the history; None is no file."""
+    """Recorded when a staged run writes a file. The write is not on disk yet.
+
+    The versions are in the history; None means no file.
+    """
 
     type = "staged"
     private = ("path",)
@@ -506,14 +559,14 @@ class WriteStaged(EventPayload):
 
 
 class WritesCommitted(EventPayload):
-    """These staged writes are now the run's own. It is recorded in one step with them."""
+    """Recorded, in one transaction with the changes, when staged writes are applied and become the run's own."""
 
     type = "landed"
     key: str
 
 
 class Concluded(EventPayload):
-    """The run's answer, where that is not its model's last reply."""
+    """Recorded when the run's answer is something other than its model's last reply, such as a team's result."""
 
     type = "concluded"
     private = ("text",)
@@ -521,6 +574,8 @@ class Concluded(EventPayload):
 
 
 class Routed(EventPayload):
+    """Recorded when the router has chosen who does a request."""
+
     type = "routed"
     private = ("why",)
     slot: str = ""  # of the contract that it is for; none for the run's own request
@@ -531,7 +586,7 @@ class Routed(EventPayload):
 
 
 class AgentRated(EventPayload):
-    """One entry in an agent's track record."""
+    """Recorded when an agent's work has passed or failed its checks. It is one entry in the agent's track record."""
 
     type = "appraised"
     version: str  # of its file
@@ -540,19 +595,21 @@ class AgentRated(EventPayload):
 
 
 class Revoked(EventPayload):
+    """Recorded when a run's token is revoked."""
+
     type = "revoked"
     certificate: str
 
 
 class TokenIssued(EventPayload):
-    """The owner has made a token for a caller. The token itself is kept nowhere."""
+    """Recorded when the owner makes a token for a caller. The token itself is stored nowhere."""
 
     type = "issued"
     caller: Caller
 
 
 class WorkspaceMoved(EventPayload):
-    """The workspace was restored to another place. The paths in earlier events are read as being there."""
+    """Recorded when the workspace was moved or restored elsewhere. Earlier paths are then read as being there."""
 
     type = "moved"
     old: str
@@ -560,7 +617,7 @@ class WorkspaceMoved(EventPayload):
 
 
 class Remembered(EventPayload):
-    """A claim has been through the commit protocol. This is also the record that a conversation's runs share."""
+    """Recorded when a claim has been through memory's commit protocol. A conversation's runs share these records."""
 
     type = "remembered"
     private = ("claim", "key", "evidence", "source", "note", "replaces", "kind")
@@ -581,7 +638,7 @@ class Remembered(EventPayload):
 
 
 class Curated(EventPayload):
-    """The curator has seen a conversation's record, or a day, up to this place in the journal."""
+    """Recorded when the curator has read a conversation's records, or the days, up to this event id."""
 
     type = "curated"
     thread: str
@@ -589,7 +646,7 @@ class Curated(EventPayload):
 
 
 class Recalled(EventPayload):
-    """These notes were of use, which keeps them warm."""
+    """Recorded when notes were of use to a run, which keeps them warm."""
 
     type = "recalled"
     private = ("notes",)
@@ -597,6 +654,8 @@ class Recalled(EventPayload):
 
 
 class Ingested(EventPayload):
+    """Recorded when a batch of documents has been taken into the workspace as notes."""
+
     type = "ingested"
     private = ("origin", "place", "files")
     origin: str = ERASED
@@ -605,7 +664,7 @@ class Ingested(EventPayload):
 
 
 class CaseEvaluated(EventPayload):
-    """One case was run, in a trial, with one version of a skill or agent."""
+    """Recorded when one case has been run against one version of a skill or agent."""
 
     type = "tried"
     private = ("answer", "why", "hint", "calls")
@@ -615,13 +674,13 @@ class CaseEvaluated(EventPayload):
     usage: Usage = Usage()
     seconds: float = 0.0
     answer: str = ""
-    why: str = ""  # it failed
-    hint: str = ""  # what a proposer is told in its place
+    why: str = ""  # why it failed
+    hint: str = ""  # what a proposer is told in place of `why`
     calls: tuple[str, ...] = ()
 
 
 class Measured(EventPayload):
-    """One part of an experiment has ended, with these samples."""
+    """Recorded when one part of an experiment has ended, with its samples."""
 
     type = "measured"
     private = ("samples",)
@@ -630,7 +689,7 @@ class Measured(EventPayload):
 
 
 class EditsSuggested(EventPayload):
-    """What a proposer offered at one step of an evolution."""
+    """Recorded when a proposer has suggested edits at one step of an evolution."""
 
     type = "suggested"
     private = ("changes",)
@@ -639,7 +698,7 @@ class EditsSuggested(EventPayload):
 
 
 class Evolved(EventPayload):
-    """An evolution has ended."""
+    """Recorded when an evolution has ended, with its verdict and scores."""
 
     type = "evolved"
     private = ("rejected", "summary")
@@ -656,7 +715,7 @@ class Evolved(EventPayload):
 
 
 class Judged(EventPayload):
-    """The owner's word on a run."""
+    """Recorded when the owner rates a run as good or bad."""
 
     type = "judged"
     private = ("why",)
@@ -666,14 +725,14 @@ class Judged(EventPayload):
 
 
 class Erased(EventPayload):
-    """Accounts for payloads that are gone, so that verification can tell erasure from tampering."""
+    """Recorded when the private parts of events are erased, so that verification can tell erasure from tampering."""
 
     type = "erased"
     payloads: tuple[str, ...]
 
 
 class JournalRepaired(EventPayload):
-    """The journal was damaged. The events that were kept are numbered and signed anew."""
+    """Recorded when a damaged journal has been repaired. The events that were kept are numbered and signed anew."""
 
     type = "repaired"
     problem: str
@@ -695,6 +754,8 @@ PAYLOADS: dict[str, type[Payload]] = {kind.type: kind for kind in get_args(Paylo
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """One entry in the journal: a payload, with its run, its position in that run, and its time and trust."""
+
     run: str
     sequence: int
     time: datetime

@@ -9,25 +9,35 @@ _NO_WIDTH = re.compile(
 
 
 def visible(text: str) -> str:
-    """With control codes, and the marks that reorder or hide text, spelt out."""
+    """Return the text with control codes, and marks that reorder or hide text, spelt out."""
     return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def exactly(text: str) -> str:
-    """For what is approved: also with what has no width spelt out, at the cost of some emoji and joined letters."""
+    """Like `visible`, but also spell out zero-width characters. Use it for text that the owner approves.
+
+    The price is that some emoji and joined letters are broken up.
+    """
     return _NO_WIDTH.sub(lambda match: ascii(match[0])[1:-1], visible(text))
 
 
 def one_line(text: str, width: int = 100) -> str:
+    """Return the text on one line, cut to the width."""
     line = " ".join(visible(text[: 4 * width]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, as in "1 file" or "1,200 files"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def dollars(amount: float | None, unknown: str = "cost unknown") -> str:
+    """Format a cost, with more digits for small amounts."""
     if amount is None:
         return unknown
-    return "<$0.0001" if 0 < amount < 1e-4 else f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+    if 0 < amount < 1e-4:
+        return "<$0.0001"
+    if 0 < amount < 0.1:
+        return f"${amount:.4f}"
+    return f"${amount:,.2f}"

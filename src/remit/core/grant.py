@@ -1,4 +1,4 @@
-"""What a run may do. Combining grants only narrows."""
+"""Grants: what a run may do. Combining two grants can only narrow them."""
 
 import re
 from datetime import datetime
@@ -20,21 +20,21 @@ class Limits(Record):
     minutes: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 60.0
 
 
-def _words(value: Any) -> Any:
-    """Claude Code writes a list as one string. A comma in brackets belongs to its word."""
+def _split_list(value: Any) -> Any:
+    """Split a list that is written as one string, as Claude Code does. A comma in brackets does not split."""
     return [word.strip() for word in re.findall(r"(?:\([^)]*\)|[^,])+", value)] if isinstance(value, str) else value
 
 
-def _valid_limits(given: dict[Any, float]) -> dict[Any, float]:
-    Limits.model_validate(given)
-    return given
+def _validate_limits(limits: dict[Any, float]) -> dict[Any, float]:
+    Limits.model_validate(limits)
+    return limits
 
 
-Words = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_words)]
+Words = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_split_list)]
 
 
 class Narrowing(Record):
-    """What an agent file or a request asks for. What it leaves out stays as the parent has it."""
+    """Restrictions that an agent file or a request asks for. Whatever is left out stays as the parent has it."""
 
     tools: Words | None = None
     without: Words = ()  # tools
@@ -44,12 +44,14 @@ class Narrowing(Record):
     hosts: Words | None = None
     read_only: bool = False
     budget: dict[str, Annotated[int, Field(ge=0)]] = {}  # noqa: RUF012 (calls, by tool)
-    limits: Annotated[dict[Literal["steps", "tokens", "usd", "minutes"], float], AfterValidator(_valid_limits)] = {}  # noqa: RUF012
+    limits: Annotated[dict[Literal["steps", "tokens", "usd", "minutes"], float], AfterValidator(_validate_limits)] = {}  # noqa: RUF012
     depth: Annotated[int, Field(ge=0)] | None = None
     expires: Annotated[datetime, AfterValidator(datetime.astimezone)] | None = None
 
 
 class Grant(Record):
+    """The tools, paths, hosts and limits that one run has."""
+
     tools: Layers = ()  # those that it holds, and so can hand on
     own: tuple[str, ...] | None = None  # of those, the ones that it may call itself
     without: tuple[str, ...] = ()

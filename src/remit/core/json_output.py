@@ -14,32 +14,37 @@ _BRACKETS = (("{", "}"), ("[", "]"))
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)(?:\n[ \t]*```|\Z)", re.S | re.I)
 
 
-def _no_constant(name: str) -> None:
+def _reject_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-def _finite(number: str) -> float:
-    if not math.isfinite(value := float(number)):
-        _no_constant(number)
+def _parse_finite(number: str) -> float:
+    value = float(number)
+    if not math.isfinite(value):
+        _reject_constant(number)
     return value
 
 
 def json_in(text: str) -> Any:
-    """All of the text, a code fence, or an object or list amid words. Raises ValueError if there is none."""
-    spans = (text[text.find(a) : text.rfind(b) + 1] for a, b in sorted(_BRACKETS, key=lambda p: text.find(p[0])))
-    for candidate in (text, *reversed(_FENCED.findall(text)), *spans):
+    """Parse the JSON in a text: all of it, a code fence, or an object or list amid words. Raises ValueError."""
+    parse = partial(json.loads, parse_constant=_reject_constant, parse_float=_parse_finite, strict=False)
+    brackets = sorted(_BRACKETS, key=lambda pair: text.find(pair[0]))
+    bracketed = [text[text.find(opening) : text.rfind(closing) + 1] for opening, closing in brackets]
+    for candidate in (text, *reversed(_FENCED.findall(text)), *bracketed):
         try:
-            return taken(partial(json.loads, parse_constant=_no_constant, parse_float=_finite, strict=False), candidate)
+            return taken(parse, candidate)
         except ValueError:
             continue
     raise ValueError("the answer is not JSON")
 
 
 def as_text(value: Any) -> str:
+    """Return the value as JSON."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """Yield every value in a JSON value that is neither an object nor a list."""
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from leaves(inner)
@@ -52,26 +57,32 @@ class FreeTextError(ValueError):
 
 
 def closed(schema: dict[str, Any], value: Any, refer: Callable[[str], str] | None = None) -> Any:
-    """The valid value, rebuilt from only what the schema's author chose. With `refer`, text becomes a reference."""
-    rebuilt = _closed(schema, value, refer)
+    """Rebuild a valid value from only what the schema's author chose, so that it can carry no instruction.
+
+    Raises FreeTextError if that cannot be done. With `refer`, free text is replaced by a reference to it.
+    """
+    rebuilt = _rebuild(schema, value, refer)
     if len(list(leaves(rebuilt))) > MOST_LEAVES:
         raise FreeTextError
     return rebuilt
 
 
-def _closed(schema: Any, value: Any, refer: Callable[[str], str] | None) -> Any:
+def _rebuild(schema: Any, value: Any, refer: Callable[[str], str] | None) -> Any:
     if value is None or isinstance(value, bool):
         return value
-    schema = schema if isinstance(schema, dict) else {}
-    if choices := [each for each in schema.get("enum", [schema.get("const")]) if each == value]:
-        return choices[0]
-    bounded = all({name, f"exclusive{name.capitalize()}"} & set(schema) for name in ("minimum", "maximum"))
-    if isinstance(value, int | float) and bounded and abs(value) < 1e15:
+    if not isinstance(schema, dict):
+        schema = {}
+    for choice in schema.get("enum", [schema.get("const")]):
+        if choice == value:
+            return choice
+    has_minimum = "minimum" in schema or "exclusiveMinimum" in schema
+    has_maximum = "maximum" in schema or "exclusiveMaximum" in schema
+    if isinstance(value, int | float) and has_minimum and has_maximum and abs(value) < 1e15:
         return round(value, 6)
     if isinstance(value, dict) and "properties" in schema:
-        return {key: _closed(inner, value[key], refer) for key, inner in schema["properties"].items() if key in value}
+        return {key: _rebuild(inner, value[key], refer) for key, inner in schema["properties"].items() if key in value}
     if isinstance(value, list) and len(value) <= MOST_LEAVES:
-        return [_closed(schema.get("items"), each, refer) for each in value]
+        return [_rebuild(schema.get("items"), item, refer) for item in value]
     if isinstance(value, str) and refer:
         return refer(value)
     raise FreeTextError

@@ -50,7 +50,7 @@ def is_distinctive(value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """Tell `Zk3x9QpL72mA` from a long name such as `npm_package_dependencies`."""
+    """Whether the value looks like `Zk3x9QpL72mA`, and not like a long name such as `npm_package_dependencies`."""
     for stretch in re.findall(r"[A-Za-z0-9]{10,}", value):
         if len(stretch) >= 30 or len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", stretch)) >= 3:
             return True
@@ -60,7 +60,8 @@ def looks_random(value: str) -> bool:
 
 
 def url_passwords(text: str) -> Iterator[Span]:
-    return (found.span(1) for found in _URL_PASSWORD.finditer(text) if not found[1].startswith(("$", "%", "*", "[")))
+    """Yield where the passwords in URLs are. Placeholders such as `$PASSWORD` are left out."""
+    return (match.span(1) for match in _URL_PASSWORD.finditer(text) if not match[1].startswith(("$", "%", "*", "[")))
 
 
 def find_keys(text: str, *, labelled: bool = True) -> list[Span]:
@@ -71,16 +72,16 @@ def find_keys(text: str, *, labelled: bool = True) -> list[Span]:
         if any(end - start >= 16 for start, end in lines):  # else it is code that only names the heading
             spans += lines
     for start, end in _stretches_with_long_tokens(text):
-        found = ((start + first, start + last) for first, last in _find_in(text[start:end], labelled))
-        spans += (span for span in found if not _signs_a_link(text, span[0]))
+        shaped = ((start + first, start + last) for first, last in _find_in_line(text[start:end], labelled))
+        spans += (span for span in shaped if not _signs_a_link(text, span[0]))
     return merge_spans(spans)
 
 
 def _signs_a_link(text: str, start: int) -> bool:
-    """A signed link is meant to be followed, and its token opens nothing else."""
-    return text.startswith(("eyJ", "AKIA", "ASIA"), start) and bool(
-        _LINK_SO_FAR.search(text[max(0, start - 1000) : start])
-    )
+    """Whether the key at `start` signs a link. Such a link is meant to be followed, and opens nothing else."""
+    if not text.startswith(("eyJ", "AKIA", "ASIA"), start):
+        return False
+    return bool(_LINK_SO_FAR.search(text[max(0, start - 1000) : start]))
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
@@ -95,9 +96,10 @@ def merge_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def _stretches_with_long_tokens(text: str) -> list[Span]:
-    """Most text has no word as long as a key. This finds the rest far sooner than a regular expression can."""
+    """Return the surroundings of each word that is as long as a key. This is far faster than a regular expression."""
     letters = text.encode("ascii", "replace").translate(_TOKEN_BYTES) + b" "
-    stretches, end = [], 0
+    stretches = []
+    end = 0
     while (start := letters.find(_SHORTEST_TOKEN, end)) >= 0:
         end = letters.index(b" ", start)
         first = max(text.rfind("\n", max(0, start - _AROUND_TOKEN), start) + 1, start - _AROUND_TOKEN)
@@ -106,22 +108,24 @@ def _stretches_with_long_tokens(text: str) -> list[Span]:
     return merge_spans(stretches)
 
 
-def _find_in(line: str, labelled: bool) -> Iterator[Span]:
-    for found in _MORE_SHAPES.finditer(line):
-        if not found["random"] or looks_random(found["random"]):
-            yield found.span()
+def _find_in_line(line: str, labelled: bool) -> Iterator[Span]:
+    for match in _MORE_SHAPES.finditer(line):
+        if not match["random"] or looks_random(match["random"]):
+            yield match.span()
     if not looks_random(line):
         return
-    for found in _LABELLED.finditer(line) if labelled else ():
-        if looks_random(found["random"] or found["sent"]):
-            yield found.span("random" if found["random"] else "sent")
+    if labelled:
+        for match in _LABELLED.finditer(line):
+            group = "random" if match["random"] else "sent"
+            if looks_random(match[group]):
+                yield match.span(group)
     if not re.search(r"[A-Z]|-us\d", line):  # only hashes and names; this spares loading the library
         return
-    for found in _library_shapes().finditer(line):
-        rest = _REST_OF_TOKEN.match(line, found.end())
-        end = rest.end() if rest else found.end()
+    for match in _library_shapes().finditer(line):
+        rest = _REST_OF_TOKEN.match(line, match.end())
+        end = rest.end() if rest else match.end()
         if line[end : end + 1] not in ("+", "/"):  # else it is a stretch of base64
-            yield found.start(), end
+            yield match.start(), end
 
 
 @cache

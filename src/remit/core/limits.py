@@ -1,4 +1,4 @@
-"""How much of anything from outside Remit takes. `docs/limits.md` says what happens past each."""
+"""Size limits on everything that comes from outside Remit. `docs/limits.md` says what happens past each."""
 
 # Files that steer
 STEERING_BYTES = 1_000_000

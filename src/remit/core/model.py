@@ -9,6 +9,8 @@ from remit.core.view import Call, View
 
 
 class Usage(Record):
+    """The tokens and cost of one or more model calls."""
+
     input_tokens: int = 0  # includes the two cache figures
     output_tokens: int = 0
     cache_read_tokens: int = 0
@@ -33,6 +35,8 @@ class Usage(Record):
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model returned for one request."""
+
     text: str = ""
     calls: tuple[Call, ...] = ()
     model: str = ""
@@ -40,18 +44,20 @@ class Reply:
     native: str | None = None  # what the provider needs sent back: reasoning, signatures
     truncated: bool = False  # it ended at the output limit
     cost_is_stated: bool = False  # by the provider, and not worked out from a price
-    rationed: bool = False  # and that limit was a budget's
+    rationed: bool = False  # it was truncated by a limit that the budget set
 
 
 class Model(Protocol):
+    """The interface that every model provider implements."""
+
     @property
     def name(self) -> str: ...
 
     async def window(self, listener: Listener) -> int:
-        """The most tokens that one request and its reply may hold."""
+        """Return the most tokens that one request and its reply may hold."""
 
     def cost(self, usage: Usage) -> float | None:
-        """The most that it would charge for that, in dollars; None if that is unknown."""
+        """Return the most that this usage would cost, in dollars, or None if the price is unknown."""
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         """Stream text to the listener and return the whole reply, or raise ModelError."""
@@ -61,5 +67,5 @@ class Model(Protocol):
 
 
 def is_suggestible(model: Model) -> bool:
-    """Whether it takes any way out that a prompt mentions. One that does says so once its window is known."""
+    """Whether the model takes any way out that a prompt mentions. This is known only after `window` was called."""
     return bool(getattr(model, "suggestible", False))

@@ -14,9 +14,13 @@ def plain(text: str) -> str:
 
 
 def is_stretch_of(line: str, messages: Iterable[str]) -> bool:
-    """Whether the line, less its markup and final stop, is whole words of one of these `plain` messages."""
+    """Whether the line, without its markup and final stop, is a run of whole words in one of the messages.
+
+    The messages must already have been through `plain`.
+    """
     words = plain(line)
-    if marker := _LIST_MARKER.match(words):
+    marker = _LIST_MARKER.match(words)
+    if marker:
         words = words[marker.end() :]
     words = words.rstrip(".,!").strip("*_`").rstrip(".,!")
     if not re.search(r"\w", words):

@@ -1,4 +1,4 @@
-"""Find passwords by the words around them. This errs both ways, so it is only for what the owner hands to others."""
+"""Find passwords by the words around them. It makes mistakes both ways, so use it only on what the owner shares."""
 
 import csv
 import re
@@ -18,11 +18,11 @@ _LONGEST_HEADING = 40  # characters
 
 def find_passwords(text: str) -> set[str]:
     """Return the values in a table's password column, and those that a sentence gives as a password."""
-    found = {value.strip(_AROUND_VALUE) for value in (*_in_columns(text), *_in_sentences(text))}
-    return {value for value in found if value.strip("-: ")}
+    values = {value.strip(_AROUND_VALUE) for value in (*_find_in_tables(text), *_find_in_sentences(text))}
+    return {value for value in values if value.strip("-: ")}
 
 
-def _in_sentences(text: str) -> Iterator[str]:
+def _find_in_sentences(text: str) -> Iterator[str]:
     for mention in _MENTION.finditer(text):
         stated = _STATED.search(mention["rest"])
         if stated:
@@ -33,17 +33,19 @@ def _in_sentences(text: str) -> Iterator[str]:
                 yield word.rstrip(",;")
 
 
-def _in_columns(text: str) -> Iterator[str]:
-    """Read tables in Markdown, or with tabs, semicolons or commas."""
+def _find_in_tables(text: str) -> Iterator[str]:
+    """Yield the cells of password columns, in tables of Markdown or with tabs, semicolons or commas."""
     if not _NAMES_A_PASSWORD.search(text):
         return
     for delimiter in _DELIMITERS:
         columns: list[int] = []
         for line in text.splitlines():
             if delimiter not in line:
-                columns = columns if line.count('"') % 2 else []  # a quoted cell can go on in the next line
+                is_in_quoted_cell = line.count('"') % 2 == 1  # such a cell can go on in the next line
+                if not is_in_quoted_cell:
+                    columns = []
                 continue
-            cells = _cells(line, delimiter)
+            cells = _split_cells(line, delimiter)
             if columns:
                 for cell in (cells[column] for column in columns if column < len(cells)):
                     yield cell
@@ -52,7 +54,7 @@ def _in_columns(text: str) -> Iterator[str]:
                 columns = [column for column, cell in enumerate(cells) if _is_password_heading(cell)]
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _split_cells(line: str, delimiter: str) -> list[str]:
     if delimiter == "|":
         return re.split(r"(?<!\\)\|", line)
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))

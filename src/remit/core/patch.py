@@ -1,4 +1,4 @@
-"""The only way that an agent changes a file which steers later runs."""
+"""Patches: the only way that an agent changes a file which steers later runs."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -13,7 +13,7 @@ class ConflictError(RemitError):
 
 
 class Edit(Record):
-    """Puts `lines` in place of the base's lines from `start` up to `end`, counted from 0."""
+    """Replaces the base's lines from `start` up to `end`, counted from 0, with `lines`."""
 
     start: int
     end: int
@@ -21,11 +21,13 @@ class Edit(Record):
 
     @property
     def operation(self) -> Literal["ADD", "DELETE", "REPLACE"]:
-        return "ADD" if self.start == self.end else "REPLACE" if self.lines else "DELETE"
+        if self.start == self.end:
+            return "ADD"
+        return "REPLACE" if self.lines else "DELETE"
 
 
 class Change(Record):
-    """An edit as a proposer words it, by the text and not by its place."""
+    """An edit as a proposer words it: by the text to find, and not by line numbers."""
 
     op: Literal["ADD", "DELETE", "REPLACE"]
     old: str = ""  # for an ADD, the text that it goes after; by default it goes last
@@ -34,6 +36,8 @@ class Change(Record):
 
 
 class Patch(Record):
+    """Proposed edits to one file, with the reasons for them."""
+
     target: str
     base: str | None  # the hash of the version that it edits; None for a new file
     edits: tuple[Edit, ...]
@@ -42,34 +46,45 @@ class Patch(Record):
     needs_owner: tuple[str, ...] = ()  # reasons why no evidence is enough
     warnings: tuple[str, ...] = ()
     reasons: dict[str, str] = {}  # noqa: RUF012 (why a line was written, by the line)
-    removes: bool = False  # the file
+    removes: bool = False  # it deletes the file
     also: tuple["Patch", ...] = ()  # changes to other files, which are made with it or not at all
 
     @property
     def parts(self) -> tuple["Patch", ...]:
+        """One patch for each file that is changed."""
         return (self, *self.also)
 
 
 def edits_between(old: Sequence[str], new: Sequence[str]) -> tuple[Edit, ...]:
-    found = SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_opcodes()
-    return tuple(Edit(start=i, end=j, lines=tuple(new[k:m])) for tag, i, j, k, m in found if tag != "equal")
+    """Return the edits that turn the old lines into the new."""
+    opcodes = SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_opcodes()
+    return tuple(
+        Edit(start=start, end=end, lines=tuple(new[new_start:new_end]))
+        for tag, start, end, new_start, new_end in opcodes
+        if tag != "equal"
+    )
 
 
 def apply(edits: Sequence[Edit], base: Sequence[str], current: Sequence[str]) -> list[str]:
-    """Make the edits to `current`, which is `base` as others have changed it since. Never over their changes."""
+    """Make the edits to `current`, which is `base` with others' later changes. Raises ConflictError if they overlap."""
     theirs = edits_between(base, current)
     ours = [edit for edit in edits if edit not in theirs]
-    for one, other in ((one, other) for one in ours for other in theirs):
-        if max(one.start, other.start) < min(one.end, other.end) or _inside(one, other) or _inside(other, one):
-            raise ConflictError(f"line {one.start + 1} has been edited since")
+    for edit in ours:
+        if any(_is_conflict(edit, other) for other in theirs):
+            raise ConflictError(f"line {edit.start + 1} has been edited since")
     result = list(base)
-    for edit in sorted((*ours, *theirs), key=lambda each: (each.start, each.end), reverse=True):
+    for edit in sorted((*ours, *theirs), key=lambda edit: (edit.start, edit.end), reverse=True):
         result[edit.start : edit.end] = edit.lines
     return result
 
 
-def _inside(addition: Edit, other: Edit) -> bool:
-    """Two additions at one place have no right order, and one inside a changed stretch has no place."""
+def _is_conflict(one: Edit, other: Edit) -> bool:
+    overlaps = max(one.start, other.start) < min(one.end, other.end)
+    return overlaps or _is_added_inside(one, other) or _is_added_inside(other, one)
+
+
+def _is_added_inside(addition: Edit, other: Edit) -> bool:
+    """Whether an addition falls inside the other edit, or at the same place. Then there is no right order."""
     if addition.operation != "ADD":
         return False
     return other.start < addition.start < other.end or (other.start, other.end) == (addition.start, addition.end)

@@ -1,4 +1,4 @@
-"""What the gate judges and what it judges by. Both are journalled, so every decision can be made again."""
+"""What the gate judges, and the rules that it judges by. Both are journalled, so any decision can be replayed."""
 
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ DOWNLOAD = "shell_download"  # the call by which the proxy asks whether commands
 
 
 class Rule(Record):
+    """One of the owner's allow, ask or deny rules."""
+
     text: str  # as the owner wrote it
     verdict: Verdict
     tool: str
@@ -39,6 +41,8 @@ class Offer(Record):
 
 
 class Decision(Record):
+    """The gate's verdict on one call, and its reason."""
+
     verdict: Verdict
     reason: str
     always: str | None = None  # in words, the narrow rules that would allow it from now on, if any may be offered
@@ -46,7 +50,7 @@ class Decision(Record):
 
 
 class Reviewed(Record):
-    """Content that a question shows to the owner."""
+    """Content that an approval request shows to the owner."""
 
     path: str
     content: str | None = None  # the hash of the whole file
@@ -54,7 +58,7 @@ class Reviewed(Record):
 
 
 class Action(Record):
-    """A call, with everything that depends on the disk or on earlier calls already looked up."""
+    """A tool call as the gate sees it: with every fact from the disk and from earlier calls already looked up."""
 
     tool: str
     effect: Effect

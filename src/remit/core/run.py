@@ -1,8 +1,7 @@
-"""A run is a fold over its events: resuming one is reading them again."""
+"""A run's state. It is computed by folding the run's events, so resuming a run is reading them again."""
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -18,6 +17,7 @@ from remit.core.policy import Rule
 from remit.core.trust import Trust
 from remit.core.view import Call
 
+# The process may have been dead before one of these events, so the time up to them is not counted.
 _AFTER_A_GAP = (
     ev.RunConfigured,
     ev.Stopped,
@@ -26,15 +26,15 @@ _AFTER_A_GAP = (
     ev.Changed,
     ev.ChangedMeanwhile,
     ev.RepositoryChanged,
-)  # the process may have been dead before one of these
-_ASKS_BACK = re.compile(r"[\s*#]*INPUT NEEDED[\s*]*:[\s*]*(.+)", re.S)
-MOST_FRUITLESS = 3  # for the service, which it may be bringing down
-GOING_NOWHERE = ("repetition", "similarity", "relevance")
+)
+_INPUT_NEEDED = re.compile(r"[\s*#]*INPUT NEEDED[\s*]*:[\s*]*(.+)", re.S)
+MOST_FRUITLESS = 3  # resumes without progress before the service gives up, since the run may be crashing it
+GOING_NOWHERE = ("repetition", "similarity", "relevance")  # the breakers that mean that a run is stuck
 
 
 @dataclass
 class CallState:
-    """How far one call has got."""
+    """How far one tool call has got: its approval, its start and its result."""
 
     call: Call
     by: str = "model"
@@ -56,13 +56,15 @@ class Step:
     """One reply of the model, and the calls in it."""
 
     reply: ev.Replied
-    attempts: dict[str, CallState]
+    attempts: dict[str, CallState]  # by call id
     trust: Trust  # the run's, when the model chose these calls
-    nudged: bool = False
+    nudged: bool = False  # a reminder followed it
 
 
 @dataclass
 class Run:
+    """The state of one run, as of the last event that was applied."""
+
     id: str
     contract: Contract
     previous: str | None
@@ -84,8 +86,8 @@ class Run:
     token: str = field(default="", repr=False)
     grant: Grant = field(default_factory=Grant, repr=False)
     own_usage: Usage = field(default_factory=Usage)
-    seconds: float = 0.0  # time driven, not time parked
-    briefed: bool = False
+    seconds: float = 0.0  # time spent running, not time spent waiting
+    briefed: bool = False  # its context has been added
     given: tuple[str, ...] = ()  # the sources that went with the request
     steps: list[Step] = field(default_factory=list, repr=False)
     forgiven: int = 0  # steps before the owner last overrode a breaker
@@ -105,65 +107,89 @@ class Run:
     returns: dict[str, ev.ChildReturned] = field(default_factory=dict, repr=False)
     routes: dict[str, ev.Routed] = field(default_factory=dict, repr=False)
     staged: dict[str, ev.WriteStaged] = field(default_factory=dict, repr=False)  # by path
-    landed: set[str] = field(default_factory=set, repr=False)
+    landed: set[str] = field(default_factory=set, repr=False)  # the keys of the staged writes that it has applied
     conclusion: str | None = field(default=None, repr=False)
     advised: set[str] = field(default_factory=set, repr=False)
     conclusions: int = 0
     switched: bool = False  # it has changed pattern, and taken the result
     reported: str | None = None  # why it says that it cannot do the work
     revivals: int = 0  # times that it was resumed after failing or halting
-    fruitless: int = 0  # times that it was taken up since it last got anywhere
-    length: int = 1
+    fruitless: int = 0  # times that it was started or resumed since it last made progress
+    length: int = 1  # in events
 
     @classmethod
     def fold(cls, events: Iterable[Event]) -> "Run":
+        """Build a run from all of its events, in order."""
         first, *rest = events
-        assert isinstance(first.payload, ev.Started)
-        run = cls(first.run, first.payload.contract, first.payload.previous, first.time, first.time, first.trust)
-        run.parent, run.forked = first.payload.parent, first.payload.forked
+        started = first.payload
+        assert isinstance(started, ev.Started)
+        run = cls(
+            id=first.run,
+            contract=started.contract,
+            previous=started.previous,
+            started=first.time,
+            updated=first.time,
+            trust=first.trust,
+            parent=started.parent,
+            forked=started.forked,
+        )
         for event in rest:
             run.apply(event)
         return run
 
     @property
     def last_words(self) -> str:
-        return self.conclusion if self.conclusion is not None else self.steps[-1].reply.text if self.steps else ""
+        """The run's conclusion if it has one, or else the model's last reply."""
+        if self.conclusion is not None:
+            return self.conclusion
+        return self.steps[-1].reply.text if self.steps else ""
 
     @property
     def question(self) -> str | None:
-        """What it asks of the agent that gave it the task. One that has staged writes must stand by them instead."""
-        asked = self.contract.task and not self.staged and _ASKS_BACK.match(self.last_words)
-        return asked[1] if asked else None
+        """What the run asks of the agent that gave it an A2A task. A run with staged writes cannot ask."""
+        if not self.contract.task or self.staged:
+            return None
+        match = _INPUT_NEEDED.match(self.last_words)
+        return match[1] if match else None
 
     @property
     def answer(self) -> str | None:
-        """Plain JSON, if the contract has a schema."""
+        """The answer, or None unless the run is done. It is plain JSON if the contract has a schema."""
         if self.status is not Status.DONE or not (self.steps or self.conclusions):
             return None
-        with suppress(ValueError):
-            return self.last_words if self.contract.output_schema is None else as_text(json_in(self.last_words))
-        return self.last_words  # it was erased
+        if self.contract.output_schema is None:
+            return self.last_words
+        try:
+            return as_text(json_in(self.last_words))
+        except ValueError:  # it was erased
+            return self.last_words
 
     @property
     def value(self) -> Any:
         """The answer, parsed. None unless the contract has a schema and the run is done."""
-        with suppress(ValueError):
-            return None if self.contract.output_schema is None else json_in(self.answer or "")
+        if self.contract.output_schema is None:
+            return None
+        try:
+            return json_in(self.answer or "")
+        except ValueError:
+            return None
 
     @property
     def usage(self) -> Usage:
-        """With that of all the runs below it."""
-        return sum((each.usage for each in self.returns.values()), self.own_usage)
+        """The usage of this run and of all the runs below it."""
+        return sum((child.usage for child in self.returns.values()), self.own_usage)
 
     @property
     def children(self) -> list[str]:
-        return [each.run for each in self.contracts.values() if each.run and each.act.starts_a_run]
+        """The ids of the runs that this one started."""
+        return [child.run for child in self.contracts.values() if child.run and child.act.starts_a_run]
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The passages that went with the request, then what it and its children read."""
-        read = (source for attempt in self.attempts for source in attempt.sources)
-        return tuple(dict.fromkeys([*self.given, *read, *(c for each in self.returns.values() for c in each.cites)]))
+        """The passages that went with the request, then what the run and its children read."""
+        read = [source for state in self.attempts for source in state.sources]
+        cited = [source for child in self.returns.values() for source in child.cites]
+        return tuple(dict.fromkeys([*self.given, *read, *cited]))
 
     @property
     def deleted(self) -> list[str]:
@@ -186,40 +212,34 @@ class Run:
 
     @property
     def attempts(self) -> list[CallState]:
-        return [attempt for step in self.steps for attempt in step.attempts.values()] + list(self.inner.values())
+        """All of the run's calls: the model's, then the inner ones."""
+        return [state for step in self.steps for state in step.attempts.values()] + list(self.inner.values())
 
     @property
     def open_attempts(self) -> list[CallState]:
         """The calls of the last step that have no result yet."""
-        return [each for step in self.steps[-1:] for each in step.attempts.values() if not each.result]
+        if not self.steps:
+            return []
+        return [state for state in self.steps[-1].attempts.values() if not state.result]
 
     @property
     def questions(self) -> list[CallState]:
         """The calls that wait for the owner."""
-        unfinished = [*self.open_attempts, *(each for each in self.inner.values() if not each.result)]
-        return [each for each in unfinished if each.asked and not each.answered]
+        unfinished = [*self.open_attempts, *(state for state in self.inner.values() if not state.result)]
+        return [state for state in unfinished if state.asked and not state.answered]
 
     def apply(self, event: Event) -> None:
-        payload, working = event.payload, self.briefed or self.contracts or self.inner
-        if self.status is Status.RUNNING and working and not isinstance(payload, _AFTER_A_GAP):
-            self.seconds += max(0.0, (event.time - self.updated).total_seconds())
-        self.updated, self.length = event.time, event.sequence + 1
-        if not (isinstance(payload, ev.Labelled) and payload.by):
-            self.trust = min(self.trust, event.trust)
+        """Update the state with the run's next event."""
+        payload = event.payload
+        self._track_time_and_trust(event)
         if isinstance(payload, ev.Replied | ev.Finished | ev.ChildReturned | ev.Stopped):
             self.fruitless = 0
         match payload:
             case ev.RunConfigured():
-                self.fruitless, self.seconds = self.fruitless + 1, self.seconds + payload.waited
-                if self.status in (Status.HALTED, Status.FAILED):
-                    self._revive()
-                self.model, self.limits, self.rules = payload.model, payload.limits, payload.rules
-                self.choice, self.overrides = payload.choice, payload.overrides
-                self.container = payload.container
-                self.token, self.grant = payload.token, payload.grant
-                self.status, self.reason, self.breaker, self.failure = Status.RUNNING, "", None, None
+                self._configure(payload)
             case ev.ContextAdded():
-                self.briefed, self.given = True, event.sources
+                self.briefed = True
+                self.given = event.sources
             case ev.Replied():
                 self.steps.append(Step(payload, {call.id: CallState(call) for call in payload.calls}, event.trust))
                 self.own_usage += payload.usage
@@ -231,9 +251,10 @@ class Run:
                 self.judged.add(payload.item)
             case ev.ReminderAdded():
                 self.nudges.append(payload)
-                self.conclusion = self.reported = None
-                for step in self.steps[-1:]:
-                    step.nudged = True
+                self.conclusion = None
+                self.reported = None
+                if self.steps:
+                    self.steps[-1].nudged = True
             case ev.JobsListed():
                 self.jobs = payload.jobs
             case ev.Changed() if payload.between_turns:
@@ -246,12 +267,9 @@ class Run:
                 | ev.Changed()
                 | ev.Finished()
             ):
-                self._advance(payload, event)
+                self._apply_call_event(payload, event)
             case ev.Stopped():
-                self.status, self.reason, self.breaker = payload.status, payload.reason, payload.breaker
-                self.failure, self.verified = failure_of(payload), payload.verified
-                if payload.breaker == "minutes":
-                    self.seconds = max(self.seconds, self.limits.minutes * 60)
+                self._stop(payload)
             case ev.ChangedMeanwhile():
                 self.changes_meanwhile.append(payload)
             case ev.RepositoryChanged():
@@ -259,7 +277,44 @@ class Run:
             case ev.Undone():
                 self._drop_undone(payload)
             case _:
-                self._apply_contractual(payload)
+                self._apply_contract_event(payload)
+
+    def _track_time_and_trust(self, event: Event) -> None:
+        has_begun_work = self.briefed or self.contracts or self.inner
+        if self.status is Status.RUNNING and has_begun_work and not isinstance(event.payload, _AFTER_A_GAP):
+            self.seconds += max(0.0, (event.time - self.updated).total_seconds())
+        self.updated = event.time
+        self.length = event.sequence + 1
+        labels_another_runs_write = isinstance(event.payload, ev.Labelled) and event.payload.by
+        if not labels_another_runs_write:
+            self.trust = min(self.trust, event.trust)
+
+    def _configure(self, configured: ev.RunConfigured) -> None:
+        self.fruitless += 1
+        self.seconds += configured.waited
+        if self.status in (Status.HALTED, Status.FAILED):
+            self._revive()
+        self.model = configured.model
+        self.limits = configured.limits
+        self.rules = configured.rules
+        self.choice = configured.choice
+        self.overrides = configured.overrides
+        self.container = configured.container
+        self.token = configured.token
+        self.grant = configured.grant
+        self.status = Status.RUNNING
+        self.reason = ""
+        self.breaker = None
+        self.failure = None
+
+    def _stop(self, stopped: ev.Stopped) -> None:
+        self.status = stopped.status
+        self.reason = stopped.reason
+        self.breaker = stopped.breaker
+        self.failure = failure_of(stopped)
+        self.verified = stopped.verified
+        if stopped.breaker == "minutes":
+            self.seconds = max(self.seconds, self.limits.minutes * 60)
 
     def _drop_undone(self, undone: ev.Undone) -> None:
         paths = set(undone.paths)
@@ -276,12 +331,15 @@ class Run:
             self.undone = self.undone or not undone.call
 
     def _revive(self) -> None:
-        """The owner has overridden its ending, so what failed may be tried again."""
-        self.forgiven, self.revivals, self.checks = len(self.steps), self.revivals + 1, {}
-        for slot, each in self.returns.items():
-            self.returns[slot] = each.model_copy(update={"final": False}) if each.failure else each
+        """Let what failed be tried again, since the owner has resumed a failed or halted run."""
+        self.forgiven = len(self.steps)
+        self.revivals += 1
+        self.checks = {}
+        for slot, child in self.returns.items():
+            if child.failure:
+                self.returns[slot] = child.model_copy(update={"final": False})
 
-    def _apply_contractual(self, payload: ev.Payload) -> None:
+    def _apply_contract_event(self, payload: ev.Payload) -> None:
         match payload:
             case ev.InnerCallMade():
                 call = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
@@ -290,7 +348,8 @@ class Run:
                 self.checks[payload.key] = payload
             case ev.ChildStarted():
                 self.contracts[payload.slot] = payload
-                self.reported = payload.why if payload.act is DirectCall.REPORT_FAILURE else self.reported
+                if payload.act is DirectCall.REPORT_FAILURE:
+                    self.reported = payload.why
             case ev.ChildReturned():
                 self.returns[payload.slot] = payload
             case ev.Routed():
@@ -305,49 +364,58 @@ class Run:
                 else:
                     self.landed.add(payload.key)
             case ev.Concluded():
-                self.conclusion, self.conclusions = payload.text, self.conclusions + 1
+                self.conclusion = payload.text
+                self.conclusions += 1
                 self.switched = "switch" in self.routes
 
-    def _advance(
+    def _apply_call_event(
         self,
         payload: ev.ApprovalRequested | ev.ApprovalAnswered | ev.CallStarted | ev.Paused | ev.Changed | ev.Finished,
         event: Event,
     ) -> None:
-        # The call is unknown when the reply that made it was erased, and for writes that land.
-        latest, sources = self.steps[-1].attempts if self.steps else {}, event.sources
-        known = latest.get(payload.call) or self.inner.get(payload.call)
-        attempt = known or CallState(Call(id=payload.call, name=ev.ERASED))
+        state = self._call_state(payload.call)
         match payload:
             case ev.ApprovalRequested():
-                attempt.asked, attempt.answered = payload, None
+                state.asked = payload
+                state.answered = None
             case ev.ApprovalAnswered():
-                attempt.answered = payload
-                attempt.edited = attempt.edited if payload.arguments is None else payload.arguments
+                state.answered = payload
+                if payload.arguments is not None:
+                    state.edited = payload.arguments
             case ev.CallStarted():
-                attempt.began, attempt.asked, attempt.answered = payload, None, None
+                state.began = payload
+                state.asked = None
+                state.answered = None
             case ev.Paused():
-                attempt.paused = True
+                state.paused = True
             case ev.Changed():
-                attempt.change = attempt.change if payload.by_command else payload
+                if not payload.by_command:
+                    state.change = payload
                 self.changes.append(payload)
             case ev.Finished():
-                attempt.result, attempt.sources, attempt.trust = payload, sources, event.trust
+                state.result = payload
+                state.sources = event.sources
+                state.trust = event.trust
                 self.advised.add(payload.advice)
                 if payload.outcome == "error":  # a file is replaced whole or not at all
-                    self.changes = [change for change in self.changes if change is not attempt.change]
-                attempt.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, sources)
-                attempt.mark = attempt.call.signature + attempt.result_mark
+                    self.changes = [change for change in self.changes if change is not state.change]
+                state.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, event.sources)
+                state.mark = state.call.signature + state.result_mark
+
+    def _call_state(self, call_id: str) -> CallState:
+        """Return the call's state, or a blank one if its reply was erased or it stands for applied staged writes."""
+        latest = self.steps[-1].attempts if self.steps else {}
+        return latest.get(call_id) or self.inner.get(call_id) or CallState(Call(id=call_id, name=ev.ERASED))
 
 
 def failure_of(stop: ev.Stopped) -> Failure | None:
+    """Return why the run failed, working it out from the status and breaker if the event does not say."""
     if stop.failure:
         return stop.failure
-    if stop.status is Status.HALTED:
-        return (
-            Failure.STUCK
-            if stop.breaker in GOING_NOWHERE
-            else Failure.TIMEOUT
-            if stop.breaker == "minutes"
-            else Failure.LIMIT
-        )
-    return {Status.FAILED: Failure.MODEL, Status.CANCELLED: Failure.CANCELLED}.get(stop.status)
+    if stop.status is not Status.HALTED:
+        return {Status.FAILED: Failure.MODEL, Status.CANCELLED: Failure.CANCELLED}.get(stop.status)
+    if stop.breaker in GOING_NOWHERE:
+        return Failure.STUCK
+    if stop.breaker == "minutes":
+        return Failure.TIMEOUT
+    return Failure.LIMIT

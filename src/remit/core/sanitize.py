@@ -13,11 +13,11 @@ TOO_DEEP = f"is nested more than {NESTING} levels deep"
 
 
 class LimitError(ValueError):
-    """Its message names the limit, and follows the name of what is past it."""
+    """A value is past a limit. The message is a predicate, such as "is nested more than 50 levels deep"."""
 
 
 def taken(parse: Callable[[str], Any], text: str) -> Any:
-    """Raises LimitError, or what the parser does."""
+    """Parse the text and return a `storable` value. Raises LimitError, or whatever the parser raises."""
     try:
         return storable(parse(text))
     except RecursionError:
@@ -29,7 +29,7 @@ def taken(parse: Callable[[str], Any], text: str) -> Any:
 
 
 def storable(value: Any, depth: int = 0) -> Any:
-    """As plain lists and tables, with a visible sign for each null and each half of a character."""
+    """Return the value as plain lists and dicts, with nulls and lone surrogates replaced. Raises LimitError."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str) and _UNSTORABLE.search(value):
@@ -42,6 +42,6 @@ def storable(value: Any, depth: int = 0) -> Any:
     if depth >= NESTING:
         raise LimitError(TOO_DEEP)
     if isinstance(value, Mapping):
-        return {str(storable(key, depth + 1)): storable(each, depth + 1) for key, each in value.items()}
-    items = [storable(each, depth + 1) for each in value]
+        return {str(storable(key, depth + 1)): storable(item, depth + 1) for key, item in value.items()}
+    items = [storable(item, depth + 1) for item in value]
     return sorted(items, key=str) if isinstance(value, set) else items

@@ -46,12 +46,14 @@ _LABELLED = [
 
 
 def names_a_secret(name: str) -> bool:
+    """Whether a field with this name is likely to hold a secret."""
     return bool(re.search(f"(?i)({_WORD}|{_KEY}|authorization)$", name))
 
 
 def replace_spans(text: str, spans: Iterable[Span], replacement: Callable[[str], str]) -> str:
-    """The spans are in order, and do not overlap."""
-    parts, position = [], 0
+    """Replace each span of the text. The spans must be in order, and must not overlap."""
+    parts = []
+    position = 0
     for start, end in spans:
         parts += [text[position:start], replacement(text[start:end])]
         position = end
@@ -64,17 +66,21 @@ def mask_keys(text: str) -> str:
 
 
 def mask_by_shape(text: str) -> str:
-    """Those, and what is labelled as a key. It errs both ways, so it is for what is shared, not for what is stored."""
+    """Like `mask_keys`, but also mask whatever is labelled as a key or password.
+
+    It makes mistakes both ways, so use it on what is shared, and not on what is stored.
+    """
     text = mask_keys(text)
     for pattern in _LABELLED:
-        text = pattern.sub(lambda found: f"{found['label']}{found['quote'] or ''}{MASK}", text)
+        text = pattern.sub(lambda match: f"{match['label']}{match['quote'] or ''}{MASK}", text)
     return text
 
 
 def secrets_among(values: Mapping[str, str]) -> list[str]:
-    """Of variables or headers, those that are named like a key."""
-    named = [v for name, v in values.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)]
-    return named + [value.rpartition(" ")[2] for name, value in values.items() if name.lower() == "authorization"]
+    """Return the values of the variables or headers that are named like a key."""
+    named = [value for name, value in values.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)]
+    credentials = [value.rpartition(" ")[2] for name, value in values.items() if name.lower() == "authorization"]
+    return named + credentials
 
 
 class MadeKeys(Protocol):
@@ -88,7 +94,7 @@ class MadeKeys(Protocol):
 
 
 class Secrets:
-    """Masks the keys that it was told of, those that it has met in files, and whatever has a key's shape."""
+    """Masks the configured keys, the keys that it has seen in files, and whatever has the shape of a key."""
 
     def __init__(
         self,
@@ -98,36 +104,40 @@ class Secrets:
         made: MadeKeys | None = None,
     ) -> None:
         """What occurs in `public` (the folders' paths, the rules) is no secret, and the run needs it intact."""
-        named, given = secrets_among(environment), list(configured)
-        everything = "\n".join([*environment.values(), *given])
+        configured = list(configured)
+        everything = "\n".join([*environment.values(), *configured])
         passwords = [everything[start:end] for start, end in url_passwords(everything)]
-        values = {value.strip() for value in (*named, *passwords, *(each for each in given if "://" not in each))}
-        self._values = sorted((v for v in values if is_distinctive(v) and v not in public), key=len, reverse=True)
-        self._public, self.made = public, made
-        self._met: frozenset[str] = frozenset()
+        keys = [value for value in configured if "://" not in value]
+        values = {value.strip() for value in (*secrets_among(environment), *passwords, *keys)}
+        maskable = [value for value in values if is_distinctive(value) and value not in public]
+        self._values = sorted(maskable, key=len, reverse=True)
+        self._public = public
+        self.made = made
+        self._seen: frozenset[str] = frozenset()
 
     def note(self, values: Iterable[str]) -> None:
         """From now on, mask these values of secret files wherever they turn up."""
-        new = {value for value in set(values) - self._met if is_distinctive(value) and value not in self._public}
-        self._met |= {value for value in new if not (self.made and self.made.was_made(value))}
+        new = {value for value in set(values) - self._seen if is_distinctive(value) and value not in self._public}
+        self._seen |= {value for value in new if not (self.made and self.made.was_made(value))}
 
     def note_typed(self, value: Any) -> None:
-        """Take the keys in a model's reply for its own inventions, unless they are known to be the owner's."""
-        found = {text[start:end] for text in _texts_in(value) for start, end in find_keys(text)}
-        invented = [key for key in found if not self.is_known(key)]
+        """Treat the keys in a model's reply as its own inventions, unless they are known to be the owner's."""
+        keys = {text[start:end] for text in _texts_in(value) for start, end in find_keys(text)}
+        invented = [key for key in keys if not self.is_known(key)]
         if invented and self.made:
             self.made.add(invented, typed=True)
 
     def is_known(self, value: str) -> bool:
-        return any(known in value for known in (*self._values, *self._met))
+        """Whether the value contains a configured key, or one that was seen in a file."""
+        return any(known in value for known in (*self._values, *self._seen))
 
     def known_spans(self, text: str) -> list[Span]:
-        """Return where the values are that it was told of or has met."""
-        values = (value for value in (*self._values, *self._met) if value in text)
-        return merge_spans(found.span() for value in values for found in re.finditer(re.escape(value), text))
+        """Return where the configured keys are, and those that were seen in files."""
+        values = (value for value in (*self._values, *self._seen) if value in text)
+        return merge_spans(match.span() for value in values for match in re.finditer(re.escape(value), text))
 
     def spans(self, text: str, found: Iterable[Span] | None = None) -> list[Span]:
-        """Return what to mask. `found` are the secrets of the file that the text is of, if it is one's."""
+        """Return the spans to mask. If the text is a secret file's, pass that file's secrets as `found`."""
         shaped = find_keys(text, labelled=False) if found is None else found
         hidden = [span for span in shaped if not (self.made and self.made.was_typed(text[slice(*span)]))]
         if found is None:
@@ -135,16 +145,19 @@ class Secrets:
         return merge_spans([*hidden, *self.known_spans(text)])
 
     def mask(self, text: str) -> str:
+        """Return the text with every secret masked."""
         text = self._mask_configured(text)
         return replace_spans(text, self.spans(text), lambda value: MASK) if len(text) >= 7 else text
 
     def _mask_configured(self, text: str) -> str:
-        """Also replaces lone surrogates, which neither JSON nor a provider accepts."""
+        """Mask the configured keys. Also replace lone surrogates, which neither JSON nor a provider accepts."""
         for value in self._values:
             text = text.replace(value, MASK)
             if len(value) > 2 * _FRAGMENT:  # a page or an excerpt can begin or end inside a key
-                text = _mask_start(text, value) if value[:_FRAGMENT] in text else text
-                text = _mask_start(text[::-1], value[::-1], MASK[::-1])[::-1] if value[-_FRAGMENT:] in text else text
+                if value[:_FRAGMENT] in text:
+                    text = _mask_start(text, value)
+                if value[-_FRAGMENT:] in text:
+                    text = _mask_start(text[::-1], value[::-1], MASK[::-1])[::-1]
         return text if text.isascii() else _UNSTORABLE.sub("\ufffd", text)
 
     def mask_all(self, value: Any, field: object = None) -> Any:
@@ -153,16 +166,17 @@ class Secrets:
             case str() if type(value) is str:
                 return self.mask(value) if field in _QUOTING_FIELDS else self._mask_configured(value)
             case dict():
-                is_given = field == "arguments"
+                in_arguments = field == "arguments"
                 return {
-                    self.mask_all(key): self.mask_all(item, field if is_given else key) for key, item in value.items()
+                    self.mask_all(key): self.mask_all(item, field if in_arguments else key)
+                    for key, item in value.items()
                 }
             case list() | tuple():
                 return type(value)(self.mask_all(item, field) for item in value)
         return value
 
     def scrub(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """The environment for a child process."""
+        """Return the environment for a child process: without the variables that hold secrets."""
         return {
             name: value
             for name, value in environment.items()
@@ -171,9 +185,13 @@ class Secrets:
 
 
 def _mask_start(text: str, value: str, mask: str = MASK) -> str:
+    """Mask each place where the text has the beginning of the value, for as far as the two agree."""
     first, *rest = text.split(value[:_FRAGMENT])
-    shared = [next((n for n, c in enumerate(value[_FRAGMENT:]) if part[n : n + 1] != c), 0) for part in rest]
-    return mask.join([first, *(part[length:] for part, length in zip(rest, shared, strict=True))])
+    pieces = [first]
+    for after in rest:
+        mismatches = (index for index, letter in enumerate(value[_FRAGMENT:]) if after[index : index + 1] != letter)
+        pieces.append(after[next(mismatches, 0) :])
+    return mask.join(pieces)
 
 
 def _texts_in(value: Any) -> Iterator[str]:

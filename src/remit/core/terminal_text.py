@@ -9,37 +9,40 @@ _UP = re.compile(r"\x1b\[(\d{0,4})[AF]")
 
 
 def without_redrawing(text: str) -> str:
-    """Leave out colours, and the earlier frames of progress bars."""
+    """Return the text without colours, and without the earlier frames of progress bars."""
     if not re.search(r"[\x1b\r\x08]", text):
         return text
     lines: list[str] = []
-    frames = [""]  # of the line in hand
-    for piece in _CONTROL.split(text):
-        if piece == "\n":
+    frames = [""]  # of the current line
+    for token in _CONTROL.split(text):
+        if token == "\n":
             lines.append(_last_frames(frames))
             frames = [""]
-        elif piece in _TO_LINE_START:
+        elif token in _TO_LINE_START:
             frames.append("")
-        elif piece.startswith("\x08"):
-            frames[-1] = frames[-1][: -len(piece)]
-        elif up := _UP.fullmatch(piece):
+        elif token.startswith("\x08"):
+            frames[-1] = frames[-1][: -len(token)]
+        elif up := _UP.fullmatch(token):
             del lines[-(int(up[1] or 1) or 1) :]
             frames = [""]
-        elif not piece.startswith("\x1b["):
-            frames[-1] += piece
+        elif not token.startswith("\x1b["):
+            frames[-1] += token
     return "\n".join([*lines, _last_frames(frames)])
 
 
 def _last_frames(frames: list[str]) -> str:
-    """A progress bar's frames differ only in their figures. Others may be a file with old Macintosh line ends."""
-    last_of_each: list[str] = []
+    """Keep the last of each series of frames that differ only in their figures, as a progress bar's do.
+
+    Frames that differ in their words are all kept, since they may be a file with old Macintosh line ends.
+    """
+    kept: list[str] = []
     for frame in filter(str.strip, frames):
-        if last_of_each and _words(last_of_each[-1]) == _words(frame):
-            last_of_each.pop()
-        last_of_each.append(frame)
-    if len(last_of_each) > MOST_DIFFERING_FRAMES:
-        return f"[{len(last_of_each) - 1:,} lines were drawn over; tr '\\r' '\\n' shows them]\n{last_of_each[-1]}"
-    return "\n".join(last_of_each) if last_of_each else frames[-1]
+        if kept and _words(kept[-1]) == _words(frame):
+            kept.pop()
+        kept.append(frame)
+    if len(kept) > MOST_DIFFERING_FRAMES:
+        return f"[{len(kept) - 1:,} lines were drawn over; tr '\\r' '\\n' shows them]\n{kept[-1]}"
+    return "\n".join(kept) if kept else frames[-1]
 
 
 def _words(frame: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Blocking work that must not hold up Ctrl-C."""
+"""Run blocking work on threads, so that it does not hold up Ctrl-C."""
 
 import asyncio
 import contextvars
@@ -30,15 +30,17 @@ def start(work: Callable[[], T]) -> Future[T]:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
+    """Run the work on a daemon thread, and wait for its result."""
     return await asyncio.wrap_future(start(work))
 
 
 def on_loop(receiver: Callable[[T], None]) -> Callable[[T], None]:
-    """The receiver, callable from any thread but always run on this one."""
-    loop, home = asyncio.get_running_loop(), threading.get_ident()
+    """Wrap the receiver so that any thread can call it, and it always runs on the current event loop."""
+    loop = asyncio.get_running_loop()
+    loop_thread = threading.get_ident()
 
     def relay(value: T) -> None:
-        if threading.get_ident() == home:
+        if threading.get_ident() == loop_thread:
             receiver(value)
         elif not loop.is_closed():
             loop.call_soon_threadsafe(receiver, value)

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, PlainSerializer
 
 
 class Trust(IntEnum):
+    """The levels of trust. A run that has read anything below MEDIUM is tainted."""
+
     UNTRUSTED = 0
     LOW = 1
     MEDIUM = 2
@@ -14,7 +16,7 @@ class Trust(IntEnum):
     VERIFIED = 4
 
 
-def _named(value: Any) -> Trust:
+def _parse_trust(value: Any) -> Trust:
     if isinstance(value, Trust):
         return value
     if str(value).upper() not in Trust.__members__:
@@ -22,4 +24,5 @@ def _named(value: Any) -> Trust:
     return Trust[value.upper()]
 
 
-Level = Annotated[Trust, BeforeValidator(_named), PlainSerializer(lambda level: level.name)]  # as people write one
+# A field of this type is written by name, as in "HIGH".
+Level = Annotated[Trust, BeforeValidator(_parse_trust), PlainSerializer(lambda level: level.name)]

@@ -1,4 +1,4 @@
-"""What a client is told as a run goes on, beside its events. None of it is stored."""
+"""Live updates that a client gets as a run goes on, beside its events. None of them is stored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Delta:
 
 @dataclass(frozen=True)
 class Notice:
-    """A line for the owner. With `restart`, the text streamed so far is void."""
+    """A line for the owner. With `restart`, the text that was streamed so far must be discarded."""
 
     text: str
     restart: bool = False
@@ -25,6 +25,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a long job, such as a download, has got."""
+
     label: str
     done: int
     total: int
@@ -44,4 +46,4 @@ Listener: TypeAlias = Callable[[Update], None]
 
 
 def ignore(update: Update) -> None:
-    """The listener of a caller who only wants the result."""
+    """Do nothing. This is the listener of a caller that only wants the result."""

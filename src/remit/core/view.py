@@ -1,4 +1,4 @@
-"""What one model call sees. Stored events are a different type; `context.view_builder` converts them."""
+"""The view: what one model call sees. `context.view_builder` builds it from the stored events."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,11 +15,13 @@ _TOKENS_PER_MESSAGE = 8
 
 
 def estimate_tokens(text: str) -> int:
-    """About four bytes a token, which also holds roughly for scripts of several bytes a character."""
+    """Estimate tokens at four bytes each, which also holds roughly for scripts with several bytes a character."""
     return (len(text.encode(errors="replace")) + 3) // 4
 
 
 class Image(Record):
+    """An image for the model to see."""
+
     media_type: str
     base64: str
 
@@ -39,6 +41,8 @@ class PromptPart(Record):
 
 
 class ToolSpec(Record):
+    """A tool as the model is shown it."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -63,12 +67,14 @@ class Call(Record):
 
 @dataclass(frozen=True)
 class Message:
+    """One message in a view."""
+
     role: Literal["user", "assistant", "tool"]
     text: str
     images: tuple[Image, ...] = ()
     calls: tuple[Call, ...] = ()
-    answers: Call | None = None
-    native: str | None = None
+    answers: Call | None = None  # the call that a tool message is the result of
+    native: str | None = None  # what the provider needs sent back with a reply
     author: str = field(default="", compare=False)  # the model that gave a reply
 
     @cached_property
@@ -85,6 +91,8 @@ class Message:
 
 @dataclass(frozen=True)
 class View:
+    """The whole input of one model call: the system prompt, the tools and the messages."""
+
     system: str
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
@@ -98,6 +106,6 @@ class View:
 
     @cached_property
     def tokens(self) -> int:
-        """An estimate. What a provider counted is on the reply."""
+        """An estimate of the view's size. The provider's own count is on the reply."""
         parts: tuple[ToolSpec | Message, ...] = (*self.tools, *self.messages)
         return estimate_tokens(self.system) + sum(part.tokens for part in parts)

@@ -40,9 +40,8 @@ def open_messages_summary(journal: Journal) -> list[tuple[int, int | None]]:
 
 def last_erasure(journal: Journal) -> int | None:
     """Return the id of the latest `Erased` event, if there is one."""
-    last_id: int | None
     [(last_id,)] = journal.rows("SELECT max(id) FROM events WHERE type = 'erased'")
-    return last_id
+    return None if last_id is None else int(last_id)
 
 
 def first_head_from(journal: Journal, event_id: int) -> Head:
