@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 from remit.api.options import Options
 from remit.core import events as ev
+from remit.core import registry
 from remit.core.agent import Agent
 from remit.core.client_token import USUAL_TOOLS, Caller, CallerProtocol
 from remit.core.contract import MAIN, Contract, ContractSpec
@@ -31,8 +32,6 @@ from remit.store.definitions import agents
 from remit.store.formats import forms
 
 LONGEST_DAYS = 3650
-_PERSONAL_TOOLS = ("mail_*", "calendar_*")
-_ALWAYS_THERE = ("read", "write", "edit", "shell", "find", "remember", "delegate", "use", "job", "web_search")
 
 
 class RefusedError(RemitError):
@@ -66,7 +65,8 @@ class Callers:
         """A misspelt tool would leave the caller without the one that was meant, and nothing would say so."""
         runtime = self._runtime
         runtime.servers.reload()
-        known = {*_ALWAYS_THERE, *(tool.name for tools in runtime.own_tools(runtime.settings) for tool in tools)}
+        known = {tool.name for tool in registry.tools() if tool.reserved and not tool.internal}
+        known |= {tool.name for tools in runtime.own_tools(runtime.settings) for tool in tools}
         for server in runtime.servers.config.servers:
             offers = found.offers if (found := runtime.servers.catalogue(server)) else ()
             known |= {f"{server}/{each.name}" for each in offers} or {f"{server}/*"}  # it has not been listed yet
@@ -170,7 +170,7 @@ class Callers:
             self._runtime.servers.reload()
             written = [tool for clauses in self._published_clauses(caller, agent) for tool in clauses.tools or ()]
             named = grants.tool_patterns(written)
-            groups = list(_PERSONAL_TOOLS)
+            groups = [extension.private_tools for extension in registry.extensions() if extension.private_tools]
             if "*/*" not in named:
                 groups += [f"{server}/*" for server in self._runtime.servers.config.servers]
             closed = [group for group in groups if not any(like(group, tool) for tool in named)]

@@ -72,7 +72,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
         for text in (each.problem,) if each.problem else each.agent.warnings if each.agent else ():
             yield Finding("agents", "problem" if each.problem else "note", text)
 
-    async for subject, sound, text in connection_checks.tried(runtime):
+    async for subject, sound, text in connection_checks.check_connections(runtime):
         yield Finding(subject, "ok" if sound else "problem", text)
 
     def notices(update: Update) -> None:

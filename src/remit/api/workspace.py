@@ -29,6 +29,7 @@ from remit.api.provenance import Link, Node, tree, why
 from remit.api.tasks import Tasks
 from remit.api.triggers import Triggers
 from remit.context.breakdown import Breakdown, account
+from remit.core import registry
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.events import ContextAdded, Event, Failure, Status
@@ -53,24 +54,6 @@ from remit.store.journal.repair import repair
 from remit.tools.function_schema import described
 from remit.tools.functions import tool
 
-RESERVED = (
-    "read",
-    "write",
-    "edit",
-    "shell",
-    "find",
-    "use",
-    "remember",
-    "delegate",
-    "fetch",
-    "web_search",
-    "job",
-    "script",
-    "graph",
-    "accept",
-    "shell_download",
-    "shell_secrets",
-)
 PathLike = str | os.PathLike[str]
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -105,7 +88,7 @@ class Workspace:
     ) -> None:
         """`folder` is where runs work: by default the workspace itself. Contracts name `checks` as `plugin: NAME`."""
         own = [each if isinstance(each, Tool) else tool(each) for each in tools]
-        names = [*RESERVED, *(each.name for each in own)]
+        names = [*registry.reserved_tool_names(), *(each.name for each in own)]
         if taken := [name for name in names if names.count(name) > 1]:
             raise UsageError(f'There is already a tool "{taken[0]}". Rename yours: tool(function, name="...").')
         layout = self._layout(path)

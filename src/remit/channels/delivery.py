@@ -1,7 +1,7 @@
 """Send what is queued for each channel, in order, until it has arrived; and keep the chat channels listening."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -9,26 +9,31 @@ from datetime import timedelta
 from remit.channels import pairing
 from remit.channels.base import Channel, ChatChannel, DeliveryError
 from remit.channels.chat import Chat
-from remit.channels.desktop import Desktop
 from remit.channels.plugin_channel import PluginChannel
-from remit.channels.telegram import Telegram
-from remit.channels.webhook import Webhook
+from remit.core import registry
 from remit.core.errors import UsageError
-from remit.core.plugin import Plugin
+from remit.core.plugin import Extension
 from remit.service.service import Service, log
 from remit.store.config.settings import Settings
 from remit.store.fs.files import describe
-from remit.store.journal.outbox import DESKTOP, INCOMING, TERMINAL, Message, Queued
+from remit.store.journal.outbox import INCOMING, TERMINAL, Message, Queued
 
 LONGEST_WAIT = 900  # seconds between two tries
 GIVEN_UP = timedelta(days=3)
 
 
-def channels_in(settings: Settings, plugins: Mapping[str, Plugin]) -> dict[str, Channel]:
-    found: dict[str, Channel] = {name: Webhook(each) for name, each in settings.webhooks.items()}
-    found |= {name: PluginChannel(each.channel) for name, each in plugins.items() if each.channel}
-    found |= {"telegram": Telegram(settings.telegram)} if settings.telegram else {}
-    return found | {DESKTOP: Desktop(settings.service.desktop)}
+def make_channels(extensions: Iterable[Extension], settings: Settings) -> dict[str, Channel]:
+    """Make the channels that the settings turn on, by name. A name that the owner chose cannot replace a built-in's."""
+    built_in: dict[str, Channel] = {}
+    named_by_owner: dict[str, Channel] = {}
+    for extension in extensions:
+        if not extension.make_channel:
+            continue
+        for name, config in extension.channel_configs(settings).items():
+            channel = extension.make_channel(config)
+            group = built_in if name == extension.name and extension in registry.extensions() else named_by_owner
+            group[name] = PluginChannel(channel) if callable(channel) else channel
+    return named_by_owner | built_in
 
 
 class DeliveryQueue:
@@ -41,10 +46,11 @@ class DeliveryQueue:
         service.on_tick.append(self.tick)
 
     async def tick(self) -> None:
-        settings, plugins = self._service.settings, dict[str, Plugin]()
-        with suppress(UsageError):  # every run says what is wrong, and that news must still get out
-            plugins = self._service.runtime.plugins.all(settings)
-        self._follow(channels_in(settings, plugins))
+        settings = self._service.settings
+        extensions = list(registry.extensions())
+        with suppress(UsageError):  # every run reports a broken plugin, and that news must still get out
+            extensions = self._service.runtime.plugins.all(settings)
+        self._follow(make_channels(extensions, settings))
         now = self._service.runtime.clock().timestamp()
         for name in self._messages.channels():
             if (

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 
+from remit.core import registry
 from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.view import PromptPart, estimate_tokens
@@ -15,18 +16,7 @@ from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 
 SMALL = 6  # items of a kind: listing them costs less than missing one would
-BUILT_IN = 16  # tools, at most
 NEAR_THE_BEST = 0.6
-# A built-in tool is offered for these whatever else the request says, which may be most of it.
-_CUES = {
-    "fetch": r"https?://|\bwww\.",
-    "remind": r"\bremind|\blet me forget\b",
-    "schedule": r"\bschedule (a|this|it)\b|\b(every|each) (\d+ \w+|hour|\w*day|morning|evening|night|week|month)\b",
-    "mail_search": r"\b(e-?mails?|mails?|inbox)\b",
-    "mail_draft": r"\b(write|send|draft|answer|reply)\b.*\b(e-?mail|mail)\b|\be-?mail (to|him|her|them)\b",
-    "calendar_events": r"\b(calendar|agenda|appointments?|meetings?)\b|\bam i (free|busy)\b",
-    "calendar_add": r"\b(add|put|book|schedule)\b.*\b(calendar|appointment|meeting)\b",
-}
 
 
 def candidates(
@@ -34,9 +24,10 @@ def candidates(
 ) -> list[Hit]:
     """Best first. A request with several parts gets one for each, even beyond `most`."""
     count = finder.stock(kind).count if most else 0
-    cued = [name for name, cue in _CUES.items() if kind == "tool" and re.search(cue, ends(request, 2000, 2000), re.I)]
-    listed = finder.everything(kind) if 0 < count <= SMALL + BUILT_IN else []
-    if count <= SMALL + BUILT_IN and sum(bool(hit.item.path) for hit in listed) <= SMALL:
+    cued = _cued_tools(request) if kind == "tool" else []
+    small_library = SMALL + registry.library_tool_count()
+    listed = finder.everything(kind) if 0 < count <= small_library else []
+    if count <= small_library and sum(bool(hit.item.path) for hit in listed) <= SMALL:
         # Every workspace has the built-in tools, so they wait for a request that they fit.
         near = [hit for hit in finder.search(request, (kind,), count, words_only=True) if not hit.item.path]
         wanted = {hit.item.name for hit in near[: most + 1] if hit.fits}
@@ -79,3 +70,9 @@ def build_offers(layout: Layout, by_kind: list[list[Hit]], allowance: int) -> li
         for kind, hits in kept.items()
         if hits
     ]
+
+
+def _cued_tools(request: str) -> list[str]:
+    """Return the built-in tools whose cue is in the request. They are offered whatever else the request says."""
+    text = ends(request, 2000, 2000)
+    return [tool.name for tool in registry.tools() if tool.cue and re.search(tool.cue, text, re.I)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from remit.core import registry
 from remit.core.base import Record, fingerprint
 from remit.core.checks import Check
 from remit.core.policy import Action
@@ -11,11 +12,6 @@ from remit.core.trust import Level, Trust
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext
-
-# These have no effect of their own to judge by, and reach nothing beyond the workspace.
-_INWARD = frozenset(
-    {"find", "use", "remember", "graph", "job", "show_checklist", "accept", "remind", "schedule", "delegate", "script"}
-)
 
 
 class RecordedCall(Record):
@@ -31,7 +27,9 @@ class RecordedCall(Record):
 def is_outward(action: Action) -> bool:
     if action.effect is Effect.COMMAND:
         return action.reach != "sandbox"
-    return not action.inside if action.effect in (Effect.READ, Effect.WRITE) else action.tool not in _INWARD
+    if action.effect in (Effect.READ, Effect.WRITE):
+        return not action.inside
+    return not any(tool.name == action.tool and tool.stays_in_workspace for tool in registry.tools())
 
 
 @dataclass

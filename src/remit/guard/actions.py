@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from remit.core import registry
 from remit.core.policy import DOWNLOAD, SECRETS, Action, Reach
 from remit.core.sanitize import taken
 from remit.core.tool import Effect
@@ -26,21 +27,7 @@ ALIASES = {
     "task": "delegate",
     "agent": "delegate",
 }
-BUILT_IN = {
-    "read": (Effect.READ, "path"),
-    "write": (Effect.WRITE, "path"),
-    "edit": (Effect.WRITE, "path"),
-    "shell": (Effect.COMMAND, "command"),
-    SECRETS: (Effect.COMMAND, "command"),
-    "fetch": (Effect.FETCH, "url"),
-    DOWNLOAD: (Effect.FETCH, "url"),
-    "find": (Effect.NONE, "query"),
-    "web_search": (Effect.NONE, "query"),
-    "use": (Effect.NONE, "name"),
-    "delegate": (Effect.DELEGATE, "agent"),
-    "remember": (Effect.NONE, "claim"),
-    "script": (Effect.DELEGATE, "code"),
-}
+BUILT_IN = registry.rule_forms()
 _CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)
 
 

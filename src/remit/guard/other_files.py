@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from remit.core import registry
 from remit.core.json_output import leaves
 from remit.core.policy import Action, Decision, Rule
 from remit.core.tool import REMOTE, Effect
@@ -13,15 +14,13 @@ from remit.guard.rule_matching import applies, restricts
 from remit.store.fs.files import shown
 from remit.store.fs.layout import Layout, real
 
-# Tools of ours that open no file by a second argument. Of any other, we cannot know.
-_ONLY_WORDS = {*actions.BUILT_IN, "accept", "graph", "job", "show_checklist"}
-_ONLY_WORDS |= {"remind", "schedule", "propose", "mail_search", "mail_read"}
 LONGEST_PATH = 4096
 
 
 def named_in(action: Action, folder: Path) -> dict[str, Path]:
     """The arguments, at any depth, that are the name of a file. A folder counts only if it is written with a slash."""
-    if action.tool in _ONLY_WORDS or action.tool.startswith(REMOTE):
+    names_no_files = any(tool.name == action.tool and not tool.may_name_files for tool in registry.tools())
+    if names_no_files or action.tool.startswith(REMOTE):
         return {}
     found = {}
     for value in leaves(action.arguments):

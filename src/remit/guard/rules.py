@@ -9,6 +9,7 @@ from pathlib import Path
 from remit.core.conversation import as_call
 from remit.core.errors import ToolError, UsageError
 from remit.core.policy import DOWNLOAD, Rule, Verdict
+from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.guard import actions, conditions, shell_parser
 from remit.guard.rule_matching import allowed_by, applies, restricts
@@ -80,7 +81,7 @@ def _pattern(tool: str, argument: str, text: str) -> str:
         ):
             raise ValueError(f'"{text}" should name only a host, as in "fetch(domain:example.org)".')
         return host if host.isascii() else host.encode("idna").decode()
-    if tool in ("use", "find", "web_search", "delegate", "script", "remember"):
+    if tool in actions.BUILT_IN and actions.BUILT_IN[tool][0] in (Effect.NONE, Effect.DELEGATE):
         return f"{actions.BUILT_IN[tool][1]}:{argument}"
     if tool not in actions.BUILT_IN and ":" not in argument:
         raise ValueError(f'"{text}" should name an argument, as in "{tool}(name:value)".')

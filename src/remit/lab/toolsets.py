@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from remit.api.workspace import RESERVED
+from remit.core import registry
 from remit.core.errors import UsageError
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.lab.experiment import Setup
@@ -71,6 +71,6 @@ def library(setup: Setup, *taken: str) -> list[Tool]:
     """None of them does anything. Of the owner's, as many are drawn as would be generated."""
     tools = {}
     for name, about, schema in _read(setup.data) if setup.data else _generated(setup):
-        if (name := re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]) not in (*RESERVED, *taken):
+        if (name := re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]) not in (*registry.reserved_tool_names(), *taken):
             tools[name] = Tool(name, about, {"type": "object"} | schema, Effect.NONE, _nothing)
     return setup.dice("drawn").sample(list(tools.values()), min(len(tools), GENERATED))

@@ -1,1 +1,29 @@
 """What is remembered, on what evidence, and for how long."""
+
+from typing import Any
+
+from remit.core.plugin import Extension, ToolInfo
+from remit.core.tool import Effect, Tool
+
+
+def _make_tools(settings: Any, layout: Any) -> list[Tool]:
+    from remit.memory.tools import GRAPH
+
+    return [GRAPH]
+
+
+EXTENSION = Extension(
+    "memory",
+    tools=[ToolInfo("graph", reserved=True, always_behind_use=True, stays_in_workspace=True, may_name_files=False)],
+    make_tools=_make_tools,
+    run_tools=[
+        ToolInfo(
+            "remember",
+            (Effect.NONE, "claim"),
+            reserved=True,
+            stays_in_workspace=True,
+            may_name_files=False,
+            common=True,
+        )
+    ],
+)

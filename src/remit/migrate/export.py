@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.api.workspace import Workspace
+from remit.core import registry
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
@@ -27,7 +28,6 @@ from remit.store.fs.layout import DEFAULTS, real
 from remit.store.secrets.secret_files import may_hold_secrets
 
 MOST_NOTES = 5000  # that are read for the names in them
-_ACCOUNTS = ("mail", "calendars", "telegram", "webhooks", "providers", "tracing")
 _QUESTIONS = {
     "OWNER": "Your name",
     "NAME": "The name of a person, firm or place",
@@ -100,14 +100,11 @@ def _settings(workspace: Workspace, scrubber: Scrubber, report: Exported) -> dic
             return {name: blanked(each, *key, name) for name, each in value.items()}
         if not isinstance(value, str) or re.fullmatch(r"\$\{[\w:]+\}", value) or key[-1] == "trust":
             return value
-        if (
-            names_a_secret(key[-1])
-            or key[-2:-1] == ("headers",)
-            or (key[-1] == "url" and key[0] in ("calendars", "webhooks"))
-        ):
+        table = registry.settings_tables().get(key[0])
+        if names_a_secret(key[-1]) or key[-2:-1] == ("headers",) or (table and table.is_private(key[-1])):
             scrubber.replaced[f"the value of {'.'.join(key)}", (reference := f"${{{variable(*key)}}}")] += 1
             return reference
-        if key[0] in _ACCOUNTS:
+        if table or key[0] in ("providers", "tracing"):
             scrubber.know(
                 "OWNER" if key == ("mail", "name") else "EMAIL" if key == ("mail", "address") else "DETAIL", value
             )

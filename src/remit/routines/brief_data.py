@@ -15,6 +15,8 @@ from remit.engine.calls.approvals import all_pending
 from remit.engine.run_context import RunContext
 from remit.evolve.candidates import Life
 from remit.guard.budget import BudgetLevel
+from remit.integrations.calendar import calendars_in
+from remit.integrations.mail import mail_account
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
 from remit.store.formats.managed_sections import inline
@@ -60,14 +62,14 @@ class Facts:
 
     async def events(self, first: int, days: int = 1, also: Sequence[Line] = ()) -> list[Line]:
         """Of that many days, from `first` days after today, and then what is `also` planned."""
-        if not (calendars := self._context.settings.calendars):
+        if not (calendars := calendars_in(self._context.settings)):
             return list(also)
         from remit.integrations.calendar.sources import agenda
 
         start, end, root = self.midnight(first), self.midnight(first + days), self._host.layout.root
         found, problems = await in_thread(lambda: agenda(calendars, root, start, end))
         self._problems += [line for each in problems if (line := Line(inline(each, 300))) not in self._problems]
-        owner = mail.address.lower() if (mail := self._context.settings.mail) else ""
+        owner = mail.address.lower() if (mail := mail_account(self._context.settings)) else ""
         files = {name: self._context.trust_of(root / each.path) for name, each in calendars.items() if each.path}
         lines = [
             Line(
@@ -136,7 +138,7 @@ class Facts:
         return [Line(f"{counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
 
     async def unread(self) -> list[Line]:
-        if not ((mail := self._context.settings.mail) and mail.imap):
+        if not ((mail := mail_account(self._context.settings)) and mail.imap):
             return []
         from remit.integrations.mail import imap
 

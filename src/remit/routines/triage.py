@@ -24,8 +24,8 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
+from remit.integrations.mail import Mail, mail_account
 from remit.routines.brief_data import Line, listed
-from remit.store.config.settings import Mail
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.formats.managed_sections import inline
@@ -49,7 +49,7 @@ _VERDICT = parameters(
 async def triage(context: RunContext, given: Mapping[str, Any]) -> None:
     from remit.integrations.mail import imap
 
-    mail = context.settings.mail
+    mail = mail_account(context.settings)
     assert mail
     sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
     for place, name in enumerate(given.get("letters", ())):

@@ -15,7 +15,6 @@ from remit.core.tool import Tool
 from remit.core.updates import Listener, ignore
 from remit.engine import recorder as recording
 from remit.engine.breakers import Breakers
-from remit.engine.calls.script_tool import SCRIPT
 from remit.engine.changes.commit import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.eval_mode import EvalMode
@@ -25,16 +24,10 @@ from remit.engine.stores import Stores
 from remit.guard.hooks import Function
 from remit.guard.labels import Labels
 from remit.guard.tokens import TokenAuthority
-from remit.integrations.bank.tool import BANK
-from remit.integrations.calendar.tools import calendar_tools
-from remit.integrations.mail.tools import mail_tools
 from remit.integrations.mcp.servers import Servers
-from remit.integrations.web.fetch import FETCH
-from remit.integrations.web.search import web_search_tool
-from remit.memory.tools import GRAPH
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
-from remit.runtime.extensions import Plugins
+from remit.runtime.extensions import Extensions
 from remit.runtime.relocation import open_journal
 from remit.runtime.run_lookup import RunLookup
 from remit.search.items import IndexSource
@@ -53,8 +46,6 @@ from remit.store.journal.outbox import Outbox
 from remit.store.secrets import secret_files
 from remit.store.secrets.made_keys import MadeKeys
 from remit.store.undo.history import History
-from remit.triggers.proposed_actions import PROPOSE
-from remit.triggers.reminders import REMIND, SCHEDULE
 
 MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
 
@@ -86,7 +77,7 @@ class Services:
         self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = Servers(layout)
         self._finders: dict[tuple[Path, str], Searcher] = {}
-        self.model_registry, self.plugins = ModelRegistry(layout), Plugins(layout)
+        self.model_registry, self.plugins = ModelRegistry(layout), Extensions(layout)
 
     def close(self) -> None:
         """For good. Hundreds of throw-away workspaces could otherwise hold their files until the next collection."""
@@ -116,28 +107,27 @@ class Services:
         """Read afresh, so that a hand edit counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
-    def personal_tools(self, settings: Settings) -> list[Tool]:
-        """For the owner's time, mail, calendars and money. A tool of the caller's takes the place of its namesake."""
-        found = [REMIND, SCHEDULE, PROPOSE, BANK, *(mail_tools(settings.mail, self.layout) if settings.mail else ())]
-        found += calendar_tools(settings.calendars, self.layout.root) if settings.calendars else []
-        taken = {tool.name for tool in self.tools}
-        return [replace(tool, item=("tool", tool.name)) for tool in found if tool.name not in taken]
-
     def own_tools(self, settings: Settings, wanted: Collection[str] = ()) -> tuple[list[Tool], list[Tool]]:
-        """Those that are listed in every request, and those that are reached through `use`.
+        """Return the tools of the extensions and of the program: those listed in each request, and those behind `use`.
 
-        A personal or web tool is listed for an agent that names it among the `wanted`.
+        An extension's tool is listed only for an agent that names it among the `wanted`.
         """
-        named = [
-            FETCH,
-            *([web_search_tool(settings.web)] if settings.web.search else []),
-            *self.personal_tools(settings),
-        ]
-        listed = [tool for tool in named if tool.name in wanted]
-        ours = [SCRIPT, GRAPH, *(tool for tool in named if tool.name not in wanted), *self.plugins.tools(settings)]
+        listed, unlisted = [], []
+        program_names = {tool.name for tool in self.tools}
+        for tool, info in self.plugins.tools(settings):
+            if not info.reserved:
+                if tool.name in program_names:  # the program's tool replaces it
+                    continue
+                tool = _as_library_item(tool)
+            if tool.name in wanted and not info.always_behind_use:
+                listed.append(tool)
+            else:
+                unlisted.append(tool)
         if len(self.tools) <= self.most_listed:
-            return [*listed, *self.tools], ours
-        return listed, [*ours, *(replace(tool, item=("tool", tool.name)) for tool in self.tools)]
+            listed += self.tools
+        else:
+            unlisted += map(_as_library_item, self.tools)
+        return listed, unlisted
 
     def finder(self, folder: Path) -> Searcher:
         def shelves() -> list[IndexSource]:
@@ -171,3 +161,8 @@ class Services:
 
     def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:
         return Recorder(self.journal, self.secrets(folder), self.clock, listener)
+
+
+def _as_library_item(tool: Tool) -> Tool:
+    """Return the tool with its name in the library, which then keeps its track record."""
+    return replace(tool, item=("tool", tool.name))

@@ -1,1 +1,27 @@
 """Work that starts by itself: when, whether, and what comes of it."""
+
+from typing import Any
+
+from remit.core.plugin import Extension, ToolInfo
+from remit.core.tool import Tool
+
+_REMIND_CUE = r"\bremind|\blet me forget\b"
+_SCHEDULE_CUE = r"\bschedule (a|this|it)\b|\b(every|each) (\d+ \w+|hour|\w*day|morning|evening|night|week|month)\b"
+
+
+def _make_tools(settings: Any, layout: Any) -> list[Tool]:
+    from remit.triggers.proposed_actions import PROPOSE
+    from remit.triggers.reminders import REMIND, SCHEDULE
+
+    return [REMIND, SCHEDULE, PROPOSE]
+
+
+EXTENSION = Extension(
+    "triggers",
+    tools=[
+        ToolInfo("remind", cue=_REMIND_CUE, stays_in_workspace=True, may_name_files=False),
+        ToolInfo("schedule", cue=_SCHEDULE_CUE, stays_in_workspace=True, may_name_files=False),
+        ToolInfo("propose", may_name_files=False),
+    ],
+    make_tools=_make_tools,
+)

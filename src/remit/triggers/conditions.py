@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from remit.core import registry
 from remit.core.errors import RemitError
+from remit.core.plugin import TriggerCondition
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
@@ -57,8 +59,9 @@ def commit(host: Host, trigger: Trigger, found: Mapping[str, Any]) -> None:
     for key, seen in seen_by(host, trigger).items():
         if key in found:
             seen.take(found[key])
-    if "mail" in found:
-        host.marks.set(f"mail:{trigger.name}", found["mail"])
+    for condition in registry.trigger_conditions().values():
+        if condition.cursor_key in found:
+            host.marks.set(f"{condition.cursor_key}:{trigger.name}", found[condition.cursor_key])
 
 
 async def ask(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[bool, Found]:
@@ -75,8 +78,9 @@ async def ask(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[b
         if ended.status:
             return False, {"complaint": ended.errors}
         return True, {"pieces": [piece("the guard's output", ended.output, Trust.LOW)] * bool(ended.output)}
-    if guard.kind == "new-mail":
-        return await _new_mail(host, trigger, next(iter(guard.about), "INBOX"))
+    condition = registry.trigger_conditions().get(guard.kind)
+    if condition:
+        return await _poll(host, trigger, condition, guard.about)
     stamps = await in_thread(lambda: file_watch.look(guard.about, trigger.folder))
     if guard.kind == "non-empty":
         paths = sorted(path for path, mark in stamps.items() if not mark.startswith("0 "))
@@ -88,15 +92,13 @@ async def ask(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[b
     return bool(paths), {"changed": delta, "pieces": [files_piece(host, trigger, "changed files", paths)] * bool(paths)}
 
 
-async def _new_mail(host: Host, trigger: Trigger, folder: str) -> tuple[bool, Found]:
-    from remit.integrations.mail import imap
-
-    settings, mark, now = host.settings(), host.marks.get(f"mail:{trigger.name}"), host.clock()
-    mail = settings.mail
-    assert mail
-    letters, mark = await in_thread(lambda: imap.arrivals(mail, folder, mark, now.date()))
-    listed = piece("new mail", "\n".join(each.line(settings.zone) for each in letters), Trust.UNTRUSTED)
-    return bool(letters), {"mail": mark, "letters": [each.id for each in letters], "pieces": [listed] * bool(letters)}
+async def _poll(host: Host, trigger: Trigger, condition: TriggerCondition, words: Sequence[str]) -> tuple[bool, Found]:
+    """Ask an extension's condition, such as `new-mail`, what has arrived since the trigger's cursor."""
+    cursor = host.marks.get(f"{condition.cursor_key}:{trigger.name}")
+    arrivals = await condition.poll(host.settings(), words, cursor, host.clock())
+    pieces = [piece(condition.title, arrivals.text, Trust.UNTRUSTED)] if arrivals.ids else []
+    found = {condition.cursor_key: arrivals.cursor, condition.ids_key: list(arrivals.ids), "pieces": pieces}
+    return bool(arrivals.ids), found
 
 
 def unconfirmed(host: Host, trigger: Trigger, key: str) -> str | None:

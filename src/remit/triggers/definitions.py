@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
 
+from remit.core import registry
 from remit.core.artifact import Zone
 from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
@@ -25,7 +26,7 @@ from remit.store.formats import forms
 from remit.store.fs import conflicted_copies
 from remit.store.fs.files import at_home, describe, stamp
 from remit.store.fs.layout import DEFAULTS, Layout, real
-from remit.store.journal.outbox import DESKTOP, OWNER, TERMINAL
+from remit.store.journal.outbox import OWNER, TERMINAL
 from remit.triggers.schedule import Timing, in_words
 from remit.triggers.schema import BUILT_IN_GUARDS, WHENS, TriggerCaps, TriggerFrontMatter
 
@@ -176,8 +177,10 @@ class _Vetting:
             self.refuse("secret", "end the variable's name in _SECRET, so that it is kept from runs.")
         if heading.secret and (name := interpolation.unset(interpolation.expand(heading.secret))):
             self.refuse("secret", f"{name} is not set.")
-        if heading.guard and heading.guard.kind == "new-mail" and not (self.settings.mail and self.settings.mail.imap):
-            self.refuse("guard", "new-mail needs imap under [mail] in remit.toml.")
+        condition = registry.trigger_conditions().get(heading.guard.kind) if heading.guard else None
+        problem = condition.find_problem(self.settings) if condition else None
+        if problem:
+            self.refuse("guard", problem)
         self._work()
         for key, command in self.trigger.commands.items():
             self._command(key, command)
@@ -230,20 +233,16 @@ class _Vetting:
             self.refuse(key, f'there is no program "{first}".' + (f' Did you mean "{near[0]}"?' if near else ""))
 
     def _place(self, place: str) -> None:
-        known = [
-            OWNER,
-            TERMINAL,
-            DESKTOP,
-            NOWHERE,
-            *["telegram"] * bool(self.settings.telegram),
-            *self.settings.webhooks,
-            *self.settings.plugins,
-        ]
+        extensions = [extension for extension in registry.extensions() if extension.make_channel]
+        channels = [name for extension in extensions for name in extension.channel_configs(self.settings)]
+        known = [OWNER, TERMINAL, NOWHERE, *channels, *self.settings.plugins]
+        tables = {extension.name: extension.table for extension in extensions}
+        table = tables.get(place)
         if is_file(place):
             if self.layout.zone(self.trigger.folder / at_home(place), self.trigger.folder) is not Zone.WORKING:
                 self.refuse("deliver", f"{place} is not a working file of the workspace or of the trigger's folder.")
-        elif place == "telegram" and place not in known:
-            self.refuse("deliver", "[telegram] is not set in remit.toml.")
+        elif table and not table.named_entries and place not in known:
+            self.refuse("deliver", f"[{table.key}] is not set in remit.toml.")
         elif place not in known:
             self.refuse("deliver", f'"{place}" is not a .md or .txt file, nor one of {", ".join(known)}.')
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from remit.core import registry
 from remit.core.base import Record
 from remit.core.checks import as_list
 from remit.core.contract import ContractSpec
@@ -14,7 +15,9 @@ from remit.store.journal.outbox import OWNER
 from remit.triggers import schedule as trigger_schedule
 
 WHENS = ("schedule", "every", "at", "watch", "webhook", "idle")
-BUILT_IN_GUARDS = ("changed", "non-empty", "new-mail")
+BUILT_IN_GUARDS = ("changed", "non-empty", *registry.trigger_conditions())
+# Matches the name of a guard, written with "-", "_", a space or nothing between its words.
+_GUARD_NAMES = {name: name.replace("-", "[-_ ]?") for name in BUILT_IN_GUARDS}
 Routine = Literal[
     "morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "library-upkeep", "improve"
 ]
@@ -32,20 +35,23 @@ Command = Annotated[str, BeforeValidator(_command), Field(min_length=1)]
 class Guard(Record):
     """People write one as `new-mail`, `changed notes/*.md`, `non-empty: inbox` or a command."""
 
-    kind: Literal["changed", "non-empty", "new-mail", "script"]
+    kind: str  # one of BUILT_IN_GUARDS, or "script"
     about: Texts = ()  # paths, a mail folder or the command
 
     @model_validator(mode="before")
     @classmethod
     def _as_written(cls, given: Any) -> Any:
         if isinstance(given := _command(given), str):
-            named = re.fullmatch(r"(changed|non[-_ ]?empty|new[-_ ]?mail)(?:[:\s]+(.*))?", given.strip(), re.I)
+            named = re.fullmatch(rf"({'|'.join(_GUARD_NAMES.values())})(?:[:\s]+(.*))?", given.strip(), re.I)
             given = {named[1]: named[2]} if named else {"script": given}
         if not isinstance(given, dict) or len(given) != 1:
             raise ValueError(f"a guard is one of {', '.join(BUILT_IN_GUARDS)}, or a command")
         [(kind, about)] = given.items()
-        kind = re.sub(r"^(non|new)[_ ]?(?=[em])", r"\1-", str(kind).lower())
-        if kind != "new-mail" and not about:
+        kind = str(kind).lower()
+        kind = next((name for name, pattern in _GUARD_NAMES.items() if re.fullmatch(pattern, kind)), kind)
+        if kind not in (*BUILT_IN_GUARDS, "script"):
+            raise ValueError(f"a guard is one of {', '.join(BUILT_IN_GUARDS)}, or a command")
+        if kind not in registry.trigger_conditions() and not about:
             raise ValueError(f'say which files, as in "{kind} inbox/"')
         return {"kind": kind, "about": None if about is True else about}
 

@@ -10,8 +10,7 @@ import httpx2
 import pytest
 
 from remit.core.errors import ToolError, UnreachableError
-from remit.integrations.calendar import changes, sources
-from remit.store.config.settings import Calendar
+from remit.integrations.calendar import Calendar, changes, sources
 
 NOW = datetime(2027, 3, 1, tzinfo=UTC)
 YOGA = {"title": "Yoga", "start": "2027-03-19 18:00"}

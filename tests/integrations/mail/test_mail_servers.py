@@ -14,8 +14,7 @@ import servers
 from servers import OWNER, PASSWORD, letter
 
 from remit.core.errors import ToolError, UnreachableError
-from remit.integrations.mail import drafts, imap, smtp
-from remit.store.config.settings import Mail
+from remit.integrations.mail import Mail, drafts, imap, smtp
 
 
 @pytest.fixture

@@ -36,9 +36,9 @@ def status(*, where: WorkspaceFlags = WHERE) -> None:
 @app.command
 def pair(*, where: WorkspaceFlags = WHERE) -> None:
     """Show a one-time code. Whoever sends it to the bot within ten minutes is the owner."""
-    from remit.channels.telegram import Telegram
+    from remit.channels.telegram.bot import Telegram
 
-    if not (settings := settings_file.load(where.owners().settings).telegram):
+    if not (settings := settings_file.load(where.owners().settings).table(NAME)):
         raise UsageError(
             "Make a bot with @BotFather in Telegram, and keep its token with `remit secrets set TELEGRAM`. "
             'Then put token = "${keyring:TELEGRAM}" under [telegram] in remit.toml.'

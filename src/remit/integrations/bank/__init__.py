@@ -1,1 +1,15 @@
 """Read a bank's CSV export, and do the sums in code."""
+
+from typing import Any
+
+from remit.core.plugin import Extension, ToolInfo
+from remit.core.tool import Tool
+
+
+def _make_tools(settings: Any, layout: Any) -> list[Tool]:
+    from remit.integrations.bank.tool import BANK
+
+    return [BANK]
+
+
+EXTENSION = Extension("bank", tools=[ToolInfo("bank")], make_tools=_make_tools)

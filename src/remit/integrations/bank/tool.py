@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.integrations.bank.columns import ROLES
-from remit.integrations.bank.entry import Entry
-from remit.integrations.bank.statement import Corrections, read_statement
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import shown
+
+if TYPE_CHECKING:
+    from remit.integrations.bank.entry import Entry
 
 MOST_LINES = 60
 LARGEST_BYTES = 50_000_000
@@ -24,7 +25,7 @@ def _figure(amount: Decimal) -> str:
     return f"{amount:.2f}" if amount == round(amount, 2) else f"{amount.normalize():f}"
 
 
-def _totals(entries: Sequence[Entry]) -> str:
+def _totals(entries: Sequence["Entry"]) -> str:
     said = []
     for currency in sorted({entry.currency for entry in entries}):
         amounts = [entry.value for entry in entries if entry.currency == currency]
@@ -35,7 +36,7 @@ def _totals(entries: Sequence[Entry]) -> str:
     return "; ".join(said)
 
 
-def _report(entries: Sequence[Entry], by: str | None) -> list[str]:
+def _report(entries: Sequence["Entry"], by: str | None) -> list[str]:
     in_order = sorted(entries, key=lambda entry: entry.day)
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in in_order:
@@ -53,6 +54,8 @@ def _report(entries: Sequence[Entry], by: str | None) -> list[str]:
 
 
 def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
+    from remit.integrations.bank.statement import Corrections, read_statement
+
     corrections = Corrections(**{key: arguments[key] for key in _CORRECTIONS if key in arguments})
     statement = read_statement(text, name, corrections)
     first, last = arguments.get("since", "0"), arguments.get("until", "9") + "~"

@@ -14,9 +14,8 @@ from remit.core.base import digest
 from remit.core.errors import RemitError, ToolError, UnreachableError
 from remit.core.limits import FEED_BYTES
 from remit.guard.addresses import is_loopback
-from remit.integrations.calendar import events
+from remit.integrations.calendar import Calendar, events
 from remit.store.config.interpolation import needed
-from remit.store.config.settings import Calendar
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import at_home, describe, write_atomically
 from remit.store.fs.layout import real

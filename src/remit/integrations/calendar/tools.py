@@ -11,7 +11,7 @@ from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.store.config.settings import Calendar
+from remit.integrations.calendar import Calendar
 
 if TYPE_CHECKING:
     from remit.integrations.calendar.changes import Change

@@ -1,1 +1,102 @@
 """The owner's mail: read over IMAP, drafted as files, sent over SMTP."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from remit.core.plugin import Arrivals, DoctorCheck, Extension, ToolInfo, TriggerCondition
+from remit.core.settings_section import Section, SettingsTable, url_with_scheme
+from remit.core.threads import in_thread
+from remit.core.tool import Tool
+
+if TYPE_CHECKING:
+    from remit.store.config.settings import Settings
+    from remit.store.fs.layout import Layout
+
+
+class Mail(Section):
+    """`[mail]` in the settings."""
+
+    address: Annotated[str, Field(pattern=r"^([^\s@<>]+@[^\s@<>]+|\$\{.*\})$")]
+    name: str = ""
+    imap: Annotated[str, url_with_scheme("imaps", "imap")] | None = None
+    smtp: Annotated[str, url_with_scheme("smtps", "smtp")] | None = None
+    user: str | None = None  # by default the address
+    password: str | None = Field(default=None, repr=False)
+    sent_folder: str | None = None  # for a server that keeps no copy by itself
+
+
+def mail_account(settings: "Settings") -> Mail | None:
+    account: Mail | None = EXTENSION.config_in(settings)
+    return account
+
+
+def _make_tools(account: Mail, layout: "Layout") -> list[Tool]:
+    from remit.integrations.mail.tools import mail_tools
+
+    return mail_tools(account, layout)
+
+
+def _make_doctor_checks(account: Mail, layout: "Layout", now: datetime) -> list[DoctorCheck]:
+    def check_imap() -> str:
+        from remit.integrations.mail import imap
+
+        _, count = imap.search(account, imap.INBOX, 1)
+        return f"the inbox has {count:,} mails"
+
+    def check_smtp() -> str:
+        from remit.integrations.mail import smtp
+
+        with smtp.opened(account):
+            return "the server for sending answers; nothing was sent"
+
+    checks = []
+    if account.imap:
+        checks.append(DoctorCheck("mail", check_imap))
+    if account.smtp:
+        checks.append(DoctorCheck("mail", check_smtp))
+    return checks
+
+
+def _find_new_mail_problem(settings: "Settings") -> str | None:
+    account = mail_account(settings)
+    return None if account and account.imap else "new-mail needs imap under [mail] in remit.toml."
+
+
+async def _poll_new_mail(settings: "Settings", folders: Sequence[str], cursor: Any, now: datetime) -> Arrivals:
+    from remit.integrations.mail import imap
+
+    account = mail_account(settings)
+    assert account
+    folder = folders[0] if folders else imap.INBOX
+    mails, next_cursor = await in_thread(lambda: imap.arrivals(account, folder, cursor, now.date()))
+    return Arrivals([mail.id for mail in mails], "\n".join(mail.line(settings.zone) for mail in mails), next_cursor)
+
+
+_DRAFT_CUE = r"\b(write|send|draft|answer|reply)\b.*\b(e-?mail|mail)\b|\be-?mail (to|him|her|them)\b"
+
+EXTENSION = Extension(
+    "mail",
+    table=SettingsTable("mail", Mail, secrets=("password",)),
+    tools=[
+        ToolInfo("mail_search", cue=r"\b(e-?mails?|mails?|inbox)\b", may_name_files=False),
+        ToolInfo("mail_read", may_name_files=False),
+        ToolInfo("mail_draft", cue=_DRAFT_CUE),
+        ToolInfo("mail_send"),
+    ],
+    make_tools=_make_tools,
+    private_tools="mail_*",
+    make_doctor_checks=_make_doctor_checks,
+    conditions=[
+        TriggerCondition(
+            "new-mail",
+            title="new mail",
+            cursor_key="mail",
+            ids_key="letters",
+            find_problem=_find_new_mail_problem,
+            poll=_poll_new_mail,
+        )
+    ],
+)

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from remit.core.errors import ToolError, UnreachableError
 from remit.guard.addresses import is_loopback
+from remit.integrations.mail import Mail
 from remit.store.config.interpolation import needed
-from remit.store.config.settings import Mail
 
 SECONDS = 60.0
 SENDING_SECONDS = 600.0  # RFC 5321's wait for a message to be accepted; giving up sooner leaves its fate unknown

@@ -11,7 +11,7 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.store.config.settings import Mail
+from remit.integrations.mail import Mail
 from remit.store.formats import documents, forms
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import shown, write_atomically

@@ -1,1 +1,33 @@
-"""Fetch pages and search the web."""
+"""Fetch pages and search the web. `[web]` is among the main settings, since the gate reads it too."""
+
+from typing import TYPE_CHECKING
+
+from remit.core.plugin import Extension, ToolInfo
+from remit.core.tool import Effect, Tool
+
+if TYPE_CHECKING:
+    from remit.store.config.settings import Settings
+    from remit.store.fs.layout import Layout
+
+
+def _make_tools(settings: "Settings", layout: "Layout") -> list[Tool]:
+    from remit.integrations.web.fetch import FETCH
+
+    if not settings.web.search:
+        return [FETCH]
+    from remit.integrations.web.search import web_search_tool
+
+    return [FETCH, web_search_tool(settings.web)]
+
+
+EXTENSION = Extension(
+    "web",
+    find_secrets=lambda settings: [settings.web.api_key, settings.web.url],
+    tools=[
+        ToolInfo(
+            "fetch", (Effect.FETCH, "url"), cue=r"https?://|\bwww\.", reserved=True, may_name_files=False, common=True
+        ),
+        ToolInfo("web_search", (Effect.NONE, "query"), reserved=True, may_name_files=False),
+    ],
+    make_tools=_make_tools,
+)

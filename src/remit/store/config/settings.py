@@ -5,17 +5,18 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
+from types import GenericAlias
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from remit.core.base import Record
+from remit.core import registry
 from remit.core.checks import Checks
 from remit.core.grant import Limits
 from remit.core.policy import Reach
 from remit.core.secrets import secrets_among
+from remit.core.settings_section import Name, Section, WebAddress
 from remit.core.trust import Level, Trust
 from remit.store.config import interpolation
 
@@ -32,15 +33,10 @@ def known_zone(name: str) -> str:
     return name
 
 
-Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=1_000_000, strict=True)]
-
-
-class Section(Record):
-    model_config = ConfigDict(protected_namespaces=())
 
 
 class Tiers(Section):
@@ -254,61 +250,6 @@ class Service(Section):
     idle_minutes: Seconds = 30.0  # after which a chat goes on without what lowered its trust
 
 
-def _address(*schemes: str) -> AfterValidator:
-    def check(url: str) -> str:
-        with suppress(ValueError):
-            if "${" in url or ((parts := urlsplit(url)).scheme in schemes and parts.hostname and parts.port != 0):
-                return url
-        raise ValueError(f"write it as {' or '.join(f'{each}://HOST' for each in schemes)}, with :PORT if need be")
-
-    return AfterValidator(check)
-
-
-WebAddress = Annotated[str, _address("https", "http")]
-
-
-class Mail(Section):
-    address: Annotated[str, Field(pattern=r"^([^\s@<>]+@[^\s@<>]+|\$\{.*\})$")]
-    name: str = ""
-    imap: Annotated[str, _address("imaps", "imap")] | None = None
-    smtp: Annotated[str, _address("smtps", "smtp")] | None = None
-    user: str | None = None  # by default the address
-    password: str | None = Field(default=None, repr=False)
-    sent_folder: str | None = None  # for a server that keeps no copy by itself
-
-
-class Calendar(Section):
-    path: str | None = None
-    url: Annotated[str, _address("https", "webcal", "http")] | None = Field(default=None, repr=False)
-    caldav: WebAddress | None = None
-    user: str | None = None
-    password: str | None = Field(default=None, repr=False)
-    trust: Level | None = None  # of its events that have no organiser
-
-    @property
-    def trust_of_own_events(self) -> Trust:
-        """A feed is another's calendar, even where it names no organiser."""
-        if self.trust is not None:
-            return self.trust
-        return Trust.UNTRUSTED if self.url else Trust.MEDIUM
-
-    @model_validator(mode="after")
-    def _one_source(self) -> "Calendar":
-        if sum(map(bool, (self.path, self.url, self.caldav))) != 1:
-            raise ValueError("give one of path, url and caldav")
-        return self
-
-
-class Telegram(Section):
-    token: Name = Field(repr=False)
-    url: WebAddress = "https://api.telegram.org"
-
-
-class Webhook(Section):
-    url: WebAddress = Field(repr=False)
-    secret: str | None = Field(default=None, repr=False)
-
-
 class Tracing(Section):
     endpoint: WebAddress  # of a collector that takes OTLP over HTTP
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
@@ -345,7 +286,22 @@ class ToolTerms(Section):
     effects: str | None = None
 
 
+def _with_extension_tables(main: type[Section]) -> type[Section]:
+    """Add a field to the settings for each table that a built-in extension declares."""
+    fields: dict[str, Any] = {}
+    for key, table in registry.settings_tables().items():
+        assert key not in main.model_fields, f"An extension declares [{key}], which the main settings have."
+        if table.named_entries:
+            fields[key] = (GenericAlias(dict, (str, table.section)), Field(default_factory=dict))
+        else:
+            fields[key] = (table.section | None, None)
+    return create_model(main.__name__, __base__=main, __module__=__name__, **fields)
+
+
+@_with_extension_tables
 class Settings(Section):
+    """All of `remit.toml`. Tables such as `[mail]` and `[telegram]` are declared by their extensions."""
+
     model: Names = ()
     router: Literal["off", "auto", "always"] = "off"
     timezone: Annotated[str, AfterValidator(known_zone)] | None = None
@@ -370,12 +326,12 @@ class Settings(Section):
     evolve: Evolve = Field(default_factory=Evolve)
     service: Service = Field(default_factory=Service)
     cluster: Cluster = Field(default_factory=Cluster)
-    mail: Mail | None = None
-    calendars: dict[str, Calendar] = Field(default_factory=dict)
-    telegram: Telegram | None = None
-    webhooks: dict[str, Webhook] = Field(default_factory=dict)
     tracing: Tracing | None = None
     plugins: dict[str, dict[str, Any]] = Field(default_factory=dict, repr=False)
+
+    def table(self, key: str) -> Any:
+        """Return an extension's table: a Section or None, or for named entries a dict of Sections."""
+        return getattr(self, key)
 
     @property
     def zone(self) -> tzinfo:
@@ -390,15 +346,17 @@ class Settings(Section):
 
     @property
     def credentials(self) -> list[str]:
-        """What must be masked wherever it turns up."""
-        found = [text for each in self.providers.values() for text in (each.api_key, each.base_url)]
-        found += [self.cluster.api_key, self.cluster.database]
-        found += [self.web.api_key, self.web.url, self.mail.password if self.mail else None]
-        found += [self.telegram.token if self.telegram else None, *(each.secret for each in self.webhooks.values())]
-        found += [text for each in self.calendars.values() for text in (each.password, each.url, each.caldav)]
-        tables = [self.tracing.headers if self.tracing else {}, *self.plugins.values()]
-        found += [text for table in tables for text in secrets_among({k: str(v) for k, v in table.items()})]
-        return [each for each in found if each and not interpolation.unset(each)]
+        """The values that must be masked wherever they turn up."""
+        values = [self.cluster.api_key, self.cluster.database]
+        for provider in self.providers.values():
+            values += [provider.api_key, provider.base_url]
+        for extension in registry.extensions():
+            values += extension.secrets_in(self)
+        if self.tracing:
+            values += secrets_among(self.tracing.headers)
+        for table in self.plugins.values():
+            values += secrets_among({key: str(value) for key, value in table.items()})
+        return [value for value in values if value and not interpolation.unset(value)]
 
     def local(self, time: datetime) -> datetime:
         return time.astimezone(self.zone)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from remit.core import registry
 from remit.core.agent import Agent, Profile
 from remit.core.base import digest
 from remit.core.contract import Team
@@ -20,7 +21,6 @@ from remit.store.fs.layout import DEFAULTS, Layout
 
 _THEIR_KEYS = {"disallowedTools": "without", "allowed-tools": "tools", "post": "checks"}
 _THEIR_MODELS = {"haiku": "small", "sonnet": "default", "opus": "large", "fable": "large", "inherit": "default"}
-_OURS = ("read", "write", "edit", "shell", "find", "fetch", "delegate", "remember", "script", "bash", "webfetch")
 _ONLY_DESCRIBE = frozenset({"name", "color", "title", "tags", "version", "author", "argument-hint", "category"})
 
 
@@ -85,8 +85,9 @@ def load(layout: Layout, path: Path) -> Agent:
     model = plain(meta.get("model")) or "default"
     meta |= {"description": plain(meta.get("description")), "model": _THEIR_MODELS.get(model, model)}
     profile = forms.filled(Profile, {key: meta[key] for key in meta if key in Profile.model_fields}, path)
+    common = [*(tool.name for tool in registry.tools() if tool.common), "bash", "webfetch"]  # with Claude Code's names
     for name in (*(profile.tools or ()), *profile.without, *profile.budget):
-        if name.lower() not in _OURS and (near := difflib.get_close_matches(name.lower(), _OURS, n=1, cutoff=0.75)):
+        if name.lower() not in common and (near := difflib.get_close_matches(name.lower(), common, n=1, cutoff=0.75)):
             warnings.append(f'{forms.place(path, "tools")}: is the tool "{name}" meant to be "{near[0]}"?')
     own = any(path.is_relative_to(layout.root / kind) for kind in ("agents", "teams"))
     origin: Any = "workspace" if own else "shipped" if path.is_relative_to(DEFAULTS) else "third party"

@@ -12,8 +12,9 @@ from typing import Any
 import httpx2
 
 from remit.channels.base import DeliveryError, Inbox
+from remit.channels.telegram import TelegramSettings
 from remit.core.formatting import visible
-from remit.store.config import interpolation, settings
+from remit.store.config import interpolation
 from remit.store.journal.outbox import Message
 
 LONGEST = 4096  # UTF-16 units in a message
@@ -68,7 +69,7 @@ def _words(message: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Telegram:
-    settings: settings.Telegram
+    settings: TelegramSettings
 
     @cached_property
     def _client(self) -> httpx2.AsyncClient:

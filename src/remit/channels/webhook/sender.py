@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 import httpx2
 
 from remit.channels.base import DeliveryError
-from remit.store.config import interpolation, settings
+from remit.channels.webhook import WebhookSettings
+from remit.store.config import interpolation
 from remit.store.formats import webhook_signatures
 from remit.store.journal.outbox import Message
 
 
 @dataclass(frozen=True)
 class Webhook:
-    settings: settings.Webhook
+    settings: WebhookSettings
 
     def parts(self, message: Message) -> list[Message]:
         return [message]

@@ -1,0 +1,25 @@
+"""Chat with the owner through a Telegram bot."""
+
+from pydantic import Field
+
+from remit.core.plugin import Extension
+from remit.core.settings_section import Name, Section, SettingsTable, WebAddress
+
+
+class TelegramSettings(Section):
+    token: Name = Field(repr=False)
+    url: WebAddress = "https://api.telegram.org"
+
+
+def _make_channel(settings: TelegramSettings) -> object:
+    from remit.channels.telegram.bot import Telegram
+
+    return Telegram(settings)
+
+
+EXTENSION = Extension(
+    "telegram",
+    table=SettingsTable("telegram", TelegramSettings, secrets=("token",)),
+    make_channel=_make_channel,
+    two_way=True,
+)
