@@ -1,6 +1,5 @@
 """The public Python API."""
 
-import asyncio
 import copy
 import functools
 import inspect
@@ -21,7 +20,6 @@ from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
 from remit.api.experiments import Experiments
-from remit.api.journal_repair import repair
 from remit.api.library import Library
 from remit.api.maintenance import Maintenance
 from remit.api.memory import Memory
@@ -51,6 +49,7 @@ from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.fs.layout import Layout
 from remit.store.journal import verify as journal_verify
+from remit.store.journal.repair import repair
 from remit.tools.function_schema import described
 from remit.tools.functions import tool
 
@@ -242,8 +241,7 @@ class Workspace:
     run_sync = _blocking(run)
 
     async def _asked_before(self, name: str, options: Options) -> Run | None:
-        while self._runtime.leases.held(name):
-            await asyncio.sleep(0.1)
+        await self.conversations.wait_until_stopped(name)
         known = self._runtime.records.find(name)
         cut_off = known and known.failure in (Failure.CRASH, Failure.CANCELLED) and not known.contract.chore
         return await self._resume(name, {}, options) if cut_off and not self._runtime.journal.successor(name) else known
