@@ -1,4 +1,4 @@
-"""The loop, and the one door through which a call takes effect."""
+"""Run one run: the agent loop, and the one path by which a tool call takes effect."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What is different for a run in a trial: nothing that it does leaves the trial's folder, and nobody is asked."""
+"""How a run differs in an evaluation: nothing that it does leaves the throw-away workspace, and nobody is asked."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ class RecordedCall(Record):
 
 
 def is_outward(action: Action) -> bool:
+    """Return whether the action reaches beyond the workspace."""
     if action.effect is Effect.COMMAND:
         return action.reach != "sandbox"
     if action.effect in (Effect.READ, Effect.WRITE):
@@ -34,16 +35,27 @@ def is_outward(action: Action) -> bool:
 
 @dataclass
 class EvalMode:
-    payer: "RunContext | None" = None  # the real run whose caps hold too
+    """Set on a run that is one case of an evaluation."""
+
+    payer: "RunContext | None" = None  # the real run, whose caps hold too
     record: tuple[RecordedCall, ...] = ()
     checks: tuple[Check, ...] = ()  # made once the run is done. It is not told them, and gets no second try.
 
-    def answer(self, action: Action) -> Output | None:
-        """None for a call that may really run. With other arguments, a tool that was called only once answers alike."""
+    def recorded_output(self, action: Action) -> Output | None:
+        """Return what stands in for an outward call, or None for a call that may really run."""
         if not is_outward(action):
             return None
-        same_tool = [each for each in self.record if each.tool == action.tool]
-        exact = [each for each in same_tool if fingerprint(each.arguments) == fingerprint(action.arguments)]
-        if found := exact or same_tool * (len(same_tool) == 1 and action.effect is not Effect.COMMAND):
-            return Output(found[0].result, found[0].ok, min(found[0].trust, Trust.MEDIUM), outside=True)
+        call = self._find_recorded(action)
+        if call:
+            return Output(call.result, call.ok, min(call.trust, Trust.MEDIUM), outside=True)
         return Output(f"{action.tool} cannot reach that from here, so nothing ran.", ok=False)
+
+    def _find_recorded(self, action: Action) -> RecordedCall | None:
+        same_tool = [call for call in self.record if call.tool == action.tool]
+        for call in same_tool:
+            if fingerprint(call.arguments) == fingerprint(action.arguments):
+                return call
+        # A tool that was called only once answers alike for other arguments. A command does not.
+        if len(same_tool) == 1 and action.effect is not Effect.COMMAND:
+            return same_tool[0]
+        return None

@@ -10,16 +10,18 @@ from remit.core.errors import DeclinedError
 from remit.core.model import Reply, Usage
 from remit.core.updates import Delta, Notice, Update
 from remit.core.view import Call, View, estimate_tokens
-from remit.engine.recorder import new_id
+from remit.engine.recorder import Recorder, new_id
 from remit.engine.run_context import RunContext
 from remit.engine.spending import paid_reply
 from remit.store.definitions.artifacts import prompt
 
 
 async def call_model(context: RunContext, view: View) -> None:
-    streamed: list[str] = []
-    if (schema := context.run.contract.output_schema) is not None:
+    """Send the view to the model, and record the reply. If it is cancelled, record what has been streamed."""
+    schema = context.run.contract.output_schema
+    if schema is not None:
         view = replace(view, answer_schema=schema)
+    streamed: list[str] = []
 
     def listener(update: Update) -> None:
         if isinstance(update, Delta):
@@ -34,34 +36,49 @@ async def call_model(context: RunContext, view: View) -> None:
         context.recorder.record(ev.Declined(note=prompt(context.layout, "declined")))
         raise
     except asyncio.CancelledError:
-        if (text := "".join(streamed)).strip():  # the owner has seen it, and may steer by it
-            usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))
-            usage = usage.model_copy(update={"cost_usd": context.model.cost(usage)})
-            partial = ev.Replied(model=context.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
-            context.recorder.record(partial)
+        _record_partial_reply(context, view, "".join(streamed))
         raise
-    context.recorder.record(_replied(context, reply, view))
+    _record_reply(context.recorder, view, reply)
 
 
-def _replied(context: RunContext, reply: Reply, view: View) -> ev.Replied:
-    """Some servers give calls no id, or the same one each time."""
-    context.recorder.secrets.note_typed([reply.text, *(call.arguments for call in reply.calls)])
-    calls: dict[str, Call] = {}
-    for call in reply.calls:
-        usable = re.fullmatch(r"[\w-]{1,200}", call.id, re.A) and call.id not in context.recorder.conversation.call_ids
-        call = call if usable and call.id not in calls else call.model_copy(update={"id": new_id()[:9]})
-        written = json.dumps(call.arguments)
-        if context.recorder.secrets.known_spans(written) or context.recorder.secrets.mask_all(written) != written:
-            masked = context.recorder.secrets.mask(written)
-            call = Call(id=call.id, name=call.name, unparsed=masked)  # once masked it would be another call
-        calls[call.id] = call
-    return ev.Replied(
+def _record_partial_reply(context: RunContext, view: View, text: str) -> None:
+    """Keep the text of an interrupted reply, since the owner has seen it and may steer by it."""
+    if not text.strip():
+        return
+    usage = Usage(input_tokens=view.tokens, output_tokens=estimate_tokens(text))
+    usage = usage.model_copy(update={"cost_usd": context.model.cost(usage)})
+    context.recorder.record(
+        ev.Replied(model=context.run.model, view=view.hash, usage=usage, text=text, interrupted=True)
+    )
+
+
+def _record_reply(recorder: Recorder, view: View, reply: Reply) -> None:
+    recorder.secrets.note_typed([reply.text, *(call.arguments for call in reply.calls)])
+    replied = ev.Replied(
         model=reply.model,
         view=view.hash,
         estimate=view.tokens,
         usage=reply.usage,
         truncated=reply.truncated,
         text=reply.text,
-        calls=tuple(calls.values()),
+        calls=_sanitise_calls(recorder, reply),
         native=reply.native,
     )
+    recorder.record(replied)
+
+
+def _sanitise_calls(recorder: Recorder, reply: Reply) -> tuple[Call, ...]:
+    """Give every call an id of its own, and disarm those whose arguments hold a secret."""
+    secrets = recorder.secrets
+    calls: dict[str, Call] = {}
+    for call in reply.calls:
+        # Some servers give calls no id, or the same one each time.
+        is_taken = call.id in recorder.conversation.call_ids or call.id in calls
+        if is_taken or not re.fullmatch(r"[\w-]{1,200}", call.id, re.A):
+            call = call.model_copy(update={"id": new_id()[:9]})
+        arguments = json.dumps(call.arguments)
+        if secrets.known_spans(arguments) or secrets.mask_all(arguments) != arguments:
+            # Once masked it would be another call, so it is left unparsed and never runs.
+            call = Call(id=call.id, name=call.name, unparsed=secrets.mask(arguments))
+        calls[call.id] = call
+    return tuple(calls.values())

@@ -1,8 +1,7 @@
-"""Before a run's first step: frame the conversation, and choose what goes with the request."""
+"""Before a run's first step: set the system prompt, and choose what goes with the request."""
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -19,52 +18,119 @@ from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine import shared_claims
 from remit.engine.compaction import update_system_prompt
+from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.shell.command_result import job_line
-from remit.engine.tool_reranking import CONSIDERED, rerank
 from remit.engine.usage_feedback import record_recalled_notes
 from remit.guard import grants
-from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
-from remit.store.definitions.artifacts import prompt
+from remit.search.items import PARAGRAPHS, Hit, Kind
 from remit.store.fs.files import shown
 
-_LIBRARY: tuple[Kind, ...] = ("skill", "tool")
-_GONE = {"running": False, "ending": "ended since the last turn", "urls": ()}
+_ENDED_JOB = {"running": False, "ending": "ended since the last turn", "urls": ()}
 
 
 async def prepare(context: RunContext) -> None:
-    """The search runs while the model's library loads."""
-    context.window, found, project = await asyncio.gather(
-        context.model.window(context.listener), _search(context), _project_facts(context)
+    """Load the model, update the system prompt, and record the context that goes with the request, once."""
+    # The search runs while the model's library loads.
+    context.window, hits, project_parts = await asyncio.gather(
+        context.model.window(context.listener), search_for_request(context), _project_parts(context)
     )
-    recorder = context.recorder
-    framed, own = recorder.view_builder.frame, f"{context.agent.name}.md"
-    if (
-        not framed
-        or framed.tools != context.toolbox.listed
-        or (context.agent.body and own not in (piece.name for piece in framed.pieces))
-    ):
+    if _is_system_prompt_outdated(context):
         update_system_prompt(context)
     if context.run.briefed:
         return
-    for kind in _LIBRARY if context.settings.lens.second_stage != "off" else ():
-        found[kind] = await _looked_again(context, kind, found[kind])
-    pieces = (*await _greeted(context), *_brief(context, found, project))
-    stocks = {str(kind): context.finder.stock(kind) for kind in (*_LIBRARY, *PARAGRAPHS)}
-    briefed = ev.ContextAdded(
-        pieces=pieces, window=context.window, library={k: (s.count, s.tokens) for k, s in stocks.items()}
-    )
-    sources = [source for piece in reversed(pieces) for source in piece.cites]
-    recorder.record(briefed, trust=min(piece.trust for piece in pieces), sources=sources)
-    record_recalled_notes(
-        context.recorder, context.layout, (context.folder / each.rpartition(":")[0] for each in sources)
-    )
+    if context.settings.lens.second_stage != "off":
+        for kind in LIBRARY:
+            hits[kind] = await rerank_library(context, kind, hits[kind])
+    hook_parts = await _run_session_start_hooks(context)
+    _record_context(context, (*hook_parts, *_choose_parts(context, hits, project_parts)))
 
 
-async def _project_facts(context: RunContext) -> list[PromptPart]:
-    """For a run that can work in a repository. A workspace that is kept in git is still a place for notes."""
-    run, project = context.run, context.layout.project(context.folder)
+def _is_system_prompt_outdated(context: RunContext) -> bool:
+    """Return whether there is none yet, or it is for other tools or another agent."""
+    system_prompt = context.recorder.view_builder.frame
+    if not system_prompt or system_prompt.tools != context.toolbox.listed:
+        return True
+    has_agents_file = any(part.name == f"{context.agent.name}.md" for part in system_prompt.pieces)
+    return bool(context.agent.body) and not has_agents_file
+
+
+def _record_context(context: RunContext, parts: tuple[PromptPart, ...]) -> None:
+    library = {}
+    for kind in (*LIBRARY, *PARAGRAPHS):
+        stock = context.finder.stock(kind)
+        library[str(kind)] = (stock.count, stock.tokens)
+    added = ev.ContextAdded(pieces=parts, window=context.window, library=library)
+    sources = [source for part in reversed(parts) for source in part.cites]
+    context.recorder.record(added, trust=min(part.trust for part in parts), sources=sources)
+    paths = (context.folder / source.rpartition(":")[0] for source in sources)
+    record_recalled_notes(context.recorder, context.layout, paths)
+
+
+def _choose_parts(
+    context: RunContext, hits: dict[Kind, list[Hit]], project_parts: list[PromptPart]
+) -> list[PromptPart]:
+    """Return what goes with the request, in order. What the view holds already is not repeated."""
+    layout, folder, recorder, settings = context.layout, context.folder, context.recorder, context.settings
+    contract = context.run.contract
+    share = tool_selection.allowance_share(compaction.pressure(recorder.view_builder, context.window))
+    offer_tokens = int(share * min(settings.lens.tokens, context.window // 10))
+    offers = tool_selection.build_offers(layout, [hits["skill"], hits["tool"], hits["agent"]], offer_tokens)
+    recall_tokens = int(share * min(settings.memory.recall_tokens, context.window // 8))
+    notes = keep_permitted(context, hits["note"])
+    passages = select_passages(notes, layout, folder, context.trust_in, recall_tokens, context.today)
+    conventions = request_context.convention_parts(
+        layout, layout.project(folder), partial(_may_use_conventions, context), context.allowance, context.listener
+    )
+    standing = [
+        request_context.folder_part(layout, folder),
+        *project_parts,
+        *conventions,
+        *offers,
+        *_undo_notes(context),
+    ]
+    in_view = {part.name: part.text for part in recorder.view_builder.pieces}
+
+    parts = [request_context.time_part(layout, _time_to_show(context), settings.timezone)]
+    parts += [part for part in standing if in_view.get(part.name) != recorder.secrets.mask(part.text)]
+    # All or none: a small model answers from the nearest passage, even when a better one came earlier.
+    if any(in_view.get(part.name) != part.text for part in passages):
+        parts += passages
+    withheld = len(hits["note"]) - len(notes)
+    if withheld:
+        parts.append(request_context.note_part(layout, "withheld", "recall says what it left out", count=withheld))
+    parts += _shared_claims_note(context)
+    parts += _session_notes(context)
+    parts += request_context.input_parts(layout, contract, 2 * context.allowance)
+    parts += request_context.contract_parts(layout, contract, context.agent, suggestible=is_suggestible(context.model))
+    return parts
+
+
+def _time_to_show(context: RunContext) -> datetime:
+    """Return the time for the request. All cases of an evaluation get the same one.
+
+    That way the versions meet the same request, and the model's cache holds.
+    """
+    if context.trying and context.trying.payer:
+        return context.trying.payer.run.started
+    return context.recorder.clock()
+
+
+def _may_use_conventions(context: RunContext, path: Path) -> bool:
+    if not context.may_read(path):
+        return False
+    if context.trust_of(path) < Trust.MEDIUM:
+        context.listener(Notice(f"Left out {path}, which is tainted. Read it, then confirm it with `remit trust`."))
+        return False
+    return True
+
+
+async def _project_parts(context: RunContext) -> list[PromptPart]:
+    """Describe the repository to a run that can work in it."""
+    run = context.run
+    project = context.layout.project(context.folder)
+    # A workspace that is kept in git is still a place for notes.
     is_notes = project.root == context.layout.root and not project.has_code
     if run.briefed or not project.is_repository or is_notes or run.contract.for_a_stranger:
         return []
@@ -73,201 +139,65 @@ async def _project_facts(context: RunContext) -> list[PromptPart]:
     return await in_thread(lambda: list(project_facts.build_parts(context.layout, project)))
 
 
+def _shared_claims_note(context: RunContext) -> Iterator[PromptPart]:
+    """Tell a child what the other runs of the conversation have noted."""
+    if not context.parent:
+        return
+    text, trust = shared_claims.summarise(context)
+    if text:
+        why = "the runs of this conversation share it"
+        yield request_context.note_part(context.layout, "record", why, trust, text=text)
+
+
 def _session_notes(context: RunContext) -> Iterator[PromptPart]:
-    """Say what has become of the shell and of plan mode since the last turn."""
+    """Say what has become of plan mode and of the background jobs since the last turn."""
     layout, conversation = context.layout, context.recorder.conversation
     if context.is_planning:
         yield request_context.note_part(layout, "planning", "the owner turned plan mode on")
     elif conversation.was_planning:
         yield request_context.note_part(layout, "planning-ended", "the owner turned plan mode off")
-    shell = context.shells.current(context)
-    jobs = {job.number: job.model_copy(update=_GONE) for job in conversation.jobs if job.running}
+
+    # A job that was running has ended, unless the shell still knows better.
+    jobs = {job.number: job.model_copy(update=_ENDED_JOB) for job in conversation.jobs if job.running}
     jobs |= {job.number: job for job in conversation.jobs if not job.running}
-    jobs |= {job.number: job for job in (shell.list_jobs() if shell else ()) if job.running or job.number in jobs}
+    shell = context.shells.current(context)
+    if shell:
+        jobs |= {job.number: job for job in shell.list_jobs() if job.running or job.number in jobs}
     if jobs:
         text = "\n".join(map(job_line, jobs.values()))
-        yield request_context.note_part(
-            layout, "jobs", "they were running in the last turn", context.run.trust, text=text
-        )
+        why = "they were running in the last turn"
+        yield request_context.note_part(layout, "jobs", why, context.run.trust, text=text)
 
 
 def _undo_notes(context: RunContext) -> Iterator[PromptPart]:
     """Say what the owner has undone. A tainted run's file names are its own words, so those are only counted."""
-    for run, event in context.recorder.conversation.undone.items():
+    trust = context.run.trust
+    for run_id, event in context.recorder.conversation.undone.items():
         assert isinstance(event.payload, ev.Undone)
         paths = event.payload.paths
-        named = [shown(path, context.folder) for path in paths[:10]] if event.trust >= context.run.trust else []
-        if len(paths) > len(named):
-            named.append(counted(len(paths) - len(named), "other file" if named else "file"))
+        names = [shown(path, context.folder) for path in paths[:10]] if event.trust >= trust else []
+        if len(paths) > len(names):
+            names.append(counted(len(paths) - len(names), "other file" if names else "file"))
         note = request_context.note_part(
-            context.layout, "undone", "the owner undid a turn", context.run.trust, text=", ".join(named)
+            context.layout, "undone", "the owner undid a turn", trust, text=", ".join(names)
         )
-        yield note.model_copy(update={"name": f"undone {run}"})
+        yield note.model_copy(update={"name": f"undone {run_id}"})
 
 
-async def _greeted(context: RunContext) -> list[PromptPart]:
-    """What the hooks have to say at the start of a conversation."""
-    outcomes = (
-        []
-        if context.run.previous or context.parent
-        else await run_hooks(context, "SessionStart", {"source": "startup"})
-    )
-    if blocks := [each for each in outcomes if each.verdict == "block"]:
-        context.listener(Notice(context.recorder.secrets.mask(f"A SessionStart hook says: {blocks[0].text}")))
-        if any(hook.blocking for hook in context.settings.hooks.SessionStart if hook.command == blocks[0].hook):
+async def _run_session_start_hooks(context: RunContext) -> list[PromptPart]:
+    """Run the hooks for the start of a conversation, and return what they print for the model."""
+    if context.run.previous or context.parent:
+        return []
+    results = await run_hooks(context, "SessionStart", {"source": "startup"})
+    block = next((result for result in results if result.verdict == "block"), None)
+    if block:
+        context.listener(Notice(context.recorder.secrets.mask(f"A SessionStart hook says: {block.text}")))
+        if any(hook.blocking for hook in context.settings.hooks.SessionStart if hook.command == block.hook):
             raise UsageError("A SessionStart hook blocked the conversation.")
     if context.caller and not grants.may_read_all(context.run.grant, context.layout.root):
         return []  # a hook prints what it likes about the owner
-    said = [each.text for each in outcomes if each.verdict == "pass" and each.text]
     return [
-        PromptPart(layer="routing", name="hook", text=text, why="a hook printed it", trust=Trust.MEDIUM)
-        for text in said
+        PromptPart(layer="routing", name="hook", text=result.text, why="a hook printed it", trust=Trust.MEDIUM)
+        for result in results
+        if result.verdict == "pass" and result.text
     ]
-
-
-async def _search(context: RunContext) -> dict[Kind, list[Hit]]:
-    await context.toolbox.servers.discover(context.listener)
-    finder, request, most = context.finder, context.run.contract.intent, context.settings.lens
-    recalled = (
-        RECALLED
-        if context.settings.memory.conversations and not (context.parent or context.run.contract.upkeep)
-        else PARAGRAPHS
-    )
-
-    # A request about code shares words with many notes that have nothing to do with it.
-    project = context.layout.project(context.folder)
-    is_coding = project.has_code and not context.folder.is_relative_to(context.layout.root)
-
-    def fits(hit: Hit) -> bool:
-        return hit.fits and (hit.is_close or not is_coding) and _may_help(context, hit)
-
-    def work() -> dict[Kind, list[Hit]]:
-        if not context.host.is_index_fresh(context):
-            finder.refresh((*_LIBRARY, *recalled), context.listener, thorough=False)
-        if context.run.briefed:
-            return {}
-        return {
-            "skill": _permitted(
-                context, tool_selection.candidates(finder, request, "skill", most.skills, context.may_offer)
-            ),
-            "tool": _permitted(
-                context, tool_selection.candidates(finder, request, "tool", most.tools, context.may_offer)
-            ),
-            "agent": _own_agents(context, request),
-            "note": [hit for hit in finder.search(request, recalled, 20) if fits(hit)],
-        }
-
-    def is_from_elsewhere(hit: Hit) -> bool:
-        """What was said about one project's tests or files would mislead in another."""
-        started = context.recorder.journal.started(hit.item.name) if is_coding and hit.item.kind == "turn" else None
-        return bool(started and not project.holds(Path(started.contract.folder)))
-
-    found = await in_thread(work)
-    return {kind: [hit for hit in hits if not is_from_elsewhere(hit)] for kind, hits in found.items()}
-
-
-def _may_help(context: RunContext, hit: Hit) -> bool:
-    """Not an order to some other run, nor the last time that the same was asked: that is being asked afresh."""
-    item, path = hit.item, Path(hit.item.path)
-    if item.kind == "turn":
-        asked = next((each for each in (hit.before, item) if each and each.name == item.name and each.line == 1), item)
-        return asked.body.casefold().split() != context.run.contract.intent.casefold().split() and context.may_offer(
-            item
-        )
-    return (
-        not path.is_relative_to(context.layout.root / "tasks") or path.parent.name == "results"
-    ) and context.may_offer(item)
-
-
-def _own_agents(context: RunContext, request: str) -> list[Hit]:
-    """Ours are named in the description of `delegate`."""
-    own = any((context.layout.root / kind).is_dir() for kind in ("agents", "teams"))
-    if not (own and grants.offers(context.run.grant, "delegate")):
-        return []
-    context.finder.refresh(("agent",), context.listener)
-    hits = (
-        hit for hit in context.finder.search(request, ("agent",), 6) if hit.fits and hit.item.name != context.agent.name
-    )
-    return _permitted(context, [hit for hit in hits if Path(hit.item.path).is_relative_to(context.layout.root)])[:2]
-
-
-def _permitted(context: RunContext, hits: list[Hit]) -> list[Hit]:
-    """Content below MEDIUM never enters a view unasked."""
-    kept = []
-    for hit in hits:
-        item, path = hit.item, Path(hit.item.path)
-        if not context.may_offer(item) or (item.kind != "tool" and context.trust_in(item) < Trust.MEDIUM):
-            continue
-        # The headings above a trusted paragraph may be among its file's untrusted lines.
-        mixed = item.kind in PARAGRAPHS and context.trust_of(path) < Trust.MEDIUM
-        kept.append(replace(hit, item=replace(item, summary="")) if mixed else hit)
-    return kept
-
-
-async def _looked_again(context: RunContext, kind: Kind, chosen: list[Hit]) -> list[Hit]:
-    most, request = getattr(context.settings.lens, f"{kind}s"), context.run.contract.intent
-    if not most or context.finder.stock(kind).count <= tool_selection.SMALL:
-        return chosen
-    hits = _permitted(context, await in_thread(lambda: context.finder.search(request, (kind,), CONSIDERED)))
-    picked = await rerank(context, request, hits) if hits else None
-    return chosen if picked is None else [replace(hit, why="the lens agent picked it") for hit in picked[:most]]
-
-
-def _told(context: RunContext, name: str, trust: Trust, **values: object) -> list[PromptPart]:
-    """Nothing, if there is nothing to tell."""
-    why = {"withheld": "recall says what it left out", "record": "the runs of this conversation share it"}[name]
-    return (
-        [PromptPart(layer="working", name=name, text=prompt(context.layout, name, **values), why=why, trust=trust)]
-        if all(values.values())
-        else []
-    )
-
-
-def _time_told(context: RunContext) -> datetime:
-    """One for all the cases of an evaluation, so that versions meet the same request and the model's cache holds."""
-    return context.trying.payer.run.started if context.trying and context.trying.payer else context.recorder.clock()
-
-
-def _is_trusted(context: RunContext, conventions: Path) -> bool:
-    if not context.may_read(conventions):
-        return False
-    if context.trust_of(conventions) < Trust.MEDIUM:
-        context.listener(
-            Notice(f"Left out {conventions}, which is tainted. Read it, then confirm it with `remit trust`.")
-        )
-        return False
-    return True
-
-
-def _brief(context: RunContext, found: dict[Kind, list[Hit]], project: list[PromptPart]) -> tuple[PromptPart, ...]:
-    layout, folder, recorder = context.layout, context.folder, context.recorder
-    share = tool_selection.allowance_share(compaction.pressure(recorder.view_builder, context.window))
-    room = int(share * min(context.settings.lens.tokens, context.window // 10))
-    offers = tool_selection.build_offers(layout, [found[kind] for kind in (*_LIBRARY, "agent")], room)
-    room = int(share * min(context.settings.memory.recall_tokens, context.window // 8))
-    trusted = _permitted(context, found["note"])
-    matching = select_passages(trusted, layout, folder, context.trust_in, room, context.today)
-    standing = [
-        request_context.folder_part(layout, folder),
-        *project,
-        *request_context.convention_parts(
-            layout, layout.project(folder), partial(_is_trusted, context), context.allowance, context.listener
-        ),
-        *offers,
-        *_undo_notes(context),
-    ]
-    shared = shared_claims.summarise(context) if context.parent else None
-    latest = {piece.name: piece.text for piece in recorder.view_builder.pieces}
-    return (
-        request_context.time_part(layout, _time_told(context), context.settings.timezone),
-        *(piece for piece in standing if latest.get(piece.name) != recorder.secrets.mask(piece.text)),
-        # All or none: a small model answers from the nearest passage, even when a better one came earlier.
-        *(matching if any(latest.get(piece.name) != piece.text for piece in matching) else ()),
-        *_told(context, "withheld", Trust.HIGH, count=len(found["note"]) - len(trusted)),
-        *(_told(context, "record", shared[1], text=shared[0]) if shared else ()),
-        *_session_notes(context),
-        *request_context.input_parts(layout, context.run.contract, 2 * context.allowance),
-        *request_context.contract_parts(
-            layout, context.run.contract, context.agent, suggestible=is_suggestible(context.model)
-        ),
-    )

@@ -4,17 +4,21 @@ from dataclasses import dataclass
 
 from remit.core import events as ev
 from remit.core.events import Event, Status
+from remit.core.run import Run
 from remit.core.view import View
 from remit.engine.breakers import Breakers
 from remit.engine.loop import find_ending
 from remit.engine.recorder import Recorder, turns
 from remit.guard import gate
 
-_NOT_OF_THE_LOOP = ("minutes", "budget", "usd", "tokens", "relevance", "rounds")
+# These halts depend on the clock, other runs' spending or a team's members, which are not among this run's events.
+_UNREPLAYABLE_BREAKERS = ("minutes", "budget", "usd", "tokens", "relevance", "rounds")
 
 
 @dataclass(frozen=True)
 class Rebuilt:
+    """One view, decision or ending, worked out again."""
+
     sequence: int
     kind: str  # view, decision or ending
     summary: str
@@ -23,33 +27,43 @@ class Rebuilt:
 
 
 def replay(recorder: Recorder, run: str) -> list[Rebuilt]:
-    """`recorder` is an empty one. Nothing is recorded with it."""
-    rebuilt = []
+    """Replay the run with an empty recorder. Nothing is recorded."""
+    results = []
     for events in turns(recorder.journal, run):
         for event in events:
-            if event.run == run and (again := _rebuild(recorder, event)):
-                rebuilt.append(again)
+            rebuilt = _rebuild(recorder, event) if event.run == run else None
+            if rebuilt:
+                results.append(rebuilt)
             recorder.apply(event)
-    return rebuilt
+    return results
 
 
-def _rebuild(before: Recorder, event: Event) -> Rebuilt | None:
-    match payload := event.payload:
-        case ev.Replied():
-            view = before.view_builder.view()
-            summary = f"step {len(before.run.steps) + 1}, about {view.tokens:,} tokens"
-            return Rebuilt(event.sequence, "view", summary, view.hash == payload.view, view)
-        case ev.CallAuthorized() if action := payload.action:
-            decision = gate.decide(action, before.run.rules, before.run.trust)
-            summary = f"{decision.verdict} {action.tool}: {decision.reason}"
-            same = bool(payload.decision and decision.verdict == payload.decision.verdict)
-            return Rebuilt(event.sequence, "decision", summary, same)
-        # The clock, other runs' spending and a team's members are not among this run's events.
-        case ev.Stopped(status=Status.DONE | Status.HALTED) if (
-            payload.breaker not in _NOT_OF_THE_LOOP and not payload.failure
-        ):
-            if not ((stop := find_ending(before.run, Breakers())) or before.run.steps):
-                return None  # upkeep, such as an evolution, which is no loop
-            same = bool(stop and (stop.status, stop.breaker) == (payload.status, payload.breaker))
-            return Rebuilt(event.sequence, "ending", f"{stop.status} {stop.reason}".strip() if stop else "none", same)
+def _rebuild(recorder: Recorder, event: Event) -> Rebuilt | None:
+    """Work the event out again. The recorder holds all that came before it."""
+    payload = event.payload
+    if isinstance(payload, ev.Replied):
+        view = recorder.view_builder.view()
+        summary = f"step {len(recorder.run.steps) + 1}, about {view.tokens:,} tokens"
+        return Rebuilt(event.sequence, "view", summary, view.hash == payload.view, view)
+    if isinstance(payload, ev.CallAuthorized) and payload.action:
+        decision = gate.decide(payload.action, recorder.run.rules, recorder.run.trust)
+        summary = f"{decision.verdict} {payload.action.tool}: {decision.reason}"
+        same = bool(payload.decision and decision.verdict == payload.decision.verdict)
+        return Rebuilt(event.sequence, "decision", summary, same)
+    if isinstance(payload, ev.Stopped):
+        return _rebuild_ending(recorder.run, event.sequence, payload)
     return None
+
+
+def _rebuild_ending(run: Run, sequence: int, recorded: ev.Stopped) -> Rebuilt | None:
+    if recorded.status not in (Status.DONE, Status.HALTED):
+        return None
+    if recorded.breaker in _UNREPLAYABLE_BREAKERS or recorded.failure:
+        return None
+    stop = find_ending(run, Breakers())
+    if stop:
+        same = (stop.status, stop.breaker) == (recorded.status, recorded.breaker)
+        return Rebuilt(sequence, "ending", f"{stop.status} {stop.reason}".strip(), same)
+    if not run.steps:  # a built-in job, such as an evolution, which has no loop
+        return None
+    return Rebuilt(sequence, "ending", "none", same=False)

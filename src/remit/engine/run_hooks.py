@@ -1,4 +1,4 @@
-"""Run the hooks of a moment, and record what they said."""
+"""Run the owner's hooks for a moment of a run, and record what they said."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,40 +10,42 @@ from remit.engine.run_context import RunContext
 from remit.guard.hooks import HookResult, Moment
 from remit.store.definitions.artifacts import prompt
 
-MOST_SENDINGS_BACK = 3
+MAX_SEND_BACKS = 3
 
 
 async def run_hooks(context: RunContext, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
-    run = context.run
-    common = {"session_id": context.chain[-1].recorder.conversation.id, "run": run.id, "trust": run.trust.name}
-    outcomes = await context.hooks.run(moment, common | dict(facts))
-    for outcome in outcomes:
-        context.recorder.record(
-            ev.HookRan(moment=moment, hook=outcome.hook, verdict=outcome.verdict, text=outcome.text)
-        )
-        if outcome.script:  # for the owner; the model is not told how to lift a refusal
-            context.listener(
-                Notice(f"A hook's script has changed. Once you have read it: `remit trust confirm {outcome.script}`")
-            )
-        elif outcome.verdict == "failed":
-            context.listener(
-                Notice(context.recorder.secrets.mask(f"The {moment} hook `{outcome.hook}` failed: {outcome.text}."))
-            )
-    return outcomes
+    """Run the hooks for this moment, record each result, and tell the owner of any that failed."""
+    run, recorder = context.run, context.recorder
+    common_facts = {"session_id": context.thread, "run": run.id, "trust": run.trust.name}
+    results = await context.hooks.run(moment, {**common_facts, **facts})
+    for result in results:
+        recorder.record(ev.HookRan(moment=moment, hook=result.hook, verdict=result.verdict, text=result.text))
+        if result.script:  # for the owner; the model is not told how to lift a refusal
+            text = f"A hook's script has changed. Once you have read it: `remit trust confirm {result.script}`"
+            context.listener(Notice(text))
+        elif result.verdict == "failed":
+            context.listener(Notice(recorder.secrets.mask(f"The {moment} hook `{result.hook}` failed: {result.text}.")))
+    return results
 
 
 async def run_stop_hooks(context: RunContext, stop: ev.Stopped) -> bool:
-    """Tell the hooks that the run stops. One that blocks a finished run sends it back to work, a few times at most."""
+    """Tell the hooks that the run stops. Return whether one has sent it back to work.
+
+    Only a run that is done can be sent back, and only a few times.
+    """
     run = context.run
-    times = sum(nudge.why == "hook" for nudge in run.nudges)
-    facts = {"status": stop.status.value, "stop_hook_active": times > 0, "last_assistant_message": run.last_words}
-    facts |= {"agent_type": context.agent.name, "agent_id": run.id} if context.parent else {}
-    moment: Moment = "SubagentStop" if context.parent else "Stop"
-    blocks = [each for each in await run_hooks(context, moment, facts) if each.verdict == "block"]
-    if not blocks or stop.status is not Status.DONE:
+    send_backs = sum(reminder.why == "hook" for reminder in run.nudges)
+    facts = {"status": stop.status.value, "stop_hook_active": send_backs > 0, "last_assistant_message": run.last_words}
+    moment: Moment = "Stop"
+    if context.parent:
+        moment = "SubagentStop"
+        facts |= {"agent_type": context.agent.name, "agent_id": run.id}
+    results = await run_hooks(context, moment, facts)
+    block = next((result for result in results if result.verdict == "block"), None)
+    if not block or stop.status is not Status.DONE:
         return False
-    if times >= MOST_SENDINGS_BACK:
-        context.listener(Notice(context.recorder.secrets.mask(f"A {moment} hook still objects: {blocks[0].text}")))
+    if send_backs >= MAX_SEND_BACKS:
+        context.listener(Notice(context.recorder.secrets.mask(f"A {moment} hook still objects: {block.text}")))
         return False
-    context.recorder.record(ev.ReminderAdded(why="hook", text=prompt(context.layout, "sent-back", text=blocks[0].text)))
+    context.recorder.record(ev.ReminderAdded(why="hook", text=prompt(context.layout, "sent-back", text=block.text)))
     return True

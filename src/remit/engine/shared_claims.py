@@ -1,4 +1,4 @@
-"""The append-only record of claims that a conversation's runs share."""
+"""Read the append-only record of claims that a conversation's runs share."""
 
 from remit.core import events as ev
 from remit.core.events import Event
@@ -7,42 +7,48 @@ from remit.core.view import estimate_tokens
 from remit.engine.run_context import RunContext
 from remit.store.journal.journal import Journal
 
-TOKENS = 400
+MAX_TOKENS = 400  # of the summary
 
 
 def entries(journal: Journal, thread: str) -> list[tuple[int, Event, ev.Remembered]]:
-    """Oldest first, each with its place in the journal."""
-    found = reversed(journal.numbered("remembered", "thread", thread, 1000))
-    return [
-        (number, event, entry)
-        for number, event in found
-        if isinstance(entry := event.payload, ev.Remembered) and entry.claim != ev.ERASED
-    ]
+    """Return the conversation's claims, oldest first, each with its place in the journal and its event."""
+    claims = []
+    for number, event in reversed(journal.numbered("remembered", "thread", thread, 1000)):
+        if isinstance(event.payload, ev.Remembered) and event.payload.claim != ev.ERASED:
+            claims.append((number, event, event.payload))
+    return claims
 
 
 def summarise(context: RunContext) -> tuple[str, Trust]:
-    """The latest entry for each key, as many as fit. Those below MEDIUM are only counted."""
-    if any(each.agent.team and each.agent.team.facade for each in context.chain):  # it would be a way round the filter
+    """List the latest claim for each key, as many as fit, and return the list with its trust.
+
+    Claims below MEDIUM are only counted.
+    """
+    is_behind_facade = any(above.agent.team and above.agent.team.facade for above in context.chain)
+    if is_behind_facade:  # the record would be a way round the filter
         return "", Trust.HIGH
-    noted = [
-        entry
-        for _, _, entry in entries(context.recorder.journal, context.thread)
-        if not entry.note and entry.outcome != "outdated"
+    claims = [
+        claim
+        for _, _, claim in entries(context.recorder.journal, context.thread)
+        if not claim.note and claim.outcome != "outdated"
     ]
-    trusted, allowance = (
-        list({each.key or each.id: each for each in noted if each.level >= Trust.MEDIUM}.values()),
-        TOKENS,
-    )
+    trusted = {claim.key or claim.id: claim for claim in claims if claim.level >= Trust.MEDIUM}
     lines: list[str] = []
-    for entry in reversed(trusted):
-        line = f"- {f'{entry.key}: ' if entry.key else ''}{entry.claim}" + " (unverified)" * (
-            entry.outcome in ("unverified", "disputed")
-        )
-        if (allowance := allowance - estimate_tokens(line)) >= 0:
-            lines.insert(0, line)
-    lines += (
-        [f"[{withheld} more from less trusted runs]"]
-        if (withheld := sum(each.level < Trust.MEDIUM for each in noted))
-        else []
-    )
-    return "\n".join(lines), min([Trust.HIGH, *(entry.level for entry in trusted)])
+    tokens = 0
+    for claim in reversed(trusted.values()):
+        line = _format_claim(claim)
+        tokens += estimate_tokens(line)
+        if tokens > MAX_TOKENS:
+            break
+        lines.insert(0, line)
+    withheld = sum(claim.level < Trust.MEDIUM for claim in claims)
+    if withheld:
+        lines.append(f"[{withheld} more from less trusted runs]")
+    return "\n".join(lines), min([Trust.HIGH, *(claim.level for claim in trusted.values())])
+
+
+def _format_claim(claim: ev.Remembered) -> str:
+    line = f"- {claim.key}: {claim.claim}" if claim.key else f"- {claim.claim}"
+    if claim.outcome in ("unverified", "disputed"):
+        line += " (unverified)"
+    return line

@@ -15,23 +15,25 @@ from remit.store.definitions import agents
 async def consult(
     context: RunContext, agent: str, text: str, steering: str = "", schema: dict[str, Any] | None = None
 ) -> str:
-    """The agent's file names the tier, and with `steering` is the system text. It has no tools.
+    """Send `text` to an agent that gets no tools, and return its answer. Raises ModelError.
 
-    Raises ModelError.
+    The agent's file chooses the model, and together with `steering` is the system prompt.
     """
 
     def listener(update: Update) -> None:
         if not isinstance(update, Delta):
             context.listener(update)
 
-    file = agents.named(context.layout, context.folder, agent)
-    if revocation := context.services.authority.revocation([("", file.name), *context.lineage]):
-        context.granted()
-        raise ModelError(f"The {file.name} cannot be asked: {revocation}.")
-    model = context.host.choose_model(file, context.rung)
-    room = 2 * await model.window(listener)  # bytes: about half of it
-    text = ends(context.recorder.secrets.mask(text), room // 2, room // 2)
-    view = View(f"{file.body}\n\n{steering}".strip(), (), (Message("user", text),), answer_schema=schema)
+    consultant = agents.named(context.layout, context.folder, agent)
+    revocation = context.services.authority.revocation([("", consultant.name), *context.lineage])
+    if revocation:
+        context.granted()  # stops the run, if it is the run that is revoked
+        raise ModelError(f"The {consultant.name} cannot be asked: {revocation}.")
+    model = context.host.choose_model(consultant, context.rung)
+    window = await model.window(listener)
+    # A byte at each end for every token of the window fills about half of it.
+    text = ends(context.recorder.secrets.mask(text), window, window)
+    view = View(f"{consultant.body}\n\n{steering}".strip(), (), (Message("user", text),), answer_schema=schema)
     context.granted()
     reply = await paid_reply(context, model, view, listener)
     context.recorder.record(ev.SideCallMade(purpose=agent, model=reply.model, usage=reply.usage))

@@ -1,4 +1,4 @@
-"""End a run, or park it, from however deep in its work."""
+"""End a run, or make it wait, from however deep in its work."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -17,22 +17,27 @@ WAITING = ev.Stopped(status=Status.WAITING, reason="It needs your approval.")
 
 
 class Stop(Exception):
+    """Raised to stop the run with this event. `trust` is that of the reason's text."""
+
     def __init__(self, stopped: ev.Stopped, trust: Trust = Trust.VERIFIED) -> None:
-        """`trust` is that of the reason's text."""
-        self.stopped, self.trust = stopped, trust
+        self.stopped = stopped
+        self.trust = trust
 
 
 def halted(halt: breakers.Halt) -> ev.Stopped:
+    """Build the stop of a run that a limit or a breaker has halted."""
     return ev.Stopped(status=Status.HALTED, breaker=halt.breaker, reason=halt.reason)
 
 
 def failed(failure: Failure, reason: str) -> ev.Stopped:
+    """Build the stop of a run that has failed or been cancelled."""
     status = Status.CANCELLED if failure in (Failure.REVOKED, Failure.CANCELLED) else Status.FAILED
     return ev.Stopped(status=status, failure=failure, reason=reason)
 
 
 @asynccontextmanager
 async def time_limit(run: Run) -> AsyncIterator[None]:
+    """Cancel the body and raise Stop when the run's minutes are used up."""
     timer = asyncio.timeout(max(0.0, run.limits.minutes * 60 - run.seconds))
     try:
         async with timer:
@@ -43,26 +48,32 @@ async def time_limit(run: Run) -> AsyncIterator[None]:
         raise Stop(halted(breakers.out_of_time(run))) from None
 
 
-async def together(works: Iterable[Callable[[], Awaitable[T]]], at_once: int) -> list[T]:
-    """One that must wait for the owner lets the others finish first. Anything else that is raised stops them all."""
-    turns = asyncio.Semaphore(max(1, at_once))
+async def together(jobs: Iterable[Callable[[], Awaitable[T]]], at_once: int) -> list[T]:
+    """Run the jobs side by side, and return their results in order.
 
-    async def one(work: Callable[[], Awaitable[T]]) -> T | Stop:
-        async with turns:
+    One that must wait for the owner lets the others finish first. Anything else that is raised cancels them all.
+    """
+    slots = asyncio.Semaphore(max(1, at_once))
+
+    async def run_one(job: Callable[[], Awaitable[T]]) -> T | Stop:
+        async with slots:
             try:
-                return await work()
+                return await job()
             except Stop as stop:
                 if stop.stopped.status is not Status.WAITING:
                     raise
                 return stop
 
-    tasks = [asyncio.ensure_future(one(work)) for work in works]
+    tasks = [asyncio.ensure_future(run_one(job)) for job in jobs]
     try:
-        results = await asyncio.gather(*tasks)
+        outcomes = await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    if done := [each for each in results if isinstance(each, Stop)]:
-        raise done[0]
-    return [each for each in results if not isinstance(each, Stop)]
+    results = []
+    for outcome in outcomes:
+        if isinstance(outcome, Stop):
+            raise outcome
+        results.append(outcome)
+    return results

@@ -1,4 +1,4 @@
-"""When a run ends, note how each skill and tool that it chose has done."""
+"""Record which skills, tools and notes a run used and how they did, so that search and evolution can learn."""
 
 import re
 from collections.abc import Iterable
@@ -12,45 +12,67 @@ from remit.engine.recorder import Recorder
 from remit.search.tokenizer import content_terms
 from remit.store.fs.layout import Layout
 
-KEPT_CHARACTERS = 500
+KEPT_CHARACTERS = 500  # of the request
 _ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", "continue", "proceed", "thanks", "try"})
 
 
 def record_tool_feedback(recorder: Recorder, stop: ev.Stopped) -> None:
-    """A tool served if a call of it worked, and a skill if the run then finished. An outage or a cap says nothing."""
+    """Record whether each skill and tool that the run chose served it: a call of it worked, and the run finished."""
     run = recorder.run
     if stop.status is not Status.DONE and stop.breaker not in GOING_NOWHERE:
-        return
-    named = [("skill", piece.name) for piece in run.contract.inputs if piece.layer == "skills" and not run.parent]
-    chosen, worked = dict.fromkeys(named, Trust.VERIFIED), set(named)
+        return  # an outage or a cap says nothing about them
+    named_skills = [] if run.parent else [("skill", name) for name in _attached_skills(run)]
+    trust_when_chosen = dict.fromkeys(named_skills, Trust.VERIFIED)
+    worked = set(named_skills)
     for step in run.steps:
-        for result in (attempt.result for attempt in step.attempts.values()):
+        for state in step.attempts.values():
+            result = state.result
             if result and result.item:
-                chosen.setdefault(result.item, step.trust)
-                worked |= {result.item} if result.outcome == "ok" else set()
-    # "Yes, go ahead" is about what was asked before it.
-    requests = (re.sub(r"^/\S+", "", entry.request or "") for entry in reversed(recorder.view_builder.archive))
-    request = next((text for text in requests if set(content_terms(text)) - _ASSENT), "").strip()[:KEPT_CHARACTERS]
-    for item, trust in chosen.items():
+                trust_when_chosen.setdefault(result.item, step.trust)
+                if result.outcome == "ok":
+                    worked.add(result.item)
+    request = _latest_real_request(recorder)
+    for item, trust in trust_when_chosen.items():
         if trust >= Trust.MEDIUM and item not in run.judged:  # or a web page could teach us what to reach for
             served = item in worked and stop.status is Status.DONE
             recorder.record(ev.Used(item=item, served=served, request=request), trust=trust)
 
 
+def _attached_skills(run: Run) -> list[str]:
+    return [part.name for part in run.contract.inputs if part.layer == "skills"]
+
+
+def _latest_real_request(recorder: Recorder) -> str:
+    """Return the latest request that is more than assent. "Yes, go ahead" is about what was asked before it."""
+    for entry in reversed(recorder.view_builder.archive):
+        request = re.sub(r"^/\S+", "", entry.request or "")
+        if set(content_terms(request)) - _ASSENT:
+            return request.strip()[:KEPT_CHARACTERS]
+    return ""
+
+
 def build_checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
-    """None for a run that waits, or that code did alone."""
-    by_code = run.contract.chore or run.contract.action or run.contract.call
-    if stop.status is Status.WAITING or (by_code and not run.own_usage.counted):
+    """Sum up a run that ends, in one event. There is none for a run that waits, or that code did alone."""
+    is_by_code = run.contract.chore or run.contract.action or run.contract.call
+    if stop.status is Status.WAITING or (is_by_code and not run.own_usage.counted):
         return []
-    results = (attempt.result for attempt in run.attempts)
-    used = [piece.name for piece in run.contract.inputs if piece.layer == "skills"]
-    used += [each.item[1] for each in results if each and each.item and each.item[0] == "skill"]
-    skills, agent = tuple(dict.fromkeys(used)), run.contract.agent
-    return [ev.Checkpoint(agent=agent, skills=skills, failure=failure_of(stop), own=run.own_usage, usage=run.usage)]
+    skills = _attached_skills(run)
+    for state in run.attempts:
+        if state.result and state.result.item and state.result.item[0] == "skill":
+            skills.append(state.result.item[1])
+    checkpoint = ev.Checkpoint(
+        agent=run.contract.agent,
+        skills=tuple(dict.fromkeys(skills)),
+        failure=failure_of(stop),
+        own=run.own_usage,
+        usage=run.usage,
+    )
+    return [checkpoint]
 
 
 def record_recalled_notes(recorder: Recorder, layout: Layout, paths: Iterable[Path]) -> None:
-    """Of those that are in `memory/`. What a lowered run reaches for may not be its own choice."""
+    """Record the use of those files that are in `memory/`. What a tainted run reaches for may not be its own choice."""
     names = (path.relative_to(layout.root).as_posix() for path in paths if path.is_relative_to(layout.memory))
-    if (notes := tuple(dict.fromkeys(names))) and recorder.run.trust >= Trust.MEDIUM:
+    notes = tuple(dict.fromkeys(names))
+    if notes and recorder.run.trust >= Trust.MEDIUM:
         recorder.record(ev.Recalled(notes=notes))

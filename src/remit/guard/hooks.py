@@ -85,6 +85,10 @@ class Hooks:
         command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
         return pinned_scripts.changed_script(self._layout, command, self._layout.root)
 
+    def has(self, moment: Moment) -> bool:
+        """Return whether any hook is set up for this moment."""
+        return bool(getattr(self._configured, moment) or self._functions.get(moment))
+
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
         """In order, until one blocks."""
         facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}

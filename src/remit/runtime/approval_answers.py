@@ -9,9 +9,9 @@ from remit.core.policy import DOWNLOAD, Offer
 from remit.core.run import Run
 from remit.core.tool import Tool
 from remit.core.trust import Trust
+from remit.engine.calls.action_facts import describe_call
 from remit.engine.calls.approvals import Answer
 from remit.engine.calls.arguments import validate_arguments
-from remit.engine.calls.authorize import describe_call
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext

@@ -1,4 +1,4 @@
-"""An approval is data: bound to one exact call, used once, and only ever given by the owner."""
+"""Ask the owner about a call. An approval is bound to one exact call, is used once, and only the owner gives it."""
 
 import json
 import os
@@ -12,8 +12,8 @@ from remit.core.base import fingerprint
 from remit.core.errors import RemitError
 from remit.core.events import Status
 from remit.core.policy import DOWNLOAD, Action, Decision
-from remit.core.run import CallState
-from remit.core.tool import Effect, Tool
+from remit.core.run import CallState, Run
+from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.calls.tool_context import DryRunContext
@@ -29,11 +29,11 @@ from remit.store.journal.journal import Journal
 CHANGED = "the call or a file that it names has changed since you were asked, so nothing ran"
 EXPIRED = "your approval had expired, so nothing ran"
 
-
-def why_again(reason: str) -> str | None:
-    """Say why a question with this reason is put a second time, if it is."""
-    again = next((each for each in (CHANGED, EXPIRED) if reason.startswith(each)), None)
-    return again and f"{again.capitalize()}. It asks again."
+_REACH_IN_WORDS = {
+    "sandbox": "in the sandbox",
+    "network": "in the sandbox, with the network",
+    "unconfined": "unconfined",
+}
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,17 @@ class Approval:
     preview: str  # the command, or the diff
     expires: datetime
     trust: Trust = Trust.MEDIUM  # the run's
-    lowered_by: str | None = None  # the source that brought that below MEDIUM
+    lowered_by: str | None = None  # the source that tainted the run
     always: str | None = None  # the rule that answering "always" would write, if that is offered
-    child: str | None = None  # the run that asks, if it is below that one
+    child: str | None = None  # the run that asks, if it is not the one at the top
     agent: str = "main"
-    title: str | None = None  # of the item on the action sheet that it is
+    title: str | None = None  # if it is an item on the action sheet
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The owner's answer to an approval."""
+
     approved: bool = True
     reason: str = ""  # for a rejection; the model is told it
     arguments: dict[str, Any] | None = None  # run it with these instead
@@ -64,98 +66,132 @@ class Answer:
     project: bool = False  # like `always`, with a rule that counts only in this project
 
 
+def why_again(reason: str) -> str | None:
+    """Say why a question with this reason is put a second time, if it is."""
+    for prefix in (CHANGED, EXPIRED):
+        if reason.startswith(prefix):
+            return f"{prefix.capitalize()}. It asks again."
+    return None
+
+
 def pending(journal: Journal, top: str) -> list[Approval]:
-    """Of the run and those below it. Expired ones too."""
-    return [
-        Approval(
-            asked.id,
-            top,
-            asked.tool,
-            asked.arguments,
-            asked.reason,
-            asked.preview,
-            asked.expires,
-            run.trust,
-            asked.lowered_by,
-            asked.always,
-            run.id if run.parent else None,
-            run.contract.agent,
-            run.contract.intent if each.by == "action" else None,
-        )
-        for run, _ in descend(journal, [top])
-        for each in (run.questions if run.status is Status.WAITING else ())
-        if (asked := each.asked)
-    ]
+    """Return the approvals that the run and those below it wait for, including expired ones."""
+    approvals = []
+    for run, _ in descend(journal, [top]):
+        if run.status is Status.WAITING:
+            approvals += [_as_approval(top, run, state, state.asked) for state in run.questions if state.asked]
+    return approvals
 
 
-def all_pending(journal: Journal) -> list[Approval]:
-    """Expired ones too."""
-    tops = dict.fromkeys(lineage_of(journal, run)[-1][0] for run in journal.waiting())
-    return [each for top in tops for each in pending(journal, top)]
-
-
-def compute_binding(action: Action, arguments: dict[str, Any], context: RunContext) -> str:
-    """Changes when the call does, or any file that it names."""
-    written = shell_parser.parse(action.command).words if action.command else ()
-    words = [*written, *(word.partition("=")[2] for word in written if "=" in word)]
-    place = Path(action.place or context.folder)
-    named = [Path(action.path)] if action.path else [place / os.path.expanduser(word) for word in words[:200]]
-    staged = [entry.after for path in named if (entry := context.stage.entries.get(os.path.normpath(path)))]
-    versions = [version(path) for path in named]
-    return fingerprint(
-        action.tool, arguments, action.path, versions, *staged, *filter(None, [action.shown, action.place])
+def _as_approval(top: str, run: Run, state: CallState, request: ev.ApprovalRequested) -> Approval:
+    return Approval(
+        id=request.id,
+        run=top,
+        tool=request.tool,
+        arguments=request.arguments,
+        reason=request.reason,
+        preview=request.preview,
+        expires=request.expires,
+        trust=run.trust,
+        lowered_by=request.lowered_by,
+        always=request.always,
+        child=run.id if run.parent else None,
+        agent=run.contract.agent,
+        title=run.contract.intent if state.by == "action" else None,
     )
 
 
-def is_request_current(attempt: CallState, bound: str, now: datetime) -> bool:
-    """Whether the question already put to the owner is still the one to answer."""
-    return bool(attempt.asked and attempt.asked.binding == bound and now < attempt.asked.expires)
+def all_pending(journal: Journal) -> list[Approval]:
+    """Return the approvals that any run waits for, including expired ones."""
+    tops = dict.fromkeys(lineage_of(journal, run)[-1][0] for run in journal.waiting())
+    return [approval for top in tops for approval in pending(journal, top)]
+
+
+def compute_binding(context: RunContext, action: Action, arguments: dict[str, Any]) -> str:
+    """Return the hash that an approval is bound to. It changes when the call does, or any file that it names."""
+    paths = _named_paths(action, context.folder)
+    staged_writes = (context.stage.entries.get(os.path.normpath(path)) for path in paths)
+    staged_versions = [write.after for write in staged_writes if write]
+    versions = [version(path) for path in paths]
+    extras = [extra for extra in (action.shown, action.place) if extra]
+    return fingerprint(action.tool, arguments, action.path, versions, *staged_versions, *extras)
+
+
+def _named_paths(action: Action, folder: Path) -> list[Path]:
+    """Return the call's file, or every word of its command that could name one."""
+    if action.path:
+        return [Path(action.path)]
+    words = shell_parser.parse(action.command).words if action.command else ()
+    option_values = [word.partition("=")[2] for word in words if "=" in word]
+    directory = Path(action.place or folder)
+    return [directory / os.path.expanduser(word) for word in [*words, *option_values][:200]]
+
+
+def is_request_current(state: CallState, binding: str, now: datetime) -> bool:
+    """Return whether the owner has been asked about exactly this call, and the question has not expired."""
+    return bool(state.asked and state.asked.binding == binding and now < state.asked.expires)
 
 
 async def build_request(
-    context: RunContext, job: ResolvedCall, action: Action, decision: Decision
+    context: RunContext, call: ResolvedCall, action: Action, decision: Decision, binding: str
 ) -> ev.ApprovalRequested:
-    settings = context.settings
-    hours = 24 * settings.triggers.action_days if job.attempt.by == "action" else settings.limits.approval_hours
-    bound, earlier, reason = compute_binding(action, job.arguments, context), job.attempt.asked, decision.reason
-    if earlier and earlier.binding != bound:
+    """Build the question for the owner, with a preview of what the call would do."""
+    state, settings = call.state, context.settings
+    hours = 24 * settings.triggers.action_days if state.by == "action" else settings.limits.approval_hours
+    reason = decision.reason
+    if state.asked and state.asked.binding != binding:
         reason = f"{CHANGED}; {reason}"
-    elif job.attempt.answered:
+    elif state.answered:
         reason = f"{EXPIRED}; {reason}"
     return ev.ApprovalRequested(
-        call=job.call,
+        call=call.id,
         tool=action.tool,
-        arguments=job.arguments,
+        arguments=call.arguments,
         id=f"{context.run.id[:4]}-{new_id()[:4]}",
-        binding=bound,
+        binding=binding,
         expires=context.recorder.clock() + timedelta(hours=hours),
         reason=reason,
-        preview=await _preview(DryRunContext(context, job.call, action), job.tool, job.arguments),
+        preview=await _preview(context, call, action),
         lowered_by=context.recorder.conversation.lowered_by.get(context.run.trust),
         always=decision.always,
         rules=decision.rules,
     )
 
 
-async def _preview(rehearsal: DryRunContext, tool: Tool, arguments: dict[str, Any]) -> str:
-    action = rehearsal.action
+async def _preview(context: RunContext, call: ResolvedCall, action: Action) -> str:
+    arguments = call.arguments
     if action.command is not None:
-        reach = {"sandbox": "in the sandbox", "network": "in the sandbox, with the network", "unconfined": "unconfined"}
-        heading = f"# {reach[action.reach]}, in {action.place}" if action.place else f"# {reach[action.reach]}"
-        if action.real_secrets:
-            heading += ", with the real values in your secret files"
-        return "\n\n".join(filter(None, [f"{heading}\n{action.command}", action.shown]))
-    if rehearsal.shown:
-        return rehearsal.shown
-    if tool.asks:
+        return _preview_command(action)
+    if action.shown:
+        return action.shown
+    if call.tool.asks:
         return "\n".join(map(str, arguments.values()))
     if action.tool == DOWNLOAD:
         return f"{arguments['url']}\n# for this command:\n{arguments['command']}"
-    if tool.effect is not Effect.WRITE:
-        return action.path or (action.host and arguments["url"]) or json.dumps(arguments, indent=2, ensure_ascii=False)
-    name = shown(rehearsal.path, rehearsal.folder)
+    if call.tool.effect is Effect.WRITE:
+        return await _preview_write(DryRunContext(context, call.id, action), call)
+    if action.path:
+        return action.path
+    if action.host:
+        return str(arguments["url"])
+    return json.dumps(arguments, indent=2, ensure_ascii=False)
+
+
+def _preview_command(action: Action) -> str:
+    heading = f"# {_REACH_IN_WORDS[action.reach]}"
+    if action.place:
+        heading += f", in {action.place}"
+    if action.real_secrets:
+        heading += ", with the real values in your secret files"
+    preview = f"{heading}\n{action.command}"
+    return f"{preview}\n\n{action.shown}" if action.shown else preview
+
+
+async def _preview_write(dry_run: DryRunContext, call: ResolvedCall) -> str:
+    """Run the tool without letting it write, and return the diff that it would make."""
+    name = shown(dry_run.path, dry_run.folder)
     try:
-        await tool.run(arguments, rehearsal)
+        await call.tool.run(call.arguments, dry_run)
     except (RemitError, OSError) as error:
         return f"As things stand it would fail: {describe(error)}"
-    return diff(name, *rehearsal.change) if rehearsal.change else f"{name} would stay as it is."
+    return diff(name, *dry_run.change) if dry_run.change else f"{name} would stay as it is."

@@ -10,23 +10,23 @@ from remit.engine.run_context import RunContext
 from remit.guard import grants, other_files
 from remit.store.fs.layout import real
 
-_HOW = "the owner has not named for this caller with --reads"
+_NOT_NAMED = "the owner has not named for this caller with --reads"
 
 
 def find_unnamed_file(context: RunContext, grant: Grant, action: Action) -> str | None:
     """Say how the call would reach a file that is not named, if it would."""
     if action.effect is Effect.COMMAND:
-        is_named = all(grants.may_read_all(grant, place) for place in _seen_by(context, action))
-        return None if is_named else f"a command could read files that {_HOW}"
+        is_named = all(grants.may_read_all(grant, folder) for folder in _readable_folders(context, action))
+        return None if is_named else f"a command could read files that {_NOT_NAMED}"
     if action.tool == "graph" and not grants.may_read_all(grant, context.layout.root):
-        return f"it shows links between notes that {_HOW}"
+        return f"it shows links between notes that {_NOT_NAMED}"
     if action.path and not _is_named(context, grant, action):
-        return f"it is a file that {_HOW}"
+        return f"it is a file that {_NOT_NAMED}"
     for name, path in other_files.named_in(action, context.folder).items():
         # A server has a folder of its own, so a relative name means another file to it.
-        is_ours = "/" not in action.tool or Path(name).expanduser().is_absolute()
-        if is_ours and real(path).is_relative_to(context.layout.root) and not context.is_granted(path):
-            return f"{name} is a file that {_HOW}"
+        means_our_file = "/" not in action.tool or Path(name).expanduser().is_absolute()
+        if means_our_file and real(path).is_relative_to(context.layout.root) and not context.is_granted(path):
+            return f"{name} is a file that {_NOT_NAMED}"
     return None
 
 
@@ -38,8 +38,8 @@ def _is_named(context: RunContext, grant: Grant, action: Action) -> bool:
     return action.arguments["path"].startswith(HANDLE_PREFIX) or context.is_granted(Path(action.written_path or ""))
 
 
-def _seen_by(context: RunContext, command: Action) -> list[Path]:
-    """The owner's folders that the command could read."""
+def _readable_folders(context: RunContext, command: Action) -> list[Path]:
+    """Return the owner's folders that the command could read."""
     if command.reach == "unconfined":
         return [Path(context.folder.anchor)]
     return [*context.layout.project(context.folder).roots, context.layout.root]

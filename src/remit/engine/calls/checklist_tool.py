@@ -3,14 +3,14 @@
 from typing import Any
 
 from remit.core import events as ev
-from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
+from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.tool_context import CallContext
+from remit.engine.calls.tool_context import CallContext, engine_tool
 
-MOST_ITEMS = 50
+MAX_ITEMS = 50
 
 
-def _item_from(line: str) -> ev.ChecklistItem:
+def _parse_item(line: str) -> ev.ChecklistItem:
     text = " ".join(line.split()).removeprefix("- ")[:200]
     for status, box in ev.CHECKBOXES.items():
         if text.lower().startswith(box):
@@ -18,10 +18,10 @@ def _item_from(line: str) -> ev.ChecklistItem:
     return ev.ChecklistItem(text=text)
 
 
-async def _set(arguments: dict[str, Any], scope: ToolContext) -> Output:
-    assert isinstance(scope, CallContext)
-    items = tuple(map(_item_from, arguments["items"]))
-    scope.context.recorder.record(ev.ChecklistSet(items=items))
+@engine_tool
+async def _show_checklist(arguments: dict[str, Any], call: CallContext) -> Output:
+    items = tuple(map(_parse_item, arguments["items"]))
+    call.context.recorder.record(ev.ChecklistSet(items=items))
     done = sum(item.status == "done" for item in items)
     return Output(f"The owner sees the list: {done} of {len(items)} done.", trust=Trust.HIGH)
 
@@ -29,7 +29,7 @@ async def _set(arguments: dict[str, Any], scope: ToolContext) -> Output:
 CHECKLIST = Tool(
     "show_checklist",
     'Show the owner the steps of long work. Send the whole list each time: "[x] done", "[>] in hand", "[ ] to do".',
-    parameters({"items": {"type": "array", "items": {"type": "string"}, "maxItems": MOST_ITEMS}}),
+    parameters({"items": {"type": "array", "items": {"type": "string"}, "maxItems": MAX_ITEMS}}),
     Effect.NONE,
-    _set,
+    _show_checklist,
 )

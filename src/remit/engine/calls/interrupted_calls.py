@@ -8,11 +8,12 @@ _HARMLESS = frozenset({"cd", "sleep", "ls", "pwd", "cat", "true", "head", "tail"
 
 
 def find_repeated(call: Call, conversation: Conversation) -> tuple[str, ...]:
-    """The ids of the cut-off calls that this one overlaps."""
-    return tuple(cut.id for cut in conversation.in_doubt.values() if _effects(cut) & _effects(call))
+    """Return the ids of the cut-off calls that this one overlaps."""
+    return tuple(cut_off.id for cut_off in conversation.in_doubt.values() if _effects(cut_off) & _effects(call))
 
 
 def _effects(call: Call) -> set[str]:
+    """Name what the call does: the call as a whole, and each part of a shell command that is not harmless."""
     command = call.arguments.get("command")
     if call.name != "shell" or not isinstance(command, str):
         return {call.signature}

@@ -1,4 +1,4 @@
-"""The work of a run that is one shell command which the owner typed. The model sees its result in the next turn."""
+"""The work of a run that is one shell command which the owner typed."""
 
 from remit.context.escaping import quoted
 from remit.core import events as ev
@@ -7,18 +7,19 @@ from remit.engine.calls.dispatch import inner_call
 from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE
 
-CALL = "command"
+CALL = "command"  # the id of that call
 
 
 async def run_owners_command(context: RunContext) -> ev.Stopped:
+    """Run the contract's command, and add its output to what the model sees in the next turn."""
     command = context.run.contract.command
     assert command
-    attempt = await inner_call(context, CALL, "owner", command.name, command.arguments)
-    assert attempt.result
+    state = await inner_call(context, CALL, "owner", command.name, command.arguments)
+    assert state.result
     if not context.run.briefed:
-        text = quoted(context.layout, "owner-ran", command.arguments["command"][:200], attempt.result.text)
-        piece = PromptPart(
-            layer="working", name=f"output {context.run.id}", text=text, why="the owner ran it", trust=attempt.trust
+        text = quoted(context.layout, "owner-ran", command.arguments["command"][:200], state.result.text)
+        part = PromptPart(
+            layer="working", name=f"output {context.run.id}", text=text, why="the owner ran it", trust=state.trust
         )
-        context.recorder.record(ev.ContextAdded(pieces=(piece,)), trust=attempt.trust)
+        context.recorder.record(ev.ContextAdded(pieces=(part,)), trust=state.trust)
     return DONE

@@ -5,21 +5,24 @@ from remit.core.artifact import Zone
 from remit.core.policy import DOWNLOAD, Action, Decision
 from remit.core.tool import Effect
 
+CUT_OFF = "This call was cut off. Some or all of it may have taken effect."
 REJECTED = "The owner said no."
 PLANNING = "plan mode is on, in which you only read"
 
 
 def for_denial(action: Action, decision: Decision) -> str:
-    return f"Refused: {decision.reason.rstrip('.')}. {_way_on(action, decision)}".rstrip()
+    """Word the result of a call that the gate denied."""
+    return f"Refused: {decision.reason.rstrip('.')}. {_what_to_do_next(action, decision)}".rstrip()
 
 
 def for_rejection(answer: ev.ApprovalAnswered) -> str:
+    """Word the result of a call that the owner rejected."""
     if answer.note:
         return f"{REJECTED} They said: {answer.note}"
     return f"{REJECTED} Do not reach for it another way: go on without it, or ask what they would like."
 
 
-def _way_on(action: Action, decision: Decision) -> str:
+def _what_to_do_next(action: Action, decision: Decision) -> str:
     if action.withheld == PLANNING:
         return "Reply with your plan. The owner turns the mode off when they agree."
     if action.withheld:

@@ -1,4 +1,4 @@
-"""A call that has been resolved to its tool."""
+"""A tool call whose tool has been found and whose arguments are valid."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +9,11 @@ from remit.core.tool import Tool
 
 @dataclass
 class ResolvedCall:
-    attempt: CallState
+    state: CallState  # what the journal has recorded about it
     tool: Tool
     arguments: dict[str, Any]
     note: str = ""  # added to its result
 
     @property
-    def call(self) -> str:
-        return self.attempt.call.id
+    def id(self) -> str:
+        return self.state.call.id

@@ -1,4 +1,4 @@
-"""Only the owner's marks on the action sheet count.
+"""Make sure that only the owner's marks on the action sheet count.
 
 Our own tools cannot write to it, and what a command does to it is taken back. That leaves tools that are other
 people's code, such as an MCP server with access to files: a mark that appears during such a call is removed.
@@ -24,7 +24,9 @@ from remit.store.undo import watch_markers
 
 @contextmanager
 def protect_marks(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> Iterator[None]:
-    if not ("/" in tool.name or (tool.effect in (Effect.ACT, Effect.OUTWARD) and not tool.shows)):
+    """Remove the marks that appear while a tool of someone else's runs. A marker file keeps the earlier ones."""
+    is_foreign = "/" in tool.name or (tool.effect in (Effect.ACT, Effect.OUTWARD) and not tool.shows)
+    if not is_foreign:
         yield
         return
     marker = layout.state / "calling" / f"{recorder.run.id}-{digest(call)[:10]}"
@@ -32,28 +34,38 @@ def protect_marks(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> 
     try:
         yield
     finally:
-        _settle(marker, layout, recorder.journal, recorder.clock())
+        _remove_new_marks(marker, layout, recorder.journal, recorder.clock())
 
 
-def _settle(marker: Path, layout: Layout, journal: Journal, now: datetime) -> None:
+def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
+    """Return the marks on the sheet, or None while a command or a call is under way that could have made them."""
+    for marker in _markers(layout):
+        run = marker.name.partition("-")[0]
+        if not leases.driven(run):  # its process has died
+            _remove_new_marks(marker, layout, journal, now)
+    if _is_busy(layout):
+        return None
+    marks = action_sheet.marks(layout)
+    if _is_busy(layout) or marks != action_sheet.marks(layout):  # a call began or ended while they were read
+        return None
+    return marks
+
+
+def _remove_new_marks(marker: Path, layout: Layout, journal: Journal, now: datetime) -> None:
     before = {}
     with suppress(OSError, ValueError):
         before = json.loads(marker.read_bytes())
-    if doubtful := [name for name, mark in action_sheet.marks(layout).items() if before.get(name) != mark]:
-        action_sheet.unmark(layout, doubtful)
+    new_marks = [name for name, mark in action_sheet.marks(layout).items() if before.get(name) != mark]
+    if new_marks:
+        action_sheet.unmark(layout, new_marks)
         text = f"A mark in {SHEET} was removed, since a tool could have made it. If it was yours, make it again."
         Outbox(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET), now)
     marker.unlink(missing_ok=True)
 
 
-def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
-    """None while a command or such a call is under way, since it could have made them."""
-    for marker in (layout.state / "calling").glob("[!.]*"):
-        if not leases.driven(marker.name.partition("-")[0]):  # its process has died
-            _settle(marker, layout, journal, now)
+def _markers(layout: Layout) -> Iterator[Path]:
+    return (layout.state / "calling").glob("[!.]*")
 
-    def busy() -> bool:
-        return any((layout.state / "calling").glob("[!.]*")) or bool(watch_markers.busy_runs(layout))
 
-    found = None if busy() else action_sheet.marks(layout)
-    return None if busy() or found != action_sheet.marks(layout) else found
+def _is_busy(layout: Layout) -> bool:
+    return any(_markers(layout)) or bool(watch_markers.busy_runs(layout))

@@ -1,4 +1,4 @@
-"""The conditions that a tool carries, and the effects that it records."""
+"""Check a tool's preconditions and postconditions, and word the effects that it declares."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,51 +12,61 @@ from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.contracts.static_checks import build_facts, find_problem
 from remit.engine.run_context import RunContext
 from remit.guard.rule_matching import like
+from remit.store.config.settings import Settings
 from remit.store.definitions.artifacts import fill
 from remit.store.fs.layout import real
 
 
-def add_configured_conditions(context: RunContext, tool: Tool) -> Tool:
-    """With those that the owner's settings add."""
-    for terms in (terms for name, terms in context.settings.tools.items() if like(name, tool.name)):
-        tool = replace(
-            tool, pre=(*tool.pre, *terms.pre), post=(*tool.post, *terms.post), effects=terms.effects or tool.effects
-        )
+def add_configured_conditions(settings: Settings, tool: Tool) -> Tool:
+    """Return the tool with the conditions and effects that the owner's settings add."""
+    for pattern, configured in settings.tools.items():
+        if like(pattern, tool.name):
+            tool = replace(
+                tool,
+                pre=(*tool.pre, *configured.pre),
+                post=(*tool.post, *configured.post),
+                effects=configured.effects or tool.effects,
+            )
     return tool
+
+
+def check_preconditions(context: RunContext, call: ResolvedCall) -> None:
+    """Raise ToolError if one of the tool's preconditions does not hold."""
+    if not call.tool.pre:
+        return
+    failure = _first_failure(context, call, call.tool.pre, as_text(call.arguments))
+    if failure:
+        raise ToolError(f"Nothing ran, as a precondition of {call.tool.name} does not hold: {failure}.")
+
+
+def check_postconditions(
+    context: RunContext, call: ResolvedCall, output: Output, staged: Sequence[ev.WriteStaged]
+) -> tuple[Output, str | None]:
+    """Return the output as the model should see it, and the call's effects in words."""
+    if not output.ok:
+        return output, None
+    effects = call.tool.effects
+    if effects:
+        effects = fill(effects, **call.arguments)[:300]
+    failure = _first_failure(context, call, call.tool.post, output.text, staged)
+    if failure:
+        output = replace(output, ok=False, text=f"It ran, but a postcondition does not hold: {failure}.\n{output.text}")
+    return output, effects
 
 
 def _first_failure(
     context: RunContext,
-    job: ResolvedCall,
+    call: ResolvedCall,
     checks: tuple[Check, ...],
     answer: str,
     staged: Sequence[ev.WriteStaged] = (),
 ) -> str | None:
     for check in checks:
-        named = (
-            check.model_copy(update={"value": fill(check.value, **job.arguments)}) if check.kind == "exists" else check
-        )
-        if check.kind == "exists" and any(
-            each.after and each.path == str(real(context.folder / named.value)) for each in staged
-        ):
-            continue  # this very call has staged it
-        if (why := find_problem(context, named, build_facts(context, answer) | {"args": job.arguments})) is not None:
-            return f"{named}: {why}"
+        if check.kind == "exists":
+            check = check.model_copy(update={"value": fill(check.value, **call.arguments)})
+            if any(write.after and write.path == str(real(context.folder / check.value)) for write in staged):
+                continue  # this very call has staged it
+        problem = find_problem(context, check, build_facts(context, answer) | {"args": call.arguments})
+        if problem is not None:
+            return f"{check}: {problem}"
     return None
-
-
-def check_preconditions(context: RunContext, job: ResolvedCall) -> None:
-    if job.tool.pre and (why := _first_failure(context, job, job.tool.pre, as_text(job.arguments))):
-        raise ToolError(f"Nothing ran, as a precondition of {job.tool.name} does not hold: {why}.")
-
-
-def check_postconditions(
-    context: RunContext, job: ResolvedCall, output: Output, staged: Sequence[ev.WriteStaged]
-) -> tuple[Output, str | None]:
-    """The output as the model should see it, and the call's effects."""
-    if not output.ok:
-        return output, None
-    effects = job.tool.effects and fill(job.tool.effects, **job.arguments)[:300]
-    if why := _first_failure(context, job, job.tool.post, output.text, staged):
-        output = replace(output, ok=False, text=f"It ran, but a postcondition does not hold: {why}.\n{output.text}")
-    return output, effects

@@ -1,10 +1,11 @@
-"""What a tool is lent for one call."""
+"""The engine's implementation of `ToolContext`: what a tool can use during one call."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import takewhile
 from pathlib import Path
+from typing import Any, cast
 
 from remit.context.transcript import transcript
 from remit.core import events as ev
@@ -13,7 +14,7 @@ from remit.core.conversation import HISTORY
 from remit.core.errors import ToolError
 from remit.core.policy import Action
 from remit.core.secrets import Secrets
-from remit.core.tool import Effect, Output
+from remit.core.tool import Effect, Output, ToolContext
 from remit.core.trust import Trust
 from remit.engine import shared_claims
 from remit.engine.changes.trust_labels import label
@@ -27,17 +28,19 @@ from remit.store.fs import lookalikes, safe_open
 from remit.store.fs.files import HASHED_BYTES, at_home, shown, version
 from remit.store.fs.layout import real
 
-UNSEEN_OUTPUT = 2_000_000  # bytes, of a call whose result is in no view
+INNER_CALL_ALLOWANCE = 2_000_000  # bytes of output, for a call whose result is in no view
 
 
 @dataclass
 class CallContext:
+    """One call of one run. `ToolContext` says what the methods that any tool may use do."""
+
     context: RunContext
     call: str
     action: Action
-    inner_call: InnerCall | None = None  # for a call that is being performed
+    inner_call: InnerCall | None = None  # None while the call is only being previewed
     is_approved: bool = False  # the owner has seen what it will do
-    instead: Output | None = None  # of what the tool reports, when its write became a patch
+    instead: Output | None = None  # replaces what the tool reports, when its write became a patch
     note: str = ""  # follows what the tool reports
     staged: list[ev.WriteStaged] = field(default_factory=list)  # recorded in one step with the result
 
@@ -54,10 +57,10 @@ class CallContext:
     def content(self) -> Path:
         if not self.action.in_shells_tmp:
             return self.context.stage.content(self.path)
-        place = shared_tmp.real_place(self.context, self.path)
-        if real(place) != place:
+        location = shared_tmp.real_place(self.context, self.path)
+        if real(location) != location:
             raise ToolError(f"{self.path} is a link in the sandbox's /tmp. Name the file that it leads to.")
-        return place
+        return location
 
     @property
     def shown(self) -> str | None:
@@ -71,10 +74,23 @@ class CallContext:
     def now(self) -> datetime:
         return self.context.now
 
+    @property
+    def today(self) -> date:
+        return self.context.today
+
+    @property
+    def allowance(self) -> int:
+        return INNER_CALL_ALLOWANCE if self.call in self.context.run.inner else self.context.allowance
+
+    # Reading.
+
     def read_file(self, name: str) -> tuple[Path, bytes]:
-        if "\0" in name or not self.may_read(path := lookalikes.resolve(self.folder / at_home(name))):
+        path = None if "\0" in name else lookalikes.resolve(self.folder / at_home(name))
+        if path is None or not self.may_read(path):
             raise ToolError(f"This run may not read {name}.")
-        if not (content := self.context.stage.content(path := real(path))).is_file():
+        path = real(path)
+        content = self.context.stage.content(path)
+        if not content.is_file():
             raise ToolError(f"There is no file {name}.")
         if content.stat().st_size > HASHED_BYTES:
             raise ToolError(f"{name} is larger than 32 MB.")
@@ -83,10 +99,6 @@ class CallContext:
     def staged_in(self, folder: Path) -> Mapping[str, int | None]:
         return self.context.stage.within(folder)
 
-    @property
-    def allowance(self) -> int:
-        return UNSEEN_OUTPUT if self.call in self.context.run.inner else self.context.allowance
-
     def known_version(self, path: Path) -> str | None:
         return self.context.recorder.conversation.versions.get(str(path))
 
@@ -94,16 +106,20 @@ class CallContext:
         if handle == HISTORY:
             hidden = self.context.recorder.view_builder.hidden
             return Output(transcript(hidden), trust=min((entry.trust for entry in hidden), default=Trust.HIGH))
-        if output := self.context.recorder.conversation.outputs.get(handle):
-            return output
-        raise ToolError(f"This conversation has no {handle}.")
+        output = self.context.recorder.conversation.outputs.get(handle)
+        if not output:
+            raise ToolError(f"This conversation has no {handle}.")
+        return output
+
+    def record(self) -> str:
+        """Return the claims that the runs of this conversation share."""
+        text, _ = shared_claims.summarise(self.context)
+        return text
+
+    # Permissions and trust.
 
     def may_read(self, path: Path) -> bool:
         return self.context.may_read(path)
-
-    @property
-    def today(self) -> date:
-        return self.context.today
 
     def may_offer(self, item: Item) -> bool:
         return self.context.may_offer(item)
@@ -111,33 +127,32 @@ class CallContext:
     def trust_in(self, item: Item) -> Trust:
         return self.context.trust_in(item)
 
-    def record(self) -> str:
-        return shared_claims.summarise(self.context)[0]
-
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         if self.action.in_shells_tmp:
             return self.context.shells.open(self.context).state.trust
         return self.context.trust_of(path, excerpt)
 
     def from_outside(self, path: Path) -> bool:
-        label = self.context.labels.of(path)
-        return label.trust is Trust.UNTRUSTED and not label.by_run and str(path) not in self.context.stage.entries
+        file_label = self.context.labels.of(path)
+        if file_label.trust is not Trust.UNTRUSTED or file_label.by_run:
+            return False
+        return str(path) not in self.context.stage.entries
 
     def check_address(self, url: str, *, private: bool) -> None:
-        context, rules = self.context, self.context.run.rules
-        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, context.layout, context.folder)
-        facts = {"private": private or action.private, "given": True, "conditions": self.action.conditions}
-        facts["withheld"] = grants.withheld(context.run.grant, action)
-        decision = gate.decide(action.model_copy(update=facts), rules, context.run.trust)
+        run = self.context.run
+        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, self.context.layout, self.folder)
+        facts = {
+            "private": private or action.private,
+            "given": True,
+            "conditions": self.action.conditions,
+            "withheld": grants.withheld(run.grant, action),
+        }
+        decision = gate.decide(action.model_copy(update=facts), run.rules, run.trust)
         # Nobody can be asked halfway. The first host has been asked about already.
         if decision.verdict == "deny" or (decision.verdict == "ask" and action.host != self.action.host):
             raise ToolError(f"Refused to go to {action.host}: {decision.reason}.")
 
-    def _command_call(self) -> CommandCall:
-        run = self.context.run
-        assert self.inner_call
-        attempt = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
-        return CommandCall(self.context, attempt, self.action, self.inner_call)
+    # Commands.
 
     async def run_command(self) -> Output:
         output, self.staged = await self._command_call().run()
@@ -146,31 +161,60 @@ class CallContext:
     async def poll_command(self, number: int | None, wait: float | None, *, stop: bool) -> Output:
         return await self._command_call().poll(number, wait, stop=stop)
 
+    def _command_call(self) -> CommandCall:
+        run = self.context.run
+        assert self.inner_call
+        state = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
+        return CommandCall(self.context, state, self.action, self.inner_call)
+
+    # Writing.
+
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
-        context, path = self.context, self.path
         if self.action.zone is Zone.STEERING:
-            return self._propose(before, after)
-        if self.action.in_shells_tmp:
-            return self._write_in_shells_tmp(after)
-        trust = min(context.run.trust, context.layout.trust(path), at_most)
+            self._propose_patch(before, after)
+        elif self.action.in_shells_tmp:
+            self._write_in_shells_tmp(after)
+        elif self.context.run.contract.staged:
+            self._stage_write(before, after, self._trust_of_write(before, after, at_most))
+        else:
+            self._write_to_disk(before, after, self._trust_of_write(before, after, at_most))
+
+    def _trust_of_write(self, before: bytes | None, after: bytes, at_most: Trust) -> Trust:
+        path = self.path
+        trust_of_place = self.context.layout.trust(path)
+        trust = min(self.context.run.trust, trust_of_place, at_most)
         if self.is_approved and not self.shown:  # the question showed the whole diff
-            trust = max(trust, min(Trust.MEDIUM, context.layout.trust(path)))
-        elif before and self.action.tool == "edit" and (old := self.trust_of(path)) < trust:
-            # Rewording a labelled line unread must not launder it.
-            gone = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
-            trust = old if self.trust_of(path, "\n".join(gone)) == old else trust
-        was = None if before is None else context.history.keep_for_undo(before, path)
-        now = context.history.keep_for_undo(after, path)
-        if context.run.contract.staged:
-            return self.staged.append(
-                ev.WriteStaged(path=str(path), before=was, after=now, level=trust, by=context.run.id)
-            )
+            return max(trust, min(Trust.MEDIUM, trust_of_place))
+        if before and self.action.tool == "edit":
+            old_trust = self.trust_of(path)
+            if old_trust < trust:  # rewording a labelled line unread must not launder it
+                removed = set(decode(before, path).split("\n")) - set(decode(after, path).split("\n"))
+                if self.trust_of(path, "\n".join(removed)) == old_trust:
+                    return old_trust
+        return trust
+
+    def _keep_versions(self, before: bytes | None, after: bytes) -> tuple[str | None, str]:
+        """Put both sides of a write into the history, and return their hashes."""
+        history = self.context.history
+        old_version = None if before is None else history.keep_for_undo(before, self.path)
+        return old_version, history.keep_for_undo(after, self.path)
+
+    def _stage_write(self, before: bytes | None, after: bytes, trust: Trust) -> None:
+        old_version, new_version = self._keep_versions(before, after)
+        run_id = self.context.run.id
+        write = ev.WriteStaged(path=str(self.path), before=old_version, after=new_version, level=trust, by=run_id)
+        self.staged.append(write)
+
+    def _write_to_disk(self, before: bytes | None, after: bytes, trust: Trust) -> None:
+        """Record the label and all that undo needs, and only then write the file."""
+        context, path = self.context, self.path
+        old_version, new_version = self._keep_versions(before, after)
         label(context.recorder, context.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
             path=str(path),
-            before=was,
-            after=now,
+            before=old_version,
+            after=new_version,
             modified_ns=None if before is None else path.lstat().st_mtime_ns,
             new_folders=tuple(map(str, takewhile(lambda folder: not folder.exists(), path.parents))),
         )
@@ -179,47 +223,51 @@ class CallContext:
             self.note += f" Job {job.number} ({job.command[:60]}) had the old file, and was stopped. Start it again."
         safe_open.write(path, after)
         context.shells.note_write(path)
-        return context.labels.catch_up()
+        context.labels.catch_up()
 
     def _write_in_shells_tmp(self, content: bytes) -> None:
-        context, shell = self.context, self.context.shells.open(self.context)
+        shell = self.context.shells.open(self.context)
         shell.scratch.use()
-        shell.lower(context.run.trust, str(self.path))
+        shell.lower(self.context.run.trust, str(self.path))
         safe_open.write(self.content, content)
         self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
 
-    def adopt_rewriting(self, saw: Mapping[str, str]) -> dict[str, str]:
-        """If a hook, such as a formatter, has changed what the call wrote, that counts as part of the write.
-
-        Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
-        """
-        context = self.context
-        is_on_disk = not (context.run.contract.staged or self.action.in_shells_tmp)
-        if self.action.effect is not Effect.WRITE or not is_on_disk or not (was := saw.get(str(self.path))):
-            return {}
-        before, path = context.history.get(was), self.path
-        if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == was:
-            return {}
-        after = safe_open.read(path)
-        now = context.history.keep_for_undo(after, path)
-        trust = min(context.run.trust, context.layout.trust(path))
-        label(context.recorder, context.labels, path, before, after, trust)
-        context.recorder.record(ev.Changed(call=self.call, path=str(path), before=was, after=now), durable=True)
-        context.shells.note_write(path)
-        context.labels.catch_up()
-        return {str(path): now}
-
-    def _propose(self, before: bytes | None, after: bytes) -> None:
-        run, name = self.context.run, shown(self.path, self.folder)
+    def _propose_patch(self, before: bytes | None, after: bytes) -> None:
+        run = self.context.run
+        name = shown(self.path, self.folder)
         hypothesis = run.last_words.strip() or f"The owner asked: {run.contract.intent}"
         try:
             patch = self.context.patches.propose(self.context.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:
             raise ToolError(f"{name} steers later runs, so a change to it is a patch, and {error}.") from error
-        said = (
+        text = (
             f"{name} is unchanged for now. It steers later runs, so this became patch {patch}, for the owner to accept."
         )
-        self.instead = Output(said, trust=Trust.HIGH)
+        self.instead = Output(text, trust=Trust.HIGH)
+
+    def record_hook_rewrite(self, versions_seen: Mapping[str, str]) -> dict[str, str]:
+        """Record what a hook, such as a formatter, has changed in the written file as part of this write.
+
+        Undo would otherwise take it for the owner's edit. Returns the file's new version, if it has one.
+        """
+        context = self.context
+        is_on_disk = not (context.run.contract.staged or self.action.in_shells_tmp)
+        if self.action.effect is not Effect.WRITE or not is_on_disk:
+            return {}
+        path = self.path
+        old_version = versions_seen.get(str(path))
+        before = context.history.get(old_version) if old_version else None
+        if before is None or not path.is_file() or path.stat().st_size > HASHED_BYTES or version(path) == old_version:
+            return {}
+        after = safe_open.read(path)
+        new_version = context.history.keep_for_undo(after, path)
+        trust = min(context.run.trust, context.layout.trust(path))
+        label(context.recorder, context.labels, path, before, after, trust)
+        change = ev.Changed(call=self.call, path=str(path), before=old_version, after=new_version)
+        context.recorder.record(change, durable=True)
+        context.shells.note_write(path)
+        context.labels.catch_up()
+        return {str(path): new_version}
 
 
 @dataclass
@@ -230,3 +278,13 @@ class DryRunContext(CallContext):
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         self.change = before, after
+
+
+def engine_tool(
+    function: Callable[[dict[str, Any], CallContext], Awaitable[Output]],
+) -> Callable[[dict[str, Any], ToolContext], Awaitable[Output]]:
+    """Mark a tool function that is part of Remit and works on the run itself, so it takes the whole `CallContext`.
+
+    The engine passes every tool a `CallContext`. Other tools see only the `ToolContext` part of it.
+    """
+    return cast(Callable[[dict[str, Any], ToolContext], Awaitable[Output]], function)

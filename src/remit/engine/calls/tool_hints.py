@@ -1,4 +1,4 @@
-"""Advise the cheapest mechanism that does the job: a tool, a script, a skill, a child. It goes by measured signals."""
+"""Hint at the cheapest way to do the job, judging by the run's calls so far: a tool, a script, a skill or a child."""
 
 import re
 
@@ -13,64 +13,72 @@ from remit.store.definitions.artifacts import prompt
 
 LARGE_OUTPUT = 2000  # tokens
 MANY_CALLS = 5
-MANY_LARGE = 3
-RECURRING = 3
+MANY_LARGE_OUTPUTS = 3
+RECURRING_SCRIPTS = 3
 _LITERALS = re.compile(r"""(["']).*?\1|\d+|\s+""")
 
 
-def choose_hint(context: RunContext, job: ResolvedCall, output: str) -> str:
-    """Each piece is given once in a run, and none that escalates when the budget is Orange or Red."""
-    if job.attempt.by != "model" or not context.settings.delegation.advice or job.tool.name == "use":
+def choose_hint(context: RunContext, call: ResolvedCall, output: str) -> str:
+    """Return the hint to add to a result, or "".
+
+    Each hint is given once in a run, and none that escalates when the budget level is Orange or Red.
+    """
+    if call.state.by != "model" or not context.settings.delegation.advice or call.tool.name == "use":
         return ""
-    names = [_down(context, job, output), _up(context, job, output) if context.may_escalate else None]
-    texts = (f"\n{prompt(context.layout, f'ladder-{name}')}" for name in names if name)
-    return next((text for text in texts if not any(text in given for given in context.run.advised)), "")
+    names = ["down"] if _was_overkill(context, call, output) else []
+    escalation = _suggest_escalation(context.run, call, output) if context.may_escalate else None
+    if escalation:
+        names.append(escalation)
+    for name in names:
+        hint = "\n" + prompt(context.layout, f"ladder-{name}")
+        if not any(hint in given for given in context.run.advised):
+            return hint
+    return ""
 
 
-def _shape(attempt: CallState) -> str:
-    call = attempt.call
-    given = call.arguments.get("arguments", call.arguments) if call.name == "use" else call.arguments
-    name, given = (
-        call.arguments.get("name") if call.name == "use" else call.name,
-        given if isinstance(given, dict) else {},
-    )
+def _shape(state: CallState) -> str:
+    """Return a text that is the same for calls which differ only in their details."""
+    name: object = state.call.name
+    arguments = state.call.arguments
+    if name == "use":
+        name = arguments.get("name")
+        inner = arguments.get("arguments", arguments)
+        arguments = inner if isinstance(inner, dict) else {}
     if name == "script":
-        return _LITERALS.sub("", str(given.get("code")))
-    return f"{name} {str(given.get('command', '')).partition(' ')[0]}"
+        return _LITERALS.sub("", str(arguments.get("code")))
+    program = str(arguments.get("command", "")).partition(" ")[0]
+    return f"{name} {program}"
 
 
-def _up(context: RunContext, job: ResolvedCall, output: str) -> str | None:
-    grant, shape = context.run.grant, _shape(job.attempt)
-    done = [
-        each
-        for step in context.run.steps[-30:]
-        for each in step.attempts.values()
-        if each.result and each.result.outcome == "ok"
-    ]
-    similar = 1 + sum(_shape(each) == shape for each in done)
-    if job.tool.name == "script":
-        return "skill" if similar >= RECURRING and offers(grant, "write") else None
-    if job.tool.effect in (Effect.DELEGATE, Effect.WRITE):
+def _suggest_escalation(run: Run, call: ResolvedCall, output: str) -> str | None:
+    """Name the hint for a mechanism that would handle calls like this one better."""
+    recent = [state for step in run.steps[-30:] for state in step.attempts.values()]
+    succeeded = [state for state in recent if state.result and state.result.outcome == "ok"]
+    shape = _shape(call.state)
+    similar = 1 + sum(_shape(state) == shape for state in succeeded)
+    if call.tool.name == "script":
+        return "skill" if similar >= RECURRING_SCRIPTS and offers(run.grant, "write") else None
+    if call.tool.effect in (Effect.DELEGATE, Effect.WRITE):
         return None
     if estimate_tokens(output) > LARGE_OUTPUT:
-        large = 1 + sum(len(each.result.text) > 4 * LARGE_OUTPUT for each in done if each.result)
-        return (
-            "child"
-            if large >= MANY_LARGE and offers(grant, "delegate")
-            else "large"
-            if offers(grant, "script")
-            else None
-        )
-    return "many" if similar > MANY_CALLS and offers(grant, "script") else None
+        large = 1 + sum(len(state.result.text) > 4 * LARGE_OUTPUT for state in succeeded if state.result)
+        if large >= MANY_LARGE_OUTPUTS and offers(run.grant, "delegate"):
+            return "child"
+        return "large" if offers(run.grant, "script") else None
+    return "many" if similar > MANY_CALLS and offers(run.grant, "script") else None
 
 
-def _down(context: RunContext, job: ResolvedCall, output: str) -> str | None:
-    """For a script or a child that made one call, and shielded the view from nothing."""
+def _was_overkill(context: RunContext, call: ResolvedCall, output: str) -> bool:
+    """Return whether this is a script or a child that made only one call, and kept nothing out of the view."""
     run = context.run
-    calls = [each for name, each in run.inner.items() if name.startswith(f"{job.call}-")]
-    if (returned := run.returns.get(job.call)) and returned.run in run.children:
+    inner_calls = [state for call_id, state in run.inner.items() if call_id.startswith(f"{call.id}-")]
+    returned = run.returns.get(call.id)
+    if returned and returned.run in run.children:
         child = Run.fold(context.recorder.journal.events(returned.run or ""))
-        plain = not (child.verified or child.children or child.staged) and child.trust >= Trust.MEDIUM
-        calls = child.attempts if plain and all(offers(run.grant, each.call.name) for each in child.attempts) else []
-    result = calls[0].result if len(calls) == 1 else None
-    return "down" if result and len(result.whole or result.text) <= max(2 * len(output), 500) else None
+        if child.verified or child.children or child.staged or child.trust < Trust.MEDIUM:
+            return False
+        if not all(offers(run.grant, state.call.name) for state in child.attempts):
+            return False
+        inner_calls = child.attempts
+    result = inner_calls[0].result if len(inner_calls) == 1 else None
+    return bool(result and len(result.whole or result.text) <= max(2 * len(output), 500))

@@ -11,7 +11,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
-from remit.engine.calls.authorize import check_call_budget
+from remit.engine.calls.action_facts import check_call_budget
 from remit.engine.children.inheritance import inherited
 from remit.engine.children.spawn import AuthorityError
 from remit.engine.children.tree import descend
