@@ -89,14 +89,14 @@ def describe(
     if effect is Effect.COMMAND:
         reach = reach_of(arguments, sandboxed=sandboxed)
         parsed = shell_parser.parse(arguments["command"])
-        lasting = irreversible.of_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
+        lasting = irreversible.classify_command(parsed, online=reach != "sandbox", undoable=reach != "unconfined")
         facts = {"command": arguments["command"], "reach": reach, "sandboxed": sandboxed, "lasting": lasting}
     elif tool == DOWNLOAD:
         return describe_download(arguments)
     elif effect is Effect.FETCH:
         facts = {"host": (host := addresses.host_of(arguments["url"])), "private": addresses.is_private(host)}
     elif effect is Effect.OUTWARD:
-        facts = {"lasting": irreversible.of_tool(tool)}
+        facts = {"lasting": irreversible.classify_tool(tool)}
     elif effect in (Effect.READ, Effect.WRITE):
         path = lookalikes.resolve(folder / at_home(arguments["path"]))
         facts = {

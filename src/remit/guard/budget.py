@@ -1,4 +1,4 @@
-"""Caps on spending, and the ladder that eases off before one is reached."""
+"""Caps on spending, and the budget levels that slow work down before a cap is reached."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ SHORTEST_REPLY = 256
 
 
 class BudgetLevel(IntEnum):
-    """Each begins at this percentage of the worse window."""
+    """How close spending is to a cap. Each level begins at this percentage of the most used cap."""
 
     GREEN = 0
     YELLOW = 60
@@ -25,16 +25,20 @@ class BudgetLevel(IntEnum):
     RED = 95
 
     def tier(self, wanted: str) -> str:
-        return (
-            "small"
-            if self >= BudgetLevel.ORANGE
-            else "default"
-            if self >= BudgetLevel.YELLOW and wanted == "large"
-            else wanted
-        )
+        """Return the model tier to use at this level in place of the `wanted` one."""
+        if self >= BudgetLevel.ORANGE:
+            return "small"
+        if self >= BudgetLevel.YELLOW and wanted == "large":
+            return "default"
+        return wanted
 
     def at_once(self, usual: int) -> int:
-        return 1 if self >= BudgetLevel.ORANGE else usual // 2 if self >= BudgetLevel.YELLOW else usual
+        """Return how many calls may run at once at this level."""
+        if self >= BudgetLevel.ORANGE:
+            return 1
+        if self >= BudgetLevel.YELLOW:
+            return usual // 2
+        return usual
 
     @property
     def notice(self) -> str:
@@ -52,6 +56,7 @@ class BudgetLevel(IntEnum):
 
 @dataclass(frozen=True)
 class Cap:
+    """One limit on spending, and how much of it is used."""
     name: str  # its key in the settings, or a run's limit
     unit: Unit
     limit: float
@@ -60,43 +65,52 @@ class Cap:
 
     @property
     def share(self) -> float:
+        """The fraction of the limit that is spent, without open reservations."""
         return self.use.settled / self.limit if self.limit else float(self.use.settled > 0)
 
     def amount(self, value: float) -> str:
+        """Format a value in this cap's unit."""
         return f"${value:.4g}" if self.unit == "usd" else f"{value:,.0f} {self.unit}"
 
 
 def windows(ledger: Ledger, budget: Budget, now: float, agents: Sequence[str] = ()) -> list[Cap]:
-    """The whole workspace's, and these agents' own."""
+    """Return the five-hour and weekly caps of the whole workspace, then those of the given agents."""
     ledger.follow_clock(now)
-    own = (cap for name in agents if name in budget.agents for cap in _windows(ledger, budget.agents[name], now, name))
-    return [*_windows(ledger, budget, now, None), *own]
+    caps = list(_window_caps(ledger, budget, now, None))
+    for name in agents:
+        if name in budget.agents:
+            caps += _window_caps(ledger, budget.agents[name], now, name)
+    return caps
 
 
-def _windows(ledger: Ledger, caps: Caps, now: float, agent: str | None) -> Iterator[Cap]:
+def _window_caps(ledger: Ledger, caps: Caps, now: float, agent: str | None) -> Iterator[Cap]:
+    """Yield one agent's caps, or with no agent the workspace's. Only the workspace's have defaults."""
+    prefix = f"agents.{agent}." if agent else ""
     for window, seconds in WINDOWS.items():
-        usd, tokens = getattr(caps, f"{window}_usd"), getattr(caps, f"{window}_tokens")
+        usd = getattr(caps, f"{window}_usd")
+        tokens = getattr(caps, f"{window}_tokens")
         limits: dict[Unit, float | None] = {"usd": usd, "tokens": tokens}
         if not agent:
             limits["usd"] = DEFAULT_USD[window] if usd is None else usd
             limits["unpriced tokens"] = DEFAULT_UNPRICED_TOKENS[window] if tokens is None else None
         for unit, limit in limits.items():
             if limit is not None:
-                name = f"{f'agents.{agent}.' if agent else ''}{window}_{unit.split()[-1]}"
+                name = f"{prefix}{window}_{unit.split()[-1]}"
                 yield Cap(name, unit, limit, ledger.use(unit, since=now - seconds, agent=agent), seconds)
 
 
 def of_trigger(ledger: Ledger, name: str, caps: Mapping[str, float], now: float) -> Iterator[Cap]:
-    """They bind its runs, and do not move the ladder."""
+    """Yield a trigger's own caps. They limit its runs, and do not change the budget level."""
     for key, limit in caps.items():
-        seconds, unit = 86_400 * (7 if key.startswith("week") else 1), cast(Unit, key.partition("_")[2])
+        seconds = WINDOWS["week"] if key.startswith("week") else 86_400
+        unit = cast(Unit, key.partition("_")[2])
         yield Cap(f"{key} of {name}", unit, limit, ledger.use(unit, since=now - seconds, trigger=name), seconds)
 
 
 def rung(caps: Sequence[Cap]) -> BudgetLevel:
-    """Open reservations do not count, since most of each is given back."""
+    """Return the budget level. Open reservations do not count, since most of each is given back."""
     worst = max((cap.share for cap in caps if cap.seconds), default=0.0)
-    return max(each for each in BudgetLevel if each <= round(100 * worst, 6))
+    return max(level for level in BudgetLevel if level <= round(100 * worst, 6))
 
 
 @dataclass(frozen=True)
@@ -110,17 +124,22 @@ class Quote:
     wanted: int = LONGEST_REPLY  # tokens coming out
 
     def cost(self, unit: Unit, reply: int) -> float:
+        """Return the cost of the call in that unit, if the reply has `reply` tokens."""
+        last_usd, last_tokens = self.last
         if unit == "usd":
-            return max(self.last[0], (self.usd or 0) + reply * (self.usd_per_token or 0))
-        return max(self.last[1], self.tokens + reply) if unit == "tokens" or self.usd is None else 0
+            return max(last_usd, (self.usd or 0) + reply * (self.usd_per_token or 0))
+        if unit == "tokens" or self.usd is None:
+            return max(last_tokens, self.tokens + reply)
+        return 0  # a call with a price uses no unpriced tokens
 
     def longest_reply(self, cap: Cap) -> int:
-        """That fits under the cap; 0 if the call does not."""
-        room, least = cap.limit - cap.use.spent + 1e-9, self.cost(cap.unit, SHORTEST_REPLY)
+        """Return the most reply tokens that fit under the cap, or 0 if the call does not fit at all."""
+        room = cap.limit - cap.use.spent + 1e-9
+        least = self.cost(cap.unit, SHORTEST_REPLY)
         if least == 0 or self.cost(cap.unit, self.wanted) <= room:
             return self.wanted
         if least > room:
             return 0
-        return math.floor(
-            (room - (self.usd or 0)) / (self.usd_per_token or 1) if cap.unit == "usd" else room - self.tokens
-        )
+        if cap.unit == "usd":
+            return math.floor((room - (self.usd or 0)) / (self.usd_per_token or 1))
+        return math.floor(room - self.tokens)

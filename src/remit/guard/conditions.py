@@ -16,25 +16,26 @@ IN_CHECKS = ("request", "answer", "result", "files", "calls", "steps", "trust", 
 
 @lru_cache(maxsize=256)
 def compiled(condition: str, names: tuple[str, ...] = IN_RULES) -> Any:
-    """Raises ValueError for one that does not parse, or that names what is not there."""
+    """Compile a condition. Raises ValueError if it does not parse, or uses a variable that is not in `names`."""
     import cel
 
     if len(condition) > CONDITION_CHARACTERS:  # a long chain of operators overflows the library's stack
         raise ValueError(f"it is longer than {CONDITION_CHARACTERS:,} characters")
     program = cel.compile(condition)
     bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", condition))
-    if unknown := set(program.variables()) - bound - {*names, *_TYPES}:
+    unknown = set(program.variables()) - bound - {*names, *_TYPES}
+    if unknown:
         raise ValueError(f'it names "{min(unknown)}", and only {", ".join(names[:-1])} and {names[-1]} are there')
     return program
 
 
 def holds(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> bool | None:
-    """None if it could not be worked out."""
+    """Evaluate one condition. Returns None if that fails, or gives no boolean."""
     import cel
 
     try:
-        result = compiled(condition, names).execute(cel.Context(dict(values), {"sum": lambda each: float(sum(each))}))
-    except Exception:  # it raises assorted built-in errors
+        result = compiled(condition, names).execute(cel.Context(dict(values), {"sum": lambda numbers: float(sum(numbers))}))
+    except Exception:  # the library raises assorted built-in errors
         return None
     return result if isinstance(result, bool) else None
 
@@ -42,6 +43,9 @@ def holds(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> 
 def evaluate(
     rules: Sequence[Rule], action: Action, earlier: Sequence[Mapping[str, Any]], trust: Trust
 ) -> dict[str, bool | None]:
-    """None is a failure, which the gate takes as the stricter answer."""
+    """Evaluate each rule's condition for an action.
+
+    None marks a failure, which the gate takes as the stricter answer.
+    """
     values = {"tool": action.tool, "args": action.arguments, "calls": list(earlier), "trust": trust.name}
     return {condition: holds(condition, values, IN_RULES) for condition in {rule.when for rule in rules if rule.when}}

@@ -9,19 +9,24 @@ _RUNS_TEXT = re.compile(r"((ba|da|z|k)?sh|eval|alias|trap|hash)( |$)|(source|\.)
 
 
 def could_be(pattern: str, command: str, parsed: ParsedCommand) -> bool:
-    """A loop, a redirection or a variable disguises nothing if each program and its first words are spelt out."""
-    if not (parsed.unclear or "").startswith("`"):  # it quotes no single construct, so none of it is understood
+    """Whether the command could turn out to match a rule's pattern when it runs.
+
+    A loop, a redirection or a variable disguises nothing if each program and its first words are spelt out.
+    """
+    if not (parsed.unclear or "").startswith("`"):  # the reason quotes no single construct, so nothing is understood
         return True
-    bare = re.sub(r"""["'\\]""", "", command)
-    if all(re.search(rf"(?<!\w){word}", bare) for word in re.findall(r"\w+", pattern)):
+    without_quotes = re.sub(r"""["'\\]""", "", command)
+    if all(re.search(rf"(?<!\w){word}", without_quotes) for word in re.findall(r"\w+", pattern)):
         return True
-    start = " ".join(re.split(r":?\*", pattern)[0].split())
+    pattern_start = " ".join(re.split(r":?\*", pattern)[0].split())
+    program = pattern_start.partition(" ")[0]
     for line in (*parsed.parts, *parsed.hidden):
         if _RUNS_TEXT.match(line):
             return True
-        if blank := _FILLED_IN.search(line):
-            known = line[: blank.start()]
+        expansion = _FILLED_IN.search(line)
+        if expansion:
+            known_start = line[: expansion.start()]
             # An option may take a value, and the subcommand come after that.
-            if start.startswith(known) or known.startswith((start, f"{start.partition(' ')[0]} -")):
+            if pattern_start.startswith(known_start) or known_start.startswith((pattern_start, f"{program} -")):
                 return True
     return False

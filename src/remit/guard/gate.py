@@ -1,4 +1,7 @@
-"""Decide whether a call may run. This is pure, so replay can decide again."""
+"""Decide whether a call may run. This is pure, so replay can decide again.
+
+The reasons are journalled and compared on replay, so their wording must not change.
+"""
 
 from collections.abc import Sequence
 
@@ -14,23 +17,27 @@ IN_DOUBT = "the same call was cut off earlier and may already have taken effect"
 
 
 def decide(action: Action, rules: Sequence[Rule], trust: Trust) -> Decision:
-    """First what nothing lifts; then deny beats ask beats allow; then the defaults."""
+    """Return whether the action is allowed, is denied, or needs the owner's approval.
+
+    First come the bans that no rule lifts. Then deny beats ask, and ask beats allow. The defaults come last.
+    """
     rules = [rule for rule in rules if applies(rule, action)]
     parsed = shell_parser.parse(action.command) if action.command is not None else None
-    allowing = [rule for rule in rules if rule.verdict == "allow" and rule.tool != SECRETS]
-    if forbidden := _forbidden(action, allowing, trust):
-        return Decision(verdict="deny", reason=forbidden)
+    allow_rules = [rule for rule in rules if rule.verdict == "allow" and rule.tool != SECRETS]
+    ban = _why_forbidden(action, allow_rules, trust)
+    if ban:
+        return Decision(verdict="deny", reason=ban)
     for verdict in ("deny", "ask"):
         for rule in rules:
             if rule.verdict == verdict and restricts(rule, action, parsed):
-                return Decision(verdict=rule.verdict, reason=_cited(rule, action))
+                return Decision(verdict=rule.verdict, reason=_cite_rule(rule, action))
         if action.hook and action.hook.verdict == verdict:
             return action.hook
     if action.in_doubt:
         return Decision(verdict="ask", reason=IN_DOUBT)
     if parsed and parsed.unclear and _may_slip_past(action, rules, parsed):
         return Decision(verdict="ask", reason=f"rules cannot judge this command because of {parsed.unclear}")
-    decision = _by_allow_rules(action, allowing, parsed, trust)
+    decision = _decide_by_allow_rules(action, allow_rules, parsed, trust)
     if parsed and _asks_for_secrets(action) and not gives_secrets(action, rules, trust):
         return _ask_for_secrets(action, parsed, decision)
     return decision
@@ -42,48 +49,59 @@ def _asks_for_secrets(action: Action) -> bool:
 
 def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
     """Whether the owner's rules give this command the real values of secret files. Deny and ask beat allow."""
-    asking = action.model_copy(update={"arguments": {**action.arguments, "secrets": True}})
-    about = [rule for rule in rules if rule.tool == SECRETS and applies(rule, asking)]
-    if not about or action.planted:
+    with_secrets = action.model_copy(update={"arguments": {**action.arguments, "secrets": True}})
+    secret_rules = [rule for rule in rules if rule.tool == SECRETS and applies(rule, with_secrets)]
+    if not secret_rules or action.planted:
         return False
     parsed = shell_parser.parse(action.command or "")
-    if any(rule.verdict != "allow" and restricts(rule, action, parsed) for rule in about):
+    if any(rule.verdict != "allow" and restricts(rule, action, parsed) for rule in secret_rules):
         return False
-    giving = [rule for rule in about if rule.verdict == "allow" and trust >= rule.trust]
-    counting = [rule for rule in giving if REACHES.index(action.reach) <= REACHES.index(rule.reach)]
-    return bool(allowed_by(counting, action, parsed))
+    allow_rules = [rule for rule in secret_rules if rule.verdict == "allow" and trust >= rule.trust]
+    effective = [rule for rule in allow_rules if _covers_reach(rule, action)]
+    return bool(allowed_by(effective, action, parsed))
+
+def _covers_reach(rule: Rule, action: Action) -> bool:
+    """Whether the rule lets a command reach as far as this one would: the sandbox, the network, or everything."""
+    return REACHES.index(action.reach) <= REACHES.index(rule.reach)
 
 
 def _ask_for_secrets(action: Action, parsed: shell_parser.ParsedCommand, otherwise: Decision) -> Decision:
-    """One question covers the secrets and whatever else the command needs."""
+    """Ask one question that covers both the secrets and whatever else the command needs."""
     reason = "it would see the real values in your secret files"
-    for_shell = offers_for(action.model_copy(update={"reach": "unconfined"}), parsed, ())  # these match exactly
-    offers = tuple(Offer(rule=SECRETS + offer.rule.removeprefix("shell"), reach=action.reach) for offer in for_shell)
+    shell_offers = offers_for(action.model_copy(update={"reach": "unconfined"}), parsed, ())  # these match exactly
+    offers = tuple(Offer(rule=SECRETS + offer.rule.removeprefix("shell"), reach=action.reach) for offer in shell_offers)
     if otherwise.verdict == "ask":
         reason += f", and {otherwise.reason}"
         offers = offers + otherwise.rules if offers and otherwise.rules else ()
+    return _ask_with_offers(reason, offers)
+
+
+def _ask_with_offers(reason: str, offers: tuple[Offer, ...]) -> Decision:
+    """Ask the owner, and offer the rules that answering "always" would save."""
     return Decision(verdict="ask", reason=reason, always=", ".join(map(str, offers)) or None, rules=offers)
 
 
-def _by_allow_rules(
-    action: Action, allowing: Sequence[Rule], parsed: shell_parser.ParsedCommand | None, trust: Trust
+def _decide_by_allow_rules(
+    action: Action, allow_rules: Sequence[Rule], parsed: shell_parser.ParsedCommand | None, trust: Trust
 ) -> Decision:
-    need = _need(action, trust)
-    if need is None:
-        return Decision(verdict="allow", reason=_harmless(action))
-    allowing = [rule for rule in allowing if not parsed or REACHES.index(action.reach) <= REACHES.index(rule.reach)]
-    counting = [rule for rule in allowing if _counts(rule, action, trust)]
-    if used := allowed_by(counting, action, parsed):
+    """Decide on an action that no deny or ask rule covers."""
+    reason = _why_approval_is_needed(action, trust)
+    if reason is None:
+        return Decision(verdict="allow", reason=_why_harmless(action))
+    if parsed:
+        allow_rules = [rule for rule in allow_rules if _covers_reach(rule, action)]
+    effective = [rule for rule in allow_rules if _is_effective(rule, action, trust)]
+    used = allowed_by(effective, action, parsed)
+    if used:
         if action.planted and action.reach != "sandbox":
             return Decision(verdict="ask", reason=f"it could run {action.planted}, which a run below MEDIUM changed")
         return Decision(verdict="allow", reason=f"allowed by {', '.join(dict.fromkeys(rule.text for rule in used))}")
-    if allowed_by(allowing, action, parsed) and not action.lasting:
-        need = f"its allow rule does not cover a run that has read {trust.name} content"
-    offers = offers_for(action, parsed, counting)
-    return Decision(verdict="ask", reason=need, always=", ".join(map(str, offers)) or None, rules=offers)
+    if allowed_by(allow_rules, action, parsed) and not action.lasting:
+        reason = f"its allow rule does not cover a run that has read {trust.name} content"
+    return _ask_with_offers(reason, offers_for(action, parsed, effective))
 
 
-def _counts(rule: Rule, action: Action, trust: Trust) -> bool:
+def _is_effective(rule: Rule, action: Action, trust: Trust) -> bool:
     """Whether an allow rule holds for this run.
 
     A download taints the run, so a rule on downloads holds at any trust.
@@ -92,7 +110,7 @@ def _counts(rule: Rule, action: Action, trust: Trust) -> bool:
 
 
 def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: shell_parser.ParsedCommand) -> bool:
-    """What is not understood could hide what an ask or deny rule is there to catch."""
+    """Whether the part of a command that is not understood could hide what an ask or deny rule is there to catch."""
     if any(rule.verdict == "allow" and rule.argument == action.command for rule in rules):
         return False
     confined = action.contained or (action.sandboxed and action.reach == "sandbox")
@@ -103,7 +121,8 @@ def _may_slip_past(action: Action, rules: Sequence[Rule], parsed: shell_parser.P
     )
 
 
-def _forbidden(action: Action, allowing: Sequence[Rule], trust: Trust) -> str | None:
+def _why_forbidden(action: Action, allow_rules: Sequence[Rule], trust: Trust) -> str | None:
+    """Return why the action is denied before any deny or ask rule is looked at, or None."""
     if action.withheld:
         return action.withheld
     if action.zone is Zone.PRIVATE:
@@ -112,28 +131,33 @@ def _forbidden(action: Action, allowing: Sequence[Rule], trust: Trust) -> str | 
         return "it is a control file (a part of a git repository itself, or an agent's settings)"
     if trust < action.needs:
         return f"the tool needs a run of {action.needs.name} trust, and this one is {trust.name}"
-    return None if reaches_private(action, allowing) or not action.private else "it is a private or link-local address"
+    if action.private and not _may_reach_private(action, allow_rules):
+        return "it is a private or link-local address"
+    return None
 
 
-def reaches_private(action: Action, rules: Sequence[Rule]) -> bool:
-    """Only a rule that names the host opens this machine or its network."""
-    naming = [
-        r
-        for r in rules
-        if r.verdict == "allow" and r.by_hand and (r.argument or "*").strip("*.") and applies(r, action)
-    ]
+def _may_reach_private(action: Action, rules: Sequence[Rule]) -> bool:
+    """Whether a rule opens this private host. Only a handwritten rule that names the host can."""
+
+    def names_a_host(rule: Rule) -> bool:
+        return bool((rule.argument or "*").strip("*."))
+
+    allow_rules = [rule for rule in rules if rule.verdict == "allow" and rule.by_hand]
+    naming = [rule for rule in allow_rules if names_a_host(rule) and applies(rule, action)]
     return bool(allowed_by(naming, action, None))
 
 
-def _cited(rule: Rule, action: Action) -> str:
-    failed = " (its condition could not be worked out)" * bool(rule.when and action.conditions.get(rule.when) is None)
-    return f"the {rule.verdict} rule {rule.text} covers it{failed}" + (
-        f": {rule.reason.rstrip('.')}" if rule.reason else ""
-    )
+def _cite_rule(rule: Rule, action: Action) -> str:
+    reason = f"the {rule.verdict} rule {rule.text} covers it"
+    if rule.when and action.conditions.get(rule.when) is None:
+        reason += " (its condition could not be worked out)"
+    if rule.reason:
+        reason += f": {rule.reason.rstrip('.')}"
+    return reason
 
 
-def _need(action: Action, trust: Trust) -> str | None:
-    """Why the action asks when no rule covers it."""
+def _why_approval_is_needed(action: Action, trust: Trust) -> str | None:
+    """Return why the action needs approval when no rule covers it, or None if it needs none."""
     if action.contained and action.effect in (Effect.COMMAND, Effect.READ, Effect.WRITE):
         return None
     if action.lasting:
@@ -168,7 +192,7 @@ def _need(action: Action, trust: Trust) -> str | None:
     return None
 
 
-def _harmless(action: Action) -> str:
+def _why_harmless(action: Action) -> str:
     if action.effect is Effect.WRITE and action.zone is Zone.STEERING:
         return "it steers later runs, so it becomes a patch for the owner"
     if action.contained:

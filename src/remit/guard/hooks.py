@@ -1,4 +1,7 @@
-"""The owner's hooks, with Claude Code's input and exit conventions. A hook can only tighten."""
+"""Run the owner's hooks, with Claude Code's conventions for input and exit status.
+
+A hook can restrict a call, but never allow one.
+"""
 
 import asyncio
 import inspect
@@ -15,14 +18,14 @@ from remit.core.threads import in_thread
 from remit.guard import pinned_scripts
 from remit.store.config.environment import environ
 from remit.store.config.settings import Hook
-from remit.store.config.settings import Hooks as Configured
+from remit.store.config import settings
 from remit.store.fs.files import at_home, describe
 from remit.store.fs.layout import Layout
 
 Moment = Literal["SessionStart", "PreToolUse", "PostToolUse", "SubagentStop", "Stop"]
 Function = Callable[[dict[str, Any]], Any]
 FUNCTION_SECONDS = 60.0
-_THEIR_TOOLS = {
+_CLAUDE_TOOLS = {
     "shell": "Bash",
     "read": "Read",
     "write": "Write",
@@ -37,8 +40,12 @@ HERMES_TOOLS = {
     "write": "write_file",
     "edit": "patch",
     "fetch": "web_extract",
+    "find": "search_files",
+    "delegate": "delegate_task",
+    "remember": "memory",
+    "web_search": "web_search",
 }
-HERMES_TOOLS |= {"find": "search_files", "delegate": "delegate_task", "remember": "memory", "web_search": "web_search"}
+
 HERMES_MOMENTS = {
     "SessionStart": "on_session_start",
     "PreToolUse": "pre_tool_call",
@@ -46,7 +53,7 @@ HERMES_MOMENTS = {
     "SubagentStop": "subagent_stop",
     "Stop": "on_session_end",
 }
-_THEIR_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
+_CLAUDE_KEYS = {"path": "file_path", "old": "old_string", "new": "new_string"}
 
 
 @dataclass(frozen=True)
@@ -55,20 +62,29 @@ class HookResult:
     verdict: Literal["pass", "ask", "block", "failed"] = "pass"
     text: str = ""  # the reason, or something for the model to know
     arguments: dict[str, Any] | None = None
-    script: str | None = None  # that has changed, and keeps the hook from running
+    script: str | None = None  # a script that has changed, and so keeps the hook from running
 
 
 def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    theirs = {new: arguments[old] for old, new in _THEIR_KEYS.items() if old in arguments and name in _THEIR_TOOLS}
-    theirs |= {"file_path": str(folder / at_home(theirs["file_path"]))} if "file_path" in theirs else {}
-    spelt = _THEIR_TOOLS.get(name) or (f"mcp__{name.replace('/', '__', 1)}" if "/" in name else name)
-    return {"tool_name": spelt, "remit_tool": name, "tool_input": {**arguments, **theirs}}
+    """Describe a tool call for a hook's input, in both Claude Code's names and ours."""
+    translated = {}
+    if name in _CLAUDE_TOOLS:
+        tool_name = _CLAUDE_TOOLS[name]
+        translated = {theirs: arguments[ours] for ours, theirs in _CLAUDE_KEYS.items() if ours in arguments}
+    elif "/" in name:
+        tool_name = f"mcp__{name.replace('/', '__', 1)}"
+    else:
+        tool_name = name
+    if "file_path" in translated:
+        translated["file_path"] = str(folder / at_home(translated["file_path"]))
+    return {"tool_name": tool_name, "remit_tool": name, "tool_input": {**arguments, **translated}}
 
 
 class Hooks:
+    """The hooks of one run: commands from the settings, and Python functions."""
     def __init__(
         self,
-        configured: Configured,
+        configured: settings.Hooks,
         functions: Mapping[str, Sequence[Function]],
         layout: Layout,
         folder: Path,
@@ -77,24 +93,30 @@ class Hooks:
         self._configured, self._functions = configured, functions
         self._layout, self._folder, self._secrets = layout, folder, secrets
         self._project_root = layout.project(folder).root
-        for _, hooks in configured:  # now, before a run could touch them
+        for _, hooks in configured:  # pin their scripts now, before a run could touch them
             for hook in hooks:
                 self.changed_script(hook)
 
     def changed_script(self, hook: Hook) -> str | None:
+        """Return a script of the hook that has changed since it was pinned. A new script is pinned as it is."""
         command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
         return pinned_scripts.changed_script(self._layout, command, self._layout.root)
 
     async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
-        """In order, until one blocks."""
+        """Run the hooks for this moment in order, until one blocks."""
         facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}
         names = [facts[key] for key in ("tool_name", "remit_tool", "agent_type") if key in facts]
         hooks = [hook for hook in getattr(self._configured, moment) if not names or hook.matches(names)]
         outcomes = []
         for hook in (*hooks, *self._functions.get(moment, ())):
-            outcome = await (self._command(hook, facts) if isinstance(hook, Hook) else _function(hook, facts))
-            blocking = hook.blocking if isinstance(hook, Hook) and hook.blocking is not None else moment == "PreToolUse"
-            if outcome.verdict == "failed" and blocking:
+            blocks_on_failure = moment == "PreToolUse"
+            if isinstance(hook, Hook):
+                outcome = await self._run_command(hook, facts)
+                if hook.blocking is not None:
+                    blocks_on_failure = hook.blocking
+            else:
+                outcome = await _run_function(hook, facts)
+            if outcome.verdict == "failed" and blocks_on_failure:
                 outcome = replace(outcome, verdict="block", text=f"the hook failed ({outcome.text})")
             outcomes.append(outcome)
             if outcome.verdict == "block":
@@ -103,27 +125,32 @@ class Hooks:
                 facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments, self._folder)}
         return outcomes
 
-    async def _command(self, hook: Hook, facts: Mapping[str, Any]) -> HookResult:
-        if changed := self.changed_script(hook):
+    async def _run_command(self, hook: Hook, facts: Mapping[str, Any]) -> HookResult:
+        changed = self.changed_script(hook)
+        if changed:
             return HookResult(
                 hook.command, "failed", f"{changed} has changed since the owner confirmed it", script=changed
             )
         layout = self._layout
         environment = self._secrets.scrub(environ()) | {"CLAUDE_PROJECT_DIR": str(self._project_root)}
-        given = json.dumps(_for_hermes(facts) if hook.dialect == "hermes" else facts)
-        ended = await pinned_scripts.run(layout, hook.command, layout.root, environment, given, hook.timeout)
-        if ended.status == 2:
-            return HookResult(hook.command, "block", ended.errors or "it gave no reason")
-        if ended.status != 0:
-            return HookResult(hook.command, "failed", ended.problem)
-        output = ended.output
+        stdin = json.dumps(_translate_for_hermes(facts) if hook.dialect == "hermes" else facts)
+        result = await pinned_scripts.run(layout, hook.command, layout.root, environment, stdin, hook.timeout)
+        if result.status == 2:
+            return HookResult(hook.command, "block", result.errors or "it gave no reason")
+        if result.status != 0:
+            return HookResult(hook.command, "failed", result.problem)
+        output = result.output
         with suppress(ValueError):
-            if isinstance(answer := json.loads(output), dict):
-                return _read(hook.command, answer, facts)
-        return HookResult(hook.command, text=output[:10_000] if facts["hook_event_name"] == "SessionStart" else "")
+            answer = json.loads(output)
+            if isinstance(answer, dict):
+                return _parse_answer(hook.command, answer, facts)
+        if facts["hook_event_name"] == "SessionStart":
+            return HookResult(hook.command, text=output[:10_000])
+        return HookResult(hook.command)
 
 
-def _for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
+def _translate_for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Translate a hook's input to the names that Hermes hooks expect."""
     tool, result = facts.get("remit_tool"), facts.get("tool_response", {}).get("output")
     names = {
         "hook_event_name": HERMES_MOMENTS[facts["hook_event_name"]],
@@ -132,29 +159,33 @@ def _for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {**facts, **names, "extra": {"result": result}}
 
 
-async def _function(function: Function, facts: Mapping[str, Any]) -> HookResult:
-    """It returns nothing, a reason to block, False, or what a command would print."""
+async def _run_function(function: Function, facts: Mapping[str, Any]) -> HookResult:
+    """Run a hook that is a Python function.
+
+    The function returns nothing, a reason to block, False, or what a command would print.
+    """
     name = getattr(function, "__name__", "a function")
     try:
         async with asyncio.timeout(FUNCTION_SECONDS):
             answer = await in_thread(lambda: function(json.loads(json.dumps(facts))))
-            answer = await answer if inspect.isawaitable(answer) else answer
+            if inspect.isawaitable(answer):
+                answer = await answer
     except Exception as error:  # the owner's code
         return HookResult(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe(error))
     if isinstance(answer, dict):
-        return _read(name, answer, facts)
+        return _parse_answer(name, answer, facts)
     if isinstance(answer, str) and facts["hook_event_name"] == "SessionStart":
         return HookResult(name, text=answer)
-    return (
-        HookResult(name)
-        if answer is None or answer is True
-        else HookResult(name, "block", str(answer or "it gave no reason"))
-    )
+    if answer is None or answer is True:
+        return HookResult(name)
+    return HookResult(name, "block", str(answer or "it gave no reason"))
 
 
-def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> HookResult:
+def _parse_answer(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> HookResult:
+    """Turn a hook's JSON answer into a result."""
     specific = answer.get("hookSpecificOutput")
-    answer = answer | specific if isinstance(specific, dict) else answer
+    if isinstance(specific, dict):
+        answer = answer | specific
     decision = answer.get("permissionDecision") or answer.get("decision") or answer.get("action")
     reason = str(
         answer.get("permissionDecisionReason")
@@ -163,18 +194,26 @@ def _read(name: str, answer: dict[str, Any], facts: Mapping[str, Any]) -> HookRe
         or answer.get("message")
         or "it gave no reason"
     )
-    if decision in ("deny", "block") or (
-        answer.get("continue") is False and not facts["hook_event_name"].endswith("Stop")
-    ):
+    stops_the_run = answer.get("continue") is False and not facts["hook_event_name"].endswith("Stop")
+    if decision in ("deny", "block") or stops_the_run:
         return HookResult(name, "block", reason)
-    updated = answer.get("updatedInput")
-    if isinstance(updated, dict) and facts.get("remit_tool") in _THEIR_TOOLS:
-        for ours, theirs in _THEIR_KEYS.items():
-            if theirs in updated and (value := updated.pop(theirs)) != facts["tool_input"].get(theirs):
-                updated[ours] = value
-            elif ours not in updated and ours in facts["tool_input"]:
-                updated[ours] = facts["tool_input"][ours]
-    arguments = updated if isinstance(updated, dict) else None
+    arguments = answer.get("updatedInput")
+    if not isinstance(arguments, dict):
+        arguments = None
+    elif facts.get("remit_tool") in _CLAUDE_TOOLS:
+        _restore_our_keys(arguments, facts["tool_input"])
     if decision in ("ask", "defer"):
         return HookResult(name, "ask", reason, arguments)
     return HookResult(name, text=str(answer.get("additionalContext") or "")[:10_000], arguments=arguments)
+
+
+def _restore_our_keys(updated: dict[str, Any], original: Mapping[str, Any]) -> None:
+    """Rename Claude Code's keys in a hook's updated arguments to ours, in place. A value that it changed wins."""
+    for ours, theirs in _CLAUDE_KEYS.items():
+        if theirs in updated:
+            value = updated.pop(theirs)
+            if value != original.get(theirs):
+                updated[ours] = value
+                continue
+        if ours not in updated and ours in original:
+            updated[ours] = original[ours]

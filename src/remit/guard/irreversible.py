@@ -9,7 +9,8 @@ import re
 from remit.guard.shell_parser import ParsedCommand
 from remit.search.tokenizer import in_words
 
-# Up to its subcommand. A word must match in one way only, or a row of `-c` would take exponential time.
+# `git` and its options, up to the subcommand.
+# A word must match in one way only, or a row of `-c` would take exponential time.
 _GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) (?!-\S)\S*| -\S+)*"
 _COMMANDS = {
     "a push": rf"{_GIT}( subtree| lfs)? (push|send-email)( |$)|(docker|podman|hg) push"
@@ -42,13 +43,28 @@ def goes_online(parsed: ParsedCommand) -> bool:
     return any(map(_ONLINE.match, parsed.hidden))
 
 
-def of_command(parsed: ParsedCommand, *, online: bool, undoable: bool) -> str | None:
-    patterns = [*_COMMANDS.items(), *(_ONLINE_COMMANDS.items() if online else ())]
-    found = next((harm for harm, pattern in patterns for line in parsed.hidden if re.match(pattern, line)), None)
-    return found or ("a deletion that undo cannot restore" if deletes(parsed) and not undoable else None)
+def classify_command(parsed: ParsedCommand, *, online: bool, undoable: bool) -> str | None:
+    """Return what the command does that cannot be taken back, such as "a push", or None."""
+    patterns = list(_COMMANDS.items())
+    if online:
+        patterns += _ONLINE_COMMANDS.items()
+    for harm, pattern in patterns:
+        if any(re.match(pattern, line) for line in parsed.hidden):
+            return harm
+    if deletes(parsed) and not undoable:
+        return "a deletion that undo cannot restore"
+    return None
 
 
-def of_tool(name: str) -> str | None:
-    """By its name, which is all that is known of another party's tool."""
+def classify_tool(name: str) -> str | None:
+    """Return what a tool does that cannot be taken back, or None.
+
+    Its name is all that we know of another party's tool.
+    """
     words = in_words(name.rpartition("/")[2]).lower()
-    return None if _READING.match(words) else next((h for h, sign in _NAMES.items() if re.search(sign, words)), None)
+    if _READING.match(words):
+        return None
+    for harm, pattern in _NAMES.items():
+        if re.search(pattern, words):
+            return harm
+    return None

@@ -22,12 +22,15 @@ _EVERYDAY = re.compile(
 )
 
 
-def offers_for(action: Action, parsed: ParsedCommand | None, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
-    """Returns nothing where no rule could be exact, or where each such call should ask."""
+def offers_for(action: Action, parsed: ParsedCommand | None, allow_rules: Sequence[Rule]) -> tuple[Offer, ...]:
+    """Return the rules to offer for an action.
+
+    There are none where no rule could be exact, or where each such call should ask.
+    """
     if action.lasting or action.planted:
         return ()
     if parsed:
-        return _for_command(action, parsed, allowing)
+        return _offers_for_command(action, parsed, allow_rules)
     if _has_wildcard(action.path or action.tool):
         return ()
     if action.path:
@@ -41,13 +44,13 @@ def offers_for(action: Action, parsed: ParsedCommand | None, allowing: Sequence[
     return (Offer(rule=action.tool),)
 
 
-def _for_command(action: Action, parsed: ParsedCommand, allowing: Sequence[Rule]) -> tuple[Offer, ...]:
+def _offers_for_command(action: Action, parsed: ParsedCommand, allow_rules: Sequence[Rule]) -> tuple[Offer, ...]:
     """Offer one rule for each part of the command that no rule allows yet."""
     if parsed.unclear:
         return ()
     patterns = []
     for part in parsed.parts:
-        if not any(matches_command(rule.argument or "", part) for rule in allowing):
+        if not any(matches_command(rule.argument or "", part) for rule in allow_rules):
             pattern = _pattern_for(part, action.reach)
             if not pattern:
                 return ()
@@ -56,14 +59,19 @@ def _for_command(action: Action, parsed: ParsedCommand, allowing: Sequence[Rule]
 
 
 def _pattern_for(part: str, reach: Reach) -> str | None:
-    known = _ONLY_LOOKS.match(part) or (reach != "unconfined" and _EVERYDAY.match(part))
+    """Return a pattern for one simple command: open-ended if it is a well-known one, and otherwise exact."""
+    known = _ONLY_LOOKS.match(part)
+    if not known and reach != "unconfined":
+        known = _EVERYDAY.match(part)
     if known:
         return f"{known[0]} *"
     words = [shlex.quote(word.replace(INNER_SPACE, " ")) if INNER_SPACE in word else word for word in part.split(" ")]
     exact = " ".join(words)
-    return exact if not _has_wildcard(exact) and matches_command(exact, part) else None
+    if _has_wildcard(exact) or not matches_command(exact, part):
+        return None
+    return exact
 
 
 def _has_wildcard(text: str) -> bool:
-    """A rule has no way to say a literal star."""
+    """Whether the text holds `*` or `?`. A rule has no way to match those literally."""
     return "*" in text or "?" in text

@@ -1,4 +1,4 @@
-"""What a patch must pass, and what makes it the owner's alone to accept."""
+"""Check a proposed patch: whether it may be proposed at all, and whether only the owner may accept it."""
 
 from pathlib import Path
 
@@ -14,35 +14,39 @@ _DESCRIPTIVE = frozenset(
 
 
 def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The reasons why it needs the owner, and warnings. Raises ToolError for one that may not even be proposed."""
-    if str(target).casefold() == str(real(layout.root / SHEET)).casefold():
-        raise ToolError("only the owner marks the action sheet")
-    markdown = target.suffix.lower() == ".md"
-    try:
-        before, after = (front_matter.parse(text if markdown else "") for text in (old, new))
-    except front_matter.FrontMatterError as error:
-        raise ToolError(str(error)) from error
-    changed = {key for key in {*before.meta, *after.meta} if before.meta.get(key) != after.meta.get(key)}
-    if "verified" in changed and "human:" in str(after.meta.get("verified")).casefold():
-        raise ToolError("only a person can say that a person verified something")
+    """Return the reasons why a patch needs the owner, and warnings. Raises ToolError if it may not even be proposed."""
 
-    if target.is_relative_to(real(layout.root / "triggers")):
-        changed -= {"at", "schedule", "every", "timezone", "remind"}
-
-    def under(*names: str) -> bool:
+    def is_under(*names: str) -> bool:
         return any(target.is_relative_to(real(layout.root / name)) for name in names)
 
-    identity = target.name.casefold() in {
-        name.casefold() for name in (*IDENTITY_FILES, *CONVENTION_FILES, "CLAUDE.local.md")
-    }
-    reasons = {
-        "it touches identity or standing instructions": identity
-        or under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md", "evolve.md"),
-        "it adds or changes a trigger": under("triggers"),
-        "it adds or changes a script, or another file that is not Markdown": not markdown
-        or new.count("!`") > old.count("!`"),
-        f"it may widen a grant ({', '.join(sorted(changed - _DESCRIPTIVE))})": bool(changed - _DESCRIPTIVE),
-        "it adds an agent, a team or a contract": under("agents", "teams", "contracts") and not old,
-        f"it comes from a run of {trust.name} trust": trust < Trust.MEDIUM,
-    }
-    return tuple(reason for reason, holds in reasons.items() if holds), tuple(f"line {each}" for each in after.warnings)
+    if str(target).casefold() == str(real(layout.root / SHEET)).casefold():
+        raise ToolError("only the owner marks the action sheet")
+    is_markdown = target.suffix.lower() == ".md"
+    try:
+        before = front_matter.parse(old if is_markdown else "")
+        after = front_matter.parse(new if is_markdown else "")
+    except front_matter.FrontMatterError as error:
+        raise ToolError(str(error)) from error
+    changed_keys = {key for key in {*before.meta, *after.meta} if before.meta.get(key) != after.meta.get(key)}
+    if "verified" in changed_keys and "human:" in str(after.meta.get("verified")).casefold():
+        raise ToolError("only a person can say that a person verified something")
+    granting_keys = changed_keys - _DESCRIPTIVE
+    if is_under("triggers"):
+        granting_keys -= {"at", "schedule", "every", "timezone", "remind"}
+
+    reasons = []
+    identity_names = {name.casefold() for name in (*IDENTITY_FILES, *CONVENTION_FILES, "CLAUDE.local.md")}
+    is_identity = target.name.casefold() in identity_names
+    if is_identity or is_under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md", "evolve.md"):
+        reasons.append("it touches identity or standing instructions")
+    if is_under("triggers"):
+        reasons.append("it adds or changes a trigger")
+    if not is_markdown or new.count("!`") > old.count("!`"):
+        reasons.append("it adds or changes a script, or another file that is not Markdown")
+    if granting_keys:
+        reasons.append(f"it may widen a grant ({', '.join(sorted(granting_keys))})")
+    if is_under("agents", "teams", "contracts") and not old:
+        reasons.append("it adds an agent, a team or a contract")
+    if trust < Trust.MEDIUM:
+        reasons.append(f"it comes from a run of {trust.name} trust")
+    return tuple(reasons), tuple(f"line {warning}" for warning in after.warnings)

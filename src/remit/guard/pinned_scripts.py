@@ -1,4 +1,7 @@
-"""Commands that the owner wrote, for hooks and triggers. They run unconfined, so the files that they run are pinned."""
+"""Run the commands that the owner wrote for hooks and triggers.
+
+They run unconfined, so the scripts that they run are pinned by their hashes.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,6 +20,7 @@ _INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z
 
 @dataclass(frozen=True)
 class Ended:
+    """The result of one such command."""
     status: int | None  # None if it did not come to an end
     output: str = ""
     errors: str = ""
@@ -24,47 +28,63 @@ class Ended:
 
     @property
     def problem(self) -> str:
-        how = self.why_not or f"exit status {self.status}"
-        return f"{how}: {self.errors.rpartition(chr(10))[2]}".rstrip(": ")
+        """Why the command failed, with the last line of its errors."""
+        cause = self.why_not or f"exit status {self.status}"
+        last_error = self.errors.rpartition("\n")[2]
+        return f"{cause}: {last_error}".rstrip(": ")
 
 
 def pins(layout: Layout) -> Pins:
     return Pins(layout.state, "hooks")
 
 
-def scripts_in(command: str, place: Path) -> Iterator[Path]:
-    """The files that it runs, but not those that it only reads or writes."""
+def scripts_in(command: str, folder: Path) -> Iterator[Path]:
+    """Yield the files that a command runs, but not those that it only reads or writes."""
     command = re.sub(r"\$\{?HOME\b\}?", lambda _: Path.home().as_posix(), command)
-    places = [place]  # a `cd` may fail or be in a subshell, so each place counts
-    for first, *rest in filter(None, shell_parser.parse(command).commands):
-        places += [places[-1] / at_home(rest[-1])] if first == "cd" and rest else []
-        words = [first, *(word for word in rest if not word.startswith("-"))]
-        start = next((at for at, word in enumerate(words) if not _INTERPRETER.fullmatch(Path(word).name)), len(words))
-        for at, word in enumerate(words[: start + 1]):
-            if at == start and (at or "/" in word) and re.fullmatch(r"[^\n;(]{1,250}", word):
-                yield from {real(each / at_home(word)) for each in places}
+    folders = [folder]  # a `cd` may fail or be in a subshell, so each folder counts
+    for program, *arguments in filter(None, shell_parser.parse(command).commands):
+        if program == "cd" and arguments:
+            folders.append(folders[-1] / at_home(arguments[-1]))
+        script = _find_script(program, arguments)
+        if script:
+            yield from {real(base / at_home(script)) for base in folders}
 
 
-def changed_script(layout: Layout, command: str, place: Path) -> str | None:
-    """One that is seen for the first time is pinned as it is."""
-    return next(iter(pins(layout).changed({str(path): version(path) for path in scripts_in(command, place)})), None)
+def _find_script(program: str, arguments: list[str]) -> str | None:
+    """Return the first word that is neither an interpreter nor an option, if it could name a file."""
+    words = [program, *(word for word in arguments if not word.startswith("-"))]
+    for position, word in enumerate(words):
+        if _INTERPRETER.fullmatch(Path(word).name):
+            continue
+        is_found_on_path = position == 0 and "/" not in word
+        if is_found_on_path or not re.fullmatch(r"[^\n;(]{1,250}", word):
+            return None
+        return word
+    return None
+
+
+def changed_script(layout: Layout, command: str, folder: Path) -> str | None:
+    """Return a script of the command that has changed since it was pinned. A new script is pinned as it is."""
+    versions = {str(path): version(path) for path in scripts_in(command, folder)}
+    return next(iter(pins(layout).changed(versions)), None)
 
 
 async def run(
-    layout: Layout, command: str, place: Path, environment: Mapping[str, str], given: str, seconds: float
+    layout: Layout, command: str, folder: Path, environment: Mapping[str, str], stdin: str, seconds: float
 ) -> Ended:
-    """`given` is its standard input."""
-    if not (shell := shell_program()):
+    """Run a command unconfined, for at most `seconds`."""
+    shell = shell_program()
+    if not shell:
         return Ended(None, why_not="there is no shell")
     with temporary.folder(layout.state) as scratch:
-        source, errors = Path(scratch, "input"), Path(scratch, "errors")
-        source.write_bytes(given.encode(errors="replace"))
-        wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, command, str(source), str(errors)]
-        process = Process(wrapped, place, environment)
+        input_file, errors_file = Path(scratch, "input"), Path(scratch, "errors")
+        input_file.write_bytes(stdin.encode(errors="replace"))
+        wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, command, str(input_file), str(errors_file)]
+        process = Process(wrapped, folder, environment)
         try:
             status = await process.wait(seconds)
         finally:
             process.end()
-        complaint = errors.read_text("utf-8", "replace").strip()[-2000:] if errors.exists() else ""
-    late = f"it timed out after {seconds:g} seconds" if status is None else ""
-    return Ended(status, process.output.decode(errors="replace").strip(), complaint, late)
+        errors = errors_file.read_text("utf-8", "replace").strip()[-2000:] if errors_file.exists() else ""
+    timed_out = f"it timed out after {seconds:g} seconds" if status is None else ""
+    return Ended(status, process.output.decode(errors="replace").strip(), errors, timed_out)

@@ -1,4 +1,4 @@
-"""Whether a rule covers an action. In doubt, one that restricts does and one that allows does not."""
+"""Tell whether a rule covers an action. In doubt, a deny or ask rule does, and an allow rule does not."""
 
 import re
 from collections.abc import Sequence
@@ -10,56 +10,71 @@ from remit.core.policy import DOWNLOAD, SECRETS, Action, Rule
 from remit.core.tool import Effect
 from remit.guard.shell_parser import INNER_SPACE, ParsedCommand
 
+_DOUBLE_STARS = {"": "", "**": ".*?", "/**": "(?:/.*?)??"}  # the expression for each
+
 
 @lru_cache(maxsize=1024)
 def path_pattern(pattern: str, any_case: bool) -> re.Pattern[str]:
-    """Matches the path, and everything below it.
+    """Compile a glob into an expression that matches the path, and everything below it.
 
     A wildcard that another follows keeps the first place that fits. To try the others would take for ever.
     """
     first, *rest = re.split(r"(/\*\*(?=/|$)|\*\*)", pattern.rstrip("/"))
-    wilds, pieces = ["", *rest[::2]], [first, *rest[1::2]]
+    double_stars = ["", *rest[::2]]
+    segments = [first, *rest[1::2]]
     expression = ""
-    for wild, piece, following in zip_longest(wilds, pieces, wilds[1:]):
-        runs = [re.escape(each).replace(r"\?", "[^/]") for each in piece.split("*")]
-        step = {"": "", "**": ".*?", "/**": "(?:/.*?)??"}[wild] + _starred(runs, "[^/]")
-        expression += f"(?>{step}{'(?![^/])' * (following == '/**')})" if following else step
-    below = "" if pattern.endswith("*") and not any_case else "(/.*)?"
-    return re.compile(expression + below, re.S | (re.I if any_case else 0))
+    for double_star, segment, next_double_star in zip_longest(double_stars, segments, double_stars[1:]):
+        literals = [re.escape(text).replace(r"\?", "[^/]") for text in segment.split("*")]
+        step = _DOUBLE_STARS[double_star] + _join_with_stars(literals, "[^/]")
+        if next_double_star == "/**":
+            step += "(?![^/])"  # the segment must end where a name ends
+        expression += f"(?>{step})" if next_double_star else step
+    if any_case or not pattern.endswith("*"):
+        expression += "(/.*)?"
+    return re.compile(expression, re.S | re.I if any_case else re.S)
 
 
-def _starred(runs: Sequence[str], each: str) -> str:
-    """The expressions, with any number of `each` between them."""
-    first, *rest = runs
-    return first + "".join([*(f"(?>{each}*?{run})" for run in rest[:-1]), *(f"{each}*?{run}" for run in rest[-1:])])
+def _join_with_stars(expressions: Sequence[str], character: str) -> str:
+    """Join the expressions so that any number of `character` may stand between them."""
+    joined, *rest = expressions
+    for expression in rest[:-1]:
+        joined += f"(?>{character}*?{expression})"
+    if rest:
+        joined += f"{character}*?{rest[-1]}"
+    return joined
 
 
 @lru_cache(maxsize=1024)
 def _text_pattern(pattern: str, ending: str) -> re.Pattern[str]:
-    return re.compile(_starred(list(map(re.escape, pattern.split("*"))), ".") + ending, re.S)
+    return re.compile(_join_with_stars(list(map(re.escape, pattern.split("*"))), ".") + ending, re.S)
 
 
 def like(pattern: str, text: str, ending: str = "") -> bool:
+    """Whether the text matches a pattern in which `*` is any text.
+
+    `ending` is a regular expression for what may follow.
+    """
     return _text_pattern(pattern, ending).fullmatch(text) is not None
 
 
 def matches_command(pattern: str, line: str) -> bool:
-    """`*` is any text; a final ` *` or `:*` is any further words, or none."""
+    """Whether a command line matches a pattern. `*` is any text; a final ` *` or `:*` is any further words, or none."""
     stem, open_ended = re.subn(r"[ :]\*$", "", " ".join(pattern.split()))
-    return like(_unquoted(stem), line, "( .*)?" if open_ended else "")
+    return like(_unquote_pattern(stem), line, "( .*)?" if open_ended else "")
 
 
 @lru_cache(maxsize=1024)
-def _unquoted(pattern: str) -> str:
-    """As a command's words are compared."""
+def _unquote_pattern(pattern: str) -> str:
+    """Remove a pattern's quotes and escapes, so that it is spelt as a parsed command's words are."""
     return re.sub(
         r"""(?<!\S)(["'])((?:(?!\1).)*)\1(?!\S)|\\( )""",
-        lambda found: (found[3] or found[2]).replace(" ", INNER_SPACE),
+        lambda match: (match[3] or match[2]).replace(" ", INNER_SPACE),
         pattern,
     )
 
 
 def names_tool(rule: Rule, action: Action) -> bool:
+    """Whether the rule is about the action's tool."""
     if rule.tool == SECRETS:
         return action.effect is Effect.COMMAND and (rule.verdict == "allow" or bool(action.arguments.get("secrets")))
     if action.effect is Effect.WRITE:
@@ -74,28 +89,36 @@ def names_tool(rule: Rule, action: Action) -> bool:
 
 
 def applies(rule: Rule, action: Action) -> bool:
-    """Whether it is about this tool, and its condition holds."""
-    held = action.conditions.get(rule.when) if rule.when else True
-    return names_tool(rule, action) and (rule.verdict != "allow" if held is None else held)
+    """Whether the rule is about this tool, and its condition holds."""
+    if not names_tool(rule, action):
+        return False
+    holds = action.conditions.get(rule.when) if rule.when else True
+    if holds is None:  # the condition failed, so take the stricter answer
+        return rule.verdict != "allow"
+    return holds
 
 
 def _covers(rule: Rule, action: Action) -> bool:
+    """Whether the pattern in the rule's brackets matches the action's path, host or named argument."""
     if rule.argument is None:
         return True
     if action.path:
         # A link cannot widen an allow rule, and neither a link nor a change of case gets round the others.
         strict = rule.verdict != "allow"
-        paths = [path for path in (action.path, action.written_path if strict else None) if path]
+        paths = [action.path]
+        if strict and action.written_path:
+            paths.append(action.written_path)
         return any(path_pattern(pattern, strict).fullmatch(path) for pattern in rule.paths for path in paths)
     if action.host:
         any_port = action.tool == DOWNLOAD and (rule.verdict != "allow" or rule.tool == "fetch")
-        bare_host = urlsplit(f"//{action.host}").hostname or "" if any_port else action.host
+        bare_host = (urlsplit(f"//{action.host}").hostname or "") if any_port else action.host
         return like(rule.argument, action.host) or like(rule.argument, bare_host)
     name, _, pattern = rule.argument.partition(":")
     return name in action.arguments and like(pattern, str(action.arguments[name]))
 
 
 def restricts(rule: Rule, action: Action, parsed: ParsedCommand | None) -> bool:
+    """Whether a deny or ask rule covers any part of the action."""
     if parsed and rule.argument is not None:
         lines = [action.command or "", *parsed.parts, *parsed.hidden]
         return any(matches_command(rule.argument, line) for line in lines)
@@ -103,11 +126,16 @@ def restricts(rule: Rule, action: Action, parsed: ParsedCommand | None) -> bool:
 
 
 def allowed_by(rules: Sequence[Rule], action: Action, parsed: ParsedCommand | None) -> list[Rule]:
-    """The rules that together allow all of the action; none if any part is left over."""
+    """Return the rules that together allow all of the action, or none if any part is left over."""
     if not parsed:
         return [rule for rule in rules if _covers(rule, action)][:1]
-    whole = [rule for rule in rules if rule.argument in (None, "*", action.command)]
-    if whole or parsed.unclear:
-        return whole[:1]
-    used = [next((rule for rule in rules if matches_command(rule.argument or "", part)), None) for part in parsed.parts]
-    return [rule for rule in used if rule] if all(used) else []
+    for_whole_command = [rule for rule in rules if rule.argument in (None, "*", action.command)]
+    if for_whole_command or parsed.unclear:
+        return for_whole_command[:1]
+    used = []
+    for part in parsed.parts:
+        matching = next((rule for rule in rules if matches_command(rule.argument or "", part)), None)
+        if not matching:
+            return []
+        used.append(matching)
+    return used

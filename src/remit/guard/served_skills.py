@@ -8,9 +8,12 @@ from remit.store.fs.layout import Layout, real
 
 
 def skill_holding(path: Path, layout: Layout, folder: Path) -> str | None:
-    """The skill's name. None for its cases, which hold the owner's requests, and for a link that leads out of it."""
+    """Return the name of the skill that holds the file.
+
+    Returns None for a skill's cases, which hold the owner's requests, and for a link that leads out of the skill.
+    """
     written = Path(os.path.normpath(path))
-    root = next((each for each in skill_discovery.roots(layout, folder) if written.is_relative_to(each)), None)
+    root = next((base for base in skill_discovery.roots(layout, folder) if written.is_relative_to(base)), None)
     if not root or skills.is_about_cases(written) or skills.is_about_cases(real(path)):
         return None
     for place in (written, *written.parents):

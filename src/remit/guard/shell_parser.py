@@ -54,7 +54,7 @@ class ParsedCommand:
 
 
 class _TooMuchError(Exception):
-    pass
+    """The command unfolds to more text than is worth reading."""
 
 
 @cache
@@ -67,43 +67,49 @@ def _parser() -> "Parser":
 
 @lru_cache(maxsize=8)  # one call is asked about many times
 def parse(command: str) -> ParsedCommand:
-    reader = _Reader()
+    """Return what a command would run. Whatever is not understood is named in `unclear`; nothing is raised."""
+    reader = _CommandReader()
     try:
         reader.read(command, 0)
     except _TooMuchError as limit:
-        reader.doubt(str(limit))
+        reader.mark_unclear(str(limit))
     return ParsedCommand(
         tuple(reader.parts), tuple(reader.hidden), tuple(reader.words), tuple(reader.commands), reader.unclear
     )
 
 
-class _Reader:
+class _CommandReader:
+    """Collects the fields of a `ParsedCommand` from a script and from the scripts nested in it."""
     def __init__(self) -> None:
         self.parts: list[str] = []
         self.hidden: list[str] = []
         self.words: list[str] = []
         self.commands: list[tuple[str, ...]] = []
         self.unclear: str | None = None
-        self._room, self._seen = COMMAND_UNWRAPPED_CHARACTERS, set[str]()
+        self._characters_left = COMMAND_UNWRAPPED_CHARACTERS
+        self._seen: set[str] = set()
 
-    def doubt(self, why: str | None) -> None:
+    def mark_unclear(self, why: str | None) -> None:
+        """Record why the command is not understood. The first reason is kept."""
         self.unclear = self.unclear or why
 
     def _spend(self, characters: int) -> None:
-        self._room -= characters
-        if self._room < 0:
+        self._characters_left -= characters
+        if self._characters_left < 0:
             raise _TooMuchError(f"its wrappers, which unfold to over {COMMAND_UNWRAPPED_CHARACTERS:,} characters")
 
     def read(self, script: str, depth: int) -> None:
         if script in self._seen:
             return
         self._seen.add(script)
-        if excess := _excess(script, depth):
-            self.doubt(excess)
+        excess = _exceeded_limit(script, depth)
+        if excess:
+            self.mark_unclear(excess)
             return
-        root = _parser().parse(source := script.encode(errors="replace")).root_node
+        source = script.encode(errors="replace")
+        root = _parser().parse(source).root_node
         if root.has_error or _MISREAD.search(script):
-            self.doubt("its syntax")
+            self.mark_unclear("its syntax")
         pending = [root]
         while pending:
             node = pending.pop()
@@ -111,109 +117,135 @@ class _Reader:
                 continue
             if node.type == "command":
                 self._spend(node.end_byte - node.start_byte)
-                self._add(node, depth)
-            if not self.unclear and not _understood(node, source):
-                self.doubt(f"`{_text(node)[:40]}`")
+                self._add_command(node, depth)
+            if not self.unclear and not _is_understood(node, source):
+                self.mark_unclear(f"`{_text(node)[:40]}`")
             pending += reversed(node.named_children)
 
-    def _add(self, node: "Node", depth: int) -> None:
-        written = [_text(each) for each in node.named_children if not each.type.endswith(("redirect", "assignment"))]
+    def _add_command(self, node: "Node", depth: int) -> None:
+        """Record one simple command, and all that it may run in turn."""
+        written = [_text(child) for child in node.named_children if not child.type.endswith(("redirect", "assignment"))]
         words = list(map(unquoted, written))
         self.words += words
         if not depth:
             self.commands.append(tuple(words))
-            self.parts.append(_TRANSPARENT.sub("", _line(words), count=1))
-        wrapped, leading = bool(words) and _name(words[0]) in _WRAPPERS, True
+            self.parts.append(_TRANSPARENT.sub("", _join_words(words), count=1))
+        is_wrapped = bool(words) and _program_name(words[0]) in _WRAPPERS
+        expects_program = True
         # Wrappers differ in which options take a value, so every later word may be where the real command starts.
-        for start, word in enumerate(words if wrapped else words[:1]):
-            name, rest = _name(word), words[start + 1 :]
-            if leading and not (start and _BEFORE_A_PROGRAM.fullmatch(word)):
-                self.doubt(_opaque(written[start], rest))
+        for start, word in enumerate(words if is_wrapped else words[:1]):
+            name = _program_name(word)
+            rest = words[start + 1 :]
+            is_wrapper_option = start > 0 and _BEFORE_A_PROGRAM.fullmatch(word)
+            if expects_program and not is_wrapper_option:
+                self.mark_unclear(_why_opaque(written[start], rest))
                 only_looks = name == "find" or (name == "command" and rest[:1] in (["-v"], ["-V"]))
-                leading = name in _WRAPPERS and not only_looks
-            lines = [" ".join([name, *rest]), " ".join([word, *rest]), _line([name, *rest]), _line([word, *rest])]
-            if name == "git":  # so that its own options do not hide the subcommand
-                bare = re.sub(r"^git( -[Cc] [^ ]+| --?[^ ]+)+", "git", lines[2])
-                lines += [bare, bare.replace(INNER_SPACE, " ")]
-            self._spend(len(lines[1]))
-            self.hidden += dict.fromkeys(lines)
+                expects_program = name in _WRAPPERS and not only_looks
+            self._add_spellings(word, rest)
             if name == "eval":
-                self._inner(" ".join(rest).removeprefix("-- "), depth)
-            for script in rest if name in _SHELLS or name == "trap" else ():
-                self._inner(script, depth)
-            if start and re.search(r"\s", word):
-                self._inner(word, depth)
+                self._read_nested(" ".join(rest).removeprefix("-- "), depth)
+            if name in _SHELLS or name == "trap":
+                for script in rest:
+                    self._read_nested(script, depth)
+            if start > 0 and re.search(r"\s", word):
+                self._read_nested(word, depth)
 
-    def _inner(self, script: str, depth: int) -> None:
+    def _add_spellings(self, program: str, arguments: list[str]) -> None:
+        """Record each spelling of a command that an ask or deny rule might be written for."""
+        name = _program_name(program)
+        full_line = " ".join([program, *arguments])
+        short_line = _join_words([name, *arguments])
+        lines = [" ".join([name, *arguments]), full_line, short_line, _join_words([program, *arguments])]
+        if name == "git":  # so that its own options do not hide the subcommand
+            without_options = re.sub(r"^git( -[Cc] [^ ]+| --?[^ ]+)+", "git", short_line)
+            lines += [without_options, without_options.replace(INNER_SPACE, " ")]
+        self._spend(len(full_line))
+        self.hidden += dict.fromkeys(lines)
+
+    def _read_nested(self, script: str, depth: int) -> None:
         self._spend(len(script))
         self.read(script, depth + 1)
 
 
-def _excess(script: str, depth: int) -> str | None:
+def _exceeded_limit(script: str, depth: int) -> str | None:
     if len(script) > COMMAND_CHARACTERS:
         return f"its length, which is over {COMMAND_CHARACTERS:,} characters"
     if script.count("|") + script.count("=(") > COMMAND_PIPES:  # the parser's time grows as their square
         return f"its pipes and arrays, which are over {COMMAND_PIPES:,}"
-    return f"its nesting, which is over {COMMAND_DEPTH} shells deep" if depth > COMMAND_DEPTH else None
+    if depth > COMMAND_DEPTH:
+        return f"its nesting, which is over {COMMAND_DEPTH} shells deep"
+    return None
 
 
 def _text(node: "Node") -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _name(program: str) -> str:
+def _program_name(program: str) -> str:
     return program.rstrip("/").rpartition("/")[2]
 
 
-def _line(words: Sequence[str]) -> str:
+def _join_words(words: Sequence[str]) -> str:
     return " ".join(word.replace(" ", INNER_SPACE) for word in words)
 
 
 def _skips_text(node: "Node", source: bytes) -> bool:
     """Whether the parser passed over more than white space around the node's children, as it does an escaped space."""
     start, end = (0, len(source)) if node.type == "program" else node.byte_range
-    edges = [start, *(edge for each in node.children for edge in each.byte_range), end]
+    edges = [start, *(edge for child in node.children for edge in child.byte_range), end]
     return not all(_BLANK.fullmatch(source, *gap) for gap in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _understood(node: "Node", source: bytes) -> bool:
+def _is_understood(node: "Node", source: bytes) -> bool:
+    """Whether the node is syntax that the parser is known to read as the shell does."""
     if node.type in _STRUCTURE and node.type != "comment" and _skips_text(node, source):
         return False
     if node.type == "command":  # the parser can split a word in two, leave a `$` out, or run on past the line's end
-        gaps = (source[one.end_byte : other.start_byte] for one, other in pairwise(node.children))
-        return all(each.is_named for each in node.children) and all(re.fullmatch(rb"([ \t]|\\\n)+", e) for e in gaps)
+        if not all(child.is_named for child in node.children):
+            return False
+        gaps = (source[left.end_byte : right.start_byte] for left, right in pairwise(node.children))
+        return all(re.fullmatch(rb"([ \t]|\\\n)+", gap) for gap in gaps)
     if node.type == "negated_command":
         return source[node.start_byte + 1 : node.start_byte + 2] in b" \t"
-    if node.type == "comment":  # inside a word, it is none
+    if node.type == "comment":  # a `#` inside a word starts no comment
         return source[node.start_byte - 1 : node.start_byte] in b" \t\n;&|()"
     if node.type in ("word", "concatenation", "command_name") and re.search(r"[\s$`]", _QUOTED.sub("", _text(node))):
         return False
-    special = {"word": r"[$`{}]", "string_content": r"`|\$[({\[\w]"}.get(node.type)
-    return node.type in _STRUCTURE or (node.type in _LITERAL and not (special and re.search(special, _text(node))))
+    expansion = {"word": r"[$`{}]", "string_content": r"`|\$[({\[\w]"}.get(node.type)
+    if expansion and re.search(expansion, _text(node)):
+        return False
+    return node.type in _STRUCTURE or node.type in _LITERAL
 
 
-def _opaque(program: str, rest: Sequence[str]) -> str | None:
-    """Why the words do not show what it would run."""
-    name = _name(unquoted(program))
+def _why_opaque(program: str, rest: Sequence[str]) -> str | None:
+    """Return why a command's words do not show what it would run, or None if they do."""
+    name = _program_name(unquoted(program))
     if re.search(r"[*?\[]", program):
         return f"`{program[:40]}`"
     if name in (*_SHELLS, "source", "."):
-        options = re.match(r"(?:[-+]\w*[oO] [^ ]+ |[-+][^ ]* )*", line := f"{_line(rest)} ")
+        line = f"{_line(rest)} "
+        options = re.match(r"(?:[-+]\w*[oO] [^ ]+ |[-+][^ ]* )*", line)
         assert options
         script = line[options.end() :].partition(" ")[0]
         if not script or _PIPED_SCRIPT.fullmatch(script) or re.search(r"(^| )-[a-zA-Z]*s", options[0]):
             return "a shell that reads its commands from a pipe"
-    if name == "env" and any(re.match(r"-[iv0]*S|--sp", each) for each in rest):
+    if name == "env" and any(re.match(r"-[iv0]*S|--sp", argument) for argument in rest):
         return "`env -S`"
-    if (option := _REBINDING.get(name)) is not None and any(each.startswith(option) for each in ("", *rest)):
-        return f"`{f'{name} {option}'.rstrip(' -')}`"
+    if name in _REBINDING:
+        option = _REBINDING[name]
+        if not option or any(word.startswith(option) for word in rest):
+            construct = f"{name} {option}".rstrip(" -")
+            return f"`{construct}`"
     return None
 
 
 def unquoted(word: str) -> str:
-    def plain(found: re.Match[str]) -> str:
-        if found[2] is not None:
-            return re.sub(r'\\([$`"\\])|\\\n', r"\1", found[2])
-        return found[1] or (found[3] or "").strip("\n")
+    """Remove a word's quotes and backslashes, as the shell does."""
 
-    return _QUOTED.sub(plain, word)
+    def unquote(match: re.Match[str]) -> str:
+        single_quoted, double_quoted, escaped = match.groups()
+        if double_quoted is not None:
+            return re.sub(r'\\([$`"\\])|\\\n', r"\1", double_quoted)
+        return single_quoted or (escaped or "").strip("\n")
+
+    return _QUOTED.sub(unquote, word)

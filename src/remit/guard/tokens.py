@@ -20,12 +20,12 @@ from remit.store.journal.journal import Journal
 
 OWNER = "owner"
 KEY, PUBLIC_KEY, FORMER_KEYS = "keys/tokens", "tokens.pub", "former-keys"
-CALLERS = "remit_"  # begins a caller's token
+CALLER_PREFIX = "remit_"  # begins a caller's token
 Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor; last, any caller's token
 
 
 class VoidError(Exception):
-    """The token grants nothing."""
+    """A token is forged, revoked or expired, and so grants nothing."""
 
     def __init__(self, failure: Failure, reason: str) -> None:
         super().__init__(reason)
@@ -34,24 +34,34 @@ class VoidError(Exception):
 
 @dataclass(frozen=True)
 class Revocation:
+    """An order that takes the rights from a run, an agent or a caller's token, or that lifts such an order."""
     kind: Literal["run", "agent", "token"]
     name: str
-    by: str  # the owner, or a run, whose word counts only below itself
+    by: str  # the owner, or a run, which can revoke only its own descendants
     reason: str = ""
     lifted: bool = False
 
     def covers(self, lineage: Lineage) -> bool:
+        """Whether this revokes the run with that lineage."""
         runs = [run for run, _ in lineage]
-        below = lineage if self.by == OWNER else lineage[: runs.index(self.by)] if self.by in runs else ()
-        return any(self.name == (agent if self.kind == "agent" else run) for run, agent in below)
+        if self.by == OWNER:
+            revocable = lineage
+        elif self.by in runs:
+            revocable = lineage[: runs.index(self.by)]
+        else:
+            return False
+        if self.kind == "agent":
+            return any(agent == self.name for _, agent in revocable)
+        return any(run == self.name for run, _ in revocable)
 
     def __str__(self) -> str:
         by = "the owner" if self.by == OWNER else f"run {self.by}"
-        return f"{self.kind} {self.name} was revoked by {by}" + f" ({self.reason})" * bool(self.reason)
+        text = f"{self.kind} {self.name} was revoked by {by}"
+        return f"{text} ({self.reason})" if self.reason else text
 
 
 def is_internal(text: str) -> bool:
-    """Whether it is a run's grant or a revocation. Those have a token's form, and let nobody in."""
+    """Whether the text is a run's grant or a revocation. Those look like access tokens, but let nobody in."""
     if not text.startswith("eyJ"):
         return False
     import jwt
@@ -80,22 +90,23 @@ def settle_public_key(state: Path) -> None:
 
 
 class TokenAuthority:
+    """Signs and verifies grants, callers' tokens and revocations with the workspace's key."""
     def __init__(self, state: Path, journal: Journal) -> None:
-        self._path, self._journal, self._seen = state / KEY, journal, 0
-        self._former = state / FORMER_KEYS
+        self._key_path, self._journal, self._seen = state / KEY, journal, 0
+        self._former_keys_folder = state / FORMER_KEYS
         self._revocations: dict[tuple[str, str, str], Revocation] = {}
         self._issued: dict[str, int] = {}  # by caller: the event's place in the journal
-        self._opened = lru_cache(maxsize=512)(self._open)  # a signature needs checking only once
+        self._verify_grant_cached = lru_cache(maxsize=512)(self._verify_grant)  # a signature needs checking only once
 
     @cached_property
     def _key(self) -> Any:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
         with self._journal.locked():
-            if not self._path.exists():
-                write_atomically(self._path, secrets.token_bytes(32), mode=0o600)
+            if not self._key_path.exists():
+                write_atomically(self._key_path, secrets.token_bytes(32), mode=0o600)
         try:
-            return Ed25519PrivateKey.from_private_bytes(self._path.read_bytes())
+            return Ed25519PrivateKey.from_private_bytes(self._key_path.read_bytes())
         except ValueError as error:
             raise StorageError(f"{self._path} is damaged. Restore it from a backup.") from error
 
@@ -103,7 +114,7 @@ class TokenAuthority:
     def _public_keys(self) -> list[Any]:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-        former = [Ed25519PublicKey.from_public_bytes(path.read_bytes()) for path in self._former.glob("?" * 16)]
+        former = [Ed25519PublicKey.from_public_bytes(path.read_bytes()) for path in self._former_keys_folder.glob("?" * 16)]
         return [self._key.public_key(), *former]
 
     def _sign(self, audience: str, **claims: Any) -> str:
@@ -111,7 +122,8 @@ class TokenAuthority:
 
         return jwt.encode({"aud": audience, **claims}, self._key, "EdDSA")
 
-    def _claims(self, signed: str, audience: str) -> dict[str, Any] | None:
+    def _verified_claims(self, signed: str, audience: str) -> dict[str, Any] | None:
+        """Return a token's claims if the current key or a former one signed it for this audience."""
         import jwt
 
         for key in self._public_keys:
@@ -120,29 +132,38 @@ class TokenAuthority:
         return None
 
     def issue(self, lineage: Lineage, grant: Grant) -> str:
+        """Return a signed token that gives a run its grant."""
         return self._sign("gate", lineage=list(lineage), grant=grant.model_dump(mode="json"))
 
-    def _open(self, token: str) -> tuple[Lineage, Grant] | None:
-        claims = self._claims(token, "gate")
-        return (list(map(tuple, claims["lineage"])), Grant.model_validate(claims["grant"])) if claims else None
+    def _verify_grant(self, token: str) -> tuple[Lineage, Grant] | None:
+        claims = self._verified_claims(token, "gate")
+        if not claims:
+            return None
+        return list(map(tuple, claims["lineage"])), Grant.model_validate(claims["grant"])
 
     def grant(self, token: str, run: str, now: datetime) -> Grant:
-        """What the token lets this run do at this moment. Raises VoidError."""
-        if not (opened := self._opened(token)) or opened[0][0][0] != run:
+        """Return what the token lets this run do at this moment. Raises VoidError."""
+        verified = self._verify_grant_cached(token)
+        if not verified:
             raise VoidError(Failure.TOKEN, "its token is not genuine")
-        lineage, grant = opened
-        if revocation := self.revocation(lineage):
+        lineage, grant = verified
+        issued_to, _ = lineage[0]
+        if issued_to != run:
+            raise VoidError(Failure.TOKEN, "its token is not genuine")
+        revocation = self.revocation(lineage)
+        if revocation:
             raise VoidError(Failure.REVOKED, str(revocation))
         if grant.expires and grant.expires <= now:
             raise VoidError(Failure.TOKEN, "its token has expired")
         return grant
 
     def token_for(self, caller: Caller) -> str:
-        return CALLERS + self._sign("caller", caller=caller.model_dump(mode="json", exclude_defaults=True))
+        return CALLER_PREFIX + self._sign("caller", caller=caller.model_dump(mode="json", exclude_defaults=True))
 
     def bearer_of(self, token: str, now: datetime) -> Caller:
-        """Raises VoidError."""
-        if not (token.isascii() and (claims := self._claims(token.removeprefix(CALLERS), "caller"))):
+        """Return the caller that a token was issued to. Raises VoidError."""
+        claims = self._verified_claims(token.removeprefix(CALLER_PREFIX), "caller") if token.isascii() else None
+        if not claims:
             raise VoidError(Failure.TOKEN, "the token is not genuine")
         caller = Caller.model_validate(claims["caller"])
         if self.revocation([(caller.id, "")]):
@@ -155,25 +176,27 @@ class TokenAuthority:
         return bool(caller.bounds.expires and caller.bounds.expires - self._clock_lead(caller, now) <= now)
 
     def _clock_lead(self, caller: Caller, now: datetime) -> timedelta:
-        """A token that was made while the clock was ahead does not last the longer for it."""
+        """Return how far ahead the clock was when the token was made, so that the token lasts no longer for it."""
         for number, event in self._journal.facts_after(max(self._issued.values(), default=0), "issued"):
             assert isinstance(event.payload, ev.TokenIssued)
             self._issued[event.payload.caller.id] = number
         return self._journal.clock_lead(self._issued[caller.id], now) if caller.id in self._issued else timedelta()
 
     def certify(self, revocation: Revocation) -> ev.Revoked:
-        """It counts once it is in the journal."""
+        """Return the signed event for a revocation. It takes effect once it is in the journal."""
         return ev.Revoked(certificate=self._sign("revocation", **vars(revocation)))
 
     def revocations(self) -> list[Revocation]:
-        """Those in force. It looks for new ones each time, since any process may add one."""
+        """Return the revocations in force. This looks for new ones each time, since any process may add one."""
         for number, event in self._journal.facts_after(self._seen, "revoked"):
             assert isinstance(event.payload, ev.Revoked)
-            if claims := self._claims(event.payload.certificate, "revocation"):
-                found = Revocation(*(claims[name] for name in ("kind", "name", "by", "reason", "lifted")))
-                self._revocations[found.kind, found.name, found.by] = found
+            claims = self._verified_claims(event.payload.certificate, "revocation")
+            if claims:
+                latest = Revocation(*(claims[name] for name in ("kind", "name", "by", "reason", "lifted")))
+                self._revocations[latest.kind, latest.name, latest.by] = latest
             self._seen = number
-        return [each for each in self._revocations.values() if not each.lifted]
+        return [revocation for revocation in self._revocations.values() if not revocation.lifted]
 
     def revocation(self, lineage: Lineage) -> Revocation | None:
-        return next((each for each in self.revocations() if each.covers(lineage)), None)
+        """Return a revocation in force that covers the run with this lineage, if there is one."""
+        return next((revocation for revocation in self.revocations() if revocation.covers(lineage)), None)

@@ -27,7 +27,10 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class CertificateAuthority:
-    """Its key is only ever in memory, and nothing outside the sandbox is told to trust it."""
+    """Signs a certificate for each host.
+
+    Its key is only ever in memory, and nothing outside the sandbox is told to trust it.
+    """
 
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())

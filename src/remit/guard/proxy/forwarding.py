@@ -1,4 +1,4 @@
-"""Decide on one request of a command's, and get its answer."""
+"""Decide whether a command's request may go out, and fetch its answer."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,7 +29,7 @@ class ProxyPolicy(Protocol):
         """Return once the download may go on, which can take until the owner answers. Raises Refusal."""
 
     def note_outside_content(self, host: str) -> None:
-        """A host that is no registry is about to answer a command."""
+        """Record that a host that is no registry is about to answer a command."""
 
     def serve_local_registry(self, url: str) -> None:
         """Make this URL of the owner's loopback reach the proxy from inside the sandbox."""
@@ -37,6 +37,7 @@ class ProxyPolicy(Protocol):
 
 @dataclass
 class Answer:
+    """An HTTP response on its way to the command."""
     status: int
     headers: list[tuple[bytes, bytes]]
     body: AsyncIterator[bytes]
@@ -72,19 +73,20 @@ class TransferRecord:
 
 
 class Forwarder:
+    """Passes downloads on to a registry, or to another host if the policy permits."""
     def __init__(
         self,
         settings: PackageSettings,
         environment: Mapping[str, str],
         is_writable: Callable[[Path], bool],
-        keeper: ProxyPolicy,
+        policy: ProxyPolicy,
     ) -> None:
-        self._keeper = keeper
+        self._policy = policy
         self._upstream = Upstream(environment, settings.certificates, settings.inline_certificates)
         self._registries = Registries(settings, self._upstream, environment, is_writable)
 
     async def forward(self, request: Request, entry: TransferRecord) -> Answer:
-        """Raises Refusal."""
+        """Send the request on, and fill in its log entry. Raises Refusal."""
         require_download(request)
         registry = await self._registries.owner_of(request.url)
         if registry:
@@ -98,7 +100,7 @@ class Forwarder:
         return await self._from_other_host(request, entry)
 
     async def _from_registry(self, request: Request, registry: Registry, entry: TransferRecord) -> Answer:
-        await self._keeper.permit(request.url, registry=True)
+        await self._policy.permit(request.url, registry=True)
         headers = outgoing_headers(request, to_registry=True)
         password = self._registries.password_for(request.url, registry)
         if password:
@@ -119,10 +121,10 @@ class Forwarder:
             entry.problem = f"The registry {host_label(request.url)} has a fault: it answered {response.status_code}."
         await self._check_redirect(request, response, registry)
         if lists_files and response.status_code == 200:
-            return await self._learn_from(response, request, registry, entry)
-        return _streamed(response, entry)
+            return await self._learn_links(response, request, registry, entry)
+        return _stream_answer(response, entry)
 
-    async def _learn_from(
+    async def _learn_links(
         self, response: httpx2.Response, request: Request, registry: Registry, entry: TransferRecord
     ) -> Answer:
         """Read the page whole before the command gets it, since the command then asks for its links at once."""
@@ -134,33 +136,36 @@ class Forwarder:
         links = self._registries.learn(registry, request.url, content)
         if _is_local(registry.url):
             for link in filter(_is_local, links):
-                self._keeper.serve_local_registry(link)
+                self._policy.serve_local_registry(link)
         headers = _passed_headers(response, without=("content-encoding", "content-length"))
-        return Answer(200, [*headers, (b"content-length", str(len(content)).encode())], once(content))
+        return Answer(200, [*headers, (b"content-length", str(len(content)).encode())], single_chunk(content))
 
     async def _address_of_link(self, url: str, registry: Registry, route: Route) -> str | None:
-        """A page may link into the owner's own network only if its registry is there too."""
+        """Resolve a link to another server.
+
+        A page may link into the owner's network only if its registry is there too.
+        """
         address = await self._resolve(url, route)
         if address and addresses.is_private(address):
-            own_address = await self._resolve(registry.url, route)
-            if addresses.is_link_local(address) or not (own_address and addresses.is_private(own_address)):
+            registry_address = await self._resolve(registry.url, route)
+            registry_is_private = registry_address and addresses.is_private(registry_address)
+            if addresses.is_link_local(address) or not registry_is_private:
                 raise Refusal(f"The registry links to {host_label(url)}, a private address, so that was refused.")
         return address
 
     async def _from_other_host(self, request: Request, entry: TransferRecord) -> Answer:
-        await self._keeper.permit(request.url, registry=False)  # before the name is so much as looked up
+        await self._policy.permit(request.url, registry=False)  # before the name is so much as looked up
         scheme, host, port = origin_of(request.url) or ("", "", 0)
         address = await self._resolve(request.url, Route())
-        # Any name can be made to lead into the owner's network. With TLS, the certificate shows that it is at home
-        # there.
-        needs_own_leave = scheme == "http" or addresses.is_link_local(address or "")
-        if address and address != host and addresses.is_private(address) and needs_own_leave:
+        # Any name can be made to lead into the owner's network. With TLS, the certificate shows that it belongs there.
+        needs_own_approval = scheme == "http" or addresses.is_link_local(address or "")
+        if address and address != host and addresses.is_private(address) and needs_own_approval:
             bracketed = f"[{address}]" if ":" in address else address
-            await self._keeper.permit(f"http://{bracketed}:{port}/", registry=False)
+            await self._policy.permit(f"http://{bracketed}:{port}/", registry=False)
         entry.sent = True
         headers = outgoing_headers(request, to_registry=False)
         response = await self._upstream.send(replace(request, headers=headers), Route(), address)
-        self._keeper.note_outside_content(host_label(request.url))
+        self._policy.note_outside_content(host_label(request.url))
         entry.status = response.status_code
         if response.status_code in (401, 403):
             entry.problem = (
@@ -168,21 +173,27 @@ class Forwarder:
                 "custom header. network=true passes them, and unconfined=true has the owner's logins; both ask."
             )
         await self._check_redirect(request, response, None)
-        return _streamed(response, entry)
+        return _stream_answer(response, entry)
 
     async def _resolve(self, url: str, route: Route) -> str | None:
-        """Returns None where the owner's own proxy looks names up."""
+        """Return the address to connect to, preferring IPv4.
+
+        Returns None where the owner's own proxy looks names up.
+        """
         host = (origin_of(url) or ("", "", 0))[1]
         if self._upstream.proxy_for(url, route):
             return host if addresses.is_private(host) else None
         try:
-            found = await addresses.resolve(host)
+            candidates = await addresses.resolve(host)
         except ToolError as error:
             raise Refusal(f"The name {host} does not resolve on this machine.", 502) from error
-        return min(found, key=lambda address: ":" in address)
+        return min(candidates, key=lambda address: ":" in address)
 
     async def _check_redirect(self, request: Request, response: httpx2.Response, registry: Registry | None) -> None:
-        """The command follows a redirect itself, so the next request is judged like any other."""
+        """Refuse a redirect to a private address, and note where a registry redirects to.
+
+        The command follows a redirect itself, so the next request is judged like any other.
+        """
         if not (300 <= response.status_code < 400 and "location" in response.headers):
             return
         try:
@@ -210,6 +221,7 @@ def _is_package_file(url: str) -> bool:
 
 
 def _lists_files(request: Request, registry: Registry) -> bool:
+    """Whether the request is for a page whose links to package files should be learnt."""
     if request.method != "GET" or _is_package_file(request.url):
         return False
     if registry.kind == "cargo":
@@ -234,7 +246,7 @@ def _passed_headers(response: httpx2.Response, without: tuple[str, ...] = ()) ->
     return [(name, value) for name, value in response.headers.raw if name.decode().lower() not in dropped]
 
 
-def _streamed(response: httpx2.Response, entry: TransferRecord) -> Answer:
+def _stream_answer(response: httpx2.Response, entry: TransferRecord) -> Answer:
     async def body() -> AsyncIterator[bytes]:
         try:
             async for chunk in response.aiter_raw():
@@ -247,5 +259,5 @@ def _streamed(response: httpx2.Response, entry: TransferRecord) -> Answer:
     return Answer(response.status_code, _passed_headers(response), body(), response.aclose)
 
 
-async def once(content: bytes) -> AsyncIterator[bytes]:
+async def single_chunk(content: bytes) -> AsyncIterator[bytes]:
     yield content

@@ -22,6 +22,7 @@ _HREF = re.compile(r"""href\s*=\s*["']([^"']+)""", re.I)
 
 
 class Registries:
+    """The owner's registries, and the links that their pages have shown so far."""
     def __init__(
         self,
         settings: PackageSettings,
@@ -31,7 +32,7 @@ class Registries:
     ) -> None:
         self._settings, self._upstream = settings, upstream
         self._environment, self._is_writable = environment, is_writable
-        self._all = list(settings.registries)
+        self._registries = list(settings.registries)
         self._defaults: asyncio.Future[None] | None = None
         self._linked: dict[str, Registry] = {}  # by URL
         self._folders: dict[str, Registry] = {}  # where cargo's registries say that their crates are
@@ -39,32 +40,33 @@ class Registries:
 
     async def owner_of(self, url: str) -> Registry | None:
         """Return the registry that this URL is a download from, if any."""
-        if not self._known(url):
-            self._defaults = self._defaults or asyncio.ensure_future(self._ask_tools())
+        if not self._known_owner(url):
+            self._defaults = self._defaults or asyncio.ensure_future(self._add_default_registries())
             await asyncio.shield(self._defaults)
-        if not self._known(url):  # a lock file names a package's file without the page that links to it
+        if not self._known_owner(url):  # a lock file names a package's file without the page that links to it
             for registry, page in self._pages_that_could_link(url):
                 if page not in self._lookups:
                     self._lookups[page] = asyncio.ensure_future(self._look_up(registry, page))
                 await asyncio.shield(self._lookups[page])
-        return self._known(url)
+        return self._known_owner(url)
 
     def serves(self, url: str) -> bool:
         """Whether the URL is inside a registry, even if it is no plain download."""
-        return any(registry.covers(url) for registry in self._all)
+        return any(registry.covers(url) for registry in self._registries)
 
-    def _known(self, url: str) -> Registry | None:
-        if linked := self._linked.get(_spelling(url)):
+    def _known_owner(self, url: str) -> Registry | None:
+        linked = self._linked.get(_normalize_url(url))
+        if linked:
             return linked
         if not is_plain(url):
             return None
-        covering = [registry for registry in self._all if registry.covers(url)]
+        covering = [registry for registry in self._registries if registry.covers(url)]
         covering += [registry for folder, registry in self._folders.items() if url.startswith(folder)]
         return max(covering, key=lambda registry: len(registry.url), default=None)
 
-    async def _ask_tools(self) -> None:
+    async def _add_default_registries(self) -> None:
         tools = self._settings.defaults
-        self._all += await in_thread(lambda: tool_defaults.ask(tools, self._environment, self._is_writable))
+        self._registries += await in_thread(lambda: tool_defaults.ask(tools, self._environment, self._is_writable))
 
     def password_for(self, url: str, registry: Registry) -> str | None:
         """Return the owner's login for a download. It goes only to the registry's own server."""
@@ -77,7 +79,8 @@ class Registries:
         return own or package_settings.netrc_password(self._environment, origin[1])
 
     def allow(self, url: str, registry: Registry) -> None:
-        self._linked[_spelling(url)] = registry
+        """Treat this URL as a download from the registry from now on."""
+        self._linked[_normalize_url(url)] = registry
 
     def learn(self, registry: Registry, page: str, content: bytes) -> list[str]:
         """Note the package files that a registry's page links to, and return their URLs."""
@@ -100,7 +103,7 @@ class Registries:
             return
         python_package = re.match(r"([\w.-]{1,100}?)-\d", path.rpartition("/")[2])
         npm_package = re.search(r"/((?:@[\w.-]+/)?[\w.-]+)/-/[^/]+\.tgz$", path)
-        for registry in self._all:
+        for registry in self._registries:
             base = registry.url.rstrip("/")
             if registry.kind == "python" and python_package and not npm_package:
                 yield registry, f"{base}/{re.sub(r'[-_.]+', '-', python_package[1]).lower()}/"
@@ -112,7 +115,8 @@ class Registries:
     async def _look_up(self, registry: Registry, page: str) -> None:
         headers = {"accept": "text/html" if registry.kind == "python" else "application/json"}
         headers |= {"user-agent": "Remit", "accept-encoding": "gzip"}
-        if password := self.password_for(page, registry):
+        password = self.password_for(page, registry)
+        if password:
             headers["authorization"] = password
         try:
             response = await self._upstream.send(Request("GET", page, headers), registry.route)
@@ -130,8 +134,11 @@ def _links_in(text: str, registry: Registry) -> list[str]:
     return [html.unescape(link) for link in _HREF.findall(text)]
 
 
-def _spelling(url: str) -> str:
-    """Tools differ in what they escape, and ask for a wheel's metadata beside the wheel."""
+def _normalize_url(url: str) -> str:
+    """Return a URL in one spelling.
+
+    Tools differ in what they escape, and ask for a wheel's metadata beside the wheel.
+    """
     address, _, query = url.partition("#")[0].partition("?")
     address = re.sub(r"^(https://[^/]+):443/|^(http://[^/]+):80/", r"\1\2/", address)
     return f"{unquote(address).removesuffix('.metadata')}?{unquote(query)}"

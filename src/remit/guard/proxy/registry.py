@@ -67,7 +67,7 @@ class PackageSettings:
         url = urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2]))
         registry = Registry(kind, url, route)
         if origin_of(url):
-            self.registries = [*(each for each in self.registries if each != registry), registry]
+            self.registries = [*(other for other in self.registries if other != registry), registry]
             if parts.username or parts.password:
                 login = basic_login(unquote(parts.username or ""), unquote(parts.password or ""))
                 self.set_password(url, login, registry.prefix)

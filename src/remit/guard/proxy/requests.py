@@ -49,7 +49,7 @@ class Request:
 
     @property
     def is_git_fetch(self) -> bool:
-        """Git downloads with a POST, whose body lists what it wants and what it has."""
+        """Whether this is git's download: a POST whose body only lists what git wants and what it has."""
         parts = urlsplit(self.url)
         if self.method != "POST" or not parts.path.endswith("/git-upload-pack") or parts.query:
             return False
@@ -61,6 +61,7 @@ class Request:
 
 
 def require_download(request: Request) -> None:
+    """Raise Refusal unless the request only downloads."""
     if (request.method in ("GET", "HEAD") and not request.body) or request.is_git_fetch:
         return
     raise Refusal(
@@ -78,14 +79,15 @@ def is_plain(url: str) -> bool:
 
 def outgoing_headers(request: Request, *, to_registry: bool) -> dict[str, str]:
     """Keep only the headers that a download needs. Toward a registry, nobody is asked, so none may hold free text."""
-    given = request.headers
-    headers = {name: given[name] for name, form in _HEADER_FORMS.items() if re.fullmatch(form, given.get(name, ""))}
+    incoming = request.headers
+    headers = {name: incoming[name] for name, form in _HEADER_FORMS.items() if re.fullmatch(form, incoming.get(name, ""))}
     headers.setdefault("accept-encoding", "identity")
-    accepted, agent = given.get("accept", "*/*"), given.get("user-agent", "")
+    accepted, agent = incoming.get("accept", "*/*"), incoming.get("user-agent", "")
     if to_registry:
         kinds = [kind.strip() for kind in accepted.split(",") if _REGISTRY_MEDIA.fullmatch(kind.strip())]
         tool = _TOOL.match(agent)
-        accepted, agent = ", ".join(kinds[:6]) or "*/*", tool[0] if tool else ""
+        accepted = ", ".join(kinds[:6]) or "*/*"
+        agent = tool[0] if tool else ""
     return headers | {"accept": accepted[:300], "user-agent": agent[:200] or "Remit"}
 
 
@@ -99,7 +101,10 @@ def _unpack(body: bytes) -> bytes:
 
 
 def _is_git_request(body: bytes) -> bool:
-    """Each of its lines starts with its own length, in four hexadecimal digits. A length below 4 is a separator."""
+    """Whether the body holds only lines that git sends in a fetch.
+
+    Each line starts with its own length, in four hexadecimal digits. A length below 4 is a separator.
+    """
     start = 0
     while start < len(body):
         length = int(body[start : start + 4], 16)

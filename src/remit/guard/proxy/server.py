@@ -14,7 +14,7 @@ import h11
 from remit.core.errors import ToolError
 from remit.guard import addresses
 from remit.guard.proxy.certificates import CertificateAuthority
-from remit.guard.proxy.forwarding import Answer, Forwarder, TransferRecord, once
+from remit.guard.proxy.forwarding import Answer, Forwarder, TransferRecord, single_chunk
 from remit.guard.proxy.registry import USUAL_PORTS, origin_of
 from remit.guard.proxy.requests import LARGEST_BODY, Refusal, Request
 
@@ -35,7 +35,10 @@ class Connection:
         self._scheme, self._server = "http", ""
 
     async def serve(self, client: socket.socket, server: str = "") -> None:
-        """`server` is the host and port that the command connected to, if it does not take this for a proxy."""
+        """Answer the client's requests until it is done.
+
+        `server` is the host and port that the command connected to, if it does not take this for a proxy.
+        """
         self._server = server
         loop = asyncio.get_running_loop()
         with client, suppress(OSError, ValueError, ToolError, h11.ProtocolError):
@@ -75,13 +78,13 @@ class Connection:
             head += chunk
         line = re.match(rb"CONNECT ([\w.:\[\]-]+) HTTP", head)
         login = re.search(rb"(?i)\r\nproxy-authorization: *([^\r]*)", head)
-        if not line or not self._accepts(login[1].decode(errors="replace") if login else ""):
+        if not line or not self._is_login_valid(login[1].decode(errors="replace") if login else ""):
             await loop.sock_sendall(client, b"HTTP/1.1 407 Refused\r\nProxy-Authenticate: Basic\r\n\r\n")
             raise ConnectionError
         self._server, self._password = line[1].decode(), None
         await loop.sock_sendall(client, b"HTTP/1.1 200 OK\r\n\r\n")
 
-    def _accepts(self, login: str) -> bool:
+    def _is_login_valid(self, login: str) -> bool:
         if not self._password:
             return True
         expected = "Basic " + base64.b64encode(f"remit:{self._password}".encode()).decode()
@@ -106,7 +109,7 @@ class Connection:
             entry.problem = str(refusal)
             body = f"Remit: {refusal}\n".encode()
             headers = [(b"content-type", b"text/plain"), (b"content-length", str(len(body)).encode())]
-            answer = Answer(refusal.status, headers, once(body))
+            answer = Answer(refusal.status, headers, single_chunk(body))
         try:
             await self._write(answer, writer, with_body=request.method != "HEAD")
         finally:
@@ -132,11 +135,11 @@ class Connection:
         if not isinstance(head, h11.Request):
             return None
         headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
-        if not self._accepts(headers.get("proxy-authorization", "")):
+        if not self._is_login_valid(headers.get("proxy-authorization", "")):
             return None
         body = b""
         if self._http.they_are_waiting_for_100_continue:
-            body = b"?"  # only an upload asks for leave first, and it is refused unread
+            body = b"?"  # only an upload waits for "100 Continue", and it is refused unread
         else:
             while len(body) <= LARGEST_BODY and isinstance(part := await self._next_event(reader), h11.Data):
                 body += part.data
@@ -150,7 +153,8 @@ class Connection:
         origin = origin_of(target)
         if not (written and origin):
             raise h11.RemoteProtocolError("It is no HTTP URL.")
-        scheme, host, port = origin[0], addresses.host_of(target.replace("\\", "%5C")), origin[2]
+        scheme, _, port = origin
+        host = addresses.host_of(target.replace("\\", "%5C"))
         server = f"[{host}]" if ":" in host else host
         if port != USUAL_PORTS[scheme]:
             server += f":{port}"

@@ -29,7 +29,8 @@ runpy.run_module("pip", run_name="__main__")"""
 
 
 @dataclass(frozen=True)
-class Question:
+class ToolQuery:
+    """How to ask one tool for its default registry."""
     kind: Kind
     commands: tuple[tuple[str, ...], ...]  # tried in order
     answer: str  # a pattern that finds the address in what the command prints
@@ -38,17 +39,17 @@ class Question:
 _PIP_HELP = (("pip", "install", "--help"), ("pip3", "install", "--help"), ("python3", "-I", "-c", _BUNDLED_PIP))
 # Cargo says its registry only when it fails to reach it. A proxy of an unknown kind makes it fail without connecting.
 _CARGO_FAILING = ("cargo", "install", "any", "--config", 'http.proxy="none://none"', "--config", "net.retry=0")
-QUESTIONS = {
-    "pip": Question("python", _PIP_HELP, rf"\(default\s+{_URL}"),
-    "uv": Question("python", (("uv", "pip", "install", "--help"),), rf"default:\s+<?{_URL}"),
-    "npm": Question("npm", (("npm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
-    "pnpm": Question("npm", (("pnpm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
-    "yarn": Question("npm", (("yarn", "config", "get", "registry"),), rf"(?m)^{_URL}"),
-    "cargo": Question("cargo", (_CARGO_FAILING,), rf"{_URL}config\.json"),
-    "go": Question("go", (("go", "env", "GOPROXY"),), _URL),
-    "go checksums": Question("go", (("go", "env", "GOSUMDB"),), r"(?m)^([\w-]+(?:\.[\w-]+)+)"),
+QUERIES = {
+    "pip": ToolQuery("python", _PIP_HELP, rf"\(default\s+{_URL}"),
+    "uv": ToolQuery("python", (("uv", "pip", "install", "--help"),), rf"default:\s+<?{_URL}"),
+    "npm": ToolQuery("npm", (("npm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "pnpm": ToolQuery("npm", (("pnpm", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "yarn": ToolQuery("npm", (("yarn", "config", "get", "registry"),), rf"(?m)^{_URL}"),
+    "cargo": ToolQuery("cargo", (_CARGO_FAILING,), rf"{_URL}config\.json"),
+    "go": ToolQuery("go", (("go", "env", "GOPROXY"),), _URL),
+    "go checksums": ToolQuery("go", (("go", "env", "GOSUMDB"),), r"(?m)^([\w-]+(?:\.[\w-]+)+)"),
 }
-_NODE_VERSION = Question("npm", (("node", "--version"),), r"^v(\d+)")
+_NODE_VERSION = ToolQuery("npm", (("node", "--version"),), r"^v(\d+)")
 
 
 def ask(
@@ -57,47 +58,49 @@ def ask(
     """Return the default registries of those of the tools that are installed. Blocks the first time, for a second."""
     search_path = _owners_path(environment, is_writable)
     with ThreadPoolExecutor() as pool:
-        answers = list(pool.map(lambda tool: _answer_to(QUESTIONS[tool], search_path, environment), tools))
+        answers = list(pool.map(lambda tool: _ask_question(QUERIES[tool], search_path, environment), tools))
     return [
-        Registry(QUESTIONS[tool].kind, answer if "://" in answer else f"https://{answer}", tools[tool])
+        Registry(QUERIES[tool].kind, answer if "://" in answer else f"https://{answer}", tools[tool])
         for tool, answer in zip(tools, answers, strict=True)
         if answer
     ]
 
 
 def node_major_version(environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> int | None:
-    answer = _answer_to(_NODE_VERSION, _owners_path(environment, is_writable), environment)
+    answer = _ask_question(_NODE_VERSION, _owners_path(environment, is_writable), environment)
     return int(answer) if answer else None
 
 
 def _owners_path(environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> str:
+    """Return the PATH without the folders where a run could have put a program."""
     folders = [Path(entry) for entry in environment.get("PATH", "").split(os.pathsep)]
     return os.pathsep.join(str(folder) for folder in folders if _is_owners(folder, is_writable))
 
 
 def _is_owners(folder: Path, is_writable: Callable[[Path], bool]) -> bool:
-    """These programs run outside the sandbox, so none may come from a place where a run installs things."""
+    """Whether no run installs things in the folder. That matters because these programs run outside the sandbox."""
     is_environment = (folder.parent / "pyvenv.cfg").exists() or "node_modules" in folder.parts
     return folder.is_absolute() and not is_environment and not is_writable(folder)
 
 
-def _answer_to(question: Question, search_path: str, environment: Mapping[str, str]) -> str | None:
+def _ask_question(question: ToolQuery, search_path: str, environment: Mapping[str, str]) -> str | None:
+    """Run the question's commands until one answers. The answer is cached until the program changes."""
     for name, *arguments in question.commands:
         program = shutil.which(name, path=search_path)
         if not program:
             continue
-        remembered = cache_folder() / "registries" / fingerprint(program, stamp_of(Path(program)), arguments)[:32]
+        cache_file = cache_folder() / "registries" / fingerprint(program, stamp_of(Path(program)), arguments)[:32]
         with suppress(OSError, ValueError):
-            return str(json.loads(remembered.read_bytes()))
-        found = re.search(question.answer, _output([program, *arguments], search_path, environment))
-        if found:
+            return str(json.loads(cache_file.read_bytes()))
+        match = re.search(question.answer, _run_in_empty_home([program, *arguments], search_path, environment))
+        if match:
             with suppress(OSError):
-                write_atomically(remembered, json.dumps(found[1]).encode(), durable=False)
-            return found[1]
+                write_atomically(cache_file, json.dumps(match[1]).encode(), durable=False)
+            return match[1]
     return None
 
 
-def _output(command: list[str], search_path: str, environment: Mapping[str, str]) -> str:
+def _run_in_empty_home(command: list[str], search_path: str, environment: Mapping[str, str]) -> str:
     """Run a tool in an empty home, so that it reads none of the owner's settings and writes to none of their caches."""
     managers = {name: environment.get(name) or str(Path.home() / usual) for name, usual in _VERSION_MANAGERS.items()}
     with temporary.folder() as home:
@@ -105,9 +108,9 @@ def _output(command: list[str], search_path: str, environment: Mapping[str, str]
         variables |= {"COREPACK_ENABLE_NETWORK": "0", "GOTOOLCHAIN": "local", "RUSTUP_AUTO_INSTALL": "0"}
         variables["NPM_CONFIG_UPDATE_NOTIFIER"] = "false"
         try:
-            done = subprocess.run(
+            result = subprocess.run(
                 command, cwd=home, env=variables, input=b"", capture_output=True, timeout=TIMEOUT_SECONDS
             )
         except (OSError, subprocess.TimeoutExpired):
             return ""
-    return (done.stdout + done.stderr).decode(errors="replace")
+    return (result.stdout + result.stderr).decode(errors="replace")

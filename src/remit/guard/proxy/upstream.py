@@ -17,6 +17,7 @@ READ_SECONDS = 120
 
 
 class Upstream:
+    """The proxy's HTTP client, with one pool of connections for each server."""
     def __init__(self, environment: Mapping[str, str], certificates: list[str], inline_certificates: list[str]) -> None:
         self._environment, self._certificates = environment, certificates
         self._inline_certificates = inline_certificates
@@ -27,12 +28,14 @@ class Upstream:
     def proxy_for(self, url: str, route: Route) -> str | None:
         """Return the owner's own proxy for this URL, if they have one."""
         scheme, host, port = origin_of(url) or ("", "", 0)
-        if addresses.is_loopback(host) or proxy_bypass_environment(f"{host}:{port}", {"no": self._variable("no")}):
+        if addresses.is_loopback(host) or proxy_bypass_environment(f"{host}:{port}", {"no": self._proxy_variable("no")}):
             return None
-        proxy = route.proxy or self._variable(scheme) or self._variable("all")
-        return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        proxy = route.proxy or self._proxy_variable(scheme) or self._proxy_variable("all")
+        if not proxy:
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
 
-    def _variable(self, kind: str) -> str:
+    def _proxy_variable(self, kind: str) -> str:
         return self._environment.get(f"{kind}_proxy") or self._environment.get(f"{kind}_proxy".upper(), "")
 
     async def send(self, request: Request, route: Route, address: str | None = None) -> httpx2.Response:
@@ -58,9 +61,9 @@ class Upstream:
     def _transport(self, route: Route, proxy: str | None, label: str) -> httpx2.AsyncHTTPTransport:
         if (route, proxy, label) not in self._transports:
             context = self._context(route)
-            through = (
-                httpx2.Proxy(proxy, ssl_context=context if proxy.startswith("https:") else None) if proxy else None
-            )
+            through = None
+            if proxy:
+                through = httpx2.Proxy(proxy, ssl_context=context if proxy.startswith("https:") else None)
             self._transports[route, proxy, label] = httpx2.AsyncHTTPTransport(verify=context, proxy=through)
         return self._transports[route, proxy, label]
 

@@ -33,6 +33,7 @@ _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "ht
 
 @dataclass
 class SandboxPlan:
+    """What one command may read, write and reach."""
     folder: Path  # the project's root
     reach: Reach
     scratch: Path  # its /tmp
@@ -47,29 +48,36 @@ class SandboxPlan:
 
     @property
     def stand_ins(self) -> Path:
-        """For hidden files. It is beside the scratch folder, where no command can write."""
+        """The folder of stand-ins for hidden files. It is beside the scratch folder, where no command can write."""
         return self.scratch.with_name(f"{self.scratch.name}-hidden")
 
     @property
     def hidden(self) -> list[Path]:
-        """In the project."""
+        """The paths in the project that are hidden from the command."""
         return [path for path, access in self.ordered if access == "hide" and path.is_relative_to(self.folder)]
 
     def source(self, path: Path) -> Path:
         """Return what is mounted at a writable path."""
         if path in self.copies:
             return self.copies[path]
-        return self.mirror / path.relative_to(self.folder) if self.mirror and path.is_relative_to(self.folder) else path
+        if self.mirror and path.is_relative_to(self.folder):
+            return self.mirror / path.relative_to(self.folder)
+        return path
 
     @property
     def ordered(self) -> list[tuple[Path, Access]]:
+        """The entries of `access`, with each folder before what it holds."""
         return sorted(self.access.items(), key=lambda pair: pair[0].parts)
 
     def at(self, path: Path) -> Access | None:
+        """Return the access that holds at a path: its own, or that of the nearest folder above it."""
         return next((self.access[place] for place in (path, *path.parents) if place in self.access), None)
 
     def writable(self, path: Path) -> bool:
-        return (self.at(path) or (self.reach == "unconfined" and "write")) == "write"
+        access = self.at(path)
+        if access is None:
+            return self.reach == "unconfined"
+        return access == "write"
 
     def cover(self, path: Path, copy: Path, *, pinned: bool) -> None:
         """Show a copy in the place of a file. The command may write to it if it could to the file."""
@@ -78,39 +86,48 @@ class SandboxPlan:
         self.access[path], self.copies[path] = access, copy
 
     def restrict(self, path: Path, access: Access, *, pinned: bool = True) -> None:
-        """The folders above a `pinned` path cannot be renamed, or it could be moved out from under its rule."""
+        """Make a path read-only or hidden, if the command could see it at all.
+
+        The folders above a `pinned` path cannot be renamed, or the path could be moved out from under its rule.
+        """
         if path.is_symlink() or not os.path.lexists(path) or self.at(path) in (access, "hide"):
             return
         if self.at(path) is None and self.reach != "unconfined":
             return
-        for parent in path.parents if pinned else ():
-            if self.at(parent) == "write":
-                self.access[parent] = "write"
+        if pinned:
+            for parent in path.parents:
+                if self.at(parent) == "write":
+                    self.access[parent] = "write"  # it becomes a mount point, which cannot be renamed
         below = f"{path}{os.sep}"
-        for place in [place for place, how in self.access.items() if how != "hide" and str(place).startswith(below)]:
+        overridden = [place for place, old in self.access.items() if old != "hide" and str(place).startswith(below)]
+        for place in overridden:
             del self.access[place]
         self.access[path] = access
 
 
 def environment(settings: Sandbox, reach: Reach, scrubbed: dict[str, str]) -> dict[str, str]:
+    """Return a command's environment variables. A confined command gets only a known list of them."""
     if reach == "unconfined":
         return scrubbed
-    names = (*_VARIABLES, *settings.env, *(_NETWORK_VARIABLES if reach == "network" else ()))
+    names = [*_VARIABLES, *settings.env]
+    if reach == "network":
+        names += _NETWORK_VARIABLES
     homes = {name: environ().get(name) or str(at_home(place)) for name, place in _HOMES.items()}
     return homes | {"PYTHONDONTWRITEBYTECODE": "1"} | {name: scrubbed[name] for name in names if name in scrubbed}
 
 
-def _readable(layout: Layout, settings: Sandbox) -> Iterator[Path]:
-    named: list[str | Path] = [*TOOLCHAINS.split(), *settings.toolchains, sys.prefix, sys.base_prefix, DEFAULTS]
-    named += filter(None, map(environ().get, ("VIRTUAL_ENV", "JAVA_HOME", "GOROOT", *_HOMES)))
-    skills = [layout.root / "skills", *(base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS)]
-    for root in filter(Path.is_dir, skills):
-        named += [
-            root,
-            *(entry.path for entry in os.scandir(root) if entry.is_symlink() and Path(entry, "SKILL.md").exists()),
-        ]
-    named += _installed_outside_home(layout)
-    for path in map(at_home, named):
+def _readable_paths(layout: Layout, settings: Sandbox) -> Iterator[Path]:
+    """Yield the toolchains and skills that every confined command may read."""
+    candidates: list[str | Path] = [*TOOLCHAINS.split(), *settings.toolchains, sys.prefix, sys.base_prefix, DEFAULTS]
+    candidates += filter(None, map(environ().get, ("VIRTUAL_ENV", "JAVA_HOME", "GOROOT", *_HOMES)))
+    shared_skills = [base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS]
+    for root in filter(Path.is_dir, [layout.root / "skills", *shared_skills]):
+        candidates.append(root)
+        for entry in os.scandir(root):
+            if entry.is_symlink() and Path(entry, "SKILL.md").exists():
+                candidates.append(entry.path)
+    candidates += _installed_outside_home(layout)
+    for path in map(at_home, candidates):
         if path.is_absolute() and os.access(path, os.F_OK) and not Path.home().is_relative_to(real(path)):
             yield from {path, real(path)}
 
@@ -148,9 +165,11 @@ def plan(
     `readable` are further places that it may read. The `unprotected` guarded files are checked when it has ended.
     """
     result, root = SandboxPlan(project.root, reach, scratch), layout.root
-    for path in (*_readable(layout, settings), *readable) if reach != "unconfined" else ():
-        if not (project.holds(path) or path.is_relative_to(root)) and result.at(path) != "read":
-            result.access[path] = "read"
+    if reach != "unconfined":
+        for path in (*_readable_paths(layout, settings), *readable):
+            is_outside = not (project.holds(path) or path.is_relative_to(root))
+            if is_outside and result.at(path) != "read":
+                result.access[path] = "read"
     for place in (*project.roots, repositories.shared_by(project.root) or project.root):
         result.access[place] = "write"
     # A link cannot be mounted over, so only a folder that cannot be written keeps one from being replaced.
@@ -164,10 +183,11 @@ def plan(
     guarded = [path for path in map(Path, snapshot.guarded) if path not in unprotected]
     for path in (*guarded, *home_skills, DEFAULTS, *layout.linked_steering(project)):
         result.restrict(real(path), "hide" if path.name == STATE else "read")
-    for record, place in repositories.worktrees(project.root) if reach != "unconfined" else ():
-        in_scratch = place.is_relative_to("/tmp") and (scratch / place.relative_to("/tmp") / ".git").exists()
-        if not (project.holds(place) or in_scratch):
-            result.restrict(record, "read")  # git cannot see that worktree, and would prune it
+    if reach != "unconfined":
+        for record, place in repositories.worktrees(project.root):
+            in_scratch = place.is_relative_to("/tmp") and (scratch / place.relative_to("/tmp") / ".git").exists()
+            if not (project.holds(place) or in_scratch):
+                result.restrict(record, "read")  # git cannot see that worktree, and would prune it
     for path in (layout.settings, layout.servers, layout.state):
         result.restrict(real(path), "hide")
     return result

@@ -26,26 +26,30 @@ MOST_REMEMBERED = 2000  # of the owner's former tips
 
 
 class OwnersHistory:
+    """The commits and file versions of one project that are known to be the owner's."""
     def __init__(self, state: Path, root: Path) -> None:
         self._root, self._record = root, project.record_of(state, root)
-        self._owners: list[str] | None = None  # as noted before this process's commands
+        self._owners_tips: list[str] | None = None  # as noted before this process's commands
 
     def note_owners_refs(self, snapshot: Snapshot) -> None:
-        """Before a command: a ref that has moved since the last command ended was moved by the owner."""
+        """Record the owner's refs, before a command.
+
+        A ref that has moved since the last command was moved by the owner.
+        """
         record = self._record.read()
-        self._owners = record.get("owners_tips", [])
+        self._owners_tips = record.get("owners_tips", [])
         stamp = self._refs_stamp(snapshot)
         if record.get("refs") != stamp:
             commands_tips = set(record.get("commands_tips", ()))
             tips = [tip for tip in self._tips() if tip not in commands_tips]
-            self._owners = list(dict.fromkeys([*tips, *self._owners]))[: len(tips) + MOST_REMEMBERED]
-            self._record.set({"refs": stamp, "owners_tips": self._owners})
+            self._owners_tips = list(dict.fromkeys([*tips, *self._owners_tips]))[: len(tips) + MOST_REMEMBERED]
+            self._record.set({"refs": stamp, "owners_tips": self._owners_tips})
 
     def note_commands_refs(self, snapshot: Snapshot) -> None:
-        """After a command: any tip that is new is the command's."""
+        """Record any new tip as a command's, after the command has ended."""
         record, stamp = self._record.read(), self._refs_stamp(snapshot)
         if record.get("refs") != stamp:
-            owners = set(record.get("owners_tips", ()) if self._owners is None else self._owners)
+            owners = set(record.get("owners_tips", ()) if self._owners_tips is None else self._owners_tips)
             made = {*record.get("commands_tips", ()), *(tip for tip in self._tips() if tip not in owners)}
             remaining = [tip for tip in record.get("owners_tips", ()) if tip not in made]
             self._record.set({"refs": stamp, "commands_tips": sorted(made), "owners_tips": remaining})
@@ -67,7 +71,7 @@ class OwnersHistory:
         with suppress(OSError), _Commits(self._root) as objects:
             for tree in objects.trees_of_history(record.get("owners_tips", [])):
                 blob = objects.find(tree, path.relative_to(top).parts)
-                if blob and any(blob == object_id(b"blob", each, len(blob)) for each in spellings):
+                if blob and any(blob == object_id(b"blob", spelling, len(blob)) for spelling in spellings):
                     return True
         return False
 
@@ -98,6 +102,7 @@ class OwnersHistory:
         return list(dict.fromkeys((head + refs).split()))
 
     def _refs_stamp(self, snapshot: Snapshot) -> str:
+        """Return a fingerprint that changes whenever a ref does."""
         common = f"{repositories.common_folder(self._root)}{os.sep}"
         places = tuple(common + name for name in ("refs", "reftable", "packed-refs", "HEAD", "worktrees"))
         return fingerprint(
@@ -133,19 +138,22 @@ class _Commits(Objects):
 
     def find(self, tree: str, parts: tuple[str, ...]) -> str | None:
         """Return the id of what a tree holds at that path."""
-        found = tree
+        current = tree
         for part in parts:
-            if found not in self._trees:
-                self._trees[found] = self.read(found)
-            entry = _tree_entry(self._trees[found], os.fsencode(part), len(tree) // 2)
+            if current not in self._trees:
+                self._trees[current] = self.read(current)
+            entry = _tree_entry(self._trees[current], os.fsencode(part), len(tree) // 2)
             if not entry:
                 return None
-            found = entry
-        return found
+            current = entry
+        return current
 
 
 def _tree_entry(tree: bytes, wanted: bytes, id_bytes: int) -> str | None:
-    """A tree is a row of entries: a mode, a space, a name, a null byte and a raw id."""
+    """Return the id of the named entry in a tree.
+
+    A tree is a row of entries: a mode, a space, a name, a null byte and a raw id.
+    """
     start = 0
     while (end := tree.find(b"\0", start)) >= 0:
         if tree[start:end].partition(b" ")[2] == wanted:

@@ -32,6 +32,7 @@ _SIGNING_KEY = re.compile(r"(commit|tag)\.gpgsign")
 
 @dataclass(frozen=True)
 class Vetted:
+    """A settings file with only the changes that may stay."""
     content: bytes  # what the file should hold
     dropped: tuple[str, ...] = ()  # the keys whose changes are left out
 
@@ -57,11 +58,10 @@ def vet(before: bytes | None, after: bytes, *, tainted: bool, submodule: bool = 
         # A remote is being removed or renamed. Half of that would leave it broken.
         about_remotes = (key for key in {**old, **new} if key.startswith(("remote.", "branch.")))
         dropped = list(dict.fromkeys([*dropped, *(key for key in about_remotes if old.get(key) != new.get(key))]))
-    if not dropped and _guarded_order(old_settings, new_settings):
+    if not dropped and _keeps_guarded_order(old_settings, new_settings):
         return Vetted(after)
-    return Vetted(
-        _apply(before or b"", old, {key: new[key] for key in new if key not in dropped}, dropped), (*dropped,)
-    )
+    wanted = {key: values for key, values in new.items() if key not in dropped}
+    return Vetted(_apply(before or b"", old, wanted, dropped), tuple(dropped))
 
 
 def rebase(before: bytes, after: bytes, current: bytes) -> bytes:
@@ -80,13 +80,14 @@ def _values_by_key(settings: Sequence[Setting]) -> dict[str, list[str]]:
     return values
 
 
-def _guarded_order(old: Sequence[Setting], new: Sequence[Setting]) -> bool:
+def _keeps_guarded_order(old: Sequence[Setting], new: Sequence[Setting]) -> bool:
     """Whether the guarded settings are still in their order, on which the effect of an include depends."""
     kept = [setting for setting in old if not is_harmless(setting.key) and setting in new]
     return kept == [setting for setting in new if setting in kept]
 
 
 def _may_change(key: str, old: list[str], new: list[str], is_new: bool, tainted: bool, submodule: bool) -> bool:
+    """Whether a command may change this key from `old` to `new`. `is_new` is about the repository."""
     if is_harmless(key) or (is_new and _ONLY_WHEN_CREATED.fullmatch(key)):
         return True
     if key == "core.worktree":
@@ -104,11 +105,13 @@ def _may_change(key: str, old: list[str], new: list[str], is_new: bool, tainted:
 
 def _apply(before: bytes, old: dict[str, list[str]], wanted: dict[str, list[str]], dropped: list[str]) -> bytes:
     """Make the changes that may stay to the earlier file. If they only add keys, its comments and layout stay too."""
-    unchanged = all(wanted.get(key) == values for key, values in old.items() if key not in dropped)
-    if unchanged:
+    only_adds = all(wanted.get(key) == values for key, values in old.items() if key not in dropped)
+    if only_adds:
         added = [Setting(key, value) for key, values in wanted.items() if key not in old for value in values]
         text = git.format_settings(added).encode(errors="surrogateescape")
-        return before + b"\n" + text if text and before and not before.endswith(b"\n") else before + text
+        if text and before and not before.endswith(b"\n"):
+            before += b"\n"
+        return before + text
     kept = {key: values for key, values in old.items() if key in dropped or key in wanted} | wanted
     settings = [Setting(key, value) for key, values in kept.items() for value in values]
     return git.format_settings(settings).encode(errors="surrogateescape")

@@ -63,12 +63,12 @@ class Loopback:
             descriptors = socket.recv_fds(self._channel, 1, 1)[1]
             if not descriptors:
                 raise OSError("The sandbox's network gave no socket.")
-            made = socket.socket(fileno=descriptors[0])
-            made.set_inheritable(False)
+            tcp_socket = socket.socket(fileno=descriptors[0])
+            tcp_socket.set_inheritable(False)
         else:
-            made = socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET)
-        made.setblocking(False)
-        return made
+            tcp_socket = socket.socket(socket.AF_INET6 if ipv6 else socket.AF_INET)
+        tcp_socket.setblocking(False)
+        return tcp_socket
 
     def listen(self, port: int = 0, address: str = "127.0.0.1") -> socket.socket:
         """Open a port that the commands can connect to. Raises OSError."""
@@ -90,14 +90,14 @@ class Loopback:
 
 
 def problem() -> str | None:
-    """Try whether a command can join such a network. Returns the reason if it cannot."""
+    """Test whether a command can join such a network. Returns the reason if it cannot."""
     loopback = Loopback()
     try:
         with temporary.folder() as folder:
             place = Path(os.path.realpath(folder))
             plan = SandboxPlan(place, "sandbox", place, {place: "write"}, holder=loopback.pid)
-            done = subprocess.run(sandbox.confined(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60)
-        return (done.stdout + done.stderr).decode(errors="replace").strip() or None
+            result = subprocess.run(sandbox.confined(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60)
+        return (result.stdout + result.stderr).decode(errors="replace").strip() or None
     except (ToolError, OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     finally:

@@ -23,7 +23,7 @@ _SIGPIPE, _SIGXFSZ = 13, 25
 
 def _call(name: str, *arguments: object) -> int:
     """Call a function of the C library. Raises OSError."""
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    words = [ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments]
     result: int = getattr(ctypes.CDLL(None, use_errno=True), name)(*words)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -102,6 +102,7 @@ def enter(pid: str, network: str, log: str, *rest: str) -> None:
 
 
 def protect(pid: str, *paths: str) -> None:
+    """Make the paths read-only in the mount namespace of the process."""
     mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
     _call("setns", _call("ioctl", mounts, _GET_OWNING_NAMESPACE), 0)
     _call("setns", mounts, 0)
@@ -113,10 +114,10 @@ def protect(pid: str, *paths: str) -> None:
 
 
 if __name__ == "__main__":
-    mode, *given = sys.argv[1:]
+    mode, *mode_arguments = sys.argv[1:]
     if mode == "hold":
         hold()
     elif mode == "enter":
-        enter(*given)
+        enter(*mode_arguments)
     else:
-        protect(*given)
+        protect(*mode_arguments)

@@ -11,9 +11,10 @@ MOST_WATCHES = 20_000
 
 
 class OpenedFiles:
-    """Uses inotify, which cannot say who opened a file. So it may name too many, and never too few.
+    """Watches files and folders, its "subjects", and reports those that were opened.
 
-    It cannot watch anything on other systems, nor on Linux what passes the limit on watches.
+    It uses inotify, which cannot say who opened a file. So it may name too many, and never too few. Subjects go into
+    `unwatched` on other systems than Linux, and when they pass the limit on watches.
     """
 
     def __init__(self) -> None:
@@ -61,11 +62,13 @@ class OpenedFiles:
         opened: set[Path] = set()
         for event in self._inotify.read(timeout=0):
             subjects = self._subjects.get(event.wd, set())
+            is_open = event.mask & flags.OPEN
+            is_folder = event.mask & flags.ISDIR
             if event.mask & flags.Q_OVERFLOW:
                 opened |= self._inodes.keys()
-            elif event.mask & flags.MOVED_FROM or (event.mask & flags.OPEN and not event.mask & flags.ISDIR):
+            elif event.mask & flags.MOVED_FROM or (is_open and not is_folder):
                 opened |= subjects
-            elif event.mask & flags.IGNORED or (event.mask & flags.ISDIR and not event.mask & flags.OPEN):
+            elif event.mask & flags.IGNORED or (is_folder and not is_open):
                 for subject in subjects:  # a folder came or went, so the next `watch` walks the subject again
                     self._inodes.pop(subject, None)
         moved = {subject for subject in self._inodes if not os.path.lexists(subject)}  # a deletion has an event

@@ -28,7 +28,7 @@ export "$0"; exec "$@" 3<&-"""
 
 
 def shell_program() -> str | None:
-    """Always a POSIX shell, because the gate reads commands as one would."""
+    """Return the shell that runs commands. It is always a POSIX shell, because the gate reads commands as one would."""
     if sys.platform == "win32":  # the `bash` on the path there may be another machine's (WSL)
         places = [folder / "bin" / "bash.exe" for folder in Path(shutil.which("git") or ".").parents]
         return next((str(place) for place in places if place.is_file()), None)
@@ -37,8 +37,9 @@ def shell_program() -> str | None:
 
 
 def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
-    """Whether a command or server of that workspace started this process, however it has dressed up since."""
-    for process in (own := psutil.Process(pid), *own.parents()):
+    """Whether a command or server of that workspace started this process, even if it has changed its environment."""
+    own = psutil.Process(pid)
+    for process in (own, *own.parents()):
         with suppress(psutil.Error, OSError):
             if process.environ().get(INSIDE) == str(workspace):
                 return True
@@ -46,7 +47,9 @@ def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
 
 
 def _linux_listening_ports(pids: list[int]) -> set[int]:
-    """psutil looks only at this process's own network."""
+    """Read from /proc the ports that the processes listen on. psutil looks only at this process's own network."""
+    if not pids:
+        return set()
     sockets = set()
     for pid in pids:
         with suppress(OSError):
@@ -54,7 +57,7 @@ def _linux_listening_ports(pids: list[int]) -> set[int]:
                 with suppress(OSError):
                     sockets.add(str(descriptor.readlink()))
     ports = set()
-    for table in ("tcp", "tcp6") if pids else ():
+    for table in ("tcp", "tcp6"):
         with suppress(OSError):
             for line in Path(f"/proc/{pids[-1]}/net/{table}").read_text().splitlines()[1:]:
                 fields = line.split()
@@ -74,23 +77,26 @@ class Family:
     def members(self) -> Iterator[psutil.Process]:
         for pid in set(psutil.pids()) - self._earlier:
             with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get(_MARKER) == self.environment[_MARKER]:
+                process = psutil.Process(pid)
+                if process.environ().get(_MARKER) == self.environment[_MARKER]:
                     yield process
 
     def alive(self) -> bool:
         return any(self.members())
 
     def end(self, *others: psutil.Process) -> None:
+        """Kill every member, and the `others`."""
         for process in (*others, *self.members()):
             with suppress(psutil.Error):
                 process.kill()
 
 
 class Process:
+    """A running program with all its descendants, and the start and end of its output."""
     def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
         self._family = Family()
         marker = self._family.environment[_MARKER]
-        self._start, self._end, self._dropped = bytearray(), bytearray(), 0
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
         self._output_lock = threading.Lock()
         self._ended = False
         posix = sys.platform != "win32"
@@ -104,32 +110,37 @@ class Process:
             start_new_session=posix,
             bufsize=0,
         )
-        self._drained = threads.start(self._drain)
+        self._output_collected = threads.start(self._collect_output)
         self._exited = threads.start(self._process.wait)
 
-    def _drain(self) -> None:
+    def _collect_output(self) -> None:
         assert self._process.stdout
         with self._process.stdout as pipe:
             while chunk := pipe.read(65_536):
                 with self._output_lock:
-                    (self._start if len(self._start) < KEPT_BYTES else self._end).extend(chunk)
-                    if (excess := len(self._end) - KEPT_BYTES) > 0:
+                    if len(self._head) < KEPT_BYTES:
+                        self._head.extend(chunk)
+                    else:
+                        self._tail.extend(chunk)
+                    excess = len(self._tail) - KEPT_BYTES
+                    if excess > 0:
                         self._dropped += excess
-                        del self._end[:excess]
+                        del self._tail[:excess]
 
     @property
     def output(self) -> bytes:
         return self.output_since(0)[0]
 
     async def wait(self, seconds: float) -> int | None:
-        """The exit status, or None if it is still running."""
+        """Wait at most `seconds`. Returns the exit status, or None if the program is still running."""
         with suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.wrap_future(self._exited), seconds)
         return None
 
     @property
     def written(self) -> int:
-        return len(self._start) + len(self._end) + self._dropped
+        """How many bytes the program has printed, whether or not they were kept."""
+        return len(self._head) + len(self._tail) + self._dropped
 
     @property
     def running(self) -> bool:
@@ -146,38 +157,43 @@ class Process:
             return int(psutil.Process(self._process.pid).children()[0].pid)
         return None
 
+    def _process_tree(self) -> list[psutil.Process]:
+        """Return the program's process and its descendants. Raises psutil.Error."""
+        leader = psutil.Process(self._process.pid)
+        return [leader, *leader.children(recursive=True)]
+
     def listening_ports(self) -> set[int]:
         """Return the TCP ports that its processes listen on, in whichever network they are."""
         processes: list[psutil.Process] = []
         ports: set[int] = set()
         with suppress(psutil.Error):
             if self.running:
-                leader = psutil.Process(self._process.pid)
-                processes = [leader, *leader.children(recursive=True)]
+                processes = self._process_tree()
             else:
                 processes = list(self._family.members())
         if sys.platform == "linux":
             return _linux_listening_ports([process.pid for process in processes])
         for process in processes:
             with suppress(psutil.Error):
-                ports |= {each.laddr.port for each in process.net_connections("tcp") if each.status == "LISTEN"}
+                ports |= {tcp.laddr.port for tcp in process.net_connections("tcp") if tcp.status == "LISTEN"}
         return ports
 
     def output_since(self, start: int) -> tuple[bytes, int]:
-        """Return what it has printed after its first `start` bytes, as far as that is kept, and how far that is."""
+        """Return the kept output after the first `start` bytes, and the position to pass as `start` next time."""
         with self._output_lock:
-            gap = self._dropped - max(0, start - len(self._start))
+            gap = self._dropped - max(0, start - len(self._head))
             note = f"\n[{gap:,} bytes were not kept]\n".encode() if gap > 0 else b""
-            return bytes(self._start[start:] + note + self._end[max(0, -gap) :]), self.written
+            return bytes(self._head[start:] + note + self._tail[max(0, -gap) :]), self.written
 
     def load(self) -> tuple[int, int]:
-        """How many processes it has, and the bytes of memory that they hold."""
+        """Return the number of its processes, and the bytes of memory that they hold."""
         count = memory = 0
         with suppress(psutil.Error):
-            for process in (leader := psutil.Process(self._process.pid), *leader.children(recursive=True)):
+            for process in self._process_tree():
                 with suppress(psutil.Error):
                     held = process.memory_info()
-                    count, memory = count + 1, memory + held.rss - getattr(held, "shared", 0)
+                    count += 1
+                    memory += held.rss - getattr(held, "shared", 0)
         return count, memory
 
     def end(self) -> None:
@@ -187,8 +203,7 @@ class Process:
         self._ended, strays = True, []
         if not self._exited.done():
             with suppress(psutil.Error):
-                leader = psutil.Process(self._process.pid)
-                strays = [leader, *leader.children(recursive=True)]
+                strays = self._process_tree()
         if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -196,4 +211,4 @@ class Process:
         if self._process.stdin:
             self._process.stdin.close()
         with suppress(TimeoutError):
-            self._drained.result(1)
+            self._output_collected.result(1)

@@ -20,7 +20,7 @@ def for_missing_program(root: Path = Path("/")) -> str:
 
 
 def for_failure(root: Path = Path("/")) -> str:
-    """Find the cause in the kernel's settings. `root` is where /proc is."""
+    """Return advice for a sandbox that failed to start, from the kernel's settings. `root` is where /proc is."""
     if sys.platform != "linux":
         return CONTAINER
     if _is_container(root):

@@ -43,9 +43,9 @@ _NAMESPACES = (os.path.realpath(sys.executable), "-I", "-S", str(Path(__file__).
 
 
 def limits_script(settings: Sandbox) -> str:
-    """Return shell code for the system's limits.
+    """Return shell code that sets the system's limits on memory and processes.
 
-    They stop a burst; the engine adds up the whole tree, and binds root.
+    These only stop a burst. The engine adds up the whole process tree itself, which limits root too.
     """
     if sys.platform != "linux":
         return ":"
@@ -61,12 +61,12 @@ def is_used(settings: Sandbox) -> bool:
 
 
 def is_system_path(path: Path) -> bool:
-    """Whether every sandbox shows it."""
+    """Whether every sandbox shows this path."""
     return any(map(path.is_relative_to, _SYSTEM))
 
 
 def temporary_folder(plan: SandboxPlan) -> str:
-    """Where the command finds its scratch folder."""
+    """Return the path at which the command finds its scratch folder."""
     return "/tmp" if sys.platform == "linux" else str(plan.scratch)
 
 
@@ -78,7 +78,7 @@ def confined(plan: SandboxPlan, command: Sequence[str], start: Path | None = Non
     bubblewrap = [_bubblewrap() or "bwrap", *options, "--", *command]
     if not plan.holder:
         return bubblewrap
-    links = [str(each) for file, link in plan.links.items() for each in (link, file)]
+    links = [str(path) for file, link in plan.links.items() for path in (link, file)]
     network = "join" if plan.reach == "sandbox" else "keep"
     return [*_NAMESPACES, "enter", str(plan.holder), network, str(plan.write_log or ""), *links, "--", *bubblewrap]
 
@@ -97,26 +97,21 @@ def protect(pid: int, paths: Sequence[Path]) -> bool:
 
 @cache
 def _bubblewrap() -> str | None:
-    """The system's own first: a folder on the PATH may be one that a command can write to."""
+    """Find bubblewrap. The system's own comes first: a command may be able to write to a folder on the PATH."""
     return shutil.which("bwrap", path="/usr/bin:/bin:/usr/local/bin") or shutil.which("bwrap")
 
 
 def _bubblewrap_options(plan: SandboxPlan) -> Iterator[str]:
     yield from ("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--unshare-user")
     yield from ("--unshare-pid", "--as-pid-1")
-    sealed = []
+    sealed = []  # folders that become read-only once all is mounted in them
     if plan.reach == "unconfined":
         yield from ("--dev-bind", "/", "/", "--proc", "/proc")
     else:
         yield from ("--unshare-ipc", "--unshare-uts")
         if plan.reach == "sandbox" and not plan.holder:
             yield "--unshare-net"
-        for path in map(Path, _SYSTEM):
-            yield from (
-                ("--symlink", str(path.readlink()), str(path)) if path.is_symlink() else _bind("--ro-bind-try", path)
-            )
-        for name in (name for pattern in _ETC.split() for name in glob.glob(f"/etc/{pattern}")):  # noqa: PTH207
-            yield from _bind("--ro-bind-try", Path(name))
+        yield from _system_mounts()
         yield from ("--proc", "/proc", "--dev", "/dev", "--bind", str(plan.scratch), "/tmp")
         # Or one command could leave a link in the scratch folder where the next one's mounts are made.
         for name in {path.parts[2] for path in plan.access if path.parts[:2] == ("/", "tmp") and path.parts[2:]}:
@@ -135,12 +130,29 @@ def _bubblewrap_options(plan: SandboxPlan) -> Iterator[str]:
             sealed.append(path)
         else:
             yield from ("--ro-bind", _stand_in(plan, path), str(path))
-    for path in (*sealed, *[Path("/")] * (plan.reach != "unconfined")):
+    if plan.reach != "unconfined":
+        sealed.append(Path("/"))
+    for path in sealed:
         yield from ("--remount-ro", str(path))
 
 
+def _system_mounts() -> Iterator[str]:
+    """Yield the options that show the system's programs, and the harmless parts of /etc."""
+    for path in map(Path, _SYSTEM):
+        if path.is_symlink():
+            yield from ("--symlink", str(path.readlink()), str(path))
+        else:
+            yield from _bind("--ro-bind-try", path)
+    for pattern in _ETC.split():
+        for name in glob.glob(f"/etc/{pattern}"):  # noqa: PTH207
+            yield from _bind("--ro-bind-try", Path(name))
+
+
 def _stand_in(plan: SandboxPlan, path: Path) -> str:
-    """A file that cannot be opened. Git refuses to work beside a tracked one that has become a device."""
+    """Return a file that cannot be opened, to mount over a hidden one.
+
+    In the project it is a regular file, since git refuses to work beside a tracked file that has become a device.
+    """
     with suppress(OSError):
         if plan.reach != "unconfined" and path.is_relative_to(plan.folder) and path.is_file():
             status = path.stat()
@@ -160,38 +172,41 @@ def _bind(option: str, path: Path) -> tuple[str, ...]:
 
 
 def seatbelt_profile(plan: SandboxPlan) -> str:
-    """Its last matching rule wins."""
+    """Return the plan as a Seatbelt profile, in which the last matching rule wins."""
     lines = ["(version 1)\n(allow default)"] if plan.reach == "unconfined" else [_SEATBELT]
     if plan.reach == "network":
         lines.append(_SEATBELT_NETWORK)
     lines += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in plan.ports]
-    # It cannot mount the mirror, so the command starts there and can only read the folder itself.
+    # Seatbelt cannot mount the mirror, so the command starts there and can only read the folder itself.
     originals = [(path, "read" if plan.mirror and access == "write" else access) for path, access in plan.ordered]
     copies = [(plan.source(path), access) for path, access in plan.ordered if plan.source(path) != path]
     for path, access in (*originals, *copies, (plan.scratch, "write")):
         name = json.dumps(str(path), ensure_ascii=False)
-        lines.append(f"({'deny' if access == 'hide' else 'allow'} file-read* file-map-executable (subpath {name}))")
-        lines.append(f"({'allow' if access == 'write' else 'deny'} file-write* file-link (subpath {name}))")
+        reading = "deny" if access == "hide" else "allow"
+        writing = "allow" if access == "write" else "deny"
+        lines.append(f"({reading} file-read* file-map-executable (subpath {name}))")
+        lines.append(f"({writing} file-write* file-link (subpath {name}))")
         lines.append(f"(deny file-write-unlink (literal {name}))")
     return "\n".join(lines)
 
 
 @cache
 def missing() -> str | None:
-    """Why there is no sandbox on this machine, and what to do about it. It is tried, not assumed."""
+    """Try the sandbox. Returns why there is none on this machine and what to do about it, or None if it works."""
     if sys.platform not in ("linux", "darwin"):
         return f"There is none for this system. Under WSL 2 with bubblewrap there is. {remedies.CONTAINER}"
     if sys.platform == "linux" and not _bubblewrap():
         return remedies.for_missing_program()
     with temporary.folder() as place:
-        for folder in (folders := [real(Path(place)) / name for name in ("open", "shut", "scratch")]):
+        writable, read_only, scratch = (real(Path(place)) / name for name in ("open", "shut", "scratch"))
+        for folder in (writable, read_only, scratch):
             folder.mkdir()
-        trial = SandboxPlan(folders[0], "sandbox", folders[2], {folders[0]: "write", folders[1]: "read"})
-        command = confined(trial, ["/bin/sh", "-c", 'echo > "$0/x"; echo > "$1/x"', *map(str, folders[:2])])
+        trial = SandboxPlan(writable, "sandbox", scratch, {writable: "write", read_only: "read"})
+        command = confined(trial, ["/bin/sh", "-c", 'echo > "$0/x"; echo > "$1/x"', str(writable), str(read_only)])
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, cwd=folders[0])
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, cwd=writable)
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"It does not start: {error}."
-        if (folders[0] / "x").exists() and not (folders[1] / "x").exists():
+        if (writable / "x").exists() and not (read_only / "x").exists():
             return None
-    return f"It does not work here ({' '.join(done.stderr.split())[:200]}). {remedies.for_failure()}"
+    return f"It does not work here ({' '.join(result.stderr.split())[:200]}). {remedies.for_failure()}"

@@ -62,7 +62,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _system_call(*arguments: object) -> int:
-    result: int = _libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
+    result: int = _libc.syscall(*(ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments))
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -96,7 +96,8 @@ def start(log: str) -> _socket.socket | None:
     if os.uname().machine not in _MACHINES or _kernel_version() < (5, 9):
         return None
     ours, theirs = _socket.socketpair()
-    if child := os.fork():
+    child = os.fork()
+    if child:
         os.waitpid(child, 0)
         theirs.close()
         return ours
@@ -129,11 +130,13 @@ def _detach() -> None:
     os.chdir("/")
     os.closerange(0, 3)
     _libc.getenv.restype = ctypes.c_void_p
-    if marker := _libc.getenv(b"REMIT_PROCESS"):
+    marker = _libc.getenv(b"REMIT_PROCESS")
+    if marker:
         ctypes.memset(marker, ord("-"), 1)
 
 
 class _Tracer:
+    """The logging process."""
     def __init__(self, log: str, channel: _socket.socket) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._channel = channel
@@ -143,6 +146,7 @@ class _Tracer:
         self._has_given_up = False
 
     def run(self) -> None:
+        """Log each paused system call and let it continue, until the command has ended."""
         self._channel.send(b"+")
         listener = _struct.unpack("i", self._channel.recvmsg(1, 64)[1][0][2])[0]
         _libc.ioctl(listener, ctypes.c_ulong(_SET_FLAGS), ctypes.c_ulong(_SAME_CPU))  # quicker, where Linux has it
@@ -153,9 +157,9 @@ class _Tracer:
         while poller.poll()[0][1] & select.POLLIN:
             request.raw = bytes(80)
             if _libc.ioctl(listener, ctypes.c_ulong(_RECEIVE), request) == 0:
-                name, thread, _, number, _, _, *arguments = _struct.unpack("QIIiIQ6Q", request.raw)
-                self._note_call(thread, self._calls[number], arguments)
-                _libc.ioctl(listener, ctypes.c_ulong(_SEND), _struct.pack("QqiI", name, 0, 0, _CONTINUE))
+                request_id, thread, _, number, _, _, *arguments = _struct.unpack("QIIiIQ6Q", request.raw)
+                self._log_call(thread, self._calls[number], arguments)
+                _libc.ioctl(listener, ctypes.c_ulong(_SEND), _struct.pack("QqiI", request_id, 0, 0, _CONTINUE))
         self._write_stamps()
 
     def _write(self, record: bytes) -> None:
@@ -168,19 +172,19 @@ class _Tracer:
             self._give_up()
 
     def _give_up(self) -> None:
-        """A log with a gap would mislead, and an empty one says that nothing is known."""
+        """Empty the log and stop writing. A log with a gap would mislead; an empty one says that nothing is known."""
         self._has_given_up = True
         os.ftruncate(self._log, 0)
 
-    def _note_call(self, thread: int, call: str, arguments: list[int]) -> None:
+    def _log_call(self, thread: int, call: str, arguments: list[int]) -> None:
         try:
-            if call == "openat2" and not int.from_bytes(_read(thread, arguments[2], 8), "little") & _WRITING:
+            if call == "openat2" and not int.from_bytes(_read_memory(thread, arguments[2], 8), "little") & _WRITING:
                 return
-            for folder_place, path_place in _CALLS[call][2]:
-                folder = _CURRENT_FOLDER if folder_place is None else ctypes.c_int(arguments[folder_place]).value
-                address = 0 if path_place is None else arguments[path_place]
-                path = _read(thread, address, _LONGEST_PATH).partition(b"\0")[0] if address else b""
-                path = _absolute(thread, folder, path)
+            for folder_index, path_index in _CALLS[call][2]:
+                folder = _CURRENT_FOLDER if folder_index is None else ctypes.c_int(arguments[folder_index]).value
+                address = 0 if path_index is None else arguments[path_index]
+                path = _read_memory(thread, address, _LONGEST_PATH).partition(b"\0")[0] if address else b""
+                path = _absolute_path(thread, folder, path)
                 if path.startswith(_NOT_FILES):
                     continue
                 for place in self._resolve(thread, path, follow=not call.startswith(_NEVER_FOLLOW)):
@@ -197,7 +201,7 @@ class _Tracer:
 
     def _resolve(self, thread: int, path: bytes, *, follow: bool) -> list[bytes]:
         """Return the path with its folders' links resolved. With `follow`, also the places that it leads to."""
-        found = []
+        paths = []
         for _ in range(_MOST_LINKS):
             folder, _, name = path.rstrip(b"/").rpartition(b"/")
             if folder not in self._plain_folders:
@@ -205,15 +209,15 @@ class _Tracer:
                 if real == folder:
                     self._plain_folders.add(folder)
                 folder = real or folder
-            found.append(os.path.normpath(folder + b"/" + name))
+            paths.append(os.path.normpath(folder + b"/" + name))
             try:
-                target = os.readlink(b"/proc/%d/root%s" % (thread, found[-1])) if follow else b""  # noqa: PTH115
+                target = os.readlink(b"/proc/%d/root%s" % (thread, paths[-1])) if follow else b""  # noqa: PTH115
             except OSError:  # it is no link
                 break
             if not target:
                 break
             path = target if target.startswith(b"/") else folder + b"/" + target
-        return found
+        return paths
 
     def _write_stamps(self) -> None:
         """Log how each path stands now that the command has ended."""
@@ -231,7 +235,7 @@ class _Tracer:
         self._write(ENDED)
 
 
-def _read(thread: int, address: int, size: int) -> bytes:
+def _read_memory(thread: int, address: int, size: int) -> bytes:
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
         return os.pread(memory, size, address & (2**63 - 1))
@@ -239,12 +243,13 @@ def _read(thread: int, address: int, size: int) -> bytes:
         os.close(memory)
 
 
-def _absolute(thread: int, folder: int, path: bytes) -> bytes:
+def _absolute_path(thread: int, folder: int, path: bytes) -> bytes:
     """Join a call's folder and path arguments."""
     for prefix in (b"/proc/self/fd/", b"/dev/fd/"):
         if path.startswith(prefix):
             number, _, rest = path.removeprefix(prefix).partition(b"/")
-            folder, path = (int(number), rest) if number.isdigit() else (folder, path)
+            if number.isdigit():
+                folder, path = int(number), rest
     if not path.startswith(b"/"):
         start = b"cwd" if folder == _CURRENT_FOLDER else b"fd/%d" % folder
         path = os.readlink(b"/proc/%d/%s" % (thread, start)) + b"/" + path  # noqa: PTH115
