@@ -134,9 +134,9 @@ class Conversations:
 
     def _job(self, run: str | Run, number: int) -> tuple[Shell, Job]:
         shell = self._shell(run)
-        if not shell or number not in shell.jobs:
+        if not shell or number not in shell.jobs.background:
             raise UsageError(f"This conversation has no job {number}.")
-        return shell, shell.jobs[number]
+        return shell, shell.jobs.background[number]
 
     def jobs(self, run: str | Run) -> tuple[ev.JobState, ...]:
         """List the conversation's background jobs in this process."""

@@ -1,4 +1,4 @@
-"""Describe a call for the gate, as far as the call and the disk can tell."""
+"""Describe a call as an `Action` for the gate, as far as the call and the disk can tell."""
 
 import json
 import os
@@ -32,37 +32,38 @@ _CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)
 
 
 def split_call(text: str) -> tuple[str, str | None]:
-    """`tool` or `tool(argument)`, in our spelling or Claude Code's."""
-    if not (match := _CALL.fullmatch(text.strip())):
+    """Split `tool` or `tool(argument)` into its two parts. Claude Code's tool names are translated to ours."""
+    match = _CALL.fullmatch(text.strip())
+    if not match:
         raise ValueError(f'"{text}" is not of the form tool or tool(...), as in "shell(git status *)".')
-    tool = ALIASES.get(match[1].lower(), match[1].lower())
-    if match[1].startswith("mcp__"):
-        server, _, name = match[1].removeprefix("mcp__").partition("__")
-        return f"{server}/{name or '*'}", match[2]
-    return tool if tool in BUILT_IN else match[1], match[2]
+    name, argument = match[1], match[2]
+    if name.startswith("mcp__"):
+        server, _, server_tool = name.removeprefix("mcp__").partition("__")
+        return f"{server}/{server_tool or '*'}", argument
+    tool = ALIASES.get(name.lower(), name.lower())
+    return (tool if tool in BUILT_IN else name), argument
 
 
 def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
-    """A call as the owner writes one: `shell(ls)`, or `server/tool({"a": 1})`."""
+    """Parse a call as the owner writes one: `shell(ls)`, or `server/tool({"a": 1})`. Raises ValueError."""
     tool, argument = split_call(text)
     effect, key = BUILT_IN.get(tool, (Effect.OUTWARD, None))
+    is_json = not key or (argument or "").startswith('{"')
     try:
-        as_json = not key or (argument or "").startswith('{"')
-        arguments = taken(json.loads, argument or "{}") if as_json else {key: argument}
+        arguments = taken(json.loads, argument or "{}") if is_json else {key: argument}
     except ValueError:
         arguments = None
-    if not isinstance(arguments, dict) or (key and not isinstance(arguments.get(key), str)):
-        raise ValueError(
-            f'"{text}" needs its {key} in the brackets.'
-            if key
-            else f'"{text}" is no built-in tool, so it needs a JSON object in the brackets.'
-        )
+    if key and not (isinstance(arguments, dict) and isinstance(arguments.get(key), str)):
+        raise ValueError(f'"{text}" needs its {key} in the brackets.')
+    if not isinstance(arguments, dict):
+        raise ValueError(f'"{text}" is no built-in tool, so it needs a JSON object in the brackets.')
     if tool == SECRETS:
         return "shell", effect, arguments | {"secrets": True}
     return tool, effect, arguments
 
 
 def reach_of(arguments: Mapping[str, Any], *, sandboxed: bool) -> Reach:
+    """Return how far a command with these arguments would reach."""
     if arguments.get("unconfined") or not sandboxed:
         return "unconfined"
     return "network" if arguments.get("network") else "sandbox"
@@ -71,7 +72,7 @@ def reach_of(arguments: Mapping[str, Any], *, sandboxed: bool) -> Reach:
 def describe(
     tool: str, effect: Effect, arguments: Mapping[str, Any], layout: Layout, folder: Path, *, sandboxed: bool = False
 ) -> Action:
-    """Raises ToolError for a URL that is none."""
+    """Build the action for a call, with the facts that its effect calls for. Raises ToolError for an invalid URL."""
     facts: dict[str, Any] = {}
     if effect is Effect.COMMAND:
         reach = reach_of(arguments, sandboxed=sandboxed)
@@ -81,7 +82,8 @@ def describe(
     elif tool == DOWNLOAD:
         return describe_download(arguments)
     elif effect is Effect.FETCH:
-        facts = {"host": (host := addresses.host_of(arguments["url"])), "private": addresses.is_private(host)}
+        host = addresses.host_of(arguments["url"])
+        facts = {"host": host, "private": addresses.is_private(host)}
     elif effect is Effect.OUTWARD:
         facts = {"lasting": irreversible.classify_tool(tool)}
     elif effect in (Effect.READ, Effect.WRITE):
@@ -96,8 +98,13 @@ def describe(
 
 
 def describe_download(arguments: Mapping[str, Any]) -> Action:
-    """The owner can be asked about any server but their own machine's and the cloud's link-local ones."""
+    """Build the action for a command's download.
+
+    The owner can be asked about any server but their own machine's and the cloud's link-local ones.
+    """
     url = addresses.complete(arguments["url"])
     host = addresses.host_of(url)
-    closed = host in LOCAL_NAMES or addresses.is_link_local(host)
-    return Action(tool=DOWNLOAD, effect=Effect.FETCH, arguments=dict(arguments), host=host_label(url), private=closed)
+    is_barred = host in LOCAL_NAMES or addresses.is_link_local(host)
+    return Action(
+        tool=DOWNLOAD, effect=Effect.FETCH, arguments=dict(arguments), host=host_label(url), private=is_barred
+    )

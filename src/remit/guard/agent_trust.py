@@ -19,6 +19,7 @@ PRESUMED_PASSES = 4  # credited to the owner's agents and the shipped ones, so t
 @dataclass(frozen=True)
 class AgentTrust:
     """An agent's trust level now, the level that it started at, and the record that moved it."""
+
     level: Trust
     start: Trust
     passed: int

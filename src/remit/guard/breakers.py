@@ -21,6 +21,7 @@ _RECENT_STEPS = 30
 @dataclass(frozen=True)
 class Halt:
     """Which breaker stopped a run, and why."""
+
     breaker: str
     reason: str
 

@@ -57,6 +57,7 @@ class BudgetLevel(IntEnum):
 @dataclass(frozen=True)
 class Cap:
     """One limit on spending, and how much of it is used."""
+
     name: str  # its key in the settings, or a run's limit
     unit: Unit
     limit: float

@@ -34,7 +34,9 @@ def holds(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> 
     import cel
 
     try:
-        result = compiled(condition, names).execute(cel.Context(dict(values), {"sum": lambda numbers: float(sum(numbers))}))
+        result = compiled(condition, names).execute(
+            cel.Context(dict(values), {"sum": lambda numbers: float(sum(numbers))})
+        )
     except Exception:  # the library raises assorted built-in errors
         return None
     return result if isinstance(result, bool) else None

@@ -60,6 +60,7 @@ def gives_secrets(action: Action, rules: Sequence[Rule], trust: Trust) -> bool:
     effective = [rule for rule in allow_rules if _covers_reach(rule, action)]
     return bool(allowed_by(effective, action, parsed))
 
+
 def _covers_reach(rule: Rule, action: Action) -> bool:
     """Whether the rule lets a command reach as far as this one would: the sandbox, the network, or everything."""
     return REACHES.index(action.reach) <= REACHES.index(rule.reach)

@@ -1,4 +1,7 @@
-"""Narrow a grant, and judge a call by one."""
+"""Narrow a grant, and tell whether a grant covers a call.
+
+A grant's tools, paths and hosts are layers of patterns. Something is granted only if every layer matches it.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,61 +17,78 @@ from remit.guard.rule_matching import like, matches_command, path_pattern
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 
-_THEIRS = {
+_CLAUDE_TOOLS = {
     "glob": ("find", "read"),
     "grep": ("find", "read"),
     "ls": ("read",),
     "notebookedit": ("edit",),
     "all": ("*",),
 }
-_MEANS = ("use", "script", "job", "show_checklist")  # they have no effect of their own, so they come with any tool
+# These have no effect of their own, so they come with any tool.
+_HELPER_TOOLS = ("use", "script", "job", "show_checklist")
 
 
 def tool_patterns(names: Sequence[str], *, broadly: bool = True) -> tuple[str, ...]:
-    """In our spelling. Raises ValueError. Not `broadly`, a search tool of Claude Code's does not stand for `read`."""
-    found: list[str] = []
+    """Translate tool names, ours or Claude Code's, into patterns in our spelling. Raises ValueError.
+
+    If `broadly`, a search tool of Claude Code's stands for `read` as well as `find`.
+    """
+    patterns: list[str] = []
     for name in names:
         tool, argument = split_call(name)
         if argument and tool not in ("shell", "use", "delegate"):
             raise ValueError(f'"{name}": only shell, use and delegate take brackets here; see paths, reads and hosts.')
-        ours = _THEIRS.get(tool.lower(), (tool,))[: None if broadly else 1]
-        found += [f"{tool}({argument})"] if argument else ours
-    return tuple(dict.fromkeys(found))
+        if argument:
+            patterns.append(f"{tool}({argument})")
+        else:
+            ours = _CLAUDE_TOOLS.get(tool.lower(), (tool,))
+            patterns += ours if broadly else ours[:1]
+    return tuple(dict.fromkeys(patterns))
 
 
-def _places(patterns: Sequence[str], folder: Path) -> tuple[str, ...]:
-    return tuple(real(Path(os.path.normpath(folder / at_home(each)))).as_posix() for each in patterns)
+def _absolute_patterns(patterns: Sequence[str], folder: Path) -> tuple[str, ...]:
+    return tuple(real(Path(os.path.normpath(folder / at_home(pattern)))).as_posix() for pattern in patterns)
 
 
-def _hosts(names: Sequence[str]) -> tuple[str, ...]:
+def _host_patterns(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.removeprefix("domain:").lower().rstrip(".") for name in names)
 
 
-def _layers(asked: Narrowing, folder: Path) -> dict[str, tuple[str, ...]]:
-    spelt = {
-        "tools": asked.tools and tool_patterns(asked.tools),
-        "paths": asked.paths and _places(asked.paths, folder),
-        "reads": asked.reads and _places(asked.reads, folder),
-        "hosts": asked.hosts and _hosts(asked.hosts),
-    }
-    return {name: layer for name, layer in spelt.items() if layer is not None}
+def _new_layers(asked: Narrowing, folder: Path) -> dict[str, tuple[str, ...]]:
+    """Return the layer that a narrowing adds to each field that it sets. An empty layer grants nothing."""
+    layers = {}
+    if asked.tools is not None:
+        layers["tools"] = tool_patterns(asked.tools)
+    if asked.paths is not None:
+        layers["paths"] = _absolute_patterns(asked.paths, folder)
+    if asked.reads is not None:
+        layers["reads"] = _absolute_patterns(asked.reads, folder)
+    if asked.hosts is not None:
+        layers["hosts"] = _host_patterns(asked.hosts)
+    return layers
 
 
 def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
-    """Patterns are never merged, only stacked, so no mistake about what one covers can widen anything."""
+    """Return the grant, cut down to what is asked.
+
+    Patterns are never merged, only stacked, so no mistake about what one covers can widen anything.
+    """
     budget = dict(grant.budget)
     for name, most in asked.budget.items():
         tool = tool_patterns([name])[0]
         budget[tool] = min(most, budget.get(tool, most))
     limits = grant.limits.model_dump()
+    for name, most in asked.limits.items():
+        limits[name] = min(limits[name], most)
+    stacked = {name: (*getattr(grant, name), layer) for name, layer in _new_layers(asked, folder).items()}
     return grant.model_copy(
-        update={name: (*getattr(grant, name), layer) for name, layer in _layers(asked, folder).items()}
-        | {
+        update={
+            **stacked,
             "without": (*grant.without, *tool_patterns(asked.without, broadly=False)),
-            "protect": (*grant.protect, *_places(asked.protect, folder)),
+            "protect": (*grant.protect, *_absolute_patterns(asked.protect, folder)),
             "read_only": grant.read_only or asked.read_only,
             "budget": budget,
-            "limits": Limits(**limits | {name: min(limits[name], most) for name, most in asked.limits.items()}),
+            "limits": Limits(**limits),
             "depth": grant.depth if asked.depth is None else min(grant.depth, asked.depth),
             "expires": min(filter(None, (grant.expires, asked.expires)), default=None),
         }
@@ -76,11 +96,11 @@ def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
 
 
 def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
-    """What is asked for, and not held."""
-    for name, layer in _layers(asked, folder).items():
+    """Yield, in words, each thing that is asked for and that the grant does not hold."""
+    for name, layer in _new_layers(asked, folder).items():
         for pattern in layer:
             if name == "tools":
-                held = _offers(grant.tools, grant.without, pattern.partition("(")[0])
+                held = _has_tool(grant.tools, grant.without, pattern.partition("(")[0])
             elif name == "hosts":
                 held = has_host(grant, pattern)
             else:
@@ -88,42 +108,56 @@ def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
             if not held:
                 yield f"{name}: {pattern}"
     for name, wanted in asked.limits.items():
-        if wanted > (most := getattr(grant.limits, name)):
+        most = getattr(grant.limits, name)
+        if wanted > most:
             yield f"{wanted:g} {name}, of {most:g}"
     for name, wanted in asked.budget.items():
-        if wanted > (most := grant.budget.get(tool_patterns([name])[0], wanted)):
+        most = grant.budget.get(tool_patterns([name])[0], wanted)
+        if wanted > most:
             yield f"{wanted} calls of {name}, of {most}"
     if asked.depth is not None and asked.depth >= grant.depth:
         yield f"depth {asked.depth}"
 
 
-def _offers(layers: Layers, without: Sequence[str], tool: str) -> bool:
-    tool = "find" if tool == "graph" and tool not in without else tool  # it is another way to search
-    tool = "shell" if tool == DOWNLOAD and tool not in without else tool
-    tool = "delegate" if tool.startswith(REMOTE) and not any(like(each, tool) for each in without) else tool
+def _has_tool(layers: Layers, without: Sequence[str], tool: str) -> bool:
+    """Whether every layer has the tool, in some form, and `without` does not take it away."""
 
-    def has(layer: Sequence[str]) -> bool:
-        return bool(layer) if tool in _MEANS else any(like(each.partition("(")[0], tool) for each in layer)
+    def is_excluded(name: str) -> bool:
+        return any(like(pattern, name) for pattern in without)
 
-    return all(map(has, layers)) and not any(like(each, tool) for each in without)
+    # Some tools come with another, unless they are excluded themselves.
+    if tool == "graph" and tool not in without:
+        tool = "find"  # it is another way to search
+    elif tool == DOWNLOAD and tool not in without:
+        tool = "shell"
+    elif tool.startswith(REMOTE) and not is_excluded(tool):
+        tool = "delegate"
+
+    def is_in(layer: Sequence[str]) -> bool:
+        if tool in _HELPER_TOOLS:
+            return bool(layer)
+        return any(like(pattern.partition("(")[0], tool) for pattern in layer)
+
+    return all(map(is_in, layers)) and not is_excluded(tool)
 
 
-def _callable(grant: Grant) -> Layers:
+def _own_tool_layers(grant: Grant) -> Layers:
+    """Return the layers that limit the run's own calls, as against what it may hand to a child."""
     return grant.tools if grant.own is None else (*grant.tools, grant.own)
 
 
 def offers(grant: Grant, tool: str) -> bool:
     """Whether any call of the tool could be covered."""
-    hopeless = (tool == "delegate" and not grant.depth) or (tool in ("write", "edit") and grant.read_only)
-    return not hopeless and _offers(_callable(grant), grant.without, tool)
+    is_ruled_out = (tool == "delegate" and not grant.depth) or (tool in ("write", "edit") and grant.read_only)
+    return not is_ruled_out and _has_tool(_own_tool_layers(grant), grant.without, tool)
 
 
 def _has_path(layers: Layers, path: str) -> bool:
-    return all(any(path_pattern(each, False).fullmatch(path) for each in layer) for layer in layers)
+    return all(any(path_pattern(pattern, False).fullmatch(path) for pattern in layer) for layer in layers)
 
 
 def has_host(grant: Grant, host: str) -> bool:
-    return all(any(like(each, host) for each in layer) for layer in grant.hosts)
+    return all(any(like(pattern, host) for pattern in layer) for layer in grant.hosts)
 
 
 def may_read(grant: Grant, path: Path) -> bool:
@@ -131,58 +165,69 @@ def may_read(grant: Grant, path: Path) -> bool:
 
 
 def may_read_all(grant: Grant, folder: Path) -> bool:
-    """Whether it may read everything in the folder, at any depth."""
+    """Whether the grant lets a run read everything in the folder, at any depth."""
     return may_read(grant, folder) and may_read(grant, folder / "any" / "any")
 
 
 def names(grant: Grant, tool: str, name: str) -> bool:
-    """Whether its tools name a skill or an agent, as `use(invoice)` and `delegate(prices)` do."""
-    listed = [each for layer in grant.tools for each in _in_brackets(layer, tool)]
-    return any(like(pattern.strip(), name) for each in listed for pattern in each.split(","))
+    """Whether the grant's tools name this skill or agent, as `use(invoice)` and `delegate(prices)` do."""
+    return any(_lists_name(_in_brackets(layer, tool), name) for layer in grant.tools)
+
+
+def _lists_name(name_lists: Sequence[str], name: str) -> bool:
+    """Whether one of the comma-separated lists has a pattern that matches the name."""
+    return any(like(pattern.strip(), name) for name_list in name_lists for pattern in name_list.split(","))
 
 
 def may_write(grant: Grant, path: Path) -> bool:
-    protected = any(path_pattern(each, True).fullmatch(path.as_posix()) for each in grant.protect)
+    protected = any(path_pattern(pattern, True).fullmatch(path.as_posix()) for pattern in grant.protect)
     return not (grant.read_only or protected) and _has_path(grant.paths, path.as_posix())
 
 
 def _in_brackets(patterns: Sequence[str], tool: str) -> list[str]:
-    return [each[len(tool) + 1 : -1] for each in patterns if each.startswith(f"{tool}(")]
+    """Return what is in the brackets of each pattern for this tool."""
+    return [pattern[len(tool) + 1 : -1] for pattern in patterns if pattern.startswith(f"{tool}(")]
 
 
 def _arguments_fit(grant: Grant, action: Action) -> bool:
-    """For the entries that have brackets, as `shell(git diff *)` and `delegate(reader, writer)` do."""
+    """Whether the call fits the entries with brackets, such as `shell(git diff *)` and `delegate(reader, writer)`."""
     if action.command is not None:
         parsed = shell_parser.parse(action.command)
-        said, hidden, unclear = parsed.parts, parsed.hidden, bool(parsed.unclear)
+        subjects, hidden, is_unclear = parsed.parts, parsed.hidden, bool(parsed.unclear)
     else:
-        name = action.arguments.get(
-            "name" if action.tool == "use" else "agent", "" if action.tool == "use" else "worker"
-        )
-        said, hidden, unclear = (str(name),) if name else (), (), False
+        name = action.arguments.get("name", "") if action.tool == "use" else action.arguments.get("agent", "worker")
+        subjects = (str(name),) if name else ()
+        hidden = ()
+        is_unclear = False
 
-    def among(patterns: Sequence[str], text: str) -> bool:
+    def matches_any(patterns: Sequence[str], subject: str) -> bool:
         if action.command is not None:
-            return any(matches_command(each, text) for each in patterns)
-        return any(like(name.strip(), text) for each in patterns for name in each.split(","))
+            return any(matches_command(pattern, subject) for pattern in patterns)
+        return _lists_name(patterns, subject)
 
-    for layer in _callable(grant):
-        only = _in_brackets(layer, action.tool)
-        whole = not only or any(like(each, action.tool) for each in layer)
-        if not whole and (unclear or not all(among(only, each) for each in said)):
+    for layer in _own_tool_layers(grant):
+        allowed = _in_brackets(layer, action.tool)
+        has_whole_tool = not allowed or any(like(pattern, action.tool) for pattern in layer)
+        if has_whole_tool:
+            continue
+        if is_unclear or not all(matches_any(allowed, subject) for subject in subjects):
             return False
     barred = _in_brackets(grant.without, action.tool)
-    return not barred or not (unclear or any(among(barred, each) for each in (*said, *hidden)))
+    if not barred:
+        return True
+    return not is_unclear and not any(matches_any(barred, subject) for subject in (*subjects, *hidden))
 
 
 def _bare_host(action: Action) -> str:
-    """A download names its port too."""
-    return addresses.host_of(action.arguments["url"]) if action.tool == DOWNLOAD else action.host or ""
+    """Return the action's host without the port, which a download's has."""
+    if action.tool == DOWNLOAD:
+        return addresses.host_of(action.arguments["url"])
+    return action.host or ""
 
 
 def withheld(grant: Grant, action: Action) -> str | None:
-    """Why the grant does not cover the call."""
-    if not _offers(_callable(grant), grant.without, action.tool):
+    """Return why the grant does not cover the call, or None if it does."""
+    if not _has_tool(_own_tool_layers(grant), grant.without, action.tool):
         return f"this run was not granted {action.tool}"
     if not _arguments_fit(grant, action):
         return f"this run was not granted that use of {action.tool}"
@@ -192,11 +237,8 @@ def withheld(grant: Grant, action: Action) -> str | None:
         case Effect.WRITE if not may_write(grant, Path(action.path or "")):
             return "this run may not write there"
         case Effect.READ | Effect.WRITE if not may_read(grant, Path(action.path or "")):
-            return (
-                None
-                if action.arguments["path"].startswith(HANDLE_PREFIX) and action.effect is Effect.READ
-                else "this run may not read there"
-            )
+            reads_a_handle = action.arguments["path"].startswith(HANDLE_PREFIX) and action.effect is Effect.READ
+            return None if reads_a_handle else "this run may not read there"
         case Effect.FETCH if not has_host(grant, _bare_host(action)):
             return "this run was not granted that host"
         case Effect.COMMAND if grant.reads:

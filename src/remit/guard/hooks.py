@@ -16,9 +16,9 @@ from typing import Any, Literal
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
 from remit.guard import pinned_scripts
+from remit.store.config import settings
 from remit.store.config.environment import environ
 from remit.store.config.settings import Hook
-from remit.store.config import settings
 from remit.store.fs.files import at_home, describe
 from remit.store.fs.layout import Layout
 
@@ -82,6 +82,7 @@ def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[st
 
 class Hooks:
     """The hooks of one run: commands from the settings, and Python functions."""
+
     def __init__(
         self,
         configured: settings.Hooks,
@@ -90,8 +91,11 @@ class Hooks:
         folder: Path,
         secrets: Secrets,
     ) -> None:
-        self._configured, self._functions = configured, functions
-        self._layout, self._folder, self._secrets = layout, folder, secrets
+        self._configured = configured
+        self._functions = functions
+        self._layout = layout
+        self._folder = folder
+        self._secrets = secrets
         self._project_root = layout.project(folder).root
         for _, hooks in configured:  # pin their scripts now, before a run could touch them
             for hook in hooks:

@@ -32,6 +32,7 @@ _DEFAULT_REASONS = {
 @dataclass(frozen=True)
 class Label:
     """How far a file is trusted, and why."""
+
     trust: Trust
     why: str
     by_run: bool = False
@@ -77,8 +78,11 @@ class LabelRecord:
 
 class Labels:
     """The labels of all files, folded from the journal."""
+
     def __init__(self, layout: Layout, journal: Journal) -> None:
-        self._layout, self._journal, self._seen = layout, journal, 0
+        self._layout = layout
+        self._journal = journal
+        self._seen = 0
         self._lock = threading.Lock()
         self._by_path: dict[str, list[LabelRecord]] = defaultdict(list)
         self._by_content: dict[str, tuple[LabelRecord, ...]] = {}

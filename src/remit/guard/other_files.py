@@ -1,4 +1,4 @@
-"""Hold a call to the rules on the files that it reaches besides its `path`, such as a mail's attachments."""
+"""Apply the rules to the files that a call reaches besides its `path`, such as a mail's attachments."""
 
 import os
 from collections.abc import Sequence
@@ -18,11 +18,14 @@ LONGEST_PATH = 4096
 
 
 def named_in(action: Action, folder: Path) -> dict[str, Path]:
-    """The arguments, at any depth, that are the name of a file. A folder counts only if it is written with a slash."""
+    """Return the call's arguments, at any depth, that name a file.
+
+    A folder counts only if it is written with a slash.
+    """
     names_no_files = any(tool.name == action.tool and not tool.may_name_files for tool in registry.tools())
     if names_no_files or action.tool.startswith(REMOTE):
         return {}
-    found = {}
+    files = {}
     for value in leaves(action.arguments):
         if not isinstance(value, str) or len(value) > LONGEST_PATH or "\0" in value:
             continue
@@ -30,20 +33,20 @@ def named_in(action: Action, folder: Path) -> dict[str, Path]:
         path = folder / os.path.expanduser(name)
         exists = os.path.isfile(path) or ("/" in name and os.path.isdir(path))  # noqa: PTH112, PTH113 (they never raise)
         if exists and real(path).as_posix() != action.path:
-            found[name] = path
-    return found
+            files[name] = path
+    return files
 
 
 def objection(
     files: Sequence[tuple[Effect, Path]], rules: Sequence[Rule], trust: Trust, layout: Layout, folder: Path
 ) -> Decision | None:
-    """The strictest deny or ask rule on reading or writing one of the files."""
-    found = []
+    """Return the decision of the strictest deny or ask rule on reading or writing one of the files, or None."""
+    objections = []
     for effect, path in files:
         action = actions.describe(effect.value, effect, {"path": str(path)}, layout, folder)
         action = action.model_copy(update={"conditions": conditions.evaluate(rules, action, [], trust)})
         for rule in rules:
             if rule.verdict != "allow" and applies(rule, action) and restricts(rule, action, None):
                 reason = f"the {rule.verdict} rule {rule.text} covers {shown(path, folder)}"
-                found.append(Decision(verdict=rule.verdict, reason=reason))
-    return min(found, key=lambda decision: decision.verdict != "deny", default=None)
+                objections.append(Decision(verdict=rule.verdict, reason=reason))
+    return min(objections, key=lambda decision: decision.verdict != "deny", default=None)

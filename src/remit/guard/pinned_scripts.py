@@ -21,6 +21,7 @@ _INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z
 @dataclass(frozen=True)
 class Ended:
     """The result of one such command."""
+
     status: int | None  # None if it did not come to an end
     output: str = ""
     errors: str = ""

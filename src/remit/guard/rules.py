@@ -1,4 +1,4 @@
-"""The owner's allow, ask and deny rules: `tool` or `tool(pattern)`."""
+"""Compile the owner's allow, ask and deny rules, each written as `tool` or `tool(pattern)`."""
 
 import difflib
 import os
@@ -18,17 +18,18 @@ from remit.store.config.settings_file import place_of
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import Layout, real
 
-_ON_PATHS = ("read", "write", "edit")
+_PATH_TOOLS = ("read", "write", "edit")
 
 
 def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[str]) -> tuple[Rule, ...]:
-    """Those for another project are checked too, and then left out."""
-    compiled, root = [], layout.project(folder).root
+    """Return the rules that hold in this folder. Those for another project are checked too, and then left out."""
+    compiled = []
+    root = layout.project(folder).root
     lists: dict[Verdict, tuple[RuleEntry, ...]] = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
     for verdict, entries in lists.items():
         for index, entry in enumerate(entries):
             try:
-                rule = _compile(entry, verdict, layout, folder, tools)
+                rule = _compile_rule(entry, verdict, layout, folder, tools)
             except ValueError as error:
                 raise UsageError(f"{place_of(layout.settings, ('rules', verdict, index))}: {error}") from error
             if not entry.project or real(at_home(entry.project)) == root:
@@ -36,15 +37,12 @@ def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[
     return tuple(compiled)
 
 
-def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, tools: Collection[str]) -> Rule:
+def _compile_rule(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, tools: Collection[str]) -> Rule:
     tool, argument = actions.split_call(entry.rule)
-    # A misspelt deny rule would otherwise protect nothing, silently.
     if tool not in actions.BUILT_IN and tool not in tools and "/" not in tool:
-        cutoff = 0 if argument and not re.match(r"\w+:", argument) else 0.85
-        if near := difflib.get_close_matches(tool.lower(), actions.BUILT_IN, n=1, cutoff=cutoff):
-            raise ValueError(f'"{entry.rule}": no tool "{tool}" takes such a rule. Did you mean "{near[0]}"?')
+        _reject_misspelt_tool(tool, argument, entry.rule)
     if argument is not None:
-        argument = _pattern(tool, argument, entry.rule)
+        argument = _normalize_pattern(tool, argument, entry.rule)
     try:
         if entry.when:
             conditions.compiled(entry.when)
@@ -55,20 +53,32 @@ def _compile(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, t
         verdict=verdict,
         tool=tool,
         argument=argument,
-        paths=_absolute(argument, layout, folder, verdict) if argument and tool in _ON_PATHS else (),
+        paths=_absolute_patterns(argument, layout, folder, verdict) if argument and tool in _PATH_TOOLS else (),
         trust=entry.trust,
         when=entry.when,
         reason=entry.reason,
         by_hand=not entry.remembered,
         reach=entry.reach,
     )
-    for example, wanted in (*((each, True) for each in entry.matches), *((each, False) for each in entry.misses)):
-        if _covers(rule, example, layout, folder) != wanted:
-            raise ValueError(f'"{entry.rule}" {"does not match" if wanted else "matches"} its example "{example[-1]}".')
+    for example in entry.matches:
+        if not _covers_example(rule, example, layout, folder):
+            raise ValueError(f'"{entry.rule}" does not match its example "{example[-1]}".')
+    for example in entry.misses:
+        if _covers_example(rule, example, layout, folder):
+            raise ValueError(f'"{entry.rule}" matches its example "{example[-1]}".')
     return rule
 
 
-def _pattern(tool: str, argument: str, text: str) -> str:
+def _reject_misspelt_tool(tool: str, argument: str | None, text: str) -> None:
+    """Raise ValueError if an unknown tool looks like a built-in one. A misspelt deny rule would protect nothing."""
+    has_bare_pattern = argument and not re.match(r"\w+:", argument)  # only built-in tools take one
+    near = difflib.get_close_matches(tool.lower(), actions.BUILT_IN, n=1, cutoff=0 if has_bare_pattern else 0.85)
+    if near:
+        raise ValueError(f'"{text}": no tool "{tool}" takes such a rule. Did you mean "{near[0]}"?')
+
+
+def _normalize_pattern(tool: str, argument: str, text: str) -> str:
+    """Check what is in a rule's brackets, and return it in the form in which it is matched."""
     if not argument.strip():
         raise ValueError(f'"{text}" has nothing in its brackets.')
     if tool == DOWNLOAD:
@@ -76,9 +86,9 @@ def _pattern(tool: str, argument: str, text: str) -> str:
             raise ValueError(f'"{text}" should name only a host, as in "{DOWNLOAD}(example.org)".')
         return argument.removeprefix("domain:").strip().lower().rstrip(".")
     if tool == "fetch":
-        if "/" in (host := argument.removeprefix("domain:").strip().lower().rstrip(".")) or re.fullmatch(
-            r"[^:]*:\d+", host
-        ):
+        host = argument.removeprefix("domain:").strip().lower().rstrip(".")
+        has_port = re.fullmatch(r"[^:]*:\d+", host)
+        if "/" in host or has_port:
             raise ValueError(f'"{text}" should name only a host, as in "fetch(domain:example.org)".')
         return host if host.isascii() else host.encode("idna").decode()
     if tool in actions.BUILT_IN and actions.BUILT_IN[tool][0] in (Effect.NONE, Effect.DELEGATE):
@@ -88,25 +98,24 @@ def _pattern(tool: str, argument: str, text: str) -> str:
     return argument
 
 
-def _covers(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> bool:
-    """Whether it covers the last of the calls, made after the others."""
+def _covers_example(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> bool:
+    """Whether the rule covers the last of the calls, made after the others."""
     try:
-        *earlier, action = (actions.describe(*actions.written_call(each), layout, folder) for each in calls)
+        *earlier, action = (actions.describe(*actions.written_call(call), layout, folder) for call in calls)
     except ToolError as error:
         raise ValueError(str(error)) from error
-    held = conditions.evaluate([rule], action, list(map(as_call, earlier)), Trust.MEDIUM)
-    action, parsed = (
-        action.model_copy(update={"conditions": held}),
-        shell_parser.parse(action.command) if action.command else None,
-    )
+    results = conditions.evaluate([rule], action, list(map(as_call, earlier)), Trust.MEDIUM)
+    action = action.model_copy(update={"conditions": results})
+    parsed = shell_parser.parse(action.command) if action.command else None
     covered = allowed_by([rule], action, parsed) if rule.verdict == "allow" else restricts(rule, action, parsed)
     return applies(rule, action) and bool(covered)
 
 
-def _absolute(pattern: str, layout: Layout, folder: Path, verdict: Verdict) -> tuple[str, ...]:
-    """`//x` is absolute, `~/x` in the home folder, `/x` absolute or in the workspace, `x` in the working folder.
+def _absolute_patterns(pattern: str, layout: Layout, folder: Path, verdict: Verdict) -> tuple[str, ...]:
+    """Return the absolute patterns that a rule's path stands for.
 
-    A rule that restricts also covers the project's root and the workspace, and a bare name covers it at any depth.
+    `//x` is absolute, `~/x` in the home folder, `/x` absolute or in the workspace, `x` in the working folder. A deny or
+    ask rule also covers the project's root and the workspace, and a bare name covers it at any depth.
     """
     root = layout.root
     bases = [folder] if verdict == "allow" else [folder, *layout.project(folder).roots, root]
@@ -119,5 +128,5 @@ def _absolute(pattern: str, layout: Layout, folder: Path, verdict: Verdict) -> t
         places = [folder / "**" / pattern if verdict == "allow" else Path(folder.anchor, "**", pattern)]
     else:
         places = [base / os.path.expanduser(pattern) for base in bases]
-    spellings = {each for place in places for each in (Path(os.path.normpath(place)), real(place))}
+    spellings = {spelling for place in places for spelling in (Path(os.path.normpath(place)), real(place))}
     return tuple(sorted(place.as_posix() for place in spellings))

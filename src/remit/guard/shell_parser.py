@@ -80,6 +80,7 @@ def parse(command: str) -> ParsedCommand:
 
 class _CommandReader:
     """Collects the fields of a `ParsedCommand` from a script and from the scripts nested in it."""
+
     def __init__(self) -> None:
         self.parts: list[str] = []
         self.hidden: list[str] = []
@@ -223,7 +224,7 @@ def _why_opaque(program: str, rest: Sequence[str]) -> str | None:
     if re.search(r"[*?\[]", program):
         return f"`{program[:40]}`"
     if name in (*_SHELLS, "source", "."):
-        line = f"{_line(rest)} "
+        line = f"{_join_words(rest)} "
         options = re.match(r"(?:[-+]\w*[oO] [^ ]+ |[-+][^ ]* )*", line)
         assert options
         script = line[options.end() :].partition(" ")[0]

@@ -35,6 +35,7 @@ class VoidError(Exception):
 @dataclass(frozen=True)
 class Revocation:
     """An order that takes the rights from a run, an agent or a caller's token, or that lifts such an order."""
+
     kind: Literal["run", "agent", "token"]
     name: str
     by: str  # the owner, or a run, which can revoke only its own descendants
@@ -91,8 +92,11 @@ def settle_public_key(state: Path) -> None:
 
 class TokenAuthority:
     """Signs and verifies grants, callers' tokens and revocations with the workspace's key."""
+
     def __init__(self, state: Path, journal: Journal) -> None:
-        self._key_path, self._journal, self._seen = state / KEY, journal, 0
+        self._key_path = state / KEY
+        self._journal = journal
+        self._seen = 0
         self._former_keys_folder = state / FORMER_KEYS
         self._revocations: dict[tuple[str, str, str], Revocation] = {}
         self._issued: dict[str, int] = {}  # by caller: the event's place in the journal
@@ -108,13 +112,15 @@ class TokenAuthority:
         try:
             return Ed25519PrivateKey.from_private_bytes(self._key_path.read_bytes())
         except ValueError as error:
-            raise StorageError(f"{self._path} is damaged. Restore it from a backup.") from error
+            raise StorageError(f"{self._key_path} is damaged. Restore it from a backup.") from error
 
     @cached_property
     def _public_keys(self) -> list[Any]:
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-        former = [Ed25519PublicKey.from_public_bytes(path.read_bytes()) for path in self._former_keys_folder.glob("?" * 16)]
+        former = [
+            Ed25519PublicKey.from_public_bytes(path.read_bytes()) for path in self._former_keys_folder.glob("?" * 16)
+        ]
         return [self._key.public_key(), *former]
 
     def _sign(self, audience: str, **claims: Any) -> str:

@@ -184,7 +184,7 @@ class CallContext:
     def _write_in_shells_tmp(self, content: bytes) -> None:
         context, shell = self.context, self.context.shells.open(self.context)
         shell.scratch.use()
-        shell.lower(context.run.trust, str(self.path))
+        shell.taint(context.run.trust, str(self.path))
         safe_open.write(self.content, content)
         self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
 

@@ -1,4 +1,4 @@
-"""The time between two snapshots, and who made each change in it."""
+"""Tell who made each change between two snapshots: a command, or somebody else."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -20,7 +20,9 @@ class Author(Enum):
 
 @dataclass(frozen=True)
 class Period:
-    call: str  # to which the commands' changes are put down
+    """The time between two snapshots, and what is known of the commands that ran in it."""
+
+    call: str  # the call that the commands' changes are recorded under
     trust: Trust
     plans: Sequence[SandboxPlan]
     since: int  # in nanoseconds
@@ -51,7 +53,10 @@ class Period:
 
     @property
     def is_log_trusted(self) -> bool:
-        """Hostile code could race the tracer, and a command outside the sandbox can have another program write."""
+        """Whether the write log can be relied on.
+
+        Hostile code could race the tracer, and a command outside the sandbox can have another program write.
+        """
         return bool(self.log) and self.trust >= Trust.MEDIUM and all(plan.reach == "sandbox" for plan in self.plans)
 
     def is_surely_the_owners(self, path: Path) -> bool:
@@ -60,6 +65,5 @@ class Period:
             return False
         # A plain file becomes git's settings when a command makes a repository around it.
         git_folders = [folder for folder in path.parents if repositories.is_git_folder(folder)]
-        return not any(
-            self.log.has(folder / name) for folder in git_folders for name in ("HEAD", "objects", "commondir")
-        )
+        markers = [folder / name for folder in git_folders for name in ("HEAD", "objects", "commondir")]
+        return not any(map(self.log.has, markers))

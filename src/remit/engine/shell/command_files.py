@@ -43,6 +43,8 @@ exit $status"""
 
 
 class CommandFiles:
+    """The temporary folder of one command."""
+
     def __init__(self) -> None:
         self.folder = sandboxes_folder() / "commands" / secrets.token_hex(6)
         self.given = self.folder / "given"  # the command can only read this
@@ -53,13 +55,17 @@ class CommandFiles:
         self.returned.mkdir()
 
     def give(self, name: str, text: str) -> Path:
+        """Write a file that the command can read, and return its path."""
         path = self.given / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(text.encode(errors="surrogateescape"))
         return path
 
     def write_start_up(self, changes: Mapping[str, str | None], *, sandboxed: bool, owners: str | None = None) -> Path:
-        """`changes` are the variables that earlier commands set, or unset. `owners` is the owner's own BASH_ENV."""
+        """Write the script that bash reads before the command.
+
+        `changes` are the variables that earlier commands set, or unset. `owners` is the owner's own BASH_ENV.
+        """
         lines = [f". {shlex.quote(owners)}"] if owners else []
         if sandboxed:
             lines.append(_WITHOUT_REHASH)
@@ -71,6 +77,7 @@ class CommandFiles:
         return self.give("start-up.sh", _START_UP.format(prelude="\n".join(lines), report=report))
 
     def supervised(self, shell: str, command: str, start_up: Path, limits: str) -> list[str]:
+        """Return the command line that runs the command under the supervisor script."""
         script = _SUPERVISOR.format(limits=limits)
         return [shell, "-c", script, str(self.returned / "status"), str(start_up), shell, "-c", command]
 
@@ -106,6 +113,7 @@ def remove_folder_of(write_log: Path) -> None:
 
 
 def is_carried(name: str) -> bool:
+    """Whether a variable of this name is carried from one command to the next."""
     return name.isascii() and name.isidentifier() and name not in _NOT_CARRIED
 
 
@@ -113,5 +121,9 @@ def remove_stale(folder: Path) -> None:
     """Remove the entries that have not changed for a week, such as those that a killed Remit left."""
     with suppress(OSError):
         for entry in folder.iterdir():
-            if entry.lstat().st_mtime < time.time() - STALE_SECONDS:
-                shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink()
+            if entry.lstat().st_mtime >= time.time() - STALE_SECONDS:
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry, ignore_errors=True)
+            else:
+                entry.unlink()

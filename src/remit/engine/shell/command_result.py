@@ -16,60 +16,64 @@ from remit.tools.shell import readable
 MOST_NOTES = 10
 
 
-def of_command(shell: Shell, job: Job, call: str) -> Output:
+def report_command(shell: Shell, job: Job, call: str) -> Output:
     """Report on a command that has ended, or that has gone into the background."""
     was_asked_into_background = bool(job.action.arguments.get("background"))
-    if was_asked_into_background and not (job.ending and not job.is_running):
-        return _output(shell, job, call, "", [_background_note(shell, job)], ok=True)
+    has_failed = job.ending and not job.is_running
+    if was_asked_into_background and not has_failed:
+        return _build_output(shell, job, call, "", [_background_note(shell, job)], ok=True)
     lines = [f"[{_background_note(shell, job)}]"] if job.number and job.is_running else []
     if job.ending.startswith("stopped after") and not was_asked_into_background:
         lines.append("[For slow work, set a longer timeout. For a server or a watcher, set background=true.]")
     if job.ending:
         lines.append(f"[{job.ending}]")
-    return _output(shell, job, call, _new_output(job), lines, ok=not job.ending)
+    return _build_output(shell, job, call, _take_new_output(job), lines, ok=not job.ending)
 
 
-def of_job(shell: Shell, job: Job, call: str) -> Output:
+def report_job(shell: Shell, job: Job, call: str) -> Output:
+    """Report on a background job, with the output that the model has not seen yet."""
     ending = "still running" if job.is_running else job.stopped_because or job.ending
     has_failed = not job.is_running and ending not in ("", "stopped")
-    return _output(shell, job, call, _new_output(job), [f"[{ending}]"] if ending else [], ok=not has_failed)
+    return _build_output(shell, job, call, _take_new_output(job), [f"[{ending}]"] if ending else [], ok=not has_failed)
 
 
-def of_jobs(shell: Shell) -> Output:
+def report_all_jobs(shell: Shell) -> Output:
     return Output("\n".join(map(job_line, shell.list_jobs())) or "There are no jobs.")
 
 
 def job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
     state = "running" if job.running else job.ending
-    where = "at" if to_owner else "which the owner opens at"
-    serving = f", {where} {' and '.join(job.urls)}" if job.urls else ""
+    link_words = "at" if to_owner else "which the owner opens at"
+    serving = f", {link_words} {' and '.join(job.urls)}" if job.urls else ""
     return f"Job {job.number} ({state}): {' '.join(job.command.split())[:200]}{serving}"
 
 
 def _background_note(shell: Shell, job: Job) -> str:
     note = prompt(shell.context.layout, "background", job=job.number)
-    for port, url in zip(shell.ports_of(job), shell.urls_of(job), strict=False):
+    for port, url in zip(shell.ports.of_job(job), shell.urls_of(job), strict=False):
         note += f" It listens on localhost:{port}; the owner opens that at {url}."
     if not shell.context.keep_jobs:
         note += " It is stopped when you give your answer."
     return note
 
 
-def _new_output(job: Job) -> str:
+def _take_new_output(job: Job) -> str:
     fresh, job.shown = job.process.output_since(job.shown)
     return readable(fresh)
 
 
-def _output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[str], *, ok: bool) -> Output:
+def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[str], *, ok: bool) -> Output:
     context = shell.context
     if job.is_running:
         shell.note_reads()
     transfers = shell.record_transfers(context.recorder, call, unfinished_too=not job.is_running)
-    notes, job.notes = job.notes[:MOST_NOTES], []
-    if denied := [path for path in job.launch.denied if path in shell.opened]:
+    notes = job.notes[:MOST_NOTES]
+    job.notes = []
+    denied = [path for path in job.launch.denied if path in shell.reads.opened]
+    if denied:
         text, ok = "", False
         notes.append(f"Its output is withheld: it opened {shown(denied[0], context.folder)}, which the owner denies.")
-    opened = [shown(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.opened]
+    opened = [shown(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.reads.opened]
     if opened and shell.is_first_time("stand-ins"):
         notes.append(prompt(context.layout, "stand-ins", files=", ".join(opened[:5])))
     text = mask_encoded(text, context.recorder.secrets)

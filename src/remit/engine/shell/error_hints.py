@@ -32,37 +32,44 @@ _LONGEST_SEARCHED = 100_000
 
 
 def explain(shell: Shell, job: Job, output: str, *, has_network_problem: bool) -> list[str]:
+    """Return hints for the errors in a command's output that the sandbox caused."""
     plan = job.plan
     if not plan:
         return []
-    hints = _Hints(shell, job, plan, output[-_LONGEST_SEARCHED:])
-    found = list(hints.on_writing())
+    finder = _HintFinder(shell, job, plan, output[-_LONGEST_SEARCHED:])
+    hints = list(finder.on_writing())
     if plan.reach != "unconfined":
-        found += [*hints.on_hidden_files(), *hints.on_programs(), *hints.on_other_folders(), *hints.on_git()]
+        hints += [*finder.on_hidden_files(), *finder.on_programs(), *finder.on_other_folders(), *finder.on_git()]
     if plan.reach == "sandbox" and not has_network_problem:
-        found += hints.on_network()
-    return [hint if hint.startswith("[") else f"[{hint}]" for hint in dict.fromkeys(found)]
+        hints += finder.on_network()
+    return [hint if hint.startswith("[") else f"[{hint}]" for hint in dict.fromkeys(hints)]
 
 
-class _Hints:
+class _HintFinder:
+    """Finds the hints for one command. Each `on_…` method yields those on one subject."""
+
     def __init__(self, shell: Shell, job: Job, plan: SandboxPlan, output: str) -> None:
-        self._shell, self._job, self._plan, self._output = shell, job, plan, output
-        self._layout, self._folder = shell.context.layout, shell.context.folder
-        self._place = Path(job.action.place or self._folder)
+        self._shell = shell
+        self._job = job
+        self._plan = plan
+        self._output = output
+        self._layout = shell.context.layout
+        self._folder = shell.context.folder
+        self._current_folder = Path(job.action.place or self._folder)
         self._programs = {line.partition(" ")[0] for line in shell_parser.parse(job.command).hidden}
 
-    def _lines(self, pattern: re.Pattern[str]) -> str:
+    def _matching_lines(self, pattern: re.Pattern[str]) -> str:
         return "\n".join(line for line in self._output.split("\n") if pattern.search(line))
 
-    def _named_in(self, text: str) -> Iterator[Path]:
+    def _paths_named_in(self, text: str) -> Iterator[Path]:
         """Yield what could be paths in an error message. Git gives them from the root, other programs from here."""
         for word in list(dict.fromkeys(_PATH.findall(text)))[:100]:
             if "/" in word or "." in word.strip("."):
-                for base in dict.fromkeys((self._place, self._plan.folder)):
+                for base in dict.fromkeys((self._current_folder, self._plan.folder)):
                     yield real(base / word.rstrip("."))
 
     def on_writing(self) -> Iterator[str]:
-        errors, project = self._lines(_UNWRITABLE), self._shell.watcher.project
+        errors = self._matching_lines(_UNWRITABLE)
         if not errors:
             return
         if self._shell.context.is_planning:
@@ -76,23 +83,20 @@ class _Hints:
                 "git worktree add ../NAME BRANCH. Git may have made the branch already."
             )
             return
-        for cover in self._job.launch.covers if "busy" in errors.lower() else ():
-            is_edited_in_place = "cannot rename" in errors and cover.copy in self._shell.opened  # as by sed -i
-            if is_edited_in_place or cover.path.name in f"{errors} {self._job.command}":
-                yield (
-                    f"{shown(cover.path, self._folder)} holds secrets, "
-                    "so a command can write into it but cannot replace, "
-                    "move or remove it. Use edit; or secrets=true, which asks the owner."
-                )
-                return
+        is_busy = "busy" in errors.lower()  # what a mount point says when it is moved or removed
+        secret_file = self._find_secret_file(errors) if is_busy else None
+        if secret_file:
+            yield (
+                f"{shown(secret_file, self._folder)} holds secrets, so a command can write into it but cannot replace, "
+                "move or remove it. Use edit; or secrets=true, which asks the owner."
+            )
+            return
         if re.search(r"\bworktree remove\b", self._job.command) and self._job.notes:
             return
-        for path in (*self._named_in(errors), *self._named_in(self._job.command if "busy" in errors else "")):
-            is_ours = project.holds(path) or path.is_relative_to(self._layout.root) or git_files.is_control(path)
-            if is_ours and not self._plan.writable(path):
-                yield self._why_protected(path)
-                return
-        if "busy" in errors.lower():
+        protected = self._find_protected_path(errors)
+        if protected:
+            yield self._why_protected(protected)
+        elif is_busy:
             if self._job.notes or "worktree" in self._job.command:
                 return
             yield (
@@ -101,6 +105,26 @@ class _Hints:
             )
         elif self._plan.reach != "unconfined":
             yield prompt(self._layout, "walled")
+
+    def _find_secret_file(self, errors: str) -> Path | None:
+        """Return the file with stand-ins that the command tried to replace, move or remove."""
+        for cover in self._job.launch.covers:
+            is_edited_in_place = "cannot rename" in errors and cover.copy in self._shell.reads.opened  # as by sed -i
+            if is_edited_in_place or cover.path.name in f"{errors} {self._job.command}":
+                return cover.path
+        return None
+
+    def _find_protected_path(self, errors: str) -> Path | None:
+        """Return the read-only path of the project or workspace that the errors are about."""
+        project = self._shell.watcher.project
+        candidates = list(self._paths_named_in(errors))
+        if "busy" in errors:
+            candidates += self._paths_named_in(self._job.command)
+        for path in candidates:
+            is_ours = project.holds(path) or path.is_relative_to(self._layout.root) or git_files.is_control(path)
+            if is_ours and not self._plan.writable(path):
+                return path
+        return None
 
     def _why_protected(self, path: Path) -> str:
         name = shown(path, self._folder)
@@ -149,7 +173,7 @@ class _Hints:
             if re.search(rf"(?m){_GIT_LISTS}{re.escape(name)}(/|$| *\|)", self._output):
                 yield f"{name} is hidden from commands, which git takes for a change. Leave it out of commits."
                 break
-        refused = self._lines(_REFUSED)
+        refused = self._matching_lines(_REFUSED)
         denied = [name for name in names if Path(name).name in refused]
         if denied:
             yield (
@@ -176,7 +200,7 @@ class _Hints:
                     "unconfined=true asks the owner; "
                     "or they can add its folder to `toolchains` under [sandbox] in remit.toml."
                 )
-        others = [job for job in self._shell.running_jobs if job is not self._job]
+        others = [job for job in self._shell.jobs.running if job is not self._job]
         if others and self._programs & set(_ON_PROCESSES):
             numbers = ", ".join(str(job.number) for job in others)
             yield (
@@ -188,7 +212,7 @@ class _Hints:
         return self._plan.at(path) is not None or sandbox.is_system_path(path)
 
     def on_other_folders(self) -> Iterator[str]:
-        missing = self._lines(re.compile("No such file|ENOENT"))
+        missing = self._matching_lines(re.compile("No such file|ENOENT"))
         named = {word for word in _PATH.findall(self._job.command) if word.startswith(("/", "../", "~/"))}
         for word in sorted(word for word in named if word.removeprefix("~") in missing):
             if word.startswith("~/"):
@@ -197,7 +221,7 @@ class _Hints:
                     "read can ask for a file."
                 )
                 return
-            path = real(self._place / word)
+            path = real(self._current_folder / word)
             is_in_tmp = path.is_relative_to("/tmp") and not path.exists()
             if not (self._is_visible(path) or is_in_tmp or path.is_relative_to("/proc") or path.is_relative_to("/dev")):
                 yield (
@@ -217,7 +241,7 @@ class _Hints:
 
     def on_network(self) -> Iterator[str]:
         shell = self._shell
-        serving = [f"{port} (job {job.number})" for job in shell.running_jobs for port in shell.ports_of(job)]
+        serving = [f"{port} (job {job.number})" for job in shell.jobs.running for port in shell.ports.of_job(job)]
         if _NO_ROUTE.search(self._output):
             yield (
                 "This program connects directly, and the sandbox reaches the network only through the proxy in "
@@ -226,13 +250,15 @@ class _Hints:
                 "and unconfined=true adds their SSH keys and logins."
             )
         elif _PORT_REFUSED.search(self._output):
-            found = _LOCAL_PORT.search(self._lines(_PORT_REFUSED)) or _LOCAL_PORT.search(self._job.command)
-            if found:
-                yield (
-                    f"Nothing listens on port {found[1]} in this conversation's sandbox"
-                    + (f"; these do: {', '.join(serving)}" if serving else "")
-                    + ". Start the server with background=true. For one that the owner runs, network=true asks them."
-                )
+            local_port = _LOCAL_PORT.search(self._matching_lines(_PORT_REFUSED)) or _LOCAL_PORT.search(
+                self._job.command
+            )
+            if local_port:
+                hint = f"Nothing listens on port {local_port[1]} in this conversation's sandbox"
+                if serving:
+                    hint += f"; these do: {', '.join(serving)}"
+                hint += ". Start the server with background=true. For one that the owner runs, network=true asks them."
+                yield hint
             elif "Failed to connect" in self._output:
                 yield (
                     "The sandbox reaches other machines only through the proxy in $HTTPS_PROXY. "

@@ -41,10 +41,17 @@ class GitUse:
 
     @classmethod
     def of(cls, command: str, place: Path, project: Project) -> "GitUse":
+        """Collect the text of a command that starts in `place`, and of the project's scripts that it runs."""
         scripts = []
         for words in shell_parser.parse(command).commands[:20]:
             program = Path(words[0]).name if words else ""
-            for word in _RECIPE_FILES.get(program) or (words[1:3] if _INTERPRETER.fullmatch(program) else words[:1]):
+            if program in _RECIPE_FILES:
+                candidates = _RECIPE_FILES[program]
+            elif _INTERPRETER.fullmatch(program):
+                candidates = words[1:3]
+            else:
+                candidates = words[:1]
+            for word in candidates:
                 with suppress(OSError, ValueError):
                     script = real(place / word)
                     if project.holds(script) and script.stat().st_size <= _LARGEST_SCRIPT:
@@ -73,8 +80,10 @@ def add_sibling_worktrees(layout: Layout, project: Project, command: str, place:
 
     The new folder joins the project. Returns the folders that were made.
     """
+    if not project.is_repository:
+        return []
     made = []
-    for target in _worktree_targets(command, place) if project.is_repository else ():
+    for target in _worktree_targets(command, place):
         # Programs load things from certain names in the home folder, such as `bin`.
         in_home = target.parent == real(Path.home())
         is_plain = target.name.startswith(project.root.name) if in_home else not target.name.startswith(".")
@@ -101,6 +110,7 @@ def drop_empty_worktrees(layout: Layout, project: Project) -> list[Path]:
 
 
 def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
+    """Yield the folder of each `git worktree add` in the command."""
     for words in shell_parser.parse(command).commands:
         if words[:1] == ("cd",) and len(words) == 2:
             place = place / at_home(words[1])
@@ -116,34 +126,46 @@ def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
 
 def give_owners_settings(files: CommandFiles, plan: SandboxPlan, project: Project) -> Path:
     """Write the owner's harmless settings for the sandbox's git, such as the name to commit under. Returns the file."""
-    everything = git.settings(project.root)
-    owners = [setting for setting in everything if setting.scope in ("system", "global")]
-    settings = [each for each in owners if git_settings.is_harmless(each.key) or each.key == "safe.directory"]
-    named = [setting.value for setting in owners if setting.key == "core.excludesfile"]
-    usual = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+    owners = [setting for setting in git.settings(project.root) if setting.scope in ("system", "global")]
+    settings = [
+        setting for setting in owners if git_settings.is_harmless(setting.key) or setting.key == "safe.directory"
+    ]
+    excludes = _give_excludes_file(files, plan, owners)
+    overrides = {"gc.auto": "0", "maintenance.auto": "false", "core.excludesfile": str(excludes)}
+    if plan.hidden:  # git then takes a stand-in of the same size and time for the unchanged file, and does not read it
+        overrides |= {"core.checkstat": "minimal", "core.trustctime": "false"}
+    settings += [git.Setting(key, value) for key, value in overrides.items()]
+    return files.give("gitconfig", git.format_settings(settings))
+
+
+def _give_excludes_file(files: CommandFiles, plan: SandboxPlan, owners_settings: list[git.Setting]) -> Path:
+    """Write the owner's global ignore list, with the hidden and secret files added.
+
+    Git would otherwise trip over what stands in for a hidden file, or commit a secret file's stand-ins.
+    """
+    configured = [setting.value for setting in owners_settings if setting.key == "core.excludesfile"]
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
     ignored = ""
     with suppress(OSError):
-        ignored = (Path.home() / at_home(named[-1]) if named else usual).read_text("utf-8", "replace")[:50_000]
-    # Git would otherwise trip over what stands in for a hidden file, or commit a secret file's stand-ins.
+        owners_file = Path.home() / at_home(configured[-1]) if configured else default
+        ignored = owners_file.read_text("utf-8", "replace")[:50_000]
     covered = [path for path in plan.copies if secret_files.kind_of(path) and path.is_relative_to(plan.folder)]
     hidden = [
         re.sub(r"([\\*?\[ \n])", r"\\\1", f"/{path.relative_to(plan.folder)}") for path in (*plan.hidden, *covered)
     ]
-    excludes = files.give("gitignore", "\n".join([ignored, *hidden, ""]))
-    own = {"gc.auto": "0", "maintenance.auto": "false", "core.excludesfile": str(excludes)}
-    if plan.hidden:  # git then takes a stand-in of the same size and time for the unchanged file, and does not read it
-        own |= {"core.checkstat": "minimal", "core.trustctime": "false"}
-    settings += [git.Setting(key, value) for key, value in own.items()]
-    return files.give("gitconfig", git.format_settings(settings))
+    return files.give("gitignore", "\n".join([ignored, *hidden, ""]))
 
 
 def give_copies_of_hooks(files: CommandFiles, plan: SandboxPlan, project: Project) -> None:
-    """husky rewrites its own folder at every `npm install`, and fails the install if it cannot."""
+    """Give the command a throw-away copy of husky's own folder.
+
+    husky rewrites that folder at every `npm install`, and fails the install if it cannot.
+    """
     for number, folder in enumerate(project.git_programs):
-        own = folder / "_"
-        if plan.at(own) == "read" and plan.writable(folder.parent) and own.is_dir() and not own.is_symlink():
-            plan.copies[own] = Path(shutil.copytree(own, files.folder / f"hooks-{number}", symlinks=True))
-            plan.access[own] = "write"
+        husky = folder / "_"
+        if plan.at(husky) == "read" and plan.writable(folder.parent) and husky.is_dir() and not husky.is_symlink():
+            plan.copies[husky] = Path(shutil.copytree(husky, files.folder / f"hooks-{number}", symlinks=True))
+            plan.access[husky] = "write"
 
 
 class SettingsCopies:
@@ -156,7 +178,8 @@ class SettingsCopies:
         for number, path in enumerate(guarded[:MOST_SETTINGS_FILES]):
             if git_files.is_settings(path) and plan.access.get(path) == "read" and plan.writable(path.parent):
                 with suppress(OSError):
-                    content, copy = safe_open.read(plan.copies.get(path, path)), files.returned / f"config-{number}"
+                    content = safe_open.read(plan.copies.get(path, path))
+                    copy = files.returned / f"config-{number}"
                     copy.write_bytes(content)
                     link = files.folder / f"link-{number}"
                     link.symlink_to(copy)
@@ -164,7 +187,7 @@ class SettingsCopies:
                     self._originals[path] = copy, content
 
     def apply(self, *, tainted: bool) -> list[str]:
-        """Returns what the model should be told."""
+        """Make the harmless changes in the real files. Returns what the model should be told."""
         notes = []
         for path, (copy, before) in self._originals.items():
             try:

@@ -12,6 +12,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine.recorder import Recorder
 from remit.engine.shell.change_authors import Period
+from remit.engine.shell.entries import mode_of, version_of
 from remit.engine.stores import Stores
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.git_history import OwnersHistory
@@ -24,7 +25,7 @@ from remit.store.undo import snapshot
 from remit.store.undo.snapshot import LINK, Entry, Snapshot
 
 
-class Verdict(Enum):
+class ChangeVerdict(Enum):
     RECORD = auto()  # it stays, and undo can take it back
     IGNORE = auto()  # it stays, or has been taken back already
 
@@ -50,6 +51,8 @@ def describe_dropped_settings(keys: tuple[str, ...]) -> str:
 
 
 class GuardedChanges:
+    """Decides which changes to guarded files in one period may stay, and takes back the others."""
+
     def __init__(
         self,
         stores: Stores,
@@ -60,35 +63,45 @@ class GuardedChanges:
         new: Snapshot,
         read: Callable[[str], bytes | None],
     ) -> None:
-        self._stores, self._recorder, self._project = stores, recorder, project
-        self._trust, self._since, self._old, self._new = period.trust, period.since, old, new
+        self._stores = stores
+        self._recorder = recorder
+        self._project = project
+        self._trust = period.trust
+        self._since = period.since
+        self._old = old
+        self._new = new
         self._read = read
         self._history = OwnersHistory(stores.layout.state, project.root)
         self._made: set[Path] = set()
         self.notes: list[str] = []
 
-    def judge(self, path: Path, was: Entry | None, now: Entry | None) -> Verdict:
-        """Raises OSError if something that may not stay cannot be removed."""
-        before = self._read(was[1]) if was else None
-        after = self._read(now[1]) if now else None
-        if now and self._stores.patches.accepted_since(self._since / 1e9, path, now[1]):
-            return Verdict.IGNORE
+    def judge(self, path: Path, was: Entry | None, now: Entry | None) -> ChangeVerdict:
+        """Keep or take back one change. Raises OSError if something that may not stay cannot be removed."""
+        before = self._read(version_of(was)) if was else None
+        after = self._read(version_of(now)) if now else None
+        if now and self._stores.patches.accepted_since(self._since / 1e9, path, version_of(now)):
+            return ChangeVerdict.IGNORE
         if not now and any(map(path.is_relative_to, made_by_commands(self._stores.layout, self._project))):
-            return Verdict.RECORD
+            return ChangeVerdict.RECORD
         if git_files.is_control(path):
             if now and after is not None and self._keep_repository_file(path, before, after, now):
-                return Verdict.IGNORE
+                return ChangeVerdict.IGNORE
         elif not was and after == b"" and path.name in CONTROL:  # it stands in for missing settings
-            return Verdict.IGNORE
+            return ChangeVerdict.IGNORE
         elif self._is_checkout(path, before, after, deleted=not now):
-            return Verdict.RECORD
+            return ChangeVerdict.RECORD
         self._take_back(path, was, before, after)
-        return Verdict.IGNORE
+        return ChangeVerdict.IGNORE
 
     def _keep_repository_file(self, path: Path, before: bytes | None, after: bytes, now: Entry) -> bool:
+        """Keep what is harmless of a change to a repository's own file.
+
+        Returns False if all of it must be taken back.
+        """
         if git_files.is_settings(path) and not after.startswith(LINK):
-            tainted, submodule = self._trust < Trust.MEDIUM, "modules" in path.parts
-            vetted = git_settings.vet(before, after, tainted=tainted, submodule=submodule)
+            vetted = git_settings.vet(
+                before, after, tainted=self._trust < Trust.MEDIUM, submodule="modules" in path.parts
+            )
             if before is None and not vetted.content:
                 return False
             if vetted.content != after:
@@ -128,7 +141,7 @@ class GuardedChanges:
         if path.parent.exists():
             snapshot.open_up(path.parent, 0o700)
         if was and before is not None:
-            snapshot.restore(path, before, was[2])
+            snapshot.restore(path, before, mode_of(was))
         elif os.path.lexists(path):
             safe_open.remove(path)
         self._new.files.pop(str(path), None)
@@ -144,6 +157,7 @@ class GuardedChanges:
         self.notes.append(f"The change to {name} was taken back, because {why}. Only the owner can make it.")
 
     def _propose(self, path: Path, before: bytes | None, after: bytes) -> bool:
+        """Turn the change into a patch for the owner. Returns whether that worked."""
         hypothesis = f"A command wrote it, for the request: {self._recorder.run.contract.intent}"
         with suppress(ToolError):
             patch = self._stores.patches.propose(self._recorder, path, before, after, self._trust, hypothesis)
@@ -158,18 +172,20 @@ class GuardedChanges:
     def disarm(self, path: Path, was: Entry | None, now: Entry) -> None:
         """Remove from one of git's working files what would make the owner's next git command run a program."""
         if path.name == "git-rebase-todo":
-            content = self._read(now[1]) or safe_open.read(path)
+            content = self._read(version_of(now)) or safe_open.read(path)
             disarmed = git_files.without_rebase_programs(path, content)
             if disarmed != content:
                 self._rewrite(path, disarmed, now)
                 self.notes.append("The unfinished rebase lost its exec lines, since the owner's git would run them.")
         elif path.name == "index" and path.parent.name == ".git":
-            self._drop_unwatched_submodules(path.parents[1], self._read(was[1]) if was else None)
+            self._drop_unwatched_submodules(path.parents[1], self._read(version_of(was)) if was else None)
 
     def _drop_unwatched_submodules(self, root: Path, earlier_index: bytes | None) -> None:
         """Unlist submodules in folders that no snapshot looks into: `git status` would obey their settings."""
         folders = [shown(name, root) for name in self._new.rebuildable if Path(name).is_relative_to(root)]
-        listed = git.run(root, "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *folders) if folders else ""
+        if not folders:
+            return
+        listed = git.run(root, "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *folders)
         for entry in (listed or "").split("\0"):
             name = entry.partition("\t")[2]
             if entry.startswith("160000 ") and os.fsencode(name) not in (earlier_index or b""):
@@ -185,9 +201,12 @@ class GuardedChanges:
     def _rewrite(self, path: Path, content: bytes, now: Entry) -> None:
         snapshot.open_up(path.parent, 0o700)
         safe_open.write(path, content)
-        self._new.files[str(path)] = stamp(path.lstat()), self._stores.history.keep_for_undo(content, path), now[2]
+        new_stamp = stamp(path.lstat())
+        version = self._stores.history.keep_for_undo(content, path)
+        self._new.files[str(path)] = new_stamp, version, mode_of(now)
 
     def _put_aside(self, path: Path, content: bytes) -> None:
+        """Save content that was taken back under `.remit/removed`, and tell the owner."""
         folder = self._stores.layout.state / "removed" / f"{self._recorder.run.id}-{digest(content)[:6]}"
         write_atomically(folder / path.name, content)
         name = shown(path, self._project.folder)

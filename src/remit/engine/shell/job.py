@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.core.policy import Action
+from remit.core.trust import Trust
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import SettingsCopies
 from remit.engine.shell.stand_ins import Cover
@@ -38,6 +39,8 @@ class Launch:
 
 
 class Job:
+    """A running command, in the foreground or the background, and the task that holds it to its limits."""
+
     def __init__(
         self,
         call: str,
@@ -48,14 +51,19 @@ class Job:
         clock_is_stopped: Callable[[], bool],
     ) -> None:
         """Start the command. Its `seconds` do not pass while it waits for the owner."""
-        self.call, self.action, self.launch, self.plan = call, action, launch, launch.plan
+        self.call = call
+        self.action = action
+        self.launch = launch
+        self.plan = launch.plan
         self.number: int | None = None  # once it is in the background
         self.notes: list[str] = []  # for the model
         self.shown = self.streamed = 0  # bytes of its output that the model and the owner have had
         self.stopped_because = ""  # set if Remit ended it
         self.uncovered: set[Path] = set()
-        self.is_accounted_for = False
-        self._settings, self._seconds, self._clock_is_stopped = settings, seconds, clock_is_stopped
+        self.is_recorded = False  # it has ended, and what it did is in the journal
+        self._settings = settings
+        self._seconds = seconds
+        self._clock_is_stopped = clock_is_stopped
         self._loop = asyncio.get_running_loop()
         self.status: asyncio.Future[int | None] = self._loop.create_future()  # of the command itself; None if stopped
         self._covered: dict[Path, int] = {}
@@ -80,7 +88,10 @@ class Job:
         return f"exit status {status}" if status else ""
 
     def _find_covered(self) -> list[Path]:
-        """A mount keeps a file from the command only until somebody outside replaces that file."""
+        """List the paths that a mount keeps from the command.
+
+        A mount holds only until somebody outside replaces the file.
+        """
         plan = self.plan
         if not plan or plan.mirror or sys.platform != "linux":
             return []
@@ -92,10 +103,14 @@ class Job:
         return [*protected, *(cover.path for cover in self.launch.covers)]
 
     def move_to_background(self, number: int, read_only: list[Path]) -> bool:
-        """Let what the command left running go on, with these places shut. Returns whether they could be."""
+        """Let what the command left running go on, with these places read-only.
+
+        Returns whether they could be made so.
+        """
         if not self._protect([path for path in read_only if path.exists()]):
             return False
-        self.number, self._seconds = number, None
+        self.number = number
+        self._seconds = None
         return True
 
     def watch_covered_again(self) -> None:
@@ -112,7 +127,9 @@ class Job:
         return bool(inside and sandbox.protect(inside, paths))
 
     async def _supervise(self) -> None:
-        used, last = 0.0, time.monotonic()
+        """Wait until the command and all that it started have ended, and stop them if they pass a limit."""
+        seconds_used = 0.0
+        last_tick = time.monotonic()
         try:
             while True:
                 exit_status = await self.process.wait(POLL_SECONDS)
@@ -125,8 +142,11 @@ class Job:
                 if exit_status is not None:
                     await asyncio.sleep(POLL_SECONDS)
                 now = time.monotonic()
-                used, last = used + (0 if self._clock_is_stopped() else now - last), now
-                if reason := self._reason_to_stop(used):
+                if not self._clock_is_stopped():
+                    seconds_used += now - last_tick
+                last_tick = now
+                reason = self._reason_to_stop(seconds_used)
+                if reason:
                     self.stopped_because = reason
                     return
         finally:
@@ -142,9 +162,8 @@ class Job:
         if count > settings.processes or memory > settings.memory_mb * 2**20:
             return f"stopped: it went over {settings.processes} processes or {settings.memory_mb} MB of memory"
         replaced = [path for path, inode in _inodes(self._covered).items() if inode != self._covered[path]]
-        moved = [
-            cover.path for cover in self.launch.covers if not cover.path.exists()
-        ]  # with its folder, and its cover
+        # A secret file that is missing has moved with its folder, and its cover has moved too.
+        moved = [cover.path for cover in self.launch.covers if not cover.path.exists()]
         replaced = [path for path in replaced if path not in moved]
         if replaced and not self._cover_again(replaced):
             return (
@@ -153,13 +172,14 @@ class Job:
         return None
 
     def _cover_again(self, replaced: list[Path]) -> bool:
-        """A server should outlast a `git switch`, or the owner's saving AGENTS.md."""
+        """Make replaced files read-only again. Returns whether the job may go on.
+
+        A server should outlast a `git switch`, or the owner's saving AGENTS.md.
+        """
         plan = self.plan
-        if (
-            not plan
-            or not self.number
-            or any(plan.access.get(path) == "hide" or path in plan.copies for path in replaced)
-        ):
+        if not plan or not self.number:
+            return False
+        if any(plan.access.get(path) == "hide" or path in plan.copies for path in replaced):
             return False
         if not self._protect([path for path in replaced if path.exists()]):
             return False
@@ -170,6 +190,12 @@ class Job:
                 del plan.access[path]
         self.watch_covered_again()
         return True
+
+    def keep_git_settings(self, trust: Trust) -> None:
+        """Make the command's harmless changes to git's settings for real. `trust` is that of what it may have read."""
+        if self.launch.settings_copies:
+            is_approved = self.action.reach == "unconfined"  # such as `git push -u`
+            self.notes += self.launch.settings_copies.apply(tainted=trust < Trust.MEDIUM and not is_approved)
 
     def stop(self, reason: str = "stopped") -> None:
         """End all its processes. This may be called from any thread."""

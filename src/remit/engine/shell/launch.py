@@ -5,7 +5,6 @@ import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from remit.core.errors import ToolError
 from remit.core.policy import Action
@@ -13,6 +12,7 @@ from remit.engine.shell import git_use, sandbox_home
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.git_use import GitUse, SettingsCopies
 from remit.engine.shell.job import Launch
+from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
 from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.guard.proxy.registry import PackageSettings
@@ -24,9 +24,6 @@ from remit.store.fs import control_files
 from remit.store.fs.layout import real
 from remit.store.git import repositories
 
-if TYPE_CHECKING:
-    from remit.engine.shell.session import Shell
-
 # Nobody is there to press a key.
 _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "NO_COLOR": "1"}
 _UNATTENDED["PYTHONUNBUFFERED"] = "1"  # or what Python prints to a pipe comes only at its end
@@ -35,11 +32,13 @@ _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NEXT_TELEMETRY_DISABLED": "1", "CHECKPOIN
 _SETTINGS_VARIABLES = {"pip.conf": "PIP_CONFIG_FILE", "npmrc": "NPM_CONFIG_GLOBALCONFIG"}
 
 
-def prepare(
-    shell: "Shell", action: Action, visibility: Visibility, mirror: StagedCopy | None, *, carry: bool
-) -> Launch:
-    """With `carry`, the command gets the variables that earlier ones exported."""
-    context, program = shell.context, shell_program()
+def prepare(shell: Shell, action: Action, visibility: Visibility, mirror: StagedCopy | None, *, carry: bool) -> Launch:
+    """Arrange all that a command needs before it starts.
+
+    With `carry`, it gets the variables that earlier commands exported.
+    """
+    context = shell.context
+    program = shell_program()
     if not program:
         raise ToolError("There is no shell here. On Windows, the owner can install Git for Windows to get one.")
     with ExitStack() as cleanup:
@@ -50,35 +49,39 @@ def prepare(
         if action.sandboxed:
             exposed = shell.watcher.project.root == context.layout.root or action.reach == "unconfined"
             cleanup.enter_context(control_files.covering(context.layout, stand_in=exposed))
-            launch.plan = _plan(shell, action, visibility, launch, mirror)
+            launch.plan = _plan_sandbox(shell, action, visibility, launch, mirror)
         else:
-            launch.denied = [path for path, access in visibility.ruled() if access == "hide" and action.contained]
+            launch.denied = [
+                path for path, access in visibility.restricted_by_rules() if access == "hide" and action.contained
+            ]
         is_mounted = bool(launch.plan) and sys.platform == "linux"
         if mirror:
             mirror.arrange(launch.plan, mounted=is_mounted)
-            launch.folder = launch.folder if is_mounted else mirror.copy_of(context.folder)
-        shell.stand_ins.meet(launch.plan)
+            if not is_mounted:
+                launch.folder = mirror.copy_of(context.folder)
+        shell.stand_ins.mask_all_secrets(launch.plan)
         if launch.plan:
             _cover_secrets(shell, launch, launch.plan, action)
-            _equip_sandbox(shell, launch, launch.plan, visibility.home)
+            _set_up_sandbox(shell, launch, launch.plan, visibility.home)
         launch.environment |= _UNATTENDED | {INSIDE: str(context.layout.root)}
         _set_command_line(shell, launch, program, action.command or "", carry=carry)
         launch.cleanup = cleanup.pop_all()
     return launch
 
 
-def repository_folders(shell: "Shell") -> list[Path]:
+def repository_folders(shell: Shell) -> list[Path]:
     """List the `.git` folders that a background job may not write. Nobody looks at each thing that a job does."""
-    found = {path.parent for path in map(Path, shell.watcher.base.guarded) if git_files.is_settings(path)}
+    folders = {path.parent for path in map(Path, shell.watcher.base.guarded) if git_files.is_settings(path)}
     if shell.watcher.project.is_repository:
-        found.add(repositories.common_folder(shell.watcher.project.root))
-    return sorted(folder for folder in found if folder.name == ".git")
+        folders.add(repositories.common_folder(shell.watcher.project.root))
+    return sorted(folder for folder in folders if folder.name == ".git")
 
 
-def _plan(
-    shell: "Shell", action: Action, visibility: Visibility, launch: Launch, mirror: StagedCopy | None
+def _plan_sandbox(
+    shell: Shell, action: Action, visibility: Visibility, launch: Launch, mirror: StagedCopy | None
 ) -> SandboxPlan:
-    project, is_background = shell.watcher.project, bool(action.arguments.get("background"))
+    project = shell.watcher.project
+    is_background = bool(action.arguments.get("background"))
     use = GitUse.of(action.command or "", launch.folder, project)
     is_planning = shell.context.is_planning
     if not (is_background or mirror or is_planning):
@@ -94,16 +97,16 @@ def _plan(
     return plan
 
 
-def _cover_secrets(shell: "Shell", launch: Launch, plan: SandboxPlan, action: Action) -> None:
+def _cover_secrets(shell: Shell, launch: Launch, plan: SandboxPlan, action: Action) -> None:
     plan.has_real_secrets = action.real_secrets or plan.reach == "unconfined"
     if not plan.has_real_secrets:
-        uses_git = bool(
-            re.search(r"\bgit\b", GitUse.of(action.command or "", launch.folder, shell.watcher.project).text)
-        )
+        use = GitUse.of(action.command or "", launch.folder, shell.watcher.project)
+        uses_git = bool(re.search(r"\bgit\b", use.text))
         launch.covers = shell.stand_ins.cover(plan, launch.files.folder, uses_git=uses_git)
 
 
-def _equip_sandbox(shell: "Shell", launch: Launch, plan: SandboxPlan, home: Path) -> None:
+def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path) -> None:
+    """Give a sandboxed command its network, its home folder, its tools' settings and its environment."""
     network, files, project = shell.network, launch.files, shell.watcher.project
     plan.holder = network.loopback.pid
     if plan.holder and not plan.mirror:
@@ -115,7 +118,7 @@ def _equip_sandbox(shell: "Shell", launch: Launch, plan: SandboxPlan, home: Path
     if shell.context.trying:  # a trial leaves nothing behind
         home = shell.scratch.tmp.with_name(f"{shell.scratch.tmp.name}-hidden") / "home"
     settings = shell.package_settings
-    sandbox_home.furnish(home, settings.cargo_config, _mount_pnpm_store(plan, home))
+    sandbox_home.write_tool_settings(home, settings.cargo_config, _mount_pnpm_store(plan, home))
     environment = confinement.environment(shell.context.settings.sandbox, plan.reach, launch.environment)
     environment |= _NO_TELEMETRY | sandbox_home.variables(home) | _give_package_settings(files, settings)
     environment["TMPDIR"] = sandbox.temporary_folder(plan)
@@ -162,15 +165,18 @@ def _owners_certificates(settings: PackageSettings) -> str:
     return "\n".join(dict.fromkeys(blocks)) + "\n"
 
 
-def _search_path(owners: str, home: Path, root: Path) -> str:
-    """Programs that commands installed come before the system's, and after those of an active virtual environment."""
-    entries = owners.split(os.pathsep)
+def _search_path(owners_path: str, home: Path, root: Path) -> str:
+    """Return the command's PATH.
+
+    Programs that commands installed come before the system's, and after those of an active virtual environment.
+    """
+    entries = owners_path.split(os.pathsep)
     projects = [entry for entry in entries if Path(entry).is_relative_to(root)]
     installed = [str(home / name) for name in sandbox_home.PROGRAM_FOLDERS]
     return os.pathsep.join(dict.fromkeys([*projects, *installed, *entries]))
 
 
-def _set_command_line(shell: "Shell", launch: Launch, program: str, command: str, *, carry: bool) -> None:
+def _set_command_line(shell: Shell, launch: Launch, program: str, command: str, *, carry: bool) -> None:
     plan, files = launch.plan, launch.files
     is_confined = bool(plan and plan.reach != "unconfined")
     changes = shell.state.variables if carry else {}

@@ -9,11 +9,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from remit.core.events import Transfer
+from remit.core.events import Proxied, Transfer
+from remit.engine.recorder import Recorder
 from remit.engine.shell.command_files import CommandFiles
 from remit.engine.shell.downloads import Downloads
 from remit.guard.proxy import tool_defaults
-from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, origin_of
+from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, is_local, origin_of
 from remit.guard.sandbox.loopback import Loopback
 from remit.store.config.environment import environ
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from remit.guard.proxy.certificates import CertificateAuthority
     from remit.guard.proxy.forwarding import Forwarder, TransferRecord
 
+MOST_RECORDED_TRANSFERS = 300
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
@@ -41,6 +43,8 @@ def _authority() -> "CertificateAuthority":
 
 
 class Network:
+    """The loopback of one conversation's commands, and the proxy on it. It is also the proxy's `ProxyPolicy`."""
+
     def __init__(
         self,
         downloads: Downloads,
@@ -49,8 +53,10 @@ class Network:
     ) -> None:
         """Start the network. This returns at once, so that it comes up while the project is being looked at."""
         self.loopback = Loopback()
-        self.note_outside_content, self.permit = on_outside_content, downloads.permit
-        self._is_writable, self._loop = is_writable, asyncio.get_running_loop()
+        self.note_outside_content = on_outside_content
+        self.permit = downloads.permit
+        self._is_writable = is_writable
+        self._loop = asyncio.get_running_loop()
         # On the machine's own loopback, other programs could otherwise use the owner's registry passwords.
         self._password = None if self.loopback.is_private else secrets.token_hex(16)
         self._settings = PackageSettings()
@@ -63,7 +69,7 @@ class Network:
         self.forwards: dict[int, tuple[int, asyncio.Task[None]]] = {}  # by a job's port: the owner's port for it
 
     def use(self, settings: PackageSettings) -> None:
-        """Go by these settings from now on."""
+        """Use these settings from now on."""
         if settings != self._settings and self._forwarder:
             self._spawn(self._forwarder.close())
             self._forwarder = None
@@ -75,7 +81,7 @@ class Network:
             listener = self.loopback.listen()
             self._proxy_port = listener.getsockname()[1]
             self._spawn(self._accept(listener, self._serve_command))
-        local = [registry.url for registry in self._settings.registries if _is_local(registry.url)]
+        local = [registry.url for registry in self._settings.registries if is_local(registry.url)]
         for url in local:
             self.serve_local_registry(url)
         login = f"remit:{self._password}@" if self._password else ""
@@ -103,6 +109,7 @@ class Network:
         return (self._proxy_port, *self.forwards)
 
     def serve_local_registry(self, url: str) -> None:
+        """Make a registry on the owner's loopback answer on the same port inside the sandbox."""
         _, host, port = origin_of(url) or ("", "", 0)
         if port in self.registry_ports or not self.loopback.is_private:
             return
@@ -119,12 +126,24 @@ class Network:
         self._forwarder = self._forwarder or Forwarder(self._settings, environ(), self._is_writable, self)
         await Connection(self._forwarder, _authority(), self._log, self._password).serve(client, server)
 
-    def take_transfers(self, *, unfinished_too: bool) -> list[Transfer]:
+    def _take_transfers(self, *, unfinished_too: bool) -> list[Transfer]:
         """Return what the proxy has passed and refused since the last call."""
         taken = [entry for entry in self._log if unfinished_too or entry.status or entry.problem]
         done = set(map(id, taken))
         self._log[:] = [entry for entry in self._log if id(entry) not in done]
         return [entry.transfer() for entry in taken]
+
+    def record_transfers(self, recorder: Recorder, call: str, *, unfinished_too: bool) -> list[Transfer]:
+        """Journal the transfers since the last call, and return them. Past a limit, routine ones are left out first."""
+        transfers = self._take_transfers(unfinished_too=unfinished_too)
+        if not transfers:
+            return []
+        listed = transfers
+        if len(transfers) > MOST_RECORDED_TRANSFERS:
+            routine_last = sorted(transfers, key=lambda transfer: transfer.registry and not transfer.problem)
+            listed = routine_last[:MOST_RECORDED_TRANSFERS]
+        recorder.record(Proxied(call=call, transfers=tuple(listed), count=len(transfers)))
+        return transfers
 
     def forward(self, port: int, *, same_number: bool) -> int:
         """Let the owner reach a job's server from their own loopback. Returns the port that it has there."""
@@ -148,10 +167,10 @@ class Network:
             for address in ("127.0.0.1", "::1"):  # a server that binds "localhost" may have either
                 with suppress(OSError), self.loopback.new_socket(ipv6=":" in address) as server:
                     await self._loop.sock_connect(server, (address, port))
-                    await asyncio.gather(self._pump(owner, server), self._pump(server, owner))
+                    await asyncio.gather(self._copy_bytes(owner, server), self._copy_bytes(server, owner))
                     return
 
-    async def _pump(self, source: socket.socket, target: socket.socket) -> None:
+    async def _copy_bytes(self, source: socket.socket, target: socket.socket) -> None:
         try:
             while chunk := await self._loop.sock_recv(source, 65_536):
                 await self._loop.sock_sendall(target, chunk)
@@ -187,8 +206,3 @@ class Network:
         await asyncio.gather(*tasks, return_exceptions=True)
         if self._forwarder:
             await self._forwarder.close()
-
-
-def _is_local(url: str) -> bool:
-    origin = origin_of(url)
-    return bool(origin and origin[1] in LOCAL_NAMES)

@@ -35,12 +35,18 @@ class Push:
         words = next((words for words in parsed.commands if words[:2] == ("git", "push")), None)
         if not words:
             return None
-        others = [each for each in parsed.commands if each is not words and each[:1] not in (("head",), ("tail",))]
+        others = [other for other in parsed.commands if other is not words and other[:1] not in (("head",), ("tail",))]
         remote, *refspecs = [word for word in words[2:] if not word.startswith("-")] or ["origin"]
-        sources = [source for refspec in refspecs if (source := refspec.lstrip("+").partition(":")[0].lstrip("-"))]
-        sources += ["--branches"] if {"--all", "--branches", "--mirror"} & set(words) else []
-        sources += ["--tags"] if {"--tags", "--mirror"} & set(words) else []
-        return cls(remote, tuple(sources) or ("HEAD",), not (others or parsed.unclear))
+        sources = []
+        for refspec in refspecs:
+            source = refspec.lstrip("+").partition(":")[0].lstrip("-")
+            if source:
+                sources.append(source)
+        if {"--all", "--branches", "--mirror"} & set(words):
+            sources.append("--branches")
+        if {"--tags", "--mirror"} & set(words):
+            sources.append("--tags")
+        return cls(remote, tuple(sources) or ("HEAD",), is_alone=not (others or parsed.unclear))
 
     @property
     def is_to_owners_remote(self) -> bool:
@@ -63,13 +69,16 @@ def only_pushes_elsewhere(command: str, project: Project, folder: Path) -> bool:
 
 
 def review(command: str, project: Project, folder: Path, labelled: Collection[Path]) -> dict[str, Any]:
-    """Return an action's `shown` and `confirms`. Blocks."""
+    """Return what to show the owner of a push, and what approving it confirms: an action's `shown` and `confirms`.
+
+    Blocks.
+    """
     root = repositories.nearest_top(folder)
     push = Push.of(command)
     if not (root and push) or root not in project.roots:
         return {}
-    not_there = ("--not", f"--remotes={push.remote}", "--")
-    commits = (git.run(root, "rev-list", *push.sources, *not_there) or "").split()
+    not_on_remote = ("--not", f"--remotes={push.remote}", "--")
+    commits = (git.run(root, "rev-list", *push.sources, *not_on_remote) or "").split()
     address = re.sub(r"//[^/]*@", "//", push.address(folder))  # without a login
     heading = f"To {address}, it would send up to {counted(len(commits), 'commit')} of {' '.join(push.sources)}:"
     if not commits:
@@ -77,23 +86,25 @@ def review(command: str, project: Project, folder: Path, labelled: Collection[Pa
     repository = repositories.common_folder(root)
     is_tainted = any(path.is_relative_to(root) or path == repository for path in labelled)
     is_checked_out = commits[0] == (git.run(root, "rev-parse", "HEAD") or "").strip()
-    patch = git.run(root, *_LOG, *_PATCHES, *push.sources, *not_there) if is_tainted and is_checked_out else None
+    patch = git.run(root, *_LOG, *_PATCHES, *push.sources, *not_on_remote) if is_tainted and is_checked_out else None
     if patch and len(patch) <= LONGEST_SHOWN:
         reviewed = _shown_lines(root, patch, labelled)
         unpushed = (git.run(root, "rev-list", "--all", "--not", "--remotes") or "").split()
         if repository in labelled and push.is_alone and set(unpushed) <= set(commits):
             reviewed.append(Reviewed(path=str(repository)))
         return {"shown": f"{heading}\n{patch.rstrip()}", "confirms": tuple(reviewed)}
-    summary = git.run(root, *_LOG, "--format=%h %s", f"--max-count={MOST_LISTED}", *push.sources, *not_there) or ""
+    summary = git.run(root, *_LOG, "--format=%h %s", f"--max-count={MOST_LISTED}", *push.sources, *not_on_remote) or ""
     more = f"and {len(commits) - MOST_LISTED:,} more" if len(commits) > MOST_LISTED else ""
     return {"shown": f"{heading}\n{summary[:LONGEST_SHOWN]}{more}".rstrip()}
 
 
 def _shown_lines(root: Path, patch: str, labelled: Collection[Path]) -> list[Reviewed]:
+    """Return, for each tainted file, the added lines that the patch shows."""
     added: dict[Path, set[str]] = {}
     for section in re.split(r"(?m)^diff --git .*\n", patch)[1:]:
         head, _, hunks = section.partition("\n@@")
-        if named := re.search(r"(?m)^\+\+\+ (.*?)\t?$", head):
+        named = re.search(r"(?m)^\+\+\+ (.*?)\t?$", head)
+        if named:
             lines = (line[1:] for line in hunks.split("\n") if line.startswith("+"))
             added.setdefault(root / named[1], set()).update(map(line_hash, lines))
     uncommitted = (git.read_worktree(root, "diff", "HEAD", "--name-only", "-z", "--no-ext-diff") or "").split("\0")

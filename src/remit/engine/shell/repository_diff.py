@@ -8,6 +8,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.engine.shell.change_authors import Author, Period
+from remit.engine.shell.entries import has_same_content, version_of
 from remit.store.git import git, git_state
 from remit.store.undo.baseline import Contents
 from remit.store.undo.snapshot import Snapshot
@@ -22,12 +23,17 @@ _LOOSE_OBJECT = re.compile(r"/objects/([0-9a-f]{2})/([0-9a-f]{38,})$")
 
 class RepositoryDiff:
     def __init__(self, period: Period, old: Snapshot, new: Snapshot, before: Contents) -> None:
-        self._period, self._old, self._new, self._before = period, old, new, before
+        self._period = period
+        self._old = old
+        self._new = new
+        self._before = before
         self._loses_objects: dict[Path, bool] = {}
 
     def changes(self) -> Iterator[ev.RepositoryChanged]:
+        """Yield one event for each repository whose refs or index commands changed."""
         for name, (_, before) in self._old.refs.items():
-            folder, after = Path(name), self._new.refs.get(name, ("", None))[1]
+            folder = Path(name)
+            _, after = self._new.refs.get(name, ("", None))
             if before is None or after is None or not any(plan.writable(folder) for plan in self._period.plans):
                 continue
             refs = {
@@ -36,7 +42,7 @@ class RepositoryDiff:
                 if self._was_written(folder, ref, "packed-refs", "reftable/tables.list")
                 and not _is_fetched(ref, values)
             }
-            staged = self._staged(folder)
+            staged = self._staged_changes(folder)
             if refs or staged:
                 yield ev.RepositoryChanged(call=self._period.call, path=name, refs=refs, staged=staged)
 
@@ -48,11 +54,14 @@ class RepositoryDiff:
         paths = (folder / spelling for name in names for spelling in (name, f"{name}.lock"))
         return not period.log or any(map(period.log.has, paths))
 
-    def _staged(self, folder: Path) -> dict[str, tuple[str, str]]:
-        was, now = (snapshot.files.get(str(folder / "index")) for snapshot in (self._old, self._new))
-        if (was and was[1]) == (now and now[1]) or not self._was_written(folder, "index"):
+    def _staged_changes(self, folder: Path) -> dict[str, tuple[str, str]]:
+        """Return the entries of git's index that commands changed, each before and after."""
+        was = self._old.files.get(str(folder / "index"))
+        now = self._new.files.get(str(folder / "index"))
+        is_unchanged = not (was or now) or has_same_content(was, now)
+        if is_unchanged or not self._was_written(folder, "index"):
             return {}
-        index = self._before.get(was[1]) if was else None
+        index = self._before.get(version_of(was)) if was else None
         before = git_state.read_staged(folder, index) if index else {}
         after = git_state.read_staged(folder)
         if before is None or after is None or (was and not index):
@@ -74,11 +83,15 @@ class RepositoryDiff:
     @cached_property
     def _readable(self) -> set[str]:
         """The repositories that git could read both before and after."""
-        before, after = ({name for name, (_, refs) in each.refs.items() if refs} for each in (self._old, self._new))
+        before = {name for name, (_, refs) in self._old.refs.items() if refs}
+        after = {name for name, (_, refs) in self._new.refs.items() if refs}
         return before & after
 
     def _has_lost_objects(self, common: Path) -> bool:
-        """`git gc` mostly moves objects to another file, and then there is nothing to keep."""
+        """Whether an object has left the repository.
+
+        `git gc` mostly only moves them, and then there is nothing to keep.
+        """
         if common not in self._loses_objects:
             wanted = self._objects_in_changed_files(common)
             given = "".join(f"{name}\n" for name in wanted or ()).encode()
@@ -91,7 +104,7 @@ class RepositoryDiff:
         objects = []
         for name, was in self._old.files.items():
             now = self._new.files.get(name)
-            if not name.startswith(f"{common}{os.sep}objects{os.sep}") or (now and now[1] == was[1]):
+            if not name.startswith(f"{common}{os.sep}objects{os.sep}") or has_same_content(was, now):
                 continue
             loose = _LOOSE_OBJECT.search(Path(name).as_posix())
             if now and (loose or name.endswith((".pack", ".idx"))):
@@ -100,9 +113,8 @@ class RepositoryDiff:
                 objects.append(loose[1] + loose[2])
             elif name.endswith((".pack", ".idx")):
                 index = self._old.files.get(str(Path(name).with_suffix(".idx")))
-                listed = git.run(
-                    common, "--git-dir=.", "show-index", given=(index and self._before.get(index[1])) or b""
-                )
+                content = self._before.get(version_of(index)) if index else None
+                listed = git.run(common, "--git-dir=.", "show-index", given=content or b"")
                 if listed is None:
                     return None
                 objects += [line.split()[1] for line in listed.splitlines()]
@@ -110,5 +122,5 @@ class RepositoryDiff:
 
 
 def _is_fetched(ref: str, values: tuple[str, str]) -> bool:
-    """What git has learnt of a remote stays true after an undo."""
+    """Whether the change only notes a remote's state. That stays true after an undo."""
     return ref.startswith("refs/remotes/") and bool(values[1])

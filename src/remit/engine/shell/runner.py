@@ -56,7 +56,7 @@ async def survey(context: "RunContext", action: Action, by: str) -> dict[str, An
     if watcher.active:
         shell.catch_up()
     else:
-        await in_thread(watcher.look)
+        await in_thread(watcher.take_baseline)
     if action.sandboxed and watcher.base.is_disk_full:
         shell.tell_owner("The disk is too full for the copies that undo needs, so commands ask.")
     elif action.sandboxed and not watcher.base.complete:
@@ -82,49 +82,56 @@ async def survey(context: "RunContext", action: Action, by: str) -> dict[str, An
 class CommandCall:
     """One call of `shell` or of `job`."""
 
-    def __init__(self, context: "RunContext", attempt: CallState, action: Action, inner_call: InnerCall) -> None:
-        self._context, self._attempt, self._action, self._inner_call = context, attempt, action, inner_call
+    def __init__(self, context: "RunContext", state: CallState, action: Action, inner_call: InnerCall) -> None:
+        self._context = context
+        self._state = state
+        self._action = action
+        self._inner_call = inner_call
         self._shell: Shell = context.shells.open(context)
-        self._call = attempt.call.id
-        self._is_check = attempt.by == "check"
+        self._call = state.call.id
+        self._is_check = state.by == "check"
 
     async def run(self) -> tuple[Output, list[ev.WriteStaged]]:
         """Return the result, and for a staged run what the command wrote."""
         notes = []
-        if self._attempt.paused:
-            job, restarts = await self._after_pause()
+        job = None
+        if self._state.paused:
+            job, restarts = await self._resume_after_pause()
             if not (job or restarts):
                 return Output(prompt(self._context.layout, "not-restarted"), ok=False), []
-            notes = ["It had stopped while the owner was asked about a download, so it ran again."] if restarts else []
-        else:
-            job = None
+            if restarts:
+                notes.append("It had stopped while the owner was asked about a download, so it ran again.")
         mirror = await self._refresh_mirror() if self._context.run.contract.staged and not job else self._shell.mirror
         job = job or self._start(mirror)
         job.notes += notes
-        output = await self._see_through(job)
-        return await self._stage(job, output, mirror) if mirror else (output, [])
+        output = await self._wait_for_result(job)
+        if mirror:
+            return await self._stage(job, output, mirror)
+        return output, []
 
-    async def _after_pause(self) -> tuple[Job | None, bool]:
-        """Get the owner's answer.
+    async def _resume_after_pause(self) -> tuple[Job | None, bool]:
+        """Get the owner's answers about downloads, for a call that was parked.
 
         Returns the command if it is still there to go on, and whether it must start again.
         """
         shell, context = self._shell, self._context
         was_given_up = any(question.was_given_up for question in shell.downloads.questions.values())
-        for attempt in list(context.run.inner.values()):
-            if attempt.call.name == DOWNLOAD and not attempt.result:
-                await self._ask(attempt.call.arguments["url"], attempt.call.arguments["command"])
-        job = shell.foreground.get(self._call) or next((j for j in shell.jobs.values() if j.call == self._call), None)
+        for state in list(context.run.inner.values()):
+            if state.call.name == DOWNLOAD and not state.result:
+                await self._ask_about_download(state.call.arguments["url"], state.call.arguments["command"])
+        job = shell.jobs.find(self._call)
         if job and not (was_given_up and job.ending):
             return job, False
         if job:
-            shell.account_for(job, context.recorder)
+            shell.jobs.finish(job, context.recorder)
             shell.record_transfers(context.recorder, self._call, unfinished_too=True)
-        report = undo.take_back_call(context.recorder, context.history, context.layout, self._call, shell.watcher.noted)
+        report = undo.take_back_call(
+            context.recorder, context.history, context.layout, self._call, shell.watcher.note_write
+        )
         if report.kept:
             return None, False
         if not shell.watcher.active:
-            await in_thread(shell.watcher.look)
+            await in_thread(shell.watcher.take_baseline)
         return None, True
 
     async def _refresh_mirror(self) -> StagedCopy:
@@ -138,15 +145,18 @@ class CommandCall:
                     f"{path} is staged outside the working folder, where a command would see its old content."
                 )
         scratch = scratch_of(context.layout, context.run.id)
-        mirror = shell.mirror = shell.mirror or StagedCopy(
-            context.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits
-        )
-        await in_thread(shell.watcher.remember)
+        if not shell.mirror:
+            shell.mirror = StagedCopy(context.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits)
+        mirror = shell.mirror
+        await in_thread(shell.watcher.save_snapshot)
         await in_thread(lambda: mirror.refresh(shell.watcher.base, context.stage))
         return mirror
 
     async def _stage(self, job: Job, output: Output, mirror: StagedCopy) -> tuple[Output, list[ev.WriteStaged]]:
-        """What it wrote in the mirror counts only once it is recorded, so a command that is cut off leaves nothing."""
+        """Collect what the command wrote in the staged copy.
+
+        That counts only once it is recorded, so a command that is cut off leaves nothing.
+        """
         run = self._context.run
         trust = min(run.trust, output.trust)
         staged, dropped = await in_thread(
@@ -160,17 +170,12 @@ class CommandCall:
     def _start(self, mirror: StagedCopy | None) -> Job:
         context, shell, action = self._context, self._shell, self._action
         is_background = bool(action.arguments.get("background"))
-        if is_background and len(shell.running_jobs) >= MOST_IN_BACKGROUND:
+        if is_background and len(shell.jobs.running) >= MOST_IN_BACKGROUND:
             raise ToolError(
                 f'{MOST_IN_BACKGROUND} jobs are running already. use("job", {{}}) lists them; stop one first.'
             )
         if action.sandboxed and not (mirror or context.is_planning or is_background):
-            place = Path(action.place or context.folder)
-            for folder in git_use.add_sibling_worktrees(
-                context.layout, shell.watcher.project, action.command or "", place
-            ):
-                shell.watcher.base.folders[str(folder)] = folder.lstat().st_mode
-                shell.watcher.refresh_project()
+            self._make_room_for_worktrees()
         shell.downloads.start_command()
         visibility = Visibility(context, shell.watcher, action)
         prepared = launch.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
@@ -180,8 +185,8 @@ class CommandCall:
                 shell.watcher.open(
                     context.recorder, self._call, shell.state.trust, prepared.plan, background=is_background
                 )
-            shell.lower(trust, source)
-            shell.lower(context.run.trust, context.recorder.conversation.lowered_by.get(context.run.trust, ""))
+            shell.taint(trust, source)
+            shell.taint(context.run.trust, context.recorder.conversation.lowered_by.get(context.run.trust, ""))
             tainted = visibility.tainted_places()
             if mirror:
                 tainted |= {mirror.copy_of(path): level for path, level in tainted.items() if mirror.has(path)}
@@ -202,12 +207,23 @@ class CommandCall:
         if is_background:
             shell.add_job(job, shell.state.jobs_started + 1)
         else:
-            shell.foreground[self._call] = job
+            shell.jobs.foreground[self._call] = job
         return job
+
+    def _make_room_for_worktrees(self) -> None:
+        """Make the folders beside the project that the command's `git worktree add` needs, and watch them."""
+        context, watcher, action = self._context, self._shell.watcher, self._action
+        place = Path(action.place or context.folder)
+        for folder in git_use.add_sibling_worktrees(context.layout, watcher.project, action.command or "", place):
+            watcher.base.folders[str(folder)] = folder.lstat().st_mode
+            watcher.refresh_project()
 
     @property
     def _carries_variables(self) -> bool:
-        """An exported PATH or LD_PRELOAD must not change what a check does, or a command that the owner approved."""
+        """Whether the command gets the variables that earlier ones exported.
+
+        An exported PATH or LD_PRELOAD must not change what a check does, or a command that the owner approved.
+        """
         action = self._action
         return not (self._is_check or action.real_secrets) and (action.reach == "sandbox" or action.contained)
 
@@ -218,7 +234,8 @@ class CommandCall:
         usual = self._context.settings.limits.command_seconds
         return min(asked or usual, max(usual, LONGEST_SECONDS))
 
-    async def _see_through(self, job: Job) -> Output:
+    async def _wait_for_result(self, job: Job) -> Output:
+        """Wait until the command has ended or has started up in the background, and report on it."""
         shell = self._shell
         try:
             if not job.number:
@@ -231,68 +248,77 @@ class CommandCall:
             if job.number:
                 raise
             job.stop("stopped before its end, because the run was interrupted")
-            shell.account_for(job, self._context.recorder)
-            raise Cancelled(command_result.of_command(shell, job, self._call)) from None
+            shell.jobs.finish(job, self._context.recorder)
+            raise Cancelled(command_result.report_command(shell, job, self._call)) from None
         if not job.is_running:
-            shell.account_for(job, self._context.recorder)
-        return command_result.of_command(shell, job, self._call)
+            shell.jobs.finish(job, self._context.recorder)
+        return command_result.report_command(shell, job, self._call)
 
     def _finish_foreground(self, job: Job) -> None:
-        """The command itself has ended. What it left running becomes a job."""
+        """Record a command that has itself ended. What it left running becomes a background job, if it may."""
         shell, recorder = self._shell, self._context.recorder
-        if not (self._is_check or (shell.mirror and not job.launch.plan)):
+        ran_in_unmounted_copy = shell.mirror and not job.launch.plan
+        if not (self._is_check or ran_in_unmounted_copy):
             working_directory.carry_over(shell, job, variables=self._carries_variables)
         if not job.is_running:
-            return shell.account_for(job, recorder)
+            shell.jobs.finish(job, recorder)
+            return
         plan = job.plan
-        shut = [*launch.repository_folders(shell), *job.launch.unprotected] if plan and plan.holder else []
-        may_stay = not (self._is_check or shell.mirror) and len(shell.running_jobs) < MOST_IN_BACKGROUND
-        if not (may_stay and job.move_to_background(shell.state.jobs_started + 1, shut)):
+        read_only = [*launch.repository_folders(shell), *job.launch.unprotected] if plan and plan.holder else []
+        may_stay = not (self._is_check or shell.mirror) and len(shell.jobs.running) < MOST_IN_BACKGROUND
+        if not (may_stay and job.move_to_background(shell.state.jobs_started + 1, read_only)):
             job.notes.append("What it left running was stopped. To keep a process, start it with background=true.")
-            return shell.account_for(job, recorder)
+            shell.jobs.finish(job, recorder)
+            return
         shell.note_reads()
-        shell.keep_git_settings(job, recorder)
-        job.notes += shell.watcher.settle(recorder, job.call)
+        job.keep_git_settings(min(recorder.run.trust, shell.state.trust))
+        job.notes += shell.watcher.record_changes(recorder, job.call)
         if plan:
-            make_read_only(plan, shut)
+            make_read_only(plan, read_only)
         job.watch_covered_again()
         shell.watcher.move_to_background(job.call, plan)
-        return shell.add_job(job, shell.state.jobs_started + 1)
+        shell.add_job(job, shell.state.jobs_started + 1)
 
     async def _wait(
         self, job: Job, end: asyncio.Future[Any], seconds: float | None = None, *, until_it_serves: bool = False
     ) -> None:
         """Pass its output on, and put its downloads to the owner, until `end`. Raises Stop if the run must wait."""
-        shell, deadline = self._shell, None if seconds is None else time.monotonic() + seconds
+        shell = self._shell
+        deadline = None if seconds is None else time.monotonic() + seconds
         while not end.done():
             await asyncio.wait([end], timeout=_TICK_SECONDS)
             self._stream(job)
             for host, question in list(shell.downloads.questions.items()):
                 if question.waiting:
-                    await self._ask(question.url, job.command)
+                    await self._ask_about_download(question.url, job.command)
                 else:
                     shell.downloads.answer(host, None)
             if until_it_serves:
                 shell.refresh_ports()
-            if (until_it_serves and shell.ports_of(job)) or (deadline is not None and time.monotonic() >= deadline):
+                if shell.ports.of_job(job):
+                    return
+            if deadline is not None and time.monotonic() >= deadline:
                 return
 
-    async def _ask(self, url: str, command: str) -> None:
+    async def _ask_about_download(self, url: str, command: str) -> None:
         host = host_label(url)
         try:
             async with self._shell.asking:
                 arguments = {"url": url[:2000], "command": command}
-                attempt = await self._inner_call(
-                    downloads.call_id(self._context.run, host), "runtime", DOWNLOAD, arguments
+                state = await self._inner_call(
+                    downloads.question_call_id(self._context.run, host), "runtime", DOWNLOAD, arguments
                 )
         except Stop:
-            if not self._attempt.paused:
+            if not self._state.paused:
                 self._context.recorder.record(ev.Paused(call=self._call))
             raise
-        self._shell.downloads.answer(host, downloads.refusal_in(attempt, host))
+        self._shell.downloads.answer(host, downloads.refusal_in(state, host))
 
     def _stream(self, job: Job, *, to_the_end: bool = False) -> None:
-        """Send whole lines, so that a key is never cut in two before it is masked."""
+        """Show the owner the command's new output.
+
+        Only whole lines go, so that a key is never cut in two before it is masked.
+        """
         start = max(job.streamed, job.process.written - _STREAMED_BYTES)
         fresh, end = job.process.output_since(start)
         if start > job.streamed:
@@ -307,16 +333,16 @@ class CommandCall:
         """List the jobs, or report on one."""
         shell = self._shell
         if number is None:
-            return command_result.of_jobs(shell)
-        job = shell.jobs.get(number)
+            return command_result.report_all_jobs(shell)
+        job = shell.jobs.background.get(number)
         if not job:
             raise ToolError(
-                f"There is no job {number}. Jobs end when Remit exits. {command_result.of_jobs(shell).text}"
+                f"There is no job {number}. Jobs end when Remit exits. {command_result.report_all_jobs(shell).text}"
             )
         if not stop:
-            usual = 0 if shell.ports_of(job) else 30  # a server does not end
+            usual = 0 if shell.ports.of_job(job) else 30  # a server does not end
             await self._wait(job, job.supervisor, usual if wait is None else wait)
         if stop or not job.is_running:
-            shell.account_for(job, self._context.recorder)
+            shell.jobs.finish(job, self._context.recorder)
             shell.refresh_ports()
-        return command_result.of_job(shell, job, self._call)
+        return command_result.report_job(shell, job, self._call)

@@ -30,10 +30,11 @@ def home_of(layout: Layout, project: Project) -> Path:
 
 
 def places(home: Path) -> tuple[Path, Path]:
+    """Return the folders that a project's commands keep between conversations."""
     return home, pnpm_store_of(home)
 
 
-def parts(home: Path) -> Iterator[Path]:
+def tool_paths(home: Path) -> Iterator[Path]:
     """Yield each tool's own file or folder. They are labelled apart, so that one tool's taint is not another's."""
     if pnpm_store_of(home).exists():
         yield pnpm_store_of(home)
@@ -45,12 +46,15 @@ def parts(home: Path) -> Iterator[Path]:
 
 
 def pnpm_store_of(home: Path) -> Path:
-    """It is beside the home, since it is mounted, and a command could put a link in its place inside."""
+    """Return the project's pnpm store.
+
+    It is beside the home, since it is mounted, and a command could put a link in its place inside.
+    """
     return home.with_name(f"{home.name}-pnpm")
 
 
-def furnish(home: Path, cargo_config: str, pnpm_store: Path) -> None:
-    """Put there what tools read only from a home. Commands write here too, so no link is followed."""
+def write_tool_settings(home: Path, cargo_config: str, pnpm_store: Path) -> None:
+    """Write the settings that tools read only from a home folder. Commands write here too, so no link is followed."""
     has_written = not pnpm_store_of(home).exists()
     home.mkdir(0o700, parents=True, exist_ok=True)
     pnpm_store_of(home).mkdir(0o700, exist_ok=True)

@@ -19,13 +19,17 @@ if TYPE_CHECKING:
 
 
 class Shells:
-    """A shell is here while a run uses it or it has jobs. The rest of the time, all that it keeps is on disk."""
+    """The open shells, by name.
+
+    A shell is open while a run uses it or it has jobs; otherwise all that it keeps is on disk.
+    """
 
     def __init__(self, stores: Stores, reopen: Reopen) -> None:
-        self._stores, self._reopen = stores, reopen
+        self._stores = stores
+        self._reopen = reopen
         self._shells: dict[str, Shell] = {}
         self._releasing: set[asyncio.Task[None]] = set()
-        self._has_swept = False
+        self._has_removed_stale_files = False
 
     def __iter__(self) -> Iterator[Shell]:
         return iter(list(self._shells.values()))
@@ -44,43 +48,45 @@ class Shells:
         return shell
 
     def open(self, context: "RunContext") -> Shell:
+        """Return the conversation's shell, and open it if this process has none."""
         shell = self.current(context)
         if not shell:
             name = context.recorder.conversation.shell
             shell = self._shells[name] = Shell(name, context, self._stores, self._reopen)
-            self._sweep()
+            self._remove_stale_files_once()
         return shell
 
     def catch_up(self, context: "RunContext") -> None:
-        """Account for what the conversation's jobs have done so far."""
-        if shell := self.current(context):
+        """Record what the conversation's jobs have done so far."""
+        shell = self.current(context)
+        if shell:
             shell.catch_up()
 
     def stop_jobs_with_stand_ins(self, path: Path) -> list[Job]:
         """Stop the jobs that see a copy of this file. Replacing the file would show them its real values."""
-        running = (job for shell in self for job in shell.running_jobs)
+        running = [job for shell in self for job in shell.jobs.running]
         jobs = [job for job in running if any(cover.path == path for cover in job.launch.covers)]
         for job in jobs:
             job.stop(f"stopped, since {path.name} was edited")
         return jobs
 
     def note_write(self, path: Path) -> None:
-        """The runtime has written this file and recorded that, so it is not the doing of any conversation's job."""
+        """Tell every shell that the runtime has written this file and recorded that, so that no job is blamed for it."""
         for shell in self:
-            shell.watcher.noted(path)
+            shell.watcher.note_write(path)
 
     def background_trust(self, context: "RunContext") -> Trust:
         shell = self.current(context)
         return shell.background_trust if shell else Trust.VERIFIED
 
-    def _sweep(self) -> None:
-        if not self._has_swept:
-            self._has_swept = True
+    def _remove_stale_files_once(self) -> None:
+        if not self._has_removed_stale_files:
+            self._has_removed_stale_files = True
             command_files.remove_stale(self._stores.layout.state / "scratch")
             command_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
 
     def end_turn(self, context: "RunContext", *, is_done: bool) -> None:
-        """Call it when a run stops for any other reason than to wait for the owner."""
+        """End the shell's turn. Call this when a run stops for any other reason than to wait for the owner."""
         shell = self.current(context)
         if not shell:
             was_told_of_their_end = context.recorder.conversation.jobs and context.run.steps and not context.run.jobs
@@ -93,11 +99,14 @@ class Shells:
         shell.end_turn(keep_jobs=context.keep_jobs and is_conversation)
         if is_done and not is_conversation:
             shell.forget()
-        if not shell.running_jobs:
+        if not shell.jobs.running:
             self.close(shell)
 
     def stop_waiting_commands(self, run: str) -> None:
-        """The conversation goes on without this run, which was parked. Its children's shells end, and its jobs stay."""
+        """Stop the commands of a parked run that the conversation goes on without.
+
+        Its children's shells end, and its jobs stay.
+        """
         for shell in self:
             if shell.is_in_turn and shell.context.chain[-1].run.id == run:
                 if shell.context.parent:
@@ -112,13 +121,13 @@ class Shells:
     def clean(self, name: str) -> None:
         """Start the conversation's shell afresh, if anything tainted has been in it."""
         shell, scratch = self._shells.get(name), Scratch(self._stores.layout, name)
-        if shell and (shell.foreground or shell.state.trust < Trust.MEDIUM):
+        if shell and (shell.jobs.foreground or shell.state.trust < Trust.MEDIUM):
             self.close(shell)
         if scratch.load().trust < Trust.MEDIUM:
             scratch.remove()
 
     def close(self, shell: Shell) -> None:
-        """Stop its jobs. This may be called from any thread."""
+        """Stop a shell's jobs and release it. This may be called from any thread."""
         self._shells.pop(shell.name, None)
         try:
             shell.stop_everything()

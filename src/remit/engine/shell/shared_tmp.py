@@ -28,8 +28,8 @@ def means_shells_tmp(context: "RunContext", action: Action) -> bool:
     if os.path.lexists(TMP / written.parts[2]):
         return False
     # The owner may want a file in the real one: they named it, or wrote a rule for it.
-    starts = (event.payload for event in context.chain[-1].recorder.conversation.said)
-    is_named = any(isinstance(start, ev.Started) and "/tmp" in start.contract.intent for start in starts)
+    payloads = (event.payload for event in context.chain[-1].recorder.conversation.said)
+    is_named = any(isinstance(payload, ev.Started) and "/tmp" in payload.contract.intent for payload in payloads)
     return not is_named and gate.decide(action, context.run.rules, context.run.trust).verdict == "ask"
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from remit.core import events as ev
@@ -11,6 +12,7 @@ from remit.core.artifact import Zone
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
+from remit.engine.shell.entries import has_same_content_and_mode, mode_of, version_of
 from remit.engine.stores import Stores
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
@@ -25,21 +27,30 @@ _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folde
 
 
 class StagedCopy:
-    """What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only."""
+    """The copy of the project that one staged run's commands work in.
+
+    What is large or not the run's to change is not copied but borrowed: the command sees the original, read-only.
+    """
 
     def __init__(
         self, stores: Stores, project: Project, scratch: Path, baseline: Baseline, limits: tuple[int, int]
     ) -> None:
-        self._stores, self._project, self._folder, self._limits = stores, project, project.root, limits
-        self.top, self._nowhere = real(scratch) / "mirror" / project.root.name, Layout(scratch / "none")
-        self._baseline, self._base, self._held = baseline, Snapshot(), Snapshot()
+        self._stores = stores
+        self._project = project
+        self._baseline = baseline
+        self._limits = limits
+        self._folder = project.root
+        self.top = real(scratch) / "mirror" / project.root.name
+        self._empty_layout = Layout(scratch / "none")
+        self._base = Snapshot()  # of the real folder
+        self._copy_snapshot = Snapshot()  # of the copy
         self._borrowed: set[Path] = set()
 
     def copy_of(self, path: str | Path) -> Path:
         return self.top / Path(path).relative_to(self._folder)
 
-    def _take(self) -> Snapshot:
-        return scan.take(self._nowhere, Project(self.top, self.top), None, self._held, None, self._limits)
+    def _scan_copy(self) -> Snapshot:
+        return scan.take(self._empty_layout, Project(self.top, self.top), None, self._copy_snapshot, None, self._limits)
 
     def _contents(self) -> Contents:
         return Contents(self._baseline, self._base.files, self._base.in_git)
@@ -49,61 +60,65 @@ class StagedCopy:
         return path.is_relative_to(self._folder) and self._borrowed.isdisjoint((path, *path.parents))
 
     def refresh(self, base: Snapshot, stage: Stage) -> None:
-        """`base` is the real folder as it now is. Only what differs is copied. Blocks."""
+        """Bring the copy up to date with the real folder, `base`, and the staged writes.
+
+        Only what differs is copied. Blocks.
+        """
         if not base.complete:
             raise ToolError("The folder is too large to copy for a staged run, so it cannot run commands here.")
         self._base = base
-        others = [name for name in base.rebuildable if Path(name).name in _INSTALLED]
-        others += [name for name in base.folders if Path(name).name == ".git"]
-        self._borrowed = {
-            path
-            for path in map(Path, (*base.guarded, *base.unkept, *base.secret, *others))
-            if self._folder in path.parents
-            and not path.is_symlink()
-            and ".git" not in path.parent.parts[len(self._folder.parts) :]
+        self._borrowed = self._find_borrowed(base)
+        wanted = {
+            name: (version, mode, int(file_stamp.split()[0]))
+            for name, (file_stamp, version, mode) in base.files.items()
         }
-        wanted = {name: (*entry[1:], int(entry[0].split()[0])) for name, entry in base.files.items()}
         folders = set(map(Path, base.folders))
-        for name, entry in stage.entries.items():
-            mode = entry.mode or wanted.get(name, (0, stat.S_IFREG | 0o644))[1]
-            wanted.pop(name, None)
-            wanted |= {name: (entry.after, mode, 0)} if entry.after else {}
-            folders -= {Path(name), *Path(name).parents[: entry.emptied]}
-        files = {str(self.copy_of(name)): each for name, each in wanted.items() if self.has(Path(name))}
+        for name, write in stage.entries.items():
+            _, old_mode, _ = wanted.pop(name, ("", stat.S_IFREG | 0o644, 0))
+            if write.after:
+                wanted[name] = write.after, write.mode or old_mode, 0
+            folders -= {Path(name), *Path(name).parents[: write.emptied]}
+        files = {str(self.copy_of(name)): state for name, state in wanted.items() if self.has(Path(name))}
         copies = {self.copy_of(path) for path in (*folders, self._folder) if self.has(path)}
         copies |= {Path(name).parent for name in files}
-        self._match(files, {str(each) for path in copies for each in (path, *path.parents)})
+        self._sync_copy(files, {str(folder) for path in copies for folder in (path, *path.parents)})
 
-    def _match(self, files: dict[str, tuple[str, int, int]], folders: set[str]) -> None:
+    def _find_borrowed(self, base: Snapshot) -> set[Path]:
+        installed = [name for name in base.rebuildable if Path(name).name in _INSTALLED]
+        git_folders = [name for name in base.folders if Path(name).name == ".git"]
+        borrowed = set()
+        for path in map(Path, (*base.guarded, *base.unkept, *base.secret, *installed, *git_folders)):
+            is_inside_git = ".git" in path.parent.parts[len(self._folder.parts) :]
+            if self._folder in path.parents and not path.is_symlink() and not is_inside_git:
+                borrowed.add(path)
+        return borrowed
+
+    def _sync_copy(self, files: dict[str, tuple[str, int, int]], folders: set[str]) -> None:
+        """Make the copy hold exactly these folders and files. Each file has its version, mode and time of change."""
         self.top.mkdir(parents=True, exist_ok=True)
-        held = self._take()
-        wrong = [name for name, entry in held.files.items() if files.get(name, ())[:2] != entry[1:]]
-        for name in (*held.guarded, *wrong, *held.sockets, *(held.folders.keys() - folders)):
+        current = self._scan_copy()
+        wrong = [name for name, entry in current.files.items() if files.get(name, ())[:2] != entry[1:]]
+        for name in (*current.guarded, *wrong, *current.sockets, *(current.folders.keys() - folders)):
             _remove(Path(name))
-            held.files.pop(name, None)
+            current.files.pop(name, None)
         for name in sorted(folders):
             Path(name).mkdir(exist_ok=True)
         with self._contents() as contents:
             for name, (version, mode, modified) in files.items():
-                if name not in held.files and not os.path.lexists(name):
+                if name not in current.files and not os.path.lexists(name):
                     content = contents.get(version)
                     if content is None:
                         raise ToolError(f"{shown(name, self.top)} changed while it was being copied. Try again.")
-                    _put(Path(name), content, mode, modified)
-                    held.files[name] = stamp(os.lstat(name)), version, mode
-        held.folders = dict.fromkeys(folders, 0)
-        self._held = held
-        self._held = self._take()
+                    _write_file(Path(name), content, mode, modified)
+                    current.files[name] = stamp(os.lstat(name)), version, mode
+        current.folders = dict.fromkeys(folders, 0)
+        self._copy_snapshot = current
+        self._copy_snapshot = self._scan_copy()
 
     def arrange(self, plan: SandboxPlan | None, *, mounted: bool) -> None:
         """Have the plan write only to the copy. Where that cannot be `mounted` over the folder, links stand in."""
-        for path in () if mounted else self._borrowed:
-            if not os.path.lexists(link := self.copy_of(path)):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    link.symlink_to(path, target_is_directory=path.is_dir())
-                except OSError:  # Windows, without the right to make links
-                    continue
+        if not mounted:
+            self._link_borrowed()
         if not plan:
             return
         for path in self._borrowed:
@@ -111,49 +126,54 @@ class StagedCopy:
         for path in [path for path, access in plan.access.items() if access == "write"]:
             if not path.is_relative_to(self._folder):
                 plan.access[path] = "read"
-            elif real(copy := self.copy_of(path)) != copy or copy.is_file():
+                continue
+            copy = self.copy_of(path)
+            if real(copy) != copy or copy.is_file():
                 raise ToolError(f"{shown(path, self._folder)} must stay a folder, and this run has replaced it.")
-            else:
-                copy.mkdir(parents=True, exist_ok=True)
+            copy.mkdir(parents=True, exist_ok=True)
         plan.mirror = self.top
+
+    def _link_borrowed(self) -> None:
+        for path in self._borrowed:
+            link = self.copy_of(path)
+            if not os.path.lexists(link):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                with suppress(OSError):  # Windows, without the right to make links
+                    link.symlink_to(path, target_is_directory=path.is_dir())
 
     def changes(
         self, plan: SandboxPlan | None, run: str, trust: Trust, granted: Callable[[Path], bool]
     ) -> tuple[list[ev.WriteStaged], list[str]]:
-        """What a command did to the copy, and the names of what cannot be kept. Blocks."""
-        old, layout = self._held, self._stores.layout
-        new = self._held = self._take()
+        """Return what a command did to the copy, and the names of what cannot be kept. Blocks."""
+        layout = self._stores.layout
+        old = self._copy_snapshot
+        new = self._copy_snapshot = self._scan_copy()
         if not new.complete:
             return [], ["anything, since it left too many files"]
         staged, dropped = [], []
-        for name in sorted({*old.files, *new.files, *({*new.guarded} - {*old.guarded})}):
-            was, now, path = old.files.get(name), new.files.get(name), self._folder / Path(name).relative_to(self.top)
-            # A place that the command could not write to holds at most what something else was mounted on.
-            if (was and now and was[1:] == now[1:]) or not self.has(path) or (plan and not plan.writable(path)):
+        newly_guarded = set(new.guarded) - set(old.guarded)
+        for name in sorted({*old.files, *new.files, *newly_guarded}):
+            was, now = old.files.get(name), new.files.get(name)
+            path = self._folder / Path(name).relative_to(self.top)
+            if has_same_content_and_mode(was, now) or not self.has(path):
                 continue
-            if (
-                (was or now)
-                and layout.zone(path, self._project.folder) is Zone.WORKING
-                and granted(path)
-                and name not in new.unkept
-            ):
-                before, after, level = was and was[1], now and now[1], min(trust, layout.trust(path))
-                emptied = sum(
-                    str(above) in old.folders and str(above) not in new.folders for above in Path(name).parents
-                )
-                staged.append(
-                    ev.WriteStaged(
-                        path=str(path),
-                        before=before,
-                        after=after,
-                        mode=now and now[2],
-                        emptied=emptied,
-                        level=level,
-                        by=run,
-                    )
-                )
-            else:
+            if plan and not plan.writable(path):
+                continue  # such a place holds at most what something else was mounted on
+            is_working_file = (was or now) and layout.zone(path, self._project.folder) is Zone.WORKING
+            if not (is_working_file and granted(path)) or name in new.unkept:
                 dropped.append(shown(path, self._folder))
+                continue
+            emptied = sum(str(above) in old.folders and str(above) not in new.folders for above in Path(name).parents)
+            write = ev.WriteStaged(
+                path=str(path),
+                before=version_of(was) if was else None,
+                after=version_of(now) if now else None,
+                mode=mode_of(now) if now else None,
+                emptied=emptied,
+                level=min(trust, layout.trust(path)),
+                by=run,
+            )
+            staged.append(write)
         self._keep_versions(staged)
         return staged, dropped
 
@@ -178,10 +198,12 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _put(path: Path, content: bytes, mode: int, modified: int) -> None:
+def _write_file(path: Path, content: bytes, mode: int, modified: int) -> None:
     if stat.S_ISLNK(mode):
-        return path.symlink_to(os.fsdecode(content.removeprefix(snapshot.LINK)))
+        path.symlink_to(os.fsdecode(content.removeprefix(snapshot.LINK)))
+        return
     snapshot.open_up(path.parent, 0o700)
     path.write_bytes(content)
     path.chmod(stat.S_IMODE(mode))
-    return os.utime(path, ns=(modified, modified)) if modified else None  # or `make` would rebuild everything
+    if modified:  # or `make` would rebuild everything
+        os.utime(path, ns=(modified, modified))

@@ -9,7 +9,7 @@ import random
 import re
 import string
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from remit.core.trust import Trust
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.guarded_changes import is_workspaces_own
+from remit.engine.shell.watcher import Watcher
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, describe, shown
@@ -27,7 +28,7 @@ from remit.store.secrets import secret_files, secret_search
 from remit.store.undo.snapshot import BUILT, Snapshot
 
 if TYPE_CHECKING:
-    from remit.engine.shell.session import Shell
+    from remit.engine.run_context import RunContext
 
 SHORTEST = 12  # characters; a shorter stand-in could occur by chance
 _PUBLIC_PREFIX = re.compile(r"base64:|[sr]k_(live|test)_|sk-(ant-|proj-)?|gh._|xox.-|AKIA|whsec_|SG\.|eyJ")
@@ -45,33 +46,34 @@ class Cover:
 
 
 class StandIns:
-    """Those of one conversation's shell."""
+    """The stand-ins of one conversation's shell, and the real value of each."""
 
-    def __init__(self, shell: "Shell") -> None:
-        self._shell = shell
-        self._values: dict[str, str] = {}  # by stand-in
-        self._owners: set[str] = set()  # every value that was there before a command
+    def __init__(self, context: Callable[[], "RunContext"], watcher: Watcher) -> None:
+        self._context = context
+        self._watcher = watcher
+        self._real_values: dict[str, str] = {}  # by stand-in
+        self._owners_values: set[str] = set()  # every value that was there before a command
         self._searched: dict[Path, list[Path]] = {}  # the files with secrets in what snapshots leave out
         self._searched_in_run = ""
         self._committed: dict[Path, tuple[bytes, set[str]]] = {}  # a file's content, and its values that git holds
 
-    def meet(self, plan: SandboxPlan | None) -> None:
+    def mask_all_secrets(self, plan: SandboxPlan | None) -> None:
         """Have the run mask the values of all secret files, whether or not a command then gets stand-ins."""
-        secrets = self._shell.context.recorder.secrets
+        secrets = self._context().recorder.secrets
         self._search_unwatched(plan)
-        for name, content in self._files():
-            self._owners.update(secret_files.values_in(name, content))
+        for name, content in self._secret_files():
+            self._owners_values.update(secret_files.values_in(name, content))
             secrets.note(secret_files.values_in(name, content, certain=True))
 
     def _search_unwatched(self, plan: SandboxPlan | None) -> None:
         """Search, once in each turn, what the command can read and snapshots leave out since it is read-only."""
-        context = self._shell.context
+        context = self._context()
         if self._searched_in_run != context.run.id:
             self._searched, self._searched_in_run = {}, context.run.id
         layout = context.layout
         own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path) and path != layout.state]
         skills = [base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS]
-        checkouts = [root / ".claude" / "worktrees" for root in self._shell.watcher.project.roots]
+        checkouts = [root / ".claude" / "worktrees" for root in self._watcher.project.roots]
         for top in (*own, *skills, *checkouts):
             is_hidden = plan and plan.reach != "unconfined" and plan.at(real(top)) in (None, "hide")
             if top in self._searched or is_hidden or not top.exists():
@@ -81,10 +83,11 @@ class StandIns:
             else:
                 self._searched[top] = secret_search.files_with_secrets(layout, top)
 
-    def _files(self) -> Iterator[tuple[Path, bytes]]:
-        context = self._shell.context
+    def _secret_files(self) -> Iterator[tuple[Path, bytes]]:
+        """Yield the name and content of each file with secrets."""
+        context = self._context()
         unwatched = (path for paths in self._searched.values() for path in paths)
-        for name in dict.fromkeys((*map(Path, self._shell.watcher.base.secret), *unwatched)):
+        for name in dict.fromkeys((*map(Path, self._watcher.base.secret), *unwatched)):
             with suppress(OSError):
                 if name.stat().st_size <= HASHED_BYTES:
                     yield name, safe_open.read(context.stage.content(real(name)))
@@ -92,16 +95,16 @@ class StandIns:
     def cover(self, plan: SandboxPlan, folder: Path, *, uses_git: bool) -> list[Cover]:
         """Put the copies in `folder`, and have the plan mount them. Where nothing can be mounted, files are hidden."""
         covers: list[Cover] = []
-        for name, content in self._files():
-            path, is_named = real(name), bool(secret_files.kind_of(name))
-            is_built = not BUILT.isdisjoint(
-                Path(shown(path, plan.folder)).parts[:-1]
-            )  # a build must be able to replace it
+        for name, content in self._secret_files():
+            path = real(name)
+            is_named = bool(secret_files.kind_of(name))  # its name, and not only its content, makes it a secret file
+            # A build must be able to replace its own output.
+            is_built = not BUILT.isdisjoint(Path(shown(path, plan.folder)).parts[:-1])
             if plan.at(path) in (None, "hide") or path in plan.copies or (is_built and not is_named):
                 continue
             committed = self._committed_values(path, name, content) if uses_git or not is_named else set()
             given = self._with_stand_ins(name, content, committed)
-            if given == content and str(path) not in self._shell.context.stage.entries:
+            if given == content and str(path) not in self._context().stage.entries:
                 continue
             if sys.platform != "linux":
                 plan.restrict(path, "hide", pinned=False)
@@ -117,20 +120,23 @@ class StandIns:
         return covers
 
     def _committed_values(self, path: Path, name: Path, content: bytes) -> set[str]:
-        """Git shows these anyway, and tests need their keys. A stand-in for one would also look like a change."""
+        """Return the file's values that git holds. They get no stand-ins.
+
+        Git shows these anyway, and tests need their keys. A stand-in for one would also look like a change.
+        """
         if self._committed.get(path, (None,))[0] != content:
             staged = git.run(path.parent, "cat-file", "blob", f":./{path.name}") or ""
             self._committed[path] = content, set(secret_files.values_in(name, os.fsencode(staged)))
         return self._committed[path][1]
 
     def _with_stand_ins(self, name: Path, content: bytes, committed: Collection[str]) -> bytes:
-        secrets = self._shell.context.recorder.secrets
+        secrets = self._context().recorder.secrets
 
         def stand_in(value: str) -> str:
             if value in committed or (secrets.made and secrets.made.was_made(value)):
                 return value
-            made = _stand_in_for(value, self._shell.context.history.vault.derive(f"stand-in {value}"))
-            self._values[made] = value
+            made = _stand_in_for(value, self._context().history.vault.derive(f"stand-in {value}"))
+            self._real_values[made] = value
             secrets.note([made])
             return made
 
@@ -155,14 +161,17 @@ class StandIns:
                     continue
             except OSError as error:
                 problem = describe(error)
-            notes.append(f"The change to {shown(cover.path, self._shell.context.folder)} was not saved: {problem}.")
+            notes.append(f"The change to {shown(cover.path, self._context().folder)} was not saved: {problem}.")
         return notes
 
     def _with_real_values(self, name: Path, content: bytes) -> bytes | None:
-        """Returns None if a value would then be in a place where it is not taken for a secret."""
-        restored = secret_files.replace_all(content, self._values)
+        """Put the real values back.
+
+        Returns None if a value would then be in a place where it is not taken for a secret.
+        """
+        restored = secret_files.replace_all(content, self._real_values)
         expected = secret_files.replace_values(name, content, lambda value: "")
-        if any(stand_in.encode() in expected for stand_in in self._values):
+        if any(stand_in.encode() in expected for stand_in in self._real_values):
             return None
         return restored if secret_files.replace_values(name, restored, lambda value: "") == expected else None
 
@@ -171,31 +180,35 @@ class StandIns:
 
         A key that they generated is not hidden from later commands, and a copy of a secret file gets the real values.
         """
-        made, has_changed = self._shell.context.recorder.secrets.made, False
+        made = self._context().recorder.secrets.made
+        has_changed = False
         is_confined = all(plan.reach == "sandbox" and not plan.has_real_secrets for plan in period.plans)
         written = [Path(name) for name in new.secret if new.files[name] != old.files.get(name)]
-        for path in (path for path in written if period.could_write(path) and period.author_of(path) is Author.COMMAND):
+        for path in written:
+            if not period.could_write(path) or period.author_of(path) is not Author.COMMAND:
+                continue
             with suppress(OSError):
                 content = safe_open.read(path)
-                values = set(secret_files.values_in(path, content)) - self._owners
-                own = [
-                    value
-                    for value in values
-                    if not any(each in value for each in (*self._values, *self._values.values()))
-                ]
+                values = set(secret_files.values_in(path, content)) - self._owners_values
+                generated = [value for value in values if not self._holds_known_secret(value)]
                 if made and is_confined:
-                    made.add(own, typed=False)
+                    made.add(generated, typed=False)
                 is_copy = secret_files.kind_of(path) and period.trust >= Trust.MEDIUM
                 restored = self._with_real_values(path, content) if is_copy else None
-                if restored not in (None, content):
-                    safe_open.write(path, restored or b"")
+                if restored is not None and restored != content:
+                    safe_open.write(path, restored)
                     has_changed = True
         return has_changed
+
+    def _holds_known_secret(self, text: str) -> bool:
+        """Whether the text contains a stand-in, or the real value of one."""
+        return any(secret in text for secret in (*self._real_values, *self._real_values.values()))
 
 
 def _stand_in_for(value: str, seed: bytes) -> str:
     """Make a value of the same shape. The same value always gets the same one, so that a copy can be put right."""
-    chooser, prefix = random.Random(seed), _PUBLIC_PREFIX.match(value)
+    chooser = random.Random(seed)
+    prefix = _PUBLIC_PREFIX.match(value)
     start = prefix.end() if prefix else 0
     if value.isdigit():
         letters = string.digits
@@ -206,4 +219,4 @@ def _stand_in_for(value: str, seed: bytes) -> str:
     padded = value[start:].rjust(SHORTEST - start, "x")
     keeps_separators = len(value) >= 20  # those of a short password would tell too much
     replaced = r"[^-_.]" if keeps_separators else "."
-    return value[:start] + re.sub(rf"(?s)(?!=+\Z){replaced}", lambda found: chooser.choice(letters), padded)
+    return value[:start] + re.sub(rf"(?s)(?!=+\Z){replaced}", lambda _: chooser.choice(letters), padded)

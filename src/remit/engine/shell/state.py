@@ -16,7 +16,7 @@ class ShellState(BaseModel):
     place: str = ""  # the current folder, as commands see it
     variables: dict[str, str | None] = Field(default_factory=dict)  # that commands set, or unset
     trust: Trust = Trust.MEDIUM  # of what may be in its /tmp, its variables and its jobs
-    source: str = ""  # what lowered that
+    source: str = ""  # what tainted it
     jobs_started: int = 0
 
 

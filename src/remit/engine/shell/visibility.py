@@ -1,4 +1,4 @@
-"""What a command could see and lose in the project as it now is."""
+"""Work out what a command could see and lose in the project as it now is."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from remit.core.policy import Action
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.shell import sandbox_home
+from remit.engine.shell.entries import size_of, version_of
 from remit.engine.shell.git_use import GitUse
 from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
 from remit.engine.shell.pushes import Push
@@ -24,7 +25,6 @@ from remit.store.fs.files import at_home, shown
 from remit.store.fs.layout import STATE, real
 from remit.store.git import repositories
 from remit.store.undo import scan
-from remit.store.undo.snapshot import size_in
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext
@@ -33,15 +33,20 @@ MOST_PACK_MOUNTS = 60
 
 
 class Visibility:
+    """One command's view of the project: the facts for the gate, the files that taint it, and its sandbox plan."""
+
     def __init__(self, context: "RunContext", watcher: Watcher, action: Action) -> None:
-        self._context, self._watcher, self._action = context, watcher, action
-        self._base, self._project = watcher.base, watcher.project
-        self._place = Path(action.place or context.folder)
+        self._context = context
+        self._watcher = watcher
+        self._action = action
+        self._base = watcher.base
+        self._project = watcher.project
+        self._current_folder = Path(action.place or context.folder)
         self._parsed = shell_parser.parse(action.command or "")
         self._inbox = real(context.layout.root / "inbox")
         self.home = sandbox_home.home_of(context.layout, self._project)
         context.labels.catch_up()
-        versions = {path: entry[1] for path, entry in self._base.files.items()}
+        versions = {path: version_of(entry) for path, entry in self._base.files.items()}
         shared = repositories.common_folder(self._project.root)
         bases = (*self._project.roots, context.layout.root, shared, *sandbox_home.places(self.home))
         self.labelled = {path: label.trust for path, label in context.labels.low(bases, versions)}
@@ -50,16 +55,18 @@ class Visibility:
         """Return what the gate needs to know."""
         context, action = self._context, self._action
         planted = [path for path in self.labelled if self._could_run(path)]
-        planted += [Path(name) for name, each in context.stage.entries.items() if each.level < Trust.MEDIUM]
+        planted += [Path(name) for name, write in context.stage.entries.items() if write.level < Trust.MEDIUM]
         facts: dict[str, Any] = {
             "undoable": self._base.complete,
             "planted": shown(min(planted), context.folder) if planted else None,
         }
-        lasting = action.lasting or self._change_that_lasts()
+        lasting = action.lasting or self._describe_irreversible_change()
         if lasting != action.lasting:
             facts["lasting"] = lasting
-        if not action.sandboxed and action.contained and (closed := self._closed_file_named()):
-            facts["withheld"] = f"it names {shown(closed, context.folder)}, which the owner keeps from commands"
+        if not action.sandboxed and action.contained:
+            closed = self._find_withheld_file()
+            if closed:
+                facts["withheld"] = f"it names {shown(closed, context.folder)}, which the owner keeps from commands"
         return facts
 
     def _could_run(self, path: Path) -> bool:
@@ -69,17 +76,19 @@ class Visibility:
 
     def _named_paths(self) -> list[Path]:
         words = [word for word in self._parsed.words[:200] if word and not word.startswith("-")]
-        return [real(self._place / at_home(word)) for word in words]
+        return [real(self._current_folder / at_home(word)) for word in words]
 
-    def _change_that_lasts(self) -> str | None:
+    def _describe_irreversible_change(self) -> str | None:
         """Say what the command would move or delete of which undo can keep no copy."""
-        deletes, large = irreversible.deletes(self._parsed), self._large_files_named()
+        deletes = irreversible.deletes(self._parsed)
+        large = self._large_files_named()
         if deletes and (not self._base.complete or self._names_packs()):
             return "a deletion that undo cannot restore"
-        size = sum(size_in(self._base.files[name][0]) for name in large)
-        if not large or self._context.history.large_files.has_room(
-            size, self._context.settings.sandbox.history_mb * 10**6
-        ):
+        if not large:
+            return None
+        size = sum(size_of(self._base.files[name]) for name in large)
+        limit = self._context.settings.sandbox.history_mb * 10**6
+        if self._context.history.large_files.has_room(size, limit):
             return None
         change = "a deletion" if deletes else "a move"
         return (
@@ -103,47 +112,57 @@ class Visibility:
 
     def _names_packs(self) -> bool:
         made = made_by_commands(self._context.layout, self._project)
-        return bool(
-            self._named_among([name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))])
-        )
+        owners_packs = [name for name in self._base.packs if not any(map(Path(name).is_relative_to, made))]
+        return bool(self._named_among(owners_packs))
 
     def _named_among(self, files: list[str]) -> list[str]:
         """Return those that the command names, or whose folder it names."""
         patterns = [path_pattern(path.as_posix(), True) for path in self._named_paths()]
         return [name for name in files if any(pattern.fullmatch(Path(name).as_posix()) for pattern in patterns)]
 
-    def _closed_file_named(self) -> Path | None:
+    def _find_withheld_file(self) -> Path | None:
         """Where nothing can be hidden, find a file in the command's text that a sandbox would have hidden."""
-        layout, words = self._context.layout, re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
-        for path in (real(self._place / at_home(word)) for word in dict.fromkeys(words)):
-            if self._ruled_access(str(path)) == "hide" or (
-                path.exists() and layout.zone(path, self._place) is Zone.PRIVATE
-            ):
+        words = re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
+        for word in dict.fromkeys(words):
+            path = real(self._current_folder / at_home(word))
+            if self._access_by_rules(str(path)) == "hide":
+                return path
+            if path.exists() and self._context.layout.zone(path, self._current_folder) is Zone.PRIVATE:
                 return path
         return None
 
-    def ruled(self) -> Iterator[tuple[Path, Access]]:
+    def restricted_by_rules(self) -> Iterator[tuple[Path, Access]]:
         """Yield the files that a rule on reading or writing withholds. Such a rule binds commands too."""
         base = self._base
-        patterns = [each for rule in self._context.run.rules if rule.verdict != "allow" for each in rule.paths]
-        fixed = [re.split(r"/[^/]*[*?]", pattern)[0] for pattern in patterns]
+        patterns = [path for rule in self._context.run.rules if rule.verdict != "allow" for path in rule.paths]
+        if not patterns:
+            return
+        fixed_prefixes = [re.split(r"/[^/]*[*?]", pattern)[0] for pattern in patterns]
         expressions = [path_pattern(pattern, True) for pattern in patterns]
-        for name in sorted({*base.folders, *base.files, *base.guarded, *filter(None, fixed)}) if patterns else ():
-            if any(each.fullmatch(name) for each in expressions) and (access := self._ruled_access(name)):
-                yield real(Path(name)), access
+        for name in sorted({*base.folders, *base.files, *base.guarded, *filter(None, fixed_prefixes)}):
+            if any(expression.fullmatch(name) for expression in expressions):
+                access = self._access_by_rules(name)
+                if access:
+                    yield real(Path(name)), access
 
-    def _ruled_access(self, name: str) -> Access | None:
+    def _access_by_rules(self, name: str) -> Access | None:
+        """Return the most that deny and ask rules leave a command at this path, or None if none covers it."""
         context = self._context
         rules = [rule for rule in context.run.rules if rule.verdict != "allow" and rule.paths]
-        for effect in (Effect.READ, Effect.WRITE) if rules else ():
-            asked = describe(effect.value, effect, {"path": name}, context.layout, context.folder)
-            if any(applies(rule, asked) and restricts(rule, asked, None) for rule in rules):
+        if not rules:
+            return None
+        for effect in (Effect.READ, Effect.WRITE):
+            action = describe(effect.value, effect, {"path": name}, context.layout, context.folder)
+            if any(applies(rule, action) and restricts(rule, action, None) for rule in rules):
                 return "hide" if effect is Effect.READ else "read"
         return None
 
     @property
     def hides_inbox(self) -> bool:
-        """Other people's words are kept from a command until the run has read some, or the call accepts them."""
+        """Whether `inbox/` is hidden.
+
+        Other people's words are kept from a command until the run has read some, or the call accepts them.
+        """
         accepted = Trust[self._action.arguments.get("accept", "MEDIUM")]
         return (
             self._action.sandboxed and min(accepted, self._context.run.trust) > Trust.UNTRUSTED and self._inbox.is_dir()
@@ -159,9 +178,10 @@ class Visibility:
     def starting_trust(self) -> tuple[Trust, str]:
         """Return the trust of its output before it has read anything, and the reason for that."""
         action, stage = self._action, self._context.stage
-        online = action.reach == "network" or (
-            action.reach == "unconfined" and (action.arguments.get("network") or irreversible.goes_online(self._parsed))
-        )
+        if action.reach == "unconfined":
+            online = bool(action.arguments.get("network")) or irreversible.goes_online(self._parsed)
+        else:
+            online = action.reach == "network"
         push = Push.of(action.command or "")
         if online and not (push and push.is_to_owners_remote):
             return Trust.UNTRUSTED, "what a command got from the network"
@@ -172,16 +192,18 @@ class Visibility:
 
     def unprotected(self, use: GitUse) -> list[Path]:
         """List the guarded files that the command may change, because git needs to. They are checked afterwards."""
-        layout, guarded = self._context.layout, list(map(Path, self._base.guarded))
-        found = []
+        layout = self._context.layout
+        guarded = list(map(Path, self._base.guarded))
+        needed = []
         if use.changes_worktree and self._project.is_repository:
-            found += [path for path in guarded if self._project.holds(path) and not git_files.is_control(path)]
+            needed += [path for path in guarded if self._project.holds(path) and not git_files.is_control(path)]
         if use.removes_folders:
             made = made_by_commands(layout, self._project)
-            found += [path for path in guarded if any(map(path.is_relative_to, made))]
-        return [path for path in found if path.name != STATE and not is_workspaces_own(layout, path)]
+            needed += [path for path in guarded if any(map(path.is_relative_to, made))]
+        return [path for path in needed if path.name != STATE and not is_workspaces_own(layout, path)]
 
     def plan(self, scratch: Path, readable: list[Path], use: GitUse, unprotected: list[Path]) -> SandboxPlan:
+        """Return the command's sandbox plan, with what rules, the inbox and undo need on top of the basic one."""
         context, base, action = self._context, self._base, self._action
         settings = context.settings.sandbox
         plan = confinement.plan(
@@ -197,7 +219,7 @@ class Visibility:
         for root in self._project.roots:
             plan.restrict(root / ".claude" / "worktrees", "read")
         if action.reach != "unconfined":
-            for path, access in self.ruled():
+            for path, access in self.restricted_by_rules():
                 plan.restrict(path, access)
             for path in (*map(Path, base.sockets), sandbox_home.sandboxes_folder()):
                 plan.restrict(path, "hide")
@@ -209,17 +231,22 @@ class Visibility:
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         if base.complete and action.reach == "sandbox" and not action.lasting:
             large_files = context.history.large_files
-            copied = {name for name in self._large_files_named() if large_files.copy(Path(name), base.files[name][1])}
+            named = self._large_files_named()
+            copied = {name for name in named if large_files.copy(Path(name), version_of(base.files[name]))}
             for name in set(base.unkept) - copied:
                 plan.restrict(Path(name), "read", pinned=False)
         elif action.lasting:
             context.history.large_files.hold(base)
-        for path in self._protected_packs(use) if base.complete else ():
-            plan.restrict(path, "read", pinned=False)
+        if base.complete:
+            for path in self._protected_packs(use):
+                plan.restrict(path, "read", pinned=False)
         return plan
 
     def _protected_packs(self, use: GitUse) -> list[Path]:
-        """Undo relies on git's packs. Git can add others beside them; to replace them, they must first be copied."""
+        """List the git packs, or their folders, that must stay read-only.
+
+        Undo relies on the packs. Git can add others beside them; to replace them, they must first be copied.
+        """
         packs = list(map(Path, self._base.packs))
         made = made_by_commands(self._context.layout, self._project) if use.removes_folders else []
         is_approved_deletion = "undo" in (self._action.lasting or "")
@@ -230,7 +257,9 @@ class Visibility:
                 return []
             if are_copied:
                 return [pack for pack in packs if not any(map(pack.is_relative_to, made))]
-        return packs if len(packs) <= MOST_PACK_MOUNTS or "git" in use.text else list({pack.parent for pack in packs})
+        if len(packs) <= MOST_PACK_MOUNTS or "git" in use.text:
+            return packs
+        return list({pack.parent for pack in packs})
 
 
 def make_read_only(plan: SandboxPlan, project_places: list[Path]) -> None:

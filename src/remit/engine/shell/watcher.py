@@ -17,6 +17,7 @@ from remit.engine.recorder import Recorder
 from remit.engine.shell import command_files, sandbox_home
 from remit.engine.shell.change_authors import Period
 from remit.engine.shell.diff import SnapshotDiff
+from remit.engine.shell.entries import stamp_in, version_of
 from remit.engine.shell.guarded_changes import is_workspaces_own
 from remit.engine.stores import Stores
 from remit.guard.sandbox import write_log
@@ -31,16 +32,21 @@ from remit.store.undo.snapshot import Snapshot
 
 
 class Watcher:
-    """While any command runs, its state is on disk, so that a crash leaves the work for the next run."""
+    """Takes snapshots around a conversation's commands, and records what changed between them.
+
+    While any command runs, its state is in a marker file, so that after a crash the next run can finish the work.
+    """
 
     def __init__(self, stores: Stores, folder: Path, settings: Sandbox, *, sandboxed: bool) -> None:
-        self._stores, self._folder, self._sandboxed = stores, folder, sandboxed
+        self._stores = stores
+        self._folder = folder
+        self._sandboxed = sandboxed
         self.project: Project = stores.layout.project(folder)
         self.limits = settings.undo_files, settings.undo_mb * 10**6
         self.baseline = Baseline(stores.layout, self.project.root, stores.history)
         self._cache = self.baseline.folder / LISTING
         self.after_commands: Callable[[Period, Snapshot, Snapshot], bool] | None = None  # true if it changed files
-        self._remembered: Snapshot | None = None
+        self._saved_snapshot: Snapshot | None = None
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
         self.uncovered: set[Path] = set()
@@ -51,7 +57,7 @@ class Watcher:
         self._since = 0
         self._source = ""
         self._marker: Path | None = None
-        self._stop_beating = threading.Event()
+        self._stop_heartbeats = threading.Event()
 
     def scan(self) -> Snapshot:
         """Take a snapshot. Blocks."""
@@ -75,26 +81,28 @@ class Watcher:
         base = self.base
         stamps = snapshot.guarded_stamps(self._stores.layout, self.project, base, self._skipped)
         below = tuple(f"{name}{os.sep}" for name in base.guarded)
-        return stamps != {
-            name: entry[0] for name, entry in base.files.copy().items() if f"{name}{os.sep}".startswith(below)
-        }
+        files = base.files.copy()  # another thread may change them
+        return stamps != {name: stamp_in(entry) for name, entry in files.items() if f"{name}{os.sep}".startswith(below)}
 
-    def look(self) -> None:
-        """Take the zone as it is now for the owner's doing. Blocks."""
+    def take_baseline(self) -> None:
+        """Take a snapshot while no command runs. Whatever has changed counts as the owner's doing. Blocks."""
         self.refresh_project()
         if not self.base.files:
             with suppress(OSError, ValueError, TypeError):
-                self.base = self._remembered = _snapshot_from(json.loads(self._cache.read_bytes()))
+                self.base = self._saved_snapshot = _snapshot_from(json.loads(self._cache.read_bytes()))
         self._frozen = self._never_writable()
         self.base = self.scan()
         if not self.base.complete and snapshot.shed_builds(self.base, self.project.root):
             self.base = self.scan()
 
     def refresh_project(self) -> None:
-        """A repository that appears below the root does not narrow the zone while the conversation goes on."""
-        found = self._stores.layout.project(self._folder)
-        if found.root == self.project.root:
-            self.project = found
+        """Read the project again, as for new worktrees.
+
+        A repository that appears below the root does not narrow the zone while the conversation goes on.
+        """
+        project = self._stores.layout.project(self._folder)
+        if project.root == self.project.root:
+            self.project = project
 
     def _never_writable(self) -> frozenset[str]:
         """List the guarded entries that the sandbox always keeps read-only, and that may be large."""
@@ -103,26 +111,27 @@ class Watcher:
         checkouts = [root / ".claude" / "worktrees" for root in self.project.roots]
         return frozenset(str(path) for path in (*own, *filter(Path.exists, checkouts)))
 
-    def remember(self) -> None:
+    def save_snapshot(self) -> None:
         """Save the snapshot, so that the next process reads only what has changed.
 
         Drop the copies of older versions.
         """
-        if self._remembered and self._remembered.files == self.base.files and self.base.complete:
+        if self._saved_snapshot and self._saved_snapshot.files == self.base.files and self.base.complete:
             os.utime(self.baseline.folder)  # it is in use, and must not expire
             return
         if set(watch_markers.all_markers(self._stores.layout)) <= {self._marker}:  # else another run may need them
-            versions = {entry[1] for entry in self.base.files.values()}
+            versions = set(map(version_of, self.base.files.values()))
             self.baseline.keep_only(versions)
             self._stores.history.large_files.release(versions)
         write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
-        self._remembered = Snapshot(dict(self.base.files))
+        self._saved_snapshot = Snapshot(dict(self.base.files))
 
-    def noted(self, path: Path) -> None:
-        """The runtime has written or removed this, and recorded it."""
+    def note_write(self, path: Path) -> None:
+        """Update the snapshot for a file that the runtime has written or removed, and has recorded itself."""
         if self.active and (self.project.holds(path) or path.is_relative_to(self._stores.layout.root)):
             self.base.files.pop(str(path), None)
-            if version := snapshot.state_of(path):  # without its ctime, so that the next scan reads it
+            version = snapshot.state_of(path)
+            if version:  # the stamp goes without its ctime, so that the next scan reads the file
                 modified, _, size, inode = stamp(path.lstat()).split()
                 self.base.files[str(path)] = f"{modified} 0 {size} {inode}", version, path.lstat().st_mode
 
@@ -131,7 +140,7 @@ class Watcher:
         return bool(self.active.keys() - self._background)
 
     def open(self, recorder: Recorder, call: str, trust: Trust, plan: SandboxPlan | None, *, background: bool) -> None:
-        """Call it before a command starts."""
+        """Start watching for a command that is about to start."""
         if not self.active:
             self._since = time.time_ns() - snapshot.CLOCK_MARGIN_NS
         if self.project.is_repository and not self.has_foreground:
@@ -148,7 +157,7 @@ class Watcher:
     def _lacks_copies(self) -> bool:
         held = self.baseline.versions() | self.base.in_git.keys()
         never_copied = {*self.base.unkept, *self.base.packs}
-        needed = (entry[1] for name, entry in self.base.files.items() if name not in never_copied)
+        needed = (version_of(entry) for name, entry in self.base.files.items() if name not in never_copied)
         return self.base.complete and not held.issuperset(needed)
 
     def move_to_background(self, call: str, plan: SandboxPlan | None) -> None:
@@ -156,8 +165,8 @@ class Watcher:
         self._plans[call] = plan or self._plans[call]
         self._save()
 
-    def lower(self, trust: Trust, source: str) -> None:
-        """The commands have read something of this trust."""
+    def taint(self, trust: Trust, source: str) -> None:
+        """Note that the commands have read something of this trust."""
         self._source = source
         if any(level > trust for level in self.active.values()):
             self.active = {call: min(level, trust) for call, level in self.active.items()}
@@ -167,27 +176,32 @@ class Watcher:
         """Make that run the one that answers for the commands after a crash."""
         marker = watch_markers.marker_of(self._stores.layout, run)
         if marker == self._marker:
-            return self._save()
+            self._save()
+            return
         earlier, self._marker = self._marker, marker
         self._save()
         self._drop_marker(earlier)
-        self._stop_beating = threading.Event()
-        return threading.Thread(target=_beat, args=(marker, self._stop_beating), daemon=True).start()
+        self._stop_heartbeats = threading.Event()
+        threading.Thread(target=_send_heartbeats, args=(marker, self._stop_heartbeats), daemon=True).start()
 
     def _drop_marker(self, marker: Path | None) -> None:
-        self._stop_beating.set()
+        self._stop_heartbeats.set()
         if marker:
             marker.unlink(missing_ok=True)
             watch_markers.background_sign(marker).unlink(missing_ok=True)
 
     def _save(self) -> None:
+        """Write the marker file that `recover` reads after a crash."""
         if not self._marker:
             return
+        plans = {}
+        for call, plan in self._plans.items():
+            plans[call] = plan.reach, [(str(path), access) for path, access in plan.ordered]
         state = {
             "active": self.active,
             "frozen": list(self._frozen),
             "since": self._since,
-            "plans": {c: (p.reach, [(str(path), how) for path, how in p.ordered]) for c, p in self._plans.items()},
+            "plans": plans,
             "logs": {call: str(plan.write_log) for call, plan in self._plans.items() if plan.write_log},
             "sandboxed": self._sandboxed,
             "background": list(self._background),
@@ -195,29 +209,36 @@ class Watcher:
             "watcher": (os.getpid(), psutil.Process().create_time()),
         }
         write_atomically(self._marker, json.dumps(state).encode(), durable=False)
-        root, sign = self._stores.layout.root, watch_markers.background_sign(self._marker)
+        root = self._stores.layout.root
+        sign = watch_markers.background_sign(self._marker)
         if self.has_foreground or any(plan.writable(root) for plan in self._plans.values()):
             sign.unlink(missing_ok=True)
         else:
             sign.touch()
 
     def close(self, recorder: Recorder, call: str, *, between_turns: bool = False) -> list[str]:
-        """Call it when a command and all that it started have ended. Returns what the model should be told."""
-        notes = self.settle(recorder, call, between_turns=between_turns, save=False)
+        """Record the changes of a command that has ended with all that it started.
+
+        Returns what the model should be told.
+        """
+        notes = self.record_changes(recorder, call, between_turns=between_turns, save=False)
         del self.active[call], self._plans[call]
         self._background.discard(call)
         if self.active:
             self._save()
         else:
             with suppress(OSError):  # it only saves time
-                self.remember()
+                self.save_snapshot()
             self._drop_marker(self._marker)
             self._marker = None
         return notes
 
     @staticmethod
     def abandoned(marker: Path) -> bool:
-        """Whether its process has died. A run that is parked or done holds no lease, and may still have jobs."""
+        """Whether the marker's process has died.
+
+        A run that is parked or done holds no lease, and may still have jobs.
+        """
         with suppress(ValueError, KeyError, TypeError, psutil.Error):
             pid, born = json.loads(marker.read_bytes())["watcher"]
             watcher = psutil.Process(pid)
@@ -225,7 +246,7 @@ class Watcher:
         return True
 
     def recover(self, recorder: Recorder, marker: Path, *, run_had_ended: bool) -> None:
-        """Account for the commands of a process that died."""
+        """Record the changes of the commands of a process that died."""
         with suppress(ValueError, KeyError, TypeError):
             state = json.loads(marker.read_bytes())
             self.base, self._frozen = _snapshot_from(state["base"]), frozenset(state["frozen"])
@@ -238,12 +259,12 @@ class Watcher:
             for call, log in state.get("logs", {}).items():
                 self._plans[call].write_log = Path(log)
             crashed_at = marker.stat().st_mtime_ns + 2 * 10**9
-            self.settle(recorder, next(iter(self.active)), crashed_at=crashed_at, between_turns=run_had_ended)
+            self.record_changes(recorder, next(iter(self.active)), crashed_at=crashed_at, between_turns=run_had_ended)
             for log in state.get("logs", {}).values():
                 command_files.remove_folder_of(Path(log))
         self._drop_marker(marker)
 
-    def settle(
+    def record_changes(
         self,
         recorder: Recorder,
         call: str,
@@ -252,10 +273,12 @@ class Watcher:
         between_turns: bool = False,
         save: bool = True,
     ) -> list[str]:
-        """Account for what has changed since the last time. Returns what the model should be told."""
-        stores, began = self._stores, time.time_ns()
+        """Record what has changed since the last snapshot. Returns what the model should be told."""
+        stores = self._stores
+        began = time.time_ns()
         trust = min([recorder.run.trust, *self.active.values()])
-        plans, only_jobs = list(self._plans.values()), between_turns and not self.has_foreground
+        plans = list(self._plans.values())
+        only_jobs = between_turns and not self.has_foreground
         stores.labels.catch_up()
         logs = [plan.write_log for plan in plans]
         is_traced = not crashed_at or write_log.wait_for_end(logs)
@@ -276,19 +299,21 @@ class Watcher:
         if trust < Trust.MEDIUM and self._sandboxed:
             self._label_home(recorder, trust)
         changed = self.base.files != diff.new.files
-        self.base, self._since, self.uncovered = diff.new, began - snapshot.CLOCK_MARGIN_NS, set()
+        self.base = diff.new
+        self._since = began - snapshot.CLOCK_MARGIN_NS
+        self.uncovered = set()
         stores.labels.catch_up()
         if changed and save:
             self._save()
-        if diff.stuck:
-            raise StorageError(f"A command left a file that must not stay. Remove it: {describe(diff.stuck)}.")
+        if diff.removal_error:
+            raise StorageError(f"A command left a file that must not stay. Remove it: {describe(diff.removal_error)}.")
         return diff.notes
 
     def _label_home(self, recorder: Recorder, trust: Trust) -> None:
         labels = self._stores.labels
-        for part in sandbox_home.parts(sandbox_home.home_of(self._stores.layout, self.project)):
-            if labels.of(part).trust > trust and snapshot.changed_since(str(part), self._since):
-                label(recorder, labels, part, None, None, trust, source=self._source)
+        for path in sandbox_home.tool_paths(sandbox_home.home_of(self._stores.layout, self.project)):
+            if labels.of(path).trust > trust and snapshot.changed_since(str(path), self._since):
+                label(recorder, labels, path, None, None, trust, source=self._source)
 
 
 def _snapshot_from(saved: dict[str, object]) -> Snapshot:
@@ -298,7 +323,8 @@ def _snapshot_from(saved: dict[str, object]) -> Snapshot:
     return loaded
 
 
-def _beat(marker: Path, stop: threading.Event) -> None:
+def _send_heartbeats(marker: Path, stop: threading.Event) -> None:
+    """Touch the marker twice a second, so that its time tells when a crash happened."""
     while not stop.wait(0.5):
         with suppress(OSError):
             os.utime(marker)

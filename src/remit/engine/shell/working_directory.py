@@ -2,19 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from remit.core.policy import Action
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.command_files import is_carried
 from remit.engine.shell.job import Job
+from remit.engine.shell.session import Shell
 from remit.store.fs.layout import real
 
-if TYPE_CHECKING:
-    from remit.engine.shell.session import Shell
 
-
-def starting_place(shell: "Shell", action: Action) -> str | None:
+def starting_place(shell: Shell, action: Action) -> str | None:
     """Return the folder that the last command ended in, or None if this one starts in the working folder."""
     place = Path(shell.state.place)
     if not shell.state.place or place == shell.context.folder:
@@ -22,7 +19,7 @@ def starting_place(shell: "Shell", action: Action) -> str | None:
     return str(place) if _can_start_in(shell, place, action) else None
 
 
-def _can_start_in(shell: "Shell", place: Path, action: Action) -> bool:
+def _can_start_in(shell: Shell, place: Path, action: Action) -> bool:
     project, layout = shell.watcher.project, shell.context.layout
     if not action.sandboxed or project.holds(place) or place.is_relative_to(layout.root):
         staged = shell.context.stage.exists(place) and bool(shell.mirror)
@@ -36,7 +33,7 @@ def _can_start_in(shell: "Shell", place: Path, action: Action) -> bool:
     return bool(in_tmp and in_tmp.is_dir() and real(in_tmp) == in_tmp and not is_mount_point)
 
 
-def carry_over(shell: "Shell", job: Job, *, variables: bool) -> None:
+def carry_over(shell: Shell, job: Job, *, variables: bool) -> None:
     """Keep the folder that the command ended in and, if asked, what it exported. The model is told of a new folder."""
     reported = job.launch.files.reported_state()
     if not reported:
@@ -52,9 +49,9 @@ def carry_over(shell: "Shell", job: Job, *, variables: bool) -> None:
         else:
             job.notes.append(f"The next command starts in {started_in} again.")
     if variables:
-        given = {name: value for name, value in job.launch.environment.items() if is_carried(name)}
-        state.variables = dict.fromkeys(given.keys() - exported.keys())
-        state.variables |= {name: value for name, value in exported.items() if given.get(name) != value}
-        for own in ("REMIT_PROCESS", "REMIT_INSIDE"):
-            state.variables.pop(own, None)
+        initial = {name: value for name, value in job.launch.environment.items() if is_carried(name)}
+        state.variables = dict.fromkeys(initial.keys() - exported.keys())
+        state.variables |= {name: value for name, value in exported.items() if initial.get(name) != value}
+        for marker in ("REMIT_PROCESS", "REMIT_INSIDE"):
+            state.variables.pop(marker, None)
     shell.scratch.save(state)

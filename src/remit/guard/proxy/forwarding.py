@@ -12,7 +12,7 @@ from remit.core.errors import ToolError
 from remit.core.events import Transfer
 from remit.guard import addresses
 from remit.guard.proxy.registries import PACKAGE_FILE, Registries
-from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, Registry, Route, host_label, origin_of
+from remit.guard.proxy.registry import PackageSettings, Registry, Route, host_label, is_local, origin_of
 from remit.guard.proxy.requests import Refusal, Request, outgoing_headers, require_download
 from remit.guard.proxy.upstream import Upstream, cause_of
 
@@ -38,6 +38,7 @@ class ProxyPolicy(Protocol):
 @dataclass
 class Answer:
     """An HTTP response on its way to the command."""
+
     status: int
     headers: list[tuple[bytes, bytes]]
     body: AsyncIterator[bytes]
@@ -74,6 +75,7 @@ class TransferRecord:
 
 class Forwarder:
     """Passes downloads on to a registry, or to another host if the policy permits."""
+
     def __init__(
         self,
         settings: PackageSettings,
@@ -134,8 +136,8 @@ class Forwarder:
             raise Refusal(f"{host_label(request.url)} broke off its answer: {cause_of(error)}.", 502) from error
         entry.size = len(content)
         links = self._registries.learn(registry, request.url, content)
-        if _is_local(registry.url):
-            for link in filter(_is_local, links):
+        if is_local(registry.url):
+            for link in filter(is_local, links):
                 self._policy.serve_local_registry(link)
         headers = _passed_headers(response, without=("content-encoding", "content-length"))
         return Answer(200, [*headers, (b"content-length", str(len(content)).encode())], single_chunk(content))
@@ -227,12 +229,7 @@ def _lists_files(request: Request, registry: Registry) -> bool:
     if registry.kind == "cargo":
         return request.url.endswith("/config.json")
     # Those of npm are large, and nearly always link to the registry itself. The others are looked up when needed.
-    return registry.kind == "python" or (registry.kind == "npm" and _is_local(registry.url))
-
-
-def _is_local(url: str) -> bool:
-    origin = origin_of(url)
-    return bool(origin and origin[1] in LOCAL_NAMES)
+    return registry.kind == "python" or (registry.kind == "npm" and is_local(registry.url))
 
 
 def _login_problem(url: str, status: int, *, has_password: bool) -> str:

@@ -51,11 +51,15 @@ def read(environment: Mapping[str, str], is_writable: Callable[[Path], bool]) ->
 
 class _SettingsReader:
     """Collects each tool's registries and passwords, and a copy of its settings without the passwords."""
+
     def __init__(self, environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> None:
-        self._environment, self._is_writable = environment, is_writable
+        self._environment = environment
+        self._is_writable = is_writable
         self._home = Path.home()
         self._user_folder = Path(environment.get("XDG_CONFIG_HOME") or self._home / ".config")
-        self._system_folders = [Path(folder) for folder in (environment.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+        self._system_folders = [
+            Path(folder) for folder in (environment.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+        ]
         self._settings = PackageSettings()
 
     def read(self) -> PackageSettings:
@@ -144,7 +148,9 @@ class _SettingsReader:
             if self._environment.get(name):
                 separator = "," if name == "UV_FIND_LINKS" else " "
                 addresses = self._environment[name].split(separator)
-                self._settings.variables[name] = separator.join(self._add_uv_index(address, route) for address in addresses)
+                self._settings.variables[name] = separator.join(
+                    self._add_uv_index(address, route) for address in addresses
+                )
         has_own_default = "index-url" in copied or any(index.get("default") for index in copied.get("index", ()))
         if not (has_own_default or {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & self._settings.variables.keys()):
             self._settings.defaults["uv"] = route
@@ -296,7 +302,7 @@ class _SettingsReader:
             self._settings.defaults["go"] = Route()
         checksums = options.get("GOSUMDB", "").split()
         if len(checksums) == 2:
-            self._settings.variables["GOSUMDB"] = f"{checksums[0]} {self._found.add('go', checksums[1], Route())}"
+            self._settings.variables["GOSUMDB"] = f"{checksums[0]} {self._settings.add('go', checksums[1], Route())}"
         elif checksums and checksums[0] != "off":
             self._settings.add("go", f"https://{checksums[0].partition('+')[0]}", Route())
         elif not checksums:

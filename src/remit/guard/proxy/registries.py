@@ -23,6 +23,7 @@ _HREF = re.compile(r"""href\s*=\s*["']([^"']+)""", re.I)
 
 class Registries:
     """The owner's registries, and the links that their pages have shown so far."""
+
     def __init__(
         self,
         settings: PackageSettings,
@@ -30,8 +31,10 @@ class Registries:
         environment: Mapping[str, str],
         is_writable: Callable[[Path], bool],
     ) -> None:
-        self._settings, self._upstream = settings, upstream
-        self._environment, self._is_writable = environment, is_writable
+        self._settings = settings
+        self._upstream = upstream
+        self._environment = environment
+        self._is_writable = is_writable
         self._registries = list(settings.registries)
         self._defaults: asyncio.Future[None] | None = None
         self._linked: dict[str, Registry] = {}  # by URL

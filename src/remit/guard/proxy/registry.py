@@ -98,6 +98,12 @@ def origin_of(url: str) -> Origin | None:
     return None
 
 
+def is_local(url: str) -> bool:
+    """Whether the URL names the loopback."""
+    origin = origin_of(url)
+    return bool(origin and origin[1] in LOCAL_NAMES)
+
+
 def host_label(url: str) -> str:
     """Name a server as the owner is asked about it: by its host, and its port if that is not the usual one."""
     scheme, host, port = origin_of(url) or ("http", "", 80)

@@ -80,7 +80,9 @@ def is_plain(url: str) -> bool:
 def outgoing_headers(request: Request, *, to_registry: bool) -> dict[str, str]:
     """Keep only the headers that a download needs. Toward a registry, nobody is asked, so none may hold free text."""
     incoming = request.headers
-    headers = {name: incoming[name] for name, form in _HEADER_FORMS.items() if re.fullmatch(form, incoming.get(name, ""))}
+    headers = {
+        name: incoming[name] for name, form in _HEADER_FORMS.items() if re.fullmatch(form, incoming.get(name, ""))
+    }
     headers.setdefault("accept-encoding", "identity")
     accepted, agent = incoming.get("accept", "*/*"), incoming.get("user-agent", "")
     if to_registry:

@@ -30,9 +30,13 @@ class Connection:
         self, forwarder: Forwarder, authority: CertificateAuthority, log: list[TransferRecord], password: str | None
     ) -> None:
         """With a `password`, the command must give it. That is for a port that other programs can reach too."""
-        self._forwarder, self._authority, self._log, self._password = forwarder, authority, log, password
+        self._forwarder = forwarder
+        self._authority = authority
+        self._log = log
+        self._password = password
         self._http = h11.Connection(h11.SERVER)
-        self._scheme, self._server = "http", ""
+        self._scheme = "http"
+        self._server = ""
 
     async def serve(self, client: socket.socket, server: str = "") -> None:
         """Answer the client's requests until it is done.

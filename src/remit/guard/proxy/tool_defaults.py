@@ -31,6 +31,7 @@ runpy.run_module("pip", run_name="__main__")"""
 @dataclass(frozen=True)
 class ToolQuery:
     """How to ask one tool for its default registry."""
+
     kind: Kind
     commands: tuple[tuple[str, ...], ...]  # tried in order
     answer: str  # a pattern that finds the address in what the command prints

@@ -18,8 +18,10 @@ READ_SECONDS = 120
 
 class Upstream:
     """The proxy's HTTP client, with one pool of connections for each server."""
+
     def __init__(self, environment: Mapping[str, str], certificates: list[str], inline_certificates: list[str]) -> None:
-        self._environment, self._certificates = environment, certificates
+        self._environment = environment
+        self._certificates = certificates
         self._inline_certificates = inline_certificates
         # A pinned address may serve several names, and a connection is verified for only one.
         self._transports: dict[tuple[Route, str | None, str], httpx2.AsyncHTTPTransport] = {}
@@ -28,7 +30,9 @@ class Upstream:
     def proxy_for(self, url: str, route: Route) -> str | None:
         """Return the owner's own proxy for this URL, if they have one."""
         scheme, host, port = origin_of(url) or ("", "", 0)
-        if addresses.is_loopback(host) or proxy_bypass_environment(f"{host}:{port}", {"no": self._proxy_variable("no")}):
+        if addresses.is_loopback(host) or proxy_bypass_environment(
+            f"{host}:{port}", {"no": self._proxy_variable("no")}
+        ):
             return None
         proxy = route.proxy or self._proxy_variable(scheme) or self._proxy_variable("all")
         if not proxy:

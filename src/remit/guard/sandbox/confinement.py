@@ -34,6 +34,7 @@ _NETWORK_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "ht
 @dataclass
 class SandboxPlan:
     """What one command may read, write and reach."""
+
     folder: Path  # the project's root
     reach: Reach
     scratch: Path  # its /tmp

@@ -27,8 +27,10 @@ MOST_REMEMBERED = 2000  # of the owner's former tips
 
 class OwnersHistory:
     """The commits and file versions of one project that are known to be the owner's."""
+
     def __init__(self, state: Path, root: Path) -> None:
-        self._root, self._record = root, project.record_of(state, root)
+        self._root = root
+        self._record = project.record_of(state, root)
         self._owners_tips: list[str] | None = None  # as noted before this process's commands
 
     def note_owners_refs(self, snapshot: Snapshot) -> None:

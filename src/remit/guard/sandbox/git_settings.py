@@ -33,6 +33,7 @@ _SIGNING_KEY = re.compile(r"(commit|tag)\.gpgsign")
 @dataclass(frozen=True)
 class Vetted:
     """A settings file with only the changes that may stay."""
+
     content: bytes  # what the file should hold
     dropped: tuple[str, ...] = ()  # the keys whose changes are left out
 

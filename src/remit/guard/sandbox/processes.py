@@ -93,10 +93,13 @@ class Family:
 
 class Process:
     """A running program with all its descendants, and the start and end of its output."""
+
     def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
         self._family = Family()
         marker = self._family.environment[_MARKER]
-        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
         self._output_lock = threading.Lock()
         self._ended = False
         posix = sys.platform != "win32"
@@ -167,10 +170,7 @@ class Process:
         processes: list[psutil.Process] = []
         ports: set[int] = set()
         with suppress(psutil.Error):
-            if self.running:
-                processes = self._process_tree()
-            else:
-                processes = list(self._family.members())
+            processes = self._process_tree() if self.running else list(self._family.members())
         if sys.platform == "linux":
             return _linux_listening_ports([process.pid for process in processes])
         for process in processes:
@@ -200,7 +200,8 @@ class Process:
         """Kill the group, and also what left it: those are known by their parents or by the marker they inherit."""
         if self._ended:  # its id may be another process's by now
             return
-        self._ended, strays = True, []
+        self._ended = True
+        strays = []
         if not self._exited.done():
             with suppress(psutil.Error):
                 strays = self._process_tree()

@@ -14,6 +14,7 @@ _ENDING_SECONDS = 3.0  # for the log of a killed command to be finished
 @dataclass
 class WriteLog:
     """The paths that one or more commands changed."""
+
     paths: set[str] = field(default_factory=set)
     trees: set[str] = field(default_factory=set)  # moved or moved to, with all below them
     last_changed: dict[str, int] = field(default_factory=dict)  # each path's ctime when its command had ended

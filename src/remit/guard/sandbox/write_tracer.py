@@ -62,7 +62,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _system_call(*arguments: object) -> int:
-    result: int = _libc.syscall(*(ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments))
+    result: int = _libc.syscall(
+        *(ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    )
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -137,6 +139,7 @@ def _detach() -> None:
 
 class _Tracer:
     """The logging process."""
+
     def __init__(self, log: str, channel: _socket.socket) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._channel = channel
