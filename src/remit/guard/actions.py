@@ -36,7 +36,8 @@ def split_call(text: str) -> tuple[str, str | None]:
     match = _CALL.fullmatch(text.strip())
     if not match:
         raise ValueError(f'"{text}" is not of the form tool or tool(...), as in "shell(git status *)".')
-    name, argument = match[1], match[2]
+    name = match[1]
+    argument = match[2]
     if name.startswith("mcp__"):
         server, _, server_tool = name.removeprefix("mcp__").partition("__")
         return f"{server}/{server_tool or '*'}", argument

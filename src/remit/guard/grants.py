@@ -78,8 +78,8 @@ def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
         tool = tool_patterns([name])[0]
         budget[tool] = min(most, budget.get(tool, most))
     limits = grant.limits.model_dump()
-    for name, most in asked.limits.items():
-        limits[name] = min(limits[name], most)
+    for name, limit in asked.limits.items():
+        limits[name] = min(limits[name], limit)
     stacked = {name: (*getattr(grant, name), layer) for name, layer in _new_layers(asked, folder).items()}
     return grant.model_copy(
         update={
@@ -193,7 +193,9 @@ def _arguments_fit(grant: Grant, action: Action) -> bool:
     """Whether the call fits the entries with brackets, such as `shell(git diff *)` and `delegate(reader, writer)`."""
     if action.command is not None:
         parsed = shell_parser.parse(action.command)
-        subjects, hidden, is_unclear = parsed.parts, parsed.hidden, bool(parsed.unclear)
+        subjects = parsed.parts
+        hidden = parsed.hidden
+        is_unclear = bool(parsed.unclear)
     else:
         name = action.arguments.get("name", "") if action.tool == "use" else action.arguments.get("agent", "worker")
         subjects = (str(name),) if name else ()

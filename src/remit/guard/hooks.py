@@ -155,7 +155,8 @@ class Hooks:
 
 def _translate_for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
     """Translate a hook's input to the names that Hermes hooks expect."""
-    tool, result = facts.get("remit_tool"), facts.get("tool_response", {}).get("output")
+    tool = facts.get("remit_tool")
+    result = facts.get("tool_response", {}).get("output")
     names = {
         "hook_event_name": HERMES_MOMENTS[facts["hook_event_name"]],
         "tool_name": HERMES_TOOLS.get(tool or "", tool),

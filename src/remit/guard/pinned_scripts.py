@@ -78,7 +78,8 @@ async def run(
     if not shell:
         return Ended(None, why_not="there is no shell")
     with temporary.folder(layout.state) as scratch:
-        input_file, errors_file = Path(scratch, "input"), Path(scratch, "errors")
+        input_file = Path(scratch, "input")
+        errors_file = Path(scratch, "errors")
         input_file.write_bytes(stdin.encode(errors="replace"))
         wrapped = [shell, "-c", 'exec "$0" -c "$1" <"$2" 2>"$3"', shell, command, str(input_file), str(errors_file)]
         process = Process(wrapped, folder, environment)

@@ -111,7 +111,9 @@ def _covers(rule: Rule, action: Action) -> bool:
         return any(path_pattern(pattern, strict).fullmatch(path) for pattern in rule.paths for path in paths)
     if action.host:
         any_port = action.tool == DOWNLOAD and (rule.verdict != "allow" or rule.tool == "fetch")
-        bare_host = (urlsplit(f"//{action.host}").hostname or "") if any_port else action.host
+        bare_host = action.host
+        if any_port:
+            bare_host = urlsplit(f"//{action.host}").hostname or ""
         return like(rule.argument, action.host) or like(rule.argument, bare_host)
     name, _, pattern = rule.argument.partition(":")
     return name in action.arguments and like(pattern, str(action.arguments[name]))

@@ -19,7 +19,9 @@ from remit.store.fs.files import write_atomically
 from remit.store.journal.journal import Journal
 
 OWNER = "owner"
-KEY, PUBLIC_KEY, FORMER_KEYS = "keys/tokens", "tokens.pub", "former-keys"
+KEY = "keys/tokens"
+PUBLIC_KEY = "tokens.pub"
+FORMER_KEYS = "former-keys"
 CALLER_PREFIX = "remit_"  # begins a caller's token
 Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor; last, any caller's token
 
@@ -84,7 +86,8 @@ def write_public_key(state: Path) -> None:
 
 def settle_public_key(state: Path) -> None:
     """After a restore, keep the public half among the former keys if the key itself did not come back."""
-    public, former = state / PUBLIC_KEY, state / FORMER_KEYS
+    public = state / PUBLIC_KEY
+    former = state / FORMER_KEYS
     if public.exists() and not (state / KEY).exists():
         write_atomically(former / digest(public.read_bytes())[:16], public.read_bytes())
     public.unlink(missing_ok=True)

@@ -71,7 +71,8 @@ def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequ
     job.notes = []
     denied = [path for path in job.launch.denied if path in shell.reads.opened]
     if denied:
-        text, ok = "", False
+        text = ""
+        ok = False
         notes.append(f"Its output is withheld: it opened {shown(denied[0], context.folder)}, which the owner denies.")
     opened = [shown(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.reads.opened]
     if opened and shell.is_first_time("stand-ins"):

@@ -178,7 +178,8 @@ class SnapshotDiff:
 
     def _label_whole_folders(self) -> None:
         """Label repositories, installed packages and caches as wholes. They are not compared file by file."""
-        labels, trust = self.stores.labels, self.period.trust
+        labels = self.stores.labels
+        trust = self.period.trust
         for path in (*self._changed_repositories, *map(Path, self.new.rebuildable)):
             if labels.of(path).trust <= trust or not self._could_write(path):
                 continue

@@ -79,7 +79,8 @@ class Downloads:
 
     async def permit(self, url: str, *, registry: bool) -> None:
         """Return once the download may go on. Raises Refusal."""
-        context, host = self._context(), host_label(url)
+        context = self._context()
+        host = host_label(url)
         if context.trying:
             raise Refusal(f"{host} cannot be reached from a trial.")
         decision = decide_download(context, url, registry=registry)

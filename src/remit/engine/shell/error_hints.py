@@ -167,7 +167,8 @@ class _HintFinder:
         )
 
     def on_hidden_files(self) -> Iterator[str]:
-        plan, inbox = self._plan, real(self._layout.root / "inbox")
+        plan = self._plan
+        inbox = real(self._layout.root / "inbox")
         names = [shown(path, plan.folder) for path in plan.hidden if path != inbox]
         for name in names:
             if re.search(rf"(?m){_GIT_LISTS}{re.escape(name)}(/|$| *\|)", self._output):

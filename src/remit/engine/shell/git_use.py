@@ -116,7 +116,8 @@ def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
             place = place / at_home(words[1])
         start = place
         if words[:2] == ("git", "-C") and len(words) > 2:
-            start, words = place / at_home(words[2]), ("git", *words[3:])
+            start = place / at_home(words[2])
+            words = ("git", *words[3:])
         if words[:3] == ("git", "worktree", "add"):
             for before, word in pairwise(words[2:]):
                 if not word.startswith("-") and before not in _WORKTREE_OPTIONS_WITH_VALUE:

@@ -107,7 +107,9 @@ def _cover_secrets(shell: Shell, launch: Launch, plan: SandboxPlan, action: Acti
 
 def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path) -> None:
     """Give a sandboxed command its network, its home folder, its tools' settings and its environment."""
-    network, files, project = shell.network, launch.files, shell.watcher.project
+    network = shell.network
+    files = launch.files
+    project = shell.watcher.project
     plan.holder = network.loopback.pid
     if plan.holder and not plan.mirror:
         plan.write_log = files.write_log
@@ -135,7 +137,8 @@ def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path)
 
 def _mount_pnpm_store(plan: SandboxPlan, home: Path) -> Path:
     """Show the project's own store where the owner's is. pnpm refuses a `node_modules` that names another place."""
-    own, usual = sandbox_home.pnpm_store_of(home), real(Path.home()) / ".local" / "share" / "pnpm" / "store"
+    own = sandbox_home.pnpm_store_of(home)
+    usual = real(Path.home()) / ".local" / "share" / "pnpm" / "store"
     place = usual if sys.platform == "linux" and plan.at(usual) is None else own
     plan.access[place] = "write"
     if place != own:
@@ -177,7 +180,8 @@ def _search_path(owners_path: str, home: Path, root: Path) -> str:
 
 
 def _set_command_line(shell: Shell, launch: Launch, program: str, command: str, *, carry: bool) -> None:
-    plan, files = launch.plan, launch.files
+    plan = launch.plan
+    files = launch.files
     is_confined = bool(plan and plan.reach != "unconfined")
     changes = shell.state.variables if carry else {}
     start_up = files.write_start_up(changes, sandboxed=is_confined, owners=launch.environment.pop("BASH_ENV", None))

@@ -66,7 +66,8 @@ async def survey(context: "RunContext", action: Action, by: str) -> dict[str, An
         )
     place = None if by == "check" else working_directory.starting_place(shell, action)
     facts: dict[str, Any] = {"place": place}
-    command, folder = action.command or "", Path(place or context.folder)
+    command = action.command or ""
+    folder = Path(place or context.folder)
     is_push = action.lasting == "a push" and not action.contained
     # The owner is asked about a push anyway. In the sandbox it would then fail, for want of their login.
     may_leave = is_push and by == "model" and action.reach == "sandbox" and not context.run.contract.staged
@@ -114,7 +115,8 @@ class CommandCall:
 
         Returns the command if it is still there to go on, and whether it must start again.
         """
-        shell, context = self._shell, self._context
+        shell = self._shell
+        context = self._context
         was_given_up = any(question.was_given_up for question in shell.downloads.questions.values())
         for state in list(context.run.inner.values()):
             if state.call.name == DOWNLOAD and not state.result:
@@ -135,7 +137,9 @@ class CommandCall:
         return None, True
 
     async def _refresh_mirror(self) -> StagedCopy:
-        context, shell, action = self._context, self._shell, self._action
+        context = self._context
+        shell = self._shell
+        action = self._action
         project = shell.watcher.project
         if action.arguments.get("background"):
             raise ToolError("A staged run has no background commands. Start it and use it within one command.")
@@ -168,7 +172,9 @@ class CommandCall:
         return output, staged
 
     def _start(self, mirror: StagedCopy | None) -> Job:
-        context, shell, action = self._context, self._shell, self._action
+        context = self._context
+        shell = self._shell
+        action = self._action
         is_background = bool(action.arguments.get("background"))
         if is_background and len(shell.jobs.running) >= MOST_IN_BACKGROUND:
             raise ToolError(
@@ -212,7 +218,9 @@ class CommandCall:
 
     def _make_room_for_worktrees(self) -> None:
         """Make the folders beside the project that the command's `git worktree add` needs, and watch them."""
-        context, watcher, action = self._context, self._shell.watcher, self._action
+        context = self._context
+        watcher = self._shell.watcher
+        action = self._action
         place = Path(action.place or context.folder)
         for folder in git_use.add_sibling_worktrees(context.layout, watcher.project, action.command or "", place):
             watcher.base.folders[str(folder)] = folder.lstat().st_mode
@@ -256,7 +264,8 @@ class CommandCall:
 
     def _finish_foreground(self, job: Job) -> None:
         """Record a command that has itself ended. What it left running becomes a background job, if it may."""
-        shell, recorder = self._shell, self._context.recorder
+        shell = self._shell
+        recorder = self._context.recorder
         ran_in_unmounted_copy = shell.mirror and not job.launch.plan
         if not (self._is_check or ran_in_unmounted_copy):
             working_directory.carry_over(shell, job, variables=self._carries_variables)

@@ -48,6 +48,7 @@ IDLE_LABEL_SECONDS = 30.0
 
 
 class Shell:
+    """One conversation's shell. `context` is the run that it serves now, or served last."""
     def __init__(self, name: str, context: "RunContext", stores: Stores, reopen: Reopen) -> None:
         self.name = name
         self.context = context
@@ -65,7 +66,6 @@ class Shell:
         self.mirror: StagedCopy | None = None
         self.asking = asyncio.Lock()
         self.is_in_turn = True
-
         self._network: Network | None = None
         self._package_settings: PackageSettings | None = None
         self._told: set[str] = set()
@@ -123,7 +123,8 @@ class Shell:
         It may have left that in /tmp, or passed it to a job.
         """
         if trust < min(self.state.trust, Trust.MEDIUM):
-            self.state.trust, self.state.source = trust, source
+            self.state.trust = trust
+            self.state.source = source
             self.scratch.save(self.state)
         self.watcher.taint(self.state.trust, self.state.source)
 
@@ -204,7 +205,8 @@ class Shell:
                     job.stop("stopped, since the conversation was idle")
             self.note_reads()
             is_tainted = min(self.watcher.active.values(), default=Trust.MEDIUM) < Trust.MEDIUM
-            if await in_thread(self.watcher.has_guarded_change) or (is_tainted and began > next_labelling):
+            is_labelling_due = is_tainted and began > next_labelling
+            if await in_thread(self.watcher.has_guarded_change) or is_labelling_due:
                 self.settle_between_turns()
                 next_labelling = began + IDLE_LABEL_SECONDS
             next_check = time.monotonic() + max(IDLE_CHECK_SECONDS, 20 * (time.monotonic() - began))
@@ -242,7 +244,7 @@ class Shell:
                 number=number,
                 command=job.command[:300],
                 running=job.is_running,
-                ending="" if job.is_running else job.stopped_because or job.ending or "ended",
+                ending="" if job.is_running else (job.stopped_because or job.ending or "ended"),
                 urls=tuple(self.urls_of(job)),
             )
             for number, job in self.jobs.background.items()
@@ -285,7 +287,7 @@ class Shell:
             job.launch.cleanup.close()
 
     def forget(self) -> None:
-        """Empty its /tmp, and drop its folder and variables."""
+        """Empty the shell's /tmp, and drop its current folder and variables."""
         self.scratch.remove()
         self.state = ShellState(jobs_started=self.state.jobs_started)
 

@@ -71,7 +71,7 @@ class Shells:
         return jobs
 
     def note_write(self, path: Path) -> None:
-        """Tell every shell that the runtime has written this file and recorded that, so that no job is blamed for it."""
+        """Tell every shell that the runtime has written and recorded this file, so that no job is blamed for it."""
         for shell in self:
             shell.watcher.note_write(path)
 
@@ -120,7 +120,8 @@ class Shells:
 
     def clean(self, name: str) -> None:
         """Start the conversation's shell afresh, if anything tainted has been in it."""
-        shell, scratch = self._shells.get(name), Scratch(self._stores.layout, name)
+        shell = self._shells.get(name)
+        scratch = Scratch(self._stores.layout, name)
         if shell and (shell.jobs.foreground or shell.state.trust < Trust.MEDIUM):
             self.close(shell)
         if scratch.load().trust < Trust.MEDIUM:

@@ -150,7 +150,8 @@ class StagedCopy:
         new = self._copy_snapshot = self._scan_copy()
         if not new.complete:
             return [], ["anything, since it left too many files"]
-        staged, dropped = [], []
+        staged = []
+        dropped = []
         newly_guarded = set(new.guarded) - set(old.guarded)
         for name in sorted({*old.files, *new.files, *newly_guarded}):
             was, now = old.files.get(name), new.files.get(name)
@@ -180,7 +181,8 @@ class StagedCopy:
     def _keep_versions(self, staged: list[ev.WriteStaged]) -> None:
         with self._contents() as contents:
             for write in staged:
-                path, copy = Path(write.path), self.copy_of(write.path)
+                path = Path(write.path)
+                copy = self.copy_of(write.path)
                 if write.before:
                     contents.keep_for_undo(write.before, path)
                 if write.after:

@@ -69,7 +69,8 @@ class StandIns:
         """Search, once in each turn, what the command can read and snapshots leave out since it is read-only."""
         context = self._context()
         if self._searched_in_run != context.run.id:
-            self._searched, self._searched_in_run = {}, context.run.id
+            self._searched = {}
+            self._searched_in_run = context.run.id
         layout = context.layout
         own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path) and path != layout.state]
         skills = [base / name for base in (layout.root, Path.home()) for name in SHARED_SKILLS]
@@ -157,7 +158,8 @@ class StandIns:
                     problem = "the file was changed meanwhile"
                 else:
                     safe_open.write(cover.path, restored)
-                    cover.real, cover.given = restored, changed
+                    cover.real = restored
+                    cover.given = changed
                     continue
             except OSError as error:
                 problem = describe(error)

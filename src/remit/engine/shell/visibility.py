@@ -53,7 +53,8 @@ class Visibility:
 
     def facts(self) -> dict[str, Any]:
         """Return what the gate needs to know."""
-        context, action = self._context, self._action
+        context = self._context
+        action = self._action
         planted = [path for path in self.labelled if self._could_run(path)]
         planted += [Path(name) for name, write in context.stage.entries.items() if write.level < Trust.MEDIUM]
         facts: dict[str, Any] = {
@@ -177,7 +178,8 @@ class Visibility:
 
     def starting_trust(self) -> tuple[Trust, str]:
         """Return the trust of its output before it has read anything, and the reason for that."""
-        action, stage = self._action, self._context.stage
+        action = self._action
+        stage = self._context.stage
         if action.reach == "unconfined":
             online = bool(action.arguments.get("network")) or irreversible.goes_online(self._parsed)
         else:
@@ -204,7 +206,9 @@ class Visibility:
 
     def plan(self, scratch: Path, readable: list[Path], use: GitUse, unprotected: list[Path]) -> SandboxPlan:
         """Return the command's sandbox plan, with what rules, the inbox and undo need on top of the basic one."""
-        context, base, action = self._context, self._base, self._action
+        context = self._context
+        base = self._base
+        action = self._action
         settings = context.settings.sandbox
         plan = confinement.plan(
             context.layout,

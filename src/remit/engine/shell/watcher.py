@@ -64,7 +64,8 @@ class Watcher:
         return self._scan_after(self.base)
 
     def _scan_after(self, earlier: Snapshot) -> Snapshot:
-        layout, skipped = self._stores.layout, self._skipped
+        layout = self._stores.layout
+        skipped = self._skipped
         return scan.take(
             layout, self.project, self.baseline, earlier, skipped, self.limits, relies_on_git=self._sandboxed
         )
@@ -249,8 +250,10 @@ class Watcher:
         """Record the changes of the commands of a process that died."""
         with suppress(ValueError, KeyError, TypeError):
             state = json.loads(marker.read_bytes())
-            self.base, self._frozen = _snapshot_from(state["base"]), frozenset(state["frozen"])
-            self._since, self._sandboxed = state["since"], state["sandboxed"]
+            self.base = _snapshot_from(state["base"])
+            self._frozen = frozenset(state["frozen"])
+            self._since = state["since"]
+            self._sandboxed = state["sandboxed"]
             self._background = set(state.get("background", ()))
             self.active = {call: Trust(level) for call, level in state["active"].items()}
             root = self.project.root

@@ -20,7 +20,8 @@ def starting_place(shell: Shell, action: Action) -> str | None:
 
 
 def _can_start_in(shell: Shell, place: Path, action: Action) -> bool:
-    project, layout = shell.watcher.project, shell.context.layout
+    project = shell.watcher.project
+    layout = shell.context.layout
     if not action.sandboxed or project.holds(place) or place.is_relative_to(layout.root):
         staged = shell.context.stage.exists(place) and bool(shell.mirror)
         return staged or (place.is_dir() and real(place) == place)
@@ -39,7 +40,8 @@ def carry_over(shell: Shell, job: Job, *, variables: bool) -> None:
     if not reported:
         return
     place, exported = reported
-    folder, state = shell.context.folder, shell.state
+    folder = shell.context.folder
+    state = shell.state
     started_in = Path(job.action.place or folder)
     if place != started_in:
         if _can_start_in(shell, place, job.action) or (shell.mirror and shell.watcher.project.holds(place)):

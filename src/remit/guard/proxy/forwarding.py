@@ -107,7 +107,8 @@ class Forwarder:
         password = self._registries.password_for(request.url, registry)
         if password:
             headers["authorization"] = password
-        route, address = registry.route, None
+        route = registry.route
+        address = None
         if origin_of(request.url) != origin_of(registry.url):
             route = Route(registry.route.proxy)
             address = await self._address_of_link(request.url, registry, route)

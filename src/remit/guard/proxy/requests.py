@@ -84,7 +84,8 @@ def outgoing_headers(request: Request, *, to_registry: bool) -> dict[str, str]:
         name: incoming[name] for name, form in _HEADER_FORMS.items() if re.fullmatch(form, incoming.get(name, ""))
     }
     headers.setdefault("accept-encoding", "identity")
-    accepted, agent = incoming.get("accept", "*/*"), incoming.get("user-agent", "")
+    accepted = incoming.get("accept", "*/*")
+    agent = incoming.get("user-agent", "")
     if to_registry:
         kinds = [kind.strip() for kind in accepted.split(",") if _REGISTRY_MEDIA.fullmatch(kind.strip())]
         tool = _TOOL.match(agent)

@@ -74,7 +74,8 @@ class Connection:
 
     async def _open_tunnel(self, client: socket.socket) -> None:
         """Agree to any CONNECT. Nothing is reached until a request inside the tunnel has been judged."""
-        loop, head = asyncio.get_running_loop(), b""
+        loop = asyncio.get_running_loop()
+        head = b""
         while b"\r\n\r\n" not in head:
             chunk = await loop.sock_recv(client, 4096)
             if not chunk or len(head) > _LONGEST_HEAD:
@@ -85,7 +86,8 @@ class Connection:
         if not line or not self._is_login_valid(login[1].decode(errors="replace") if login else ""):
             await loop.sock_sendall(client, b"HTTP/1.1 407 Refused\r\nProxy-Authenticate: Basic\r\n\r\n")
             raise ConnectionError
-        self._server, self._password = line[1].decode(), None
+        self._server = line[1].decode()
+        self._password = None
         await loop.sock_sendall(client, b"HTTP/1.1 200 OK\r\n\r\n")
 
     def _is_login_valid(self, login: str) -> bool:
@@ -191,7 +193,8 @@ class Connection:
 
 async def _peek(client: socket.socket) -> bytes:
     """Wait for the next byte, and leave it unread."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
     loop.add_reader(client, readable.set)
     try:
         await readable.wait()

@@ -44,7 +44,8 @@ class Upstream:
 
     async def send(self, request: Request, route: Route, address: str | None = None) -> httpx2.Response:
         """Return the answer with its body unread. `address` is the one that was checked, whatever the name is now."""
-        label, proxy = host_label(request.url), self.proxy_for(request.url, route)
+        label = host_label(request.url)
+        proxy = self.proxy_for(request.url, route)
         try:
             url = httpx2.URL(request.url)
             extensions: dict[str, object] = {"timeout": httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS).as_dict()}

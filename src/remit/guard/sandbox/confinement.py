@@ -84,7 +84,8 @@ class SandboxPlan:
         """Show a copy in the place of a file. The command may write to it if it could to the file."""
         access: Access = "write" if self.writable(path) and not self.mirror else "read"
         self.restrict(path, "read", pinned=pinned)
-        self.access[path], self.copies[path] = access, copy
+        self.access[path] = access
+        self.copies[path] = copy
 
     def restrict(self, path: Path, access: Access, *, pinned: bool = True) -> None:
         """Make a path read-only or hidden, if the command could see it at all.
@@ -135,7 +136,8 @@ def _readable_paths(layout: Layout, settings: Sandbox) -> Iterator[Path]:
 
 def _installed_outside_home(layout: Layout) -> Iterator[Path]:
     """Yield the folders on the owner's PATH, with their libraries. Those in the home folder may hold keys."""
-    home, search_path = real(Path.home()), environ().get("PATH", "")
+    home = real(Path.home())
+    search_path = environ().get("PATH", "")
     for entry in search_path.split(os.pathsep):
         folder = Path(entry)
         if not folder.is_absolute() or entry.startswith(("/usr/", "/bin", "/sbin", "/mnt/")):
@@ -165,7 +167,8 @@ def plan(
 
     `readable` are further places that it may read. The `unprotected` guarded files are checked when it has ended.
     """
-    result, root = SandboxPlan(project.root, reach, scratch), layout.root
+    result = SandboxPlan(project.root, reach, scratch)
+    root = layout.root
     if reach != "unconfined":
         for path in (*_readable_paths(layout, settings), *readable):
             is_outside = not (project.holds(path) or path.is_relative_to(root))

@@ -49,7 +49,8 @@ class OwnersHistory:
 
     def note_commands_refs(self, snapshot: Snapshot) -> None:
         """Record any new tip as a command's, after the command has ended."""
-        record, stamp = self._record.read(), self._refs_stamp(snapshot)
+        record = self._record.read()
+        stamp = self._refs_stamp(snapshot)
         if record.get("refs") != stamp:
             owners = set(record.get("owners_tips", ()) if self._owners_tips is None else self._owners_tips)
             made = {*record.get("commands_tips", ()), *(tip for tip in self._tips() if tip not in owners)}
@@ -125,7 +126,8 @@ class _Commits(Objects):
 
     def trees_of_history(self, tips: list[str]) -> Iterator[str]:
         """Yield the tree of each commit, the tips first and then their ancestors."""
-        pending, seen = deque(tips), set(tips)
+        pending = deque(tips)
+        seen = set(tips)
         for _ in range(len(tips) + MOST_COMMITS):
             if not pending:
                 return

@@ -13,12 +13,22 @@ import sys
 
 _NEW_MOUNT_NAMESPACE = 0x20000
 _RECURSIVE_SLAVE = 0x4000 | 0x80000
-_CURRENT_FOLDER, _NO_FOLLOW, _EMPTY_PATH, _RECURSIVE = -100, 0x100, 0x1000, 0x8000
-_CLONE_TREE, _FROM_EMPTY_PATH = 1, 4
-_READ_ONLY, _NO_SETUID, _NO_DEVICES = 1, 2, 4
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every architecture that Remit runs on
+_CURRENT_FOLDER = -100
+_NO_FOLLOW = 0x100
+_EMPTY_PATH = 0x1000
+_RECURSIVE = 0x8000
+_CLONE_TREE = 1
+_FROM_EMPTY_PATH = 4
+_READ_ONLY = 1
+_NO_SETUID = 2
+_NO_DEVICES = 4
+# These system calls have the same numbers on every architecture that Remit runs on.
+_OPEN_TREE = 428
+_MOVE_MOUNT = 429
+_MOUNT_SETATTR = 442
 _GET_OWNING_NAMESPACE = 0xB701
-_SIGPIPE, _SIGXFSZ = 13, 25
+_SIGPIPE = 13
+_SIGXFSZ = 25
 
 
 def _call(name: str, *arguments: object) -> int:

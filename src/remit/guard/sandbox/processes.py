@@ -61,7 +61,9 @@ def _linux_listening_ports(pids: list[int]) -> set[int]:
         with suppress(OSError):
             for line in Path(f"/proc/{pids[-1]}/net/{table}").read_text().splitlines()[1:]:
                 fields = line.split()
-                address, state, inode = fields[1], fields[3], fields[9]
+                address = fields[1]
+                state = fields[3]
+                inode = fields[9]
                 if state == _LISTENING and f"socket:[{inode}]" in sockets:
                     ports.add(int(address.rpartition(":")[2], 16))
     return ports

@@ -7,7 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_STARTED, _FILE, _TREE, _STAMP, _ENDED = "S", "F", "T", "M", "E"
+_STARTED = "S"
+_FILE = "F"
+_TREE = "T"
+_STAMP = "M"
+_ENDED = "E"
 _ENDING_SECONDS = 3.0  # for the log of a killed command to be finished
 
 
@@ -48,7 +52,8 @@ def read(files: Iterable[Path | None]) -> WriteLog | None:
             return None
         log.has_ended = log.has_ended and records[-1] == _ENDED
         for record in records:
-            kind, text = record[:1], record[1:]
+            kind = record[:1]
+            text = record[1:]
             if kind in (_FILE, _TREE):
                 log.paths.add(text)
             if kind == _TREE:

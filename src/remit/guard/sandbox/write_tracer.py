@@ -14,7 +14,11 @@ import errno
 import os
 import select
 
-STARTED, FILE, TREE, STAMP, ENDED = b"S", b"F", b"T", b"M", b"E"
+STARTED = b"S"
+FILE = b"F"
+TREE = b"T"
+STAMP = b"M"
+ENDED = b"E"
 
 # Each call's number on x86_64 and on aarch64, and the places of its (folder, path) arguments.
 _CALLS: dict[str, tuple[int, int | None, tuple[tuple[int | None, int | None], ...]]] = {
@@ -50,13 +54,29 @@ _NEVER_FOLLOW = ("rename", "mk", "rmdir", "unlink", "symlink")
 _MAY_PLACE_A_LINK = ("rename", "link", "symlink")
 _NOT_FILES = (b"/newroot/", b"/dev/null")  # the first is where bubblewrap builds the sandbox
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}  # its audit number, and that of seccomp()
-_IO_URING_SETUP, _OPENAT2 = 425, 437
+_IO_URING_SETUP = 425
+_OPENAT2 = 437
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_LOAD, _JUMP_IF_EQUAL, _JUMP_IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x50000
-_SET_FILTER, _ALLOW_SPECULATION, _NEW_LISTENER, _WAIT_KILLABLE = 1, 4, 8, 32
-_RECEIVE, _SEND, _SET_FLAGS, _CONTINUE, _SAME_CPU = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
-_CURRENT_FOLDER, _RESOLVE_IN_ROOT, _MOST_LINKS, _LONGEST_PATH = -100, 0x10, 40, 4096
+_LOAD = 0x20
+_JUMP_IF_EQUAL = 0x15
+_JUMP_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
+_FAIL = 0x50000
+_SET_FILTER = 1
+_ALLOW_SPECULATION = 4
+_NEW_LISTENER = 8
+_WAIT_KILLABLE = 32
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_SET_FLAGS = 0x40082104
+_CONTINUE = 1
+_SAME_CPU = 1
+_CURRENT_FOLDER = -100
+_RESOLVE_IN_ROOT = 0x10
+_MOST_LINKS = 40
+_LONGEST_PATH = 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -252,7 +272,8 @@ def _absolute_path(thread: int, folder: int, path: bytes) -> bytes:
         if path.startswith(prefix):
             number, _, rest = path.removeprefix(prefix).partition(b"/")
             if number.isdigit():
-                folder, path = int(number), rest
+                folder = int(number)
+                path = rest
     if not path.startswith(b"/"):
         start = b"cwd" if folder == _CURRENT_FOLDER else b"fd/%d" % folder
         path = os.readlink(b"/proc/%d/%s" % (thread, start)) + b"/" + path  # noqa: PTH115
