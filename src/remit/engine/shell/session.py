@@ -49,6 +49,7 @@ IDLE_LABEL_SECONDS = 30.0
 
 class Shell:
     """One conversation's shell. `context` is the run that it serves now, or served last."""
+
     def __init__(self, name: str, context: "RunContext", stores: Stores, reopen: Reopen) -> None:
         self.name = name
         self.context = context
