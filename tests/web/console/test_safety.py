@@ -68,7 +68,7 @@ async def test_the_policy_would_stop_a_script_or_a_picture_that_got_through(scri
         document.addEventListener("securitypolicyviolation", (it) => seen.add(it.effectiveDirective).size > 1 && stopped([...seen]));
         document.body.append(Object.assign(document.createElement("script"), {textContent: "window.ran = true"}));
         document.body.append(Object.assign(new Image(), {src: location.origin.replace("127.0.0.1", "localhost") + "/health"}));
-    })"""
+    })"""  # noqa: E501
     assert sorted(await tab.page.evaluate(plant)) == ["img-src", "script-src-elem"]
     assert not await tab.page.evaluate("window.ran")
     tab.faults.clear()
