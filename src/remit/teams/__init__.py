@@ -1,4 +1,4 @@
-"""Patterns of several agents. Each is child runs with different inputs, resumed by running it again."""
+"""Run several agents together. Each pattern starts child runs, and is resumed by running it again from the top."""
 
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.tool import Effect

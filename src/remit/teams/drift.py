@@ -11,24 +11,30 @@ from remit.search.tokenizer import words_of
 from remit.teams.team_run import TeamRun
 
 NEW_SHARE = 0.2  # of a round's words that no earlier round had, nor the request
-GROWTH = 1.15
+GROWTH = 1.15  # of a round's length over the one before
 
 
 def is_widening(request: str, rounds: Sequence[str]) -> bool:
-    """Whether each of the last two rounds was longer than the one before, and brought much that was new."""
-    terms = [words_of(text) for text in rounds]
+    """Return whether each of the last two rounds was longer than the one before, and brought much that was new."""
+    words = [words_of(text) for text in rounds]
 
-    def widened(at: int) -> bool:
-        new = terms[at].difference(words_of(request), *terms[:at])
-        return len(rounds[at]) > GROWTH * len(rounds[at - 1]) and len(new) > NEW_SHARE * len(terms[at])
+    def has_widened(index: int) -> bool:
+        new_words = words[index].difference(words_of(request), *words[:index])
+        has_grown = len(rounds[index]) > GROWTH * len(rounds[index - 1])
+        return has_grown and len(new_words) > NEW_SHARE * len(words[index])
 
-    return len(rounds) > 2 and widened(len(rounds) - 1) and widened(len(rounds) - 2)
+    return len(rounds) > 2 and has_widened(len(rounds) - 1) and has_widened(len(rounds) - 2)
 
 
-async def halt_if_drifting(crew: TeamRun, rounds: Sequence[PromptPart]) -> None:
-    """Counting words nominates, and the verifier decides, since good work grows too."""
-    if crew.context.services.breakers.watches_drift and is_widening(crew.request, [each.text for each in rounds]):
-        relevant = Check(kind="verifier", value=crew.say("relevant"))
-        if failure := await first_failure(crew.context, "relevance", [relevant], rounds[-1].text, len(rounds)):
-            reason = f"It kept widening its subject: {failure.detail}"
-            raise Stop(halted(Halt("relevance", reason)), min(each.trust for each in rounds))
+async def halt_if_drifting(team_run: TeamRun, rounds: Sequence[PromptPart]) -> None:
+    """Raise Stop if the work drifts. Counting words raises the doubt, and the verifier decides: good work grows too."""
+    context = team_run.context
+    if not context.services.breakers.watches_drift:
+        return
+    if not is_widening(team_run.request, [result.text for result in rounds]):
+        return
+    check = Check(kind="verifier", value=team_run.prompt("relevant"))
+    failure = await first_failure(context, "relevance", [check], rounds[-1].text, len(rounds))
+    if failure:
+        reason = f"It kept widening its subject: {failure.detail}"
+        raise Stop(halted(Halt("relevance", reason)), min(result.trust for result in rounds))

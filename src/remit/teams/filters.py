@@ -15,47 +15,51 @@ from remit.store.definitions.artifacts import prompt
 from remit.teams.team_run import require_success
 
 REDACTED = "[redacted]"
-Way = Literal["inbound", "outbound"]
+Direction = Literal["inbound", "outbound"]
 
 
-def _sides(facade: Facade, way: Way) -> tuple[Filter, Filter]:
-    return facade, getattr(facade, way)
+def _filter_for(facade: Facade, direction: Direction) -> Filter:
+    """Return the filter for one direction. The facade's own fields apply to both."""
+    return facade.inbound if direction == "inbound" else facade.outbound
 
 
-def redact(facade: Facade, way: Way, text: str) -> str:
-    for pattern in (pattern for side in _sides(facade, way) for pattern in side.redact):
+def redact(facade: Facade, direction: Direction, text: str) -> str:
+    for pattern in (*facade.redact, *_filter_for(facade, direction).redact):
         text = re.sub(pattern, REDACTED, text)
     return text
 
 
 def filter_reason(facade: Facade, reason: str) -> str:
-    """A member's failure can quote what the rules are there to keep in."""
+    """Return what may be said of why a member failed. Its reason can quote what the rules are there to keep in."""
     if facade.rules or facade.outbound.rules:
         return "It failed behind its facade. `remit show` has the reason."
     return redact(facade, "outbound", reason)
 
 
-async def apply_filter(context: RunContext, facade: Facade, way: Way, piece: PromptPart, turn: int = 0) -> PromptPart:
-    """Redacting comes first, so that no model sees what it takes out, and last, so that none can put it back."""
-    both, own = _sides(facade, way)
-    piece = piece.model_copy(update={"text": redact(facade, way, piece.text)})
-    if failure := await first_failure(context, way, (*both.rules, *own.rules), piece.text, turn):
-        kind = Failure.REFUSED if way == "inbound" else Failure.POSTCONDITION
-        raise Stop(failed(kind, f"The facade stopped it. {describe_failure(failure)}"), piece.trust)
-    if how := own.normalise or both.normalise:
-        task = prompt(context.layout, "normalise", how=how)
-        terms = ContractSpec(
-            type=DirectCall.QUERY,
-            tools=(),
-            inherit=(),
-            output_schema=context.run.contract.output_schema if way == "outbound" else None,
-        )
-        returned = await run_child(
-            context,
-            f"{way} {turn}",
-            lambda: build_contract(context, "reader", task, terms, inputs=[piece]),
-            why="the facade",
-        )
-        text = redact(facade, way, require_success(returned, "The facade").text)
-        piece = piece.model_copy(update={"text": text, "trust": returned.level})
-    return piece
+async def apply_filter(
+    context: RunContext, facade: Facade, direction: Direction, part: PromptPart, turn: int = 0
+) -> PromptPart:
+    """Return the filtered text. Raises Stop if it breaks a rule.
+
+    Redacting comes first, so that no model sees what it takes out, and last, so that none can put it back.
+    """
+    one_way = _filter_for(facade, direction)
+    part = part.model_copy(update={"text": redact(facade, direction, part.text)})
+    failure = await first_failure(context, direction, (*facade.rules, *one_way.rules), part.text, turn)
+    if failure:
+        kind = Failure.REFUSED if direction == "inbound" else Failure.POSTCONDITION
+        raise Stop(failed(kind, f"The facade stopped it. {describe_failure(failure)}"), part.trust)
+    instruction = one_way.normalise or facade.normalise
+    if not instruction:
+        return part
+    task = prompt(context.layout, "normalise", how=instruction)
+    schema = context.run.contract.output_schema if direction == "outbound" else None
+    spec = ContractSpec(type=DirectCall.QUERY, tools=(), inherit=(), output_schema=schema)
+    returned = await run_child(
+        context,
+        f"{direction} {turn}",
+        lambda: build_contract(context, "reader", task, spec, inputs=[part]),
+        why="the facade",
+    )
+    text = redact(facade, direction, require_success(returned, "The facade").text)
+    return part.model_copy(update={"text": text, "trust": returned.level})

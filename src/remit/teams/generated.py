@@ -1,4 +1,4 @@
-"""The forms in which a model writes a contract or a team."""
+"""The schemas in which a model writes a contract or a team, and how its answers are read."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,15 +16,16 @@ from remit.store.definitions import agents
 from remit.store.formats import forms
 from remit.store.fs.layout import Layout
 
-MOST_LISTED = 100
+MAX_LISTED = 100  # agents
 NAMES = {"type": "array", "items": {"type": "string"}}
 CHECKS = {
     "type": "array",
     "items": {"type": "object"},
     "description": "Each has one key: command (must succeed), exists (a path), verifier (a statement) or cited (true).",
 }
-# In an answer every list has a most, or a small model goes on with it until its output runs out.
-SOME_NAMES, SOME_CHECKS = NAMES | {"maxItems": 20}, CHECKS | {"maxItems": 8}
+# In an answer every list has a maximum, or a small model goes on with it until its output runs out.
+SOME_NAMES = NAMES | {"maxItems": 20}
+SOME_CHECKS = CHECKS | {"maxItems": 8}
 CLAUSES = {"checks": SOME_CHECKS, "output_schema": "object", "tools": SOME_NAMES, "paths": SOME_NAMES}
 # Python's $ lets a last line end through, and llama.cpp knows no look-ahead.
 SLUG = {"type": "string", "pattern": "^[a-z0-9]+(-[a-z0-9]+)*$", "not": {"pattern": r"\s"}, "maxLength": 60}
@@ -49,18 +50,19 @@ TEAM = parameters(
 
 
 def typed(schema: dict[str, Any], form: str) -> ContractSpec:
-    """An answer that fits the schema and is not valid is sent back, like any that fails a check."""
+    """Return the terms for an answer in this form. One that fits the schema and is not valid is sent back too."""
     return ContractSpec(output_schema=schema, checks=(Check(kind="form", value=form),))
 
 
 def clauses_in(value: dict[str, Any]) -> ContractSpec:
-    vet_clauses(
-        clauses := forms.filled(ContractSpec, {key: value[key] for key in value if key in ContractSpec.model_fields})
-    )
-    return clauses
+    """Read a contract's terms from what a model wrote, ignoring other keys. Raises UsageError."""
+    spec = forms.filled(ContractSpec, {key: value[key] for key in value if key in ContractSpec.model_fields})
+    vet_clauses(spec)
+    return spec
 
 
 def team_in(value: dict[str, Any]) -> Team:
+    """Read a team from what a model wrote, ignoring other keys. Raises UsageError."""
     return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
 
 
@@ -74,12 +76,13 @@ def validate_team(value: Any, context: RunContext) -> None:
     vet(context.layout, context.folder, agents.made("the new team", team_in(value)))
 
 
-def roster(layout: Layout, folder: Path, may_ask: Callable[[str, Path], bool] = lambda name, path: True) -> str:
-    """The agents that work can go to, a line each."""
+def roster(layout: Layout, folder: Path, is_allowed: Callable[[str, Path], bool] = lambda name, path: True) -> str:
+    """List the agents that work can go to, a line each. Malformed ones are left out."""
     lines = []
-    for path in list(agents.files(layout, folder).values())[:MOST_LISTED]:
+    for path in list(agents.files(layout, folder).values())[:MAX_LISTED]:
         with suppress(UsageError):
-            vet(layout, folder, agent := agents.load(layout, path))
-            if agent.profile.routable and agent.trust >= Trust.MEDIUM and may_ask(agent.name, path):
+            agent = agents.load(layout, path)
+            vet(layout, folder, agent)
+            if agent.profile.routable and agent.trust >= Trust.MEDIUM and is_allowed(agent.name, path):
                 lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
     return "\n".join(lines)

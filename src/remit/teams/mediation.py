@@ -1,4 +1,4 @@
-"""A mediator negotiates a contract between two agents. Then both start clean, with only that."""
+"""The mediate flow: a mediator negotiates a contract between two agents. Then both start clean, with only that."""
 
 from functools import partial
 from typing import Any
@@ -23,46 +23,56 @@ ASSENT = parameters({"accept": "boolean"}, {"objection": "string"})
 
 
 def validate_agreement(value: Any, context: RunContext) -> None:
+    """Raise UsageError if the terms for either side are malformed."""
     for side in value.values():
         clauses_in(side)
 
 
-async def mediate(crew: TeamRun) -> PromptPart:
-    parties, mediator = crew.team.roles, Role(agent=crew.team.selector or "mediator", type=DirectCall.QUERY)
-    names = {"first": parties[0].title, "second": parties[1].title}
-
-    async def ask(slot: str, note: str, *handed: PromptPart, schema: dict[str, Any] | None = None) -> list[PromptPart]:
-        talkers = [
-            Role(agent=role.agent, name=role.name, task=role.task, type=DirectCall.QUERY, output_schema=schema)
-            for role in parties
-        ]
-        works = (partial(crew.member, f"{slot} {n}", role, *handed, note=note) for n, role in enumerate(talkers, 1))
-        return [
-            result_as_input(each, f"{side}: {names[side]}")
-            for side, each in zip(names, await together(works, crew.at_once), strict=True)
-        ]
-
-    said = await ask("needs", crew.say("state-needs", **names))
-    for number in range(1, (crew.team.rounds or ROUNDS) + 1):
-        terms = typed(AGREEMENT, "agreement")
-        draft = result_as_input(
-            await crew.member(f"draft {number}", mediator, *said, note=crew.say("mediate", **names), more=[terms]),
-            "contract",
+async def mediate(team_run: TeamRun) -> PromptPart:
+    """Have the mediator draft contracts until both parties accept one, then carry that out."""
+    team = team_run.team
+    mediator = Role(agent=team.selector or "mediator", type=DirectCall.QUERY)
+    titles = {"first": team.roles[0].title, "second": team.roles[1].title}
+    history = await _ask_both(team_run, "needs", team_run.prompt("state-needs", **titles))
+    for number in range(1, (team.rounds or ROUNDS) + 1):
+        note = team_run.prompt("mediate", **titles)
+        spec = typed(AGREEMENT, "agreement")
+        drafted = await team_run.run_member(f"draft {number}", mediator, *history, note=note, specs=[spec])
+        draft = result_as_input(drafted, "contract")
+        replies = await _ask_both(
+            team_run, f"assent {number}", team_run.prompt("assent", **titles), draft, schema=ASSENT
         )
-        replies = await ask(f"assent {number}", crew.say("assent", **names), draft, schema=ASSENT)
-        if all(json_in(each.text)["accept"] for each in replies):
-            return await _perform(crew, draft)
-        said = [*said, draft, *replies]
-    objections = "; ".join(
-        str(json_in(each.text).get("objection", "")) for each in replies if not json_in(each.text)["accept"]
-    )
-    raise Stop(failed(Failure.PRECONDITION, f"The two did not agree: {objections}"), min(each.trust for each in said))
+        verdicts = [json_in(reply.text) for reply in replies]
+        objections = [str(verdict.get("objection", "")) for verdict in verdicts if not verdict["accept"]]
+        if not objections:
+            return await _carry_out(team_run, draft)
+        history += [draft, *replies]
+    stop = failed(Failure.PRECONDITION, f"The two did not agree: {'; '.join(objections)}")
+    raise Stop(stop, min(part.trust for part in history))
 
 
-async def _perform(crew: TeamRun, contract: PromptPart) -> PromptPart:
-    agreed, handed = json_in(contract.text), [contract]
-    for role, side in zip(crew.team.roles, SIDES, strict=True):
-        more = [*[crew.typed] * (side == "second"), clauses_in(agreed[side])]
-        returned = await crew.member(side, role, *handed, note=agreed[side]["task"], more=more, clean=True)
-        handed.append(result_as_input(returned, f"result of {role.title}"))
+async def _ask_both(
+    team_run: TeamRun, slot: str, note: str, *inputs: PromptPart, schema: dict[str, Any] | None = None
+) -> list[PromptPart]:
+    """Put the same question to both parties, who may only read, and return their answers."""
+    parties = team_run.team.roles
+    jobs = []
+    for number, party in enumerate(parties, 1):
+        role = Role(agent=party.agent, name=party.name, task=party.task, type=DirectCall.QUERY, output_schema=schema)
+        jobs.append(partial(team_run.run_member, f"{slot} {number}", role, *inputs, note=note))
+    returns = await together(jobs, team_run.context.parallel_limit)
+    return [
+        result_as_input(returned, f"{side}: {party.title}")
+        for side, party, returned in zip(SIDES, parties, returns, strict=True)
+    ]
+
+
+async def _carry_out(team_run: TeamRun, contract: PromptPart) -> PromptPart:
+    agreement = json_in(contract.text)
+    inputs = [contract]
+    for role, side in zip(team_run.team.roles, SIDES, strict=True):
+        specs = [team_run.result_spec] if side == "second" else []
+        specs.append(clauses_in(agreement[side]))
+        returned = await team_run.run_member(side, role, *inputs, note=agreement[side]["task"], specs=specs, clean=True)
+        inputs.append(result_as_input(returned, f"result of {role.title}"))
     return answer_as_input(returned)

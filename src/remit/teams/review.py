@@ -1,4 +1,4 @@
-"""The review loop. The reviewer starts fresh and must find something; only a blocking finding sends work back."""
+"""The review flow. The reviewer starts fresh and must find something; only a blocking finding sends work back."""
 
 from difflib import SequenceMatcher
 from itertools import count
@@ -27,44 +27,57 @@ REVIEW = parameters(
 
 
 def blocking(review: dict[str, Any]) -> str:
-    return "\n".join(f"- {each['where']}: {each['problem']}" for each in review["findings"] if each["blocking"])
+    """List a review's blocking findings, a line each."""
+    findings = [finding for finding in review["findings"] if finding["blocking"]]
+    return "\n".join(f"- {finding['where']}: {finding['problem']}" for finding in findings)
 
 
-async def review(crew: TeamRun) -> PromptPart:
-    context, (*makers, reviewer) = crew.context, crew.team.roles
-    work, (*sources, _) = await run_in_order(crew, tuple(makers))
+async def review(team_run: TeamRun) -> PromptPart:
+    """Review and revise until nothing blocks. If the reviews do not settle, the owner decides."""
+    context, run = team_run.context, team_run.context.run
+    *makers, reviewer = team_run.team.roles
+    work, results = await run_in_order(team_run, tuple(makers))
+    sources = results[:-1]
     drafts: list[PromptPart] = []
-    reviews, since = [""], 0
+    previous_findings = ""
+    owner_asked_at = 0
     for number in count(1):
-        text = f"{work.text}\n{diff_changes(context.run, context.stage, 20_000)}".strip()
-        drafts.append(
-            work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, context.stage.trust)})
+        text = f"{work.text}\n{diff_changes(run, context.stage, 20_000)}".strip()
+        draft = work.model_copy(update={"name": "work", "text": text, "trust": min(work.trust, context.stage.trust)})
+        drafts.append(draft)
+        is_review_new = f"review {number}" not in run.contracts
+        if is_review_new and not run.revivals:
+            await drift.halt_if_drifting(team_run, drafts)
+
+        spec = ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW, inherit=())
+        reviewed = await team_run.run_member(
+            f"review {number}", reviewer, *sources, draft, note=team_run.prompt("review"), specs=[spec]
         )
-        fresh = f"review {number}" not in context.run.contracts
-        if fresh and not context.run.revivals:
-            await drift.halt_if_drifting(crew, drafts)
-        terms = ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW, inherit=())
-        returned = await crew.member(
-            f"review {number}", reviewer, *sources, drafts[-1], note=crew.say("review"), more=[terms]
-        )
-        if not (findings := blocking(json_in(returned.text))):
+        findings = blocking(json_in(reviewed.text))
+        if not findings:
             break
-        reviews.append(findings)
-        note = crew.say("revise")
-        if (
-            number - since >= (crew.team.rounds or ROUNDS)
-            or SequenceMatcher(None, reviews[-2], findings, autojunk=False).ratio() >= SIMILAR
-        ):
+
+        note = team_run.prompt("revise")
+        is_out_of_rounds = number - owner_asked_at >= (team_run.team.rounds or ROUNDS)
+        if is_out_of_rounds or _are_similar(previous_findings, findings):
             question = f"Still blocking after {number} reviews:\n{findings}"
-            if (wish := await ask_owner_to_accept(context, f"accept-{number}", text, question)) is None:
+            objection = await ask_owner_to_accept(context, f"accept-{number}", text, question)
+            if objection is None:
                 break
-            if not wish:
+            if not objection:
                 reason = "The review did not settle, and the owner did not take the work."
                 raise Stop(failed(Failure.POSTCONDITION, reason))
-            note, since = f"{note}\n{crew.say('owner-says', text=wish)}", number
-        given = result_as_input(returned, "blocking findings").model_copy(update={"text": findings})
-        revised = await crew.member(
-            f"revision {number}", makers[-1], *sources, work, given, note=note, more=[crew.typed]
+            note += "\n" + team_run.prompt("owner-says", text=objection)
+            owner_asked_at = number
+        previous_findings = findings
+
+        feedback = result_as_input(reviewed, "blocking findings").model_copy(update={"text": findings})
+        revised = await team_run.run_member(
+            f"revision {number}", makers[-1], *sources, work, feedback, note=note, specs=[team_run.result_spec]
         )
         work = answer_as_input(revised)
     return work
+
+
+def _are_similar(earlier: str, later: str) -> bool:
+    return SequenceMatcher(None, earlier, later, autojunk=False).ratio() >= SIMILAR

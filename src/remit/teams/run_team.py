@@ -65,7 +65,9 @@ async def _repair(team_run: TeamRun, result: PromptPart) -> PromptPart:
     author = team.roles[-2] if team.flow == "review" else team.roles[-1]
     for number, reminder in enumerate(team_run.context.run.nudges, 1):
         note = filters.redact(team.facade, "inbound", reminder.text) if team.facade else reminder.text
-        returned = await team_run.member(f"repair {number}", author, result, note=note, more=[team_run.typed])
+        returned = await team_run.run_member(
+            f"repair {number}", author, result, note=note, specs=[team_run.result_spec]
+        )
         result = flows.answer_as_input(returned)
     return result
 

@@ -1,13 +1,15 @@
-"""Draw up a child's contract: what it is asked, what it is handed, and what it is told."""
+"""Build a child's contract: what it is asked, what it is handed, and what it is told."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from remit.core import events as ev
+from remit.core.agent import Agent
 from remit.core.contract import Contract, ContractSpec, Team
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.errors import RemitError, UsageError
+from remit.core.grant import Grant
 from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
@@ -30,154 +32,175 @@ from remit.store.fs.layout import real
 from remit.tools.read import missing, open_text, whole
 
 SUMMARY_WORDS = 300
+_WHY_HANDED = "its parent handed it on"
 
 
 async def build_contract(
     context: RunContext,
     agent: str,
     task: str,
-    *clauses: ContractSpec,
+    *specs: ContractSpec,
     inputs: Sequence[PromptPart] = (),
     team: Team | None = None,
 ) -> Contract:
-    """Raises UsageError, before anything is spent, for one that is malformed or that asks for too much."""
-    run, grant = context.run, context.granted()
+    """Build the contract for a child of this run.
+
+    Raises UsageError, before anything is spent, for one that is malformed or that asks for too much.
+    """
+    run = context.run
+    grant = context.granted()
     if not task.strip():
         raise UsageError("The task is empty.")
     if not grant.depth:
         raise AuthorityError("This run may not hand work on: the tree is as deep as it may be.")
-    for each in clauses:
-        vet_clauses(each)
-    # A handle in the task hands its text on, and with that its trust.
-    handles = [
-        each for each in re.findall(rf"{HANDLE_PREFIX}\w{{10}}", task) if each in context.recorder.conversation.outputs
-    ]
-    inputs = [
-        *inputs,
-        *(_handed(context, each) for each in dict.fromkeys(handles) if each not in (p.name for p in inputs)),
-    ]
-    asked = Contract(
+    for spec in specs:
+        vet_clauses(spec)
+    requested = Contract(
         intent=task,
-        inputs=tuple(inputs),
+        inputs=(*inputs, *_outputs_named_in(context, task, inputs)),
         agent=agent,
         folder=run.contract.folder,
         trust=min(run.trust, Trust.HIGH),
         team=team,
     )
-    contract, file = complete_contract(context.layout, asked.under(*clauses), child=True)
-    if file.path and not context.may_delegate_to(file.name, file.path):
+    contract, definition = complete_contract(context.layout, requested.under(*specs), child=True)
+    if definition.path and not context.may_delegate_to(definition.name, definition.path):
         raise AuthorityError(f"The owner has not named the agent {agent} for this caller, as in delegate({agent}).")
-    for each in (*clauses, *(file.team.roles if file.team else ())):
-        if more := list(grants.excess(grant, each, context.folder)):
-            raise AuthorityError(f"It asks for more than this run holds: {'; '.join(more)}.")
-    wishes = next((each.inherit for each in (*clauses, file.profile) if each.inherit is not None), ())
+    _check_within_grant(grant, specs, definition, context.folder)
 
     async def summarise(text: str) -> str:
         return await consult(context, "curator", prompt(context.layout, "summarise", text=text, words=SUMMARY_WORDS))
 
-    pieces = await inherited(wishes, lambda name: load_reachable_run(context, name), summarise)
-    return contract.model_copy(update={"inputs": (*pieces, *contract.inputs, *_earlier_writes(context, contract))})
+    inherit = next((spec.inherit for spec in (*specs, definition.profile) if spec.inherit is not None), ())
+    inherited_parts = await inherited(inherit, lambda run_id: load_reachable_run(context, run_id), summarise)
+    all_inputs = (*inherited_parts, *contract.inputs, *_earlier_writes_note(context, contract))
+    return contract.model_copy(update={"inputs": all_inputs})
 
 
-def load_reachable_run(context: RunContext, name: str | None) -> Recorder:
-    """The run itself, or one below its conversation."""
+def _outputs_named_in(context: RunContext, task: str, inputs: Sequence[PromptPart]) -> list[PromptPart]:
+    """Load the earlier outputs whose handles are in the task. A handle passes its text on, and with that its trust."""
+    handles = dict.fromkeys(re.findall(rf"{HANDLE_PREFIX}\w{{10}}", task))
+    known = context.recorder.conversation.outputs
+    already_given = {part.name for part in inputs}
+    return [_load_output(context, handle) for handle in handles if handle in known and handle not in already_given]
+
+
+def _check_within_grant(grant: Grant, specs: Sequence[ContractSpec], agent: Agent, folder: Path) -> None:
+    roles = agent.team.roles if agent.team else ()
+    for spec in (*specs, *roles):
+        excess = list(grants.excess(grant, spec, folder))
+        if excess:
+            raise AuthorityError(f"It asks for more than this run holds: {'; '.join(excess)}.")
+
+
+def load_reachable_run(context: RunContext, run_id: str | None) -> Recorder:
+    """Return the recorder of this run, or of one that its conversation started. Raises AuthorityError for others."""
     own = context.recorder
-    if name is None or name == own.run.id:
+    if run_id is None or run_id == own.run.id:
         return own
-    if name not in (run.id for run, _ in descend(own.journal, own.conversation.children)):
-        raise AuthorityError(f'"{name}" is not a run that this one started.')
-    return Recorder(own.journal, own.secrets, own.clock).load(name or "")
+    if not any(run.id == run_id for run, _ in descend(own.journal, own.conversation.children)):
+        raise AuthorityError(f'"{run_id}" is not a run that this one started.')
+    return Recorder(own.journal, own.secrets, own.clock).load(run_id)
 
 
 def result_as_input(returned: ev.ChildReturned, title: str) -> PromptPart:
-    files = f"\n\nFiles changed: {', '.join(returned.files[:30])}" * bool(returned.files)
-    why, cites = "an earlier run returned it", (f"run {returned.run}",)
+    """Turn a child's result into an input for another child."""
+    text = returned.text
+    if returned.files:
+        text += f"\n\nFiles changed: {', '.join(returned.files[:30])}"
     return PromptPart(
-        layer="working", name=title, text=returned.text + files, why=why, trust=returned.level, cites=cites
+        layer="working",
+        name=title,
+        text=text,
+        why="an earlier run returned it",
+        trust=returned.level,
+        cites=(f"run {returned.run}",),
     )
 
 
 async def authorize_input(context: RunContext, name: str) -> PromptPart:
-    """Handing a file on is reading it, as far as hooks and a spent budget are concerned."""
-    if not name.startswith(HANDLE_PREFIX):
-        outcomes = await run_hooks(context, "PreToolUse", about_tool("read", {"path": name}, context.folder))
-        objection = next((each.text for each in outcomes if each.verdict in ("block", "ask")), None)
-        if why := objection or check_call_budget(context, "read"):
-            raise AuthorityError(f"This run may not read {name}, so it cannot hand it on: {why}")
-    return _handed(context, name)
-
-
-def _handed(context: RunContext, name: str) -> PromptPart:
-    """A file or an earlier output. The run passes it on unread, so only the child takes on its trust."""
-    why = "its parent handed it on"
+    """Load a file or an earlier output for a child. The run passes it on unread, so only the child takes its trust."""
     if name.startswith(HANDLE_PREFIX):
-        if not (output := context.recorder.conversation.outputs.get(name)):
-            raise UsageError(f"This conversation has no {name}.")
-        return PromptPart(
-            layer="working",
-            name=name,
-            text=output.text,
-            why=why,
-            trust=output.trust,
-            cites=output.sources,
-            images=output.images,
-        )
-    path = real(context.folder / at_home(name))
-    if not (
-        context.may_read(path)
-        and not list(grants.excess(context.run.grant, ContractSpec(tools=("read",)), context.folder))
-    ):
-        raise AuthorityError(f"This run may not read {name} unasked, so it cannot hand it on.")
-    try:
-        if not (content := context.stage.content(path)).is_file():
-            raise missing(path, context.folder) if not content.exists() else UsageError(f"{name} is not a file.")
-        if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-            text, images = "[a picture]", [documents.picture(whole(content, name), name)]
-        else:
-            with open_text(content, name, secrets=context.recorder.secrets) as file:
-                text, images = file.read(ATTACHED_CHARACTERS), []
-    except (RemitError, OSError) as error:
-        raise UsageError(f"Cannot hand it on: {describe(error)}") from error
-    name, saw = shown(path, context.folder), {str(path): version(content) or ""}
+        return _load_output(context, name)
+    # Handing a file on is reading it, as far as hooks and call budgets are concerned.
+    results = await run_hooks(context, "PreToolUse", about_tool("read", {"path": name}, context.folder))
+    objection = next((result.text for result in results if result.verdict in ("block", "ask")), None)
+    refusal = objection or check_call_budget(context, "read")
+    if refusal:
+        raise AuthorityError(f"This run may not read {name}, so it cannot hand it on: {refusal}")
+    return _load_file(context, name)
+
+
+def _load_output(context: RunContext, handle: str) -> PromptPart:
+    output = context.recorder.conversation.outputs.get(handle)
+    if not output:
+        raise UsageError(f"This conversation has no {handle}.")
     return PromptPart(
         layer="working",
-        name=name,
-        text=text,
-        why=why,
-        trust=context.trust_of(path),
-        cites=(name,),
-        images=tuple(images),
-        saw=saw,
+        name=handle,
+        text=output.text,
+        why=_WHY_HANDED,
+        trust=output.trust,
+        cites=output.sources,
+        images=output.images,
     )
 
 
-def _earlier_writes(context: RunContext, contract: Contract) -> list[PromptPart]:
-    """Of the files that it is handed, told of, or given to write: those that this work has changed already."""
-    given = {name for piece in contract.inputs for name in piece.saw}
-    places = [
-        path_pattern((context.folder / each).as_posix(), False)
-        for asked in contract.narrowings
-        for each in asked.paths or ()
+def _load_file(context: RunContext, name: str) -> PromptPart:
+    path = real(context.folder / at_home(name))
+    lacks_read_tool = list(grants.excess(context.run.grant, ContractSpec(tools=("read",)), context.folder))
+    if lacks_read_tool or not context.may_read(path):
+        raise AuthorityError(f"This run may not read {name} unasked, so it cannot hand it on.")
+    images = []
+    try:
+        content = context.stage.content(path)
+        if not content.exists():
+            raise missing(path, context.folder)
+        if not content.is_file():
+            raise UsageError(f"{name} is not a file.")
+        if path.suffix.lower() in documents.IMAGE_SUFFIXES:
+            text = "[a picture]"
+            images.append(documents.picture(whole(content, name), name))
+        else:
+            with open_text(content, name, secrets=context.recorder.secrets) as file:
+                text = file.read(ATTACHED_CHARACTERS)
+    except (RemitError, OSError) as error:
+        raise UsageError(f"Cannot hand it on: {describe(error)}") from error
+    short_name = shown(path, context.folder)
+    return PromptPart(
+        layer="working",
+        name=short_name,
+        text=text,
+        why=_WHY_HANDED,
+        trust=context.trust_of(path),
+        cites=(short_name,),
+        images=tuple(images),
+        saw={str(path): version(content) or ""},
+    )
+
+
+def _earlier_writes_note(context: RunContext, contract: Contract) -> list[PromptPart]:
+    """Tell the child which of the files that it is handed, told of or may write have been changed by this work."""
+    handed = {name for part in contract.inputs for name in part.saw}
+    writable = [
+        path_pattern((context.folder / pattern).as_posix(), False)
+        for narrowing in contract.narrowings
+        for pattern in narrowing.paths or ()
     ]
-    lines, trust = {}, contract.trust
+    lines = {}
     for above in reversed(context.chain):
         conversation = above.recorder.conversation
         for name, writer in conversation.written.items():
-            short = shown(name, context.folder)
-            covered = any(each.fullmatch(Path(name).as_posix()) for each in places) and context.trust_of(
-                Path(name)
-            ) >= min(trust, Trust.MEDIUM)
-            if (
-                name in given
-                or covered
-                or re.search(rf"(?<![\w.-]){re.escape(Path(name).name)}(?![\w-])", contract.intent)
-            ):
-                said = short if name in given or covered or short in contract.intent else Path(name).name
-                lines[name] = f"- {said}, by run {writer}"
-        lines |= {each: f"- {each}" for each in conversation.effects}
+            path, short_name = Path(name), shown(name, context.folder)
+            is_writable = any(pattern.fullmatch(path.as_posix()) for pattern in writable)
+            if name in handed or (is_writable and context.trust_of(path) >= min(contract.trust, Trust.MEDIUM)):
+                lines[name] = f"- {short_name}, by run {writer}"
+            elif re.search(rf"(?<![\w.-]){re.escape(path.name)}(?![\w-])", contract.intent):
+                as_in_task = short_name if short_name in contract.intent else path.name
+                lines[name] = f"- {as_in_task}, by run {writer}"
+        lines |= {effect: f"- {effect}" for effect in conversation.effects}
     if not lines:
         return []
     text = prompt(context.layout, "earlier-writes", text="\n".join(list(lines.values())[-30:]))
-    return [
-        PromptPart(layer="working", name="earlier writes", text=text, why="they concern what it is handed", trust=trust)
-    ]
+    why = "they concern what it is handed"
+    return [PromptPart(layer="working", name="earlier writes", text=text, why=why, trust=contract.trust)]

@@ -1,4 +1,4 @@
-"""Run a child under a contract, and land its writes if the contract holds."""
+"""Run a child under a contract, and apply its writes if the contract holds."""
 
 import asyncio
 from pathlib import Path
@@ -23,107 +23,119 @@ class AuthorityError(UsageError):
 
 
 async def run_child(
-    context: RunContext, slot: str, draw: ContractBuilder, *, why: str = "", hold: bool = False
+    context: RunContext, slot: str, build_contract: ContractBuilder, *, why: str = "", hold: bool = False
 ) -> ev.ChildReturned:
-    """How the contract ended. It is made once for its slot, so a resumed run can simply ask again.
+    """Run a child, and return how it ended. Raises Stop while the child waits.
 
-    With `hold`, the child's writes stay staged until `commit`. Raises Stop while the child waits for the owner.
+    A `slot` has only one child, so a resumed run can simply ask again. With `hold`, the child's writes stay staged
+    until `commit_held_writes`.
     """
-    recorder, name = context.recorder, id_for(context.run.id, slot)
-    if (known := context.run.returns.get(slot)) and known.final:
-        return known
+    recorder, journal = context.recorder, context.recorder.journal
+    child_id = id_for(context.run.id, slot)
+    earlier = context.run.returns.get(slot)
+    if earlier and earlier.final:
+        return earlier
 
-    async def entered() -> Contract:
-        contract = await draw()
+    async def build_and_record() -> Contract:
+        contract = await build_contract()
         context.granted()
-        recorder.record(ev.ChildStarted(slot=slot, act=contract.type, run=name, agent=contract.agent, why=why))
+        recorder.record(ev.ChildStarted(slot=slot, act=contract.type, run=child_id, agent=contract.agent, why=why))
         return contract
 
-    # One that failed just before a crash has had its turn, unless the owner has resumed this run since.
-    ended = recorder.journal.started(name) and recorder.journal.status(name) in (Status.FAILED, Status.HALTED)
+    # A child that failed just before a crash has had its turn, unless the owner has resumed this run since.
+    has_failed = journal.started(child_id) and journal.status(child_id) in (Status.FAILED, Status.HALTED)
+    is_failure_recorded = earlier and earlier.failure
     context.fan_out += 1
     try:
         await asyncio.sleep(0)  # so that those which start together know how many they are
-        run = (
-            Run.fold(recorder.journal.events(name))
-            if ended and not (known and known.failure)
-            else await context.host.run_child(context, name, entered)
-        )
+        if has_failed and not is_failure_recorded:
+            child = Run.fold(journal.events(child_id))
+        else:
+            child = await context.host.run_child(context, child_id, build_and_record)
     except (UsageError, ToolError, ModelError) as error:
-        failure = (
-            Failure.AUTHORITY
-            if isinstance(error, AuthorityError)
-            else Failure.MODEL
-            if isinstance(error, ModelError)
-            else Failure.INVALID
-        )
         if slot not in context.run.contracts:
             recorder.record(ev.ChildStarted(slot=slot, act=DirectCall.DELEGATE, why=why))
-        recorder.record(ev.ChildReturned(slot=slot, status=Status.FAILED, failure=failure, reason=str(error)))
+        recorder.record(ev.ChildReturned(slot=slot, status=Status.FAILED, failure=_classify(error), reason=str(error)))
         return context.run.returns[slot]
     except asyncio.CancelledError:
-        if recorder.journal.started(name):
-            recorder.record(
-                _returned(slot, Run.fold(recorder.journal.events(name))).model_copy(update={"final": False})
-            )
+        if journal.started(child_id):
+            returned = _build_return(slot, Run.fold(journal.events(child_id)))
+            recorder.record(returned.model_copy(update={"final": False}))
         raise
     finally:
         context.fan_out -= 1
-    if run.status is Status.RUNNING:
+
+    if child.status is Status.RUNNING:  # the host has handed it to another worker
         raise Stop(WAITING)
-    returned = _returned(slot, run)
-    recorder.record(_landed(context, returned, run) if run.status is Status.DONE and not hold else returned)
-    if run.status is Status.WAITING:
+    returned = _build_return(slot, child)
+    if child.status is Status.DONE and not hold:
+        returned = _apply_writes(context, returned, child)
+    recorder.record(returned)
+    if child.status is Status.WAITING:
         raise Stop(WAITING)
     return context.run.returns[slot]
 
 
-def commit_held_writes(context: RunContext, slot: str, held: str) -> ev.ChildReturned:
-    """Land the writes of a child that were held."""
-    if not ((known := context.run.returns.get(slot)) and known.final):
-        run = Run.fold(context.recorder.journal.events(held))
-        returned = _landed(context, _returned(slot, run).model_copy(update={"usage": Usage()}), run)
-        context.recorder.record(
-            ev.ChildStarted(slot=slot, act=DirectCall.COMMIT, run=held, agent=run.contract.agent), returned
-        )
+def commit_held_writes(context: RunContext, slot: str, child_id: str) -> ev.ChildReturned:
+    """Apply the writes of a child that was run with `hold`, once for the slot."""
+    earlier = context.run.returns.get(slot)
+    if earlier and earlier.final:
+        return earlier
+    child = Run.fold(context.recorder.journal.events(child_id))
+    returned = _build_return(slot, child).model_copy(update={"usage": Usage()})  # its usage has been counted
+    returned = _apply_writes(context, returned, child)
+    started = ev.ChildStarted(slot=slot, act=DirectCall.COMMIT, run=child_id, agent=child.contract.agent)
+    context.recorder.record(started, returned)
     return context.run.returns[slot]
 
 
-def _returned(slot: str, run: Run) -> ev.ChildReturned:
+def _classify(error: Exception) -> Failure:
+    if isinstance(error, AuthorityError):
+        return Failure.AUTHORITY
+    if isinstance(error, ModelError):
+        return Failure.MODEL
+    return Failure.INVALID
+
+
+def _build_return(slot: str, child: Run) -> ev.ChildReturned:
     return ev.ChildReturned(
         slot=slot,
-        run=run.id,
-        status=run.status,
-        failure=run.failure,
-        breaker=run.breaker,
-        verified=run.verified,
-        level=run.trust,
-        usage=run.usage,
-        final=run.status is not Status.WAITING,
-        text=run.answer or "",
-        reason=run.reason,
-        cites=run.sources[:50],
+        run=child.id,
+        status=child.status,
+        failure=child.failure,
+        breaker=child.breaker,
+        verified=child.verified,
+        level=child.trust,
+        usage=child.usage,
+        final=child.status is not Status.WAITING,
+        text=child.answer or "",
+        reason=child.reason,
+        cites=child.sources[:50],
     )
 
 
-def _landed(context: RunContext, returned: ev.ChildReturned, run: Run) -> ev.ChildReturned:
+def _apply_writes(context: RunContext, returned: ev.ChildReturned, child: Run) -> ev.ChildReturned:
+    """Apply a finished child's writes to this run's stage or to the disk. Return the event with the outcome."""
     context.granted()
-    journal, failure = context.recorder.journal, Failure.CONFLICT
-    writes, level = with_marks(journal, context.services.authority, run)
+    journal, authority = context.recorder.journal, context.services.authority
+    writes, trust = with_marks(journal, authority, child)
+    revocation = authority.revocation(lineage_of(journal, child.id)) if authority.revocations() else None
+    if revocation:
+        return _as_not_applied(returned, Failure.REVOKED, str(revocation))
+    staged_commit = context.services.staged_commit
     try:
-        if context.services.authority.revocations() and (
-            revocation := context.services.authority.revocation(lineage_of(journal, run.id))
-        ):
-            failure = Failure.REVOKED
-            raise ConflictError(str(revocation))
         if context.run.contract.staged:
-            context.services.staged_commit.onto_stage(context.recorder, context.stage, run.id, writes)
+            staged_commit.onto_stage(context.recorder, context.stage, child.id, writes)
         else:
             context.shells.catch_up(context)
-            for change in context.services.staged_commit.onto_disk(context.recorder, run.id, writes):
+            for change in staged_commit.onto_disk(context.recorder, child.id, writes):
                 context.shells.note_write(Path(change.path))
     except (ConflictError, ToolError) as error:
-        reason = f"Its writes did not land: {error}."
-        return returned.model_copy(update={"status": Status.FAILED, "failure": failure, "reason": reason, "text": ""})
-    files = tuple(shown(each.path, context.folder) for each in writes if each.before != each.after)
-    return returned.model_copy(update={"files": files, "level": level})
+        return _as_not_applied(returned, Failure.CONFLICT, str(error))
+    files = tuple(shown(write.path, context.folder) for write in writes if write.before != write.after)
+    return returned.model_copy(update={"files": files, "level": trust})
+
+
+def _as_not_applied(returned: ev.ChildReturned, failure: Failure, why: str) -> ev.ChildReturned:
+    reason = f"Its writes did not land: {why}."
+    return returned.model_copy(update={"status": Status.FAILED, "failure": failure, "reason": reason, "text": ""})

@@ -1,4 +1,4 @@
-"""The runs below a run."""
+"""Walk the tree of runs, as the journal has it."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,42 +13,52 @@ from remit.store.journal.journal import Journal
 
 
 def descend(journal: Journal, runs: Iterable[str]) -> Iterator[tuple[Run, list[Event]]]:
-    """Each of the runs, then those below it. A crash can leave one that was contracted and never started."""
-    for name in filter(journal.started, runs):
-        yield (run := Run.fold(events := journal.events(name))), events
+    """Yield each of the runs with its events, followed by the runs below it."""
+    for run_id in runs:
+        if not journal.started(run_id):  # a crash can leave a child that has a contract and never started
+            continue
+        events = journal.events(run_id)
+        run = Run.fold(events)
+        yield run, events
         yield from descend(journal, run.children)
 
 
 def lineage_of(journal: Journal, run: str | None) -> list[tuple[str, str]]:
-    found = []
+    """Return the id and the agent's name of the run, then of each ancestor."""
+    lineage = []
     while run and (started := journal.started(run)):
-        found.append((run, started.contract.agent))
+        lineage.append((run, started.contract.agent))
         run = started.parent
-    return found
+    return lineage
 
 
 def calls_in(events: Iterable[Event]) -> dict[str, dict[str, Any]]:
-    """By id. A call counts from the moment it is allowed, so that runs side by side cannot both slip under a bound."""
-    decided: dict[str, dict[str, Any]] = {}
+    """Return the calls that a run has made, by id.
+
+    A call counts from the moment it is allowed, so that runs side by side cannot both slip under a limit.
+    """
+    judged: dict[str, dict[str, Any]] = {}
     made: dict[str, dict[str, Any]] = {}
-    for payload in (event.payload for event in events):
+    for event in events:
+        payload = event.payload
         if isinstance(payload, ev.CallAuthorized) and payload.action and payload.decision:
-            decided[payload.call] = as_call(payload.action)
-            made |= {payload.call: decided[payload.call]} if payload.decision.verdict == "allow" else {}
-        elif isinstance(payload, ev.CallStarted) and payload.call in decided:
-            made[payload.call] = decided[payload.call]
+            judged[payload.call] = as_call(payload.action)
+            if payload.decision.verdict == "allow":
+                made[payload.call] = judged[payload.call]
+        elif isinstance(payload, ev.CallStarted) and payload.call in judged:
+            made[payload.call] = judged[payload.call]
         elif isinstance(payload, ev.Finished) and payload.call in made:
             made[payload.call]["ok"] = payload.outcome != "error"
     return made
 
 
 def abandon(recorder: Recorder, runs: Iterable[str], stop: ev.Stopped | None = None) -> None:
-    """End those of the runs, and of the runs below, that wait or were cut off. Nobody else may be driving them."""
+    """End the runs, and those below them, that wait or were cut off. No other process may be running them."""
     journal = recorder.journal
-    unfinished = [name for name in runs if journal.started(name) and journal.status(name) is not Status.DONE]
+    stop = stop or failed(Failure.CANCELLED, "Its parent went on without it.")
+    unfinished = [run_id for run_id in runs if journal.started(run_id) and journal.status(run_id) is not Status.DONE]
     for run, _ in list(descend(journal, unfinished)):
         if run.status in (Status.WAITING, Status.RUNNING):
-            ending = stop or failed(Failure.CANCELLED, "Its parent went on without it.")
-            other = Recorder(journal, recorder.secrets, recorder.clock).load(run.id)
-            other.under = recorder.run.id if hasattr(recorder, "run") else None
-            other.record(ending)
+            its_recorder = Recorder(journal, recorder.secrets, recorder.clock).load(run.id)
+            its_recorder.under = recorder.run.id if hasattr(recorder, "run") else None
+            its_recorder.record(stop)

@@ -1,13 +1,13 @@
-"""What an answer says about files and sources, so that it can be held against the record."""
+"""Read what an answer says about files and sources, so that it can be checked against the record."""
 
 import re
 from urllib.parse import unquote
 
-_ENDINGS = """md markdown txt rst org csv tsv json jsonl yaml yml toml ini cfg xml html htm css js jsx ts tsx py ipynb
+_SUFFIXES = """md markdown txt rst org csv tsv json jsonl yaml yml toml ini cfg xml html htm css js jsx ts tsx py ipynb
 sh rb go rs java kt c h cpp cs php swift sql tex bib pdf docx xlsx pptx png jpg svg log ics eml out dat"""
-_NAME = rf"~?[\w./@+-]*[\w-]\.(?:{'|'.join(_ENDINGS.split())})\b(?![\w/-]|\.\w)"
-_ONE = rf"""[`"'*\[]*(?<![\w./:@+-]){_NAME}[`"'*\]]*"""
-_PATHS = rf"(?P<paths>{_ONE}(?:(?:,|,? and) {_ONE})*)"
+_NAME = rf"~?[\w./@+-]*[\w-]\.(?:{'|'.join(_SUFFIXES.split())})\b(?![\w/-]|\.\w)"
+_QUOTED_NAME = rf"""[`"'*\[]*(?<![\w./:@+-]){_NAME}[`"'*\]]*"""
+_PATHS = rf"(?P<paths>{_QUOTED_NAME}(?:(?:,|,? and) {_QUOTED_NAME})*)"
 _DONE = r"(?:wrote|written|created|saved|updated|edited|modified|generated|added|appended|stored|exported)"
 _ADVERBS = r"(?:(?:just|now|also|then|successfully) )*"
 _OBJECTS = (
@@ -15,9 +15,11 @@ _OBJECTS = (
     rf"\b[^;]{{0,80}}? (?:to|into|in|as|at):?(?: the)?(?: file)? {_PATHS}",
 )
 # Compiling these is slow, so it waits for a sentence that names a file.
-_OWN = [rf"\b(?:I|we)(?:'ve| have)? (?:[^.;]{{0,80}}? (?:and|then) )?{_ADVERBS}{_DONE}{each}" for each in _OBJECTS]
+_FIRST_PERSON = [
+    rf"\b(?:I|we)(?:'ve| have)? (?:[^.;]{{0,80}}? (?:and|then) )?{_ADVERBS}{_DONE}{target}" for target in _OBJECTS
+]
 _IMPERSONAL = [
-    *(rf"(?:^[\W\d]*|: |\b(?:and|then|files?) ){_ADVERBS}{_DONE}{each}" for each in _OBJECTS),
+    *(rf"(?:^[\W\d]*|: |\b(?:and|then|files?) ){_ADVERBS}{_DONE}{target}" for target in _OBJECTS),
     rf"\b(?:was|were|been) {_ADVERBS}(?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
     rf"^\W*\w+ (?:written|saved|exported) (?:to|as|in|at):? {_PATHS}",
     rf"{_PATHS} (?:ha(?:s|ve) been |was |were |is )?{_ADVERBS}{_DONE}(?: successfully)?(?=\W*$| with\b| and\b|,)",
@@ -29,28 +31,34 @@ _URL = re.compile(r"""https?://(?:[^\s<>"'`()\[\]\\]|\([^\s()]*\))+""")
 
 
 def files_claimed_written(answer: str, *, first_person: bool = False) -> list[str]:
-    """The files that it says were written. It reads plain English statements only; an `exists` check is exact."""
-    found = []
-    for sentence in re.split(r"(?<=[.!?])\s+|\n|, but ", _CODE.sub("", answer[:50_000])):
-        if not re.search(_NAME, sentence[:500], re.I):
+    """Return the files that the answer says were written.
+
+    This reads plain English statements only. An `exists` check is exact.
+    """
+    patterns = _FIRST_PERSON if first_person else [*_FIRST_PERSON, *_IMPERSONAL]
+    names = []
+    for whole_sentence in re.split(r"(?<=[.!?])\s+|\n|, but ", _CODE.sub("", answer[:50_000])):
+        sentence = whole_sentence[:500]
+        if not re.search(_NAME, sentence, re.I):
             continue
-        for claim in _OWN if first_person else (*_OWN, *_IMPERSONAL):
-            plain = (
-                each for each in re.finditer(claim, sentence[:500], re.I) if not _HEDGED.search(sentence[: each.end()])
-            )
-            found += [name for match in plain for name in re.findall(_NAME, match["paths"], re.I)]
-    return list(dict.fromkeys(found))
+        for pattern in patterns:
+            for claim in re.finditer(pattern, sentence, re.I):
+                if not _HEDGED.search(sentence[: claim.end()]):
+                    names += re.findall(_NAME, claim["paths"], re.I)
+    return list(dict.fromkeys(names))
 
 
 def cited_urls(text: str) -> list[str]:
+    """Return the URLs in the text, outside code blocks."""
     return list(dict.fromkeys(url.rstrip(".,;:!?*_") for url in _URL.findall(_CODE.sub("", text))))
 
 
 def cited_files(text: str) -> list[tuple[str, int]]:
-    """Each link, and each `path:line`, with its line or 0."""
-    found = []
+    """Return each link to a file, and each `path:line`, with its line or 0."""
+    citations = []
     for link, name, line in _LINK.findall(_URL.sub("http:", _CODE.sub("", text))):
-        if match := re.fullmatch(r"(.*):(\d+)", link):
-            name, line = match.groups()
-        found.append((unquote(name or link), int(line[:9] or 0)))
-    return list(dict.fromkeys(found))
+        link_with_line = re.fullmatch(r"(.*):(\d+)", link)
+        if link_with_line:
+            name, line = link_with_line.groups()
+        citations.append((unquote(name or link), int(line[:9] or 0)))
+    return list(dict.fromkeys(citations))

@@ -1,4 +1,4 @@
-"""Put work through its gates: in order, and no further than the first that fails."""
+"""Run a contract's checks on a piece of work: in order, and no further than the first that fails."""
 
 import inspect
 import re
@@ -28,19 +28,20 @@ from remit.store.secrets import secret_files
 
 Moment = Literal["pre", "post", "end", "inbound", "outbound", "relevance", "case"]
 COMMAND_SECONDS = 900
-SHOWN = 20_000  # bytes of an answer, and of its diffs, that the owner is asked about
+SHOWN_BYTES = 20_000  # of an answer, and of its diffs, that the owner is asked about
 
 
 async def first_failure(
     context: RunContext, moment: Moment, checks: Sequence[Check], answer: str, turn: object = ""
 ) -> ev.Checked | None:
-    """Each is asked once for each `turn`, however often the run resumes."""
+    """Return the first check that fails. Each is run once for each `turn`, however often the run resumes."""
     run = context.run
-    for place, check in enumerate(checks):
-        if (key := f"{moment}{run.revivals}-{turn}-{place}") not in run.checks:
-            why, trust = await _problem(context, check, answer, key)
+    for index, check in enumerate(checks):
+        key = f"{moment}{run.revivals}-{turn}-{index}"
+        if key not in run.checks:
+            problem, trust = await _run_check(context, check, answer, key)
             checked = ev.Checked(
-                key=key, moment=moment, place=place, check=str(check), passed=why is None, detail=why or ""
+                key=key, moment=moment, place=index, check=str(check), passed=problem is None, detail=problem or ""
             )
             context.recorder.record(checked, trust=min(trust, run.trust))
         if not run.checks[key].passed:
@@ -52,86 +53,106 @@ def describe_failure(checked: ev.Checked) -> str:
     return f"This does not hold: {ends(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
 
 
-async def _problem(context: RunContext, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
-    """With the trust of what the reason may quote."""
+async def _run_check(context: RunContext, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
+    """Return why the check fails, or None, with the trust of what that reason may quote."""
     if check.kind == "command":
-        seconds = max(COMMAND_SECONDS, context.settings.limits.command_seconds)
-        arguments = {"command": check.value, "timeout": seconds}
-        attempt = await inner_call(context, key, "check", "shell", arguments)
-        assert attempt.result
-        output = ends(attempt.result.whole or attempt.result.text, 500, 2500).removeprefix("Error: ")
-        return None if attempt.result.outcome == "ok" else f"its output:\n{output}", attempt.trust
+        return await _run_command_check(context, check.value, key)
     if check.kind == "verifier":
-        return await _verified(context, check.value, answer)
+        return await _ask_verifier(context, check.value, answer)
     if check.kind == "owner":
-        work = f"{answer}\n\n{diff_changes(context.run, context.stage, SHOWN)}".strip() or context.run.contract.intent
-        wish = await ask_owner_to_accept(context, key, work, check.value)
-        return wish if wish is None else f"they say: {wish}" if wish else "they said no.", Trust.VERIFIED
+        return await _run_owner_check(context, check.value, answer, key), Trust.VERIFIED
     if check.kind == "plugin":
-        return await _by_plugin(context, check.value, answer), context.stage.trust
-    why = static_checks.find_problem(context, check, static_checks.build_facts(context, answer))
-    return why and f"{why}.", context.stage.trust if why and check.kind == "cited" else Trust.VERIFIED
+        return await _run_plugin_check(context, check.value, answer), context.stage.trust
+    problem = static_checks.find_problem(context, check, static_checks.build_facts(context, answer))
+    if not problem:
+        return problem, Trust.VERIFIED
+    return f"{problem}.", context.stage.trust if check.kind == "cited" else Trust.VERIFIED
+
+
+async def _run_command_check(context: RunContext, command: str, key: str) -> tuple[str | None, Trust]:
+    seconds = max(COMMAND_SECONDS, context.settings.limits.command_seconds)
+    state = await inner_call(context, key, "check", "shell", {"command": command, "timeout": seconds})
+    assert state.result
+    if state.result.outcome == "ok":
+        return None, state.trust
+    output = ends(state.result.whole or state.result.text, 500, 2500).removeprefix("Error: ")
+    return f"its output:\n{output}", state.trust
+
+
+async def _run_owner_check(context: RunContext, question: str, answer: str, key: str) -> str | None:
+    work = f"{answer}\n\n{diff_changes(context.run, context.stage, SHOWN_BYTES)}".strip()
+    objection = await ask_owner_to_accept(context, key, work or context.run.contract.intent, question)
+    if objection is None:
+        return None
+    return f"they say: {objection}" if objection else "they said no."
 
 
 async def ask_owner_to_accept(context: RunContext, call: str, work: str, question: str) -> str | None:
-    """None if the owner takes the work; else what they want changed, which may be nothing. The run waits for them."""
-    shown = {"work": ends(work, SHOWN, SHOWN), "question": f"\n{question}"}
-    attempt = await inner_call(context, call, "runtime", ACCEPT.name, shown)
-    if attempt.result and attempt.result.outcome == "ok":
+    """Make the run wait for the owner. Return None if they accept the work, or else their reason, which may be ""."""
+    arguments = {"work": ends(work, SHOWN_BYTES, SHOWN_BYTES), "question": f"\n{question}"}
+    state = await inner_call(context, call, "runtime", ACCEPT.name, arguments)
+    if state.result and state.result.outcome == "ok":
         return None
-    return attempt.answered.note.strip() if attempt.answered else ""
+    return state.answered.note.strip() if state.answered else ""
 
 
-async def _by_plugin(context: RunContext, written: str, answer: str) -> str | None:
-    """One that raises has failed."""
-    name, _, argument = written.strip().partition(" ")
-    if not (function := context.services.plugin_checks.get(name)):
+async def _run_plugin_check(context: RunContext, name_and_argument: str, answer: str) -> str | None:
+    """Call a plugin's check. One that raises has failed."""
+    name, _, argument = name_and_argument.strip().partition(" ")
+    function = context.services.plugin_checks.get(name)
+    if not function:
         return f"no plugin that is set up has a check {name}."
-    facts = static_checks.build_facts(context, answer) | {
-        "read": lambda path: context.stage.read(real(context.folder / path))
-    }
+    facts = static_checks.build_facts(context, answer)
+    facts["read"] = lambda path: context.stage.read(real(context.folder / path))
     try:
-        why = await in_thread(lambda: function(facts, argument.strip()))
-        why = await why if inspect.isawaitable(why) else why
-    except (Exception, SystemExit) as error:  # its code
+        verdict = await in_thread(lambda: function(facts, argument.strip()))
+        if inspect.isawaitable(verdict):
+            verdict = await verdict
+    except (Exception, SystemExit) as error:  # it is someone else's code
         return f"it could not be worked out ({describe(error)[:300]})."
-    return None if why is None or why is True else str(why or "it is false.")
+    if verdict is None or verdict is True:
+        return None
+    return str(verdict or "it is false.")
 
 
-def diff_changes(run: Run, stage: Stage, room: int) -> str:
-    """What the run wrote, as diffs in about that many bytes."""
-    first = {change.path: change.before for change in reversed(run.changes)}
-    sides = {change.path: (first[change.path], change.after) for change in run.changes}
-    sides |= {name: (each.before, each.after) for name, each in run.staged.items()}
-    diffs, share = [], max(300, room // max(1, len(sides)))
-    for path, (before, after) in list(sides.items())[: room // 300]:
-        name = shown(path, Path(run.contract.folder))
-        try:
-            if before != after:
-                written = secret_files.mask_values(Path(path), stage.kept(after) or b"")
-                diffs.append(ends(diff(name, stage.kept(before), written), share, 0))
-        except RemitError:
-            diffs.append(f"{name} was changed, and is not text.")
-    return "\n".join(diffs)
-
-
-async def _verified(context: RunContext, statement: str, answer: str) -> tuple[str | None, Trust]:
-    """The verifier starts fresh. Anything but a clear pass is a failure."""
-    calls = [
-        f"{call['tool']} {as_text(call['args'])[:150]}" + " (failed)" * (not call["ok"])
-        for call in context.recorder.conversation.made.values()
-    ]
+async def _ask_verifier(context: RunContext, statement: str, answer: str) -> tuple[str | None, Trust]:
+    """Ask a fresh verifier whether the statement holds. Anything but a clear pass is a failure."""
+    calls = []
+    for call in list(context.recorder.conversation.made.values())[-30:]:
+        line = f"{call['tool']} {as_text(call['args'])[:150]}"
+        calls.append(line if call["ok"] else f"{line} (failed)")
     question = prompt(
         context.layout,
         "verify",
         request=context.run.contract.intent,
-        calls="\n".join(calls[-30:]),
+        calls="\n".join(calls),
         files=diff_changes(context.run, context.stage, 12_000),
         answer=answer,
         statement=statement,
     )
     reply = await consult(context, "verifier", question)
-    trust = min([context.stage.trust, *(context.trust_of(path) for path in static_checks.written_files(context))])
     if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
         return None, Trust.VERIFIED
-    return f"the verifier says: {ends(reply, 600, 0)}" if reply else "the verifier gave no verdict.", trust
+    trust = min([context.stage.trust, *map(context.trust_of, static_checks.written_files(context.run))])
+    if not reply:
+        return "the verifier gave no verdict.", trust
+    return f"the verifier says: {ends(reply, 600, 0)}", trust
+
+
+def diff_changes(run: Run, stage: Stage, max_bytes: int) -> str:
+    """Return what the run wrote, as diffs of about `max_bytes` in all."""
+    original = {change.path: change.before for change in reversed(run.changes)}
+    versions = {change.path: (original[change.path], change.after) for change in run.changes}
+    versions |= {path: (write.before, write.after) for path, write in run.staged.items()}
+    bytes_per_file = max(300, max_bytes // max(1, len(versions)))
+    diffs = []
+    for path, (before, after) in list(versions.items())[: max_bytes // 300]:
+        if before == after:
+            continue
+        name = shown(path, Path(run.contract.folder))
+        try:
+            content = secret_files.mask_values(Path(path), stage.kept(after) or b"")
+            diffs.append(ends(diff(name, stage.kept(before), content), bytes_per_file, 0))
+        except RemitError:
+            diffs.append(f"{name} was changed, and is not text.")
+    return "\n".join(diffs)

@@ -1,4 +1,4 @@
-"""Hold a run to its contract. It ends in a result or in a typed failure."""
+"""Hold a run to its contract, so that it ends in a result or in a typed failure."""
 
 import re
 
@@ -22,32 +22,33 @@ from remit.store.definitions.artifacts import prompt
 _GIVES_UP = re.compile(r"[\s*#]*FAILED[\s*]*:[\s*]*(.*)", re.S)
 
 
-def _turn(run: Run) -> str:
-    return f"{len(run.steps)}-{run.conclusions}"
-
-
 async def check_preconditions(context: RunContext) -> None:
+    """Raise Stop if a precondition fails. They are checked only before the run's work has begun."""
     run = context.run
-    if not (run.briefed or run.contracts) and (checked := await first_failure(context, "pre", run.contract.pre, "")):
-        raise Stop(failed(Failure.PRECONDITION, describe_failure(checked)))
+    if run.briefed or run.contracts:
+        return
+    failure = await first_failure(context, "pre", run.contract.pre, "")
+    if failure:
+        raise Stop(failed(Failure.PRECONDITION, describe_failure(failure)))
 
 
 async def has_met_end_criteria(context: RunContext) -> bool:
-    """Whether the agent's end criteria have come to hold while it was still at work."""
+    """Return whether the agent's end criteria have come to hold while it was still at work."""
     run, criteria = context.run, context.agent.profile.end
-    if any(each.kind == "owner" for each in criteria):  # they are asked when it is done, not after every step
+    if not criteria:
         return False
-    if not (
-        criteria and await first_failure(context, "end", criteria, "", "start")
-    ):  # else they are an earlier run's doing
+    if any(check.kind == "owner" for check in criteria):  # the owner is asked when it is done, not after every step
+        return False
+    held_from_the_start = not await first_failure(context, "end", criteria, "", "start")
+    if held_from_the_start:  # that is an earlier run's doing
         return False
     if not (run.steps and run.steps[-1].attempts) or run.steps[-1].nudged:
         return False
-    return not await first_failure(context, "end", criteria, run.last_words, _turn(run))
+    return not await first_failure(context, "end", criteria, run.last_words, _turn_key(run))
 
 
 async def record_conclusion(context: RunContext, *, met_end_criteria: bool) -> None:
-    """The first half of the termination hook: it may turn the work into another result than the last reply."""
+    """Record another answer than the last reply, if the agent's `on_end.ask` or its end criteria call for one."""
     run, ask = context.run, context.agent.profile.on_end.ask
     if ask and run.conclusion is None and not _GIVES_UP.match(run.last_words):
         work = transcript(context.recorder.view_builder.entries, 2000)
@@ -59,76 +60,99 @@ async def record_conclusion(context: RunContext, *, met_end_criteria: bool) -> N
 
 
 def report_failure(context: RunContext, slot: str, reason: str) -> None:
-    context.recorder.record(
-        ev.ChildStarted(slot=slot, act=DirectCall.REPORT_FAILURE, why=reason.strip() or "It gave no reason.")
-    )
-
-
-def _is_hopeless(gate: Check, check: CallState | None) -> bool:
-    """No repair helps if the owner gave no reason, or its command was refused or names a program that is not there."""
-    if not (check and check.result):
-        return False
-    if gate.kind == "owner":
-        return not (check.answered and check.answered.note.strip())
-    program = check.call.arguments["command"].split()[0]
-    return check.result.outcome == "refused" or f" {program}: command not found" in check.result.text
+    """Record that the run gives up."""
+    why = reason.strip() or "It gave no reason."
+    context.recorder.record(ev.ChildStarted(slot=slot, act=DirectCall.REPORT_FAILURE, why=why))
 
 
 async def check_postconditions(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
-    """For a run that says it is done. None if it has been sent back, with the one check that failed."""
+    """Check a run that says it is done. Return how it stops, or None if a failed check has sent it back to work."""
     run, contract = context.run, context.run.contract
-    if contract.staged and run.conclusion is None and (given_up := _GIVES_UP.match(run.last_words)):
-        report_failure(context, f"report-{_turn(run)}", given_up[1])
+    giving_up = _GIVES_UP.match(run.last_words)
+    if giving_up and contract.staged and run.conclusion is None:
+        report_failure(context, f"report-{_turn_key(run)}", giving_up[1])
         return failed(Failure.REPORTED, run.reported or "")
     if run.question:
         return stop
-    if checked := await first_failure(context, "post", contract.gates, run.last_words, _turn(run)):
-        tries = sum((c.moment, c.place, c.passed) == ("post", checked.place, False) for c in run.checks.values())
-        gate, most = contract.gates[checked.place], contract.repairs
-        hopeless = _is_hopeless(gate, run.inner.get(checked.key))
-        # The owner may send it back as often as they like.
-        spent = gate.kind != "owner" and tries > (context.settings.delegation.repairs if most is None else most)
-        if hopeless or spent:
-            if not hopeless:
-                _appraise(context, passed=False)
-            return failed(Failure.POSTCONDITION, describe_failure(checked))
-        schema = prompt(context.layout, "typed", schema=as_text(gate.value)) if gate.kind == "schema" else ""
-        text = prompt(context.layout, "repair", text=f"{describe_failure(checked)}\n{schema}".strip())
-        context.recorder.record(ev.ReminderAdded(why="check", text=text))
-        return None
-    if command := context.agent.profile.on_end.run:
-        attempt = await inner_call(
-            context, f"on-end{run.revivals}-{_turn(run)}", "runtime", "shell", {"command": command}
-        )
-        if attempt.result and attempt.result.outcome != "ok":
-            return failed(Failure.POSTCONDITION, f"Its termination hook failed. {attempt.result.text[-500:]}")
+    failure = await first_failure(context, "post", contract.gates, run.last_words, _turn_key(run))
+    if failure:
+        return _send_back_or_fail(context, failure)
+    command = context.agent.profile.on_end.run
+    if command:
+        call_id = f"on-end{run.revivals}-{_turn_key(run)}"
+        state = await inner_call(context, call_id, "runtime", "shell", {"command": command})
+        if state.result and state.result.outcome != "ok":
+            return failed(Failure.POSTCONDITION, f"Its termination hook failed. {state.result.text[-500:]}")
     return stop.model_copy(update={"verified": any(check.kind != "claims" for check in contract.gates)})
 
 
+def _send_back_or_fail(context: RunContext, failure: ev.Checked) -> ev.Stopped | None:
+    """Ask the model to repair the one check that failed, and return None. Return a failure if no repair is left."""
+    check = context.run.contract.gates[failure.place]
+    if _is_hopeless(check, context.run.inner.get(failure.key)):
+        return failed(Failure.POSTCONDITION, describe_failure(failure))
+    if check.kind != "owner" and _is_out_of_repairs(context, failure):  # the owner may send it back without limit
+        _rate_agent(context, passed=False)
+        return failed(Failure.POSTCONDITION, describe_failure(failure))
+    schema = prompt(context.layout, "typed", schema=as_text(check.value)) if check.kind == "schema" else ""
+    text = prompt(context.layout, "repair", text=f"{describe_failure(failure)}\n{schema}".strip())
+    context.recorder.record(ev.ReminderAdded(why="check", text=text))
+    return None
+
+
+def _is_hopeless(check: Check, call: CallState | None) -> bool:
+    """Return whether no repair can help: the owner gave no reason, or the check's command cannot run at all."""
+    if not (call and call.result):
+        return False
+    if check.kind == "owner":
+        return not (call.answered and call.answered.note.strip())
+    program = call.call.arguments["command"].split()[0]
+    return call.result.outcome == "refused" or f" {program}: command not found" in call.result.text
+
+
+def _is_out_of_repairs(context: RunContext, failure: ev.Checked) -> bool:
+    repairs = context.run.contract.repairs
+    if repairs is None:
+        repairs = context.settings.delegation.repairs
+    times_failed = sum(
+        checked.moment == "post" and checked.place == failure.place and not checked.passed
+        for checked in context.run.checks.values()
+    )
+    return times_failed > repairs
+
+
 async def apply_result(context: RunContext, stop: ev.Stopped) -> ev.Stopped:
-    """A child's writes are landed by its parent. Those of a staged run at the top land here."""
+    """Finish a run whose checks have passed. A staged run at the top writes to the disk here; a child's parent does."""
     run = context.run
     context.granted()
     if stop.verified:
-        _appraise(context, passed=True)
-    if run.contract.type is DirectCall.ASSERT and not (verdict := json_in(run.last_words))["holds"]:
-        return failed(Failure.POSTCONDITION, f"The claim does not hold. {verdict['evidence']}")
+        _rate_agent(context, passed=True)
+    if run.contract.type is DirectCall.ASSERT:
+        verdict = json_in(run.last_words)
+        if not verdict["holds"]:
+            return failed(Failure.POSTCONDITION, f"The claim does not hold. {verdict['evidence']}")
     writes, run.trust = with_marks(context.recorder.journal, context.services.authority, run)
-    try:
-        if not context.parent:
+    if not context.parent:
+        try:
             context.services.staged_commit.onto_disk(context.recorder, run.id, writes)
-    except ConflictError as error:
-        return failed(Failure.CONFLICT, f"Its writes did not land: {error}.")
+        except ConflictError as error:
+            return failed(Failure.CONFLICT, f"Its writes did not land: {error}.")
     return stop
 
 
-def _appraise(context: RunContext, *, passed: bool) -> None:
-    """A run below MEDIUM could set tasks that are rigged either way, so its word moves no record."""
+def _rate_agent(context: RunContext, *, passed: bool) -> None:
+    """Add the outcome to the agent's track record, if it says something about the agent."""
     contract = context.run.contract
-    rival = context.parent and (team := context.parent.agent.team) and team.flow == "branch" and not passed
-    if (
-        contract.trust >= Trust.MEDIUM
-        and contract.agent != MAIN
-        and not (context.agent.team or rival or context.trying)
-    ):
+    if contract.trust < Trust.MEDIUM:  # a tainted parent could set tasks that are rigged either way
+        return
+    if contract.agent == MAIN or context.agent.team or context.trying:
+        return
+    parents_team = context.parent.agent.team if context.parent else None
+    is_rival_attempt = parents_team and parents_team.flow == "branch"
+    if passed or not is_rival_attempt:
         context.recorder.record(ev.AgentRated(version=context.agent.hash, passed=passed))
+
+
+def _turn_key(run: Run) -> str:
+    """Name the present state of the work, so that each state is checked once."""
+    return f"{len(run.steps)}-{run.conclusions}"

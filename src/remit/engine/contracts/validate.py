@@ -1,4 +1,4 @@
-"""Find what is wrong with a contract, an agent or a team before anything is spent on it."""
+"""Find what is wrong with a contract, an agent or a team before anything is spent on it, and complete a contract."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from remit.core.agent import Agent
 from remit.core.checks import CLAIMS, Check
-from remit.core.contract import Contract, ContractSpec, DirectCall, Team
+from remit.core.contract import Contract, ContractSpec, DirectCall, Facade, Team
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.core.trust import Trust
@@ -25,78 +25,92 @@ VERDICT = parameters({"holds": "boolean", "evidence": {"type": "string", "minLen
 
 
 def load_agent(layout: Layout, contract: Contract) -> Agent:
-    return (
-        agents.made(contract.agent, contract.team)
-        if contract.team
-        else agents.named(layout, Path(contract.folder), contract.agent)
-    )
+    """Return the agent that the contract names, or one made from the team that it carries."""
+    if contract.team:
+        return agents.made(contract.agent, contract.team)
+    return agents.named(layout, Path(contract.folder), contract.agent)
 
 
 def vet_checks(checks: Iterable[Check]) -> None:
+    """Raise UsageError for a check whose schema or condition is malformed."""
     for check in checks:
-        if check.kind == "schema" and (flaw := schemas.flaw(check.value)):
-            raise UsageError(f"The schema is not valid JSON Schema: {flaw}.")
-        try:
-            if check.kind == "cel":
+        if check.kind == "schema":
+            flaw = schemas.flaw(check.value)
+            if flaw:
+                raise UsageError(f"The schema is not valid JSON Schema: {flaw}.")
+        elif check.kind == "cel":
+            try:
                 conditions.compiled(check.value, conditions.IN_CHECKS)
-        except ValueError as error:
-            raise UsageError(f"The condition `{check.value}` is wrong: {str(error).splitlines()[0]}.") from error
+            except ValueError as error:
+                raise UsageError(f"The condition `{check.value}` is wrong: {str(error).splitlines()[0]}.") from error
 
 
-def vet_clauses(clauses: ContractSpec) -> None:
-    schema = [] if clauses.output_schema is None else [Check(kind="schema", value=clauses.output_schema)]
-    vet_checks([*clauses.pre, *clauses.checks, *schema])
+def vet_clauses(spec: ContractSpec) -> None:
+    """Raise UsageError if the spec has a malformed check, schema or tool pattern."""
+    vet_checks([*spec.pre, *spec.checks])
+    if spec.output_schema is not None:
+        vet_checks([Check(kind="schema", value=spec.output_schema)])
     try:
-        grants.tool_patterns([*(clauses.tools or ()), *clauses.without, *clauses.budget])
+        grants.tool_patterns([*(spec.tools or ()), *spec.without, *spec.budget])
     except ValueError as error:
         raise UsageError(str(error)) from error
 
 
 def validate_tool_conditions(layout: Layout, settings: Settings) -> None:
-    for name, terms in settings.tools.items():
+    """Raise UsageError, with the place in the settings file, for a wrong condition under `[tools]`."""
+    for name, configured in settings.tools.items():
+        checks = (*configured.pre, *configured.post)
         try:
-            vet_checks(checks := (*terms.pre, *terms.post))
-            if other := next((each for each in checks if each.kind not in ("cel", "schema", "exists")), None):
-                raise UsageError(f"A tool's conditions are cel, schema and exists, not {other.kind}.")
+            vet_checks(checks)
+            for check in checks:
+                if check.kind not in ("cel", "schema", "exists"):
+                    raise UsageError(f"A tool's conditions are cel, schema and exists, not {check.kind}.")
         except UsageError as error:
             raise UsageError(f"{place_of(layout.settings, ('tools', name))}: {error}") from error
 
 
 def vet(layout: Layout, folder: Path, agent: Agent, within: tuple[str, ...] = ()) -> None:
-    """With every agent that it names."""
+    """Raise UsageError if the agent, or a member of its team, is malformed. `within` are the teams that hold it."""
     if agent.name in within and agent.team:
         raise UsageError(f"The team {agent.name} contains itself: {' > '.join((*within, agent.name))}.")
+    members = []
     try:
         vet_clauses(agent.profile)
         vet_clauses(ContractSpec(tools=agent.profile.hands_on, checks=agent.profile.end))
         for name in agent.profile.switch.values():
             agents.named(layout, folder, name)
         if agent.team:
-            _vet_team(agent.team)
-            members = [role.agent for role in agent.team.roles if role.agent != AUTO] + [agent.team.selector or ""]
-            found = [agents.named(layout, folder, name) for name in dict.fromkeys(members) if name]
+            _validate_team(agent.team)
+            names = [*(role.agent for role in agent.team.roles if role.agent != AUTO), agent.team.selector]
+            members = [agents.named(layout, folder, name) for name in dict.fromkeys(names) if name]
     except UsageError as error:
         raise UsageError(f"{agent.path}: {error}" if agent.path else str(error)) from error
-    for member in found if agent.team else ():
+    for member in members:
         vet(layout, folder, member, (*within, agent.name))
 
 
-def _vet_team(team: Team) -> None:
+def _validate_team(team: Team) -> None:
     count = len(team.roles)
-    needs = {
-        "review": count < 2 and "a maker and then a reviewer",
-        "mediate": count != 2 and "two",
-        "loop": count != 1 and "one",
-    }
-    if wanted := needs.get(team.flow):
-        raise UsageError(f"The roles of a {team.flow} flow must be {wanted}.")
-    for place, role in enumerate(team.roles):
+    if team.flow == "review" and count < 2:
+        raise UsageError("The roles of a review flow must be a maker and then a reviewer.")
+    if team.flow == "mediate" and count != 2:
+        raise UsageError("The roles of a mediate flow must be two.")
+    if team.flow == "loop" and count != 1:
+        raise UsageError("The roles of a loop flow must be one.")
+    for index, role in enumerate(team.roles):
         vet_clauses(role)
-        earlier = [each.title for each in team.roles[:place]] if team.flow in ("sequence", "review") else []
+        earlier = [other.title for other in team.roles[:index]] if team.flow in ("sequence", "review") else []
         for source in role.inherit or ():
-            if source.run not in earlier and (source.run or team.facade) and source.parts != ("nothing",):
+            # With no run named it inherits from the team's own, which a facade keeps from it.
+            must_be_a_role = (source.run or team.facade) and source.parts != ("nothing",)
+            if must_be_a_role and source.run not in earlier:
                 raise UsageError(f"The role {role.title} can inherit only from a role that ends before it starts.")
-    for side in (team.facade, team.facade.inbound, team.facade.outbound) if team.facade else ():
+    if team.facade:
+        _validate_facade(team.facade)
+
+
+def _validate_facade(facade: Facade) -> None:
+    for side in (facade, facade.inbound, facade.outbound):
         vet_checks(side.rules)
         for pattern in side.redact:
             try:
@@ -106,48 +120,57 @@ def _vet_team(team: Team) -> None:
 
 
 def complete_contract(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contract, Agent]:
-    """With its agent's clauses and skills, and the conditions that its type brings. Raises UsageError."""
-    vet(layout, Path(contract.folder), agent := load_agent(layout, contract))
+    """Add the agent's own terms and skills, and the checks that the contract's type brings. Raises UsageError."""
+    agent = load_agent(layout, contract)
+    vet(layout, Path(contract.folder), agent)
     profile = agent.profile
-    contract = contract.under(ContractSpec(checks=profile.end), profile, narrowing=False).model_copy(
-        update={"agent": agent.name}
-    )
+    contract = contract.under(ContractSpec(checks=profile.end), profile, narrowing=False)
+    contract = contract.model_copy(update={"agent": agent.name})
     if contract.type is DirectCall.ASSERT:
-        contract = contract.model_copy(update={"output_schema": VERDICT}).under(
-            ContractSpec(checks=(Check(kind="cited"),))
-        )
+        contract = contract.model_copy(update={"output_schema": VERDICT})
+        contract = contract.under(ContractSpec(checks=(Check(kind="cited"),)))
     if contract.type is not DirectCall.DELEGATE:
         contract = contract.under(ContractSpec(read_only=True))
     vet_checks([*contract.pre, *contract.gates])
+
     # Only a stage can hold a command to where it may write.
-    bounded = any(each.read_only or each.protect or each.paths is not None for each in (*contract.narrowings, profile))
-    staged = contract.staged or child or bounded or bool(agent.team)
-    truthful = (
-        staged
-        and not (agent.team or profile.url)
-        and not (contract.output_schema and (profile.read_only or contract.type is not DirectCall.DELEGATE))
+    limits_writes = any(
+        narrowing.read_only or narrowing.protect or narrowing.paths is not None
+        for narrowing in (*contract.narrowings, profile)
     )
-    claims = [CLAIMS] * (truthful and all(each.kind != CLAIMS.kind for each in contract.post))
-    inputs = (*_skills(layout, Path(contract.folder), agent, contract), *contract.inputs)
-    return contract.model_copy(update={"staged": staged, "post": (*contract.post, *claims), "inputs": inputs}), agent
+    staged = contract.staged or child or limits_writes or bool(agent.team)
+    post = contract.post
+    if staged and _needs_claims_check(contract, agent):
+        post = (*post, CLAIMS)
+    inputs = (*_load_skills(layout, agent, contract), *contract.inputs)
+    return contract.model_copy(update={"staged": staged, "post": post, "inputs": inputs}), agent
 
 
-def _skills(layout: Layout, folder: Path, agent: Agent, contract: Contract) -> list[PromptPart]:
-    wanted = [name for name in agent.profile.skills if name not in (piece.name for piece in contract.inputs)]
-    found = {each.name: each for each in discover(layout, folder)} if wanted else {}
-    pieces = []
+def _needs_claims_check(contract: Contract, agent: Agent) -> bool:
+    """Return whether a staged run's answer should be checked for files that it only claims to have written."""
+    if agent.team or agent.profile.url:
+        return False
+    only_reads = agent.profile.read_only or contract.type is not DirectCall.DELEGATE
+    if contract.output_schema and only_reads:
+        return False
+    return all(check.kind != CLAIMS.kind for check in contract.post)
+
+
+def _load_skills(layout: Layout, agent: Agent, contract: Contract) -> list[PromptPart]:
+    """Load the skills that the agent's file names, unless they are among the inputs already."""
+    folder = Path(contract.folder)
+    already_given = {part.name for part in contract.inputs}
+    wanted = [name for name in agent.profile.skills if name not in already_given]
+    if not wanted:
+        return []
+    available = {skill.name: skill for skill in discover(layout, folder)}
+    parts = []
     for name in wanted:
-        if name in found and (skill := found[name].load()).loaded:
+        skill = available[name].load() if name in available else None
+        if skill and skill.loaded:
             text = instructions(skill, "(see the request)", layout, folder)
-            pieces.append(
-                PromptPart(
-                    layer="skills",
-                    name=name,
-                    text=text,
-                    why="its agent's file names it",
-                    trust=min(Trust.MEDIUM, layout.trust(skill.path)),
-                )
-            )
+            trust = min(Trust.MEDIUM, layout.trust(skill.path))
+            parts.append(PromptPart(layer="skills", name=name, text=text, why="its agent's file names it", trust=trust))
         elif agent.path:
             raise UsageError(f'{forms.place(agent.path, "skills")}: there is no skill "{name}" that loads.')
-    return pieces
+    return parts
