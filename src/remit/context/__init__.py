@@ -1,1 +1,1 @@
-"""What a model sees, and why."""
+"""Build what a model sees, and say why each part is there."""

@@ -8,9 +8,13 @@ from remit.context.view_builder import ViewBuilder
 from remit.core.trust import Trust
 from remit.core.view import Layer, PromptPart, estimate_tokens
 
+_ROLE_NAMES = {"user": "requests", "assistant": "replies", "tool": "results"}
+
 
 @dataclass(frozen=True)
 class Part:
+    """One line of a breakdown."""
+
     layer: Layer
     name: str
     tokens: int
@@ -20,7 +24,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Token counts are estimates."""
+    """The parts of a view, by layer. Token counts are estimates."""
 
     parts: list[Part]
     window: int
@@ -33,29 +37,39 @@ class Breakdown:
     @property
     def everything(self) -> int:
         """The tokens with all skills, tools and notes loaded, in place of those that were chosen."""
-        chosen = [p for p in self.parts if p.layer in ("skills", "reference") or p.name.endswith(" offered")]
-        return self.tokens - sum(part.tokens for part in chosen) + sum(tokens for _, tokens in self.library.values())
+        chosen = [
+            part for part in self.parts if part.layer in ("skills", "reference") or part.name.endswith(" offered")
+        ]
+        library_tokens = sum(tokens for _, tokens in self.library.values())
+        return self.tokens - sum(part.tokens for part in chosen) + library_tokens
 
 
-def account(projection: ViewBuilder, window: int, library: Mapping[str, tuple[int, int]]) -> Breakdown:
-    return Breakdown(sorted(_parts(projection), key=lambda part: get_args(Layer).index(part.layer)), window, library)
+def account(view_builder: ViewBuilder, window: int, library: Mapping[str, tuple[int, int]]) -> Breakdown:
+    """Break the next view down into its parts."""
+    layers = get_args(Layer)
+    parts = sorted(_list_parts(view_builder), key=lambda part: layers.index(part.layer))
+    return Breakdown(parts, window, library)
 
 
-def _part(piece: PromptPart) -> Part:
-    return Part(piece.layer, piece.name, estimate_tokens(piece.text), piece.trust, piece.why)
+def _measure(part: PromptPart) -> Part:
+    return Part(part.layer, part.name, estimate_tokens(part.text), part.trust, part.why)
 
 
-def _parts(projection: ViewBuilder) -> Iterator[Part]:
-    if frame := projection.frame:
-        yield from map(_part, frame.pieces)
-        names = ", ".join(tool.name for tool in frame.tools)
-        yield Part("routing", "listed tools", sum(tool.tokens for tool in frame.tools), Trust.HIGH, f"always: {names}")
-    rest: dict[str, list[tuple[int, Trust]]] = {}
-    for entry in projection.shown:
-        parts = list(map(_part, entry.pieces))
+def _list_parts(view_builder: ViewBuilder) -> Iterator[Part]:
+    system_prompt = view_builder.frame
+    if system_prompt:
+        yield from map(_measure, system_prompt.pieces)
+        names = ", ".join(tool.name for tool in system_prompt.tools)
+        tokens = sum(tool.tokens for tool in system_prompt.tools)
+        yield Part("routing", "listed tools", tokens, Trust.HIGH, f"always: {names}")
+    # What is left of the messages, once their parts are counted, is summed by role.
+    remainders: dict[str, list[tuple[int, Trust]]] = {}
+    for entry in view_builder.shown:
+        parts = [_measure(part) for part in entry.pieces]
         yield from parts
-        name = {"user": "requests", "assistant": "replies", "tool": "results"}[entry.message.role]
-        rest.setdefault(name, []).append((entry.message.tokens - sum(part.tokens for part in parts), entry.trust))
-    for name, found in rest.items():
-        tokens, trust = sum(each[0] for each in found), min(each[1] for each in found)
-        yield Part("working", f"{name} ({len(found)})", max(0, tokens), trust, "the conversation")
+        remainder = entry.message.tokens - sum(part.tokens for part in parts)
+        remainders.setdefault(_ROLE_NAMES[entry.message.role], []).append((remainder, entry.trust))
+    for name, messages in remainders.items():
+        tokens = sum(count for count, _ in messages)
+        trust = min(level for _, level in messages)
+        yield Part("working", f"{name} ({len(messages)})", max(0, tokens), trust, "the conversation")

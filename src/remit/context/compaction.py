@@ -1,6 +1,6 @@
 """Decide what leaves a view that nears the window: first old output, then the oldest steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from remit.context.entries import HistoryEntry, group_by_step
@@ -9,8 +9,7 @@ from remit.context.view_builder import ViewBuilder
 from remit.core.conversation import HISTORY
 from remit.core.run import Run
 from remit.core.truncate import ends, head
-from remit.core.trust import Trust
-from remit.core.view import Layer, PromptPart, estimate_tokens
+from remit.core.view import PromptPart, estimate_tokens
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import CONVENTION_FILES, Layout
 
@@ -18,10 +17,15 @@ from remit.store.fs.layout import CONVENTION_FILES, Layout
 FULL = 0.8  # the rest is for the reply
 ROOMY = 0.55  # clearing output is enough if it gets here; any less, and the next step would compact again
 RECENT = 0.15  # the steps that a summary leaves as they are
-GOAL, SKILLS, SUMMARY = 0.1, 0.2, 0.1
-FRESH_STEPS = 2
-HANDLE_TOKENS = 30
-_STANDING = (
+GOAL = 0.1
+SKILLS = 0.2
+SUMMARY = 0.1
+
+FRESH_STEPS = 2  # whose output is not cleared as old
+HANDLE_TOKENS = 30  # of the note that takes a cleared output's place
+
+# The model is told each of these only once, so they outlast a summary.
+_STANDING_PARTS = (
     "folder",
     "project",
     "coding",
@@ -31,25 +35,69 @@ _STANDING = (
     "agents offered",
     "skills offered",
     "tools offered",
-)  # each is said only once
+)
 
 
 @dataclass(frozen=True)
 class CompactionPlan:
-    dropped: int
-    cleared: tuple[str, ...]
+    dropped: int  # how many of the oldest messages give way to a summary
+    cleared: tuple[str, ...]  # the calls whose output gives way to a handle
 
 
-def pressure(projection: ViewBuilder, window: int) -> float:
-    return projection.view().tokens * projection.scale / window
+def pressure(view_builder: ViewBuilder, window: int) -> float:
+    """Return the share of the window that the next view fills."""
+    return view_builder.view().tokens * view_builder.scale / window
 
 
 def summary_tokens(window: int) -> int:
     return min(2000, int(SUMMARY * window))
 
 
-def _clearable(entries: Sequence[HistoryEntry]) -> dict[str, int]:
-    """What clearing each result would save, by its call."""
+def plan_for_all(view_builder: ViewBuilder) -> CompactionPlan | None:
+    """Plan to give up every message for a summary, as the owner may ask between turns."""
+    return CompactionPlan(len(view_builder.entries), ()) if _has_reply(view_builder.entries) else None
+
+
+def plan_compaction(view_builder: ViewBuilder, window: int) -> CompactionPlan | None:
+    """Plan the least that makes the view fit. Return None if it fits, or if nothing can go."""
+    view, entries = view_builder.view(), view_builder.entries
+    capacity = window / view_builder.scale
+    if view.tokens <= FULL * capacity:
+        return None
+    # A per-step view leaves messages out, and the plan is for all of them.
+    size: float = view.tokens + _count_tokens(entries) - sum(message.tokens for message in view.messages)
+    steps = group_by_step(entries)
+    old_output = _savings_by_call([entry for step in steps[:-FRESH_STEPS] for entry in step])
+    if size - sum(old_output.values()) <= ROOMY * capacity:
+        return CompactionPlan(0, tuple(old_output))
+
+    kept = steps.pop()
+    while steps and _count_tokens([*steps[-1], *kept]) <= RECENT * capacity:
+        kept = steps.pop() + kept
+    dropped = entries[: len(entries) - len(kept)]
+    if _has_reply(dropped):
+        size -= _count_tokens(dropped) - (GOAL + SKILLS + SUMMARY) * capacity
+    else:  # a request or a summary cannot shrink
+        dropped, kept = [], entries
+
+    cleared = []
+    for call, saving in sorted(_savings_by_call(kept).items(), key=lambda pair: -pair[1]):
+        if size > FULL * capacity:  # the last step alone is too large, and must be read a part at a time
+            cleared.append(call)
+            size -= saving
+    return CompactionPlan(len(dropped), tuple(cleared)) if dropped or cleared else None
+
+
+def _count_tokens(entries: Iterable[HistoryEntry]) -> int:
+    return sum(entry.message.tokens for entry in entries)
+
+
+def _has_reply(entries: Iterable[HistoryEntry]) -> bool:
+    return any(entry.message.role == "assistant" for entry in entries)
+
+
+def _savings_by_call(entries: Sequence[HistoryEntry]) -> dict[str, int]:
+    """Return the tokens that clearing each tool result would save."""
     return {
         entry.message.answers.id: entry.message.tokens - HANDLE_TOKENS
         for entry in entries
@@ -57,82 +105,59 @@ def _clearable(entries: Sequence[HistoryEntry]) -> dict[str, int]:
     }
 
 
-def plan_for_all(projection: ViewBuilder) -> CompactionPlan | None:
-    """Give up every message for a summary, as the owner may ask between turns."""
-    has_steps = any(entry.message.role == "assistant" for entry in projection.entries)
-    return CompactionPlan(len(projection.entries), ()) if has_steps else None
-
-
-def plan_compaction(projection: ViewBuilder, window: int) -> CompactionPlan | None:
-    size, room = projection.view().tokens, window / projection.scale
-    if size <= FULL * room:
-        return None
-    entries, steps = projection.entries, group_by_step(projection.entries)
-    old = _clearable([entry for step in steps[:-FRESH_STEPS] for entry in step])
-    size += sum(entry.message.tokens for entry in entries) - sum(m.tokens for m in projection.view().messages)
-    if size - sum(old.values()) <= ROOMY * room:
-        return CompactionPlan(0, tuple(old))
-    kept = steps.pop()
-    while steps and sum(entry.message.tokens for entry in (*steps[-1], *kept)) <= RECENT * room:
-        kept = steps.pop() + kept
-    dropped = entries[: len(entries) - len(kept)]
-    if not any(entry.message.role == "assistant" for entry in dropped):  # a request or a summary cannot shrink
-        dropped, kept = [], entries
-    size -= sum(entry.message.tokens for entry in dropped) - (GOAL + SKILLS + SUMMARY) * room * bool(dropped)  # type: ignore[assignment]
-    cleared = []
-    for call, saving in sorted(_clearable(kept).items(), key=lambda pair: -pair[1]):
-        if size > FULL * room:  # the last step alone is too large, and must be read a part at a time
-            cleared.append(call)
-            size -= saving
-    return CompactionPlan(len(dropped), tuple(cleared)) if dropped or cleared else None
-
-
 def build_replacement(
     layout: Layout, dropped: Sequence[HistoryEntry], summary: str, run: Run, window: int
 ) -> tuple[PromptPart, ...]:
-    """What stands in for the dropped messages. Only the summary depends on a model: the rest is kept word for word."""
-    trust = min(entry.trust for entry in dropped)
-    earlier = {piece.name: piece for entry in dropped for piece in entry.pieces}
+    """Build what stands in for the dropped messages. Only the summary depends on a model: the rest is word for word."""
+    earlier = {part.name: part for entry in dropped for part in entry.pieces}
     if not run.contract.planning:
         earlier.pop("planning", None)
-    standing = [piece for name, piece in earlier.items() if name in _STANDING or name.endswith(CONVENTION_FILES)]
-    budget = 4 * summary_tokens(window)
-    if not summary:
-        before = head(earlier["summary"].text, budget // 2) if "summary" in earlier else ""
-        summary = f"{before}\n{transcript(dropped[-20:], 150)[-budget // 2 :]}".strip()
-    text = prompt(layout, "summary", text=head(summary, budget), history=HISTORY)
+    standing = [part for name, part in earlier.items() if name in _STANDING_PARTS or name.endswith(CONVENTION_FILES)]
+    skills = [part for part in earlier.values() if part.layer == "skills"]
+
+    max_bytes = 4 * summary_tokens(window)
+    if not summary:  # no model made one, so the last summary and the latest steps must do
+        last_summary = head(earlier["summary"].text, max_bytes // 2) if "summary" in earlier else ""
+        latest_steps = transcript(dropped[-20:], 150)[-max_bytes // 2 :]
+        summary = f"{last_summary}\n{latest_steps}".strip()
+    summary_part = PromptPart(
+        layer="working",
+        name="summary",
+        text=prompt(layout, "summary", text=head(summary, max_bytes), history=HISTORY),
+        why="it stands for the steps that left the view",
+        trust=min(entry.trust for entry in dropped),
+    )
     return (
         *standing,
-        *_skills(layout, [piece for piece in earlier.values() if piece.layer == "skills"], int(SKILLS * window)),
-        _piece("working", "summary", text, "it stands for the steps that left the view", trust),
-        *_goals(layout, dropped, earlier, run, int(GOAL * window)),
+        *_keep_skills(layout, skills, int(SKILLS * window)),
+        summary_part,
+        *_keep_requests(layout, dropped, earlier, run, int(GOAL * window)),
     )
 
 
-def _piece(layer: Layer, name: str, text: str, why: str, trust: Trust) -> PromptPart:
-    return PromptPart(layer=layer, name=name, text=text, why=why, trust=trust)
-
-
-def _skills(layout: Layout, loaded: list[PromptPart], allowance: int) -> Iterator[PromptPart]:
-    """The latest are kept whole. One that no longer fits is named, so that it can be loaded again."""
-    for piece in reversed(loaded):
-        if (cost := estimate_tokens(piece.text)) <= allowance:
+def _keep_skills(layout: Layout, loaded: list[PromptPart], allowance: int) -> Iterator[PromptPart]:
+    """Keep the latest skills whole. One that no longer fits is named, so that it can be loaded again."""
+    for skill in reversed(loaded):
+        cost = estimate_tokens(skill.text)
+        if cost <= allowance:
             allowance -= cost
-            yield piece
+            yield skill
         else:
-            yield piece.model_copy(update={"text": prompt(layout, "skill-dropped", name=piece.name)})
+            yield skill.model_copy(update={"text": prompt(layout, "skill-dropped", name=skill.name)})
 
 
-def _goals(
+def _keep_requests(
     layout: Layout, dropped: Sequence[HistoryEntry], earlier: dict[str, PromptPart], run: Run, allowance: int
-) -> Iterator[PromptPart]:
+) -> list[PromptPart]:
     """Keep the conversation's first request, and this turn's. For `/compact`, that is the last one before it."""
     is_between_turns = run.contract.chore == "/compact"
-    requests = [entry for entry in dropped if entry.request and not (is_between_turns and entry.run == run.id)]
-    goals = {name: piece for name, piece in earlier.items() if name.startswith("request ")}
-    for entry in requests:
-        words = ends(entry.request or "", 2 * allowance, allowance)
+    requests = {name: part for name, part in earlier.items() if name.startswith("request ")}
+    for entry in dropped:
+        if not entry.request or (is_between_turns and entry.run == run.id):
+            continue
         name = f"request {entry.run}"
-        goals[name] = _piece("working", name, prompt(layout, "goal", text=words), "the request", entry.request_trust)
-    latest = next(reversed(goals), None) if is_between_turns else f"request {run.id}"
-    return (piece for place, (name, piece) in enumerate(goals.items()) if not place or name == latest)
+        text = prompt(layout, "goal", text=ends(entry.request, 2 * allowance, allowance))
+        requests[name] = PromptPart(layer="working", name=name, text=text, why="the request", trust=entry.request_trust)
+    first = next(iter(requests), None)
+    latest = next(reversed(requests), None) if is_between_turns else f"request {run.id}"
+    return [part for name, part in requests.items() if name in (first, latest)]

@@ -9,25 +9,27 @@ from remit.core.view import Message, PromptPart
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One message, with its trust and the run that added it."""
+
     message: Message
     trust: Trust
     run: str
-    pieces: tuple[PromptPart, ...] = ()
+    pieces: tuple[PromptPart, ...] = ()  # what the runtime put into the message
     request: str | None = None  # the owner's words, if it holds them
-    handle: str | None = None  # of a result that could give way to it
+    handle: str | None = None  # what names a tool's result after it has been cleared
     request_trust: Trust = Trust.VERIFIED  # less, if the request is another run's words or a task file's
 
     @property
     def holds_skill(self) -> bool:
-        return any(piece.layer == "skills" for piece in self.pieces)
+        return any(part.layer == "skills" for part in self.pieces)
 
 
 def group_by_step(entries: Sequence[HistoryEntry]) -> list[list[HistoryEntry]]:
-    """A reply and its results are never parted."""
-    found: list[list[HistoryEntry]] = []
+    """Group each reply with its tool results, which are never parted from it."""
+    steps: list[list[HistoryEntry]] = []
     for entry in entries:
         if entry.message.role == "tool":
-            found[-1].append(entry)
+            steps[-1].append(entry)
         else:
-            found.append([entry])
-    return found
+            steps.append([entry])
+    return steps

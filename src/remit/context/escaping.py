@@ -8,7 +8,7 @@ from remit.store.fs.layout import Layout
 
 
 def quoted(layout: Layout, template: str, source: str, text: str, date: str = "") -> str:
-    """The template with the text inside it. The text cannot close the template's tags."""
+    """Return the template with the text inside it. The text cannot close the template's tags."""
     body = prompt(layout, template)
     for tag in re.findall(r"</(\w+)>", body):
         text = re.sub(rf"<(?=\s*/\s*{tag}\s*>)", "&lt;", text, flags=re.I)

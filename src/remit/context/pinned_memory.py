@@ -1,4 +1,4 @@
-"""The part of memory that every conversation starts with. It has a fixed allowance, however much is remembered."""
+"""Choose the notes that are always loaded. They have a fixed allowance, however much is remembered."""
 
 from collections.abc import Callable, Iterator
 from datetime import date
@@ -9,44 +9,45 @@ from remit.search.note_metadata import Cards, Filed
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 
-CONSIDERED = 80
+CONSIDERED = 80  # notes of each tier
 LASTING_SHARE = 0.5  # of the allowance, kept for decisions, feedback and the like, however old
 
 
 def candidates(cards: Cards) -> tuple[list[Filed], list[Filed]]:
-    """Those that last, and all that are not cold."""
-    lasting = [each for tier in ("hot", "warm") for each in cards.warmest(tier, CONSIDERED, lasting=True)]  # type: ignore[arg-type, unused-ignore]
+    """Return the lasting notes, and all notes that are not cold."""
+    lasting = [*cards.warmest("hot", CONSIDERED, lasting=True), *cards.warmest("warm", CONSIDERED, lasting=True)]
     return lasting, [*cards.warmest("hot", CONSIDERED), *cards.warmest("warm", CONSIDERED)]
 
 
-def line(filed: Filed) -> str:
-    return f"- {filed.gist} ({filed.day})" if filed.is_claim else f"- {filed.gist} (in {filed.name})"
-
-
 def chosen(
-    found: tuple[list[Filed], list[Filed]], trusted: Callable[[Filed], bool], allowance: int, today: date
+    candidates: tuple[list[Filed], list[Filed]], is_trusted: Callable[[Filed], bool], allowance: int, today: date
 ) -> Iterator[Filed]:
-    spent, taken = 0, set()
-    for filed_ones, room in zip(found, (LASTING_SHARE * allowance, allowance), strict=True):
-        for filed in filed_ones:
-            cost = estimate_tokens(line(filed) + "\n")
-            if (
-                spent + cost <= room
-                and filed.name not in taken
-                and not "" < filed.stale < str(today)
-                and trusted(filed)
-            ):
+    """Yield the notes that fit: lasting ones up to their share of the allowance, then any."""
+    spent = 0
+    taken = set()
+    for notes, limit in zip(candidates, (LASTING_SHARE * allowance, allowance), strict=True):
+        for note in notes:
+            cost = estimate_tokens(_format_line(note) + "\n")
+            is_stale = bool(note.stale) and note.stale < str(today)
+            if spent + cost <= limit and note.name not in taken and not is_stale and is_trusted(note):
                 spent += cost
-                taken.add(filed.name)
-                yield filed
+                taken.add(note.name)
+                yield note
 
 
 def room(layout: Layout, allowance: int) -> int:
-    """What is left for the lines."""
+    """Return the tokens that are left for the notes, after the prompt around them."""
     return allowance - estimate_tokens(prompt(layout, "resident", text=""))
 
 
-def build_parts(layout: Layout, resident: list[Filed]) -> list[PromptPart]:
-    text = prompt(layout, "resident", text="\n".join(map(line, resident)))
+def build_parts(layout: Layout, notes: list[Filed]) -> list[PromptPart]:
+    """Return the part of the system prompt that lists the notes, if there are any."""
+    if not notes:
+        return []
+    text = prompt(layout, "resident", text="\n".join(map(_format_line, notes)))
     why = "these notes are the most used or the latest"
-    return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)] * bool(resident)
+    return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)]
+
+
+def _format_line(note: Filed) -> str:
+    return f"- {note.gist} ({note.day})" if note.is_claim else f"- {note.gist} (in {note.name})"

@@ -12,27 +12,30 @@ from remit.store.fs.project import Project
 from remit.store.git import git
 
 _SYSTEM_NAMES = {"Darwin": "macOS"}
+_PACKAGE_MARKERS = (".venv/pyvenv.cfg", "venv/pyvenv.cfg", "node_modules/.bin")
+_STATUS_NOUNS = {"1": "changed file", "u": "conflict", "?": "untracked path"}  # by the first field of git's line
 
 
 def build_parts(layout: Layout, project: Project) -> Iterator[PromptPart]:
-    """Blocks while git looks at the worktree. The advice is a piece of its own, so that it is said only once."""
+    """Yield the project's state, and advice on coding. This blocks while git looks at the worktree.
+
+    The advice is a part of its own, so that it is not repeated when the state changes.
+    """
     system = _SYSTEM_NAMES.get(platform.system(), platform.system())
     state = prompt(
         layout, "project", root=project.root, state=_git_state(project), platform=f"{system} {platform.machine()}"
     )
-    if installed := _installed(project):
-        state += f" Packages are installed in {installed}."
-    yield PromptPart(
-        layer="working", name="project", text=state, why="the run works in a repository", trust=Trust.MEDIUM
-    )
-    advice = prompt(layout, "coding")
-    yield PromptPart(layer="routing", name="coding", text=advice, why="the run works in a repository", trust=Trust.HIGH)
+    package_folders = _package_folders(project)
+    if package_folders:
+        state += f" Packages are installed in {' and '.join(package_folders)}."
+    why = "the run works in a repository"
+    yield PromptPart(layer="working", name="project", text=state, why=why, trust=Trust.MEDIUM)
+    yield PromptPart(layer="routing", name="coding", text=prompt(layout, "coding"), why=why, trust=Trust.HIGH)
 
 
-def _installed(project: Project) -> str:
-    signs = (".venv/pyvenv.cfg", "venv/pyvenv.cfg", "node_modules/.bin")
-    found = [level / sign for level in project.levels for sign in signs if (level / sign).exists()]
-    return " and ".join(str(sign.parent) for sign in found)
+def _package_folders(project: Project) -> list[str]:
+    markers = [folder / marker for folder in project.levels for marker in _PACKAGE_MARKERS]
+    return [str(marker.parent) for marker in markers if marker.exists()]
 
 
 def _git_state(project: Project) -> str:
@@ -42,9 +45,10 @@ def _git_state(project: Project) -> str:
         return "git could not say its state"
     lines = status.splitlines()
     head = next((line.removeprefix("# branch.head ") for line in lines if line.startswith("# branch.head ")), "")
-    parts = ["no branch (detached HEAD)" if head == "(detached)" else f"branch {head[:60]}"]
-    kinds = {"1": "changed file", "u": "conflict", "?": "untracked path"}
-    for mark, noun in kinds.items():
-        if count := sum(line.startswith(f"{mark} ") for line in lines):
-            parts.append(counted(count, noun))
-    return ", ".join(parts if len(parts) > 1 else [*parts, "nothing uncommitted"])
+    branch = "no branch (detached HEAD)" if head == "(detached)" else f"branch {head[:60]}"
+    uncommitted = []
+    for mark, noun in _STATUS_NOUNS.items():
+        count = sum(line.startswith(f"{mark} ") for line in lines)
+        if count:
+            uncommitted.append(counted(count, noun))
+    return f"{branch}, {', '.join(uncommitted) or 'nothing uncommitted'}"

@@ -1,4 +1,4 @@
-"""What goes with every request whatever it says: the time, the place, and what the owner attached."""
+"""Build what goes with every request whatever it says: the time, the folder, the inputs and the contract's terms."""
 
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -27,54 +27,68 @@ def time_part(layout: Layout, now: datetime, timezone: str | None) -> PromptPart
 
 
 def folder_part(layout: Layout, folder: Path) -> PromptPart:
-    lines = [prompt(layout, "folder", folder=folder)]
-    lines += [prompt(layout, "workspace", workspace=layout.root)] if folder != layout.root else []
-    return PromptPart(layer="working", name="folder", text="\n".join(lines), why="paths start here", trust=Trust.HIGH)
+    text = prompt(layout, "folder", folder=folder)
+    if folder != layout.root:
+        text += "\n" + prompt(layout, "workspace", workspace=layout.root)
+    return PromptPart(layer="working", name="folder", text=text, why="paths start here", trust=Trust.HIGH)
 
 
 def convention_parts(
-    layout: Layout, project: Project, readable: Callable[[Path], bool], allowance: int, listener: Listener
+    layout: Layout, project: Project, may_use: Callable[[Path], bool], allowance: int, listener: Listener
 ) -> Iterator[PromptPart]:
-    """The project's own instructions, from its root down to the working folder. They inform, and grant nothing."""
+    """Yield the project's own instructions, from its root down to the working folder. They grant nothing."""
     seen = set()
-    for path in (level / name for level in project.levels for name in CONVENTION_FILES):
-        if path == layout.root / "AGENTS.md" or not path.is_file() or not readable(path):
+    for path in (folder / name for folder in project.levels for name in CONVENTION_FILES):
+        if path == layout.root / "AGENTS.md" or not path.is_file() or not may_use(path):
             continue
         try:
             body = without_comments(load(layout, path, "conventions").body)
         except UsageError as error:
             listener(Notice(f"Left out: {error}"))
             continue
-        if body and body not in seen and body != "@AGENTS.md":  # which is how a CLAUDE.md includes the other
-            seen.add(body)
-            name, start = shown(path, project.root), head(body, allowance)
-            text = quoted(layout, "conventions", name, start if start == body else f"{start}\n[It goes on.]")
-            yield PromptPart(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
+        if not body or body in seen or body == "@AGENTS.md":  # which is how a CLAUDE.md includes the other
+            continue
+        seen.add(body)
+        name = shown(path, project.root)
+        text = head(body, allowance)
+        if text != body:
+            text += "\n[It goes on.]"
+        text = quoted(layout, "conventions", name, text)
+        yield PromptPart(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
 
 
 def note_part(layout: Layout, name: str, why: str, trust: Trust = Trust.HIGH, **values: object) -> PromptPart:
-    """A line on how things stand, from the prompt of that name."""
+    """Build a note on how things stand, from the prompt of that name."""
     return PromptPart(layer="working", name=name, text=prompt(layout, name, **values), why=why, trust=trust)
 
 
 def input_parts(layout: Layout, contract: Contract, allowance: int) -> Iterator[PromptPart]:
-    for piece in contract.inputs:
-        text = clip(piece.text, max(allowance // len(contract.inputs), 500))
-        yield piece.model_copy(
-            update={"text": text if piece.layer == "skills" else quoted(layout, "document", piece.name, text)}
-        )
+    """Yield the contract's inputs, each cut to its share of the allowance. All but skills are quoted as documents."""
+    for part in contract.inputs:
+        text = clip(part.text, max(allowance // len(contract.inputs), 500))
+        if part.layer != "skills":
+            text = quoted(layout, "document", part.name, text)
+        yield part.model_copy(update={"text": text})
 
 
 def contract_parts(layout: Layout, contract: Contract, agent: Agent, *, suggestible: bool) -> Iterator[PromptPart]:
-    """Of the checks it is told only the first, so that a later one cannot distract it from an earlier."""
-    lines = [prompt(layout, "staged")] if contract.staged and not suggestible else []
-    lines += [prompt(layout, "triggered", name=contract.trigger)] if contract.trigger else []
-    lines += [prompt(layout, "may-ask")] if contract.task else []
-    lines += [prompt(layout, "unsure")] if "unsure" in agent.profile.switch else []
-    if first := next((each for each in contract.post if each.kind not in ("claims", "form", "schema")), None):
-        lines.append(prompt(layout, "first-check", check=first))
+    """Yield what the model is told of its contract, if anything."""
+    lines = []
+    if contract.staged and not suggestible:
+        lines.append(prompt(layout, "staged"))
+    if contract.trigger:
+        lines.append(prompt(layout, "triggered", name=contract.trigger))
+    if contract.task:
+        lines.append(prompt(layout, "may-ask"))
+    if "unsure" in agent.profile.switch:
+        lines.append(prompt(layout, "unsure"))
+    checks = [check for check in contract.post if check.kind not in ("claims", "form", "schema")]
+    if checks:  # only the first, so that a later one cannot distract it from an earlier
+        lines.append(prompt(layout, "first-check", check=checks[0]))
     if contract.output_schema is not None:
         lines.append(prompt(layout, "typed", schema=as_text(contract.output_schema)))
     if lines:
-        why, trust = "the contract's terms", min(contract.trust, Trust.HIGH)
-        yield PromptPart(layer="routing", name="contract", text="\n".join(lines), why=why, trust=trust)
+        trust = min(contract.trust, Trust.HIGH)
+        yield PromptPart(
+            layer="routing", name="contract", text="\n".join(lines), why="the contract's terms", trust=trust
+        )

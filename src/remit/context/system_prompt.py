@@ -1,4 +1,4 @@
-"""The prefix of a conversation's views: who the agent is, and its tools."""
+"""Build the start of every view in a conversation: who the agent is, and its tools."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,20 +22,21 @@ def build_system_prompt(
     memory: Sequence[PromptPart] = (),
     may_read: Callable[[Path], bool] | None = None,
 ) -> ev.SystemPromptSet:
-    """In place of an identity file that fails `may_read`, it has the shipped one, if there is one."""
-    identity = []
+    """Join the identity files, the agent's file and the `memory`.
+
+    An identity file that fails `may_read` is replaced by the shipped one, if there is one.
+    """
+    parts = []
     for name in _FOR_CHILDREN if child else IDENTITY_FILES:
         file = named(layout, name, "identity")
         if file and may_read and not may_read(file.path):
             file = load(layout, DEFAULTS / name, "identity") if (DEFAULTS / name).is_file() else None
-        if file:
-            identity.append(file)
-    parts = [(file.path.name, without_comments(file.body), "identity", file.trust) for file in identity]
-    # The agent's level is the run's from its start, and a track record may have raised it.
-    parts.append((f"{agent.name}.md", agent.body, "agent", Trust.HIGH))
-    pieces = [
-        PromptPart(layer="identity", name=name, text=text, why=f"the {kind} file", trust=trust)
-        for name, text, kind, trust in parts
-        if text
-    ]
-    return ev.SystemPromptSet(pieces=(*pieces, *memory), tools=tuple(tools), per_step=agent.profile.view == "per-step")
+        text = without_comments(file.body) if file else ""
+        if file and text:
+            why = "the identity file"
+            parts.append(PromptPart(layer="identity", name=file.path.name, text=text, why=why, trust=file.trust))
+    if agent.body:
+        # The agent's own trust is the run's from its start, and a track record may have raised it.
+        name = f"{agent.name}.md"
+        parts.append(PromptPart(layer="identity", name=name, text=agent.body, why="the agent file", trust=Trust.HIGH))
+    return ev.SystemPromptSet(pieces=(*parts, *memory), tools=tuple(tools), per_step=agent.profile.view == "per-step")

@@ -1,4 +1,4 @@
-"""Tell a stretch of conversation as plain text."""
+"""Write a stretch of conversation as plain text."""
 
 import json
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from remit.context.entries import HistoryEntry
 
 
 def transcript(entries: Iterable[HistoryEntry], longest: int | None = None) -> str:
-    """With `longest`, each call and result is cut to that many characters."""
+    """Return the messages as text. With `longest`, each call and result is cut to that many characters."""
 
     def cut(text: str) -> str:
-        return (
-            text if longest is None or len(text) <= longest else f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
-        )
+        if longest is None or len(text) <= longest:
+            return text
+        return f"{text[: longest // 2]} [...] {text[-longest // 2 :]}"
 
     lines = []
     for entry in entries:
@@ -20,11 +20,12 @@ def transcript(entries: Iterable[HistoryEntry], longest: int | None = None) -> s
         if message.answers:
             lines.append(f"Result of {message.answers.name}: {cut(message.text)}")
         elif message.role == "assistant":
-            lines += [f"Agent: {message.text}"] if message.text.strip() else []
-            lines += [
-                f"Call: {call.name} {cut(json.dumps(call.arguments, ensure_ascii=False))}" for call in message.calls
-            ]
+            if message.text.strip():
+                lines.append(f"Agent: {message.text}")
+            for call in message.calls:
+                lines.append(f"Call: {call.name} {cut(json.dumps(call.arguments, ensure_ascii=False))}")
         else:
-            lines += [piece.text if piece.name == "summary" else cut(piece.text) for piece in entry.pieces]
-            lines += [f"Owner: {entry.request}"] if entry.request else []
+            lines += [part.text if part.name == "summary" else cut(part.text) for part in entry.pieces]
+            if entry.request:
+                lines.append(f"Owner: {entry.request}")
     return "\n".join(lines)

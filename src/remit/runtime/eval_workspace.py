@@ -30,63 +30,35 @@ from remit.store.fs.cache import cache_folder
 from remit.store.fs.files import stamp
 from remit.store.fs.layout import CONTROL, SHEET, STATE, STEERING, Layout, real
 
-LARGEST = 10_000_000  # bytes of a file that is copied
-_LEFT_OUT = {*map(Path, (*CONTROL, SHEET, "inbox", "outbox")), report.FOLDER}
-_NEVER = {".git", STATE, "node_modules", ".venv", "__pycache__"}
-
-
-def _gives_answers(path: Path, cases: Collection[bytes]) -> bool:
-    """A copy of a file of cases, or the results of `remit eval --junit`."""
-    if (suffix := path.suffix.lower()) == ".xml":
-        return bool(re.search(rb'<testsuite [^>]*name="(skill|agent):', path.read_bytes()[:1000]))
-    return suffix in SUFFIXES and path.stat().st_size in map(len, cases) and path.read_bytes() in cases
-
-
-def _copied(runtime: Runner) -> Iterator[Path]:
-    """Not the cases, which a run must not look its answer up in; nor what is below MEDIUM, whose labels stay behind."""
-    root = runtime.layout.root
-    runtime.labels.catch_up()
-    low = {path for path, _ in runtime.labels.low((root,), {})}
-    files = [
-        path
-        for path in _files(root)
-        if path.is_file() and path.stat().st_size <= LARGEST and low.isdisjoint((real(path), *path.parents))
-    ]
-    hidden = {path for path in files if _steers(path.relative_to(root)) and skills.is_about_cases(path)}
-    cases = {path.read_bytes() for path in hidden}
-    return (path.relative_to(root) for path in files if path not in hidden and not _gives_answers(path, cases))
-
-
-def _steers(name: Path) -> bool:
-    return name.parts[0] in (*STEERING, ".claude", ".agents")
-
-
-def _files(root: Path) -> Iterator[Path]:
-    """Links are followed only among the files that steer."""
-    for top, folders, names in os.walk(root, followlinks=True):
-        here = Path(top).relative_to(root)
-        wanted = {e for e in (*folders, *names) if here / e not in _LEFT_OUT and len(here.parts) < 12}
-        wanted = {e for e in wanted if e not in _NEVER and (_steers(here / e) or not Path(top, e).is_symlink())}
-        folders[:] = wanted.intersection(folders)
-        yield from (Path(top, name) for name in wanted.intersection(names))
+MAX_FILE_BYTES = 10_000_000  # of a file that is copied
+MAX_DEPTH = 12  # of the folders that are copied, which also ends a cycle of links
+_EXCLUDED_PATHS = {*map(Path, (*CONTROL, SHEET, "inbox", "outbox")), report.FOLDER}
+_EXCLUDED_NAMES = {".git", STATE, "node_modules", ".venv", "__pycache__"}
 
 
 class EvalWorkspace(Runner):
-    def __init__(self, root: Path, source: Runner, terms: RunOptions) -> None:
+    """Runs the cases of an evaluation, and is put back to the original files between them."""
+
+    def __init__(self, root: Path, source: Runner, options: RunOptions) -> None:
         super().__init__(Layout(root), source.tools)
-        self._source, self._terms, self.trying = source, terms, EvalMode()
-        self.clock, self.model_registry, self.servers = source.clock, source.model_registry, source.servers
-        self.ledger, self.leases = source.ledger, source.leases
+        self._source = source
+        self._options = options
+        self.trying = EvalMode()
+        self.clock = source.clock
+        self.model_registry = source.model_registry
+        self.servers = source.servers
+        self.ledger = source.ledger
+        self.leases = source.leases
         self.records = RunLookup(self.journal, self.leases)
-        self.origin = source.layout.root  # of its files
+        self.origin = source.layout.root  # where its files are copied from
         self.workers: Dispatcher | None = None  # if they can reach it
         self._originals: set[Path] = set()
         self._stamps: dict[Path, str] = {}  # of the files that are as they were copied
-        self._arranged: Mapping[Path, bytes | None] | None = None  # unless a run may have changed something since
+        self._arranged: Mapping[Path, bytes | None] | None = None  # None if a run may have changed something since
 
     @property
     def settings(self) -> Settings:
-        """The owner's hooks act on the real world."""
+        """The real settings without the owner's hooks, which act on the real world."""
         return self._source.settings.model_copy(update={"hooks": Hooks()})
 
     @asynccontextmanager
@@ -95,27 +67,23 @@ class EvalWorkspace(Runner):
             yield
 
     def nested(self) -> AbstractAsyncContextManager["EvalWorkspace"]:
-        return trial_of(self, self._terms)
+        """Make a throw-away copy of this copy."""
+        return trial_of(self, self._options)
 
     async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
-        if needed := files != self._arranged:
-            await in_thread(lambda: self._arrange(files))
-            self._arranged = dict(files)
-        return needed
+        """Make the folder hold the original files, with `files` written over them; None removes one.
 
-    def _arrange(self, files: Mapping[Path, bytes | None]) -> None:
+        Return whether anything had to be done.
+        """
+        if files == self._arranged:
+            return False
+        await in_thread(lambda: self._reset_files(files))
+        self._arranged = dict(files)
+        return True
+
+    def _reset_files(self, files: Mapping[Path, bytes | None]) -> None:
         root = self.layout.root
-        places = []
-        for top, folders, names in os.walk(root):
-            folders[:] = [name for name in folders if name != STATE]
-            places += [Path(top, name) for name in (*names, *folders)]
-        for path in reversed(places):
-            if path.is_dir() and not path.is_symlink():
-                with suppress(OSError):  # it is not empty
-                    path.rmdir()
-            elif self._stamps.get(path.relative_to(root)) != stamp(path.lstat()):
-                path.unlink()
-        self._stamps = {name: mark for name, mark in self._stamps.items() if (root / name).exists()}
+        self._remove_changed_files()
         for name in self._originals - self._stamps.keys() - files.keys():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):  # the owner has deleted it meanwhile
@@ -128,48 +96,125 @@ class EvalWorkspace(Runner):
             if content is not None:
                 (root / name).write_bytes(content)
 
+    def _remove_changed_files(self) -> None:
+        """Remove every file that is not as it was copied, and every empty folder."""
+        root = self.layout.root
+        paths = []
+        for parent, folders, names in os.walk(root):
+            folders[:] = [name for name in folders if name != STATE]
+            paths += [Path(parent, name) for name in (*names, *folders)]
+        for path in reversed(paths):
+            if path.is_dir() and not path.is_symlink():
+                with suppress(OSError):  # it is not empty
+                    path.rmdir()
+            elif self._stamps.get(path.relative_to(root)) != stamp(path.lstat()):
+                path.unlink()
+        self._stamps = {name: mark for name, mark in self._stamps.items() if (root / name).exists()}
+
     async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
+        """Have one of the cluster's workers run a case. Return None if it must be run here."""
         if not self.workers:
             return None
-        model = self._terms.model if isinstance(self._terms.model, str) else environ().get("REMIT_MODEL")
-        order = eval_jobs.EvalJob(
+        model = self._options.model if isinstance(self._options.model, str) else environ().get("REMIT_MODEL")
+        job = eval_jobs.EvalJob(
             payer=payer.run.id, jobs=payer.fan_out, snapshot=self.layout.root, model=model, rollout=rollout
         )
-        return await eval_jobs.placed(self.workers, self._source.marks, order, payer.listener)
+        return await eval_jobs.placed(self.workers, self._source.marks, job, payer.listener)
 
-    async def attempt(self, contract: Contract, trying: EvalMode) -> Run:
-        self.trying, arranged, self._arranged = trying, self._arranged, None
+    async def attempt(self, contract: Contract, mode: EvalMode) -> Run:
+        """Run one case here."""
+        self.trying = mode
+        arranged = self._arranged
+        self._arranged = None
         self.recover()
-        run = await self.start(contract, None, self._terms)
-        self._arranged = None if run.attempts or run.children else arranged
+        run = await self.start(contract, None, self._options)
+        if not run.attempts and not run.children:  # it cannot have changed a file
+            self._arranged = arranged
         return run
 
 
 @asynccontextmanager
-async def trial_of(source: Runner, terms: RunOptions, origin: Path | None = None) -> AsyncIterator[EvalWorkspace]:
-    """It is kept in the cache, or where workers can copy it: that copy's `origin`.
+async def trial_of(source: Runner, options: RunOptions, origin: Path | None = None) -> AsyncIterator[EvalWorkspace]:
+    """Make a throw-away copy of the workspace, and remove it afterwards.
 
-    One that a killed process left behind is removed by the next.
+    A worker passes as `origin` the copy that another process has made. A copy that a killed process left behind is
+    removed when the next is made.
     """
-    portable = isinstance(terms.model or "", str) and not source.tools
-    workers = (
-        source.handover if source.handover and portable and await source.handover.reaches(source.layout.root) else None
-    )
-    real_one = source
-    while isinstance(real_one, EvalWorkspace):
-        real_one = real_one._source
-    place = real(cache_folder() / "trials" / digest(str(real_one.layout.root))[:8])
-    place = source.layout.state / "trials" if workers else place
-    place.mkdir(parents=True, exist_ok=True, mode=0o700)
-    for left in (each for each in place.iterdir() if not source.leases.held(f"trial-{each.name}")):
-        shutil.rmtree(left, ignore_errors=True)
-    with source.leases.hold(f"trial-{(name := new_id()[:6])}"), ExitStack() as afterwards:
-        afterwards.callback(shutil.rmtree, place / name, ignore_errors=True)
-        afterwards.callback((trial := EvalWorkspace(place / name, source, terms)).close)
-        trial.workers, trial.origin = workers, origin or trial.origin
-        trial._originals = await in_thread(
-            lambda: {e.relative_to(origin) for e in _files(origin)} if origin else set(_copied(source))
-        )
-        await trial.arrange({})
+    workers = await _find_workers(source, options)
+    parent = source.layout.state / "trials" if workers else _cache_folder_for(source)
+    parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for folder in parent.iterdir():
+        if not source.leases.held(f"trial-{folder.name}"):
+            shutil.rmtree(folder, ignore_errors=True)
+    name = new_id()[:6]
+    with source.leases.hold(f"trial-{name}"), ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, parent / name, ignore_errors=True)
+        workspace = EvalWorkspace(parent / name, source, options)
+        cleanup.callback(workspace.close)
+        workspace.workers = workers
+        if origin:
+            workspace.origin = origin
+            workspace._originals = await in_thread(lambda: {path.relative_to(origin) for path in _walk(origin)})
+        else:
+            workspace._originals = await in_thread(lambda: _choose_files(source))
+        await workspace.arrange({})
         async with source.connected():
-            yield trial
+            yield workspace
+
+
+async def _find_workers(source: Runner, options: RunOptions) -> Dispatcher | None:
+    """Return the cluster's workers, unless the cases need this process's model or tools, or its files."""
+    is_portable = isinstance(options.model or "", str) and not source.tools
+    if source.handover and is_portable and await source.handover.reaches(source.layout.root):
+        return source.handover
+    return None
+
+
+def _cache_folder_for(source: Runner) -> Path:
+    while isinstance(source, EvalWorkspace):
+        source = source._source
+    return real(cache_folder() / "trials" / digest(str(source.layout.root))[:8])
+
+
+def _choose_files(source: Runner) -> set[Path]:
+    """Return the names of the files to copy.
+
+    Left out are the cases, which a run must not look its answer up in, and tainted files, whose labels stay behind.
+    """
+    root = source.layout.root
+    source.labels.catch_up()
+    tainted = {path for path, _ in source.labels.low((root,), {})}
+    files = [
+        path
+        for path in _walk(root)
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES and tainted.isdisjoint((real(path), *path.parents))
+    ]
+    case_files = {path for path in files if _is_steering(path.relative_to(root)) and skills.is_about_cases(path)}
+    cases = {path.read_bytes() for path in case_files}
+    return {path.relative_to(root) for path in files if path not in case_files and not _gives_answers(path, cases)}
+
+
+def _gives_answers(path: Path, cases: Collection[bytes]) -> bool:
+    """Return whether the file is a copy of a file of cases, or the results of `remit eval --junit`."""
+    suffix = path.suffix.lower()
+    if suffix == ".xml":
+        return bool(re.search(rb'<testsuite [^>]*name="(skill|agent):', path.read_bytes()[:1000]))
+    return suffix in SUFFIXES and path.stat().st_size in map(len, cases) and path.read_bytes() in cases
+
+
+def _is_steering(name: Path) -> bool:
+    return name.parts[0] in (*STEERING, ".claude", ".agents")
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Yield the workspace's files that are not excluded."""
+    for parent, folders, names in os.walk(root, followlinks=True):
+        here = Path(parent).relative_to(root)
+        folders[:] = [name for name in folders if _is_wanted(root, here / name)]
+        yield from (Path(parent, name) for name in names if _is_wanted(root, here / name))
+
+
+def _is_wanted(root: Path, name: Path) -> bool:
+    if name in _EXCLUDED_PATHS or name.name in _EXCLUDED_NAMES or len(name.parts) > MAX_DEPTH:
+        return False
+    return _is_steering(name) or not (root / name).is_symlink()  # links are followed only among the steering files

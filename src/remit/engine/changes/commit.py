@@ -1,4 +1,4 @@
-"""Make staged writes real: all of them or none, once, and never over someone else's edit."""
+"""Apply staged writes: all of them or none, once, and never over someone else's edit."""
 
 import os
 import stat
@@ -27,131 +27,151 @@ from remit.store.undo import snapshot
 
 
 class StagedCommit:
+    """Applies a set of staged writes to a parent's stage or to the disk. A `key` makes sure that it happens once."""
+
     def __init__(self, stores: Stores, journal: Journal) -> None:
-        self._stores, self._journal = stores, journal
+        self._stores = stores
+        self._journal = journal
         state = stores.layout.state
         self._marker = CommitMarker(state / "landing", state / "landing.lock", self._apply_plan)
 
     def onto_stage(self, recorder: Recorder, stage: Stage, key: str, writes: Iterable[ev.WriteStaged]) -> None:
-        """For a run that is staged itself. Raises ConflictError."""
-        if (writes := list(writes)) and key not in recorder.run.landed:
-            recorder.record(
-                *self._fitted(writes, stage, Path(recorder.run.contract.folder)), ev.WritesCommitted(key=key)
-            )
+        """Add the writes to those of a run that is staged itself. Raises ConflictError."""
+        writes = list(writes)
+        if writes and key not in recorder.run.landed:
+            rebased_writes = self._rebase_all(writes, stage, Path(recorder.run.contract.folder))
+            recorder.record(*rebased_writes, ev.WritesCommitted(key=key))
 
     def onto_disk(self, recorder: Recorder, key: str, writes: Iterable[ev.WriteStaged]) -> list[ev.Changed]:
-        """They become the run's own changes, which undo takes back. Raises ConflictError."""
-        stores, run, folder = self._stores, recorder.run, Path(recorder.run.contract.folder)
-        if not (writes := list(writes)):
+        """Write the files as the run's own changes, which undo takes back. Raises ConflictError."""
+        stores, run = self._stores, recorder.run
+        folder = Path(run.contract.folder)
+        writes = list(writes)
+        if not writes:
             return []
         with self._marker.locked():
             if key in run.landed:
                 return []
             disk = Stage([], stores.history, stores.layout)
-            fitted = self._fitted(writes, disk, folder)
+            writes = self._rebase_all(writes, disk, folder)
             stores.labels.catch_up()
+            removed = {write.path for write in writes if not write.after}
             changes = []
-            for each in fitted:
-                path = Path(each.path)
-                _check_place(path, stores, folder, {each.path for each in fitted if not each.after})
-                before = snapshot.LINK + os.fsencode(path.readlink()) if path.is_symlink() else disk.read(path)
-                if each.after:
-                    label(recorder, stores.labels, path, before, disk.kept(each.after), each.level, by=each.by)
-                changes.append(
-                    ev.Changed(
-                        call=key,
-                        path=each.path,
-                        before=None if before is None else stores.history.keep_for_undo(before, path),
-                        after=each.after,
-                        mode=path.lstat().st_mode if before is not None else None,
-                        modified_ns=path.lstat().st_mtime_ns if before is not None else None,
-                        new_folders=tuple(map(str, takewhile(lambda above: not above.is_dir(), path.parents))),
-                        by=each.by,
-                    )
-                )
-            plan = [(each.path, each.before, each.after, each.mode, each.emptied) for each in fitted]
+            for write in writes:
+                _check_destination(Path(write.path), stores, folder, removed)
+                changes.append(self._prepare_change(recorder, key, write, disk))
+            plan = [(write.path, write.before, write.after, write.mode, write.emptied) for write in writes]
             self._marker.begin([run.id, run.length, key, plan])
             recorder.record(*changes, ev.WritesCommitted(key=key), durable=True)
-            if problems := self._marker.finish():
+            problems = self._marker.finish()
+            if problems:
                 raise ConflictError(f"some were written, but not {problems[0]}")
         stores.labels.catch_up()
         return changes
 
     def deliver(self, recorder: Recorder, key: str, files: Mapping[Path, bytes], trust: Trust) -> None:
         """Write files that code has made from a run's result, as that run's work."""
-        keep, run = self._stores.history.keep_for_undo, recorder.run.id
-        writes = [
-            ev.WriteStaged(path=str(path), before=snapshot.state_of(path), after=keep(data, path), level=trust, by=run)
-            for path, data in files.items()
-        ]
+        writes = []
+        for path, content in files.items():
+            before = snapshot.state_of(path)
+            after = self._stores.history.keep_for_undo(content, path)
+            writes.append(ev.WriteStaged(path=str(path), before=before, after=after, level=trust, by=recorder.run.id))
         self.onto_disk(recorder, key, writes)
 
     def recover(self) -> None:
+        """Finish a commit that a crash has cut off."""
         self._marker.recover()
 
-    def _apply_plan(self, saved: list[Any]) -> list[str]:
-        """Write the files of a landing that the journal has, also after a crash. Returns what could not be."""
-        run, length, key, plan = saved
-        recorded = any(
-            event.run == run and event.sequence >= length for event in self._journal.latest("landed", "key", key, 100)
+    def _prepare_change(self, recorder: Recorder, key: str, write: ev.WriteStaged, disk: Stage) -> ev.Changed:
+        """Label the write and keep the file's present content. Return the event that undo will need."""
+        path = Path(write.path)
+        before = snapshot.LINK + os.fsencode(path.readlink()) if path.is_symlink() else disk.read(path)
+        if write.after:
+            label(recorder, self._stores.labels, path, before, disk.kept(write.after), write.level, by=write.by)
+        status = None if before is None else path.lstat()
+        return ev.Changed(
+            call=key,
+            path=write.path,
+            before=None if before is None else self._stores.history.keep_for_undo(before, path),
+            after=write.after,
+            mode=status.st_mode if status else None,
+            modified_ns=status.st_mtime_ns if status else None,
+            new_folders=tuple(map(str, takewhile(lambda parent: not parent.is_dir(), path.parents))),
+            by=write.by,
         )
+
+    def _apply_plan(self, saved: list[Any]) -> list[str]:
+        """Write the files of a commit if the journal has it, also after a crash. Return what could not be written."""
+        run, length, key, plan = saved
+        commits = self._journal.latest("landed", "key", key, 100)
+        if not any(event.run == run and event.sequence >= length for event in commits):
+            return []
         problems = []
-        for name, before, after, mode, emptied in (
-            sorted(plan, key=lambda each: each[2] is not None) if recorded else ()
-        ):
+        removals_first = sorted(plan, key=lambda step: step[2] is not None)
+        for name, before, after, mode, emptied in removals_first:
+            path = Path(name)
             try:
-                if snapshot.state_of(path := Path(name)) == before:
+                if snapshot.state_of(path) == before:
                     self._write(path, after, mode, emptied)
             except (OSError, RemitError) as error:
                 problems.append(describe(error))
         return problems
 
-    def _write(self, path: Path, version: str | None, mode: int | None, emptied: int) -> None:
+    def _write(self, path: Path, version: str | None, mode: int | None, emptied_folders: int) -> None:
         if version is None:
             safe_open.remove(path)
             with suppress(OSError):  # it is not empty
-                for above in path.parents[:emptied]:
-                    above.rmdir()
-        elif (content := self._stores.history.get(version)) is None:
+                for parent in path.parents[:emptied_folders]:
+                    parent.rmdir()
+            return
+        content = self._stores.history.get(version)
+        if content is None:
             raise RemitError(f"{path}, which is missing from the history")
-        else:
-            snapshot.restore(path, content, mode)
+        snapshot.restore(path, content, mode)
 
-    def _fitted(self, writes: Iterable[ev.WriteStaged], onto: Stage, folder: Path) -> list[ev.WriteStaged]:
-        """Each write as a change to what is there now."""
-        fitted = []
-        for each in writes:
-            path = Path(each.path)
-            current, after = onto.version(path), each.after
-            if (each.before == after and not (after and each.mode)) or (current == after != each.before):
+    def _rebase_all(self, writes: Iterable[ev.WriteStaged], onto: Stage, folder: Path) -> list[ev.WriteStaged]:
+        """Return each write as a change to what is there now, leaving out those with nothing to do."""
+        result = []
+        for write in writes:
+            path = Path(write.path)
+            current = onto.version(path)
+            changes_nothing = write.before == write.after and not (write.after and write.mode)
+            is_applied_already = current == write.after and write.after != write.before
+            if changes_nothing or is_applied_already:
                 continue
-            if current != each.before:
-                try:
-                    if not (each.before and current and after) or stat.S_ISLNK(each.mode or 0) or path.is_symlink():
-                        raise ConflictError("it has been created, replaced or deleted since")
-                    base = onto.kept(each.before)
-                    edits = edits_between(lines_of(base), lines_of(onto.kept(after)))
-                    after = self._stores.history.keep_for_undo(rebased(edits, base, onto.read(path)), path)
-                except (ConflictError, ToolError, OSError) as error:
-                    raise ConflictError(f"{shown(path, folder)} was changed meanwhile: {describe(error)}") from error
-            fitted.append(each.model_copy(update={"before": current, "after": after}))
-        return fitted
+            try:
+                after = write.after if current == write.before else self._merge(write, current, onto)
+            except (ConflictError, ToolError, OSError) as error:
+                raise ConflictError(f"{shown(path, folder)} was changed meanwhile: {describe(error)}") from error
+            result.append(write.model_copy(update={"before": current, "after": after}))
+        return result
+
+    def _merge(self, write: ev.WriteStaged, current: str | None, onto: Stage) -> str:
+        """Make the write's edits to the file as it is now, and return the version that results."""
+        path = Path(write.path)
+        if not (write.before and current and write.after) or stat.S_ISLNK(write.mode or 0) or path.is_symlink():
+            raise ConflictError("it has been created, replaced or deleted since")
+        base = onto.kept(write.before)
+        edits = edits_between(lines_of(base), lines_of(onto.kept(write.after)))
+        return self._stores.history.keep_for_undo(rebased(edits, base, onto.read(path)), path)
 
 
-def _check_place(path: Path, stores: Stores, folder: Path, going: set[str]) -> None:
-    """The gate judged the path when the write was staged, and the disk may have changed under it since."""
-    name, nearest = shown(path, folder), next(each for each in path.parents if os.path.lexists(each))
-    if str(nearest) in going:
+def _check_destination(path: Path, stores: Stores, folder: Path, removed: set[str]) -> None:
+    """Raise ConflictError if the disk has changed under a path since the gate judged it, when the write was staged.
+
+    `removed` are the files that this same commit removes.
+    """
+    name = shown(path, folder)
+    nearest_parent = next(parent for parent in path.parents if os.path.lexists(parent))
+    if str(nearest_parent) in removed:
         return
-    if real(nearest) != nearest or not nearest.is_dir():
+    if real(nearest_parent) != nearest_parent or not nearest_parent.is_dir():
         raise ConflictError(f"the folder of {name} has become a link or a file")
-    if stores.layout.zone(path.parent / "-" if path.is_symlink() else path, folder) not in (Zone.WORKING, Zone.OUTSIDE):
+    zone = stores.layout.zone(path.parent / "-" if path.is_symlink() else path, folder)
+    if zone not in (Zone.WORKING, Zone.OUTSIDE):
         raise ConflictError(f"{name} has become a steering or control file")
-    if (
-        path.is_dir()
-        and not path.is_symlink()
-        and any(each.is_file() and str(each) not in going for each in path.rglob("*"))
-    ):
+    is_folder = path.is_dir() and not path.is_symlink()
+    if is_folder and any(inner.is_file() and str(inner) not in removed for inner in path.rglob("*")):
         raise ConflictError(f"{name} has become a folder")
-    if not os.access(nearest, os.W_OK):
+    if not os.access(nearest_parent, os.W_OK):
         raise ConflictError(f"the folder of {name} cannot be written to")

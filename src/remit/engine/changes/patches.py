@@ -1,4 +1,4 @@
-"""The patch pipeline: propose, stage, check, commit. Nothing else changes a steering file on an agent's behalf."""
+"""Propose, accept, reject and revert patches. Nothing else changes a steering file on an agent's behalf."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -48,89 +48,104 @@ class Proposal:
 
 
 class Patches:
-    def __init__(self, layout: Layout, journal: Journal, history: History, clock: Clock) -> None:
-        self._layout, self._journal, self._history, self._clock = layout, journal, history, clock
-        self._one_at_a_time = ProcessLock(layout.state / "patches.lock")
+    """The patches of a workspace, as its journal has them."""
 
-    def _proposals(self, events: Iterable[Event]) -> Iterator[Proposal]:
-        for event in events:
-            if isinstance(made := event.payload, ev.PatchProposed) and made.patch:
-                settled = (each.payload for each in self._journal.latest("settled", "id", made.id, 1))
-                verdict = next((each for each in settled if isinstance(each, ev.PatchResolved)), None)
-                yield Proposal(made.id, event.run, event.time, event.trust, made.patch, verdict)
+    def __init__(self, layout: Layout, journal: Journal, history: History, clock: Clock) -> None:
+        self._layout = layout
+        self._journal = journal
+        self._history = history
+        self._clock = clock
+        self._lock = ProcessLock(layout.state / "patches.lock")
+
+    # Looking up.
 
     def all(self) -> list[Proposal]:
-        """Oldest first, and without those to memory that their evidence accepted."""
+        """Return the proposals, oldest first, without those to memory that were accepted automatically."""
         return self.latest(-1)[::-1]
 
-    def pending(self) -> list[Proposal]:
-        """Oldest first."""
-        found = (self._journal.latest("proposed", "id", name, 1) for name in queries.pending_patch_ids(self._journal))
-        return list(self._proposals(event for each in found for event in each))
-
     def latest(self, most: int) -> list[Proposal]:
-        """Of those that `all` has. Newest first."""
-        return list(self._proposals(self._journal.latest("proposed", "automatic", False, most)))
+        """Return the newest of those that `all` has, newest first."""
+        return self._load(self._journal.latest("proposed", "automatic", False, most))
+
+    def pending(self) -> list[Proposal]:
+        """Return the proposals that wait for the owner, oldest first."""
+        proposals = []
+        for patch_id in queries.pending_patch_ids(self._journal):
+            proposals += self._load(self._journal.latest("proposed", "id", patch_id, 1))
+        return proposals
 
     def to(self, target: Path) -> list[Proposal]:
-        """All that were ever proposed to one file, oldest first."""
+        """Return all that were ever proposed to one file, oldest first."""
         return [
-            each
-            for each in self._proposals(self._journal.naming(str(target), "proposed"))
-            if str(target) in (part.target for part in each.patch.parts)
+            proposal
+            for proposal in self._load(self._journal.naming(str(target), "proposed"))
+            if any(part.target == str(target) for part in proposal.patch.parts)
         ]
 
-    def accepted_since(self, time: float, path: Path, content: str) -> bool:
-        """Whether it is the owner or the runtime that has just put this content there."""
-        vouched = (event.payload for event in self._journal.since(datetime.fromtimestamp(time, UTC), "vouched"))
-        return any(
-            isinstance(each, ev.ContentConfirmed) and (each.path, each.content) == (str(path), content)
-            for each in vouched
-        ) or own_writes.has(self._layout, path, content)
-
     def get(self, name: str) -> Proposal:
+        """Return the proposal with this id, or the only one whose id starts so. Raises NotFoundError."""
         name = name.strip().lower()
-        exact_ones = list(self._proposals(self._journal.latest("proposed", "id", name)))
-        if len(found := exact_ones or [each for each in self.all() if name and each.id.startswith(name)]) != 1:
+        matches = self._load(self._journal.latest("proposed", "id", name))
+        if name and not matches:
+            matches = [proposal for proposal in self.all() if proposal.id.startswith(name)]
+        if len(matches) != 1:
             raise NotFoundError(f'"{name}" does not name one patch. `remit patches` lists them.')
-        return found[0]
+        return matches[0]
+
+    def alike(self, patch: Patch) -> list[Proposal]:
+        """Return the proposals that make the same edits to the same versions of the same files."""
+        return [proposal for proposal in self.all() if _edits_of(proposal.patch) == _edits_of(patch)]
+
+    def accepted_since(self, time: float, path: Path, content: str) -> bool:
+        """Return whether it is the owner or the runtime that has put this content there since that time."""
+        for event in self._journal.since(datetime.fromtimestamp(time, UTC), "vouched"):
+            payload = event.payload
+            if isinstance(payload, ev.ContentConfirmed) and payload.path == str(path) and payload.content == content:
+                return True
+        return own_writes.has(self._layout, path, content)
+
+    def _load(self, events: Iterable[Event]) -> list[Proposal]:
+        proposals = []
+        for event in events:
+            proposed = event.payload
+            if isinstance(proposed, ev.PatchProposed) and proposed.patch:
+                verdict = self._latest_verdict(proposed.id)
+                proposals.append(Proposal(proposed.id, event.run, event.time, event.trust, proposed.patch, verdict))
+        return proposals
+
+    def _latest_verdict(self, patch_id: str) -> ev.PatchResolved | None:
+        for event in self._journal.latest("settled", "id", patch_id, 1):
+            if isinstance(event.payload, ev.PatchResolved):
+                return event.payload
+        return None
+
+    # Proposing.
 
     def propose(
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
     ) -> str:
-        """Returns its id. Raises ToolError for one that is out of bounds or fails a check."""
+        """Propose a patch to one file, and return its id. Raises ToolError if it is too large or fails a check."""
         return self.propose_all(recorder, {target: (before, after)}, trust, hypothesis)
 
     def propose_all(
-        self, recorder: Recorder, files: Mapping[Path, Sides], trust: Trust, hypothesis: str, **more: Any
+        self, recorder: Recorder, files: Mapping[Path, Sides], trust: Trust, hypothesis: str, **fields: Any
     ) -> str:
-        """One patch to several files. `more` are further fields of it; those that are lists are added to."""
-        first, *rest = (
-            self.drafted(recorder, target, before, after or b"", trust, hypothesis)
-            for target, (before, after) in files.items()
-        )
-        parts = [
-            each.patch.model_copy(update={"removes": after is None})
-            for each, (_, after) in zip((first, *rest), files.values(), strict=True)
-            if each.patch
-        ]
-        for key in ("needs_owner", "warnings"):
-            more[key] = tuple(
-                dict.fromkeys([*more.get(key, ()), *(why for each in parts for why in getattr(each, key))])
-            )
-        more["needs_owner"] += ("it removes a file",) * any(each.removes for each in parts)
-        more["evidence"] = (*parts[0].evidence, *more.get("evidence", ()))
-        new = parts[0].model_copy(update=more | {"also": tuple(parts[1:])})
-        if same := next((each for each in self.alike(new) if each.status == "pending"), None):
-            return same.id
-        recorder.record(first.model_copy(update={"patch": new}), trust=trust, durable=True)
-        return first.id
+        """Propose one patch to several files, and return its id, or that of the same patch if it is pending.
 
-    def alike(self, patch: Patch) -> list[Proposal]:
-        def essence(each: Patch) -> list[object]:
-            return [(part.target, part.base, part.edits) for part in each.parts]
-
-        return [each for each in self.all() if essence(each.patch) == essence(patch)]
+        `fields` are further fields of the patch. Those that are lists are added to.
+        """
+        events, parts = [], []
+        for target, (before, after) in files.items():
+            event = self.drafted(recorder, target, before, after or b"", trust, hypothesis)
+            assert event.patch
+            events.append(event)
+            parts.append(event.patch.model_copy(update={"removes": after is None}))
+        patch = _combine(parts, fields)
+        for proposal in self.alike(patch):
+            if proposal.status == "pending":
+                return proposal.id
+        recorder.record(events[0].model_copy(update={"patch": patch}), trust=trust, durable=True)
+        return events[0].id
 
     def drafted(
         self,
@@ -143,139 +158,194 @@ class Patches:
         *,
         automatic: bool = False,
     ) -> ev.PatchProposed:
-        """Checked, and not yet recorded. An `automatic` one is code's own writing, of a claim that has been weighed."""
-        old, new = lines_of(before), lines_of(after)
-        edits = patching.edits_between(old, new)
-        written = "\n".join(line for edit in edits for line in edit.lines)
-        if len(edits) > PATCH_EDITS or len(written) > PATCH_CHARACTERS:
+        """Build and check a patch to one file, without recording it. Raises ToolError.
+
+        An `automatic` one is written by code, for a claim whose evidence has been checked.
+        """
+        old_lines, new_lines = lines_of(before), lines_of(after)
+        edits = patching.edits_between(old_lines, new_lines)
+        new_text = "\n".join(line for edit in edits for line in edit.lines)
+        if len(edits) > PATCH_EDITS or len(new_text) > PATCH_CHARACTERS:
             limits = f"{PATCH_EDITS} places and {PATCH_CHARACTERS:,} characters"
             raise ToolError(f"a patch may change up to {limits}; propose a smaller one")
-        if recorder.secrets.mask(written) != written:
+        if recorder.secrets.mask(new_text) != new_text:
             raise ToolError("it holds one of the owner's keys")
-        needs_owner, warnings = patch_checks.check(self._layout, target, "\n".join(old), "\n".join(new), trust)
+        needs_owner, warnings = patch_checks.check(
+            self._layout, target, "\n".join(old_lines), "\n".join(new_lines), trust
+        )
+        sources = () if automatic else recorder.run.sources[:20]
         patch = Patch(
             target=str(target),
-            base=None if before is None else self._history.keep(before),
+            base=self._keep(before),
             edits=edits,
             hypothesis=hypothesis[:1000],
-            evidence=(f"run {recorder.run.id}", *recorder.run.sources[: 0 if automatic else 20]),
+            evidence=(f"run {recorder.run.id}", *sources),
             needs_owner=() if automatic else needs_owner,
             warnings=warnings,
         )
-        return ev.PatchProposed(id=new_id()[: 10 if automatic else 6], patch=patch, automatic=automatic)
+        id_length = 10 if automatic else 6
+        return ev.PatchProposed(id=new_id()[:id_length], patch=patch, automatic=automatic)
 
-    def _version(self, name: str | None) -> bytes | None:
-        if name and (content := self._history.get(name)) is None:
-            raise RemitError("A version that the patch needs is missing from the history.")
-        return content if name else None
+    # Showing.
 
     def sides(self, proposal: Proposal) -> dict[Path, Sides]:
-        """Each file as the patch found it, and as the patch would leave that."""
-        bases = ((part, self._version(part.base)) for part in proposal.patch.parts)
-        return {Path(p.target): (base, None if p.removes else rebased(p.edits, base, base)) for p, base in bases}
+        """Return each file as the patch found it, and as the patch would leave that version."""
+        sides: dict[Path, Sides] = {}
+        for part in proposal.patch.parts:
+            base = self._read_version(part.base)
+            sides[Path(part.target)] = (base, None if part.removes else rebased(part.edits, base, base))
+        return sides
 
     def diff(self, proposal: Proposal, folder: Path | None = None) -> str:
-        """With a `folder`, the names of files in it are short."""
-        return "\n".join(
-            diff(shown(path, folder) if folder else str(path), before, after or b"")
-            + "\n(The file is removed.)" * (after is None)
-            for path, (before, after) in self.sides(proposal).items()
-        )
+        """Return the patch as a diff. With a `folder`, the names of files in it are short."""
+        diffs = []
+        for path, (before, after) in self.sides(proposal).items():
+            text = diff(shown(path, folder) if folder else str(path), before, after or b"")
+            if after is None:
+                text += "\n(The file is removed.)"
+            diffs.append(text)
+        return "\n".join(diffs)
 
     def stage(self, proposal: Proposal) -> dict[Path, Sides]:
-        """Each file as it is now, and as it would become. Raises RemitError rather than force anything."""
+        """Return each file as it is now, and as accepting would leave it. Raises RemitError if it no longer fits."""
         staged = {}
         for path, (base, after) in self.sides(proposal).items():
-            with _explained(proposal, path):
-                staged[path] = _carried(path, base, after)
+            with _explain_conflict(proposal, path):
+                staged[path] = _rebase_onto_disk(path, base, after)
         return staged
 
     def unstage(self, proposal: Proposal) -> dict[Path, Sides]:
-        """The same for taking an accepted one back."""
+        """Return each file as it is now, and as reverting would leave it. Raises RemitError if it no longer fits."""
         assert proposal.verdict
         staged = {}
         for part, (before, after) in zip(proposal.patch.parts, proposal.verdict.versions, strict=True):
-            with _explained(proposal, path := Path(part.target)):
-                staged[path] = _carried(path, self._version(after), self._version(before))
+            path = Path(part.target)
+            with _explain_conflict(proposal, path):
+                staged[path] = _rebase_onto_disk(path, self._read_version(after), self._read_version(before))
         return staged
 
+    # Resolving.
+
     def accept(self, name: str, by: str = OWNER) -> Proposal:
-        """If it is cut off between two files, accepting it again makes the rest."""
-        with self._one_at_a_time.held():
-            proposal = self._expect(name, "pending")
+        """Apply a pending patch. If this is cut off between two files, accepting it again writes the rest."""
+        with self._lock.held():
+            proposal = self._get_with_status(name, "pending")
             if by != OWNER and proposal.patch.needs_owner:
                 raise UsageError(f"Only the owner can accept patch {proposal.id}: {proposal.patch.needs_owner[0]}.")
-            staged, bases, versions = self.stage(proposal), self.sides(proposal), []
+            staged = self.stage(proposal)
+            as_proposed = self.sides(proposal)
+            versions = []
             for target, (current, new) in staged.items():
-                was = bases[target][0] if current == new and len(staged) > 1 else current
-                before, after = (None if each is None else self._history.keep(each) for each in (was, new))
+                was_written_earlier = current == new and len(staged) > 1
+                before = self._keep(as_proposed[target][0] if was_written_earlier else current)
+                after = self._keep(new)
                 versions.append((before, after))
-                # First, so that a command which is being watched is not blamed for the change.
-                if after and by == OWNER:
-                    vouched = ev.ContentConfirmed(
-                        path=str(target), content=after, why=f"patch {proposal.id} was accepted"
-                    )
-                    self._journal.note(vouched, Trust.HIGH, self._clock())
-                elif after:
-                    own_writes.leave(self._layout, target, after)
+                if after:  # first, so that a command which is being watched is not blamed for the change
+                    self._announce_write(proposal, target, after, by)
                 self._write(target, current, new)
             (before, after), *others = versions
-            return self._settle(
-                proposal,
-                ev.PatchResolved(
-                    id=proposal.id, status="accepted", by=by, before=before, after=after, others=tuple(others)
-                ),
+            verdict = ev.PatchResolved(
+                id=proposal.id, status="accepted", by=by, before=before, after=after, others=tuple(others)
             )
+            return self._record_verdict(proposal, verdict)
+
+    def reject(self, name: str, note: str = "") -> Proposal:
+        """Reject a pending patch."""
+        with self._lock.held():
+            proposal = self._get_with_status(name, "pending")
+            verdict = ev.PatchResolved(id=proposal.id, status="rejected", by=OWNER, note=note)
+            return self._record_verdict(proposal, verdict)
+
+    def revert(self, name: str) -> Proposal:
+        """Take an accepted patch back. Edits made since are kept."""
+        with self._lock.held():
+            proposal = self._get_with_status(name, "accepted")
+            staged = self.unstage(proposal)
+            for target, (current, new) in staged.items():
+                self._write(target, current, new)
+            first_file, _ = next(iter(staged.values()))
+            verdict = ev.PatchResolved(id=proposal.id, status="reverted", by=OWNER, before=digest(first_file or b""))
+            return self._record_verdict(proposal, verdict)
+
+    def _announce_write(self, proposal: Proposal, target: Path, version: str, by: str) -> None:
+        if by == OWNER:
+            confirmed = ev.ContentConfirmed(path=str(target), content=version, why=f"patch {proposal.id} was accepted")
+            self._journal.note(confirmed, Trust.HIGH, self._clock())
+        else:
+            own_writes.leave(self._layout, target, version)
 
     def _write(self, target: Path, current: bytes | None, new: bytes | None) -> None:
         if new is not None:
-            mode = 0o755 if current is None and new.startswith(b"#!") else None
-            control_files.save(self._layout.state, target, new, mode=mode)
+            is_new_script = current is None and new.startswith(b"#!")
+            control_files.save(self._layout.state, target, new, mode=0o755 if is_new_script else None)
         elif current is not None:
             safe_open.remove(target)
+            # Remove the folders that this leaves empty, but none at the top of the workspace.
             with suppress(OSError):  # it is not empty
-                for folder in takewhile(lambda each: self._layout.root in each.parents[1:], target.parents):
+                for folder in takewhile(lambda parent: self._layout.root in parent.parents[1:], target.parents):
                     folder.rmdir()
 
-    def reject(self, name: str, note: str = "") -> Proposal:
-        with self._one_at_a_time.held():
-            proposal = self._expect(name, "pending")
-            return self._settle(proposal, ev.PatchResolved(id=proposal.id, status="rejected", by=OWNER, note=note))
-
-    def revert(self, name: str) -> Proposal:
-        """Edits made since are kept."""
-        with self._one_at_a_time.held():
-            proposal = self._expect(name, "accepted")
-            for target, sides in (staged := self.unstage(proposal)).items():
-                self._write(target, *sides)
-            current = next(iter(staged.values()))[0]
-            return self._settle(
-                proposal, ev.PatchResolved(id=proposal.id, status="reverted", by=OWNER, before=digest(current or b""))
-            )
-
-    def _expect(self, name: str, status: str) -> Proposal:
-        if (proposal := self.get(name)).status != status:
+    def _get_with_status(self, name: str, status: str) -> Proposal:
+        proposal = self.get(name)
+        if proposal.status != status:
             raise UsageError(f"Patch {proposal.id} is {proposal.status}, not {status}.")
         return proposal
 
-    def _settle(self, proposal: Proposal, verdict: ev.PatchResolved) -> Proposal:
+    def _record_verdict(self, proposal: Proposal, verdict: ev.PatchResolved) -> Proposal:
         self._journal.note(verdict, Trust.VERIFIED if verdict.by == OWNER else Trust.HIGH, self._clock())
         return replace(proposal, verdict=verdict)
 
+    def _keep(self, content: bytes | None) -> str | None:
+        return None if content is None else self._history.keep(content)
 
-def _carried(target: Path, old: bytes | None, new: bytes | None) -> Sides:
-    """The file as it is, and with the change from `old` to `new`."""
+    def _read_version(self, version: str | None) -> bytes | None:
+        if not version:
+            return None
+        content = self._history.get(version)
+        if content is None:
+            raise RemitError("A version that the patch needs is missing from the history.")
+        return content
+
+
+def _edits_of(patch: Patch) -> list[object]:
+    return [(part.target, part.base, part.edits) for part in patch.parts]
+
+
+def _combine(parts: list[Patch], fields: Mapping[str, Any]) -> Patch:
+    """Join patches to single files into one patch."""
+    first, *others = parts
+    needs_owner = list(fields.get("needs_owner", ()))
+    warnings = list(fields.get("warnings", ()))
+    for part in parts:
+        needs_owner += part.needs_owner
+        warnings += part.warnings
+    if any(part.removes for part in parts):
+        needs_owner.append("it removes a file")
+    combined = {
+        "needs_owner": tuple(dict.fromkeys(needs_owner)),
+        "warnings": tuple(dict.fromkeys(warnings)),
+        "evidence": (*first.evidence, *fields.get("evidence", ())),
+        "also": tuple(others),
+    }
+    return first.model_copy(update={**fields, **combined})
+
+
+def _rebase_onto_disk(target: Path, old: bytes | None, new: bytes | None) -> Sides:
+    """Return the file as it is, and as it would be with the change from `old` to `new`."""
     if real(target) != target:
         raise ConflictError("it has become a link")
-    if (current := safe_open.read(target) if target.exists() else None) in (old, new):
+    current = safe_open.read(target) if target.exists() else None
+    if current in (old, new):
         return current, new
-    if current is None or new is None:
-        raise ConflictError(f"it has been {'deleted' if current is None else 'edited'} since")
+    if current is None:
+        raise ConflictError("it has been deleted since")
+    if new is None:
+        raise ConflictError("it has been edited since")
     return current, rebased(patching.edits_between(lines_of(old), lines_of(new)), old, current)
 
 
 @contextmanager
-def _explained(proposal: Proposal, target: Path) -> Iterator[None]:
+def _explain_conflict(proposal: Proposal, target: Path) -> Iterator[None]:
     try:
         yield
     except (ConflictError, ToolError) as error:

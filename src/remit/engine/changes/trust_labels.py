@@ -1,4 +1,4 @@
-"""Whatever a run writes carries the run's trust."""
+"""Label what a run writes with the run's trust."""
 
 from pathlib import Path
 
@@ -24,31 +24,34 @@ def label(
     by: str | None = None,
     source: str = "",
 ) -> None:
-    """`after` is None if it is too large. Content that is not `new` to the folder is labelled at this path only.
+    """Record the labels that a write brings with it.
 
+    `after` is None if it is too large. Content that is not `new` to the folder is labelled at this path only.
     `by` is the run that wrote it, if it was staged.
     """
     content = digest(after) if after and new and len(after) >= SHORTEST_KNOWN_COPY else None
-    # The file's hash changes with the edit, and a later copy or move is known only by that.
-    for mark in labels.carried_over(path, before, after) if before and after else ():
-        carried = mark.event.model_copy(update={"path": str(path), "content": content, "left": None, "by": mark.run})
-        recorder.record(carried, trust=mark.label.trust)
+    if before and after:
+        # The file's hash changes with the edit, and a later copy or move is known only by that.
+        for mark in labels.carried_over(path, before, after):
+            update = {"path": str(path), "content": content, "left": None, "by": mark.run}
+            recorder.record(mark.event.model_copy(update=update), trust=mark.label.trust)
     if trust < Trust.MEDIUM:
         added = added_lines(before, after)
-        lines = None if added is None else _not_dictated(added, recorder)
-        only_added_to = bool(added) and added_lines(after, before or b"") == {}
-        if lines != () or not only_added_to:
-            left = digest(after) if lines == () and before and after is not None else None
+        tainted_lines = None if added is None else _drop_dictated_lines(added, recorder)  # None is the whole file
+        adds_no_taint = tainted_lines == ()
+        only_adds_lines = bool(added) and added_lines(after, before or b"") == {}
+        if not (adds_no_taint and only_adds_lines):
+            left = digest(after) if adds_no_taint and before and after is not None else None
             cause = recorder.conversation.lowered_by.get(trust) or source or None
-            labelled = ev.Labelled(path=str(path), content=content, left=left, lines=lines, source=cause, by=by)
+            labelled = ev.Labelled(path=str(path), content=content, left=left, lines=tainted_lines, source=cause, by=by)
             recorder.record(labelled, trust=trust)
             return
     if before is None and labels.marked(path):  # another file once had this name
         recorder.record(ev.Labelled(path=str(path), by=by), trust=max(trust, Trust.MEDIUM))
 
 
-def _not_dictated(lines: dict[str, str], recorder: Recorder) -> tuple[str, ...]:
-    """Leave out the lines that only repeat a stretch of one of the owner's messages."""
-    starts = (event.payload for event in recorder.conversation.said)
-    said = [plain(start.contract.intent) for start in starts if isinstance(start, ev.Started)]
-    return tuple(name for name, line in lines.items() if not is_stretch_of(line, said))
+def _drop_dictated_lines(lines: dict[str, str], recorder: Recorder) -> tuple[str, ...]:
+    """Return the hashes of the lines, without those that only repeat a stretch of one of the owner's messages."""
+    payloads = (event.payload for event in recorder.conversation.said)
+    messages = [plain(payload.contract.intent) for payload in payloads if isinstance(payload, ev.Started)]
+    return tuple(line_hash for line_hash, line in lines.items() if not is_stretch_of(line, messages))

@@ -21,6 +21,8 @@ from remit.store.undo.snapshot import LINK, restore, state_of
 
 @dataclass
 class Undo:
+    """What an undo did, and what it left."""
+
     run: str
     restored: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)  # the run had created them
@@ -32,17 +34,26 @@ class Undo:
 
 
 def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
-    """The owner may have saved a file that a command also wrote, so what undo replaces goes to `aside` first."""
+    """Take back all of a run's changes.
+
+    The owner may have saved a file that a command also wrote, so what undo replaces is copied to `aside` first.
+    """
     run = recorder.run
-    decided = (event.payload for event in recorder.journal.events(run.id))
-    actions = {each.call: each.action for each in decided if isinstance(each, ev.CallAuthorized) and each.action}
-    began = [actions[attempt.call.id] for attempt in run.attempts if attempt.began and attempt.call.id in actions]
-    commands = [action for action in began if action.command]
-    undoing = _Undoing(recorder, history, aside)
-    undoing.report.uncovered = sum(action.reach != "sandbox" or not action.undoable for action in commands)
-    undoing.take_back(run.changes, run.repository_changes)
-    undoing.take_back_doubtful()
-    return undoing.report
+    undoer = _Undoer(recorder, history, aside)
+    undoer.report.uncovered = _count_uncovered_commands(recorder)
+    undoer.take_back(run.changes, run.repository_changes)
+    undoer.take_back_doubtful()
+    return undoer.report
+
+
+def _count_uncovered_commands(recorder: Recorder) -> int:
+    """Count the run's commands that may have done what undo does not see."""
+    actions = {}
+    for event in recorder.journal.events(recorder.run.id):
+        if isinstance(event.payload, ev.CallAuthorized) and event.payload.action:
+            actions[event.payload.call] = event.payload.action
+    started = [actions[state.call.id] for state in recorder.run.attempts if state.began and state.call.id in actions]
+    return sum(action.reach != "sandbox" or not action.undoable for action in started if action.command)
 
 
 def take_back_call(
@@ -50,23 +61,29 @@ def take_back_call(
 ) -> Undo:
     """Put back what one command changed, so that it can run again from its start."""
     run = recorder.run
-    undoing = _Undoing(recorder, history, layout.state / "removed" / f"restart-{run.id}", call)
-    undoing.take_back(
+    undoer = _Undoer(recorder, history, layout.state / "removed" / f"restart-{run.id}", call)
+    undoer.take_back(
         [change for change in run.changes if change.call == call],
         [change for change in run.repository_changes if change.call == call],
     )
-    for path in (*undoing.report.restored, *undoing.report.removed):
+    for path in (*undoer.report.restored, *undoer.report.removed):
         on_write(path)
-    return undoing.report
+    return undoer.report
 
 
-class _Undoing:
+class _Undoer:
+    """One undo in progress: of a whole run, or of one `call`."""
+
     def __init__(self, recorder: Recorder, history: History, aside: Path, call: str | None = None) -> None:
-        self._recorder, self._history, self._aside, self._call = recorder, history, aside, call
+        self._recorder = recorder
+        self._history = history
+        self._aside = aside
+        self._call = call
         self.report = Undo(recorder.run.id)
         self._pending: dict[str, list[ev.Changed]] = {}  # each file's changes, the oldest first
 
     def take_back(self, changes: list[ev.Changed], repository_changes: list[ev.RepositoryChanged]) -> None:
+        """Take back moves, then files, then folders, then git's refs, and record what is undone."""
         folder_modes: dict[str, int | None] = {}  # as each first was; None if the run made it
         for change in changes:
             for folder in change.new_folders:
@@ -102,11 +119,13 @@ class _Undoing:
         return repositories
 
     def _move_back(self, arrival: ev.Changed) -> None:
-        """Return a file that was moved and has not changed since, whatever its size."""
-        here, there = self._pending.get(arrival.path), self._pending.get(arrival.moved_from or "")
-        if not here or not there or here[-1] is not arrival:
+        """Move a file back that was moved and has not changed since, whatever its size."""
+        at_target = self._pending.get(arrival.path)
+        at_origin = self._pending.get(arrival.moved_from or "")
+        if not at_target or not at_origin or at_target[-1] is not arrival:
             return
-        departure, path, origin = there[-1], Path(arrival.path), Path(there[-1].path)
+        departure = at_origin[-1]
+        path, origin = Path(arrival.path), Path(departure.path)
         has_left_in_this_call = departure.call == arrival.call and not departure.after
         if not has_left_in_this_call or state_of(path) != arrival.after or os.path.lexists(origin):
             return
@@ -118,26 +137,28 @@ class _Undoing:
                 origin.chmod(stat.S_IMODE(departure.mode) & 0o777)
         except OSError:  # it is then restored from the history, or left where it is
             return
-        there.pop()
-        here.pop()
+        at_origin.pop()
+        at_target.pop()
         if arrival.before:  # it had replaced another file, which is now missing
-            here.append(arrival.model_copy(update={"after": None}))
+            at_target.append(arrival.model_copy(update={"after": None}))
         if path in self.report.restored:  # it was only on its way
             self.report.restored.remove(path)
-        elif not here:
+        elif not at_target:
             self.report.removed.append(path)
-        if not there or there[-1].moved_from:
+        if not at_origin or at_origin[-1].moved_from:
             self.report.restored.append(origin)
 
     def _restore_files(self, made_folders: set[str]) -> None:
-        """Removals come first: what was a folder may have become a file, or the reverse."""
+        """Restore each file. Removals come first: what was a folder may have become a file, or the reverse."""
         pending = [changes for changes in self._pending.values() if changes]
-        for changes in (changes for changes in pending if changes[0].before is None):
+        created = [changes for changes in pending if changes[0].before is None]
+        existing = [changes for changes in pending if changes[0].before is not None]
+        for changes in created:
             self._try_to_restore(changes)
         for folder in sorted(made_folders, reverse=True):
             with suppress(OSError):  # it is not empty
                 Path(folder).rmdir()
-        for changes in (changes for changes in pending if changes[0].before is not None):
+        for changes in existing:
             self._try_to_restore(changes)
 
     def _try_to_restore(self, changes: list[ev.Changed]) -> None:
@@ -150,7 +171,7 @@ class _Undoing:
                 self.report.kept[path] = describe(error)
 
     def _restore(self, path: Path, changes: list[ev.Changed]) -> None:
-        """Raises RemitError with the reason for leaving the file as it is."""
+        """Put one file back. Raises RemitError with the reason for leaving the file as it is."""
         if str(path) == ev.ERASED:
             raise RemitError("the record of it was erased")
         if real(path.parent) != path.parent and os.path.lexists(path.parent):
@@ -159,7 +180,7 @@ class _Undoing:
             raise RemitError("its folder has been replaced by a link since")
         current = wanted = state_of(path)
         for change in reversed(changes):
-            # Equal to `before`: the change never landed, or is already undone.
+            # Equal to `before`: the change was never made, or is already undone.
             if wanted not in (change.after, change.before):
                 raise RemitError(f"it has been {'edited' if current else 'deleted'} since")
             wanted = change.before
@@ -184,7 +205,7 @@ class _Undoing:
         self._check_size(path)
         if last.by_command and not path.is_symlink():
             try:  # moving needs no room on a full disk
-                safe_open.move(path, real(self._place_aside(path)))
+                safe_open.move(path, real(self._choose_aside_path(path)))
                 self.report.copies = self._aside
             except OSError:
                 self._put_aside(path, safe_open.read(path))
@@ -201,26 +222,26 @@ class _Undoing:
         if path.is_file() and not path.is_symlink():
             present = safe_open.read(path)
             self._history.keep_for_undo(present, path)
-            if last.by_command:  # the secrets that stay in the file need no second home
-                staying = set(secret_files.values_in(path, content))
-                self._put_aside(path, secret_files.mask_values(path, present, staying) if staying else present)
-        for folder, _, _ in os.walk(path, topdown=False) if not path.is_symlink() else ():
-            Path(folder).rmdir()  # fails unless it is empty
+            if last.by_command:
+                self._put_aside(path, _mask_shared_secrets(path, present, content))
+        if not path.is_symlink():
+            for folder, _, _ in os.walk(path, topdown=False):
+                Path(folder).rmdir()  # fails unless it is empty
         restore(path, content, mode)
 
     def _check_size(self, path: Path) -> None:
         if os.path.lexists(path) and path.lstat().st_size > HASHED_BYTES:
             raise RemitError("it is too large for undo to keep a copy, and may be the only one")
 
-    def _place_aside(self, path: Path, part: str = "") -> Path:
-        """Choose a name that no earlier copy has."""
+    def _choose_aside_path(self, path: Path, part: str = "") -> Path:
+        """Return a path for a copy of the file that no earlier copy has."""
         place = self._aside.joinpath(part, *path.parts[1:])
         while os.path.lexists(place):
             place = place.with_name(f"{place.name}~")
         return place
 
     def _put_aside(self, path: Path, content: bytes) -> None:
-        write_atomically(self._place_aside(path), content, mode=0o600, durable=False)
+        write_atomically(self._choose_aside_path(path), content, mode=0o600, durable=False)
         self.report.copies = self._aside
 
     def _restore_folders(self, modes: dict[str, int | None]) -> None:
@@ -234,11 +255,12 @@ class _Undoing:
                 self.report.kept[place] = describe(error)
 
     def take_back_doubtful(self) -> None:
-        """What changed between turns or after a crash may be the owner's work. So only what is missing comes back."""
+        """Bring back only what is missing, of changes between turns or after a crash: they may be the owner's work."""
         run = self._recorder.run
         doubtful: list[ev.Changed | ev.ChangedMeanwhile] = [*run.changes_between_turns, *run.changes_meanwhile]
         handled = []
-        for name, change in {change.path: change for change in reversed(doubtful)}.items():
+        earliest = {change.path: change for change in reversed(doubtful)}
+        for name, change in earliest.items():
             try:
                 self._take_back_doubtful(Path(name), change)
                 handled.append(name)
@@ -259,9 +281,8 @@ class _Undoing:
         elif content is None:
             return
         elif os.path.lexists(path) or real(path.parent) != path.parent:
-            self.report.kept[path] = "you or a background job changed it between turns" + self._offer_earlier(
-                path, content
-            )
+            earlier = self._offer_earlier(path, content)
+            self.report.kept[path] = f"you or a background job changed it between turns{earlier}"
         else:
             restore(path, content, change.mode)
             self.report.restored.append(path)
@@ -270,12 +291,15 @@ class _Undoing:
         """Put the earlier version where the owner can get it. Returns the words that say where."""
         if content is None or content.startswith(LINK):
             return ""
-        copy = self._place_aside(path, "before")
-        staying = (
-            set(secret_files.values_in(path, safe_open.read(path)))
-            if path.is_file() and not path.is_symlink()
-            else set()
-        )
-        write_atomically(copy, secret_files.mask_values(path, content, staying) if staying else content, durable=False)
+        copy = self._choose_aside_path(path, "before")
+        if path.is_file() and not path.is_symlink():
+            content = _mask_shared_secrets(path, content, safe_open.read(path))
+        write_atomically(copy, content, durable=False)
         self.report.copies = self._aside
         return f"; it was as in {copy}"
+
+
+def _mask_shared_secrets(path: Path, copy: bytes, staying: bytes) -> bytes:
+    """Mask in a copy the secrets that are also in the content that stays at `path`. They need no second home."""
+    secrets = set(secret_files.values_in(path, staying))
+    return secret_files.mask_values(path, copy, secrets) if secrets else copy

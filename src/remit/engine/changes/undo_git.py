@@ -11,7 +11,10 @@ Values = dict[str, tuple[str, str]]  # each name's value before the run, and aft
 
 
 def take_back(changes: list[ev.RepositoryChanged], made: list[Path]) -> tuple[list[str], dict[Path, str]]:
-    """Returns what was done, and what was left and why. The repositories and worktrees that the run `made` stay."""
+    """Undo the changes, and return what was done, and what was left and why.
+
+    The repositories and worktrees that the run `made` stay.
+    """
     done: list[str] = []
     left: dict[Path, str] = {}
     kept_folders = [repositories.pointer_target(top / ".git") or top / ".git" for top in made]
@@ -21,45 +24,48 @@ def take_back(changes: list[ev.RepositoryChanged], made: list[Path]) -> tuple[li
         if name == ev.ERASED or folder in kept_folders or not folder.is_dir():
             continue
         own = [change for change in changes if change.path == name]
-        refs = _overall(change.refs for change in own)
+        refs = _net_changes(change.refs for change in own)
+        # A new branch stays if one of those worktrees has it checked out.
         refs = {ref: values for ref, values in refs.items() if values[0] or ref not in in_use}
-        problems = _Repository(folder, done).restore(refs, _overall(change.staged for change in own))
+        problems = _Repository(folder, done).restore(refs, _net_changes(change.staged for change in own))
         if problems:
             left[folder] = "; ".join(problems)
     return done, left
 
 
-def _overall(steps: Iterable[Values]) -> Values:
+def _net_changes(steps: Iterable[Values]) -> Values:
     """Join the changes of several commands. If someone else changed a value between two, only the later counts."""
     overall: Values = {}
     for step in steps:
         for name, (before, after) in step.items():
             follows_on = name in overall and overall[name][1] == before
-            overall[name] = overall[name][0] if follows_on else before, after
+            first = overall[name][0] if follows_on else before
+            overall[name] = (first, after)
     return {name: values for name, values in overall.items() if values[0] != values[1]}
 
 
 class _Repository:
     def __init__(self, folder: Path, done: list[str]) -> None:
-        self._folder, self._done = folder, done
+        self._folder = folder
+        self._done = done
 
     def restore(self, refs: Values, staged: Values) -> list[str]:
-        """Returns the problems."""
+        """Put the refs and the index back, and return the problems."""
         current = git_state.read_refs(self._folder)
         if current is None:
             return ["git cannot read this repository"]
         moved_on = [ref for ref, values in refs.items() if current.get(ref, "") not in values]
-        problems = [f"{_short(ref)} has moved since" for ref in moved_on]
+        problems = [f"{_shorten(ref)} has moved since" for ref in moved_on]
         # What is checked out stays, with its index, if the owner has gone on from there.
         is_in_use = "HEAD" in moved_on or current["HEAD"].removeprefix(SYMBOLIC) in moved_on
         checked_out = {"HEAD", current["HEAD"].removeprefix(SYMBOLIC)} if is_in_use else set()
-        for ref, (before, after) in sorted(refs.items(), key=_in_order):
+        for ref, (before, after) in sorted(refs.items(), key=_restore_order):
             if current.get(ref, "") != after or ref in checked_out:
                 continue
             if git_state.set_ref(self._folder, ref, before, after):
                 self._done.append(_describe(ref, before, after))
             else:
-                problems.append(f"git could not put {_short(ref)} back")
+                problems.append(f"git could not put {_shorten(ref)} back")
         return problems if is_in_use else problems + self._restore_staged(staged)
 
     def _restore_staged(self, staged: Values) -> list[str]:
@@ -71,13 +77,13 @@ class _Repository:
         return [f"{', '.join(restaged[:5])} has been staged since"] if restaged else []
 
 
-def _in_order(change: tuple[str, tuple[str, str]]) -> tuple[bool, bool]:
-    """Deletions come first, since `a` and `a/b` cannot both exist, and HEAD comes last."""
+def _restore_order(change: tuple[str, tuple[str, str]]) -> tuple[bool, bool]:
+    """Sort deletions first, since `a` and `a/b` cannot both exist, and HEAD last."""
     ref, (before, _) = change
     return ref == "HEAD", bool(before)
 
 
-def _short(name: str) -> str:
+def _shorten(name: str) -> str:
     """Shorten a ref's name or a commit's id, as git does."""
     name = name.removeprefix(SYMBOLIC)
     for prefix in ("refs/heads/", "refs/tags/", "refs/remotes/", "refs/"):
@@ -88,8 +94,8 @@ def _short(name: str) -> str:
 
 def _describe(ref: str, before: str, after: str) -> str:
     if before.startswith(SYMBOLIC):
-        return f"Switched back to {_short(before)}"
+        return f"Switched back to {_shorten(before)}"
     if not before:
-        return f"Removed {_short(ref)}, which was at {_short(after)}"
-    was = f", from {_short(after)}" if after else ""
-    return f"Put {_short(ref)} back at {_short(before)}{was}"
+        return f"Removed {_shorten(ref)}, which was at {_shorten(after)}"
+    was = f", from {_shorten(after)}" if after else ""
+    return f"Put {_shorten(ref)} back at {_shorten(before)}{was}"
