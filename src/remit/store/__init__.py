@@ -1,1 +1,1 @@
-"""What lives on disk: the workspace's files, its settings, the journal and the history."""
+"""Everything that is kept on disk: the workspace's files and settings, the journal, and the history for undo."""

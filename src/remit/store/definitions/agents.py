@@ -1,11 +1,11 @@
-"""Find and read agent and team files, ours and Claude Code's."""
+"""Find and load agent and team files, in Remit's format or Claude Code's."""
 
 import difflib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from remit.core import registry
 from remit.core.agent import Agent, Profile
@@ -19,13 +19,13 @@ from remit.store.formats import forms
 from remit.store.fs import conflicted_copies
 from remit.store.fs.layout import DEFAULTS, Layout
 
-_THEIR_KEYS = {"disallowedTools": "without", "allowed-tools": "tools", "post": "checks"}
-_THEIR_MODELS = {"haiku": "small", "sonnet": "default", "opus": "large", "fable": "large", "inherit": "default"}
-_ONLY_DESCRIBE = frozenset({"name", "color", "title", "tags", "version", "author", "argument-hint", "category"})
+_CLAUDE_CODE_KEYS = {"disallowedTools": "without", "allowed-tools": "tools", "post": "checks"}
+_CLAUDE_CODE_MODELS = {"haiku": "small", "sonnet": "default", "opus": "large", "fable": "large", "inherit": "default"}
+_DESCRIPTIVE_KEYS = frozenset({"name", "color", "title", "tags", "version", "author", "argument-hint", "category"})
 
 
-def _folders(layout: Layout, folder: Path) -> Iterator[Path]:
-    """The first to have a name wins, so nothing in a working folder can stand in for the owner's agents or ours."""
+def _search_path(layout: Layout, folder: Path) -> Iterator[Path]:
+    """Yield the folders to search. The first with a name wins, so a project cannot replace the owner's agents."""
     yield from (base / kind for base in (layout.root, DEFAULTS) for kind in ("agents", "teams"))
     bases = [layout.root, *reversed(layout.project(folder).levels)]
     if not layout.alone:
@@ -34,81 +34,121 @@ def _folders(layout: Layout, folder: Path) -> Iterator[Path]:
 
 
 def _walk(layout: Layout, folder: Path) -> Iterator[tuple[str, str]]:
-    for top in _folders(layout, folder):
-        for place, below, names in os.walk(top):
-            below[:] = sorted(name for name in below if not name.startswith("."))
+    """Yield the name and path of every agent file, in order of precedence."""
+    for top in _search_path(layout, folder):
+        for parent, subfolders, names in os.walk(top):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             for name in sorted(names):
                 if name.lower().endswith(".md") and forms.NAME.fullmatch(name[:-3]) and name != "README.md":
-                    yield name[:-3], f"{place}{os.sep}{name}"
+                    yield name[:-3], f"{parent}{os.sep}{name}"
 
 
 def files(layout: Layout, folder: Path) -> dict[str, Path]:
-    """By name, which is the file's. A sync tool's copies are left out."""
-    found: dict[str, Path] = {}
+    """Return the agent files by name. A sync tool's conflicted copies are left out."""
+    paths: dict[str, Path] = {}
     for name, path in _walk(layout, folder):
-        found.setdefault(name, Path(path))
-    return {name: path for name, path in found.items() if not conflicted_copies.is_copy(name, found)}
+        paths.setdefault(name, Path(path))
+    return {name: path for name, path in paths.items() if not conflicted_copies.is_copy(name, paths)}
 
 
 def named(layout: Layout, folder: Path, name: str) -> Agent:
-    if first := next((path for each, path in _walk(layout, folder) if each == name), None):
-        return load(layout, Path(first))
-    known, open_to_work = files(layout, folder), []
-    for path in known.values():  # Claude Code goes by the name inside the file
+    """Load the agent or team with this name. Raises UsageError, with a suggestion, if there is none."""
+    for file_name, file in _walk(layout, folder):
+        if file_name == name:
+            return load(layout, Path(file))
+    known = files(layout, folder)
+    available = []
+    for path in known.values():
         with suppress(UsageError):
-            if name in (plain(artifacts.load(layout, path, "agent").meta.get("name")), path.stem.capitalize()):
-                return load(layout, path)
-            if (agent := load(layout, path)).profile.routable and agent.trust >= Trust.MEDIUM:
-                open_to_work.append(agent.name)
-    near = difflib.get_close_matches(name, known, n=1)
-    advice = f'Did you mean "{near[0]}"?' if near else f"Among them are {', '.join(open_to_work[:20])}."
+            inner_name = plain(artifacts.load(layout, path, "agent").meta.get("name"))  # Claude Code goes by this
+            agent = load(layout, path)
+            if name in (inner_name, path.stem.capitalize()):
+                return agent
+            if agent.profile.routable and agent.trust >= Trust.MEDIUM:
+                available.append(agent.name)
+    similar = difflib.get_close_matches(name, known, n=1)
+    advice = f'Did you mean "{similar[0]}"?' if similar else f"Among them are {', '.join(available[:20])}."
     raise UsageError(f'There is no agent or team "{name[:80]}". {advice}')
 
 
 def load(layout: Layout, path: Path) -> Agent:
+    """Load an agent or team file. Raises UsageError if it is invalid."""
     file = artifacts.load(layout, path, "agent")
-    meta = {_THEIR_KEYS.get(key, key): value for key, value in forms.sound(file).items()}
-    body, warnings = artifacts.without_comments(file.body), list(file.warnings)
+    meta = {_CLAUDE_CODE_KEYS.get(key, key): value for key, value in forms.sound(file).items()}
     if not (meta or file.body):
         raise UsageError(f"{path} is empty.")
+    body = artifacts.without_comments(file.body)
     team = None
-    if is_team := ("flow" in meta or "roles" in meta or path.is_relative_to(layout.root / "teams")):
-        _no_misspelling(path, meta)
-        team = forms.filled(Team, {key: meta.pop(key, None) for key in Team.model_fields} | {"brief": body}, path)
-    if (turns := meta.pop("maxTurns", None)) is not None:
-        meta.setdefault("limits", {"steps": turns})
-    _no_misspelling(path, meta)
-    if unknown := sorted(set(meta) - set(Profile.model_fields) - _ONLY_DESCRIBE):
-        if is_team:
-            raise UsageError(f"{forms.place(path, unknown[0])}: {unknown[0]}: there is no such key.")
-        warnings.append(f"{forms.place(path, unknown[0])}: not used here: {', '.join(unknown)}")
+    if "flow" in meta or "roles" in meta or path.is_relative_to(layout.root / "teams"):
+        _reject_misspelt_keys(path, meta)
+        team_values = {key: meta.pop(key, None) for key in Team.model_fields}
+        team = forms.filled(Team, team_values | {"brief": body}, path)
+    max_turns = meta.pop("maxTurns", None)
+    if max_turns is not None:
+        meta.setdefault("limits", {"steps": max_turns})
+    warnings = [*file.warnings, *_check_keys(path, meta, is_team=team is not None)]
+    origin = _origin_of(layout, path)
+    profile = _parse_profile(path, meta)
+    warnings += _misspelt_tools(path, profile)
+    trust = Trust.LOW if origin == "third party" or profile.url else Trust.HIGH
+    if origin == "third party":  # such a file may grant itself nothing
+        model = _CLAUDE_CODE_MODELS.get(plain(meta.get("model")), "default")
+        profile = profile.model_copy(update={"critical": False, "publish": False, "url": None, "model": model})
+    if profile.url and profile.repairs is None:  # sending work back is another call, which needs approval again
+        profile = profile.model_copy(update={"repairs": 0})
+    if profile.trust is not None:
+        trust = min(trust, profile.trust)
+    return Agent(path.stem, path, file.hash, body, profile, origin, trust, team, tuple(warnings))
+
+
+def _check_keys(path: Path, meta: dict[str, Any], *, is_team: bool) -> list[str]:
+    """Return a warning about unknown keys. A misspelt key, or any unknown key of a team, raises UsageError."""
+    _reject_misspelt_keys(path, meta)
+    unknown = sorted(set(meta) - set(Profile.model_fields) - _DESCRIPTIVE_KEYS)
+    if not unknown:
+        return []
+    location = forms.place(path, unknown[0])
+    if is_team:
+        raise UsageError(f"{location}: {unknown[0]}: there is no such key.")
+    return [f"{location}: not used here: {', '.join(unknown)}"]
+
+
+def _parse_profile(path: Path, meta: dict[str, Any]) -> Profile:
     model = plain(meta.get("model")) or "default"
-    meta |= {"description": plain(meta.get("description")), "model": _THEIR_MODELS.get(model, model)}
-    profile = forms.filled(Profile, {key: meta[key] for key in meta if key in Profile.model_fields}, path)
+    values = {key: value for key, value in meta.items() if key in Profile.model_fields}
+    values["description"] = plain(meta.get("description"))
+    values["model"] = _CLAUDE_CODE_MODELS.get(model, model)
+    return forms.filled(Profile, values, path)
+
+
+def _misspelt_tools(path: Path, profile: Profile) -> Iterator[str]:
+    """Yield a warning for each tool name that is nearly that of a built-in tool."""
     common = [*(tool.name for tool in registry.tools() if tool.common), "bash", "webfetch"]  # with Claude Code's names
     for name in (*(profile.tools or ()), *profile.without, *profile.budget):
-        if name.lower() not in common and (near := difflib.get_close_matches(name.lower(), common, n=1, cutoff=0.75)):
-            warnings.append(f'{forms.place(path, "tools")}: is the tool "{name}" meant to be "{near[0]}"?')
-    own = any(path.is_relative_to(layout.root / kind) for kind in ("agents", "teams"))
-    origin: Any = "workspace" if own else "shipped" if path.is_relative_to(DEFAULTS) else "third party"
-    trust = Trust.LOW if origin == "third party" or profile.url else Trust.HIGH
-    if origin == "third party":  # it grants nothing
-        own_say = {"critical": False, "publish": False, "url": None, "model": _THEIR_MODELS.get(model, "default")}
-        profile = profile.model_copy(update=own_say)
-    if profile.url and profile.repairs is None:  # sending it back is another call, which asks again
-        profile = profile.model_copy(update={"repairs": 0})
-    level = trust if profile.trust is None else min(trust, profile.trust)
-    return Agent(path.stem, path, file.hash, body, profile, origin, level, team, tuple(warnings))
+        if name.lower() in common:
+            continue
+        similar = difflib.get_close_matches(name.lower(), common, n=1, cutoff=0.75)
+        if similar:
+            yield f'{forms.place(path, "tools")}: is the tool "{name}" meant to be "{similar[0]}"?'
 
 
-def _no_misspelling(path: Path, meta: dict[str, Any]) -> None:
-    """A misspelt bound would otherwise bind nothing, silently."""
-    known = [*Profile.model_fields, *Team.model_fields, *_THEIR_KEYS, *_ONLY_DESCRIBE, "maxTurns"]
-    for key in (key for key in meta if key not in known):
-        if near := difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.8):
-            raise UsageError(f'{forms.place(path, key)}: {key}: there is no such key; did you mean "{near[0]}"?')
+def _origin_of(layout: Layout, path: Path) -> Literal["workspace", "shipped", "third party"]:
+    if any(path.is_relative_to(layout.root / kind) for kind in ("agents", "teams")):
+        return "workspace"
+    return "shipped" if path.is_relative_to(DEFAULTS) else "third party"
+
+
+def _reject_misspelt_keys(path: Path, meta: dict[str, Any]) -> None:
+    """Raise UsageError for a key that is nearly a known one. A misspelt limit would silently limit nothing."""
+    known = [*Profile.model_fields, *Team.model_fields, *_CLAUDE_CODE_KEYS, *_DESCRIPTIVE_KEYS, "maxTurns"]
+    for key in meta:
+        if key in known:
+            continue
+        similar = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.8)
+        if similar:
+            raise UsageError(f'{forms.place(path, key)}: {key}: there is no such key; did you mean "{similar[0]}"?')
 
 
 def made(name: str, team: Team) -> Agent:
-    """A team that has no file. Its contract says how far it is trusted."""
+    """Return the agent for a team that has no file. Its contract says how far it is trusted."""
     return Agent(name, None, digest(team.model_dump_json()), "", Profile(), "shipped", Trust.HIGH, team)

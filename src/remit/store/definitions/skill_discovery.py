@@ -18,6 +18,8 @@ _NOT_LOOSE_SKILLS = ("readme", "license", "index", "log", "changelog", "contribu
 
 @dataclass(frozen=True, slots=True)
 class Found:
+    """A skill's file, not yet read."""
+
     name: str
     path: str
     stamp: str
@@ -30,97 +32,129 @@ class Found:
 
 @dataclass
 class Discovery:
+    """The skills that were found, and the paths that were skipped."""
+
     by_root: dict[Path, list[Found]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # path to warning
 
     def __iter__(self) -> Iterator[Found]:
-        return (found for each in self.by_root.values() for found in each)
+        return (skill for listed in self.by_root.values() for skill in listed)
 
 
 def roots(layout: Layout, folder: Path) -> dict[Path, str]:
-    """In order of precedence, each with a word for it. The owner's come before a project's."""
-    places = {layout.root / "skills": "workspace"}
+    """Return the folders that can hold skills, in order of precedence, each with its origin."""
+    folders = {layout.root / "skills": "workspace"}
     bases = [(layout.root, "workspace")]
     if not layout.alone:
         bases.append((Path.home(), "home"))
     bases += [(level, "project") for level in reversed(layout.project(folder).levels)]
-    for base, word in bases:
-        places |= {base / shared: word for shared in SHARED_SKILLS if base / shared not in places}
-    return places | {DEFAULTS / "skills": "shipped"}
+    for base, origin in bases:
+        folders |= {base / shared: origin for shared in SHARED_SKILLS if base / shared not in folders}
+    return folders | {DEFAULTS / "skills": "shipped"}
 
 
 def discover(layout: Layout, folder: Path) -> Discovery:
-    result, names = Discovery(), dict[str, str]()
+    """Find all skills. One whose name is taken gets a longer name, unless it is shipped: then it is overridden."""
+    result = Discovery()
+    paths_by_name: dict[str, str] = {}
     seen: set[tuple[int, int]] = set()
-    for root, word in roots(layout, folder).items():
+    for root, origin in roots(layout, folder).items():
         if not os.path.lexists(root):
             continue
         listed = result.by_root[root] = []
-        for path, status in _walk(str(root), seen, result.skipped):
-            place, file = os.path.split(path)
-            name = os.path.basename(place) if file.lower() == "skill.md" else file[:-3]  # noqa: PTH119 (for speed)
-            name = "-".join(name.split()) or "-"  # so that it can follow a slash
-            if word == "project" and not layout.holds(real(Path(path)), folder):
+        for path, file_stamp in _walk(str(root), seen, result.skipped):
+            name = _name_of(path)
+            if origin == "project" and not layout.holds(real(Path(path)), folder):
                 result.skipped[path] = f"{path}:1: skipped: it is a link that leads out of the working folder"
-            elif name not in names:
-                names[name] = path
-                listed.append(Found(name, path, status))
-            elif word != "shipped":
-                longer = ":".join([word, *Path(place).relative_to(root).parts[:-1], name])
-                longer += "" if longer not in names else f":{len(names)}"
-                names[longer] = path
-                listed.append(
-                    Found(longer, path, status, f'{path}:1: {names[name]} has this name, so it is "{longer}"')
-                )
+            elif name not in paths_by_name:
+                paths_by_name[name] = path
+                listed.append(Found(name, path, file_stamp))
+            elif origin != "shipped":
+                longer = ":".join([origin, *Path(path).parent.relative_to(root).parts[:-1], name])
+                if longer in paths_by_name:
+                    longer += f":{len(paths_by_name)}"
+                paths_by_name[longer] = path
+                warning = f'{path}:1: {paths_by_name[name]} has this name, so it is "{longer}"'
+                listed.append(Found(longer, path, file_stamp, warning))
     return result
 
 
+def _name_of(path: str) -> str:
+    """Return a skill's name: its folder's, or its file's if it has no folder of its own."""
+    parent, file = os.path.split(path)
+    name = os.path.basename(parent) if file.lower() == "skill.md" else file[:-3]  # noqa: PTH119 (for speed)
+    return "-".join(name.split()) or "-"  # without spaces, so that it can follow a slash
+
+
 def _walk(root: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Each skill's file and its stamp. Links are followed, and no folder is entered twice."""
+    """Yield each skill's file and its stamp. Links are followed, and no folder is entered twice."""
     pending = [(root, 0)]
     while pending:
-        place, depth = pending.pop()
-        try:
-            status = os.stat(place)  # noqa: PTH116 (for speed)
-            if (status.st_dev, status.st_ino) in seen:
-                if real(Path(place).parent).is_relative_to(real(Path(place))):
-                    skipped[place] = f"{place}: skipped: it is a link that leads round in a loop"
-                continue
-            seen.add((status.st_dev, status.st_ino))
-            entries = {
-                entry.name: entry for entry in os.scandir(place) if entry.name in _CURATED or entry.name[0] != "."
-            }
-            place.encode()
-        except (OSError, UnicodeError) as error:
-            skipped[ascii(place)[1:-1]] = f"{ascii(place)[1:-1]}: skipped: {describe(error).rpartition(': ')[2]}"
-            continue
-        own = skills.FILE if skills.FILE in entries else next((n for n in entries if n.lower() == "skill.md"), None)
-        for name in () if own else conflicted_copies.among(list(entries)):
-            path = entries.pop(name).path
-            skipped[path] = conflicted_copies.explain(path)
-        loose = (
-            [n for n in entries if n.endswith(".md") and n[:-3].lower() not in _NOT_LOOSE_SKILLS] if not depth else []
-        )
-        for name in [own] if own else sorted(filter(str.isprintable, loose)):
+        folder, depth = pending.pop()
+        entries = _enter(folder, seen, skipped)
+        skill_file = _skill_file_among(entries)
+        if skill_file:
+            names = [skill_file]
+        else:
+            for name in conflicted_copies.among(list(entries)):
+                path = entries.pop(name).path
+                skipped[path] = conflicted_copies.explain(path)
+            names = sorted(filter(_is_loose_skill, entries)) if depth == 0 else []
+        for name in names:
             try:
                 yield entries[name].path, stamp(entries[name].stat())
             except OSError:
                 yield entries[name].path, "unreadable"
-        if "pyvenv.cfg" not in entries:
-            inner = [
-                entry.path
-                for name, entry in sorted(entries.items(), reverse=True)
-                if _may_be_folder(entry) and name not in _NEVER_SKILLS
-            ]
-            if depth < SKILL_FOLDER_DEPTH:
-                pending += [(path, max(depth + 1, SKILL_FOLDER_DEPTH - 2) if own else depth + 1) for path in inner]
-            for path in inner if depth >= SKILL_FOLDER_DEPTH else ():
+        subfolders = _subfolders(entries)
+        if depth < SKILL_FOLDER_DEPTH:
+            # Inside a skill, only two more levels are searched.
+            next_depth = max(depth + 1, SKILL_FOLDER_DEPTH - 2) if skill_file else depth + 1
+            pending += [(path, next_depth) for path in subfolders]
+        else:
+            for path in subfolders:
                 if os.path.lexists(Path(path, skills.FILE)):
                     skipped[path] = f"{path}: skipped: it is nested too deeply"
 
 
+def _enter(folder: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> dict[str, os.DirEntry[str]]:
+    """Return a folder's visible entries by name, or none if it was seen before or cannot be read."""
+    try:
+        status = os.stat(folder)  # noqa: PTH116 (for speed)
+        if (status.st_dev, status.st_ino) in seen:
+            if real(Path(folder).parent).is_relative_to(real(Path(folder))):
+                skipped[folder] = f"{folder}: skipped: it is a link that leads round in a loop"
+            return {}
+        seen.add((status.st_dev, status.st_ino))
+        entries = {entry.name: entry for entry in os.scandir(folder) if entry.name in _CURATED or entry.name[0] != "."}
+        folder.encode()  # raises for a name that is not valid Unicode
+    except (OSError, UnicodeError) as error:
+        escaped = ascii(folder)[1:-1]
+        skipped[escaped] = f"{escaped}: skipped: {describe(error).rpartition(': ')[2]}"
+        return {}
+    return entries
+
+
+def _skill_file_among(entries: dict[str, os.DirEntry[str]]) -> str | None:
+    if skills.FILE in entries:
+        return skills.FILE
+    return next((name for name in entries if name.lower() == "skill.md"), None)
+
+
+def _is_loose_skill(name: str) -> bool:
+    """Whether a file at the top of a skills folder is a skill without a folder of its own."""
+    return name.endswith(".md") and name[:-3].lower() not in _NOT_LOOSE_SKILLS and name.isprintable()
+
+
+def _subfolders(entries: dict[str, os.DirEntry[str]]) -> list[str]:
+    """Return the folders to search next, in reverse order. A Python virtual environment has none."""
+    if "pyvenv.cfg" in entries:
+        return []
+    ordered = sorted(entries.items(), reverse=True)
+    return [entry.path for name, entry in ordered if _may_be_folder(entry) and name not in _NEVER_SKILLS]
+
+
 def _may_be_folder(entry: os.DirEntry[str]) -> bool:
-    """A broken link counts, so that it is reported."""
+    """Whether the entry is a folder, or a link that is not to a file. A broken link counts, so it is reported."""
     if entry.is_symlink():
         return entry.name.lower() != "skill.md" and not os.path.isfile(entry.path)  # noqa: PTH113 (never raises)
     return entry.is_dir()

@@ -33,20 +33,24 @@ class Package:
 
     @property
     def scripts(self) -> list[str]:
-        def runs(path: Path) -> bool:
-            with path.open("rb") as file:
-                return path.suffix.lower() in _SCRIPTS or file.read(4).startswith((b"#!", b"\x7fELF"))
+        """The names of the files that can be run."""
+        return [name for name, path in self.files.items() if _is_program(path)]
 
-        return [name for name, path in self.files.items() if runs(path)]
+
+def _is_program(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() in _SCRIPTS or file.read(4).startswith((b"#!", b"\x7fELF"))
 
 
 def create(layout: Layout, name: str, description: str | None) -> Path:
+    """Write a new skill from the template, and return its file."""
     if not skills.valid_name(name):
         raise UsageError(f'"{name}" cannot name a skill. Use up to 64 lower-case letters, digits and single hyphens.')
     description = skills.plain(description) or "Say what this does and when to use it, in the words of a request."
     if len(description) > skills.MAX_DESCRIPTION:
         raise UsageError(f"A description may have up to {skills.MAX_DESCRIPTION:,} characters.")
-    if os.path.lexists(folder := layout.root / "skills" / name):
+    folder = layout.root / "skills" / name
+    if os.path.lexists(folder):
         raise UsageError(f"{folder} already exists.")
     # JSON's strings are YAML's too. Some readers end the front matter at any three hyphens.
     quoted = json.dumps(description, ensure_ascii=False).replace("---", "--\\u002d")
@@ -57,42 +61,59 @@ def create(layout: Layout, name: str, description: str | None) -> Path:
 
 @contextmanager
 def opened(source: str) -> Iterator[list[Package]]:
-    """The skills in a folder or a git repository."""
+    """Yield the skills in a folder or a git repository."""
     with source_folders.opened(source) as folder:
-        yield _packages(folder.parent if folder.name.lower() == "skill.md" else folder, source)
+        yield _find_packages(folder.parent if folder.name.lower() == "skill.md" else folder, source)
 
 
-def _packages(folder: Path, source: str) -> list[Package]:
+def _find_packages(folder: Path, source: str) -> list[Package]:
     packages: dict[str, Package] = {}
-    homes: list[Path] = []
+    skill_folders: list[Path] = []
     for path in source_folders.entries(folder):
-        if path.name.lower() != "skill.md" or path.is_symlink() or any(map(path.is_relative_to, homes)):
+        if path.name.lower() != "skill.md" or path.is_symlink() or any(map(path.is_relative_to, skill_folders)):
             continue
-        homes.append(home := path.parent)
-        name = home.resolve().name
-        if skills.valid_name(own := skills.plain(skills.load(path, name).meta.get("name"))):
-            name = own
-        entries = {each.relative_to(home).as_posix(): each for each in source_folders.entries(home)}
-        links = [name for name, each in entries.items() if each.is_symlink() or not each.is_file()]
-        files = {skills.FILE if each == path else key: each for key, each in entries.items() if key not in links}
-        if (size := sum(each.stat().st_size for each in files.values())) > SKILL_BYTES:
+        skill_folders.append(path.parent)
+        name = _preferred_name(path)
+        files, links = _files_and_links(path)
+        size = sum(file.stat().st_size for file in files.values())
+        if size > SKILL_BYTES:
             raise UsageError(f"The skill {name} is {size_text(size)}; the limit is {size_text(SKILL_BYTES)}.")
-        name = next(
-            n for n in (name.lstrip("."), *(f"{name}-{k}" for k in range(2, len(homes) + 2))) if n not in packages
-        )
+        numbered = [f"{name}-{number}" for number in range(2, len(skill_folders) + 2)]
+        name = next(candidate for candidate in (name.lstrip("."), *numbered) if candidate not in packages)
         packages[name] = Package(skills.load(path, name), files, links)
     if not packages:
         raise UsageError(f"There is no {skills.FILE} in {source}.")
     return list(packages.values())
 
 
+def _preferred_name(skill_file: Path) -> str:
+    """Return the name in the skill's front matter if it is valid, or else its folder's."""
+    folder_name = skill_file.parent.resolve().name
+    own_name = skills.plain(skills.load(skill_file, folder_name).meta.get("name"))
+    return own_name if skills.valid_name(own_name) else folder_name
+
+
+def _files_and_links(skill_file: Path) -> tuple[dict[str, Path], list[str]]:
+    """Return the skill's regular files by the names that they are installed under, and the names of all else."""
+    files = {}
+    links = []
+    for path in source_folders.entries(skill_file.parent):
+        name = path.relative_to(skill_file.parent).as_posix()
+        if path.is_symlink() or not path.is_file():
+            links.append(name)
+        else:
+            files[skills.FILE if path == skill_file else name] = path
+    return files, links
+
+
 def install(layout: Layout, package: Package) -> Path:
-    """Whole or not at all. A skill that it replaces is set aside."""
+    """Install a skill whole or not at all, and return its folder. A skill that it replaces is set aside."""
     target = layout.root / "skills" / package.skill.name
     target.parent.mkdir(exist_ok=True)
     with temporary.folder(target.parent) as scratch:
         for name, path in package.files.items():
-            (copy := Path(scratch, "skill", name)).parent.mkdir(parents=True, exist_ok=True)
+            copy = Path(scratch, "skill", name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
         if os.path.lexists(target):
             set_aside(layout, target)
@@ -101,7 +122,7 @@ def install(layout: Layout, package: Package) -> Path:
 
 
 def set_aside(layout: Layout, path: Path) -> Path:
-    """Removing never deletes: the folder may hold the owner's own work."""
+    """Move a skill to `.remit/removed`, and return where. It is never deleted: it may hold the owner's own work."""
     (layout.state / "removed").mkdir(exist_ok=True)
-    place = tempfile.mkdtemp(dir=layout.state / "removed", prefix=time.strftime("%Y-%m-%d-"))
-    return Path(shutil.move(path, place))
+    destination = tempfile.mkdtemp(dir=layout.state / "removed", prefix=time.strftime("%Y-%m-%d-"))
+    return Path(shutil.move(path, destination))

@@ -1,4 +1,4 @@
-"""The Agent Skills format, read leniently: a deviation is a warning, and the skill still loads."""
+"""Load skills in the Agent Skills format, leniently: a deviation is a warning, and the skill still loads."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,6 +19,8 @@ _KEYS = frozenset({"name", "description", "license", "compatibility", "metadata"
 
 @dataclass(frozen=True)
 class Skill:
+    """A skill, as loaded from its file."""
+
     name: str  # its folder's, which unlike the one in the file is sure to be there and to be unique
     path: Path
     description: str = ""
@@ -34,40 +36,47 @@ class Skill:
 
 
 def is_about_cases(path: Path) -> bool:
-    """Whether a file among the skills or agents holds cases, or their terms."""
-    return (
-        "cases" in (path.parent.name.lower().split(".")[-1], *path.name.lower().split(".")[-2:-1])
-        and path.suffix.lower() != ".md"
-    )
+    """Whether a file among the skills or agents holds test cases, or their settings."""
+    is_in_cases_folder = path.parent.name.lower().split(".")[-1] == "cases"
+    is_named_cases = path.name.lower().split(".")[-2:-1] == ["cases"]
+    return (is_in_cases_folder or is_named_cases) and path.suffix.lower() != ".md"
 
 
 def valid_name(name: str) -> bool:
+    """Whether the name has up to 64 lower-case letters, digits and single hyphens."""
     return len(name) <= 64 and bool(re.fullmatch(r"[^\W_]+(-[^\W_]+)*", name)) and name == name.lower()
 
 
 def plain(value: object) -> str:
-    """Any YAML value as one line of text."""
+    """Return any YAML value as one line of text."""
+    if value is None:
+        return ""
     if isinstance(value, dict):
         value = [f"{key}: {plain(item)}" for key, item in value.items()]
-    text = ", ".join(map(plain, value)) if isinstance(value, list) else "" if value is None else str(value)
+    text = ", ".join(map(plain, value)) if isinstance(value, list) else str(value)
     return " ".join(text.encode(errors="replace").decode().split())
 
 
 def load(path: Path, name: str) -> Skill:
+    """Load a skill. Unlike other definitions, one that cannot be read raises nothing, and has `loaded=False`."""
     try:
         if not path.is_file():
             raise RemitError("it is not a file, or is a link that leads nowhere")
-        if (size := path.stat().st_size) > STEERING_BYTES:
+        size = path.stat().st_size
+        if size > STEERING_BYTES:
             raise RemitError(f"it is {size_text(size)}, and the limit is {size_text(STEERING_BYTES)}")
         text = read_text(path)
         parsed = front_matter.parse(text)
     except (OSError, RemitError) as error:
         why = describe(error).removeprefix(str(path)).strip(" :.")
         return Skill(name, path, warnings=(f"{path}:1: skipped: {why}",), loaded=False)
-    meta, body = parsed.meta, parsed.body.strip()
+    meta = parsed.meta
+    body = parsed.body.strip()
     description = plain(meta.get("description")) or _first_paragraph(body)
-    warnings = [*parsed.warnings, *(f"{_line(text, key)}: {flaw}" for key, flaw in _deviations(path, meta))]
-    return Skill(name, path, description[:MAX_DESCRIPTION], body, meta, tuple(f"{path}:{each}" for each in warnings))
+    warnings = [*parsed.warnings, *(f"{_line_of(text, key)}: {flaw}" for key, flaw in _deviations(path, meta))]
+    return Skill(
+        name, path, description[:MAX_DESCRIPTION], body, meta, tuple(f"{path}:{warning}" for warning in warnings)
+    )
 
 
 def _first_paragraph(body: str) -> str:
@@ -75,19 +84,20 @@ def _first_paragraph(body: str) -> str:
     return next((block for block in blocks if re.search(r"\w", block)), plain(body[:200]).strip("# "))[:300]
 
 
-def _line(text: str, key: str) -> int:
-    found = re.search(rf"(?m)^{re.escape(key)}\s*:", text[:FRONT_MATTER_CHARACTERS])
-    return text.count("\n", 0, found.start()) + 1 if found and key else 1
+def _line_of(text: str, key: str) -> int:
+    match = re.search(rf"(?m)^{re.escape(key)}\s*:", text[:FRONT_MATTER_CHARACTERS])
+    return text.count("\n", 0, match.start()) + 1 if match and key else 1
 
 
 def _deviations(path: Path, meta: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each with the key that it concerns."""
+    """Yield each way in which the skill departs from the format, with the key that it concerns."""
     if path.name != FILE:
         yield "", f"the file should be named {FILE}, in a folder of its own"
     if not meta:
         yield "", "it has no front matter, so its first paragraph describes it"
         return
-    name, description = plain(meta.get("name")), meta.get("description")
+    name = plain(meta.get("name"))
+    description = meta.get("description")
     if not name:
         yield "", "it has no name"
     elif not valid_name(name):
@@ -98,7 +108,8 @@ def _deviations(path: Path, meta: Mapping[str, Any]) -> Iterator[tuple[str, str]
         yield "description", "it has no description, so its first paragraph describes it"
     elif not isinstance(description, str) or len(description) > MAX_DESCRIPTION:
         yield "description", f"the description should be text of up to {MAX_DESCRIPTION:,} characters"
-    if unknown := sorted(set(meta) - _KEYS):
+    unknown = sorted(set(meta) - _KEYS)
+    if unknown:
         yield unknown[0], f"keys outside the format: {plain(unknown)[:200]}"
     extra = meta.get("metadata") or {}
     if not isinstance(extra, dict) or not all(isinstance(value, str) for value in extra.values()):

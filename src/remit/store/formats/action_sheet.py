@@ -1,4 +1,4 @@
-"""The marks on the action sheet. An item is known by its approval's id; nothing else in the file is believed."""
+"""Read and save the action sheet, `actions.md`. An item is known only by its approval's id."""
 
 import re
 from collections.abc import Collection
@@ -16,64 +16,77 @@ _ITEM = re.compile(r"[-*+] +\[ ?(?P<box>[xX✓✔-]?) ?\] [^`]*`(?P<id>[a-z0-9]{
 
 
 def read(layout: Layout) -> bytes | None:
+    """Return the sheet's bytes, or None if there is no sheet."""
     with suppress(FileNotFoundError):
         return safe_open.read(real(layout.root / SHEET))
     return None
 
 
 def marks(layout: Layout) -> dict[str, bool]:
-    """By id: True for a tick, False for a dash."""
+    """Return the owner's marks by approval id: True for a tick, False for a dash."""
     with suppress(RemitError, OSError):
-        found = filter(None, map(_ITEM.match, lines_of(read(layout))))
-        return {item["id"]: item["box"] != "-" for item in found if item["box"]}
+        items = filter(None, map(_ITEM.match, lines_of(read(layout))))
+        return {item["id"]: item["box"] != "-" for item in items if item["box"]}
     return {}
 
 
 def says(layout: Layout, name: str, title: str, preview: str) -> bool:
     """Whether every item with that id still has these words, however an editor has spaced or escaped them."""
-
-    def words(text: str) -> str:
-        return re.sub(r"[\s\\`]", "", text)
-
     lines = lines_of(read(layout))
-    for at in (at for at, line in enumerate(lines) if is_item(line, [name])):
-        below = list(filter(str.strip, takewhile(lambda line: not line[:1].strip(), lines[at + 1 :])))
-        said = lines[at].partition("]")[2].partition("`")[0], "".join(below[1:])
-        if tuple(map(words, said)) != (words(title), words(preview)):
+    for index, line in enumerate(lines):
+        if not is_item(line, [name]):
+            continue
+        shown_title = line.partition("]")[2].partition("`")[0]
+        indented = takewhile(lambda following: not following[:1].strip(), lines[index + 1 :])
+        details = list(filter(str.strip, indented))
+        shown_preview = "".join(details[1:])
+        if _bare_words(shown_title) != _bare_words(title) or _bare_words(shown_preview) != _bare_words(preview):
             return False
     return True
 
 
+def _bare_words(text: str) -> str:
+    return re.sub(r"[\s\\`]", "", text)
+
+
 def is_item(line: str, ids: Collection[str]) -> bool:
-    return bool((item := _ITEM.match(line)) and item["id"] in ids)
+    """Whether the line begins an item with one of these ids."""
+    item = _ITEM.match(line)
+    return item is not None and item["id"] in ids
 
 
 def without_settled(lines: list[str], open_ids: Collection[str]) -> list[str]:
-    """An editor that was left open can bring back items that are over."""
-    kept, dropping = [], False
+    """Return the lines without the items that are no longer open. An editor that was left open can bring them back."""
+    kept = []
+    is_dropping = False
     for line in lines:
         item = _ITEM.match(line)
-        dropping = item["id"] not in open_ids if item else dropping and line[:1].isspace()
-        kept += [line] * (not dropping)
+        if item:
+            is_dropping = item["id"] not in open_ids
+        elif not line[:1].isspace():
+            is_dropping = False
+        if not is_dropping:
+            kept.append(line)
     return kept
 
 
 def save(layout: Layout, old: bytes | None, text: str) -> bool:
-    """False if the owner has saved it since it was read."""
-    if (new := rewritten(old, text)) != old:
-        if read(layout) != old:
-            return False
-        own_writes.leave(layout, path := real(layout.root / SHEET), digest(new))
-        control_files.save(layout.state, path, new)
+    """Write the sheet. Return False, and write nothing, if the owner has saved it since `old` was read."""
+    new = rewritten(old, text)
+    if new == old:
+        return True
+    if read(layout) != old:
+        return False
+    path = real(layout.root / SHEET)
+    own_writes.leave(layout, path, digest(new))
+    control_files.save(layout.state, path, new)
     return True
 
 
 def unmark(layout: Layout, ids: Collection[str]) -> None:
+    """Empty the boxes of these items."""
     if not ids:
         return
-    lines = lines_of(old := read(layout))
-    save(
-        layout,
-        old,
-        "\n".join(re.sub(r"\[.*?\]", "[ ]", each, count=1) if is_item(each, ids) else each for each in lines),
-    )
+    old = read(layout)
+    lines = [re.sub(r"\[.*?\]", "[ ]", line, count=1) if is_item(line, ids) else line for line in lines_of(old)]
+    save(layout, old, "\n".join(lines))

@@ -18,18 +18,18 @@ _IMAGE_BYTES = 3_500_000  # under 5 MB once encoded
 
 
 class DocumentError(RemitError):
-    pass
+    """A document or picture cannot be read."""
 
 
-def _html(data: bytes) -> str:
+def _html_to_markdown(data: bytes) -> str:
     return html_to_markdown(decode_html(data))
 
 
 CONVERTERS: dict[str, Callable[[bytes], str]] = {
     ".pdf": pdf_to_text,
-    ".html": _html,
-    ".htm": _html,
-    ".xhtml": _html,
+    ".html": _html_to_markdown,
+    ".htm": _html_to_markdown,
+    ".xhtml": _html_to_markdown,
     ".docx": word_to_markdown,
     ".xlsx": workbook_to_markdown,
     ".xlsm": workbook_to_markdown,
@@ -37,6 +37,7 @@ CONVERTERS: dict[str, Callable[[bytes], str]] = {
 
 
 def convert(data: bytes, suffix: str, name: object) -> str:
+    """Return a document as Markdown. `name` is for the error message."""
     try:
         return CONVERTERS[suffix](data)
     except ImportError as error:
@@ -45,8 +46,8 @@ def convert(data: bytes, suffix: str, name: object) -> str:
         raise DocumentError(f"{name} cannot be read as {suffix[1:].upper()}: {error}.") from error
 
 
-def _decoded(data: bytes) -> tuple[Any, bool]:
-    """The picture, and whether it was sound. Browsers show one with a bad checksum, so such files are about."""
+def _open_picture(data: bytes) -> tuple[Any, bool]:
+    """Return the picture, and whether it was intact. Browsers show one with a bad checksum, so those are common."""
     from PIL import Image as Pillow
     from PIL import ImageFile
 
@@ -54,7 +55,8 @@ def _decoded(data: bytes) -> tuple[Any, bool]:
     for lenient in (False, True):
         try:
             ImageFile.LOAD_TRUNCATED_IMAGES = lenient
-            (opened := Pillow.open(io.BytesIO(data))).load()
+            opened = Pillow.open(io.BytesIO(data))
+            opened.load()
             break
         except OSError:
             if lenient:
@@ -65,21 +67,31 @@ def _decoded(data: bytes) -> tuple[Any, bool]:
 
 
 def picture(data: bytes, name: object) -> Image:
-    """Checked and scaled here, because one picture that a provider rejects would fail every later request."""
+    """Check and scale a picture for a model. One picture that a provider rejects would fail every later request."""
     from PIL import Image as Pillow
-    from PIL import ImageOps
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            opened, sound = _decoded(data)
-            kind = (opened.format or "").lower() if sound else "damaged"
-            if kind not in ("png", "jpeg", "webp") or max(opened.size) > _IMAGE_EDGE or len(data) > _IMAGE_BYTES:
-                upright = ImageOps.exif_transpose(opened).convert("RGBA")
-                upright.thumbnail((_IMAGE_EDGE, _IMAGE_EDGE))
-                flat = Pillow.new("RGB", upright.size, "white")
-                flat.paste(upright, mask=upright)
-                flat.save(buffer := io.BytesIO(), "jpeg", quality=88)
-                data, kind = buffer.getvalue(), "jpeg"
+            opened, is_intact = _open_picture(data)
+            kind = (opened.format or "").lower()
+            is_too_large = max(opened.size) > _IMAGE_EDGE or len(data) > _IMAGE_BYTES
+            if not is_intact or kind not in ("png", "jpeg", "webp") or is_too_large:
+                data = _to_small_jpeg(opened)
+                kind = "jpeg"
     except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
         raise DocumentError(f"{name} cannot be read as a picture: it is damaged, or too large.") from error
     return Image(media_type=f"image/{kind}", base64=base64.b64encode(data).decode())
+
+
+def _to_small_jpeg(opened: Any) -> bytes:
+    """Turn the picture upright, scale it down and put it on white."""
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    upright = ImageOps.exif_transpose(opened).convert("RGBA")
+    upright.thumbnail((_IMAGE_EDGE, _IMAGE_EDGE))
+    flat = Pillow.new("RGB", upright.size, "white")
+    flat.paste(upright, mask=upright)
+    buffer = io.BytesIO()
+    flat.save(buffer, "jpeg", quality=88)
+    return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Text as people really save it: any common encoding, with or without a mark, any line end."""
+"""Read text as people really save it: in any common encoding, with or without a byte order mark, any line end."""
 
 import codecs
 import re
@@ -14,7 +14,7 @@ from remit.store.fs.files import describe, size_text, write_atomically
 
 SAMPLE_BYTES = 64 * 1024
 # The library names these without their byte order, which is needed to write the file back as it was.
-_MARKED = {
+_BYTE_ORDER_MARKS = {
     "utf-8-sig": {codecs.BOM_UTF8: "utf-8"},
     "utf-16": {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"},
     "utf-32": {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"},
@@ -25,11 +25,13 @@ _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class NotTextError(RemitError):
-    pass
+    """The file is binary."""
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """A file's encoding, and its byte order mark if it has one."""
+
     name: str = "utf-8"
     mark: bytes = b""
 
@@ -39,7 +41,7 @@ class Encoding:
         return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
     def decode(self, data: bytes) -> str:
-        """Exactly reversible by `encode`, even if the encoding was guessed wrongly. Line ends are kept too."""
+        """Decode so that `encode` gives the same bytes back, even if the encoding was guessed wrongly."""
         body = data[len(self.mark) :]
         text = body.decode(self.name, self.errors)
         if self.name.startswith("utf-") or text.encode(self.name, self.errors) == body:
@@ -47,8 +49,9 @@ class Encoding:
         return "".join(self._exact_characters(body))
 
     def _exact_characters(self, body: bytes) -> Iterator[str]:
-        """Some East Asian encodings spell a character in two ways. The rarer spelling is kept as stray bytes."""
-        decoder, start = codecs.getincrementaldecoder(self.name)(self.errors), 0
+        """Decode byte by byte. Where an East Asian encoding has two spellings, the rarer is kept as stray bytes."""
+        decoder = codecs.getincrementaldecoder(self.name)(self.errors)
+        start = 0
         for end in range(1, len(body) + 1):
             characters = decoder.decode(body[end - 1 : end], final=end == len(body))
             if characters:
@@ -72,17 +75,17 @@ def _guess(data: bytes) -> str | None:
     )["encoding"]
 
 
-def _saved_guess(data: bytes) -> str | None:
+def _cached_guess(data: bytes) -> str | None:
     """Return the library's answer from an earlier process, since loading the library takes 0.15 seconds."""
-    place = cache_folder() / "encodings" / digest(data)[:32]
+    cache = cache_folder() / "encodings" / digest(data)[:32]
     with suppress(OSError, LookupError, ValueError):
-        name = place.read_text("ascii")
+        name = cache.read_text("ascii")
         codecs.lookup(name)
         return name
     guessed = _guess(data)
     if guessed:
         with suppress(OSError):
-            write_atomically(place, guessed.encode(), durable=False)
+            write_atomically(cache, guessed.encode(), durable=False)
     return guessed
 
 
@@ -91,44 +94,52 @@ def detect(data: bytes, *, at_every_start: bool = False) -> Encoding | None:
 
     `at_every_start` is for the few files, such as the settings, that every command reads.
     """
-    name = _saved_guess(data) if at_every_start else _guess(data)
+    name = _cached_guess(data) if at_every_start else _guess(data)
     if name is None:
         return None
-    for mark, exact_name in _MARKED.get(name, {}).items():
+    for mark, exact_name in _BYTE_ORDER_MARKS.get(name, {}).items():
         if data.startswith(mark):
             return Encoding(exact_name, mark)
     return Encoding("utf-8" if name == "ascii" else name)
 
 
 def tidy(text: str) -> str:
-    """For showing: one kind of line end, and a visible sign for each byte that did not decode."""
+    """Prepare text for showing: use one kind of line end, and a visible sign for each byte that did not decode."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text if text.isascii() else _STRAY_BYTE.sub("\ufffd", text)
 
 
 def decode(data: bytes, name: object, *, at_every_start: bool = False) -> str:
+    """Return a file's bytes as tidied text. Raises NotTextError, which uses `name`."""
     encoding = detect(data, at_every_start=at_every_start)
     if encoding is None:
         raise NotTextError(f"{name} is binary, not text.")
     return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace"))
 
 
-def read_text(path: Path, most: int | None = None, *, at_every_start: bool = False) -> str:
-    """Raises UsageError for a file of more than `most` bytes."""
-    if most and (size := path.stat().st_size) > most:
+def require_size(path: Path, most: int) -> None:
+    """Raise UsageError if the file has more than `most` bytes."""
+    size = path.stat().st_size
+    if size > most:
         raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(most)}.")
+
+
+def read_text(path: Path, most: int | None = None, *, at_every_start: bool = False) -> str:
+    """Return a file as tidied text. Raises UsageError if it has more than `most` bytes."""
+    if most:
+        require_size(path, most)
     return decode(path.read_bytes(), path, at_every_start=at_every_start)
 
 
 def line_end(text: str) -> str:
-    """The line end that most of the text uses."""
+    """Return the line end that most of the text uses."""
     both = text.count("\r\n")
     counts = {"\n": text.count("\n") - both, "\r\n": both, "\r": text.count("\r") - both}
     return max(counts, key=lambda end: counts[end])
 
 
 def given_text(path: Path, form: str) -> str:
-    """Of a file of data that the owner names. Raises UsageError."""
+    """Read a data file that the owner named. If it is not text, the UsageError says to save it as `form`."""
     try:
         return read_text(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Read front matter into a record, and write one out as a Markdown file."""
+"""Validate front matter against a pydantic model, and write front matter and a body as a Markdown file."""
 
 import difflib
 import re
@@ -16,47 +16,67 @@ from remit.store.formats.encoding import read_text
 
 T = TypeVar("T", bound=BaseModel)
 NAME = re.compile(r"\w[\w .-]{0,99}")
+_PLAIN_WORDS = {
+    "Input should": "should",
+    "Tuple": "it",
+    "tuple": "list",
+    "Field required": "it is missing",
+    " after validation": "",
+}
 
 
 def place(path: Path, key: str) -> str:
-    """The file, and the line of that key."""
+    """Return "path:line" for a key in the file's front matter, or line 1 if it is not there."""
     with suppress(OSError, RemitError):
-        if found := re.search(rf"(?m)^{re.escape(key)}\s*:", text := read_text(path)):
-            return f"{path}:{text.count(chr(10), 0, found.start()) + 1}"
+        text = read_text(path)
+        match = re.search(rf"(?m)^{re.escape(key)}\s*:", text)
+        if match:
+            line = text.count("\n", 0, match.start()) + 1
+            return f"{path}:{line}"
     return f"{path}:1"
 
 
 def filled(form: type[T], values: Mapping[str, Any], path: Path | None = None) -> T:
-    """Raises UsageError, with the file and line if there is one. A key with no value is as good as absent."""
+    """Validate the values, treating None as absent. Raises UsageError, with the line if there is a `path`."""
     try:
         return form.model_validate({key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
         keys = [str(part + 1) if isinstance(part, int) else part for part in first["loc"] if "[" not in str(part)]
-        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should").replace("Tuple", "it")
-        problem = (
-            problem.replace("tuple", "list").replace("Field required", "it is missing").replace(" after validation", "")
-        )
-        if first["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(keys[-1], form.model_fields, n=1)
-            problem = "there is no such key" + (f'; did you mean "{near[0]}"' if near else "")
-        elif first["type"] in ("model_type", "dict_type"):
-            problem = "should be keys with values"
-        where = f"{place(path, keys[0] if keys else '')}: " if path else ""
-        raise UsageError(f"{where}{'.'.join(keys)}: {problem}{'?' if 'did you' in problem else '.'}") from error
+        problem = _explain(form, keys, first["type"], first["msg"])
+        location = ""
+        if path:
+            location = place(path, keys[0] if keys else "") + ": "
+        ending = "?" if "did you" in problem else "."
+        raise UsageError(f"{location}{'.'.join(keys)}: {problem}{ending}") from error
+
+
+def _explain(form: type[BaseModel], keys: list[str], kind: str, message: str) -> str:
+    """Put one of pydantic's errors in the owner's words."""
+    if kind == "extra_forbidden":
+        similar = difflib.get_close_matches(keys[-1], form.model_fields, n=1)
+        return f'there is no such key; did you mean "{similar[0]}"' if similar else "there is no such key"
+    if kind in ("model_type", "dict_type"):
+        return "should be keys with values"
+    message = message.removeprefix("Value error, ")
+    for technical, plain in _PLAIN_WORDS.items():
+        message = message.replace(technical, plain)
+    return message
 
 
 def sound(file: Artifact) -> Mapping[str, Any]:
-    """The front matter of a file that sets bounds. One that could not be read at all must not pass for none."""
+    """Return the front matter of a file that sets limits. If it is unreadable, raise: it must not pass for none."""
     if not file.meta and file.body.startswith("---") and ":" in file.body.partition("\n\n")[0]:
         raise UsageError(f"{file.path}:1: the front matter cannot be read. It should be keys with values.")
     return file.meta
 
 
 def markdown(meta: Mapping[str, Any], body: str) -> bytes:
+    """Return a Markdown file with this front matter and body. Empty values are left out."""
     kept = {key: value for key, value in meta.items() if value not in (None, "", [], {})}
     return okf.document(kept, body)
 
 
 def slug(text: str, words: int = 6) -> str:
+    """Return the text's first words as a file name."""
     return "-".join(re.findall(r"[^\W_]+", text.lower())[:words])[:60].strip("-") or "untitled"

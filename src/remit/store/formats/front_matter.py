@@ -22,6 +22,8 @@ class FrontMatterError(RemitError):
 
 @dataclass(frozen=True)
 class Parsed:
+    """A Markdown file, split into its front matter and its body."""
+
     meta: dict[str, Any] = field(default_factory=dict)
     body: str = ""
     body_line: int = 1
@@ -29,20 +31,25 @@ class Parsed:
 
 
 def parse(text: str) -> Parsed:
+    """Split a Markdown file. Raises FrontMatterError only if the front matter is too large."""
     flaws = {_BLOCK: "", _UNOPENED: "has no opening ---", _UNCLOSED: "has no closing ---"}
     for pattern, flaw in flaws.items():
-        if match := pattern.match(text):
-            first = text.count("\n", 0, match.start(2)) + 1
-            meta, warnings = _mapping(match[2], first)
-            if meta is None:  # a rule above a paragraph, not front matter
-                break
-            warnings = [*warnings, f"{first}: the front matter {flaw}"] if flaw else warnings
-            return Parsed(dict(meta), text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
+        match = pattern.match(text)
+        if not match:
+            continue
+        first_line = text.count("\n", 0, match.start(2)) + 1
+        meta, warnings = _parse_block(match[2], first_line)
+        if meta is None:  # a rule above a paragraph, not front matter
+            break
+        if flaw:
+            warnings = [*warnings, f"{first_line}: the front matter {flaw}"]
+        return Parsed(dict(meta), text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
     return Parsed(body=text)
 
 
 @lru_cache(maxsize=64)  # an agent's file is read at every step, and YAML is slow
-def _mapping(block: str, first: int) -> tuple[dict[str, Any] | None, list[str]]:
+def _parse_block(block: str, first_line: int) -> tuple[dict[str, Any] | None, list[str]]:
+    """Return the block's keys and values, or None if it is no mapping; and any warnings."""
     from remit.store.formats import safe_yaml
 
     try:
@@ -51,25 +58,32 @@ def _mapping(block: str, first: int) -> tuple[dict[str, Any] | None, list[str]]:
         try:
             value = safe_yaml.load(block)
         except safe_yaml.YamlError as error:
-            return _by_key(block) or None, [f"{first + error.line}: invalid YAML ({error}); read key by key"]
+            return _parse_key_by_key(block) or None, [
+                f"{first_line + error.line}: invalid YAML ({error}); read key by key"
+            ]
     except LimitError as error:
         raise FrontMatterError(f"the front matter {error}") from None
-    return {} if value is None else value if isinstance(value, dict) else None, []
+    if value is None:
+        return {}, []
+    if isinstance(value, dict):
+        return value, []
+    return None, []
 
 
-def _by_key(block: str) -> dict[str, Any]:
+def _parse_key_by_key(block: str) -> dict[str, Any]:
     """Read each top-level key alone. One that is still not YAML (mostly an unquoted colon) is plain text."""
     from remit.store.formats import safe_yaml
 
     keys = list(_KEY.finditer(block))
     meta: dict[str, Any] = {}
     for index, key in enumerate(keys):
-        end, value = keys[index + 1].start() if index + 1 < len(keys) else len(block), None
+        end = keys[index + 1].start() if index + 1 < len(keys) else len(block)
+        value = None
         with suppress(safe_yaml.YamlError):
             value = safe_yaml.load(block[key.start() : end])
         if not isinstance(value, dict) or key["name"] not in value:
             plain = " ".join(block[key.end() : end].split())
-            quoted = len(plain) > 1 and plain[0] == plain[-1] and plain[0] in "'\""
-            value = {key["name"]: storable(plain[1:-1] if quoted else plain)}
+            is_quoted = len(plain) > 1 and plain[0] == plain[-1] and plain[0] in "'\""
+            value = {key["name"]: storable(plain[1:-1] if is_quoted else plain)}
         meta |= value
     return meta

@@ -10,7 +10,7 @@ from remit.store.formats.encoding import decode
 
 
 def html_to_markdown(page: str, *, base: str | None = None) -> str:
-    """With the `base` URL of a web page, its links are made absolute, and its menus and other furniture dropped."""
+    """Convert HTML. With a web page's `base` URL, make its links absolute, and drop its menus and footers."""
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -21,21 +21,24 @@ def html_to_markdown(page: str, *, base: str | None = None) -> str:
     for element in soup.select(f"{unseen}, nav, footer, aside, [hidden]" if base else unseen):
         element.extract()
     _write_out_fields(soup)
-    _name_what_has_no_text(soup)
-    for link in soup.select("a[href]") if base else ():
-        with suppress(ValueError):
-            link["href"] = urljoin(base or "", str(link["href"]))
-    content = (soup.find("main") if base else None) or soup
+    _replace_pictures_and_frames(soup)
+    content: Any = soup
+    if base:
+        for link in soup.select("a[href]"):
+            with suppress(ValueError):
+                link["href"] = urljoin(base, str(link["href"]))
+        content = soup.find("main") or soup
     converter = MarkdownConverter(
         heading_style="ATX", bullets="-", escape_underscores=False, escape_asterisks=False, table_infer_header=True
     )
-    text = re.sub(r"\n{3,}", "\n\n", converter.convert_soup(content)).strip()  # type: ignore[arg-type, unused-ignore]
+    text = re.sub(r"\n{3,}", "\n\n", converter.convert_soup(content)).strip()
     return f"# {title}\n\n{text}" if title and title not in text[:500] else text
 
 
 def decode_html(data: bytes, charset: str | None = None) -> str:
-    """By the declared character set, when that is more than a guess from the bytes could tell."""
-    if not charset and (declared := re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", data[:2048], re.I)):
+    """Decode a page. Its declared character set is used only if it says more than a guess from the bytes can."""
+    declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", data[:2048], re.I)
+    if declared and not charset:
         charset = declared[1].decode()
     if charset and not re.match(r"utf|iso-8859-1$|latin|(us-)?ascii|windows-1252", charset, re.I):
         try:
@@ -48,7 +51,8 @@ def decode_html(data: bytes, charset: str | None = None) -> str:
 def _write_out_fields(soup: Any) -> None:
     """Replace each field of a form by what it shows."""
     for field in soup.select("input, select, textarea"):
-        kind, value = str(field.get("type", "")).lower(), field.get("value", "")
+        kind = str(field.get("type", "")).lower()
+        value = field.get("value", "")
         if field.name == "select":
             chosen = field.select("option[selected]") or field.select("option")[:1]
             value = ", ".join(option.get_text(" ", strip=True) for option in chosen)
@@ -61,7 +65,8 @@ def _write_out_fields(soup: Any) -> None:
         field.replace_with(f"[{value}] " if value else "")
 
 
-def _name_what_has_no_text(soup: Any) -> None:
+def _replace_pictures_and_frames(soup: Any) -> None:
+    """Replace each embedded picture and each frame by a note that it was there."""
     for picture in soup.select("img[src^='data:']"):
         picture.replace_with(f"[picture: {picture['alt']}]" if picture.get("alt") else "")
     for frame in soup.select("iframe[src], frame[src]"):

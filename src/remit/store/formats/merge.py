@@ -1,4 +1,4 @@
-"""Bring two sets of changes to one text file together, keeping every byte that neither touches."""
+"""Merge two sets of changes to one text file, keeping every byte that neither touches."""
 
 import difflib
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, repeat
 from pathlib import PurePath
 
-from remit.core import patch as patching
+from remit.core import patch
 from remit.core.errors import ToolError
 from remit.core.patch import ConflictError, Edit, edits_between
 from remit.store.formats.encoding import Encoding, decode, detect, line_end, tidy
@@ -15,7 +15,8 @@ from remit.store.secrets import secret_files
 _AFTER_LINE_END = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
 
 
-def _decoded(data: bytes) -> tuple[Encoding, str]:
+def _decode_exactly(data: bytes) -> tuple[Encoding, str]:
+    """Return a file's encoding and its exact text. Raises ToolError."""
     encoding = detect(data)
     if not encoding:
         raise ToolError("it is not text")
@@ -26,15 +27,19 @@ def _decoded(data: bytes) -> tuple[Encoding, str]:
 
 
 def lines_of(data: bytes | None) -> list[str]:
-    return [] if data is None else tidy(_decoded(data)[1]).split("\n")
+    """Return a text file's lines. None, for no file, gives no lines."""
+    if data is None:
+        return []
+    _, text = _decode_exactly(data)
+    return tidy(text).split("\n")
 
 
 def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) -> bytes:
-    """`current` with the edits that were made to `base`. Raises ConflictError rather than force anything."""
-    encoding, old = _decoded(current or b"")
-    lines = patching.apply(edits, lines_of(base), lines_of(current))
+    """Return `current` with the edits that were made to `base`. Raises ConflictError rather than force anything."""
+    encoding, old = _decode_exactly(current or b"")
+    lines = patch.apply(edits, lines_of(base), lines_of(current))
     try:
-        return encoding.encode(_respelt(old, lines))
+        return encoding.encode(_join_like(old, lines))
     except UnicodeError as error:
         raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error
 
@@ -45,13 +50,14 @@ def rewritten(old: bytes | None, text: str) -> bytes:
     A character that the encoding lacks is written as Markdown and HTML would, as in `&#28450;`. The file is never
     converted, since its encoding is only a guess and a wrong one would change its letters for good.
     """
-    encoding, old_text = _decoded(old or b"")
-    spelt = {ord(character): _spelling(character, encoding) for character in set(text) - set(tidy(old_text))}
-    respelt = _respelt(old_text, text.translate(spelt).split("\n"))
-    return encoding.encode(respelt.replace("\ufffd", _spelling("\ufffd", encoding)))
+    encoding, old_text = _decode_exactly(old or b"")
+    replacements = {ord(character): _encodable(character, encoding) for character in set(text) - set(tidy(old_text))}
+    joined = _join_like(old_text, text.translate(replacements).split("\n"))
+    return encoding.encode(joined.replace("\ufffd", _encodable("\ufffd", encoding)))
 
 
-def _spelling(character: str, encoding: Encoding) -> str:
+def _encodable(character: str, encoding: Encoding) -> str:
+    """Return the character, or a replacement if the encoding lacks it."""
     try:
         character.encode(encoding.name)
     except UnicodeError:
@@ -59,10 +65,10 @@ def _spelling(character: str, encoding: Encoding) -> str:
     return character
 
 
-def _respelt(old: str, lines: Sequence[str]) -> str:
+def _join_like(old: str, lines: Sequence[str]) -> str:
     """Join the lines. What they share with `old` keeps its own line ends and the bytes that did not decode."""
-    exact, usual_end = _AFTER_LINE_END.split(old), line_end(old)
-    result = [_split_off_end(line) for line in exact]
+    usual_end = line_end(old)
+    result = [_split_off_end(line) for line in _AFTER_LINE_END.split(old)]
     for edit in reversed(edits_between([tidy(body) for body, _ in result], lines)):
         replaced = "\n".join(body for body, _ in result[edit.start : edit.end])
         new = _with_stray_bytes(replaced, "\n".join(edit.lines)).split("\n") if edit.lines else []
@@ -83,14 +89,20 @@ def _with_stray_bytes(old: str, new: str) -> str:
     if shown == old:
         return new
     blocks = difflib.SequenceMatcher(None, shown, new, autojunk=len(new) > 5000).get_opcodes()
-    return "".join(old[i:j] if tag == "equal" else new[k:m] for tag, i, j, k, m in blocks)
+    return "".join(
+        old[old_start:old_end] if tag == "equal" else new[new_start:new_end]
+        for tag, old_start, old_end, new_start, new_end in blocks
+    )
 
 
 def diff(name: str, before: bytes | None, after: bytes) -> str:
-    """Secrets that the file already held are masked. New values are shown, since the owner may have to approve them."""
-    held = secret_files.values_in(PurePath(name), before or b"")
-    if before and held:
-        before, after = (secret_files.mask_values(PurePath(name), data, held) for data in (before, after))
+    """Return a unified diff, with the secrets that the file already held masked.
+
+    New values are shown, since the owner may have to approve them.
+    """
+    old_secrets = secret_files.values_in(PurePath(name), before or b"")
+    if before and old_secrets:
+        before, after = (secret_files.mask_values(PurePath(name), data, old_secrets) for data in (before, after))
     old, new = (decode(data or b"", name).splitlines() for data in (before, after))
     lines = difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, lineterm="")
     if before is None and not after:

@@ -23,7 +23,7 @@ _INLINE_PICTURE = re.compile(r"data:image/\w+;base64,([\w+/=]{200,})")
 
 
 def load(text: str) -> dict[str, Any] | None:
-    """Return None for a file that is no notebook of format 4. It is then treated as the text that it is."""
+    """Parse a notebook of format 4. Return None for any other file, which is then treated as plain text."""
     with suppress(ValueError, RecursionError):
         notebook = json.loads(text)
         cells = notebook.get("cells") if isinstance(notebook, dict) else None
@@ -34,17 +34,19 @@ def load(text: str) -> dict[str, Any] | None:
 
 def render(notebook: dict[str, Any]) -> tuple[str, list[str]]:
     """Return the cells as text, with a numbered line in the place of each picture; and the pictures, in base64."""
-    sections, pictures = [], list[str]()
+    sections = []
+    pictures: list[str] = []
     for number, cell in enumerate(notebook["cells"], 1):
-        sections.append(f"[cell {number}: {cell.get('cell_type', 'code')}]\n{_source(cell, pictures)}")
+        sections.append(f"[cell {number}: {cell.get('cell_type', 'code')}]\n{_render_source(cell, pictures)}")
         outputs = cell.get("outputs")
-        shown = list(_outputs(outputs, pictures)) if isinstance(outputs, list) else []
+        shown = list(_render_outputs(outputs, pictures)) if isinstance(outputs, list) else []
         if shown:
             sections.append(f"[output of cell {number}]\n" + "\n".join(shown))
     return "\n\n".join(section.rstrip() for section in sections), pictures
 
 
 def pictures_on(page: str, pictures: list[str], name: str) -> tuple[Image, ...]:
+    """Return the pictures whose numbered lines are on this page of the rendered text."""
     images = []
     for number in _PICTURE.findall(page)[:MOST_PICTURES]:
         with suppress(RemitError, ValueError, IndexError):
@@ -52,51 +54,57 @@ def pictures_on(page: str, pictures: list[str], name: str) -> tuple[Image, ...]:
     return tuple(images)
 
 
-def _source(cell: dict[str, Any], pictures: list[str]) -> str:
-    """Return a cell's text, with the pictures that are pasted into it taken out."""
-    source, attachments = _joined(cell.get("source")), cell.get("attachments")
-    found = _INLINE_PICTURE.findall(source)
-    for attachment in attachments.values() if isinstance(attachments, dict) else ():
-        found += [
-            _joined(attachment[kind]) for kind in _PICTURE_TYPES if isinstance(attachment, dict) and kind in attachment
-        ]
+def _render_source(cell: dict[str, Any], pictures: list[str]) -> str:
+    """Return a cell's text. The pictures that are pasted into it are taken out, and added to `pictures`."""
+    source = _join_lines(cell.get("source"))
     lines = [_INLINE_PICTURE.sub("data:...", source)]
-    for picture in found:
+    for picture in (*_INLINE_PICTURE.findall(source), *_attached_pictures(cell)):
         pictures.append(picture)
         lines.append(f"[picture {len(pictures)}]")
     return "\n".join(lines)
 
 
-def _outputs(outputs: list[Any], pictures: list[str]) -> Iterator[str]:
-    for output in (each for each in outputs if isinstance(each, dict)):
+def _attached_pictures(cell: dict[str, Any]) -> Iterator[str]:
+    attachments = cell.get("attachments")
+    if not isinstance(attachments, dict):
+        return
+    for attachment in attachments.values():
+        if isinstance(attachment, dict):
+            yield from (_join_lines(attachment[kind]) for kind in _PICTURE_TYPES if kind in attachment)
+
+
+def _render_outputs(outputs: list[Any], pictures: list[str]) -> Iterator[str]:
+    """Yield the text of each of a cell's outputs. Its pictures are added to `pictures`."""
+    for output in outputs:
+        if not isinstance(output, dict):
+            continue
         data = output["data"] if isinstance(output.get("data"), dict) else {}
         picture = next((data[kind] for kind in _PICTURE_TYPES if kind in data), None)
         if picture:
-            pictures.append(_joined(picture))
+            pictures.append(_join_lines(picture))
             yield f"[picture {len(pictures)}]"
             continue
         if output.get("output_type") == "error":
             text = "\n".join(map(str, output.get("traceback") or [f"{output.get('ename')}: {output.get('evalue')}"]))
-        elif "text/html" in data and _joined(data.get("text/plain", "<")).startswith("<"):  # only an object's name
-            text = html_to_markdown(_joined(data["text/html"]))
+        elif "text/html" in data and _join_lines(data.get("text/plain", "<")).startswith("<"):  # only an object's name
+            text = html_to_markdown(_join_lines(data["text/html"]))
         else:
-            text = _joined(output.get("text") or data.get("text/markdown") or data.get("text/plain"))
-        text = without_redrawing(text).rstrip() or (f"[{', '.join(data)}]" if data else "")
+            text = _join_lines(output.get("text") or data.get("text/markdown") or data.get("text/plain"))
+        text = without_redrawing(text).rstrip()
+        if data and not text:
+            text = f"[{', '.join(data)}]"
         if text:
             yield ends(text, _OUTPUT_ENDS, _OUTPUT_ENDS)
 
 
-def _joined(value: Any) -> str:
-    """The format allows a text as one string, or as a list of lines."""
+def _join_lines(value: Any) -> str:
+    """Return a text that the format allows as one string, or as a list of lines."""
     return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
 
 
 def edit(notebook: dict[str, Any], original: str, old: str, new: str, *, everywhere: bool) -> tuple[str, list[int]]:
-    """Replace text in the cells' sources.
-
-    Returns the file's new text and the cells' numbers; none if `old` is in none.
-    """
-    counts = [_joined(cell.get("source")).count(old) for cell in notebook["cells"]]
+    """Replace text in the cells' sources. Return the file's new text, and the numbers of the cells that changed."""
+    counts = [_join_lines(cell.get("source")).count(old) for cell in notebook["cells"]]
     numbers = [number for number, count in enumerate(counts, 1) if count]
     if sum(counts) > 1 and not everywhere:
         cells = ", ".join(map(str, numbers))
@@ -105,15 +113,16 @@ def edit(notebook: dict[str, Any], original: str, old: str, new: str, *, everywh
         )
     for number in numbers:
         cell = notebook["cells"][number - 1]
-        source = _joined(cell["source"]).replace(old, new)
+        source = _join_lines(cell["source"]).replace(old, new)
         cell["source"] = re.findall(r"[^\n]*\n|[^\n]+", source) if isinstance(cell["source"], list) else source
-    return _written_like(original, notebook), numbers
+    return _dump_like(original, notebook), numbers
 
 
-def _written_like(original: str, notebook: dict[str, Any]) -> str:
-    """Keep the file's layout, so that its diff shows only the edit."""
+def _dump_like(original: str, notebook: dict[str, Any]) -> str:
+    """Write the notebook in the original file's layout, so that its diff shows only the edit."""
     indent = re.match(r"\{\r?\n([ \t]+)", original)
     escapes = original.isascii() and "\\u" in original
     text = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=escapes)
-    text += "\n" if original.endswith("\n") else ""
+    if original.endswith("\n"):
+        text += "\n"
     return text.replace("\n", "\r\n") if "\r\n" in original else text

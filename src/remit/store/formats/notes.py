@@ -1,4 +1,4 @@
-"""What a note says of itself, read as it is: any Markdown is a note. And how to change some of its keys."""
+"""Read a note's metadata and links, and change keys in its front matter. Any Markdown file is a note."""
 
 import posixpath
 import re
@@ -32,7 +32,7 @@ _TYPED = re.compile(r"(?:^\s*[-*]\s+([^\W\d_][\w ]{0,30}):|([\w-]{1,30})::)\s*$"
 
 @dataclass(frozen=True)
 class Edge:
-    """Its ends are paths in the workspace, `[[name]]`, `run ID` or a URL."""
+    """A link between two things. Its ends are paths in the workspace, `[[name]]`, `run ID` or a URL."""
 
     start: str
     relation: str
@@ -41,6 +41,8 @@ class Edge:
 
 @dataclass(frozen=True)
 class Card:
+    """What search and memory know about a note without reading it again."""
+
     name: str  # its path in the workspace
     title: str
     type: str
@@ -54,92 +56,124 @@ class Card:
     pinned: Tier | None
 
 
-def _day(*values: Any) -> date | None:
-    return next(filter(None, (date_in(str(each)) for each in values if each)), None)
+def _first_date(*values: Any) -> date | None:
+    """Return the date in the first of the values that holds one."""
+    dates = (date_in(str(value)) for value in values if value)
+    return next(filter(None, dates), None)
 
 
-def _state(name: str, meta: Mapping[str, Any]) -> State:
+def _state_of(name: str, meta: Mapping[str, Any]) -> State:
     status = plain(meta.get("status")).lower()
     if status == "deprecated":
-        return "retracted" if meta.get("retracted") else "superseded" if meta.get("valid_until") else "deprecated"
+        if meta.get("retracted"):
+            return "retracted"
+        return "superseded" if meta.get("valid_until") else "deprecated"
     if name.startswith(("memory/unverified/", "memory/archive/unverified/")) and status != "stable":
         return "unverified"
-    return "unverified" if status == "draft" and ("confidence" in meta or "flagged" in meta) else ""
+    if status == "draft" and ("confidence" in meta or "flagged" in meta):
+        return "unverified"
+    return ""
 
 
-def card(name: str, parsed: front_matter.Parsed) -> Card:
-    meta, body = parsed.meta, parsed.body.strip()
-    heading, generated = re.search(r"(?m)^#{1,6} +(.+)", body), meta.get("generated")
-    title = plain(meta.get("title")) or (heading[1].strip() if heading else posixpath.basename(name).rpartition(".")[0])
-    text = re.sub(r"(?m)^#{1,6} .*\n?", "", body).strip()
-    is_claim = 0 < len(text) <= ONE_CLAIM and "\n" not in text
-    written = generated.get("at") if isinstance(generated, dict) else None
-    day = _day(
+def _title_of(name: str, meta: Mapping[str, Any], body: str) -> str:
+    """Return the title from the front matter, or else the first heading, or else the file's name."""
+    title = plain(meta.get("title"))
+    if title:
+        return title
+    heading = re.search(r"(?m)^#{1,6} +(.+)", body)
+    return heading[1].strip() if heading else posixpath.basename(name).rpartition(".")[0]
+
+
+def _day_of(name: str, meta: Mapping[str, Any]) -> date | None:
+    generated = meta.get("generated")
+    return _first_date(
         meta.get("valid_from"),
         meta.get("date"),
         posixpath.basename(name),
-        written,
+        generated.get("at") if isinstance(generated, dict) else None,
         meta.get("created"),
         meta.get("title"),
         name,
     )
-    gist = text if is_claim else ": ".join(filter(None, [title[:100], plain(meta.get("description"))[:160]]))
-    edges = tuple(dict.fromkeys(_edges(name, meta, body)))[:500]
+
+
+def card(name: str, parsed: front_matter.Parsed) -> Card:
+    """Build the card of the note at this path in the workspace."""
+    meta = parsed.meta
+    body = parsed.body.strip()
+    title = _title_of(name, meta, body)
+    text = re.sub(r"(?m)^#{1,6} .*\n?", "", body).strip()
+    is_claim = 0 < len(text) <= ONE_CLAIM and "\n" not in text
+    summary = ": ".join(filter(None, [title[:100], plain(meta.get("description"))[:160]]))
+    pin = plain(meta.get(PIN)).lower()
     return Card(
-        name,
-        title[:200],
-        plain(meta.get("type"))[:60],
-        gist,
-        is_claim,
-        _state(name, meta),
-        day,
-        _day(meta.get("valid_until")),
-        _day(meta.get("stale_after")),
-        edges,
-        next((each for each in get_args(Tier) if each == plain(meta.get(PIN)).lower()), None),
+        name=name,
+        title=title[:200],
+        type=plain(meta.get("type"))[:60],
+        gist=text if is_claim else summary,
+        is_claim=is_claim,
+        state=_state_of(name, meta),
+        day=_day_of(name, meta),
+        until=_first_date(meta.get("valid_until")),
+        stale=_first_date(meta.get("stale_after")),
+        edges=tuple(dict.fromkeys([*_front_matter_edges(name, meta), *_body_edges(name, body)]))[:500],
+        pinned=next((tier for tier in get_args(Tier) if tier == pin), None),
     )
 
 
 def resolved(name: str, target: str) -> str:
-    """A link's end. In `memory/`, a leading slash is the bundle's root."""
-    if wiki := WIKI_LINK.fullmatch(target):
-        return f"[[{posixpath.basename(wiki['target'].strip().rstrip(chr(92))).removesuffix('.md').casefold()}]]"
+    """Return what a link in the note `name` points to. In `memory/`, a leading slash is the bundle's root."""
+    wiki = WIKI_LINK.fullmatch(target)
+    if wiki:
+        stem = posixpath.basename(wiki["target"].strip().rstrip("\\")).removesuffix(".md")
+        return f"[[{stem.casefold()}]]"
     if re.match(r"[a-z][\w+.-]+:|run \w+$", target, re.I):
         return re.sub(r"^remit:run/(\w+).*", r"run \1", target)
-    base = ("memory" if name.startswith("memory/") else "") if target.startswith("/") else posixpath.dirname(name)
+    root = "memory" if name.startswith("memory/") else ""
+    base = root if target.startswith("/") else posixpath.dirname(name)
     return posixpath.normpath(posixpath.join(base, unquote(target).lstrip("/")))
 
 
-def _edges(name: str, meta: Mapping[str, Any], body: str) -> Iterator[Edge]:
-    def each(key: str) -> list[Any]:
+def _front_matter_edges(name: str, meta: Mapping[str, Any]) -> Iterator[Edge]:
+    def values_of(key: str) -> list[Any]:
         return [item for item in as_list(meta.get(key)) if item]
 
     for key in ("about", "supersedes", "related"):
-        yield from (Edge(name, key, resolved(name, target)) for target in each(key) if isinstance(target, str))
-    for source in each("sources"):
-        if isinstance(resource := source.get("resource") if isinstance(source, dict) else source, str):
+        yield from (Edge(name, key, resolved(name, target)) for target in values_of(key) if isinstance(target, str))
+    for source in values_of("sources"):
+        resource = source.get("resource") if isinstance(source, dict) else source
+        if isinstance(resource, str):
             yield Edge(name, "evidence", resolved(name, resource))
-    for link in (link for link in each("relations") if isinstance(link, dict) and isinstance(link.get("to"), str)):
-        start = resolved(name, link["from"]) if isinstance(link.get("from"), str) else name
-        yield Edge(start, plain(link.get("type"))[:60] or "related", resolved(name, link["to"]))
-    for line in CODE.sub("", body).split("\n") if "[" in body else ():
+    for link in values_of("relations"):
+        if isinstance(link, dict) and isinstance(link.get("to"), str):
+            start = resolved(name, link["from"]) if isinstance(link.get("from"), str) else name
+            yield Edge(start, plain(link.get("type"))[:60] or "related", resolved(name, link["to"]))
+
+
+def _body_edges(name: str, body: str) -> Iterator[Edge]:
+    """Yield the links to other notes. Text such as "- works at:" before a link names the relation."""
+    if "[" not in body:
+        return
+    for line in CODE.sub("", body).split("\n"):
         for match in (*WIKI_LINK.finditer(line[:5000]), *LINK.finditer(line[:5000])):
             target = match[0] if match.re is WIKI_LINK else match["target"]
             if target and not re.match(r"[a-z][\w+.-]+:", target, re.I):
                 typed = _TYPED.search(line[: match.start()][-80:])
-                yield Edge(name, (typed[1] or typed[2]).strip() if typed else "links to", resolved(name, target))
+                relation = (typed[1] or typed[2]).strip() if typed else "links to"
+                yield Edge(name, relation, resolved(name, target))
 
 
 def with_keys(text: str, changes: Mapping[str, Any]) -> str:
-    """None removes a key. Every other line stays exactly as it is, comments and flaws included."""
-    parsed, lines = front_matter.parse(text), text.split("\n")
+    """Return the note with these keys set; None removes one. Every other line stays as it is, even a flawed one."""
+    parsed = front_matter.parse(text)
+    lines = text.split("\n")
     block = [line for line in lines[: parsed.body_line - 1] if line.strip() not in ("---", "...")]
     while block and not block[0].strip():
         del block[0]
     for key, value in changes.items():
-        written = [] if value is None else okf.block({key: value}).rstrip("\n").split("\n")
-        named = rf"""(["']?){re.escape(key)}\1\s*:"""
-        start = next((at for at, line in enumerate(block) if re.match(named, line)), len(block))
-        end = next((at for at in range(start + 1, len(block)) if re.match(r"[^\s-]", block[at])), len(block))
-        block[start:end] = written
+        new_lines = [] if value is None else okf.block({key: value}).rstrip("\n").split("\n")
+        key_pattern = rf"""(["']?){re.escape(key)}\1\s*:"""
+        start = next((index for index, line in enumerate(block) if re.match(key_pattern, line)), len(block))
+        end = next((index for index in range(start + 1, len(block)) if re.match(r"[^\s-]", block[index])), len(block))
+        block[start:end] = new_lines
     return "\n".join(["---", *block, "---", *lines[parsed.body_line - 1 :]])

@@ -1,4 +1,7 @@
-"""Write Open Knowledge Format 0.2 files, and skills as a bundle of them: their keys conflict, so that is a copy."""
+"""Write Open Knowledge Format 0.2 files, and export skills as a bundle of them.
+
+The keys of the two formats conflict, so a skill cannot be both, and the export is a copy.
+"""
 
 import io
 import re
@@ -18,39 +21,48 @@ RESERVED = ("index.md", "log.md")
 
 
 def block(meta: Mapping[str, Any]) -> str:
+    """Return front matter as YAML, without its `---` lines."""
     from ruamel.yaml import YAML
 
     yaml = YAML()
     yaml.width = 10_000
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(dict(meta), text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(dict(meta), text)
     return text.getvalue()
 
 
 def document(meta: Mapping[str, Any], body: str) -> bytes:
+    """Return a Markdown file with this front matter and body."""
     return f"---\n{block(meta)}---\n\n{body.strip()}\n".encode(errors="replace")
 
 
 def entry(title: str, link: str, about: str = "") -> str:
-    """A line of an `index.md`."""
+    """Return one line of an `index.md`."""
     escaped = re.sub(r"([\[\]\\])", r"\\\1", " ".join(title.split()))
-    return f"* [{escaped}]({quote(link)})" + f" - {' '.join(about.split())}" * bool(about.strip())
+    line = f"* [{escaped}]({quote(link)})"
+    if about.strip():
+        line += f" - {' '.join(about.split())}"
+    return line
 
 
 def export(skills: Sequence[Skill], target: Path, files_of: Callable[[Skill], Iterable[Path]]) -> None:
-    """Each skill keeps its folder, so that its links to its other files still hold."""
+    """Copy skills into an empty folder as a bundle. Each keeps its own folder, so that its links still work."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} is not an empty folder.")
-    lines, taken = [], set()
+    lines = []
+    taken = set()
     for skill in skills:
         name = re.sub(r"[^\w.-]+", "-", skill.name)
         while name.casefold() in taken:
             name += "-"
         taken.add(name.casefold())
-        meta = {"type": "Skill", "title": skill.name, "description": skill.description}
+        meta: dict[str, Any] = {"type": "Skill", "title": skill.name, "description": skill.description}
         # Under a key of their own, so that a skill cannot claim to be `verified`.
         extra = {key: plain(value) for key, value in skill.meta.items() if key not in ("name", "description")}
-        write_atomically(target / name / "SKILL.md", document(meta | ({"skill": extra} if extra else {}), skill.body))
+        if extra:
+            meta["skill"] = extra
+        write_atomically(target / name / "SKILL.md", document(meta, skill.body))
         for path in files_of(skill):
             _copy(path, target / name / path.relative_to(skill.path.parent))
         lines.append(entry(skill.name, f"{name}/SKILL.md", skill.description))
@@ -67,5 +79,6 @@ def _copy(path: Path, copy: Path) -> None:
     except RemitError:  # not Markdown after all, and in a bundle it must not be named so
         shutil.copy(path, copy.with_name(f"{copy.name}.data"))
         return
-    copy = copy.with_name(f"_{copy.name}") if copy.name in RESERVED else copy
+    if copy.name in RESERVED:
+        copy = copy.with_name(f"_{copy.name}")
     write_atomically(copy, document({"type": "Reference", "title": path.stem}, body))

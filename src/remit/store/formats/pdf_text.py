@@ -9,7 +9,7 @@ from remit.core.formatting import counted
 
 
 def pdf_to_text(data: bytes) -> str:
-    """Raises ValueError for one that is locked or has no text."""
+    """Return a PDF's text, page by page. Raises ValueError if it is locked or has no text."""
     from pypdf import PdfReader
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
@@ -22,10 +22,12 @@ def pdf_to_text(data: bytes) -> str:
     parts = []
     for number, (page, text) in enumerate(zip(reader.pages, texts, strict=True), 1):
         lines = [f"[page {number}]", text or "[This page has no text layer. It may be blank, or a scan.]"]
-        if text and (pictures := _count_pictures(page)):
+        pictures = _count_pictures(page) if text else 0
+        if pictures:
             lines.append(f"[Left out: {counted(pictures, 'picture')}.]")
         parts.append("\n".join(lines))
-    if names := list(reader.attachments):
+    names = list(reader.attachments)
+    if names:
         parts.append(f"[Left out, the attached files: {', '.join(names)}.]")
     form = _entry(reader.root_object, "/AcroForm")
     if _entry(form, "/XFA") is not None and not _entry(form, "/Fields"):
@@ -43,24 +45,28 @@ def _count_pictures(page: Any) -> int:
 
 
 def _annotations(page: Any) -> Iterator[str]:
-    said = []
-    for annotation in (each.get_object() for each in _entry(page, "/Annots") or ()):
+    """Yield a line for each form field and each note on the page."""
+    lines = []
+    for annotation in (reference.get_object() for reference in _entry(page, "/Annots") or ()):
         if _entry(annotation, "/Subtype") == "/Widget":
-            said.append(_field(annotation))
+            lines.append(_describe_field(annotation))
         elif _entry(annotation, "/Subtype") not in ("/Link", "/Popup") and _entry(annotation, "/Contents"):
-            said.append(f"[Note: {annotation['/Contents']}]")
-    yield from dict.fromkeys(filter(None, said))  # the buttons of one choice are one field
+            lines.append(f"[Note: {annotation['/Contents']}]")
+    yield from dict.fromkeys(filter(None, lines))  # the buttons of one choice are one field
 
 
-def _field(widget: Any) -> str | None:
+def _describe_field(widget: Any) -> str | None:
     """Describe a form's field. What a widget does not say itself, it has from its parents."""
     lineage = [widget]
     while len(lineage) < 20 and (parent := _entry(lineage[-1], "/Parent")):
         lineage.append(parent)
-    kind, label, value = (
-        next(filter(None, (_entry(each, key) for each in lineage)), None) for key in ("/FT", "/TU", "/V")
-    )
-    name = label or ".".join(str(each["/T"]) for each in reversed(lineage) if _entry(each, "/T"))
+
+    def inherited(key: str) -> Any:
+        return next(filter(None, (_entry(node, key) for node in lineage)), None)
+
+    kind = inherited("/FT")
+    value = inherited("/V")
+    name = inherited("/TU") or ".".join(str(node["/T"]) for node in reversed(lineage) if _entry(node, "/T"))
     if kind == "/Sig":
         shown = "signed" if value else "not signed"
     elif kind == "/Btn":

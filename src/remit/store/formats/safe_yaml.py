@@ -1,4 +1,4 @@
-"""Read YAML within the limits. Importing this imports the library, which is slow."""
+"""Read YAML within the size limits. Importing this module imports the YAML library, which is slow."""
 
 from typing import Any
 
@@ -10,13 +10,15 @@ from remit.core.sanitize import TOO_DEEP, LimitError, taken
 
 
 class YamlError(ValueError):
+    """The text is not valid YAML."""
+
     def __init__(self, cause: Exception) -> None:
         super().__init__(getattr(cause, "problem", None) or f"a value cannot be read: {str(cause)[:80]}".strip(": "))
         self.line: int = getattr(getattr(cause, "problem_mark", None), "line", 0)  # from 0
 
 
-class _Shallow(Scanner):
-    """Each open bracket slows the reading of all that follows, so the limit cannot wait for the result."""
+class _DepthLimitedScanner(Scanner):
+    """Stops at the nesting limit while scanning, since each open bracket slows the reading of all that follows."""
 
     def fetch_flow_collection_start(self, *arguments: Any, **named: Any) -> None:
         if self.flow_level >= NESTING:
@@ -25,13 +27,16 @@ class _Shallow(Scanner):
 
 
 def load(text: str, version: tuple[int, int] | None = None) -> Any:
-    """Raises LimitError or YamlError."""
+    """Parse YAML into plain values. Raises LimitError or YamlError."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner, yaml.version, yaml.composer.warn_double_anchors = _Shallow, version, False
+    yaml.Scanner = _DepthLimitedScanner
+    yaml.version = version
+    yaml.composer.warn_double_anchors = False
 
     def parse(text: str) -> Any:
-        _weigh(node := yaml.compose(text))
-        return node and yaml.constructor.construct_document(node)
+        node = yaml.compose(text)
+        _check_expanded_size(node)
+        return None if node is None else yaml.constructor.construct_document(node)
 
     try:
         return taken(parse, text)
@@ -41,11 +46,14 @@ def load(text: str, version: tuple[int, int] | None = None) -> Any:
         raise YamlError(error) from error
 
 
-def _weigh(node: Any) -> None:
-    """Aliases are counted as often as they are used, before anything expands them."""
-    pending, values, characters = [node], 0, 0
+def _check_expanded_size(node: Any) -> None:
+    """Raise LimitError if the document would be too large once its aliases are expanded."""
+    pending = [node]
+    values = 0
+    characters = 0
     while pending:
-        item, values = pending.pop(), values + 1
+        item = pending.pop()
+        values += 1
         content = item if isinstance(item, tuple) else getattr(item, "value", "")
         if isinstance(content, str):
             characters += len(content)

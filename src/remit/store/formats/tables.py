@@ -1,4 +1,4 @@
-"""Rows as people save them: a table with any usual separator and titles above its header, or JSON objects."""
+"""Read rows as people save them: a table with any usual separator and titles above its header, or JSON objects."""
 
 import csv
 import io
@@ -24,28 +24,33 @@ def find(
     `keep_header` is for a table without one: `is_header` then accepts any row of data, and the first is returned too.
     """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    found = []
+    candidates = []
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         with suppress(csv.Error):
             rows = [(reader.line_num, row) for row in reader if not _NO_DATA.fullmatch("".join(row))]
-            for at, (_, header) in enumerate(rows[:40]):
+            for index, (_, header) in enumerate(rows[:40]):
                 if is_header(header):
-                    below = rows[at:] if keep_header else rows[at + 1 :]
-                    fitting = sum(bool(is_header(row)) for _, row in below) if keep_header else 0
+                    below = rows[index:] if keep_header else rows[index + 1 :]
+                    score = sum(bool(is_header(row)) for _, row in below) if keep_header else 0
                     padded = [(line, row + [""] * (len(header) - len(row))) for line, row in below]
-                    found.append(((fitting, len(header)), (header, padded)))
+                    candidates.append(((score, len(header)), (header, padded)))
                     break
-    return max(found, key=lambda scored: scored[0])[1] if found else None
+    if not candidates:
+        return None
+    _, best = max(candidates, key=lambda candidate: candidate[0])
+    return best
 
 
 def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One a line, or a list of them, however it is laid out. `hint` is said of a value that is no object."""
-    decoder, at, line = json.JSONDecoder(), 0, 1
-    while start := re.compile(r"[^\s,\[\]]").search(text, at):
-        line += text.count("\n", at, start.start())
+    """Yield each JSON object with its line, from one a line or from a list. `hint` is the error for any other value."""
+    decoder = json.JSONDecoder()
+    position = 0
+    line = 1
+    while start := re.compile(r"[^\s,\[\]]").search(text, position):
+        line += text.count("\n", position, start.start())
         try:
-            value, at = decoder.raw_decode(text, start.start())
+            value, position = decoder.raw_decode(text, start.start())
             value = storable(value)
         except LimitError as error:
             raise UsageError(f"{path}:{line}: it {error}.") from error
@@ -56,4 +61,4 @@ def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, A
         if not isinstance(value, dict):
             raise UsageError(f"{path}:{line}: {hint}.")
         yield line, value
-        line += text.count("\n", start.start(), at)
+        line += text.count("\n", start.start(), position)

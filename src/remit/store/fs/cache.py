@@ -1,11 +1,12 @@
-"""Where things that can be fetched or computed again are kept."""
+"""The cache folder, for things that can be fetched or computed again."""
 
 import os
 from pathlib import Path
 
 
 def cache_folder() -> Path:
-    if base := os.environ.get("XDG_CACHE_HOME"):
+    base = os.environ.get("XDG_CACHE_HOME")
+    if base:
         return Path(base) / "remit"
     from platformdirs import user_cache_path
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from remit.store.fs.layout import Layout
 
 _CONFLICT = "conflict|conflit|konflikt|конфликт|競合|冲突|衝突|충돌"
-# These say what they are.
+# Names that say that they are conflicted copies.
 _MARKED = re.compile(
     rf"""\.sync-conflict-\d{{8}}  # Syncthing
     | _conflict-\d{{8}}  # ownCloud
@@ -33,20 +33,21 @@ _FOLDERS = ("agents", "teams", "contracts", "skills", "prompts", "tasks/*", "tas
 
 
 @cache
-def _this_computer() -> re.Pattern[str]:
-    """OneDrive adds the computer's name."""
+def _computer_name_ending() -> re.Pattern[str]:
+    """Return a pattern for the ending that OneDrive adds on this computer."""
     return re.compile(rf"-{re.escape(socket.gethostname().partition('.')[0])}(-\d+)?", re.I)
 
 
 def is_copy(stem: str, siblings: Container[str]) -> bool:
-    """Both are names without `.md`, of the same folder."""
+    """Whether a name is a conflicted copy's. `siblings` are the names in the same folder; all are without `.md`."""
     if _MARKED.search(stem):
         return True
     if stem.startswith("Copy of ") and stem.removeprefix("Copy of ") in siblings:
         return True
     for separator in re.finditer(r"[ ._(\[-]", stem):
-        original, ending = stem[: separator.start()], stem[separator.start() :]
-        if original in siblings and (_ENDING.fullmatch(ending) or _this_computer().fullmatch(ending)):
+        original = stem[: separator.start()]
+        ending = stem[separator.start() :]
+        if original in siblings and (_ENDING.fullmatch(ending) or _computer_name_ending().fullmatch(ending)):
             return True
     return False
 
@@ -59,6 +60,7 @@ def among(names: list[str]) -> set[str]:
 
 
 def explain(path: Path | str) -> str:
+    """Return the warning for the owner about such a copy."""
     return (
         f"{path}:1: it looks like a sync tool's conflicted copy, so it is not used. "
         "Merge it into the original and delete it, or give it another name."
@@ -67,17 +69,17 @@ def explain(path: Path | str) -> str:
 
 def in_workspace(layout: Layout) -> Iterator[tuple[Path, str]]:
     """Yield the copies of files that steer, each with what to tell the owner. Triggers report their own."""
-    for folder in (layout.root, *(place for name in _FOLDERS for place in layout.root.glob(f"{name}/"))):
+    for folder in (layout.root, *(match for name in _FOLDERS for match in layout.root.glob(f"{name}/"))):
         try:
             names = os.listdir(folder)  # noqa: PTH208 (only names are needed)
         except OSError:
             continue
         for name in sorted(among(names)):
-            if _is_of_steering_file(layout, folder, name):
+            if _copies_steering_file(layout, folder, name):
                 yield folder / name, explain(folder / name)
 
 
-def _is_of_steering_file(layout: Layout, folder: Path, name: str) -> bool:
+def _copies_steering_file(layout: Layout, folder: Path, name: str) -> bool:
     if folder == layout.root:
         return name.startswith(("IDENTITY", "SOUL", "USER", "AGENTS", "route", "evolve", "actions"))
     if folder.parent == layout.root / "skills":

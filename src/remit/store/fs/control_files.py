@@ -14,8 +14,8 @@ from remit.store.fs.layout import Layout
 
 
 @contextmanager
-def _locked(state: Path, *, alone: bool) -> Iterator[bool]:
-    """Every sandbox shares the lock. Yields False if it was wanted `alone`, and one is running."""
+def _sandbox_lock(state: Path, *, exclusive: bool) -> Iterator[bool]:
+    """Take the lock that every sandbox shares. Yield False if it was wanted exclusively and a sandbox is running."""
     if sys.platform == "win32" or not state.is_dir():
         yield True
         return
@@ -23,7 +23,7 @@ def _locked(state: Path, *, alone: bool) -> Iterator[bool]:
 
     with (state / "sandbox.lock").open("a") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
         except BlockingIOError:
             yield False
         else:
@@ -32,10 +32,10 @@ def _locked(state: Path, *, alone: bool) -> Iterator[bool]:
 
 @contextmanager
 def covering(layout: Layout, *, stand_in: bool) -> Iterator[None]:
-    """Held by every sandbox. With `stand_in`, an empty file takes a missing one's place until the last has ended."""
+    """Hold this while a sandbox runs. With `stand_in`, an empty file replaces a missing one until the last ends."""
     paths = (layout.settings, layout.servers) if stand_in else ()
     try:
-        with _locked(layout.state, alone=False):
+        with _sandbox_lock(layout.state, exclusive=False):
             for path in paths:
                 if not os.path.lexists(path):
                     (layout.state / f"stand-in-{path.name}").touch()
@@ -46,23 +46,24 @@ def covering(layout: Layout, *, stand_in: bool) -> Iterator[None]:
 
 
 def clear_stand_ins(layout: Layout) -> None:
-    signs = {path: layout.state / f"stand-in-{path.name}" for path in (layout.settings, layout.servers)}
-    if not any(sign.exists() for sign in signs.values()):
+    """Remove the empty stand-in files, unless a sandbox is still running."""
+    markers = {path: layout.state / f"stand-in-{path.name}" for path in (layout.settings, layout.servers)}
+    if not any(marker.exists() for marker in markers.values()):
         return
-    with _locked(layout.state, alone=True) as no_sandbox, suppress(OSError):
-        for path, sign in signs.items():
-            if no_sandbox and sign.exists():
+    with _sandbox_lock(layout.state, exclusive=True) as no_sandbox, suppress(OSError):
+        for path, marker in markers.items():
+            if no_sandbox and marker.exists():
                 if path.exists() and not path.stat().st_size:
                     path.unlink()
-                sign.unlink()
+                marker.unlink()
 
 
 def save(state: Path, path: Path, data: bytes, *, mode: int | None = None) -> None:
-    """Replace a steering or control file; in place while a sandbox covers it."""
-    with _locked(state, alone=True) as no_sandbox:
+    """Replace a steering or control file. While a sandbox covers the file, write it in place instead."""
+    with _sandbox_lock(state, exclusive=True) as no_sandbox:
         if no_sandbox or not path.exists():
-            return safe_open.write(path, data, mode=mode)
-        with path.open("r+b") as file:
-            file.write(data)
-            file.truncate()
-    return None
+            safe_open.write(path, data, mode=mode)
+        else:
+            with path.open("r+b") as file:
+                file.write(data)
+                file.truncate()

@@ -1,4 +1,4 @@
-"""Writing and recognising files so that a crash or a full disk never leaves half of one."""
+"""Write files so that a crash or a full disk never leaves half of one, and tell when a file has changed."""
 
 import hashlib
 import os
@@ -25,10 +25,12 @@ def write_atomically(
         path.parent.mkdir(parents=True, exist_ok=True)
     with temporary.name_in(path.parent) as name:
         target = path if folder is None else Path(path.name)
-        _write_through(target.with_name(name), target, data, mode, folder, durable)
+        _write_and_rename(target.with_name(name), target, data, mode, folder, durable)
 
 
-def _write_through(draft: Path, path: Path, data: bytes, mode: int | None, folder: int | None, durable: bool) -> None:
+def _write_and_rename(
+    draft: Path, path: Path, data: bytes, mode: int | None, folder: int | None, durable: bool
+) -> None:
     old = None
     with suppress(FileNotFoundError):
         old = os.stat(path, dir_fd=folder, follow_symlinks=False)
@@ -52,7 +54,7 @@ def _write_through(draft: Path, path: Path, data: bytes, mode: int | None, folde
 
 
 def sync_folder(folder: Path) -> None:
-    """Have the names in it outlast a power cut, where the system can."""
+    """Flush a folder's entries to disk, where the system can, so that they survive a power cut."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -62,7 +64,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def version(path: Path) -> str | None:
-    """A hash that changes when the file does; None if there is no such file. Huge files go by size and time."""
+    """Return a hash that changes when the file does, or None if there is no file. Huge files go by size and time."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -76,11 +78,12 @@ def version(path: Path) -> str | None:
 
 
 def stamp(status: os.stat_result) -> str:
-    """Changes when the file does, even if a program then sets its time back."""
+    """Return a cheap mark that changes when the file does, even if a program then sets its time back."""
     return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
 
 def modified_ns_in(stamp: str) -> int:
+    """Return the modification time that a stamp holds."""
     return int(stamp.split()[0])
 
 
@@ -99,11 +102,12 @@ def stamp_of(path: Path) -> str | None:
 
 
 def at_home(path: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. A name that merely starts with one, as Word's lock files do, stays as it is."""
+    """Expand `~`. A name that merely starts with one, as Word's lock files do, stays as it is."""
     return Path(os.path.expanduser(path))
 
 
 def size_text(size: float) -> str:
+    """Format a size, as in "12 kB"."""
     for unit in ("bytes", "kB", "MB"):
         if size < 1000:
             return f"{size:.0f} {unit}"
@@ -112,12 +116,17 @@ def size_text(size: float) -> str:
 
 
 def shown(path: Path | str, folder: Path) -> str:
-    """The path as the model and the owner should see it: short when it is inside the working folder."""
+    """Return the path as the model and the owner should see it: relative if it is inside the working folder."""
     path = Path(path)
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
 def describe(error: BaseException) -> str:
-    if not isinstance(error, OSError):
-        return str(error) if isinstance(error, RemitError) else f"{type(error).__name__}: {error}"
-    return f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error.strerror or str(error)
+    """Return an error as a short message."""
+    if isinstance(error, OSError):
+        if error.filename and error.strerror:
+            return f"{error.filename}: {error.strerror}"
+        return error.strerror or str(error)
+    if isinstance(error, RemitError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

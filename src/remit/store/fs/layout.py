@@ -34,43 +34,52 @@ DEFAULTS = Path(__file__).resolve().parents[2] / "defaults"
 
 
 def real(path: Path) -> Path:
+    """Return the path with its links resolved."""
     return Path(os.path.realpath(path))
 
 
 @lru_cache(maxsize=1024)
-def _names(path: Path) -> tuple[str, ...]:
-    """A path's parts as the most forgiving file system reads them: macOS and Windows ignore case, and
-    Windows also trailing dots and stream names."""
+def _folded_parts(path: Path) -> tuple[str, ...]:
+    """Return a path's parts as the most forgiving file system reads them.
+
+    macOS and Windows ignore case, and Windows also ignores trailing dots and stream names.
+    """
     return tuple(part.split(":")[0].rstrip(". ").casefold() for part in path.parts)
 
 
-def _under(names: tuple[str, ...], base: Path) -> bool:
-    return names[: len(base.parts)] == _names(base)
+def _is_under(names: tuple[str, ...], base: Path) -> bool:
+    return names[: len(base.parts)] == _folded_parts(base)
 
 
 @lru_cache(maxsize=256)
-def _places(base: Path, entries: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
-    return [(str(base / entry), _names(base / entry)) for entry in entries]
+def _entry_paths(base: Path, entries: tuple[str, ...]) -> list[tuple[str, tuple[str, ...]]]:
+    """Return the path and the folded parts of each entry in the base folder."""
+    return [(str(base / entry), _folded_parts(base / entry)) for entry in entries]
 
 
 @lru_cache(maxsize=64)
 def _links_in(folder: str, as_of: int) -> list[Path]:
+    """Return the targets of the links in a folder. `as_of` is only there to expire the cache."""
     return [real(Path(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
 
 
 def _is_in_bare_repository(path: Path) -> bool:
     """Whether the path is among the settings or hooks of a repository that is not named `.git`."""
-    places = (path, *path.parents)
-    return any(place.name in GIT_CONTROL and repositories.is_git_folder(place.parent) for place in places)
+    return any(
+        entry.name in GIT_CONTROL and repositories.is_git_folder(entry.parent) for entry in (path, *path.parents)
+    )
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths of one workspace."""
+
     root: Path
     alone: bool = False  # it takes no skills or agents from the owner's home folder
 
     @classmethod
     def select(cls, path: str | os.PathLike[str] | None) -> "Layout":
+        """Return the workspace at this path, or else at $REMIT_WORKSPACE, or else at ~/remit."""
         root = real(at_home(path or os.environ.get("REMIT_WORKSPACE") or "~/remit"))
         if root.exists() and not root.is_dir():
             raise UsageError(f"The workspace {root} is a file. Name a folder with --workspace.")
@@ -82,10 +91,11 @@ class Layout:
 
     @property
     def local(self) -> Path:
-        """For indexes. In a cluster each machine has its own, since SQLite cannot share one over a network."""
+        """The folder for indexes. In a cluster each machine has its own, since SQLite cannot use a network share."""
         if not (self.state / AWAY).exists():
             return self.state
-        (folder := cache_folder() / "indexes" / digest(str(self.root))[:16]).mkdir(0o700, parents=True, exist_ok=True)
+        folder = cache_folder() / "indexes" / digest(str(self.root))[:16]
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         return folder
 
     @property
@@ -101,6 +111,7 @@ class Layout:
         return self.root / "memory"
 
     def create(self) -> None:
+        """Make the workspace and its state folder, if they do not exist."""
         if self.state.is_dir():
             return
         try:
@@ -111,7 +122,7 @@ class Layout:
             raise UsageError(f"Cannot create the workspace: {describe(error)}.") from error
 
     def working_folder(self, start: Path) -> Path:
-        """The whole home folder is never a working zone."""
+        """Return the folder that a run started here works in. The home folder or one above it gives `work/`."""
         start = real(at_home(start))
         if not start.is_dir():
             raise UsageError(f"The working folder {start} does not exist.")
@@ -125,47 +136,49 @@ class Layout:
         return project.find(folder, self.root, self.state)
 
     def zone(self, path: Path, folder: Path) -> Zone:
-        """The strictest zone that the path is in, either as written or with its links resolved."""
-        target, current = real(path), self.project(folder)
-        spellings = {_names(target), _names(Path(os.path.normpath(path)))}
+        """Return the strictest zone that the path is in, either as written or with its links resolved."""
+        target = real(path)
+        current = self.project(folder)
+        spellings = {_folded_parts(target), _folded_parts(Path(os.path.normpath(path)))}
 
-        def within(base: Path, entries: tuple[str, ...]) -> bool:
+        def is_within(base: Path, entries: tuple[str, ...]) -> bool:
             # An entry may itself be a link to somewhere that looks harmless.
-            known = _places(base, entries)
-            linked = [_names(real(Path(place))) for place, _ in known if os.path.islink(place)]  # noqa: PTH114
-            places = [*(names for _, names in known), *linked]
-            return any(names[: len(place)] == place for names in spellings for place in places)
+            known = _entry_paths(base, entries)
+            linked = [_folded_parts(real(Path(entry))) for entry, _ in known if os.path.islink(entry)]  # noqa: PTH114
+            prefixes = [*(parts for _, parts in known), *linked]
+            return any(parts[: len(prefix)] == prefix for parts in spellings for prefix in prefixes)
 
-        if within(self.root, CONTROL) or any(STATE in names for names in spellings):
+        if is_within(self.root, CONTROL) or any(STATE in parts for parts in spellings):
             return Zone.PRIVATE
-        if any(".git" in names for names in spellings) or target.is_relative_to(DEFAULTS):
+        if any(".git" in parts for parts in spellings) or target.is_relative_to(DEFAULTS):
             return Zone.CONTROL
-        if any(within(base, CONTROL) for base in {folder, current.root}) or _is_in_bare_repository(target):
+        if any(is_within(base, CONTROL) for base in {folder, current.root}) or _is_in_bare_repository(target):
             return Zone.CONTROL
         bases = [base for base in (*current.roots, self.root) if target.is_relative_to(base)]
-        if (
-            any(STEERING_ANYWHERE.intersection(_names(target.relative_to(base))) for base in bases)
-            or within(self.root, STEERING)
-            or any(within(level, (*CONVENTION_FILES, ".agents", ".claude")) for level in current.levels)
-            or within(Path.home(), SHARED_SKILLS)
+        is_steering = (
+            any(STEERING_ANYWHERE.intersection(_folded_parts(target.relative_to(base))) for base in bases)
+            or is_within(self.root, STEERING)
+            or any(is_within(level, (*CONVENTION_FILES, ".agents", ".claude")) for level in current.levels)
+            or is_within(Path.home(), SHARED_SKILLS)
             or any(map(target.is_relative_to, (*self.linked_steering(current), *current.git_programs)))
-        ):
+        )
+        if is_steering:
             return Zone.STEERING
         return Zone.WORKING if bases else Zone.OUTSIDE
 
     def linked_steering(self, current: Project) -> Iterator[Path]:
-        """Where the skills, agents and the like lie that are only linked into a steering folder."""
-        folder = current.folder
-        shared = (each for base in {self.root, *current.levels, Path.home()} for each in _places(base, SHARED_SKILLS))
-        for place, _ in (*_places(self.root, _STEERING_FOLDERS), *shared):
+        """Yield the real paths of the skills, agents and the like that are only linked into a steering folder."""
+        folders = list(_entry_paths(self.root, _STEERING_FOLDERS))
+        for base in {self.root, *current.levels, Path.home()}:
+            folders += _entry_paths(base, SHARED_SKILLS)
+        for folder, _ in folders:
             with suppress(OSError):
-                targets = _links_in(place, os.stat(place).st_mtime_ns)  # noqa: PTH116
-                yield from (
-                    each for each in targets if not (folder.is_relative_to(each) or self.root.is_relative_to(each))
-                )
+                for target in _links_in(folder, os.stat(folder).st_mtime_ns):  # noqa: PTH116
+                    if not (current.folder.is_relative_to(target) or self.root.is_relative_to(target)):
+                        yield target
 
     def holds(self, path: Path, folder: Path) -> bool:
-        """Whether the path is the workspace's or the project's own, so that reading it needs no leave."""
+        """Whether the path belongs to the workspace or the project, so that reading it needs no approval."""
         target = real(path)
         linked = (real(self.root / entry) for entry in STEERING)
         bases = chain(
@@ -174,20 +187,20 @@ class Layout:
         return any(target.is_relative_to(base) for base in bases)
 
     def _skill_folders(self, path: Path) -> Iterator[Path]:
-        """Where the owner's skills really lie: people link them in from elsewhere."""
-        for root in (
-            self.root / "skills",
-            *(base / name for base in (self.root, Path.home()) for name in SHARED_SKILLS),
-        ):
+        """Yield the real folders of the owner's skills, since people link them in from elsewhere."""
+        shared = [base / name for base in (self.root, Path.home()) for name in SHARED_SKILLS]
+        for root in (self.root / "skills", *shared):
             yield real(root)
-            for parent in (path, *path.parents) if path.is_relative_to(root) else ():
+            if not path.is_relative_to(root):
+                continue
+            for parent in (path, *path.parents):
                 if parent.is_relative_to(root) and os.path.lexists(parent / "SKILL.md"):
                     yield real(parent)
 
     def trust(self, path: Path) -> Trust:
-        """The level that a file's content starts at."""
-        names = _names(real(path))
-        if _under(names, real(self.root / "inbox")) or _under(names, self.root / SHEET):  # the sheet quotes mail
+        """Return the trust that a file's content has before any label."""
+        parts = _folded_parts(real(path))
+        if _is_under(parts, real(self.root / "inbox")) or _is_under(parts, self.root / SHEET):  # the sheet quotes mail
             return Trust.UNTRUSTED
         inside = path.relative_to(self.root).parts if path.is_relative_to(self.root) else ("",)
         first, second, *_ = (*map(os.path.normcase, inside), "", "")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 
 class ProcessLock:
-    """filelock opens and checks its file each time, which costs more than the append that it guards."""
+    """A lock on a file that stays open. filelock reopens its file each time, which costs more than an append."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._threads = path, threading.Lock()
+        self._path = path
+        self._threads = threading.Lock()
         self._file: tuple[int, int] | None = None  # the process that opened it, and the descriptor
         self._release: Callable[[], object] = lambda: None
 

@@ -10,23 +10,23 @@ _PLAIN |= dict.fromkeys((0x200B, 0x200E, 0x200F, 0xFEFF), "")
 
 
 def resolve(path: Path) -> Path:
-    """Return the path itself if it exists. Else each part that has exactly one lookalike is replaced by that."""
+    """Return the path itself if it exists. Otherwise replace each part that has exactly one lookalike."""
     if os.path.lexists(path) or path.parent == path:
         return path
     folder = resolve(path.parent)
     if os.path.lexists(folder / path.name):
         return folder / path.name
-    found = candidates(folder / path.name)
-    return folder / (found[0] if len(found) == 1 else path.name)
+    names = candidates(folder / path.name)
+    return folder / (names[0] if len(names) == 1 else path.name)
 
 
 def candidates(path: Path) -> list[str]:
     """List the names in its folder that look the same as the path's."""
     with suppress(OSError, ValueError):
-        wanted = _plain(path.name)
-        return sorted(entry.name for entry in os.scandir(path.parent) if _plain(entry.name) == wanted)
+        wanted = _normalise(path.name)
+        return sorted(entry.name for entry in os.scandir(path.parent) if _normalise(entry.name) == wanted)
     return []
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return name if name.isascii() else unicodedata.normalize("NFKC", name).translate(_PLAIN)

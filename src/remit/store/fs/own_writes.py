@@ -1,4 +1,4 @@
-"""Note what the runtime itself writes to a steering file, so that a command which is being watched is not blamed."""
+"""Receipts for what the runtime itself writes to steering files, so that a running command is not blamed."""
 
 import time
 from contextlib import suppress
@@ -12,16 +12,23 @@ KEPT_SECONDS = 86_400  # longer than any command runs
 
 
 def leave(layout: Layout, path: Path, version: str) -> None:
-    """Before the write. It costs nothing unless a command is running."""
+    """Leave a receipt before writing this version. It costs nothing unless a command is running."""
     if not watch_markers.all_markers(layout):
         return
-    (folder := layout.state / "receipts").mkdir(exist_ok=True)
+    folder = layout.state / "receipts"
+    folder.mkdir(exist_ok=True)
     (folder / digest(f"{path} {version}")).touch()
-    for old in folder.iterdir() if version.startswith("00") else ():  # now and then
+    if version.startswith("00"):  # about one write in 256
+        _remove_old_receipts(folder)
+
+
+def _remove_old_receipts(folder: Path) -> None:
+    for receipt in folder.iterdir():
         with suppress(OSError):
-            if old.stat().st_mtime < time.time() - KEPT_SECONDS:
-                old.unlink()
+            if receipt.stat().st_mtime < time.time() - KEPT_SECONDS:
+                receipt.unlink()
 
 
 def has(layout: Layout, path: Path, version: str) -> bool:
+    """Whether the runtime itself wrote this version of the file."""
     return (layout.state / "receipts" / digest(f"{path} {version}")).exists()

@@ -23,6 +23,8 @@ _SIGN_OF_CODE = re.compile(
 
 @dataclass(frozen=True)
 class Project:
+    """The repository or plain folder that a run works in."""
+
     folder: Path  # where the run was started; relative paths start here
     root: Path  # the repository that holds that folder, or else the folder itself
     is_repository: bool = False
@@ -36,7 +38,7 @@ class Project:
     @property
     def levels(self) -> list[Path]:
         """The folders from the root down to the working folder."""
-        above = [each for each in self.folder.parents if each.is_relative_to(self.root)]
+        above = [parent for parent in self.folder.parents if parent.is_relative_to(self.root)]
         return [*reversed(above), self.folder]
 
     @property
@@ -45,6 +47,7 @@ class Project:
         return self.is_repository and any(_SIGN_OF_CODE.fullmatch(entry.name) for entry in self.root.iterdir())
 
     def holds(self, path: Path) -> bool:
+        """Whether the path is in the project or one of its added worktrees."""
         return any(path.is_relative_to(root) for root in self.roots)
 
 
@@ -54,6 +57,7 @@ def record_of(state: Path, root: Path) -> Pins:
 
 
 def find(folder: Path, workspace: Path, state: Path) -> Project:
+    """Return the project that a working folder belongs to."""
     root = repositories.find_root(_candidate_roots(folder, workspace))
     if not root:
         return Project(folder, folder)
@@ -61,7 +65,7 @@ def find(folder: Path, workspace: Path, state: Path) -> Project:
     worktrees = _added_worktrees(state, root, stamp_of(record.path))
     programs = _git_programs(root, git.settings(root), stamp_of(repositories.common_folder(root) / "hooks"))
     # The owner may have removed a worktree since, and put something else in its place.
-    current = tuple(each for each in worktrees if _is_worktree_or_empty(each, root))
+    current = tuple(worktree for worktree in worktrees if _is_worktree_or_empty(worktree, root))
     return Project(folder, root, True, current, programs)
 
 
@@ -69,17 +73,18 @@ def _candidate_roots(folder: Path, workspace: Path) -> list[Path]:
     """List the folder and those above it, up to the workspace and never as far as the home folder."""
     home = Path(os.path.realpath(Path.home()))
     candidates = []
-    for place in (folder, *folder.parents):
-        if home.is_relative_to(place):
+    for candidate in (folder, *folder.parents):
+        if home.is_relative_to(candidate):
             break
-        candidates.append(place)
-        if place in (workspace, workspace / "work"):
+        candidates.append(candidate)
+        if candidate in (workspace, workspace / "work"):
             break
     return candidates
 
 
 @lru_cache(maxsize=32)
 def _added_worktrees(state: Path, root: Path, stamp: str | None) -> tuple[Path, ...]:
+    """Return the worktrees that commands added. `stamp` is only there to expire the cache."""
     return tuple(map(Path, record_of(state, root).read().get("worktrees", ())))
 
 
@@ -91,6 +96,7 @@ def _is_worktree_or_empty(folder: Path, root: Path) -> bool:
 
 @lru_cache(maxsize=32)
 def _git_programs(root: Path, settings: tuple[git.Setting, ...], hooks_stamp: str | None) -> tuple[Path, ...]:
+    """Return the files in the project that git would run or include. `hooks_stamp` expires the cache."""
     named = {Path(os.path.realpath(path)) for path in _named_programs(root, settings)}
     return tuple(sorted(path for path in named if root in path.parents and ".git" not in path.relative_to(root).parts))
 

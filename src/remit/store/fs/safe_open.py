@@ -1,7 +1,7 @@
-"""Open exactly the file that was judged.
+"""Open exactly the file that the gate judged.
 
-A command that is still running could swap a folder for a link between the gate's look and ours, and so lend itself
-our rights. These functions take a path with its links already resolved, and fail on any link that they meet.
+A command that is still running could swap a folder for a link between the gate's check and our access, and so use our
+rights. These functions take a path with its links already resolved, and fail on any link that they meet.
 """
 
 import os
@@ -17,7 +17,7 @@ from remit.store.fs.files import write_atomically
 
 @contextmanager
 def parent_of(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, Path]]:
-    """A descriptor of its folder, and its name there. Windows has neither those nor a sandbox to escape from."""
+    """Yield a descriptor of the path's folder, and its name there. Windows has no such descriptors, and no sandbox."""
     if sys.platform == "win32":
         yield None, path
         return
@@ -28,7 +28,8 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[tuple[int | None,
             if create:
                 with suppress(OSError):  # if it matters, opening it fails
                     os.mkdir(part, dir_fd=folder)
-            folder, outer = os.open(part, flags, dir_fd=folder), folder
+            outer = folder
+            folder = os.open(part, flags, dir_fd=outer)
             os.close(outer)
         yield folder, Path(path.name)
     except OSError as error:
@@ -39,6 +40,7 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[tuple[int | None,
 
 
 def open_file(path: Path) -> BinaryIO:
+    """Open a regular file for reading."""
     flags = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
     with parent_of(path) as (folder, name):
         descriptor = os.open(name, os.O_RDONLY | flags, dir_fd=folder)
@@ -59,6 +61,7 @@ def write(path: Path, data: bytes, *, mode: int | None = None) -> None:
 
 
 def link(path: Path, target: str) -> None:
+    """Make the path a symbolic link, replacing any file that is there."""
     with parent_of(path, create=True) as (folder, name):
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)

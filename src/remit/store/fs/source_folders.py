@@ -1,4 +1,4 @@
-"""A folder that comes from elsewhere: on the disk, or in a git repository."""
+"""Open a folder to install or import from: one on the disk, or a git repository."""
 
 import os
 import re
@@ -17,8 +17,9 @@ _TREE_PAGE = re.compile(r"(https://[^/]+/[^/]+/[^/]+?)(?:/-)?/tree/([^/]+)/?(.*)
 
 @contextmanager
 def opened(source: str) -> Iterator[Path]:
-    """A repository is cloned, for as long as this lasts."""
-    if (local := at_home(source).absolute()).exists():
+    """Yield the folder that the source names. A git URL is cloned into a temporary folder."""
+    local = at_home(source).absolute()
+    if local.exists():
         yield local
         return
     if not re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", source):
@@ -27,22 +28,23 @@ def opened(source: str) -> Iterator[Path]:
     url, branch, inner = page.groups() if page else (source, None, "")
     with temporary.folder() as scratch:
         name = re.sub(r"[^\w-]", "", re.split(r"[/:]", url.rstrip("/").removesuffix(".git"))[-1])
-        clone, only = Path(scratch, name or "clone"), [f"--branch={branch}"] if branch else []
-        command = ["git", "clone", "--quiet", "--depth=1", *only, "--", url, str(clone)]
+        clone = Path(scratch, name or "clone")
+        branch_option = [f"--branch={branch}"] if branch else []
+        command = ["git", "clone", "--quiet", "--depth=1", *branch_option, "--", url, str(clone)]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
         except (FileNotFoundError, subprocess.TimeoutExpired) as error:
             raise RemitError(f"Cannot clone {url}: git is not installed, or took over five minutes.") from error
-        if done.returncode:
-            raise RemitError(f"Cannot clone {url}: {' '.join(done.stderr.split())[:300]}")
+        if result.returncode:
+            raise RemitError(f"Cannot clone {url}: {' '.join(result.stderr.split())[:300]}")
         if not (clone / inner).resolve().is_relative_to(clone.resolve()):
             raise UsageError(f"{inner} leads out of the repository.")
         yield clone / inner
 
 
 def entries(folder: Path) -> Iterator[Path]:
-    """Its files and links at any depth, without what tools leave behind. No link is followed."""
-    for place, below, names in os.walk(folder):
-        below[:] = sorted(set(below) - _LEFT_OUT)
-        links = [name for name in below if Path(place, name).is_symlink()]
-        yield from (Path(place, name) for name in sorted({*names, *links} - _LEFT_OUT))
+    """Yield a folder's files and links at any depth, without what tools leave behind. No link is followed."""
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(set(subfolders) - _LEFT_OUT)
+        links = [name for name in subfolders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in sorted({*names, *links} - _LEFT_OUT))

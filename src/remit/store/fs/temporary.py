@@ -25,7 +25,7 @@ def _notes_folder() -> Path:
 
 
 def _lock(note: BinaryIO) -> None:
-    """Raises OSError if another has the lock."""
+    """Lock a note without waiting. Raises OSError if another process has the lock."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -37,7 +37,7 @@ def _lock(note: BinaryIO) -> None:
 
 
 @contextmanager
-def name_in(place: Path) -> Iterator[str]:
+def name_in(parent: Path) -> Iterator[str]:
     """Yield a new name for something in that folder. The caller makes it, and removes it unless it is killed."""
     name = f".remit-{secrets.token_hex(6)}.tmp"
     with ExitStack() as stack:
@@ -49,20 +49,20 @@ def name_in(place: Path) -> Iterator[str]:
             stack.callback(note.unlink, missing_ok=True)
             stack.enter_context(file)
             _lock(file)
-            file.write(os.fsencode(place.absolute()))
+            file.write(os.fsencode(parent.absolute()))
         yield name
 
 
 @contextmanager
-def folder(place: Path | None = None) -> Iterator[Path]:
-    """Make a private folder in `place`, by default in the system's folder for temporary files."""
-    place = Path(os.path.realpath(place or tempfile.gettempdir()))
-    with name_in(place) as name:
-        (place / name).mkdir(0o700)
+def folder(parent: Path | None = None) -> Iterator[Path]:
+    """Make a private folder in `parent`, by default in the system's folder for temporary files."""
+    parent = Path(os.path.realpath(parent or tempfile.gettempdir()))
+    with name_in(parent) as name:
+        (parent / name).mkdir(0o700)
         try:
-            yield place / name
+            yield parent / name
         finally:
-            _remove(place / name)
+            _remove(parent / name)
 
 
 def sweep() -> None:
@@ -71,9 +71,9 @@ def sweep() -> None:
         with suppress(OSError, ValueError):
             with note.open("r+b", buffering=0) as file:
                 _lock(file)
-                place = os.fsdecode(file.read())
-            if place:
-                _remove(Path(place, note.name))
+                parent = os.fsdecode(file.read())
+            if parent:
+                _remove(Path(parent, note.name))
             note.unlink()
 
 
@@ -83,8 +83,8 @@ def _remove(path: Path) -> None:
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():  # it holds something that is read-only
-        for place, folders, names in os.walk(path):
-            for entry in (Path(place, name) for name in (*folders, *names)):
+        for parent, folders, names in os.walk(path):
+            for entry in (Path(parent, name) for name in (*folders, *names)):
                 with suppress(OSError):
                     if not entry.is_symlink():
                         entry.chmod(0o700)

@@ -26,6 +26,8 @@ _INERT_SETTINGS = {"core.fsmonitor": "", "core.hooksPath": os.devnull, "log.show
 
 @dataclass(frozen=True)
 class Setting:
+    """One of git's settings, and the scope that it comes from."""
+
     key: str  # git lower-cases the section and the name
     value: str
     scope: str = "local"
@@ -54,38 +56,42 @@ def run(
     overrides: Mapping[str, str] | None = None,
     index: Path | None = None,
 ) -> str | None:
-    """Return what git printed, or None if it failed, took too long or is not installed."""
+    """Run git with `given` as its input. Return what it printed, or None if it failed, timed out or is missing."""
     git = program()
     if not git:
         return None
+    variables = environment(overrides)
+    if index:
+        variables["GIT_INDEX_FILE"] = str(index)
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             [git, *arguments],
             cwd=folder,
-            env=environment(overrides) | ({"GIT_INDEX_FILE": str(index)} if index else {}),
+            env=variables,
             input=given,
             capture_output=True,
             timeout=TIMEOUT_SECONDS,
         )
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+    return os.fsdecode(result.stdout) if result.returncode == 0 else None
 
 
-def _setting(entry: str, scope: str = "local") -> Setting:
+def _parse_setting(entry: str, scope: str = "local") -> Setting:
     key, has_value, value = entry.partition("\n")
     return Setting(key, value if has_value else "true", scope)
 
 
 def parse_settings(content: bytes) -> list[Setting] | None:
-    """Have git read a settings file, without its includes. Returns None if it is malformed."""
+    """Have git read a settings file, without its includes. Return None if it is malformed."""
     listed = run(Path(os.sep), "config", "--file", "-", "--no-includes", "--list", "--null", given=content)
-    return None if listed is None else [_setting(entry) for entry in listed.split("\0")[:-1]]
+    return None if listed is None else [_parse_setting(entry) for entry in listed.split("\0")[:-1]]
 
 
 def format_settings(settings: Iterable[Setting]) -> str:
     """Write settings in the format of git's own files."""
-    lines, last_heading = [], ""
+    lines = []
+    last_heading = ""
     for setting in settings:
         section, _, rest = setting.key.partition(".")
         subsection, _, name = rest.rpartition(".")
@@ -110,14 +116,15 @@ def settings(root: Path) -> tuple[Setting, ...]:
         home / ".gitconfig",
         Path(environ().get("XDG_CONFIG_HOME") or home / ".config", "git", "config"),
     )
-    return _settings(root, home, tuple(map(stamp_of, files)))
+    return _cached_settings(root, home, tuple(map(stamp_of, files)))
 
 
 @lru_cache(maxsize=32)
-def _settings(root: Path, home: Path, stamps: tuple[str | None, ...]) -> tuple[Setting, ...]:
+def _cached_settings(root: Path, home: Path, stamps: tuple[str | None, ...]) -> tuple[Setting, ...]:
+    """Ask git for its settings. `home` and `stamps` are only there to expire the cache."""
     fields = (run(root, "config", "--list", "--null", "--show-scope") or "").split("\0")[:-1]
-    found = (_setting(entry, scope) for scope, entry in zip(fields[::2], fields[1::2], strict=True))
-    return tuple(setting for setting in found if setting.scope != "command")
+    parsed = (_parse_setting(entry, scope) for scope, entry in zip(fields[::2], fields[1::2], strict=True))
+    return tuple(setting for setting in parsed if setting.scope != "command")
 
 
 def ignored(root: Path, paths: Iterable[str]) -> set[str]:
@@ -127,7 +134,7 @@ def ignored(root: Path, paths: Iterable[str]) -> set[str]:
 
 
 def read_worktree(root: Path, *arguments: str) -> str | None:
-    """Run a command such as `status`, which would otherwise pass changed files through the repository's filters."""
+    """Run a command such as `status` with the repository's filters turned off, since they could run anything."""
     drivers = {setting.key.rpartition(".")[0] for setting in settings(root) if setting.key.startswith("filter.")}
     overrides: dict[str, str] = {}
     for driver in drivers:

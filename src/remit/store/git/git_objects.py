@@ -17,7 +17,7 @@ def object_id(kind: bytes, content: bytes, length: int) -> str:
 
 
 class Objects:
-    """Git is started at the first read."""
+    """Reads a repository's objects through one git process, which is started at the first read."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -32,17 +32,9 @@ class Objects:
             self._git.communicate()
 
     def read(self, name: str) -> bytes:
-        """Returns nothing if the object is missing, or does not match its id."""
+        """Return an object's content, or empty bytes if it is missing or does not match its id."""
         with suppress(OSError):
-            pipe = subprocess.PIPE
-            self._git = self._git or subprocess.Popen(
-                [git.program() or "git", "cat-file", "--batch"],
-                cwd=self._root,
-                env=git.environment(),
-                stdin=pipe,
-                stdout=pipe,
-                stderr=subprocess.DEVNULL,
-            )
+            self._git = self._git or self._start_git()
             assert self._git.stdin and self._git.stdout
             self._git.stdin.write(f"{name}\n".encode())
             self._git.stdin.flush()
@@ -51,6 +43,16 @@ class Objects:
                 content = self._git.stdout.read(int(heading[2]) + 1)[:-1]
                 return content if object_id(heading[1], content, len(name)) == name else b""
         return b""
+
+    def _start_git(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [git.program() or "git", "cat-file", "--batch"],
+            cwd=self._root,
+            env=git.environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
 
     def find_blob(self, content: bytes) -> str | None:
         """Return the id under which git holds this content, if it does."""

@@ -19,11 +19,8 @@ def read_refs(folder: Path) -> dict[str, str] | None:
     """Return where HEAD and each ref point, or None if git cannot tell. A linked worktree has only its HEAD."""
     branch = _run(folder, "symbolic-ref", "--quiet", "HEAD")
     head = SYMBOLIC + branch if branch else _run(folder, "rev-parse", "--verify", "--quiet", "HEAD")
-    listed = (
-        ""
-        if (folder / "commondir").exists()
-        else _run(folder, "for-each-ref", "--format=%(refname) %(objectname) %(symref)")
-    )
+    is_linked_worktree = (folder / "commondir").exists()
+    listed = "" if is_linked_worktree else _run(folder, "for-each-ref", "--format=%(refname) %(objectname) %(symref)")
     if head is None or listed is None:
         return None
     rows = [line.split(" ") for line in listed.split("\n") if line]
@@ -31,7 +28,7 @@ def read_refs(folder: Path) -> dict[str, str] | None:
 
 
 def set_ref(folder: Path, name: str, value: str, current: str) -> bool:
-    """Move a ref from its `current` value; "" is no such ref. Returns whether that worked."""
+    """Move a ref from its `current` value, and return whether that worked. "" means no such ref."""
     reason = ("-m", "remit undo")
     if value.startswith(SYMBOLIC):
         return _run(folder, "symbolic-ref", *reason, name, value.removeprefix(SYMBOLIC)) is not None
@@ -40,10 +37,10 @@ def set_ref(folder: Path, name: str, value: str, current: str) -> bool:
     log = folder / "logs" / _STASH
     stashes = log.read_bytes() if name == _STASH and log.is_file() else None
     expected = () if current.startswith(SYMBOLIC) else (current,)
-    done = _run(folder, "update-ref", *reason, "--no-deref", name, value, *expected) is not None
+    worked = _run(folder, "update-ref", *reason, "--no-deref", name, value, *expected) is not None
     if stashes is not None:  # the list of stashes is this ref's log, which must not gain a line
         log.write_bytes(stashes)
-    return done
+    return worked
 
 
 def read_staged(folder: Path, index: bytes | None = None) -> dict[str, str] | None:
@@ -51,8 +48,8 @@ def read_staged(folder: Path, index: bytes | None = None) -> dict[str, str] | No
     if index is None:
         listed = _run(folder, "ls-files", "--stage", "-z")
     else:
-        with temporary.folder() as place:
-            copy = Path(place, "index")
+        with temporary.folder() as scratch:
+            copy = Path(scratch, "index")
             copy.write_bytes(index)
             listed = _run(folder, "ls-files", "--stage", "-z", index=copy)
     if listed is None:
@@ -65,12 +62,11 @@ def read_staged(folder: Path, index: bytes | None = None) -> dict[str, str] | No
 
 
 def set_staged(folder: Path, changes: Mapping[str, tuple[str, str]]) -> bool:
-    """Replace files' entries. Each file has those wanted and those that it has now. Returns whether that worked."""
+    """Replace files' entries, and return whether that worked. Each file maps to its wanted and its current entries."""
     removals = [f"0 {now.split()[1]}\t{name}\0" for name, (_, now) in changes.items() if now]
     additions = [f"{entry}\t{name}\0" for name, (wanted, _) in changes.items() for entry in wanted.splitlines()]
-    return (
-        _run(folder, "update-index", "-z", "--index-info", given=os.fsencode("".join(removals + additions))) is not None
-    )
+    instructions = os.fsencode("".join(removals + additions))
+    return _run(folder, "update-index", "-z", "--index-info", given=instructions) is not None
 
 
 def differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, tuple[str, str]]:

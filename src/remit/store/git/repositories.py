@@ -52,7 +52,7 @@ def is_git_folder(folder: Path) -> bool:
 
 def nearest_top(folder: Path) -> Path | None:
     """Return the folder, or the nearest one above it, that has a `.git` of any kind."""
-    return next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), None)
+    return next((candidate for candidate in (folder, *folder.parents) if os.path.lexists(candidate / ".git")), None)
 
 
 def find_root(candidates: list[Path]) -> Path | None:

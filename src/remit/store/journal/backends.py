@@ -1,4 +1,4 @@
-"""Where a workspace's journal is: in a file of its own, or on PostgreSQL."""
+"""The databases that can hold a workspace's journal: a SQLite file, or PostgreSQL."""
 
 import threading
 import weakref
@@ -18,35 +18,37 @@ from remit.store.journal.damage import DamagedError
 from remit.store.journal.schema import migrate
 from remit.store.journal.sqlite import MOVED, connect, explained
 
-FILE, FORMER = "journal.db", "journal.former.db"  # the second is left by a move to PostgreSQL
+FILE = "journal.db"
+FORMER = "journal.former.db"  # left behind by a move to PostgreSQL
 _SMALLEST_FILE = 512  # bytes
 
 
 class Backend(Protocol):
-    """Queries are in SQLite's dialect."""
+    """A database that holds a journal. Queries are written in SQLite's dialect."""
 
-    def rows(self, query: str, *values: Any) -> Iterator[Any]: ...
+    def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        """Run a query and return its rows. Always consume them: the query may not run until then."""
 
     def locked(self) -> AbstractContextManager[None]:
-        """No other process writes meanwhile. It may be nested."""
+        """Keep other processes from writing. It may be nested."""
 
     def transaction(self, *, durable: bool = True) -> AbstractContextManager[None]:
-        """Under that lock, and all or none. It may be nested."""
+        """Take that lock, and make all of the changes or none. It may be nested."""
 
     def snapshot(self) -> AbstractContextManager[None]:
-        """All that is read is of one moment, and writers go on."""
+        """Read the database as of one moment, while writers go on."""
 
     def has_lost(self, run: str) -> bool:
         """Whether this process held the run's lease, and another has taken it."""
 
     def scrub(self) -> None:
-        """Get rid of copies of what has been deleted."""
+        """Remove the copies that the database may keep of deleted rows."""
 
     def close(self) -> None: ...
 
 
-class _Loan:
-    """Of a connection, to a thread for as long as that lives."""
+class _BorrowedConnection:
+    """A connection that one thread uses. It goes back to the idle list when the thread ends."""
 
     def __init__(self, idle: list[apsw.Connection], database: apsw.Connection) -> None:
         self.database = database
@@ -54,12 +56,15 @@ class _Loan:
 
 
 class Sqlite:
-    """Each thread has a connection to itself, so that none reads or writes inside another's transaction."""
+    """A journal in a SQLite file. Each thread has its own connection, so none works inside another's transaction."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         # SQLite's own waiting backs off so far that one writer of several can starve for seconds.
-        self._path, self._lock = path, ProcessLock(path.with_name("journal.lock"))
-        self._thread, self._all, self._idle = threading.local(), list[apsw.Connection](), list[apsw.Connection]()
+        self._lock = ProcessLock(path.with_name("journal.lock"))
+        self._thread = threading.local()
+        self._connections: list[apsw.Connection] = []
+        self._idle: list[apsw.Connection] = []
         try:
             with self.locked():
                 migrate(self._database)
@@ -68,15 +73,15 @@ class Sqlite:
             raise
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         with explained(self._path):
             try:
                 yield
             except (apsw.CorruptError, apsw.NotADBError) as error:
-                raise self._damaged(str(error)) from error
+                raise self._note_damage(str(error)) from error
 
-    def _damaged(self, why: str) -> DamagedError:
-        """Whichever process meets a bad page stops the others too."""
+    def _note_damage(self, why: str) -> DamagedError:
+        """Record the damage, so that other processes stop too, and return the error to raise."""
         problem = f"{self._path.name} is damaged ({why})"
         damage.note(self._path.parent, problem)
         return DamagedError(self._path.parent, problem)
@@ -86,48 +91,49 @@ class Sqlite:
         return self._path.stat().st_size
 
     def check_pages(self, *, thoroughly: bool = False) -> None:
-        """Read the whole file; `thoroughly`, also compare its indexes with its tables. Raises DamagedError."""
+        """Read the whole file. With `thoroughly`, also compare its indexes with its tables. Raises DamagedError."""
         try:
             [(verdict,)] = self.rows("PRAGMA integrity_check(1)" if thoroughly else "PRAGMA quick_check(1)")
         except apsw.SQLError as error:
-            raise self._damaged(str(error)) from error
+            raise self._note_damage(str(error)) from error
         if verdict != "ok":
-            raise self._damaged(verdict.splitlines()[-1])
+            raise self._note_damage(verdict.splitlines()[-1])
 
     @property
     def _database(self) -> apsw.Connection:
-        loan: _Loan | None = getattr(self._thread, "loan", None)
-        if not loan:
+        borrowed: _BorrowedConnection | None = getattr(self._thread, "borrowed", None)
+        if not borrowed:
             try:
                 database = self._idle.pop()
             except IndexError:
                 database = self._connect()
-            loan = self._thread.loan = _Loan(self._idle, database)
-        return loan.database
+            borrowed = self._thread.borrowed = _BorrowedConnection(self._idle, database)
+        return borrowed.database
 
     def _connect(self) -> apsw.Connection:
-        if self._all and not self._path.exists():
+        if self._connections and not self._path.exists():
             if not (self._path.parent / AWAY).exists():
                 require_file(self._path.parent)
             raise StorageError(MOVED)
-        self._all.append(database := connect(self._path))
+        database = connect(self._path)
+        self._connections.append(database)
         database.pragma("secure_delete", True)  # always, or pages that split keep copies past an erasure
         database.pragma("fullfsync", True)  # without it, macOS lets a power cut undo a commit that the head names
         return database
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
-        with self._explained():
+        with self._explaining_errors():
             try:
                 yield from self._database.execute(query, values)
             except UnicodeDecodeError as error:
-                raise self._damaged("it holds text that cannot be read") from error
+                raise self._note_damage("it holds text that cannot be read") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         if getattr(self._thread, "has_lock", False):
             yield
             return
-        with self._explained(), self._lock.held():
+        with self._explaining_errors(), self._lock.held():
             self._thread.has_lock = True
             try:
                 yield
@@ -146,7 +152,7 @@ class Sqlite:
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        with self._explained(), self._database:
+        with self._explaining_errors(), self._database:
             self._database.pragma("user_version")  # the moment is that of the first reading
             yield
 
@@ -158,35 +164,39 @@ class Sqlite:
             self._database.pragma("wal_checkpoint", "truncate")  # the log holds earlier copies of pages
 
     def close(self) -> None:
-        for database in self._all:
+        for database in self._connections:
             database.close()
         self._lock.close()
 
 
 def paged(backend: Backend, table: str, columns: str, keys: int = 1) -> Iterator[Any]:
-    """A whole table, in the order of its first columns, without holding it in memory."""
-    order, marks = ", ".join(columns.split(", ")[:keys]), ", ".join("?" * keys)
-    select, page = f"SELECT {columns} FROM {table}", f"ORDER BY {order} LIMIT 500"
-    found = list(backend.rows(f"{select} {page}"))
-    while found:
-        yield from found
-        found = list(backend.rows(f"{select} WHERE ({order}) > ({marks}) {page}", *found[-1][:keys]))
+    """Yield a whole table a page at a time, ordered by its first `keys` columns."""
+    order = ", ".join(columns.split(", ")[:keys])
+    placeholders = ", ".join("?" * keys)
+    select = f"SELECT {columns} FROM {table}"
+    limit = f"ORDER BY {order} LIMIT 500"
+    page = list(backend.rows(f"{select} {limit}"))
+    while page:
+        yield from page
+        page = list(backend.rows(f"{select} WHERE ({order}) > ({placeholders}) {limit}", *page[-1][:keys]))
 
 
 def address(state: Path) -> str | None:
-    """Of its PostgreSQL database, by its settings."""
+    """Return the URL of the PostgreSQL database that the workspace's settings name, if any."""
     try:
         url = settings_file.load(state.with_name("remit.toml")).cluster.database
     except UsageError:
         if (state / AWAY).exists():
             raise
-        return None  # which is said where the settings are needed
-    if name := interpolation.unset(url or ""):
+        return None  # the error is reported later, where the settings are needed
+    name = interpolation.unset(url or "")
+    if name:
         raise UsageError(f"database under [cluster] needs ${{{name}}}, which is not set.")
     return url
 
 
 def postgres(url: str, state: Path) -> Backend:
+    """Connect to a journal on PostgreSQL."""
     try:
         from remit.store.journal.postgres import Postgres
     except ImportError as error:
@@ -195,7 +205,7 @@ def postgres(url: str, state: Path) -> Backend:
 
 
 def require_file(state: Path) -> None:
-    """SQLite would start a new journal in the place of one that was deleted or emptied. Raises DamagedError."""
+    """Raise DamagedError if the journal's file was deleted or emptied. SQLite would silently start a new one."""
     if not signing.was_used(state):
         return
     if not (state / FILE).exists():
@@ -205,21 +215,22 @@ def require_file(state: Path) -> None:
 
 
 def opened(state: Path) -> Backend:
-    """A setting alone never makes a workspace start an empty journal beside the one that it has."""
-    url, away = address(state), (state / AWAY).exists()
+    """Open the workspace's journal. A setting alone never starts an empty journal beside an existing one."""
+    url = address(state)
+    is_on_postgres = (state / AWAY).exists()
     if not url:
-        if away:
+        if is_on_postgres:
             raise UsageError(f"The journal of {state.parent} is on PostgreSQL. Set database under [cluster] again.")
         require_file(state)
         return Sqlite(state / FILE)
-    if not away and (state / FILE).exists():
-        with closing(Sqlite(state / FILE)) as own:
-            if any(own.rows("SELECT 1 FROM events LIMIT 1")):
+    if not is_on_postgres and (state / FILE).exists():
+        with closing(Sqlite(state / FILE)) as local:
+            if any(local.rows("SELECT 1 FROM events LIMIT 1")):
                 raise UsageError(
                     f"The journal is still in {state / FILE}. `remit migrate --to URL` moves it to PostgreSQL; "
                     "or take database out of [cluster]."
                 )
-    found = postgres(url, state)
-    if not away:
+    backend = postgres(url, state)
+    if not is_on_postgres:
         (state / AWAY).touch()
-    return found
+    return backend

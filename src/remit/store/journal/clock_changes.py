@@ -1,7 +1,7 @@
-"""What to make of a clock that has jumped.
+"""Cope with a clock that has jumped.
 
-When it goes back, either the earlier time was wrong or the new one is, and nobody can tell which at that moment. So
-what is done about it must be possible to undo.
+When the clock goes back, either the earlier time was wrong or the new one is, and nobody can tell which at that
+moment. So whatever is done about it must be possible to undo.
 """
 
 import math
@@ -17,7 +17,7 @@ LONG_ABSENCE = timedelta(days=30)
 
 @dataclass(frozen=True)
 class SetBack:
-    """The clock was at `reached`, and then at `to`. Both are timestamps."""
+    """A jump backwards: the clock was at `reached`, and then at `to`. Both are timestamps."""
 
     reached: float
     to: float
@@ -31,12 +31,12 @@ class SetBack:
         return now >= self.midpoint
 
     def is_undone(self, now: float) -> bool:
-        """Of the first reading that settles it: the clock has leapt forward again, and has not run there."""
+        """Whether the clock has jumped forward again. Ask this of the first reading for which `is_over` holds."""
         return now >= self.reached
 
 
 class JumpWatch:
-    """Compares the clock with the time that really passes. Waking from sleep counts as a jump too."""
+    """Detects jumps by comparing the clock with the time that really passes. Waking from sleep counts as one."""
 
     def __init__(
         self, now: datetime, last_known: datetime | None, steady: Callable[[], float] = time.monotonic
@@ -45,13 +45,13 @@ class JumpWatch:
         self._steady = steady
         self._offset = now.timestamp() - steady()
         is_far_off = last_known is not None and abs(now - last_known) > LONG_ABSENCE
-        self._jumped = steady() if is_far_off else -math.inf
+        self._last_jump = steady() if is_far_off else -math.inf
 
     def steady_for(self, now: datetime) -> float:
         """Take a reading, and return the seconds since the clock last jumped."""
         elapsed = self._steady()
         offset = now.timestamp() - elapsed
         if abs(offset - self._offset) > JUMP.total_seconds():
-            self._jumped = elapsed
+            self._last_jump = elapsed
         self._offset = offset
-        return elapsed - self._jumped
+        return elapsed - self._last_jump

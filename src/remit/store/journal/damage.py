@@ -1,4 +1,4 @@
-"""The note that a journal is damaged. While it is there, no process uses the journal."""
+"""The marker file that says that a journal is damaged. While it exists, no process uses the journal."""
 
 import shlex
 from contextlib import suppress
@@ -22,16 +22,18 @@ class DamagedError(StorageError):
 
 
 def note(state: Path, problem: str) -> None:
-    """Remember damage that the quick check at a start would not find again."""
+    """Write the marker, for damage that the quick check at start-up would not find again."""
     with suppress(OSError):
         (state / NOTE).write_text(problem, "utf-8")
 
 
 def clear(state: Path) -> None:
+    """Remove the marker."""
     (state / NOTE).unlink(missing_ok=True)
 
 
 def refuse_if_noted(state: Path) -> None:
+    """Raise DamagedError if the marker exists."""
     try:
         problem = (state / NOTE).read_text("utf-8", "replace")
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The append-only, hash-chained record of every run. It is the only truth about them."""
+"""The journal: the append-only, hash-chained record of every run. All else about runs is derived from it."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -27,7 +27,7 @@ OWNER = "-"  # stands for the run of an event that has none
 CHAINED = "id, run, sequence, time, type, version, trust, body, payload"
 NO_KEY = "its key, keys/journal, is missing or damaged"
 OUT_OF_ORDER = 200  # events of one type that a wrong clock may have dated too early
-_MARKS_STATUS = "type IN ('started', 'driven', 'stopped')"
+_SETS_STATUS = "type IN ('started', 'driven', 'stopped')"
 
 
 class ConflictError(StorageError):
@@ -38,16 +38,21 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _marks(values: Sequence[object]) -> str:
+def _placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
 def stamp_of(time: datetime) -> str:
+    """Return the time as the journal stores it."""
     return time.astimezone(UTC).isoformat(timespec="microseconds")
 
 
 def holds(backend: Backend, head: Head) -> bool:
-    return head == (0, GENESIS) or list(backend.rows("SELECT hash FROM events WHERE id = ?", head[0])) == [(head[1],)]
+    """Whether the journal has the event that this head names."""
+    if head == (0, GENESIS):
+        return True
+    number, link = head
+    return list(backend.rows("SELECT hash FROM events WHERE id = ?", number)) == [(link,)]
 
 
 def _is_new(state: Path, backend: Backend) -> bool:
@@ -55,78 +60,86 @@ def _is_new(state: Path, backend: Backend) -> bool:
 
 
 def seal_problem(state: Path, backend: Backend) -> str | None:
-    """Compare the journal with its signed heads, in the same time at any size. Call it under the lock."""
+    """Compare the journal with its signed heads, and return what is wrong, if anything. Call it under the lock.
+
+    This takes the same time however large the journal is.
+    """
     if _is_new(state, backend):
         return None
     if not signing.has_key(state):
         return NO_KEY
-    found = JournalSigner(state)
-    head = found.head()
-    for each in (head, found.spare_head()):
-        if each and not holds(backend, each):
-            return f"its tail was cut off, up to event {each[0]}"
+    signer = JournalSigner(state)
+    head = signer.head()
+    for signed in (head, signer.spare_head()):
+        if signed and not holds(backend, signed):
+            return f"its tail was cut off, up to event {signed[0]}"
     return None if head else "the signed head is missing, empty or forged"
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _Connection:
     backend: Backend
     seal: JournalSigner
     moves: list[tuple[int, str, str]]  # a move is recorded before the workspace is used in its new place
 
 
 class Journal:
-    """A damaged one can be made, and raises DamagedError at every use until it has been repaired."""
+    """Appends and reads events. A damaged journal can be constructed, but raises DamagedError at every use."""
 
     def __init__(self, state: Path, backend: Backend | None = None, *, checked: bool = True) -> None:
-        """Only a repair goes without being `checked`."""
-        self.state, self.spare = state, Spare(state)
-        self._given, self._checked = backend, checked
-        self._opened: _Opened | None = None
+        """Only a repair passes `checked=False`, which skips the checks for damage."""
+        self.state = state
+        self.spare = Spare(state)
+        self._given_backend = backend
+        self._checked = checked
+        self._connection: _Connection | None = None
         with suppress(DamagedError):
             self._open()
 
-    def _open(self) -> _Opened:
-        if self._opened:
-            return self._opened
+    def _open(self) -> _Connection:
+        if self._connection:
+            return self._connection
         if self._checked:
             damage.refuse_if_noted(self.state)
-        backend = self._given or backends.opened(self.state)
+        backend = self._given_backend or backends.opened(self.state)
         try:
             with backend.locked():
                 if self._checked:
                     self._check_and_complete(backend)
                 query = """SELECT id, json_extract(body, '$.old'), json_extract(body, '$.new') FROM events
                            WHERE type = 'moved'"""
-                self._opened = _Opened(backend, JournalSigner(self.state), sorted(backend.rows(query)))
+                self._connection = _Connection(backend, JournalSigner(self.state), sorted(backend.rows(query)))
         except BaseException:
-            if not self._given:
+            if not self._given_backend:
                 backend.close()
             raise
-        return self._opened
+        return self._connection
 
     def _check_and_complete(self, backend: Backend) -> None:
-        """Check the seal, and make the files that a new journal, or one of an earlier version, does not have yet."""
-        if problem := seal_problem(self.state, backend):
+        """Check the signed heads, and make the files that a new or older journal does not have yet."""
+        problem = seal_problem(self.state, backend)
+        if problem:
             raise DamagedError(self.state, problem)
-        found = JournalSigner(self.state)
-        if not found.head():
-            found.reset(0, GENESIS)
+        signer = JournalSigner(self.state)
+        if not signer.head():
+            signer.reset(0, GENESIS)
         with suppress(OSError):  # on a full disk the owner can still look, and the next start tries again
-            if not found.spare_head():
-                found.reset(*found.head() or (0, GENESIS))
+            if not signer.spare_head():
+                number, link = signer.head() or (0, GENESIS)
+                signer.reset(number, link)
             if not self.spare.exists:
                 self.spare.rewrite(backend)
 
     def check(self) -> None:
-        """Look for damage that came after it was opened. Raises DamagedError."""
+        """Look for damage that has happened since the journal was opened. Raises DamagedError."""
         if not self._checked:
             return
         damage.refuse_if_noted(self.state)
         if isinstance(self.backend, Sqlite) and not (self.state / AWAY).exists():
             backends.require_file(self.state)
         with self.locked():
-            if problem := seal_problem(self.state, self.backend):
+            problem = seal_problem(self.state, self.backend)
+            if problem:
                 raise DamagedError(self.state, problem)
 
     @property
@@ -142,6 +155,7 @@ class Journal:
         return self._open().moves
 
     def rows(self, query: str, *values: Any) -> Iterator[Any]:
+        """Run a query. Only this package may call it."""
         return self.backend.rows(query, *values)
 
     def locked(self) -> AbstractContextManager[None]:
@@ -151,15 +165,16 @@ class Journal:
         return self.backend.transaction(durable=durable)
 
     def close(self) -> None:
-        if self._opened:
-            self._opened.backend.close()
+        if self._connection:
+            self._connection.backend.close()
 
     def let_go(self) -> None:
-        """Close it, so that its file can be replaced. Its next use opens it again."""
+        """Close the journal, so that its file can be replaced. Its next use opens it again."""
         self.close()
-        self._opened = None
+        self._connection = None
 
     def change(self, query: str, *values: Any) -> list[Any]:
+        """Run a statement in a transaction, and return its rows. Only this package may call it."""
         with self.transaction():
             return list(self.rows(query, *values))
 
@@ -167,10 +182,12 @@ class Journal:
         return [value for (value,) in self.rows(query, *values)]
 
     def last(self) -> tuple[int, str]:
-        found = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
-        return found[0] if found else (0, GENESIS)
+        """Return the id and hash of the newest event."""
+        rows = list(self.rows("SELECT id, hash FROM events ORDER BY id DESC LIMIT 1"))
+        return rows[0] if rows else (0, GENESIS)
 
     def holds(self, head: Head | None) -> bool:
+        """Whether the journal has the event that this head names."""
         return head is not None and holds(self.backend, head)
 
     def append(self, events: Sequence[Event], *, durable: bool = False, under: str | None = None) -> None:
@@ -184,83 +201,92 @@ class Journal:
         try:
             number, link = self._add(events, under, durable=durable)
         except LostError:  # nobody knows whether the server has them
-            number, link = self._add(events, under, durable=durable, again=True)
+            number, link = self._add(events, under, durable=durable, is_retry=True)
         if durable:
-            with self.locked():
-                # A head that the journal does not hold is evidence, and moving it would hide that.
-                if (head := self.seal.head()) and head[0] < number and self.holds(head):
-                    self.seal.advance(number, link)
+            self._advance_head(number, link)
         if self._checked and any(isinstance(event.payload, ev.Erased) for event in events):  # a repair scrubs last
             self.backend.scrub()
 
-    def _add(
-        self, events: Sequence[Event], under: str | None, *, durable: bool, again: bool = False
-    ) -> tuple[int, str]:
+    def _advance_head(self, number: int, link: str) -> None:
+        """Move the signed head, unless the journal lacks the event that it names: moving it would hide that damage."""
+        with self.locked():
+            head = self.seal.head()
+            if head and head[0] < number and self.holds(head):
+                self.seal.advance(number, link)
+
+    def _add(self, events: Sequence[Event], under: str | None, *, durable: bool, is_retry: bool = False) -> Head:
+        """Insert the events in one transaction, and return the id and hash of the journal's last event."""
         first = events[0]
         with self.transaction(durable=durable):
             query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
-            there = list(self.rows(query, first.run, first.sequence))
-            ours = again and there == [(stamp_of(first.time), first.payload.type)]
-            if self.backend.has_lost(under or first.run) or (there and not ours):
+            existing = list(self.rows(query, first.run, first.sequence))
+            first_try_worked = is_retry and existing == [(stamp_of(first.time), first.payload.type)]
+            if self.backend.has_lost(under or first.run) or (existing and not first_try_worked):
                 raise ConflictError(f"Another process has taken over run {first.run}.")
             number, link = self.last()
-            for event in () if there else events:
-                number += 1
-                link = self._insert(number, link, event)
+            if not existing:
+                for event in events:
+                    number += 1
+                    link = self._insert(number, link, event)
         return number, link
 
     def _insert(self, number: int, link: str, event: Event) -> str:
+        """Insert one event after the one whose hash is `link`, and return its own hash."""
         payload = event.payload
-        body = payload.model_dump(mode="json")
-        private = {name: body.pop(name) for name in payload.private}
+        public = payload.model_dump(mode="json")
+        private = {name: public.pop(name) for name in payload.private}
         if event.sources:
             private["sources"] = event.sources
-        content = _json(private) if private else None
-        name = content and digest(content)
-        if content:
-            self._column("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", name, content)
+        private_hash = None
+        if private:
+            content = _json(private)
+            private_hash = digest(content)
+            self._column("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", private_hash, content)
         if isinstance(payload, ev.Erased):
             self._column("DELETE FROM payloads WHERE hash IN (SELECT value FROM json_each(?))", _json(payload.payloads))
-        time, trust = stamp_of(event.time), int(event.trust)
-        row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, _json(body), name)
+        time = stamp_of(event.time)
+        trust = int(event.trust)
+        body = _json(public)
+        row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, body, private_hash)
         link = self.seal.sign(link, *row)
         self._column("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, link)
-        self.spare.add_event(SpareEvent(event.run, event.sequence, time, payload.type, trust, row[7]))
+        self.spare.add_event(SpareEvent(event.run, event.sequence, time, payload.type, trust, body))
         return link
 
     def events(self, run: str) -> list[Event]:
+        """Return all of a run's events, in order."""
         events = [event for _, event in self._read("run = ? ORDER BY sequence", run)]
         if not events or events[-1].sequence != len(events) - 1:
             raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
         return events
 
     def facts_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
-        """The events of these types in any run, each with its place in the journal."""
+        """Return the events of these types after that id, in any run, each with its id."""
         order = "id" if len(types) == 1 else "+id"  # either way the index on types is the one that is used
-        return self._read(f"type IN ({_marks(types)}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most)
+        return self._read(f"type IN ({_placeholders(types)}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most)
 
     def latest(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[Event]:
-        """Of the events of one type whose public field has that value. Newest first."""
+        """Return the events of one type whose public field has that value, newest first."""
         return [event for _, event in self.numbered(kind, field, value, most)]
 
     def numbered(self, kind: str, field: str, value: str | bool, most: int = -1) -> list[tuple[int, Event]]:
-        """The same, each with its place in the journal."""
+        """Like `latest`, but return each event with its id."""
         return self._read(
             f"type = '{kind}' AND json_extract(body, '$.{field}') = ? ORDER BY id DESC LIMIT ?", value, most
         )
 
     def holding(self, text: str, *types: str) -> list[Event]:
-        """The events of these types whose private part has that text, as JSON spells it. Oldest first."""
-        where = f"type IN ({_marks(types)}) AND instr(content, ?) > 0 ORDER BY +id"
-        return [event for _, event in self._read(where, *types, _json(text)[1:-1])]
+        """Return the events of these types whose private part contains the text, oldest first."""
+        condition = f"type IN ({_placeholders(types)}) AND instr(content, ?) > 0 ORDER BY +id"
+        return [event for _, event in self._read(condition, *types, _json(text)[1:-1])]
 
     def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
-        """The latest events of a type, back to that time. Oldest first."""
+        """Return the latest events of one type, back to that time. Oldest first."""
         query = "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT ?"
         older = self._column(query, kind, stamp_of(time), OUT_OF_ORDER)
         first = older[-1] if len(older) == OUT_OF_ORDER else 0
-        where = "type = ? AND id > ? AND time >= ? ORDER BY id DESC LIMIT ?"
-        return [event for _, event in reversed(self._read(where, kind, first, stamp_of(time), most))]
+        condition = "type = ? AND id > ? AND time >= ? ORDER BY id DESC LIMIT ?"
+        return [event for _, event in reversed(self._read(condition, kind, first, stamp_of(time), most))]
 
     def clock_lead(self, number: int, now: datetime) -> timedelta:
         """Return how far the clock was ahead at that event. The next event with a sound time stands in for it."""
@@ -274,47 +300,56 @@ class Journal:
         return time - (datetime.fromisoformat(later[0]) if later else now)
 
     def naming(self, path: str, *types: str) -> list[Event]:
-        """Of changed, staged and proposed, the events about that file; and every patch to several. Oldest first."""
+        """Return the changed, staged or proposed events about that file, and every patch to several. Oldest first."""
         spellings = [SEVERAL, path]
         for _, old, new in reversed(self._moves):
             spellings.append(moved(spellings[-1], [(new, old)]))
-        names = f"SELECT hash FROM payloads INDEXED BY files WHERE {HAS_A_FILE} AND {FILE_OF} IN ({_marks(spellings)})"
-        where = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({names}))"
+        is_about_file = f"{HAS_A_FILE} AND {FILE_OF} IN ({_placeholders(spellings)})"
+        hashes = f"SELECT hash FROM payloads INDEXED BY files WHERE {is_about_file}"
+        condition = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({hashes}))"
         return [
-            event for _, event in self._read(f"{where} AND +type IN ({_marks(types)}) ORDER BY id", *spellings, *types)
+            event
+            for _, event in self._read(
+                f"{condition} AND +type IN ({_placeholders(types)}) ORDER BY id", *spellings, *types
+            )
         ]
 
     def started(self, run: str) -> ev.Started | None:
-        found = (event.payload for _, event in self._read("run = ? AND sequence = 0", run))
-        return next((each for each in found if isinstance(each, ev.Started)), None)
+        """Return the run's first event, or None if there is no such run."""
+        for _, event in self._read("run = ? AND sequence = 0", run):
+            if isinstance(event.payload, ev.Started):
+                return event.payload
+        return None
 
     def note(self, payload: ev.Payload, trust: Trust, time: datetime) -> None:
         """Record what the owner did outside any run."""
         while True:
             sequence = self._column("SELECT coalesce(max(sequence) + 1, 0) FROM events WHERE run = ?", OWNER)[0]
             with suppress(ConflictError):
-                return self.append([Event(OWNER, sequence, time, payload, trust)], durable=True)
+                self.append([Event(OWNER, sequence, time, payload, trust)], durable=True)
+                return
 
-    def _read(self, where: str, *values: Any) -> list[tuple[int, Event]]:
+    def _read(self, condition: str, *values: Any) -> list[tuple[int, Event]]:
+        """Return the events that meet the condition, each with its id."""
         query = f"""SELECT id, run, sequence, time, type, trust, body, content FROM events
-                    LEFT JOIN payloads ON payloads.hash = payload WHERE {where}"""
+                    LEFT JOIN payloads ON payloads.hash = payload WHERE {condition}"""
         events = []
         for number, run, sequence, time, kind, trust, body, content in list(self.rows(query, *values)):
             try:
                 fields = json.loads(body) | json.loads(content or "{}")
-                if since := [(old, new) for place, old, new in self._moves if place > number]:
-                    fields = translated(fields, since)
+                later_moves = [(old, new) for moved_at, old, new in self._moves if moved_at > number]
+                if later_moves:
+                    fields = translated(fields, later_moves)
                 sources = tuple(fields.pop("sources", ()))
                 payload = PAYLOADS[kind].model_validate(fields)
-                events.append(
-                    (number, Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources))
-                )
+                event = Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources)
             except (KeyError, ValueError, TypeError) as error:
                 raise RemitError(f"Event {sequence} of run {run} cannot be read. Run `remit verify`.") from error
+            events.append((number, event))
         return events
 
     def runs(self, *, children: bool = True) -> Iterator[str]:
-        """Newest first, read a page at a time."""
+        """Yield the ids of runs, newest first."""
         only = "" if children else "AND json_extract(body, '$.parent') IS NULL"
         query = f"SELECT id, run FROM events WHERE type = 'started' {only} AND id < ? ORDER BY id DESC LIMIT 100"
         before = 2**63 - 1
@@ -323,6 +358,7 @@ class Journal:
             before = page[-1][0]
 
     def matching(self, prefix: str) -> list[str]:
+        """Return up to five run ids that start with the prefix."""
         return self._column("SELECT DISTINCT run FROM events WHERE run >= ? AND run < ? LIMIT 5", prefix, prefix + "~")
 
     def length(self, run: str) -> int:
@@ -331,59 +367,64 @@ class Journal:
         return 0 if last is None else int(last) + 1
 
     def time_of_last(self, run: str) -> datetime:
+        """Return the time of the run's last event."""
         [time] = self._column("SELECT time FROM events WHERE run = ? ORDER BY sequence DESC LIMIT 1", run)
         return datetime.fromisoformat(time)
 
     def status(self, run: str) -> Status:
+        """Return the run's recorded status, without reading all of its events."""
         query = f"""SELECT json_extract(body, '$.status') FROM events
-                    WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"""
+                    WHERE run = ? AND {_SETS_STATUS} ORDER BY sequence DESC LIMIT 1"""
         return Status(self._column(query, run)[0] or Status.RUNNING)
 
     def waiting(self) -> list[str]:
+        """Return the runs that are waiting, the longest-waiting first."""
         return self._column(f"""
             SELECT run FROM events AS stop WHERE type = 'stopped' AND json_extract(body, '$.status') = 'waiting'
-            AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_MARKS_STATUS})
+            AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_SETS_STATUS})
             ORDER BY id""")
 
     def unstopped(self, after: int) -> list[str]:
-        """The runs at the top that were taken up after that place in the journal, and have not stopped since."""
+        """Return the top-level runs that were started or resumed after that event id, and have not stopped since."""
         return self._column(
             f"""
             SELECT run FROM events AS taken WHERE type IN ('started', 'driven') AND id > ?
             AND NOT EXISTS (
-                SELECT 1 FROM events WHERE run = taken.run AND sequence > taken.sequence AND {_MARKS_STATUS}
+                SELECT 1 FROM events WHERE run = taken.run AND sequence > taken.sequence AND {_SETS_STATUS}
             )
             AND (SELECT json_extract(body, '$.parent') FROM events WHERE run = taken.run AND sequence = 0) IS NULL""",
             after,
         )
 
     def latest_request(self) -> tuple[str, datetime] | None:
-        """The owner's latest run, and when anything last happened in it."""
+        """Return the latest run that the owner asked for, and the time of its last event."""
         query = """SELECT run, (SELECT time FROM events WHERE run = start.run ORDER BY sequence DESC LIMIT 1)
                    FROM events AS start INDEXED BY kinds WHERE type = 'started' AND json_extract(body, '$.kind') IS NULL
                    AND json_extract(body, '$.parent') IS NULL ORDER BY id DESC LIMIT 1"""
         return next(((run, datetime.fromisoformat(time)) for run, time in list(self.rows(query))), None)
 
     def after(self, number: int, most: int, run: str | None = None) -> list[tuple[int, Event]]:
-        """Events of every type, each with its place in the journal."""
+        """Return the events after that id, of one run or of all, each with its id."""
         if run:
             return self._read("run = ? AND +id > ? ORDER BY sequence LIMIT ?", run, number, most)
         return self._read("id > ? ORDER BY id LIMIT ?", number, most)
 
     def of_runs(self, runs: Collection[str], after: int, upto: int) -> list[tuple[int, Event]]:
-        """Their events between two places in the journal."""
-        where = "id > ? AND id <= ? AND +run IN (SELECT value FROM json_each(?)) ORDER BY id"
-        return self._read(where, after, upto, _json(list(runs)))
+        """Return these runs' events between two ids, each with its id."""
+        condition = "id > ? AND id <= ? AND +run IN (SELECT value FROM json_each(?)) ORDER BY id"
+        return self._read(condition, after, upto, _json(list(runs)))
 
     def existing(self, runs: Collection[str]) -> set[str]:
+        """Return those of the runs that the journal has."""
         query = "SELECT run FROM events WHERE sequence = 0 AND run IN (SELECT value FROM json_each(?))"
         return set(self._column(query, _json(list(runs))))
 
     def stopped_after(self, run: str, number: int) -> bool:
-        """Whether it stands stopped, by an event after that place in the journal."""
-        query = f"SELECT id, type FROM events WHERE run = ? AND {_MARKS_STATUS} ORDER BY sequence DESC LIMIT 1"
-        return any(place > number and kind == "stopped" for place, kind in list(self.rows(query, run)))
+        """Whether the run is stopped, by an event after that id."""
+        query = f"SELECT id, type FROM events WHERE run = ? AND {_SETS_STATUS} ORDER BY sequence DESC LIMIT 1"
+        return any(event_id > number and kind == "stopped" for event_id, kind in list(self.rows(query, run)))
 
     def successor(self, run: str) -> str | None:
+        """Return the next turn of the conversation after this run, if there is one."""
         query = "SELECT run FROM events WHERE type = 'started' AND json_extract(body, '$.previous') = ?"
         return next(iter(self._column(query, run)), None)

@@ -1,4 +1,4 @@
-"""Small named values that must outlast a restart: how far a trigger has got, which chat is paired."""
+"""Small named values that outlast a restart, such as how far a trigger has got or which chat is paired."""
 
 import json
 from typing import Any
@@ -7,15 +7,17 @@ from remit.store.journal.journal import Journal
 
 
 class KeyValueStore:
+    """JSON values by name, in the journal's table `marks`."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
     def get(self, name: str, default: Any = None) -> Any:
-        found = list(self._journal.rows("SELECT value FROM marks WHERE name = ?", name))
-        return json.loads(found[0][0]) if found else default
+        rows = list(self._journal.rows("SELECT value FROM marks WHERE name = ?", name))
+        return json.loads(rows[0][0]) if rows else default
 
     def set(self, name: str, value: Any) -> None:
-        """None removes it."""
+        """Store the value. None removes it."""
         if value == self.get(name):
             return
         with self._journal.transaction():
@@ -37,6 +39,6 @@ class KeyValueStore:
         self._journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
 
     def under(self, prefix: str) -> dict[str, Any]:
-        """By the rest of their names."""
-        found = self._journal.rows("SELECT * FROM marks WHERE name >= ? AND name < ?", prefix, prefix + chr(0x10FFFF))
-        return {name.removeprefix(prefix): json.loads(value) for name, value in list(found)}
+        """Return the values whose names start with the prefix, by the rest of their names."""
+        rows = self._journal.rows("SELECT * FROM marks WHERE name >= ? AND name < ?", prefix, prefix + chr(0x10FFFF))
+        return {name.removeprefix(prefix): json.loads(value) for name, value in list(rows)}

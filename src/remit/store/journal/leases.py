@@ -1,4 +1,4 @@
-"""Which runs a live process is driving. The system drops a lease when its process dies."""
+"""Leases say which runs a live process is running. The system drops a lease when its process dies."""
 
 import time
 from collections.abc import Iterator
@@ -19,48 +19,54 @@ from remit.store.journal.key_value import KeyValueStore
 if TYPE_CHECKING:
     from remit.store.journal.postgres import Postgres
 
-# These begin the marks of a run that the workers have, of a case for them, and of a worker (and its lease).
-HANDED, ORDER, WORKER = PASSING = "handed:", "rollout:", "worker:"
+# Prefixes of keys in the key-value store.
+HANDED = "handed:"  # a run that was handed to the workers
+ORDER = "rollout:"  # a case for the workers to evaluate
+WORKER = "worker:"  # a worker, and its lease
+PASSING = (HANDED, ORDER, WORKER)  # these mean nothing in a restored backup
 
 
 class TakenError(UsageError):
-    pass
+    """Another process holds the run's lease."""
 
 
-def _taken(run: str) -> TakenError:
+def _taken_error(run: str) -> TakenError:
     return TakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.")
 
 
 class Leases:
+    """Leases on one machine, as locked files."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     @contextmanager
     def hold(self, run: str) -> Iterator[None]:
+        """Hold the run's lease. Raises TakenError if another process has it."""
         self._folder.mkdir(exist_ok=True)
         lock = FileLock(self._folder / run, poll_interval=0.01)
         try:
             lock.acquire(timeout=0.25)  # long enough to outlast a `held` probe
         except Timeout:
-            raise _taken(run) from None
+            raise _taken_error(run) from None
         try:
             yield
         finally:
-            # Should this race with a new holder, the journal's sequence check still admits one driver only.
+            # Should this race with a new holder, the journal's sequence check still admits only one writer.
             with suppress(OSError):
                 (self._folder / run).unlink()
             lock.release()
 
     def claim(self, run: str) -> AbstractContextManager[None]:
-        """Like `hold`, also for a run that is with the workers and that none of them has now."""
+        """Like `hold`, but it also takes a run that is queued for the workers and that none of them has yet."""
         return self.hold(run)
 
     def held(self, run: str) -> bool:
-        """Whether it is in someone's hands, so that it will go on by itself."""
+        """Whether a process or the workers have the run, so that it will go on by itself."""
         return self.driven(run)
 
     def driven(self, run: str) -> bool:
-        """Whether a process has it at this moment."""
+        """Whether a process is running the run at this moment."""
         if not (self._folder / run).exists():
             return False
         try:
@@ -71,10 +77,11 @@ class Leases:
 
 
 class SharedLeases(Leases):
-    """Between machines. A run that has been handed to the workers is in their hands also while it waits for one."""
+    """Leases between machines, on PostgreSQL. A run that is queued for the workers counts as held."""
 
     def __init__(self, server: "Postgres", marks: KeyValueStore) -> None:
-        self.server, self._marks = server, marks
+        self.server = server
+        self._marks = marks
         self._holds: dict[str, object] = {}
 
     @contextmanager
@@ -89,21 +96,22 @@ class SharedLeases(Leases):
         deadline = time.monotonic() + 0.25  # long enough to outlast a probe
         while not self.server.take(run):
             if time.monotonic() > deadline:
-                raise _taken(run)
+                raise _taken_error(run)
             time.sleep(0.01)
-        self._holds[run] = this = object()
+        this_hold = object()
+        self._holds[run] = this_hold
         try:
             yield
         finally:
-            if self._holds.get(run) is this:
+            if self._holds.get(run) is this_hold:
                 self.release(run)
 
     def has(self, run: str) -> bool:
-        """Whether this process holds it."""
+        """Whether this process holds the run's lease."""
         return run in self._holds
 
     def release(self, run: str) -> None:
-        """Before the end of its `hold`."""
+        """Give the lease up before its `hold` ends."""
         del self._holds[run]
         self.server.give_up(run)
 
@@ -115,6 +123,7 @@ class SharedLeases(Leases):
 
 
 def leases_of(state: Path, journal: Journal) -> Leases:
+    """Return the kind of leases that suits the journal's database."""
     try:
         backend = journal.backend
     except DamagedError:  # the workspace must still open, for a backup or a repair

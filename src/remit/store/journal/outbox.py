@@ -1,5 +1,7 @@
-"""What is on its way to the owner or from them. A message is on disk before it is sent or acted on, and its key stays
-after its text has gone, so that it is handled once."""
+"""The queues of messages to and from the owner.
+
+A message is on disk before it is sent or acted on. Its key stays after its text has gone, so that it is handled once.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,8 +11,9 @@ from remit.core.base import Record
 from remit.store.journal.journal import Journal
 from remit.store.journal.key_value import KeyValueStore
 
-OWNER = "owner"  # stands for wherever they are reached
-TERMINAL, DESKTOP = "terminal", "desktop"
+OWNER = "owner"  # as a channel: wherever the owner is reached
+TERMINAL = "terminal"
+DESKTOP = "desktop"
 INCOMING = "from:"  # begins the name of a queue of what the owner sent
 PAIRED = "paired:"  # begins the mark that names a chat channel's owner
 KEYS_KEPT = timedelta(days=30)
@@ -19,6 +22,8 @@ LONGEST_WAIT = timedelta(minutes=20)  # between two tries to send one
 
 
 class Message(Record):
+    """A message to or from the owner."""
+
     text: str = ""
     about: str = ""  # the trigger, run or approval that it comes from
     verbatim: bool = False  # it is no Markdown, and every character matters
@@ -29,6 +34,8 @@ class Message(Record):
 
 @dataclass(frozen=True)
 class Queued:
+    """A message in a channel's queue, and how far its delivery has got."""
+
     id: int
     channel: str
     key: str
@@ -40,15 +47,22 @@ class Queued:
 
 
 class Outbox:
+    """The table of queued messages. A message is open until it has been delivered or handled."""
+
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._marks = journal, KeyValueStore(journal)
+        self._journal = journal
+        self._marks = KeyValueStore(journal)
 
     def chats(self) -> list[str]:
+        """Return the chat channels that are paired with the owner."""
         return list(self._marks.under(PAIRED))
 
     def post(self, to: str, key: str, message: Message, time: datetime) -> None:
-        """Nothing happens for a key that the channel has had."""
-        for channel in (self.chats() or [TERMINAL, DESKTOP]) if to == OWNER else [to]:
+        """Queue a message. A channel that has had this key before is skipped."""
+        channels = [to]
+        if to == OWNER:
+            channels = self.chats() or [TERMINAL, DESKTOP]
+        for channel in channels:
             if not self.has(channel, key):
                 query = "INSERT INTO messages (channel, key, time, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
                 self._journal.change(query, channel, key, time.timestamp(), message.model_dump_json())
@@ -57,7 +71,7 @@ class Outbox:
         return bool(list(self._journal.rows("SELECT 1 FROM messages WHERE channel = ? AND key = ?", channel, key)))
 
     def open(self, channel: str, most: int = -1) -> list[Queued]:
-        """Oldest first."""
+        """Return the channel's open messages, oldest first."""
         query = "SELECT * FROM messages WHERE channel = ? AND body IS NOT NULL ORDER BY id LIMIT ?"
         return [
             Queued(number, channel, key, datetime.fromtimestamp(time, UTC), Message.model_validate_json(body), *rest)
@@ -65,22 +79,25 @@ class Outbox:
         ]
 
     def channels(self) -> list[str]:
-        """Those that have something open."""
+        """Return the channels that have open messages."""
         return [name for (name,) in self._journal.rows("SELECT DISTINCT channel FROM messages WHERE body IS NOT NULL")]
 
     def progress(self, queued: Queued) -> Queued:
+        """Save how far the message's delivery has got."""
         values = (queued.parts_sent, queued.tries, queued.not_before, queued.id)
         self._journal.change("UPDATE messages SET (parts_sent, tries, not_before) = (?, ?, ?) WHERE id = ?", *values)
         return queued
 
     def merge(self, first: Queued, message: Message, others: Iterable[Queued]) -> Queued:
+        """Put one message in the place of `first`, and close the others."""
         with self._journal.transaction():
             self._journal.change("UPDATE messages SET body = ? WHERE id = ?", message.model_dump_json(), first.id)
-            for each in others:
-                self.close(each)
+            for other in others:
+                self.close(other)
         return replace(first, message=message)
 
     def close(self, queued: Queued) -> None:
+        """Drop the message's text, and keep its key."""
         self._journal.change("UPDATE messages SET body = NULL WHERE id = ?", queued.id)
 
     def prune(self, now: datetime) -> None:
@@ -89,6 +106,6 @@ class Outbox:
         self._journal.change(query, (now - KEYS_KEPT).timestamp(), FEWEST_KEYS)
 
     def follow_clock(self, now: datetime) -> None:
-        """End the waits between tries that a clock which was ahead has set."""
+        """Cancel the retry delays that were set while the clock was ahead."""
         query = "UPDATE messages SET not_before = 0 WHERE body IS NOT NULL AND not_before > ?"
         self._journal.change(query, (now + LONGEST_WAIT).timestamp())

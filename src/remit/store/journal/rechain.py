@@ -12,6 +12,8 @@ from remit.store.journal.signing import GENESIS, JournalSigner
 
 @dataclass
 class Chain:
+    """The chain that `rechain` has built."""
+
     length: int = 0
     link: str = GENESIS
     dropped: int = 0  # events that were missing, changed, or of no use without those
@@ -19,18 +21,18 @@ class Chain:
 
 
 def rechain(backend: Backend, seal: JournalSigner) -> Chain:
-    """Drop what was changed, and number and sign the rest anew. Call it in a transaction.
+    """Drop the events that were changed, and number and sign the rest anew. Call it in a transaction.
 
     A run keeps its events up to the first that is lost.
     """
-    chain = Chain(is_unchecked=not _is_their_key(backend, seal))
+    chain = Chain(is_unchecked=not _has_signed_journal(backend, seal))
     lengths: dict[str, int] = {}
     last_number, last_link = 0, GENESIS
     for *row, recorded in paged(backend, "events", f"{CHAINED}, hash"):
         number, run, sequence, _, kind, _, _, body, _ = row
         can_be_checked = number == last_number + 1 and not chain.is_unchecked
         was_changed = can_be_checked and seal.sign(last_link, *row) != recorded
-        follows_on = run == OWNER or (sequence == lengths.get(run, 0) and _has_its_past(kind, body, lengths))
+        follows_on = run == OWNER or (sequence == lengths.get(run, 0) and _has_earlier_runs(kind, body, lengths))
         last_number, last_link = number, recorded
         if was_changed or not _is_readable(kind, body) or not follows_on:
             list(backend.rows("DELETE FROM events WHERE id = ?", number))
@@ -41,16 +43,20 @@ def rechain(backend: Backend, seal: JournalSigner) -> Chain:
         if (chain.length, chain.link) != (number, recorded):
             list(backend.rows("UPDATE events SET id = ?, hash = ? WHERE id = ?", chain.length, chain.link, number))
     chain.dropped = last_number - chain.length
-    for name, content in paged(backend, "payloads", "hash, content"):
-        if digest(content) != name:
-            list(backend.rows("DELETE FROM payloads WHERE hash = ?", name))
-    if chain.dropped:  # forgetting could not find these
+    _drop_changed_payloads(backend)
+    if chain.dropped:  # forgetting could not find the payloads that no event names
         used = "SELECT payload FROM events WHERE payload IS NOT NULL"
         list(backend.rows(f"DELETE FROM payloads WHERE hash NOT IN ({used})"))
     return chain
 
 
-def _is_their_key(backend: Backend, seal: JournalSigner) -> bool:
+def _drop_changed_payloads(backend: Backend) -> None:
+    for payload_hash, content in paged(backend, "payloads", "hash, content"):
+        if digest(content) != payload_hash:
+            list(backend.rows("DELETE FROM payloads WHERE hash = ?", payload_hash))
+
+
+def _has_signed_journal(backend: Backend, seal: JournalSigner) -> bool:
     """Whether the key has signed a head or any event."""
     if seal.head() or seal.spare_head():
         return True
@@ -70,8 +76,8 @@ def _is_readable(kind: str, body: str) -> bool:
     return True
 
 
-def _has_its_past(kind: str, body: str, lengths: dict[str, int]) -> bool:
-    """Whether the runs that this one goes on from are there."""
+def _has_earlier_runs(kind: str, body: str, lengths: dict[str, int]) -> bool:
+    """Whether the previous turn, the parent and the forked run that this start names are all there."""
     if kind != "started" or not _is_readable(kind, body):
         return True
     started = json.loads(body)

@@ -1,6 +1,6 @@
-"""A workspace that was moved, copied or restored elsewhere.
+"""Translate the paths in events, after a workspace was moved, copied or restored elsewhere.
 
-Its journal cannot be rewritten, so its paths are changed as it is read.
+The journal cannot be rewritten, so its paths are changed as it is read.
 """
 
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 Move = tuple[str, str]  # the old root and the new
 # Only where the runtime keeps a path. What a model saw or wrote stays as it was, so that every view can be rebuilt.
-_PLACES = frozenset(
+_PATH_FIELDS = frozenset(
     {
         "folder",
         "path",
@@ -24,27 +24,34 @@ _PLACES = frozenset(
         "agent_file",
     }
 )
-_WORDS = frozenset({"arguments", "calls", "parameters", "output_schema", "value", "reasons"})
+_VERBATIM_FIELDS = frozenset({"arguments", "calls", "parameters", "output_schema", "value", "reasons"})
 
 
 def moved(path: str, moves: Sequence[Move]) -> str:
+    """Return where the path is after these moves."""
     for old, new in moves:
-        for spelt, there in {old: new, old.replace("\\", "/"): new.replace("\\", "/")}.items():
-            if path.startswith(spelt) and path[len(spelt) : len(spelt) + 1] in ("", "/", "\\"):
-                path = there + path[len(spelt) :]
+        spellings = {old: new, old.replace("\\", "/"): new.replace("\\", "/")}
+        for old_root, new_root in spellings.items():
+            rest = path[len(old_root) :]
+            if path.startswith(old_root) and rest[:1] in ("", "/", "\\"):
+                path = new_root + rest
                 break
     return path
 
 
-def translated(value: Any, moves: Sequence[Move], *, place: bool = False) -> Any:
-    """An event's fields, or some part of them."""
+def translated(value: Any, moves: Sequence[Move], *, is_path: bool = False) -> Any:
+    """Return an event's fields, or some part of them, with the paths moved."""
     if isinstance(value, dict):
-        return {
-            moved(key, moves) if place else key: each
-            if key in _WORDS
-            else translated(each, moves, place=key in _PLACES)
-            for key, each in value.items()
-        }
+        fields = {}
+        for key, item in value.items():
+            new_key = moved(key, moves) if is_path else key
+            if key in _VERBATIM_FIELDS:
+                fields[new_key] = item
+            else:
+                fields[new_key] = translated(item, moves, is_path=key in _PATH_FIELDS)
+        return fields
     if isinstance(value, list):
-        return [translated(each, moves, place=place) for each in value]
-    return moved(value, moves) if place and isinstance(value, str) else value
+        return [translated(item, moves, is_path=is_path) for item in value]
+    if is_path and isinstance(value, str):
+        return moved(value, moves)
+    return value

@@ -1,4 +1,4 @@
-"""Make a damaged journal usable again, so that no label lapses and no spending is forgotten."""
+"""Make a damaged journal usable again, without losing any trust label or any record of spending."""
 
 import json
 import os
@@ -33,34 +33,36 @@ _CUT_OFF = "The journal was damaged, and may have lost what this run did last."
 
 
 def repair(layout: Layout, root: Path | None = None) -> Audit:
-    """Keep all that can be read, and take the rest from the spare copy. One that is killed can be run again.
+    """Keep all that can be read, and take the rest from the spare copy. A killed repair can be run again.
 
     `root` is where the journal takes the workspace to be, if that is not where it is now.
     """
     state = layout.state
     with ProcessLock(state / "repair.lock").held():
-        found = verify.verify(state)
-        if not found.problem:
-            return found
-        _require_rest(state)
-        kept = None if (state / AWAY).exists() else salvage.keep_damaged_file(state)
+        audit = verify.verify(state)
+        if not audit.problem:
+            return audit
+        _require_not_in_use(state)
+        damaged_copy = None if (state / AWAY).exists() else salvage.keep_damaged_file(state)
         if not _pages_are_sound(state):
-            salvage.rebuild(state, kept)
+            salvage.rebuild(state, damaged_copy)
         if not signing.has_key(state):
             (state / signing.KEY).unlink(missing_ok=True)
         with closing(Journal(state, backends.opened(state), checked=False)) as journal:
-            lost, repairs = _mend(layout, root or layout.root, journal, found.problem)
+            lost, repairs = _repair_journal(layout, root or layout.root, journal, audit.problem)
         for name in ("index.db", "register.db"):  # they know events by their numbers
             discard(layout.local / name)
-        if kept and lost:
-            repairs.append(f"The damaged file is kept as {STATE}/{kept.name}. Delete it once you do not need it.")
-        elif kept:
-            discard(kept)
+        if damaged_copy and lost:
+            repairs.append(
+                f"The damaged file is kept as {STATE}/{damaged_copy.name}. Delete it once you do not need it."
+            )
+        elif damaged_copy:
+            discard(damaged_copy)
         after = verify.verify(state)
     return Audit(after.events, after.problem, tuple(repairs), lost)
 
 
-def _require_rest(state: Path) -> None:
+def _require_not_in_use(state: Path) -> None:
     leases = Leases(state / "running")
     if leases.driven(LEASE):
         raise UsageError("The service has the journal open. Stop it, and try again.")
@@ -82,30 +84,32 @@ def _pages_are_sound(state: Path) -> bool:
     return True
 
 
-def _mend(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[bool, list[str]]:
-    """Return whether anything is lost, and what to tell the owner."""
-    backend, facts = journal.backend, journal.spare.read()
+def _repair_journal(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[bool, list[str]]:
+    """Repair the events and tables. Return whether anything is lost, and what to tell the owner."""
+    backend = journal.backend
+    spare = journal.spare.read()
     with journal.transaction():
-        is_cut_off = _is_cut_off(backend, journal.seal, facts)
+        is_cut_off = _is_truncated(backend, journal.seal, spare)
         chain = rechain(backend, journal.seal)
         last_time = next((event.time for _, event in journal.after(chain.length - 1, 1)), None)
         has_lost_events = is_cut_off or chain.dropped > 0
-        repairs = [_describe(chain, last_time, has_lost_events=has_lost_events)]
+        repairs = [_describe_loss(chain, last_time, has_lost_events=has_lost_events)]
         if chain.is_unchecked:
             repairs.append("Its key was lost, so its events are signed anew, unchecked. Webhooks have new secrets.")
-        repairs += _restore_events(journal, facts)
-        repairs += _restore_spending(backend, facts)
-        for name, value in facts.marks.items():
+        repairs += _restore_events(journal, spare)
+        repairs += _restore_spending(backend, spare)
+        for name, value in spare.marks.items():
             KeyValueStore(journal).set(name, value)
-        if payloads := sorted({name for _, name in verify.missing_payloads(backend)}):
-            _add(journal, OWNER, ev.Erased(payloads=tuple(payloads)))
+        payloads = sorted({name for _, name in verify.missing_payloads(backend)})
+        if payloads:
+            _record(journal, OWNER, ev.Erased(payloads=tuple(payloads)))
             repairs.append(f"Lost: {counted(len(payloads), 'text')} of requests or results, now shown as {ev.ERASED}.")
         if has_lost_events:
             repairs += _stop_unfinished_runs(journal)
-        if has_lost_events and not facts.is_whole:
+        if has_lost_events and not spare.is_whole:
             repairs += _distrust_files(layout, root, journal, None if chain.dropped else last_time)
         _drop_rows_of_lost_runs(journal)
-        _add(journal, OWNER, ev.JournalRepaired(problem=problem, kept=chain.length))
+        _record(journal, OWNER, ev.JournalRepaired(problem=problem, kept=chain.length))
     with journal.locked():
         journal.spare.rewrite(backend)
         journal.seal.reset(*journal.last())
@@ -114,16 +118,17 @@ def _mend(layout: Layout, root: Path, journal: Journal, problem: str) -> tuple[b
     return has_lost_events or bool(payloads), repairs
 
 
-def _is_cut_off(backend: Backend, journals_seal: JournalSigner, facts: Facts) -> bool:
+def _is_truncated(backend: Backend, signer: JournalSigner, spare: Facts) -> bool:
     """Whether events are missing from the end. With no head left, the spare copy may still show it."""
-    heads = [head for head in (journals_seal.head(), journals_seal.spare_head()) if head]
+    heads = [head for head in (signer.head(), signer.spare_head()) if head]
     if heads:
         return not all(holds(backend, head) for head in heads)
-    if claimed := journals_seal.claimed_heads():
+    claimed = signer.claimed_heads()
+    if claimed:
         return not any(holds(backend, head) for head in claimed)
     if not _holds_any_event(backend):
         return True
-    return bool(facts.events) and not _holds_event(backend, facts.events[-1])
+    return bool(spare.events) and not _holds_event(backend, spare.events[-1])
 
 
 def _holds_any_event(backend: Backend) -> bool:
@@ -135,7 +140,7 @@ def _holds_event(backend: Backend, event: SpareEvent) -> bool:
     return list(backend.rows(query, event.run, event.sequence)) == [(event.time, event.type)]
 
 
-def _describe(chain: Chain, last_time: datetime | None, *, has_lost_events: bool) -> str:
+def _describe_loss(chain: Chain, last_time: datetime | None, *, has_lost_events: bool) -> str:
     if not has_lost_events:
         return f"All {chain.length:,} of its events are kept."
     if not last_time:
@@ -144,28 +149,29 @@ def _describe(chain: Chain, last_time: datetime | None, *, has_lost_events: bool
     return f"{kept} The rest is lost, so some runs cannot be shown or undone, and a waiting call may have been made."
 
 
-def _add(journal: Journal, run: str, payload: ev.Payload, trust: Trust = Trust.VERIFIED, time: str = "") -> None:
+def _record(journal: Journal, run: str, payload: ev.Payload, trust: Trust = Trust.VERIFIED, time: str = "") -> None:
     moment = datetime.fromisoformat(time) if time else datetime.now(UTC)
     journal.append([Event(run, journal.length(run), moment, payload, trust)])
 
 
-def _restore_events(journal: Journal, facts: Facts) -> Iterator[str]:
-    """Record again all from the first that is lost. A later one may void an earlier, so their order matters."""
-    held = [_holds_event(journal.backend, event) for event in facts.events]
+def _restore_events(journal: Journal, spare: Facts) -> Iterator[str]:
+    """Record the spare copy's events again, from the first that is lost. A later one may cancel an earlier one."""
+    held = [_holds_event(journal.backend, event) for event in spare.events]
     if all(held):
         return
-    first, labelled = held.index(False), set[str]()
+    first = held.index(False)
+    labelled: set[str] = set()
     moves: list[tuple[str, str]] = []
     restored: list[tuple[SpareEvent, ev.Payload]] = []
-    for event in reversed(facts.events[first:]):
+    for event in reversed(spare.events[first:]):
         with suppress(KeyError, ValueError):
             payload = ev.PAYLOADS[event.type].model_validate_json(event.body)
             if isinstance(payload, ev.WorkspaceMoved):
                 moves.insert(0, (payload.old, payload.new))
             else:
-                restored.append((event, _as_the_owners_note(payload, event.run, moves)))
+                restored.append((event, _as_owner_event(payload, event.run, moves)))
     for event, payload in reversed(restored):
-        _add(journal, OWNER, payload, Trust(event.trust), event.time)
+        _record(journal, OWNER, payload, Trust(event.trust), event.time)
         if isinstance(payload, ev.Labelled) and event.trust < Trust.MEDIUM:
             labelled.add(payload.path)
     if labelled:
@@ -175,7 +181,8 @@ def _restore_events(journal: Journal, facts: Facts) -> Iterator[str]:
         )
 
 
-def _as_the_owners_note(payload: ev.Payload, run: str, moves: list[tuple[str, str]]) -> ev.Payload:
+def _as_owner_event(payload: ev.Payload, run: str, moves: list[tuple[str, str]]) -> ev.Payload:
+    """Adapt an event so that it can be recorded outside its run, with its path as it is now."""
     if isinstance(payload, ev.Labelled):
         writer = payload.by or (None if run == OWNER else run)
         source = "the journal has lost what it had read"
@@ -185,11 +192,13 @@ def _as_the_owners_note(payload: ev.Payload, run: str, moves: list[tuple[str, st
     return payload
 
 
-def _restore_spending(backend: Backend, facts: Facts) -> Iterator[str]:
+def _restore_spending(backend: Backend, spare: Facts) -> Iterator[str]:
+    """Put back the ledger's entries that are missing, or that lack their settled cost."""
     count = 0
-    for number, (row, accounts) in facts.calls.items():
-        there = list(backend.rows("SELECT usd, tokens FROM ledger WHERE id = ?", number))
-        if not there or (row[-1] and there != [tuple(row[-3:-1])]):
+    for number, (row, accounts) in spare.calls.items():
+        existing = list(backend.rows("SELECT usd, tokens FROM ledger WHERE id = ?", number))
+        usd, tokens, is_settled = row[-3:]
+        if not existing or (is_settled and existing != [(usd, tokens)]):
             list(backend.rows("DELETE FROM ledger WHERE id = ?", number))
             list(backend.rows(f"INSERT INTO ledger ({CALL_COLUMNS}) VALUES ({', '.join('?' * len(row))})", *row))
             count += 1
@@ -202,17 +211,17 @@ def _restore_spending(backend: Backend, facts: Facts) -> Iterator[str]:
 
 
 def _stop_unfinished_runs(journal: Journal) -> Iterator[str]:
-    """The service would carry on with them, and so repeat what they did in the part that is lost."""
+    """Mark unfinished runs as failed. The service would resume them, and so repeat the steps that are lost."""
     unfinished = sorted(set(journal.unstopped(0)))
     for run in unfinished:
         stopped = ev.Stopped(status=Status.FAILED, failure=Failure.CRASH, reason=_CUT_OFF)
-        _add(journal, run, stopped, journal.events(run)[-1].trust)
+        _record(journal, run, stopped, journal.events(run)[-1].trust)
     if unfinished:
         yield f"Stopped, since their last steps may be lost: {counted(len(unfinished), 'run')}."
 
 
 def _drop_rows_of_lost_runs(journal: Journal) -> None:
-    """A firing would start its run again under the same id. A mark that cannot be parsed would fail every reading."""
+    """Fail the firings of lost runs, which would start them again, and drop values that cannot be parsed."""
     journal.change(
         """UPDATE firings SET outcome = 'failed', detail = ?, run = NULL, given = '{}'
            WHERE run IS NOT NULL AND outcome IN ('running', 'waiting')
@@ -227,13 +236,13 @@ def _drop_rows_of_lost_runs(journal: Journal) -> None:
 
 
 def _distrust_files(layout: Layout, root: Path, journal: Journal, since: datetime | None) -> Iterator[str]:
-    """With no spare copy, any file that changed in the lost time may be one that a tainted run wrote."""
+    """Label as untrusted every file that changed in the lost time, since a tainted run may have written it."""
     count = 0
-    for path in _files_that_runs_write(layout):
+    for path in _files_runs_can_write(layout):
         if not since or path.lstat().st_mtime >= since.timestamp() - 2:  # some file systems round by two seconds
             name = str(root / path.relative_to(layout.root))
             source = "the journal has lost who wrote it"
-            _add(journal, OWNER, ev.Labelled(path=name, source=source), Trust.UNTRUSTED)
+            _record(journal, OWNER, ev.Labelled(path=name, source=source), Trust.UNTRUSTED)
             count += 1
     yield (
         f"The spare copy was damaged too, so {counted(count, 'file')} of the workspace that a run may have written "
@@ -242,11 +251,11 @@ def _distrust_files(layout: Layout, root: Path, journal: Journal, since: datetim
     )
 
 
-def _files_that_runs_write(layout: Layout) -> Iterator[Path]:
-    """Steering files are left out, since a tainted run changes one only with the owner's consent."""
-    for place, folders, names in os.walk(layout.root):
+def _files_runs_can_write(layout: Layout) -> Iterator[Path]:
+    """Yield the files that a tainted run can write. It changes steering files only with the owner's consent."""
+    for parent, folders, names in os.walk(layout.root):
         folders[:] = [name for name in folders if name not in (STATE, ".git")]
-        for path in (Path(place, name) for name in names):
+        for path in (Path(parent, name) for name in names):
             is_unverified = path.is_relative_to(layout.memory) and "unverified" in path.relative_to(layout.memory).parts
             is_working = layout.zone(path, layout.root) is Zone.WORKING and layout.trust(path) >= Trust.MEDIUM
             if is_unverified or is_working:

@@ -1,4 +1,4 @@
-"""How each skill and agent has done, from the checkpoints that runs leave."""
+"""Statistics for each skill and agent, from the checkpoints that runs leave."""
 
 import json
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from remit.store.journal.journal import Journal, stamp_of
 
 @dataclass
 class Tally:
+    """The totals for one skill or agent."""
+
     name: str
     runs: int = 0
     clean: int = 0
@@ -25,26 +27,43 @@ class Tally:
         return self.clean / self.runs
 
     def add(self, run: str, failure: str | None, usage: dict[str, float | None]) -> None:
+        """Count one more run."""
         tokens = int((usage["input_tokens"] or 0) + (usage["output_tokens"] or 0))
-        self.runs, self.clean, self.tokens = self.runs + 1, self.clean + (not failure), self.tokens + tokens
-        self.cost_usd += usage["cost_usd"] or 0.0
-        self.unpriced_tokens += tokens * (usage["cost_usd"] is None)
-        self.failures_in_a_row = self.failures_in_a_row + 1 if failure else 0
+        self.runs += 1
+        self.tokens += tokens
+        if usage["cost_usd"] is None:
+            self.unpriced_tokens += tokens
+        else:
+            self.cost_usd += usage["cost_usd"]
         if failure:
-            self.last_failure, self.last_failed_run = failure, run
+            self.failures_in_a_row += 1
+            self.last_failure = failure
+            self.last_failed_run = run
+        else:
+            self.clean += 1
+            self.failures_in_a_row = 0
 
 
-def _latest(journal: Journal, since: datetime) -> Iterator[tuple[str, str]]:
+def _last_checkpoints(journal: Journal, since: datetime) -> Iterator[tuple[str, str]]:
     last = "SELECT max(id) FROM events WHERE type = 'checkpoint' AND time >= ? GROUP BY run"
     return journal.rows(f"SELECT run, body FROM events WHERE id IN ({last}) ORDER BY id", stamp_of(since))
 
 
 def tallies(journal: Journal, since: datetime) -> dict[str, list[Tally]]:
-    """By "skills" and "agents", the most used first. A skill has all that its runs cost, and an agent only its own."""
-    found: dict[str, dict[str, Tally]] = {"skills": {}, "agents": {}}
-    for run, body in _latest(journal, since):
-        point = json.loads(body)
-        for kind, names, usage in (("skills", point["skills"], "usage"), ("agents", [point["agent"]], "own")):
-            for name in names:
-                found[kind].setdefault(name, Tally(name)).add(run, point["failure"], point[usage])
-    return {kind: sorted(each.values(), key=lambda tally: (-tally.runs, tally.name)) for kind, each in found.items()}
+    """Return the tallies of "skills" and of "agents", the most used first.
+
+    A skill is charged all that its runs cost, and an agent only its own calls.
+    """
+    skills: dict[str, Tally] = {}
+    agents: dict[str, Tally] = {}
+    for run, body in _last_checkpoints(journal, since):
+        checkpoint = json.loads(body)
+        for skill in checkpoint["skills"]:
+            skills.setdefault(skill, Tally(skill)).add(run, checkpoint["failure"], checkpoint["usage"])
+        agent = checkpoint["agent"]
+        agents.setdefault(agent, Tally(agent)).add(run, checkpoint["failure"], checkpoint["own"])
+    return {"skills": _most_used_first(skills), "agents": _most_used_first(agents)}
+
+
+def _most_used_first(by_name: dict[str, Tally]) -> list[Tally]:
+    return sorted(by_name.values(), key=lambda tally: (-tally.runs, tally.name))

@@ -22,14 +22,14 @@ _TYPES: dict[str, Any] = {"TEXT": str, "INTEGER": int, "REAL": int | float}
 
 def keep_damaged_file(state: Path) -> Path | None:
     """Copy the file and its log as they are, under a name that is still free."""
-    parts = [path for path in (state / FILE, state / f"{FILE}-wal") if path.exists() and path.stat().st_size]
-    if not parts:
+    files = [path for path in (state / FILE, state / f"{FILE}-wal") if path.exists() and path.stat().st_size]
+    if not files:
         return None
     number = 1
     while any(state.glob(f"journal.damaged-{number}.db*")):
         number += 1
     kept = state / f"journal.damaged-{number}.db"
-    for path in parts:
+    for path in files:
         shutil.copyfile(path, kept.with_name(kept.name + path.name.removeprefix(FILE)))
     return kept
 
@@ -48,7 +48,7 @@ def rebuild(state: Path, damaged: Path | None) -> None:
         if damaged and damaged.exists():
             for path in state.glob(f"{damaged.name}*"):  # opening it would change it
                 shutil.copyfile(path, scratch / path.name)
-            _mend_header(scratch / damaged.name, scratch / FILE)
+            _repair_header(scratch / damaged.name, scratch / FILE)
             with closing(connect(scratch / FILE)) as target:
                 _copy_tables(scratch / damaged.name, target)
         for suffix in ("-wal", "-shm"):
@@ -56,8 +56,8 @@ def rebuild(state: Path, damaged: Path | None) -> None:
         (scratch / FILE).replace(state / FILE)
 
 
-def _mend_header(path: Path, sound: Path) -> None:
-    """SQLite reads nothing of a file whose header is gone, so it gets that of a new journal."""
+def _repair_header(path: Path, sound: Path) -> None:
+    """Give a file whose header is gone the header of a new journal. SQLite reads nothing without one."""
     with path.open("r+b") as file:
         if file.read(len(_MAGIC)) == _MAGIC:
             return
@@ -82,13 +82,14 @@ def _copy_tables(path: Path, target: apsw.Connection) -> None:
 
 
 def _has_types(row: tuple[Any, ...], columns: list[Any]) -> bool:
+    """Whether the row has the columns' number and types of values."""
     if len(row) != len(columns):
         return False
     return all(value is None or isinstance(value, _TYPES[kind]) for value, (kind,) in zip(row, columns, strict=True))
 
 
 def _rows_by_id(source: apsw.Connection, table: str) -> Iterator[tuple[Any, ...]]:
-    """After a bad page, try later and later ids until one can be read."""
+    """Yield a table's readable rows. After a bad page, try later and later ids until one can be read."""
     start = last_read = 0
     while start < _LAST_ROWID:
         try:
@@ -102,6 +103,7 @@ def _rows_by_id(source: apsw.Connection, table: str) -> Iterator[tuple[Any, ...]
 
 
 def _rows_from_both_ends(source: apsw.Connection, table: str) -> Iterator[tuple[Any, ...]]:
+    """Yield rows from each end of a table, up to the first bad page."""
     for order in ("ASC", "DESC"):
         with suppress(*_UNREADABLE):
             yield from source.execute(f"SELECT * FROM {table} ORDER BY 1 {order}")

@@ -109,12 +109,13 @@ MIGRATIONS: Sequence[tuple[str, str]] = (
 
 
 def migrate(database: apsw.Connection) -> None:
-    found = database.pragma("user_version")
-    if found > len(MIGRATIONS):
+    """Apply the migrations that the database has not had yet."""
+    current = database.pragma("user_version")
+    if current > len(MIGRATIONS):
         raise RemitError(
-            f"{database.filename} has format {found}, and this Remit reads up to {len(MIGRATIONS)}. Upgrade Remit."
+            f"{database.filename} has format {current}, and this Remit reads up to {len(MIGRATIONS)}. Upgrade Remit."
         )
-    for version, (_, statements) in enumerate(MIGRATIONS[found:], found + 1):
+    for version, (_, statements) in enumerate(MIGRATIONS[current:], current + 1):
         with database:
             database.execute(statements)
             database.pragma("user_version", version)

@@ -1,4 +1,4 @@
-"""The journal's key, and its signed head. Both live outside the database, so that editing it shows."""
+"""The journal's key and its signed head. Both live outside the database, so that any edit to it shows."""
 
 import hmac
 import secrets
@@ -9,7 +9,10 @@ from remit.store.fs.files import sync_folder, write_atomically
 
 GENESIS = "0" * 64
 KEY_BYTES = 32
-KEY, HEAD, SPARE_HEAD = "keys/journal", "head", "spare/head"
+# Files in the state folder.
+KEY = "keys/journal"
+HEAD = "head"
+SPARE_HEAD = "spare/head"
 Head = tuple[int, str]  # the id and hash of the last sealed event
 
 
@@ -23,11 +26,15 @@ def has_key(state: Path) -> bool:
 
 
 class JournalSigner:
-    """The head is kept twice, so that the spare one shows a database and a head that were put back together."""
+    """Signs events and heads.
+
+    The head is kept twice, so that the spare one shows when an old database and its old head were put back together.
+    """
 
     def __init__(self, state: Path) -> None:
         """Make a key if there is none."""
-        self._head, self._spare_head = state / HEAD, state / SPARE_HEAD
+        self._head = state / HEAD
+        self._spare_head = state / SPARE_HEAD
         if not (state / KEY).exists():
             write_atomically(state / KEY, secrets.token_bytes(KEY_BYTES), mode=0o600)
             sync_folder((state / KEY).parent)
@@ -38,11 +45,11 @@ class JournalSigner:
 
     @property
     def identity(self) -> str:
-        """Names the workspace to servers that others may share."""
+        """An id for the workspace, on servers that other workspaces may share."""
         return self.sign("workspace")[:16]
 
     def head(self) -> Head | None:
-        """Return None if the head is missing or forged."""
+        """Return the signed head, or None if it is missing or forged."""
         return self._read(self._head)
 
     def spare_head(self) -> Head | None:
@@ -50,12 +57,12 @@ class JournalSigner:
 
     def claimed_heads(self) -> list[Head]:
         """Return what the heads say, whoever signed them. With the key lost, that still shows a cut-off tail."""
-        found = []
+        heads = []
         for path in (self._head, self._spare_head):
             with suppress(FileNotFoundError, ValueError):
                 number, link, _ = path.read_text().split()
-                found.append((int(number), link))
-        return found
+                heads.append((int(number), link))
+        return heads
 
     def _read(self, path: Path) -> Head | None:
         try:
@@ -69,14 +76,16 @@ class JournalSigner:
         return f"{number:020} {link} {self.sign('head', number, link)}\n".encode()
 
     def reset(self, number: int, link: str) -> None:
+        """Write both heads anew."""
         for path in (self._head, self._spare_head):
             write_atomically(path, self._line(number, link))
         sync_folder(self._head.parent)
 
     def advance(self, number: int, link: str) -> None:
-        """In place, at a fixed size within one sector: this needs no free space and cannot be half done.
+        """Move both heads to a later event. Call it after the event has reached the disk.
 
-        Call it after the event has reached the disk. A crash then leaves a head that is behind, which is no damage.
+        A crash then leaves a head that is behind, which is no damage. The head is overwritten in place, at a fixed
+        size within one sector, so this needs no free space and cannot be half done.
         """
         line = self._line(number, link)
         with self._head.open("r+b", buffering=0) as file:

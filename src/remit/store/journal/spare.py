@@ -1,7 +1,7 @@
-"""A second copy of what must not lapse if the journal is damaged: labels, revocations, pauses and spending.
+"""A spare copy of what must survive damage to the journal: labels, revocations, pauses and spending.
 
-It is a file of JSON lines, which only a repair reads. It has no private part of any event, so forgetting need not
-reach it.
+It is a file of JSON lines, which only a repair reads. It holds no private part of any event, so forgetting need not
+change it.
 """
 
 import json
@@ -23,6 +23,8 @@ _FIRST_LINE = b'{"format": 1}'
 
 @dataclass(frozen=True)
 class SpareEvent:
+    """The public part of an event, as the spare copy holds it."""
+
     run: str
     sequence: int
     time: str
@@ -33,6 +35,8 @@ class SpareEvent:
 
 @dataclass
 class Facts:
+    """All that the spare copy holds."""
+
     events: list[SpareEvent] = field(default_factory=list)  # oldest first
     calls: dict[int, tuple[list[Any], list[str]]] = field(default_factory=dict)  # by id: its row, and its accounts
     marks: dict[str, Any] = field(default_factory=dict)
@@ -40,21 +44,23 @@ class Facts:
 
 
 def _line(**fields: object) -> bytes:
-    """A line starts with its break, so that one which a full disk cut short does not spoil the next."""
+    """Encode one line. It starts with its newline, so that a line cut short by a full disk does not spoil the next."""
     return b"\n" + json.dumps(fields, separators=(",", ":")).encode()
 
 
 def _mark_line(name: str, value: Any) -> bytes:
-    """Return nothing for a mark that can be lost without harm."""
+    """Encode a value of the key-value store, or return nothing for one that can be lost without harm."""
     if name.startswith("health:"):
-        return _line(mark=name, value=value and value | {"error": ""})
-    if name.startswith("paired:") or (name.startswith("cursor:") and value and value.get("once")):
+        without_error = value | {"error": ""} if value else value
+        return _line(mark=name, value=without_error)
+    is_one_off_cursor = name.startswith("cursor:") and value and value.get("once")
+    if name.startswith("paired:") or is_one_off_cursor:
         return _line(mark=name, value=value)
     return b""
 
 
 class Spare:
-    """Write to it under the journal's lock."""
+    """The spare copy's file. Write to it only under the journal's lock."""
 
     def __init__(self, state: Path) -> None:
         self._path = state / FILE
@@ -68,25 +74,26 @@ class Spare:
             self._append(_line(event=list(vars(event).values())))
 
     def add_call(self, row: Sequence[Any], accounts: Sequence[str] = ()) -> None:
-        """A later row for the same call takes the place of the earlier, and keeps its accounts."""
+        """Add a row of the ledger. A later row for the same call replaces the earlier, and keeps its accounts."""
         self._append(_line(call=list(row), accounts=list(accounts)))
 
     def add_mark(self, name: str, value: Any) -> None:
         self._append(_mark_line(name, value))
 
     def _append(self, line: bytes) -> None:
-        """A missing file is not made here, since it would pass for a whole one. The next start writes it anew."""
+        """Append to the file if it exists. A new one would pass for complete; the next start rewrites it."""
         if not line:
             return
         with suppress(FileNotFoundError), open(os.open(self._path, os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(line)
 
     def rewrite(self, backend: Backend) -> None:
+        """Write the whole file anew from the journal."""
         write_atomically(self._path, b"".join(self._lines_from(backend)), mode=0o600)
 
     def _lines_from(self, backend: Backend) -> Iterator[bytes]:
         yield _FIRST_LINE
-        types = ", ".join(f"'{each}'" for each in EVENT_TYPES)
+        types = ", ".join(f"'{kind}'" for kind in EVENT_TYPES)
         query = f"SELECT run, sequence, time, type, trust, body FROM events WHERE type IN ({types}) ORDER BY +id"
         for row in backend.rows(query):
             yield _line(event=row)
@@ -102,21 +109,21 @@ class Spare:
         if not self.exists:
             return Facts(is_whole=False)
         first, *lines = self._path.read_bytes().split(b"\n")
-        facts = Facts(is_whole=first == _FIRST_LINE)
+        contents = Facts(is_whole=first == _FIRST_LINE)
         for line in lines:
             try:
-                _take(facts, json.loads(line))
+                _add_entry(contents, json.loads(line))
             except (ValueError, KeyError, TypeError, IndexError):
-                facts.is_whole = False
-        return facts
+                contents.is_whole = False
+        return contents
 
 
-def _take(facts: Facts, entry: dict[str, Any]) -> None:
+def _add_entry(contents: Facts, entry: dict[str, Any]) -> None:
     if "event" in entry:
-        facts.events.append(SpareEvent(*entry["event"]))
+        contents.events.append(SpareEvent(*entry["event"]))
     elif "call" in entry:
         number = entry["call"][0]
-        _, earlier_accounts = facts.calls.get(number, ([], []))
-        facts.calls[number] = entry["call"], entry["accounts"] or earlier_accounts
+        _, earlier_accounts = contents.calls.get(number, ([], []))
+        contents.calls[number] = entry["call"], entry["accounts"] or earlier_accounts
     else:
-        facts.marks[entry["mark"]] = entry["value"]
+        contents.marks[entry["mark"]] = entry["value"]

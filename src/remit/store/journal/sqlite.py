@@ -14,7 +14,7 @@ MOVED = "The journal has been moved to another store. Start Remit again."
 
 
 def connect(path: Path) -> apsw.Connection:
-    """Through apsw, whose SQLite is recent on every Python: older ones can corrupt a WAL with several writers."""
+    """Open a database with apsw. Its SQLite is always recent; older ones can corrupt a WAL with several writers."""
     database = apsw.Connection(str(path))
     database.set_busy_timeout(30_000)
     try:
@@ -38,12 +38,14 @@ def _use_wal(database: apsw.Connection) -> None:
 
 
 def discard(path: Path) -> None:
+    """Delete a database with its log files."""
     for suffix in ("", "-wal", "-shm"):
         path.with_name(path.name + suffix).unlink(missing_ok=True)
 
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's failures into a StorageError that says what to do."""
     try:
         yield
     except (apsw.FullError, apsw.IOError) as error:

@@ -12,13 +12,15 @@ from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import CHAINED, NO_KEY, Journal, seal_problem
 from remit.store.journal.signing import GENESIS, JournalSigner
 
-# What a start looks at. The cost must not grow with the journal.
+# What the check at start-up looks at. Its cost must not grow with the journal.
 RECENT_EVENTS = 200
 SMALL_FILE = 8_000_000  # bytes; every page of such a file is checked
 
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of checking or repairing a journal."""
+
     events: int
     problem: str | None = None
     repairs: tuple[str, ...] = ()  # what a repair did, and what it could not bring back
@@ -26,17 +28,17 @@ class Audit:
 
 
 def verify(state: Path) -> Audit:
-    """Check all of it. A journal that fails is not used until it passes, or is repaired."""
+    """Check the whole journal. One that fails is not used until it passes, or is repaired."""
     try:
         with closing(backends.opened(state)) as backend:
-            found = examine(state, backend)
+            audit = examine(state, backend)
     except DamagedError as error:  # a bad page has been noted already, and every start looks for a missing file
         return Audit(0, error.problem)
-    if found.problem:
-        damage.note(state, found.problem)
+    if audit.problem:
+        damage.note(state, audit.problem)
     else:
         damage.clear(state)
-    return found
+    return audit
 
 
 def examine(state: Path, backend: Backend) -> Audit:
@@ -45,15 +47,16 @@ def examine(state: Path, backend: Backend) -> Audit:
         backend.check_pages()
     with backend.locked():
         problem = seal_problem(state, backend)
-    count, link = 0, GENESIS
+    count = 0
+    link = GENESIS
     if problem == NO_KEY:
         return Audit(count, problem)
-    seal = JournalSigner(state)
+    signer = JournalSigner(state)
     for *row, recorded in paged(backend, "events", f"{CHAINED}, hash"):
         count += 1
         if row[0] != count:
             return Audit(count, f"event {count} is missing")
-        link = seal.sign(link, *row)
+        link = signer.sign(link, *row)
         if link != recorded:
             return Audit(count, f"event {count} (run {row[1]}) was changed, or the journal's key was")
     return Audit(count, _payload_problem(backend) or problem)

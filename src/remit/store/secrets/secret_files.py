@@ -11,7 +11,8 @@ from remit.core.key_shapes import Span, find_keys, is_distinctive, looks_random,
 from remit.core.secrets import MASK, Secrets, names_a_secret, replace_spans
 from remit.store.fs import safe_open
 
-# In "secrets" every value is one, unless it is plainly not. In "settings" only those are that are named like one.
+# Which values of a file are secret: in "secrets" all but the plainly harmless, in "settings" those that are named like
+# a key, and in "whole" every line.
 Kind = Literal["secrets", "settings", "whole"]
 
 LARGEST_BYTES = 1_000_000  # a larger file is no secret file, whatever its name
@@ -84,28 +85,30 @@ def find_secrets(path: PurePath, text: str, *, certain: bool = False) -> list[Sp
     spans = find_keys(text)
     kind = kind_of(path) if len(text) <= LARGEST_BYTES else None
     if kind == "whole":
-        spans += _lines(text, 0, len(text))
+        spans += _line_spans(text, 0, len(text))
     elif kind:
         examples = _example_lines(path)
-        spans += (span for span in _values(text, kind, certain) if _line_at(text, span[0]) not in examples)
+        spans += (span for span in _find_secret_values(text, kind, certain) if _line_at(text, span[0]) not in examples)
         if path.name.casefold().lstrip(".").startswith("password"):  # a list, in no set form
             spans += (word.span() for word in re.finditer(r"[^\s,;:=\"]+", text) if is_distinctive(word[0]))
     return [span for span in merge_spans(spans) if text[slice(*span)] != MASK]
 
 
-def _values(text: str, kind: Kind, certain: bool) -> Iterator[Span]:
+def _find_secret_values(text: str, kind: Kind, certain: bool) -> Iterator[Span]:
     yield from url_passwords(text)
-    yield from (found.span(1) for found in _XML_PASSWORD.finditer(text))
-    for found in _ASSIGNMENT.finditer(text):
-        form = next(form for form in ("double", "single", "block", "bare") if found[form] is not None)
-        name, value, (start, end) = found["name"], found[form], found.span(form)
+    yield from (match.span(1) for match in _XML_PASSWORD.finditer(text))
+    for match in _ASSIGNMENT.finditer(text):
+        form = next(form for form in ("double", "single", "block", "bare") if match[form] is not None)
+        name = match["name"]
+        value = match[form]
+        start, end = match.span(form)
         if _NOT_A_VALUE.fullmatch(value) or "PRIVATE KEY" in value:
             continue
         if re.match(r"[\w+:]{1,30}://", value):  # the address is needed, and what is random in it is not
             parts = re.finditer(r"(?i)(?<=password=)[^&;\s]+|(?<![\w-])[\w-]{10,}", value)
-            yield from (_shifted(part.span(), start) for part in parts if _is_secret_in_url(part))
+            yield from (_shift(part.span(), start) for part in parts if _is_secret_in_url(part))
         elif _is_named_secret(name) or (kind == "secrets" and _may_be_secret(name, value, certain)):
-            yield from _lines(text, start, end)
+            yield from _line_spans(text, start, end)
 
 
 def _is_named_secret(name: str) -> bool:
@@ -117,7 +120,7 @@ def _is_secret_in_url(part: re.Match[str]) -> bool:
 
 
 def _may_be_secret(name: str, value: str, certain: bool) -> bool:
-    """A project needs its port and its log level to start."""
+    """Whether a value with an ordinary name may be secret. Ports and log levels are not: a project needs them."""
     if re.fullmatch(r"-?\d{1,5}(\.\d+)*[a-zA-Z]{0,2}", value):
         return False
     if certain or _NAMES_A_SETTING.search(name):
@@ -125,25 +128,28 @@ def _may_be_secret(name: str, value: str, certain: bool) -> bool:
     return not re.fullmatch(r"[a-z]{1,8}|localhost", value)
 
 
-def _shifted(span: Span, by: int) -> Span:
+def _shift(span: Span, by: int) -> Span:
     return span[0] + by, span[1] + by
 
 
-def _lines(text: str, start: int, end: int) -> Iterator[Span]:
+def _line_spans(text: str, start: int, end: int) -> Iterator[Span]:
     """Yield each line of a value apart, so that masking it changes no line's number."""
-    return (_shifted(line.span(), start) for line in re.finditer(r"\S(?:[^\r\n]*\S)?", text[start:end]))
+    return (_shift(line.span(), start) for line in re.finditer(r"\S(?:[^\r\n]*\S)?", text[start:end]))
 
 
-def _line_at(text: str, place: int) -> str:
-    return text[text.rfind("\n", 0, place) + 1 :].partition("\n")[0].strip()
+def _line_at(text: str, position: int) -> str:
+    return text[text.rfind("\n", 0, position) + 1 :].partition("\n")[0].strip()
 
 
 def _example_lines(path: PurePath) -> set[str]:
-    """What was copied unchanged from `.env.example` is no secret."""
+    """Return the lines of the examples beside a `.env` file. What was copied from them unchanged is no secret."""
     lines: set[str] = set()
-    for ending in _EXAMPLE_ENDINGS if path.name.startswith(".env") and path.is_absolute() else ():
+    if not (path.name.startswith(".env") and path.is_absolute()):
+        return lines
+    for ending in _EXAMPLE_ENDINGS:
         with suppress(OSError):
-            lines.update(map(str.strip, _decode(safe_open.read(Path(path.with_name(f".env.{ending}")))).split("\n")))
+            example = _decode(safe_open.read(Path(path.with_name(f".env.{ending}"))))
+            lines.update(line.strip() for line in example.split("\n"))
     return lines
 
 
@@ -158,6 +164,7 @@ def spans_to_mask(path: PurePath, text: str, secrets: Secrets | None) -> list[Sp
 
 
 def mask_text(path: PurePath, text: str, secrets: Secrets | None = None) -> str:
+    """Return a file's text with its secrets masked."""
     return replace_spans(text, spans_to_mask(path, text, secrets), lambda value: MASK)
 
 
@@ -174,7 +181,8 @@ def _decode(content: bytes) -> str:
 
 def values_in(path: PurePath, content: bytes, *, certain: bool = False) -> list[str]:
     """List the secret values in a file's bytes. A binary file has none, unless its name says so."""
-    if b"\0" in content[:8000] and not content.startswith(codecs.BOM_UTF16_LE) and not kind_of(path):
+    is_binary = b"\0" in content[:8000] and not content.startswith(codecs.BOM_UTF16_LE)
+    if is_binary and not kind_of(path):
         return []
     text = _decode(content)
     return [text[start:end] for start, end in find_secrets(path, text, certain=certain)]

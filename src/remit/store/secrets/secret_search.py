@@ -15,21 +15,21 @@ from remit.store.secrets import secret_files
 def files_with_secrets(layout: Layout, top: Path) -> list[Path]:
     """Search a file, or a folder at any depth. Only what has changed since the last search is read."""
     cache = layout.state / "snapshots" / f"secrets-{digest(str(top))[:16]}.json"
-    known: dict[str, list[str | bool]] = {}  # each file's stamp, and whether it holds a secret
+    cached: dict[str, list[str | bool]] = {}  # each file's stamp, and whether it holds a secret
     with suppress(OSError, ValueError):
-        known = json.loads(cache.read_bytes())
-    found: dict[str, list[str | bool]] = {}
+        cached = json.loads(cache.read_bytes())
+    current: dict[str, list[str | bool]] = {}
     for path in _files_in(top):
         with suppress(OSError):
             status = path.stat()
-            if known.get(str(path), [None])[0] == stamp(status):
-                found[str(path)] = known[str(path)]
+            if cached.get(str(path), [None])[0] == stamp(status):
+                current[str(path)] = cached[str(path)]
             elif path.is_file() and status.st_size <= secret_files.LARGEST_BYTES:
-                found[str(path)] = [stamp(status), bool(secret_files.values_in(path, path.read_bytes()))]
-    if found != known:
+                current[str(path)] = [stamp(status), bool(secret_files.values_in(path, path.read_bytes()))]
+    if current != cached:
         with suppress(OSError):  # it only saves time
-            write_atomically(cache, json.dumps(found).encode(), durable=False)
-    return [Path(name) for name, (_, holds_secret) in found.items() if holds_secret]
+            write_atomically(cache, json.dumps(current).encode(), durable=False)
+    return [Path(name) for name, (_, holds_secret) in current.items() if holds_secret]
 
 
 def files_named_secret(top: Path) -> list[Path]:
@@ -38,8 +38,9 @@ def files_named_secret(top: Path) -> list[Path]:
 
 
 def _files_in(top: Path) -> Iterator[Path]:
-    """A skill is often a link to a folder elsewhere, so links are followed one step."""
-    for path in source_folders.entries(top) if top.is_dir() else [top]:
+    """Yield the files at or below `top`. Links are followed one step, since a skill is often a linked folder."""
+    paths = source_folders.entries(top) if top.is_dir() else [top]
+    for path in paths:
         if path.is_symlink() and path.is_dir():
             yield from source_folders.entries(real(path))
         else:

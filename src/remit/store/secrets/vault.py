@@ -28,15 +28,19 @@ def owners_key_file() -> Path | None:
 
 
 class Vault:
-    """The key is made on first use, in the owner's data folder. A cluster's machines share one, in the workspace."""
+    """Encrypts and decrypts copies.
+
+    The key is made on first use, in the owner's data folder. A cluster's machines share one, in the workspace.
+    """
 
     def __init__(self, state: Path, key_file: Path | None = None) -> None:
-        self._state, self._given = state, key_file
+        self._state = state
+        self._given_key_file = key_file
 
     @cached_property
     def key_file(self) -> Path:
-        if self._given:
-            return self._given
+        if self._given_key_file:
+            return self._given_key_file
         shared = self._state / "keys" / KEY_NAME
         if (self._state / AWAY).exists() or shared.exists():
             return shared
@@ -58,13 +62,14 @@ class Vault:
         return hmac.digest(self._key, purpose.encode(errors="backslashreplace"), "sha256")
 
     def seal(self, content: bytes) -> bytes:
+        """Encrypt the content."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         nonce = os.urandom(_NONCE_BYTES)
         return SEALED + nonce + AESGCM(self.derive("copies")).encrypt(nonce, content, None)
 
     def unseal(self, sealed: bytes) -> bytes | None:
-        """Returns None if it is damaged, or was sealed with another key."""
+        """Decrypt the content. Return None if it is damaged, or was sealed with another key."""
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 

@@ -1,4 +1,4 @@
-"""What a project's files held before a command. The history takes from here only what the command then changed.
+"""The baseline: what a project's files held before a command. The history takes from it what the command changed.
 
 A file whose content git holds is not copied. The sandbox keeps git's packs read-only, and its other files are copied.
 """
@@ -17,12 +17,17 @@ from remit.store.git import git, repositories
 from remit.store.git.git_objects import Objects
 from remit.store.undo.history import History, pack, unpack
 
-SNAPSHOTS, COPIES, LISTING = "snapshots", "copies", "snapshot.json"
+SNAPSHOTS = "snapshots"
+COPIES = "copies"
+LISTING = "snapshot.json"
 
 
 class Baseline:
+    """The copies of one project's files, by version."""
+
     def __init__(self, layout: Layout, root: Path, history: History) -> None:
-        self.root, self.history = root, history
+        self.root = root
+        self.history = history
         self.folder = layout.state / SNAPSHOTS / digest(os.fsencode(root))[:16]
         self._copies = self.folder / COPIES
 
@@ -41,6 +46,7 @@ class Baseline:
         return self._copies / version
 
     def keep_only(self, versions: Collection[str]) -> None:
+        """Delete the copies of all other versions."""
         for version in self.versions().difference(versions):
             self.copy_of(version).unlink(missing_ok=True)
 
@@ -52,18 +58,22 @@ class Contents(ExitStack):
         self, baseline: Baseline, files: Mapping[str, tuple[str, str, int]], in_git: Mapping[str, str]
     ) -> None:
         super().__init__()
-        self._baseline, self._files, self._in_git = baseline, files, in_git
+        self._baseline = baseline
+        self._files = files
+        self._in_git = in_git
         self._history = baseline.history
         self._repository = self.enter_context(Objects(baseline.root))
         self._rebuilt: Objects | None = None
 
     def get(self, version: str) -> bytes | None:
+        """Return a version's content from the baseline, from git or from the history."""
         content = unpack(self._baseline.copy_of(version), version, self._history.vault)
         if content is None and version in self._in_git:
             content = self._from_git(self._in_git[version])
         return self._history.get(version) if content is None else content
 
     def keep_for_undo(self, version: str, path: Path) -> None:
+        """Put a version into the history, so that undo can restore it."""
         copy = self._baseline.copy_of(version)
         if copy.exists():
             self._history.adopt_for_undo(version, copy)
@@ -80,7 +90,7 @@ class Contents(ExitStack):
         return content or None
 
     def _rebuild_repository(self, algorithm: str) -> Objects:
-        """The command has damaged the repository too. Put its objects together again, from the packs and the copies."""
+        """Rebuild git's objects from the packs and the copies, since the command has damaged the repository too."""
         folder = Path(tempfile.mkdtemp(prefix="rebuilt-", dir=self._baseline.folder))
         self.callback(shutil.rmtree, folder, ignore_errors=True)
         git.run(folder, "init", "--template=", f"--object-format={algorithm}")
@@ -88,9 +98,12 @@ class Contents(ExitStack):
         for name, (_, version, _) in self._files.items():
             if not name.startswith(f"{objects}{os.sep}"):
                 continue
-            place = folder / ".git" / "objects" / Path(name).relative_to(objects)
-            place.parent.mkdir(parents=True, exist_ok=True)
+            target = folder / ".git" / "objects" / Path(name).relative_to(objects)
+            target.parent.mkdir(parents=True, exist_ok=True)
             content = unpack(self._baseline.copy_of(version), version, self._history.vault)
             with suppress(OSError):
-                place.symlink_to(name) if content is None else place.write_bytes(content)
+                if content is None:
+                    target.symlink_to(name)
+                else:
+                    target.write_bytes(content)
         return self.enter_context(Objects(folder))

@@ -1,4 +1,4 @@
-"""Look into the baselines of all projects, and clear them, so that what is forgotten does not stay there."""
+"""Search and clear the baselines of all projects, so that forgotten text does not stay in them."""
 
 import json
 import os
@@ -30,15 +30,15 @@ def outdated(layout: Layout, vault: Vault) -> Iterator[tuple[str, bytes]]:
 def _current_versions(listing: Path) -> set[str]:
     versions = set()
     with suppress(OSError, ValueError, KeyError, TypeError):
-        for name, (mark, version, _) in json.loads(listing.read_bytes())["files"].items():
+        for name, (recorded_stamp, version, _) in json.loads(listing.read_bytes())["files"].items():
             with suppress(OSError):
-                if stamp(os.lstat(name)) == mark:
+                if stamp(os.lstat(name)) == recorded_stamp:
                     versions.add(version)
     return versions
 
 
 def are_in_use(layout: Layout) -> bool:
-    """Whether a command is running, or was when its process died, so that undo may yet need them."""
+    """Whether undo may still need the baselines: a command is running, or was when its process died."""
     return bool(watch_markers.all_markers(layout))
 
 
@@ -57,9 +57,10 @@ def clear(layout: Layout, versions: Collection[str]) -> None:
 
 
 def _empty(folder: Path) -> None:
-    """The copies go in one step, so that a command which starts meanwhile sees that they are missing."""
-    parts, discarded = list(folder.iterdir()), Path(tempfile.mkdtemp(dir=folder))
-    for part in parts:
+    """Empty a folder. The copies go in one step, so that a command which starts meanwhile sees that they are gone."""
+    entries = list(folder.iterdir())
+    discarded = Path(tempfile.mkdtemp(dir=folder))
+    for entry in entries:
         with suppress(FileNotFoundError):
-            part.rename(discarded / part.name)
+            entry.rename(discarded / entry.name)
     shutil.rmtree(discarded)

@@ -18,12 +18,13 @@ from remit.store.undo.large_files import LargeFiles
 
 
 def pack(content: bytes, vault: Vault, *, is_secret: bool) -> bytes:
+    """Compress a file's content, and encrypt it if it holds a secret."""
     packed = zlib.compress(content, 0 if content.startswith(b"PACK") else 1)  # git's packs are compressed already
     return vault.seal(packed) if is_secret else packed
 
 
 def unpack(file: Path, version: str, vault: Vault) -> bytes | None:
-    """Returns None if the copy is gone or damaged."""
+    """Return the content of a packed copy, or None if it is gone or damaged."""
     try:
         packed = file.read_bytes()
         if packed.startswith(SEALED):
@@ -35,70 +36,74 @@ def unpack(file: Path, version: str, vault: Vault) -> bytes | None:
 
 
 class History:
+    """The store of file versions, each named by the hash of its content."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self.undo_folder = folder, folder / "undo"
+        self._folder = folder
+        self.undo_folder = folder / "undo"
         self.vault = Vault(folder.parent)
         self.large_files = LargeFiles(folder.parent)
         self.added_bytes = 0  # for undo, since the expiry last counted them
 
-    def _places(self, version: str) -> tuple[Path, Path]:
+    def _paths_of(self, version: str) -> tuple[Path, Path]:
         """Return where a version is kept for good, and where for undo."""
         return self._folder / version[:2] / version[2:], self.undo_folder / version[:2] / version[2:]
 
     def keep(self, content: bytes) -> str:
         """Keep a version for good, and return its name."""
         version = digest(content)
-        self._write(self._places(version)[0], content, PurePath(), durable=True)
+        self._write(self._paths_of(version)[0], content, PurePath(), durable=True)
         return version
 
     def keep_for_undo(self, content: bytes, path: PurePath, *, durable: bool = True) -> str:
         """Keep a version of the file at `path` for a while, and return its name."""
         version = digest(content)
-        self.added_bytes += self._write(self._places(version)[1], content, path, durable=durable)
+        self.added_bytes += self._write(self._paths_of(version)[1], content, path, durable=durable)
         return version
 
-    def _write(self, place: Path, content: bytes, path: PurePath, *, durable: bool) -> int:
-        if _renew(place):
+    def _write(self, file: Path, content: bytes, path: PurePath, *, durable: bool) -> int:
+        """Store a copy unless there is one, and return how many bytes were added."""
+        if _renew(file):
             return 0
         packed = pack(content, self.vault, is_secret=bool(secret_files.values_in(path, content)))
-        write_atomically(place, packed, mode=0o600, durable=durable)
+        write_atomically(file, packed, mode=0o600, durable=durable)
         return len(packed)
 
     def adopt_for_undo(self, version: str, copy: Path) -> None:
         """Keep a copy that is packed already. A link needs no room on a full disk."""
-        place = self._places(version)[1]
-        if _renew(place):
+        file = self._paths_of(version)[1]
+        if _renew(file):
             return
-        place.parent.mkdir(parents=True, exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            place.hardlink_to(copy)
+            file.hardlink_to(copy)
         except OSError:
-            shutil.copyfile(copy, place)
-        _renew(place)
-        self.added_bytes += place.stat().st_size
+            shutil.copyfile(copy, file)
+        _renew(file)
+        self.added_bytes += file.stat().st_size
 
     def get(self, version: str) -> bytes | None:
-        """Returns None if that version has expired, is gone or is damaged."""
-        for place in self._places(version):
-            content = unpack(place, version, self.vault)
+        """Return a version's content, or None if it has expired, is gone or is damaged."""
+        for file in self._paths_of(version):
+            content = unpack(file, version, self.vault)
             if content is not None:
                 return content
         return None
 
     def versions(self) -> Iterator[str]:
-        places = (*self._folder.glob("??/[!.]*"), *self.undo_folder.glob("??/[!.]*"))
-        return iter({place.parent.name + place.name for place in places})
+        files = (*self._folder.glob("??/[!.]*"), *self.undo_folder.glob("??/[!.]*"))
+        return iter({file.parent.name + file.name for file in files})
 
     def erase(self, versions: Iterable[str]) -> None:
         for version in versions:
-            for place in self._places(version):
-                place.unlink(missing_ok=True)
+            for file in self._paths_of(version):
+                file.unlink(missing_ok=True)
 
 
-def _renew(place: Path) -> bool:
-    """Count a copy's age from now. Returns whether there is one; a power cut can leave an unsynced one empty."""
+def _renew(file: Path) -> bool:
+    """Count a copy's age from now, and return whether it exists. A power cut can leave an unsynced one empty."""
     with suppress(OSError):
-        if place.stat().st_size:
-            os.utime(place)
+        if file.stat().st_size:
+            os.utime(file)
             return True
     return False

@@ -24,12 +24,15 @@ def expire(layout: Layout, history: History, settings: Sandbox, now: float) -> N
         last_time, size = json.loads(record.read_bytes())
     # Two readings of the clock must agree that a copy is old, so that one wrong reading removes nothing.
     cutoff = min(now, last_time) - settings.history_days * _DAY
+    most_bytes = settings.history_mb * 10**6
     if not watch_markers.all_markers(layout):
-        history.large_files.expire(cutoff, settings.history_mb * 10**6)
-    added, history.added_bytes = history.added_bytes, 0
+        history.large_files.expire(cutoff, most_bytes)
+    added = history.added_bytes
+    history.added_bytes = 0
     size += added
-    if abs(now - last_time) > _DAY or size > settings.history_mb * 10**6:
-        last_time, size = now, _remove_versions(history, cutoff, settings.history_mb * 10**6)
+    if abs(now - last_time) > _DAY or size > most_bytes:
+        last_time = now
+        size = _remove_versions(history, cutoff, most_bytes)
         _remove_folders(layout, cutoff)
     elif not added:
         return
@@ -37,17 +40,17 @@ def expire(layout: Layout, history: History, settings: Sandbox, now: float) -> N
 
 
 def _remove_versions(history: History, cutoff: float, most_bytes: int) -> int:
-    """Returns the size of those that are left."""
+    """Remove the versions that are too old or do not fit, and return the size of those that are left."""
     copies = []
-    for place in history.undo_folder.glob("??/*"):
+    for file in history.undo_folder.glob("??/*"):
         with suppress(OSError):
-            status = place.stat()
-            copies.append((status.st_mtime, status.st_size, place))
+            status = file.stat()
+            copies.append((status.st_mtime, status.st_size, file))
     size = sum(size for _, size, _ in copies)
     room = most_bytes * 0.9 if size > most_bytes else most_bytes  # or each further change would start this again
-    for kept_at, copy_size, place in sorted(copies):
+    for kept_at, copy_size, file in sorted(copies):
         if kept_at < cutoff or size > room:
-            place.unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
             size -= copy_size
     return size
 
@@ -59,5 +62,9 @@ def _remove_folders(layout: Layout, cutoff: float) -> None:
         folders += layout.state.glob("snapshots/*")
     for folder in folders:
         with suppress(OSError):
-            if folder.stat().st_mtime < cutoff:
-                shutil.rmtree(folder) if folder.is_dir() else folder.unlink()
+            if folder.stat().st_mtime >= cutoff:
+                continue
+            if folder.is_dir():
+                shutil.rmtree(folder)
+            else:
+                folder.unlink()

@@ -1,6 +1,6 @@
 """Keep the files that are too large for the history, when a command is about to move or delete one.
 
-A file that fits the room is copied. A larger one needs the owner's approval, and is then kept by a hard link.
+A file that fits the size limit is copied. A larger one needs the owner's approval, and is then kept by a hard link.
 """
 
 import os
@@ -16,15 +16,18 @@ LARGE = "large"
 
 
 class LargeFiles:
+    """Copies of and hard links to large files, each named by its version."""
+
     def __init__(self, state: Path) -> None:
         self._folder = state / "snapshots" / LARGE
 
     def count_deleted(self) -> int:
         """Count the files of which this is the only copy."""
         count = 0
-        for place in self._folder.glob("*"):
+        for kept in self._folder.glob("*"):
             with suppress(OSError):
-                count += place.stat().st_nlink == 1
+                if kept.stat().st_nlink == 1:
+                    count += 1
         return count
 
     def has_room(self, size: int, most_bytes: int) -> bool:
@@ -32,7 +35,7 @@ class LargeFiles:
         return size <= most_bytes and 2 * size < shutil.disk_usage(self._folder.parent.parent).free
 
     def copy(self, path: Path, version: str) -> bool:
-        """Returns whether there is now a whole copy. One that a crash cut short has another version."""
+        """Copy the file, and return whether there is now a whole copy. One cut short has another version."""
         held = self._folder / version
         with suppress(OSError):
             if files.version(held) != version or held.stat().st_nlink > 1:
@@ -42,10 +45,10 @@ class LargeFiles:
         return files.version(held) == version
 
     def release(self, versions: Collection[str]) -> None:
-        """Let go of these versions, which the project still has."""
-        for place in self._folder.glob("*"):
-            if place.name in versions:
-                place.unlink(missing_ok=True)
+        """Stop keeping these versions, which the project still has."""
+        for kept in self._folder.glob("*"):
+            if kept.name in versions:
+                kept.unlink(missing_ok=True)
 
     def hold(self, snapshot: Snapshot) -> None:
         """Link each large file of the snapshot. One on another disk cannot be linked."""
@@ -55,7 +58,7 @@ class LargeFiles:
                 os.link(name, self._folder / snapshot.files[name][1], follow_symlinks=False)
 
     def put_back(self, version: str, path: Path) -> bool:
-        """Move a held file to a path where there is nothing. Returns whether it was held, and unchanged."""
+        """Move a held file to a path where there is nothing. Return whether it was held, and unchanged."""
         held = self._folder / version
         if os.path.lexists(path) or files.version(held) != version:
             return False
@@ -65,12 +68,12 @@ class LargeFiles:
     def expire(self, cutoff: float, most_bytes: int) -> None:
         """Let go of the files that were not deleted after all. Of the others, keep the newest that fit."""
         held = []
-        for place in self._folder.glob("*"):
+        for kept in self._folder.glob("*"):
             with suppress(OSError):
-                held.append((place.stat(), place))
+                held.append((kept.stat(), kept))
         room = most_bytes
-        for status, place in sorted(held, key=lambda file: -file[0].st_ctime):
+        for status, kept in sorted(held, key=lambda file: -file[0].st_ctime):
             if status.st_nlink > 1 or status.st_ctime < cutoff or status.st_size > room:
-                place.unlink(missing_ok=True)
+                kept.unlink(missing_ok=True)
             else:
                 room -= status.st_size

@@ -1,4 +1,4 @@
-"""Note what the working zone holds, so that what a command did to it can be told, labelled and undone."""
+"""Snapshots of the working zone, by which a command's changes are found, labelled and undone."""
 
 import os
 import stat
@@ -26,6 +26,8 @@ Entry = tuple[str, str, int]  # stamp, version and mode
 
 @dataclass
 class Snapshot:
+    """The files and folders of the working zone at one moment."""
+
     files: dict[str, Entry] = field(default_factory=dict)
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     guarded: list[str] = field(default_factory=list)  # the topmost steering and control entries
@@ -40,21 +42,23 @@ class Snapshot:
     refs: dict[str, tuple[str, dict[str, str] | None]] = field(default_factory=dict)  # by git folder, with a stamp
 
 
-def size_in(mark: str) -> int:
+def size_in(file_stamp: str) -> int:
     """Return the size that a stamp holds."""
-    return int(identity_in(mark)[1])
+    return int(identity_in(file_stamp)[1])
 
 
 def state_of(path: Path) -> str | None:
-    """Like `version`, but of a link itself."""
+    """Return the file's version. For a link, that is the version of the link itself."""
     return digest(LINK + os.fsencode(path.readlink())) if path.is_symlink() else version(path)
 
 
 def restore(path: Path, content: bytes, mode: int | None) -> None:
+    """Write a version from the history back to the path, as a file or as a link."""
     if mode and stat.S_ISLNK(mode):
         safe_open.link(path, os.fsdecode(content.removeprefix(LINK)))
     else:
-        safe_open.write(path, content, mode=mode and stat.S_IMODE(mode) & 0o777)
+        permissions = None if mode is None else stat.S_IMODE(mode) & 0o777
+        safe_open.write(path, content, mode=permissions)
 
 
 class Walk:
@@ -63,9 +67,11 @@ class Walk:
     def __init__(
         self, snapshot: Snapshot, layout: Layout, project: Project, frozen: Collection[str] | None, earlier: Snapshot
     ) -> None:
-        self._snapshot, self._frozen, self._earlier = snapshot, frozen, earlier
+        self._snapshot = snapshot
+        self._frozen = frozen
+        self._earlier = earlier
         self._state = str(layout.state)
-        self._shed = set(earlier.rebuildable)
+        self._was_rebuildable = set(earlier.rebuildable)
         self._git_programs = set(map(str, project.git_programs))
         control = {name.casefold() for name in CONTROL}
         self._guarded_names = {str(project.folder): control, str(project.root): control}
@@ -77,14 +83,14 @@ class Walk:
         """Yield each file and link, its status, and whether it is guarded."""
         pending = [(top, False) for top in self._tops]
         while pending:
-            place, inside_guarded = pending.pop()
+            parent, inside_guarded = pending.pop()
             try:
-                self._snapshot.folders[place] = open_up(Path(place), 0o500)
+                self._snapshot.folders[parent] = open_up(Path(parent), 0o500)
             except OSError:
                 continue
-            in_git = f"{os.sep}.git{os.sep}" in f"{place}{os.sep}"
-            for entry in _entries(place):
-                guarded = inside_guarded or self._is_guarded(entry, place, in_git)
+            in_git = f"{os.sep}.git{os.sep}" in f"{parent}{os.sep}"
+            for entry in _list_folder(parent):
+                guarded = inside_guarded or self._is_guarded(entry, parent, in_git)
                 if guarded and not inside_guarded:
                     self._snapshot.guarded.append(entry.path)
                 if guarded and self._is_skipped(entry):
@@ -97,9 +103,9 @@ class Walk:
                 else:
                     pending.append((entry.path, guarded))
 
-    def _is_guarded(self, entry: os.DirEntry[str], place: str, in_git: bool) -> bool:
+    def _is_guarded(self, entry: os.DirEntry[str], parent: str, in_git: bool) -> bool:
         name = entry.name.casefold()
-        if name in GIT_CONTROL and repositories.is_git_folder(Path(place)):
+        if name in GIT_CONTROL and repositories.is_git_folder(Path(parent)):
             return True
         if in_git:  # a link could put a folder of the command's own in the place of one that git trusts
             return entry.is_symlink()
@@ -107,7 +113,7 @@ class Walk:
             return True
         if name == ".git":
             return not entry.is_dir(follow_symlinks=False)
-        return name in self._guarded_names.get(place, ())
+        return name in self._guarded_names.get(parent, ())
 
     def _is_skipped(self, entry: os.DirEntry[str]) -> bool:
         if entry.path == self._state:
@@ -119,11 +125,14 @@ class Walk:
     def _is_left_out(self, entry: os.DirEntry[str], guarded: bool) -> bool:
         if entry.path in self._earlier.folders or entry.path in self._guarded_names:
             return False
-        return not guarded and (entry.path in self._shed or _is_rebuildable(entry))
+        return not guarded and (entry.path in self._was_rebuildable or _is_rebuildable(entry))
 
 
 def open_up(folder: Path, needed: int) -> int:
-    """A command may have closed a folder to hide or to keep what it put there. Returns the mode that it had."""
+    """Give the owner these permissions on a folder, and return the mode that it had.
+
+    A command may have closed the folder to hide or to keep what it put there.
+    """
     mode = folder.lstat().st_mode
     if stat.S_ISDIR(mode) and mode & needed != needed:
         with suppress(PermissionError):  # it is another user's, so no command closed it
@@ -131,20 +140,20 @@ def open_up(folder: Path, needed: int) -> int:
     return mode
 
 
-def _entries(place: str) -> list[os.DirEntry[str]]:
+def _list_folder(parent: str) -> list[os.DirEntry[str]]:
     try:
-        return list(os.scandir(place))
+        return list(os.scandir(parent))
     except OSError:
         return []
 
 
 def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
-    sign = _REBUILDABLE_WITH.get(entry.name)
-    return entry.name in _REBUILDABLE or bool(sign and os.path.exists(Path(entry.path, sign)))  # noqa: PTH110
+    marker = _REBUILDABLE_WITH.get(entry.name)
+    return entry.name in _REBUILDABLE or bool(marker and os.path.exists(Path(entry.path, marker)))  # noqa: PTH110
 
 
 def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
-    """Have later snapshots leave out the build output that git ignores. Returns whether there was any."""
+    """Have later snapshots leave out the build output that git ignores. Return whether there was any."""
     built = [name for name in snapshot.folders if os.path.basename(name) in BUILT and _is_ignored(Path(name), folder)]  # noqa: PTH119
     for name in built:
         del snapshot.folders[name]
@@ -153,16 +162,21 @@ def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
 
 
 def _is_ignored(path: Path, folder: Path) -> bool:
-    for above in (each for each in path.parents if each.is_relative_to(folder)):
-        spellings = {path.name, f"**/{path.name}", (inner := path.relative_to(above).as_posix()), f"/{inner}"}
+    """Whether a `.gitignore` between the folder and the path names the path outright."""
+    for parent in path.parents:
+        if not parent.is_relative_to(folder):
+            continue
+        relative = path.relative_to(parent).as_posix()
+        spellings = {path.name, f"**/{path.name}", relative, f"/{relative}"}
         with suppress(OSError):
-            lines = safe_open.read(above / ".gitignore").decode(errors="replace").splitlines()
+            lines = safe_open.read(parent / ".gitignore").decode(errors="replace").splitlines()
             if not spellings.isdisjoint(line.strip().removesuffix("/") for line in lines):
                 return True
     return False
 
 
 def guarded_stamps(layout: Layout, project: Project, earlier: Snapshot, frozen: Collection[str]) -> dict[str, str]:
+    """Return the stamp of each steering or control file that the sandbox does not keep frozen."""
     files = Walk(Snapshot(), layout, project, frozen, earlier).files()
     return {path: stamp(status) for path, status, guarded in files if guarded}
 
@@ -172,8 +186,8 @@ def changed_since(folder: str, time_ns: int) -> bool:
     with suppress(OSError):
         if os.lstat(folder).st_ctime_ns >= time_ns:
             return True
-    for place, _, names in os.walk(folder):
-        for path in (place, *(f"{place}{os.sep}{name}" for name in names)):
+    for parent, _, names in os.walk(folder):
+        for path in (parent, *(f"{parent}{os.sep}{name}" for name in names)):
             with suppress(OSError):
                 if os.lstat(path).st_ctime_ns >= time_ns:
                     return True

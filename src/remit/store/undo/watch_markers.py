@@ -1,4 +1,4 @@
-"""The files in `.remit/watching`, by which other processes know that a run has commands going."""
+"""Marker files in `.remit/watching`, by which other processes know that a run has commands running."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ def marker_of(layout: Layout, run: str) -> Path:
 
 
 def background_sign(marker: Path) -> Path:
-    """Return the file that says that the run has only background jobs, and that none can write the workspace's top."""
+    """Return the file which says that the run has only background jobs, none able to write the workspace's top."""
     return marker.with_name(f".{marker.name}-background")
 
 
