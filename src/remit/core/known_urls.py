@@ -16,7 +16,7 @@ def _normalise(url: str) -> str:
 
 def urls_in(text: str) -> set[str]:
     """Return the URLs in a text, each with and without the trailing punctuation that may not belong to it."""
-    urls = set()
+    urls: set[str] = set()
     for match in _URL.findall(text):
         for url in (match, *match.split("](")):
             shortest = len(url.rstrip(".,;:!?)]}*_"))
