@@ -1,4 +1,4 @@
-"""How the command line finds a workspace's service. It is read before anything else, so it imports next to nothing."""
+"""Where the command line finds a workspace's service. This is read before anything else, so it imports little."""
 
 import hmac
 
@@ -9,10 +9,10 @@ ENVIRONMENT = ".remit/service.env"
 
 
 def proof(token: str, challenge: str) -> str:
-    """That whoever has the port now is the service, before it is sent the token."""
+    """Return the answer to a challenge, which shows that the port belongs to the service before the token is sent."""
     return hmac.digest(token.encode(), f"health {challenge}".encode(), "sha256").hex()
 
 
 def ticket(token: str, issued: int, nonce: str) -> str:
-    """Lets a browser in once. Other users can read a browser's command line, so the token must not be on it."""
+    """Return a ticket that lets a browser in once. The token must not be on a command line that others can read."""
     return f"{issued}.{nonce}.{hmac.digest(token.encode(), f'ticket {issued} {nonce}'.encode(), 'sha256').hex()}"
