@@ -5,7 +5,7 @@ import shlex
 import pytest
 from support import CHECKOUT, put
 
-from remit.cli.main import parsed
+from remit.cli.main import parse_command
 from remit.core import limits
 from remit.store.config import settings_file
 
@@ -46,7 +46,7 @@ def test_the_readme_lists_every_page():
 def test_commands_exist_with_their_flags(script):
     for line in re.findall(r"(?:^|\| )remit\b(.*)", script, re.M):
         words = shlex.split(line, comments=True)
-        _, given = parsed(words[: words.index(">")] if ">" in words else words)
+        _, given = parse_command(words[: words.index(">")] if ">" in words else words)
         # A command that takes free words would take a flag that is gone for one of them.
         assert not [each for each in given.args if str(each).startswith("--")], line
 

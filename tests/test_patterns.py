@@ -8,8 +8,8 @@ import yaml
 from support import CHECKOUT, put
 
 from remit.cli.chat import Chat
-from remit.cli.main import parsed
-from remit.cli.options import HOW
+from remit.cli.main import parse_command
+from remit.cli.options import NO_RUN_FLAGS
 from remit.core.agent import Profile
 from remit.core.contract import Team
 from remit.engine.contracts.validate import vet_clauses
@@ -49,7 +49,7 @@ def test_every_pattern_links_its_page_and_nothing_that_it_names_goes_unchecked()
 @pytest.mark.parametrize("line", named("command"))
 def test_commands_and_their_flags_exist(line):
     words = shlex.split(line)[1:]
-    _, given = parsed(words)
+    _, given = parse_command(words)
     known = {
         "--agent": {*shipped("agents", "teams"), NEW_TEAM},
         "--contract": shipped("contracts"),
@@ -89,4 +89,4 @@ def test_files_are_shipped_or_have_a_place_in_the_workspace():
 async def test_tools_and_the_commands_of_the_chat_exist(scripted):
     await (workspace := scripted("Hello.")).run("Hello.")
     assert set(named("tool")) <= {each.name for each in workspace.model.views[0].tools}
-    assert {each[1:] for each in named("chat")} <= {"NAME", *Chat(workspace, HOW, None)._commands}
+    assert {each[1:] for each in named("chat")} <= {"NAME", *Chat(workspace, NO_RUN_FLAGS, None)._commands}

@@ -6,7 +6,7 @@ from rich.console import Console
 from support import ANY_COMMAND, eventually, on_disk, put, seen, use
 
 from remit import Workspace, call
-from remit.cli.ui.markdown import rendered, split_finished
+from remit.cli.ui.markdown import render, split_finished
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")
 
@@ -121,7 +121,7 @@ def test_only_finished_blocks_leave_the_live_lines():
 
 def test_drawing_markdown_loses_no_text():
     console = Console(width=30, record=True)
-    console.print(rendered("2*3*4 in __init__.py, **bold**, ![a](b.png)\n\n|a|b|\n|-|-|\n|" + "x" * 50 + "|y|"))
+    console.print(render("2*3*4 in __init__.py, **bold**, ![a](b.png)\n\n|a|b|\n|-|-|\n|" + "x" * 50 + "|y|"))
     drawn = console.export_text()
     assert "2*3*4 in __init__.py, bold," in drawn and "b.png" in drawn and drawn.count("x") == 50
 

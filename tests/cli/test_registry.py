@@ -20,7 +20,7 @@ def commands(app=None, path=()):
 
 
 def test_help_starts_with_the_five_everyday_commands(cli):
-    first = cli("--help").out.split("Every day")[1].split("Carry on")[0]
+    first = cli("--help").out.split("Every day")[1].split("Resume")[0]
     assert re.findall(r"^\W (\w+)  ", first, re.M) == ["chat", "run", "open", "approvals", "undo"]
     assert cli("help", "undo").out == cli("undo", "--help").out
 

@@ -13,6 +13,7 @@ from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import RemitError, UsageError
 from remit.core.run import Run
+from remit.core.secrets import Secrets
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.compaction import compact
@@ -55,6 +56,15 @@ class Conversations:
     def last_turn(self, run: str | Run) -> Run:
         records = self._runtime.records
         return records.get(records.last_turn(records.top_of(records.id_of(run))))
+
+    def root_id(self, run: str | Run) -> str:
+        """Return the id of the run at the top of this run's tree."""
+        records = self._runtime.records
+        return records.top_of(records.id_of(run))
+
+    def secrets(self) -> Secrets:
+        """Return the secrets to mask in anything that a front end keeps of what the owner typed."""
+        return self._runtime.secrets(str(self._folder))
 
     def recent(self, limit: int = 20) -> list[Run]:
         """List the last turn of each of the owner's latest conversations in this project, newest first."""

@@ -96,6 +96,10 @@ class Library:
         ]
         return sorted([*(each.load() for each in found), *skipped], key=lambda skill: skill.name)
 
+    def skill_names(self) -> list[str]:
+        """List the skills that `/NAME` can run, without loading them."""
+        return [skill.name for skill in discover(self._runtime.layout, self._folder)]
+
     async def servers(self, *names: str, afresh: bool = False) -> dict[str, ToolCache]:
         """What each MCP server offers, or why it cannot be used. With `afresh`, each is asked again."""
         servers = self._runtime.servers

@@ -15,10 +15,10 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal, Sides
 from remit.engine.run_context import RunContext
-from remit.evolve import blame, cases, cases_from_runs, lint, subjects
+from remit.evolve import blame, cases, cases_from_runs, lint, splits, subjects
 from remit.evolve import design as evolve_design
 from remit.evolve import health as evolve_health
-from remit.evolve.candidates import Life
+from remit.evolve.candidates import DAYS, Life
 from remit.evolve.cases import Suite
 from remit.evolve.subjects import Subject
 from remit.models.scripted import no_model
@@ -27,6 +27,7 @@ from remit.runtime.runner import Runner
 from remit.store.fs import control_files
 from remit.store.fs.layout import real
 
+LONGEST_HEALTH_DAYS = DAYS  # how far back `health` can look
 _EDITED = "It was edited, and accepted as patch "
 
 
@@ -117,6 +118,10 @@ class Maintenance:
             except UsageError as error:
                 warn(f"The cases of {subject.name} are left out. {error}")
         return found
+
+    def split_cases(self, suite: Suite) -> splits.Splits:
+        """Divide a suite's cases into those for training, validation and testing."""
+        return splits.split(suite.cases)
 
     def import_cases(self, name: str, file: Path) -> Suite:
         """It is copied as it is, if it can be read and agrees with the cases that are there."""

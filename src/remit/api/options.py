@@ -1,4 +1,4 @@
-"""What a caller may choose for any run."""
+"""The options that every method that starts or resumes a run takes."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypedDict
@@ -8,11 +8,13 @@ from remit.core.model import Model
 from remit.core.updates import CommandOutput, Delta, Listener, Notice, Progress
 from remit.engine.calls.approvals import Answer, Approval
 
+__all__ = ["Answer", "Answers", "Approval", "Approver", "Options", "Update"]
+
 Update = Event | Delta | Notice | Progress | CommandOutput  # what `on` gets
 # One answer for each approval: True approves, False rejects, text rejects with that reason, and an Answer says more.
 Answers = list[bool | str | Answer]
-_Given = Sequence[bool | str | Answer] | None
-Approver = Callable[[list[Approval]], _Given | Awaitable[_Given]]
+_ApproverResult = Sequence[bool | str | Answer] | None
+Approver = Callable[[list[Approval]], _ApproverResult | Awaitable[_ApproverResult]]
 
 
 class Options(TypedDict, total=False):

@@ -13,13 +13,14 @@ from remit.core import events as ev
 from remit.core import threads
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
-from remit.core.policy import Action, Decision
+from remit.core.policy import Action, Decision, Rule
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
 from remit.engine.shell import sandbox_home
 from remit.guard import pinned_scripts
 from remit.guard.budget import BudgetLevel, Cap, rung, windows
 from remit.guard.labels import Label
+from remit.guard.rules import compile_rules
 from remit.runtime.run_setup import level_of
 from remit.runtime.runner import Runner
 from remit.search.run_index import Spending
@@ -45,6 +46,10 @@ class Oversight:
         apart = Runner(self._runtime.layout, self._runtime.tools)
         apart.clock = self._runtime.clock
         return threads.start(lambda: asyncio.run(judge_written(apart, self._folder, calls, trust, more))).result()
+
+    def rules(self) -> list[Rule]:
+        """Return the workspace's rules. Raises UsageError if one fails its own examples."""
+        return list(compile_rules(self._runtime.settings.rules, self._runtime.layout, self._folder, ()))
 
     def outcome(self, approval: str) -> ApprovalOutcome:
         """What has come of an approval, by its id."""
@@ -134,6 +139,9 @@ class Oversight:
     def local(self, time: datetime) -> datetime:
         """In the owner's zone."""
         return self._runtime.settings.local(time)
+
+    def local_now(self) -> datetime:
+        return self.local(self._runtime.clock())
 
     def stats(self, days: int = 30) -> dict[str, list[Tally]]:
         """How runs ended and what they cost, by "skills" and by "agents"."""

@@ -14,12 +14,15 @@ from remit.guard.budget import BudgetLevel, Cap
 from remit.integrations.mcp.tool_cache import ToolCache
 from remit.memory.daily_pass import Tidied
 from remit.memory.forget import Erasure
+from remit.memory.ingest import Ingestion
 from remit.memory.provenance import Entry, Version
 from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
 from remit.store.definitions.skills import Skill
+from remit.store.fs.layout import Layout
 from remit.store.journal.outbox import Message, Queued
+from remit.store.journal.run_stats import Tally
 from remit.store.journal.verify import Audit
 from remit.tasks.status import Card
 from remit.tasks.verdicts import Verdict
@@ -40,7 +43,9 @@ __all__ = [
     "Evaluation",
     "Firing",
     "Hit",
+    "Ingestion",
     "Kind",
+    "Layout",
     "Message",
     "Note",
     "Origin",
@@ -49,6 +54,7 @@ __all__ = [
     "Skill",
     "Split",
     "Suite",
+    "Tally",
     "Tidied",
     "ToolCache",
     "Undo",

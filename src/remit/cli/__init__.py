@@ -1,1 +1,1 @@
-"""The command line and the chat. They send commands and draw events, and decide nothing."""
+"""The command line and the terminal chat. They call `api`, and draw what comes back."""

@@ -1,8 +1,10 @@
-"""The chat's commands for looking over what has been done: /diff, /trust, patches and the picker of /resume."""
+"""The chat's commands for reviewing work: /diff, /trust, patches, and the picker of /resume."""
 
 from contextlib import suppress
 from pathlib import Path
 
+from remit.api import local_files
+from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.cli.ui import prompts
 from remit.cli.ui.terminal import print_table, say
@@ -11,8 +13,7 @@ from remit.core.events import Status
 from remit.core.formatting import counted, one_line
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Proposal
-from remit.store.fs.files import shown, version
+from remit.present.text import shown
 
 
 def show_diff(workspace: Workspace, last: Run | None) -> None:
@@ -24,39 +25,39 @@ def show_diff(workspace: Workspace, last: Run | None) -> None:
 
 
 async def review_trust(workspace: Workspace, last: Run | None, path: str) -> None:
-    """Show what is tainted, and offer to confirm it. With a path, only what is there."""
+    """Show what is tainted, and offer to confirm it. With a path, show only the files there."""
     trust, source = workspace.conversations.taint(last) if last else (Trust.MEDIUM, None)
     if trust < Trust.MEDIUM:
         say(f"This conversation is {trust.name}, since it read {source}. /clean goes on without that.", "yellow")
     else:
         say("This conversation is not tainted.", "dim")
-    found = workspace.oversight.unconfirmed()
+    tainted = workspace.oversight.unconfirmed()
     if path:
-        place = (workspace.folder / path).resolve()
-        if not place.exists():
+        target = (workspace.folder / path).resolve()
+        if not target.exists():
             raise UsageError(f"There is no file or folder {path}.")
-        found = {file: label for file, label in found.items() if file.is_relative_to(place)}
-    if not found:
+        tainted = {file: label for file, label in tainted.items() if file.is_relative_to(target)}
+    if not tainted:
         say("No file here is tainted.", "dim")
         return
-    versions = {file: version(file) for file in found}
-    rows = [(shown(file, workspace.folder), label.trust.name, label.why) for file, label in found.items()]
+    versions = {file: local_files.content_hash(file) for file in tainted}
+    rows = [(shown(file, workspace.folder), label.trust.name, label.why) for file, label in tainted.items()]
     print_table(("tainted", "trust", "why"), rows, wrap=True)
     say("Commands can use these, and a run that reads one is tainted. /diff and `git diff` show what changed.", "dim")
-    if await prompts.agrees(f"Confirm {counted(len(found), 'path')} as your own? [y]es or [n]o: "):
-        for file, seen in versions.items():
-            workspace.oversight.confirm(file, seen)
+    if await prompts.confirm(f"Confirm {counted(len(tainted), 'path')} as your own? [y]es or [n]o: "):
+        for file, content_hash in versions.items():
+            workspace.oversight.confirm(file, content_hash)
         say("Confirmed.", "dim")
 
 
 def patches_to_ask_about(workspace: Workspace, run: Run) -> list[tuple[Proposal, str]]:
-    """List what should not wait in a list, with each diff: a reminder, or a change to a file of the project."""
-    return [
-        (proposal, diff)
-        for proposal, diff in map(workspace.oversight.patch, run.patches)
-        if proposal.status == "pending"
-        if _is_trigger(workspace, proposal) or not Path(proposal.patch.target).is_relative_to(workspace.path)
-    ]
+    """List the patches to ask about at once, with their diffs: reminders, and changes to the project."""
+    patches = []
+    for proposal, diff in map(workspace.oversight.patch, run.patches):
+        is_in_project = not Path(proposal.patch.target).is_relative_to(workspace.path)
+        if proposal.status == "pending" and (is_in_project or _is_trigger(workspace, proposal)):
+            patches.append((proposal, diff))
+    return patches
 
 
 def _is_trigger(workspace: Workspace, proposal: Proposal) -> bool:
@@ -67,18 +68,18 @@ async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -
     prompts.print_preview(diff, stderr=True)
     is_trigger = _is_trigger(workspace, proposal)
     if is_trigger:
-        question, done = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
+        question, participle = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
     else:
         name = one_line(shown(proposal.patch.target, workspace.folder))
-        question, done = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
-    if not await prompts.agrees(f"{question} [y]es or [n]o: "):
-        say(f"It is not {done}. `remit patches accept {proposal.id}` would do that.", "dim")
+        question, participle = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
+    if not await prompts.confirm(f"{question} [y]es or [n]o: "):
+        say(f"It is not {participle}. `remit patches accept {proposal.id}` would do that.", "dim")
         return
     workspace.oversight.accept(proposal.id)
     if is_trigger and not workspace.triggers.served:
         say("It is set. It fires only while `remit serve` runs, and that is not running.", "yellow")
     else:
-        say(f"It is {done}.", "dim")
+        say(f"It is {participle}.", "dim")
 
 
 async def pick_conversation(workspace: Workspace, current: Run | None) -> Run | None:
@@ -92,14 +93,14 @@ async def pick_conversation(workspace: Workspace, current: Run | None) -> Run | 
         return None
     keys = KeyBindings()
     keys.add("escape", eager=True)(lambda event: event.app.exit(exception=KeyboardInterrupt))
-    options = [(run.id, _describe(workspace, run)) for run in others]
+    options = [(run.id, _describe_conversation(workspace, run)) for run in others]
     with suppress(KeyboardInterrupt):
         picker = ChoiceInput(message="Go on with (Enter chooses, Esc leaves):", options=options, key_bindings=keys)
         return workspace.get(await picker.prompt_async())
     return None
 
 
-def _describe(workspace: Workspace, last: Run) -> str:
+def _describe_conversation(workspace: Workspace, last: Run) -> str:
     turns = workspace.conversations.turns(last)
     when = f"{workspace.oversight.local(last.updated):%a %d %b %H:%M}"
     state = "" if last.status is Status.DONE else f", {last.status}"

@@ -1,4 +1,4 @@
-"""What comes with a request: piped text, and files named with @."""
+"""Read what comes with a request: piped text, files named with @, and a schema."""
 
 import json
 import os
@@ -6,45 +6,41 @@ import re
 from pathlib import Path
 from typing import Any
 
+from remit.api import local_files
 from remit.cli import stdin
-from remit.cli.ui.terminal import here, remote, say
+from remit.cli.ui.terminal import current_folder, remote, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import PIPED_BYTES
-from remit.store.formats.encoding import NotTextError, decode, read_text
-from remit.store.fs.files import at_home, describe, size_text
+from remit.present.text import describe, size_text
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
 
-def piped() -> str:
-    data = handed.piped if (handed := remote.get()) else stdin.read()
+def read_piped() -> str:
+    terminal = remote.get()
+    data = terminal.piped if terminal else stdin.read()
     if len(data) > PIPED_BYTES:
         raise UsageError(
             f"The piped input is over {size_text(PIPED_BYTES)}. Save it, and name the file in your request."
         )
-    if not data:
-        return ""
-    try:
-        return decode(data, "The piped input")
-    except NotTextError as error:
-        raise UsageError(f"{error} Save it, and use --attach.") from error
+    return local_files.decode_piped(data) if data else ""
 
 
-def mentioned(text: str, folder: Path) -> list[str]:
-    """Only files that exist, since @ also starts handles and decorators."""
-    found = []
+def find_mentioned_files(text: str, folder: Path) -> list[str]:
+    """List the files that the text names with @. Only existing ones count, since @ also starts handles."""
+    files = []
     for quoted, bare in _MENTION.findall(text):
         spellings = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
-        existing = [name for name in spellings if os.path.isfile(folder / at_home(name))]  # noqa: PTH113 (never raises)
+        existing = [name for name in spellings if os.path.isfile(local_files.locate(name, folder))]  # noqa: PTH113 (never raises)
         if not existing and re.search(r"\w\.[a-z]{1,4}$", spellings[-1]):
             say(f"There is no file {spellings[-1]}, so it is not attached.", "yellow", stderr=True)
-        found += existing[:1]
-    return list(dict.fromkeys(found))
+        files += existing[:1]
+    return list(dict.fromkeys(files))
 
 
-def schema(name: str) -> dict[str, Any]:
+def read_schema(name: str) -> dict[str, Any]:
     try:
-        value = json.loads(read_text(here() / at_home(name)))
+        value = json.loads(local_files.read_text(local_files.locate(name, current_folder())))
     except json.JSONDecodeError as error:
         raise UsageError(f"{name}:{error.lineno}: this is not JSON ({error.msg}).") from error
     except (OSError, RemitError, RecursionError) as error:

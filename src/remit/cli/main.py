@@ -12,25 +12,26 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, UnusedCliTokensError
 
+from remit.cli import exit_status
 from remit.cli.registry import app_for
-from remit.cli.ui.terminal import INTERRUPTED, Interrupted, complain
+from remit.cli.ui.terminal import Interrupted, print_error
 from remit.core.errors import HaltedError, RemitError, UsageError
-from remit.store.fs.files import describe
+from remit.present.text import describe
 
-_WITH_VALUE = ("-w", "--workspace", "-m", "--model")
-
-
-def _hoisted(tokens: Sequence[str]) -> tuple[App, list[str]]:
-    """What parses them, and the words for it: `remit -w X run Y` means `remit run Y -w X`."""
-    at = 0
-    while at < len(tokens) and (tokens[at] == "--json" or tokens[at].partition("=")[0] in _WITH_VALUE):
-        at += 2 if tokens[at] in _WITH_VALUE else 1
-    app = app_for(*tokens[at : at + 1])
-    commands, _, rest = app.parse_commands(tokens[at:])
-    return app, [*commands, *tokens[:at], *rest]
+_OPTIONS_WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 
 
-def _misuse(error: CycloptsError) -> str:
+def _move_options_back(tokens: Sequence[str]) -> tuple[App, list[str]]:
+    """Turn `remit -w X run Y` into `remit run -w X Y`. Return the app that parses it, and the words."""
+    start = 0
+    while start < len(tokens) and (tokens[start] == "--json" or tokens[start].partition("=")[0] in _OPTIONS_WITH_VALUE):
+        start += 2 if tokens[start] in _OPTIONS_WITH_VALUE else 1
+    app = app_for(*tokens[start : start + 1])
+    commands, _, rest = app.parse_commands(tokens[start:])
+    return app, [*commands, *tokens[:start], *rest]
+
+
+def _describe_misuse(error: CycloptsError) -> str:
     error.verbose = False
     if not isinstance(error, UnusedCliTokensError) or not error.unused_tokens:
         return f"{error} See `remit --help`."
@@ -41,38 +42,48 @@ def _misuse(error: CycloptsError) -> str:
     return f'There is no command "{word}". ' + (f'Did you mean "{near[0]}"?' if near else 'To ask: remit run "TEXT".')
 
 
-def parsed(tokens: Sequence[str]) -> tuple[Callable[..., Any], BoundArguments]:
-    app, words = _hoisted(tokens)
-    command, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
-    return command, given
+def parse_command(tokens: Sequence[str]) -> tuple[Callable[..., Any], BoundArguments]:
+    app, words = _move_options_back(tokens)
+    command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+    return command, arguments
 
 
-def status_for(error: BaseException) -> int:
-    """Say what went wrong. A bug is raised again."""
+def report_error(error: BaseException) -> int:
+    """Print what went wrong, and return the exit status for it. A bug is raised again."""
     if isinstance(error, Interrupted | KeyboardInterrupt):
-        return INTERRUPTED
-    if not isinstance(error, CycloptsError | RemitError | OSError):
+        return exit_status.INTERRUPTED
+    if isinstance(error, CycloptsError):
+        print_error(_describe_misuse(error))
+        return exit_status.WRONG_USAGE
+    if isinstance(error, OSError):
+        if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
+            print_error(f"{describe(error)}.")
+        return exit_status.FAILED
+    if not isinstance(error, RemitError):
         raise error
-    if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
-        complain(
-            _misuse(error) if isinstance(error, CycloptsError) else describe(error) + "." * isinstance(error, OSError)
-        )
-    return 2 if isinstance(error, CycloptsError | UsageError) else 4 if isinstance(error, HaltedError) else 1
+    print_error(describe(error))
+    if isinstance(error, UsageError):
+        return exit_status.WRONG_USAGE
+    return exit_status.HALTED if isinstance(error, HaltedError) else exit_status.FAILED
 
 
 def execute(tokens: Sequence[str]) -> int:
-    tokens = [*tokens[1:], "--help"] if list(tokens[:1]) == ["help"] else tokens
+    """Run a command, and return its exit status."""
+    if tokens and tokens[0] == "help":
+        tokens = [*tokens[1:], "--help"]
     try:
-        app, words = _hoisted(tokens)
+        app, words = _move_options_back(tokens)
         result = app(words, exit_on_error=False, print_error=False)
-        return int((asyncio.run(result) if iscoroutine(result) else result) or 0)
+        if iscoroutine(result):
+            result = asyncio.run(result)
+        return int(result or exit_status.OK)
     except (Exception, KeyboardInterrupt) as error:
-        return status_for(error)
+        return report_error(error)
 
 
 def main() -> None:
     # A Windows task has no console.
-    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace", line_buffering=True)

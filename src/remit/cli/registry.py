@@ -1,4 +1,4 @@
-"""Every command, in the order of `remit --help`. One that is named is loaded without the others."""
+"""List every command, in the order of `remit --help`. To start quickly, only the command that is run is imported."""
 
 from functools import cache
 from importlib import import_module
@@ -14,7 +14,7 @@ _GROUPS = {
         "approvals": "runs.approvals",
         "undo": "runs.undo",
     },
-    "Carry on": {
+    "Resume": {
         "approve": "run.approve",
         "reject": "run.reject",
         "resume": "run.resume",
@@ -43,7 +43,7 @@ _GROUPS = {
         "notices": "actions.notices",
         "telegram": "telegram.app",
     },
-    "Look back": {
+    "Past runs": {
         "runs": "runs.runs",
         "show": "runs.show",
         "why": "runs.why",
@@ -53,7 +53,7 @@ _GROUPS = {
         "replay": "runs.replay",
         "verify": "runs.verify",
     },
-    "Guard": {
+    "Safety and limits": {
         "patches": "patches.app",
         "rules": "rules.rules",
         "trust": "rules.trust",
@@ -63,7 +63,7 @@ _GROUPS = {
     "Delegate": {
         "agents": "agents.agents",
         "teams": "agents.teams",
-        "contracts": "agents.contract",
+        "contracts": "agents.contracts",
         "tasks": "tasks.app",
     },
     "Improve": {
@@ -76,7 +76,7 @@ _GROUPS = {
         "design": "maintenance.design",
         "lab": "lab.app",
     },
-    "Fit in": {
+    "Import, export and connect": {
         "import": "import_export.import_from",
         "held": "import_export.held",
         "tokens": "tokens.app",
@@ -85,7 +85,7 @@ _GROUPS = {
         "backup": "import_export.backup",
         "restore": "import_export.restore",
     },
-    "Many machines": {
+    "Cluster": {
         "cluster": "cluster.cluster",
         "migrate": "cluster.migrate",
         "worker": "cluster.worker",
@@ -96,8 +96,8 @@ _HEADINGS = [Group(title, sort_key=rank) for rank, title in enumerate(_GROUPS)] 
 _WORDS = {word for commands in _GROUPS.values() for word in commands}
 
 
-def _loaded(home: str) -> Any:
-    module, _, name = home.partition(".")
+def _load_command(location: str) -> Any:
+    module, _, name = location.partition(".")
     return getattr(import_module(f"remit.cli.commands.{module}"), name)
 
 
@@ -108,32 +108,34 @@ def _version() -> str:
 
 
 def app_for(word: str = "") -> App:
-    """With that command alone; or with all, if it names none."""
+    """Return an app with only the command `word`, or with all commands if `word` names none."""
     return _app(word if word in _WORDS else "")
 
 
 @cache
 def _app(only: str) -> App:
-    last = Group("Options", sort_key=len(_GROUPS))
+    options_group = Group("Options", sort_key=len(_GROUPS))
     app = App(
         name="remit",
         help="An agent you can leave running. With no command, it opens a chat.",
         version=_version,
         default_parameter=Parameter(negative=(), show_default=False),
-        group_parameters=last,
+        group_parameters=options_group,
         help_format="plaintext",
         result_action="return_value",
     )
     for group, commands in zip(_HEADINGS, _GROUPS.values(), strict=True):
-        for place, word in enumerate(commands):
+        for position, word in enumerate(commands):
             if only not in ("", word):
                 continue
-            if isinstance(command := _loaded(commands[word]), App):
-                command.group, command.sort_key = (group,), place
+            command = _load_command(commands[word])
+            if isinstance(command, App):
+                command.group = (group,)
+                command.sort_key = position
                 app.command(command)
             else:
-                app.command(command, name=word, group=group, sort_key=place)
+                app.command(command, name=word, group=group, sort_key=position)
     if not only:
-        app.default(_loaded("run.chat"))
-        app["--help"].group = app["--version"].group = last
+        app.default(_load_command("run.chat"))
+        app["--help"].group = app["--version"].group = options_group
     return app

@@ -9,7 +9,7 @@ from remit.core.limits import PIPED_BYTES
 
 
 def read() -> bytes:
-    """One byte more than the most, if there is more."""
+    """Read up to one byte more than the limit, so that the caller can tell when there is too much."""
     if not sys.stdin or sys.stdin.isatty():
         return b""
     mode = os.fstat(sys.stdin.fileno()).st_mode

@@ -1,4 +1,4 @@
-"""The JSON of the command line and of the HTTP API. Keys may be added, and never changed."""
+"""Build the JSON that the command line and the HTTP API return. Keys may be added, but never changed."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -19,9 +19,14 @@ Json = dict[str, Any]
 
 
 def deleted(run: Run) -> list[str]:
-    """Git deletes files of its own all the time. Only a whole repository's going is news."""
-    paths = [Path(path).parent if Path(path).parts[-2:] == (".git", "HEAD") else Path(path) for path in run.deleted]
-    return [shown(path, Path(run.contract.folder)) for path in paths if ".git" not in path.parts[:-1]]
+    """List the files that a run deleted. Git deletes its own all the time, so only a whole repository is listed."""
+    names = []
+    for path in map(Path, run.deleted):
+        is_repository = path.parts[-2:] == (".git", "HEAD")
+        listed = path.parent if is_repository else path
+        if ".git" not in listed.parts[:-1]:
+            names.append(shown(listed, Path(run.contract.folder)))
+    return names
 
 
 def run(run: Run) -> Json:
@@ -52,8 +57,11 @@ def run(run: Run) -> Json:
 
 
 def event(event: Event) -> Json:
-    about = {"run": event.run, "sequence": event.sequence, "time": event.time.isoformat(), "type": event.payload.type}
-    return about | {
+    return {
+        "run": event.run,
+        "sequence": event.sequence,
+        "time": event.time.isoformat(),
+        "type": event.payload.type,
         "trust": event.trust.name,
         "sources": event.sources,
         "payload": event.payload.model_dump(mode="json"),
@@ -66,54 +74,64 @@ def approval(approval: Approval) -> Json:
 
 def patch(proposal: Proposal) -> Json:
     patch = proposal.patch
-    about = {"id": proposal.id, "status": proposal.status, "run": proposal.run, "trust": proposal.trust.name}
+    summary = {"id": proposal.id, "status": proposal.status, "run": proposal.run, "trust": proposal.trust.name}
     edits = [{"operation": edit.operation, "line": edit.start + 1, "lines": edit.lines} for edit in patch.edits]
-    return about | patch.model_dump() | {"edits": edits}
+    return summary | patch.model_dump() | {"edits": edits}
 
 
 def firing(firing: Firing) -> Json:
-    about = {"time": firing.time.isoformat(), "outcome": firing.outcome, "count": firing.count}
-    return {"trigger": firing.trigger, **about, "run": firing.run, "detail": firing.detail or None}
-
-
-def trigger(standing: TriggerStatus) -> Json:
-    file = standing.trigger
     return {
-        "name": file.name,
-        "path": str(file.path),
-        "description": file.heading.description,
-        "when": file.when,
-        "paused": standing.paused,
-        "next": standing.next.astimezone(file.timing.zone).isoformat() if standing.next and file.timing else None,
-        "last": standing.last and firing(standing.last),
-        "error": standing.error or None,
-        "failures": standing.failures,
-        "guard_exits": standing.counts.get("declined", 0),
-        "counts": standing.counts,
-        "cost_usd": standing.usd,
-        "tokens": standing.tokens,
+        "trigger": firing.trigger,
+        "time": firing.time.isoformat(),
+        "outcome": firing.outcome,
+        "count": firing.count,
+        "run": firing.run,
+        "detail": firing.detail or None,
+    }
+
+
+def trigger(status: TriggerStatus) -> Json:
+    definition = status.trigger
+    return {
+        "name": definition.name,
+        "path": str(definition.path),
+        "description": definition.heading.description,
+        "when": definition.when,
+        "paused": status.paused,
+        "next": status.next.astimezone(definition.timing.zone).isoformat()
+        if status.next and definition.timing
+        else None,
+        "last": status.last and firing(status.last),
+        "error": status.error or None,
+        "failures": status.failures,
+        "guard_exits": status.counts.get("declined", 0),
+        "counts": status.counts,
+        "cost_usd": status.usd,
+        "tokens": status.tokens,
     }
 
 
 def action(action: Action) -> Json:
-    asked = action.asked if action.state == "open" else None
+    request = action.asked if action.state == "open" else None
     return {
         "run": action.run,
         "title": action.title,
         "state": action.state,
-        "approval": asked and asked.id,
+        "approval": request and request.id,
         "tool": action.call.name,
         "arguments": action.call.arguments,
-        "preview": asked and asked.preview,
+        "preview": request and request.preview,
         "trust": action.trust.name,
         "proposed": action.proposed.isoformat(),
-        "expires": asked and asked.expires.isoformat(),
+        "expires": request and request.expires.isoformat(),
         "result": action.result or None,
     }
 
 
-def stats(found: dict[str, list[Tally]]) -> Json:
-    return {kind: [asdict(each) | {"clean_rate": each.clean_rate} for each in rows] for kind, rows in found.items()}
+def stats(tallies: dict[str, list[Tally]]) -> Json:
+    return {
+        kind: [asdict(tally) | {"clean_rate": tally.clean_rate} for tally in rows] for kind, rows in tallies.items()
+    }
 
 
 def notice(notice: Queued) -> Json:

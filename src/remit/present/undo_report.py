@@ -1,4 +1,4 @@
-"""What an undo did, in the words that the terminal and the console both use."""
+"""Describe what an undo did, for the terminal and the console."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ class Line:
 
 
 def describe_undo(report: Undo, folder: Path) -> list[Line]:
-    """Paths are given from `folder`."""
+    """Return a line for each thing that was restored, removed or left. Paths are relative to `folder`."""
     lines = [
         *_list_files("Restored", report.restored, folder),
         *_list_files("Removed", report.removed, folder),

@@ -1,7 +1,8 @@
-"""How runs, calls and costs are put into words."""
+"""Put runs, calls and costs into words."""
 
 import json
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from remit.core import events as ev
@@ -12,6 +13,8 @@ from remit.core.policy import DOWNLOAD
 from remit.core.run import CallState, Run
 from remit.core.trust import Trust
 from remit.core.view import Call
+from remit.engine.calls.checklist_tool import CHECKLIST
+from remit.engine.calls.refusals import REJECTED
 from remit.engine.calls.toolbox import ACCEPT
 from remit.present.to_json import deleted
 
@@ -19,34 +22,43 @@ MOST_NAMED = 10
 
 
 def spent(usage: Usage) -> str:
+    """Describe the tokens and the cost."""
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {dollars(usage.cost_usd)}"
 
 
 def closing_line(run: Run) -> str:
-    changed = len(
-        {
-            change.path
-            for change in run.changes
-            if (change.before or change.after) and not change.ignored and ".git" not in Path(change.path).parts
-        }
-    )
-    gone = deleted(run)
-    more = f" and {len(gone) - MOST_NAMED} more" * (len(gone) > MOST_NAMED)
-    parts = [
-        f"{run.status} ({run.failure})"
-        if run.status is Status.FAILED and run.failure is not Failure.MODEL
-        else run.status,
-        run.verified and "checked",
-        (run.steps or not (run.children or run.contract.command or run.contract.chore == "/compact"))
-        and counted(len(run.steps), "step"),
-        run.children and f"{len(run.children)} child{'ren' * (len(run.children) > 1)}",
-        changed and f"{counted(changed, 'file')} changed",
-        gone and f"deleted {', '.join(gone[:MOST_NAMED])}{more}",
-        *map(_job_note, run.jobs),
-        run.trust < Trust.MEDIUM and f"trust {run.trust.name}",
-    ]
-    return " · ".join(str(part) for part in (*parts, spent(run.usage), f"run {run.id}") if part)
+    """Sum a run up in one line: how it ended, what it changed, and what it cost."""
+    has_named_failure = run.status is Status.FAILED and run.failure is not Failure.MODEL
+    parts = [f"{run.status} ({run.failure})" if has_named_failure else str(run.status)]
+    if run.verified:
+        parts.append("checked")
+    needs_no_steps = run.children or run.contract.command or run.contract.chore == "/compact"
+    if run.steps or not needs_no_steps:
+        parts.append(counted(len(run.steps), "step"))
+    if run.children:
+        parts.append("1 child" if len(run.children) == 1 else f"{len(run.children)} children")
+    changed = {change.path for change in run.changes if _is_worth_counting(change)}
+    if changed:
+        parts.append(f"{counted(len(changed), 'file')} changed")
+    deleted_files = deleted(run)
+    if deleted_files:
+        parts.append(f"deleted {list_some(deleted_files, MOST_NAMED)}")
+    parts += map(_job_note, run.jobs)
+    if run.trust < Trust.MEDIUM:
+        parts.append(f"trust {run.trust.name}")
+    return " · ".join([*parts, spent(run.usage), f"run {run.id}"])
+
+
+def _is_worth_counting(change: ev.Changed) -> bool:
+    is_file = bool(change.before or change.after)
+    return is_file and not change.ignored and ".git" not in Path(change.path).parts
+
+
+def list_some(names: list[str], most: int) -> str:
+    """Join the first few names, and count the rest."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
 
 
 def _job_note(job: ev.JobState, running: str = "still runs") -> str:
@@ -57,6 +69,7 @@ def _job_note(job: ev.JobState, running: str = "still runs") -> str:
 
 
 def call_line(call: Call) -> str:
+    """Describe a call in one line, by its tool and its main argument."""
     arguments = call.arguments
     if call.name == "use" and arguments.get("name") == "delegate" and isinstance(arguments.get("arguments"), dict):
         return call_line(Call(id=call.id, name="delegate", arguments=arguments["arguments"]))
@@ -72,13 +85,36 @@ def call_line(call: Call) -> str:
     return one_line(f"{call.name} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
 
 
-def as_edited(attempt: CallState) -> Call:
-    """The call with the owner's arguments, if they edited it."""
-    call = attempt.call
-    if attempt.edited is None:
-        return call
-    arguments = {"name": call.arguments["name"], "arguments": attempt.edited} if call.name == "use" else attempt.edited
+def as_edited(state: CallState) -> Call:
+    """Return the call with the owner's arguments, if they edited it."""
+    if state.edited is None:
+        return state.call
+    return with_arguments(state.call, state.edited)
+
+
+def with_arguments(call: Call, arguments: dict[str, Any]) -> Call:
+    """Replace a call's arguments. For `use`, they are those of the tool that it reaches."""
+    if call.name == "use":
+        arguments = {"name": call.arguments["name"], "arguments": arguments}
     return call.model_copy(update={"arguments": arguments})
+
+
+def is_checklist(call: Call) -> bool:
+    return CHECKLIST.name in (call.name, call.arguments.get("name"))
+
+
+def is_only_a_question(call: Call) -> bool:
+    """Whether the call does nothing but ask the owner: to accept the work, or to allow a download."""
+    return call.name in (ACCEPT.name, DOWNLOAD)
+
+
+def failure_line(result: str, *, output_is_shown: bool) -> str:
+    """Say why a call failed: the end of its result, without the advice that it has for the model."""
+    if result.startswith(REJECTED):
+        return "you said no"
+    *earlier, last = result.strip().removeprefix("Error: ").split("\n")
+    printed = [line for line in earlier if not (line.startswith("[") and line.endswith("]"))]
+    return one_line(last if output_is_shown else " ".join([*printed[-1:], last]), 160)
 
 
 def route_line(routed: Routed) -> str:
@@ -86,18 +122,18 @@ def route_line(routed: Routed) -> str:
 
 
 def note_on(event: Event) -> tuple[str, bool] | None:
-    """A line for what a timeline tells beside replies and calls, and whether to warn with it."""
-    match payload := event.payload:
+    """Return a timeline's line for an event that is no reply or call, and whether it is a warning."""
+    payload = event.payload
+    match payload:
         case ev.ContextAdded() if event.sources:
             return f"Given: {', '.join(event.sources)}", False
         case ev.Compacted():
             return f"Compacted: {payload.dropped} messages summarised, {len(payload.cleared)} results cleared", True
         case ev.Proxied():
-            hosts = dict.fromkeys(urlsplit(each.url).netloc for each in payload.transfers)
-            problems = dict.fromkeys(each.problem for each in payload.transfers if each.problem)
-            return " ".join([f"Proxy: {counted(payload.count, 'request')} to {', '.join(hosts)}.", *problems]), bool(
-                problems
-            )
+            hosts = dict.fromkeys(urlsplit(transfer.url).netloc for transfer in payload.transfers)
+            problems = dict.fromkeys(transfer.problem for transfer in payload.transfers if transfer.problem)
+            summary = f"Proxy: {counted(payload.count, 'request')} to {', '.join(hosts)}."
+            return " ".join([summary, *problems]), bool(problems)
         case ev.JobsListed() if payload.jobs:
             return "Jobs: " + "; ".join(_job_note(job, "was left running") for job in payload.jobs), False
         case ev.Remembered():

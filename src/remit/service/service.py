@@ -119,6 +119,19 @@ class Service:
     def wake(self) -> None:
         self._woken.set()
 
+    async def warm_model(self) -> None:
+        """Load the default model's library now, so that the first run does not wait for it."""
+        await self.runtime.model_registry.warm(None, self.settings)
+
+    def log_ending(self, top: str, update: Update) -> None:
+        """A watcher that logs how each run ended, except for child runs."""
+        if not (isinstance(update, ev.Event) and isinstance(update.payload, ev.Stopped)):
+            return
+        started = self.runtime.journal.started(update.run)
+        if started and not started.parent:
+            trigger = f" of {started.contract.trigger}" if started.contract.trigger else ""
+            log.info("Run %s%s: %s. %s", update.run, trigger, update.payload.status, update.payload.reason[:200])
+
     async def tick(self) -> None:
         """One part's trouble does not hold up the others. While the settings are wrong, no work starts."""
         parts = [self._sweep, self.scheduler.tick, self._read_sheet, self._announce] if self._reload() else []

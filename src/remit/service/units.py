@@ -1,4 +1,4 @@
-"""How each system is told to keep a workspace's service running. No key is ever written into these files."""
+"""Build the file that has systemd, launchd or Windows keep the service running. No key is ever written into it."""
 
 import getpass
 import os
@@ -17,7 +17,7 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import STATE
 
 Commands = Sequence[Sequence[str]]
-_KEPT = ("PATH", "LANG", "XDG_CACHE_HOME", "TZ")
+_PASSED_VARIABLES = ("PATH", "LANG", "XDG_CACHE_HOME", "TZ")
 
 
 @dataclass(frozen=True)
@@ -30,40 +30,33 @@ class Unit:
 
     @property
     def instructions(self) -> str:
-        return "\n".join(
-            f"  {(subprocess.list2cmdline if os.name == 'nt' else shlex.join)(each)}" for each in self.starting
-        )
+        """The commands that start the service, for the owner to type."""
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return "\n".join(f"  {join(command)}" for command in self.starting)
 
     def write(self) -> None:
         write_atomically(self.path, self.content)
 
 
-def carry_out(commands: Commands) -> str | None:
-    """What went wrong, if anything did."""
+def run_commands(commands: Commands) -> str | None:
+    """Run the commands in order. Return what went wrong, if anything did."""
     for command in commands:
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
         except (OSError, subprocess.TimeoutExpired):
             return f"{command[0]} cannot be run here."
-        if done.returncode:
-            return f"{command[0]} failed: {' '.join(done.stderr.split())[:300].rstrip('.')}."
+        if result.returncode:
+            return f"{command[0]} failed: {' '.join(result.stderr.split())[:300].rstrip('.')}."
     return None
 
 
 def for_workspace(root: Path, platform: str = sys.platform) -> Unit:
     name = f"remit-{forms.slug(root.name.encode('ascii', 'ignore').decode(), 3)}-{digest(str(root))[:6]}"
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "remit",
-        "serve",
-        "--quiet",
-        "--workspace",
-        str(root),
-    ]  # -P: no module of the folder's
-    variables = {key: os.environ[key] for key in _KEPT if key in os.environ}
-    return {"darwin": _launchd, "win32": _windows}.get(platform, _systemd)(name, root, command, variables)
+    # -P keeps Python from importing modules of the current folder.
+    command = [sys.executable, "-P", "-m", "remit", "serve", "--quiet", "--workspace", str(root)]
+    variables = {key: os.environ[key] for key in _PASSED_VARIABLES if key in os.environ}
+    build = {"darwin": _launchd, "win32": _windows}.get(platform, _systemd)
+    return build(name, root, command, variables)
 
 
 def _systemd(name: str, root: Path, command: list[str], variables: dict[str, str]) -> Unit:
@@ -74,7 +67,7 @@ def _systemd(name: str, root: Path, command: list[str], variables: dict[str, str
         "[Unit]",
         f"Description=Remit ({name})",
         "\n[Service]",
-        f"ExecStart={' '.join(quoted(each).replace('$', '$$') for each in command)}",
+        f"ExecStart={' '.join(quoted(word).replace('$', '$$') for word in command)}",
         *(f"Environment={quoted(f'{key}={value}')}" for key, value in variables.items()),
         "Restart=on-failure",
         "RestartSec=10",
@@ -82,7 +75,8 @@ def _systemd(name: str, root: Path, command: list[str], variables: dict[str, str
         "\n[Install]",
         "WantedBy=default.target\n",
     ]
-    folder, ctl = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"), ["systemctl", "--user"]
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    ctl = ["systemctl", "--user"]
     return Unit(
         folder / "systemd" / "user" / f"{name}.service",
         "\n".join(lines).encode(errors="surrogateescape"),
@@ -93,7 +87,8 @@ def _systemd(name: str, root: Path, command: list[str], variables: dict[str, str
 
 
 def _launchd(name: str, root: Path, command: list[str], variables: dict[str, str]) -> Unit:
-    path, log = Path.home() / "Library" / "LaunchAgents" / f"{name}.plist", str(root / STATE / "service.log")
+    path = Path.home() / "Library" / "LaunchAgents" / f"{name}.plist"
+    log = str(root / STATE / "service.log")
     job = {"Label": name, "ProgramArguments": command, "EnvironmentVariables": variables, "StandardErrorPath": log}
     domain = f"gui/{getattr(os, 'getuid', int)()}"
     return Unit(
@@ -106,8 +101,9 @@ def _launchd(name: str, root: Path, command: list[str], variables: dict[str, str
 
 
 def _windows(name: str, root: Path, command: list[str], variables: dict[str, str]) -> Unit:
-    """Unless told otherwise, Windows ends a task after three days, and on battery."""
-    windowless, path = Path(command[0]).with_name("pythonw.exe"), root / STATE / f"{name}.xml"
+    """Build a scheduled task. By default Windows would end it after three days, and on battery."""
+    windowless = Path(command[0]).with_name("pythonw.exe")
+    path = root / STATE / f"{name}.xml"
     user = f"<UserId>{escape(getpass.getuser())}</UserId>"
     task = f"""<?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">

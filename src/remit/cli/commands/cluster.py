@@ -11,30 +11,29 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
-from remit.cli.commands.serve import left_running
-from remit.cli.options import WHERE, Count, WorkspaceFlags
-from remit.cli.ui.terminal import Interrupted, print_json, print_table, say, wait_for
-from remit.cluster import status as cluster_status
+from remit.cli.commands.serve import open_unattended
+from remit.cli.options import NO_FLAGS, Count, WorkspaceFlags
+from remit.cli.ui.terminal import Interrupted, print_json, print_table, run_blocking, say
+from remit.cluster import status
 from remit.core import threads
 from remit.core.errors import RemitError, UsageError
 from remit.core.formatting import counted
-from remit.runtime.distributed.dispatch import DEFAULT
 
-workers = App(name="workers", help="Show who runs what in a cluster, or stop a run there.")
+MOST_RUNS = 200  # in the table
+workers = App(name="workers", help="List a cluster's workers and their runs, or stop a run.")
 
 
-def migrate(*, to: str, where: WorkspaceFlags = WHERE) -> None:
+def migrate(*, to: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Move the journal to PostgreSQL or back, and verify it.
 
     Args:
-        to: postgresql://USER@HOST:PORT/NAME, or "sqlite". It is written to remit.toml, so ${NAME} may stand in it.
+        to: postgresql://USER@HOST:PORT/NAME, or "sqlite". It is saved in remit.toml, and may contain ${NAME}.
     """
     from remit.migrate import journal_backend
 
-    moved = journal_backend.move(where.owners(), to)
-    if where.json:
-        return print_json(asdict(moved))
-    return say(f"Moved and verified {counted(moved.events, 'event')}. The old copy is no longer used: {moved.left}")
+    moved = journal_backend.move(flags.owner_layout(), to)
+    text = f"Moved and verified {counted(moved.events, 'event')}. The old copy is no longer used: {moved.left}"
+    flags.report(asdict(moved), text)
 
 
 def worker(
@@ -43,82 +42,89 @@ def worker(
     slots: Count = 8,
     grace: Annotated[float, Parameter(validator=validators.Number(gte=0))] = 20,
     attached: Annotated[bool, Parameter(show=False)] = False,
-    where: WorkspaceFlags = WHERE,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> None:
-    """Drive a cluster's runs, until it is stopped.
+    """Work on a cluster's runs until stopped.
 
     Args:
-        queue: One to take work from, and so on for more. By default "default".
-        slots: Runs at a time, for each queue. By default 8.
-        grace: Seconds that its runs get to end when it is stopped; the rest go on elsewhere. By default 20.
+        queue: A queue to take work from. Repeat it for more. Default: "default".
+        slots: How many runs at a time, for each queue. Default: 8.
+        grace: Seconds that runs get to finish when the worker stops. The rest move to other workers. Default: 20.
     """
-    workspace = left_running(where)
+    workspace = open_unattended(flags)
     try:
         from remit.cluster.worker import Worker
     except ImportError as error:
         raise UsageError(f"A worker needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
     logging.getLogger("temporalio").setLevel(logging.ERROR)
-    own = Worker(workspace, queue or [DEFAULT], slots)
+    process = Worker(workspace, queue or [], slots)
     if attached:
         threads.start(lambda: os.read(0, 1)).add_done_callback(lambda _: os.kill(os.getpid(), signal.SIGTERM))
     with suppress(Interrupted):
-        wait_for(own.live(lambda: logging.getLogger("remit").info("The worker %s is ready.", own.name), grace))
+        run_blocking(
+            process.live(lambda: logging.getLogger("remit").info("The worker %s is ready.", process.name), grace)
+        )
 
 
 @workers.default
 @workers.command(name="list")
-def listing(*, where: WorkspaceFlags = WHERE) -> None:
-    """List the workers, and the runs that are with them."""
-    present, runs = cluster_status.handover_of(workspace := where.open()).workers(), cluster_status.placed(workspace)
-    rows = [
-        {"name": name, **about, "runs": [e.run for e in runs if e.worker == name]} for name, about in present.items()
-    ]
-    if where.json:
-        return print_json({"workers": rows, "runs": list(map(asdict, runs))})
-    if rows:
-        lines = ((each["name"], ", ".join(each["queues"]), f"{len(each['runs'])} of {each['slots']}") for each in rows)
-        print_table(("worker", "queues", "slots"), lines)
+def list_workers(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """List the workers, and the runs that each one has."""
+    workspace = flags.open()
+    connected = status.handover_of(workspace).workers()
+    runs = status.placed(workspace)
+    records = []
+    for name, details in connected.items():
+        records.append({"name": name, **details, "runs": [run.run for run in runs if run.worker == name]})
+    if flags.json:
+        print_json({"workers": records, "runs": list(map(asdict, runs))})
+        return
+    if records:
+        rows = ((row["name"], ", ".join(row["queues"]), f"{len(row['runs'])} of {row['slots']}") for row in records)
+        print_table(("worker", "queues", "slots"), rows)
     else:
         say("No worker is connected. `remit worker` starts one.")
-    if shown := sorted(runs, key=lambda each: not each.worker)[:200]:
-        print_table(
-            ("run", "agent", "with", "request"),
-            ((e.run, e.agent, e.worker or f"waits for {e.waits_for}", e.request) for e in shown),
-        )
-    return say(f"And {len(runs) - len(shown):,} more.", "dim") if len(runs) > len(shown) else None
+    listed = sorted(runs, key=lambda run: not run.worker)[:MOST_RUNS]
+    if listed:
+        run_rows = ((run.run, run.agent, run.worker or f"waits for {run.waits_for}", run.request) for run in listed)
+        print_table(("run", "agent", "with", "request"), run_rows)
+    if len(runs) > len(listed):
+        say(f"And {len(runs) - len(listed):,} more.", "dim")
 
 
 @workers.command
-def stop(run: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Stop a run with all its tree, on whichever workers have it. It can be resumed."""
-    where.owners()
-    handover = cluster_status.handover_of(workspace := where.open())
-    if not handover.has(top := workspace._runtime.records.top_of(workspace.get(run).id)):
-        raise UsageError(f"Run {top} is not with the workers.")
-    wait_for(handover.stop(top))
-    status = workspace.get(top).status
-    print_json({"run": top, "status": status}) if where.json else say(f"Run {top} is {status}.")
+def stop(run: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Stop a run and its child runs, on whichever workers have them. You can resume it later."""
+    flags.owner_layout()
+    workspace = flags.open()
+    dispatcher = status.handover_of(workspace)
+    root = workspace.conversations.root_id(run)
+    if not dispatcher.has(root):
+        raise UsageError(f"Run {root} is not with the workers.")
+    run_blocking(dispatcher.stop(root))
+    state = workspace.get(root).status
+    flags.report({"run": root, "status": state}, f"Run {root} is {state}.")
 
 
 def cluster(
-    *, count: Annotated[Count, Parameter(name="--workers")] = 2, slots: Count = 8, where: WorkspaceFlags = WHERE
+    *, count: Annotated[Count, Parameter(name="--workers")] = 2, slots: Count = 8, flags: WorkspaceFlags = NO_FLAGS
 ) -> None:
-    """Start PostgreSQL, Temporal and workers on this machine, with this workspace on them until Ctrl-C.
+    """Start PostgreSQL, Temporal and workers on this machine, and use them for this workspace until Ctrl-C.
 
     Args:
-        count: How many. By default 2.
-        slots: Runs at a time, for each. By default 8.
+        count: How many workers. Default: 2.
+        slots: How many runs at a time, for each worker. Default: 8.
     """
     from remit.cluster import local
 
     async def watch() -> None:
-        while all(each.poll() is None for each in started):
+        while all(process.poll() is None for process in processes):
             await asyncio.sleep(0.2)
         raise RemitError("A worker has ended.")
 
     say("Starting the servers.", "dim", stderr=True)
-    with local.running(where.owners(), count, slots) as started, suppress(Interrupted):
+    with local.running(flags.owner_layout(), count, slots) as processes, suppress(Interrupted):
         say("The cluster is up. Runs in the workspace's folder now go to its workers. Ctrl-C ends it.")
         sys.stdout.flush()
-        wait_for(watch())
+        run_blocking(watch())
     say("The journal is back in SQLite.")

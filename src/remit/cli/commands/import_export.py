@@ -1,4 +1,4 @@
-"""`remit import`, `export`, `held`, `backup` and `restore`; and the part of `init` that takes a template."""
+"""`remit import`, `export`, `held`, `backup` and `restore`, and the part of `init` that reads a template."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -8,44 +8,60 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, WorkspaceFlags, Yes
+from remit.api import local_files, workspace_setup
+from remit.cli import exit_status
+from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
-from remit.cli.ui.terminal import Interrupted, attended, complain, here, print_json, print_table, say, wait_for
+from remit.cli.ui.terminal import (
+    Interrupted,
+    current_folder,
+    is_attended,
+    print_error,
+    print_json,
+    print_table,
+    run_blocking,
+    say,
+)
 from remit.core.errors import UsageError
 from remit.core.formatting import counted, one_line
-from remit.runtime.owner_check import owner_only
-from remit.store.fs import source_folders
-from remit.store.fs.files import at_home, size_text
-from remit.store.fs.layout import Layout, real
+from remit.present.text import size_text
 
 if TYPE_CHECKING:
     from remit.api.workspace import Workspace
     from remit.migrate.import_plan import ImportPlan
 
-held = App(name="held", help="Review the rules, hooks, servers and settings that an import or a template left off.")
+held = App(
+    name="held", help="Review the rules, hooks, servers and settings that an import or a template left turned off."
+)
 MOST_OF_A_KIND = 15  # lines, of notes and skills
-WAITING = 3
 
 
 def _as_json(plan: "ImportPlan", *, done: bool) -> dict[str, Any]:
     items = [
-        {"kind": e.kind, "name": e.name, "source": source, "files": list(e.files), "held": e.held, "note": e.note}
-        for source, e in plan.items.items()
+        {
+            "kind": item.kind,
+            "name": item.name,
+            "source": source,
+            "files": list(item.files),
+            "held": item.held,
+            "note": item.note,
+        }
+        for source, item in plan.items.items()
     ]
-    skipped = [{"source": what, "why": why} for what, why in plan.skipped]
+    skipped = [{"source": source, "why": why} for source, why in plan.skipped]
     return {"imported": done, "items": items, "skipped": skipped, "already": plan.already}
 
 
-def _show(plan: "ImportPlan", *, everything: bool) -> None:
+def _print_plan(plan: "ImportPlan", *, everything: bool) -> None:
     by_kind: dict[str, list[str]] = {}
     for item in plan.items.values():
-        by_kind.setdefault(item.kind, []).append(f"  {item.name}" + f" ({item.note})" * bool(item.note))
+        by_kind.setdefault(item.kind, []).append(f"  {item.name} ({item.note})" if item.note else f"  {item.name}")
     for kind, lines in by_kind.items():
         most = MOST_OF_A_KIND if kind in ("memory", "skill") and not everything else len(lines)
         say(f"{kind.capitalize()}: {len(lines):,}", "bold")
-        say(
-            "\n".join(lines[:most] + [f"  and {len(lines) - most:,} more, which --dry-run lists"] * (len(lines) > most))
-        )
+        say("\n".join(lines[:most]))
+        if len(lines) > most:
+            say(f"  and {len(lines) - most:,} more, which --dry-run lists")
     by_reason: dict[str, list[str]] = {}
     for what, why in plan.skipped:
         by_reason.setdefault(why, []).append(f"  {what}")
@@ -56,12 +72,16 @@ def _show(plan: "ImportPlan", *, everything: bool) -> None:
         say(f"{plan.already:,} came in earlier, or the workspace has them already.", "dim")
 
 
-def _next_steps(plan: "ImportPlan", where: WorkspaceFlags) -> None:
-    items = plan.items.values()
-    if count := sum(each.held for each in items):
-        say(f"{count:,} held until you accept them: `remit held{where.flags}`", "yellow")
-    if count := sum(each.note == "paused" for each in items):
-        say(f"{counted(count, 'trigger')} paused until you turn them on: `remit triggers{where.flags}`", "yellow")
+def _print_next_steps(plan: "ImportPlan", flags: WorkspaceFlags) -> None:
+    held_count = sum(item.held for item in plan.items.values())
+    if held_count:
+        say(f"{held_count:,} held until you accept them: `remit held{flags.workspace_arg}`", "yellow")
+    paused = sum(item.note == "paused" for item in plan.items.values())
+    if paused:
+        say(
+            f"{counted(paused, 'trigger')} paused until you turn them on: `remit triggers{flags.workspace_arg}`",
+            "yellow",
+        )
 
 
 def import_from(
@@ -72,95 +92,103 @@ def import_from(
     yes: Yes = False,
     dry_run: bool = False,
     anyway: bool = False,
-    where: WorkspaceFlags = WHERE,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> int:
-    """Bring in identity, memory, skills, commands, agents, servers, rules, hooks and jobs. It shows a plan first.
+    """Import your setup from another agent program: memory, skills, agents, rules and more. Shows a plan first.
 
     Args:
-        program: Where they are from.
-        path: Its folder, if that is not in the usual place. For claude-code it may be a project.
+        program: The program to import from.
+        path: The program's folder, if it is not in the usual place. For claude-code it may be a project.
         yes: Accept the plan without being asked.
         dry_run: Only show the plan.
-        anyway: Read a layout that is newer than Remit knows.
+        anyway: Import even if the program's files are in a newer format than Remit knows.
     """
     from remit.migrate.import_plan import ImportPlan
 
-    where.owners()
-    plan = ImportPlan(where.open(), program)
-    import_module(f"remit.migrate.importers.{program.replace('-', '_')}").read(
-        plan, path and real(at_home(path)), anyway=anyway
-    )
-    if not where.json:
-        _show(plan, everything=dry_run)
-    if plan.items and not (dry_run or yes or where.json) and attended():
-        say("Accepting confirms these agents and notes as your own, but for those marked LOW.", "dim")
-        yes = wait_for(prompts.agrees(f"Bring this into {plan.layout.root}? [y]es or [n]o: "))
-    if done := bool(plan.items and yes and not dry_run):
+    flags.owner_layout()
+    plan = ImportPlan(flags.open(), program)
+    importer = import_module(f"remit.migrate.importers.{program.replace('-', '_')}")
+    importer.read(plan, local_files.follow_links(local_files.locate(path)) if path else None, anyway=anyway)
+    if not flags.json:
+        _print_plan(plan, everything=dry_run)
+    if plan.items and not (dry_run or yes or flags.json) and is_attended():
+        say("Accepting confirms these agents and notes as your own, except those marked LOW.", "dim")
+        yes = run_blocking(prompts.confirm(f"Bring this into {plan.layout.root}? [y]es or [n]o: "))
+    done = bool(plan.items and yes and not dry_run)
+    if done:
         plan.carry_out()
-    if where.json:
+    if flags.json:
         print_json(_as_json(plan, done=done))
     elif done:
         say(f"Brought in {counted(len(plan.items), 'thing')}. The source is as it was.")
-        _next_steps(plan, where)
+        _print_next_steps(plan, flags)
     else:
         say("Nothing was changed. --yes accepts the plan." if plan.items else "There is nothing new to bring.")
-    return WAITING if plan.items and not (done or dry_run) else 0
+    return exit_status.WAITING if plan.items and not (done or dry_run) else exit_status.OK
 
 
-def planned_from(
-    source: str, given: Mapping[str, str], where: WorkspaceFlags
+def plan_template(
+    source: str, given: Mapping[str, str], flags: WorkspaceFlags
 ) -> tuple["ImportPlan", list[str], dict[str, str]]:
-    """With the folders to make, and what was answered."""
+    """Ask for a template's placeholders. Return the plan, the folders to create, and the answers."""
     from remit.migrate import import_plan, templates
 
     async def interview(questions: Mapping[str, templates.Question]) -> dict[str, str]:
         answers = {}
-        for name, each in questions.items():
-            say(f"__{name}__, as in: {each.where}", "dim", stderr=True)
-            if (answer := await prompts.line(f"{one_line(each.question)} (Enter leaves it): ")) is None:
+        for name, question in questions.items():
+            say(f"__{name}__, as in: {question.where}", "dim", stderr=True)
+            answer = await prompts.ask(f"{one_line(question.question)} (Enter leaves it): ")
+            if answer is None:
                 raise Interrupted(fatal=True)
             answers[name] = answer
         return answers
 
-    with source_folders.opened(source) as folder:
+    with templates.open_source(source) as folder:
         questions = templates.manifest_of(folder).placeholders
-        if unknown := set(given) - {*questions, "OWNER"}:
+        unknown = set(given) - {*questions, "OWNER"}
+        if unknown:
             raise UsageError(f"The template has no {min(unknown)}. It has: {', '.join(questions) or 'none'}.")
-        left = {name: each for name, each in questions.items() if name not in given}
-        answers = {**given, **(wait_for(interview(left)) if attended() else dict.fromkeys(left, ""))}
-        where.owners()
-        return (plan := import_plan.ImportPlan(where.open(), source)), templates.read(plan, folder, answers), answers
+        unanswered = {name: question for name, question in questions.items() if name not in given}
+        answers = {**given, **(run_blocking(interview(unanswered)) if is_attended() else dict.fromkeys(unanswered, ""))}
+        flags.owner_layout()
+        plan = import_plan.ImportPlan(flags.open(), source)
+        return plan, templates.read(plan, folder, answers), answers
 
 
-def report_template(plan: "ImportPlan", answers: Mapping[str, str], where: WorkspaceFlags) -> None:
-    _show(plan, everything=False)
-    if left := [f"__{name}__" for name, answer in answers.items() if not answer]:
+def report_template(plan: "ImportPlan", answers: Mapping[str, str], flags: WorkspaceFlags) -> None:
+    _print_plan(plan, everything=False)
+    left = [f"__{name}__" for name, answer in answers.items() if not answer]
+    if left:
         say(f"Still to fill in, wherever they stand: {', '.join(left)}", "yellow")
-    _next_steps(plan, where)
+    _print_next_steps(plan, flags)
 
 
-def _existing(where: WorkspaceFlags) -> "Workspace":
-    """Opening one makes it, so a mistyped name would give an empty copy."""
-    if not (root := Layout.select(where.workspace).root).is_dir():
+def _open_existing(flags: WorkspaceFlags) -> "Workspace":
+    """Open the workspace only if it exists. Opening creates one, so a mistyped name would give an empty copy."""
+    root = workspace_setup.find(flags.workspace).root
+    if not root.is_dir():
         raise UsageError(f"There is no workspace {root}.")
-    return where.open()
+    return flags.open()
 
 
 def export(
-    *, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ...] = (), where: WorkspaceFlags = WHERE
+    *, template: Path, replace: tuple[str, ...] = (), keep: tuple[str, ...] = (), flags: WorkspaceFlags = NO_FLAGS
 ) -> None:
-    """Write a copy to share: skills, agents, triggers and settings, with placeholders for personal details.
+    """Write a template to share: skills, agents, triggers and settings, with placeholders for personal details.
 
     Args:
-        template: A new folder.
-        replace: A further text to take out. It can be repeated.
-        keep: A text that is no personal detail.
+        template: The new folder to write it to.
+        replace: Another text to replace with a placeholder. Repeat it for more.
+        keep: A text to leave as it is, because it is not personal.
     """
-    from remit.migrate import export as migrate_export
+    from remit.migrate.export import export as export_template
 
-    report = migrate_export.export(_existing(where), here() / at_home(template), replace=replace, keep=keep)
-    if where.json:
-        return print_json(asdict(report))
+    report = export_template(
+        _open_existing(flags), local_files.locate(template, current_folder()), replace=replace, keep=keep
+    )
+    if flags.json:
+        print_json(asdict(report))
+        return
     for heading, rows in (
         (("replaced", "by", "times"), report.replaced),
         (("left out", "why"), report.left_out),
@@ -170,108 +198,116 @@ def export(
             print_table(heading, rows, wrap=True)
             say("")
     say(f"Wrote {counted(len(report.files), 'file')} to {template}, without memory, notes or the journal.")
-    return say(
-        "No search finds every detail, so read it before you share it. --replace and --keep correct it.", "yellow"
-    )
+    say("No search finds every detail, so read it before you share it. --replace and --keep correct it.", "yellow")
 
 
 @held.default
 @held.command(name="list")
-def listing(*, where: WorkspaceFlags = WHERE) -> None:
-    """List them, each in full."""
+def list_held(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """List everything that is held, in full."""
     from remit.migrate.held_settings import Held
 
-    found = Held(Layout.select(where.workspace)).all()
-    if where.json:
-        return print_json([{"id": each.id, "kind": each.kind} | each.model_dump(mode="json") for each in found])
-    for each in found:
-        say(f"{each.id}  {each.kind}, from {each.origin}", "bold")
-        say(f"  {each}")
-        if each.caution:
-            say(f"  Mind: {each.caution}.", "yellow")
-    advice = f"`remit held accept ID{where.flags}` or `drop`. In the place of an id: rules, hooks, servers or settings."
-    return say(advice if found else "Nothing is held.", "dim", stderr=True)
+    items = Held(workspace_setup.find(flags.workspace)).all()
+    if flags.json:
+        print_json([{"id": item.id, "kind": item.kind} | item.model_dump(mode="json") for item in items])
+        return
+    for item in items:
+        say(f"{item.id}  {item.kind}, from {item.origin}", "bold")
+        say(f"  {item}")
+        if item.caution:
+            say(f"  Mind: {item.caution}.", "yellow")
+    advice = f"`remit held accept ID{flags.workspace_arg}` or `drop`. For ID you can also write rules, hooks, servers or settings."
+    say(advice if items else "Nothing is held.", "dim", stderr=True)
 
 
-def _settle(names: tuple[str, ...], where: WorkspaceFlags, *, accepted: bool) -> None:
+def _settle_held(names: tuple[str, ...], flags: WorkspaceFlags, *, accepted: bool) -> None:
     from remit.migrate.held_settings import Held
 
     if not names:
         raise UsageError("Name what is held by its id, or all of a kind: rules, hooks, servers or settings.")
-    for each in (found := (shelf := Held(where.owners())).named(names)):
-        shelf.settle(each, accepted=accepted)
-        say(f"{'In force' if accepted else 'Dropped'}: {each}", stderr=where.json)
-    if where.json:
-        print_json([each.id for each in found])
+    held_settings = Held(flags.owner_layout())
+    items = held_settings.named(names)
+    for item in items:
+        held_settings.settle(item, accepted=accepted)
+        say(f"{'In force' if accepted else 'Dropped'}: {item}", stderr=flags.json)
+    if flags.json:
+        print_json([item.id for item in items])
 
 
 @held.command
-def accept(*names: str, where: WorkspaceFlags = WHERE) -> None:
-    """Put them into remit.toml or mcp.json."""
-    _settle(names, where, accepted=True)
+def accept(*names: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Turn held items on, by writing them to remit.toml or mcp.json."""
+    _settle_held(names, flags, accepted=True)
 
 
 @held.command
-def drop(*names: str, where: WorkspaceFlags = WHERE) -> None:
-    """Throw them away."""
-    _settle(names, where, accepted=False)
+def drop(*names: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Discard held items."""
+    _settle_held(names, flags, accepted=False)
 
 
-def backup(file: Path | None = None, /, *, where: WorkspaceFlags = WHERE) -> int:
-    """Write the whole workspace, with its secrets sealed, to one archive. The service can go on running.
+def backup(file: Path | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> int:
+    """Back up the whole workspace to one archive, with its secrets encrypted. The service can keep running.
 
     Args:
-        file: A file, or a folder for a dated one. By default here, or beside the workspace.
+        file: The archive to write, or a folder for one named by date. Default: here, or beside the workspace.
     """
     from remit.migrate.backup import create, masked_copy
 
-    root = (workspace := _existing(where)).path
-    folder = root.parent if real(here()).is_relative_to(root) else here()
-    name = f"{root.name}-{workspace.oversight.local(workspace._runtime.clock()):%Y%m%d-%H%M%S}.tar.gz"
-    target = here() / at_home(file) if file else folder
-    if file and not target.suffix and not target.exists() and not real(target).is_relative_to(root):
-        target.mkdir(0o700, parents=True)
-    made = create.back_up(workspace, target / name if target.is_dir() else target)
-    if where.json:
-        print_json(asdict(made))
-        return int(bool(made.problems))
-    journal = "a damaged journal" if made.problems else counted(made.events, "event")
-    size = size_text(made.path.stat().st_size)
-    say(f"Wrote and checked {made.path}: {counted(made.files, 'file')} and {journal}, {size}.")
-    files = masked_copy.owners_files(made.masked)
+    workspace = _open_existing(flags)
+    root = workspace.path
+    name = f"{root.name}-{workspace.oversight.local_now():%Y%m%d-%H%M%S}.tar.gz"
+
+    def is_in_workspace(path: Path) -> bool:
+        return local_files.follow_links(path).is_relative_to(root)
+
+    if file:
+        target = local_files.locate(file, current_folder())
+        if not target.suffix and not target.exists() and not is_in_workspace(target):
+            target.mkdir(0o700, parents=True)
+    else:
+        target = root.parent if is_in_workspace(current_folder()) else current_folder()
+    result = create.back_up(workspace, target / name if target.is_dir() else target)
+    if flags.json:
+        print_json(asdict(result))
+        return exit_status.failed_if(result.problems)
+    journal = "a damaged journal" if result.problems else counted(result.events, "event")
+    size = size_text(result.path.stat().st_size)
+    say(f"Wrote and checked {result.path}: {counted(result.files, 'file')} and {journal}, {size}.")
+    files = masked_copy.owners_files(result.masked)
     if files:
         say(f"These hold secrets, and come back whole only with the key: {', '.join(files)}.")
     say(
-        f"Files with secrets and Remit's own keys are sealed with {made.key}, which is not in the backup. "
+        f"Files with secrets and Remit's own keys are sealed with {result.key}, which is not in the backup. "
         "Keep a copy of it somewhere else. The rest is not encrypted.",
         "yellow",
         stderr=True,
     )
-    for problem in made.problems:
-        complain(problem)
-    return int(bool(made.problems))
+    for problem in result.problems:
+        print_error(problem)
+    return exit_status.failed_if(result.problems)
 
 
-def restore(file: Path, /, *, key: Path | None = None, where: WorkspaceFlags = WHERE) -> int:
-    """Unpack a backup as the workspace, which must be empty or not there. Exits 1 if any of it is lost or masked.
+def restore(file: Path, /, *, key: Path | None = None, flags: WorkspaceFlags = NO_FLAGS) -> int:
+    """Unpack a backup into an empty or new workspace. Exits with 1 if anything is lost or masked.
 
     Args:
-        file: The archive.
-        key: The secrets.key of the machine that made it, if that was another.
+        file: The backup's archive.
+        key: The secrets.key file, if the backup was made on another machine.
     """
-    from remit.migrate.backup import restore as backup_restore
+    from remit.migrate.backup.restore import restore as restore_backup
 
-    owner_only(layout := Layout.select(where.workspace))
-    made = backup_restore.restore(at_home(file), layout, at_home(key) if key else None)
-    if where.json:
-        print_json(asdict(made) | {"workspace": layout.root})
-        return int(bool(made.problems))
-    verdict = "" if made.problems or made.notes else " Its journal is intact."
-    say("\n".join([f"Restored {layout.root} as it was at {made.made[:19]}.{verdict}", *made.notes]))
-    for problem in made.problems:
+    layout = workspace_setup.find_as_owner(flags.workspace, create=False)
+    result = restore_backup(local_files.locate(file), layout, local_files.locate(key) if key else None)
+    if flags.json:
+        print_json(asdict(result) | {"workspace": layout.root})
+        return exit_status.failed_if(result.problems)
+    verdict = "" if result.problems or result.notes else " Its journal is intact."
+    say("\n".join([f"Restored {layout.root} as it was at {result.made[:19]}.{verdict}", *result.notes]))
+    for problem in result.problems:
         say(problem, "red", stderr=True)
-    again = "What happened after that is not in it, so a trigger or a waiting call may do its work again."
-    if made.origin != str(layout.root):
-        again += f" Do not serve {made.origin} as well."
-    say(again, "yellow", stderr=True)
-    return int(bool(made.problems))
+    warning = "What happened after that is not in it, so a trigger or a waiting call may do its work again."
+    if result.origin != str(layout.root):
+        warning += f" Do not serve {result.origin} as well."
+    say(warning, "yellow", stderr=True)
+    return exit_status.failed_if(result.problems)

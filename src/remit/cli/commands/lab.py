@@ -8,12 +8,13 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from remit.cli.options import WHERE, Count, Jobs, WorkspaceFlags
+from remit.api import local_files
+from remit.cli import exit_status
+from remit.cli.options import NO_FLAGS, Count, Jobs, WorkspaceFlags
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import complain, here, print_json, print_table, say, wait_for
+from remit.cli.ui.terminal import current_folder, print_error, print_json, print_table, run_blocking, say
 from remit.core.errors import UsageError
 from remit.present import wording
-from remit.store.fs.files import at_home
 
 app = App(name="lab", help="Run experiments on the real runtime, to compare models and settings.")
 LONGEST_TABLE = 24  # rows; a longer one is left to the report
@@ -21,46 +22,70 @@ LONGEST_TABLE = 24  # rows; a longer one is left to the report
 
 @app.default
 @app.command(name="list")
-def listing(name: str | None = None, /, *, where: WorkspaceFlags = WHERE) -> None:
+def list_experiments(name: str | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List the experiments, or describe one."""
     from remit.lab import registry
 
-    found = [registry.named(name)] if name else list(registry.EXPERIMENTS.values())
-    if where.json:
+    experiments = [registry.named(name)] if name else list(registry.EXPERIMENTS.values())
+    if flags.json:
         keys = ("name", "question", "method", "size", "unit", "data")
-        print_json([{key: getattr(each, key) for key in keys} | {"scripts": list(each.scripts)} for each in found])
+        print_json(
+            [
+                {key: getattr(experiment, key) for key in keys} | {"scripts": list(experiment.scripts)}
+                for experiment in experiments
+            ]
+        )
     elif not name:
-        print_table(("experiment", "question"), ((each.name, each.question) for each in found), wrap=True)
+        print_table(
+            ("experiment", "question"),
+            ((experiment.name, experiment.question) for experiment in experiments),
+            wrap=True,
+        )
     else:
-        [each] = found
-        say(each.question, "bold")
-        say(f"{each.method}\n\n--size: {each.unit}, by default {each.size}")
-        for label, values in registry.choices(each).items():
-            say(f"--only {label}={','.join(values[:12])}{',...' * (len(values) > 12)}")
-        say(f"--data: {each.data}\n" * bool(each.data) + f"--model scripted:{'|'.join(each.scripts)}")
+        [experiment] = experiments
+        say(experiment.question, "bold")
+        say(f"{experiment.method}\n\n--size: {experiment.unit}, by default {experiment.size}")
+        for label, values in registry.choices(experiment).items():
+            more = ",..." if len(values) > 12 else ""
+            say(f"--only {label}={','.join(values[:12])}{more}")
+        if experiment.data:
+            say(f"--data: {experiment.data}")
+        say(f"--model scripted:{'|'.join(experiment.scripts)}")
 
 
-def _pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
-    if wrong := [each for each in given or () if "=" not in each]:
-        raise UsageError(f'{flag} takes NAME=VALUE, not "{wrong[0]}".')
-    return [(name.strip(), value.strip()) for name, _, value in (each.partition("=") for each in given or ())]
+def _parse_pairs(flag: str, given: list[str] | None) -> list[tuple[str, str]]:
+    pairs = []
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f'{flag} takes NAME=VALUE, not "{text}".')
+        pairs.append((name.strip(), value.strip()))
+    return pairs
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
 
 
-def _words(command: str | None) -> list[str]:
-    """It will run in other folders, so a word that names a file here by a relative path is made absolute."""
+def _split_command(command: str | None) -> list[str]:
+    """Split a command into words. It will run in other folders, so relative paths of files are made absolute."""
     try:
-        words = [each.strip('"') for each in shlex.split(command, posix=False)] if os.name == "nt" and command else None
-        words = words or shlex.split(command or "")
+        if os.name == "nt":
+            words = [word.strip('"') for word in shlex.split(command or "", posix=False)]
+        else:
+            words = shlex.split(command or "")
     except ValueError as error:
         raise UsageError(f"--command cannot be split into words: {error}.") from error
-    return [str(path) if ({".", "/"} & {*each}) and os.path.isfile(path := here() / each) else each for each in words]  # noqa: PTH113 (any word)
+    return list(map(_absolute_if_file, words))
+
+
+def _absolute_if_file(word: str) -> str:
+    path = current_folder() / word
+    looks_like_a_path = "." in word or "/" in word
+    return str(path) if looks_like_a_path and os.path.isfile(path) else word  # noqa: PTH113 (it never raises)
 
 
 @app.command
@@ -82,31 +107,32 @@ def run(
     keep: bool = False,
     max_usd: float | None = None,
     max_tokens: int | None = None,
-    where: WorkspaceFlags = WHERE,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> int:
-    """Run an experiment in throw-away workspaces. After a kill or a cap, the same command goes on.
+    """Run an experiment in temporary workspaces. If it is stopped or hits a limit, the same command resumes it.
 
     Args:
-        model: Once for each model to compare. "scripted" costs nothing, and shows only the wiring.
-        size: How many tasks. `remit lab NAME` gives the default.
-        seeds: Repeat it with this many sets of tasks.
-        seed: The first seed.
-        only: Run a part, as in arm=bounded,eager.
-        settings: Try a setting, as in lens.skills=5.
-        data: A file or folder of your own, for an experiment that takes one.
+        model: A model to compare. Repeat it for more. "scripted" is free, and only tests the setup.
+        size: How many tasks. `remit lab NAME` shows the default.
+        seeds: Repeat the experiment with this many sets of tasks.
+        seed: The first random seed.
+        only: Run only a part, such as arm=bounded,eager.
+        settings: Try a setting, such as lens.skills=5.
+        data: Your own file or folder, for an experiment that takes one.
         command: For lhab: another runtime to score. It gets each request on standard input.
         judge: For lhab: a model that also judges the final work.
-        jobs: Parts at a time.
-        out: The folder for the results. By default one in work/lab/.
-        keep: Keep the throw-away workspaces, to look at their runs.
-        max_usd: The cap, over all sittings. By default $2.
-        max_tokens: The same in tokens. By default 5 million.
+        jobs: How many parts to run at a time.
+        out: The folder for the results. Default: a new one in work/lab/.
+        keep: Keep the temporary workspaces, to look at their runs.
+        max_usd: The most dollars to spend, counting every time that it was resumed. Default: 2.
+        max_tokens: The most tokens to use, counted in the same way. Default: 5 million.
     """
     from remit.lab import report, runner
 
-    workspace, chosen = where.open(), dict[str, list[str]]()
-    for label, values in _pairs("--only", only):
-        chosen.setdefault(label, []).extend(each.strip() for each in values.split(","))
+    workspace = flags.open()
+    chosen: dict[str, list[str]] = {}
+    for label, values in _parse_pairs("--only", only):
+        chosen.setdefault(label, []).extend(value.strip() for value in values.split(","))
     with Display(json=True) as display:
         work = runner.experiment(
             workspace,
@@ -115,39 +141,41 @@ def run(
             seeds=range(seed, seed + (seeds or 1)),
             size=size,
             only=chosen,
-            settings={key: _value(value) for key, value in _pairs("--set", settings)},
-            data=data and here() / at_home(data),
-            command=_words(command),
+            settings={key: _parse_value(value) for key, value in _parse_pairs("--set", settings)},
+            data=local_files.locate(data, current_folder()) if data else None,
+            command=_split_command(command),
             judge=judge,
             jobs=jobs,
-            out=out and here() / at_home(out),
+            out=local_files.locate(out, current_folder()) if out else None,
             keep=keep,
             limits={unit: cap for unit, cap in (("usd", max_usd), ("tokens", max_tokens)) if cap is not None},
             on=display,
         )
-        found, folder = wait_for(work)
-    if where.json:
-        print_json(found.model_dump(mode="json", exclude={"samples"}) | {"folder": str(folder)})
+        results, folder = run_blocking(work)
+    if flags.json:
+        print_json(results.model_dump(mode="json", exclude={"samples"}) | {"folder": str(folder)})
     else:
-        for table in (each for each in found.tables if len(each.rows) <= LONGEST_TABLE or not each.along):
+        for table in results.tables:
+            if table.along and len(table.rows) > LONGEST_TABLE:
+                continue
             say(table.title, "bold")
             print_table(table.header, map(table.cells, table.rows))
-            say("".join(f"{each}\n" for each in table.remarks), "dim")
-        say("\n".join(map(str, found.models)), "bold")
-        say(f"In brackets are 95% intervals. Paid for: {wording.spent(found.usage)}\n{folder / report.PAGE}", "dim")
+            say("".join(f"{remark}\n" for remark in table.remarks), "dim")
+        say("\n".join(map(str, results.models)), "bold")
+        say(f"In brackets are 95% intervals. Paid for: {wording.spent(results.usage)}\n{folder / report.PAGE}", "dim")
     if keep:
-        say(f"Its workspaces are in {runner.kept_in(workspace, found)}.", "dim", stderr=True)
-    if found.stopped:
-        more = " with a higher --max-usd or --max-tokens" * found.halted
-        complain(
-            f"{found.stopped} {found.parts[0]} of {found.parts[1]} parts are done. The same command{more} goes on."
+        say(f"Its workspaces are in {runner.kept_in(workspace, results)}.", "dim", stderr=True)
+    if results.stopped:
+        more = " with a higher --max-usd or --max-tokens" if results.halted else ""
+        print_error(
+            f"{results.stopped} {results.parts[0]} of {results.parts[1]} parts are done. The same command{more} goes on."
         )
-    return 4 if found.halted else int(bool(found.stopped))
+    return exit_status.HALTED if results.halted else exit_status.failed_if(results.stopped)
 
 
 @app.command
-def kappa(results: Path, labels: Path, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Say how far a model's verdicts agree with your labels.
+def kappa(results: Path, labels: Path, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Measure how well a model's verdicts agree with your own labels.
 
     Args:
         results: An experiment's folder, or its results.json.
@@ -155,17 +183,17 @@ def kappa(results: Path, labels: Path, /, *, where: WorkspaceFlags = WHERE) -> N
     """
     from remit.lab.experiments.agreement import agreements
 
-    found = agreements(here() / at_home(results), here() / at_home(labels))
-    if where.json:
-        return print_json([each.model_dump(mode="json") for each in found])
-    for each in found:
-        say(f"{each.judge}" + f", on {each.judging}" * bool(each.judging), "bold")
-        if each.kappa is None or not each.interval:
+    rows = agreements(local_files.locate(results, current_folder()), local_files.locate(labels, current_folder()))
+    if flags.json:
+        print_json([row.model_dump(mode="json") for row in rows])
+        return
+    for row in rows:
+        say(f"{row.judge}, on {row.judging}" if row.judging else f"{row.judge}", "bold")
+        if row.kappa is None or not row.interval:
             say("Kappa is undefined: every verdict and every label is the same.")
         else:
-            say(f"Kappa is {each.kappa:.2f} (95% interval {each.interval[0]:.2f} to {each.interval[1]:.2f}).")
+            say(f"Kappa is {row.kappa:.2f} (95% interval {row.interval[0]:.2f} to {row.interval[1]:.2f}).")
         say(
-            f"They agree on {each.agreed} of {each.labelled}. The model said yes to {each.too_lenient} of your noes, "
-            f"and no to {each.too_strict} of your yeses. {each.unlabelled} have no label."
+            f"They agree on {row.agreed} of {row.labelled}. The model said yes to {row.too_lenient} of your noes, "
+            f"and no to {row.too_strict} of your yeses. {row.unlabelled} have no label."
         )
-    return None

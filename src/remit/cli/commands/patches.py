@@ -4,76 +4,84 @@ from pathlib import Path
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, Limit, WorkspaceFlags
+from remit.api.types import Proposal
+from remit.cli.options import NO_FLAGS, Limit, WorkspaceFlags
 from remit.cli.ui.prompts import print_preview
 from remit.cli.ui.terminal import print_json, print_table, say
-from remit.engine.changes.patches import Proposal
 from remit.present import to_json
-from remit.store.fs.files import shown
+from remit.present.text import shown
 
-app = App(name="patches", help="Review the changes to steering files that runs have proposed.")
+app = App(name="patches", help="Review the changes that runs have proposed to skills, agents and instructions.")
 
 
 def _targets(proposal: Proposal, folder: Path) -> str:
-    more = len(proposal.patch.also)
-    return shown(proposal.patch.target, folder) + f" and {more} more" * bool(more)
+    first = shown(proposal.patch.target, folder)
+    return f"{first} and {len(proposal.patch.also)} more" if proposal.patch.also else first
 
 
 @app.default
 @app.command(name="list")
-def listing(*, limit: Limit | None = None, where: WorkspaceFlags = WHERE) -> None:
+def list_patches(*, limit: Limit | None = None, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List patches, newest first.
 
     Args:
-        limit: How many, besides any that wait for you. By default 20, or with --json all.
+        limit: How many to list, besides any that wait for you. Default: 20, or all with --json.
     """
-    workspace = where.open()
-    found = workspace.oversight.patches(limit or (None if where.json else 20))
-    if where.json:
-        print_json([to_json.patch(each) | {"target": shown(each.patch.target, workspace.path)} for each in found])
-    elif found:
-        rows = ((each.id, each.status, _targets(each, workspace.path), each.patch.hypothesis) for each in found)
+    workspace = flags.open()
+    proposals = workspace.oversight.patches(limit or (None if flags.json else 20))
+    if flags.json:
+        print_json(
+            [
+                to_json.patch(proposal) | {"target": shown(proposal.patch.target, workspace.path)}
+                for proposal in proposals
+            ]
+        )
+    elif proposals:
+        rows = (
+            (proposal.id, proposal.status, _targets(proposal, workspace.path), proposal.patch.hypothesis)
+            for proposal in proposals
+        )
         print_table(("patch", "status", "target", "why"), rows)
     else:
         say("No run has proposed a patch.", stderr=True)
 
 
 @app.command
-def show(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
+def show(patch: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Show a patch's diff, its reason and its evidence."""
-    proposal, diff = where.open().oversight.patch(patch)
-    if where.json:
-        return print_json(to_json.patch(proposal) | {"diff": diff})
+    proposal, diff = flags.open().oversight.patch(patch)
+    if flags.json:
+        print_json(to_json.patch(proposal) | {"diff": diff})
+        return
     say(f"Patch {proposal.id} · {proposal.status} · trust {proposal.trust.name}", "bold")
     say(f"Why: {proposal.patch.hypothesis}\nEvidence: {', '.join(proposal.patch.evidence)}")
     for caution in (*proposal.patch.needs_owner, *proposal.patch.warnings):
         say(f"Mind: {caution}.", "yellow")
-    return print_preview(diff, stderr=False)
+    print_preview(diff, stderr=False)
 
 
-def _tell(proposal: Proposal, where: WorkspaceFlags) -> None:
-    print_json(to_json.patch(proposal)) if where.json else say(
-        f"Patch {proposal.id} is {proposal.status}: {', '.join(part.target for part in proposal.patch.parts)}"
-    )
-
-
-@app.command
-def accept(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Make the change. If the file was edited since, it is rebased or refused."""
-    _tell(where.open().oversight.accept(patch), where)
+def _print_status(proposal: Proposal, flags: WorkspaceFlags) -> None:
+    targets = ", ".join(part.target for part in proposal.patch.parts)
+    flags.report(to_json.patch(proposal), f"Patch {proposal.id} is {proposal.status}: {targets}")
 
 
 @app.command
-def reject(patch: str, /, *, reason: str = "", where: WorkspaceFlags = WHERE) -> None:
-    """Turn it down.
+def accept(patch: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Apply a patch. If the file was edited since, the patch is merged with the edit, or refused."""
+    _print_status(flags.open().oversight.accept(patch), flags)
+
+
+@app.command
+def reject(patch: str, /, *, reason: str = "", flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Reject a patch.
 
     Args:
-        reason: For the record.
+        reason: Why. It is kept in the journal.
     """
-    _tell(where.open().oversight.reject(patch, reason), where)
+    _print_status(flags.open().oversight.reject(patch, reason), flags)
 
 
 @app.command
-def revert(patch: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Take an accepted patch back, and keep later edits."""
-    _tell(where.open().oversight.revert(patch), where)
+def revert(patch: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Undo an accepted patch, and keep any later edits."""
+    _print_status(flags.open().oversight.revert(patch), flags)

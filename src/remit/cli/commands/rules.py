@@ -1,84 +1,93 @@
 """`remit rules`, `remit trust` and `remit secrets`."""
 
 import getpass
-import re
 import sys
 from typing import Literal
 
 from cyclopts import App
 
-from remit.cli.options import WHERE, WorkspaceFlags
-from remit.cli.ui.terminal import attended, print_json, print_table, say
-from remit.core.errors import RemitError, UsageError
+from remit.api import local_files
+from remit.cli.options import NO_FLAGS, WorkspaceFlags
+from remit.cli.ui.terminal import is_attended, print_json, print_table, say
+from remit.core.errors import UsageError
+from remit.core.policy import Rule
 from remit.core.trust import Trust
-from remit.guard.rules import compile_rules
-from remit.store.config import settings_file
-from remit.store.config.interpolation import KEYRING_SERVICE
-from remit.store.fs.files import at_home, shown, version
-from remit.store.fs.layout import Layout
+from remit.present.text import shown
 
-rules = App(name="rules", help="List the rules, or test what they make of a call.")
+rules = App(name="rules", help="List the rules, or test whether they allow a call.")
 trust = App(name="trust", help="Show how far a file, server or agent is trusted, or confirm a file.")
 secrets = App(name="secrets", help="Keep keys in the system's keyring, for all workspaces.")
 Level = Literal["UNTRUSTED", "LOW", "MEDIUM", "HIGH", "VERIFIED", "untrusted", "low", "medium", "high", "verified"]
 
 
 @rules.default
-def listing(*, where: WorkspaceFlags = WHERE) -> None:
+def list_rules(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List the rules, and check their examples."""
-    workspace = where.open()
-    layout = Layout(workspace.path)
-    found = compile_rules(settings_file.load(layout.settings).rules, layout, workspace.folder, ())
-    if where.json:
-        return print_json([rule.model_dump(mode="json") | {"trust": rule.trust.name} for rule in found])
-    notes = (
-        [rule.when and f"when {rule.when}", rule.trust != Trust.MEDIUM and f"from {rule.trust.name}", rule.reason]
-        for rule in found
-    )
-    rows = [(r.verdict, r.text, "; ".join(map(str, filter(None, n)))) for r, n in zip(found, notes, strict=True)]
-    return print_table(("verdict", "rule", "notes"), rows) if rows else say("There are no rules.", stderr=True)
+    compiled = flags.open().oversight.rules()
+    if flags.json:
+        print_json([rule.model_dump(mode="json") | {"trust": rule.trust.name} for rule in compiled])
+    elif compiled:
+        print_table(("verdict", "rule", "notes"), [(rule.verdict, rule.text, _rule_notes(rule)) for rule in compiled])
+    else:
+        say("There are no rules.", stderr=True)
+
+
+def _rule_notes(rule: Rule) -> str:
+    notes = []
+    if rule.when:
+        notes.append(f"when {rule.when}")
+    if rule.trust != Trust.MEDIUM:
+        notes.append(f"from {rule.trust.name}")
+    if rule.reason:
+        notes.append(rule.reason)
+    return "; ".join(notes)
 
 
 @rules.command
 def test(
-    *calls: str, trust: Level = "MEDIUM", network: bool = False, unconfined: bool = False, where: WorkspaceFlags = WHERE
+    *calls: str,
+    trust: Level = "MEDIUM",
+    network: bool = False,
+    unconfined: bool = False,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> None:
-    """Explain the gate's decision on a call. Nothing runs, hooks included.
+    """Explain whether a call would be allowed, asked about or denied. Nothing runs, not even hooks.
 
     Args:
         calls: Such as 'shell(git push)', 'shell_secrets(npm test)' or 'server/tool({"a": 1})'.
-            With several, the last is judged after the others.
-        trust: The run's.
-        network: The command asks for the network.
-        unconfined: The command asks to leave the sandbox.
+            With several, the last one is tested as if the others came before it.
+        trust: The trust level of the run that makes the call.
+        network: Test it as a command that asks for the network.
+        unconfined: Test it as a command that asks to leave the sandbox.
     """
     if not calls:
         raise UsageError("Name a call, as in: remit rules test 'shell(git push)'.")
-    more = {name: True for name, given in (("network", network), ("unconfined", unconfined)) if given}
-    action, decision = where.open().oversight.explain(*calls, trust=Trust[trust.upper()], **more)
-    if where.json:
-        return print_json(decision.model_dump() | {"action": action.model_dump(mode="json")})
+    arguments = {name: True for name, is_set in (("network", network), ("unconfined", unconfined)) if is_set}
+    action, decision = flags.open().oversight.explain(*calls, trust=Trust[trust.upper()], **arguments)
+    if flags.json:
+        print_json(decision.model_dump() | {"action": action.model_dump(mode="json")})
+        return
     say(f"{decision.verdict}: {decision.reason}.", {"allow": "green", "ask": "yellow", "deny": "red"}[decision.verdict])
     if action.path:
         say(f"{action.path} is in the {action.zone} zone.", "dim")
     if action.command is not None and decision.verdict != "deny":
         is_real = action.real_secrets or action.reach == "unconfined"
         say(f"It would see {'the real values' if is_real else 'stand-ins for the values'} in your secret files.", "dim")
-    return None
 
 
 @trust.default
-def show(*subjects: str, where: WorkspaceFlags = WHERE) -> None:
-    """Show the level of files, servers or agents, and why. With none, list what runs below MEDIUM have written."""
-    workspace = where.open()
+def show(*subjects: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Show how far files, servers or agents are trusted, and why. With none, list what tainted runs wrote."""
+    workspace = flags.open()
     oversight, folder = workspace.oversight, workspace.folder
-    found = {name: oversight.trust_of(name) for name in subjects}
-    found = found or {shown(path, folder): label for path, label in oversight.unconfirmed().items()}
+    labels = {name: oversight.trust_of(name) for name in subjects}
+    if not subjects:
+        labels = {shown(path, folder): label for path, label in oversight.unconfirmed().items()}
     rows = [
-        (name, label.trust.name, (version(folder / at_home(name)) or "")[:12], label.why)
-        for name, label in found.items()
+        (name, label.trust.name, (local_files.content_hash(local_files.locate(name, folder)) or "")[:12], label.why)
+        for name, label in labels.items()
     ]
-    if where.json:
+    if flags.json:
         print_json([dict(zip(("name", "trust", "hash", "why"), row, strict=True)) for row in rows])
     elif rows:
         print_table(("name", "trust", "hash", "why"), rows, wrap=True)
@@ -87,45 +96,33 @@ def show(*subjects: str, where: WorkspaceFlags = WHERE) -> None:
 
 
 @trust.command
-def confirm(path: str, /, *, hash: str | None = None, where: WorkspaceFlags = WHERE) -> None:
-    """Vouch for a file as it is now, once you have read it; or for all that is unconfirmed in a folder.
+def confirm(path: str, /, *, hash: str | None = None, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Mark a file as trusted, once you have read it. For a folder, mark every tainted file in it.
 
     Args:
-        hash: The start of the hash that `remit trust` showed, so that a later change is not confirmed unseen.
+        hash: The start of the hash that `remit trust` showed. The file is confirmed only if it still has that hash.
     """
-    found = where.open().oversight.confirm(path, hash)
-    print_json({"name": path, "hash": found}) if where.json else say(
-        f"Confirmed {path}{f' ({found[:12]})' if found else ''}."
-    )
-
-
-def _keyring(action: str, name: str, *values: str) -> None:
-    import keyring
-
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise UsageError(f'"{name}" cannot name a secret. Use letters, digits and _.')
-    try:
-        getattr(keyring, action)(KEYRING_SERVICE, name, *values)
-    except keyring.errors.NoKeyringError as error:
-        raise RemitError("This machine has no keyring. Keep the key in an environment variable.") from error
-    except keyring.errors.KeyringError as error:
-        raise RemitError(f"The keyring refused: {error}") from error
+    content_hash = flags.open().oversight.confirm(path, hash)
+    text = f"Confirmed {path} ({content_hash[:12]})." if content_hash else f"Confirmed {path}."
+    flags.report({"name": path, "hash": content_hash}, text)
 
 
 @secrets.command(name="set")
-def set_secret(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Store a key, typed or piped in. Settings then name it as ${keyring:NAME}."""
-    if not (value := (getpass.getpass(f"{name}: ") if attended() else sys.stdin.read()).strip()):
+def set_secret(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Store a key that you type or pipe in. In the settings, write ${keyring:NAME} to use it."""
+    from remit.api import keyring_secrets
+
+    value = (getpass.getpass(f"{name}: ") if is_attended() else sys.stdin.read()).strip()
+    if not value:
         raise UsageError("The key is empty.")
-    _keyring("set_password", name, value)
-    reference = f"${{keyring:{name}}}"
-    if where.json:
-        return print_json({"name": name, "reference": reference})
-    return say(f"Stored. Write {reference} where the key is needed.")
+    reference = keyring_secrets.store(name, value)
+    flags.report({"name": name, "reference": reference}, f"Stored. Write {reference} where the key is needed.")
 
 
 @secrets.command
-def remove(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
+def remove(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Delete a key."""
-    _keyring("delete_password", name)
-    return print_json({"name": name}) if where.json else say(f"Removed {name}.")
+    from remit.api import keyring_secrets
+
+    keyring_secrets.delete(name)
+    flags.report({"name": name}, f"Removed {name}.")

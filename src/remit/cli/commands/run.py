@@ -1,4 +1,4 @@
-"""The commands that make a run go."""
+"""The commands that start or resume a run: `chat`, `run`, `fork`, `resume`, `approve` and `reject`."""
 
 import asyncio
 import json
@@ -10,76 +10,95 @@ from cyclopts import Parameter
 
 from remit.api.options import Options
 from remit.api.workspace import Workspace
-from remit.cli import inputs
-from remit.cli.options import AUTOMATION, HOW, WHERE, Automation, RunFlags, Words, WorkspaceFlags, joined
+from remit.cli import exit_status, inputs
+from remit.cli.options import (
+    NO_AUTOMATION,
+    NO_FLAGS,
+    NO_RUN_FLAGS,
+    Automation,
+    RunFlags,
+    Words,
+    WorkspaceFlags,
+    join_words,
+)
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import Interrupted, attended, interruptible, remote
+from remit.cli.ui.terminal import Interrupted, is_attended, remote, run_interruptibly
 from remit.core.errors import UsageError
 from remit.core.events import Event, RunConfigured, Status
 from remit.core.run import Run
 from remit.core.updates import Update
 
-Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Go on with the latest conversation.")]
-Pending = Coroutine[Any, Any, int]  # of the exit status: the service can await it as well as the command line can
+Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Continue the latest conversation.")]
+Pending = Coroutine[Any, Any, int]  # gives the exit status, whether the service or the command line awaits it
 Work = Callable[[Options], Awaitable[Run]]
 
 
-async def watched(
-    workspace: Workspace, work: Work, how: RunFlags, display: Display, automation: Automation, *, keep_jobs: bool
+async def run_with_display(
+    workspace: Workspace, work: Work, run_flags: RunFlags, display: Display, automation: Automation, *, keep_jobs: bool
 ) -> Run:
     """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
 
     def listener(update: Update) -> None:
         if isinstance(update, Event) and update.sequence and isinstance(update.payload, RunConfigured):
-            display.know(workspace.get(update.run))
+            display.add_resumed(workspace.get(update.run))
         display(update)
         if automation.jsonl:
             json_lines.print_update(update)
-        if handed:
-            handed.on(update)
+        if terminal:
+            terminal.on(update)
 
-    approver = handed.approver if (handed := remote.get()) else prompts.approver if attended() else None
-    options = Options(model=how.model, limits=how.limits, on=listener, approver=approver)
+    terminal = remote.get()
+    options = run_flags.options(listener)
+    if terminal:
+        options["approver"] = terminal.approver
+    elif is_attended():
+        options["approver"] = prompts.approver
     options |= {"container": automation.container, "keep_jobs": keep_jobs}
     try:
         with display:
-            return await interruptible(work(options))
+            return await run_interruptibly(work(options))
     except Interrupted as interruption:
         if interruption.fatal or not display.run:
             raise
         return workspace.get(display.run)
 
 
-async def _drive(
+async def _run_and_report(
     workspace: Workspace,
     work: Work,
-    where: WorkspaceFlags,
-    how: RunFlags,
+    flags: WorkspaceFlags,
+    run_flags: RunFlags,
     automation: Automation,
     approved: str | None = None,
 ) -> int:
-    """`approved` is the id of the approval that the work begins by answering."""
+    """Do the work, print how it ended, and return the exit status. `approved` is the approval that it answers."""
     print_result = json_lines.print_result if automation.jsonl else None
-    display = Display(json=where.json or automation.jsonl, diff_of=workspace.conversations.diff_of)
-    result = await watched(workspace, work, how, display, automation, keep_jobs=False)
+    display = Display(json=flags.json or automation.jsonl, diff_of=workspace.conversations.diff_of)
+    result = await run_with_display(workspace, work, run_flags, display, automation, keep_jobs=False)
     if approved:
         outcome = workspace.oversight.outcome(approved)
         if outcome.needs_telling(result):
             display.note(outcome.text, "yellow")
-    prompts.show_waiting([each for each in workspace.approvals() if each.run == result.id], where.flags)
-    for below in trees.unlanded(workspace.tree(result)) if result.status in (Status.FAILED, Status.HALTED) else ():
-        display.note(
-            f"The {below.contract.agent} left staged writes. To take them: `remit land {below.id}{where.flags}`"
-        )
-    return display.finish(result, f"remit resume {result.id}{where.flags}", print_result=print_result)
+    prompts.show_waiting(
+        [approval for approval in workspace.approvals() if approval.run == result.id], flags.workspace_arg
+    )
+    if result.status in (Status.FAILED, Status.HALTED):
+        for child in trees.find_unapplied(workspace.tree(result)):
+            command = f"`remit land {child.id}{flags.workspace_arg}`"
+            display.note(f"The {child.contract.agent} left staged writes. To apply them: {command}")
+    return display.finish(result, f"remit resume {result.id}{flags.workspace_arg}", print_result=print_result)
 
 
-def _previous(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:
-    previous = workspace.get(after) if after else workspace.latest() if continuing else None
-    if continuing and not previous:
+def _find_previous_turn(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:
+    if after:
+        return workspace.get(after)
+    if not continuing:
+        return None
+    latest = workspace.latest()
+    if not latest:
         raise UsageError("There is no conversation to continue yet.")
-    return previous
+    return latest
 
 
 def run(
@@ -98,49 +117,64 @@ def run(
     staged: bool = False,
     protect: tuple[str, ...] = (),
     plan: bool = False,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
-    automation: Automation = AUTOMATION,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
+    automation: Automation = NO_AUTOMATION,
 ) -> Pending:
-    """Do one thing in this folder, and print the answer.
+    """Run one request in this folder, and print the answer.
 
     Args:
-        text: The request. Piped input is attached to it; "-" reads the request itself from there.
-        after: Go on with the conversation of this run.
-        clean: Go on without what lowered the conversation's trust.
-        critical: Run even when the budget is Red.
-        attach: A file or picture to go with the request, as @FILE in it does.
-        agent: An agent or a team. "auto" asks the router, and "new-team" has a model make one.
-        contract: One from contracts/.
-        until: A command that must succeed before the run is done.
+        text: The request. Piped input is attached to it. "-" reads the request itself from standard input.
+        after: Continue the conversation of this run.
+        clean: Continue without the text that tainted the conversation.
+        critical: Run even when the budget level is Red.
+        attach: A file or picture to attach. Writing @FILE in the request does the same.
+        agent: The agent or team to use. "auto" lets the router choose, and "new-team" has a model design a team.
+        contract: The name of a contract in contracts/.
+        until: A command that must succeed before the run counts as done.
         check: A statement that a verifier must find true, or "cited".
         schema: A JSON Schema file that the answer must fit.
-        repairs: How often a failed check may send the work back.
-        staged: Let its writes land only if its checks pass.
-        protect: A file, folder or pattern that it must not change, such as the tests. It implies --staged.
+        repairs: How many times the agent may try again after a failed check.
+        staged: Apply the run's writes only if its checks pass.
+        protect: A file, folder or pattern that the run must not change, such as the tests. Implies --staged.
         plan: Only read, and answer with a plan.
     """
-    if not (request := joined(text)).strip():
+    request = join_words(text)
+    if not request.strip():
         raise UsageError('Say what you want done: remit run "TEXT". With "-" it is read from standard input.')
-    workspace = where.open()
-    previous, piped = _previous(workspace, continuing, after), inputs.piped()
-    request, documents = (piped, {}) if request == "-" else (request, {"piped input": piped} if piped.strip() else {})
+    workspace = flags.open()
+    previous = _find_previous_turn(workspace, continuing, after)
+    piped = inputs.read_piped()
+    documents = {}
+    if request == "-":
+        request = piped
+    elif piped.strip():
+        documents["piped input"] = piped
     if clean and previous:
         workspace.clean(previous)
-    files = dict.fromkeys([*attach, *inputs.mentioned(request, workspace.folder)])
-    given: dict[str, Any] = {"after": previous, "attach": files, "documents": documents, "critical": critical}
-    given |= {
-        "agent": agent,
-        "contract": contract,
-        "until": until,
-        "checks": check,
-        "repairs": repairs,
-        "staged": staged,
-        "protect": protect,
-        "plan": plan,
-    }
-    given["schema"] = inputs.schema(schema) if schema else None
-    return _drive(workspace, lambda options: workspace.run(request, **given, **options), where, how, automation)
+    files = dict.fromkeys([*attach, *inputs.find_mentioned_files(request, workspace.folder)])
+    output_schema = inputs.read_schema(schema) if schema else None
+
+    def work(options: Options) -> Awaitable[Run]:
+        return workspace.run(
+            request,
+            after=previous,
+            attach=files,
+            documents=documents,
+            critical=critical,
+            agent=agent,
+            contract=contract,
+            until=until,
+            checks=check,
+            schema=output_schema,
+            repairs=repairs,
+            staged=staged,
+            protect=protect,
+            plan=plan,
+            **options,
+        )
+
+    return _run_and_report(workspace, work, flags, run_flags, automation)
 
 
 def fork(
@@ -148,25 +182,26 @@ def fork(
     /,
     *text: Words,
     at: int | None = None,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
-    automation: Automation = AUTOMATION,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
+    automation: Automation = NO_AUTOMATION,
 ) -> Pending:
     """Start a new run from part of an earlier one. Files stay as they are now.
 
     Args:
-        source: A run, or a fork.md that says what to inherit from which runs.
-        text: What to do from there. By default it goes on.
-        at: Keep the steps up to this one. By default all.
+        source: A run's id, or a fork.md file that says what to take from which runs.
+        text: What to do from there. Default: continue the original request.
+        at: Keep the steps up to this one. Default: all.
     """
-    workspace, described = where.open(), source.lower().endswith(".md")
-    if described and at is not None:
+    workspace = flags.open()
+    is_file = source.lower().endswith(".md")
+    if is_file and at is not None:
         raise UsageError('With a fork.md, name the steps in it, as in parts: ["steps 1-3"].')
-    return _drive(
+    return _run_and_report(
         workspace,
-        lambda o: workspace.fork(Path(source) if described else source, joined(text), at=at, **o),
-        where,
-        how,
+        lambda options: workspace.fork(Path(source) if is_file else source, join_words(text), at=at, **options),
+        flags,
+        run_flags,
         automation,
     )
 
@@ -175,17 +210,17 @@ def resume(
     run: str | None = None,
     /,
     *,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
-    automation: Automation = AUTOMATION,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
+    automation: Automation = NO_AUTOMATION,
 ) -> Pending:
-    """Carry on with a run that was interrupted, halted or failed.
+    """Resume a run that was interrupted, hit a limit or failed.
 
     Args:
-        run: By default the latest unfinished one.
+        run: The run's id. Default: the latest unfinished run.
     """
-    workspace = where.open()
-    return _drive(workspace, lambda options: workspace.resume(run, **options), where, how, automation)
+    workspace = flags.open()
+    return _run_and_report(workspace, lambda options: workspace.resume(run, **options), flags, run_flags, automation)
 
 
 def approve(
@@ -195,30 +230,31 @@ def approve(
     always: bool = False,
     project: bool = False,
     edit: str | None = None,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
-    automation: Automation = AUTOMATION,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
+    automation: Automation = NO_AUTOMATION,
 ) -> Pending:
-    """Let a waiting call run, once, and carry on.
+    """Approve a waiting call once, and resume its run.
 
     Args:
-        approval: Its id, from `remit approvals`.
-        always: Also write a narrow rule that allows it from now on.
-        project: The same, but the rule counts only in this project.
+        approval: The approval's id, from `remit approvals`.
+        always: Also write a narrow rule that allows this call from now on.
+        project: Like --always, but only in this project.
         edit: A JSON object of arguments to change.
     """
-    workspace, arguments = where.open(), None
+    workspace = flags.open()
+    arguments = None
     if edit is not None:
         try:
-            given = [each.arguments for each in workspace.approvals() if each.id == approval] or [{}]
-            arguments = given[0] | json.loads(edit)
+            original = next((waiting.arguments for waiting in workspace.approvals() if waiting.id == approval), {})
+            arguments = original | json.loads(edit)
         except (ValueError, TypeError) as error:
             raise UsageError("""--edit takes a JSON object, such as '{"command": "ls"}'.""") from error
-    return _drive(
+    return _run_and_report(
         workspace,
-        lambda o: workspace.approve(approval, arguments=arguments, always=always, project=project, **o),
-        where,
-        how,
+        lambda options: workspace.approve(approval, arguments=arguments, always=always, project=project, **options),
+        flags,
+        run_flags,
         automation,
         approved=approval,
     )
@@ -229,33 +265,37 @@ def reject(
     /,
     *,
     reason: str = "",
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
-    automation: Automation = AUTOMATION,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
+    automation: Automation = NO_AUTOMATION,
 ) -> Pending:
-    """Refuse a waiting call, and carry on without it.
+    """Reject a waiting call, and resume its run without it.
 
     Args:
-        approval: Its id, from `remit approvals`.
+        approval: The approval's id, from `remit approvals`.
         reason: What to tell the model.
     """
-    workspace = where.open()
-    return _drive(workspace, lambda options: workspace.reject(approval, reason, **options), where, how, automation)
+    workspace = flags.open()
+    return _run_and_report(
+        workspace, lambda options: workspace.reject(approval, reason, **options), flags, run_flags, automation
+    )
 
 
 def chat(
     *,
     continuing: Continue = False,
     agent: Annotated[str | None, Parameter(help="The agent to talk to.")] = None,
-    container: Annotated[bool, Parameter(help="The container is the sandbox, so commands run unasked.")] = False,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
+    container: Annotated[bool, Parameter(help="Run commands with no sandbox and no approval.")] = False,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
 ) -> int:
-    """Talk, in this folder. `remit` alone does the same."""
-    if not attended() or where.json:
+    """Chat with the agent in this folder. `remit` alone does the same."""
+    if not is_attended() or flags.json:
         raise UsageError('The chat needs a terminal. From a script, use remit run "TEXT".')
     from remit.cli.chat import Chat
 
-    workspace = where.open()
-    asyncio.run(Chat(workspace, how, _previous(workspace, continuing, None), agent, container=container).live())
-    return 0
+    workspace = flags.open()
+    asyncio.run(
+        Chat(workspace, run_flags, _find_previous_turn(workspace, continuing, None), agent, container=container).run()
+    )
+    return exit_status.OK

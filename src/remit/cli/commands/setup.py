@@ -1,23 +1,20 @@
-"""The commands that set Remit up and check it."""
+"""`remit init`, `doctor` and `completion`."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from remit.api import workspace_setup
 from remit.api.doctor import Finding, examine
+from remit.cli import exit_status
 from remit.cli.commands import import_export
-from remit.cli.options import WHERE, ModelName, WorkspaceFlags
+from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
 from remit.cli.registry import app_for
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import Interrupted, attended, complain, print_json, say, wait_for
+from remit.cli.ui.terminal import Interrupted, is_attended, print_error, print_json, run_blocking, say
 from remit.core.errors import UsageError
-from remit.models.endpoints import resolve
-from remit.models.registry import names_for
-from remit.store.config import scaffold, settings_file
-from remit.store.config.settings import known_zone
-from remit.store.fs.layout import Layout
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
 
@@ -29,56 +26,46 @@ def init(
     model: ModelName = None,
     source: Annotated[str | None, Parameter(name="--from")] = None,
     answers: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
-    where: WorkspaceFlags = WHERE,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> None:
-    """Write the workspace's settings and identity files. On a terminal it asks for what you leave out.
+    """Write the workspace's settings and identity files. On a terminal, asks for what you leave out.
 
     Args:
         name: What the agent calls you.
-        timezone: Such as Europe/Berlin.
-        model: PROVIDER:NAME, or "embedded".
+        timezone: Your time zone, such as Europe/Berlin.
+        model: The default model: PROVIDER:NAME, or "embedded".
         source: A template to start from: a folder or a git URL.
-        answers: PLACEHOLDER=VALUE, for the template. It can be repeated.
+        answers: PLACEHOLDER=VALUE, for the template. Repeat it for more.
     """
-    if wrong := [each for each in answers if "=" not in each or not source]:
-        raise UsageError(f'"{wrong[0]}": --set takes PLACEHOLDER=VALUE, and goes with --from.')
-    given = {key.strip("_").upper(): value for key, _, value in (each.partition("=") for each in answers)}
-    template = import_export.planned_from(source, ({"OWNER": name} if name else {}) | given, where) if source else None
-    name, layout = name or (template[2].get("OWNER") if template else None), where.owners()
-    settings = settings_file.load(layout.settings)
-
-    async def ask(question: str, default: str = "") -> str:
-        if (answer := await prompts.line(question, default)) is None:
-            raise Interrupted(fatal=True)
-        return answer
-
-    async def interview() -> tuple[str, str, str]:
-        from tzlocal import get_localzone_name
-
-        owner, zone = name or await ask("Your name: "), timezone
-        while zone is None:
-            try:
-                zone = await ask("Time zone: ", settings.timezone or get_localzone_name() or "")
-                zone = zone and known_zone(zone)
-            except (ValueError, LookupError) as error:
-                complain(f"{error}.")
-                zone = None if isinstance(error, ValueError) else ""
-        return owner, zone, model or await ask(f"Model (Enter for {names_for(None, settings)[0]}): ")
-
-    if attended():
-        name, timezone, model = wait_for(interview())
-    touched = scaffold.initialise(layout, name, timezone, model)
+    given = {"OWNER": name} if name else {}
+    for text in answers:
+        key, equals, value = text.partition("=")
+        if not (equals and source):
+            raise UsageError(f'"{text}": --set takes PLACEHOLDER=VALUE, and goes with --from.')
+        given[key.strip("_").upper()] = value
+    template = import_export.plan_template(source, given, flags) if source else None
+    if template and not name:
+        name = template[2].get("OWNER")
+    layout = flags.owner_layout()
+    settings = workspace_setup.load_settings(layout)
+    if is_attended():
+        default_model = workspace_setup.model_names(None, settings)[0]
+        name, timezone, model = run_blocking(_interview(name, timezone, model, settings.timezone, default_model))
+    touched = workspace_setup.initialise(layout, layout, name, timezone, model)
     if template:
         plan, folders, given = template
         plan.carry_out()
         for folder in folders:
             (layout.root / folder).mkdir(exist_ok=True)
-    if where.json:
-        brought = [layout.root / each for item in plan.items.values() for each in item.files] if template else []
+    if flags.json:
+        brought = []
+        if template:
+            for item in plan.items.values():
+                brought += [layout.root / file for file in item.files]
         print_json({"workspace": layout.root, "files": list(dict.fromkeys(touched + brought))})
     else:
         if template:
-            import_export.report_template(plan, given, where)
+            import_export.report_template(plan, given, flags)
         say(f"Wrote {', '.join(path.name for path in touched)} in {layout.root}." if touched else "Nothing to change.")
         say(
             "Next: `remit doctor` tests the model, `remit index` sets up search by meaning, and `remit` opens a chat.",
@@ -87,32 +74,58 @@ def init(
         )
     try:
         if model:
-            resolve(model, settings)
+            workspace_setup.check_model(model, settings)
     except UsageError as error:
         say(str(error), "yellow", stderr=True)
 
 
-def doctor(*, model: ModelName = None, fix: bool = False, where: WorkspaceFlags = WHERE) -> int:
+async def _interview(
+    name: str | None, timezone: str | None, model: str | None, current_zone: str | None, default_model: str
+) -> tuple[str, str, str]:
+    """Ask for whichever of the name, the time zone and the model were not given."""
+    from tzlocal import get_localzone_name
+
+    name = name or await _ask("Your name: ")
+    while timezone is None:
+        try:
+            typed = await _ask("Time zone: ", current_zone or get_localzone_name() or "")
+            timezone = workspace_setup.check_timezone(typed) if typed else ""
+        except ValueError as error:
+            print_error(f"{error}.")
+        except LookupError as error:  # the machine's own zone is unknown, so asking again would not help
+            print_error(f"{error}.")
+            timezone = ""
+    return name, timezone, model or await _ask(f"Model (Enter for {default_model}): ")
+
+
+async def _ask(question: str, default: str = "") -> str:
+    answer = await prompts.ask(question, default)
+    if answer is None:
+        raise Interrupted(fatal=True)
+    return answer
+
+
+def doctor(*, model: ModelName = None, fix: bool = False, flags: WorkspaceFlags = NO_FLAGS) -> int:
     """Check the workspace and its settings, and test the model with a real tool call.
 
     Args:
-        model: Test this one instead.
-        fix: Set a model that ignores tools to use schema-constrained calls.
+        model: Test this model instead of the default one.
+        fix: If the model ignores tools, change its settings to force tool calls with a JSON schema.
     """
     findings: list[Finding] = []
 
     async def work() -> None:
         with Display(json=True) as display:
-            async for finding in examine(Layout.select(where.workspace), model, fix, display):
+            async for finding in examine(workspace_setup.find(flags.workspace), model, fix, display):
                 findings.append(finding)
-                display.rest()
-                if not where.json:
+                display.clear_live()
+                if not flags.json:
                     say(f"{finding.state:8}{finding.subject}: {finding.text}", _STYLES[finding.state])
 
-    wait_for(work())
-    if where.json:
+    run_blocking(work())
+    if flags.json:
         print_json([asdict(finding) for finding in findings])
-    return int(any(finding.state == "problem" for finding in findings))
+    return exit_status.failed_if(any(finding.state == "problem" for finding in findings))
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:

@@ -1,23 +1,17 @@
 """`remit skills` and its subcommands."""
 
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.cli.options import WHERE, WorkspaceFlags, Yes
+from remit.api import local_files, skill_files
+from remit.api.types import Skill
+from remit.cli import exit_status
+from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
-from remit.cli.ui.terminal import attended, print_json, print_table, say, wait_for
-from remit.core.errors import UsageError
+from remit.cli.ui.terminal import is_attended, print_json, print_table, run_blocking, say
 from remit.core.formatting import counted
-from remit.search import walk
-from remit.store.definitions import skill_install
-from remit.store.definitions import skills as skill_files
-from remit.store.definitions.skills import Skill
-from remit.store.formats import okf
-from remit.store.fs.files import at_home, size_text
-from remit.store.fs.layout import real
+from remit.present.text import size_text
 
 app = App(name="skills", help="List, add, remove, write, check and export skills.")
 
@@ -28,60 +22,57 @@ def _as_json(skill: Skill) -> dict[str, object]:
 
 @app.default
 @app.command(name="list")
-def listing(*, where: WorkspaceFlags = WHERE) -> None:
+def list_skills(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List the skills that a run in this folder can use."""
-    found = where.open().library.skills()
-    if where.json:
-        return print_json(list(map(_as_json, found)))
-    if not found:
-        return say(
-            "No skills yet. `remit skills new NAME` starts one, and `remit skills add` installs some.", stderr=True
-        )
-    print_table(("name", "description"), ((skill.name, skill.description) for skill in found if skill.loaded))
-    for skill in found:
-        if not skill.loaded:
-            say(skill.warnings[0], "yellow", stderr=True)
-    if flawed := sum(bool(skill.warnings) for skill in found if skill.loaded):
-        say(f"{flawed} of them loaded with warnings. `remit skills check` shows those.", "dim", stderr=True)
-    return None
+    skills = flags.open().library.skills()
+    if flags.json:
+        print_json(list(map(_as_json, skills)))
+        return
+    if not skills:
+        say("No skills yet. `remit skills new NAME` starts one, and `remit skills add` installs some.", stderr=True)
+        return
+    print_table(("name", "description"), ((skill.name, skill.description) for skill in skills if skill.loaded))
+    _warn_about_unloaded(skills)
+    flawed = [skill for skill in skills if skill.loaded and skill.warnings]
+    if flawed:
+        say(f"{len(flawed)} of them loaded with warnings. `remit skills check` shows those.", "dim", stderr=True)
 
 
 @app.command
-def check(*names: str, where: WorkspaceFlags = WHERE) -> int:
+def check(*names: str, flags: WorkspaceFlags = NO_FLAGS) -> int:
     """Check skills against the Agent Skills format.
 
     Args:
-        names: Skills or their folders. By default all.
+        names: Names of skills, or their folders. Default: all.
     """
-    known = {skill.name: skill for skill in where.open().library.skills()}
-    found = [known.get(name) or _in_folder(name) for name in names] or list(known.values())
-    flawed = [skill for skill in found if skill.warnings]
-    if where.json:
-        print_json(list(map(_as_json, found)))
+    known = {skill.name: skill for skill in flags.open().library.skills()}
+    checked = [known.get(name) or skill_files.load_from(name) for name in names] or list(known.values())
+    flawed = [skill for skill in checked if skill.warnings]
+    if flags.json:
+        print_json(list(map(_as_json, checked)))
     else:
-        for warning in (warning for skill in flawed for warning in skill.warnings):
-            say(warning)
-        say(f"{counted(len(found), 'skill')} checked, {len(flawed)} with warnings.", "dim", stderr=True)
-    return int(bool(flawed))
+        for skill in flawed:
+            say("\n".join(skill.warnings))
+        say(f"{counted(len(checked), 'skill')} checked, {len(flawed)} with warnings.", "dim", stderr=True)
+    return exit_status.failed_if(flawed)
 
 
-def _in_folder(name: str) -> Skill:
-    path = at_home(name).resolve()
-    for file in [path] if path.is_file() else path.glob("[Ss][Kk][Ii][Ll][Ll].md"):
-        return skill_files.load(file, file.parent.name)
-    raise UsageError(f'There is no skill "{name}". `remit skills` lists them.')
+def _warn_about_unloaded(skills: list[Skill]) -> None:
+    for skill in skills:
+        if not skill.loaded:
+            say(skill.warnings[0], "yellow", stderr=True)
 
 
 @app.command
-def new(name: str, /, *, description: str | None = None, where: WorkspaceFlags = WHERE) -> None:
-    """Start a skill in the workspace.
+def new(name: str, /, *, description: str | None = None, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Create a new skill in the workspace, for you to fill in.
 
     Args:
         name: Lower-case letters, digits and hyphens.
         description: What it does and when to use it.
     """
-    path = skill_install.create(where.owners(), name, description)
-    print_json({"name": name, "path": path}) if where.json else say(f"Wrote {path}. Put its steps there.")
+    path = skill_files.create(flags.owner_layout(), name, description)
+    flags.report({"name": name, "path": path}, f"Wrote {path}. Put its steps there.")
 
 
 @app.command
@@ -91,39 +82,29 @@ def add(
     *only: str,
     yes: Yes = False,
     replace: bool = False,
-    where: WorkspaceFlags = WHERE,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> int:
-    """Install skills from a folder or a git URL. It shows their files first, and on a terminal asks.
+    """Install skills from a folder or a git URL. Shows their files first, and asks on a terminal.
 
     Args:
         source: A folder, a git URL, or the page of a folder in a repository.
-        only: Install just these of its skills.
+        only: Install only the skills with these names.
         yes: Do not ask.
         replace: Replace installed skills of the same names.
     """
-    layout = where.owners()
-    with skill_install.opened(source) as offered:
-        if unknown := set(only) - {package.skill.name for package in offered}:
-            raise UsageError(
-                f"{source} has no skill {min(unknown)}. It has: {', '.join(p.skill.name for p in offered)}."
-            )
-        packages = [package for package in offered if package.skill.name in only or not only]
+    layout = flags.owner_layout()
+    with skill_files.open_source(layout, source, only, replace=replace) as packages:
         for package in packages:
-            if not package.skill.loaded:
-                raise UsageError(f"{package.skill.warnings[0]}. Name the other skills to install just those.")
-            if (layout.root / "skills" / package.skill.name).exists() and not replace:
-                raise UsageError(f"{package.skill.name} is already installed. --replace sets it aside.")
-        for package in packages:
-            _show(package, stderr=where.json)
+            _print_package(package, stderr=flags.json)
         question = f"Install {counted(len(packages), 'skill')}? [y/N] "
-        if attended() and not yes and (wait_for(prompts.line(question)) or "").lower() not in ("y", "yes"):
-            return 1
-        paths = [skill_install.install(layout, package) for package in packages]
-    print_json(paths) if where.json else say(f"Installed {counted(len(paths), 'skill')} in {paths[0].parent}.")
-    return 0
+        if is_attended() and not yes and (run_blocking(prompts.ask(question)) or "").lower() not in ("y", "yes"):
+            return exit_status.FAILED
+        paths = [skill_files.install(layout, package) for package in packages]
+    flags.report(paths, f"Installed {counted(len(paths), 'skill')} in {paths[0].parent}.")
+    return exit_status.OK
 
 
-def _show(package: skill_install.Package, *, stderr: bool) -> None:
+def _print_package(package: skill_files.Package, *, stderr: bool) -> None:
     say(f"{package.skill.name}: {package.skill.description}", "bold", stderr=stderr)
     scripts = package.scripts
     for name, path in package.files.items():
@@ -134,39 +115,27 @@ def _show(package: skill_install.Package, *, stderr: bool) -> None:
 
 
 @app.command
-def remove(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """Take a skill out of the workspace. Its files are set aside, not deleted."""
-    workspace = where.open()
-    if not (skill := next((each for each in workspace.library.skills() if each.name == name), None)):
-        raise UsageError(f'There is no skill "{name}". `remit skills` lists them.')
-    place = skill.path.parent if skill.path.name.lower() == "skill.md" else skill.path
-    if not real(place.parent).is_relative_to(real(workspace.path / "skills")):
-        raise UsageError(f"{place} is not a skill of the workspace's own, so it is left for you to remove.")
-    if inner := [each.name for each in workspace.library.skills() if place in each.path.parent.parents]:
-        raise UsageError(f"Its folder also holds {', '.join(inner)}. Remove or move those first.")
-    kept = skill_install.set_aside(where.owners(), place)
-    print_json({"name": name, "kept": kept}) if where.json else say(f"Removed {name}. Its files are kept in {kept}.")
+def remove(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Remove a skill from the workspace. Its files are moved aside, not deleted."""
+    workspace = flags.open()
+    path = skill_files.find_removable(workspace.path, workspace.library.skills(), name)
+    kept = skill_files.set_aside(flags.owner_layout(), path)
+    flags.report({"name": name, "kept": kept}, f"Removed {name}. Its files are kept in {kept}.")
 
 
 @app.command
 def export(
-    folder: str = "skills-okf", /, *, okf_: Annotated[bool, Parameter(name="--okf")], where: WorkspaceFlags = WHERE
+    folder: str = "skills-okf", /, *, okf_: Annotated[bool, Parameter(name="--okf")], flags: WorkspaceFlags = NO_FLAGS
 ) -> None:
     """Write the skills as a bundle in the Open Knowledge Format.
 
     Args:
-        folder: A new or empty one.
-        okf_: The format; the only one so far.
+        folder: A new or empty folder.
+        okf_: Use the Open Knowledge Format, the only format so far.
     """
-
-    def files_of(skill: Skill) -> Iterator[Path]:
-        own = walk.files(skill.path.parent, without=[skill.path], gitignore=False)
-        return (Path(entry.path) for entry in (own if skill.path.name.lower() == "skill.md" else ()))
-
-    found, target = where.open().library.skills(), at_home(folder).absolute()
-    for skill in found:
-        if not skill.loaded:
-            say(skill.warnings[0], "yellow", stderr=True)
-    okf.export(loaded := [skill for skill in found if skill.loaded], target, files_of)
-    told = f"Wrote {counted(len(loaded), 'skill')} to {target}."
-    print_json({"path": target, "skills": len(loaded)}) if where.json else say(told)
+    skills = flags.open().library.skills()
+    target = local_files.locate(folder).absolute()
+    _warn_about_unloaded(skills)
+    loaded = [skill for skill in skills if skill.loaded]
+    skill_files.export(loaded, target)
+    flags.report({"path": target, "skills": len(loaded)}, f"Wrote {counted(len(loaded), 'skill')} to {target}.")

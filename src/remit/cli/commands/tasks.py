@@ -4,19 +4,17 @@ from typing import Any
 
 from cyclopts import App
 
-from remit.api.options import Options
-from remit.cli.options import HOW, WHERE, Count, Jobs, RunFlags, Words, WorkspaceFlags, joined
+from remit.api.types import Card, Verdict, Worked
+from remit.cli import exit_status
+from remit.cli.options import NO_FLAGS, NO_RUN_FLAGS, Count, Jobs, RunFlags, Words, WorkspaceFlags, join_words
 from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
 from remit.cli.ui.live_tree import LiveTree
-from remit.cli.ui.terminal import print_json, print_table, say, wait_for
+from remit.cli.ui.terminal import print_json, print_table, run_blocking, say
 from remit.core.events import Status
 from remit.core.formatting import dollars
 from remit.present import wording
-from remit.store.fs.files import shown
-from remit.tasks.status import Card
-from remit.tasks.verdicts import Verdict
-from remit.tasks.worker_pool import Worked
+from remit.present.text import shown
 
 app = App(name="tasks", help="Plan a goal as task files, and have workers do them.")
 
@@ -36,21 +34,19 @@ def _as_json(card: Card) -> dict[str, Any]:
     }
 
 
-def _print(cards: list[Card], where: WorkspaceFlags) -> None:
-    if where.json:
+def _row(card: Card) -> tuple[str, ...]:
+    summary = card.note or card.task.heading.title or card.task.body
+    if not card.run:
+        return card.name, card.state, "-", "-", summary
+    state = "done (unchecked)" if card.state == "done" and not card.run.verified else card.state
+    return card.name, state, card.run.id, dollars(card.run.usage.cost_usd), summary
+
+
+def _print_cards(cards: list[Card], flags: WorkspaceFlags) -> None:
+    if flags.json:
         print_json([_as_json(card) for card in cards])
     elif cards:
-        rows = (
-            (
-                c.name,
-                c.state + " (unchecked)" * bool(c.state == "done" and c.run and not c.run.verified),
-                c.run.id if c.run else "-",
-                dollars(c.run.usage.cost_usd) if c.run else "-",
-                c.note or c.task.heading.title or c.task.body,
-            )
-            for c in cards
-        )
-        print_table(("task", "status", "run", "cost", "about"), rows)
+        print_table(("task", "status", "run", "cost", "about"), map(_row, cards))
     else:
         say('No tasks yet. Try `remit tasks plan "GOAL"`, or write one as a Markdown file in tasks/.', stderr=True)
 
@@ -62,15 +58,15 @@ def _print_verdicts(verdicts: list[Verdict]) -> None:
 
 @app.default
 @app.command(name="list")
-def listing(*, pool: str | None = None, where: WorkspaceFlags = WHERE) -> None:
-    """List tasks, and how each stands.
+def list_tasks(*, pool: str | None = None, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """List tasks, with the status of each.
 
     Args:
-        pool: A folder in tasks/. By default all.
+        pool: A folder in tasks/. Default: all.
     """
-    tasks = where.open().tasks
-    _print(tasks.all(pool), where)
-    if not where.json:
+    tasks = flags.open().tasks
+    _print_cards(tasks.all(pool), flags)
+    if not flags.json:
         _print_verdicts(tasks.verdicts(pool))
 
 
@@ -79,23 +75,23 @@ def plan(
     *goal: Words,
     per_round: Count | None = None,
     rounds: Count | None = None,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
 ) -> None:
     """Have a model write the first round of task files.
 
     Args:
         goal: What you want in the end.
-        per_round: The most tasks in a round. By default 10.
-        rounds: The most rounds. By default 10.
+        per_round: The most tasks in a round. Default: 10.
+        rounds: The most rounds. Default: 10.
     """
-    workspace = where.open()
+    workspace = flags.open()
     with Display(json=True) as display:
-        options = Options(model=how.model, limits=how.limits, on=display)
-        cards = wait_for(workspace.tasks.plan(joined(goal), per_round=per_round, rounds=rounds, **options))
-    _print(cards, where)
+        options = run_flags.options(display)
+        cards = run_blocking(workspace.tasks.plan(join_words(goal), per_round=per_round, rounds=rounds, **options))
+    _print_cards(cards, flags)
     say(
-        f"You may edit {shown(cards[0].pool.place, workspace.folder)}. Then: `remit tasks work{where.flags}`",
+        f"You may edit {shown(cards[0].pool.place, workspace.folder)}. Then: `remit tasks work{flags.workspace_arg}`",
         "dim",
         stderr=True,
     )
@@ -107,58 +103,59 @@ def work(
     /,
     *,
     jobs: Jobs = 4,
-    where: WorkspaceFlags = WHERE,
-    how: RunFlags = HOW,
+    flags: WorkspaceFlags = NO_FLAGS,
+    run_flags: RunFlags = NO_RUN_FLAGS,
 ) -> int:
-    """Do the tasks, review the results, and plan the next round. Limits count for each task.
+    """Do the tasks, review the results, and plan the next round. The limits apply to each task.
 
     Args:
-        pool: A folder in tasks/. By default all.
-        jobs: How many at a time. By default 4.
+        pool: A folder in tasks/. Default: all.
+        jobs: How many tasks to run at a time. Default: 4.
     """
-    workspace = where.open()
+    workspace = flags.open()
     with LiveTree(workspace.get) as tree:
-        worked = wait_for(workspace.tasks.work(pool, jobs=jobs, model=how.model, limits=how.limits, on=tree))
-    _print(worked.cards, where)
-    waiting = {card.run.id for card in worked.cards if card.run and card.state == "waiting"}
-    prompts.show_waiting([each for each in workspace.approvals() if each.run in waiting], where.flags)
-    for patch in worked.patches:
+        result = run_blocking(workspace.tasks.work(pool, jobs=jobs, **run_flags.options(tree)))
+    _print_cards(result.cards, flags)
+    waiting = {card.run.id for card in result.cards if card.run and card.state == "waiting"}
+    prompts.show_waiting(
+        [approval for approval in workspace.approvals() if approval.run in waiting], flags.workspace_arg
+    )
+    for patch in result.patches:
         say(
-            f"Some work recurs, so it proposed a skill: `remit patches show {patch}{where.flags}`",
+            f"Some work recurs, so it proposed a skill: `remit patches show {patch}{flags.workspace_arg}`",
             "yellow",
             stderr=True,
         )
-    status = _verdict(worked)
+    status = _report_outcome(result)
     say(f"This sitting: {wording.spent(tree.spent)}", "dim", stderr=True)
     return status
 
 
-def _verdict(worked: Worked) -> int:
-    if run := worked.stopped_by:
-        say(f"It stopped early. {run.reason} `remit tasks work` goes on from here.", "red", stderr=True)
-        return 4 if run.status is Status.HALTED else 1
-    for card in (card for card in worked.cards if card.state == "invalid"):
-        say(f"{card.note} Its pool is not reviewed until that is mended.", "red", stderr=True)
+def _report_outcome(worked: Worked) -> int:
+    """Say how the work ended, and return the exit status."""
+    stopper = worked.stopped_by
+    if stopper:
+        say(f"It stopped early. {stopper.reason} `remit tasks work` goes on from here.", "red", stderr=True)
+        return exit_status.HALTED if stopper.status is Status.HALTED else exit_status.FAILED
+    for card in worked.cards:
+        if card.state == "invalid":
+            say(f"{card.note} Its pool is not reviewed until that is fixed.", "red", stderr=True)
     _print_verdicts(worked.verdicts)
     met = {verdict.pool.name for verdict in worked.verdicts if verdict.state == "met"}
     if any(card.state == "waiting" for card in worked.cards):
-        return 3
+        return exit_status.WAITING
     if set(worked.reviews) - met:
-        return 4
+        return exit_status.HALTED
     # With a goal, the review decides: a later round may have made up for a task that failed.
-    return int(
-        any(
-            card.pool.name not in met and (card.pool.goal or card.state not in ("done", "held"))
-            for card in worked.cards
-        )
-    )
+    unmet = [card for card in worked.cards if card.pool.name not in met]
+    return exit_status.failed_if(any(card.pool.goal or card.state not in ("done", "held") for card in unmet))
 
 
 @app.command
-def retry(task: str, /, *, where: WorkspaceFlags = WHERE, how: RunFlags = HOW) -> int:
-    """Run a task that has ended again, from the start."""
-    workspace = where.open()
+def retry(task: str, /, *, flags: WorkspaceFlags = NO_FLAGS, run_flags: RunFlags = NO_RUN_FLAGS) -> int:
+    """Run a finished or failed task again, from the start."""
+    workspace = flags.open()
     with LiveTree(workspace.get) as tree:
-        card = wait_for(workspace.tasks.retry(task, model=how.model, limits=how.limits, on=tree))
-    _print([card], where)
-    return {"done": 0, "waiting": 3}.get(card.state, 1)
+        card = run_blocking(workspace.tasks.retry(task, **run_flags.options(tree)))
+    _print_cards([card], flags)
+    return {"done": exit_status.OK, "waiting": exit_status.WAITING}.get(card.state, exit_status.FAILED)

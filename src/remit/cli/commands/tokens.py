@@ -8,8 +8,8 @@ from cyclopts import App, Parameter
 
 from remit.api.callers import Token
 from remit.api.workspace import Workspace
-from remit.cli.options import WHERE, ModelName, WorkspaceFlags
-from remit.cli.ui.terminal import Interrupted, here, print_json, print_plain, print_table, say, wait_for
+from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
+from remit.cli.ui.terminal import Interrupted, current_folder, print_json, print_plain, print_table, run_blocking, say
 from remit.core.client_token import Caller, CallerProtocol
 from remit.core.contract import MAIN
 
@@ -21,31 +21,31 @@ _PATHS = {"mcp": "/mcp", "a2a": "/a2a/AGENT", "chat": "/v1"}
 @dataclass(frozen=True, kw_only=True)
 class Bounds:
     trust: Literal["untrusted", "low", "medium", "high"] | None = None
-    """How far what it says is trusted. By default low."""
+    """How far to trust what the caller says. Default: low."""
 
     tools: str | None = None
-    """What it may use, with commas, or "all". By default it may look things up and use servers, but not write."""
+    """The tools that the caller may use, separated by commas, or "all". Default: look-ups and servers, no writing."""
 
     reads: str | None = None
-    """The files and folders that it may read, with commas. "." is the whole folder. By default none."""
+    """The files and folders that the caller may read, separated by commas. "." is the whole folder. Default: none."""
 
     conversations: bool = False
-    """Let it search your past conversations."""
+    """Let the caller search your past conversations."""
 
     paths: str | None = None
-    """The only paths that it may write."""
+    """The only paths that the caller may write."""
 
     hosts: str | None = None
-    """The only hosts that it may reach."""
+    """The only hosts that the caller may reach."""
 
     folder: str | None = None
-    """Where its runs work. Without --reads, it may read that folder, unless the workspace is in it."""
+    """The folder that the caller's runs work in. Without --reads they may read it, unless it holds the workspace."""
 
     day_usd: float | None = None
-    """What it may spend in a day. By default 2."""
+    """The most dollars that the caller may spend in a day. Default: 2."""
 
 
-BOUNDS = Bounds()
+NO_BOUNDS = Bounds()
 
 
 def _as_json(caller: Caller) -> dict[str, Any]:
@@ -59,33 +59,42 @@ def issue(
     name: str,
     /,
     *,
-    door: Annotated[CallerProtocol | None, Parameter(name="--for")] = None,
+    protocol: Annotated[CallerProtocol | None, Parameter(name="--for")] = None,
     agent: tuple[str, ...] = (),
     days: float = 30,
-    bounds: Bounds = BOUNDS,
-    where: WorkspaceFlags = WHERE,
+    bounds: Bounds = NO_BOUNDS,
+    flags: WorkspaceFlags = NO_FLAGS,
 ) -> None:
-    """Print a token that opens one protocol, within bounds, for a while.
+    """Create a token that lets another program call the service, with limits and for a limited time.
 
     Args:
-        name: Whom it is for.
-        door: The protocol. By default mcp; with --agent, a2a.
-        agent: A published agent that it may ask, and no other. It can be repeated.
-        days: How long it lasts. By default 30.
+        name: A name for the program that will use it.
+        protocol: The protocol that the token is for. Default: mcp, or a2a with --agent.
+        agent: Let the caller ask only this published agent. Repeat it for more.
+        days: How many days the token lasts. Default: 30.
     """
-    door = door or ("a2a" if agent else "mcp")
-    caller, token = (workspace := where.open()).callers.issue(name, door, days=days, agents=agent, **asdict(bounds))
-    if where.json:
-        return print_json(_as_json(caller) | {"token": token})
+    if not protocol:
+        protocol = "a2a" if agent else "mcp"
+    workspace = flags.open()
+    caller, token = workspace.callers.issue(name, protocol, days=days, agents=agent, **asdict(bounds))
+    if flags.json:
+        print_json(_as_json(caller) | {"token": token})
+        return
     print_plain(token)
-    path = _PATHS[door].replace("AGENT", next(iter(agent), "AGENT"))
-    told = f"It opens {path} on the service until {_until(workspace, caller)}, and is shown only now."
-    told += f" It may read {_readable(workspace, caller)}."
-    return say(f"{told} `remit tokens revoke {caller.id}{where.flags}` ends it.", "dim", stderr=True)
+    path = _PATHS[protocol].replace("AGENT", agent[0] if agent else "AGENT")
+    say(
+        f"It opens {path} on the service until {_expiry_date(workspace, caller)}, and is shown only now. "
+        f"It may read {_describe_readable(workspace, caller)}. "
+        f"`remit tokens revoke {caller.id}{flags.workspace_arg}` ends it.",
+        "dim",
+        stderr=True,
+    )
 
 
-def _readable(workspace: Workspace, caller: Caller) -> str:
-    named = [path for agent in caller.agents or (MAIN,) for path in workspace.callers.named_files(caller, agent)]
+def _describe_readable(workspace: Workspace, caller: Caller) -> str:
+    named: list[str] = []
+    for agent in caller.agents or (MAIN,):
+        named += workspace.callers.named_files(caller, agent)
     if caller.conversations:
         named.append("your conversations")
     if not named and caller.door != "mcp" and not caller.agents:
@@ -93,60 +102,64 @@ def _readable(workspace: Workspace, caller: Caller) -> str:
     return ", ".join(dict.fromkeys(named)) or "none of your files (name some with --reads)"
 
 
-def _until(workspace: Workspace, caller: Caller) -> str:
-    return f"{workspace.oversight.local(ends):%Y-%m-%d}" if (ends := caller.bounds.expires) else "revoked"
+def _expiry_date(workspace: Workspace, caller: Caller) -> str:
+    expires = caller.bounds.expires
+    return f"{workspace.oversight.local(expires):%Y-%m-%d}" if expires else "revoked"
 
 
 def _row(workspace: Workspace, token: Token) -> tuple[object, ...]:
     caller = token.caller
-    may = ", ".join([*(f"ask {each}" for each in caller.agents), *(caller.bounds.tools or ["all"])])
-    return caller.id, caller.name, caller.door, token.state, _until(workspace, caller), caller.trust.name, may
+    allowed = ", ".join([*(f"ask {agent}" for agent in caller.agents), *(caller.bounds.tools or ["all"])])
+    return caller.id, caller.name, caller.door, token.state, _expiry_date(workspace, caller), caller.trust.name, allowed
 
 
 @app.default
 @app.command(name="list")
-def listing(*, where: WorkspaceFlags = WHERE) -> None:
+def list_tokens(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List the tokens that were issued."""
-    found = (workspace := where.open()).callers.tokens()
-    if where.json:
-        print_json([_as_json(each.caller) | {"state": each.state} for each in found])
-    elif found:
-        print_table(("id", "name", "for", "state", "until", "trust", "may"), (_row(workspace, each) for each in found))
+    workspace = flags.open()
+    tokens = workspace.callers.tokens()
+    if flags.json:
+        print_json([_as_json(token.caller) | {"state": token.state} for token in tokens])
+    elif tokens:
+        print_table(
+            ("id", "name", "for", "state", "until", "trust", "may"), (_row(workspace, token) for token in tokens)
+        )
     else:
         say("No token has been issued. Try: remit tokens issue cursor", stderr=True)
 
 
 @app.command
-def revoke(name: str, /, *, where: WorkspaceFlags = WHERE) -> None:
-    """End a token, by its id; or all of one name. What its caller has running stops."""
-    found = where.open().callers.revoke(name)
-    print_json(list(map(_as_json, found))) if where.json else say(f"Revoked {', '.join(each.id for each in found)}.")
+def revoke(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """Revoke a token by its id, or all tokens with one name. The caller's runs stop."""
+    callers = flags.open().callers.revoke(name)
+    flags.report(list(map(_as_json, callers)), f"Revoked {', '.join(caller.id for caller in callers)}.")
 
 
 def serve_mcp(
-    *, name: str = "mcp", model: ModelName = None, bounds: Bounds = BOUNDS, where: WorkspaceFlags = WHERE
+    *, name: str = "mcp", model: ModelName = None, bounds: Bounds = NO_BOUNDS, flags: WorkspaceFlags = NO_FLAGS
 ) -> None:
     """Serve this workspace's skills, servers and memory to an MCP client, on standard input and output.
 
     Args:
-        name: What the journal calls the client.
-        model: For the runs that the client starts.
+        name: The client's name in the journal.
+        model: The model for the runs that the client starts.
     """
     from remit.protocols.mcp_server import serve_on_stdio
 
-    workspace = Workspace(where.owners().root, model=model)
+    workspace = Workspace(flags.owner_layout().root, model=model)
     caller = workspace.callers.described(name, "mcp", **asdict(bounds))
     with suppress(Interrupted):
-        wait_for(serve_on_stdio(workspace, caller))
+        run_blocking(serve_on_stdio(workspace, caller))
 
 
-def acp(*, model: ModelName = None, where: WorkspaceFlags = WHERE) -> None:
+def acp(*, model: ModelName = None, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Work in an editor such as Zed, over ACP on standard input and output.
 
     Args:
-        model: For the runs that the editor starts.
+        model: The model for the runs that the editor starts.
     """
     from remit.protocols.acp_agent import serve
 
     with suppress(Interrupted):
-        wait_for(serve(Workspace(where.owners().root, folder=here(), model=model)))
+        run_blocking(serve(Workspace(flags.owner_layout().root, folder=current_folder(), model=model)))

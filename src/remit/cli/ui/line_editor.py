@@ -15,6 +15,8 @@ from remit.core.secrets import Secrets
 
 
 class _History(FileHistory):
+    """The input history, with secrets masked before they are written."""
+
     def __init__(self, file: Path, secrets: Secrets) -> None:
         super().__init__(file)
         self._secrets = secrets
@@ -31,17 +33,26 @@ class _Completer(Completer):
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text_before_cursor
         if re.fullmatch(r"/[\w:-]*", typed):
-            for name, about in self._commands().items():
+            for name, help_text in self._commands().items():
                 if name.startswith(typed[1:]):
-                    yield Completion(f"/{name}", -len(typed), display_meta=about)
-        elif mention := re.search(r"(?<!\S)@(\S*)$", typed):
-            for found in self._paths.get_completions(Document(mention[1]), complete_event):
-                path = mention[1] + found.text + "/" * found.display_text.endswith("/")
-                if not found.display_text.startswith(".") or mention[1].rpartition("/")[2]:
-                    yield Completion(f'"{path}"' if " " in path else path, -len(mention[1]), display=found.display)
+                    yield Completion(f"/{name}", -len(typed), display_meta=help_text)
+            return
+        mention = re.search(r"(?<!\S)@(\S*)$", typed)
+        if mention:
+            yield from self._complete_path(mention[1], complete_event)
+
+    def _complete_path(self, start: str, event: CompleteEvent) -> Iterator[Completion]:
+        has_begun_a_name = bool(start.rpartition("/")[2])
+        for option in self._paths.get_completions(Document(start), event):
+            if option.display_text.startswith(".") and not has_begun_a_name:
+                continue
+            path = start + option.text
+            if option.display_text.endswith("/"):
+                path += "/"
+            yield Completion(f'"{path}"' if " " in path else path, -len(start), display=option.display)
 
 
-def editor(
+def create_editor(
     history: Path, secrets: Secrets, commands: Callable[[], Mapping[str, str]], folder: Path, prompt: Callable[[], str]
 ) -> PromptSession[str]:
     keys = KeyBindings()

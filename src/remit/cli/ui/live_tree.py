@@ -1,4 +1,4 @@
-"""Draw many runs as they go: those at work as a tree, and a line for each that ends."""
+"""Draw many runs at once: a tree of those that are working, and a line for each that ends."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class _Branch:
     parent: "_Branch | None" = None
     doing: str = "thinking"
     spent: Usage = field(default_factory=Usage)
-    below: list["_Branch"] = field(default_factory=list)
+    children: list["_Branch"] = field(default_factory=list)
 
     def label(self) -> Text:
         tokens = f"{self.spent.input_tokens + self.spent.output_tokens:,} tokens"
@@ -39,14 +39,15 @@ class _Branch:
 
 
 class LiveTree:
-    """A listener."""
+    """A listener that keeps the tree up to date."""
 
-    def __init__(self, get: Callable[[str], Run]) -> None:
-        self._get = get
-        self._top, self._out = _Branch("Tasks", doing="starting"), console(stderr=True)
+    def __init__(self, get_run: Callable[[str], Run]) -> None:
+        self._get_run = get_run
+        self._top = _Branch("Tasks", doing="starting")
+        self._out = console(stderr=True)
         self._branches: dict[str, _Branch] = {}
         self._live = Live(
-            console=self._out, transient=True, refresh_per_second=8, redirect_stdout=False, get_renderable=self._drawn
+            console=self._out, transient=True, refresh_per_second=8, redirect_stdout=False, get_renderable=self._render
         )
 
     @property
@@ -62,8 +63,8 @@ class LiveTree:
         if self._out.is_interactive:
             self._live.stop()
 
-    def _drawn(self) -> Group:
-        lines = list(trees.lines(self._top, _Branch.label, lambda branch: list(branch.below)))
+    def _render(self) -> Group:
+        lines = list(trees.lines(self._top, _Branch.label, lambda branch: list(branch.children)))
         for line in lines:
             line.truncate(self._out.width, overflow="ellipsis")
         return Group(*lines)
@@ -72,9 +73,11 @@ class LiveTree:
         self._out.print(Text(one_line(text, 400), style), soft_wrap=True)
 
     def _add(self, run: Run) -> None:
-        contract, parent = run.contract, self._branches.get(run.parent or "", self._top)
+        contract = run.contract
+        parent = self._branches.get(run.parent or "", self._top)
         title = f"{Path(contract.origin[0]).stem} ({contract.agent})" if contract.origin else contract.agent
-        parent.below.append(branch := _Branch(one_line(title, 60), parent))
+        branch = _Branch(one_line(title, 60), parent)
+        parent.children.append(branch)
         self._branches[run.id] = branch
 
     def __call__(self, update: Update) -> None:
@@ -84,22 +87,24 @@ class LiveTree:
             case Progress(label="Tasks"):
                 self._top.doing = f"{update.done} of {update.total} done"
             case Event(payload=ev.RunConfigured()):
-                self._add(self._get(update.run))
+                self._add(self._get_run(update.run))
             case Event() if branch := self._branches.get(update.run):
-                self._event(branch, update)
+                self._apply_event(branch, update)
 
-    def _event(self, branch: _Branch, event: Event) -> None:
-        match payload := event.payload:
+    def _apply_event(self, branch: _Branch, event: Event) -> None:
+        payload = event.payload
+        match payload:
             case ev.Replied() | ev.SideCallMade():
-                above: _Branch | None = branch
-                while above:
-                    above.spent, above = above.spent + payload.usage, above.parent
+                ancestor: _Branch | None = branch
+                while ancestor:
+                    ancestor.spent += payload.usage
+                    ancestor = ancestor.parent
                 calls = payload.calls if isinstance(payload, ev.Replied) else ()
                 branch.doing = ", ".join(map(wording.call_line, calls)) or "checking"
             case ev.Finished():
                 branch.doing = "thinking"
             case ev.Stopped() if branch.parent:
-                branch.parent.below = [each for each in branch.parent.below if each is not branch]
+                branch.parent.children = [sibling for sibling in branch.parent.children if sibling is not branch]
                 del self._branches[event.run]
                 if branch.parent is self._top:
                     done = payload.status is Status.DONE

@@ -10,7 +10,7 @@ from rich.markdown import Markdown, MarkdownElement, TableElement
 from rich.segment import SegmentLines
 from rich.table import Table
 
-from remit.cli.ui.terminal import safe
+from remit.core.formatting import visible
 
 # With HTML on, whatever stands between angle brackets would vanish; with images on, their paths.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
@@ -19,8 +19,9 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 class _FoldedTable(TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for part in super().__rich_console__(console, options):
-            for column in part.columns if isinstance(part, Table) else ():
-                column.overflow = "fold"
+            if isinstance(part, Table):
+                for column in part.columns:
+                    column.overflow = "fold"
             yield part
 
 
@@ -28,16 +29,16 @@ class _Markdown(Markdown):
     elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {"table_open": _FoldedTable}
 
 
-def rendered(text: str) -> Markdown:
+def render(text: str) -> Markdown:
     markdown = _Markdown("", hyperlinks=False, code_theme="ansi_dark")  # a link shows where it leads
-    markdown.parsed = _PARSER.parse(safe(text))
+    markdown.parsed = _PARSER.parse(visible(text))
     for block in markdown.parsed:
         _keep_literal(block.children or ())
     return markdown
 
 
 def _keep_literal(tokens: Sequence[Token]) -> None:
-    """A line end is meant, and `__init__` and `2*3*4` are not emphasis."""
+    """Keep line ends as they are, and do not read `__init__` or `2*3*4` as emphasis."""
     literal: list[bool] = []
     for index, token in enumerate(tokens):
         if token.type == "softbreak":
@@ -46,8 +47,12 @@ def _keep_literal(tokens: Sequence[Token]) -> None:
             if token.nesting > 0:
                 before = tokens[index - 1].content[-1:] if index else ""
                 literal.append(token.markup == "__" or (before.isascii() and before.isalnum()))
-            if literal[-1] if token.nesting > 0 else literal.pop():
-                token.type, token.tag, token.nesting, token.content = "text", "", 0, token.markup
+            is_literal = literal[-1] if token.nesting > 0 else literal.pop()
+            if is_literal:
+                token.type = "text"
+                token.tag = ""
+                token.nesting = 0
+                token.content = token.markup
 
 
 class Tail:
@@ -57,12 +62,12 @@ class Tail:
         self._text = text
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = console.render_lines(rendered(self._text), options.update(height=None), pad=False)
+        lines = console.render_lines(render(self._text), options.update(height=None), pad=False)
         yield SegmentLines(lines[-max(3, console.height - 4) :], new_lines=True)
 
 
 def split_finished(text: str) -> tuple[str, str]:
-    """The blocks that more text cannot change, and the one that is still being written."""
+    """Split text into the blocks that are complete, and the one that is still being written."""
     whole_lines = text[: text.rfind("\n") + 1]
     starts = [token.map[0] for token in _PARSER.parse(whole_lines) if token.level == 0 and token.map]
     if len(starts) < 2:

@@ -1,4 +1,4 @@
-"""Put a waiting call before the owner."""
+"""Ask the owner questions, and to approve calls."""
 
 import json
 import re
@@ -10,42 +10,43 @@ from typing import Any
 
 from rich.text import Text
 
-from remit.api.options import Answers
-from remit.cli.ui.terminal import Interrupted, console, safe, say, wait_for
+from remit.api.options import Answer, Answers, Approval
+from remit.cli.ui.terminal import Interrupted, console, run_blocking, say
 from remit.cli.ui.work_view import diff_style
-from remit.core.formatting import exactly, one_line
-from remit.core.policy import DOWNLOAD
+from remit.core.formatting import exactly, one_line, visible
 from remit.core.trust import Trust
-from remit.engine.calls.approvals import Answer, Approval
-from remit.engine.calls.toolbox import ACCEPT
+from remit.present.approval import DOWNLOAD_WARNING, REVIEW_REQUEST, ApprovalView
 
 
 def show(approval: Approval, *, stderr: bool = True) -> None:
-    """In full: what is left out of a prompt is where harm would hide."""
+    """Print an approval in full. Harm could hide in whatever was left out."""
+    view = ApprovalView(approval)
     out = console(stderr=stderr)
-    if approval.tool == ACCEPT.name:
-        say("The work is yours to judge. Approve it, or reject it with what to change.", "bold yellow", stderr=stderr)
-        return print_preview(approval.preview, stderr=stderr)
-    if approval.title:
-        say(f"Proposed: {approval.title}", "bold", stderr=stderr)
-    who = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
-    name = "A download" if approval.tool == DOWNLOAD else safe(approval.tool)
-    out.print(Text.assemble((name, "bold yellow"), safe(f"{who} needs your approval: {approval.reason}.")))
-    if approval.tool == DOWNLOAD:
-        say("What comes from there taints the conversation, and the files that it then writes.", "dim", stderr=stderr)
-    elif approval.lowered_by:
-        say(f"This run is {approval.trust.name}, since it read {approval.lowered_by}.", "yellow", stderr=stderr)
+    if view.is_review:
+        say(REVIEW_REQUEST, "bold yellow", stderr=stderr)
+        print_preview(approval.preview, stderr=stderr)
+        return
+    if view.proposal:
+        say(view.proposal, "bold", stderr=stderr)
+    asker = f" (from {approval.agent}, run {approval.child})" if approval.child else ""
+    subject = "A download" if view.is_download else visible(approval.tool)
+    out.print(Text.assemble((subject, "bold yellow"), visible(f"{asker} {view.request}")))
+    if view.is_download:
+        say(DOWNLOAD_WARNING, "dim", stderr=stderr)
+    elif view.taint_warning:
+        say(view.taint_warning, "yellow", stderr=stderr)
     print_preview(approval.preview, stderr=stderr)
-    if out.is_terminal and approval.preview.count("\n") + 5 > out.height:  # its start has left the screen
-        what = one_line(str(approval.arguments.get("command") or approval.arguments.get("path") or ""), 200)
-        say(f"Above: {approval.tool} {what}. It asks because {approval.reason}.", "yellow", stderr=stderr)
-    return None
+    heading_has_scrolled_away = out.is_terminal and approval.preview.count("\n") + 5 > out.height
+    if heading_has_scrolled_away:
+        target = one_line(str(approval.arguments.get("command") or approval.arguments.get("path") or ""), 200)
+        say(f"Above: {approval.tool} {target}. It asks because {approval.reason}.", "yellow", stderr=stderr)
 
 
 def print_preview(preview: str, *, stderr: bool) -> None:
     out = console(stderr=stderr)
+    is_diff = preview.startswith("--- ") or "\n@@ " in preview
     for text in exactly(preview).split("\n"):
-        style = diff_style(text) if preview.startswith("--- ") or "\n@@ " in preview else "bold"
+        style = diff_style(text) if is_diff else "bold"
         out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
 
 
@@ -55,21 +56,22 @@ def print_diff(diff: str) -> None:
         out.print(Text(line, diff_style(line)), soft_wrap=True)
 
 
-def show_waiting(approvals: list[Approval], flags: str, *, stderr: bool = True) -> None:
+def show_waiting(approvals: list[Approval], workspace_arg: str, *, stderr: bool = True) -> None:
+    """Print approvals, each with the commands that answer it."""
     for approval in approvals:
         show(approval, stderr=stderr)
-        reason = ' --reason "..."' * (approval.tool == ACCEPT.name)
+        reason = ' --reason "..."' if ApprovalView(approval).is_review else ""
         say(
-            f"  `remit approve {approval.id}{flags}` or `remit reject {approval.id}{reason}{flags}`",
+            f"  `remit approve {approval.id}{workspace_arg}` or `remit reject {approval.id}{reason}{workspace_arg}`",
             "dim",
             stderr=stderr,
         )
-        if approval.tool == DOWNLOAD:
+        if ApprovalView(approval).is_download:
             say("  Approving holds for the conversation. Add --project or --always to keep it.", "dim", stderr=stderr)
 
 
-async def line(prompt: str, default: str = "") -> str | None:
-    """None for Ctrl-C or Ctrl-D."""
+async def ask(prompt: str, default: str = "") -> str | None:
+    """Read one line. Return None for Ctrl-C or Ctrl-D."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.output import create_output
 
@@ -79,8 +81,8 @@ async def line(prompt: str, default: str = "") -> str | None:
     return None
 
 
-def _forget_typing() -> None:
-    """Keys that were pressed before the question was shown must not answer it."""
+def _discard_typed_keys() -> None:
+    """Drop keys that were pressed before the question was shown, so that they cannot answer it."""
     from prompt_toolkit.input import create_input
     from prompt_toolkit.input.typeahead import clear_typeahead
 
@@ -91,32 +93,23 @@ def _forget_typing() -> None:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
-async def agrees(question: str) -> bool:
-    _forget_typing()
-    return (await line(question) or "").lower() in ("y", "yes", "ok")
+async def confirm(question: str) -> bool:
+    _discard_typed_keys()
+    return (await ask(question) or "").lower() in ("y", "yes", "ok")
 
 
 async def approver(approvals: list[Approval]) -> Answers | None:
-    """The calls of one step are one prompt, unless the owner wants to take them one by one."""
-    _forget_typing()
+    """Ask once about all the calls of a step, unless the owner takes them one by one. None means "later"."""
+    _discard_typed_keys()
     for approval in approvals:
         show(approval)
-    several, rules = len(approvals) > 1, [each.always for each in approvals]
-    editable = approvals[0].tool not in (ACCEPT.name, DOWNLOAD)
-    choices = ["[y]es for this conversation" if approvals[0].tool == DOWNLOAD else "[y]es", "[n]o"]
-    if all(rules):
-        choices += ["[a]lways", "always in this [p]roject"]
-    if several or editable:
-        choices.append("[e]ach" if several else "[e]dit")
-    choices.append("[l]ater")
+    rules = [approval.always for approval in approvals]
     if all(rules):
         say(f"Always would allow: {', '.join(map(str, dict.fromkeys(rules)))}", "dim", stderr=True)
     while True:
-        answer = await line(
-            f"Allow {f'all {len(approvals)}' if several else 'it'}? {', '.join(choices)}, or say why not: "
-        )
-        word = (answer or "").lower().rstrip(".!").removesuffix("please").strip(", ")
-        if answer is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
+        typed = await ask(_approval_question(approvals))
+        word = (typed or "").lower().rstrip(".!").removesuffix("please").strip(", ")
+        if typed is None or word in ("l", "later") or re.fullmatch(r"/\w+", word):
             return None
         if word in ("a", "always", "p", "project"):
             if all(rules):
@@ -124,41 +117,66 @@ async def approver(approvals: list[Approval]) -> Answers | None:
                 return [Answer(always=word[0] == "a", project=word[0] == "p")] * len(approvals)
             say("That is not offered for this.", "yellow", stderr=True)
         elif word in ("e", "each", "edit"):
-            if not (several or editable):
-                say("Type what should change, in place of y or n.", "yellow", stderr=True)
-            elif answers := await (_one_by_one(approvals) if several else _edited(approvals[0])):
+            answers = await _ask_each_or_edit(approvals)
+            if answers:
                 return answers
         elif word:
-            return [{"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, answer)] * len(approvals)
+            answer = {"y": True, "yes": True, "ok": True, "n": False, "no": False}.get(word, typed)
+            return [answer] * len(approvals)
 
 
-def answers_for(sent: list[dict[str, Any]]) -> list[Any] | None:
-    """The same, for approvals that came from the service, as JSON."""
-    for each in sent:
-        each.update(expires=datetime.fromisoformat(each["expires"]), trust=Trust[each["trust"]])
-    approvals = [Approval(**each) for each in sent]
-    with suppress(Interrupted):
-        answers = wait_for(approver(approvals))
-        return answers and [asdict(each) if isinstance(each, Answer) else each for each in answers]
+def _approval_question(approvals: list[Approval]) -> str:
+    first = ApprovalView(approvals[0])
+    choices = ["[y]es for this conversation" if first.is_download else "[y]es", "[n]o"]
+    if all(approval.always for approval in approvals):
+        choices += ["[a]lways", "always in this [p]roject"]
+    if len(approvals) > 1:
+        choices.append("[e]ach")
+    elif first.is_editable:
+        choices.append("[e]dit")
+    choices.append("[l]ater")
+    subject = f"all {len(approvals)}" if len(approvals) > 1 else "it"
+    return f"Allow {subject}? {', '.join(choices)}, or say why not: "
+
+
+async def _ask_each_or_edit(approvals: list[Approval]) -> Answers | None:
+    if len(approvals) > 1:
+        return await _ask_one_by_one(approvals)
+    if ApprovalView(approvals[0]).is_editable:
+        return await _ask_for_edit(approvals[0])
+    say("Type what should change, in place of y or n.", "yellow", stderr=True)
     return None
 
 
-async def _one_by_one(approvals: list[Approval]) -> Answers | None:
+def ask_for_service(sent: list[dict[str, Any]]) -> list[Any] | None:
+    """Run `approver` on approvals that the service sent as JSON, and return the answers as JSON."""
+    for fields in sent:
+        fields.update(expires=datetime.fromisoformat(fields["expires"]), trust=Trust[fields["trust"]])
+    with suppress(Interrupted):
+        answers = run_blocking(approver([Approval(**fields) for fields in sent]))
+        if answers is not None:
+            return [asdict(answer) if isinstance(answer, Answer) else answer for answer in answers]
+    return None
+
+
+async def _ask_one_by_one(approvals: list[Approval]) -> Answers | None:
     answers: Answers = []
     for approval in approvals:
-        if (one := await approver([approval])) is None:
+        one = await approver([approval])
+        if one is None:
             return None
         answers += one
     return answers
 
 
-async def _edited(approval: Approval) -> Answers | None:
-    """A command or a URL is edited as it is, and anything else as JSON."""
+async def _ask_for_edit(approval: Approval) -> Answers | None:
+    """Let the owner edit a command or a URL as plain text, and any other arguments as JSON."""
     key = {"shell": "command", "fetch": "url"}.get(approval.tool)
     text = approval.arguments[key] if key else json.dumps(approval.arguments, ensure_ascii=False)
-    while text := await line("Edit: ", text):
+    while text := await ask("Edit: ", text):
         with suppress(ValueError):
-            if isinstance(arguments := approval.arguments | {key: text} if key else json.loads(text), dict):
+            arguments = approval.arguments | {key: text} if key else json.loads(text)
+            if isinstance(arguments, dict):
                 return [Answer(arguments=arguments)]
         say("That is not a JSON object.", "red", stderr=True)
     return None

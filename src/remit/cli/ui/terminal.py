@@ -22,19 +22,13 @@ if TYPE_CHECKING:
     from remit.api.workspace import Workspace
 
 T = TypeVar("T")
-INTERRUPTED = 130
 
 
 class Interrupted(Exception):
-    """A signal stopped the work. `fatal` is for those that mean the whole program."""
+    """A signal stopped the work. It is `fatal` if the signal is meant to end the whole program."""
 
     def __init__(self, *, fatal: bool) -> None:
         self.fatal = fatal
-
-
-def safe(text: str) -> str:
-    """What a model or a file says must never steer the terminal."""
-    return visible(text)
 
 
 @dataclass
@@ -55,34 +49,44 @@ class Remote:
 remote: ContextVar[Remote | None] = ContextVar("remote", default=None)
 
 
-def here() -> Path:
-    return handed.folder if (handed := remote.get()) else Path.cwd()
+def current_folder() -> Path:
+    terminal = remote.get()
+    return terminal.folder if terminal else Path.cwd()
 
 
 def console(*, stderr: bool = False) -> Console:
     plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
-    if not (handed := remote.get()):
+    terminal = remote.get()
+    if not terminal:
         return Console(stderr=stderr, **plain)
-    width, height = (
-        int(n) if (n := handed.environment.get(name, "")).isdecimal() else size
-        for name, size in zip(("COLUMNS", "LINES"), handed.size or (80, 25), strict=True)
-    )
-    file = handed.err if stderr else handed.out
+    width, height = terminal.size or (80, 25)
     return Console(
-        file=file, width=width or 80, height=height or 25, legacy_windows=False, _environ=handed.environment, **plain
+        file=terminal.err if stderr else terminal.out,
+        width=_number_in(terminal.environment, "COLUMNS", width) or 80,
+        height=_number_in(terminal.environment, "LINES", height) or 25,
+        legacy_windows=False,
+        _environ=terminal.environment,
+        **plain,
     )
+
+
+def _number_in(environment: Mapping[str, str], name: str, default: int) -> int:
+    value = environment.get(name, "")
+    return int(value) if value.isdecimal() else default
 
 
 def print_plain(text: str) -> None:
-    print(text, file=handed.out if (handed := remote.get()) else sys.stdout)
+    terminal = remote.get()
+    print(text, file=terminal.out if terminal else sys.stdout)
 
 
 def say(text: str, style: str = "", *, stderr: bool = False) -> None:
+    """Print text with its control characters spelt out, so that a model or a file cannot steer the terminal."""
     out = console(stderr=stderr)
-    out.print(Text(safe(text), style), soft_wrap=not out.is_terminal)
+    out.print(Text(visible(text), style), soft_wrap=not out.is_terminal)
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     say(f"remit: {text}", "red", stderr=True)
 
 
@@ -91,7 +95,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: bool = False) -> None:
-    """A line for each row, so that it can be piped. The last column takes the room that is left."""
+    """Print one line for each row, so that it can be piped. The last column takes the room that is left."""
     out = console()
     lines = [list(header), *([one_line(str(cell), 400) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
@@ -105,13 +109,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, wrap
         out.print(text, soft_wrap=True)
 
 
-def attended() -> bool:
+def is_attended() -> bool:
+    """Whether somebody is at the terminal to answer questions."""
     return bool(sys.stdin and sys.stdin.isatty())
 
 
-async def interruptible(work: Awaitable[T]) -> T:
-    """A signal cancels the work, which gets to record that and end its processes."""
-    task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+async def run_interruptibly(work: Awaitable[T]) -> T:
+    """Await the work. A signal cancels it, so that it can record that and end its processes."""
+    task = asyncio.ensure_future(work)
+    loop = asyncio.get_running_loop()
     received: list[int] = []
 
     def stop(number: int, frame: object) -> None:
@@ -121,16 +127,17 @@ async def interruptible(work: Awaitable[T]) -> T:
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # One that is ignored, as under nohup, stays so. The service cancels a handed command itself.
-    numbers = [each for each in numbers if signal.getsignal(each) is not signal.SIG_IGN and not remote.get()]
-    before = {number: signal.signal(number, stop) for number in numbers}
+    numbers = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN and not remote.get()]
+    old_handlers = {number: signal.signal(number, stop) for number in numbers}
     try:
         return await task
     except asyncio.CancelledError:
-        raise Interrupted(fatal=received != [signal.SIGINT] * len(received)) from None
+        raise Interrupted(fatal=any(number != signal.SIGINT for number in received)) from None
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)
 
 
-def wait_for(work: Awaitable[T]) -> T:
-    return asyncio.run(interruptible(work))
+def run_blocking(work: Awaitable[T]) -> T:
+    """Run async work from a command that is not async."""
+    return asyncio.run(run_interruptibly(work))

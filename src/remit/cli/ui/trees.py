@@ -17,56 +17,55 @@ T = TypeVar("T")
 _COLOURS = {Status.DONE: "green", Status.RUNNING: "cyan", Status.WAITING: "yellow"}
 
 
-def lines(top: T, label: Callable[[T], Text], below: Callable[[T], Sequence[T]]) -> Iterator[Text]:
-    yield label(top)
-    for place, each in enumerate(inner := below(top), 1):
-        first, rest = ("└─ ", "   ") if place == len(inner) else ("├─ ", "│  ")
-        for number, line in enumerate(lines(each, label, below)):
+def lines(node: T, label: Callable[[T], Text], children_of: Callable[[T], Sequence[T]]) -> Iterator[Text]:
+    """Yield a line for the node and each of its descendants, joined by branches."""
+    yield label(node)
+    children = children_of(node)
+    for position, child in enumerate(children, 1):
+        first, rest = ("└─ ", "   ") if position == len(children) else ("├─ ", "│  ")
+        for number, line in enumerate(lines(child, label, children_of)):
             yield Text.assemble((rest if number else first, "dim"), line)
 
 
-def _print(drawn: Iterator[Text]) -> None:
+def _print(tree_lines: Iterator[Text]) -> None:
     out = console()
-    for line in drawn:
+    for line in tree_lines:
         if out.is_terminal:
             line.truncate(out.width, overflow="ellipsis")
         out.print(line, soft_wrap=True)
 
 
 def _run_label(node: Node) -> Text:
-    run, made, returned = node.run, node.contract, node.returned
-    # A child that is done may still have failed its parent, if its writes did not land.
-    ended = returned if returned and (returned.final or not run) else run
-    status, failure = (ended.status, ended.failure) if ended else (Status.DONE, None)
+    run, started, returned = node.run, node.contract, node.returned
+    # A child that is done may still have failed its parent, if its writes could not be applied.
+    ending = returned if returned and (returned.final or not run) else run
+    status = ending.status if ending else Status.DONE
+    failure = ending.failure if ending else None
+    colour = _COLOURS.get(status, "red")
     if not run:
-        assert made
-        said = (
-            f"{made.act} {made.run or ''}".strip()
-            + f" · {one_line((returned and returned.reason) or made.why)}".rstrip(" ·")
-        )
-        return Text.assemble((f"{failure or status} ", _COLOURS.get(status, "red")), said)
-    checks = "checked" if run.verified else "unchecked" * (status is Status.DONE)
-    facts = [
-        run.id,
-        run.contract.type,
-        checks,
-        run.trust.name,
-        f"{run.usage.input_tokens + run.usage.output_tokens:,} tokens",
-        dollars(run.usage.cost_usd),
-    ]
-    about = one_line((made and made.why) or run.contract.intent, 60)
+        assert started
+        act = f"{started.act} {started.run or ''}".strip()
+        reason = returned.reason if returned and returned.reason else started.why
+        return Text.assemble((f"{failure or status} ", colour), act + f" · {one_line(reason)}".rstrip(" ·"))
+    facts = [run.id, run.contract.type]
+    if run.verified:
+        facts.append("checked")
+    elif status is Status.DONE:
+        facts.append("unchecked")
+    tokens = run.usage.input_tokens + run.usage.output_tokens
+    facts += [run.trust.name, f"{tokens:,} tokens", dollars(run.usage.cost_usd)]
     return Text.assemble(
-        (f"{status}{f' ({failure})' * bool(failure)} ", _COLOURS.get(status, "red")),
+        (f"{status} ({failure}) " if failure else f"{status} ", colour),
         (one_line(run.contract.agent), "bold"),
-        (f" · {' · '.join(filter(None, facts))} · ", "dim"),
-        about,
+        (f" · {' · '.join(facts)} · ", "dim"),
+        one_line(started.why if started and started.why else run.contract.intent, 60),
     )
 
 
-def unlanded(top: Node) -> Iterator[Run]:
-    """The runs below that failed with writes staged."""
+def find_unapplied(top: Node) -> Iterator[Run]:
+    """Yield the descendants that failed while their writes were still staged."""
     for node in top.children:
-        yield from unlanded(node)
+        yield from find_unapplied(node)
         if node.run and node.run.staged and node.returned and node.returned.failure:
             yield node.run
 
@@ -77,23 +76,26 @@ def print_runs(top: Node) -> None:
 
 
 def as_json(node: Node) -> dict[str, Any]:
-    made, returned = node.contract, node.returned
-    about = to_json.run(node.run) if node.run else {"run": made and made.run}
-    ending = (
-        {"status": returned.status, "failure": returned.failure, "reason": returned.reason}
-        if returned and returned.final
-        else {}
-    )
-    act = made.act if made else node.run and node.run.contract.type
-    return about | ending | {"type": act, "children": list(map(as_json, node.children))}
+    started, returned = node.contract, node.returned
+    fields: dict[str, Any] = to_json.run(node.run) if node.run else {"run": started.run if started else None}
+    if returned and returned.final:
+        fields |= {"status": returned.status, "failure": returned.failure, "reason": returned.reason}
+    if started:
+        fields["type"] = started.act
+    else:
+        fields["type"] = node.run.contract.type if node.run else None
+    return fields | {"children": list(map(as_json, node.children))}
 
 
 def _link_label(link: Link) -> Text:
     trust = f" · {link.trust.name}" if link.trust is not None else ""
-    low = link.trust is not None and link.trust < Trust.MEDIUM
-    note = f" · {one_line(link.note, 200)}" * bool(link.note)
+    is_tainted = link.trust is not None and link.trust < Trust.MEDIUM
+    note = f" · {one_line(link.note, 200)}" if link.note else ""
     return Text.assemble(
-        (f"{link.kind} ", "dim"), (one_line(link.name, 120), "bold"), (note, "dim"), (trust, "yellow" if low else "dim")
+        (f"{link.kind} ", "dim"),
+        (one_line(link.name, 120), "bold"),
+        (note, "dim"),
+        (trust, "yellow" if is_tainted else "dim"),
     )
 
 

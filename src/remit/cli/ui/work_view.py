@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from remit.cli.ui.terminal import console, safe
+from remit.cli.ui.terminal import console
 from remit.core import events as ev
+from remit.core.formatting import visible
 
 LIVE_LINES = 8  # of a command's output, while it runs
 KEPT_LINES = 4  # and when it has ended
@@ -18,7 +19,7 @@ _BOXES = {"todo": ("☐", ""), "doing": ("▶", "bold"), "done": ("☑", "dim")}
 
 
 def quoted_line(text: str, style: str = "dim") -> Text:
-    line = Text.assemble(("  │ ", "dim"), (safe(text[:1000]).expandtabs(4), style))
+    line = Text.assemble(("  │ ", "dim"), (visible(text[:1000]).expandtabs(4), style))
     line.truncate(console(stderr=True).width, overflow="ellipsis")
     return line
 
@@ -27,10 +28,10 @@ def diff_style(line: str) -> str:
     return "bold" if line.startswith(("--- ", "+++ ")) else _DIFF_STYLES.get(line[:1], "")
 
 
-def checklist(items: tuple[ev.ChecklistItem, ...]) -> Iterator[Text]:
+def checklist_lines(items: tuple[ev.ChecklistItem, ...]) -> Iterator[Text]:
     for item in items:
         box, style = _BOXES[item.status]
-        yield Text(f"  {box} {safe(item.text)}", style)
+        yield Text(f"  {box} {visible(item.text)}", style)
 
 
 class WorkView:
@@ -54,17 +55,17 @@ class WorkView:
     def finish(self, call: str, *, succeeded: bool) -> Iterator[Text]:
         """Yield the lines that stay on the screen below the call."""
         yield from map(quoted_line, list(self._output.pop(call, ()))[-KEPT_LINES:])
-        changes = [each for each in self._changes.pop(call, ()) if succeeded or each.by_command]
-        changes = [each for each in changes if "/.git/" not in each.path]
+        changes = [change for change in self._changes.pop(call, ()) if succeeded or change.by_command]
+        changes = [change for change in changes if "/.git/" not in change.path]
         if len(changes) > COMMAND_DIFFS:
-            names = ", ".join(safe(Path(change.path).name) for change in changes[:COMMAND_DIFFS])
+            names = ", ".join(visible(Path(change.path).name) for change in changes[:COMMAND_DIFFS])
             yield Text(f"  {len(changes):,} files changed: {names}, …", "dim")
             return
         for change in changes:
             lines = self._diff_of(change).split("\n")
             if lines[0].startswith("--- "):
                 lines = [lines[1].removeprefix("+++ "), *lines[2:]] if change.by_command else lines[2:]
-            most = DIFF_LINES // 4 if change.by_command else DIFF_LINES
-            yield from (quoted_line(line, diff_style(line)) for line in lines[:most] if line)
-            if len(lines) > most:
-                yield Text(f"  … {len(lines) - most:,} more lines", "dim")
+            limit = DIFF_LINES // 4 if change.by_command else DIFF_LINES
+            yield from (quoted_line(line, diff_style(line)) for line in lines[:limit] if line)
+            if len(lines) > limit:
+                yield Text(f"  … {len(lines) - limit:,} more lines", "dim")

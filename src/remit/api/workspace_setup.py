@@ -1,0 +1,48 @@
+"""Find a workspace, and read or write its settings, without opening its journal."""
+
+from pathlib import Path
+
+from remit.models.endpoints import resolve
+from remit.models.registry import names_for
+from remit.runtime.owner_check import owner_only
+from remit.store.config import scaffold, settings_file
+from remit.store.config.settings import Settings, known_zone
+from remit.store.fs.layout import Layout
+
+
+def find(path: str | Path | None) -> Layout:
+    """Return the layout of the workspace at `path`, or of the default one. It need not exist."""
+    return Layout.select(path)
+
+
+def find_as_owner(path: str | Path | None, *, create: bool = True) -> Layout:
+    """Like `find`, but raise UsageError if a run started this process."""
+    layout = Layout.select(path)
+    owner_only(layout)
+    if create:
+        layout.create()
+    return layout
+
+
+def load_settings(layout: Layout) -> Settings:
+    return settings_file.load(layout.settings)
+
+
+def initialise(layout: Layout, owner: str | None, timezone: str | None, model: str | None) -> list[Path]:
+    """Write the settings and identity files, and return those that changed."""
+    return scaffold.initialise(layout, owner, timezone, model)
+
+
+def check_timezone(name: str) -> str:
+    """Return the time zone's name. Raises ValueError if it is unknown."""
+    return known_zone(name)
+
+
+def model_names(choice: str | None, settings: Settings) -> tuple[str, ...]:
+    """Return the model that `choice` means, followed by its fallbacks. None means the default."""
+    return names_for(choice, settings)
+
+
+def check_model(name: str, settings: Settings) -> None:
+    """Raise UsageError if the model cannot be used with these settings."""
+    resolve(name, settings)
