@@ -112,7 +112,7 @@ class CallContext:
         return self.context.trust_in(item)
 
     def record(self) -> str:
-        return shared_claims.told(self.context)[0]
+        return shared_claims.summarise(self.context)[0]
 
     def trust_of(self, path: Path, excerpt: str | None = None) -> Trust:
         if self.action.in_shells_tmp:
@@ -184,7 +184,7 @@ class CallContext:
     def _write_in_shells_tmp(self, content: bytes) -> None:
         context, shell = self.context, self.context.shells.open(self.context)
         shell.scratch.use()
-        shell.lower(context.run.trust, str(self.path))
+        shell.taint(context.run.trust, str(self.path))
         safe_open.write(self.content, content)
         self.note = " It is in this conversation's own /tmp, which its commands see and the owner does not."
 

@@ -14,7 +14,7 @@ import h11
 from remit.core.errors import ToolError
 from remit.guard import addresses
 from remit.guard.proxy.certificates import CertificateAuthority
-from remit.guard.proxy.forwarding import Answer, Forwarder, TransferRecord, once
+from remit.guard.proxy.forwarding import Answer, Forwarder, TransferRecord, single_chunk
 from remit.guard.proxy.registry import USUAL_PORTS, origin_of
 from remit.guard.proxy.requests import LARGEST_BODY, Refusal, Request
 
@@ -30,12 +30,19 @@ class Connection:
         self, forwarder: Forwarder, authority: CertificateAuthority, log: list[TransferRecord], password: str | None
     ) -> None:
         """With a `password`, the command must give it. That is for a port that other programs can reach too."""
-        self._forwarder, self._authority, self._log, self._password = forwarder, authority, log, password
+        self._forwarder = forwarder
+        self._authority = authority
+        self._log = log
+        self._password = password
         self._http = h11.Connection(h11.SERVER)
-        self._scheme, self._server = "http", ""
+        self._scheme = "http"
+        self._server = ""
 
     async def serve(self, client: socket.socket, server: str = "") -> None:
-        """`server` is the host and port that the command connected to, if it does not take this for a proxy."""
+        """Answer the client's requests until it is done.
+
+        `server` is the host and port that the command connected to, if it does not take this for a proxy.
+        """
         self._server = server
         loop = asyncio.get_running_loop()
         with client, suppress(OSError, ValueError, ToolError, h11.ProtocolError):
@@ -67,7 +74,8 @@ class Connection:
 
     async def _open_tunnel(self, client: socket.socket) -> None:
         """Agree to any CONNECT. Nothing is reached until a request inside the tunnel has been judged."""
-        loop, head = asyncio.get_running_loop(), b""
+        loop = asyncio.get_running_loop()
+        head = b""
         while b"\r\n\r\n" not in head:
             chunk = await loop.sock_recv(client, 4096)
             if not chunk or len(head) > _LONGEST_HEAD:
@@ -75,13 +83,14 @@ class Connection:
             head += chunk
         line = re.match(rb"CONNECT ([\w.:\[\]-]+) HTTP", head)
         login = re.search(rb"(?i)\r\nproxy-authorization: *([^\r]*)", head)
-        if not line or not self._accepts(login[1].decode(errors="replace") if login else ""):
+        if not line or not self._is_login_valid(login[1].decode(errors="replace") if login else ""):
             await loop.sock_sendall(client, b"HTTP/1.1 407 Refused\r\nProxy-Authenticate: Basic\r\n\r\n")
             raise ConnectionError
-        self._server, self._password = line[1].decode(), None
+        self._server = line[1].decode()
+        self._password = None
         await loop.sock_sendall(client, b"HTTP/1.1 200 OK\r\n\r\n")
 
-    def _accepts(self, login: str) -> bool:
+    def _is_login_valid(self, login: str) -> bool:
         if not self._password:
             return True
         expected = "Basic " + base64.b64encode(f"remit:{self._password}".encode()).decode()
@@ -106,7 +115,7 @@ class Connection:
             entry.problem = str(refusal)
             body = f"Remit: {refusal}\n".encode()
             headers = [(b"content-type", b"text/plain"), (b"content-length", str(len(body)).encode())]
-            answer = Answer(refusal.status, headers, once(body))
+            answer = Answer(refusal.status, headers, single_chunk(body))
         try:
             await self._write(answer, writer, with_body=request.method != "HEAD")
         finally:
@@ -132,11 +141,11 @@ class Connection:
         if not isinstance(head, h11.Request):
             return None
         headers = {name.decode(): value.decode(errors="replace") for name, value in head.headers}
-        if not self._accepts(headers.get("proxy-authorization", "")):
+        if not self._is_login_valid(headers.get("proxy-authorization", "")):
             return None
         body = b""
         if self._http.they_are_waiting_for_100_continue:
-            body = b"?"  # only an upload asks for leave first, and it is refused unread
+            body = b"?"  # only an upload waits for "100 Continue", and it is refused unread
         else:
             while len(body) <= LARGEST_BODY and isinstance(part := await self._next_event(reader), h11.Data):
                 body += part.data
@@ -150,7 +159,8 @@ class Connection:
         origin = origin_of(target)
         if not (written and origin):
             raise h11.RemoteProtocolError("It is no HTTP URL.")
-        scheme, host, port = origin[0], addresses.host_of(target.replace("\\", "%5C")), origin[2]
+        scheme, _, port = origin
+        host = addresses.host_of(target.replace("\\", "%5C"))
         server = f"[{host}]" if ":" in host else host
         if port != USUAL_PORTS[scheme]:
             server += f":{port}"
@@ -183,7 +193,8 @@ class Connection:
 
 async def _peek(client: socket.socket) -> bytes:
     """Wait for the next byte, and leave it unread."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
     loop.add_reader(client, readable.set)
     try:
         await readable.wait()
