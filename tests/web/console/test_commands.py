@@ -34,7 +34,7 @@ def test_a_run_is_shared_as_one_file_with_its_children_and_no_key(cli, root, mon
         text = html.unescape(page)
         assert not [key for _, key in (*KEYS.values(), ("", "open sesame")) if key[-12:] in text]
         assert "Größe: ~/x" in text and "postgres://me:[secret]@db/x" in text
-        assert not any(each in page for each in ("<script", "<link", " src=", "hx-", 'href="/'))
+        assert not any(each in page for each in ("<script", "<link", " src=", "data-post=", 'href="/'))
     cli.script(("delegate", {"task": "Ask the child"}), "Both are done.")
     run = cli("run", "Delegate", "--json", "--max-steps", 2).json
     assert f'id="run-{run["children"][0]}"' in cli("show", run["run"], "--html").out

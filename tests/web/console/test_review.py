@@ -16,7 +16,7 @@ async def test_an_approval_is_answered_in_the_chat_and_a_second_click_does_nothi
     await tab.shows("UNTRUSTED, since it read inbox/mail.md", ".ask")
     await expect(tab.page.locator(".ask .diff .new")).to_contain_text("one")
     await expect(tab.page.locator("#waiting")).to_have_text("1")
-    address = await tab.page.get_by_role("button", name="Approve", exact=True).get_attribute("hx-post")
+    address = await tab.page.get_by_role("button", name="Approve", exact=True).get_attribute("data-post")
     post = (
         """async (to) => (await fetch(to, {method: "POST", headers: {"X-Remit-Key": localStorage.remitKey}})).json()"""
     )

@@ -24,7 +24,7 @@ from remit.web.server import serving
 
 PLANTED = (
     '"><script>alert(1)</script><img class=planted src=//elsewhere.invalid/a.png onerror=alert(2)></textarea>'
-    "<b class=planted hx-post=/tasks/work hx-trigger=load>{{ 7 * 191 }}</b> ![x](https://elsewhere.invalid/b.png) "
+    "<b class=planted data-post=/tasks/work data-load=/tasks>{{ 7 * 191 }}</b> ![x](https://elsewhere.invalid/b.png) "
     "[y](javascript:alert(3)) \u202egpj.exe &#x202e;"
 )
 

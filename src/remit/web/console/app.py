@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from importlib.metadata import distribution
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -30,8 +29,7 @@ _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 def _assets() -> dict[str, bytes]:
-    htmx = distribution("django-htmx").locate_file("django_htmx/static/django_htmx/htmx-4.min.js")
-    return {path.name: path.read_bytes() for path in STATIC.iterdir()} | {"htmx.js": Path(str(htmx)).read_bytes()}
+    return {path.name: path.read_bytes() for path in STATIC.iterdir()}
 
 
 async def _given(request: Request) -> FormData:

@@ -55,7 +55,7 @@ def _with_box(inline: Token, tickable: bool) -> None:
     if inline.children and first and first.type == "text" and inline.map and (box := BOX.match(first.content)):
         first.content, line = first.content[box.end() :], inline.map[0]
         address = f"/today/tick?line={line}&was={digest(inline.content.partition(chr(10))[0][3:].strip())[:12]}"
-        how = Markup('name="done" data-mirror hx-post="{}"').format(address) if tickable else "disabled"
+        how = Markup('name="done" data-mirror data-post="{}"').format(address) if tickable else "disabled"
         opening = f'<label class="tick"><input type="checkbox" {how}{" checked" * (box[1] != " ")}><span>'
         inline.children = [_html(opening), *inline.children, _html("</span></label>")]
 

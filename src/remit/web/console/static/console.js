@@ -1,10 +1,21 @@
-// The server draws every page. This only asks it to draw again, and says what came of a click.
+// The service renders every page. This script posts what is clicked, shows the result, and fetches the page again.
+//
+// Templates ask for this with attributes:
+//   data-post="URL"      on a form, button or checkbox: post to the URL when it is submitted, clicked or ticked
+//   data-confirm="TEXT"  with data-post: ask first
+//   data-into="ID"       with data-post: put the HTML that comes back into that element
+//   data-edits="ID"      with data-post: also send the unsaved fields of the form in that element
+//   data-load="URL"      fill this element from the URL once the page is shown
+//   data-keep            leave this element alone when the page is redrawn
+//   data-guard           on a form: warn before leaving the page with unsaved text
+//   data-search          on a form: redraw the page with its fields as the query, while the owner types
+//   data-copy="TEXT"     on a button: copy the text
 "use strict";
 
 const byId = (id) => document.getElementById(id);
 const nonce = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-// --- Saying things
+// --- Messages
 
 const UNANSWERED = "The service did not answer. What you typed is kept.";
 const TICK_LOST = "The service did not answer, so the tick is not saved.";
@@ -22,7 +33,50 @@ function say(text, where = "said") {
 say(sessionStorage.said);
 sessionStorage.removeItem("said");
 
-// --- Drawing again: one request at a time, so that an older drawing never follows a newer one
+// --- Requests
+
+// Return the status with either `json` or a parsed `html` document. Throws if the service does not answer.
+async function request(address, options = {}) {
+  const headers = { ...keyHeader(), Accept: "text/html", "X-Remit-Script": "true" };
+  const response = await fetch(address, { ...options, headers });
+  const { status } = response;
+  if (response.headers.get("content-type")?.includes("json")) return { status, json: await response.json() };
+  return { status, html: new DOMParser().parseFromString(await response.text(), "text/html") };
+}
+
+const unexplained = (status) => `The request failed with status ${status}. The service's log says why.`;
+
+// Return the HTML at an address, or nothing if there is none to show. A whole page may be an error page.
+async function fetchHtml(address) {
+  let reply;
+  try {
+    reply = await request(address);
+  } catch {
+    stamp = ""; // an update was lost, so the next stamp must count as news
+    setTimeout(listen, 1000);
+    return null;
+  }
+  const { status, json, html } = reply;
+  if (status === 204) return null;
+  if (html && (status < 400 || (status < 500 && html.getElementById("page")))) return html;
+  say(json?.error ?? unexplained(status), "failed");
+  return null;
+}
+
+const loadedParts = new WeakSet();
+
+async function loadParts() {
+  for (const part of document.querySelectorAll("[data-load]")) {
+    if (loadedParts.has(part)) continue;
+    loadedParts.add(part);
+    const html = await fetchHtml(part.dataset.load);
+    if (html) part.replaceChildren(...html.body.childNodes);
+  }
+}
+
+loadParts();
+
+// --- Redrawing: one request at a time, so that an older page never replaces a newer one
 
 const PAGE = "";
 const stale = new Set(); // the page, or the runs whose text is streaming
@@ -33,10 +87,10 @@ async function redraw(what = PAGE) {
   if (drawing) return;
   drawing = true;
   try {
-    for (const each of stale) {
-      stale.delete(each);
+    for (const part of stale) {
+      stale.delete(part);
       const began = performance.now();
-      await keepingTheEndInSight(() => (each === PAGE ? drawPage() : drawDraft(each)));
+      await drawAndFollowEnd(() => (part === PAGE ? drawPage() : drawDraft(part)));
       await new Promise((resume) => setTimeout(resume, performance.now() - began)); // leaves the service half its time
     }
   } finally {
@@ -45,36 +99,42 @@ async function redraw(what = PAGE) {
 }
 
 async function drawPage() {
+  const html = await fetchHtml(location.pathname + location.search);
+  if (!html?.getElementById("page")) return;
   const focused = document.activeElement;
-  await htmx.ajax("GET", location.pathname + location.search, { target: "#page", select: "#page", swap: "outerMorph" });
+  document.title = html.title;
+  morph(byId("page"), html.getElementById("page"));
   for (const box of document.querySelectorAll("[data-mirror]")) if (!box.indeterminate) box.checked = box.defaultChecked;
   if (byId("message")) keepUnsent();
-  if (!focused.isConnected && document.activeElement === document.body) refocus();
+  if (focused !== document.activeElement) restoreFocus(focused);
+  loadParts();
 }
 
-// What had the focus is gone, as a button is once it has been answered. A phone's keyboard is not brought up for that.
-function refocus() {
+// The focused element has moved, or has gone as an answered button does. Do not bring up a phone's keyboard for that.
+function restoreFocus(focused) {
+  if (focused.isConnected) return focused.focus({ preventScroll: true });
   const typing = !matchMedia("(pointer: coarse)").matches && byId("message");
   (typing || byId("turns") || byId("page")).focus({ preventScroll: true });
 }
 
 async function drawDraft(run) {
-  const target = byId(`draft-${run}`);
-  if (target) await htmx.ajax("GET", `/runs/${run}/draft`, { target, swap: "innerMorph" });
+  if (!byId(`draft-${run}`)) return;
+  const html = await fetchHtml(`/runs/${run}/draft`);
+  if (html) morphChildren(byId(`draft-${run}`), html.body);
 }
 
-async function keepingTheEndInSight(draw) {
+async function drawAndFollowEnd(draw) {
   const turns = byId("turns");
   const atEnd = turns && turns.scrollHeight - turns.scrollTop - turns.clientHeight < 80;
   await draw();
-  if (atEnd) toTheEnd();
+  if (atEnd) scrollToEnd();
 }
 
-function toTheEnd() {
+function scrollToEnd() {
   byId("turns")?.scrollTo(0, byId("turns").scrollHeight);
 }
 
-if (!new URLSearchParams(location.search).has("turns")) toTheEnd();
+if (!new URLSearchParams(location.search).has("turns")) scrollToEnd();
 
 // An unsent message is kept for its conversation. A new conversation gets its name with its first message.
 const unsentName = () => `unsent ${byId("message").dataset.thread}`;
@@ -88,7 +148,7 @@ function keepUnsent() {
 
 if (unsent) {
   byId("message").value ||= sessionStorage.getItem(unsent) ?? "";
-  byId("message").focus(); // not `autofocus`, which would take the focus again at every drawing
+  byId("message").focus();
 }
 
 // --- News from the service. A browser allows a host few connections, so a hidden tab holds none.
@@ -99,7 +159,8 @@ let stamp = document.body.dataset.at;
 async function listen() {
   news?.abort();
   if (document.hidden) return;
-  const { signal } = (news = new AbortController());
+  news = new AbortController();
+  const { signal } = news;
   await readNews(signal).catch(() => {}); // however it ends, the service is out of reach
   if (signal.aborted) return;
   setTimeout(() => (byId("offline").hidden = signal.aborted), 500);
@@ -134,7 +195,7 @@ window.addEventListener("pageshow", listen);
 
 // --- Posts, and their answers
 
-// The second half of a double click may land on whatever has moved into the place of the first.
+// Ignore the second half of a double click: it could hit whatever has moved into the place of the first button.
 document.addEventListener(
   "click",
   (event) => {
@@ -147,50 +208,81 @@ document.addEventListener(
 
 let once = nonce(); // a message that is sent twice is one run
 
-const underWay = new WeakSet(); // pressing one of these again does nothing
-let leaving = false;
+let leaving = false; // the browser is on its way to another page
 
-document.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => underWay.delete(ctx.sourceElement));
 window.addEventListener("pageshow", () => (leaving = false));
 
-const fieldsOf = (form) => [...(form?.querySelectorAll("textarea, input:not([type=hidden], [type=checkbox], [type=file])") ?? [])];
+const TEXT_FIELDS = "textarea, input:not([type=hidden], [type=checkbox], [type=file])";
+const fieldsOf = (form) => [...(form?.querySelectorAll(TEXT_FIELDS) ?? [])];
 
-document.addEventListener("htmx:config:request", (event) => {
-  const { ctx } = event.detail;
-  const source = ctx.sourceElement;
-  Object.assign(ctx.request.headers, keyHeader());
-  if (ctx.request.method !== "POST") return;
-  if (leaving || underWay.has(source)) return event.preventDefault();
-  if (source.type === "checkbox") source.indeterminate = true; // until the service has answered
-  else underWay.add(source);
-  if (source.id === "composer") ctx.request.body.set("once", once);
-  // "Always" is a yes to the call as the owner has edited it.
-  const edits = byId(source.dataset.edits)?.querySelector("form[data-unsaved]");
-  for (const field of fieldsOf(edits)) ctx.request.body.set(field.name, field.value);
-  const form = edits ?? (source.matches("form") ? source : null);
-  ctx.sent = { form, values: new Map(fieldsOf(form).map((field) => [field, field.value])), files: attached };
-});
-
-document.addEventListener("htmx:after:request", (event) => {
-  const { ctx } = event.detail;
-  const source = ctx.sourceElement;
-  const { status, headers } = ctx.response;
-  const isJson = headers.get("content-type")?.includes("json");
-  if (status === 409 && !isJson) {
-    say();
-    return void Object.assign(ctx, { target: byId("page"), select: "#page", swap: "outerHTML" });
-  }
-  if (!isJson && (status < 400 || (ctx.select && status < 500))) return;
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches("[data-post]")) return;
   event.preventDefault();
-  const answer = isJson ? JSON.parse(ctx.text) : { error: `That did not work (${status}). The service's log says why.` };
-  if (source.type === "checkbox") settleTick(source, !answer.error);
-  if (answer.error) {
-    if (source.type === "checkbox") redraw();
-    return say(answer.error, "failed");
-  }
-  if (source.id === "composer") afterSending(ctx.sent, answer);
-  else afterPosting(ctx.sent, answer);
+  post(event.target, new FormData(event.target, event.submitter));
 });
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button[data-post]");
+  if (!button) return;
+  event.preventDefault();
+  post(button, new FormData());
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("input[type=checkbox][data-post]")) postTick(target);
+});
+
+async function post(source, fields) {
+  if (leaving || source.hasAttribute("data-busy")) return; // pressing it again does nothing
+  if (source.dataset.confirm && !confirm(source.dataset.confirm)) return;
+  if (source.id === "composer") fields.set("once", once);
+  // "Always" approves the call as the owner has edited it.
+  const edits = byId(source.dataset.edits)?.querySelector("form[data-unsaved]");
+  for (const field of fieldsOf(edits)) fields.set(field.name, field.value);
+  const form = edits ?? (source.matches("form") ? source : null);
+  const sent = { form, values: new Map(fieldsOf(form).map((field) => [field, field.value])), files: attached };
+  const body = source.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+
+  source.setAttribute("data-busy", "");
+  const reply = await request(source.dataset.post, { method: "POST", body }).catch(() => null);
+  source.removeAttribute("data-busy");
+  if (reply) showReply(source, sent, reply);
+  else say(UNANSWERED, "failed");
+}
+
+function showReply(source, sent, { status, json, html }) {
+  if (html && status === 409) return showEditConflict(html);
+  if (html && status < 400) return byId(source.dataset.into)?.replaceChildren(...html.body.childNodes);
+  if (!json || json.error) return say(json?.error ?? unexplained(status), "failed");
+  if (source.id === "composer") afterSending(sent, json);
+  else afterPosting(sent, json);
+}
+
+// The file changed while it was being edited. The service has sent the editor again, with both versions.
+function showEditConflict(html) {
+  say();
+  document.title = html.title;
+  byId("page").replaceWith(html.getElementById("page"));
+  byId("page").querySelector("[autofocus]")?.focus();
+}
+
+const lastTicks = new WeakMap(); // by checkbox, so that its ticks reach the service in order
+
+async function postTick(box) {
+  if (leaving) return;
+  const address = box.dataset.post;
+  const body = new URLSearchParams(box.checked ? { [box.name]: box.value } : {});
+  box.indeterminate = true; // until the service has answered
+  const send = () => request(address, { method: "POST", body }).catch(() => null);
+  lastTicks.set(box, Promise.resolve(lastTicks.get(box)).then(send));
+  const reply = await lastTicks.get(box);
+  const isSaved = Boolean(reply?.json && !reply.json.error);
+  settleTick(box, isSaved);
+  if (!reply) return say(TICK_LOST, "failed");
+  if (isSaved) say(reply.json.said);
+  else say(reply.json?.error ?? unexplained(reply.status), "failed");
+  redraw();
+}
 
 function settleTick(box, isSaved) {
   box.indeterminate = false;
@@ -210,26 +302,26 @@ function afterSending({ values, files }, { said, to }) {
     history.replaceState(null, "", to);
     byId("after").value = to.split("/").pop();
   }
-  toTheEnd();
+  scrollToEnd();
   say(said);
   redraw();
 }
 
 function afterPosting({ form, values }, { said, to, ok }) {
-  const isTypedOn = form?.isConnected && [...values].some(([field, value]) => field.value !== value);
-  if (isTypedOn && form.elements.base) {
+  const hasTypedSince = form?.isConnected && [...values].some(([field, value]) => field.value !== value);
+  if (hasTypedSince && form.elements.base) {
     const { base, head, text } = form.elements;
     const saved = (head?.value ?? "") + values.get(text);
     base.value = saved && !saved.endsWith("\n") ? `${saved}\n` : saved;
     return say(`${said} What you have typed since is not saved yet.`);
   }
-  if (!isTypedOn) form?.removeAttribute("data-unsaved");
+  if (!hasTypedSince) form?.removeAttribute("data-unsaved");
   if (to) {
     sessionStorage.said = said;
     leaving = !document.querySelector("[data-unsaved]"); // else the browser asks, and they may stay
     return location.assign(to);
   }
-  if (form && !isTypedOn) {
+  if (form && !hasTypedSince) {
     form.reset();
     form.closest("details.menu")?.removeAttribute("open");
   }
@@ -237,25 +329,16 @@ function afterPosting({ form, values }, { said, to, ok }) {
   redraw();
 }
 
-document.addEventListener("htmx:error", ({ detail: { ctx } }) => {
-  const isPost = ctx?.request.method === "POST";
-  const isTick = isPost && ctx.sourceElement.type === "checkbox";
-  if (isTick) settleTick(ctx.sourceElement, false);
-  if (isPost) return say(isTick ? TICK_LOST : UNANSWERED, "failed");
-  stamp = ""; // a drawing was lost, so whatever the service has next is news
-  setTimeout(listen, 1000);
-});
-
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[download]");
   if (!link) return;
   event.preventDefault();
-  saveFile(link.href).catch((error) => say(`It was not saved. ${error.message}`, "failed"));
+  saveFile(link.href).catch((error) => say(`The file was not saved. ${error.message}`, "failed"));
 });
 
 // --- Typing
 
-let pause;
+let searchTimer;
 
 function search(form) {
   const query = new URLSearchParams([...new FormData(form)].filter(([name, value]) => value || name === "q"));
@@ -267,7 +350,8 @@ let attached = [];
 
 function attach(files) {
   const all = new DataTransfer();
-  for (const file of (attached = files)) all.items.add(file);
+  attached = files;
+  for (const file of files) all.items.add(file);
   byId("files").files = all.files;
   byId("attached").textContent = files.map((file) => file.name).join(", ") || "Attach";
   byId("detach").hidden = !files.length;
@@ -276,12 +360,16 @@ function attach(files) {
 byId("detach")?.addEventListener("click", () => attach([]));
 
 document.addEventListener("input", ({ target }) => {
-  if (target.id === "files") attach([...attached.filter((old) => ![...target.files].some((it) => it.name === old.name)), ...target.files]);
+  if (target.id === "files") {
+    const chosen = [...target.files];
+    const others = attached.filter((file) => !chosen.some(({ name }) => name === file.name));
+    attach([...others, ...chosen]);
+  }
   if (target.id === "message") keepUnsent();
   if (target.form?.matches("[data-guard]")) target.form.setAttribute("data-unsaved", "");
   if (target.form?.matches("[data-search]")) {
-    clearTimeout(pause);
-    pause = setTimeout(search, 200, target.form);
+    clearTimeout(searchTimer);
+    searchTimer = setTimeout(search, 200, target.form);
   }
 });
 
@@ -310,7 +398,8 @@ document.addEventListener("keydown", (event) => {
     menu.open = false;
     menu.firstElementChild.focus();
   } else if (key === "Escape") {
-    byId("failed").firstChild ? say() : target.id === "message" && byId("stop")?.click();
+    if (byId("failed").firstChild) say();
+    else if (target.id === "message") byId("stop")?.click();
   } else if (key === "Enter" && target.matches("textarea")) {
     const sends = target.id === "message" && !event.shiftKey && !matchMedia("(pointer: coarse)").matches;
     if (!(sends || event.ctrlKey || event.metaKey)) return;
