@@ -1,1 +1,1 @@
-"""The shipped routines, whose facts are gathered by code."""
+"""The built-in scheduled jobs, such as the morning brief and inbox triage."""

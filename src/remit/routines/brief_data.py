@@ -1,10 +1,10 @@
-"""The facts of a brief. Code gathers and words them, so they are right whichever model there is."""
+"""Gather the facts for a brief. Code words them, so they are correct whichever model is in use."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from itertools import takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remit.core.errors import ToolError
@@ -30,174 +30,259 @@ from remit.triggers.host import Host
 if TYPE_CHECKING:
     from remit.integrations.calendar.events import Event
 
-MOST = 12  # lines under one title
+MAX_LIST_ITEMS = 12
 
 
 @dataclass(frozen=True)
-class Line:
+class BriefLine:
+    """One line of a brief, with the trust level of its source."""
+
     text: str
     trust: Trust = Trust.MEDIUM
 
 
-def listed(title: str, lines: Sequence[Line]) -> list[Line]:
-    """Nothing, if there is nothing to list."""
-    more = [Line(f"- and {len(lines) - MOST} more")] * (len(lines) > MOST)
-    items = [Line(f"- {each.text}", each.trust) for each in lines[:MOST]]
-    return [Line(""), Line(f"**{title}**"), *items, *more] if lines else []
+def titled_list(title: str, items: Sequence[BriefLine]) -> list[BriefLine]:
+    """Return a Markdown list under a bold title, or nothing if there are no items."""
+    if not items:
+        return []
+    lines = [BriefLine(""), BriefLine(f"**{title}**")]
+    lines += [BriefLine(f"- {item.text}", item.trust) for item in items[:MAX_LIST_ITEMS]]
+    if len(items) > MAX_LIST_ITEMS:
+        lines.append(BriefLine(f"- and {len(items) - MAX_LIST_ITEMS} more"))
+    return lines
 
 
-class Facts:
+class BriefFacts:
+    """The facts for one brief, as lines of text. Call `load_todos` before `due_by` or `plans`."""
+
     def __init__(self, host: Host, context: RunContext) -> None:
-        self._host, self._context = host, context
-        self.now, self.today = context.now, context.today
-        self._problems: list[Line] = []
+        self._host = host
+        self._context = context
+        self.now = context.now
+        self.today = context.today
+        self._problems: list[BriefLine] = []
         self._life = Life.of(context)
         self._todos: list[todos.Todo] = []
         self._triggers = TriggerCache(host.layout).all(context.settings).values()
 
     def midnight(self, days: int = 0) -> datetime:
+        """Return the start of the day that is `days` after today."""
         return datetime.combine(self.today + timedelta(days), time(), self.now.tzinfo)
 
-    async def events(self, first: int, days: int = 1, also: Sequence[Line] = ()) -> list[Line]:
-        """Of that many days, from `first` days after today, and then what is `also` planned."""
-        if not (calendars := self._context.settings.calendars):
+    async def events(self, first_day: int, days: int = 1, also: Sequence[BriefLine] = ()) -> list[BriefLine]:
+        """List the calendar events of `days` days, starting `first_day` days after today, followed by `also`."""
+        settings = self._context.settings
+        if not settings.calendars:
             return list(also)
         from remit.integrations.calendar.sources import agenda
 
-        start, end, root = self.midnight(first), self.midnight(first + days), self._host.layout.root
-        found, problems = await in_thread(lambda: agenda(calendars, root, start, end))
-        self._problems += [line for each in problems if (line := Line(inline(each, 300))) not in self._problems]
-        owner = mail.address.lower() if (mail := self._context.settings.mail) else ""
-        files = {name: self._context.trust_of(root / each.path) for name, each in calendars.items() if each.path}
-        lines = [
-            Line(
-                _event_line(each, found, start, owner, dated=days > 1),
-                min(each.trust, files.get(each.calendar, Trust.MEDIUM)),
-            )
-            for each in found
-        ]
-        unread = [Line("It could not be read: see below.")] * bool(problems and not lines)
-        return [*lines, *unread, *also] or [Line("No events.")]
+        root = self._host.layout.root
+        start = self.midnight(first_day)
+        end = self.midnight(first_day + days)
+        events, problems = await in_thread(lambda: agenda(settings.calendars, root, start, end))
+        for problem in problems:
+            line = BriefLine(inline(problem, 300))
+            if line not in self._problems:
+                self._problems.append(line)
 
-    async def read_todos(self) -> None:
-        """Not what a less trusted run wrote, nor what the owner's rules keep from runs."""
-        host, context = self._host, self._context
-        board = Board(host.journal, lambda run: host.find(run) or context.run, host.leases.held)
-        pools = task_files.TaskCache(host.layout, context.folder).pools()
-        done = {card.task.path for pool in pools for card in board.cards(pool) if card.state == "done"}
-        found = await in_thread(lambda: todos.gather(host.layout, done.__contains__))
-        self._todos = [
-            e for e in found if context.may_read(e.path) and context.trust_of(e.path, e.line) >= Trust.MEDIUM
-        ]
-
-    def due(self, last: date) -> list[Line]:
+        owner = settings.mail.address.lower() if settings.mail else ""
+        file_trust = {
+            name: self._context.trust_of(root / calendar.path)
+            for name, calendar in settings.calendars.items()
+            if calendar.path
+        }
         lines = []
-        for each in sorted(
-            (e for e in self._todos if not e.done and e.due and e.due <= last), key=lambda e: str(e.due)
-        ):
-            assert each.due
-            ahead, place = (each.due - self.today).days, shown(each.path, self._host.layout.root)
-            place = place.removeprefix(f"{todos.INGESTED}/")  # it is ticked in the original
-            when = {0: "Today", 1: "Tomorrow"}.get(ahead, f"{'Overdue since ' * (ahead < 0)}{each.due:%a %d %b}")
-            lines.append(Line(f"{when}: {inline(each.text)}" + f" ({inline(place)})" * (place != PLANS)))
+        for event in events:
+            text = _describe_event(event, events, start, owner, with_date=days > 1)
+            lines.append(BriefLine(text, min(event.trust, file_trust.get(event.calendar, Trust.MEDIUM))))
+        if problems and not events:
+            lines.append(BriefLine("It could not be read: see below."))
+        return [*lines, *also] or [BriefLine("No events.")]
+
+    async def load_todos(self) -> None:
+        """Read the owner's to-dos, except those that a less trusted run wrote or that rules keep from runs."""
+        host = self._host
+        context = self._context
+        board = Board(host.journal, lambda run: host.find(run) or context.run, host.leases.held)
+        done_task_files: set[Path] = set()
+        for pool in task_files.TaskCache(host.layout, context.folder).pools():
+            done_task_files.update(card.task.path for card in board.cards(pool) if card.state == "done")
+        all_todos = await in_thread(lambda: todos.gather(host.layout, done_task_files))
+        self._todos = [
+            todo
+            for todo in all_todos
+            if context.may_read(todo.path) and context.trust_of(todo.path, todo.line) >= Trust.MEDIUM
+        ]
+
+    def due_by(self, last_day: date) -> list[BriefLine]:
+        """List the open to-dos that are due on or before that day, earliest first."""
+        due = [(todo.due, todo) for todo in self._todos if not todo.done and todo.due and todo.due <= last_day]
+        lines = []
+        for day, todo in sorted(due, key=lambda pair: pair[0]):
+            text = f"{self._describe_due_date(day)}: {inline(todo.text)}"
+            # The owner ticks an ingested to-do in the original file, so name that one.
+            file = shown(todo.path, self._host.layout.root).removeprefix(f"{todos.INGESTED_FOLDER}/")
+            if file != PLANS:
+                text += f" ({inline(file)})"
+            lines.append(BriefLine(text))
         return lines
 
-    def plans(self, *, done: bool) -> list[Line]:
-        """The owner's list in today.md, but for open items that have a date."""
-        own = (each for each in self._todos if each.path == self._host.layout.root / PLANS)
-        return [Line(inline(each.text)) for each in own if each.done == done and (done or not each.due)]
+    def _describe_due_date(self, day: date) -> str:
+        days_ahead = (day - self.today).days
+        if days_ahead < 0:
+            return f"Overdue since {day:%a %d %b}"
+        return {0: "Today", 1: "Tomorrow"}.get(days_ahead, f"{day:%a %d %b}")
 
-    def reminders(self, end: datetime) -> list[Line]:
-        host, found = self._host, []
-        for each in (each for each in self._triggers if each.heading.remind and not pausing.is_paused(host, each)):
-            times = takewhile(lambda due: due < end, scheduler.coming(host, each, self.now))
-            if (due := next(times, None)) and host.labels.of(each.path).trust >= Trust.MEDIUM:
-                found.append((due.astimezone(self.now.tzinfo), inline(each.body)))
-        return [Line(f"{f'{due:%a} ' * (due.date() != self.today)}{due:%H:%M} {text}") for due, text in sorted(found)]
+    def plans(self, *, done: bool) -> list[BriefLine]:
+        """List the ticked or the open items of today.md. Open items with a date are left to `due_by`."""
+        plans = [todo for todo in self._todos if todo.path == self._host.layout.root / PLANS]
+        if done:
+            return [BriefLine(inline(todo.text)) for todo in plans if todo.done]
+        return [BriefLine(inline(todo.text)) for todo in plans if not todo.done and not todo.due]
 
-    def waiting(self) -> list[Line]:
-        """Approvals, actions and patches, and nothing else: the console shows these as they are now."""
-        context, lines = self._context, []
-        for each in (each for each in all_pending(self._host.journal) if each.expires > self.now):
-            soon = ", expires within a day" * (each.expires - self.now < timedelta(1))
-            if each.title:
-                lines.append(Line(f"{inline(each.title)} (tick it in {SHEET}{soon})", min(each.trust, Trust.MEDIUM)))
+    def reminders(self, end: datetime) -> list[BriefLine]:
+        """List the reminders that will fire before `end`, earliest first."""
+        host = self._host
+        reminders = []
+        for trigger in self._triggers:
+            if not trigger.heading.remind or pausing.is_paused(host, trigger):
+                continue
+            due = next(iter(scheduler.coming(host, trigger, self.now)), None)
+            if due and due < end and host.labels.of(trigger.path).trust >= Trust.MEDIUM:
+                reminders.append((due.astimezone(self.now.tzinfo), inline(trigger.body)))
+        lines = []
+        for due, text in sorted(reminders):
+            when = f"{due:%H:%M}" if due.date() == self.today else f"{due:%a %H:%M}"
+            lines.append(BriefLine(f"{when} {text}"))
+        return lines
+
+    def waiting(self) -> list[BriefLine]:
+        """List the approvals, actions and patches that wait for the owner.
+
+        Add nothing else here: the console replaces this list with its own live one.
+        """
+        lines = []
+        for approval in all_pending(self._host.journal):
+            if approval.expires <= self.now:
+                continue
+            soon = ", expires within a day" if approval.expires - self.now < timedelta(1) else ""
+            if approval.title:
+                text = f"{inline(approval.title)} (tick it in {SHEET}{soon})"
+                lines.append(BriefLine(text, min(approval.trust, Trust.MEDIUM)))
             else:
-                lines.append(Line(f"A call of {inline(each.tool)}, {each.id} (`remit approvals`{soon})"))
-        for proposal in (each for each in context.patches.all() if each.status == "pending"):
-            target = inline(shown(proposal.patch.target, context.layout.root))
-            lines.append(
-                Line(f"A change to {target} (`remit patches show {proposal.id}`)", min(proposal.trust, Trust.MEDIUM))
-            )
+                lines.append(BriefLine(f"A call of {inline(approval.tool)}, {approval.id} (`remit approvals`{soon})"))
+        for proposal in self._context.patches.all():
+            if proposal.status == "pending":
+                target = inline(shown(proposal.patch.target, self._context.layout.root))
+                text = f"A change to {target} (`remit patches show {proposal.id}`)"
+                lines.append(BriefLine(text, min(proposal.trust, Trust.MEDIUM)))
         return lines
 
-    def claims(self) -> list[Line]:
+    def unverified_claims(self) -> list[BriefLine]:
+        """Count the unverified claims in memory, if there are any."""
         count = sum(path.name != "index.md" for path in (self._host.layout.memory / "unverified").glob("*.md"))
-        return [Line(f"{counted(count, 'unverified claim')} (`remit memory`)")] * bool(count)
+        if not count:
+            return []
+        return [BriefLine(f"{counted(count, 'unverified claim')} (`remit memory`)")]
 
-    async def unread(self) -> list[Line]:
-        if not ((mail := self._context.settings.mail) and mail.imap):
+    async def unread_mail(self) -> list[BriefLine]:
+        """Count the unread mails in the inbox, if there are any."""
+        mail = self._context.settings.mail
+        if not (mail and mail.imap):
             return []
         from remit.integrations.mail import imap
 
         try:
-            count = (await in_thread(lambda: imap.search(mail, imap.INBOX, 1, seen=False)))[1]
+            _, count = await in_thread(lambda: imap.search(mail, imap.INBOX, 1, seen=False))
         except ToolError as error:
-            self._problems.append(Line(inline(str(error), 300)))
+            self._problems.append(BriefLine(inline(str(error), 300)))
             return []
-        return [Line(counted(count, "unread mail"))] * bool(count)
+        if not count:
+            return []
+        return [BriefLine(counted(count, "unread mail"))]
 
-    def troubles(self) -> list[Line]:
-        """Call it last: it also has what could not be gathered."""
-        lines = [*self._problems, *(Line(str(each)) for each in self._life.falls())]
+    def problems(self) -> list[BriefLine]:
+        """List what needs a look. Call this last, because it includes the facts that could not be gathered."""
+        lines = [*self._problems, *(BriefLine(str(regression)) for regression in self._life.falls())]
         for trigger in self._triggers:
+            name = inline(trigger.name)
             if trigger.problem and not trigger.shipped:
-                lines.append(Line(f"The trigger {inline(trigger.name)} cannot be read (`remit triggers`)"))
-            elif failures := pausing.of(self._host, trigger).failures:
-                paused = " and is paused" * pausing.is_paused(self._host, trigger)
-                name, times = inline(trigger.name), counted(failures, "time")
-                lines.append(Line(f"The trigger {name} failed {times}{paused} (`remit triggers show {name}`)"))
+                lines.append(BriefLine(f"The trigger {name} cannot be read (`remit triggers`)"))
+                continue
+            failures = pausing.of(self._host, trigger).failures
+            if failures:
+                paused = " and is paused" if pausing.is_paused(self._host, trigger) else ""
+                times = counted(failures, "time")
+                lines.append(BriefLine(f"The trigger {name} failed {times}{paused} (`remit triggers show {name}`)"))
         return lines
 
-    def lessons(self) -> list[Line]:
-        return [Line(each) for each in self._life.lessons()]
+    def lessons(self) -> list[BriefLine]:
+        """List what recent runs suggest could be improved."""
+        return [BriefLine(lesson) for lesson in self._life.lessons()]
 
-    def settled(self, since: datetime) -> Iterator[Line]:
-        for each in proposed_actions.since(self._host.journal, since, self.now):
-            if each.state not in ("open", "running"):
-                yield Line(f"{each.state.capitalize()}: {inline(each.title)}", min(each.trust, Trust.MEDIUM))
+    def finished_actions(self, since: datetime) -> Iterator[BriefLine]:
+        """List the proposed actions that have ended, each with its outcome."""
+        for action in proposed_actions.since(self._host.journal, since, self.now):
+            if action.state not in ("open", "running"):
+                yield BriefLine(f"{action.state.capitalize()}: {inline(action.title)}", min(action.trust, Trust.MEDIUM))
 
-    def action_counts(self, since: datetime) -> list[Line]:
-        counts = Counter(each.state for each in proposed_actions.since(self._host.journal, since, self.now))
-        rare = [f"{counts[state]} {state}" for state in ("expired", "failed") if counts[state]]
-        return [Line(", ".join([*(f"{counts[state]} {state}" for state in ("done", "skipped", "open")), *rare]))]
+    def action_counts(self, since: datetime) -> list[BriefLine]:
+        """Count the proposed actions by state."""
+        counts = Counter(action.state for action in proposed_actions.since(self._host.journal, since, self.now))
+        states = ["done", "skipped", "open"] + [state for state in ("expired", "failed") if counts[state]]
+        return [BriefLine(", ".join(f"{counts[state]} {state}" for state in states))]
 
-    def work(self, since: datetime, *, by_skill: bool = False) -> list[Line]:
-        found = tallies(self._host.journal, since)
-        runs, clean = (sum(getattr(each, key) for each in found["agents"]) for key in ("runs", "clean"))
-        skills = found["skills"][:5] if by_skill else []
-        lines = [Line(f"{counted(runs, 'run')} with a model, of which {clean} ended clean")] * bool(runs)
-        return lines + [
-            Line(f"The skill {inline(e.name)}: {e.clean} of {e.runs} clean, {dollars(e.cost_usd)}") for e in skills
-        ]
+    def run_counts(self, since: datetime, *, by_skill: bool = False) -> list[BriefLine]:
+        """Count the runs and how many ended clean, and with `by_skill` the same for the top five skills."""
+        stats = tallies(self._host.journal, since)
+        runs = sum(agent.runs for agent in stats["agents"])
+        clean = sum(agent.clean for agent in stats["agents"])
+        lines = []
+        if runs:
+            lines.append(BriefLine(f"{counted(runs, 'run')} with a model, of which {clean} ended clean"))
+        if by_skill:
+            for skill in stats["skills"][:5]:
+                record = f"{skill.clean} of {skill.runs} clean, {dollars(skill.cost_usd)}"
+                lines.append(BriefLine(f"The skill {inline(skill.name)}: {record}"))
+        return lines
 
-    def spending(self, **periods: tuple[datetime, datetime]) -> list[Line]:
-        said, rung = [], self._context.rung
-        for name, (start, end) in periods.items():
-            entries = [
-                each for each in self._context.ledger.entries(start.timestamp()) if each["time"] <= end.timestamp()
-            ]
-            unpriced = sum(each["tokens"] for each in entries if each["usd"] is None)
-            usd = sum(each["usd"] or 0 for each in entries)
-            amounts = [dollars(usd)] * bool(usd or not unpriced) + [f"{unpriced:,} unpriced tokens"] * bool(unpriced)
-            said.append(f"{' and '.join(amounts)} {name.replace('_', ' ')}")
-        return [Line(""), Line(f"Spent {', '.join(said)}." + f" {rung.notice}" * (rung > BudgetLevel.GREEN))]
+    def spending(self, periods: Mapping[str, tuple[datetime, datetime]]) -> list[BriefLine]:
+        """Say what was spent in each period. The keys are the periods' names, such as "yesterday"."""
+        amounts = [f"{self._describe_spending(start, end)} {name}" for name, (start, end) in periods.items()]
+        text = f"Spent {', '.join(amounts)}."
+        budget_level = self._context.rung
+        if budget_level > BudgetLevel.GREEN:
+            text += f" {budget_level.notice}"
+        return [BriefLine(""), BriefLine(text)]
+
+    def _describe_spending(self, start: datetime, end: datetime) -> str:
+        entries = self._context.ledger.entries(start.timestamp())
+        in_period = [entry for entry in entries if entry["time"] <= end.timestamp()]
+        unpriced_tokens = sum(entry["tokens"] for entry in in_period if entry["usd"] is None)
+        usd = sum(entry["usd"] or 0 for entry in in_period)
+        if not unpriced_tokens:
+            return dollars(usd)
+        unpriced = f"{unpriced_tokens:,} unpriced tokens"
+        return f"{dollars(usd)} and {unpriced}" if usd else unpriced
 
 
-def _event_line(event: "Event", others: Sequence["Event"], start: datetime, owner: str, *, dated: bool) -> str:
-    timed = [each for each in others if each.busy and not each.all_day and owner not in each.declined_by]
-    clash = event in timed and any(e is not event and e.start < event.end and event.start < e.end for e in timed)
-    day = f"{event.start:%a %d %b} " * (dated or (event.start < start and not event.all_day))
-    place = f", {inline(event.location, 60)}" * bool(event.location)
-    note = " (overlaps another)" * clash + " (you declined)" * (owner in event.declined_by)
-    return f"{day}{inline(event.hours)}: {inline(event.title, 120)}{place}{note}"
+def _describe_event(event: "Event", events: Sequence["Event"], start: datetime, owner: str, *, with_date: bool) -> str:
+    text = f"{inline(event.hours)}: {inline(event.title, 120)}"
+    began_earlier = event.start < start and not event.all_day
+    if with_date or began_earlier:
+        text = f"{event.start:%a %d %b} {text}"
+    if event.location:
+        text += f", {inline(event.location, 60)}"
+    if _overlaps_another(event, events, owner):
+        text += " (overlaps another)"
+    if owner in event.declined_by:
+        text += " (you declined)"
+    return text
+
+
+def _overlaps_another(event: "Event", events: Sequence["Event"], owner: str) -> bool:
+    """Return whether two events claim the owner's time at once. Free, all-day and declined events do not count."""
+    busy = [other for other in events if other.busy and not other.all_day and owner not in other.declined_by]
+    if event not in busy:
+        return False
+    return any(other is not event and other.start < event.end and event.start < other.end for other in busy)

@@ -1,7 +1,6 @@
-"""Learn from life while the owner is away: one evolution and one new skill at most."""
+"""Learn from recent runs while the owner is away: evolve at most one file, and draft at most one new skill."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from remit.context.escaping import quoted
@@ -24,44 +23,60 @@ from remit.tasks import planner
 from remit.triggers.host import Host
 
 
-async def improve(host: Host, stores: Stores, opener: Opener, context: RunContext, given: Mapping[str, Any]) -> None:
-    life, said = Life.of(context), []
+async def improve(host: Host, stores: Stores, opener: Opener, context: RunContext, inputs: Mapping[str, Any]) -> None:
+    """Report patches that made things worse, draft a skill for recurring work, and evolve the best candidate."""
+    life = Life.of(context)
+    reports = []
 
-    def tell(key: str, text: str) -> None:
+    def report(key: str, text: str) -> None:
         host.tell(f"improve {key}", text, context.run.id)
-        said.append(text)
+        reports.append(text)
 
-    for fall in life.falls():
-        tell(fall.patch, str(fall))
+    for regression in life.falls():
+        report(regression.patch, str(regression))
     try:
-        if (runs := next(life.procedures(), None)) and (patch := await _skill_from(context, runs)):
-            tell(patch, f"Work of one kind has come up {len(runs)} times. Patch {patch} has a skill for it.")
-        if chosen := next((each.subject for each in life.nominations() if not each.hindrance), None):
-            done = await Evolution(context, stores, cases.load(chosen), Wishes(), opener).run()
-            tell(context.run.id, f"{chosen.name}: {done.summary}")
+        similar_runs = next(life.procedures(), None)
+        if similar_runs:
+            patch = await _propose_skill(context, similar_runs)
+            if patch:
+                count = len(similar_runs)
+                report(patch, f"Work of one kind has come up {count} times. Patch {patch} has a skill for it.")
+        subject = next((candidate.subject for candidate in life.nominations() if not candidate.hindrance), None)
+        if subject:
+            result = await Evolution(context, stores, cases.load(subject), Wishes(), opener).run()
+            report(context.run.id, f"{subject.name}: {result.summary}")
     except OverBudget:
-        tell(f"{context.now:%G-%V}", "Improving stopped at its budget. Raise that, or run `remit evolve` yourself.")
-    context.recorder.record(ev.Concluded(text="\n".join(said) or "Nothing is to be improved now."))
+        report(f"{context.now:%G-%V}", "Improving stopped at its budget. Raise that, or run `remit evolve` yourself.")
+    context.recorder.record(ev.Concluded(text="\n".join(reports) or "Nothing is to be improved now."))
 
 
-async def _skill_from(context: RunContext, runs: list[Run]) -> str | None:
-    def told(run: Run) -> str:
-        calls = (f"{each.call.name} {as_text(each.call.arguments)[:300]}" for each in run.attempts[:20])
-        text = "\n".join([f"Request: {run.contract.intent[:1000]}", *calls, f"Answer: {run.last_words[:600]}"])
-        return quoted(context.layout, "document", f"run {run.id}", text)
-
-    form = f"Answer with JSON that fits this schema: {as_text(planner.SKILL)}"
-    question = [*map(told, runs[-planner.RECURRING :]), prompt(context.layout, "draft-skill"), form]
+async def _propose_skill(context: RunContext, runs: list[Run]) -> str | None:
+    """Have the model draft a skill from similar runs. Return the patch's id, or None if the draft is unusable."""
+    question = [
+        *(_quote_run(context, run) for run in runs[-planner.RECURRING :]),
+        prompt(context.layout, "draft-skill"),
+        f"Answer with JSON that fits this schema: {as_text(planner.SKILL)}",
+    ]
     reply = await consult(context, "drafter", "\n\n".join(question), schema=planner.SKILL)
-    with suppress(ValueError, ToolError):
-        if not mismatch(planner.SKILL, value := json_in(reply)):
-            target, content = planner.skill_file(context.layout, value)
-            if not target.exists():
-                return context.patches.propose_all(
-                    context.recorder,
-                    {target: (None, content)},
-                    min(Trust.HIGH, *(run.trust for run in runs)),
-                    f"Work of this kind came up in {len(runs)} runs.",
-                    evidence=[f"run {run.id}" for run in runs],
-                )
-    return None
+    try:
+        draft = json_in(reply)
+        if mismatch(planner.SKILL, draft):
+            return None
+        target, content = planner.skill_file(context.layout, draft)
+        if target.exists():
+            return None
+        return context.patches.propose_all(
+            context.recorder,
+            {target: (None, content)},
+            min(Trust.HIGH, *(run.trust for run in runs)),
+            f"Work of this kind came up in {len(runs)} runs.",
+            evidence=[f"run {run.id}" for run in runs],
+        )
+    except (ValueError, ToolError):
+        return None
+
+
+def _quote_run(context: RunContext, run: Run) -> str:
+    calls = [f"{state.call.name} {as_text(state.call.arguments)[:300]}" for state in run.attempts[:20]]
+    text = "\n".join([f"Request: {run.contract.intent[:1000]}", *calls, f"Answer: {run.last_words[:600]}"])
+    return quoted(context.layout, "document", f"run {run.id}", text)

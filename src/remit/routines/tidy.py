@@ -1,4 +1,4 @@
-"""The maintainer's round, which `remit tidy` makes by hand."""
+"""The scheduled clean-ups of memory and of the library."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,22 +9,39 @@ from remit.core.threads import in_thread
 from remit.engine.run_context import RunContext
 from remit.evolve import lint
 from remit.evolve.candidates import Life
+from remit.memory.daily_pass import Tidied, tidy
+from remit.memory.writer import MemoryWriter
 from remit.store.formats.managed_sections import inline
 from remit.triggers.host import Host
 
-MOST_TOLD = 10
+MAX_FINDINGS_LISTED = 10
 
 
-async def tidy_library(host: Host, context: RunContext, given: Mapping[str, Any]) -> None:
-    """The owner is not told the same findings week after week."""
+async def tidy_memory(memory_writer: MemoryWriter, context: RunContext, inputs: Mapping[str, Any]) -> None:
+    """Archive finished plans and old claims, and answer with the counts."""
+    done = Tidied()
+    await tidy(memory_writer, done, True, context)
+    text = f"Archived {done.plans} finished plans and {done.unverified} old claims, and kept {len(done.kept)} claims."
+    context.recorder.record(ev.Concluded(text=text))
+
+
+async def tidy_library(host: Host, context: RunContext, inputs: Mapping[str, Any]) -> None:
+    """Look for what could be tidied, as `remit tidy` does, and tell the owner."""
     maintainer = lint.Maintainer(Life.of(context), context.settings.evolve.tokens)
-    lint.propose(context, found := await in_thread(lambda: list(maintainer.findings())))
-    lines = [
-        f"- {inline(each.text, 300)}" + f" See `remit patches show {each.patch}`." * bool(each.patch)
-        for each in sorted(found, key=lambda each: not each.patch)[:MOST_TOLD]
-    ]
-    lines += [f"`remit tidy` lists {len(found) - MOST_TOLD} more."] * (len(found) > MOST_TOLD)
-    text = "\n".join(["These could be tidied. Nothing has changed yet.", *lines])
-    if found:
-        host.tell(f"tidy {fingerprint(sorted(each.text for each in found))}", text, context.run.id)
-    context.recorder.record(ev.Concluded(text=text if found else "There is nothing to tidy."))
+    findings = await in_thread(lambda: list(maintainer.findings()))
+    lint.propose(context, findings)
+    if not findings:
+        context.recorder.record(ev.Concluded(text="There is nothing to tidy."))
+        return
+
+    lines = ["These could be tidied. Nothing has changed yet."]
+    patches_first = sorted(findings, key=lambda finding: not finding.patch)
+    for finding in patches_first[:MAX_FINDINGS_LISTED]:
+        hint = f" See `remit patches show {finding.patch}`." if finding.patch else ""
+        lines.append(f"- {inline(finding.text, 300)}{hint}")
+    if len(findings) > MAX_FINDINGS_LISTED:
+        lines.append(f"`remit tidy` lists {len(findings) - MAX_FINDINGS_LISTED} more.")
+    text = "\n".join(lines)
+    # The key depends on the findings, so the owner is not told the same ones week after week.
+    host.tell(f"tidy {fingerprint(sorted(finding.text for finding in findings))}", text, context.run.id)
+    context.recorder.record(ev.Concluded(text=text))

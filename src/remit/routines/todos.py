@@ -1,7 +1,7 @@
-"""The owner's own to-dos: checklist items in their notes, ingested ones too, and task files that have a date."""
+"""Find the owner's to-dos: checklist items in their own and ingested notes, and task files with a due date."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -16,8 +16,8 @@ from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import read_text
 from remit.store.fs.layout import STEERING, Layout
 
-INGESTED = "memory/knowledge"
-LARGEST = 1_000_000  # bytes of a note
+INGESTED_FOLDER = "memory/knowledge"
+MAX_NOTE_BYTES = 1_000_000
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) \[(?P<box>[ xX/])\] +(?P<text>\S.*)")
 _DUE = re.compile(
     r"(?i)[(\[,]?\s*(?:📅|@?\b(?:due|by|deadline)\b(?: on)?[:(]*)\s*"
@@ -27,6 +27,8 @@ _DUE = re.compile(
 
 @dataclass(frozen=True)
 class Todo:
+    """One checklist item, or one file with a due date."""
+
     path: Path
     line: str  # as it is in the file
     text: str
@@ -34,40 +36,70 @@ class Todo:
     due: date | None
 
 
-def _iso(day: re.Match[str]) -> str:
-    return f"{day[3]}-{day[2]:0>2}-{day[1]:0>2}"
-
-
-def _unlinked(text: str) -> str:
-    return notes.WIKI_LINK.sub(lambda link: link["text"] or link["target"], notes.LINK.sub(r"\g<text>", text))
-
-
-def _items(path: Path, text: str) -> Iterator[Todo]:
-    fenced = False
-    for line in text.split("\n"):
-        fenced ^= line.lstrip().startswith(("```", "~~~"))
-        if not fenced and (item := _ITEM.match(line)):
-            due = date_in(re.sub(r"(\d+)\.(\d+)\.(\d+)", _iso, said[1])) if (said := _DUE.search(line)) else None
-            words = _unlinked(_DUE.sub("", item["text"]).strip() if due else item["text"])
-            yield Todo(path, line, words, item["box"] in "xX", due)
-
-
-def gather(layout: Layout, is_done: Callable[[Path], bool]) -> list[Todo]:
-    """All in today.md, and elsewhere those that have a date. `is_done` knows of task files. Blocks."""
-    root, found = layout.root, []
-    without = [root / name for name in (*STEERING, "inbox", "outbox")]
-    files = chain(walk.files(root, without=without, gitignore=False), walk.files(root / INGESTED, gitignore=False))
-    for entry in (each for each in files if each.name.lower().endswith(".md")):
+def gather(layout: Layout, done_task_files: Container[Path]) -> list[Todo]:
+    """Return every to-do in today.md, and those with a date in other files. This blocks while it reads."""
+    root = layout.root
+    skipped = [root / name for name in (*STEERING, "inbox", "outbox")]
+    entries = chain(
+        walk.files(root, without=skipped, gitignore=False), walk.files(root / INGESTED_FOLDER, gitignore=False)
+    )
+    todos: list[Todo] = []
+    for entry in entries:
+        if not entry.name.lower().endswith(".md"):
+            continue
         with suppress(OSError, RemitError):
+            if entry.stat().st_size > MAX_NOTE_BYTES:
+                continue
             path = Path(entry.path)
-            text = read_text(path) if entry.stat().st_size <= LARGEST else ""
-            found += [each for each in _items(path, text) if each.due or path == root / PLANS] if "] " in text else []
-            if (line := re.search(r"(?m)^due *:.*", text[:2000])) and (meta := front_matter.parse(text).meta):
-                done = str(meta.get("status")).lower() in ("done", "hold", "cancelled") or is_done(path)
-                due = date_in(str(meta.get("due")))
-                found += [
-                    Todo(
-                        path, "\n".join(text[: line.end()].split("\n")), str(meta.get("title") or path.stem), done, due
-                    )
-                ] * bool(due)
-    return found
+            text = read_text(path)
+            todos += [todo for todo in _read_checklist(path, text) if todo.due or path == root / PLANS]
+            whole_file = _read_file_as_todo(path, text, done_task_files)
+            if whole_file:
+                todos.append(whole_file)
+    return todos
+
+
+def _read_checklist(path: Path, text: str) -> Iterator[Todo]:
+    """Yield the checklist items of a note, except those in code blocks."""
+    if "] " not in text:  # most notes have none
+        return
+    in_code_block = False
+    for line in text.split("\n"):
+        if line.lstrip().startswith(("```", "~~~")):
+            in_code_block = not in_code_block
+        item = _ITEM.match(line)
+        if in_code_block or not item:
+            continue
+        due = _find_due_date(line)
+        words = _DUE.sub("", item["text"]).strip() if due else item["text"]
+        yield Todo(path, line, _strip_links(words), item["box"] in "xX", due)
+
+
+def _read_file_as_todo(path: Path, text: str, done_task_files: Container[Path]) -> Todo | None:
+    """Return the file itself as a to-do, if its front matter has a due date."""
+    due_line = re.search(r"(?m)^due *:.*", text[:2000])
+    if not due_line:
+        return None
+    meta = front_matter.parse(text).meta
+    due = date_in(str(meta.get("due")))
+    if not due:
+        return None
+    is_done = str(meta.get("status")).lower() in ("done", "hold", "cancelled") or path in done_task_files
+    return Todo(path, text[: due_line.end()], str(meta.get("title") or path.stem), is_done, due)
+
+
+def _find_due_date(line: str) -> date | None:
+    match = _DUE.search(line)
+    if not match:
+        return None
+    return date_in(re.sub(r"(\d+)\.(\d+)\.(\d+)", _dotted_date_as_iso, match[1]))
+
+
+def _dotted_date_as_iso(match: re.Match[str]) -> str:
+    day, month, year = match.groups()
+    return f"{year}-{month:0>2}-{day:0>2}"
+
+
+def _strip_links(text: str) -> str:
+    """Replace each Markdown or wiki link by its text."""
+    return notes.WIKI_LINK.sub(lambda link: link["text"] or link["target"], notes.LINK.sub(r"\g<text>", text))

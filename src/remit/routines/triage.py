@@ -24,7 +24,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
-from remit.routines.brief_data import Line, listed
+from remit.routines.brief_data import BriefLine, titled_list
 from remit.store.config.settings import Mail
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
@@ -46,81 +46,109 @@ _VERDICT = parameters(
 )
 
 
-async def triage(context: RunContext, given: Mapping[str, Any]) -> None:
+async def triage_inbox(context: RunContext, inputs: Mapping[str, Any]) -> None:
+    """Sort each new mail by what it needs from the owner, and answer with the sorted list."""
     from remit.integrations.mail import imap
 
-    mail = context.settings.mail
-    assert mail
-    sorted_, rest = {kind: list[Line]() for kind in _TITLES}, 0
-    for place, name in enumerate(given.get("letters", ())):
+    account = context.settings.mail
+    assert account
+    lines_by_need: dict[str, list[BriefLine]] = {need: [] for need in _TITLES}
+    ignored_count = 0
+    for index, mail_id in enumerate(inputs.get("letters", ())):
         try:
-            letter = await in_thread(partial(imap.read, mail, name))
+            mail = await in_thread(partial(imap.read, account, mail_id))
         except UnreachableError:
             raise
-        except ToolError:  # it has been moved or deleted since
+        except ToolError:  # the mail has been moved or deleted since
             continue
         try:
-            verdict = {"needs": "nothing"} if letter.bulk else await _verdict(context, mail, letter, given["wish"])
+            verdict = {"needs": "nothing"} if mail.bulk else await _classify(context, account, mail, inputs["wish"])
         except (OverBudget, ModelError):
-            if not place:
+            if index == 0:
                 raise
-            given["mail"]["uid"] = int(name.rpartition("/")[2]) - 1  # this one and the rest are new the next time
+            inputs["mail"]["uid"] = int(mail_id.rpartition("/")[2]) - 1  # this mail and the rest are new next time
             break
         if verdict["needs"] == "nothing":
-            rest += 1
+            ignored_count += 1
             continue
-        drafted = await _drafted(context, mail, letter, verdict["reply"]) if verdict["needs"] == "reply" else ""
-        parts = filter(None, (inline(letter.subject, 100), inline(verdict["summary"], 300)))
-        said = " ".join(dict.fromkeys(map(_sentence, parts)))  # a small model gives the subject as its summary
-        who = ", ".join(f"{name} ({address})" if name else address for name, address in letter.people("from"))
-        sorted_[verdict["needs"]].append(Line(f"{inline(who or 'Nobody', 80)}: {said}{drafted}"))
-    lines = [each.text for kind, title in _TITLES.items() for each in listed(title, sorted_[kind])]
-    lines += ["", f"{rest} more {'needs' if rest == 1 else 'need'} nothing from you."] * bool(lines and rest)
-    context.recorder.record(ev.Concluded(text="\n".join(lines).strip() or "NOTHING"))
+        text = _describe_mail(mail, verdict["summary"])
+        if verdict["needs"] == "reply":
+            text += await _draft_reply(context, account, mail, verdict["reply"])
+        lines_by_need[verdict["needs"]].append(BriefLine(text))
+    context.recorder.record(ev.Concluded(text=_build_report(lines_by_need, ignored_count)))
 
 
-def _sentence(text: str) -> str:
+def _build_report(lines_by_need: Mapping[str, list[BriefLine]], ignored_count: int) -> str:
+    lines: list[str] = []
+    for need, title in _TITLES.items():
+        lines += [line.text for line in titled_list(title, lines_by_need[need])]
+    if not lines:
+        return "NOTHING"
+    if ignored_count:
+        verb = "needs" if ignored_count == 1 else "need"
+        lines += ["", f"{ignored_count} more {verb} nothing from you."]
+    return "\n".join(lines).strip()
+
+
+def _describe_mail(mail: "ParsedMail", summary: str) -> str:
+    """Return one line with the sender, the subject and the summary."""
+    senders = ", ".join(f"{name} ({address})" if name else address for name, address in mail.people("from"))
+    sentences = [_end_sentence(text) for text in (inline(mail.subject, 100), inline(summary, 300)) if text]
+    distinct_sentences = dict.fromkeys(sentences)  # a small model gives the subject as its summary
+    return f"{inline(senders or 'Nobody', 80)}: {' '.join(distinct_sentences)}"
+
+
+def _end_sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!", "…")) else f"{text}."
 
 
-async def _verdict(context: RunContext, mail: Mail, letter: "ParsedMail", wish: str) -> dict[str, Any]:
-    """A mail that the model makes nothing of is left for the owner to read."""
-    text = ends(await in_thread(lambda: letter.rendered(context.settings.zone)), 6000, 1000)
+async def _classify(context: RunContext, account: Mail, mail: "ParsedMail", instructions: str) -> dict[str, Any]:
+    """Ask the model what a mail needs. If its answer is unusable, the mail is left for the owner to read."""
+    text = ends(await in_thread(lambda: mail.rendered(context.settings.zone)), 6000, 1000)
     question = prompt(
         context.layout,
         "triage",
-        text=quoted(context.layout, "document", f"mail {letter.id}", text),
-        owner=mail.name or mail.address,
+        text=quoted(context.layout, "document", f"mail {mail.id}", text),
+        owner=account.name or account.address,
         schema=as_text(_VERDICT),
     )
-    reply = await consult(context, "triager", question, wish, _VERDICT)
+    reply = await consult(context, "triager", question, instructions, _VERDICT)
     with suppress(ValueError):
-        if isinstance(found := json_in(reply), dict):
-            verdict = {"summary": str(found.get("summary") or "")[:300], "needs": found.get("needs")}
-            verdict["reply"] = str(found.get("reply") or "")
-            if not mismatch(_VERDICT, verdict | {"reply": ""}):
+        answer = json_in(reply)
+        if isinstance(answer, dict):
+            verdict = {
+                "summary": str(answer.get("summary") or "")[:300],
+                "needs": answer.get("needs"),
+                "reply": str(answer.get("reply") or ""),
+            }
+            if not mismatch(_VERDICT, verdict | {"reply": ""}):  # a long reply is still of use
                 return verdict
     return {"needs": "read", "summary": "", "reply": ""}
 
 
-async def _drafted(context: RunContext, mail: Mail, letter: "ParsedMail", body: str) -> str:
-    """What to say of it. A mail that is triaged twice gets one draft and one proposal."""
+async def _draft_reply(context: RunContext, account: Mail, mail: "ParsedMail", body: str) -> str:
+    """Save a reply in outbox/, propose sending it, and return a sentence for the report.
+
+    A mail that is triaged twice gets one draft and one proposal.
+    """
     from remit.integrations.mail import drafts
 
-    key, values = fingerprint("reply", letter.id, letter.header("message-id")), drafts.reply_to(letter)
-    path = real(context.layout.root / "outbox" / f"{forms.slug(values['subject'], 5)}-{key[:6]}.md")
-    name = shown(path, context.folder)
-    if not body.strip() or mail.address.casefold() in map(str.casefold, values["to"]):
+    key = fingerprint("reply", mail.id, mail.header("message-id"))
+    headers = drafts.reply_to(mail)
+    path = real(context.layout.root / "outbox" / f"{forms.slug(headers['subject'], 5)}-{key[:6]}.md")
+    file_name = shown(path, context.folder)
+    is_to_owner = account.address.casefold() in map(str.casefold, headers["to"])
+    if not body.strip() or is_to_owner:
         return ""
     try:
-        if not (path.exists() or context.recorder.journal.started(id_for("action", key))):
-            context.landing.deliver(
-                context.recorder, key, {path: drafts.written(values, body, context.now)}, Trust.UNTRUSTED
-            )
-        if not mail.smtp:
-            return f" A draft is in {name}."
-        call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": name})
-        await proposed_actions.propose(context, key, f"Send the reply to {values['to'][0]}: {letter.subject}", call)
+        is_drafted = path.exists() or context.recorder.journal.started(id_for("action", key))
+        if not is_drafted:
+            draft = drafts.written(headers, body, context.now)
+            context.landing.deliver(context.recorder, key, {path: draft}, Trust.UNTRUSTED)
+        if not account.smtp:
+            return f" A draft is in {file_name}."
+        call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": file_name})
+        await proposed_actions.propose(context, key, f"Send the reply to {headers['to'][0]}: {mail.subject}", call)
     except ToolError as error:
         return f" No reply is proposed: {inline(str(error))}"
     return f" A reply waits in {SHEET}."

@@ -1,4 +1,4 @@
-"""Send what a run did to an OpenTelemetry collector, as spans in the GenAI conventions, made from its events."""
+"""Send a run's events to an OpenTelemetry collector, as spans that follow the GenAI conventions."""
 
 import json
 from collections.abc import Mapping
@@ -17,14 +17,31 @@ from remit.store.config.interpolation import unset
 from remit.store.config.settings import Tracing
 from remit.store.journal.journal import Journal
 
-SECONDS = 3  # that a collector can hold up the end of a command
-LONGEST = 16_000  # bytes of one text
-_PROVIDERS = {"google": "gcp.gemini", "gemini": "gcp.gemini"}  # where the conventions have another name
+EXPORT_TIMEOUT_SECONDS = 3  # the longest that a collector can hold up the end of a command
+MAX_TEXT_BYTES = 16_000
+_PROVIDER_NAMES = {"google": "gcp.gemini", "gemini": "gcp.gemini"}  # where the conventions use another name
+
+
+def export(journal: Journal, settings: Tracing, recorder: Recorder, since: datetime) -> None:
+    """Send what the run has done since it was last started or resumed, as one trace."""
+    missing_variable = unset(" ".join(settings.headers.values()))
+    if missing_variable:
+        recorder.listener(Notice(f"[tracing] needs ${{{missing_variable}}}, which is not set."))
+        return
+    try:
+        tracer = _get_tracer_provider(settings.endpoint, tuple(settings.headers.items())).get_tracer("remit")
+    except ImportError:
+        recorder.listener(Notice("[tracing] needs Remit to be installed with its extra `otel`."))
+        return
+    _SpanWriter(journal, tracer, settings.content, since, recorder.conversation.id).write_run(recorder.run.id, None)
 
 
 @cache
-def _provider(endpoint: str, headers: tuple[tuple[str, str], ...]) -> Any:
-    """Its own, so that a program which embeds Remit keeps its global one. It sends in the background, and at exit."""
+def _get_tracer_provider(endpoint: str, headers: tuple[tuple[str, str], ...]) -> Any:
+    """Return a provider that sends in the background and at exit.
+
+    It is not the global provider, so a program that embeds Remit keeps its own.
+    """
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
@@ -32,22 +49,12 @@ def _provider(endpoint: str, headers: tuple[tuple[str, str], ...]) -> Any:
 
     url = endpoint if endpoint.endswith("/v1/traces") else f"{endpoint.rstrip('/')}/v1/traces"
     provider = TracerProvider(resource=Resource.create({"service.name": "remit", "service.version": version("remit")}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url, headers=dict(headers), timeout=SECONDS)))
+    exporter = OTLPSpanExporter(url, headers=dict(headers), timeout=EXPORT_TIMEOUT_SECONDS)
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     return provider
 
 
-def export(journal: Journal, settings: Tracing, recorder: Recorder, since: datetime) -> None:
-    """One trace for each time that the run is driven."""
-    if name := unset(" ".join(settings.headers.values())):
-        return recorder.listener(Notice(f"[tracing] needs ${{{name}}}, which is not set."))
-    try:
-        tracer = _provider(settings.endpoint, tuple(settings.headers.items())).get_tracer("remit")
-    except ImportError:
-        return recorder.listener(Notice("[tracing] needs Remit to be installed with its extra `otel`."))
-    return _Spans(journal, tracer, settings.content, since, recorder.conversation.id).run(recorder.run.id, None)
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
+def _usage_attributes(usage: Usage) -> dict[str, Any]:
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
@@ -57,88 +64,129 @@ def _usage(usage: Usage) -> dict[str, Any]:
     }
 
 
-def _model(name: str) -> dict[str, Any]:
-    provider, _, model = name.partition(":") if ":" in name else ("unknown", "", name)
-    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": model}
+def _model_attributes(name: str) -> dict[str, Any]:
+    provider, model = name.split(":", 1) if ":" in name else ("unknown", name)
+    return {"gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider), "gen_ai.request.model": model}
 
 
-def _messages(role: str, text: str, **more: str) -> str:
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": ends(text, LONGEST, 0)}], **more}])
+def _message_json(role: str, text: str, **extra: str) -> str:
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": ends(text, MAX_TEXT_BYTES, 0)}], **extra}])
 
 
-class _Spans:
-    def __init__(self, journal: Journal, tracer: Any, content: bool, since: datetime, conversation: str) -> None:
-        self._journal, self._tracer, self._content = journal, tracer, content
-        self._since, self._conversation = since, conversation
+def _finish_reason(reply: ev.Replied | ev.SideCallMade) -> str:
+    if getattr(reply, "truncated", False):
+        return "length"
+    return "tool_call" if getattr(reply, "calls", ()) else "stop"
 
-    def _span(
-        self, name: str, parent: Any, times: tuple[datetime, datetime], facts: Mapping[str, Any], **content: str
+
+class _SpanWriter:
+    """Turns the events of a run and its children into spans."""
+
+    def __init__(self, journal: Journal, tracer: Any, with_content: bool, since: datetime, conversation: str) -> None:
+        self._journal = journal
+        self._tracer = tracer
+        self._with_content = with_content
+        self._since = since
+        self._conversation = conversation
+
+    def write_run(self, run_id: str, parent: Any) -> None:
+        """Write a span for the run, with its steps and its children's runs below it."""
+        all_events = self._journal.events(run_id)
+        run = Run.fold(all_events)
+        events = [event for event in all_events if event.time >= self._since]
+        if not events:
+            return
+        attributes = {
+            "gen_ai.agent.name": run.contract.agent,
+            "error.type": str(run.failure) if run.failure else None,
+            "remit.run": run.id,
+            "remit.status": str(run.status),
+            "remit.trust": run.trust.name,
+            **_model_attributes(run.model),
+        }
+        content = {
+            "gen_ai.input.messages": _message_json("user", run.contract.intent),
+            "gen_ai.output.messages": _message_json("assistant", run.answer or run.reason, finish_reason="stop"),
+        }
+        name = f"invoke_agent {run.contract.agent}"
+        run_span = self._write_span(name, parent, events[0].time, events[-1].time, attributes, content)
+        call_spans = self._write_steps(run, events, run_span)
+        for call_id, child in run.contracts.items():
+            if child.run and child.act.starts_a_run and self._journal.started(child.run):
+                self.write_run(child.run, call_spans.get(call_id, run_span))
+
+    def _write_steps(self, run: Run, events: list[ev.Event], run_span: Any) -> dict[str, Any]:
+        """Write a span for each model call and tool call. Return the spans of the tool calls, by call id."""
+        calls = {state.call.id: state.call for state in run.attempts}
+        start_times: dict[str, datetime] = {}
+        tool_names: dict[str, str] = {}
+        call_spans = {}
+        previous_time = events[0].time
+        for event in events:
+            payload = event.payload
+            match payload:
+                case ev.Replied() | ev.SideCallMade():
+                    self._write_model_call(payload, run_span, previous_time, event.time)
+                case ev.CallAuthorized() if payload.action:
+                    tool_names[payload.call] = payload.action.tool
+                case ev.CallStarted():
+                    start_times[payload.call] = event.time
+                case ev.Finished() if payload.call in calls:
+                    tool = tool_names.get(payload.call, "unknown")  # a name that is no tool's is the model's own text
+                    attributes = {
+                        "gen_ai.tool.name": tool,
+                        "gen_ai.tool.call.id": payload.call,
+                        "error.type": None if payload.outcome == "ok" else payload.outcome,
+                    }
+                    arguments = json.dumps(calls[payload.call].arguments)
+                    content = {
+                        "gen_ai.tool.call.arguments": ends(arguments, MAX_TEXT_BYTES, 0),
+                        "gen_ai.tool.call.result": ends(payload.text, MAX_TEXT_BYTES, 0),
+                    }
+                    start = start_times.get(payload.call, event.time)
+                    call_spans[payload.call] = self._write_span(
+                        f"execute_tool {tool}", run_span, start, event.time, attributes, content
+                    )
+            previous_time = event.time
+        return call_spans
+
+    def _write_model_call(
+        self, reply: ev.Replied | ev.SideCallMade, parent: Any, start: datetime, end: datetime
+    ) -> None:
+        reason = _finish_reason(reply)
+        attributes = {
+            **_model_attributes(reply.model),
+            **_usage_attributes(reply.usage),
+            "gen_ai.response.finish_reasons": [reason],
+        }
+        text = getattr(reply, "text", "")
+        content = {"gen_ai.output.messages": _message_json("assistant", text, finish_reason=reason)}
+        self._write_span(f"chat {attributes['gen_ai.request.model']}", parent, start, end, attributes, content)
+
+    def _write_span(
+        self,
+        name: str,
+        parent: Any,
+        start: datetime,
+        end: datetime,
+        attributes: Mapping[str, Any],
+        content: Mapping[str, str],
     ) -> Any:
+        """Write one finished span. The attributes in `content` are sent only if the owner has allowed that."""
         from opentelemetry import trace
 
         operation = name.partition(" ")[0]
-        known = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._conversation, **facts}
-        known |= {f"gen_ai.{key.replace('_', '.')}": text for key, text in content.items() if self._content}
+        sent = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._conversation, **attributes}
+        if self._with_content:
+            sent.update(content)
         span = self._tracer.start_span(
             name,
-            parent and trace.set_span_in_context(parent),
+            trace.set_span_in_context(parent) if parent else None,
             trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-            {key: value for key, value in known.items() if value is not None},
-            start_time=int(times[0].timestamp() * 1e9),
+            {key: value for key, value in sent.items() if value is not None},
+            start_time=int(start.timestamp() * 1e9),
         )
-        if facts.get("error.type"):
+        if attributes.get("error.type"):
             span.set_status(trace.StatusCode.ERROR)
-        span.end(int(times[1].timestamp() * 1e9))
+        span.end(int(end.timestamp() * 1e9))
         return span
-
-    def run(self, name: str, parent: Any) -> None:
-        run = Run.fold(events := self._journal.events(name))
-        if not (events := [each for each in events if each.time >= self._since]):
-            return
-        facts = {"gen_ai.agent.name": run.contract.agent, "error.type": run.failure and str(run.failure)}
-        facts |= {"remit.run": run.id, "remit.status": str(run.status), "remit.trust": run.trust.name}
-        top = self._span(
-            f"invoke_agent {run.contract.agent}",
-            parent,
-            (events[0].time, events[-1].time),
-            facts | _model(run.model),
-            input_messages=_messages("user", run.contract.intent),
-            output_messages=_messages("assistant", run.answer or run.reason, finish_reason="stop"),
-        )
-        calls = self._steps(run, events, top)
-        for slot, made in run.contracts.items():
-            if made.run and made.act.starts_a_run and self._journal.started(made.run):
-                self.run(made.run, calls.get(slot, top))
-
-    def _steps(self, run: Run, events: list[ev.Event], top: Any) -> dict[str, Any]:
-        """Returns the spans of its calls, by id."""
-        attempts, began, tools, spans = {e.call.id: e for e in run.attempts}, dict[str, datetime](), {}, {}
-        for before, event in zip([events[0], *events], events, strict=False):
-            match payload := event.payload:
-                case ev.Replied() | ev.SideCallMade():
-                    facts, text = _model(payload.model) | _usage(payload.usage), getattr(payload, "text", "")
-                    ending = "tool_call" if getattr(payload, "calls", ()) else "stop"
-                    ending = "length" if getattr(payload, "truncated", False) else ending
-                    self._span(
-                        f"chat {facts['gen_ai.request.model']}",
-                        top,
-                        (before.time, event.time),
-                        facts | {"gen_ai.response.finish_reasons": [ending]},
-                        output_messages=_messages("assistant", text, finish_reason=ending),
-                    )
-                case ev.CallAuthorized() if payload.action:
-                    tools[payload.call] = payload.action.tool
-                case ev.CallStarted():
-                    began[payload.call] = event.time
-                case ev.Finished() if attempt := attempts.get(payload.call):
-                    tool = tools.get(payload.call, "unknown")  # a name that is no tool's is the model's own text
-                    failure = None if payload.outcome == "ok" else payload.outcome
-                    spans[payload.call] = self._span(
-                        f"execute_tool {tool}",
-                        top,
-                        (began.get(payload.call, event.time), event.time),
-                        {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": payload.call, "error.type": failure},
-                        tool_call_arguments=ends(json.dumps(attempt.call.arguments), LONGEST, 0),
-                        tool_call_result=ends(payload.text, LONGEST, 0),
-                    )
-        return spans

@@ -106,7 +106,9 @@ class AuthMiddleware:
         wants_page = "text/html" in headers.get("accept", "")
         if "x-remit-key" in headers:
             text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
-            return PlainTextResponse(text, 401) if wants_page and "x-remit-script" not in headers else refusal(401, text)
+            return (
+                PlainTextResponse(text, 401) if wants_page and "x-remit-script" not in headers else refusal(401, text)
+            )
         if wants_page and method == "GET" and path not in _STREAMS:
             is_navigation = headers.get("sec-fetch-mode") == "navigate"
             return HTMLResponse(_ENTRY_PAGE.format(key=""), 200 if is_navigation else 401)

@@ -6,7 +6,7 @@ from remit.api.file_editor import FileEditor
 from remit.core.base import digest
 from remit.core.errors import UsageError
 from remit.memory.cleanup import PLANS
-from remit.routines.briefs import without_waits
+from remit.routines.briefs import blank_waiting_list
 from remit.store.formats import front_matter
 from remit.web.console import review
 from remit.web.console.markdown import prose, without_comments
@@ -19,7 +19,7 @@ _ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")
 
 def _plans(visit: ConsoleRequest) -> str:
     """Without its front matter, its title and what the page lists as it is now. Every line stays where it is."""
-    parsed = front_matter.parse(without_waits(visit.runtime.marks, FileEditor(visit.runtime).open(PLANS).text))
+    parsed = front_matter.parse(blank_waiting_list(visit.runtime.marks, FileEditor(visit.runtime).open(PLANS).text))
     body = re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
     return "\n" * (parsed.body_line - 1) + body
 
