@@ -15,6 +15,8 @@ from remit.engine.calls.approvals import all_pending
 from remit.engine.run_context import RunContext
 from remit.evolve.candidates import Life
 from remit.guard.budget import BudgetLevel
+from remit.integrations.calendar import calendars_in
+from remit.integrations.mail import mail_account
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
 from remit.store.formats.managed_sections import inline
@@ -71,25 +73,24 @@ class BriefFacts:
 
     async def events(self, first_day: int, days: int = 1, also: Sequence[BriefLine] = ()) -> list[BriefLine]:
         """List the calendar events of `days` days, starting `first_day` days after today, followed by `also`."""
-        settings = self._context.settings
-        if not settings.calendars:
+        calendars = calendars_in(self._context.settings)
+        if not calendars:
             return list(also)
         from remit.integrations.calendar.sources import agenda
 
         root = self._host.layout.root
         start = self.midnight(first_day)
         end = self.midnight(first_day + days)
-        events, problems = await in_thread(lambda: agenda(settings.calendars, root, start, end))
+        events, problems = await in_thread(lambda: agenda(calendars, root, start, end))
         for problem in problems:
             line = BriefLine(inline(problem, 300))
             if line not in self._problems:
                 self._problems.append(line)
 
-        owner = settings.mail.address.lower() if settings.mail else ""
+        mail = mail_account(self._context.settings)
+        owner = mail.address.lower() if mail else ""
         file_trust = {
-            name: self._context.trust_of(root / calendar.path)
-            for name, calendar in settings.calendars.items()
-            if calendar.path
+            name: self._context.trust_of(root / calendar.path) for name, calendar in calendars.items() if calendar.path
         }
         lines = []
         for event in events:
@@ -187,7 +188,7 @@ class BriefFacts:
 
     async def unread_mail(self) -> list[BriefLine]:
         """Count the unread mails in the inbox, if there are any."""
-        mail = self._context.settings.mail
+        mail = mail_account(self._context.settings)
         if not (mail and mail.imap):
             return []
         from remit.integrations.mail import imap
@@ -256,7 +257,7 @@ class BriefFacts:
         return [BriefLine(""), BriefLine(text)]
 
     def _describe_spending(self, start: datetime, end: datetime) -> str:
-        entries = self._context.ledger.entries(start.timestamp())
+        entries = self._context.services.ledger.entries(start.timestamp())
         in_period = [entry for entry in entries if entry["time"] <= end.timestamp()]
         unpriced_tokens = sum(entry["tokens"] for entry in in_period if entry["usd"] is None)
         usd = sum(entry["usd"] or 0 for entry in in_period)

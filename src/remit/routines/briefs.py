@@ -158,4 +158,6 @@ def _write_into_today(host: Host, context: RunContext, lines: Sequence[BriefLine
         old_lines = lines_of(old) if old else ["# Today"]
         new = rewritten(old, section.put(old_lines, _join(step_lines), first=True))
         if new != old:
-            context.landing.deliver(context.recorder, key, {path: new}, _lowest_trust(context, step_lines))
+            context.services.staged_commit.deliver(
+                context.recorder, key, {path: new}, _lowest_trust(context, step_lines)
+            )

@@ -24,8 +24,8 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import mismatch
+from remit.integrations.mail import Mail, mail_account
 from remit.routines.brief_data import BriefLine, titled_list
-from remit.store.config.settings import Mail
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.formats.managed_sections import inline
@@ -50,7 +50,7 @@ async def triage_inbox(context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Sort each new mail by what it needs from the owner, and answer with the sorted list."""
     from remit.integrations.mail import imap
 
-    account = context.settings.mail
+    account = mail_account(context.settings)
     assert account
     lines_by_need: dict[str, list[BriefLine]] = {need: [] for need in _TITLES}
     ignored_count = 0
@@ -144,7 +144,7 @@ async def _draft_reply(context: RunContext, account: Mail, mail: "ParsedMail", b
         is_drafted = path.exists() or context.recorder.journal.started(id_for("action", key))
         if not is_drafted:
             draft = drafts.written(headers, body, context.now)
-            context.landing.deliver(context.recorder, key, {path: draft}, Trust.UNTRUSTED)
+            context.services.staged_commit.deliver(context.recorder, key, {path: draft}, Trust.UNTRUSTED)
         if not account.smtp:
             return f" A draft is in {file_name}."
         call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": file_name})

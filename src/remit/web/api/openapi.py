@@ -1,7 +1,6 @@
-"""One table of endpoints, from which both the routes and their OpenAPI description are made."""
+"""The table of endpoints, from which both the routes and their OpenAPI description are built."""
 
 import inspect
-import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,146 +11,126 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Message
 
-from remit.api.triggers import BackloggedError, UnsignedError
-from remit.core.errors import NotFoundError, RemitError, UsageError
-from remit.core.limits import BODY_BYTES
+from remit.api.client_input import parse_fields
+from remit.core.errors import RemitError
+from remit.present.text import describe
 from remit.service.service import Service
-from remit.store.formats import forms
-from remit.store.fs.files import describe
-from remit.store.journal.leases import TakenError
-from remit.web.auth import refusal
+from remit.web.bodies import error_response, json_response, read_json_object, status_of
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+Schema = dict[str, Any]
+OBJECT: Schema = {"type": "object"}
+_STRING: Schema = {"type": "string"}
+_ERROR: Schema = {"type": "object", "properties": {"error": _STRING}}
 
 
-class TooLargeError(RemitError):
-    pass
+def object_with(**fields: str) -> Schema:
+    """Return the schema of an object with these required fields. Write a type as in "string|null"."""
+    properties = {name: {"type": types.split("|")} for name, types in fields.items()}
+    return OBJECT | {"properties": properties, "required": list(fields)}
 
 
-_STATUSES = {
-    UnsignedError: 401,
-    NotFoundError: 404,
-    TakenError: 409,
-    TooLargeError: 413,
-    BackloggedError: 429,
-    UsageError: 400,
-}
-
-
-def status_of(error: Exception) -> int:
-    return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)
-
-
-async def body_of(request: Request, most: int = BODY_BYTES) -> bytes:
-    data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > most:
-            raise TooLargeError(f"A body may have {most:,} bytes.")
-    return bytes(data)
-
-
-async def buffered(request: Request, most: int = BODY_BYTES) -> Request:
-    """The same request, for a library that would read a body of any size."""
-    body = await body_of(request, most)
-
-    async def again() -> Message:
-        return {"type": "http.request", "body": body}
-
-    return Request(request.scope, again)
-
-
-async def object_in(request: Request) -> dict[str, Any]:
-    try:
-        value = json.loads(await body_of(request) or b"{}")
-    except (ValueError, RecursionError) as error:
-        raise UsageError("The body is not JSON.") from error
-    if not isinstance(value, dict):
-        raise UsageError("The body should be one JSON object.")
-    return value
-
-
-def as_json(value: object, status: int = 200) -> Response:
-    return Response(json.dumps(value, default=str), status, media_type="application/json")
+def list_of(schema: Schema) -> Schema:
+    return {"type": "array", "items": schema}
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Its function takes the service, and by name any of `request`, `query`, `body` and the parts of its path."""
+    """One method and path of the API.
+
+    Its function takes the service, and by name any of `request`, `query`, `body` and the parts of the path. The type
+    hints of `query` and `body` say how to check them, and the docstring becomes the endpoint's description.
+    """
 
     method: str
     path: str
     function: Callable[..., Awaitable[Any]]
-    returns: dict[str, Any] | str  # a JSON Schema, or another media type
+    returns: Schema | str  # a JSON Schema, or another media type
     public: bool
 
-    def _form(self, name: str) -> type[BaseModel] | None:
-        return get_type_hints(self.function).get(name)
+    def _get_model(self, parameter: str) -> type[BaseModel] | None:
+        return get_type_hints(self.function).get(parameter)
 
-    def route(self, service: Service) -> Route:
-        wanted, query, body = inspect.signature(self.function).parameters, self._form("query"), self._form("body")
+    def build_route(self, service: Service) -> Route:
+        takes_request = "request" in inspect.signature(self.function).parameters
+        query_model = self._get_model("query")
+        body_model = self._get_model("body")
 
-        async def answer(request: Request) -> Response:
-            given: dict[str, Any] = request.path_params | ({"request": request} if "request" in wanted else {})
+        async def handle(request: Request) -> Response:
+            arguments = dict(request.path_params)
+            if takes_request:
+                arguments["request"] = request
             try:
-                given |= {"query": forms.filled(query, request.query_params)} if query else {}
-                given |= {"body": forms.filled(body, await object_in(request))} if body else {}
-                result = await self.function(service, **given)
+                if query_model:
+                    arguments["query"] = parse_fields(query_model, request.query_params)
+                if body_model:
+                    arguments["body"] = parse_fields(body_model, await read_json_object(request))
+                result = await self.function(service, **arguments)
             except (RemitError, OSError) as error:
-                return refusal(status_of(error), describe(error))
-            return result if isinstance(result, Response) else as_json(result)
+                return error_response(status_of(error), describe(error))
+            return result if isinstance(result, Response) else json_response(result)
 
-        return Route(self.path, answer, methods=[self.method])
+        return Route(self.path, handle, methods=[self.method])
 
-    def described(self) -> dict[str, Any]:
-        summary, _, more = (inspect.getdoc(self.function) or "").partition("\n\n")
-        query, body, text = self._form("query"), self._form("body"), {"type": "string"}
-        parameters = [
-            {"name": name, "in": "path", "required": True, "schema": text} for name in re.findall(r"{(\w+)}", self.path)
-        ]
-        fields = query.model_json_schema()["properties"] if query else {}
-        parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
-        content = (
-            {self.returns: {"schema": text}}
-            if isinstance(self.returns, str)
-            else {"application/json": {"schema": self.returns}}
-        )
-        error = {"application/json": {"schema": {"type": "object", "properties": {"error": text}}}}
-        responses = {
-            "2XX": {"description": "It worked.", "content": content},
-            "default": {"description": "Why not.", "content": error},
-        }
-        found: dict[str, Any] = {
+    def build_operation(self) -> dict[str, Any]:
+        """Return the endpoint's entry in the OpenAPI description."""
+        summary, _, description = (inspect.getdoc(self.function) or "").partition("\n\n")
+        operation: dict[str, Any] = {
             "operationId": self.function.__name__,
             "summary": summary,
-            "description": more,
-            "parameters": parameters,
+            "description": description,
+            "parameters": self._describe_parameters(),
         }
-        found |= (
-            {"requestBody": {"content": {"application/json": {"schema": body.model_json_schema()}}}} if body else {}
-        )
-        return found | {"responses": responses} | ({"security": []} if self.public else {})
+        body_model = self._get_model("body")
+        if body_model:
+            operation["requestBody"] = {"content": {"application/json": {"schema": body_model.model_json_schema()}}}
+        operation["responses"] = self._describe_responses()
+        if self.public:
+            operation["security"] = []
+        return operation
+
+    def _describe_parameters(self) -> list[dict[str, Any]]:
+        path_names = re.findall(r"{(\w+)}", self.path)
+        parameters = [{"name": name, "in": "path", "required": True, "schema": _STRING} for name in path_names]
+        query_model = self._get_model("query")
+        if query_model:
+            fields = query_model.model_json_schema()["properties"]
+            parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+        return parameters
+
+    def _describe_responses(self) -> dict[str, Any]:
+        if isinstance(self.returns, str):
+            content = {self.returns: {"schema": _STRING}}
+        else:
+            content = {"application/json": {"schema": self.returns}}
+        return {
+            "2XX": {"description": "The request succeeded.", "content": content},
+            "default": {"description": "Why the request failed.", "content": {"application/json": {"schema": _ERROR}}},
+        }
 
 
 @dataclass
-class Table:
+class EndpointTable:
     endpoints: list[Endpoint] = field(default_factory=list)
 
-    def __call__(self, line: str, returns: dict[str, Any] | str, *, public: bool = False) -> Callable[[F], F]:
-        """`line` is as in "GET /api/runs"."""
+    def __call__(self, method_and_path: str, returns: Schema | str, *, public: bool = False) -> Callable[[F], F]:
+        """Add the decorated function as an endpoint, as in `@endpoint("GET /api/runs", list_of(RUN))`."""
+        method, path = method_and_path.split()
 
         def add(function: F) -> F:
-            self.endpoints.append(Endpoint(*line.partition(" ")[::2], function, returns, public))
+            self.endpoints.append(Endpoint(method, path, function, returns, public))
             return function
 
         return add
 
-    def openapi(self) -> dict[str, Any]:
+    def build_routes(self, service: Service) -> list[Route]:
+        return [entry.build_route(service) for entry in self.endpoints]
+
+    def build_openapi(self) -> dict[str, Any]:
         paths: dict[str, dict[str, Any]] = {}
-        for each in self.endpoints:
-            paths.setdefault(each.path, {})[each.method.lower()] = each.described()
+        for entry in self.endpoints:
+            paths.setdefault(entry.path, {})[entry.method.lower()] = entry.build_operation()
         return {
             "openapi": "3.1.0",
             "info": {"title": "Remit", "version": version("remit")},
@@ -161,17 +140,4 @@ class Table:
         }
 
 
-endpoint = Table()
-OBJECT: dict[str, Any] = {"type": "object"}
-
-
-def having(**fields: str) -> dict[str, Any]:
-    """An object's schema. A type is written as in "string|null"."""
-    return OBJECT | {
-        "properties": {name: {"type": kinds.split("|")} for name, kinds in fields.items()},
-        "required": list(fields),
-    }
-
-
-def list_of(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "array", "items": schema}
+endpoint = EndpointTable()

@@ -1,4 +1,4 @@
-"""Markdown as HTML that can do nothing: no tag of its own, no picture, and no link that hides where it leads."""
+"""Render Markdown as harmless HTML: with no raw tags, no pictures, and no link that hides where it leads."""
 
 import re
 from collections.abc import Sequence
@@ -10,79 +10,108 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from remit.core.base import digest
+from remit.api.workspace_files import checklist_item_key
 from remit.core.formatting import visible
 
-LONGEST = 100_000  # characters; more is shown as it is
-BOX = re.compile(r"\[([ xX])\]\s+")
+MAX_MARKDOWN_CHARS = 100_000  # a longer text is shown unformatted
+_CHECKBOX = re.compile(r"\[([ xX])\]\s+")
 _COMMENT = re.compile(r"(?m)^<!--.*-->[ \t]*$")
 _parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 
 
-def _html(markup: str) -> Token:
-    return Token("html_inline", "", 0, content=markup)
-
-
-def _place(address: str) -> str | None:
-    """Where a link leads, if it is one that may be followed."""
-    with suppress(ValueError):
-        parts = urlsplit(address)
-        return parts.path if parts.scheme == "mailto" else parts.hostname if parts.scheme in ("http", "https") else None
-    return None
-
-
-def _harmless(tokens: Sequence[Token]) -> list[Token]:
-    kept, opened, place = list[Token](), 0, None
-    for token in tokens:
-        if token.type == "image":
-            about = " ".join(filter(None, [token.content, str(token.attrs["src"])[:200]]))
-            kept.append(_html(Markup('<span class="muted">[picture, not loaded: {}]</span>').format(about)))
-        elif token.type == "link_open":
-            opened, place = len(kept), _place(address := str(token.attrs["href"]))
-            link = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">').format(address)
-            kept += [_html(link)] if place else []
-        elif token.type == "link_close" and place:
-            words = "".join(each.content for each in kept[opened + 1 :])
-            honest = place in (words, _place(words))
-            kept.append(_html("</a>" if honest else Markup('</a> <span class="muted">({})</span>').format(place)))
-        elif token.type != "link_close":
-            kept.append(token)
-    return kept
-
-
-def _with_box(inline: Token, tickable: bool) -> None:
-    first = inline.children[0] if inline.children else None
-    if inline.children and first and first.type == "text" and inline.map and (box := BOX.match(first.content)):
-        first.content, line = first.content[box.end() :], inline.map[0]
-        address = f"/today/tick?line={line}&was={digest(inline.content.partition(chr(10))[0][3:].strip())[:12]}"
-        how = Markup('name="done" data-mirror data-post="{}"').format(address) if tickable else "disabled"
-        opening = f'<label class="tick"><input type="checkbox" {how}{" checked" * (box[1] != " ")}><span>'
-        inline.children = [_html(opening), *inline.children, _html("</span></label>")]
-
-
-def prose(text: str, *, tickable: bool = False) -> Markup:
-    """With `tickable`, a box tells the console its line."""
-    if len(text) > LONGEST:
+def render_markdown(text: str, *, tickable: bool = False) -> Markup:
+    """Return the text as HTML. With `tickable`, the owner can tick its checkboxes, which must be those of today.md."""
+    if len(text) > MAX_MARKDOWN_CHARS:
         return Markup("<pre>{}</pre>").format(visible(text))
     env: dict[str, Any] = {}
     tokens = _parser.parse(visible(text), env)
-    for place, token in enumerate(tokens):
-        if token.type.startswith("heading_"):  # below the page's own
+    for index, token in enumerate(tokens):
+        if token.type.startswith("heading_"):  # two levels down, below the page's own headings
             token.tag = f"h{min(6, int(token.tag[1]) + 2)}"
-        if align := token.attrs.pop("style", None):
-            token.attrs["class"] = str(align).removeprefix("text-align:")
+        style = token.attrs.pop("style", None)  # the content security policy forbids inline styles
+        if style:
+            token.attrs["class"] = str(style).removeprefix("text-align:")
         if token.children:
-            token.children = _harmless(token.children)
-            if place > 1 and tokens[place - 2].type == "list_item_open":
-                _with_box(token, tickable)
+            token.children = _make_harmless(token.children)
+            starts_list_item = index > 1 and tokens[index - 2].type == "list_item_open"
+            if starts_list_item:
+                _add_checkbox(token, tickable)
     return Markup(visible(_parser.renderer.render(tokens, _parser.options, env)))  # an entity can spell any character
 
 
-def without_comments(text: str) -> str:
-    """Each line stays where it is."""
+def blank_comments(text: str) -> str:
+    """Remove the comments that fill a line. Line numbers do not change."""
     return _COMMENT.sub("", text)
 
 
-def lines(text: str) -> Markup:
-    """For a text box or a `pre`, which drop a line end at their very start."""
+def escape_for_text_box(text: str) -> Markup:
+    """Escape the text for a `textarea` or a `pre`. Both drop a line end at their very start, so one is added."""
     return Markup("\n") + escape(visible(text))
+
+
+def _html_token(markup: str) -> Token:
+    return Token("html_inline", "", 0, content=markup)
+
+
+def _find_destination(address: str) -> str | None:
+    """Return the host or mail address that a link leads to, or None if it may not be followed."""
+    with suppress(ValueError):
+        parts = urlsplit(address)
+        if parts.scheme == "mailto":
+            return parts.path
+        if parts.scheme in ("http", "https"):
+            return parts.hostname
+    return None
+
+
+def _make_harmless(tokens: Sequence[Token]) -> list[Token]:
+    """Replace each picture by a note, and show after each link where it leads."""
+    result: list[Token] = []
+    link_start = 0
+    destination = None
+    for token in tokens:
+        if token.type == "image":
+            caption = " ".join(filter(None, [token.content, str(token.attrs["src"])[:200]]))
+            result.append(_html_token(Markup('<span class="muted">[picture, not loaded: {}]</span>').format(caption)))
+        elif token.type == "link_open":
+            address = str(token.attrs["href"])
+            destination = _find_destination(address)
+            if destination:
+                opening = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">').format(address)
+                result.append(_html_token(opening))
+                link_start = len(result)
+        elif token.type == "link_close":
+            if destination:
+                link_text = "".join(part.content for part in result[link_start:])
+                result.append(_close_link(link_text, destination))
+        else:
+            result.append(token)
+    return result
+
+
+def _close_link(link_text: str, destination: str) -> Token:
+    shows_destination = destination in (link_text, _find_destination(link_text))
+    if shows_destination:
+        return _html_token("</a>")
+    return _html_token(Markup('</a> <span class="muted">({})</span>').format(destination))
+
+
+def _add_checkbox(item: Token, tickable: bool) -> None:
+    """Turn a `[ ]` or `[x]` at the start of a list item into a checkbox."""
+    if not (item.children and item.map and item.children[0].type == "text"):
+        return
+    first = item.children[0]
+    checkbox = _CHECKBOX.match(first.content)
+    if not checkbox:
+        return
+    first.content = first.content[checkbox.end() :]
+    attributes = "disabled"
+    if tickable:
+        first_line = item.content.partition("\n")[0]
+        key = checklist_item_key(first_line[len("[ ]") :])
+        address = f"/today/tick?line={item.map[0]}&was={key}"
+        attributes = str(Markup('name="done" data-mirror data-post="{}"').format(address))
+    if checkbox[1] != " ":
+        attributes += " checked"
+    opening = _html_token(f'<label class="tick"><input type="checkbox" {attributes}><span>')
+    item.children = [opening, *item.children, _html_token("</span></label>")]
