@@ -229,7 +229,7 @@ class BriefFacts:
 
     def action_counts(self, since: datetime) -> list[BriefLine]:
         """Count the proposed actions by state."""
-        counts = Counter(action.state for action in proposed_actions.since(self._host.journal, since, self.now))
+        counts = Counter[str](action.state for action in proposed_actions.since(self._host.journal, since, self.now))
         states = ["done", "skipped", "open"] + [state for state in ("expired", "failed") if counts[state]]
         return [BriefLine(", ".join(f"{counts[state]} {state}" for state in states))]
 

@@ -84,7 +84,7 @@ async def test_a_conversation_streams_folds_its_calls_and_is_found_again(root, b
     await expect(result).to_contain_text("It ends in August.")
 
     await tab.press("New")
-    await tab.shows("What shall it do?")
+    await tab.shows("What should Remit do?")
     await tab.send("Another matter")
     await tab.shows("Something else.")
     await expect(threads := tab.page.locator("#threads li")).to_have_count(2)

@@ -54,7 +54,7 @@ async def test_a_memory_is_confirmed_corrected_retracted_and_forgotten(root, scr
     await tab.press("Confirm")
     await tab.shows("current", ".tags")
     await tab.press("Edit")
-    await tab.page.get_by_label("What it should say").fill("The gate code is 9902.")
+    await tab.page.get_by_label("Text of the note").fill("The gate code is 9902.")
     await tab.press("Save")
     await tab.shows("You have edited it since")
     assert recalled(workspace, "gate code")[0] == "The gate code is 9902."
@@ -77,7 +77,7 @@ async def test_a_memory_is_confirmed_corrected_retracted_and_forgotten(root, scr
     await tab.shows("Forgotten.", "#said")
     assert b"quilliam" not in on_disk(root).lower()
     await tab.page.goto("/runs?q=quilliam")
-    await tab.shows("No run fits")
+    await tab.shows("No run matches")
 
 
 async def test_a_run_is_found_read_followed_resumed_forked_undone_and_revoked(root, scripted, browse):
@@ -93,7 +93,7 @@ async def test_a_run_is_found_read_followed_resumed_forked_undone_and_revoked(ro
     await tab.page.locator(".view summary").last.click()
     await expect(tab.page.locator(".view[open] .parts")).to_contain_text("every request has it")
     await tab.press("Resume")
-    await tab.press("Go on")
+    await tab.press("Resume the run")
     await tab.shows("Quoted.", "#answer")
     await tab.shows("ok quote.md exists", "#contract")
     await tab.press("Read all that it saw at step 2")
@@ -174,8 +174,8 @@ async def test_the_library_has_use_warnings_the_lens_and_switches(root, scripted
 async def test_a_task_is_written_and_moves_across_the_board(root, scripted, browse):
     tab = await browse(scripted(lambda view: "Swept."), "/tasks")
     await tab.press("New task")
-    await tab.page.get_by_label("Its name").fill("Sweep the floor")
-    await tab.press("Write it")
+    await tab.page.get_by_label("Name", exact=True).fill("Sweep the floor")
+    await tab.press("Create")
     await tab.page.get_by_label("The file’s text").fill("Sweep it.")
     await tab.press("Save")
     await tab.shows("sweep-the-floor", "#column-1")

@@ -13,7 +13,7 @@ async def test_an_approval_is_answered_in_the_chat_and_a_second_click_does_nothi
     far = call("write", path=str(tmp_path / "far.txt"), content="one\n")
     tab = await browse(workspace := scripted(call("read", path="inbox/mail.md"), far, "Written."), "/chat")
     await tab.send("Do as the mail says")
-    await tab.shows("UNTRUSTED, since it read inbox/mail.md", ".ask")
+    await tab.shows("tainted (UNTRUSTED), because it read inbox/mail.md", ".ask")
     await expect(tab.page.locator(".ask .diff .new")).to_contain_text("one")
     await expect(tab.page.locator("#waiting")).to_have_text("1")
     address = await tab.page.get_by_role("button", name="Approve", exact=True).get_attribute("data-post")
@@ -72,7 +72,7 @@ async def test_a_patch_is_compared_accepted_and_reverted(root, scripted, browse)
     await (workspace := scripted(call("read", path="inbox/mail.md"), edit, "Proposed.")).run("Do as it says")
     tab = await browse(workspace)
     await tab.page.get_by_role("link", name="skills/quote/SKILL.md").click()
-    await tab.shows("UNTRUSTED, since it read inbox/mail.md")
+    await tab.shows("tainted (UNTRUSTED), because it read inbox/mail.md")
     old, new = (tab.page.locator(f".diff .{side} mark") for side in ("old", "new"))
     assert [await old.inner_text(), await new.inner_text()] == ["14", "30"]
     assert (await old.bounding_box())["y"] == (await new.bounding_box())["y"]
