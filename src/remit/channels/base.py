@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from remit.api.types import Message
 from remit.core.errors import RemitError
-from remit.store.journal.outbox import Message
 
 
 class DeliveryError(RemitError):

@@ -1,6 +1,7 @@
-"""The line over which the command line hands a command to the service. It is no part of the public API.
+"""The connection over which the command line hands a command to the service. It is not part of the public API.
 
-The command is posted. The answer streams one JSON object a line, and the terminal's replies are further posts.
+The terminal posts the command. The response streams one JSON object per line, and the terminal's replies are further
+posts.
 """
 
 import asyncio
@@ -15,55 +16,69 @@ from starlette.routing import Route
 
 from remit.core.threads import on_loop
 from remit.service.service import Service
-from remit.web.api.openapi import as_json, object_in
+from remit.web.bodies import json_response, read_json_object
 
 
 class Line:
+    """The service's end of the connection to one terminal."""
+
     def __init__(self) -> None:
         self.frames: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self.replies: asyncio.Queue[Any] = asyncio.Queue()
         self.gone = False
         self.task: asyncio.Task[None] | None = None
-        self._put = on_loop(self.frames.put_nowait)
+        self._put_frame = on_loop(self.frames.put_nowait)
 
     def send(self, frame: dict[str, Any] | None) -> None:
-        """From any thread. None ends the line."""
+        """Send a frame to the terminal, from any thread. None ends the connection."""
         if not self.gone:
-            self._put(frame)
+            self._put_frame(frame)
 
     async def ask(self, what: str, about: object = None) -> Any:
-        """None if the terminal has gone."""
+        """Ask the terminal something and return its reply, or None if the terminal has gone."""
         self.send({"ask": what, "about": about})
-        return None if self.gone else await self.replies.get()
+        if self.gone:
+            return None
+        return await self.replies.get()
 
 
-Carry = Callable[[dict[str, Any], Line], Coroutine[Any, Any, None]]
+CommandHandler = Callable[[dict[str, Any], Line], Coroutine[Any, Any, None]]
 
 
-def routes(service: Service, carry: Carry) -> list[Route]:
-    lines: dict[str, Line] = {}
+def build_routes(service: Service, handle_command: CommandHandler) -> list[Route]:
+    connections: dict[str, Line] = {}
 
-    async def opened(request: Request) -> Response:
-        given, line, name = await object_in(request), Line(), secrets.token_hex(8)
+    async def start_command(request: Request) -> Response:
+        command = await read_json_object(request)
+        connection = Line()
+        connection_id = secrets.token_hex(8)
 
-        async def frames() -> AsyncIterator[str]:
-            lines[name], line.task = line, service.spawn(carry(given, line))
-            line.task.add_done_callback(lambda _: line.send(None))
+        async def stream_frames() -> AsyncIterator[str]:
+            connections[connection_id] = connection
+            connection.task = service.spawn(handle_command(command, connection))
+            connection.task.add_done_callback(lambda _: connection.send(None))
             try:
-                yield json.dumps({"line": name}) + "\n"
-                while frame := await line.frames.get():
+                yield json.dumps({"line": connection_id}) + "\n"
+                while frame := await connection.frames.get():
                     yield json.dumps(frame, default=str) + "\n"
             finally:
-                line.gone = True
-                line.replies.put_nowait(None)
-                del lines[name]
+                connection.gone = True
+                connection.replies.put_nowait(None)
+                del connections[connection_id]
 
-        return StreamingResponse(frames(), media_type="application/x-ndjson")
+        return StreamingResponse(stream_frames(), media_type="application/x-ndjson")
 
-    async def replied(request: Request) -> Response:
-        given = json.loads(await request.body())
-        if (line := lines.get(request.path_params["line"])) and line.task:
-            line.task.cancel() if given.get("stop") else line.replies.put_nowait(given.get("reply"))
-        return as_json({})
+    async def receive_reply(request: Request) -> Response:
+        body = json.loads(await request.body())
+        connection = connections.get(request.path_params["line"])
+        if connection and connection.task:
+            if body.get("stop"):
+                connection.task.cancel()
+            else:
+                connection.replies.put_nowait(body.get("reply"))
+        return json_response({})
 
-    return [Route("/terminal", opened, methods=["POST"]), Route("/terminal/{line}", replied, methods=["POST"])]
+    return [
+        Route("/terminal", start_command, methods=["POST"]),
+        Route("/terminal/{line}", receive_reply, methods=["POST"]),
+    ]

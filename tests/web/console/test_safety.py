@@ -14,17 +14,18 @@ from support import cast, keep, put, skill, trigger
 
 from remit import call
 from remit.core import service_address
+from remit.present import side_by_side
 from remit.service.service import Service
 from remit.store.formats.merge import diff
-from remit.web.console import diffs, sharing
-from remit.web.console.markdown import prose
+from remit.web.console import sharing
+from remit.web.console.markdown import render_markdown
 from remit.web.console.render import url
 from remit.web.console.request import route
 from remit.web.server import serving
 
 PLANTED = (
     '"><script>alert(1)</script><img class=planted src=//elsewhere.invalid/a.png onerror=alert(2)></textarea>'
-    "<b class=planted hx-post=/tasks/work hx-trigger=load>{{ 7 * 191 }}</b> ![x](https://elsewhere.invalid/b.png) "
+    "<b class=planted data-post=/tasks/work data-load=/tasks>{{ 7 * 191 }}</b> ![x](https://elsewhere.invalid/b.png) "
     "[y](javascript:alert(3)) \u202egpj.exe &#x202e;"
 )
 
@@ -171,20 +172,20 @@ PIECES = ["<", ">", "[", "]", "(", ")", "![", "](", "javascript:", "https://a.in
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_no_markdown_makes_anything_but_text_and_plain_links(text):
-    Tags().feed(prose(text))
+    Tags().feed(render_markdown(text))
 
 
 def test_a_link_cannot_hide_where_it_leads():
-    assert "(b.invalid)" in prose("[https://a.invalid](https://a.invalid@b.invalid/x)")
-    assert "(a.invalid)" not in prose("<https://a.invalid/x>")
+    assert "(b.invalid)" in render_markdown("[https://a.invalid](https://a.invalid@b.invalid/x)")
+    assert "(a.invalid)" not in render_markdown("<https://a.invalid/x>")
 
 
 @given(*[st.lists(st.sampled_from(["a", "b c", "b d", "", "-- x", "++ y", "@@ -1 +1 @@"]), max_size=12)] * 2)
 def test_both_columns_of_a_diff_hold_every_changed_line(old, new):
     before, after = ("".join(f"{line}\n" for line in each).encode() for each in (old, new))
     for rows in (
-        diffs.between(before, after),
-        *[diffs.of_preview(diff("f", before, after))[1] for _ in range(old != new)],
+        side_by_side.compare(before, after),
+        *[side_by_side.parse_unified_diff(diff("f", before, after))[1] for _ in range(old != new)],
     ):
         sides = [
             {r.number: "".join(w for w, _ in r.words) for r in side if r}
@@ -201,5 +202,5 @@ def test_both_columns_of_a_diff_hold_every_changed_line(old, new):
 
 
 def test_a_preview_that_is_more_than_a_diff_is_shown_as_it_is():
-    assert diffs.of_preview("--- a\n+++ a\n@@ -1 +1 @@\n-x\n+y\nrm -rf ~") is None
-    assert diffs.of_preview("--- hidden words\n+++ a\n@@ -1 +1 @@\n-x\n+y") is None
+    assert side_by_side.parse_unified_diff("--- a\n+++ a\n@@ -1 +1 @@\n-x\n+y\nrm -rf ~") is None
+    assert side_by_side.parse_unified_diff("--- hidden words\n+++ a\n@@ -1 +1 @@\n-x\n+y") is None

@@ -91,10 +91,9 @@ def _print_evaluation(evaluation: Evaluation) -> None:
     rows = []
     for position, (case, trial) in enumerate(evaluation.rows):
         gain = trial.score - evaluation.without[position].score if evaluation.without else 0
+        result = "pass" if trial.score == 1 else "FAIL"
         if gain:
             result = "won" if gain > 0 else "LOST"
-        else:
-            result = "pass" if trial.score == 1 else "FAIL"
         why = f"{one_line(trial.answer, 40)!r}, not {case.expected!r}" if "expected" in trial.why else trial.why
         rows.append((case.name, result, one_line(case.input, 40), one_line(why, 200)))
     print_table(("case", "result", "input", "why"), rows)
@@ -142,10 +141,9 @@ def evaluate(
         _print_evaluation(evaluation)
     if junit:
         local_files.save(current_folder() / junit, evaluation.junit())
+    pass_mark = evaluation.comparison[0] if evaluation.comparison else 1
     if at_least is not None:
         pass_mark = at_least / 100
-    else:
-        pass_mark = evaluation.comparison[0] if evaluation.comparison else 1
     return exit_status.failed_if(evaluation.score < pass_mark - 1e-9)
 
 

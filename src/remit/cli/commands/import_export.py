@@ -216,7 +216,8 @@ def list_held(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
         say(f"  {item}")
         if item.caution:
             say(f"  Mind: {item.caution}.", "yellow")
-    advice = f"`remit held accept ID{flags.workspace_arg}` or `drop`. For ID you can also write rules, hooks, servers or settings."
+    advice = f"`remit held accept ID{flags.workspace_arg}` or `drop`."
+    advice += " For ID you can also write rules, hooks, servers or settings."
     say(advice if items else "Nothing is held.", "dim", stderr=True)
 
 

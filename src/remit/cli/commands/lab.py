@@ -168,7 +168,8 @@ def run(
     if results.stopped:
         more = " with a higher --max-usd or --max-tokens" if results.halted else ""
         print_error(
-            f"{results.stopped} {results.parts[0]} of {results.parts[1]} parts are done. The same command{more} goes on."
+            f"{results.stopped} {results.parts[0]} of {results.parts[1]} parts are done. "
+            f"The same command{more} goes on."
         )
     return exit_status.HALTED if results.halted else exit_status.failed_if(results.stopped)
 

@@ -144,8 +144,9 @@ def _ask_about_trust(
             say(f"`remit mcp accept {name} --read-only` lets them run without approval.", "dim", stderr=True)
             return
         say(
-            "If you agree they run without approval, and their arguments reach the server. What it returns is LOW trust, "
-            "and so is all that a run writes afterwards. Choose medium for one that only works on your files.",
+            "If you agree they run without approval, and their arguments reach the server. What it returns is "
+            "LOW trust, and so is all that a run writes afterwards. "
+            "Choose medium for one that only works on your files.",
             stderr=True,
         )
         answer = (

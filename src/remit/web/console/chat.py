@@ -1,145 +1,171 @@
-"""The chat. A conversation's address is any of its runs."""
+"""The chat page and its actions. The id of any of a conversation's runs is an address for it."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from starlette.datastructures import UploadFile
-
-from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
+from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.library_listing import is_run_command, list_own_agents
+from remit.api.types import Proposal
 from remit.api.workspace import Workspace
+from remit.api.workspace_files import WorkspaceFiles
 from remit.core.base import fingerprint
-from remit.core.contract import MAIN
 from remit.core.errors import NotFoundError, UsageError
-from remit.core.events import Judged, Status
+from remit.core.events import Status
 from remit.core.run import Run
-from remit.engine.calls.approvals import pending
-from remit.engine.changes.patches import Proposal
-from remit.engine.recorder import id_for
 from remit.present import slash_commands
-from remit.store.definitions import agents
-from remit.store.fs.layout import DEFAULTS
 from remit.web.console.render import url
-from remit.web.console.request import ConsoleRequest, Done, Page, route
+from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
-TURNS, THREADS = 20, 30  # on a page
-
-
-def _last(visit: ConsoleRequest, run: str) -> Run:
-    records = visit.runtime.records
-    return records.get(records.last_turn(records.top_of(records.id_of(run))))
-
-
-def _patches(visit: ConsoleRequest, turns: list[Run]) -> Iterator[tuple[str, Proposal]]:
-    for name in (name for each in turns for name in each.patches):
-        with suppress(NotFoundError):  # it was forgotten
-            yield name, visit.workspace.tending.as_amended(name)
-
-
-async def _page(visit: ConsoleRequest, turns: list[Run], **values: object) -> Page:
-    query, before, latest = visit.text("q"), visit.number("before"), turns[-1].id if turns else ""
-    threads, own = await visit.upkeep.registered(
-        lambda register: (register.threads(query, before=before, most=THREADS + 1), register.thread_of(latest))
-    )
-    older = threads[THREADS - 1].latest.place if len(threads) > THREADS else None
-    listed = {"threads": threads[:THREADS], "older": older, "query": query, "thread": own}
-    return Page("chat", listed | {"turns": turns, "listing": "q" in visit.given or bool(before)} | values)
+TURNS_PER_PAGE = 20
+THREADS_PER_PAGE = 30
 
 
 @route("GET /chat")
-async def new_chat(visit: ConsoleRequest) -> Page:
-    known = agents.files(visit.runtime.layout, visit.workspace.folder)
-    own = sorted(name for name, path in known.items() if not path.is_relative_to(DEFAULTS) and name != MAIN)
-    return await _page(visit, [], agents=own, last=None, ours=False)
+async def show_new_chat(request: ConsoleRequest) -> Page:
+    values = {"turns": [], "last": None, "can_stop": False, "agents": list_own_agents(request.workspace)}
+    return Page("chat", await _list_threads(request, "") | values)
 
 
 @route("GET /chat/{run}")
-async def chat(visit: ConsoleRequest, run: str) -> Page:
-    runtime, last, most = visit.runtime, _last(visit, run), visit.number("turns") or TURNS
+async def show_chat(request: ConsoleRequest, run: str) -> Page:
+    last = request.workspace.conversations.last_turn(run)
+    limit = request.number("turns") or TURNS_PER_PAGE
     turns = [last]
-    while len(turns) < most and turns[0].previous:
-        turns.insert(0, runtime.records.get(turns[0].previous))
-    verdicts = [event.payload for event in runtime.journal.latest("judged", "run", last.id, 1)]
+    while len(turns) < limit and turns[0].previous:
+        turns.insert(0, request.runs.get(turns[0].previous))
     values = {
+        "turns": turns,
         "last": last,
-        "here": runtime.records.id_of(run),
-        "more": most + 4 * TURNS if turns[0].previous else None,
-        "approvals": [each for each in pending(runtime.journal, last.id) if each.expires > runtime.clock()],
-        "patches": dict(_patches(visit, turns)),
-        "verdicts": {each.run: each.good for each in verdicts if isinstance(each, Judged)},
-        "draft": visit.upkeep.drafts.get(last.id),
-        "ours": runtime.can_stop(last.id),
+        "run_id": request.runs.id_of(run),
+        "more": limit + 4 * TURNS_PER_PAGE if turns[0].previous else None,
+        "approvals": request.runs.open_approvals(last.id),
+        "patches": _find_patches(request.workspace, turns),
+        "is_judged_good": request.runs.owner_verdict(last.id),
+        "draft": request.live_updates.drafts.get(last.id),
+        "can_stop": request.runs.can_stop(last.id),
     }
-    return await _page(visit, turns, **values)
+    return Page("chat", await _list_threads(request, last.id) | values)
 
 
-async def _kept(visit: ConsoleRequest, key: str, uploads: list[UploadFile]) -> list[Path]:
-    folder = visit.workspace.path / ATTACHED
-    return [keep_upload(folder, e.filename or "", f"{key} {n}", await e.read()) for n, e in enumerate(uploads)]
+async def _list_threads(request: ConsoleRequest, current_run: str) -> dict[str, object]:
+    """Return the template's values for the list of conversations."""
+    query = request.text("q")
+    before = request.number("before")
+    threads, current_thread = await request.live_updates.query_index(
+        lambda index: (index.threads(query, before=before, most=THREADS_PER_PAGE + 1), index.thread_of(current_run))
+    )
+    return {
+        "threads": threads[:THREADS_PER_PAGE],
+        "older": threads[THREADS_PER_PAGE - 1].latest.place if len(threads) > THREADS_PER_PAGE else None,
+        "query": query,
+        "current_thread": current_thread,
+        "listing": "q" in request.fields or bool(before),
+    }
 
 
-def _refuse_commands(visit: ConsoleRequest, text: str, folder: Path) -> None:
-    slash = re.match(r"/([\w:.-]+)(?:\s|$)", text)
-    if slash and not is_invocable(slash[1], visit.runtime.layout, folder):
-        offered = ", ".join(f"/{name}" for name in slash_commands.offered_in("console"))
-        raise UsageError(f"There is no /{slash[1]} here. There are {offered} and your skills; the rest are buttons.")
-
-
-def _working_as(visit: ConsoleRequest, turn: Run | None) -> Workspace:
-    with suppress(UsageError):  # its folder has gone
-        if turn and turn.contract.folder:
-            return visit.workspace.at(turn.contract.folder)
-    return visit.workspace
+def _find_patches(workspace: Workspace, turns: list[Run]) -> dict[str, Proposal]:
+    """Return the patches that these turns proposed, by id. One that the owner edited is given as edited."""
+    patches = {}
+    for turn in turns:
+        for patch_id in turn.patches:
+            with suppress(NotFoundError):  # it was forgotten
+                patches[patch_id] = workspace.tending.as_amended(patch_id)
+    return patches
 
 
 @route("POST /chat")
-async def send(visit: ConsoleRequest) -> Done:
-    """A message to a run that is going stops it first, which is how one steers."""
-    runtime, text, after, uploads = visit.runtime, visit.text("text").strip(), visit.text("after"), visit.uploads()
-    key = fingerprint(visit.text("once") or runtime.clock(), text, [(each.filename, each.size) for each in uploads])
+async def send_message(request: ConsoleRequest) -> ActionResult:
+    """Start a turn. The same message sent twice is one run."""
+    text = request.text("text").strip()
+    after = request.text("after")
+    uploads = request.uploads()
     if not text:
-        raise UsageError("Say what to do with it." if uploads else "Say what you want done.")
+        raise UsageError("Say what to do with the attachment." if uploads else "Say what you want done.")
     command, _, argument = text.partition(" ")
     if command == "/jobs":
-        return Done(visit.workspace.conversations.answer_jobs_command(_last(visit, after) if after else None, argument))
-    if not runtime.records.exists(name := id_for("request", key)):
-        workspace = _working_as(visit, last := _last(visit, after) if after else None)
-        _refuse_commands(visit, text, workspace.folder)
-        files, agent = await _kept(visit, key, uploads), visit.text("agent") or None
-        try:
-            if last and last.status is Status.RUNNING:
-                for path in files:  # one that is no good must not cost the run
-                    attachment(path, runtime.layout, runtime.labels, workspace.folder)
-                await visit.service.cancel(last.id)
-            await visit.service.begun(
-                lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
-            )
-        finally:
-            for path in () if runtime.records.exists(name) else files:
+        return ActionResult(request.workspace.conversations.answer_jobs_command(_find_last_turn(request), argument))
+    attached = [(upload.filename, upload.size) for upload in uploads]
+    key = fingerprint(request.text("once") or request.runs.now(), text, attached)
+    run_id = request.runs.id_for_key(key)
+    if not request.runs.exists(run_id):
+        await _start_turn(request, text, key)
+    return ActionResult(to=None if after else url("chat", run_id))
+
+
+async def _start_turn(request: ConsoleRequest, text: str, key: str) -> None:
+    """Start the run for a message. A turn that is still running is stopped first, which is how the owner steers."""
+    last = _find_last_turn(request)
+    workspace = _workspace_for(request, last)
+    _reject_unknown_command(workspace, text)
+    files = await _save_uploads(request, key)
+    agent = request.text("agent") or None
+    try:
+        if last and last.status is Status.RUNNING:
+            for path in files:  # a bad attachment must not cost the running turn
+                WorkspaceFiles(workspace).check_attachment(path)
+            await request.service.cancel(last.id)
+        await request.service.begun(
+            lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
+        )
+    finally:
+        if not request.runs.exists(request.runs.id_for_key(key)):
+            for path in files:
                 path.unlink()
-    return Done(to=None if after else url("chat", name))
+
+
+def _find_last_turn(request: ConsoleRequest) -> Run | None:
+    """Return the last turn of the conversation that a message continues, or None if it starts a new one."""
+    after = request.text("after")
+    return request.workspace.conversations.last_turn(after) if after else None
+
+
+def _workspace_for(request: ConsoleRequest, turn: Run | None) -> Workspace:
+    """Return the workspace set to the turn's working folder, if that still exists."""
+    if turn and turn.contract.folder:
+        with suppress(UsageError):
+            return request.workspace.at(turn.contract.folder)
+    return request.workspace
+
+
+def _reject_unknown_command(workspace: Workspace, text: str) -> None:
+    command = re.match(r"/([\w:.-]+)(?:\s|$)", text)
+    if command and not is_run_command(workspace, command[1]):
+        offered = ", ".join(f"/{name}" for name in slash_commands.offered_in("console"))
+        raise UsageError(f"There is no /{command[1]} here. There are {offered} and your skills; the rest are buttons.")
+
+
+async def _save_uploads(request: ConsoleRequest, key: str) -> list[Path]:
+    folder = request.workspace.path / ATTACHED
+    return [
+        keep_upload(folder, upload.filename or "", f"{key} {number}", await upload.read())
+        for number, upload in enumerate(request.uploads())
+    ]
 
 
 @route("POST /chat/{run}/again")
-async def again(visit: ConsoleRequest, run: str) -> Done:
-    """As a new turn, since a conversation only grows. Its attachments are in the conversation already."""
-    asked = visit.workspace.get(run)
-    workspace, text = _working_as(visit, asked), asked.contract.intent
-    await visit.service.begun(lambda options: workspace.run(text, after=asked, key=f"again {asked.id}", **options))
-    return Done()
+async def ask_again(request: ConsoleRequest, run: str) -> ActionResult:
+    """Repeat a request as a new turn, since a conversation only grows. Its attachments are already in there."""
+    turn = request.workspace.get(run)
+    workspace = _workspace_for(request, turn)
+    await request.service.begun(
+        lambda options: workspace.run(turn.contract.intent, after=turn, key=f"again {turn.id}", **options)
+    )
+    return ActionResult()
 
 
 @route("POST /chat/{run}/clean")
-async def clean(visit: ConsoleRequest, run: str) -> Done:
-    visit.workspace.clean(run)
-    return Done("The conversation now holds nothing below MEDIUM.")
+async def drop_untrusted_text(request: ConsoleRequest, run: str) -> ActionResult:
+    request.workspace.clean(run)
+    return ActionResult("The conversation now holds nothing below MEDIUM.")
 
 
 @route("POST /chat/{run}/end")
-async def end(visit: ConsoleRequest, run: str) -> Done:
-    """As /new does in the terminal, it stops the conversation's jobs and has the curator file what it remembered."""
-    if (last := _last(visit, run)).status is not Status.RUNNING:
-        visit.workspace.conversations.stop_jobs(last)
-        visit.service.spawn(visit.service.drive(lambda options: visit.workspace.memory.promote(last, **options)))
-    return Done(to="/chat")
+async def end_conversation(request: ConsoleRequest, run: str) -> ActionResult:
+    """Stop the conversation's jobs and have the curator file what it remembered, as /new does in the terminal."""
+    workspace = request.workspace
+    last = workspace.conversations.last_turn(run)
+    if last.status is not Status.RUNNING:
+        workspace.conversations.stop_jobs(last)
+        request.service.spawn(request.service.drive(lambda options: workspace.memory.promote(last, **options)))
+    return ActionResult(to="/chat")

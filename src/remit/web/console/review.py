@@ -1,4 +1,4 @@
-"""Approvals and patches."""
+"""The pages and actions for approvals and patches."""
 
 import asyncio
 import json
@@ -7,125 +7,144 @@ from pathlib import Path
 from typing import Any
 
 from remit.api.file_editor import text_of
-from remit.core import events as ev
-from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.api.options import Options
+from remit.api.patch_review import PatchQueries
+from remit.api.types import Approval, Proposal
+from remit.core.errors import NotFoundError, UsageError
 from remit.core.formatting import visible
-from remit.engine.calls.approvals import Approval
-from remit.web.console import diffs
+from remit.core.run import Run
+from remit.present import side_by_side
 from remit.web.console.render import url
-from remit.web.console.request import ConsoleRequest, Done, Page, route
+from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
-MOST_PATCHES = 30
-GLANCE = 2.0  # seconds to wait for an approved call, before saying that it still runs
+PATCHES_PER_PAGE = 30
+MAX_PATCHES_PER_PAGE = 2000
+CALL_WAIT_SECONDS = 2.0  # how long to wait for an approved call, before saying that it is still running
 
 
 @route("GET /review")
-async def review(visit: ConsoleRequest) -> Page:
-    patches, most = visit.runtime.patches, min(visit.number("most") or MOST_PATCHES, 2000)
-    latest = patches.latest(most + 1)
-    values = {"pending": patches.pending()[::-1], "settled": [each for each in latest[:most] if each.verdict]}
-    more = 4 * most if len(latest) > most else None
-    return Page("review", values | {"approvals": visit.workspace.approvals(), "more": more})
+async def show_review(request: ConsoleRequest) -> Page:
+    patches = PatchQueries(request.workspace)
+    limit = min(request.number("most") or PATCHES_PER_PAGE, MAX_PATCHES_PER_PAGE)
+    latest = patches.latest(limit + 1)
+    values = {
+        "approvals": request.workspace.approvals(),
+        "pending": patches.pending()[::-1],
+        "settled": [proposal for proposal in latest[:limit] if proposal.verdict],
+        "more": 4 * limit if len(latest) > limit else None,
+    }
+    return Page("review", values)
 
 
-def _edited(visit: ConsoleRequest, approval: Approval) -> dict[str, Any] | None:
-    """A text is edited as it is, and anything else as JSON. None if nothing was changed."""
+@route("POST /runs/{run}/approvals/{approval}/approve")
+async def approve_call(request: ConsoleRequest, run: str, approval: str) -> ActionResult:
+    return await _answer_and_report(request, run, approval, approved=True)
+
+
+@route("POST /runs/{run}/approvals/{approval}/reject")
+async def reject_call(request: ConsoleRequest, run: str, approval: str) -> ActionResult:
+    return await _answer_and_report(request, run, approval, approved=False)
+
+
+async def _answer_and_report(request: ConsoleRequest, run: str, approval_id: str, *, approved: bool) -> ActionResult:
+    was_open = await answer_approval(request, run, approval_id, approved=approved)
+    outcome = request.workspace.oversight.outcome(approval_id)
+    if was_open:
+        return ActionResult(outcome.text, ok=outcome.state != "not done")
+    text, matches_answer = outcome.after_late_answer(approved)
+    return ActionResult(text, ok=matches_answer)
+
+
+async def answer_approval(request: ConsoleRequest, run: str, approval_id: str, *, approved: bool) -> bool:
+    """Answer an approval, and give its call a moment to end. Return False if it was no longer open."""
+    workspace = request.workspace
+
+    def get_state() -> str:
+        return workspace.oversight.outcome(approval_id).state
+
+    # The answer to another of the run's approvals may have resumed it.
+    await workspace.conversations.wait_until_stopped(request.runs.id_of(run), only_while=lambda: get_state() == "open")
+    if get_state() != "open":
+        return False
+    arguments = _read_edited_arguments(request, request.runs.approval(approval_id)) if approved else None
+    always = bool(request.text("always"))
+    project = bool(request.text("project"))
+
+    async def resume(options: Options) -> Run:
+        if approved:
+            return await workspace.approve(approval_id, arguments=arguments, always=always, project=project, **options)
+        return await workspace.reject(approval_id, request.text("reason"), **options)
+
+    _, task = await request.service.begun(resume)
+    deadline = time.monotonic() + CALL_WAIT_SECONDS
+    while not task.done() and time.monotonic() < deadline and get_state() in ("approved", "running"):
+        await asyncio.wait([task], timeout=0.1)
+    return True
+
+
+def _read_edited_arguments(request: ConsoleRequest, approval: Approval) -> dict[str, Any] | None:
+    """Return the call's arguments as the owner edited them, or None if nothing was changed.
+
+    A text is edited as it is, and any other value as JSON.
+    """
     arguments = dict(approval.arguments)
-    for name, old in approval.arguments.items():
-        for text in visit.texts(f"argument {name}"):
+    for name, original in approval.arguments.items():
+        for text in request.texts(f"argument {name}"):
+            if isinstance(original, str):
+                is_unchanged = text == visible(original)  # the text box spelt out its control characters
+                arguments[name] = original if is_unchanged else text
+                continue
             try:
-                arguments[name] = (old if text == visible(old) else text) if isinstance(old, str) else json.loads(text)
+                arguments[name] = json.loads(text)
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"{name} is not valid JSON: {error}. Nothing was run.") from error
     return None if arguments == approval.arguments else arguments
 
 
-async def answer(visit: ConsoleRequest, run: str, name: str, approved: bool) -> bool:
-    """Answer an approval, and give its call a moment to end. False if it was not open any more."""
-    runtime, workspace, run = visit.runtime, visit.workspace, visit.runtime.records.id_of(run)
-    # The answer to another of its questions may have set the run going.
-    await workspace.conversations.wait_until_stopped(
-        run, only_while=lambda: workspace.oversight.outcome(name).state == "open"
-    )
-    if workspace.oversight.outcome(name).state != "open":
-        return False
-    arguments = _edited(visit, runtime.records.approval(name)) if approved else None
-    always, project = bool(visit.text("always")), bool(visit.text("project"))
-    _, driving = await visit.service.begun(
-        lambda options: (
-            workspace.approve(name, arguments=arguments, always=always, project=project, **options)
-            if approved
-            else workspace.reject(name, visit.text("reason"), **options)
-        )
-    )
-    deadline = time.monotonic() + GLANCE
-    while not driving.done() and time.monotonic() < deadline:
-        if workspace.oversight.outcome(name).state not in ("approved", "running"):
-            break
-        await asyncio.wait([driving], timeout=0.1)
-    return True
-
-
-async def _answer_one(visit: ConsoleRequest, run: str, approval: str, approved: bool) -> Done:
-    was_open = await answer(visit, run, approval, approved)
-    found = visit.workspace.oversight.outcome(approval)
-    if was_open:
-        return Done(found.text, ok=found.state != "not done")
-    text, is_as_wished = found.after_late_answer(approved)
-    return Done(text, ok=is_as_wished)
-
-
-@route("POST /runs/{run}/approvals/{approval}/approve")
-async def approve(visit: ConsoleRequest, run: str, approval: str) -> Done:
-    return await _answer_one(visit, run, approval, True)
-
-
-@route("POST /runs/{run}/approvals/{approval}/reject")
-async def reject(visit: ConsoleRequest, run: str, approval: str) -> Done:
-    return await _answer_one(visit, run, approval, False)
-
-
 @route("GET /patches/{patch}")
-async def patch_page(visit: ConsoleRequest, patch: str) -> Page:
-    runtime, misfit = visit.runtime, None
-    proposal = runtime.patches.get(patch)
-    sides = runtime.patches.sides(proposal)
-    try:
-        if check := {"pending": runtime.patches.stage, "accepted": runtime.patches.unstage}.get(proposal.status):
-            check(proposal)
-    except RemitError as error:
-        misfit = str(error).removesuffix(" Nothing was changed.")
-    scores = (each.payload for each in runtime.journal.latest("evolved", "patch", proposal.id, 1))
-    files = [
-        (path, diffs.between(before, after), before is None, None if after is None else text_of(after))
-        for path, (before, after) in sides.items()
-    ]
+async def show_patch(request: ConsoleRequest, patch: str) -> Page:
+    details = PatchQueries(request.workspace).details(patch)
+    files = []
+    for path, (before, after) in details.files.items():
+        new_text = None if after is None else text_of(after)
+        files.append((path, side_by_side.compare(before, after), before is None, new_text))
     values = {
-        "proposal": proposal,
+        "proposal": details.proposal,
         "files": files,
-        "misfit": misfit,
-        "evolved": next((each for each in scores if isinstance(each, ev.Evolved)), None),
-        "lowered_by": runtime.recorder().load(proposal.run).conversation.lowered_by.get(proposal.trust),
+        "conflict": details.conflict,
+        "evolved": details.evolved,
+        "tainted_by": details.tainted_by,
     }
     return Page("patch", values)
 
 
 @route("POST /patches/{patch}/{verdict}")
-async def settle(visit: ConsoleRequest, patch: str, verdict: str) -> Done:
-    oversight, proposal = visit.workspace.oversight, visit.runtime.patches.get(patch)
-    if proposal.status != ("accepted" if verdict == "revert" else "pending"):
-        is_as_wanted = proposal.status.startswith(verdict)
-        return Done(f"Patch {proposal.id} is {proposal.status} already.", ok=is_as_wanted)
-    texts = {
-        Path(part.target): text for n, part in enumerate(proposal.patch.parts) for text in visit.texts(f"text {n}")
-    }
+async def resolve_patch(request: ConsoleRequest, patch: str, verdict: str) -> ActionResult:
+    workspace = request.workspace
+    proposal = PatchQueries(workspace).get(patch)
+    required_status = "accepted" if verdict == "revert" else "pending"
+    if proposal.status != required_status:
+        matches_verdict = proposal.status.startswith(verdict)
+        return ActionResult(f"Patch {proposal.id} is {proposal.status} already.", ok=matches_verdict)
+    edited_texts = _read_edited_files(request, proposal)
     match verdict:
+        case "accept" if edited_texts:
+            resolved = await workspace.tending.amend(patch, edited_texts)
         case "accept":
-            settled = await visit.workspace.tending.amend(patch, texts) if texts else oversight.accept(patch)
+            resolved = workspace.oversight.accept(patch)
         case "reject":
-            settled = oversight.reject(patch, visit.text("reason"))
+            resolved = workspace.oversight.reject(patch, request.text("reason"))
         case "revert":
-            settled = oversight.revert(patch)
+            resolved = workspace.oversight.revert(patch)
         case _:
             raise NotFoundError("A patch can be accepted, rejected or reverted.")
-    return Done(f"Patch {settled.id} is {settled.status}.", None if settled.id == patch else url("patches", settled.id))
+    new_page = None if resolved.id == patch else url("patches", resolved.id)  # an edited patch is a new one
+    return ActionResult(f"Patch {resolved.id} is {resolved.status}.", new_page)
+
+
+def _read_edited_files(request: ConsoleRequest, proposal: Proposal) -> dict[Path, str]:
+    texts = {}
+    for number, part in enumerate(proposal.patch.parts):
+        for text in request.texts(f"text {number}"):
+            texts[Path(part.target)] = text
+    return texts
