@@ -190,6 +190,6 @@ def test_revoke_says_what_it_marked_and_land_takes_staged_writes(cli, root):
     result = cli("run", "Go", "--staged", "--until", "false", "--repairs", 0, "--agent", "coder")
     run = cli("runs", "--json").json[0]["run"]
     assert f"remit land {run}" in result.err
-    assert cli("land", run).out == "Landed a.md\n"
+    assert cli("land", run).out == "Applied a.md\n"
     assert "Now UNTRUSTED: a.md" in cli("revoke", "coder").out and "REVOKED" in cli("agents").out
     assert cli("revoke", "coder", "--lift").status == 0 and cli("revoke", "nobody").status == 2

@@ -331,7 +331,7 @@ async def choose_erasure(memory: Memory, words: str) -> Erasure | None:
     try:
         return memory.erasure(words)
     except AmbiguousError as ambiguous:
-        say(f'"{words}" could mean:\n{ambiguous.list_memory}', stderr=True)
+        say(f'"{words}" could mean:\n{ambiguous.listing}', stderr=True)
         names = {str(number): candidate.name for number, candidate in enumerate(ambiguous.candidates, 1)}
     while answer := (await prompts.ask("Which? Give numbers, or Enter for none: ") or "").replace(",", " ").split():
         if all(number in names for number in answer):

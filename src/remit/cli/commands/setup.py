@@ -51,7 +51,7 @@ def init(
     if is_attended():
         default_model = workspace_setup.model_names(None, settings)[0]
         name, timezone, model = run_blocking(_interview(name, timezone, model, settings.timezone, default_model))
-    touched = workspace_setup.initialise(layout, layout, name, timezone, model)
+    touched = workspace_setup.initialise(layout, name, timezone, model)
     if template:
         plan, folders, given = template
         plan.carry_out()
