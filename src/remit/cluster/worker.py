@@ -21,6 +21,7 @@ from remit.cluster.workflows import Permit, Work, permit
 from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
 from remit.guard.sandbox import sandbox
+from remit.runtime.distributed.dispatch import DEFAULT
 from remit.store.fs.files import describe
 from remit.store.journal.leases import WORKER
 
@@ -37,7 +38,7 @@ class Worker:
             raise UsageError(
                 "A worker needs the journal on PostgreSQL: `remit migrate --to URL`. To try it: `remit cluster`."
             )
-        self._handover, self._queues, self._slots = runtime.handover, list(dict.fromkeys(queues)), slots
+        self._handover, self._queues, self._slots = runtime.handover, list(dict.fromkeys(queues or [DEFAULT])), slots
         self._server, self._turns = self._handover.leases.server, Turns(runtime, self._handover)
         runtime.handover, runtime.is_worker = None, True  # what a run starts apart from itself stays in its slot
         self.name = f"{socket.gethostname()[:30]}-{os.getpid()}-{new_id()[:3]}"

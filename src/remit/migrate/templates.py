@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,11 @@ def manifest_of(folder: Path) -> Manifest:
     if isinstance(given.get("format"), int) and given["format"] > FORMAT:
         raise UsageError("A newer Remit made that template. Upgrade Remit.")
     return forms.filled(Manifest, given, folder / MANIFEST)
+
+
+def open_source(source: str) -> AbstractContextManager[Path]:
+    """Open a template's folder, cloning it first if `source` is a git URL."""
+    return source_folders.opened(source)
 
 
 def _settings(key: str, value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:

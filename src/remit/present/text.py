@@ -4,9 +4,21 @@ from remit.memory.claims import id_of
 from remit.search.items import RECALLED, Item
 from remit.search.snippets import dating, source_of, spoken
 from remit.store.definitions.skills import plain
+from remit.store.formats.managed_sections import fenced
 from remit.store.fs.files import describe, shown, size_text
 
-__all__ = ["dating", "describe", "is_passage", "plain", "short_note_name", "shown", "size_text", "source_of", "spoken"]
+__all__ = [
+    "dating",
+    "describe",
+    "fenced",
+    "is_passage",
+    "plain",
+    "short_note_name",
+    "shown",
+    "size_text",
+    "source_of",
+    "spoken",
+]
 
 
 def short_note_name(name: str) -> str:

@@ -1,25 +1,23 @@
-"""Who gets in: only the owner and their callers, and only from a page or a program that means to reach this service.
+"""Admit only the owner and their callers, and only from a page or program that means to reach this service.
 
-There is no cookie, since a browser sends one to every port of its host. A browser keeps a key in its local storage,
-which only this origin can read, and sends it in a header. A navigation cannot do that, so it gets the entry page,
-whose script asks for the same address again with the key.
+There is no cookie, since a browser sends one to every port of its host. Instead the browser keeps a key in its local
+storage, which only this origin can read, and sends it in a header. Following a link cannot add a header, so that gets
+the entry page, whose script asks for the same address again with the key.
 """
 
 import hmac
 import re
-import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from remit.api.callers import Callers, RefusedError
 from remit.core import client_token, service_address
-from remit.store.fs.files import write_atomically
-from remit.store.fs.layout import Layout
+from remit.web.bodies import error_response
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _PROTOCOLS: dict[str, client_token.CallerProtocol] = {
@@ -36,7 +34,7 @@ _ENTRY_PAGE = (
     '<script src="/static/keyed.js"></script><script src="/static/enter.js" data-key="{key}"></script>'
     "<noscript>The console needs JavaScript. Turn it on, and run `remit open`.</noscript>"
 )
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -47,97 +45,125 @@ _HEADERS = {
 }
 
 
-def token_of(layout: Layout) -> str:
-    """It is made once. Deleting its file and restarting makes a new one."""
-    path = layout.root / service_address.TOKEN
-    if not path.exists() or len(path.read_bytes().strip()) < 20:
-        write_atomically(path, secrets.token_urlsafe(32).encode(), mode=0o600)
-    return path.read_text().strip()
+def _is_same_secret(offered: str, expected: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), expected.encode())
 
 
-def refusal(status: int, text: str) -> Response:
-    return JSONResponse({"error": text}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+def _is_public(path: str, method: str | None) -> bool:
+    is_webhook = path.startswith("/hooks/") and method == "POST"  # it is checked by its signature
+    is_static_file = path.startswith("/static/") and method == "GET"  # these are the same for every workspace
+    return path == "/health" or is_webhook or is_static_file
 
 
-def _same(given: str, wanted: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), wanted.encode())
+def _read_bearer_token(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _ask_to_sign_in(request: HTTPConnection) -> Response:
+    """Answer a request that lacks the owner's token and a valid key."""
+    headers = request.headers
+    wants_page = "text/html" in headers.get("accept", "")
+    if "x-remit-key" in headers:
+        text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
+        if wants_page and "x-remit-script" not in headers:
+            return PlainTextResponse(text, 401)
+        return error_response(401, text)
+    if wants_page and request.scope.get("method") == "GET" and request.scope["path"] not in _STREAMS:
+        is_navigation = headers.get("sec-fetch-mode") == "navigate"
+        return HTMLResponse(_ENTRY_PAGE.format(key=""), 200 if is_navigation else 401)
+    return error_response(401, "This needs the owner's token. `remit service status` shows where it is.")
 
 
 class AuthMiddleware:
+    """Checks every request before the app sees it, and adds the security headers to every response."""
+
     def __init__(
-        self, app: ASGIApp, token: str, port: int, hosts: Callable[[], Collection[str]], callers: Callers
+        self, app: ASGIApp, token: str, port: int, extra_hosts: Callable[[], Collection[str]], callers: Callers
     ) -> None:
-        """`hosts` are further names under which it is reached."""
-        self._app, self._token, self._port, self._hosts = app, token, port, hosts
+        """`extra_hosts` returns the names, other than loopback, under which the service is reached."""
+        self._app = app
+        self._token = token
+        self._port = port
+        self._extra_hosts = extra_hosts
         self._callers = callers
-        self._began, self._used = int(time.time()), set[str]()
+        self._started = int(time.time())
+        self._used_tickets: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                for name, value in _HEADERS.items():
+                for name, value in _SECURITY_HEADERS.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
-        await (self._instead(HTTPConnection(scope)) or self._app)(scope, receive, guarded)
+        handler = self._intercept(HTTPConnection(scope)) or self._app
+        await handler(scope, receive, send_with_headers)
 
-    def _is_ours(self, host: str) -> bool:
-        return host.lower() in (*(f"{name}:{self._port}" for name in _LOOPBACK), *map(str.lower, self._hosts()))
+    def _intercept(self, request: HTTPConnection) -> Response | None:
+        """Return the response to send in place of the app's, or None to let the request through."""
+        headers = request.headers
+        path = request.scope["path"]
+        method = request.scope.get("method")
+        if not self._is_own_host(headers.get("host", "")):  # as when a page has pointed its own name at this machine
+            return error_response(
+                403, "That is not this service's name. To use a tunnel, add its name to hosts under [service]."
+            )
+        if "origin" in headers and not self._is_own_host(headers["origin"].partition("://")[2]):
+            return error_response(403, "Pages of other origins may not use this service.")
+        if _is_public(path, method):
+            return None
+        token = _read_bearer_token(request)
+        for prefix, protocol in _PROTOCOLS.items():
+            if f"{path}/".startswith(prefix):
+                return self._authenticate_caller(request, token, protocol)
+        if _is_same_secret(token, self._token) or self._is_valid_key(headers.get("x-remit-key", "")):
+            return None
+        if path == "/" and method == "GET" and self._redeem_sign_in_link(request.query_params):
+            return HTMLResponse(_ENTRY_PAGE.format(key=self._make_key(int(time.time()))))
+        return _ask_to_sign_in(request)
 
-    def _instead(self, request: HTTPConnection) -> Response | None:
-        headers, path, method = request.headers, request.scope["path"], request.scope.get("method")
-        if not self._is_ours(headers.get("host", "")):  # as when a page has pointed its own name at this machine
-            return refusal(403, "That is not this service's name. A tunnel's belongs in hosts under [service].")
-        if "origin" in headers and not self._is_ours(headers["origin"].partition("://")[2]):
-            return refusal(403, "Pages of other origins may not use this service.")
-        if path == "/health" or (path.startswith("/hooks/") and method == "POST"):  # a webhook is signed
-            return None
-        if path.startswith("/static/") and method == "GET":  # the same files for every workspace
-            return None
-        scheme, _, offered = headers.get("authorization", "").partition(" ")
-        offered = offered.strip() * (scheme.lower() == "bearer")
-        if door := next((door for start, door in _PROTOCOLS.items() if f"{path}/".startswith(start)), None):
-            return self._admit(request, offered, door)
-        if _same(offered, self._token) or self._is_valid_key(headers.get("x-remit-key", "")):
-            return None
-        if (path, method) == ("/", "GET") and self._lets_in(request.query_params):
-            return HTMLResponse(_ENTRY_PAGE.format(key=self._key_for(int(time.time()))))
-        wants_page = "text/html" in headers.get("accept", "")
-        if "x-remit-key" in headers:
-            text = "This browser is not signed in. Run `remit open`, or use the link that `remit serve` printed."
-            return PlainTextResponse(text, 401) if wants_page and "hx-request" not in headers else refusal(401, text)
-        if wants_page and method == "GET" and path not in _STREAMS:
-            is_navigation = headers.get("sec-fetch-mode") == "navigate"
-            return HTMLResponse(_ENTRY_PAGE.format(key=""), 200 if is_navigation else 401)
-        return refusal(401, "This needs the owner's token. `remit service status` shows where it is.")
+    def _is_own_host(self, host: str) -> bool:
+        own_hosts = [f"{name}:{self._port}" for name in _LOOPBACK] + [name.lower() for name in self._extra_hosts()]
+        return host.lower() in own_hosts
 
-    def _key_for(self, issued: int) -> str:
-        return f"{issued}.{hmac.digest(self._token.encode(), f'console {issued}'.encode(), 'sha256').hex()}"
+    def _make_key(self, issued: int) -> str:
+        signature = hmac.digest(self._token.encode(), f"console {issued}".encode(), "sha256").hex()
+        return f"{issued}.{signature}"
 
     def _is_valid_key(self, key: str) -> bool:
-        parts = re.fullmatch(r"([0-9]{1,12})\.\w+", key)
-        if not parts:
+        match = re.fullmatch(r"([0-9]{1,12})\.\w+", key)
+        if not match:
             return False
-        issued = int(parts[1])
-        return _same(key, self._key_for(issued)) and time.time() - issued < SESSION_SECONDS
+        issued = int(match[1])
+        return _is_same_secret(key, self._make_key(issued)) and time.time() - issued < SESSION_SECONDS
 
-    def _admit(self, request: HTTPConnection, token: str, door: client_token.CallerProtocol) -> Response | None:
-        """With the owner's own token, it is still a program that speaks."""
+    def _authenticate_caller(
+        self, request: HTTPConnection, token: str, protocol: client_token.CallerProtocol
+    ) -> Response | None:
+        """Put the token's caller into the request's scope, or return an error."""
+        if not token:
+            return error_response(401, "This needs a token. The owner makes one with `remit tokens issue`.")
         try:
-            if not token:
-                raise RefusedError("This needs a token. The owner makes one with `remit tokens issue`.")
-            own = _same(token, self._token)
-            request.scope["caller"] = (
-                self._callers.described(door, door) if own else self._callers.bearer_of(token, door)
-            )
+            if _is_same_secret(token, self._token):  # even with the owner's token, it is a program that speaks
+                request.scope["caller"] = self._callers.described(protocol, protocol)
+            else:
+                request.scope["caller"] = self._callers.bearer_of(token, protocol)
         except RefusedError as error:
-            return refusal(401, str(error))
+            return error_response(401, str(error))
         return None
 
-    def _lets_in(self, query: Mapping[str, str]) -> bool:
-        if not (parts := re.fullmatch(r"([0-9]{1,12})\.(\w+)\.\w+", given := query.get("ticket", ""))):
-            return _same(query.get("token", ""), self._token)
-        fresh = max(self._began, time.time() - TICKET_SECONDS) <= int(parts[1]) and given not in self._used
-        if valid := fresh and _same(given, service_address.ticket(self._token, int(parts[1]), parts[2])):
-            self._used.add(given)
-        return valid
+    def _redeem_sign_in_link(self, query: Mapping[str, str]) -> bool:
+        """Return whether the query has the owner's token or a fresh ticket. A ticket works only once."""
+        ticket = query.get("ticket", "")
+        match = re.fullmatch(r"([0-9]{1,12})\.(\w+)\.\w+", ticket)
+        if not match:
+            return _is_same_secret(query.get("token", ""), self._token)
+        issued, nonce = int(match[1]), match[2]
+        is_expired = issued < max(self._started, time.time() - TICKET_SECONDS)
+        if is_expired or ticket in self._used_tickets:
+            return False
+        if not _is_same_secret(ticket, service_address.ticket(self._token, issued, nonce)):
+            return False
+        self._used_tickets.add(ticket)
+        return True

@@ -7,9 +7,9 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
+from remit.api.types import Message
 from remit.core.formatting import visible
 from remit.core.threads import in_thread
-from remit.store.journal.outbox import Message
 
 _APPLE = ["-e", "on run given", "-e", 'display notification (item 1 of given) with title "Remit"', "-e", "end run"]
 

@@ -2,15 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import httpx2
 
+from remit.api import channel_secrets
+from remit.api.types import Message
 from remit.channels.base import DeliveryError
 from remit.channels.webhook import WebhookSettings
-from remit.store.config import interpolation
-from remit.store.formats import webhook_signatures
-from remit.store.journal.outbox import Message
 
 
 @dataclass(frozen=True)
@@ -22,10 +20,10 @@ class Webhook:
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
         url, secret = self.settings.url, self.settings.secret
-        if name := interpolation.unset(f"{url} {secret}"):
+        if name := channel_secrets.unset_variable(f"{url} {secret}"):
             raise DeliveryError(f"${{{name}}} is not set.")
         body = json.dumps({"type": "remit.message", "id": key, "about": part.about, "text": part.text}).encode()
-        headers = webhook_signatures.signed(secret, key, datetime.now(UTC), body) if secret else {"webhook-id": key}
+        headers = channel_secrets.webhook_headers(secret, key, body)
         try:
             async with httpx2.AsyncClient(timeout=30, headers={"Content-Type": "application/json"}) as client:
                 answer = await client.post(url, content=body, headers=headers)

@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The JSON API and the OpenAI-style chat endpoint."""
