@@ -8,44 +8,41 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api.attachments import ATTACHED, attachment, is_invocable, keep_upload
-from remit.channels import pairing
+from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.channel_conversation import ChannelConversation
+from remit.api.types import Message, Queued
 from remit.channels.base import ChatChannel, DeliveryError
-from remit.core.artifact import Zone
-from remit.core.errors import NotFoundError, RemitError, UsageError
+from remit.core.errors import NotFoundError, RemitError
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.core.trust import Trust
-from remit.engine.recorder import id_for
+from remit.present import slash_commands
+from remit.present.text import describe, shown
+from remit.service.channel_queues import ChannelQueues
 from remit.service.notifications import question
 from remit.service.service import Service, log
-from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import describe, shown
-from remit.store.fs.layout import real
-from remit.store.journal.outbox import INCOMING, Message, Queued
 
 TOGETHER = 0.5  # seconds in which a forwarded message or another file may follow its comment
-HELP = """Write as you would in the terminal, or send a file.
-/new starts a new conversation
-/stop stops what is running
-/clean goes on without what lowered trust
-/jobs lists what runs in the background; /jobs stop N ends one
-/waiting shows what waits for you
-/file PATH sends you a file of the workspace
-/remember TEXT keeps a fact
-/good and /bad WHY keep the last answer as a case to learn from"""
+HELP = "\n".join(
+    [
+        "Write as you would in the terminal, or send a file.",
+        *(f"/{name} - {text}" for name, text in slash_commands.offered_in("channel").items()),
+    ]
+)
 
 
 class Chat:
     """An `Inbox`. Messages are answered one after another, and buttons and /stop at once."""
 
     def __init__(self, service: Service, name: str, channel: ChatChannel) -> None:
-        self._service, self._runtime, self._workspace = service, service.runtime, service.workspace
-        self._name, self.channel = name, channel
-        self._said, self._pressed = f"{INCOMING}{name}", f"{INCOMING}{name}, at once"
+        self._service = service
+        self._workspace = service.workspace
+        self._queues = ChannelQueues(service)
+        self._conversation = ChannelConversation(service.workspace, name)
+        self._name = name
+        self.channel = channel
+        self._said, self._pressed = self._queues.incoming_queues(name)
         self._handling: dict[int, asyncio.Task[None]] = {}  # by message
         self._commands: dict[str, Callable[[Queued, str], Awaitable[str | None]]] = {
-            "start": self._help,
             "help": self._help,
             "new": self._new,
             "stop": self._stop,
@@ -58,14 +55,15 @@ class Chat:
         }
 
     def admits(self, sender: str, text: str) -> bool:
-        marks = self._runtime.marks
-        if text and pairing.pair(marks, self._name, sender, text, now := self._runtime.clock()):
+        pairing = self._conversation.pairing
+        now = self._queues.now()
+        if text and pairing.try_code(sender, text, now):
             self.say(f"paired {now}", f"Paired with {self._workspace.path.name}.\n\n{HELP}")
             return False
-        return sender == pairing.owner_of(marks, self._name)
+        return sender == pairing.owner
 
     def has(self, key: str) -> bool:
-        return any(self._runtime.messages.has(queue, key) for queue in (self._said, self._pressed))
+        return any(self._queues.messages.has(queue, key) for queue in (self._said, self._pressed))
 
     def save(self, name: str, key: str, data: bytes, *, by_owner: bool = False) -> Path:
         folder = ATTACHED if by_owner else Path("inbox", self._name)
@@ -73,7 +71,7 @@ class Chat:
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         urgent = pressed or message.text.strip().lower() == "/stop"
-        message = Message.model_validate(self._runtime.secrets().mask_all(message.model_dump()))
+        message = self._conversation.mask_secrets(message)
         self._service.tell(self._pressed if urgent else self._said, key, message)
         self.attend()
 
@@ -83,7 +81,7 @@ class Chat:
 
     def attend(self) -> None:
         """To what is on disk, which after a restart is all that was not answered."""
-        messages = self._runtime.messages
+        messages = self._queues.messages
         for queued in (*messages.open(self._said, 1), *messages.open(self._pressed)):
             if queued.id not in self._handling and not self._service.closing:
                 self._handling[queued.id] = task = self._service.spawn(self._handle(queued))
@@ -93,7 +91,7 @@ class Chat:
         """Also for one that was stopped before it began. One that a shutdown stopped is kept."""
         del self._handling[queued.id]
         if not (task.cancelled() and self._service.closing):
-            self._runtime.messages.close(queued)
+            self._queues.messages.close(queued)
             self.attend()
 
     async def _handle(self, queued: Queued) -> None:
@@ -106,11 +104,13 @@ class Chat:
 
     async def _answer(self, queued: Queued) -> str | None:
         text = queued.message.text.strip()
-        if (slash := re.fullmatch(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", text, re.S)) and slash[1].lower() in self._commands:
-            return await self._commands[slash[1].lower()](queued, slash[2] or "")
+        slash = re.fullmatch(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", text, re.S)
+        command = slash_commands.resolve(slash[1].lower(), "channel") if slash else None
+        if slash and command in self._commands:  # /remember has no handler, since a run carries it out
+            return await self._commands[command](queued, slash[2] or "")
         if queued.channel == self._pressed:
             return await self._press(*text.partition(" ")[::2])
-        if slash and not is_invocable(slash[1], self._runtime.layout, self._workspace.folder):
+        if slash and not self._conversation.is_invocable(slash[1]):
             return f"There is no /{slash[1]} here.\n\n{HELP}"
         await asyncio.sleep(TOGETHER)
         typing = asyncio.create_task(self._typing())
@@ -123,9 +123,7 @@ class Chat:
     def _merged(self, first: Queued) -> Queued:
         """With the files and forwarded messages that came right after it."""
         others, message = [], first.message
-        for each in (
-            [] if self._runtime.records.exists(self._run_of(first)) else self._runtime.messages.open(self._said)[1:]
-        ):
+        for each in [] if self._conversation.has_run_for(first.key) else self._queues.messages.open(self._said)[1:]:
             if each.message.text or each.time - first.time > timedelta(seconds=5):
                 break
             quoted = {
@@ -135,42 +133,17 @@ class Chat:
                 update={"quoted": message.quoted | quoted, "files": message.files + each.message.files}
             )
             others.append(each)
-        return self._runtime.messages.merge(first, message, others) if others else first
-
-    def _run_of(self, queued: Queued) -> str:
-        return id_for("request", f"{self._name} {queued.key}")
-
-    def _last(self) -> Run | None:
-        name = self._runtime.marks.get(f"conversation:{self._name}")
-        return self._runtime.records.get(self._runtime.records.last_turn(name)) if name else None
+        return self._queues.messages.merge(first, message, others) if others else first
 
     async def _turn(self, queued: Queued) -> Run:
-        runtime, message, name = self._runtime, queued.message, self._run_of(queued)
-        while (last := self._last()) and runtime.leases.held(last.id):  # a button has set it going again
-            await asyncio.sleep(0.2)
-        quiet = last and runtime.clock() - last.updated > timedelta(minutes=runtime.settings.service.idle_minutes)
-        if last and quiet and last.trust < Trust.MEDIUM and not runtime.records.exists(name):
-            self._workspace.clean(last)
-        readable, others = [], []
-        for path in map(Path, message.files):
-            with suppress(UsageError):
-                readable += [path] * bool(attachment(path, runtime.layout, runtime.labels, self._workspace.folder))
-            others += [shown(path, self._workspace.folder)] * (path not in readable)
-        quoted = message.quoted | ({"files that came with it, and are not text": "\n".join(others)} if others else {})
-        text, key = message.text or prompt(runtime.layout, "forwarded"), f"{self._name} {queued.key}"
-        try:
-            return await self._service.drive(
-                lambda options: self._workspace.run(
-                    text, after=last, attach=readable, untrusted=quoted, key=key, **options
-                )
-            )
-        finally:
-            if runtime.records.exists(name):
-                runtime.marks.set(f"conversation:{self._name}", name)
+        last = await self._conversation.prepare_turn(queued.key)
+        return await self._service.drive(
+            lambda options: self._conversation.run_turn(queued.key, queued.message, last, **options)
+        )
 
     async def _typing(self) -> None:
         with suppress(DeliveryError):
-            while owner := pairing.owner_of(self._runtime.marks, self._name):
+            while owner := self._conversation.pairing.owner:
                 await self.channel.busy(owner)
                 await asyncio.sleep(4)
 
@@ -181,10 +154,8 @@ class Chat:
             return f"{proposal.status.capitalize()}: {shown(proposal.patch.target, workspace.path)}"
         if verb not in ("approve", "reject"):
             return None
-        runtime = self._runtime
         try:
-            while runtime.leases.held(runtime.records.approval(name).run):  # it has a second question
-                await asyncio.sleep(0.2)
+            await self._conversation.wait_for_run_of(name)
             answer = workspace.approve if verb == "approve" else workspace.reject
             run = await self._service.drive(lambda options: answer(name, **options))
         except NotFoundError:
@@ -206,10 +177,10 @@ class Chat:
         return HELP
 
     async def _new(self, queued: Queued, argument: str) -> str:
-        if last := self._last():
+        if last := self._conversation.last_turn():
             self._workspace.conversations.stop_jobs(last)
             self._service.spawn(self._service.drive(lambda options: self._workspace.memory.promote(last, **options)))
-        self._runtime.marks.set(f"conversation:{self._name}", None)
+        self._conversation.pairing.set_conversation(None)
         return "A new conversation."
 
     async def _stop(self, queued: Queued, argument: str) -> str:
@@ -218,22 +189,22 @@ class Chat:
         if others:
             await asyncio.wait(others)
             return "Stopped."
-        last = self._last()
+        last = self._conversation.last_turn()
         if not last or last.status is not Status.RUNNING:
             return "Nothing is running."
         await self._service.cancel(last.id)
         return "Stopped."
 
     async def _clean(self, queued: Queued, argument: str) -> str:
-        if last := self._last():
+        if last := self._conversation.last_turn():
             self._workspace.clean(last)
         return "The conversation now holds nothing below MEDIUM."
 
     async def _jobs(self, queued: Queued, argument: str) -> str:
-        return self._workspace.conversations.answer_jobs_command(self._last(), argument)
+        return self._workspace.conversations.answer_jobs_command(self._conversation.last_turn(), argument)
 
     async def _judge(self, good: bool, queued: Queued, argument: str) -> str:
-        return await self._workspace.tending.judge(self._last(), good, argument)
+        return await self._workspace.tending.judge(self._conversation.last_turn(), good, argument)
 
     async def _waiting(self, queued: Queued, argument: str) -> str | None:
         for approval in (found := self._workspace.approvals()):
@@ -242,8 +213,8 @@ class Chat:
         return None if found else "Nothing waits for you."
 
     async def _file(self, queued: Queued, argument: str) -> str | None:
-        root, path = self._workspace.path, real(self._workspace.path / argument.strip().replace("\0", ""))
-        if not path.is_file() or self._runtime.layout.zone(path, root) not in (Zone.WORKING, Zone.STEERING):
+        path = self._conversation.sendable_file(argument)
+        if not path:
             return "That is no file of the workspace. Write it as in /file today.md."
         self._service.tell(self._name, queued.key, Message(files=(str(path),)))
         self._service.wake()

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from remit.api.types import Message
 from remit.channels.base import DeliveryError
 from remit.core.threads import in_thread
-from remit.store.fs.files import describe
-from remit.store.journal.outbox import Message
+from remit.present.text import describe
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""A chat endpoint in OpenAI's format, so that a front end made for that can talk to Remit.
+"""A chat endpoint in OpenAI's format, so that clients made for OpenAI can talk to Remit.
 
-A front end sends the whole conversation each time. It is known again by a hash of what was said.
+Such a client sends the whole conversation each time. Remit recognises it by a hash of its messages.
 """
 
 import asyncio
@@ -17,212 +17,279 @@ from starlette.responses import Response, StreamingResponse
 
 from remit.api.attachments import document, upload
 from remit.api.callers import why_not
+from remit.api.client_input import parse_fields
+from remit.api.client_sessions import ChatSessions, Transcript
+from remit.api.run_queries import RunQueries
 from remit.core import events as ev
-from remit.core.base import fingerprint
 from remit.core.client_token import Caller
 from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.core.updates import Delta
+from remit.core.updates import Delta, Update
 from remit.core.view import PromptPart
-from remit.engine.recorder import new_id
+from remit.present.text import describe
 from remit.service.service import Service
-from remit.store.formats import forms
-from remit.store.fs.files import describe
-from remit.web.api.events import HEARTBEAT
-from remit.web.api.openapi import OBJECT, as_json, endpoint, having, object_in, status_of
+from remit.web.api.events import HEARTBEAT_SECONDS, KEEP_ALIVE
+from remit.web.api.openapi import OBJECT, endpoint, object_with
+from remit.web.bodies import json_response, read_json_object, status_of
 
-REMIT = "remit"  # the main agent, as a model's name
-EARLIER = 200_000  # characters of a conversation that began elsewhere
+MAIN_MODEL = "remit"  # the main agent, as a model's name
+MAX_HISTORY_CHARS = 200_000  # of a conversation that began elsewhere
 
 
-class Said(BaseModel):
+class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[dict[str, Any]] | None = None
 
     @property
     def parts(self) -> list[dict[str, Any]]:
-        return self.content if isinstance(self.content, list) else [{"type": "text", "text": self.content or ""}]
+        if isinstance(self.content, list):
+            return self.content
+        return [{"type": "text", "text": self.content or ""}]
 
     @property
     def text(self) -> str:
-        return "\n".join(str(each.get("text", "")) for each in self.parts if each.get("type") == "text").strip()
+        return "\n".join(str(part.get("text", "")) for part in self.parts if part.get("type") == "text").strip()
 
 
-class Completion(BaseModel):
+class CompletionBody(BaseModel):
     """Other keys, such as temperature and tools, are ignored: the workspace has its own."""
 
-    model: str = REMIT
-    messages: Annotated[list[Said], Field(min_length=1)]
+    model: str = MAIN_MODEL
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
     stream: bool = False
     response_format: dict[str, Any] = {}
 
+    @property
+    def output_schema(self) -> Any:
+        if self.response_format.get("type") == "json_object":
+            return {"type": "object"}
+        json_schema = self.response_format.get("json_schema")
+        return json_schema.get("schema") if isinstance(json_schema, dict) else None
 
-def _models(service: Service, caller: Caller) -> dict[str, str]:
-    published = service.workspace.callers.published(caller)
-    return ({} if caller.agents else {REMIT: MAIN}) | {name: name for name in published}
 
-
-@endpoint("GET /v1/models", having(object="string", data="array"))
+@endpoint("GET /v1/models", object_with(object="string", data="array"))
 async def list_models(service: Service, request: Request) -> object:
-    """List `remit`, and the published agents, as OpenAI lists models."""
-    names = _models(service, request.scope["caller"])
-    return {"object": "list", "data": [{"id": e, "object": "model", "created": 0, "owned_by": REMIT} for e in names]}
-
-
-def _key(caller: Caller, model: str, said: Sequence[Said]) -> str:
-    words = [(each.role, each.text) for each in said if each.role in ("user", "assistant")]
-    return f"chat:{fingerprint(caller.id, model, words)[:32]}"
-
-
-def _file(part: dict[str, Any], trust: Trust) -> PromptPart:
-    inner = part.get(str(part.get("type")))
-    inner = inner if isinstance(inner, dict) else {"url": inner}
-    if not (
-        data := re.fullmatch(r"data:([\w/.+-]+);base64,(.*)", str(inner.get("url") or inner.get("file_data")), re.S)
-    ):
-        raise UsageError("A message can hold text, and pictures and files as data: URLs.")
-    try:
-        return upload(str(inner.get("filename") or "attachment"), base64.b64decode(data[2]), data[1], trust)
-    except (binascii.Error, ValueError) as error:
-        raise UsageError("An attachment is not valid base64.") from error
-
-
-def _drawn(service: Service, caller: Caller, asked: Completion) -> tuple[Contract, str | None]:
-    """With the run that it follows. An edited or regenerated turn starts afresh, and is handed what came before."""
-    runtime, (*earlier, last) = service.runtime, asked.messages
-    if not (agent := _models(service, caller).get(asked.model)):
-        raise NotFoundError(f'There is no model "{asked.model[:80]}". /v1/models lists them.')
-    inputs = [_file(each, caller.trust) for each in last.parts if each.get("type") != "text"]
-    if last.role != "user" or not (last.text or inputs):
-        raise UsageError("The last message should be the user's, and not be empty.")
-    after = runtime.marks.get(_key(caller, asked.model, earlier))
-    if after and (runtime.journal.successor(after) or runtime.leases.held(after)):
-        after = None
-    if not after and (before := "\n\n".join(f"{each.role}: {each.text}" for each in earlier if each.text)):
-        # What an assistant said may have come from any page.
-        answered = any(each.role not in ("system", "developer", "user") for each in earlier)
-        inputs.insert(
-            0, document("the conversation so far", before[-EARLIER:], Trust.UNTRUSTED if answered else caller.trust)
-        )
-    wanted = asked.response_format.get("json_schema")
-    schema = wanted.get("schema") if isinstance(wanted, dict) else None
-    schema = {"type": "object"} if asked.response_format.get("type") == "json_object" else schema
-    contract = service.workspace.callers.contract(caller, last.text or "See this.", inputs=tuple(inputs), agent=agent)
-    return contract.under(forms.filled(ContractSpec, {"output_schema": schema})), after
-
-
-def _error(error: Exception) -> dict[str, Any]:
-    kind = "invalid_request_error" if isinstance(error, UsageError) else "server_error"
-    return {"error": {"message": describe(error), "type": kind, "param": None, "code": None}}
-
-
-def _ending(run: Run) -> dict[str, Any]:
-    used = run.usage
-    counts = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
-    return {"usage": counts | {"total_tokens": sum(counts.values())}}
-
-
-class _Turn:
-    def __init__(self, service: Service, caller: Caller, asked: Completion) -> None:
-        self._service, self._caller, self._asked = service, caller, asked
-        self._contract, self._after = _drawn(service, caller, asked)
-        self._name, self._news = new_id(), asyncio.Queue[object]()
-        self._head = {
-            "id": f"chatcmpl-{self._name}",
-            "created": int(service.runtime.clock().timestamp()),
-            "model": asked.model,
-        }
-
-    def start(self) -> "asyncio.Task[Run]":
-        service = self._service
-        task = service.spawn(
-            service.drive(
-                lambda options: service.workspace.callers.run(self._contract, self._after, self._name, **options),
-                self._news.put_nowait,
-            )
-        )
-        task.add_done_callback(lambda _: self._news.put_nowait(None))
-        return task
-
-    def _said(self, run: Run) -> str:
-        """A run that cannot be finished here is still an answer: an error would have the front end try it again."""
-        if run.status is Status.WAITING:
-            tools = ", ".join(each.tool for each in self._service.workspace.approvals() if each.run == run.id)
-            return f"This waits for your approval ({tools}). Answer that in Remit, then write again."
-        return why_not(run) if run.answer is None else run.answer
-
-    def _keep(self, text: str) -> None:
-        marks, asked = self._service.runtime.marks, self._asked
-        marks.set(_key(self._caller, asked.model, asked.messages[:-1]), None)
-        marks.set(_key(self._caller, asked.model, [*asked.messages, Said(role="assistant", content=text)]), self._name)
-
-    def whole(self, run: Run) -> dict[str, Any]:
-        self._keep(text := self._said(run))
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-        return self._head | {"object": "chat.completion", "choices": [choice]} | _ending(run)
-
-    def _chunk(self, delta: dict[str, str], ended: Run | None = None) -> str:
-        choice = {"index": 0, "delta": delta, "finish_reason": "stop" if ended else None}
-        body = self._head | {"object": "chat.completion.chunk", "choices": [choice]} | (_ending(ended) if ended else {})
-        return f"data: {json.dumps(body)}\n\n"
-
-    async def chunks(self) -> AsyncIterator[str]:
-        """Hanging up stops the run, which is what a front end's Stop button does."""
-        task, sent, step, checked = self.start(), "", "", None
-        try:
-            yield self._chunk({"role": "assistant", "content": ""})
-            while True:
-                try:
-                    if (update := await asyncio.wait_for(self._news.get(), HEARTBEAT)) is None:
-                        break
-                except TimeoutError:
-                    yield ":\n\n"
-                    continue
-                if isinstance(update, Delta) and checked is None:  # its agent may have added checks
-                    checked = bool(self._service.runtime.records.get(self._name).contract.gates)
-                if isinstance(update, Delta) and not checked:
-                    text = "\n\n" * bool(sent and not step) + update.text
-                    sent, step = sent + text, step + update.text
-                    yield self._chunk({"content": text})
-                elif (
-                    isinstance(update, ev.Event) and isinstance(update.payload, ev.Replied) and update.run == self._name
-                ):
-                    step = ""
-            if task.cancelled() or task.exception():
-                yield f"data: {json.dumps(_error(_why(task)))}\n\n"
-                return
-            if not sent.rstrip().endswith((said := self._said(run := task.result())).strip()):
-                yield self._chunk({"content": (rest := "\n\n" * bool(sent) + said)})
-                sent += rest
-            self._keep(sent)
-            yield self._chunk({}, run) + "data: [DONE]\n\n"
-        finally:
-            task.cancel()
-
-
-def _why(task: "asyncio.Task[Run]") -> Exception:
-    error = None if task.cancelled() else task.exception()
-    return error if isinstance(error, Exception) else RemitError("It was stopped.")
+    """List `remit` and the published agents, as OpenAI lists models."""
+    names = _agents_by_model(service, request.scope["caller"])
+    models = [{"id": name, "object": "model", "created": 0, "owned_by": MAIN_MODEL} for name in names]
+    return {"object": "list", "data": models}
 
 
 @endpoint("POST /v1/chat/completions", OBJECT)
 async def complete(service: Service, request: Request) -> Response:
     """Answer a chat, in the format of OpenAI's chat completions."""
     try:
-        asked = forms.filled(Completion, await object_in(request))
-        turn = _Turn(service, request.scope["caller"], asked)
-        if asked.stream:
-            return StreamingResponse(turn.chunks(), media_type="text/event-stream")
-        hung_up = asyncio.ensure_future(request.receive())  # the body has been read
-        await asyncio.wait([task := turn.start(), hung_up], return_when=asyncio.FIRST_COMPLETED)
-        hung_up.cancel()
-        task.cancel()
-        await asyncio.wait([task])
-        if task.cancelled() or task.exception():
-            raise _why(task)
+        body = parse_fields(CompletionBody, await read_json_object(request))
+        turn = _ChatTurn(service, request.scope["caller"], body)
+        if body.stream:
+            return StreamingResponse(turn.stream(), media_type="text/event-stream")
+        run = await _finish_unless_disconnected(turn.start(), request)
     except (RemitError, OSError) as error:
-        return as_json(_error(error), status_of(error))
-    return as_json(turn.whole(task.result()))
+        return json_response(_format_error(error), status_of(error))
+    return json_response(turn.finish(run))
+
+
+async def _finish_unless_disconnected(task: "asyncio.Task[Run]", request: Request) -> Run:
+    disconnected = asyncio.ensure_future(request.receive())  # the body has been read, so only a disconnect can come
+    await asyncio.wait([task, disconnected], return_when=asyncio.FIRST_COMPLETED)
+    disconnected.cancel()
+    task.cancel()
+    await asyncio.wait([task])
+    error = _get_failure(task)
+    if error:
+        raise error
+    return task.result()
+
+
+class _ChatTurn:
+    """One request for a completion, and the run that answers it."""
+
+    def __init__(self, service: Service, caller: Caller, body: CompletionBody) -> None:
+        self._service = service
+        self._body = body
+        self._runs = RunQueries(service.workspace)
+        self._sessions = ChatSessions(service.workspace, caller, body.model)
+        self._previous_run = self._sessions.run_to_continue(_transcript(body.messages[:-1]))
+        self._contract = _build_contract(service, caller, body, with_history=not self._previous_run)
+        self._run_id = self._runs.new_id()
+        self._created = int(self._runs.now().timestamp())
+        self._updates: asyncio.Queue[Update | None] = asyncio.Queue()  # None ends them
+
+    def start(self) -> "asyncio.Task[Run]":
+        callers = self._service.workspace.callers
+        work = self._service.drive(
+            lambda options: callers.run(self._contract, self._previous_run, self._run_id, **options),
+            self._updates.put_nowait,
+        )
+        task = self._service.spawn(work)
+        task.add_done_callback(lambda _: self._updates.put_nowait(None))
+        return task
+
+    def finish(self, run: Run) -> dict[str, Any]:
+        """Remember the turn, and return its whole answer as one completion."""
+        answer = self._get_answer(run)
+        self._remember(answer)
+        choice = {"index": 0, "message": {"role": "assistant", "content": answer}, "finish_reason": "stop"}
+        return self._wrap("chat.completion", choice) | {"usage": _format_usage(run)}
+
+    async def stream(self) -> AsyncIterator[str]:
+        """Start the run and stream its answer. Disconnecting stops the run; a client's Stop button does that."""
+        task = self.start()
+        sent = ""
+        try:
+            yield self._format_chunk({"role": "assistant", "content": ""})
+            async for text in self._stream_text():
+                if text is None:
+                    yield KEEP_ALIVE
+                else:
+                    sent += text
+                    yield self._format_chunk({"content": text})
+            error = _get_failure(task)
+            if error:
+                yield f"data: {json.dumps(_format_error(error))}\n\n"
+                return
+            run = task.result()
+            answer = self._get_answer(run)
+            if not sent.rstrip().endswith(answer.strip()):
+                rest = f"\n\n{answer}" if sent else answer
+                yield self._format_chunk({"content": rest})
+                sent += rest
+            self._remember(sent)
+            yield self._format_chunk({}, finished_run=run) + "data: [DONE]\n\n"
+        finally:
+            task.cancel()
+
+    async def _stream_text(self) -> AsyncIterator[str | None]:
+        """Yield the model's text until the run stops, and None after each long silence.
+
+        Nothing is streamed from a run with checks, because its text may yet fail one.
+        """
+        has_checks: bool | None = None
+        has_text = False
+        step_has_text = False
+        while True:
+            try:
+                update = await asyncio.wait_for(self._updates.get(), HEARTBEAT_SECONDS)
+            except TimeoutError:
+                yield None
+                continue
+            if update is None:
+                return
+            if isinstance(update, Delta):
+                if has_checks is None:  # ask the run, since its agent may have added checks
+                    has_checks = bool(self._runs.get(self._run_id).contract.gates)
+                if has_checks:
+                    continue
+                starts_later_step = has_text and not step_has_text
+                yield f"\n\n{update.text}" if starts_later_step else update.text
+                if update.text:
+                    has_text = step_has_text = True
+            elif isinstance(update, ev.Event) and update.run == self._run_id and isinstance(update.payload, ev.Replied):
+                step_has_text = False
+
+    def _get_answer(self, run: Run) -> str:
+        """Return the text for the client. An unfinished run also gets one: an error would make the client retry."""
+        if run.status is Status.WAITING:
+            approvals = self._service.workspace.approvals()
+            tools = ", ".join(approval.tool for approval in approvals if approval.run == run.id)
+            return f"This waits for your approval ({tools}). Answer that in Remit, then write again."
+        return why_not(run) if run.answer is None else run.answer
+
+    def _remember(self, answer: str) -> None:
+        messages = self._body.messages
+        with_answer = [*messages, ChatMessage(role="assistant", content=answer)]
+        self._sessions.record_turn(_transcript(messages[:-1]), _transcript(with_answer), self._run_id)
+
+    def _wrap(self, kind: str, choice: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "id": f"chatcmpl-{self._run_id}",
+            "created": self._created,
+            "model": self._body.model,
+            "object": kind,
+            "choices": [choice],
+        }
+
+    def _format_chunk(self, delta: dict[str, str], finished_run: Run | None = None) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": "stop" if finished_run else None}
+        chunk = self._wrap("chat.completion.chunk", choice)
+        if finished_run:
+            chunk["usage"] = _format_usage(finished_run)
+        return f"data: {json.dumps(chunk)}\n\n"
+
+
+def _agents_by_model(service: Service, caller: Caller) -> dict[str, str]:
+    """Return the agents that the caller may use, by their names as models."""
+    main = {} if caller.agents else {MAIN_MODEL: MAIN}
+    return main | {name: name for name in service.workspace.callers.published(caller)}
+
+
+def _transcript(messages: Sequence[ChatMessage]) -> Transcript:
+    return [(message.role, message.text) for message in messages if message.role in ("user", "assistant")]
+
+
+def _build_contract(service: Service, caller: Caller, body: CompletionBody, *, with_history: bool) -> Contract:
+    """Build the contract for the last message.
+
+    An edited or regenerated turn starts a new conversation, so `with_history` attaches the earlier messages.
+    """
+    *earlier, last = body.messages
+    agent = _agents_by_model(service, caller).get(body.model)
+    if not agent:
+        raise NotFoundError(f'There is no model "{body.model[:80]}". /v1/models lists them.')
+    inputs = [_read_attachment(part, caller.trust) for part in last.parts if part.get("type") != "text"]
+    if last.role != "user" or not (last.text or inputs):
+        raise UsageError("The last message should be the user's, and not be empty.")
+    if with_history:
+        inputs = _attach_history(earlier, caller) + inputs
+    contract = service.workspace.callers.contract(caller, last.text or "See this.", inputs=tuple(inputs), agent=agent)
+    return contract.under(parse_fields(ContractSpec, {"output_schema": body.output_schema}))
+
+
+def _attach_history(messages: Sequence[ChatMessage], caller: Caller) -> list[PromptPart]:
+    history = "\n\n".join(f"{message.role}: {message.text}" for message in messages if message.text)
+    if not history:
+        return []
+    # What an assistant or a tool said may have come from any web page.
+    has_answers = any(message.role not in ("system", "developer", "user") for message in messages)
+    trust = Trust.UNTRUSTED if has_answers else caller.trust
+    return [document("the conversation so far", history[-MAX_HISTORY_CHARS:], trust)]
+
+
+def _read_attachment(part: dict[str, Any], trust: Trust) -> PromptPart:
+    file = part.get(str(part.get("type")))
+    if not isinstance(file, dict):
+        file = {"url": file}
+    data_url = re.fullmatch(r"data:([\w/.+-]+);base64,(.*)", str(file.get("url") or file.get("file_data")), re.S)
+    if not data_url:
+        raise UsageError("A message can hold text, and pictures and files as data: URLs.")
+    media_type, encoded = data_url.groups()
+    try:
+        return upload(str(file.get("filename") or "attachment"), base64.b64decode(encoded), media_type, trust)
+    except (binascii.Error, ValueError) as error:
+        raise UsageError("An attachment is not valid base64.") from error
+
+
+def _get_failure(task: "asyncio.Task[Run]") -> Exception | None:
+    """Return why a finished task has no result, or None if it has one."""
+    if not task.cancelled():
+        error = task.exception()
+        if error is None or isinstance(error, Exception):
+            return error
+    return RemitError("The run was stopped.")
+
+
+def _format_error(error: Exception) -> dict[str, Any]:
+    kind = "invalid_request_error" if isinstance(error, UsageError) else "server_error"
+    return {"error": {"message": describe(error), "type": kind, "param": None, "code": None}}
+
+
+def _format_usage(run: Run) -> dict[str, int]:
+    usage = run.usage
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }

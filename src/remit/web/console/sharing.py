@@ -1,34 +1,26 @@
-"""One run as one file that needs nothing else and runs no script, with keys and passwords masked."""
+"""Export a run as one HTML file that needs nothing else and runs no script, with keys and passwords masked."""
 
 import base64
 import hashlib
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 from markupsafe import Markup
 
+from remit.api.masking import ShareMasker
 from remit.api.provenance import Node
+from remit.api.run_queries import RunQueries
 from remit.api.workspace import Workspace
-from remit.core import service_address
 from remit.core.events import Event
-from remit.core.passwords import find_passwords
-from remit.core.secrets import MASK, mask_by_shape, names_a_secret
-from remit.engine.recorder import turns
 from remit.present.timeline import Timeline, build_timeline
-from remit.web.console.render import STATIC, draw
-
-_SHORTEST_MASKED_EVERYWHERE = 4  # characters; a shorter password is masked only in the text that gives it away
-_STRUCTURE = frozenset({"id", "call", "run", "type", "kind", "outcome", "verdict"})  # fields that no person wrote
+from remit.web.console.render import STATIC, render_template
 
 
 @dataclass
 class SharedRun:
-    """A run and those below it, masked. Of what the model saw it has the names and sizes, and not the text."""
+    """A run and those below it, masked. Of what the model saw it has the names and sizes, but not the text."""
 
-    stories: list[Timeline]
+    timelines: list[Timeline]
     tree: Node
     events: list[list[Event]]  # of each run
 
@@ -38,95 +30,61 @@ def file_name(run: str) -> str:
 
 
 def mask_run(workspace: Workspace, run: str, hide: Iterable[str] = ()) -> SharedRun:
-    """`hide` are further texts that the owner wants masked."""
-    journal, tree = workspace._runtime.journal, workspace.tree(run)
-    conversations = {name: turns(journal, name) for name in _runs_in(tree)}
-    masker = _Masker(workspace, hide)
-    for event in (event for conversation in conversations.values() for turn in conversation for event in turn):
-        masker.learn(event)
-    stories: list[Timeline] = []
+    """Return the run and its children with secrets masked, and also the texts in `hide`."""
+    tree = workspace.tree(run)
+    runs = RunQueries(workspace)
+    turns_by_run = {run_id: runs.events_by_turn(run_id) for run_id in _list_run_ids(tree)}
+    masker = ShareMasker(workspace, hide)
+    for turns in turns_by_run.values():
+        for turn in turns:
+            for event in turn:
+                masker.learn_passwords(event)
+    timelines: list[Timeline] = []
     events: list[list[Event]] = []
 
-    def masked(node: Node) -> Node:
-        told = None
+    def mask_node(node: Node) -> Node:
+        masked_run = None
         if node.run:
-            *earlier, own = conversations[node.run.id]
-            events.append([masker.mask_event(event) for event in own])
-            told = build_timeline([*earlier, events[-1]])
-            stories.append(told)
-            for view in filter(None, (chapter.view for chapter in told.chapters)):  # it names parts of earlier turns
-                view.parts[:] = [
-                    replace(part, name=masker.mask(part.name), why=masker.mask(part.why)) for part in view.parts
-                ]
-            told.lowered_by = masker.mask(told.lowered_by)
-            told.run.status = node.run.status
-        children = [masked(child) for child in node.children]
-        return Node(told.run if told else None, masker.mask(node.contract), masker.mask(node.returned), children)
+            *earlier_turns, own_events = turns_by_run[node.run.id]
+            masked_events = [masker.mask_event(event) for event in own_events]
+            timeline = build_timeline([*earlier_turns, masked_events])
+            _mask_traces_of_earlier_turns(timeline, masker)
+            masked_run = timeline.run
+            masked_run.status = node.run.status  # the events alone cannot say that it was interrupted
+            events.append(masked_events)
+            timelines.append(timeline)
+        children = [mask_node(child) for child in node.children]
+        return Node(masked_run, masker.mask(node.contract), masker.mask(node.returned), children)
 
-    return SharedRun(stories, masked(tree), events)
+    return SharedRun(timelines, mask_node(tree), events)
 
 
 def page(workspace: Workspace, shared: SharedRun) -> str:
-    runtime, style = workspace._runtime, (STATIC / "console.css").read_text("utf-8")
-    allowed = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    values = {"stories": shared.stories, "tree": shared.tree, "style": Markup(style), "allowed": allowed}
-    return draw("shared", runtime.settings.local(runtime.clock()), shared=True, **values)
+    """Render the masked run as a whole HTML page."""
+    style = (STATIC / "console.css").read_text("utf-8")
+    return render_template(
+        "shared",
+        workspace.oversight.local(RunQueries(workspace).now()),
+        shared=True,
+        timelines=shared.timelines,
+        tree=shared.tree,
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
 
 
-def _runs_in(node: Node) -> list[str]:
-    below = [name for child in node.children for name in _runs_in(child)]
-    return [node.run.id, *below] if node.run else below
+def _mask_traces_of_earlier_turns(timeline: Timeline, masker: ShareMasker) -> None:
+    """Mask the names of what the model saw, and the source of its taint. Both may come from unmasked turns."""
+    for step in timeline.chapters:
+        if step.view:
+            step.view.parts[:] = [
+                replace(part, name=masker.mask(part.name), why=masker.mask(part.why)) for part in step.view.parts
+            ]
+    timeline.lowered_by = masker.mask(timeline.lowered_by)
 
 
-class _Masker:
-    """The journal has none of the keys that were known when it was written. Others may have been read from a file."""
-
-    def __init__(self, workspace: Workspace, hide: Iterable[str]) -> None:
-        token = workspace.path / service_address.TOKEN
-        self._secrets = workspace._runtime.secrets()
-        self._hidden = {text.strip() for text in hide}
-        if token.exists():
-            self._hidden.add(token.read_text().strip())
-        self._passwords: set[str] = set()
-        self._home = re.compile(re.escape(str(Path.home())) + r"(?![\w.-])" if Path.home().name else "(?!)")
-
-    def learn(self, event: Event) -> None:
-        """Note the passwords that an event gives away, since an answer may repeat one with no label."""
-
-        def note(text: str) -> str:
-            self._passwords.update(found for found in find_passwords(text) if len(found) >= _SHORTEST_MASKED_EVERYWHERE)
-            return text
-
-        _map_texts(event.payload, note)
-
-    def mask(self, value: Any) -> Any:
-        return _map_texts(value, self._mask_text)
-
-    def mask_event(self, event: Event) -> Event:
-        return replace(event, payload=self.mask(event.payload), sources=self.mask(event.sources))
-
-    def _mask_text(self, text: str) -> str:
-        passwords = {*self._passwords, *find_passwords(text)}
-        for value in sorted({*passwords, *self._hidden} - {""}, key=len, reverse=True):
-            if value in self._hidden:
-                text = re.sub(re.escape(value), MASK, text, flags=re.IGNORECASE)
-            elif value in text:
-                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
-        return self._home.sub("~", mask_by_shape(self._secrets.mask(text)))
-
-
-def _map_texts(value: Any, change: Callable[[str], str], field: str = "") -> Any:
-    """Change each text in a record. What is stored under a name such as `password` is masked whole."""
-    match value:
-        case str() if type(value) is str:
-            return value if field in _STRUCTURE else change(value)
-        case dict():
-            return {
-                _map_texts(key, change): MASK if names_a_secret(str(key)) else _map_texts(item, change)
-                for key, item in value.items()
-            }
-        case list() | tuple():
-            return type(value)(_map_texts(item, change) for item in value)
-        case _ if fields := getattr(type(value), "model_fields", None):
-            return value.model_copy(update={name: _map_texts(getattr(value, name), change, name) for name in fields})
-    return value
+def _list_run_ids(node: Node) -> list[str]:
+    run_ids = [node.run.id] if node.run else []
+    for child in node.children:
+        run_ids += _list_run_ids(child)
+    return run_ids

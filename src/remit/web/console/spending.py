@@ -1,41 +1,57 @@
-"""Spending and health."""
+"""The page for spending and health."""
 
 from datetime import timedelta
 
+from remit.api.types import Spending, Use
 from remit.core.errors import UsageError
-from remit.evolve.candidates import DAYS
-from remit.search.run_index import Spending, Use
 from remit.web.console.request import ConsoleRequest, Page, route
 
-PERIODS = (7, 30, DAYS)
-MOST_NAMED = 8
-
-
-def _days(visit: ConsoleRequest) -> int:
-    if not 1 <= (days := visit.number("days") or 30) <= DAYS:
-        raise UsageError(f"It can look back from 1 to {DAYS} days.")
-    return days
+MAX_DAYS = 90  # health is measured over no more than this
+PERIODS = (7, 30, MAX_DAYS)
+ROWS_PER_GROUP = 8
 
 
 @route("GET /spending")
-async def spending(visit: ConsoleRequest) -> Page:
-    since = visit.since(days := _days(visit))
-    groups = await visit.upkeep.apart(lambda workspace: workspace.oversight.cost_since(since))
-    ended = await visit.upkeep.registered(lambda register: register.uses("agent", since, by="day"))
-    spent, (rung, caps) = {each.name: each for each in groups.pop("day")}, visit.workspace.oversight.budget()
-    dates = [since + timedelta(each) for each in range(days)]
-    # With a model that is free or has no price, dollars would draw nothing.
-    unit = "usd" if any(each.usd for each in spent.values()) else "tokens"
-    values = {
-        "daily": [(day, spent.get(str(day), Spending("", 0, 0, 0, 0)), ended.get(str(day), Use())) for day in dates],
-        "groups": {k: sorted(rows, key=lambda e: -getattr(e, unit))[:MOST_NAMED] for k, rows in groups.items()},
+async def show_spending(request: ConsoleRequest) -> Page:
+    days = _read_days(request)
+    start = request.period_start(days)
+    groups = await request.live_updates.background.call(lambda workspace: workspace.oversight.cost_since(start))
+    runs_by_day = await request.live_updates.query_index(lambda index: index.uses("agent", start, by="day"))
+    spending_by_day = {spending.name: spending for spending in groups.pop("day")}
+    daily = []
+    for offset in range(days):
+        day = start + timedelta(offset)
+        spending = spending_by_day.get(str(day), Spending("", 0, 0, 0, 0))
+        daily.append((day, spending, runs_by_day.get(str(day), Use())))
+
+    # With a model that is free or has no price, a chart in dollars would be empty.
+    unit = "usd" if any(spending.usd for spending in spending_by_day.values()) else "tokens"
+    largest = {
+        kind: sorted(rows, key=lambda row: -getattr(row, unit))[:ROWS_PER_GROUP] for kind, rows in groups.items()
     }
-    return Page("spending", values | {"unit": unit, "days": days, "periods": PERIODS, "rung": rung, "caps": caps})
+    budget_level, caps = request.workspace.oversight.budget()
+    values = {
+        "daily": daily,
+        "groups": largest,
+        "unit": unit,
+        "days": days,
+        "periods": PERIODS,
+        "budget_level": budget_level,
+        "caps": caps,
+    }
+    return Page("spending", values)
 
 
 @route("GET /spending/health")
-async def health(visit: ConsoleRequest) -> Page:
-    """It reads whole runs, so the page is there before it."""
-    days = _days(visit)
-    measures, advice = await visit.upkeep.apart(lambda workspace: workspace.tending.checkup(days))
+async def show_health(request: ConsoleRequest) -> Page:
+    """Return the health section. It reads whole runs, so the page loads it afterwards."""
+    days = _read_days(request)
+    measures, advice = await request.live_updates.background.call(lambda workspace: workspace.tending.checkup(days))
     return Page("health", {"measures": measures, "advice": advice})
+
+
+def _read_days(request: ConsoleRequest) -> int:
+    days = request.number("days") or 30
+    if not 1 <= days <= MAX_DAYS:
+        raise UsageError(f"The period should be from 1 to {MAX_DAYS} days.")
+    return days

@@ -1,88 +1,82 @@
-"""Today: the brief, the action sheet, and what waits, runs next and has been spent."""
+"""The Today page: the brief, the action sheet, what waits, what runs next, and what has been spent."""
 
 import re
 
-from remit.api.file_editor import FileEditor
-from remit.core.base import digest
+from remit.api.notices import dismiss_notices
+from remit.api.patch_review import PatchQueries
 from remit.core.errors import UsageError
-from remit.memory.cleanup import PLANS
-from remit.routines.briefs import without_waits
-from remit.store.formats import front_matter
-from remit.web.console import review
-from remit.web.console.markdown import prose, without_comments
-from remit.web.console.request import ConsoleRequest, Done, Page, route
-from remit.web.console.runs import as_they_stand
+from remit.web.console.markdown import blank_comments, render_markdown
+from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
+from remit.web.console.review import answer_approval
+from remit.web.console.runs import mark_interrupted
 
-MOST_NOTICES = 20
-_ITEM = re.compile(r"(.*?)\[[ xX]\](\s.*)")
-
-
-def _plans(visit: ConsoleRequest) -> str:
-    """Without its front matter, its title and what the page lists as it is now. Every line stays where it is."""
-    parsed = front_matter.parse(without_waits(visit.runtime.marks, FileEditor(visit.runtime).open(PLANS).text))
-    body = re.sub(r"\A(\s*)# Today *(?=\n|\Z)", r"\1", without_comments(parsed.body))
-    return "\n" * (parsed.body_line - 1) + body
+MAX_NOTICES = 20
+_TITLE = re.compile(r"\A(\s*)# Today *(?=\n|\Z)")
 
 
 @route("GET /")
-async def today(visit: ConsoleRequest) -> Page:
-    workspace = visit.workspace
-    recent = await visit.upkeep.registered(lambda register: register.runs(most=5, kind="request"))
-    (rung, caps), actions = workspace.oversight.budget(), workspace.actions.all(1)
+async def show_today(request: ConsoleRequest) -> Page:
+    workspace = request.workspace
+    recent_runs = await request.live_updates.query_index(lambda index: index.runs(most=5, kind="request"))
+    budget_level, caps = workspace.oversight.budget()
+    actions = workspace.actions.all(1)
+    plans = ""
+    problem = None
     try:
-        plans, problem = _plans(visit), None
-    except (UsageError, front_matter.FrontMatterError) as error:
-        plans, problem = "", str(error)
+        plans = _TITLE.sub(r"\1", blank_comments(request.files.read_plans()))  # the page has its own title
+    except UsageError as error:
+        problem = str(error)
     values = {
-        "plans": plans.strip() and prose(plans, tickable=True),
+        "plans": render_markdown(plans, tickable=True) if plans.strip() else "",
         "problem": problem,
-        "open": [each for each in actions if each.state == "open"],
-        "settled": [each for each in actions if each.state != "open"][::-1][:5],
-        "approvals": [each for each in workspace.approvals() if not each.title],
-        "patches": visit.runtime.patches.pending(),
-        "notices": workspace.oversight.notices()[::-1][:MOST_NOTICES],
+        "open_actions": [action for action in actions if action.state == "open"],
+        "settled_actions": [action for action in reversed(actions) if action.state != "open"][:5],
+        "approvals": [approval for approval in workspace.approvals() if not approval.title],
+        "patches": PatchQueries(workspace).pending(),
+        "notices": workspace.oversight.notices()[::-1][:MAX_NOTICES],
         "coming": workspace.triggers.coming()[:6],
-        "recent": as_they_stand(visit, recent),
+        "recent": mark_interrupted(request, recent_runs),
+        "budget_level": budget_level,
+        "caps": caps,
     }
-    return Page("today", values | {"rung": rung, "caps": caps})
+    return Page("today", values)
 
 
 @route("POST /today/tick")
-async def tick(visit: ConsoleRequest) -> Done:
-    """The line is known by its words, since others may have moved it."""
-    lines = (base := (editor := FileEditor(visit.runtime)).open(PLANS).text).split("\n")
-    items = ((place, _ITEM.fullmatch(line)) for place, line in enumerate(lines))
-    found = {place: item for place, item in items if item and digest(item[2].strip())[:12] == visit.text("was")}
-    if not found:
-        raise UsageError(f"That line of {PLANS} has been changed meanwhile.")
-    place = min(found, key=lambda each: abs(each - (visit.number("line") or 0)))
-    lines[place] = f"{found[place][1]}[{'x' if visit.text('done') else ' '}]{found[place][2]}"
-    editor.save(PLANS, base, "\n".join(lines))
-    return Done()
+async def tick_plan(request: ConsoleRequest) -> ActionResult:
+    request.files.tick_plan(request.text("was"), request.number("line") or 0, done=bool(request.text("done")))
+    return ActionResult()
 
 
 @route("POST /today/actions")
-async def answer_actions(visit: ConsoleRequest) -> Done:
-    if not (ticked := visit.texts("ticked")):
+async def answer_actions(request: ConsoleRequest) -> ActionResult:
+    """Do or skip the ticked actions. Each value of `ticked` is a run's id and an approval's id."""
+    ticked = request.texts("ticked")
+    if not ticked:
         raise UsageError("Tick at least one action first.")
-    approved = visit.text("verdict") == "do"
-    items = [each.partition(" ")[::2] for each in ticked]
+    approved = request.text("verdict") == "do"
+    approval_ids = []
     problems = {}
-    for run, approval in items:
+    for item in ticked:
+        run, _, approval_id = item.partition(" ")
+        approval_ids.append(approval_id)
         try:
-            await review.answer(visit, run, approval, approved)
+            await answer_approval(request, run, approval_id, approved=approved)
         except UsageError as error:  # the others are still answered
-            problems[approval] = str(error)
-    lines, wanted = [], ("approved", "running", "done") if approved else ("rejected",)
-    outcomes = {approval: visit.workspace.oversight.outcome(approval) for _, approval in items}
-    for approval, found in outcomes.items():
-        lines.append(f"Not done: {found.title}\n{problems[approval]}" if approval in problems else found.text)
-    return Done("\n".join(lines), ok=all(found.state in wanted for found in outcomes.values()))
+            problems[approval_id] = str(error)
+
+    outcomes = {approval_id: request.workspace.oversight.outcome(approval_id) for approval_id in approval_ids}
+    lines = []
+    for approval_id, outcome in outcomes.items():
+        if approval_id in problems:
+            lines.append(f"Not done: {outcome.title}\n{problems[approval_id]}")
+        else:
+            lines.append(outcome.text)
+    wanted_states = ("approved", "running", "done") if approved else ("rejected",)
+    return ActionResult("\n".join(lines), ok=all(outcome.state in wanted_states for outcome in outcomes.values()))
 
 
 @route("POST /today/notices")
-async def dismiss_notices(visit: ConsoleRequest) -> Done:
-    """Only those that the page showed."""
-    for notice in (each for each in visit.workspace.oversight.notices() if str(each.id) in visit.texts("notice")):
-        visit.runtime.messages.close(notice)
-    return Done()
+async def mark_notices_read(request: ConsoleRequest) -> ActionResult:
+    dismiss_notices(request.workspace, request.texts("notice"))
+    return ActionResult()
