@@ -1,4 +1,4 @@
-"""What a channel is. A new one is a file with such a class, and a line in `courier.channels_in`."""
+"""The protocols that a channel implements. `core/registry.py` says how to add one."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,28 +9,35 @@ from remit.store.journal.outbox import Message
 
 
 class DeliveryError(RemitError):
-    """It is tried again, unless it is `hopeless`."""
+    """A channel could not send or listen. Sending is tried again, unless the error is `hopeless`."""
 
     def __init__(self, message: str, *, retry_after: float | None = None, hopeless: bool = False) -> None:
         super().__init__(message)
-        self.retry_after, self.hopeless = retry_after, hopeless
+        self.retry_after = retry_after  # seconds
+        self.hopeless = hopeless
 
 
 class Channel(Protocol):
+    """A way to send messages to the owner."""
+
     def parts(self, message: Message) -> Sequence[Message]:
-        """The message in pieces that can each be sent."""
+        """Split the message into parts that can each be sent."""
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
-        """`to` is the paired owner, in a chat. `key` is the same for each try. Raises DeliveryError."""
+        """Send one part, or raise DeliveryError. `key` is the same for each try. In a chat, `to` is the owner's id."""
 
 
 class Inbox(Protocol):
     """What a chat channel hands its incoming messages to."""
 
     def admits(self, sender: str, text: str) -> bool:
-        """Ask first, for everything. Whoever is not admitted gets no answer at all."""
+        """Return whether the sender is the owner. Call this first for every message, and never answer anyone else.
 
-    def has(self, key: str) -> bool: ...
+        If the text is the pairing code, this pairs its sender and returns False.
+        """
+
+    def has(self, key: str) -> bool:
+        """Return whether the message with this key has already been taken."""
 
     def save(self, name: str, key: str, data: bytes, *, by_owner: bool = False) -> Path:
         """Keep a file that came with a message.
@@ -39,15 +46,21 @@ class Inbox(Protocol):
         """
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
-        """It is on disk when this returns. Only the owner's own words are its `text`."""
+        """Queue a message, or a button's press. It is on disk when this returns.
 
-    def say(self, key: str, text: str) -> None: ...
+        Only the owner's own words may be its `text`. Anyone else's go in `quoted`.
+        """
+
+    def say(self, key: str, text: str) -> None:
+        """Reply to the message with this key, without starting a run."""
 
 
 @runtime_checkable
 class ChatChannel(Channel, Protocol):
+    """A two-way channel, in which the owner can also write."""
+
     async def listen(self, inbox: Inbox) -> None:
-        """For ever. After a DeliveryError it is called again."""
+        """Pass incoming messages to the inbox, for ever. After an error, this is called again."""
 
     async def busy(self, to: str) -> None:
         """Show for a few seconds that an answer is coming."""

@@ -1,4 +1,4 @@
-"""A plugin's channel."""
+"""A one-way channel made of a function that takes a message's text, as a plugin gives one."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -20,7 +20,8 @@ class PluginChannel:
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
         try:
-            if inspect.isawaitable(result := await in_thread(lambda: self.function(part.text))):
+            result = await in_thread(lambda: self.function(part.text))
+            if inspect.isawaitable(result):
                 await result
-        except (Exception, SystemExit) as error:  # its code
+        except (Exception, SystemExit) as error:  # a plugin's code may raise anything
             raise DeliveryError(describe(error)) from error

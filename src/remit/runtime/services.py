@@ -1,4 +1,4 @@
-"""The parts that a workspace's runs share."""
+"""The stores, registries and connections that all runs of a workspace share."""
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
@@ -47,18 +47,21 @@ from remit.store.secrets import secret_files
 from remit.store.secrets.made_keys import MadeKeys
 from remit.store.undo.history import History
 
-MOST_FINDERS = 8  # a service sees ever more working folders, and keeps the latest ones' in memory
+MAX_SEARCHERS = 8  # a service sees ever more working folders, so only the latest ones' searchers stay in memory
 
 
 class Services:
-    offer: Callable[..., Awaitable[Run | None]]  # see `Runtime`
+    """One workspace's shared parts. `Runner` adds the methods that start and resume runs."""
+
+    offer: Callable[..., Awaitable[Run | None]]  # defined by `Runner`
     trying: EvalMode | None = None
     breakers = Breakers()
-    most_listed = 8  # of the caller's tools; with more, they go into the library
+    most_listed = 8  # a program's tools are listed in each request, unless it has more than this many
 
     def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
         layout.create()
-        self.layout, self.tools = layout, tools
+        self.layout = layout
+        self.tools = tools  # the program's own
         self.clock: Clock = recording.now
         self.journal = open_journal(layout)
         self.leases = leases_of(layout.state, self.journal)
@@ -66,23 +69,26 @@ class Services:
         self.history = History(layout.state / "history")
         self.hooks = hooks
         self.checks: Mapping[str, PluginCheck] = {}  # the program's own
-        self.ledger, self.marks, self.messages = Ledger(self.journal), KeyValueStore(self.journal), Outbox(self.journal)
+        self.ledger = Ledger(self.journal)
+        self.marks = KeyValueStore(self.journal)
+        self.messages = Outbox(self.journal)
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
         self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
         self.stores = Stores(layout, self.history, self.labels, self.patches)
         self.shells = Shells(self.stores, self._reopen)
-        self.holders = 0  # the programs that hold the workspace open, such as a chat or the service
+        self.holders = 0  # how many programs hold the workspace open, such as a chat or the service
         self.landing = StagedCommit(self.stores, self.journal)
         self.keeper = MemoryWriter(self.stores, self.journal)
         self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = Servers(layout)
-        self._finders: dict[tuple[Path, str], Searcher] = {}
-        self.model_registry, self.plugins = ModelRegistry(layout), Extensions(layout)
+        self._searchers: dict[tuple[Path, str], Searcher] = {}
+        self.model_registry = ModelRegistry(layout)
+        self.plugins = Extensions(layout)
 
     def close(self) -> None:
-        """For good. Hundreds of throw-away workspaces could otherwise hold their files until the next collection."""
-        for finder in self._finders.values():
-            finder.close()
+        """Close all files for good. Else hundreds of throw-away workspaces hold theirs until garbage collection."""
+        for searcher in self._searchers.values():
+            searcher.close()
         if "register" in vars(self):
             self.register.close()
         self.labels.close()
@@ -104,7 +110,7 @@ class Services:
 
     @property
     def settings(self) -> Settings:
-        """Read afresh, so that a hand edit counts from the next run on."""
+        """The settings, read afresh each time, so that an edit by hand counts from the next run on."""
         return settings_file.load(self.layout.settings)
 
     def own_tools(self, settings: Settings, wanted: Collection[str] = ()) -> tuple[list[Tool], list[Tool]]:
@@ -130,31 +136,38 @@ class Services:
         return listed, unlisted
 
     def finder(self, folder: Path) -> Searcher:
-        def shelves() -> list[IndexSource]:
-            return [own_tools([tool.spec for tool in self.own_tools(self.settings)[1]]), self.servers.shelf()]
-
+        """Return the searcher for a working folder, set to the current clock and time zone."""
         self.servers.reload()
         settings = self.settings
-        key = folder, settings.search.model
-        finder = self._finders.pop(key) if key in self._finders else Searcher(self.layout, *key, shelves)
-        self._finders[key] = finder
-        if len(self._finders) > MOST_FINDERS:
-            del self._finders[next(iter(self._finders))]
-        finder.clock, finder.zone = (
-            lambda: self.clock().timestamp(),
-            ZoneInfo(settings.timezone) if settings.timezone else None,
-        )
-        return finder
+        key = (folder, settings.search.model)
+        if key in self._searchers:
+            searcher = self._searchers.pop(key)  # it goes back in as the newest
+        else:
+            searcher = Searcher(self.layout, folder, settings.search.model, self._tool_sources)
+        self._searchers[key] = searcher
+        if len(self._searchers) > MAX_SEARCHERS:
+            oldest = next(iter(self._searchers))
+            del self._searchers[oldest]
+        searcher.clock = lambda: self.clock().timestamp()
+        searcher.zone = ZoneInfo(settings.timezone) if settings.timezone else None
+        return searcher
+
+    def _tool_sources(self) -> list[IndexSource]:
+        """Return what the search index holds of tools: ours that are behind `use`, and the MCP servers'."""
+        _, unlisted = self.own_tools(self.settings)
+        return [own_tools([tool.spec for tool in unlisted]), self.servers.shelf()]
 
     def secrets(self, folder: str = "") -> Secrets:
+        """Collect the secrets that a run in this folder must mask."""
         settings = self.settings
-        given = settings.credentials
+        values = settings.credentials
         self.servers.reload()
         for server in self.servers.config.servers.values():
-            given += secrets_among(server.env | server.headers | server.oauth)
-        given += [*interpolation.from_keyring.values(), *secrets_among(os.environ)]  # the service's own too
+            values += secrets_among(server.env | server.headers | server.oauth)
+        values += interpolation.from_keyring.values()
+        values += secrets_among(os.environ)  # the service's own too, when a command has lent it another environment
         secrets = Secrets(
-            environ(), given, f"{self.layout.root} {folder} {settings.rules}", MadeKeys(self.layout.state)
+            environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeys(self.layout.state)
         )
         secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
         return secrets

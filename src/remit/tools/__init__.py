@@ -1,4 +1,4 @@
-"""What a model can call. A tool does its work and nothing else: the engine has already asked the gate."""
+"""The basic tools. A tool does its work and nothing else: the engine has already asked the gate."""
 
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.policy import DOWNLOAD, SECRETS

@@ -1,7 +1,6 @@
 """`find`: search the library, the notes, the working folder and what has left the view."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from typing import Any, Protocol, cast
@@ -17,82 +16,103 @@ from remit.search.searcher import Searcher
 from remit.search.snippets import dating, source_of, text_of
 from remit.search.tokenizer import content_terms
 
-WORTH_SHOWING = 0.25
-_GROUPS: dict[str, tuple[tuple[Kind, ...], int]] = {
+MIN_SCORE = 0.25  # a hit below this is shown only if it clearly fits
+MAX_HITS_OF_ONE_KIND = 12
+Groups = dict[str, tuple[tuple[Kind, ...], int]]  # by heading: the kinds to search, and the most hits to show
+_GROUPS: Groups = {
     "Skills": (("skill",), 4),
     "Tools": (("tool",), 5),
     "Passages": (PARAGRAPHS, 6),
     "Past conversations": (("turn",), 3),
 }
 _AMONG = {"library": ("Skills", "Tools"), "memory": ("Passages", "Past conversations")}
-OF_ONE_KIND = 12
 NOTHING = "Nothing matches. Try other words."
 
 
-class Searching(ToolContext, Protocol):
+class SearchContext(ToolContext, Protocol):
+    """What `find` needs beyond the usual context."""
+
     @property
     def today(self) -> date: ...
 
     def may_offer(self, item: Item) -> bool:
-        """Whether the run may be told of this item of the index."""
+        """Return whether the run may be told of this item of the index."""
 
     def trust_in(self, item: Item) -> Trust: ...
 
     def record(self) -> str:
-        """What the runs of this conversation have noted for one another, as far as it is MEDIUM or above."""
+        """Return what the runs of this conversation have noted for one another, as far as it is MEDIUM or above."""
 
 
-def _lines(hits: list[Hit], most: int, scope: Searching, cited: list[str]) -> Iterator[str]:
-    hits = [hit for hit in hits if scope.may_offer(hit.item)]
-    trusted = [hit for hit in hits if hit.item.kind == "tool" or scope.trust_in(hit.item) >= Trust.MEDIUM]
-    for hit in trusted[:most]:
-        if (item := hit.item).kind in RECALLED:
-            source, bare = source_of(item, scope.folder), replace(hit, item=replace(item, summary=""))
-            cited += [source] * hit.fits
-            text = head(
-                text_of(bare, scope.trust_in)[0], min(900 if item.speaker else 600, scope.allowance // (2 * most))
-            )
-            yield f"{source} ({dating(item, scope.today)})\n{text}".strip()
-        else:
-            yield hit.line
-    if withheld := len(hits) - len(trusted):
-        yield f"[{withheld} more in untrusted files, such as those in inbox/. Read one only if you must.]"
+def _format_hits(hits: list[Hit], limit: int, context: SearchContext) -> tuple[list[str], list[str]]:
+    """Return an entry for each hit that the run may see, and the sources to cite. Untrusted hits are only counted."""
+    hits = [hit for hit in hits if context.may_offer(hit.item)]
+    trusted = [hit for hit in hits if hit.item.kind == "tool" or context.trust_in(hit.item) >= Trust.MEDIUM]
+    entries, sources = [], []
+    for hit in trusted[:limit]:
+        item = hit.item
+        if item.kind not in RECALLED:
+            entries.append(hit.line)
+            continue
+        source = source_of(item, context.folder)
+        if hit.fits:
+            sources.append(source)
+        without_summary = replace(hit, item=replace(item, summary=""))
+        length = min(900 if item.speaker else 600, context.allowance // (2 * limit))
+        text = head(text_of(without_summary, context.trust_in)[0], length)
+        entries.append(f"{source} ({dating(item, context.today)})\n{text}".strip())
+    withheld = len(hits) - len(trusted)
+    if withheld:
+        entries.append(f"[{withheld} more in untrusted files, such as those in inbox/. Read one only if you must.]")
+    return entries, sources
 
 
-def _earlier(query: str, history: str) -> list[str]:
-    """The lines of the conversation that share the rarest words with the query."""
+def _search_history(query: str, history: str) -> list[str]:
+    """Return the three lines of the conversation that share the rarest words with the query."""
     lines = history.split("\n")
     folded = [line.casefold() for line in lines]
     scores = [0.0] * len(lines)
     for term in content_terms(query):
-        holding = [number for number, line in enumerate(folded) if term in line]
-        for number in holding:
-            scores[number] += math.log(1 + len(lines) / len(holding))
-    best = sorted(filter(scores.__getitem__, range(len(lines))), key=lambda number: (-scores[number], -number))[:3]
+        matching = [number for number, line in enumerate(folded) if term in line]
+        for number in matching:
+            scores[number] += math.log(1 + len(lines) / len(matching))
+    scored = [number for number, score in enumerate(scores) if score]
+    best = sorted(scored, key=lambda number: (-scores[number], -number))[:3]
     return [f'read(path="{HISTORY}", offset={number + 1}): {head(lines[number], 300)}' for number in best]
 
 
-def find_tool(finder: Searcher, listener: Listener) -> Tool:
-    def search(query: str, kind: Kind | None, among: str | None, scope: Searching, record: str) -> Output:
-        groups = {f"{kind.capitalize()}s": ((kind,), OF_ONE_KIND)} if kind else _GROUPS
-        groups = {title: _GROUPS[title] for title in _AMONG[among]} if among else groups
-        finder.refresh([each for kinds, _ in groups.values() for each in kinds], listener)
-        found, cited = {}, list[str]()
-        for title, (kinds, most) in groups.items():
-            hits = [hit for hit in finder.search(query, kinds, 3 * most) if hit.fits or hit.score >= WORTH_SHOWING]
-            found[title] = list(_lines(hits, most, scope, cited))
-        history = scope.stored(HISTORY)
-        found["Earlier in this conversation"] = earlier = [] if kind else _earlier(query, history.text)
-        found["Noted in this work"] = [] if kind or not record else [record]
-        text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in found.items() if lines)
+def _choose_groups(kind: Kind | None, among: str | None) -> Groups:
+    if among:
+        return {title: _GROUPS[title] for title in _AMONG[among]}
+    if kind:
+        return {f"{kind.capitalize()}s": ((kind,), MAX_HITS_OF_ONE_KIND)}
+    return _GROUPS
+
+
+def find_tool(searcher: Searcher, listener: Listener) -> Tool:
+    def search(query: str, only_kind: Kind | None, among: str | None, context: SearchContext, notes: str) -> Output:
+        groups = _choose_groups(only_kind, among)
+        searcher.refresh([kind for kinds, _ in groups.values() for kind in kinds], listener)
+        sections: dict[str, list[str]] = {}
+        cited: list[str] = []
+        for title, (kinds, limit) in groups.items():
+            hits = [hit for hit in searcher.search(query, kinds, 3 * limit) if hit.fits or hit.score >= MIN_SCORE]
+            sections[title], sources = _format_hits(hits, limit, context)
+            cited += sources
+        history = context.stored(HISTORY)
+        earlier = [] if only_kind else _search_history(query, history.text)
+        sections["Earlier in this conversation"] = earlier
+        if notes and not only_kind:
+            sections["Noted in this work"] = [notes]
+        text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in sections.items() if lines)
         trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
         return Output(text or NOTHING, trust=trust, sources=tuple(cited))
 
-    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
-        searching = cast(Searching, scope)
-        record = searching.record()
+    async def run(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
+        context = cast(SearchContext, tool_context)
+        notes = context.record()
         kind, among = arguments.get("kind"), arguments.get("among")
-        return await in_thread(lambda: search(arguments["query"], kind, among, searching, record))
+        return await in_thread(lambda: search(arguments["query"], kind, among, context, notes))
 
     kinds = {"kind": {"type": "string", "enum": list(KINDS)}}
     return Tool(

@@ -9,68 +9,91 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from remit.core.errors import UsageError
 
-_NAMED = ("properties", "patternProperties", "$defs")  # their keys are names, not keywords
-_DATA = ("default", "const", "enum", "examples")
+_KEYED_BY_NAME = ("properties", "patternProperties", "$defs")  # their keys are names, not keywords
+_HOLD_DATA = ("default", "const", "enum", "examples")  # their values are data, not schemas
 
 
-def described(kind: Any, what: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
-    """With a schema that is short, and that refers to other parts of itself only if the type does."""
+def described(annotation: Any, what: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    """Return a validator and a short schema for a type. The schema has `$ref`s only if the type is recursive.
+
+    `what` begins the error message, as in "The arguments of f have".
+    """
     try:
-        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         schema = adapter.json_schema()
     except (PydanticUserError, NameError) as error:
-        raise UsageError(f"{what} no JSON schema: {str(error).splitlines()[0].partition('. Set `')[0]}") from error
+        reason = str(error).splitlines()[0].partition(". Set `")[0]
+        raise UsageError(f"{what} no JSON schema: {reason}") from error
+    without_definitions = {key: value for key, value in schema.items() if key != "$defs"}
     try:
-        return adapter, _plain({key: each for key, each in schema.items() if key != "$defs"}, schema.get("$defs", {}))
+        return adapter, _simplify(without_definitions, schema.get("$defs", {}))
     except RecursionError:
         return adapter, schema
 
 
-def _plain(schema: Any, known: dict[str, Any], within: tuple[str, ...] = ()) -> Any:
+def _simplify(schema: Any, definitions: dict[str, Any], expanding: tuple[str, ...] = ()) -> Any:
+    """Inline each `$ref` and drop the titles. Raises RecursionError for a definition that refers to itself."""
     if isinstance(schema, list):
-        return [_plain(each, known, within) for each in schema]
+        return [_simplify(item, definitions, expanding) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    found: dict[str, Any] = {}
-    if (name := schema.get("$ref", "").rpartition("/")[2]) in within:
+    name = schema.get("$ref", "").rpartition("/")[2]
+    if name in expanding:
         raise RecursionError(name)
+    result: dict[str, Any] = {}
     for key, value in schema.items():
-        if key == "$ref" and name in known:
-            found = _plain(known[name], known, (*within, name)) | found
-        elif key in _NAMED:
-            found[key] = {field: _plain(each, known, within) for field, each in value.items()}
-        elif key not in ("title", "discriminator"):  # the second points into the definitions
-            found[key] = value if key in _DATA else _plain(value, known, within)
-    return found
+        if key == "$ref" and name in definitions:
+            result = _simplify(definitions[name], definitions, (*expanding, name)) | result
+        elif key in _KEYED_BY_NAME:
+            result[key] = {field: _simplify(inner, definitions, expanding) for field, inner in value.items()}
+        elif key in _HOLD_DATA:
+            result[key] = value
+        elif key not in ("title", "discriminator"):  # a discriminator points into the definitions
+            result[key] = _simplify(value, definitions, expanding)
+    return result
 
 
-def unwrapped(function: Callable[..., Any]) -> Any:
-    """What gives it its name and its docstring."""
-    return unwrapped(function.func) if isinstance(function, functools.partial) else function
+def unwrap_partial(function: Callable[..., Any]) -> Any:
+    """Return the function inside any `functools.partial`, which has the name and the docstring."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
 
 
-def arguments_of(function: Callable[..., Any], name: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
-    """The adapter makes keyword arguments of JSON. What `partial` has bound is not among them, so no model sets it."""
+def describe_arguments(function: Callable[..., Any], name: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    """Return an adapter that turns JSON into the function's keyword arguments, and their schema.
+
+    Arguments that `functools.partial` has bound are left out, so that no model can set them.
+    """
     bound = function.keywords if isinstance(function, functools.partial) else {}
     try:
-        free = [each for each in inspect.signature(function).parameters.values() if each.name not in bound]
+        signature = inspect.signature(function)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{name} is not a function whose arguments can be told: {error}.") from error
-    if any(each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL) for each in free):
+    free = [parameter for parameter in signature.parameters.values() if parameter.name not in bound]
+    if any(parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL) for parameter in free):
         raise UsageError(f"The arguments of {name} must all be ones that can be passed by name.")
 
     def collect(**arguments: Any) -> dict[str, Any]:
-        if taken := arguments.keys() & bound.keys():
-            raise ValueError(f"{min(taken)} cannot be given")
+        already_bound = arguments.keys() & bound.keys()
+        if already_bound:
+            raise ValueError(f"{min(already_bound)} cannot be given")
         return arguments
 
     collect.__signature__ = inspect.Signature(free)  # type: ignore[attr-defined]
-    collect.__annotations__ = {each.name: each.annotation for each in free if each.annotation is not each.empty}
-    collect.__module__ = unwrapped(function).__module__  # where annotations that are text are looked up
+    collect.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in free if parameter.annotation is not parameter.empty
+    }
+    collect.__module__ = unwrap_partial(function).__module__  # where annotations written as text are looked up
     adapter, schema = described(collect, f"The arguments of {name} have")
     for field in schema.get("properties", {}).values():
-        kinds = [each for each in field.get("anyOf", ()) if each != {"type": "null"}]
-        if len(kinds) == 1 and field.get("default", ...) is None:  # leaving it out says the same, in fewer tokens
-            del field["anyOf"], field["default"]
-            field.update(kinds[0] | field)
+        _drop_null_default(field)
     return adapter, schema
+
+
+def _drop_null_default(field: dict[str, Any]) -> None:
+    """Shorten `X | None = None` to `X`. Leaving the argument out says the same, in fewer tokens."""
+    choices = [choice for choice in field.get("anyOf", ()) if choice != {"type": "null"}]
+    if len(choices) == 1 and field.get("default", ...) is None:
+        del field["anyOf"], field["default"]
+        field.update(choices[0] | field)

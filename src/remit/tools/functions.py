@@ -17,7 +17,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext
 from remit.core.trust import Trust
 from remit.guard import conditions
-from remit.tools.function_schema import arguments_of, unwrapped
+from remit.tools.function_schema import describe_arguments, unwrap_partial
 
 
 def tool(
@@ -35,7 +35,7 @@ def tool(
     post: str | None = None,
     effects: str | None = None,
 ) -> Tool:
-    """The docstring describes the tool and the annotations give its schema. The function may be async.
+    """Make a tool of a function, which may be async. Its docstring describes it, and its annotations give its schema.
 
     After a crash, only a `read_only` or `idempotent` tool is run again unasked. With `ask`, every call needs the
     owner or an allow rule. `trust` is the level of what it returns: lower it for text that strangers wrote.
@@ -45,22 +45,23 @@ def tool(
     """
     if not callable(function):
         raise UsageError(f"A tool is a function, and this is {function!r:.80}.")
-    name = name or getattr(unwrapped(function), "__name__", "")
+    name = name or getattr(unwrap_partial(function), "__name__", "")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
         raise UsageError(f'"{name}" cannot name a tool. Use tool(function, name="...") with letters, digits and _.')
-    adapter, schema = arguments_of(function, name)
+    adapter, schema = describe_arguments(function, name)
 
-    async def run(arguments: dict[str, Any], scope: ToolContext) -> Output:
+    async def run(arguments: dict[str, Any], context: ToolContext) -> Output:
         try:
-            given = adapter.validate_json(json.dumps(arguments))
+            validated = adapter.validate_json(json.dumps(arguments))
         except ValueError as error:
-            return Output(f"Wrong arguments for {name}: {_problems(error)}", ok=False, trust=trust)
+            return Output(f"Wrong arguments for {name}: {_describe_errors(error)}", ok=False, trust=trust)
         try:
-            text = await _result(function, given)
+            text = await _call_for_text(function, validated)
         except ToolError as error:
             return Output(str(error), ok=False, trust=trust)
         except (Exception, SystemExit, asyncio.CancelledError) as error:  # the model is told, and may try another way
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             logging.getLogger("remit.tools").info("The tool %s raised.", name, exc_info=True)
             return Output(f"{type(error).__name__}: {error}", ok=False, trust=trust)
@@ -68,34 +69,57 @@ def tool(
 
     if fetches and "url" not in schema.get("required", ()):
         raise UsageError(f"{name} fetches, so it needs an argument named url.")
-    effect = Effect.OUTWARD if ask or lasting else Effect.FETCH if fetches else Effect.NONE if read_only else Effect.ACT
-    about, harm = inspect.getdoc(unwrapped(function)) or name, "an act on the outside world" if lasting else None
-    before, after = (_condition(name, each) for each in (pre, post))
+    if ask or lasting:
+        effect = Effect.OUTWARD
+    elif fetches:
+        effect = Effect.FETCH
+    elif read_only:
+        effect = Effect.NONE
+    else:
+        effect = Effect.ACT
     return Tool(
-        name, about, schema, effect, run, idempotent or read_only, needs, harm, pre=before, post=after, effects=effects
+        name,
+        inspect.getdoc(unwrap_partial(function)) or name,
+        schema,
+        effect,
+        run,
+        idempotent=idempotent or read_only,
+        needs=needs,
+        lasting="an act on the outside world" if lasting else None,
+        pre=_compile_condition(name, pre),
+        post=_compile_condition(name, post),
+        effects=effects,
     )
 
 
-async def _result(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
-    def called() -> Any:
+async def _call_for_text(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
+    """Call a function, a generator or the async form of either, and return its result as text."""
+
+    def call() -> Any:
         result = function(**arguments)
         return list(result) if inspect.isgenerator(result) else result
 
-    result = await in_thread(called)
-    result = await result if inspect.isawaitable(result) else result
-    result = [each async for each in result] if inspect.isasyncgen(result) else result
+    result = await in_thread(call)
+    if inspect.isawaitable(result):
+        result = await result
+    if inspect.isasyncgen(result):
+        result = [item async for item in result]
+    if result is None:
+        return "Done."
     text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
-    return "Done." if result is None else text or "[empty]"
+    return text or "[empty]"
 
 
-def _problems(error: ValueError) -> str:
+def _describe_errors(error: ValueError) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
-    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+    return "; ".join(f"{'.'.join(map(str, details['loc']))}: {details['msg']}" for details in error.errors())
 
 
-def _condition(name: str, text: str | None) -> tuple[Check, ...]:
+def _compile_condition(name: str, text: str | None) -> tuple[Check, ...]:
     try:
-        return (Check(kind="cel", value=text),) if text and conditions.compiled(text, conditions.IN_CHECKS) else ()
+        if text and conditions.compiled(text, conditions.IN_CHECKS):
+            return (Check(kind="cel", value=text),)
     except ValueError as error:
         raise UsageError(f"The condition `{text}` of {name} is wrong: {str(error).splitlines()[0]}.") from error
+    return ()

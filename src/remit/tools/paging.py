@@ -11,14 +11,15 @@ _FOOTER_BYTES = 120
 
 
 def page(file: TextIO, allowance: int, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
-    """Lines and columns count from 1. Only the page is ever held in memory."""
-    _skip(file, offset, column)
+    """Return one page of the text. Lines and columns count from 1. Only the page is ever held in memory."""
+    _skip_to(file, offset, column)
     raw = file.read(allowance)
     if not raw and (offset > 1 or column > 1):
         raise ToolError(f"There is nothing at line {offset:,}, column {column:,}: the text ends before it.")
     text = head(raw, allowance - _FOOTER_BYTES)
     lines = re.findall(r"[^\n]*\n", text)
-    if len(text) == len(raw) and (limit is None or len("".join(lines[:limit])) == len(text) or len(lines) < limit):
+    is_within_limit = limit is None or len(lines) < limit or len("".join(lines[:limit])) == len(text)
+    if len(text) == len(raw) and is_within_limit:
         return text or "[empty]"
     if not lines:
         return f"{text}\n[Line {offset} goes on: offset={offset}, column={column + len(text)}]"
@@ -26,13 +27,18 @@ def page(file: TextIO, allowance: int, offset: int = 1, limit: int | None = None
     return f"{''.join(lines)}[Lines {offset}-{offset + len(lines) - 1}. There is more: offset={offset + len(lines)}]"
 
 
-def _skip(file: TextIO, offset: int, column: int) -> None:
-    line, partial = 1, False
+def _skip_to(file: TextIO, offset: int, column: int) -> None:
+    """Move the file's position to this line and column."""
+    line = 1
+    is_inside_line = False
     while line < offset:
-        if not (chunk := file.readline(_CHUNK)):
-            raise ToolError(f"It has only {line - 1 + partial:,} lines.")
-        partial = not chunk.endswith("\n")
-        line += not partial
+        chunk = file.readline(_CHUNK)
+        if not chunk:
+            total = line if is_inside_line else line - 1
+            raise ToolError(f"It has only {total:,} lines.")
+        is_inside_line = not chunk.endswith("\n")
+        if not is_inside_line:
+            line += 1
     while column > 1:
         chunk = file.readline(min(column - 1, _CHUNK))
         if not chunk or chunk.endswith("\n"):

@@ -15,6 +15,8 @@ from remit.core.limits import DOCUMENT_BYTES
 from remit.core.secrets import Secrets
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
+from remit.core.trust import Trust
+from remit.core.view import Image
 from remit.store.formats import documents, notebooks
 from remit.store.formats.encoding import SAMPLE_BYTES, decode, detect
 from remit.store.fs import lookalikes, safe_open
@@ -27,24 +29,27 @@ _POSITIVE = {"type": "integer", "minimum": 1}
 
 
 def missing(path: Path, folder: Path) -> ToolError:
+    """Return the error for a file that does not exist, with a guess at the file that was meant."""
     with suppress(FileNotFoundError, NotADirectoryError):
         path.lstat()  # raises any other cause, such as a closed folder, which exists() hides from Python 3.14 on
+    name = shown(path, folder)
     if path.is_symlink():
-        return ToolError(f"{shown(path, folder)} is a link that leads nowhere.")
-    if alike := lookalikes.candidates(path):
-        names = ", ".join(map(ascii, alike))
-        return ToolError(f"{shown(path, folder)} does not exist. These look the same, with other characters: {names}.")
-    for above in folder.parents if path.is_relative_to(folder) else ():
-        if (above / ".git").exists() and (above / path.relative_to(folder)).exists() and above != Path.home():
-            meant = above / path.relative_to(folder)
-            return ToolError(f"{shown(path, folder)} does not exist in the working folder. Did you mean {meant}?")
+        return ToolError(f"{name} is a link that leads nowhere.")
+    similar = lookalikes.candidates(path)
+    if similar:
+        names = ", ".join(map(ascii, similar))
+        return ToolError(f"{name} does not exist. These look the same, with other characters: {names}.")
+    if path.is_relative_to(folder):
+        for parent in folder.parents:  # the path may be meant from the top of the repository
+            meant = parent / path.relative_to(folder)
+            if (parent / ".git").exists() and meant.exists() and parent != Path.home():
+                return ToolError(f"{name} does not exist in the working folder. Did you mean {meant}?")
     near: list[str] = []
     with suppress(OSError):
-        near = difflib.get_close_matches(
-            path.name, {entry.name for entry in os.scandir(path.parent)} - {path.name}, n=1
-        )
+        siblings = {entry.name for entry in os.scandir(path.parent)} - {path.name}
+        near = difflib.get_close_matches(path.name, siblings, n=1)
     hint = f" Did you mean {shown(path.with_name(near[0]), folder)}?" if near else ""
-    return ToolError(f"{shown(path, folder)} does not exist.{hint}")
+    return ToolError(f"{name} does not exist.{hint}")
 
 
 def open_text(path: Path, name: str, *, raw: bool = False, secrets: Secrets | None = None) -> TextIO:
@@ -61,10 +66,12 @@ def open_text(path: Path, name: str, *, raw: bool = False, secrets: Secrets | No
 
 
 def _open_unmasked(path: Path, name: str, raw: bool) -> TextIO:
-    size, suffix = path.stat().st_size, path.suffix.lower()
+    size = path.stat().st_size
+    suffix = path.suffix.lower()
     if suffix in documents.CONVERTERS and not raw:
         return io.StringIO(documents.convert(whole(path, name), suffix, name))
-    if suffix == notebooks.SUFFIX and not raw and (notebook := _notebook(path, name)):
+    notebook = None if raw else _load_notebook(path, name)
+    if notebook:
         return io.StringIO(notebooks.render(notebook)[0])
     with safe_open.open_file(path) as start:
         encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
@@ -75,53 +82,73 @@ def _open_unmasked(path: Path, name: str, raw: bool) -> TextIO:
     return io.TextIOWrapper(file, encoding.name, "replace")
 
 
-def _notebook(path: Path, name: str) -> dict[str, Any] | None:
+def _load_notebook(path: Path, name: str) -> dict[str, Any] | None:
+    """Return the file as a Jupyter notebook, or None if it is not one."""
+    if path.suffix.lower() != notebooks.SUFFIX:
+        return None
     return notebooks.load(decode(whole(path, name), name))
 
 
 def whole(path: Path, name: str) -> bytes:
-    if (size := path.stat().st_size) > DOCUMENT_BYTES:
+    """Read all of a document or picture. Raises ToolError if it is too large for that."""
+    size = path.stat().st_size
+    if size > DOCUMENT_BYTES:
         raise ToolError(f"{name} is {size_text(size)}; the limit for its kind is {size_text(DOCUMENT_BYTES)}.")
     return safe_open.read(path)
 
 
-def _listing(path: Path, staged: Mapping[str, int | None]) -> TextIO:
-    def line(entry: os.DirEntry[str]) -> str:
+def _list_folder(path: Path, staged: Mapping[str, int | None]) -> TextIO:
+    """List a folder as this run sees it, with its staged writes applied."""
+
+    def describe(entry: os.DirEntry[str]) -> str:
         with suppress(OSError):
             return f"{entry.name}/" if entry.is_dir() else f"{entry.name} ({size_text(entry.stat().st_size)})"
         return f"{entry.name} (a broken link)"
 
-    lines = {entry.name: line(entry) for entry in os.scandir(path) if entry.name not in (STATE, *staged)}
+    lines = {entry.name: describe(entry) for entry in os.scandir(path) if entry.name not in (STATE, *staged)}
     for name, size in staged.items():
         if size is not None:
             lines[name.rstrip("/")] = name if name.endswith("/") else f"{name} ({size_text(size)})"
     return io.StringIO("\n".join(lines[name] for name in sorted(lines, key=str.casefold)))
 
 
-def _read(arguments: dict[str, Any], scope: ToolContext) -> Output:
+def _read(arguments: dict[str, Any], context: ToolContext) -> Output:
     span = {key: arguments[key] for key in ("offset", "limit", "column") if key in arguments}
     if arguments["path"].startswith(HANDLE_PREFIX):
-        stored = scope.stored(arguments["path"])
-        return replace(stored, text=page(io.StringIO(stored.text), scope.allowance, **span))
-    path, name = scope.content, shown(scope.path, scope.folder)
+        stored = context.stored(arguments["path"])
+        return replace(stored, text=page(io.StringIO(stored.text), context.allowance, **span))
+    path = context.content
+    name = shown(context.path, context.folder)
     if not path.exists():
-        raise missing(scope.path, scope.folder)
-    trust = scope.trust_of(scope.path)
+        raise missing(context.path, context.folder)
+    trust = context.trust_of(context.path)
     if path.is_dir():
-        return Output(page(_listing(path, scope.staged_in(scope.path)), scope.allowance, **span), trust=trust)
+        return Output(page(_list_folder(path, context.staged_in(context.path)), context.allowance, **span), trust=trust)
     if not path.is_file():
         raise ToolError(f"{name} is a device, pipe or socket, not a file.")
-    output = Output(f"The picture {name}.", trust=trust, sources=(name,), saw={str(scope.path): version(path) or ""})
+    return _read_file(context, trust, span, raw=arguments.get("raw", False))
+
+
+def _read_file(context: ToolContext, trust: Trust, span: dict[str, int], *, raw: bool) -> Output:
+    path = context.content
+    name = shown(context.path, context.folder)
+    saw = {str(context.path): version(path) or ""}
     if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-        return replace(output, images=(documents.picture(whole(path, name), name),))
-    with open_text(path, name, raw=arguments.get("raw", False), secrets=scope.secrets) as file:
-        text = page(file, scope.allowance - 40, **span)
+        picture = documents.picture(whole(path, name), name)
+        return Output(f"The picture {name}.", trust=trust, sources=(name,), images=(picture,), saw=saw)
+    with open_text(path, name, raw=raw, secrets=context.secrets) as file:
+        text = page(file, context.allowance - 40, **span)
     size = path.stat().st_size
-    if path.suffix.lower() == notebooks.SUFFIX and not arguments.get("raw") and (notebook := _notebook(path, name)):
-        output = replace(output, images=notebooks.pictures_on(text, notebooks.render(notebook)[1], name))
-        size = 0  # most of it is pictures
-    output = replace(output, trust=min(trust, scope.trust_of(scope.path)), outside=scope.from_outside(scope.path))
-    return replace(output, text=text + f"\n[The whole file is {size_text(size)}.]" * (size > 30 * scope.allowance))
+    images: tuple[Image, ...] = ()
+    notebook = None if raw else _load_notebook(path, name)
+    if notebook:  # its size would say little, since most of it is pictures
+        images = notebooks.pictures_on(text, notebooks.render(notebook)[1], name)
+    elif size > 30 * context.allowance:
+        text += f"\n[The whole file is {size_text(size)}.]"
+    trust = min(trust, context.trust_of(context.path))  # the file may have changed while it was read
+    return Output(
+        text, trust=trust, sources=(name,), images=images, saw=saw, outside=context.from_outside(context.path)
+    )
 
 
 READ = Tool(
@@ -130,5 +157,5 @@ READ = Tool(
     "offset and limit are in lines.",
     parameters({"path": "string"}, {"offset": _POSITIVE, "limit": _POSITIVE, "column": _POSITIVE, "raw": "boolean"}),
     Effect.READ,
-    lambda arguments, scope: in_thread(lambda: _read(arguments, scope)),
+    lambda arguments, context: in_thread(lambda: _read(arguments, context)),
 )

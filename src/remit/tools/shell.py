@@ -17,9 +17,9 @@ _DESCRIPTIONS: dict[Setting, str] = {
     "bare": "Run a bash command on the owner's machine. There is no sandbox, so the owner is asked about most "
     "commands. cd lasts for the conversation. For a server, set background=true. timeout is in seconds.",
 }
-_USUAL = {"timeout": {"type": "number", "exclusiveMinimum": 0}, "background": "boolean"}
-_REACH = {"network": "boolean", "unconfined": "boolean", "secrets": "boolean"}
-_RARE = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
+_USUAL_ARGUMENTS = {"timeout": {"type": "number", "exclusiveMinimum": 0}, "background": "boolean"}
+_REACH_ARGUMENTS = {"network": "boolean", "unconfined": "boolean", "secrets": "boolean"}
+_RARE_ARGUMENTS = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
 
 
 def readable(output: bytes) -> str:
@@ -31,19 +31,21 @@ def readable(output: bytes) -> str:
 
 
 def shell_tool(setting: Setting) -> Tool:
-    """The description says only what is true of this machine. The rare arguments are explained when needed."""
+    """Make the tool, with a description that fits this machine. Rare arguments are explained only when needed."""
     return Tool(
         "shell",
         _DESCRIPTIONS[setting],
-        parameters({"command": "string"}, _USUAL | _REACH | _RARE),
+        parameters({"command": "string"}, _USUAL_ARGUMENTS | _REACH_ARGUMENTS | _RARE_ARGUMENTS),
         Effect.COMMAND,
-        lambda arguments, scope: scope.run_command(),
-        short=parameters({"command": "string"}, _USUAL | _REACH if setting == "sandbox" else _USUAL),
+        lambda arguments, context: context.run_command(),
+        short=parameters(
+            {"command": "string"}, _USUAL_ARGUMENTS | _REACH_ARGUMENTS if setting == "sandbox" else _USUAL_ARGUMENTS
+        ),
     )
 
 
-async def _job(arguments: dict[str, Any], scope: ToolContext) -> Output:
-    return await scope.poll_command(arguments.get("id"), arguments.get("wait"), stop=arguments.get("stop", False))
+async def _poll_job(arguments: dict[str, Any], context: ToolContext) -> Output:
+    return await context.poll_command(arguments.get("id"), arguments.get("wait"), stop=arguments.get("stop", False))
 
 
 JOB = Tool(
@@ -52,5 +54,5 @@ JOB = Tool(
     "With no id, list the jobs.",
     parameters({}, {"id": "integer", "wait": {"type": "number", "minimum": 0, "maximum": 600}, "stop": "boolean"}),
     Effect.NONE,
-    _job,
+    _poll_job,
 )

@@ -56,7 +56,7 @@ def save(change):
 
 
 def titles(server):
-    found = server.source().covering(NOW, NOW + timedelta(30))
+    found = server.source().read_period(NOW, NOW + timedelta(30))
     return [str(event["SUMMARY"]) for each in found for event in each.walk("VEVENT")]
 
 
@@ -64,22 +64,22 @@ def test_a_server_that_cannot_search_by_id_and_has_a_list_of_tasks(server):
     """As iCloud, which answers 412 to any filter on UID."""
     server.refusals['prop-filter name="UID"'] = 412
     httpx2.request("MKCALENDAR", f"{server.url}mara/tasks/", auth=("mara", "any"), content=TASKS).raise_for_status()
-    uid = save(changes.added("c", server.source(), YOGA, NOW))
-    save(changes.altered("c", server.source(), {"id": uid, "title": "Run"}, NOW, delete=False))
+    uid = save(changes.plan_addition("c", server.source(), YOGA, NOW))
+    save(changes.plan_alteration("c", server.source(), {"id": uid, "title": "Run"}, NOW, delete=False))
     assert titles(server) == ["Run"]
-    save(changes.altered("c", server.source(), {"id": uid}, NOW, delete=True))
+    save(changes.plan_alteration("c", server.source(), {"id": uid}, NOW, delete=True))
     assert titles(server) == []
 
 
 def test_each_refusal_is_named(server):
-    uid = save(changes.added("c", server.source(), YOGA, NOW))
-    ours, theirs = (changes.altered("c", server.source(), {"id": uid, "title": e}, NOW, delete=False) for e in "AB")
+    uid = save(changes.plan_addition("c", server.source(), YOGA, NOW))
+    ours, theirs = (changes.plan_alteration("c", server.source(), {"id": uid, "title": e}, NOW, delete=False) for e in "AB")
     save(theirs)
     with pytest.raises(ToolError, match="changed meanwhile"):
         save(ours)
     server.refusals["PUT"] = 403
     with pytest.raises(ToolError, match="read-only"):
-        save(changes.added("c", server.source(), YOGA | {"title": "C"}, NOW))
+        save(changes.plan_addition("c", server.source(), YOGA | {"title": "C"}, NOW))
     assert titles(server) == ["B"]
     for status in (429, 503):
         server.refusals["REPORT"] = status

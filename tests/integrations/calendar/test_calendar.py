@@ -4,7 +4,7 @@ import servers
 from support import at, put, results, use
 
 from remit import Trust
-from remit.integrations.calendar.events import parsed
+from remit.integrations.calendar.events import parse_calendars
 
 BERLIN = 'timezone = "Europe/Berlin"\n'
 ICS = """BEGIN:VCALENDAR
@@ -161,5 +161,5 @@ def test_spaces_at_the_ends_of_lines_count_only_where_a_line_is_folded():
     text = (
         "BEGIN:VCALENDAR \nBEGIN:VEVENT \nSUMMARY:Two \n words\nDTSTART:20270301T080000Z \nEND:VEVENT \nEND:VCALENDAR "
     )
-    [event] = parsed(text, "c")[0].walk("VEVENT")
+    [event] = parse_calendars(text, "c")[0].walk("VEVENT")
     assert (event["SUMMARY"], event.start.hour) == ("Two words", 8)

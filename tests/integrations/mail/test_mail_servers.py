@@ -130,7 +130,7 @@ def test_a_server_may_take_longer_over_a_message_than_over_signing_in(post, monk
 
 def test_long_message_ids_stay_readable_so_that_a_reply_joins_its_thread():
     ids = [f"<{letter * 60}@mail.eurprd01.client.example>" for letter in "AB"]
-    heading = drafts.heading(
+    heading = drafts.validate_headers(
         {"to": "a@b.example", "subject": "Ö" * 80, "in_reply_to": ids[1], "references": " ".join(ids)}
     )
     data = bytes(drafts.Draft(Path("a.md"), heading, "x", ()).message(Mail(address=OWNER), "n", datetime.now(UTC)))

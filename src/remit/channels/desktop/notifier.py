@@ -1,4 +1,4 @@
-"""A notification on the desktop, where there is one. The message is kept for the terminal either way."""
+"""Show a notification, if there is a desktop. The message is kept for the terminal either way."""
 
 import html
 import shutil
@@ -11,7 +11,7 @@ from remit.core.formatting import visible
 from remit.core.threads import in_thread
 from remit.store.journal.outbox import Message
 
-_APPLE = ["-e", "on run given", "-e", 'display notification (item 1 of given) with title "Remit"', "-e", "end run"]
+_APPLESCRIPT = ["-e", "on run given", "-e", 'display notification (item 1 of given) with title "Remit"', "-e", "end run"]
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,14 @@ class Desktop:
     enabled: bool
 
     def parts(self, message: Message) -> list[Message]:
-        return [message] * self.enabled
+        return [message] if self.enabled else []
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
         text = visible(part.text.replace("**", ""))[:300]
-        command = (
-            ["osascript", *_APPLE, "--", text]
-            if sys.platform == "darwin"
-            else ["notify-send", "--app-name=Remit", "--", "Remit", html.escape(text, quote=False)]
-        )
+        if sys.platform == "darwin":
+            command = ["osascript", *_APPLESCRIPT, "--", text]
+        else:
+            command = ["notify-send", "--app-name=Remit", "--", "Remit", html.escape(text, quote=False)]
         with suppress(OSError, subprocess.TimeoutExpired):
             if shutil.which(command[0]):
                 await in_thread(lambda: subprocess.run(command, capture_output=True, timeout=10))

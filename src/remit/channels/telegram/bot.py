@@ -17,54 +17,74 @@ from remit.core.formatting import visible
 from remit.store.config import interpolation
 from remit.store.journal.outbox import Message
 
-LONGEST = 4096  # UTF-16 units in a message
-LARGEST_UP, LARGEST_DOWN = 50_000_000, 20_000_000
+MAX_TEXT_LENGTH = 4096  # UTF-16 units in a message
+MAX_UPLOAD_BYTES = 50_000_000
+MAX_DOWNLOAD_BYTES = 20_000_000
 POLL_SECONDS = 50
-_FILES = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
+# The kinds of file that a message can hold, with the name for one that has none.
+_FILE_KINDS = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
 _RICH_PARTS = ("text", "expression", "blocks", "items", "cells", "caption")
-_FORMATS = (
+_MARKDOWN = (
     r"(?ms:^```[^\n]*\n(?P<pre>.*?)\n```)|`(?P<code>[^`\n]+)`|\\(?P<literal>[\\\[\]*]|&lt;)"
     r"|\*\*(?P<b>[^*\n]+)\*\*|(?m:^#{1,6} +(?P<heading>[^\n]+))|(?<![\w*])\*(?P<i>[^\s*][^*\n]*)(?<![\s\\])\*(?!\w)"
 )
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """Each ends at a line's end if it can, and never inside a character."""
+_ERROR_HINTS = {
+    401: " Check token under [telegram].",
+    404: " Check token under [telegram].",
+    409: " Is the bot in use elsewhere?",
+}
+
+
+def _split_text(text: str) -> Iterator[str]:
+    """Split text into messages. Each ends at a line end or a space if it can, and never inside a character."""
     while text.strip():
-        head = text[:LONGEST].encode("utf-16-le", "replace")[: 2 * LONGEST].decode("utf-16-le", "ignore")
-        cut = (
-            len(head)
-            if len(head) == len(text)
-            else next((at + 1 for mark in ("\n", " ") if (at := head.rfind(mark)) > len(head) // 2), len(head))
-        )
-        yield from filter(str.strip, [head[:cut]])
+        head = text[:MAX_TEXT_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_TEXT_LENGTH].decode("utf-16-le", "ignore")
+        cut = len(head) if len(head) == len(text) else _find_cut(head)
+        if head[:cut].strip():
+            yield head[:cut]
         text = text[cut:]
 
 
+def _find_cut(text: str) -> int:
+    """Return the position after the last line end, or else the last space, in the second half; or else the end."""
+    for separator in ("\n", " "):
+        position = text.rfind(separator)
+        if position > len(text) // 2:
+            return position + 1
+    return len(text)
+
+
 def _as_html(markdown: str) -> str:
-    """A link stays as it is written, so that its address shows."""
+    """Convert Markdown to Telegram's HTML. A link stays as it is written, so that its address shows."""
 
-    def tagged(found: re.Match[str]) -> str:
-        kind = found.lastgroup or ""
-        tag, text = {"heading": "b"}.get(kind, kind), found[kind]
-        text = text if kind in ("pre", "code") else re.sub(r"\\([\\\[\]*]|&lt;)", r"\1", text)
-        return text if kind == "literal" else f"<{tag}>{text}</{tag}>"
+    def to_tag(match: re.Match[str]) -> str:
+        kind = match.lastgroup or ""
+        text = match[kind]
+        if kind not in ("pre", "code"):
+            text = re.sub(r"\\([\\\[\]*]|&lt;)", r"\1", text)
+        if kind == "literal":
+            return text
+        tag = "b" if kind == "heading" else kind
+        return f"<{tag}>{text}</{tag}>"
 
-    return re.sub(_FORMATS, tagged, html.escape(markdown, quote=False))
+    return re.sub(_MARKDOWN, to_tag, html.escape(markdown, quote=False))
 
 
-def _flat(rich: Any, between: str = "") -> str:
-    """The words of a rich message, which has a tree of blocks and no `text`."""
+def _flatten_rich(rich: Any, separator: str = "") -> str:
+    """Return the words of a rich message, which has a tree of blocks and no `text`."""
     if isinstance(rich, list):
-        return between.join(filter(None, (_flat(each, between and " | ") for each in rich)))
-    if not isinstance(rich, dict):
-        return rich if isinstance(rich, str) else ""
-    parts = (_flat(rich.get(key), "" if key == "text" else "\n") for key in _RICH_PARTS)
-    return "\n".join(filter(None, parts))
+        inner_separator = " | " if separator else ""  # a list in a list is a row of a table
+        return separator.join(filter(None, (_flatten_rich(item, inner_separator) for item in rich)))
+    if isinstance(rich, dict):
+        parts = (_flatten_rich(rich.get(key), "" if key == "text" else "\n") for key in _RICH_PARTS)
+        return "\n".join(filter(None, parts))
+    return rich if isinstance(rich, str) else ""
 
 
-def _words(message: dict[str, Any]) -> str:
-    return message.get("text") or message.get("caption") or _flat(message.get("rich_message"))
+def _text_of(message: dict[str, Any]) -> str:
+    return message.get("text") or message.get("caption") or _flatten_rich(message.get("rich_message"))
 
 
 @dataclass(frozen=True)
@@ -73,11 +93,12 @@ class Telegram:
 
     @cached_property
     def _client(self) -> httpx2.AsyncClient:
-        """It keeps no connection between requests, so there is nothing to close."""
+        """The HTTP client. It keeps no connection between requests, so there is nothing to close."""
         return httpx2.AsyncClient(timeout=POLL_SECONDS + 20, limits=httpx2.Limits(max_keepalive_connections=0))
 
     async def _request(self, method: str, path: str, **content: Any) -> httpx2.Response:
-        if name := interpolation.unset(self.settings.token):
+        name = interpolation.unset(self.settings.token)
+        if name:
             raise DeliveryError(f"Telegram needs ${{{name}}}, which is not set.")
         try:
             return await self._client.request(method, f"{self.settings.url.rstrip('/')}/{path}", **content)
@@ -85,6 +106,7 @@ class Telegram:
             raise DeliveryError(f"Telegram cannot be reached ({type(error).__name__}).") from None
 
     async def call(self, method: str, files: dict[str, Any] | None = None, /, **values: Any) -> Any:
+        """Call a method of the Bot API, and return its result. Raises DeliveryError."""
         content = {"data": values, "files": files} if files else {"json": values}
         response = await self._request("POST", f"bot{self.settings.token}/{method}", **content)
         answer: dict[str, Any] = {}
@@ -92,51 +114,60 @@ class Telegram:
             answer = dict(response.json())
         if answer.get("ok"):
             return answer["result"]
-        status, wait = response.status_code, (answer.get("parameters") or {}).get("retry_after")
-        hint = {
-            401: " Check token under [telegram].",
-            404: " Check token under [telegram].",
-            409: " Is the bot in use elsewhere?",
-        }
-        said = f"Telegram answered {status}: {str(answer.get('description', 'no reason'))[:200]}.{hint.get(status, '')}"
-        raise DeliveryError(said, retry_after=wait, hopeless=status in (400, 403, 413))
+        status = response.status_code
+        reason = str(answer.get("description", "no reason"))[:200]
+        raise DeliveryError(
+            f"Telegram answered {status}: {reason}.{_ERROR_HINTS.get(status, '')}",
+            retry_after=(answer.get("parameters") or {}).get("retry_after"),
+            hopeless=status in (400, 403, 413),
+        )
 
     def parts(self, message: Message) -> list[Message]:
-        """The buttons come after all that they approve."""
-        texts = list(_pieces(visible(message.text)))
-        last = {len(texts) - 1: message.buttons}
-        return [
-            *(Message(text=text, verbatim=message.verbatim, buttons=last.get(at, {})) for at, text in enumerate(texts)),
-            *(Message(files=(each,)) for each in message.files),
-        ]
+        """Split a message into texts, then files. The buttons go on the last text, after all that they approve."""
+        texts = list(_split_text(visible(message.text)))
+        parts = []
+        for number, text in enumerate(texts, 1):
+            buttons = message.buttons if number == len(texts) else {}
+            parts.append(Message(text=text, verbatim=message.verbatim, buttons=buttons))
+        return parts + [Message(files=(file,)) for file in message.files]
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
         if not to:
             raise DeliveryError("Telegram is not paired. Run `remit telegram pair`.", retry_after=30)
-        for path in map(Path, part.files):
-            if path.is_symlink() or not path.is_file() or not 0 < path.stat().st_size <= LARGEST_UP:
-                return await self.send(Message(text=f"{path.name} is gone, empty or over 50 MB."), key, to)
+        if part.files:
+            await self._send_file(Path(part.files[0]), to)
+        else:
+            await self._send_text(part, to)
+
+    async def _send_file(self, path: Path, to: str) -> None:
+        if path.is_symlink() or not path.is_file() or not 0 < path.stat().st_size <= MAX_UPLOAD_BYTES:
+            await self._send_text(Message(text=f"{path.name} is gone, empty or over 50 MB."), to)
+        else:
             await self.call("sendDocument", {"document": (path.name, path.read_bytes())}, chat_id=to)
-            return None
+
+    async def _send_text(self, part: Message, to: str) -> None:
         # A preview would have Telegram fetch any address that a model wrote.
         values: dict[str, Any] = {"chat_id": to, "link_preview_options": {"is_disabled": True}}
         if part.buttons:
-            row = [{"text": label, "callback_data": says} for label, says in part.buttons.items()]
+            row = [{"text": label, "callback_data": data} for label, data in part.buttons.items()]
             values["reply_markup"] = {"inline_keyboard": [row]}
-        try:
-            styled = {} if part.verbatim else {"text": _as_html(part.text), "parse_mode": "HTML"}
-            await self.call("sendMessage", **values | {"text": part.text} | styled)
-        except DeliveryError as error:
-            if not (styled and error.hopeless):
-                raise
-            await self.call("sendMessage", text=part.text, **values)
-        return None
+        if not part.verbatim:
+            try:
+                await self.call("sendMessage", **values, text=_as_html(part.text), parse_mode="HTML")
+                return
+            except DeliveryError as error:
+                if not error.hopeless:  # if Telegram refuses the HTML, the plain text is sent
+                    raise
+        await self.call("sendMessage", **values, text=part.text)
 
     async def busy(self, to: str) -> None:
         await self.call("sendChatAction", chat_id=to, action="typing")
 
     async def listen(self, inbox: Inbox) -> None:
-        """An offset confirms only what is on disk. It is not kept, since ids start anew after a quiet week."""
+        """Poll for updates. The offset confirms only those that are on disk.
+
+        The offset is not stored, since Telegram's ids start anew after a quiet week.
+        """
         offset: dict[str, int] = {}
         while True:
             updates = await self.call(
@@ -148,53 +179,70 @@ class Telegram:
             for update in updates:
                 key = f"{self.settings.token.partition(':')[0]}-{update['update_id']}"
                 with suppress(KeyError, TypeError, AttributeError):  # one of an unknown shape must not block the rest
-                    if press := update.get("callback_query"):
-                        await self._pressed(inbox, key, press)
-                    elif edited := update.get("edited_message"):  # so is each move of a live location
-                        if _words(edited) and inbox.admits(str(edited["from"]["id"]), ""):
-                            inbox.say(key, "An edit is not read. Send it as a new message.")
-                    elif not inbox.has(key):
-                        await self._message(inbox, key, update["message"])
+                    await self._on_update(inbox, key, update)
             offset = {"offset": updates[-1]["update_id"] + 1} if updates else {}
 
-    async def _pressed(self, inbox: Inbox, key: str, press: dict[str, Any]) -> None:
+    async def _on_update(self, inbox: Inbox, key: str, update: dict[str, Any]) -> None:
+        if update.get("callback_query"):
+            await self._on_button(inbox, key, update["callback_query"])
+        elif update.get("edited_message"):
+            edited = update["edited_message"]  # each move of a live location is an edit too, with no text
+            if _text_of(edited) and inbox.admits(str(edited["from"]["id"]), ""):
+                inbox.say(key, "An edit is not read. Send it as a new message.")
+        elif not inbox.has(key):
+            await self._on_message(inbox, key, update["message"])
+
+    async def _on_button(self, inbox: Inbox, key: str, press: dict[str, Any]) -> None:
         if inbox.admits(str(press["from"]["id"]), ""):
             inbox.take(key, Message(text=press["data"]), pressed=True)
             with suppress(DeliveryError):  # these only tidy the screen, and fail for an old press
                 await self.call("answerCallbackQuery", callback_query_id=press["id"])
-                shown = {"chat_id": press["message"]["chat"]["id"], "message_id": press["message"]["message_id"]}
-                await self.call("editMessageReplyMarkup", reply_markup={"inline_keyboard": []}, **shown)
+                origin = {"chat_id": press["message"]["chat"]["id"], "message_id": press["message"]["message_id"]}
+                await self.call("editMessageReplyMarkup", reply_markup={"inline_keyboard": []}, **origin)
 
-    async def _message(self, inbox: Inbox, key: str, message: dict[str, Any]) -> None:
-        text = _words(message)
-        theirs = bool({"forward_origin", "forward_date", "via_bot"} & set(message))
-        if message["chat"]["type"] != "private" or not inbox.admits(str(message["from"]["id"]), "" if theirs else text):
-            return None
-        answered = message.get("quote") or message.get("reply_to_message") or {}
-        quoted = {
-            "a forwarded message": text * theirs,
-            "the message that this answers": _words(answered),
-        }
-        others, files = {name: each for name, each in quoted.items() if each}, []
-        for kind in (kind for kind in _FILES if kind in message):
-            about = message[kind][-1] if kind == "photo" else message[kind]  # its largest size
-            if about.get("file_size", 0) > LARGEST_DOWN:
-                return inbox.say(key, "That file is too large. A bot gets files of up to 20 MB.")
-            if (data := await self._download(about)) is None:
-                return inbox.say(key, "Telegram did not hand that file over. If it is under 20 MB, send it again.")
-            files.append(str(inbox.save(about.get("file_name") or _FILES[kind], key, data, by_owner=not theirs)))
+    async def _on_message(self, inbox: Inbox, key: str, message: dict[str, Any]) -> None:
+        text = _text_of(message)
+        is_forwarded = bool({"forward_origin", "forward_date", "via_bot"} & set(message))
+        own_text = "" if is_forwarded else text
+        if message["chat"]["type"] != "private" or not inbox.admits(str(message["from"]["id"]), own_text):
+            return
+        quoted = {}
+        if is_forwarded and text:
+            quoted["a forwarded message"] = text
+        answered = _text_of(message.get("quote") or message.get("reply_to_message") or {})
+        if answered:
+            quoted["the message that this answers"] = answered
+        files = await self._save_files(inbox, key, message, by_owner=not is_forwarded)
+        if files is None:
+            return
         if text or files:
-            inbox.take(key, Message(text=text * (not theirs), quoted=others, files=tuple(files)))
+            inbox.take(key, Message(text=own_text, quoted=quoted, files=tuple(files)))
         else:
             inbox.say(key, "I can take text, pictures and files, but not that.")
-        return None
 
-    async def _download(self, about: dict[str, Any]) -> bytes | None:
+    async def _save_files(self, inbox: Inbox, key: str, message: dict[str, Any], *, by_owner: bool) -> list[str] | None:
+        """Save the message's files and return their paths. If one cannot be had, tell the owner and return None."""
+        paths = []
+        for kind, default_name in _FILE_KINDS.items():
+            if kind not in message:
+                continue
+            file = message[kind][-1] if kind == "photo" else message[kind]  # a photo's largest size comes last
+            if file.get("file_size", 0) > MAX_DOWNLOAD_BYTES:
+                inbox.say(key, "That file is too large. A bot gets files of up to 20 MB.")
+                return None
+            data = await self._download(file)
+            if data is None:
+                inbox.say(key, "Telegram did not hand that file over. If it is under 20 MB, send it again.")
+                return None
+            paths.append(str(inbox.save(file.get("file_name") or default_name, key, data, by_owner=by_owner)))
+        return paths
+
+    async def _download(self, file: dict[str, Any]) -> bytes | None:
         try:
-            place = (await self.call("getFile", file_id=about["file_id"]))["file_path"]
+            remote_path = (await self.call("getFile", file_id=file["file_id"]))["file_path"]
         except DeliveryError as error:
             if error.hopeless:
                 return None
             raise
-        response = await self._request("GET", f"file/bot{self.settings.token}/{place}")
+        response = await self._request("GET", f"file/bot{self.settings.token}/{remote_path}")
         return response.content if response.is_success else None

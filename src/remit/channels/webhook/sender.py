@@ -22,17 +22,19 @@ class Webhook:
 
     async def send(self, part: Message, key: str, to: str | None) -> None:
         url, secret = self.settings.url, self.settings.secret
-        if name := interpolation.unset(f"{url} {secret}"):
-            raise DeliveryError(f"${{{name}}} is not set.")
+        variable = interpolation.unset(f"{url} {secret}")
+        if variable:
+            raise DeliveryError(f"${{{variable}}} is not set.")
         body = json.dumps({"type": "remit.message", "id": key, "about": part.about, "text": part.text}).encode()
         headers = webhook_signatures.signed(secret, key, datetime.now(UTC), body) if secret else {"webhook-id": key}
         try:
             async with httpx2.AsyncClient(timeout=30, headers={"Content-Type": "application/json"}) as client:
-                answer = await client.post(url, content=body, headers=headers)
+                response = await client.post(url, content=body, headers=headers)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # its text would have the address, often a secret
             raise DeliveryError(f"It cannot be reached ({type(error).__name__}).") from error
-        if not answer.is_success:
-            status, wait = answer.status_code, answer.headers.get("retry-after", "")
+        if not response.is_success:
+            status = response.status_code
+            wait = response.headers.get("retry-after", "")
             hopeless = status < 500 and status not in (408, 429)
             raise DeliveryError(
                 f"It answered {status}.", retry_after=int(wait) if wait.isdecimal() else None, hopeless=hopeless

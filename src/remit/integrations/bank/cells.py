@@ -28,20 +28,22 @@ class Amount:
 
 
 def read_amount(cell: str, decimal_mark: str) -> Amount | None:
-    found = _AMOUNT.fullmatch(cell.translate(_SWAPPED) if decimal_mark == "," else cell)
-    if not found:
+    """Parse an amount such as "1.234,50 €", "(12.00)" or "5 DR". Return None if the cell is not one."""
+    match = _AMOUNT.fullmatch(cell.translate(_SWAPPED) if decimal_mark == "," else cell)
+    if not match:
         return None
-    around = f"{found['before']} {found['after']}".strip()
+    around = f"{match['before']} {match['after']}".strip()
     if sum(map(str.isalpha, around)) > _LONGEST_UNIT:
         return None
-    value = Decimal(re.sub(r"[, '\u2019]", "", found["number"]))
+    value = Decimal(re.sub(r"[, '\u2019]", "", match["number"]))
     unit = _PLUS.sub("", _MINUS.sub("", around)).strip(" ).,")
     return Amount(-value if _MINUS.search(around) else value, bool(_PLUS.search(around)), unit)
 
 
 def find_decimal_mark(cells: Iterable[str]) -> tuple[str, str | None]:
     """Return the mark that most cells need. If none needs one, also return a cell that could be read either way."""
-    votes, ambiguous = {".": 0, ",": 0}, None
+    votes = {".": 0, ",": 0}
+    ambiguous = None
     for cell in cells:
         readings = {mark: amount.value for mark in votes if (amount := read_amount(cell, mark))}
         if len(readings) == 1:
@@ -50,14 +52,15 @@ def find_decimal_mark(cells: Iterable[str]) -> tuple[str, str | None]:
             ambiguous = ambiguous or cell
     if ambiguous and votes["."] == votes[","]:
         return ("," if "." in ambiguous else "."), ambiguous  # few currencies have three decimals
-    return max(votes, key=votes.__getitem__), None
+    return max(votes, key=lambda mark: votes[mark]), None
 
 
 def read_day(cell: str, *, month_first: bool) -> date | None:
-    found = _NUMERIC_DAY.search(cell)
-    if not found:
+    """Parse a date in digits, or with the month's name. Return None if the cell is not one."""
+    match = _NUMERIC_DAY.search(cell)
+    if not match:
         return date_in(re.sub(r"[- ](\d\d)$", r" 20\1", cell.strip()).replace("-", " "))
-    first, second, third = (int(part) for part in found.groups() if part)
+    first, second, third = (int(part) for part in match.groups() if part)
     year = third + 2000 if third < 100 else third
     try:
         if first > 31:
@@ -68,9 +71,10 @@ def read_day(cell: str, *, month_first: bool) -> date | None:
 
 
 def find_month_first(cells: Sequence[str]) -> bool | None:
-    """Whether dates such as 01/02/2027 have the month first. None if they could be read either way."""
+    """Return whether dates such as 01/02/2027 have the month first. None means either way."""
     matches = (_NUMERIC_DAY.search(cell) for cell in cells)
     pairs = [(int(match[1]), int(match[2])) for match in matches if match and match[1] and len(match[1]) < 3]
-    if pairs and max(map(max, pairs)) <= 12 and not any("." in cell for cell in cells):
+    has_dots = any("." in cell for cell in cells)  # such dates have the day first
+    if pairs and max(map(max, pairs)) <= 12 and not has_dots:
         return None
     return any(second > 12 for _, second in pairs)

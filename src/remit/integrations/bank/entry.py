@@ -12,7 +12,7 @@ class Entry:
     amount: Decimal | None  # below zero for money out; None for a row that gives only a balance
     currency: str
     payee: str
-    text: str  # all of its row
+    text: str  # the whole row
     balance: Decimal | None = None
 
     @property

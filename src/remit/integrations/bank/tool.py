@@ -15,50 +15,53 @@ from remit.store.fs.files import shown
 if TYPE_CHECKING:
     from remit.integrations.bank.entry import Entry
 
-MOST_LINES = 60
-LARGEST_BYTES = 50_000_000
+MAX_LINES = 60
+MAX_BYTES = 50_000_000
 _CORRECTIONS = ("columns", "decimal", "month_first", "flip", "money_out", "money_in", "skip", "count")
 
 
-def _figure(amount: Decimal) -> str:
-    """Write it with two decimals, or with as many as it needs."""
+def _format_amount(amount: Decimal) -> str:
+    """Format an amount with two decimals, or with as many as it needs."""
     return f"{amount:.2f}" if amount == round(amount, 2) else f"{amount.normalize():f}"
 
 
-def _totals(entries: Sequence["Entry"]) -> str:
-    said = []
+def _format_totals(entries: Sequence["Entry"]) -> str:
+    totals = []
     for currency in sorted({entry.currency for entry in entries}):
         amounts = [entry.value for entry in entries if entry.currency == currency]
-        coming = sum((amount for amount in amounts if amount > 0), Decimal(0))
-        going = sum((-amount for amount in amounts if amount < 0), Decimal(0))
-        sums = f"in {_figure(coming)}, out {_figure(going)}, net {_figure(coming - going)}"
-        said.append(f"{len(amounts)} entries, {sums} {currency}".strip())
-    return "; ".join(said)
+        incoming = sum((amount for amount in amounts if amount > 0), Decimal(0))
+        outgoing = sum((-amount for amount in amounts if amount < 0), Decimal(0))
+        sums = f"in {_format_amount(incoming)}, out {_format_amount(outgoing)}, net {_format_amount(incoming - outgoing)}"
+        totals.append(f"{len(amounts)} entries, {sums} {currency}".strip())
+    return "; ".join(totals)
 
 
 def _report(entries: Sequence["Entry"], by: str | None) -> list[str]:
+    """Return the totals, then a line for each month, payee or entry."""
     in_order = sorted(entries, key=lambda entry: entry.day)
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in in_order:
         groups[f"{entry.day:%Y-%m}" if by == "month" else entry.payee].append(entry)
     if by == "month":
-        lines = [f"{month}: {_totals(group)}" for month, group in groups.items()]
+        lines = [f"{month}: {_format_totals(group)}" for month, group in groups.items()]
     elif by:
-        dearest_first = sorted(groups, key=lambda payee: sum(entry.value for entry in groups[payee]))
-        lines = [f"{payee}: {_totals(groups[payee])}" for payee in dearest_first]
+        costliest_first = sorted(groups, key=lambda payee: sum(entry.value for entry in groups[payee]))
+        lines = [f"{payee}: {_format_totals(groups[payee])}" for payee in costliest_first]
     else:
-        lines = [f"{entry.day} {_figure(entry.value)} {entry.payee}" for entry in reversed(in_order)]
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES:] = [f"[{len(lines) - MOST_LINES} more; the first line covers them too]"]
-    return [f"{in_order[0].day} to {in_order[-1].day}: {_totals(entries)}", *lines]
+        lines = [f"{entry.day} {_format_amount(entry.value)} {entry.payee}" for entry in reversed(in_order)]
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES:] = [f"[{len(lines) - MAX_LINES} more; the first line covers them too]"]
+    return [f"{in_order[0].day} to {in_order[-1].day}: {_format_totals(entries)}", *lines]
 
 
 def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
+    """Return the tool's answer for a statement's text."""
     from remit.integrations.bank.statement import Corrections, read_statement
 
     corrections = Corrections(**{key: arguments[key] for key in _CORRECTIONS if key in arguments})
     statement = read_statement(text, name, corrections)
-    first, last = arguments.get("since", "0"), arguments.get("until", "9") + "~"
+    first = arguments.get("since", "0")
+    last = arguments.get("until", "9") + "~"  # sorts after every day of a month such as "2027-03"
     words = arguments.get("query", "").casefold().split()
     entries = [
         entry
@@ -71,12 +74,12 @@ def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
     return "\n".join([*lines, *statement.notes])
 
 
-async def _run(arguments: dict[str, Any], scope: ToolContext) -> Output:
-    name = shown(scope.path, scope.folder)
-    if not scope.content.is_file() or scope.content.stat().st_size > LARGEST_BYTES:
+async def _run(arguments: dict[str, Any], context: ToolContext) -> Output:
+    name = shown(context.path, context.folder)
+    if not context.content.is_file() or context.content.stat().st_size > MAX_BYTES:
         raise ToolError(f"{name} is not a file of up to 50 MB.")
-    text = await in_thread(lambda: add_up(decode(scope.content.read_bytes(), name), name, arguments))
-    return Output(text, trust=scope.trust_of(scope.path), sources=(name,))
+    text = await in_thread(lambda: add_up(decode(context.content.read_bytes(), name), name, arguments))
+    return Output(text, trust=context.trust_of(context.path), sources=(name,))
 
 
 _DAY = {"type": "string", "pattern": r"^\d{4}(-\d\d){0,2}$", "description": "YYYY-MM-DD or YYYY-MM, included."}

@@ -17,47 +17,60 @@ _FIELDS = {"title": "SUMMARY", "location": "LOCATION", "notes": "DESCRIPTION"}
 
 @dataclass(frozen=True)
 class Change:
+    """A change that has been worked out, and not yet saved."""
+
     source: sources.Source
     uid: str
-    document: icalendar.Calendar  # as it would be
-    said: str
+    document: icalendar.Calendar  # after the change
+    description: str  # what the owner approves
 
 
-def moment(text: str, zone: tzinfo) -> date | datetime:
-    """A day alone stands for all of it."""
+def parse_day_or_time(text: str, zone: tzinfo) -> date | datetime:
+    """Parse a time, or a day alone, which stands for the whole day. Raises ToolError."""
     try:
-        return events.local(datetime.fromisoformat(text), zone) if ":" in text else date.fromisoformat(text.strip())
+        return events.in_zone(datetime.fromisoformat(text), zone) if ":" in text else date.fromisoformat(text.strip())
     except (ValueError, OverflowError):
         raise ToolError(f'"{text[:60]}" is not a day or a time, as in 2027-03-05 or 2027-03-05 16:00.') from None
 
 
-def _described(event: Any, zone: tzinfo) -> str:
-    start, end = (events.local(each, zone) for each in (event.start, event.end))
-    when = f"{start:%A %Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} {zone}"
-    fields = {
-        "When": when
-        if isinstance(event.start, datetime)
-        else f"{start:%A %Y-%m-%d} to {end - timedelta(1):%Y-%m-%d}, all day"
-    }
+def _describe_event(event: Any, zone: tzinfo) -> str:
+    start = events.in_zone(event.start, zone)
+    end = events.in_zone(event.end, zone)
+    if isinstance(event.start, datetime):
+        when = f"{start:%A %Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} {zone}"
+    else:
+        when = f"{start:%A %Y-%m-%d} to {end - timedelta(days=1):%Y-%m-%d}, all day"
+    fields = {"When": when}
     fields |= {name.capitalize(): str(event.get(key, "")) for name, key in _FIELDS.items()}
     fields["Repeats"] = event["RRULE"].to_ical().decode() if "RRULE" in event else ""
     fields["Guests, whom the server may tell"] = ", ".join(map(str, event.attendees))
     return "\n".join(f"{name}: {value}" for name, value in fields.items() if value)
 
 
-def _fill(event: Any, given: Mapping[str, Any], zone: tzinfo) -> None:
-    for name in (name for name in _FIELDS if name in given):
-        event.pop(_FIELDS[name], None)
-        event.add(_FIELDS[name], given[name])
-    if "start" not in given and "end" not in given:
-        return
-    start = moment(given["start"], zone) if "start" in given else event.start
-    timed = isinstance(start, datetime)
-    alike = "DTSTART" in event and isinstance(event.start, datetime) == timed
-    end = start + (event.end - event.start if alike else timedelta(hours=1 if timed else 24))
-    if "end" in given:
-        end = (last := moment(given["end"], zone)) + timedelta(not isinstance(last, datetime))
-    if isinstance(end, datetime) != timed or events.local(end, zone) < events.local(start, zone) + timedelta(not timed):
+def _apply_arguments(event: Any, arguments: Mapping[str, Any], zone: tzinfo) -> None:
+    """Set the event's fields that the arguments give."""
+    for name, key in _FIELDS.items():
+        if name in arguments:
+            event.pop(key, None)
+            event.add(key, arguments[name])
+    if "start" in arguments or "end" in arguments:
+        _set_times(event, arguments, zone)
+
+
+def _set_times(event: Any, arguments: Mapping[str, Any], zone: tzinfo) -> None:
+    """Set the start and the end. With no end, the event keeps its length, or else takes an hour or a day."""
+    start = parse_day_or_time(arguments["start"], zone) if "start" in arguments else event.start
+    is_timed = isinstance(start, datetime)
+    if "DTSTART" in event and isinstance(event.start, datetime) == is_timed:
+        end = start + (event.end - event.start)
+    else:
+        end = start + timedelta(hours=1 if is_timed else 24)
+    if "end" in arguments:
+        end = parse_day_or_time(arguments["end"], zone)
+        if not isinstance(end, datetime):
+            end += timedelta(days=1)  # iCalendar's end is the day after the last
+    shortest = timedelta(days=0 if is_timed else 1)
+    if isinstance(end, datetime) != is_timed or events.in_zone(end, zone) < events.in_zone(start, zone) + shortest:
         raise ToolError("start and end must both be days or both be times, and in that order.")
     for key in ("DTSTART", "DTEND", "DURATION"):
         event.pop(key, None)
@@ -65,62 +78,83 @@ def _fill(event: Any, given: Mapping[str, Any], zone: tzinfo) -> None:
     event.add("DTEND", end)
 
 
-def added(name: str, source: sources.Source, given: Mapping[str, Any], now: datetime) -> Change:
-    """The same event twice has the same id, so it is added once."""
-    event, document, uid = icalendar.Event(), sources.blank(), f"{fingerprint(given)[:24]}@remit"
+def _add_repeat_rule(event: Any, repeat: str) -> None:
+    try:
+        text = repeat.upper().removeprefix("RRULE:")
+        rule = icalendar.vRecur.from_ical(text if "=" in text else f"FREQ={text}")
+        event.add("RRULE", rule)
+        if rule["FREQ"][0] not in ("DAILY", "WEEKLY", "MONTHLY", "YEARLY"):
+            raise ValueError
+    except (ValueError, KeyError):
+        raise ToolError("repeat is daily, weekly, monthly, yearly, or a rule such as FREQ=WEEKLY;COUNT=6.") from None
+
+
+def plan_addition(name: str, source: sources.Source, arguments: Mapping[str, Any], now: datetime) -> Change:
+    """Work out the adding of an event. The same event gets the same id, so it cannot be added twice."""
+    zone = now.tzinfo or UTC
+    uid = f"{fingerprint(arguments)[:24]}@remit"
+    event = icalendar.Event()
     event.add("UID", uid)
     event.add("DTSTAMP", now.astimezone(UTC))
-    _fill(event, given, zone := now.tzinfo or UTC)
-    if rule := given.get("repeat"):
-        try:
-            whole = rule.upper().removeprefix("RRULE:")
-            event.add("RRULE", parsed := icalendar.vRecur.from_ical(whole if "=" in whole else f"FREQ={whole}"))
-            if parsed["FREQ"][0] not in ("DAILY", "WEEKLY", "MONTHLY", "YEARLY"):
-                raise ValueError
-        except (ValueError, KeyError):
-            raise ToolError(
-                "repeat is daily, weekly, monthly, yearly, or a rule such as FREQ=WEEKLY;COUNT=6."
-            ) from None
+    _apply_arguments(event, arguments, zone)
+    if arguments.get("repeat"):
+        _add_repeat_rule(event, arguments["repeat"])
+    document = sources.empty_calendar()
     document.add_component(event)
     document.add_missing_timezones()
-    if source.holding(uid):
+    if source.find_document(uid):
         raise ToolError("That event is in the calendar already.")
-    return Change(source, uid, document, f"Add to the calendar {name}:\n{_described(event, zone)}")
+    return Change(source, uid, document, f"Add to the calendar {name}:\n{_describe_event(event, zone)}")
 
 
-def altered(
-    name: str, source: sources.Source, given: Mapping[str, Any], now: datetime, *, delete: bool
+def plan_alteration(
+    name: str, source: sources.Source, arguments: Mapping[str, Any], now: datetime, *, delete: bool
 ) -> Change | None:
-    """None if this calendar does not have it. With `day`, only that one time of a series."""
-    uid, zone = given["id"], now.tzinfo or UTC
-    if not (document := source.holding(uid)):
+    """Work out the change or deletion of an event. Return None if this calendar does not have it.
+
+    With the argument `day`, only that one occurrence of a series is affected.
+    """
+    uid = arguments["id"]
+    zone = now.tzinfo or UTC
+    document = source.find_document(uid)
+    if not document:
         return None
     parts = sources.parts_of(document, uid)
-    event = series = next((each for each in parts if "RECURRENCE-ID" not in each), parts[0])
-    repeats, going = bool({"RRULE", "RDATE"} & set(series)), parts if delete else []
-    if repeats and "day" in given:
-        event = _one_time(document, uid, datetime.combine(moment(given["day"][:10], zone), time(), zone))
+    series = next((part for part in parts if "RECURRENCE-ID" not in part), parts[0])
+    repeats = "RRULE" in series or "RDATE" in series
+    event = series
+    removed = parts if delete else []
+    if repeats and "day" in arguments:
+        event = _copy_occurrence(
+            document, uid, datetime.combine(parse_day_or_time(arguments["day"][:10], zone), time(), zone)
+        )
         original = event["RECURRENCE-ID"].dt
-        going = [each for each in parts if "RECURRENCE-ID" in each and each["RECURRENCE-ID"].dt == original]
-        series.add("EXDATE", original) if delete else document.add_component(event)
-    before = _described(event, zone)
+        removed = [part for part in parts if "RECURRENCE-ID" in part and part["RECURRENCE-ID"].dt == original]
+        if delete:
+            series.add("EXDATE", original)
+        else:
+            document.add_component(event)
+    before = _describe_event(event, zone)
     if not delete:
-        _fill(event, given, zone)
+        _apply_arguments(event, arguments, zone)
         event.sequence += 1
-    document.subcomponents = [each for each in document.subcomponents if not any(each is one for one in going)]
+    removed_ids = {id(part) for part in removed}  # by identity, since two components can be equal
+    document.subcomponents = [part for part in document.subcomponents if id(part) not in removed_ids]
     document.add_missing_timezones()
-    what = "every time of this series" if repeats and "day" not in given else "this event"
-    after = "" if delete else f"\n\nTo:\n{_described(event, zone)}"
-    return Change(
-        source, uid, document, f"{'Delete' if delete else 'Change'} {what} in the calendar {name}:\n{before}{after}"
-    )
+    what = "every time of this series" if repeats and "day" not in arguments else "this event"
+    if delete:
+        description = f"Delete {what} in the calendar {name}:\n{before}"
+    else:
+        description = f"Change {what} in the calendar {name}:\n{before}\n\nTo:\n{_describe_event(event, zone)}"
+    return Change(source, uid, document, description)
 
 
-def _one_time(document: icalendar.Calendar, uid: str, day: datetime) -> Any:
-    found = events.occurrences(document, sources.parts_of(document, uid), day, day + timedelta(1))
-    if not found:
+def _copy_occurrence(document: icalendar.Calendar, uid: str, day: datetime) -> Any:
+    """Return the series' occurrence on this day, as an event that does not repeat."""
+    occurrences = events.occurrences(document, sources.parts_of(document, uid), day, day + timedelta(days=1))
+    if not occurrences:
         raise ToolError(f"That series has nothing on {day:%Y-%m-%d}.")
-    event = copy.deepcopy(found[-1])
+    event = copy.deepcopy(occurrences[-1])
     for key in ("RRULE", "RDATE", "EXDATE"):
         event.pop(key, None)
     return event

@@ -19,6 +19,8 @@ _TOO_OFTEN = {"SECONDLY", "MINUTELY"}  # working these out would never end
 
 @dataclass(frozen=True)
 class Event:
+    """One occurrence of an event."""
+
     calendar: str
     id: str
     title: str
@@ -32,138 +34,162 @@ class Event:
     trust: Trust
     busy: bool = True
     declined_by: tuple[str, ...] = ()
-    unknown_zone: str = ""  # that its times are in
+    unknown_zone: str = ""  # the zone that its times are given in, if that zone is not known
 
     @property
     def hours(self) -> str:
+        """When in the day it is, such as "09:00-10:00" or "all day"."""
         start, end = self.start, self.end
         if self.all_day:
-            return "all day" + f", until {end - timedelta(1):%a %d %b}" * (end.date() - start.date() > timedelta(1))
-        later = f"{end:%a %d %b} " * (end.date() != start.date())
-        doubt = f" (in an unknown zone, {self.unknown_zone})" * bool(self.unknown_zone)
-        return f"{start:%H:%M}" + f"-{later}{end:%H:%M}" * (end.timestamp() != start.timestamp()) + doubt
+            if end.date() - start.date() > timedelta(days=1):
+                return f"all day, until {end - timedelta(days=1):%a %d %b}"
+            return "all day"
+        text = f"{start:%H:%M}"
+        if end.timestamp() != start.timestamp():
+            text += f"-{end:%H:%M}" if end.date() == start.date() else f"-{end:%a %d %b %H:%M}"
+        if self.unknown_zone:
+            text += f" (in an unknown zone, {self.unknown_zone})"
+        return text
 
     @property
     def line(self) -> str:
-        about = [self.location and f"at {self.location}", self.organiser and f"from {self.organiser}"]
-        about.append(f"declined by {', '.join(self.declined_by)}"[:200] * bool(self.declined_by))
-        parts = [f"{self.start:%a %Y-%m-%d} {self.hours}", self.title, *about, self.repeats and "repeats", self.notes]
-        return " · ".join(str(part) for part in (*parts, f"id {self.id} in {self.calendar}") if part)
+        """The event's line in a list of events."""
+        parts = [f"{self.start:%a %Y-%m-%d} {self.hours}", self.title]
+        if self.location:
+            parts.append(f"at {self.location}")
+        if self.organiser:
+            parts.append(f"from {self.organiser}")
+        if self.declined_by:
+            parts.append(f"declined by {', '.join(self.declined_by)}"[:200])
+        if self.repeats:
+            parts.append("repeats")
+        parts += [self.notes, f"id {self.id} in {self.calendar}"]
+        return " · ".join(part for part in parts if part)
 
 
-def parsed(text: str, name: str) -> list[icalendar.Calendar]:
-    text = re.sub(r"(?<![ \t])[ \t]+(?=\r?\n[^ \t])", "", text.strip())  # but not where a line is folded
+def parse_calendars(text: str, name: str) -> list[icalendar.Calendar]:
+    """Parse iCalendar text. Raises ToolError."""
+    # Drop the spaces at the ends of lines, but not where a line is folded.
+    text = re.sub(r"(?<![ \t])[ \t]+(?=\r?\n[^ \t])", "", text.strip())
     try:
         with _PARSING:
             icalendar.timezone.tzp.use_default()  # it would keep one file's zone for another's of the same name
-            found = icalendar.Calendar.from_ical(text.encode() + b"\n", multiple=True)
+            components = icalendar.Calendar.from_ical(text.encode() + b"\n", multiple=True)
     except Exception as error:  # the parser raises nearly anything on a damaged file
         raise ToolError(f"The calendar {name} is not valid iCalendar.") from error
-    if not (calendars := [each for each in found if isinstance(each, icalendar.Calendar)]):
+    calendars = [component for component in components if isinstance(component, icalendar.Calendar)]
+    if not calendars:
         raise ToolError(f"The calendar {name} is not iCalendar, or is cut off.")
     return calendars
 
 
-def local(moment: date | datetime, zone: tzinfo) -> datetime:
-    """A time with no zone is the same on every clock."""
+def in_zone(moment: date | datetime, zone: tzinfo) -> datetime:
+    """Return a day or a time as a time in this zone. A time with no zone is the same on every clock."""
     if not isinstance(moment, datetime):
         return datetime.combine(moment, time(), zone)
     return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
-def _said(component: Any, key: str, most: int = 200) -> str:
+def _text_of(component: Any, key: str, max_length: int = 200) -> str:
+    """Return a property as one line of text. If it is there several times, the first counts."""
     value = component.get(key, "")
-    return " ".join(str(value[0] if isinstance(value, list) and value else value).split())[:most]
+    if isinstance(value, list) and value:
+        value = value[0]
+    return " ".join(str(value).split())[:max_length]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _is_usable(event: Any) -> bool:
-    rules = event.get("RRULE") or []
+    """Return whether the event has a start, and repeats seldom enough to be worked out."""
+    rules = _as_list(event.get("RRULE") or [])
     try:
-        often = any(_TOO_OFTEN & {*rule.get("FREQ", ())} for rule in (rules if isinstance(rules, list) else [rules]))
-        often |= any(
-            each < 1 for rule in (rules if isinstance(rules, list) else [rules]) for each in rule.get("INTERVAL", ())
-        )
-        return not often and isinstance(event["DTSTART"].dt, date)
+        for rule in rules:
+            if _TOO_OFTEN & set(rule.get("FREQ", ())) or any(interval < 1 for interval in rule.get("INTERVAL", ())):
+                return False
+        return isinstance(event["DTSTART"].dt, date)
     except (KeyError, AttributeError, ValueError):
         return False
 
 
 def occurrences(calendar: icalendar.Calendar, parts: list[Any], start: datetime, end: datetime) -> list[Any]:
-    """Of one event or series of the calendar. Raises ToolError."""
+    """Return the occurrences of one event or series in this period, without cancelled ones. Raises ToolError."""
     alone = calendar.copy()
     alone.subcomponents = parts
     try:
         if not all(map(_is_usable, parts)):
             raise ValueError
-        found = recurring_ical_events.of(alone, keep_recurrence_attributes=True).between(start, end)
-    except Exception as error:  # as with parsing
+        expanded = recurring_ical_events.of(alone, keep_recurrence_attributes=True).between(start, end)
+    except Exception as error:  # the library raises nearly anything on a damaged event
         raise ToolError("That event cannot be read.") from error
-    return [each for each in found if _said(each, "STATUS").upper() != "CANCELLED"]
+    return [occurrence for occurrence in expanded if _text_of(occurrence, "STATUS").upper() != "CANCELLED"]
 
 
-def between(
+def events_between(
     name: str, calendar: icalendar.Calendar, start: datetime, end: datetime, trust: Trust
 ) -> tuple[list[Event], list[str]]:
-    """With the ids of those that cannot be read. `start` has the owner's zone."""
-    series, found, unread = defaultdict(list), list[Event](), []
-    for place, each in enumerate(calendar.walk("VEVENT")):
-        series[_said(each, "UID", 300) or f"number {place + 1}"].append(each)
-    for uid, parts in series.items():
+    """Return the events of this period, and the ids of those that cannot be read. `start` has the owner's zone."""
+    parts_by_uid = defaultdict(list)
+    for number, part in enumerate(calendar.walk("VEVENT"), 1):
+        parts_by_uid[_text_of(part, "UID", 300) or f"number {number}"].append(part)
+    zone = start.tzinfo or UTC
+    events: list[Event] = []
+    unreadable = []
+    for uid, parts in parts_by_uid.items():
         try:
-            found += [
-                _event(name, each, parts, start.tzinfo or UTC, trust)
-                for each in occurrences(calendar, parts, start, end)
-            ]
+            expanded = occurrences(calendar, parts, start, end)
+            events += [_build_event(name, occurrence, parts, zone, trust) for occurrence in expanded]
         except (ToolError, ValueError, OverflowError):
-            unread.append(re.sub(r"[^\w@.-]", "", uid)[:24])
-    return found, unread
+            unreadable.append(re.sub(r"[^\w@.-]", "", uid)[:24])
+    return events, unreadable
 
 
-def _event(name: str, each: Any, parts: list[Any], zone: tzinfo, trust: Trust) -> Event:
-    """`trust` holds only for one with no organiser: any other is an invitation."""
-    begins, ends, organiser = (
-        each["DTSTART"].dt,
-        each["DTEND"].dt if "DTEND" in each else each.end,
-        _said(each, "ORGANIZER"),
-    )
-    if _said(each, "X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE" and isinstance(begins, datetime):
-        begins, ends = begins.date(), ends.date()
-    guests = guests if isinstance(guests := each.get("ATTENDEE", []), list) else [guests]
-    strange = isinstance(begins, datetime) and not begins.tzinfo and "TZID" in parts[0]["DTSTART"].params
+def _build_event(name: str, occurrence: Any, parts: list[Any], zone: tzinfo, trust: Trust) -> Event:
+    """Build an Event. `trust` holds only for one with no organiser: any other is someone's invitation."""
+    start = occurrence["DTSTART"].dt
+    end = occurrence["DTEND"].dt if "DTEND" in occurrence else occurrence.end
+    if _text_of(occurrence, "X-MICROSOFT-CDO-ALLDAYEVENT").upper() == "TRUE" and isinstance(start, datetime):
+        start, end = start.date(), end.date()
+    unknown_zone = ""
+    if isinstance(start, datetime) and not start.tzinfo and "TZID" in parts[0]["DTSTART"].params:
+        unknown_zone = " ".join(str(parts[0]["DTSTART"].params["TZID"]).split())[:60]
+    organiser = _text_of(occurrence, "ORGANIZER")
+    guests = _as_list(occurrence.get("ATTENDEE", []))
+    declined = [guest for guest in guests if str(guest.params.get("PARTSTAT")).upper() == "DECLINED"]
     return Event(
-        name,
-        _said(each, "UID", 300),
-        _said(each, "SUMMARY") or "(no title)",
-        local(begins, zone),
-        local(ends, zone),
-        not isinstance(begins, datetime),
-        _said(each, "LOCATION"),
-        _said(each, "DESCRIPTION", 300),
-        re.sub("(?i)^mailto:", "", organiser),
-        any({"RRULE", "RDATE"} & set(part) for part in parts),
-        Trust.UNTRUSTED if organiser else min(trust, Trust.MEDIUM),
-        _said(each, "TRANSP").upper() != "TRANSPARENT",
-        tuple(
-            str(g).lower().removeprefix("mailto:")
-            for g in guests
-            if str(g.params.get("PARTSTAT")).upper() == "DECLINED"
-        ),
-        " ".join(str(parts[0]["DTSTART"].params["TZID"]).split())[:60] if strange else "",
+        calendar=name,
+        id=_text_of(occurrence, "UID", 300),
+        title=_text_of(occurrence, "SUMMARY") or "(no title)",
+        start=in_zone(start, zone),
+        end=in_zone(end, zone),
+        all_day=not isinstance(start, datetime),
+        location=_text_of(occurrence, "LOCATION"),
+        notes=_text_of(occurrence, "DESCRIPTION", 300),
+        organiser=re.sub("(?i)^mailto:", "", organiser),
+        repeats=any("RRULE" in part or "RDATE" in part for part in parts),
+        trust=Trust.UNTRUSTED if organiser else min(trust, Trust.MEDIUM),
+        busy=_text_of(occurrence, "TRANSP").upper() != "TRANSPARENT",
+        declined_by=tuple(str(guest).lower().removeprefix("mailto:") for guest in declined),
+        unknown_zone=unknown_zone,
     )
 
 
-def invitation(text: str) -> str:
-    """For a mail that holds one."""
+def describe_invitation(text: str) -> str:
+    """Describe the events in the iCalendar part of a mail, one on each line."""
     try:
-        found = [(each, event) for each in parsed(text, "in it") for event in each.walk("VEVENT")[:10]]
+        calendars = parse_calendars(text, "in it")
     except ToolError:
         return "[An invitation that cannot be read]"
     lines = []
-    for calendar, event in ((calendar, event) for calendar, event in found if _is_usable(event)):
-        kind = {"CANCEL": "A cancellation", "REPLY": "An answer"}.get(
-            _said(calendar, "METHOD").upper(), "An invitation"
-        )
-        times = " to ".join(str(getattr(event[key], "dt", "?")) for key in ("DTSTART", "DTEND") if key in event)
-        about = [_said(event, "SUMMARY"), times, _said(event, "LOCATION"), "it repeats" * ("RRULE" in event)]
-        lines.append(f"[{kind}: {', '.join(filter(None, about))}]")
+    for calendar in calendars:
+        method = _text_of(calendar, "METHOD").upper()
+        kind = {"CANCEL": "A cancellation", "REPLY": "An answer"}.get(method, "An invitation")
+        for event in filter(_is_usable, calendar.walk("VEVENT")[:10]):
+            times = " to ".join(str(getattr(event[key], "dt", "?")) for key in ("DTSTART", "DTEND") if key in event)
+            details = [_text_of(event, "SUMMARY"), times, _text_of(event, "LOCATION")]
+            if "RRULE" in event:
+                details.append("it repeats")
+            lines.append(f"[{kind}: {', '.join(filter(None, details))}]")
     return "\n".join(lines)

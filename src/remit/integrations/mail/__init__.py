@@ -49,7 +49,7 @@ def _make_doctor_checks(account: Mail, layout: "Layout", now: datetime) -> list[
     def check_smtp() -> str:
         from remit.integrations.mail import smtp
 
-        with smtp.opened(account):
+        with smtp.connect(account):
             return "the server for sending answers; nothing was sent"
 
     checks = []

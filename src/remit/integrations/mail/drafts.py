@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from email import policy
@@ -24,24 +24,26 @@ from remit.store.formats.encoding import decode
 from remit.store.fs.files import size_text
 from remit.store.secrets import secret_files
 
-MOST_RECIPIENTS = 50
+MAX_RECIPIENTS = 50
 _ADDRESS = r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(?:\.[\w-]+)*"
 _RECIPIENT = re.compile(rf'\s*(?:(?:"[^"]*"|[^<>@"]*?)\s*<({_ADDRESS})>|({_ADDRESS}))\s*(?:[,;]|$)')
 
 
-def _addresses(given: Any) -> list[str]:
-    """Bare, since a name beside an address can pose as another."""
-    text, found = ", ".join(map(str, as_list(given))).strip(), []
+def _parse_addresses(written: Any) -> list[str]:
+    """Return the bare addresses. Names are dropped, since a name can pose as another address."""
+    text = ", ".join(map(str, as_list(written))).strip()
+    addresses = []
     while text.strip():
-        if len(text) > 10_000 or not (first := _RECIPIENT.match(text)):
+        match = _RECIPIENT.match(text) if len(text) <= 10_000 else None
+        if not match:
             raise ValueError(f'"{text[:80]}" is not an address')
-        local, _, host = (first[1] or first[2]).rpartition("@")
-        found.append(f"{local}@{host.encode('idna').decode()}")
-        text = text[first.end() :]
-    return found
+        local, _, host = (match[1] or match[2]).rpartition("@")
+        addresses.append(f"{local}@{host.encode('idna').decode()}")
+        text = text[match.end() :]
+    return addresses
 
 
-Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses)]
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_parse_addresses)]
 Line = Annotated[str, BeforeValidator(lambda value: " ".join(str(value).split()))]
 
 
@@ -56,36 +58,40 @@ class DraftFrontMatter(Record):
     created: Line = ""
 
 
-def heading(values: dict[str, Any], path: Path | None = None) -> DraftFrontMatter:
+def validate_headers(values: dict[str, Any], path: Path | None = None) -> DraftFrontMatter:
+    """Return a draft's front matter. Raises ToolError if it is wrong, or has too few or too many recipients."""
+    normalised = {key.lower().replace("-", "_"): value for key, value in values.items()}
     try:
-        found = forms.filled(
-            DraftFrontMatter, {key.lower().replace("-", "_"): each for key, each in values.items()}, path
-        )
+        headers = forms.filled(DraftFrontMatter, normalised, path)
     except RemitError as error:
         raise ToolError(str(error)) from error
-    if not found.to or len({*found.to, *found.cc, *found.bcc}) > MOST_RECIPIENTS:
-        raise ToolError(f"A mail goes to at least one address, and to at most {MOST_RECIPIENTS}.")
-    return found
+    if not headers.to or len({*headers.to, *headers.cc, *headers.bcc}) > MAX_RECIPIENTS:
+        raise ToolError(f"A mail goes to at least one address, and to at most {MAX_RECIPIENTS}.")
+    return headers
 
 
-def reply_to(letter: ParsedMail) -> dict[str, Any]:
-    """The keys that make a draft its answer."""
-    ids = re.findall(r"<[!-;=?-~]{1,250}>", f"{letter.header('references')} {letter.header('message-id')}")
+def reply_to(mail: ParsedMail) -> dict[str, Any]:
+    """Return the front matter that makes a draft a reply to this mail."""
+    ids = re.findall(r"<[!-;=?-~]{1,250}>", f"{mail.header('references')} {mail.header('message-id')}")
+    senders = mail.people("reply-to") or mail.people("from")
     return {
-        "to": [address for _, address in (letter.people("reply-to") or letter.people("from"))[:1]],
-        "subject": "Re: " + re.sub(r"(?i)^((re|aw|sv): *)+", "", letter.subject)[:200],
-        "in_reply_to": ids[-1] if ids and letter.header("message-id") else None,
+        "to": [address for _, address in senders[:1]],
+        "subject": "Re: " + re.sub(r"(?i)^((re|aw|sv): *)+", "", mail.subject)[:200],
+        "in_reply_to": ids[-1] if ids and mail.header("message-id") else None,
         "references": " ".join(ids[-10:]),
     }
 
 
 def written(values: dict[str, Any], body: str, now: datetime) -> bytes:
-    found = heading(values | {"created": now.isoformat(" ", "seconds")}).model_dump(mode="json")
-    return forms.markdown(found | {key: ", ".join(found[key]) for key in ("to", "cc", "bcc")}, body)
+    """Return the content of a new draft file."""
+    headers = validate_headers(values | {"created": now.isoformat(" ", "seconds")}).model_dump(mode="json")
+    return forms.markdown(headers | {key: ", ".join(headers[key]) for key in ("to", "cc", "bcc")}, body)
 
 
 @dataclass(frozen=True)
 class Draft:
+    """A draft as read from its file, with the content of its attachments."""
+
     path: Path
     heading: DraftFrontMatter
     body: str
@@ -95,44 +101,58 @@ class Draft:
     def read(cls, name: str, read_file: Callable[[str], tuple[Path, bytes]]) -> "Draft":
         path, data = read_file(name)
         parsed = front_matter.parse(decode(data, name))
-        found = heading(parsed.meta, path)
-        files = tuple(map(read_file, found.attachments))
+        headers = validate_headers(parsed.meta, path)
+        files = tuple(map(read_file, headers.attachments))
         for attached, content in files:
             if secret_files.is_secret_file(attached, content):
                 raise ToolError(f"{attached.name} holds secrets, which Remit does not send. The owner can send it.")
-        return cls(path, found, parsed.body.strip(), files)
+        return cls(path, headers, parsed.body.strip(), files)
 
     @property
     def recipients(self) -> list[str]:
         return list(dict.fromkeys((*self.heading.to, *self.heading.cc, *self.heading.bcc)))
 
-    def shown(self, mail: Mail) -> str:
-        """All that would leave."""
-        heading = self.heading
-        fields: Iterable[tuple[str, str]] = (
-            ("From", mail.address),
-            *((name.title(), ", ".join(getattr(heading, name))) for name in ("to", "cc", "bcc")),
-            ("Subject", heading.subject),
-            ("Answers", " ".join(dict.fromkeys([*heading.references.split(), *heading.in_reply_to.split()]))),
-            *(("Attached", f"{path} ({size_text(len(data))}, {digest(data)[:16]})") for path, data in self.files),
-        )
-        return "\n".join([*(f"{name}: {value}" for name, value in fields if value), "", self.body])
+    def shown(self, account: Mail) -> str:
+        """Return everything that would be sent, as the text that the owner approves."""
+        headers = self.heading
+        thread_ids = dict.fromkeys([*headers.references.split(), *headers.in_reply_to.split()])
+        fields = [
+            ("From", account.address),
+            ("To", ", ".join(headers.to)),
+            ("Cc", ", ".join(headers.cc)),
+            ("Bcc", ", ".join(headers.bcc)),
+            ("Subject", headers.subject),
+            ("Answers", " ".join(thread_ids)),
+        ]
+        for path, data in self.files:
+            fields.append(("Attached", f"{path} ({size_text(len(data))}, {digest(data)[:16]})"))
+        lines = [f"{name}: {value}" for name, value in fields if value]
+        return "\n".join([*lines, "", self.body])
 
-    def message(self, mail: Mail, name: str, now: datetime) -> EmailMessage:
-        """`name` makes its Message-ID."""
-        heading, message = self.heading, EmailMessage(policy.default.clone(refold_source="none"))
-        local, _, host = mail.address.rpartition("@")
-        message["From"] = Address(" ".join(mail.name.split()), local, host)
-        fields = {"To": ", ".join(heading.to), "Cc": ", ".join(heading.cc), "Subject": heading.subject}
-        for key, value in (fields | {"Date": format_datetime(now), "Message-ID": f"<{name[:32]}@{host}>"}).items():
-            if value:  # an encoded word would be decoded, and say something else than the owner saw
+    def message(self, account: Mail, unique_name: str, now: datetime) -> EmailMessage:
+        """Build the mail to send. Its Message-ID is made from `unique_name`."""
+        headers = self.heading
+        message = EmailMessage(policy.default.clone(refold_source="none"))
+        local, _, host = account.address.rpartition("@")
+        message["From"] = Address(" ".join(account.name.split()), local, host)
+        fields = {
+            "To": ", ".join(headers.to),
+            "Cc": ", ".join(headers.cc),
+            "Subject": headers.subject,
+            "Date": format_datetime(now),
+            "Message-ID": f"<{unique_name[:32]}@{host}>",
+        }
+        for key, value in fields.items():
+            if value:  # an encoded word would be decoded, and say something other than what the owner saw
                 message[key] = value.replace("=?", "= ?")
-        for key, value in (("In-Reply-To", heading.in_reply_to), ("References", heading.references)):
-            if ids := [each for each in value.split() if re.fullmatch(r"[!-~]{1,900}", each) and "=?" not in each]:
+        for key, value in (("In-Reply-To", headers.in_reply_to), ("References", headers.references)):
+            ids = [word for word in value.split() if re.fullmatch(r"[!-~]{1,900}", word) and "=?" not in word]
+            if ids:
                 message.set_raw(key, "\n ".join(ids))  # folding would encode a long id, and its thread would be lost
         message.set_content(self.body + "\n", cte="quoted-printable")
         for path, data in self.files:
-            kind, packed = mimetypes.guess_type(path.name)
-            kind = "application/octet-stream" if packed or not kind or kind.startswith("message/") else kind
-            message.add_attachment(data, *kind.split("/"), filename=" ".join(path.name.split()))
+            media_type, compression = mimetypes.guess_type(path.name)
+            if compression or not media_type or media_type.startswith("message/"):
+                media_type = "application/octet-stream"
+            message.add_attachment(data, *media_type.split("/"), filename=" ".join(path.name.split()))
         return message

@@ -18,9 +18,9 @@ from remit.store.formats import html_text
 from remit.store.formats.encoding import decode, tidy
 from remit.store.fs.files import size_text
 
-_WORD = re.compile(r"=\?([^?\s]+)\?([bq])\?([^?]*)\?=(?:\s+(?==\?))?", re.I)
+_ENCODED_WORD = re.compile(r"=\?([^?\s]+)\?([bq])\?([^?]*)\?=(?:\s+(?==\?))?", re.I)
 # Mail programs name the older set and use the newer one's characters.
-_REALLY = {
+_WIDER_CHARSETS = {
     "gb2312": "gb18030",
     "gbk": "gb18030",
     "ks_c_5601-1987": "cp949",
@@ -32,37 +32,41 @@ _REALLY = {
 }
 
 
-def _decoded(data: bytes, charset: str | None) -> str:
+def _decode_bytes(data: bytes, charset: str | None) -> str:
     charset = (charset or "").lower().partition("*")[0]
     try:
-        return html_text.decode_html(data, _REALLY.get(charset, charset) or None) if data else ""
+        return html_text.decode_html(data, _WIDER_CHARSETS.get(charset, charset) or None) if data else ""
     except (RemitError, ValueError):
         return data.decode(errors="replace")
 
 
-def header_text(raw: str) -> str:
-    """On one line. A character may be split between two encoded words, so their bytes are joined first."""
+def decode_header(raw: str) -> str:
+    """Decode a header into one line of text."""
     with suppress(UnicodeEncodeError, RemitError):
         raw = decode(raw.encode("ascii", "surrogateescape"), "a header")
 
-    def run_of_words(words: re.Match[str]) -> str:
-        parts: list[tuple[str, bytes]] = []
-        for charset, scheme, text in _WORD.findall(words[0]):
-            try:
-                ascii_ = text.encode("ascii", "ignore")
-                data = base64.b64decode(ascii_ + b"==") if scheme in "bB" else quopri.decodestring(ascii_, header=True)
-            except binascii.Error:
-                data = text.encode()
-            parts.append((charset, parts.pop()[1] + data if parts and parts[-1][0] == charset else data))
-        return "".join(_decoded(data, charset) for charset, data in parts)
+    return " ".join(re.sub(f"(?:{_ENCODED_WORD.pattern})+", _decode_words, raw, flags=re.I).split())
 
-    return " ".join(re.sub(f"(?:{_WORD.pattern})+", run_of_words, raw, flags=re.I).split())
+
+def _decode_words(words: re.Match[str]) -> str:
+    """Decode adjacent encoded words. A character may be split between two, so their bytes are joined first."""
+    chunks: list[tuple[str, bytes]] = []
+    for charset, scheme, text in _ENCODED_WORD.findall(words[0]):
+        encoded = text.encode("ascii", "ignore")
+        try:
+            data = base64.b64decode(encoded + b"==") if scheme in "bB" else quopri.decodestring(encoded, header=True)
+        except binascii.Error:
+            data = text.encode()
+        if chunks and chunks[-1][0] == charset:
+            data = chunks.pop()[1] + data
+        chunks.append((charset, data))
+    return "".join(_decode_bytes(data, charset) for charset, data in chunks)
 
 
 @dataclass(frozen=True)
 class Attachment:
     name: str
-    kind: str
+    kind: str  # its media type
     part: Message
 
     @property
@@ -73,29 +77,32 @@ class Attachment:
 
 @dataclass(frozen=True)
 class ParsedMail:
+    """A received mail, whose headers and parts are decoded on demand."""
+
     id: str
     message: Message
     unread: bool = False
     size: int = 0
-    whole: bool = True  # and not only its header
+    whole: bool = True  # False if only the header was fetched
 
-    def _raw(self, name: str) -> list[str]:
+    def _raw_headers(self, name: str) -> list[str]:
         return [str(value) for key, value in self.message.raw_items() if key.lower() == name]
 
     def header(self, name: str) -> str:
-        return header_text(next(iter(self._raw(name)), ""))
+        return decode_header(next(iter(self._raw_headers(name)), ""))
 
     def people(self, name: str) -> list[tuple[str, str]]:
-        """Each with their name and address."""
+        """Return the name and address of each person in this header."""
         try:
-            found = getaddresses([" ".join(each.split()) for each in self._raw(name)])
+            people = getaddresses([" ".join(value.split()) for value in self._raw_headers(name)])
         except RecursionError:
             return []
-        return [(header_text(who), header_text(address)) for who, address in found if address]
+        return [(decode_header(person), decode_header(address)) for person, address in people if address]
 
     def named(self, name: str) -> str:
-        listed = ", ".join(f"{who} <{address}>" if who else address for who, address in self.people(name))
-        return listed or self.header(name)
+        """Return the people in this header as text, or the header itself if it names none."""
+        people = ", ".join(f"{person} <{address}>" if person else address for person, address in self.people(name))
+        return people or self.header(name)
 
     @property
     def subject(self) -> str:
@@ -103,118 +110,143 @@ class ParsedMail:
 
     @property
     def bulk(self) -> bool:
-        """It says itself that no person waits for an answer."""
-        automatic = self.header("auto-submitted").lower() not in ("", "no")
-        listed = self.header("list-unsubscribe") or self.header("precedence").lower() in ("bulk", "list", "junk")
-        return bool(
-            automatic or listed or re.search(r"(?i)\b(no|do-?not)[-_.]?reply|mailer-daemon@", self.named("from"))
-        )
+        """Whether the mail itself says that no person waits for an answer."""
+        is_automatic = self.header("auto-submitted").lower() not in ("", "no")
+        is_from_list = self.header("list-unsubscribe") or self.header("precedence").lower() in ("bulk", "list", "junk")
+        is_no_reply = re.search(r"(?i)\b(no|do-?not)[-_.]?reply|mailer-daemon@", self.named("from"))
+        return bool(is_automatic or is_from_list or is_no_reply)
 
     def date(self, zone: tzinfo) -> str:
         try:
             time: datetime = parsedate_to_datetime(self.header("date"))
-            return f"{(time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(zone):%a %Y-%m-%d %H:%M}"
+            if not time.tzinfo:
+                time = time.replace(tzinfo=UTC)
+            return f"{time.astimezone(zone):%a %Y-%m-%d %H:%M}"
         except (ValueError, OverflowError):
             return "no date"
 
     def line(self, zone: tzinfo) -> str:
-        about = f"{self.date(zone)} · {self.named('from')[:120]} · {self.subject[:200]}"
-        return f"id {self.id} · {about}" + " · unread" * self.unread
+        """Return the mail's line in a list of mails."""
+        line = f"id {self.id} · {self.date(zone)} · {self.named('from')[:120]} · {self.subject[:200]}"
+        return f"{line} · unread" if self.unread else line
 
     @cached_property
     def _parts(self) -> tuple[str, list[Attachment]]:
-        found = list(_readable(self.message, 0))
-        text = "\n\n".join(each.strip() for each in found if isinstance(each, str) and each.strip())
-        return tidy(text), [each for each in found if isinstance(each, Attachment)]
+        parts = list(_read_part_safely(self.message, 0))
+        text = "\n\n".join(part.strip() for part in parts if isinstance(part, str) and part.strip())
+        return tidy(text), [part for part in parts if isinstance(part, Attachment)]
 
     @property
     def text(self) -> str:
-        return (
-            self._parts[0]
-            if self.whole
-            else f"[At {size_text(self.size)} it is too large, or too tangled, to read here.]"
-        )
+        if not self.whole:
+            return f"[At {size_text(self.size)} it is too large, or too tangled, to read here.]"
+        return self._parts[0]
 
     @property
     def attachments(self) -> list[Attachment]:
         return self._parts[1]
 
     def rendered(self, zone: tzinfo) -> str:
+        """Return the headers and the text, as a model reads them."""
         fields = {name.title(): self.named(name) for name in ("from", "reply-to", "to", "cc")}
-        files = ", ".join(f"{each.name} ({size_text(len(each.data))})" for each in self.attachments)
+        files = ", ".join(f"{file.name} ({size_text(len(file.data))})" for file in self.attachments)
         fields |= {"Date": self.date(zone), "Subject": self.subject, "Attachments": files}
-        return "\n".join(
-            [*(f"{name}: {value}" for name, value in fields.items() if value), "", self.text or "[no text]"]
-        )
+        lines = [f"{name}: {value}" for name, value in fields.items() if value]
+        return "\n".join([*lines, "", self.text or "[no text]"])
 
 
 def _file_name(part: Message) -> str:
-    """From a copy of its headers, since the parser blanks the bytes of a name that was not encoded."""
-    plain = Message()
+    """Return a part's file name. It is read from a decoded copy of the headers, as the parser blanks raw bytes."""
+    decoded = Message()
     for key, value in part.raw_items():
         if key.lower() in ("content-type", "content-disposition"):
-            plain[key] = value if value.isascii() else header_text(value)
-    given = plain.get_param("filename", header="content-disposition") or plain.get_param("name") or ""
-    return header_text(collapse_rfc2231_value(given))[:200]
+            decoded[key] = value if value.isascii() else decode_header(value)
+    name = decoded.get_param("filename", header="content-disposition") or decoded.get_param("name") or ""
+    return decode_header(collapse_rfc2231_value(name))[:200]
 
 
-def _readable(part: Message, depth: int) -> Iterator[str | Attachment]:
+def _read_part_safely(part: Message, depth: int) -> Iterator[str | Attachment]:
+    """Yield the texts and attachments in a part, or a note if it cannot be read."""
     try:
-        yield from _content(part, depth)
+        yield from _read_part(part, depth)
     except Exception:  # anyone can write a mail, and the parsers raise nearly anything on a bad one
         yield "[A part of it cannot be read.]"
 
 
-def _content(part: Message, depth: int) -> Iterator[str | Attachment]:
-    kind, inner = part.get_content_type(), part.get_payload() if part.is_multipart() else None
-    if isinstance(inner, list):
-        parts = [each for each in inner[:200] if isinstance(each, Message)] if depth < 20 else []
-        if kind == "message/rfc822":
-            yield from (f"[An enclosed mail]\n{_enclosed(each, depth)}" for each in parts)
-        elif kind == "multipart/alternative":
-            yield from _best_of(parts, depth)
-        else:
-            yield from (found for each in parts for found in _readable(each, depth + 1))
+def _read_part(part: Message, depth: int) -> Iterator[str | Attachment]:
+    kind = part.get_content_type()
+    payload = part.get_payload() if part.is_multipart() else None
+    if not isinstance(payload, list):
+        yield from _read_single_part(part)
         return
+    children = [child for child in payload[:200] if isinstance(child, Message)] if depth < 20 else []
+    if kind == "message/rfc822":
+        for child in children:
+            yield f"[An enclosed mail]\n{_render_enclosed(child, depth)}"
+    elif kind == "multipart/alternative":
+        yield from _choose_alternative(children, depth)
+    else:
+        for child in children:
+            yield from _read_part_safely(child, depth + 1)
+
+
+def _read_single_part(part: Message) -> Iterator[str | Attachment]:
+    kind = part.get_content_type()
     file = Attachment(_file_name(part), kind, part)
-    as_text = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"  # with no boundary
+    is_text = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"  # with no boundary
     if kind == "text/calendar":
-        yield _invitation(file)
-    if as_text and not file.name and part.get_content_disposition() != "attachment":
-        text = _decoded(file.data, part.get_content_charset())
-        yield _from_html(text) if kind == "text/html" else text
-    elif file.name or kind != "text/calendar":
-        yield file if file.name else Attachment(f"unnamed.{part.get_content_subtype()}", kind, part)
+        yield _describe_invitation(file)
+    if file.name:
+        yield file
+    elif is_text and part.get_content_disposition() != "attachment":
+        text = _decode_bytes(file.data, part.get_content_charset())
+        yield _html_to_text(text) if kind == "text/html" else text
+    elif kind != "text/calendar":
+        yield Attachment(f"unnamed.{part.get_content_subtype()}", kind, part)
 
 
-def _from_html(page: str) -> str:
+def _html_to_text(page: str) -> str:
     try:
         return html_text.html_to_markdown(page[:MAIL_HTML_CHARACTERS])
-    except Exception:  # as above
+    except Exception:  # the parser raises nearly anything on a bad page
         return " ".join(re.sub(r"<[^<>]*>", " ", page[:MAIL_HTML_CHARACTERS]).split())
 
 
-def _enclosed(message: Message, depth: int) -> str:
-    letter, found = ParsedMail("", message), list(_readable(message, depth + 1))
-    texts = (each if isinstance(each, str) else f"[its attachment {each.name}]" for each in found)
-    return "\n".join([f"From: {letter.named('from')}", f"Subject: {letter.subject}", "", *texts])
+def _render_enclosed(message: Message, depth: int) -> str:
+    mail = ParsedMail("", message)
+    parts = list(_read_part_safely(message, depth + 1))
+    texts = [part if isinstance(part, str) else f"[its attachment {part.name}]" for part in parts]
+    return "\n".join([f"From: {mail.named('from')}", f"Subject: {mail.subject}", "", *texts])
 
 
-def _best_of(parts: list[Message], depth: int) -> Iterator[str | Attachment]:
-    """The plain text, unless that is only a note that there is HTML."""
-    invitations = [each for each in parts if each.get_content_type() == "text/calendar"]
-    chosen: list[str | Attachment] = []
+def _choose_alternative(alternatives: list[Message], depth: int) -> Iterator[str | Attachment]:
+    """Yield the first alternative that has real text, then the attachments and invitations of all of them."""
+    invitations = [part for part in alternatives if part.get_content_type() == "text/calendar"]
+    texts: list[str] = []
     files: list[Attachment] = []
-    for each in (each for each in parts if each not in invitations):
-        said = " ".join(text for text in chosen if isinstance(text, str)).strip()
-        enough = said and not (len(said) < 300 and re.search(r"(?i)\bhtml\b|\bbrowser\b", said))
-        found = list(_readable(each, depth + 1)) if each.is_multipart() or not enough else []
-        files += [file for file in found if isinstance(file, Attachment)]
-        chosen = chosen if enough else [text for text in found if isinstance(text, str)] or chosen
-    yield from (*chosen, *files, *(found for each in invitations for found in _readable(each, depth + 1)))
+    for part in alternatives:
+        if part in invitations:
+            continue
+        has_text = _is_real_text(" ".join(texts).strip())
+        if has_text and not part.is_multipart():
+            continue
+        content = list(_read_part_safely(part, depth + 1))
+        files += [item for item in content if isinstance(item, Attachment)]
+        if not has_text:
+            texts = [item for item in content if isinstance(item, str)] or texts
+    yield from texts
+    yield from files
+    for part in invitations:
+        yield from _read_part_safely(part, depth + 1)
 
 
-def _invitation(file: Attachment) -> str:
-    from remit.integrations.calendar.events import invitation
+def _is_real_text(text: str) -> bool:
+    """Return False for no text, or for a short note that the mail is in HTML."""
+    is_note = len(text) < 300 and re.search(r"(?i)\bhtml\b|\bbrowser\b", text)
+    return bool(text) and not is_note
 
-    return invitation(_decoded(file.data, file.part.get_content_charset()))
+
+def _describe_invitation(file: Attachment) -> str:
+    from remit.integrations.calendar.events import describe_invitation
+
+    return describe_invitation(_decode_bytes(file.data, file.part.get_content_charset()))

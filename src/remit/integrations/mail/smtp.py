@@ -1,4 +1,4 @@
-"""Send over SMTP. It blocks."""
+"""Send mail over SMTP. Every function blocks."""
 
 import base64
 import smtplib
@@ -17,19 +17,20 @@ SECONDS = 60.0
 SENDING_SECONDS = 600.0  # RFC 5321's wait for a message to be accepted; giving up sooner leaves its fate unknown
 
 
-def _answer(code: int, words: bytes | str) -> str:
-    return " ".join(f"{code} {words.decode(errors='replace') if isinstance(words, bytes) else words}".split())[:300]
+def _format_reply(code: int, words: bytes | str) -> str:
+    text = words.decode(errors="replace") if isinstance(words, bytes) else words
+    return " ".join(f"{code} {text}".split())[:300]
 
 
-def _refusal(what: str, *codes: int) -> ToolError:
-    """A code in the 400s is a trouble that passes."""
-    if all(400 <= each < 500 for each in codes):
+def _refusal_error(what: str, *codes: int) -> ToolError:
+    """Return the error for a refusal. A code in the 400s means that it is temporary."""
+    if all(400 <= code < 500 for code in codes):
         return UnreachableError(f"{what}. Nothing was sent; it may work later.")
     return ToolError(f"{what}. Nothing was sent.")
 
 
 def _sign_in(server: smtplib.SMTP, user: str, password: str) -> None:
-    """smtplib can encode only ASCII."""
+    """Sign in. smtplib can encode only ASCII, so other names and passwords are sent by hand."""
     if f"{user}{password}".isascii():
         server.login(user, password)
         return
@@ -39,18 +40,21 @@ def _sign_in(server: smtplib.SMTP, user: str, password: str) -> None:
 
 
 @contextmanager
-def opened(mail: Mail) -> Iterator[smtplib.SMTP]:
-    """Only a server on this machine may go without TLS."""
-    url, password, user = (needed(each, "Mail") for each in (mail.smtp, mail.password, mail.user or mail.address))
-    parts, server = urlsplit(url), None
-    host, name = parts.hostname or "", "[127.0.0.1]"  # the machine's own name would be in every mail
+def connect(account: Mail) -> Iterator[smtplib.SMTP]:
+    """Connect with TLS and sign in. Only a server on this machine may go without TLS."""
+    parts = urlsplit(needed(account.smtp, "Mail"))
+    password = needed(account.password, "Mail")
+    user = needed(account.user or account.address, "Mail")
+    host = parts.hostname or ""
+    local_name = "[127.0.0.1]"  # the machine's own name would be in every mail
+    server = None
     try:
         try:
             if parts.scheme == "smtps":
                 context = ssl.create_default_context()
-                server = smtplib.SMTP_SSL(host, parts.port or 465, name, timeout=SECONDS, context=context)
+                server = smtplib.SMTP_SSL(host, parts.port or 465, local_name, timeout=SECONDS, context=context)
             else:
-                server = smtplib.SMTP(host, parts.port or 587, name, SECONDS)  # type: ignore[assignment]
+                server = smtplib.SMTP(host, parts.port or 587, local_name, SECONDS)  # type: ignore[assignment]
                 if server and not is_loopback(host):
                     server.starttls(context=ssl.create_default_context())
             assert server
@@ -59,9 +63,10 @@ def opened(mail: Mail) -> Iterator[smtplib.SMTP]:
                 _sign_in(server, user, password)
         except smtplib.SMTPResponseException as error:
             what = f"the user {user}" if isinstance(error, smtplib.SMTPAuthenticationError) else "the connection"
-            said = _answer(error.smtp_code, error.smtp_error)
-            said = said.replace(password, "...") if password else said
-            raise _refusal(f"{host} refused {what} ({said})", error.smtp_code) from error
+            reply = _format_reply(error.smtp_code, error.smtp_error)
+            if password:
+                reply = reply.replace(password, "...")
+            raise _refusal_error(f"{host} refused {what} ({reply})", error.smtp_code) from error
         except (ssl.SSLError, smtplib.SMTPNotSupportedError) as error:
             raise ToolError(f"There is no secure connection to {host}: {error}. Nothing was sent.") from error
         except (OSError, UnicodeError) as error:
@@ -73,19 +78,21 @@ def opened(mail: Mail) -> Iterator[smtplib.SMTP]:
                 server.quit()
 
 
-def send(mail: Mail, message: EmailMessage, recipients: Sequence[str]) -> list[str]:
-    """Returns the recipients that the server refused, if it took it for others."""
-    with opened(mail) as server:
+def send(account: Mail, message: EmailMessage, recipients: Sequence[str]) -> list[str]:
+    """Send the message. Return the recipients that the server refused, if it accepted it for the others."""
+    with connect(account) as server:
         assert server.sock
         server.sock.settimeout(SENDING_SECONDS)
         try:
-            return list(server.send_message(message, mail.address, list(recipients)))
+            return list(server.send_message(message, account.address, list(recipients)))
         except smtplib.SMTPRecipientsRefused as error:
-            listed = ", ".join(f"{address} ({_answer(*said)})" for address, said in error.recipients.items())
-            raise _refusal(f"The server refused {listed}", *(code for code, _ in error.recipients.values())) from error
+            refused = ", ".join(f"{address} ({_format_reply(*reply)})" for address, reply in error.recipients.items())
+            raise _refusal_error(
+                f"The server refused {refused}", *(code for code, _ in error.recipients.values())
+            ) from error
         except smtplib.SMTPResponseException as error:
-            said = _answer(error.smtp_code, error.smtp_error)
-            raise _refusal(f"The server refused it ({said})", error.smtp_code) from error
+            reply = _format_reply(error.smtp_code, error.smtp_error)
+            raise _refusal_error(f"The server refused it ({reply})", error.smtp_code) from error
         except smtplib.SMTPNotSupportedError as error:
             raise ToolError(f"The server refused it: {error}. Nothing was sent.") from error
         except OSError as error:
@@ -93,5 +100,5 @@ def send(mail: Mail, message: EmailMessage, recipients: Sequence[str]) -> list[s
                 f"The connection broke ({error}), so it may have been sent. Do not send it again."
             ) from error
         finally:
-            if server.sock:  # its goodbye is not worth that wait
+            if server.sock:  # the server's goodbye is not worth that wait
                 server.sock.settimeout(SECONDS)

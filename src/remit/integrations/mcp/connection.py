@@ -23,80 +23,101 @@ from remit.core.limits import MCP_ANSWER_BYTES
 from remit.core.updates import Listener
 from remit.guard.sandbox.processes import INSIDE, Family
 from remit.integrations.mcp.mcp_config import Server
-from remit.integrations.mcp.oauth import authority
+from remit.integrations.mcp.oauth import make_auth
 from remit.store.config.interpolation import unset
 from remit.store.fs.files import at_home, describe
 from remit.store.fs.layout import Layout
 
 T = TypeVar("T")
-MOST_PAGES = 1000
+MAX_PAGES = 1000
 SIGN_IN_SECONDS = 300
 _NO_REASON = "Server returned an error response"  # the library's words for any HTTP status but 404
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # its failures reach the owner as our own messages
 logging.getLogger("client").addHandler(logging.NullHandler())
 
 
-def _with_headers(tools: list[Any]) -> list[dict[str, Any]]:
-    """The tools that want arguments repeated in HTTP headers, which the library does only for those it has seen."""
-    return [
-        {"name": each["name"], "inputSchema": schema | {"type": "object"}}
-        for each in tools
-        if isinstance(each, dict) and isinstance(each.get("name"), str)
-        if isinstance(schema := each.get("inputSchema"), dict) and "x-mcp-header" in str(schema)
-        if not find_invalid_x_mcp_header(schema)
-    ]
+def _tools_wanting_headers(tools: list[Any]) -> list[dict[str, Any]]:
+    """Return the tools that want arguments repeated in HTTP headers. The library does so only for tools it has seen."""
+    wanting = []
+    for tool in tools:
+        if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
+            continue
+        schema = tool.get("inputSchema")
+        if isinstance(schema, dict) and "x-mcp-header" in str(schema) and not find_invalid_x_mcp_header(schema):
+            wanting.append({"name": tool["name"], "inputSchema": schema | {"type": "object"}})
+    return wanting
 
 
-def _without_bad_headers(found: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """On streamable HTTP, the specification has a client leave out a tool that asks for a header wrongly."""
-    kept, warnings = [], [*found.get("warnings", ())]
-    for tool in found["tools"]:
-        if isinstance(tool, dict) and (why := find_invalid_x_mcp_header(tool.get("inputSchema"))):
-            warnings.append(f"its tool {tool.get('name')!r:.80} is left out: {why[:200]}")
+def _without_bad_headers(lists: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Leave out each tool that asks for a header wrongly, as the specification demands on streamable HTTP."""
+    kept = []
+    warnings = list(lists.get("warnings", ()))
+    for tool in lists["tools"]:
+        problem = find_invalid_x_mcp_header(tool.get("inputSchema")) if isinstance(tool, dict) else None
+        if problem:
+            warnings.append(f"its tool {tool.get('name')!r:.80} is left out: {problem[:200]}")
         else:
             kept.append(tool)
-    return found | {"tools": kept, "warnings": warnings}
+    return lists | {"tools": kept, "warnings": warnings}
+
+
+def _chain_of_causes(error: BaseException) -> list[BaseException]:
+    """Return the error and its causes, outermost first. A group is followed to its first member."""
+    causes = []
+    current: BaseException | None = error
+    while current:
+        causes.append(current)
+        current = current.exceptions[0] if isinstance(current, BaseExceptionGroup) else current.__cause__
+    return causes
 
 
 class Connection:
-    def __init__(self, name: str, server: Server, layout: Layout, asking: Listener | None = None) -> None:
-        """With `asking`, the owner is there to sign in."""
-        self._name, self.server, self._layout, self._asking = name, server, layout, asking
-        self.changed = True  # its lists may differ from the catalogue
-        self._owner: asyncio.Task[None] | None = None
+    def __init__(self, name: str, server: Server, layout: Layout, sign_in_listener: Listener | None = None) -> None:
+        """Pass `sign_in_listener` when the owner is there to sign in. It is told the address to open."""
+        self._name = name
+        self.server = server
+        self._layout = layout
+        self._sign_in_listener = sign_in_listener
+        self.changed = True  # the server's lists may differ from the cached ones
+        self._holder: asyncio.Task[None] | None = None  # the task that holds the connection open
         self._ready: asyncio.Future[Client] | None = None
         self._stop = asyncio.Event()
-        self._family: Family | None = None
-        self._complaint = ""  # the end of what its process last wrote to standard error
-        self._failed: httpx2.Response | None = None  # the last answer with an error's status
-        self._page: dict[str, Any] | None = None
-        self._opening, self._listing = asyncio.Lock(), asyncio.Lock()
+        self._family: Family | None = None  # a local server's processes
+        self._last_stderr = ""  # the end of what the server's process last wrote to standard error
+        self._failed_response: httpx2.Response | None = None  # the last response with an error status
+        self._page: dict[str, Any] | None = None  # while listing, the last page as the server sent it
+        self._opening = asyncio.Lock()
+        self._listing = asyncio.Lock()
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
-        """A request that may have arrived is never sent twice."""
-        for last_try in (False, True):
-            client = await self._client()
+        """Send a request. Raises ToolError. It is tried a second time only if it cannot have arrived."""
+        for is_last_try in (False, True):
+            client = await self._get_client()
             try:
                 async with asyncio.timeout(self.server.timeout):
                     return await send(client)
             except Exception as error:
-                refused = isinstance(error, MCPError) and not isinstance(
-                    error, ConnectionClosedError | RequestTimeoutError
-                )
+                is_unanswered = isinstance(error, ConnectionClosedError | RequestTimeoutError)
+                refused = isinstance(error, MCPError) and not is_unanswered
                 unsent = isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError)
                 if unsent or not refused:
                     await self.close(only=client, hung=isinstance(error, TimeoutError))
-                if last_try or not unsent:
-                    lost = (failed := self._http_failure(error)) and failed.is_server_error  # perhaps at a gateway
-                    doubt = "" if (refused and not lost) or unsent else " The call may or may not have taken effect."
-                    raise ToolError(self._explain(error) + doubt) from error
+                if unsent and not is_last_try:
+                    continue
+                message = self._explain(error)
+                response = self._http_failure(error)
+                maybe_lost = response and response.is_server_error  # perhaps at a gateway
+                if not unsent and (maybe_lost or not refused):
+                    message += " The call may or may not have taken effect."
+                raise ToolError(message) from error
         raise AssertionError
 
     async def lists(self) -> dict[str, list[Any]]:
-        """Every page of everything that it offers, as it was sent."""
+        """Return all that the server offers, by kind and as it was sent, and any "warnings"."""
         async with self._listing:
-            offered, self.changed = (await self._client()).server_capabilities, False
-            found: dict[str, list[Any]] = {}
+            offered = (await self._get_client()).server_capabilities
+            self.changed = False
+            lists: dict[str, list[Any]] = {}
             for key, capability, method in (
                 ("tools", offered.tools or not (offered.prompts or offered.resources), "list_tools"),
                 ("prompts", offered.prompts, "list_prompts"),
@@ -104,20 +125,24 @@ class Connection:
                 ("resourceTemplates", offered.resources, "list_resource_templates"),
             ):
                 try:
-                    found[key] = await self._pages(key, method) if capability else []
+                    lists[key] = await self._list_all_pages(key, method) if capability else []
                 except ToolError as error:
                     if key == "tools":
                         self.changed = True
                         raise
                     if getattr(error.__cause__, "code", None) != types.METHOD_NOT_FOUND:
-                        found.setdefault("warnings", []).append(f"its {key} cannot be listed. {error}")
-            return _without_bad_headers(found) if self.server.url and self.server.type != "sse" else found
+                        lists.setdefault("warnings", []).append(f"its {key} cannot be listed. {error}")
+            is_streamable_http = self.server.url and self.server.type != "sse"
+            return _without_bad_headers(lists) if is_streamable_http else lists
 
-    async def _pages(self, key: str, method: str) -> list[Any]:
-        """An empty cursor is one like any other. Servers that mean the end by it refuse it, or start again."""
+    async def _list_all_pages(self, key: str, method: str) -> list[Any]:
+        """Return the entries of every page of one list.
+
+        An empty cursor is followed like any other. A server that means the end by it refuses it, or starts again.
+        """
         pages: list[list[Any]] = []
         cursors: list[str | None] = [None]
-        while len(cursors) == len(set(cursors)) and len(cursors) <= MOST_PAGES:
+        while len(cursors) == len(set(cursors)) and len(cursors) <= MAX_PAGES:
             self._page = {}
             try:
                 await self.request(lambda client: getattr(client, method)(cursor=cursors[-1]))
@@ -126,54 +151,62 @@ class Connection:
                     raise
             finally:
                 page, self._page = self._page, None
-            if isinstance(entries := page.get(key), list) and entries not in pages[:1]:
+            entries = page.get(key)
+            if isinstance(entries, list) and entries not in pages[:1]:
                 pages.append(entries)
             if page.get("nextCursor") is None:
                 break
             cursors.append(str(page["nextCursor"]))
         return [entry for entries in pages for entry in entries]
 
-    async def _take_page(self, message: Any, call_next: Any) -> Any:
-        """Before the library sees it, since that rejects a whole page for one malformed entry."""
+    async def _intercept_page(self, message: Any, call_next: Any) -> Any:
+        """Keep a page of a list, and give the library an emptied one: it rejects a whole page for one bad entry."""
         result = await call_next(message)
         if self._page is None or not message.method.endswith("/list"):
             return result
         self._page = result
-        bare: dict[str, Any] = {key: [] if isinstance(value, list) else value for key, value in result.items()}
-        return bare | ({"tools": _with_headers(result["tools"])} if isinstance(result.get("tools"), list) else {})
+        emptied: dict[str, Any] = {key: [] if isinstance(value, list) else value for key, value in result.items()}
+        if isinstance(result.get("tools"), list):
+            emptied["tools"] = _tools_wanting_headers(result["tools"])
+        return emptied
 
     async def _note_failure(self, response: httpx2.Response) -> None:
         if response.is_error and response.request.method == "POST":
-            self._failed = response
+            self._failed_response = response
 
     def _http_failure(self, error: BaseException) -> httpx2.Response | None:
-        return self._failed if isinstance(error, MCPError) and error.error.message == _NO_REASON else None
+        """Return the HTTP response behind an error for which the library gives no reason."""
+        return self._failed_response if isinstance(error, MCPError) and error.error.message == _NO_REASON else None
 
-    async def _client(self) -> Client:
+    async def _get_client(self) -> Client:
+        """Return the client, after connecting if there is no live connection. Raises ToolError."""
         async with self._opening:
-            if self._owner and (self._owner.done() or (self._family and not self._family.alive())):
+            if self._holder and (self._holder.done() or (self._family and not self._family.alive())):
                 await self.close()
-            if not self._owner:
-                self._ready, self._stop = asyncio.get_running_loop().create_future(), asyncio.Event()
-                self._owner = asyncio.create_task(self._hold(self._ready, self._stop))
+            if not self._holder:
+                self._ready = asyncio.get_running_loop().create_future()
+                self._stop = asyncio.Event()
+                self._holder = asyncio.create_task(self._hold_open(self._ready, self._stop))
             assert self._ready
+            timeout = self.server.timeout
+            if self._sign_in_listener and self.server.url:
+                timeout += SIGN_IN_SECONDS
             try:
-                patience = self.server.timeout + SIGN_IN_SECONDS * bool(self._asking and self.server.url)
-                return await asyncio.wait_for(asyncio.shield(self._ready), patience)
+                return await asyncio.wait_for(asyncio.shield(self._ready), timeout)
             except Exception as error:
                 await self.close()
                 raise ToolError(self._explain(error)) from error
 
-    async def _hold(self, ready: asyncio.Future[Client], stop: asyncio.Event) -> None:
-        """The library needs a connection to be opened and closed by the same task."""
+    async def _hold_open(self, ready: asyncio.Future[Client], stop: asyncio.Event) -> None:
+        """Keep the connection open until `stop` is set. The library needs one task to both open and close it."""
         try:
             async with (
-                self._transport() as transport,
+                self._open_transport() as transport,
                 Client(
                     transport,
                     client_info=types.Implementation(name="remit", version=version("remit")),
-                    message_handler=self._hear,
-                    middleware=[self._take_page],
+                    message_handler=self._on_message,
+                    middleware=[self._intercept_page],
                     validate_tool_results=False,
                     cache=None,
                 ) as client,
@@ -181,7 +214,7 @@ class Connection:
             ):
                 self.changed = True
                 subscribed = asyncio.Event()
-                listening = tasks.create_task(self._listen(client, subscribed))
+                listening = tasks.create_task(self._subscribe(client, subscribed))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(subscribed.wait(), 2)
                 ready.set_result(client)
@@ -192,12 +225,12 @@ class Connection:
                 ready.set_exception(error)
                 ready.exception()  # nobody may be waiting any more
 
-    async def _hear(self, message: object) -> None:
-        """Older servers just send their changes."""
+    async def _on_message(self, message: object) -> None:
+        """Note that a list has changed. Older servers send such news unasked."""
         self.changed |= str(getattr(message, "method", "")).endswith("list_changed")
 
-    async def _listen(self, client: Client, subscribed: asyncio.Event) -> None:
-        """Newer servers have to be asked."""
+    async def _subscribe(self, client: Client, subscribed: asyncio.Event) -> None:
+        """Subscribe to changes of the lists, which newer servers require."""
         try:
             with suppress(Exception):  # without it the lists are still renewed at each connection
                 async with client.listen(
@@ -210,75 +243,83 @@ class Connection:
             subscribed.set()
 
     @asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
+    async def _open_transport(self) -> AsyncIterator[Any]:
         server = self.server
         written = (server.command, server.url, *server.args, *server.env.values(), *server.headers.values())
-        if variable := next(filter(None, (unset(text or "") for text in written)), None):
-            raise UsageError(f"it needs ${{{variable}}}, which is not set")
+        for text in written:
+            variable = unset(text or "")
+            if variable:
+                raise UsageError(f"it needs ${{{variable}}}, which is not set")
         async with AsyncExitStack() as stack:
-            if server.url:
-                has_own = any(name.lower() == "authorization" for name in server.headers)
-                auth = None if has_own else authority(server, self._layout.state / "keys", self._asking)
-                if server.type == "sse":
-                    yield sse_client(server.url, server.headers, auth=auth, max_sse_event_size=MCP_ANSWER_BYTES)
-                else:
-                    timeout = httpx2.Timeout(server.timeout, read=None)
-                    http = httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout)
-                    http.event_hooks["response"].append(self._note_failure)
-                    await stack.enter_async_context(http)
-                    yield streamable_http_client(server.url, http_client=http, max_sse_event_size=MCP_ANSWER_BYTES)
-                return
-            family = self._family = Family()
-            log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            stack.callback(self._note_complaint, log)
-            stack.callback(family.end)
-            parameters = StdioServerParameters(
-                command=os.path.expanduser(server.command or ""),
-                args=list(server.args),
-                env=server.env | family.environment | {INSIDE: str(self._layout.root)},
-                cwd=self._layout.root / at_home(server.cwd or "."),
-            )
-            yield stdio_client(parameters, log)
+            yield await self._http_transport(server.url, stack) if server.url else self._stdio_transport(stack)
 
-    def _note_complaint(self, log: IO[bytes]) -> None:
-        log.seek(max(0, log.seek(0, 2) - 2000))
-        self._complaint = " ".join(" ".join(log.read().decode(errors="replace").strip().split("\n")[-2:]).split())[
-            -300:
-        ]
+    async def _http_transport(self, url: str, stack: AsyncExitStack) -> Any:
+        server = self.server
+        has_own_auth = any(name.lower() == "authorization" for name in server.headers)
+        auth = None if has_own_auth else make_auth(server, self._layout.state / "keys", self._sign_in_listener)
+        if server.type == "sse":
+            return sse_client(url, server.headers, auth=auth, max_sse_event_size=MCP_ANSWER_BYTES)
+        http = httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=httpx2.Timeout(server.timeout, read=None))
+        http.event_hooks["response"].append(self._note_failure)
+        await stack.enter_async_context(http)
+        return streamable_http_client(url, http_client=http, max_sse_event_size=MCP_ANSWER_BYTES)
+
+    def _stdio_transport(self, stack: AsyncExitStack) -> Any:
+        server = self.server
+        family = self._family = Family()
+        log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        stack.callback(self._save_last_stderr, log)
+        stack.callback(family.end)
+        parameters = StdioServerParameters(
+            command=os.path.expanduser(server.command or ""),
+            args=list(server.args),
+            env=server.env | family.environment | {INSIDE: str(self._layout.root)},
+            cwd=self._layout.root / at_home(server.cwd or "."),
+        )
+        return stdio_client(parameters, log)
+
+    def _save_last_stderr(self, log: IO[bytes]) -> None:
+        size = log.seek(0, os.SEEK_END)
+        log.seek(max(0, size - 2000))
+        last_lines = log.read().decode(errors="replace").strip().split("\n")[-2:]
+        self._last_stderr = " ".join(" ".join(last_lines).split())[-300:]
 
     async def close(self, only: Client | None = None, *, hung: bool = False) -> None:
-        """With `only`, nothing is closed if another call has already reconnected."""
-        owner, ready = self._owner, self._ready
+        """Close the connection. With `only`, nothing is closed if another call has already reconnected."""
+        holder, ready = self._holder, self._ready
         opened = ready.result() if ready and ready.done() and not ready.exception() else None
-        if not owner or (only and only is not opened):
+        if not holder or (only and only is not opened):
             return
-        self._owner = None
+        self._holder = None
         self._stop.set()
         if self._family and (hung or not opened):
-            self._family.end()  # one that does not answer will not heed a polite request either
+            self._family.end()  # a server that does not answer will not heed a polite request either
         if not opened:
-            owner.cancel()
-        await asyncio.wait([owner], timeout=10)
-        owner.cancel()
+            holder.cancel()
+        await asyncio.wait([holder], timeout=10)
+        holder.cancel()
 
     def _explain(self, error: BaseException) -> str:
-        causes = [error]
-        while inner := (
-            causes[-1].exceptions[0] if isinstance(causes[-1], BaseExceptionGroup) else causes[-1].__cause__
-        ):
-            causes.append(inner)
-        name, first = f'The server "{self._name}"', next(e for e in causes if not isinstance(e, BaseExceptionGroup))
-        if any(isinstance(each, AuthorizationRequiredError) for each in causes):
+        """Say what went wrong, in words that the model can pass on to the owner."""
+        causes = _chain_of_causes(error)
+        first = next(cause for cause in causes if not isinstance(cause, BaseExceptionGroup))
+        name = f'The server "{self._name}"'
+        if any(isinstance(cause, AuthorizationRequiredError) for cause in causes):
             return f"{name} needs the owner to sign in: `remit mcp login {self._name}`."
         if isinstance(first, TimeoutError | RequestTimeoutError):
             return f"{name} did not answer within {self.server.timeout:g} seconds."
-        if any(isinstance(each, httpx2.ConnectError) for each in causes):
+        if any(isinstance(cause, httpx2.ConnectError) for cause in causes):
             return f"{name} cannot be reached."
         if isinstance(first, ConnectionClosedError):
-            return f"{name} went away." + (f" It said: {self._complaint}" if self._complaint else "")
-        if failed := self._http_failure(first):
-            wait = failed.headers.get("Retry-After", "")[:9]
-            hint = " Check its headers in mcp.json." * (failed.status_code in (401, 403))
-            return f"{name} answered {failed.status_code}.{hint}" + f" It asks for a wait of {wait} s." * wait.isdigit()
+            return f"{name} went away." + (f" It said: {self._last_stderr}" if self._last_stderr else "")
+        response = self._http_failure(first)
+        if response:
+            message = f"{name} answered {response.status_code}."
+            if response.status_code in (401, 403):
+                message += " Check its headers in mcp.json."
+            wait = response.headers.get("Retry-After", "")[:9]
+            if wait.isdigit():
+                message += f" It asks for a wait of {wait} s."
+            return message
         problem = first.error.message if isinstance(first, MCPError) else describe(first)
         return f"{name} failed: {' '.join(problem.split())[:500].rstrip('.')}."

@@ -14,12 +14,11 @@ from remit.store.formats.encoding import decode
 from remit.store.fs.files import size_text
 
 
-def output(result: dict[str, Any], source: str, trust: Trust) -> Output:
-    """From the result of a tool, a prompt or a resource."""
-    messages = [message.get("content") or {} for message in result.get("messages", ())]
-    parts = [
-        part for block in (*result.get("content", ()), *result.get("contents", ()), *messages) for part in _parts(block)
-    ]
+def to_output(result: dict[str, Any], source: str, trust: Trust) -> Output:
+    """Convert the result of a tool, a prompt or a resource."""
+    blocks = [*result.get("content", ()), *result.get("contents", ())]
+    blocks += [message.get("content") or {} for message in result.get("messages", ())]
+    parts = [_read_block(block) for block in blocks]
     texts = [part for part in parts if isinstance(part, str)]
     if not any(texts) and result.get("structuredContent") is not None:
         texts = [json.dumps(result["structuredContent"], ensure_ascii=False)]
@@ -28,19 +27,26 @@ def output(result: dict[str, Any], source: str, trust: Trust) -> Output:
     return Output(text, ok=not result.get("isError"), trust=trust, sources=(source,), images=images, outside=True)
 
 
-def _parts(block: dict[str, Any]) -> Iterator[str | Image]:
+def _read_block(block: dict[str, Any]) -> str | Image | None:
     block = block.get("resource") or block
-    kind = block.get("mimeType") or "data"
     if "text" in block:
-        yield block["text"]
-    elif encoded := block.get("data") or block.get("blob"):
-        try:
-            data = base64.b64decode(encoded)
-            if kind.startswith("image/"):
-                yield documents.picture(data, kind)
-            else:
-                yield documents.convert(data, ".pdf", kind) if kind == "application/pdf" else decode(data, kind)
-        except (ValueError, RemitError):
-            yield f"[{size_text(len(encoded) * 3 / 4)} of {kind}, which cannot be shown]"
-    elif "uri" in block:
-        yield f"[resource {block['uri']}] {block.get('name') or ''} {block.get('description') or ''}".strip()
+        text: str = block["text"]
+        return text
+    encoded = block.get("data") or block.get("blob")
+    if encoded:
+        return _decode_blob(encoded, block.get("mimeType") or "data")
+    if "uri" in block:
+        return f"[resource {block['uri']}] {block.get('name') or ''} {block.get('description') or ''}".strip()
+    return None
+
+
+def _decode_blob(encoded: str, media_type: str) -> str | Image:
+    try:
+        data = base64.b64decode(encoded)
+        if media_type.startswith("image/"):
+            return documents.picture(data, media_type)
+        if media_type == "application/pdf":
+            return documents.convert(data, ".pdf", media_type)
+        return decode(data, media_type)
+    except (ValueError, RemitError):
+        return f"[{size_text(len(encoded) * 3 / 4)} of {media_type}, which cannot be shown]"

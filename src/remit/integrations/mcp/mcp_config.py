@@ -35,6 +35,8 @@ class ServerPolicy(Record):
 
 
 class Server(Record):
+    """One entry under "mcpServers"."""
+
     # Other programs keep their own keys in this file.
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
@@ -52,7 +54,7 @@ class Server(Record):
 
     @property
     def identity(self) -> str:
-        """Changes when the server might be another."""
+        """A hash that changes whenever the entry might point to another server."""
         return fingerprint(self.command, self.args, self.env, self.cwd, self.url, self.headers)[:24]
 
 
@@ -63,24 +65,30 @@ class Config:
     disabled: list[str] = field(default_factory=list)
 
 
-def _strict(found: re.Match[str]) -> str:
-    """A comment that never ends stays, to be reported."""
-    unended = found[0].startswith("/*") and not found[0][2:].endswith("*/")
-    return found[0] if found[1] or unended else "\n" * found[0].count("\n")
+def _to_strict_json(match: re.Match[str]) -> str:
+    """Drop a comment or a trailing comma, and keep its line ends. A comment that never ends stays, to be reported."""
+    is_string = match[1]
+    is_unended = match[0].startswith("/*") and not match[0][2:].endswith("*/")
+    if is_string or is_unended:
+        return match[0]
+    return "\n" * match[0].count("\n")
 
 
-def _document(path: Path) -> tuple[str, dict[str, Any]]:
-    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _read_document(path: Path) -> tuple[str, dict[str, Any]]:
+    """Return the file's text and its parsed content. Raises UsageError."""
+
+    def refuse_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         """JSON would keep only the last of two servers with one name, and saving would lose the other."""
-        found = dict(pairs)
-        if twice := [key for key, value in pairs if isinstance(value, dict) and value and value != found[key]]:
-            raise UsageError(f'{path}: "{storable(twice[0])}" is there twice. Rename one, or take it out.')
-        return found
+        table = dict(pairs)
+        for key, value in pairs:
+            if isinstance(value, dict) and value and value != table[key]:
+                raise UsageError(f'{path}: "{storable(key)}" is there twice. Rename one, or take it out.')
+        return table
 
     try:
         text = read_text(path, SETTINGS_BYTES) if path.exists() else ""
-        strict = _RELAXED.sub(_strict, text)
-        document = taken(partial(json.loads, object_pairs_hook=table), (strict.strip() and strict) or "{}")
+        strict = _RELAXED.sub(_to_strict_json, text)
+        document = taken(partial(json.loads, object_pairs_hook=refuse_duplicates), strict if strict.strip() else "{}")
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from error
     except LimitError as error:
@@ -92,32 +100,32 @@ def _document(path: Path) -> tuple[str, dict[str, Any]]:
     return text, document
 
 
-def _tidied(entry: object) -> object:
-    """Null is left out, and in a table of strings, true is "true" and a list is its words."""
+def _tidy_entry(entry: object) -> object:
+    """Leave out nulls, and turn the values of the tables of strings into text."""
     if not isinstance(entry, dict):
         return entry
+    tidied = {key: value for key, value in entry.items() if value is not None}
+    for key in ("env", "headers", "oauth"):
+        if isinstance(tidied.get(key), dict):
+            tidied[key] = {name: _as_text(value) for name, value in tidied[key].items() if value is not None}
+    return tidied
 
-    def text(value: object) -> object:
-        return (
-            " ".join(map(str, value))
-            if isinstance(value, list)
-            else json.dumps(value)
-            if isinstance(value, bool)
-            else value
-        )
 
-    tables = {key: entry[key] for key in ("env", "headers", "oauth") if isinstance(entry.get(key), dict)}
-    tables = {
-        key: {name: text(value) for name, value in table.items() if value is not None} for key, table in tables.items()
-    }
-    return {key: value for key, value in entry.items() if value is not None} | tables
+def _as_text(value: object) -> object:
+    """Turn true into "true", and a list into its words."""
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return value
 
 
 def parse(name: str, entry: object) -> Server:
+    """Validate one server's entry. Raises UsageError."""
     if not NAME.fullmatch(name):
         raise UsageError("its name may hold only letters, digits, spaces and . _ - @")
     try:
-        server = Server.model_validate(expand(_tidied(entry)))
+        server = Server.model_validate(expand(_tidy_entry(entry)))
     except ValidationError as error:
         first = error.errors()[0]
         problem = first["msg"].replace("Input", "it").replace("tuple", "list")
@@ -128,14 +136,16 @@ def parse(name: str, entry: object) -> Server:
 
 
 def load(path: Path) -> Config:
-    text, document = _document(path)
+    """Read the file. A server with a wrong entry is left out and reported; a wrong file raises UsageError."""
+    text, document = _read_document(path)
     config = Config()
     for name, entry in document.get("mcpServers", {}).items():
         try:
-            if not (server := parse(name, entry)).disabled:
-                config.servers[name] = server
-            else:
+            server = parse(name, entry)
+            if server.disabled:
                 config.disabled.append(name)
+            else:
+                config.servers[name] = server
         except UsageError as error:
             line = text.count("\n", 0, max(0, text.find(f'"{name}"'))) + 1
             config.problems[name] = f'{path}:{line}: the server "{name}" is left out: {error}.'
@@ -143,13 +153,14 @@ def load(path: Path) -> Config:
 
 
 def entries(path: Path) -> dict[str, Any]:
-    """As written, with `${NAME}` references unfilled."""
-    return dict(_document(path)[1].get("mcpServers", {}))
+    """Return the servers as written, with `${NAME}` references unfilled."""
+    _, document = _read_document(path)
+    return dict(document.get("mcpServers", {}))
 
 
 def put(path: Path, name: str, entry: dict[str, Any] | None) -> None:
-    """None removes it. A file with comments is kept beside the new one, since JSON cannot carry them over."""
-    text, document = _document(path)
+    """Save a server's entry, or remove it if that is None. Saving loses comments, so a file with any is backed up."""
+    text, document = _read_document(path)
     if any(match[0].startswith("/") for match in _RELAXED.finditer(text)):
         write_atomically(path.parent / ".remit" / "mcp-with-comments.json", text.encode(), mode=0o600)
     servers = document.setdefault("mcpServers", {})

@@ -11,7 +11,7 @@ from remit.store.fs.files import write_atomically
 
 RESOURCES = "resources"
 PROMPT = "prompt:"
-MOST_RESOURCES = 200  # that are named in the index
+MAX_RESOURCES = 200  # that are named in the index
 
 
 class ServerListing(Record):
@@ -28,80 +28,87 @@ class ServerListing(Record):
 
 
 class ToolCache(Record):
-    identity: str
+    """All that one server offered when it was last listed."""
+
+    identity: str  # of the server's entry at that time
     offers: tuple[ServerListing, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None  # why the last try failed; the offers are from before it
-    tried: float = 0.0
+    tried: float = 0.0  # when that try was
 
 
 def load(path: Path, identity: str) -> ToolCache | None:
+    """Return the cache, or None if it is missing, damaged, or of another server."""
     try:
-        catalogue = ToolCache.model_validate_json(path.read_bytes())
+        cache = ToolCache.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return None
-    return catalogue if catalogue.identity == identity else None
+    return cache if cache.identity == identity else None
 
 
-def save(path: Path, catalogue: ToolCache) -> None:
-    write_atomically(path, catalogue.model_dump_json().encode(), mode=0o600)
+def save(path: Path, cache: ToolCache) -> None:
+    write_atomically(path, cache.model_dump_json().encode(), mode=0o600)
 
 
-def build(identity: str, listed: dict[str, list[Any]]) -> ToolCache:
-    """From the raw lists. One malformed entry costs a warning, and not the rest."""
+def build(identity: str, lists: dict[str, list[Any]]) -> ToolCache:
+    """Build the cache from a server's raw lists. A malformed entry is left out with a warning."""
     offers: dict[str, ServerListing] = {}
-    warnings = list(listed.get("warnings", ()))
-    for kind, make in (("tools", _tool), ("prompts", _prompt)):
-        for entry in listed.get(kind, ()):
+    warnings = list(lists.get("warnings", ()))
+    for kind, parse in (("tools", _parse_tool), ("prompts", _parse_prompt)):
+        for entry in lists.get(kind, ()):
             try:
-                offer = make(entry)
+                offer = parse(entry)
                 offers.setdefault(offer.name, offer)
             except (AttributeError, KeyError, TypeError, ValueError):
                 warnings.append(f"one of its {kind} is malformed, and is left out: {str(entry)[:80]}")
-    if lines := resource_lines(listed):
-        about = "Read one of this server's resources by its URI, or with no URI list them.\n\n"
+    lines = resource_lines(lists)
+    if lines:
+        description = "Read one of this server's resources by its URI, or with no URI list them.\n\n"
         schema = {"type": "object", "properties": {"uri": {"type": "string"}}}
         name = RESOURCES if RESOURCES not in offers else f"{RESOURCES}:read"
-        text = about + "\n".join(lines[:MOST_RESOURCES])
+        text = description + "\n".join(lines[:MAX_RESOURCES])
         offers[name] = ServerListing(kind=RESOURCES, name=name, description=text, parameters=schema, read_only=True)
     return ToolCache(identity=identity, offers=tuple(offers.values()), warnings=tuple(warnings))
 
 
-def resource_lines(listed: dict[str, list[Any]]) -> list[str]:
-    entries = [each for key in ("resources", "resourceTemplates") for each in listed.get(key, ())]
-    keys = ("uri", "uriTemplate", "name", "description")
-    return [
-        " ".join(str(each[key])[:200] for key in keys if each.get(key)) for each in entries if isinstance(each, dict)
-    ]
+def resource_lines(lists: dict[str, list[Any]]) -> list[str]:
+    """Return a line of text for each resource and resource template."""
+    lines = []
+    for entry in (*lists.get("resources", ()), *lists.get("resourceTemplates", ())):
+        if isinstance(entry, dict):
+            values = [entry.get(key) for key in ("uri", "uriTemplate", "name", "description")]
+            lines.append(" ".join(str(value)[:200] for value in values if value))
+    return lines
 
 
-def _name(entry: dict[str, Any]) -> str:
-    if not (isinstance(name := entry["name"], str) and name.isprintable() and 0 < len(name) <= 200):
+def _valid_name(entry: dict[str, Any]) -> str:
+    name = entry["name"]
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 200):
         raise ValueError(name)
     return name
 
 
-def _tool(entry: dict[str, Any]) -> ServerListing:
+def _parse_tool(entry: dict[str, Any]) -> ServerListing:
     hints = entry.get("annotations")
     return ServerListing(
         kind="tool",
-        name=_name(entry),
+        name=_valid_name(entry),
         description=str(entry.get("description") or entry.get("title") or ""),
         parameters=entry.get("inputSchema") or {"type": "object"},
         read_only=isinstance(hints, dict) and hints.get("readOnlyHint") is True,
     )
 
 
-def _prompt(entry: dict[str, Any]) -> ServerListing:
+def _parse_prompt(entry: dict[str, Any]) -> ServerListing:
     arguments = entry.get("arguments") or []
     schema = {
         "type": "object",
         "properties": {
-            each["name"]: {"type": "string", "description": each.get("description") or ""} for each in arguments
+            argument["name"]: {"type": "string", "description": argument.get("description") or ""} for argument in arguments
         },
-        "required": [each["name"] for each in arguments if each.get("required")],
+        "required": [argument["name"] for argument in arguments if argument.get("required")],
     }
-    about = f"A prompt. {entry.get('description') or ''}".strip()
+    description = f"A prompt. {entry.get('description') or ''}".strip()
     return ServerListing(
-        kind="prompt", name=PROMPT + _name(entry), description=about, parameters=schema, read_only=True
+        kind="prompt", name=PROMPT + _valid_name(entry), description=description, parameters=schema, read_only=True
     )

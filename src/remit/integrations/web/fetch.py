@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import httpx2
 
 
-async def body_of(response: "httpx2.Response") -> bytes:
-    """The limit counts after decompression."""
+async def read_limited_body(response: "httpx2.Response") -> bytes:
+    """Read the whole body. Raises ToolError if it is too large once decompressed."""
     data = bytearray()
     async for chunk in response.aiter_bytes():
         data += chunk
@@ -28,56 +28,62 @@ async def body_of(response: "httpx2.Response") -> bytes:
     return bytes(data)
 
 
-class Check(Protocol):
+class AddressCheck(Protocol):
     def __call__(self, url: str, /, *, private: bool) -> None:
-        """Raise ToolError unless the fetch may go on to this URL."""
+        """Raise ToolError unless the fetch may continue to this URL."""
 
 
-async def _get(url: str, check: Check) -> tuple[str, "httpx2.Response", bytes]:
+async def _download(url: str, check: AddressCheck) -> tuple[str, "httpx2.Response", bytes]:
+    """Follow redirects, checking each address. Return the last URL, its response and its body."""
     import httpx2
 
     headers = {"User-Agent": f"Remit/{version('remit')}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
     for _ in range(FETCH_REDIRECTS + 1):
         try:
-            host, target = addresses.host_of(url), httpx2.URL(url)
-            check(url, private=False)  # before the name is so much as looked up
-            found = await addresses.resolve(host)
-            check(url, private=(private := any(map(addresses.is_private, found))))
-            # The address that was checked is the one that is used, whatever the name resolves to next.
-            pinned = target.copy_with(host=min(found, key=lambda address: ":" in address))
-            named = {"headers": {"Host": target.netloc.decode()}, "extensions": {"sni_hostname": host}}
+            host = addresses.host_of(url)
+            target = httpx2.URL(url)
+            check(url, private=False)  # before the name is even looked up
+            resolved = await addresses.resolve(host)
+            private = any(map(addresses.is_private, resolved))
+            check(url, private=private)
+            # Connect to the address that was checked, whatever the name resolves to next. Prefer IPv4.
+            pinned = target.copy_with(host=min(resolved, key=lambda address: ":" in address))
+            real_host = {"headers": {"Host": target.netloc.decode()}, "extensions": {"sni_hostname": host}}
             async with (
                 httpx2.AsyncClient(headers=headers, timeout=FETCH_SECONDS, trust_env=not private) as client,
-                client.stream("GET", pinned, **named) as response,  # type: ignore[arg-type, unused-ignore]
+                client.stream("GET", pinned, **real_host) as response,  # type: ignore[arg-type, unused-ignore]
             ):
                 if not (response.is_redirect and "location" in response.headers):
-                    return url, response, await body_of(response)
+                    return url, response, await read_limited_body(response)
                 url = urljoin(url, response.headers["location"])
         except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             raise ToolError(f"Cannot fetch {url[:200]}: {error or type(error).__name__}.") from error
     raise ToolError(f"It redirects more than {FETCH_REDIRECTS} times.")
 
 
-def _read(url: str, response: "httpx2.Response", data: bytes) -> Output:
-    kind, images = response.headers.get("content-type", "").partition(";")[0].strip().lower(), []
+def _to_output(url: str, response: "httpx2.Response", data: bytes) -> Output:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    images = []
     if data.startswith(b"%PDF"):
         text = documents.convert(data, ".pdf", url)
-    elif kind.startswith("image/") and "svg" not in kind:
-        text, images = "[a picture]", [documents.picture(data, url)]
+    elif media_type.startswith("image/") and "svg" not in media_type:
+        text = "[a picture]"
+        images.append(documents.picture(data, url))
     else:
         text = html_text.decode_html(data, response.charset_encoding)
-        if "html" in kind or (not kind and "<html" in text[:1000].lower()):
+        if "html" in media_type or (not media_type and "<html" in text[:1000].lower()):
             text = html_text.html_to_markdown(text, base=url)
     if response.is_error:
         return Output(f"{url} answered {response.status_code}. {text[:300]}", ok=False, trust=Trust.UNTRUSTED)
     return Output(text or "[an empty page]", trust=Trust.UNTRUSTED, sources=(url,), images=tuple(images), outside=True)
 
 
-async def fetch(url: str, check: Check) -> Output:
+async def fetch(url: str, check: AddressCheck) -> Output:
+    """Fetch a page as Markdown. A failure is returned as an output, not raised."""
     try:
         async with asyncio.timeout(FETCH_SECONDS):
-            got = await _get(addresses.complete(url), check)
-            return await in_thread(lambda: _read(*got))
+            final_url, response, body = await _download(addresses.complete(url), check)
+            return await in_thread(lambda: _to_output(final_url, response, body))
     except TimeoutError:
         return Output(f"It took longer than {FETCH_SECONDS:g} seconds.", ok=False)
     except RemitError as error:  # it may quote a redirect
@@ -89,6 +95,6 @@ FETCH = Tool(
     "Fetch a web page or PDF from its URL, as Markdown.\n\nOpen, download or read a link, site or article online.",
     parameters({"url": "string"}),
     Effect.FETCH,
-    lambda arguments, scope: fetch(arguments["url"], scope.check_address),
+    lambda arguments, context: fetch(arguments["url"], context.check_address),
     item=("tool", "fetch"),
 )

@@ -1,4 +1,4 @@
-"""The environment that work goes by: the process's, or that of the command which handed the work to the service."""
+"""The environment variables that work uses: the process's, or those of the command that handed it to the service."""
 
 import os
 from collections.abc import Mapping
@@ -8,4 +8,5 @@ lent: ContextVar[Mapping[str, str]] = ContextVar("environment")
 
 
 def environ() -> Mapping[str, str]:
+    """Return the environment of the current work. Use this and not `os.environ`."""
     return lent.get(os.environ)

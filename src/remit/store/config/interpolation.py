@@ -1,4 +1,4 @@
-"""`${NAME}`, `${NAME:-default}` and `${keyring:NAME}` in settings. They are filled in memory only."""
+"""Fill in `${NAME}`, `${NAME:-default}` and `${keyring:NAME}` in settings. The values are never written to disk."""
 
 import re
 from typing import Any
@@ -8,10 +8,11 @@ from remit.store.config.environment import environ
 
 KEYRING_SERVICE = "remit"
 _REFERENCE = re.compile(r"\$\{((?:keyring:)?[A-Za-z_]\w*)(?::-([^}]*))?\}")
-from_keyring: dict[str, str] = {}  # asked once a process, since the keyring may prompt; also what must be masked
+# The values read from the keyring, which must be masked. Each is read once per process, since the keyring may prompt.
+from_keyring: dict[str, str] = {}
 
 
-def _value(name: str) -> str | None:
+def _look_up(name: str) -> str | None:
     if not name.startswith("keyring:"):
         return environ().get(name)
     if name not in from_keyring:
@@ -24,11 +25,19 @@ def _value(name: str) -> str | None:
     return from_keyring[name]
 
 
+def _fill_reference(reference: re.Match[str]) -> str:
+    name, default = reference.groups()
+    value = _look_up(name)
+    if value:
+        return value
+    return reference[0] if default is None else default
+
+
 def expand(value: Any) -> Any:
-    """A reference to an unset name stays as it is: that is an error only where the value is needed."""
+    """Fill in the references at any depth. One to an unset name stays, and is an error only where it is needed."""
     match value:
         case str():
-            return _REFERENCE.sub(lambda m: _value(m[1]) or (m[0] if m[2] is None else m[2]), value)
+            return _REFERENCE.sub(_fill_reference, value)
         case dict():
             # A hook's command is a shell's to fill, and a rule's text must not hold a key.
             return {key: item if key in ("hooks", "rules") else expand(item) for key, item in value.items()}
@@ -38,13 +47,14 @@ def expand(value: Any) -> Any:
 
 
 def needed(value: str | None, what: str) -> str:
-    """The value, for a tool that cannot work without it."""
-    if name := unset(value or ""):
+    """Return the value for a tool that cannot work without it. Raises ToolError if it names an unset variable."""
+    name = unset(value or "")
+    if name:
         raise ToolError(f"{what} needs ${{{name}}}, which is not set.")
     return value or ""
 
 
 def unset(value: str) -> str | None:
-    """The name that an expanded value still lacks."""
+    """Return the first name in an expanded value that could not be filled in."""
     match = _REFERENCE.search(value)
     return match[1] if match else None

@@ -12,27 +12,45 @@ from remit.store.fs.layout import DEFAULTS, Layout, real
 
 
 def initialise(layout: Layout, name: str | None, timezone: str | None, model: str | None) -> list[Path]:
-    """Returns the files that were created or changed."""
+    """Create the workspace, and record the owner's name, zone and model. Return the files created or changed."""
     try:
         if timezone:
             known_zone(timezone)
     except ValueError as error:
         raise UsageError(f"{error}.") from error
     layout.create()
-    touched = []
-    for template in (*sorted((DEFAULTS / "init").iterdir()), DEFAULTS / "IDENTITY.md", DEFAULTS / "SOUL.md"):
-        if not (target := layout.root / template.name).exists():
-            write_atomically(target, template.read_bytes())
-            touched.append(target)
+    changed = _copy_templates(layout)
     for folder in ("work", "inbox", "outbox"):
         (layout.root / folder).mkdir(exist_ok=True)
-    if changes := {(key,): value for key, value in (("model", model), ("timezone", timezone)) if value}:
-        settings_file.update(layout.settings, dict(changes.items()))
-        touched.append(layout.settings)
+    changes: dict[tuple[str, ...], object] = {}
+    if model:
+        changes[("model",)] = model
+    if timezone:
+        changes[("timezone",)] = timezone
+    if changes:
+        settings_file.update(layout.settings, changes)
+        changed.append(layout.settings)
     if name:
-        user = layout.root / "USER.md"
-        line = f"The owner's name is {' '.join(name.split())}."
-        text, found = re.subn(r"(?m)^The owner's name is .*$", lambda _: line, read_text(user), count=1)
-        write_atomically(real(user), (text if found else f"{text.rstrip()}\n{line}\n".lstrip()).encode())
-        touched.append(user)
-    return list(dict.fromkeys(touched))
+        user_file = layout.root / "USER.md"
+        _set_owner_name(user_file, name)
+        changed.append(user_file)
+    return list(dict.fromkeys(changed))
+
+
+def _copy_templates(layout: Layout) -> list[Path]:
+    created = []
+    for template in (*sorted((DEFAULTS / "init").iterdir()), DEFAULTS / "IDENTITY.md", DEFAULTS / "SOUL.md"):
+        target = layout.root / template.name
+        if not target.exists():
+            write_atomically(target, template.read_bytes())
+            created.append(target)
+    return created
+
+
+def _set_owner_name(user_file: Path, name: str) -> None:
+    """Replace the line that names the owner, or add one."""
+    line = f"The owner's name is {' '.join(name.split())}."
+    text, replaced = re.subn(r"(?m)^The owner's name is .*$", lambda _: line, read_text(user_file), count=1)
+    if not replaced:
+        text = f"{text.rstrip()}\n{line}\n".lstrip()
+    write_atomically(real(user_file), text.encode())

@@ -21,11 +21,13 @@ from remit.core.trust import Level, Trust
 from remit.store.config import interpolation
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
+    """Let the owner write one string where a list belongs."""
     return [value] if isinstance(value, str) else value
 
 
 def known_zone(name: str) -> str:
+    """Return the name. Raises ValueError if it is not a time zone."""
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -33,7 +35,7 @@ def known_zone(name: str) -> str:
     return name
 
 
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=1_000_000, strict=True)]
@@ -69,7 +71,7 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
-Examples = Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(_listed)]
+Examples = Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(_as_list)]
 
 
 class RuleEntry(Section):
@@ -84,19 +86,22 @@ class RuleEntry(Section):
     remembered: bool = False  # it was written by answering "always"
 
 
-Entries = Annotated[
-    tuple[Annotated[RuleEntry, BeforeValidator(lambda item: {"rule": item} if isinstance(item, str) else item)], ...],
-    BeforeValidator(_listed),
-]
+def _as_rule_table(entry: Any) -> Any:
+    return {"rule": entry} if isinstance(entry, str) else entry
+
+
+RuleEntries = Annotated[tuple[Annotated[RuleEntry, BeforeValidator(_as_rule_table)], ...], BeforeValidator(_as_list)]
 
 
 class Rules(Section):
-    allow: Entries = ()
-    ask: Entries = ()
-    deny: Entries = ()
+    allow: RuleEntries = ()
+    ask: RuleEntries = ()
+    deny: RuleEntries = ()
 
 
 class Caps(Section):
+    """The most that may be spent in one run, in five hours and in a week."""
+
     run_usd: Dollars | None = None
     five_hour_usd: Dollars | None = None
     week_usd: Dollars | None = None
@@ -123,7 +128,7 @@ class Sandbox(Section):
     history_mb: Count = 1000
 
 
-def _expression(text: str) -> str:
+def _validate_matcher(text: str) -> str:
     try:
         re.compile(text if text != "*" else "")
     except re.error as error:
@@ -133,36 +138,39 @@ def _expression(text: str) -> str:
 
 class Hook(Section):
     command: Name
-    matcher: Annotated[str, AfterValidator(_expression)] = "*"
+    matcher: Annotated[str, AfterValidator(_validate_matcher)] = "*"
     timeout: Seconds = 60.0
     blocking: bool | None = None  # by default only before a tool
     dialect: Literal["claude-code", "hermes"] = "claude-code"  # of the names in its input
 
     def matches(self, names: Sequence[str]) -> bool:
+        """Return whether the matcher, a list of names or a regular expression, covers one of these names."""
         if re.fullmatch(r"[\w/|, -]+", self.matcher):
             return bool({name.strip() for name in re.split("[|,]", self.matcher)} & set(names))
         return self.matcher == "*" or any(re.search(self.matcher, name) for name in names)
 
 
-def _flattened(groups: Any) -> Any:
-    """Claude Code nests several hooks under one matcher."""
-    if not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
+def _is_list_of_tables(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _flatten_hook_groups(groups: Any) -> Any:
+    """Turn Claude Code's form, with several hooks nested under one matcher, into one table for each hook."""
+    if not _is_list_of_tables(groups):
         return groups
-    flat = []
+    hooks = []
     for group in groups:
-        inner = group.get("hooks")
-        for hook in inner if isinstance(inner, list) and all(isinstance(each, dict) for each in inner) else [{}]:
-            flat.append(
-                {
-                    key: value
-                    for key, value in (group | hook).items()
-                    if key != "hooks" and (key, value) != ("type", "command")
-                }
-            )
-    return flat
+        nested = group["hooks"] if _is_list_of_tables(group.get("hooks")) else [{}]
+        for inner in nested:
+            hook = group | inner
+            hook.pop("hooks", None)
+            if hook.get("type") == "command":
+                del hook["type"]
+            hooks.append(hook)
+    return hooks
 
 
-HookList = Annotated[tuple[Hook, ...], BeforeValidator(_flattened)]
+HookList = Annotated[tuple[Hook, ...], BeforeValidator(_flatten_hook_groups)]
 
 
 class Hooks(Section):
@@ -186,6 +194,8 @@ class Search(Section):
 
 
 class Lens(Section):
+    """How many skills and tools a request is offered."""
+
     skills: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
     tools: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
     tokens: Count = 400
@@ -210,7 +220,9 @@ class Delegation(Section):
     advice: bool = True
 
 
-class Pool(Section):
+class TaskLimits(Section):
+    """`[tasks]`: how much a pool of tasks does."""
+
     per_round: Count = 10
     rounds: Count = 10
 
@@ -247,7 +259,7 @@ class Service(Section):
     hosts: Names = ()  # the names under which a tunnel or a proxy reaches it
     parallel: Count = 50
     desktop: bool = True
-    idle_minutes: Seconds = 30.0  # after which a chat goes on without what lowered its trust
+    idle_minutes: Seconds = 30.0  # after which a chat continues without what tainted it
 
 
 class Tracing(Section):
@@ -272,7 +284,7 @@ class Cluster(Section):
     calls_per_minute: dict[str, Count] = Field(default_factory=dict)  # by provider or model
 
     @model_validator(mode="after")
-    def _complete(self) -> "Cluster":
+    def _require_related_keys(self) -> "Cluster":
         if self.temporal and not self.database:
             raise ValueError("temporal needs database too; `remit migrate --to URL` sets that")
         if bool(self.cert_file) != bool(self.key_file):
@@ -280,7 +292,9 @@ class Cluster(Section):
         return self
 
 
-class ToolTerms(Section):
+class ToolChecks(Section):
+    """`[tools.NAME]`: the owner's checks around each call of a tool."""
+
     pre: Checks = ()
     post: Checks = ()
     effects: str | None = None
@@ -319,8 +333,8 @@ class Settings(Section):
     limits: RunLimits = Field(default_factory=RunLimits)
     delegation: Delegation = Field(default_factory=Delegation)
     memory: Memory = Field(default_factory=Memory)
-    tasks: Pool = Field(default_factory=Pool)
-    tools: dict[str, ToolTerms] = Field(default_factory=dict)
+    tasks: TaskLimits = Field(default_factory=TaskLimits)
+    tools: dict[str, ToolChecks] = Field(default_factory=dict)
 
     triggers: Triggers = Field(default_factory=Triggers)
     evolve: Evolve = Field(default_factory=Evolve)
@@ -335,7 +349,7 @@ class Settings(Section):
 
     @property
     def zone(self) -> tzinfo:
-        """The owner's, with its clock changes."""
+        """The owner's time zone, with its daylight saving changes."""
         if self.timezone:
             return ZoneInfo(self.timezone)
         from tzlocal import get_localzone
@@ -359,13 +373,22 @@ class Settings(Section):
         return [value for value in values if value and not interpolation.unset(value)]
 
     def local(self, time: datetime) -> datetime:
+        """Return the time in the owner's zone."""
         return time.astimezone(self.zone)
 
     def run_limits(self, agent: str) -> Limits:
-        """An agent's own caps only narrow the workspace's."""
-        both, caps = (self.budget, self.budget.agents.get(agent, Caps())), {}
-        for name in ("usd", "tokens"):
-            general, own = (getattr(each, f"run_{name}") for each in both)
-            general = Limits.model_fields[name].default if general is None else general
-            caps[name] = general if own is None else min(general, own)
-        return Limits(steps=self.limits.steps, minutes=self.limits.minutes, **caps)
+        """Return the limits of one run of this agent. An agent's own caps can only narrow the workspace's."""
+        agent_caps = self.budget.agents.get(agent, Caps())
+        return Limits(
+            steps=self.limits.steps,
+            minutes=self.limits.minutes,
+            usd=_lower_cap(self.budget.run_usd, agent_caps.run_usd, default=Limits.model_fields["usd"].default),
+            tokens=_lower_cap(
+                self.budget.run_tokens, agent_caps.run_tokens, default=Limits.model_fields["tokens"].default
+            ),
+        )
+
+
+def _lower_cap(workspace_cap: float | None, agent_cap: float | None, *, default: Any) -> Any:
+    cap = default if workspace_cap is None else workspace_cap
+    return cap if agent_cap is None else min(cap, agent_cap)

@@ -31,16 +31,19 @@ _HINTS = {
 _LONG_KEY = re.compile(
     rf"""(?m)(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{NESTING}}}"""
 )
-_CLOSERS = ("", "\n]", '\n"""', "\n'''")  # so that the items of a list of several lines get their own
-_LOOK_AHEAD = 30  # lines
-_read: dict[str, Settings] = {}  # the same values give the same object, by which the service knows that none changed
+# Added to the first lines of a file to make them valid TOML, so that each item of a long list gets its own line number.
+_CLOSERS = ("", "\n]", '\n"""', "\n'''")
+_LOOK_AHEAD_LINES = 30
+# The same values give the same object, by which the service knows that nothing changed.
+_cache: dict[str, Settings] = {}
 
 
 def load(path: Path) -> Settings:
-    return _checked(_text(path), path)
+    """Return the settings in this file, or the defaults if it does not exist. Raises UsageError."""
+    return _validate(_read_text(path), path)
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return read_text(path, SETTINGS_BYTES, at_every_start=True)
     except FileNotFoundError:
@@ -52,55 +55,73 @@ def _text(path: Path) -> str:
 
 
 def from_toml(text: str) -> dict[str, Any]:
-    """Raises LimitError or TOMLDecodeError."""
-    if _LONG_KEY.search(text):  # reading one takes time and memory as the square of its parts
+    """Parse TOML from a source that may be hostile. Raises LimitError or TOMLDecodeError."""
+    if _LONG_KEY.search(text):  # time and memory grow as the square of the number of parts in a key
         raise LimitError(TOO_DEEP)
     return dict(taken(tomllib.loads, text))
 
 
-def _checked(text: str, path: Path) -> Settings:
+def _validate(text: str, path: Path) -> Settings:
+    """Return the settings in this text. Raises UsageError, which names the line."""
     try:
-        if (key := repr(values := expand(from_toml(text)))) not in _read:
-            if len(_read) > 16:
-                _read.clear()
-            _read[key] = Settings.model_validate(values)
-        return _read[key]
+        values = expand(from_toml(text))
+        key = repr(values)
+        if key not in _cache:
+            if len(_cache) > 16:
+                _cache.clear()
+            _cache[key] = Settings.model_validate(values)
+        return _cache[key]
     except tomllib.TOMLDecodeError as error:
-        place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", str(error))
-        line = int(place[1]) if place and place[1] else len(text.rstrip().split("\n"))
-        problem = str(error).replace(place[0], "") if place else error
-        written = text.split("\n")[line - 1]
-        hint = next((f" {advice}" for sign, advice in _HINTS.items() if re.search(sign, written)), "")
-        raise UsageError(f"{path}:{line}: this is not valid TOML: {problem}.{hint}") from error
+        raise UsageError(_explain_syntax_error(error, text, path)) from error
     except LimitError as error:
         raise UsageError(f"{path} {error}.") from error
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
-        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise UsageError(f"{path}:{_line_of(text, first['loc'])}: {_explain(first)}") from error
 
 
+def _explain_syntax_error(error: tomllib.TOMLDecodeError, text: str, path: Path) -> str:
+    problem = str(error)
+    line = len(text.rstrip().split("\n"))
+    place = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)", problem)
+    if place:
+        problem = problem.replace(place[0], "")
+        if place[1]:
+            line = int(place[1])
+    written = text.split("\n")[line - 1]
+    hint = next((f" {advice}" for pattern, advice in _HINTS.items() if re.search(pattern, written)), "")
+    return f"{path}:{line}: this is not valid TOML: {problem}.{hint}"
+
+
 def place_of(path: Path, key: Key) -> str:
-    return f"{path}:{_line_of(_text(path), key)}"
+    """Return `file:line` for a key, to begin a message with."""
+    return f"{path}:{_line_of(_read_text(path), key)}"
 
 
 def _line_of(text: str, key: Key) -> int:
-    """The line that sets the key, or else the deepest of its parents: where the file first comes to hold it."""
+    """Return the line that sets the key, or else the one that sets its deepest parent.
+
+    The parser keeps no positions, so this looks for the shortest start of the file that holds as much of the key as
+    the whole file does.
+    """
     lines = text.split("\n")
 
-    def reached(count: int) -> tuple[int, int]:
-        """How much of the key the first lines hold, and how many lines it took to be TOML."""
-        for end in range(count, min(count + _LOOK_AHEAD, len(lines)) + 1):
+    def parse_start(count: int) -> tuple[int, int]:
+        """Return how many parts of the key the first lines hold, and how many lines it took to get valid TOML."""
+        for end in range(count, min(count + _LOOK_AHEAD_LINES, len(lines)) + 1):
             for closer in _CLOSERS:
                 with suppress(tomllib.TOMLDecodeError):
                     return _depth(tomllib.loads("\n".join(lines[:end]) + closer), key), end
         return 0, count
 
-    first = bisect_left(range(len(lines)), reached(len(lines))[0], lo=1, key=lambda count: reached(count)[0])
-    return reached(first)[1]
+    full_depth, _ = parse_start(len(lines))
+    first = bisect_left(range(len(lines)), full_depth, lo=1, key=lambda count: parse_start(count)[0])
+    return parse_start(first)[1]
 
 
 def _depth(value: Any, key: Key) -> int:
+    """Return how many leading parts of the key exist in the value."""
     for depth, part in enumerate(key):
         try:
             value = value[part]
@@ -109,14 +130,14 @@ def _depth(value: Any, key: Key) -> int:
     return len(key)
 
 
-def _keys(annotation: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Every valid key, without the names that the owner chooses (a model's, a provider's)."""
+def _valid_keys(annotation: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield every valid key, without the names that the owner chooses (a model's, a provider's)."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             yield (*prefix, name)
-            yield from _keys(field.annotation, (*prefix, name))
+            yield from _valid_keys(field.annotation, (*prefix, name))
     for argument in get_args(annotation):
-        yield from _keys(argument, prefix)
+        yield from _valid_keys(argument, prefix)
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -127,7 +148,13 @@ def _explain(error: ErrorDetails) -> str:
         problem = "should be a table" if error["type"] in ("model_type", "dict_type") else error["msg"]
         problem = problem.removeprefix("Value error, ").replace("Input should", "should").replace("tuple", "list")
         return f"{'.'.join(names)}: {problem}."
-    wrong, keys = names[-1], list(_keys(Settings))
+    return _explain_unknown_key(names)
+
+
+def _explain_unknown_key(names: list[str]) -> str:
+    """Say which table the key belongs in, or which valid key is nearest."""
+    wrong = names[-1]
+    keys = list(_valid_keys(Settings))
     table = max((key[:-1] for key in keys if set(key[:-1]) <= set(names[:-1])), key=len)
     siblings = [key[-1] for key in keys if key[:-1] == table]
     homes = [key[:-1] for key in keys if key[-1] == wrong]
@@ -136,7 +163,8 @@ def _explain(error: ErrorDetails) -> str:
     valid = f"Valid here: {', '.join(siblings)}."
     if homes and not difflib.get_close_matches(wrong, siblings, cutoff=0.85):
         home = f"under [{homes[0][0]}]." if homes[0] else "above the first [table]."
-        return f'"{wrong}" belongs {home}' + (f" Or did you mean {longer[0]}?" if longer else f" {valid}")
+        advice = f"Or did you mean {longer[0]}?" if longer else valid
+        return f'"{wrong}" belongs {home} {advice}'
     nearest = difflib.get_close_matches(wrong.lower(), siblings, n=1, cutoff=0)[0]
     return f'unknown key "{wrong}". Did you mean "{nearest}"? {valid}'
 
@@ -145,12 +173,15 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
     """Set keys in the file as written, so that comments and `${NAME}` references stay. None takes a key out."""
     import tomlkit
 
-    document = _document(path)
+    document = _load_editable(path)
     for (*tables, key), value in changes.items():
         table: Any = document
         for index, name in enumerate(tables):
             table = table.setdefault(name, tomlkit.table(is_super_table=index < len(tables) - 1))
-        table.pop(key, None) if value is None else table.update({key: value})
+        if value is None:
+            table.pop(key, None)
+        else:
+            table.update({key: value})
     _save(path, tomlkit.dumps(document))
 
 
@@ -160,40 +191,48 @@ def remember_rule(path: Path, rule: str, trust: str, **limits: str) -> None:
 
 
 def append(path: Path, key: tuple[str, ...], value: object) -> None:
-    """To a list in a table, however the file has written that."""
+    """Append to a list in a table, whether the file has it as one value, an array or an array of tables."""
     import tomlkit
     from tomlkit.items import AoT, Array
 
-    document, (section, name) = _document(path), key
+    document = _load_editable(path)
+    section, name = key
     table = document.setdefault(section, tomlkit.table())
     if not isinstance(table.get(name), Array | AoT):
         table[name] = [table[name]] if name in table else []
-    if isinstance(listed := table[name], AoT):
-        listed.append(value if isinstance(value, dict) else {"rule": value})  # only a rule can be bare text
+    entries = table[name]
+    if isinstance(entries, AoT):
+        entries.append(value if isinstance(value, dict) else {"rule": value})  # only a rule can be bare text
     else:
-        (entry := tomlkit.inline_table()).update(value if isinstance(value, dict) else {})
-        listed.append(entry if isinstance(value, dict) else value)
-        listed.multiline(True)
+        if isinstance(value, dict):
+            inline = tomlkit.inline_table()
+            inline.update(value)
+            entries.append(inline)
+        else:
+            entries.append(value)
+        entries.multiline(True)
     _save(path, tomlkit.dumps(document))
 
 
 def as_written(path: Path) -> dict[str, Any]:
-    """With `${NAME}` references unfilled."""
-    _checked(text := _text(path), path)
+    """Return the file's values, with `${NAME}` references unfilled. Raises UsageError if they are not valid."""
+    text = _read_text(path)
+    _validate(text, path)
     return from_toml(text)
 
 
-def _document(path: Path) -> Any:
+def _load_editable(path: Path) -> Any:
     import tomlkit
 
-    _checked(text := _text(path), path)
+    text = _read_text(path)
+    _validate(text, path)
     return tomlkit.parse(text)
 
 
 def _save(path: Path, text: str) -> None:
-    _checked(text, path)
+    """Save the text if it is valid, with the file's own encoding and line ends."""
+    _validate(text, path)
     old = path.read_bytes() if path.exists() else b""
     encoding = detect(old) or Encoding()
-    control_files.save(
-        path.parent / STATE, real(path), encoding.encode(text.replace("\n", line_end(encoding.decode(old))))
-    )
+    text = text.replace("\n", line_end(encoding.decode(old)))
+    control_files.save(path.parent / STATE, real(path), encoding.encode(text))
