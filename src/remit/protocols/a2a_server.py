@@ -1,290 +1,249 @@
-"""Published agents, over A2A. A task is one run, and a further one for each question that it asks and has answered.
+"""Serve the published agents over A2A.
 
-Nothing is kept beside the journal, so a task outlasts a restart.
+A task is one run, plus one more for each question that the agent asks and the caller answers. Everything is in the
+journal, so a task outlasts a restart.
 """
 
 import asyncio
-import json
 import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
 from a2a.utils import errors
-from google.protobuf.json_format import MessageToDict, ParseDict
 
-from remit.api.attachments import document, upload
-from remit.api.callers import why_not
+from remit.api.client_sessions import A2aTasks
+from remit.api.run_queries import RunQueries
 from remit.core import events as ev
-from remit.core.agent import Agent
-from remit.core.client_token import Caller
 from remit.core.errors import UsageError
-from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.updates import Delta, Notice, Update
-from remit.core.view import PromptPart
-from remit.engine.recorder import id_for
-from remit.engine.stop import failed
+from remit.protocols import a2a_messages
 from remit.service.service import Service, log
 
-LOOK = 0.25  # seconds between looks at a run that another process may have
-MOST_LISTED = 1000  # of the latest turns
-_STATES = {
-    Status.RUNNING: "WORKING",
-    Status.INTERRUPTED: "WORKING",  # the service carries on with it
-    Status.WAITING: "AUTH_REQUIRED",
-    Status.DONE: "COMPLETED",
-    Status.CANCELLED: "CANCELED",
-}
-_OPEN = ("WORKING", "AUTH_REQUIRED", "INPUT_REQUIRED")
+POLL_SECONDS = 0.25  # between looks at a run that another process may have
+MAX_TURNS_LISTED = 1000
+_ACTIVE_STATES = ("WORKING", "AUTH_REQUIRED")
+_OPEN_STATES = (*_ACTIVE_STATES, "INPUT_REQUIRED")
 
 
-def card_of(agent: Agent, url: str) -> dict[str, Any]:
-    about, typed = agent.profile.description or agent.name, agent.profile.output_schema is not None
-    return {
-        "name": agent.name,
-        "description": about,
-        "version": f"{version('remit')}+{agent.hash[:8]}",
-        "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
-        "capabilities": {"streaming": True, "pushNotifications": False},
-        "securitySchemes": {"token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
-        "securityRequirements": [{"schemes": {"token": {"list": []}}}],
-        "defaultInputModes": ["text/plain", "application/json", "application/pdf", "image/png", "image/jpeg"],
-        "defaultOutputModes": ["application/json" if typed else "text/plain"],
-        "skills": [{"id": agent.name, "name": agent.name, "description": about, "tags": [agent.name]}],
-    }
-
-
-def _state(run: Run) -> str:
-    if run.status is Status.DONE and run.question:
-        return "INPUT_REQUIRED"
-    return "REJECTED" if run.failure is Failure.REFUSED else _STATES.get(run.status, "FAILED")
-
-
-def _ids(run: Run) -> dict[str, str]:
-    return dict(zip(("taskId", "contextId"), run.contract.task or (), strict=True))
-
-
-def _message(run: Run, role: str, text: str) -> dict[str, Any]:
-    return {"messageId": id_for(run.id, role, text), "role": f"ROLE_{role}", "parts": [{"text": text}], **_ids(run)}
-
-
-def _status(run: Run, state: str) -> dict[str, Any]:
-    said = {"INPUT_REQUIRED": run.question, "WORKING": None, "COMPLETED": None}.get(state, why_not(run))
-    message = {"message": _message(run, "AGENT", said)} if said else {}
-    return {"state": f"TASK_STATE_{state}", "timestamp": run.updated.isoformat(), **message}
-
-
-def _artifact(run: Run, text: str | None = None) -> dict[str, Any]:
-    typed = text is None and run.contract.output_schema is not None
-    # As text, since A2A's data would turn whole numbers into floats.
-    part = {
-        "text": run.answer or "" if text is None else text,
-        "mediaType": "application/json" if typed else "text/plain",
-    }
-    return {"artifactId": "answer", "name": "answer", "parts": [part]}
-
-
-def _place(task: types.Task) -> tuple[int, str]:
-    return task.status.timestamp.ToNanoseconds(), task.id
-
-
-def _handed(message: types.Message, caller: Caller) -> tuple[str, tuple[PromptPart, ...]]:
-    """The request, and what came with it."""
-    words, pieces = [], []
-    for number, part in enumerate(message.parts, 1):
-        name, kind = part.filename or f"part {number}", part.WhichOneof("content")
-        if kind == "text" and not part.filename:
-            words.append(part.text)
-        elif kind == "raw":
-            pieces.append(upload(name, part.raw, part.media_type, caller.trust))
-        elif kind == "url":  # it is fetched, if at all, by the agent and through the gate
-            words.append(f"{name}: {part.url}")
-        elif kind:
-            text = json.dumps(MessageToDict(part.data), ensure_ascii=False) if kind == "data" else part.text
-            pieces.append(document(name, text, caller.trust))
-    if not ("".join(words).strip() or pieces):
-        raise UsageError("The message is empty.")
-    return "\n\n".join(words).strip() or "See what is attached.", tuple(pieces)
-
-
-class Tasks(RequestHandler):
-    """A call's context holds its `caller`, and the `agent` whose address it came to."""
+class A2aHandler(RequestHandler):
+    """Answers A2A's methods. Each call's context holds its `caller`, and the `agent` whose address it came to."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._runtime, self._callers = service, service.runtime, service.workspace.callers
+        self._service = service
+        self._workspace = service.workspace
+        self._runs = RunQueries(service.workspace)
 
-    def _turns(self, task: str, context: ServerCallContext) -> list[Run]:
-        """A caller knows only its own tasks."""
-        records, found, name = self._runtime.records, list[Run](), task
-        while (run := records.find(name)) and run.contract.task and run.contract.task[0] == task:
-            found.append(run)
-            name = self._runtime.journal.successor(name) or ""
-        whose = found and (caller := found[0].contract.caller) and (caller.id, found[0].contract.agent)
-        if whose != (context.state["caller"].id, context.state["agent"]):
-            raise errors.TaskNotFoundError
-        return found
-
-    def _state_of(self, run: Run) -> str:
-        """A question that the conversation has left behind can no longer be answered."""
-        state = _state(run)
-        dropped = self._runtime.journal.successor(run.id) or self._runtime.marks.get(f"dropped:{run.id}")
-        return "CANCELED" if state == "INPUT_REQUIRED" and dropped else state
-
-    def _task(self, turns: list[Run], history: int | None = None) -> types.Task:
-        last, said = turns[-1], []
-        for run in turns:
-            said += [_message(run, "USER", run.contract.intent)]
-            said += [_message(run, "AGENT", run.question)] if run.question and run is not last else []
-        ids, state = _ids(last), self._state_of(last)
-        task = {"id": ids["taskId"], "contextId": ids["contextId"], "status": _status(last, state)}
-        kept = said if history is None else said[max(0, len(said) - history) :]
-        more = {"artifacts": [_artifact(last)] * (state == "COMPLETED"), "history": kept}
-        ParseDict(task | more, made := types.Task())
-        return made
-
-    async def _begun(self, request: types.SendMessageRequest, context: ServerCallContext) -> str:
-        """The task's id. A message that comes twice starts one run."""
-        runtime, message, caller, agent = (
-            self._runtime,
-            request.message,
-            context.state["caller"],
-            context.state["agent"],
-        )
-        if request.configuration.HasField("task_push_notification_config"):
-            raise errors.PushNotificationNotSupportedError
-        name = id_for("a2a", caller.id, agent, message.message_id)
-        if known := runtime.records.find(name):
-            return _ids(known)["taskId"]
-        task, thread = message.task_id or name, message.context_id or name
-        if message.task_id:
-            last = self._turns(task, context)[-1]
-            if message.context_id not in ("", thread := _ids(last)["contextId"]):
-                raise errors.InvalidParamsError(message="That task belongs to another context.")
-            if (state := self._state_of(last)) != "INPUT_REQUIRED":
-                raise errors.UnsupportedOperationError(message=f"The task is {state.lower()}, and takes no message.")
-        key = f"context:{id_for(caller.id, agent, thread)}"
-        if (after := runtime.marks.get(key)) and runtime.records.get(after).status in (Status.RUNNING, Status.WAITING):
-            after = None  # tasks of one context may run side by side
-        after = last.id if message.task_id else after and runtime.records.last_turn(after)
-        try:
-            intent, inputs = _handed(message, caller)
-            contract = self._callers.contract(caller, intent, inputs=inputs, agent=agent, task=(task, thread))
-        except UsageError as error:
-            raise errors.InvalidParamsError(message=str(error)) from error
-        try:
-            await self._service.begun(lambda options: self._callers.run(contract, after, name, **options))
-        except UsageError as error:
-            if not runtime.records.exists(name):  # else its twin was first
-                log.warning("A task of %s for %s could not start: %s", caller.name, agent, error)
-                raise errors.InternalError(message="It could not start. The owner's log says why.") from error
-        runtime.marks.set(key, name)
-        return task
-
-    async def _follow(self, task: str, context: ServerCallContext) -> AsyncGenerator[Any, None]:
-        """Until it ends or needs an answer. Text that may yet fail a check is not passed on as it comes."""
-        run, news = (turns := self._turns(task, context))[-1], asyncio.Queue[Update]()
-        state, ids, appending = self._state_of(run), _ids(run), False
-        with self._service.watched(lambda top, update: news.put_nowait(update) if top == run.id else None):
-            yield self._task(turns)
-            while state in ("WORKING", "AUTH_REQUIRED") and not self._service.closing:
-                update = None
-                with suppress(TimeoutError):
-                    update = await asyncio.wait_for(news.get(), LOOK)
-                if isinstance(update, Delta) and not run.contract.gates:
-                    chunk = {"artifact": _artifact(run, update.text), "append": appending}
-                    yield ParseDict(ids | chunk, types.TaskArtifactUpdateEvent())
-                    appending = True
-                elif isinstance(update, Notice):
-                    appending &= not update.restart
-                elif isinstance(update, ev.Event) and not isinstance(update.payload, ev.Stopped):
-                    appending &= not isinstance(update.payload, ev.Replied)
-                elif not isinstance(update, Delta) and state != (
-                    state := _state(run := self._runtime.records.get(run.id))
-                ):
-                    if state == "COMPLETED":
-                        whole = {"artifact": _artifact(run), "lastChunk": True}
-                        yield ParseDict(ids | whole, types.TaskArtifactUpdateEvent())
-                    yield ParseDict(ids | {"status": _status(run, state)}, types.TaskStatusUpdateEvent())
+    def _tasks_for(self, context: ServerCallContext) -> A2aTasks:
+        return A2aTasks(self._workspace, context.state["caller"], context.state["agent"])
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
-        task, wishes = await self._begun(params, context), params.configuration
-        run = self._turns(task, context)[-1].id
-        if not wishes.return_immediately:
-            await self._service.workspace.conversations.wait_until_stopped(run)
-        return self._task(
-            self._turns(task, context), wishes.history_length if wishes.HasField("history_length") else None
-        )
+        tasks = self._tasks_for(context)
+        task_id = await self._start_turn(tasks, params)
+        run = _get_turns(tasks, task_id)[-1]
+        if not params.configuration.return_immediately:
+            await self._workspace.conversations.wait_until_stopped(run.id)
+        return _build_task(tasks, _get_turns(tasks, task_id), _read_history_length(params.configuration))
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Any, None]:
-        async for each in self._follow(await self._begun(params, context), context):
-            yield each
+        tasks = self._tasks_for(context)
+        task_id = await self._start_turn(tasks, params)
+        async for event in self._stream_task(tasks, task_id):
+            yield event
 
     @validate_request_params
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Any, None]:
-        if self._state_of(self._turns(params.id, context)[-1]) not in _OPEN:
+        tasks = self._tasks_for(context)
+        if _get_state(tasks, _get_turns(tasks, params.id)[-1]) not in _OPEN_STATES:
             raise errors.UnsupportedOperationError(message="The task has ended.")
-        async for each in self._follow(params.id, context):
-            yield each
+        async for event in self._stream_task(tasks, params.id):
+            yield event
 
     @validate_request_params
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
-        history = params.history_length if params.HasField("history_length") else None
-        return self._task(self._turns(params.id, context), history)
+        tasks = self._tasks_for(context)
+        return _build_task(tasks, _get_turns(tasks, params.id), _read_history_length(params))
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
-        if (state := self._state_of(run := self._turns(params.id, context)[-1])) not in _OPEN:
+        tasks = self._tasks_for(context)
+        run = _get_turns(tasks, params.id)[-1]
+        state = _get_state(tasks, run)
+        if state not in _OPEN_STATES:
             raise errors.TaskNotCancelableError
         if state == "INPUT_REQUIRED":
-            self._runtime.marks.set(f"dropped:{run.id}", True)
-        elif run.id in self._runtime.driving:
+            tasks.drop_question(run.id)
+        elif self._runs.is_running_here(run.id):
             await self._service.cancel(run.id)
-        elif self._runtime.leases.held(run.id):
+        elif self._workspace.conversations.is_running(run.id):
             raise errors.TaskNotCancelableError(message="Its owner is carrying on with it.")
         else:
-            self._callers.withdraw(run.id, failed(Failure.CANCELLED, "Its caller called it off."))
-        return self._task(self._turns(params.id, context))
+            tasks.cancel_waiting(run.id)
+        return _build_task(tasks, _get_turns(tasks, params.id))
 
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        """A token names the last task given, so tasks that begin between two pages shift nothing."""
-        size, after = params.page_size or 50, re.fullmatch(r"([0-9]{1,20})\.(.+)", params.page_token)
-        if not 0 < size <= 100 or (params.page_token and not after):
+        """List tasks, newest first. A page token names the last task given, so new tasks do not shift the pages."""
+        page_size = params.page_size or 50
+        token = re.fullmatch(r"([0-9]{1,20})\.(.+)", params.page_token)
+        if not 0 < page_size <= 100 or (params.page_token and not token):
             raise errors.InvalidParamsError(message="The page's size is from 1 to 100, and its token is one of ours.")
-        tasks = []
-        for event in self._runtime.journal.latest("started", "kind", "a2a", MOST_LISTED):
-            with suppress(errors.TaskNotFoundError):
-                tasks.append(self._task(self._turns(event.run, context), params.history_length))
-        since = params.status_timestamp_after.ToNanoseconds()
-        tasks = [e for e in tasks if params.context_id in ("", e.context_id) and params.status in (0, e.status.state)]
-        tasks = [each for each in tasks if each.status.timestamp.ToNanoseconds() >= since]
-        tasks.sort(key=_place, reverse=True)
-        for each in () if params.include_artifacts else tasks:
-            each.ClearField("artifacts")
-        left = [each for each in tasks if not after or _place(each) < (int(after[1]), after[2])]
-        following = "{}.{}".format(*_place(left[size - 1])) if len(left) > size else ""
+        tasks = self._tasks_for(context)
+        recent = [_build_task(tasks, turns, params.history_length) for turns in tasks.recent(MAX_TURNS_LISTED)]
+        matching = sorted((task for task in recent if _matches_filters(task, params)), key=_sort_key, reverse=True)
+        remaining = matching
+        if token:
+            last_given = (int(token[1]), token[2])
+            remaining = [task for task in matching if _sort_key(task) < last_given]
+        page = remaining[:page_size]
+        if not params.include_artifacts:
+            for task in page:
+                task.ClearField("artifacts")
+        next_token = "{}.{}".format(*_sort_key(page[-1])) if len(remaining) > page_size else ""
         return types.ListTasksResponse(
-            tasks=left[:size], next_page_token=following, page_size=size, total_size=len(tasks)
+            tasks=page, next_page_token=next_token, page_size=page_size, total_size=len(matching)
         )
 
-    async def _no_pushing(self, params: Any, context: ServerCallContext) -> NoReturn:
-        """A caller could have the service call any address."""
+    async def _refuse_push_notifications(self, params: Any, context: ServerCallContext) -> NoReturn:
+        """Refuse, because with them a caller could make the service call any address."""
         raise errors.PushNotificationNotSupportedError
 
-    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_pushing
-    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_pushing
+    on_create_task_push_notification_config = _refuse_push_notifications
+    on_get_task_push_notification_config = _refuse_push_notifications
+    on_list_task_push_notification_configs = _refuse_push_notifications
+    on_delete_task_push_notification_config = _refuse_push_notifications
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError
+
+    async def _start_turn(self, tasks: A2aTasks, request: types.SendMessageRequest) -> str:
+        """Start the run for a message, and return its task's id. A message that comes twice starts one run."""
+        if request.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        message = request.message
+        run_id = tasks.run_id_for(message.message_id)
+        existing = self._runs.find(run_id)
+        if existing:
+            return a2a_messages.ids_of(existing)["taskId"]
+
+        task_id = message.task_id or run_id
+        previous: str | None
+        if message.task_id:
+            asking_run = _find_question(tasks, message)
+            context_id = a2a_messages.ids_of(asking_run)["contextId"]
+            previous = asking_run.id
+        else:
+            context_id = message.context_id or run_id
+            previous = tasks.run_to_continue(context_id)
+
+        callers = self._workspace.callers
+        try:
+            text, inputs = a2a_messages.read_message(message, tasks.caller)
+            contract = callers.contract(
+                tasks.caller, text, inputs=inputs, agent=tasks.agent, task=(task_id, context_id)
+            )
+        except UsageError as error:
+            raise errors.InvalidParamsError(message=str(error)) from error
+        try:
+            await self._service.begun(lambda options: callers.run(contract, previous, run_id, **options))
+        except UsageError as error:
+            if not self._runs.exists(run_id):  # if it exists, a copy of this message got there first
+                log.warning("A task of %s for %s could not start: %s", tasks.caller.name, tasks.agent, error)
+                raise errors.InternalError(message="It could not start. The owner's log says why.") from error
+        tasks.record_turn(context_id, run_id)
+        return task_id
+
+    async def _stream_task(self, tasks: A2aTasks, task_id: str) -> AsyncGenerator[Any, None]:
+        """Yield the task, and then its updates until it ends or needs an answer."""
+        turns = _get_turns(tasks, task_id)
+        run = turns[-1]
+        state = _get_state(tasks, run)
+        updates: asyncio.Queue[Update] = asyncio.Queue()
+        is_mid_reply = False
+
+        def on_update(top_run: str, update: Update) -> None:
+            if top_run == run.id:
+                updates.put_nowait(update)
+
+        with self._service.watched(on_update):
+            yield _build_task(tasks, turns)
+            while state in _ACTIVE_STATES and not self._service.closing:
+                update = None
+                with suppress(TimeoutError):
+                    update = await asyncio.wait_for(updates.get(), POLL_SECONDS)
+                if isinstance(update, Delta):
+                    if not run.contract.gates:  # text that may yet fail a check is not streamed
+                        yield a2a_messages.build_text_event(run, update.text, append=is_mid_reply)
+                        is_mid_reply = True
+                elif isinstance(update, Notice):
+                    if update.restart:
+                        is_mid_reply = False
+                elif isinstance(update, ev.Event) and not isinstance(update.payload, ev.Stopped):
+                    if isinstance(update.payload, ev.Replied):
+                        is_mid_reply = False
+                else:  # a run has stopped, or another process may have changed this one
+                    run = self._runs.get(run.id)
+                    new_state = a2a_messages.state_of(run)
+                    if new_state == state:
+                        continue
+                    state = new_state
+                    if state == "COMPLETED":
+                        yield a2a_messages.build_answer_event(run)
+                    yield a2a_messages.build_status_event(run, state)
+
+
+def _get_turns(tasks: A2aTasks, task_id: str) -> list[Run]:
+    turns = tasks.turns(task_id)
+    if not turns:
+        raise errors.TaskNotFoundError
+    return turns
+
+
+def _get_state(tasks: A2aTasks, run: Run) -> str:
+    """Return the task's state. A question that can no longer be answered counts as cancelled."""
+    state = a2a_messages.state_of(run)
+    if state == "INPUT_REQUIRED" and tasks.is_question_dropped(run.id):
+        return "CANCELED"
+    return state
+
+
+def _build_task(tasks: A2aTasks, turns: list[Run], history_length: int | None = None) -> types.Task:
+    return a2a_messages.build_task(turns, _get_state(tasks, turns[-1]), history_length)
+
+
+def _find_question(tasks: A2aTasks, message: types.Message) -> Run:
+    """Return the run whose question this message answers. Raise if the message's task is not waiting for one."""
+    last = _get_turns(tasks, message.task_id)[-1]
+    if message.context_id not in ("", a2a_messages.ids_of(last)["contextId"]):
+        raise errors.InvalidParamsError(message="That task belongs to another context.")
+    state = _get_state(tasks, last)
+    if state != "INPUT_REQUIRED":
+        raise errors.UnsupportedOperationError(message=f"The task is {state.lower()}, and takes no message.")
+    return last
+
+
+def _read_history_length(params: types.SendMessageConfiguration | types.GetTaskRequest) -> int | None:
+    return params.history_length if params.HasField("history_length") else None
+
+
+def _matches_filters(task: types.Task, params: types.ListTasksRequest) -> bool:
+    return (
+        params.context_id in ("", task.context_id)
+        and params.status in (0, task.status.state)
+        and task.status.timestamp.ToNanoseconds() >= params.status_timestamp_after.ToNanoseconds()
+    )
+
+
+def _sort_key(task: types.Task) -> tuple[int, str]:
+    return task.status.timestamp.ToNanoseconds(), task.id

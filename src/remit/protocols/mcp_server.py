@@ -1,4 +1,4 @@
-"""Five tools in front of all the workspace's skills, servers and memory. Each call is a run of its caller's."""
+"""Offer the workspace's skills, servers and memory over MCP, as five tools. Each call is a run of its caller's."""
 
 import asyncio
 import json
@@ -15,7 +15,10 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from remit.api.callers import why_not
+from remit.api.client_input import find_argument_error
+from remit.api.client_sessions import McpCalls
 from remit.api.options import Options
+from remit.api.run_queries import RunQueries
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.client_token import Caller
@@ -28,14 +31,11 @@ from remit.core.truncate import ends
 from remit.core.trust import Trust
 from remit.core.updates import Update
 from remit.core.view import Call, PromptPart
-from remit.engine.calls.external_call import CALL
-from remit.guard import schemas
+from remit.present.text import describe
 from remit.present.wording import call_line
 from remit.service.service import Work
-from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import describe
 
-LONGEST = 100_000  # bytes of a result
+MAX_RESULT_BYTES = 100_000
 _SCHEMAS = {
     "find": parameters({"query": "string"}),
     "use": parameters({"name": "string"}, {"arguments": "object"}),
@@ -43,128 +43,161 @@ _SCHEMAS = {
     "remember": parameters({"claim": "string"}, {"evidence": "string"}),
     "delegate": parameters({"task": "string"}, {"agent": "string", "output_schema": "object"}),
 }
+_SEARCH_TOOLS = {"find": "library", "recall": "memory"}  # each with where it searches
 
 
-def _error(text: str) -> types.CallToolResult:
+def _error_result(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
 
 
-def _ours(name: str, given: dict[str, Any], caller: Caller) -> tuple[Call, tuple[PromptPart, ...]]:
-    """The call as a model would make it, and what goes with it."""
-    if name in ("find", "recall"):
-        return Call(id=CALL, name="find", arguments=given | {"among": "library" if name == "find" else "memory"}), ()
-    if name != "remember":
-        return Call(id=CALL, name=name, arguments=given), ()
-    said = given.get("evidence") or given["claim"]  # nobody here saw it, so it is as good as the caller's word
-    word = PromptPart(layer="working", name=caller.name, text=said, why="the caller said it", trust=caller.trust)
-    return Call(id=CALL, name=name, arguments=given | {"evidence": said}), (word,)
+def _translate_call(tool: str, arguments: dict[str, Any], caller: Caller) -> tuple[Call, tuple[PromptPart, ...]]:
+    """Return the call as Remit's own model would make it, and the inputs that its run needs."""
+    if tool in _SEARCH_TOOLS:
+        return Call(id=McpCalls.call_id, name="find", arguments=arguments | {"among": _SEARCH_TOOLS[tool]}), ()
+    if tool == "remember":
+        # No run saw the evidence, so it is trusted only as far as the caller is.
+        evidence = arguments.get("evidence") or arguments["claim"]
+        part = PromptPart(
+            layer="working", name=caller.name, text=evidence, why="the caller said it", trust=caller.trust
+        )
+        return Call(id=McpCalls.call_id, name=tool, arguments=arguments | {"evidence": evidence}), (part,)
+    return Call(id=McpCalls.call_id, name=tool, arguments=arguments), ()
 
 
-class Gateway:
+class McpGateway:
+    """The MCP server for one workspace, whatever the transport."""
+
     def __init__(
         self,
         workspace: Workspace,
-        caller_of: Callable[[ServerRequestContext[Any]], Caller],
-        drive: Callable[[Work[Run], Callable[[Update], None]], Awaitable[Run]],
-        forgets: Callable[[], timedelta] = lambda: timedelta.max,
+        get_caller: Callable[[ServerRequestContext[Any]], Caller],
+        run_work: Callable[[Work[Run], Callable[[Update], None]], Awaitable[Run]],
+        get_taint_timeout: Callable[[], timedelta] = lambda: timedelta.max,
     ) -> None:
-        """After a gap of `forgets`, a caller is taken to have left the text that lowered its trust behind."""
-        self._workspace, self._runtime, self._caller_of = workspace, workspace._runtime, caller_of
-        self._drive, self._forgets = drive, forgets
-        self._lowered: dict[str, tuple[Trust, datetime]] = {}
+        """A caller that is idle for longer than the taint timeout is taken to have dropped the text that tainted it."""
+        self._workspace = workspace
+        self._calls = McpCalls(workspace)
+        self._runs = RunQueries(workspace)
+        self._get_caller = get_caller
+        self._run_work = run_work
+        self._get_taint_timeout = get_taint_timeout
+        self._taints: dict[str, tuple[Trust, datetime]] = {}  # by caller: its trust, and the time of its last call
         self.server: Server[Any] = Server(
             "remit",
             version=version("remit"),
-            instructions=prompt(workspace._runtime.layout, "mcp-instructions"),
-            on_list_tools=self._list,
-            on_call_tool=self._call,
+            instructions=self._calls.prompt("mcp-instructions"),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
         )
 
-    async def _list(self, context: ServerRequestContext[Any], given: object) -> types.ListToolsResult:
-        lines = (line.partition(": ") for line in prompt(self._runtime.layout, "mcp-tools").splitlines())
-        about, reading = {name: text for name, _, text in lines}, types.ToolAnnotations(read_only_hint=True)
-        tools = [types.Tool(name=name, description=about.get(name), input_schema=e) for name, e in _SCHEMAS.items()]
-        hinted = [e.model_copy(update={"annotations": reading}) if e.name in ("find", "recall") else e for e in tools]
-        return types.ListToolsResult(tools=hinted)
+    async def _list_tools(self, context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
+        descriptions = {}
+        for line in self._calls.prompt("mcp-tools").splitlines():
+            name, _, description = line.partition(": ")
+            descriptions[name] = description
+        tools = []
+        for name, schema in _SCHEMAS.items():
+            tool = types.Tool(name=name, description=descriptions.get(name), input_schema=schema)
+            if name in _SEARCH_TOOLS:
+                tool.annotations = types.ToolAnnotations(read_only_hint=True)
+            tools.append(tool)
+        return types.ListToolsResult(tools=tools)
 
-    def _as_it_stands(self, caller: Caller) -> Caller:
-        """Its model has read what earlier calls returned, as a run's would have."""
-        trust, last = self._lowered.get(caller.id, (caller.trust, now := self._runtime.clock()))
-        return caller if now - last > self._forgets() else caller.model_copy(update={"trust": min(trust, caller.trust)})
-
-    async def _call(
-        self, context: ServerRequestContext[Any], asked: types.CallToolRequestParams
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        given, caller = asked.arguments or {}, self._as_it_stands(self._caller_of(context))
-        if asked.name not in _SCHEMAS:
+        arguments = params.arguments or {}
+        caller = self._apply_taint(self._get_caller(context))
+        if params.name not in _SCHEMAS:
             raise MCPError(types.INVALID_PARAMS, f"The tools are {', '.join(_SCHEMAS)}. `use` reaches any other.")
-        if len(json.dumps(given)) > MCP_ARGUMENT_BYTES:
-            return _error(f"The arguments may have {MCP_ARGUMENT_BYTES:,} bytes.")
-        if flaw := schemas.mismatch(_SCHEMAS[asked.name], given):
-            return _error(f"The arguments are wrong: {flaw}.")
+        if len(json.dumps(arguments)) > MCP_ARGUMENT_BYTES:
+            return _error_result(f"The arguments may have {MCP_ARGUMENT_BYTES:,} bytes.")
+        argument_error = find_argument_error(_SCHEMAS[params.name], arguments)
+        if argument_error:
+            return _error_result(f"The arguments are wrong: {argument_error}.")
         try:
-            run = await self._run(context, caller, *_ours(asked.name, given, caller))
+            call, inputs = _translate_call(params.name, arguments, caller)
+            run = await self._calls.find_earlier_run(caller, call) or await self._run_call(
+                context, caller, call, inputs
+            )
         except (RemitError, OSError) as error:
-            return _error(describe(error))
-        if run.status is Status.WAITING:
-            return _error(prompt(self._runtime.layout, "mcp-waits"))
-        if not ((attempt := run.inner.get(CALL)) and (result := attempt.result)):
-            return _error(why_not(run))
-        self._lowered[caller.id] = min(run.trust, self._as_it_stands(caller).trust), self._runtime.clock()
-        text = ends(result.whole or result.text, LONGEST, LONGEST // 10)
-        warning = [prompt(self._runtime.layout, "mcp-untrusted")] * (attempt.trust is Trust.UNTRUSTED < caller.trust)
-        if asked.name == "recall" and not (self._workspace.callers.named_files(caller) or caller.conversations):
-            text = prompt(self._runtime.layout, "mcp-nothing-named")
-        content: list[Any] = [types.TextContent(text=each) for each in (*warning, text)]
-        content += [types.ImageContent(data=each.base64, mime_type=each.media_type) for each in result.images]
-        about = {"remit/run": run.id, "remit/trust": attempt.trust.name}
-        return types.CallToolResult(content=content, is_error=result.outcome != "ok", _meta=about)
+            return _error_result(describe(error))
+        return self._build_result(params.name, caller, run)
 
-    async def _run(
-        self, context: ServerRequestContext[Any], caller: Caller, call: Call, said: tuple[PromptPart, ...]
+    def _apply_taint(self, caller: Caller) -> Caller:
+        """Return the caller, trusted no more than what earlier calls returned: its model has read that."""
+        if caller.id not in self._taints:
+            return caller
+        trust, last_call = self._taints[caller.id]
+        if self._runs.now() - last_call > self._get_taint_timeout():
+            return caller
+        return caller.model_copy(update={"trust": min(trust, caller.trust)})
+
+    async def _run_call(
+        self, context: ServerRequestContext[Any], caller: Caller, call: Call, inputs: tuple[PromptPart, ...]
     ) -> Run:
-        """The same call again takes up one that had to wait, so that an approved one runs once."""
-        runtime, key, steps = self._runtime, f"call:{caller.id}:{call.signature}", list[asyncio.Future[None]]()
-        if name := runtime.marks.get(key):
-            await self._workspace.conversations.wait_until_stopped(name)
-            run = runtime.records.get(name)
-            if run.status is not Status.WAITING or name in (each.run for each in self._workspace.approvals()):
-                runtime.marks.set(key, name if run.status is Status.WAITING else None)
-                return run
+        callers = self._workspace.callers
+        progress_reports: list[asyncio.Future[None]] = []
 
-        def listener(update: Update) -> None:
-            if isinstance(update, ev.Event) and isinstance(update.payload, ev.Replied):  # a client waits the longer
-                steps.append(asyncio.ensure_future(context.session.report_progress(len(steps) + 1)))
+        def report_progress(update: Update) -> None:
+            """Report each step, since a client waits longer for a call that shows progress."""
+            if isinstance(update, ev.Event) and isinstance(update.payload, ev.Replied):
+                step = len(progress_reports) + 1
+                progress_reports.append(asyncio.ensure_future(context.session.report_progress(step)))
 
         def work(options: Options) -> Awaitable[Run]:
-            contract = self._workspace.callers.contract(
-                caller, f"{caller.name}: {call_line(call)}", call=call, inputs=said
-            )
-            return self._workspace.callers.run(contract, **options)
+            contract = callers.contract(caller, f"{caller.name}: {call_line(call)}", call=call, inputs=inputs)
+            return callers.run(contract, **options)
 
         try:
-            run = await self._drive(work, listener)
+            run = await self._run_work(work, report_progress)
         finally:
-            await asyncio.gather(*steps, return_exceptions=True)
-        runtime.marks.set(key, run.id if run.status is Status.WAITING else None)
+            await asyncio.gather(*progress_reports, return_exceptions=True)
+        self._calls.record(caller, call, run)
         return run
+
+    def _build_result(self, tool: str, caller: Caller, run: Run) -> types.CallToolResult:
+        """Turn the call's run into its result, and note how far that taints the caller."""
+        if run.status is Status.WAITING:
+            return _error_result(self._calls.prompt("mcp-waits"))
+        call_state = run.inner.get(McpCalls.call_id)
+        if not (call_state and call_state.result):
+            return _error_result(why_not(run))
+        result = call_state.result
+        self._taints[caller.id] = (min(run.trust, self._apply_taint(caller).trust), self._runs.now())
+
+        texts = []
+        if call_state.trust is Trust.UNTRUSTED and caller.trust > Trust.UNTRUSTED:
+            texts.append(self._calls.prompt("mcp-untrusted"))
+        if tool == "recall" and not self._may_recall_anything(caller):
+            texts.append(self._calls.prompt("mcp-nothing-named"))
+        else:
+            texts.append(ends(result.whole or result.text, MAX_RESULT_BYTES, MAX_RESULT_BYTES // 10))
+        content: list[Any] = [types.TextContent(text=text) for text in texts]
+        content += [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
+        meta = {"remit/run": run.id, "remit/trust": call_state.trust.name}
+        return types.CallToolResult(content=content, is_error=result.outcome != "ok", _meta=meta)
+
+    def _may_recall_anything(self, caller: Caller) -> bool:
+        return bool(self._workspace.callers.named_files(caller) or caller.conversations)
 
 
 async def serve_on_stdio(workspace: Workspace, caller: Caller) -> None:
+    """Serve one client on standard input and output, until it disconnects."""
     from mcp.server.stdio import stdio_server
 
-    server = Gateway(workspace, lambda context: caller, lambda work, on: work(Options(on=on))).server
-    passing, passed = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    gateway = McpGateway(workspace, lambda context: caller, lambda work, listener: work(Options(on=listener)))
+    to_server, server_input = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
-    async def relay() -> None:
-        """The library answers a malformed request only if it has an id."""
-        async with reading, passing:
-            async for message in reading:
+    async def relay_messages() -> None:
+        """Pass messages on, and answer a line that is not JSON. The library answers only a request with an id."""
+        async with from_client, to_server:
+            async for message in from_client:
                 if isinstance(message, ValidationError) and message.errors()[0]["type"] == "json_invalid":
                     error = types.ErrorData(code=types.PARSE_ERROR, message="That line is not JSON.")
-                    await writing.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=None, error=error)))
-                await passing.send(message)
+                    await to_client.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=None, error=error)))
+                await to_server.send(message)
 
-    async with stdio_server() as (reading, writing), workspace, asyncio.TaskGroup() as group:
-        group.create_task(relay())
-        await server.run(passed, writing, server.create_initialization_options())
+    async with stdio_server() as (from_client, to_client), workspace, asyncio.TaskGroup() as group:
+        group.create_task(relay_messages())
+        await gateway.server.run(server_input, to_client, gateway.server.create_initialization_options())

@@ -67,7 +67,7 @@ class PackageSettings:
         url = urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2]))
         registry = Registry(kind, url, route)
         if origin_of(url):
-            self.registries = [*(each for each in self.registries if each != registry), registry]
+            self.registries = [*(other for other in self.registries if other != registry), registry]
             if parts.username or parts.password:
                 login = basic_login(unquote(parts.username or ""), unquote(parts.password or ""))
                 self.set_password(url, login, registry.prefix)
@@ -96,6 +96,12 @@ def origin_of(url: str) -> Origin | None:
     except ValueError:
         pass
     return None
+
+
+def is_local(url: str) -> bool:
+    """Whether the URL names the loopback."""
+    origin = origin_of(url)
+    return bool(origin and origin[1] in LOCAL_NAMES)
 
 
 def host_label(url: str) -> str:
