@@ -113,7 +113,7 @@ def _list_folder(path: Path, staged: Mapping[str, int | None]) -> TextIO:
 
 
 def _read(arguments: dict[str, Any], context: ToolContext) -> Output:
-    span = {key: arguments[key] for key in ("offset", "limit", "column") if key in arguments}
+    span: dict[str, int] = {key: arguments[key] for key in ("offset", "limit", "column") if key in arguments}
     if arguments["path"].startswith(HANDLE_PREFIX):
         stored = context.stored(arguments["path"])
         return replace(stored, text=page(io.StringIO(stored.text), context.allowance, **span))

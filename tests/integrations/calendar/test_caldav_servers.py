@@ -73,7 +73,9 @@ def test_a_server_that_cannot_search_by_id_and_has_a_list_of_tasks(server):
 
 def test_each_refusal_is_named(server):
     uid = save(changes.plan_addition("c", server.source(), YOGA, NOW))
-    ours, theirs = (changes.plan_alteration("c", server.source(), {"id": uid, "title": e}, NOW, delete=False) for e in "AB")
+    ours, theirs = (
+        changes.plan_alteration("c", server.source(), {"id": uid, "title": e}, NOW, delete=False) for e in "AB"
+    )
     save(theirs)
     with pytest.raises(ToolError, match="changed meanwhile"):
         save(ours)

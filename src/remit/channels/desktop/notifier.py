@@ -11,7 +11,14 @@ from remit.core.formatting import visible
 from remit.core.threads import in_thread
 from remit.store.journal.outbox import Message
 
-_APPLESCRIPT = ["-e", "on run given", "-e", 'display notification (item 1 of given) with title "Remit"', "-e", "end run"]
+_APPLESCRIPT = [
+    "-e",
+    "on run given",
+    "-e",
+    'display notification (item 1 of given) with title "Remit"',
+    "-e",
+    "end run",
+]
 
 
 @dataclass(frozen=True)

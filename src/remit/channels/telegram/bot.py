@@ -22,7 +22,13 @@ MAX_UPLOAD_BYTES = 50_000_000
 MAX_DOWNLOAD_BYTES = 20_000_000
 POLL_SECONDS = 50
 # The kinds of file that a message can hold, with the name for one that has none.
-_FILE_KINDS = {"document": "file", "photo": "photo.jpg", "voice": "voice.ogg", "audio": "audio.mp3", "video": "video.mp4"}
+_FILE_KINDS = {
+    "document": "file",
+    "photo": "photo.jpg",
+    "voice": "voice.ogg",
+    "audio": "audio.mp3",
+    "video": "video.mp4",
+}
 _RICH_PARTS = ("text", "expression", "blocks", "items", "cells", "caption")
 _MARKDOWN = (
     r"(?ms:^```[^\n]*\n(?P<pre>.*?)\n```)|`(?P<code>[^`\n]+)`|\\(?P<literal>[\\\[\]*]|&lt;)"
@@ -40,7 +46,9 @@ _ERROR_HINTS = {
 def _split_text(text: str) -> Iterator[str]:
     """Split text into messages. Each ends at a line end or a space if it can, and never inside a character."""
     while text.strip():
-        head = text[:MAX_TEXT_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_TEXT_LENGTH].decode("utf-16-le", "ignore")
+        head = (
+            text[:MAX_TEXT_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_TEXT_LENGTH].decode("utf-16-le", "ignore")
+        )
         cut = len(head) if len(head) == len(text) else _find_cut(head)
         if head[:cut].strip():
             yield head[:cut]

@@ -123,7 +123,9 @@ class _Reader:
     def _remark_on_rows(self, entries: list[Entry], classified: balances.Classification) -> None:
         """Note or doubt each row that was not counted, or that may have been counted wrongly."""
         # A row whose amount is its own balance, in a balance column that agrees throughout, is no payment.
-        balance_rows = {row.line for row in entries if row.amount and row.balance and abs(row.amount) == abs(row.balance)}
+        balance_rows = {
+            row.line for row in entries if row.amount and row.balance and abs(row.amount) == abs(row.balance)
+        }
         confirmed = [line for line in classified.left_out if classified.is_verified and line in balance_rows]
         if confirmed:
             self._noted["it is a balance, and was not counted"] = confirmed
@@ -187,7 +189,9 @@ class _Reader:
 
     def _signed_amount(self, line: int, cells: dict[str, str]) -> Decimal | None:
         """Return the row's amount, with money out below zero and its fee taken off."""
-        amount, debit, credit, fee = (read_amount(cells.get(role) or "0", self._decimal_mark) for role in (*MONEY, "fee"))
+        amount, debit, credit, fee = (
+            read_amount(cells.get(role) or "0", self._decimal_mark) for role in (*MONEY, "fee")
+        )
         if not fee:
             return None
         if cells.get("amount"):
@@ -248,7 +252,9 @@ class _Reader:
         table = self._table
         taken = ", ".join(f"{role} {table.name_of(column)}" for role, column in table.columns.items())
         unused = [
-            table.name_of(column) for column, name in enumerate(table.header) if name and column not in table.columns.values()
+            table.name_of(column)
+            for column, name in enumerate(table.header)
+            if name and column not in table.columns.values()
         ]
         sentences = [f"Columns taken: {taken}."]
         if unused:

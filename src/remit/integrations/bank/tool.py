@@ -31,7 +31,9 @@ def _format_totals(entries: Sequence["Entry"]) -> str:
         amounts = [entry.value for entry in entries if entry.currency == currency]
         incoming = sum((amount for amount in amounts if amount > 0), Decimal(0))
         outgoing = sum((-amount for amount in amounts if amount < 0), Decimal(0))
-        sums = f"in {_format_amount(incoming)}, out {_format_amount(outgoing)}, net {_format_amount(incoming - outgoing)}"
+        sums = (
+            f"in {_format_amount(incoming)}, out {_format_amount(outgoing)}, net {_format_amount(incoming - outgoing)}"
+        )
         totals.append(f"{len(amounts)} entries, {sums} {currency}".strip())
     return "; ".join(totals)
 

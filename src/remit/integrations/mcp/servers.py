@@ -90,7 +90,9 @@ class Servers:
         for name in caches:
             held = ", ".join(self.held(name))
             if held:
-                problems.append(f"{name} has changed these tools, which are held: {held}. See `remit mcp accept {name}`.")
+                problems.append(
+                    f"{name} has changed these tools, which are held: {held}. See `remit mcp accept {name}`."
+                )
         for problem in problems:
             listener(Notice(problem))
 
@@ -137,12 +139,16 @@ class Servers:
         stamps = {}
         for name, server in self.config.servers.items():
             with suppress(OSError):
-                stamps[name] = f"{server.identity} {stamp(self._cache_path(name).stat())} {version(self.pins(name).path)}"
+                stamps[name] = (
+                    f"{server.identity} {stamp(self._cache_path(name).stat())} {version(self.pins(name).path)}"
+                )
 
         def read(name: str) -> Iterator[Item]:
             offers = self._cached_offers(name)
             held = self.held(name)
-            return (tool_item(offer.spec(name), str(self._layout.servers)) for offer in offers if offer.name not in held)
+            return (
+                tool_item(offer.spec(name), str(self._layout.servers)) for offer in offers if offer.name not in held
+            )
 
         return IndexSource("servers", stamps, read)
 

@@ -104,7 +104,8 @@ def _parse_prompt(entry: dict[str, Any]) -> ServerListing:
     schema = {
         "type": "object",
         "properties": {
-            argument["name"]: {"type": "string", "description": argument.get("description") or ""} for argument in arguments
+            argument["name"]: {"type": "string", "description": argument.get("description") or ""}
+            for argument in arguments
         },
         "required": [argument["name"] for argument in arguments if argument.get("required")],
     }
