@@ -7,7 +7,7 @@ from damage import damaged, misshapen, rounds
 
 from remit.core.model import Reply
 from remit.core.view import ToolSpec, View
-from remit.models.text_calls import recover
+from remit.models.text_calls import recover_calls
 
 VIEW = View("", (ToolSpec(name="write", description="", parameters={}),), ())
 CALL = {"name": "write", "arguments": {"path": "a.md", "content": "x"}}
@@ -16,7 +16,7 @@ XML = "<tool_call><function=write><parameter=path>a.md</parameter><parameter=con
 
 
 def calls_in(text):
-    return recover(Reply(text=text), VIEW).calls
+    return recover_calls(Reply(text=text), VIEW).calls
 
 
 @pytest.mark.parametrize("text", [*(each.replace("@", json.dumps(CALL)) for each in SHAPES), XML])
@@ -34,7 +34,7 @@ def test_a_damaged_call_can_be_recorded():
                 damaged(XML, chance),
             ]
         )
-        reply = recover(Reply(text=text), VIEW)
+        reply = recover_calls(Reply(text=text), VIEW)
         assert reply.calls or reply.text == text
         for call in reply.calls:
             assert call.signature and json.dumps(call.arguments, allow_nan=False), text

@@ -20,11 +20,11 @@ from remit.core.view import View, estimate_tokens
 from remit.models import context_window, convert, errors
 from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, Endpoint
 from remit.models.prices import price_at
-from remit.models.providers import build
-from remit.models.registry import SERVERS_OWN
+from remit.models.providers import build_model
+from remit.models.registry import SERVER_DEFAULT_MODEL
 from remit.store.config.settings import ModelOptions
 
-SURE_REPLY = 4096  # tokens; every model takes a limit this high
+SAFE_REPLY_TOKENS = 4096  # tokens; every model takes a limit this high
 UNKNOWN_WINDOW = 32_768
 # The providers' libraries do not validate a stream, so one of the wrong shape raises the last four.
 _REQUEST_ERRORS = (AgentRunError, UserError, httpx2.HTTPError, TypeError, AttributeError, LookupError, ValueError)
@@ -35,37 +35,44 @@ warnings.filterwarnings("ignore", module=r"pydantic_ai|genai_prices|google\.gena
 
 
 class Client:
+    """Sends requests to one endpoint, and prices the replies."""
+
     def __init__(self, endpoint: Endpoint, options: ModelOptions) -> None:
-        self._endpoint, self._options = endpoint, options
+        self._endpoint = endpoint
+        self._options = options
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(options.timeout, connect=10),
             # Loading the certificates takes longer than a local request. A proxy must not see the embedded key.
             verify=not (endpoint.base_url or "").startswith("http://"),
             trust_env=endpoint.kind != EMBEDDED,
         )
-        self._model: Model = build(endpoint, self._http)
+        self._model: Model = build_model(endpoint, self._http)
         self._translator = convert.Translator(images=options.images is not False)
         self._longest_reply = options.max_output or sys.maxsize  # lowered when the provider refuses a limit
 
     async def window(self) -> int:
-        says = self._endpoint.kind in (COMPATIBLE, "ollama")
-        stated = await context_window.stated(self._endpoint, self._http) if says else None
-        return stated or self._model.context_window or (128_000 if self._endpoint.kind in HOSTED else UNKNOWN_WINDOW)
+        can_state_window = self._endpoint.kind in (COMPATIBLE, "ollama")
+        stated = await context_window.fetch_window(self._endpoint, self._http) if can_state_window else None
+        known = stated or self._model.context_window
+        if known:
+            return known
+        return 128_000 if self._endpoint.kind in HOSTED else UNKNOWN_WINDOW
 
     async def stated_price(self) -> tuple[float, float] | None:
         endpoint = replace(self._endpoint, base_url=(self._model.base_url or "").rstrip("/"))
-        return await context_window.stated_price(endpoint, self._http)
+        return await context_window.fetch_price(endpoint, self._http)
 
-    async def _name_the_model(self) -> None:
-        """With no name given, a server that has one model is asked for that."""
-        if self._endpoint.model == SERVERS_OWN and (
-            name := (await context_window.listing(self._endpoint, self._http)).get("id")
-        ):
+    async def _discover_model_name(self) -> None:
+        """If no model was named, use the only model that the server lists."""
+        if self._endpoint.model != SERVER_DEFAULT_MODEL:
+            return
+        name = (await context_window.fetch_model_entry(self._endpoint, self._http)).get("id")
+        if name:
             self._endpoint = replace(self._endpoint, name=name, model=name)
-            self._model = build(self._endpoint, self._http)
+            self._model = build_model(self._endpoint, self._http)
 
-    def _settings(self) -> ModelSettings:
-        # Retries are ours, and the same for every provider. An announcement would move the cached prefix.
+    def _request_settings(self) -> ModelSettings:
+        # Remit does its own retries, the same for every provider. An announcement would move the cached prefix.
         settings = ModelSettings(max_retries=0, framing_announcement="never")
         if self._endpoint.kind in ("anthropic", "openrouter"):
             settings["cache"] = True
@@ -76,8 +83,9 @@ class Client:
         return settings
 
     async def request(self, view: View, listener: Listener, schema: dict[str, Any] | None = None) -> Reply:
-        await self._name_the_model()
-        settings = self._settings()
+        """Ask for one reply, halving the limit on its length for as long as the provider refuses that limit."""
+        await self._discover_model_name()
+        settings = self._request_settings()
         if view.longest_reply:
             settings["max_tokens"] = min(view.longest_reply, self._longest_reply)
         if schema:
@@ -85,10 +93,10 @@ class Client:
             settings["extra_body"] = {"response_format": constraint}
         while True:
             try:
-                return self._finished(await self._stream(view, listener, settings), view)
+                return self._to_complete_reply(await self._stream(view, listener, settings), view)
             except ModelError as error:
                 limit = settings.get("max_tokens", 0)
-                if limit <= SURE_REPLY or not errors.blames_reply_limit(error.__cause__):
+                if limit <= SAFE_REPLY_TOKENS or not errors.blames_reply_limit(error.__cause__):
                     raise
                 # Few providers say beforehand how long a reply may be, and such a refusal costs nothing.
                 settings["max_tokens"] = 2 ** ((limit - 1).bit_length() - 1)
@@ -96,7 +104,8 @@ class Client:
                     self._longest_reply = settings["max_tokens"]
 
     async def _stream(self, view: View, listener: Listener, settings: ModelSettings) -> pai.ModelResponse:
-        messages, parameters = self._translator.messages(view, self._endpoint.name), convert.parameters(view)
+        messages = self._translator.messages(view, self._endpoint.name)
+        parameters = convert.to_request_parameters(view)
         stream = None
         try:
             async with model_request_stream(
@@ -111,18 +120,19 @@ class Client:
                 return stream.get()
         except _REQUEST_ERRORS as error:
             explained = errors.explain(error, self._endpoint)
-            if stream and (partial := stream.get()).parts:
-                explained.billed = self._accounted(partial, view)
+            partial = stream.get() if stream else None
+            if partial is not None and partial.parts:
+                explained.billed = self._to_priced_reply(partial, view)
             raise explained from error
 
-    def _finished(self, response: pai.ModelResponse, view: View) -> Reply:
-        """Raises ModelError for a reply that was cut off or declined."""
+    def _to_complete_reply(self, response: pai.ModelResponse, view: View) -> Reply:
+        """Convert the response to a reply. Raise ModelError if it was cut off or declined."""
         if response.finish_reason is None and self._endpoint.kind not in HOSTED:
-            response = replace(response, finish_reason=convert.unusual_ending(response))
-        reply = self._accounted(response, view)
+            response = replace(response, finish_reason=convert.map_finish_reason(response))
+        reply = self._to_priced_reply(response, view)
         if response.finish_reason not in (None, "error", "content_filter"):
             return reply
-        error = errors.cut_off(self._endpoint)
+        error = errors.cut_off_error(self._endpoint)
         if response.finish_reason == "content_filter":
             error = DeclinedError(f"{self._endpoint.name} declined to answer: its content filter stopped the reply.")
         error.billed = None if self._is_free_refusal(response) else reply
@@ -133,8 +143,9 @@ class Client:
         category = (response.provider_details or {}).get("refusal_category")
         return is_refusal and not response.parts and category in _FREE_REFUSALS
 
-    def _accounted(self, response: pai.ModelResponse, view: View) -> Reply:
-        reply = convert.reply(response, self._endpoint.name, view)
+    def _to_priced_reply(self, response: pai.ModelResponse, view: View) -> Reply:
+        """Convert the response to a reply with its cost, estimating any token count that the server left out."""
+        reply = convert.to_reply(response, self._endpoint.name, view)
         usage = reply.usage
         if not usage.input_tokens:  # a server that reports nothing must not escape the caps
             usage = usage.model_copy(update={"input_tokens": view.tokens})

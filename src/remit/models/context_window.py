@@ -7,53 +7,60 @@ import httpx2
 
 from remit.models.endpoints import Endpoint
 
-_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length", "n_ctx")
-_OLLAMA_LOCAL = 4096  # its default on most machines; it drops the start of a longer prompt without a word
-_SECONDS = 3
-_SILENCE = (httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError)  # many say nothing, which is no error
+_WINDOW_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length", "n_ctx")
+_OLLAMA_LOCAL_WINDOW = 4096  # Ollama's default on most machines; it silently drops the start of a longer prompt
+_TIMEOUT_SECONDS = 3
+# Many servers do not answer these questions, which is not an error.
+_NO_ANSWER = (httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
     return {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
 
 
-async def listing(endpoint: Endpoint, http: httpx2.AsyncClient) -> dict[str, Any]:
-    """What a compatible server says about the model."""
+async def fetch_model_entry(endpoint: Endpoint, http: httpx2.AsyncClient) -> dict[str, Any]:
+    """Return the model's entry in a compatible server's model list, or the list's only entry, or {}."""
     try:
-        listed = (await http.get(f"{endpoint.base_url}/models", headers=_headers(endpoint), timeout=_SECONDS)).json()
-        found = [each for each in listed["data"] if each["id"] == endpoint.model]
-        entry = (found or (listed["data"] if len(listed["data"]) == 1 else []))[0]
+        listed = (
+            await http.get(f"{endpoint.base_url}/models", headers=_headers(endpoint), timeout=_TIMEOUT_SECONDS)
+        ).json()
+        models = listed["data"]
+        matches = [model for model in models if model["id"] == endpoint.model]
+        if not matches and len(models) != 1:
+            return {}
+        entry = (matches or models)[0]
         return {**entry, **(entry.get("meta") or {})}
-    except _SILENCE:
+    except _NO_ANSWER:
         return {}
 
 
-async def stated(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:
+async def fetch_window(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:
+    """Return the size of the context window that the server states, if it states one."""
     if endpoint.kind == "ollama":
-        return await _of_ollama(endpoint, http)
-    entry = await listing(endpoint, http)
-    return next((entry[key] for key in _KEYS if isinstance(entry.get(key), int)), None)
+        return await _ollama_window(endpoint, http)
+    entry = await fetch_model_entry(endpoint, http)
+    return next((entry[key] for key in _WINDOW_KEYS if isinstance(entry.get(key), int)), None)
 
 
-async def stated_price(endpoint: Endpoint, http: httpx2.AsyncClient) -> tuple[float, float] | None:
-    """Return what OpenRouter charges for a token going in and one coming out. A router's price is below zero."""
+async def fetch_price(endpoint: Endpoint, http: httpx2.AsyncClient) -> tuple[float, float] | None:
+    """Return OpenRouter's price per input and output token. None for a router, whose price is negative."""
     try:
-        pricing = (await listing(endpoint, http))["pricing"]
+        pricing = (await fetch_model_entry(endpoint, http))["pricing"]
         price = float(pricing["prompt"]), float(pricing["completion"])
-    except _SILENCE:
+    except _NO_ANSWER:
         return None
     return price if min(price) >= 0 else None
 
 
-async def _of_ollama(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:
-    """Only a model in its cloud is given all that it was trained for."""
+async def _ollama_window(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:
+    """Return Ollama's window. Only its cloud models get the full length that they were trained for."""
     root = (endpoint.base_url or "").removesuffix("/v1")
     if urlsplit(root).hostname != "ollama.com" and not endpoint.model.endswith((":cloud", "-cloud")):
-        return _OLLAMA_LOCAL
+        return _OLLAMA_LOCAL_WINDOW
     try:
-        asked = {"model": endpoint.model}
-        shown = await http.post(f"{root}/api/show", json=asked, headers=_headers(endpoint), timeout=_SECONDS)
-        facts = shown.json()["model_info"]
-        return int(facts[f"{facts['general.architecture']}.context_length"])
-    except _SILENCE:
+        body = {"model": endpoint.model}
+        response = await http.post(f"{root}/api/show", json=body, headers=_headers(endpoint), timeout=_TIMEOUT_SECONDS)
+        info = response.json()["model_info"]
+        return int(info[f"{info['general.architecture']}.context_length"])
+    except _NO_ANSWER:
         return None

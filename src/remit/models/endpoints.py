@@ -16,7 +16,9 @@ SCRIPTED = "scripted"
 
 
 @dataclass(frozen=True)
-class Hosted:
+class HostedProvider:
+    """A hosted provider: the environment variables that may hold its key, and its model for each tier."""
+
     variables: tuple[str, ...]
     small: str
     default: str
@@ -25,12 +27,12 @@ class Hosted:
 
 # In the order in which they are tried when no model is named.
 HOSTED = {
-    "anthropic": Hosted(("ANTHROPIC_API_KEY",), "claude-haiku-5-5", "claude-sonnet-5-5", "claude-opus-5-5"),
-    "openai": Hosted(("OPENAI_API_KEY",), "gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
-    "google": Hosted(
+    "anthropic": HostedProvider(("ANTHROPIC_API_KEY",), "claude-haiku-5-5", "claude-sonnet-5-5", "claude-opus-5-5"),
+    "openai": HostedProvider(("OPENAI_API_KEY",), "gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
+    "google": HostedProvider(
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "gemini-3.5-flash-lite", "gemini-3.8-flash", "gemini-3.1-pro-preview"
     ),
-    "openrouter": Hosted(
+    "openrouter": HostedProvider(
         ("OPENROUTER_API_KEY",),
         "anthropic/claude-haiku-5.5",
         "anthropic/claude-sonnet-5.5",
@@ -42,6 +44,8 @@ _FAMILIES = {r"claude-": "anthropic", r"gpt-|o\d": "openai", r"gemini-": "google
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where a model is served, and the key to use there."""
+
     name: str  # as the owner would write it
     kind: str  # a key of HOSTED, "ollama", COMPATIBLE, EMBEDDED or SCRIPTED
     model: str
@@ -50,21 +54,26 @@ class Endpoint:
     key_source: str = "its key"
 
 
-def key_of(provider: str, settings: Settings) -> tuple[str | None, str]:
-    """The provider's key, and where it comes from."""
-    if configured := settings.providers.get(provider, Provider()).api_key:
-        return configured, f"api_key under [providers.{provider}]"
-    variables = HOSTED[provider].variables if provider in HOSTED else ()
-    name = next((each for each in variables if environ().get(each)), variables[0] if variables else None)
-    return (environ().get(name), name) if name else (None, f"api_key under [providers.{provider}]")
+def find_api_key(provider: str, settings: Settings) -> tuple[str | None, str]:
+    """Return the provider's key, and the name of the setting or variable that it comes from."""
+    setting = f"api_key under [providers.{provider}]"
+    configured = settings.providers.get(provider, Provider()).api_key
+    if configured:
+        return configured, setting
+    if provider not in HOSTED:
+        return None, setting
+    variables = HOSTED[provider].variables
+    name = next((variable for variable in variables if environ().get(variable)), variables[0])
+    return environ().get(name), name
 
 
 def resolve(name: str, settings: Settings) -> Endpoint:
-    if variable := unset(name):
-        raise UsageError(f"The model's name needs ${{{variable}}}, which is not set.")
-    if base_url := environ().get("REMIT_BASE_URL"):
-        key = _checked_key(environ().get("REMIT_API_KEY"), "REMIT_API_KEY")
-        return Endpoint(name, COMPATIBLE, name, _checked_url(base_url, "REMIT_BASE_URL"), key, "REMIT_API_KEY")
+    """Return the endpoint for a model's name. Raise UsageError if the name or its settings are wrong."""
+    _require_variables_set(name, "The model's name")
+    base_url = environ().get("REMIT_BASE_URL")
+    if base_url:
+        key = _validate_key(environ().get("REMIT_API_KEY"), "REMIT_API_KEY")
+        return Endpoint(name, COMPATIBLE, name, _validate_url(base_url, "REMIT_BASE_URL"), key, "REMIT_API_KEY")
     provider, _, model = name.partition(":")
     if provider in (EMBEDDED, SCRIPTED):
         return Endpoint(name, provider, model)
@@ -72,9 +81,12 @@ def resolve(name: str, settings: Settings) -> Endpoint:
         if not at_home(name).is_file():
             raise UsageError(f"The model file {name} does not exist.")
         return Endpoint(name, EMBEDDED, name)
-    if not model and (family := next((kind for start, kind in _FAMILIES.items() if re.match(start, name)), None)):
-        provider, model = family, name
-    provider = "google" if provider == "gemini" else provider
+    if not model:
+        family = next((kind for prefix, kind in _FAMILIES.items() if re.match(prefix, name)), None)
+        if family:
+            provider, model = family, name
+    if provider == "gemini":
+        provider = "google"
     known = dict.fromkeys([*HOSTED, "ollama", *settings.providers])
     if provider in HOSTED and not model:
         model = HOSTED[provider].default
@@ -83,11 +95,12 @@ def resolve(name: str, settings: Settings) -> Endpoint:
             f'Unknown model "{name}". Write PROVIDER:NAME with one of {", ".join(known)}; or "embedded"; '
             "or set REMIT_BASE_URL to use any OpenAI-compatible server."
         )
-    return _served(name, provider, model, settings)
+    return _resolve_provider(name, provider, model, settings)
 
 
-def _served(name: str, provider: str, model: str, settings: Settings) -> Endpoint:
-    url, (key, source) = settings.providers.get(provider, Provider()).base_url, key_of(provider, settings)
+def _resolve_provider(name: str, provider: str, model: str, settings: Settings) -> Endpoint:
+    url = settings.providers.get(provider, Provider()).base_url
+    key, source = find_api_key(provider, settings)
     if provider == "ollama":
         url = url or environ().get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
     kind = provider if provider in HOSTED or provider == "ollama" else COMPATIBLE
@@ -95,15 +108,22 @@ def _served(name: str, provider: str, model: str, settings: Settings) -> Endpoin
         raise UsageError(f"[providers.{provider}] in remit.toml needs a base_url.")
     if kind in HOSTED and not key:
         raise UsageError(f"{name} needs a key. Set {source}.")
-    url = url and _checked_url(url, f"The base_url of {provider}")
-    return Endpoint(name, kind, model, url, _checked_key(key, source), source)
+    if url:
+        url = _validate_url(url, f"The base_url of {provider}")
+    return Endpoint(name, kind, model, url, _validate_key(key, source), source)
 
 
-def _checked_url(url: str, source: str) -> str:
-    if variable := unset(url):
+def _require_variables_set(value: str, source: str) -> None:
+    variable = unset(value)
+    if variable:
         raise UsageError(f"{source} needs ${{{variable}}}, which is not set.")
+
+
+def _validate_url(url: str, source: str) -> str:
+    _require_variables_set(url, source)
+    url = url.strip()
     try:
-        parts = urlsplit(url := url.strip())
+        parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         valid = False
@@ -112,10 +132,9 @@ def _checked_url(url: str, source: str) -> str:
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
-def _checked_key(key: str | None, source: str) -> str | None:
+def _validate_key(key: str | None, source: str) -> str | None:
     key = (key or "").strip()
-    if variable := unset(key):
-        raise UsageError(f"{source} needs ${{{variable}}}, which is not set.")
+    _require_variables_set(key, source)
     if not (key.isascii() and key.isprintable()):
         raise UsageError(f"{source} holds a character that no key has. Copy it again.")
     return key or None

@@ -10,10 +10,11 @@ from remit.store.config.settings import Settings
 
 
 class PricedModel:
-    """The owner's price outranks a listed one. What the provider says that it charged outranks both."""
+    """Applies the owner's price in place of the listed one. A cost that the provider states overrides both."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.name, self._model = model.name, model
+        self.name = model.name
+        self._model = model
         short_name = model.name.partition(":")[2]
         self._price = settings.prices.get(model.name) or settings.prices.get(short_name)
 
@@ -24,9 +25,9 @@ class PricedModel:
         price = self._price
         if price is None:
             return self._model.cost(usage)
-        fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
+        uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         millionths = (
-            fresh * price.input
+            uncached * price.input
             + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
             + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
             + usage.output_tokens * price.output
@@ -35,12 +36,13 @@ class PricedModel:
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         try:
-            return self._repriced(await self._model.reply(view, listener))
+            return self._reprice(await self._model.reply(view, listener))
         except ModelError as error:
-            error.billed = error.billed and self._repriced(error.billed)
+            if error.billed:
+                error.billed = self._reprice(error.billed)
             raise
 
-    def _repriced(self, reply: Reply) -> Reply:
+    def _reprice(self, reply: Reply) -> Reply:
         if self._price is None or reply.cost_is_stated:
             return reply
         return replace(reply, usage=reply.usage.model_copy(update={"cost_usd": self.cost(reply.usage)}))

@@ -1,4 +1,4 @@
-"""What a call cost. An unknown price is None, never zero."""
+"""Work out what a model call cost. An unknown price is None, never zero."""
 
 from remit.core.model import Usage
 from remit.models.endpoints import EMBEDDED, HOSTED, Endpoint
@@ -11,7 +11,7 @@ def price_at(endpoint: Endpoint, usage: Usage) -> float | None:
 
 
 def listed_price(usage: Usage, model: str, provider: str | None) -> float | None:
-    """From the table that ships with genai-prices; nothing is fetched."""
+    """Return the cost from the table that ships with genai-prices. Nothing is fetched."""
     import genai_prices
 
     try:
@@ -21,6 +21,6 @@ def listed_price(usage: Usage, model: str, provider: str | None) -> float | None
         return None
 
 
-def usual_weight(usage: Usage) -> float:
+def weighted_tokens(usage: Usage) -> float:
     """Count the usage in input tokens, by the ratios of most price lists: five for output, a tenth for cached input."""
     return usage.input_tokens - 0.9 * usage.cache_read_tokens + 5 * usage.output_tokens

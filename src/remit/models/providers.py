@@ -6,7 +6,7 @@ from pydantic_ai.models import Model
 from remit.models.endpoints import Endpoint
 
 
-def build(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
+def build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     key, url = endpoint.api_key, endpoint.base_url
     if endpoint.kind == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel
@@ -18,10 +18,10 @@ def build(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
         from pydantic_ai.providers.google import GoogleProvider
 
         return GoogleModel(endpoint.model, provider=GoogleProvider(api_key=key or "", base_url=url, http_client=http))
-    return _openai_family(endpoint, http)
+    return _build_openai_family(endpoint, http)
 
 
-def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
+def _build_openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     from pydantic_ai.models.openai import OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
 
@@ -30,7 +30,7 @@ def _openai_family(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
     key, url = endpoint.api_key, endpoint.base_url
     # Without this, a stream that is cut cleanly between two chunks passes for a whole reply.
     strict = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    # Some servers send the usage so far with every chunk. The last is then the whole, as it is for the others.
+    # Some servers send the running total of usage with every chunk, so only the last one counts.
     strict["openai_chat_streaming_repeats_usage_totals"] = True
     if endpoint.kind == "openai":
         from pydantic_ai.providers.openai import OpenAIProvider

@@ -4,38 +4,42 @@ from contextlib import suppress
 
 from remit.core.errors import UsageError
 from remit.core.model import Model
-from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, key_of, resolve
-from remit.models.retry import Fallback, Turn
+from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, find_api_key, resolve
+from remit.models.retry import Fallback, WaitForTurn
 from remit.store.config.environment import environ
 from remit.store.config.settings import ModelOptions, Settings
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import Layout
 
 TIERS = ("small", "default", "large")
-SERVERS_OWN = "(the server's model)"
+SERVER_DEFAULT_MODEL = "(the server's model)"
 
 
 def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
-    """The models to try in turn. `choice` is a model's name or a tier's."""
+    """Return the names of the models to try, in order. `choice` is a model's name or a tier's."""
     choice = choice or environ().get("REMIT_MODEL")
     if choice and choice not in TIERS:
         return (choice,)
     tier = choice or "default"
-    if named := getattr(settings.tiers, tier) or settings.model or settings.tiers.default:
+    named = getattr(settings.tiers, tier) or settings.model or settings.tiers.default
+    if named:
         return tuple(named)
     if environ().get("REMIT_BASE_URL"):
-        return (SERVERS_OWN,)
-    provider = next((name for name in HOSTED if key_of(name, settings)[0]), None)
+        return (SERVER_DEFAULT_MODEL,)
+    provider = next((name for name in HOSTED if find_api_key(name, settings)[0]), None)
     return (f"{provider}:{getattr(HOSTED[provider], tier)}",) if provider else (EMBEDDED,)
 
 
 class ModelRegistry:
+    """Builds each model once, and keeps it until `close`."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self.turn: Turn | None = None
+        self.turn: WaitForTurn | None = None
         self._models: dict[object, Model] = {}
 
     def choose(self, choice: str | Model | None, settings: Settings) -> Fallback:
+        """Return the chosen models as a fallback list. One that is set up wrongly is skipped, unless all are."""
         if choice is not None and not isinstance(choice, str):
             return Fallback([choice], settings)
         models, problems = [], []
@@ -73,7 +77,8 @@ class ModelRegistry:
         from remit.models.remote import RemoteModel
 
         with suppress(UsageError):
-            if isinstance(model := self.model(names_for(choice, settings)[0], settings), RemoteModel):
+            model = self.model(names_for(choice, settings)[0], settings)
+            if isinstance(model, RemoteModel):
                 await model.connected()
 
     async def close(self) -> None:

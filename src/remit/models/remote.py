@@ -10,7 +10,7 @@ from remit.core.updates import Listener
 from remit.core.view import View
 from remit.models import schema_calls
 from remit.models.endpoints import Endpoint
-from remit.models.prices import price_at, usual_weight
+from remit.models.prices import price_at, weighted_tokens
 from remit.store.config.settings import ModelOptions
 from remit.store.fs.layout import Layout
 
@@ -21,11 +21,14 @@ if TYPE_CHECKING:
 class RemoteModel:
     def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
         self.name = endpoint.name
-        self._endpoint, self._options, self._layout = endpoint, options, layout
+        self._endpoint = endpoint
+        self._options = options
+        self._layout = layout
         self._client: Client | None = None
         self._stated_price: tuple[float, float] | None = None  # of a model that is newer than our table
         self._last_bill: Usage | None = None  # the latest call that the provider stated a cost for
-        self._window, self.suggestible = options.window, options.tool_calls == "schema"
+        self._window = options.window
+        self.suggestible = options.tool_calls == "schema"
 
     async def connected(self) -> "Client":
         if self._client is None:
@@ -34,39 +37,43 @@ class RemoteModel:
         return self._client
 
     def _connect(self) -> "Client":
-        # These imports make a million objects that all live on; collecting meanwhile adds half to their time.
-        collecting = gc.isenabled()
+        # These imports make a million long-lived objects. Garbage collection meanwhile makes them 50% slower.
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
             from remit.models.client import Client
 
             return Client(self._endpoint, self._options)
         finally:
-            if gc.get_freeze_count():  # the program has chosen to exempt what lives on
+            if gc.get_freeze_count():  # the program already exempts long-lived objects from collection
                 gc.freeze()
-            if collecting:
+            if was_collecting:
                 gc.enable()
 
     async def window(self, listener: Listener) -> int:
-        self._window = self._window or await (await self.connected()).window()
+        if not self._window:
+            client = await self.connected()
+            self._window = await client.window()
         if self._endpoint.kind == "openrouter" and self.cost(Usage(input_tokens=1)) is None:
-            self._stated_price = await (await self.connected()).stated_price()
+            client = await self.connected()
+            self._stated_price = await client.stated_price()
         return self._window
 
     def cost(self, usage: Usage) -> float | None:
-        """Go by the listed price, or by the rate of the provider's last bill if that is higher."""
-        listed, bill = self._listed_cost(usage), self._last_bill
+        """Estimate the cost from the listed price, or from the provider's last bill if its rate was higher."""
+        listed = self._listed_cost(usage)
+        bill = self._last_bill
         if not (bill and bill.cost_usd):
             return listed
         listed_bill = self._listed_cost(bill)
         if listed is not None and listed_bill:
             return listed * max(1, bill.cost_usd / listed_bill)
-        return bill.cost_usd * usual_weight(usage) / max(1, usual_weight(bill))
+        return bill.cost_usd * weighted_tokens(usage) / max(1, weighted_tokens(bill))
 
     def _listed_cost(self, usage: Usage) -> float | None:
         if self._stated_price:
-            going_in, coming_out = self._stated_price
-            return usage.input_tokens * going_in + usage.output_tokens * coming_out
+            input_price, output_price = self._stated_price
+            return usage.input_tokens * input_price + usage.output_tokens * output_price
         return price_at(self._endpoint, usage)
 
     async def reply(self, view: View, listener: Listener) -> Reply:
@@ -81,13 +88,14 @@ class RemoteModel:
             return await client.request(view, listener)
         if not view.tools:
             return await client.request(view, listener, view.answer_schema)
-        plain, schema = schema_calls.request(view, self._layout)
+        plain, schema = schema_calls.build_request(view, self._layout)
         reply = await client.request(
-            replace(plain, longest_reply=view.longest_reply), schema_calls.streaming(listener), schema
+            replace(plain, longest_reply=view.longest_reply), schema_calls.stream_answer_only(listener), schema
         )
-        return replace(schema_calls.interpret(reply, view), native=None)
+        return replace(schema_calls.parse_step(reply, view), native=None)
 
     async def close(self) -> None:
-        if client := self._client:
+        client = self._client
+        if client:
             self._client = None
             await client.close()

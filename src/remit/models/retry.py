@@ -1,4 +1,4 @@
-"""Retry a model that may recover, then try the next one. Every reply leaves here priced and with its calls found."""
+"""Retry a model that may recover, then try the next. Replies are priced, and calls written as text recovered."""
 
 import asyncio
 import random
@@ -9,24 +9,26 @@ from remit.core.model import Model, Reply, Usage, is_suggestible
 from remit.core.updates import Listener, Notice
 from remit.core.view import View
 from remit.models.priced import PricedModel
-from remit.models.text_calls import recover
+from remit.models.text_calls import recover_calls
 from remit.store.config.settings import Settings
 
 LONGEST_WAIT = 120.0
 FIRST_WAIT = 0.5
 sleep = asyncio.sleep
 
-Turn = Callable[[str], Awaitable[None]]  # waits until the model of that name may be called
-Attempt = Callable[[Model, View, Listener], Awaitable[Reply]]  # makes one request
+WaitForTurn = Callable[[str], Awaitable[None]]  # waits until the model of that name may be called
+SendRequest = Callable[[Model, View, Listener], Awaitable[Reply]]  # makes one request
 
 
-async def _ask(model: Model, view: View, listener: Listener) -> Reply:
+async def _request_directly(model: Model, view: View, listener: Listener) -> Reply:
     return await model.reply(view, listener)
 
 
 class Fallback:
+    """A list of models that acts as one. The first is used until it fails for good."""
+
     def __init__(
-        self, models: Sequence[Model], settings: Settings, skipped: Sequence[str] = (), turn: Turn | None = None
+        self, models: Sequence[Model], settings: Settings, skipped: Sequence[str] = (), turn: WaitForTurn | None = None
     ) -> None:
         self._turn = turn
         self._models = list(models)
@@ -41,37 +43,39 @@ class Fallback:
             try:
                 return await self._models[0].window(listener)
             except ModelError as error:
-                self._move_on(error, listener)
+                self._switch_to_next_model(error, listener)
 
     @property
     def suggestible(self) -> bool:
         return is_suggestible(self._models[0])
 
     def cost(self, usage: Usage) -> float | None:
-        """That of the dearest, since any may be the one that answers."""
+        """Return the highest cost among the models, since any of them may answer."""
         costs = [PricedModel(model, self._settings).cost(usage) for model in self._models]
         return max(filter(None, costs), default=None if None in costs else 0.0)
 
-    async def reply(self, view: View, listener: Listener, attempt: Attempt = _ask) -> Reply:
-        """Each request goes through `attempt`, since one that fails may be billed too."""
+    async def reply(self, view: View, listener: Listener, attempt: SendRequest = _request_directly) -> Reply:
+        """Return the first reply that a model gives. Each request goes through `attempt`: failures are billed too."""
         while True:
             try:
-                reply = await self._with_retries(PricedModel(self._models[0], self._settings), view, listener, attempt)
+                reply = await self._reply_with_retries(
+                    PricedModel(self._models[0], self._settings), view, listener, attempt
+                )
             except ViewTooLongError:
                 raise
             except ModelError as error:
-                self._move_on(error, listener)
+                self._switch_to_next_model(error, listener)
             else:
-                return recover(reply, view)
+                return recover_calls(reply, view)
 
-    def _move_on(self, error: ModelError, listener: Listener) -> None:
-        """For the rest of the run: going back and forth would pay for the whole prompt each time."""
+    def _switch_to_next_model(self, error: ModelError, listener: Listener) -> None:
+        """Drop the failed model for the rest of the run. Switching back would pay for the whole prompt again."""
         if len(self._models) == 1:
             raise error
         del self._models[0]
         listener(Notice(f"{error} Falling back to {self._models[0].name}.", restart=True))
 
-    async def _with_retries(self, model: Model, view: View, listener: Listener, attempt: Attempt) -> Reply:
+    async def _reply_with_retries(self, model: Model, view: View, listener: Listener, attempt: SendRequest) -> Reply:
         retries = 0
         while True:
             try:
@@ -90,4 +94,4 @@ class Fallback:
                 retries += 1
 
     async def close(self) -> None:
-        """The roster owns the connections."""
+        """Do nothing: the ModelRegistry owns the connections."""

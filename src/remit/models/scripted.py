@@ -16,7 +16,7 @@ Script = Callable[[View], Line | Awaitable[Line]]
 
 
 def call(name: str, /, **arguments: Any) -> Call:
-    """A tool call for a script."""
+    """Make a tool call for a script."""
     return Call(id="", name=name, arguments=arguments)
 
 
@@ -37,7 +37,8 @@ class ScriptedModel:
     ) -> None:
         self.name = name
         self.views: list[View] = []
-        self._window, self._keeps_views = window, keeps_views
+        self._window = window
+        self._keeps_views = keeps_views
         if callable(script):
             self._script = script
         else:
@@ -46,18 +47,18 @@ class ScriptedModel:
 
     @classmethod
     def from_file(cls, path: Path, name: str) -> "ScriptedModel":
-        """A JSON list of replies, with a call as `{"tool": ..., "arguments": ...}`.
+        """Load a JSON list of replies, with a call written as `{"tool": ..., "arguments": ...}`.
 
-        The reply is chosen by how many the conversation already has, so a resumed run carries on in place.
+        The reply is chosen by how many the conversation already has, so a resumed run continues in the right place.
         """
 
-        def line(item: Any) -> Any:
+        def parse(item: Any) -> Any:
             if isinstance(item, list):
-                return [line(each) for each in item]
+                return [parse(part) for part in item]
             return item if isinstance(item, str) else call(item["tool"], **item.get("arguments", {}))
 
         try:
-            lines = line(json.loads(path.read_bytes()))[:]
+            lines = parse(json.loads(path.read_bytes()))[:]  # the slice raises TypeError for a lone call
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{path} is not a JSON list of replies: {error}") from error
 
@@ -74,27 +75,31 @@ class ScriptedModel:
         return 0.0
 
     async def reply(self, view: View, listener: Listener) -> Reply:
-        self.views += [view] * self._keeps_views
+        if self._keeps_views:
+            self.views.append(view)
         line = self._script(view)
-        line = await line if inspect.isawaitable(line) else line
+        if inspect.isawaitable(line):
+            line = await line
         if isinstance(line, Exception):
             raise line
-        line = json.dumps(dict(line)) if isinstance(line, Mapping) else line
+        if isinstance(line, Mapping):
+            line = json.dumps(dict(line))
         parts = line if isinstance(line, list | tuple) else [line]
-        if strange := [part for part in parts if not isinstance(part, str | Call)]:
-            raise ModelError(f"The script gave {strange[0]!r:.80}, which is neither text nor a call.")
+        invalid = [part for part in parts if not isinstance(part, str | Call)]
+        if invalid:
+            raise ModelError(f"The script gave {invalid[0]!r:.80}, which is neither text nor a call.")
         text = "".join(part for part in parts if isinstance(part, str))
         calls = tuple(part for part in parts if isinstance(part, Call))
         if text:
             listener(Delta(text))
-        written = estimate_tokens(text + "".join(json.dumps(each.arguments) for each in calls))
-        written = min(written, view.longest_reply or written)
-        return Reply(text, calls, self.name, Usage(input_tokens=view.tokens, output_tokens=written))
+        output_tokens = estimate_tokens(text + "".join(json.dumps(tool_call.arguments) for tool_call in calls))
+        output_tokens = min(output_tokens, view.longest_reply or output_tokens)
+        return Reply(text, calls, self.name, Usage(input_tokens=view.tokens, output_tokens=output_tokens))
 
     async def close(self) -> None:
         pass
 
 
 def no_model() -> ScriptedModel:
-    """For a run whose work is all code's: it needs no key or download, and a call of it fails."""
+    """Return a model for a run that only executes code. It needs no key or download, and fails if called."""
     return ScriptedModel((), name="no model")

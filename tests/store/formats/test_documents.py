@@ -65,7 +65,14 @@ def test_a_workbook_gives_all_its_cells_and_what_is_beside_them():
     book.create_sheet("Rates").sheet_state = "hidden"
     data = repacked(saved(book), change=lambda xml: re.sub(rb'<dimension ref="[^"]+"', b'<dimension ref="A1"', xml))
     text = convert(data, ".xlsx", "a")
-    parts = ("| Old | 1 |", "Comment on B2: Net of tax", "shop.example/tube", "filtered out in the sheet: row ", "Rates (hidden)", "1 chart")
+    parts = (
+        "| Old | 1 |",
+        "Comment on B2: Net of tax",
+        "shop.example/tube",
+        "filtered out in the sheet: row ",
+        "Rates (hidden)",
+        "1 chart",
+    )
     assert [part for part in parts if part not in text] == []
 
 

@@ -19,7 +19,7 @@ def folder_of(repository: str) -> Path:
 
 
 @contextmanager
-def _explained(repository: str) -> Iterator[None]:
+def _explain_hub_errors(repository: str) -> Iterator[None]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import httpx2
     from huggingface_hub import errors
@@ -29,46 +29,51 @@ def _explained(repository: str) -> Iterator[None]:
         yield
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, httpx2.HTTPError, OSError, ValueError) as error:
         causes = (error, error.__cause__)
-        status = next((each.response.status_code for each in causes if isinstance(each, errors.HfHubHTTPError)), None)
+        status = next(
+            (cause.response.status_code for cause in causes if isinstance(cause, errors.HfHubHTTPError)), None
+        )
         if status:
-            why = f"the hub answered {status}"
+            reason = f"the hub answered {status}"
         elif isinstance(error, errors.HFValidationError):
-            why = "that is not a name on the hub"
+            reason = "that is not a name on the hub"
         elif isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-            why = describe(error)
+            reason = describe(error)
         else:
-            why = "the hub cannot be reached"
-        raise ModelError(f"Cannot download {repository}: {why}.") from error
+            reason = "the hub cannot be reached"
+        raise ModelError(f"Cannot download {repository}: {reason}.") from error
 
 
-def files_of(repository: str) -> list[str]:
-    with _explained(repository):
+def list_files(repository: str) -> list[str]:
+    with _explain_hub_errors(repository):
         from huggingface_hub import HfApi
 
-        return [each.rfilename for each in HfApi().model_info(repository, timeout=20).siblings or ()]
+        return [file.rfilename for file in HfApi().model_info(repository, timeout=20).siblings or ()]
 
 
 def fetch(repository: str, names: Sequence[str], listener: Listener) -> Path:
-    """The folder that holds the files. A download that was cut off carries on."""
+    """Download the files that are missing and return their folder. An interrupted download resumes."""
     folder = folder_of(repository)
-    if not (missing := [name for name in names if not (folder / name).is_file()]):
+    missing = [name for name in names if not (folder / name).is_file()]
+    if not missing:
         return folder
-    with _explained(repository):
+    with _explain_hub_errors(repository):
         from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         sizes = [get_hf_file_metadata(hf_hub_url(repository, name), timeout=20).size or 0 for name in missing]
         folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(folder).free < (total := sum(sizes)):
+        total = sum(sizes)
+        if shutil.disk_usage(folder).free < total:
             raise ModelError(f"Cannot download {repository}: it needs {size_text(total)} free in {folder}.")
         listener(Notice(f"Downloading {repository} ({size_text(total)}), once, into {folder.parent}."))
         for index, name in enumerate(missing):
-            bar = _bar(listener, repository, sum(sizes[:index]), total)
+            bar = _progress_bar_class(listener, repository, sum(sizes[:index]), total)
             hf_hub_download(repository, name, local_dir=folder, tqdm_class=bar)
         listener(Progress(repository, total, total, in_bytes=True))
     return folder
 
 
-def _bar(listener: Listener, label: str, before: int, total: int) -> Any:
+def _progress_bar_class(listener: Listener, label: str, before: int, total: int) -> Any:
+    """Return a tqdm class that reports to the listener instead of drawing. `before` is the bytes already done."""
     from huggingface_hub.utils.tqdm import tqdm
 
     reported = 0

@@ -22,8 +22,8 @@ _HYPERPARAMETERS = {
 }
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """The format is an 8-byte length, a JSON table of that length, then the data."""
+def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield the tensors of a safetensors file: an 8-byte length, a JSON table of that length, then the data."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         table = json.loads(file.read(length))
@@ -40,25 +40,27 @@ def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
 
 
 def _pair_order(rows: int, head_size: int) -> NDArray[np.int64]:
-    """llama.cpp rotates neighbouring rows together, where the checkpoint pairs row i with row i + half a head."""
+    """Return the row order for llama.cpp, which pairs neighbours. The checkpoint pairs rows half a head apart."""
     row = np.arange(rows)
     within = row % head_size
     return row - within + within // 2 + within % 2 * (head_size // 2)
 
 
-def _describe_tokens(writer: Any, tokenizer: dict[str, Any], chat: dict[str, Any]) -> None:
-    numbers: dict[str, int] = tokenizer["model"]["vocab"]
-    control = {each["id"] for each in tokenizer["added_tokens"] if each["special"]}
-    kinds = [gguf.TokenType.CONTROL if number in control else gguf.TokenType.NORMAL for number in range(len(numbers))]
+def _write_tokenizer(writer: Any, tokenizer: dict[str, Any], chat: dict[str, Any]) -> None:
+    token_ids: dict[str, int] = tokenizer["model"]["vocab"]
+    control = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = [
+        gguf.TokenType.CONTROL if token_id in control else gguf.TokenType.NORMAL for token_id in range(len(token_ids))
+    ]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list([token for token, _ in sorted(numbers.items(), key=lambda pair: pair[1])])
+    writer.add_token_list([token for token, _ in sorted(token_ids.items(), key=lambda pair: pair[1])])
     writer.add_token_types(kinds)
     writer.add_token_merges(
-        [each if isinstance(each, str) else " ".join(each) for each in tokenizer["model"]["merges"]]
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
     )
-    writer.add_bos_token_id(numbers[chat["bos_token"]])
-    writer.add_eos_token_id(numbers[chat["eos_token"]])
+    writer.add_bos_token_id(token_ids[chat["bos_token"]])
+    writer.add_eos_token_id(token_ids[chat["eos_token"]])
     writer.add_add_bos_token(False)
     writer.add_chat_template(chat["chat_template"])
 
@@ -72,9 +74,9 @@ def convert(checkpoint: Path, target: Path) -> None:
         for key, setter in _HYPERPARAMETERS.items():
             getattr(writer, setter)(config[key])
         writer.add_rope_dimension_count(head_size)
-        _describe_tokens(writer, tokenizer, chat)
+        _write_tokenizer(writer, tokenizer, chat)
         naming = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-        for name, values in _tensors(checkpoint / CHECKPOINT_FILES[3]):
+        for name, values in _read_tensors(checkpoint / CHECKPOINT_FILES[3]):
             if ".q_proj." in name or ".k_proj." in name:
                 values = values[_pair_order(len(values), head_size)]
             kind = gguf.GGMLQuantizationType.Q8_0 if values.ndim > 1 else gguf.GGMLQuantizationType.F32

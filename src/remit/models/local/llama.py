@@ -1,4 +1,4 @@
-"""llama.cpp inside this process. It is spoken to like any other server, on a loopback port with a random key."""
+"""Run llama.cpp inside this process, as an ordinary server on a loopback port with a random key."""
 
 import json
 import secrets
@@ -22,7 +22,7 @@ WINDOW = 16_384
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _LlamaServer:
     server: object  # it stops when the last reference goes
     url: str
     key: str
@@ -30,11 +30,11 @@ class _Loaded:
     calls_tools: bool
 
 
-_loaded: dict[tuple[Path, int, int | None], _Loaded] = {}
-_loading = threading.Lock()
+_servers: dict[tuple[Path, int, int | None], _LlamaServer] = {}
+_load_lock = threading.Lock()
 
 
-def _load(path: Path, window: int, threads: int | None) -> _Loaded:
+def _start_server(path: Path, window: int, threads: int | None) -> _LlamaServer:
     try:
         import xllamacpp
     except ImportError as error:
@@ -42,60 +42,73 @@ def _load(path: Path, window: int, threads: int | None) -> _Loaded:
 
     key = secrets.token_urlsafe(24)
     options = xllamacpp.CommonParams()
-    options.model.path, options.n_ctx, options.n_parallel = str(path), window, 1
-    options.api_keys, options.ui, options.endpoint_slots, options.verbosity = [key], False, False, -1
+    options.model.path = str(path)
+    options.n_ctx = window
+    options.n_parallel = 1
+    options.api_keys = [key]
+    options.ui = False
+    options.endpoint_slots = False
+    options.verbosity = -1
     if threads:
         options.cpuparams.n_threads = options.cpuparams_batch.n_threads = threads
     try:
         server = xllamacpp.Server(options)
     except (RuntimeError, ValueError) as error:
         raise ModelError(f"llama.cpp cannot load {path}. It may be damaged, or too large for this machine.") from error
-    asking = Request(f"{server.listening_address}/props", headers={"Authorization": f"Bearer {key}"})
-    with build_opener(ProxyHandler({})).open(asking, timeout=30) as answer:
-        properties = json.load(answer)
+    request = Request(f"{server.listening_address}/props", headers={"Authorization": f"Bearer {key}"})
+    with build_opener(ProxyHandler({})).open(request, timeout=30) as response:
+        properties = json.load(response)
     calls_tools = bool(properties.get("chat_template_caps", {}).get("supports_tools"))
     window = properties["default_generation_settings"]["n_ctx"]
-    return _Loaded(server, f"{server.listening_address}/v1", key, window, calls_tools)
+    return _LlamaServer(server, f"{server.listening_address}/v1", key, window, calls_tools)
 
 
 class EmbeddedModel:
+    """A GGUF model that is loaded on first use, and then called like a remote one."""
+
     def __init__(self, endpoint: Endpoint, options: ModelOptions, layout: Layout) -> None:
         self.name = endpoint.name
-        self._endpoint, self._options, self._layout = endpoint, options, layout
-        self._served: RemoteModel | None = None
+        self._endpoint = endpoint
+        self._options = options
+        self._layout = layout
+        self._remote: RemoteModel | None = None
 
     def _start(self, listener: Listener) -> RemoteModel:
-        with _loading:
-            place = (
-                weights.locate(self._endpoint.model, listener),
-                self._options.window or WINDOW,
-                self._options.threads,
-            )
-            loaded = _loaded[place] = _loaded.get(place) or _load(*place)
-        # Without calls of its own a model is small, and left alone it wanders and does not stop.
-        cautious = {"tool_calls": "schema", "temperature": 0.0, "max_output": 600}
-        chosen = {name: value for name, value in self._options if value is not None}
-        settled = ({} if loaded.calls_tools else cautious) | chosen | {"window": loaded.window, "images": False}
-        endpoint = replace(self._endpoint, model=place[0].stem, base_url=loaded.url, api_key=loaded.key)
-        return RemoteModel(endpoint, ModelOptions().model_copy(update=settled), self._layout)
+        with _load_lock:
+            path = weights.locate(self._endpoint.model, listener)
+            key = (path, self._options.window or WINDOW, self._options.threads)
+            if key not in _servers:
+                _servers[key] = _start_server(*key)
+            server = _servers[key]
+        options: dict[str, object] = {}
+        if not server.calls_tools:
+            # A model without native tool calls is a small one, which wanders and does not stop unless constrained.
+            options |= {"tool_calls": "schema", "temperature": 0.0, "max_output": 600}
+        options |= {name: value for name, value in self._options if value is not None}
+        options |= {"window": server.window, "images": False}
+        endpoint = replace(self._endpoint, model=path.stem, base_url=server.url, api_key=server.key)
+        return RemoteModel(endpoint, ModelOptions().model_copy(update=options), self._layout)
 
-    async def _started(self, listener: Listener) -> RemoteModel:
-        self._served = self._served or await threads.in_thread(lambda: self._start(listener))
-        return self._served
+    async def _ensure_started(self, listener: Listener) -> RemoteModel:
+        if self._remote is None:
+            self._remote = await threads.in_thread(lambda: self._start(listener))
+        return self._remote
 
     async def window(self, listener: Listener) -> int:
-        return await (await self._started(listener)).window(listener)
+        remote = await self._ensure_started(listener)
+        return await remote.window(listener)
 
     @property
     def suggestible(self) -> bool:
-        return bool(self._served and self._served.suggestible)
+        return bool(self._remote and self._remote.suggestible)
 
     def cost(self, usage: Usage) -> float | None:
         return 0.0
 
     async def reply(self, view: View, listener: Listener) -> Reply:
-        return await (await self._started(listener)).reply(view, listener)
+        remote = await self._ensure_started(listener)
+        return await remote.reply(view, listener)
 
     async def close(self) -> None:
-        if self._served:
-            await self._served.close()
+        if self._remote:
+            await self._remote.close()
