@@ -26,7 +26,7 @@ from remit.core.updates import ignore
 from remit.core.view import Message, View
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, splits, subjects
-from remit.evolve.scoring import bench
+from remit.evolve.scoring import open_scorer
 from remit.runtime.run_setup import RunOptions
 
 Row = dict[str, Any]
@@ -119,7 +119,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
     print(json.dumps(figures), file=sys.stderr)
 
     async def others(context: RunContext) -> None:
-        async with bench(context, suite, opener_for(runtime, model), 1) as trials:
+        async with open_scorer(context, suite, opener_for(runtime, model), 1) as trials:
 
             async def score(text: str, some: Sequence[cases.Case]) -> list[ev.CaseEvaluated]:
                 return await trials.graded({trials.inside(subject.target): subject.with_body(text)}, some)

@@ -40,7 +40,7 @@ async def evolve(seed: int, count: int, harmful: float, gated: bool) -> tuple[bo
     search = Search(Version("Do it."), split([Case(input=e) for e in ease]), score, propose, seed=seed, gated=gated)
     await search.run()
     changed, finding = search.best != search.base, await search.test()
-    accepted = bool(finding and finding.convinces()) if gated else changed
+    accepted = bool(finding and finding.is_significant()) if gated else changed
     return changed, accepted, fmean(odds(search.best if accepted else search.base, case) for case in ease)
 
 

@@ -6,9 +6,9 @@ from remit.core.events import CaseEvaluated
 from remit.core.patch import Change
 from remit.evolve import confidence, splits
 from remit.evolve.cases import Case
-from remit.evolve.optimizer import Reflection, Seen
-from remit.evolve.proposers import by_confusions
-from remit.evolve.versions import applied, edit_budget
+from remit.evolve.optimizer import Example, Reflection
+from remit.evolve.proposers import propose_examples
+from remit.evolve.versions import apply_change, edit_budget
 
 
 async def test_edits_that_cannot_help_are_hardly_ever_accepted_and_do_harm_without_the_gate():
@@ -29,21 +29,21 @@ def test_adding_cases_never_holds_out_one_that_was_learnt_from():
 def test_the_statistics_match_the_textbooks():
     assert [round(each, 3) for each in confidence.interval(0.5, 100)] == [0.404, 0.596]
     assert confidence.paired([0] * 8 + [1] * 5, [1] * 8 + [0, 0, 1, 1, 1]) == (8, 2, 56 / 1024)
-    assert confidence.fall([True] * 4, [False] * 4) == 1 / 70
+    assert confidence.regression_p_value([True] * 4, [False] * 4) == 1 / 70
 
 
 def test_an_edit_names_one_place_and_is_small():
     text = "- One.\n- Two.\n- Two."
-    assert applied(text, Change(op="DELETE", old="One.")) == "- Two.\n- Two."
-    assert applied(text, Change(op="ADD", old="One", new="- Half.")) == "- One.\n- Half.\n- Two.\n- Two."
+    assert apply_change(text, Change(op="DELETE", old="One.")) == "- Two.\n- Two."
+    assert apply_change(text, Change(op="ADD", old="One", new="- Half.")) == "- One.\n- Half.\n- Two.\n- Two."
     for old, new in (("Two.", "2"), ("Three.", "3"), ("One.", "x" * 601), ("One.", "a\n---\ntools: [shell]")):
-        assert applied(text, Change(op="REPLACE", old=old, new=new)) is None
+        assert apply_change(text, Change(op="REPLACE", old=old, new=new)) is None
     assert [edit_budget(8, step, 5) for step in range(5)] == [8, 7, 5, 3, 2]
 
 
 async def test_examples_go_to_the_commonest_confusions_in_the_form_of_the_answers():
     missed = [("a lime", "green"), ("a big lime", "green"), ("a plum", "purple")]
     for said, form in (("red", "green"), ('"red"', '"green"')):
-        failures = [Seen(text, wanted, CaseEvaluated(key="", score=0, answer=said)) for text, wanted in missed]
-        first, second, _ = await by_confusions(Reflection("", "", failures, [], 3, []))
+        failures = [Example(text, wanted, CaseEvaluated(key="", score=0, answer=said)) for text, wanted in missed]
+        first, second, _ = await propose_examples(Reflection("", "", failures, [], 3, []))
         assert first.new == f"\nRequest: a lime\nAnswer: {form}" and "plum" in second.new

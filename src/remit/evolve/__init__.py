@@ -1,1 +1,1 @@
-"""Cases, evaluation, and changes to skills and agents that rest on evidence."""
+"""Test skills and agents on cases, and improve them when the evidence supports it."""

@@ -1,8 +1,8 @@
-"""Why each part of a file is there, worked out from the patches and the runs that changed it."""
+"""Work out why each part of a file is there, from the patches and runs that changed it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -19,6 +19,8 @@ from remit.store.journal.journal import Journal
 
 @dataclass(frozen=True)
 class Origin:
+    """Who wrote some lines, and why."""
+
     by: str  # "you", "patch ID" or "run ID"
     why: str = ""
     time: datetime | None = None
@@ -30,7 +32,9 @@ BY_HAND = Origin("you")
 
 
 @dataclass(frozen=True)
-class Part:
+class BlameBlock:
+    """Consecutive lines that have the same origin."""
+
     first: int  # line, from 1
     lines: tuple[str, ...]
     origin: Origin
@@ -38,95 +42,129 @@ class Part:
 
 @dataclass(frozen=True)
 class Palimpsest:
-    parts: list[Part]
+    """A file's history: where its lines came from, and which were removed."""
+
+    parts: list[BlameBlock]
     patches: list[Proposal]  # oldest first, whatever became of them
     gone: list[tuple[str, Origin]]  # lines that were taken out, each with who did that
     vouched: list[str]  # its lines as the owner last had them, before any change that they have not seen
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Revision:
+    """One recorded change of the file, between two stored versions."""
+
     before: str | None
     after: str | None
     origin: Origin
     reasons: dict[str, str]
 
 
-def _turns(stores: Stores, journal: Journal, path: Path, patches: list[Proposal]) -> Iterator[_Turn]:
+def _revisions(journal: Journal, path: Path, patches: list[Proposal]) -> Iterator[_Revision]:
+    """Yield the changes that accepted patches and runs made to the file."""
     for proposal in patches:
-        place = [part.target for part in proposal.patch.parts].index(str(path))
+        patch = proposal.patch
+        index = [part.target for part in patch.parts].index(str(path))
         for event in journal.latest("settled", "id", proposal.id):
-            if isinstance(settled := event.payload, ev.PatchResolved) and settled.status == "accepted":
-                patch, seen = proposal.patch, settled.by == OWNER
+            resolved = event.payload
+            if isinstance(resolved, ev.PatchResolved) and resolved.status == "accepted":
+                seen = resolved.by == OWNER
                 origin = Origin(f"patch {proposal.id}", patch.hypothesis, event.time, proposal.trust, seen)
-                yield _Turn(*settled.versions[place], origin, patch.reasons)
+                yield _Revision(*resolved.versions[index], origin, patch.reasons)
     for event in journal.naming(str(path), "changed"):
-        if isinstance(change := event.payload, ev.Changed) and (started := journal.started(change.by or event.run)):
-            origin = Origin(f"run {change.by or event.run}", started.contract.intent, event.time, event.trust, False)
-            yield _Turn(change.before, change.after, origin, {})
+        change = event.payload
+        if not isinstance(change, ev.Changed):
+            continue
+        run_id = change.by or event.run
+        started = journal.started(run_id)
+        if started:
+            origin = Origin(f"run {run_id}", started.contract.intent, event.time, event.trust, seen=False)
+            yield _Revision(change.before, change.after, origin, {})
+
+
+class _LineTracker:
+    """Follows a file from version to version, and keeps the origin of each line."""
+
+    def __init__(self) -> None:
+        self.lines: list[tuple[str, Origin]] = []
+        self.removed: dict[str, Origin] = {}
+        self.last_seen_by_owner: list[str] = []
+        self._earlier_origins: dict[str, Origin] = {}
+
+    def move_to(self, data: bytes | None, origin: Origin, reasons: dict[str, str]) -> None:
+        new_lines = lines_of(data)
+        matcher = SequenceMatcher(None, [line for line, _ in self.lines], new_lines, autojunk=len(new_lines) > 2000)
+        result = []
+        for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+            if tag == "equal":
+                result += self.lines[old_start:old_end]
+                continue
+            if origin.seen:
+                self.last_seen_by_owner = new_lines
+            self.removed.update({line: origin for line, _ in self.lines[old_start:old_end] if line.strip()})
+            for line in new_lines[new_start:new_end]:
+                line_origin = replace(origin, why=reasons.get(line.strip(), origin.why))
+                if origin is BY_HAND and line.strip():  # a line that the owner moved or restored keeps its origin
+                    line_origin = self._earlier_origins.get(line, line_origin)
+                result.append((line, line_origin))
+        self.lines = result
+        self._earlier_origins.update(result)
+
+    def blocks(self) -> list[BlameBlock]:
+        numbered = [(number, origin) for number, (line, origin) in enumerate(self.lines, 1) if line.strip()]
+        blocks = []
+        for origin, group in groupby(numbered, key=lambda pair: pair[1]):
+            numbers = [number for number, _ in group]
+            first, last = numbers[0], numbers[-1]
+            blocks.append(BlameBlock(first, tuple(line for line, _ in self.lines[first - 1 : last]), origin))
+        return blocks
 
 
 def read(stores: Stores, journal: Journal, path: Path) -> Palimpsest:
-    """What lies between two recorded changes is the owner's: an edit by hand, an undo or a revert."""
+    """Return the file's history. Any difference between two recorded changes is the owner's edit, undo or revert."""
     patches = stores.patches.to(path)
-    held, gone, known, vouched = list[tuple[str, Origin]](), dict[str, Origin](), dict[str, Origin](), list[str]()
-
-    def move_to(data: bytes | None, origin: Origin, reasons: dict[str, str]) -> None:
-        nonlocal held, vouched
-        new, result = lines_of(data), []
-        for tag, i, j, k, m in SequenceMatcher(None, [line for line, _ in held], new, len(new) > 2000).get_opcodes():
-            if tag == "equal":
-                result += held[i:j]
-                continue
-            vouched = new if origin.seen else vouched
-            gone.update({line: origin for line, _ in held[i:j] if line.strip()})
-            for line in new[k:m]:
-                own = Origin(origin.by, reasons.get(line.strip(), origin.why), origin.time, origin.trust, origin.seen)
-                result.append((line, known.get(line, own) if origin is BY_HAND and line.strip() else own))
-        known.update(held := result)
-
-    for turn in sorted(_turns(stores, journal, path, patches), key=lambda each: str(each.origin.time)):
-        before, after = (version and stores.history.get(version) for version in (turn.before, turn.after))
-        with suppress(RemitError):  # it was not text then
-            if (before is None) == (turn.before is None) and (after is None) == (turn.after is None):  # else erased
-                move_to(before or None, BY_HAND, {})
-                move_to(after or None, turn.origin, turn.reasons)
-    move_to(path.read_bytes() if path.is_file() else None, BY_HAND, {})
-    numbered = [(number, line, origin) for number, (line, origin) in enumerate(held, 1) if line.strip()]
-    groups = ((origin, list(lines)) for origin, lines in groupby(numbered, key=lambda each: each[2]))
-    parts = [
-        Part(lines[0][0], tuple(line for line, _ in held[lines[0][0] - 1 : lines[-1][0]]), origin)
-        for origin, lines in groups
-    ]
-    present = {line for line, _ in held}
-    return Palimpsest(parts, patches, [each for each in gone.items() if each[0] not in present], vouched)
+    tracker = _LineTracker()
+    for revision in sorted(_revisions(journal, path, patches), key=lambda revision: str(revision.origin.time)):
+        before = stores.history.get(revision.before) if revision.before else None
+        after = stores.history.get(revision.after) if revision.after else None
+        was_erased = (revision.before and before is None) or (revision.after and after is None)
+        if not was_erased:
+            with suppress(RemitError):  # the file was not text then
+                tracker.move_to(before or None, BY_HAND, {})
+                tracker.move_to(after or None, revision.origin, revision.reasons)
+    tracker.move_to(path.read_bytes() if path.is_file() else None, BY_HAND, {})
+    present = {line for line, _ in tracker.lines}
+    gone = [(line, origin) for line, origin in tracker.removed.items() if line not in present]
+    return Palimpsest(tracker.blocks(), patches, gone, tracker.last_seen_by_owner)
 
 
-def for_the_evolver(found: Palimpsest, most: int = 20) -> str:
-    """Without the reasons of runs below MEDIUM."""
+def _shorten(text: str) -> str:
+    return " ".join(text.split())[:160]
 
-    def short(text: str) -> str:
-        return " ".join(text.split())[:160]
 
-    lines = [
-        f'- "{short(" ".join(part.lines))}": '
-        + (
-            "the owner wrote it"
-            if part.origin is BY_HAND
-            else short(part.origin.why) * (part.origin.trust >= Trust.MEDIUM)
-        )
-        for part in found.parts[-most:]
-    ]
-    lines += [f'- The owner took out: "{short(line)}"' for line, origin in found.gone if origin is BY_HAND][-most:]
-    for each in (
-        each for each in found.patches[-most:] if each.status in ("rejected", "reverted") and each.trust >= Trust.MEDIUM
-    ):
-        added = short(" ".join(line for edit in each.patch.edits for line in edit.lines))
-        lines.append(f'- The owner {each.status} "{added}". {short(each.verdict.note) if each.verdict else ""}'.strip())
+def describe_for_proposer(history: Palimpsest, most: int = 20) -> str:
+    """Describe the history for the model that proposes edits. Reasons of less than MEDIUM trust are left out."""
+    lines = []
+    for part in history.parts[-most:]:
+        if part.origin is BY_HAND:
+            reason = "the owner wrote it"
+        elif part.origin.trust >= Trust.MEDIUM:
+            reason = _shorten(part.origin.why)
+        else:
+            reason = ""
+        lines.append(f'- "{_shorten(" ".join(part.lines))}": {reason}')
+    removed_by_owner = [line for line, origin in history.gone if origin is BY_HAND]
+    lines += [f'- The owner took out: "{_shorten(line)}"' for line in removed_by_owner[-most:]]
+    for proposal in history.patches[-most:]:
+        if proposal.status in ("rejected", "reverted") and proposal.trust >= Trust.MEDIUM:
+            added = _shorten(" ".join(line for edit in proposal.patch.edits for line in edit.lines))
+            note = _shorten(proposal.verdict.note) if proposal.verdict else ""
+            lines.append(f'- The owner {proposal.status} "{added}". {note}'.strip())
     return "\n".join(lines)
 
 
-def drift(found: Palimpsest, new: bytes) -> float:
-    """The share of the lines that the owner last saw which this version no longer has."""
-    theirs, kept = [line for line in found.vouched if line.strip()], set(lines_of(new))
-    return sum(line not in kept for line in theirs) / len(theirs) if theirs else 0.0
+def drift(history: Palimpsest, new: bytes) -> float:
+    """Return the share of the lines that the owner last saw which the new version no longer has."""
+    seen = [line for line in history.vouched if line.strip()]
+    kept = set(lines_of(new))
+    return sum(line not in kept for line in seen) / len(seen) if seen else 0.0

@@ -1,4 +1,4 @@
-"""What experience says should be improved, made into a skill, or taken back."""
+"""Find, from recent runs, what should be improved, made into a skill or team, or reverted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,15 @@ from remit.store.fs.layout import Layout, real
 from remit.store.journal.journal import Journal
 from remit.tasks.planner import RECURRING, recurring
 
-DAYS = 90  # of experience
-ENOUGH = 3  # weight
-COMPARED = 30  # runs on either side of a change
+DAYS = 90  # how far back runs are looked at
+MIN_WEIGHT = 3  # of a subject's signs of trouble, for it to be nominated
+RUNS_COMPARED = 30  # runs on either side of a change
 
 
 @dataclass(frozen=True)
 class Nomination:
+    """A skill or agent that has had enough trouble to be worth improving."""
+
     subject: Subject
     signs: Counter[str]  # since it last evolved
     hindrance: str | None  # why it cannot evolve by itself now
@@ -44,7 +46,9 @@ class Nomination:
 
 
 @dataclass(frozen=True)
-class Fall:
+class Regression:
+    """A patch after which significantly fewer runs went well."""
+
     subject: Subject
     patch: str
     before: Sequence[bool]
@@ -60,6 +64,8 @@ class Fall:
 
 @dataclass
 class Life:
+    """The workspace's recent runs and patches, with the conclusions that can be drawn from them."""
+
     layout: Layout
     journal: Journal
     patches: Patches
@@ -74,7 +80,7 @@ class Life:
 
     @cached_property
     def outcomes(self) -> list[RunOutcome]:
-        return run_outcomes.since(self.journal, self.patches, self.now - timedelta(DAYS))
+        return run_outcomes.load_since(self.journal, self.patches, self.now - timedelta(DAYS))
 
     @cached_property
     def subjects(self) -> list[Subject]:
@@ -84,65 +90,83 @@ class Life:
     def proposals(self) -> list[Proposal]:
         return self.patches.all()
 
-    def _to(self, subject: Subject, status: str) -> list[Proposal]:
-        found = [each for each in self.proposals if each.status == status]
-        target = real(subject.target) if found else None
-        return [each for each in found if any(Path(part.target) == target for part in each.patch.parts)]
+    def _patches_to(self, subject: Subject, status: str) -> list[Proposal]:
+        proposals = [proposal for proposal in self.proposals if proposal.status == status]
+        if not proposals:
+            return []
+        target = real(subject.target)
+        return [proposal for proposal in proposals if any(Path(part.target) == target for part in proposal.patch.parts)]
 
     def nominations(self) -> list[Nomination]:
-        """The most troubled first."""
-        troubled, found = {key for each in self.outcomes if each.signs for key in each.subjects}, []
-        for subject in (each for each in self.subjects if each.key in troubled):
-            last = next((event.time for event in self.journal.latest("evolved", "subject", subject.key, 1)), None)
-            own = (e for e in self.outcomes if subject.key in e.subjects and not (last and e.run.updated < last))
-            signs = Counter(sign for each in own for sign in each.signs)
-            found.append(Nomination(subject, signs, self._hindrance(subject, last)))
-        return sorted((each for each in found if each.weight >= ENOUGH), key=lambda each: -each.weight)
+        """Return the subjects that are worth improving, the most troubled first."""
+        troubled = {key for outcome in self.outcomes if outcome.signs for key in outcome.subjects}
+        nominations = [self._nominate(subject) for subject in self.subjects if subject.key in troubled]
+        worthwhile = [nomination for nomination in nominations if nomination.weight >= MIN_WEIGHT]
+        return sorted(worthwhile, key=lambda nomination: -nomination.weight)
 
-    def _hindrance(self, subject: Subject, last: datetime | None) -> str | None:
+    def _nominate(self, subject: Subject) -> Nomination:
+        last_evolved = next((event.time for event in self.journal.latest("evolved", "subject", subject.key, 1)), None)
+        signs: Counter[str] = Counter()
+        for outcome in self.outcomes:
+            is_outdated = last_evolved and outcome.run.updated < last_evolved
+            if subject.key in outcome.subjects and not is_outdated:
+                signs.update(outcome.signs)
+        return Nomination(subject, signs, self._find_obstacle(subject, last_evolved))
+
+    def _find_obstacle(self, subject: Subject, last_evolved: datetime | None) -> str | None:
+        """Return why the subject cannot evolve by itself now, if there is a reason."""
         try:
-            thin = evolution.too_thin(cases.load(subject))
+            too_few_cases = evolution.too_thin(cases.load(subject))
         except RemitError:
             return f"its cases cannot be read (`remit cases {subject.name}`)"
-        if waiting := self._to(subject, "pending"):
+        waiting = self._patches_to(subject, "pending")
+        if waiting:
             return f"patch {waiting[-1].id} waits for you"
-        if last and self.now - last < timedelta(self.days_between):
-            return f"it was last tried on {last:%d %B}"
-        return "it needs more cases, from /good, /bad or `remit cases add RUN`" if thin else None
+        if last_evolved and self.now - last_evolved < timedelta(self.days_between):
+            return f"it was last tried on {last_evolved:%d %B}"
+        return "it needs more cases, from /good, /bad or `remit cases add RUN`" if too_few_cases else None
 
-    def falls(self) -> Iterator[Fall]:
-        """For the latest change to each skill and agent."""
+    def falls(self) -> Iterator[Regression]:
+        """Yield a regression for each skill or agent whose latest accepted patch made its runs worse."""
         for subject in self.subjects:
-            for proposal in self._to(subject, "accepted")[-1:]:
-                time = self.journal.latest("settled", "id", proposal.id, 1)[0].time
-                runs = [(e.run.started, e.went_well) for e in self.outcomes if subject.key in e.used]
-                before = [well for started, well in runs if started < time and well is not None][-COMPARED:]
-                after = [well for started, well in runs if started >= time and well is not None][:COMPARED]
-                if before and after and confidence.fall(before, after) <= SIGNIFICANT:
-                    yield Fall(subject, proposal.id, before, after)
+            for proposal in self._patches_to(subject, "accepted")[-1:]:
+                accepted_at = self.journal.latest("settled", "id", proposal.id, 1)[0].time
+                runs = [
+                    (outcome.run.started, outcome.went_well) for outcome in self.outcomes if subject.key in outcome.used
+                ]
+                before = [well for started, well in runs if started < accepted_at and well is not None][-RUNS_COMPARED:]
+                after = [well for started, well in runs if started >= accepted_at and well is not None][:RUNS_COMPARED]
+                if before and after and confidence.regression_p_value(before, after) <= SIGNIFICANT:
+                    yield Regression(subject, proposal.id, before, after)
 
     def procedures(self) -> Iterator[list[Run]]:
-        """Requests that were worded alike and took several calls with no skill, and that no patch has come of yet."""
-        cited = {each for proposal in self.proposals for each in proposal.patch.evidence[1:]}
-        runs = [
-            each.run
-            for each in self.outcomes
-            if each.went_well and not (each.point.skills or each.run.parent or each.run.contract.kind)
-            if each.run.trust >= Trust.MEDIUM and len(each.run.attempts) >= 2
-        ]
+        """Yield groups of similar requests that could become a skill.
+
+        Each took several calls and used no skill, and no patch has come of the group yet.
+        """
+        cited = {source for proposal in self.proposals for source in proposal.patch.evidence[1:]}
+        runs = []
+        for outcome in self.outcomes:
+            run = outcome.run
+            is_plain_request = not (outcome.checkpoint.skills or run.parent or run.contract.kind)
+            if outcome.went_well and is_plain_request and run.trust >= Trust.MEDIUM and len(run.attempts) >= 2:
+                runs.append(run)
         groups = recurring(runs, lambda run: run.contract.intent)
         return (group for group in groups if cited.isdisjoint(f"run {run.id}" for run in group))
 
     def formations(self) -> Iterator[tuple[tuple[str, ...], list[Run]]]:
-        """Agents that have often been given parts of one request in one order, and that no team has come of yet."""
+        """Yield lists of agents that often shared a request in the same order and are not yet a team, with the runs."""
         groups = defaultdict(list)
-        for run in (each.run for each in self.outcomes if each.went_well and each.run.trust >= Trust.MEDIUM):
-            own = (each.call.id for each in run.attempts)  # a team's members are no calls of a model
-            slots = [slot for slot in own if slot in run.returns and run.contracts[slot].act.starts_a_run]
+        for outcome in self.outcomes:
+            run = outcome.run
+            if not outcome.went_well or run.trust < Trust.MEDIUM:
+                continue
+            call_ids = (state.call.id for state in run.attempts)  # a team starts its members without a model's call
+            slots = [slot for slot in call_ids if slot in run.returns and run.contracts[slot].act.starts_a_run]
             members = tuple(run.contracts[slot].agent or "" for slot in slots)
             if len(set(members)) > 1 and all(run.returns[slot].status is Status.DONE for slot in slots):
                 groups[members].append(run)
-        saved = {each.run for each in self.proposals if Path(each.patch.target).parent.name == "teams"}
+        saved = {proposal.run for proposal in self.proposals if Path(proposal.patch.target).parent.name == "teams"}
         for members, runs in groups.items():
             if len(runs) >= RECURRING and saved.isdisjoint(run.id for run in runs):
                 yield members, runs
@@ -151,8 +175,8 @@ class Life:
         return [*map(str, self.falls()), *self.lessons()]
 
     def lessons(self) -> list[str]:
-        """What has not been acted on, for an owner who may have left improving off."""
-        ways = (
+        """Return the suggestions that nobody has acted on, for an owner who may have turned improving off."""
+        skills = (
             f'You asked {len(group)} times for work like "{inline(group[-1].contract.intent, 80)}": '
             "`remit triggers run improve` would write a skill for it."
             for group in self.procedures()
@@ -162,4 +186,4 @@ class Life:
             f"`remit teams save {runs[-1].id} NAME` would keep that as a team."
             for members, runs in self.formations()
         )
-        return [*map(str, self.nominations()), *ways, *teams]
+        return [*map(str, self.nominations()), *skills, *teams]

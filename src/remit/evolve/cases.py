@@ -25,46 +25,55 @@ from remit.store.fs.layout import CONTROL
 
 Split = Literal["train", "validation", "test"]
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
-EARLIER = "the turn before"  # a document
-_NAMES = {
+PREVIOUS_TURN = "the turn before"  # the name of the document that holds the previous turn
+_COLUMN_ALIASES = {
     "input": ("input", "request", "text", "question", "prompt", "query"),
     "expected": ("expected", "expected_output", "expected_answer", "label", "answer", "output"),
     "checks": ("checks", "check"),
 }
-_SPLITS = {"val": "validation", "valid": "validation", "dev": "validation", "training": "train"}
+_SPLIT_ALIASES = {"val": "validation", "valid": "validation", "dev": "validation", "training": "train"}
 
 
-def _text(value: Any) -> Any:
+def _to_text(value: Any) -> Any:
     return value if isinstance(value, str) else as_text(value)
 
 
-def _inside(files: dict[str, str]) -> dict[str, str]:
+def _validate_paths(files: dict[str, str]) -> dict[str, str]:
     for name in files:
         parts = PurePosixPath(name.replace("\\", "/")).parts
-        if not parts or {"/", "..", *CONTROL} & {*map(str.lower, parts)} or ":" in name or "\0" in name:
+        has_forbidden_part = {"/", "..", *CONTROL} & {part.lower() for part in parts}
+        if not parts or has_forbidden_part or ":" in name or "\0" in name:
             raise ValueError(f'"{name}" is not a path in the workspace that a case may have')
     return files
 
 
+def _normalize_split(value: object) -> str:
+    name = str(value).strip().lower()
+    return _SPLIT_ALIASES.get(name, name)
+
+
 class Case(Record):
-    input: Annotated[str, BeforeValidator(_text), Field(pattern=r"\S")]
-    expected: Annotated[str, BeforeValidator(_text)] | None = None  # the whole answer, but for case and quotes
+    """One test of a skill or agent: a request, and what a good answer must satisfy."""
+
+    input: Annotated[str, BeforeValidator(_to_text), Field(pattern=r"\S")]
+    expected: Annotated[str, BeforeValidator(_to_text)] | None = None  # the whole answer, ignoring case and quotes
     checks: Checks = ()
-    files: Annotated[dict[str, str], AfterValidator(_inside)] = {}  # noqa: RUF012 (pydantic copies defaults)
+    files: Annotated[dict[str, str], AfterValidator(_validate_paths)] = {}  # noqa: RUF012 (pydantic copies defaults)
     documents: dict[str, str] = {}  # noqa: RUF012 (they go with the request)
     record: tuple[RecordedCall, ...] = ()
-    split: Annotated[Split, BeforeValidator(lambda s: _SPLITS.get(word := str(s).strip().lower(), word))] | None = None
-    id: Annotated[str, BeforeValidator(_text)] = ""
+    split: Annotated[Split, BeforeValidator(_normalize_split)] | None = None
+    id: Annotated[str, BeforeValidator(_to_text)] = ""
     trust: Level = Trust.HIGH  # at most
     place: str = ""  # its file and line
 
     @property
     def wording(self) -> str:
-        """The same for inputs that differ only in case, spacing and punctuation."""
+        """A hash of the input that ignores case, spacing and punctuation."""
         return fingerprint(re.findall(r"\w+|[^\w\s.,;:!?'\"\u2018-\u201f()]", self.input.casefold()))
 
     @property
     def essence(self) -> str:
+        """A hash of all that the run is given. Two cases with the same hash are duplicates."""
         return fingerprint(self.wording, self.files, self.documents)
 
     @property
@@ -77,117 +86,144 @@ class Case(Record):
 
 
 class SuiteSettings(ContractSpec):
-    """For all of a subject's cases."""
+    """Settings that apply to all of a subject's cases."""
 
-    agent: str | None = None  # that is given the skill
+    agent: str | None = None  # the agent that runs a skill's cases
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A subject with its cases, and the files that they came from."""
+
     subject: Subject
-    terms: SuiteSettings
+    settings: SuiteSettings
     cases: list[Case]
     files: list[Path]
-    repeated: int = 0  # cases that were left out, as they were there twice
+    repeated: int = 0  # how many duplicates were merged
 
 
 def files_of(subject: Subject) -> list[Path]:
-    folder, stem = subject.beside(""), subject.beside("").name.lower()
-    own = (each for each in folder.parent.glob("*") if each.stem.lower() == stem)
-    found = (*own, *(folder.glob("[!.~]*") if folder.is_dir() else ()))
-    return sorted(each for each in found if each.suffix.lower() in SUFFIXES and each.is_file())
+    """Return the subject's files of cases: those beside it, and those in its folder of cases."""
+    folder = subject.beside("")
+    paths = [path for path in folder.parent.glob("*") if path.stem.lower() == folder.name.lower()]
+    if folder.is_dir():
+        paths += folder.glob("[!.~]*")
+    return sorted(path for path in paths if path.suffix.lower() in SUFFIXES and path.is_file())
 
 
 def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) -> Suite:
-    """Unless they are to be `graded`, a case needs only its input."""
-    terms, files, kept, repeated = _terms(subject.beside(".yaml")), files_of(subject), dict[str, Case](), 0
-    for case in (case for path in (*files, *more) for case in read(path)):
-        if graded and not (case.checks or terms.checks or terms.output_schema or case.expected is not None):
-            raise UsageError(f"{case.place}: it has no `expected` and no `checks`, so it could not fail.")
-        if twin := kept.get(case.essence):
-            if twin.split and case.split and twin.split != case.split:
-                raise UsageError(f"{case.place}: this {case.split} case is also in {twin.split}, at {twin.place}.")
-            if None not in (twin.expected, case.expected) and not matches(twin.expected or "", case.expected or ""):
-                raise UsageError(f"{case.place}: {twin.place} has the same input, and expects something else.")
-            merged: dict[str, Any] = {
-                "split": twin.split or case.split,
-                "checks": (*twin.checks, *(c for c in case.checks if c not in twin.checks)),
-            }
-            merged |= {
-                "expected": case.expected if twin.expected is None else twin.expected,
-                "trust": min(twin.trust, case.trust),
-            }
-            case, repeated = twin.model_copy(update=merged), repeated + 1
-        kept[case.essence] = case
-    return Suite(subject, terms, list(kept.values()), files, repeated)
+    """Load the subject's cases and merge duplicates. If they are not to be `graded`, a case needs only its input."""
+    settings = _load_suite_settings(subject.beside(".yaml"))
+    files = files_of(subject)
+    unique: dict[str, Case] = {}
+    repeated = 0
+    for path in (*files, *more):
+        for case in read(path):
+            can_fail = case.checks or settings.checks or settings.output_schema or case.expected is not None
+            if graded and not can_fail:
+                raise UsageError(f"{case.place}: it has no `expected` and no `checks`, so it could not fail.")
+            if case.essence in unique:
+                case = _merge_duplicates(unique[case.essence], case)
+                repeated += 1
+            unique[case.essence] = case
+    return Suite(subject, settings, list(unique.values()), files, repeated)
 
 
-def _terms(path: Path) -> SuiteSettings:
+def _merge_duplicates(first: Case, second: Case) -> Case:
+    """Combine two cases with the same input. Raise UsageError if they disagree."""
+    if first.split and second.split and first.split != second.split:
+        raise UsageError(f"{second.place}: this {second.split} case is also in {first.split}, at {first.place}.")
+    if first.expected is not None and second.expected is not None and not matches(first.expected, second.expected):
+        raise UsageError(f"{second.place}: {first.place} has the same input, and expects something else.")
+    merged = {
+        "split": first.split or second.split,
+        "checks": (*first.checks, *(check for check in second.checks if check not in first.checks)),
+        "expected": second.expected if first.expected is None else first.expected,
+        "trust": min(first.trust, second.trust),
+    }
+    return first.model_copy(update=merged)
+
+
+def _load_suite_settings(path: Path) -> SuiteSettings:
     if not path.exists():
         return SuiteSettings()
     parsed = front_matter.parse(f"---\n{given_text(path, 'YAML').strip().strip('-').strip()}\n---\n")
     if parsed.warnings or parsed.body.strip():
         raise UsageError(f"{path}:1: it should be YAML, of keys with values.")
-    vet_clauses(terms := forms.filled(SuiteSettings, parsed.meta, path))
-    _unattended((*terms.pre, *terms.checks), str(path))
-    return terms
+    settings = forms.filled(SuiteSettings, parsed.meta, path)
+    vet_clauses(settings)
+    _reject_owner_checks((*settings.pre, *settings.checks), str(path))
+    return settings
 
 
-def _unattended(checks: Sequence[Check], place: str) -> None:
-    if any(each.kind == "owner" for each in checks):
+def _reject_owner_checks(checks: Sequence[Check], place: str) -> None:
+    if any(check.kind == "owner" for check in checks):
         raise UsageError(f"{place}: nobody is asked in a trial, so a case cannot have an owner check.")
 
 
 def read(path: Path) -> list[Case]:
-    cases, hint = [], 'a case is an object, as in {"input": "...", "expected": "..."}'
-    text, typed = given_text(path, "CSV or JSONL"), path.suffix.lower().startswith(".json")
-    for line, row in tables.objects(text, path, hint) if typed else _rows(text, path):
+    """Read the cases in one JSON, JSONL, CSV or TSV file."""
+    text = given_text(path, "CSV or JSONL")
+    is_json = path.suffix.lower().startswith(".json")
+    hint = 'a case is an object, as in {"input": "...", "expected": "..."}'
+    rows = tables.objects(text, path, hint) if is_json else _read_table(text, path)
+    cases = []
+    for line, row in rows:
         try:
-            vet_checks((case := forms.filled(Case, _canonical(row) | {"place": f"{path}:{line}"})).checks)
+            case = forms.filled(Case, _to_case_fields(row) | {"place": f"{path}:{line}"})
+            vet_checks(case.checks)
         except UsageError as error:
             raise UsageError(f"{path}:{line}: {error}") from error
-        _unattended(case.checks, case.place)
+        _reject_owner_checks(case.checks, case.place)
         cases.append(case)
     return cases
 
 
-def _canonical(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Other keys and columns are the owner's notes."""
-    given = {_key(name): value for name, value in row.items() if value not in (None, "")}
-    for name, others in _NAMES.items():
-        given |= {name: given[found]} if (found := next((each for each in others if each in given), None)) else {}
-    return {name: value for name, value in given.items() if name in Case.model_fields}
+def _to_case_fields(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Map a row's keys to the fields of a Case. Other keys are the owner's notes, and are dropped."""
+    values = {_normalize_key(name): value for name, value in row.items() if value not in (None, "")}
+    for name, aliases in _COLUMN_ALIASES.items():
+        alias = next((alias for alias in aliases if alias in values), None)
+        if alias:
+            values[name] = values[alias]
+    return {name: value for name, value in values.items() if name in Case.model_fields}
 
 
-def _key(name: str) -> str:
+def _normalize_key(name: str) -> str:
     return "_".join(name.lower().split())
 
 
-def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = tables.find(text, lambda row: {*map(_key, row)} & {*_NAMES["input"]})
+def _read_table(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    table = tables.find(text, lambda row: {*map(_normalize_key, row)} & {*_COLUMN_ALIASES["input"]})
     if text.strip() and not table:
         raise UsageError(f"{path}:1: there is no header row with a column `input`.")
     header, rows = table or ([], [])
-    for line, row in (each for each in rows if each[1] != header):
+    for line, row in rows:
+        if row == header:
+            continue
         if any(cell.strip() for cell in row[len(header) :]):
             raise UsageError(f"{path}:{line}: it has more cells than the header. Put a text with commas in quotes.")
-        cells: dict[str, Any] = {_key(name): cell.strip() for name, cell in zip(header, row, strict=False)}
+        cells: dict[str, Any] = {_normalize_key(name): cell.strip() for name, cell in zip(header, row, strict=False)}
         for name in {"checks", "check", "files", "documents", "record"} & set(cells):
-            if typed := re.fullmatch(r"(cel|command|exists|verifier): *(.*)", cells[name], re.S):
-                cells[name] = {typed[1]: typed[2]}
+            check = re.fullmatch(r"(cel|command|exists|verifier): *(.*)", cells[name], re.S)
+            if check:
+                cells[name] = {check[1]: check[2]}
             with suppress(ValueError, TypeError):
                 cells[name] = json.loads(cells[name])
         yield line, cells
 
 
-def bare(answer: str) -> str:
+def strip_answer(answer: str) -> str:
+    """Strip extra spaces, quotes, emphasis and the full stop from an answer."""
     return " ".join(answer.split()).strip("\"'`*\u201c\u201d. ")
 
 
 def matches(answer: str, expected: str) -> bool:
+    """Return whether the answer is the expected one, compared as JSON or else as bare text in any case."""
     with suppress(ValueError, RecursionError):
         if as_text(json.loads(answer, parse_int=float)) == as_text(json.loads(expected, parse_int=float)):
             return True
-        if isinstance(value := json.loads(answer), dict) and value == json.loads(expected):
+        value = json.loads(answer)
+        if isinstance(value, dict) and value == json.loads(expected):
             return True
-    return bare(answer).casefold() == bare(expected).casefold()
+    return strip_answer(answer).casefold() == strip_answer(expected).casefold()

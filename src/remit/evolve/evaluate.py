@@ -13,20 +13,22 @@ from remit.engine.changes.patches import Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import confidence
 from remit.evolve.cases import Case, Suite
-from remit.evolve.scoring import bench
+from remit.evolve.scoring import open_scorer
 from remit.evolve.trial import Opener
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The results of running a suite's cases."""
+
     suite: Suite
     run: str
     results: list[CaseEvaluated]  # one for each case; with the patch, if there is one
-    without: list[CaseEvaluated] | None = None  # the patch
+    without: list[CaseEvaluated] | None = None  # the results without the patch
 
     @property
     def score(self) -> float:
-        return fmean(each.score for each in self.results)
+        return fmean(result.score for result in self.results)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -34,53 +36,59 @@ class Evaluation:
 
     @property
     def usage(self) -> Usage:
-        return sum((each.usage for each in (*self.results, *(self.without or ()))), Usage())
+        return sum((result.usage for result in (*self.results, *(self.without or ()))), Usage())
 
     @property
     def comparison(self) -> tuple[float, int, int, float] | None:
-        """The score without the patch, the cases that it wins and loses, and the chance of its lead by luck."""
+        """The score without the patch, the cases won and lost with it, and the chance that the lead is luck."""
         if self.without is None:
             return None
-        before, after = ([each.score for each in side] for side in (self.without, self.results))
+        before = [result.score for result in self.without]
+        after = [result.score for result in self.results]
         won, lost, chance = confidence.paired(before, after)
-        return fmean(before), won, lost, chance if won >= lost else confidence.paired(after, before)[2]
+        if lost > won:
+            _, _, chance = confidence.paired(after, before)
+        return fmean(before), won, lost, chance
 
     @property
     def rows(self) -> list[tuple[Case, CaseEvaluated]]:
         return list(zip(self.suite.cases, self.results, strict=True))
 
     def junit(self) -> str:
-        def text(value: str) -> str:
-            return visible(value).replace("\ufffe", "").replace("\uffff", "")
-
-        name, failed = text(self.suite.subject.key), sum(each.score < 1 for each in self.results)
+        """Return the results as JUnit XML."""
+        name = _xml_safe(self.suite.subject.key)
+        failed = sum(result.score < 1 for result in self.results)
+        seconds = sum(result.seconds for result in self.results)
         totals = {"tests": str(len(self.results)), "failures": str(failed), "errors": "0"}
-        top = ElementTree.Element("testsuites", totals)
-        suite = ElementTree.SubElement(
-            top, "testsuite", totals, name=name, time=f"{sum(e.seconds for e in self.results):.3f}"
-        )
-        for case, tried in self.rows:
+        root = ElementTree.Element("testsuites", totals)
+        suite = ElementTree.SubElement(root, "testsuite", totals, name=name, time=f"{seconds:.3f}")
+        for case, result in self.rows:
             element = ElementTree.SubElement(
-                suite, "testcase", classname=name, name=text(case.name), time=f"{tried.seconds:.3f}"
+                suite, "testcase", classname=name, name=_xml_safe(case.name), time=f"{result.seconds:.3f}"
             )
-            if tried.score < 1:
-                expected = f"Expected: {case.expected}\n" * (case.expected is not None)
-                told = f"{case.place}\nInput: {case.input}\n{expected}Answer: {tried.answer}"
-                ElementTree.SubElement(element, "failure", message=text(tried.why)).text = text(told)
-        ElementTree.indent(top)
-        return str(ElementTree.tostring(top, "us-ascii", xml_declaration=True).decode())
+            if result.score < 1:
+                expected = "" if case.expected is None else f"Expected: {case.expected}\n"
+                failure = ElementTree.SubElement(element, "failure", message=_xml_safe(result.why))
+                failure.text = _xml_safe(f"{case.place}\nInput: {case.input}\n{expected}Answer: {result.answer}")
+        ElementTree.indent(root)
+        return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode())
+
+
+def _xml_safe(text: str) -> str:
+    return visible(text).replace("\ufffe", "").replace("\uffff", "")
 
 
 async def evaluate(
     context: RunContext, suite: Suite, opener: Opener, jobs: int, patch: Mapping[Path, Sides] | None
 ) -> Evaluation:
-    async with bench(context, suite, opener, jobs) as trials:
+    """Run the suite's cases. With a patch, run them both without and with it."""
+    async with open_scorer(context, suite, opener, jobs) as scorer:
         if not patch:
-            return Evaluation(suite, context.run.id, await trials.graded({}, suite.cases))
-        sides = []
-        for side, label in enumerate(("Without the patch", "With the patch")):
-            trials.label = label
-            sides.append(
-                await trials.graded({trials.inside(path): both[side] for path, both in patch.items()}, suite.cases)
-            )
-        return Evaluation(suite, context.run.id, sides[1], sides[0])
+            return Evaluation(suite, context.run.id, await scorer.run_cases({}, suite.cases))
+        scorer.label = "Without the patch"
+        old_files = {scorer.trial_path(path): old for path, (old, _) in patch.items()}
+        without_patch = await scorer.run_cases(old_files, suite.cases)
+        scorer.label = "With the patch"
+        new_files = {scorer.trial_path(path): new for path, (_, new) in patch.items()}
+        with_patch = await scorer.run_cases(new_files, suite.cases)
+        return Evaluation(suite, context.run.id, with_patch, without_patch)

@@ -1,4 +1,4 @@
-"""One evolution of a skill or an agent, from its cases to its patch."""
+"""Evolve one skill or agent: search for better text on its cases, then propose that as a patch."""
 
 import random
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,9 +22,9 @@ from remit.engine.run_context import RunContext
 from remit.engine.stores import Stores
 from remit.evolve import blame, cases, proposers, report, splits, subjects
 from remit.evolve.cases import Case, Suite
-from remit.evolve.genetic import Breeding
-from remit.evolve.optimizer import Finding, Proposer, Reflection, Search, Step
-from remit.evolve.scoring import Scorer, bench
+from remit.evolve.genetic import GeneticSearch
+from remit.evolve.optimizer import Comparison, Proposer, Reflection, Search, SearchStep
+from remit.evolve.scoring import Scorer, open_scorer
 from remit.evolve.subjects import Subject
 from remit.evolve.trial import Opener
 from remit.evolve.versions import LONGEST_EDIT, Variation, Version
@@ -32,15 +32,15 @@ from remit.store.config.settings import Count
 from remit.store.definitions.skills import MAX_DESCRIPTION
 from remit.store.fs.layout import Layout, real
 
-FEWEST = 4  # cases
-BY = "evidence"
+MIN_CASES = 4
+ACCEPTED_BY = "evidence"  # recorded as who accepted a patch that needed no review
 
 
 class Wishes(Record):
-    """What is left out is as the settings have it."""
+    """The options of one evolution. Those left as None come from the [evolve] settings."""
 
     proposer: Literal["model", "examples"] = "model"
-    description: bool = False  # tune that against retrieval, and not the body
+    description: bool = False  # tune the description for search, instead of the body
     population: Annotated[int, Field(ge=0, le=64)] = 0
     epochs: Count | None = None
     batch: Count | None = None
@@ -53,30 +53,40 @@ class Wishes(Record):
 
 
 def suite_for(layout: Layout, subject: Subject, wishes: Wishes) -> Suite:
+    """Load the cases to evolve on. To tune a description, each input becomes a search that should find the skill."""
     if wishes.description and (subject.kind != "skill" or wishes.population):
         raise UsageError("Only a skill's description can be tuned, and not with a population.")
     if not wishes.description:
         return cases.load(subject)
     suite = cases.load(subject, graded=False)
-    own = [Case(input=each.input, expected=subject.name, split=each.split, trust=each.trust) for each in suite.cases]
-    return Suite(subject, cases.SuiteSettings(), list({each.essence: each for each in own}.values()), suite.files)
+    retrieval_cases = [
+        Case(input=case.input, expected=subject.name, split=case.split, trust=case.trust) for case in suite.cases
+    ]
+    return Suite(
+        subject, cases.SuiteSettings(), list({case.essence: case for case in retrieval_cases}.values()), suite.files
+    )
 
 
 def too_thin(suite: Suite) -> str | None:
-    """Why there is no point in starting."""
-    parts, count = splits.split(suite.cases), len(suite.cases)
-    if count >= FEWEST and parts.train and parts.validation:
+    """Return a message for the owner if there are too few cases to start."""
+    parts = splits.split(suite.cases)
+    count = len(suite.cases)
+    if count >= MIN_CASES and parts.train and parts.validation:
         return None
-    has = counted(count, "case") + f" ({parts})" * (count >= FEWEST)
+    has = counted(count, "case")
+    if count >= MIN_CASES:
+        has += f" ({parts})"
     return (
         f"The evidence is too thin: {suite.subject.name} has {has}, so nothing was changed. "
-        f"It takes at least {FEWEST} to suggest a change, and about {6 * splits.ENOUGH} to accept one without you. "
+        f"It takes at least {MIN_CASES} to suggest a change, and about {6 * splits.MIN_HELD_OUT} to accept one without you. "
         f"Add some to {suite.subject.beside('.jsonl')}."
     )
 
 
 @dataclass
 class Evolution:
+    """One evolution of a subject. Scores and suggested edits are journaled, so running it again resumes it."""
+
     context: RunContext
     stores: Stores
     suite: Suite
@@ -86,192 +96,218 @@ class Evolution:
     _suggested: dict[str, tuple[Change, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._subject, self._journal = self.suite.subject, self.context.recorder.journal
-        self._key = self._subject.key + " description" * self.wishes.description
+        self._subject = self.suite.subject
+        self._journal = self.context.recorder.journal
+        self._key = f"{self._subject.key} description" if self.wishes.description else self._subject.key
         self._target = real(self._subject.target)
-        self._story = blame.read(self.stores, self._journal, self._target)
-        found = (each.payload for each in self._journal.latest("evolved", "subject", self._key, 50))
-        self._earlier = [each for each in found if isinstance(each, ev.Evolved)]
-        own = (each.payload for each in self._journal.events(self.context.run.id))
-        self._suggested = {each.key: each.changes for each in own if isinstance(each, ev.EditsSuggested)}
+        self._history = blame.read(self.stores, self._journal, self._target)
+        evolutions = (payload.payload for payload in self._journal.latest("evolved", "subject", self._key, 50))
+        self._earlier = [payload for payload in evolutions if isinstance(payload, ev.Evolved)]
+        this_run = (payload.payload for payload in self._journal.events(self.context.run.id))
+        self._suggested = {
+            payload.key: payload.changes for payload in this_run if isinstance(payload, ev.EditsSuggested)
+        }
 
-    def _file(self, text: str) -> bytes:
+    def _file_with(self, text: str) -> bytes:
         return self._subject.with_description(text) if self.wishes.description else self._subject.with_body(text)
 
     async def run(self) -> ev.Evolved:
-        context, wishes, subject = self.context, self.wishes, self._subject
-        chosen = context.settings.evolve.model_dump() | wishes.model_dump(exclude_none=True)
+        context = self.context
+        wishes = self.wishes
+        subject = self._subject
+        options = context.settings.evolve.model_dump() | wishes.model_dump(exclude_none=True)
         self._trust = min(map(context.trust_of, (subject.path, *self.suite.files)))
-        async with bench(context, self.suite, self.opener, 1 if wishes.description else chosen["jobs"]) as trials:
+        async with open_scorer(
+            context, self.suite, self.opener, 1 if wishes.description else options["jobs"]
+        ) as scorer:
 
-            async def score(version: Version, some: Sequence[Case]) -> list[ev.CaseEvaluated]:
-                files = {trials.inside(self._target): self._file(version.text)}
-                return await (
-                    trials.found(files, some) if wishes.description else trials.graded(files, some, version.variation)
-                )
+            async def score(version: Version, batch: Sequence[Case]) -> list[ev.CaseEvaluated]:
+                files = {scorer.trial_path(self._target): self._file_with(version.text)}
+                if wishes.description:
+                    return await scorer.search_cases(files, batch)
+                return await scorer.run_cases(files, batch, version.variation)
 
             search = Search(
                 Version(subject.description if wishes.description else subject.body),
-                await self._splits(trials),
+                await self._make_splits(scorer),
                 score,
-                self._proposer(),
-                **{name: chosen[name] for name in ("epochs", "batch", "edits", "seed", "gated")},
-                tokens=MAX_DESCRIPTION // 4 if wishes.description else chosen["tokens"],
-                at_once=chosen["jobs"],
-                rejected=[change for each in reversed(self._earlier[:5]) for change in each.rejected],
-                on_step=self._tell,
+                self._make_proposer(),
+                **{name: options[name] for name in ("epochs", "batch", "edits", "seed", "gated")},
+                tokens=MAX_DESCRIPTION // 4 if wishes.description else options["tokens"],
+                at_once=options["jobs"],
+                rejected=[change for evolution in reversed(self._earlier[:5]) for change in evolution.rejected],
+                on_step=self._announce_step,
             )
             inherited = len(search.rejected)
             context.listener(Notice(f"{subject.name}: {search.splits}."))
             await search.run()
             if wishes.population > 1:
-                await Breeding(search, wishes.population, self._nearby(trials)).run()
-            trials.label = "Untouched cases"
-            finding = await search.test()
-        return self._conclude(search, finding, tuple(search.rejected[inherited:]))
+                await GeneticSearch(search, wishes.population, self._make_nearby_search(scorer)).run()
+            scorer.label = "Untouched cases"
+            comparison = await search.test()
+        return self._conclude(search, comparison, tuple(search.rejected[inherited:]))
 
-    def _tell(self, step: Step) -> None:
-        self.context.listener(Notice(report.line(step)))
+    def _announce_step(self, step: SearchStep) -> None:
+        self.context.listener(Notice(report.describe_step(step)))
 
-    async def _splits(self, trials: Scorer) -> splits.Splits:
-        """A description must also not draw the requests of other skills, of which the nearest are tried."""
+    async def _make_splits(self, scorer: Scorer) -> splits.Splits:
+        """Split the cases. To tune a description, add other skills' requests, which must not find this skill."""
         own = splits.split(self.suite.cases)
         if not self.wishes.description:
             return own
-        layout, mine = trials.snapshot.layout, {each.essence for each in self.suite.cases}
-        finder, everyone = (
-            trials.snapshot.finder(layout.root),
-            {e.name: e for e in subjects.all_in(self.context.layout) if e.kind == "skill"},
-        )
-        await in_thread(lambda: finder.refresh(("skill",), ignore, patience=600))
-        hits = await in_thread(lambda: [finder.search(each.input, ("skill",), 5) for each in own.train[:10]])
-        rivals = dict.fromkeys(hit.item.name for row in zip(*hits, strict=False) for hit in row)
-        theirs = []
-        for name in [name for name in rivals if name != self._subject.name and name in everyone][:8]:
+        rival_cases = await self._rival_cases(scorer, own.train[:10])
+        even = [case for case in rival_cases if int(case.essence[-2:], 16) % 2 == 0]
+        odd = [case for case in rival_cases if int(case.essence[-2:], 16) % 2 == 1]
+        return splits.Splits(own.train, own.validation + even, own.test + odd, own.thin)
+
+    async def _rival_cases(self, scorer: Scorer, queries: list[Case]) -> list[Case]:
+        """Return a sample of the requests of the skills that a search for these queries also finds."""
+        searcher = scorer.snapshot.finder(scorer.snapshot.layout.root)
+        skills = {subject.name: subject for subject in subjects.all_in(self.context.layout) if subject.kind == "skill"}
+        await in_thread(lambda: searcher.refresh(("skill",), ignore, patience=600))
+        hits = await in_thread(lambda: [searcher.search(case.input, ("skill",), 5) for case in queries])
+        ranked_names = dict.fromkeys(hit.item.name for rank in zip(*hits, strict=False) for hit in rank)
+        rivals = [name for name in ranked_names if name != self._subject.name and name in skills]
+        requests = []
+        for name in rivals[:8]:
             try:
-                theirs += [Case(input=each.input) for each in cases.load(everyone[name], graded=False).cases]
+                requests += [Case(input=case.input) for case in cases.load(skills[name], graded=False).cases]
             except UsageError:
                 continue
-        theirs = list({each.essence: each for each in theirs if each.essence not in mine}.values())
-        theirs = random.Random(0).sample(theirs, min(len(theirs), 3 * len(mine)))
-        halves = [[each for each in theirs if int(each.essence[-2:], 16) % 2 == side] for side in (0, 1)]
-        return splits.Splits(own.train, own.validation + halves[0], own.test + halves[1], own.thin)
+        own = {case.essence for case in self.suite.cases}
+        unique = list({case.essence: case for case in requests if case.essence not in own}.values())
+        return random.Random(0).sample(unique, min(len(unique), 3 * len(own)))
 
-    def _proposer(self) -> Proposer:
-        subject, tuning = self._subject, self.wishes.description
+    def _make_proposer(self) -> Proposer:
+        """Return the chosen proposer, wrapped so that its suggestions are journaled and never asked for twice."""
+        subject = self._subject
+        tuning = self.wishes.description
         what = f"the {'searchable description' if tuning else 'text'} of the {subject.kind} {subject.name}"
-        ask: Proposer = proposers.by_missing_words if tuning else proposers.by_confusions
+        ask: Proposer = proposers.propose_missing_words if tuning else proposers.propose_examples
         if self.wishes.proposer == "model":
-            ask = proposers.ByModel(self.context, what, blame.for_the_evolver(self._story))
+            ask = proposers.ModelProposer(self.context, what, blame.describe_for_proposer(self._history))
 
-        async def propose(asked: Reflection) -> list[Change]:
-            self._trust = min([self._trust, *(each.tried.level for each in (*asked.failures, *asked.successes))])
-            if (key := fingerprint(self._key, asked.key, asked.text)[:24]) not in self._suggested:
-                self.context.recorder.record(made := ev.EditsSuggested(key=key, changes=tuple(await ask(asked))))
-                self._suggested[key] = made.changes
+        async def propose(reflection: Reflection) -> list[Change]:
+            shown = (*reflection.failures, *reflection.successes)
+            self._trust = min([self._trust, *(example.result.level for example in shown)])
+            key = fingerprint(self._key, reflection.key, reflection.text)[:24]
+            if key not in self._suggested:
+                suggested = ev.EditsSuggested(key=key, changes=tuple(await ask(reflection)))
+                self.context.recorder.record(suggested)
+                self._suggested[key] = suggested.changes
             return list(self._suggested[key])
 
         return propose
 
-    def _nearby(self, trials: Scorer) -> Callable[[str], Awaitable[Variation]]:
-        finder = trials.snapshot.finder(trials.snapshot.layout.root)
+    def _make_nearby_search(self, scorer: Scorer) -> Callable[[str], Awaitable[Variation]]:
+        """Return a function that finds the skills and passages of notes that match a request."""
+        searcher = scorer.snapshot.finder(scorer.snapshot.layout.root)
 
-        def look(request: str) -> Variation:
-            finder.refresh(("skill", "note"), ignore, patience=600)
-            skills, notes = (finder.search(request, (kind,), 3) for kind in ("skill", "note"))
+        def search(request: str) -> Variation:
+            searcher.refresh(("skill", "note"), ignore, patience=600)
+            skills, notes = (searcher.search(request, (kind,), 3) for kind in ("skill", "note"))
             usable = (hit.item for hit in notes if self.context.may_read(self.context.layout.root / hit.item.name))
             return Variation(
                 skills=tuple(hit.item.name for hit in skills if hit.item.name != self._subject.name),
                 context=tuple(item.body for item in usable if 0 < len(item.body) <= LONGEST_EDIT),
             )
 
-        return lambda request: in_thread(lambda: look(request))
+        return lambda request: in_thread(lambda: search(request))
 
-    def _doubts(self, search: Search, finding: Finding | None) -> list[str]:
-        """Why the owner must decide."""
-        settings, now = self.context.settings.evolve, self.context.now
-        looks = sum(each.tests == search.splits.tests for each in self._earlier)
-        unseen = (each for each in self._story.patches if each.verdict and each.verdict.by != OWNER)
-        doubts = {
-            f"the evidence is too thin ({search.splits})": search.splits.thin,
-            "its gain could be luck": not search.splits.thin and not (finding and finding.convinces(looks)),
-            "it was made without the gate": not search.gated,
-            "you asked to review it": self.wishes.review,
-            f"this file was changed without you in the last {settings.days_between:g} days": any(
-                now - each.time < timedelta(settings.days_between) for each in unseen
-            ),
-            "too little would be left of the text that you last saw": (
-                blame.drift(self._story, self._file(search.best.text)) > settings.drift
-            ),
-        }
-        return [doubt for doubt, holds in doubts.items() if holds]
+    def _reasons_for_review(self, search: Search, comparison: Comparison | None) -> list[str]:
+        """Return the reasons why the owner must decide on the patch. With none, it can be accepted at once."""
+        settings = self.context.settings.evolve
+        now = self.context.now
+        earlier_looks = sum(evolution.tests == search.splits.tests for evolution in self._earlier)
+        unreviewed = [patch for patch in self._history.patches if patch.verdict and patch.verdict.by != OWNER]
+        reasons = []
+        if search.splits.thin:
+            reasons.append(f"the evidence is too thin ({search.splits})")
+        elif not (comparison and comparison.is_significant(earlier_looks)):
+            reasons.append("its gain could be luck")
+        if not search.gated:
+            reasons.append("it was made without the gate")
+        if self.wishes.review:
+            reasons.append("you asked to review it")
+        if any(now - patch.time < timedelta(settings.days_between) for patch in unreviewed):
+            reasons.append(f"this file was changed without you in the last {settings.days_between:g} days")
+        if blame.drift(self._history, self._file_with(search.best.text)) > settings.drift:
+            reasons.append("too little would be left of the text that you last saw")
+        return reasons
 
-    def _conclude(self, search: Search, finding: Finding | None, rejected: tuple[Change, ...]) -> ev.Evolved:
-        context, patch, said = self.context, None, report.verdict(search, finding)
-        gained = search.best.text != search.base.text and (
-            not finding
-            or finding.after > finding.before
-            or not search.gated
-            or (search.splits.thin and finding.after == finding.before)
-        )
+    def _conclude(self, search: Search, comparison: Comparison | None, rejected: tuple[Change, ...]) -> ev.Evolved:
+        """Propose a patch if the search gained anything, write the report, and record the result."""
+        context = self.context
+        evidence = report.summarize(search, comparison)
+        patch = None
         verdict: Literal["accepted", "waiting", "unchanged"] = "unchanged"
-        if gained:
+        if _is_worth_proposing(search, comparison):
             try:
-                patch = self._propose(search, finding, said)
-                verdict, fate = self._settle(patch)
+                patch = self._propose_patch(search, comparison, evidence)
+                verdict, outcome = self._accept_if_safe(patch)
             except ToolError as error:
-                fate = f"It cannot be a patch: {error}."
+                outcome = f"It cannot be a patch: {error}."
         else:
-            fate = "Nothing was changed." + f" The evidence is thin ({search.splits})." * search.splits.thin
-        done = ev.Evolved(
+            outcome = "Nothing was changed."
+            if search.splits.thin:
+                outcome += f" The evidence is thin ({search.splits})."
+        evolved = ev.Evolved(
             subject=self._key,
             verdict=verdict,
             patch=patch,
-            tests=search.splits.tests if finding else "",
+            tests=search.splits.tests if comparison else "",
             curve=tuple((step.score, step.kept) for step in search.steps),
-            before=finding.before if finding else None,
-            after=finding.after if finding else None,
-            chance=finding.chance if finding else None,
+            before=comparison.before if comparison else None,
+            after=comparison.after if comparison else None,
+            chance=comparison.chance if comparison else None,
             rejected=rejected[-100:],
-            summary=f"{said} {fate}",
+            summary=f"{evidence} {outcome}",
         )
         diff = context.patches.diff(context.patches.get(patch), context.layout.root) if patch else ""
-        text = report.whole(self._key, context, search, done.summary, diff)
+        text = report.render(self._key, context, search, evolved.summary, diff)
         context.landing.deliver(
             context.recorder, self._key, {self.report: text.encode(errors="replace")}, min(self._trust, Trust.MEDIUM)
         )
-        context.recorder.record(done, durable=True)
-        return done
+        context.recorder.record(evolved, durable=True)
+        return evolved
 
     @property
     def report(self) -> Path:
         return report.path_for(self.context.layout, self._subject, self.context.run.id)
 
-    def _propose(self, search: Search, finding: Finding | None, said: str) -> str:
+    def _propose_patch(self, search: Search, comparison: Comparison | None, hypothesis: str) -> str:
         before = self._subject.data if self._subject.path == self._subject.target else None
-        reasons = {
-            line.strip(): each.why
-            for each in search.best.changes
-            for line in each.new.split("\n")
-            if line.strip() and each.why
-        }
+        reasons = {}
+        for change in search.best.changes:
+            if change.why:
+                reasons |= {line.strip(): change.why for line in change.new.split("\n") if line.strip()}
         return self.context.patches.propose_all(
             self.context.recorder,
-            {self._target: (before, self._file(search.best.text))},
+            {self._target: (before, self._file_with(search.best.text))},
             min(self._trust, self.context.run.trust),
-            said,
-            needs_owner=self._doubts(search, finding),
+            hypothesis,
+            needs_owner=self._reasons_for_review(search, comparison),
             reasons=reasons,
         )
 
-    def _settle(self, patch: str) -> tuple[Literal["accepted", "waiting"], str]:
+    def _accept_if_safe(self, patch: str) -> tuple[Literal["accepted", "waiting"], str]:
+        """Accept the patch unless it needs the owner. Return the verdict, and a sentence about it."""
         waits = f"Patch {patch} waits for you: "
-        if doubts := self.context.patches.get(patch).patch.needs_owner:
+        doubts = self.context.patches.get(patch).patch.needs_owner
+        if doubts:
             return "waiting", f"{waits}{'; '.join(doubts)}."
         if self._target.exists() and self._target.read_bytes() != self._subject.data:
             return "waiting", f"{waits}you edited the file meanwhile."
         try:
-            self.context.patches.accept(patch, BY)
+            self.context.patches.accept(patch, ACCEPTED_BY)
         except RemitError as error:
             return "waiting", f"{waits}{error}"
         return "accepted", f"Patch {patch} is accepted. `remit patches revert {patch}` takes it back."
+
+
+def _is_worth_proposing(search: Search, comparison: Comparison | None) -> bool:
+    if search.best.text == search.base.text:
+        return False
+    if not comparison or not search.gated:
+        return True
+    return comparison.after > comparison.before or (search.splits.thin and comparison.after == comparison.before)

@@ -1,4 +1,4 @@
-"""The three entropies, counted from the journal: of context, of binding and of evolution."""
+"""Count signs of wasted context, wrongly chosen tools and unstable or stale skills: the "three entropies"."""
 
 import re
 from collections import Counter
@@ -13,12 +13,14 @@ from remit.evolve.run_outcomes import RunOutcome
 from remit.store.fs.files import shown
 from remit.tools.find import NOTHING
 
-MOST_SKILLS = 3  # that one run has use for
-CHURN = 3  # changes to one file
+MAX_SKILLS_PER_RUN = 3
+CHURN = 3  # this many changes to one file count as churn
 
 
 @dataclass(frozen=True)
 class Measure:
+    """One count, such as 3 `of` 40 offers, with the names that occur most."""
+
     entropy: str
     name: str
     count: int
@@ -27,55 +29,79 @@ class Measure:
     commonest: list[tuple[str, int]]
 
 
-def _measure(entropy: str, name: str, found: Iterable[str], of: int, unit: str) -> Measure:
-    counts = Counter(found)
+def _tally(entropy: str, name: str, names: Iterable[str], of: int, unit: str) -> Measure:
+    counts = Counter(names)
     return Measure(entropy, name, counts.total(), of, unit, counts.most_common(3))
 
 
-def _offered(outcome: RunOutcome) -> set[tuple[str, str]]:
-    briefs = (each.payload for each in outcome.events if isinstance(each.payload, ev.ContextAdded))
-    pieces = (piece for each in briefs for piece in each.pieces if piece.name in ("skills offered", "tools offered"))
-    return {
-        (p.name.split("s ")[0], name) for p in pieces for name in re.findall(r"(?m)^- ([^\s(]+?):?(?=[\s(])", p.text)
-    }
+def _offered_items(outcome: RunOutcome) -> set[tuple[str, str]]:
+    """Return the kind and name of each skill and tool that the run was offered."""
+    items = set()
+    for event in outcome.events:
+        if not isinstance(event.payload, ev.ContextAdded):
+            continue
+        for part in event.payload.pieces:
+            if part.name in ("skills offered", "tools offered"):
+                kind = part.name.removesuffix("s offered")
+                items |= {(kind, name) for name in re.findall(r"(?m)^- ([^\s(]+?):?(?=[\s(])", part.text)}
+    return items
 
 
-def _chosen(outcome: RunOutcome) -> set[tuple[str, str]]:
-    return {each.result.item for each in outcome.run.attempts if each.result and each.result.item}
+def _used_items(outcome: RunOutcome) -> set[tuple[str, str]]:
+    return {state.result.item for state in outcome.run.attempts if state.result and state.result.item}
 
 
-def _of_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
-    pairs = [(_offered(each), _chosen(each), each) for each in outcomes]
-    unused = (name for offered, chosen, e in pairs for _, name in offered - chosen if name not in e.point.skills)
-    yield _measure("context", "loaded and unused", unused, sum(len(each[0]) for each in pairs), "offers")
-    finds = [(a.call, a.result) for e in outcomes for a in e.run.attempts if a.call.name == "find" and a.result]
-    missing = (str(call.arguments.get("query"))[:60] for call, result in finds if result.text == NOTHING)
-    yield _measure("context", "searched for and missing", missing, len(finds), "searches")
-    uses = sum(len(chosen) for _, chosen, _ in pairs)
-    first_turns = [each for each in pairs if not each[2].run.previous]  # a later one also has the earlier offers
-    missed = (name for offered, chosen, _ in first_turns for _, name in chosen - offered)
-    yield _measure("binding", "missed: used, and not offered", missed, sum(len(e[1]) for e in first_turns), "uses")
-    in_vain = [
-        e.payload.item[1] for o in outcomes for e in o.events if isinstance(e.payload, ev.Used) and not e.payload.served
+def _measure_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
+    offers = searches = uses = first_turn_uses = 0
+    unused, not_found, not_offered, did_not_serve, crowded = [], [], [], [], []
+    for outcome in outcomes:
+        offered = _offered_items(outcome)
+        used = _used_items(outcome)
+        offers += len(offered)
+        uses += len(used)
+        unused += [name for _, name in offered - used if name not in outcome.checkpoint.skills]
+        for state in outcome.run.attempts:
+            if state.call.name == "find" and state.result:
+                searches += 1
+                if state.result.text == NOTHING:
+                    not_found.append(str(state.call.arguments.get("query"))[:60])
+        if not outcome.run.previous:  # a later turn also has the offers of earlier ones
+            first_turn_uses += len(used)
+            not_offered += [name for _, name in used - offered]
+        for event in outcome.events:
+            if isinstance(event.payload, ev.Used) and not event.payload.served:
+                did_not_serve.append(event.payload.item[1])
+        if len(outcome.checkpoint.skills) > MAX_SKILLS_PER_RUN:
+            crowded.append(f"run {outcome.run.id}")
+    yield _tally("context", "loaded and unused", unused, offers, "offers")
+    yield _tally("context", "searched for and missing", not_found, searches, "searches")
+    yield _tally("binding", "missed: used, and not offered", not_offered, first_turn_uses, "uses")
+    yield _tally("binding", "wrong: chosen, and did not serve", did_not_serve, max(uses, len(did_not_serve)), "uses")
+    yield _tally("binding", f"too many: over {MAX_SKILLS_PER_RUN} skills", crowded, len(outcomes), "runs")
+
+
+def measures(experience: Life, days: int) -> list[Measure]:
+    """Return every measure, over the last `days` days."""
+    start = experience.now - timedelta(days)
+    root = experience.layout.root
+    outcomes = [outcome for outcome in experience.outcomes if outcome.run.updated >= start]
+    applied = [
+        proposal
+        for proposal in experience.proposals
+        if proposal.time >= start and proposal.status in ("accepted", "reverted")
+        if Path(proposal.patch.target).suffix == ".md"  # not a file of cases
     ]
-    yield _measure("binding", "wrong: chosen, and did not serve", in_vain, max(uses, len(in_vain)), "uses")
-    crowded = (f"run {each.run.id}" for each in outcomes if len(each.point.skills) > MOST_SKILLS)
-    yield _measure("binding", f"too many: over {MOST_SKILLS} skills", crowded, len(outcomes), "runs")
-
-
-def measures(life: Life, days: int) -> list[Measure]:
-    start, root = life.now - timedelta(days), life.layout.root
-    outcomes = [each for each in life.outcomes if each.run.updated >= start]
-    made = [each for each in life.proposals if each.time >= start and each.status in ("accepted", "reverted")]
-    made = [each for each in made if Path(each.patch.target).suffix == ".md"]  # not cases
-    targets = [shown(part.target, root) for each in made for part in each.patch.parts]
-    reverted = (shown(each.patch.target, root) for each in made if each.status == "reverted")
-    own, used = [e for e in life.subjects if e.path == e.target], {key for e in outcomes for key in e.used}
-    stale = (each.name for each in own if each.key not in used and each.path.stat().st_mtime < start.timestamp())
-    churned = (each for each in targets if targets.count(each) >= CHURN)
+    targets = [shown(part.target, root) for proposal in applied for part in proposal.patch.parts]
+    churned = (target for target in targets if targets.count(target) >= CHURN)
+    reverted = (shown(proposal.patch.target, root) for proposal in applied if proposal.status == "reverted")
+    own = [subject for subject in experience.subjects if subject.path == subject.target]
+    used = {key for outcome in outcomes for key in outcome.used}
+    stale = (
+        subject.name for subject in own if subject.key not in used and subject.path.stat().st_mtime < start.timestamp()
+    )
     return [
-        *_of_runs(outcomes),
-        _measure("evolution", f"churn: to files changed {CHURN} times or more", churned, len(targets), "changes"),
-        _measure("evolution", "reverted", reverted, len(made), "patches"),
-        _measure("evolution", "stale: neither used nor changed", stale, len(own), "skills and agents"),
+        *_measure_runs(outcomes),
+        _tally("evolution", f"churn: to files changed {CHURN} times or more", churned, len(targets), "changes"),
+        _tally("evolution", "reverted", reverted, len(applied), "patches"),
+        _tally("evolution", "stale: neither used nor changed", stale, len(own), "skills and agents"),
     ]

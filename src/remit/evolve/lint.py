@@ -1,4 +1,4 @@
-"""The maintainer: find what is twice there, at odds, broken, unused, too large, or cut in the wrong place."""
+"""Find skills and agents that are duplicated, contradictory, broken, unused, too large, or badly divided."""
 
 import re
 from collections import Counter, defaultdict
@@ -26,16 +26,18 @@ from remit.store.formats.merge import lines_of
 from remit.store.fs.files import shown
 from remit.store.fs.layout import CONVENTION_FILES, IDENTITY_FILES, real
 
-ALIKE = 0.8  # the share of their words that duplicates have in common
-TOGETHER = 5  # runs
-A_JOB = 3  # requests
-MOST_PATCHES = 10  # at a time
+MIN_SHARED_WORDS = 0.8  # the share of their words that duplicates have in common
+MIN_RUNS_TOGETHER = 5
+MIN_REQUESTS_PER_JOB = 3
+MAX_PATCHES = 10  # proposed at a time
 _NEGATIVE = re.compile(r"(?i)\b(never|do not|don.t|must not|should not|avoid)\b")
 _POSITIVE = re.compile(r"(?i)\b(always|must|should|do|you)\b")
 
 
 @dataclass
 class Finding:
+    """One problem, with the file changes that would fix it, if code can make them."""
+
     kind: str
     text: str
     remedy: str = ""  # what the patch does
@@ -45,153 +47,252 @@ class Finding:
 
 @dataclass
 class Maintainer:
-    life: Life
-    tokens: int  # of a skill
+    """Checks the workspace's skills, agents and notes for problems."""
+
+    experience: Life
+    tokens: int  # the most that a skill should have
 
     def __post_init__(self) -> None:
-        self._root = self.life.layout.root
-        self._uses = Counter(key for each in self.life.outcomes for key in each.used)
-        self._pairs = Counter(pair for e in self.life.outcomes for pair in combinations(sorted(e.point.skills), 2))
-        self._standing = [
-            path for name in (*IDENTITY_FILES, *CONVENTION_FILES) if (path := self._root / name).is_file()
-        ]
+        self._root = self.experience.layout.root
+        self._uses = Counter(key for outcome in self.experience.outcomes for key in outcome.used)
+        self._pairs: Counter[tuple[str, ...]] = Counter()  # how often two skills were used in one run
+        for outcome in self.experience.outcomes:
+            self._pairs.update(combinations(sorted(outcome.checkpoint.skills), 2))
+        paths = [self._root / name for name in (*IDENTITY_FILES, *CONVENTION_FILES)]
+        self._always_loaded = [path for path in paths if path.is_file()]
 
     @cached_property
     def _texts(self) -> dict[Path, str]:
-        """The workspace's Markdown, as far as it can be read."""
-        folders, found = ("skills", "agents", "teams", "contracts", "triggers", "memory"), {}
-        own = (each.path for each in self.life.subjects if each.path == each.target)
-        for path in (*self._standing, *own, *(path for name in folders for path in (self._root / name).rglob("*.md"))):
+        """The text of each of the workspace's Markdown files that can be read and parsed."""
+        paths = [
+            *self._always_loaded,
+            *(subject.path for subject in self.experience.subjects if subject.path == subject.target),
+        ]
+        for folder in ("skills", "agents", "teams", "contracts", "triggers", "memory"):
+            paths += (self._root / folder).rglob("*.md")
+        texts = {}
+        for path in paths:
             with suppress(OSError, RemitError):
-                front_matter.parse(text := "\n".join(lines_of(path.read_bytes())))
-                found[path] = text
-        return found
+                text = "\n".join(lines_of(path.read_bytes()))
+                front_matter.parse(text)
+                texts[path] = text
+        return texts
 
     @cached_property
-    def _warm(self) -> list[Subject]:
-        """The owner's own, that are still offered."""
-        cold = re.compile(r"(?mi)^(disable-model-invocation: *true|routable: *false)")
-        own = (each for each in self.life.subjects if each.path == each.target and each.path in self._texts)
-        return [each for each in own if not cold.search(self._texts[each.path]) and each.key != "agent:main"]
+    def _offered(self) -> list[Subject]:
+        """The owner's own skills and agents that are still offered to the model."""
+        not_offered = re.compile(r"(?mi)^(disable-model-invocation: *true|routable: *false)")
+        own = (
+            subject
+            for subject in self.experience.subjects
+            if subject.path == subject.target and subject.path in self._texts
+        )
+        return [
+            subject
+            for subject in own
+            if not not_offered.search(self._texts[subject.path]) and subject.key != "agent:main"
+        ]
 
-    def _is_named(self, subject: Subject) -> bool:
-        """By another file that steers, which would break without it."""
-        name, memory = re.compile(rf"(?<![\w-]){re.escape(subject.name)}(?![\w-])"), self.life.layout.memory
+    def _is_referenced(self, subject: Subject) -> bool:
+        """Return whether another file, outside memory, names the subject and would break without it."""
+        name = re.compile(rf"(?<![\w-]){re.escape(subject.name)}(?![\w-])")
+        memory = self.experience.layout.memory
         others = (text for path, text in self._texts.items() if path != subject.path and memory not in path.parents)
         return any(subject.name in text and name.search(text) for text in others)
 
     def findings(self) -> Iterator[Finding]:
-        """A file that is linked in may be another program's too, so it gets no patch."""
-        looks = (self._duplicates, self._inseparable, self._two_jobs, self._oversized, self._unused)
-        for each in (each for look in (*looks, self._broken_links, self._contradictions) for each in look()):
-            yield each if all(real(path) == path for path in each.files) else Finding(each.kind, each.text)
+        """Yield every problem. A file that is a symlink may be another program's too, so it gets no fix."""
+        checks = (
+            self._find_duplicates,
+            self._find_always_together,
+            self._find_two_jobs,
+            self._find_oversized,
+            self._find_unused,
+            self._find_broken_links,
+            self._find_contradictions,
+        )
+        for check in checks:
+            for finding in check():
+                is_linked = any(real(path) != path for path in finding.files)
+                yield Finding(finding.kind, finding.text) if is_linked else finding
 
-    def _merger(self, kind: str, said: str, *pair: Subject) -> Finding:
-        kept, other = sorted(pair, key=lambda e: (-self._uses[e.key], lint_fixes.is_alone(e), len(e.name), e.name))
-        remove, whole = lint_fixes.is_alone(other) and not self._is_named(other), kind == "together"
-        # Its text may point at its own files, and an agent's grant is not for code to merge.
-        safe = kept.kind == "skill" and (lint_fixes.is_alone(other) or not whole)
-        files = lint_fixes.merged(kept, other, whole=whole, remove=remove) if safe else {}
-        return Finding(kind, f"{kept.name} and {other.name} {said}.", f"Merge {other.name} into {kept.name}.", files)
+    def _merge_finding(self, kind: str, message: str, *pair: Subject) -> Finding:
+        """Return a finding that merges the less used of the two into the other."""
 
-    def _duplicates(self) -> Iterator[Finding]:
-        worded = sorted(((words_of(f"{e.description} {e.body}"), e) for e in self._warm), key=lambda pair: len(pair[0]))
-        for place, (words, one) in enumerate(worded):
-            for theirs, other in worded[place + 1 :]:
-                if len(words) < ALIKE * len(theirs):
+        def keep_first(subject: Subject) -> tuple[int, bool, int, str]:
+            return -self._uses[subject.key], lint_fixes.is_single_file(subject), len(subject.name), subject.name
+
+        kept, other = sorted(pair, key=keep_first)
+        remove = lint_fixes.is_single_file(other) and not self._is_referenced(other)
+        whole = kind == "together"
+        # A skill's text may point at its own files, and code must not merge the permissions of agents.
+        is_safe = kept.kind == "skill" and (lint_fixes.is_single_file(other) or not whole)
+        files = lint_fixes.merge(kept, other, whole=whole, remove=remove) if is_safe else {}
+        return Finding(kind, f"{kept.name} and {other.name} {message}.", f"Merge {other.name} into {kept.name}.", files)
+
+    def _find_duplicates(self) -> Iterator[Finding]:
+        by_size = [(words_of(f"{subject.description} {subject.body}"), subject) for subject in self._offered]
+        by_size.sort(key=lambda pair: len(pair[0]))
+        for index, (words, subject) in enumerate(by_size):
+            for other_words, other in by_size[index + 1 :]:
+                if len(words) < MIN_SHARED_WORDS * len(other_words):
                     break
-                if words and one.kind == other.kind and len(words & theirs) >= ALIKE * len(words | theirs):
-                    yield self._merger("duplicate", "say nearly the same", one, other)
+                if (
+                    words
+                    and subject.kind == other.kind
+                    and len(words & other_words) >= MIN_SHARED_WORDS * len(words | other_words)
+                ):
+                    yield self._merge_finding("duplicate", "say nearly the same", subject, other)
 
-    def _inseparable(self) -> Iterator[Finding]:
-        skills = {each.name: each for each in self._warm if each.kind == "skill"}
+    def _find_always_together(self) -> Iterator[Finding]:
+        skills = {subject.name: subject for subject in self._offered if subject.kind == "skill"}
         for pair, count in self._pairs.items():
-            if count >= TOGETHER and all(e in skills and count >= 0.9 * self._uses[f"skill:{e}"] for e in pair):
-                yield self._merger("together", "are always used together", *(skills[name] for name in pair))
+            if count >= MIN_RUNS_TOGETHER and all(
+                name in skills and count >= 0.9 * self._uses[f"skill:{name}"] for name in pair
+            ):
+                yield self._merge_finding("together", "are always used together", *(skills[name] for name in pair))
 
-    def _two_jobs(self) -> Iterator[Finding]:
-        """Its requests each match one of two sections, and hardly ever both."""
-        for skill in (each for each in self._warm if each.kind == "skill" and self._uses[each.key] >= 2 * A_JOB):
-            words = list(map(words_of, parts := lint_fixes.sections(skill.body)))
-            own = {n: w.difference(*words[:n], *words[n + 1 :]) for n, w in enumerate(words) if n}
-            asked = [words_of(each.run.contract.intent) for each in self.life.outcomes if skill.key in each.subjects]
-            matched = Counter(tuple(n for n in own if own[n] & request) for request in asked)
-            jobs = [(place[0], count) for place, count in matched.most_common() if len(place) == 1 and count >= A_JOB]
-            if len(jobs) >= 2 and jobs[0][1] + jobs[1][1] >= 0.8 * len(asked):
-                first, second = (lint_fixes.title_of(parts[place]) for place, _ in jobs[:2])
-                said = f'{skill.name} is asked for "{first}" or for "{second}", and hardly ever for both.'
-                yield Finding("two jobs", said, f'Make "{second}" a skill.', lint_fixes.divided(skill, jobs[1][0]))
+    def _find_two_jobs(self) -> Iterator[Finding]:
+        """Find skills whose requests each match one of two sections, and hardly ever both."""
+        for skill in self._offered:
+            if skill.kind != "skill" or self._uses[skill.key] < 2 * MIN_REQUESTS_PER_JOB:
+                continue
+            sections = lint_fixes.split_sections(skill.body)
+            outcomes = [outcome for outcome in self.experience.outcomes if skill.key in outcome.subjects]
+            requests = [outcome.run.contract.intent for outcome in outcomes]
+            jobs = _sections_asked_for_alone(sections, requests)
+            if len(jobs) < 2:
+                continue
+            (first_index, first_count), (second_index, second_count) = jobs[:2]
+            if first_count + second_count >= 0.8 * len(requests):
+                first = lint_fixes.title_of(sections[first_index])
+                second = lint_fixes.title_of(sections[second_index])
+                message = f'{skill.name} is asked for "{first}" or for "{second}", and hardly ever for both.'
+                yield Finding(
+                    "two jobs", message, f'Make "{second}" a skill.', lint_fixes.split_off_section(skill, second_index)
+                )
 
-    def _oversized(self) -> Iterator[Finding]:
-        for each in sorted(self._warm, key=lambda each: -self._uses[each.key]):
-            if (size := estimate_tokens(each.body)) > self.tokens:
-                files = lint_fixes.slimmed(each, self.tokens) if each.kind == "skill" else {}
-                said = f"{each.name} has about {size:,} tokens, which is over {self.tokens:,}."
-                yield Finding("oversized", said, "Move its longest sections to files beside it.", files)
+    def _find_oversized(self) -> Iterator[Finding]:
+        for subject in sorted(self._offered, key=lambda subject: -self._uses[subject.key]):
+            size = estimate_tokens(subject.body)
+            if size > self.tokens:
+                files = lint_fixes.move_long_sections(subject, self.tokens) if subject.kind == "skill" else {}
+                message = f"{subject.name} has about {size:,} tokens, which is over {self.tokens:,}."
+                yield Finding("oversized", message, "Move its longest sections to files beside it.", files)
 
-    def _unused(self) -> Iterator[Finding]:
-        """Only in a workspace that has been in use for that long."""
-        start, journal = self.life.now - timedelta(DAYS), self.life.journal
-        if not self.life.outcomes or not any(event.time < start for _, event in journal.after(0, 1)):
+    def _find_unused(self) -> Iterator[Finding]:
+        """Find what was neither used nor changed for a long time, if the workspace has been in use that long."""
+        start = self.experience.now - timedelta(DAYS)
+        journal = self.experience.journal
+        if not self.experience.outcomes or not any(event.time < start for _, event in journal.after(0, 1)):
             return
-        for each in self._warm:
-            if not self._uses[each.key] and each.path.stat().st_mtime < start.timestamp() and not self._is_named(each):
-                said = f"{each.name} has been neither used nor changed in {DAYS} days."
-                yield Finding("unused", said, "Stop offering it. It still runs by name.", lint_fixes.cooled(each))
+        for subject in self._offered:
+            if (
+                not self._uses[subject.key]
+                and subject.path.stat().st_mtime < start.timestamp()
+                and not self._is_referenced(subject)
+            ):
+                message = f"{subject.name} has been neither used nor changed in {DAYS} days."
+                yield Finding(
+                    "unused", message, "Stop offering it. It still runs by name.", lint_fixes.stop_offering(subject)
+                )
 
-    def _broken_links(self) -> Iterator[Finding]:
+    def _find_broken_links(self) -> Iterator[Finding]:
         by_name = defaultdict(list)
         for path in self._texts:
             by_name[path.name.casefold()].append(path)
         for path, text in self._texts.items():
-            name, prose = path.relative_to(self._root).as_posix(), notes.CODE.sub("", text)
+            name = path.relative_to(self._root).as_posix()
+            prose = notes.CODE.sub("", text)
             for target in dict.fromkeys(link["target"] for link in notes.LINK.finditer(prose)):
-                if target and not re.search(r":|[{$<]", target) and not self._leads(notes.resolved(name, target)):
-                    near = by_name.get(Path(unquote(target)).name.casefold(), [])
-                    files = lint_fixes.relinked(path, target, near[0]) if len(near) == 1 and near != [path] else {}
+                is_local_path = target and not re.search(r":|[{$<]", target)
+                if is_local_path and not self._exists(notes.resolved(name, target)):
+                    namesakes = by_name.get(Path(unquote(target)).name.casefold(), [])
+                    is_fixable = len(namesakes) == 1 and namesakes != [path]
+                    files = lint_fixes.relink(path, target, namesakes[0]) if is_fixable else {}
                     yield Finding("broken link", f"{name} links to {target}, which is not there.", "Mend it.", files)
             for target in dict.fromkeys(link[0] for link in notes.WIKI_LINK.finditer(prose)):
-                if (stem := notes.resolved(name, target)[2:-2]) and "." not in stem and f"{stem}.md" not in by_name:
+                stem = notes.resolved(name, target)[2:-2]
+                if stem and "." not in stem and f"{stem}.md" not in by_name:
                     yield Finding("broken link", f"{name} links to {target}, which is not there.")
 
-    def _leads(self, place: str) -> bool:
+    def _exists(self, relative_path: str) -> bool:
         with suppress(OSError, ValueError):
-            return (self._root / place).exists()
+            return (self._root / relative_path).exists()
         return False
 
-    def _contradictions(self) -> Iterator[Finding]:
-        """Between sentences that can be in one view. Which of them holds is the owner's to say."""
-        names = {each.path: each.name for each in self._warm}
-        said: dict[object, list[tuple[Path, str]]] = defaultdict(list)
-        for path in (each for each in (*self._standing, *names) if each in self._texts):
-            body = notes.CODE.sub(
-                lambda code: code[0] * ("\n" not in code[0]), front_matter.parse(self._texts[path]).body
-            )
-            for sentence in (each.strip("-*0123456789.) \t") for each in re.split(r"\n|(?<=[.!]) ", body)):
-                if len(words := words_of(_POSITIVE.sub("", _NEGATIVE.sub("", sentence)))) >= 2 and len(sentence) < 200:
-                    said[frozenset(words)].append((path, sentence))
-                if path in self._standing and len(sentence) < 200 and parts_of(sentence):
-                    said["facts"].append((path, sentence))
-        for key, group in said.items():
-            for (here, one), (there, other) in combinations(group[:200], 2):
-                pair = tuple(sorted(names.get(each, "") for each in (here, there)))
-                opposed = bool(_NEGATIVE.search(one)) != bool(_NEGATIVE.search(other))
-                if (here == there or "" in pair or pair in self._pairs) and (
-                    clash(one, other) and not opposed if key == "facts" else opposed
-                ):
-                    first, second = (shown(each, self._root) for each in (here, there))
-                    yield Finding("contradiction", f'{first} says "{one}", and {second} says "{other}".')
+    def _find_contradictions(self) -> Iterator[Finding]:
+        """Find opposing sentences that can be in one view. There is no fix: only the owner can say which holds."""
+        names = {subject.path: subject.name for subject in self._offered}
+        for key, group in self._group_sentences([*self._always_loaded, *names]).items():
+            for (path, sentence), (other_path, other_sentence) in combinations(group[:200], 2):
+                pair = tuple(sorted([names.get(path, ""), names.get(other_path, "")]))  # "" for an always loaded file
+                can_share_a_view = path == other_path or "" in pair or pair in self._pairs
+                if can_share_a_view and _contradict(sentence, other_sentence, as_facts=key == "facts"):
+                    first, second = shown(path, self._root), shown(other_path, self._root)
+                    yield Finding("contradiction", f'{first} says "{sentence}", and {second} says "{other_sentence}".')
+
+    def _group_sentences(self, paths: list[Path]) -> dict[object, list[tuple[Path, str]]]:
+        """Group sentences by their words, ignoring "always" and "never". Statements of fact also go under "facts"."""
+        groups: dict[object, list[tuple[Path, str]]] = defaultdict(list)
+        for path in paths:
+            if path not in self._texts:
+                continue
+            for sentence in _short_sentences(self._texts[path]):
+                words = words_of(_POSITIVE.sub("", _NEGATIVE.sub("", sentence)))
+                if len(words) >= 2:
+                    groups[frozenset(words)].append((path, sentence))
+                if path in self._always_loaded and parts_of(sentence):
+                    groups["facts"].append((path, sentence))
+        return groups
+
+
+def _sections_asked_for_alone(sections: list[str], requests: list[str]) -> list[tuple[int, int]]:
+    """Return the index of each section that enough requests match by itself, with their count, commonest first."""
+    words = [words_of(section) for section in sections]
+    distinctive = {
+        index: words[index].difference(*words[:index], *words[index + 1 :]) for index in range(1, len(words))
+    }
+    matches: Counter[tuple[int, ...]] = Counter()
+    for request in map(words_of, requests):
+        matches[tuple(index for index in distinctive if distinctive[index] & request)] += 1
+    return [
+        (indexes[0], count)
+        for indexes, count in matches.most_common()
+        if len(indexes) == 1 and count >= MIN_REQUESTS_PER_JOB
+    ]
+
+
+def _short_sentences(markdown: str) -> list[str]:
+    """Return the body's sentences of under 200 characters. Code blocks are left out, and inline code is kept."""
+    body = notes.CODE.sub(lambda code: "" if "\n" in code[0] else code[0], front_matter.parse(markdown).body)
+    sentences = (sentence.strip("-*0123456789.) \t") for sentence in re.split(r"\n|(?<=[.!]) ", body))
+    return [sentence for sentence in sentences if len(sentence) < 200]
+
+
+def _contradict(one: str, other: str, *, as_facts: bool) -> bool:
+    only_one_is_negative = bool(_NEGATIVE.search(one)) != bool(_NEGATIVE.search(other))
+    if as_facts:
+        return bool(clash(one, other)) and not only_one_is_negative
+    return only_one_is_negative
 
 
 def propose(context: RunContext, findings: list[Finding]) -> None:
-    """One patch to a file at a time. What the owner has turned down is not proposed again."""
-    earlier, touched, room = context.patches.all(), set[Path](), MOST_PATCHES
-    for each in (each for each in findings if each.files):
-        why, files = f"{each.text} {each.remedy}", each.files
-        if same := [e for e in earlier if e.patch.hypothesis == why[:1000] and e.status != "accepted"]:
-            each.patch = same[-1].id if same[-1].status == "pending" else None
-        elif room and touched.isdisjoint(files):
-            trust = min([Trust.HIGH, *(context.trust_of(path) for path in files if path.exists())])
+    """Propose the findings' fixes, one patch per file at a time. What the owner rejected is not proposed again."""
+    earlier = context.patches.all()
+    touched: set[Path] = set()
+    remaining = MAX_PATCHES
+    for finding in findings:
+        if not finding.files:
+            continue
+        why = f"{finding.text} {finding.remedy}"
+        same = [old for old in earlier if old.patch.hypothesis == why[:1000] and old.status != "accepted"]
+        if same:
+            finding.patch = same[-1].id if same[-1].status == "pending" else None
+        elif remaining and touched.isdisjoint(finding.files):
+            trust = min([Trust.HIGH, *(context.trust_of(path) for path in finding.files if path.exists())])
             with suppress(ToolError):  # too large for a patch
-                each.patch, room = context.patches.propose_all(context.recorder, files, trust, why), room - 1
-        touched.update(files if each.patch else ())
+                finding.patch = context.patches.propose_all(context.recorder, finding.files, trust, why)
+                remaining -= 1
+        if finding.patch:
+            touched.update(finding.files)

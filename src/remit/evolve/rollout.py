@@ -20,7 +20,7 @@ from remit.core.view import PromptPart
 from remit.engine.eval_mode import EvalMode
 from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
-from remit.evolve.cases import EARLIER, Case, SuiteSettings, matches
+from remit.evolve.cases import PREVIOUS_TURN, Case, SuiteSettings, matches
 from remit.evolve.versions import Variation
 from remit.guard.breakers import Halt
 from remit.store.definitions.skill_discovery import discover
@@ -30,11 +30,11 @@ from remit.tools.skills import instructions
 if TYPE_CHECKING:
     from remit.evolve.trial import Trial
 
-MOST_STEPS = 30  # of one case, unless its terms say otherwise
+DEFAULT_MAX_STEPS = 30  # for one case, unless the suite's settings say otherwise
 
 
 class Rollout(Record):
-    """All that it takes, so that another machine can do it."""
+    """All that is needed to run one case, so that another machine can do it."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
     key: str
@@ -50,49 +50,64 @@ class Rollout(Record):
         return self.name if self.kind == "agent" else self.terms.agent or MAIN
 
 
-def _contract(layout: Layout, rollout: Rollout) -> Contract:
-    case, terms, variation = rollout.case, rollout.terms, rollout.variation
-    wanted = [rollout.name] * (rollout.kind == "skill") + list(variation.skills)
-    known = {each.name: each for each in discover(layout, layout.root)} if wanted else {}
-    texts = {
-        name: instructions(known[name].load(), case.input, layout, layout.root) for name in wanted if name in known
-    }
-    pieces = [
-        PromptPart(layer="skills", name=name, text=text, why="it is on trial", trust=Trust.MEDIUM)
-        for name, text in texts.items()
-    ]
-    handed = {f"note {n}": (text, Trust.MEDIUM) for n, text in enumerate(variation.context, 1)}
-    for name, text in case.documents.items():
-        handed[name] = text, min(case.trust, Trust.MEDIUM if name == EARLIER else Trust.LOW)
-    pieces += [
-        PromptPart(layer="working", name=n, text=text, why="the case has it", trust=trust)
-        for n, (text, trust) in handed.items()
-    ]
+def _build_contract(layout: Layout, rollout: Rollout) -> Contract:
+    case = rollout.case
+    suite_settings = rollout.terms
     contract = Contract(
         intent=case.input,
-        inputs=tuple(pieces),
+        inputs=(*_skill_parts(layout, rollout), *_document_parts(rollout)),
         agent=rollout.agent,
         folder=str(layout.root),
         upkeep=True,
     )
-    own = ContractSpec(without=variation.without, limits={} if "steps" in terms.limits else {"steps": MOST_STEPS})
-    return contract.under(terms.model_copy(update={"checks": ()}), own)
+    limits = {} if "steps" in suite_settings.limits else {"steps": DEFAULT_MAX_STEPS}
+    own = ContractSpec(without=rollout.variation.without, limits=limits)
+    return contract.under(suite_settings.model_copy(update={"checks": ()}), own)
+
+
+def _skill_parts(layout: Layout, rollout: Rollout) -> list[PromptPart]:
+    """Return the instructions of the skill on trial, and of those that the variation adds."""
+    names = list(rollout.variation.skills)
+    if rollout.kind == "skill":
+        names.insert(0, rollout.name)
+    if not names:
+        return []
+    known = {skill.name: skill for skill in discover(layout, layout.root)}
+    parts = []
+    for name in dict.fromkeys(names):
+        if name in known:
+            text = instructions(known[name].load(), rollout.case.input, layout, layout.root)
+            parts.append(PromptPart(layer="skills", name=name, text=text, why="it is on trial", trust=Trust.MEDIUM))
+    return parts
+
+
+def _document_parts(rollout: Rollout) -> list[PromptPart]:
+    """Return the notes that the variation adds, and the case's documents."""
+    case = rollout.case
+    documents = {f"note {number}": (text, Trust.MEDIUM) for number, text in enumerate(rollout.variation.context, 1)}
+    for name, text in case.documents.items():
+        documents[name] = text, min(case.trust, Trust.MEDIUM if name == PREVIOUS_TURN else Trust.LOW)
+    return [
+        PromptPart(layer="working", name=name, text=text, why="the case has it", trust=trust)
+        for name, (text, trust) in documents.items()
+    ]
 
 
 async def roll_out(trial: "Trial", payer: RunContext, rollout: Rollout) -> ev.CaseEvaluated:
-    case, files = rollout.case, rollout.files
-    await trial.arrange({**{Path(name): text.encode(errors="replace") for name, text in case.files.items()}, **files})
-    trying, began = EvalMode(payer, case.record, (*rollout.terms.checks, *case.checks)), time.monotonic()
-    run = await trial.attempt(_contract(trial.layout, rollout), trying)
-    # An outage or the end of the money says nothing about the version.
+    """Run one case in the trial workspace, at the expense of `payer`, and return its score."""
+    case = rollout.case
+    case_files = {Path(name): text.encode(errors="replace") for name, text in case.files.items()}
+    await trial.arrange({**case_files, **rollout.files})
+    eval_mode = EvalMode(payer, case.record, (*rollout.terms.checks, *case.checks))
+    began = time.monotonic()
+    run = await trial.attempt(_build_contract(trial.layout, rollout), eval_mode)
+    # An outage or an exhausted budget says nothing about the version, so it must not become a score.
     if run.failure is Failure.MODEL and "too long" not in run.reason:
         raise ModelError(run.reason)
     if run.breaker == "budget" or (run.breaker in ("usd", "tokens") and run.breaker not in rollout.terms.limits):
         raise OverBudget(Halt(run.breaker, run.reason))
-    (why, hint), made = (
-        _why_not(run, case, trying.checks),
-        (each.call for each in run.attempts if each.by == "model"),
-    )
+    why, hint = _explain_failure(run, case, eval_mode.checks)
+    model_calls = (state.call for state in run.attempts if state.by == "model")
     return ev.CaseEvaluated(
         key=rollout.key,
         score=float(not why),
@@ -102,17 +117,23 @@ async def roll_out(trial: "Trial", payer: RunContext, rollout: Rollout) -> ev.Ca
         answer=ends(run.answer or run.last_words, 1500, 500),
         why=ends(why, 500, 1000),
         hint=ends(hint, 500, 1000),
-        calls=tuple(str(each.arguments.get("name")) if each.name == "use" else each.name for each in made)[:50],
+        calls=tuple(str(call.arguments.get("name")) if call.name == "use" else call.name for call in model_calls)[:50],
     )
 
 
-def _why_not(run: Run, case: Case, checks: Sequence[Check]) -> tuple[str, str]:
-    """For the owner, and if that differs for the proposer: a check's output may quote the check."""
+def _explain_failure(run: Run, case: Case, checks: Sequence[Check]) -> tuple[str, str]:
+    """Return why the case failed, and a hint for the proposer if it must be told less. Both are empty on a pass.
+
+    A check's output may quote the check, which the proposer must not see.
+    """
     if run.status is not Status.DONE:
         return f"the run {run.status}: {run.reason}", ""
-    if failed := next((each for each in run.checks.values() if each.moment == "case" and not each.passed), None):
+    failed = next((result for result in run.checks.values() if result.moment == "case" and not result.passed), None)
+    if failed:
         check = checks[failed.place]
-        own_words = check.kind == "verifier" and failed.place >= len(checks) - len(case.checks)
-        return f"a check failed: {failed.detail}", "" if own_words else f"a {check.kind} check failed"
-    right = case.expected is None or matches(run.answer or "", case.expected)
-    return "" if right else "it is not the expected answer", ""
+        is_case_verifier = check.kind == "verifier" and failed.place >= len(checks) - len(case.checks)
+        hint = "" if is_case_verifier else f"a {check.kind} check failed"
+        return f"a check failed: {failed.detail}", hint
+    if case.expected is None or matches(run.answer or "", case.expected):
+        return "", ""
+    return "it is not the expected answer", ""

@@ -21,12 +21,15 @@ from remit.evolve.versions import Variation
 from remit.store.fs.layout import real
 
 Files = Mapping[Path, bytes | None]  # by path in the workspace
-RANKS = 10
+SEARCH_DEPTH = 10
 
 
 @dataclass
 class Scorer:
-    """A snapshot of the workspace, so that the owner's edits meanwhile skew nothing, and a copy of it for each job."""
+    """Scores cases in a snapshot of the workspace, with one copy of it per job.
+
+    The snapshot keeps the owner's edits in the meantime from skewing the scores.
+    """
 
     context: RunContext
     suite: Suite
@@ -38,92 +41,102 @@ class Scorer:
 
     def __post_init__(self) -> None:
         earlier = (event.payload for event in self.context.recorder.journal.events(self.context.run.id))
-        self._known = {each.key: each for each in earlier if isinstance(each, ev.CaseEvaluated)}
+        self._scores = {payload.key: payload for payload in earlier if isinstance(payload, ev.CaseEvaluated)}
 
-    def inside(self, path: Path) -> Path:
-        """A file of the real workspace, which may be linked into it, by its path in a trial."""
-        root, subject = self.context.layout.root, self.suite.subject
+    def trial_path(self, path: Path) -> Path:
+        """Return a trial's relative path for a file of the real workspace, which may be reached through a link."""
+        root = self.context.layout.root
+        subject = self.suite.subject
         if path == real(subject.target):
             return subject.target.relative_to(root)
-        if path.is_relative_to(folder := real(subject.target).parent):
+        folder = real(subject.target).parent
+        if path.is_relative_to(folder):
             return (subject.target.parent / path.relative_to(folder)).relative_to(root)
         if not path.is_relative_to(root):
             raise UsageError(f"{path} is not in the workspace, so no trial has it.")
         return path.relative_to(root)
 
-    async def graded(
+    async def run_cases(
         self, files: Files, cases: Sequence[Case], variation: Variation | None = None
     ) -> list[ev.CaseEvaluated]:
-        """By running each."""
-        given, subject = variation or Variation(), self.suite.subject
-        about = {"kind": subject.kind, "name": subject.name, "terms": self.suite.terms, "variation": given}
+        """Score the cases by running each one with these files in place."""
+        variation = variation or Variation()
+        subject = self.suite.subject
+        shared = {"kind": subject.kind, "name": subject.name, "terms": self.suite.settings, "variation": variation}
 
         async def run(case: Case, key: str) -> ev.CaseEvaluated:
-            rollout = Rollout.model_validate({**about, "files": files, "case": case, "key": key})
-            if tried := await self.snapshot.elsewhere(self.context, rollout):
-                return tried
-            async with self._trial() as trial:
+            rollout = Rollout.model_validate({**shared, "files": files, "case": case, "key": key})
+            result = await self.snapshot.elsewhere(self.context, rollout)
+            if result:
+                return result
+            async with self._borrow_trial() as trial:
                 return await roll_out(trial, self.context, rollout)
 
-        return await self._all(run, files, cases, given.model_dump())
+        return await self._score_all(run, files, cases, variation.model_dump())
 
-    async def found(self, files: Files, cases: Sequence[Case]) -> list[ev.CaseEvaluated]:
-        """By searching for each: a case that expects the subject should find it first, and any other should not."""
-        return await self._all(partial(self._search, files), files, cases, "found")
+    async def search_cases(self, files: Files, cases: Sequence[Case]) -> list[ev.CaseEvaluated]:
+        """Score the cases by searching. A case that expects the subject should find it first, and any other should
+        not.
+        """
+        return await self._score_all(partial(self._score_search, files), files, cases, "found")
 
-    async def _all(
+    async def _score_all(
         self,
-        one: Callable[[Case, str], Awaitable[ev.CaseEvaluated]],
+        score_case: Callable[[Case, str], Awaitable[ev.CaseEvaluated]],
         files: Files,
         cases: Sequence[Case],
-        how: object,
+        method: object,
     ) -> list[ev.CaseEvaluated]:
-        version = fingerprint(sorted((str(name), str(data)) for name, data in files.items()), how)
+        """Score the cases that the journal has no score for yet, and return the scores of all."""
+        version = fingerprint(sorted((str(name), str(data)) for name, data in files.items()), method)
         keys = [fingerprint(version, case.hash)[:24] for case in cases]
 
         async def score(case: Case, key: str) -> None:
             self.context.granted()
-            self.context.recorder.record(tried := await one(case, key))
-            self._known[key] = tried
-            self.context.listener(Progress(self.label, sum(each in self._known for each in keys), len(keys)))
+            result = await score_case(case, key)
+            self.context.recorder.record(result)
+            self._scores[key] = result
+            self.context.listener(Progress(self.label, sum(key in self._scores for key in keys), len(keys)))
 
         self.context.fan_out = self.jobs
-        await together(
-            (partial(score, c, k) for c, k in zip(cases, keys, strict=True) if k not in self._known), self.jobs
-        )
-        return [self._known[key] for key in keys]
+        pending = (partial(score, case, key) for case, key in zip(cases, keys, strict=True) if key not in self._scores)
+        await together(pending, self.jobs)
+        return [self._scores[key] for key in keys]
 
     @asynccontextmanager
-    async def _trial(self) -> AsyncIterator[Trial]:
+    async def _borrow_trial(self) -> AsyncIterator[Trial]:
         trial = self.idle.pop() if self.idle else await self.stack.enter_async_context(self.snapshot.nested())
         try:
             yield trial
         finally:
             self.idle.append(trial)
 
-    async def _search(self, files: Files, case: Case, key: str) -> ev.CaseEvaluated:
-        async with self._trial() as trial:
-            finder, name = trial.finder(trial.layout.root), self.suite.subject.name
+    async def _score_search(self, files: Files, case: Case, key: str) -> ev.CaseEvaluated:
+        async with self._borrow_trial() as trial:
+            searcher = trial.finder(trial.layout.root)
             if await trial.arrange(files):
-                await in_thread(lambda: finder.refresh(("skill",), ignore, patience=600))
-            names = [hit.item.name for hit in await in_thread(lambda: finder.search(case.input, ("skill",), RANKS))]
+                await in_thread(lambda: searcher.refresh(("skill",), ignore, patience=600))
+            hits = await in_thread(lambda: searcher.search(case.input, ("skill",), SEARCH_DEPTH))
+        names = [hit.item.name for hit in hits]
+        name = self.suite.subject.name
         rank = names.index(name) + 1 if name in names else 0
-        score = (1 / rank if rank else 0.0) if case.expected else float(rank != 1)
-        why = (
-            f"it should have been found first, and {names[0] if names else 'nothing'} was"
-            if case.expected
-            else "it was found first, and the request is for another skill"
-        )
+        if case.expected:
+            score = 1 / rank if rank else 0.0
+            why = f"it should have been found first, and {names[0] if names else 'nothing'} was"
+        else:
+            score = float(rank != 1)
+            why = "it was found first, and the request is for another skill"
         return ev.CaseEvaluated(
             key=key,
             score=score,
             level=min(case.trust, Trust.MEDIUM),
             answer=next(iter(names), ""),
-            why=why * (score < 1),
+            why=why if score < 1 else "",
         )
 
 
 @asynccontextmanager
-async def bench(context: RunContext, suite: Suite, opener: Opener, jobs: int) -> AsyncIterator[Scorer]:
+async def open_scorer(context: RunContext, suite: Suite, opener: Opener, jobs: int) -> AsyncIterator[Scorer]:
+    """Open a Scorer on a fresh snapshot of the workspace."""
     async with AsyncExitStack() as stack:
         yield Scorer(context, suite, await stack.enter_async_context(opener()), stack, jobs)

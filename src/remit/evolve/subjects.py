@@ -1,4 +1,4 @@
-"""What can have cases and evolve: a skill or an agent."""
+"""Find the subjects of evaluation and evolution: skills and agents."""
 
 import difflib
 import os
@@ -20,6 +20,8 @@ Kind = Literal["skill", "agent"]
 
 @dataclass(frozen=True)
 class Subject:
+    """A skill or an agent, which can have cases and evolve."""
+
     kind: Kind
     name: str
     path: Path
@@ -34,7 +36,7 @@ class Subject:
         return self.path.read_bytes()
 
     @cached_property
-    def _parts(self) -> tuple[list[str], str]:
+    def _head_and_body(self) -> tuple[list[str], str]:
         """The lines of its front matter, and its body."""
         lines = lines_of(self.data)
         start = front_matter.parse("\n".join(lines)).body_line - 1
@@ -42,56 +44,71 @@ class Subject:
 
     @property
     def body(self) -> str:
-        return self._parts[1].rstrip()
+        return self._head_and_body[1].rstrip()
 
     @property
     def description(self) -> str:
-        """A sentence a line."""
-        said = skills.load(self.path, self.name).description
-        return "\n".join(re.split(r"(?<=[.!?]) (?=[A-Z])", said))
+        """The description, with one sentence on each line."""
+        description = skills.load(self.path, self.name).description
+        return "\n".join(re.split(r"(?<=[.!?]) (?=[A-Z])", description))
 
     def with_body(self, body: str) -> bytes:
-        ending = self._parts[1][len(self.body) :] or "\n"
-        return self.data if body == self.body else rewritten(self.data, "\n".join([*self._parts[0], body + ending]))
+        """Return the file's content with another body."""
+        if body == self.body:
+            return self.data
+        head, old_body = self._head_and_body
+        ending = old_body[len(self.body) :] or "\n"
+        return rewritten(self.data, "\n".join([*head, body + ending]))
 
     def with_keys(self, data: bytes | None = None, /, **values: object) -> bytes:
+        """Return the file's content, or `data`, with these keys set in its front matter."""
         return rewritten(self.data, notes.with_keys("\n".join(lines_of(data or self.data)), values))
 
     def with_description(self, text: str) -> bytes:
         return self.data if text == self.description else self.with_keys(description=" ".join(text.split()))
 
     def beside(self, suffix: str) -> Path:
-        """Its file of cases, or of their terms."""
-        own_folder = self.target.name.lower() == "skill.md"
-        return self.target.with_name(f"cases{suffix}" if own_folder else f"{self.target.stem}.cases{suffix}")
+        """Return the path of the subject's file of cases, or of their settings, with this suffix."""
+        has_own_folder = self.target.name.lower() == "skill.md"
+        return self.target.with_name(f"cases{suffix}" if has_own_folder else f"{self.target.stem}.cases{suffix}")
 
 
 def all_in(layout: Layout) -> list[Subject]:
-    """The workspace's own skills, and every agent that it can have its own copy of."""
-    root, found = layout.root, []
+    """Return the workspace's own skills, and every agent that it can have its own copy of."""
+    root = layout.root
+    subjects = []
     for skill in discover(layout, root):
-        if (path := Path(skill.path)).is_relative_to(root):
-            found.append(Subject("skill", skill.name, path, path))
+        path = Path(skill.path)
+        if path.is_relative_to(root):
+            subjects.append(Subject("skill", skill.name, path, path))
     for name, path in agents.files(layout, root).items():
-        own = path.is_relative_to(root)
-        if own or not path.is_relative_to(Path.home() / ".claude"):
-            found.append(Subject("agent", name, path, path if own else root / path.parent.name / path.name))
-    return found
+        if path.is_relative_to(root):
+            subjects.append(Subject("agent", name, path, path))
+        elif not path.is_relative_to(Path.home() / ".claude"):
+            subjects.append(Subject("agent", name, path, root / path.parent.name / path.name))
+    return subjects
 
 
 def named(layout: Layout, name: str) -> Subject:
-    """As NAME, or as skill:NAME or agent:NAME where both have it."""
-    known, name = all_in(layout), name.removeprefix("/")
-    if len(found := [each for each in known if name in (each.name, each.key)]) > 1:
+    """Return the subject called NAME. Write skill:NAME or agent:NAME if both exist."""
+    known = all_in(layout)
+    name = name.removeprefix("/")
+    matches = [subject for subject in known if name in (subject.name, subject.key)]
+    if len(matches) > 1:
         raise UsageError(f'"{name}" is both a skill and an agent. Write skill:{name} or agent:{name}.')
-    if found:
-        return found[0]
-    if elsewhere := next((each for each in discover(layout, layout.root) if each.name == name), None):
-        place = os.path.dirname(elsewhere.path)  # noqa: PTH120
-        raise UsageError(f"The skill {name} is not the workspace's own. Copy it in first: `remit skills add {place}`.")
-    near = difflib.get_close_matches(name, [each.name for each in known], n=1)
-    raise NotFoundError(f'There is no skill or agent "{name[:80]}".' + (f' Did you mean "{near[0]}"?' if near else ""))
+    if matches:
+        return matches[0]
+    for skill in discover(layout, layout.root):
+        if skill.name == name:
+            folder = os.path.dirname(skill.path)  # noqa: PTH120
+            raise UsageError(
+                f"The skill {name} is not the workspace's own. Copy it in first: `remit skills add {folder}`."
+            )
+    similar = difflib.get_close_matches(name, [subject.name for subject in known], n=1)
+    suggestion = f' Did you mean "{similar[0]}"?' if similar else ""
+    raise NotFoundError(f'There is no skill or agent "{name[:80]}".{suggestion}')
 
 
 def at(layout: Layout, path: Path) -> Subject | None:
-    return next((each for each in all_in(layout) if real(each.target) == path), None)
+    """Return the subject whose file is at this real path."""
+    return next((subject for subject in all_in(layout) if real(subject.target) == path), None)

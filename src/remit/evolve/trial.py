@@ -1,4 +1,4 @@
-"""What evaluation needs of a throw-away workspace. The API supplies one."""
+"""The interface of the throw-away workspace in which cases run."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -19,15 +19,15 @@ class Trial(Protocol):
     layout: Layout
 
     def nested(self) -> AbstractAsyncContextManager["Trial"]:
-        """A throw-away copy of this one."""
+        """Open a throw-away copy of this workspace."""
 
     async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
-        """Make it as it was when it was copied, but for these files, whose paths are relative. False if it was so."""
+        """Reset the workspace, then put in these files, whose paths are relative. Return whether anything changed."""
 
     async def attempt(self, contract: Contract, trying: EvalMode) -> Run: ...
 
     async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
-        """Have a worker do it, in a copy of this one. None if there are none for it."""
+        """Have a worker run the case in a copy of this workspace. Return None if no worker is available."""
 
     def finder(self, folder: Path) -> Searcher: ...
 

@@ -39,7 +39,7 @@ def build_call(identifier: str, name: str, arguments: Any) -> Call:
             return Call(id=identifier, name=name, arguments=value)
     except (LimitError, RecursionError) as error:
         reason = error if isinstance(error, LimitError) else TOO_DEEP
-        return Call(id=identifier, name=name, unparsed=f"(it {why})")
+        return Call(id=identifier, name=name, unparsed=f"(it {reason})")
     except ValueError:
         pass
     return Call(id=identifier, name=name, unparsed=str(arguments))

@@ -75,7 +75,7 @@ def _locate_on_hub(repository: str, quantisation: str | None, listener: Listener
         chosen = choose_files(offered, quantisation)
         if not chosen:
             available = ", ".join(name for name in offered if name.endswith(".gguf")) or "none"
-            raise ModelError(f"{repository} has no GGUF file for {quantisation or _QUANTISATION}. It has: {held}.")
+            raise ModelError(f"{repository} has no GGUF file for {quantisation or _QUANTISATION}. It has: {available}.")
     return download.fetch(repository, chosen, listener) / chosen[0]
 
 
