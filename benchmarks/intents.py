@@ -122,7 +122,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
         async with open_scorer(context, suite, opener_for(runtime, model), 1) as trials:
 
             async def score(text: str, some: Sequence[cases.Case]) -> list[ev.CaseEvaluated]:
-                return await trials.graded({trials.inside(subject.target): subject.with_body(text)}, some)
+                return await trials.run_cases({trials.trial_path(subject.target): subject.with_body(text)}, some)
 
             async def reflect(prompt: str) -> str:
                 figures["gepa_reflections"] = figures.get("gepa_reflections", 0) + 1

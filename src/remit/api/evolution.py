@@ -99,7 +99,7 @@ class Evolution:
     def _appraise(self, context: RunContext, evaluation: Evaluation) -> None:
         """An agent that has its trust to earn can earn it on the owner's cases. Each counts once for a version."""
         runtime, suite = self._runtime, evaluation.suite
-        if suite.subject.kind != "agent" or suite.subject.name == MAIN or suite.terms.agent:
+        if suite.subject.kind != "agent" or suite.subject.name == MAIN or suite.settings.agent:
             return
         agent = agents.load(runtime.layout, suite.subject.path)
         # A stranger's agent may come with cases that it cannot fail.
@@ -152,7 +152,7 @@ class Evolution:
             subject.key,
             digest(subject.data),
             [c.hash for c in suite.cases],
-            suite.terms,
+            suite.settings,
             wanted.model_copy(update={"jobs": None}),
             models,
         )

@@ -78,7 +78,8 @@ def too_thin(suite: Suite) -> str | None:
         has += f" ({parts})"
     return (
         f"The evidence is too thin: {suite.subject.name} has {has}, so nothing was changed. "
-        f"It takes at least {MIN_CASES} to suggest a change, and about {6 * splits.MIN_HELD_OUT} to accept one without you. "
+        f"It takes at least {MIN_CASES} to suggest a change, "
+        f"and about {6 * splits.MIN_HELD_OUT} to accept one without you. "
         f"Add some to {suite.subject.beside('.jsonl')}."
     )
 

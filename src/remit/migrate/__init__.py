@@ -1,1 +1,1 @@
-"""Moving in from other runtimes, sharing a workspace as a template, and backing one up."""
+"""Import from other runtimes, share a workspace as a template, and back one up."""

@@ -1,4 +1,4 @@
-"""Make a template of a workspace: what it can do, without whose it is."""
+"""Export a workspace as a template: its skills, agents and settings, without the owner's personal details."""
 
 import getpass
 import json
@@ -26,8 +26,8 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import DEFAULTS, real
 from remit.store.secrets.secret_files import may_hold_secrets
 
-MOST_NOTES = 5000  # that are read for the names in them
-_ACCOUNTS = ("mail", "calendars", "telegram", "webhooks", "providers", "tracing")
+MAX_NOTES = 5000  # that are read for the names in them
+_ACCOUNT_SECTIONS = ("mail", "calendars", "telegram", "webhooks", "providers", "tracing")
 _QUESTIONS = {
     "OWNER": "Your name",
     "NAME": "The name of a person, firm or place",
@@ -41,185 +41,247 @@ _QUESTIONS = {
 
 @dataclass
 class Exported:
+    """What an export wrote, replaced and left out, for the owner to check."""
+
     files: list[str] = field(default_factory=list)
     replaced: list[tuple[str, str, int]] = field(default_factory=list)  # the text, its placeholder, and how often
     unsure: list[tuple[str, str, str]] = field(default_factory=list)  # the place, the text, and what it looks like
     left_out: list[tuple[str, str]] = field(default_factory=list)  # and why
 
 
-def _read(root: Path, report: Exported) -> Iterator[tuple[str, str]]:
-    linked = [
-        each
-        for name in FOLDERS
-        if (root / name).is_dir()
-        for each in (root / name).iterdir()
-        if each.is_symlink() and each.is_dir()
-    ]
-    paths = [
-        path
-        for top in (*(root / name for name in FOLDERS), *linked)
-        for path in source_folders.entries(top)
-        if path not in linked
-    ]
-    for path in (*(root / name for name in FILES if (root / name).exists()), *paths):
+def _candidate_paths(root: Path) -> list[Path]:
+    """Return every path that may go into the template. A linked folder directly in FOLDERS is followed."""
+    folders = [root / name for name in FOLDERS]
+    linked = []
+    for folder in folders:
+        if folder.is_dir():
+            linked += [path for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
+    paths = [root / name for name in FILES if (root / name).exists()]
+    for folder in (*folders, *linked):
+        paths += [path for path in source_folders.entries(folder) if path not in linked]
+    return paths
+
+
+def _read_if_shareable(path: Path, name: str) -> str:
+    """Return the file's text. Raise UsageError with the reason if it must be left out."""
+    if may_hold_secrets(path) or (path.is_symlink() and name not in FILES):
+        raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
+    in_cases_folder = any(part.lower().split(".")[-1] == "cases" for part in Path(name).parts[2:-1])
+    if skills.is_about_cases(path) or in_cases_folder:
+        raise UsageError("cases come from your own runs")
+    if not path.is_file() or path.stat().st_size > IMPORTED_BYTES:
+        raise UsageError("it is too large to be checked")
+    text = read_text(path)
+    if name.startswith("triggers/") and {"at", "remind"} & set(front_matter.parse(text).meta):
+        raise UsageError("it is a reminder")
+    return text
+
+
+def _read_files(root: Path, report: Exported) -> dict[str, str]:
+    texts = {}
+    for path in _candidate_paths(root):
         name = path.relative_to(root).as_posix()
         try:
-            if may_hold_secrets(path) or (path.is_symlink() and name not in FILES):
-                raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
-            if skills.is_about_cases(path) or any(
-                part.lower().split(".")[-1] == "cases" for part in Path(name).parts[2:-1]
-            ):
-                raise UsageError("cases come from your own runs")
-            if not path.is_file() or path.stat().st_size > IMPORTED_BYTES:
-                raise UsageError("it is too large to be checked")
-            text = read_text(path)
-            if name.startswith("triggers/") and {"at", "remind"} & set(front_matter.parse(text).meta):
-                raise UsageError("it is a reminder")
-            yield name, text
-        except RemitError as error:
-            report.left_out.append(
-                (name, str(error) if isinstance(error, UsageError) else "it is not text, so it cannot be checked")
-            )
+            texts[name] = _read_if_shareable(path, name)
+        except UsageError as error:
+            report.left_out.append((name, str(error)))
+        except RemitError:
+            report.left_out.append((name, "it is not text, so it cannot be checked"))
+    return texts
 
 
 def _personal_texts(root: Path) -> Iterator[str]:
-    for path in [
-        path
-        for path in source_folders.entries(root / "memory")
-        if path.suffix == ".md" and "knowledge" not in path.parts
-    ][:MOST_NOTES]:
+    """Yield the owner's memory notes, which are read only to learn the names in them."""
+    paths = source_folders.entries(root / "memory")
+    notes = [path for path in paths if path.suffix == ".md" and "knowledge" not in path.parts]
+    for path in notes[:MAX_NOTES]:
         with suppress(RemitError, OSError):
             yield front_matter.parse(read_text(path)).body
 
 
-def _settings(workspace: Workspace, scrubber: Scrubber, report: Exported) -> dict[str, Any]:
-    """What says how to reach the owner's accounts is asked for again, and a secret becomes a reference."""
+def _make_scrubber(workspace: Workspace, texts: dict[str, str], personal: list[str], keep: Sequence[str]) -> Scrubber:
+    """Return a scrubber that knows the workspace's ordinary words, its paths, and what USER.md says of the owner."""
+    root = workspace.path
+    user = read_text(root / "USER.md") if (root / "USER.md").is_file() else ""
+    shipped = (path.read_text("utf-8") for path in DEFAULTS.rglob("*.md"))
+    prose = (front_matter.parse(text[:60_000]).body for name, text in texts.items() if name.endswith(".md"))
+    ordinary = ordinary_words([*shipped, user, *personal, *prose])
+    scrubber = Scrubber(workspace._runtime.secrets(), ordinary, frozenset(text.lower() for text in keep))
+    if Path.home().name:
+        scrubber.register("HOME", str(Path.home()))
+    scrubber.register("WORKSPACE", str(root))
+    scrubber.learn(user, personal=True, owners=True)
+    return scrubber
 
-    def blanked(value: Any, *key: str) -> Any:
-        if isinstance(value, dict):
-            return {name: blanked(each, *key, name) for name, each in value.items()}
-        if not isinstance(value, str) or re.fullmatch(r"\$\{[\w:]+\}", value) or key[-1] == "trust":
-            return value
-        if (
-            names_a_secret(key[-1])
-            or key[-2:-1] == ("headers",)
-            or (key[-1] == "url" and key[0] in ("calendars", "webhooks"))
-        ):
-            scrubber.replaced[f"the value of {'.'.join(key)}", (reference := f"${{{variable(*key)}}}")] += 1
-            return reference
-        if key[0] in _ACCOUNTS:
-            scrubber.know(
-                "OWNER" if key == ("mail", "name") else "EMAIL" if key == ("mail", "address") else "DETAIL", value
-            )
+
+def _blank_secrets(value: Any, key: tuple[str, ...], scrubber: Scrubber) -> Any:
+    """Replace each secret under a setting with a ${VARIABLE}, and teach the scrubber the owner's account details."""
+    if isinstance(value, dict):
+        return {name: _blank_secrets(item, (*key, name), scrubber) for name, item in value.items()}
+    if not isinstance(value, str) or re.fullmatch(r"\$\{[\w:]+\}", value) or key[-1] == "trust":
         return value
+    is_header = key[-2:-1] == ("headers",)
+    is_private_url = key[-1] == "url" and key[0] in ("calendars", "webhooks")
+    if names_a_secret(key[-1]) or is_header or is_private_url:
+        reference = f"${{{variable(*key)}}}"
+        scrubber.replaced[f"the value of {'.'.join(key)}", reference] += 1
+        return reference
+    if key == ("mail", "name"):
+        scrubber.register("OWNER", value)
+    elif key == ("mail", "address"):
+        scrubber.register("EMAIL", value)
+    elif key[0] in _ACCOUNT_SECTIONS:
+        scrubber.register("DETAIL", value)
+    return value
 
+
+def _shareable_settings(workspace: Workspace, scrubber: Scrubber, report: Exported) -> dict[str, Any]:
+    """Return the settings without secrets, and without what applies only to this machine."""
     settings = settings_file.as_written(workspace._runtime.layout.settings)
-    for verdict, rules in settings.get("rules", {}).items():  # an "always" is about this machine
-        settings["rules"][verdict] = [
-            e
-            for e in ([rules] if isinstance(rules, str) else rules)
-            if not (isinstance(e, dict) and e.get("remembered"))
-        ]
-    for top, name in [("rules", "allow"), *(("hooks", moment) for moment in settings.get("hooks", {}))]:
-        if telling := [each for each in listed(settings.get(top, {}).get(name)) if spells_a_secret(each)]:
-            settings[top][name] = [each for each in listed(settings[top][name]) if each not in telling]
-            report.left_out += [(f"remit.toml: an entry of {top}.{name}", "it holds a secret")] * len(telling)
-    return {key: blanked(each, key) for key, each in settings.items() if key not in ("timezone", "service")}
+    for verdict, written in settings.get("rules", {}).items():  # a remembered "always" is about this machine
+        rules = [written] if isinstance(written, str) else written
+        settings["rules"][verdict] = [rule for rule in rules if not (isinstance(rule, dict) and rule.get("remembered"))]
+    for section, name in [("rules", "allow"), *(("hooks", moment) for moment in settings.get("hooks", {}))]:
+        entries = listed(settings.get(section, {}).get(name))
+        with_secrets = [entry for entry in entries if spells_a_secret(entry)]
+        if with_secrets:
+            settings[section][name] = [entry for entry in entries if entry not in with_secrets]
+        for _ in with_secrets:
+            report.left_out.append((f"remit.toml: an entry of {section}.{name}", "it holds a secret"))
+    return {
+        key: _blank_secrets(value, (key,), scrubber)
+        for key, value in settings.items()
+        if key not in ("timezone", "service")
+    }
 
 
-def _question(name: str, files: dict[str, str]) -> dict[str, str]:
-    """With the first line that it stands in, which says more than its kind."""
-    lines = (line for text in files.values() for line in text.split("\n") if f"__{name.lower()}__" in line.lower())
-    return {"question": _QUESTIONS[name.partition("_")[0]], "where": " ".join(next(lines, "").split())[:200]}
+def _shareable_servers(workspace: Workspace, scrubber: Scrubber) -> dict[str, Any]:
+    servers = {}
+    for name, entry in mcp_config.entries(workspace._runtime.layout.servers).items():
+        standard_keys = {key: value for key, value in entry.items() if key != "remit"}
+        servers[name], variables = without_secrets(name, standard_keys, scrubber.secrets)
+        scrubber.replaced.update((f"a secret of the server {name}", f"${{{needed}}}") for needed in variables)
+    return servers
+
+
+def _register_login(scrubber: Scrubber) -> None:
+    with suppress(OSError, KeyError):
+        login = getpass.getuser()
+        if login not in (*scrubber.ordinary, "root", "admin"):
+            scrubber.register("DETAIL", login)
+
+
+def _learn_from_config(scrubber: Scrubber, config: object) -> None:
+    def learn(text: str) -> str:
+        scrubber.learn(text)
+        return text
+
+    each_text(config, learn)
+
+
+def _scrub_files(
+    scrubber: Scrubber, texts: dict[str, str], settings: dict[str, Any], servers: dict[str, Any]
+) -> dict[str, str]:
+    """Return the template's files, with placeholders in their names and their text."""
+    import tomlkit
+
+    files = {}
+    for name, text in texts.items():
+        scrubbed_name = scrubber(name)
+        if name.endswith((".md", ".txt")):
+            text = _mask_labelled_keys(scrubber, text)
+        files[scrubbed_name] = scrubber(text)
+    if settings:
+        files["remit.toml"] = tomlkit.dumps(each_text(settings, scrubber))
+    if servers:
+        files["mcp.json"] = _to_json({"mcpServers": each_text(servers, scrubber)})
+    return files
+
+
+def _to_json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+
+
+def _owners_folders(root: Path) -> list[str]:
+    """Return the names of the owner's other folders, which the template has empty."""
+    names = [path.name for path in root.iterdir() if path.is_dir()]
+    return sorted(name for name in names if not name.startswith(".") and name not in (*FOLDERS, "memory"))
+
+
+def _questions(scrubber: Scrubber, files: dict[str, str], folders: list[str]) -> dict[str, dict[str, str]]:
+    """Return a question for each placeholder in use, with the first line that has it, which says more than its kind."""
+    used = {name.upper() for text in (*files, *files.values(), *folders) for name in PLACEHOLDER.findall(text)}
+    questions = {}
+    for name in scrubber.placeholders.values():
+        if name not in used or name in ("HOME", "WORKSPACE"):
+            continue
+        lines = (line for text in files.values() for line in text.split("\n") if f"__{name.lower()}__" in line.lower())
+        example = " ".join(next(lines, "").split())[:200]
+        questions[name] = {"question": _QUESTIONS[name.partition("_")[0]], "where": example}
+    return questions
+
+
+def _find_doubts(scrubber: Scrubber, files: dict[str, str], folders: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield what is left in the template and may still be personal: where it is, its text, and what it looks like."""
+    for name, text in files.items():
+        for suspect, looks_like in scrubber.doubts(text).items():
+            line = text.count("\n", 0, text.find(suspect)) + 1
+            yield f"{name}:{line}", suspect, looks_like
+        unmasked = text.replace(MASK, "")
+        if not name.endswith((".md", ".txt", ".toml", "mcp.json")) and mask_by_shape(unmasked) != unmasked:
+            yield name, "", "perhaps a password"
+    for folder in folders:
+        if folder not in ("work", "inbox", "outbox", "tasks", "notes"):
+            yield f"{folder}/", folder, "a folder of yours, without what is in it"
 
 
 def export(workspace: Workspace, target: Path, *, replace: Sequence[str] = (), keep: Sequence[str] = ()) -> Exported:
-    """`replace` are further texts to take out, and `keep` are those to leave."""
-    import tomlkit
-
-    (runtime := workspace._runtime).owner_only()
-    root, target, report = workspace.path, real(target), Exported()
-    if target.is_relative_to(root) or (target.exists() and not (target.is_dir() and not any(target.iterdir()))):
+    """Write a template to `target`. `replace` names further texts to take out, and `keep` those to leave in."""
+    workspace._runtime.owner_only()
+    root = workspace.path
+    target = real(target)
+    is_new_or_empty = not target.exists() or (target.is_dir() and not any(target.iterdir()))
+    if target.is_relative_to(root) or not is_new_or_empty:
         raise UsageError(f"{target} should be a new or empty folder, outside the workspace.")
-    texts, personal = dict(_read(root, report)), list(_personal_texts(root))
-    user = read_text(root / "USER.md") if (root / "USER.md").is_file() else ""
-    shipped = (path.read_text("utf-8") for path in DEFAULTS.rglob("*.md"))
-    prose = (text for name, text in texts.items() if name.endswith(".md"))
-    ordinary = ordinary_words([*shipped, user, *personal, *(front_matter.parse(each[:60_000]).body for each in prose)])
-    scrubber = Scrubber(runtime.secrets(), ordinary, frozenset(each.lower() for each in keep))
-    scrubber.know("HOME", str(Path.home()) if Path.home().name else "")
-    scrubber.know("WORKSPACE", str(root))
-    scrubber.learn(user, personal=True, owners=True)
-    settings, servers = _settings(workspace, scrubber, report), {}
-    for name, entry in mcp_config.entries(runtime.layout.servers).items():
-        servers[name], needed = without_secrets(
-            name, {k: v for k, v in entry.items() if k != "remit"}, scrubber.secrets
-        )
-        scrubber.replaced.update((f"a secret of the server {name}", f"${{{each}}}") for each in needed)
-    with suppress(OSError, KeyError):
-        scrubber.know("DETAIL", login if (login := getpass.getuser()) not in (*ordinary, "root", "admin") else "")
+    report = Exported()
+    texts = _read_files(root, report)
+    personal = list(_personal_texts(root))
+
+    # Learn every personal detail before replacing any. The order here numbers the placeholders.
+    scrubber = _make_scrubber(workspace, texts, personal, keep)
+    settings = _shareable_settings(workspace, scrubber, report)
+    servers = _shareable_servers(workspace, scrubber)
+    _register_login(scrubber)
     for text in replace:
-        scrubber.know("DETAIL", text)
+        scrubber.register("DETAIL", text)
     for text in personal:
         scrubber.learn(text, personal=True)
     for text in texts.values():
         scrubber.learn(text)
-    each_text([settings, servers], lambda text: scrubber.learn(text) or text)  # type: ignore[func-returns-value]
+    _learn_from_config(scrubber, [settings, servers])
 
-    files = {
-        scrubber(name): scrubber(_unlabelled(scrubber, text) if name.endswith((".md", ".txt")) else text)
-        for name, text in texts.items()
+    files = _scrub_files(scrubber, texts, settings, servers)
+    folders = [scrubber(name) for name in _owners_folders(root)]
+    manifest = {
+        "format": FORMAT,
+        "placeholders": _questions(scrubber, files, folders),
+        "folders": folders,
+        "scripts": [scrubber(name) for name in texts if (root / name).stat().st_mode & 0o100],
     }
-    files |= {"remit.toml": tomlkit.dumps(each_text(settings, scrubber))} if settings else {}
-    files |= (
-        {"mcp.json": json.dumps({"mcpServers": each_text(servers, scrubber)}, indent=2, ensure_ascii=False) + "\n"}
-        if servers
-        else {}
-    )
-    own = sorted(
-        each.name
-        for each in root.iterdir()
-        if each.is_dir() and each.name[0] != "." and each.name not in (*FOLDERS, "memory")
-    )
-    structure = list(map(scrubber, own))
-    used = {name.upper() for text in (*files, *files.values(), *structure) for name in PLACEHOLDER.findall(text)}
-    asked = {
-        name: _question(name, files) for name in scrubber.placeholders.values() if name in used - {"HOME", "WORKSPACE"}
-    }
-    scripts = [scrubber(name) for name in texts if (root / name).stat().st_mode & 0o100]
-    manifest = {"format": FORMAT, "placeholders": asked, "folders": structure, "scripts": scripts}
-    _write(target, files | {MANIFEST: json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"})
+    _write(target, files | {MANIFEST: _to_json(manifest)})
 
     report.files = sorted(files)
-    report.replaced = [
-        (text, name if name[0] in "[$" else f"__{name}__", count)
-        for (text, name), count in scrubber.replaced.items()
-        if count
-    ]
-    for name, text in files.items():
-        doubts = scrubber.doubts(text) | (
-            {"": "perhaps a password"}
-            if mask_by_shape(text.replace(MASK, "")) != text.replace(MASK, "")
-            and not name.endswith((".md", ".txt", ".toml", "mcp.json"))
-            else {}
-        )
-        report.unsure += [
-            (f"{name}:{text.count(chr(10), 0, text.find(each)) + 1}" if each else name, each, what)
-            for each, what in doubts.items()
-        ]
-    report.unsure += [
-        (f"{each}/", each, "a folder of yours, without what is in it")
-        for each in structure
-        if each not in ("work", "inbox", "outbox", "tasks", "notes")
-    ]
+    for (text, name), count in scrubber.replaced.items():
+        if count:
+            report.replaced.append((text, name if name[0] in "[$" else f"__{name}__", count))
+    report.unsure = list(_find_doubts(scrubber, files, folders))
     return report
 
 
-def _unlabelled(scrubber: Scrubber, text: str) -> str:
-    """Without what is labelled as a key. Code is left, since there such a label is mostly a variable's name."""
-    masked = "".join(
-        each if each.startswith("```") else mask_by_shape(each) for each in re.split(r"(?s)(```.*?```)", text)
-    )
+def _mask_labelled_keys(scrubber: Scrubber, text: str) -> str:
+    """Mask what is labelled as a key. Code blocks are skipped, since there such a label is mostly a variable's name."""
+    parts = re.split(r"(?s)(```.*?```)", text)
+    masked = "".join(part if part.startswith("```") else mask_by_shape(part) for part in parts)
     scrubber.replaced["a key", MASK] += masked.count(MASK) - text.count(MASK)
     return masked
 

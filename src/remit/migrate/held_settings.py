@@ -1,4 +1,4 @@
-"""A change to `remit.toml` or `mcp.json`; and those that are held until the owner accepts them."""
+"""Apply imported changes to `remit.toml` and `mcp.json`, or hold them until the owner accepts them."""
 
 import json
 from collections.abc import Iterable
@@ -12,10 +12,12 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import Layout
 
 SERVERS = "mcpServers"  # the first part of the key of a server
-HELD = "held.json"
+HELD_FILE = "held.json"
 
 
 class Setting(Record):
+    """One change to the settings or the MCP servers."""
+
     key: tuple[str, ...]
     value: Any
     origin: str = ""
@@ -31,21 +33,23 @@ class Setting(Record):
 
     @property
     def is_an_entry(self) -> bool:
-        """Of a list, which it is added to."""
+        """Whether the value is added to a list, rather than replacing the key's value."""
         return self.kind in ("rule", "hook")
 
     def __str__(self) -> str:
-        """In full, since it is what the owner judges."""
+        """Show the value in full, since the owner decides by it."""
         value = self.value if isinstance(self.value, str) else json.dumps(self.value, ensure_ascii=False, default=str)
-        return f"{'.'.join(self.key[self.kind != 'setting' :])}: {value}"
+        key = self.key if self.kind == "setting" else self.key[1:]
+        return f"{'.'.join(key)}: {value}"
 
 
 def current(layout: Layout, key: tuple[str, ...]) -> Any:
-    value: Any = (
-        {SERVERS: mcp_config.entries(layout.servers)}
-        if key[0] == SERVERS
-        else settings_file.as_written(layout.settings)
-    )
+    """Return the value that the workspace now has under the key, or None."""
+    value: Any
+    if key[0] == SERVERS:
+        value = {SERVERS: mcp_config.entries(layout.servers)}
+    else:
+        value = settings_file.as_written(layout.settings)
     for part in key:
         value = value.get(part) if isinstance(value, dict) else None
     return value
@@ -53,7 +57,9 @@ def current(layout: Layout, key: tuple[str, ...]) -> Any:
 
 def is_in_force(layout: Layout, setting: Setting) -> bool:
     value = current(layout, setting.key)
-    return setting.value in value if setting.is_an_entry and isinstance(value, list) else bool(value == setting.value)
+    if setting.is_an_entry and isinstance(value, list):
+        return setting.value in value
+    return bool(value == setting.value)
 
 
 def put_in_force(layout: Layout, setting: Setting) -> None:
@@ -68,8 +74,11 @@ def put_in_force(layout: Layout, setting: Setting) -> None:
 
 
 class Held:
+    """The settings that wait for the owner to accept or reject them."""
+
     def __init__(self, layout: Layout) -> None:
-        self._layout, self.path = layout, layout.state / HELD
+        self._layout = layout
+        self.path = layout.state / HELD_FILE
 
     def all(self) -> list[Setting]:
         try:
@@ -77,24 +86,29 @@ class Held:
         except (ValueError, TypeError) as error:
             raise StorageError(f"{self.path} is damaged. Delete it, and import again.") from error
 
-    def _keep(self, settings: Iterable[Setting]) -> None:
-        listed = [each.model_dump(mode="json") for each in {each.id: each for each in settings}.values()]
-        write_atomically(self.path, json.dumps(listed).encode(), mode=0o600)
+    def _save(self, settings: Iterable[Setting]) -> None:
+        unique = {setting.id: setting for setting in settings}
+        dumped = [setting.model_dump(mode="json") for setting in unique.values()]
+        write_atomically(self.path, json.dumps(dumped).encode(), mode=0o600)
 
     def add(self, settings: Iterable[Setting]) -> None:
-        if settings := list(settings):
-            self._keep([*self.all(), *settings])
+        settings = list(settings)
+        if settings:
+            self._save([*self.all(), *settings])
 
     def named(self, names: Iterable[str]) -> list[Setting]:
-        """By id, or all of a kind, as in "rules"."""
-        held, found = self.all(), []
+        """Return the settings with these ids, or of these kinds, such as "rules"."""
+        held = self.all()
+        selected = []
         for name in names:
-            if not (some := [each for each in held if name in (each.id, f"{each.kind}s")]):
+            matches = [setting for setting in held if name in (setting.id, f"{setting.kind}s")]
+            if not matches:
                 raise NotFoundError(f'Nothing that is held is called "{name}". `remit held` lists it all.')
-            found += some
-        return found
+            selected += matches
+        return selected
 
     def settle(self, setting: Setting, *, accepted: bool) -> None:
+        """Stop holding the setting, and apply it if it was accepted."""
         if accepted:
             put_in_force(self._layout, setting)
-        self._keep(each for each in self.all() if each.id != setting.id)
+        self._save(other for other in self.all() if other.id != setting.id)

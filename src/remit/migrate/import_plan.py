@@ -1,4 +1,4 @@
-"""What would be brought into a workspace, worked out in memory. Carrying it out is all or nothing."""
+"""Plan in memory what an import would add to a workspace, then apply all of it or none."""
 
 import json
 import os
@@ -35,6 +35,8 @@ LEDGER = "imported.json"
 
 @dataclass(frozen=True)
 class Item:
+    """One thing to import: some files, or a setting."""
+
     kind: str  # identity, memory, skill, command, agent, job, or a setting's
     name: str  # as the plan shows it
     files: Mapping[str, bytes] = field(default_factory=dict)  # by path in the workspace
@@ -50,15 +52,19 @@ class Item:
 
 
 class ImportPlan:
+    """The items to import, and what is skipped and why."""
+
     def __init__(self, workspace: Workspace, origin: str) -> None:
-        self.workspace, self.layout, self.origin = workspace, workspace._runtime.layout, origin
+        self.workspace = workspace
+        self.layout = workspace._runtime.layout
+        self.origin = origin
         self.items: dict[str, Item] = {}  # by where each comes from
         self.skipped: list[tuple[str, str]] = []  # each with why
-        self.already = 0
+        self.already = 0  # how many items the workspace has already
         self._taken: set[str] = set()
         ledger = self.layout.state / LEDGER
         try:
-            self._earlier: dict[str, str] = dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}
+            self._imported_before: dict[str, str] = dict(json.loads(ledger.read_bytes())) if ledger.exists() else {}
         except (ValueError, TypeError) as error:
             raise StorageError(f"{ledger} is damaged. Delete it; what the workspace has is kept.") from error
 
@@ -69,56 +75,60 @@ class ImportPlan:
         return name.casefold() not in self._taken
 
     def add(self, source: object, item: Item) -> None:
-        """Unless it has been brought before, whatever the owner has done with it since; or it would not load."""
-        key = f"{source} {item.setting.id if item.setting and item.setting.is_an_entry else ''}".strip()
+        """Add the item, unless it would not load or was imported before, whatever the owner has done with it since."""
+        setting = item.setting
+        entry_id = setting.id if setting and setting.is_an_entry else ""
+        key = f"{source} {entry_id}".strip()
         try:
-            if key in self._earlier and self._earlier[key] != item.hash:
+            if key in self._imported_before and self._imported_before[key] != item.hash:
                 raise UsageError("it has changed since it was imported, and the workspace's copy is kept")
-            if key in self._earlier or not self._is_new(item):
+            if key in self._imported_before or not self._is_new(item):
                 self.already += 1
             else:
                 self.items[key] = item
             self._taken |= {name.casefold() for name in item.files if name not in IDENTITY_FILES}
-            self._taken |= (
-                {str(item.setting.key).casefold()} if item.setting and not item.setting.is_an_entry else set()
-            )
+            if setting and not setting.is_an_entry:
+                self._taken.add(str(setting.key).casefold())
         except RemitError as error:
             self.skip(source, str(error))
 
     def _is_new(self, item: Item) -> bool:
-        """Raises UsageError if it cannot be had."""
-        if setting := item.setting:
+        """Return whether the item would change the workspace. Raise UsageError if it cannot be imported."""
+        setting = item.setting
+        if setting:
             if held_settings.is_in_force(self.layout, setting):
                 return False
             taken = not setting.is_an_entry and held_settings.current(self.layout, setting.key) is not None
             if taken or not self.is_free(str(setting.key)):
                 raise UsageError(f"the workspace has its own {'.'.join(setting.key)}")
-            self._vet(setting)
+            self._validate_setting(setting)
             return True
         new = False
         for name, data in item.files.items():
             path = self.layout.root / name
             if name in IDENTITY_FILES:
-                new |= self._joined(name, data) != (path.read_bytes() if path.exists() else None)
-            elif not self.is_free(name) or (
-                os.path.lexists(path) and not (path.is_file() and path.read_bytes() == data)
-            ):
+                new |= self._merge_identity(name, data) != (path.read_bytes() if path.exists() else None)
+            elif not self.is_free(name) or _holds_something_else(path, data):
                 raise UsageError(f"{name} is taken by something else")
             elif not path.exists():
                 if item.kind in ("agent", "job") and name.endswith(".md"):
-                    self._vet_file(item, path, data)
+                    self._validate_file(item, path, data)
                 new = True
         return new
 
-    def _vet_file(self, item: Item, path: Path, data: bytes) -> None:
-        """A job is tried without the agent and the script that come with it, which are not there yet."""
-        meta = front_matter.parse(text := decode(data, path)).meta
-        coming = {"agent": None} if not self.is_free(f"agents/{meta.get('agent')}.md") else {}
-        stand_ins = {key: "true" for key in ("script", "guard") if key in meta and item.scripts}
-        tried = with_keys(text, coming | stand_ins).encode()
-        FileEditor(self.workspace._runtime).vet(path, tried, tried, alone=item.kind == "job")
+    def _validate_file(self, item: Item, path: Path, data: bytes) -> None:
+        """Check that the file would load. A job is checked without its agent and script, which are not there yet."""
+        text = decode(data, path)
+        meta = front_matter.parse(text).meta
+        overrides: dict[str, object] = {}
+        if not self.is_free(f"agents/{meta.get('agent')}.md"):  # this import brings the agent
+            overrides["agent"] = None
+        if item.scripts:
+            overrides |= {key: "true" for key in ("script", "guard") if key in meta}
+        content = with_keys(text, overrides).encode()
+        FileEditor(self.workspace._runtime).vet(path, content, content, alone=item.kind == "job")
 
-    def _vet(self, setting: Setting) -> None:
+    def _validate_setting(self, setting: Setting) -> None:
         if setting.kind == "server":
             mcp_config.parse(setting.key[1], setting.value)
             return
@@ -134,19 +144,25 @@ class ImportPlan:
         except UsageError as error:
             raise UsageError(str(error).partition(": ")[2]) from error
 
-    def _joined(self, name: str, data: bytes) -> bytes:
-        """Who the agent is, is added to what the owner has written, and takes the place of what Remit came with."""
-        path, text = self.layout.root / name, decode(data, name).strip()
+    def _merge_identity(self, name: str, data: bytes) -> bytes:
+        """Return an identity file with the imported text added. The text replaces a file that Remit shipped."""
+        path = self.layout.root / name
+        text = decode(data, name).strip()
         if not path.exists():
             return f"{text}\n".encode()
-        own = decode(old := path.read_bytes(), name)
-        if not without_comments(own) or ((DEFAULTS / name).exists() and old == (DEFAULTS / name).read_bytes()):
+        old = path.read_bytes()
+        own = decode(old, name)
+        is_as_shipped = (DEFAULTS / name).exists() and old == (DEFAULTS / name).read_bytes()
+        if not without_comments(own) or is_as_shipped:
             return f"{text}\n".encode()
         return old if text in own else rewritten(old, f"{own.rstrip()}\n\n{text}\n")
 
     def carry_out(self) -> None:
-        (runtime := self.workspace._runtime).owner_only()
-        layout, held = self.layout, Held(self.layout)
+        """Write every item. If anything fails, put the workspace back as it was."""
+        runtime = self.workspace._runtime
+        runtime.owner_only()
+        layout = self.layout
+        held = Held(layout)
         paths = [real(layout.root / name) for item in self.items.values() for name in item.files]
         paths += [real(layout.settings), real(layout.servers), held.path, layout.state / LEDGER]
         before = {path: path.read_bytes() if path.exists() else None for path in paths}
@@ -155,12 +171,15 @@ class ImportPlan:
             for item in self.items.values():
                 self._write(item)
             held.add(item.setting for item in self.items.values() if item.setting and item.held)
-            ledger = self._earlier | {key: item.hash for key, item in self.items.items()}
+            ledger = self._imported_before | {key: item.hash for key, item in self.items.items()}
             write_atomically(layout.state / LEDGER, json.dumps(ledger).encode())
         except BaseException:
             for path, data in before.items():
                 with suppress(OSError):
-                    path.unlink(missing_ok=True) if data is None else control_files.save(layout.state, path, data)
+                    if data is None:
+                        path.unlink(missing_ok=True)
+                    else:
+                        control_files.save(layout.state, path, data)
             for folder in sorted(folders, reverse=True):
                 with suppress(OSError):
                     folder.rmdir()
@@ -172,15 +191,21 @@ class ImportPlan:
         if item.setting and not item.held:
             held_settings.put_in_force(self.layout, item.setting)
         for name, data in item.files.items():
-            path, data = real(self.layout.root / name), self._joined(name, data) if name in IDENTITY_FILES else data
+            path = real(self.layout.root / name)
+            if name in IDENTITY_FILES:
+                data = self._merge_identity(name, data)
             if item.whose == "owner":
-                vouched = ev.ContentConfirmed(
+                confirmed = ev.ContentConfirmed(
                     path=str(path), content=digest(data), why=f"you imported it from {self.origin}"
                 )
-                runtime.journal.note(vouched, Trust.VERIFIED, runtime.clock())
+                runtime.journal.note(confirmed, Trust.VERIFIED, runtime.clock())
             elif item.whose == "unknown":  # first, so that it is never there without its label
                 label = ev.Labelled(path=str(path), content=digest(data), source=f"it is from {self.origin}")
                 runtime.journal.note(label, Trust.LOW, runtime.clock())
             runtime.keeper.write(path, data)
             if name in item.scripts:
                 path.chmod(path.stat().st_mode | 0o111)
+
+
+def _holds_something_else(path: Path, data: bytes) -> bool:
+    return os.path.lexists(path) and not (path.is_file() and path.read_bytes() == data)

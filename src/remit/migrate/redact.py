@@ -1,4 +1,4 @@
-"""Put placeholders in the place of personal details, which are known by their form or from the workspace."""
+"""Replace personal details with placeholders. They are recognised by their form, or learned from the workspace."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from remit.core.secrets import MASK, Secrets, mask_keys
 
 _CAPITAL = r"[A-Z\u00c0-\u00de\u0100-\u017f](?:['\u2019][A-Z])?[a-z\u00df-\u017f]+(?:-?[A-Z][a-z\u00df-\u017f]+)?"
-_JOINED = r"(?:(?:van|von|de|del|da|di|al|bin|der|den|la|le) )*"
+_NAME_PARTICLES = r"(?:(?:van|von|de|del|da|di|al|bin|der|den|la|le) )*"
 _STREET = (
     r"(?:Street|St|Road|Rd|Lane|Ln|Avenue|Ave|Boulevard|Blvd|Drive|Dr|Way|Close|Court|Ct|Place|Pl|Square|Terrace|Row"
     r"|Crescent|Gardens|Parkway|Highway)\b"
@@ -30,12 +30,14 @@ FORMS = {
     "PHONE": r"(?<![\w.+/-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}"
     r"|\(?0[1-9](?:[ ()/-]{0,2}\d){7,11}|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4})(?![\w-]|\.\d)",
 }
-_TITLED = re.compile(rf"\b(?:Dr|Mr|Mrs|Ms|Prof|Herr|Frau|Mme)\.? ({_CAPITAL}(?: {_JOINED}{_CAPITAL}){{0,2}})")
-_NAMED = re.compile(rf"(?<![\w-]){_CAPITAL}(?: (?:[A-Z]\. )?{_JOINED}{_CAPITAL})*(?![\w-])")
-_CALLED = re.compile(
-    rf"(?i:\bname(?: is|\**:\**)|\bcall (?:me|them|him|her)|\bI am|\bI'm) ({_CAPITAL}(?: {_JOINED}{_CAPITAL})*)"
+_NAME_AFTER_TITLE = re.compile(
+    rf"\b(?:Dr|Mr|Mrs|Ms|Prof|Herr|Frau|Mme)\.? ({_CAPITAL}(?: {_NAME_PARTICLES}{_CAPITAL}){{0,2}})"
 )
-_DOUBTFUL = {
+_CAPITALISED_RUN = re.compile(rf"(?<![\w-]){_CAPITAL}(?: (?:[A-Z]\. )?{_NAME_PARTICLES}{_CAPITAL})*(?![\w-])")
+_INTRODUCED_NAME = re.compile(
+    rf"(?i:\bname(?: is|\**:\**)|\bcall (?:me|them|him|her)|\bI am|\bI'm) ({_CAPITAL}(?: {_NAME_PARTICLES}{_CAPITAL})*)"
+)
+_DOUBTFUL_FORMS = {
     "a link": r"https?://[^\s)>\"']+",
     "a number": r"(?<![\w.])\d{6,}(?![\w.])|\b\d{1,3}(?:\.\d{1,3}){3}\b",
     "perhaps a key": r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{24,}(?![\w-])",
@@ -47,7 +49,7 @@ PLACEHOLDER = re.compile(r"__([A-Za-z]+(?:_\d+)?)__")
 
 
 def ordinary_words(texts: Iterable[str]) -> set[str]:
-    """Those that stand anywhere in prose without a capital."""
+    """Return the words that appear without a capital anywhere in these texts, and so are probably not names."""
     return {
         word
         for text in (_COMMON, *texts)
@@ -57,75 +59,93 @@ def ordinary_words(texts: Iterable[str]) -> set[str]:
 
 @dataclass
 class Scrubber:
-    """`learn` from every text first, since a name that one gives away may stand bare in another."""
+    """Call it to replace the details in a text.
+
+    `learn` from every text first: one text may reveal a name that another uses with no clue around it.
+    """
 
     secrets: Secrets
     ordinary: set[str]
     keep: frozenset[str] = frozenset()  # in lower case
     placeholders: dict[str, str] = field(default_factory=dict)  # by what each stands for
     replaced: Counter[tuple[str, str]] = field(default_factory=Counter)  # by text and placeholder
-    _spellings: dict[str, str] = field(default_factory=dict)  # those and their parts, in lower case
+    _spellings: dict[str, str] = field(default_factory=dict)  # the same, by lower-case texts and parts of names
 
-    def know(self, kind: str, text: str) -> str:
+    def register(self, kind: str, text: str) -> None:
+        """Give the text a placeholder of this kind. The parts of a person's name get the same one."""
         if not text.strip() or text.lower() in self.keep:
-            return ""
-        if not (name := self._spellings.get(text.lower())):
-            count = sum(each.partition("_")[0] == kind for each in self.placeholders.values())
+            return
+        name = self._spellings.get(text.lower())
+        if not name:
+            count = sum(placeholder.partition("_")[0] == kind for placeholder in self.placeholders.values())
             name = kind if kind in ("OWNER", "HOME", "WORKSPACE") and not count else f"{kind}_{count + 1}"
             self.placeholders[text] = self._spellings[text.lower()] = name
-        for part in text.lower().split() if kind in ("OWNER", "NAME") else ():
-            if len(part) > 2 and part not in self.keep and (kind == "OWNER" or part not in self.ordinary):
-                self._spellings.setdefault(part, name)
-        return name
+        if kind in ("OWNER", "NAME"):
+            for part in text.lower().split():
+                if len(part) > 2 and part not in self.keep and (kind == "OWNER" or part not in self.ordinary):
+                    self._spellings.setdefault(part, name)
 
     def _names_in(self, text: str) -> Iterable[list[str]]:
-        """Runs of words with capitals, without the ordinary ones that start them."""
-        for found in _NAMED.finditer(text):
-            words = found[0].split()
-            opens = not re.search(r"[\w,] $", text[max(0, found.start() - 2) : found.start()])
-            while opens and words and words[0].lower() in self.ordinary:
+        """Yield runs of capitalised words, without the ordinary words that only start a sentence."""
+        for match in _CAPITALISED_RUN.finditer(text):
+            words = match[0].split()
+            starts_sentence = not re.search(r"[\w,] $", text[max(0, match.start() - 2) : match.start()])
+            while starts_sentence and words and words[0].lower() in self.ordinary:
                 del words[0]
-            if words and words[-1].lower() not in self.ordinary | self.keep and not (opens and found[0] == words[0]):
+            if not words or words[-1].lower() in self.ordinary | self.keep:
+                continue
+            is_lone_first_word = starts_sentence and match[0] == words[0]
+            if not is_lone_first_word:
                 yield words
 
     def learn(self, text: str, *, personal: bool = False, owners: bool = False) -> None:
-        """In a `personal` text, such as a memory, any word with a capital is taken for a name."""
-        for name in _CALLED.findall(text) if owners else ():
-            self.know("OWNER", name)
+        """Register the details in a text. In a `personal` one, such as a memory, any capitalised word is a name."""
+        if owners:
+            for name in _INTRODUCED_NAME.findall(text):
+                self.register("OWNER", name)
         for kind, form in FORMS.items():
-            for found in re.finditer(form, text):
-                self.know(kind, found[0])
+            for match in re.finditer(form, text):
+                self.register(kind, match[0])
             text = re.sub(form, "", text)
-        for name in _TITLED.findall(text):
-            self.know("NAME", name)
-        for words in self._names_in(_TITLED.sub("", re.sub(r"(?s)```.*?```", "", text))):
+        for name in _NAME_AFTER_TITLE.findall(text):
+            self.register("NAME", name)
+        for words in self._names_in(_NAME_AFTER_TITLE.sub("", re.sub(r"(?s)```.*?```", "", text))):
             if personal or len(words) > 1:
-                self.know("NAME", " ".join(words))
+                self.register("NAME", " ".join(words))
 
     def __call__(self, text: str) -> str:
-        """A name that is spelt for a path, as in mail-ada-byron, gets a placeholder in lower case."""
-
-        def placeholder(found: re.Match[str]) -> str:
-            name = self._spellings.get(spelt := found[0].lower()) or self._spellings[re.sub(r"[\s._-]+", " ", spelt)]
-            if spelt in self.ordinary and found[0] == spelt:
-                return found[0]
-            self.replaced[found[0], name] += 1
-            return f"__{name.lower() if found[0] == spelt and name.startswith(('OWNER', 'NAME')) else name}__"
-
+        """Return the text with its keys masked and its known details replaced by placeholders."""
         masked = mask_keys(self.secrets.mask(text))
         self.replaced["a key", MASK] += masked.count(MASK) - text.count(MASK)
         lower = masked.lower()
-        there = sorted((each for each in self._spellings if re.split(r"\s", each)[0] in lower), key=len, reverse=True)
-        forms = [
-            r"[\s._-]+".join(map(re.escape, e.split()))
-            if self._spellings[e].startswith(("OWNER", "NAME")) and not re.search(r"[._-]", e)
-            else re.escape(e)
-            for e in there
-        ]
-        return re.sub(rf"(?i)(?<![^\W_])(?:{'|'.join(forms)})(?![^\W_])", placeholder, masked) if forms else masked
+        candidates = [spelling for spelling in self._spellings if re.split(r"\s", spelling)[0] in lower]
+        if not candidates:
+            return masked
+        alternatives = "|".join(map(self._pattern_for, sorted(candidates, key=len, reverse=True)))
+        return re.sub(rf"(?i)(?<![^\W_])(?:{alternatives})(?![^\W_])", self._placeholder_for, masked)
+
+    def _pattern_for(self, spelling: str) -> str:
+        """Return a regular expression for a detail. A person's name also matches as in a path: ada-byron."""
+        is_person = self._spellings[spelling].startswith(("OWNER", "NAME"))
+        if is_person and not re.search(r"[._-]", spelling):
+            return r"[\s._-]+".join(map(re.escape, spelling.split()))
+        return re.escape(spelling)
+
+    def _placeholder_for(self, match: re.Match[str]) -> str:
+        """Return the replacement for a match. A name in lower case, as in a path, gets a lower-case placeholder."""
+        text = match[0]
+        lower = text.lower()
+        name = self._spellings.get(lower) or self._spellings[re.sub(r"[\s._-]+", " ", lower)]
+        if text == lower and lower in self.ordinary:
+            return text
+        self.replaced[text, name] += 1
+        if text == lower and name.startswith(("OWNER", "NAME")):
+            name = name.lower()
+        return f"__{name}__"
 
     def doubts(self, text: str) -> dict[str, str]:
-        """What is left in a scrubbed text, and may yet be personal. Each with what it looks like."""
-        found = {" ".join(words): "perhaps a name" for words in self._names_in(text)}
-        found |= {each: what for what, form in _DOUBTFUL.items() for each in re.findall(form, text)}
-        return {each: what for each, what in found.items() if each.lower() not in self.keep}
+        """Return what is left in a scrubbed text and may still be personal, each with what it looks like."""
+        suspects = {" ".join(words): "perhaps a name" for words in self._names_in(text)}
+        for looks_like, form in _DOUBTFUL_FORMS.items():
+            suspects |= dict.fromkeys(re.findall(form, text), looks_like)
+        return {suspect: looks_like for suspect, looks_like in suspects.items() if suspect.lower() not in self.keep}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +26,19 @@ MANIFEST = "remit-template.json"
 FILES = ("IDENTITY.md", "SOUL.md", "AGENTS.md", "route.md", "evolve.md")
 FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "prompts")
 # These only tune. Any other setting can spend, reach or allow something.
-_HARMLESS = ("lens", "router", "tasks")
+_HARMLESS_SECTIONS = ("lens", "router", "tasks")
 
 
 class Question(Record):
+    """What to ask the owner for one placeholder."""
+
     question: str
     where: str = ""
 
 
 class Manifest(Record):
+    """The content of remit-template.json."""
+
     format: int
     placeholders: dict[str, Question] = {}  # noqa: RUF012 (pydantic copies defaults)
     folders: tuple[str, ...] = ()
@@ -42,90 +46,117 @@ class Manifest(Record):
 
 
 def each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """Keys too."""
+    """Apply `change` to every string in nested dictionaries and lists, including the keys."""
     if isinstance(value, dict):
-        return {change(key): each_text(each, change) for key, each in value.items()}
+        return {change(key): each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(each, change) for each in value]
+        return [each_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
 def manifest_of(folder: Path) -> Manifest:
-    if not (given := table(loaded(folder / MANIFEST))):
+    values = table(loaded(folder / MANIFEST))
+    if not values:
         raise UsageError(f"That is no template: it has no {MANIFEST}. `remit export --template` makes one.")
-    if isinstance(given.get("format"), int) and given["format"] > FORMAT:
+    if isinstance(values.get("format"), int) and values["format"] > FORMAT:
         raise UsageError("A newer Remit made that template. Upgrade Remit.")
-    return forms.filled(Manifest, given, folder / MANIFEST)
-
-
-def _settings(key: str, value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each rule and hook by itself."""
-    if key in ("rules", "hooks"):
-        yield from (((key, name), each) for name, entries in table(value).items() for each in listed(entries))
-    else:
-        yield (key,), value
+    return forms.filled(Manifest, values, folder / MANIFEST)
 
 
 def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str]:
-    """Returns the folders to make. A placeholder with no answer stays as it is."""
-    manifest, root = manifest_of(folder), plan.layout.root
-    cloned = not at_home(plan.origin).exists()
+    """Add a template to the plan, and return the folders to make. A placeholder with no answer stays as it is."""
+    manifest = manifest_of(folder)
     values = {name: " ".join(text.split()) for name, text in answers.items() if text.strip()}
-    values |= {"HOME": str(Path.home()), "WORKSPACE": str(root)}
+    values |= {"HOME": str(Path.home()), "WORKSPACE": str(plan.layout.root)}
+    filler = _PlaceholderFiller(manifest, values)
+    _add_files(plan, folder, manifest, filler)
+    if (folder / "remit.toml").is_symlink() or (folder / "mcp.json").is_symlink():
+        return []
+    for key, value in list(_read_settings(folder, filler)):
+        setting = Setting(key=key, value=value, origin=plan.origin)
+        held = key[0] not in _HARMLESS_SECTIONS
+        item = Item(setting.kind, str(setting), setting=setting, held=held, note="held" if held else "")
+        plan.add(f"{plan.origin}#{'.'.join(key)}", item)
+    folders = [filler.fill(name, in_a_path=True) for name in manifest.folders]
+    return [name for name in folders if forms.NAME.fullmatch(name)]
 
-    def filled(text: str, *, in_a_path: bool = False) -> str:
-        def one(found: re.Match[str]) -> str:
-            value = (
-                values.get(found[1].upper())
-                if found[1].isupper() or found[1].upper() in manifest.placeholders
-                else None
-            )
-            return found[0] if value is None else forms.slug(value) if in_a_path or found[1].islower() else value
 
-        return PLACEHOLDER.sub(one, text)
+@dataclass(frozen=True)
+class _PlaceholderFiller:
+    manifest: Manifest
+    values: dict[str, str]
 
+    def fill(self, text: str, *, in_a_path: bool = False) -> str:
+        """Put in the answers. In a path, and for a lower-case placeholder, the answer is made into a slug."""
+
+        def answer(match: re.Match[str]) -> str:
+            name = match[1]
+            is_placeholder = name.isupper() or name.upper() in self.manifest.placeholders
+            if not is_placeholder or name.upper() not in self.values:
+                return match[0]
+            value = self.values[name.upper()]
+            return forms.slug(value) if in_a_path or name.islower() else value
+
+        return PLACEHOLDER.sub(answer, text)
+
+
+def _add_files(plan: ImportPlan, folder: Path, manifest: Manifest, filler: _PlaceholderFiller) -> None:
+    is_cloned = not at_home(plan.origin).exists()
     for path in source_folders.entries(folder):
         name = path.relative_to(folder).as_posix()
-        if name in (MANIFEST, "remit.toml", "mcp.json", "README.md", "LICENSE", ".gitignore") and not path.is_symlink():
+        if path.is_symlink():
+            plan.skip(name, "it is a link")
+        elif name in (MANIFEST, "remit.toml", "mcp.json", "README.md", "LICENSE", ".gitignore"):
             continue
-        if path.is_symlink() or not (name in FILES or name.partition("/")[0] in FOLDERS) or not path.is_file():
-            plan.skip(name, "it is a link" if path.is_symlink() else "it is no part of a template")
+        elif not (name in FILES or name.partition("/")[0] in FOLDERS) or not path.is_file():
+            plan.skip(name, "it is no part of a template")
         elif path.stat().st_size > IMPORTED_BYTES:
             plan.skip(name, f"it is over the limit of {size_text(IMPORTED_BYTES)}")
         else:
-            target, data = filled(name, in_a_path=True), path.read_bytes()
-            text = filled(decode(data, name)) if detect(data) else ""
-            item = _item(target, None if detect(data) else data, text, name in manifest.scripts)
-            if cloned and item.kind in ("agent", "team") and name.lower().endswith(".md"):
+            data = path.read_bytes()
+            content = filler.fill(decode(data, name)) if detect(data) else data
+            item = _file_item(filler.fill(name, in_a_path=True), content, is_script=name in manifest.scripts)
+            if is_cloned and item.kind in ("agent", "team") and name.lower().endswith(".md"):
                 item = replace(item, whose="unknown", note="LOW until you confirm it")
             plan.add(f"{plan.origin}#{name}", item)
-    if any(each.is_symlink() for each in (folder / "remit.toml", folder / "mcp.json")):
-        return []
-    given = each_text(table(loaded(folder / "remit.toml", from_toml)), filled)
-    settings = [pair for key, value in given.items() for pair in _settings(key, value)]
-    servers = each_text(mcp_config.entries(folder / "mcp.json"), filled)
-    settings += [
-        ((SERVERS, name), {k: v for k, v in table(entry).items() if k != "remit"}) for name, entry in servers.items()
-    ]
-    for key, value in settings:
-        setting, held = Setting(key=key, value=value, origin=plan.origin), key[0] not in _HARMLESS
-        plan.add(
-            f"{plan.origin}#{'.'.join(key)}",
-            Item(setting.kind, str(setting), setting=setting, held=held, note="held" * held),
-        )
-    return [name for each in manifest.folders if forms.NAME.fullmatch(name := filled(each, in_a_path=True))]
 
 
-def _item(name: str, binary: bytes | None, text: str, script: bool) -> Item:
+def _read_settings(folder: Path, filler: _PlaceholderFiller) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield the key and value of each setting and server. Each rule and each hook comes by itself."""
+    settings = each_text(table(loaded(folder / "remit.toml", from_toml)), filler.fill)
+    for section, value in settings.items():
+        if section not in ("rules", "hooks"):
+            yield (section,), value
+            continue
+        for name, entries in table(value).items():
+            for entry in listed(entries):
+                yield (section, name), entry
+    servers = each_text(mcp_config.entries(folder / "mcp.json"), filler.fill)
+    for name, server in servers.items():
+        yield (SERVERS, name), {key: value for key, value in table(server).items() if key != "remit"}
+
+
+def _file_item(name: str, content: str | bytes, *, is_script: bool) -> Item:
+    """Return the plan's item for one file. A trigger is paused."""
     top = name.partition("/")[0]
-    kind = (
-        "identity" if name in FILES else "job" if top == "triggers" and name.count("/") == 1 else top.removesuffix("s")
-    )
-    if paused := kind == "job" and name.lower().endswith(".md"):
-        text = with_keys(text, {"paused": True})
-        if front_matter.parse(text).meta.get("paused") is not True:
-            raise UsageError(f"{name} cannot be paused, so the template is not taken.")
-    data = text.encode() if binary is None else binary
-    return Item(
-        "trigger" if paused else kind, name, {name: data}, note="paused" * paused, scripts=frozenset([name] * script)
-    )
+    note = ""
+    if name in FILES:
+        kind = "identity"
+    elif top != "triggers" or name.count("/") != 1:
+        kind = top.removesuffix("s")
+    elif not name.lower().endswith(".md"):
+        kind = "job"
+    else:
+        kind = "trigger"
+        note = "paused"
+        if isinstance(content, str):
+            content = _pause(name, content)
+    data = content.encode() if isinstance(content, str) else content
+    return Item(kind, name, {name: data}, note=note, scripts=frozenset([name] if is_script else []))
+
+
+def _pause(name: str, text: str) -> str:
+    paused = with_keys(text, {"paused": True})
+    if front_matter.parse(paused).meta.get("paused") is not True:
+        raise UsageError(f"{name} cannot be paused, so the template is not taken.")
+    return paused

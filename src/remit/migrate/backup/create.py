@@ -1,4 +1,4 @@
-"""A whole workspace in one archive, as it was at one moment."""
+"""Back up a whole workspace into one archive, as it was at one moment."""
 
 import json
 import os
@@ -32,8 +32,8 @@ from remit.store.secrets.vault import Vault, owners_key_file
 from remit.store.undo import watch_markers
 
 PATIENCE = 60.0  # seconds, for a run's command to end
-# What can be built again, and what only speaks of running processes.
-_PASSING = re.compile(
+# State that can be rebuilt, or that only describes running processes.
+_NOT_BACKED_UP = re.compile(
     r"(index|register|journal(\.former|\.damaged-\d+)?)\.db.*|.*\.(lock|npy|npz)|service\.json|journal-damaged"
     r"|running|sealed|scratch|snapshots|stages|watching|receipts|trials|cluster"
 )
@@ -42,6 +42,8 @@ _LOCKS = ("landing.lock", "memory.lock", "patches.lock")  # in the order in whic
 
 @dataclass(frozen=True)
 class Backup:
+    """The result of making or restoring a backup."""
+
     path: Path
     files: int
     events: int
@@ -50,59 +52,72 @@ class Backup:
     problems: tuple[str, ...] = ()  # what is not in it whole, or could not be restored
     notes: tuple[str, ...] = ()  # what was repaired with no loss
     masked: tuple[str, ...] = ()  # the files that are masked or left out; of a restore, those that stayed so
-    key: Path | None = None  # which opens their originals
+    key: Path | None = None  # the key file that opens their originals
 
 
 def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
-    def unreadable(error: OSError) -> None:
+    """Yield the relative name and the status of every entry that belongs in a backup."""
+
+    def raise_unless_deleted(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             raise error
 
-    for place, folders, names in os.walk(root, onerror=unreadable):
-        if place == str(root / STATE):
-            folders[:], names[:] = (
-                [name for name in each if not _PASSING.fullmatch(name)] for each in (folders, names)
-            )
+    for parent, folders, names in os.walk(root, onerror=raise_unless_deleted):
+        if parent == str(root / STATE):
+            folders[:] = [name for name in folders if not _NOT_BACKED_UP.fullmatch(name)]
+            names[:] = [name for name in names if not _NOT_BACKED_UP.fullmatch(name)]
         folders[:] = [name for name in folders if not temporary.NAME.fullmatch(name)]
-        for path in (Path(place, name) for name in (*folders, *names) if not temporary.NAME.fullmatch(name)):
+        for path in (Path(parent, name) for name in (*folders, *names) if not temporary.NAME.fullmatch(name)):
             try:
                 yield path.relative_to(root).as_posix(), path.lstat()
             except FileNotFoundError:
                 continue
 
 
-def _mirror(root: Path, copy: Path, known: dict[str, str]) -> None:
-    """Bring the copy up to date. `known` has the stamp of each entry that is in it."""
-    found = {
+def _mirror(root: Path, copy: Path, stamps: dict[str, str]) -> None:
+    """Bring the copy up to date. `stamps` has the stamp of each entry that is in it."""
+    entries = {
         name: status
         for name, status in _walk(root)
         if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
     }
-    marks = {name: "folder" if stat.S_ISDIR(status.st_mode) else stamp(status) for name, status in found.items()}
-    for name in sorted((name for name in known if known[name] != marks.get(name)), reverse=True):
-        shutil.rmtree(copy / name) if known.pop(name) == "folder" else (copy / name).unlink()
-    for name in (name for name in found if name not in known):
+    current = {name: "folder" if stat.S_ISDIR(status.st_mode) else stamp(status) for name, status in entries.items()}
+    outdated = [name for name in stamps if stamps[name] != current.get(name)]
+    for name in sorted(outdated, reverse=True):
+        if stamps.pop(name) == "folder":
+            shutil.rmtree(copy / name)
+        else:
+            (copy / name).unlink()
+    for name in entries:
+        if name in stamps:
+            continue
         try:
-            if marks[name] == "folder":
-                (copy / name).mkdir(mode=stat.S_IMODE(found[name].st_mode) | 0o700)
+            if current[name] == "folder":
+                (copy / name).mkdir(mode=stat.S_IMODE(entries[name].st_mode) | 0o700)
             else:
                 shutil.copy2(root / name, copy / name, follow_symlinks=False)
-            known[name] = marks[name]
+            stamps[name] = current[name]
         except FileNotFoundError:  # deleted since it was listed
             continue
 
 
 @contextmanager
-def _still(workspace: Workspace) -> Iterator[None]:
-    """No effect begins without an entry in the journal, so while that is held only a running command changes files."""
-    state, deadline = workspace._runtime.layout.state, time.monotonic() + PATIENCE
+def _hold_still(workspace: Workspace) -> Iterator[None]:
+    """Keep runs from changing the workspace for the length of the block.
+
+    No effect begins without an entry in the journal. So once the journal is locked, only commands that are already
+    running can change files, and this waits for them.
+    """
+    state = workspace._runtime.layout.state
+    deadline = time.monotonic() + PATIENCE
     while True:
         workspace._runtime.recover()
         with ExitStack() as stack:
             for name in _LOCKS:
                 stack.enter_context(ProcessLock(state / name).held())
             stack.enter_context(workspace._runtime.journal.locked())
-            if not (busy := watch_markers.busy_runs(workspace._runtime.layout)):
+            busy = watch_markers.busy_runs(workspace._runtime.layout)
+            if not busy:
                 yield
                 return
         if time.monotonic() > deadline:
@@ -111,31 +126,40 @@ def _still(workspace: Workspace) -> Iterator[None]:
 
 
 def back_up(workspace: Workspace, target: Path) -> Backup:
-    """Runs are held up only while what has changed since a first pass is copied again.
+    """Write a backup of the workspace to `target`.
 
-    With a damaged journal the files are saved all the same, and the result names the problem.
+    A first pass copies everything, and runs are held up only while a second pass copies what has changed. If the
+    journal is damaged, the files are still saved, and the result names the problem.
     """
-    (runtime := workspace._runtime).owner_only()
-    root, target, known = workspace.path, real(target), dict[str, str]()
+    runtime = workspace._runtime
+    runtime.owner_only()
+    root = workspace.path
+    target = real(target)
     if target.is_relative_to(root):
         raise UsageError("A backup holds the journal and the settings, and a run could read it there. Put it outside.")
-    if target.exists() or not target.parent.is_dir():
-        raise UsageError(f"{target} is there already." if target.exists() else f"There is no folder {target.parent}.")
+    if target.exists():
+        raise UsageError(f"{target} is there already.")
+    if not target.parent.is_dir():
+        raise UsageError(f"There is no folder {target.parent}.")
     vault = Vault(runtime.layout.state, owners_key_file())
     # The target may be a synced folder or a stick, so nothing is written there before it is masked.
     with temporary.folder(runtime.layout.local) as private, temporary.folder(target.parent) as scratch:
-        (copy := private / TOP).mkdir(0o700)
-        _mirror(root, copy, known)
+        copy = private / TOP
+        copy.mkdir(0o700)
+        stamps: dict[str, str] = {}
+        _mirror(root, copy, stamps)
         problems: tuple[str, ...] = ()
         try:
-            events = _copy_at_one_moment(workspace, copy, known)
+            events = _copy_at_one_moment(workspace, copy, stamps)
         except DamagedError as error:
             live = verify.verify(runtime.layout.state)
             if not live.problem:
                 raise RemitError(f"The copy of the journal is not intact: {error.problem}. Check the disk.") from error
-            _copy_damaged(runtime.layout, copy, known)
-            events, problems = 0, (str(DamagedError(runtime.layout.state, live.problem)),)
-        files, made = sum(mark != "folder" for mark in known.values()), runtime.clock().isoformat()
+            _copy_damaged(runtime.layout, copy, stamps)
+            events = 0
+            problems = (str(DamagedError(runtime.layout.state, live.problem)),)
+        files = sum(mark != "folder" for mark in stamps.values())
+        made = runtime.clock().isoformat()
         masked = _mask(workspace, copy, vault, is_damaged=bool(problems))
         archive.pack(copy, {"files": files, "events": events, "origin": str(root), "made": made}, scratch / "archive")
         (scratch / "archive").replace(target)
@@ -144,13 +168,15 @@ def back_up(workspace: Workspace, target: Path) -> Backup:
 
 
 def _mask(workspace: Workspace, copy: Path, vault: Vault, *, is_damaged: bool) -> list[str]:
-    """Mask the copy's secrets, and write down the labels that masking would make lapse. Returns the files' names."""
+    """Mask the copy's secrets, save the labels that masking would lose, and return the masked files' names."""
     runtime = workspace._runtime
     if real(vault.key_file).is_relative_to(workspace.path):
         (copy / real(vault.key_file).relative_to(workspace.path)).unlink(missing_ok=True)
     masked = masked_copy.mask_copy(copy, runtime.secrets(), runtime.history, vault, is_damaged=is_damaged)
     labels = {}
-    for name in (name for name in masked if not name.startswith(f"{STATE}/")):
+    for name in masked:
+        if name.startswith(f"{STATE}/"):
+            continue
         path = workspace.path / name
         if is_damaged:
             if runtime.layout.zone(path, workspace.path) is Zone.WORKING:
@@ -164,36 +190,38 @@ def _mask(workspace: Workspace, copy: Path, vault: Vault, *, is_damaged: bool) -
     return masked
 
 
-def _copy_at_one_moment(workspace: Workspace, copy: Path, known: dict[str, str]) -> int:
+def _copy_at_one_moment(workspace: Workspace, copy: Path, stamps: dict[str, str]) -> int:
     """Copy the journal and the files that go with it, and verify the copy. Returns how many events it has."""
     state = workspace._runtime.layout.state
     workspace._runtime.journal.check()
     with closing(backends.opened(state)) as journal, ExitStack() as moment:
-        with _still(workspace):
+        with _hold_still(workspace):
             moment.enter_context(journal.snapshot())
-            _mirror(workspace.path, copy, known)
+            _mirror(workspace.path, copy, stamps)
         with closing(Sqlite(copy / STATE / FILE)) as saved:
             try:
                 with saved.transaction():
                     journal_backend.copy(journal, saved)
             except apsw.Error as error:  # a row that no sound journal could hold
                 raise DamagedError(state, str(error)) from error
-            found = verify.examine(copy / STATE, saved)
-    if found.problem:
-        raise DamagedError(state, found.problem)
-    return found.events
+            audit = verify.examine(copy / STATE, saved)
+    if audit.problem:
+        raise DamagedError(state, audit.problem)
+    return audit.events
 
 
-def _copy_damaged(layout: Layout, copy: Path, known: dict[str, str]) -> None:
+def _copy_damaged(layout: Layout, copy: Path, stamps: dict[str, str]) -> None:
     """Save the journal as it is, for a restore to repair. Nothing runs meanwhile, since it is damaged."""
-    _mirror(layout.root, copy, known)
+    _mirror(layout.root, copy, stamps)
     discard(copy / STATE / FILE)
     damage.clear(copy / STATE)
     if (layout.state / AWAY).exists():
-        source, saved = backends.opened(layout.state), Sqlite(copy / STATE / FILE)
+        source = backends.opened(layout.state)
+        saved = Sqlite(copy / STATE / FILE)
         with closing(source), closing(saved), source.snapshot(), saved.transaction():
             journal_backend.copy(source, saved)
         return
     with ProcessLock(layout.state / "journal.lock").held():
-        for name in (name for name in (FILE, f"{FILE}-wal") if (layout.state / name).exists()):
-            shutil.copyfile(layout.state / name, copy / STATE / name)
+        for name in (FILE, f"{FILE}-wal"):
+            if (layout.state / name).exists():
+                shutil.copyfile(layout.state / name, copy / STATE / name)

@@ -11,28 +11,28 @@ from remit.store.git.git_objects import Objects
 from remit.store.secrets import secret_files
 
 
-def may_hold_secret(folder: Path, known: Secrets) -> bool:
-    """Search every object of a `.git` folder. One that git cannot read may hold anything."""
+def may_hold_secret(folder: Path, secrets: Secrets) -> bool:
+    """Search every object in a `.git` folder for a secret. If git cannot read them, assume that there is one."""
     program = git.program()
     if not program:
         return True
     command = [program, f"--git-dir={folder}", "cat-file", "--batch", "--batch-all-objects", "--unordered"]
-    named: set[tuple[PurePath, str]] = set()
+    secret_blobs: set[tuple[PurePath, str]] = set()
     with subprocess.Popen(command, env=git.environment(), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout
-        while heading := process.stdout.readline().split():
-            if len(heading) != 3:
+        while header := process.stdout.readline().split():
+            if len(header) != 3:
                 return True
-            name, kind, size = heading
+            name, kind, size = header
             content = process.stdout.read(int(size) + 1)[:-1]
             if kind == b"tree":
-                named |= _secret_files_in(content, len(name) // 2)
-            elif mask_content(PurePath(), content, known) != content:
+                secret_blobs |= _secret_files_in(content, len(name) // 2)
+            elif mask_content(PurePath(), content, secrets) != content:
                 return True
     if process.returncode:
         return True
     with Objects(folder) as objects:
-        return any(secret_files.values_in(path, objects.read(blob)) for path, blob in named)
+        return any(secret_files.values_in(path, objects.read(blob)) for path, blob in secret_blobs)
 
 
 def _secret_files_in(tree: bytes, id_bytes: int) -> set[tuple[PurePath, str]]:

@@ -13,7 +13,7 @@ from remit.guard import tokens
 from remit.store.journal.backends import Backend, Sqlite, paged
 
 # Each table's key, and its columns that can quote something.
-_TEXTS = {
+_TEXT_COLUMNS = {
     "payloads": ("hash", ("content",)),
     "events": ("id", ("body",)),
     "marks": ("name", ("value",)),
@@ -22,47 +22,51 @@ _TEXTS = {
 }
 
 
-def mask_json(text: str, known: Secrets) -> str:
+def mask_json(text: str, secrets: Secrets) -> str:
     """Mask the strings in a JSON text, or the whole of any other. One without secrets is returned as it is."""
     try:
         value = json.loads(text)
     except ValueError:
-        return _mask_string(text, known, "")
-    masked = _mask_value(value, known, "")
+        return _mask_string(text, secrets, "")
+    masked = _mask_value(value, secrets, "")
     return text if masked == value else json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
 
 
-def _mask_value(value: Any, known: Secrets, field: str) -> Any:
+def _mask_value(value: Any, secrets: Secrets, field: str) -> Any:
     if isinstance(value, dict):
-        return {name: _mask_value(item, known, name) for name, item in value.items()}
+        return {name: _mask_value(item, secrets, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_mask_value(item, known, field) for item in value]
+        return [_mask_value(item, secrets, field) for item in value]
     if not isinstance(value, str) or field == "path" or tokens.is_internal(value):  # labels go by a file's name
         return value
     if value.startswith("{"):
-        return mask_json(value, known)
-    return _mask_string(value, known, f"{field}: ")
+        return mask_json(value, secrets)
+    return _mask_string(value, secrets, f"{field}: ")
 
 
-def _mask_string(text: str, known: Secrets, label: str) -> str:
+def _mask_string(text: str, secrets: Secrets, label: str) -> str:
+    """Mask the keys in a string. `label` is its field's name, which helps to recognise a key."""
     shaped = [(start - len(label), end - len(label)) for start, end in find_keys(label + text) if start >= len(label)]
-    return replace_spans(text, merge_spans([*shaped, *known.known_spans(text)]), lambda value: MASK)
+    return replace_spans(text, merge_spans([*shaped, *secrets.known_spans(text)]), lambda value: MASK)
 
 
-def _rows_to_mask(backend: Backend, known: Secrets) -> Iterator[tuple[str, str, Any, str]]:
-    """Yield each one's table, column, key and masked text."""
-    for table, (key, columns) in _TEXTS.items():
+def _rows_to_mask(backend: Backend, secrets: Secrets) -> Iterator[tuple[str, str, Any, str]]:
+    """Yield the table, column, key and masked text of each cell that holds a secret."""
+    for table, (key, columns) in _TEXT_COLUMNS.items():
         for name, *texts in paged(backend, table, ", ".join([key, *columns])):
             for column, text in zip(columns, texts, strict=True):
-                masked = text and mask_json(text, known)
+                masked = text and mask_json(text, secrets)
                 if masked != text:
                     yield table, column, name, masked
 
 
-def mask(file: Path, known: Secrets, keep_original: Callable[[], None]) -> None:
-    """The events no longer fit their signatures afterwards, so a restore that lacks the original signs them anew."""
+def mask(file: Path, secrets: Secrets, keep_original: Callable[[], None]) -> None:
+    """Mask the journal file, calling `keep_original` first if anything must change.
+
+    Masked events no longer match their signatures, so a restore that lacks the original signs them again.
+    """
     with closing(Sqlite(file)) as backend:
-        rows = list(_rows_to_mask(backend, known))
+        rows = list(_rows_to_mask(backend, secrets))
     if not rows:
         return
     keep_original()
@@ -75,7 +79,9 @@ def mask(file: Path, known: Secrets, keep_original: Callable[[], None]) -> None:
                     list(backend.rows("DELETE FROM payloads WHERE hash = ?", name))
                     list(backend.rows("INSERT OR IGNORE INTO payloads VALUES (?, ?)", digest(text), text))
                 else:
-                    list(backend.rows(f"UPDATE {table} SET {column} = ? WHERE {_TEXTS[table][0]} = ?", text, name))
+                    list(
+                        backend.rows(f"UPDATE {table} SET {column} = ? WHERE {_TEXT_COLUMNS[table][0]} = ?", text, name)
+                    )
             for number, name in paged(backend, "events", "id, payload"):
                 if name in renamed:
                     list(backend.rows("UPDATE events SET payload = ? WHERE id = ?", renamed[name], number))
@@ -85,10 +91,10 @@ def mask(file: Path, known: Secrets, keep_original: Callable[[], None]) -> None:
 def changed_files(file: Path) -> list[tuple[str, str]]:
     """List each path that a run changed, with each version of it that history may hold."""
     query = "SELECT body, content FROM events JOIN payloads ON payloads.hash = payload WHERE type = 'changed'"
-    found: list[tuple[str, str]] = []
+    versions: list[tuple[str, str]] = []
     with closing(Sqlite(file)) as backend:
         for body, content in backend.rows(query):
             with suppress(ValueError, KeyError):
                 change = json.loads(body) | json.loads(content)
-                found += [(change["path"], change[side]) for side in ("before", "after") if change[side]]
-    return found
+                versions += [(change["path"], change[side]) for side in ("before", "after") if change[side]]
+    return versions

@@ -1,4 +1,4 @@
-"""The encrypted originals of the files that a backup has masked or left out."""
+"""Keep encrypted originals of the files that a backup has masked or left out."""
 
 import shutil
 import zlib
@@ -16,7 +16,9 @@ _LENGTH_BYTES = 4
 
 def files_under(folder: Path) -> Iterator[Path]:
     """Yield the plain files, without following links."""
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+    if not folder.is_dir():
+        return
+    for path in sorted(folder.iterdir()):
         if path.is_symlink():
             continue
         if path.is_dir():
@@ -30,7 +32,7 @@ def names_in(root: Path) -> list[str]:
 
 
 def seal(root: Path, path: Path, vault: Vault) -> None:
-    """Keep the file as it is now, unless it has been kept. It goes in blocks, of which an empty one is the last."""
+    """Store an encrypted copy of the file, unless there is one. It is written in blocks, ending with an empty one."""
     target = root / FOLDER / path.relative_to(root)
     if target.exists():
         return
@@ -47,7 +49,8 @@ def seal(root: Path, path: Path, vault: Vault) -> None:
 
 def unseal(root: Path, name: str, vault: Vault) -> bool:
     """Put the original in its place. Returns False, and changes nothing, if it is damaged or needs another key."""
-    source, target = root / FOLDER / name, root / name
+    source = root / FOLDER / name
+    target = root / name
     if not vault.key_file.is_file() or real(target.parent) != target.parent:
         return False
     with temporary.folder(root / STATE) as scratch:

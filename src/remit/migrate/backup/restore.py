@@ -33,12 +33,12 @@ from remit.store.journal.journal import Journal
 from remit.store.journal.leases import PASSING
 from remit.store.secrets.vault import KEY_NAME, Vault, owners_key_file
 
-MOST_NAMED = 50
+MAX_NAMES_SHOWN = 50
 
 
-def _named(names: list[str]) -> str:
-    more = f", and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
+def _join_names(names: list[str]) -> str:
+    more = f", and {len(names) - MAX_NAMES_SHOWN:,} more" if len(names) > MAX_NAMES_SHOWN else ""
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + more
 
 
 def _unseal(root: Path, unpacked: Unpacked, vault: Vault) -> list[str]:
@@ -47,8 +47,8 @@ def _unseal(root: Path, unpacked: Unpacked, vault: Vault) -> list[str]:
     masked = []
     for name in names:
         if originals.unseal(root, name, vault):
-            unpacked.damaged = [each for each in unpacked.damaged if each != name]
-            unpacked.missing = [each for each in unpacked.missing if each != name]
+            unpacked.damaged = [other for other in unpacked.damaged if other != name]
+            unpacked.missing = [other for other in unpacked.missing if other != name]
         else:
             masked.append(name)
     shutil.rmtree(root / originals.FOLDER, ignore_errors=True)
@@ -71,7 +71,7 @@ def _take_labels(root: Path, masked: list[str]) -> dict[str, Trust]:
 
 
 def _adopt_key(state: Path, key: Path) -> None:
-    """History's copies are sealed with the same key, so the workspace keeps it unless it is the owner's own."""
+    """Keep the key in the workspace, unless it is the owner's own: the undo copies are sealed with it too."""
     own = Vault(state).key_file
     if not own.exists():
         write_atomically(own, key.read_bytes(), mode=0o600)
@@ -81,7 +81,9 @@ def _adopt_key(state: Path, key: Path) -> None:
 
 def _explain_masked(masked: list[str], key: Path) -> tuple[list[str], list[str]]:
     """Return the problems and the notes of a restore that could not open these originals."""
-    lack = f"The key {key} does not open the sealed originals. To get them, restore into a new folder with --key FILE."
+    key_advice = (
+        f"The key {key} does not open the sealed originals. To get them, restore into a new folder with --key FILE."
+    )
     files = masked_copy.owners_files(masked)
     versions = sum(name.startswith(masked_copy.HISTORY) for name in masked)
     notes = []
@@ -90,37 +92,41 @@ def _explain_masked(masked: list[str], key: Path) -> tuple[list[str], list[str]]
     if versions:
         notes.append(f"Undo lacks {counted(versions, 'earlier version')} of files that held secrets.")
     problems = []
-    if plain := [name for name in files if not name.endswith("/")]:
-        problems.append(f"Restored with {MASK} in place of each secret: {', '.join(plain)}.")
-    if repositories := [name for name in files if name.endswith("/")]:
+    plain_files = [name for name in files if not name.endswith("/")]
+    repositories = [name for name in files if name.endswith("/")]
+    if plain_files:
+        problems.append(f"Restored with {MASK} in place of each secret: {', '.join(plain_files)}.")
+    if repositories:
         problems.append(f"Not restored, since a secret was committed there: {', '.join(repositories)}.")
     if problems:
-        return [*problems, lack], notes
-    return [], [*notes, lack] if masked else []
+        problems.append(key_advice)
+    elif masked:
+        notes.append(key_advice)
+    return problems, notes
 
 
 def _set_damaged_files_aside(root: Path, unpacked: Unpacked) -> Iterator[str]:
-    """Yield what to tell the owner. The journal's files stay, for the repair."""
+    """Rename the damaged files, and yield messages for the owner. The journal's files stay, to be repaired."""
     damaged = [name for name in unpacked.damaged if not name.startswith((f"{STATE}/{FILE}", f"{STATE}/spare/"))]
     for name in damaged:
         (root / name).rename(root / f"{name}.damaged")
     if damaged:
-        yield f"Damaged in the archive, and restored with .damaged added to the name: {_named(damaged)}."
+        yield f"Damaged in the archive, and restored with .damaged added to the name: {_join_names(damaged)}."
     if unpacked.missing:
-        yield f"Not restored, since the archive is damaged: {_named(unpacked.missing)}."
+        yield f"Not restored, since the archive is damaged: {_join_names(unpacked.missing)}."
     if unpacked.doubt:
         yield unpacked.doubt
 
 
-def _settle_in(layout: Layout, old: str, new: str, labels: dict[str, Trust]) -> verify.Audit:
+def _prepare_journal(layout: Layout, old: str, new: str, labels: dict[str, Trust]) -> verify.Audit:
     """Make the journal usable, in its temporary place, where nothing else has it open."""
     layout.create()
     (layout.state / "history").mkdir(exist_ok=True)  # so that a journal which is gone is not taken for a new one
     if (layout.state / AWAY).exists():  # the cluster's database is not this copy's
         journal_backend.leave_cluster(layout)
-    found = repair(layout, Path(old))
-    if found.problem:
-        raise DamagedError(layout.state, found.problem)
+    audit = repair(layout, Path(old))
+    if audit.problem:
+        raise DamagedError(layout.state, audit.problem)
     with closing(Journal(layout.state)) as journal:
         for prefix in PASSING:
             journal.change("DELETE FROM marks WHERE name LIKE ?", f"{prefix}%")
@@ -128,29 +134,41 @@ def _settle_in(layout: Layout, old: str, new: str, labels: dict[str, Trust]) -> 
         for name, trust in labels.items():
             labelled = ev.Labelled(path=str(Path(new, name)), source="it was restored with its secrets masked")
             journal.note(labelled, trust, datetime.now(UTC))
-    return found
+    return audit
 
 
 def _restore_journal(layout: Layout, old: str, new: str, masked: list[str]) -> tuple[list[str], list[str]]:
-    """Return the problems and the notes. No fault of the journal's keeps the files from being given back."""
+    """Restore the journal, and return the problems and notes. A broken journal never stops the files' restore."""
     try:
-        found = _settle_in(layout, old, new, _take_labels(layout.root, masked))
+        audit = _prepare_journal(layout, old, new, _take_labels(layout.root, masked))
     except (RemitError, OSError, apsw.Error) as error:
         why = error.problem if isinstance(error, DamagedError) else describe(error).rstrip(".")
         damage.note(layout.state, "it could not be restored")
         return [f"The journal could not be restored: {why}. Run `remit verify --reseal` there."], []
-    if f"{STATE}/{signing.KEY}" in masked and not found.lost:  # it only had to be signed anew
+    if f"{STATE}/{signing.KEY}" in masked and not audit.lost:  # it only had to be signed anew
         return [], []
-    said = ["The journal in it was damaged, and is repaired.", *found.repairs] if found.repairs else []
-    return (said, []) if found.lost else ([], said)
+    if not audit.repairs:
+        return [], []
+    messages = ["The journal in it was damaged, and is repaired.", *audit.repairs]
+    return (messages, []) if audit.lost else ([], messages)
+
+
+def _explain_unpack_error(error: Exception) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return describe(error)
+    return f"it is damaged, or no backup ({describe(error)})"
 
 
 def restore(source: Path, layout: Layout, key: Path | None = None) -> Backup:
-    """Into a folder that is empty or not there. It appears in one step, with all that could be read.
+    """Restore a backup into an empty or missing folder. The workspace appears in one step, with all that was
+    readable.
 
     `key` opens the sealed originals, and is by default the owner's.
     """
-    if (root := layout.root).exists() and any(root.iterdir()):
+    root = layout.root
+    if root.exists() and any(root.iterdir()):
         raise UsageError(f"{root} is not empty. Move it away, or name another place with --workspace.")
     for path in (source, key):
         if path and not path.is_file():
@@ -163,18 +181,17 @@ def restore(source: Path, layout: Layout, key: Path | None = None) -> Backup:
             unpacked = archive.unpack(source, scratch)
             backup = Backup(source, **unpacked.about)
         except (UsageError, OSError, ValueError, KeyError, TypeError) as error:
-            why = str(error) if isinstance(error, UsageError) else f"it is damaged, or no backup ({describe(error)})"
-            why = describe(error) if isinstance(error, OSError) and error.errno == errno.ENOSPC else why
+            why = _explain_unpack_error(error)
             raise UsageError(f"{source} cannot be restored: {why.rstrip('.')}. Nothing was written.") from error
         sealed = set(originals.names_in(scratch / TOP))
         masked = _unseal(scratch / TOP, unpacked, vault)
-        of_files = list(_set_damaged_files_aside(scratch / TOP, unpacked))
-        of_journal, notes = _restore_journal(Layout(scratch / TOP), backup.origin, str(root), masked)
+        file_problems = list(_set_damaged_files_aside(scratch / TOP, unpacked))
+        journal_problems, notes = _restore_journal(Layout(scratch / TOP), backup.origin, str(root), masked)
         if key and sealed.difference(masked):
             _adopt_key(scratch / TOP / STATE, key)
         if root.exists():
             root.rmdir()
         (scratch / TOP).rename(root)
-    of_secrets, secret_notes = _explain_masked(masked, vault.key_file)
-    problems = (*of_files, *of_journal, *of_secrets)
+    secret_problems, secret_notes = _explain_masked(masked, vault.key_file)
+    problems = (*file_problems, *journal_problems, *secret_problems)
     return replace(backup, problems=problems, notes=(*notes, *secret_notes), masked=tuple(masked), key=vault.key_file)

@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,25 +28,32 @@ from remit.store.fs.files import describe, size_text
 from remit.store.fs.layout import DEFAULTS
 from remit.store.secrets.secret_files import may_hold_secrets
 
-DEEPEST = 6  # folders above a skill
+MAX_SKILL_DEPTH = 6  # how many folders deep to look for skills
 Whose = Literal["owner", "unknown"]
 
 
 def table(value: Any, *keys: str) -> dict[str, Any]:
-    """What is under those keys, if all the way it is tables."""
+    """Return the dictionary under those nested keys, or {} if there is none."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if isinstance(value, str) and value else []
+    """Return a list as it is, a non-empty string as a list of one, and anything else as []."""
+    if isinstance(value, list):
+        return value
+    return [value] if isinstance(value, str) and value else []
 
 
 def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
-    """None if it is not there. One that cannot be read stops the import, which would otherwise be partial unseen."""
+    """Parse a file, or return None if it is missing or blank.
+
+    An unreadable file stops the import, which would otherwise be incomplete without anyone noticing.
+    """
     try:
-        return taken(parse, text) if path.exists() and (text := decode(path.read_bytes(), path)).strip() else None
+        text = decode(path.read_bytes(), path) if path.exists() else ""
+        return taken(parse, text) if text.strip() else None
     except LimitError as error:
         raise UsageError(f"{path} {error}. Nothing was imported.") from error
     except Exception as error:  # each parser has its own
@@ -55,92 +63,128 @@ def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
 
 
 def settings_in(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
-    if not isinstance(found := loaded(path, parse), dict | None):
+    settings = loaded(path, parse)
+    if not isinstance(settings, dict | None):
         raise UsageError(f"{path} cannot be read: it holds no settings by name. Nothing was imported.")
-    return found or {}
+    return settings or {}
 
 
 def spells_a_secret(value: Any) -> bool:
-    """Whether a command, or an entry with one, has a key written out, and not only a variable that holds it."""
+    """Return whether a command or an entry has a key written out, rather than a variable that holds it."""
     if isinstance(value, dict):
         return any(map(spells_a_secret, value.values()))
     return any(mask_by_shape(part) != part for part in re.split(r"""["']?\$(?:\{[^}]*\}|\S*)""", str(value)))
 
 
 def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
-    """The values in a configuration whose keys say that they are secret."""
+    """Yield the values in a configuration whose keys say that they are secret."""
     if isinstance(value, dict):
-        yield from (found for key, each in value.items() for found in secrets_in(each, names_a_secret(str(key))))
+        for key, item in value.items():
+            yield from secrets_in(item, names_a_secret(str(key)))
     elif isinstance(value, list):
-        yield from (found for each in value for found in secrets_in(each, secret))
+        for item in value:
+            yield from secrets_in(item, secret)
     elif secret and isinstance(value, str) and "${" not in value:
         yield from (value, value.rpartition(" ")[2])
 
 
 def variable(*words: str) -> str:
+    """Make an environment variable's name from some words."""
     return re.sub(r"\W+", "_", "_".join(words), flags=re.A).strip("_").upper().lstrip("0123456789_") or "SECRET"
 
 
-def without_secrets(name: str, server: Mapping[str, Any], known: Secrets) -> tuple[dict[str, Any], list[str]]:
-    """A server's entry with a reference in the place of each key; and the variables that those name."""
-    needed: list[str] = []
+class _SecretReplacer:
+    """Replaces the secrets in a server's values with ${VARIABLE} references, and lists those variables."""
 
-    def referred(text: Any, *words: str, secret: bool = False) -> Any:
-        text = str(text) if secret and type(text) is int else text
-        if not isinstance(text, str) or not text:
-            return text
-        if "${" in text:
-            for whole, key, default in re.findall(r"(\$\{(\w+):-([^}]+)\})", text):
-                if secret or names_a_secret(key) or spells_a_secret(default) or known.mask(default) != default:
-                    text = text.replace(whole, f"${{{key}}}")
-                    needed.append(key)
-            if not spells_a_secret(text) and known.mask(text) == text:
-                return text
-            needed.append(wanted := variable(*words))
-            return f"${{{wanted}}}"
-        masked = mask_by_shape(known.mask(text))
-        # A long word of letters and digits with no other sign is taken for a key too.
-        masked = re.sub(
-            r"(?<![\w.-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{32,}(?![\w.-])|(?<=[?&]key=)[^&]+", MASK, masked
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self.variables: list[str] = []
+
+    def replace(self, value: Any, *words: str, is_secret: bool = False) -> Any:
+        """Return the value without secrets. `words` name the variable, and `is_secret` says that all of it is one."""
+        if is_secret and type(value) is int:
+            value = str(value)
+        if not isinstance(value, str) or not value:
+            return value
+        if "${" in value:
+            value = self._drop_secret_defaults(value, is_secret)
+            return self._reference(words) if self._holds_secret(value) else value
+        masked = self._mask(value, is_secret)
+        if masked == value:
+            return value
+        reference = self._reference(words)
+        can_keep_the_rest = (
+            masked.count(MASK) == 1 and value.endswith(masked.rpartition(MASK)[2]) and "://" not in value
         )
-        if secret:
-            masked = re.sub(r"(?s)^((?:Bearer|Basic|token) )?.*", lambda found: (found[1] or "") + MASK, text, count=1)
-        if masked != text:
-            needed.append(wanted := variable(*words))
-            return (
-                masked.replace(MASK, f"${{{wanted}}}")
-                if masked.count(MASK) == 1 and text.endswith(masked.rpartition(MASK)[2]) and "://" not in text
-                else f"${{{wanted}}}"
-            )
+        return masked.replace(MASK, reference) if can_keep_the_rest else reference
+
+    def _reference(self, words: tuple[str, ...]) -> str:
+        name = variable(*words)
+        self.variables.append(name)
+        return f"${{{name}}}"
+
+    def _holds_secret(self, text: str) -> bool:
+        return spells_a_secret(text) or self._secrets.mask(text) != text
+
+    def _drop_secret_defaults(self, text: str, is_secret: bool) -> str:
+        """Turn ${NAME:-default} into ${NAME} where the default is a secret."""
+        for whole, name, default in re.findall(r"(\$\{(\w+):-([^}]+)\})", text):
+            if is_secret or names_a_secret(name) or self._holds_secret(default):
+                text = text.replace(whole, f"${{{name}}}")
+                self.variables.append(name)
         return text
 
-    entry, words = dict(server), [str(each) for each in listed(server.get("args"))]
-    for key in (key for key in ("env", "headers", "oauth") if key in entry):
-        own = [name] * (key != "env")
-        entry[key] = {
-            k: referred(v, *own, k, secret=names_a_secret(k) or bool(re.search(r"(?i)^key$|cookie|auth$|_pat$", k)))
-            for k, v in table(entry[key]).items()
-        }
-    if words:
-        flagged = [each.startswith("-") and "=" not in each and names_a_secret(each) for each in ("", *words)]
-        entry["args"] = [referred(word, name, f"ARG{n}", secret=flagged[n - 1]) for n, word in enumerate(words, 1)]
-    entry |= {key: referred(entry[key], name, key) for key in ("url", "command") if key in entry}
-    return entry, needed
+    def _mask(self, text: str, is_secret: bool) -> str:
+        if is_secret:
+            return re.sub(r"(?s)^((?:Bearer|Basic|token) )?.*", lambda match: (match[1] or "") + MASK, text, count=1)
+        masked = mask_by_shape(self._secrets.mask(text))
+        # A long word of letters and digits is taken for a key too, even with no other sign.
+        return re.sub(r"(?<![\w.-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{32,}(?![\w.-])|(?<=[?&]key=)[^&]+", MASK, masked)
 
 
-def _our_placeholders(text: str) -> str:
+def _is_secret_key(key: str) -> bool:
+    return names_a_secret(key) or bool(re.search(r"(?i)^key$|cookie|auth$|_pat$", key))
+
+
+def without_secrets(name: str, server: Mapping[str, Any], known: Secrets) -> tuple[dict[str, Any], list[str]]:
+    """Return a server's entry with a ${VARIABLE} in place of each secret, and the names of those variables."""
+    replacer = _SecretReplacer(known)
+    entry = dict(server)
+    for section in ("env", "headers", "oauth"):
+        if section in entry:
+            prefix = [] if section == "env" else [name]
+            entry[section] = {
+                key: replacer.replace(value, *prefix, key, is_secret=_is_secret_key(key))
+                for key, value in table(entry[section]).items()
+            }
+    arguments = [str(argument) for argument in listed(server.get("args"))]
+    if arguments:
+        entry["args"] = []
+        for number, (previous, argument) in enumerate(pairwise(["", *arguments]), 1):
+            follows_secret_flag = previous.startswith("-") and "=" not in previous and names_a_secret(previous)
+            entry["args"].append(replacer.replace(argument, name, f"ARG{number}", is_secret=follows_secret_flag))
+    for key in ("url", "command"):
+        if key in entry:
+            entry[key] = replacer.replace(entry[key], name, key)
+    return entry, replacer.variables
+
+
+def _convert_placeholders(text: str) -> str:
     return re.sub(r"\{baseDir\}|\$\{HERMES_SKILL_DIR\}", "${CLAUDE_SKILL_DIR}", text)
 
 
 class Converter:
+    """Adds another runtime's files and settings to a plan in Remit's form, with their secrets masked."""
+
     def __init__(self, plan: ImportPlan, program: str, *configurations: Any) -> None:
         """`program` names the runtime in paths and in notes. The configurations say what is secret."""
-        self.plan, self.program = plan, program
-        self._secrets = Secrets(os.environ, [found for each in configurations for found in secrets_in(each)])
+        self.plan = plan
+        self.program = program
+        self._secrets = Secrets(os.environ, [secret for config in configurations for secret in secrets_in(config)])
 
     @contextmanager
     def trying(self, what: object) -> Iterator[None]:
-        """One entry that is not as it should be is skipped, and the rest go on."""
+        """List `what` as skipped if the block fails, so that one bad entry does not stop the rest."""
         try:
             yield
         except (RemitError, OSError) as error:
@@ -149,15 +193,18 @@ class Converter:
             self.plan.skip(what, f"it is not in the form that is known here ({describe(error)[:100]})")
 
     def masked(self, text: str, source: object, *, prose: bool = True) -> str:
-        """In code, a word such as token is followed by a name far more often than by a key."""
-        if (masked := (mask_by_shape if prose else mask_keys)(self._secrets.mask(text))) != text:
+        """Mask the text's secrets. Labels count only in `prose`: in code, "token" is mostly followed by a name."""
+        mask = mask_by_shape if prose else mask_keys
+        masked = mask(self._secrets.mask(text))
+        if masked != text:
             self.plan.skip(f"a secret in {source}", f"{MASK} stands in its place")
         return masked
 
     def data(self, path: Path) -> bytes:
         if not path.is_file():
             raise UsageError("it is no file, or a link that leads nowhere")
-        if (size := path.stat().st_size) > IMPORTED_BYTES:
+        size = path.stat().st_size
+        if size > IMPORTED_BYTES:
             raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(IMPORTED_BYTES)}")
         return path.read_bytes()
 
@@ -166,76 +213,87 @@ class Converter:
 
     def identity(self, name: str, path: Path, tidy: Callable[[str], str] = str) -> None:
         with self.trying(path):
-            if path.exists() and (text := tidy(front_matter.parse(self.text(path)).body).strip()):
+            text = tidy(front_matter.parse(self.text(path)).body).strip() if path.exists() else ""
+            if text:
                 self.plan.add(path, Item("identity", name, {name: self.masked(text, path, prose=False).encode()}))
 
     def note(self, source: object, path: Path, text: str, whose: Whose, meta: Mapping[str, Any] = {}) -> None:
-        """It says where it is from. Its day is that of its file, unless it has one."""
+        """Add a memory note that names its source."""
         if not re.search(r"\w", text):
             return
-        text, resource = self.masked(text.strip(), source), {"resource": f"{self.program}:{path.name}"}
-        claim = len(text) <= ONE_CLAIM and "\n" not in text
-        name = (
-            f"{forms.slug(text)}-{digest(text)[:6]}"
-            if claim or source != path
-            else f"{forms.slug(path.stem, 12)}-{digest(str(path))[:6]}"
-        )
-        own = {
-            key: self.masked(skills.plain(meta[key]), source)
-            for key in ("title", "description", "type")
-            if meta.get(key)
-        }
-        heading = {"type": "Fact" if claim else "Note", **own, "tags": ["imported"], "sources": [resource]}
-        target = f"memory/imported/{self.program}/{name}.md"
-        doubt = "LOW, since nothing shows where its text came from" * (whose == "unknown")
-        shown = " ".join(text.split())[:70]
-        self.plan.add(source, Item("memory", shown, {target: forms.markdown(heading, text)}, whose=whose, note=doubt))
+        text = self.masked(text.strip(), source)
+        is_one_claim = len(text) <= ONE_CLAIM and "\n" not in text
+        if is_one_claim or source != path:
+            name = f"{forms.slug(text)}-{digest(text)[:6]}"
+        else:
+            name = f"{forms.slug(path.stem, 12)}-{digest(str(path))[:6]}"
+        keys: dict[str, Any] = {"type": "Fact" if is_one_claim else "Note"}
+        for key in ("title", "description", "type"):
+            if meta.get(key):
+                keys[key] = self.masked(skills.plain(meta[key]), source)
+        keys |= {"tags": ["imported"], "sources": [{"resource": f"{self.program}:{path.name}"}]}
+        files = {f"memory/imported/{self.program}/{name}.md": forms.markdown(keys, text)}
+        remark = "LOW, since nothing shows where its text came from" if whose == "unknown" else ""
+        summary = " ".join(text.split())[:70]
+        self.plan.add(source, Item("memory", summary, files, whose=whose, note=remark))
 
     def entries(self, path: Path, texts: Iterable[str], whose: Whose) -> None:
-        """Each is a note of its own, so that it can be recalled, superseded and forgotten by itself."""
-        for text in dict.fromkeys(each.strip() for each in texts):
+        """Add each text as a note of its own, so that it can be recalled, superseded and forgotten by itself."""
+        for text in dict.fromkeys(entry.strip() for entry in texts):
             self.note(f"{path}#{digest(text)[:8]}", path, text, whose)
 
     def skills_in(self, top: Path, left_out: Callable[[Path], str | None] = lambda folder: None) -> None:
+        """Add every skill under `top`. `left_out` returns the reason to skip a skill's folder, if there is one."""
         seen: set[str] = set()
-        for place, below, names in os.walk(top, followlinks=True):
-            folder, file = Path(place), next((name for name in sorted(names) if name.lower() == "skill.md"), None)
-            again = os.path.realpath(place) in seen or len(folder.relative_to(top).parts) >= DEEPEST
-            seen.add(os.path.realpath(place))
-            below[:] = (
-                [] if file or again else sorted(e for e in below if e[0] != "." and e not in ("node_modules", "venv"))
+        for parent, subfolders, names in os.walk(top, followlinks=True):
+            folder = Path(parent)
+            file = next((name for name in sorted(names) if name.lower() == "skill.md"), None)
+            is_repeated = os.path.realpath(parent) in seen
+            seen.add(os.path.realpath(parent))
+            if file or is_repeated or len(folder.relative_to(top).parts) >= MAX_SKILL_DEPTH:
+                subfolders.clear()
+            subfolders[:] = sorted(
+                name for name in subfolders if name[0] != "." and name not in ("node_modules", "venv")
             )
-            with self.trying(folder):
-                if file and (why := left_out(folder)):
-                    raise UsageError(why)
-                if file:
-                    self._skill(folder, file)
+            if file:
+                with self.trying(folder):
+                    reason = left_out(folder)
+                    if reason:
+                        raise UsageError(reason)
+                    self._add_skill_folder(folder, file)
 
-    def _skill(self, folder: Path, file: str) -> None:
-        name, files, scripts = "-".join(folder.name.split()), {}, set()
-        if not (skill := skills.load(folder / file, name)).loaded:
+    def _add_skill_folder(self, folder: Path, file: str) -> None:
+        name = "-".join(folder.name.split())
+        skill = skills.load(folder / file, name)
+        if not skill.loaded:
             raise UsageError(skill.warnings[0].rpartition("skipped: ")[2])
+        files = {}
+        scripts = set()
         for path in source_folders.entries(folder):
+            is_skill_file = path == folder / file
             with self.trying(path):
-                if may_hold_secrets(path) or (path.is_symlink() and path != folder / file):
+                if may_hold_secrets(path) or (path.is_symlink() and not is_skill_file):
                     raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
-                target = (
-                    f"skills/{name}/{skills.FILE if path == folder / file else path.relative_to(folder).as_posix()}"
-                )
-                files[target] = self.copied(path, _our_placeholders if path.suffix == ".md" else str)
-                scripts |= {target} if path.stat().st_mode & 0o100 else set()
+                relative = skills.FILE if is_skill_file else path.relative_to(folder).as_posix()
+                target = f"skills/{name}/{relative}"
+                files[target] = self.copied(path, _convert_placeholders if path.suffix == ".md" else str)
+                if path.stat().st_mode & 0o100:
+                    scripts.add(target)
         self.plan.add(folder, Item("skill", name, files, scripts=frozenset(scripts), note=self.inert(skill.body)))
 
     def copied(self, path: Path, change: Callable[[str], str] = str) -> bytes:
-        """Byte for byte, unless it holds a key."""
-        if not detect(data := self.data(path)):
+        """Return the file byte for byte, unless it is text that `change` alters or that holds a key."""
+        data = self.data(path)
+        if not detect(data):
             return data
-        changed = self.masked(change(text := decode(data, path)), path, prose=False)
+        text = decode(data, path)
+        changed = self.masked(change(text), path, prose=False)
         return data if changed == text else rewritten(data, changed)
 
     @staticmethod
     def inert(body: str) -> str:
-        return "its commands do not run as it loads" * bool(re.search(r"!`|```!", body))
+        """Return a remark if the skill has commands that the other runtime runs on loading it, and Remit does not."""
+        return "its commands do not run as it loads" if re.search(r"!`|```!", body) else ""
 
     def skill(self, source: object, kind: str, name: str, meta: Mapping[str, Any], body: str) -> None:
         name = forms.slug(name, 12)
@@ -243,10 +301,14 @@ class Converter:
         self.plan.add(source, Item(kind, name, {f"skills/{name}/{skills.FILE}": text.encode()}, note=self.inert(body)))
 
     def agent(self, source: object, name: str, meta: Mapping[str, Any], body: str, whose: Whose) -> str:
-        """Returns its name here: it must not stand in for one that Remit's own teams rely on."""
-        name, notes = forms.slug(name, 12), ["LOW until you confirm it or it earns more"] * (whose == "unknown")
+        """Add an agent and return its name. It is renamed rather than replace one that Remit's own teams rely on."""
+        name = forms.slug(name, 12)
+        notes = []
+        if whose == "unknown":
+            notes.append("LOW until you confirm it or it earns more")
         if any((DEFAULTS / kind / f"{name}.md").exists() for kind in ("agents", "teams")):
-            name, notes = f"{name}-{self.program}", [*notes, f"renamed, since Remit has a {name} of its own"]
+            notes.append(f"renamed, since Remit has a {name} of its own")
+            name = f"{name}-{self.program}"
         text = self.masked(forms.markdown(meta, body).decode(), source, prose=False)
         self.plan.add(
             source, Item("agent", name, {f"agents/{name}.md": text.encode()}, whose=whose, note="; ".join(notes))
@@ -256,7 +318,8 @@ class Converter:
     def job(
         self, source: object, name: str, meta: Mapping[str, Any], body: str, scripts: Mapping[str, bytes] = {}
     ) -> None:
-        if (at := meta.get("at")) and datetime.fromisoformat(at) < datetime.now(UTC):
+        """Add a trigger, paused."""
+        if meta.get("at") and datetime.fromisoformat(meta["at"]) < datetime.now(UTC):
             raise UsageError("its time has passed")
         name = forms.slug(name)
         if (DEFAULTS / "triggers" / f"{name}.md").exists() or not self.plan.is_free(f"triggers/{name}.md"):
@@ -269,53 +332,60 @@ class Converter:
         self, source: object, key: tuple[str, ...], value: Any, *, held: bool = False, caution: str = ""
     ) -> None:
         written = json.dumps(value, ensure_ascii=False, default=str)
-        # A label alone is no reason to lose a rule that forbids something.
-        labelled = (key[0] == "hooks" or key == ("rules", "allow")) and spells_a_secret(value)
-        if labelled or (key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written):
-            return self.plan.skip(f"{source}: {'.'.join(key)}", "an entry holds a secret")
+        source_key = f"{source}: {'.'.join(key)}"
+        # Something that only looks like a secret is no reason to lose a rule that forbids something.
+        seems_secret = (key[0] == "hooks" or key == ("rules", "allow")) and spells_a_secret(value)
+        if seems_secret or (key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written):
+            self.plan.skip(source_key, "an entry holds a secret")
+            return
         setting = Setting(key=key, value=value, origin=self.plan.origin, caution=caution)
-        item = Item(
-            setting.kind,
-            str(setting),
-            setting=setting,
-            held=held,
-            note="; ".join(filter(None, ["held" * held, caution])),
-        )
-        return self.plan.add(f"{source}: {'.'.join(key)}" + f" {written[:80]}" * setting.is_an_entry, item)
+        if setting.is_an_entry:
+            source_key += f" {written[:80]}"
+        note = "; ".join(filter(None, ["held" if held else "", caution]))
+        self.plan.add(source_key, Item(setting.kind, str(setting), setting=setting, held=held, note=note))
 
     def rule(self, source: object, verdict: str, rule: str) -> None:
         self.setting(source, ("rules", verdict), rule, held=verdict == "allow")
 
     def server(self, source: object, name: str, server: Mapping[str, Any], *, held: bool = False) -> None:
         if server.get("type") == "ws":
-            return self.plan.skip(f"{source}: server {name}", "Remit speaks no WebSocket")
-        known = ("command", "args", "env", "cwd", "url", "type", "headers", "oauth", "timeout", "disabled")
-        entry, needed = without_secrets(
-            name, {k: server[k] for k in known if server.get(k) not in (None, {}, [], False)}, self._secrets
-        )
-        caution = f"set {', '.join(needed)} in the environment" * bool(needed)
-        return self.setting(source, (SERVERS, name), entry, held=held, caution=caution)
+            self.plan.skip(f"{source}: server {name}", "Remit speaks no WebSocket")
+            return
+        known_keys = ("command", "args", "env", "cwd", "url", "type", "headers", "oauth", "timeout", "disabled")
+        values = {key: server[key] for key in known_keys if server.get(key) not in (None, {}, [], False)}
+        entry, variables = without_secrets(name, values, self._secrets)
+        caution = f"set {', '.join(variables)} in the environment" if variables else ""
+        self.setting(source, (SERVERS, name), entry, held=held, caution=caution)
 
     def tool_filter(self, source: object, server: str, chosen: Mapping[str, Any]) -> None:
+        """Turn a server's lists of included and excluded tools into deny rules."""
         for name in listed(chosen.get("exclude")):
             self.rule(source, "deny", f"{server}/{name}")
-        if (only := chosen.get("include")) is not None:
+        only = chosen.get("include")
+        if only is not None:
             kept = " || ".join(f"tool == {json.dumps(f'{server}/{name}')}" for name in listed(only)) or "false"
             self.setting(source, ("rules", "deny"), {"rule": f"{server}/*", "when": f"!({kept})"})
 
     def model(self, source: object, names: Iterable[str]) -> None:
-        """Each is written provider/model."""
-        pairs = [name.partition("/")[::2] for name in names]
-        usable = [f"{provider}:{model}" for provider, model in pairs if model and provider in HOSTED]
-        for provider, model in (pair for pair in pairs if ":".join(pair) not in usable):
-            self.plan.skip(
-                f"{source}: model {provider}/{model}".rstrip("/"), "its provider is not known here; see docs/models.md"
-            )
+        """Add the model setting, from names that are written provider/model."""
+        usable = []
+        for name in names:
+            provider, _, model = name.partition("/")
+            if model and provider in HOSTED:
+                usable.append(f"{provider}:{model}")
+            else:
+                what = f"{source}: model {provider}/{model}".rstrip("/")
+                self.plan.skip(what, "its provider is not known here; see docs/models.md")
         if usable:
             self.setting(source, ("model",), usable[0] if len(usable) == 1 else usable)
 
+    def skip_keys(self, source: object, keys: Sequence[object], why: str) -> None:
+        """List these keys of a source as skipped, if there are any."""
+        if keys:
+            self.plan.skip(f"{source}: {', '.join(map(str, keys))}", why)
+
     def leave(self, top: Path, reasons: Mapping[str, str]) -> None:
-        """Say why each of these that is there stays behind. None is opened."""
+        """List as skipped the paths that match these patterns, each with its reason. None is opened."""
         for pattern, why in reasons.items():
             for path in sorted(top.glob(pattern)):
                 if not path.is_dir() or any(path.iterdir()):

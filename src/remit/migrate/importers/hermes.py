@@ -14,9 +14,9 @@ from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, listed, loaded, settings_in, table
 from remit.store.fs.files import at_home
 
-NEWEST = 33  # version of config.yaml; that of Hermes 0.19
-_STOCK = "You are Hermes Agent, an intelligent AI assistant created by Nous Research."
-_READ = (
+NEWEST_VERSION = 33  # version of config.yaml; that of Hermes 0.19
+_STOCK_SOUL = "You are Hermes Agent, an intelligent AI assistant created by Nous Research."
+_KNOWN_KEYS = (
     "_config_version",
     "model",
     "timezone",
@@ -27,7 +27,7 @@ _READ = (
     "quick_commands",
     "mcp_servers",
 )
-_LEFT = {
+_NOT_IMPORTED = {
     **dict.fromkeys((".env", "auth.json", "mcp-tokens", "pairing"), "it is a secret"),
     **dict.fromkeys(("state.db", "sessions"), "past conversations are not brought"),
     "pending": "it was never approved",
@@ -37,7 +37,7 @@ _LEFT = {
 }
 
 
-def _yaml(text: str) -> Any:
+def _parse_yaml(text: str) -> Any:
     from remit.store.formats import safe_yaml
 
     return safe_yaml.load(text, version=(1, 1))  # as Hermes does, for which `enabled: no` is false
@@ -51,152 +51,176 @@ def _home() -> Path:
 
 
 def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
+    """Add a Hermes home to the plan. With `anyway`, read one that is newer than Remit knows."""
     home = path or _home()
-    if not any((home / each).exists() for each in ("config.yaml", "memories", "cron")):
+    if not any((home / name).exists() for name in ("config.yaml", "memories", "cron")):
         raise UsageError(f"{home} is no home of Hermes's: it has no config.yaml, memories or cron.")
-    config, jobs = settings_in(file := home / "config.yaml", _yaml), loaded(home / "cron" / "jobs.json") or []
-    if isinstance(found := config.get("_config_version"), int) and found > NEWEST and not anyway:
-        raise UsageError(f"{file} has version {found}, and this Remit knows up to {NEWEST}. --anyway reads it as that.")
-    if not isinstance(jobs := jobs.get("jobs") if isinstance(jobs, dict) else jobs, list):
-        raise UsageError(f"{home / 'cron' / 'jobs.json'} has no list of jobs. Nothing was imported.")
-    convert = Converter(plan, "hermes", config)
+    file = home / "config.yaml"
+    jobs_file = home / "cron" / "jobs.json"
+    config = settings_in(file, _parse_yaml)
+    jobs = loaded(jobs_file) or []
+    version = config.get("_config_version")
+    if isinstance(version, int) and version > NEWEST_VERSION and not anyway:
+        raise UsageError(
+            f"{file} has version {version}, and this Remit knows up to {NEWEST_VERSION}. --anyway reads it as that."
+        )
+    if isinstance(jobs, dict):
+        jobs = jobs.get("jobs")
+    if not isinstance(jobs, list):
+        raise UsageError(f"{jobs_file} has no list of jobs. Nothing was imported.")
+    converter = Converter(plan, "hermes", config)
 
-    convert.identity(
-        "SOUL.md", home / "SOUL.md", lambda text: "" if text.startswith(_STOCK) and "\n" not in text.strip() else text
-    )
-    convert.identity("USER.md", home / "memories" / "USER.md", lambda text: "\n".join(f"- {e}" for e in _entries(text)))
-    with convert.trying(memory := home / "memories" / "MEMORY.md"):
-        convert.entries(memory, _entries(convert.text(memory)) if memory.exists() else [], "owner")
-    _skills(convert, home, table(config, "skills"))
+    converter.identity("SOUL.md", home / "SOUL.md", _unless_stock_soul)
+    converter.identity("USER.md", home / "memories" / "USER.md", _as_bullets)
+    memory = home / "memories" / "MEMORY.md"
+    with converter.trying(memory):
+        if memory.exists():
+            converter.entries(memory, _split_entries(converter.text(memory)), "owner")
+    _import_skills(converter, home, table(config, "skills"))
     for job in jobs:
-        with convert.trying(source := f"{home / 'cron' / 'jobs.json'}#{table(job).get('id')}"):
-            _job(convert, source, home, job, config.get("timezone"))
-    with convert.trying(file):
-        _settings(convert, file, config)
-    _rules(convert, file, config)
+        source = f"{jobs_file}#{table(job).get('id')}"
+        with converter.trying(source):
+            _import_job(converter, source, home, job, config.get("timezone"))
+    with converter.trying(file):
+        _import_settings(converter, file, config)
+    _import_rules(converter, file, config)
     for name, server in table(config, "mcp_servers").items():
-        with convert.trying(f"{file}: server {name}"):
-            convert.server(
-                file, name, server | {"disabled": server.get("enabled") is False, "type": server.get("transport")}
-            )
-            convert.tool_filter(file, name, table(server, "tools"))
+        with converter.trying(f"{file}: server {name}"):
+            entry = server | {"disabled": server.get("enabled") is False, "type": server.get("transport")}
+            converter.server(file, name, entry)
+            converter.tool_filter(file, name, table(server, "tools"))
     for moment, hooks in table(config, "hooks").items():
         for hook in [hooks] if isinstance(hooks, dict) else listed(hooks):
-            with convert.trying(f"{file}: a {moment} hook"):
-                _hook(convert, file, moment, hook)
-    convert.leave(home, _LEFT)
+            with converter.trying(f"{file}: a {moment} hook"):
+                _import_hook(converter, file, moment, hook)
+    converter.leave(home, _NOT_IMPORTED)
 
 
-def _entries(text: str) -> list[str]:
-    return [each.strip() for each in re.split(r"\n\s*§\s*\n", text) if each.strip()]
+def _unless_stock_soul(text: str) -> str:
+    return "" if text.startswith(_STOCK_SOUL) and "\n" not in text.strip() else text
 
 
-def _hash(folder: Path) -> str:
-    """As Hermes notes it for a skill that it came with."""
-    found = hashlib.md5(usedforsecurity=False)
-    for path in sorted(each for each in folder.rglob("*") if each.is_file()):
-        found.update(str(path.relative_to(folder)).encode() + path.read_bytes())
-    return found.hexdigest()
+def _as_bullets(text: str) -> str:
+    return "\n".join(f"- {entry}" for entry in _split_entries(text))
 
 
-def _skills(convert: Converter, home: Path, settings: dict[str, Any]) -> None:
+def _split_entries(text: str) -> list[str]:
+    return [entry.strip() for entry in re.split(r"\n\s*§\s*\n", text) if entry.strip()]
+
+
+def _skill_hash(folder: Path) -> str:
+    """Hash a skill's folder as Hermes does for the skills that it ships."""
+    checksum = hashlib.md5(usedforsecurity=False)
+    for path in sorted(entry for entry in folder.rglob("*") if entry.is_file()):
+        checksum.update(str(path.relative_to(folder)).encode() + path.read_bytes())
+    return checksum.hexdigest()
+
+
+def _import_skills(converter: Converter, home: Path, settings: dict[str, Any]) -> None:
     manifest = loaded(home / "skills" / ".bundled_manifest", str.split) or []
     bundled = {line.rpartition(":")[2] for line in manifest}
 
     def left_out(folder: Path) -> str | None:
         if folder.name in listed(settings.get("disabled")):
             return "it is turned off"
-        return (
-            "it comes with Hermes, unchanged, and is written for its tools"
-            if bundled and _hash(folder) in bundled
-            else None
-        )
+        if bundled and _skill_hash(folder) in bundled:
+            return "it comes with Hermes, unchanged, and is written for its tools"
+        return None
 
-    for top in (
-        home / "skills",
-        *(home / at_home(os.path.expandvars(str(e))) for e in listed(settings.get("external_dirs"))),
-    ):
-        convert.skills_in(top, left_out)
+    external = [home / at_home(os.path.expandvars(str(name))) for name in listed(settings.get("external_dirs"))]
+    for top in (home / "skills", *external):
+        converter.skills_in(top, left_out)
 
 
-def _job(convert: Converter, source: str, home: Path, job: dict[str, Any], zone: str | None) -> None:
-    schedule, repeat, scripts = job["schedule"], table(job, "repeat"), {}
-    if job.get("state") == "completed" or (repeat.get("times") and repeat.get("completed", 0) >= repeat["times"]):
-        raise UsageError("it has run as often as it was meant to")
+def _convert_schedule(schedule: dict[str, Any], zone: str | None) -> dict[str, Any]:
+    """Return the front matter that makes a trigger fire on this schedule."""
     match schedule["kind"]:
         case "cron":  # a sixth field is its seconds
-            meta = {"schedule": " ".join(schedule["expr"].split()[:5]), "timezone": zone}
+            return {"schedule": " ".join(schedule["expr"].split()[:5]), "timezone": zone}
         case "interval":
-            meta = {"every": f"{schedule['minutes']}m"}
+            return {"every": f"{schedule['minutes']}m"}
         case "once":
-            meta = {
-                "at": datetime.fromisoformat(schedule["run_at"]).astimezone().isoformat()
-                if "+" not in schedule["run_at"]
-                else schedule["run_at"]
-            }
+            if "+" in schedule["run_at"]:
+                return {"at": schedule["run_at"]}
+            return {"at": datetime.fromisoformat(schedule["run_at"]).astimezone().isoformat()}
         case other:
             raise UsageError(f"a schedule of the kind {other} is not known here")
-    if script := job.get("script"):
-        if not (path := (home / "scripts" / at_home(script)).resolve()).is_relative_to((home / "scripts").resolve()):
+
+
+def _import_job(converter: Converter, source: str, home: Path, job: dict[str, Any], zone: str | None) -> None:
+    schedule = job["schedule"]
+    repeat = table(job, "repeat")
+    if job.get("state") == "completed" or (repeat.get("times") and repeat.get("completed", 0) >= repeat["times"]):
+        raise UsageError("it has run as often as it was meant to")
+    meta = _convert_schedule(schedule, zone)
+    scripts = {}
+    if job.get("script"):
+        path = (home / "scripts" / at_home(job["script"])).resolve()
+        if not path.is_relative_to((home / "scripts").resolve()):
             raise UsageError("its script is outside Hermes's scripts/")
-        scripts[name := f"triggers/scripts/{job['id']}-{path.name}"] = convert.copied(path)
-        command = shlex.join(
-            ["bash" if path.suffix in (".sh", ".bash") else "python3", str(convert.plan.layout.root / name)]
-        )
+        content = converter.copied(path)
+        name = f"triggers/scripts/{job['id']}-{path.name}"
+        scripts[name] = content
+        interpreter = "bash" if path.suffix in (".sh", ".bash") else "python3"
+        command = shlex.join([interpreter, str(converter.plan.layout.root / name)])
         meta["script" if job.get("no_agent") else "guard"] = command  # a guard's output goes with the request
-    meta |= {"folder": job.get("workdir"), "deliver": "terminal" if job.get("deliver") == "local" else None}
+    deliver = job.get("deliver")
+    meta |= {"folder": job.get("workdir"), "deliver": "terminal" if deliver == "local" else None}
     skills = ", ".join(listed(job.get("skills") or job.get("skill")))
-    body = f"Use these skills: {skills}.\n\n" * bool(skills) + (job.get("prompt") or "")
-    convert.job(source, job.get("name") or job["id"], meta, body, scripts)
-    if (target := job.get("deliver")) not in (None, "", "local"):
-        convert.plan.skip(f"{source}: deliver {target}", "its results go to you, by the channels that Remit has")
-    left = [key for key in ("model", "context_from", "enabled_toolsets") if job.get(key)]
-    if left := left + ["repeat"] * bool(repeat.get("times") and schedule["kind"] != "once"):
-        convert.plan.skip(f"{source}: {', '.join(left)}", "a trigger has no such setting")
+    preamble = f"Use these skills: {skills}.\n\n" if skills else ""
+    body = preamble + (job.get("prompt") or "")
+    converter.job(source, job.get("name") or job["id"], meta, body, scripts)
+    if deliver not in (None, "", "local"):
+        converter.plan.skip(f"{source}: deliver {deliver}", "its results go to you, by the channels that Remit has")
+    unknown = [key for key in ("model", "context_from", "enabled_toolsets") if job.get(key)]
+    if repeat.get("times") and schedule["kind"] != "once":
+        unknown.append("repeat")
+    converter.skip_keys(source, unknown, "a trigger has no such setting")
 
 
-def _settings(convert: Converter, file: Path, config: dict[str, Any]) -> None:
-    if zone := config.get("timezone"):
-        convert.setting(file, ("timezone",), zone)
+def _import_settings(converter: Converter, file: Path, config: dict[str, Any]) -> None:
+    if config.get("timezone"):
+        converter.setting(file, ("timezone",), config["timezone"])
     model = config["model"] if isinstance(config.get("model"), dict) else {"default": config.get("model")}
-    if name := model.get("default"):
+    name = model.get("default")
+    if name:
         provider = model.get("provider") or "auto"
-        whole = provider == "auto" or name.startswith(f"{provider}/")
-        convert.model(file, [name if whole else f"{provider}/{name}"])
+        is_full_name = provider == "auto" or name.startswith(f"{provider}/")
+        converter.model(file, [name if is_full_name else f"{provider}/{name}"])
     for name, command in table(config, "quick_commands").items():
-        with convert.trying(source := f"{file}: quick command {name}"):
+        source = f"{file}: quick command {name}"
+        with converter.trying(source):
             if command.get("type") != "exec":
                 raise UsageError("it only stands for another command of Hermes's")
             meta = {"description": f"Run the command {name}.", "disable-model-invocation": True}
-            convert.skill(source, "command", name, meta, f"Run this, and show its output:\n\n    {command['command']}")
-    left = [key for key in config if key not in _READ]
-    for top, known in (("approvals", ("deny",)), ("skills", ("disabled", "external_dirs"))):
-        left += [f"{top}.{key}" for key in table(config, top) if key not in known]
-    if left:
-        convert.plan.skip(f"{file}: {', '.join(map(str, left))}", "Remit has no such setting, or it is set by hand")
+            converter.skill(
+                source, "command", name, meta, f"Run this, and show its output:\n\n    {command['command']}"
+            )
+    unknown = [key for key in config if key not in _KNOWN_KEYS]
+    for section, known in (("approvals", ("deny",)), ("skills", ("disabled", "external_dirs"))):
+        unknown += [f"{section}.{key}" for key in table(config, section) if key not in known]
+    converter.skip_keys(file, unknown, "Remit has no such setting, or it is set by hand")
 
 
-def _rules(convert: Converter, file: Path, config: dict[str, Any]) -> None:
+def _import_rules(converter: Converter, file: Path, config: dict[str, Any]) -> None:
     for pattern in listed(table(config, "approvals").get("deny")):
-        convert.rule(file, "deny", f"shell({pattern})")
+        converter.rule(file, "deny", f"shell({pattern})")
     for pattern in listed(config.get("command_allowlist")):
-        convert.setting(
-            file,
-            ("rules", "allow"),
-            f"shell({pattern})",
-            held=True,
-            caution="it may name a kind of danger, and no command" * ("*" not in str(pattern)),
-        )
+        caution = "" if "*" in str(pattern) else "it may name a kind of danger, and no command"
+        converter.setting(file, ("rules", "allow"), f"shell({pattern})", held=True, caution=caution)
 
 
-def _hook(convert: Converter, file: Path, theirs: str, hook: dict[str, Any]) -> None:
-    if not (moment := next((ours for ours, name in HERMES_MOMENTS.items() if name == theirs), None)):
+def _import_hook(converter: Converter, file: Path, hermes_moment: str, hook: dict[str, Any]) -> None:
+    moment = next((ours for ours, theirs in HERMES_MOMENTS.items() if theirs == hermes_moment), None)
+    if not moment:
         raise UsageError(f"Remit has hooks only for {', '.join(HERMES_MOMENTS.values())}")
-    entry = {"command": hook["command"], "dialect": "hermes"} | (
-        {"timeout": hook["timeout"]} if hook.get("timeout") else {}
-    )
-    if matcher := hook.get("matcher"):
-        if not (tools := [ours for ours, name in HERMES_TOOLS.items() if re.fullmatch(matcher, name)]):
+    entry = {"command": hook["command"], "dialect": "hermes"}
+    if hook.get("timeout"):
+        entry["timeout"] = hook["timeout"]
+    matcher = hook.get("matcher")
+    if matcher:
+        tools = [ours for ours, theirs in HERMES_TOOLS.items() if re.fullmatch(matcher, theirs)]
+        if not tools:
             raise UsageError(f"Remit has no tool that stands for {matcher}")
         entry["matcher"] = "|".join(tools)
-    convert.setting(file, ("hooks", moment), entry, held=True)
+    converter.setting(file, ("hooks", moment), entry, held=True)

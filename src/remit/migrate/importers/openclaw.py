@@ -7,6 +7,7 @@ import shlex
 import shutil
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,8 @@ from remit.migrate.importers.converter import Converter, listed, loaded, table, 
 from remit.store.fs import temporary
 from remit.store.fs.files import at_home
 
-NEWEST = (2026, 9)
-INCLUDES = 10  # deep
+NEWEST_VERSION = (2026, 9)
+MAX_INCLUDE_DEPTH = 10
 _TOOLS = {
     "exec": ["shell"],
     "bash": ["shell"],
@@ -37,62 +38,71 @@ _TOOLS = {
     "group:memory": ["find"],
     "sessions_spawn": ["delegate"],
 }
-_LEFT = {
+_NOT_IMPORTED = {
     **dict.fromkeys(("credentials", ".env", "agents/*/agent/auth-profiles.json"), "it is a secret"),
     "agents/*/agent/openclaw-agent.sqlite": "it holds secrets and past conversations",
     "cron/*.migrated": "OpenClaw has moved on from it",
     "hooks/*": "it is a handler that runs inside OpenClaw's gateway",
     "extensions/*": "it runs inside OpenClaw",
 }
-_LEFT_IN_A_WORKSPACE = {
+_NOT_IMPORTED_FROM_WORKSPACE = {
     "BOOT.md": "Remit runs nothing as it starts; a trigger can do it on a schedule",
     "BOOTSTRAP.md": "it is OpenClaw's script for its first run",
     "DREAMS.md": "it is a report, and no memory",
-    "hooks/*": _LEFT["hooks/*"],
+    "hooks/*": _NOT_IMPORTED["hooks/*"],
 }
 
 
 def _home() -> Path:
-    named = [os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw", "~/.clawdbot", "~/.moltbot"]
-    return next((each for each in map(at_home, named) if each.is_dir()), at_home(named[0]))
+    candidates = [os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw", "~/.clawdbot", "~/.moltbot"]
+    return next((path for path in map(at_home, candidates) if path.is_dir()), at_home(candidates[0]))
 
 
-def _config(file: Path, depth: int = 0) -> Any:
+def _merge(one: Any, other: Any) -> Any:
+    """Merge dictionaries deeply and join lists. For any other values, the second wins."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one | {key: _merge(one.get(key), value) for key, value in other.items()}
+    if isinstance(one, list) and isinstance(other, list):
+        return one + other
+    return other
+
+
+def _load_config(file: Path, depth: int = 0) -> Any:
+    """Load a JSON5 configuration, with each `$include` expanded."""
     import json5
 
-    def merged(one: Any, other: Any) -> Any:
-        if isinstance(one, dict) and isinstance(other, dict):
-            return one | {key: merged(one.get(key), each) for key, each in other.items()}
-        return one + other if isinstance(one, list) and isinstance(other, list) else other
-
-    def filled(value: Any) -> Any:
+    def expand(value: Any) -> Any:
+        if isinstance(value, list):
+            return [expand(item) for item in value]
         if not isinstance(value, dict):
-            return list(map(filled, value)) if isinstance(value, list) else value
-        found: Any = {}
-        for path in (file.parent / at_home(str(each)) for each in listed(value.get("$include"))):
-            if depth >= INCLUDES or not path.is_file():
+            return value
+        included: Any = {}
+        for name in listed(value.get("$include")):
+            path = file.parent / at_home(str(name))
+            if depth >= MAX_INCLUDE_DEPTH or not path.is_file():
                 raise UsageError(f"{file} includes {path}, which is missing or includes itself. Nothing was imported.")
-            found = merged(found, _config(path, depth + 1))
-        own = {key: filled(each) for key, each in value.items() if key != "$include"}
-        return merged(found, own) if own else found
+            included = _merge(included, _load_config(path, depth + 1))
+        own = {key: expand(item) for key, item in value.items() if key != "$include"}
+        return _merge(included, own) if own else included
 
-    return filled(loaded(file, json5.loads))
+    return expand(loaded(file, json5.loads))
 
 
-def _database(path: Path) -> dict[str, list[Any]]:
-    """From a copy, since SQLite writes beside any file that it opens. A table that is not there is left out."""
+def _read_database(path: Path) -> dict[str, list[Any]]:
+    """Return the rows of each known table that exists. A copy is read, since SQLite writes beside what it opens."""
     queries = {
         "cron_jobs": "SELECT job_id, name, job_json FROM cron_jobs",
         "cron_job_scratch": "SELECT job_id, content FROM cron_job_scratch",
         "exec_approvals_config": "SELECT raw_json FROM exec_approvals_config",
     }
     with temporary.folder() as scratch:
-        for part in (each for each in (path, path.with_name(f"{path.name}-wal")) if each.exists()):
-            shutil.copyfile(part, Path(scratch, part.name))
+        for part in (path, path.with_name(f"{path.name}-wal")):
+            if part.exists():
+                shutil.copyfile(part, Path(scratch, part.name))
         try:
             with closing(apsw.Connection(str(Path(scratch, path.name)))) as database:
-                there = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-                return {name: list(database.execute(query)) for name, query in queries.items() if name in there}
+                tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+                return {name: list(database.execute(query)) for name, query in queries.items() if name in tables}
         except apsw.Error as error:
             raise UsageError(
                 f"{path} is damaged, or newer than this Remit knows ({error}). Nothing was imported."
@@ -100,252 +110,306 @@ def _database(path: Path) -> dict[str, list[Any]]:
 
 
 def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
+    """Add an OpenClaw state folder to the plan. With `anyway`, read one that is newer than Remit knows."""
     home = path or _home()
-    file = next(
-        (each for name in ("openclaw", "clawdbot", "moltbot") if (each := home / f"{name}.json").exists()),
-        home / "openclaw.json",
-    )
-    if not any(each.exists() for each in (file, home / "workspace", home / "state" / "openclaw.sqlite")):
+    candidates = [home / f"{name}.json" for name in ("openclaw", "clawdbot", "moltbot")]
+    file = next((candidate for candidate in candidates if candidate.exists()), candidates[0])
+    database = home / "state" / "openclaw.sqlite"
+    if not (file.exists() or (home / "workspace").exists() or database.exists()):
         raise UsageError(f"{home} is no state folder of OpenClaw's: it has no openclaw.json, workspace or state.")
-    config, tables = table(_config(file)), _database(database := home / "state" / "openclaw.sqlite")
-    touched = str(table(config, "meta").get("lastTouchedVersion", ""))
-    if tuple(map(int, re.findall(r"\d+", touched)[:2])) > NEWEST and not anyway:
+    config = table(_load_config(file))
+    tables = _read_database(database)
+    version = str(table(config, "meta").get("lastTouchedVersion", ""))
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) > NEWEST_VERSION and not anyway:
         raise UsageError(
-            f"OpenClaw {touched} wrote {file}. Remit knows up to {NEWEST[0]}.{NEWEST[1]}; --anyway reads it as that."
+            f"OpenClaw {version} wrote {file}. Remit knows up to {NEWEST_VERSION[0]}.{NEWEST_VERSION[1]}; "
+            "--anyway reads it as that."
         )
-    convert, defaults = Converter(plan, "openclaw", config), table(config, "agents", "defaults")
+    converter = Converter(plan, "openclaw", config)
 
-    names, workspace = _agents(convert, home, file, config)
-    for top in (
-        home / "skills",
-        *sorted(home.glob("agents/*/agent/workshop-skills")),
-        *(at_home(str(e)) for e in listed(table(config, "skills", "load").get("extraDirs"))),
-    ):
-        convert.skills_in(top, lambda folder: _turned_off(config, folder))
-    old = loaded(home / "cron" / "jobs.json") if "cron_jobs" not in tables else None
-    rows = tables.get("cron_jobs") or [
-        (table(e).get("id"), "", json.dumps(e)) for e in listed(table(old).get("jobs", old))
-    ]
-    scratch, beats = dict(tables.get("cron_job_scratch", ())), False
-    for number, name, text in rows:
-        with convert.trying(source := f"{home / 'cron'}#{number}"):
-            beats |= (job := json.loads(text))["payload"]["kind"] == "heartbeat"
-            _job(convert, source, name or job.get("name") or number, job, scratch.get(number) or "", names)
-    with convert.trying(heartbeat := workspace / "HEARTBEAT.md"):
-        if not beats and heartbeat.exists():
-            every = str(table(defaults, "heartbeat").get("every", "30m"))
-            convert.job(heartbeat, "heartbeat", {"every": every}, _heartbeat(convert.text(heartbeat)))
-    approvals = [json.loads(text) for (text,) in tables.get("exec_approvals_config", ())] or [
-        loaded(home / "exec-approvals.json")
-    ]
-    _rules(convert, database, file, config, table(approvals[0]))
-    _settings(convert, file, config)
-    convert.leave(home, _LEFT)
+    agent_names, workspace = _import_agents(converter, home, config)
+    extra_folders = [at_home(str(name)) for name in listed(table(config, "skills", "load").get("extraDirs"))]
+    for top in (home / "skills", *sorted(home.glob("agents/*/agent/workshop-skills")), *extra_folders):
+        converter.skills_in(top, partial(_reason_if_disabled, config))
+    has_heartbeat = _import_jobs(converter, home, tables, agent_names)
+    heartbeat = workspace / "HEARTBEAT.md"
+    with converter.trying(heartbeat):
+        if not has_heartbeat and heartbeat.exists():
+            every = str(table(config, "agents", "defaults", "heartbeat").get("every", "30m"))
+            converter.job(heartbeat, "heartbeat", {"every": every}, _heartbeat_request(converter.text(heartbeat)))
+    stored_approvals = [json.loads(text) for (text,) in tables.get("exec_approvals_config", ())]
+    approvals = stored_approvals[0] if stored_approvals else loaded(home / "exec-approvals.json")
+    _import_rules(converter, database, file, config, table(approvals))
+    _import_settings(converter, file, config)
+    converter.leave(home, _NOT_IMPORTED)
 
 
-def _turned_off(config: dict[str, Any], folder: Path) -> str | None:
+def _import_jobs(converter: Converter, home: Path, tables: dict[str, list[Any]], agent_names: dict[str, str]) -> bool:
+    """Import the jobs from the database, or else from the older jobs.json. Return whether one is a heartbeat."""
+    if "cron_jobs" in tables:
+        rows = tables["cron_jobs"]
+    else:
+        content = loaded(home / "cron" / "jobs.json")
+        rows = [(table(job).get("id"), "", json.dumps(job)) for job in listed(table(content).get("jobs", content))]
+    scratch = dict(tables.get("cron_job_scratch", ()))
+    has_heartbeat = False
+    for job_id, name, text in rows:
+        source = f"{home / 'cron'}#{job_id}"
+        with converter.trying(source):
+            job = json.loads(text)
+            if job["payload"]["kind"] == "heartbeat":
+                has_heartbeat = True
+            _import_job(
+                converter, source, name or job.get("name") or job_id, job, scratch.get(job_id) or "", agent_names
+            )
+    return has_heartbeat
+
+
+def _reason_if_disabled(config: dict[str, Any], folder: Path) -> str | None:
     return "it is turned off" if table(config, "skills", "entries", folder.name).get("enabled") is False else None
 
 
-def _ours(names: Any) -> list[str]:
+def _convert_tool_names(names: Any) -> list[str]:
     return list(dict.fromkeys(tool for name in listed(names) for tool in _TOOLS.get(name, ())))
 
 
-def _agents(convert: Converter, home: Path, file: Path, config: dict[str, Any]) -> tuple[dict[str, str], Path]:
-    """The default one becomes the workspace, and each other an agent. Returns their names here, and its folder."""
-    agents = table(config, "agents", "entries") or {
-        str(e.get("id")): e for e in listed(table(config, "agents").get("list")) if isinstance(e, dict)
-    }
-    first = next(
-        (name for name in agents if table(agents[name]).get("default")),
-        "main" if "main" in agents else next(iter(agents), "main"),
-    )
-    shared, names = table(config, "agents", "defaults").get("workspace"), {}
+def _agent_entries(config: dict[str, Any]) -> dict[str, Any]:
+    """Return each agent's configuration by its name. Older versions keep them in a list."""
+    entries = table(config, "agents", "entries")
+    if entries:
+        return entries
+    agents = listed(table(config, "agents").get("list"))
+    return {str(agent.get("id")): agent for agent in agents if isinstance(agent, dict)}
+
+
+def _default_agent(agents: dict[str, Any]) -> str:
+    for name, entry in agents.items():
+        if table(entry).get("default"):
+            return name
+    return "main" if "main" in agents else next(iter(agents), "main")
+
+
+def _import_agents(converter: Converter, home: Path, config: dict[str, Any]) -> tuple[dict[str, str], Path]:
+    """Import the default agent as the workspace itself, and each other one as an agent.
+
+    Return the others' names in Remit, and the default agent's folder.
+    """
+    agents = _agent_entries(config)
+    default = _default_agent(agents)
+    shared = table(config, "agents", "defaults").get("workspace")
     usual = home / at_home(shared or os.environ.get("OPENCLAW_WORKSPACE_DIR") or "workspace")
 
-    def place_of(name: str) -> Path:
+    def folder_of(name: str) -> Path:
         own = table(agents.get(name)).get("workspace")
-        places = (
-            [home / at_home(own)] if own else [usual / name, home / f"workspace-{name}", *[usual] * (name == first)]
-        )
-        # A state folder that was copied still names the place where it was.
-        return next(
-            (
-                each
-                for each in (*places, home / places[-1].name)
-                if (each / "AGENTS.md").exists() or (each / "SOUL.md").exists()
-            ),
-            places[-1],
-        )
+        if own:
+            candidates = [home / at_home(own)]
+        else:
+            candidates = [usual / name, home / f"workspace-{name}"]
+            if name == default:
+                candidates.append(usual)
+        moved = home / candidates[-1].name  # a state folder that was copied still names the place where it was
+        for candidate in (*candidates, moved):
+            if (candidate / "AGENTS.md").exists() or (candidate / "SOUL.md").exists():
+                return candidate
+        return candidates[-1]
 
-    for name in dict.fromkeys([first, *agents]):
-        with convert.trying(place := place_of(name)):
-            if not place.is_dir():
+    names = {}
+    for name in dict.fromkeys([default, *agents]):
+        folder = folder_of(name)
+        with converter.trying(folder):
+            if not folder.is_dir():
                 raise UsageError(f"the workspace of the agent {name} is not there")
-            if name == first:
-                convert.identity("IDENTITY.md", place / "IDENTITY.md", _filled_in)
+            if name == default:
+                converter.identity("IDENTITY.md", folder / "IDENTITY.md", _filled_in_fields)
                 for ours, theirs in (("SOUL", "SOUL"), ("USER", "USER"), ("AGENTS", "AGENTS"), ("AGENTS", "TOOLS")):
-                    convert.identity(f"{ours}.md", place / f"{theirs}.md")
+                    converter.identity(f"{ours}.md", folder / f"{theirs}.md")
             else:
-                names[name] = _agent(convert, name, table(agents[name]), place)
-            _memory(convert, place)
-            for top in (place / "skills", place / ".agents" / "skills"):
-                convert.skills_in(top, lambda folder: _turned_off(config, folder))
-            convert.leave(place, _LEFT_IN_A_WORKSPACE)
-    return names, place_of(first)
+                names[name] = _import_agent(converter, name, table(agents[name]), folder)
+            _import_memory(converter, folder)
+            for top in (folder / "skills", folder / ".agents" / "skills"):
+                converter.skills_in(top, partial(_reason_if_disabled, config))
+            converter.leave(folder, _NOT_IMPORTED_FROM_WORKSPACE)
+    return names, folder_of(default)
 
 
-def _agent(convert: Converter, name: str, entry: dict[str, Any], place: Path) -> str:
-    texts = [convert.text(place / each) for each in ("SOUL.md", "AGENTS.md") if (place / each).exists()]
-    identity = _filled_in(convert.text(place / "IDENTITY.md")) if (place / "IDENTITY.md").exists() else ""
+def _import_agent(converter: Converter, name: str, entry: dict[str, Any], folder: Path) -> str:
+    texts = [converter.text(folder / file) for file in ("SOUL.md", "AGENTS.md") if (folder / file).exists()]
+    identity = _filled_in_fields(converter.text(folder / "IDENTITY.md")) if (folder / "IDENTITY.md").exists() else ""
     tools = table(entry, "tools")
     meta = {"description": entry.get("description") or f"{entry.get('name') or name}, an agent from OpenClaw."}
-    meta |= {
-        "tools": ("allow" in tools and (_ours(tools["allow"]) or ["find"])) or None,
-        "without": _ours(tools.get("deny")),
-    }
-    return convert.agent(place, name, meta, "\n\n".join(filter(None, [identity, *texts])), "owner")
+    meta["tools"] = _allowed_tools(tools["allow"]) if "allow" in tools else None
+    meta["without"] = _convert_tool_names(tools.get("deny"))
+    return converter.agent(folder, name, meta, "\n\n".join(filter(None, [identity, *texts])), "owner")
 
 
-def _filled_in(text: str) -> str:
-    """The labels that have a value. The rest is OpenClaw's form."""
-    found = re.findall(r"(?m)^[ \t]*[-*] \**(Name|Creature|Vibe|Emoji|Theme)\**:\**[ \t]*+\n?[ \t]*([^\s_(*-].*)", text)
-    return "\n".join(f"- {label}: {value.strip()}" for label, value in found)
+def _allowed_tools(names: Any) -> list[str]:
+    """Convert an allow list. The result is never empty, since that would mean every tool."""
+    return _convert_tool_names(names) or ["find"]
 
 
-def _uncommented(text: str) -> str:
+def _filled_in_fields(text: str) -> str:
+    """Return the fields of IDENTITY.md that have a value, without the rest of OpenClaw's blank form."""
+    pattern = r"(?m)^[ \t]*[-*] \**(Name|Creature|Vibe|Emoji|Theme)\**:\**[ \t]*+\n?[ \t]*([^\s_(*-].*)"
+    return "\n".join(f"- {label}: {value.strip()}" for label, value in re.findall(pattern, text))
+
+
+def _strip_comments(text: str) -> str:
     return re.sub(r"(?s)(?<![ \t])[ \t]*<!--.*?(-->|\Z)", lambda comment: "" if comment[1] else comment[0], text)
 
 
-def _blocks(text: str) -> list[str]:
-    """Headings, paragraphs and the items of lists. Fenced code stays whole, with what introduces it."""
+def _split_blocks(text: str) -> list[str]:
+    """Split Markdown into headings, paragraphs and list items. Fenced code stays with what introduces it."""
     cuts = re.finditer(r"(?ms)(?:(?<!\s)|\n)\s*^[ \t]*(```|~~~).*?^[ \t]*\1|(?P<cut>\n\s*\n|^(?=[-*+] |#+ ))", text)
-    ends = [0, *(each.end() for each in cuts if each["cut"] is not None), len(text)]
+    ends = [0, *(cut.end() for cut in cuts if cut["cut"] is not None), len(text)]
     return [block for start, end in pairwise(ends) if (block := text[start:end].strip())]
 
 
-def _memory(convert: Converter, place: Path) -> None:
-    if (curated := place / "MEMORY.md").exists():
-        with convert.trying(curated):
-            text = _uncommented(convert.text(curated))
-            entries, heading = [], ""
-            for block in _blocks(text):
-                title, _, rest = block.partition("\n") if re.match(r"#+ ", block) else ("", "", block)
-                heading = title.lstrip("# ").strip() * title.startswith("##") if title else heading
-                entries += [f"{heading}: " * bool(heading) + re.sub(r"^[-*+] ", "", rest.strip())] * bool(rest.strip())
-            convert.entries(curated, entries, "owner")
-    for path in sorted((place / "memory").rglob("*.md")):
-        with convert.trying(path):
-            convert.note(path, path, convert.text(path), "unknown")
+def _memory_entries(text: str) -> list[str]:
+    """Split MEMORY.md into entries, each prefixed with the subheading that it stands under."""
+    entries = []
+    heading = ""
+    for block in _split_blocks(_strip_comments(text)):
+        if re.match(r"#+ ", block):
+            title, _, block = block.partition("\n")
+            heading = title.lstrip("# ").strip() if title.startswith("##") else ""
+        if block.strip():
+            entry = re.sub(r"^[-*+] ", "", block.strip())
+            entries.append(f"{heading}: {entry}" if heading else entry)
+    return entries
 
 
-def _heartbeat(text: str) -> str:
-    if not re.search(r"(?m)^[ \t]*[^#\s`]", _uncommented(text)):
+def _import_memory(converter: Converter, folder: Path) -> None:
+    curated = folder / "MEMORY.md"
+    if curated.exists():
+        with converter.trying(curated):
+            converter.entries(curated, _memory_entries(converter.text(curated)), "owner")
+    for path in sorted((folder / "memory").rglob("*.md")):
+        with converter.trying(path):
+            converter.note(path, path, converter.text(path), "unknown")
+
+
+def _heartbeat_request(text: str) -> str:
+    if not re.search(r"(?m)^[ \t]*[^#\s`]", _strip_comments(text)):
         raise UsageError("the heartbeat has nothing on its list")
     return f"Go through this list, and say only what needs the owner:\n\n{text}"
 
 
-def _job(convert: Converter, source: str, name: str, job: dict[str, Any], scratch: str, agents: dict[str, str]) -> None:
-    schedule, payload = job["schedule"], job["payload"]
-    meta: dict[str, Any] = {"description": job.get("description")}
+def _convert_schedule(schedule: dict[str, Any]) -> dict[str, Any]:
+    """Return the front matter that makes a trigger fire on this schedule."""
     match schedule["kind"]:
         case "cron":  # of six fields, the first is its seconds
-            meta |= {"schedule": " ".join(schedule["expr"].split()[-5:]), "timezone": schedule.get("tz")}
+            return {"schedule": " ".join(schedule["expr"].split()[-5:]), "timezone": schedule.get("tz")}
         case "every":
-            meta["every"] = f"{schedule['everyMs'] / 1000:.0f}s"
+            return {"every": f"{schedule['everyMs'] / 1000:.0f}s"}
         case "at":
-            at = (
-                datetime.fromisoformat(schedule["at"])
-                if "at" in schedule
-                else datetime.fromtimestamp(schedule["atMs"] / 1000, UTC)
-            )
-            meta["at"] = (at if at.tzinfo else at.replace(tzinfo=UTC)).isoformat()
+            if "at" in schedule:
+                at = datetime.fromisoformat(schedule["at"])
+            else:
+                at = datetime.fromtimestamp(schedule["atMs"] / 1000, UTC)
+            return {"at": (at if at.tzinfo else at.replace(tzinfo=UTC)).isoformat()}
         case other:
             raise UsageError(f"Remit has no trigger of the kind {other}")
+
+
+def _import_job(
+    converter: Converter, source: str, name: str, job: dict[str, Any], scratch: str, agents: dict[str, str]
+) -> None:
+    schedule = job["schedule"]
+    payload = job["payload"]
+    meta: dict[str, Any] = {"description": job.get("description"), **_convert_schedule(schedule)}
     match payload["kind"]:
         case "agentTurn" | "systemEvent":
-            body, only = payload.get("message") or payload["text"], payload.get("toolsAllow")
+            body = payload.get("message") or payload["text"]
             meta["agent"] = agents.get(job.get("agentId", ""))
-            meta["tools"] = (
-                (_ours(only) or ["find"])
-                if only and "*" not in only and not payload.get("toolsAllowIsDefault")
-                else None
-            )
+            allowed = payload.get("toolsAllow")
+            is_restricted = allowed and "*" not in allowed and not payload.get("toolsAllowIsDefault")
+            meta["tools"] = _allowed_tools(allowed) if is_restricted else None
         case "heartbeat":
-            body = _heartbeat(scratch)
+            body = _heartbeat_request(scratch)
         case "command":
-            body, meta["script"], meta["folder"] = "", shlex.join(payload["argv"]), payload.get("cwd")
+            body = ""
+            meta |= {"script": shlex.join(payload["argv"]), "folder": payload.get("cwd")}
         case other:
             raise UsageError(f"its payload is a {other}, which runs only inside OpenClaw")
     meta["deliver"] = "terminal" if table(job, "delivery").get("mode") == "none" else None
-    convert.job(source, name, meta, body)
-    if left := [key for key in ("model", "env", "input") if payload.get(key)]:
-        convert.plan.skip(f"{source}: {', '.join(left)}", "a trigger has no such setting")
+    converter.job(source, name, meta, body)
+    unknown = [key for key in ("model", "env", "input") if payload.get(key)]
+    converter.skip_keys(source, unknown, "a trigger has no such setting")
 
 
-def _rules(convert: Converter, source: Path, file: Path, config: dict[str, Any], approvals: dict[str, Any]) -> None:
-    for tool in _ours(table(config, "tools").get("deny")):
-        convert.rule(file, "deny", tool)
-    for where, policy in ((source, table(approvals, "defaults")), (file, table(config, "tools", "exec"))):
-        if policy.get("security") == "deny" or policy.get("ask") == "always":
-            convert.rule(where, "deny" if policy.get("security") == "deny" else "ask", "shell")
-    for entry in (e for agent in table(approvals, "agents").values() for e in listed(table(agent).get("allowlist"))):
-        with convert.trying(f"{source}: {table(entry).get('pattern')}"):
+def _import_rules(
+    converter: Converter, source: Path, file: Path, config: dict[str, Any], approvals: dict[str, Any]
+) -> None:
+    for tool in _convert_tool_names(table(config, "tools").get("deny")):
+        converter.rule(file, "deny", tool)
+    for origin, policy in ((source, table(approvals, "defaults")), (file, table(config, "tools", "exec"))):
+        if policy.get("security") == "deny":
+            converter.rule(origin, "deny", "shell")
+        elif policy.get("ask") == "always":
+            converter.rule(origin, "ask", "shell")
+    allowlist = []
+    for agent in table(approvals, "agents").values():
+        allowlist += listed(table(agent).get("allowlist"))
+    for entry in allowlist:
+        with converter.trying(f"{source}: {table(entry).get('pattern')}"):
             if entry.get("argPattern"):
                 raise UsageError("a rule cannot hold a regular expression, and without it this would allow more")
-            # There a pattern is a program's path, and here what is typed.
-            if "*" in (program := Path(entry["pattern"]).name):
+            # OpenClaw matches a program's path, and Remit matches the command as it is typed.
+            program = Path(entry["pattern"]).name
+            if "*" in program:
                 raise UsageError("it names no one program")
-            convert.rule(source, "allow", f"shell({program} *)")
+            converter.rule(source, "allow", f"shell({program} *)")
 
 
-def _settings(convert: Converter, file: Path, config: dict[str, Any]) -> None:
+def _import_settings(converter: Converter, file: Path, config: dict[str, Any]) -> None:
     defaults = table(config, "agents", "defaults")
-    if zone := defaults.get("userTimezone"):
-        convert.setting(file, ("timezone",), zone)
-    with convert.trying(f"{file}: model"):
+    if defaults.get("userTimezone"):
+        converter.setting(file, ("timezone",), defaults["userTimezone"])
+    with converter.trying(f"{file}: model"):
         model = defaults.get("model")
-        convert.model(file, [*listed(table(model).get("primary", model)), *listed(table(model).get("fallbacks"))])
+        converter.model(file, [*listed(table(model).get("primary", model)), *listed(table(model).get("fallbacks"))])
     for name, server in table(config, "mcp", "servers").items():
-        with convert.trying(f"{file}: server {name}"):
-            # A secret may be an object that says where it is kept.
-            tables = {
-                key: {
-                    k: f"${{{v['id'] if v.get('source') == 'env' else variable(k)}}}" if isinstance(v, dict) else v
-                    for k, v in table(server, key).items()
-                }
-                for key in ("env", "headers")
-            }
-            ours = {
-                "disabled": server.get("enabled") is False,
-                "type": "sse" if server.get("transport") == "sse" else None,
-            }
-            convert.server(file, name, server | tables | ours | {"timeout": server.get("requestTimeoutMs", 0) / 1000})
-            convert.tool_filter(file, name, table(server, "toolFilter"))
+        with converter.trying(f"{file}: server {name}"):
+            converter.server(file, name, _convert_server(server))
+            converter.tool_filter(file, name, table(server, "toolFilter"))
     for number, mapping in enumerate(listed(table(config, "hooks").get("mappings"))):
-        with convert.trying(source := f"{file}: hooks.mappings#{number}"):
-            if mapping.get("transform"):
-                raise UsageError("its transform runs only inside OpenClaw")
-            body = re.sub(
-                r"\{\{([^{}]*)\}\}",
-                lambda field: f"({field[1].strip()}, in the webhook's body)",
-                mapping.get("messageTemplate") or mapping["textTemplate"],
-            )
-            convert.job(
-                source, table(mapping, "match").get("path") or mapping.get("id") or "webhook", {"webhook": True}, body
-            )
+        source = f"{file}: hooks.mappings#{number}"
+        with converter.trying(source):
+            _import_webhook(converter, source, mapping)
     for name in table(config, "channels"):
-        convert.plan.skip(
-            f"{file}: channel {name}",
-            "it needs its secret; see docs/channels.md" if name == "telegram" else "Remit has no such channel",
-        )
-    left = [
-        key for key in config if key not in ("meta", "agents", "mcp", "channels", "skills", "tools", "hooks", "wizard")
-    ]
-    if left := left + [
-        f"{top}.{key}"
-        for top, read_ in (("tools", ("deny", "exec")), ("hooks", ("mappings", "enabled")))
-        for key in table(config, top)
-        if key not in read_
-    ]:
-        convert.plan.skip(f"{file}: {', '.join(left)}", "Remit has no such setting, or it is set by hand")
+        why = "it needs its secret; see docs/channels.md" if name == "telegram" else "Remit has no such channel"
+        converter.plan.skip(f"{file}: channel {name}", why)
+    known_sections = ("meta", "agents", "mcp", "channels", "skills", "tools", "hooks", "wizard")
+    unknown = [key for key in config if key not in known_sections]
+    for section, known in (("tools", ("deny", "exec")), ("hooks", ("mappings", "enabled"))):
+        unknown += [f"{section}.{key}" for key in table(config, section) if key not in known]
+    converter.skip_keys(file, unknown, "Remit has no such setting, or it is set by hand")
+
+
+def _convert_secret_reference(key: str, value: Any) -> Any:
+    """Turn an object that says where a secret is kept into a ${VARIABLE}. Return any other value as it is."""
+    if not isinstance(value, dict):
+        return value
+    name = value["id"] if value.get("source") == "env" else variable(key)
+    return f"${{{name}}}"
+
+
+def _convert_server(server: dict[str, Any]) -> dict[str, Any]:
+    converted: dict[str, Any] = {}
+    for section in ("env", "headers"):
+        converted[section] = {
+            key: _convert_secret_reference(key, value) for key, value in table(server, section).items()
+        }
+    converted["disabled"] = server.get("enabled") is False
+    converted["type"] = "sse" if server.get("transport") == "sse" else None
+    converted["timeout"] = server.get("requestTimeoutMs", 0) / 1000
+    return server | converted
+
+
+def _import_webhook(converter: Converter, source: str, mapping: dict[str, Any]) -> None:
+    if mapping.get("transform"):
+        raise UsageError("its transform runs only inside OpenClaw")
+    template = mapping.get("messageTemplate") or mapping["textTemplate"]
+    body = re.sub(r"\{\{([^{}]*)\}\}", lambda field: f"({field[1].strip()}, in the webhook's body)", template)
+    name = table(mapping, "match").get("path") or mapping.get("id") or "webhook"
+    converter.job(source, name, {"webhook": True}, body)
