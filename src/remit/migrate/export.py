@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.api.workspace import Workspace
+from remit.core import registry
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
@@ -27,7 +28,6 @@ from remit.store.fs.layout import DEFAULTS, real
 from remit.store.secrets.secret_files import may_hold_secrets
 
 MAX_NOTES = 5000  # that are read for the names in them
-_ACCOUNT_SECTIONS = ("mail", "calendars", "telegram", "webhooks", "providers", "tracing")
 _QUESTIONS = {
     "OWNER": "Your name",
     "NAME": "The name of a person, firm or place",
@@ -121,8 +121,8 @@ def _blank_secrets(value: Any, key: tuple[str, ...], scrubber: Scrubber) -> Any:
     if not isinstance(value, str) or re.fullmatch(r"\$\{[\w:]+\}", value) or key[-1] == "trust":
         return value
     is_header = key[-2:-1] == ("headers",)
-    is_private_url = key[-1] == "url" and key[0] in ("calendars", "webhooks")
-    if names_a_secret(key[-1]) or is_header or is_private_url:
+    account = registry.settings_tables().get(key[0])
+    if names_a_secret(key[-1]) or is_header or (account and account.is_private(key[-1])):
         reference = f"${{{variable(*key)}}}"
         scrubber.replaced[f"the value of {'.'.join(key)}", reference] += 1
         return reference
@@ -130,7 +130,7 @@ def _blank_secrets(value: Any, key: tuple[str, ...], scrubber: Scrubber) -> Any:
         scrubber.register("OWNER", value)
     elif key == ("mail", "address"):
         scrubber.register("EMAIL", value)
-    elif key[0] in _ACCOUNT_SECTIONS:
+    elif account or key[0] in ("providers", "tracing"):
         scrubber.register("DETAIL", value)
     return value
 
