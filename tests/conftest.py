@@ -17,7 +17,7 @@ from scripted_server import Server
 from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 
 from remit import ScriptedModel, UsageError, Workspace
-from remit.cluster.servers import PostgresServer, TemporalServer, program
+from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.guard.sandbox import sandbox
 from remit.models.local.embedder import weights_of
 from remit.store.fs.cache import cache_folder
@@ -121,7 +121,7 @@ def real_home():
 
 def _started(kind, programs, tmp_path_factory, *settings):
     try:
-        list(map(program, programs))
+        list(map(find_program, programs))
     except UsageError as missing:
         pytest.skip(str(missing))
     (server := kind(tmp_path_factory.mktemp(kind.name))).start(*settings)

@@ -147,7 +147,7 @@ def test_a_lease_that_was_taken_fences_its_holder_and_the_others_come_back(site,
         theirs.server.seize(lost)
         assert theirs.held(lost)  # only a worker's can be taken
         ours.server.work_as("one")
-        asyncio.run(winner._runtime.handover.free(lost, 0))
+        asyncio.run(winner._runtime.handover.free_lease(lost, 0))
         with theirs.hold(lost):
             recorders = [loser._runtime.recorder().load(each) for each in (lost, kept)]
         with pytest.raises(ConflictError):  # although nothing has been added since

@@ -91,7 +91,11 @@ async def test_trees_wait_without_a_slot_and_everything_else_works_as_on_one_mac
     assert not workspace._runtime.marks.under("rollout:") and not workspace._runtime.marks.under("handed:")
 
     client = await workspace._runtime.handover.client()
-    mine = [each async for each in client.list_workflows() if each.id.startswith(workspace._runtime.handover.named())]
+    mine = [
+        each
+        async for each in client.list_workflows()
+        if each.id.startswith(workspace._runtime.handover.temporal_name())
+    ]
     histories = "".join([str((await client.get_workflow_handle(e.id).fetch_history()).events) for e in mine])
     assert run.id in histories and "rollout" in histories
     assert not any(text in histories for text in ("Be the top", "Zeno", "Confidential", "Case a", str(root)))
@@ -220,7 +224,7 @@ async def test_a_tree_keeps_to_its_time_and_outlives_temporals_data(site, serve,
     terminal.kill(), terminal.wait()
     top, handover = workspace.runs()[0], workspace._runtime.handover
     since = workspace._runtime.marks.get(f"handed:{top.id}")
-    await (await handover.client()).get_workflow_handle(handover.named(top.id, since)).terminate()
+    await (await handover.client()).get_workflow_handle(handover.temporal_name(top.id, since)).terminate()
     await until(lambda: kinds(workspace, top).count("driven") == 3)
     release.set()
     await until(lambda: workspace.get(top).status is not Status.RUNNING)

@@ -1,7 +1,8 @@
-"""A worker's turn at a run, or at a case. Either may be taken again after a crash, and repeats no effect."""
+"""Take a worker's turn at a run or a case. A turn may be taken again after a crash, and repeats no effect."""
 
 import logging
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core import events as ev
@@ -16,7 +17,7 @@ from remit.engine.stop import failed
 from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
 from remit.runtime.distributed.dispatch import Dispatcher
-from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, order_of
+from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, load_job
 from remit.runtime.eval_workspace import EvalWorkspace, trial_of
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
@@ -24,129 +25,161 @@ from remit.runtime.worker_turn import WorkerTurn, as_recorded
 from remit.store.fs.files import describe
 from remit.store.journal.leases import HANDED, ORDER
 
-MOST_TRIES = 10  # at one turn, which may be what brings its workers down
+MAX_TRIES = 10  # at one turn, since the turn itself may be what crashes its workers
 log = logging.getLogger("remit")
-Child = tuple[str, str, str]  # its run, its workflow and its queue
+ChildWork = tuple[str, str, str]  # a child's run id, workflow id and task queue
 
 
-def _timed(context: RunContext, driven: ev.RunConfigured) -> ev.RunConfigured:
-    """For a worker's turn. As on one machine, a run's time takes in its children's, and theirs ends with it."""
-    run, now = context.run, context.recorder.clock()
+def _apply_time_limits(context: RunContext, configured: ev.RunConfigured) -> ev.RunConfigured:
+    """Add the time that the run waited for its children, and cap its time limit by what its ancestors have left.
 
-    def waited(each: Run) -> float:
-        return max(0.0, (now - each.updated).total_seconds())
+    This makes time count as it does on one machine.
+    """
+    run = context.run
+    now = context.recorder.clock()
 
-    own = waited(run) * any(not (each := run.returns.get(slot)) or not each.final for slot in run.contracts)
-    left = (above.run.limits.minutes * 60 - above.run.seconds - waited(above.run) for above in context.chain[1:])
-    minutes = min([driven.limits.minutes, *(max(1e-6, run.seconds + own + each) / 60 for each in left)])
-    return driven.model_copy(update={"waited": own, "limits": driven.limits.model_copy(update={"minutes": minutes})})
+    def idle_seconds(other: Run) -> float:
+        return max(0.0, (now - other.updated).total_seconds())
+
+    has_open_child = any(slot not in run.returns or not run.returns[slot].final for slot in run.contracts)
+    waited = idle_seconds(run) if has_open_child else 0.0
+    minutes = configured.limits.minutes
+    for ancestor in context.chain[1:]:
+        seconds_left = ancestor.run.limits.minutes * 60 - ancestor.run.seconds - idle_seconds(ancestor.run)
+        minutes = min(minutes, max(1e-6, run.seconds + waited + seconds_left) / 60)
+    limits = configured.limits.model_copy(update={"minutes": minutes})
+    return configured.model_copy(update={"waited": waited, "limits": limits})
+
+
+@dataclass(eq=False)
+class _WorkspaceCopy:
+    """A copy of an evaluation's snapshot, kept between cases."""
+
+    snapshot: Path
+    model: str | None
+    workspace: EvalWorkspace
+    stack: AsyncExitStack
 
 
 class Turns:
-    def __init__(self, runtime: Runner, handover: Dispatcher) -> None:
-        self._runtime, self._handover = runtime, handover
-        self._idle: list[tuple[tuple[Path, str | None], EvalWorkspace, AsyncExitStack]] = []
+    """Does the work that Temporal gives to one worker."""
+
+    def __init__(self, runner: Runner, dispatcher: Dispatcher) -> None:
+        self._runner = runner
+        self._dispatcher = dispatcher
+        self._idle: list[_WorkspaceCopy] = []
 
     def is_wanted(self, kind: str, name: str, since: int) -> bool:
-        marks = self._runtime.marks
-        return bool(marks.get(HANDED + name) == since if kind == "run" else marks.get(ORDER + name))
+        """Return whether the run or case is still handed to the workers."""
+        marks = self._runner.marks
+        if kind == "run":
+            return bool(marks.get(HANDED + name) == since)
+        return bool(marks.get(ORDER + name))
 
-    async def take(self, kind: str, name: str, since: int, attempt: int) -> list[Child]:
-        """The children that the run waits for."""
+    async def take(self, kind: str, name: str, since: int, attempt: int) -> list[ChildWork]:
+        """Work on a run or a case until it stops, and return the children that the run now waits for."""
         if kind != "run":
-            await self._case(name, attempt)
+            await self._take_case(name, attempt)
             return []
-        runtime, leases = self._runtime, self._handover.leases
-        # After a first try, Temporal has found its worker silent. One that is only slow gets a little longer.
-        await self._handover.free(name, 1e9 if attempt == 1 else runtime.settings.cluster.heartbeat / 4)
+        runner = self._runner
+        leases = self._dispatcher.leases
+        # A second attempt means that Temporal found the first worker silent. If it is only slow, give it a little longer.
+        await self._dispatcher.free_lease(name, 1e9 if attempt == 1 else runner.settings.cluster.heartbeat / 4)
         if not self.is_wanted(kind, name, since):
             return []
-        runtime.recover()
+        runner.recover()
         with leases.claim(name):
             if not self.is_wanted(kind, name, since):
                 return []
-            errand = WorkerTurn(since)
-            if runtime.journal.status(name) is Status.RUNNING:
-                await self._drive(name, errand)
-            with runtime.journal.transaction():
+            turn = WorkerTurn(since)
+            if runner.journal.status(name) is Status.RUNNING:
+                await self._resume(name, turn)
+            with runner.journal.transaction():
                 if leases.server.has_lost(name):
                     raise StorageError(f"Another worker has taken over run {name}.")
-                if runtime.journal.status(name) is Status.RUNNING and self.is_wanted(kind, name, since):
-                    return self._park(errand)
-                for below in (name, *errand.children):
-                    runtime.marks.set(HANDED + below, None)
+                if runner.journal.status(name) is Status.RUNNING and self.is_wanted(kind, name, since):
+                    return self._hand_over_children(turn)
+                for run_id in (name, *turn.children):
+                    runner.marks.set(HANDED + run_id, None)
         return []
 
-    def _park(self, errand: WorkerTurn) -> list[Child]:
-        named, queue_of = self._handover.named, self._handover.queue_of
-        for child in errand.children:
-            self._runtime.marks.set(HANDED + child, errand.since)
-        children = [
-            (child, named(child, errand.since), named(queue_of(agent))) for child, agent in errand.children.items()
-        ]
-        return children[: max(1, errand.at_once)]
+    def _hand_over_children(self, turn: WorkerTurn) -> list[ChildWork]:
+        """Mark the turn's children as handed over, and return as many as may run at once."""
+        dispatcher = self._dispatcher
+        children = []
+        for child, agent in turn.children.items():
+            self._runner.marks.set(HANDED + child, turn.since)
+            children.append(
+                (
+                    child,
+                    dispatcher.temporal_name(child, turn.since),
+                    dispatcher.temporal_name(dispatcher.queue_of(agent)),
+                )
+            )
+        return children[: max(1, turn.at_once)]
 
-    async def _drive(self, run: str, errand: WorkerTurn) -> None:
-        """Whatever is wrong with the run itself ends it, or it would go round the workers for ever."""
-        runtime = self._runtime
+    async def _resume(self, run: str, turn: WorkerTurn) -> None:
+        """Resume the run. Any fault of the run itself ends it, or it would go round the workers for ever."""
+        runner = self._runner
         try:
-            context, driven = as_recorded(runtime, run, RunOptions(), errand)
-            if context.run.fruitless > MOST_TRIES:
-                raise RuntimeError(f"it was taken up {MOST_TRIES} times, and got nowhere")
-            await runtime.drive(context, _timed(context, driven))
+            context, configured = as_recorded(runner, run, RunOptions(), turn)
+            if context.run.fruitless > MAX_TRIES:
+                raise RuntimeError(f"it was taken up {MAX_TRIES} times, and got nowhere")
+            await runner.drive(context, _apply_time_limits(context, configured))
         except StorageError:
             raise
         except Exception as error:
             log.error("Run %s: %s", run, describe(error), exc_info=not isinstance(error, RemitError))
             failure = Failure.INVALID if isinstance(error, RemitError) else Failure.CRASH
-            revoked = runtime.authority.revocation(lineage_of(runtime.journal, run))
+            revoked = runner.authority.revocation(lineage_of(runner.journal, run))
             stop = revoke.ending_of(revoked) if revoked else failed(failure, f"On a worker: {describe(error)}")
-            abandon(runtime.recorder(), [run], stop)
-        if runtime.journal.status(run) is not Status.RUNNING:  # some may have been waiting for their turn
-            errand.children |= {each.id: "" for each, _ in descend(runtime.journal, runtime.records.get(run).children)}
+            abandon(runner.recorder(), [run], stop)
+        if runner.journal.status(run) is not Status.RUNNING:  # some children may still be waiting for their turn
+            turn.children |= {child.id: "" for child, _ in descend(runner.journal, runner.records.get(run).children)}
 
-    async def _case(self, name: str, attempt: int) -> None:
-        marks = self._runtime.marks
-        if not (order := order_of(marks, name)) or order.outcome or attempt > MOST_TRIES:
-            return None
-        if not order.snapshot.is_dir():  # whoever ordered it has died
-            return marks.set(ORDER + name, None)
+    async def _take_case(self, name: str, attempt: int) -> None:
+        """Run an ordered case, and store its result in the order's mark."""
+        marks = self._runner.marks
+        job = load_job(marks, name)
+        if not job or job.outcome or attempt > MAX_TRIES:
+            return
+        if not job.snapshot.is_dir():  # the process that ordered it has died
+            marks.set(ORDER + name, None)
+            return
         try:
-            outcome = await self._rolled_out(order)
+            outcome = await self._run_case(job)
         except StorageError:
             raise
         except OverBudget as over:
             outcome = EvalJobResult(breaker=over.halt.breaker, why=over.halt.reason)
         except Exception as error:
             outcome = EvalJobResult(by_the_model=isinstance(error, ModelError), why=describe(error))
-        with self._runtime.journal.transaction():
+        with self._runner.journal.transaction():
             if marks.get(ORDER + name):
-                marks.set(
-                    ORDER + name, order.model_copy(update={"outcome": outcome}).model_dump_json(exclude_unset=True)
-                )
-        return None
+                finished = job.model_copy(update={"outcome": outcome})
+                marks.set(ORDER + name, finished.model_dump_json(exclude_unset=True))
 
-    async def _rolled_out(self, order: EvalJob) -> EvalJobResult:
-        runtime, key = self._runtime, (order.snapshot, order.model)
-        payer, _ = as_recorded(runtime, order.payer, RunOptions(no_model()))
-        payer.fan_out = order.jobs
-        if idle := next((each for each in self._idle if each[0] == key), None):
-            self._idle.remove(idle)
-        else:
-            stack = AsyncExitStack()
-            idle = (
-                key,
-                await stack.enter_async_context(trial_of(runtime, RunOptions(order.model), order.snapshot)),
-                stack,
-            )
+    async def _run_case(self, job: EvalJob) -> EvalJobResult:
+        payer, _ = as_recorded(self._runner, job.payer, RunOptions(no_model()))
+        payer.fan_out = job.jobs
+        copy = await self._borrow_copy(job)
         try:
-            return EvalJobResult(tried=await roll_out(idle[1], payer, order.rollout))
+            return EvalJobResult(tried=await roll_out(copy.workspace, payer, job.rollout))
         finally:
-            self._idle.append(idle)
+            self._idle.append(copy)
+
+    async def _borrow_copy(self, job: EvalJob) -> _WorkspaceCopy:
+        for copy in self._idle:
+            if copy.snapshot == job.snapshot and copy.model == job.model:
+                self._idle.remove(copy)
+                return copy
+        stack = AsyncExitStack()
+        workspace = await stack.enter_async_context(trial_of(self._runner, RunOptions(job.model), job.snapshot))
+        return _WorkspaceCopy(job.snapshot, job.model, workspace, stack)
 
     async def tidy(self, *, everything: bool = False) -> None:
         """Throw away the copies for evaluations that have ended."""
-        over = [each for each in self._idle if everything or not each[0][0].is_dir()]
-        self._idle = [each for each in self._idle if each not in over]
-        for _, _, stack in over:
-            await stack.aclose()
+        finished = [copy for copy in self._idle if everything or not copy.snapshot.is_dir()]
+        self._idle = [copy for copy in self._idle if copy not in finished]
+        for copy in finished:
+            await copy.stack.aclose()

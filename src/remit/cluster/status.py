@@ -1,4 +1,4 @@
-"""Who runs what."""
+"""Report which worker has which run."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from remit.store.journal.leases import HANDED
 
 @dataclass(frozen=True)
 class Placed:
+    """A run that has been handed to the workers, and where it is now."""
+
     run: str
     agent: str
     request: str
@@ -20,25 +22,35 @@ class Placed:
 
 
 def handover_of(workspace: Workspace) -> Dispatcher:
-    if not (found := workspace._runtime.handover):
+    dispatcher = workspace._runtime.handover
+    if not dispatcher:
         raise UsageError("This workspace is on one machine. `remit cluster` tries a cluster; see docs/cluster.md.")
-    return found
+    return dispatcher
 
 
 def placed(workspace: Workspace) -> list[Placed]:
-    """Every run that is with the workers, the oldest first."""
+    """Return every run that is with the workers, the oldest first."""
     from remit.store.journal.postgres import WORKER, key_of
 
-    handover, runtime = handover_of(workspace), workspace._runtime
-    handed, holders = runtime.marks.under(HANDED), handover.leases.server.holders()
+    dispatcher = handover_of(workspace)
+    runner = workspace._runtime
+    handed = runner.marks.under(HANDED)
+    holders = dispatcher.leases.server.holders()
     starts = {
-        run: started for run in sorted(handed, key=handed.__getitem__) if (started := runtime.journal.started(run))
+        run: started for run in sorted(handed, key=handed.__getitem__) if (started := runner.journal.started(run))
     }
-    parents, found = {each.parent for each in starts.values()}, []
+    parents = {started.parent for started in starts.values()}
+    runs = []
     for run, started in starts.items():
-        if runtime.journal.status(run) is Status.RUNNING:
-            title, contract = holders.get(key_of(run), (0, ""))[1], started.contract
-            worker = title.removeprefix(f"{WORKER} ") if title.startswith(WORKER) else None
-            waits = None if worker else "its children" if run in parents else "a worker"
-            found.append(Placed(run, contract.agent, contract.intent, handover.queue_of(contract.agent), worker, waits))
-    return found
+        if runner.journal.status(run) is not Status.RUNNING:
+            continue
+        _, holder = holders.get(key_of(run), (0, ""))
+        worker = holder.removeprefix(f"{WORKER} ") if holder.startswith(WORKER) else None
+        waits_for = None
+        if not worker:
+            waits_for = "its children" if run in parents else "a worker"
+        contract = started.contract
+        runs.append(
+            Placed(run, contract.agent, contract.intent, dispatcher.queue_of(contract.agent), worker, waits_for)
+        )
+    return runs

@@ -278,7 +278,7 @@ class Evolution:
 
     def _propose_patch(self, search: Search, comparison: Comparison | None, hypothesis: str) -> str:
         before = self._subject.data if self._subject.path == self._subject.target else None
-        reasons = {}
+        reasons: dict[str, str] = {}
         for change in search.best.changes:
             if change.why:
                 reasons |= {line.strip(): change.why for line in change.new.split("\n") if line.strip()}

@@ -60,8 +60,8 @@ def _build_contract(layout: Layout, rollout: Rollout) -> Contract:
         folder=str(layout.root),
         upkeep=True,
     )
-    limits = {} if "steps" in suite_settings.limits else {"steps": DEFAULT_MAX_STEPS}
-    own = ContractSpec(without=rollout.variation.without, limits=limits)
+    has_step_limit = "steps" in suite_settings.limits
+    own = ContractSpec(without=rollout.variation.without, limits={} if has_step_limit else {"steps": DEFAULT_MAX_STEPS})
     return contract.under(suite_settings.model_copy(update={"checks": ()}), own)
 
 

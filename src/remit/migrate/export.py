@@ -15,9 +15,9 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.core.secrets import MASK, mask_by_shape, names_a_secret
 from remit.integrations.mcp import mcp_config
-from remit.migrate.importers.converter import listed, spells_a_secret, variable, without_secrets
+from remit.migrate.importers.converter import as_list, contains_secret, variable_name, without_secrets
 from remit.migrate.redact import PLACEHOLDER, Scrubber, ordinary_words
-from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, each_text
+from remit.migrate.templates import FILES, FOLDERS, FORMAT, MANIFEST, map_strings
 from remit.store.config import settings_file
 from remit.store.definitions import skills
 from remit.store.formats import front_matter
@@ -123,7 +123,7 @@ def _blank_secrets(value: Any, key: tuple[str, ...], scrubber: Scrubber) -> Any:
     is_header = key[-2:-1] == ("headers",)
     account = registry.settings_tables().get(key[0])
     if names_a_secret(key[-1]) or is_header or (account and account.is_private(key[-1])):
-        reference = f"${{{variable(*key)}}}"
+        reference = f"${{{variable_name(*key)}}}"
         scrubber.replaced[f"the value of {'.'.join(key)}", reference] += 1
         return reference
     if key == ("mail", "name"):
@@ -142,8 +142,8 @@ def _shareable_settings(workspace: Workspace, scrubber: Scrubber, report: Export
         rules = [written] if isinstance(written, str) else written
         settings["rules"][verdict] = [rule for rule in rules if not (isinstance(rule, dict) and rule.get("remembered"))]
     for section, name in [("rules", "allow"), *(("hooks", moment) for moment in settings.get("hooks", {}))]:
-        entries = listed(settings.get(section, {}).get(name))
-        with_secrets = [entry for entry in entries if spells_a_secret(entry)]
+        entries = as_list(settings.get(section, {}).get(name))
+        with_secrets = [entry for entry in entries if contains_secret(entry)]
         if with_secrets:
             settings[section][name] = [entry for entry in entries if entry not in with_secrets]
         for _ in with_secrets:
@@ -176,7 +176,7 @@ def _learn_from_config(scrubber: Scrubber, config: object) -> None:
         scrubber.learn(text)
         return text
 
-    each_text(config, learn)
+    map_strings(config, learn)
 
 
 def _scrub_files(
@@ -192,9 +192,9 @@ def _scrub_files(
             text = _mask_labelled_keys(scrubber, text)
         files[scrubbed_name] = scrubber(text)
     if settings:
-        files["remit.toml"] = tomlkit.dumps(each_text(settings, scrubber))
+        files["remit.toml"] = tomlkit.dumps(map_strings(settings, scrubber))
     if servers:
-        files["mcp.json"] = _to_json({"mcpServers": each_text(servers, scrubber)})
+        files["mcp.json"] = _to_json({"mcpServers": map_strings(servers, scrubber)})
     return files
 
 

@@ -43,7 +43,7 @@ class Setting(Record):
         return f"{'.'.join(key)}: {value}"
 
 
-def current(layout: Layout, key: tuple[str, ...]) -> Any:
+def current_value(layout: Layout, key: tuple[str, ...]) -> Any:
     """Return the value that the workspace now has under the key, or None."""
     value: Any
     if key[0] == SERVERS:
@@ -55,15 +55,15 @@ def current(layout: Layout, key: tuple[str, ...]) -> Any:
     return value
 
 
-def is_in_force(layout: Layout, setting: Setting) -> bool:
-    value = current(layout, setting.key)
+def is_applied(layout: Layout, setting: Setting) -> bool:
+    value = current_value(layout, setting.key)
     if setting.is_an_entry and isinstance(value, list):
         return setting.value in value
     return bool(value == setting.value)
 
 
-def put_in_force(layout: Layout, setting: Setting) -> None:
-    if is_in_force(layout, setting):
+def apply_setting(layout: Layout, setting: Setting) -> None:
+    if is_applied(layout, setting):
         return
     if setting.kind == "server":
         mcp_config.put(layout.servers, setting.key[1], setting.value)
@@ -110,5 +110,5 @@ class Held:
     def settle(self, setting: Setting, *, accepted: bool) -> None:
         """Stop holding the setting, and apply it if it was accepted."""
         if accepted:
-            put_in_force(self._layout, setting)
+            apply_setting(self._layout, setting)
         self._save(other for other in self.all() if other.id != setting.id)

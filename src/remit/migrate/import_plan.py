@@ -34,7 +34,7 @@ LEDGER = "imported.json"
 
 
 @dataclass(frozen=True)
-class Item:
+class ImportItem:
     """One thing to import: some files, or a setting."""
 
     kind: str  # identity, memory, skill, command, agent, job, or a setting's
@@ -58,7 +58,7 @@ class ImportPlan:
         self.workspace = workspace
         self.layout = workspace._runtime.layout
         self.origin = origin
-        self.items: dict[str, Item] = {}  # by where each comes from
+        self.items: dict[str, ImportItem] = {}  # by where each comes from
         self.skipped: list[tuple[str, str]] = []  # each with why
         self.already = 0  # how many items the workspace has already
         self._taken: set[str] = set()
@@ -74,7 +74,7 @@ class ImportPlan:
     def is_free(self, name: str) -> bool:
         return name.casefold() not in self._taken
 
-    def add(self, source: object, item: Item) -> None:
+    def add(self, source: object, item: ImportItem) -> None:
         """Add the item, unless it would not load or was imported before, whatever the owner has done with it since."""
         setting = item.setting
         entry_id = setting.id if setting and setting.is_an_entry else ""
@@ -92,13 +92,13 @@ class ImportPlan:
         except RemitError as error:
             self.skip(source, str(error))
 
-    def _is_new(self, item: Item) -> bool:
+    def _is_new(self, item: ImportItem) -> bool:
         """Return whether the item would change the workspace. Raise UsageError if it cannot be imported."""
         setting = item.setting
         if setting:
-            if held_settings.is_in_force(self.layout, setting):
+            if held_settings.is_applied(self.layout, setting):
                 return False
-            taken = not setting.is_an_entry and held_settings.current(self.layout, setting.key) is not None
+            taken = not setting.is_an_entry and held_settings.current_value(self.layout, setting.key) is not None
             if taken or not self.is_free(str(setting.key)):
                 raise UsageError(f"the workspace has its own {'.'.join(setting.key)}")
             self._validate_setting(setting)
@@ -116,7 +116,7 @@ class ImportPlan:
                 new = True
         return new
 
-    def _validate_file(self, item: Item, path: Path, data: bytes) -> None:
+    def _validate_file(self, item: ImportItem, path: Path, data: bytes) -> None:
         """Check that the file would load. A job is checked without its agent and script, which are not there yet."""
         text = decode(data, path)
         meta = front_matter.parse(text).meta
@@ -186,10 +186,10 @@ class ImportPlan:
             raise
         runtime.labels.catch_up()
 
-    def _write(self, item: Item) -> None:
+    def _write(self, item: ImportItem) -> None:
         runtime = self.workspace._runtime
         if item.setting and not item.held:
-            held_settings.put_in_force(self.layout, item.setting)
+            held_settings.apply_setting(self.layout, item.setting)
         for name, data in item.files.items():
             path = real(self.layout.root / name)
             if name in IDENTITY_FILES:

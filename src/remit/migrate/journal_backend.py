@@ -30,28 +30,34 @@ class Moved:
     left: str  # where the old copy still is
 
 
-def _verified(state: Path, backend: Backend, what: str) -> int:
-    found = verify.examine(state, backend)
-    if found.problem:
-        raise RemitError(f"Nothing was moved, since {what} is not intact: {found.problem}.")
-    return found.events
+def _verify(state: Path, backend: Backend, what: str) -> int:
+    """Return the number of events. Raise RemitError if the journal is not intact."""
+    audit = verify.examine(state, backend)
+    if audit.problem:
+        raise RemitError(f"Nothing was moved, since {what} is not intact: {audit.problem}.")
+    return audit.events
 
 
 @contextmanager
-def _at_rest(layout: Layout, source: Backend) -> Iterator[None]:
-    _verified(layout.state, source, "the journal")
+def _hold_idle(layout: Layout, source: Backend) -> Iterator[None]:
+    """Lock the journal for the length of the block. Raise UsageError if the service or a run is using it."""
+    _verify(layout.state, source, "the journal")
     journal = Journal(layout.state, source)
-    leases, marks = leases_of(layout.state, journal), KeyValueStore(journal)
+    leases = leases_of(layout.state, journal)
+    marks = KeyValueStore(journal)
     if leases.held(LEASE):
         raise UsageError("The service is running. Stop it first.")
     with leases.hold(LEASE), source.locked():
-        if busy := [*marks.under(HANDED), *filter(leases.held, journal.unstopped(0))]:
+        busy = [*marks.under(HANDED), *filter(leases.held, journal.unstopped(0))]
+        if busy:
             raise UsageError(f"Run {busy[0]} is under way. Wait for it, or `remit workers stop` it.")
         yield
 
 
 def _to_postgres(layout: Layout, written: str) -> Moved:
-    if name := interpolation.unset(url := interpolation.expand(written)):
+    url = interpolation.expand(written)
+    name = interpolation.unset(url)
+    if name:
         raise UsageError(f"The address needs ${{{name}}}, which is not set.")
     if not url.startswith(("postgresql://", "postgres://")):
         raise UsageError(f"--to takes {SQLITE}, or an address such as postgresql://USER@HOST:PORT/NAME.")
@@ -60,10 +66,10 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
     state = layout.state
     backends.require_file(state)
     with closing(Sqlite(state / FILE)) as source, closing(cast("Postgres", backends.postgres(url, state))) as target:
-        with _at_rest(layout, source):
+        with _hold_idle(layout, source):
             with target.locked():
                 transfer.copy_to_postgres(source, target)
-                events = _verified(state, target, "the copy")
+                events = _verify(state, target, "the copy")
             transfer.update_statistics(target)
             settings_file.update(layout.settings, {("cluster", "database"): written})
             (state / AWAY).touch()
@@ -77,23 +83,24 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
 
 
 def leave_cluster(layout: Layout) -> None:
-    """Its journal is in its own file from now on."""
+    """Make the workspace use its own SQLite journal from now on."""
     (layout.state / AWAY).unlink()
     settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
 
 
 def _to_sqlite(layout: Layout) -> Moved:
     state = layout.state
-    if not ((state / AWAY).exists() and (url := backends.address(state))):
-        backends.opened(state).close()  # which says what is wrong, if anything is
+    url = backends.address(state) if (state / AWAY).exists() else None
+    if not url:
+        backends.opened(state).close()  # raises a more exact error, if the journal cannot be opened
         raise UsageError("The journal is in SQLite already.")
-    with closing(cast("Postgres", backends.postgres(url, state))) as source, _at_rest(layout, source):
+    with closing(cast("Postgres", backends.postgres(url, state))) as source, _hold_idle(layout, source):
         transfer.allow_long_transaction(source)
         discard(state / FILE)
         with closing(Sqlite(state / FILE)) as target:
             with target.transaction():
                 transfer.copy(source, target)
-            events = _verified(state, target, "the copy")
+            events = _verify(state, target, "the copy")
         transfer.retire_postgres(source)
         for name in ("index.db", "register.db"):
             discard(layout.local / name)
@@ -102,6 +109,7 @@ def _to_sqlite(layout: Layout) -> Moved:
 
 
 def move(layout: Layout, to: str) -> Moved:
+    """Move the journal. `to` is "sqlite" or a PostgreSQL address."""
     owner_only(layout)
     layout.create()
     settings_file.load(layout.settings)

@@ -11,8 +11,8 @@ from remit.core.errors import UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.integrations.mcp import mcp_config
 from remit.migrate.held_settings import SERVERS, Setting
-from remit.migrate.import_plan import ImportPlan, Item
-from remit.migrate.importers.converter import listed, loaded, table
+from remit.migrate.import_plan import ImportItem, ImportPlan
+from remit.migrate.importers.converter import as_list, load_file, table_at
 from remit.migrate.redact import PLACEHOLDER
 from remit.store.config.settings_file import from_toml
 from remit.store.formats import forms, front_matter
@@ -45,17 +45,17 @@ class Manifest(Record):
     scripts: tuple[str, ...] = ()
 
 
-def each_text(value: Any, change: Callable[[str], str]) -> Any:
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """Apply `change` to every string in nested dictionaries and lists, including the keys."""
     if isinstance(value, dict):
-        return {change(key): each_text(item, change) for key, item in value.items()}
+        return {change(key): map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(item, change) for item in value]
+        return [map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
 
 
 def manifest_of(folder: Path) -> Manifest:
-    values = table(loaded(folder / MANIFEST))
+    values = table_at(load_file(folder / MANIFEST))
     if not values:
         raise UsageError(f"That is no template: it has no {MANIFEST}. `remit export --template` makes one.")
     if isinstance(values.get("format"), int) and values["format"] > FORMAT:
@@ -75,7 +75,7 @@ def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str
     for key, value in list(_read_settings(folder, filler)):
         setting = Setting(key=key, value=value, origin=plan.origin)
         held = key[0] not in _HARMLESS_SECTIONS
-        item = Item(setting.kind, str(setting), setting=setting, held=held, note="held" if held else "")
+        item = ImportItem(setting.kind, str(setting), setting=setting, held=held, note="held" if held else "")
         plan.add(f"{plan.origin}#{'.'.join(key)}", item)
     folders = [filler.fill(name, in_a_path=True) for name in manifest.folders]
     return [name for name in folders if forms.NAME.fullmatch(name)]
@@ -123,20 +123,20 @@ def _add_files(plan: ImportPlan, folder: Path, manifest: Manifest, filler: _Plac
 
 def _read_settings(folder: Path, filler: _PlaceholderFiller) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Yield the key and value of each setting and server. Each rule and each hook comes by itself."""
-    settings = each_text(table(loaded(folder / "remit.toml", from_toml)), filler.fill)
+    settings = map_strings(table_at(load_file(folder / "remit.toml", from_toml)), filler.fill)
     for section, value in settings.items():
         if section not in ("rules", "hooks"):
             yield (section,), value
             continue
-        for name, entries in table(value).items():
-            for entry in listed(entries):
+        for name, entries in table_at(value).items():
+            for entry in as_list(entries):
                 yield (section, name), entry
-    servers = each_text(mcp_config.entries(folder / "mcp.json"), filler.fill)
+    servers = map_strings(mcp_config.entries(folder / "mcp.json"), filler.fill)
     for name, server in servers.items():
-        yield (SERVERS, name), {key: value for key, value in table(server).items() if key != "remit"}
+        yield (SERVERS, name), {key: value for key, value in table_at(server).items() if key != "remit"}
 
 
-def _file_item(name: str, content: str | bytes, *, is_script: bool) -> Item:
+def _file_item(name: str, content: str | bytes, *, is_script: bool) -> ImportItem:
     """Return the plan's item for one file. A trigger is paused."""
     top = name.partition("/")[0]
     note = ""
@@ -152,7 +152,7 @@ def _file_item(name: str, content: str | bytes, *, is_script: bool) -> Item:
         if isinstance(content, str):
             content = _pause(name, content)
     data = content.encode() if isinstance(content, str) else content
-    return Item(kind, name, {name: data}, note=note, scripts=frozenset([name] if is_script else []))
+    return ImportItem(kind, name, {name: data}, note=note, scripts=frozenset([name] if is_script else []))
 
 
 def _pause(name: str, text: str) -> str:

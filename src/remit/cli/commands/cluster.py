@@ -18,7 +18,7 @@ from remit.cluster import status as cluster_status
 from remit.core import threads
 from remit.core.errors import RemitError, UsageError
 from remit.core.formatting import counted
-from remit.runtime.distributed.dispatch import DEFAULT
+from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
 
 workers = App(name="workers", help="Show who runs what in a cluster, or stop a run there.")
 
@@ -58,7 +58,7 @@ def worker(
     except ImportError as error:
         raise UsageError(f"A worker needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
     logging.getLogger("temporalio").setLevel(logging.ERROR)
-    own = Worker(workspace, queue or [DEFAULT], slots)
+    own = Worker(workspace, queue or [DEFAULT_QUEUE], slots)
     if attached:
         threads.start(lambda: os.read(0, 1)).add_done_callback(lambda _: os.kill(os.getpid(), signal.SIGTERM))
     with suppress(Interrupted):

@@ -49,7 +49,7 @@ def mask_copy(root: Path, secrets: Secrets, history: History, vault: Vault, *, i
             path.unlink()
         elif not name.startswith(HISTORY):
             _mask_file(root, path, secrets, vault)
-    return originals.names_in(root)
+    return originals.sealed_names(root)
 
 
 def owners_files(masked: Iterable[str]) -> list[str]:
@@ -115,7 +115,7 @@ def _mask_large_file(root: Path, path: Path, secrets: Secrets, vault: Vault) -> 
     with _sealed_while_changing(root, path, vault), path.open("r+b") as file:
         for start, end in spans:
             file.seek(start)
-            file.write(masked_files.stand_in(end - start))
+            file.write(masked_files.mask_of_length(end - start))
 
 
 @contextmanager

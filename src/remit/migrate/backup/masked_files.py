@@ -34,11 +34,11 @@ def mask_content(path: PurePath, content: bytes, secrets: Secrets, depth: int = 
         return secret_files.mask_with_known(path, content, secrets)
     masked = bytearray(content)
     for start, end in _spans_in(content, secrets):
-        masked[start:end] = stand_in(end - start)
+        masked[start:end] = mask_of_length(end - start)
     return bytes(masked)
 
 
-def stand_in(length: int) -> bytes:
+def mask_of_length(length: int) -> bytes:
     """Return a mask of exactly this length, so that a binary file such as a database can still be opened."""
     return MASK.encode().ljust(length, b"*")[:length]
 

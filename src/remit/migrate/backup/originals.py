@@ -27,7 +27,7 @@ def files_under(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def names_in(root: Path) -> list[str]:
+def sealed_names(root: Path) -> list[str]:
     return [path.relative_to(root / FOLDER).as_posix() for path in files_under(root / FOLDER)]
 
 

@@ -44,7 +44,7 @@ def _join_names(names: list[str]) -> str:
 
 def _unseal(root: Path, unpacked: Unpacked, vault: Vault) -> list[str]:
     """Put the originals back, and return the names of those that the key does not open."""
-    names = originals.names_in(root)
+    names = originals.sealed_names(root)
     masked = []
     for name in names:
         if originals.unseal(root, name, vault):
@@ -184,7 +184,7 @@ def restore(source: Path, layout: Layout, key: Path | None = None) -> Backup:
         except (UsageError, OSError, ValueError, KeyError, TypeError) as error:
             why = _explain_unpack_error(error)
             raise UsageError(f"{source} cannot be restored: {why.rstrip('.')}. Nothing was written.") from error
-        sealed = set(originals.names_in(scratch / TOP))
+        sealed = set(originals.sealed_names(scratch / TOP))
         masked = _unseal(scratch / TOP, unpacked, vault)
         file_problems = list(_set_damaged_files_aside(scratch / TOP, unpacked))
         journal_problems, notes = _restore_journal(Layout(scratch / TOP), backup.origin, str(root), masked)

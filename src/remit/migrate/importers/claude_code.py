@@ -8,7 +8,7 @@ from typing import Any
 
 from remit.core.errors import UsageError
 from remit.migrate.import_plan import ImportPlan
-from remit.migrate.importers.converter import Converter, Whose, listed, settings_in, table
+from remit.migrate.importers.converter import Converter, Whose, as_list, load_settings, table_at
 from remit.store.config.settings import Hooks
 from remit.store.definitions.skills import plain
 from remit.store.formats import front_matter
@@ -56,33 +56,33 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     servers_file = project / ".mcp.json" if project else state_file
     if not any((top / name).exists() for name in _KNOWN_ENTRIES) and not servers_file.exists():
         raise UsageError(f"{path} holds no set-up of Claude Code's. Name its .claude folder, or a project.")
-    settings = {file: settings_in(file) for file in (top / "settings.local.json", top / "settings.json")}
-    state = settings_in(state_file)
-    shared = settings_in(project / ".mcp.json") if project else {}
+    settings = {file: load_settings(file) for file in (top / "settings.local.json", top / "settings.json")}
+    state = load_settings(state_file)
+    shared = load_settings(project / ".mcp.json") if project else {}
     converter = Converter(plan, "claude-code", *settings.values(), state, shared)
     whose: Whose = "unknown" if project else "owner"  # anyone who can commit may have written a project's
 
     if project:
-        converter.leave(project, {"CLAUDE.md": "Remit reads a folder's CLAUDE.md where it is"})
+        converter.skip_paths(project, {"CLAUDE.md": "Remit reads a folder's CLAUDE.md where it is"})
         _import_conventions(converter, project)
     else:
-        converter.identity(
+        converter.add_identity(
             "AGENTS.md", top / "CLAUDE.md", lambda text: _expand_imports(converter, text, top, MAX_IMPORT_DEPTH)
         )
-    converter.skills_in(top / "skills")
+    converter.add_skills_in(top / "skills")
     for folder, convert_one in (("rules", _import_rule), ("commands", _import_command), ("agents", _import_agent)):
         for file in sorted((top / folder).rglob("*.md")):
-            with converter.trying(file):
-                convert_one(converter, file, top / folder, front_matter.parse(converter.text(file)), whose)
+            with converter.skip_on_error(file):
+                convert_one(converter, file, top / folder, front_matter.parse(converter.read_text(file)), whose)
     project_folder = re.sub(r"[^A-Za-z0-9]", "-", str(project)) if project else "*"
     memories = f"projects/{project_folder}/memory/**/*.md"
     for file in sorted({*user.glob(memories), *top.glob("agent-memory*/**/*.md")}):
-        with converter.trying(file):
+        with converter.skip_on_error(file):
             _import_memory(converter, file, whose if "agent-memory" in file.parts else "owner")
     for file, values in settings.items():
         _import_settings(converter, file, values, top, project)
     _import_servers(converter, state_file, state, project, shared)
-    converter.leave(top, _NOT_IMPORTED)
+    converter.skip_paths(top, _NOT_IMPORTED)
 
 
 def _expand_imports(converter: Converter, text: str, folder: Path, hops: int) -> str:
@@ -94,10 +94,10 @@ def _expand_imports(converter: Converter, text: str, folder: Path, hops: int) ->
         path = folder / at_home(match["path"])
         if not os.path.isfile(path):  # noqa: PTH113
             return match[0]
-        with converter.trying(path):
+        with converter.skip_on_error(path):
             if may_hold_secrets(path):
                 raise UsageError("it may hold a secret")
-            return _expand_imports(converter, converter.text(path), path.parent, hops - 1).strip()
+            return _expand_imports(converter, converter.read_text(path), path.parent, hops - 1).strip()
         return match[0]
 
     return re.sub(r"(?s)```.*?```|`[^`\n]+`|(?<!\S)@(?P<path>\S*[\w/])", expand, text)
@@ -106,11 +106,11 @@ def _expand_imports(converter: Converter, text: str, folder: Path, hops: int) ->
 def _import_conventions(converter: Converter, project: Path) -> None:
     """Make skills of the project's convention files that Remit does not read where they are."""
     for file, kind in ((project / ".claude" / "CLAUDE.md", "conventions"), (project / "CLAUDE.local.md", "local")):
-        with converter.trying(file):
-            body = converter.text(file).strip() if file.exists() else ""
+        with converter.skip_on_error(file):
+            body = converter.read_text(file).strip() if file.exists() else ""
             if body:
                 about = f"How work is done in {project.name}. Use it when working on {project.name}."
-                converter.skill(file, "skill", f"{project.name}-{kind}", {"description": about}, body)
+                converter.add_skill(file, "skill", f"{project.name}-{kind}", {"description": about}, body)
 
 
 def _import_rule(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
@@ -119,9 +119,9 @@ def _import_rule(converter: Converter, file: Path, top: Path, parsed: front_matt
     if paths or whose != "owner":
         applies_to = f"files matching {paths}" if paths else top.parent.parent.name
         about = f"The rules on {file.stem.replace('-', ' ')}. Use them when working on {applies_to}."
-        converter.skill(file, "skill", f"{file.stem}-rules", {"description": about}, parsed.body)
+        converter.add_skill(file, "skill", f"{file.stem}-rules", {"description": about}, parsed.body)
     else:
-        converter.identity("AGENTS.md", file)
+        converter.add_identity("AGENTS.md", file)
 
 
 def _import_command(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
@@ -137,7 +137,7 @@ def _import_command(converter: Converter, file: Path, top: Path, parsed: front_m
     if arguments or re.search(r"\$\d\b", body):
         meta["argument-hint"] = " ".join(f"[{argument}]" for argument in arguments or ["arguments"])
     meta |= {key: parsed.meta[key] for key in ("argument-hint", "disable-model-invocation") if key in parsed.meta}
-    converter.skill(file, "command", name, meta, body)
+    converter.add_skill(file, "command", name, meta, body)
     unknown = sorted(set(parsed.meta) - set(meta) - {"name", "arguments"})
     converter.skip_keys(file, unknown, "a skill grants and chooses nothing here")
 
@@ -153,19 +153,19 @@ def _import_agent(converter: Converter, file: Path, top: Path, parsed: front_mat
         meta["read_only"] = True
     if meta.get("tools") in ([], ""):  # which must not come to mean all of them
         meta["tools"] = ["find"]
-    converter.agent(file, plain(parsed.meta.get("name")) or file.stem, meta, parsed.body, whose)
+    converter.add_agent(file, plain(parsed.meta.get("name")) or file.stem, meta, parsed.body, whose)
     converter.skip_keys(file, sorted(set(parsed.meta) - set(meta) - {"name"}), "an agent has no such setting here")
 
 
 def _import_memory(converter: Converter, file: Path, whose: Whose) -> None:
-    parsed = front_matter.parse(converter.text(file))
+    parsed = front_matter.parse(converter.read_text(file))
     if file.name == "MEMORY.md":  # an index of the others, with perhaps some lines of its own
         body = re.sub(r"(?m)^\s*[-*] .*\]\([^)]*\.md\).*\n?", "", parsed.body)
         if re.search(r"(?m)^\s*[^#\s]", body):  # more than headings is left
-            converter.note(file, file, body, whose)
+            converter.add_note(file, file, body, whose)
         return
-    meta = {"title": parsed.meta.get("name"), **parsed.meta, **table(parsed.meta, "metadata")}
-    converter.note(file, file, parsed.body, whose, meta)
+    meta = {"title": parsed.meta.get("name"), **parsed.meta, **table_at(parsed.meta, "metadata")}
+    converter.add_note(file, file, parsed.body, whose, meta)
 
 
 def _convert_permission(rule: str, base: Path) -> str:
@@ -179,15 +179,15 @@ def _convert_permission(rule: str, base: Path) -> str:
 def _import_settings(
     converter: Converter, file: Path, settings: dict[str, Any], top: Path, project: Path | None
 ) -> None:
-    permissions = table(settings, "permissions")
+    permissions = table_at(settings, "permissions")
     for verdict in ("deny", "ask", "allow"):
-        for rule in listed(permissions.get(verdict)):
-            with converter.trying(f"{file}: {rule}"):
-                converter.rule(file, verdict, _convert_permission(rule, project or top))
-    for moment, groups in table(settings, "hooks").items():
-        for group in listed(groups):
-            for hook in listed(table(group).get("hooks")):
-                with converter.trying(f"{file}: a {moment} hook"):
+        for rule in as_list(permissions.get(verdict)):
+            with converter.skip_on_error(f"{file}: {rule}"):
+                converter.add_rule(file, verdict, _convert_permission(rule, project or top))
+    for moment, groups in table_at(settings, "hooks").items():
+        for group in as_list(groups):
+            for hook in as_list(table_at(group).get("hooks")):
+                with converter.skip_on_error(f"{file}: a {moment} hook"):
                     _import_hook(converter, file, moment, group, hook, project)
     unknown = [key for key in settings if key not in ("permissions", "hooks", "$schema", "enabledMcpjsonServers")]
     unknown += [f"permissions.{key}" for key in permissions if key not in ("deny", "ask", "allow")]
@@ -201,7 +201,7 @@ def _import_hook(
         raise UsageError(f"Remit has hooks only for {', '.join(Hooks.model_fields)}")
     if hook.get("type", "command") != "command":
         raise UsageError(f"it is of the type {hook['type']}, and Remit runs only commands")
-    command = " ".join([hook["command"], *map(shlex.quote, listed(hook.get("args")))])
+    command = " ".join([hook["command"], *map(shlex.quote, as_list(hook.get("args")))])
     cautions = []
     if "if" in hook:
         cautions.append("it would run for every call that it matches, whatever its `if` says")
@@ -217,7 +217,7 @@ def _import_hook(
         cautions.append("here, a failure of it blocks the call too")
     fields = {"matcher": group.get("matcher"), "command": command, "timeout": hook.get("timeout")}
     entry = {key: value for key, value in fields.items() if value}
-    converter.setting(file, ("hooks", moment), entry, held=True, caution="; ".join(cautions))
+    converter.add_setting(file, ("hooks", moment), entry, held=True, caution="; ".join(cautions))
 
 
 def _import_servers(
@@ -226,12 +226,12 @@ def _import_servers(
     """Import the MCP servers. A project's are held, since in Remit they would serve every folder."""
     sources: list[tuple[object, Any, str | None]]
     sources = [(project / ".mcp.json", shared, str(real(project)))] if project else [(file, state, None)]
-    for folder, config in table(state, "projects").items():
+    for folder, config in table_at(state, "projects").items():
         if project in (None, Path(folder)):
             sources.append((f"{file}#{folder}", config, folder))
     for source, config, home in sources:
-        for name, server in table(config, "mcpServers").items():
-            with converter.trying(f"{source}: server {name}"):
+        for name, server in table_at(config, "mcpServers").items():
+            with converter.skip_on_error(f"{source}: server {name}"):
                 in_seconds = {"timeout": server["timeout"] / 1000} if server.get("timeout") else {}
                 start = {"cwd": home} if "command" in server else {}  # its relative paths are the project's
-                converter.server(source, name, start | server | in_seconds, held=home is not None)
+                converter.add_server(source, name, start | server | in_seconds, held=home is not None)

@@ -16,7 +16,7 @@ from remit.core.limits import IMPORTED_BYTES
 from remit.core.sanitize import LimitError, taken
 from remit.core.secrets import MASK, Secrets, mask_by_shape, mask_keys, names_a_secret
 from remit.migrate.held_settings import SERVERS, Setting
-from remit.migrate.import_plan import ImportPlan, Item
+from remit.migrate.import_plan import ImportItem, ImportPlan
 from remit.models.endpoints import HOSTED
 from remit.store.definitions import skills
 from remit.store.formats import forms, front_matter
@@ -32,21 +32,21 @@ MAX_SKILL_DEPTH = 6  # how many folders deep to look for skills
 Whose = Literal["owner", "unknown"]
 
 
-def table(value: Any, *keys: str) -> dict[str, Any]:
+def table_at(value: Any, *keys: str) -> dict[str, Any]:
     """Return the dictionary under those nested keys, or {} if there is none."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """Return a list as it is, a non-empty string as a list of one, and anything else as []."""
     if isinstance(value, list):
         return value
     return [value] if isinstance(value, str) and value else []
 
 
-def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
+def load_file(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
     """Parse a file, or return None if it is missing or blank.
 
     An unreadable file stops the import, which would otherwise be incomplete without anyone noticing.
@@ -62,17 +62,17 @@ def loaded(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
         ) from error
 
 
-def settings_in(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
-    settings = loaded(path, parse)
+def load_settings(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
+    settings = load_file(path, parse)
     if not isinstance(settings, dict | None):
         raise UsageError(f"{path} cannot be read: it holds no settings by name. Nothing was imported.")
     return settings or {}
 
 
-def spells_a_secret(value: Any) -> bool:
+def contains_secret(value: Any) -> bool:
     """Return whether a command or an entry has a key written out, rather than a variable that holds it."""
     if isinstance(value, dict):
-        return any(map(spells_a_secret, value.values()))
+        return any(map(contains_secret, value.values()))
     return any(mask_by_shape(part) != part for part in re.split(r"""["']?\$(?:\{[^}]*\}|\S*)""", str(value)))
 
 
@@ -88,7 +88,7 @@ def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
         yield from (value, value.rpartition(" ")[2])
 
 
-def variable(*words: str) -> str:
+def variable_name(*words: str) -> str:
     """Make an environment variable's name from some words."""
     return re.sub(r"\W+", "_", "_".join(words), flags=re.A).strip("_").upper().lstrip("0123456789_") or "SECRET"
 
@@ -119,12 +119,12 @@ class _SecretReplacer:
         return masked.replace(MASK, reference) if can_keep_the_rest else reference
 
     def _reference(self, words: tuple[str, ...]) -> str:
-        name = variable(*words)
+        name = variable_name(*words)
         self.variables.append(name)
         return f"${{{name}}}"
 
     def _holds_secret(self, text: str) -> bool:
-        return spells_a_secret(text) or self._secrets.mask(text) != text
+        return contains_secret(text) or self._secrets.mask(text) != text
 
     def _drop_secret_defaults(self, text: str, is_secret: bool) -> str:
         """Turn ${NAME:-default} into ${NAME} where the default is a secret."""
@@ -155,9 +155,9 @@ def without_secrets(name: str, server: Mapping[str, Any], known: Secrets) -> tup
             prefix = [] if section == "env" else [name]
             entry[section] = {
                 key: replacer.replace(value, *prefix, key, is_secret=_is_secret_key(key))
-                for key, value in table(entry[section]).items()
+                for key, value in table_at(entry[section]).items()
             }
-    arguments = [str(argument) for argument in listed(server.get("args"))]
+    arguments = [str(argument) for argument in as_list(server.get("args"))]
     if arguments:
         entry["args"] = []
         for number, (previous, argument) in enumerate(pairwise(["", *arguments]), 1):
@@ -183,7 +183,7 @@ class Converter:
         self._secrets = Secrets(os.environ, [secret for config in configurations for secret in secrets_in(config)])
 
     @contextmanager
-    def trying(self, what: object) -> Iterator[None]:
+    def skip_on_error(self, what: object) -> Iterator[None]:
         """List `what` as skipped if the block fails, so that one bad entry does not stop the rest."""
         try:
             yield
@@ -192,7 +192,7 @@ class Converter:
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError, re.error) as error:
             self.plan.skip(what, f"it is not in the form that is known here ({describe(error)[:100]})")
 
-    def masked(self, text: str, source: object, *, prose: bool = True) -> str:
+    def mask(self, text: str, source: object, *, prose: bool = True) -> str:
         """Mask the text's secrets. Labels count only in `prose`: in code, "token" is mostly followed by a name."""
         mask = mask_by_shape if prose else mask_keys
         masked = mask(self._secrets.mask(text))
@@ -200,7 +200,7 @@ class Converter:
             self.plan.skip(f"a secret in {source}", f"{MASK} stands in its place")
         return masked
 
-    def data(self, path: Path) -> bytes:
+    def read_bytes(self, path: Path) -> bytes:
         if not path.is_file():
             raise UsageError("it is no file, or a link that leads nowhere")
         size = path.stat().st_size
@@ -208,20 +208,20 @@ class Converter:
             raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(IMPORTED_BYTES)}")
         return path.read_bytes()
 
-    def text(self, path: Path) -> str:
-        return decode(self.data(path), path)
+    def read_text(self, path: Path) -> str:
+        return decode(self.read_bytes(path), path)
 
-    def identity(self, name: str, path: Path, tidy: Callable[[str], str] = str) -> None:
-        with self.trying(path):
-            text = tidy(front_matter.parse(self.text(path)).body).strip() if path.exists() else ""
+    def add_identity(self, name: str, path: Path, tidy: Callable[[str], str] = str) -> None:
+        with self.skip_on_error(path):
+            text = tidy(front_matter.parse(self.read_text(path)).body).strip() if path.exists() else ""
             if text:
-                self.plan.add(path, Item("identity", name, {name: self.masked(text, path, prose=False).encode()}))
+                self.plan.add(path, ImportItem("identity", name, {name: self.mask(text, path, prose=False).encode()}))
 
-    def note(self, source: object, path: Path, text: str, whose: Whose, meta: Mapping[str, Any] = {}) -> None:
+    def add_note(self, source: object, path: Path, text: str, whose: Whose, meta: Mapping[str, Any] = {}) -> None:
         """Add a memory note that names its source."""
         if not re.search(r"\w", text):
             return
-        text = self.masked(text.strip(), source)
+        text = self.mask(text.strip(), source)
         is_one_claim = len(text) <= ONE_CLAIM and "\n" not in text
         if is_one_claim or source != path:
             name = f"{forms.slug(text)}-{digest(text)[:6]}"
@@ -230,19 +230,19 @@ class Converter:
         keys: dict[str, Any] = {"type": "Fact" if is_one_claim else "Note"}
         for key in ("title", "description", "type"):
             if meta.get(key):
-                keys[key] = self.masked(skills.plain(meta[key]), source)
+                keys[key] = self.mask(skills.plain(meta[key]), source)
         keys |= {"tags": ["imported"], "sources": [{"resource": f"{self.program}:{path.name}"}]}
         files = {f"memory/imported/{self.program}/{name}.md": forms.markdown(keys, text)}
         remark = "LOW, since nothing shows where its text came from" if whose == "unknown" else ""
         summary = " ".join(text.split())[:70]
-        self.plan.add(source, Item("memory", summary, files, whose=whose, note=remark))
+        self.plan.add(source, ImportItem("memory", summary, files, whose=whose, note=remark))
 
-    def entries(self, path: Path, texts: Iterable[str], whose: Whose) -> None:
+    def add_entries(self, path: Path, texts: Iterable[str], whose: Whose) -> None:
         """Add each text as a note of its own, so that it can be recalled, superseded and forgotten by itself."""
         for text in dict.fromkeys(entry.strip() for entry in texts):
-            self.note(f"{path}#{digest(text)[:8]}", path, text, whose)
+            self.add_note(f"{path}#{digest(text)[:8]}", path, text, whose)
 
-    def skills_in(self, top: Path, left_out: Callable[[Path], str | None] = lambda folder: None) -> None:
+    def add_skills_in(self, top: Path, left_out: Callable[[Path], str | None] = lambda folder: None) -> None:
         """Add every skill under `top`. `left_out` returns the reason to skip a skill's folder, if there is one."""
         seen: set[str] = set()
         for parent, subfolders, names in os.walk(top, followlinks=True):
@@ -256,7 +256,7 @@ class Converter:
                 name for name in subfolders if name[0] != "." and name not in ("node_modules", "venv")
             )
             if file:
-                with self.trying(folder):
+                with self.skip_on_error(folder):
                     reason = left_out(folder)
                     if reason:
                         raise UsageError(reason)
@@ -271,36 +271,44 @@ class Converter:
         scripts = set()
         for path in source_folders.entries(folder):
             is_skill_file = path == folder / file
-            with self.trying(path):
+            with self.skip_on_error(path):
                 if may_hold_secrets(path) or (path.is_symlink() and not is_skill_file):
                     raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
                 relative = skills.FILE if is_skill_file else path.relative_to(folder).as_posix()
                 target = f"skills/{name}/{relative}"
-                files[target] = self.copied(path, _convert_placeholders if path.suffix == ".md" else str)
+                files[target] = self.copy_file(path, _convert_placeholders if path.suffix == ".md" else str)
                 if path.stat().st_mode & 0o100:
                     scripts.add(target)
-        self.plan.add(folder, Item("skill", name, files, scripts=frozenset(scripts), note=self.inert(skill.body)))
+        self.plan.add(
+            folder,
+            ImportItem("skill", name, files, scripts=frozenset(scripts), note=self._remark_on_commands(skill.body)),
+        )
 
-    def copied(self, path: Path, change: Callable[[str], str] = str) -> bytes:
+    def copy_file(self, path: Path, change: Callable[[str], str] = str) -> bytes:
         """Return the file byte for byte, unless it is text that `change` alters or that holds a key."""
-        data = self.data(path)
+        data = self.read_bytes(path)
         if not detect(data):
             return data
         text = decode(data, path)
-        changed = self.masked(change(text), path, prose=False)
+        changed = self.mask(change(text), path, prose=False)
         return data if changed == text else rewritten(data, changed)
 
     @staticmethod
-    def inert(body: str) -> str:
+    def _remark_on_commands(body: str) -> str:
         """Return a remark if the skill has commands that the other runtime runs on loading it, and Remit does not."""
         return "its commands do not run as it loads" if re.search(r"!`|```!", body) else ""
 
-    def skill(self, source: object, kind: str, name: str, meta: Mapping[str, Any], body: str) -> None:
+    def add_skill(self, source: object, kind: str, name: str, meta: Mapping[str, Any], body: str) -> None:
         name = forms.slug(name, 12)
-        text = self.masked(forms.markdown({"name": name, **meta}, body).decode(), source, prose=False)
-        self.plan.add(source, Item(kind, name, {f"skills/{name}/{skills.FILE}": text.encode()}, note=self.inert(body)))
+        text = self.mask(forms.markdown({"name": name, **meta}, body).decode(), source, prose=False)
+        self.plan.add(
+            source,
+            ImportItem(
+                kind, name, {f"skills/{name}/{skills.FILE}": text.encode()}, note=self._remark_on_commands(body)
+            ),
+        )
 
-    def agent(self, source: object, name: str, meta: Mapping[str, Any], body: str, whose: Whose) -> str:
+    def add_agent(self, source: object, name: str, meta: Mapping[str, Any], body: str, whose: Whose) -> str:
         """Add an agent and return its name. It is renamed rather than replace one that Remit's own teams rely on."""
         name = forms.slug(name, 12)
         notes = []
@@ -309,13 +317,13 @@ class Converter:
         if any((DEFAULTS / kind / f"{name}.md").exists() for kind in ("agents", "teams")):
             notes.append(f"renamed, since Remit has a {name} of its own")
             name = f"{name}-{self.program}"
-        text = self.masked(forms.markdown(meta, body).decode(), source, prose=False)
+        text = self.mask(forms.markdown(meta, body).decode(), source, prose=False)
         self.plan.add(
-            source, Item("agent", name, {f"agents/{name}.md": text.encode()}, whose=whose, note="; ".join(notes))
+            source, ImportItem("agent", name, {f"agents/{name}.md": text.encode()}, whose=whose, note="; ".join(notes))
         )
         return name
 
-    def job(
+    def add_job(
         self, source: object, name: str, meta: Mapping[str, Any], body: str, scripts: Mapping[str, bytes] = {}
     ) -> None:
         """Add a trigger, paused."""
@@ -324,17 +332,17 @@ class Converter:
         name = forms.slug(name)
         if (DEFAULTS / "triggers" / f"{name}.md").exists() or not self.plan.is_free(f"triggers/{name}.md"):
             name = f"{name}-{digest(str(source).rpartition('#')[2])[:4]}"
-        text = self.masked(forms.markdown({**meta, "paused": True}, body).decode(), source, prose=False)
+        text = self.mask(forms.markdown({**meta, "paused": True}, body).decode(), source, prose=False)
         files = {f"triggers/{name}.md": text.encode(), **scripts}
-        self.plan.add(source, Item("job", name, files, note="paused", scripts=frozenset(scripts)))
+        self.plan.add(source, ImportItem("job", name, files, note="paused", scripts=frozenset(scripts)))
 
-    def setting(
+    def add_setting(
         self, source: object, key: tuple[str, ...], value: Any, *, held: bool = False, caution: str = ""
     ) -> None:
         written = json.dumps(value, ensure_ascii=False, default=str)
         source_key = f"{source}: {'.'.join(key)}"
         # Something that only looks like a secret is no reason to lose a rule that forbids something.
-        seems_secret = (key[0] == "hooks" or key == ("rules", "allow")) and spells_a_secret(value)
+        seems_secret = (key[0] == "hooks" or key == ("rules", "allow")) and contains_secret(value)
         if seems_secret or (key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written):
             self.plan.skip(source_key, "an entry holds a secret")
             return
@@ -342,12 +350,12 @@ class Converter:
         if setting.is_an_entry:
             source_key += f" {written[:80]}"
         note = "; ".join(filter(None, ["held" if held else "", caution]))
-        self.plan.add(source_key, Item(setting.kind, str(setting), setting=setting, held=held, note=note))
+        self.plan.add(source_key, ImportItem(setting.kind, str(setting), setting=setting, held=held, note=note))
 
-    def rule(self, source: object, verdict: str, rule: str) -> None:
-        self.setting(source, ("rules", verdict), rule, held=verdict == "allow")
+    def add_rule(self, source: object, verdict: str, rule: str) -> None:
+        self.add_setting(source, ("rules", verdict), rule, held=verdict == "allow")
 
-    def server(self, source: object, name: str, server: Mapping[str, Any], *, held: bool = False) -> None:
+    def add_server(self, source: object, name: str, server: Mapping[str, Any], *, held: bool = False) -> None:
         if server.get("type") == "ws":
             self.plan.skip(f"{source}: server {name}", "Remit speaks no WebSocket")
             return
@@ -355,18 +363,18 @@ class Converter:
         values = {key: server[key] for key in known_keys if server.get(key) not in (None, {}, [], False)}
         entry, variables = without_secrets(name, values, self._secrets)
         caution = f"set {', '.join(variables)} in the environment" if variables else ""
-        self.setting(source, (SERVERS, name), entry, held=held, caution=caution)
+        self.add_setting(source, (SERVERS, name), entry, held=held, caution=caution)
 
-    def tool_filter(self, source: object, server: str, chosen: Mapping[str, Any]) -> None:
+    def add_tool_filter(self, source: object, server: str, chosen: Mapping[str, Any]) -> None:
         """Turn a server's lists of included and excluded tools into deny rules."""
-        for name in listed(chosen.get("exclude")):
-            self.rule(source, "deny", f"{server}/{name}")
+        for name in as_list(chosen.get("exclude")):
+            self.add_rule(source, "deny", f"{server}/{name}")
         only = chosen.get("include")
         if only is not None:
-            kept = " || ".join(f"tool == {json.dumps(f'{server}/{name}')}" for name in listed(only)) or "false"
-            self.setting(source, ("rules", "deny"), {"rule": f"{server}/*", "when": f"!({kept})"})
+            kept = " || ".join(f"tool == {json.dumps(f'{server}/{name}')}" for name in as_list(only)) or "false"
+            self.add_setting(source, ("rules", "deny"), {"rule": f"{server}/*", "when": f"!({kept})"})
 
-    def model(self, source: object, names: Iterable[str]) -> None:
+    def add_model(self, source: object, names: Iterable[str]) -> None:
         """Add the model setting, from names that are written provider/model."""
         usable = []
         for name in names:
@@ -377,14 +385,14 @@ class Converter:
                 what = f"{source}: model {provider}/{model}".rstrip("/")
                 self.plan.skip(what, "its provider is not known here; see docs/models.md")
         if usable:
-            self.setting(source, ("model",), usable[0] if len(usable) == 1 else usable)
+            self.add_setting(source, ("model",), usable[0] if len(usable) == 1 else usable)
 
     def skip_keys(self, source: object, keys: Sequence[object], why: str) -> None:
         """List these keys of a source as skipped, if there are any."""
         if keys:
             self.plan.skip(f"{source}: {', '.join(map(str, keys))}", why)
 
-    def leave(self, top: Path, reasons: Mapping[str, str]) -> None:
+    def skip_paths(self, top: Path, reasons: Mapping[str, str]) -> None:
         """List as skipped the paths that match these patterns, each with its reason. None is opened."""
         for pattern, why in reasons.items():
             for path in sorted(top.glob(pattern)):

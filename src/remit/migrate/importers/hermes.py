@@ -11,7 +11,7 @@ from typing import Any
 from remit.core.errors import UsageError
 from remit.guard.hooks import HERMES_MOMENTS, HERMES_TOOLS
 from remit.migrate.import_plan import ImportPlan
-from remit.migrate.importers.converter import Converter, listed, loaded, settings_in, table
+from remit.migrate.importers.converter import Converter, as_list, load_file, load_settings, table_at
 from remit.store.fs.files import at_home
 
 NEWEST_VERSION = 33  # version of config.yaml; that of Hermes 0.19
@@ -46,7 +46,7 @@ def _parse_yaml(text: str) -> Any:
 def _home() -> Path:
     usual = Path(os.environ.get("LOCALAPPDATA", "~"), "hermes") if os.name == "nt" else Path("~/.hermes")
     home = at_home(os.environ.get("HERMES_HOME") or usual)
-    profile = home / "profiles" / (loaded(home / "active_profile", str.strip) or "default")
+    profile = home / "profiles" / (load_file(home / "active_profile", str.strip) or "default")
     return profile if profile.is_dir() else home
 
 
@@ -57,8 +57,8 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
         raise UsageError(f"{home} is no home of Hermes's: it has no config.yaml, memories or cron.")
     file = home / "config.yaml"
     jobs_file = home / "cron" / "jobs.json"
-    config = settings_in(file, _parse_yaml)
-    jobs = loaded(jobs_file) or []
+    config = load_settings(file, _parse_yaml)
+    jobs = load_file(jobs_file) or []
     version = config.get("_config_version")
     if isinstance(version, int) and version > NEWEST_VERSION and not anyway:
         raise UsageError(
@@ -70,30 +70,30 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
         raise UsageError(f"{jobs_file} has no list of jobs. Nothing was imported.")
     converter = Converter(plan, "hermes", config)
 
-    converter.identity("SOUL.md", home / "SOUL.md", _unless_stock_soul)
-    converter.identity("USER.md", home / "memories" / "USER.md", _as_bullets)
+    converter.add_identity("SOUL.md", home / "SOUL.md", _unless_stock_soul)
+    converter.add_identity("USER.md", home / "memories" / "USER.md", _as_bullets)
     memory = home / "memories" / "MEMORY.md"
-    with converter.trying(memory):
+    with converter.skip_on_error(memory):
         if memory.exists():
-            converter.entries(memory, _split_entries(converter.text(memory)), "owner")
-    _import_skills(converter, home, table(config, "skills"))
+            converter.add_entries(memory, _split_entries(converter.read_text(memory)), "owner")
+    _import_skills(converter, home, table_at(config, "skills"))
     for job in jobs:
-        source = f"{jobs_file}#{table(job).get('id')}"
-        with converter.trying(source):
+        source = f"{jobs_file}#{table_at(job).get('id')}"
+        with converter.skip_on_error(source):
             _import_job(converter, source, home, job, config.get("timezone"))
-    with converter.trying(file):
+    with converter.skip_on_error(file):
         _import_settings(converter, file, config)
     _import_rules(converter, file, config)
-    for name, server in table(config, "mcp_servers").items():
-        with converter.trying(f"{file}: server {name}"):
+    for name, server in table_at(config, "mcp_servers").items():
+        with converter.skip_on_error(f"{file}: server {name}"):
             entry = server | {"disabled": server.get("enabled") is False, "type": server.get("transport")}
-            converter.server(file, name, entry)
-            converter.tool_filter(file, name, table(server, "tools"))
-    for moment, hooks in table(config, "hooks").items():
-        for hook in [hooks] if isinstance(hooks, dict) else listed(hooks):
-            with converter.trying(f"{file}: a {moment} hook"):
+            converter.add_server(file, name, entry)
+            converter.add_tool_filter(file, name, table_at(server, "tools"))
+    for moment, hooks in table_at(config, "hooks").items():
+        for hook in [hooks] if isinstance(hooks, dict) else as_list(hooks):
+            with converter.skip_on_error(f"{file}: a {moment} hook"):
                 _import_hook(converter, file, moment, hook)
-    converter.leave(home, _NOT_IMPORTED)
+    converter.skip_paths(home, _NOT_IMPORTED)
 
 
 def _unless_stock_soul(text: str) -> str:
@@ -117,19 +117,19 @@ def _skill_hash(folder: Path) -> str:
 
 
 def _import_skills(converter: Converter, home: Path, settings: dict[str, Any]) -> None:
-    manifest = loaded(home / "skills" / ".bundled_manifest", str.split) or []
+    manifest = load_file(home / "skills" / ".bundled_manifest", str.split) or []
     bundled = {line.rpartition(":")[2] for line in manifest}
 
     def left_out(folder: Path) -> str | None:
-        if folder.name in listed(settings.get("disabled")):
+        if folder.name in as_list(settings.get("disabled")):
             return "it is turned off"
         if bundled and _skill_hash(folder) in bundled:
             return "it comes with Hermes, unchanged, and is written for its tools"
         return None
 
-    external = [home / at_home(os.path.expandvars(str(name))) for name in listed(settings.get("external_dirs"))]
+    external = [home / at_home(os.path.expandvars(str(name))) for name in as_list(settings.get("external_dirs"))]
     for top in (home / "skills", *external):
-        converter.skills_in(top, left_out)
+        converter.add_skills_in(top, left_out)
 
 
 def _convert_schedule(schedule: dict[str, Any], zone: str | None) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def _convert_schedule(schedule: dict[str, Any], zone: str | None) -> dict[str, A
 
 def _import_job(converter: Converter, source: str, home: Path, job: dict[str, Any], zone: str | None) -> None:
     schedule = job["schedule"]
-    repeat = table(job, "repeat")
+    repeat = table_at(job, "repeat")
     if job.get("state") == "completed" or (repeat.get("times") and repeat.get("completed", 0) >= repeat["times"]):
         raise UsageError("it has run as often as it was meant to")
     meta = _convert_schedule(schedule, zone)
@@ -158,7 +158,7 @@ def _import_job(converter: Converter, source: str, home: Path, job: dict[str, An
         path = (home / "scripts" / at_home(job["script"])).resolve()
         if not path.is_relative_to((home / "scripts").resolve()):
             raise UsageError("its script is outside Hermes's scripts/")
-        content = converter.copied(path)
+        content = converter.copy_file(path)
         name = f"triggers/scripts/{job['id']}-{path.name}"
         scripts[name] = content
         interpreter = "bash" if path.suffix in (".sh", ".bash") else "python3"
@@ -166,10 +166,10 @@ def _import_job(converter: Converter, source: str, home: Path, job: dict[str, An
         meta["script" if job.get("no_agent") else "guard"] = command  # a guard's output goes with the request
     deliver = job.get("deliver")
     meta |= {"folder": job.get("workdir"), "deliver": "terminal" if deliver == "local" else None}
-    skills = ", ".join(listed(job.get("skills") or job.get("skill")))
+    skills = ", ".join(as_list(job.get("skills") or job.get("skill")))
     preamble = f"Use these skills: {skills}.\n\n" if skills else ""
     body = preamble + (job.get("prompt") or "")
-    converter.job(source, job.get("name") or job["id"], meta, body, scripts)
+    converter.add_job(source, job.get("name") or job["id"], meta, body, scripts)
     if deliver not in (None, "", "local"):
         converter.plan.skip(f"{source}: deliver {deliver}", "its results go to you, by the channels that Remit has")
     unknown = [key for key in ("model", "context_from", "enabled_toolsets") if job.get(key)]
@@ -180,34 +180,34 @@ def _import_job(converter: Converter, source: str, home: Path, job: dict[str, An
 
 def _import_settings(converter: Converter, file: Path, config: dict[str, Any]) -> None:
     if config.get("timezone"):
-        converter.setting(file, ("timezone",), config["timezone"])
+        converter.add_setting(file, ("timezone",), config["timezone"])
     model = config["model"] if isinstance(config.get("model"), dict) else {"default": config.get("model")}
     name = model.get("default")
     if name:
         provider = model.get("provider") or "auto"
         is_full_name = provider == "auto" or name.startswith(f"{provider}/")
-        converter.model(file, [name if is_full_name else f"{provider}/{name}"])
-    for name, command in table(config, "quick_commands").items():
+        converter.add_model(file, [name if is_full_name else f"{provider}/{name}"])
+    for name, command in table_at(config, "quick_commands").items():
         source = f"{file}: quick command {name}"
-        with converter.trying(source):
+        with converter.skip_on_error(source):
             if command.get("type") != "exec":
                 raise UsageError("it only stands for another command of Hermes's")
             meta = {"description": f"Run the command {name}.", "disable-model-invocation": True}
-            converter.skill(
+            converter.add_skill(
                 source, "command", name, meta, f"Run this, and show its output:\n\n    {command['command']}"
             )
     unknown = [key for key in config if key not in _KNOWN_KEYS]
     for section, known in (("approvals", ("deny",)), ("skills", ("disabled", "external_dirs"))):
-        unknown += [f"{section}.{key}" for key in table(config, section) if key not in known]
+        unknown += [f"{section}.{key}" for key in table_at(config, section) if key not in known]
     converter.skip_keys(file, unknown, "Remit has no such setting, or it is set by hand")
 
 
 def _import_rules(converter: Converter, file: Path, config: dict[str, Any]) -> None:
-    for pattern in listed(table(config, "approvals").get("deny")):
-        converter.rule(file, "deny", f"shell({pattern})")
-    for pattern in listed(config.get("command_allowlist")):
+    for pattern in as_list(table_at(config, "approvals").get("deny")):
+        converter.add_rule(file, "deny", f"shell({pattern})")
+    for pattern in as_list(config.get("command_allowlist")):
         caution = "" if "*" in str(pattern) else "it may name a kind of danger, and no command"
-        converter.setting(file, ("rules", "allow"), f"shell({pattern})", held=True, caution=caution)
+        converter.add_setting(file, ("rules", "allow"), f"shell({pattern})", held=True, caution=caution)
 
 
 def _import_hook(converter: Converter, file: Path, hermes_moment: str, hook: dict[str, Any]) -> None:
@@ -223,4 +223,4 @@ def _import_hook(converter: Converter, file: Path, hermes_moment: str, hook: dic
         if not tools:
             raise UsageError(f"Remit has no tool that stands for {matcher}")
         entry["matcher"] = "|".join(tools)
-    converter.setting(file, ("hooks", moment), entry, held=True)
+    converter.add_setting(file, ("hooks", moment), entry, held=True)

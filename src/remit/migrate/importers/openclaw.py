@@ -16,7 +16,7 @@ import apsw
 
 from remit.core.errors import UsageError
 from remit.migrate.import_plan import ImportPlan
-from remit.migrate.importers.converter import Converter, listed, loaded, table, variable
+from remit.migrate.importers.converter import Converter, as_list, load_file, table_at, variable_name
 from remit.store.fs import temporary
 from remit.store.fs.files import at_home
 
@@ -77,7 +77,7 @@ def _load_config(file: Path, depth: int = 0) -> Any:
         if not isinstance(value, dict):
             return value
         included: Any = {}
-        for name in listed(value.get("$include")):
+        for name in as_list(value.get("$include")):
             path = file.parent / at_home(str(name))
             if depth >= MAX_INCLUDE_DEPTH or not path.is_file():
                 raise UsageError(f"{file} includes {path}, which is missing or includes itself. Nothing was imported.")
@@ -85,7 +85,7 @@ def _load_config(file: Path, depth: int = 0) -> Any:
         own = {key: expand(item) for key, item in value.items() if key != "$include"}
         return _merge(included, own) if own else included
 
-    return expand(loaded(file, json5.loads))
+    return expand(load_file(file, json5.loads))
 
 
 def _read_database(path: Path) -> dict[str, list[Any]]:
@@ -117,9 +117,9 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     database = home / "state" / "openclaw.sqlite"
     if not (file.exists() or (home / "workspace").exists() or database.exists()):
         raise UsageError(f"{home} is no state folder of OpenClaw's: it has no openclaw.json, workspace or state.")
-    config = table(_load_config(file))
+    config = table_at(_load_config(file))
     tables = _read_database(database)
-    version = str(table(config, "meta").get("lastTouchedVersion", ""))
+    version = str(table_at(config, "meta").get("lastTouchedVersion", ""))
     if tuple(map(int, re.findall(r"\d+", version)[:2])) > NEWEST_VERSION and not anyway:
         raise UsageError(
             f"OpenClaw {version} wrote {file}. Remit knows up to {NEWEST_VERSION[0]}.{NEWEST_VERSION[1]}; "
@@ -128,20 +128,22 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     converter = Converter(plan, "openclaw", config)
 
     agent_names, workspace = _import_agents(converter, home, config)
-    extra_folders = [at_home(str(name)) for name in listed(table(config, "skills", "load").get("extraDirs"))]
+    extra_folders = [at_home(str(name)) for name in as_list(table_at(config, "skills", "load").get("extraDirs"))]
     for top in (home / "skills", *sorted(home.glob("agents/*/agent/workshop-skills")), *extra_folders):
-        converter.skills_in(top, partial(_reason_if_disabled, config))
+        converter.add_skills_in(top, partial(_reason_if_disabled, config))
     has_heartbeat = _import_jobs(converter, home, tables, agent_names)
     heartbeat = workspace / "HEARTBEAT.md"
-    with converter.trying(heartbeat):
+    with converter.skip_on_error(heartbeat):
         if not has_heartbeat and heartbeat.exists():
-            every = str(table(config, "agents", "defaults", "heartbeat").get("every", "30m"))
-            converter.job(heartbeat, "heartbeat", {"every": every}, _heartbeat_request(converter.text(heartbeat)))
+            every = str(table_at(config, "agents", "defaults", "heartbeat").get("every", "30m"))
+            converter.add_job(
+                heartbeat, "heartbeat", {"every": every}, _heartbeat_request(converter.read_text(heartbeat))
+            )
     stored_approvals = [json.loads(text) for (text,) in tables.get("exec_approvals_config", ())]
-    approvals = stored_approvals[0] if stored_approvals else loaded(home / "exec-approvals.json")
-    _import_rules(converter, database, file, config, table(approvals))
+    approvals = stored_approvals[0] if stored_approvals else load_file(home / "exec-approvals.json")
+    _import_rules(converter, database, file, config, table_at(approvals))
     _import_settings(converter, file, config)
-    converter.leave(home, _NOT_IMPORTED)
+    converter.skip_paths(home, _NOT_IMPORTED)
 
 
 def _import_jobs(converter: Converter, home: Path, tables: dict[str, list[Any]], agent_names: dict[str, str]) -> bool:
@@ -149,13 +151,15 @@ def _import_jobs(converter: Converter, home: Path, tables: dict[str, list[Any]],
     if "cron_jobs" in tables:
         rows = tables["cron_jobs"]
     else:
-        content = loaded(home / "cron" / "jobs.json")
-        rows = [(table(job).get("id"), "", json.dumps(job)) for job in listed(table(content).get("jobs", content))]
+        content = load_file(home / "cron" / "jobs.json")
+        rows = [
+            (table_at(job).get("id"), "", json.dumps(job)) for job in as_list(table_at(content).get("jobs", content))
+        ]
     scratch = dict(tables.get("cron_job_scratch", ()))
     has_heartbeat = False
     for job_id, name, text in rows:
         source = f"{home / 'cron'}#{job_id}"
-        with converter.trying(source):
+        with converter.skip_on_error(source):
             job = json.loads(text)
             if job["payload"]["kind"] == "heartbeat":
                 has_heartbeat = True
@@ -166,25 +170,25 @@ def _import_jobs(converter: Converter, home: Path, tables: dict[str, list[Any]],
 
 
 def _reason_if_disabled(config: dict[str, Any], folder: Path) -> str | None:
-    return "it is turned off" if table(config, "skills", "entries", folder.name).get("enabled") is False else None
+    return "it is turned off" if table_at(config, "skills", "entries", folder.name).get("enabled") is False else None
 
 
 def _convert_tool_names(names: Any) -> list[str]:
-    return list(dict.fromkeys(tool for name in listed(names) for tool in _TOOLS.get(name, ())))
+    return list(dict.fromkeys(tool for name in as_list(names) for tool in _TOOLS.get(name, ())))
 
 
 def _agent_entries(config: dict[str, Any]) -> dict[str, Any]:
     """Return each agent's configuration by its name. Older versions keep them in a list."""
-    entries = table(config, "agents", "entries")
+    entries = table_at(config, "agents", "entries")
     if entries:
         return entries
-    agents = listed(table(config, "agents").get("list"))
+    agents = as_list(table_at(config, "agents").get("list"))
     return {str(agent.get("id")): agent for agent in agents if isinstance(agent, dict)}
 
 
 def _default_agent(agents: dict[str, Any]) -> str:
     for name, entry in agents.items():
-        if table(entry).get("default"):
+        if table_at(entry).get("default"):
             return name
     return "main" if "main" in agents else next(iter(agents), "main")
 
@@ -196,11 +200,11 @@ def _import_agents(converter: Converter, home: Path, config: dict[str, Any]) -> 
     """
     agents = _agent_entries(config)
     default = _default_agent(agents)
-    shared = table(config, "agents", "defaults").get("workspace")
+    shared = table_at(config, "agents", "defaults").get("workspace")
     usual = home / at_home(shared or os.environ.get("OPENCLAW_WORKSPACE_DIR") or "workspace")
 
     def folder_of(name: str) -> Path:
-        own = table(agents.get(name)).get("workspace")
+        own = table_at(agents.get(name)).get("workspace")
         if own:
             candidates = [home / at_home(own)]
         else:
@@ -216,30 +220,32 @@ def _import_agents(converter: Converter, home: Path, config: dict[str, Any]) -> 
     names = {}
     for name in dict.fromkeys([default, *agents]):
         folder = folder_of(name)
-        with converter.trying(folder):
+        with converter.skip_on_error(folder):
             if not folder.is_dir():
                 raise UsageError(f"the workspace of the agent {name} is not there")
             if name == default:
-                converter.identity("IDENTITY.md", folder / "IDENTITY.md", _filled_in_fields)
+                converter.add_identity("IDENTITY.md", folder / "IDENTITY.md", _filled_in_fields)
                 for ours, theirs in (("SOUL", "SOUL"), ("USER", "USER"), ("AGENTS", "AGENTS"), ("AGENTS", "TOOLS")):
-                    converter.identity(f"{ours}.md", folder / f"{theirs}.md")
+                    converter.add_identity(f"{ours}.md", folder / f"{theirs}.md")
             else:
-                names[name] = _import_agent(converter, name, table(agents[name]), folder)
+                names[name] = _import_agent(converter, name, table_at(agents[name]), folder)
             _import_memory(converter, folder)
             for top in (folder / "skills", folder / ".agents" / "skills"):
-                converter.skills_in(top, partial(_reason_if_disabled, config))
-            converter.leave(folder, _NOT_IMPORTED_FROM_WORKSPACE)
+                converter.add_skills_in(top, partial(_reason_if_disabled, config))
+            converter.skip_paths(folder, _NOT_IMPORTED_FROM_WORKSPACE)
     return names, folder_of(default)
 
 
 def _import_agent(converter: Converter, name: str, entry: dict[str, Any], folder: Path) -> str:
-    texts = [converter.text(folder / file) for file in ("SOUL.md", "AGENTS.md") if (folder / file).exists()]
-    identity = _filled_in_fields(converter.text(folder / "IDENTITY.md")) if (folder / "IDENTITY.md").exists() else ""
-    tools = table(entry, "tools")
+    texts = [converter.read_text(folder / file) for file in ("SOUL.md", "AGENTS.md") if (folder / file).exists()]
+    identity = (
+        _filled_in_fields(converter.read_text(folder / "IDENTITY.md")) if (folder / "IDENTITY.md").exists() else ""
+    )
+    tools = table_at(entry, "tools")
     meta = {"description": entry.get("description") or f"{entry.get('name') or name}, an agent from OpenClaw."}
     meta["tools"] = _allowed_tools(tools["allow"]) if "allow" in tools else None
     meta["without"] = _convert_tool_names(tools.get("deny"))
-    return converter.agent(folder, name, meta, "\n\n".join(filter(None, [identity, *texts])), "owner")
+    return converter.add_agent(folder, name, meta, "\n\n".join(filter(None, [identity, *texts])), "owner")
 
 
 def _allowed_tools(names: Any) -> list[str]:
@@ -281,11 +287,11 @@ def _memory_entries(text: str) -> list[str]:
 def _import_memory(converter: Converter, folder: Path) -> None:
     curated = folder / "MEMORY.md"
     if curated.exists():
-        with converter.trying(curated):
-            converter.entries(curated, _memory_entries(converter.text(curated)), "owner")
+        with converter.skip_on_error(curated):
+            converter.add_entries(curated, _memory_entries(converter.read_text(curated)), "owner")
     for path in sorted((folder / "memory").rglob("*.md")):
-        with converter.trying(path):
-            converter.note(path, path, converter.text(path), "unknown")
+        with converter.skip_on_error(path):
+            converter.add_note(path, path, converter.read_text(path), "unknown")
 
 
 def _heartbeat_request(text: str) -> str:
@@ -331,8 +337,8 @@ def _import_job(
             meta |= {"script": shlex.join(payload["argv"]), "folder": payload.get("cwd")}
         case other:
             raise UsageError(f"its payload is a {other}, which runs only inside OpenClaw")
-    meta["deliver"] = "terminal" if table(job, "delivery").get("mode") == "none" else None
-    converter.job(source, name, meta, body)
+    meta["deliver"] = "terminal" if table_at(job, "delivery").get("mode") == "none" else None
+    converter.add_job(source, name, meta, body)
     unknown = [key for key in ("model", "env", "input") if payload.get(key)]
     converter.skip_keys(source, unknown, "a trigger has no such setting")
 
@@ -340,49 +346,51 @@ def _import_job(
 def _import_rules(
     converter: Converter, source: Path, file: Path, config: dict[str, Any], approvals: dict[str, Any]
 ) -> None:
-    for tool in _convert_tool_names(table(config, "tools").get("deny")):
-        converter.rule(file, "deny", tool)
-    for origin, policy in ((source, table(approvals, "defaults")), (file, table(config, "tools", "exec"))):
+    for tool in _convert_tool_names(table_at(config, "tools").get("deny")):
+        converter.add_rule(file, "deny", tool)
+    for origin, policy in ((source, table_at(approvals, "defaults")), (file, table_at(config, "tools", "exec"))):
         if policy.get("security") == "deny":
-            converter.rule(origin, "deny", "shell")
+            converter.add_rule(origin, "deny", "shell")
         elif policy.get("ask") == "always":
-            converter.rule(origin, "ask", "shell")
+            converter.add_rule(origin, "ask", "shell")
     allowlist = []
-    for agent in table(approvals, "agents").values():
-        allowlist += listed(table(agent).get("allowlist"))
+    for agent in table_at(approvals, "agents").values():
+        allowlist += as_list(table_at(agent).get("allowlist"))
     for entry in allowlist:
-        with converter.trying(f"{source}: {table(entry).get('pattern')}"):
+        with converter.skip_on_error(f"{source}: {table_at(entry).get('pattern')}"):
             if entry.get("argPattern"):
                 raise UsageError("a rule cannot hold a regular expression, and without it this would allow more")
             # OpenClaw matches a program's path, and Remit matches the command as it is typed.
             program = Path(entry["pattern"]).name
             if "*" in program:
                 raise UsageError("it names no one program")
-            converter.rule(source, "allow", f"shell({program} *)")
+            converter.add_rule(source, "allow", f"shell({program} *)")
 
 
 def _import_settings(converter: Converter, file: Path, config: dict[str, Any]) -> None:
-    defaults = table(config, "agents", "defaults")
+    defaults = table_at(config, "agents", "defaults")
     if defaults.get("userTimezone"):
-        converter.setting(file, ("timezone",), defaults["userTimezone"])
-    with converter.trying(f"{file}: model"):
+        converter.add_setting(file, ("timezone",), defaults["userTimezone"])
+    with converter.skip_on_error(f"{file}: model"):
         model = defaults.get("model")
-        converter.model(file, [*listed(table(model).get("primary", model)), *listed(table(model).get("fallbacks"))])
-    for name, server in table(config, "mcp", "servers").items():
-        with converter.trying(f"{file}: server {name}"):
-            converter.server(file, name, _convert_server(server))
-            converter.tool_filter(file, name, table(server, "toolFilter"))
-    for number, mapping in enumerate(listed(table(config, "hooks").get("mappings"))):
+        converter.add_model(
+            file, [*as_list(table_at(model).get("primary", model)), *as_list(table_at(model).get("fallbacks"))]
+        )
+    for name, server in table_at(config, "mcp", "servers").items():
+        with converter.skip_on_error(f"{file}: server {name}"):
+            converter.add_server(file, name, _convert_server(server))
+            converter.add_tool_filter(file, name, table_at(server, "toolFilter"))
+    for number, mapping in enumerate(as_list(table_at(config, "hooks").get("mappings"))):
         source = f"{file}: hooks.mappings#{number}"
-        with converter.trying(source):
+        with converter.skip_on_error(source):
             _import_webhook(converter, source, mapping)
-    for name in table(config, "channels"):
+    for name in table_at(config, "channels"):
         why = "it needs its secret; see docs/channels.md" if name == "telegram" else "Remit has no such channel"
         converter.plan.skip(f"{file}: channel {name}", why)
     known_sections = ("meta", "agents", "mcp", "channels", "skills", "tools", "hooks", "wizard")
     unknown = [key for key in config if key not in known_sections]
     for section, known in (("tools", ("deny", "exec")), ("hooks", ("mappings", "enabled"))):
-        unknown += [f"{section}.{key}" for key in table(config, section) if key not in known]
+        unknown += [f"{section}.{key}" for key in table_at(config, section) if key not in known]
     converter.skip_keys(file, unknown, "Remit has no such setting, or it is set by hand")
 
 
@@ -390,7 +398,7 @@ def _convert_secret_reference(key: str, value: Any) -> Any:
     """Turn an object that says where a secret is kept into a ${VARIABLE}. Return any other value as it is."""
     if not isinstance(value, dict):
         return value
-    name = value["id"] if value.get("source") == "env" else variable(key)
+    name = value["id"] if value.get("source") == "env" else variable_name(key)
     return f"${{{name}}}"
 
 
@@ -398,7 +406,7 @@ def _convert_server(server: dict[str, Any]) -> dict[str, Any]:
     converted: dict[str, Any] = {}
     for section in ("env", "headers"):
         converted[section] = {
-            key: _convert_secret_reference(key, value) for key, value in table(server, section).items()
+            key: _convert_secret_reference(key, value) for key, value in table_at(server, section).items()
         }
     converted["disabled"] = server.get("enabled") is False
     converted["type"] = "sse" if server.get("transport") == "sse" else None
@@ -411,5 +419,5 @@ def _import_webhook(converter: Converter, source: str, mapping: dict[str, Any]) 
         raise UsageError("its transform runs only inside OpenClaw")
     template = mapping.get("messageTemplate") or mapping["textTemplate"]
     body = re.sub(r"\{\{([^{}]*)\}\}", lambda field: f"({field[1].strip()}, in the webhook's body)", template)
-    name = table(mapping, "match").get("path") or mapping.get("id") or "webhook"
-    converter.job(source, name, {"webhook": True}, body)
+    name = table_at(mapping, "match").get("path") or mapping.get("id") or "webhook"
+    converter.add_job(source, name, {"webhook": True}, body)

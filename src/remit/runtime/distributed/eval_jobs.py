@@ -1,4 +1,4 @@
-"""A case that a worker is to run, and what came of it. Both are marks, which last until the result has been taken."""
+"""Have a worker run an evaluation's case. The job and its result are kept in a mark until the result is read."""
 
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from remit.store.journal.leases import ORDER
 
 
 class EvalJobResult(Record):
+    """A case's score in `tried`, or why there is none."""
+
     tried: CaseEvaluated | None = None
     breaker: str | None = None
     by_the_model: bool = False
@@ -23,6 +25,8 @@ class EvalJobResult(Record):
 
 
 class EvalJob(Record):
+    """A case for a worker to run in a copy of `snapshot`, at the expense of the run `payer`."""
+
     payer: str
     jobs: int
     snapshot: Path
@@ -31,22 +35,25 @@ class EvalJob(Record):
     outcome: EvalJobResult | None = None
 
 
-def order_of(marks: KeyValueStore, name: str) -> EvalJob | None:
-    return EvalJob.model_validate_json(text) if (text := marks.get(ORDER + name)) else None
+def load_job(marks: KeyValueStore, name: str) -> EvalJob | None:
+    text = marks.get(ORDER + name)
+    return EvalJob.model_validate_json(text) if text else None
 
 
-async def placed(workers: Dispatcher, marks: KeyValueStore, order: EvalJob, listener: Listener) -> CaseEvaluated:
-    """Raises what running it here would."""
-    name, agent = f"{order.payer}-{new_id()}", order.rollout.agent
-    marks.set(ORDER + name, order.model_dump_json(exclude_unset=True))
+async def placed(dispatcher: Dispatcher, marks: KeyValueStore, job: EvalJob, listener: Listener) -> CaseEvaluated:
+    """Run the job on a worker and return its score. Raise whatever running it here would raise."""
+    name = f"{job.payer}-{new_id()}"
+    agent = job.rollout.agent
+    marks.set(ORDER + name, job.model_dump_json(exclude_unset=True))
     try:
-        await workers.submit("rollout", name, 0, agent, listener)
-        await workers.ended("rollout", name, 0, agent)
-        outcome = (order_of(marks, name) or order).outcome or EvalJobResult(why="A worker gave up on a case.")
+        await dispatcher.submit("rollout", name, 0, agent, listener)
+        await dispatcher.wait_for_end("rollout", name, 0, agent)
+        outcome = (load_job(marks, name) or job).outcome or EvalJobResult(why="A worker gave up on a case.")
     finally:
         marks.set(ORDER + name, None)
     if outcome.breaker:
         raise OverBudget(Halt(outcome.breaker, outcome.why))
     if not outcome.tried:
-        raise (ModelError if outcome.by_the_model else RemitError)(outcome.why)
+        error_type = ModelError if outcome.by_the_model else RemitError
+        raise error_type(outcome.why)
     return outcome.tried

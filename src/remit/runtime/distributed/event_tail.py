@@ -1,4 +1,4 @@
-"""Tell listeners here what workers record. One reading of the journal serves all of them."""
+"""Pass the events that workers record to listeners in this process. One reading of the journal serves them all."""
 
 import asyncio
 from collections.abc import Iterator
@@ -9,53 +9,64 @@ from remit.core.errors import StorageError
 from remit.core.updates import Delta, Listener
 from remit.store.journal.journal import Journal
 
-LOOK_AGAIN = 0.1  # seconds
+POLL_SECONDS = 0.1  # seconds
 
 
 class EventTail:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._place = journal, 0
-        self._tops: dict[str, str] = {}  # of each run that is followed
+        self._journal = journal
+        self._position = 0
+        self._root_of: dict[str, str] = {}  # the top-level run of each run that is followed
         self._listeners: dict[str, Listener] = {}
-        self._looking: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
 
     @contextmanager
-    def of(self, run: str, below: list[str], listener: Listener) -> Iterator[None]:
-        """From now on. Nobody else may be driving it yet."""
+    def follow(self, run: str, descendants: list[str], listener: Listener) -> Iterator[None]:
+        """Send the listener the new events of the run and its descendants. Call this before a worker has the run."""
         self._catch_up()
-        self._tops |= dict.fromkeys([run, *below], run)
+        self._root_of |= dict.fromkeys([run, *descendants], run)
         self._listeners[run] = listener
-        self._looking = self._looking or asyncio.ensure_future(self._look())
+        if not self._polling:
+            self._polling = asyncio.ensure_future(self._poll())
         try:
             yield
         finally:
             with suppress(StorageError):
                 self._catch_up()
             del self._listeners[run]
-            self._tops = {name: top for name, top in self._tops.items() if top != run}
-            if not self._listeners and self._looking:
-                self._looking.cancel()
-                self._looking = None
+            self._root_of = {name: root for name, root in self._root_of.items() if root != run}
+            if not self._listeners and self._polling:
+                self._polling.cancel()
+                self._polling = None
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_AGAIN)
+            await asyncio.sleep(POLL_SECONDS)
             with suppress(StorageError):  # whoever waits for the run is told of that
                 self._catch_up()
 
     def _catch_up(self) -> None:
-        end, news = self._journal.last()[0], list[tuple[int, ev.Event]]()
-        runs = list(self._tops) if end > self._place else []
-        while runs:
-            news += (found := self._journal.of_runs(runs, self._place, end))
-            runs = []
-            for _, event in found:
-                if isinstance(made := event.payload, ev.ChildStarted) and made.run and made.run not in self._tops:
-                    self._tops[made.run] = self._tops[event.run]
-                    runs.append(made.run)
-        self._place = end
-        for _, event in sorted(news, key=lambda each: each[0]):
-            listener = self._listeners[top := self._tops[event.run]]
-            if isinstance(event.payload, ev.Replied) and event.payload.text and event.run == top:
-                listener(Delta(event.payload.text))  # it comes whole
+        """Send the new events to their listeners, in the journal's order."""
+        for _, event in sorted(self._read_new_events(), key=lambda numbered: numbered[0]):
+            root = self._root_of[event.run]
+            listener = self._listeners[root]
+            if isinstance(event.payload, ev.Replied) and event.payload.text and event.run == root:
+                listener(Delta(event.payload.text))  # workers do not stream, so the text comes whole
             listener(event)
+
+    def _read_new_events(self) -> list[tuple[int, ev.Event]]:
+        """Read the followed runs' new events, and start to follow the children that they started."""
+        end = self._journal.last()[0]
+        new_events: list[tuple[int, ev.Event]] = []
+        runs = list(self._root_of) if end > self._position else []
+        while runs:
+            batch = self._journal.of_runs(runs, self._position, end)
+            new_events += batch
+            runs = []
+            for _, event in batch:
+                payload = event.payload
+                if isinstance(payload, ev.ChildStarted) and payload.run and payload.run not in self._root_of:
+                    self._root_of[payload.run] = self._root_of[event.run]
+                    runs.append(payload.run)
+        self._position = end
+        return new_events

@@ -1,9 +1,10 @@
-"""The connection to Temporal. It is sent the ids of runs and places in the journal, and never their content."""
+"""Connect to Temporal. It is sent only run ids and positions in the journal, never their content."""
 
 import asyncio
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from remit.core.errors import StorageError, UsageError
 from remit.store.config import interpolation
@@ -12,39 +13,47 @@ from remit.store.fs.files import at_home, describe
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+    from temporalio.runtime import Runtime
 
 SECONDS = 10  # for the first answer
-_quiet: list[Any] = []  # one runtime of its core, for the process
 
 
-def _file(root: Path, name: str | None) -> bytes | None:
+def _read_file(root: Path, name: str | None) -> bytes | None:
     try:
         return (root / at_home(name)).read_bytes() if name else None
     except OSError as error:
         raise UsageError(f"[cluster] names a file that cannot be read: {describe(error)}.") from error
 
 
+@cache
+def _quiet_runtime() -> "Runtime":
+    """Return the process's one Temporal runtime. It logs only errors: it would warn of each turn that is taken over."""
+    from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error")))
+
+
 async def connect(settings: Cluster, root: Path) -> "Client":
-    """It has answered, and accepts our credentials for the namespace."""
+    """Return a client, once Temporal has answered and has accepted our credentials for the namespace."""
     try:
         from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
         from temporalio.client import Client, TLSConfig
-        from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
     except ImportError as error:
         raise UsageError(f"Temporal needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
     for key, value in settings:
-        if isinstance(value, str) and (name := interpolation.unset(value)):
+        name = interpolation.unset(value) if isinstance(value, str) else None
+        if name:
             raise UsageError(f"{key} under [cluster] needs ${{{name}}}, which is not set.")
     if not settings.temporal:
         raise UsageError('There are no workers without temporal = "HOST:PORT" under [cluster].')
-    # Its core warns at length of each turn that was taken over, which is routine here.
-    if not _quiet:
-        _quiet.append(Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="error"))))
-    secure = bool(settings.api_key or settings.ca_file or settings.cert_file) if settings.tls is None else settings.tls
+    runtime = _quiet_runtime()
+    secure = settings.tls
+    if secure is None:
+        secure = bool(settings.api_key or settings.ca_file or settings.cert_file)
     tls = TLSConfig(
-        server_root_ca_cert=_file(root, settings.ca_file),
-        client_cert=_file(root, settings.cert_file),
-        client_private_key=_file(root, settings.key_file),
+        server_root_ca_cert=_read_file(root, settings.ca_file),
+        client_cert=_read_file(root, settings.cert_file),
+        client_private_key=_read_file(root, settings.key_file),
         domain=settings.server_name,
     )
     try:
@@ -53,20 +62,22 @@ async def connect(settings: Cluster, root: Path) -> "Client":
                 settings.temporal,
                 namespace=settings.namespace,
                 api_key=settings.api_key,
-                tls=secure and tls,
-                runtime=_quiet[0],
+                tls=tls if secure else False,
+                runtime=runtime,
             )
-            asking = DescribeNamespaceRequest(namespace=settings.namespace)
-            await client.workflow_service.describe_namespace(asking, timeout=timedelta(seconds=SECONDS))
+            request = DescribeNamespaceRequest(namespace=settings.namespace)
+            await client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=SECONDS))
             return client
     except Exception as error:  # its core's have no common base
-        raise StorageError(f"Cannot use Temporal at {settings.temporal}: {reason(error)}") from error
+        raise StorageError(f"Cannot use Temporal at {settings.temporal}: {explain_error(error)}") from error
 
 
-def reason(error: Exception) -> str:
+def explain_error(error: Exception) -> str:
+    """Explain a Temporal error in a few words."""
     text = str(error)
-    for sign, meaning in _MEANINGS.items():
-        if sign in text.lower() or sign == getattr(getattr(error, "status", None), "name", "").lower():
+    status = getattr(getattr(error, "status", None), "name", "").lower()
+    for phrase, meaning in _MEANINGS.items():
+        if phrase in text.lower() or phrase == status:
             return meaning
     return f"{text[:300].rstrip('.') or 'it gave no answer'}."
 
