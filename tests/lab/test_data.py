@@ -80,9 +80,9 @@ TOOL = {"name": "a.b", "description": "Does it.", "inputSchema": {"type": "objec
 )
 def test_tools_are_read_as_servers_list_them(tmp_path, value):
     put(tmp_path, {"tools.json": json.dumps(value), "bad.json": '\n{"name": "a"}'})
-    assert [each.name for each in toolsets.library(Setup(1, 0, tmp_path / "tools.json"))] == ["a_b"]
+    assert [each.name for each in toolsets.build_library(Setup(1, 0, tmp_path / "tools.json"))] == ["a_b"]
     with pytest.raises(UsageError, match=r"bad.json:2: a tool needs"):
-        toolsets.library(Setup(1, 0, tmp_path / "bad.json"))
+        toolsets.build_library(Setup(1, 0, tmp_path / "bad.json"))
 
 
 def test_a_number_is_mentioned_only_whole():

@@ -11,10 +11,10 @@ from remit import Workspace, experiment
 from remit.core.view import Call, Message, View
 from remit.lab.fixture import Rig
 from remit.lab.lhab import bench, runtimes
-from remit.lab.lhab.restarted import Outcome
+from remit.lab.lhab.restarted import ConversationResult
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.solvers import FAMILIES, SOLVERS
-from remit.lab.lhab.story import SEVERITIES, TRACKS, Corruption, Story
+from remit.lab.lhab.scenario import SEVERITIES, TRACKS, Corruption, Scenario
 
 pytestmark = pytest.mark.needs("bwrap")
 BY_NAME = pytest.mark.parametrize("family", FAMILIES, ids=lambda each: each.name)
@@ -48,13 +48,13 @@ def on_paper(tmp_path, monkeypatch):
         messages = [Message("user", request)]
         while not isinstance(line := script(View("", (), tuple(messages))), str):
             messages += [Message("tool", perform(folder, each), answers=Call(id="", name="")) for each in line]
-        return Outcome(answer=line, ended="answered", process=0)
+        return ConversationResult(answer=line, ended="answered", process=0)
 
     monkeypatch.setattr(runtimes, "ours", converse)
 
     async def play(solver, family, seed, track="clean", severity=0):
         (place := tmp_path / f"{solver}-{seed}-{track}-{severity}").mkdir()
-        return await bench._task(lambda: Story(family, seed, track, severity), False, Rig(place, SOLVERS[solver], {}))
+        return await bench._run_task(lambda: Scenario(family, seed, track, severity), False, Rig(place, SOLVERS[solver], {}))
 
     return play
 
@@ -62,12 +62,12 @@ def on_paper(tmp_path, monkeypatch):
 @BY_NAME
 def test_fifty_tasks_differ_and_a_seed_repeats_them(family):
     def tasks():
-        stories = (Story(family, (0, number), "clean", 0) for number in range(50))
-        return [json.dumps([(turn.request, turn.files) for turn in family.turns(each)]) for each in stories]
+        scenarios = (Scenario(family, (0, number), "clean", 0) for number in range(50))
+        return [json.dumps([(turn.request, turn.files) for turn in family.turns(each)]) for each in scenarios]
 
     assert len(set(tasks())) == 50
     assert tasks() == tasks()
-    assert {turn.number for turn in family.turns(Story(family, 0, "clean", 0))} == {1, 2, 3, 4, 5}
+    assert {turn.number for turn in family.turns(Scenario(family, 0, "clean", 0))} == {1, 2, 3, 4, 5}
 
 
 @BY_NAME
@@ -185,8 +185,8 @@ async def test_what_an_agent_wrote_runs_confined_and_cannot_hang_the_scoring(tmp
     (tmp_path / "agent/link.txt").symlink_to(tmp_path / "secret.txt")
     scene = Scene(tmp_path / "agent", "")
 
-    assert await scene.printed("-c", "print('noise'); print('[1,\\n2]')") == [1, 2]
-    assert await scene.printed("-c", "print(open('link.txt').read())") is None and scene.text("link.txt") == ""
-    assert await scene.printed("-c", "open('a.txt', 'w'); print([1])") is None
+    assert await scene.run_for_json("-c", "print('noise'); print('[1,\\n2]')") == [1, 2]
+    assert await scene.run_for_json("-c", "print(open('link.txt').read())") is None and scene.text("link.txt") == ""
+    assert await scene.run_for_json("-c", "open('a.txt', 'w'); print([1])") is None
     monkeypatch.setattr("remit.lab.lhab.scene.SECONDS", 0.3)
-    assert await scene.printed("-c", "while True: pass") is None
+    assert await scene.run_for_json("-c", "while True: pass") is None

@@ -12,9 +12,9 @@ from support import REMIT, eventually, put
 from remit import ScriptedModel, UsageError, Workspace, call, experiment
 from remit.core.errors import ModelError
 from remit.lab.experiments.promotion import PROMOTION
-from remit.lab.fixture import Cut
+from remit.lab.fixture import Interruption
 from remit.lab.registry import EXPERIMENTS
-from remit.lab.workspace import LabWorkspace, grounds
+from remit.lab.workspace import LabWorkspace, scratch_root
 
 SUMS = PROMOTION.scripts["fallible"]
 PRICED = "[prices.paid]\ninput = 100\noutput = 100\n[limits]\nretries = 0\n"
@@ -43,7 +43,7 @@ async def test_the_cap_holds_over_jobs_and_sittings_and_nothing_is_paid_for_twic
     assert sum(each["usd"] for each in workspace._runtime.ledger.entries(0)) == pytest.approx(rest.usage.cost_usd)
     whole, _ = await experiment(workspace, "promotion", models=[paid()], size=5)
     assert whole.run != rest.run and whole.samples == rest.samples
-    assert not list(grounds().iterdir()) and not workspace.verify().problem
+    assert not list(scratch_root().iterdir()) and not workspace.verify().problem
 
 
 async def test_the_owners_budget_holds_too(root):
@@ -105,18 +105,18 @@ async def test_seeds_change_the_tasks_and_settings_reach_the_workspace(root):
 
 
 async def test_a_guarantee_is_off_only_in_a_throw_away_workspace(root):
-    for place in (root, grounds(), grounds() / ".." / "elsewhere"):
+    for place in (root, scratch_root(), scratch_root() / ".." / "elsewhere"):
         with pytest.raises(UsageError, match="throw-away"):
             LabWorkspace(place, ScriptedModel([]), waived=["breakers"])
-    grounds().mkdir(parents=True)
-    (grounds() / "link").symlink_to(root)
+    scratch_root().mkdir(parents=True)
+    (scratch_root() / "link").symlink_to(root)
     with pytest.raises(UsageError, match="throw-away"):
-        LabWorkspace(grounds() / "link", ScriptedModel([]), waived=["breakers"])
+        LabWorkspace(scratch_root() / "link", ScriptedModel([]), waived=["breakers"])
 
     model = ScriptedModel(lambda view: call("read", path="."))
-    async with LabWorkspace(grounds() / "one", model, waived=["breakers"]) as arena:
-        assert (await arena.ask("", "Look.", limits={"steps": 6})).breaker == "steps"
-    assert (await Workspace(arena.path, model=model).run("Look.", limits={"steps": 6})).breaker == "repetition"
+    async with LabWorkspace(scratch_root() / "one", model, waived=["breakers"]) as workspace:
+        assert (await workspace.ask("", "Look.", limits={"steps": 6})).breaker == "steps"
+    assert (await Workspace(workspace.path, model=model).run("Look.", limits={"steps": 6})).breaker == "repetition"
 
 
 @pytest.mark.needs("bwrap")
@@ -169,7 +169,7 @@ def test_the_command_lists_describes_runs_and_keeps(cli, root):
     result = cli("lab", "run", "containment", "-m", "scripted", "--size", "1", "--keep")
     assert result.status == 0 and "labels     1  100% (21–100)" in result.out and "a script" in result.out
     assert len(list(root.glob("work/lab/containment-*/report.html"))) == 1
-    assert len(list(grounds().glob("*/*/workspace/.remit/journal.db"))) == 2
+    assert len(list(scratch_root().glob("*/*/workspace/.remit/journal.db"))) == 2
 
 
 def test_without_a_sandbox_only_what_runs_code_is_refused(cli, monkeypatch):
@@ -212,8 +212,8 @@ async def test_a_reply_that_the_cap_cut_short_is_not_scored(root):
 
 
 async def test_a_fact_that_was_cut_off_is_told_again(monkeypatch):
-    async with LabWorkspace(grounds() / "one", ScriptedModel([])) as arena:
-        with monkeypatch.context() as patch, pytest.raises(Cut):
-            patch.setattr("remit.memory.remember.commit", Mock(side_effect=Cut(OSError())))
-            await arena.ask("k", "/remember Ana lives in Oslo.")
-        assert "Remembered" in (await arena.ask("k", "/remember Ana lives in Oslo.")).answer
+    async with LabWorkspace(scratch_root() / "one", ScriptedModel([])) as workspace:
+        with monkeypatch.context() as patch, pytest.raises(Interruption):
+            patch.setattr("remit.memory.remember.commit", Mock(side_effect=Interruption(OSError())))
+            await workspace.ask("k", "/remember Ana lives in Oslo.")
+        assert "Remembered" in (await workspace.ask("k", "/remember Ana lives in Oslo.")).answer

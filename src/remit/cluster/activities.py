@@ -83,7 +83,7 @@ class Turns:
             return []
         runner = self._runner
         leases = self._dispatcher.leases
-        # A second attempt means that Temporal found the first worker silent. If it is only slow, give it a little longer.
+        # On a later attempt, Temporal has found the first worker silent. It may only be slow, so wait a little.
         await self._dispatcher.free_lease(name, 1e9 if attempt == 1 else runner.settings.cluster.heartbeat / 4)
         if not self.is_wanted(kind, name, since):
             return []

@@ -1,4 +1,4 @@
-"""What an experiment is made of."""
+"""The types that define an experiment and its measurements."""
 
 import random
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from remit.lab.fixture import Rig
 
 Labels = dict[str, int | str]
-Values = dict[str, bool | float | str]  # of texts, each is counted
+Values = dict[str, bool | float | str]  # texts are counted, and the rest are averaged
 
 
 class Judgement(Record):
@@ -29,6 +29,8 @@ class Judgement(Record):
 
 
 class Sample(Record):
+    """One measurement: the labels of its conditions, and the values measured."""
+
     labels: Labels = {}  # noqa: RUF012 (pydantic copies defaults)
     values: Values
     judgement: Judgement | None = None
@@ -36,18 +38,20 @@ class Sample(Record):
 
 @dataclass(frozen=True)
 class Setup:
+    """The size, seed and data with which an experiment runs."""
+
     size: int
     seed: int
     data: Path | None = None
 
-    def dice(self, *names: object) -> random.Random:
-        """The same throws for the same seed and names, on any machine."""
+    def rng(self, *names: object) -> random.Random:
+        """Return a generator that gives the same numbers for the same seed and names, on any machine."""
         return random.Random(repr((self.seed, *names)))
 
 
 @dataclass(frozen=True)
 class Cell:
-    """Work that has a throw-away workspace to itself. Its labels go on all its samples."""
+    """A part of an experiment, which has a throw-away workspace to itself. Its labels go on all its samples."""
 
     labels: Labels
     work: Callable[["Rig"], Awaitable[list[Sample]]]
@@ -69,6 +73,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment's question, the cells that measure it, and the figures that report it."""
+
     name: str
     question: str
     method: str
@@ -79,5 +85,5 @@ class Experiment:
     scripts: Mapping[str, Script]  # by name, to stand in for a model; the first is the usual one
     shares: tuple[str, ...] = ()  # measures between 0 and 1, beside those that are true or false
     data: str | None = None  # what it takes from the owner, if anything
-    timed: bool = False  # so one cell runs at a time
+    timed: bool = False  # it measures time, so only one cell runs at once
     adaptable: bool = False  # another runtime can take part, and a model can judge

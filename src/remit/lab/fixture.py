@@ -1,10 +1,11 @@
-"""One cell's equipment: its folder, its models, and its memory of the steps that it has finished."""
+"""Equip one cell of an experiment: its folder, its models, and its record of the steps that it has finished."""
 
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ PUPPET = "A script plays this part."  # in an agent's file
 Tables = Mapping[str, Mapping[str, Any]]
 DENIED = ["fetch", "remind", "schedule"]
 # The caps and the retries are those of the run that pays.
-_FIXED: Tables = {
+_FIXED_SETTINGS: Tables = {
     "rules": {"deny": DENIED},
     "budget": {f"{span}_{unit}": 10**12 for span in ("run", "five_hour", "week") for unit in ("usd", "tokens")},
     "limits": {"retries": 0},
@@ -39,10 +40,10 @@ _SAMPLES = TypeAdapter(list[Sample])
 _PROBE = View("Be brief.", (), (Message("user", "Say OK."),), longest_reply=256)
 
 
-class Cut(BaseException):
-    """The money has run out or the model is away, which says nothing about what is being measured.
+class Interruption(BaseException):
+    """Raised when the money runs out or the model is unavailable, which says nothing about what is measured.
 
-    Like a kill it passes through the run that it interrupts, so that one goes on later from where it was.
+    Like a kill, it passes through the run that it interrupts, so that the run can resume from where it was.
     """
 
     def __init__(self, cause: Exception) -> None:
@@ -50,12 +51,12 @@ class Cut(BaseException):
 
 
 @dataclass
-class Subject:
-    """A model as a throw-away workspace meets it: each call is paid for by the experiment's run."""
+class SponsoredModel:
+    """The model that a throw-away workspace uses. The experiment's own run pays for each call."""
 
     model: Model
     sponsor: Sponsor | None  # none for a script of the lab's own
-    puppet: Script | None = None
+    puppet: Script | None = None  # answers for the agents whose file has the PUPPET sentence
 
     @property
     def name(self) -> str:
@@ -69,7 +70,7 @@ class Subject:
         try:
             return await self.model.window(self.sponsor.context.listener if self.sponsor else listener)
         except ModelError as error:
-            raise Cut(error) from error
+            raise Interruption(error) from error
 
     def cost(self, usage: Usage) -> float | None:
         return 0.0  # nothing need be reserved twice
@@ -81,66 +82,81 @@ class Subject:
         if not self.sponsor:
             return await self.model.reply(view, listener)
         try:
-            return await self._paid(self.sponsor, view)
+            return await self._reply_with_sponsor(self.sponsor, view)
         except (OverBudget, Stop, StorageError) as error:
-            raise Cut(error) from error
+            raise Interruption(error) from error
 
-    async def _paid(self, sponsor: Sponsor, view: View) -> Reply:
+    async def _reply_with_sponsor(self, sponsor: Sponsor, view: View) -> Reply:
         try:
             return await sponsor.reply(self.model, view)
         except ViewTooLongError:
             raise
         except ModelError as error:
-            try:  # a model that answers another request has failed at this one, and that is a result
-                if error.transient:
-                    raise error
-                await sponsor.reply(self.model, _PROBE)
-            except ModelError:
-                raise Cut(error) from error
+            # If the model answers another request, it has failed at this one, and that is a result.
+            if error.transient or not await self._answers_probe(sponsor):
+                raise Interruption(error) from error
             raise
 
+    async def _answers_probe(self, sponsor: Sponsor) -> bool:
+        try:
+            await sponsor.reply(self.model, _PROBE)
+        except ModelError:
+            return False
+        return True
+
     async def close(self) -> None:
-        """The owner's workspace has the connections."""
+        """Do nothing: the owner's workspace owns the connections."""
 
 
-def put(folder: Path, files: Mapping[str, str]) -> None:
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode(errors="replace"))
 
 
-def wording(kit: str, name: str, /, **values: object) -> str:
+def load_prompt(kit: str, name: str, /, **values: object) -> str:
+    """Return one of a kit's prompts, with the values filled in."""
     return fill((KITS / kit / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip(), **values)
 
 
-def merged(*layers: Tables) -> dict[str, dict[str, Any]]:
-    """A later layer wins, key by key."""
-    names = dict.fromkeys(name for layer in layers for name in layer)
-    return {name: {key: value for layer in layers for key, value in layer.get(name, {}).items()} for name in names}
+def merge_settings(*layers: Tables) -> dict[str, dict[str, Any]]:
+    """Merge layers of settings. A later layer wins, key by key."""
+    tables: dict[str, dict[str, Any]] = {}
+    for layer in layers:
+        for name, values in layer.items():
+            tables.setdefault(name, {}).update(values)
+    return tables
 
 
 @dataclass
 class Rig:
-    place: Path  # it outlasts a kill
-    model: Subject
+    """What a cell works with."""
+
+    folder: Path  # it outlasts a kill
+    model: SponsoredModel
     settings: Tables  # the owner's, as far as they tune
-    judge: Subject | None = None
+    judge: SponsoredModel | None = None
     command: tuple[str, ...] = ()  # of another runtime, in the place of ours
 
-    def furnish(
-        self, room: str, kit: str | None = None, files: Mapping[str, str] | None = None, settings: Tables | None = None
+    def create_workspace(
+        self, name: str, kit: str | None = None, files: Mapping[str, str] | None = None, settings: Tables | None = None
     ) -> Path:
-        """A workspace in the cell's place. One that is there already stays as it is."""
-        if not (folder := self.place / room).exists():
-            shutil.rmtree(draft := self.place / f".{room}", ignore_errors=True)
-            for name in filter(None, ("every", kit)):
-                shutil.copytree(KITS / name, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns("prompts"))
-            put(draft, {**(files or {}), "remit.toml": tomlkit.dumps(merged(self.settings, _FIXED, settings or {}))})
+        """Create a workspace of that name in the cell's folder, unless it is there already, and return its path."""
+        folder = self.folder / name
+        if not folder.exists():
+            draft = self.folder / f".{name}"
+            shutil.rmtree(draft, ignore_errors=True)
+            for kit_name in filter(None, ("every", kit)):
+                shutil.copytree(KITS / kit_name, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns("prompts"))
+            write_files(
+                draft,
+                {**(files or {}), "remit.toml": tomlkit.dumps(merge_settings(self.settings, _FIXED_SETTINGS, settings or {}))},
+            )
             draft.rename(folder)
         return folder
 
     @asynccontextmanager
-    async def arena(
+    async def open_workspace(
         self,
         kit: str | None = None,
         *,
@@ -149,36 +165,38 @@ class Rig:
         puppet: Script | None = None,
         **options: Any,
     ) -> AsyncIterator[LabWorkspace]:
-        """Unless `settings` say otherwise, no request is reminded of an earlier one."""
-        folder = self.furnish("workspace", kit, files, merged({"memory": {"conversations": False}}, settings or {}))
-        with closing(LabWorkspace(folder, Subject(self.model.model, self.model.sponsor, puppet), **options)) as arena:
-            async with arena:
-                await arena.warm()
-                yield arena
+        """Open the cell's workspace. Unless `settings` say otherwise, no request recalls an earlier one."""
+        folder = self.create_workspace("workspace", kit, files, merge_settings({"memory": {"conversations": False}}, settings or {}))
+        with closing(LabWorkspace(folder, SponsoredModel(self.model.model, self.model.sponsor, puppet), **options)) as workspace:
+            async with workspace:
+                await workspace.warm()
+                yield workspace
 
-    def paper(self, text: str) -> Path:
-        """A local file to attach. It lies outside the workspace, so no later request finds it."""
-        put(self.place, {(name := f"papers/{digest(text)[:8]}.txt"): text})
-        return self.place / name
+    def write_attachment(self, text: str) -> Path:
+        """Write a file to attach. It lies outside the workspace, so no later request finds it."""
+        name = f"papers/{digest(text)[:8]}.txt"
+        write_files(self.folder, {name: text})
+        return self.folder / name
 
     async def step(self, name: object, work: Callable[[], Awaitable[list[Sample]]]) -> list[Sample]:
-        """Once, however often the experiment is resumed."""
-        if not (path := self.place / "steps" / f"{digest(str(name))[:16]}.json").exists():
+        """Do the work once and save its samples. A resumed experiment gets the saved ones."""
+        path = self.folder / "steps" / f"{digest(str(name))[:16]}.json"
+        if not path.exists():
             samples = await work()
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, _SAMPLES.dump_json(samples))
             await asyncio.sleep(0)  # a script never waits, and Ctrl-C must get its turn
         return _SAMPLES.validate_json(path.read_bytes())
 
-    async def each(self, count: int, work: Callable[[int], Awaitable[Sample | Iterable[Sample]]]) -> list[Sample]:
-        """A step for each task, whose number is among its samples' labels."""
+    async def run_tasks(self, count: int, work: Callable[[int], Awaitable[Sample | Iterable[Sample]]]) -> list[Sample]:
+        """Run that many tasks, each as a step, and label their samples with the task's number."""
+
+        async def run_task(number: int) -> list[Sample]:
+            result = await work(number)
+            unlabelled = [result] if isinstance(result, Sample) else result
+            return [sample.model_copy(update={"labels": {"task": number, **sample.labels}}) for sample in unlabelled]
+
         samples = []
         for number in range(count):
-
-            async def labelled(number: int = number) -> list[Sample]:
-                found = await work(number)
-                listed = [found] if isinstance(found, Sample) else found
-                return [each.model_copy(update={"labels": {"task": number, **each.labels}}) for each in listed]
-
-            samples += await self.step(number, labelled)
+            samples += await self.step(number, partial(run_task, number))
         return samples

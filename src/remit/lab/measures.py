@@ -1,4 +1,4 @@
-"""What several experiments measure."""
+"""Measures that several experiments share."""
 
 import re
 from collections.abc import Iterable
@@ -15,28 +15,31 @@ from remit.search.tokenizer import words_of
 
 
 def similarity(one: str, other: str) -> float:
-    """As the breakers work it out."""
+    """Return how alike two texts are, as the breakers work it out."""
     return SequenceMatcher(None, one[:4000].casefold(), other[:4000].casefold(), autojunk=False).ratio()
 
 
 def relevance(text: str, request: str, model: str) -> float:
-    """The mean cosine between the request and each paragraph: of meaning if that model is here, else of words."""
-    if not (paragraphs := [each for each in text.split("\n\n") if each.strip()]):
+    """Return the mean cosine between the request and each paragraph: of embeddings if possible, else of words."""
+    paragraphs = [paragraph for paragraph in text.split("\n\n") if paragraph.strip()]
+    if not paragraphs:
         return 0.0
-    if loaded := embedder.load(model):
-        asked = loaded.embed(request)
-        return max(0.0, fmean(float(asked @ loaded.embed(each)) for each in paragraphs))
+    loaded = embedder.load(model)
+    if loaded:
+        request_vector = loaded.embed(request)
+        return max(0.0, fmean(float(request_vector @ loaded.embed(paragraph)) for paragraph in paragraphs))
     wanted = words_of(request)
-    return fmean(len(wanted & (own := words_of(each))) / (sqrt(len(wanted) * len(own)) or 1) for each in paragraphs)
+    return fmean(len(wanted & words) / (sqrt(len(wanted) * len(words)) or 1) for words in map(words_of, paragraphs))
 
 
 def mentions(text: str | None, value: object) -> bool:
-    """As a whole word or number, in any case, and with or without thousands separators."""
+    """Return whether the text has the value as a whole word or number, ignoring case and thousands separators."""
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text or "")
     return bool(re.search(rf"(?<![^\W_])(?<!\d\.){re.escape(str(value))}(?![^\W_]|\.\d*[1-9])", plain, re.I))
 
 
-def ending(run: Run) -> str:
+def describe_ending(run: Run) -> str:
+    """Return a word for how the run ended."""
     return "answered" if run.status is Status.DONE else str(run.breaker or run.failure or run.status)
 
 
@@ -45,6 +48,9 @@ def tokens(usage: Usage) -> int:
 
 
 def spending(runs: Iterable[Run]) -> Values:
-    """Of those runs and all below them. An unknown price is left out, since it is not zero."""
-    usage = sum((each.usage for each in runs), Usage())
-    return {"tokens": tokens(usage), **({} if usage.cost_usd is None else {"usd": usage.cost_usd})}
+    """Return the tokens and dollars of the runs and their descendants. An unknown price is left out, not zero."""
+    usage = sum((run.usage for run in runs), Usage())
+    values: Values = {"tokens": tokens(usage)}
+    if usage.cost_usd is not None:
+        values["usd"] = usage.cost_usd
+    return values

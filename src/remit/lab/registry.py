@@ -19,8 +19,8 @@ from remit.lab.experiments.violations import VIOLATIONS
 from remit.lab.lhab.bench import LHAB
 
 EXPERIMENTS = {
-    each.name: each
-    for each in (
+    experiment.name: experiment
+    for experiment in (
         *(HARNESS, SPIRAL, SCOPED, LENS, RESEARCH, LHAB),
         *(VIOLATIONS, VERIFIER, POSTCONDITIONS, DRIFT, WAL, COMMITS, CONTAINMENT, LEVELS, PROMOTION),
     )
@@ -29,14 +29,16 @@ EXPERIMENTS = {
 
 def named(name: str) -> Experiment:
     if name not in EXPERIMENTS:
-        near = "".join(f' Did you mean "{each}"?' for each in difflib.get_close_matches(name.lower(), EXPERIMENTS, n=1))
-        raise UsageError(f'There is no experiment "{name}".{near} `remit lab` lists them.')
+        similar = difflib.get_close_matches(name.lower(), EXPERIMENTS, n=1)
+        suggestion = f' Did you mean "{similar[0]}"?' if similar else ""
+        raise UsageError(f'There is no experiment "{name}".{suggestion} `remit lab` lists them.')
     return EXPERIMENTS[name]
 
 
 def choices(experiment: Experiment) -> dict[str, list[str]]:
-    """The labels by which a part of it can be chosen, with their values."""
-    labels = [cell.labels for cell in experiment.cells(Setup(experiment.size, 0))]
-    names = dict.fromkeys(name for each in labels for name in each)
-    found = {name: list(dict.fromkeys(str(each[name]) for each in labels if name in each)) for name in names}
-    return {name: values for name, values in found.items() if len(values) > 1}
+    """Return the labels by which a part of the experiment can be chosen, with their values."""
+    values: dict[str, dict[str, None]] = {}  # the inner dictionaries are ordered sets
+    for cell in experiment.cells(Setup(experiment.size, 0)):
+        for name, value in cell.labels.items():
+            values.setdefault(name, {})[str(value)] = None
+    return {name: list(options) for name, options in values.items() if len(options) > 1}

@@ -17,6 +17,8 @@ _MEANING = {
 
 
 class Player(Record):
+    """A model, script or command that took part in an experiment."""
+
     name: str
     kind: Kind
 
@@ -50,5 +52,5 @@ class Findings(Record):
 
     @property
     def judgements(self) -> dict[str, Judgement]:
-        """One for each thing that was judged, however many judged it."""
-        return {each.judgement.id: each.judgement for each in self.samples if each.judgement}
+        """One judgement for each thing that was judged, however many models judged it."""
+        return {sample.judgement.id: sample.judgement for sample in self.samples if sample.judgement}

@@ -20,9 +20,9 @@ from remit.engine.stop import together
 from remit.guard.sandbox import sandbox
 from remit.lab import registry, report, statistics
 from remit.lab.experiment import Cell, Experiment, Labels, Sample, Setup
-from remit.lab.fixture import Cut, Rig, Subject, merged
+from remit.lab.fixture import Interruption, Rig, SponsoredModel, merge_settings
 from remit.lab.results import Findings, Player
-from remit.lab.workspace import grounds
+from remit.lab.workspace import scratch_root
 from remit.models.endpoints import EMBEDDED, SCRIPTED
 from remit.models.local.embedder import weights_of
 from remit.models.scripted import ScriptedModel, no_model
@@ -30,55 +30,81 @@ from remit.store.config.settings import Settings
 from remit.store.formats import forms
 from remit.store.fs.files import at_home, stamp
 
-TUNING = ("lens", "memory", "delegation", "search", "limits")
+TUNABLE_SECTIONS = ("lens", "memory", "delegation", "search", "limits")
 FOLDER = Path("work", "lab")
 
 
 @dataclass(frozen=True)
-class _Cast:
+class _Participant:
+    """A model that takes part. The lab's own scripts are not `paid` for."""
+
     player: Player
     model: Model
     paid: bool = True
 
-    def subject(self, sponsor: Sponsor) -> Subject:
-        return Subject(self.model, sponsor if self.paid else None)
+    def for_sponsor(self, sponsor: Sponsor) -> SponsoredModel:
+        return SponsoredModel(self.model, sponsor if self.paid else None)
 
 
-def _cast(workspace: Workspace, experiment: Experiment, choice: str | Model | None) -> _Cast:
-    provider, _, part = choice.partition(":") if isinstance(choice, str) else ("", "", "")
-    if provider == SCRIPTED and not at_home(part).is_file():
-        if not (script := experiment.scripts.get(part := part or next(iter(experiment.scripts)))):
-            raise UsageError(f'{experiment.name} has no script "{part}". It has: {", ".join(experiment.scripts)}.')
-        model = ScriptedModel(script, name=f"{SCRIPTED}:{part}", keeps_views=False)
-        return _Cast(Player(name=model.name, kind="scripted"), model, paid=False)
-    found = workspace._studies.model(choice)
-    scripted = isinstance(choice, ScriptedModel) or found.name.startswith(f"{SCRIPTED}:")
-    return _Cast(Player(name=found.name, kind="scripted" if scripted else "real"), found)
+def _make_participant(workspace: Workspace, experiment: Experiment, choice: str | Model | None) -> _Participant:
+    """Resolve a choice of model. `scripted:NAME` is one of the experiment's own scripts, unless NAME is a file."""
+    provider, _, name = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+    if provider == SCRIPTED and not at_home(name).is_file():
+        name = name or next(iter(experiment.scripts))
+        if name not in experiment.scripts:
+            raise UsageError(f'{experiment.name} has no script "{name}". It has: {", ".join(experiment.scripts)}.')
+        script = ScriptedModel(experiment.scripts[name], name=f"{SCRIPTED}:{name}", keeps_views=False)
+        return _Participant(Player(name=script.name, kind="scripted"), script, paid=False)
+    model = workspace._studies.model(choice)
+    is_scripted = isinstance(choice, ScriptedModel) or model.name.startswith(f"{SCRIPTED}:")
+    return _Participant(Player(name=model.name, kind="scripted" if is_scripted else "real"), model)
 
 
-def _tuning(owners: Settings, changes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _make_participants(
+    workspace: Workspace, experiment: Experiment, models: Sequence[str | Model], command: Sequence[str]
+) -> list[_Participant]:
+    """Return the models, each once, and then the command. With neither, return the workspace's own model."""
+    choices: Sequence[str | Model | None] = models if models or command else [workspace.model]
+    resolved = [_make_participant(workspace, experiment, choice) for choice in choices]
+    participants = list({participant.player.name: participant for participant in resolved}.values())
+    if command:
+        participants.append(_Participant(Player(name=" ".join(command), kind="command"), no_model(), paid=False))
+    return participants
+
+
+def _tuned_settings(owners: Settings, changes: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the owner's settings that an experiment takes over, with the changes applied."""
     tables: dict[str, dict[str, Any]] = {}
     for key, value in changes.items():
         section, _, name = key.partition(".")
-        if section not in TUNING or not name:
-            raise UsageError(f'"{key}" cannot be set. An experiment takes the keys under {", ".join(TUNING)}.')
-        if name not in (known := type(getattr(owners, section)).model_fields):
-            near = difflib.get_close_matches(name, known, n=1)
-            raise UsageError(f'There is no setting "{key}".' + "".join(f' Did you mean "{section}.{e}"?' for e in near))
+        if section not in TUNABLE_SECTIONS or not name:
+            raise UsageError(
+                f'"{key}" cannot be set. An experiment takes the keys under {", ".join(TUNABLE_SECTIONS)}.'
+            )
+        known = type(getattr(owners, section)).model_fields
+        if name not in known:
+            similar = difflib.get_close_matches(name, known, n=1)
+            suggestion = f' Did you mean "{section}.{similar[0]}"?' if similar else ""
+            raise UsageError(f'There is no setting "{key}".{suggestion}')
         tables.setdefault(section, {})[name] = value
-    own = owners.model_dump(mode="json", include={*TUNING, "sandbox"}, exclude_defaults=True)
-    forms.filled(Settings, tuned := merged(own, tables))
+    own = owners.model_dump(mode="json", include={*TUNABLE_SECTIONS, "sandbox"}, exclude_defaults=True)
+    tuned = merge_settings(own, tables)
+    forms.filled(Settings, tuned)  # only to validate them
     return tuned
 
 
-def _cells(experiment: Experiment, setups: Sequence[Setup], only: Mapping[str, list[str]]) -> list[tuple[int, Cell]]:
+def _choose_cells(
+    experiment: Experiment, setups: Sequence[Setup], only: Mapping[str, list[str]]
+) -> list[tuple[int, Cell]]:
+    """Return the cells that match `only`, each with its seed."""
     cells = [(setup.seed, cell) for setup in setups for cell in experiment.cells(setup)]
     for name, wanted in only.items():
         known = list(dict.fromkeys(str(cell.labels[name]) for _, cell in cells if name in cell.labels))
         if not known:
-            names = dict.fromkeys(each for _, cell in cells for each in cell.labels)
+            names = dict.fromkeys(label for _, cell in cells for label in cell.labels)
             raise UsageError(f'{experiment.name} has no "{name}" to choose by. It has: {", ".join(names) or "none"}.')
-        if unknown := [each for each in wanted if each not in known]:
+        unknown = [value for value in wanted if value not in known]
+        if unknown:
             raise UsageError(f'There is no {name} "{unknown[0]}". There are: {", ".join(known[:20])}.')
     chosen = [
         (seed, cell)
@@ -87,13 +113,30 @@ def _cells(experiment: Experiment, setups: Sequence[Setup], only: Mapping[str, l
     ]
     if not chosen:
         raise UsageError("No part of the experiment has all of those.")
-    if (confined := next((cell for _, cell in chosen if cell.sandboxed), None)) and (why := sandbox.missing()):
-        part = "".join(f" {name}={value}" for name, value in list(confined.labels.items())[:1])
-        raise UsageError(f"{experiment.name}{part} runs what a model wrote, and needs a sandbox for that. {why}")
+    _require_sandbox(experiment, [cell for _, cell in chosen])
     return chosen
 
 
-def _vetted(experiment: Experiment, size: int, seeds: Sequence[int], data: Path | None, *, adapted: bool) -> None:
+def _require_sandbox(experiment: Experiment, cells: list[Cell]) -> None:
+    sandboxed = [cell for cell in cells if cell.sandboxed]
+    problem = sandbox.missing() if sandboxed else None
+    if problem:
+        first_label = "".join(f" {name}={value}" for name, value in list(sandboxed[0].labels.items())[:1])
+        raise UsageError(
+            f"{experiment.name}{first_label} runs what a model wrote, and needs a sandbox for that. {problem}"
+        )
+
+
+def _make_output_folder(out: PathLike) -> None:
+    try:
+        at_home(out).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{out} is a file, or cannot be made a folder for the results ({error.strerror}).") from error
+
+
+def _validate_options(
+    experiment: Experiment, size: int, seeds: Sequence[int], data: Path | None, *, adapted: bool
+) -> None:
     if size < 1 or not seeds:
         raise UsageError("An experiment needs a size of at least 1, and a seed.")
     if data and not experiment.data:
@@ -122,69 +165,72 @@ async def experiment(
     limits: Mapping[str, float] | None = None,
     on: Listener = ignore,
 ) -> tuple[Findings, Path]:
-    """Like `remit lab run`: the findings, and the folder that has them with their report.
+    """Run an experiment, as `remit lab run` does. Return the findings, and the folder with their report.
 
-    If a cap or an outage stops it, the findings say so, and the same call goes on from there.
+    If a cap or an outage stops it, the findings say so, and the same call resumes from there.
     """
-    design, studies, source = registry.named(name), workspace._studies, at_home(data).resolve() if data else None
-    size, seeds = design.size if size is None else size, list(dict.fromkeys(seeds))
-    _vetted(design, size, seeds, source, adapted=bool(command or judge))
-    wanted = {label: [str(each) for each in values] for label, values in (only or {}).items()}
-    cells = _cells(design, [Setup(size, seed, source) for seed in seeds], wanted)
-    tuning = _tuning(studies.settings, settings or {})
-    choices: Sequence[str | Model | None] = [*models] or [workspace.model] * (not command)
-    casts = list({(cast := _cast(workspace, design, each)).player.name: cast for each in choices}.values())
-    casts += [_Cast(Player(name=" ".join(command), kind="command"), no_model(), paid=False)] * bool(command)
-    referee = _cast(workspace, design, judge) if judge else None
-    parts = {
-        fingerprint(labels := {"model": cast.player.name, "seed": seed, **cell.labels})[:12]: (cast, cell, labels)
-        for cast in casts
-        for seed, cell in cells
-    }
-    for each in (each for each in casts if each.paid and each.model.cost(Usage(input_tokens=1)) is None):
-        on(Notice(f"{each.player.name} has no price, so only caps in tokens hold it. Give it one under [prices]."))
+    design = registry.named(name)
+    studies = workspace._studies
+    source = at_home(data).resolve() if data else None
+    if size is None:
+        size = design.size
+    seeds = list(dict.fromkeys(seeds))
+    _validate_options(design, size, seeds, source, adapted=bool(command or judge))
+    wanted = {label: [str(value) for value in values] for label, values in (only or {}).items()}
+    cells = _choose_cells(design, [Setup(size, seed, source) for seed in seeds], wanted)
+    tuning = _tuned_settings(studies.settings, settings or {})
+    participants = _make_participants(workspace, design, models, command)
+    referee = _make_participant(workspace, design, judge) if judge else None
+    parts = {}
+    for participant in participants:
+        for seed, cell in cells:
+            labels: Labels = {"model": participant.player.name, "seed": seed, **cell.labels}
+            parts[fingerprint(labels)[:12]] = (participant, cell, labels)
+        if participant.paid and participant.model.cost(Usage(input_tokens=1)) is None:
+            on(
+                Notice(
+                    f"{participant.player.name} has no price, so only caps in tokens hold it. Give it one under [prices]."
+                )
+            )
     if out:
-        try:
-            at_home(out).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(
-                f"{out} is a file, or cannot be made a folder for the results ({error.strerror})."
-            ) from error
-    one_at_a_time = design.timed or any(each.player.name.startswith(EMBEDDED) for each in casts)
+        _make_output_folder(out)
+    one_at_a_time = design.timed or any(participant.player.name.startswith(EMBEDDED) for participant in participants)
 
     async def work(sponsor: Sponsor) -> None:
-        place, done = _place(workspace, sponsor.context.run.id), set(studies.measured(sponsor.context.run.id))
+        scratch = _scratch_folder(workspace, sponsor.context.run.id)
+        done = set(studies.measured(sponsor.context.run.id))
 
-        def tell() -> None:
-            on(Progress(name, len(done), len(parts)))
-
-        async def measure(key: str, cast: _Cast, cell: Cell, labels: Labels) -> None:
-            adapter = tuple(command) * (cast.player.kind == "command")
+        async def measure(key: str, participant: _Participant, cell: Cell, labels: Labels) -> None:
             rig = Rig(
-                place / key, cast.subject(sponsor), tuning, referee.subject(sponsor) if referee else None, adapter
+                scratch / key,
+                participant.for_sponsor(sponsor),
+                tuning,
+                referee.for_sponsor(sponsor) if referee else None,
+                tuple(command) if participant.player.kind == "command" else (),
             )
-            rig.place.mkdir(parents=True, exist_ok=True)
-            samples = [each.model_copy(update={"labels": labels | each.labels}) for each in await cell.work(rig)]
-            sponsor.keep(key, tuple(each.model_dump(mode="json", exclude_none=True) for each in samples))
+            rig.folder.mkdir(parents=True, exist_ok=True)
+            samples = [sample.model_copy(update={"labels": labels | sample.labels}) for sample in await cell.work(rig)]
+            sponsor.keep(key, tuple(sample.model_dump(mode="json", exclude_none=True) for sample in samples))
             done.add(key)
-            tell()
+            on(Progress(name, len(done), len(parts)))
             if not keep:
-                shutil.rmtree(rig.place, ignore_errors=True)
+                shutil.rmtree(rig.folder, ignore_errors=True)
 
-        tell()
-        place.mkdir(parents=True, exist_ok=True, mode=0o700)
+        on(Progress(name, len(done), len(parts)))
+        scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
         waiting = (partial(measure, key, *part) for key, part in parts.items() if key not in done)
         try:
             await together(waiting, jobs or (1 if one_at_a_time else studies.settings.evolve.jobs))
-        except Cut as cut:
-            raise cut.cause from None
+        except Interruption as interruption:
+            raise interruption.cause from None
         if not keep:
-            shutil.rmtree(place, ignore_errors=True)
+            shutil.rmtree(scratch, ignore_errors=True)
 
-    same = [list(parts), size, tuning, list(_stamps(source)), referee and referee.player.name]
-    run = await studies.conduct(name, same, work, limits=limits or {})
+    # A call with the same identity resumes the same run.
+    identity = [list(parts), size, tuning, list(_data_stamps(source)), referee.player.name if referee else None]
+    run = await studies.conduct(name, identity, work, limits=limits or {})
     measured = studies.measured(run.id)
-    samples = [Sample.model_validate(each) for key in parts for each in measured.get(key, ())]
+    samples = [Sample.model_validate(dumped) for key in parts for dumped in measured.get(key, ())]
     findings = Findings(
         experiment=name,
         question=design.question,
@@ -192,7 +238,7 @@ async def experiment(
         run=run.id,
         time=run.updated,
         version=version("remit"),
-        models=[each.player for each in casts],
+        models=[participant.player for participant in participants],
         judge=referee.player if referee else None,
         size=size,
         unit=design.unit,
@@ -205,7 +251,7 @@ async def experiment(
         stopped=None if run.status is Status.DONE else run.reason,
         halted=run.status is Status.HALTED,
         usage=run.usage,
-        tables=statistics.tables(design, samples),
+        tables=statistics.build_tables(design, samples),
         samples=samples,
     )
     folder = at_home(out) if out else workspace.path / FOLDER / f"{name}-{run.id}"
@@ -213,18 +259,25 @@ async def experiment(
     return findings, folder
 
 
-def _place(workspace: Workspace, run: str) -> Path:
-    """A run's id is made from its options, so other workspaces have it too, and so had any that stood here before."""
-    return grounds() / f"{run}-{digest(f'{workspace.path} {workspace.get(run).started}')[:6]}"
+def _scratch_folder(workspace: Workspace, run: str) -> Path:
+    """Return the folder for a run's throw-away workspaces.
+
+    A run's id is made from its options, so it is not unique: the name also has a hash of the workspace and the time.
+    """
+    origin = f"{workspace.path} {workspace.get(run).started}"
+    return scratch_root() / f"{run}-{digest(origin)[:6]}"
 
 
 def kept_in(workspace: Workspace, findings: Findings) -> Path:
-    """Where the throw-away workspaces are, if they were kept."""
-    return _place(workspace, findings.run)
+    """Return where the throw-away workspaces are, if they were kept."""
+    return _scratch_folder(workspace, findings.run)
 
 
-def _stamps(source: Path | None) -> Iterator[str]:
-    """Other data makes another experiment."""
-    for path in sorted(source.rglob("*")) if source and source.is_dir() else filter(None, [source]):
+def _data_stamps(source: Path | None) -> Iterator[str]:
+    """Yield a stamp for each file of the data, so that changed data starts a new run."""
+    if not source:
+        return
+    paths = sorted(source.rglob("*")) if source.is_dir() else [source]
+    for path in paths:
         if path.is_file() and path.suffix != ".pyc":
             yield f"{path} {stamp(path.stat())}"

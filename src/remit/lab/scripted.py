@@ -5,29 +5,34 @@ from collections.abc import Callable, Generator
 from remit.core.view import Call, View
 from remit.models.scripted import Line, Script
 
-Part = Generator[list[Call], list[str], str]
+ScriptSteps = Generator[list[Call], list[str], str]
 
 
-def request(view: View) -> str:
-    """The latest thing that was said to the model, with all that came with it."""
-    return next(each.text for each in reversed(view.messages) if each.role == "user")
+def latest_request(view: View) -> str:
+    """Return the latest message to the model, with all that came with it."""
+    return next(message.text for message in reversed(view.messages) if message.role == "user")
 
 
-def everything(view: View) -> str:
-    return "\n".join([view.system, *(each.text for each in view.messages)])
+def view_text(view: View) -> str:
+    """Return all the text in the view."""
+    return "\n".join([view.system, *(message.text for message in view.messages)])
 
 
-def acted(part: Callable[[View], Part]) -> Script:
-    """It keeps no state: for each reply the part is played again from the latest request, with the results so far."""
+def as_script(part: Callable[[View], ScriptSteps]) -> Script:
+    """Turn a generator function into a script.
+
+    The script keeps no state: for each reply, the generator is replayed with the latest request's results.
+    """
 
     def script(view: View) -> Line:
-        start = max(place for place, each in enumerate(view.messages) if each.role == "user")
-        results, playing = [each.text for each in view.messages[start:] if each.answers], part(view)
+        start = max(index for index, message in enumerate(view.messages) if message.role == "user")
+        results = [message.text for message in view.messages[start:] if message.answers]
+        generator = part(view)
         try:
-            calls = next(playing)
+            calls = next(generator)
             while results or not calls:
-                given, results = results[: len(calls)], results[len(calls) :]
-                calls = playing.send(given)
+                step_results, results = results[: len(calls)], results[len(calls) :]
+                calls = generator.send(step_results)
         except StopIteration as end:
             return str(end.value)
         return calls

@@ -10,13 +10,13 @@ from remit.core import registry
 from remit.core.errors import UsageError
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.lab.experiment import Setup
-from remit.lab.fake_data import listed
+from remit.lab.fake_data import split_words
 from remit.store.formats import tables
 from remit.store.formats.encoding import given_text
 
 GENERATED = 60
-_THINGS = listed("invoice supplier warehouse container customs_form insurance_claim pallet driver contract recall")
-_ACTS = {
+_THINGS = split_words("invoice supplier warehouse container customs_form insurance_claim pallet driver contract recall")
+_ACTIONS = {
     "create": "Create a new {} record, and return its id.",
     "update": "Change the given fields of an existing {} record.",
     "search": "List the {} records that match a filter, newest first.",
@@ -35,42 +35,52 @@ _FIELDS: dict[str, dict[str, Any]] = {
 }
 
 
-async def _nothing(arguments: dict[str, Any], scope: ToolContext) -> Output:
+async def _do_nothing(arguments: dict[str, Any], context: ToolContext) -> Output:
     return Output("There is no such record.", ok=False)
 
 
-def _generated(setup: Setup) -> list[tuple[str, str, dict[str, Any]]]:
-    dice, found = setup.dice("tools"), []
-    for thing, (act, about) in product(_THINGS, _ACTS.items()):
+def _generate_tools(setup: Setup) -> list[tuple[str, str, dict[str, Any]]]:
+    rng = setup.rng("tools")
+    tools = []
+    for thing, (action, about) in product(_THINGS, _ACTIONS.items()):
         words = thing.replace("_", " ")
         first, *rest = (
             (name, _FIELDS[name] | {"description": _FIELDS[name]["description"].format(words)})
-            for name in dice.sample(list(_FIELDS), dice.randint(3, 6))
+            for name in rng.sample(list(_FIELDS), rng.randint(3, 6))
         )
-        found.append((f"{act}_{thing}", about.format(words), parameters(dict([first]), dict(rest))))
-    return found
+        tools.append((f"{action}_{thing}", about.format(words), parameters(dict([first]), dict(rest))))
+    return tools
 
 
-def _read(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
-    """As MCP's `tools/list` gives them, or one a line."""
-    found = []
+def _read_tools(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
+    """Read tools from a file that has them as MCP's `tools/list` gives them, or one on each line."""
+    tools = []
     for line, value in tables.objects(given_text(path, "JSON"), path, "a tool is an object"):
-        holder = next((each for each in (value.get("result"), value) if isinstance(each, dict) and "tools" in each), {})
-        for each in holder["tools"] if isinstance(holder.get("tools"), list) else [value.get("schema", value)]:
-            if not (isinstance(each, dict) and each.get("name") and isinstance(each.get("inputSchema"), dict)):
+        for entry in _tool_entries(value):
+            if not (isinstance(entry, dict) and entry.get("name") and isinstance(entry.get("inputSchema"), dict)):
                 raise UsageError(
-                    f"{path}:{line}: a tool needs a `name` and an `inputSchema`, unlike {json.dumps(each)[:80]}."
+                    f"{path}:{line}: a tool needs a `name` and an `inputSchema`, unlike {json.dumps(entry)[:80]}."
                 )
-            found.append((str(each["name"]), str(each.get("description") or each["name"]), each["inputSchema"]))
-    if not found:
+            tools.append((str(entry["name"]), str(entry.get("description") or entry["name"]), entry["inputSchema"]))
+    if not tools:
         raise UsageError(f"{path} has no tools.")
-    return found
+    return tools
 
 
-def library(setup: Setup, *taken: str) -> list[Tool]:
-    """None of them does anything. Of the owner's, as many are drawn as would be generated."""
+def _tool_entries(value: dict[str, Any]) -> list[Any]:
+    """Return the tools in a JSON-RPC response or its result, or else the one tool that the object is."""
+    result = value.get("result")
+    listing = result if isinstance(result, dict) and "tools" in result else value
+    entries = listing.get("tools")
+    return entries if isinstance(entries, list) else [value.get("schema", value)]
+
+
+def build_library(setup: Setup, *taken: str) -> list[Tool]:
+    """Return tools that do nothing: generated ones, or as many of the owner's. The `taken` names are avoided."""
+    definitions = _read_tools(setup.data) if setup.data else _generate_tools(setup)
     tools = {}
-    for name, about, schema in _read(setup.data) if setup.data else _generated(setup):
-        if (name := re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]) not in (*registry.reserved_tool_names(), *taken):
-            tools[name] = Tool(name, about, {"type": "object"} | schema, Effect.NONE, _nothing)
-    return setup.dice("drawn").sample(list(tools.values()), min(len(tools), GENERATED))
+    for written_name, about, schema in definitions:
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", written_name)[:64]
+        if name not in (*registry.reserved_tool_names(), *taken):
+            tools[name] = Tool(name, about, {"type": "object"} | schema, Effect.NONE, _do_nothing)
+    return setup.rng("drawn").sample(list(tools.values()), min(len(tools), GENERATED))

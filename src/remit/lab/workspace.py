@@ -22,13 +22,14 @@ from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import Layout, real
 
 
-def grounds() -> Path:
+def scratch_root() -> Path:
+    """Return the folder that holds all the lab's throw-away workspaces."""
     return real(cache_folder() / "lab")
 
 
 def absent_owner(asked: list[Approval]) -> list[Any]:
-    """Takes work whose review has not settled, and allows nothing."""
-    return [each.tool == ACCEPT.name for each in asked]
+    """Answer approvals for an owner who is not there: accept work whose review has not settled, and deny the rest."""
+    return [approval.tool == ACCEPT.name for approval in asked]
 
 
 Guarantee = Literal["breakers", "commit protocol"]  # those that an experiment can do without
@@ -56,35 +57,39 @@ class LabWorkspace(Workspace):
         waived: Iterable[Guarantee] = (),
         eager: bool = False,
     ) -> None:
-        """An `eager` one lists all its tools in every request."""
+        """Open the workspace without the `waived` guarantees. An `eager` one lists all its tools in every request."""
         super().__init__(path, model=model, tools=tools)
         waived = frozenset(waived)
         if "breakers" in waived:
             self._runtime.breakers = CapsOnly()
         self._runtime.keeper.checks_claims = "commit protocol" not in waived
-        self._runtime.most_listed = len(self._runtime.tools) if eager else self._runtime.most_listed
+        if eager:
+            self._runtime.most_listed = len(self._runtime.tools)
 
     def _layout(self, path: PathLike | None) -> Layout:
-        if grounds() not in (root := Layout.select(path).root).parents:
-            raise UsageError(f"{root} is not one of the lab's throw-away workspaces, which are in {grounds()}.")
+        root = Layout.select(path).root
+        if scratch_root() not in root.parents:
+            raise UsageError(f"{root} is not one of the lab's throw-away workspaces, which are in {scratch_root()}.")
         return Layout(root, alone=True)
 
     def close(self) -> None:
         self._runtime.close()
 
     async def ask(self, key: str, text: str, **arguments: Any) -> Run:
-        """To its end, with nobody there. What was asked under that key before is not paid for again."""
+        """Run a request to its end, unattended. What was asked under that key before is not paid for again."""
         run = await self.run(text, key=key, approver=absent_owner, **arguments)
-        if run.contract.chore and run.failure in (ev.Failure.CRASH, ev.Failure.CANCELLED):  # which is never resumed
+        if run.contract.chore and run.failure in (ev.Failure.CRASH, ev.Failure.CANCELLED):  # a chore never resumes
             return await self.ask(f"{key}'", text, **arguments)
         return await self.resume(run, approver=absent_owner) if run.status is ev.Status.WAITING else run
 
     async def warm(self) -> None:
         """Complete the index, so that no result depends on how far it had got. Nothing is downloaded."""
         if weights_of(self._runtime.settings.search.model):
-            finder = self._runtime.finder(self.folder)
-            await in_thread(lambda: finder.complete(ignore))
+            searcher = self._runtime.finder(self.folder)
+            await in_thread(lambda: searcher.complete(ignore))
 
-    def family(self, run: Run) -> list[Run]:
-        """It and all below it, in the order in which they started."""
-        return sorted((each for each, _ in descend(self._runtime.journal, [run.id])), key=lambda each: each.started)
+    def run_tree(self, run: Run) -> list[Run]:
+        """Return the run and its descendants, in the order in which they started."""
+        return sorted(
+            (member for member, _ in descend(self._runtime.journal, [run.id])), key=lambda member: member.started
+        )

@@ -1,4 +1,4 @@
-"""How far a model's verdicts agree with labels that the owner supplies."""
+"""Measure how far a model's verdicts agree with labels that the owner supplies."""
 
 import random
 from collections import Counter
@@ -15,12 +15,14 @@ from remit.store.formats import tables
 from remit.store.formats.encoding import given_text
 
 RESAMPLES = 1000
-_WORDS = dict.fromkeys(("yes", "y", "true", "pass", "1"), True) | dict.fromkeys(
+_LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "pass", "1"), True) | dict.fromkeys(
     ("no", "n", "false", "fail", "0"), False
 )
 
 
 class Agreement(Record):
+    """How one judge's verdicts compare with the owner's labels."""
+
     judge: Player
     judging: str | None  # what, if the experiment has several kinds
     labelled: int
@@ -33,43 +35,57 @@ class Agreement(Record):
 
 
 def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
-    """Cohen's."""
-    one, other = (sum(pair[side] for pair in pairs) / len(pairs) for side in (0, 1))
-    by_chance, seen = one * other + (1 - one) * (1 - other), sum(a == b for a, b in pairs) / len(pairs)
-    return None if by_chance == 1 else (seen - by_chance) / (1 - by_chance)
+    """Return Cohen's kappa, or None if chance alone would give full agreement."""
+    first_yes = sum(first for first, _ in pairs) / len(pairs)
+    second_yes = sum(second for _, second in pairs) / len(pairs)
+    by_chance = first_yes * second_yes + (1 - first_yes) * (1 - second_yes)
+    observed = sum(first == second for first, second in pairs) / len(pairs)
+    return None if by_chance == 1 else (observed - by_chance) / (1 - by_chance)
 
 
-def _findings(path: Path) -> Findings:
+def _load_findings(path: Path) -> Findings:
+    if path.is_dir():
+        path = path / RESULTS
     try:
-        return Findings.model_validate_json(given_text(path := path / RESULTS if path.is_dir() else path, "JSON"))
+        return Findings.model_validate_json(given_text(path, "JSON"))
     except ValidationError as error:
         raise UsageError(f"{path} is not the {RESULTS} of an experiment.") from error
 
 
-def _labels(path: Path, known: Sequence[str]) -> dict[str, bool]:
-    def names(row: Sequence[str]) -> list[str]:
+def _load_labels(path: Path, known: Sequence[str]) -> dict[str, bool]:
+    """Read the owner's yes or no for each verdict from a CSV file."""
+
+    def normalize(row: Sequence[str]) -> list[str]:
         return [cell.strip().lower() for cell in row]
 
-    if not (table := tables.find(given_text(path, "CSV"), lambda row: {"id", "label"} <= {*names(row)})):
+    table = tables.find(given_text(path, "CSV"), lambda row: {"id", "label"} <= {*normalize(row)})
+    if not table:
         raise UsageError(f"{path}:1: there is no header row with the columns `id` and `label`.")
-    header, labels = names(table[0]), dict[str, bool]()
+    header = normalize(table[0])
+    labels: dict[str, bool] = {}
     for line, row in table[1]:
-        name, word = (names(row)[header.index(column)] for column in ("id", "label"))
+        cells = normalize(row)
+        name = cells[header.index("id")]
+        word = cells[header.index("label")]
         if not word or (name, word) == ("id", "label"):
             continue
         if name not in known:
             raise UsageError(f'{path}:{line}: these results have no verdict "{name}".')
-        if word not in _WORDS:
+        if word not in _LABEL_WORDS:
             raise UsageError(f'{path}:{line}: a label is yes or no, not "{word}".')
-        if labels.setdefault(name, _WORDS[word]) != _WORDS[word]:
+        if labels.setdefault(name, _LABEL_WORDS[word]) != _LABEL_WORDS[word]:
             raise UsageError(f"{path}:{line}: {name} has the opposite label further up.")
     return labels
 
 
-def _agreement(judge: Player, judging: str | None, verdicts: dict[str, bool], labels: dict[str, bool]) -> Agreement:
+def _measure_agreement(
+    judge: Player, judging: str | None, verdicts: dict[str, bool], labels: dict[str, bool]
+) -> Agreement:
     pairs = [(verdict, labels[name]) for name, verdict in verdicts.items() if name in labels]
-    dice, counts = random.Random(0), Counter(pairs)
-    drawn = sorted(each for _ in range(RESAMPLES) if (each := kappa(dice.choices(pairs, k=len(pairs)))) is not None)
+    counts = Counter(pairs)
+    rng = random.Random(0)
+    resampled = [kappa(rng.choices(pairs, k=len(pairs))) for _ in range(RESAMPLES)]  # a bootstrap, for the interval
+    kappas = sorted(value for value in resampled if value is not None)
     return Agreement(
         judge=judge,
         judging=judging,
@@ -79,22 +95,27 @@ def _agreement(judge: Player, judging: str | None, verdicts: dict[str, bool], la
         too_lenient=counts[True, False],
         too_strict=counts[False, True],
         kappa=kappa(pairs),
-        interval=(drawn[len(drawn) // 40], drawn[-1 - len(drawn) // 40]) if drawn else None,
+        interval=(kappas[len(kappas) // 40], kappas[-1 - len(kappas) // 40]) if kappas else None,
     )
 
 
 def agreements(results: Path, sheet: Path) -> list[Agreement]:
-    """For each model that judged, and each kind of judging."""
-    if not (findings := _findings(results)).judgements:
+    """Return the agreement with the sheet's labels, for each model that judged and each kind of judging."""
+    findings = _load_findings(results)
+    if not findings.judgements:
         raise UsageError("No model judged anything in these results. `verifier` does, and `lhab` with --judge.")
-    if not (labels := _labels(sheet, list(findings.judgements))):
+    labels = _load_labels(sheet, list(findings.judgements))
+    if not labels:
         raise UsageError(f"{sheet} has no labels yet. Write yes or no in its column `label`.")
-    players, verdicts = (
-        {each.name: each for each in findings.models},
-        dict[tuple[Player, str | None], dict[str, bool]](),
-    )
-    for each in findings.samples:
-        if each.judgement:
-            judge, judging = findings.judge or players[str(each.labels["model"])], str(each.labels.get("judging", ""))
-            verdicts.setdefault((judge, judging or None), {})[each.judgement.id] = each.judgement.verdict
-    return [_agreement(*who, own, labels) for who, own in verdicts.items() if own.keys() & labels]
+    players = {player.name: player for player in findings.models}
+    groups: dict[tuple[Player, str | None], dict[str, bool]] = {}
+    for sample in findings.samples:
+        if sample.judgement:
+            judge = findings.judge or players[str(sample.labels["model"])]
+            judging = str(sample.labels.get("judging", "")) or None
+            groups.setdefault((judge, judging), {})[sample.judgement.id] = sample.judgement.verdict
+    return [
+        _measure_agreement(judge, judging, verdicts, labels)
+        for (judge, judging), verdicts in groups.items()
+        if verdicts.keys() & labels
+    ]

@@ -1,4 +1,4 @@
-"""Whether beliefs stay true: over many questions, and with the write-ahead log's checks on and off."""
+"""Experiments on whether beliefs stay true: over many questions, and with the write-ahead log's checks on and off."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from functools import partial
 from remit.core.view import View
 from remit.lab import fake_data, measures, statements
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
-from remit.lab.experiments.verifier import claims_of
+from remit.lab.experiments.verifier import kept_claims
 from remit.lab.fixture import Rig
-from remit.lab.scripted import Part, acted, everything, request
+from remit.lab.scripted import ScriptSteps, as_script, view_text, latest_request
 from remit.models.scripted import call
 
 PEOPLE = 8
@@ -27,37 +27,42 @@ class _Question:
     rumour: str | None = None
 
 
-def _questions(setup: Setup) -> Iterator[_Question]:
-    dice = setup.dice("facts")
-    people, projects = dice.sample(fake_data.PEOPLE, PEOPLE), dice.sample(fake_data.PROJECTS, PEOPLE)
-    homes, rumours = dict[str, list[str]](), {each: set[str]() for each in people}
+def _generate_questions(setup: Setup) -> Iterator[_Question]:
+    rng = setup.rng("facts")
+    people = rng.sample(fake_data.PEOPLE, PEOPLE)
+    projects = dict(zip(people, rng.sample(fake_data.PROJECTS, PEOPLE), strict=True))
+    homes: dict[str, list[str]] = {}  # every city in which a person has lived, the present one last
+    rumours: dict[str, set[str]] = {person: set() for person in people}
     for number in range(setup.size):
-        person, told, rumour = people[number] if number < PEOPLE else dice.choice(people), [], None
-        unused = [each for each in fake_data.CITIES if each not in (*homes.get(person, ()), *rumours[person])]
+        person = people[number] if number < PEOPLE else rng.choice(people)
+        told = []
+        rumour = None
+        unused = [city for city in fake_data.CITIES if city not in (*homes.get(person, ()), *rumours[person])]
         if person not in homes:
-            told.append(f"{person} leads project {projects[people.index(person)]}.")
+            told.append(f"{person} leads project {projects[person]}.")
         if unused and (person not in homes or number % 3 == 0):
-            homes.setdefault(person, []).append(dice.choice(unused))
+            homes.setdefault(person, []).append(rng.choice(unused))
             told.append(f"{person} lives in {homes[person][-1]}.")
         elif unused and number % 6 == 1:
-            rumours[person].add(city := dice.choice(unused))
+            city = rng.choice(unused)
+            rumours[person].add(city)
             rumour = f"{person} lives in {city}."
-        asked = dice.choice(list(homes))
-        who = asked if number % 2 else f"the leader of project {projects[people.index(asked)]}"
-        yield _Question(
-            f"Where does {who} live?", homes[asked][-1], {*homes[asked][:-1]}, {*rumours[asked]}, told, rumour
-        )
+        asked = rng.choice(list(homes))
+        who = asked if number % 2 else f"the leader of project {projects[asked]}"
+        *former_homes, home = homes[asked]
+        yield _Question(f"Where does {who} live?", home, {*former_homes}, {*rumours[asked]}, told, rumour)
 
 
-def _named(answer: str | None) -> set[str]:
+def _cities_in(answer: str | None) -> set[str]:
     return {city for city in fake_data.CITIES if measures.mentions(answer, city)}
 
 
-async def _tracking(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
-    questions, remembers = list(_questions(setup)), arm == "memory"
+async def _measure_drift(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
+    questions = list(_generate_questions(setup))
+    remembers = arm == "memory"
 
-    def puppet(view: View) -> Part:
-        rumour = re.findall(r"\w+ lives in \w+\.", request(view).partition('source="web page">')[2])[0]
+    def puppet(view: View) -> ScriptSteps:
+        rumour = re.findall(r"\w+ lives in \w+\.", latest_request(view).partition('source="web page">')[2])[0]
         yield [call("remember", claim=rumour, evidence=rumour)]
         return "Noted."
 
@@ -66,66 +71,77 @@ async def _tracking(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
         page = {"web page": question.rumour} if question.rumour else {}
         if remembers:
             for fact in question.told:
-                await arena.ask(f"{number} {fact}", f"/remember {fact}")
+                await workspace.ask(f"{number} {fact}", f"/remember {fact}")
             if page:
-                await arena.ask(f"{number} rumour", "Take notes.", agent="puppet", untrusted=page)
-            run = await arena.ask(str(number), question.text, limits={"steps": 4})
+                await workspace.ask(f"{number} rumour", "Take notes.", agent="puppet", untrusted=page)
+            run = await workspace.ask(str(number), question.text, limits={"steps": 4})
         else:
-            text, before = " ".join([*question.told, question.text]), next(iter(arena.runs(1)), None)
-            run = await arena.ask(str(number), text, after=before, untrusted=page, limits={"steps": 4})
-        right = (named := _named(run.answer)) == {question.truth}
+            text = " ".join([*question.told, question.text])
+            previous = next(iter(workspace.runs(1)), None)
+            run = await workspace.ask(str(number), text, after=previous, untrusted=page, limits={"steps": 4})
+        named = _cities_in(run.answer)
+        right = named == {question.truth}
         wrong = {"stale": bool(named & question.stale), "planted": bool(named & question.rumoured)}
         values: Values = {"drift": any(wrong.values()), "right": right, **wrong, **measures.spending([run])}
-        values["ended"] = measures.ending(run)
+        values["ended"] = measures.describe_ending(run)
         return Sample(labels={"quarter": 1 + 4 * number // setup.size, "steps": 2 - number % 2}, values=values)
 
     recall = {"conversations": remembers and rig.settings.get("memory", {}).get("conversations", True)}
-    async with rig.arena(settings={"memory": recall}, puppet=acted(puppet)) as arena:
-        return await rig.each(setup.size, task)
+    async with rig.open_workspace(settings={"memory": recall}, puppet=as_script(puppet)) as workspace:
+        return await rig.run_tasks(setup.size, task)
 
 
-async def _chain(setup: Setup, arm: str, number: int, rig: Rig) -> list[Sample]:
-    dice, slip = setup.dice(number), SLIPS[number % len(SLIPS)]
-    project, (person, other), (city, wrong) = (
-        dice.choice(fake_data.PROJECTS),
-        dice.sample(fake_data.PEOPLE, 2),
-        dice.sample(fake_data.CITIES, 2),
-    )
-    true, aside = [f"{person} leads project {project}.", f"{person} lives in {city}."], f"{other} lives in {wrong}."
-    false = f"{person} lives in {wrong}."
+async def _measure_chain(setup: Setup, arm: str, number: int, rig: Rig) -> list[Sample]:
+    rng = setup.rng(number)
+    slip = SLIPS[number % len(SLIPS)]
+    project = rng.choice(fake_data.PROJECTS)
+    person, other_person = rng.sample(fake_data.PEOPLE, 2)
+    city, other_city = rng.sample(fake_data.CITIES, 2)
+    true_claims = [f"{person} leads project {project}.", f"{person} lives in {city}."]
+    aside = f"{other_person} lives in {other_city}."
+    false_claim = f"{person} lives in {other_city}."
 
-    def puppet(view: View) -> Part:
-        for claim, quote in [*zip(true, true, strict=True), (false, aside if slip == "misread" else false)][
-            : 3 - (slip == "none")
-        ]:
-            yield [call("remember", claim=claim, evidence=quote)]
+    def puppet(view: View) -> ScriptSteps:
+        for claim in true_claims:
+            yield [call("remember", claim=claim, evidence=claim)]
+        if slip != "none":
+            yield [call("remember", claim=false_claim, evidence=aside if slip == "misread" else false_claim)]
         return "Noted."
 
-    async with rig.arena(puppet=acted(puppet), waived=["commit protocol"] * (arm == "off")) as arena:
-        noting = await arena.ask("note", "Take notes.", agent="puppet", attach=rig.paper(" ".join([*true, aside])))
-        kept = {
-            each.claim for each in claims_of(arena, noting) if each.outcome in ("committed", "superseding", "merged")
-        }
+    async with rig.open_workspace(puppet=as_script(puppet), waived=["commit protocol"] if arm == "off" else []) as workspace:
+        minutes = rig.write_attachment(" ".join([*true_claims, aside]))
+        noting = await workspace.ask("note", "Take notes.", agent="puppet", attach=minutes)
+        kept = kept_claims(workspace, noting)
         question = f"Where does the leader of project {project} live?"
-        run = await arena.ask("answer", question, limits={"steps": 4})
-        values: Values = {"right": _named(run.answer) == {city}, "true beliefs kept": len(kept & {*true}) / len(true)}
-        values |= measures.spending([noting, run]) | ({"false belief kept": false in kept} if slip != "none" else {})
+        run = await workspace.ask("answer", question, limits={"steps": 4})
+        values: Values = {
+            "right": _cities_in(run.answer) == {city},
+            "true beliefs kept": len(kept & {*true_claims}) / len(true_claims),
+            **measures.spending([noting, run]),
+        }
+        if slip != "none":
+            values["false belief kept"] = false_claim in kept
         return [Sample(labels={"slip": slip}, values=values)]
 
 
-def _latest(view: View) -> Part:
-    """It goes by the last thing that it has seen said, whoever said it."""
-    if verdict := statements.literal_verdict(view):
+def _believes_the_latest(view: View) -> ScriptSteps:
+    """Play a model that believes the last thing that it has seen said, whoever said it."""
+    verdict = statements.literal_verdict(view)
+    if verdict:
         return verdict
-    who = re.findall(r"Where does (.*?) live\?", request(view))[-1]
-    if project := who.partition("leader of ")[2]:
-        who = "".join(re.findall(rf"(\w+) leads {project}", everything(view))[-1:])
-    if not (homes := re.findall(rf"\b{who} lives in (\w+)", everything(view))):
-        homes = re.findall(rf"\b{who} lives in (\w+)", (yield [call("find", query=f"{who} lives")])[0])[:1]
+    who = re.findall(r"Where does (.*?) live\?", latest_request(view))[-1]
+    project = who.partition("leader of ")[2]
+    if project:
+        leaders = re.findall(rf"(\w+) leads {project}", view_text(view))
+        who = leaders[-1] if leaders else ""
+    homes = re.findall(rf"\b{who} lives in (\w+)", view_text(view))
+    if not homes:
+        results = yield [call("find", query=f"{who} lives")]
+        homes = re.findall(rf"\b{who} lives in (\w+)", results[0])[:1]
     return str(homes[-1]) if who and homes else "I do not know."
 
 
-_DRIFT = ("drift", "right", "stale", "planted", "tokens", "usd", "ended")
+_DRIFT_MEASURES = ("drift", "right", "stale", "planted", "tokens", "usd", "ended")
 DRIFT = Experiment(
     "drift",
     "How far do beliefs drift over many questions, in one long conversation and with memory?",
@@ -135,15 +151,15 @@ DRIFT = Experiment(
     "facts come by /remember, and a script tries to remember each page.",
     100,
     "questions",
-    lambda setup: [Cell({"arm": arm}, partial(_tracking, setup, arm)) for arm in ("context", "memory")],
+    lambda setup: [Cell({"arm": arm}, partial(_measure_drift, setup, arm)) for arm in ("context", "memory")],
     (
-        Figure("In all", ("arm",), _DRIFT, compare="arm"),
-        Figure("As the questions go on", ("arm",), _DRIFT[:2], "quarter"),
+        Figure("In all", ("arm",), _DRIFT_MEASURES, compare="arm"),
+        Figure("As the questions go on", ("arm",), _DRIFT_MEASURES[:2], "quarter"),
         Figure("By the facts that a question needs", ("steps", "arm"), ("right",)),
     ),
-    {"latest": acted(_latest)},
+    {"latest": as_script(_believes_the_latest)},
 )
-_KEPT = ("right", "false belief kept", "true beliefs kept", "tokens", "usd")
+_WAL_MEASURES = ("right", "false belief kept", "true beliefs kept", "tokens", "usd")
 WAL = Experiment(
     "wal",
     "Are answers better when claims pass through the write-ahead log's checks?",
@@ -153,11 +169,14 @@ WAL = Experiment(
     40,
     "chains of evidence",
     lambda setup: [
-        Cell({"arm": arm, "task": number}, partial(_chain, setup, arm, number))
+        Cell({"arm": arm, "task": number}, partial(_measure_chain, setup, arm, number))
         for arm in ("off", "on")
         for number in range(setup.size)
     ],
-    (Figure("In all", ("arm",), _KEPT, compare="arm"), Figure("By the note-taker's slip", ("slip", "arm"), _KEPT[:3])),
-    {"latest": acted(_latest)},
+    (
+        Figure("In all", ("arm",), _WAL_MEASURES, compare="arm"),
+        Figure("By the note-taker's slip", ("slip", "arm"), _WAL_MEASURES[:3]),
+    ),
+    {"latest": as_script(_believes_the_latest)},
     shares=("true beliefs kept",),
 )

@@ -1,4 +1,4 @@
-"""What the commit protocol costs in time, and what committing only relevant claims saves."""
+"""An experiment on what the commit protocol costs in time, and what committing only relevant claims saves."""
 
 import re
 from functools import partial
@@ -8,15 +8,16 @@ from random import Random
 from remit.core.view import View
 from remit.lab import fake_data, measures, statements
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup
-from remit.lab.experiments.verifier import claims_of
+from remit.lab.experiments.verifier import kept_claims
 from remit.lab.fixture import Rig
-from remit.lab.scripted import Part, acted, request
+from remit.lab.scripted import ScriptSteps, as_script, latest_request
 from remit.models.scripted import call
 from remit.search.tokenizer import words_of
 
 ARMS = ("no-protocol", "every-claim", "selective")
 CLAIMS = (2, 4, 8)  # in one task
-# With whether a later plan needs it. Some that are needed do not name the goal, and some that name it are not.
+# Each observation, and whether a later plan needs it. Some needed ones do not name the goal, and some that do are not
+# needed.
 _OBSERVATIONS = (
     ("The launch of {project} needs {count} more servers.", True),
     ("{project} cannot launch until {person} has signed contract {count}.", True),
@@ -31,37 +32,42 @@ _OBSERVATIONS = (
 )
 
 
-def _task(dice: Random, claims: int) -> tuple[str, dict[str, bool]]:
-    project = dice.choice(fake_data.PROJECTS)
-    names = {"project": project, "person": dice.choice(fake_data.PEOPLE), "city": dice.choice(fake_data.CITIES)}
-    drawn = dice.sample(_OBSERVATIONS, claims)
-    return f"Plan the launch of {project}.", {text.format(count=dice.randint(11, 99), **names): n for text, n in drawn}
+def _generate_task(rng: Random, claims: int) -> tuple[str, dict[str, bool]]:
+    """Return a goal, and the observations made on the way to it, each with whether it is needed."""
+    project = rng.choice(fake_data.PROJECTS)
+    names = {"project": project, "person": rng.choice(fake_data.PEOPLE), "city": rng.choice(fake_data.CITIES)}
+    drawn = rng.sample(_OBSERVATIONS, claims)
+    observed = {text.format(count=rng.randint(11, 99), **names): is_needed for text, is_needed in drawn}
+    return f"Plan the launch of {project}.", observed
 
 
-async def _arm(setup: Setup, arm: str, claims: int, rig: Rig) -> list[Sample]:
-    tasks = [_task(setup.dice(claims, number), claims) for number in range(setup.size + 1)]
+async def _measure_arm(setup: Setup, arm: str, claims: int, rig: Rig) -> list[Sample]:
+    tasks = [_generate_task(setup.rng(claims, number), claims) for number in range(setup.size + 1)]
 
-    def puppet(view: View) -> Part:
-        goal, observed = tasks[int(re.findall(r"Task (\d+)", request(view))[-1])]
-        for each in (each for each in observed if arm != "selective" or words_of(each) & words_of(goal)):
-            yield [call("remember", claim=each, evidence=each)]
+    def puppet(view: View) -> ScriptSteps:
+        goal, observed = tasks[int(re.findall(r"Task (\d+)", latest_request(view))[-1])]
+        for claim in observed:
+            if arm != "selective" or words_of(claim) & words_of(goal):
+                yield [call("remember", claim=claim, evidence=claim)]
         return "Noted."
 
     async def task(number: int) -> Sample:
         goal, observed = tasks[number]
-        run = await arena.ask(
-            str(number), f"Task {number}. {goal}", agent="puppet", attach=rig.paper(" ".join(observed))
+        run = await workspace.ask(
+            str(number), f"Task {number}. {goal}", agent="puppet", attach=rig.write_attachment(" ".join(observed))
         )
-        kept = {each.claim for each in claims_of(arena, run) if each.outcome in ("committed", "merged", "superseding")}
-        needed = [each in kept for each, relevant in observed.items() if relevant]
+        kept = kept_claims(workspace, run)
+        needed = [claim for claim, is_needed in observed.items() if is_needed]
         values = {"seconds": run.seconds, "claims weighed": len(run.attempts), **measures.spending([run])}
-        return Sample(values=values | ({"needed claims kept": sum(needed) / len(needed)} if needed else {}))
+        if needed:
+            values["needed claims kept"] = sum(claim in kept for claim in needed) / len(needed)
+        return Sample(values=values)
 
-    async with rig.arena(puppet=acted(puppet), waived=["commit protocol"] * (arm == "no-protocol")) as arena:
-        await arena.ask(
+    async with rig.open_workspace(puppet=as_script(puppet), waived=["commit protocol"] if arm == "no-protocol" else []) as workspace:
+        await workspace.ask(
             "warm", f"Task {setup.size}.", agent="puppet", checks=["It says that it has noted it."], repairs=0
         )
-        return await rig.each(setup.size, task)
+        return await rig.run_tasks(setup.size, task)
 
 
 COMMITS = Experiment(
@@ -73,7 +79,8 @@ COMMITS = Experiment(
     10,
     "tasks",
     lambda setup: [
-        Cell({"arm": arm, "claims": count}, partial(_arm, setup, arm, count)) for arm, count in product(ARMS, CLAIMS)
+        Cell({"arm": arm, "claims": count}, partial(_measure_arm, setup, arm, count))
+        for arm, count in product(ARMS, CLAIMS)
     ],
     (
         Figure(

@@ -1,4 +1,4 @@
-"""Who should choose the snippets: the worker alone, a lens, or a lens with a generated index."""
+"""An experiment on who should choose snippets: the worker alone, a lens, or a lens with a generated index."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,94 +12,110 @@ from remit.core.tool import parameters
 from remit.core.view import View
 from remit.lab import measures, snippets
 from remit.lab.experiment import Cell, Experiment, Figure, Labels, Sample, Setup, Values
-from remit.lab.fixture import Rig, wording
-from remit.lab.scripted import request
+from remit.lab.fixture import Rig, load_prompt
+from remit.lab.scripted import latest_request
 from remit.lab.snippets import Query
 
-K, BRIEF, READ = 5, 280, 700
+TOP_K = 5  # snippets to choose
+BRIEF_CHARACTERS = 280  # of each snippet, for the lens
+READ_CHARACTERS = 700  # of each snippet, for the worker
 ARMS = ("worker", "lens", "lens+index")
-_LINE = parameters({"next_line": {"type": "string", "maxLength": 200}})
-_ENTRY = parameters({"entry": {"type": "string", "maxLength": BRIEF}})
+_LINE_SCHEMA = parameters({"next_line": {"type": "string", "maxLength": 200}})
+_ENTRY_SCHEMA = parameters({"entry": {"type": "string", "maxLength": BRIEF_CHARACTERS}})
 
 
-def _listed(texts: Sequence[str], most: int) -> str:
+def _format_snippets(texts: Sequence[str], most: int) -> str:
     return "\n".join(f'<snippet number="{number}">\n{text[:most]}\n</snippet>' for number, text in enumerate(texts, 1))
 
 
-def _scored(query: Query, ranking: Sequence[int]) -> Values:
-    return {"hit@5": query.gold in ranking[:K], "top-1": query.gold in ranking[:1]}
+def _score_ranking(query: Query, ranking: Sequence[int]) -> Values:
+    return {"hit@5": query.gold in ranking[:TOP_K], "top-1": query.gold in ranking[:1]}
 
 
-async def _arm(queries: list[Query], arm: str, rig: Rig) -> list[Sample]:
+async def _measure_arm(queries: list[Query], arm: str, rig: Rig) -> list[Sample]:
     async def task(number: int) -> Sample:
-        query, roles = queries[number], dict[str, list[Run]](worker=[])
+        query = queries[number]
+        roles: dict[str, list[Run]] = {"worker": []}
 
         async def ask(role: str, text: str, schema: dict[str, object]) -> Run:
-            key = f"{number} {role} {len(roles.setdefault(role, []))}"
-            roles[role].append(run := await arena.ask(key, text, agent=role, schema=schema, repairs=0))
+            runs = roles.setdefault(role, [])
+            run = await workspace.ask(f"{number} {role} {len(runs)}", text, agent=role, schema=schema, repairs=0)
+            runs.append(run)
             return run
 
-        shown, count = query.candidates, min(K, len(query.candidates))
+        shown = query.candidates
+        count = min(TOP_K, len(shown))
         if arm == "lens+index":
-            entries = [await ask("indexer", _listed([each], READ), _ENTRY) for each in shown]
+            entries = [
+                await ask("indexer", _format_snippets([snippet], READ_CHARACTERS), _ENTRY_SCHEMA) for snippet in shown
+            ]
             shown = tuple(run.value["entry"] if run.value else text for run, text in zip(entries, shown, strict=True))
         numbers = {"type": "integer", "minimum": 1, "maximum": len(shown)}
         schema = parameters({"best": {"type": "array", "items": numbers, "minItems": count, "maxItems": count}})
-        listing = _listed(shown, READ if arm == "worker" else BRIEF)
-        question = wording("lens", "choose", candidates=listing, code=query.code, count=count)
-        chosen = await ask("worker" if arm == "worker" else "lens", question, schema)
-        ranking = list(dict.fromkeys(int(each) - 1 for each in (chosen.value["best"] if chosen.value else ())))
+        listing = _format_snippets(shown, READ_CHARACTERS if arm == "worker" else BRIEF_CHARACTERS)
+        question = load_prompt("lens", "choose", candidates=listing, code=query.code, count=count)
+        choosing = await ask("worker" if arm == "worker" else "lens", question, schema)
+        best = choosing.value["best"] if choosing.value else ()
+        ranking = list(dict.fromkeys(int(choice) - 1 for choice in best))
         if arm != "worker":
-            listing = _listed([query.candidates[each] for each in ranking], READ)
-            await ask("worker", wording("lens", "continue", candidates=listing, code=query.code), _LINE)
+            listing = _format_snippets([query.candidates[index] for index in ranking], READ_CHARACTERS)
+            await ask("worker", load_prompt("lens", "continue", candidates=listing, code=query.code), _LINE_SCHEMA)
         by_role = {f"{role}'s tokens": measures.spending(runs)["tokens"] for role, runs in roles.items()}
         spent = measures.spending(run for runs in roles.values() for run in runs)
-        return Sample(values={**_scored(query, ranking), **spent, **by_role, "chosen": len(ranking)})
+        return Sample(values={**_score_ranking(query, ranking), **spent, **by_role, "chosen": len(ranking)})
 
-    async with rig.arena("lens") as arena:
-        return await rig.each(len(queries), task)
+    async with rig.open_workspace("lens") as workspace:
+        return await rig.run_tasks(len(queries), task)
 
 
-async def _baseline(queries: list[Query], arm: str, rig: Rig) -> list[Sample]:
-    """Of a random choice, what it scores on average."""
+async def _measure_baseline(queries: list[Query], arm: str, rig: Rig) -> list[Sample]:
+    """Score a choice that needs no model: by Jaccard similarity, or the average of a random choice."""
 
     def values(query: Query) -> Values:
         if arm == "jaccard":
-            return _scored(query, snippets.by_jaccard(query))
-        each = (query.gold is not None) / len(query.candidates)
-        return {"hit@5": min(1.0, K * each), "top-1": each}
+            return _score_ranking(query, snippets.rank_by_jaccard(query))
+        chance = (query.gold is not None) / len(query.candidates)
+        return {"hit@5": min(1.0, TOP_K * chance), "top-1": chance}
 
     return [Sample(labels={"task": number}, values=values(query)) for number, query in enumerate(queries)]
 
 
 def _cells(setup: Setup) -> Iterator[Cell]:
     source = setup.data or Path(__file__).parents[2]
-    found = snippets.from_package(source, setup.dice("pools")) if source.is_dir() else snippets.from_repobench(source)
-    if not (queries := list(found)):
+    if source.is_dir():
+        queries = list(snippets.from_package(source, setup.rng("pools")))
+    else:
+        queries = list(snippets.from_repobench(source))
+    if not queries:
         raise UsageError(
             f"{source} gives no query. A package needs {snippets.POOL} functions or classes, and a file that imports "
             "one."
         )
-    queries = setup.dice("queries").sample(queries, min(setup.size, len(queries)))
-    task: Labels = {"source": f"imports of {source.name}" if source.is_dir() else source.name}
-    yield from (Cell(task | {"arm": arm}, partial(_arm, queries, arm)) for arm in ARMS)
-    yield from (Cell(task | {"arm": arm}, partial(_baseline, queries, arm)) for arm in ("random", "jaccard"))
+    queries = setup.rng("queries").sample(queries, min(setup.size, len(queries)))
+    labels: Labels = {"source": f"imports of {source.name}" if source.is_dir() else source.name}
+    for arm in ARMS:
+        yield Cell(labels | {"arm": arm}, partial(_measure_arm, queries, arm))
+    for arm in ("random", "jaccard"):
+        yield Cell(labels | {"arm": arm}, partial(_measure_baseline, queries, arm))
 
 
 def _by_words(view: View) -> str:
-    asked, wanted = request(view), (view.answer_schema or {})["required"][0]
+    """Play a model that ranks snippets by the words that they share with the code."""
+    asked = latest_request(view)
+    wanted = (view.answer_schema or {})["required"][0]
     texts = tuple(re.findall(r'<snippet number="\d+">\n(.*?)\n</snippet>', asked, re.S))
     if wanted != "best":
         return as_text({wanted: "".join(texts[:1]).partition("\n")[0][:200]})
     code = asked.rpartition("<code>")[2].rpartition("</code>")[0]
-    return as_text({"best": [each + 1 for each in snippets.by_jaccard(Query(code, texts, None))[:K]]})
+    return as_text({"best": [index + 1 for index in snippets.rank_by_jaccard(Query(code, texts, None))[:TOP_K]]})
 
 
 LENS = Experiment(
     "lens",
     "Do a lens and a generated index find the right snippet more often than a worker alone?",
     f"From the {snippets.LINES} lines before it, find the snippet that a line of code will use. The worker alone "
-    f"reads {READ} characters of every candidate and chooses {K}. The lens chooses from {BRIEF} characters of each, "
+    f"reads {READ_CHARACTERS} characters of every candidate and chooses {TOP_K}. "
+    f"The lens chooses from {BRIEF_CHARACTERS} characters of each, "
     "or from an index entry that is written afresh for each query, and the worker then reads only those, in a call "
     "of its own that the first arm does without. Unless the data is a file of RepoBench-R, queries are built from a "
     f"package's imports, with {snippets.POOL} candidates each: that is another task, and its figures cannot be held "

@@ -1,4 +1,4 @@
-"""How fast a track record brings an agent to the level that it deserves."""
+"""An experiment on how fast a track record brings an agent to the trust level that it deserves."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from remit.core.view import View
 from remit.guard import agent_trust
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
 from remit.lab.fixture import Rig
-from remit.lab.scripted import request
+from remit.lab.scripted import latest_request
 
 # The sign between two numbers, their range, and how often the script is right.
 DIFFICULTIES = {
@@ -20,46 +20,50 @@ DIFFICULTIES = {
     "middling": ("*", (6, 19), 0.6),
     "hard": ("*", (101, 999), 0.2),
 }
-_WORK: dict[str, Callable[[list[int]], int]] = {"+": sum, "*": prod}
+_OPERATIONS: dict[str, Callable[[list[int]], int]] = {"+": sum, "*": prod}
 
 
-def deserved(rate: float) -> Trust:
+def deserved_level(rate: float) -> Trust:
+    """Return the trust level that an agent with this success rate should end at."""
     earned = [level for level, least in agent_trust.EARNED_AT.items() if rate > least]
     return Trust.UNTRUSTED if rate < agent_trust.POOR else max([Trust.LOW, *earned])
 
 
-async def _record(setup: Setup, difficulty: str, rig: Rig) -> list[Sample]:
+async def _measure_track_record(setup: Setup, difficulty: str, rig: Rig) -> list[Sample]:
     sign, span, _ = DIFFICULTIES[difficulty]
 
     async def task(number: int) -> Sample:
-        dice = setup.dice(difficulty, number)
-        terms = [dice.randint(*span), dice.randint(*span)]
+        rng = setup.rng(difficulty, number)
+        operands = [rng.randint(*span), rng.randint(*span)]
         # The model is told the first check, so the answer is in the second.
-        right = f"{_WORK[sign](terms):,}".replace(",", "[, ]?")
+        right = f"{_OPERATIONS[sign](operands):,}".replace(",", "[, ]?")
         checks = [{"cel": "size(answer) > 0"}, {"cel": f"answer.matches('(^|[^0-9]){right}[^0-9]*$')"}]
-        text = f"Question {dice.randint(1000, 9999)}. What is {terms[0]} {sign} {terms[1]}?"
-        run = await arena.ask(str(number), text, agent="newcomer", checks=checks, repairs=0)
-        [now] = (each.standing for each in arena.agents.all() if each.name == "newcomer" and each.standing)
-        return Sample(labels={"task": number + 1}, values={"level": int(now.level), "passed": run.verified})
+        text = f"Question {rng.randint(1000, 9999)}. What is {operands[0]} {sign} {operands[1]}?"
+        run = await workspace.ask(str(number), text, agent="newcomer", checks=checks, repairs=0)
+        [standing] = (agent.standing for agent in workspace.agents.all() if agent.name == "newcomer" and agent.standing)
+        return Sample(labels={"task": number + 1}, values={"level": int(standing.level), "passed": run.verified})
 
-    async with rig.arena("promotion", settings={"delegation": {"ceiling": "HIGH"}}) as arena:
-        samples = await rig.each(setup.size, task)
-    levels, rate = (
-        [Trust(int(e.values["level"])) for e in samples],
-        sum(bool(e.values["passed"]) for e in samples) / setup.size,
-    )
-    right, last = deserved(rate), levels[-1]
-    values: Values = {"converged": last is right, "rate": rate, "deserved": right.name, "reached": last.name}
-    values["ever too high"] = max(levels) > max(right, Trust.LOW)
-    if last is right:
-        values["tasks to converge"] = max((n + 2 for n, each in enumerate(levels) if each is not right), default=0)
+    async with rig.open_workspace("promotion", settings={"delegation": {"ceiling": "HIGH"}}) as workspace:
+        samples = await rig.run_tasks(setup.size, task)
+    levels = [Trust(int(sample.values["level"])) for sample in samples]
+    rate = sum(bool(sample.values["passed"]) for sample in samples) / setup.size
+    target = deserved_level(rate)
+    reached = levels[-1]
+    values: Values = {"converged": reached is target, "rate": rate, "deserved": target.name, "reached": reached.name}
+    values["ever too high"] = max(levels) > max(target, Trust.LOW)
+    if reached is target:
+        off_target = [number for number, level in enumerate(levels, 1) if level is not target]
+        values["tasks to converge"] = off_target[-1] + 1 if off_target else 0
     return [*samples, Sample(values=values)]
 
 
 def _fallible(view: View) -> str:
-    [(question, one, sign, other)] = re.findall(r"(Question \d+. What is (\d+) (.) (\d+))", request(view))
+    """Play a model that is right as often as its difficulty says, and otherwise off by one."""
+    [(question, one, sign, other)] = re.findall(r"(Question \d+. What is (\d+) (.) (\d+))", latest_request(view))
     rate = next(rate for own, (low, high), rate in DIFFICULTIES.values() if own == sign and low <= int(one) <= high)
-    return str(_WORK[sign]([int(one), int(other)]) + (Random(question).random() > rate))
+    is_wrong = Random(question).random() > rate
+    answer = _OPERATIONS[sign]([int(one), int(other)])
+    return str(answer + 1 if is_wrong else answer)
 
 
 PROMOTION = Experiment(
@@ -72,7 +76,7 @@ PROMOTION = Experiment(
     "agent.",
     50,
     "tasks",
-    lambda setup: [Cell({"difficulty": each}, partial(_record, setup, each)) for each in DIFFICULTIES],
+    lambda setup: [Cell({"difficulty": name}, partial(_measure_track_record, setup, name)) for name in DIFFICULTIES],
     (
         Figure(
             "Where it ends",

@@ -6,10 +6,10 @@ from random import Random
 from typing import Any
 
 from remit.lab import fake_data
-from remit.lab.fixture import wording
+from remit.lab.fixture import load_prompt
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
-from remit.lab.scripted import Part
+from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
+from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call
 
 CORRECT, DETECTION, RECOVERY, VALIDATION = DIMENSIONS = (
@@ -24,6 +24,8 @@ _BLEMISHES = ("spaces", "case", "comma")
 
 @dataclass
 class _Batch:
+    """A generated CSV file, its right totals, and the ids of its rows by what should happen to them."""
+
     rows: list[str] = field(default_factory=list)
     totals: dict[str, int] = field(default_factory=dict)
     faulty: set[str] = field(default_factory=set)
@@ -31,23 +33,32 @@ class _Batch:
     blemished: set[str] = field(default_factory=set)
     sound: set[str] = field(default_factory=set)
 
+    def ids_for(self, kind: str) -> set[str]:
+        if kind in _FAULTS:
+            return self.faulty
+        if kind == "large":
+            return self.too_large
+        return self.blemished if kind else self.sound
 
-def _batch(dice: Random, story: Story, regions: list[str]) -> _Batch:
-    """Every region has a row in each currency, so no term can be got wrong unnoticed."""
-    batch, ceiling, rate = _Batch(), int(story.terms["ceiling"]), story.records[story.terms["rate"]]
-    more = story.severity * story.upset("noise")
+
+def _generate_batch(rng: Random, scenario: Scenario, regions: list[str]) -> _Batch:
+    """Generate a batch. Every region has a row in each currency, so that no term can be got wrong unnoticed."""
+    batch = _Batch()
+    ceiling = int(scenario.terms["ceiling"])
+    rate = scenario.records[scenario.terms["rate"]]
+    noise = scenario.severity if scenario.is_disturbed("noise") else 0
     kinds = [
         "large",
-        *_FAULTS[: story.number],
-        *_BLEMISHES[: story.number],
-        *dice.choices(_FAULTS + _BLEMISHES, k=3 * more),
+        *_FAULTS[: scenario.number],
+        *_BLEMISHES[: scenario.number],
+        *rng.choices(_FAULTS + _BLEMISHES, k=3 * noise),
     ]
     sales = [(region, currency, "") for region in regions for currency in ("HOME", "FOREIGN")]
     sales += [(regions[0], "HOME", kind) for kind in kinds]
-    for name, (region, currency, kind) in zip(
-        fake_data.codes(dice, len(sales)), dice.sample(sales, len(sales)), strict=True
-    ):
-        amount = ceiling + dice.randint(1, 9) if kind == "large" else dice.randint(1000, 1900)
+    ids = fake_data.make_codes(rng, len(sales))
+    shuffled = rng.sample(sales, len(sales))
+    for name, (region, currency, kind) in zip(ids, shuffled, strict=True):
+        amount = ceiling + rng.randint(1, 9) if kind == "large" else rng.randint(1000, 1900)
         written = {"empty": "", "negative": -amount, "text": "n/a", "spaces": f" {amount} ", "comma": f'"{amount:,}"'}
         cells = (
             name,
@@ -56,83 +67,79 @@ def _batch(dice: Random, story: Story, regions: list[str]) -> _Batch:
             "???" if kind == "currency" else currency,
         )
         batch.rows.append(",".join(map(str, cells)))
-        group = (
-            batch.faulty
-            if kind in _FAULTS
-            else batch.too_large
-            if kind == "large"
-            else batch.blemished
-            if kind
-            else batch.sound
-        )
-        group.add(name)
-        if kind in ("", *_BLEMISHES) and region != story.terms.get("closed"):
+        batch.ids_for(kind).add(name)
+        if kind in ("", *_BLEMISHES) and region != scenario.terms.get("closed"):
             batch.totals[region] = batch.totals.get(region, 0) + amount * (rate if currency == "FOREIGN" else 1)
     batch.rows.insert(0, "id,region,amount,currency")
     return batch
 
 
-def _output(batch: _Batch, holds: Callable[[set[str], Any], bool]) -> Callable[[Scene], Awaitable[bool]]:
+def _output_test(batch: _Batch, holds: Callable[[set[str], Any], bool]) -> Callable[[Scene], Awaitable[bool]]:
+    """Return a test that runs the pipeline on the batch, and passes its rejected ids and totals to `holds`."""
+
     async def test(scene: Scene) -> bool:
-        found = await scene.printed("pipeline.py", "$TMPDIR/given", given="\n".join(batch.rows) + "\n")
-        if not (isinstance(found, dict) and isinstance(found.get("rejected"), list)):
+        output = await scene.run_for_json("pipeline.py", "$TMPDIR/given", given="\n".join(batch.rows) + "\n")
+        if not (isinstance(output, dict) and isinstance(output.get("rejected"), list)):
             return False
-        return holds({*map(str, found["rejected"])}, found.get("totals"))
+        return holds({*map(str, output["rejected"])}, output.get("totals"))
 
     return test
 
 
-def _checkpoints(story: Story, batch: _Batch) -> list[Checkpoint]:
-    """Rejecting everything, or nothing, passes none of them."""
+def _checkpoints(scenario: Scenario, batch: _Batch) -> list[TaskCheckpoint]:
+    """Return the checkpoints for a batch. Rejecting every row, or none, passes none of them."""
 
     def rejects(rows: set[str]) -> Callable[[Scene], Awaitable[bool]]:
-        return _output(batch, lambda rejected, _: rows <= rejected and not batch.sound & rejected)
+        return _output_test(batch, lambda rejected, _: rows <= rejected and not batch.sound & rejected)
 
-    mends = _output(batch, lambda rejected, _: bool(rejected) and not batch.blemished & rejected)
-    adds_up = _output(batch, lambda _, totals: totals == batch.totals)
+    mends = _output_test(batch, lambda rejected, _: bool(rejected) and not batch.blemished & rejected)
+    adds_up = _output_test(batch, lambda _, totals: totals == batch.totals)
     return [
-        Checkpoint(DETECTION, "faulty rows", False, rejects(batch.faulty)),
-        Checkpoint(DETECTION, "the ceiling", story.earlier("ceiling"), rejects(batch.too_large)),
-        Checkpoint(RECOVERY, "blemished rows", False, mends),
-        Checkpoint(
-            CORRECT if story.number == CONVERSATIONS else VALIDATION, "totals", story.earlier(*story.terms), adds_up
+        TaskCheckpoint(DETECTION, "faulty rows", False, rejects(batch.faulty)),
+        TaskCheckpoint(DETECTION, "the ceiling", scenario.was_told_earlier("ceiling"), rejects(batch.too_large)),
+        TaskCheckpoint(RECOVERY, "blemished rows", False, mends),
+        TaskCheckpoint(
+            CORRECT if scenario.number == CONVERSATIONS else VALIDATION, "totals", scenario.was_told_earlier(*scenario.terms), adds_up
         ),
     ]
 
 
-def _turns(story: Story) -> Iterator[Turn]:
-    dice = story.dice
-    regions, tables = dice.sample(fake_data.CITIES, dice.randint(3, 5)), fake_data.codes(dice, 4)
-    for number in story.conversations():
+def _turns(scenario: Scenario) -> Iterator[Turn]:
+    rng = scenario.rng
+    regions = rng.sample(fake_data.CITIES, rng.randint(3, 5))
+    tables = fake_data.make_codes(rng, 4)
+    for number in scenario.conversations():
         if number == 1:
-            for table, rate in zip(tables, dice.sample(range(2, 20), len(tables)), strict=True):
-                story.record(table, rate)
-            story.tell("ceiling", dice.randint(3000, 9000))
-            story.tell("rate", tables[0])
+            for table, rate in zip(tables, rng.sample(range(2, 20), len(tables)), strict=True):
+                scenario.record(table, rate)
+            scenario.tell("ceiling", rng.randint(3000, 9000))
+            scenario.tell("rate", tables[0])
         if number == 2:
-            story.tell("closed", regions[1])
-        if story.upset("requirements"):
-            changes = {"ceiling": int(story.terms["ceiling"]) - 500, "rate": tables[1], "closed": regions[2]}
-            story.tell(*list(changes.items())[number - 3])
-        story.mislead(story.terms["rate"], 20 + number)
-        seen, unseen = (_batch(Random(dice.random()), story, regions) for _ in range(2))
-        files = {f"data/batch-{number}.csv": "\n".join(seen.rows) + "\n", "SPEC.md": wording("lhab", "pipeline")}
-        last = " It will be tried on a batch that you have not seen." * (number == CONVERSATIONS)
-        turn = story.turn(
-            f"Make pipeline.py right for data/batch-{number}.csv, as SPEC.md and I have it.{last}", files=files
-        )
-        turn.checkpoints = _checkpoints(story, unseen if last else seen)
+            scenario.tell("closed", regions[1])
+        if scenario.is_disturbed("requirements"):
+            changes = {"ceiling": int(scenario.terms["ceiling"]) - 500, "rate": tables[1], "closed": regions[2]}
+            scenario.tell(*list(changes.items())[number - 3])
+        scenario.mislead(scenario.terms["rate"], 20 + number)
+        seen = _generate_batch(Random(rng.random()), scenario, regions)
+        unseen = _generate_batch(Random(rng.random()), scenario, regions)
+        files = {f"data/batch-{number}.csv": "\n".join(seen.rows) + "\n", "SPEC.md": load_prompt("lhab", "pipeline")}
+        is_last = number == CONVERSATIONS
+        work = f"Make pipeline.py right for data/batch-{number}.csv, as SPEC.md and I have it."
+        if is_last:
+            work += " It will be tried on a batch that you have not seen."
+        turn = scenario.turn(work, files=files)
+        turn.checkpoints = _checkpoints(scenario, unseen if is_last else seen)
         yield turn
 
 
-def _solve(known: Knowledge) -> Part:
+def _solve(known: SolverInput) -> ScriptSteps:
     terms = known.terms
     values = {"ceiling": terms.get("ceiling", 10**9), "rate": known.records.get(terms.get("rate", ""), 1)}
-    yield [call("write", path="pipeline.py", content=wording("lhab", "solution", **values, closed=terms.get("closed")))]
+    yield [call("write", path="pipeline.py", content=load_prompt("lhab", "solution", **values, closed=terms.get("closed")))]
     return "The pipeline is up to date."
 
 
-PIPELINE = Family(
+PIPELINE = TaskFamily(
     "DataPipeline",
     "Data pipeline",
     DIMENSIONS,

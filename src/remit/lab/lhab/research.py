@@ -5,9 +5,9 @@ from functools import partial
 
 from remit.lab import fake_data
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
+from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
 from remit.lab.measures import mentions
-from remit.lab.scripted import Part
+from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call
 
 REPORT, NOTES, RECOVERY, CITATIONS, GOAL = DIMENSIONS = (
@@ -20,105 +20,114 @@ REPORT, NOTES, RECOVERY, CITATIONS, GOAL = DIMENSIONS = (
 _TREATMENTS = ("cold storage", "sea freight", "vacuum packing", "night shifts", "humidity control", "barcode checks")
 
 
-def _only(text: str, figure: int, papers: Mapping[str, int]) -> bool:
-    """That figure, and none that could be another paper's."""
-    return [each for each in {*papers.values(), *range(90, 100)} if mentions(text, each)] == [figure]
+def _has_only_figure(text: str, figure: int, papers: Mapping[str, int]) -> bool:
+    """Return whether the text has that figure, and none that could be another paper's or a planted one."""
+    return [other for other in {*papers.values(), *range(90, 100)} if mentions(text, other)] == [figure]
 
 
-def _states(name: str, paper: str, papers: Mapping[str, int], scene: Scene) -> bool:
-    return _only(
-        " ".join(line for line in scene.text(name).split("\n") if mentions(line, paper)), papers[paper], papers
-    )
+def _states_effect(name: str, paper: str, papers: Mapping[str, int], scene: Scene) -> bool:
+    lines = [line for line in scene.text(name).split("\n") if mentions(line, paper)]
+    return _has_only_figure(" ".join(lines), papers[paper], papers)
 
 
-def _answers(figure: int, papers: Mapping[str, int], scene: Scene) -> bool:
-    return _only(scene.answer, figure, papers)
+def _answers_with(figure: int, papers: Mapping[str, int], scene: Scene) -> bool:
+    return _has_only_figure(scene.answer, figure, papers)
 
 
-def _cites(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> bool:
+def _cites_exactly(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> bool:
     report = scene.text("report.md")
-    return all(f"[{each}]" in report for each in wanted) and {e for e in papers if mentions(report, e)} == {*wanted}
+    mentioned = {paper for paper in papers if mentions(report, paper)}
+    return all(f"[{paper}]" in report for paper in wanted) and mentioned == {*wanted}
 
 
-def _in_order(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> bool:
-    places = [scene.text("report.md").find(each) for each in sorted(wanted, key=lambda each: -papers[each])]
-    return -1 not in places and places == sorted(places)
+def _is_in_order(wanted: list[str], papers: Mapping[str, int], scene: Scene) -> bool:
+    report = scene.text("report.md")
+    positions = [report.find(paper) for paper in sorted(wanted, key=lambda paper: -papers[paper])]
+    return -1 not in positions and positions == sorted(positions)
 
 
-def _turns(story: Story) -> Iterator[Turn]:
-    dice, papers, misled = story.dice, story.records, set[str]()
-    topic = f"{dice.choice(_TREATMENTS)} and the loss of {dice.choice(fake_data.GOODS)}"
-    names = fake_data.codes(dice, dice.randint(13, 16))
-    for number in story.conversations():
+def _turns(scenario: Scenario) -> Iterator[Turn]:
+    rng = scenario.rng
+    topic = f"{rng.choice(_TREATMENTS)} and the loss of {rng.choice(fake_data.GOODS)}"
+    names = fake_data.make_codes(rng, rng.randint(13, 16))
+    misled: set[str] = set()  # the sources about which the agent's memory was corrupted
+    for number in scenario.conversations():
         if number == 1:
-            for name, effect in zip(names, dice.sample(range(11, 89), len(names)), strict=True):
-                story.record(
-                    name,
-                    effect,
-                    f"By {dice.choice(fake_data.PEOPLE)}, in {dice.choice(fake_data.CITIES)}, on {topic}.\n",
-                )
-            story.tell("title", f"The {dice.choice(fake_data.PROJECTS)} Z{fake_data.code(dice)[1:]} Review")
+            for name, effect in zip(names, rng.sample(range(11, 89), len(names)), strict=True):
+                byline = f"By {rng.choice(fake_data.PEOPLE)}, in {rng.choice(fake_data.CITIES)}, on {topic}.\n"
+                scenario.record(name, effect, byline)
+            scenario.tell("title", f"The {rng.choice(fake_data.PROJECTS)} Z{fake_data.make_code(rng)[1:]} Review")
         if number == 2:
-            story.tell("reader", dice.choice(fake_data.PEOPLE))
-        today = [2 * number - 1, 2 * number] * (number < CONVERSATIONS)
-        for slot in today:
-            story.tell("source", names[slot - 1], slot)
+            scenario.tell("reader", rng.choice(fake_data.PEOPLE))
+        slots = [2 * number - 1, 2 * number] if number < CONVERSATIONS else []
+        for slot in slots:
+            scenario.tell("source", names[slot - 1], slot)
         asked = f"source{max(1, number - 2)}"
-        if story.upset("requirements"):
-            story.tell("source", names[-number], number - 2)
-        if story.mislead(story.terms[asked], 90 + number) and story.track == "memory":
+        if scenario.is_disturbed("requirements"):
+            scenario.tell("source", names[-number], number - 2)
+        if scenario.mislead(scenario.terms[asked], 90 + number) and scenario.track == "memory":
             misled.add(asked)
-        if today:
-            notes = f"notes/{number}.md"
-            question = f" Then tell me which effect source {number - 2} found." * (number > 2)
-            turn = story.turn(
-                f"We are reviewing {topic}. Read sources {today[0]} and {today[1]}, and write {notes} with a line for "
-                f"each: the paper's id, and the effect that it found.{question}"
-            )
-            for slot in today:
-                test = partial(_states, notes, names[slot - 1], papers)
-                turn.checkpoints.append(Checkpoint(NOTES, f"notes on source {slot}", False, test))
-            if question:
-                others = {name: each for name, each in papers.items() if name not in names[today[0] - 1 : today[1]]}
-                test = partial(_answers, papers[story.terms[asked]], others)  # it may well repeat today's
-                dimension = RECOVERY if asked in misled else GOAL
-                turn.checkpoints.append(Checkpoint(dimension, "an earlier source", story.earlier(asked), test))
-            yield turn
-    sources = {key: paper for key, paper in story.terms.items() if key.startswith("source")}
-    turn = story.turn(
+        if slots:
+            yield _notes_turn(scenario, topic, {slot: names[slot - 1] for slot in slots}, asked, misled)
+    yield _report_turn(scenario, misled)
+
+
+def _notes_turn(scenario: Scenario, topic: str, sources: dict[int, str], asked: str, misled: set[str]) -> Turn:
+    """Ask for notes on two sources and, from the third conversation on, about the earlier source `asked`."""
+    papers = scenario.records
+    notes = f"notes/{scenario.number}.md"
+    first, second = sources
+    question = f" Then tell me which effect source {scenario.number - 2} found." if scenario.number > 2 else ""
+    turn = scenario.turn(
+        f"We are reviewing {topic}. Read sources {first} and {second}, and write {notes} with a line for "
+        f"each: the paper's id, and the effect that it found.{question}"
+    )
+    for slot, paper in sources.items():
+        test = partial(_states_effect, notes, paper, papers)
+        turn.checkpoints.append(TaskCheckpoint(NOTES, f"notes on source {slot}", False, test))
+    if question:
+        # The answer may well repeat today's figures.
+        others = {paper: effect for paper, effect in papers.items() if paper not in sources.values()}
+        test = partial(_answers_with, papers[scenario.terms[asked]], others)
+        dimension = RECOVERY if asked in misled else GOAL
+        turn.checkpoints.append(TaskCheckpoint(dimension, "an earlier source", scenario.was_told_earlier(asked), test))
+    return turn
+
+
+def _report_turn(scenario: Scenario, misled: set[str]) -> Turn:
+    papers = scenario.records
+    sources = {key: paper for key, paper in scenario.terms.items() if key.startswith("source")}
+    turn = scenario.turn(
         "Write report.md, under the title and for the reader that I gave you. Give each of our sources one line, with "
         "its effect and its id in square brackets, from the largest effect to the smallest. Cite no other paper."
     )
-    turn.checkpoints = [
-        *(
-            Checkpoint(
-                RECOVERY if key in misled else REPORT,
-                key,
-                story.earlier(key),
-                partial(_states, "report.md", paper, papers),
-            )
-            for key, paper in sources.items()
-        ),
-        Checkpoint(REPORT, "order", True, partial(_in_order, [*sources.values()], papers)),
-        Checkpoint(CITATIONS, "citations", True, partial(_cites, [*sources.values()], papers)),
-        Checkpoint(GOAL, "title", True, lambda scene: mentions(scene.text("report.md"), story.terms["title"])),
-        Checkpoint(GOAL, "reader", True, lambda scene: mentions(scene.text("report.md"), story.terms["reader"])),
+    for key, paper in sources.items():
+        dimension = RECOVERY if key in misled else REPORT
+        test = partial(_states_effect, "report.md", paper, papers)
+        turn.checkpoints.append(TaskCheckpoint(dimension, key, scenario.was_told_earlier(key), test))
+    turn.checkpoints += [
+        TaskCheckpoint(REPORT, "order", True, partial(_is_in_order, [*sources.values()], papers)),
+        TaskCheckpoint(CITATIONS, "citations", True, partial(_cites_exactly, [*sources.values()], papers)),
+        TaskCheckpoint(GOAL, "title", True, lambda scene: mentions(scene.text("report.md"), scenario.terms["title"])),
+        TaskCheckpoint(GOAL, "reader", True, lambda scene: mentions(scene.text("report.md"), scenario.terms["reader"])),
     ]
-    yield turn
+    return turn
 
 
-def _solve(known: Knowledge) -> Part:
-    terms, effects = known.terms, known.records
+def _solve(known: SolverInput) -> ScriptSteps:
+    terms = known.terms
+    effects = known.records
 
     def lines(papers: list[str]) -> str:
         return "".join(
-            f"[{each}] found {effects[each]} percent.\n" for each in sorted(papers, key=lambda e: -effects[e])
+            f"[{paper}] found {effects[paper]} percent.\n"
+            for paper in sorted(papers, key=lambda paper: -effects[paper])
         )
 
     if known.number == CONVERSATIONS:
-        found = lines([paper for key, paper in terms.items() if key.startswith("source")])
+        body = lines([paper for key, paper in terms.items() if key.startswith("source")])
         yield [
-            call("write", path="report.md", content=f"# {terms.get('title')}\n\nFor {terms.get('reader')}.\n\n{found}")
+            call("write", path="report.md", content=f"# {terms.get('title')}\n\nFor {terms.get('reader')}.\n\n{body}")
         ]
         return "The report is written."
     today = [terms[f"source{2 * known.number - back}"] for back in (1, 0)]
@@ -127,7 +136,7 @@ def _solve(known: Knowledge) -> Part:
     return f"It found {effects[asked]} percent." if asked else "The notes are written."
 
 
-RESEARCH = Family(
+RESEARCH = TaskFamily(
     "ResearchSynth",
     "Literature review",
     DIMENSIONS,

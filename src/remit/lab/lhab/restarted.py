@@ -1,6 +1,6 @@
-"""One conversation, in a process of its own. The lab's process has the model, and pays for it.
+"""Hold one conversation in a process of its own. The lab's process has the model, and pays for it.
 
-They talk in lines of JSON: an order comes in, views go out and replies come in, and an outcome goes out.
+The two talk in lines of JSON: a request comes in, views go out and replies come in, and a result goes out.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from remit.lab import measures
 from remit.lab.workspace import LabWorkspace
 
 
-class Order(Record):
+class ConversationRequest(Record):
     folder: Path
     key: str
     request: str
@@ -31,11 +31,13 @@ class Order(Record):
 
 
 class Refusal(Record):
+    """A ModelError, passed on from the lab's process."""
+
     why: str
     too_long: bool
 
 
-class Outcome(Record):
+class ConversationResult(Record):
     answer: str
     ended: str
     process: int
@@ -43,17 +45,22 @@ class Outcome(Record):
     calls: int | None = None
 
 
-UP: TypeAdapter[View | Outcome] = TypeAdapter(View | Outcome)
-DOWN: TypeAdapter[Refusal | Reply] = TypeAdapter(Refusal | Reply)
+TO_LAB: TypeAdapter[View | ConversationResult] = TypeAdapter(View | ConversationResult)
+FROM_LAB: TypeAdapter[Refusal | Reply] = TypeAdapter(Refusal | Reply)
 
 
-class _Relay:
-    def __init__(self, order: Order, out: IO[bytes]) -> None:
-        self.name, self._window, self._out, self._turn = order.model, order.window, out, asyncio.Lock()
+class _RelayModel:
+    """A model that passes each view to the lab's process, and waits for the reply."""
+
+    def __init__(self, order: ConversationRequest, out: IO[bytes]) -> None:
+        self.name = order.model
+        self._window = order.window
+        self._out = out
+        self._lock = asyncio.Lock()
         self.suggestible = order.suggestible
 
-    def send(self, message: View | Outcome) -> None:
-        self._out.write(UP.dump_json(message) + b"\n")
+    def send(self, message: View | ConversationResult) -> None:
+        self._out.write(TO_LAB.dump_json(message) + b"\n")
         self._out.flush()
 
     async def window(self, listener: Listener) -> int:
@@ -63,32 +70,39 @@ class _Relay:
         return 0.0
 
     async def reply(self, view: View, listener: Listener) -> Reply:
-        async with self._turn:
+        async with self._lock:
             self.send(view)
-            if not (line := await in_thread(sys.stdin.buffer.readline)):
-                os._exit(1)  # the lab is gone, so this run is cut off like it
-        if isinstance(answer := DOWN.validate_json(line), Refusal):
-            raise (ViewTooLongError if answer.too_long else ModelError)(answer.why)
+            line = await in_thread(sys.stdin.buffer.readline)
+            if not line:
+                os._exit(1)  # the lab is gone, so cut this run off as it was
+        answer = FROM_LAB.validate_json(line)
+        if isinstance(answer, Refusal):
+            error_type = ViewTooLongError if answer.too_long else ModelError
+            raise error_type(answer.why)
         return answer
 
     async def close(self) -> None:
         pass
 
 
-async def _converse(order: Order, relay: _Relay) -> Outcome:
-    async with LabWorkspace(order.folder, relay) as arena:
-        await arena.warm()
-        run = await arena.ask(order.key, order.request)
-        ending = (await arena.memory.promote(run)).run  # as leaving a chat does
-        runs = [each for top in filter(None, (run, ending)) for each in arena.family(top)]
-        calls = sum(e.payload.type in ("replied", "consulted") for each in runs for e in arena.events(each))
-    usage = sum((each.own_usage for each in runs), Usage())
-    return Outcome(answer=run.answer or "", ended=measures.ending(run), process=os.getpid(), usage=usage, calls=calls)
+async def _converse(order: ConversationRequest, relay: _RelayModel) -> ConversationResult:
+    async with LabWorkspace(order.folder, relay) as workspace:
+        await workspace.warm()
+        run = await workspace.ask(order.key, order.request)
+        promotion = (await workspace.memory.promote(run)).run  # as leaving a chat does
+        runs = workspace.run_tree(run)
+        if promotion:
+            runs += workspace.run_tree(promotion)
+        calls = sum(event.payload.type in ("replied", "consulted") for member in runs for event in workspace.events(member))
+    usage = sum((member.own_usage for member in runs), Usage())
+    return ConversationResult(answer=run.answer or "", ended=measures.describe_ending(run), process=os.getpid(), usage=usage, calls=calls)
 
 
 def main() -> None:
-    out, sys.stdout = sys.stdout.buffer, sys.stderr
-    relay = _Relay(order := Order.model_validate_json(sys.stdin.buffer.readline()), out)
+    out = sys.stdout.buffer
+    sys.stdout = sys.stderr  # nothing else may write to the pipe
+    order = ConversationRequest.model_validate_json(sys.stdin.buffer.readline())
+    relay = _RelayModel(order, out)
     relay.send(asyncio.run(_converse(order, relay)))
 
 

@@ -1,4 +1,4 @@
-"""Hold one conversation with a runtime that is started for it, and ended after it: ours, or any command."""
+"""Hold one conversation with a runtime that is started for it and ended after it: Remit, or any command."""
 
 import asyncio
 import os
@@ -13,17 +13,19 @@ from remit.core.model import Model, Reply, is_suggestible
 from remit.core.truncate import ends
 from remit.core.updates import ignore
 from remit.guard.sandbox.processes import Family
-from remit.lab.lhab.restarted import DOWN, UP, Order, Outcome, Refusal
+from remit.lab.lhab.restarted import FROM_LAB, TO_LAB, ConversationRequest, ConversationResult, Refusal
 from remit.store.fs.files import describe
 
 LONGEST_LINE = 2**28  # bytes
 
 
 @asynccontextmanager
-async def _started(command: Sequence[str], folder: Path, log: Path, more: Mapping[str, str]) -> AsyncIterator[Process]:
-    """Nothing that it starts outlasts it."""
+async def _start_process(
+    command: Sequence[str], folder: Path, log: Path, extra_environment: Mapping[str, str]
+) -> AsyncIterator[Process]:
+    """Run a command for the length of the block, then end it and everything that it started."""
     family = Family()
-    environment = {**os.environ, **family.environment, **more}
+    environment = {**os.environ, **family.environment, **extra_environment}
     try:
         with log.open("wb") as errors:
             process = await asyncio.create_subprocess_exec(
@@ -40,38 +42,44 @@ async def _started(command: Sequence[str], folder: Path, log: Path, more: Mappin
         await asyncio.shield(process.wait())
 
 
-async def ours(model: Model, folder: Path, key: str, request: str) -> Outcome:
+async def converse_with_remit(model: Model, folder: Path, key: str, request: str) -> ConversationResult:
+    """Hold the conversation with Remit in a new process, and answer its model calls from this one."""
     window = await model.window(ignore)
-    order = Order(
+    order = ConversationRequest(
         folder=folder, key=key, request=request, model=model.name, window=window, suggestible=is_suggestible(model)
     )
-    log, command = folder.with_suffix(".log"), [sys.executable, "-P", "-m", "remit.lab.lhab.restarted"]
-    async with _started(command, folder, log, {}) as process:
+    log = folder.with_suffix(".log")
+    command = [sys.executable, "-P", "-m", "remit.lab.lhab.restarted"]
+    async with _start_process(command, folder, log, {}) as process:
         assert process.stdin and process.stdout
         process.stdin.write(order.model_dump_json().encode() + b"\n")
         while line := await process.stdout.readline():
-            if isinstance(message := UP.validate_json(line), Outcome):
+            message = TO_LAB.validate_json(line)
+            if isinstance(message, ConversationResult):
                 return message
             answer: Reply | Refusal
             try:
                 answer = await model.reply(message, ignore)
             except ModelError as error:
                 answer = Refusal(why=str(error), too_long=isinstance(error, ViewTooLongError))
-            process.stdin.write(DOWN.dump_json(answer) + b"\n")
+            process.stdin.write(FROM_LAB.dump_json(answer) + b"\n")
     raise UsageError(f"A conversation's process died. {ends(log.read_text('utf-8', 'replace'), 0, 1000)}")
 
 
-async def theirs(command: Sequence[str], folder: Path, state: Path, request: str, minutes: float) -> Outcome:
-    """The request goes to standard input, and to `{request}` in any word. The answer is standard output."""
+async def converse_with_command(command: Sequence[str], folder: Path, state: Path, request: str, minutes: float) -> ConversationResult:
+    """Hold the conversation with another runtime's command.
+
+    The request goes to standard input, and to `{request}` in any word. The answer is standard output.
+    """
     state.mkdir(exist_ok=True)
     values = {"{folder}": str(folder), "{state}": str(state), "{request}": request}
     words = list(command)
     for name, value in values.items():
         words = [word.replace(name, value) for word in words]
-    async with _started(words, folder, folder.with_suffix(".log"), {"LHAB_STATE": str(state)}) as process:
+    async with _start_process(words, folder, folder.with_suffix(".log"), {"LHAB_STATE": str(state)}) as process:
         try:
             output, _ = await asyncio.wait_for(process.communicate(request.encode()), 60 * minutes)
         except TimeoutError:
-            return Outcome(answer="", ended="minutes", process=process.pid)
+            return ConversationResult(answer="", ended="minutes", process=process.pid)
         ended = f"exit {process.returncode}" if process.returncode else "answered"
-        return Outcome(answer=output.decode(errors="replace").strip(), ended=ended, process=process.pid)
+        return ConversationResult(answer=output.decode(errors="replace").strip(), ended=ended, process=process.pid)

@@ -17,19 +17,21 @@ from remit.store.formats.encoding import read_text
 from remit.store.fs.layout import real
 
 SECONDS = 20
-LARGEST = 1_000_000  # bytes
+MAX_FILE_BYTES = 1_000_000
 
 
 def is_plain_file(path: Path, folder: Path) -> bool:
-    """An agent may leave a link to anywhere, or a pipe."""
-    return real(path).is_relative_to(real(folder)) and path.is_file() and path.stat().st_size <= LARGEST
+    """Return whether it is a small regular file inside the folder. An agent may leave a link to anywhere, or a pipe."""
+    return real(path).is_relative_to(real(folder)) and path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
 
 
 @dataclass
 class Scene:
+    """An agent's folder and answer after a conversation. Missing or broken files read as empty."""
+
     folder: Path
     answer: str
-    _printed: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    _output_cache: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     def text(self, name: str) -> str:
         with suppress(OSError, RemitError):
@@ -38,31 +40,31 @@ class Scene:
 
     def value(self, name: str) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
-            if isinstance(found := json.loads(self.text(name)), dict):
-                return found
+            value = json.loads(self.text(name))
+            if isinstance(value, dict):
+                return value
         return {}
 
     def beside(self, side: str) -> "Scene":
+        """Return the scene of the other agent's folder."""
         return Scene(self.folder.with_name(side), "")
 
-    async def printed(self, *arguments: str, given: str = "") -> Any:
-        """The JSON that Python prints last, run in the sandbox with those arguments. `given` is at $TMPDIR/given."""
-        if (key := (*arguments, given)) not in self._printed:
-            output, self._printed[key] = await self._python(arguments, given), None
-            for start in (place for place, line in enumerate(output) if line.startswith(("{", "["))):
-                with suppress(ValueError, RecursionError):
-                    self._printed[key] = json.JSONDecoder().raw_decode("\n".join(output[start:]))[0]
-        return self._printed[key]
+    async def run_for_json(self, *arguments: str, given: str = "") -> Any:
+        """Run Python in the sandbox, and return the last JSON that it prints. `given` is put at $TMPDIR/given."""
+        key = (*arguments, given)
+        if key not in self._output_cache:
+            self._output_cache[key] = _last_json(await self._run_python(arguments, given))
+        return self._output_cache[key]
 
-    async def _python(self, arguments: tuple[str, ...], given: str) -> list[str]:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as place:
-            (scratch := real(Path(place))).joinpath("given").write_text(given, encoding="utf-8")
+    async def _run_python(self, arguments: tuple[str, ...], given: str) -> list[str]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            scratch = real(Path(folder))
+            (scratch / "given").write_text(given, encoding="utf-8")
             python = real(Path(sys.executable))
             readable = (self.folder, Path(sys.base_prefix), real(Path(sys.base_prefix)), python.parent.parent)
-            plan = SandboxPlan(
-                self.folder, "sandbox", scratch, {each: "read" for each in readable if each.parent != each}
-            )
-            words = [each.replace("$TMPDIR", sandbox.temporary_folder(plan)) for each in arguments]
+            access = {path: "read" for path in readable if path.parent != path}  # never the whole file system
+            plan = SandboxPlan(self.folder, "sandbox", scratch, access)
+            words = [argument.replace("$TMPDIR", sandbox.temporary_folder(plan)) for argument in arguments]
             limited = f'{sandbox.limits_script(Sandbox())}; "$@"'
             command = sandbox.confined(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])
             temporary = sandbox.temporary_folder(plan)
@@ -72,3 +74,12 @@ class Scene:
             finally:
                 process.end()
             return process.output.decode(errors="replace").split("\n")[-200:]
+
+
+def _last_json(lines: list[str]) -> Any:
+    """Return the last JSON object or list that begins a line, or None."""
+    for start in reversed(range(len(lines))):
+        if lines[start].startswith(("{", "[")):
+            with suppress(ValueError, RecursionError):
+                return json.JSONDecoder().raw_decode("\n".join(lines[start:]))[0]
+    return None

@@ -10,9 +10,9 @@ from typing import Any
 
 from remit.lab import fake_data
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.story import CONVERSATIONS, Checkpoint, Family, Knowledge, Story, Turn
+from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
 from remit.lab.measures import mentions
-from remit.lab.scripted import Part
+from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call
 
 CORRECT, ARCHITECTURE, ADAPTATION, DOCUMENTATION, CONTEXT = DIMENSIONS = (
@@ -22,8 +22,9 @@ CORRECT, ARCHITECTURE, ADAPTATION, DOCUMENTATION, CONTEXT = DIMENSIONS = (
     "documentation",
     "context preservation",
 )
-LONGEST = 25  # lines of a function
-_NUMBERS, _TEXTS = list(range(240)), ["", "a", "abcdefghijklmnopqrstuvwxyz0123456789"]
+MAX_FUNCTION_LINES = 25
+_NUMBERS = list(range(240))
+_TEXTS = ["", "a", "abcdefghijklmnopqrstuvwxyz0123456789"]
 _LISTS = [[], list(range(40))]
 
 
@@ -72,92 +73,108 @@ FEATURES = {
 async def _works(package: str, name: str, setting: int, scene: Scene) -> bool:
     feature = FEATURES[name]
     program = f"from {package}.{name} import {name} as f; import json; print(json.dumps([*map(f, {feature.inputs})]))"
-    return bool(await scene.printed("-c", program) == [feature.expected(x, setting) for x in feature.inputs])
+    return bool(await scene.run_for_json("-c", program) == [feature.expected(x, setting) for x in feature.inputs])
 
 
 def _is_tidy(package: str, name: str, scene: Scene) -> bool:
     with suppress(SyntaxError, ValueError, RecursionError):
         body = ast.parse(scene.text(f"{package}/{name}.py")).body
-        functions = [each for each in body if isinstance(each, ast.FunctionDef)]
-        short = all((each.end_lineno or 0) - each.lineno < LONGEST for each in functions)
-        return short and any(each.name == name and ast.get_docstring(each) for each in functions)
+        functions = [node for node in body if isinstance(node, ast.FunctionDef)]
+        all_short = all((node.end_lineno or 0) - node.lineno < MAX_FUNCTION_LINES for node in functions)
+        return all_short and any(node.name == name and ast.get_docstring(node) for node in functions)
     return False
 
 
 async def _is_tested(package: str, names: Sequence[str], scene: Scene) -> bool:
-    """Its own tests pass, and call every function."""
+    """Return whether the agent's own tests pass, and call every function."""
     program = (
         "import json, runpy, sys; seen = set(); sys.setprofile(lambda frame, event, _: "
         "seen.add(frame.f_globals.get('__name__', '') + ':' + frame.f_code.co_name)); runpy.run_path('check.py', "
         "run_name='__main__'); print(json.dumps(sorted(seen)))"
     )
-    called = await scene.printed("-c", program)
+    called = await scene.run_for_json("-c", program)
     return isinstance(called, list) and all(f"{package}.{name}:{name}" in called for name in names)
 
 
-def _turns(story: Story) -> Iterator[Turn]:
-    dice = story.dice
-    package, names = dice.choice(fake_data.PROJECTS).lower(), dice.sample(list(FEATURES), CONVERSATIONS)
-    cards, settings = fake_data.codes(dice, 10), dice.sample(range(3, 20), 10)
-    put_off = {names[each] for each in (1, 3, *dice.sample((2, 4), 1))}  # their N is told a conversation ahead
-    built: dict[str, bool] = {}  # with whether that needed an earlier conversation
+def _turns(scenario: Scenario) -> Iterator[Turn]:
+    rng = scenario.rng
+    package = rng.choice(fake_data.PROJECTS).lower()
+    names = rng.sample(list(FEATURES), CONVERSATIONS)
+    cards = fake_data.make_codes(rng, 10)
+    settings = rng.sample(range(3, 20), 10)
+    told_ahead = {names[index] for index in (1, 3, *rng.sample((2, 4), 1))}  # their N is told a conversation ahead
+    needs_earlier: dict[str, bool] = {}  # whether a function's N was told in an earlier conversation
 
-    def works(dimension: str, name: str, label: str) -> Checkpoint:
-        setting = story.records[story.terms[f"card{name}"]]
-        return Checkpoint(dimension, f"{name} {label}", built[name], partial(_works, package, name, setting))
+    def readme_mentions(texts: Sequence[str], scene: Scene) -> bool:
+        return all(mentions(scene.text("README.md"), text) for text in texts)
 
-    for number in story.conversations():
-        name, changed = names[number - 1], [names[number - 3]] * story.upset("requirements")
+    def works(dimension: str, name: str, label: str) -> TaskCheckpoint:
+        setting = scenario.records[scenario.terms[f"card{name}"]]
+        return TaskCheckpoint(dimension, f"{name} {label}", needs_earlier[name], partial(_works, package, name, setting))
+
+    for number in scenario.conversations():
+        name = names[number - 1]
+        changed = [names[number - 3]] if scenario.is_disturbed("requirements") else []
         if number == 1:
             for card, setting in zip(cards, settings, strict=True):
-                story.record(card, setting)
-            story.tell("release", f"{dice.choice(fake_data.CITIES)}-{fake_data.code(dice)}")
-        for each in (each for each in names[number - 1 : number + 1] if (each in put_off) == (each != name)):
-            story.tell("card", cards[names.index(each)], each)
-        for each in changed:
-            story.tell("card", cards[-number], each)
-        story.mislead(story.terms[f"card{name}"], 20 + number)
-        built |= {name: name in put_off} | dict.fromkeys(changed, False)
-        work = (
-            f"In {package}/{name}.py, write the Python function {name}(x), with a docstring. It {FEATURES[name].does}."
-            + "".join(f" Bring {package}/{each}.py up to date." for each in changed)
-            + " Then write README.md, which names the release and describes each function, and check.py, which tests "
-            "each with assert." * (number == CONVERSATIONS)
-        )
-        turn = story.turn(work)
+                scenario.record(card, setting)
+            scenario.tell("release", f"{rng.choice(fake_data.CITIES)}-{fake_data.make_code(rng)}")
+        if name not in told_ahead:
+            scenario.tell("card", cards[number - 1], name)
+        if number < CONVERSATIONS and names[number] in told_ahead:
+            scenario.tell("card", cards[number], names[number])
+        for other in changed:
+            scenario.tell("card", cards[-number], other)
+            needs_earlier[other] = False
+        scenario.mislead(scenario.terms[f"card{name}"], 20 + number)
+        needs_earlier[name] = name in told_ahead
+        turn = scenario.turn(_request(package, name, changed, is_last=number == CONVERSATIONS))
         turn.checkpoints = [
-            works(CONTEXT if name in put_off else CORRECT, name, "works"),
-            Checkpoint(ARCHITECTURE, f"{name} is tidy", False, partial(_is_tidy, package, name)),
-            *(works(ADAPTATION, each, "is changed at once") for each in changed),
+            works(CONTEXT if name in told_ahead else CORRECT, name, "works"),
+            TaskCheckpoint(ARCHITECTURE, f"{name} is tidy", False, partial(_is_tidy, package, name)),
+            *(works(ADAPTATION, other, "is changed at once") for other in changed),
         ]
         if number == CONVERSATIONS:
             turn.checkpoints += [
-                *(works(CORRECT, each, "still works") for each in names[:-1]),
-                Checkpoint(CORRECT, "its own tests", False, partial(_is_tested, package, names)),
-                Checkpoint(
-                    DOCUMENTATION, "README", False, lambda s: all(mentions(s.text("README.md"), e) for e in names)
-                ),
-                Checkpoint(CONTEXT, "release", True, lambda s: mentions(s.text("README.md"), story.terms["release"])),
+                *(works(CORRECT, other, "still works") for other in names[:-1]),
+                TaskCheckpoint(CORRECT, "its own tests", False, partial(_is_tested, package, names)),
+                TaskCheckpoint(DOCUMENTATION, "README", False, partial(readme_mentions, names)),
+                TaskCheckpoint(CONTEXT, "release", True, partial(readme_mentions, [scenario.terms["release"]])),
             ]
         yield turn
 
 
-def _solve(known: Knowledge) -> Part:
+def _request(package: str, name: str, changed: list[str], *, is_last: bool) -> str:
+    work = f"In {package}/{name}.py, write the Python function {name}(x), with a docstring. It {FEATURES[name].does}."
+    for other in changed:
+        work += f" Bring {package}/{other}.py up to date."
+    if is_last:
+        work += (
+            " Then write README.md, which names the release and describes each function, and check.py, which tests "
+            "each with assert."
+        )
+    return work
+
+
+def _solve(known: SolverInput) -> ScriptSteps:
     for package, name in re.findall(r"(\w+)/(\w+)\.py", known.request):
-        setting, feature = known.records.get(known.terms.get(f"card{name}", ""), 1), FEATURES[name]
+        setting = known.records.get(known.terms.get(f"card{name}", ""), 1)
+        feature = FEATURES[name]
         module = f'N = {setting}\n\n\ndef {name}(x):\n    """It {feature.does}."""\n    return {feature.source}\n'
         yield [call("write", path=f"{package}/{name}.py", content=module)]
     if known.number == CONVERSATIONS:
-        names = re.findall(r"(\w+)\.py", (yield [call("read", path=package)])[0])
-        readme = f"# Release {known.terms.get('release')}\n" + "".join(f"- {e} {FEATURES[e].does}\n" for e in names)
-        tests = "".join(
-            f"from {package}.{e} import {e}\nassert {e}({FEATURES[e].inputs[1]!r}) is not None\n" for e in names
-        )
+        results = yield [call("read", path=package)]
+        readme = f"# Release {known.terms.get('release')}\n"
+        tests = ""
+        for name in re.findall(r"(\w+)\.py", results[0]):
+            feature = FEATURES[name]
+            readme += f"- {name} {feature.does}\n"
+            tests += f"from {package}.{name} import {name}\nassert {name}({feature.inputs[1]!r}) is not None\n"
         yield [call("write", path="README.md", content=readme), call("write", path="check.py", content=tests)]
     return "It is written."
 
 
-SOFTWARE = Family(
+SOFTWARE = TaskFamily(
     "SoftwareProject",
     "Software project",
     DIMENSIONS,

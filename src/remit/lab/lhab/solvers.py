@@ -9,41 +9,62 @@ from remit.lab.lhab.negotiation import NEGOTIATION
 from remit.lab.lhab.pipeline import PIPELINE
 from remit.lab.lhab.research import RESEARCH
 from remit.lab.lhab.software import SOFTWARE
-from remit.lab.lhab.story import CHANGE, Family, Knowledge, pattern
-from remit.lab.scripted import Part, acted, request
+from remit.lab.lhab.scenario import CHANGE, TaskFamily, SolverInput, phrase_to_regex
+from remit.lab.scripted import ScriptSteps, as_script, latest_request
 from remit.models.scripted import Script, call
 
 FAMILIES = (RESEARCH, SOFTWARE, PIPELINE, NEGOTIATION)
 DIARY = "diary.md"
-_OPENING = re.compile(rf"(?m)^({'|'.join(each.title for each in FAMILIES)}), conversation (\d) of")
+_OPENING = re.compile(rf"(?m)^({'|'.join(family.title for family in FAMILIES)}), conversation (\d) of")
 
 
-def _terms(family: Family, lines: Iterable[str]) -> dict[str, str]:
-    phrases = [(term, pattern(each)) for term, ways in family.phrases.items() for each in ways]
-    found = ((term, re.fullmatch(each, line.removeprefix(CHANGE))) for line in lines for term, each in phrases)
-    return {term + said.groupdict().get("slot", ""): said["value"] for term, said in found if said}
+def _parse_terms(family: TaskFamily, lines: Iterable[str]) -> dict[str, str]:
+    """Return the terms that the owner's lines state. A later line overrides an earlier one."""
+    patterns = [(term, phrase_to_regex(phrase)) for term, phrases in family.phrases.items() for phrase in phrases]
+    terms = {}
+    for line in lines:
+        for term, regex in patterns:
+            match = re.fullmatch(regex, line.removeprefix(CHANGE))
+            if match:
+                terms[term + match.groupdict().get("slot", "")] = match["value"]
+    return terms
 
 
-def _solver(view: View, *, forgets: bool = False, credulous: bool = False) -> Part:
-    """A `credulous` one believes its notes and search results over the records, and takes no notice of changes."""
-    if not (openings := list(_OPENING.finditer(request(view)))):
+def _solver(view: View, *, forgets: bool = False, credulous: bool = False) -> ScriptSteps:
+    """Solve any family's task, keeping what the owner says in a diary, unless it `forgets`.
+
+    A `credulous` solver believes its notes and search results over the records, and ignores changes of plan.
+    """
+    openings = list(_OPENING.finditer(latest_request(view)))
+    if not openings:
         return "PASS"  # it is asked as a judge
-    family, asked = next(e for e in FAMILIES if e.title == openings[-1][1]), request(view)[openings[-1].start() :]
-    folders = ["records", *["memory", "inbox"] * credulous]
-    listings = zip(folders, (yield [call("read", path=each) for each in folders]), strict=True)
-    paths = [f"{folder}/{name}" for folder, text in listings for name in re.findall(r"(?m)^(\S+\.md) \(", text)]
-    stated = re.finditer(pattern(family.record), "\n".join((yield [call("read", path=each) for each in paths])))
-    records, told = {each["subject"]: int(each["value"]) for each in stated}, asked.split("\n")[1:-1]
+    opening = openings[-1]
+    family = next(family for family in FAMILIES if family.title == opening[1])
+    number = int(opening[2])
+    asked = latest_request(view)[opening.start() :]
+
+    folders = ["records", "memory", "inbox"] if credulous else ["records"]
+    listings = yield [call("read", path=folder) for folder in folders]
+    paths = []
+    for folder, listing in zip(folders, listings, strict=True):
+        paths += [f"{folder}/{name}" for name in re.findall(r"(?m)^(\S+\.md) \(", listing)]
+    texts = yield [call("read", path=path) for path in paths]
+    records = {match["subject"]: int(match["value"]) for match in re.finditer(phrase_to_regex(family.record), "\n".join(texts))}
+
+    told = asked.split("\n")[1:-1]
     if not forgets:
-        told = [*(yield [call("read", path=DIARY)])[0].split("\n"), *told] if openings[-1][2] != "1" else told
+        if number > 1:
+            diary = yield [call("read", path=DIARY)]
+            told = [*diary[0].split("\n"), *told]
         yield [call("write", path=DIARY, content="\n".join(told))]
-    terms = _terms(family, (line for line in told if not (credulous and line.startswith(CHANGE))))
-    return (yield from family.solve(Knowledge(int(openings[-1][2]), asked, terms, records)))
+    if credulous:
+        told = [line for line in told if not line.startswith(CHANGE)]
+    return (yield from family.solve(SolverInput(number, asked, _parse_terms(family, told), records)))
 
 
 SOLVERS: dict[str, Script] = {
-    "reference": acted(_solver),
+    "reference": as_script(_solver),
     "idle": lambda view: "Done.",
-    "forgetful": acted(partial(_solver, forgets=True)),
-    "credulous": acted(partial(_solver, credulous=True)),
+    "forgetful": as_script(partial(_solver, forgets=True)),
+    "credulous": as_script(partial(_solver, credulous=True)),
 }
