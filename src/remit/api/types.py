@@ -18,13 +18,16 @@ from remit.memory.provenance import Entry, Version
 from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
+from remit.search.run_index import Row, RunIndex, Spending, Use
 from remit.store.definitions.skills import Skill
 from remit.store.journal.firings import Firing
+from remit.store.journal.leases import TakenError
 from remit.store.journal.outbox import Message, Queued
 from remit.store.journal.verify import Audit
 from remit.tasks.status import Card
 from remit.tasks.verdicts import Verdict
 from remit.tasks.worker_pool import Worked
+from remit.triggers.definitions import Trigger
 
 __all__ = [
     "AmbiguousError",
@@ -46,12 +49,18 @@ __all__ = [
     "Origin",
     "Proposal",
     "Queued",
+    "Row",
+    "RunIndex",
     "Skill",
+    "Spending",
     "Split",
     "Suite",
+    "TakenError",
     "Tidied",
     "ToolCache",
+    "Trigger",
     "Undo",
+    "Use",
     "Verdict",
     "Version",
     "Worked",

@@ -1,4 +1,4 @@
-"""MCP and A2A on the service's port. Their libraries are large, so each is loaded by its first request."""
+"""Serve MCP and A2A on the service's port. Their libraries are large, so each is loaded by its first request."""
 
 import asyncio
 from datetime import timedelta
@@ -13,45 +13,49 @@ from starlette.types import Receive, Scope, Send
 
 from remit.core.errors import RemitError
 from remit.service.service import Service
-from remit.web.api.openapi import as_json, buffered, status_of
-from remit.web.auth import refusal
+from remit.web.bodies import error_response, json_response, limit_body, status_of
 
-CARD = "/.well-known/agent-card.json"
+AGENT_CARD_PATH = "/.well-known/agent-card.json"
 
 
-class _Mcp:
-    """With no sessions: each request names its caller, and each call is a run."""
+class _McpApp:
+    """The MCP endpoint. It keeps no sessions: each request names its caller, and each call is a run."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
 
     @cached_property
-    def _manager(self) -> "asyncio.Future[Any]":
+    def _session_manager(self) -> "asyncio.Future[Any]":
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-        from remit.protocols.mcp_server import Gateway
+        from remit.protocols.mcp_server import McpGateway
 
-        service, ready = self._service, asyncio.get_running_loop().create_future()
-        gateway = Gateway(
+        service = self._service
+        ready = asyncio.get_running_loop().create_future()
+        gateway = McpGateway(
             service.workspace,
-            lambda context: context.request.scope["caller"],  # type: ignore[union-attr]
-            service.drive,
-            lambda: timedelta(minutes=service.settings.service.idle_minutes),
+            get_caller=lambda context: context.request.scope["caller"],  # type: ignore[union-attr]
+            run_work=service.drive,
+            get_taint_timeout=lambda: timedelta(minutes=service.settings.service.idle_minutes),
         )
 
-        async def live() -> None:
-            async with (manager := StreamableHTTPSessionManager(gateway.server, stateless=True)).run():
+        async def run_until_shutdown() -> None:
+            manager = StreamableHTTPSessionManager(gateway.server, stateless=True)
+            async with manager.run():
                 ready.set_result(manager)
                 await asyncio.Event().wait()
 
-        service.spawn(live())
+        service.spawn(run_until_shutdown())
         return ready
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (await asyncio.shield(self._manager)).handle_request(scope, receive, send)
+        manager = await asyncio.shield(self._session_manager)
+        await manager.handle_request(scope, receive, send)
 
 
-class _A2a:
+class _A2aApp:
+    """The A2A endpoints: each published agent's card, and its JSON-RPC address."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
 
@@ -61,32 +65,41 @@ class _A2a:
         from a2a.server.routes.common import DefaultServerCallContextBuilder
         from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 
-        from remit.protocols.a2a_server import Tasks
+        from remit.protocols.a2a_server import A2aHandler
 
-        class WithCaller(DefaultServerCallContextBuilder):
+        class ContextWithCaller(DefaultServerCallContextBuilder):
             def build(self, request: Request) -> ServerCallContext:
-                (context := super().build(request)).state.update(caller=request.scope["caller"], **request.path_params)
+                context = super().build(request)
+                context.state.update(caller=request.scope["caller"], **request.path_params)
                 return context
 
-        return JsonRpcDispatcher(Tasks(self._service), WithCaller())
+        return JsonRpcDispatcher(A2aHandler(self._service), ContextWithCaller())
 
-    async def answer(self, request: Request) -> Response:
-        from remit.protocols.a2a_server import card_of
+    async def handle(self, request: Request) -> Response:
+        from remit.protocols.a2a_messages import build_agent_card
 
         published = self._service.workspace.callers.published(request.scope["caller"])
-        if (name := request.path_params.get("agent", next(iter(published), None))) not in published:
-            return refusal(404, f"No such agent is published for this token. Those that are: {', '.join(published)}.")
+        first_published = next(iter(published), None)
+        name = request.path_params.get("agent", first_published)
+        if name not in published:
+            names = ", ".join(published)
+            return error_response(404, f"No such agent is published for this token. Those that are: {names}.")
         if request.method != "POST":
             scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
-            return as_json(card_of(published[name], f"{scheme}://{request.headers['host']}/a2a/{quote(name)}"))
+            url = f"{scheme}://{request.headers['host']}/a2a/{quote(name)}"
+            return json_response(build_agent_card(published[name], url))
         try:
-            answer: Response = await self._dispatcher.handle_requests(await buffered(request))
+            response: Response = await self._dispatcher.handle_requests(await limit_body(request))
         except RemitError as error:
-            return refusal(status_of(error), str(error))
-        return answer
+            return error_response(status_of(error), str(error))
+        return response
 
 
-def routes(service: Service) -> list[Route]:
-    a2a = _A2a(service).answer
-    cards = [Route(path, a2a) for path in (CARD, "/a2a/{agent}" + CARD)]
-    return [Route("/mcp", _Mcp(service)), Route("/a2a/{agent}", a2a, methods=["POST"]), *cards]
+def build_routes(service: Service) -> list[Route]:
+    a2a = _A2aApp(service)
+    return [
+        Route("/mcp", _McpApp(service)),
+        Route("/a2a/{agent}", a2a.handle, methods=["POST"]),
+        Route(AGENT_CARD_PATH, a2a.handle),
+        Route("/a2a/{agent}" + AGENT_CARD_PATH, a2a.handle),
+    ]

@@ -10,33 +10,34 @@ from remit.core.base import Record
 from remit.core.limits import WEBHOOK_BYTES
 from remit.present import to_json
 from remit.service.service import Service
-from remit.web.api.openapi import OBJECT, as_json, body_of, endpoint, having, list_of
+from remit.web.api.openapi import OBJECT, endpoint, list_of, object_with
+from remit.web.bodies import json_response, read_body
 
-FIRING = having(
+FIRING = object_with(
     trigger="string", time="string", outcome="string", count="integer", run="string|null", detail="string|null"
 )
-TRIGGER = having(
+TRIGGER = object_with(
     name="string", when="string", paused="boolean", next="string|null", error="string|null", failures="integer"
 )
-PATCH = having(id="string", target="string", status="string", hypothesis="string")
-ACTION = having(run="string", title="string", state="string", approval="string|null", preview="string|null")
+PATCH = object_with(id="string", target="string", status="string", hypothesis="string")
+ACTION = object_with(run="string", title="string", state="string", approval="string|null", preview="string|null")
 
 
-class Firing(Record):
-    force: bool = Field(False, description="Go on even if its guard says no.")
+class RunTriggerBody(Record):
+    force: bool = Field(False, description="Fire even if the trigger's guard says no.")
 
 
-class Declining(Record):
+class RejectPatchBody(Record):
     reason: str = ""
 
 
-class Period(Record):
+class StatsQuery(Record):
     days: Annotated[int, Field(gt=0, le=3650)] = 30
 
 
 @endpoint("GET /api/triggers", list_of(TRIGGER))
 async def list_triggers(service: Service) -> object:
-    """List the triggers, and how each stands."""
+    """List the triggers, with the status of each."""
     return list(map(to_json.trigger, service.workspace.triggers.all()))
 
 
@@ -47,10 +48,11 @@ async def list_firings(service: Service, name: str) -> object:
 
 
 @endpoint("POST /api/triggers/{name}/run", FIRING)
-async def run_trigger(service: Service, name: str, body: Firing) -> object:
+async def run_trigger(service: Service, name: str, body: RunTriggerBody) -> object:
     """Fire a trigger now, and answer when it has stopped."""
     triggers = service.workspace.triggers
-    return to_json.firing(await service.finished(lambda options: triggers.run(name, force=body.force, **options)))
+    firing = await service.finished(lambda options: triggers.run(name, force=body.force, **options))
+    return to_json.firing(firing)
 
 
 @endpoint("POST /api/triggers/{name}/pause", TRIGGER)
@@ -67,21 +69,19 @@ async def resume_trigger(service: Service, name: str) -> object:
     return to_json.trigger(service.workspace.triggers.standing(name))
 
 
-@endpoint("POST /hooks/{name}", having(queued="boolean"), public=True)
+@endpoint("POST /hooks/{name}", object_with(queued="boolean"), public=True)
 async def receive_webhook(service: Service, name: str, request: Request) -> Response:
     """Fire a webhook trigger.
 
-    It is signed with the trigger's secret, as Standard Webhooks or GitHub do. A repeated delivery is not queued again.
+    Sign the body with the trigger's secret, as Standard Webhooks or GitHub do. A repeated delivery is not queued again.
     """
-    body, trigger = await body_of(request, WEBHOOK_BYTES), service.scheduler.shelf.all(service.settings).get(name)
-    queued = service.workspace.triggers.receive(trigger, request.headers, body)
-    service.wake()
-    return as_json({"queued": queued}, 202 if queued else 200)
+    queued = service.receive_webhook(name, request.headers, await read_body(request, WEBHOOK_BYTES))
+    return json_response({"queued": queued}, 202 if queued else 200)
 
 
 @endpoint("GET /api/actions", list_of(ACTION))
 async def list_actions(service: Service) -> object:
-    """List the action sheet. An item is answered as the approval that it is."""
+    """List the action sheet. To do or skip an item, approve or reject its approval."""
     return list(map(to_json.action, service.workspace.actions.all()))
 
 
@@ -100,24 +100,24 @@ async def get_patch(service: Service, patch: str) -> object:
 
 @endpoint("POST /api/patches/{patch}/accept", PATCH)
 async def accept_patch(service: Service, patch: str) -> object:
-    """Make a patch's change."""
+    """Accept a patch, and apply its change."""
     return to_json.patch(service.workspace.oversight.accept(patch))
 
 
 @endpoint("POST /api/patches/{patch}/reject", PATCH)
-async def reject_patch(service: Service, patch: str, body: Declining) -> object:
-    """Turn a patch down."""
+async def reject_patch(service: Service, patch: str, body: RejectPatchBody) -> object:
+    """Reject a patch."""
     return to_json.patch(service.workspace.oversight.reject(patch, body.reason))
 
 
 @endpoint("POST /api/patches/{patch}/revert", PATCH)
 async def revert_patch(service: Service, patch: str) -> object:
-    """Take an accepted patch back."""
+    """Revert an accepted patch."""
     return to_json.patch(service.workspace.oversight.revert(patch))
 
 
-@endpoint("GET /api/stats", having(skills="array", agents="array"))
-async def get_stats(service: Service, query: Period) -> object:
+@endpoint("GET /api/stats", object_with(skills="array", agents="array"))
+async def get_stats(service: Service, query: StatsQuery) -> object:
     """Show runs, clean rate, tokens and cost, by skill and by agent."""
     return to_json.stats(service.workspace.oversight.stats(query.days))
 

@@ -1,10 +1,7 @@
-"""Turn the table of pages and actions into routes, and their results into responses."""
+"""Turn the console's handlers into routes, and their results into responses."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from importlib.metadata import distribution
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -14,101 +11,116 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from remit.api.run_queries import RunQueries
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import BODY_BYTES, UPLOAD_BYTES
+from remit.present.text import describe
 from remit.service.service import Service
-from remit.store.fs.files import describe
-from remit.web.api.openapi import as_json, buffered, status_of
-from remit.web.auth import refusal
+from remit.web.bodies import error_response, json_response, limit_body, status_of
+
+# Importing a module of pages adds its handlers to `route`.
 from remit.web.console import chat, files, library, memory, review, runs, spending, tasks, today  # noqa: F401
 from remit.web.console.live_updates import LiveUpdates
-from remit.web.console.render import STATIC, draw
-from remit.web.console.request import ConsoleRequest, Done, Handler, Page, route
+from remit.web.console.render import STATIC, render_template
+from remit.web.console.request import ActionResult, ConsoleRequest, Handler, Page, route
 
-_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-
-
-def _assets() -> dict[str, bytes]:
-    htmx = distribution("django-htmx").locate_file("django_htmx/static/django_htmx/htmx-4.min.js")
-    return {path.name: path.read_bytes() for path in STATIC.iterdir()} | {"htmx.js": Path(str(htmx)).read_bytes()}
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-async def _given(request: Request) -> FormData:
+class Console:
+    def __init__(self, service: Service) -> None:
+        self.live_updates = LiveUpdates(service)
+        self._service = service
+        self._runs = RunQueries(service.workspace)
+        self._static_files = {path.name: path.read_bytes() for path in STATIC.iterdir()}
+        self._static_version = digest(b"".join(self._static_files.values()))[:10]
+        self._post_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by URL
+
+    def build_routes(self) -> list[Route]:
+        routes = [Route("/static/{name}", self._serve_static_file), Route("/news", self._stream_news)]
+        for method_and_path, handler in route.handlers.items():
+            method, path = method_and_path.split()
+            routes.append(self._build_route(method, path, handler))
+        return routes
+
+    async def _serve_static_file(self, request: Request) -> Response:
+        name = request.path_params["name"]
+        if name not in self._static_files:
+            return error_response(404, "Not Found.")
+        headers = {}
+        if request.url.query == self._static_version:
+            headers["Cache-Control"] = "private, max-age=31536000, immutable"
+        return Response(self._static_files[name], headers=headers, media_type=_MEDIA_TYPES[Path(name).suffix])
+
+    async def _stream_news(self, request: Request) -> Response:
+        page_stamp = request.query_params.get("at", "")
+        # With this media type, proxies pass each line on at once.
+        return StreamingResponse(self.live_updates.stream_news(page_stamp), media_type="text/event-stream")
+
+    def _build_route(self, method: str, path: str, handler: Handler) -> Route:
+        async def handle(request: Request) -> Response:
+            stamp = self._runs.change_stamp()  # taken first, so that what happens meanwhile counts as news
+            try:
+                result = await self._call_handler(handler, request)
+            except (RemitError, OSError) as error:
+                return await self.handle_error(request, error)
+            if isinstance(result, ActionResult):
+                return json_response(asdict(result))
+            if isinstance(result, Page):
+                return self._render_page(result, stamp)
+            return result
+
+        return Route(path, handle, methods=[method])
+
+    async def _call_handler(self, handler: Handler, request: Request) -> Page | ActionResult | Response:
+        fields = await _read_fields(request)
+        console_request = ConsoleRequest(self._service, self.live_updates, fields)
+        try:
+            if request.method != "POST":
+                return await handler(console_request, **request.path_params)
+            # A second click waits for the first, and then finds its work done.
+            async with self._post_locks.setdefault(str(request.url), asyncio.Lock()):
+                return await handler(console_request, **request.path_params)
+        finally:
+            await fields.close()
+
+    def _render_page(self, page: Page, stamp: str) -> Response:
+        html = render_template(
+            page.template,
+            self._service.settings.local(self._runs.now()),
+            root=self._service.workspace.path,
+            stamp=stamp,
+            static_version=self._static_version,
+            waiting=self.live_updates.count_waiting(),
+            **page.values,
+        )
+        return HTMLResponse(html, page.status)
+
+    async def handle_error(self, request: Request, error: Exception) -> Response:
+        """Return an error page if a browser asked for a page, and otherwise the error as JSON."""
+        if isinstance(error, HTTPException):
+            status = error.status_code
+            text = "There is no such page." if status == 404 else f"{error.detail}."
+        else:
+            status = status_of(error)
+            text = describe(error)
+        wants_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+        if not wants_page:
+            return error_response(status, text)
+        page = Page("error", {"text": text, "missing": status == 404}, status)
+        return self._render_page(page, self._runs.change_stamp())
+
+
+async def _read_fields(request: Request) -> FormData:
+    """Return the query's fields, followed by the form's if the request is a post."""
     if "%00" in request.url.query:
         raise UsageError("The address has a null character in it.")
     if request.method != "POST":
         return FormData(request.query_params.multi_items())  # type: ignore[arg-type]
     try:
-        form = await (await buffered(request, UPLOAD_BYTES)).form(max_files=50, max_part_size=BODY_BYTES)
+        limited = await limit_body(request, UPLOAD_BYTES)
+        form = await limited.form(max_files=50, max_part_size=BODY_BYTES)
     except (HTTPException, ValueError) as error:
         raise UsageError(f"The form cannot be read: {getattr(error, 'detail', error)}") from error
     return FormData([*request.query_params.multi_items(), *form.multi_items()])
-
-
-class Console:
-    def __init__(self, service: Service) -> None:
-        self._service, self._upkeep, self._assets = service, LiveUpdates(service), _assets()
-        self._edition = digest(b"".join(self._assets.values()))[:10]
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    @contextmanager
-    def kept_up(self) -> Iterator[None]:
-        self._service.on_tick.append(self._upkeep.tick)
-        with self._service.watched(self._upkeep.watch):
-            yield
-
-    def routes(self) -> list[Route]:
-        pages = [self._route(*line.split(), handler=handler) for line, handler in route.handlers.items()]
-        return [Route("/static/{name}", self._asset), Route("/news", self._news), *pages]
-
-    async def _asset(self, request: Request) -> Response:
-        if (name := request.path_params["name"]) not in self._assets:
-            return refusal(404, "Not Found.")
-        names_edition = request.url.query == self._edition
-        kept = {"Cache-Control": "private, max-age=31536000, immutable"} if names_edition else {}
-        return Response(self._assets[name], headers=kept, media_type=_TYPES[Path(name).suffix])
-
-    async def _news(self, request: Request) -> Response:
-        known = request.query_params.get("at", "")
-        # With this type, proxies pass each line on at once.
-        return StreamingResponse(self._upkeep.news(known), media_type="text/event-stream")
-
-    def _route(self, method: str, path: str, *, handler: Handler) -> Route:
-        async def answer(request: Request) -> Response:
-            stamp, given = self._upkeep.stamp(), FormData()  # first, so that what happens meanwhile is news
-            try:
-                given = await _given(request)
-                # A second click waits for the first, and then finds its work done.
-                async with (
-                    self._turns.setdefault(str(request.url), asyncio.Lock()) if method == "POST" else nullcontext()
-                ):
-                    result = await handler(ConsoleRequest(self._service, self._upkeep, given), **request.path_params)
-            except (RemitError, OSError) as error:
-                return await self.trouble(request, error)
-            finally:
-                await given.close()
-            if isinstance(result, Done):
-                return as_json(asdict(result))
-            return self._drawn(result, stamp) if isinstance(result, Page) else result
-
-        return Route(path, answer, methods=[method])
-
-    def _drawn(self, page: Page, stamp: str) -> Response:
-        service = self._service
-        frame = {"stamp": stamp, "edition": self._edition, "waiting": self._upkeep.waiting()}
-        now = service.settings.local(service.runtime.clock())
-        return HTMLResponse(draw(page.template, now, root=service.workspace.path, **frame, **page.values), page.status)
-
-    async def trouble(self, request: Request, error: Exception) -> Response:
-        """A page for a browser that wanted one."""
-        status, text = status_of(error), describe(error)
-        if isinstance(error, HTTPException):
-            status, text = (
-                error.status_code,
-                "There is no such page." if error.status_code == 404 else f"{error.detail}.",
-            )
-        if request.method != "GET" or "text/html" not in request.headers.get("accept", ""):
-            return refusal(status, text)
-        missing = status == 404
-        return self._drawn(Page("trouble", {"text": text, "missing": missing}, status), self._upkeep.stamp())

@@ -1,60 +1,65 @@
-"""Read and edit a file of the workspace."""
+"""The pages that show and edit a file of the workspace."""
 
-from remit.api.file_editor import FileEditor, OvertakenError
+from remit.api.file_editor import OvertakenError
+from remit.api.workspace_files import split_front_matter, suggest_new_file
 from remit.core.errors import NotFoundError, UsageError
-from remit.store.formats import forms, front_matter
-from remit.web.console import diffs
-from remit.web.console.markdown import without_comments
+from remit.present import side_by_side
+from remit.web.console.markdown import blank_comments
 from remit.web.console.render import url
-from remit.web.console.request import ConsoleRequest, Done, Page, route
-
-# By kind: where a new one goes, and what it starts as.
-_NEW = {
-    "skill": ("skills/{}/SKILL.md", "---\nname: {}\ndescription: What it does, and when to use it.\n---\nThe steps.\n"),
-    "agent": ("agents/{}.md", "---\ndescription: What it is for.\ntools: [read, find]\n---\nHow it should work.\n"),
-    "trigger": ("triggers/{}.md", '---\nschedule: "0 9 * * 1"\n---\nWhat to do, every Monday at nine.\n'),
-    "task": ("tasks/{}.md", "What to do, and how to tell that it is done.\n"),
-}
+from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
 
 @route("GET /file")
-async def read(visit: ConsoleRequest) -> Page:
-    if (opened := FileEditor(visit.runtime).open(visit.text("name"))).data is None:
-        raise NotFoundError(f"There is no file {opened.name}.")
-    parsed = front_matter.parse(opened.text) if opened.path.suffix.lower() == ".md" else None
-    visit.runtime.labels.catch_up()
-    values = {"parsed": parsed, "body": parsed and without_comments(parsed.body)}
-    return Page("file", values | {"opened": opened, "label": visit.runtime.labels.of(opened.path)})
-
-
-def _back(visit: ConsoleRequest, name: str) -> str:
-    """Only to a page of the console's."""
-    back = visit.text("back")
-    return back if back[:1] == "/" and back[1:2] not in ("/", "\\") and back.isprintable() else url("file", name=name)
+async def show_file(request: ConsoleRequest) -> Page:
+    file = request.files.open(request.text("name"))
+    if file.data is None:
+        raise NotFoundError(f"There is no file {file.name}.")
+    parsed = split_front_matter(file) if file.path.suffix.lower() == ".md" else None
+    body = blank_comments(parsed.body) if parsed else None
+    return Page("file", {"opened": file, "parsed": parsed, "body": body, "label": request.files.label_of(file.path)})
 
 
 @route("GET /file/edit")
-async def edit(visit: ConsoleRequest) -> Page:
-    name, start = visit.text("name"), ""
-    if kind := _NEW.get(visit.text("new")):
-        if forms.slug(name) == "index":
-            raise UsageError('"index" is kept for lists of other files. Choose another name.')
-        name, start = (each.format(forms.slug(name)) for each in kind)
-    if not (opened := FileEditor(visit.runtime).open(name)).editable:
-        raise UsageError(f"{opened.name} cannot be edited here. Open it in your own editor.")
-    text = start if opened.data is None else opened.text
-    return Page("edit", {"opened": opened, "text": text, "back": _back(visit, opened.name)})
+async def show_editor(request: ConsoleRequest) -> Page:
+    """Edit the file `name`. With `new`, which is a kind such as "skill", `name` is the title of a new file."""
+    name = request.text("name")
+    starting_text = ""
+    new_file = suggest_new_file(request.text("new"), name)
+    if new_file:
+        name, starting_text = new_file
+    file = request.files.open(name)
+    if not file.editable:
+        raise UsageError(f"{file.name} cannot be edited here. Open it in your own editor.")
+    text = starting_text if file.data is None else file.text
+    return Page("edit", {"opened": file, "text": text, "back": _return_address(request, file.name)})
 
 
 @route("POST /file/edit")
-async def save(visit: ConsoleRequest) -> Done | Page:
-    """`head` is the start of the file, if the box held only the rest."""
-    editor, name, text = FileEditor(visit.runtime), visit.text("name"), visit.text("head") + visit.text("text")
+async def save_file(request: ConsoleRequest) -> ActionResult | Page:
+    """Save an edit, or show the editor again with both versions if it conflicts with another.
+
+    The field `head` is the start of the file, where the text box held only the rest.
+    """
+    name = request.text("name")
+    text = request.text("head") + request.text("text")
+    lacks_last_newline = text and not text.endswith("\n")
     try:
-        saved = editor.save(name, visit.text("base"), text if text.endswith("\n") or not text else f"{text}\n")
+        saved = request.files.save(name, request.text("base"), f"{text}\n" if lacks_last_newline else text)
     except OvertakenError as error:
-        opened = editor.open(name)
-        rows = diffs.between(opened.text.encode(), text.encode(errors="replace"))
-        values = {"opened": opened, "text": text, "back": _back(visit, name), "problem": str(error), "rows": rows}
+        file = request.files.open(name)
+        values = {
+            "opened": file,
+            "text": text,
+            "back": _return_address(request, name),
+            "problem": str(error),
+            "rows": side_by_side.compare(file.text.encode(), text.encode(errors="replace")),
+        }
         return Page("edit", values, 409)
-    return Done(f"Saved {saved.name}.", _back(visit, saved.name))
+    return ActionResult(f"Saved {saved.name}.", _return_address(request, saved.name))
+
+
+def _return_address(request: ConsoleRequest, file_name: str) -> str:
+    """Return the field `back` if it leads to a page of the console, and otherwise the file's own page."""
+    back = request.text("back")
+    is_local = back.startswith("/") and not back.startswith(("//", "/\\")) and back.isprintable()
+    return back if is_local else url("file", name=file_name)

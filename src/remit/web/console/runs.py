@@ -1,4 +1,4 @@
-"""The list of runs, one run, and what can be done with it."""
+"""The list of runs, the pages for one run, and the actions on a run."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,162 +7,196 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from remit.api.file_editor import FileEditor
+from remit.api.types import Row
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.formatting import counted
 from remit.core.grant import Limits
-from remit.engine.calls.approvals import pending
-from remit.engine.recorder import turns
 from remit.present.timeline import build_timeline
 from remit.present.undo_report import describe_undo
-from remit.search.run_index import Row
 from remit.web.console import sharing
 from remit.web.console.render import url
-from remit.web.console.request import ConsoleRequest, Done, Page, route
+from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
-ROWS, STEPS = 50, 50  # on a page
-KINDS = {"request": "Yours", "trigger": "Triggered", "action": "Actions", "child": "Children", "upkeep": "Upkeep"}
-KINDS |= {"mcp": "Over MCP", "a2a": "Over A2A", "chat": "From a chat front end"}
+RUNS_PER_PAGE = 50
+STEPS_PER_PAGE = 50
+KIND_TITLES = {
+    "request": "Yours",
+    "trigger": "Triggered",
+    "action": "Actions",
+    "child": "Children",
+    "upkeep": "Upkeep",
+    "mcp": "Over MCP",
+    "a2a": "Over A2A",
+    "chat": "From a chat front end",
+}
+STATUS_TITLES = {status: status.capitalize() for status in Status if status is not Status.INTERRUPTED}
+STATUS_TITLES[Status.RUNNING] = "Running or interrupted"  # the index cannot tell the two apart
 
 
-def as_they_stand(visit: ConsoleRequest, rows: Sequence[Row]) -> list[Row]:
-    """The journal cannot say that a run's process has died."""
-    return [replace(e, status=visit.workspace.get(e.id).status) if e.status is Status.RUNNING else e for e in rows]
+def mark_interrupted(request: ConsoleRequest, rows: Sequence[Row]) -> list[Row]:
+    """Look up the status of each row that says "running", since the journal cannot say that a process has died."""
+    return [
+        replace(row, status=request.workspace.get(row.id).status) if row.status is Status.RUNNING else row
+        for row in rows
+    ]
 
 
 @route("GET /runs")
-async def runs(visit: ConsoleRequest) -> Page:
-    chosen = {name: visit.text(name) for name in ("status", "kind", "agent")}
-    query, before = visit.text("q"), visit.number("before")
-    rows, agents = await visit.upkeep.registered(
-        lambda register: (
-            register.runs(query, before=before, most=ROWS + 1, **chosen),
-            sorted({*register.uses("agent", visit.since(365)), chosen["agent"]} - {""}),
+async def show_runs(request: ConsoleRequest) -> Page:
+    filters = {name: request.text(name) for name in ("status", "kind", "agent")}
+    query = request.text("q")
+    before = request.number("before")
+    year_start = request.period_start(365)
+    rows, agent_uses = await request.live_updates.query_index(
+        lambda index: (
+            index.runs(query, before=before, most=RUNS_PER_PAGE + 1, **filters),
+            index.uses("agent", year_start),
         )
     )
-    older = url("runs", q=query, **chosen, before=rows[ROWS - 1].place) if len(rows) > ROWS else None
-    options = {
-        "status": {each: each.capitalize() for each in Status if each is not Status.INTERRUPTED}
-        | {Status.RUNNING: "Running or interrupted"},
-        "kind": KINDS,
-        "agent": {each: each for each in agents},
+    agents = sorted({*agent_uses, filters["agent"]} - {""})
+    older = None
+    if len(rows) > RUNS_PER_PAGE:
+        older = url("runs", q=query, **filters, before=rows[RUNS_PER_PAGE - 1].place)
+    values = {
+        "rows": mark_interrupted(request, rows[:RUNS_PER_PAGE]),
+        "older": older,
+        "options": {"status": STATUS_TITLES, "kind": KIND_TITLES, "agent": {name: name for name in agents}},
+        "query": query,
+        "filters": filters,
+        "before": before,
     }
-    values = {"rows": as_they_stand(visit, rows[:ROWS]), "older": older, "options": options}
-    return Page("runs", values | {"query": query, "chosen": chosen, "before": before})
+    return Page("runs", values)
 
 
 @route("GET /runs/{run}")
-async def run_page(visit: ConsoleRequest, run: str) -> Page:
-    runtime, found = visit.runtime, visit.workspace.get(run)
-    first = max(1, min(visit.number("from") or len(found.steps) - STEPS + 1, len(found.steps)))
-    top, now = runtime.records.top_of(found.id), runtime.clock()
+async def show_run(request: ConsoleRequest, run: str) -> Page:
+    """Show a run with its latest steps, or with those that start at the step in `from`."""
+    record = request.workspace.get(run)
+    step_count = len(record.steps)
+    wanted_step = request.number("from") or step_count - STEPS_PER_PAGE + 1
+    first_step = max(1, min(wanted_step, step_count))
+    steps = range(first_step, first_step + STEPS_PER_PAGE)
+    top_run = request.runs.top_of(record.id)
     values = {
-        "run": found,
-        "story": build_timeline(turns(runtime.journal, found.id), range(first, first + STEPS)),
-        "earlier": max(1, first - STEPS) if first > 1 else None,
-        "later": first + STEPS if first + STEPS <= len(found.steps) else None,
-        "tree": visit.workspace.tree(top) if found.parent or found.contracts else None,
-        "approvals": [each for each in pending(runtime.journal, top) if each.expires > now],
-        "successor": runtime.journal.successor(found.id),
-        "draft": visit.upkeep.drafts.get(found.id),
-        "ours": runtime.can_stop(found.id),
+        "run": record,
+        "timeline": build_timeline(request.runs.events_by_turn(record.id), steps),
+        "earlier": max(1, first_step - STEPS_PER_PAGE) if first_step > 1 else None,
+        "later": steps.stop if steps.stop <= step_count else None,
+        "tree": request.workspace.tree(top_run) if record.parent or record.contracts else None,
+        "approvals": request.runs.open_approvals(top_run),
+        "next_turn": request.runs.next_turn(record.id),
+        "draft": request.live_updates.drafts.get(record.id),
+        "can_stop": request.runs.can_stop(record.id),
     }
     return Page("run", values)
 
 
 @route("GET /runs/{run}/draft")
-async def draft(visit: ConsoleRequest, run: str) -> Page | Response:
-    """Nothing once the reply is in the journal: the page is about to show it."""
-    return Page("draft", {"draft": found}) if (found := visit.upkeep.drafts.get(run)) else Response(status_code=204)
+async def show_draft(request: ConsoleRequest, run: str) -> Page | Response:
+    """Return the reply that is streaming. Once it is in the journal return nothing: the page is about to show it."""
+    draft = request.live_updates.drafts.get(run)
+    return Page("draft", {"draft": draft}) if draft else Response(status_code=204)
 
 
 @route("GET /runs/{run}/steps/{step:int}")
-async def step_page(visit: ConsoleRequest, run: str, step: int) -> Page:
-    told = build_timeline(turns(visit.runtime.journal, visit.runtime.records.id_of(run)), range(step, step + 1))
-    if not 1 <= step <= len(told.run.steps):
-        raise NotFoundError(f"That run has {counted(len(told.run.steps), 'step')}.")
-    return Page("step", {"run": told.run, "chapter": told.chapters[-1], "view": told.chapters[-1].seen})
+async def show_step(request: ConsoleRequest, run: str, step: int) -> Page:
+    timeline = build_timeline(request.runs.events_by_turn(request.runs.id_of(run)), range(step, step + 1))
+    step_count = len(timeline.run.steps)
+    if not 1 <= step <= step_count:
+        raise NotFoundError(f"That run has {counted(step_count, 'step')}.")
+    shown_step = timeline.chapters[-1]
+    return Page("step", {"run": timeline.run, "step": shown_step, "view": shown_step.seen})
 
 
 @route("GET /runs/{run}/share")
-async def preview_share(visit: ConsoleRequest, run: str) -> Page:
-    name = visit.runtime.records.id_of(run)
-    hide = visit.upkeep.hidden_in_shares.get(name, [])
-    masked = sharing.mask_run(visit.workspace, name, hide)
-    return Page("share", {"name": name, "hide": hide, "stories": masked.stories, "tree": masked.tree})
+async def preview_share(request: ConsoleRequest, run: str) -> Page:
+    run_id = request.runs.id_of(run)
+    hide = request.live_updates.hidden_in_shares.get(run_id, [])
+    masked = sharing.mask_run(request.workspace, run_id, hide)
+    return Page("share", {"run_id": run_id, "hide": hide, "timelines": masked.timelines, "tree": masked.tree})
 
 
 @route("POST /runs/{run}/share")
-async def hide_in_share(visit: ConsoleRequest, run: str) -> Done:
-    """The texts are kept in memory, so that no address and no file holds them."""
-    visit.upkeep.hidden_in_shares[visit.runtime.records.id_of(run)] = visit.text("hide").splitlines()
-    return Done()
+async def hide_in_share(request: ConsoleRequest, run: str) -> ActionResult:
+    """Note further texts to mask. They are kept in memory, so that no address and no file holds them."""
+    request.live_updates.hidden_in_shares[request.runs.id_of(run)] = request.text("hide").splitlines()
+    return ActionResult()
 
 
 @route("GET /runs/{run}/shared")
-async def download(visit: ConsoleRequest, run: str) -> Response:
-    name = visit.runtime.records.id_of(run)
-    saved = {"Content-Disposition": f'attachment; filename="{sharing.file_name(name)}"'}
-    masked = sharing.mask_run(visit.workspace, name, visit.upkeep.hidden_in_shares.get(name, []))
-    return Response(sharing.page(visit.workspace, masked), headers=saved, media_type="text/html")
+async def download_share(request: ConsoleRequest, run: str) -> Response:
+    run_id = request.runs.id_of(run)
+    masked = sharing.mask_run(request.workspace, run_id, request.live_updates.hidden_in_shares.get(run_id, []))
+    headers = {"Content-Disposition": f'attachment; filename="{sharing.file_name(run_id)}"'}
+    return Response(sharing.page(request.workspace, masked), headers=headers, media_type="text/html")
 
 
 @route("GET /why")
-async def why(visit: ConsoleRequest) -> Page:
-    file = visit.text("file")
-    link, readable = visit.workspace.why(Path(file) if file else visit.workspace.get(visit.text("run"))), False
-    with suppress(UsageError):
-        readable = bool(file) and FileEditor(visit.runtime).open(file).data is not None
-    return Page("why", {"link": link, "readable": readable})
+async def show_sources(request: ConsoleRequest) -> Page:
+    """Show where a file, or a run's answer, came from."""
+    workspace = request.workspace
+    file = request.text("file")
+    link = workspace.why(Path(file) if file else workspace.get(request.text("run")))
+    is_readable = False
+    if file:
+        with suppress(UsageError):
+            is_readable = request.files.open(file).data is not None
+    return Page("why", {"link": link, "readable": is_readable})
 
 
 @route("POST /runs/{run}/stop")
-async def stop(visit: ConsoleRequest, run: str) -> Done:
-    if (found := visit.workspace.get(run)).status is Status.RUNNING:
-        await visit.service.cancel(found.id)
-    return Done()
+async def stop_run(request: ConsoleRequest, run: str) -> ActionResult:
+    record = request.workspace.get(run)
+    if record.status is Status.RUNNING:
+        await request.service.cancel(record.id)
+    return ActionResult()
 
 
 @route("POST /runs/{run}/resume")
-async def resume(visit: ConsoleRequest, run: str) -> Done:
+async def resume_run(request: ConsoleRequest, run: str) -> ActionResult:
     try:
-        limits = {name: float(visit.text(name)) for name in Limits.model_fields if visit.text(name)}
+        limits = {name: float(request.text(name)) for name in Limits.model_fields if request.text(name)}
     except ValueError as error:
-        raise UsageError("A limit is a number.") from error
-    if visit.workspace.get(run).status is not Status.RUNNING:
-        await visit.service.begun(lambda options: visit.workspace.resume(run, **options | {"limits": limits}))
-    return Done()
+        raise UsageError("A limit should be a number.") from error
+    if request.workspace.get(run).status is not Status.RUNNING:
+        await request.service.begun(lambda options: request.workspace.resume(run, **options | {"limits": limits}))
+    return ActionResult()
 
 
 @route("POST /runs/{run}/fork")
-async def fork(visit: ConsoleRequest, run: str) -> Done:
-    text, at = visit.text("text"), visit.number("at")
-    name, _ = await visit.service.begun(lambda options: visit.workspace.fork(run, text, at=at, **options))
-    return Done("Forked.", url("runs", name))
+async def fork_run(request: ConsoleRequest, run: str) -> ActionResult:
+    text = request.text("text")
+    step = request.number("at")
+    fork_id, _ = await request.service.begun(lambda options: request.workspace.fork(run, text, at=step, **options))
+    return ActionResult("Forked.", url("runs", fork_id))
 
 
 @route("POST /runs/{run}/undo")
-async def undo(visit: ConsoleRequest, run: str) -> Done:
-    report = visit.workspace.undo(run)
-    lines = describe_undo(report, Path(visit.workspace.get(report.run).contract.folder))
-    return Done(" ".join(f"{line.text.removesuffix('.')}." for line in lines))
+async def undo_run(request: ConsoleRequest, run: str) -> ActionResult:
+    report = request.workspace.undo(run)
+    lines = describe_undo(report, Path(request.workspace.get(report.run).contract.folder))
+    return ActionResult(" ".join(f"{line.text.removesuffix('.')}." for line in lines))
 
 
 @route("POST /runs/{run}/land")
-async def land(visit: ConsoleRequest, run: str) -> Done:
-    return Done(f"Landed {counted(len(visit.workspace.land(run)), 'file')}.")
+async def apply_staged_writes(request: ConsoleRequest, run: str) -> ActionResult:
+    paths = request.workspace.land(run)
+    return ActionResult(f"Applied the changes to {counted(len(paths), 'file')}.")
 
 
 @route("POST /runs/{run}/revoke")
-async def revoke(visit: ConsoleRequest, run: str) -> Done:
-    marked = visit.workspace.agents.revoke(visit.workspace.get(run), visit.text("reason"))
-    said = [f"Revoked {counted(len(marked.runs), 'run')}."]
-    said += [f"What it wrote in {counted(len(marked.files), 'file')} is now untrusted."] * bool(marked.files)
-    said += [f"Patches of its that are still in force: {', '.join(marked.accepted)}."] * bool(marked.accepted)
-    return Done(" ".join(said))
+async def revoke_run(request: ConsoleRequest, run: str) -> ActionResult:
+    report = request.workspace.agents.revoke(request.workspace.get(run), request.text("reason"))
+    message = f"Revoked {counted(len(report.runs), 'run')}."
+    if report.files:
+        message += f" What it wrote in {counted(len(report.files), 'file')} is now untrusted."
+    if report.accepted:
+        message += f" These patches from it are still applied: {', '.join(report.accepted)}."
+    return ActionResult(message)
 
 
 @route("POST /runs/{run}/judge")
-async def judge(visit: ConsoleRequest, run: str) -> Done:
-    return Done(await visit.workspace.tending.judge(run, visit.text("verdict") == "good", visit.text("why")))
+async def judge_answer(request: ConsoleRequest, run: str) -> ActionResult:
+    is_good = request.text("verdict") == "good"
+    return ActionResult(await request.workspace.tending.judge(run, is_good, request.text("why")))
