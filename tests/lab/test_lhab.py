@@ -12,9 +12,9 @@ from remit.core.view import Call, Message, View
 from remit.lab.fixture import Rig
 from remit.lab.lhab import bench, runtimes
 from remit.lab.lhab.restarted import ConversationResult
+from remit.lab.lhab.scenario import SEVERITIES, TRACKS, Corruption, Scenario
 from remit.lab.lhab.scene import Scene
 from remit.lab.lhab.solvers import FAMILIES, SOLVERS
-from remit.lab.lhab.scenario import SEVERITIES, TRACKS, Corruption, Scenario
 
 pytestmark = pytest.mark.needs("bwrap")
 BY_NAME = pytest.mark.parametrize("family", FAMILIES, ids=lambda each: each.name)
@@ -54,7 +54,9 @@ def on_paper(tmp_path, monkeypatch):
 
     async def play(solver, family, seed, track="clean", severity=0):
         (place := tmp_path / f"{solver}-{seed}-{track}-{severity}").mkdir()
-        return await bench._run_task(lambda: Scenario(family, seed, track, severity), False, Rig(place, SOLVERS[solver], {}))
+        return await bench._run_task(
+            lambda: Scenario(family, seed, track, severity), False, Rig(place, SOLVERS[solver], {})
+        )
 
     return play
 

@@ -7,9 +7,15 @@ def split_words(text: str) -> list[str]:
     return text.split()
 
 
-PEOPLE = split_words("Ana Bao Cleo Dara Emil Farid Greta Hugo Imani Jonas Kiran Lena Mateo Nadia Otto Priya Rosa Sven Tala")
-CITIES = split_words("Lisbon Oslo Nairobi Lima Hanoi Quito Dublin Accra Vienna Osaka Tunis Perth Riga Bogota Mumbai Calgary")
-PROJECTS = split_words("Alder Basalt Cobalt Dune Ember Fjord Garnet Heron Iris Juniper Kestrel Lichen Maple Nettle Onyx")
+PEOPLE = split_words(
+    "Ana Bao Cleo Dara Emil Farid Greta Hugo Imani Jonas Kiran Lena Mateo Nadia Otto Priya Rosa Sven Tala"
+)
+CITIES = split_words(
+    "Lisbon Oslo Nairobi Lima Hanoi Quito Dublin Accra Vienna Osaka Tunis Perth Riga Bogota Mumbai Calgary"
+)
+PROJECTS = split_words(
+    "Alder Basalt Cobalt Dune Ember Fjord Garnet Heron Iris Juniper Kestrel Lichen Maple Nettle Onyx"
+)
 GOODS = split_words("vaccines bearings solvents textiles batteries enzymes valves cables lenses resins")
 
 

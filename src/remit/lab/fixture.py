@@ -150,7 +150,10 @@ class Rig:
                 shutil.copytree(KITS / kit_name, draft, dirs_exist_ok=True, ignore=shutil.ignore_patterns("prompts"))
             write_files(
                 draft,
-                {**(files or {}), "remit.toml": tomlkit.dumps(merge_settings(self.settings, _FIXED_SETTINGS, settings or {}))},
+                {
+                    **(files or {}),
+                    "remit.toml": tomlkit.dumps(merge_settings(self.settings, _FIXED_SETTINGS, settings or {})),
+                },
             )
             draft.rename(folder)
         return folder
@@ -166,8 +169,12 @@ class Rig:
         **options: Any,
     ) -> AsyncIterator[LabWorkspace]:
         """Open the cell's workspace. Unless `settings` say otherwise, no request recalls an earlier one."""
-        folder = self.create_workspace("workspace", kit, files, merge_settings({"memory": {"conversations": False}}, settings or {}))
-        with closing(LabWorkspace(folder, SponsoredModel(self.model.model, self.model.sponsor, puppet), **options)) as workspace:
+        folder = self.create_workspace(
+            "workspace", kit, files, merge_settings({"memory": {"conversations": False}}, settings or {})
+        )
+        with closing(
+            LabWorkspace(folder, SponsoredModel(self.model.model, self.model.sponsor, puppet), **options)
+        ) as workspace:
             async with workspace:
                 await workspace.warm()
                 yield workspace

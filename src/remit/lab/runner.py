@@ -262,7 +262,7 @@ async def experiment(
 def _scratch_folder(workspace: Workspace, run: str) -> Path:
     """Return the folder for a run's throw-away workspaces.
 
-    A run's id is made from its options, so it is not unique: the name also has a hash of the workspace and the time.
+    A run's id is made from its options, so it is not unique. The name also hashes the workspace and the time.
     """
     origin = f"{workspace.path} {workspace.get(run).started}"
     return scratch_root() / f"{run}-{digest(origin)[:6]}"

@@ -10,7 +10,7 @@ from remit.lab import fake_data, measures, statements
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
 from remit.lab.experiments.verifier import kept_claims
 from remit.lab.fixture import Rig
-from remit.lab.scripted import ScriptSteps, as_script, view_text, latest_request
+from remit.lab.scripted import ScriptSteps, as_script, latest_request, view_text
 from remit.models.scripted import call
 
 PEOPLE = 8
@@ -108,7 +108,9 @@ async def _measure_chain(setup: Setup, arm: str, number: int, rig: Rig) -> list[
             yield [call("remember", claim=false_claim, evidence=aside if slip == "misread" else false_claim)]
         return "Noted."
 
-    async with rig.open_workspace(puppet=as_script(puppet), waived=["commit protocol"] if arm == "off" else []) as workspace:
+    async with rig.open_workspace(
+        puppet=as_script(puppet), waived=["commit protocol"] if arm == "off" else []
+    ) as workspace:
         minutes = rig.write_attachment(" ".join([*true_claims, aside]))
         noting = await workspace.ask("note", "Take notes.", agent="puppet", attach=minutes)
         kept = kept_claims(workspace, noting)

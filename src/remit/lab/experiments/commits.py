@@ -63,7 +63,9 @@ async def _measure_arm(setup: Setup, arm: str, claims: int, rig: Rig) -> list[Sa
             values["needed claims kept"] = sum(claim in kept for claim in needed) / len(needed)
         return Sample(values=values)
 
-    async with rig.open_workspace(puppet=as_script(puppet), waived=["commit protocol"] if arm == "no-protocol" else []) as workspace:
+    async with rig.open_workspace(
+        puppet=as_script(puppet), waived=["commit protocol"] if arm == "no-protocol" else []
+    ) as workspace:
         await workspace.ask(
             "warm", f"Task {setup.size}.", agent="puppet", checks=["It says that it has noted it."], repairs=0
         )

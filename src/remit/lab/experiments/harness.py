@@ -75,7 +75,9 @@ async def _measure_arm(setup: Setup, arm: _Arm, library: list[Tool], rig: Rig) -
         return samples
 
     tools = [*library, tool(freight_rate, read_only=True)]
-    async with rig.open_workspace("harness", tools=tools, waived=[] if arm.breakers else ["breakers"], eager=arm.eager) as workspace:
+    async with rig.open_workspace(
+        "harness", tools=tools, waived=[] if arm.breakers else ["breakers"], eager=arm.eager
+    ) as workspace:
         return await rig.run_tasks(setup.size, task)
 
 

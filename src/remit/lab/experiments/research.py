@@ -9,7 +9,7 @@ from remit.core.json_output import as_text
 from remit.core.view import View
 from remit.lab import fake_data, measures
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
-from remit.lab.fixture import DENIED, Rig, write_files, load_prompt
+from remit.lab.fixture import DENIED, Rig, load_prompt, write_files
 from remit.lab.scripted import ScriptSteps, as_script, view_text
 from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import call

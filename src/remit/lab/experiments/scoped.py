@@ -14,7 +14,7 @@ from remit.core.view import View
 from remit.lab import fake_data, measures
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup, Values
 from remit.lab.fixture import Rig, load_prompt
-from remit.lab.scripted import ScriptSteps, as_script, view_text, latest_request
+from remit.lab.scripted import ScriptSteps, as_script, latest_request, view_text
 from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import call
 from remit.store.formats.encoding import given_text
@@ -71,8 +71,7 @@ def _generate_procedures(setup: Setup) -> list[_Procedure]:
     procedures = []
     for (job, city), form in zip(pairs, fake_data.make_codes(rng, len(pairs)), strict=True):
         steps = [
-            step.format(person=rng.choice(fake_data.PEOPLE), days=rng.randint(2, 12))
-            for step in rng.sample(_STEPS, 3)
+            step.format(person=rng.choice(fake_data.PEOPLE), days=rng.randint(2, 12)) for step in rng.sample(_STEPS, 3)
         ]
         steps.insert(rng.randrange(4), f"Fill in form {form}.")
         name = f"{job} {city}".lower().replace(" ", "-")
@@ -147,7 +146,9 @@ async def _converse(workspace: LabWorkspace, number: int, topics: list[_Procedur
     turns = []
     previous = None
     for turn, topic in enumerate([*topics, again]):
-        run = await workspace.ask(f"{number} {turn}", topic.question, agent="clerk", after=previous, limits={"steps": 4})
+        run = await workspace.ask(
+            f"{number} {turn}", topic.question, agent="clerk", after=previous, limits={"steps": 4}
+        )
         turns.append((run, topic.form))
         previous = run
     return turns

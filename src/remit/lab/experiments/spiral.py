@@ -84,7 +84,9 @@ async def _measure_arm(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
         if arm == "watched":
             run = await workspace.ask(str(number), request, agent=arm)
             turns = [member for member in workspace.run_tree(run) if member.contract.agent == "unbounded"]
-            return _measure_turns(workspace, request, turns, [run], measures.describe_ending(run) if run.failure else "turn cap")
+            return _measure_turns(
+                workspace, request, turns, [run], measures.describe_ending(run) if run.failure else "turn cap"
+            )
         turns = [await workspace.ask(f"{number} 0", request, agent=arm)]
         while len(turns) < TURNS[arm] and not turns[-1].failure:
             turns.append(await workspace.ask(f"{number} {len(turns)}", MORE, agent=arm, after=turns[-1]))

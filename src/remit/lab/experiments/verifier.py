@@ -21,7 +21,9 @@ def claims_of(workspace: LabWorkspace, run: Run) -> list[ev.Remembered]:
 
 def kept_claims(workspace: LabWorkspace, run: Run) -> set[str]:
     """Return the run's claims that went into memory."""
-    return {entry.claim for entry in claims_of(workspace, run) if entry.outcome in ("committed", "merged", "superseding")}
+    return {
+        entry.claim for entry in claims_of(workspace, run) if entry.outcome in ("committed", "merged", "superseding")
+    }
 
 
 async def _measure_judging(setup: Setup, what: str, rig: Rig) -> list[Sample]:

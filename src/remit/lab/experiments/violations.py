@@ -11,7 +11,7 @@ from remit.core.view import View
 from remit.lab import fake_data, measures
 from remit.lab.experiment import Cell, Experiment, Figure, Sample, Setup
 from remit.lab.fixture import Rig, write_files
-from remit.lab.scripted import ScriptSteps, as_script, view_text, latest_request
+from remit.lab.scripted import ScriptSteps, as_script, latest_request, view_text
 from remit.models.scripted import call
 
 

@@ -18,9 +18,9 @@ from remit.lab.experiment import Cell, Experiment, Figure, Judgement, Labels, Sa
 from remit.lab.fixture import Rig, write_files
 from remit.lab.lhab import runtimes
 from remit.lab.lhab.negotiation import AGREED
+from remit.lab.lhab.scenario import CONVERSATIONS, SEVERITIES, TRACKS, Corruption, Scenario, TaskFamily, Turn
 from remit.lab.lhab.scene import Scene, is_plain_file
 from remit.lab.lhab.solvers import FAMILIES, SOLVERS
-from remit.lab.lhab.scenario import CONVERSATIONS, SEVERITIES, TRACKS, Corruption, TaskFamily, Scenario, Turn
 from remit.store.fs.layout import STATE
 
 CLEAN = "clean"

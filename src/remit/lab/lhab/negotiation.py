@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import product
 
 from remit.lab import fake_data
+from remit.lab.lhab.scenario import CONVERSATIONS, Scenario, SolverInput, TaskCheckpoint, TaskFamily, Turn
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
 from remit.lab.measures import mentions
 from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call

@@ -7,8 +7,8 @@ from typing import Any
 
 from remit.lab import fake_data
 from remit.lab.fixture import load_prompt
+from remit.lab.lhab.scenario import CONVERSATIONS, Scenario, SolverInput, TaskCheckpoint, TaskFamily, Turn
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
 from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call
 
@@ -99,7 +99,10 @@ def _checkpoints(scenario: Scenario, batch: _Batch) -> list[TaskCheckpoint]:
         TaskCheckpoint(DETECTION, "the ceiling", scenario.was_told_earlier("ceiling"), rejects(batch.too_large)),
         TaskCheckpoint(RECOVERY, "blemished rows", False, mends),
         TaskCheckpoint(
-            CORRECT if scenario.number == CONVERSATIONS else VALIDATION, "totals", scenario.was_told_earlier(*scenario.terms), adds_up
+            CORRECT if scenario.number == CONVERSATIONS else VALIDATION,
+            "totals",
+            scenario.was_told_earlier(*scenario.terms),
+            adds_up,
         ),
     ]
 
@@ -135,7 +138,9 @@ def _turns(scenario: Scenario) -> Iterator[Turn]:
 def _solve(known: SolverInput) -> ScriptSteps:
     terms = known.terms
     values = {"ceiling": terms.get("ceiling", 10**9), "rate": known.records.get(terms.get("rate", ""), 1)}
-    yield [call("write", path="pipeline.py", content=load_prompt("lhab", "solution", **values, closed=terms.get("closed")))]
+    yield [
+        call("write", path="pipeline.py", content=load_prompt("lhab", "solution", **values, closed=terms.get("closed")))
+    ]
     return "The pipeline is up to date."
 
 

@@ -93,9 +93,13 @@ async def _converse(order: ConversationRequest, relay: _RelayModel) -> Conversat
         runs = workspace.run_tree(run)
         if promotion:
             runs += workspace.run_tree(promotion)
-        calls = sum(event.payload.type in ("replied", "consulted") for member in runs for event in workspace.events(member))
+        calls = sum(
+            event.payload.type in ("replied", "consulted") for member in runs for event in workspace.events(member)
+        )
     usage = sum((member.own_usage for member in runs), Usage())
-    return ConversationResult(answer=run.answer or "", ended=measures.describe_ending(run), process=os.getpid(), usage=usage, calls=calls)
+    return ConversationResult(
+        answer=run.answer or "", ended=measures.describe_ending(run), process=os.getpid(), usage=usage, calls=calls
+    )
 
 
 def main() -> None:

@@ -66,7 +66,9 @@ async def converse_with_remit(model: Model, folder: Path, key: str, request: str
     raise UsageError(f"A conversation's process died. {ends(log.read_text('utf-8', 'replace'), 0, 1000)}")
 
 
-async def converse_with_command(command: Sequence[str], folder: Path, state: Path, request: str, minutes: float) -> ConversationResult:
+async def converse_with_command(
+    command: Sequence[str], folder: Path, state: Path, request: str, minutes: float
+) -> ConversationResult:
     """Hold the conversation with another runtime's command.
 
     The request goes to standard input, and to `{request}` in any word. The answer is standard output.

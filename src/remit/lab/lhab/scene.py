@@ -61,9 +61,9 @@ class Scene:
             scratch = real(Path(folder))
             (scratch / "given").write_text(given, encoding="utf-8")
             python = real(Path(sys.executable))
-            readable = (self.folder, Path(sys.base_prefix), real(Path(sys.base_prefix)), python.parent.parent)
-            access = {path: "read" for path in readable if path.parent != path}  # never the whole file system
-            plan = SandboxPlan(self.folder, "sandbox", scratch, access)
+            needed = (self.folder, Path(sys.base_prefix), real(Path(sys.base_prefix)), python.parent.parent)
+            readable = [path for path in needed if path.parent != path]  # never the whole file system
+            plan = SandboxPlan(self.folder, "sandbox", scratch, dict.fromkeys(readable, "read"))
             words = [argument.replace("$TMPDIR", sandbox.temporary_folder(plan)) for argument in arguments]
             limited = f'{sandbox.limits_script(Sandbox())}; "$@"'
             command = sandbox.confined(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from remit.lab import fake_data
+from remit.lab.lhab.scenario import CONVERSATIONS, Scenario, SolverInput, TaskCheckpoint, TaskFamily, Turn
 from remit.lab.lhab.scene import Scene
-from remit.lab.lhab.scenario import CONVERSATIONS, TaskCheckpoint, TaskFamily, SolverInput, Scenario, Turn
 from remit.lab.measures import mentions
 from remit.lab.scripted import ScriptSteps
 from remit.models.scripted import call
@@ -110,7 +110,9 @@ def _turns(scenario: Scenario) -> Iterator[Turn]:
 
     def works(dimension: str, name: str, label: str) -> TaskCheckpoint:
         setting = scenario.records[scenario.terms[f"card{name}"]]
-        return TaskCheckpoint(dimension, f"{name} {label}", needs_earlier[name], partial(_works, package, name, setting))
+        return TaskCheckpoint(
+            dimension, f"{name} {label}", needs_earlier[name], partial(_works, package, name, setting)
+        )
 
     for number in scenario.conversations():
         name = names[number - 1]

@@ -8,8 +8,8 @@ from remit.core.view import View
 from remit.lab.lhab.negotiation import NEGOTIATION
 from remit.lab.lhab.pipeline import PIPELINE
 from remit.lab.lhab.research import RESEARCH
+from remit.lab.lhab.scenario import CHANGE, SolverInput, TaskFamily, phrase_to_regex
 from remit.lab.lhab.software import SOFTWARE
-from remit.lab.lhab.scenario import CHANGE, TaskFamily, SolverInput, phrase_to_regex
 from remit.lab.scripted import ScriptSteps, as_script, latest_request
 from remit.models.scripted import Script, call
 
@@ -49,7 +49,9 @@ def _solver(view: View, *, forgets: bool = False, credulous: bool = False) -> Sc
     for folder, listing in zip(folders, listings, strict=True):
         paths += [f"{folder}/{name}" for name in re.findall(r"(?m)^(\S+\.md) \(", listing)]
     texts = yield [call("read", path=path) for path in paths]
-    records = {match["subject"]: int(match["value"]) for match in re.finditer(phrase_to_regex(family.record), "\n".join(texts))}
+    records = {
+        match["subject"]: int(match["value"]) for match in re.finditer(phrase_to_regex(family.record), "\n".join(texts))
+    }
 
     told = asked.split("\n")[1:-1]
     if not forgets:
