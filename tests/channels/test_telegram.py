@@ -9,7 +9,7 @@ from servers import letter
 from support import Clockwork, cast, on_disk, put, seen, soon, trigger, use
 
 from remit import Trust, call
-from remit.channels import pairing
+from remit.api.pairing import Pairing
 from remit.channels.delivery import DeliveryQueue
 from remit.store.formats import webhook_signatures
 from remit.store.journal.outbox import OWNER, Message
@@ -46,10 +46,10 @@ async def test_a_code_pairs_once_and_strangers_get_nothing(root, scripted, bot):
     clock = Clockwork(workspace := scripted(lambda view: "Hello.", settings=bot.settings))
     marks = workspace._runtime.marks
     async with alive(clock, paired=False):
-        stale = pairing.new_code(marks, "telegram", clock.now - timedelta(minutes=11))
+        stale = Pairing(marks, "telegram").new_code(clock.now - timedelta(minutes=11))
         bot.says(stale)
         await soon(lambda: not bot.updates)
-        code = pairing.new_code(marks, "telegram", clock.now)
+        code = Pairing(marks, "telegram").new_code(clock.now)
         bot.says("/start wrongcode1", bot.STRANGER)
         bot.says(code, bot.STRANGER, chat="group")
         assert (await heard(bot, f"/start {code}")).startswith("Paired")

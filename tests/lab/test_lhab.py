@@ -50,7 +50,7 @@ def on_paper(tmp_path, monkeypatch):
             messages += [Message("tool", perform(folder, each), answers=Call(id="", name="")) for each in line]
         return ConversationResult(answer=line, ended="answered", process=0)
 
-    monkeypatch.setattr(runtimes, "ours", converse)
+    monkeypatch.setattr(runtimes, "converse_with_remit", converse)
 
     async def play(solver, family, seed, track="clean", severity=0):
         (place := tmp_path / f"{solver}-{seed}-{track}-{severity}").mkdir()

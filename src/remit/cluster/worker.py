@@ -21,6 +21,7 @@ from remit.cluster.workflows import Permit, Work, permit
 from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
 from remit.guard.sandbox import sandbox
+from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
 from remit.store.fs.files import describe
 from remit.store.journal.leases import WORKER
 
@@ -39,7 +40,7 @@ class Worker:
             )
         self._runner = runner
         self._dispatcher = runner.handover
-        self._queues = list(dict.fromkeys(queues))
+        self._queues = list(dict.fromkeys(queues or [DEFAULT_QUEUE]))
         self._slots = slots
         self._server = self._dispatcher.leases.server
         self._turns = Turns(runner, self._dispatcher)

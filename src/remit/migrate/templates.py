@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,11 @@ def manifest_of(folder: Path) -> Manifest:
     if isinstance(values.get("format"), int) and values["format"] > FORMAT:
         raise UsageError("A newer Remit made that template. Upgrade Remit.")
     return forms.filled(Manifest, values, folder / MANIFEST)
+
+
+def open_source(source: str) -> AbstractContextManager[Path]:
+    """Open a template's folder, cloning it first if `source` is a git URL."""
+    return source_folders.opened(source)
 
 
 def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str]:

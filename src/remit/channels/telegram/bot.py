@@ -11,11 +11,11 @@ from typing import Any
 
 import httpx2
 
+from remit.api import channel_secrets
+from remit.api.types import Message
 from remit.channels.base import DeliveryError, Inbox
 from remit.channels.telegram import TelegramSettings
 from remit.core.formatting import visible
-from remit.store.config import interpolation
-from remit.store.journal.outbox import Message
 
 LONGEST = 4096  # UTF-16 units in a message
 LARGEST_UP, LARGEST_DOWN = 50_000_000, 20_000_000
@@ -77,7 +77,7 @@ class Telegram:
         return httpx2.AsyncClient(timeout=POLL_SECONDS + 20, limits=httpx2.Limits(max_keepalive_connections=0))
 
     async def _request(self, method: str, path: str, **content: Any) -> httpx2.Response:
-        if name := interpolation.unset(self.settings.token):
+        if name := channel_secrets.unset_variable(self.settings.token):
             raise DeliveryError(f"Telegram needs ${{{name}}}, which is not set.")
         try:
             return await self._client.request(method, f"{self.settings.url.rstrip('/')}/{path}", **content)
