@@ -190,7 +190,7 @@ async def experiment(
             on(
                 Notice(
                     f"{participant.player.name} has no price, so only caps in tokens hold it. "
-"Give it one under [prices]."
+                    "Give it one under [prices]."
                 )
             )
     if out:
