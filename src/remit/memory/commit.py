@@ -69,7 +69,7 @@ class Commit:
     def make(self) -> ev.Remembered:
         keeper = self.keeper
         with keeper.alone():
-            self.finder.renote([])
+            self.finder.refresh_notes([])
             keeper.stores.labels.catch_up()
             near = similar(keeper, self.finder, self.claim.text)
             named = filter(None, map(keeper.note, (*self.claim.replaces, *filter(None, [self.claim.same_as]))))
@@ -201,7 +201,7 @@ class Commit:
         warmed = [ev.Recalled(notes=(name,))] * (outcome == "merged" and claim.holds)
         keeper.change(self.recorder, files, f"{outcome}: {claim.text}", entry, *warmed, gone=gone, log=log)
         keeper.stores.labels.catch_up()
-        self.finder.renote([*files, *(each.path for each in gone)])
+        self.finder.refresh_notes([*files, *(each.path for each in gone)])
         indexes.write_root(keeper, self.finder)
         return entry
 

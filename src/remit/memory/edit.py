@@ -31,7 +31,7 @@ def _rewrite(keeper: MemoryWriter, finder: Searcher, note: Note, changes: dict[s
     for each in (note.data, after):
         keeper.stores.history.keep(each)
     keeper.write(note.path, after)
-    finder.renote([note.path])
+    finder.refresh_notes([note.path])
     return after
 
 
@@ -86,7 +86,7 @@ def derived_from(finder: Searcher, name: str) -> list[str]:
     """The notes whose evidence is that one, and so on."""
     found = [name]
     for each in found:
-        ties = finder.notes(lambda _, graph, each=each: graph.around(each, 10_000, all_states=True))  # type: ignore[misc]
+        ties = finder.notes(lambda _, graph, each=each: graph.links_of(each, 10_000, all_states=True))  # type: ignore[misc]
         found += dict.fromkeys(
             tie.note for tie in ties if tie.relation == "evidence" and tie.end == each and tie.note not in found
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.errors import UsageError
-from remit.search.graph import Graph, Tie
+from remit.search.graph import Graph, NoteLink
 from remit.search.note_metadata import Cards, Filed
 from remit.search.searcher import Searcher
 from remit.store.formats.forms import slug
@@ -44,7 +44,7 @@ def ties_of(
         def title(name: str) -> str:
             return filed.title if (filed := cards.named(name)) and filed.type == "Entity" else name
 
-        def reasoned(tie: Tie) -> Reasoned:
+        def reasoned(tie: NoteLink) -> Reasoned:
             says = cards.named(tie.note)
             broken = not (
                 cards.named(tie.end) or ":" in tie.end or tie.end.startswith("run ") or (root / tie.end).exists()
@@ -58,7 +58,7 @@ def ties_of(
                 tuple(n for n in (tie.note, tie.start, tie.end) if cards.named(n)),
             )
 
-        ties = graph.path(ends[0].name, ends[-1].name) or [] if other else graph.around(ends[0].name)
+        ties = graph.shortest_path(ends[0].name, ends[-1].name) or [] if other else graph.links_of(ends[0].name)
         return ends[0], list(map(reasoned, ties))
 
     filed, ties = finder.notes(ask)

@@ -107,7 +107,7 @@ def for_task(finder: Searcher, task: str, start: str, most: int = 20) -> str:
         hits.setdefault(hit.item.name, hit)
     best = list(hits.values())[:most]
     near = finder.notes(
-        lambda _, graph: {n: why for hit in best[:5] for n, why in graph.near(hit.item.name, 5).items()}
+        lambda _, graph: {n: why for hit in best[:5] for n, why in graph.related_notes(hit.item.name, 5).items()}
     )
     filed = finder.notes(lambda cards, _: {name: cards.named(name) for name in (*hits, *near)})
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from remit.core.owners_words import plain
-from remit.search.tokenizer import STOP_WORDS, spaced
+from remit.search.tokenizer import STOP_WORDS, separate_words
 
 _LETTER = "[a-z0-9\u00c0-\u052f]"  # of the scripts that put spaces between words
 _FILLERS = STOP_WORDS | {"owner", "user"}
@@ -41,7 +41,7 @@ def _pattern(phrase: str) -> str:
 
 def key_words(text: str) -> set[str]:
     """Return the words that carry its meaning, with "takes" and "take" as one."""
-    words = set(re.findall(r"[^\W_]+", spaced(plain(text), singles=False))) - _FILLERS
+    words = set(re.findall(r"[^\W_]+", separate_words(plain(text), singles=False))) - _FILLERS
     return {word.removesuffix("s") if len(word) > 3 else word for word in words}
 
 

@@ -76,7 +76,9 @@ def earlier_versions(keeper: MemoryWriter) -> Iterator[tuple[str, str, bool]]:
 
 
 def read_notes(keeper: MemoryWriter) -> list[Note]:
-    names = (Path(path).relative_to(keeper.layout.root).as_posix() for path in sources.notes(keeper.layout).stamps)
+    names = (
+        Path(path).relative_to(keeper.layout.root).as_posix() for path in sources.note_source(keeper.layout).stamps
+    )
     return [note for name in sorted(names) if (note := keeper.note(name))]
 
 
@@ -121,7 +123,7 @@ def of_notes(keeper: MemoryWriter, finder: Searcher, notes: list[Note]) -> Subje
 
 
 def _linked_with(finder: Searcher, name: str) -> set[str]:
-    return {tie.note for tie in finder.notes(lambda _, graph: graph.around(name, 10_000, all_states=True))}
+    return {tie.note for tie in finder.notes(lambda _, graph: graph.links_of(name, 10_000, all_states=True))}
 
 
 def of_words(keeper: MemoryWriter, finder: Searcher, words: str, only: Collection[str], *, every: bool) -> Subject:

@@ -1,1 +1,1 @@
-"""One index over everything that a run might need, and how its hits are ranked."""
+"""The search index over skills, tools, agents, notes, files and past conversations, and the ranking of its hits."""

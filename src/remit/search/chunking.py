@@ -1,10 +1,13 @@
-"""Cut a document into paragraphs that each know their line and the headings above them."""
+"""Split a document into paragraphs, each with its line number and the headings above it."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-LONGEST = 1200  # characters
+MAX_PARAGRAPH_CHARS = 1200
+_MAX_HEADING_CHARS = 200
+_SPEAKER_PREFIX_CHARS = 250
+_BREAK_MARKS = (". ", "\u3002", " ")  # where to cut a long line, best first
 _HEADING = re.compile(r"(#{1,6})[ \t]+(.+)")
 _ASIDE = r"(?:[\[(][^\])\n]{1,60}[\])][\s,:-]*)"
 _SPEAKER = re.compile(
@@ -20,44 +23,62 @@ class Paragraph:
     text: str
 
 
-def speaker_of(text: str) -> tuple[str, str]:
-    """For a line of dialogue: who speaks, and all that stands before their words, which may hold a date."""
-    return (match["name"], match[0]) if (match := _SPEAKER.match(text[:250])) else ("", "")
+def parse_speaker(text: str) -> tuple[str, str]:
+    """Return who speaks in a line of dialogue, and the whole prefix before their words, which may hold a date."""
+    match = _SPEAKER.match(text[:_SPEAKER_PREFIX_CHARS])
+    if not match:
+        return "", ""
+    return match["name"], match[0]
 
 
 def split(text: str, *, first_line: int = 1, markdown: bool = True) -> list[Paragraph]:
-    found = list(_paragraphs(text, first_line, markdown))
-    # A note that is nothing but headings can still be found.
-    return found or (list(_paragraphs(text, first_line, False)) if markdown else [])
+    """Return the paragraphs of a text."""
+    paragraphs = list(_read_paragraphs(text, first_line, markdown=markdown))
+    if markdown and not paragraphs:  # a note that is nothing but headings must still be found
+        return list(_read_paragraphs(text, first_line, markdown=False))
+    return paragraphs
 
 
-def _paragraphs(text: str, first_line: int, markdown: bool) -> Iterator[Paragraph]:
-    trail: dict[int, str] = {}
-    held: list[str] = []
-    start, size, fenced = first_line, 0, False
-    for number, line in enumerate([*text.split("\n"), None], first_line):
-        fenced ^= markdown and (line or "").lstrip().startswith("```")
-        heading = _HEADING.fullmatch(line) if line and markdown and not fenced else None
-        blank = not (line or "").strip()
-        if held and (line is None or heading or (blank and not fenced) or size + len(line) > LONGEST):
-            for part in _parts("\n".join(held).rstrip()):
-                yield Paragraph(start, " > ".join(trail.values()), part)
-            held, size = [], 0
+def _read_paragraphs(text: str, first_line: int, *, markdown: bool) -> Iterator[Paragraph]:
+    headings: dict[int, str] = {}  # by level
+    pending: list[str] = []  # the lines of the current paragraph
+    start = first_line
+    size = 0
+    in_code = False
+    for number, line in enumerate(text.split("\n"), first_line):
+        if markdown and line.lstrip().startswith("```"):
+            in_code = not in_code
+        heading = _HEADING.fullmatch(line) if line and markdown and not in_code else None
+        is_blank = not line.strip()
+        ends_paragraph = heading or (is_blank and not in_code) or size + len(line) > MAX_PARAGRAPH_CHARS
+        if pending and ends_paragraph:
+            yield from _join_lines(pending, start, headings)
+            pending = []
+            size = 0
         if heading:
-            trail = {level: title for level, title in trail.items() if level < len(heading[1])}
-            trail[len(heading[1])] = heading[2].strip("# \t")[:200]
-        elif line is not None and (held or not blank):
-            start = start if held else number
-            held.append(line)
+            headings = {level: title for level, title in headings.items() if level < len(heading[1])}
+            headings[len(heading[1])] = heading[2].strip("# \t")[:_MAX_HEADING_CHARS]
+        elif pending or not is_blank:
+            if not pending:
+                start = number
+            pending.append(line)
             size += len(line) + 1
+    if pending:
+        yield from _join_lines(pending, start, headings)
 
 
-def _parts(text: str) -> Iterator[str]:
-    """Only a single very long line needs this. It is cut between sentences or words."""
-    at = 0
-    while len(text) - at > LONGEST:
-        cuts = (text.rfind(mark, at + LONGEST // 2, at + LONGEST) + 1 for mark in (". ", "\u3002", " "))
-        end = next((cut for cut in cuts if cut), at + LONGEST)
-        yield text[at:end].strip()
-        at = end
-    yield text[at:].strip() if at else text
+def _join_lines(lines: list[str], start: int, headings: dict[int, str]) -> list[Paragraph]:
+    trail = " > ".join(headings.values())
+    return [Paragraph(start, trail, part) for part in _split_long_line("\n".join(lines).rstrip())]
+
+
+def _split_long_line(text: str) -> Iterator[str]:
+    """Cut an oversized text between sentences or words. Only a single very long line can be oversized."""
+    start = 0
+    while len(text) - start > MAX_PARAGRAPH_CHARS:
+        limit = start + MAX_PARAGRAPH_CHARS
+        cuts = (text.rfind(mark, start + MAX_PARAGRAPH_CHARS // 2, limit) + 1 for mark in _BREAK_MARKS)
+        end = next((cut for cut in cuts if cut), limit)
+        yield text[start:end].strip()
+        start = end
+    yield text[start:].strip() if start else text

@@ -1,4 +1,4 @@
-"""Embeddings, computed once for any content and shared by all workspaces."""
+"""A cache of embeddings by content hash, shared by all workspaces."""
 
 import json
 import os
@@ -21,12 +21,13 @@ if TYPE_CHECKING:
 WORKERS = min(8, os.cpu_count() or 1)
 
 
-def unit(vector: "Vector") -> "Vector":
+def normalize(vector: "Vector") -> "Vector":
+    """Scale a vector to length 1."""
     return numpy.asarray(vector / (numpy.linalg.norm(vector) or 1), numpy.float32)
 
 
-def erase(hashes: Sequence[str]) -> None:
-    """From the cache of every model, since a vector says roughly what its text did."""
+def erase_embeddings(hashes: Sequence[str]) -> None:
+    """Delete these embeddings from the cache of every model, since a vector reveals roughly what its text said."""
     for path in embeddings_folder().glob("*.db"):
         with suppress(apsw.CorruptError, apsw.NotADBError, apsw.SQLError), closing(connect(path)) as database:
             database.pragma("secure_delete", True)
@@ -37,6 +38,8 @@ def erase(hashes: Sequence[str]) -> None:
 
 
 class EmbeddingCache:
+    """One model's embeddings. A damaged cache is thrown away."""
+
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
         self._path = embeddings_folder() / f"{embedder.identity}.db"
@@ -44,40 +47,40 @@ class EmbeddingCache:
         try:
             self._open()
         except (apsw.CorruptError, apsw.NotADBError):
-            self._start_again()
+            self._recreate()
 
     def _open(self) -> None:
         self._database = connect(self._path)
         self._database.transaction_mode = "IMMEDIATE"
         self._database.execute("CREATE TABLE IF NOT EXISTS vectors (hash TEXT UNIQUE, vector BLOB)")
 
-    def _start_again(self) -> None:
+    def _recreate(self) -> None:
         discard(self._path)
         self._open()
 
-    def known(self, hashes: Sequence[str]) -> Iterator[tuple[int, "Vector"]]:
-        """Those that are in the cache, each with its place in `hashes`."""
-        query = "SELECT key, vector FROM json_each(?) CROSS JOIN vectors ON hash = value"
+    def look_up(self, hashes: Sequence[str]) -> Iterator[tuple[int, "Vector"]]:
+        """Yield the vectors that are cached, each with its position in `hashes`."""
+        sql = "SELECT key, vector FROM json_each(?) CROSS JOIN vectors ON hash = value"
         try:
-            for place, stored in self._database.execute(query, (json.dumps(hashes),)):
-                yield place, numpy.frombuffer(stored, numpy.float16)
+            for position, stored in self._database.execute(sql, (json.dumps(hashes),)):
+                yield position, numpy.frombuffer(stored, numpy.float16)
         except apsw.CorruptError:
             self._database.close()
-            self._start_again()
+            self._recreate()
 
     def compute(self, wanted: Mapping[str, Mapping[str, float]], deadline: float) -> dict[str, "Vector"]:
-        """`wanted` maps a hash to weighted texts. What is not begun by the deadline is left out."""
+        """Embed and cache the weighted texts of each hash. Whatever is not begun by the deadline is left out."""
 
-        def mixed(texts: Mapping[str, float]) -> "Vector | None":
+        def embed_mixture(texts: Mapping[str, float]) -> "Vector | None":
             if time.monotonic() >= deadline:
                 return None
             vectors = [weight * self.embedder.embed(text) for text, weight in texts.items()]
-            return unit(numpy.sum(vectors, axis=0)).astype(numpy.float16).astype(numpy.float32)
+            return normalize(numpy.sum(vectors, axis=0)).astype(numpy.float16).astype(numpy.float32)
 
         with ThreadPoolExecutor(WORKERS) as pool:
-            results = zip(wanted, pool.map(mixed, wanted.values()), strict=True)
-            done = {name: vector for name, vector in results if vector is not None}
+            results = zip(wanted, pool.map(embed_mixture, wanted.values()), strict=True)
+            computed = {key: vector for key, vector in results if vector is not None}
         with self._database:
-            rows = [(name, vector.astype(numpy.float16).tobytes()) for name, vector in done.items()]
+            rows = [(key, vector.astype(numpy.float16).tobytes()) for key, vector in computed.items()]
             self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-        return done
+        return computed

@@ -1,64 +1,79 @@
-"""The graph of notes, entities and typed links. It is derived from the notes that stand, so it is never out of step."""
+"""The graph of notes, entities and typed links. The graph is derived from the current notes, so it is never stale."""
 
 from collections import deque
 from dataclasses import dataclass
 
 import apsw
 
-from remit.search.note_metadata import Cards
+from remit.search.note_metadata import Cards, wiki_stem
 
-LONGEST_PATH = 6
-MOST_VISITED = 20_000
+MAX_PATH_LENGTH = 6
+MAX_VISITED = 20_000
+_LINKS_PER_NEIGHBOUR = 3  # how many links are read for each related note that is wanted
 
 
 @dataclass(frozen=True)
-class Tie:
+class NoteLink:
     start: str
     relation: str
     end: str
-    note: str  # that says so
+    note: str  # the note that states the link
 
-    def other(self, name: str) -> str:
+    def other_end(self, name: str) -> str:
         return self.end if self.start == name else self.start
 
 
 class Graph:
     def __init__(self, database: apsw.Connection) -> None:
-        self._database, self._cards = database, Cards(database)
+        self._database = database
+        self._cards = Cards(database)
 
-    def around(self, name: str, most: int = 200, *, all_states: bool = False) -> list[Tie]:
-        """In either direction. A link that leads nowhere is kept as it is written."""
-        stem = name.rpartition("/")[2].rpartition(".")[0].casefold()
-        by_wiki = f"[[{stem}]]" if (found := self._cards.named(f"[[{stem}]]")) and found.name == name else name
-        standing = "" if all_states else "AND (state = '' OR name = ?1)"
-        query = f"""SELECT start, relation, end, name FROM edges CROSS JOIN cards USING (source)
-                    WHERE (start IN (?1, ?2) OR end IN (?1, ?2)) {standing} LIMIT ?3"""
-        rows = list(self._database.execute(query, (name, by_wiki, most)))
-        return [Tie(self._real(start), relation, self._real(end), note) for start, relation, end, note in rows]
+    def links_of(self, name: str, limit: int = 200, *, all_states: bool = False) -> list[NoteLink]:
+        """Return the links to and from a note. A broken link is kept as it is written."""
+        wiki_name = f"[[{wiki_stem(name)}]]"
+        alias = wiki_name if self._resolve(wiki_name) == name else name
+        only_current = "" if all_states else "AND (state = '' OR name = ?1)"
+        sql = f"""SELECT start, relation, end, name FROM edges CROSS JOIN cards USING (source)
+                  WHERE (start IN (?1, ?2) OR end IN (?1, ?2)) {only_current} LIMIT ?3"""
+        rows = list(self._database.execute(sql, (name, alias, limit)))
+        return [
+            NoteLink(self._resolve(start), relation, self._resolve(end), note) for start, relation, end, note in rows
+        ]
 
-    def _real(self, name: str) -> str:
-        return found.name if name.startswith("[[") and (found := self._cards.named(name)) else name
+    def _resolve(self, name: str) -> str:
+        """Return the path that a wiki link points to. Any other name is returned unchanged."""
+        target = self._cards.named(name) if name.startswith("[[") else None
+        return target.name if target else name
 
-    def path(self, start: str, end: str) -> list[Tie] | None:
-        """A shortest one. Two notes are not linked merely by coming from the same run."""
-        reached: dict[str, list[Tie]] = {start: []}
+    def shortest_path(self, start: str, end: str) -> list[NoteLink] | None:
+        """Return a shortest chain of links. Two notes are not linked merely by coming from the same run."""
+        paths: dict[str, list[NoteLink]] = {start: []}
         pending = deque([start])
-        while pending and end not in reached and len(reached) < MOST_VISITED:
+        while pending and end not in paths and len(paths) < MAX_VISITED:
             name = pending.popleft()
-            ties = self.around(name) if len(reached[name]) < LONGEST_PATH else []
-            for tie in sorted(ties, key=lambda each: each.relation == "about"):
-                if (other := tie.other(name)) not in reached and not other.startswith("run "):
-                    reached[other] = [*reached[name], tie]
+            if len(paths[name]) >= MAX_PATH_LENGTH:
+                continue
+            for link in sorted(self.links_of(name), key=lambda link: link.relation == "about"):
+                other = link.other_end(name)
+                if other not in paths and not other.startswith("run "):
+                    paths[other] = [*paths[name], link]
                     pending.append(other)
-        return reached.get(end)
+        return paths.get(end)
 
-    def near(self, name: str, most: int) -> dict[str, str]:
-        """The notes that this one links with, or shares an entity with, each with the reason. A hub says little."""
-        found = {}
-        for tie in (tie for tie in self.around(name, 3 * most) if tie.relation not in ("supersedes", "evidence")):
-            if tie.relation != "about" or tie.end == name:
-                found[tie.other(name)] = f"{name} links with it"
-            elif len(others := self.around(tie.end, 3 * most + 1)) <= 3 * most:
-                subject = entity.title if (entity := self._cards.named(tie.end)) else tie.end
-                found |= {each.note: f"it is also about {subject}" for each in others if each.note != name}
-        return dict(list(found.items())[:most])
+    def related_notes(self, name: str, limit: int) -> dict[str, str]:
+        """Return the notes that this one links with, or shares an entity with, each with the reason."""
+        max_links = _LINKS_PER_NEIGHBOUR * limit
+        reasons = {}
+        for link in self.links_of(name, max_links):
+            if link.relation in ("supersedes", "evidence"):
+                continue
+            if link.relation != "about" or link.end == name:
+                reasons[link.other_end(name)] = f"{name} links with it"
+                continue
+            entity_links = self.links_of(link.end, max_links + 1)
+            if len(entity_links) > max_links:  # sharing a hub says little
+                continue
+            entity = self._cards.named(link.end)
+            subject = entity.title if entity else link.end
+            reasons |= {other.note: f"it is also about {subject}" for other in entity_links if other.note != name}
+        return dict(list(reasons.items())[:limit])

@@ -1,4 +1,8 @@
-"""The word index. It is only a cache of the files, so a damaged or outdated one is thrown away and rebuilt."""
+"""The word index. This is only a cache of the files, so a damaged or outdated index is thrown away and rebuilt.
+
+An `IndexSource` holds documents, and a document holds items. In the tables, a `shelf` is the name of an `IndexSource`,
+and a row of `sources` is one document.
+"""
 
 import json
 import time
@@ -11,25 +15,27 @@ from typing import Any
 import apsw
 
 from remit.search import note_metadata
-from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, Skipped
-from remit.search.tokenizer import query_terms, spaced
+from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, UnreadableDocumentError
+from remit.search.tokenizer import query_terms, separate_words
 from remit.store.journal.sqlite import connect
 
 FORMAT = 7
-UNUSED_SECONDS = 30 * 86_400
-KEPT_BODY = 4000  # characters that can be shown again; all of a body can be searched
+DAY_SECONDS = 86_400
+UNUSED_SECONDS = 30 * DAY_SECONDS
+MAX_STORED_CHARS = 4000  # of a body, that can be shown again; all of a body can be searched
+_SYNC_BATCH = 500  # documents in one transaction
 _TOKENIZER = ("porter", "unicode61", "remove_diacritics", "2")
-_WEIGHTS = "2.0, 1.0, 0.5"  # name, summary, body
-_ITEM = "kind, name, path, summary, body, line, tokens, prose, signature, day, until, state, speaker, trust"
-_FIELDS = _ITEM.split(", ")
-_ON_SHELVES = "shelf IN (SELECT value FROM json_each(?))"
+_BM25_WEIGHTS = "2.0, 1.0, 0.5"  # name, summary, body
+_ITEM_COLUMNS = "kind, name, path, summary, body, line, tokens, prose, signature, day, until, state, speaker, trust"
+_ITEM_FIELDS = _ITEM_COLUMNS.split(", ")
+_IN_SOURCES = "shelf IN (SELECT value FROM json_each(?))"
 _TABLES = f"""
     CREATE TABLE marks (name TEXT PRIMARY KEY, value);
     CREATE TABLE shelves (name TEXT PRIMARY KEY, used REAL NOT NULL);
     CREATE TABLE sources (id INTEGER PRIMARY KEY, shelf TEXT, key TEXT, stamp TEXT, problem TEXT, UNIQUE (shelf, key));
     CREATE INDEX problems ON sources (shelf) WHERE problem NOT NULL;
     CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER, shelf TEXT, hash TEXT, place INTEGER,
-        {_ITEM});
+        {_ITEM_COLUMNS});
     CREATE INDEX of_source ON items (source, place);
     CREATE INDEX by_day ON items (kind, day) WHERE day != '';
     CREATE INDEX of_shelf ON items (shelf, id, hash, tokens, prose);
@@ -60,126 +66,156 @@ class Index:
     def close(self) -> None:
         self.database.close()
 
-    def rows(self, query: str, *values: Any) -> list[Any]:
-        return list(self.database.execute(query, values))
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        return list(self.database.execute(sql, values))
 
-    def mark(self, name: str) -> Any:
+    def get_mark(self, name: str) -> Any:
         return self.database.execute("SELECT value FROM marks WHERE name = ?", (name,)).get
 
     def set_mark(self, name: str, value: int | str) -> None:
         self.rows("INSERT OR REPLACE INTO marks VALUES (?, ?)", name, value)
 
-    def sync(self, shelf: IndexSource, only: Sequence[str] | None = None) -> list[str]:
-        """Make the index hold the shelf, or `only` these sources of it. It reads what changed. Returns the warnings."""
-        query, stamps = "SELECT key, stamp FROM sources WHERE shelf = ?", shelf.stamps
-        some = f"{query} AND key IN (SELECT value FROM json_each(?))"
-        known = dict(self.rows(query, shelf.name) if only is None else self.rows(some, shelf.name, json.dumps(only)))
-        stale = iter([*(key for key in known if key not in stamps), *(k for k in stamps if known.get(k) != stamps[k])])
-        # Files are read outside the transaction, so that other processes are not kept waiting.
-        while batch := {key: _read(shelf, key) if key in stamps else None for key in islice(stale, 500)}:
+    def sync(self, source: IndexSource, only: Sequence[str] | None = None) -> list[str]:
+        """Index what has changed in a source, or `only` in these documents of it. Return the warnings."""
+        stamps = source.stamps
+        indexed = self._read_stamps(source.name, only)
+        deleted = [key for key in indexed if key not in stamps]
+        changed = [key for key in stamps if indexed.get(key) != stamps[key]]
+        stale = iter([*deleted, *changed])
+        while batch := list(islice(stale, _SYNC_BATCH)):
+            # Files are read outside the transaction, so that other processes are not kept waiting.
+            contents = {key: _read_document(source, key) for key in batch if key in stamps}
             with self.database:
-                for key, found in batch.items():
-                    self._remove(shelf.name, key)
-                    if found:
-                        self._add(shelf.name, key, stamps[key], *found)
-        self._touch(shelf.name)
-        problems = self.rows("SELECT problem FROM sources WHERE shelf = ? AND problem NOT NULL", shelf.name)
-        return [*shelf.warnings, *(problem for (problem,) in problems)]
+                for key in batch:
+                    self._remove_document(source.name, key)
+                    if key in contents:
+                        self._add_document(source.name, key, stamps[key], *contents[key])
+        self._mark_used(source.name)
+        problems = self.rows("SELECT problem FROM sources WHERE shelf = ? AND problem NOT NULL", source.name)
+        return [*source.warnings, *(problem for (problem,) in problems)]
 
-    def _touch(self, shelf: str) -> None:
-        """Note that the shelf is in use, and clear those of folders that no longer are."""
+    def _read_stamps(self, source_name: str, only: Sequence[str] | None) -> dict[str, str]:
+        sql = "SELECT key, stamp FROM sources WHERE shelf = ?"
+        if only is None:
+            return dict(self.rows(sql, source_name))
+        return dict(self.rows(f"{sql} AND key IN (SELECT value FROM json_each(?))", source_name, json.dumps(only)))
+
+    def _mark_used(self, source_name: str) -> None:
+        """Note that the source is in use, and clear the sources of folders that no longer are."""
         now = time.time()
-        if self.rows("SELECT 1 FROM shelves WHERE name = ? AND used > ?", shelf, now - 86_400):
+        if self.rows("SELECT 1 FROM shelves WHERE name = ? AND used > ?", source_name, now - DAY_SECONDS):
             return
         with self.database:
-            self.rows("INSERT OR REPLACE INTO shelves VALUES (?, ?)", shelf, now)
-            unused = "DELETE FROM shelves WHERE used < ? AND name GLOB '* of *' RETURNING name"
-            for (old,) in self.rows(unused, now - UNUSED_SECONDS):
-                for (key,) in self.rows("SELECT key FROM sources WHERE shelf = ?", old):
-                    self._remove(old, key)
+            self.rows("INSERT OR REPLACE INTO shelves VALUES (?, ?)", source_name, now)
+            delete_unused = "DELETE FROM shelves WHERE used < ? AND name GLOB '* of *' RETURNING name"
+            for (unused,) in self.rows(delete_unused, now - UNUSED_SECONDS):
+                for (key,) in self.rows("SELECT key FROM sources WHERE shelf = ?", unused):
+                    self._remove_document(unused, key)
 
-    def _remove(self, shelf: str, key: str) -> None:
-        for (source,) in self.rows("DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id", shelf, key):
-            note_metadata.remove(self.database, source)
-            for number, kind in self.rows("DELETE FROM items WHERE source = ? RETURNING id, kind", source):
-                self.rows(f"DELETE FROM words_{kind} WHERE rowid = ?", number)
+    def _remove_document(self, source_name: str, key: str) -> None:
+        delete = "DELETE FROM sources WHERE shelf = ? AND key = ? RETURNING id"
+        for (document_id,) in self.rows(delete, source_name, key):
+            note_metadata.remove_card(self.database, document_id)
+            for item_id, kind in self.rows("DELETE FROM items WHERE source = ? RETURNING id, kind", document_id):
+                self.rows(f"DELETE FROM words_{kind} WHERE rowid = ?", item_id)
 
-    def _add(self, shelf: str, key: str, stamp: str, items: Sequence[Item], problem: str | None) -> None:
-        self.rows("INSERT INTO sources VALUES (NULL, ?, ?, ?, ?)", shelf, key, stamp, problem)
-        self._put(self.database.last_insert_rowid(), shelf, items, 0, stamp)
+    def _add_document(self, source_name: str, key: str, stamp: str, items: Sequence[Item], problem: str | None) -> None:
+        self.rows("INSERT INTO sources VALUES (NULL, ?, ?, ?, ?)", source_name, key, stamp, problem)
+        self._insert_items(self.database.last_insert_rowid(), source_name, items, 0, stamp)
 
-    def extend(self, shelf: str, key: str, items: Sequence[Item]) -> None:
-        """Add to the end of a source that only grows. Call it in a transaction."""
-        self.rows("INSERT OR IGNORE INTO sources VALUES (NULL, ?, ?, '', NULL)", shelf, key)
-        [(source,)] = self.rows("SELECT id FROM sources WHERE shelf = ? AND key = ?", shelf, key)
-        self._put(source, shelf, items, self.rows("SELECT count(*) FROM items WHERE source = ?", source)[0][0], "")
+    def append_items(self, source_name: str, key: str, items: Sequence[Item]) -> None:
+        """Add items to the end of a document that only grows. Call this in a transaction."""
+        self.rows("INSERT OR IGNORE INTO sources VALUES (NULL, ?, ?, '', NULL)", source_name, key)
+        [(document_id,)] = self.rows("SELECT id FROM sources WHERE shelf = ? AND key = ?", source_name, key)
+        [(count,)] = self.rows("SELECT count(*) FROM items WHERE source = ?", document_id)
+        self._insert_items(document_id, source_name, items, count, "")
 
-    def _put(self, source: int, shelf: str, items: Sequence[Item], first: int, stamp: str) -> None:
-        for place, item in enumerate(items, first):
-            values = (getattr(item, name) for name in _FIELDS)
-            fields = [value[:KEPT_BODY] if isinstance(value, str) else value for value in values]
-            self.rows(
-                f"INSERT INTO items VALUES (NULL{', ?' * (4 + len(fields))})", source, shelf, item.hash, place, *fields
-            )
+    def _insert_items(
+        self, document_id: int, source_name: str, items: Sequence[Item], first_position: int, stamp: str
+    ) -> None:
+        insert = f"INSERT INTO items VALUES (NULL, ?, ?, ?, ?{', ?' * len(_ITEM_FIELDS)})"
+        for position, item in enumerate(items, first_position):
+            values = (getattr(item, name) for name in _ITEM_FIELDS)
+            fields = [value[:MAX_STORED_CHARS] if isinstance(value, str) else value for value in values]
+            self.rows(insert, document_id, source_name, item.hash, position, *fields)
             name = "" if item.kind == "turn" or item.summary == CLAIM else item.name
-            words = (self.database.last_insert_rowid(), spaced(name), spaced(item.summary), spaced(item.body))
-            self.rows(f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)", *words)
+            self.rows(
+                f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)",
+                self.database.last_insert_rowid(),
+                separate_words(name),
+                separate_words(item.summary),
+                separate_words(item.body),
+            )
             if item.card:
-                note_metadata.add(self.database, source, item.card, int(stamp.partition(" ")[0]) / 1e9)
+                edited = int(stamp.partition(" ")[0]) / 1e9  # a file's stamp begins with its time in nanoseconds
+                note_metadata.add_card(self.database, document_id, item.card, edited)
 
-    def totals(self, shelves: Sequence[str]) -> tuple[int, int, int]:
-        """The items, their tokens, and the highest id. Ids are never reused, so any change shows in these."""
-        query = f"SELECT count(*), coalesce(sum(tokens), 0), coalesce(max(id), 0) FROM items WHERE {_ON_SHELVES}"
-        count, tokens, newest = self.rows(query, json.dumps(shelves))[0]
-        return count, tokens, newest
+    def totals(self, source_names: Sequence[str]) -> tuple[int, int, int]:
+        """Return the number of items, their tokens and the highest id. Ids are never reused, so any change shows."""
+        sql = f"SELECT count(*), coalesce(sum(tokens), 0), coalesce(max(id), 0) FROM items WHERE {_IN_SOURCES}"
+        [(count, tokens, newest_id)] = self.rows(sql, json.dumps(source_names))
+        return count, tokens, newest_id
 
-    def hashes(self, shelves: Sequence[str], after: int) -> dict[int, str]:
-        """Of the items with a higher id that have a meaning to embed, in order."""
-        query = f"SELECT id, hash FROM items WHERE {_ON_SHELVES} AND prose AND id > ?"
-        return dict(sorted(self.rows(query, json.dumps(shelves), after)))
+    def prose_hashes(self, source_names: Sequence[str], after_id: int) -> dict[int, str]:
+        """Return the hash of each later item that has a meaning to embed, in order of id."""
+        sql = f"SELECT id, hash FROM items WHERE {_IN_SOURCES} AND prose AND id > ?"
+        return dict(sorted(self.rows(sql, json.dumps(source_names), after_id)))
 
     def match(
-        self, query: str, kind: Kind, shelves: Sequence[str], limit: int, during: tuple[date, date] = (date.max,) * 2
+        self,
+        query: str,
+        kind: Kind,
+        source_names: Sequence[str],
+        limit: int,
+        during: tuple[date, date] = (date.max, date.max),
     ) -> dict[int, float]:
-        """The best items by BM25, as ids with scores. Of the superseded, only those that held `during` that time."""
-        if not (terms := query_terms(query)):
+        """Return the BM25 scores of the best items, by id. A superseded item counts only if it held `during` then."""
+        terms = query_terms(query)
+        if not terms:
             return {}
-        table, expression = f"words_{kind}", " OR ".join(f'"{term}"' for term in terms)
-        scored = f"SELECT rowid AS id, -bm25({table}, {_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
-        wanted = f"{_ON_SHELVES} AND (state != 'superseded' OR until > ? AND day <= ?)"
-        values = json.dumps(shelves), *map(str, during)
-        ours = f"CROSS JOIN items USING (id) WHERE {wanted} ORDER BY score DESC LIMIT ?"
-        # Looking up the shelf of every match would double the time, so first try with the best matches only.
+        table = f"words_{kind}"
+        expression = " OR ".join(f'"{term}"' for term in terms)
+        scored = f"SELECT rowid AS id, -bm25({table}, {_BM25_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
+        eligible = f"{_IN_SOURCES} AND (state != 'superseded' OR until > ? AND day <= ?)"
+        values = json.dumps(source_names), *map(str, during)
+
+        # Looking up the source of every match would double the time, so first try with the best matches only.
         best = self.rows(f"{scored} ORDER BY score DESC LIMIT ?", expression, 2 * limit)
-        query = f"SELECT id FROM items NOT INDEXED WHERE id IN (SELECT value FROM json_each(?)) AND {wanted}"
-        kept = {number for (number,) in self.rows(query, json.dumps([row[0] for row in best]), *values)}
+        sql = f"SELECT id FROM items NOT INDEXED WHERE id IN (SELECT value FROM json_each(?)) AND {eligible}"
+        kept = {item_id for (item_id,) in self.rows(sql, json.dumps([item_id for item_id, _ in best]), *values)}
         if len(kept) >= limit or len(best) < 2 * limit:
-            return {number: score for number, score in best if number in kept}
-        return dict(self.rows(f"SELECT id, score FROM ({scored}) {ours}", expression, *values, limit))
+            return {item_id: score for item_id, score in best if item_id in kept}
 
-    def items(self, ids: Iterable[int]) -> dict[int, Item]:
-        return self._items("id IN (SELECT value FROM json_each(?))", json.dumps(list(ids)))
-
-    def on_shelves(self, shelves: Sequence[str]) -> dict[int, Item]:
-        return self._items(_ON_SHELVES, json.dumps(shelves))
-
-    def named(self, kind: Kind, names: Iterable[str], shelves: Sequence[str]) -> dict[int, Item]:
-        where = (
-            f"kind NOT IN ('note', 'file') AND kind = ? AND name IN (SELECT value FROM json_each(?)) AND +{_ON_SHELVES}"
+        sql = (
+            f"SELECT id, score FROM ({scored}) CROSS JOIN items USING (id) WHERE {eligible} ORDER BY score DESC LIMIT ?"
         )
-        return self._items(where, kind, json.dumps(list(names)), json.dumps(shelves))
+        return dict(self.rows(sql, expression, *values, limit))
 
-    def _items(self, where: str, *values: Any) -> dict[int, Item]:
-        found = self.rows(f"SELECT id, {_ITEM} FROM items WHERE {where}", *values)
-        return {number: Item(*fields) for number, *fields in found}
+    def items_by_id(self, ids: Iterable[int]) -> dict[int, Item]:
+        return self._select_items("id IN (SELECT value FROM json_each(?))", json.dumps(list(ids)))
+
+    def items_in(self, source_names: Sequence[str]) -> dict[int, Item]:
+        return self._select_items(_IN_SOURCES, json.dumps(source_names))
+
+    def items_named(self, kind: Kind, names: Iterable[str], source_names: Sequence[str]) -> dict[int, Item]:
+        condition = (
+            f"kind NOT IN ('note', 'file') AND kind = ? AND name IN (SELECT value FROM json_each(?)) AND +{_IN_SOURCES}"
+        )
+        return self._select_items(condition, kind, json.dumps(list(names)), json.dumps(source_names))
+
+    def _select_items(self, condition: str, *values: Any) -> dict[int, Item]:
+        rows = self.rows(f"SELECT id, {_ITEM_COLUMNS} FROM items WHERE {condition}", *values)
+        return {item_id: Item(*fields) for item_id, *fields in rows}
 
     def stems(self, text: str) -> set[str]:
-        found = self._tokenizer(text.encode(errors="replace"), apsw.FTS5_TOKENIZE_DOCUMENT, None)
-        return {str(token[-1]) for token in found}
+        """Return the words of a text in the form in which the index stores them."""
+        tokens = self._tokenizer(text.encode(errors="replace"), apsw.FTS5_TOKENIZE_DOCUMENT, None)
+        return {str(token[-1]) for token in tokens}
 
 
-def _read(shelf: IndexSource, key: str) -> tuple[list[Item], str | None]:
+def _read_document(source: IndexSource, key: str) -> tuple[list[Item], str | None]:
+    """Return a document's items, or the problem that kept it from being read."""
     try:
-        return list(shelf.read(key)), None
-    except Skipped as problem:
+        return list(source.read(key)), None
+    except UnreadableDocumentError as problem:
         return [], str(problem)

@@ -12,9 +12,13 @@ from remit.store.formats.notes import Card, State
 Kind = Literal["skill", "tool", "agent", "note", "file", "turn"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 PARAGRAPHS: tuple[Kind, ...] = ("note", "file")
-RECALLED: tuple[Kind, ...] = (*PARAGRAPHS, "turn")
+RECALLED: tuple[Kind, ...] = (*PARAGRAPHS, "turn")  # the kinds that memory is recalled from
 CLAIM = " "  # the summary of a remembered claim, which has no heading and needs none
 _EMBEDDED_CHARACTERS = 1500
+# A longer description is shortened to its start and its end.
+_MAX_DESCRIPTION_CHARS = 220
+_DESCRIPTION_START_CHARS = 150
+_DESCRIPTION_END_CHARS = 65
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +43,7 @@ class Item:
 
     @property
     def texts(self) -> dict[str, float]:
-        """What its vector is mixed from, with weights. A long body alone would drown the name."""
+        """The texts that its vector is mixed from, with their weights. A long body alone would drown the name."""
         if self.kind == "turn" or self.summary == CLAIM:
             return {self.body: 1.0}
         if self.kind in PARAGRAPHS:
@@ -47,8 +51,10 @@ class Item:
             return {f"{title}: {self.body}": 1.0}
         name = in_words(self.name.rpartition("/")[2])  # a server's name would make all its tools look alike
         head = f"{name}: {self.summary}"[:_EMBEDDED_CHARACTERS]
+        if not self.body:
+            return {name: 0.5, head: 2.0}
         whole = f"{head}\n{self.body[:_EMBEDDED_CHARACTERS]}"
-        return {name: 0.5} | ({head: 1.0, whole: 1.0} if self.body else {head: 2.0})
+        return {name: 0.5, head: 1.0, whole: 1.0}
 
     @property
     def hash(self) -> str:
@@ -61,6 +67,8 @@ def content_hash(texts: Mapping[str, float]) -> str:
 
 @dataclass(frozen=True)
 class Hit:
+    """An item that a search found."""
+
     item: Item
     score: float  # roughly a cosine, plus up to about a half for shared words
     fits: bool  # close enough to be offered unasked
@@ -72,21 +80,22 @@ class Hit:
 
     @property
     def line(self) -> str:
-        """As a model is offered it. A long description keeps its end, where look-alikes differ."""
-        about = self.brief or self.item.summary
-        about = about if len(about) <= 220 else f"{about[:150].rstrip()}…{about[-65:]}"
-        return f"- {self.item.name}{self.item.signature}: {about}"
+        """The line that offers the item to a model. A long description keeps its end, where look-alikes differ."""
+        description = self.brief or self.item.summary
+        if len(description) > _MAX_DESCRIPTION_CHARS:
+            description = f"{description[:_DESCRIPTION_START_CHARS].rstrip()}…{description[-_DESCRIPTION_END_CHARS:]}"
+        return f"- {self.item.name}{self.item.signature}: {description}"
 
 
-class Skipped(Exception):
-    """A source that cannot be read. The message is for the owner."""
+class UnreadableDocumentError(Exception):
+    """A document cannot be indexed. The message is for the owner."""
 
 
 @dataclass(frozen=True)
 class IndexSource:
-    """Sources that are kept up to date together, such as the notes, or one working folder's files."""
+    """Documents that are kept up to date together, such as the notes, or one working folder's files."""
 
     name: str
-    stamps: Mapping[str, str]  # by source; one changes when its source does
+    stamps: Mapping[str, str]  # by document; a stamp changes when its document does
     read: Callable[[str], Iterable[Item]]
     warnings: tuple[str, ...] = ()

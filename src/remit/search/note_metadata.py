@@ -1,7 +1,7 @@
-"""What the index knows of each note as a whole: its card, its links, and how warm it is.
+"""What the index knows of each note as a whole: its card, its links, and its warmth.
 
-Warmth is a sum of its writing and its uses, each halving every month. It is kept as a logarithm of that sum at a fixed
-moment, so that time passing changes no row, only the thresholds.
+Warmth decides whether a note is hot, warm or cold. Writing a note and each use of it add to its warmth, which halves
+every month. The sum is stored as a logarithm as of a fixed moment, so time passing changes no row, only the thresholds.
 """
 
 import math
@@ -15,11 +15,26 @@ from remit.core import events as ev
 from remit.store.formats.notes import LASTING, Card, State, Tier
 from remit.store.journal.journal import Journal
 
-HALF_LIFE = 30 * 86_400
-USE = 0.25  # writing it counts 1
-# A note has to pass the far side of each gap to change tier, so one that is near a line does not flap.
-TO_HOT, FROM_HOT, FROM_COLD, TO_COLD = 0.7, 0.35, 0.1, 0.02
-FADES, LASTS, PINNED = 0, 1, 2  # under `lasting`: time may move it to any tier, to any but cold, or to none
+DAY_SECONDS = 86_400
+HALF_LIFE = 30 * DAY_SECONDS
+USE_WEIGHT = 0.25  # writing a note counts 1
+# A note has to pass the far side of each gap to change tier, so one that is near a threshold does not flap.
+TO_HOT = 0.7
+FROM_HOT = 0.35
+FROM_COLD = 0.1
+TO_COLD = 0.02
+# The values of the `lasting` column.
+FADES = 0  # time may move the note to any tier
+LASTS = 1  # to any tier but cold
+PINNED = 2  # to no other tier
+# The old tier, the new tier, the notes that may move, and the test of their warmth.
+_TIER_MOVES = (
+    ("cold", "warm", (FADES, LASTS), ">=", FROM_COLD),
+    ("warm", "hot", (FADES, LASTS), ">=", TO_HOT),
+    ("hot", "warm", (FADES, LASTS), "<", FROM_HOT),
+    ("warm", "cold", (FADES,), "<", TO_COLD),
+)
+_TIE_BREAK_DIVISOR = 1e5  # shrinks the time of an edit until it only orders the notes of one day
 TABLES = """
     CREATE TABLE cards (source INTEGER PRIMARY KEY, name TEXT, stem TEXT, title, type, gist, is_claim, state, day,
         stale, lasting, warmth REAL, tier TEXT);
@@ -39,110 +54,140 @@ _COLUMNS = "name, title, type, gist, is_claim, state, day, stale, tier"
 
 @dataclass(frozen=True)
 class Filed:
+    """One note as the index lists it."""
+
     name: str
     title: str
     type: str
     gist: str
     is_claim: bool
     state: State
-    day: str  # the one that it gives, or else that of its last edit
+    day: str  # the day that the note gives, or else the day of its last edit
     stale: str
     tier: Tier
 
 
-def _level(moment: float, weight: float = 1.0) -> float:
+def wiki_stem(name: str) -> str:
+    """Return the name by which a wiki link finds the note at this path."""
+    return name.rpartition("/")[2].rpartition(".")[0].casefold()
+
+
+def _warmth_at(moment: float, weight: float = 1.0) -> float:
     return moment / HALF_LIFE + math.log2(weight)
 
 
-def _sum(one: float, other: float | None) -> float:
-    return one if other is None else max(one, other) + math.log2(1 + 2 ** -abs(one - other))
+def _add_warmth(one: float, other: float | None) -> float:
+    """Add two amounts that are given as logarithms."""
+    if other is None:
+        return one
+    return max(one, other) + math.log2(1 + 2 ** -abs(one - other))
 
 
-def add(database: apsw.Connection, source: int, card: Card, edited: float) -> None:
+def _warmth_from_uses(database: apsw.Connection, name: str) -> float | None:
+    warmth: float | None = database.execute("SELECT warmth FROM uses WHERE name = ?", (name,)).get
+    return warmth
+
+
+def _lasting_of(card: Card) -> int:
+    if card.pinned:
+        return PINNED
+    return LASTS if card.type.casefold() in LASTING else FADES
+
+
+def add_card(database: apsw.Connection, document_id: int, card: Card, edited: float) -> None:
+    """Store a note's card and links. `edited` is when its file last changed."""
     day = card.day or datetime.fromtimestamp(max(0, edited), UTC).date()
-    # The clock outranks a date in a file. The edit orders the notes of one day.
-    written = min(
-        datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + edited / 1e5, max(edited, time.time()) + 86_400
+    dated = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + edited / _TIE_BREAK_DIVISOR
+    written = min(dated, max(edited, time.time()) + DAY_SECONDS)  # the clock outranks a date in a file
+    row = (
+        document_id,
+        card.name,
+        wiki_stem(card.name),
+        card.title,
+        card.type,
+        card.gist,
+        card.is_claim,
+        card.state,
+        str(day),
+        str(card.stale or ""),
+        _lasting_of(card),
+        _add_warmth(_warmth_at(written), _warmth_from_uses(database, card.name)),
+        card.pinned or "hot",
     )
-    used = database.execute("SELECT warmth FROM uses WHERE name = ?", (card.name,)).get
-    stem = card.name.rpartition("/")[2].rpartition(".")[0].casefold()
-    about = (card.title, card.type, card.gist, card.is_claim, card.state, str(day), str(card.stale or ""))
-    lasting = PINNED if card.pinned else LASTS if card.type.casefold() in LASTING else FADES
-    row = (source, card.name, stem, *about, lasting, _sum(_level(written), used), card.pinned or "hot")
     database.execute(f"INSERT INTO cards VALUES ({', '.join('?' * len(row))})", row)
-    database.executemany(
-        "INSERT INTO edges VALUES (?, ?, ?, ?)", [(source, e.start, e.relation, e.end) for e in card.edges]
+    edges = [(document_id, edge.start, edge.relation, edge.end) for edge in card.edges]
+    database.executemany("INSERT INTO edges VALUES (?, ?, ?, ?)", edges)
+
+
+def remove_card(database: apsw.Connection, document_id: int) -> None:
+    database.execute(
+        "DELETE FROM cards WHERE source = ?; DELETE FROM edges WHERE source = ?", (document_id, document_id)
     )
-
-
-def remove(database: apsw.Connection, source: int) -> None:
-    database.execute("DELETE FROM cards WHERE source = ?; DELETE FROM edges WHERE source = ?", (source, source))
 
 
 class Cards:
+    """Queries about whole notes."""
+
     def __init__(self, database: apsw.Connection) -> None:
         self._database = database
 
     def where(self, condition: str, *values: object) -> list[Filed]:
+        """Return the notes that meet an SQL condition."""
         rows = self._database.execute(f"SELECT {_COLUMNS} FROM cards WHERE {condition}", values)
         return [Filed(*row) for row in rows]
 
     def named(self, name: str) -> Filed | None:
-        """By its path, or as a wiki link names it."""
-        wiki = name.startswith("[[")
-        return next(
-            iter(
-                self.where(
-                    "stem = ? AND name NOT GLOB 'inbox/*' ORDER BY name NOT GLOB 'memory/*', length(name)", name[2:-2]
-                )
-                if wiki
-                else self.where("name = ?", name)
-            ),
-            None,
-        )
+        """Find a note by its path, or by a wiki link such as `[[anna]]`."""
+        if name.startswith("[["):
+            by_stem = "stem = ? AND name NOT GLOB 'inbox/*' ORDER BY name NOT GLOB 'memory/*', length(name)"
+            matches = self.where(by_stem, name[2:-2])
+        else:
+            matches = self.where("name = ?", name)
+        return matches[0] if matches else None
 
     def counts(self) -> dict[str, int]:
-        query = "SELECT iif(state = '', tier, state), count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
-        return dict(self._database.execute(query))
+        """Count the notes in `memory/`: current ones by tier, and the others by state."""
+        sql = "SELECT iif(state = '', tier, state), count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
+        return dict(self._database.execute(sql))
 
     def warmest(self, tier: Tier, most: int, *, lasting: bool = False) -> list[Filed]:
-        """Of the notes in `memory/` that stand, pinned ones first. One that is pinned hot counts as lasting."""
-        standing = "+name GLOB 'memory/*' AND state = '' AND type != 'Entity'"
-        # What was only brought in is not on anyone's mind until it has been used.
-        brought = "+name GLOB 'memory/knowledge/*' OR +name GLOB 'memory/archive/*'"
-        wanted = f"{standing} AND (NOT ({brought}) OR name IN (SELECT name FROM uses))"
-        kinds = (FADES, LASTS, PINNED) if not lasting else (LASTS, PINNED) if tier == "hot" else (LASTS,)
-        parts = [
-            f"SELECT * FROM (SELECT source, warmth FROM cards WHERE tier = ?1 AND lasting = {each}"
-            f" AND {wanted} ORDER BY warmth DESC LIMIT ?2)"
-            for each in kinds
+        """Return a tier's warmest current notes in `memory/`, pinned ones first. Pinned hot counts as `lasting`."""
+        is_current = "+name GLOB 'memory/*' AND state = '' AND type != 'Entity'"
+        # An ingested or archived note is not on anyone's mind until it has been used.
+        is_imported = "+name GLOB 'memory/knowledge/*' OR +name GLOB 'memory/archive/*'"
+        eligible = f"{is_current} AND (NOT ({is_imported}) OR name IN (SELECT name FROM uses))"
+        if not lasting:
+            lasting_values = [FADES, LASTS, PINNED]
+        elif tier == "hot":
+            lasting_values = [LASTS, PINNED]
+        else:
+            lasting_values = [LASTS]
+        subqueries = [
+            f"SELECT * FROM (SELECT source, warmth FROM cards WHERE tier = ?1 AND lasting = {value}"
+            f" AND {eligible} ORDER BY warmth DESC LIMIT ?2)"
+            for value in lasting_values
         ]
-        found = f"source IN (SELECT source FROM ({' UNION ALL '.join(parts)}))"
-        return self.where(f"{found} ORDER BY lasting = {PINNED} DESC, warmth DESC LIMIT ?2", tier, most)
+        is_candidate = f"source IN (SELECT source FROM ({' UNION ALL '.join(subqueries)}))"
+        return self.where(f"{is_candidate} ORDER BY lasting = {PINNED} DESC, warmth DESC LIMIT ?2", tier, most)
 
-    def move(self, journal: Journal, seen: int, now: float) -> int:
-        """Take in the uses after that place in the journal, and move notes between tiers. Returns the new place."""
-        database = self._database
-        news = journal.facts_after(seen, "recalled")
-        for _, event in news:
-            for name in event.payload.notes if isinstance(event.payload, ev.Recalled) else ():
-                database.execute("INSERT OR IGNORE INTO given VALUES (?, ?)", (event.run, name))
-                use = _level(min(event.time.timestamp(), now), USE)
-                before = database.execute("SELECT warmth FROM uses WHERE name = ?", (name,)).get
-                database.execute("INSERT OR REPLACE INTO uses VALUES (?, ?)", (name, _sum(use, before)))
-                for source, warmth in list(
-                    database.execute("SELECT source, warmth FROM cards WHERE name = ?", (name,))
-                ):
-                    database.execute("UPDATE cards SET warmth = ? WHERE source = ?", (_sum(use, warmth), source))
-        for old, new, kinds, test, line in _MOVES:
-            query = f"UPDATE cards SET tier = ? WHERE tier = ? AND lasting = ? AND warmth {test} ?"
-            database.executemany(query, [(new, old, each, _level(now, line)) for each in kinds])
-        return news[-1][0] if news else seen
+    def update_tiers(self, journal: Journal, after: int, now: float) -> int:
+        """Count the uses after a position in the journal, and move notes between tiers. Return the new position."""
+        events = journal.facts_after(after, "recalled")
+        for _, event in events:
+            if isinstance(event.payload, ev.Recalled):
+                for name in event.payload.notes:
+                    self._record_use(name, event.run, min(event.time.timestamp(), now))
+        for old_tier, new_tier, lasting_values, comparison, threshold in _TIER_MOVES:
+            sql = f"UPDATE cards SET tier = ? WHERE tier = ? AND lasting = ? AND warmth {comparison} ?"
+            rows = [(new_tier, old_tier, value, _warmth_at(now, threshold)) for value in lasting_values]
+            self._database.executemany(sql, rows)
+        return events[-1][0] if events else after
 
-
-_MOVES = (
-    ("cold", "warm", (FADES, LASTS), ">=", FROM_COLD),
-    ("warm", "hot", (FADES, LASTS), ">=", TO_HOT),
-    ("hot", "warm", (FADES, LASTS), "<", FROM_HOT),
-    ("warm", "cold", (FADES,), "<", TO_COLD),
-)
+    def _record_use(self, name: str, run: str, moment: float) -> None:
+        execute = self._database.execute
+        execute("INSERT OR IGNORE INTO given VALUES (?, ?)", (run, name))
+        added = _warmth_at(moment, USE_WEIGHT)
+        from_uses = _add_warmth(added, _warmth_from_uses(self._database, name))
+        execute("INSERT OR REPLACE INTO uses VALUES (?, ?)", (name, from_uses))
+        for document_id, warmth in list(execute("SELECT source, warmth FROM cards WHERE name = ?", (name,))):
+            execute("UPDATE cards SET warmth = ? WHERE source = ?", (_add_warmth(added, warmth), document_id))

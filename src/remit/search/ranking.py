@@ -1,69 +1,125 @@
-"""Combine the evidence of words, meaning and past use into one order, and judge what is close enough to offer."""
+"""Combine shared words, meaning and past use into one score, and judge what is close enough to offer unasked.
+
+An item's "echo", from -1 to 1, says how well it served past requests like this one. See `usage_feedback`.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from remit.search.items import RECALLED, Kind
 from remit.search.tokenizer import foreign_share
 
-WORDS = 0.2  # what the best match by words adds to a cosine
-WORDS_IN_PARAGRAPHS = 0.45  # names, numbers and dates matter more there, and embeddings blur them
+CANDIDATES = 100  # how many items are taken by words, and by meaning, before they are ranked
+
+WORD_WEIGHT = 0.2  # what the best match by words adds to a cosine
+PARAGRAPH_WORD_WEIGHT = 0.45  # names, numbers and dates matter more there, and embeddings blur them
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
-ECHO = 0.15
-FAINT = 0.1  # a cosine that alone is no match at all
-# For a cosine plus up to a quarter for shared words. The best of many items is nearer by chance alone.
-FITTING, FITTING_PER_TENFOLD = 0.23, 0.035
-FITTING_PARAGRAPH = 0.42  # a paragraph costs more than a line does, and a wrong one misleads
-FITTING_TURN = 0.6  # talk is more alike than notes are, and goes out of date sooner
-FITTING_SHARE, FITTING_WORDS = 1 / 3, 4  # for an item that has no vector
+MAX_WORD_BOOST = 2.5
+ECHO_WEIGHT = 0.15
+FAINT_COSINE = 0.1  # alone, this is no match at all
+MIN_ASSUMED_COSINE = 0.3  # for the best match by words, if it has no vector yet
+WORDS_ONLY_BASE = 0.6  # the part of a score that is kept however little of the query the best hit has
+WORDS_ONLY_COVERAGE = 0.4  # the part that depends on that
+
+# An item fits if its cosine, plus a bonus for shared words, reaches a threshold.
+MAX_WORD_BONUS = 0.25
+MIN_WORD_BONUS = 0.08  # for sharing any word
+LIBRARY_THRESHOLD = 0.23
+THRESHOLD_PER_TENFOLD = 0.035  # the best of many items is nearer by chance alone
+PARAGRAPH_THRESHOLD = 0.42  # a paragraph costs more than a line does, and a wrong one misleads
+TURN_THRESHOLD = 0.6  # conversations are more alike than notes are, and go out of date sooner
+# Without a usable vector, an item fits if it has this share of the query's words, or this many.
+MIN_WORD_SHARE = 1 / 3
+MIN_SHARED_WORDS = 4
+MAX_FOREIGN_SHARE = 0.5  # from here on, a query's vector is not usable
+
+NOTABLE_ECHO = 0.2
 
 
 @dataclass(frozen=True)
-class Evidence:
-    words: Mapping[int, float]  # BM25
+class Signals:
+    """What is known of the candidates for one query, by item id."""
+
+    bm25: Mapping[int, float]
     cosines: Mapping[int, float]
     echoes: Mapping[int, float]
-    taught: float = 0.0  # the share of the items that have past requests
+    share_with_lessons: float = 0.0  # the share of all items that have past requests
 
 
-def scores(query: str, kind: Kind, evidence: Evidence) -> dict[int, float]:
-    best = max(evidence.words.values(), default=1.0)
-    weight = WORDS_IN_PARAGRAPHS if kind in RECALLED else WORDS * min(2.5, max(1.0, best / STRONG_BM25))
-    weight *= 1 - evidence.taught / 2  # those requests supply words too, and better ones
-    weight += foreign_share(query)  # the default model knows English only
-    # An item with no vector yet is taken to be as near in meaning as it is in words.
-    nearest = max([0.3, *evidence.cosines.values()])
-    found = {}
-    for number in {*evidence.words, *evidence.cosines, *evidence.echoes}:
-        words, echo = evidence.words.get(number, 0.0) / best, evidence.echoes.get(number, 0.0)
-        cosine = evidence.cosines.get(number, nearest * max(words, echo) + nearest * min(0.0, echo))
-        if words or echo > 0 or cosine > FAINT:
-            found[number] = cosine + weight * words + ECHO * echo
-    return found
+class Similarity(NamedTuple):
+    """How one item compares with the query."""
+
+    cosine: float | None
+    echo: float
+    shared_words: int
+    query_words: int
 
 
-def fits(query: str, kind: Kind, among: int, cosine: float | None, echo: float, shared: int, asked: int) -> bool:
-    """`shared` of the query's `asked` words are in the item."""
-    share = max(shared / max(1, asked), echo)
-    if cosine is not None and foreign_share(query) < 0.5:
-        needed = (
-            FITTING_TURN
-            if kind == "turn"
-            else FITTING_PARAGRAPH
-            if kind in RECALLED
-            else FITTING + FITTING_PER_TENFOLD * math.log10(among)
-        )
-        return cosine + max(share / 4, 0.08 * bool(shared)) >= needed or (share == 1 and asked > 1)
+def score_items(query: str, kind: Kind, signals: Signals) -> dict[int, float]:
+    """Return the score of each candidate that matches at all."""
+    best_bm25 = max(signals.bm25.values(), default=1.0)
+    if kind in RECALLED:
+        word_weight = PARAGRAPH_WORD_WEIGHT
+    else:
+        word_weight = WORD_WEIGHT * min(MAX_WORD_BOOST, max(1.0, best_bm25 / STRONG_BM25))
+    word_weight *= 1 - signals.share_with_lessons / 2  # past requests supply words too, and better ones
+    word_weight += foreign_share(query)  # the default model knows English only
+    best_cosine = max([MIN_ASSUMED_COSINE, *signals.cosines.values()])
+    scores = {}
+    for item_id in {*signals.bm25, *signals.cosines, *signals.echoes}:
+        word_score = signals.bm25.get(item_id, 0.0) / best_bm25
+        echo = signals.echoes.get(item_id, 0.0)
+        cosine = signals.cosines.get(item_id)
+        if cosine is None:  # an item with no vector yet is taken to be as near in meaning as it is in words
+            cosine = best_cosine * max(word_score, echo) + best_cosine * min(0.0, echo)
+        if word_score or echo > 0 or cosine > FAINT_COSINE:
+            scores[item_id] = cosine + word_weight * word_score + ECHO_WEIGHT * echo
+    return scores
+
+
+def best_ids(scores: Mapping[int, float], limit: int) -> list[int]:
+    """Return the ids with the highest scores. Of equal ones, the older item comes first."""
+    return sorted(scores, key=lambda item_id: (-scores[item_id], item_id))[:limit]
+
+
+def coverage_factor(coverage: float) -> float:
+    """Return the factor for scores that come from words alone, given the share of the query that the best hit has.
+
+    Without it, each kind's best hit would score the same, however little of the query it has.
+    """
+    return WORDS_ONLY_BASE + WORDS_ONLY_COVERAGE * coverage
+
+
+def is_fitting(query: str, kind: Kind, item_count: int, similarity: Similarity) -> bool:
+    """Return whether an item, one of `item_count`, is close enough to be offered unasked."""
+    cosine, echo, shared_words, query_words = similarity
+    share = max(shared_words / max(1, query_words), echo)
+    if cosine is not None and foreign_share(query) < MAX_FOREIGN_SHARE:
+        bonus = max(share * MAX_WORD_BONUS, MIN_WORD_BONUS if shared_words else 0.0)
+        has_every_word = share == 1 and query_words > 1
+        return cosine + bonus >= _threshold_for(kind, item_count) or has_every_word
     if kind == "turn":
-        return shared > 1 and share >= 2 * FITTING_SHARE
-    return share >= FITTING_SHARE or shared >= FITTING_WORDS
+        return shared_words > 1 and share >= 2 * MIN_WORD_SHARE
+    return share >= MIN_WORD_SHARE or shared_words >= MIN_SHARED_WORDS
 
 
-def why(cosine: float | None, echo: float, shared: int, asked: int) -> str:
-    reasons = [
-        cosine is not None and f"meaning {cosine:.2f}",
-        shared and f"{shared} of {asked} words",
-        echo > 0.2 and "it served a like request",
-    ]
-    return ", ".join(str(reason) for reason in reasons if reason) or "words in its body"
+def _threshold_for(kind: Kind, item_count: int) -> float:
+    if kind == "turn":
+        return TURN_THRESHOLD
+    if kind in RECALLED:
+        return PARAGRAPH_THRESHOLD
+    return LIBRARY_THRESHOLD + THRESHOLD_PER_TENFOLD * math.log10(item_count)
+
+
+def explain(similarity: Similarity) -> str:
+    """Say in a few words why an item was found."""
+    reasons = []
+    if similarity.cosine is not None:
+        reasons.append(f"meaning {similarity.cosine:.2f}")
+    if similarity.shared_words:
+        reasons.append(f"{similarity.shared_words} of {similarity.query_words} words")
+    if similarity.echo > NOTABLE_ECHO:
+        reasons.append("it served a like request")
+    return ", ".join(reasons) or "words in its body"

@@ -15,7 +15,7 @@ import apsw
 
 from remit.core.events import ERASED, Status
 from remit.core.trust import Trust
-from remit.search.tokenizer import spaced
+from remit.search.tokenizer import separate_words
 from remit.store.fs.layout import Layout
 from remit.store.journal.journal import Journal
 from remit.store.journal.sqlite import connect, discard, explained
@@ -96,7 +96,7 @@ def _row(values: tuple[Any, ...]) -> Row:
 
 def _expression(query: str) -> str:
     """All of the words, the last of which may be unfinished."""
-    words = re.findall(r"[^\W_]+", spaced(query[:300].lower(), singles=False))
+    words = re.findall(r"[^\W_]+", separate_words(query[:300].lower(), singles=False))
     return " ".join(f'"{word}"' for word in words) + "*" * (len(words[-1]) > 2) if words else '""'
 
 
@@ -222,7 +222,9 @@ class RunIndex:
             execute(f"INSERT INTO threads VALUES (?, ?, 1) {again}", (thread, place))
 
     def _index(self, place: int, text: str) -> None:
-        self._database.execute("INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, spaced(text)))
+        self._database.execute(
+            "INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, separate_words(text))
+        )
 
     def _day(self, time: str) -> str:
         return str(datetime.fromisoformat(time).astimezone(self._zone).date())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,14 +17,14 @@ from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice, Progress, ignore
 from remit.models.local import embedder
-from remit.search import library_sources, ranking, sources, turns
+from remit.search import library_sources, ranking, sources, turns, usage_feedback
 from remit.search.graph import Graph
-from remit.search.index import Index
+from remit.search.index import DAY_SECONDS, Index
 from remit.search.items import KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
 from remit.search.note_metadata import Cards
-from remit.search.recall import Cosines, Recall
-from remit.search.tokenizer import content_terms, spaced
-from remit.search.usage_feedback import Lessons, catch_up
+from remit.search.recall import CosineSearch, RecallSearch
+from remit.search.tokenizer import content_terms, separate_words
+from remit.search.usage_feedback import Lessons
 from remit.store.fs.cache import embeddings_folder
 from remit.store.fs.layout import Layout
 from remit.store.fs.locks import ProcessLock
@@ -36,41 +37,45 @@ if TYPE_CHECKING:
     from remit.search.vector_index import VectorIndex
 
 T = TypeVar("T")
-CANDIDATES = 100
 PATIENCE = 1.5  # seconds that a request waits for embeddings
 NO_MODEL = "none"
+_MAX_LOAD_SECONDS = 3600
+_COVERAGE_BODY_CHARS = 1200  # of the best hit's body, in which the query's words are counted
 
 
 @dataclass
-class Stock:
-    """One kind's items, as of the last look at their sources."""
+class Inventory:
+    """The indexed items of one kind, as of the last look at their sources."""
 
-    shelves: list[str]
+    source_names: list[str]
     count: int
     tokens: int
-    newest: int
+    newest_id: int
     lessons: Lessons | None = None
-    lessons_as_of: tuple[int, int] = (0, 0)
-    meaning: "VectorIndex | None" = None
+    lessons_as_of: tuple[int, int] = (0, 0)  # a position in the journal, and a day
+    vectors: "VectorIndex | None" = None
 
 
 class Searcher:
     def __init__(self, layout: Layout, folder: Path, model: str, tools: Callable[[], list[IndexSource]]) -> None:
-        """`model` names the embedding model. `tools` gives the shelves of tools as they now are."""
-        self._layout, self._folder, self._model, self._tools = layout, folder, model, tools
+        """`model` names the embedding model. `tools` returns the current sources of tools."""
+        self._layout = layout
+        self._folder = folder
+        self._model = model
+        self._tool_sources = tools
         self._journal = Journal(layout.state)  # a connection of its own, for other threads
         self._path = layout.local / "index.db"
         self._lock = threading.RLock()
         self._index: Index | None = None
-        self._stocks: dict[Kind, Stock] = {}
-        self._vectors: Future[EmbeddingCache | None] | None = None
+        self._inode = 0  # of the open index, which another process may replace
+        self._inventories: dict[Kind, Inventory] = {}
+        self._loading_cache: Future[EmbeddingCache | None] | None = None
         self._last_query: tuple[str, Vector] | None = None
         self._deadline = 0.0
         self._patience = PATIENCE
         self._thorough = True
         self._listener: Listener = ignore
-        self._said: set[str] = set()
-        self._inode = 0
+        self._notices_given: set[str] = set()
         self.clock = time.time
         self.zone: tzinfo | None = None  # the owner's
 
@@ -79,94 +84,106 @@ class Searcher:
     ) -> None:
         """Look at the sources again. The searches that follow wait `patience` seconds for embeddings, in all.
 
-        Unless it is `thorough`, only the prose among the working folder's files is searched.
+        Without `thorough`, only the prose among the working folder's files is searched.
         """
         with self._lock:
-            self._listener, self._thorough, self._patience, self._deadline = listener, thorough, patience, 0.0
+            self._listener = listener
+            self._thorough = thorough
+            self._patience = patience
+            self._deadline = 0.0
             if self._path.parent != self._layout.state:
-                self._using(self._heed_erasures)
-            self._using(lambda index: [self._restock(index, kind) for kind in kinds])
+                self._with_index(self._rebuild_after_erasures)
+            self._with_index(lambda index: [self._sync_kind(index, kind) for kind in kinds])
 
-    def _heed_erasures(self, index: Index) -> None:
-        """Whoever forgot something on another machine could not reach this index."""
-        if erased := self._journal.facts_after(index.mark("erased") or 0, "erased"):
-            self._reopen(afresh=True).set_mark("erased", erased[-1][0])
+    def _rebuild_after_erasures(self, index: Index) -> None:
+        """Discard the index if something was forgotten since: an erasure on another machine cannot reach it."""
+        erasures = self._journal.facts_after(index.get_mark("erased") or 0, "erased")
+        if erasures:
+            self._reopen(afresh=True).set_mark("erased", erasures[-1][0])
 
     def search(self, query: str, kinds: Sequence[Kind], limit: int, *, words_only: bool = False) -> list[Hit]:
-        """Best first."""
-        hits = self._using(
-            lambda index: [hit for kind in kinds for hit in self._search(index, query, kind, limit, words_only)]
-        )
-        return sorted(hits, key=lambda hit: -hit.score)[:limit]
+        """Return the best hits of these kinds, best first."""
 
-    def renote(self, paths: Sequence[Path]) -> None:
-        """Take in these notes, and what other processes have put in the index, without looking at all the rest."""
+        def search_kinds(index: Index) -> list[Hit]:
+            hits = []
+            for kind in kinds:
+                hits += self._search_kind(index, query, kind, limit, words_only)
+            return hits
 
-        def work(index: Index) -> None:
-            self._stock(index, "note")
-            index.sync(sources.some_notes(self._layout, paths), list(map(str, paths)))
-            self._counted(index, "note", [sources.NOTES])
+        return sorted(self._with_index(search_kinds), key=lambda hit: -hit.score)[:limit]
 
-        self._using(work)
+    def refresh_notes(self, paths: Sequence[Path]) -> None:
+        """Index these notes, and notice what other processes have indexed, without looking at all the other notes."""
+
+        def sync(index: Index) -> None:
+            self._get_inventory(index, "note")
+            index.sync(sources.partial_note_source(self._layout, paths), list(map(str, paths)))
+            self._recount(index, "note", [sources.NOTES])
+
+        self._with_index(sync)
 
     def notes(self, ask: Callable[[Cards, Graph], T]) -> T:
-        """Put a question about whole notes."""
+        """Run a query about whole notes, and return its result."""
 
-        def work(index: Index) -> T:
-            self._stock(index, "note")
+        def run_query(index: Index) -> T:
+            self._get_inventory(index, "note")
             return ask(Cards(index.database), Graph(index.database))
 
-        return self._using(work)
+        return self._with_index(run_query)
 
-    def erase(self, holds: Callable[[str], bool]) -> None:
-        """Throw the index away, and the vectors of all that holds some text. Only that leaves no trace of its words."""
+    def erase(self, matches: Callable[[str], bool]) -> None:
+        """Delete the cached vector of every text that `matches`, and the whole index: only that leaves no trace."""
 
-        def work(index: Index) -> None:
-            hashes = [
-                name
-                for name, *texts in index.database.execute("SELECT hash, name, summary, body FROM items")
-                if holds(" ".join(texts))
-            ]
-            hashes += [
-                content_hash({text: 1.0}) for (text,) in index.rows("SELECT request FROM lessons") if holds(text)
-            ]
+        def erase_from(index: Index) -> None:
+            items = index.database.execute("SELECT hash, name, summary, body FROM items")
+            hashes = [item_hash for item_hash, *texts in items if matches(" ".join(texts))]
+            requests = index.rows("SELECT request FROM lessons")
+            hashes += [content_hash({request: 1.0}) for (request,) in requests if matches(request)]
             if embeddings_folder().exists():
-                from remit.search.embedding_cache import erase
+                from remit.search.embedding_cache import erase_embeddings
 
-                erase(hashes)
+                erase_embeddings(hashes)
             self._reopen(afresh=True)
 
-        self._using(work)
+        self._with_index(erase_from)
 
-    def stock(self, kind: Kind) -> Stock:
-        return self._using(lambda index: self._stock(index, kind))
+    def stock(self, kind: Kind) -> Inventory:
+        """Return how many items of a kind there are, and their size."""
+        return self._with_index(lambda index: self._get_inventory(index, kind))
 
     def named(self, kind: Kind, name: str) -> Item | None:
-        found = self._using(lambda index: index.named(kind, [name], self._stock(index, kind).shelves))
-        return next(iter(found.values()), None)
+        """Find a skill, tool or agent by its exact name."""
+
+        def look_up(index: Index) -> Item | None:
+            items = index.items_named(kind, [name], self._get_inventory(index, kind).source_names)
+            return next(iter(items.values()), None)
+
+        return self._with_index(look_up)
 
     def everything(self, kind: Kind) -> list[Hit]:
-        def work(index: Index) -> list[Hit]:
-            stock = self._stock(index, kind)
-            briefs = stock.lessons.briefs if stock.lessons else {}
-            items = sorted(index.on_shelves(stock.shelves).items(), key=lambda pair: pair[1].name)
-            return [Hit(item, 0.0, True, "the library is small", briefs.get(number)) for number, item in items]
+        """Return every item of a kind as a hit, in order of name."""
 
-        return self._using(work)
+        def list_items(index: Index) -> list[Hit]:
+            inventory = self._get_inventory(index, kind)
+            briefs = inventory.lessons.briefs if inventory.lessons else {}
+            items = sorted(index.items_in(inventory.source_names).items(), key=lambda pair: pair[1].name)
+            return [Hit(item, 0.0, True, "the library is small", briefs.get(item_id)) for item_id, item in items]
+
+        return self._with_index(list_items)
 
     def complete(self, listener: Listener) -> None:
-        """Index everything, and embed it, with the model downloaded if need be."""
+        """Index and embed everything, downloading the model if needed."""
         self.refresh(KINDS, listener, patience=math.inf)
         if self._model == NO_MODEL:
             return
         embedder.download(self._model, listener)
         embedder.load(self._model)
-        self._vectors = None
+        self._loading_cache = None
         for kind in KINDS:
-            self._using(lambda index, kind=kind: self._meaning(index, kind, ()))  # type: ignore[misc]
+            self._with_index(partial(self._prepare_vectors, kind=kind, first=()))
 
     def close(self) -> None:
-        """Unless a thread whose caller was cancelled is still at work."""
+        """Close the databases, unless a thread whose caller was cancelled is still using them."""
         if self._lock.acquire(blocking=False):
             try:
                 self._journal.close()
@@ -175,7 +192,8 @@ class Searcher:
             finally:
                 self._lock.release()
 
-    def _using(self, work: Callable[[Index], T]) -> T:
+    def _with_index(self, work: Callable[[Index], T]) -> T:
+        """Call `work` under the lock. If the index turns out to be damaged, call it again with a new one."""
         with self._lock, explained(self._path):
             try:
                 if not self._index or not self._path.exists() or self._path.stat().st_ino != self._inode:
@@ -188,7 +206,8 @@ class Searcher:
     def _reopen(self, *, afresh: bool = False) -> Index:
         if self._index:
             self._index.close()
-        self._index, self._stocks = None, {}
+        self._index = None
+        self._inventories = {}
         with ProcessLock(self._path.with_suffix(".lock")).held():  # else one could discard what another is creating
             if afresh or not self._path.exists():
                 discard(self._path)
@@ -196,145 +215,188 @@ class Searcher:
             self._inode = self._path.stat().st_ino
         return self._index
 
-    def _shelves(self, kind: Kind) -> list[IndexSource]:
-        layout, folder = self._layout, self._folder
+    def _list_sources(self, kind: Kind) -> list[IndexSource]:
         match kind:
             case "skill":
-                return library_sources.skills(layout, folder)
+                return library_sources.skill_sources(self._layout, self._folder)
             case "tool":
-                return self._tools()
+                return self._tool_sources()
             case "agent":
-                return library_sources.agents(layout, folder)
+                return library_sources.agent_sources(self._layout, self._folder)
             case "note":
-                return [sources.notes(layout)]
-        return sources.files(layout, folder, thorough=self._thorough)
+                return [sources.note_source(self._layout)]
+        return sources.file_sources(self._layout, self._folder, thorough=self._thorough)
 
-    def _stock(self, index: Index, kind: Kind) -> Stock:
-        return self._stocks.get(kind) or self._restock(index, kind)
+    def _get_inventory(self, index: Index, kind: Kind) -> Inventory:
+        return self._inventories.get(kind) or self._sync_kind(index, kind)
 
-    def _restock(self, index: Index, kind: Kind) -> Stock:
+    def _sync_kind(self, index: Index, kind: Kind) -> Inventory:
+        """Bring the index up to date for one kind of item."""
         if kind == "turn":
-            if not turns.catch_up(index, self._journal, self.zone, time.monotonic() + self._patience):
-                self._say("Not all past conversations can be searched yet. `remit index` takes in the rest.")
-            return self._counted(index, kind, [turns.SHELF])
-        found = self._shelves(kind)
-        for warning in (warning for shelf in found for warning in index.sync(shelf)):
-            self._say(warning)
-        names = [shelf.name for shelf in found]
-        stock = self._counted(index, kind, names)
-        if kind == "note" and stock.count:
+            if not turns.index_new_turns(index, self._journal, self.zone, time.monotonic() + self._patience):
+                self._notify_once("Not all past conversations can be searched yet. `remit index` takes in the rest.")
+            return self._recount(index, kind, [turns.SOURCE_NAME])
+        index_sources = self._list_sources(kind)
+        for source in index_sources:
+            for warning in index.sync(source):
+                self._notify_once(warning)
+        source_names = [source.name for source in index_sources]
+        inventory = self._recount(index, kind, source_names)
+        if kind == "note" and inventory.count:
             with index.database:
-                index.set_mark("uses", Cards(index.database).move(self._journal, index.mark("uses") or 0, self.clock()))
+                after = index.get_mark("uses") or 0
+                index.set_mark("uses", Cards(index.database).update_tiers(self._journal, after, self.clock()))
         if kind not in RECALLED:
-            as_of = catch_up(index, self._journal), int(self.clock() // 86_400)
-            if as_of != stock.lessons_as_of:
-                stock.lessons, stock.lessons_as_of = Lessons(index, kind, names, self.clock()), as_of
-        return stock
+            as_of = usage_feedback.index_new_lessons(index, self._journal), int(self.clock() // DAY_SECONDS)
+            if as_of != inventory.lessons_as_of:
+                inventory.lessons = Lessons(index, kind, source_names, self.clock())
+                inventory.lessons_as_of = as_of
+        return inventory
 
-    def _counted(self, index: Index, kind: Kind, names: list[str]) -> Stock:
-        stock, totals = self._stocks.get(kind), index.totals(names)
-        if not stock or (stock.shelves, stock.count, stock.tokens, stock.newest) != (names, *totals):
-            # Conversations are only ever added to.
-            if meaning := stock.meaning if stock and kind == "turn" else None:
-                meaning.catch_up()
-            stock = self._stocks[kind] = Stock(names, *totals, meaning=meaning)
-        return stock
+    def _recount(self, index: Index, kind: Kind, source_names: list[str]) -> Inventory:
+        """Return the kind's inventory, which is replaced if its items have changed."""
+        old = self._inventories.get(kind)
+        totals = index.totals(source_names)
+        if old and (old.source_names, old.count, old.tokens, old.newest_id) == (source_names, *totals):
+            return old
+        new = Inventory(source_names, *totals)
+        if kind == "turn" and old and old.vectors:  # conversations are only ever added to, so the vectors still hold
+            old.vectors.catch_up()
+            new.vectors = old.vectors
+        self._inventories[kind] = new
+        return new
 
-    def _search(self, index: Index, query: str, kind: Kind, limit: int, words_only: bool) -> list[Hit]:
-        stock, depth = self._stock(index, kind), max(CANDIDATES, limit)
-        if not stock.count or not query.strip():
+    def _search_kind(self, index: Index, query: str, kind: Kind, limit: int, words_only: bool) -> list[Hit]:
+        inventory = self._get_inventory(index, kind)
+        if not inventory.count or not query.strip():
             return []
-        if kind in RECALLED:
 
-            def near(first: Sequence[int]) -> Cosines | None:
-                meaning = None if words_only else self._meaning(index, kind, first)
-                return (lambda text, also, most: meaning.cosines(self._embedded(text), also, most)) if meaning else None
+        def prepare_cosines(first: Sequence[int]) -> CosineSearch | None:
+            vectors = None if words_only else self._prepare_vectors(index, kind, first)
+            if vectors is None:
+                return None
+            return lambda text, also, nearest: vectors.cosines(self._embed_query(text), also, nearest)
 
-            today = datetime.fromtimestamp(self.clock(), self.zone).date()
-            return Recall(index, kind, stock.shelves, stock.count, today).search(query, limit, near)
-        asked = index.stems(" ".join(content_terms(query)))
-        words = index.match(query, kind, stock.shelves, depth)
-        echoes, cosines = stock.lessons.echoes(asked) if stock.lessons else {}, {}
-        if not words_only and (meaning := self._meaning(index, kind, list(words))):
-            cosines = meaning.cosines(self._embedded(query), [*words, *echoes], depth)
-        taught = len(stock.lessons.by_item) / stock.count if stock.lessons and cosines else 0.0
-        scores = ranking.scores(query, kind, ranking.Evidence(words, cosines, echoes, taught))
-        best = sorted(scores, key=lambda number: (-scores[number], number))[:limit]
+        if kind not in RECALLED:
+            return _search_library(index, inventory, query, kind, limit, prepare_cosines)
+        today = datetime.fromtimestamp(self.clock(), self.zone).date()
+        recall = RecallSearch(index, kind, inventory.source_names, inventory.count, today)
+        return recall.search(query, limit, prepare_cosines)
 
-        items = index.items(best)
-        top = next((items[number] for number in best if number in items), None)
-        share = (
-            len(asked & index.stems(spaced(f"{top.name} {top.summary} {top.body[:1200]}"))) / len(asked)
-            if top and asked and not cosines
-            else 1
-        )
-
-        def hit(number: int, item: Item) -> Hit:
-            text = f"{item.name} {item.summary}"
-            facts = cosines.get(number), echoes.get(number, 0.0), len(asked & index.stems(spaced(text))), len(asked)
-            brief = stock.lessons.briefs.get(number) if stock.lessons else None
-            # By words alone each kind's best would score the same, however little of the query it has.
-            score = scores[number] * (1 if cosines else 0.6 + 0.4 * share)
-            return Hit(item, score, ranking.fits(query, kind, stock.count, *facts), ranking.why(*facts), brief)
-
-        return [hit(number, item) for number, item in items.items()]
-
-    def _embedded(self, query: str) -> "Vector":
+    def _embed_query(self, query: str) -> "Vector":
         if not self._last_query or self._last_query[0] != query:
-            vectors = self._vectors and self._vectors.result()
-            assert vectors
-            self._last_query = query, vectors.embedder.embed(query)
+            assert self._loading_cache
+            cache = self._loading_cache.result()
+            assert cache
+            self._last_query = query, cache.embedder.embed(query)
         return self._last_query[1]
 
-    def _meaning(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
-        self._deadline = self._deadline or time.monotonic() + self._patience
-        if not (vectors := self._loaded(index)):
+    def _prepare_vectors(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
+        """Return a kind's vectors, embedding missing ones until the deadline, beginning with the ids in `first`."""
+        if not self._deadline:
+            self._deadline = time.monotonic() + self._patience
+        cache = self._wait_for_model(index)
+        if not cache:
             return None
         from remit.search.conversation_vectors import ConversationVectors
         from remit.search.vector_index import VectorIndex
 
-        stock = self._stock(index, kind)
-        form = ConversationVectors if kind == "turn" else VectorIndex
-        meaning = stock.meaning = stock.meaning or form(index, vectors, stock.shelves)
-        if total := len(meaning.missing):
+        inventory = self._get_inventory(index, kind)
+        if not inventory.vectors:
+            vector_class = ConversationVectors if kind == "turn" else VectorIndex
+            inventory.vectors = vector_class(index, cache, inventory.source_names)
+        vectors = inventory.vectors
+        if vectors.missing:
+            self._embed_missing(vectors, kind, first)
+        if inventory.lessons:
+            vectors.apply_lessons(inventory.lessons.by_item, self._deadline)
+        return vectors
 
-            def report(done: int) -> None:
-                if self._patience == math.inf and total > done:
-                    self._listener(Progress(f"Embedding {kind}s", total - len(meaning.missing), total))
+    def _embed_missing(self, vectors: "VectorIndex", kind: Kind, first: Sequence[int]) -> None:
+        total = len(vectors.missing)
 
-            meaning.fill(first, self._deadline, report)
-            if meaning.missing:
-                self._say("Some items are searched by words only so far. `remit index` embeds the rest.")
-        if stock.lessons:
-            meaning.learn(stock.lessons.by_item, self._deadline)
-        return meaning
+        def report(batch_size: int) -> None:
+            if self._patience == math.inf and total > batch_size:
+                self._listener(Progress(f"Embedding {kind}s", total - len(vectors.missing), total))
 
-    def _loaded(self, index: Index) -> "EmbeddingCache | None":
-        """None while the model is loading, or if there is none."""
+        vectors.embed_missing(first, self._deadline, report)
+        if vectors.missing:
+            self._notify_once("Some items are searched by words only so far. `remit index` embeds the rest.")
+
+    def _wait_for_model(self, index: Index) -> "EmbeddingCache | None":
+        """Return the model's cache, or None if there is no model or it is still loading at the deadline."""
         if self._model == NO_MODEL:
             return None
-        if not self._vectors and not embedder.weights_of(self._model):
-            if index.mark("said no model") != self._model:
-                index.set_mark("said no model", self._model)
-                self._say("Searching by words only. `remit index` downloads a small model to search by meaning too.")
-            return None
-        self._vectors = self._vectors or threads.start(self._load)
+        if not self._loading_cache:
+            if not embedder.weights_of(self._model):
+                self._suggest_download(index)
+                return None
+            self._loading_cache = threads.start(self._load_model)
         try:
-            return self._vectors.result(min(3600, max(0, self._deadline - time.monotonic())))
+            return self._loading_cache.result(min(_MAX_LOAD_SECONDS, max(0, self._deadline - time.monotonic())))
         except TimeoutError:
             return None
         except (ModelError, OSError, apsw.Error) as error:
             if self._patience == math.inf and not isinstance(error, ModelError):
                 raise
-            self._say(f"Searching by words only. {error}")
+            self._notify_once(f"Searching by words only. {error}")
             return None
 
-    def _load(self) -> "EmbeddingCache | None":
+    def _suggest_download(self, index: Index) -> None:
+        """Tell the owner, once for each model, that it can be downloaded."""
+        if index.get_mark("said no model") != self._model:
+            index.set_mark("said no model", self._model)
+            self._notify_once(
+                "Searching by words only. `remit index` downloads a small model to search by meaning too."
+            )
+
+    def _load_model(self) -> "EmbeddingCache | None":
         from remit.search.embedding_cache import EmbeddingCache
 
-        return EmbeddingCache(model) if (model := embedder.load(self._model)) else None
+        model = embedder.load(self._model)
+        return EmbeddingCache(model) if model else None
 
-    def _say(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+    def _notify_once(self, text: str) -> None:
+        if text not in self._notices_given:
+            self._notices_given.add(text)
             self._listener(Notice(text))
+
+
+def _search_library(
+    index: Index,
+    inventory: Inventory,
+    query: str,
+    kind: Kind,
+    limit: int,
+    prepare_cosines: Callable[[Sequence[int]], CosineSearch | None],
+) -> list[Hit]:
+    """Search skills, tools or agents by words, meaning and past use."""
+    lessons = inventory.lessons
+    depth = max(ranking.CANDIDATES, limit)
+    query_stems = index.stems(" ".join(content_terms(query)))
+    bm25 = index.match(query, kind, inventory.source_names, depth)
+    echoes = lessons.echoes(query_stems) if lessons else {}
+    find_cosines = prepare_cosines(list(bm25))
+    cosines = find_cosines(query, [*bm25, *echoes], depth) if find_cosines else {}
+    share_with_lessons = len(lessons.by_item) / inventory.count if lessons and cosines else 0.0
+    scores = ranking.score_items(query, kind, ranking.Signals(bm25, cosines, echoes, share_with_lessons))
+    best_ids = ranking.best_ids(scores, limit)
+    items = index.items_by_id(best_ids)
+
+    def count_shared_words(text: str) -> int:
+        return len(query_stems & index.stems(separate_words(text)))
+
+    factor = 1.0
+    top = next((items[item_id] for item_id in best_ids if item_id in items), None)
+    if top and query_stems and not cosines:
+        shared_words = count_shared_words(f"{top.name} {top.summary} {top.body[:_COVERAGE_BODY_CHARS]}")
+        factor = ranking.coverage_factor(shared_words / len(query_stems))
+
+    hits = []
+    for item_id, item in items.items():
+        shared_words = count_shared_words(f"{item.name} {item.summary}")
+        similarity = ranking.Similarity(cosines.get(item_id), echoes.get(item_id, 0.0), shared_words, len(query_stems))
+        fits = ranking.is_fitting(query, kind, inventory.count, similarity)
+        brief = lessons.briefs.get(item_id) if lessons else None
+        hits.append(Hit(item, scores[item_id] * factor, fits, ranking.explain(similarity), brief))
+    return hits

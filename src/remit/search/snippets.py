@@ -1,4 +1,4 @@
-"""Put a recalled paragraph or turn into words."""
+"""Format a recalled paragraph or turn for display."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,41 +12,61 @@ from remit.search.items import Hit, Item
 from remit.store.formats.dates import age
 from remit.store.fs.files import shown
 
-NEIGHBOUR = 300  # bytes
+NEIGHBOUR_BYTES = 300
 
 
 def source_of(item: Item, folder: Path) -> str:
-    return f"run {item.name}" if item.kind == "turn" else f"{shown(item.path, folder)}:{item.line}"
+    """Return where an item comes from: its run, or its file and line."""
+    if item.kind == "turn":
+        return f"run {item.name}"
+    return f"{shown(item.path, folder)}:{item.line}"
 
 
 def dating(item: Item, today: date) -> str:
-    """Its age by the clock, and anything that speaks against it."""
-    said = f"{item.day}, {age(date.fromisoformat(item.day), today)}" if item.day else ""
+    """Describe an item's age, and its state if it is superseded, retracted or unverified."""
+    return "; ".join(filter(None, [_describe_age(item, today), _describe_state(item)]))
+
+
+def _describe_age(item: Item, today: date) -> str:
+    if item.day:
+        return f"{item.day}, {age(date.fromisoformat(item.day), today)}"
     with suppress(OSError, ValueError, OverflowError):
-        said = (
-            said
-            or f"edited {age(min(today, datetime.fromtimestamp(Path(item.path).stat().st_mtime, UTC).date()), today)}"
-        )
-    state = f"{item.state} on {item.until}" if item.until and item.state else item.state
-    return "; ".join(filter(None, [said, f"some of it is {state}" if state and item.kind == "turn" else state]))
+        edited = datetime.fromtimestamp(Path(item.path).stat().st_mtime, UTC).date()
+        return f"edited {age(min(today, edited), today)}"
+    return ""
+
+
+def _describe_state(item: Item) -> str:
+    if not item.state:
+        return ""
+    state = f"{item.state} on {item.until}" if item.until else item.state
+    return f"some of it is {state}" if item.kind == "turn" else state
 
 
 def spoken(item: Item) -> str:
-    return (
-        f"{item.speaker[0].upper()}{item.speaker[1:]}: {item.body}"
-        if item.speaker in (turns.OWNER, turns.AGENT)
-        else item.body
-    )
+    """Return an item's body, after the speaker's name if the owner or the agent said it."""
+    if item.speaker in (turns.OWNER, turns.AGENT):
+        return f"{item.speaker[0].upper()}{item.speaker[1:]}: {item.body}"
+    return item.body
 
 
 def text_of(hit: Hit, trust_of: Callable[[Item], Trust]) -> tuple[str, Trust]:
-    """With its headings; a line of talk with the lines around it, as far as those are trusted."""
+    """Return a hit's text with its headings, and the trust of that text. Dialogue comes with the lines around it."""
     item = hit.item
-    around = [
-        each if each and item.speaker and trust_of(each) >= Trust.MEDIUM else None for each in (hit.before, hit.after)
-    ]
-    if item.kind == "turn":  # only its own exchange: the next may have been corrected since
-        around = [each if each and each.name == item.name else None for each in around]
-    before, after = (ends(spoken(each), NEIGHBOUR, 0) if each else "" for each in around)
-    text = "\n".join(filter(None, [item.summary.strip(), before, spoken(item), after]))
-    return text, min(map(trust_of, filter(None, [item, *around])))
+    trusts = [trust_of(item)]
+    lines = [item.summary.strip()]
+    if hit.before and _belongs_with(hit.before, item, trust_of):
+        lines.append(ends(spoken(hit.before), NEIGHBOUR_BYTES, 0))
+        trusts.append(trust_of(hit.before))
+    lines.append(spoken(item))
+    if hit.after and _belongs_with(hit.after, item, trust_of):
+        lines.append(ends(spoken(hit.after), NEIGHBOUR_BYTES, 0))
+        trusts.append(trust_of(hit.after))
+    return "\n".join(filter(None, lines)), min(trusts)
+
+
+def _belongs_with(neighbour: Item, item: Item, trust_of: Callable[[Item], Trust]) -> bool:
+    if not item.speaker or trust_of(neighbour) < Trust.MEDIUM:
+        return False
+    # A turn is shown with its own exchange only: the next one may have been corrected since.
+    return item.kind != "turn" or neighbour.name == item.name

@@ -1,8 +1,9 @@
-"""The shelves of notes and files."""
+"""List notes and files for the index, and read them as paragraphs."""
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -10,13 +11,11 @@ from remit.core.errors import RemitError
 from remit.core.limits import SEARCHED_DOCUMENT_BYTES, SEARCHED_FILES, SEARCHED_TEXT_BYTES
 from remit.core.view import estimate_tokens
 from remit.search import chunking, walk
-from remit.search.items import CLAIM, IndexSource, Item, Kind, Skipped
+from remit.search.items import CLAIM, IndexSource, Item, Kind, UnreadableDocumentError
 from remit.store.definitions.skills import plain
-from remit.store.formats import documents, front_matter
-from remit.store.formats import notes as note_files
+from remit.store.formats import documents, front_matter, notes
 from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import decode
-from remit.store.formats.notes import GENERATED
 from remit.store.fs import safe_open
 from remit.store.fs.files import shown, size_text, stamp
 from remit.store.fs.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
@@ -25,100 +24,140 @@ from remit.store.secrets import secret_files
 NOTES = "notes"
 MARKDOWN = (".md", ".markdown")
 PROSE = (*MARKDOWN, ".txt", ".rst", ".org")
+_DESCRIPTIVE_KEYS = ("title", "description", "tags", "aliases")
+_MAX_DESCRIPTION_CHARS = 400
+_GENERATED_MARK_CHARS = 400  # how far into a file the mark of a generated one is looked for
+
+
+def note_source(layout: Layout) -> IndexSource:
+    """List the workspace's notes, even those in `.gitignore`: owners keep private notes out of git."""
+    excluded = [layout.root / name for name in STEERING if name != "memory"]
+    entries = filter(_is_prose, walk.files(layout.root, without=excluded, gitignore=False))
+    return _build_source(NOTES, "note", layout.root, entries)
+
+
+def partial_note_source(layout: Layout, paths: Iterable[Path]) -> IndexSource:
+    """List only these notes, for a caller that knows what has changed. A deleted note has no stamp."""
+    stamps = {str(path): stamp(path.stat()) for path in paths if path.is_file()}
+    return IndexSource(NOTES, stamps, lambda path: _read_items(Path(path), "note", layout.root))
+
+
+def file_sources(layout: Layout, folder: Path, *, thorough: bool) -> list[IndexSource]:
+    """List the project's prose, which is searched for every request, and if `thorough` its other files too."""
+    project = layout.project(folder)
+    root = project.root
+    excluded = [layout.root / name for name in (*STEERING, *CONTROL)]
+    excluded += [level / name for level in project.levels for name in CONVENTION_FILES]
+    listed = list(islice(walk.files(root, without=excluded), SEARCHED_FILES + 1))
+    entries = listed[:SEARCHED_FILES]
+
+    workspace_prefix = f"{layout.root}{os.sep}"  # prose inside the workspace is indexed as notes
+    prose = [entry for entry in entries if _is_prose(entry) and not entry.path.startswith(workspace_prefix)]
+    prose_source = _build_source(f"prose of {root.as_uri()}", "file", root, prose)
+    if not thorough:
+        return [prose_source]
+
+    warnings: tuple[str, ...] = ()
+    if len(listed) > SEARCHED_FILES:
+        warnings = (
+            f"Only the first {SEARCHED_FILES:,} files of {root} are searched. A .gitignore can leave some out.",
+        )
+    others = [entry for entry in entries if not _is_prose(entry)]
+    return [prose_source, _build_source(f"files of {root.as_uri()}", "file", root, others, warnings)]
+
+
+def is_generated(text: str) -> bool:
+    """Return whether a note is an index or a log that Remit wrote."""
+    return notes.GENERATED in text[:_GENERATED_MARK_CHARS]
 
 
 def _is_prose(entry: os.DirEntry[str]) -> bool:
     return entry.name.lower().endswith(PROSE)
 
 
-def notes(layout: Layout) -> IndexSource:
-    """`.gitignore` does not apply: owners keep private notes out of git, and still want them found."""
-    without = [layout.root / name for name in STEERING if name != "memory"]
-    entries = filter(_is_prose, walk.files(layout.root, without=without, gitignore=False))
-    return _shelf(NOTES, "note", layout.root, entries)
+def _needs_conversion(suffix: str) -> bool:
+    return suffix in documents.CONVERTERS and "htm" not in suffix
 
 
-def some_notes(layout: Layout, paths: Iterable[Path]) -> IndexSource:
-    """Only these, for one who knows what has changed. One that is gone has no stamp."""
-    stamps = {str(path): stamp(path.stat()) for path in paths if path.is_file()}
-    return IndexSource(NOTES, stamps, lambda path: _items(Path(path), "note", layout.root))
-
-
-def files(layout: Layout, folder: Path, *, thorough: bool) -> list[IndexSource]:
-    """The project's prose, which is searched for every request, and if `thorough` the rest too."""
-    project = layout.project(folder)
-    without = [layout.root / name for name in (*STEERING, *CONTROL)]
-    without += [level / name for level in project.levels for name in CONVENTION_FILES]
-    folder = project.root
-    entries = list(islice(walk.files(folder, without=without), SEARCHED_FILES + 1))
-    inside = f"{layout.root}{os.sep}"  # where prose is a note
-    prose = [entry for entry in entries[:SEARCHED_FILES] if _is_prose(entry) and not entry.path.startswith(inside)]
-    rest = [entry for entry in entries[:SEARCHED_FILES] if not _is_prose(entry)]
-    found = [_shelf(f"prose of {folder.as_uri()}", "file", folder, prose)]
-    too_many = f"Only the first {SEARCHED_FILES:,} files of {folder} are searched. A .gitignore can leave some out."
-    if thorough:
-        found.append(
-            _shelf(f"files of {folder.as_uri()}", "file", folder, rest, (too_many,) * (len(entries) > SEARCHED_FILES))
-        )
-    return found
-
-
-def _shelf(
+def _build_source(
     name: str, kind: Kind, base: Path, entries: Iterable[os.DirEntry[str]], warnings: tuple[str, ...] = ()
 ) -> IndexSource:
     stamps = {}
     for entry in entries:
         with suppress(OSError):  # deleted since it was listed
             stamps[entry.path] = stamp(entry.stat())
-    return IndexSource(name, stamps, lambda path: _items(Path(path), kind, base), warnings)
+    return IndexSource(name, stamps, lambda path: _read_items(Path(path), kind, base), warnings)
 
 
-def _items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
-    """A file that is binary, unreadable or too large can still be found by its name."""
-    name, suffix = shown(path, base), path.suffix.lower()
-    found, about, card = [], "", None
-    document = suffix in documents.CONVERTERS and "htm" not in suffix
-    with suppress(OSError, RemitError):
-        if path.stat().st_size <= (SEARCHED_DOCUMENT_BYTES if document or kind == "note" else SEARCHED_TEXT_BYTES):
-            text = (
-                documents.convert(safe_open.read(path), suffix, path)
-                if document
-                else decode(safe_open.read(path), path)
-            )
-            text = secret_files.mask_text(path, text.encode(errors="replace").decode())
-            parsed = _parsed(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
-            if kind == "note" and GENERATED in text[:400]:  # an index or a log only repeats other notes
-                return
-            card = note_files.card(name, parsed) if suffix in PROSE else None
-            about = " ".join(plain(parsed.meta.get(key)) for key in ("title", "description", "tags", "aliases"))
-            found = chunking.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or document)
-        elif suffix in PROSE or document:
-            raise Skipped(f"{path} is not searched: at {size_text(path.stat().st_size)} it is too large.")
-    claim = bool(card and card.is_claim and kind == "note" and "confidence" in parsed.meta)
-    dated = {"until": str(card.until or ""), "state": card.state} if card else {}
-    for place, paragraph in enumerate(found or [chunking.Paragraph(1, "", "")]):
-        summary = CLAIM if claim else plain(f"{about[:400]} {paragraph.headings}")
-        tokens, prose = estimate_tokens(paragraph.text), suffix in PROSE or document
-        speaker, opening = chunking.speaker_of(paragraph.text) if prose else ("", "")
-        day = (date_in(opening) or date_in(paragraph.headings) or card.day) if card else None
+@dataclass
+class _FileContent:
+    paragraphs: list[chunking.Paragraph] = field(default_factory=list)
+    description: str = ""  # from the front matter
+    card: notes.Card | None = None
+    is_claim: bool = False  # a claim that Remit remembered
+
+
+def _read_items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
+    """Yield an item for each paragraph. A file that is binary, unreadable or too large can be found by its name."""
+    name = shown(path, base)
+    suffix = path.suffix.lower()
+    is_prose = suffix in PROSE or _needs_conversion(suffix)
+    try:
+        content = _read_content(path, name, kind)
+    except (OSError, RemitError):
+        content = _FileContent()
+    if content is None:
+        return
+    card = content.card
+    for position, paragraph in enumerate(content.paragraphs or [chunking.Paragraph(1, "", "")]):
+        speaker, prefix = chunking.parse_speaker(paragraph.text) if is_prose else ("", "")
+        day = (date_in(prefix) or date_in(paragraph.headings) or card.day) if card else None
         yield Item(
             kind,
             name,
             str(path),
-            summary,
-            paragraph.text,
-            paragraph.line,
-            tokens,
-            prose,
+            summary=CLAIM if content.is_claim else plain(f"{content.description} {paragraph.headings}"),
+            body=paragraph.text,
+            line=paragraph.line,
+            tokens=estimate_tokens(paragraph.text),
+            prose=is_prose,
             day=str(day or ""),
+            until=str(card.until or "") if card else "",
+            state=card.state if card else "",
             speaker=speaker,
-            card=card if kind == "note" and not place else None,
-            **dated,  # type: ignore[arg-type]
+            card=card if kind == "note" and position == 0 else None,
         )
 
 
-def _parsed(text: str, path: Path) -> front_matter.Parsed:
+def _read_content(path: Path, name: str, kind: Kind) -> _FileContent | None:
+    """Read and split a file. Return None for a generated index or log, which only repeats other notes."""
+    suffix = path.suffix.lower()
+    is_document = _needs_conversion(suffix)
+    size = path.stat().st_size
+    max_size = SEARCHED_DOCUMENT_BYTES if is_document or kind == "note" else SEARCHED_TEXT_BYTES
+    if size > max_size:
+        if suffix in PROSE or is_document:
+            raise UnreadableDocumentError(f"{path} is not searched: at {size_text(size)} it is too large.")
+        return _FileContent()
+
+    data = safe_open.read(path)
+    text = documents.convert(data, suffix, path) if is_document else decode(data, path)
+    text = secret_files.mask_text(path, text.encode(errors="replace").decode())
+    parsed = _parse_markdown(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
+    if kind == "note" and is_generated(text):
+        return None
+    card = notes.card(name, parsed) if suffix in PROSE else None
+    description = " ".join(plain(parsed.meta.get(key)) for key in _DESCRIPTIVE_KEYS)
+    return _FileContent(
+        chunking.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or is_document),
+        description[:_MAX_DESCRIPTION_CHARS],
+        card,
+        is_claim=bool(card and card.is_claim and kind == "note" and "confidence" in parsed.meta),
+    )
+
+
+def _parse_markdown(text: str, path: Path) -> front_matter.Parsed:
     try:
         return front_matter.parse(text)
     except front_matter.FrontMatterError as error:
-        raise Skipped(f"{path}:1: skipped: {error}") from error
+        raise UnreadableDocumentError(f"{path}:1: skipped: {error}") from error

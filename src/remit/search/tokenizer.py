@@ -5,13 +5,16 @@ import unicodedata
 
 MAX_QUERY_TERMS = 64
 MAX_PARTS = 6
+_MAX_QUERY_CHARS = 20_000
+_MAX_REQUEST_CHARS = 2000
+_LAST_LATIN = "\u036f"  # with its combining accents
 # Scripts that are written without spaces: Thai, kana, Han and Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af"
-_RUN = re.compile(f"[{_UNSPACED}]+")
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f\u0900-\u0dff\u0e00-\u0e7f])+")
 _CAMEL = re.compile(r"\b\w*?(?:[a-z0-9][A-Z]|[A-Z]{2}[a-z]{2})\w*")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_LANGUAGE = re.compile(r"\b([CcFf])(#|\+\+)(?!\w)")
+_LANGUAGE_NAME = re.compile(r"\b([CcFf])(#|\+\+)(?!\w)")
 # Letters that Unicode does not take for accented ones, and people type as if they were.
 _PLAIN_LETTERS = str.maketrans(
     dict(zip("łŁøØđĐ", "lLoOdD", strict=True)) | {"ß": "ss", "æ": "ae", "Æ": "Ae", "œ": "oe"}
@@ -28,54 +31,74 @@ your yours"""
 STOP_WORDS = frozenset(_STOP_WORDS.split())
 
 
-def _pairs(run: str) -> list[str]:
-    return [run[at : at + 2] for at in range(len(run) - 1)] or [run]
+def separate_words(text: str, *, singles: bool = True) -> str:
+    """Add the spaces that the index needs to see every word.
 
-
-def spaced(text: str, *, singles: bool = True) -> str:
-    """`sendMail` also gives `send Mail`. Unspaced scripts give overlapping pairs, and with `singles` characters too."""
+    `sendMail` also gives `send Mail`. Scripts without spaces give overlapping pairs, and with `singles` characters too.
+    """
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text.encode(errors="replace").decode()).translate(_PLAIN_LETTERS)
-        text = _RUN.sub(lambda run: f" {' '.join([*_pairs(run[0]), *(run[0] if singles else '')])} ", text)
-    text = _LANGUAGE.sub(lambda name: name[1] + ("sharp" if name[2] == "#" else "plusplus"), text)
-    return _CAMEL.sub(lambda word: f"{word[0]} {_HUMP.sub(' ', word[0])}", text) if _HUMP.search(text) else text
+        text = _UNSPACED_RUN.sub(lambda match: _split_into_pairs(match[0], singles), text)
+    text = _LANGUAGE_NAME.sub(lambda match: match[1] + ("sharp" if match[2] == "#" else "plusplus"), text)
+    if _HUMP.search(text):
+        text = _CAMEL.sub(lambda match: f"{match[0]} {_HUMP.sub(' ', match[0])}", text)
+    return text
+
+
+def _split_into_pairs(characters: str, singles: bool) -> str:
+    words = [characters[start : start + 2] for start in range(len(characters) - 1)] or [characters]
+    if singles:
+        words.extend(characters)
+    return f" {' '.join(words)} "
+
+
+def _keep_both_ends(text: str, max_chars: int, separator: str) -> str:
+    """Cut the middle out of a long text. A request comes before or after what was pasted with it."""
+    if len(text) < max_chars:
+        return text
+    half = max_chars // 2
+    return f"{text[:half]}{separator}{text[-half:]}"
 
 
 def query_terms(query: str) -> list[str]:
-    """Stop words are dropped, unless there is nothing else. Of a long text both ends count: a request comes before
-    or after what was pasted."""
-    text = query if len(query) < 20_000 else f"{query[:10_000]} {query[-10_000:]}"
-    words = _WORD.findall(spaced(text, singles=False).lower())
+    """Return the distinct words to search for, from both ends of a long query. Stop words count only if alone."""
+    text = _keep_both_ends(query, _MAX_QUERY_CHARS, " ")
+    words = _WORD.findall(separate_words(text, singles=False).lower())
     words = [word for word in words if word not in STOP_WORDS] or words
-    first, last = (list(dict.fromkeys(each))[: MAX_QUERY_TERMS // 2] for each in (words, reversed(words)))
-    every = list(dict.fromkeys(words))
-    return every if len(every) <= MAX_QUERY_TERMS else list(dict.fromkeys([*first, *last]))
+    distinct = list(dict.fromkeys(words))
+    if len(distinct) <= MAX_QUERY_TERMS:
+        return distinct
+    half = MAX_QUERY_TERMS // 2
+    from_end = list(dict.fromkeys(reversed(words)))
+    return list(dict.fromkeys([*distinct[:half], *from_end[:half]]))
 
 
 def in_words(name: str) -> str:
-    """`github/createIssue` as `github create Issue`."""
+    """Split a name into words: `github/createIssue` gives `github create Issue`."""
     return " ".join(re.sub(r"[_./:-]+", " ", _HUMP.sub(" ", name)).split())
 
 
 def content_terms(query: str) -> list[str]:
+    """Return the query's terms, without any stop words."""
     return [term for term in query_terms(query) if term not in STOP_WORDS]
 
 
 def words_of(text: str) -> set[str]:
-    """Of a text of any length, without the common ones."""
+    """Return the words of three letters or more in a text of any length, without stop words."""
     return set(re.findall(r"[^\W\d_]{3,}", text.casefold())) - STOP_WORDS
 
 
 def foreign_share(query: str) -> float:
-    """How much of it is in a script other than Latin."""
-    letters = [letter for letter in query[:2000] if letter.isalpha()]
-    return sum(letter > "\u036f" for letter in letters) / max(1, len(letters))
+    """Return the share of the query's letters that are in a script other than Latin."""
+    letters = [letter for letter in query[:_MAX_REQUEST_CHARS] if letter.isalpha()]
+    return sum(letter > _LAST_LATIN for letter in letters) / max(1, len(letters))
 
 
 def parts(request: str) -> list[str]:
-    """The separate things that a request asks for; none if it is only one."""
-    text = request if len(request) < 2000 else f"{request[:1000]}\n{request[-1000:]}"
-    found = [part for part in _BETWEEN_PARTS.split(text) if len(content_terms(part)) >= 2]
-    if len(found) > MAX_PARTS:
-        return [*found[::-1][: MAX_PARTS // 2], *found[: MAX_PARTS // 2]]
-    return found if len(found) > 1 else []
+    """Split a request into the separate things that it asks for. Return none if it asks for only one."""
+    text = _keep_both_ends(request, _MAX_REQUEST_CHARS, "\n")
+    clauses = [clause for clause in _BETWEEN_PARTS.split(text) if len(content_terms(clause)) >= 2]
+    if len(clauses) > MAX_PARTS:
+        half = MAX_PARTS // 2
+        return [*reversed(clauses[-half:]), *clauses[:half]]
+    return clauses if len(clauses) > 1 else []

@@ -1,4 +1,4 @@
-"""Past conversations, as items: what the owner said and what they were answered. The journal is the truth."""
+"""Index past conversations from the journal: what the owner said, and what the agent answered."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -14,61 +14,74 @@ from remit.search.index import Index
 from remit.search.items import Item
 from remit.store.journal.journal import Journal
 
-SHELF = "conversations"
-OWNER, AGENT = "the owner", "Remit"
+SOURCE_NAME = "conversations"
+OWNER = "the owner"
+AGENT = "Remit"
 BATCH = 500  # runs
-MOST_PARTS = 20  # of one long message
+MAX_PARTS = 20  # of one long message
+_FROM_TURNS_OF_RUN = "FROM items WHERE kind NOT IN ('note', 'file') AND kind = 'turn' AND name = ?"
 
 
-def catch_up(index: Index, journal: Journal, zone: tzinfo | None, deadline: float) -> bool:
-    """Whether it got to the end. After a rebuild there may be years to go through, and a request must not wait."""
-    while news := journal.facts_after(index.mark("turns") or 0, "stopped", most=BATCH):
-        runs = list(_conversations(journal, dict.fromkeys(event.run for _, event in news)))
+def index_new_turns(index: Index, journal: Journal, zone: tzinfo | None, deadline: float) -> bool:
+    """Index the runs that have stopped since last time. Return False if the deadline came first.
+
+    After a rebuild there may be years to go through, and a request must not wait for that.
+    """
+    while stops := journal.facts_after(index.get_mark("turns") or 0, "stopped", most=BATCH):
+        last_position = stops[-1][0]
+        runs = list(_load_conversation_runs(journal, dict.fromkeys(event.run for _, event in stops)))
         with index.database:
-            if (index.mark("turns") or 0) >= news[-1][0]:  # another process was first
+            if (index.get_mark("turns") or 0) >= last_position:  # another process was first
                 continue
             for run in runs:
-                have = {line for (line,) in index.rows(f"SELECT line {_OF_RUN}", run.id)}
-                thread = index.rows(f"SELECT path {_OF_RUN}", run.previous)
-                key = thread[0][0] if thread else run.id
-                if items := [item for item in _items(run, key, zone) if item.line not in have]:
-                    index.extend(SHELF, key, items)
-            index.set_mark("turns", news[-1][0])
-        if len(news) == BATCH and time.monotonic() > deadline:
+                _index_run(index, run, zone)
+            index.set_mark("turns", last_position)
+        if len(stops) == BATCH and time.monotonic() > deadline:
             return False
     return True
 
 
-_OF_RUN = "FROM items WHERE kind NOT IN ('note', 'file') AND kind = 'turn' AND name = ?"
-
-
-def _conversations(journal: Journal, names: Iterable[str]) -> Iterator[Run]:
-    for name in names:
-        with suppress(RemitError):  # a damaged record must not hold up later runs; `remit verify` tells of it
-            started = journal.started(name)
+def _load_conversation_runs(journal: Journal, run_ids: Iterable[str]) -> Iterator[Run]:
+    for run_id in run_ids:
+        with suppress(RemitError):  # a damaged record must not hold up later runs; `remit verify` reports it
+            started = journal.started(run_id)
             if started and not (started.parent or started.contract.upkeep or started.contract.chore):
-                yield Run.fold(journal.events(name))
+                yield Run.fold(journal.events(run_id))
 
 
-def _items(run: Run, thread: str, zone: tzinfo | None) -> Iterator[Item]:
-    """`line` is 1 for the request and 2 for the answer, and `path` is the conversation's first run."""
+def _index_run(index: Index, run: Run, zone: tzinfo | None) -> None:
+    indexed_lines = {line for (line,) in index.rows(f"SELECT line {_FROM_TURNS_OF_RUN}", run.id)}
+    previous = index.rows(f"SELECT path {_FROM_TURNS_OF_RUN}", run.previous)
+    thread = previous[0][0] if previous else run.id
+    items = [item for item in _build_items(run, thread, zone) if item.line not in indexed_lines]
+    if items:
+        index.append_items(SOURCE_NAME, thread, items)
+
+
+def _build_items(run: Run, thread: str, zone: tzinfo | None) -> Iterator[Item]:
+    """Yield a run's items. `line` is 1 for the request and 2 for the answer. `path` is the conversation's first run."""
     day = str(run.started.astimezone(zone).date())
-    sides = (run.contract.intent, OWNER, run.contract.trust), (run.answer or "", AGENT, run.trust)
-    for line, (text, who, trust) in enumerate(sides, 1):
-        parts = (
-            [text] if len(text) <= chunking.LONGEST else [each.text for each in chunking.split(text, markdown=False)]
-        )
-        for part in parts[:MOST_PARTS] if text.strip() and text != ev.ERASED else ():
-            speaker = chunking.speaker_of(part)[0] or who
+    request = (run.contract.intent, OWNER, run.contract.trust)
+    answer = (run.answer or "", AGENT, run.trust)
+    for line, (text, author, trust) in enumerate((request, answer), 1):
+        for part in _split_message(text):
             yield Item(
                 "turn",
-                run.id,
-                thread,
-                "",
-                part,
-                line,
-                estimate_tokens(part),
+                name=run.id,
+                path=thread,
+                summary="",
+                body=part,
+                line=line,
+                tokens=estimate_tokens(part),
                 day=day,
-                speaker=speaker,
+                speaker=chunking.parse_speaker(part)[0] or author,
                 trust=int(trust),
             )
+
+
+def _split_message(text: str) -> list[str]:
+    if not text.strip() or text == ev.ERASED:
+        return []
+    if len(text) <= chunking.MAX_PARAGRAPH_CHARS:
+        return [text]
+    return [paragraph.text for paragraph in chunking.split(text, markdown=False)[:MAX_PARTS]]

@@ -1,4 +1,7 @@
-"""What past requests say about which item suits which words. The journal is the truth; the index keeps a digest."""
+"""Learn from past requests which skill, tool or agent suits which words.
+
+A lesson is one request that an item served or failed. The journal is the record, and the index keeps a digest of it.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -12,11 +15,12 @@ from remit.search.items import Kind
 from remit.search.tokenizer import content_terms
 from remit.store.journal.journal import Journal
 
-HALF_LIFE = 90 * 86_400
-FAILURE = -0.7  # a success is 1
-LIKELY = 0.5  # a request that a model only imagined
-KEPT = 20  # lessons an item
-MOST_WEIGHT = 5.0  # so that use never drowns what an item says of itself
+HALF_LIFE = 90 * 86_400  # seconds
+SUCCESS_WEIGHT = 1.0
+FAILURE_WEIGHT = -0.7
+IMAGINED_WEIGHT = 0.5  # for a request that a model only imagined
+MAX_LESSONS_PER_ITEM = 20
+MAX_TOTAL_WEIGHT = 5.0  # so that use never drowns what an item says of itself
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,79 +30,104 @@ class Lesson:
     weight: float
 
 
-def catch_up(index: Index, journal: Journal) -> int:
-    """Take in what the journal has recorded since the last time. Returns a number that changes when that does."""
-    seen: int = index.mark("lessons") or 0
-    if not (news := journal.facts_after(seen, "used", "described")):
-        return seen
+def index_new_lessons(index: Index, journal: Journal) -> int:
+    """Index the lessons that the journal has gained. Return the position reached, which changes when they do."""
+    position: int = index.get_mark("lessons") or 0
+    events = journal.facts_after(position, "used", "described")
+    if not events:
+        return position
     with index.database:
-        seen = index.mark("lessons") or 0  # another process may have been first
-        for event in (event for number, event in news if number > seen and event.trust >= Trust.MEDIUM):
-            match payload := event.payload:
-                case ev.Used() if payload.request:
-                    _add(index, payload, payload.request, 1.0 if payload.served else FAILURE, event.time.timestamp())
-                case ev.Described():
-                    index.rows("DELETE FROM lessons WHERE (kind, name) = (?, ?) AND hash NOT NULL", *payload.item)
-                    for request in filter(None, (payload.brief, *payload.requests)):
-                        _add(index, payload, request, LIKELY, None)
+        position = index.get_mark("lessons") or 0  # another process may have been first
+        for event_position, event in events:
+            if event_position > position and event.trust >= Trust.MEDIUM:
+                _learn_from(index, event)
         index.rows(
             """DELETE FROM lessons WHERE rowid IN (SELECT rowid FROM (
                    SELECT rowid, row_number() OVER (PARTITION BY kind, name ORDER BY rowid DESC) AS age
                    FROM lessons WHERE hash IS NULL) WHERE age > ?)""",
-            KEPT,
+            MAX_LESSONS_PER_ITEM,
         )
-        index.set_mark("lessons", seen := max(seen, news[-1][0]))
-    return seen
+        position = max(position, events[-1][0])
+        index.set_mark("lessons", position)
+    return position
 
 
-def _add(index: Index, about: ev.Used | ev.Described, request: str, weight: float, time: float | None) -> None:
+def _learn_from(index: Index, event: ev.Event) -> None:
+    payload = event.payload
+    if isinstance(payload, ev.Used) and payload.request:
+        weight = SUCCESS_WEIGHT if payload.served else FAILURE_WEIGHT
+        _add_lesson(index, payload, payload.request, weight, event.time.timestamp())
+    elif isinstance(payload, ev.Described):
+        index.rows("DELETE FROM lessons WHERE (kind, name) = (?, ?) AND hash NOT NULL", *payload.item)
+        for request in filter(None, (payload.brief, *payload.requests)):
+            _add_lesson(index, payload, request, IMAGINED_WEIGHT, None)
+
+
+def _add_lesson(index: Index, payload: ev.Used | ev.Described, request: str, weight: float, time: float | None) -> None:
     stems = " ".join(index.stems(" ".join(content_terms(request))))
-    described = (about.hash, about.brief) if isinstance(about, ev.Described) else (None, None)
-    index.rows(
-        "INSERT INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *about.item, request, stems, weight, time, *described
-    )
+    item_hash, brief = (payload.hash, payload.brief) if isinstance(payload, ev.Described) else (None, None)
+    row = (*payload.item, request, stems, weight, time, item_hash, brief)
+    index.rows("INSERT INTO lessons VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
 
 
 class Lessons:
-    """Those about one kind of item, weighed as of `now`."""
+    """The lessons about one kind of item, weighted as of `now`."""
 
-    def __init__(self, index: Index, kind: Kind, shelves: Sequence[str], now: float) -> None:
-        rows = index.rows("SELECT name, request, stems, weight, time, hash, brief FROM lessons WHERE kind = ?", kind)
-        items = {item.name: (n, item.hash) for n, item in index.named(kind, {row[0] for row in rows}, shelves).items()}
-        found: dict[int, list[Lesson]] = defaultdict(list)
-        self.briefs: dict[int, str] = {}
-        for name, request, stems, weight, time, described, brief in rows:
-            if name in items and described in (None, items[name][1]):  # a description lapses when its item changes
-                faded = weight * 0.5 ** (max(0, now - time) / HALF_LIFE) if time else weight
-                found[items[name][0]].append(Lesson(request, frozenset(stems.split()), faded))
-                self.briefs |= {items[name][0]: brief} if brief else {}
-        self.by_item: Mapping[int, Sequence[Lesson]] = {number: _capped(each) for number, each in found.items()}
-        everything = [(number, lesson) for number, each in self.by_item.items() for lesson in each]
-        counts = Counter(stem for _, lesson in everything for stem in lesson.stems)
-        self._rarity = {stem: math.log(1 + len(everything) / count) ** 2 for stem, count in counts.items()}
-        self._usual = sum(self._rarity.values()) / max(1, len(counts))
-        self._with_stem: dict[str, list[int]] = defaultdict(list)
-        self._all = [(n, each.weight / math.sqrt(self._mass(each.stems) or 1)) for n, each in everything]
-        for place, (_, lesson) in enumerate(everything):
+    def __init__(self, index: Index, kind: Kind, source_names: Sequence[str], now: float) -> None:
+        self.by_item, self.briefs = _load_lessons(index, kind, source_names, now)
+        pairs = [(item_id, lesson) for item_id, lessons in self.by_item.items() for lesson in lessons]
+        counts = Counter(stem for _, lesson in pairs for stem in lesson.stems)
+        self._rarity = {stem: math.log(1 + len(pairs) / count) ** 2 for stem, count in counts.items()}
+        self._mean_rarity = sum(self._rarity.values()) / max(1, len(counts))
+        self._weights: list[tuple[int, float]] = []  # for each lesson: its item, and its weight over its length
+        self._lessons_by_stem: dict[str, list[int]] = defaultdict(list)  # as positions in `_weights`
+        for position, (item_id, lesson) in enumerate(pairs):
+            self._weights.append((item_id, lesson.weight / math.sqrt(self._total_rarity(lesson.stems) or 1)))
             for stem in lesson.stems:
-                self._with_stem[stem].append(place)
+                self._lessons_by_stem[stem].append(position)
 
-    def _mass(self, stems: frozenset[str] | set[str]) -> float:
-        return sum(self._rarity.get(stem, self._usual) for stem in stems)
+    def _total_rarity(self, stems: frozenset[str] | set[str]) -> float:
+        return sum(self._rarity.get(stem, self._mean_rarity) for stem in stems)
 
     def echoes(self, stems: set[str]) -> dict[int, float]:
-        """For each item, from -1 to 1: how like these words its past requests were, less its past failures."""
-        shared: dict[int, float] = defaultdict(float)
+        """Score each item from -1 to 1: how like these words the requests that it served were, less those it failed."""
+        overlaps: dict[int, float] = defaultdict(float)  # by lesson
         for stem in stems & self._rarity.keys():
-            for place in self._with_stem[stem]:
-                shared[place] += self._rarity[stem]
-        length, signed = math.sqrt(self._mass(stems)), defaultdict[int, float](float)
-        for place, mass in shared.items():
-            likeness = mass * self._all[place][1] / length
-            signed[self._all[place][0]] += math.copysign(likeness**2, likeness)  # one close request beats many far
-        return {number: math.copysign(min(1.0, math.sqrt(abs(total))), total) for number, total in signed.items()}
+            for position in self._lessons_by_stem[stem]:
+                overlaps[position] += self._rarity[stem]
+        query_length = math.sqrt(self._total_rarity(stems))
+        totals: dict[int, float] = defaultdict(float)  # by item
+        for position, overlap in overlaps.items():
+            item_id, weight = self._weights[position]
+            likeness = overlap * weight / query_length
+            totals[item_id] += math.copysign(likeness**2, likeness)  # one close request beats many far ones
+        return {item_id: math.copysign(min(1.0, math.sqrt(abs(total))), total) for item_id, total in totals.items()}
 
 
-def _capped(lessons: list[Lesson]) -> list[Lesson]:
-    scale = min(1.0, MOST_WEIGHT / (sum(abs(each.weight) for each in lessons) or 1))
-    return [replace(each, weight=each.weight * scale) for each in lessons]
+def _load_lessons(
+    index: Index, kind: Kind, source_names: Sequence[str], now: float
+) -> tuple[Mapping[int, Sequence[Lesson]], dict[int, str]]:
+    """Return the lessons, and the descriptions that a model wrote, each by item id."""
+    rows = index.rows("SELECT name, request, stems, weight, time, hash, brief FROM lessons WHERE kind = ?", kind)
+    items = index.items_named(kind, {row[0] for row in rows}, source_names)
+    by_name = {item.name: (item_id, item.hash) for item_id, item in items.items()}
+    by_item: dict[int, list[Lesson]] = defaultdict(list)
+    briefs = {}
+    for name, request, stems, weight, time, described_hash, brief in rows:
+        if name not in by_name:
+            continue
+        item_id, item_hash = by_name[name]
+        if described_hash not in (None, item_hash):  # a description lapses when its item changes
+            continue
+        if time:
+            weight *= 0.5 ** (max(0, now - time) / HALF_LIFE)
+        by_item[item_id].append(Lesson(request, frozenset(stems.split()), weight))
+        if brief:
+            briefs[item_id] = brief
+    return {item_id: _cap_weights(lessons) for item_id, lessons in by_item.items()}, briefs
+
+
+def _cap_weights(lessons: list[Lesson]) -> list[Lesson]:
+    total = sum(abs(lesson.weight) for lesson in lessons)
+    scale = min(1.0, MAX_TOTAL_WEIGHT / (total or 1))
+    return [replace(lesson, weight=lesson.weight * scale) for lesson in lessons]

@@ -11,51 +11,55 @@ from remit.store.formats.encoding import NotTextError, read_text
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_GENERATED = frozenset({"node_modules", "__pycache__", "site-packages"})
-Ignores = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each with its folder; the innermost comes first
+_GENERATED_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
+IgnoreRules = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each with its folder; the innermost comes first
 
 
 def files(folder: Path, *, without: Collection[Path] = (), gitignore: bool = True) -> Iterator[os.DirEntry[str]]:
-    """Shallow files first. Hidden files, links and installed packages are left out."""
-    left_out = {str(path) for path in without}
-    pending: deque[tuple[str, Ignores]] = deque([(str(folder), _inherited(folder) if gitignore else ())])
+    """Yield a folder's files, shallow ones first. Hidden files, links and installed packages are left out."""
+    excluded = {str(path) for path in without}
+    pending: deque[tuple[str, IgnoreRules]] = deque([(str(folder), _read_parent_rules(folder) if gitignore else ())])
     while pending:
-        place, ignores = pending.popleft()
+        current, rules = pending.popleft()
         try:
-            entries = sorted(os.scandir(place), key=lambda entry: entry.name)
+            entries = sorted(os.scandir(current), key=lambda entry: entry.name)
         except OSError:
             continue
         names = {entry.name for entry in entries}
         if "pyvenv.cfg" in names:
             continue
         if gitignore and ".gitignore" in names:
-            ignores = _rules(Path(place)) + ignores
+            rules = _read_rules(Path(current)) + rules
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _GENERATED or entry.path in left_out:
+            if entry.name.startswith(".") or entry.name in _GENERATED_FOLDERS or entry.path in excluded:
                 continue
-            if not _storable(entry.name) or (ignores and _ignored(entry, ignores)):
+            if not _is_valid_unicode(entry.name) or (rules and _is_ignored(entry, rules)):
                 continue
             if entry.is_dir(follow_symlinks=False):
-                pending.append((entry.path, ignores))
+                pending.append((entry.path, rules))
             elif entry.is_file(follow_symlinks=False):
                 yield entry
 
 
-def _storable(name: str) -> bool:
+def _is_valid_unicode(name: str) -> bool:
+    """Return whether the index can store this name."""
     return name.isascii() or name == name.encode(errors="replace").decode()
 
 
-def _inherited(folder: Path) -> Ignores:
-    """The rules of the folders above, up to the root of the repository."""
-    above = [folder, *folder.parents]
-    top = next((index for index, place in enumerate(above) if (place / ".git").exists()), 0)
-    return tuple(rules for place in above[1 : top + 1] for rules in _rules(place))
+def _read_parent_rules(folder: Path) -> IgnoreRules:
+    """Return the rules of the folders above, up to the root of the repository."""
+    chain = [folder, *folder.parents]
+    root_depth = next((depth for depth, ancestor in enumerate(chain) if (ancestor / ".git").exists()), 0)
+    rules: IgnoreRules = ()
+    for parent in chain[1 : root_depth + 1]:
+        rules += _read_rules(parent)
+    return rules
 
 
-def _rules(folder: Path) -> Ignores:
+def _read_rules(folder: Path) -> IgnoreRules:
     from pathspec import GitIgnoreSpec
 
-    def valid(line: str) -> bool:
+    def is_valid(line: str) -> bool:
         try:
             GitIgnoreSpec.from_lines([line])
         except ValueError:
@@ -63,12 +67,16 @@ def _rules(folder: Path) -> Ignores:
         return True
 
     try:
-        return ((str(folder), GitIgnoreSpec.from_lines(filter(valid, read_text(folder / ".gitignore").split("\n")))),)
+        lines = read_text(folder / ".gitignore").split("\n")
     except (OSError, NotTextError):
         return ()
+    return ((str(folder), GitIgnoreSpec.from_lines(filter(is_valid, lines))),)
 
 
-def _ignored(entry: os.DirEntry[str], ignores: Ignores) -> bool:
+def _is_ignored(entry: os.DirEntry[str], rules: IgnoreRules) -> bool:
     slash = "/" if entry.is_dir(follow_symlinks=False) else ""
-    verdicts = (spec.check_file(entry.path[len(base) :].lstrip(os.sep) + slash).include for base, spec in ignores)
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+    for base, spec in rules:
+        is_ignored = spec.check_file(entry.path[len(base) :].lstrip(os.sep) + slash).include
+        if is_ignored is not None:
+            return is_ignored
+    return False
