@@ -1,1 +1,1 @@
-"""What is remembered, on what evidence, and for how long."""
+"""Long-term memory: check claims against their evidence, store them as notes, and tidy or forget them."""

@@ -1,4 +1,4 @@
-"""A claim that has been weighed, and the note that it becomes."""
+"""A claim that has been checked against its evidence, and the parts of the note that it becomes."""
 
 import posixpath
 from dataclasses import dataclass
@@ -7,13 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.memory.heuristics_en import parts_of
 from remit.store.formats.forms import slug
+from remit.store.formats.notes import ONE_CLAIM
 from remit.store.fs.layout import Layout
 
 KINDS = ("Fact", "Preference", "Decision", "Feedback", "Reference", "Event", "Plan")
-LONGEST_QUOTE = 500
+MAX_CLAIM_CHARS = ONE_CLAIM - 100
+MAX_QUOTE_CHARS = 500
+ID_CHARS = 8
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Evidence:
     quote: str
     source: str  # a path, a URL, or "run ID"
     trust: Trust
-    around: str = ""  # the text that it stands in
+    passage: str = ""  # the text in which the quote stands
     time: datetime | None = None  # when it was said
 
 
@@ -31,48 +35,81 @@ class Claim:
     evidence: Evidence
     confidence: float
     level: Trust
-    holds: bool  # it passed, and may be committed
+    is_accepted: bool  # it passed its check, and may be committed
     checked_by: str  # a process's name
     kind: str = "Fact"
     key: str | None = None
     about: tuple[str, ...] = ()  # entities
-    relations: tuple[tuple[str, str, str], ...] = ()  # between them
+    relations: tuple[tuple[str, str, str], ...] = ()  # between those entities
     replaces: tuple[str, ...] = ()  # notes, by their paths in the workspace
     same_as: str | None = None
     entry: str | None = None  # the journal entry that it is promoted from, as "RUN#SEQUENCE"
 
 
+def owners_claim(text: str, evidence: Evidence) -> Claim:
+    """Build a claim from the owner's own sentence, which needs no further check."""
+    return Claim(text, evidence, confidence=1.0, level=Trust.VERIFIED, is_accepted=True, checked_by="owner-sentence")
+
+
 def link_to(name: str) -> str:
-    """From any note in `memory/`, to another by its path in the workspace."""
+    """Return the link from any note in `memory/` to the note at this path in the workspace."""
     return name.removeprefix("memory") if name.startswith("memory/") else f"/../{name}"
 
 
-def name_for(claim: Claim, identity: str, now: datetime) -> str:
-    """A label's path is signed into the journal for good, so one that may get a label says nothing."""
-    if not claim.holds:
-        return f"memory/unverified/{identity}.md"
-    subject = parts.subject if (parts := parts_of(claim.text)) and len(parts.subject) > 2 else claim.text
-    return f"memory/notes/{now:%Y-%m}/{slug(subject, 5)}-{identity}.md"
+def note_name_for(claim: Claim, claim_id: str, now: datetime) -> str:
+    """Return the path of a new claim's note.
+
+    An unverified note may get a trust label, whose path is signed into the journal for good. So its path has no words.
+    """
+    if not claim.is_accepted:
+        return f"memory/unverified/{claim_id}.md"
+    statement = parts_of(claim.text)
+    subject = statement.subject if statement and len(statement.subject) > 2 else claim.text
+    return f"memory/notes/{now:%Y-%m}/{slug(subject, 5)}-{claim_id}.md"
 
 
 def id_of(name: str) -> str:
+    """Return the claim id at the end of a note's name."""
     return posixpath.basename(name).removesuffix(".md").rpartition("-")[2]
 
 
-def stamped(by: str, now: datetime) -> dict[str, str]:
-    return {"by": by, "at": now.isoformat(timespec="milliseconds" if by.startswith("human:") else "seconds")}
+def attribution(by: str, now: datetime) -> dict[str, str]:
+    """Return the front matter value that says who did something, and when."""
+    precision = "milliseconds" if by.startswith("human:") else "seconds"
+    return {"by": by, "at": now.isoformat(timespec=precision)}
 
 
-def producer() -> str:
-    return f"remit/{version('remit')}"
+def generated_by_remit(now: datetime) -> dict[str, str]:
+    return attribution(f"remit/{version('remit')}", now)
 
 
-def source_entry(layout: Layout, claim: Claim, entry: str) -> dict[str, Any]:
-    source, path = claim.evidence.source, Path(claim.evidence.source)
-    if source.startswith("run "):
-        source = f"remit:run/{source[4:]}"
+def build_source_entry(layout: Layout, claim: Claim, run_id: str) -> dict[str, Any]:
+    """Return the claim's evidence as an item of a note's `sources`."""
+    resource = claim.evidence.source
+    path = Path(resource)
+    if resource.startswith("run "):
+        resource = f"remit:run/{resource.removeprefix('run ')}"
+    elif path.is_absolute() and path.is_relative_to(layout.root):
+        resource = link_to(path.relative_to(layout.root).as_posix())
     elif path.is_absolute():
-        source = (
-            link_to(path.relative_to(layout.root).as_posix()) if path.is_relative_to(layout.root) else path.as_uri()
-        )
-    return {"resource": source, "quote": claim.evidence.quote[:LONGEST_QUOTE], "journal": claim.entry or entry}
+        resource = path.as_uri()
+    return {"resource": resource, "quote": claim.evidence.quote[:MAX_QUOTE_CHARS], "journal": claim.entry or run_id}
+
+
+def build_journal_entry(
+    claim: Claim, claim_id: str, thread: str, call: str, outcome: Any, said_at: datetime
+) -> ev.Remembered:
+    return ev.Remembered(
+        id=claim_id,
+        thread=thread,
+        call=call,
+        outcome=outcome,
+        said=said_at,
+        confidence=claim.confidence,
+        level=claim.level,
+        claim=claim.text,
+        key=claim.key,
+        kind=claim.kind,
+        evidence=claim.evidence.quote,
+        source=claim.evidence.source,
+    )

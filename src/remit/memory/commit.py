@@ -1,11 +1,10 @@
-"""Commit a weighed claim: merge a duplicate, supersede what it contradicts, or keep it as unverified."""
+"""Commit a checked claim: merge it with a duplicate, supersede what it contradicts, or keep it as unverified."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from remit.core import events as ev
 from remit.core.checks import as_list
@@ -13,211 +12,282 @@ from remit.core.owners_words import plain
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
-from remit.memory.claims import Claim, id_of, link_to, name_for, producer, source_entry, stamped
-from remit.memory.heuristics_en import clash, gist, parts_of
+from remit.memory.claims import (
+    ID_CHARS,
+    Claim,
+    attribution,
+    build_journal_entry,
+    build_source_entry,
+    generated_by_remit,
+    id_of,
+    link_to,
+    note_name_for,
+)
+from remit.memory.heuristics_en import clash, normalize_claim, parts_of
 from remit.memory.writer import MemoryWriter, Note
 from remit.search.searcher import Searcher
 from remit.store.formats import forms
 from remit.store.formats.dates import start_in
 from remit.store.journal.clock_changes import SLACK
 
-MOST_SOURCES = 10
-CONSIDERED = 20
-Files = dict[Path, tuple[bytes | None, bytes]]
+MAX_SOURCES = 10
+MAX_SIMILAR = 20
+_MAX_RELATION_CHARS = 40
+FileChanges = dict[Path, tuple[bytes | None, bytes]]  # each file's content before and after
 
 
-def similar(
-    keeper: MemoryWriter, finder: Searcher, text: str, most: int = CONSIDERED, *, words_only: bool = True
+def find_similar_claims(
+    writer: MemoryWriter, searcher: Searcher, text: str, limit: int = MAX_SIMILAR, *, words_only: bool = True
 ) -> list[Note]:
-    """The claims in memory that are most like it and are not superseded, read afresh from their files."""
-    queries = [text, *([parts.subject] if (parts := parts_of(text)) and words_only else [])]
-    hits = (hit for query in queries for hit in finder.search(query, ("note",), most, words_only=words_only))
-    names = dict.fromkeys(hit.item.name for hit in hits if hit.item.name.startswith("memory/"))
-    found = (
-        note
-        for name in names
-        if not name.startswith(("memory/knowledge/", "memory/archive/")) and (note := keeper.note(name))
-    )
-    return [note for note in found if note.card.is_claim and note.card.state in ("", "unverified")]
+    """Return the current and unverified claims that are most like the text, read afresh from their files."""
+    queries = [text]
+    statement = parts_of(text)
+    if statement and words_only:
+        queries.append(statement.subject)
+    names = []
+    for query in queries:
+        names += [hit.item.name for hit in searcher.search(query, ("note",), limit, words_only=words_only)]
+    claims = []
+    for name in dict.fromkeys(names):
+        if not name.startswith("memory/") or name.startswith(("memory/knowledge/", "memory/archive/")):
+            continue
+        note = writer.note(name)
+        if note and note.card.is_claim and note.card.state in ("", "unverified"):
+            claims.append(note)
+    return claims
 
 
-def backing_of(keeper: MemoryWriter, note: Note) -> tuple[Trust, datetime]:
-    """The trust of its best evidence, and the time of its latest. For a hand-written note, those of its file."""
-    events = (event.payload for event in keeper.journal.latest("remembered", "id", id_of(note.name)))
-    entries = [
-        e
-        for e in events
-        if isinstance(e, ev.Remembered) and gist(e.claim) == gist(note.card.gist) and e.level >= Trust.MEDIUM
-    ]
+class _Support(NamedTuple):
+    trust: Trust  # of a note's best evidence
+    time: datetime  # of its latest evidence
+
+
+def _find_support(writer: MemoryWriter, note: Note) -> _Support:
+    """Return what backs a note in the journal. A hand-written note has the trust and the time of its file."""
+    text = normalize_claim(note.card.gist)
+    entries = []
+    for event in writer.journal.latest("remembered", "id", id_of(note.name)):
+        entry = event.payload
+        if isinstance(entry, ev.Remembered) and normalize_claim(entry.claim) == text and entry.level >= Trust.MEDIUM:
+            entries.append(entry)
     if entries:
-        return max(each.level for each in entries), max(each.said for each in entries)
-    return keeper.stores.labels.of(note.path).trust, datetime.fromtimestamp(note.path.stat().st_mtime, UTC)
+        return _Support(max(entry.level for entry in entries), max(entry.said for entry in entries))
+    return _Support(writer.stores.labels.of(note.path).trust, datetime.fromtimestamp(note.path.stat().st_mtime, UTC))
 
 
 @dataclass
-class Commit:
-    keeper: MemoryWriter
-    finder: Searcher
+class ClaimCommit:
+    """The commit of one claim. Call `run` once."""
+
+    writer: MemoryWriter
+    searcher: Searcher
     recorder: Recorder
     claim: Claim
     thread: str
     now: datetime  # in the owner's zone
     call: str = ""
     confirming: Note | None = None  # the unverified note that the owner vouches for
-    beside: bool = False  # the owner says that it contradicts nothing
+    contradicts_nothing: bool = False  # the owner says so
 
-    def make(self) -> ev.Remembered:
-        keeper = self.keeper
-        with keeper.alone():
-            self.finder.refresh_notes([])
-            keeper.stores.labels.catch_up()
-            near = similar(keeper, self.finder, self.claim.text)
-            named = filter(None, map(keeper.note, (*self.claim.replaces, *filter(None, [self.claim.same_as]))))
-            return self._among({note.name: note for note in (*near, *named)}.values())
+    def run(self) -> ev.Remembered:
+        """Compare the claim with what is remembered, write the notes, and return the journal entry."""
+        with self.writer.alone():
+            self.searcher.refresh_notes([])
+            self.writer.stores.labels.catch_up()
+            related = self._find_related_notes()
+            duplicates = [note for note in related if self._is_duplicate(note)]
+            contradicted = [note for note in related if note not in duplicates and self._contradicts(note)]
+            return self._decide(duplicates, contradicted)
 
-    def _among(self, near: Iterable[Note]) -> ev.Remembered:
-        claim, near = self.claim, list(near)
-        same = [note for note in near if gist(note.card.gist) == gist(claim.text) or note.name == claim.same_as]
-        standing = [note for note in near if not (note.card.state or note in same or self.beside)]
-        against = [note for note in standing if note.name in claim.replaces or clash(note.card.gist, claim.text)]
-        backings = [backing_of(self.keeper, note) for note in against]
-        later = [note for note, (_, time) in zip(against, backings, strict=True) if self._is_later(time)]
-        if claim.holds and later:
-            return self._apply({}, "outdated", None, later, [])
-        if claim.holds and (self._was_retracted() or any(claim.level < level for level, _ in backings)):
-            claim = self.claim = replace(claim, holds=False)
-        twin = next((note for note in same if not note.card.state), None) or next(
-            (n for n in same if not claim.holds), None
-        )
-        if twin and not claim.holds:  # nothing that it says can add to what is there
-            return self._apply({}, "merged" if not twin.card.state else "unverified", twin.name, [], [])
-        name = twin.name if twin else name_for(claim, new_id()[:8], self.now)
-        files = self._merged(twin, against) if twin else self._new(name, against)
-        for old in against if claim.holds else ():
-            ended = {"status": "deprecated", "valid_until": self._since, "superseded_by": link_to(name)}
-            files[old.path] = old.data, old.with_keys(ended)
-        gone = [note for note in (*same, *filter(None, [self.confirming])) if note.card.state == "unverified"]
-        outcome = (
-            ("superseding" if against else "merged" if twin else "committed")
-            if claim.holds
-            else "disputed"
-            if against
-            else "unverified"
-        )
-        return self._apply(files, outcome, name, against, list({each.name: each for each in gone}.values()))
+    def _find_related_notes(self) -> list[Note]:
+        notes = {note.name: note for note in find_similar_claims(self.writer, self.searcher, self.claim.text)}
+        for name in (*self.claim.replaces, self.claim.same_as):
+            note = self.writer.note(name) if name else None
+            if note:
+                notes[note.name] = note
+        return list(notes.values())
+
+    def _has_same_text(self, text: str) -> bool:
+        return normalize_claim(text) == normalize_claim(self.claim.text)
+
+    def _is_duplicate(self, note: Note) -> bool:
+        return self._has_same_text(note.card.gist) or note.name == self.claim.same_as
+
+    def _contradicts(self, note: Note) -> bool:
+        if note.card.state or self.contradicts_nothing:
+            return False
+        return note.name in self.claim.replaces or clash(note.card.gist, self.claim.text)
+
+    def _decide(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
+        supports = [_find_support(self.writer, note) for note in contradicted]
+        if self.claim.is_accepted:
+            newer = [note for note, support in zip(contradicted, supports, strict=True) if self._is_later(support.time)]
+            if newer:
+                return self._record("outdated", None, {}, newer)
+            if self._was_retracted() or any(self.claim.level < support.trust for support in supports):
+                self.claim = replace(self.claim, is_accepted=False)
+        if self.claim.is_accepted:
+            return self._commit_accepted(duplicates, contradicted)
+        return self._keep_unverified(duplicates, contradicted)
+
+    def _commit_accepted(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
+        twin = _first_current(duplicates)
+        if twin:
+            name = twin.name
+            files = self._draft_merge(twin, contradicted)
+            outcome = "merged"
+        else:
+            name = note_name_for(self.claim, new_id()[:ID_CHARS], self.now)
+            files = self._draft_new_note(name, contradicted)
+            outcome = "committed"
+        if contradicted:
+            outcome = "superseding"
+        for old in contradicted:
+            ending = {"status": "deprecated", "valid_until": self._valid_from, "superseded_by": link_to(name)}
+            files[old.path] = old.data, old.with_keys(ending)
+        return self._record(outcome, name, files, contradicted, self._unverified_copies(duplicates))
+
+    def _keep_unverified(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
+        if duplicates:  # an unverified claim can add nothing to a note that is there
+            twin = _first_current(duplicates) or duplicates[0]
+            return self._record("unverified" if twin.card.state else "merged", twin.name, {}, [])
+        name = note_name_for(self.claim, new_id()[:ID_CHARS], self.now)
+        files = self._draft_new_note(name, contradicted)
+        outcome = "disputed" if contradicted else "unverified"
+        return self._record(outcome, name, files, contradicted, self._unverified_copies(duplicates))
+
+    def _unverified_copies(self, duplicates: list[Note]) -> list[Note]:
+        """Return the unverified notes whose place the new one takes."""
+        notes = [*duplicates, self.confirming]
+        return list({note.name: note for note in notes if note and note.card.state == "unverified"}.values())
 
     @property
-    def _said(self) -> datetime:
+    def _said_at(self) -> datetime:
         return min(self.claim.evidence.time or self.now, self.now).astimezone(self.now.tzinfo)
 
-    def _is_later(self, time: datetime) -> bool:
-        """Whether that came after this claim was said. A time that is still to come is from a clock that was wrong."""
-        return self._said < time <= self.now + SLACK
-
     @property
-    def _since(self) -> date:
-        said = self._said.date()
-        return min(said, start_in(self.claim.text, said) or said)
+    def _valid_from(self) -> date:
+        said_on = self._said_at.date()
+        return min(said_on, start_in(self.claim.text, said_on) or said_on)
+
+    def _is_later(self, time: datetime) -> bool:
+        """Return whether a time is after the claim was said. A future time comes from a wrong clock, and is not."""
+        return self._said_at < time <= self.now + SLACK
 
     def _was_retracted(self) -> bool:
-        """Only the owner can bring back what the owner took away, and only by saying it again."""
-        retracted = self.finder.notes(lambda cards, _: cards.where("state != '' AND state = 'retracted'"))
-        for note in (self.keeper.note(each.name) for each in retracted if gist(each.gist) == gist(self.claim.text)):
-            since = note.parsed.meta.get("retracted") if note else None
-            with suppress(TypeError, KeyError, ValueError):
-                if self.claim.level is Trust.VERIFIED and not self._is_later(datetime.fromisoformat(str(since["at"]))):  # type: ignore[index]
-                    continue
-            return True
-        return False
+        """Return whether the claim was retracted. Only the owner can bring it back, and only by saying it again."""
+        retracted = self.searcher.notes(lambda cards, _: cards.where("state != '' AND state = 'retracted'"))
+        return any(self._has_same_text(card.gist) and not self._overrides_retraction(card.name) for card in retracted)
 
-    def _source(self) -> dict[str, Any]:
-        return source_entry(self.keeper.layout, self.claim, self.recorder.run.id)
+    def _overrides_retraction(self, name: str) -> bool:
+        note = self.writer.note(name)
+        if not note or self.claim.level is not Trust.VERIFIED:
+            return False
+        try:
+            return not self._is_later(datetime.fromisoformat(str(note.parsed.meta["retracted"]["at"])))
+        except (TypeError, KeyError, ValueError):
+            return False
 
-    def _entities(self, files: Files) -> dict[str, Any]:
-        """An entity is a note of its own, which the owner may have written already. It must be named in the claim."""
-        claim, root, links = self.claim, self.keeper.layout.root, {}
-        names = (*claim.about, *(each for subject, _, other in claim.relations for each in (subject, other)))
-        for name in dict.fromkeys(" ".join(each.split()) for each in names) if claim.holds else ():
-            if name and (plain(name) in plain(claim.text) or plain(name) == "owner"):
-                known = self.finder.notes(lambda cards, _, name=name: cards.named(f"[[{name.casefold()}]]"))  # type: ignore[misc]
-                trusted = known and self.keeper.stores.labels.of(root / known.name).trust >= Trust.MEDIUM
-                place = known.name if known and trusted else f"memory/entities/{forms.slug(name)}.md"
-                if not (root / place).exists():
-                    files[root / place] = (
-                        None,
-                        forms.markdown(
-                            {"type": "Entity", "title": name, "generated": stamped(producer(), self.now)}, f"# {name}"
-                        ),
-                    )
-                links[name] = link_to(place)
+    def _source_entry(self) -> dict[str, Any]:
+        return build_source_entry(self.writer.layout, self.claim, self.recorder.run.id)
+
+    def _link_entities(self, files: FileChanges) -> dict[str, Any]:
+        """Return the `about` and `relations` keys of the claim's note, and add any new entity notes to `files`."""
+        links = {name: link_to(self._ensure_entity_note(name, files)) for name in self._entity_names()}
         relations = [
-            {"from": links[one], "type": " ".join(relation.split())[:40], "to": links[other]}
-            for one, relation, other in claim.relations
-            if one in links and other in links
+            {"from": links[subject], "type": " ".join(relation.split())[:_MAX_RELATION_CHARS], "to": links[target]}
+            for subject, relation, target in self.claim.relations
+            if subject in links and target in links
         ]
         return {"about": list(dict.fromkeys(links.values())), "relations": relations}
 
-    def _new(self, name: str, against: list[Note]) -> Files:
-        claim, files, path = self.claim, Files(), self.keeper.layout.root / name
+    def _entity_names(self) -> list[str]:
+        """Return the claim's entities. Each must be the owner, or be named in the claim."""
+        claim = self.claim
+        if not claim.is_accepted:
+            return []
+        names = list(claim.about)
+        for subject, _, target in claim.relations:
+            names += [subject, target]
+        distinct = dict.fromkeys(" ".join(name.split()) for name in names)
+        return [name for name in distinct if name and (plain(name) in plain(claim.text) or plain(name) == "owner")]
+
+    def _ensure_entity_note(self, entity: str, files: FileChanges) -> str:
+        """Return the name of an entity's note, which the owner may have written already. Draft it if there is none."""
+        root = self.writer.layout.root
+        existing = self.searcher.notes(lambda cards, _: cards.named(f"[[{entity.casefold()}]]"))
+        if existing and self.writer.stores.labels.of(root / existing.name).trust >= Trust.MEDIUM:
+            name = existing.name
+        else:
+            name = f"memory/entities/{forms.slug(entity)}.md"
+        if not (root / name).exists():
+            meta = {"type": "Entity", "title": entity, "generated": generated_by_remit(self.now)}
+            files[root / name] = None, forms.markdown(meta, f"# {entity}")
+        return name
+
+    def _draft_new_note(self, name: str, contradicted: list[Note]) -> FileChanges:
+        claim = self.claim
+        path = self.writer.layout.root / name
         meta = {
             "type": claim.kind,
-            "status": "stable" if claim.holds else "draft",
+            "status": "stable" if claim.is_accepted else "draft",
             "confidence": round(claim.confidence, 2),
-            "valid_from": self._since,
-            "generated": stamped(producer(), self.now),
-            "verified": [stamped(f"process:{claim.checked_by}", self.now)] * claim.holds,
-            "sources": [self._source()],
-            "supersedes" if claim.holds else "disputes": [link_to(each.name) for each in against],
+            "valid_from": self._valid_from,
+            "generated": generated_by_remit(self.now),
+            "verified": [attribution(f"process:{claim.checked_by}", self.now)] if claim.is_accepted else [],
+            "sources": [self._source_entry()],
+            "supersedes" if claim.is_accepted else "disputes": [link_to(note.name) for note in contradicted],
         }
-        content = forms.markdown(meta | self._entities(files), claim.text)
+        entity_files: FileChanges = {}
+        content = forms.markdown(meta | self._link_entities(entity_files), claim.text)
         if claim.level < Trust.MEDIUM:
-            self.keeper.label(path, content, claim.level, claim.evidence.source, self.recorder)
-        return {path: (None, content)} | files
+            self.writer.label(path, content, claim.level, claim.evidence.source, self.recorder)
+        return {path: (None, content)} | entity_files
 
-    def _merged(self, twin: Note, against: list[Note]) -> Files:
-        meta, files, source = twin.parsed.meta, Files(), self._source()
-        added = self._entities(files) | {"supersedes": [link_to(each.name) for each in against]}
-        known = [each.get("resource") for each in as_list(meta.get("sources")) if isinstance(each, dict)]
-        added["sources"] = [source] * (source["resource"] not in known and len(known) < MOST_SOURCES)
-        old = {key: list(as_list(meta.get(key))) for key in added}
-        changes: dict[str, Any] = {
-            key: [*old[key], *new] for key in added if (new := [each for each in added[key] if each not in old[key]])
-        }
-        changes |= {"type": self.claim.kind} if meta.get("type") == "Fact" != self.claim.kind else {}
-        return ({twin.path: (twin.data, twin.with_keys(changes))} if changes else {}) | files
+    def _draft_merge(self, twin: Note, contradicted: list[Note]) -> FileChanges:
+        """Add the claim's entities, source and kind to a note that says the same."""
+        meta = twin.parsed.meta
+        entity_files: FileChanges = {}
+        additions = self._link_entities(entity_files)
+        additions["supersedes"] = [link_to(note.name) for note in contradicted]
+        source = self._source_entry()
+        resources = [known.get("resource") for known in twin.sources]
+        if source["resource"] not in resources and len(resources) < MAX_SOURCES:
+            additions["sources"] = [source]
 
-    def _apply(
-        self, files: Files, outcome: Any, name: str | None, against: list[Note], gone: list[Note]
+        changes: dict[str, Any] = {}
+        for key, values in additions.items():
+            old = list(as_list(meta.get(key)))
+            new = [value for value in values if value not in old]
+            if new:
+                changes[key] = [*old, *new]
+        if meta.get("type") == "Fact" and self.claim.kind != "Fact":
+            changes["type"] = self.claim.kind
+        if not changes:
+            return entity_files
+        return {twin.path: (twin.data, twin.with_keys(changes))} | entity_files
+
+    def _record(
+        self, outcome: str, name: str | None, files: FileChanges, contradicted: list[Note], deleted: Sequence[Note] = ()
     ) -> ev.Remembered:
-        keeper, claim = self.keeper, self.claim
-        entry = entry_for(
-            claim, id_of(name) if name else new_id()[:8], self.thread, self.call, outcome, self._said
-        ).model_copy(update={"note": name, "replaces": tuple(each.name for each in against)})
+        """Journal the outcome, and write the files. `name` is the claim's note, if it has one."""
+        writer = self.writer
+        claim_id = id_of(name) if name else new_id()[:ID_CHARS]
+        entry = build_journal_entry(self.claim, claim_id, self.thread, self.call, outcome, self._said_at)
+        entry = entry.model_copy(update={"note": name, "replaces": tuple(note.name for note in contradicted)})
         if not name:
             self.recorder.record(entry)
             return entry
-        line = f"- {self.now:%H:%M} {outcome}: [{Path(name).stem}]({link_to(name)})"
-        log = keeper.log_of(self.now), line
-        warmed = [ev.Recalled(notes=(name,))] * (outcome == "merged" and claim.holds)
-        keeper.change(self.recorder, files, f"{outcome}: {claim.text}", entry, *warmed, gone=gone, log=log)
-        keeper.stores.labels.catch_up()
-        self.finder.refresh_notes([*files, *(each.path for each in gone)])
-        indexes.write_root(keeper, self.finder)
+        events: list[ev.Payload] = [entry]
+        if outcome == "merged" and self.claim.is_accepted:  # saying it again counts as a use
+            events.append(ev.Recalled(notes=(name,)))
+        log = writer.log_path(self.now), f"- {self.now:%H:%M} {outcome}: [{Path(name).stem}]({link_to(name)})"
+        writer.commit_files(self.recorder, files, f"{outcome}: {self.claim.text}", *events, deleted=deleted, log=log)
+        writer.stores.labels.catch_up()
+        self.searcher.refresh_notes([*files, *(note.path for note in deleted)])
+        indexes.write_root(writer, self.searcher)
         return entry
 
 
-def entry_for(claim: Claim, identity: str, thread: str, call: str, outcome: Any, said: datetime) -> ev.Remembered:
-    return ev.Remembered(
-        id=identity,
-        thread=thread,
-        call=call,
-        outcome=outcome,
-        said=said,
-        confidence=claim.confidence,
-        level=claim.level,
-        claim=claim.text,
-        key=claim.key,
-        kind=claim.kind,
-        evidence=claim.evidence.quote,
-        source=claim.evidence.source,
-    )
+def _first_current(notes: list[Note]) -> Note | None:
+    return next((note for note in notes if not note.card.state), None)

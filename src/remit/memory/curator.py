@@ -1,9 +1,12 @@
-"""The curator: it promotes a conversation's record and consolidates the day, through the commit protocol."""
+"""The curator: a model that picks which of a conversation's claims to keep, and finds more in the day's messages.
+
+All that it keeps goes through the commit protocol in `remember`.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from remit.core import events as ev
 from remit.core.errors import ModelError, ToolError
@@ -25,14 +28,15 @@ from remit.search.note_metadata import Filed
 from remit.store.definitions.artifacts import prompt
 from remit.store.journal.journal import Journal
 
+T = TypeVar("T")
 CURATOR = "memory-curator"
-AT_ONCE = 30  # entries or messages in one question
-DAYS = "days"  # in place of a conversation
-_WORDS = {"type": "array", "items": {"type": "string"}}
+BATCH = 30  # entries or messages in one question
+DAILY_THREAD = "days"  # the daily consolidation keeps its position under this, in place of a conversation's id
+_STRINGS = {"type": "array", "items": {"type": "string"}}
 _RELATION = parameters({"subject": "string", "relation": "string", "object": "string"})
-_FILING = {"kind": {"enum": list(KINDS)}, "entities": _WORDS, "relations": {"type": "array", "items": _RELATION}}
-_PROMOTION = parameters({"keep": {"type": "array", "items": parameters({"entry": "integer"}, _FILING)}})
-_DAY = parameters(
+_FILING = {"kind": {"enum": list(KINDS)}, "entities": _STRINGS, "relations": {"type": "array", "items": _RELATION}}
+_PROMOTION_SCHEMA = parameters({"keep": {"type": "array", "items": parameters({"entry": "integer"}, _FILING)}})
+_CONSOLIDATION_SCHEMA = parameters(
     {
         "claims": {
             "type": "array",
@@ -42,137 +46,158 @@ _DAY = parameters(
     },
     {"outdated": {"type": "array", "items": parameters({"note": "integer", "by": "integer"})}},
 )
-Entry = tuple[int, Event, ev.Remembered]
+PendingEntry = tuple[int, Event, ev.Remembered]  # a position in the journal, the event there, and its payload
 
 
-def _seen(journal: Journal, thread: str) -> int:
-    latest = (event.payload for event in journal.latest("curated", "thread", thread, 1))
-    return next((each.upto for each in latest if isinstance(each, ev.Curated)), 0)
+def _curated_up_to(journal: Journal, thread: str) -> int:
+    """Return the position in the journal up to which the curator has read a conversation."""
+    for event in journal.latest("curated", "thread", thread, 1):
+        if isinstance(event.payload, ev.Curated):
+            return event.payload.upto
+    return 0
 
 
-def unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list[Entry]:
-    """The verified entries that the curator has not seen, but for those of children that failed or were revoked."""
+def unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list[PendingEntry]:
+    """Return the verified entries that the curator has not seen, except those of failed or revoked children."""
 
-    def stands(run: str) -> bool:
+    def is_in_good_standing(run: str) -> bool:
         lineage = lineage_of(journal, run)
-        return all(journal.status(name) is Status.DONE for name, _ in lineage[:-1]) and not authority.revocation(
-            lineage
-        )
+        are_children_done = all(journal.status(child) is Status.DONE for child, _ in lineage[:-1])
+        return are_children_done and not authority.revocation(lineage)
 
-    seen, found = _seen(journal, thread), shared_claims.entries(journal, thread)
-    verified = (each for each in found if each[0] > seen and each[2].outcome in ("noted", "committed", "superseding"))
-    return list({each[2].key or each[2].id: each for each in verified if stands(each[1].run)}.values())
+    curated_up_to = _curated_up_to(journal, thread)
+    latest: dict[str, PendingEntry] = {}
+    for position, event, entry in shared_claims.entries(journal, thread):
+        is_verified = entry.outcome in ("noted", "committed", "superseding")
+        if position > curated_up_to and is_verified and is_in_good_standing(event.run):
+            latest[entry.key or entry.id] = position, event, entry
+    return list(latest.values())
 
 
-async def _ask(context: RunContext, question: str, schema: dict[str, Any]) -> Any:
-    """An answer that cannot be used is an error, so that the same work is offered again."""
-    reply = await consult(
-        context, CURATOR, f"{question}\n\n{prompt(context.layout, 'typed', schema=as_text(schema))}", schema=schema
-    )
+async def _ask_curator(context: RunContext, question: str, schema: dict[str, Any]) -> Any:
+    """Return the curator's answer. An unusable one raises ModelError, so that the same work is offered again."""
+    answer_format = prompt(context.layout, "typed", schema=as_text(schema))
+    reply = await consult(context, CURATOR, f"{question}\n\n{answer_format}", schema=schema)
     with suppress(ValueError):
-        if not mismatch(schema, value := json_in(reply)):
-            return value
+        answer = json_in(reply)
+        if not mismatch(schema, answer):
+            return answer
     raise ModelError("The curator's answer was not of the form that was asked for.")
 
 
-def _filed(claim: Claim, said: dict[str, Any]) -> Claim:
-    relations = tuple((each["subject"], each["relation"], each["object"]) for each in said.get("relations", ()))
-    return replace(claim, kind=said.get("kind", claim.kind), about=tuple(said.get("entities", ())), relations=relations)
+def _add_filing(claim: Claim, filing: dict[str, Any]) -> Claim:
+    """Return the claim with the kind, entities and relations that the curator gave it."""
+    relations = tuple((item["subject"], item["relation"], item["object"]) for item in filing.get("relations", ()))
+    entities = tuple(filing.get("entities", ()))
+    return replace(claim, kind=filing.get("kind", claim.kind), about=entities, relations=relations)
 
 
-def _batches(items: list[Any]) -> Iterator[list[Any]]:
-    return (items[at : at + AT_ONCE] for at in range(0, len(items), AT_ONCE))
+def _in_batches(items: list[T]) -> Iterator[list[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
-async def promote(context: RunContext, keeper: MemoryWriter, thread: str) -> list[ev.Remembered]:
-    """The curator chooses and files. It cannot reword: what is kept is the claim that was verified."""
+async def promote(context: RunContext, writer: MemoryWriter, thread: str) -> list[ev.Remembered]:
+    """Have the curator choose and file a conversation's claims. What is kept is the verified text, never reworded."""
     kept = []
-    for batch in _batches(
-        sorted(unpromoted(keeper.journal, context.services.authority, thread), key=lambda each: each[0])
-    ):
-        listed = "\n".join(
-            f"{number}. {entry.claim}" + " (kept already)" * bool(entry.note)
-            for number, (_, _, entry) in enumerate(batch, 1)
-        )
-        for said in (await _ask(context, prompt(context.layout, "promote", text=listed), _PROMOTION))["keep"]:
-            if 1 <= said["entry"] <= len(batch):
-                _, event, entry = batch[int(said["entry"]) - 1]
-                note = keeper.note(entry.note) if entry.note else None
-                if entry.note and not (note and not note.card.state and note.card.gist == entry.claim):
-                    continue  # it has been superseded, edited or deleted since
-                evidence = Evidence(entry.evidence, entry.source, entry.level, time=entry.said)
-                claim = Claim(
-                    entry.claim,
-                    evidence,
-                    entry.confidence,
-                    entry.level,
-                    True,
-                    "verifier",
-                    entry.kind,
-                    same_as=entry.note,
-                    entry=f"{event.run}#{event.sequence}",
-                )
-                kept.append(remember.commit(context, keeper, _filed(claim, said)))
+    pending = sorted(unpromoted(writer.journal, context.services.authority, thread), key=lambda pending: pending[0])
+    for batch in _in_batches(pending):
+        question = prompt(context.layout, "promote", text=_list_entries(batch))
+        answer = await _ask_curator(context, question, _PROMOTION_SCHEMA)
+        for choice in answer["keep"]:
+            if not 1 <= choice["entry"] <= len(batch):
+                continue
+            _, event, entry = batch[int(choice["entry"]) - 1]
+            if not _has_note_changed(writer, entry):
+                kept.append(remember.commit(context, writer, _add_filing(_rebuild_claim(event, entry), choice)))
         context.recorder.record(ev.Curated(thread=thread, upto=batch[-1][0]))
     return kept
 
 
-def threads_since(journal: Journal) -> list[str]:
-    """The conversations that have remembered something since the last consolidation."""
-    entries = journal.facts_after(_seen(journal, DAYS), "remembered")
-    own = (e for _, e in entries if (started := journal.started(e.run)) and started.contract.agent != CURATOR)
-    return list(dict.fromkeys(e.payload.thread for e in own if isinstance(e.payload, ev.Remembered)))
+def _list_entries(batch: list[PendingEntry]) -> str:
+    lines = []
+    for number, (_, _, entry) in enumerate(batch, 1):
+        suffix = " (kept already)" if entry.note else ""
+        lines.append(f"{number}. {entry.claim}{suffix}")
+    return "\n".join(lines)
 
 
-def unread(journal: Journal) -> list[tuple[int, str]]:
-    """What the owner has said since the last consolidation, each with its place in the journal."""
-    starts = (
-        (n, e.payload)
-        for n, e in journal.facts_after(_seen(journal, DAYS), "started")
-        if isinstance(e.payload, ev.Started)
+def _has_note_changed(writer: MemoryWriter, entry: ev.Remembered) -> bool:
+    """Return whether the entry had a note that has been superseded, edited or deleted since."""
+    if not entry.note:
+        return False
+    note = writer.note(entry.note)
+    return not note or bool(note.card.state) or note.card.gist != entry.claim
+
+
+def _rebuild_claim(event: Event, entry: ev.Remembered) -> Claim:
+    return Claim(
+        entry.claim,
+        Evidence(entry.evidence, entry.source, entry.level, time=entry.said),
+        entry.confidence,
+        entry.level,
+        is_accepted=True,
+        checked_by="verifier",
+        kind=entry.kind,
+        same_as=entry.note,
+        entry=f"{event.run}#{event.sequence}",
     )
-    contracts = ((n, each.contract) for n, each in starts if not each.parent)
-    return [
-        (n, c.intent)
-        for n, c in contracts
-        if c.trust is Trust.VERIFIED and not c.upkeep and not c.chore and c.intent != ev.ERASED
-    ]
 
 
-async def consolidate(context: RunContext, keeper: MemoryWriter) -> list[ev.Remembered]:
-    """Claims from the owner's words that nobody remembered, and a patch for each note that a later one outdates."""
+def threads_with_new_claims(journal: Journal) -> list[str]:
+    """Return the conversations that have remembered something since the last consolidation."""
+    threads = []
+    for _, event in journal.facts_after(_curated_up_to(journal, DAILY_THREAD), "remembered"):
+        started = journal.started(event.run)
+        if started and started.contract.agent != CURATOR and isinstance(event.payload, ev.Remembered):
+            threads.append(event.payload.thread)
+    return list(dict.fromkeys(threads))
+
+
+def _unread_messages(journal: Journal) -> list[tuple[int, str]]:
+    """Return what the owner has said since the last consolidation, each with its position in the journal."""
+    messages = []
+    for position, event in journal.facts_after(_curated_up_to(journal, DAILY_THREAD), "started"):
+        if not isinstance(event.payload, ev.Started) or event.payload.parent:
+            continue
+        contract = event.payload.contract
+        is_from_owner = contract.trust is Trust.VERIFIED and not contract.upkeep and not contract.chore
+        if is_from_owner and contract.intent != ev.ERASED:
+            messages.append((position, contract.intent))
+    return messages
+
+
+async def consolidate(context: RunContext, writer: MemoryWriter) -> list[ev.Remembered]:
+    """Keep the claims in the owner's messages that nobody remembered, and propose to retire outdated notes."""
     kept = []
-    for batch in _batches(unread(keeper.journal)):
-        recent = context.finder.notes(lambda cards, _: cards.warmest("hot", AT_ONCE))
-        recent = [
-            each
-            for each in recent
-            if each.is_claim and context.trust_of(context.layout.root / each.name) >= Trust.MEDIUM
-        ]
-        question = prompt(
-            context.layout,
-            "consolidate",
-            text="\n".join(f"- {ends(' '.join(text.split()), 500, 200)}" for _, text in batch),
-            notes="\n".join(f"{number}. {each.gist} ({each.day})" for number, each in enumerate(recent, 1)) or "(none)",
-        )
-        answer = await _ask(context, question, _DAY)
-        for said in answer["claims"]:
+    for batch in _in_batches(_unread_messages(writer.journal)):
+        recent = _recent_trusted_claims(context)
+        messages = "\n".join(f"- {ends(' '.join(text.split()), 500, 200)}" for _, text in batch)
+        notes = "\n".join(f"{number}. {card.gist} ({card.day})" for number, card in enumerate(recent, 1))
+        question = prompt(context.layout, "consolidate", text=messages, notes=notes or "(none)")
+        answer = await _ask_curator(context, question, _CONSOLIDATION_SCHEMA)
+        for proposal in answer["claims"]:
             with suppress(ToolError):  # its evidence does not exist
-                claim = await remember.weighed(context, keeper, remember.tidy(said["claim"]), said["evidence"])
-                kept.append(remember.commit(context, keeper, _filed(claim, said)))
+                text = remember.clean_claim_text(proposal["claim"])
+                claim = await remember.check_claim(context, writer, text, proposal["evidence"])
+                kept.append(remember.commit(context, writer, _add_filing(claim, proposal)))
         for pair in answer.get("outdated", ()):
-            if pair["note"] != pair["by"] and all(1 <= each <= len(recent) for each in pair.values()):
-                _retire(context, keeper, recent[int(pair["note"]) - 1], recent[int(pair["by"]) - 1])
-        context.recorder.record(ev.Curated(thread=DAYS, upto=batch[-1][0]))
+            if pair["note"] != pair["by"] and all(1 <= number <= len(recent) for number in pair.values()):
+                _propose_retirement(context, writer, recent[int(pair["note"]) - 1], recent[int(pair["by"]) - 1])
+        context.recorder.record(ev.Curated(thread=DAILY_THREAD, upto=batch[-1][0]))
     return kept
 
 
-def _retire(context: RunContext, keeper: MemoryWriter, old: Filed, new: Filed) -> None:
-    """A model's opinion is no evidence, so this waits for the owner."""
-    if (note := keeper.note(old.name)) and not note.card.state:
-        after = note.with_keys(
-            {"status": "deprecated", "valid_until": context.today, "superseded_by": link_to(new.name)}
-        )
-        with suppress(ToolError):
-            why = f'"{old.gist}" seems to be outdated by "{new.gist}"'
-            context.patches.propose(context.recorder, note.path, note.data, after, context.run.trust, why)
+def _recent_trusted_claims(context: RunContext) -> list[Filed]:
+    hot = context.finder.notes(lambda cards, _: cards.warmest("hot", BATCH))
+    return [card for card in hot if card.is_claim and context.trust_of(context.layout.root / card.name) >= Trust.MEDIUM]
+
+
+def _propose_retirement(context: RunContext, writer: MemoryWriter, old: Filed, new: Filed) -> None:
+    """Propose a patch that marks a note as superseded. A model's opinion is no evidence, so the owner decides."""
+    note = writer.note(old.name)
+    if not note or note.card.state:
+        return
+    after = note.with_keys({"status": "deprecated", "valid_until": context.today, "superseded_by": link_to(new.name)})
+    reason = f'"{old.gist}" seems to be outdated by "{new.gist}"'
+    with suppress(ToolError):
+        context.patches.propose(context.recorder, note.path, note.data, after, context.run.trust, reason)

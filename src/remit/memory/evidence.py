@@ -1,4 +1,4 @@
-"""Find where a quotation really stands. A claim can rest on nothing else."""
+"""Find where a quotation really comes from. A claim can rest on nothing else."""
 
 import re
 from collections.abc import Iterator
@@ -13,118 +13,162 @@ from remit.core.run import CallState
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
 from remit.guard.grants import offers
-from remit.memory.claims import Evidence
-from remit.memory.heuristics_en import gist, is_whole_sentence, own_sentences, particulars
+from remit.memory.claims import MAX_CLAIM_CHARS, Evidence
+from remit.memory.heuristics_en import (
+    NOT_A_STATEMENT,
+    is_whole_sentence,
+    names_and_numbers,
+    normalize_claim,
+    normalize_quote,
+    split_sentences,
+)
 from remit.search.items import RECALLED
 from remit.search.tokenizer import words_of
-from remit.store.formats.notes import ONE_CLAIM
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 from remit.tools.read import open_text
 
-AROUND = 700  # characters on either side, so that the verifier can see whether it is quoted out of its sense
-SHORTEST = 3
-_QUOTES = "\"'\u201c\u201d"
+SURROUNDING_CHARS = 700  # on either side, so that the verifier can see whether a quote is taken out of context
+MIN_QUOTE_CHARS = 3
+_MAX_PASSAGE_SENTENCES = 4
+_MAX_SEARCH_HITS = 10
+_MAX_FILE_CHARS = 5_000_000
+_ECHOING_TOOLS = ("remember", "find", "write", "edit")  # their results only hand back the run's own words or its notes
 
 
-def owners_words(context: RunContext) -> list[Evidence]:
-    """Each of the owner's messages in this conversation, the latest first."""
-    starts = reversed(context.chain[-1].recorder.conversation.said)
-    said = (
-        (e, e.payload.contract.intent)
-        for e in starts
-        if isinstance(e.payload, ev.Started) and not e.payload.contract.upkeep
-    )
-    return [
-        Evidence(text, f"run {event.run}", Trust.VERIFIED, text, event.time)
-        for event, text in said
-        if text != ev.ERASED
-    ]
+def owners_messages(context: RunContext) -> list[Evidence]:
+    """Return the owner's messages in this conversation, the latest first."""
+    messages = []
+    for event in reversed(context.chain[-1].recorder.conversation.said):
+        if isinstance(event.payload, ev.Started) and not event.payload.contract.upkeep:
+            text = event.payload.contract.intent
+            if text != ev.ERASED:
+                messages.append(Evidence(text, f"run {event.run}", Trust.VERIFIED, text, event.time))
+    return messages
 
 
-def own_sentence(context: RunContext, claim: str) -> Evidence | None:
-    found = next((each for each in owners_words(context) if is_whole_sentence(claim, each.quote)), None)
-    return found and Evidence(claim, found.source, found.trust, time=found.time)
+def find_owners_sentence(context: RunContext, claim: str) -> Evidence | None:
+    """Find the claim as a whole sentence of the owner's."""
+    for message in owners_messages(context):
+        if is_whole_sentence(claim, message.quote):
+            return Evidence(claim, message.source, message.trust, time=message.time)
+    return None
 
 
-def owners_passage(context: RunContext, claim: str, quote: str | None) -> Evidence | None:
+def find_owners_passage(context: RunContext, claim: str, quote: str | None) -> Evidence | None:
     """Find the owner's sentences that a claim rests on: those that hold its quotation, or most of its words."""
-    words = words_of(claim)
-    for message in owners_words(context):
-        sentences = own_sentences(message.quote)
-        # The shortest stretch first.
-        stretches = (
-            sentences[at : at + length] for length in (1, 2, 3, 4) for at in range(len(sentences) - length + 1)
-        )
-        for stretch in stretches:
-            passage = " ".join(stretch)
-            text, shared = plain(passage), len(words & words_of(passage))
-            holds_quote = bool(quote and len(gist(quote)) >= SHORTEST and gist(quote.strip(_QUOTES)) in text)
-            is_about_it = shared > 0 if holds_quote else not quote and 2 * shared > len(words)
-            has_particulars = all(plain(each) in text for each in particulars(claim))
-            if is_about_it and has_particulars and "\0" not in passage and len(passage) <= ONE_CLAIM - 100:
+    for message in owners_messages(context):
+        for passage in _passages_of(message.quote):
+            is_usable = NOT_A_STATEMENT not in passage and len(passage) <= MAX_CLAIM_CHARS
+            if is_usable and _supports(passage, claim, quote):
                 return Evidence(passage, message.source, message.trust, time=message.time)
     return None
 
 
-def located(context: RunContext, quote: str, source: str | None) -> Evidence | None:
-    """In the owner's words, the named file, what this run has read, or the notes and past conversations. Blocks."""
-    wanted = gist(quote.strip(_QUOTES))
-    written = {name for above in context.chain for name in above.recorder.conversation.written}  # its own words again
-    for place in _places(context, quote, source) if len(wanted) >= SHORTEST else ():
-        if place.source not in written and (at := (text := plain(place.around)).find(wanted)) >= 0:
-            around = " ".join(place.around.split())[max(0, at - AROUND) : at + len(wanted) + AROUND] or text
-            return Evidence(quote, place.source, place.trust, around, place.time)
+def _passages_of(message: str) -> Iterator[str]:
+    """Yield each run of consecutive sentences, the shortest first."""
+    sentences = split_sentences(message)
+    for length in range(1, _MAX_PASSAGE_SENTENCES + 1):
+        for start in range(len(sentences) - length + 1):
+            yield " ".join(sentences[start : start + length])
+
+
+def _supports(passage: str, claim: str, quote: str | None) -> bool:
+    if not has_names_and_numbers(passage, claim):
+        return False
+    claim_words = words_of(claim)
+    shared = len(claim_words & words_of(passage))
+    if not quote:
+        return 2 * shared > len(claim_words)
+    return shared > 0 and len(normalize_claim(quote)) >= MIN_QUOTE_CHARS and normalize_quote(quote) in plain(passage)
+
+
+def has_names_and_numbers(passage: str, claim: str) -> bool:
+    """Return whether the passage has every name and number that the claim has."""
+    text = plain(passage)
+    return all(plain(detail) in text for detail in names_and_numbers(claim))
+
+
+def locate_quote(context: RunContext, quote: str, source: str | None) -> Evidence | None:
+    """Find a quote in the owner's words, the named file, what this run has read, or memory. Blocks."""
+    wanted = normalize_quote(quote)
+    if len(wanted) < MIN_QUOTE_CHARS:
+        return None
+    own_files: set[str] = set()  # a file that the conversation wrote holds only its own words
+    for ancestor in context.chain:
+        own_files.update(ancestor.recorder.conversation.written)
+    for candidate in _candidate_texts(context, quote, source):
+        if candidate.source in own_files:
+            continue
+        text = plain(candidate.passage)
+        position = text.find(wanted)
+        if position >= 0:
+            start = max(0, position - SURROUNDING_CHARS)
+            end = position + len(wanted) + SURROUNDING_CHARS
+            passage = " ".join(candidate.passage.split())[start:end] or text
+            return Evidence(quote, candidate.source, candidate.trust, passage, candidate.time)
     return None
 
 
-def _places(context: RunContext, quote: str, source: str | None) -> Iterator[Evidence]:
-    yield from owners_words(context)
-    if source and (found := _file(context, real(context.folder / at_home(re.sub(r":\d+$", "", source))))):
-        yield found
-    run = context.run
-    for attempt in reversed(run.attempts):
-        if (result := attempt.result) and result.outcome == "ok" and _informs(attempt):
-            cited = next(iter(result.saw), None) or next(iter(attempt.sources), f"run {run.id}")
-            yield Evidence("", cited, min(attempt.trust, Trust.MEDIUM), result.whole or result.text)
-    for piece in run.contract.inputs:
-        yield Evidence("", next(iter(piece.saw), f"run {run.id}"), min(piece.trust, Trust.MEDIUM), piece.text)
-    for hit in context.finder.search(quote, RECALLED, 10, words_only=True):
-        item = hit.item
-        # Its own earlier answers are no evidence, and nor is a claim that lacks any.
-        if not item.state and (item.kind != "turn" or item.line == 1) and context.may_offer(item):
-            turn = item.kind == "turn"
-            time = (
-                datetime.fromisoformat(f"{item.day}T12:00").replace(tzinfo=context.settings.local(run.started).tzinfo)
-                if item.day
-                else None
-            )
-            yield Evidence("", f"run {item.name}" if turn else item.path, context.trust_in(item), item.body, time)
-    for output in context.recorder.conversation.outputs.values():  # what earlier turns read
-        if output.sources and not output.sources[0].startswith("run "):
-            cited = output.sources[0]
-            yield Evidence(
-                "",
-                cited if "://" in cited else str(context.folder / re.sub(r":\d+$", "", cited)),
-                min(output.trust, Trust.MEDIUM),
-                output.text,
-            )
+def _candidate_texts(context: RunContext, quote: str, source: str | None) -> Iterator[Evidence]:
+    yield from owners_messages(context)
+    if source:
+        file = _read_file(context, real(context.folder / at_home(_strip_line_number(source))))
+        if file:
+            yield file
+    yield from _texts_of_this_run(context)
+    yield from _texts_in_memory(context, quote)
+    yield from _texts_of_earlier_turns(context)
 
 
-def _informs(attempt: CallState) -> bool:
-    """Not a result that only hands the run's own words or its notes back."""
-    call = attempt.call
-    return (call.arguments.get("name") if call.name == "use" else call.name) not in (
-        "remember",
-        "find",
-        "write",
-        "edit",
-    )
+def _strip_line_number(source: str) -> str:
+    return re.sub(r":\d+$", "", source)
 
 
-def _file(context: RunContext, path: Path) -> Evidence | None:
+def _read_file(context: RunContext, path: Path) -> Evidence | None:
     with suppress(OSError, RemitError):
         if context.may_read(path) and offers(context.run.grant, "read"):
             with open_text(context.stage.content(path), str(path), secrets=context.recorder.secrets) as file:
-                return Evidence("", str(path), min(context.trust_of(path), Trust.HIGH), file.read(5_000_000))
+                return Evidence("", str(path), min(context.trust_of(path), Trust.HIGH), file.read(_MAX_FILE_CHARS))
     return None
+
+
+def _texts_of_this_run(context: RunContext) -> Iterator[Evidence]:
+    """Yield the run's tool results, the latest first, and then its inputs."""
+    run = context.run
+    for call_state in reversed(run.attempts):
+        result = call_state.result
+        if result and result.outcome == "ok" and _tool_name(call_state) not in _ECHOING_TOOLS:
+            source = next(iter(result.saw), None) or next(iter(call_state.sources), f"run {run.id}")
+            yield Evidence("", source, min(call_state.trust, Trust.MEDIUM), result.whole or result.text)
+    for part in run.contract.inputs:
+        yield Evidence("", next(iter(part.saw), f"run {run.id}"), min(part.trust, Trust.MEDIUM), part.text)
+
+
+def _tool_name(call_state: CallState) -> object:
+    call = call_state.call
+    return call.arguments.get("name") if call.name == "use" else call.name
+
+
+def _texts_in_memory(context: RunContext, quote: str) -> Iterator[Evidence]:
+    """Yield matching notes, files and past requests. Earlier answers and claims that are not current prove nothing."""
+    zone = context.settings.local(context.run.started).tzinfo
+    for hit in context.finder.search(quote, RECALLED, _MAX_SEARCH_HITS, words_only=True):
+        item = hit.item
+        is_answer = item.kind == "turn" and item.line != 1
+        if item.state or is_answer or not context.may_offer(item):
+            continue
+        source = f"run {item.name}" if item.kind == "turn" else item.path
+        time = datetime.fromisoformat(f"{item.day}T12:00").replace(tzinfo=zone) if item.day else None
+        yield Evidence("", source, context.trust_in(item), item.body, time)
+
+
+def _texts_of_earlier_turns(context: RunContext) -> Iterator[Evidence]:
+    """Yield the files and pages that this conversation read before."""
+    for output in context.recorder.conversation.outputs.values():
+        if not output.sources or output.sources[0].startswith("run "):
+            continue
+        source = output.sources[0]
+        if "://" not in source:
+            source = str(context.folder / _strip_line_number(source))
+        yield Evidence("", source, min(output.trust, Trust.MEDIUM), output.text)

@@ -1,4 +1,4 @@
-"""Answer neighbour and path questions, with the reason for each edge."""
+"""Answer questions about how notes are linked, with the reason for each link."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,62 +9,102 @@ from remit.search.note_metadata import Cards, Filed
 from remit.search.searcher import Searcher
 from remit.store.formats.forms import slug
 
-ALIKE = 0.5  # the least score at which a note is said to be like another
+MIN_RESEMBLANCE = 0.5  # the least score at which a note is said to resemble another
+_MAX_RESEMBLING = 8
+_MAX_LINKS = 10_000
 
 
 @dataclass(frozen=True)
 class Reasoned:
+    """A link between two notes or entities, with its reason."""
+
     start: str
     relation: str
     end: str
     reason: str
-    notes: tuple[str, ...]  # the paths of those whose words it shows
+    notes: tuple[str, ...]  # the paths of the notes whose words it shows
 
 
 def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
-    """By its path, its id, its file's name, or an entity's or a note's title."""
+    """Find a note by its path, its id, its file's name, or its title."""
     name = Path(subject).as_posix().removeprefix(f"{root.as_posix()}/").removeprefix("/")
-    paths = (f"{base}{name.removesuffix('.md')}.md" for base in ("", "memory/"))
-    spellings = (name, *paths, f"[[{name.removesuffix('.md').casefold()}]]", f"memory/entities/{slug(subject)}.md")
-    found = next(filter(None, map(cards.named, spellings)), None)
-    by_id = "stem GLOB '*-' || ?1 OR lower(title) = lower(?1) ORDER BY state LIMIT 1"
-    return found or next(iter(cards.where(by_id, name) if not {*"*?["} & {*name} else ()), None)
+    stem = name.removesuffix(".md")
+    spellings = (name, f"{stem}.md", f"memory/{stem}.md", f"[[{stem.casefold()}]]", f"memory/entities/{slug(subject)}.md")
+    for spelling in spellings:
+        card = cards.named(spelling)
+        if card:
+            return card
+    if any(wildcard in name for wildcard in "*?["):
+        return None
+    matches = cards.where("stem GLOB '*-' || ?1 OR lower(title) = lower(?1) ORDER BY state LIMIT 1", name)
+    return matches[0] if matches else None
 
 
 def ties_of(
-    finder: Searcher, root: Path, subject: str, other: str | None = None, *, alike: bool = False
+    searcher: Searcher, root: Path, subject: str, other: str | None = None, *, alike: bool = False
 ) -> list[Reasoned]:
-    """Around one note, or along a shortest path to another. With `alike`, also the notes that only resemble it."""
+    """Return one note's links, or a shortest path to `other`. With `alike`, add the notes that only resemble it."""
 
-    def ask(cards: Cards, graph: Graph) -> tuple[Filed, list[Reasoned]]:
-        ends = [filed_as(cards, root, each) for each in (subject, *filter(None, [other]))]
-        if not (ends[0] and ends[-1]):
-            raise UsageError(f'No note or entity is called "{other if ends[0] else subject}".')
+    def query(cards: Cards, graph: Graph) -> tuple[Filed, list[Reasoned]]:
+        start = _require_note(cards, root, subject)
+        if other:
+            links = graph.shortest_path(start.name, _require_note(cards, root, other).name) or []
+        else:
+            links = graph.links_of(start.name)
+        return start, [_explain_link(cards, root, link) for link in links]
 
-        def title(name: str) -> str:
-            return filed.title if (filed := cards.named(name)) and filed.type == "Entity" else name
+    note, links = searcher.notes(query)
+    if alike and not other:
+        links += _find_resembling(searcher, note, links)
+    return links
 
-        def reasoned(tie: NoteLink) -> Reasoned:
-            says = cards.named(tie.note)
-            broken = not (
-                cards.named(tie.end) or ":" in tie.end or tie.end.startswith("run ") or (root / tie.end).exists()
-            )
-            reason = says.gist if says and says.is_claim else f"{tie.note} links it"
-            return Reasoned(
-                title(tie.start),
-                tie.relation,
-                title(tie.end),
-                reason + "; the link is broken" * broken,
-                tuple(n for n in (tie.note, tie.start, tie.end) if cards.named(n)),
-            )
 
-        ties = graph.shortest_path(ends[0].name, ends[-1].name) or [] if other else graph.links_of(ends[0].name)
-        return ends[0], list(map(reasoned, ties))
+def _require_note(cards: Cards, root: Path, subject: str) -> Filed:
+    card = filed_as(cards, root, subject)
+    if not card:
+        raise UsageError(f'No note or entity is called "{subject}".')
+    return card
 
-    filed, ties = finder.notes(ask)
-    linked = {filed.name, *(each for tie in ties for each in (tie.start, tie.end, *tie.notes))}
-    for hit in finder.search(filed.gist, ("note",), 8) if alike and not other else ():
-        if hit.score >= ALIKE and hit.item.name not in linked:
-            linked.add(hit.item.name)
-            ties.append(Reasoned(filed.name, "resembles", hit.item.name, hit.why, (hit.item.name,)))
-    return ties
+
+def _explain_link(cards: Cards, root: Path, link: NoteLink) -> Reasoned:
+    origin = cards.named(link.note)
+    reason = origin.gist if origin and origin.is_claim else f"{link.note} links it"
+    leads_outside = ":" in link.end or link.end.startswith("run ")
+    if not (cards.named(link.end) or leads_outside or (root / link.end).exists()):
+        reason += "; the link is broken"
+    notes = tuple(name for name in (link.note, link.start, link.end) if cards.named(name))
+    return Reasoned(_display_name(cards, link.start), link.relation, _display_name(cards, link.end), reason, notes)
+
+
+def _display_name(cards: Cards, name: str) -> str:
+    card = cards.named(name)
+    return card.title if card and card.type == "Entity" else name
+
+
+def _find_resembling(searcher: Searcher, note: Filed, links: list[Reasoned]) -> list[Reasoned]:
+    """Return the notes that resemble this one, and are not among its links."""
+    listed = {note.name}
+    for link in links:
+        listed.update((link.start, link.end, *link.notes))
+    resembling = []
+    for hit in searcher.search(note.gist, ("note",), _MAX_RESEMBLING):
+        name = hit.item.name
+        if hit.score >= MIN_RESEMBLANCE and name not in listed:
+            listed.add(name)
+            resembling.append(Reasoned(note.name, "resembles", name, hit.why, (name,)))
+    return resembling
+
+
+def all_links_of(searcher: Searcher, name: str) -> list[NoteLink]:
+    """Return a note's links, including those of notes that are no longer current."""
+    return searcher.notes(lambda _, graph: graph.links_of(name, _MAX_LINKS, all_states=True))
+
+
+def find_derived_notes(searcher: Searcher, name: str) -> list[str]:
+    """Return the notes whose evidence is this note, the notes whose evidence is one of those, and so on."""
+    names = [name]
+    for current in names:  # the list grows as it is read
+        for link in all_links_of(searcher, current):
+            if link.relation == "evidence" and link.end == current and link.note not in names:
+                names.append(link.note)
+    return names[1:]

@@ -1,26 +1,26 @@
-"""What code can tell about a claim from its wording. It errs towards "no", and leaves the rest to a model."""
+"""What code can tell about an English claim from its wording. In doubt the answer is "no", and a model decides."""
 
 import re
 from typing import NamedTuple
 
 from remit.core.owners_words import plain
 
-_ASKS = (
+_REQUEST_TO_REMEMBER = (
     r"(?:(?:please|also|and|oh),? )*(?:/?remember|note|keep in mind|don't forget|fyi|by the way)(?: th(?:is|at))?[:,]?"
 )
 _BREAK = "\ue000"  # stands for the end of a paragraph
 _ABBREVIATION = re.compile(r"\b(?:[a-z]|dr|mr|mrs|ms|prof|st|no|vs|etc|approx|jr|sr|inc|ltd|co)\.$")
-_NOT_THEIR_OWN = re.compile(r'```.*?(?:```|\Z)|^[ \t]*>.*?$|"[^"]*[.!?][^"]*"', re.S | re.M)
-_CHANGES = re.compile(r"\b(?:now|currently|actually|instead|any ?more|from now on|these days)\b,? ?", re.I)
+_QUOTED_TEXT = re.compile(r'```.*?(?:```|\Z)|^[ \t]*>.*?$|"[^"]*[.!?][^"]*"', re.S | re.M)
+_CHANGE_WORDS = re.compile(r"\b(?:now|currently|actually|instead|any ?more|from now on|these days)\b,? ?", re.I)
 _NEGATION = re.compile(r"\b(?:do not|does not|no longer|not|never) |n't\b|\b(?:do|does)n't ", re.I)
-_VERB = re.compile(
+_STATEMENT = re.compile(
     r"(?P<subject>.+?) (?P<verb>(?:is|are|am) (?:called|named)|lives? (?:in|at)|(?:has |have )?moved to"
     r"|works? (?:at|for)|(?:has |have )?(?:changed|been changed) to"
     r"|costs?|ends?|starts?|expires?|weighs?|opens?|closes?|is|are|am) (?P<value>.+)",
     re.I,
 )
 # A thing has one of these at a time, whatever it is.
-_ATTRIBUTE = re.compile(
+_SINGLE_VALUED = re.compile(
     r"\b(favou?rite|preferred|current|default|name|colou?r|password|passphrase|code|pin|number|address|e-?mail"
     r"|status|title|size|version|language|owner|port|url|id|value|word|codeword|zone|deadline|date|time|price|budget)$"
     r"|\b(favou?rite|preferred) "
@@ -28,35 +28,56 @@ _ATTRIBUTE = re.compile(
 _ONE_OF_MANY = re.compile(
     r"\b(sister|brother|son|daughter|child|cousin|aunt|uncle|niece|nephew|grand\w+|friend|colleague|neighbou?r|client)$"
 )
-_ADJECTIVE = re.compile(r"[A-Z]\w{2,}(ish|ese|olic|ist|ican|ench|ussian|alian|erman|utch|slim)")
+_GROUP_ADJECTIVE = re.compile(r"[A-Z]\w{2,}(ish|ese|olic|ist|ican|ench|ussian|alian|erman|utch|slim)")
 _SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from", "to", "of", "room", "version"})
-_NO_SUBJECT = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
+_PRONOUNS = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
+_QUESTION_OR_QUOTATION = re.compile(r'[?\uff1f]$|["\u201c][^"\u201d]*[.!?][^"\u201d]*["\u201d]')
+_TIME_OR_PLACE = re.compile(r"(?:\d\S* (?:\w+ )?|[A-Z]\w* )((?:on|in|for|at) .*)")
+_NUMBER = "9"  # in the shape of a value
+_NAME = "N"
+_MAX_VALUE_WORDS = 6
+_MAX_MESSAGE_CHARS = 20_000
+NOT_A_STATEMENT = "\0"  # stands for a question, or for someone else's quoted words
 
 
-def gist(claim: str) -> str:
+def normalize_claim(claim: str) -> str:
+    """Return the form in which two claims are compared."""
     return plain(claim).strip(" .!")
 
 
+def normalize_quote(quote: str) -> str:
+    """Return the form in which a quotation is looked for, without its quotation marks."""
+    return normalize_claim(quote.strip("\"'\u201c\u201d"))
+
+
 def is_whole_sentence(claim: str, message: str) -> bool:
-    """Whether the message says just this: not as a part of a sentence, a question, or someone's quoted words."""
-    wanted, own = gist(claim), _NOT_THEIR_OWN.sub(" \0 ", message.replace("\u201c", '"').replace("\u201d", '"'))
-    # Only a blank line or a bullet ends a sentence without a stop. Any other line may have been wrapped.
-    text = plain(re.sub(r"\n[ \t]*(?:\n|[-*] )", f" {_BREAK} ", f"\n{own}"))
+    """Return whether the message states just this: not as part of a sentence, a question, or someone's quoted words."""
+    wanted = normalize_claim(claim)
     if not wanted or wanted.endswith("?"):
         return False
+    own_words = _QUOTED_TEXT.sub(f" {NOT_A_STATEMENT} ", message.replace("\u201c", '"').replace("\u201d", '"'))
+    # Only a blank line or a bullet ends a sentence without a stop. Any other line may have been wrapped.
+    text = plain(re.sub(r"\n[ \t]*(?:\n|[-*] )", f" {_BREAK} ", f"\n{own_words}"))
     for match in re.finditer(rf"(?<!\S){re.escape(wanted)}(?P<end>[.!]*(?: {_BREAK}|$)|[.!]+ )", text):
-        before = re.sub(rf"(?:^|(?<=[.!?{_BREAK}] )){_ASKS} $", "", text[: match.start()]).rstrip()
-        starts = not before or before[-1] in f"!?{_BREAK}" or (before[-1] == "." and not _ABBREVIATION.search(before))
-        if starts and not (match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")):
+        ends_in_abbreviation = match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")
+        if _can_sentence_start_after(text[: match.start()]) and not ends_in_abbreviation:
             return True
-    return wanted == gist(message)
+    return wanted == normalize_claim(message)
 
 
-def own_sentences(message: str) -> list[str]:
-    """Split a message into its sentences. A question, or someone else's quoted words, leaves a null character."""
-    own = re.sub(r"```.*?(?:```|\Z)|^[ \t]*>.*?$", "\n\n\0\n\n", message[:20_000], flags=re.S | re.M)
+def _can_sentence_start_after(text: str) -> bool:
+    text = re.sub(rf"(?:^|(?<=[.!?{_BREAK}] )){_REQUEST_TO_REMEMBER} $", "", text).rstrip()
+    if text.endswith("."):
+        return not _ABBREVIATION.search(text)
+    return not text or text[-1] in f"!?{_BREAK}"
+
+
+def split_sentences(message: str) -> list[str]:
+    """Split a message into sentences. A question, or someone else's quoted words, becomes `NOT_A_STATEMENT`."""
+    code_or_blockquote = r"```.*?(?:```|\Z)|^[ \t]*>.*?$"
+    own_words = re.sub(code_or_blockquote, f"\n\n{NOT_A_STATEMENT}\n\n", message[:_MAX_MESSAGE_CHARS], flags=re.S | re.M)
     sentences: list[str] = []
-    for paragraph in re.split(r"\n[ \t]*(?:\n|[-*] )", own):
+    for paragraph in re.split(r"\n[ \t]*(?:\n|[-*] )", own_words):
         pending = ""
         for part in re.split(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])", paragraph):
             pending = f"{pending} {' '.join(part.split())}".strip()
@@ -65,70 +86,104 @@ def own_sentences(message: str) -> list[str]:
                 sentences.append(pending)
                 pending = ""
         sentences.append(pending)
-    is_theirs = re.compile(r'[?\uff1f]$|["\u201c][^"\u201d]*[.!?][^"\u201d]*["\u201d]')
-    return ["\0" if is_theirs.search(sentence) else sentence for sentence in sentences if sentence]
+    return [NOT_A_STATEMENT if _QUESTION_OR_QUOTATION.search(sentence) else sentence for sentence in sentences if sentence]
 
 
-def particulars(claim: str) -> list[str]:
-    """Its numbers, and its names but for a first word."""
+def names_and_numbers(claim: str) -> list[str]:
+    """Return a claim's numbers and capitalised words, except its first word."""
     return re.findall(r"\d+|(?<=[\w,] )[A-Z][^\W\d_]+", claim)
 
 
-class Parts(NamedTuple):
+class ClaimParts(NamedTuple):
     subject: str
     verb: str
     value: str
 
 
-def parts_of(claim: str) -> Parts | None:
-    if not (match := _VERB.fullmatch(" ".join(_CHANGES.sub("", claim).split()).rstrip(" .!"))):
+def parts_of(claim: str) -> ClaimParts | None:
+    """Parse a simple claim, such as "Anna lives in Oslo". Return None for any other."""
+    match = _STATEMENT.fullmatch(" ".join(_CHANGE_WORDS.sub("", claim).split()).rstrip(" .!"))
+    if not match:
         return None
-    verb = match["verb"].lower()
-    verb = (
-        "live"
-        if re.search("live|moved", verb)
-        else "called"
-        if re.search("called|named", verb)
-        else "is"
-        if re.search(r"changed|^(is|are|am)$", verb)
-        else verb.split()[0].removesuffix("s")
-    )
     subject = re.sub(r"\bnew ", "", plain(match["subject"]))
-    return None if subject in _NO_SUBJECT else Parts(subject, verb, match["value"])
+    if subject in _PRONOUNS:
+        return None
+    return ClaimParts(subject, _normalize_verb(match["verb"].lower()), match["value"])
 
 
-def _shape(value: str) -> tuple[str, ...] | None:
-    """Names and numbers, among small words and units. None for any other: a thing can be many of those at once."""
+def _normalize_verb(verb: str) -> str:
+    if re.search("live|moved", verb):
+        return "live"
+    if re.search("called|named", verb):
+        return "called"
+    if re.search(r"changed|^(is|are|am)$", verb):
+        return "is"
+    return verb.split()[0].removesuffix("s")
+
+
+def _shape_of(value: str) -> tuple[str, ...] | None:
+    """Reduce a value to its pattern of names, numbers, small words and units: "at 9 on Monday" is at, 9, on, N.
+
+    Return None for any other value, since a thing can be many of those at once.
+    """
     shape: list[str] = []
     for word in value.split():
-        kind = "9" if re.search(r"\d", word) else "N" if word[0].isupper() else word.lower().strip(",")
-        if kind not in ("9", "N", *_SMALL_WORDS) and "9" not in shape:
+        if re.search(r"\d", word):
+            token = _NUMBER
+        elif word[0].isupper():
+            token = _NAME
+        else:
+            token = word.lower().strip(",")
+        may_be_unit = _NUMBER in shape
+        if token not in (_NUMBER, _NAME, *_SMALL_WORDS) and not may_be_unit:
             return None
-        shape += [kind] * (shape[-1:] != [kind] and kind not in ("a", "an", "the"))
-    return tuple(shape) if {"9", "N"} & set(shape) else None
+        if shape[-1:] != [token] and token not in ("a", "an", "the"):
+            shape.append(token)
+    return tuple(shape) if _NUMBER in shape or _NAME in shape else None
 
 
-def _affirmed(claim: str) -> str:
-    return " ".join(word.removesuffix("s") for word in gist(_NEGATION.sub(" ", _CHANGES.sub("", plain(claim)))).split())
+def _is_negated(claim: str) -> bool:
+    return bool(_NEGATION.search(plain(claim)))
+
+
+def _without_negation(claim: str) -> str:
+    affirmed = _NEGATION.sub(" ", _CHANGE_WORDS.sub("", plain(claim)))
+    return " ".join(word.removesuffix("s") for word in normalize_claim(affirmed).split())
 
 
 def clash(old: str, new: str) -> bool:
-    """Whether both cannot hold: one denies the other, or they give one thing two values."""
-    if (denials := [bool(_NEGATION.search(plain(each))) for each in (old, new)])[0] != denials[1]:
-        return _affirmed(old) == _affirmed(new)
-    one, other = parts_of(old), parts_of(new)
-    if any(denials) or not (one and other) or one[:2] != other[:2] or gist(one.value) == gist(other.value):
+    """Return whether both claims cannot be true: one denies the other, or they give one thing two values."""
+    if _is_negated(old) != _is_negated(new):
+        return _without_negation(old) == _without_negation(new)
+    if _is_negated(old):
         return False
-    if one.verb in ("is", "called") and _ONE_OF_MANY.search(one.subject):
+    first = parts_of(old)
+    second = parts_of(new)
+    if not first or not second or (first.subject, first.verb) != (second.subject, second.verb):
         return False
-    if one.verb == "called" or (one.verb == "is" and _ATTRIBUTE.search(one.subject)):
-        return max(len(each.value.split()) for each in (one, other)) <= 6
-    shapes, moved = [_shape(each.value) for each in (one, other)], bool(re.search(r"(?i)\b(now|moved)\b", new))
-    if one.verb in ("live", "work"):
-        return moved or all(shape and "N" in shape for shape in shapes)
-    # One person is Irish and Catholic at once, and a shop opens at 9 on Monday and at 11 on Sunday.
-    described = shapes[0] == ("N",) and (
-        " " not in one.subject or any(_ADJECTIVE.fullmatch(each.value) for each in (one, other))
-    )
-    whens = [re.findall(r"(?:\d\S* (?:\w+ )?|[A-Z]\w* )((?:on|in|for|at) .*)", each.value) for each in (one, other)]
-    return shapes[0] is not None and shapes[0] == shapes[1] and not described and whens[0] == whens[1]
+    if normalize_claim(first.value) == normalize_claim(second.value):
+        return False
+    says_it_changed = bool(re.search(r"(?i)\b(now|moved)\b", new))
+    if first.verb in ("live", "work") and says_it_changed:
+        return True
+    return _are_values_exclusive(first.subject, first.verb, first.value, second.value)
+
+
+def _are_values_exclusive(subject: str, verb: str, old_value: str, new_value: str) -> bool:
+    values = (old_value, new_value)
+    if verb in ("is", "called") and _ONE_OF_MANY.search(subject):
+        return False
+    if verb == "called" or (verb == "is" and _SINGLE_VALUED.search(subject)):
+        return all(len(value.split()) <= _MAX_VALUE_WORDS for value in values)
+    old_shape = _shape_of(old_value)
+    new_shape = _shape_of(new_value)
+    if not old_shape or not new_shape:
+        return False
+    if verb in ("live", "work"):
+        return _NAME in old_shape and _NAME in new_shape
+    # One person is Irish and Catholic at once.
+    has_adjective = any(_GROUP_ADJECTIVE.fullmatch(value) for value in values)
+    if old_shape == (_NAME,) and (" " not in subject or has_adjective):
+        return False
+    # A shop opens at 9 on Monday and at 11 on Sunday.
+    return old_shape == new_shape and _TIME_OR_PLACE.findall(old_value) == _TIME_OR_PLACE.findall(new_value)

@@ -1,4 +1,4 @@
-"""Generate `index.md` files. One that the owner or another program wrote is left alone."""
+"""Generate `index.md` files. An index that the owner or another program wrote is left alone."""
 
 import posixpath
 from collections import defaultdict
@@ -8,13 +8,21 @@ from pathlib import Path
 from remit.core.trust import Trust
 from remit.memory.writer import MemoryWriter
 from remit.search.items import Hit
-from remit.search.note_metadata import Filed
+from remit.search.note_metadata import Cards, Filed
+from remit.search.graph import Graph
+from remit.memory import okf_bundles
 from remit.search.searcher import Searcher
 from remit.store.formats import okf
 from remit.store.formats.notes import GENERATED, LINK
 
-HOT, RECENT = 30, 30
-_FOLDERS = {
+MAX_HOT = 30
+MAX_WARM = 30
+_MAX_TITLE_CHARS = 100
+_MAX_EXCERPT_CHARS = 120
+_HITS_PER_NOTE = 3  # a note may be found by several of its paragraphs
+_LINK_SEEDS = 5  # how many of the best notes have their links followed
+_LINKS_PER_SEED = 5
+_FOLDER_DESCRIPTIONS = {
     "notes": "Every claim by month, the cold and the superseded too",
     "entities": "People, places and things",
     "knowledge": "Ingested documents",
@@ -24,105 +32,120 @@ _FOLDERS = {
 }
 
 
-def entry(filed: Filed, start: str) -> str:
-    title, about = (filed.gist, filed.day) if filed.is_claim else (filed.title, filed.gist.partition(": ")[2])
-    about = "; ".join(
-        filter(None, [about, filed.state, "cold" * (filed.tier == "cold" and filed.is_claim and not filed.state)])
-    )
-    title, about = (LINK.sub(r"\g<text>", each) for each in (title, about))
-    return okf.entry(title[:100], posixpath.relpath(filed.name, start), about)
+def write_root(writer: MemoryWriter, searcher: Searcher) -> None:
+    """Write `memory/index.md`, which stays the same size however much is remembered."""
+    memory = writer.layout.memory
+    if not memory.is_dir():
+        return
+    hot, warm = searcher.notes(lambda cards, _: (cards.warmest("hot", MAX_HOT), cards.warmest("warm", MAX_WARM)))
+    sections = {
+        "Hot": _list_notes(writer, hot, "memory"),
+        "Warm": _list_notes(writer, warm, "memory"),
+        "Folders": _list_subfolders(memory, _FOLDER_DESCRIPTIONS),
+    }
+    _write_index(writer, memory, sections)
 
 
-def page(sections: Mapping[str, Sequence[str]]) -> str:
-    return "\n\n".join(f"# {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+def write_tree(writer: MemoryWriter, searcher: Searcher, under: str = "memory") -> None:
+    """Write the index of every folder `under` this one, and then the root's."""
+    root = writer.layout.root
+    by_folder = defaultdict(list)
+    in_range = "name > ? AND name < ? ORDER BY name"  # "0" is the character after "/"
+    for card in searcher.notes(lambda cards, _: cards.where(in_range, f"{under}/", f"{under}0")):
+        if posixpath.basename(card.name) not in okf.RESERVED:
+            by_folder[posixpath.dirname(card.name)].append(card)
+
+    folders: set[str] = set()
+    for name in by_folder:
+        folders.update(folder.as_posix() for folder in (Path(name), *Path(name).parents))
+    folders -= {".", "memory"}
+    # A folder that has been emptied still has an index to update.
+    folders.update(index.parent.relative_to(root).as_posix() for index in (root / under).glob("*/**/index.md"))
+
+    for name in sorted(folders, reverse=True):  # the inner ones first, so that the outer can link to them
+        sections = {"Notes": _list_notes(writer, by_folder[name], name), "Folders": _list_subfolders(root / name, {})}
+        _write_index(writer, root / name, sections)
+    write_root(writer, searcher)
 
 
-def _write(keeper: MemoryWriter, folder: Path, sections: Mapping[str, Sequence[str]]) -> None:
-    body, path = f"{GENERATED}\n\n{page(sections)}\n", folder / "index.md"
-    data = (
-        okf.document({"okf_version": "0.2"}, body) if folder == keeper.layout.memory else body.encode(errors="replace")
-    )
-    before = path.read_bytes() if path.is_file() else None
-    if before != data and (before is None or GENERATED.encode() in before[:400]):
-        keeper.write(path, data)
+def for_task(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
+    """Return an index of the notes that bear on one task and of their linked notes, with links relative to `start`."""
+    hits: dict[str, Hit] = {}
+    for hit in searcher.search(task, ("note",), _HITS_PER_NOTE * limit):
+        if hit.fits:
+            hits.setdefault(hit.item.name, hit)
+    best = [hit.item for hit in hits.values()][:limit]
 
-
-def _trusted(keeper: MemoryWriter, filed_ones: Iterable[Filed], start: str) -> list[str]:
-    """An index is trusted as its folder is, so it repeats no word of a note that is not."""
-    root, lines = keeper.layout.root, []
-    for filed in filed_ones:
-        low = keeper.stores.labels.of(root / filed.name).trust < Trust.MEDIUM
-        lines.append(
-            okf.entry(posixpath.basename(filed.name), posixpath.relpath(filed.name, start), "not trusted")
-            if low
-            else entry(filed, start)
+    def build_page(cards: Cards, graph: Graph) -> str:
+        matching = {item.name: f"line {item.line}: {item.body[:_MAX_EXCERPT_CHARS]}" for item in best}
+        related: dict[str, str] = {}
+        for item in best[:_LINK_SEEDS]:
+            related |= graph.related_notes(item.name, _LINKS_PER_SEED)
+        linked = {name: reason for name, reason in related.items() if name not in hits}
+        return _format_page(
+            {
+                f"For: {' '.join(task.split())[:_MAX_TITLE_CHARS]}": _list_with_reasons(cards, matching, start),
+                "Linked": _list_with_reasons(cards, linked, start),
+            }
         )
+
+    return searcher.notes(build_page)
+
+
+def _list_with_reasons(cards: Cards, reasons: Mapping[str, str], start: str) -> list[str]:
+    lines = []
+    for name, reason in reasons.items():
+        card = cards.named(name)
+        if card:
+            title = card.gist[:_MAX_TITLE_CHARS] if card.is_claim else card.title
+            lines.append(okf.entry(title, posixpath.relpath(name, start), reason))
     return lines
 
 
-def _below(folder: Path, about: Mapping[str, str]) -> list[str]:
-    inner = sorted(each.name for each in folder.iterdir() if each.is_dir() and not each.name.startswith("."))
-    return [
-        okf.entry(
-            name, f"{name}/index.md" if (folder / name / "index.md").exists() else f"{name}/", about.get(name, "")
-        )
-        for name in inner
-    ]
+def _list_notes(writer: MemoryWriter, cards: Iterable[Filed], start: str) -> list[str]:
+    """Return a line for each note. An index is trusted as its folder is, so it repeats no word of an untrusted note."""
+    lines = []
+    for card in cards:
+        link = posixpath.relpath(card.name, start)
+        if writer.stores.labels.of(writer.layout.root / card.name).trust < Trust.MEDIUM:
+            lines.append(okf.entry(posixpath.basename(card.name), link, "not trusted"))
+        else:
+            lines.append(_format_entry(card, link))
+    return lines
 
 
-def write_root(keeper: MemoryWriter, finder: Searcher) -> None:
-    """It stays the same size however much is remembered."""
-    if (top := keeper.layout.memory).is_dir():
-        hot, warm = finder.notes(lambda cards, _: (cards.warmest("hot", HOT), cards.warmest("warm", RECENT)))
-        _write(
-            keeper,
-            top,
-            {
-                "Hot": _trusted(keeper, hot, "memory"),
-                "Warm": _trusted(keeper, warm, "memory"),
-                "Folders": _below(top, _FOLDERS),
-            },
-        )
+def _format_entry(card: Filed, link: str) -> str:
+    title = card.gist if card.is_claim else card.title
+    details = [card.day if card.is_claim else card.gist.partition(": ")[2]]
+    if card.state:
+        details.append(card.state)
+    elif card.is_claim and card.tier == "cold":
+        details.append("cold")
+    description = "; ".join(filter(None, details))
+    return okf.entry(_strip_links(title)[:_MAX_TITLE_CHARS], link, _strip_links(description))
 
 
-def write_tree(keeper: MemoryWriter, finder: Searcher, under: str = "memory") -> None:
-    root, by_folder = keeper.layout.root, defaultdict(list)
-    inside = "name > ? AND name < ? ORDER BY name"
-    for filed in finder.notes(lambda cards, _: cards.where(inside, f"{under}/", f"{under}0")):
-        if posixpath.basename(filed.name) not in okf.RESERVED:
-            by_folder[posixpath.dirname(filed.name)].append(filed)
-    folders = {above.as_posix() for name in by_folder for above in (Path(name), *Path(name).parents)} - {".", "memory"}
-    emptied = (each.parent.relative_to(root).as_posix() for each in (root / under).glob("*/**/index.md"))
-    for name in sorted({*folders, *emptied}, reverse=True):  # the inner ones first, so that the outer can link to them
-        _write(
-            keeper, root / name, {"Notes": _trusted(keeper, by_folder[name], name), "Folders": _below(root / name, {})}
-        )
-    write_root(keeper, finder)
+def _strip_links(text: str) -> str:
+    return LINK.sub(r"\g<text>", text)
 
 
-def for_task(finder: Searcher, task: str, start: str, most: int = 20) -> str:
-    """The notes that bear on one task and those that they link with, each with why it is there."""
-    hits: dict[str, Hit] = {}
-    for hit in (hit for hit in finder.search(task, ("note",), 3 * most) if hit.fits):
-        hits.setdefault(hit.item.name, hit)
-    best = list(hits.values())[:most]
-    near = finder.notes(
-        lambda _, graph: {n: why for hit in best[:5] for n, why in graph.related_notes(hit.item.name, 5).items()}
-    )
-    filed = finder.notes(lambda cards, _: {name: cards.named(name) for name in (*hits, *near)})
+def _list_subfolders(folder: Path, descriptions: Mapping[str, str]) -> list[str]:
+    lines = []
+    for name in sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")):
+        link = f"{name}/index.md" if (folder / name / "index.md").exists() else f"{name}/"
+        lines.append(okf.entry(name, link, descriptions.get(name, "")))
+    return lines
 
-    def line(name: str, why: str) -> list[str]:
-        card = filed.get(name)
-        return (
-            [okf.entry(card.gist[:100] if card.is_claim else card.title, posixpath.relpath(name, start), why)]
-            if card
-            else []
-        )
 
-    sections = {
-        f"For: {' '.join(task.split())[:100]}": [
-            each for hit in best for each in line(hit.item.name, f"line {hit.item.line}: {hit.item.body[:120]}")
-        ],
-        "Linked": [each for name, why in near.items() if name not in hits for each in line(name, why)],
-    }
-    return page(sections)
+def _format_page(sections: Mapping[str, Sequence[str]]) -> str:
+    return "\n\n".join(f"# {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+
+
+def _write_index(writer: MemoryWriter, folder: Path, sections: Mapping[str, Sequence[str]]) -> None:
+    path = folder / "index.md"
+    body = f"{GENERATED}\n\n{_format_page(sections)}\n"
+    is_root = folder == writer.layout.memory
+    data = okf.document({"okf_version": "0.2"}, body) if is_root else body.encode(errors="replace")
+    before = path.read_bytes() if path.is_file() else None
+    if before != data and (before is None or okf_bundles.is_generated_index(before)):
+        writer.write(path, data)

@@ -1,4 +1,4 @@
-"""Why a note is believed, and what it was before."""
+"""Explain why a note is believed, and list its earlier and later versions."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,15 +7,15 @@ from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
 from remit.guard.labels import Label
-from remit.memory.edit import derived_from
-from remit.memory.heuristics_en import gist
+from remit.memory.graph import find_derived_notes
+from remit.memory.heuristics_en import normalize_claim
 from remit.memory.writer import MemoryWriter, Note
 from remit.search.searcher import Searcher
 
 
 @dataclass(frozen=True)
 class Entry:
-    """From the journal, which no edit to the note can change."""
+    """The journal's record of a claim, which no edit to the note can change."""
 
     run: str
     time: datetime
@@ -25,50 +25,70 @@ class Entry:
 
 @dataclass(frozen=True)
 class Version:
+    """One note in a chain of claims that superseded each other."""
+
     note: Note
     entries: list[Entry]
 
 
 @dataclass(frozen=True)
 class Grounds:
+    """All that is known about where a note came from."""
+
     note: Note
     label: Label
     entries: list[Entry]
     edited: bool  # by hand, so that it no longer says what was verified
     earlier: list[Version]
     patches: list[Proposal]
-    supports: list[str]
+    supports: list[str]  # the notes that rest on it
     later: list[Version]
 
 
-def _entries(keeper: MemoryWriter, note: Note) -> list[Entry]:
-    events = keeper.journal.holding(note.path.name, "remembered")
-    return [
-        Entry(event.run, event.time, event.trust, said)
-        for event in events
-        if isinstance(said := event.payload, ev.Remembered) and (said.note or "").endswith(f"/{note.path.name}")
-    ]
+def _find_entries(writer: MemoryWriter, note: Note) -> list[Entry]:
+    entries = []
+    for event in writer.journal.holding(note.path.name, "remembered"):
+        payload = event.payload
+        if isinstance(payload, ev.Remembered) and (payload.note or "").endswith(f"/{note.path.name}"):
+            entries.append(Entry(event.run, event.time, event.trust, payload))
+    return entries
 
 
-def line_of(keeper: MemoryWriter, note: Note) -> list[Version]:
-    """Oldest first. A link that is broken, or goes round, ends it."""
-    found, seen = [note], {note.name}
-    for key in ("supersedes", "superseded_by"):
-        pending = [note]
-        while pending:
-            at = pending.pop()
-            for name in at.links(key):
-                if name not in seen and (other := keeper.note(name)):
-                    seen.add(name)
-                    pending.append(other)
-                    found.insert(0 if key == "supersedes" else len(found), other)
-    return [Version(each, _entries(keeper, each)) for each in found]
+def line_of(writer: MemoryWriter, note: Note) -> list[Version]:
+    """Return every version of a note, oldest first. A broken or circular link ends the chain."""
+    seen = {note.name}
+    earlier = _follow_links(writer, note, "supersedes", seen)
+    later = _follow_links(writer, note, "superseded_by", seen)
+    return [Version(version, _find_entries(writer, version)) for version in (*reversed(earlier), note, *later)]
 
 
-def grounds(keeper: MemoryWriter, note: Note, finder: Searcher) -> Grounds:
-    line = line_of(keeper, note)
-    at = next(place for place, each in enumerate(line) if each.note.name == note.name)
-    entries = line[at].entries
-    edited = bool(entries) and all(gist(each.said.claim) != gist(note.card.gist) for each in entries)
-    label, patches = keeper.stores.labels.of(note.path), keeper.stores.patches.to(note.path)
-    return Grounds(note, label, entries, edited, line[:at], patches, derived_from(finder, note.name), line[at + 1 :])
+def _follow_links(writer: MemoryWriter, start: Note, key: str, seen: set[str]) -> list[Note]:
+    """Return the notes that one front matter key leads to, step by step, and add their names to `seen`."""
+    reached = []
+    pending = [start]
+    while pending:
+        for name in pending.pop().links(key):
+            note = None if name in seen else writer.note(name)
+            if note:
+                seen.add(name)
+                pending.append(note)
+                reached.append(note)
+    return reached
+
+
+def grounds(writer: MemoryWriter, note: Note, searcher: Searcher) -> Grounds:
+    """Gather why a note is believed."""
+    versions = line_of(writer, note)
+    position = [version.note.name for version in versions].index(note.name)
+    entries = versions[position].entries
+    verified_texts = {normalize_claim(entry.said.claim) for entry in entries}
+    return Grounds(
+        note,
+        label=writer.stores.labels.of(note.path),
+        entries=entries,
+        edited=bool(entries) and normalize_claim(note.card.gist) not in verified_texts,
+        earlier=versions[:position],
+        patches=writer.stores.patches.to(note.path),
+        supports=find_derived_notes(searcher, note.name),
+        later=versions[position + 1 :],
+    )

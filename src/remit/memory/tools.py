@@ -1,4 +1,4 @@
-"""`remember` and `graph`."""
+"""The `remember` and `graph` tools, and the `/remember` command."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -14,16 +14,20 @@ from remit.engine.calls.tool_context import CallContext
 from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
 from remit.memory import remember
-from remit.memory.claims import KINDS, Claim, Evidence
-from remit.memory.commit import similar
+from remit.memory.claims import KINDS, Evidence, owners_claim
+from remit.memory.commit import find_similar_claims
 from remit.memory.graph import ties_of
-from remit.memory.writer import MemoryWriter
+from remit.memory.writer import MemoryWriter, Note
 from remit.search.tokenizer import words_of
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.dates import absolute
 
-_LISTED = {"evidence": "string"}
-_MORE = {
+_MAX_KEY_CHARS = 80
+_SIMILAR_SEARCHED = 4
+_SIMILAR_SHOWN = 2
+_MAX_LINKS_SHOWN = 40
+_COMMON_OPTIONS = {"evidence": "string"}
+_RARE_OPTIONS = {
     "source": {"type": "string", "description": "The file that the evidence is in."},
     "kind": {"enum": list(KINDS)},
     "about": {
@@ -36,98 +40,107 @@ _MORE = {
 }
 
 
-def remember_tool(keeper: MemoryWriter) -> Tool:
-    async def run(given: dict[str, Any], scope: ToolContext) -> Output:
-        assert isinstance(scope, CallContext)
-        context = scope.context
-        try:
-            claim = await remember.weighed(
-                context, keeper, remember.tidy(given["claim"]), given.get("evidence"), given.get("source")
-            )
-        except OverBudget as over:
-            raise ToolError(f"Nothing was remembered. {over.halt.reason}") from over
-        if context.run.trust >= Trust.MEDIUM:  # else the owner's sentence is all that is the owner's
-            replaces = (*claim.replaces, *_named(context, keeper, given.get("replaces")))
-            claim = replace(
-                claim, kind=given.get("kind", "Fact"), about=tuple(given.get("about", ())), replaces=replaces
-            )
-        key = given.get("key") and (
-            given["key"][:80] if context.run.trust >= Trust.MEDIUM or claim.level < Trust.MEDIUM else None
-        )
-        # What a child finds is its parent's to keep, as its writes are.
-        aside = context.run.contract.upkeep and not context.run.contract.call
-        if "key" in given or context.parent or aside or context.run.grant.read_only:
-            entry = remember.note(context, replace(claim, key=key), scope.call)
-        else:
-            entry = remember.commit(context, keeper, claim, scope.call)
-        return Output(told(context, keeper, entry), trust=Trust.HIGH)
+async def _run_remember(writer: MemoryWriter, arguments: dict[str, Any], tool_context: ToolContext) -> Output:
+    assert isinstance(tool_context, CallContext)
+    context = tool_context.context
+    text = remember.clean_claim_text(arguments["claim"])
+    try:
+        claim = await remember.check_claim(context, writer, text, arguments.get("evidence"), arguments.get("source"))
+    except OverBudget as error:
+        raise ToolError(f"Nothing was remembered. {error.halt.reason}") from error
 
+    # A tainted run may keep the owner's sentence, but must add no words of its own to it.
+    is_trusted_run = context.run.trust >= Trust.MEDIUM
+    if is_trusted_run:
+        replaces = claim.replaces
+        if arguments.get("replaces"):
+            replaces += (_resolve_replaced_note(context, writer, arguments["replaces"]),)
+        about = tuple(arguments.get("about", ()))
+        claim = replace(claim, kind=arguments.get("kind", "Fact"), about=about, replaces=replaces)
+    key = arguments.get("key")
+    if key:
+        key = key[:_MAX_KEY_CHARS] if is_trusted_run or claim.level < Trust.MEDIUM else None
+
+    if "key" in arguments or not _may_commit(context):
+        entry = remember.record_for_conversation(context, replace(claim, key=key), tool_context.call)
+    else:
+        entry = remember.commit(context, writer, claim, tool_context.call)
+    return Output(_describe_outcome(context, writer, entry), trust=Trust.HIGH)
+
+
+def _may_commit(context: RunContext) -> bool:
+    """Return whether a run may write to memory. What a child finds is its parent's to keep, as its writes are."""
+    is_background = context.run.contract.upkeep and not context.run.contract.call
+    return not (context.parent or is_background or context.run.grant.read_only)
+
+
+def remember_tool(writer: MemoryWriter) -> Tool:
     return Tool(
         "remember",
         "Keep a lasting fact for later conversations. If the owner said it, use their exact sentence. "
         "Otherwise quote the evidence word for word.",
-        parameters({"claim": "string"}, _LISTED | _MORE),
+        parameters({"claim": "string"}, _COMMON_OPTIONS | _RARE_OPTIONS),
         Effect.NONE,
-        run,
-        short=parameters({"claim": "string"}, _LISTED),
+        lambda arguments, tool_context: _run_remember(writer, arguments, tool_context),
+        short=parameters({"claim": "string"}, _COMMON_OPTIONS),
     )
 
 
-def _named(context: RunContext, keeper: MemoryWriter, path: str | None) -> list[str]:
-    if not path:
-        return []
-    name = path.removeprefix(f"{keeper.layout.root}/").rpartition(".md")[0] + ".md"
-    if not (
-        name.startswith("memory/")
-        and ".." not in name
-        and (note := keeper.note(name))
-        and note.card.is_claim
-        and context.trust_of(note.path) >= Trust.MEDIUM
-    ):
+def _resolve_replaced_note(context: RunContext, writer: MemoryWriter, path: str) -> str:
+    """Return the name of the note that the `replaces` argument points to."""
+    name = path.removeprefix(f"{writer.layout.root}/").rpartition(".md")[0] + ".md"
+    note = writer.note(name) if name.startswith("memory/") and ".." not in name else None
+    if not (note and note.card.is_claim and _is_trusted(context, note)):
         raise ToolError(f"Nothing was remembered: {path} is not a single trusted claim in memory/.")
-    return [name]
+    return name
 
 
-def told(context: RunContext, keeper: MemoryWriter, entry: ev.Remembered) -> str:
-    """What became of it, and any claim that it may have made untrue."""
-    old = "; ".join(
-        note.card.gist
-        for name in entry.replaces
-        if (note := keeper.note(name)) and context.trust_of(note.path) >= Trust.MEDIUM
-    )
+def _is_trusted(context: RunContext, note: Note) -> bool:
+    return context.trust_of(note.path) >= Trust.MEDIUM
+
+
+def _describe_outcome(context: RunContext, writer: MemoryWriter, entry: ev.Remembered) -> str:
+    """Say what became of a claim, and list the claims that it may have made untrue."""
+    replaced = [note for note in map(writer.note, entry.replaces) if note and _is_trusted(context, note)]
+    old = "; ".join(note.card.gist for note in replaced)
     why = "the run has read less trusted content" if entry.level < Trust.MEDIUM else f"confidence {entry.confidence:g}"
     text = prompt(context.layout, f"remember-{entry.outcome}", claim=entry.claim, old=old, why=why)
     if entry.outcome != "committed" or not entry.call or context.run.trust < Trust.MEDIUM:
         return text
+    overlapping = _find_overlapping_claims(context, writer, entry)
+    if not overlapping:
+        return text
+    listing = "\n".join(f"- {note.name}: {note.card.gist}" for note in overlapping[:_SIMILAR_SHOWN])
+    return f"{text}\n{prompt(context.layout, 'remember-alike', text=listing)}"
+
+
+def _find_overlapping_claims(context: RunContext, writer: MemoryWriter, entry: ev.Remembered) -> list[Note]:
+    """Return the other current, trusted claims that have at least half of this one's words."""
     words = words_of(entry.claim)
-    others = (
-        note
-        for note in similar(keeper, context.finder, entry.claim, 4)
-        if note.name != entry.note and not note.card.state
-    )
-    alike = [
-        n
-        for n in others
-        if 2 * len(words & words_of(n.card.gist)) >= len(words) > 1 and context.trust_of(n.path) >= Trust.MEDIUM
-    ]
-    listed = "\n".join(f"- {note.name}: {note.card.gist}" for note in alike[:2])
-    return f"{text}\n{prompt(context.layout, 'remember-alike', text=listed)}" if alike else text
+    overlapping = []
+    for note in find_similar_claims(writer, context.finder, entry.claim, _SIMILAR_SEARCHED):
+        shares_half = len(words) > 1 and 2 * len(words & words_of(note.card.gist)) >= len(words)
+        if shares_half and note.name != entry.note and not note.card.state and _is_trusted(context, note):
+            overlapping.append(note)
+    return overlapping
 
 
-async def _graph(given: dict[str, Any], scope: ToolContext) -> Output:
-    assert isinstance(scope, CallContext)
-    context, root = scope.context, scope.context.layout.root
+async def _run_graph(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
+    assert isinstance(tool_context, CallContext)
+    context = tool_context.context
+    root = context.layout.root
     try:
-        ties = await in_thread(lambda: ties_of(context.finder, root, given["name"], given.get("to")))
+        links = await in_thread(lambda: ties_of(context.finder, root, arguments["name"], arguments.get("to")))
     except UsageError as error:
         raise ToolError(str(error)) from error
-    shown = [
-        tie
-        for tie in ties
-        if all(context.may_read(root / n) and context.trust_of(root / n) >= Trust.MEDIUM for n in tie.notes)
-    ]
-    lines = [f"{tie.start} -[{tie.relation}]-> {tie.end} ({tie.reason})" for tie in shown[:40]]
-    lines += [f"[{len(ties) - len(shown)} more in untrusted files]"] * (len(ties) > len(shown))
+
+    def may_show(name: str) -> bool:
+        return context.may_read(root / name) and context.trust_of(root / name) >= Trust.MEDIUM
+
+    visible = [link for link in links if all(map(may_show, link.notes))]
+    lines = [f"{link.start} -[{link.relation}]-> {link.end} ({link.reason})" for link in visible[:_MAX_LINKS_SHOWN]]
+    if len(links) > len(visible):
+        lines.append(f"[{len(links) - len(visible)} more in untrusted files]")
     return Output("\n".join(lines) or "There is no link.")
 
 
@@ -136,26 +149,26 @@ GRAPH = Tool(
     "Show how a person, thing or note in memory is related to others, or the chain of links that connects two.",
     parameters({"name": "string"}, {"to": "string"}),
     Effect.NONE,
-    _graph,
+    _run_graph,
 )
 
 
-def by_command(keeper: MemoryWriter, request: str) -> Callable[[RunContext], Awaitable[None]] | None:
-    """The work of `/remember TEXT`, which calls no model; None for any other request."""
-    if not (said := re.fullmatch(r"/remember(\s.*)?", request.strip(), re.S)):
+def by_command(writer: MemoryWriter, request: str) -> Callable[[RunContext], Awaitable[None]] | None:
+    """Return the job that carries out `/remember TEXT` without a model, or None for any other request."""
+    command = re.fullmatch(r"/remember(\s.*)?", request.strip(), re.S)
+    if not command:
         return None
     try:
-        remember.tidy(said[1] or "")
+        remember.clean_claim_text(command[1] or "")
     except ToolError as error:
         raise UsageError(f"{error} Write it as /remember TEXT.") from error
 
-    async def work(context: RunContext) -> None:
-        text = remember.tidy(context.run.contract.intent.strip().removeprefix("/remember"))  # with any key masked
+    async def remember_request(context: RunContext) -> None:
+        masked_request = context.run.contract.intent  # unlike `request`, this has any key masked
+        text = remember.clean_claim_text(masked_request.strip().removeprefix("/remember"))
         await in_thread(lambda: context.finder.refresh(("note",), context.listener))
         evidence = Evidence(text, f"run {context.run.id}", Trust.VERIFIED)
-        entry = remember.commit(
-            context, keeper, Claim(absolute(text, context.today), evidence, 1.0, Trust.VERIFIED, True, "owner-sentence")
-        )
-        context.recorder.record(ev.Concluded(text=told(context, keeper, entry)))
+        entry = remember.commit(context, writer, owners_claim(absolute(text, context.today), evidence))
+        context.recorder.record(ev.Concluded(text=_describe_outcome(context, writer, entry)))
 
-    return work
+    return remember_request

@@ -1,4 +1,4 @@
-"""The one way into `memory/`: log first, then write the files, and finish that after a crash."""
+"""The one way to write into `memory/`: log first, then write the files, and finish that after a crash."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from remit.core import events as ev
 from remit.core.base import digest
@@ -25,12 +26,12 @@ from remit.store.fs.locks import ProcessLock
 from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
 
-BY_EVIDENCE = "evidence"
+BY_EVIDENCE = "evidence"  # who accepted a patch that commits a claim
 
 
 @dataclass(frozen=True)
 class Note:
-    """As it is on the disk at this moment."""
+    """A note as it is on disk at this moment."""
 
     name: str
     path: Path
@@ -39,113 +40,141 @@ class Note:
     parsed: front_matter.Parsed
     card: notes.Card
 
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        return list_sources(self.parsed)
+
     def links(self, key: str) -> list[str]:
-        """The notes that a key of its front matter names, by their paths in the workspace."""
-        return [notes.resolved(self.name, str(each)) for each in as_list(self.parsed.meta.get(key))]
+        """Return the notes that a key of the front matter names, by their paths in the workspace."""
+        return [notes.resolved(self.name, str(link)) for link in as_list(self.parsed.meta.get(key))]
 
     def with_keys(self, changes: Mapping[str, object]) -> bytes:
-        """In its own encoding and line ends."""
-        return self.saying(
-            notes.with_keys(self.text, ({} if self.parsed.meta.get("type") else {"type": "Note"}) | dict(changes))
-        )
+        """Return the file's content with these front matter keys changed, and a type if it had none."""
+        if not self.parsed.meta.get("type"):
+            changes = {"type": "Note", **changes}
+        return self.with_text(notes.with_keys(self.text, dict(changes)))
 
-    def saying(self, text: str) -> bytes:
+    def with_text(self, text: str) -> bytes:
+        """Return a new text as the file's content, in the file's own encoding and line ends."""
         return rebased(edits_between(lines_of(self.data), text.split("\n")), self.data, self.data)
+
+
+def list_sources(parsed: front_matter.Parsed) -> list[dict[str, Any]]:
+    """Return the well-formed items under `sources` in a note's front matter."""
+    return [source for source in as_list(parsed.meta.get("sources")) if isinstance(source, dict)]
 
 
 class MemoryWriter:
     checks_claims = True  # only the lab turns this off, to measure what the commit protocol is worth
 
     def __init__(self, stores: Stores, journal: Journal) -> None:
-        self.stores, self.journal, self.layout = stores, journal, stores.layout
+        self.stores = stores
+        self.journal = journal
+        self.layout = stores.layout
         self._lock = ProcessLock(stores.layout.state / "memory.lock")
         self._marker = stores.layout.state / "remembering"  # says what the commit that is under way has left to do
 
     def note(self, name: str) -> Note | None:
+        """Read a note by its path in the workspace. Return None if it is missing or unreadable."""
         with suppress(OSError, RemitError):
             path = real(self.layout.root / name)
-            text = decode(data := safe_open.read(path), path)
-            return Note(name, path, data, text, parsed := front_matter.parse(text), notes.card(name, parsed))
+            data = safe_open.read(path)
+            text = decode(data, path)
+            parsed = front_matter.parse(text)
+            return Note(name, path, data, text, parsed, notes.card(name, parsed))
         return None
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Nothing may be awaited inside."""
+        """Hold the memory lock, after finishing any interrupted commit. Nothing may be awaited inside."""
         with self._lock.held():
-            self._finish()
+            self._finish_commit()
             yield
 
     def recover(self) -> None:
+        """Finish a commit that a crash interrupted."""
         if self._marker.exists():
-            with self.alone():
-                pass
+            with self._lock.held():
+                self._finish_commit()
 
-    def change(
+    def commit_files(
         self,
         recorder: Recorder,
         files: Mapping[Path, tuple[bytes | None, bytes]],
-        why: str,
-        *facts: ev.Payload,
-        gone: Sequence[Note] = (),
+        reason: str,
+        *events: ev.Payload,
+        deleted: Sequence[Note] = (),
         log: tuple[Path, str] | None = None,
     ) -> None:
-        """Each file as it was and as it should be. All of it happens or none; call it when `alone`."""
-        patches, trust = self.stores.patches, recorder.run.trust
-        drafts = [
-            patches.drafted(recorder, real(path), *sides, trust, why, automatic=True)
-            for path, sides in files.items()
-            if sides[0] != sides[1]
-        ]
-        left = {
-            "patches": [each.id for each in drafts],
-            "gone": [(str(each.path), self.stores.history.keep(each.data)) for each in gone],
-            "log": log and (str(log[0]), log[1]),
-        }
-        write_atomically(self._marker, json.dumps(left).encode())
-        if drafts or facts:
-            recorder.record(*drafts, *facts, durable=True)
-        self._finish()
+        """Record the events and change the files, all or nothing. Call this under the lock.
 
-    def _finish(self) -> None:
+        `files` gives each file as it was and as it should be. `log` is a log's path and a line to add to it.
+        """
+        drafts = [
+            self.stores.patches.drafted(recorder, real(path), before, after, recorder.run.trust, reason, automatic=True)
+            for path, (before, after) in files.items()
+            if before != after
+        ]
+        remaining = {
+            "patches": [draft.id for draft in drafts],
+            "gone": [(str(note.path), self.stores.history.keep(note.data)) for note in deleted],
+            "log": (str(log[0]), log[1]) if log else None,
+        }
+        write_atomically(self._marker, json.dumps(remaining).encode())
+        if drafts or events:
+            recorder.record(*drafts, *events, durable=True)
+        self._finish_commit()
+
+    def _finish_commit(self) -> None:
+        """Do what the marker file lists, if the commit got as far as the journal."""
         if not self._marker.exists():
             return
-        left, patches = json.loads(self._marker.read_bytes()), self.stores.patches
-        logged = bool(left["patches"]) and self.journal.latest("proposed", "id", left["patches"][0])
-        for name in left["patches"] if logged else ():
-            try:
-                if patches.get(name).status == "pending":
-                    patches.accept(name, BY_EVIDENCE)
-            except StorageError:
-                raise
-            except RemitError as error:  # the owner has edited those very lines since
-                patches.reject(name, str(error))
-        for name, version in left["gone"] if logged else ():
-            if state_of(Path(name)) == version:
-                safe_open.remove(Path(name))
-        if logged and left["log"]:
-            self.log(Path(left["log"][0]), left["log"][1])
+        remaining = json.loads(self._marker.read_bytes())
+        patch_ids = remaining["patches"]
+        if patch_ids and self.journal.latest("proposed", "id", patch_ids[0]):
+            for patch_id in patch_ids:
+                self._apply_patch(patch_id)
+            for path, version in remaining["gone"]:
+                if state_of(Path(path)) == version:
+                    safe_open.remove(Path(path))
+            if remaining["log"]:
+                log_path, line = remaining["log"]
+                self.append_log(Path(log_path), line)
         self._marker.unlink()
 
-    def log_of(self, now: datetime) -> Path:
+    def _apply_patch(self, patch_id: str) -> None:
+        patches = self.stores.patches
+        try:
+            if patches.get(patch_id).status == "pending":
+                patches.accept(patch_id, BY_EVIDENCE)
+        except StorageError:
+            raise
+        except RemitError as error:  # the owner has edited those very lines since
+            patches.reject(patch_id, str(error))
+
+    def log_path(self, now: datetime) -> Path:
         return self.layout.memory / "log" / f"{now:%Y}" / f"{now.date()}.md"
 
-    def log(self, path: Path, line: str) -> None:
-        """By appending, so that an edit of the same moment is not lost."""
+    def append_log(self, path: Path, line: str) -> None:
+        """Add a line to a day's log, unless it is there. Appending loses no edit made at the same moment."""
         before = path.read_bytes() if path.exists() else b""
-        head = f"---\ntype: Log\ntitle: {path.stem}\n---\n{notes.GENERATED}\n\n" * (not before)
-        if (added := f"{head}{line}\n".encode()) not in before:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            own_writes.leave(self.layout, path, digest(before + added))
-            with path.open("ab") as file:
-                file.write(added)
+        header = "" if before else f"---\ntype: Log\ntitle: {path.stem}\n---\n{notes.GENERATED}\n\n"
+        added = f"{header}{line}\n".encode()
+        if added in before:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        own_writes.leave(self.layout, path, digest(before + added))
+        with path.open("ab") as file:
+            file.write(added)
 
     def write(self, path: Path, data: bytes) -> None:
-        """For what is no claim: an index, an ingested document, or the owner's own change."""
-        own_writes.leave(self.layout, path := real(path), digest(data))
+        """Write a file that is not a claim: an index, an ingested document, or the owner's own change."""
+        path = real(path)
+        own_writes.leave(self.layout, path, digest(data))
         control_files.save(self.layout.state, path, data)
 
     def label(self, path: Path, content: bytes | None, trust: Trust, source: str, recorder: Recorder) -> None:
-        """Before the file is written. It covers all of the file, whatever is done to it."""
+        """Give a file a trust label, before it is written. The label covers the whole file, however it is edited."""
         labelled = ev.Labelled(
             path=str(real(path)), content=digest(content) if content else None, source=source, by=recorder.run.id
         )
