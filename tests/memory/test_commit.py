@@ -27,7 +27,7 @@ async def test_the_owners_sentence_commits_with_no_model_call_whatever_the_run_h
     assert "- My dentist is Dr Lee." in workspace.model.views[-1].system and later.trust >= Trust.MEDIUM
     [entry] = workspace.memory.why("dentist").entries
     assert (entry.run, entry.said.level, entry.said.source) == (run.id, Trust.VERIFIED, f"run {run.id}")
-    assert not list(okf_bundles.flaws(root / "memory")) and not workspace.oversight.patches() and not run.patches
+    assert not list(okf_bundles.find_flaws(root / "memory")) and not workspace.oversight.patches() and not run.patches
     assert "committed" in next(root.glob("memory/log/*/*.md")).read_text()
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from remit.core import events as ev
@@ -81,7 +82,7 @@ def remember_tool(writer: MemoryWriter) -> Tool:
         "Otherwise quote the evidence word for word.",
         parameters({"claim": "string"}, _COMMON_OPTIONS | _RARE_OPTIONS),
         Effect.NONE,
-        lambda arguments, tool_context: _run_remember(writer, arguments, tool_context),
+        partial(_run_remember, writer),
         short=parameters({"claim": "string"}, _COMMON_OPTIONS),
     )
 

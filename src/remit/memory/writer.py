@@ -1,6 +1,5 @@
 """The one way to write into `memory/`: log first, then write the files, and finish that after a crash."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,9 +19,8 @@ from remit.store.formats import front_matter, notes
 from remit.store.formats.encoding import decode
 from remit.store.formats.merge import lines_of, rebased
 from remit.store.fs import control_files, own_writes, safe_open
-from remit.store.fs.files import write_atomically
+from remit.store.fs.commit_marker import CommitMarker
 from remit.store.fs.layout import real
-from remit.store.fs.locks import ProcessLock
 from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
 
@@ -71,8 +69,8 @@ class MemoryWriter:
         self.stores = stores
         self.journal = journal
         self.layout = stores.layout
-        self._lock = ProcessLock(stores.layout.state / "memory.lock")
-        self._marker = stores.layout.state / "remembering"  # says what the commit that is under way has left to do
+        state = stores.layout.state
+        self._marker = CommitMarker(state / "remembering", state / "memory.lock", self._apply_plan)
 
     def note(self, name: str) -> Note | None:
         """Read a note by its path in the workspace. Return None if it is missing or unreadable."""
@@ -87,15 +85,12 @@ class MemoryWriter:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Hold the memory lock, after finishing any interrupted commit. Nothing may be awaited inside."""
-        with self._lock.held():
-            self._finish_commit()
+        with self._marker.locked():
             yield
 
     def recover(self) -> None:
         """Finish a commit that a crash interrupted."""
-        if self._marker.exists():
-            with self._lock.held():
-                self._finish_commit()
+        self._marker.recover()
 
     def commit_files(
         self,
@@ -115,32 +110,28 @@ class MemoryWriter:
             for path, (before, after) in files.items()
             if before != after
         ]
-        remaining = {
+        plan = {
             "patches": [draft.id for draft in drafts],
             "gone": [(str(note.path), self.stores.history.keep(note.data)) for note in deleted],
             "log": (str(log[0]), log[1]) if log else None,
         }
-        write_atomically(self._marker, json.dumps(remaining).encode())
+        self._marker.begin(plan)
         if drafts or events:
             recorder.record(*drafts, *events, durable=True)
-        self._finish_commit()
+        self._marker.finish()
 
-    def _finish_commit(self) -> None:
+    def _apply_plan(self, plan: dict[str, Any]) -> None:
         """Do what the marker file lists, if the commit got as far as the journal."""
-        if not self._marker.exists():
-            return
-        remaining = json.loads(self._marker.read_bytes())
-        patch_ids = remaining["patches"]
+        patch_ids = plan["patches"]
         if patch_ids and self.journal.latest("proposed", "id", patch_ids[0]):
             for patch_id in patch_ids:
                 self._apply_patch(patch_id)
-            for path, version in remaining["gone"]:
+            for path, version in plan["gone"]:
                 if state_of(Path(path)) == version:
                     safe_open.remove(Path(path))
-            if remaining["log"]:
-                log_path, line = remaining["log"]
+            if plan["log"]:
+                log_path, line = plan["log"]
                 self.append_log(Path(log_path), line)
-        self._marker.unlink()
 
     def _apply_patch(self, patch_id: str) -> None:
         patches = self.stores.patches
