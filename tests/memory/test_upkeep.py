@@ -41,7 +41,9 @@ async def test_finished_plans_are_archived_after_a_grace_period(scripted, root):
     assert (root / "today.md").read_bytes().decode() == ("# Today\n\n" + PLANS[PLANS.index("## Course") :]).replace(
         "\n", "\r\n"
     )
-    assert recalled(workspace, "order tubes") == ["- [x] Order tubes"] and not list(okf_bundles.find_flaws(root / "memory"))
+    assert recalled(workspace, "order tubes") == ["- [x] Order tubes"] and not list(
+        okf_bundles.find_flaws(root / "memory")
+    )
     workspace.undo()
     assert "Spring stock" in (root / "today.md").read_text()
 

@@ -1,4 +1,4 @@
-"""Erase a claim, its evidence and the copies that Remit made of them. The journal's chain and other files stay whole."""
+"""Erase a claim, its evidence and the copies that Remit made of them. Other files and the hash chain stay whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,12 +19,12 @@ from remit.memory.heuristics_en import normalize_claim
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
 from remit.memory.spread import TracedRecord, trace_records
+from remit.memory.subjects import ForgetSubject, decode_or_empty, is_remembered
 from remit.memory.traces import Traces
-from remit.memory.subjects import ForgetSubject, is_remembered, decode_or_empty
-from remit.search.sources import is_generated
 from remit.memory.writer import MemoryWriter, Note, list_sources
 from remit.search import walk
 from remit.search.searcher import Searcher
+from remit.search.sources import is_generated
 from remit.store.formats import front_matter, notes
 from remit.store.fs import files
 from remit.store.fs.files import shown, write_atomically
@@ -95,7 +95,9 @@ def _limit_lookalikes(staying: list[Excerpt], traces: Traces) -> list[Excerpt]:
     whole = [excerpt for excerpt in staying if traces.texts.are_in(excerpt.text)]
     alike = [excerpt for excerpt in staying if not traces.texts.are_in(excerpt.text)]
     if len(alike) > MAX_LOOKALIKES:
-        alike[MAX_LOOKALIKES:] = [Excerpt(f"{len(alike) - MAX_LOOKALIKES} more files and runs that have some of its words")]
+        alike[MAX_LOOKALIKES:] = [
+            Excerpt(f"{len(alike) - MAX_LOOKALIKES} more files and runs that have some of its words")
+        ]
     return whole + alike
 
 
@@ -282,7 +284,7 @@ def erase(writer: MemoryWriter, searcher: Searcher, erasure: Erasure, now: datet
 
 
 def _clear_input_history(path: Path, erasure: Erasure) -> None:
-    """In the chat's input history, item line that was typed follows a plus sign."""
+    """Remove erased messages from the chat's input history, where each typed line follows a plus sign."""
     if not path.is_file():
         return
     erased = {normalize_claim(line) for line in "\n".join(erasure.messages).split("\n")} - {""}

@@ -29,7 +29,13 @@ def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
     """Find a note by its path, its id, its file's name, or its title."""
     name = Path(subject).as_posix().removeprefix(f"{root.as_posix()}/").removeprefix("/")
     stem = name.removesuffix(".md")
-    spellings = (name, f"{stem}.md", f"memory/{stem}.md", f"[[{stem.casefold()}]]", f"memory/entities/{slug(subject)}.md")
+    spellings = (
+        name,
+        f"{stem}.md",
+        f"memory/{stem}.md",
+        f"[[{stem.casefold()}]]",
+        f"memory/entities/{slug(subject)}.md",
+    )
     for spelling in spellings:
         card = cards.named(spelling)
         if card:

@@ -75,7 +75,9 @@ def _can_sentence_start_after(text: str) -> bool:
 def split_sentences(message: str) -> list[str]:
     """Split a message into sentences. A question, or someone else's quoted words, becomes `NOT_A_STATEMENT`."""
     code_or_blockquote = r"```.*?(?:```|\Z)|^[ \t]*>.*?$"
-    own_words = re.sub(code_or_blockquote, f"\n\n{NOT_A_STATEMENT}\n\n", message[:_MAX_MESSAGE_CHARS], flags=re.S | re.M)
+    own_words = re.sub(
+        code_or_blockquote, f"\n\n{NOT_A_STATEMENT}\n\n", message[:_MAX_MESSAGE_CHARS], flags=re.S | re.M
+    )
     sentences: list[str] = []
     for paragraph in re.split(r"\n[ \t]*(?:\n|[-*] )", own_words):
         pending = ""
@@ -86,7 +88,9 @@ def split_sentences(message: str) -> list[str]:
                 sentences.append(pending)
                 pending = ""
         sentences.append(pending)
-    return [NOT_A_STATEMENT if _QUESTION_OR_QUOTATION.search(sentence) else sentence for sentence in sentences if sentence]
+    return [
+        NOT_A_STATEMENT if _QUESTION_OR_QUOTATION.search(sentence) else sentence for sentence in sentences if sentence
+    ]
 
 
 def names_and_numbers(claim: str) -> list[str]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from remit.core.trust import Trust
+from remit.memory import okf_bundles
 from remit.memory.writer import MemoryWriter
+from remit.search.graph import Graph
 from remit.search.items import Hit
 from remit.search.note_metadata import Cards, Filed
-from remit.search.graph import Graph
-from remit.memory import okf_bundles
 from remit.search.searcher import Searcher
 from remit.store.formats import okf
 from remit.store.formats.notes import GENERATED, LINK

@@ -112,7 +112,9 @@ class Ingester:
             raise UsageError(f"{source.name} is not Markdown, text, PDF, Word, Excel or HTML.")
 
     def _list_folder(self, folder: Path, is_bundle: bool) -> list[Path]:
-        outside_memory = (path for path in okf_bundles.pages(folder) if not path.is_relative_to(self._writer.layout.memory))
+        outside_memory = (
+            path for path in okf_bundles.pages(folder) if not path.is_relative_to(self._writer.layout.memory)
+        )
         paths = [path for path in outside_memory if is_bundle or _is_readable(path)]
         if not paths:
             raise UsageError(f"{folder} holds no Markdown, text, PDF, Word, Excel or HTML file.")

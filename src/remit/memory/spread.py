@@ -9,15 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from remit.core import events as ev
-from remit.core.checks import as_list
 from remit.core.owners_words import plain
-from remit.memory.heuristics_en import normalize_claim, split_sentences, parts_of
-from remit.memory.phrases import Phrases, covers, is_code, extract_key_words
+from remit.memory.heuristics_en import normalize_claim, normalize_quote
+from remit.memory.phrases import covers, extract_key_words
 from remit.memory.records import RecordPart, TextRecord
-from remit.memory.subjects import ForgetSubject, is_bare_entity, is_remembered
 from remit.memory.traces import Traces
-from remit.memory.heuristics_en import normalize_quote
 
 EXCERPT_CHARS = 60  # by which a recalled paragraph is known
 # The records that a model, or the runtime on its behalf, writes after reading a view.
@@ -61,7 +57,9 @@ class _Tracer:
         self._words = traces.codes.union(*traces.statements)
         self._conversations: dict[str, _Conversation] = defaultdict(_Conversation)
         self._excerpts: dict[str, list[str]] = defaultdict(list)  # by run: how the paragraphs recalled from it begin
-        self._subject_exists = traces.has_written_notes  # the journal does not say since when such a note has been there
+        self._subject_exists = (
+            traces.has_written_notes
+        )  # the journal does not say since when such a note has been there
         self.models: set[str] = set()
 
     def trace(self, record: TextRecord) -> TracedRecord | None:
@@ -137,7 +135,9 @@ class _Tracer:
             lines += [line for line in edit["lines"] if line != claim]
         front = "\n".join(lines).replace("''", "'")  # as YAML spells an apostrophe
         cites_its_source = any(source.replace("run ", "run/") in front for source, _ in traces.evidence)
-        if traces.made_names.are_in(front) and any(covers(extract_key_words(front), words) for words in traces.statements):
+        if traces.made_names.are_in(front) and any(
+            covers(extract_key_words(front), words) for words in traces.statements
+        ):
             return TracedRecord(record, "quoted under another claim", traces.texts.line_in(front) or front)
         quotation = traces.texts.line_in(front) if cites_its_source else None
         if quotation:

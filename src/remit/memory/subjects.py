@@ -7,8 +7,8 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.errors import RemitError, UsageError
 from remit.core.truncate import head
-from remit.memory.heuristics_en import normalize_claim
 from remit.memory.graph import all_links_of
+from remit.memory.heuristics_en import normalize_claim
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
 from remit.memory.writer import MemoryWriter, Note
@@ -125,7 +125,9 @@ def _notes_linking(searcher: Searcher, name: str) -> set[str]:
     return {link.note for link in all_links_of(searcher, name)}
 
 
-def of_words(writer: MemoryWriter, searcher: Searcher, words: str, only: Collection[str], *, every: bool) -> ForgetSubject:
+def of_words(
+    writer: MemoryWriter, searcher: Searcher, words: str, only: Collection[str], *, every: bool
+) -> ForgetSubject:
     """Build the subject for the one thing that holds the words, or for those chosen. May raise AmbiguousError."""
     if len(normalize_claim(words).encode()) < MIN_WORDS_BYTES:
         raise UsageError(f"That is too short to forget: give at least {MIN_WORDS_BYTES} characters, or a note's path.")
@@ -134,7 +136,9 @@ def of_words(writer: MemoryWriter, searcher: Searcher, words: str, only: Collect
     if unknown:
         raise UsageError(f'{", ".join(sorted(unknown))} is not among the things that "{words}" could mean.')
     if only or every:
-        chosen = [candidate for candidate in candidates if candidate.name in only or (every and not candidate.is_owners_file)]
+        chosen = [
+            candidate for candidate in candidates if candidate.name in only or (every and not candidate.is_owners_file)
+        ]
     elif len(candidates) > 1 or any(candidate.is_owners_file for candidate in candidates):
         raise AmbiguousError(words, candidates)
     else:
@@ -170,7 +174,9 @@ def _list_candidates(writer: MemoryWriter, words: str) -> list[ForgetCandidate]:
     with_notes = {note.name for note in notes}
     for _, entry in remembered_entries(writer.journal):
         if entry.note not in with_notes and phrases.are_in(entry.claim):
-            claims.setdefault(normalize_claim(entry.claim), ForgetCandidate(entry.id, "a claim", entry.claim, claim=entry.claim))
+            claims.setdefault(
+                normalize_claim(entry.claim), ForgetCandidate(entry.id, "a claim", entry.claim, claim=entry.claim)
+            )
     if wanted in claims:
         return [claims[wanted]]
     return [*(claims.values() or _list_other_records(writer, phrases)), *files]

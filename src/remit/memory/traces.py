@@ -55,7 +55,9 @@ class Traces:
         self.codes = set(filter(is_code, _key_words_of_all([*self.claims, *lines])))
         self.claim_texts = Phrases(self.claims)
         self.texts = Phrases([*self.claims, *sentences, *lines])
-        self.lookalikes = Phrases([*self.claims, *sentences, *lines, *values, *self.codes, normalize_claim(subject.words)])
+        self.lookalikes = Phrases(
+            [*self.claims, *sentences, *lines, *values, *self.codes, normalize_claim(subject.words)]
+        )
 
     def _sentences_about_claims(self, quote: str) -> list[str]:
         """Return the sentences that have most of the claims' words. The rest of a message is about other things."""

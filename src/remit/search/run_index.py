@@ -242,7 +242,9 @@ class RunIndex:
         execute("UPDATE runs SET (tokens, usd, counted) = (?, ?, ?) WHERE id = ?", values)
 
     def _index_words(self, place: int, text: str) -> None:
-        self._database.execute("INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, separate_words(text)))
+        self._database.execute(
+            "INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, separate_words(text))
+        )
 
     def _day_of(self, time: str) -> str:
         return str(datetime.fromisoformat(time).astimezone(self._zone).date())
@@ -295,7 +297,9 @@ class RunIndex:
         rows = self._select(sql, _match_expression(query), *values)
         id_prefix = query.strip().lower()
         if re.fullmatch("[a-z0-9]{6,12}", id_prefix) and not before:
-            by_id = self._select(f"SELECT {_ROW_COLUMNS} FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 5", id_prefix)
+            by_id = self._select(
+                f"SELECT {_ROW_COLUMNS} FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 5", id_prefix
+            )
             rows = [*by_id, *rows]
         return list(map(_parse_row, dict.fromkeys(rows)))[:most]
 

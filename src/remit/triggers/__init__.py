@@ -1,4 +1,4 @@
-"""Work that starts by itself: when, whether, and what comes of it."""
+"""Triggers: work that starts by itself, on a schedule, a changed file, a webhook or idle time."""
 
 from typing import Any
 

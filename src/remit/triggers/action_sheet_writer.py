@@ -1,5 +1,6 @@
 """Write the action sheet from the journal."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from remit.core.formatting import visible
@@ -13,54 +14,63 @@ from remit.store.journal.key_value import KeyValueStore
 from remit.triggers import proposed_actions
 from remit.triggers.proposed_actions import Action
 
-SETTLED_STAY = timedelta(days=1)
-_HOW = "Tick `[x]` and save to have one done exactly as shown. Put `[-]` to skip it."
-
-
-def _open(action: Action, mark: bool | None, now: datetime) -> str:
-    asked = action.asked
-    assert asked
-    proposed, expires = (each.astimezone(now.tzinfo) for each in (action.proposed, asked.expires))
-    carried = f"from {proposed:%a %d %b}, " * (proposed.date() < now.date())
-    source = f" It was proposed after reading {inline(asked.lowered_by)}." if asked.lowered_by else ""
-    if again := why_again(asked.reason):
-        source += f" {again}"
-    box = {True: "x", False: "-", None: " "}[mark]
-    quoted = [
-        f"{inline(asked.tool)}; {carried}expires {expires:%a %d %b}.{source}",
-        *fenced(visible(asked.preview)).split("\n"),
-    ]
-    return "\n".join([f"- [{box}] {inline(action.title, 300)} `{asked.id}`", *(f"  {line}" for line in quoted)])
-
-
-def is_as_written(layout: Layout, action: Action) -> bool:
-    """A tick counts only under the words that the journal has."""
-    asked = action.asked
-    assert asked
-    return action_sheet.says(layout, asked.id, inline(action.title, 300), visible(asked.preview))
-
-
-def _settled(action: Action) -> str:
-    result = f" ({inline(action.result, 160)})" if action.result else ""
-    return f"- {action.state.capitalize()}: {inline(action.title)}{result}"
+SETTLED_SHOWN_FOR = timedelta(days=1)
+_SAVE_ATTEMPTS = 5  # the owner may be saving the sheet at the same moment
+_MAX_TITLE_CHARS = 300
+_MAX_RESULT_CHARS = 160
+_INSTRUCTIONS = "Tick `[x]` and save to have one done exactly as shown. Put `[-]` to skip it."
+_BOXES = {True: "x", False: "-", None: " "}
 
 
 def write(layout: Layout, journal: Journal, now: datetime) -> None:
-    """`now` is in the owner's zone. Marks that have not been acted on stay."""
-    found = proposed_actions.since(journal, now - SETTLED_STAY, now)
-    if not (found or (layout.root / SHEET).exists()):
+    """Rewrite the sheet, keeping the owner's marks that have not been acted on. `now` is in the owner's zone."""
+    actions = proposed_actions.since(journal, now - SETTLED_SHOWN_FOR, now)
+    if not actions and not (layout.root / SHEET).exists():
         return
-    for _ in range(5):
-        old, marks = action_sheet.read(layout), action_sheet.marks(layout)
-        lines = (
-            action_sheet.without_settled(lines_of(old), [each.asked.id for each in found if each.asked])
-            if old
-            else ["# Actions"]
-        )
-        listed = [_open(each, marks.get(each.asked.id), now) for each in found if each.state == "open" and each.asked]
-        settled = [_settled(each) for each in found if each.state != "open"]
-        parts = [_HOW, *listed] if listed else ["Nothing waits for you."]
-        parts += ["## Settled", "\n".join(settled)] if settled else []
-        text = Section(KeyValueStore(journal), "actions").put(lines, "\n\n".join(parts))
+    approval_ids = [action.asked.id for action in actions if action.asked]
+    for _ in range(_SAVE_ATTEMPTS):
+        old = action_sheet.read(layout)
+        marks = action_sheet.marks(layout)
+        lines = action_sheet.without_settled(lines_of(old), approval_ids) if old else ["# Actions"]
+        text = Section(KeyValueStore(journal), "actions").put(lines, _format_actions(actions, marks, now))
         if action_sheet.save(layout, old, text):
             return
+
+
+def is_as_written(layout: Layout, action: Action) -> bool:
+    """Return whether the sheet still shows an action in the journal's words. Only then does a tick count."""
+    request = action.asked
+    assert request
+    return action_sheet.says(layout, request.id, inline(action.title, _MAX_TITLE_CHARS), visible(request.preview))
+
+
+def _format_actions(actions: list[Action], marks: Mapping[str, bool | None], now: datetime) -> str:
+    waiting = [_format_open(action, marks, now) for action in actions if action.state == "open"]
+    settled = [_format_settled(action) for action in actions if action.state != "open"]
+    blocks = [_INSTRUCTIONS, *waiting] if waiting else ["Nothing waits for you."]
+    if settled:
+        blocks += ["## Settled", "\n".join(settled)]
+    return "\n\n".join(blocks)
+
+
+def _format_open(action: Action, marks: Mapping[str, bool | None], now: datetime) -> str:
+    request = action.asked
+    assert request
+    summary = f"{inline(request.tool)}; "
+    proposed = action.proposed.astimezone(now.tzinfo)
+    if proposed.date() < now.date():
+        summary += f"from {proposed:%a %d %b}, "
+    summary += f"expires {request.expires.astimezone(now.tzinfo):%a %d %b}."
+    if request.lowered_by:
+        summary += f" It was proposed after reading {inline(request.lowered_by)}."
+    reason_to_ask_again = why_again(request.reason)
+    if reason_to_ask_again:
+        summary += f" {reason_to_ask_again}"
+    item = f"- [{_BOXES[marks.get(request.id)]}] {inline(action.title, _MAX_TITLE_CHARS)} `{request.id}`"
+    details = [summary, *fenced(visible(request.preview)).split("\n")]
+    return "\n".join([item, *(f"  {line}" for line in details)])
+
+
+def _format_settled(action: Action) -> str:
+    result = f" ({inline(action.result, _MAX_RESULT_CHARS)})" if action.result else ""
+    return f"- {action.state.capitalize()}: {inline(action.title)}{result}"

@@ -1,4 +1,4 @@
-"""The cheap question before any model is woken: is there anything to do?"""
+"""Ask a trigger's guard whether there is anything to do, before any model is called. Also runs a trigger's scripts."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,110 +18,141 @@ from remit.triggers import file_watch
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import Host
 
-Found = dict[str, Any]  # as JSON: "pieces" go with the request, and "changed" and "mail" say how far it has got
-MOST_NAMED = 200
+# What a guard or a watch found, as JSON. "pieces" are the run's inputs. Other keys say how far it has got.
+GuardFindings = dict[str, Any]
+MAX_LISTED_FILES = 200
+_RECENT_FIRINGS = 5
+_CRASH_OUTPUT = re.compile(r"(?m)^(Traceback \(most recent|\w*Error\b.*: |\s+at .*:\d+)")
 
 
 def piece(name: str, text: str, trust: Trust) -> dict[str, Any]:
-    made = PromptPart(layer="working", name=name, text=text, why="it set the trigger off", trust=trust, outside=True)
-    return made.model_dump(mode="json")
+    """Build an input for the trigger's run, as JSON."""
+    part = PromptPart(layer="working", name=name, text=text, why="it set the trigger off", trust=trust, outside=True)
+    return part.model_dump(mode="json")
 
 
-def files_piece(host: Host, trigger: Trigger, title: str, paths: Sequence[str]) -> dict[str, Any]:
-    """A file's name is its author's text too."""
+def build_file_list(host: Host, trigger: Trigger, title: str, paths: Sequence[str]) -> dict[str, Any]:
+    """Build an input that lists files. It is only as trusted as they are, since a name is its author's text too."""
     host.labels.catch_up()
-    named = list(map(Path, paths[:MOST_NAMED]))
-    lines = [shown(path, trigger.folder) + " (deleted)" * (not path.exists()) for path in named]
-    lines += [f"and {len(paths) - MOST_NAMED} more"] * (len(paths) > MOST_NAMED)
-    return piece(title, "\n".join(lines), min([Trust.MEDIUM, *(host.labels.of(path).trust for path in named)]))
+    lines = []
+    trust = Trust.MEDIUM
+    for path in map(Path, paths[:MAX_LISTED_FILES]):
+        name = shown(path, trigger.folder)
+        lines.append(name if path.exists() else f"{name} (deleted)")
+        trust = min(trust, host.labels.of(path).trust)
+    if len(paths) > MAX_LISTED_FILES:
+        lines.append(f"and {len(paths) - MAX_LISTED_FILES} more")
+    return piece(title, "\n".join(lines), trust)
 
 
-def own_writes(host: Host, trigger: Trigger) -> dict[str, str | None]:
-    """The versions in which its latest runs left files."""
-    firings = host.firings.latest(trigger.name, "done", "waiting", "failed", "capped", "stopped", most=5)
-    runs = filter(None, (host.find(each.run) for each in reversed(firings) if each.run))
-    return {change.path: change.after for run in runs for change in run.changes}
+def find_own_writes(host: Host, trigger: Trigger) -> dict[str, str | None]:
+    """Return the versions in which the trigger's latest runs left files."""
+    firings = host.firings.latest(trigger.name, "done", "waiting", "failed", "capped", "stopped", most=_RECENT_FIRINGS)
+    versions: dict[str, str | None] = {}
+    for firing in reversed(firings):
+        run = host.find(firing.run) if firing.run else None
+        if run:
+            versions |= {change.path: change.after for change in run.changes}
+    return versions
 
 
-def seen_by(host: Host, trigger: Trigger) -> dict[str, file_watch.Seen]:
-    """For its watch and its guard, under the key that each has in what is found."""
+def handled_files(host: Host, trigger: Trigger) -> dict[str, file_watch.HandledFiles]:
+    """Return the file records of the trigger's watch and its `changed` guard, by their keys in the findings."""
     guard = trigger.heading.guard
-    patterns = {"watched": trigger.heading.watch, "changed": guard.about if guard and guard.kind == "changed" else ()}
+    patterns_by_key = {}
+    if trigger.heading.watch:
+        patterns_by_key["watched"] = trigger.heading.watch
+    if guard and guard.kind == "changed" and guard.about:
+        patterns_by_key["changed"] = guard.about
     return {
-        key: file_watch.Seen(host.marks, f"{key}:{trigger.name}", each, trigger.folder)
-        for key, each in patterns.items()
-        if each
+        key: file_watch.HandledFiles(host.marks, f"{key}:{trigger.name}", patterns, trigger.folder)
+        for key, patterns in patterns_by_key.items()
     }
 
 
-def commit(host: Host, trigger: Trigger, found: Mapping[str, Any]) -> None:
-    """What was found has been dealt with. Until then it is found again, so a failure loses nothing."""
-    for key, seen in seen_by(host, trigger).items():
-        if key in found:
-            seen.take(found[key])
+def mark_handled(host: Host, trigger: Trigger, findings: Mapping[str, Any]) -> None:
+    """Record that the findings have been dealt with. Until then they are found again, so a failure loses nothing."""
+    for key, handled in handled_files(host, trigger).items():
+        if key in findings:
+            handled.update(findings[key])
     for condition in registry.trigger_conditions().values():
-        if condition.cursor_key in found:
-            host.marks.set(f"{condition.cursor_key}:{trigger.name}", found[condition.cursor_key])
+        if condition.cursor_key in findings:
+            host.marks.set(f"{condition.cursor_key}:{trigger.name}", findings[condition.cursor_key])
 
 
-async def ask(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[bool, Found]:
-    """Raises RemitError if the guard cannot tell."""
-    if not (guard := trigger.heading.guard):
+async def check_guard(host: Host, trigger: Trigger, given: Mapping[str, Any]) -> tuple[bool, GuardFindings]:
+    """Return whether the trigger should run, and what its guard found. Raise RemitError if the guard cannot tell."""
+    guard = trigger.heading.guard
+    if not guard:
         return True, {}
     if guard.kind == "script":
-        ended = await run_script(host, trigger, "guard", given.get("pieces", ()))
-        crashed = re.search(
-            r"(?m)^(Traceback \(most recent|\w*Error\b.*: |\s+at .*:\d+)", ended.errors
-        )  # which exits 1 too
-        if ended.status not in (0, 1) or (ended.status and crashed):
-            raise RemitError(f"Its guard failed: {ended.problem}.")
-        if ended.status:
-            return False, {"complaint": ended.errors}
-        return True, {"pieces": [piece("the guard's output", ended.output, Trust.LOW)] * bool(ended.output)}
+        return await _check_script(host, trigger, given.get("pieces", ()))
     condition = registry.trigger_conditions().get(guard.kind)
     if condition:
         return await _poll(host, trigger, condition, guard.about)
-    stamps = await in_thread(lambda: file_watch.look(guard.about, trigger.folder))
+    stamps = await in_thread(lambda: file_watch.scan(guard.about, trigger.folder))
     if guard.kind == "non-empty":
-        paths = sorted(path for path, mark in stamps.items() if not mark.startswith("0 "))
-        return bool(paths), {"pieces": [files_piece(host, trigger, "files", paths)] * bool(paths)}
-    known = seen_by(host, trigger)["changed"].known() or {}
-    delta = await in_thread(lambda: file_watch.differences(known, stamps))
-    own = own_writes(host, trigger) if delta else {}
-    paths = await in_thread(lambda: file_watch.news(known, delta, own))
-    return bool(paths), {"changed": delta, "pieces": [files_piece(host, trigger, "changed files", paths)] * bool(paths)}
+        paths = sorted(path for path, stamp in stamps.items() if file_watch.size_in(stamp))
+        return bool(paths), {"pieces": [build_file_list(host, trigger, "files", paths)] if paths else []}
+    return await _check_changed(host, trigger, stamps)
 
 
-async def _poll(host: Host, trigger: Trigger, condition: TriggerCondition, words: Sequence[str]) -> tuple[bool, Found]:
+async def _check_script(
+    host: Host, trigger: Trigger, inputs: Iterable[Mapping[str, Any]]
+) -> tuple[bool, GuardFindings]:
+    result = await run_script(host, trigger, "guard", inputs)
+    if result.status == 0:
+        return True, {"pieces": [piece("the guard's output", result.output, Trust.LOW)] if result.output else []}
+    if result.status == 1 and not _CRASH_OUTPUT.search(result.errors):  # a crash exits with 1 too
+        return False, {"complaint": result.errors}
+    raise RemitError(f"Its guard failed: {result.problem}.")
+
+
+async def _check_changed(host: Host, trigger: Trigger, stamps: file_watch.Stamps) -> tuple[bool, GuardFindings]:
+    known = handled_files(host, trigger)["changed"].load() or {}
+    changes = await in_thread(lambda: file_watch.compare(known, stamps))
+    own_writes = find_own_writes(host, trigger) if changes else {}
+    paths = await in_thread(lambda: file_watch.select_real_changes(known, changes, own_writes))
+    inputs = [build_file_list(host, trigger, "changed files", paths)] if paths else []
+    return bool(paths), {"changed": changes, "pieces": inputs}
+
+
+async def _poll(
+    host: Host, trigger: Trigger, condition: TriggerCondition, words: Sequence[str]
+) -> tuple[bool, GuardFindings]:
     """Ask an extension's condition, such as `new-mail`, what has arrived since the trigger's cursor."""
     cursor = host.marks.get(f"{condition.cursor_key}:{trigger.name}")
     arrivals = await condition.poll(host.settings(), words, cursor, host.clock())
-    pieces = [piece(condition.title, arrivals.text, Trust.UNTRUSTED)] if arrivals.ids else []
-    found = {condition.cursor_key: arrivals.cursor, condition.ids_key: list(arrivals.ids), "pieces": pieces}
-    return bool(arrivals.ids), found
+    inputs = [piece(condition.title, arrivals.text, Trust.UNTRUSTED)] if arrivals.ids else []
+    findings = {condition.cursor_key: arrivals.cursor, condition.ids_key: list(arrivals.ids), "pieces": inputs}
+    return bool(arrivals.ids), findings
 
 
-def unconfirmed(host: Host, trigger: Trigger, key: str) -> str | None:
-    """Why its guard or its script may not run. Asking pins what has not been seen before."""
-    command, folder = trigger.commands[key], trigger.folder
+def check_script_trust(host: Host, trigger: Trigger, key: str) -> str | None:
+    """Return why the trigger's "guard" or "script" may not run, if so. This pins a script that is new."""
+    command = trigger.heading.commands[key]
     host.labels.catch_up()
-    if changed := pinned_scripts.changed_script(host.layout, command, folder):
+    changed = pinned_scripts.changed_script(host.layout, command, trigger.folder)
+    if changed:
         return f"{changed} has changed. Once you have read it: `remit trust confirm {changed}`"
-    for path in (*pinned_scripts.scripts_in(command, folder), trigger.path):
-        if (label := host.labels.of(path)).trust < Trust.MEDIUM:
+    for path in (*pinned_scripts.scripts_in(command, trigger.folder), trigger.path):
+        label = host.labels.of(path)
+        if label.trust < Trust.MEDIUM:
             return f"{path} is {label.trust.name}: {label.why}. Once you have read it: `remit trust confirm {path}`"
     return None
 
 
 async def run_script(
-    host: Host, trigger: Trigger, key: str, pieces: Iterable[Mapping[str, Any]]
+    host: Host, trigger: Trigger, key: str, inputs: Iterable[Mapping[str, Any]]
 ) -> pinned_scripts.Ended:
-    """What set the trigger off is on its standard input, and never in its command line."""
-    if why := unconfirmed(host, trigger, key):
-        return pinned_scripts.Ended(None, why_not=why)
+    """Run the trigger's "guard" or "script". The inputs go to its standard input, and never into its command line."""
+    problem = check_script_trust(host, trigger, key)
+    if problem:
+        return pinned_scripts.Ended(None, why_not=problem)
     secrets = host.recorder().secrets
     environment = secrets.scrub(environ()) | {"REMIT_TRIGGER": trigger.name, "REMIT_WORKSPACE": str(host.layout.root)}
-    given = "".join(each["text"].removesuffix("\n") + "\n" for each in pieces)
+    stdin = "".join(part["text"].removesuffix("\n") + "\n" for part in inputs)
     seconds = trigger.heading.timeout.total_seconds()
-    ended = await pinned_scripts.run(host.layout, trigger.commands[key], trigger.folder, environment, given, seconds)
-    return pinned_scripts.Ended(ended.status, secrets.mask(ended.output), secrets.mask(ended.errors), ended.why_not)
+    command = trigger.heading.commands[key]
+    result = await pinned_scripts.run(host.layout, command, trigger.folder, environment, stdin, seconds)
+    return pinned_scripts.Ended(result.status, secrets.mask(result.output), secrets.mask(result.errors), result.why_not)

@@ -1,4 +1,4 @@
-"""Bring a trigger's result to the places that it names."""
+"""Deliver a trigger's result to the channels and files that it names."""
 
 import re
 
@@ -8,27 +8,30 @@ from remit.store.fs import safe_open
 from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 from remit.store.journal.outbox import Message
-from remit.triggers.definitions import NOWHERE, Trigger, is_file
+from remit.triggers.definitions import Trigger
 from remit.triggers.host import Host
+from remit.triggers.schema import NOWHERE, is_file_destination
 
 
 def deliver(host: Host, trigger: Trigger, run: Run) -> None:
-    """Once for each place, however often it is asked."""
-    if not (text := (run.answer or "").strip()) or re.fullmatch(r"\W*NOTHING\W*", text, re.I):
+    """Deliver a run's answer once to each destination, however often this is called."""
+    text = (run.answer or "").strip()
+    if not text or re.fullmatch(r"\W*NOTHING\W*", text, re.I):
         return
-    for place in trigger.heading.deliver:
-        if is_file(place):
-            _append(host, trigger, run, place, text)
-        elif place != NOWHERE:
-            host.messages.post(place, run.id, Message(text=text, about=trigger.name), host.clock())
+    for destination in trigger.heading.deliver:
+        if is_file_destination(destination):
+            _append_to_file(host, trigger, run, destination, text)
+        elif destination != NOWHERE:
+            host.messages.post(destination, run.id, Message(text=text, about=trigger.name), host.clock())
 
 
-def _append(host: Host, trigger: Trigger, run: Run, place: str, text: str) -> None:
-    """As the run's own change, so it is labelled, and undo takes it back."""
-    path, time = real(trigger.folder / at_home(place)), host.settings().local(run.updated)
+def _append_to_file(host: Host, trigger: Trigger, run: Run, destination: str, text: str) -> None:
+    """Append a section as the run's own change, so that it gets a trust label and undo takes it back."""
+    path = real(trigger.folder / at_home(destination))
+    section = f"## {trigger.name}, {host.settings().local(run.updated):%Y-%m-%d %H:%M}\n\n{text}\n"
     with host.leases.hold(run.id):
         old = safe_open.read(path) if path.exists() else None
-        section = f"## {trigger.name}, {time:%Y-%m-%d %H:%M}\n\n{text}\n"
-        new = rewritten(old, ("\n".join(lines_of(old)).rstrip() + f"\n\n{section}").lstrip("\n"))
+        old_text = "\n".join(lines_of(old)).rstrip()
+        new = rewritten(old, f"{old_text}\n\n{section}".lstrip("\n"))
         recorder = host.recorder().load(run.id)
-        host.landing.deliver(recorder, f"deliver {place}", {path: new}, min(run.trust, host.layout.trust(path)))
+        host.landing.deliver(recorder, f"deliver {destination}", {path: new}, min(run.trust, host.layout.trust(path)))

@@ -1,4 +1,4 @@
-"""What triggers need of the workspace that they are in."""
+"""What triggers need from their workspace."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -25,15 +25,17 @@ BuiltinJob = Callable[[RunContext], Awaitable[Stopped | None]]
 Routine = Callable[[RunContext, Mapping[str, Any]], Awaitable[Stopped | None]]  # it also gets what the guard found
 
 
-class Once(Protocol):
+class RunOnce(Protocol):
     async def __call__(
         self, run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool
     ) -> Run | None:
-        """Start the run of this id, or carry on with it. None if another process has it."""
+        """Start or resume the run with this id. Return None if another process has it."""
 
 
 @dataclass
 class Host:
+    """The workspace's stores, clock and settings, and the means to start a run."""
+
     layout: Layout
     journal: Journal
     leases: Leases
@@ -43,7 +45,7 @@ class Host:
     settings: Callable[[], Settings]
     recorder: Callable[[], Recorder]
     find: Callable[[str], Run | None]
-    once: Once
+    once: RunOnce
     routines: Mapping[str, Routine]
 
     @cached_property
@@ -59,5 +61,5 @@ class Host:
         return Outbox(self.journal)
 
     def tell(self, key: str, text: str, about: str) -> None:
-        """The owner, once for each key."""
+        """Send the owner a message, once for each key."""
         self.messages.post(OWNER, key, Message(text=text, about=about), self.clock())

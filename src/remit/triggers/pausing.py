@@ -1,4 +1,4 @@
-"""Whether a trigger is paused, and the failures that pause it."""
+"""Pause and resume a trigger, and count the failures that pause it."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
@@ -7,45 +7,57 @@ from remit.store.journal.firings import Firing
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import Host
 
-OUT_OF_REACH = timedelta(days=1)  # for so long, a server that cannot be reached is taken for a laptop that is offline
+OFFLINE_GRACE = timedelta(days=1)  # for so long, an unreachable server is taken to mean that the laptop is offline
 
 
 @dataclass(frozen=True)
-class Health:
+class TriggerHealth:
+    """A trigger's pause and failures. The field names are stored."""
+
     paused: bool | None = None  # None leaves it to the file
-    file_said: bool = False  # when that was decided; a later edit of `paused` wins
+    file_said: bool = False  # the file's `paused` when that was decided; a later edit of it wins
     failures: int = 0  # in a row
     failing_since: float = 0.0
-    of_guard: bool = False  # none of them was a run's
-    error: str = ""  # the last
+    of_guard: bool = False  # all of those failures were the guard's, and none a run's
+    error: str = ""  # the last one
 
 
-def of(host: Host, trigger: Trigger) -> Health:
-    return Health(**host.marks.get(f"health:{trigger.name}", {}))
+def of(host: Host, trigger: Trigger) -> TriggerHealth:
+    """Load a trigger's health."""
+    return TriggerHealth(**host.marks.get(f"health:{trigger.name}", {}))
 
 
-def _keep(host: Host, trigger: Trigger, health: Health) -> None:
-    host.marks.set(f"health:{trigger.name}", None if health == Health() else asdict(health))
+def _save_health(host: Host, trigger: Trigger, health: TriggerHealth) -> None:
+    host.marks.set(f"health:{trigger.name}", None if health == TriggerHealth() else asdict(health))
 
 
 def is_paused(host: Host, trigger: Trigger) -> bool:
-    health, written = of(host, trigger), trigger.heading.paused
-    overruled = health.paused is not None and (trigger.problem or health.file_said == written)
-    return bool(health.paused) if overruled else written
+    health = of(host, trigger)
+    paused_in_file = trigger.heading.paused
+    was_edited_since = not trigger.problem and health.file_said != paused_in_file
+    if health.paused is None or was_edited_since:
+        return paused_in_file
+    return health.paused
 
 
 def set_paused(host: Host, trigger: Trigger, paused: bool) -> None:
-    health = of(host, trigger) if paused else Health()
-    _keep(host, trigger, replace(health, paused=paused, file_said=trigger.heading.paused))
+    """Pause or resume a trigger. Resuming forgets its failures."""
+    health = of(host, trigger) if paused else TriggerHealth()
+    _save_health(host, trigger, replace(health, paused=paused, file_said=trigger.heading.paused))
 
 
-def note(host: Host, trigger: Trigger, firing: Firing, *, transient: bool = False) -> None:
-    """A guard's no ends only a run of the guard's own failures."""
-    health, now = of(host, trigger), host.clock().timestamp()
-    if firing.outcome in ("done", "waiting") or (firing.outcome == "declined" and health.of_guard):
-        _keep(host, trigger, Health(health.paused, health.file_said))
-    if firing.outcome != "failed":
-        return
+def record_outcome(host: Host, trigger: Trigger, firing: Firing, *, transient: bool = False) -> None:
+    """Count a failure, or clear the count after a success. A guard's "no" clears only the guard's own failures."""
+    health = of(host, trigger)
+    if firing.outcome == "failed":
+        _record_failure(host, trigger, firing, health, transient)
+    elif firing.outcome in ("done", "waiting") or (firing.outcome == "declined" and health.of_guard):
+        _save_health(host, trigger, TriggerHealth(health.paused, health.file_said))
+
+
+def _record_failure(host: Host, trigger: Trigger, firing: Firing, health: TriggerHealth, transient: bool) -> None:
+    """Count the failure. Tell the owner if the trigger was a one-off, or pause it if it has failed too often."""
+    now = host.clock().timestamp()
     health = replace(
         health,
         failures=health.failures + 1,
@@ -53,11 +65,11 @@ def note(host: Host, trigger: Trigger, firing: Firing, *, transient: bool = Fals
         of_guard=not firing.run and (health.of_guard or not health.failures),
         error=firing.detail,
     )
-    _keep(host, trigger, health)
-    patient = transient and now - health.failing_since < OUT_OF_REACH.total_seconds()
+    _save_health(host, trigger, health)
+    may_be_offline = transient and now - health.failing_since < OFFLINE_GRACE.total_seconds()
     if trigger.timing and trigger.timing.once:
         host.tell(f"failed-{firing.id}", f"The trigger {trigger.name} failed. {firing.detail}", trigger.name)
-    elif health.failures >= host.settings().triggers.failures and not patient and not is_paused(host, trigger):
+    elif health.failures >= host.settings().triggers.failures and not may_be_offline and not is_paused(host, trigger):
         set_paused(host, trigger, True)
         text = f"The trigger {trigger.name} is paused: it failed {health.failures} times in a row. {firing.detail}"
-        host.tell(f"paused-{firing.id}", f"{text}\nTo go on: `remit triggers resume {trigger.name}`", trigger.name)
+        host.tell(f"paused-{firing.id}", f"{text}\nTo resume it: `remit triggers resume {trigger.name}`", trigger.name)

@@ -1,5 +1,8 @@
-"""Proposed actions. Each is a run of one call that waits for the owner, so a tick is an approval like any other:
-bound to that call, used once, and expiring."""
+"""Actions that a run proposes for the owner to tick on the action sheet.
+
+Each action is a run of one call that waits for the owner. So a tick is an approval like any other: it is bound to that
+call, is used once, and expires.
+"""
 
 import json
 from collections.abc import Iterator
@@ -27,16 +30,19 @@ from remit.store.fs.files import at_home
 from remit.store.journal import queries
 from remit.store.journal.journal import Journal
 
-State = Literal["open", "running", "done", "failed", "skipped", "expired"]
-CALL = "action"
+ActionState = Literal["open", "running", "done", "failed", "skipped", "expired"]
+CALL = "action"  # the id of the one call in an action's run
 EXPIRED = "Nobody answered in time."
+_MAX_TITLE_CHARS = 300
 
 
 @dataclass(frozen=True)
 class Action:
+    """A proposed action, and what has become of it."""
+
     run: str
     title: str
-    state: State
+    state: ActionState
     proposed: datetime
     updated: datetime
     call: Call
@@ -46,104 +52,128 @@ class Action:
 
 
 def title_of(run: Run) -> str:
-    """The title of an action's run. After the owner has edited the call, the proposed one may be untrue."""
-    attempt = run.inner.get(CALL)
-    if attempt and attempt.edited is not None:
-        return head(f"{attempt.call.name}, as you edited it: {json.dumps(attempt.edited, ensure_ascii=False)}", 300)
+    """Return the title of an action's run. After the owner has edited the call, the proposed title may be untrue."""
+    call_state = run.inner.get(CALL)
+    if call_state and call_state.edited is not None:
+        arguments = json.dumps(call_state.edited, ensure_ascii=False)
+        return head(f"{call_state.call.name}, as you edited it: {arguments}", _MAX_TITLE_CHARS)
     return run.contract.intent
 
 
-def _action(run: Run, now: datetime) -> Action | None:
-    """None for one that was wrong from the start, and so never offered."""
-    attempt, state = run.inner.get(CALL), "running"
-    if not (run.contract.action and attempt and (attempt.asked or attempt.began)):
+def _read_action(run: Run, now: datetime) -> Action | None:
+    """Return a run as an action, or None if its call was invalid from the start and so never offered."""
+    call = run.contract.action
+    call_state = run.inner.get(CALL)
+    if not call or not call_state or not (call_state.asked or call_state.began):
         return None
-    if asked := (attempt.asked if run.status is Status.WAITING and not attempt.answered else None):
-        state = "open" if now < asked.expires else "expired"
-    elif run.status is Status.CANCELLED and not attempt.began:
+    request = call_state.asked if run.status is Status.WAITING and not call_state.answered else None
+    state: ActionState
+    if request:
+        state = "open" if now < request.expires else "expired"
+    elif run.status is Status.CANCELLED and not call_state.began:
         state = "expired" if run.reason == EXPIRED else "skipped"
-    elif run.status not in (Status.RUNNING, Status.WAITING):
+    elif run.status in (Status.RUNNING, Status.WAITING):
+        state = "running"
+    else:
         state = "done" if run.status is Status.DONE else "failed"
-    result, call = run.answer or run.reason * (state == "failed"), run.contract.action
-    if attempt.edited is not None:
-        call = call.model_copy(update={"arguments": attempt.edited})
-    return Action(run.id, title_of(run), state, run.started, run.updated, call, run.trust, asked, result)  # type: ignore[arg-type]
+    result = run.answer or ""
+    if not result and state == "failed":
+        result = run.reason
+    if call_state.edited is not None:
+        call = call.model_copy(update={"arguments": call_state.edited})
+    return Action(run.id, title_of(run), state, run.started, run.updated, call, run.trust, request, result)
 
 
 def since(journal: Journal, time: datetime, now: datetime) -> list[Action]:
-    """Those that are open, and those that something has happened to since then. Oldest first."""
-    names = queries.action_runs(journal, time)
-    return list(filter(None, (_action(Run.fold(journal.events(name)), now) for name in names)))
+    """List the actions that are open or have changed since `time`, oldest first."""
+    actions = (_read_action(Run.fold(journal.events(run_id)), now) for run_id in queries.action_runs(journal, time))
+    return [action for action in actions if action]
 
 
 def waiting(journal: Journal, now: datetime) -> list[Action]:
-    return [each for each in since(journal, now, now) if each.state == "open"]
+    """List the actions that wait for the owner."""
+    return [action for action in since(journal, now, now) if action.state == "open"]
 
 
 async def perform(context: RunContext) -> ev.Stopped:
-    """The work of an action's run."""
+    """Do the work of an action's run: make its one call, once the owner has approved it."""
     call = context.run.contract.action
     assert call
     if call.name == "delegate" and CALL in context.run.inner:
         context.window = await context.model.window(context.listener)
-    attempt = await inner_call(context, CALL, "action", call.name, call.arguments)
-    result = attempt.result
+    call_state = await inner_call(context, CALL, "action", call.name, call.arguments)
+    result = call_state.result
     assert result
-    if attempt.answered and not attempt.answered.approved:
+    if call_state.answered and not call_state.answered.approved:
         return failed(Failure.CANCELLED, "The owner skipped it.")
     if result.outcome != "ok":
         return failed(Failure.REFUSED if result.outcome == "refused" else Failure.REPORTED, result.text)
-    context.recorder.record(ev.Concluded(text=result.text), sources=attempt.sources)
+    context.recorder.record(ev.Concluded(text=result.text), sources=call_state.sources)
     return DONE
 
 
-def _bounds(context: RunContext) -> Iterator[Narrowing]:
-    """A run can propose only what it could have asked for. Its limits are for its own work."""
-    profile = context.agent.profile
-    held = profile.narrowing.model_copy(update={"tools": profile.tools and (*profile.tools, *profile.hands_on)})
-    return (each.model_copy(update={"limits": {}}) for each in (held, *context.run.contract.narrowings))
+def _inherited_narrowings(context: RunContext) -> Iterator[Narrowing]:
+    """Yield what binds the run and its ancestors, since a run can propose only what it could have asked for.
+
+    Their limits are left out: those are for their own work.
+    """
+    for ancestor in context.chain:
+        profile = ancestor.agent.profile
+        tools = (*profile.tools, *profile.hands_on) if profile.tools else profile.tools
+        of_agent = profile.narrowing.model_copy(update={"tools": tools})
+        for narrowing in (of_agent, *ancestor.run.contract.narrowings):
+            yield narrowing.model_copy(update={"limits": {}})
 
 
 async def propose(context: RunContext, key: str, title: str, call: Call) -> bool:
-    """False if the same is on the sheet already. Raises ToolError for one that could never run."""
-    others, name, run = waiting(context.recorder.journal, context.now), id_for("action", key), context.run
-    if any(each.call.signature == call.signature for each in others):
+    """Put a call on the sheet. Return False if it is there already, and raise ToolError if it could never run."""
+    open_actions = waiting(context.recorder.journal, context.now)
+    if any(action.call.signature == call.signature for action in open_actions):
         return False
-    if len(others) >= SHEET_ITEMS:
+    if len(open_actions) >= SHEET_ITEMS:
         raise ToolError(f"The action sheet is full: {SHEET_ITEMS} items wait for the owner.")
     if call.name in ("propose", "use", "script"):
         raise ToolError(f"Name the tool itself, not {call.name}.")
     tool, arguments = context.toolbox.resolve(call)
     if tool.effect is Effect.WRITE and not context.may_read(context.folder / at_home(arguments["path"])):
         raise ToolError("This run may not read that file, and the sheet would show what is in it.")
-    source = context.recorder.conversation.lowered_by.get(run.trust) or f"run {run.id}"
-    why = PromptPart(
-        layer="working", name=source, text="", why="it proposed this", trust=run.trust, cites=(f"run {run.id}",)
-    )
-    contract = Contract(
-        intent=head(" ".join(title.split()), 300) or call.name,
-        inputs=(why,),
-        folder=run.contract.folder,
-        trust=min(run.trust, Trust.HIGH),
-        narrowings=tuple(each for above in context.chain for each in _bounds(above)),
-        upkeep=True,
-        action=call,
-    )
-    made = await context.host.propose_action(name, contract)
-    if made and made.status is not Status.WAITING and not _action(made, context.now):
-        raise ToolError(made.reason.removeprefix("Error: "))
+    action_run = await context.host.propose_action(id_for("action", key), _build_contract(context, title, call))
+    if action_run and action_run.status is not Status.WAITING and not _read_action(action_run, context.now):
+        raise ToolError(action_run.reason.removeprefix("Error: "))
     return True
 
 
-async def _run(given: dict[str, Any], scope: ToolContext) -> Output:
-    assert isinstance(scope, CallContext)
-    context, title = scope.context, given["title"]
-    if context.run.grant.read_only or any(each.agent.team and each.agent.team.facade for each in context.chain):
+def _build_contract(context: RunContext, title: str, call: Call) -> Contract:
+    run = context.run
+    source = context.recorder.conversation.lowered_by.get(run.trust) or f"run {run.id}"
+    origin = PromptPart(
+        layer="working", name=source, text="", why="it proposed this", trust=run.trust, cites=(f"run {run.id}",)
+    )
+    return Contract(
+        intent=head(" ".join(title.split()), _MAX_TITLE_CHARS) or call.name,
+        inputs=(origin,),
+        folder=run.contract.folder,
+        trust=min(run.trust, Trust.HIGH),
+        narrowings=tuple(_inherited_narrowings(context)),
+        upkeep=True,
+        action=call,
+    )
+
+
+async def _run_propose(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
+    assert isinstance(tool_context, CallContext)
+    context = tool_context.context
+    title = arguments["title"]
+    is_behind_facade = any(ancestor.agent.team and ancestor.agent.team.facade for ancestor in context.chain)
+    if context.run.grant.read_only or is_behind_facade:
         raise ToolError("This run cannot propose actions. Say it in your result.")
-    name, arguments = (given["tool"], given.get("arguments", {})) if "tool" in given else ("delegate", {"task": title})
-    new = await propose(context, f"{context.run.id} {scope.call}", title, Call(id=CALL, name=name, arguments=arguments))
-    said = "It is on the action sheet" + " already" * (not new) + ", and runs only if the owner ticks it."
-    return Output(said, trust=Trust.HIGH)
+    if "tool" in arguments:
+        call = Call(id=CALL, name=arguments["tool"], arguments=arguments.get("arguments", {}))
+    else:
+        call = Call(id=CALL, name="delegate", arguments={"task": title})
+    is_new = await propose(context, f"{context.run.id} {tool_context.call}", title, call)
+    already = "" if is_new else " already"
+    return Output(f"It is on the action sheet{already}, and runs only if the owner ticks it.", trust=Trust.HIGH)
 
 
 PROPOSE = Tool(
@@ -152,5 +182,5 @@ PROPOSE = Tool(
     "Give a tool with its arguments, or only a title that says the whole task.",
     parameters({"title": "string"}, {"tool": "string", "arguments": "object"}),
     Effect.NONE,
-    _run,
+    _run_propose,
 )

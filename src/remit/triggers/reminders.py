@@ -1,4 +1,4 @@
-"""`remind` and `schedule`: each writes a trigger, which like any is a patch until the owner accepts it."""
+"""The `remind` and `schedule` tools. Each proposes a trigger file, which is a patch until the owner accepts it."""
 
 from datetime import datetime
 from functools import partial
@@ -20,54 +20,57 @@ from remit.triggers.definitions import Trigger
 _WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
 
 
-async def _make(key: str, arguments: dict[str, Any], scope: ToolContext) -> Output:
-    assert isinstance(scope, CallContext)
-    context, text, now = scope.context, " ".join(arguments[key].split()) if key == "text" else arguments[key], scope.now
-    if context.run.grant.read_only or not text.strip():
-        raise ToolError("This run may only read." if text.strip() else f"{key} is empty.")
+async def _propose_trigger(arguments: dict[str, Any], tool_context: ToolContext, *, is_reminder: bool) -> Output:
+    assert isinstance(tool_context, CallContext)
+    context = tool_context.context
+    now = tool_context.now
+    text = " ".join(arguments["text"].split()) if is_reminder else arguments["task"]
+    if not text.strip():
+        raise ToolError("text is empty." if is_reminder else "task is empty.")
+    if context.run.grant.read_only:
+        raise ToolError("This run may only read.")
     try:
-        when = time_phrases_en.keys_for(arguments["when"], now)
+        when_keys = time_phrases_en.keys_for(arguments["when"], now)
     except ValueError as error:
         raise ToolError(f'"{arguments["when"][:100]}": {error}. {time_phrases_en.ADVICE}') from error
-    zone = context.settings.timezone if "every" not in when else None
-    elsewhere = key == "task" and context.folder != context.layout.root
-    meta = when | {
-        "timezone": zone,
-        "remind": key == "text" or None,
-        "folder": str(context.folder) if elsewhere else None,
+    needs_folder = not is_reminder and context.folder != context.layout.root
+    meta = when_keys | {
+        "timezone": None if "every" in when_keys else context.settings.timezone,
+        "remind": True if is_reminder else None,
+        "folder": str(context.folder) if needs_folder else None,
     }
-    target = real(context.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
-    said = _in_words(when, now)
-    if target.exists():
-        return Output(f"There is one already, {said}.", trust=Trust.HIGH)
-    why = _reason(key == "text", said, text)
-    patch = context.patches.propose(context.recorder, target, None, forms.markdown(meta, text), context.run.trust, why)
-    return Output(prompt(context.layout, "scheduled", when=said, patch=patch), trust=Trust.HIGH)
+    path = real(context.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
+    when = _describe_when(when_keys, now)
+    if path.exists():
+        return Output(f"There is one already, {when}.", trust=Trust.HIGH)
+    reason = _format_reason(is_reminder, when, text)
+    patch = context.patches.propose(context.recorder, path, None, forms.markdown(meta, text), context.run.trust, reason)
+    return Output(prompt(context.layout, "scheduled", when=when, patch=patch), trust=Trust.HIGH)
 
 
-def _reason(is_reminder: bool, when: str, text: str) -> str:
+def _format_reason(is_reminder: bool, when: str, text: str) -> str:
     return f"{'Remind you' if is_reminder else 'Do this'} {when}: {text}"
 
 
 def describe(trigger: Trigger, now: datetime) -> str:
     """Say what a trigger does and when, as the reason of a patch that makes it."""
-    heading = trigger.heading
-    if heading.at:
-        when = _in_words({"at": f"{heading.at:%Y-%m-%d %H:%M}"}, now)
-    elif heading.schedule:
-        when = _in_words({"schedule": heading.schedule}, now)
+    spec = trigger.heading
+    if spec.at:
+        when = _describe_when({"at": f"{spec.at:%Y-%m-%d %H:%M}"}, now)
+    elif spec.schedule:
+        when = _describe_when({"schedule": spec.schedule}, now)
     else:
         when = trigger.when
-    return _reason(heading.remind, when, " ".join(trigger.body.split()))
+    return _format_reason(spec.remind, when, " ".join(trigger.body.split()))
 
 
-def _in_words(when: dict[str, str], now: datetime) -> str:
-    if "at" in when:
-        return f"on {schedule.moment(when['at']):%A %d %B %Y at %H:%M}"
-    if "every" in when:
-        return f"every {when['every']}"
-    explained = CronSim(when["schedule"], now).explain()
-    return explained[0].lower() + explained[1:]
+def _describe_when(keys: dict[str, str], now: datetime) -> str:
+    if "at" in keys:
+        return f"on {schedule.parse_moment(keys['at']):%A %d %B %Y at %H:%M}"
+    if "every" in keys:
+        return f"every {keys['every']}"
+    explanation = CronSim(keys["schedule"], now).explain()
+    return explanation[0].lower() + explanation[1:]
 
 
 REMIND = Tool(
@@ -76,7 +79,7 @@ REMIND = Tool(
     "\n\nRemind me tomorrow, on Friday, in ten minutes. Alarm, timer, nudge, don't let me forget.",
     parameters({"text": "string", "when": _WHEN}),
     Effect.NONE,
-    partial(_make, "text"),
+    partial(_propose_trigger, is_reminder=True),
 )
 SCHEDULE = Tool(
     "schedule",
@@ -84,5 +87,5 @@ SCHEDULE = Tool(
     "\n\nA recurring job: every day, morning, hour or week; daily, weekly, cron.",
     parameters({"task": {"type": "string", "description": "Complete in itself."}, "when": _WHEN}),
     Effect.NONE,
-    partial(_make, "task"),
+    partial(_propose_trigger, is_reminder=False),
 )

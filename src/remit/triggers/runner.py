@@ -1,4 +1,4 @@
-"""One firing, from its guard to its delivery. Each step can be taken again after a crash, and repeats nothing."""
+"""Run one firing, from its guard to its delivery. Each step can be taken again after a crash, and repeats nothing."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -25,132 +25,166 @@ from remit.triggers.definitions import Trigger
 from remit.triggers.host import BuiltinJob, Host
 
 PAUSE_WHILE_CAPPED = timedelta(minutes=15)
-LATE = 120.0  # seconds after its time, from which a firing counts as missed
+LATE_SECONDS = 120.0  # after its time, from which a firing counts as missed
+_RESUMABLE = (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED)
 
 
 async def carry_out(host: Host, trigger: Trigger, firing: Firing) -> Firing:
-    """Call it under the trigger's lease. It stays open while another process has its run."""
+    """Ask the guard, start or resume the run, and deliver its result. Call this under the trigger's lease.
+
+    The firing stays open while another process has its run.
+    """
     try:
         if not firing.run:
-            passes, found = await conditions.ask(host, trigger, firing.given)
-            pieces = [*firing.given.get("pieces", ()), *found.get("pieces", ())]
-            firing = replace(firing, given=firing.given | found | {"pieces": pieces})
-            if not (passes or firing.given.get("forced")):
-                return close(host, trigger, firing, "declined", found.get("complaint", ""))
-        name = firing.run or id_for("trigger", trigger.name, firing.slot)
-        firing, run = host.firings.update(replace(firing, outcome="running", run=name)), host.find(name)
-        if run and run.status is Status.INTERRUPTED and run.fruitless >= MOST_FRUITLESS:
-            return close(host, trigger, firing, "failed", "Its process ended each time that it was taken up.")
-        if not run or run.status in (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED) or run.breaker == "budget":
-            heading, chore = trigger.heading, _chore(host, trigger, firing, again=bool(run))
-            draw, with_model = partial(_contract, host, trigger, firing), not (heading.script or heading.remind)
-            run = await host.once(name, draw, chore, with_model=with_model)
-        return settle(host, trigger, firing, run) if run else firing
+            passes, findings = await conditions.check_guard(host, trigger, firing.given)
+            inputs = [*firing.given.get("pieces", ()), *findings.get("pieces", ())]
+            firing = replace(firing, given=firing.given | findings | {"pieces": inputs})
+            if not passes and not firing.given.get("forced"):
+                return close(host, trigger, firing, "declined", findings.get("complaint", ""))
+        run_id = firing.run or id_for("trigger", trigger.name, firing.slot)
+        firing = host.firings.update(replace(firing, outcome="running", run=run_id))
+        return await _run_and_settle(host, trigger, firing, run_id)
     except StorageError:
         raise
     except Exception as error:  # a bug too, or it would be tried again every second
         detail = host.recorder().secrets.mask(describe(error))
-        firing = firing if firing.run and host.journal.started(firing.run) else replace(firing, run=None)
+        if not (firing.run and host.journal.started(firing.run)):
+            firing = replace(firing, run=None)
         return close(host, trigger, firing, "failed", detail, transient=isinstance(error, UnreachableError))
 
 
+async def _run_and_settle(host: Host, trigger: Trigger, firing: Firing, run_id: str) -> Firing:
+    run = host.find(run_id)
+    if run and run.status is Status.INTERRUPTED and run.fruitless >= MOST_FRUITLESS:
+        return close(host, trigger, firing, "failed", "Its process ended each time that it was taken up.")
+    if not run or run.status in _RESUMABLE or run.breaker == "budget":
+        job = _choose_job(host, trigger, firing, is_resumed=bool(run))
+        needs_model = not (trigger.heading.script or trigger.heading.remind)
+        run = await host.once(run_id, partial(_build_contract, host, trigger, firing), job, with_model=needs_model)
+    if not run:  # another process has it
+        return firing
+    return settle(host, trigger, firing, run)
+
+
 def settle(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
-    """Its run has stopped, here or after an approval anywhere."""
+    """Deliver and record the outcome of a run that has stopped, here or after an approval anywhere."""
     if run.status is Status.DONE:
         try:
             delivery.deliver(host, trigger, run)
         except (RemitError, OSError) as error:
             return close(host, trigger, firing, "failed", f"Its result could not be delivered: {describe(error)}")
         return close(host, trigger, firing, "done", run.reason)
-    if run.status in (Status.WAITING, Status.CANCELLED):
-        return close(host, trigger, firing, "waiting" if run.status is Status.WAITING else "stopped", run.reason)
+    if run.status is Status.WAITING:
+        return close(host, trigger, firing, "waiting", run.reason)
+    if run.status is Status.CANCELLED:
+        return close(host, trigger, firing, "stopped", run.reason)
     if run.breaker == "budget":
-        text = f"The trigger {trigger.name} is held back, and goes on once there is room. {run.reason}"
-        host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
-        if not (trigger.heading.webhook or trigger.heading.at or trigger.heading.idle) or "forced" in firing.given:
-            return close(host, trigger, firing, "capped", run.reason)
-        later = {"not_before": (host.clock() + PAUSE_WHILE_CAPPED).timestamp()}  # nothing else would bring it back
-        return host.firings.update(replace(firing, outcome="queued", detail=run.reason, given=firing.given | later))
+        return _hold_for_budget(host, trigger, firing, run)
     return close(host, trigger, firing, "failed", run.reason)
+
+
+def _hold_for_budget(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
+    """Tell the owner, once a week. Queue the firing again if nothing else would bring it back."""
+    text = f"The trigger {trigger.name} is held back, and goes on once there is room. {run.reason}"
+    host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
+    spec = trigger.heading
+    fires_again = not (spec.webhook or spec.at or spec.idle)
+    was_run_by_hand = "forced" in firing.given
+    if fires_again or was_run_by_hand:
+        return close(host, trigger, firing, "capped", run.reason)
+    given = firing.given | {"not_before": (host.clock() + PAUSE_WHILE_CAPPED).timestamp()}
+    return host.firings.update(replace(firing, outcome="queued", detail=run.reason, given=given))
 
 
 def close(
     host: Host, trigger: Trigger, firing: Firing, outcome: Outcome, detail: str = "", *, transient: bool = False
 ) -> Firing:
+    """Record a firing's outcome, and what follows from it, in one transaction."""
     with host.firings.transaction():
         if outcome in ("done", "waiting", "declined", "stopped"):
-            conditions.commit(host, trigger, firing.given)
+            conditions.mark_handled(host, trigger, firing.given)
         firing = host.firings.update(replace(firing, outcome=outcome, detail=ends(detail, 400, 400), given={}))
-        pausing.note(host, trigger, firing, transient=transient)
-        if outcome == "declined" and not trigger.heading.webhook:  # whose rows are what tells a replay
+        pausing.record_outcome(host, trigger, firing, transient=transient)
+        if outcome == "declined" and not trigger.heading.webhook:  # a webhook's rows are needed to detect a replay
             host.firings.fold(firing)
     return firing
 
 
-def _contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
-    heading, by_code = trigger.heading, trigger.heading.script or trigger.heading.remind or trigger.heading.routine
-    caps = heading.caps.model_dump(exclude_none=True)
+def _build_contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
+    spec = trigger.heading
+    is_builtin_job = spec.script or spec.remind or spec.routine
+    caps = spec.caps.model_dump(exclude_none=True)
+    if "day_usd" not in caps and "week_usd" not in caps:
+        caps["day_usd"] = host.settings().triggers.day_usd
     contract = Contract(
-        intent=trigger.body or heading.script or heading.description or trigger.name,
+        intent=trigger.body or spec.script or spec.description or trigger.name,
         inputs=tuple(map(PromptPart.model_validate, firing.given["pieces"])),
-        agent=heading.agent or MAIN,
+        agent=spec.agent or MAIN,
         folder=str(trigger.folder),
-        critical=heading.critical,
+        critical=spec.critical,
         trust=min(Trust.HIGH, host.labels.of(trigger.path).trust),
         origin=(str(trigger.path), trigger.hash),
-        chore=f"remit triggers run {trigger.name}" if by_code else None,
+        chore=f"remit triggers run {trigger.name}" if is_builtin_job else None,
         upkeep=True,
         trigger=trigger.name,
-        caps=caps if {"day_usd", "week_usd"} & set(caps) else caps | {"day_usd": host.settings().triggers.day_usd},
+        caps=caps,
     )
-    return contract.under(heading)
+    return contract.under(spec)
 
 
-def _chore(host: Host, trigger: Trigger, firing: Firing, *, again: bool) -> BuiltinJob | None:
+def _choose_job(host: Host, trigger: Trigger, firing: Firing, *, is_resumed: bool) -> BuiltinJob | None:
+    """Return the code that does the trigger's work, or None if an agent does it."""
     if trigger.heading.script:
-        return partial(_script, host, trigger, firing.given, again)
+        return partial(_run_script_job, host, trigger, firing.given, is_resumed)
     if trigger.heading.remind:
-        return partial(_remind, firing.given.get("due"))
-    if routine := trigger.heading.routine:
+        return partial(_run_reminder_job, firing.given.get("due"))
+    routine = trigger.heading.routine
+    if routine:
         return lambda context: host.routines[routine](context, firing.given | {"wish": trigger.body})
     return None
 
 
-async def _remind(due: str | None, context: RunContext) -> None:
-    text, time = (
-        context.run.contract.intent,
-        context.settings.local(datetime.fromisoformat(due)) if due else context.now,
-    )
-    late = f" (This was due on {time:%A %d %B %Y at %H:%M}.)" * (context.now.timestamp() - time.timestamp() > LATE)
-    context.recorder.record(ev.Concluded(text=f"Reminder: {text}{late}"))
+async def _run_reminder_job(due: str | None, context: RunContext) -> None:
+    text = f"Reminder: {context.run.contract.intent}"
+    if due:
+        due_at = context.settings.local(datetime.fromisoformat(due))
+        if context.now.timestamp() - due_at.timestamp() > LATE_SECONDS:
+            text += f" (This was due on {due_at:%A %d %B %Y at %H:%M}.)"
+    context.recorder.record(ev.Concluded(text=text))
 
 
-async def _script(
-    host: Host, trigger: Trigger, given: Mapping[str, Any], again: bool, context: RunContext
+async def _run_script_job(
+    host: Host, trigger: Trigger, given: Mapping[str, Any], is_resumed: bool, context: RunContext
 ) -> ev.Stopped | None:
-    if again:
+    if is_resumed:
         return failed(Failure.CRASH, "Its script was cut off, and may have taken effect, so it was not run again.")
-    watches = list(conditions.seen_by(host, trigger).values())
-    before = [await in_thread(partial(file_watch.look, each.patterns, each.folder)) for each in watches]
-    ended = await conditions.run_script(host, trigger, "script", given["pieces"])
-    for (key, seen), stamps in zip(conditions.seen_by(host, trigger).items(), before, strict=True):
-        own = await in_thread(partial(_written, trigger, seen, stamps))
-        seen.take(own)
-        given.get(key, {}).update(own)
-    if ended.status != 0:
-        return failed(Failure.REPORTED, f"Its script failed: {ended.problem}.")
-    context.recorder.record(ev.Concluded(text=ends(ended.output, 8000, 8000)), trust=min(context.run.trust, Trust.LOW))
+    watches = conditions.handled_files(host, trigger)
+    stamps_before = {}
+    for key, handled in watches.items():
+        stamps_before[key] = await in_thread(partial(file_watch.scan, handled.patterns, handled.folder))
+    result = await conditions.run_script(host, trigger, "script", given["pieces"])
+    for key, handled in watches.items():  # the script's own writes must not set the trigger off again
+        own_writes = await in_thread(partial(_find_script_writes, trigger, handled, stamps_before[key]))
+        handled.update(own_writes)
+        if key in given:
+            given[key].update(own_writes)
+    if result.status != 0:
+        return failed(Failure.REPORTED, f"Its script failed: {result.problem}.")
+    context.recorder.record(ev.Concluded(text=ends(result.output, 8000, 8000)), trust=min(context.run.trust, Trust.LOW))
     return None
 
 
-def _written(trigger: Trigger, seen: file_watch.Seen, before: file_watch.Stamps) -> file_watch.Delta:
-    """A script's writes cannot be told from others'. Unless it names them, all that changed while it ran is its own."""
-    delta = file_watch.differences(
-        {path: [mark] for path, mark in before.items()}, file_watch.look(seen.patterns, seen.folder)
-    )
-    if (writes := trigger.heading.writes) is None:
-        return delta
-    named = file_watch.matcher(writes, trigger.folder)
-    return {
-        path: entry for path, entry in delta.items() if any(each.fullmatch(path.replace("\\", "/")) for each in named)
-    }
+def _find_script_writes(
+    trigger: Trigger, handled: file_watch.HandledFiles, before: file_watch.Stamps
+) -> file_watch.WatchChanges:
+    """Return what changed while the script ran, within `writes` if that is set. Nothing else tells who wrote a file."""
+    known = {path: [stamp] for path, stamp in before.items()}
+    changes = file_watch.compare(known, file_watch.scan(handled.patterns, handled.folder))
+    if trigger.heading.writes is None:
+        return changes
+    patterns = [file_watch.compile_pattern(pattern, trigger.folder) for pattern in trigger.heading.writes]
+
+    def is_declared(path: str) -> bool:
+        return any(pattern.fullmatch(path.replace("\\", "/")) for pattern in patterns)
+
+    return {path: entry for path, entry in changes.items() if is_declared(path)}

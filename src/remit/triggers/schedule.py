@@ -1,17 +1,23 @@
-"""When a timed trigger is due. Everything here is in UTC, where no hour is skipped or repeated."""
+"""Parse a trigger's times, and work out when it is due. Due times are in UTC, where no hour is skipped or repeated.
+
+Each `parse_` function raises ValueError, with a message for the owner.
+"""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from cronsim import CronSim, CronSimError
 
 from remit.core.limits import TIME_CHARACTERS
 
-MOST_COUNTED = 10_000  # missed times
-_NICKNAMES = {
+MAX_COUNTED = 10_000  # missed times
+_MIN_SECONDS = 0.1
+_MAX_SECONDS = 3e8  # nearly ten years
+_CRON_NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
@@ -20,23 +26,24 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+_UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _AMOUNT = re.compile(
     r"(\d{1,9}(?:\.\d+)?)?\s*(weeks?|days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[wdhms])(?![a-z])"
 )
 
 
-def short(written: Any) -> str:
-    """With single spaces. Raises ValueError."""
-    if len(text := " ".join(str(written).split())) > TIME_CHARACTERS:
+def parse_phrase(written: Any) -> str:
+    """Return a time as text with single spaces, if it is short enough."""
+    text = " ".join(str(written).split())
+    if len(text) > TIME_CHARACTERS:
         raise ValueError(f"it is longer than {TIME_CHARACTERS} characters")
     return text
 
 
-def cron_line(written: Any) -> str:
-    """Raises ValueError."""
-    line = short(written)
-    line = _NICKNAMES.get(line.lower(), line)
+def parse_cron(written: Any) -> str:
+    """Return a valid cron line of five fields."""
+    line = parse_phrase(written)
+    line = _CRON_NICKNAMES.get(line.lower(), line)
     if len(line.split()) != 5:
         raise ValueError(f'"{written}" is not five fields (minute hour day month weekday), as in "0 7 * * 1-5"')
     try:
@@ -48,37 +55,48 @@ def cron_line(written: Any) -> str:
     return line
 
 
-def duration(written: Any) -> timedelta:
-    """Such as 90s, "15 minutes" or 1h30m. Raises ValueError."""
-    text = short(written).lower()
-    seconds = sum(float(amount or 1) * _UNITS[unit[0]] for amount, unit in _AMOUNT.findall(text))
-    if _AMOUNT.sub("", text).replace("and", "").strip(" ,") or not 0.1 <= seconds <= 3e8:
+def parse_duration(written: Any) -> timedelta:
+    """Parse a length of time, such as 90s, "15 minutes" or 1h30m."""
+    text = parse_phrase(written).lower()
+    seconds = sum(float(amount or 1) * _UNIT_SECONDS[unit[0]] for amount, unit in _AMOUNT.findall(text))
+    leftover = _AMOUNT.sub("", text).replace("and", "").strip(" ,")
+    if leftover or not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
         raise ValueError(f'"{written}" is not a length of time such as 30s, 15m, 2h or 1d')
     return timedelta(seconds=seconds)
 
 
-def in_words(length: timedelta) -> str:
+def format_duration(length: timedelta) -> str:
+    """Write a length of time in the largest unit that divides it, such as 90m."""
     seconds = length.total_seconds()
-    unit = next((unit for unit, size in _UNITS.items() if not seconds % size), "s")
-    return f"{seconds / _UNITS[unit]:.12g}{unit}"
+    unit = next((unit for unit, size in _UNIT_SECONDS.items() if seconds % size == 0), "s")
+    return f"{seconds / _UNIT_SECONDS[unit]:.12g}{unit}"
 
 
-def moment(written: Any) -> datetime:
-    """With no offset, it is in the trigger's zone. Raises ValueError."""
-    try:
-        if isinstance(written, datetime) or ":" in str(written):
-            found = written if isinstance(written, datetime) else datetime.fromisoformat(str(written).strip())
-            if 1970 < found.year < 9000:
-                return found
-    except ValueError:
-        pass
-    raise ValueError(f'"{written}" is not a day and a time, as in 2027-03-05 16:00')
+def parse_moment(written: Any) -> datetime:
+    """Parse a day and a time. With no offset, it is in the trigger's zone."""
+    moment = None
+    if isinstance(written, datetime):
+        moment = written
+    elif ":" in str(written):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(str(written).strip())
+    if moment is None or not 1970 < moment.year < 9000:
+        raise ValueError(f'"{written}" is not a day and a time, as in 2027-03-05 16:00')
+    return moment
+
+
+class DueTimes(NamedTuple):
+    """The times at which a trigger was due in some period."""
+
+    total: int
+    first: datetime
+    last: datetime
 
 
 @dataclass(frozen=True)
 class Timing:
     zone: tzinfo
-    rule: str | timedelta | datetime  # a cron line, an interval or one moment
+    rule: str | timedelta | datetime  # a cron line, an interval or a one-off time
 
     @property
     def once(self) -> bool:
@@ -86,37 +104,51 @@ class Timing:
 
     @property
     def signature(self) -> str:
-        """Changes when the times do."""
+        """A text that changes when the times do."""
         return str(self.rule) if isinstance(self.rule, timedelta) else f"{self.rule} {self.zone}"
 
     def after(self, start: datetime, anchor: datetime) -> Iterator[datetime]:
-        """An interval counts from `anchor`."""
-        start = start.astimezone(UTC)
-        if isinstance(rule := self.rule, timedelta):
+        """Yield the due times after `start`. An interval counts from `anchor`."""
+        previous = start.astimezone(UTC)
+        for time in self._candidates(previous, anchor):
+            due = time.astimezone(UTC)
+            if due > previous:  # from within a repeated hour, cron first offers that hour's first passing
+                previous = due
+                yield due
+
+    def _candidates(self, start: datetime, anchor: datetime) -> Iterator[datetime]:
+        rule = self.rule
+        if isinstance(rule, timedelta):
             due = anchor.astimezone(UTC) + rule * ((start - anchor) // rule)
             while True:
-                yield (due := due + rule)
+                due += rule
+                yield due
         elif isinstance(rule, datetime):
-            times: Iterator[datetime] = iter([rule if rule.tzinfo else rule.replace(tzinfo=self.zone)])
+            yield rule if rule.tzinfo else rule.replace(tzinfo=self.zone)
         else:
-            times = CronSim(rule, start.astimezone(self.zone))
-        for each in times:
-            # From within a repeated hour, cron first offers that hour's first passing.
-            if (due := each.astimezone(UTC)) > start:
-                yield (start := due)
+            yield from CronSim(rule, start.astimezone(self.zone))
 
-    def between(self, start: datetime, end: datetime, anchor: datetime) -> tuple[int, datetime, datetime] | None:
-        """How often it is due after `start` and up to `end`, with the first and the last of those times."""
+    def between(self, start: datetime, end: datetime, anchor: datetime) -> DueTimes | None:
+        """Count the due times after `start` and up to `end`. Return None if there are none."""
         times = self.after(start, anchor)
-        if not (first := next(times, None)) or first > end:
+        first = next(times, None)
+        if not first or first > end:
             return None
         if isinstance(self.rule, timedelta):
-            return (more := (end - first) // self.rule) + 1, first, first + more * self.rule
-        count, last = 1, first
-        while (due := next(times, None)) and due <= end:
-            count, last = count + 1, due
-            if count == MOST_COUNTED:  # a clock that is years ahead must not hold the service up
-                before_end = (end + timedelta(seconds=1)).astimezone(self.zone)
-                earlier = (each.astimezone(UTC) for each in CronSim(str(self.rule), before_end, reverse=True))
-                return count, first, next(each for each in earlier if each <= end)
-        return count, first, last
+            repeats = (end - first) // self.rule
+            return DueTimes(repeats + 1, first, first + repeats * self.rule)
+        total = 1
+        last = first
+        for due in times:
+            if due > end:
+                break
+            total += 1
+            last = due
+            if total == MAX_COUNTED:  # a clock that is years ahead must not hold the service up
+                return DueTimes(total, first, self._last_cron_time(end))
+        return DueTimes(total, first, last)
+
+    def _last_cron_time(self, end: datetime) -> datetime:
+        just_after = (end + timedelta(seconds=1)).astimezone(self.zone)
+        backwards = (time.astimezone(UTC) for time in CronSim(str(self.rule), just_after, reverse=True))
+        return next(time for time in backwards if time <= end)

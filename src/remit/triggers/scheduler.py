@@ -1,11 +1,10 @@
-"""Decide what is due, and have each trigger's firings carried out one after another."""
+"""Decide which triggers are due, and run each trigger's firings one after another."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from remit.core.base import digest
 from remit.core.events import Status
@@ -15,243 +14,305 @@ from remit.store.fs.files import describe, version
 from remit.store.journal.clock_changes import SLACK
 from remit.store.journal.firings import Firing
 from remit.store.journal.leases import TakenError
-from remit.triggers import conditions, file_watch, pausing
-from remit.triggers import runner as firings
+from remit.triggers import conditions, file_watch, pausing, runner
 from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
 from remit.triggers.definitions import Trigger, TriggerCache
 from remit.triggers.host import Host
+from remit.triggers.schedule import DueTimes
 
-MOST_WAITING = 3  # runs of one timed trigger that wait for the owner
+MAX_WAITING = 3  # runs of one timed trigger that wait for the owner
 PAUSE_AFTER_FAILURE = timedelta(minutes=1)  # before a watch offers the same files again
-REALLY_GONE = timedelta(minutes=10)  # an editor or git takes a file away for a moment
-_NEVER, _EVER = datetime.max.replace(tzinfo=UTC), datetime(1970, 1, 2, tzinfo=UTC)
+REMOVAL_GRACE = timedelta(minutes=10)  # an editor or git may take a file away for a moment
+_PAUSE_AFTER_OUTCOME = {"failed": PAUSE_AFTER_FAILURE, "capped": runner.PAUSE_WHILE_CAPPED}
+_IDLE_RECHECK = timedelta(minutes=1)
+_PAUSED_WATCH_RECHECK = timedelta(seconds=10)
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
 
 def coming(host: Host, trigger: Trigger, now: datetime) -> Iterator[datetime]:
-    """Its next times. One moment stays among them until it has been dealt with."""
-    if timing := trigger.timing:
+    """Yield a trigger's next times. A one-off time stays among them until it has been dealt with."""
+    timing = trigger.timing
+    if timing:
         cursor = cursor_of(host, trigger, now)
         yield from timing.after(cursor.upto if timing.once else max(now, cursor.upto), cursor.anchor)
 
 
-def lease_of(name: str) -> str:
-    return f"trigger-{digest(name)[:12]}"
+def _lease_name(trigger_name: str) -> str:
+    return f"trigger-{digest(trigger_name)[:12]}"
 
 
 @contextmanager
 def leased(host: Host, name: str) -> Iterator[None]:
-    if host.leases.held(lease_of(name)):
+    """Hold a trigger's lease, or raise TakenError if it is running."""
+    if host.leases.held(_lease_name(name)):
         raise TakenError(f"The trigger {name} is running now.")
-    with host.leases.hold(lease_of(name)):
+    with host.leases.hold(_lease_name(name)):
         yield
 
 
 @dataclass
-class _Known:
-    """What is worked out once for each version of a trigger."""
+class _TriggerState:
+    """What the scheduler keeps in memory for one version of a trigger."""
 
     trigger: Trigger
-    since: datetime  # when this service first saw it
-    next: datetime = _EVER  # nothing is due before this
-    settling: file_watch.Settling = field(default_factory=file_watch.Settling)
+    first_seen: datetime  # by this service
+    next_check: datetime = _LONG_AGO  # nothing is due before this
+    debouncer: file_watch.Debouncer = field(default_factory=file_watch.Debouncer)
 
 
 class Scheduler:
-    """Only the one service of a workspace has one."""
+    """Queues firings when they are due, and runs them. Only a workspace's one service has a scheduler."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self.shelf = host, TriggerCache(host.layout)
-        self._known: dict[str, _Known] = {}
-        self._working: dict[str, asyncio.Task[None]] = {}
-        self._gone: dict[str, datetime] = {}  # since when the file of one with open firings has been missing
+        self._host = host
+        self.shelf = TriggerCache(host.layout)
+        self._states: dict[str, _TriggerState] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._missing_since: dict[str, datetime] = {}  # for triggers that have open firings but no file
         self._closing = False
-        self._last_tick = _EVER
+        self._last_tick = _LONG_AGO
 
     async def tick(self) -> None:
-        host = self._host
-        triggers, now = self.shelf.all(host.settings()), host.clock()
+        """Reload the triggers, queue what is due, and start or settle the open firings."""
+        triggers = self.shelf.all(self._host.settings())
+        now = self._host.clock()
         if now < self._last_tick - SLACK:  # the clock was set back, so all that was planned by it is void
-            self._known, self._gone = {}, {}
+            self._states = {}
+            self._missing_since = {}
         self._last_tick = now
-        self._known = {name: self._current(trigger, now) for name, trigger in triggers.items()}
-        for known in (each for each in self._known.values() if not each.trigger.problem and now >= each.next):
+        self._states = {name: self._state_for(trigger, now) for name, trigger in triggers.items()}
+        for state in self._states.values():
+            if state.trigger.problem or now < state.next_check:
+                continue
             try:
-                await self._consider(known, now)
-            except (OSError, ValueError, OverflowError) as error:  # one must not stop the others
-                known.next = now + PAUSE_AFTER_FAILURE
-                self._complain(known.trigger, f"{known.trigger.path}: {describe(error)}")
-        opened = host.firings.open()
-        self._gone = {e.trigger: self._gone.get(e.trigger, now) for e in opened if e.trigger not in triggers}
-        for firing in opened:
-            if trigger := triggers.get(firing.trigger):
-                self._attend(trigger, firing)
-            elif now - self._gone[firing.trigger] >= REALLY_GONE and firing.trigger not in self._working:
-                host.firings.update(replace(firing, outcome="stopped", detail="Its file was removed.", given={}))
-
-    async def _consider(self, known: _Known, now: datetime) -> None:
-        if known.trigger.timing:
-            self._timed(known, now)
-        elif known.trigger.heading.idle:
-            self._idle(known, now)
-        elif known.trigger.heading.watch and now.timestamp() >= known.settling.next_look:
-            await self._watched(known, now)
-
-    def _complain(self, trigger: Trigger, problem: str) -> None:
-        """Once for each version of its file."""
-        key = f"problem-{digest(f'{trigger.name} {version(trigger.path)}')[:16]}"
-        if self._host.marks.get(mark := f"told:{trigger.name}") != key:
-            self._host.tell(key, f"A trigger cannot run. {problem}", trigger.name)
-            self._host.marks.set(mark, key)
+                await self._queue_if_due(state, now)
+            except (OSError, ValueError, OverflowError) as error:  # one trigger must not stop the others
+                state.next_check = now + PAUSE_AFTER_FAILURE
+                self._report_problem(state.trigger, f"{state.trigger.path}: {describe(error)}")
+        self._advance_open_firings(triggers, now)
 
     async def settled(self) -> None:
-        """Wait until all that has been started has stopped."""
-        while self._working:
-            await asyncio.wait(list(self._working.values()))
+        """Wait until every firing that has been started has stopped."""
+        while self._tasks:
+            await asyncio.wait(list(self._tasks.values()))
 
     async def close(self) -> None:
-        """What is cut off stays open, and the next service carries on with it."""
+        """Cancel the running firings. They stay open, and the next service resumes them."""
         self._closing = True
-        for task in self._working.values():
+        for task in self._tasks.values():
             task.cancel()
         await self.settled()
 
-    def _current(self, trigger: Trigger, now: datetime) -> _Known:
-        if (known := self._known.get(trigger.name)) and known.trigger is trigger:
-            return known
-        host = self._host
-        for key in trigger.commands:
-            conditions.unconfirmed(host, trigger, key)  # now, before a run could touch its script
+    def _state_for(self, trigger: Trigger, now: datetime) -> _TriggerState:
+        state = self._states.get(trigger.name)
+        if state and state.trigger is trigger:
+            return state
+        for key in trigger.heading.commands:
+            conditions.check_script_trust(self._host, trigger, key)  # pins the script now, before a run could touch it
         if trigger.problem and not trigger.shipped:
-            self._complain(trigger, trigger.problem)
-        return _Known(trigger, now)
+            self._report_problem(trigger, trigger.problem)
+        return _TriggerState(trigger, now)
 
-    def _busy(self, trigger: Trigger) -> bool:
+    def _report_problem(self, trigger: Trigger, problem: str) -> None:
+        """Tell the owner, once for each version of the trigger's file."""
+        message_key = f"problem-{digest(f'{trigger.name} {version(trigger.path)}')[:16]}"
+        mark = f"told:{trigger.name}"
+        if self._host.marks.get(mark) != message_key:
+            self._host.tell(message_key, f"A trigger cannot run. {problem}", trigger.name)
+            self._host.marks.set(mark, message_key)
+
+    def _is_busy(self, trigger: Trigger) -> bool:
+        """Return whether the trigger has an open firing that is not just waiting for the owner."""
         return any(
-            each.outcome != "waiting" or self._host.journal.status(each.run or "") is not Status.WAITING
-            for each in self._host.firings.open(trigger.name)
+            firing.outcome != "waiting" or self._host.journal.status(firing.run or "") is not Status.WAITING
+            for firing in self._host.firings.open(trigger.name)
         )
 
-    def _timed(self, known: _Known, now: datetime) -> None:
-        """The rows and the cursor are one transaction, so no time is recorded twice or not at all."""
-        host, trigger = self._host, known.trigger
+    async def _queue_if_due(self, state: _TriggerState, now: datetime) -> None:
+        if state.trigger.timing:
+            self._check_timed(state, now)
+        elif state.trigger.heading.idle:
+            self._check_idle(state, now)
+        elif state.trigger.heading.watch and now.timestamp() >= state.debouncer.next_scan:
+            await self._check_watched(state, now)
+
+    def _check_timed(self, state: _TriggerState, now: datetime) -> None:
+        """Record the times that have come. Firings and cursor share a transaction, so each time is recorded once."""
+        host = self._host
+        trigger = state.trigger
         timing = trigger.timing
         assert timing
         paused = pausing.is_paused(host, trigger)
+        waits_for_resume = paused and timing.once
         with host.firings.transaction():
             cursor = cursor_of(host, trigger, now)
-            due = None if paused and timing.once else timing.between(cursor.upto, now, cursor.anchor)
+            due = None if waits_for_resume else timing.between(cursor.upto, now, cursor.anchor)
             if due:
-                count, _, last = due
-                cursor = replace(cursor, upto=now, leapt=count > 1 or (now - last).total_seconds() > firings.LATE)
+                cursor = replace(cursor, upto=now, leapt=due.total > 1 or _is_late(due.last, now))
                 if not paused:
-                    self._record(trigger, cursor, *due)
+                    self._record_due_times(trigger, cursor, due, now)
             if cursor.too_late and not paused:
                 self._record_too_late(trigger, now)
             keep_cursor(host, trigger, cursor)
-        if paused and timing.once:
+        if waits_for_resume:
             return
-        known.next = next(timing.after(cursor.upto, cursor.anchor), _NEVER)
+        state.next_check = next(timing.after(cursor.upto, cursor.anchor), _NEVER)
         if cursor.set_back:
-            known.next = min(known.next, datetime.fromtimestamp(cursor.set_back.midpoint, UTC))
+            state.next_check = min(state.next_check, datetime.fromtimestamp(cursor.set_back.midpoint, UTC))
+
+    def _record_due_times(self, trigger: Trigger, cursor: Cursor, due: DueTimes, now: datetime) -> None:
+        """Queue the last of the due times, and record the others as missed."""
+        firings = self._host.firings
+        skips_last = trigger.heading.missed == "skip" and _is_late(due.last, now)
+        missed = due.total if skips_last else due.total - 1
+        if missed:
+            detail = f"from {self._host.settings().local(due.first):%Y-%m-%d %H:%M}"
+            firings.add(trigger.name, cursor.slot(due.first), now, "missed", count=missed, detail=detail)
+        if skips_last:
+            return
+        if self._is_busy(trigger) or len(firings.open(trigger.name)) >= MAX_WAITING:
+            overlap = firings.add(trigger.name, cursor.slot(due.last), now, "overlap")
+            if overlap:
+                firings.fold(overlap)
+        else:
+            firings.add(trigger.name, cursor.slot(due.last), now, given={"due": due.last.isoformat()})
 
     def _record_too_late(self, trigger: Trigger, now: datetime) -> None:
-        host, slot = self._host, f"too late for {trigger.heading.at}"
-        detail = "Its time had passed when it was saved."
-        if row := host.firings.add(trigger.name, slot, now, "missed", detail=detail):
-            about = " ".join((trigger.body or trigger.heading.script or "").split())[:200]
-            text = f"The trigger {trigger.name} did not run: {about}\n{explain_too_late(trigger)}"
-            host.tell(f"too-late-{row.id}", text, trigger.name)
+        slot = f"too late for {trigger.heading.at}"
+        firing = self._host.firings.add(
+            trigger.name, slot, now, "missed", detail="Its time had passed when it was saved."
+        )
+        if firing:
+            request = " ".join((trigger.body or trigger.heading.script or "").split())[:200]
+            text = f"The trigger {trigger.name} did not run: {request}\n{explain_too_late(trigger)}"
+            self._host.tell(f"too-late-{firing.id}", text, trigger.name)
 
-    def _record(self, trigger: Trigger, cursor: Cursor, count: int, first: datetime, last: datetime) -> None:
-        now = cursor.upto
-        add, local = partial(self._host.firings.add, trigger.name), self._host.settings().local
-        skipped = trigger.heading.missed == "skip" and (now - last).total_seconds() > firings.LATE
-        if missed := count - (not skipped):
-            add(cursor.slot(first), now, "missed", count=missed, detail=f"from {local(first):%Y-%m-%d %H:%M}")
-        if skipped:
+    def _check_idle(self, state: _TriggerState, now: datetime) -> None:
+        """Queue a firing once after each spell of the owner's work."""
+        host = self._host
+        trigger = state.trigger
+        idle_time = trigger.heading.idle
+        assert idle_time
+        state.next_check = now + min(idle_time, _IDLE_RECHECK)
+        latest = host.journal.latest_request()
+        if not latest:
             return
-        if self._busy(trigger) or len(self._host.firings.open(trigger.name)) >= MOST_WAITING:
-            if row := add(cursor.slot(last), now, "overlap"):
-                self._host.firings.fold(row)
-        else:
-            add(cursor.slot(last), now, given={"due": last.isoformat()})
-
-    def _idle(self, known: _Known, now: datetime) -> None:
-        """Once after each spell of the owner's work."""
-        host, trigger = self._host, known.trigger
-        quiet = trigger.heading.idle
-        assert quiet
-        known.next = now + min(quiet, timedelta(minutes=1))
-        if not (latest := host.journal.latest_request()) or host.leases.held(latest[0]):
+        run_id, last_active = latest
+        if host.leases.held(run_id):
             return
-        last_active = known.since if latest[1] > now + SLACK else latest[1]
-        if now < last_active + quiet:
-            known.next = last_active + quiet
-        elif host.marks.get(mark := f"idle:{trigger.name}") != latest[0] and not self._busy(trigger):
+        if last_active > now + SLACK:  # recorded by a clock that was ahead
+            last_active = state.first_seen
+        mark = f"idle:{trigger.name}"
+        if now < last_active + idle_time:
+            state.next_check = last_active + idle_time
+        elif host.marks.get(mark) != run_id and not self._is_busy(trigger):
             with host.firings.transaction():
-                host.marks.set(mark, latest[0])
+                host.marks.set(mark, run_id)
                 if not pausing.is_paused(host, trigger):
-                    host.firings.add(trigger.name, f"after {latest[0]}", now)
+                    host.firings.add(trigger.name, f"after {run_id}", now)
 
-    async def _watched(self, known: _Known, now: datetime) -> None:
-        host, trigger, settling, time = self._host, known.trigger, known.settling, now.timestamp()
-        seen = conditions.seen_by(host, trigger)["watched"]
-        if (
-            pausing.is_paused(host, trigger)
-            or self._busy(trigger)
-            or not await in_thread(lambda: settling.look(seen, time))
-        ):
+    async def _check_watched(self, state: _TriggerState, now: datetime) -> None:
+        """Queue a firing for the watched files that have changed and are complete."""
+        host = self._host
+        trigger = state.trigger
+        if pausing.is_paused(host, trigger) or self._is_busy(trigger):
+            return
+        changes = await self._find_ready_changes(state, now)
+        if not changes:
+            return
+        pause_end = self._end_of_pause(trigger, now)
+        if pause_end:
+            state.next_check = min(pause_end, now + _PAUSED_WATCH_RECHECK)
+            return
+        inputs = [conditions.build_file_list(host, trigger, "changed files", list(changes))]
+        host.firings.add(trigger.name, new_id(), now, given={"watched": changes, "pieces": inputs})
+
+    async def _find_ready_changes(self, state: _TriggerState, now: datetime) -> file_watch.WatchChanges:
+        """Return the changes to fire on. Changes that call for no firing are marked as handled."""
+        trigger = state.trigger
+        debouncer = state.debouncer
+        handled = conditions.handled_files(self._host, trigger)["watched"]
+        if not await in_thread(lambda: debouncer.rescan(handled, now.timestamp())):
+            return {}
+        known = handled.load()
+        changes = await in_thread(lambda: file_watch.compare(known or {}, debouncer.stamps or {}))
+        if known is None:  # the files that are there when a watch begins have not changed
+            handled.update(changes)
+            return {}
+        own_writes = conditions.find_own_writes(self._host, trigger) if changes else {}
+        changed = await in_thread(lambda: file_watch.select_real_changes(known, changes, own_writes))
+        written = [path for path in changed if changes[path]]  # a deletion does not fire
+        if not trigger.absent:  # the files of a volume that is not mounted have not been deleted
+            handled.update({path: entry for path, entry in changes.items() if path not in written})
+        settle_seconds = trigger.heading.settle.total_seconds()
+        ready = await in_thread(lambda: debouncer.select_ready(written, now.timestamp(), settle_seconds))
+        return {path: changes[path] for path in ready[: conditions.MAX_LISTED_FILES]}
+
+    def _end_of_pause(self, trigger: Trigger, now: datetime) -> datetime | None:
+        """Return until when a watch rests after a failed or capped firing, or None if it need not."""
+        firings = self._host.firings.of(trigger.name, 1)
+        if not firings:
             return None
-        if (handled := seen.known()) is None:  # what is there when it begins is not news
-            return seen.take(await in_thread(lambda: file_watch.differences({}, settling.stamps or {})))
-        delta = await in_thread(lambda: file_watch.differences(handled, settling.stamps or {}))
-        own = conditions.own_writes(host, trigger) if delta else {}
-        fresh = [path for path in await in_thread(lambda: file_watch.news(handled, delta, own)) if delta[path]]
-        if not trigger.absent:  # as a volume is while it is not mounted
-            seen.take({path: entry for path, entry in delta.items() if path not in fresh})
-        ready = await in_thread(lambda: settling.ready(fresh, time, trigger.heading.settle.total_seconds()))
-        for last in host.firings.of(trigger.name, 1) if ready else ():
-            rest = {"failed": PAUSE_AFTER_FAILURE, "capped": firings.PAUSE_WHILE_CAPPED}.get(last.outcome, timedelta())
-            if last.time - SLACK <= now < last.time + rest:
-                known.next = min(last.time + rest, now + timedelta(seconds=10))
-                return None
-        if ready := ready[: conditions.MOST_NAMED]:
-            pieces = [conditions.files_piece(host, trigger, "changed files", ready)]
-            host.firings.add(
-                trigger.name, new_id(), now, given={"watched": {p: delta[p] for p in ready}, "pieces": pieces}
-            )
-        return None
+        last = firings[0]
+        end = last.time + _PAUSE_AFTER_OUTCOME.get(last.outcome, timedelta())
+        return end if last.time - SLACK <= now < end else None
 
-    def _attend(self, trigger: Trigger, firing: Firing) -> None:
-        host, name = self._host, firing.trigger
-        if name in self._working or self._closing or trigger.problem:
+    def _advance_open_firings(self, triggers: Mapping[str, Trigger], now: datetime) -> None:
+        firings = self._host.firings.open()
+        missing = {firing.trigger for firing in firings} - triggers.keys()
+        self._missing_since = {name: self._missing_since.get(name, now) for name in missing}
+        for firing in firings:
+            name = firing.trigger
+            if name in triggers:
+                self._advance(triggers[name], firing)
+            elif now - self._missing_since[name] >= REMOVAL_GRACE and name not in self._tasks:
+                self._host.firings.update(replace(firing, outcome="stopped", detail="Its file was removed.", given={}))
+
+    def _advance(self, trigger: Trigger, firing: Firing) -> None:
+        name = firing.trigger
+        if name in self._tasks or self._closing or trigger.problem:
             return
         if firing.outcome == "waiting":
-            ended = host.journal.status(firing.run or "") not in (Status.WAITING, Status.RUNNING)
-            if ended and not host.leases.held(firing.run or "") and (run := host.find(firing.run or "")):
-                firings.settle(host, trigger, firing, run)
-        elif self._may_go(trigger, firing) and not host.leases.held(lease_of(name)):
-            self._working[name] = task = asyncio.create_task(self._work_through(trigger))
-            task.add_done_callback(lambda _: self._working.pop(name))
+            self._settle_if_ended(trigger, firing)
+        elif self._may_run(trigger, firing) and not self._host.leases.held(_lease_name(name)):
+            self._tasks[name] = asyncio.create_task(self._run_firings(trigger))
+            self._tasks[name].add_done_callback(lambda _: self._tasks.pop(name))
 
-    def _may_go(self, trigger: Trigger, firing: Firing) -> bool:
+    def _settle_if_ended(self, trigger: Trigger, firing: Firing) -> None:
+        host = self._host
+        run_id = firing.run or ""
+        if host.journal.status(run_id) in (Status.WAITING, Status.RUNNING) or host.leases.held(run_id):
+            return
+        run = host.find(run_id)
+        if run:
+            runner.settle(host, trigger, firing, run)
+
+    def _may_run(self, trigger: Trigger, firing: Firing) -> bool:
         if firing.outcome != "queued":
             return firing.outcome == "running"
-        wait = firing.given.get("not_before", 0) - self._host.clock().timestamp()
-        is_waiting = 0 < wait <= firings.PAUSE_WHILE_CAPPED.total_seconds()  # a longer one was set by a wrong clock
-        return not is_waiting and not pausing.is_paused(self._host, trigger)
+        delay = firing.given.get("not_before", 0) - self._host.clock().timestamp()
+        is_delayed = 0 < delay <= runner.PAUSE_WHILE_CAPPED.total_seconds()  # a longer delay was set by a wrong clock
+        return not is_delayed and not pausing.is_paused(self._host, trigger)
 
-    async def _work_through(self, trigger: Trigger) -> None:
+    async def _run_firings(self, trigger: Trigger) -> None:
+        """Run a trigger's open firings in order, until one of them stays open."""
         host = self._host
         with suppress(TakenError), leased(host, trigger.name):
             for firing in host.firings.open(trigger.name):
-                known = self._known.get(trigger.name)
-                if not (known and known.trigger is trigger and self._may_go(trigger, firing)):
+                state = self._states.get(trigger.name)
+                is_current_version = state is not None and state.trigger is trigger
+                if not is_current_version or not self._may_run(trigger, firing):
                     continue
                 try:
-                    if (await firings.carry_out(host, trigger, firing)).outcome in ("running", "queued"):
-                        return
+                    result = await runner.carry_out(host, trigger, firing)
                 except asyncio.CancelledError:
                     if not self._closing:  # the owner has stopped this run
-                        firings.close(host, trigger, host.firings.get(firing.id), "stopped", "It was stopped.")
+                        runner.close(host, trigger, host.firings.get(firing.id), "stopped", "It was stopped.")
                     raise
+                if result.outcome in ("running", "queued"):
+                    return
+
+
+def _is_late(due: datetime, now: datetime) -> bool:
+    return (now - due).total_seconds() > runner.LATE_SECONDS

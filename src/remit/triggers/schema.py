@@ -12,43 +12,51 @@ from remit.core.checks import as_list
 from remit.core.contract import ContractSpec
 from remit.store.config.settings import Count, Dollars, known_zone
 from remit.store.journal.outbox import OWNER
-from remit.triggers import schedule as trigger_schedule
+from remit.triggers.schedule import parse_cron, parse_duration, parse_moment
 
-WHENS = ("schedule", "every", "at", "watch", "webhook", "idle")
+NOWHERE = "none"  # under `deliver`
+WHEN_KEYS = ("schedule", "every", "at", "watch", "webhook", "idle")
 BUILT_IN_GUARDS = ("changed", "non-empty", *registry.trigger_conditions())
 # Matches the name of a guard, written with "-", "_", a space or nothing between its words.
-_GUARD_NAMES = {name: name.replace("-", "[-_ ]?") for name in BUILT_IN_GUARDS}
-Routine = Literal[
+_GUARD_PATTERNS = {name: name.replace("-", "[-_ ]?") for name in BUILT_IN_GUARDS}
+RoutineName = Literal[
     "morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "library-upkeep", "improve"
 ]
-Length = Annotated[timedelta, BeforeValidator(trigger_schedule.duration)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)]
 
 
-def _command(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value  # YAML reads the programs true and false so
+def _restore_boolean_command(value: Any) -> Any:
+    """Turn a boolean back into text, since YAML reads the programs `true` and `false` as booleans."""
+    return str(value).lower() if isinstance(value, bool) else value
 
 
-Command = Annotated[str, BeforeValidator(_command), Field(min_length=1)]
+Command = Annotated[str, BeforeValidator(_restore_boolean_command), Field(min_length=1)]
 
 
-class Guard(Record):
-    """People write one as `new-mail`, `changed notes/*.md`, `non-empty: inbox` or a command."""
+def is_file_destination(destination: str) -> bool:
+    """Return whether an item under `deliver` names a file, and not a channel."""
+    return destination.lower().endswith((".md", ".txt"))
+
+
+class GuardSpec(Record):
+    """A trigger's guard. People write one as `new-mail`, `changed notes/*.md`, `non-empty: inbox` or a command."""
 
     kind: str  # one of BUILT_IN_GUARDS, or "script"
     about: Texts = ()  # paths, a mail folder or the command
 
     @model_validator(mode="before")
     @classmethod
-    def _as_written(cls, given: Any) -> Any:
-        if isinstance(given := _command(given), str):
-            named = re.fullmatch(rf"({'|'.join(_GUARD_NAMES.values())})(?:[:\s]+(.*))?", given.strip(), re.I)
+    def _parse(cls, given: Any) -> Any:
+        given = _restore_boolean_command(given)
+        if isinstance(given, str):
+            named = re.fullmatch(rf"({'|'.join(_GUARD_PATTERNS.values())})(?:[:\s]+(.*))?", given.strip(), re.I)
             given = {named[1]: named[2]} if named else {"script": given}
         if not isinstance(given, dict) or len(given) != 1:
             raise ValueError(f"a guard is one of {', '.join(BUILT_IN_GUARDS)}, or a command")
         [(kind, about)] = given.items()
         kind = str(kind).lower()
-        kind = next((name for name, pattern in _GUARD_NAMES.items() if re.fullmatch(pattern, kind)), kind)
+        kind = next((name for name, pattern in _GUARD_PATTERNS.items() if re.fullmatch(pattern, kind)), kind)
         if kind not in (*BUILT_IN_GUARDS, "script"):
             raise ValueError(f"a guard is one of {', '.join(BUILT_IN_GUARDS)}, or a command")
         if kind not in registry.trigger_conditions() and not about:
@@ -57,7 +65,7 @@ class Guard(Record):
 
 
 class TriggerCaps(Record):
-    """Over its runs together, in rolling windows."""
+    """Spending caps over all of a trigger's runs, in rolling windows."""
 
     day_usd: Dollars | None = None
     week_usd: Dollars | None = None
@@ -67,25 +75,35 @@ class TriggerCaps(Record):
 
 class TriggerFrontMatter(ContractSpec):
     description: str = ""
-    schedule: Annotated[str, BeforeValidator(trigger_schedule.cron_line)] | None = None
-    every: Length | None = None
-    at: Annotated[datetime, BeforeValidator(trigger_schedule.moment)] | None = None
+    schedule: Annotated[str, BeforeValidator(parse_cron)] | None = None
+    every: Duration | None = None
+    at: Annotated[datetime, BeforeValidator(parse_moment)] | None = None
     watch: Texts = ()
     webhook: bool = False
-    idle: Length | None = None
+    idle: Duration | None = None
     timezone: Annotated[str, AfterValidator(known_zone)] | None = None
     missed: Literal["once", "skip"] = "once"
-    settle: Length = timedelta(seconds=2)
-    secret: str | None = None  # a reference to the webhook's, if its sender chooses that
+    settle: Duration = timedelta(seconds=2)
+    secret: str | None = None  # a reference to the webhook's secret, if the sender chooses the secret
     paused: bool = False
-    guard: Guard | None = None
+    guard: GuardSpec | None = None
     agent: str | None = None
     script: Command | None = None
-    routine: Routine | None = None
+    routine: RoutineName | None = None
     remind: bool = False
-    timeout: Length = timedelta(minutes=10)  # of its script, and of its guard
+    timeout: Duration = timedelta(minutes=10)  # of its script, and of its guard
     writes: Texts | None = None  # what its script changes among the files that it watches
     folder: str = "."
     critical: bool = False
     caps: TriggerCaps = TriggerCaps()
     deliver: Texts = (OWNER,)
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """The shell commands under the keys "guard" and "script"."""
+        commands = {}
+        if self.guard and self.guard.kind == "script":
+            commands["guard"] = self.guard.about[0]
+        if self.script:
+            commands["script"] = self.script
+        return commands
