@@ -14,17 +14,24 @@ from remit.guard.budget import BudgetLevel, Cap
 from remit.integrations.mcp.tool_cache import ToolCache
 from remit.memory.daily_pass import Tidied
 from remit.memory.forget import Erasure
+from remit.memory.ingest import Ingestion
 from remit.memory.provenance import Entry, Version
 from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
+from remit.search.run_index import Row, RunIndex, Spending, Use
+from remit.store.config.settings import Settings
 from remit.store.definitions.skills import Skill
+from remit.store.fs.layout import Layout
 from remit.store.journal.firings import Firing
+from remit.store.journal.leases import TakenError
 from remit.store.journal.outbox import Message, Queued
+from remit.store.journal.run_stats import Tally
 from remit.store.journal.verify import Audit
 from remit.tasks.status import Card
 from remit.tasks.verdicts import Verdict
 from remit.tasks.worker_pool import Worked
+from remit.triggers.definitions import Trigger
 
 __all__ = [
     "AmbiguousError",
@@ -40,18 +47,28 @@ __all__ = [
     "Evaluation",
     "Firing",
     "Hit",
+    "Ingestion",
     "Kind",
+    "Layout",
     "Message",
     "Note",
     "Origin",
     "Proposal",
     "Queued",
+    "Row",
+    "RunIndex",
+    "Settings",
     "Skill",
+    "Spending",
     "Split",
     "Suite",
+    "TakenError",
+    "Tally",
     "Tidied",
     "ToolCache",
+    "Trigger",
     "Undo",
+    "Use",
     "Verdict",
     "Version",
     "Worked",

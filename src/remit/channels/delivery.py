@@ -2,21 +2,18 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from remit.channels import pairing
+from remit.api.types import Queued, Settings
 from remit.channels.base import Channel, ChatChannel, DeliveryError
 from remit.channels.chat import Chat
 from remit.channels.plugin_channel import PluginChannel
 from remit.core import registry
-from remit.core.errors import UsageError
 from remit.core.plugin import Extension
+from remit.present.text import describe
+from remit.service.channel_queues import ChannelQueues
 from remit.service.service import Service, log
-from remit.store.config.settings import Settings
-from remit.store.fs.files import describe
-from remit.store.journal.outbox import INCOMING, TERMINAL, Message, Queued
 
 LONGEST_WAIT = 900  # seconds between two tries
 GIVEN_UP = timedelta(days=3)
@@ -38,7 +35,9 @@ def make_channels(extensions: Iterable[Extension], settings: Settings) -> dict[s
 
 class DeliveryQueue:
     def __init__(self, service: Service) -> None:
-        self._service, self._messages = service, service.runtime.messages
+        self._service = service
+        self._queues = ChannelQueues(service)
+        self._messages = self._queues.messages
         self._channels: dict[str, Channel] = {}
         self._chats: dict[str, Chat] = {}
         self._listening: dict[str, asyncio.Task[None]] = {}
@@ -46,20 +45,11 @@ class DeliveryQueue:
         service.on_tick.append(self.tick)
 
     async def tick(self) -> None:
-        settings = self._service.settings
-        extensions = list(registry.extensions())
-        with suppress(UsageError):  # every run reports a broken plugin, and that news must still get out
-            extensions = self._service.runtime.plugins.all(settings)
-        self._follow(make_channels(extensions, settings))
-        now = self._service.runtime.clock().timestamp()
-        for name in self._messages.channels():
-            if (
-                name == TERMINAL
-                or name.startswith(INCOMING)
-                or (name in self._sending and not self._sending[name].done())
-            ):
-                continue
-            if self._messages.open(name, 1)[0].not_before <= now:
+        self._follow(make_channels(self._queues.extensions(), self._service.settings))
+        now = self._queues.now().timestamp()
+        for name in self._queues.outgoing_channels():
+            is_sending = name in self._sending and not self._sending[name].done()
+            if not is_sending and self._messages.open(name, 1)[0].not_before <= now:
                 self._sending[name] = self._service.spawn(self._send_all(name))
 
     def _follow(self, wanted: dict[str, Channel]) -> None:
@@ -95,24 +85,23 @@ class DeliveryQueue:
 
     async def _send(self, queued: Queued) -> bool:
         """False if it must be tried again. A crash can repeat the one part that was under way, and loses none."""
-        runtime, name = self._service.runtime, queued.channel
+        name = queued.channel
         try:
             if not (channel := self._channels.get(name)):
                 raise DeliveryError("It is not in the settings.", hopeless=True)
             for part in channel.parts(queued.message)[queued.parts_sent :]:
-                await channel.send(part, queued.key, pairing.owner_of(runtime.marks, name))
+                await channel.send(part, queued.key, self._queues.owner_in(name))
                 queued = self._messages.progress(replace(queued, parts_sent=queued.parts_sent + 1, tries=0))
         except (DeliveryError, OSError) as problem:
             error = problem if isinstance(problem, DeliveryError) else DeliveryError(describe(problem))
             if not queued.tries or error.hopeless:
                 log.warning("%s: %s", name, error)
-            if not (error.hopeless or runtime.clock() - queued.time > GIVEN_UP):
-                later = runtime.clock().timestamp() + (
+            if not (error.hopeless or self._queues.now() - queued.time > GIVEN_UP):
+                later = self._queues.now().timestamp() + (
                     error.retry_after or min(2 ** min(queued.tries, 20), LONGEST_WAIT)
                 )
                 self._messages.progress(replace(queued, tries=queued.tries + 1, not_before=later))
                 return False
-            text = f"This did not reach {name}. {error}\n\n{queued.message.text}"
-            self._service.tell(TERMINAL, f"{name} {queued.key}", Message(text=text, about=queued.message.about))
+            self._queues.report_undelivered(queued, error)
         self._messages.close(queued)
         return True

@@ -1,99 +1,113 @@
-"""Put a run's events as an editor wants them over ACP."""
+"""Translate a run's events into the updates that an editor expects over ACP."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from remit.api.workspace import Workspace
+from remit.api.workspace_files import WorkspaceFiles
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.formatting import visible
 from remit.core.updates import Delta, Notice, Update
 from remit.core.view import Call
+from remit.present.text import fenced
 from remit.present.wording import call_line
-from remit.store.formats.encoding import decode
-from remit.store.formats.managed_sections import fenced
-from remit.store.undo.history import History
 
 Json = dict[str, Any]
-_KINDS = {"read": "read", "write": "edit", "edit": "edit", "shell": "execute", "find": "search", "fetch": "fetch"}
+_TOOL_KINDS = {"read": "read", "write": "edit", "edit": "edit", "shell": "execute", "find": "search", "fetch": "fetch"}
 
 
-def words(text: str) -> Json:
-    return {"type": "text", "text": text}
+def build_chunk(text: str, kind: str = "agent_message") -> Json:
+    return {"sessionUpdate": f"{kind}_chunk", "content": {"type": "text", "text": text}}
 
 
-def chunk(text: str, by: str = "agent_message") -> Json:
-    return {"sessionUpdate": f"{by}_chunk", "content": words(text)}
-
-
-def verbatim(text: str) -> Json:
-    """An editor draws Markdown, and would load any picture in a result."""
-    return {"type": "content", "content": words(fenced(visible(text)))}
+def build_code_block(text: str) -> Json:
+    """Wrap a text so that it is shown as it is. An editor renders Markdown, and would load any picture in it."""
+    return {"type": "content", "content": {"type": "text", "text": fenced(visible(text))}}
 
 
 class AcpTranslator:
-    """For one turn. The calls of its children are shown too, and their words are not."""
+    """Translates one turn. The calls of its children are shown too, but not their replies."""
 
-    def __init__(self, history: History, folder: Path, *, replaying: bool = False) -> None:
-        self._history, self._folder, self._replaying = history, folder, replaying
-        self.top: str | None = None
-        self.asked: dict[str, str] = {}  # the calls, by the ids of their approvals
-        self._diffs: dict[str, list[Json]] = {}
-        self._streamed = self._spoke = False
+    def __init__(self, workspace: Workspace, *, replaying: bool = False) -> None:
+        self._files = WorkspaceFiles(workspace)
+        self._folder = workspace.folder
+        self._replaying = replaying
+        self.top_run: str | None = None
+        self.call_ids_by_approval: dict[str, str] = {}
+        self._diffs_by_call: dict[str, list[Json]] = {}
+        self._has_spoken = False
+        self._is_streaming = False  # whether the current reply has already been sent as deltas
 
-    def _say(self, text: str) -> Json:
-        gap, self._spoke = "\n\n" * (self._spoke and not self._streamed), True
-        return chunk(gap + text)
+    def translate(self, update: Update) -> Iterator[Json]:
+        if isinstance(update, Delta):
+            yield self._build_message(update.text)
+            self._is_streaming = True
+        elif isinstance(update, Notice):
+            yield build_chunk(f"{update.text}\n", "agent_thought")
+        elif isinstance(update, ev.Event):
+            self.top_run = self.top_run or update.run
+            yield from self._translate_event(update)
 
-    def _call(self, run: str, call: Call) -> Json:
+    def _translate_event(self, event: ev.Event) -> Iterator[Json]:
+        payload = event.payload
+        is_top_run = event.run == self.top_run
+        call_id = f"{event.run}-{getattr(payload, 'call', '')}"
+        call_update = {"sessionUpdate": "tool_call_update", "toolCallId": call_id}
+        match payload:
+            case ev.Started() if is_top_run and self._replaying:
+                yield build_chunk(payload.contract.intent, "user_message")
+            case ev.Replied():
+                if is_top_run:
+                    if payload.text.strip() and not self._is_streaming:
+                        yield self._build_message(payload.text)
+                    self._is_streaming = False
+                for call in payload.calls:
+                    yield self._build_tool_call(event.run, call)
+            case ev.Concluded() if is_top_run:
+                yield self._build_message(payload.text)
+            case ev.InnerCallMade():
+                call = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
+                yield self._build_tool_call(event.run, call)
+            case ev.ApprovalRequested():
+                self.call_ids_by_approval[payload.id] = call_id
+            case ev.CallStarted():
+                yield call_update | {"status": "in_progress"}
+            case ev.Changed() if not payload.by_command:
+                self._note_diff(call_id, payload)
+            case ev.Finished():
+                diffs = self._diffs_by_call.pop(call_id, [])
+                is_ok = payload.outcome == "ok"
+                content = diffs if diffs and is_ok else [build_code_block(payload.text)]
+                yield call_update | {"status": "completed" if is_ok else "failed", "content": content}
+            case ev.PatchProposed() if payload.patch and not payload.automatic:
+                text = f"Remit proposes a change to `{payload.patch.target}`: `remit patches show {payload.id}`"
+                yield self._build_message(text)
+
+    def _build_message(self, text: str) -> Json:
+        """Return text from the agent, with an empty line before it if it starts a later reply."""
+        if self._has_spoken and not self._is_streaming:
+            text = f"\n\n{text}"
+        self._has_spoken = True
+        return build_chunk(text)
+
+    def _build_tool_call(self, run: str, call: Call) -> Json:
+        tool = str(call.arguments.get("name")) if call.name == "use" else call.name
         path = call.arguments.get("path")
         return {
             "sessionUpdate": "tool_call",
             "toolCallId": f"{run}-{call.id}",
             "title": call_line(call),
-            "kind": _KINDS.get(str(call.arguments.get("name")) if call.name == "use" else call.name, "other"),
+            "kind": _TOOL_KINDS.get(tool, "other"),
             "status": "pending",
             "rawInput": call.arguments,
             "locations": [{"path": str(self._folder / path)}] if isinstance(path, str) else [],
         }
 
-    def updates(self, update: Update) -> Iterator[Json]:
-        if isinstance(update, Delta):
-            yield self._say(update.text)
-            self._streamed = True
-        elif isinstance(update, Notice):
-            yield chunk(f"{update.text}\n", "agent_thought")
-        elif isinstance(update, ev.Event):
-            self.top = self.top or update.run
-            yield from self._of_event(update, update.run == self.top)
-
-    def _of_event(self, event: ev.Event, own: bool) -> Iterator[Json]:
-        name = f"{event.run}-{getattr(event.payload, 'call', '')}"
-        changed = {"sessionUpdate": "tool_call_update", "toolCallId": name}
-        match payload := event.payload:
-            case ev.Started() if own and self._replaying:
-                yield chunk(payload.contract.intent, "user_message")
-            case ev.Replied():
-                yield from [self._say(payload.text)] if own and payload.text.strip() and not self._streamed else ()
-                self._streamed &= not own
-                yield from (self._call(event.run, call) for call in payload.calls)
-            case ev.Concluded() if own:
-                yield self._say(payload.text)
-            case ev.InnerCallMade():
-                yield self._call(event.run, Call(id=payload.call, name=payload.name, arguments=payload.arguments))
-            case ev.ApprovalRequested():
-                self.asked[payload.id] = name
-            case ev.CallStarted():
-                yield changed | {"status": "in_progress"}
-            case ev.Changed() if not payload.by_command:
-                with suppress(RemitError):
-                    old, new = (v and decode(self._history.get(v) or b"", "") for v in (payload.before, payload.after))
-                    diff = {"type": "diff", "path": payload.path, "oldText": old, "newText": new or ""}
-                    self._diffs.setdefault(name, []).append(diff)
-            case ev.Finished():
-                diffs, fine = self._diffs.pop(name, []), payload.outcome == "ok"
-                content = diffs if diffs and fine else [verbatim(payload.text)]
-                yield changed | {"status": "completed" if fine else "failed", "content": content}
-            case ev.PatchProposed() if payload.patch and not payload.automatic:
-                yield self._say(f"It proposes a change to `{payload.patch.target}`: `remit patches show {payload.id}`")
+    def _note_diff(self, call_id: str, change: ev.Changed) -> None:
+        with suppress(RemitError):  # the file is not text
+            old_text = self._files.text_of_version(change.before)
+            new_text = self._files.text_of_version(change.after) or ""
+            diff = {"type": "diff", "path": change.path, "oldText": old_text, "newText": new_text}
+            self._diffs_by_call.setdefault(call_id, []).append(diff)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -19,6 +19,7 @@ from remit.core.run import Run
 from remit.core.service_address import LEASE
 from remit.core.threads import in_thread
 from remit.core.updates import Delta, Listener, Update
+from remit.engine.recorder import new_id
 from remit.runtime.run_setup import RunOptions
 from remit.service import notifications
 from remit.service.recovery import Recovery
@@ -118,6 +119,19 @@ class Service:
 
     def wake(self) -> None:
         self._woken.set()
+
+    async def warm_model(self) -> None:
+        """Load the default model's library now, so that the first run does not wait for it."""
+        await self.runtime.model_registry.warm(None, self.settings)
+
+    def log_ending(self, top: str, update: Update) -> None:
+        """A watcher that logs how each run ended, except for child runs."""
+        if not (isinstance(update, ev.Event) and isinstance(update.payload, ev.Stopped)):
+            return
+        started = self.runtime.journal.started(update.run)
+        if started and not started.parent:
+            trigger = f" of {started.contract.trigger}" if started.contract.trigger else ""
+            log.info("Run %s%s: %s. %s", update.run, trigger, update.payload.status, update.payload.reason[:200])
 
     async def tick(self) -> None:
         """One part's trouble does not hold up the others. While the settings are wrong, no work starts."""
@@ -237,6 +251,17 @@ class Service:
 
     def tell(self, to: str, key: str, message: Message) -> None:
         self.runtime.messages.post(to, key, message, self.runtime.clock())
+
+    def tell_owner(self, text: str, about: str) -> None:
+        """Leave the owner a notice, to be shown exactly as it is written."""
+        self.tell(OWNER, f"{about}-{new_id()}", Message(text=text, about=about, verbatim=True))
+
+    def receive_webhook(self, name: str, headers: Mapping[str, str], body: bytes) -> bool:
+        """Queue a webhook's delivery for its trigger. Return False if the same delivery has come before."""
+        trigger = self.scheduler.shelf.all(self.settings).get(name)
+        is_queued = self.workspace.triggers.receive(trigger, headers, body)
+        self.wake()
+        return is_queued
 
     def report(self, to: str, run: Run, heading: str = "") -> None:
         """A trigger delivers its own results."""

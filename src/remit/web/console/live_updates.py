@@ -1,126 +1,117 @@
-"""What the console knows between visits: the text that is streaming, and whether a page is out of date.
+"""What the console keeps between requests: the text that is streaming, and whether a page is out of date.
 
-A page is only ever told to draw itself afresh, from the journal. So a dropped connection leaves no gap and no double.
+A page is only ever told to redraw itself from the journal, so a dropped connection loses and repeats nothing.
 """
 
 import asyncio
 import json
-import threading
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from remit.api.workspace import Workspace
+from remit.api.background import BackgroundWorkspace
+from remit.api.patch_review import PatchQueries
+from remit.api.run_queries import RunQueries
+from remit.api.types import RunIndex
 from remit.core import events as ev
-from remit.core.base import fingerprint
-from remit.core.threads import in_thread
 from remit.core.updates import Delta, Notice, Progress, Update
-from remit.memory.cleanup import PLANS
-from remit.search.run_index import RunIndex
 from remit.service.service import Service
-from remit.store.fs.files import version
-from remit.store.journal import queries
-from remit.web.api.events import HEARTBEAT, LOOK
+from remit.web.api.events import HEARTBEAT_SECONDS, POLL_SECONDS
 
 T = TypeVar("T")
-PACE = 0.08  # seconds between two messages to a page
-BEHIND = 500  # events, after which the register catches up unasked
+PAUSE_SECONDS = 0.08  # between two messages to a page
+MAX_UNINDEXED_EVENTS = 500  # with more, the index of runs is updated before any page asks
 
 
 @dataclass
-class Draft:
+class StreamingReply:
     """A reply that is not in the journal yet."""
 
     text: str = ""
-    aside: str = ""
+    status_line: str = ""
 
 
 class LiveUpdates:
     def __init__(self, service: Service) -> None:
-        self._service, self._runtime = service, service.runtime
-        self.drafts: dict[str, Draft] = {}  # by run
+        self._service = service
+        self._runs = RunQueries(service.workspace)
+        self.background = BackgroundWorkspace(service.workspace)
+        self.drafts: dict[str, StreamingReply] = {}  # by run
         self.hidden_in_shares: dict[str, list[str]] = {}  # by run
-        self._waiting: tuple[object, int] = None, 0
-        self._registered = -BEHIND
-        self._apart: Workspace | None = None
-        self._one_apart = threading.Lock()
+        self._waiting_count = 0
+        self._waiting_counted_at: object = None
+        self._last_indexed_event = -MAX_UNINDEXED_EVENTS
 
-    def watch(self, run: str, update: Update) -> None:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Follow the service's runs for the length of the `with` block."""
+        self._service.on_tick.append(self._update_index_if_behind)
+        with self._service.watched(self._update_draft):
+            yield
+
+    def _update_draft(self, run: str, update: Update) -> None:
         if isinstance(update, ev.Event):
             if isinstance(update.payload, ev.Replied | ev.Stopped):
                 self.drafts.pop(update.run, None)
-        elif run in self._runtime.driving:
-            draft = self.drafts.setdefault(run, Draft())
-            match update:
-                case Delta():
-                    draft.text += update.text
-                case Notice():
-                    draft.text, draft.aside = draft.text * (not update.restart), update.text
-                case Progress():
-                    draft.aside = f"{update.label}: {update.done / (update.total or 1):.0%}"
+            return
+        if not self._runs.is_running_here(run):
+            return
+        draft = self.drafts.setdefault(run, StreamingReply())
+        match update:
+            case Delta():
+                draft.text += update.text
+            case Notice():
+                draft.status_line = update.text
+                if update.restart:
+                    draft.text = ""
+            case Progress():
+                draft.status_line = f"{update.label}: {update.done / (update.total or 1):.0%}"
 
-    async def registered(self, ask: Callable[[RunIndex], T]) -> T:
-        register, zone = self._runtime.register, self._service.settings.zone
-        self._registered = self._runtime.journal.last()[0]
+    async def query_index(self, query: Callable[[RunIndex], T]) -> T:
+        """Bring the index of runs up to date, and query it."""
+        self._last_indexed_event = self._runs.last_event_id()
+        return await self._runs.search(query, self._service.settings.zone)
 
-        def work() -> T:
-            register.catch_up(zone)
-            return ask(register)
+    async def _update_index_if_behind(self) -> None:
+        if self._runs.last_event_id() - self._last_indexed_event > MAX_UNINDEXED_EVENTS:
+            self._service.spawn(self.query_index(lambda index: None))
 
-        return await in_thread(work)
+    def count_waiting(self) -> int:
+        """Return how many approvals and patches wait for the owner."""
+        minute = self._runs.now().timestamp() // 60  # approvals expire without an event
+        as_of = (self._runs.journal_version(), minute)
+        if self._waiting_counted_at != as_of:
+            workspace = self._service.workspace
+            self._waiting_count = len(workspace.approvals()) + len(PatchQueries(workspace).pending())
+            self._waiting_counted_at = as_of
+        return self._waiting_count
 
-    async def tick(self) -> None:
-        if self._runtime.journal.last()[0] - self._registered > BEHIND:
-            self._service.spawn(self.registered(lambda register: None))
+    async def stream_news(self, page_stamp: str) -> AsyncIterator[str]:
+        """Yield lines of JSON for a page that was rendered at that stamp. An empty line keeps the connection open."""
+        has_news = asyncio.Event()
+        changed_drafts = set(self.drafts)
 
-    async def apart(self, work: Callable[[Workspace], T]) -> T:
-        """For what reads much of the journal: on a thread and with connections of its own, so that runs go on."""
-
-        def alone() -> T:
-            with self._one_apart:
-                self._apart = self._apart or Workspace(self._service.workspace.path)
-                self._apart._runtime.clock = self._runtime.clock
-                return work(self._apart)
-
-        return await in_thread(alone)
-
-    def waiting(self) -> int:
-        """How many approvals and patches wait for the owner."""
-        runtime = self._runtime
-        if self._waiting[0] != (as_of := (runtime.journal.last(), runtime.clock().timestamp() // 60)):
-            self._waiting = as_of, len(self._service.workspace.approvals()) + len(runtime.patches.pending())
-        return self._waiting[1]
-
-    def stamp(self) -> str:
-        """It changes when what the pages show may have."""
-        runtime = self._runtime
-        messages = queries.open_messages_summary(runtime.journal)
-        files = [version(path) for path in (runtime.layout.root / PLANS, runtime.layout.settings)]
-        return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.driving))[:16]
-
-    async def news(self, known: str) -> AsyncIterator[str]:
-        """Lines of JSON for a page that was drawn at that stamp. An empty line keeps the connection open."""
-        stirred, writing = asyncio.Event(), set(self.drafts)
-
-        def watcher(run: str, update: Update) -> None:
+        def on_update(run: str, update: Update) -> None:
             if not isinstance(update, ev.Event):
-                writing.add(run)
-            stirred.set()
+                changed_drafts.add(run)
+            has_news.set()
 
-        with self._service.watched(watcher):
+        with self._service.watched(on_update):
             yield "\n"
-            spoke = time.monotonic()
+            last_sent = time.monotonic()
             while not self._service.closing:
-                stirred.clear()
-                out: list[object] = [{"draft": run} for run in writing if run in self.drafts]
-                writing.clear()
-                if known != (known := self.stamp()):
-                    out.append({"at": known, "waiting": self.waiting()})
-                if out or time.monotonic() - spoke > HEARTBEAT:
-                    yield "\n".join(map(json.dumps, out)) + "\n"
-                    spoke = time.monotonic()
-                await asyncio.sleep(PACE)
+                has_news.clear()
+                messages: list[object] = [{"draft": run} for run in changed_drafts if run in self.drafts]
+                changed_drafts.clear()
+                stamp = self._runs.change_stamp()
+                if stamp != page_stamp:
+                    page_stamp = stamp
+                    messages.append({"at": stamp, "waiting": self.count_waiting()})
+                if messages or time.monotonic() - last_sent > HEARTBEAT_SECONDS:
+                    yield "\n".join(map(json.dumps, messages)) + "\n"
+                    last_sent = time.monotonic()
+                await asyncio.sleep(PAUSE_SECONDS)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stirred.wait(), LOOK)
+                    await asyncio.wait_for(has_news.wait(), POLL_SECONDS)
