@@ -1,1 +1,1 @@
-"""The task pool: task files that workers claim, results that are reviewed, and rounds that follow from the review."""
+"""Task pools: workers claim task files, a reviewer judges each round's results, and a planner writes the next round."""

@@ -1,4 +1,4 @@
-"""Read `tasks/`. A folder in it is a pool, and so are its loose files. Remit never rewrites a task's file."""
+"""Read `tasks/`. Each folder in it is a pool, and its loose files are one more. Remit never rewrites a task's file."""
 
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,27 +18,30 @@ from remit.store.formats import forms
 from remit.store.fs.files import stamp
 from remit.store.fs.layout import Layout
 
-GOAL, RESULTS = "GOAL.md", "results"
-_ONLY_DESCRIBE = ("tags", "aliases", "created", "updated", "due", "round", "name", "description", "priority")
+GOAL = "GOAL.md"
+RESULTS = "results"
+_NOT_TASKS = (GOAL, "README.md", "index.md")
+# These keys only describe the file.
+_IGNORED_KEYS = ("tags", "aliases", "created", "updated", "due", "round", "name", "description", "priority")
 
 
-def _names(value: Any) -> Any:
-    listed = value.split(",") if isinstance(value, str) else as_list(value)
-    return [str(each).strip().removesuffix(".md") for each in listed]
+def _parse_task_names(value: Any) -> Any:
+    names = value.split(",") if isinstance(value, str) else as_list(value)
+    return [str(name).strip().removesuffix(".md") for name in names]
 
 
 class TaskFrontMatter(ContractSpec):
     title: str = ""
     agent: str | None = None
-    needs: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
-    status: Literal["open", "hold", "done"] = "open"  # the owner's word; the journal knows the rest
+    needs: Annotated[tuple[str, ...], BeforeValidator(_parse_task_names)] = ()
+    status: Literal["open", "hold", "done"] = "open"  # as the owner has set it; the journal knows the rest
 
 
 class PoolSettings(Record):
-    """A goal's front matter."""
+    """The front matter of a pool's `GOAL.md`."""
 
     id: Annotated[str, BeforeValidator(str)] = ""  # so that a later pool of the same name is not taken for this one
-    folder: str | None = None  # it is worked on only from there
+    folder: str | None = None  # the pool is worked on only from there
     per_round: Annotated[int, Field(gt=0)] | None = None
     rounds: Annotated[int, Field(gt=0)] | None = None
 
@@ -50,27 +53,30 @@ class Task:
     heading: TaskFrontMatter = field(default_factory=TaskFrontMatter)
     body: str = ""
     hash: str = ""
-    problem: str | None = None
+    problem: str | None = None  # why it cannot run
 
     @property
     def result(self) -> Path:
+        """The file to which its result is written."""
         return self.path.parent / RESULTS / f"{self.name}.md"
 
 
 @dataclass(frozen=True)
 class Pool:
     name: str  # empty for the loose files
-    place: Path
+    place: Path  # its folder under tasks/
     goal: str
     terms: PoolSettings
     tasks: dict[str, Task]
 
     @property
     def key(self) -> str:
+        """The name from which the ids of its runs are derived."""
         return self.terms.id or self.name
 
 
-def cycle_in(needs: Mapping[str, Iterable[str]]) -> list[str]:
+def find_cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return the names along one circle of needs, with the first repeated at the end. Return none if there is none."""
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:
@@ -79,74 +85,87 @@ def cycle_in(needs: Mapping[str, Iterable[str]]) -> list[str]:
 
 
 class TaskCache:
-    """Reads a file again only when it has changed, since the owner may edit any at any time."""
+    """Loads the pools. The owner may edit any task at any time, so a file is read again whenever it has changed."""
 
     def __init__(self, layout: Layout, folder: Path) -> None:
-        self._layout, self._folder = layout, folder
-        self._read: dict[Path, tuple[str, Task]] = {}
-        self.top = layout.root / "tasks"
+        self.root = layout.root / "tasks"
+        self._layout = layout
+        self._folder = folder
+        self._cached: dict[Path, tuple[str, Task]] = {}  # each with its file's stamp
 
     def pools(self) -> list[Pool]:
-        """A goal or a task that cannot be read is listed as a task with a `problem`."""
-        places = [each for each in sorted(self.top.glob("[!.]*/")) if each.name != RESULTS and each.is_dir()]
-        return [pool for place in (self.top, *places) if (pool := self._pool(place)).tasks or pool.goal]
+        """Return every pool. A goal or a task that cannot be read is listed as a task with a `problem`."""
+        subfolders = [path for path in sorted(self.root.glob("[!.]*/")) if path.name != RESULTS and path.is_dir()]
+        pools = [self._load_pool(folder) for folder in (self.root, *subfolders)]
+        return [pool for pool in pools if pool.tasks or pool.goal]
 
-    def _pool(self, place: Path) -> Pool:
-        title = "" if place == self.top else place.name
+    def _load_pool(self, folder: Path) -> Pool:
+        pool_name = "" if folder == self.root else folder.name
         try:
-            goal = artifacts.load(self._layout, place / GOAL, "goal") if (place / GOAL).is_file() else None
-            terms = forms.filled(PoolSettings, forms.sound(goal), goal.path) if goal else PoolSettings()
+            goal, settings = self._load_goal(folder / GOAL)
         except UsageError as error:
-            return Pool(title, place, "", PoolSettings(), {"GOAL": Task("GOAL", place / GOAL, problem=str(error))})
-        paths = (path for path in sorted(place.glob("[!.]*.md")) if path.name not in (GOAL, "README.md", "index.md"))
-        tasks = {task.name: task for task in self._tasks(paths)}
-        for name, problem in _tangles(tasks):
-            tasks[name] = Task(name, tasks[name].path, problem=f"{forms.place(tasks[name].path, 'needs')}: {problem}")
-        return Pool(title, place, goal.body if goal else "", terms, tasks)
+            return Pool(pool_name, folder, "", PoolSettings(), {"GOAL": Task("GOAL", folder / GOAL, problem=str(error))})
+        paths = (path for path in sorted(folder.glob("[!.]*.md")) if path.name not in _NOT_TASKS)
+        tasks = {task.name: task for task in self._load_tasks(paths)}
+        for name, problem in _find_broken_needs(tasks):
+            path = tasks[name].path
+            tasks[name] = Task(name, path, problem=f"{forms.place(path, 'needs')}: {problem}")
+        return Pool(pool_name, folder, goal, settings, tasks)
 
-    def _tasks(self, paths: Iterable[Path]) -> Iterator[Task]:
+    def _load_goal(self, path: Path) -> tuple[str, PoolSettings]:
+        if not path.is_file():
+            return "", PoolSettings()
+        file = artifacts.load(self._layout, path, "goal")
+        return file.body, forms.filled(PoolSettings, forms.sound(file), file.path)
+
+    def _load_tasks(self, paths: Iterable[Path]) -> Iterator[Task]:
         for path in paths:
             try:
-                mark = stamp(path.stat())
+                file_stamp = stamp(path.stat())
             except OSError:  # deleted since it was listed
                 continue
-            if self._read.get(path, ("",))[0] != mark:
-                self._read[path] = mark, self.task(path)
-            yield self._read[path][1]
+            if path not in self._cached or self._cached[path][0] != file_stamp:
+                self._cached[path] = file_stamp, self.task(path)
+            yield self._cached[path][1]
 
     def task(self, path: Path) -> Task:
+        """Read and check one task. If it cannot be used, its `problem` says why."""
         try:
             file = artifacts.load(self._layout, path, "task")
-            meta = {
-                "checks" if key == "post" else key: each
-                for key, each in forms.sound(file).items()
-                if key not in _ONLY_DESCRIBE
-            }
-            heading = forms.filled(TaskFrontMatter, meta, path)
+            spec = forms.filled(TaskFrontMatter, _normalize_keys(forms.sound(file)), path)
         except UsageError as error:
             return Task(path.stem, path, problem=str(error))
+        body = artifacts.without_comments(file.body) or spec.title
         try:
-            if not (body := artifacts.without_comments(file.body) or heading.title):
-                raise UsageError("It does not say what to do.")
-            if heading.inherit:
-                raise UsageError("A task cannot inherit. With needs, it is handed another's result.")
-            vet_clauses(heading)
-            if heading.agent not in (None, AUTO):
-                vet(self._layout, self._folder, agents.named(self._layout, self._folder, heading.agent or ""))
+            self._validate(spec, body)
         except UsageError as error:
             return Task(path.stem, path, problem=f"{path}: {error}")
-        return Task(path.stem, path, heading, body, file.hash)
+        return Task(path.stem, path, spec, body, file.hash)
+
+    def _validate(self, spec: TaskFrontMatter, body: str) -> None:
+        if not body:
+            raise UsageError("It does not say what to do.")
+        if spec.inherit:
+            raise UsageError("A task cannot inherit. With needs, it is handed another's result.")
+        vet_clauses(spec)
+        if spec.agent is not None and spec.agent != AUTO:
+            vet(self._layout, self._folder, agents.named(self._layout, self._folder, spec.agent))
 
 
-def _tangles(tasks: Mapping[str, Task]) -> list[tuple[str, str]]:
+def _normalize_keys(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the ignored keys, and read `post` as `checks`."""
+    return {"checks" if key == "post" else key: value for key, value in meta.items() if key not in _IGNORED_KEYS}
+
+
+def _find_broken_needs(tasks: Mapping[str, Task]) -> list[tuple[str, str]]:
+    """Return the name and the problem of each task whose needs are missing or circular."""
     needs = {name: task.heading.needs for name, task in tasks.items()}
-    found = [
-        (name, f'it needs "{each}", and there is no such task.')
-        for name in needs
-        for each in needs[name]
-        if each not in tasks
-    ]
-    while cycle := cycle_in(needs):
-        found += [(name, f"its needs go round in a circle: {' > '.join(cycle)}.") for name in cycle[1:]]
+    problems = []
+    for name, needed_names in needs.items():
+        for needed in needed_names:
+            if needed not in tasks:
+                problems.append((name, f'it needs "{needed}", and there is no such task.'))
+    while cycle := find_cycle(needs):
+        problems += [(name, f"its needs go round in a circle: {' > '.join(cycle)}.") for name in cycle[1:]]
         needs |= dict.fromkeys(cycle, ())
-    return found
+    return problems

@@ -1,4 +1,4 @@
-"""The contracts that plan a round, review one, and turn work that recurs into a skill."""
+"""Build the contracts that plan a round, review a round, and turn recurring work into a skill."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,16 +16,17 @@ from remit.store.definitions import agents
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.fs.layout import Layout, real
-from remit.tasks.definitions import cycle_in
+from remit.tasks.definitions import find_cycle
+from itertools import chain
 from remit.teams import generated
 from remit.teams.review import REVIEW
 
 T = TypeVar("T")
-RECURRING = 3  # tasks
-ALIKE = 0.5  # the share of their words that two have in common
-FEWEST = 4  # words in common; less says nothing about the kind of work
+RECURRING = 3  # from this many similar tasks on, work counts as recurring
+MIN_SHARED_FRACTION = 0.5  # of their words, for two tasks to be similar
+MIN_SHARED_WORDS = 4  # fewer say nothing about the kind of work
 # Spelt out, since a server that holds a small model to the schema would let it invent kinds.
-_KINDS = {
+_CHECK_KINDS = {
     "exists": "string",
     "command": "string",
     "verifier": "string",
@@ -34,56 +35,58 @@ _KINDS = {
     "schema": "object",
     "plugin": "string",
 }
-_CHECK = {"anyOf": [parameters({kind: value}) for kind, value in _KINDS.items()]}
+_CHECK = {"anyOf": [parameters({kind: value}) for kind, value in _CHECK_KINDS.items()]}
 _CHECKS = {"type": "array", "minItems": 1, "maxItems": 8, "items": _CHECK}
 SKILL = parameters(
     {"name": generated.SLUG, "description": {"type": "string", "minLength": 10, "maxLength": 1000}, "steps": "string"}
 )
 
 
-def planner(layout: Layout, folder: Path, goal: str, trust: Trust, most: int, so_far: Sequence[PromptPart]) -> Contract:
+def planner(
+    layout: Layout, folder: Path, goal: str, trust: Trust, max_tasks: int, work_so_far: Sequence[PromptPart]
+) -> Contract:
+    """Build the contract of the run that plans a round."""
     task = parameters(
         {"name": generated.SLUG, "task": {"type": "string", "minLength": 1}, "checks": _CHECKS},
-        {"needs": generated.NAMES | {"maxItems": most}, "agent": "string"},
+        {"needs": generated.NAMES | {"maxItems": max_tasks}, "agent": "string"},
     )
-    schema = parameters({"tasks": {"type": "array", "minItems": 1, "maxItems": most, "items": task}})
-    intent = prompt(layout, "plan", goal=goal, most=most, agents=generated.roster(layout, folder))
+    schema = parameters({"tasks": {"type": "array", "minItems": 1, "maxItems": max_tasks, "items": task}})
+    intent = prompt(layout, "plan", goal=goal, most=max_tasks, agents=generated.roster(layout, folder))
     contract = Contract(
-        intent=intent, inputs=tuple(so_far), agent="planner", folder=str(folder), trust=trust, upkeep=True
+        intent=intent, inputs=tuple(work_so_far), agent="planner", folder=str(folder), trust=trust, upkeep=True
     )
     return contract.under(generated.typed(schema, "plan"))
 
 
-def vet_plan(value: Any, context: RunContext) -> None:
-    needs = {each["name"]: each.get("needs", ()) for each in value["tasks"]}
-    if len(needs) < len(value["tasks"]):
+def vet_plan(plan: Any, context: RunContext) -> None:
+    """Raise UsageError if a plan's names, needs, checks or agents cannot be used."""
+    tasks = plan["tasks"]
+    needs = {task["name"]: task.get("needs", ()) for task in tasks}
+    if len(needs) < len(tasks):
         raise UsageError("Two tasks have the same name.")
-    if unknown := {name for names in needs.values() for name in names} - set(needs):
+    unknown = set(chain.from_iterable(needs.values())) - set(needs)
+    if unknown:
         raise UsageError(f'A task needs "{min(unknown)}", which is not in this plan.')
-    if cycle := cycle_in(needs):
+    cycle = find_cycle(needs)
+    if cycle:
         raise UsageError(f"The needs go round in a circle: {' > '.join(cycle)}.")
-    for each in value["tasks"]:
-        generated.clauses_in(each)
-        if each.get("agent", AUTO) != AUTO:
-            agents.named(context.layout, context.folder, each["agent"])
+    for task in tasks:
+        generated.clauses_in(task)
+        if task.get("agent", AUTO) != AUTO:
+            agents.named(context.layout, context.folder, task["agent"])
 
 
-def task_files(plan: Any, place: Path, number: int) -> dict[Path, bytes]:
-    """Each name starts with its round."""
-    return {
-        place / f"{number}-{each['name']}.md": forms.markdown(
-            {
-                "agent": each.get("agent"),
-                "needs": [f"{number}-{name}" for name in each.get("needs", ())],
-                "checks": each["checks"],
-            },
-            each["task"],
-        )
-        for each in plan["tasks"]
-    }
+def build_task_files(plan: Any, folder: Path, round_number: int) -> dict[Path, bytes]:
+    """Return a file for each task of a plan. Each name starts with the round's number."""
+    files = {}
+    for task in plan["tasks"]:
+        needs = [f"{round_number}-{name}" for name in task.get("needs", ())]
+        meta = {"agent": task.get("agent"), "needs": needs, "checks": task["checks"]}
+        files[folder / f"{round_number}-{task['name']}.md"] = forms.markdown(meta, task["task"])
+    return files
 
 
-def reviewer(layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[PromptPart]) -> Contract:
+def build_review_contract(layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[PromptPart]) -> Contract:
     intent = prompt(layout, "review-round", goal=goal)
     contract = Contract(
         intent=intent, inputs=tuple(results), agent="reviewer", folder=str(folder), trust=trust, upkeep=True
@@ -91,26 +94,28 @@ def reviewer(layout: Layout, folder: Path, goal: str, trust: Trust, results: Seq
     return contract.under(ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW))
 
 
-def recurring(works: Sequence[T], request: Callable[[T], str]) -> Iterator[list[T]]:
-    """Groups of those that are worded alike."""
-    groups: list[tuple[set[str], list[T]]] = []
-    for work in works:
-        words = words_of(request(work))
-        near = (members for first, members in groups if len(first & words) >= max(FEWEST, ALIKE * len(first | words)))
-        if (members := next(near, None)) is None:
-            groups.append((words, [work]))
+def recurring(items: Sequence[T], request_of: Callable[[T], str]) -> Iterator[list[T]]:
+    """Group the items whose requests are worded alike, and yield the groups that are large enough."""
+    groups: list[tuple[set[str], list[T]]] = []  # each with the words of its first member
+    for item in items:
+        words = words_of(request_of(item))
+        for group_words, members in groups:
+            if len(group_words & words) >= max(MIN_SHARED_WORDS, MIN_SHARED_FRACTION * len(group_words | words)):
+                members.append(item)
+                break
         else:
-            members.append(work)
+            groups.append((words, [item]))
     return (members for _, members in groups if len(members) >= RECURRING)
 
 
-def skill_file(layout: Layout, value: dict[str, str]) -> tuple[Path, bytes]:
-    """Of an answer in the form SKILL."""
-    content = forms.markdown({"name": value["name"], "description": value["description"]}, value["steps"])
-    return real(layout.root / "skills" / value["name"] / "SKILL.md"), content
+def skill_file(layout: Layout, answer: dict[str, str]) -> tuple[Path, bytes]:
+    """Return the path and content of the skill that an answer in the form `SKILL` describes."""
+    content = forms.markdown({"name": answer["name"], "description": answer["description"]}, answer["steps"])
+    return real(layout.root / "skills" / answer["name"] / "SKILL.md"), content
 
 
-def skill_writer(layout: Layout, folder: Path, examples: Sequence[PromptPart]) -> Contract:
+def build_skill_contract(layout: Layout, folder: Path, examples: Sequence[PromptPart]) -> Contract:
+    """Build the contract of the run that drafts a skill from examples."""
     contract = Contract(
         intent=prompt(layout, "draft-skill"),
         inputs=tuple(examples),

@@ -1,9 +1,12 @@
-"""How each task stands. The journal is the truth about that, and the id of a task's run is its claim."""
+"""Work out each task's state from the journal.
+
+The id of a task's run is derived from the task and the number of the try. So starting that run claims the task.
+"""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from typing import Literal
 
@@ -17,17 +20,19 @@ from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
 from remit.tasks.definitions import Pool, Task
 
-State = Literal["open", "blocked", "running", "waiting", "done", "failed", "held", "invalid"]
-MOST_CONFLICTS = 20  # tries, for a task whose writes keep meeting another's
-RESULT = "result"  # the key under which a task's result file lands
-PASSING = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.TOKEN)  # no fault of the task's
+TaskState = Literal["open", "blocked", "running", "waiting", "done", "failed", "held", "invalid"]
+MAX_CONFLICT_TRIES = 20  # for a task whose writes keep conflicting with another's
+RESULT = "result"  # the key under which a task's result file is applied
+TRANSIENT_FAILURES = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.TOKEN)  # no fault of the task's
 
 
 @dataclass(frozen=True)
 class Card:
+    """A task with its current state."""
+
     pool: Pool
     task: Task
-    state: State
+    state: TaskState
     run: Run | None = None  # its latest
     claim: str = ""  # the id of the run to start or resume
     note: str = ""
@@ -38,68 +43,91 @@ class Card:
 
 
 @lru_cache(maxsize=100_000)
-def _claim(pool: str, task: str, number: int) -> str:
-    return id_for("task", pool, task, number)
+def _run_id(pool: str, task: str, try_number: int) -> str:
+    return id_for("task", pool, task, try_number)
+
+
+def failed_transiently(run: Run) -> bool:
+    """Return whether a run stopped for a reason that may pass, so that it can be resumed."""
+    return run.failure in TRANSIENT_FAILURES or run.breaker == "budget"
 
 
 class Board:
-    def __init__(self, journal: Journal, get: Callable[[str], Run], held: Callable[[str], bool]) -> None:
-        self._journal, self._get, self._held = journal, get, held
-        self._finished: dict[str, Run] = {}
+    """Reads the state of tasks."""
 
-    def tries(self, pool: Pool, task: Task, untried: Container[str] = ()) -> tuple[Run | None, str, int]:
-        """Its latest run, the id that a next one would have, and how many there have been."""
-        latest = None
-        for number in count():
-            name = _claim(pool.key, task.name, number)
-            if name in untried or (name not in self._finished and not self._journal.started(name)):
+    def __init__(self, journal: Journal, get_run: Callable[[str], Run], is_leased: Callable[[str], bool]) -> None:
+        self._journal = journal
+        self._get_run = get_run
+        self._is_leased = is_leased
+        self._finished: dict[str, Run] = {}  # the runs whose result file has been written, by id
+
+    def tries(self, pool: Pool, task: Task, unused_ids: Container[str] = ()) -> tuple[Run | None, str, int]:
+        """Return a task's latest run, the id that its next run would have, and how many runs it has had."""
+        latest_id = None
+        for tries in count():
+            next_id = _run_id(pool.key, task.name, tries)
+            if next_id in unused_ids or not (next_id in self._finished or self._journal.started(next_id)):
                 break
-            latest = name
-        run = latest and (self._finished.get(latest) or self._get(latest))
-        if run and RESULT in run.landed and run.status is Status.DONE:
+            latest_id = next_id
+        if not latest_id:
+            return None, next_id, tries
+        run = self._finished.get(latest_id) or self._get_run(latest_id)
+        if RESULT in run.landed and run.status is Status.DONE:
             self._finished[run.id] = run
-        return run or None, name, number
+        return run, next_id, tries
 
     def cards(self, pool: Pool) -> list[Card]:
-        # One question for the whole pool, since the journal may be on another machine.
-        firsts = {_claim(pool.key, name, number) for name in pool.tasks for number in (0, 1)} - self._finished.keys()
-        untried = firsts - self._journal.existing(firsts)
-        cards = {name: self._card(pool, task, untried) for name, task in pool.tasks.items()}
+        """Return the state of every task in a pool."""
+        # One query for the whole pool, since the journal may be on another machine.
+        early_ids = {_run_id(pool.key, name, try_number) for name, try_number in product(pool.tasks, (0, 1))}
+        early_ids -= self._finished.keys()
+        unused_ids = early_ids - self._journal.existing(early_ids)
+        cards = {name: self._build_card(pool, task, unused_ids) for name, task in pool.tasks.items()}
         for name, card in cards.items():
-            unmet = [each for each in card.task.heading.needs if cards[each].state != "done"]
-            if unmet and card.state == "open" and not (card.run and card.run.id == card.claim):
-                cards[name] = Card(pool, card.task, "blocked", card.run, card.claim, f"needs {', '.join(unmet)}")
+            unmet = [needed for needed in card.task.heading.needs if cards[needed].state != "done"]
+            would_resume = card.run and card.run.id == card.claim
+            if unmet and card.state == "open" and not would_resume:
+                cards[name] = replace(card, state="blocked", note=f"needs {', '.join(unmet)}")
         return list(cards.values())
 
-    def _card(self, pool: Pool, task: Task, untried: Container[str]) -> Card:
-        run, fresh, tries = self.tries(pool, task, untried)
-        edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
-        if run and run.id in self._finished and not any(change.call == RESULT for change in run.changes):
-            return Card(pool, task, "open" if edited else "failed", run, fresh, "it was undone")
+    def _build_card(self, pool: Pool, task: Task, unused_ids: Container[str]) -> Card:
+        run, next_id, tries = self.tries(pool, task, unused_ids)
+        was_edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
         if run and run.id in self._finished:
-            return Card(pool, task, "done", run, fresh, "edited since" * edited)
+            if any(change.call == RESULT for change in run.changes):
+                return Card(pool, task, "done", run, next_id, "edited since" if was_edited else "")
+            return Card(pool, task, "open" if was_edited else "failed", run, next_id, "it was undone")
         if run and run.status in (Status.RUNNING, Status.DONE):  # once done, its result file is still to be written
-            return Card(pool, task, "running" if self._held(run.id) else "open", run, run.id)
-        if task.problem or task.heading.status != "open":
-            state: State = "invalid" if task.problem else "done" if task.heading.status == "done" else "held"
-            return Card(pool, task, state, run, fresh, task.problem or "the owner marked it")
-        if run and run.status is Status.WAITING:
+            return Card(pool, task, "running" if self._is_leased(run.id) else "open", run, run.id)
+        if task.problem:
+            return Card(pool, task, "invalid", run, next_id, task.problem)
+        if task.heading.status != "open":
+            state: TaskState = "done" if task.heading.status == "done" else "held"
+            return Card(pool, task, state, run, next_id, "the owner marked it")
+        if not run:
+            return Card(pool, task, "open", None, next_id)
+        if run.status is Status.WAITING:
             return Card(pool, task, "waiting", run, run.id, run.reason)
-        if run and not edited and (run.failure in PASSING or run.breaker == "budget"):
+        if was_edited:
+            return Card(pool, task, "open", run, next_id, run.reason)
+        if failed_transiently(run):
             return Card(pool, task, "open", run, run.id, run.reason)
-        again = (
-            not run or edited or (run.failure is Failure.CONFLICT and tries < MOST_CONFLICTS and self._may_restart(run))
-        )
-        return Card(pool, task, "open" if again else "failed", run, fresh, run.reason if run else "")
+        may_retry = run.failure is Failure.CONFLICT and tries < MAX_CONFLICT_TRIES and self._is_safe_to_restart(run)
+        return Card(pool, task, "open" if may_retry else "failed", run, next_id, run.reason)
 
-    def _may_restart(self, run: Run) -> bool:
-        """Not if that would repeat an effect that was not staged, nor over an edit that no run made."""
-        began = (each.began for below, _ in descend(self._journal, [run.id]) for each in below.attempts)
-        if any(each and not each.repeatable and each.effect != Effect.WRITE for each in began):
-            return False
-        for name, write in run.staged.items():
-            if (now := state_of(Path(name))) != write.before:
-                changes = (event.payload for event in self._journal.naming(name, "changed"))
-                if not any(isinstance(each, ev.Changed) and each.after == now for each in changes):
+    def _is_safe_to_restart(self, run: Run) -> bool:
+        """Return whether a restart would neither repeat an unstaged effect nor overwrite an edit that no run made."""
+        for descendant, _ in descend(self._journal, [run.id]):
+            for call_state in descendant.attempts:
+                started = call_state.began
+                if started and not started.repeatable and started.effect != Effect.WRITE:
                     return False
+        for path, write in run.staged.items():
+            current = state_of(Path(path))
+            if current != write.before and not self._was_written_by_a_run(path, current):
+                return False
         return True
+
+    def _was_written_by_a_run(self, path: str, version: str | None) -> bool:
+        changes = (event.payload for event in self._journal.naming(path, "changed"))
+        return any(isinstance(change, ev.Changed) and change.after == version for change in changes)

@@ -1,4 +1,4 @@
-"""How a goal stands as a whole. The terminal and the console say it in these words."""
+"""Say how a pool's goal stands as a whole, in the words that the terminal and the console show."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,27 +8,27 @@ from remit.core.run import Run
 from remit.tasks.definitions import Pool
 from remit.teams.review import blocking
 
-State = Literal["open", "running", "waiting", "failed", "blocks", "met"]
+GoalState = Literal["open", "running", "waiting", "failed", "blocks", "met"]
 
 
 @dataclass(frozen=True)
 class Verdict:
     pool: Pool
-    state: State
+    state: GoalState
     text: str
     run: Run | None = None  # the review or plan that it rests on
     is_final: bool = False  # more work on the pool would change nothing
 
 
-def verdict_on(pool: Pool, review: Run | None, plan: Run | None, *, is_last_round: bool) -> Verdict:
-    """`review` is that of the pool's work as it now is, and `plan` that of the next round."""
+def build_verdict(pool: Pool, review: Run | None, plan: Run | None, *, is_last_round: bool) -> Verdict:
+    """Judge a pool by the `review` of its work as it now is, and by the `plan` of its next round."""
     name = pool.name or "The pool"
     if plan and plan.status is not Status.DONE:
-        return _unfinished(pool, plan, f"{name}: the plan of the next round")
+        return _describe_unfinished(pool, plan, f"{name}: the plan of the next round")
     if not review:
         return Verdict(pool, "open", f"{name}: its work has not been reviewed yet.")
     if review.status is not Status.DONE:
-        return _unfinished(pool, review, f"{name}: the review")
+        return _describe_unfinished(pool, review, f"{name}: the review")
     if not review.value:
         return Verdict(pool, "open", f"{name}: the text of its review has been erased.", review)
     score = f" Score: {review.value['score']:g} of 10." if "score" in review.value else ""
@@ -38,7 +38,7 @@ def verdict_on(pool: Pool, review: Run | None, plan: Run | None, *, is_last_roun
     return Verdict(pool, "met", f"{name}: the review has no blocking finding.{score}", review, is_final=True)
 
 
-def _unfinished(pool: Pool, run: Run, subject: str) -> Verdict:
+def _describe_unfinished(pool: Pool, run: Run, subject: str) -> Verdict:
     if run.status is Status.RUNNING:
         return Verdict(pool, "running", f"{subject} is under way.", run)
     if run.status is Status.WAITING:

@@ -1,4 +1,4 @@
-"""Work through the pools: claim what is ready, keep its result, review a finished round, and plan the next."""
+"""Work through the pools: run the tasks that are ready, save results, review a finished round, and plan the next."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -30,28 +30,37 @@ from remit.store.fs.layout import real
 from remit.store.journal.leases import TakenError
 from remit.tasks import planner
 from remit.tasks.definitions import GOAL, RESULTS, Pool, TaskCache
-from remit.tasks.status import PASSING, RESULT, Board, Card
-from remit.tasks.verdicts import Verdict, verdict_on
+from remit.tasks.status import RESULT, Board, Card, failed_transiently
+from remit.tasks.verdicts import Verdict, build_verdict
 from remit.teams.review import blocking
 from remit.teams.router import WORKER
 
-LOOK_AGAIN = 0.25  # seconds
+POLL_SECONDS = 0.25  # while only other processes are working
+_BUSY_POLL_SECONDS = 1.0  # while this one has tasks running
+_LOST_CLAIM_SECONDS = 0.05  # after another process got to a task first
+_MAX_PROBLEMS_SHOWN = 10
+_MAX_FILES_LISTED = 100
+RunningTasks = dict[str, asyncio.Task[None]]  # by card name
 
 
-class Runs(Protocol):
+class RunAccess(Protocol):
+    """What workers need to start and read runs."""
+
     def once(self, name: str, draw: Callable[[], Contract]) -> Awaitable[Run | None]:
-        """Start the run of that id, or carry on with it. None if another process has it."""
+        """Start or resume the run with this id. Return None if another process has it."""
 
     def get(self, name: str) -> Run | None: ...
 
     def reading(self, name: str) -> Recorder: ...
 
     def writing(self, name: str) -> AbstractContextManager[Recorder]:
-        """To add to a run that has stopped."""
+        """Hold a run that has stopped, to add events to it."""
 
 
 @dataclass
 class Worked:
+    """What one session of work on the pools achieved."""
+
     cards: list[Card]
     reviews: dict[str, Run] = field(default_factory=dict)  # the latest of each pool
     patches: list[str] = field(default_factory=list)  # skills that were proposed
@@ -61,10 +70,12 @@ class Worked:
 
 @dataclass
 class Workers:
-    runs: Runs
+    """One session of work on the pools."""
+
+    runs: RunAccess
     board: Board
     stores: Stores
-    landing: StagedCommit
+    staged_commit: StagedCommit
     settings: Settings
     folder: Path
     listener: Listener
@@ -72,266 +83,309 @@ class Workers:
     outcome: Worked = field(default_factory=lambda: Worked([]))
 
     def __post_init__(self) -> None:
-        self._shelf = TaskCache(self.stores.layout, self.folder)
-        self._spoilt: set[tuple[str, str]] = set()  # claims that could not be started, with their task's hash
+        self._cache = TaskCache(self.stores.layout, self.folder)
+        # What fails is tried only once in a session, unless its task is edited.
+        self._failed_tasks: set[tuple[str, str]] = set()  # run ids, each with its task's hash
+        self._failed_steps: set[str] = set()  # the run ids of reviews and plans
 
     def pools(self) -> list[Pool]:
-        found = [each for each in self._shelf.pools() if self.only in (None, each.name)]
-        if self.only and not found:
+        pools = [pool for pool in self._cache.pools() if self.only in (None, pool.name)]
+        if self.only and not pools:
             raise UsageError(f'There is no pool "{self.only}". `remit tasks` lists them.')
-        return found
+        return pools
 
-    def _here(self) -> list[Pool]:
-        return [each for each in self.pools() if each.terms.folder in (None, str(self.folder))]
+    def _is_local(self, pool: Pool) -> bool:
+        """Return whether a pool may be worked on from this folder."""
+        return pool.terms.folder in (None, str(self.folder))
+
+    def _local_pools(self) -> list[Pool]:
+        return [pool for pool in self.pools() if self._is_local(pool)]
 
     def cards(self, pools: Sequence[Pool]) -> list[Card]:
-        return [card for pool in pools for card in self.board.cards(pool)]
+        cards = []
+        for pool in pools:
+            cards += self.board.cards(pool)
+        return cards
 
     async def plan(self, goal: str, per_round: int | None, rounds: int | None) -> tuple[Run, Path]:
-        """The first round, with the goal, in a folder of its own."""
-        layout, most = self.stores.layout, per_round or self.settings.tasks.per_round
+        """Plan a goal's first round, and write it to a new pool. Return the planning run and the pool's folder."""
+        max_tasks = per_round or self.settings.tasks.per_round
+        pool_id = new_id()
         run = await self.runs.once(
-            key := new_id(), lambda: planner.planner(layout, self.folder, goal, Trust.VERIFIED, most, ())
+            pool_id, lambda: planner.planner(self.stores.layout, self.folder, goal, Trust.VERIFIED, max_tasks, ())
         )
         assert run
-        names = (f"{forms.slug(goal)}{f'-{number}' * (number > 1)}" for number in count(1))
-        place = next(
-            self._shelf.top / name for name in names if name != RESULTS and not (self._shelf.top / name).exists()
-        )
+        pool_folder = self._find_free_folder(forms.slug(goal))
         if run.status is Status.DONE:
-            heading = {"id": key, "folder": str(self.folder), "per_round": per_round, "rounds": rounds}
-            self._deliver(run, {place / GOAL: forms.markdown(heading, goal)} | planner.task_files(run.value, place, 1))
-        return run, place
+            meta = {"id": pool_id, "folder": str(self.folder), "per_round": per_round, "rounds": rounds}
+            goal_file = {pool_folder / GOAL: forms.markdown(meta, goal)}
+            self._write_files(run, goal_file | planner.build_task_files(run.value, pool_folder, 1))
+        return run, pool_folder
 
-    async def work(self, at_once: int) -> Worked:
-        """Any number of processes may do this together."""
-        for pool in (each for each in self.pools() if each.terms.folder not in (None, str(self.folder))):
-            self.listener(Notice(f"The pool {pool.name} is left out: it is worked on from {pool.terms.folder}."))
-        if problems := [card.note for card in self.cards(self._here()) if card.state == "invalid"]:
-            raise UsageError("\n".join(problems[:10]))
-        busy: dict[str, asyncio.Task[None]] = {}
-        try:
-            while await self._turn(busy, at_once):
-                await (
-                    asyncio.wait(busy.values(), timeout=4 * LOOK_AGAIN, return_when="FIRST_COMPLETED")
-                    if busy
-                    else asyncio.sleep(LOOK_AGAIN)
-                )
-        finally:
-            for each in busy.values():
-                each.cancel()
-            await asyncio.gather(*busy.values(), return_exceptions=True)
-        for pool in self._here() if not self.outcome.stopped_by else ():
-            await self._propose_skills(pool)
-        self.outcome.cards = self.cards(self._here())
-        self.outcome.verdicts = [self.verdict(pool) for pool in self._here() if pool.goal]
+    def _find_free_folder(self, slug: str) -> Path:
+        name = slug
+        numbers = count(2)
+        while name == RESULTS or (self._cache.root / name).exists():
+            name = f"{slug}-{next(numbers)}"
+        return self._cache.root / name
+
+    async def work(self, max_parallel: int) -> Worked:
+        """Work until nothing more can be done. Any number of processes may do this together."""
+        for pool in self.pools():
+            if not self._is_local(pool):
+                self.listener(Notice(f"The pool {pool.name} is left out: it is worked on from {pool.terms.folder}."))
+        problems = [card.note for card in self.cards(self._local_pools()) if card.state == "invalid"]
+        if problems:
+            raise UsageError("\n".join(problems[:_MAX_PROBLEMS_SHOWN]))
+        await self._run_until_idle(max_parallel)
+        if not self.outcome.stopped_by:
+            for pool in self._local_pools():
+                await self._propose_skills(pool)
+        self.outcome.cards = self.cards(self._local_pools())
+        self.outcome.verdicts = [self.verdict(pool) for pool in self._local_pools() if pool.goal]
         return self.outcome
 
-    async def _turn(self, busy: dict[str, asyncio.Task[None]], at_once: int) -> bool:
-        """Start what can start. False when nothing is left that could."""
-        for name in [name for name, each in busy.items() if each.done()]:
-            busy.pop(name).result()
-        cards = self.cards(pools := self._here())
+    async def _run_until_idle(self, max_parallel: int) -> None:
+        running: RunningTasks = {}
+        try:
+            while await self._start_ready_work(running, max_parallel):
+                if running:
+                    await asyncio.wait(running.values(), timeout=_BUSY_POLL_SECONDS, return_when="FIRST_COMPLETED")
+                else:
+                    await asyncio.sleep(POLL_SECONDS)
+        finally:
+            for task in running.values():
+                task.cancel()
+            await asyncio.gather(*running.values(), return_exceptions=True)
+
+    async def _start_ready_work(self, running: RunningTasks, max_parallel: int) -> bool:
+        """Start the tasks that are ready, or else the next rounds. Return False when nothing is left to wait for."""
+        for name, task in list(running.items()):
+            if task.done():
+                del running[name]
+                task.result()  # raises what the task raised
+        pools = self._local_pools()
+        cards = self.cards(pools)
         self.listener(Progress("Tasks", sum(card.state == "done" for card in cards), len(cards)))
         if self.outcome.stopped_by:
-            return bool(busy)
-        ready = [
-            c for c in cards if c.state == "open" and c.name not in busy and (c.claim, c.task.hash) not in self._spoilt
-        ]
-        for card in ready[: max(0, at_once - len(busy))]:
-            busy[card.name] = asyncio.ensure_future(self.do(card))
-        if busy or any(card.state == "running" for card in cards):
-            return True
-        settled = (
-            pool
-            for pool in pools
-            if pool.goal and not any(c.pool is pool and c.state in ("waiting", "held", "invalid") for c in cards)
-        )
-        return any([await self._next_round(pool) for pool in settled])
+            return bool(running)
 
-    async def _once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
-        run = await self.runs.once(name, draw)
+        ready = [card for card in cards if card.name not in running and self._is_ready(card)]
+        for card in ready[: max(0, max_parallel - len(running))]:
+            running[card.name] = asyncio.ensure_future(self.do(card))
+        if running or any(card.state == "running" for card in cards):
+            return True
+
+        has_more = False
+        for pool in pools:
+            needs_owner = any(card.pool is pool and card.state in ("waiting", "held", "invalid") for card in cards)
+            if pool.goal and not needs_owner and await self._advance_round(pool):
+                has_more = True
+        return has_more
+
+    def _is_ready(self, card: Card) -> bool:
+        return card.state == "open" and (card.claim, card.task.hash) not in self._failed_tasks
+
+    async def _run_once(self, run_id: str, build_contract: Callable[[], Contract]) -> Run | None:
+        run = await self.runs.once(run_id, build_contract)
         if run and (run.failure is Failure.MODEL or run.breaker == "budget"):  # the next would fare no better
             self.outcome.stopped_by = run
         return run
 
     async def do(self, card: Card) -> None:
+        """Run one task, and write its result file."""
         try:
-            run = await self._once(card.claim, lambda: self._contract(card))
+            run = await self._run_once(card.claim, lambda: self._build_task_contract(card))
         except UsageError as error:
-            self._spoilt.add((card.claim, card.task.hash))
-            return self.listener(Notice(f"{card.name} cannot start: {error}"))
+            self._failed_tasks.add((card.claim, card.task.hash))
+            self.listener(Notice(f"{card.name} cannot start: {error}"))
+            return
         if not run:
-            return await asyncio.sleep(LOOK_AGAIN / 5)
-        if run.failure:  # once in a sitting is enough
-            self._spoilt.add((card.claim, card.task.hash))
+            await asyncio.sleep(_LOST_CLAIM_SECONDS)
+            return
+        if run.failure:
+            self._failed_tasks.add((card.claim, card.task.hash))
         if run.status is Status.DONE:
             files = sorted({shown(change.path, self.folder) for change in run.changes})
-            heading = {"task": card.task.name, "run": run.id, "checked": run.verified, "files": files[:100]}
-            self._deliver(run, {card.task.result: forms.markdown(heading, run.answer or "")})
-        return None
+            meta = {"task": card.task.name, "run": run.id, "checked": run.verified, "files": files[:_MAX_FILES_LISTED]}
+            self._write_files(run, {card.task.result: forms.markdown(meta, run.answer or "")})
 
-    def _piece(self, path: Path, title: str, why: str) -> list[PromptPart]:
-        """From the file, since the owner may have corrected it."""
+    def _read_input(self, path: Path, title: str, why: str) -> list[PromptPart]:
+        """Return a file as an input, or none if it is unreadable. The owner may have corrected it since its run."""
         with suppress(OSError, RemitError):
-            text, trust, name = read_text(path), self.stores.labels.of(path).trust, shown(path, self.folder)
-            saw = {str(real(path)): version(path) or ""}
-            return [
-                PromptPart(
-                    layer="working",
-                    name=title,
-                    text=text,
-                    why=why,
-                    trust=min(trust, Trust.HIGH),
-                    cites=(name,),
-                    saw=saw,
-                )
-            ]
+            part = PromptPart(
+                layer="working",
+                name=title,
+                text=read_text(path),
+                why=why,
+                trust=self._trust_of(path),
+                cites=(shown(path, self.folder),),
+                saw={str(real(path)): version(path) or ""},
+            )
+            return [part]
         return []
 
-    def _contract(self, card: Card) -> Contract:
-        pool, task = card.pool, card.task
-        inputs = [
-            PromptPart.model_copy(each, update={"text": pool.goal})
-            for each in self._piece(pool.place / GOAL, "the goal of the pool", "the task serves it")
-        ]
+    def _trust_of(self, path: Path) -> Trust:
+        return min(Trust.HIGH, self.stores.labels.of(path).trust)
+
+    def _build_task_contract(self, card: Card) -> Contract:
+        pool = card.pool
+        task = card.task
+        goal_parts = self._read_input(pool.place / GOAL, "the goal of the pool", "the task serves it")
+        inputs = [part.model_copy(update={"text": pool.goal}) for part in goal_parts]  # without its front matter
         for name in task.heading.needs:
-            inputs += self._piece(pool.tasks[name].result, f"result of {name}", "the task needs it")
+            inputs += self._read_input(pool.tasks[name].result, f"result of {name}", "the task needs it")
         agent = task.heading.agent
-        return Contract(
+        contract = Contract(
             intent=task.body,
             inputs=tuple(inputs),
-            agent=WORKER if agent in (None, AUTO) else agent or "",
+            agent=WORKER if agent is None or agent == AUTO else agent,
             folder=str(self.folder),
-            trust=min(Trust.HIGH, self.stores.labels.of(task.path).trust),
+            trust=self._trust_of(task.path),
             staged=True,
             origin=(str(real(task.path)), task.hash),
             routed=agent == AUTO or (not agent and self.settings.router != "off"),
             upkeep=True,
-        ).under(task.heading, ContractSpec(protect=(str(self._shelf.top),)))
+        )
+        return contract.under(task.heading, ContractSpec(protect=(str(self._cache.root),)))
 
-    def _deliver(self, run: Run, files: dict[Path, bytes]) -> None:
+    def _write_files(self, run: Run, files: dict[Path, bytes]) -> None:
+        """Write files as a run's own change, unless another process is doing so."""
         with suppress(TakenError), self.runs.writing(run.id) as recorder:
-            self.landing.deliver(recorder, RESULT, {real(path): data for path, data in files.items()}, run.trust)
+            self.staged_commit.deliver(recorder, RESULT, {real(path): data for path, data in files.items()}, run.trust)
 
-    def _account(self, pool: Pool) -> list[PromptPart]:
-        cards, why = self.board.cards(pool), "it is the work so far"
-        pieces = [
-            p
-            for card in cards
-            if card.state == "done"
-            for p in self._piece(card.task.result, f"result of {card.task.name}", why)
-        ]
-        for card in (card for card in cards if card.state != "done"):
-            trust = min(
-                Trust.HIGH, self.stores.labels.of(card.task.path).trust, card.run.trust if card.run else Trust.HIGH
-            )
-            text = f"{ends(card.task.body, 500, 0)}\n{card.state.upper()}: {ends(card.note, 300, 300)}"
-            pieces.append(PromptPart(layer="working", name=card.task.name, text=text, why=why, trust=trust))
-        return pieces
+    def _collect_work_so_far(self, pool: Pool) -> list[PromptPart]:
+        """Return the results of the finished tasks, and then the state of each of the others."""
+        why = "it is the work so far"
+        results = []
+        unfinished = []
+        for card in self.board.cards(pool):
+            task = card.task
+            if card.state == "done":
+                results += self._read_input(task.result, f"result of {task.name}", why)
+                continue
+            trust = min(self._trust_of(task.path), card.run.trust if card.run else Trust.HIGH)
+            text = f"{ends(task.body, 500, 0)}\n{card.state.upper()}: {ends(card.note, 300, 300)}"
+            unfinished.append(PromptPart(layer="working", name=task.name, text=text, why=why, trust=trust))
+        return [*results, *unfinished]
 
-    async def _step(self, name: str, draw: Callable[[], Contract]) -> Run | None:
-        """A review or a plan. One that failed is tried again once each time that the pool is worked on."""
-        if (run := self.runs.get(name)) and run.status in (Status.DONE, Status.WAITING):
+    async def _run_step(self, run_id: str, build_contract: Callable[[], Contract]) -> Run | None:
+        """Run a review or a plan, unless it is done or waiting. One that failed is tried again once in each session."""
+        run = self.runs.get(run_id)
+        if run_id in self._failed_steps or (run and run.status in (Status.DONE, Status.WAITING)):
             return run
-        if (name, "") in self._spoilt:
-            return run
-        if (run := await self._once(name, draw)) and run.status is not Status.DONE:
-            self._spoilt.add((name, ""))
+        run = await self._run_once(run_id, build_contract)
+        if run and run.status is not Status.DONE:
+            self._failed_steps.add(run_id)
             self.listener(Notice(f"Run {run.id} ({run.contract.agent}) is {run.status}. {run.reason}"))
         return run
 
-    def _round_of(self, pool: Pool) -> int:
+    def _current_round(self, pool: Pool) -> int:
+        """Return the number of the latest round whose tasks have been written, or 0 if there are none."""
         number = 1 if pool.tasks else 0
-        while (planned := self.runs.get(id_for("plan", pool.key, number + 1))) and RESULT in planned.landed:
+        while (plan := self.runs.get(_plan_id(pool, number + 1))) and RESULT in plan.landed:
             number += 1
         return number
 
-    def _review_id(self, pool: Pool, number: int) -> str:
-        """Other work calls for another review."""
-        return id_for("review", pool.key, number, [card.run and card.run.id for card in self.board.cards(pool)])
+    def _review_id(self, pool: Pool, round_number: int) -> str:
+        """Return the id of a round's review. It depends on the tasks' runs, since new work calls for a new review."""
+        run_ids = [card.run.id if card.run else None for card in self.board.cards(pool)]
+        return id_for("review", pool.key, round_number, run_ids)
 
-    def _is_last_round(self, pool: Pool, number: int) -> bool:
-        return number >= (pool.terms.rounds or self.settings.tasks.rounds)
+    def _is_last_round(self, pool: Pool, round_number: int) -> bool:
+        return round_number >= (pool.terms.rounds or self.settings.tasks.rounds)
 
     def verdict(self, pool: Pool) -> Verdict:
-        number = self._round_of(pool)
-        review = self.runs.get(self._review_id(pool, number))
+        """Say how a pool's goal stands."""
+        round_number = self._current_round(pool)
+        review = self.runs.get(self._review_id(pool, round_number))
         is_met = review and review.value and not blocking(review.value)
-        plan = None if is_met else self.runs.get(id_for("plan", pool.key, number + 1))
-        return verdict_on(pool, review, plan, is_last_round=self._is_last_round(pool, number))
+        plan = None if is_met else self.runs.get(_plan_id(pool, round_number + 1))
+        return build_verdict(pool, review, plan, is_last_round=self._is_last_round(pool, round_number))
 
-    async def _next_round(self, pool: Pool) -> bool:
-        """Whether there is more to do, or another process is seeing to that."""
-        layout, number = self.stores.layout, self._round_of(pool)
+    async def _advance_round(self, pool: Pool) -> bool:
+        """Review the current round, and plan the next if the review blocks.
+
+        Return whether there is more to do, or another process is seeing to that.
+        """
+        round_number = self._current_round(pool)
         self.stores.labels.catch_up()
-        trust, so_far = min(Trust.HIGH, self.stores.labels.of(pool.place / GOAL).trust), self._account(pool)
-        if number:
-            review = await self._step(
-                self._review_id(pool, number),
-                lambda: planner.reviewer(layout, self.folder, pool.goal, trust, so_far),
-            )
-            if not review or review.status is not Status.DONE:
-                return not review
-            self.outcome.reviews[pool.name], written = review, pool.place / RESULTS / f"review-{number}.md"
-            findings = [
-                f"- {'**Blocking.** ' * each['blocking']}{each['where']}: {each['problem']}"
-                for each in review.value["findings"]
-            ]
-            self._deliver(
-                review,
-                {written: forms.markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(findings))},
-            )
-            if not blocking(review.value) or self._is_last_round(pool, number):
-                return False
-            so_far = [*so_far, *self._piece(written, "the review", "the next round answers it")]
-        most = pool.terms.per_round or self.settings.tasks.per_round
-        plan = await self._step(
-            id_for("plan", pool.key, number + 1),
-            lambda: planner.planner(layout, self.folder, pool.goal, trust, most, so_far),
-        )
-        if plan and plan.status is Status.DONE:
-            files = planner.task_files(plan.value, pool.place, number + 1)
-            self._deliver(
-                plan,
-                {path: data for path, data in files.items() if not path.exists()}
-                or {pool.place / RESULTS / f"plan-{number + 1}.md": b"Its tasks were there already.\n"},
-            )
-        return not plan or plan.status is Status.DONE
+        trust = self._trust_of(pool.place / GOAL)
+        work = self._collect_work_so_far(pool)
+        if round_number == 0:
+            return await self._plan_round(pool, 1, trust, work)
+
+        build_contract = partial(planner.build_review_contract, self.stores.layout, self.folder, pool.goal, trust, work)
+        review = await self._run_step(self._review_id(pool, round_number), build_contract)
+        if not review:  # another process has it
+            return True
+        if review.status is not Status.DONE:
+            return False
+        self.outcome.reviews[pool.name] = review
+        review_path = pool.place / RESULTS / f"review-{round_number}.md"
+        self._write_files(review, {review_path: _format_review(review)})
+        if not blocking(review.value) or self._is_last_round(pool, round_number):
+            return False
+        review_input = self._read_input(review_path, "the review", "the next round answers it")
+        return await self._plan_round(pool, round_number + 1, trust, [*work, *review_input])
+
+    async def _plan_round(self, pool: Pool, round_number: int, trust: Trust, work: list[PromptPart]) -> bool:
+        """Plan a round and write its tasks. Return False if the plan failed or waits for the owner."""
+        max_tasks = pool.terms.per_round or self.settings.tasks.per_round
+        build_contract = partial(planner.planner, self.stores.layout, self.folder, pool.goal, trust, max_tasks, work)
+        plan = await self._run_step(_plan_id(pool, round_number), build_contract)
+        if not plan:  # another process has it
+            return True
+        if plan.status is not Status.DONE:
+            return False
+        files = planner.build_task_files(plan.value, pool.place, round_number)
+        new_files = {path: data for path, data in files.items() if not path.exists()}
+        if not new_files:  # something must be written, or the round would not count as begun
+            new_files = {pool.place / RESULTS / f"plan-{round_number}.md": b"Its tasks were there already.\n"}
+        self._write_files(plan, new_files)
+        return True
 
     async def _propose_skills(self, pool: Pool) -> None:
-        done = {card.task.name: card.run for card in self.board.cards(pool) if card.state == "done" and card.run}
-        for group in planner.recurring(
-            [task for name, task in pool.tasks.items() if name in done], lambda task: task.body
-        ):
-            runs, layout = [done[task.name] for task in group[: planner.RECURRING]], self.stores.layout
-            if any(kind == "skill" for run in runs for kind, _ in run.judged):  # there is one for it already
+        """Have a skill drafted for each kind of work that recurs among the pool's finished tasks."""
+        runs = {card.task.name: card.run for card in self.board.cards(pool) if card.state == "done" and card.run}
+        finished = [task for name, task in pool.tasks.items() if name in runs]
+        for group in planner.recurring(finished, lambda task: task.body):
+            example_runs = [runs[task.name] for task in group[: planner.RECURRING]]
+            if any(map(_used_a_skill, example_runs)):  # there is one for this work already
                 continue
-            name = id_for("skill", pool.key, group[0].name)
-            if not (run := self.runs.get(name)) or run.failure in PASSING or run.breaker == "budget":
-                examples = [self._worked_example(run) for run in runs]
-                run = await self._once(name, partial(planner.skill_writer, layout, self.folder, examples))
-            if run and run.value and not run.patches:
-                self.outcome.patches += self._skill_patch(run, len(group))
+            draft_id = id_for("skill", pool.key, group[0].name)
+            draft = self.runs.get(draft_id)
+            if not draft or failed_transiently(draft):
+                examples = [self._build_example(run) for run in example_runs]
+                build_contract = partial(planner.build_skill_contract, self.stores.layout, self.folder, examples)
+                draft = await self._run_once(draft_id, build_contract)
+            if draft and draft.value and not draft.patches:
+                self._propose_skill_patch(draft, len(group))
 
-    def _worked_example(self, run: Run) -> PromptPart:
+    def _build_example(self, run: Run) -> PromptPart:
         text = transcript(self.runs.reading(run.id).view_builder.archive, 400)
-        return PromptPart(
-            layer="working",
-            name=f"run {run.id}",
-            text=text,
-            why="it is an example",
-            trust=run.trust,
-            cites=(f"run {run.id}",),
-        )
+        name = f"run {run.id}"
+        return PromptPart(layer="working", name=name, text=text, why="it is an example", trust=run.trust, cites=(name,))
 
-    def _skill_patch(self, run: Run, times: int) -> list[str]:
-        target, content = planner.skill_file(self.stores.layout, run.value)
-        with suppress(ToolError, TakenError), self.runs.writing(run.id) as recorder:
-            why = f"Work of this kind came up in {times} tasks."
-            return (
-                []
-                if target.exists()
-                else [self.stores.patches.propose(recorder, target, None, content, run.trust, why)]
-            )
-        return []
+    def _propose_skill_patch(self, draft: Run, task_count: int) -> None:
+        path, content = planner.skill_file(self.stores.layout, draft.value)
+        reason = f"Work of this kind came up in {task_count} tasks."
+        with suppress(ToolError, TakenError), self.runs.writing(draft.id) as recorder:
+            if not path.exists():
+                self.outcome.patches.append(self.stores.patches.propose(recorder, path, None, content, draft.trust, reason))
+
+
+def _plan_id(pool: Pool, round_number: int) -> str:
+    return id_for("plan", pool.key, round_number)
+
+
+def _used_a_skill(run: Run) -> bool:
+    return any(kind == "skill" for kind, _ in run.judged)
+
+
+def _format_review(review: Run) -> bytes:
+    lines = []
+    for finding in review.value["findings"]:
+        prefix = "**Blocking.** " if finding["blocking"] else ""
+        lines.append(f"- {prefix}{finding['where']}: {finding['problem']}")
+    return forms.markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(lines))
