@@ -19,7 +19,7 @@ from remit.store.journal.journal import OWNER, Journal
 from remit.store.journal.queries import queued_texts
 from remit.store.undo import baseline_copies
 
-MIN_WORDS_BYTES = 3  # bytes; less would be candidates everywhere
+MIN_WORDS_BYTES = 3  # less would be found everywhere
 # The names by which the owner chooses the earlier versions of files, and the notices and reports.
 HISTORY = "history"
 MESSAGES = "messages"

@@ -104,7 +104,9 @@ class TaskCache:
         try:
             goal, settings = self._load_goal(folder / GOAL)
         except UsageError as error:
-            return Pool(pool_name, folder, "", PoolSettings(), {"GOAL": Task("GOAL", folder / GOAL, problem=str(error))})
+            return Pool(
+                pool_name, folder, "", PoolSettings(), {"GOAL": Task("GOAL", folder / GOAL, problem=str(error))}
+            )
         paths = (path for path in sorted(folder.glob("[!.]*.md")) if path.name not in _NOT_TASKS)
         tasks = {task.name: task for task in self._load_tasks(paths)}
         for name, problem in _find_broken_needs(tasks):

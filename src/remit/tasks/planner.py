@@ -1,6 +1,7 @@
 """Build the contracts that plan a round, review a round, and turn recurring work into a skill."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,6 @@ from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.fs.layout import Layout, real
 from remit.tasks.definitions import find_cycle
-from itertools import chain
 from remit.teams import generated
 from remit.teams.review import REVIEW
 
@@ -86,7 +86,9 @@ def build_task_files(plan: Any, folder: Path, round_number: int) -> dict[Path, b
     return files
 
 
-def build_review_contract(layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[PromptPart]) -> Contract:
+def build_review_contract(
+    layout: Layout, folder: Path, goal: str, trust: Trust, results: Sequence[PromptPart]
+) -> Contract:
     intent = prompt(layout, "review-round", goal=goal)
     contract = Contract(
         intent=intent, inputs=tuple(results), agent="reviewer", folder=str(folder), trust=trust, upkeep=True

@@ -372,7 +372,9 @@ class Workers:
         reason = f"Work of this kind came up in {task_count} tasks."
         with suppress(ToolError, TakenError), self.runs.writing(draft.id) as recorder:
             if not path.exists():
-                self.outcome.patches.append(self.stores.patches.propose(recorder, path, None, content, draft.trust, reason))
+                self.outcome.patches.append(
+                    self.stores.patches.propose(recorder, path, None, content, draft.trust, reason)
+                )
 
 
 def _plan_id(pool: Pool, round_number: int) -> str:
