@@ -1,4 +1,4 @@
-"""Erase a claim, its evidence and the copies that Remit made of them. The chain stays whole, and so do other files."""
+"""Erase a claim, its evidence and the copies that Remit made of them. Other files and the hash chain stay whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,14 +15,16 @@ from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.guard.labels import added_line_hashes
 from remit.memory import subjects
-from remit.memory.heuristics_en import gist
+from remit.memory.heuristics_en import normalize_claim
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
-from remit.memory.spread import Marks, Taken, follow, source_name
-from remit.memory.subjects import Subject, is_generated, is_remembered, text_of
-from remit.memory.writer import MemoryWriter, Note
+from remit.memory.spread import TracedRecord, trace_records
+from remit.memory.subjects import ForgetSubject, decode_or_empty, is_remembered
+from remit.memory.traces import Traces
+from remit.memory.writer import MemoryWriter, Note, list_sources
 from remit.search import walk
 from remit.search.searcher import Searcher
+from remit.search.sources import is_generated
 from remit.store.formats import front_matter, notes
 from remit.store.fs import files
 from remit.store.fs.files import shown, write_atomically
@@ -33,30 +35,32 @@ from remit.store.journal.journal import OWNER
 from remit.store.journal.sqlite import discard
 from remit.store.undo import baseline_copies
 
-LONGEST_SHOWN = 2000  # bytes of one text in the preview
-LARGEST_SEARCHED = 5_000_000  # bytes of a file
-SHORTEST_REPORT = 20  # characters; a shorter reply may be part of any report
-MOST_ALIKE = 30
-_LINKS = ("supersedes", "superseded_by", "disputes")
+MAX_SHOWN_BYTES = 2000  # of one text in the preview
+MAX_SEARCHED_BYTES = 5_000_000  # of a file
+MIN_REPORT_CHARS = 20  # a shorter reply may be part of any report
+MAX_LOOKALIKES = 30
+_LINK_KEYS = ("supersedes", "superseded_by", "disputes")
 
 
 @dataclass(frozen=True)
 class Excerpt:
+    """One line of the preview: where something is, and what it says."""
+
     place: str
     text: str = ""
 
     def __str__(self) -> str:
         text = " ".join(self.text.split())
-        if len(text.encode(errors="replace")) > LONGEST_SHOWN:
-            text = f"{head(text, LONGEST_SHOWN)} [and {len(text):,} characters in all]"
+        if len(text.encode(errors="replace")) > MAX_SHOWN_BYTES:
+            text = f"{head(text, MAX_SHOWN_BYTES)} [and {len(text):,} characters in all]"
         return f"{self.place}: {text}" if text else self.place
 
 
 @dataclass
 class Erasure:
-    """What would go, and what would not. Nothing has yet."""
+    """The plan of an erasure: what would be erased, and what would stay."""
 
-    marks: Marks
+    marks: Traces
     deleted: list[Path]  # notes
     redacted: list[Path] = field(default_factory=list)  # Remit's own indexes, logs and claims that link or quote it
     versions: list[str] = field(default_factory=list)
@@ -68,30 +72,32 @@ class Erasure:
     staying: list[Excerpt] = field(default_factory=list)  # what holds the words and is left, or is out of reach
 
 
-def survey(keeper: MemoryWriter, subject: Subject, folder: Path) -> Erasure:
-    """`folder` is the working folder, whose files are searched for the words as the workspace's are."""
-    marks = Marks(subject, subjects.remembered_entries(keeper.journal))
-    erasure = Erasure(marks, [note.path for note in subject.notes])
+def survey(writer: MemoryWriter, subject: ForgetSubject, folder: Path) -> Erasure:
+    """Plan an erasure, and change nothing. The working `folder` is searched for the words, as the workspace is."""
+    traces = Traces(subject, subjects.remembered_entries(writer.journal))
+    erasure = Erasure(traces, [note.path for note in subject.notes])
     erasure.going += [Excerpt(note.name, note.parsed.body) for note in subject.notes]
-    spread = follow(read_records(keeper.journal), marks)
-    _add_records(erasure, spread.taken)
-    _add_queued(keeper, erasure, spread.taken)
-    _add_notes(keeper, erasure, subject)
-    _add_versions(keeper, erasure, subject)
-    erasure.staying += _files_with_the_words(keeper, erasure, folder)
+    spread = trace_records(read_records(writer.journal), traces)
+    _add_records(erasure, spread.to_erase)
+    _add_queued(writer, erasure, spread.to_erase)
+    _add_notes(writer, erasure, subject)
+    _add_versions(writer, erasure, subject)
+    erasure.staying += _find_files_with_words(writer, erasure, folder)
     erasure.staying += [Excerpt(_run_name(run), line) for run, line in spread.left.items()]
-    erasure.staying = _shortened(erasure.staying, marks)
+    erasure.staying = _limit_lookalikes(erasure.staying, traces)
     if erasure.going:
-        erasure.staying += _out_of_reach(keeper, erasure, spread.models)
+        erasure.staying += _list_out_of_reach(writer, erasure, spread.models)
     return erasure
 
 
-def _shortened(staying: list[Excerpt], marks: Marks) -> list[Excerpt]:
+def _limit_lookalikes(staying: list[Excerpt], traces: Traces) -> list[Excerpt]:
     """List all that hold the whole text, but only some of those that share a word such as "Tuesday" with it."""
-    whole = [excerpt for excerpt in staying if marks.texts.are_in(excerpt.text)]
-    alike = [excerpt for excerpt in staying if not marks.texts.are_in(excerpt.text)]
-    if len(alike) > MOST_ALIKE:
-        alike[MOST_ALIKE:] = [Excerpt(f"{len(alike) - MOST_ALIKE} more files and runs that have some of its words")]
+    whole = [excerpt for excerpt in staying if traces.texts.are_in(excerpt.text)]
+    alike = [excerpt for excerpt in staying if not traces.texts.are_in(excerpt.text)]
+    if len(alike) > MAX_LOOKALIKES:
+        alike[MAX_LOOKALIKES:] = [
+            Excerpt(f"{len(alike) - MAX_LOOKALIKES} more files and runs that have some of its words")
+        ]
     return whole + alike
 
 
@@ -99,146 +105,150 @@ def _run_name(run: str) -> str:
     return "the record of your own commands" if run == OWNER else f"run {run}"
 
 
-def _add_records(erasure: Erasure, taken: list[Taken]) -> None:
-    erasure.payloads = list(dict.fromkeys(each.record.payload for each in taken))
-    erasure.runs = list(dict.fromkeys(each.record.run for each in taken if each.record.run != OWNER))
-    erasure.messages = [each.record.request for each in taken if each.record.request]
+def _add_records(erasure: Erasure, traced: list[TracedRecord]) -> None:
+    erasure.payloads = list(dict.fromkeys(item.record.payload for item in traced))
+    erasure.runs = list(dict.fromkeys(item.record.run for item in traced if item.record.run != OWNER))
+    erasure.messages = [item.record.request for item in traced if item.record.request]
     runs: dict[tuple[str, str], list[str]] = {}
-    for each in taken:
-        runs.setdefault((each.why, each.text), []).append(each.record.run)
+    for item in traced:
+        runs.setdefault((item.why, item.text), []).append(item.record.run)
     for (why, text), names in runs.items():
         first, *others = dict.fromkeys(names)
         more = f" and {len(others)} more" if others else ""
         erasure.going.append(Excerpt(f"{_run_name(first)}{more}, {why}", text))
 
 
-def _add_queued(keeper: MemoryWriter, erasure: Erasure, taken: list[Taken]) -> None:
-    """Add the notices and reports that pass on a reply which goes."""
-    marks = erasure.marks
-    replies = {gist(each.text) for each in taken if each.record.kind in ("replied", "concluded")}
-    long_replies = Phrases(reply for reply in replies if len(reply) >= SHORTEST_REPORT)
-    for table, number, text in queries.queued_texts(keeper.journal):
-        is_named = subjects.MESSAGES in marks.places and marks.words.are_in(text)
-        if is_named or gist(text) in replies or long_replies.are_in(text) or marks.claim_texts.are_in(text):
-            erasure.queued.append((table, number))
+def _add_queued(writer: MemoryWriter, erasure: Erasure, traced: list[TracedRecord]) -> None:
+    """Add the notices and reports that pass on a reply which is to be erased."""
+    traces = erasure.marks
+    replies = {normalize_claim(item.text) for item in traced if item.record.kind in ("replied", "concluded")}
+    long_replies = Phrases(reply for reply in replies if len(reply) >= MIN_REPORT_CHARS)
+    for table, row_id, text in queries.queued_texts(writer.journal):
+        is_named = subjects.MESSAGES in traces.places and traces.words.are_in(text)
+        if is_named or normalize_claim(text) in replies or long_replies.are_in(text) or traces.claim_texts.are_in(text):
+            erasure.queued.append((table, row_id))
             erasure.going.append(Excerpt("a notice or report", text))
-        elif line := marks.lookalikes.line_in(text):
+            continue
+        line = traces.lookalikes.line_in(text)
+        if line:
             erasure.staying.append(Excerpt("a notice or report", line))
 
 
-def _add_notes(keeper: MemoryWriter, erasure: Erasure, subject: Subject) -> None:
+def _add_notes(writer: MemoryWriter, erasure: Erasure, subject: ForgetSubject) -> None:
     going = {note.name for note in subject.notes}
-    for note in subjects.read_notes(keeper):
-        if note.name not in going and (after := _without_it(note, erasure.marks, going)) != note.text:
+    for note in subjects.read_notes(writer):
+        if note.name in going:
+            continue
+        after = _redact(note, erasure.marks, going)
+        if after != note.text:
             kept = set(after.split("\n"))
             erasure.redacted.append(note.path)
             lines = [line for line in note.text.split("\n") if line not in kept]
             erasure.going.append(Excerpt(f"from {note.name}", "\n".join(lines)))
 
 
-def _without_it(note: Note, marks: Marks, going: set[str]) -> str:
+def _redact(note: Note, traces: Traces, going: set[str]) -> str:
     """Return the text of an index, a log or a remembered claim without its links to the subject and quotes of it."""
 
-    def is_going(target: object) -> bool:
-        return notes.resolved(note.name, str(target)) in going or marks.made_names.are_in(str(target))
+    def is_erased(target: object) -> bool:
+        return notes.resolved(note.name, str(target)) in going or traces.made_names.are_in(str(target))
+
+    def links_to_erased(line: str) -> bool:
+        return any(is_erased(link["target"]) for link in notes.LINK.finditer(line))
 
     if is_generated(note.text):
-        lines = note.text.split("\n")
-        return "\n".join(
-            line for line in lines if not any(is_going(link["target"]) for link in notes.LINK.finditer(line))
-        )
+        return "\n".join(line for line in note.text.split("\n") if not links_to_erased(line))
     if not is_remembered(note):
         return note.text
     changes: dict[str, object] = {}
-    for key in _LINKS:
+    for key in _LINK_KEYS:
         links = as_list(note.parsed.meta.get(key))
-        if any(map(is_going, links)):
-            changes[key] = [link for link in links if not is_going(link)] or None
-    sources = [source for source in as_list(note.parsed.meta.get("sources")) if isinstance(source, dict)]
-    kept = [
-        source
-        for source in sources
-        if not (
-            is_going(source.get("resource")) or marks.quotes_evidence(source_name(source), str(source.get("quote")))
-        )
-    ]
-    if kept != sources:
+        if any(map(is_erased, links)):
+            changes[key] = [link for link in links if not is_erased(link)] or None
+    kept = [source for source in note.sources if not (is_erased(source.get("resource")) or traces.is_quoted_by(source))]
+    if kept != note.sources:
         changes["sources"] = kept or None
     return notes.with_keys(note.text, changes) if changes else note.text
 
 
-def _add_versions(keeper: MemoryWriter, erasure: Erasure, subject: Subject) -> None:
+def _add_versions(writer: MemoryWriter, erasure: Erasure, subject: ForgetSubject) -> None:
     """Add the notes' own versions, and those of Remit's files that link or quote them. Undo needs the others."""
-    marks = erasure.marks
-    own = {digest(note.data) for note in subject.notes}
-    for note in subject.notes:
-        changes = (event.payload for event in keeper.journal.naming(str(note.path), "changed", "staged"))
-        own |= {
-            version
-            for change in changes
-            if isinstance(change, ev.Changed | ev.WriteStaged)
-            for version in (change.before, change.after)
-            if version
-        }
-    own.discard(digest(b""))  # every empty file has it
+    traces = erasure.marks
+    own = _find_own_versions(writer, subject.notes)
     left = []
-    for version, text, is_needed in subjects.earlier_versions(keeper):
-        is_named = subjects.HISTORY in marks.places and marks.words.are_in(text)
-        if version in own or is_named or _is_own_copy(text, marks):
+    for version, text, is_needed in subjects.earlier_versions(writer):
+        is_named = subjects.HISTORY in traces.places and traces.words.are_in(text)
+        if version in own or is_named or _is_own_copy(text, traces):
             erasure.versions.append(version)
-        elif is_needed and (line := marks.texts.line_in(text) or marks.words.line_in(text)):
-            left.append(line)
+        elif is_needed:
+            line = traces.texts.line_in(text) or traces.words.line_in(text)
+            if line:
+                left.append(line)
         if is_named:
-            erasure.going.append(Excerpt("an earlier version of a file", marks.words.line_in(text) or ""))
-    if erasure.versions and subjects.HISTORY not in marks.places:
+            erasure.going.append(Excerpt("an earlier version of a file", traces.words.line_in(text) or ""))
+    if erasure.versions and subjects.HISTORY not in traces.places:
         erasure.going.append(Excerpt(f"{counted(len(erasure.versions), 'earlier version')} of these notes"))
     if left:
         erasure.staying.append(Excerpt(f"{counted(len(left), 'version')} of other files, kept for undo", left[0]))
 
 
-def _is_own_copy(text: str, marks: Marks) -> bool:
+def _find_own_versions(writer: MemoryWriter, erased_notes: list[Note]) -> set[str]:
+    """Return the hash of every version that these notes have had."""
+    versions = {digest(note.data) for note in erased_notes}
+    for note in erased_notes:
+        for event in writer.journal.naming(str(note.path), "changed", "staged"):
+            if isinstance(event.payload, ev.Changed | ev.WriteStaged):
+                versions.update(filter(None, (event.payload.before, event.payload.after)))
+    versions.discard(digest(b""))  # every empty file has it
+    return versions
+
+
+def _is_own_copy(text: str, traces: Traces) -> bool:
+    """Return whether a text is a file that Remit wrote, and that links or quotes the subject."""
     if is_generated(text):
-        return marks.made_names.are_in(text) or marks.claim_texts.are_in(text)
+        return traces.made_names.are_in(text) or traces.claim_texts.are_in(text)
     if not text.startswith("---") or "remit/" not in text[:1000]:  # as its `generated` key has
         return False
     parsed = front_matter.parse(text)
     if "confidence" not in parsed.meta:
-        return parsed.body.strip() in marks.entity_bodies
-    sources = [source for source in as_list(parsed.meta.get("sources")) if isinstance(source, dict)]
-    quotes_it = any(marks.quotes_evidence(source_name(source), str(source.get("quote"))) for source in sources)
-    return quotes_it or gist(parsed.body) in marks.claims or marks.made_names.are_in(text)
+        return parsed.body.strip() in traces.entity_bodies
+    quotes_it = any(map(traces.is_quoted_by, list_sources(parsed)))
+    return quotes_it or normalize_claim(parsed.body) in traces.claims or traces.made_names.are_in(text)
 
 
-def _files_with_the_words(keeper: MemoryWriter, erasure: Erasure, folder: Path) -> Iterator[Excerpt]:
-    root, marks = keeper.layout.root, erasure.marks
+def _find_files_with_words(writer: MemoryWriter, erasure: Erasure, folder: Path) -> Iterator[Excerpt]:
+    root = writer.layout.root
+    traces = erasure.marks
     paths = [Path(entry.path) for entry in walk.files(root, without=[root / STATE], gitignore=False)]
     if not folder.is_relative_to(root):
         paths += [Path(entry.path) for entry in islice(walk.files(folder, without=[root]), SEARCHED_FILES)]
-    paths += [path for name in ("removed", "stages", "scratch") for path in (keeper.layout.state / name).rglob("*")]
-    paths += [Path(source) for source, _ in marks.evidence if Path(source).is_absolute()]
+    for name in ("removed", "stages", "scratch"):
+        paths += (writer.layout.state / name).rglob("*")
+    paths += [Path(source) for source, _ in traces.evidence if Path(source).is_absolute()]
     going = {*erasure.deleted, *erasure.redacted}
     for path in sorted(set(paths) - going):
-        text = _read(path)
-        if line := marks.texts.line_in(text) or marks.lookalikes.line_in(text):
+        text = _read_text(path)
+        line = traces.texts.line_in(text) or traces.lookalikes.line_in(text)
+        if line:
             yield Excerpt(shown(path, root), line)
 
 
-def _read(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
-        if path.is_file() and path.stat().st_size <= LARGEST_SEARCHED:
-            return text_of(path.read_bytes())
+        if path.is_file() and path.stat().st_size <= MAX_SEARCHED_BYTES:
+            return decode_or_empty(path.read_bytes())
     except OSError:
         pass
     return ""
 
 
-def _out_of_reach(keeper: MemoryWriter, erasure: Erasure, models: set[str]) -> Iterator[Excerpt]:
+def _list_out_of_reach(writer: MemoryWriter, erasure: Erasure, models: set[str]) -> Iterator[Excerpt]:
     for run in erasure.runs:
-        if keeper.journal.status(run) is ev.Status.RUNNING:
+        if writer.journal.status(run) is ev.Status.RUNNING:
             yield Excerpt(f"run {run}, which has not ended and may still use it")
-    if baseline_copies.are_in_use(keeper.layout):
+    if baseline_copies.are_in_use(writer.layout):
         yield Excerpt("the list and the copies of files that are kept to undo a command that has not ended")
-    large = keeper.stores.history.large_files.count_deleted()
+    large = writer.stores.history.large_files.count_deleted()
     if large:
         yield Excerpt(f"{counted(large, 'deleted file')} kept for undo, too large to search")
     if models:
@@ -246,52 +256,55 @@ def _out_of_reach(keeper: MemoryWriter, erasure: Erasure, models: set[str]) -> I
     yield Excerpt("backups, exports, shared pages and delivered messages from before now")
 
 
-def erase(keeper: MemoryWriter, finder: Searcher, erasure: Erasure, now: datetime) -> None:
-    """The journal and the notes go last, so that after a crash the same command finds what is left."""
-    root, state, marks = keeper.layout.root, keeper.layout.state, erasure.marks
+def erase(writer: MemoryWriter, searcher: Searcher, erasure: Erasure, now: datetime) -> None:
+    """Carry out an erasure. The journal and the notes go last, so that after a crash a retry finds the rest."""
+    root = writer.layout.root
+    state = writer.layout.state
+    traces = erasure.marks
     going = {path.relative_to(root).as_posix() for path in erasure.deleted if path.is_relative_to(root)}
     indexed_as = Phrases([*erasure.runs, *going])
-    with keeper.alone():
-        finder.erase(lambda text: indexed_as.are_in(text) or marks.lookalikes.are_in(text))
-        for table, number in erasure.queued:
-            queries.erase_queued_text(keeper.journal, table, number)
-        _clear_typed(state / "typed", erasure)
+    with writer.alone():
+        searcher.erase(lambda text: indexed_as.are_in(text) or traces.lookalikes.are_in(text))
+        for table, row_id in erasure.queued:
+            queries.erase_queued_text(writer.journal, table, row_id)
+        _clear_input_history(state / "typed", erasure)
         present = filter(None, map(files.version, [*erasure.deleted, *erasure.redacted]))
-        baseline_copies.clear(keeper.layout, {*erasure.versions, *present})
-        keeper.stores.history.erase(erasure.versions)
+        baseline_copies.clear(writer.layout, {*erasure.versions, *present})
+        writer.stores.history.erase(erasure.versions)
         for path in erasure.redacted:
-            if note := keeper.note(str(path.relative_to(root))):
-                _rewrite(keeper, note, _without_it(note, marks, going), now)
+            note = writer.note(str(path.relative_to(root)))
+            if note:
+                _write_redacted(writer, note, _redact(note, traces, going), now)
         if erasure.payloads:
-            keeper.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
+            writer.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
             discard(state / FORMER)
         salvage.discard_damaged_files(state)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)
 
 
-def _clear_typed(path: Path, erasure: Erasure) -> None:
-    """In the chat's input history, each line that was typed follows a plus sign."""
+def _clear_input_history(path: Path, erasure: Erasure) -> None:
+    """Remove erased messages from the chat's input history, where each typed line follows a plus sign."""
     if not path.is_file():
         return
-    erased = {gist(line) for message in erasure.messages for line in message.split("\n")} - {""}
+    erased = {normalize_claim(line) for line in "\n".join(erasure.messages).split("\n")} - {""}
     lines = path.read_bytes().splitlines(keepends=True)
 
-    def holds_it(line: str) -> bool:
+    def must_go(line: str) -> bool:
         is_this_command = line.startswith("+/forget") and erasure.marks.words.are_in(line)
-        return is_this_command or gist(line[1:]) in erased or erasure.marks.made_names.are_in(line)
+        return is_this_command or normalize_claim(line[1:]) in erased or erasure.marks.made_names.are_in(line)
 
-    kept = [line for line in lines if not holds_it(line.decode(errors="replace"))]
+    kept = [line for line in lines if not must_go(line.decode(errors="replace"))]
     if kept != lines:
         write_atomically(path, b"".join(kept), mode=0o600)
 
 
-def _rewrite(keeper: MemoryWriter, note: Note, text: str, now: datetime) -> None:
-    after = note.saying(text)
-    label = keeper.stores.labels.of(note.path)
+def _write_redacted(writer: MemoryWriter, note: Note, text: str, now: datetime) -> None:
+    after = note.with_text(text)
+    label = writer.stores.labels.of(note.path)
     if label.by_run:  # a label knows its lines by their hashes
         lines = added_line_hashes(note.data, after)
-        keeper.journal.note(
+        writer.journal.note(
             ev.Labelled(path=str(note.path), lines=lines, source="a part was forgotten"), label.trust, now
         )
-    keeper.write(note.path, after)
+    writer.write(note.path, after)

@@ -1,4 +1,4 @@
-"""Read the journal's erasable records as texts, each with its conversation and what it says that it came from."""
+"""Read the journal's erasable records as texts, each with its conversation and the sources that it cites."""
 
 import json
 from collections.abc import Iterator
@@ -10,19 +10,21 @@ from remit.store.journal.journal import OWNER, Journal
 
 
 @dataclass(frozen=True)
-class Part:
+class RecordPart:
     text: str
     cites: tuple[str, ...] = ()  # files, addresses or "run ID"; none for what the runtime or a model worded
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRecord:
+    """One event of the journal, with the texts of its erasable payload."""
+
     run: str
     conversation: str  # its first run; children and forks belong to it too
     kind: str  # the event's type
     payload: str  # the hash under which it is stored, which equal records share
     fields: dict[str, Any]
-    parts: tuple[Part, ...]
+    parts: tuple[RecordPart, ...]
 
     @property
     def text(self) -> str:
@@ -36,8 +38,8 @@ class Record:
         return None
 
 
-def read_records(journal: Journal) -> Iterator[Record]:
-    """Oldest first, without those that are erased."""
+def read_records(journal: Journal) -> Iterator[TextRecord]:
+    """Yield every record that has not been erased, oldest first."""
     conversations: dict[str, str] = {}
     after = 0
     while rows := queries.events_with_payloads(journal, after):
@@ -45,40 +47,41 @@ def read_records(journal: Journal) -> Iterator[Record]:
         for _, run, kind, body, payload, content in rows:
             public = json.loads(body)
             if kind == "started":
-                earlier = public.get("parent") or public.get("previous") or (public.get("forked") or [run])[0]
+                forked_from = public["forked"][0] if public.get("forked") else run
+                earlier = public.get("parent") or public.get("previous") or forked_from
                 conversations[run] = conversations.get(earlier, run)
             if content:
                 private = json.loads(content)
-                parts = tuple(_parts(kind, private))
-                yield Record(run, conversations.get(run, OWNER), kind, payload, public | private, parts)
+                parts = tuple(_split_payload(kind, private))
+                yield TextRecord(run, conversations.get(run, OWNER), kind, payload, public | private, parts)
 
 
-def _parts(kind: str, private: dict[str, Any]) -> Iterator[Part]:
+def _split_payload(kind: str, private: dict[str, Any]) -> Iterator[RecordPart]:
     if kind == "started":
         contract = dict(private["contract"])
-        yield Part(contract.pop("intent", ""))
-        yield from map(_piece, contract.pop("inputs", ()))
-        yield Part("\n".join(_strings(contract)))
+        yield RecordPart(contract.pop("intent", ""))
+        yield from map(_read_prompt_part, contract.pop("inputs", ()))
+        yield RecordPart("\n".join(_collect_strings(contract)))
     elif kind in ("framed", "briefed", "compacted"):
-        yield from map(_piece, private["pieces"])
+        yield from map(_read_prompt_part, private["pieces"])
     else:
-        texts = _strings({name: value for name, value in private.items() if name != "sources"})
+        texts = _collect_strings({name: value for name, value in private.items() if name != "sources"})
         cites = private.get("sources", ()) if kind == "finished" else ()
-        yield Part("\n".join([*texts, *private.get("saw", ())]), tuple(cites))
+        yield RecordPart("\n".join([*texts, *private.get("saw", ())]), tuple(cites))
 
 
-def _piece(piece: dict[str, Any]) -> Part:
-    is_a_file = piece["layer"] in ("identity", "routing", "skills") and piece["name"] != "memory"
+def _read_prompt_part(part: dict[str, Any]) -> RecordPart:
+    is_a_file = part["layer"] in ("identity", "routing", "skills") and part["name"] != "memory"
     if is_a_file:
-        return Part(piece["text"], (piece["name"],))
-    return Part(piece["text"], tuple(piece.get("cites", ())))
+        return RecordPart(part["text"], (part["name"],))
+    return RecordPart(part["text"], tuple(part.get("cites", ())))
 
 
-def _strings(value: object) -> Iterator[str]:
+def _collect_strings(value: object) -> Iterator[str]:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _strings(item)
+            yield from _collect_strings(item)
     elif isinstance(value, str) and value:
         yield value

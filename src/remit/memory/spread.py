@@ -1,6 +1,6 @@
 """Follow a claim through the journal: from its evidence to each view that held it, and to the replies that repeat it.
 
-Equal words alone prove nothing. A record is taken only if the journal shows how the claim got there.
+Equal words alone prove nothing. A record is erased only if the journal shows how the claim got there.
 """
 
 import re
@@ -9,251 +9,225 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from remit.core import events as ev
-from remit.core.checks import as_list
 from remit.core.owners_words import plain
-from remit.memory.heuristics_en import gist, own_sentences, parts_of
-from remit.memory.phrases import Phrases, covers, is_code, key_words
-from remit.memory.records import Part, Record
-from remit.memory.subjects import Subject, is_bare_entity, is_remembered
-from remit.memory.writer import Note
+from remit.memory.heuristics_en import normalize_claim, normalize_quote
+from remit.memory.phrases import covers, extract_key_words
+from remit.memory.records import RecordPart, TextRecord
+from remit.memory.traces import Traces
 
-SHORTEST_LINE = 8  # characters, of a document's line that is worth following
-EXCERPT = 60  # characters by which a recalled paragraph is known
-# What a model, or the runtime on its behalf, words after reading a view.
-_WORDED = frozenset({
+EXCERPT_CHARS = 60  # by which a recalled paragraph is known
+# The records that a model, or the runtime on its behalf, writes after reading a view.
+_GENERATED_KINDS = frozenset({
     "replied", "concluded", "compacted", "returned", "started", "decided", "asked", "answered", "called", "checked",
     "checklist", "contracted", "routed", "nudged", "stopped", "jobs", "used", "tried", "proposed", "hooked",
 })  # fmt: skip
-_INPUTS = frozenset({"framed", "briefed", "finished"})
-_RUN = re.compile(r"\brun (\w+)")
+_INPUT_KINDS = frozenset({"framed", "briefed", "finished"})
+_RUN_CITATION = re.compile(r"\brun (\w+)")
 
 
 @dataclass(frozen=True)
-class Taken:
-    record: Record
+class TracedRecord:
+    """A record that the subject reached."""
+
+    record: TextRecord
     why: str
     text: str  # the part of it that the claim reached
 
 
 @dataclass
 class Spread:
-    taken: list[Taken] = field(default_factory=list)
+    to_erase: list[TracedRecord] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # by run: a line that has the words for another reason
     models: set[str] = field(default_factory=set)  # that were sent it
 
 
-class Marks:
-    """All by which the subject is known again."""
-
-    def __init__(self, subject: Subject, entries: Iterable[tuple[str, ev.Remembered]]) -> None:
-        names, said = {note.name for note in subject.notes}, {gist(claim) for claim in subject.claims}
-        found = [(run, entry) for run, entry in entries if entry.note in names or gist(entry.claim) in said]
-        own = [entry for _, entry in found]
-        self.claimed_in = {run for run, _ in found}
-        self.claims = said | {gist(entry.claim) for entry in own}
-        self.evidence = {(entry.source, entry.evidence) for entry in own}
-        self.evidence |= {source for note in subject.notes if is_remembered(note) for source in evidence_of(note)}
-        self.places, self.words = subject.places, Phrases([gist(subject.words)])
-
-        # These names were made from the claim, and no other file has them.
-        made = [note.path.stem for note in subject.notes if is_remembered(note)]
-        made += [note.name.removeprefix("memory/") for note in subject.notes if is_bare_entity(note)]
-        made += [entry.note.rpartition("/")[2].removesuffix(".md") for entry in own if entry.note]
-        self.made_names = Phrases(made)
-        self.entity_bodies = {note.parsed.body.strip() for note in subject.notes if is_bare_entity(note)}
-        written = [note for note in subject.notes if not (is_remembered(note) or is_bare_entity(note))]
-        self.written_names = Phrases(note.name for note in written)
-        self.has_written_notes = bool(written)
-        lines = [line for note in written for line in _lines_of(note)]
-
-        sentences = [sentence for _, quote in self.evidence for sentence in self._bearing_on_claims(quote)]
-        self.statements = [key_words(text) for text in (*self.claims, *sentences)]
-        self.codes = {word for text in (*self.claims, *lines) for word in key_words(text) if is_code(word)}
-        self.claim_texts = Phrases(self.claims)
-        self.texts = Phrases([*self.claims, *sentences, *lines])
-        values = [gist(parts.value) for claim in self.claims if (parts := parts_of(claim))]
-        self.lookalikes = Phrases([*self.claims, *sentences, *lines, *values, *self.codes, gist(subject.words)])
-
-    def _bearing_on_claims(self, quote: str) -> list[str]:
-        """Evidence may be a whole message, most of which is about other things."""
-        words = {word for claim in self.claims for word in key_words(claim)}
-        sentences = [sentence for sentence in own_sentences(quote) if key_words(sentence) & words]
-        most = max((len(key_words(sentence) & words) for sentence in sentences), default=0)
-        return [gist(sentence) for sentence in sentences if len(key_words(sentence) & words) == most]
-
-    def quotes_evidence(self, source: str, quote: str) -> bool:
-        """Whether another claim's evidence, with its source, holds the subject's or the subject itself."""
-        if self.made_names.are_in(source) or self.written_names.are_in(source):
-            return True
-        is_same_source = any(source == own_source for own_source, _ in self.evidence)
-        return is_same_source and ((source, quote) in self.evidence or self.texts.are_in(quote))
-
-
-def evidence_of(note: Note) -> list[tuple[str, str]]:
-    """Return each source in its front matter, as the journal would name a run, with the quotation."""
-    sources = [source for source in as_list(note.parsed.meta.get("sources")) if isinstance(source, dict)]
-    return [(source_name(source), str(source["quote"])) for source in sources if source.get("quote")]
-
-
-def source_name(source: dict[str, object]) -> str:
-    return str(source.get("resource", "")).replace("remit:run/", "run ")
-
-
-def _lines_of(note: Note) -> list[str]:
-    lines = (gist(line.lstrip("#>*- ")) for line in (*note.parsed.body.split("\n"), note.card.gist))
-    return [line for line in lines if len(line) >= SHORTEST_LINE and re.search(r"[ \d]", line)]
-
-
 @dataclass
 class _Conversation:
-    was_sent: bool = False
+    was_sent: bool = False  # the subject has been in one of its views
     request: set[str] = field(default_factory=set)  # the key words of its latest message
     asks_only_about_it: bool = False  # that message has no other key words
     supplied: set[str] = field(default_factory=set)  # the subject's words that it has from elsewhere too
 
 
-class _Follower:
-    def __init__(self, marks: Marks) -> None:
-        self._marks = marks
-        self._words = {word for statement in marks.statements for word in statement} | marks.codes
+class _Tracer:
+    """Reads the records in order, and keeps track of what each conversation has seen."""
+
+    def __init__(self, traces: Traces) -> None:
+        self._traces = traces
+        self._words = traces.codes.union(*traces.statements)
         self._conversations: dict[str, _Conversation] = defaultdict(_Conversation)
-        self._excerpts: dict[str, list[str]] = defaultdict(list)  # by run: how the paragraphs taken from it begin
-        self._exists = marks.has_written_notes  # the journal does not say since when such a note has been there
+        self._excerpts: dict[str, list[str]] = defaultdict(list)  # by run: how the paragraphs recalled from it begin
+        self._subject_exists = (
+            traces.has_written_notes
+        )  # the journal does not say since when such a note has been there
         self.models: set[str] = set()
 
-    def take(self, record: Record) -> Taken | None:
+    def trace(self, record: TextRecord) -> TracedRecord | None:
+        """Read the next record, and return how the subject reached it, if it did."""
         conversation = self._conversations[record.conversation]
         if record.request is not None:
-            asked = key_words(record.request)
+            asked = extract_key_words(record.request)
             conversation.request = asked & self._words
             conversation.asks_only_about_it = bool(asked) and asked <= self._words
-        taken = self._reason(record, conversation)
-        if taken:
-            self._exists = conversation.was_sent = True
+        traced = self._match(record, conversation)
+        if traced:
+            self._subject_exists = True
+            conversation.was_sent = True
             if record.kind in ("started", "replied", "concluded"):
                 lines = (record.request or record.fields.get("text") or "").split("\n")
-                self._excerpts[record.run] += [plain(line)[:EXCERPT] for line in lines if line.strip()]
+                self._excerpts[record.run] += [plain(line)[:EXCERPT_CHARS] for line in lines if line.strip()]
         elif record.request is not None:
             conversation.supplied |= conversation.request
         elif record.kind == "finished" and conversation.was_sent and record.parts[0].cites:
-            conversation.supplied |= key_words(record.text) & self._words
+            conversation.supplied |= extract_key_words(record.text) & self._words
         if record.kind == "replied" and conversation.was_sent:
             self.models.add(record.fields["model"])
-        return taken
+        return traced
 
-    def _reason(self, record: Record, conversation: _Conversation) -> Taken | None:
-        marks = self._marks
-        if record.conversation in marks.places and (line := marks.words.line_in(record.text)):
-            return Taken(record, "holds the words", record.request or line)
+    def _match(self, record: TextRecord, conversation: _Conversation) -> TracedRecord | None:
+        traces = self._traces
+        line = traces.words.line_in(record.text) if record.conversation in traces.places else None
+        if line:
+            return TracedRecord(record, "holds the words", record.request or line)
         if record.kind == "remembered":
-            return self._as_entry(record)
-        if (
-            record.kind == "proposed"
-            and record.fields["automatic"]
-            and "memory" in Path(record.fields["patch"]["target"]).parts
-        ):
-            return self._as_commit(record)
+            return self._match_claim_entry(record)
+        if _is_memory_commit(record):
+            return self._match_patch(record)
         if record.request is not None and self._is_evidence(f"run {record.run}", record.request):
-            return Taken(record, "your message, its evidence", record.request)
-        is_worded = record.kind in _WORDED and record.request is None
-        why = "sent to a model" if record.kind in _INPUTS else "a record that names it"
-        for part in record.parts if record.request is None else record.parts[1:]:
-            if line := self._copy_in(record, part, conversation):
-                return Taken(record, "a reply or call that repeats it" if is_worded else why, line)
-        if is_worded and conversation.was_sent and self._repeats(record.text, conversation):
-            return Taken(record, "a reply or call that repeats it", record.fields.get("text") or record.text)
+            return TracedRecord(record, "your message, its evidence", record.request)
+        is_generated = record.kind in _GENERATED_KINDS and record.request is None
+        if is_generated:
+            why = "a reply or call that repeats it"
+        elif record.kind in _INPUT_KINDS:
+            why = "sent to a model"
+        else:
+            why = "a record that names it"
+        parts = record.parts if record.request is None else record.parts[1:]  # not the owner's own message
+        for part in parts:
+            line = self._find_copy(record, part, conversation)
+            if line:
+                return TracedRecord(record, why, line)
+        if is_generated and conversation.was_sent and self._repeats_subject(record.text, conversation):
+            return TracedRecord(record, why, record.fields.get("text") or record.text)
         return None
 
     def _is_evidence(self, source: str, text: str) -> bool:
-        quotes = (gist(quote.strip("\"'\u201c\u201d")) for own, quote in self._marks.evidence if own == source)
+        quotes = (normalize_quote(quote) for own_source, quote in self._traces.evidence if own_source == source)
         return any(quote in plain(text) for quote in quotes)
 
-    def _as_entry(self, record: Record) -> Taken | None:
+    def _match_claim_entry(self, record: TextRecord) -> TracedRecord | None:
         fields = record.fields
-        if gist(fields["claim"]) in self._marks.claims:
-            return Taken(record, "the claim", fields["claim"])
-        if self._marks.quotes_evidence(fields["source"], fields["evidence"]):
-            return Taken(record, "quoted under another claim", fields["evidence"])
+        if normalize_claim(fields["claim"]) in self._traces.claims:
+            return TracedRecord(record, "the claim", fields["claim"])
+        if self._traces.quotes_evidence(fields["source"], fields["evidence"]):
+            return TracedRecord(record, "quoted under another claim", fields["evidence"])
         return None
 
-    def _as_commit(self, record: Record) -> Taken | None:
-        """Take the patch that wrote its note, and one that wrote its evidence into another claim's."""
-        marks, patch = self._marks, record.fields["patch"]
+    def _match_patch(self, record: TextRecord) -> TracedRecord | None:
+        """Match the patch that wrote the subject's note, or one that wrote its evidence into another claim's."""
+        traces = self._traces
+        patch = record.fields["patch"]
         claim = patch["hypothesis"].partition(": ")[2]
-        if marks.made_names.are_in(patch["target"]) or marks.written_names.are_in(patch["target"]):
-            return Taken(record, "the claim", claim or patch["hypothesis"])
-        lines = [line for edit in patch["edits"] for line in edit["lines"] if line != claim]
+        if traces.made_names.are_in(patch["target"]) or traces.written_names.are_in(patch["target"]):
+            return TracedRecord(record, "the claim", claim or patch["hypothesis"])
+        lines = []
+        for edit in patch["edits"]:
+            lines += [line for line in edit["lines"] if line != claim]
         front = "\n".join(lines).replace("''", "'")  # as YAML spells an apostrophe
-        cites_its_source = any(source.replace("run ", "run/") in front for source, _ in marks.evidence)
-        if marks.made_names.are_in(front) and any(covers(key_words(front), words) for words in marks.statements):
-            return Taken(record, "quoted under another claim", marks.texts.line_in(front) or front)
-        if cites_its_source and (line := marks.texts.line_in(front)):
-            return Taken(record, "quoted under another claim", line)
+        cites_its_source = any(source.replace("run ", "run/") in front for source, _ in traces.evidence)
+        if traces.made_names.are_in(front) and any(
+            covers(extract_key_words(front), words) for words in traces.statements
+        ):
+            return TracedRecord(record, "quoted under another claim", traces.texts.line_in(front) or front)
+        quotation = traces.texts.line_in(front) if cites_its_source else None
+        if quotation:
+            return TracedRecord(record, "quoted under another claim", quotation)
         return None
 
-    def _copy_in(self, record: Record, part: Part, conversation: _Conversation) -> str | None:
+    def _find_copy(self, record: TextRecord, part: RecordPart, conversation: _Conversation) -> str | None:
         """Return what the part holds of the subject, if it has that from the subject."""
-        marks, cited = self._marks, "\n".join(part.cites)
-        if marks.made_names.are_in(f"{cited}\n{part.text}"):
-            return marks.texts.line_in(part.text) or marks.made_names.line_in(f"{part.text}\n{cited}")
-        for run in _RUN.findall(f"{cited}\n{part.text}") if self._excerpts else ():
+        traces = self._traces
+        cited = "\n".join(part.cites)
+        if traces.made_names.are_in(f"{cited}\n{part.text}"):
+            return traces.texts.line_in(part.text) or traces.made_names.line_in(f"{part.text}\n{cited}")
+        recalled = self._find_recalled_line(part)
+        if recalled is not None:
+            return recalled
+        quote = self._find_evidence(record, part)
+        if quote:
+            return quote
+        names_note = traces.written_names.are_in(f"{cited}\n{part.text}")
+        if names_note:
+            conversation.was_sent = True
+        is_from_elsewhere = any(not cite.startswith("output:") for cite in part.cites) and not names_note
+        if is_from_elsewhere or not self._subject_exists:
+            return None
+        if conversation.was_sent:
+            return traces.texts.line_in(part.text)
+        return traces.claim_texts.line_in(part.text) if record.kind in _INPUT_KINDS else None
+
+    def _find_recalled_line(self, part: RecordPart) -> str | None:
+        """Return the line that the part recalls from an earlier run which the subject reached."""
+        if not self._excerpts:
+            return None
+        for run in _RUN_CITATION.findall("\n".join([*part.cites, part.text])):
             for excerpt in self._excerpts.get(run, ()):
                 if excerpt in plain(part.text):
                     return next((line for line in part.text.split("\n") if excerpt in plain(line)), part.text)
-        if quote := self._evidence_in(record, part):
-            return quote
-        names_note = marks.written_names.are_in(f"{cited}\n{part.text}")
-        conversation.was_sent |= names_note
-        is_from_elsewhere = any(not cite.startswith("output:") for cite in part.cites) and not names_note
-        if is_from_elsewhere or not self._exists:
-            return None
-        if conversation.was_sent:
-            return marks.texts.line_in(part.text)
-        return marks.claim_texts.line_in(part.text) if record.kind in _INPUTS else None
+        return None
 
-    def _evidence_in(self, record: Record, part: Part) -> str | None:
+    def _find_evidence(self, record: TextRecord, part: RecordPart) -> str | None:
         """Return the quotation, if this is where the run that made the claim read it."""
-        if record.kind not in _INPUTS or record.run not in self._marks.claimed_in:
+        if record.kind not in _INPUT_KINDS or record.run not in self._traces.claimed_in:
             return None
-        for source, quote in self._marks.evidence:
+        for source, quote in self._traces.evidence:
             is_its_source = source.startswith("run ") != bool(part.cites)
-            if is_its_source and key_words(quote) & self._words and gist(quote) in plain(part.text):
+            if is_its_source and extract_key_words(quote) & self._words and normalize_claim(quote) in plain(part.text):
                 return quote
         return None
 
-    def _repeats(self, text: str, conversation: _Conversation) -> bool:
-        """Whether it says the same, alone or as the answer to the request: "When is my day off?" "Tuesday." """
-        words = key_words(text)
+    def _repeats_subject(self, text: str, conversation: _Conversation) -> bool:
+        """Return whether a text says the same, alone or as an answer: "When is my day off?" "Tuesday." """
+        words = extract_key_words(text)
         unexplained = words - conversation.supplied
-        if unexplained & self._marks.codes:
+        if unexplained & self._traces.codes:
             return True
         if conversation.asks_only_about_it and unexplained and words <= self._words:
             return True
         return any(
             covers(words, statement) or (unexplained & statement and covers(words | conversation.request, statement))
-            for statement in self._marks.statements
+            for statement in self._traces.statements
         )
 
 
-def follow(records: Iterable[Record], marks: Marks) -> Spread:
-    follower, spread = _Follower(marks), Spread()
-    taken, kept = [], set()
+def _is_memory_commit(record: TextRecord) -> bool:
+    if record.kind != "proposed" or not record.fields["automatic"]:
+        return False
+    return "memory" in Path(record.fields["patch"]["target"]).parts
+
+
+def trace_records(records: Iterable[TextRecord], traces: Traces) -> Spread:
+    """Sort the journal's records into those that the subject reached, and those that only have some of its words."""
+    tracer = _Tracer(traces)
+    spread = Spread()
+    reached = []
+    kept_payloads = set()
     for record in records:
-        if found := follower.take(record):
-            taken.append(found)
+        traced = tracer.trace(record)
+        if traced:
+            reached.append(traced)
             continue
-        kept.add(record.payload)
-        line = marks.lookalikes.line_in(record.text)
-        if line and (record.run not in spread.left or marks.texts.are_in(line)):
+        kept_payloads.add(record.payload)
+        line = traces.lookalikes.line_in(record.text)
+        if line and (record.run not in spread.left or traces.texts.are_in(line)):
             spread.left[record.run] = line
-    for found in taken:
+    for traced in reached:
         # Equal records are stored once. A bare "Tuesday." may be another conversation's answer as well.
-        text = found.record.text
-        is_shared = found.record.payload in kept and found.record.request is None
-        if is_shared and not (marks.texts.are_in(text) or marks.made_names.are_in(text)):
-            spread.left.setdefault(found.record.run, found.text)
+        record = traced.record
+        is_shared = record.payload in kept_payloads and record.request is None
+        if is_shared and not (traces.texts.are_in(record.text) or traces.made_names.are_in(record.text)):
+            spread.left.setdefault(record.run, traced.text)
         else:
-            spread.taken.append(found)
-    spread.models = follower.models
+            spread.to_erase.append(traced)
+    spread.models = tracer.models
     return spread
