@@ -48,7 +48,7 @@ async def test_a_vault_comes_in_with_its_links_sources_and_indexes_and_only_once
         "manual.html.md",
     ]
     assert all(recalled(workspace, each) for each in ("lease August", "minutes", "readable", "own list"))
-    assert "(Tandem.md)" in (place / "Bikes/index.md").read_text() and not list(okf_bundles.flaws(root / "memory"))
+    assert "(Tandem.md)" in (place / "Bikes/index.md").read_text() and not list(okf_bundles.find_flaws(root / "memory"))
     before = contents(root / "memory")
     assert (await workspace.memory.ingest(vault)).unchanged == 7 and contents(root / "memory") == before
     assert not workspace.memory.overview().resident
@@ -78,7 +78,7 @@ async def test_a_bundle_round_trips_byte_for_byte_and_ours_conforms_with_it_insi
     workspace.memory.export(tmp_path / "out", "knowledge/sales")
     assert contents(tmp_path / "out") == contents(tmp_path / "sales")
     workspace.memory.export(tmp_path / "all")
-    assert len(list(okf_bundles.flaws(root / "memory"))) == 1 and not list(okf_bundles.flaws(tmp_path / "all"))
+    assert len(list(okf_bundles.find_flaws(root / "memory"))) == 1 and not list(okf_bundles.flaws(tmp_path / "all"))
     with pytest.raises(UsageError, match="not an empty folder"):
         workspace.memory.export(tmp_path / "all")
 

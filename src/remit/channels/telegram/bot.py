@@ -11,11 +11,11 @@ from typing import Any
 
 import httpx2
 
+from remit.api import channel_secrets
+from remit.api.types import Message
 from remit.channels.base import DeliveryError, Inbox
 from remit.channels.telegram import TelegramSettings
 from remit.core.formatting import visible
-from remit.store.config import interpolation
-from remit.store.journal.outbox import Message
 
 MAX_TEXT_LENGTH = 4096  # UTF-16 units in a message
 MAX_UPLOAD_BYTES = 50_000_000
@@ -105,7 +105,7 @@ class Telegram:
         return httpx2.AsyncClient(timeout=POLL_SECONDS + 20, limits=httpx2.Limits(max_keepalive_connections=0))
 
     async def _request(self, method: str, path: str, **content: Any) -> httpx2.Response:
-        name = interpolation.unset(self.settings.token)
+        name = channel_secrets.unset_variable(self.settings.token)
         if name:
             raise DeliveryError(f"Telegram needs ${{{name}}}, which is not set.")
         try:
