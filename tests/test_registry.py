@@ -80,7 +80,7 @@ import asyncio
 from dataclasses import dataclass
 
 from remit.channels.pigeon import PigeonSettings
-from remit.store.journal.outbox import Message
+from remit.api.types import Message
 
 incoming, sent = asyncio.Queue(), []
 
@@ -121,7 +121,7 @@ from support import Clockwork, put, results, seen, soon, trigger, use
 
 from remit import ScriptedModel, Workspace
 from remit.api.connection_checks import check_connections
-from remit.channels import pairing
+from remit.api.pairing import Pairing
 from remit.channels.delivery import DeliveryQueue
 
 
@@ -147,7 +147,7 @@ async def main():
     async with Clockwork(workspace) as clock:
         DeliveryQueue(clock.service)
         service = asyncio.create_task(clock.service.live())
-        loft.incoming.put_nowait(("1", "ada", pairing.new_code(runtime.marks, "pigeon", clock.now)))
+        loft.incoming.put_nowait(("1", "ada", Pairing(runtime.marks, "pigeon").new_code(clock.now)))
         loft.incoming.put_nowait(("2", "eve", "Let me in"))
         loft.incoming.put_nowait(("3", "ada", "The ring says oak-ash-elm-beech"))
         await soon(lambda: ("ada", "Coo.") in loft.sent)

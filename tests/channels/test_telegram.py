@@ -18,7 +18,7 @@ from remit.store.journal.outbox import OWNER, Message
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch):
     monkeypatch.setattr("remit.service.service.BEAT", 0.03)
-    monkeypatch.setattr("remit.channels.chat.TOGETHER", 0.2)
+    monkeypatch.setattr("remit.channels.chat.MERGE_WAIT_SECONDS", 0.2)
 
 
 @asynccontextmanager

@@ -15,8 +15,8 @@ from remit.present.text import describe
 from remit.service.channel_queues import ChannelQueues
 from remit.service.service import Service, log
 
-LONGEST_WAIT = 900  # seconds between two tries
-GIVEN_UP = timedelta(days=3)
+MAX_RETRY_SECONDS = 900
+GIVE_UP_AFTER = timedelta(days=3)
 
 
 def make_channels(extensions: Iterable[Extension], settings: Settings) -> dict[str, Channel]:
@@ -28,12 +28,18 @@ def make_channels(extensions: Iterable[Extension], settings: Settings) -> dict[s
             continue
         for name, config in extension.channel_configs(settings).items():
             channel = extension.make_channel(config)
-            group = built_in if name == extension.name and extension in registry.extensions() else named_by_owner
-            group[name] = PluginChannel(channel) if callable(channel) else channel
+            if callable(channel):
+                channel = PluginChannel(channel)
+            if name == extension.name and extension in registry.extensions():
+                built_in[name] = channel
+            else:
+                named_by_owner[name] = channel
     return named_by_owner | built_in
 
 
 class DeliveryQueue:
+    """Runs on each tick of the service. Each channel has its own task, so a slow one holds up no other."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._queues = ChannelQueues(service)
@@ -45,49 +51,70 @@ class DeliveryQueue:
         service.on_tick.append(self.tick)
 
     async def tick(self) -> None:
-        self._follow(make_channels(self._queues.extensions(), self._service.settings))
+        self._update_channels(make_channels(self._queues.extensions(), self._service.settings))
         now = self._queues.now().timestamp()
         for name in self._queues.outgoing_channels():
             is_sending = name in self._sending and not self._sending[name].done()
             if not is_sending and self._messages.open(name, 1)[0].not_before <= now:
                 self._sending[name] = self._service.spawn(self._send_all(name))
 
-    def _follow(self, wanted: dict[str, Channel]) -> None:
-        """The settings, which the owner may edit at any time."""
+    def _update_channels(self, wanted: dict[str, Channel]) -> None:
+        """Add, replace and remove channels to match the settings, which the owner may edit at any time."""
         for name in {*wanted, *self._channels}:
-            if (channel := wanted.get(name)) == self._channels.get(name):
+            channel = wanted.get(name)
+            if channel == self._channels.get(name):
                 continue
-            if listening := self._listening.pop(name, None):
-                listening.cancel()
-            self._channels.pop(name, None)
-            self._channels |= {name: channel} if channel else {}
+            if name in self._listening:
+                self._listening.pop(name).cancel()
+            if channel is None:
+                del self._channels[name]
+                continue
+            self._channels[name] = channel
             if isinstance(channel, ChatChannel):
-                chat = self._chats[name] = self._chats.get(name) or Chat(self._service, name, channel)
-                chat.channel = channel
-                chat.attend()
-                self._listening[name] = self._service.spawn(self._listen(name, chat))
+                self._start_chat(name, channel)
+
+    def _start_chat(self, name: str, channel: ChatChannel) -> None:
+        if name not in self._chats:
+            self._chats[name] = Chat(self._service, name, channel)
+        chat = self._chats[name]
+        chat.channel = channel
+        chat.handle_queued()
+        self._listening[name] = self._service.spawn(self._listen(name, chat))
 
     async def _listen(self, name: str, chat: Chat) -> None:
-        wait, said, clock = 1.0, "", asyncio.get_running_loop().time
+        """Keep a chat listening. After an error, wait ever longer, and log the same problem only once."""
+        clock = asyncio.get_running_loop().time
+        backoff = 1.0
+        last_problem = ""
         while True:
-            began = clock()
+            started = clock()
             try:
                 await chat.channel.listen(chat)
-            except Exception as error:  # nothing may leave the owner unable to reach it
-                if (problem := describe(error)) != said:
-                    log.warning("%s: %s", name, said := problem)
-                wait = 1.0 if clock() - began > 60 else min(2 * wait, 60)
-                await asyncio.sleep((isinstance(error, DeliveryError) and error.retry_after) or wait / 2)
+            except Exception as error:  # no error may leave the owner unable to reach the agent
+                problem = describe(error)
+                if problem != last_problem:
+                    log.warning("%s: %s", name, problem)
+                    last_problem = problem
+                was_stable = clock() - started > 60
+                backoff = 1.0 if was_stable else min(2 * backoff, 60)
+                retry_after = error.retry_after if isinstance(error, DeliveryError) else None
+                await asyncio.sleep(retry_after or backoff / 2)
 
     async def _send_all(self, name: str) -> None:
-        while (first := self._messages.open(name, 1)) and await self._send(first[0]):
-            pass
+        """Send a channel's messages in order, until none is left or one has to wait."""
+        while oldest := self._messages.open(name, 1):
+            if not await self._send(oldest[0]):
+                return
 
     async def _send(self, queued: Queued) -> bool:
-        """False if it must be tried again. A crash can repeat the one part that was under way, and loses none."""
+        """Send a message, or give up on it. Return False if it must be tried again.
+
+        Progress is saved after each part, so a crash can repeat one part, and loses none.
+        """
         name = queued.channel
         try:
-            if not (channel := self._channels.get(name)):
+            channel = self._channels.get(name)
+            if not channel:
                 raise DeliveryError("It is not in the settings.", hopeless=True)
             for part in channel.parts(queued.message)[queued.parts_sent :]:
                 await channel.send(part, queued.key, self._queues.owner_in(name))
@@ -96,12 +123,15 @@ class DeliveryQueue:
             error = problem if isinstance(problem, DeliveryError) else DeliveryError(describe(problem))
             if not queued.tries or error.hopeless:
                 log.warning("%s: %s", name, error)
-            if not (error.hopeless or self._queues.now() - queued.time > GIVEN_UP):
-                later = self._queues.now().timestamp() + (
-                    error.retry_after or min(2 ** min(queued.tries, 20), LONGEST_WAIT)
-                )
-                self._messages.progress(replace(queued, tries=queued.tries + 1, not_before=later))
+            is_too_old = self._queues.now() - queued.time > GIVE_UP_AFTER
+            if not (error.hopeless or is_too_old):
+                self._schedule_retry(queued, error)
                 return False
             self._queues.report_undelivered(queued, error)
         self._messages.close(queued)
         return True
+
+    def _schedule_retry(self, queued: Queued, error: DeliveryError) -> None:
+        delay = error.retry_after or min(2 ** min(queued.tries, 20), MAX_RETRY_SECONDS)
+        not_before = self._queues.now().timestamp() + delay
+        self._messages.progress(replace(queued, tries=queued.tries + 1, not_before=not_before))
