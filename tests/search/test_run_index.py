@@ -5,7 +5,7 @@ import pytest
 from support import cast, keep, put, skill
 
 from remit import Workspace, call
-from remit.search import run_index as registering
+from remit.search import run_index
 
 pytestmark = pytest.mark.both_stores
 
@@ -19,7 +19,7 @@ def caught_up(workspace):
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_it_agrees_with_the_journal_whenever_it_looks(root, scripted, monkeypatch, seed):
-    monkeypatch.setattr(registering, "BATCH", 7)
+    monkeypatch.setattr(run_index, "BATCH", 7)
     put(root, skill("quote", "Quotes."))
     chance, now, runs = random.Random(seed), [datetime.now(UTC) - timedelta(5)], []
 

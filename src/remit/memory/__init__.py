@@ -1,4 +1,4 @@
-"""What is remembered, on what evidence, and for how long."""
+"""Long-term memory: check claims against their evidence, store them as notes, and tidy or forget them."""
 
 from typing import Any
 

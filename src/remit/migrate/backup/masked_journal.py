@@ -11,36 +11,40 @@ from remit.guard import tokens
 from remit.store.journal import backup_copy
 
 
-def mask_json(text: str, known: Secrets) -> str:
+def mask_json(text: str, secrets: Secrets) -> str:
     """Mask the strings in a JSON text, or the whole of any other. One without secrets is returned as it is."""
     try:
         value = json.loads(text)
     except ValueError:
-        return _mask_string(text, known, "")
-    masked = _mask_value(value, known, "")
+        return _mask_string(text, secrets, "")
+    masked = _mask_value(value, secrets, "")
     return text if masked == value else json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
 
 
-def _mask_value(value: Any, known: Secrets, field: str) -> Any:
+def _mask_value(value: Any, secrets: Secrets, field: str) -> Any:
     if isinstance(value, dict):
-        return {name: _mask_value(item, known, name) for name, item in value.items()}
+        return {name: _mask_value(item, secrets, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_mask_value(item, known, field) for item in value]
+        return [_mask_value(item, secrets, field) for item in value]
     if not isinstance(value, str) or field == "path" or tokens.is_internal(value):  # labels go by a file's name
         return value
     if value.startswith("{"):
-        return mask_json(value, known)
-    return _mask_string(value, known, f"{field}: ")
+        return mask_json(value, secrets)
+    return _mask_string(value, secrets, f"{field}: ")
 
 
-def _mask_string(text: str, known: Secrets, label: str) -> str:
+def _mask_string(text: str, secrets: Secrets, label: str) -> str:
+    """Mask the keys in a string. `label` is its field's name, which helps to recognise a key."""
     shaped = [(start - len(label), end - len(label)) for start, end in find_keys(label + text) if start >= len(label)]
-    return replace_spans(text, merge_spans([*shaped, *known.known_spans(text)]), lambda value: MASK)
+    return replace_spans(text, merge_spans([*shaped, *secrets.known_spans(text)]), lambda value: MASK)
 
 
-def mask(file: Path, known: Secrets, keep_original: Callable[[], None]) -> None:
-    """The events no longer fit their signatures afterwards, so a restore that lacks the original signs them anew."""
-    edits = backup_copy.plan_edits(file, lambda text: mask_json(text, known))
+def mask(file: Path, secrets: Secrets, keep_original: Callable[[], None]) -> None:
+    """Mask the journal file, calling `keep_original` first if anything must change.
+
+    Masked events no longer match their signatures, so a restore that lacks the original signs them again.
+    """
+    edits = backup_copy.plan_edits(file, lambda text: mask_json(text, secrets))
     if edits:
         keep_original()
         backup_copy.apply_edits(file, edits)
