@@ -9,9 +9,9 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.errors import ToolError, UsageError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
+from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.tool_context import CallContext
+from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
 from remit.memory import remember
@@ -41,8 +41,7 @@ _RARE_OPTIONS = {
 }
 
 
-async def _run_remember(writer: MemoryWriter, arguments: dict[str, Any], tool_context: ToolContext) -> Output:
-    assert isinstance(tool_context, CallContext)
+async def _run_remember(writer: MemoryWriter, arguments: dict[str, Any], tool_context: CallContext) -> Output:
     context = tool_context.context
     text = remember.clean_claim_text(arguments["claim"])
     try:
@@ -82,7 +81,7 @@ def remember_tool(writer: MemoryWriter) -> Tool:
         "Otherwise quote the evidence word for word.",
         parameters({"claim": "string"}, _COMMON_OPTIONS | _RARE_OPTIONS),
         Effect.NONE,
-        partial(_run_remember, writer),
+        engine_tool(partial(_run_remember, writer)),
         short=parameters({"claim": "string"}, _COMMON_OPTIONS),
     )
 
@@ -126,8 +125,8 @@ def _find_overlapping_claims(context: RunContext, writer: MemoryWriter, entry: e
     return overlapping
 
 
-async def _run_graph(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
-    assert isinstance(tool_context, CallContext)
+@engine_tool
+async def _run_graph(arguments: dict[str, Any], tool_context: CallContext) -> Output:
     context = tool_context.context
     root = context.layout.root
     try:

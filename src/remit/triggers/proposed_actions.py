@@ -17,12 +17,12 @@ from remit.core.events import Failure, Status
 from remit.core.grant import Narrowing
 from remit.core.limits import SHEET_ITEMS
 from remit.core.run import Run
-from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
+from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.core.view import Call, PromptPart
 from remit.engine.calls.dispatch import inner_call
-from remit.engine.calls.tool_context import CallContext
+from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed
@@ -160,8 +160,8 @@ def _build_contract(context: RunContext, title: str, call: Call) -> Contract:
     )
 
 
-async def _run_propose(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
-    assert isinstance(tool_context, CallContext)
+@engine_tool
+async def _run_propose(arguments: dict[str, Any], tool_context: CallContext) -> Output:
     context = tool_context.context
     title = arguments["title"]
     is_behind_facade = any(ancestor.agent.team and ancestor.agent.team.facade for ancestor in context.chain)

@@ -8,9 +8,9 @@ from cronsim import CronSim
 
 from remit.core.base import fingerprint
 from remit.core.errors import ToolError
-from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
+from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.tool_context import CallContext
+from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.fs.layout import real
@@ -20,8 +20,7 @@ from remit.triggers.definitions import Trigger
 _WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
 
 
-async def _propose_trigger(arguments: dict[str, Any], tool_context: ToolContext, *, is_reminder: bool) -> Output:
-    assert isinstance(tool_context, CallContext)
+async def _propose_trigger(arguments: dict[str, Any], tool_context: CallContext, *, is_reminder: bool) -> Output:
     context = tool_context.context
     now = tool_context.now
     text = " ".join(arguments["text"].split()) if is_reminder else arguments["task"]
@@ -79,7 +78,7 @@ REMIND = Tool(
     "\n\nRemind me tomorrow, on Friday, in ten minutes. Alarm, timer, nudge, don't let me forget.",
     parameters({"text": "string", "when": _WHEN}),
     Effect.NONE,
-    partial(_propose_trigger, is_reminder=True),
+    engine_tool(partial(_propose_trigger, is_reminder=True)),
 )
 SCHEDULE = Tool(
     "schedule",
@@ -87,5 +86,5 @@ SCHEDULE = Tool(
     "\n\nA recurring job: every day, morning, hour or week; daily, weekly, cron.",
     parameters({"task": {"type": "string", "description": "Complete in itself."}, "when": _WHEN}),
     Effect.NONE,
-    partial(_propose_trigger, is_reminder=False),
+    engine_tool(partial(_propose_trigger, is_reminder=False)),
 )
