@@ -1,1 +1,1 @@
-"""`Workspace` wires the parts together. Every way in, the command line too, goes through it."""
+"""`Workspace` and its facades. Every front end, including the command line, goes through these."""

@@ -1,4 +1,4 @@
-"""The action sheet."""
+"""The action sheet: actions that runs propose, for the owner to tick in actions.md."""
 
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -21,47 +21,58 @@ Resume = Callable[[str, dict[str, Answer], Options], Awaitable[Run]]
 
 class Actions:
     def __init__(self, runtime: Runner, resume: Resume) -> None:
-        self._runtime, self._resume = runtime, resume
+        self._runtime = runtime
+        self._resume = resume
         self.path = runtime.layout.root / SHEET
 
     def all(self, days: float = 7) -> list[Action]:
-        """Those that are open, and those that were settled in that many days. Oldest first."""
+        """List the open actions, and those settled in the last `days`. Oldest first."""
         now = self._runtime.clock()
         return proposed_actions.since(self._runtime.journal, now - timedelta(days), now)
 
     def write(self) -> None:
-        """Bring the file up to date. The owner's marks and notes stay."""
+        """Update actions.md, keeping the owner's marks and notes."""
         runtime = self._runtime
         action_sheet_writer.write(runtime.layout, runtime.journal, runtime.settings.local(runtime.clock()))
 
     def marked(self) -> list[tuple[Action, bool]] | None:
-        """The open items that the owner has ticked (True) or dashed. None while a tool could have been the one."""
-        runtime, now = self._runtime, self._runtime.clock()
+        """List the open actions that the owner ticked (True) or dashed (False).
+
+        Return None while a tool is running that could have made a mark.
+        """
+        runtime = self._runtime
+        now = runtime.clock()
         runtime.recover()
-        if (marks := sheet_guard.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)) is None:
+        marks = sheet_guard.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)
+        if marks is None:
             return None
-        found = [
-            (e, e.asked.id) for e in proposed_actions.waiting(runtime.journal, now) if e.asked and e.asked.id in marks
-        ]
-        # All of them before the file is mended, which would make the others look untouched.
+        marked = {
+            action.asked.id: action
+            for action in proposed_actions.waiting(runtime.journal, now)
+            if action.asked and action.asked.id in marks
+        }
+        # Find them all before the file is rewritten, which would make the others look untouched.
         altered = {
-            name: e for e, name in found if marks[name] and not action_sheet_writer.is_as_written(runtime.layout, e)
+            approval: action
+            for approval, action in marked.items()
+            if marks[approval] and not action_sheet_writer.is_as_written(runtime.layout, action)
         }
         action_sheet.unmark(runtime.layout, altered)
         runtime.write_sheet()
-        for name, action in altered.items():
+        for approval, action in altered.items():
             text = f"Not done: {action.title}\nIts text had been changed in {SHEET}, and is as it was again."
-            told = Message(text=f"{text} To change a mail, edit its draft in outbox/.", about=SHEET, verbatim=True)
-            runtime.messages.post(OWNER, f"altered-{name}-{now}", told, now)
-        return [(action, marks[name]) for action, name in found if name not in altered]
+            message = Message(text=f"{text} To change a mail, edit its draft in outbox/.", about=SHEET, verbatim=True)
+            runtime.messages.post(OWNER, f"altered-{approval}-{now}", message, now)
+        return [(action, marks[approval]) for approval, action in marked.items() if approval not in altered]
 
     async def answer(self, action: Action, approved: bool, **options: Unpack[Options]) -> Run:
         assert action.asked
         return await self._resume(action.run, {action.asked.id: Answer(approved)}, options)
 
     async def run(self, **options: Unpack[Options]) -> list[Run]:
-        """Do exactly what is ticked, and skip what is dashed. The service does this by itself."""
+        """Run the ticked actions, and skip the dashed ones. The service does this by itself."""
         self._runtime.owner_only()
-        if (marked := self.marked()) is None:
+        marked = self.marked()
+        if marked is None:
             raise UsageError("A run's command or tool is at work, and could have made a mark. Try again when it ends.")
         return [await self.answer(action, approved, **options) for action, approved in marked]

@@ -16,7 +16,7 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
-from remit.engine.children import revoke as children_revoke
+from remit.engine.children.revoke import RevocationReport, ending_of, revoke
 from remit.engine.children.tree import abandon
 from remit.engine.contracts.validate import vet, vet_clauses
 from remit.guard.agent_trust import AgentTrust
@@ -32,6 +32,8 @@ from remit.teams.mediation import SIDES
 
 @dataclass(frozen=True)
 class Listed:
+    """An agent, a team or a contract, as a list shows it."""
+
     name: str
     path: Path
     description: str = ""
@@ -42,47 +44,52 @@ class Listed:
 
 
 class Agents:
-    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._folder, self._terms = runtime, folder, terms
+    def __init__(self, runtime: Runner, folder: Path, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._folder = folder
+        self._run_options = make_run_options
 
     def all(self) -> list[Listed]:
-        """Teams too, and those that cannot be used, each with the reason."""
-        runtime, settings, found = self._runtime, self._runtime.settings, []
+        """List the agents and teams. One that cannot be used comes with its problem."""
+        runtime = self._runtime
+        settings = runtime.settings
         runtime.labels.catch_up()
+        entries = []
         for name, path in sorted(agents.files(runtime.layout, self._folder).items()):
             try:
-                vet(runtime.layout, self._folder, agent := agents.load(runtime.layout, path))
+                agent = agents.load(runtime.layout, path)
+                vet(runtime.layout, self._folder, agent)
             except UsageError as error:
-                found.append(Listed(name, path, problem=str(error)))
-            else:
-                standing, revoked = (
-                    level_of(runtime, agent, settings, as_child=True),
-                    runtime.authority.revocation([("", name)]),
-                )
-                found.append(Listed(name, path, agent.profile.description, None, agent, standing, bool(revoked)))
-        return found
+                entries.append(Listed(name, path, problem=str(error)))
+                continue
+            trust = level_of(runtime, agent, settings, as_child=True)
+            is_revoked = bool(runtime.authority.revocation([("", name)]))
+            entries.append(Listed(name, path, agent.profile.description, None, agent, trust, is_revoked))
+        return entries
 
     def contracts(self) -> list[Listed]:
-        found = []
+        entries = []
         for name, path in sorted(contracts.files(self._runtime.layout).items()):
             try:
-                vet_clauses(clauses := contracts.load(self._runtime.layout, path).clauses)
-                found.append(Listed(name, path, clauses.description))
+                spec = contracts.load(self._runtime.layout, path).clauses
+                vet_clauses(spec)
+                entries.append(Listed(name, path, spec.description))
             except UsageError as error:
-                found.append(Listed(name, path, problem=str(error)))
-        return found
+                entries.append(Listed(name, path, problem=str(error)))
+        return entries
 
-    def revoke(self, subject: str | Run, reason: str = "") -> children_revoke.RevocationReport:
-        """A run, or every run of an agent. They and all below them stop at their next action, in any process."""
+    def revoke(self, subject: str | Run, reason: str = "") -> RevocationReport:
+        """Revoke a run, or every run of an agent. They and their children stop at their next action, in any process."""
         runtime, revocation = self._runtime, self._revocation(subject, reason)
         runtime.recover()
-        marked = children_revoke.revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
-        for name in marked.runs:  # one that waits would never have a next action
+        report = revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
+        for name in report.runs:  # a waiting run would never reach a next action, so it is ended here
             with suppress(TakenError):
-                if not runtime.leases.held(top := runtime.records.top_of(name)):
-                    with runtime.leases.hold(top):
-                        abandon(runtime.recorder(), [name], children_revoke.ending_of(revocation))
-        return marked
+                root = runtime.records.top_of(name)
+                if not runtime.leases.held(root):
+                    with runtime.leases.hold(root):
+                        abandon(runtime.recorder(), [name], ending_of(revocation))
+        return report
 
     def reinstate(self, agent: str) -> None:
         """Let a revoked agent run again. What it produced stays marked."""
@@ -95,74 +102,86 @@ class Agents:
         runtime.journal.note(runtime.authority.certify(lifted), Trust.VERIFIED, runtime.clock())
 
     def _revocation(self, subject: str | Run, reason: str) -> Revocation:
-        (runtime := self._runtime).owner_only()
-        known = {
+        """Build the revocation of the agent or run that `subject` names."""
+        runtime = self._runtime
+        runtime.owner_only()
+        agent_names = {
             *agents.files(runtime.layout, self._folder),
-            *(r.name for r in runtime.authority.revocations() if r.kind == "agent"),
+            *(revocation.name for revocation in runtime.authority.revocations() if revocation.kind == "agent"),
         }
-        if isinstance(subject, str) and subject in known:
+        if isinstance(subject, str) and subject in agent_names:
             return Revocation("agent", subject, OWNER, reason)
         if isinstance(subject, str) and not (subject.isalnum() and runtime.journal.matching(subject.lower())):
             raise UsageError(f'"{subject}" is no agent and no run. See `remit agents` and `remit runs --all`.')
         return Revocation("run", runtime.records.id_of(subject), OWNER, reason)
 
     async def draft_contract(self, text: str, **options: Unpack[Options]) -> Proposal:
-        """A model writes it. It is a patch until the owner accepts it."""
-        run = await draft(self._runtime, self._folder, "contract", text, self._terms(options))
+        """Have a model write a contract, as a patch for the owner to accept."""
+        run = await draft(self._runtime, self._folder, "contract", text, self._run_options(options))
         meta = {key: value for key, value in run.value.items() if key not in ("name", "task")}
         return self._propose(
             run, "contracts", run.value["name"], meta, run.value["task"], f"The owner asked for: {text}"
         )
 
     async def draft_team(self, text: str, **options: Unpack[Options]) -> Proposal:
-        run = await draft(self._runtime, self._folder, "team", text, self._terms(options))
+        """Have a model design a team, as a patch for the owner to accept."""
+        run = await draft(self._runtime, self._folder, "team", text, self._run_options(options))
         meta = {key: value for key, value in run.value.items() if key != "name"}
         return self._propose(run, "teams", run.value["name"], meta, "", f"The owner asked for: {text}")
 
     def save_team(self, run: str | Run, name: str) -> Proposal:
-        """Keep the team that a finished run used, the contract that was mediated, or how it shared its work out."""
-        (runtime := self._runtime).owner_only()
-        found = runtime.records.get(runtime.records.id_of(run))
+        """Propose a team file that repeats how a finished run shared out its work."""
+        runtime = self._runtime
+        runtime.owner_only()
+        source = runtime.records.get(runtime.records.id_of(run))
         if not forms.NAME.fullmatch(name):
             raise UsageError(f'"{name}" cannot name a team. Use letters, digits and hyphens.')
-        if found.status is not Status.DONE or not (worked := self._members(found)):
+        children = list(self._finished_children(source).values()) if source.status is Status.DONE else []
+        if not children:
             raise UsageError(
-                f"Run {found.id} is not one that finished with the help of children, so it shows no team that worked."
+                f"Run {source.id} is not one that finished with the help of children, so it shows no team that worked."
             )
-        runs, brief = [found, *worked.values()][: 2 if len(worked) == 1 else 1], ""
-        if agreed := next(filter(None, map(self._parties, runs)), None):  # so that they need not negotiate again
-            team = Team(flow="sequence", roles=tuple(map(_role, agreed)))
-            brief = "\n".join(f"- {role.agent} has agreed to this: {role.task}" for role in team.roles)
-            found.trust = min(found.trust, *(each.trust for each in agreed))  # it may never have read their terms
-        elif made := next(filter(None, (each.contract.team for each in runs)), None):
-            team = made
-        else:
-            at_once = any(set(found.contracts) <= set(step.attempts) for step in found.steps) and len(worked) > 1
-            team = Team(flow="parallel" if at_once else "sequence", roles=tuple(map(_role, worked.values())))
-        meta = {"description": f"For work such as: {' '.join(found.contract.intent.split())[:200]}"} | _written(
-            team.model_dump(mode="json", exclude_defaults=True)
-        )
-        return self._propose(found, "teams", name, meta, brief, f"This team did run {found.id}.")
+        team, brief = self._team_of(source, children)
+        meta = {"description": f"For work such as: {' '.join(source.contract.intent.split())[:200]}"}
+        meta |= _with_written_checks(team.model_dump(mode="json", exclude_defaults=True))
+        return self._propose(source, "teams", name, meta, brief, f"This team did run {source.id}.")
 
-    def _members(self, run: Run) -> dict[str, Run]:
-        """The children that did their work, by slot."""
+    def _team_of(self, run: Run, children: list[Run]) -> tuple[Team, str]:
+        """Return the team that a run used, and a brief for it. Lowers `run.trust` to that of any agreed terms."""
+        candidates = [run, children[0]] if len(children) == 1 else [run]
+        for candidate in candidates:
+            parties = self._mediated_parties(candidate)
+            if parties:  # keep what they agreed, so that they need not negotiate again
+                team = Team(flow="sequence", roles=tuple(map(_role_of, parties)))
+                run.trust = min(run.trust, *(party.trust for party in parties))  # it may never have read their terms
+                return team, "\n".join(f"- {role.agent} has agreed to this: {role.task}" for role in team.roles)
+        for candidate in candidates:
+            if candidate.contract.team:
+                return candidate.contract.team, ""
+        in_one_step = any(set(run.contracts) <= set(step.attempts) for step in run.steps)
+        is_parallel = in_one_step and len(children) > 1
+        return Team(flow="parallel" if is_parallel else "sequence", roles=tuple(map(_role_of, children))), ""
+
+    def _finished_children(self, run: Run) -> dict[str, Run]:
+        """Return the children that did their work, by slot."""
         done = {
-            slot: self._runtime.records.get(each.run)
-            for slot, each in run.returns.items()
-            if each.run and each.status is Status.DONE and run.contracts[slot].act.starts_a_run
+            slot: self._runtime.records.get(returned.run)
+            for slot, returned in run.returns.items()
+            if returned.run and returned.status is Status.DONE and run.contracts[slot].act.starts_a_run
         }
-        return {slot: each for slot, each in done.items() if each.contract.agent != "drafter"}
+        return {slot: child for slot, child in done.items() if child.contract.agent != "drafter"}
 
-    def _parties(self, run: Run) -> list[Run]:
-        """The two that worked under a mediated contract, if it had one."""
-        members = self._members(run)
+    def _mediated_parties(self, run: Run) -> list[Run]:
+        """Return the two children that worked under a mediated contract, if the run had one."""
+        members = self._finished_children(run)
         return [members[side] for side in SIDES] if members.keys() >= set(SIDES) else []
 
     def _propose(self, run: Run, kind: str, name: str, meta: dict[str, Any], body: str, why: str) -> Proposal:
         runtime = self._runtime
         target = real(runtime.layout.root / kind / f"{name}.md")
         with runtime.leases.hold(run.id):
-            recorder, before = runtime.recorder().load(run.id), target.read_bytes() if target.exists() else None
+            recorder = runtime.recorder().load(run.id)
+            before = target.read_bytes() if target.exists() else None
             try:
                 return runtime.patches.get(
                     runtime.patches.propose(recorder, target, before, forms.markdown(meta, body), run.trust, why)
@@ -171,22 +190,22 @@ class Agents:
                 raise UsageError(f"It cannot be proposed: {error}.") from error
 
 
-def _role(run: Run) -> Role:
-    """With the bounds and the checks that it worked under."""
+def _role_of(run: Run) -> Role:
+    """Turn a child run into a role, with the bounds and the checks that it worked under."""
     contract, bounds = run.contract, dict[str, Any]()
     for narrowing in contract.narrowings:
         for key, value in narrowing.model_dump(exclude_defaults=True, exclude={"expires"}).items():
             bounds[key] = (*bounds.get(key, ()), *value) if key in ("without", "protect") else bounds.get(key, value)
-    checks = tuple(each for each in contract.post if each.kind not in ("claims", "form"))
+    checks = tuple(check for check in contract.post if check.kind not in ("claims", "form"))
     return Role(
         agent=contract.agent, task=contract.intent, checks=checks, output_schema=contract.output_schema, **bounds
     )
 
 
-def _written(value: Any) -> Any:
-    """With each check as people write one."""
+def _with_written_checks(value: Any) -> Any:
+    """Put each check in the short form in which people write one."""
     if isinstance(value, dict) and "kind" in value and set(value) <= {"kind", "value"}:
         return Check.model_validate(value).written
     if isinstance(value, dict):
-        return {key: each if key == "output_schema" else _written(each) for key, each in value.items()}
-    return list(map(_written, value)) if isinstance(value, list) else value
+        return {key: item if key == "output_schema" else _with_written_checks(item) for key, item in value.items()}
+    return list(map(_with_written_checks, value)) if isinstance(value, list) else value

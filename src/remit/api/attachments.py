@@ -1,4 +1,4 @@
-"""Turn what the owner hands over with a request into its inputs."""
+"""Turn the files, text and skill that come with a request into parts of its prompt."""
 
 import mimetypes
 import re
@@ -28,7 +28,7 @@ ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploa
 
 
 def document(name: str, text: str, trust: Trust = Trust.LOW) -> PromptPart:
-    """Text from a pipe or a program. Nobody has vouched for it."""
+    """Wrap text from a pipe or a program. Nobody has vouched for it, so its trust is low by default."""
     if len(text) > ATTACHED_CHARACTERS:
         raise UsageError(
             f"{name} is longer than {ATTACHED_CHARACTERS:,} characters. Name the file in your request instead."
@@ -42,14 +42,16 @@ def refuse_denied(
     """Raise UsageError if a deny rule covers one of the files. An ask rule is answered by the owner's attaching it."""
     rules = compile_rules(settings.rules, layout, folder, [tool.name for tool in tools])
     files = [(Effect.READ, folder / at_home(path)) for path in paths]
-    found = other_files.objection(files, rules, Trust.VERIFIED, layout, folder)
-    if found and found.verdict == "deny":
-        raise UsageError(f"Cannot attach it: {found.reason}.")
+    objection = other_files.objection(files, rules, Trust.VERIFIED, layout, folder)
+    if objection and objection.verdict == "deny":
+        raise UsageError(f"Cannot attach it: {objection.reason}.")
 
 
-def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> PromptPart:
-    path = real(lookalikes.resolve(folder / at_home(written)))
-    name, saw = shown(path, folder), {str(path): version(path) or ""}
+def attachment(given_path: Path, layout: Layout, labels: Labels, folder: Path) -> PromptPart:
+    """Read a file that the owner attached. Raises UsageError if it cannot be attached."""
+    path = real(lookalikes.resolve(folder / at_home(given_path)))
+    name = shown(path, folder)
+    saw = {str(path): version(path) or ""}
     try:
         if not path.exists():
             raise missing(path, folder)
@@ -64,13 +66,13 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
                 text, images = document(name, file.read(ATTACHED_CHARACTERS + 1)).text, []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
-    why, trust = "the owner attached it", (label := labels.of(path)).trust
+    label = labels.of(path)
     return PromptPart(
         layer="working",
         name=name,
         text=text,
-        why=why,
-        trust=trust,
+        why="the owner attached it",
+        trust=label.trust,
         cites=(name,),
         images=tuple(images),
         saw=saw,
@@ -79,13 +81,14 @@ def attachment(written: Path, layout: Layout, labels: Labels, folder: Path) -> P
 
 
 def upload(name: str, data: bytes, media_type: str, trust: Trust) -> PromptPart:
-    """A file that came as bytes, and is not kept."""
-    suffix = mimetypes.guess_extension(media_type) or "" if not Path(name).suffix else Path(name).suffix.lower()
+    """Read a file that came as bytes, without keeping it."""
+    suffix = Path(name).suffix.lower() or mimetypes.guess_extension(media_type) or ""
     try:
         if suffix in documents.IMAGE_SUFFIXES:
             return document(name, "[a picture]", trust).model_copy(update={"images": (documents.picture(data, name),)})
         with temporary.folder() as scratch:
-            (path := Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])).write_bytes(data)
+            path = Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])
+            path.write_bytes(data)
             with open_text(path, name) as file:
                 return document(name, file.read(ATTACHED_CHARACTERS + 1), trust)
     except (RemitError, OSError) as error:
@@ -93,20 +96,24 @@ def upload(name: str, data: bytes, media_type: str, trust: Trust) -> PromptPart:
 
 
 def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
-    """Under a name that is safe whatever its sender called it, and the same for the same key."""
-    plain = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", name)[-1]).strip(".-")[-60:] or "file"
-    write_atomically(path := folder / f"{id_for(key)[:5]}-{plain}", data)
+    """Save an upload under a name that is safe whatever its sender called it, and the same for the same key."""
+    safe_name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", name)[-1]).strip(".-")[-60:] or "file"
+    path = folder / f"{id_for(key)[:5]}-{safe_name}"
+    write_atomically(path, data)
     return path
 
 
 def invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
-    """`/name arguments` loads that skill. Any other text that starts with a slash is only text."""
-    if not (slash := re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", text.strip(), re.S)):
+    """Load the skill that `/name arguments` names. Any other text that starts with a slash is only text."""
+    slash = re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", text.strip(), re.S)
+    if not slash:
         return []
-    if not (found := next((each for each in discover(layout, folder) if each.name == slash[1]), None)):
+    entry = next((entry for entry in discover(layout, folder) if entry.name == slash[1]), None)
+    if not entry:
         return []
     try:
-        body = instructions(skill := found.load(), slash[2] or "", layout, folder)
+        skill = entry.load()
+        body = instructions(skill, slash[2] or "", layout, folder)
     except RemitError as error:
         raise UsageError(str(error)) from error
     return [
@@ -115,5 +122,5 @@ def invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
 
 
 def is_invocable(name: str, layout: Layout, folder: Path) -> bool:
-    """Whether a run knows `/name`. To any other, such as /undo, a model would say "Done.", and do nothing."""
-    return name == "remember" or any(each.name == name for each in discover(layout, folder))
+    """Whether a run knows `/name`. Given any other, such as /undo, a model would say "Done." and do nothing."""
+    return name == "remember" or any(skill.name == name for skill in discover(layout, folder))

@@ -35,7 +35,7 @@ LONGEST_DAYS = 3650
 
 
 class RefusedError(RemitError):
-    """The token opens nothing, or not this."""
+    """The token is invalid, or is for another protocol."""
 
 
 @dataclass(frozen=True)
@@ -46,42 +46,55 @@ class Token:
 
 
 class Callers:
-    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._terms = runtime, terms
+    def __init__(self, runtime: Runner, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._run_options = make_run_options
 
-    def described(self, name: str, door: CallerProtocol, **terms: Any) -> Caller:
-        """One with no token. `terms` are those of a `Caller` and of its bounds. Raises UsageError."""
+    def described(self, name: str, door: CallerProtocol, **fields: Any) -> Caller:
+        """Build a caller that has no token. `fields` are those of a `Caller` and its bounds. Raises UsageError."""
         if not forms.NAME.fullmatch(name):
             raise UsageError(f'"{name}" cannot name a caller. Use letters, digits and hyphens.')
-        bounds = {key: terms.pop(key) for key in list(terms) if key in Narrowing.model_fields}
-        bounds["tools"] = (chosen := bounds.get("tools")) or (None if door == "chat" else USUAL_TOOLS)
-        vet_clauses(clauses := forms.filled(ContractSpec, bounds))
-        if chosen or clauses.without:
-            self._vet_names([*(clauses.tools or () if chosen else ()), *clauses.without])
-        terms["folder"] = terms.get("folder") and str(self._runtime.layout.working_folder(Path(terms["folder"])))
-        return forms.filled(Caller, {"id": name, "name": name, "door": door, "bounds": clauses.narrowing} | terms)
+        bounds = {key: fields.pop(key) for key in list(fields) if key in Narrowing.model_fields}
+        names_tools = bool(bounds.get("tools"))
+        if not names_tools:
+            bounds["tools"] = None if door == "chat" else USUAL_TOOLS
+        spec = forms.filled(ContractSpec, bounds)
+        vet_clauses(spec)
+        if names_tools:
+            self._check_tool_names([*(spec.tools or ()), *spec.without])
+        elif spec.without:
+            self._check_tool_names(spec.without)
+        if fields.get("folder"):
+            fields["folder"] = str(self._runtime.layout.working_folder(Path(fields["folder"])))
+        fields.setdefault("folder", None)
+        return forms.filled(Caller, {"id": name, "name": name, "door": door, "bounds": spec.narrowing} | fields)
 
-    def _vet_names(self, names: Sequence[str]) -> None:
-        """A misspelt tool would leave the caller without the one that was meant, and nothing would say so."""
+    def _check_tool_names(self, names: Sequence[str]) -> None:
+        """Refuse unknown tools. A misspelt one would silently leave the caller without the one that was meant."""
         runtime = self._runtime
         runtime.servers.reload()
         known = {tool.name for tool in registry.tools() if tool.reserved and not tool.internal}
         known |= {tool.name for tools in runtime.own_tools(runtime.settings) for tool in tools}
         for server in runtime.servers.config.servers:
-            offers = found.offers if (found := runtime.servers.catalogue(server)) else ()
-            known |= {f"{server}/{each.name}" for each in offers} or {f"{server}/*"}  # it has not been listed yet
-        for name in (each.partition("(")[0] for each in grants.tool_patterns(names)):
-            if name != "*/*" and not name.startswith(REMOTE) and not any(like(name, k) or like(k, name) for k in known):
+            cache = runtime.servers.catalogue(server)
+            offers = cache.offers if cache else ()
+            known |= {f"{server}/{offer.name}" for offer in offers} or {f"{server}/*"}  # it has not been listed yet
+        for pattern in grants.tool_patterns(names):
+            name = pattern.partition("(")[0]
+            is_known = any(like(name, tool) or like(tool, name) for tool in known)
+            if not (is_known or name == "*/*" or name.startswith(REMOTE)):
                 near = difflib.get_close_matches(name, known, n=1)
                 hint = f"Did you mean {near[0]}?" if near else "`remit find --kind tool WORDS` searches them."
                 raise UsageError(f'This workspace has no tool "{name}". {hint}')
 
-    def issue(self, name: str, door: CallerProtocol, *, days: float = 30, **terms: Any) -> tuple[Caller, str]:
-        (runtime := self._runtime).owner_only()
+    def issue(self, name: str, door: CallerProtocol, *, days: float = 30, **fields: Any) -> tuple[Caller, str]:
+        """Create a caller that expires after `days`. Return it, and its token."""
+        runtime = self._runtime
+        runtime.owner_only()
         if not 0 < days <= LONGEST_DAYS:
             raise UsageError(f"A token lasts more than 0 days, and at most {LONGEST_DAYS}.")
         expires = (runtime.clock() + timedelta(days)).replace(microsecond=0)
-        caller = self.described(name, door, id=new_id()[:8], expires=expires, **terms)
+        caller = self.described(name, door, id=new_id()[:8], expires=expires, **fields)
         if caller.agents and door == "mcp":
             raise UsageError("Agents are named for A2A or chat. For MCP, use tools such as delegate(researcher).")
         for agent in caller.agents:
@@ -91,38 +104,44 @@ class Callers:
         return caller, runtime.authority.token_for(caller)
 
     def tokens(self) -> list[Token]:
-        """Oldest first."""
-        runtime, found = self._runtime, []
+        """List the tokens that were issued, oldest first."""
+        runtime = self._runtime
+        tokens = []
         for _, event in runtime.journal.facts_after(0, "issued"):
             if isinstance(event.payload, ev.TokenIssued) and event.payload.caller.bounds.expires:
                 caller = event.payload.caller
                 state = "expired" if runtime.authority.has_expired(caller, runtime.clock()) else "valid"
-                found.append(Token(caller, event.time, "revoked" if self._is_revoked(caller) else state))
-        return found
+                tokens.append(Token(caller, event.time, "revoked" if self._is_revoked(caller) else state))
+        return tokens
 
     def _is_revoked(self, caller: Caller) -> bool:
         return bool(self._runtime.authority.revocation([(caller.id, "")]))
 
     def revoke(self, name: str) -> list[Caller]:
-        """By its id; or all of that name. Their runs stop at their next action, and those that wait end."""
-        (runtime := self._runtime).owner_only()
-        if not (found := [each.caller for each in self.tokens() if name in (each.caller.id, each.caller.name)]):
+        """Revoke a token by its id, or all of one name. Their runs stop at the next action, or now if they wait."""
+        runtime = self._runtime
+        runtime.owner_only()
+        callers = [token.caller for token in self.tokens() if name in (token.caller.id, token.caller.name)]
+        if not callers:
             raise NotFoundError(f'There is no token "{name}". `remit tokens` lists them.')
-        for caller in (each for each in found if not self._is_revoked(each)):
-            certificate = runtime.authority.certify(Revocation("token", caller.id, OWNER))
-            runtime.journal.note(certificate, Trust.VERIFIED, runtime.clock())
-        for run in {each.run for each in runtime.records.approvals()}:
-            if runtime.records.get(run).contract.caller in found:
+        for caller in callers:
+            if not self._is_revoked(caller):
+                certificate = runtime.authority.certify(Revocation("token", caller.id, OWNER))
+                runtime.journal.note(certificate, Trust.VERIFIED, runtime.clock())
+        for run in {approval.run for approval in runtime.records.approvals()}:
+            if runtime.records.get(run).contract.caller in callers:
                 self.withdraw(run, failed(Failure.REVOKED, "Its caller's token was revoked."))
-        return found
+        return callers
 
     def withdraw(self, run: str, stop: ev.Stopped) -> None:
-        """End one that waits. One that is being driven is left to stop by itself."""
-        if not (runtime := self._runtime).leases.held(run):
+        """End a waiting run. A run that is working is left to stop by itself."""
+        runtime = self._runtime
+        if not runtime.leases.held(run):
             with runtime.leases.hold(run):
                 abandon(runtime.recorder(), [run], stop)
 
     def bearer_of(self, token: str, door: CallerProtocol) -> Caller:
+        """Return the caller that a token belongs to. Raises RefusedError."""
         try:
             caller = self._runtime.authority.bearer_of(token, self._runtime.clock())
         except VoidError as void:
@@ -132,43 +151,44 @@ class Callers:
         return caller
 
     def published(self, caller: Caller) -> dict[str, Agent]:
-        """Those that it may ask."""
-        layout, found = self._runtime.layout, {}
+        """Return the published agents that the caller may ask, by name."""
+        layout = self._runtime.layout
+        published = {}
         for name, path in agents.files(layout, layout.root).items():
-            if (
-                name in (caller.agents or [name])
-                and path.is_relative_to(layout.root)
-                and b"publish" in path.read_bytes()
-            ):
-                try:
-                    found[name] = agents.load(layout, path)
-                except UsageError:  # `remit agents` tells the owner, and the caller has no business with it
-                    continue
-        return {name: agent for name, agent in found.items() if agent.profile.publish}
+            is_allowed = not caller.agents or name in caller.agents
+            if not (is_allowed and path.is_relative_to(layout.root) and b"publish" in path.read_bytes()):
+                continue
+            try:
+                agent = agents.load(layout, path)
+            except UsageError:  # `remit agents` tells the owner; the caller must not learn of it
+                continue
+            if agent.profile.publish:
+                published[name] = agent
+        return published
 
     def named_files(self, caller: Caller, agent: str = MAIN) -> tuple[str, ...]:
-        """The paths that the owner has named for the caller: on its token, or in the published agent's file."""
+        """List the paths that the owner named for the caller: on its token, or in the published agent's file."""
         if caller.bounds.reads is not None:
             return caller.bounds.reads
         named = list(caller.bounds.paths or ())
         if caller.folder and not self._runtime.layout.root.is_relative_to(caller.folder):
             named.append(caller.folder)
-        for clauses in self._published_clauses(caller, agent):
-            named += [*(clauses.reads or ()), *(clauses.paths or ())]
+        for spec in self._published_specs(caller, agent):
+            named += [*(spec.reads or ()), *(spec.paths or ())]
         return tuple(dict.fromkeys(named))
 
-    def _published_clauses(self, caller: Caller, name: str) -> list[ContractSpec]:
+    def _published_specs(self, caller: Caller, name: str) -> list[ContractSpec]:
         agent = self.published(caller).get(name) if name != MAIN else None
         if not agent:
             return []
         return [agent.profile, *(agent.team.roles if agent.team else ())]
 
-    def _privacy(self, caller: Caller, agent: str) -> Narrowing:
+    def _privacy_bounds(self, caller: Caller, agent: str) -> Narrowing:
         """Close all files but the named ones, and the owner's mail, calendars and servers unless they are named."""
         closed: list[str] = []
         if caller.door != "mcp" and caller.bounds.tools in (None, USUAL_TOOLS):  # the token names no tools
             self._runtime.servers.reload()
-            written = [tool for clauses in self._published_clauses(caller, agent) for tool in clauses.tools or ()]
+            written = [tool for spec in self._published_specs(caller, agent) for tool in spec.tools or ()]
             named = grants.tool_patterns(written)
             groups = [extension.private_tools for extension in registry.extensions() if extension.private_tools]
             if "*/*" not in named:
@@ -177,12 +197,12 @@ class Callers:
         return Narrowing(reads=self.named_files(caller, agent), without=tuple(closed))
 
     def contract(self, caller: Caller, intent: str, **more: Any) -> Contract:
-        """Every run of a caller's starts here, and its children inherit these bounds."""
+        """Build the contract for a caller's run. Every such run starts here, and its children inherit the bounds."""
         return Contract(
             intent=intent,
             folder=caller.folder or str(self._runtime.layout.root),
             trust=caller.trust,
-            narrowings=(caller.bounds, self._privacy(caller, more.get("agent", MAIN))),
+            narrowings=(caller.bounds, self._privacy_bounds(caller, more.get("agent", MAIN))),
             caps={"day_usd": caller.day_usd},
             upkeep=caller.door != "chat",
             caller=caller,
@@ -193,13 +213,14 @@ class Callers:
         self, contract: Contract, after: str | None = None, name: str | None = None, **options: Unpack[Options]
     ) -> Run:
         self._runtime.recover()
-        return await self._runtime.start(contract, after, self._terms(options), name=name)
+        return await self._runtime.start(contract, after, self._run_options(options), name=name)
 
 
 def why_not(run: Run) -> str:
-    """For a caller: how a run ended, without what its reason may quote of the workspace."""
+    """Tell a caller how a run ended. Its reason is mostly left out, since that may quote the workspace."""
     if run.status is ev.Status.WAITING:
         return "It waits for the owner's approval."
     if run.failure in (Failure.REPORTED, Failure.REFUSED):
         return run.reason
-    return f"It ended as {run.status}{f' ({run.failure})' * bool(run.failure)}. The owner can see why in run {run.id}."
+    failure = f" ({run.failure})" if run.failure else ""
+    return f"It ended as {run.status}{failure}. The owner can see why in run {run.id}."

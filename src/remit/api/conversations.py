@@ -1,4 +1,4 @@
-"""What the owner does with a conversation between its turns: review its changes, mind its jobs, and shorten it."""
+"""What the owner does with a conversation between turns: review its changes, manage its jobs, and compact it."""
 
 import asyncio
 import re
@@ -40,18 +40,21 @@ class Conversations:
         self,
         runtime: Runner,
         folder: Path,
-        terms: Callable[[Options], RunOptions],
-        attended: Callable[[Run, Options], Awaitable[Run]],
+        make_run_options: Callable[[Options], RunOptions],
+        ask_approver: Callable[[Run, Options], Awaitable[Run]],
     ) -> None:
-        self._runtime, self._folder, self._terms, self._attended = runtime, folder, terms, attended
+        self._runtime = runtime
+        self._folder = folder
+        self._run_options = make_run_options
+        self._ask_approver = ask_approver
 
     def turns(self, run: str | Run) -> list[Run]:
         """List the conversation's turns up to this one, oldest first."""
         records = self._runtime.records
-        found = [records.get(records.id_of(run))]
-        while previous := found[-1].previous:
-            found.append(records.get(previous))
-        return found[::-1]
+        turns = [records.get(records.id_of(run))]
+        while previous := turns[-1].previous:
+            turns.append(records.get(previous))
+        return turns[::-1]
 
     def last_turn(self, run: str | Run) -> Run:
         records = self._runtime.records
@@ -68,7 +71,8 @@ class Conversations:
 
     def recent(self, limit: int = 20) -> list[Run]:
         """List the last turn of each of the owner's latest conversations in this project, newest first."""
-        runtime, project = self._runtime, self._runtime.layout.project(self._folder)
+        runtime = self._runtime
+        project = self._runtime.layout.project(self._folder)
         last_turns = (
             run
             for run in islice(runtime.records.newest_first(), SEARCHED_RUNS)
@@ -92,11 +96,13 @@ class Conversations:
 
     def diff(self, run: str | Run) -> str:
         """Compare each file that the conversation changed, as it is now, with how it was before the conversation."""
-        first: dict[str, ev.Changed] = {}
-        for change in (change for turn in self.turns(run) for change in turn.changes):
-            first.setdefault(change.path, change)
-        diffs, ignored = [], []
-        for name, change in sorted(first.items()):
+        first_changes: dict[str, ev.Changed] = {}
+        for turn in self.turns(run):
+            for change in turn.changes:
+                first_changes.setdefault(change.path, change)
+        diffs = []
+        ignored = []
+        for name, change in sorted(first_changes.items()):
             path = Path(name)
             if ".git" in path.parts or path.is_dir() or not (change.before or path.exists()):
                 continue
@@ -104,7 +110,9 @@ class Conversations:
                 ignored.append(shown(path, self._folder))
             else:
                 fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES
-                diffs.append(self._diff(path, change.before, safe_open.read(path) if fits else None, path.exists()))
+                diffs.append(
+                    self._diff_versions(path, change.before, safe_open.read(path) if fits else None, path.exists())
+                )
         if ignored:
             more = f" and {len(ignored) - MOST_NAMED:,} more" if len(ignored) > MOST_NAMED else ""
             diffs.append(f"Also changed, and ignored by git: {', '.join(ignored[:MOST_NAMED])}{more}")
@@ -116,14 +124,16 @@ class Conversations:
         if ".git" in path.parts or not (change.before or change.after):
             return ""
         after = self._runtime.history.get(change.after) if change.after else None
-        return self._diff(path, change.before, after, bool(change.after))
+        return self._diff_versions(path, change.before, after, bool(change.after))
 
-    def _diff(self, path: Path, version_before: str | None, after: bytes | None, exists: bool) -> str:
+    def _diff_versions(self, path: Path, version_before: str | None, after: bytes | None, exists: bool) -> str:
         name = shown(path, self._folder)
         before = self._runtime.history.get(version_before) if version_before else None
         if before is not None and before == after:
             return ""
-        what = "deleted" if not exists else "changed" if version_before else "created"
+        what = "changed" if version_before else "created"
+        if not exists:
+            what = "deleted"
         is_known = (before is not None or not version_before) and (after is not None or not exists)
         if is_known and not any(content and content.startswith(LINK) for content in (before, after)):
             try:
@@ -138,58 +148,57 @@ class Conversations:
         trust = min(recorder.view_builder.trust, Trust.MEDIUM)
         return trust, recorder.conversation.lowered_by.get(trust)
 
-    def _shell(self, run: str | Run) -> Shell | None:
+    def _find_shell(self, run: str | Run) -> Shell | None:
         turns = {turn.id for turn in self.turns(run)}
         return next((shell for shell in self._runtime.shells if shell.context.run.id in turns), None)
 
-    def _job(self, run: str | Run, number: int) -> tuple[Shell, Job]:
-        shell = self._shell(run)
+    def _find_job(self, run: str | Run, number: int) -> tuple[Shell, Job]:
+        shell = self._find_shell(run)
         if not shell or number not in shell.jobs.background:
             raise UsageError(f"This conversation has no job {number}.")
         return shell, shell.jobs.background[number]
 
     def jobs(self, run: str | Run) -> tuple[ev.JobState, ...]:
         """List the conversation's background jobs in this process."""
-        shell = self._shell(run)
+        shell = self._find_shell(run)
         return shell.list_jobs() if shell else ()
 
     def job_output(self, run: str | Run, number: int) -> str:
         """Return the last of what a job has printed."""
-        shell, job = self._job(run, number)
+        shell, job = self._find_job(run, number)
         start = max(0, job.process.written - JOB_OUTPUT_BYTES)
         output = job.process.output_since(start)[0]
         return shell.context.recorder.secrets.mask(readable(output.partition(b"\n")[2] if start else output))
 
     def stop_job(self, run: str | Run, number: int) -> None:
         self._runtime.owner_only()
-        shell, job = self._job(run, number)
+        shell, job = self._find_job(run, number)
         job.stop("stopped by the owner")
         shell.settle_between_turns()
 
     def stop_jobs(self, run: str | Run) -> list[ev.JobState]:
         """Stop all the conversation's jobs, and return those that were running."""
         running = [job for job in self.jobs(run) if job.running]
-        if shell := self._shell(run):
+        shell = self._find_shell(run)
+        if shell:
             self._runtime.shells.close(shell)
         return running
 
     def answer_jobs_command(self, run: Run | None, argument: str) -> str:
         """Carry out `/jobs`, `/jobs N` or `/jobs stop N`, and return what to tell the owner."""
-        asked = re.fullmatch(r"(stop )?(\d{1,6})", " ".join(argument.split()))
-        if argument.strip() and not asked:
+        match = re.fullmatch(r"(stop )?(\d{1,6})", " ".join(argument.split()))
+        if argument.strip() and not match:
             raise UsageError("Write /jobs, /jobs N for a job's output, or /jobs stop N.")
-        if not (run and asked):
-            return (
-                "\n".join(job_line(job, to_owner=True) for job in (self.jobs(run) if run else ()))
-                or "There are no jobs."
-            )
-        if asked[1]:
-            self.stop_job(run, int(asked[2]))
-            return f"Job {asked[2]} is stopped."
-        return self.job_output(run, int(asked[2])) or "It has printed nothing."
+        if not (run and match):
+            jobs = self.jobs(run) if run else ()
+            return "\n".join(job_line(job, to_owner=True) for job in jobs) or "There are no jobs."
+        if match[1]:
+            self.stop_job(run, int(match[2]))
+            return f"Job {match[2]} is stopped."
+        return self.job_output(run, int(match[2])) or "It has printed nothing."
 
     def _next_turn(self, intent: str, after: str | Run | None, **more: object) -> tuple[Contract, str | None]:
-        """Draw up a turn that calls no model, and leaves the conversation's agent as it is."""
+        """Build a turn that calls no model and keeps the conversation's agent. Return it, and the turn before."""
         last = self.last_turn(after) if after else None
         agent = last.contract.agent if last and not last.contract.team else MAIN
         contract = Contract(intent=intent, folder=str(self._folder), agent=agent)
@@ -211,20 +220,23 @@ class Conversations:
         contract, previous = self._next_turn(f"!{command}", after, command=call)
         self._runtime.recover()
         async with self._runtime.connected():
-            return await self._attended(await self._runtime.start(contract, previous, self._terms(options)), options)
+            return await self._ask_approver(
+                await self._runtime.start(contract, previous, self._run_options(options)), options
+            )
 
     async def compact(self, run: str | Run, focus: str = "", **options: Unpack[Options]) -> Run:
         """Replace the conversation so far with a summary. `focus` says what that must keep."""
 
         async def work(context: RunContext) -> None:
             context.window = await context.model.window(context.listener)
-            projection = context.recorder.view_builder
-            before, plan = projection.view().tokens, compaction.plan_for_all(projection)
+            view_builder = context.recorder.view_builder
+            before = view_builder.view().tokens
+            plan = compaction.plan_for_all(view_builder)
             if plan:
                 await compact(context, plan, focus)
-            said = f"The conversation went from about {before:,} tokens to {projection.view().tokens:,}."
-            context.recorder.record(ev.Concluded(text=said if plan else "There is nothing to summarise yet."))
+            report = f"The conversation went from about {before:,} tokens to {view_builder.view().tokens:,}."
+            context.recorder.record(ev.Concluded(text=report if plan else "There is nothing to summarise yet."))
 
         contract, previous = self._next_turn(f"/compact {focus}".strip(), run, chore="/compact")
         async with self._runtime.connected():
-            return await self._runtime.chore(contract, self._terms(options), work, previous)
+            return await self._runtime.chore(contract, self._run_options(options), work, previous)

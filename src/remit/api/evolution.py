@@ -18,9 +18,8 @@ from remit.core.trust import Trust
 from remit.engine.changes.patches import Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, evolution, report, splits, subjects
-from remit.evolve import evaluate as evolve_evaluate
 from remit.evolve.cases import Split
-from remit.evolve.evaluate import Evaluation
+from remit.evolve.evaluate import Evaluation, evaluate
 from remit.evolve.proposers import EVOLVER
 from remit.evolve.subjects import Subject
 from remit.evolve.trial import Opener
@@ -34,7 +33,7 @@ from remit.store.formats import forms
 
 
 def paying_limits(settings: Settings) -> dict[str, float]:
-    """Of a run that pays for others. Money and tokens are what bound it."""
+    """Return the limits of a run that pays for other runs. Only money and tokens really bound it."""
     return {"minutes": 7 * 24 * 60, "usd": settings.evolve.usd}
 
 
@@ -53,16 +52,17 @@ def opener_for(runtime: Runner, model: str | Model | None) -> Opener:
 
 
 class Evolution:
-    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._terms = runtime, terms
+    def __init__(self, runtime: Runner, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._run_options = make_run_options
 
     def _contract(self, intent: str, command: str) -> Contract:
         return Contract(intent=intent, agent=EVOLVER, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
 
-    def _paying(self, terms: RunOptions, proposer: str | Model | None) -> RunOptions:
-        """For the run that pays for the trials. With no `proposer`, it calls no model itself."""
-        limits = paying_limits(self._runtime.settings) | dict(terms.limits)
-        return replace(terms, limits=limits, model=proposer)
+    def _paying_options(self, run_options: RunOptions, proposer: str | Model | None) -> RunOptions:
+        """Return the options of the run that pays for the trials. It calls no model but the `proposer`."""
+        limits = paying_limits(self._runtime.settings) | dict(run_options.limits)
+        return replace(run_options, limits=limits, model=proposer)
 
     async def evaluate(
         self,
@@ -73,32 +73,32 @@ class Evolution:
         jobs: int | None = None,
         **options: Unpack[Options],
     ) -> Evaluation:
-        """Run its cases in a trial. `against` is a patch: each case is then run without it and with it."""
-        runtime, terms, found = self._runtime, self._terms(options), list[Evaluation]()
-        patch = self._sides(against) if against else None
+        """Run the cases of a skill or an agent. With a patch as `against`, run each case without it and with it."""
+        runtime = self._runtime
+        run_options = self._run_options(options)
+        results: list[Evaluation] = []
+        patch = self._patch_sides(against) if against else None
         suite = cases.load(subjects.named(runtime.layout, name) if name else self._subject_of(patch or {}))
-        suite = replace(suite, cases=getattr(splits.split(suite.cases), split)) if split else suite
+        if split:
+            suite = replace(suite, cases=getattr(splits.split(suite.cases), split))
         if not suite.cases:
-            raise UsageError(
-                f"{suite.subject.name} has no cases{' there' * bool(split)}. "
-                f"Add some to {suite.subject.beside('.jsonl')}."
-            )
+            lacking = "no cases there" if split else "no cases"
+            raise UsageError(f"{suite.subject.name} has {lacking}. Add some to {suite.subject.beside('.jsonl')}.")
 
         async def work(context: RunContext) -> None:
-            opener = opener_for(runtime, terms.model)
-            found.append(
-                await evolve_evaluate.evaluate(context, suite, opener, jobs or context.settings.evolve.jobs, patch)
-            )
+            opener = opener_for(runtime, run_options.model)
+            results.append(await evaluate(context, suite, opener, jobs or context.settings.evolve.jobs, patch))
             if not patch:
-                self._appraise(context, found[0])
+                self._rate_agent(context, results[0])
 
         contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
-        _ended(await runtime.chore(contract, self._paying(terms, no_model()), work))
-        return found[0]
+        _require_done(await runtime.chore(contract, self._paying_options(run_options, no_model()), work))
+        return results[0]
 
-    def _appraise(self, context: RunContext, evaluation: Evaluation) -> None:
-        """An agent that has its trust to earn can earn it on the owner's cases. Each counts once for a version."""
-        runtime, suite = self._runtime, evaluation.suite
+    def _rate_agent(self, context: RunContext, evaluation: Evaluation) -> None:
+        """Let an agent on probation earn trust on the owner's cases. Each case counts once for a version."""
+        runtime = self._runtime
+        suite = evaluation.suite
         if suite.subject.kind != "agent" or suite.subject.name == MAIN or suite.settings.agent:
             return
         agent = agents.load(runtime.layout, suite.subject.path)
@@ -106,26 +106,29 @@ class Evolution:
         needed = Trust.VERIFIED if agent.origin == "third party" else Trust.MEDIUM
         files = [*suite.files, *filter(Path.exists, [suite.subject.beside(".yaml")])]
         on_probation = level_of(runtime, agent, context.settings, as_child=True).start is Trust.LOW
-        if agent.team or not on_probation or any(runtime.labels.of(each).trust < needed for each in files):
+        if agent.team or not on_probation or any(runtime.labels.of(file).trust < needed for file in files):
             return
-        record = (each.payload for each in runtime.journal.latest("appraised", "version", agent.hash))
-        counted = {each.case for each in record if isinstance(each, ev.AgentRated)}
-        for case, tried in evaluation.rows:
-            if case.trust >= Trust.MEDIUM and case.essence not in counted:
-                context.recorder.record(ev.AgentRated(version=agent.hash, passed=tried.score == 1, case=case.essence))
+        ratings = (event.payload for event in runtime.journal.latest("appraised", "version", agent.hash))
+        rated_cases = {rating.case for rating in ratings if isinstance(rating, ev.AgentRated)}
+        for case, result in evaluation.rows:
+            if case.trust >= Trust.MEDIUM and case.essence not in rated_cases:
+                context.recorder.record(ev.AgentRated(version=agent.hash, passed=result.score == 1, case=case.essence))
 
-    def _sides(self, patch: str) -> dict[Path, Sides]:
-        """The files without it and with it, as things now stand."""
+    def _patch_sides(self, patch: str) -> dict[Path, Sides]:
+        """Return each of a patch's files without it and with it, starting from the files as they are now."""
         patches = self._runtime.patches
-        if (proposal := patches.get(patch)).status != "accepted":
+        proposal = patches.get(patch)
+        if proposal.status != "accepted":
             return patches.stage(proposal)
         return {path: (without, now) for path, (now, without) in patches.unstage(proposal).items()}
 
     def _subject_of(self, files: Mapping[Path, Sides]) -> Subject:
-        found = [each for path in files if (each := subjects.at(self._runtime.layout, path)) and cases.files_of(each)]
-        if len(found) != 1:
+        """Return the one skill or agent with cases that these files belong to."""
+        owners = [subjects.at(self._runtime.layout, path) for path in files]
+        with_cases = [subject for subject in owners if subject and cases.files_of(subject)]
+        if len(with_cases) != 1:
             raise UsageError("Name the skill or agent whose cases to run, as in `remit eval NAME`.")
-        return found[0]
+        return with_cases[0]
 
     async def evolve(
         self,
@@ -135,52 +138,63 @@ class Evolution:
         wishes: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Evolved:
-        """`proposer` is "examples", or another model than the one being tuned. The same call resumes it."""
-        (runtime := self._runtime).owner_only()
+        """Improve a skill or an agent on its cases. Calling this again with the same arguments resumes it.
+
+        `proposer` is "examples", or the model that suggests edits, if that is not the one being tuned.
+        """
+        runtime = self._runtime
+        runtime.owner_only()
         runtime.recover()
-        terms, subject, by_counting = self._terms(options), subjects.named(runtime.layout, name), proposer == "examples"
-        wanted = forms.filled(evolution.Wishes, {**(wishes or {}), "proposer": "examples" if by_counting else "model"})
+        run_options, subject, by_examples = (
+            self._run_options(options),
+            subjects.named(runtime.layout, name),
+            proposer == "examples",
+        )
+        wanted = forms.filled(evolution.Wishes, {**(wishes or {}), "proposer": "examples" if by_examples else "model"})
         suite = evolution.suite_for(runtime.layout, subject, wanted)
-        if thin := evolution.too_thin(suite):
-            return Evolved(subject, "unchanged", thin)
-        if by_counting and not any(case.expected for case in suite.cases):
+        too_few = evolution.too_thin(suite)
+        if too_few:
+            return Evolved(subject, "unchanged", too_few)
+        if by_examples and not any(case.expected for case in suite.cases):
             raise UsageError(
                 "Examples are made from cases that have `expected`, and none of these has. Let a model propose."
             )
-        models = [each if isinstance(each, str | None) else each.name for each in (terms.model, proposer)]
-        same = (
+        models = [model if isinstance(model, str | None) else model.name for model in (run_options.model, proposer)]
+        identity = (
             subject.key,
             digest(subject.data),
-            [c.hash for c in suite.cases],
+            [case.hash for case in suite.cases],
             suite.settings,
             wanted.model_copy(update={"jobs": None}),
             models,
         )
-        run_id = runtime.records.unfinished_or_new("evolve", *same)
+        run_id = runtime.records.unfinished_or_new("evolve", *identity)
 
         async def work(context: RunContext) -> None:
             if not self._record_of(context.run.id):  # else it was cut off at its very end
                 await evolution.Evolution(
-                    context, runtime.stores, suite, wanted, opener_for(runtime, terms.model)
+                    context, runtime.stores, suite, wanted, opener_for(runtime, run_options.model)
                 ).run()
 
-        paying = self._paying(terms, no_model() if by_counting else proposer or terms.model)
+        paying = self._paying_options(run_options, no_model() if by_examples else proposer or run_options.model)
         contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")
-        if not (run := await runtime.once(run_id, lambda: contract, paying, work)):
+        run = await runtime.once(run_id, lambda: contract, paying, work)
+        if not run:
             raise UsageError(f"Another process is evolving {subject.name}.")
-        record = self._record_of(_ended(run).id)
+        record = self._record_of(_require_done(run).id)
         assert record
         return Evolved(
             subject, record.verdict, record.summary, run, record, report.path_for(runtime.layout, subject, run.id)
         )
 
     def _record_of(self, run: str) -> ev.Evolved | None:
-        return next((e.payload for e in self._runtime.journal.events(run) if isinstance(e.payload, ev.Evolved)), None)
+        payloads = (event.payload for event in self._runtime.journal.events(run))
+        return next((payload for payload in payloads if isinstance(payload, ev.Evolved)), None)
 
 
-def _ended(run: Run) -> Run:
+def _require_done(run: Run) -> Run:
     if run.status is Status.HALTED:
-        flag = f" Raise it with --max-{run.breaker}." * (run.breaker in ("usd", "tokens", "minutes"))
+        flag = f" Raise it with --max-{run.breaker}." if run.breaker in ("usd", "tokens", "minutes") else ""
         raise HaltedError(f"{run.reason}{flag} An evolution goes on from where it got to.")
     if run.status is not Status.DONE:
         raise RemitError(run.reason)

@@ -1,4 +1,4 @@
-"""The run that an experiment is: it pays for every model call under one cap, and keeps what has been measured."""
+"""Run an experiment as one run, which pays for every model call under one cap and stores the measurements."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,10 +26,12 @@ Samples = tuple[dict[str, Any], ...]
 
 @dataclass(frozen=True)
 class Sponsor:
+    """What an experiment uses to call models and store results on its run's account."""
+
     context: RunContext
 
     async def reply(self, model: Model, view: View) -> Reply:
-        """Raises OverBudget, ModelError, or Stop if the run has been revoked."""
+        """Call a model. Raises OverBudget, ModelError, or Stop if the run has been revoked."""
         self.context.granted()
         reply = await paid_reply(self.context, model, view, ignore)
         self.context.recorder.record(ev.SideCallMade(purpose="lab", model=reply.model, usage=reply.usage))
@@ -42,35 +44,44 @@ class Sponsor:
 
 
 class Experiments:
-    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._terms = runtime, terms
+    def __init__(self, runtime: Runner, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._run_options = make_run_options
 
     @property
     def settings(self) -> Settings:
         return self._runtime.settings
 
     def model(self, choice: str | Model | None) -> Model:
-        """With its retries and its price. Of a tier's list only the first, so that no other answers in its name."""
-        roster, settings = self._runtime.model_registry, self.settings
-        first = roster.choose(choice, settings)
-        return roster.choose(first.name, settings) if isinstance(choice, str | None) else first
+        """Return a model with its retries and its price, but no fallbacks, so that no other answers in its name."""
+        registry = self._runtime.model_registry
+        settings = self.settings
+        first = registry.choose(choice, settings)
+        return registry.choose(first.name, settings) if isinstance(choice, str | None) else first
 
     def measured(self, run: str) -> dict[str, Samples]:
-        """By key. What has been erased since counts as not measured."""
-        kept = (event.payload for event in self._runtime.journal.events(run))
-        return {each.key: each.samples for each in kept if isinstance(each, ev.Measured) and each.samples is not None}
+        """Return a run's samples by key. Any that were erased since count as not measured."""
+        payloads = (event.payload for event in self._runtime.journal.events(run))
+        return {
+            payload.key: payload.samples
+            for payload in payloads
+            if isinstance(payload, ev.Measured) and payload.samples is not None
+        }
 
     async def conduct(
         self, name: str, same: Sequence[object], work: Callable[[Sponsor], Awaitable[None]], **options: Unpack[Options]
     ) -> Run:
-        """Until it is done, asking for the `same` goes on with one run."""
-        (runtime := self._runtime).owner_only()
+        """Run an experiment. Until it is done, a call with the same `name` and `same` resumes one run."""
+        runtime = self._runtime
+        runtime.owner_only()
         runtime.recover()
-        terms, folder = self._terms(options), str(runtime.layout.root)
+        run_options = self._run_options(options)
+        folder = str(runtime.layout.root)
         contract = Contract(intent=f"The experiment {name}", folder=folder, upkeep=True, chore=f"remit lab run {name}")
         run_id = runtime.records.unfinished_or_new("lab", name, *same)
-        usual = {} if runtime.records.exists(run_id) else paying_limits(runtime.settings)
-        paying = replace(terms, limits=usual | dict(terms.limits), model=no_model())
-        if not (run := await runtime.once(run_id, lambda: contract, paying, lambda context: work(Sponsor(context)))):
+        default_limits = {} if runtime.records.exists(run_id) else paying_limits(runtime.settings)
+        paying = replace(run_options, limits=default_limits | dict(run_options.limits), model=no_model())
+        run = await runtime.once(run_id, lambda: contract, paying, lambda context: work(Sponsor(context)))
+        if not run:
             raise UsageError(f"Another process is running {name} with the same options.")
         return run

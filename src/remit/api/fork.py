@@ -22,51 +22,67 @@ from remit.store.fs.files import at_home
 from remit.store.fs.layout import real
 
 
-async def at_step(runtime: Runner, name: str, step: int | None, text: str, terms: RunOptions) -> Run:
-    """It keeps the run's agent, bounds and checks, and sees all that the run had seen by then."""
-    run, events = runtime.records.get(name), runtime.journal.events(name)
-    ended = len(run.steps) - bool(run.open_attempts)
-    if not ended:
+async def at_step(runtime: Runner, name: str, step: int | None, text: str, run_options: RunOptions) -> Run:
+    """Fork a run after a step. The new run keeps its agent, bounds and checks, and sees all that it had seen."""
+    run = runtime.records.get(name)
+    events = runtime.journal.events(name)
+    finished_steps = len(run.steps) - bool(run.open_attempts)
+    if not finished_steps:
         raise UsageError(f"Run {name} has no finished step to fork from. `remit show {name}` lists any runs below it.")
-    if not 1 <= (step := ended if step is None else step) <= ended:
-        raise UsageError(f"Run {name} has {ended} finished steps, so --at is from 1 to {ended}.")
+    if step is None:
+        step = finished_steps
+    if not 1 <= step <= finished_steps:
+        raise UsageError(f"Run {name} has {finished_steps} finished steps, so --at is from 1 to {finished_steps}.")
     replies = [event.sequence for event in events if isinstance(event.payload, ev.Replied)]
     calls = run.steps[step - 1].attempts
-    results = (e.sequence for e in events if isinstance(e.payload, ev.Finished) and e.payload.call in calls)
-    fresh = {"intent": text or prompt(runtime.layout, "forked"), "inputs": (), "trust": Trust.VERIFIED, "pre": ()}
-    contract = run.contract.model_copy(
-        update=fresh
-        | {"routed": False, "upkeep": False, "caps": {}}
-        | dict.fromkeys(("trigger", "action", "origin", "caller", "call", "task"))
+    results = (
+        event.sequence for event in events if isinstance(event.payload, ev.Finished) and event.payload.call in calls
     )
-    return await runtime.start(contract, None, terms, forked=(name, 1 + max([replies[step - 1], *results])))
+    changes = {
+        "intent": text or prompt(runtime.layout, "forked"),
+        "inputs": (),
+        "trust": Trust.VERIFIED,
+        "pre": (),
+        "routed": False,
+        "upkeep": False,
+        "caps": {},
+    }
+    cleared = dict.fromkeys(("trigger", "action", "origin", "caller", "call", "task"))
+    contract = run.contract.model_copy(update=changes | cleared)
+    return await runtime.start(contract, None, run_options, forked=(name, 1 + max([replies[step - 1], *results])))
 
 
-async def as_described(runtime: Runner, folder: Path, written: Path, text: str, terms: RunOptions) -> Run:
-    path = real(folder / at_home(written))
-    described = contracts.load(runtime.layout, path)
-    vet_clauses(clauses := described.clauses)
-    if not (intent := described.intent(text)):
+async def as_described(runtime: Runner, folder: Path, file: Path, text: str, run_options: RunOptions) -> Run:
+    """Start the run that a `fork.md` describes, with what it inherits from earlier runs."""
+    path = real(folder / at_home(file))
+    definition = contracts.load(runtime.layout, path)
+    spec = definition.clauses
+    vet_clauses(spec)
+    intent = definition.intent(text)
+    if not intent:
         raise UsageError(f"{path} has no request below its front matter, and none was given.")
     sources: dict[str | None, Recorder] = {}
-    for wish in clauses.inherit or ():
-        if not wish.run:
+    for entry in spec.inherit or ():
+        if not entry.run:
             raise UsageError(f"{path}: each entry of inherit needs a run.")
-        sources[wish.run] = runtime.recorder().load(runtime.records.id_of(wish.run))
+        sources[entry.run] = runtime.recorder().load(runtime.records.id_of(entry.run))
 
     async def summarise(transcript: str) -> str:
-        wish = prompt(runtime.layout, "summarise", text=transcript, words=SUMMARY_WORDS)
-        contract = Contract(intent=wish, agent="curator", folder=str(folder), trust=Trust.UNTRUSTED, upkeep=True)
-        return result_of(await runtime.start(contract, None, replace(terms, listener=ignore)), "summary").answer or ""
+        request = prompt(runtime.layout, "summarise", text=transcript, words=SUMMARY_WORDS)
+        contract = Contract(intent=request, agent="curator", folder=str(folder), trust=Trust.UNTRUSTED, upkeep=True)
+        return (
+            result_of(await runtime.start(contract, None, replace(run_options, listener=ignore)), "summary").answer
+            or ""
+        )
 
-    pieces = await inherited(clauses.inherit or (), sources.__getitem__, summarise)
+    parts = await inherited(spec.inherit or (), sources.__getitem__, summarise)
     trust = min(Trust.HIGH, runtime.labels.of(path).trust)
     contract = Contract(
         intent=intent,
-        inputs=tuple(pieces),
-        agent=clauses.agent or MAIN,
+        inputs=tuple(parts),
+        agent=spec.agent or MAIN,
         folder=str(folder),
         trust=trust,
-        origin=(str(path), described.hash),
+        origin=(str(path), definition.hash),
     )
-    return await runtime.start(contract.under(clauses), None, terms)
+    return await runtime.start(contract.under(spec), None, run_options)

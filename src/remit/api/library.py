@@ -1,7 +1,8 @@
-"""What a workspace's runs can draw on: its skills, tools, agents, notes and files."""
+"""Search and list what a workspace's runs can use: skills, tools, agents, notes and files."""
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,96 +23,118 @@ from remit.search.searcher import Searcher
 from remit.store.definitions.skill_discovery import discover
 from remit.store.definitions.skills import Skill
 
-_LOOK_AGAIN = 50  # times as long as the last look at the sources took
+_REFRESH_FACTOR = 50  # a refresh stays good for this many times as long as it took
+_LONGEST_REFRESH_GAP = 300  # seconds
+
+
+@dataclass(frozen=True)
+class _Refresh:
+    searcher: Searcher
+    kinds: Sequence[Kind]
+    good_until: float
 
 
 class Library:
     def __init__(self, runtime: Runner, folder: Path) -> None:
-        self._runtime, self._folder = runtime, folder
-        self._looked: tuple[Searcher, Sequence[Kind], float] | None = None
+        self._runtime = runtime
+        self._folder = folder
+        self._last_refresh: _Refresh | None = None
 
     async def find(
         self, query: str, kind: Kind | None = None, limit: int = 5, *, on: Listener = ignore, fresh: bool = True
     ) -> list[Hit]:
-        """Best first. Without `fresh`, a stream of queries looks for changed files only now and then."""
+        """Search, best hit first. With `fresh=False`, a stream of queries looks for changed files only now and then."""
         if kind not in (*KINDS, None):
             raise UsageError(f'"{kind}" is not a kind. The kinds are {", ".join(KINDS)}.')
-        kinds, listener, runtime = (kind,) if kind else KINDS, on_loop(on), self._runtime
-        if fresh or not self._looked or self._looked[1] != kinds or time.monotonic() > self._looked[2]:
-            began, finder = time.monotonic(), runtime.finder(self._folder)
-            if "tool" in kinds:
-                async with runtime.connected():
-                    await runtime.servers.discover(listener)
-            await in_thread(lambda: finder.refresh(kinds, listener))
-            self._looked = finder, kinds, time.monotonic() + min(_LOOK_AGAIN * (time.monotonic() - began), 300)
-        finder = self._looked[0]
-        return await in_thread(lambda: finder.search(query, kinds, limit))
+        kinds = (kind,) if kind else KINDS
+        last = self._last_refresh
+        if fresh or not last or last.kinds != kinds or time.monotonic() > last.good_until:
+            last = self._last_refresh = await self._refresh(kinds, on_loop(on))
+        searcher = last.searcher
+        return await in_thread(lambda: searcher.search(query, kinds, limit))
+
+    async def _refresh(self, kinds: Sequence[Kind], listener: Listener) -> _Refresh:
+        began = time.monotonic()
+        searcher = self._runtime.finder(self._folder)
+        if "tool" in kinds:
+            async with self._runtime.connected():
+                await self._runtime.servers.discover(listener)
+        await in_thread(lambda: searcher.refresh(kinds, listener))
+        ended = time.monotonic()
+        return _Refresh(searcher, kinds, ended + min(_REFRESH_FACTOR * (ended - began), _LONGEST_REFRESH_GAP))
 
     async def lens(self, request: str) -> dict[Kind, list[tuple[Hit, bool]]]:
-        """The nearest skills and tools, each with whether the lens would offer it for that request."""
-        runtime, finder, most = self._runtime, self._runtime.finder(self._folder), self._runtime.settings.lens
+        """Return the nearest skills and tools, each with whether a run would be offered it for this request."""
+        runtime = self._runtime
+        searcher = self._runtime.finder(self._folder)
+        limits = self._runtime.settings.lens
         kinds: tuple[Kind, ...] = ("skill", "tool")
 
-        def look(kind: Kind) -> list[tuple[Hit, bool]]:
-            finder.refresh((kind,), ignore)
-            chosen = tool_selection.candidates(finder, request, kind, getattr(most, f"{kind}s"))
+        def hits_of(kind: Kind) -> list[tuple[Hit, bool]]:
+            searcher.refresh((kind,), ignore)
+            chosen = tool_selection.candidates(searcher, request, kind, getattr(limits, f"{kind}s"))
             trusted = (
-                e for e in chosen if kind == "tool" or runtime.labels.of(Path(e.item.path)).trust >= Trust.MEDIUM
+                hit for hit in chosen if kind == "tool" or runtime.labels.of(Path(hit.item.path)).trust >= Trust.MEDIUM
             )
-            offered = {each.item.name: (each, True) for each in trusted}
-            near = [(each, False) for each in finder.search(request, (kind,), 5) if each.item.name not in offered]
+            offered = {hit.item.name: (hit, True) for hit in trusted}
+            near = [(hit, False) for hit in searcher.search(request, (kind,), 5) if hit.item.name not in offered]
             return [*offered.values(), *near]
 
-        return await in_thread(lambda: {kind: look(kind) for kind in kinds})
+        return await in_thread(lambda: {kind: hits_of(kind) for kind in kinds})
 
     async def index(self, on: Listener = ignore) -> list[str]:
-        """List every server, download the embedding model and complete every index. Returns what stood in the way."""
-        finder, listener = self._runtime.finder(self._folder), on_loop(on)
-        problems = [found.error for found in (await self.servers(afresh=True)).values() if found.error]
+        """List every server's tools, download the embedding model and complete every index. Return the problems."""
+        searcher = self._runtime.finder(self._folder)
+        listener = on_loop(on)
+        problems = [server.error for server in (await self.servers(afresh=True)).values() if server.error]
         try:
-            await in_thread(lambda: finder.complete(listener))
+            await in_thread(lambda: searcher.complete(listener))
         except ModelError as error:
             problems.append(f"{error} Search works by words meanwhile.")
         return problems
 
     async def describe(self, *, model: str | Model | None = None, on: Listener = ignore) -> Run | None:
-        """Have a model write briefs and likely requests for badly described items. None if there are none."""
-        finder = self._runtime.finder(self._folder)
-        await in_thread(lambda: finder.refresh(("skill", "tool"), ignore))
-        if not (items := library_descriptions.badly_described(finder)):
+        """Have a model write briefs and likely requests for badly described items. Return None if there are none."""
+        searcher = self._runtime.finder(self._folder)
+        await in_thread(lambda: searcher.refresh(("skill", "tool"), ignore))
+        items = library_descriptions.find_badly_described(searcher)
+        if not items:
             return None
 
-        intent, command = f"Describe {len(items)} items", "remit index --describe"
+        intent = f"Describe {len(items)} items"
+        command = "remit index --describe"
         contract = Contract(intent=intent, agent="describer", folder=str(self._folder), upkeep=True, chore=command)
         return await self._runtime.chore(
             contract, RunOptions(model, {}, on), lambda context: library_descriptions.describe(context, items)
         )
 
     def skills(self) -> list[Skill]:
-        """Those that could not be loaded too, each with the reason among its warnings."""
-        found = discover(self._runtime.layout, self._folder)
+        """List the skills. One that could not be loaded has the reason among its warnings."""
+        discovered = discover(self._runtime.layout, self._folder)
         skipped = [
             Skill(Path(path.removesuffix("SKILL.md")).name, Path(path), warnings=(warning,), loaded=False)
-            for path, warning in found.skipped.items()
+            for path, warning in discovered.skipped.items()
         ]
-        return sorted([*(each.load() for each in found), *skipped], key=lambda skill: skill.name)
+        return sorted([*(entry.load() for entry in discovered), *skipped], key=lambda skill: skill.name)
 
     def skill_names(self) -> list[str]:
         """List the skills that `/NAME` can run, without loading them."""
         return [skill.name for skill in discover(self._runtime.layout, self._folder)]
 
     async def servers(self, *names: str, afresh: bool = False) -> dict[str, ToolCache]:
-        """What each MCP server offers, or why it cannot be used. With `afresh`, each is asked again."""
+        """Return what each MCP server offers, or why it cannot be used. With `afresh`, ask each one again."""
         servers = self._runtime.servers
         servers.reload()
         known = {name: servers.catalogue(name) for name in servers.config.servers if name in names or not names}
         async with self._runtime.connected():
             known |= await servers.list_afresh(
-                name for name, found in known.items() if afresh or not found or found.error
+                name for name, cache in known.items() if afresh or not cache or cache.error
             )
         broken = {name: ToolCache(identity="", error=why) for name, why in servers.config.problems.items()}
         broken |= {name: ToolCache(identity="", warnings=("it is disabled",)) for name in servers.config.disabled}
-        return {n: found for n, found in (known | broken).items() if found and (not names or n in ("", *names))}
+        return {
+            name: cache for name, cache in (known | broken).items() if cache and (not names or name in ("", *names))
+        }
 
     async def sign_in(self, name: str, on: Listener) -> ToolCache:
         """Connect to a server, through the browser if it wants OAuth."""
@@ -124,14 +147,15 @@ class Library:
             return await servers.sign_in(name, on)
 
     def held(self, name: str) -> dict[str, tuple[Any, Any]]:
-        """A server's tools whose description or schema has changed: each as it was, and as it is."""
+        """Return the old and new version of each of a server's tools whose description or schema has changed."""
         self._runtime.servers.reload()
         return self._runtime.servers.held(name)
 
     def release(self, name: str) -> None:
-        """The owner has seen those."""
+        """Allow a server's changed tools again, since the owner has seen the changes."""
         self._runtime.owner_only()
         self._runtime.servers.release(name)
 
     def forget(self, name: str) -> None:
+        """Forget the versions of a server's tools that the owner has seen."""
         self._runtime.servers.pins(name).path.unlink(missing_ok=True)

@@ -18,19 +18,20 @@ ENOUGH_WORDS = 5
 MOST_REQUESTS = 5
 
 
-def badly_described(finder: Searcher) -> list[Item]:
-    """Those that say little beyond their name, say what another says, or are in a script that embeds badly."""
-    hits = [hit for kind in ("skill", "tool") for hit in finder.everything(kind)]  # type: ignore[arg-type, unused-ignore]
-    said = Counter(hit.item.summary for hit in hits)
+def find_badly_described(searcher: Searcher) -> list[Item]:
+    """List items whose description adds little to their name, repeats another's, or is in a non-Latin script."""
+    hits = [hit for kind in ("skill", "tool") for hit in searcher.everything(kind)]  # type: ignore[arg-type, unused-ignore]
+    summary_counts = Counter(hit.item.summary for hit in hits)
 
-    def bad(item: Item) -> bool:
-        news = set(content_terms(item.summary)) - set(content_terms(in_words(item.name)))
-        return len(news) < ENOUGH_WORDS or said[item.summary] > 1 or foreign_share(item.summary) > 0.5
+    def is_bad(item: Item) -> bool:
+        new_words = set(content_terms(item.summary)) - set(content_terms(in_words(item.name)))
+        return len(new_words) < ENOUGH_WORDS or summary_counts[item.summary] > 1 or foreign_share(item.summary) > 0.5
 
-    return [hit.item for hit in hits if hit.item.path and not hit.brief and bad(hit.item)]
+    return [hit.item for hit in hits if hit.item.path and not hit.brief and is_bad(hit.item)]
 
 
 async def describe(context: RunContext, items: list[Item]) -> ev.Stopped:
+    """Ask a model about each item, and record the brief and the likely requests that it writes."""
     for done, item in enumerate(items):
         context.listener(Progress("Describing", done, len(items)))
         question = prompt(
@@ -40,7 +41,8 @@ async def describe(context: RunContext, items: list[Item]) -> ev.Stopped:
         lines = [
             re.sub(r"^([\s*#>\"-]|\d+[.)]|(brief|requests?)\W*:)+", "", line, flags=re.I) for line in answer.split("\n")
         ]
-        if lines := list(dict.fromkeys(line.strip('" ')[:280] for line in lines if len(line.split()) > 2)):
+        lines = list(dict.fromkeys(line.strip('" ')[:280] for line in lines if len(line.split()) > 2))
+        if lines:
             requests = tuple(lines[1 : MOST_REQUESTS + 1])
             described = ev.Described(item=(item.kind, item.name), hash=item.hash, brief=lines[0], requests=requests)
             context.recorder.record(described, trust=Trust.MEDIUM)

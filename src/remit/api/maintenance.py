@@ -1,4 +1,4 @@
-"""Keep a workspace's skills and agents in shape: their history, cases, health, tidying and design."""
+"""Maintain a workspace's skills and agents: their history, test cases, health, tidying and design."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -16,10 +16,10 @@ from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal, Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, cases_from_runs, lint, splits, subjects
-from remit.evolve import design as evolve_design
-from remit.evolve import health as evolve_health
 from remit.evolve.candidates import DAYS, Life
 from remit.evolve.cases import Suite
+from remit.evolve.design import files_of
+from remit.evolve.health import Measure, measures
 from remit.evolve.subjects import Subject
 from remit.models.scripted import no_model
 from remit.runtime.run_setup import RunOptions
@@ -28,21 +28,23 @@ from remit.store.fs import control_files
 from remit.store.fs.layout import real
 
 LONGEST_HEALTH_DAYS = DAYS  # how far back `health` can look
-_EDITED = "It was edited, and accepted as patch "
+_EDITED_NOTE = "It was edited, and accepted as patch "
 
 
 class Maintenance:
-    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._folder, self._terms = runtime, folder, terms
+    def __init__(self, runtime: Runner, folder: Path, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._folder = folder
+        self._run_options = make_run_options
 
-    def _life(self) -> Life:
+    def _usage_history(self) -> Life:
         runtime = self._runtime
         return Life(
             runtime.layout, runtime.journal, runtime.patches, runtime.clock(), runtime.settings.evolve.days_between
         )
 
-    async def _by_code(self, command: str, work: Callable[[RunContext], None]) -> None:
-        """As a run, which a patch must come from."""
+    async def _run_without_model(self, command: str, work: Callable[[RunContext], None]) -> None:
+        """Do work as a run that calls no model, since a patch must come from a run."""
 
         async def chore(context: RunContext) -> None:
             work(context)
@@ -51,29 +53,33 @@ class Maintenance:
         result_of(await self._runtime.chore(contract, RunOptions(no_model()), chore), "patch")
 
     async def _propose(self, command: str, files: dict[Path, Sides], trust: Trust, why: str, run: Run) -> Proposal:
-        made = list[str]()
+        patch_ids: list[str] = []
 
         def work(context: RunContext) -> None:
             try:
-                made.append(
+                patch_ids.append(
                     context.patches.propose_all(context.recorder, files, trust, why, evidence=[f"run {run.id}"])
                 )
             except ToolError as error:
                 raise UsageError(f"It cannot be proposed: {error}.") from error
 
-        await self._by_code(command, work)
-        return self._runtime.patches.get(made[0])
+        await self._run_without_model(command, work)
+        return self._runtime.patches.get(patch_ids[0])
 
     async def amend(self, patch: str, texts: Mapping[Path, str]) -> Proposal:
-        """Accept a patch with these texts in place of its own. That makes a patch of its own, to revert like any."""
-        (runtime := self._runtime).owner_only()
-        if (proposal := runtime.patches.get(patch)).status != "pending":
+        """Accept a patch with these texts in place of its own. That makes a new patch, which can be reverted."""
+        runtime = self._runtime
+        runtime.owner_only()
+        proposal = runtime.patches.get(patch)
+        if proposal.status != "pending":
             raise UsageError(f"Patch {proposal.id} is {proposal.status}, not pending.")
         runtime.patches.stage(proposal)
-        files = dict(offered := runtime.patches.sides(proposal))
+        offered = runtime.patches.sides(proposal)
+        files = dict(offered)
         for path, (base, after) in offered.items():
             if after is not None and path in texts:
-                files[path] = base, (edited := with_edits(after, text_of(after), texts[path]))
+                edited = with_edits(after, text_of(after), texts[path])
+                files[path] = base, edited
                 if edited != after:
                     FileEditor(runtime).vet(path, edited, base, alone=not proposal.patch.also)
         if files == offered:
@@ -83,49 +89,54 @@ class Maintenance:
         reason = FileEditor(runtime).describe_trigger(target, files[target][1] or b"")
         reason = reason or f"Your own version of this proposal: {proposal.patch.hypothesis}"
         why, run = f"{reason} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
-        made = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
-        runtime.patches.reject(proposal.id, f"{_EDITED}{made.id}.")
-        return made
+        accepted = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
+        runtime.patches.reject(proposal.id, f"{_EDITED_NOTE}{accepted.id}.")
+        return accepted
 
     def as_amended(self, patch: str) -> Proposal:
-        """The patch, or the one that took its place when the owner edited it."""
+        """Return the patch, or the one that took its place when the owner edited it."""
         proposal = self._runtime.patches.get(patch)
         note = proposal.verdict.note if proposal.verdict else ""
-        if note.startswith(_EDITED):
-            return self._runtime.patches.get(note.removeprefix(_EDITED).rstrip("."))
+        if note.startswith(_EDITED_NOTE):
+            return self._runtime.patches.get(note.removeprefix(_EDITED_NOTE).rstrip("."))
         return proposal
 
     def history(self, path: str | Path) -> tuple[Path, blame.Palimpsest]:
-        """Why each part of a file is there. `path` may also be the name of a skill or an agent."""
+        """Return a file's path, and why each part of it is there. `path` may also name a skill or an agent."""
         runtime = self._runtime
-        places = [real(base / Path(path).expanduser()) for base in (self._folder, runtime.layout.root)]
-        places = [each / "SKILL.md" if each.is_dir() else each for each in places]
-        if not (found := next((each for each in places if each.is_file() or runtime.patches.to(each)), None)):
+        candidates = [real(base / Path(path).expanduser()) for base in (self._folder, runtime.layout.root)]
+        candidates = [candidate / "SKILL.md" if candidate.is_dir() else candidate for candidate in candidates]
+        file = next(
+            (candidate for candidate in candidates if candidate.is_file() or runtime.patches.to(candidate)), None
+        )
+        if not file:
             try:
-                found = real(subjects.named(runtime.layout, str(path)).path)
+                file = real(subjects.named(runtime.layout, str(path)).path)
             except NotFoundError as error:
                 raise NotFoundError(f"There is no file {path}, nor a skill or agent of that name.") from error
-        return found, blame.read(runtime.stores, runtime.journal, found)
+        return file, blame.read(runtime.stores, runtime.journal, file)
 
     def cases(self, name: str | None = None, warn: Callable[[str], None] = warnings.warn) -> list[Suite]:
-        """Of one skill or agent; or of all that have any, with a warning for each whose cases cannot be read."""
-        layout, found = self._runtime.layout, []
+        """Load the cases of one skill or agent, or of all. In the second case, unreadable ones cause a warning."""
+        layout = self._runtime.layout
+        suites = []
         if name:
             return [cases.load(subjects.named(layout, name), graded=False)]
         for subject in filter(cases.files_of, subjects.all_in(layout)):
             try:
-                found.append(cases.load(subject, graded=False))
+                suites.append(cases.load(subject, graded=False))
             except UsageError as error:
                 warn(f"The cases of {subject.name} are left out. {error}")
-        return found
+        return suites
 
     def split_cases(self, suite: Suite) -> splits.Splits:
         """Divide a suite's cases into those for training, validation and testing."""
         return splits.split(suite.cases)
 
     def import_cases(self, name: str, file: Path) -> Suite:
-        """It is copied as it is, if it can be read and agrees with the cases that are there."""
-        (runtime := self._runtime).owner_only()
+        """Copy a file of cases as it is, if it can be read and agrees with the cases that are there."""
+        runtime = self._runtime
+        runtime.owner_only()
         subject = subjects.named(runtime.layout, name)
         if file.suffix.lower() not in cases.SUFFIXES or not cases.read(file):
             raise UsageError(f"{file} has no cases. They are read from {', '.join(cases.SUFFIXES)} files.")
@@ -137,35 +148,39 @@ class Maintenance:
         return cases.load(subject, graded=False)
 
     def _subject_for(self, run: Run) -> Subject:
-        """The last of the workspace's own skills that it used, or else its agent."""
-        points = (each.payload for each in self._runtime.journal.events(run.id))
-        skills = [name for each in points if isinstance(each, ev.Checkpoint) for name in each.skills]
-        known = {each.key: each for each in subjects.all_in(self._runtime.layout)}
-        keys = (*(f"skill:{name}" for name in reversed(skills)), f"agent:{run.contract.agent}")
-        if not (found := next((known[key] for key in keys if key in known), None)):
-            raise UsageError(f"Run {run.id} used no skill or agent that can have cases here. Name one with --to.")
-        return found
+        """Return the last of the workspace's own skills that a run used, or else its agent."""
+        skills: list[str] = []
+        for event in self._runtime.journal.events(run.id):
+            if isinstance(event.payload, ev.Checkpoint):
+                skills += event.payload.skills
+        known = {subject.key: subject for subject in subjects.all_in(self._runtime.layout)}
+        for key in (*(f"skill:{name}" for name in reversed(skills)), f"agent:{run.contract.agent}"):
+            if key in known:
+                return known[key]
+        raise UsageError(f"Run {run.id} used no skill or agent that can have cases here. Name one with --to.")
 
     async def add_case(
         self, run: str | Run, *, to: str | None = None, expected: str | None = None, fault: str = ""
     ) -> tuple[Subject, Proposal]:
-        """Later answers are held to this run's, or else to what is `expected`, or must not have its `fault`."""
-        (runtime := self._runtime).owner_only()
-        found = runtime.records.get(runtime.records.id_of(run))
-        subject = subjects.named(runtime.layout, to) if to else self._subject_for(found)
-        earlier = runtime.records.get(found.previous) if found.previous else None
-        events = runtime.journal.events(found.id)
+        """Make a case of a run. Later answers must match its answer or `expected`, or must avoid its `fault`."""
+        runtime = self._runtime
+        runtime.owner_only()
+        source = runtime.records.get(runtime.records.id_of(run))
+        subject = subjects.named(runtime.layout, to) if to else self._subject_for(source)
+        earlier = runtime.records.get(source.previous) if source.previous else None
+        events = runtime.journal.events(source.id)
         case = cases_from_runs.case_of(runtime.layout, runtime.history, events, earlier, expected, fault)
         path, old, new = cases_from_runs.with_case(subject, case)
         if old == new:
-            raise UsageError(f"Run {found.id} is a case of {subject.name} already.")
-        why = f"You made run {found.id} a case."
-        proposal = await self._propose("remit cases add", {real(path): (old, new)}, Trust.HIGH, why, found)
+            raise UsageError(f"Run {source.id} is a case of {subject.name} already.")
+        why = f"You made run {source.id} a case."
+        proposal = await self._propose("remit cases add", {real(path): (old, new)}, Trust.HIGH, why, source)
         return subject, runtime.patches.accept(proposal.id)
 
     async def judge(self, run: str | Run | None, good: bool, why: str = "") -> str:
-        """The owner's /good or /bad. Returns what to tell them."""
-        (runtime := self._runtime).owner_only()
+        """Record the owner's /good or /bad, and return what to tell them."""
+        runtime = self._runtime
+        runtime.owner_only()
         if not run:
             raise UsageError("There is no answer to judge yet.")
         verdict = ev.Judged(run=runtime.records.id_of(run), good=good, why=runtime.secrets().mask(why))
@@ -179,27 +194,27 @@ class Maintenance:
         return f"Noted, and kept as a case of {subject.name} (patch {proposal.id})."
 
     def advice(self) -> list[str]:
-        """What has got worse, what has had trouble, and what could be a skill."""
-        return self._life().advice()
+        """List what has got worse, what has had trouble, and what could become a skill."""
+        return self._usage_history().advice()
 
-    def health(self, days: int = 30) -> list[evolve_health.Measure]:
-        return evolve_health.measures(self._life(), days)
+    def health(self, days: int = 30) -> list[Measure]:
+        return measures(self._usage_history(), days)
 
-    def checkup(self, days: int = 30) -> tuple[list[evolve_health.Measure], list[str]]:
-        """Both, from one reading of the runs."""
-        return evolve_health.measures(life := self._life(), days), life.advice()
+    def checkup(self, days: int = 30) -> tuple[list[Measure], list[str]]:
+        """Return both `health` and `advice`, reading the runs only once."""
+        history = self._usage_history()
+        return measures(history, days), history.advice()
 
     async def tidy(self, *, propose: bool = True) -> list[lint.Finding]:
-        found = list(lint.Maintainer(self._life(), self._runtime.settings.evolve.tokens).findings())
-        if propose and any(each.files for each in found):
-            await self._by_code("remit tidy", lambda context: lint.propose(context, found))
-        return found
+        """Find problems in the skills and agents, and propose patches for those that can be fixed."""
+        findings = list(lint.Maintainer(self._usage_history(), self._runtime.settings.evolve.tokens).findings())
+        if propose and any(finding.files for finding in findings):
+            await self._run_without_model("remit tidy", lambda context: lint.propose(context, findings))
+        return findings
 
     async def design(self, text: str, **options: Unpack[Options]) -> Proposal:
-        """A model designs it. It is one patch until the owner accepts it."""
-        run = await draft(self._runtime, self._folder, "design", text, self._terms(options))
+        """Have a model design agents, skills and triggers, as one patch for the owner to accept."""
+        run = await draft(self._runtime, self._folder, "design", text, self._run_options(options))
         root = self._runtime.layout.root
-        files: dict[Path, Sides] = {
-            real(root / e): (None, data) for e, data in evolve_design.files_of(run.value).items()
-        }
+        files: dict[Path, Sides] = {real(root / name): (None, data) for name, data in files_of(run.value).items()}
         return await self._propose("remit design", files, run.trust, f"The owner asked for: {text}", run)

@@ -36,28 +36,30 @@ GROUPINGS = ("day", "agent", "skill", "model")
 
 class Oversight:
     def __init__(self, runtime: Runner, folder: Path) -> None:
-        self._runtime, self._folder = runtime, folder
+        self._runtime = runtime
+        self._folder = folder
 
     def explain(self, *calls: str, trust: Trust = Trust.MEDIUM, **more: Any) -> tuple[Action, Decision]:
-        """The gate's decision on the last call, made after the others. `more` are further arguments of it."""
+        """Return the gate's decision on the last call, as if made after the others. `more` adds to its arguments."""
         if not calls:
             raise UsageError("Name a call, as in 'shell(git push)'.")
         # With a runtime and a loop of its own, since this one's may be busy with the very code that asks.
-        apart = Runner(self._runtime.layout, self._runtime.tools)
-        apart.clock = self._runtime.clock
-        return threads.start(lambda: asyncio.run(judge_written(apart, self._folder, calls, trust, more))).result()
+        runner = Runner(self._runtime.layout, self._runtime.tools)
+        runner.clock = self._runtime.clock
+        return threads.start(lambda: asyncio.run(judge_written(runner, self._folder, calls, trust, more))).result()
 
     def rules(self) -> list[Rule]:
         """Return the workspace's rules. Raises UsageError if one fails its own examples."""
         return list(compile_rules(self._runtime.settings.rules, self._runtime.layout, self._folder, ()))
 
     def outcome(self, approval: str) -> ApprovalOutcome:
-        """What has come of an approval, by its id."""
+        """Return what has come of an approval, by its id."""
         return outcome_of(self._runtime, approval)
 
     def unconfirmed(self) -> dict[Path, Label]:
-        """What runs below MEDIUM have left in the workspace, the project and the home of the project's sandbox."""
-        layout, labels = self._runtime.layout, self._runtime.labels
+        """List what tainted runs left in the workspace, the project and the home of the project's sandbox."""
+        layout = self._runtime.layout
+        labels = self._runtime.labels
         labels.catch_up()
         project = layout.project(self._folder)
         home = sandbox_home.places(sandbox_home.home_of(layout, project))
@@ -65,29 +67,43 @@ class Oversight:
         return dict(sorted(labels.low(bases, {}), key=lambda pair: pair[0]))
 
     def trust_of(self, subject: str) -> Label:
-        """Of a file, an MCP server or an agent."""
-        runtime, path = self._runtime, real(self._folder / at_home(subject))
+        """Return the trust of a file, an MCP server or an agent, and the reason for it."""
+        runtime = self._runtime
+        path = real(self._folder / at_home(subject))
         runtime.labels.catch_up()
         runtime.servers.reload()
-        if not path.exists() and (server := runtime.servers.config.servers.get(subject)):
-            level, waiting = server.remit.trust, runtime.servers.held(subject)
-            why = "that is what any server returns" if level is Trust.LOW else "you set that for what it returns"
-            why += f"; you accepted as read-only: {', '.join(server.remit.read_only)}" * bool(server.remit.read_only)
-            return Label(level, why + f"; held until you see what changed: {', '.join(waiting)}" * bool(waiting))
-        if not path.exists() and (file := agents.files(runtime.layout, self._folder).get(subject)):
-            agent = agents.load(runtime.layout, file)
-            held = level_of(runtime, agent, runtime.settings, as_child=True)
-            record = f"; it passed {held.passed} of its last {held.passed + held.failed} checked contracts" * bool(
-                held.passed + held.failed
-            )
-            return Label(held.level, f"a {agent.origin} agent, which as a child starts at {held.start.name}{record}")
-        if not path.exists():
+        if path.exists():
+            return runtime.labels.of(path)
+        if subject in runtime.servers.config.servers:
+            return self._trust_of_server(subject)
+        agent_file = agents.files(runtime.layout, self._folder).get(subject)
+        if not agent_file:
             raise UsageError(f'"{subject}" is no file, server or agent.')
-        return runtime.labels.of(path)
+        return self._trust_of_agent(agent_file)
+
+    def _trust_of_server(self, name: str) -> Label:
+        accepted = self._runtime.servers.config.servers[name].remit
+        why = "that is what any server returns" if accepted.trust is Trust.LOW else "you set that for what it returns"
+        if accepted.read_only:
+            why += f"; you accepted as read-only: {', '.join(accepted.read_only)}"
+        held = self._runtime.servers.held(name)
+        if held:
+            why += f"; held until you see what changed: {', '.join(held)}"
+        return Label(accepted.trust, why)
+
+    def _trust_of_agent(self, file: Path) -> Label:
+        agent = agents.load(self._runtime.layout, file)
+        trust = level_of(self._runtime, agent, self._runtime.settings, as_child=True)
+        why = f"a {agent.origin} agent, which as a child starts at {trust.start.name}"
+        checked = trust.passed + trust.failed
+        if checked:
+            why += f"; it passed {trust.passed} of its last {checked} checked contracts"
+        return Label(trust.level, why)
 
     def confirm(self, subject: str | Path, expected: str | None = None) -> str | None:
-        """Vouch for a file as it is now, or for all that is unconfirmed in a folder. Returns the file's hash."""
-        runtime, path = self._runtime, real(self._folder / at_home(subject))
+        """Confirm a file as it is now, or every tainted file in a folder. Return the file's hash."""
+        runtime = self._runtime
+        path = real(self._folder / at_home(subject))
         runtime.owner_only()
         if not path.exists() or runtime.layout.zone(path, self._folder) is Zone.PRIVATE:
             raise UsageError(f"{subject} is no file that can be confirmed.")
@@ -97,9 +113,9 @@ class Oversight:
         covered = [path]
         if path == project.root:
             covered += sandbox_home.places(sandbox_home.home_of(runtime.layout, project))
-        for each in {path, *(low for low in self.unconfirmed() if any(map(low.is_relative_to, covered)))}:
+        for file in {path, *(tainted for tainted in self.unconfirmed() if any(map(tainted.is_relative_to, covered)))}:
             runtime.journal.note(
-                ev.ContentConfirmed(path=str(each), content=version(each), why="you confirmed it"),
+                ev.ContentConfirmed(path=str(file), content=version(file), why="you confirmed it"),
                 Trust.VERIFIED,
                 runtime.clock(),
             )
@@ -108,13 +124,15 @@ class Oversight:
         return version(path)
 
     def patches(self, limit: int | None = None) -> list[Proposal]:
-        """Newest first. Those that wait for the owner are there whatever the limit."""
+        """List patches, newest first. Those that wait for the owner are listed whatever the limit."""
         patches = self._runtime.patches
-        found = {each.id: each for each in patches.latest(limit or -1)}
-        return list((found | {each.id: each for each in patches.pending()[::-1] if limit}).values())
+        by_id = {proposal.id: proposal for proposal in patches.latest(limit or -1)}
+        if limit:
+            by_id |= {proposal.id: proposal for proposal in patches.pending()[::-1]}
+        return list(by_id.values())
 
     def patch(self, name: str) -> tuple[Proposal, str]:
-        """With its diff."""
+        """Return a patch and its diff."""
         proposal = self._runtime.patches.get(name)
         return proposal, self._runtime.patches.diff(proposal)
 
@@ -131,29 +149,31 @@ class Oversight:
         return self._runtime.patches.revert(patch)
 
     def budget(self) -> tuple[BudgetLevel, list[Cap]]:
-        """The workspace's rung, and every window, agents' own too."""
-        runtime, settings = self._runtime, self._runtime.settings.budget
+        """Return the workspace's budget level, and every spending window, including those of single agents."""
+        runtime = self._runtime
+        settings = self._runtime.settings.budget
         caps = windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
         return rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
 
     def local(self, time: datetime) -> datetime:
-        """In the owner's zone."""
+        """Convert a time to the owner's time zone."""
         return self._runtime.settings.local(time)
 
     def local_now(self) -> datetime:
         return self.local(self._runtime.clock())
 
     def stats(self, days: int = 30) -> dict[str, list[Tally]]:
-        """How runs ended and what they cost, by "skills" and by "agents"."""
+        """Count how runs ended and what they cost, by "skills" and by "agents"."""
         return tallies(self._runtime.journal, self._runtime.clock() - timedelta(days))
 
     def notices(self, *, seen: bool = False, about: str | None = None) -> list[Queued]:
-        """What was meant for the owner, and had no chat to go to. With `seen`, they are not listed again."""
+        """List the messages for the owner that had no chat to go to. With `seen`, they are not listed again."""
         messages = self._runtime.messages
-        found = [each for each in messages.open(TERMINAL) if about in (None, each.message.about)]
-        for each in found if seen else ():
-            messages.close(each)
-        return found
+        notices = [notice for notice in messages.open(TERMINAL) if about in (None, notice.message.about)]
+        if seen:
+            for notice in notices:
+                messages.close(notice)
+        return notices
 
     def cost(self, days: int = 7) -> dict[str, list[Spending]]:
         """Add up the spending of the last `days` times 24 hours, as `cost_since` does."""

@@ -1,7 +1,7 @@
-"""Where work went, and where an output came from. Both are read from the journal."""
+"""Read from the journal which runs a run started, and where a file or an answer came from."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -18,11 +18,13 @@ from remit.runtime.services import Services
 from remit.store.fs.files import at_home, shown, version
 from remit.store.fs.layout import real
 
-MOST_RUNS = 60  # that one answer follows
+MOST_RUNS = 60  # that one trace follows
 
 
 @dataclass(frozen=True)
 class Node:
+    """A run in a tree of runs."""
+
     run: Run | None  # None for a contract that started none
     contract: ev.ChildStarted | None = None  # as its parent has it
     returned: ev.ChildReturned | None = None
@@ -30,18 +32,19 @@ class Node:
 
 
 def tree(records: RunLookup, name: str) -> Node:
-    run, nodes = records.get(name), []
-    for slot, made in run.contracts.items():
-        below = (
-            tree(records, made.run) if made.run and made.act.starts_a_run and records.exists(made.run) else Node(None)
-        )
-        nodes.append(Node(below.run, made, run.returns.get(slot), below.children))
-    return Node(run, children=nodes)
+    run = records.get(name)
+    children = []
+    for slot, started in run.contracts.items():
+        subtree = Node(None)
+        if started.run and started.act.starts_a_run and records.exists(started.run):
+            subtree = tree(records, started.run)
+        children.append(Node(subtree.run, started, run.returns.get(slot), subtree.children))
+    return Node(run, children=children)
 
 
 @dataclass(frozen=True)
 class Link:
-    """One binding in the chain behind an output."""
+    """One source in the chain behind an output, with the sources behind it."""
 
     kind: Literal["file", "run", "request", "route", "agent", "skill", "source", "check"]
     name: str
@@ -50,48 +53,40 @@ class Link:
     sources: list["Link"] = field(default_factory=list)
 
 
-def why(parts: Services, folder: Path, subject: str | Run | Path) -> Link:
-    parts.labels.catch_up()
-    tracer = _Tracer(parts, folder)
+def why(services: Services, folder: Path, subject: str | Run | Path) -> Link:
+    """Trace a file, or a run's answer, back to its sources."""
+    services.labels.catch_up()
+    tracer = _Tracer(services, folder)
     if not isinstance(subject, Run):
         path = real(folder / at_home(subject))
-        if os.path.isfile(path) or parts.journal.naming(str(path), "changed"):  # noqa: PTH113 (it never raises)
+        if os.path.isfile(path) or services.journal.naming(str(path), "changed"):  # noqa: PTH113 (it never raises)
             return tracer.file(path, version(path), None)
-        if isinstance(subject, Path) or not subject.isalnum() or not parts.journal.matching(subject.lower()):
+        if isinstance(subject, Path) or not subject.isalnum() or not services.journal.matching(subject.lower()):
             raise UsageError(f'"{subject}" is no file and no run. `remit runs` lists the runs.')
-    return tracer.run(parts.records.id_of(subject), "")
+    return tracer.run(services.records.id_of(subject), "")
 
 
 class _Tracer:
-    def __init__(self, parts: Services, folder: Path) -> None:
-        self._parts, self._folder = parts, folder
-        self._told: set[str] = set()
+    def __init__(self, services: Services, folder: Path) -> None:
+        self._services = services
+        self._folder = folder
+        self._traced: set[str] = set()
 
     def file(self, path: Path, seen: str | None, before: datetime | None, note: str = "") -> Link:
-        """`seen` is the version that was read, at the moment `before`."""
-        journal = self._parts.journal
-        history = [e for e in journal.naming(str(path), "changed", "staged") if not before or e.time <= before]
+        """Trace a file. `seen` is the version that was read, at the time `before`."""
+        journal = self._services.journal
+        events = journal.naming(str(path), "changed", "staged")
+        history = [event for event in events if not before or event.time <= before]
         writes = [
-            (e.payload.by or e.run, e.payload) for e in history if isinstance(e.payload, ev.Changed | ev.WriteStaged)
+            (event.payload.by or event.run, event.payload)
+            for event in history
+            if isinstance(event.payload, ev.Changed | ev.WriteStaged)
         ]
-        writers, wanted = [], seen
-        for writer, write in reversed(writes):  # back along the versions, for as long as runs made each from the last
-            if write.after == wanted and (write.before or write.after):
-                writers += [
-                    writer,
-                    *(
-                        w
-                        for w, each in reversed(writes)
-                        if each.before == write.before
-                        and isinstance(each, ev.WriteStaged)
-                        and w in self._tree_of(writer)
-                    ),
-                ]
-                wanted = write.before
-        landed = [writer for writer, write in writes if isinstance(write, ev.Changed)]
+        writers = self._writers_of(seen, writes)
+        disk_writers = [writer for writer, write in writes if isinstance(write, ev.Changed)]
         undone = next((run for run, change in self._undone_last(path, history) if change.before == seen), None)
-        edited = bool(landed and not writers and not undone)
-        patches = [each for each in self._parts.patches.to(path) if each.status == "accepted"]
+        edited = bool(disk_writers and not writers and not undone)
+        patches = [proposal for proposal in self._services.patches.to(path) if proposal.status == "accepted"]
         notes = [note]
         if seen:
             notes.append(f"version {seen[:8]}")
@@ -105,74 +100,102 @@ class _Tracer:
             notes.append("edited by hand after a run wrote it" if seen else "by hand, after a run wrote it")
         elif not (writers or patches or before):
             notes.append("no run wrote it")
-        links = [self.run(each, "wrote it") for each in dict.fromkeys(writers or (landed[-1:] if edited else []))]
+        if edited:
+            writers = disk_writers[-1:]
+        links = [self.run(writer, "wrote it") for writer in dict.fromkeys(writers)]
         if undone:
             links.append(self.run(undone, "its change was undone"))
-        links += [self.run(each.run, f"proposed patch {each.id}") for each in patches[-5:]]
-        trust = None if before else self._parts.labels.of(path).trust
+        links += [self.run(proposal.run, f"proposed patch {proposal.id}") for proposal in patches[-5:]]
+        trust = None if before else self._services.labels.of(path).trust
         return Link("file", shown(path, self._folder), ", ".join(filter(None, notes)), trust, links)
 
+    def _writers_of(self, version: str | None, writes: Sequence[tuple[str, ev.Changed | ev.WriteStaged]]) -> list[str]:
+        """List the runs behind a version, going back for as long as a run made each version from the one before."""
+        writers = []
+        for writer, write in reversed(writes):
+            if write.after != version or not (write.before or write.after):
+                continue
+            writers.append(writer)
+            for stager, staged in reversed(writes):
+                has_same_base = isinstance(staged, ev.WriteStaged) and staged.before == write.before
+                if has_same_base and stager in self._tree_of(writer):
+                    writers.append(stager)
+            version = write.before
+        return writers
+
     def _undone_last(self, path: Path, history: list[ev.Event]) -> list[tuple[str, ev.Changed]]:
-        """The file's latest changes, newest first and each with its run, for as long as they have been undone."""
-        found, runs = [], dict[str, Run]()
+        """List the file's latest changes with their runs, newest first, for as long as they were undone."""
+        undone = []
+        runs: dict[str, Run] = {}
         for event in reversed(history):
             if isinstance(event.payload, ev.Changed):
                 if event.run not in runs:
-                    runs[event.run] = self._parts.records.get(event.run)
+                    runs[event.run] = self._services.records.get(event.run)
                 run = runs[event.run]
                 if not run.undone or any(change.path == str(path) for change in run.changes):
                     break
-                found.append((run.id, event.payload))
-        return found
+                undone.append((run.id, event.payload))
+        return undone
 
     def _tree_of(self, run: str) -> set[str]:
-        journal = self._parts.journal
-        return {each.id for each, _ in descend(journal, [self._parts.records.top_of(run)])}
+        journal = self._services.journal
+        return {member.id for member, _ in descend(journal, [self._services.records.top_of(run)])}
 
     def run(self, name: str, note: str) -> Link:
-        parts = self._parts
-        run = parts.records.get(name)
-        revoked = parts.authority.revocation(lineage_of(parts.journal, name))
-        about = ", ".join(filter(None, [note, run.contract.agent, run.failure or run.status, str(revoked or "")]))
-        if name in self._told or len(self._told) > MOST_RUNS:
-            return Link("run", name, f"{about}; see above" if name in self._told else about, run.trust)
-        self._told.add(name)
-        return Link("run", name, about, run.trust, list(self._bindings(run)))
+        services = self._services
+        run = services.records.get(name)
+        revoked = services.authority.revocation(lineage_of(services.journal, name))
+        summary = ", ".join(filter(None, [note, run.contract.agent, run.failure or run.status, str(revoked or "")]))
+        if name in self._traced or len(self._traced) > MOST_RUNS:
+            return Link("run", name, f"{summary}; see above" if name in self._traced else summary, run.trust)
+        self._traced.add(name)
+        return Link("run", name, summary, run.trust, list(self._sources_of(run)))
 
-    def _bindings(self, run: Run) -> Iterator[Link]:
-        contract, events = run.contract, self._parts.journal.events(run.id)
-        asker = [self.run(run.parent, "asked it")] if run.parent and run.parent not in self._told else []
-        asker += [self.file(Path(contract.origin[0]), contract.origin[1], run.started)] if contract.origin else []
-        asker += [self.run(each, "came before") for each in (run.previous, run.forked and run.forked[0]) if each]
-        yield Link(
-            "request", contract.intent[:200], "the owner's words" * (contract.trust is Trust.VERIFIED), None, asker
-        )
+    def _sources_of(self, run: Run) -> Iterator[Link]:
+        events = self._services.journal.events(run.id)
+        yield self._request_of(run)
         for routed in run.routes.values():
             yield Link("route", f"{routed.route} {routed.agent or ''}".strip(), f"by the {routed.by}: {routed.why}")
-        drives = (e.payload for e in events if isinstance(e.payload, ev.RunConfigured))
-        for path, held in dict.fromkeys((each.agent_file, each.agent_version) for each in drives if each.agent_file):
-            yield Link(
-                "agent", contract.agent, f"version {held[:8]}" + ", changed since" * (held != version(Path(path)))
-            )
-        told: set[tuple[str, str | None]] = set()
+        configs = [event.payload for event in events if isinstance(event.payload, ev.RunConfigured)]
+        agent_files = dict.fromkeys(
+            (config.agent_file, config.agent_version) for config in configs if config.agent_file
+        )
+        for path, used in agent_files:
+            changed = "" if used == version(Path(path)) else ", changed since"
+            yield Link("agent", run.contract.agent, f"version {used[:8]}{changed}")
+        listed: set[tuple[str, str | None]] = set()
         for event in events:
-            for link in self._read(run, event):
-                if (link.name, link.note) not in told:
-                    told.add((link.name, link.note))
+            for link in self._sources_in(run, event):
+                if (link.name, link.note) not in listed:
+                    listed.add((link.name, link.note))
                     yield link
-        for checked in {
-            (each.moment, each.place): each for each in run.checks.values() if each.moment != "end"
-        }.values():
-            yield Link("check", checked.check[:200], "passed" if checked.passed else "failed")
+        latest_checks = {(check.moment, check.place): check for check in run.checks.values() if check.moment != "end"}
+        for check in latest_checks.values():
+            yield Link("check", check.check[:200], "passed" if check.passed else "failed")
 
-    def _read(self, run: Run, event: ev.Event) -> Iterator[Link]:
-        match payload := event.payload:
+    def _request_of(self, run: Run) -> Link:
+        contract = run.contract
+        sources = []
+        if run.parent and run.parent not in self._traced:
+            sources.append(self.run(run.parent, "asked it"))
+        if contract.origin:
+            sources.append(self.file(Path(contract.origin[0]), contract.origin[1], run.started))
+        if run.previous:
+            sources.append(self.run(run.previous, "came before"))
+        if run.forked:
+            sources.append(self.run(run.forked[0], "came before"))
+        note = "the owner's words" if contract.trust is Trust.VERIFIED else ""
+        return Link("request", contract.intent[:200], note, None, sources)
+
+    def _sources_in(self, run: Run, event: ev.Event) -> Iterator[Link]:
+        payload = event.payload
+        match payload:
             case ev.ContextAdded():
-                for piece in payload.pieces:
-                    if piece.layer == "skills":
-                        yield Link("skill", piece.name, f"{piece.why}, text {digest(piece.text)[:8]}", piece.trust)
+                for part in payload.pieces:
+                    if part.layer == "skills":
+                        yield Link("skill", part.name, f"{part.why}, text {digest(part.text)[:8]}", part.trust)
                     else:
-                        yield from self._cited(piece.cites, piece.saw, event.time, piece.why, piece.trust)
+                        yield from self._cited(part.cites, part.saw, event.time, part.why, part.trust)
             case ev.Finished(outcome="ok", item=("skill", name)):
                 yield Link("skill", name, f"it loaded it, text {digest(payload.text)[:8]}", event.trust)
             case ev.Finished(outcome="ok") if payload.call not in run.contracts:
@@ -180,19 +203,20 @@ class _Tracer:
                     yield Link("source", payload.item[1], "it called this tool", event.trust)
                 yield from self._cited(event.sources, payload.saw, event.time, "it read it", event.trust)
             case ev.CallAuthorized() if payload.action and payload.action.command and payload.call not in run.checks:
-                yield from [Link("source", payload.action.command[:200], "it ran this")] * any(
-                    a.call.id == payload.call and bool(a.began) for a in run.attempts
-                )
+                if any(state.call.id == payload.call and state.began for state in run.attempts):
+                    yield Link("source", payload.action.command[:200], "it ran this")
             case ev.ChildReturned(final=True) if payload.run and run.contracts[payload.slot].act.starts_a_run:
                 yield self.run(payload.run, run.contracts[payload.slot].why or "it delegated")
 
     def _cited(
         self, cites: tuple[str, ...], saw: dict[str, str], time: datetime, note: str, trust: Trust
     ) -> Iterator[Link]:
-        for path, seen in saw.items() if cites else ():
-            yield replace(self.file(Path(path), seen, time, note), trust=trust)
-        for cite in () if saw else cites:
-            if cite.startswith("run ") and self._parts.records.exists(cite[4:]):
+        if cites and saw:
+            for path, seen in saw.items():
+                yield replace(self.file(Path(path), seen, time, note), trust=trust)
+            return
+        for cite in cites:
+            if cite.startswith("run ") and self._services.records.exists(cite[4:]):
                 yield self.run(cite[4:], note)
             else:
                 yield Link("source", cite, note, trust)

@@ -1,4 +1,4 @@
-"""Turn what the owner asks for into a contract."""
+"""Turn the owner's request into a contract, have a model draft one, and apply a run's staged writes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,70 +23,75 @@ from remit.teams import generated
 from remit.teams.delegate_tool import NEW_TEAM
 
 
-async def drawn(
+async def build_contract(
     runtime: Runner,
-    asked: Contract,
-    terms: RunOptions,
+    contract: Contract,
+    run_options: RunOptions,
     previous: str | None,
     agent: str | None,
     template: str | Mapping[str, Any] | None,
-    **clauses: Any,
+    **fields: Any,
 ) -> Contract:
-    """A conversation stays with its agent until the owner names another."""
-    vet_clauses(written := forms.filled(ContractSpec, clauses))
+    """Complete a contract with its template, agent and `fields`. A conversation keeps its agent unless one is named."""
+    spec = forms.filled(ContractSpec, fields)
+    vet_clauses(spec)
     if isinstance(template, Mapping):
-        vet_clauses(keys := forms.filled(ContractSpec, template))
-        asked = asked.under(keys)
+        template_spec = forms.filled(ContractSpec, template)
+        vet_clauses(template_spec)
+        contract = contract.under(template_spec)
     elif template:
-        found = contracts.named(runtime.layout, template)
-        vet_clauses(found.clauses)
-        asked = asked.model_copy(update={"intent": found.intent(asked.intent), "origin": (str(found.path), found.hash)})
-        asked, agent = asked.under(found.clauses), agent or found.clauses.agent
-    if not agent and previous and (before := runtime.journal.started(previous)):
-        agent = None if before.contract.team or before.contract.upkeep else before.contract.agent
+        file = contracts.named(runtime.layout, template)
+        vet_clauses(file.clauses)
+        filled_in = {"intent": file.intent(contract.intent), "origin": (str(file.path), file.hash)}
+        contract = contract.model_copy(update=filled_in).under(file.clauses)
+        agent = agent or file.clauses.agent
+    if not agent and previous:
+        before = runtime.journal.started(previous)
+        if before:
+            agent = None if before.contract.team or before.contract.upkeep else before.contract.agent
     changes: dict[str, Any] = {"agent": MAIN if agent in (None, AUTO) else agent}
     if agent == NEW_TEAM:
-        made = await draft(runtime, Path(asked.folder), "team", asked.intent, terms)
-        changes |= {"team": generated.team_in(made.value), "trust": Trust.LOW}
-    named_a_skill = any(piece.layer == "skills" for piece in asked.inputs)
-    changes["routed"] = agent == AUTO or (
-        agent in (None, MAIN) and runtime.settings.router != "off" and not named_a_skill
-    )
-    return asked.under(written).model_copy(update=changes)
+        drafting = await draft(runtime, Path(contract.folder), "team", contract.intent, run_options)
+        changes |= {"team": generated.team_in(drafting.value), "trust": Trust.LOW}
+    names_a_skill = any(part.layer == "skills" for part in contract.inputs)
+    routes_by_default = agent in (None, MAIN) and runtime.settings.router != "off" and not names_a_skill
+    changes["routed"] = agent == AUTO or routes_by_default
+    return contract.under(spec).model_copy(update=changes)
 
 
 def result_of(run: Run | None, what: str) -> Run:
-    if not run or run.status is not Status.DONE:
-        raise RemitError(
-            f"No {what} came of run {run.id}. {run.reason}" if run else f"Another process is making the {what}."
-        )
+    """Return the run if it is done. Otherwise raise RemitError, saying that no `what` came of it."""
+    if not run:
+        raise RemitError(f"Another process is making the {what}.")
+    if run.status is not Status.DONE:
+        raise RemitError(f"No {what} came of run {run.id}. {run.reason}")
     return run
 
 
-async def draft(runtime: Runner, folder: Path, kind: str, text: str, terms: RunOptions) -> Run:
-    """Have a model write a team, a contract or a whole design. The run's value is it."""
+async def draft(runtime: Runner, folder: Path, kind: str, text: str, run_options: RunOptions) -> Run:
+    """Have a model write a team, a contract or a whole design. The result is the run's `value`."""
     if not text.strip():
         raise UsageError(f"Say what the {kind} is for.")
-    wish = prompt(runtime.layout, f"draft-{kind}", task=text, agents=generated.roster(runtime.layout, folder))
-    contract = Contract(intent=wish, agent="drafter", folder=str(folder), upkeep=True)
+    request = prompt(runtime.layout, f"draft-{kind}", task=text, agents=generated.roster(runtime.layout, folder))
+    contract = Contract(intent=request, agent="drafter", folder=str(folder), upkeep=True)
     runtime.recover()
-    typed = generated.typed({"team": generated.TEAM, "contract": generated.CONTRACT, "design": DESIGN}[kind], kind)
-    return result_of(await runtime.start(contract.under(typed), None, terms), kind)
+    spec = generated.typed({"team": generated.TEAM, "contract": generated.CONTRACT, "design": DESIGN}[kind], kind)
+    return result_of(await runtime.start(contract.under(spec), None, run_options), kind)
 
 
-def land(runtime: Runner, name: str) -> list[Path]:
+def apply_staged(runtime: Runner, name: str) -> list[Path]:
     runtime.owner_only()
     runtime.recover()
     with runtime.leases.hold(name):
         recorder = runtime.recorder(runtime.records.get(name).contract.folder).load(name)
         run = recorder.run
-        taken = any(event.run != name for event in runtime.journal.latest("landed", "key", name, 10))  # by its parent
-        if not run.staged or taken:
+        applied_by_parent = any(event.run != name for event in runtime.journal.latest("landed", "key", name, 10))
+        if not run.staged or applied_by_parent:
             raise UsageError(f"Run {name} has no writes that are still staged.")
         if run.failure is Failure.REVOKED or runtime.authority.revocation(lineage_of(runtime.journal, name)):
-            raise UsageError(f"Run {name} was revoked, so its writes cannot land.")
+            raise UsageError(f"Run {name} was revoked, so its writes cannot be applied.")
         writes, _ = with_marks(runtime.journal, runtime.authority, run)
         try:
             return [Path(change.path) for change in runtime.landing.onto_disk(recorder, name, writes)]
         except ConflictError as error:
-            raise RemitError(f"Its writes did not land: {error}.") from error
+            raise RemitError(f"Its writes were not applied: {error}.") from error

@@ -1,4 +1,4 @@
-"""Put written calls before the gate as a run of the main agent would, and record nothing."""
+"""Ask the gate about written calls as a run of the main agent would, without recording anything."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -30,20 +30,21 @@ class _UnsavedRecorder(Recorder):
             self.apply(event)
 
 
-async def _never_run(arguments: dict[str, Any], scope: ToolContext) -> Output:
+async def _never_run(arguments: dict[str, Any], context: ToolContext) -> Output:
     raise AssertionError("A tested call is not run.")
 
 
 async def judge_written(
     runtime: Runner, folder: Path, calls: Sequence[str], trust: Trust, more: Mapping[str, Any]
 ) -> tuple[Action, Decision]:
-    """The decision on the last call, made after the others. `more` are further arguments of it."""
+    """Return the decision on the last call, as if made after the others. `more` adds to its arguments."""
     recorder = _UnsavedRecorder(runtime.journal, runtime.secrets(), runtime.clock)
-    name, contract = new_id(), Contract(intent="Test the rules", folder=str(folder))
+    name = new_id()
+    contract = Contract(intent="Test the rules", folder=str(folder))
     async with runtime.connected():
-        context, driven = build_run_context(runtime, recorder, name, contract, RunOptions(no_model()))
+        context, configured = build_run_context(runtime, recorder, name, contract, RunOptions(no_model()))
         recorder.start(name, ev.Started(contract=contract), trust)
-        recorder.record(driven)
+        recorder.record(configured)
         earlier: list[Action] = []
         for text in calls[:-1]:
             earlier.append((await _judge(context, text, {}, earlier))[0])

@@ -1,4 +1,4 @@
-"""The task pool."""
+"""Plan a goal as task files, and have workers do them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,11 +21,13 @@ from remit.tasks.worker_pool import Worked, Workers
 
 @dataclass
 class _Runs:
+    """What the worker pool needs of the runner."""
+
     runtime: Runner
-    terms: RunOptions
+    options: RunOptions
 
     async def once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
-        return await self.runtime.once(name, draw, self.terms)
+        return await self.runtime.once(name, draw, self.options)
 
     def get(self, name: str) -> Run | None:
         return self.runtime.records.find(name)
@@ -40,72 +42,74 @@ class _Runs:
 
 
 class Tasks:
-    def __init__(self, runtime: Runner, folder: Path, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._folder, self._terms = runtime, folder, terms
+    def __init__(self, runtime: Runner, folder: Path, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._folder = folder
+        self._run_options = make_run_options
 
     def _workers(self, options: Options, pool: str | None = None) -> Workers:
-        runtime, terms = self._runtime, self._terms(options)
+        runtime = self._runtime
+        run_options = self._run_options(options)
         board = Board(runtime.journal, runtime.records.get, runtime.leases.held)
         return Workers(
-            _Runs(runtime, terms),
+            _Runs(runtime, run_options),
             board,
             runtime.stores,
             runtime.landing,
             runtime.settings,
             self._folder,
-            terms.listener,
+            run_options.listener,
             pool,
         )
 
     def all(self, pool: str | None = None) -> list[Card]:
-        return (workers := self._workers({}, pool)).cards(workers.pools())
+        workers = self._workers({}, pool)
+        return workers.cards(workers.pools())
 
     def verdicts(self, pool: str | None = None) -> list[Verdict]:
-        """How each goal stands: its tasks may all be done while its review blocks."""
+        """Return whether each pool's goal is met. Its review may block even when all its tasks are done."""
         workers = self._workers({}, pool)
-        return [workers.verdict(each) for each in workers.pools() if each.goal]
+        return [workers.verdict(task_pool) for task_pool in workers.pools() if task_pool.goal]
 
     async def plan(
         self, goal: str, *, per_round: int | None = None, rounds: int | None = None, **options: Unpack[Options]
     ) -> list[Card]:
         """Have a model write the first round of task files, in a new pool."""
-        if not goal.strip() or any(each is not None and each < 1 for each in (per_round, rounds)):
+        if not goal.strip() or any(count is not None and count < 1 for count in (per_round, rounds)):
             raise UsageError("A plan needs a goal, and at least one task and one round.")
         self._runtime.owner_only()
         self._runtime.recover()
-        run, place = await self._workers(options).plan(goal, per_round, rounds)
+        run, folder = await self._workers(options).plan(goal, per_round, rounds)
         result_of(run, "plan")
-        return self.all(place.name)
+        return self.all(folder.name)
 
     async def work(self, pool: str | None = None, *, jobs: int = 4, **options: Unpack[Options]) -> Worked:
-        """Until every pool's review is content, its rounds are used up, or only the owner can help."""
+        """Do tasks until every pool passes its review, its rounds are used up, or only the owner can help."""
         if jobs < 1:
             raise UsageError("It takes at least one worker.")
-        (runtime := self._runtime).owner_only()
+        runtime = self._runtime
+        runtime.owner_only()
         runtime.recover()
         async with runtime.connected():
             return await self._workers(options, pool).work(jobs)
 
     async def retry(self, name: str, **options: Unpack[Options]) -> Card:
-        """Run a task that has ended again, from the start."""
-
-        def card() -> Card:
-            name_ = name.removesuffix(".md")
-            if len(found := [each for each in self.all() if name_ in (each.name, each.task.name)]) != 1:
-                raise UsageError(f'"{name}" does not name one task. `remit tasks` lists them.')
-            return found[0]
-
-        (runtime := self._runtime).owner_only()
-        runtime.recover()
-        if (chosen := card()).state not in ("done", "failed") and not (
-            chosen.state == "open" and chosen.run and chosen.run.failure
-        ):
-            raise UsageError(f"{chosen.name} is {chosen.state}, so there is nothing to try again. {chosen.note}")
-        if (folder := chosen.pool.terms.folder or (chosen.run and chosen.run.contract.folder)) not in (
-            None,
-            str(self._folder),
-        ):
+        """Run a finished or failed task again, from the start."""
+        self._runtime.owner_only()
+        self._runtime.recover()
+        card = self._card_named(name)
+        was_cut_off = card.state == "open" and card.run and card.run.failure
+        if card.state not in ("done", "failed") and not was_cut_off:
+            raise UsageError(f"{card.name} is {card.state}, so there is nothing to try again. {card.note}")
+        folder = card.pool.terms.folder or (card.run.contract.folder if card.run else None)
+        if folder not in (None, str(self._folder)):
             raise UsageError(f"It is worked on from {folder}. Run this there.")
         workers = self._workers(options)
-        await workers.do(replace(chosen, claim=workers.board.tries(chosen.pool, chosen.task)[1]))
-        return card()
+        await workers.do(replace(card, claim=workers.board.tries(card.pool, card.task)[1]))
+        return self._card_named(name)
+
+    def _card_named(self, name: str) -> Card:
+        matches = [card for card in self.all() if name.removesuffix(".md") in (card.name, card.task.name)]
+        if len(matches) != 1:
+            raise UsageError(f'"{name}" does not name one task. `remit tasks` lists them.')
+        return matches[0]

@@ -1,4 +1,4 @@
-"""What the owner does with triggers: list them, try one, pause one."""
+"""List, fire, pause and resume triggers, and receive their webhooks."""
 
 import asyncio
 import base64
@@ -51,10 +51,12 @@ class TriggerStatus:
     tokens: int
 
 
-def host_for(runtime: Runner, terms: RunOptions) -> Host:
+def host_for(runtime: Runner, run_options: RunOptions) -> Host:
+    """Give the trigger machinery the parts of the runner that it needs."""
+
     async def once(run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool) -> Run | None:
         runtime.recover()
-        chosen = terms if with_model else replace(terms, model=no_model())
+        chosen = run_options if with_model else replace(run_options, model=no_model())
         return await runtime.once(run, draw, chosen, chore)
 
     host = Host(
@@ -70,13 +72,14 @@ def host_for(runtime: Runner, terms: RunOptions) -> Host:
         once,
         {},
     )
-    host.routines = routines(host, runtime.keeper, runtime.stores, opener_for(runtime, terms.model))
+    host.routines = routines(host, runtime.keeper, runtime.stores, opener_for(runtime, run_options.model))
     return host
 
 
 class Triggers:
-    def __init__(self, runtime: Runner, terms: Callable[[Options], RunOptions]) -> None:
-        self._runtime, self._terms = runtime, terms
+    def __init__(self, runtime: Runner, make_run_options: Callable[[Options], RunOptions]) -> None:
+        self._runtime = runtime
+        self._run_options = make_run_options
         self._host = host_for(runtime, RunOptions())
 
     @property
@@ -84,40 +87,43 @@ class Triggers:
         """Whether a service is running. Without one, nothing fires by itself."""
         return self._runtime.leases.held(service_address.LEASE)
 
-    def _all(self) -> dict[str, Trigger]:
+    def _load_all(self) -> dict[str, Trigger]:
         return TriggerCache(self._runtime.layout).all(self._runtime.settings)
 
     def get(self, name: str, *, usable: bool = True) -> Trigger:
-        if not (found := (known := self._all()).get(name.removesuffix(".md"))):
+        """Find a trigger by name. With `usable`, raise UsageError if its file has a problem."""
+        known = self._load_all()
+        trigger = known.get(name.removesuffix(".md"))
+        if not trigger:
             near = get_close_matches(name, known, n=1)
             advice = f'Did you mean "{near[0]}"?' if near else "`remit triggers` lists them."
             raise NotFoundError(f'There is no trigger "{name[:80]}". {advice}')
-        if usable and found.problem:
-            raise UsageError(found.problem)
-        return found
+        if usable and trigger.problem:
+            raise UsageError(trigger.problem)
+        return trigger
 
     def all(self) -> list[TriggerStatus]:
-        return list(map(self._standing, self._all().values()))
+        return list(map(self._status_of, self._load_all().values()))
 
     def coming(self) -> list[tuple[datetime, Trigger]]:
-        """The next time of each that is on, soonest first."""
-        found = ((self._next(each), each) for each in self._all().values())
-        return sorted(((time, each) for time, each in found if time), key=lambda pair: pair[0])
+        """List the next time of each trigger that is on, soonest first."""
+        times = ((self._next_time(trigger), trigger) for trigger in self._load_all().values())
+        return sorted(((time, trigger) for time, trigger in times if time), key=lambda pair: pair[0])
 
-    def _next(self, trigger: Trigger) -> datetime | None:
+    def _next_time(self, trigger: Trigger) -> datetime | None:
         host = self._host
-        return (
-            None
-            if pausing.is_paused(host, trigger)
-            else next(iter(scheduler.coming(host, trigger, host.clock())), None)
-        )
+        if pausing.is_paused(host, trigger):
+            return None
+        return next(iter(scheduler.coming(host, trigger, host.clock())), None)
 
     def standing(self, name: str) -> TriggerStatus:
-        return self._standing(self.get(name, usable=False))
+        return self._status_of(self.get(name, usable=False))
 
-    def _standing(self, trigger: Trigger) -> TriggerStatus:
-        host, name = self._host, trigger.name
-        state, paused = pausing.of(host, trigger), pausing.is_paused(host, trigger)
+    def _status_of(self, trigger: Trigger) -> TriggerStatus:
+        host = self._host
+        name = trigger.name
+        state = pausing.of(host, trigger)
+        paused = pausing.is_paused(host, trigger)
         last = host.firings.latest(
             name, "queued", "running", "waiting", "done", "failed", "stopped", "capped", "missed"
         )
@@ -127,7 +133,7 @@ class Triggers:
         return TriggerStatus(
             trigger,
             paused or bool(trigger.shipped and trigger.problem),
-            self._next(trigger),
+            self._next_time(trigger),
             next(iter(last), None),
             state.failures,
             error,
@@ -136,52 +142,59 @@ class Triggers:
         )
 
     def history(self, name: str, limit: int = 20) -> list[Firing]:
-        """Newest first."""
+        """List a trigger's firings, newest first."""
         return self._host.firings.of(self.get(name, usable=False).name, limit)
 
     def next(self, name: str, start: datetime | None = None, count: int = 5) -> list[datetime]:
-        """The times after `start`, in the trigger's zone. A `start` with no offset is in that zone too."""
-        if not (timing := (trigger := self.get(name)).timing):
+        """List the times after `start`, in the trigger's zone. A `start` with no offset is in that zone too."""
+        trigger = self.get(name)
+        timing = trigger.timing
+        if not timing:
             raise UsageError(f"{name} has no times: it fires on {trigger.when}.")
         start = start or self._runtime.clock()
         start = start if start.tzinfo else start.replace(tzinfo=timing.zone)
         try:
             times = timing.after(start, cursors.cursor_of(self._host, trigger, start).anchor)
-            return [each.astimezone(timing.zone) for each in islice(times, count)]
+            return [time.astimezone(timing.zone) for time in islice(times, count)]
         except (OverflowError, ValueError) as error:
             raise UsageError("Those times are outside the calendar.") from error
 
     def pause(self, name: str) -> None:
-        """A run that has begun goes on."""
+        """Pause a trigger. A run that has already begun continues."""
         self._runtime.owner_only()
         pausing.set_paused(self._host, self.get(name, usable=False), True)
 
     def resume(self, name: str) -> None:
-        """Its failures are forgotten, and the times that passed meanwhile are not made up for."""
+        """Turn a trigger on and reset its failures. The times that it missed are skipped."""
         self._runtime.owner_only()
-        host, trigger = self._host, self.get(name)
+        host = self._host
+        trigger = self.get(name)
         with host.firings.transaction():
             if trigger.timing and not trigger.timing.once and pausing.is_paused(host, trigger):
-                cursor = cursors.cursor_of(host, trigger, now := host.clock())
+                now = host.clock()
+                cursor = cursors.cursor_of(host, trigger, now)
                 cursors.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
             pausing.set_paused(host, trigger, False)
 
     async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:
-        """Now, even if it is paused. Its guard is asked; with `force`, a no does not stop it."""
+        """Fire a trigger now, even if it is paused. Its guard is asked; with `force`, a no does not stop it."""
         self._runtime.owner_only()
-        host, trigger = host_for(self._runtime, self._terms(options)), self.get(name)
+        host = host_for(self._runtime, self._run_options(options))
+        trigger = self.get(name)
         with scheduler.leased(host, trigger.name):
-            made = host.firings.add(trigger.name, f"by hand {new_id()}", host.clock(), given={"forced": force})
-            assert made
+            firing = host.firings.add(trigger.name, f"by hand {new_id()}", host.clock(), given={"forced": force})
+            assert firing
             try:
                 async with self._runtime.connected():
-                    return await runner.carry_out(host, trigger, made)
+                    return await runner.carry_out(host, trigger, firing)
             except asyncio.CancelledError:
-                runner.close(host, trigger, replace(host.firings.get(made.id), given={}), "stopped", "It was stopped.")
+                runner.close(
+                    host, trigger, replace(host.firings.get(firing.id), given={}), "stopped", "It was stopped."
+                )
                 raise
 
     def secret(self, name: str) -> str:
-        """With which the sender of a webhook signs."""
+        """Return the secret with which a webhook's sender signs."""
         self._runtime.owner_only()
         return self._secret(self.get(name))
 
@@ -192,13 +205,16 @@ class Triggers:
         return webhook_signatures.PREFIX + base64.b64encode(derived).decode()
 
     def receive(self, trigger: Trigger | None, headers: Mapping[str, str], body: bytes) -> bool:
-        """Queue a webhook's delivery. False if it has come before. A stranger learns nothing, not even what exists."""
-        host, now = self._host, self._runtime.clock()
-        if not (
-            trigger
-            and trigger.heading.webhook
-            and (slot := webhook_signatures.verified(self._secret(trigger), headers, body, now))
-        ):
+        """Queue a webhook's delivery. Return False if it has come before.
+
+        An unknown trigger raises the same error as a bad signature, so that a stranger cannot learn what exists.
+        """
+        host = self._host
+        now = self._runtime.clock()
+        slot = None
+        if trigger and trigger.heading.webhook:
+            slot = webhook_signatures.verified(self._secret(trigger), headers, body, now)
+        if not (trigger and slot):
             raise UnsignedError("The signature does not hold.")
         if len(host.firings.open(trigger.name)) >= WEBHOOK_BACKLOG:
             raise BackloggedError(f"Too many deliveries are waiting; the limit is {WEBHOOK_BACKLOG:,}.")

@@ -21,12 +21,13 @@ _ROOT = "root"  # the mark that says where the workspace was last opened
 def open_journal(layout: Layout) -> Journal:
     """Open the journal and check it briefly, with its paths leading to where the workspace now is.
 
-    A damaged one is returned all the same, and refuses every use.
+    A damaged journal is returned all the same, and refuses every use.
     """
     journal = Journal(layout.state)
     try:
         verify.check_briefly(journal)
-        old, new = KeyValueStore(journal).get(_ROOT), str(layout.root)
+        old = KeyValueStore(journal).get(_ROOT)
+        new = str(layout.root)
         if old != new and not (layout.state / AWAY).exists():  # a cluster's machines share one journal
             record_move(layout, journal, old or new, new)
             journal.let_go()
@@ -36,11 +37,12 @@ def open_journal(layout: Layout) -> Journal:
 
 
 def record_move(layout: Layout, journal: Journal, old: str, new: str) -> None:
-    """Have what was stored under the root `old` count for `new`. Journals that are open do not see it."""
+    """Make paths that were stored under the root `old` lead to `new`. Journals that are open do not see this."""
     if old != new:
         journal.note(ev.WorkspaceMoved(old=old, new=new), Trust.VERIFIED, datetime.now(UTC))
         pins = pinned_scripts.pins(layout)
-        if pinned := pins.read():
+        pinned = pins.read()
+        if pinned:
             relocated = {moved(path, [(old, new)]): version for path, version in pinned.items()}
             write_atomically(pins.path, json.dumps(relocated).encode(), mode=0o600)
         for marker in watch_markers.all_markers(layout):  # of commands that run in the original

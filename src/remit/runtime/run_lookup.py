@@ -1,4 +1,4 @@
-"""Look runs and approvals up in the journal."""
+"""Look up runs and approvals in the journal."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,24 +22,27 @@ from remit.store.undo import watch_markers
 
 class RunLookup:
     def __init__(self, journal: Journal, leases: Leases) -> None:
-        self._journal, self._leases = journal, leases
+        self._journal = journal
+        self._leases = leases
         self.clock: Clock = now
 
     def id_of(self, run: str | Run) -> str:
-        """Any start of an id will do, if only one run has it."""
+        """Return a run's full id. Any start of an id will do, if only one run has it."""
         if isinstance(run, Run):
             return run.id
-        found = self._journal.matching(run.strip().lower()) if run.strip().isalnum() else []
-        if len(found) != 1:
-            problem = f"could be any of {', '.join(found)}" if found else "is not a run of this workspace"
+        matches = self._journal.matching(run.strip().lower()) if run.strip().isalnum() else []
+        if len(matches) != 1:
+            problem = f"could be any of {', '.join(matches)}" if matches else "is not a run of this workspace"
             raise NotFoundError(f'"{run}" {problem}. `remit runs` lists them.')
-        return found[0]
+        return matches[0]
 
     def get(self, run: str) -> Run:
+        """Rebuild a run from its events. One whose process has died is shown as interrupted."""
         alive = self._leases.held(run)  # before reading, so that a run that ends meanwhile does not look dead
         folded = Run.fold(self._journal.events(run))
         if folded.status is Status.RUNNING and not alive and not self._leases.held(run):
-            folded.status, folded.reason = Status.INTERRUPTED, "Its process ended without warning."
+            folded.status = Status.INTERRUPTED
+            folded.reason = "Its process ended without warning."
             folded.failure = Failure.CRASH
         if any(job.running for job in folded.jobs) and not self._has_live_commands(run):
             ended = {"running": False, "ending": "it ended when Remit did, or before", "urls": ()}
@@ -64,9 +67,9 @@ class RunLookup:
         return self.get(run) if self.exists(run) else None
 
     def unfinished_or_new(self, *names: object) -> str:
-        """The id for the work that these name. It stays the same until that work is done."""
-        ids = (id_for(*names, attempt) for attempt in count())
-        return next(each for each in ids if not self.exists(each) or self._journal.status(each) is not Status.DONE)
+        """Return a run id for the work that `names` identify. It stays the same until that work is done."""
+        ids = (id_for(*names, number) for number in count())
+        return next(run for run in ids if not self.exists(run) or self._journal.status(run) is not Status.DONE)
 
     def top_of(self, run: str) -> str:
         return lineage_of(self._journal, run)[-1][0]
@@ -78,19 +81,15 @@ class RunLookup:
         return next(filter(wanted, self.newest_first()), None)
 
     def latest_unfinished(self) -> str | None:
+        """Return the id of the latest run that the owner could resume."""
         journal = self._journal
-        unfinished = (run for run in journal.runs(children=False) if journal.status(run) is not Status.DONE)
-        idle = (run for run in unfinished if not journal.successor(run) and not self._leases.held(run))
-        return next(
-            (
-                run
-                for run in idle
-                if not (
-                    (found := self.get(run)).contract.upkeep or found.contract.chore or found.failure is Failure.REVOKED
-                )
-            ),
-            None,
-        )
+        for name in journal.runs(children=False):
+            if journal.status(name) is Status.DONE or journal.successor(name) or self._leases.held(name):
+                continue
+            run = self.get(name)
+            if not (run.contract.upkeep or run.contract.chore or run.failure is Failure.REVOKED):
+                return name
+        return None
 
     def last_turn(self, run: str) -> str:
         while successor := self._journal.successor(run):
@@ -98,12 +97,13 @@ class RunLookup:
         return run
 
     def approvals(self) -> list[Approval]:
-        """Expired ones too."""
-        return [self._redated(each) for each in all_pending(self._journal)]
+        """List the unanswered approvals, including those that have expired."""
+        return [self._correct_expiry(approval) for approval in all_pending(self._journal)]
 
-    def _redated(self, approval: Approval) -> Approval:
-        """One that was asked while the clock was ahead expires as if it had been right."""
-        run, time = approval.child or approval.run, self.clock()
+    def _correct_expiry(self, approval: Approval) -> Approval:
+        """If the clock was ahead when an approval was requested, make it expire as if it had been right."""
+        run = approval.child or approval.run
+        time = self.clock()
         if self._journal.time_of_last(run) <= time + SLACK:
             return approval
         for number, event in self._journal.after(0, -1, run):
@@ -113,7 +113,7 @@ class RunLookup:
 
     def approval(self, name: str | Approval) -> Approval:
         name = name.id if isinstance(name, Approval) else name.strip().lower()
-        found = [each for each in self.approvals() if each.id == name]
-        if not found:
-            raise NotFoundError(f'No approval "{name}" is waiting. `remit approvals` lists those that are.')
-        return found[0]
+        for approval in self.approvals():
+            if approval.id == name:
+                return approval
+        raise NotFoundError(f'No approval "{name}" is waiting. `remit approvals` lists those that are.')

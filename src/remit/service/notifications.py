@@ -1,4 +1,4 @@
-"""Put a run's result, its questions and its patches into messages for an owner who is elsewhere."""
+"""Put a run's result, approvals and patches into messages for an owner who is away from the terminal."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, pending
+from remit.engine.changes.patches import Proposal
 from remit.present.approval import ApprovalView
 from remit.runtime.runner import Runner
 from remit.store.journal.outbox import Message
@@ -14,34 +15,40 @@ MOST_FILES = 5
 
 
 def question(approval: Approval) -> Message:
-    """In full: what is left out is where harm would hide."""
+    """Ask for an approval, with its preview in full. Harm could hide in whatever was left out."""
     lines = ApprovalView(approval).heading_lines()
     buttons = {"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"}
     text = "\n".join([*lines, "", f"{approval.tool}:", approval.preview])
     return Message(text=text, about=approval.id, verbatim=True, buttons=buttons)
 
 
-def of_run(runtime: Runner, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
-    """Each with its key, which is the same however often the run is reported."""
-    key, outbox = f"{run.id}-{run.status}-{run.revivals}", runtime.layout.root / "outbox"
+def messages_about(runtime: Runner, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
+    """Yield each message about a stopped run with its key, which is the same however often the run is reported."""
     if run.status is Status.WAITING:
-        yield from ((each.id, question(each)) for each in pending(runtime.journal, run.id))
-    elif run.status is Status.DONE:
-        written = {change.path: change.after for change in run.changes}
-        files = [
-            path for path, after in written.items() if after and Path(path).parent == outbox and path[-3:] != ".md"
-        ]
-        yield key, Message(text=f"{heading}{run.answer or 'Done.'}", about=run.id, files=tuple(files[:MOST_FILES]))
-    elif run.contract.action and any(each.answered and not each.answered.approved for each in run.attempts):
-        yield key, Message(text=f"Skipped: {run.contract.intent}", about=run.id, verbatim=True)
+        for approval in pending(runtime.journal, run.id):
+            yield approval.id, question(approval)
     else:
-        yield (
-            key,
-            Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", about=run.id, verbatim=True),
-        )
-    for proposal in (each for each in map(runtime.patches.get, run.patches) if each.status == "pending"):
-        patch = proposal.patch
-        lines = [patch.hypothesis, *(f"Mind: {each}." for each in patch.needs_owner if "a trigger" not in each), ""]
-        text = "\n".join([*lines, runtime.patches.diff(proposal, runtime.layout.root)])
-        buttons = {"Accept": f"accept {proposal.id}", "Turn down": f"decline {proposal.id}"}
-        yield proposal.id, Message(text=text, about=proposal.id, verbatim=True, buttons=buttons)
+        yield f"{run.id}-{run.status}-{run.revivals}", _result(runtime, run, heading)
+    for proposal in map(runtime.patches.get, run.patches):
+        if proposal.status == "pending":
+            yield proposal.id, _patch_question(runtime, proposal)
+
+
+def _result(runtime: Runner, run: Run, heading: str) -> Message:
+    if run.status is Status.DONE:
+        outbox = runtime.layout.root / "outbox"
+        versions = {change.path: change.after for change in run.changes}
+        written = [path for path, version in versions.items() if version and Path(path).parent == outbox]
+        files = [path for path in written if not path.endswith(".md")]
+        return Message(text=f"{heading}{run.answer or 'Done.'}", about=run.id, files=tuple(files[:MOST_FILES]))
+    was_rejected = any(call.answered and not call.answered.approved for call in run.attempts)
+    if run.contract.action and was_rejected:
+        return Message(text=f"Skipped: {run.contract.intent}", about=run.id, verbatim=True)
+    return Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", about=run.id, verbatim=True)
+
+
+def _patch_question(runtime: Runner, proposal: Proposal) -> Message:
+    cautions = [f"Mind: {caution}." for caution in proposal.patch.needs_owner if "a trigger" not in caution]
+    text = "\n".join([proposal.patch.hypothesis, *cautions, "", runtime.patches.diff(proposal, runtime.layout.root)])
+    buttons = {"Accept": f"accept {proposal.id}", "Turn down": f"decline {proposal.id}"}
+    return Message(text=text, about=proposal.id, verbatim=True, buttons=buttons)

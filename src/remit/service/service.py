@@ -1,4 +1,4 @@
-"""What keeps a workspace going while nobody is there. It has no port: the ways in are its clients."""
+"""Keep a workspace working while nobody is there. The service has no port: web, protocols and channels call it."""
 
 import asyncio
 import logging
@@ -32,8 +32,8 @@ from remit.triggers.scheduler import Scheduler
 
 T = TypeVar("T")
 Work = Callable[[Options], Awaitable[T]]
-Watcher = Callable[[str, Update], None]  # it is also told the run at the top
-BEAT = 1.0  # seconds
+Watcher = Callable[[str, Update], None]  # gets the id of the run at the top, and the update
+BEAT = 1.0  # seconds between two ticks
 SWEEPS = timedelta(minutes=1)
 SHEET_REST = timedelta(seconds=2)  # in which a slip of the hand can be taken back
 HOLD_AFTER_JUMP = 30.0  # seconds in which nothing is done by the clock, since it may be put right
@@ -47,20 +47,24 @@ class Service:
     """Enter it with `async with`, then call `tick` or `live`."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.runtime = workspace, workspace._runtime
+        self.workspace = workspace
+        self.runtime = workspace._runtime
         self.settings = self.runtime.settings  # the last that could be read
         self.scheduler = Scheduler(
             host_for(self.runtime, RunOptions(workspace.model, listener=partial(self._relay, "")))
         )
-        self.sweeper = Recovery(self.runtime)
+        self._recovery = Recovery(self.runtime)
         self.on_tick: list[Callable[[], Awaitable[None]]] = []
         self.closing = False
         self._slots = asyncio.Semaphore(self.settings.service.parallel)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watchers: set[Watcher] = set()
-        self._stack, self._woken = AsyncExitStack(), asyncio.Event()
-        self._swept, self._announced = datetime.min.replace(tzinfo=UTC), 0
-        self._sheet: tuple[str, datetime | None] = "", None  # its stamp, and since when if it is still to be read
+        self._stack = AsyncExitStack()
+        self._woken = asyncio.Event()
+        self._last_sweep = datetime.min.replace(tzinfo=UTC)
+        self._announced_up_to = 0  # the number of an event
+        self._sheet_stamp = ""
+        self._sheet_unread_since: datetime | None = None
         self._problems: dict[object, str] = {}
         self._steady_for = math.inf  # seconds since the clock last jumped
 
@@ -78,21 +82,23 @@ class Service:
             await self.stop()
 
     async def stop(self) -> None:
-        """Runs are stopped where they are, and the next service carries on with them."""
+        """Stop the runs where they are. The next service resumes them."""
         self.closing = True
         try:
-            self.sweeper.note_shutdown(list(self.runtime.driving))
+            self._recovery.note_shutdown(list(self.runtime.driving))
         finally:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(self.scheduler.close(), *self._tasks, return_exceptions=True)
 
     async def live(self) -> None:
+        """Tick until cancelled."""
         watch = JumpWatch(self.runtime.clock(), self._last_known_time())
         self.spawn(self._audit_daily())
         while True:
             self._woken.clear()
-            was_held, self._steady_for = self._is_held, watch.steady_for(self.runtime.clock())
+            was_held = self._is_held
+            self._steady_for = watch.steady_for(self.runtime.clock())
             if self._is_held and not was_held:
                 log.info("The clock has moved a long way, so triggers wait for %d seconds.", HOLD_AFTER_JUMP)
             await self.tick()
@@ -107,12 +113,13 @@ class Service:
     def _last_known_time(self) -> datetime | None:
         journal = self.runtime.journal
         times = [event.time for _, event in journal.after(journal.last()[0] - 1, 1)]
-        if day := self.runtime.marks.get(_LAST_SERVED):
+        day = self.runtime.marks.get(_LAST_SERVED)
+        if day:
             times.append(datetime.fromisoformat(day).replace(tzinfo=UTC))
         return max(times, default=None)
 
     async def _audit_daily(self) -> None:
-        """A start looks only at the latest part. Damage that this finds stops all work."""
+        """Verify the whole journal once a day, since a start checks only its end. Damage stops all work."""
         while True:
             await asyncio.sleep(AUDITS)
             await in_thread(lambda: verify.verify(self.runtime.layout.state))
@@ -134,25 +141,32 @@ class Service:
             log.info("Run %s%s: %s. %s", update.run, trigger, update.payload.status, update.payload.reason[:200])
 
     async def tick(self) -> None:
-        """One part's trouble does not hold up the others. While the settings are wrong, no work starts."""
-        parts = [self._sweep, self.scheduler.tick, self._read_sheet, self._announce] if self._reload() else []
-        if parts and self._is_held:
-            parts = [self._announce]
-        for part in (*parts, *self.on_tick):
+        """Do each regular job once. One job's failure does not hold up the others."""
+        jobs: list[Callable[[], Awaitable[None]]]
+        if not self._reload_settings():  # no work starts while the settings are wrong
+            jobs = []
+        elif self._is_held:
+            jobs = [self._announce]
+        else:
+            jobs = [self._sweep, self.scheduler.tick, self._read_sheet, self._announce]
+        for job in (*jobs, *self.on_tick):
             try:
-                await part()
-                self._problems.pop(part, None)
+                await job()
+                self._problems.pop(job, None)
             except Exception as error:
-                if self._problems.get(part) != (problem := describe(error)):
+                problem = describe(error)
+                if self._problems.get(job) != problem:
                     log.error(problem, exc_info=not isinstance(error, RemitError | OSError))
-                self._problems[part] = problem
+                self._problems[job] = problem
 
-    def _reload(self) -> bool:
+    def _reload_settings(self) -> bool:
+        """Read the settings again. If they are wrong, tell the owner once, and return False."""
         try:
             self.settings = self.runtime.settings
         except UsageError as error:
             if self._problems.get("settings") != str(error):
-                log.error(text := f"No work starts until this is mended. {error}")
+                text = f"No work starts until this is mended. {error}"
+                log.error(text)
                 self.tell(OWNER, f"settings-{digest(text)[:16]}", Message(text=text, about="remit.toml", verbatim=True))
             self._problems["settings"] = str(error)
             return False
@@ -160,26 +174,29 @@ class Service:
         return True
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """It lasts as long as the service, whatever becomes of whoever asked for it."""
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._ended)
+        """Start a task that belongs to the service, whatever becomes of whoever asked for it."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget_task)
         if self.closing:
             task.cancel()
         return task
 
-    def _ended(self, task: asyncio.Task[Any]) -> None:
+    def _forget_task(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, UsageError):
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, UsageError):
             log.error(describe(error), exc_info=None if isinstance(error, RemitError | OSError) else error)
 
     async def drive(self, work: Work[T], on: Listener | None = None) -> T:
-        """When there is room for one more run."""
-        top: list[str] = []
+        """Do the work once there is room for one more run, and relay its updates to the watchers."""
+        top = ""
 
         def listener(update: Update) -> None:
+            nonlocal top
             if isinstance(update, ev.Event) and not top:
-                top.append(update.run)
-            self._relay(next(iter(top), ""), update)
+                top = update.run
+            self._relay(top, update)
             if on:
                 on(update)
 
@@ -187,12 +204,12 @@ class Service:
             try:
                 return await work(Options(on=listener))
             finally:
-                if self.runtime.messages.channels() or self._sheet[1]:
+                if self.runtime.messages.channels() or self._sheet_unread_since:
                     self.wake()
 
     @asynccontextmanager
     async def aside(self) -> AsyncIterator[None]:
-        """Within `drive`: give up the run's place while it waits for a person."""
+        """Let another run use this run's slot while it waits for a person. Use it only within `drive`."""
         self._slots.release()
         try:
             yield
@@ -200,39 +217,41 @@ class Service:
             await asyncio.shield(self._slots.acquire())
 
     async def begun(self, work: Work[Run], *, wait: bool = False) -> tuple[str, asyncio.Task[Run]]:
-        """Start it, and return its id once it is in the journal; with `wait`, once it has stopped.
+        """Start a run, and return its id and task once it is in the journal; with `wait`, once it has stopped.
 
         The run belongs to the service, and goes on if the caller hangs up.
         """
-        driven: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        run_id: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
         def listener(update: Update) -> None:
-            if isinstance(update, ev.Event) and isinstance(update.payload, ev.RunConfigured) and not driven.done():
-                driven.set_result(update.run)
+            if isinstance(update, ev.Event) and isinstance(update.payload, ev.RunConfigured) and not run_id.done():
+                run_id.set_result(update.run)
 
         task = self.spawn(self.drive(work, listener))
-        await asyncio.wait([task] if wait else [task, driven], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var, unused-ignore]
+        await asyncio.wait([task] if wait else [task, run_id], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var, unused-ignore]
         if task.done() and not task.cancelled():
             return task.result().id, task
-        if not driven.done():
+        if not run_id.done():
             raise RemitError("The service is shutting down, and did not take the request.")
-        return driven.result(), task
+        return run_id.result(), task
 
     async def cancel(self, run: str) -> None:
-        """Stop a run that the service is driving. It can be resumed."""
-        if not (task := self.runtime.driving.get(run)):
-            if (workers := self.runtime.handover) and self.runtime.can_stop(run):
-                return await workers.stop(run)
-            if self.runtime.leases.held(run):
-                raise TakenError(f"Another process, or its parent, has run {run}.")
+        """Stop a run that this service, or its cluster, is working on. It can be resumed."""
+        task = self.runtime.driving.get(run)
+        if task:
+            task.cancel()
+            await asyncio.wait([task])
+        elif self.runtime.handover and self.runtime.can_stop(run):
+            await self.runtime.handover.stop(run)
+        elif self.runtime.leases.held(run):
+            raise TakenError(f"Another process, or its parent, has run {run}.")
+        else:
             raise UsageError(f"Run {run} is not running.")
-        task.cancel()
-        await asyncio.wait([task])
-        return None
 
     async def finished(self, work: Work[T]) -> T:
         """Like `drive`, but the work goes on if its caller is cancelled."""
-        await asyncio.wait([task := self.spawn(self.drive(work))])
+        task = self.spawn(self.drive(work))
+        await asyncio.wait([task])
         if task.cancelled():
             raise RemitError("It was stopped.")
         return task.result()
@@ -246,10 +265,13 @@ class Service:
             self._watchers.discard(watcher)
 
     def _relay(self, run: str, update: Update) -> None:
-        for watcher in tuple(self._watchers) if run or not isinstance(update, Delta) else ():
+        if not run and isinstance(update, Delta):  # streamed text means nothing without its run
+            return
+        for watcher in tuple(self._watchers):
             watcher(run, update)
 
     def tell(self, to: str, key: str, message: Message) -> None:
+        """Queue a message for a channel. A second message with the same key is dropped."""
         self.runtime.messages.post(to, key, message, self.runtime.clock())
 
     def tell_owner(self, text: str, about: str) -> None:
@@ -264,53 +286,66 @@ class Service:
         return is_queued
 
     def report(self, to: str, run: Run, heading: str = "") -> None:
-        """A trigger delivers its own results."""
+        """Queue the messages about a stopped run, unless a trigger started it: that delivers its own results."""
         if not run.contract.trigger:
-            for key, message in notifications.of_run(self.runtime, run, heading=heading):
+            for key, message in notifications.messages_about(self.runtime, run, heading=heading):
                 self.tell(to, key, message)
         self.wake()
 
     async def _sweep(self) -> None:
-        if abs((now := self.runtime.clock()) - self._swept) < SWEEPS:
+        now = self.runtime.clock()
+        if abs(now - self._last_sweep) < SWEEPS:
             return
-        if now < self._swept:
-            self.sweeper.look_again()
-        self._swept, self._announced = now, 0
+        if now < self._last_sweep:
+            self._recovery.rescan()
+        self._last_sweep = now
+        self._announced_up_to = 0
         self.runtime.marks.set(_LAST_SERVED, now.astimezone(UTC).date().isoformat())
         self.scheduler.shelf.forget_problems()
-        self.sweeper.tidy(clock_is_steady=self._steady_for >= STEADY)
-        for run in self.sweeper.interrupted():
-            log.info("Carrying on with run %s.", run.id)
-            self.spawn(self._resumed(run))
+        self._recovery.tidy(clock_is_steady=self._steady_for >= STEADY)
+        for run in self._recovery.interrupted():
+            log.info("Resuming run %s.", run.id)
+            self.spawn(self._resume(run))
 
-    async def _resumed(self, run: Run) -> None:
+    async def _resume(self, run: Run) -> None:
         try:
             ended = await self.drive(lambda options: self.workspace.resume(run, **options))
         except UsageError as error:
-            return log.warning("Run %s cannot go on: %s", run.id, error)
-        return self.report(OWNER, ended, f"About “{' '.join(run.contract.intent.split())[:80]}”, which was cut off:\n")
+            log.warning("Run %s cannot be resumed: %s", run.id, error)
+            return
+        self.report(OWNER, ended, f"About “{' '.join(run.contract.intent.split())[:80]}”, which was cut off:\n")
 
     async def _read_sheet(self) -> None:
-        now, path = self.runtime.clock(), self.workspace.actions.path
-        if (mark := stamp(path.stat()) if path.exists() else "") != self._sheet[0]:
-            self._sheet = mark, now
-        elif self._sheet[1] and abs(now - self._sheet[1]) >= SHEET_REST:
-            if (marked := self.workspace.actions.marked()) is not None:
-                self._sheet = mark, None
-            for action, approved in marked or ():
-                self.spawn(self._answered(partial(self.workspace.actions.answer, action, approved), approved))
+        """Answer the actions that the owner has marked, once actions.md has stopped changing."""
+        now = self.runtime.clock()
+        path = self.workspace.actions.path
+        current_stamp = stamp(path.stat()) if path.exists() else ""
+        if current_stamp != self._sheet_stamp:
+            self._sheet_stamp = current_stamp
+            self._sheet_unread_since = now
+            return
+        if not self._sheet_unread_since or abs(now - self._sheet_unread_since) < SHEET_REST:
+            return
+        marked = self.workspace.actions.marked()
+        if marked is None:  # a tool is running, so try again at the next tick
+            return
+        self._sheet_unread_since = None
+        for action, approved in marked:
+            self.spawn(self._answer_action(partial(self.workspace.actions.answer, action, approved), approved))
 
-    async def _answered(self, answer: Callable[..., Awaitable[Run]], approved: bool) -> None:
-        """The sheet shows how it went."""
+    async def _answer_action(self, answer: Callable[..., Awaitable[Run]], approved: bool) -> None:
+        """Answer a marked action. The sheet shows how it went, so only chats and failures need a message."""
         run = await self.drive(lambda options: answer(**options))
-        for chat in self.runtime.messages.chats() if run.status is ev.Status.DONE else ():
-            self.report(chat, run)  # where its buttons still show
-        if approved and run.status is not ev.Status.DONE:
+        if run.status is ev.Status.DONE:
+            for chat in self.runtime.messages.chats():
+                self.report(chat, run)  # where its buttons still show
+        elif approved:
             why = "It has changed since it was shown, so it asks again." if run.questions else run.reason
             text = f"Not done: {run.contract.intent}\n{why}"
             self.tell(OWNER, f"{run.id}-{run.length}", Message(text=text, about=run.id, verbatim=True))
 
     async def _announce(self) -> None:
-        if (place := self.runtime.journal.last()[0]) != self._announced:
-            self._announced = place
-            self.sweeper.announce()
+        last_event = self.runtime.journal.last()[0]
+        if last_event != self._announced_up_to:
+            self._announced_up_to = last_event
+            self._recovery.announce()
