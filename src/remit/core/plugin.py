@@ -30,7 +30,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class ToolInfo:
-    """What the rest of Remit knows about a built-in tool without loading it. The defaults are the cautious ones."""
+    """What the rest of Remit knows about a built-in tool without loading it. Most tools need only a name."""
 
     name: str
     # The tool's effect, and the argument that a short rule or call is about: "url" for `fetch(example.org)`.
@@ -40,6 +40,8 @@ class ToolInfo:
     always_behind_use: bool = False  # not listed in the request, even for an agent that names it
     stays_in_workspace: bool = False  # reaches nothing outside, so it really runs in an eval
     may_name_files: bool = True  # an argument besides `path` may name a file, to which the file rules then apply
+    changes_state: bool = False  # it changes memory or triggers though its effect is NONE, so plan mode refuses it
+    comes_with_any_tool: bool = False  # it has no effect of its own, so a grant of any tool covers it
     common: bool = False  # agent files often name it, so a near miss there is reported as a typo
     internal: bool = False  # Remit's own machinery, which a client's token does not name
 

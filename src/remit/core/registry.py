@@ -41,6 +41,11 @@ def tools() -> tuple[ToolInfo, ...]:
     return tuple(tool for extension in extensions() for tool in (*extension.run_tools, *extension.tools))
 
 
+def tool_info(name: str) -> ToolInfo:
+    """Return a built-in tool's declaration. Any other tool gets the defaults."""
+    return next((tool for tool in tools() if tool.name == name), None) or ToolInfo(name)
+
+
 def library_tool_count() -> int:
     """Return how many built-in tools the library can hold at most."""
     return sum(len(extension.tools) for extension in extensions())

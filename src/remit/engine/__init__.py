@@ -22,13 +22,23 @@ EXTENSION = Extension(
             always_behind_use=True,
             stays_in_workspace=True,
             may_name_files=False,
+            comes_with_any_tool=True,
             common=True,
         )
     ],
     make_tools=_make_tools,
     run_tools=[
-        ToolInfo("use", (Effect.NONE, "name"), reserved=True, stays_in_workspace=True, may_name_files=False),
+        ToolInfo(
+            "use",
+            (Effect.NONE, "name"),
+            reserved=True,
+            stays_in_workspace=True,
+            may_name_files=False,
+            comes_with_any_tool=True,
+        ),
         ToolInfo("accept", reserved=True, stays_in_workspace=True, may_name_files=False, internal=True),
-        ToolInfo("show_checklist", stays_in_workspace=True, may_name_files=False, internal=True),
+        ToolInfo(
+            "show_checklist", stays_in_workspace=True, may_name_files=False, comes_with_any_tool=True, internal=True
+        ),
     ],
 )

@@ -30,7 +30,7 @@ def is_outward(action: Action) -> bool:
         return action.reach != "sandbox"
     if action.effect in (Effect.READ, Effect.WRITE):
         return not action.inside
-    return not any(tool.name == action.tool and tool.stays_in_workspace for tool in registry.tools())
+    return not registry.tool_info(action.tool).stays_in_workspace
 
 
 @dataclass

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from remit.core import registry
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant, Layers, Limits, Narrowing
 from remit.core.policy import DOWNLOAD, Action
@@ -24,8 +25,6 @@ _CLAUDE_TOOLS = {
     "notebookedit": ("edit",),
     "all": ("*",),
 }
-# These have no effect of their own, so they come with any tool.
-_HELPER_TOOLS = ("use", "script", "job", "show_checklist")
 
 
 def tool_patterns(names: Sequence[str], *, broadly: bool = True) -> tuple[str, ...]:
@@ -134,7 +133,7 @@ def _has_tool(layers: Layers, without: Sequence[str], tool: str) -> bool:
         tool = "delegate"
 
     def is_in(layer: Sequence[str]) -> bool:
-        if tool in _HELPER_TOOLS:
+        if registry.tool_info(tool).comes_with_any_tool:
             return bool(layer)
         return any(like(pattern.partition("(")[0], tool) for pattern in layer)
 

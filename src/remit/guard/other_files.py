@@ -22,8 +22,7 @@ def named_in(action: Action, folder: Path) -> dict[str, Path]:
 
     A folder counts only if it is written with a slash.
     """
-    names_no_files = any(tool.name == action.tool and not tool.may_name_files for tool in registry.tools())
-    if names_no_files or action.tool.startswith(REMOTE):
+    if not registry.tool_info(action.tool).may_name_files or action.tool.startswith(REMOTE):
         return {}
     files = {}
     for value in leaves(action.arguments):

@@ -23,6 +23,7 @@ EXTENSION = Extension(
             reserved=True,
             stays_in_workspace=True,
             may_name_files=False,
+            changes_state=True,
             common=True,
         )
     ],

@@ -13,7 +13,7 @@ EXTENSION = Extension(
         ToolInfo("shell", (Effect.COMMAND, "command"), reserved=True, may_name_files=False, common=True),
         ToolInfo(SECRETS, (Effect.COMMAND, "command"), reserved=True, may_name_files=False, internal=True),
         ToolInfo(DOWNLOAD, (Effect.FETCH, "url"), reserved=True, may_name_files=False, internal=True),
-        ToolInfo("job", reserved=True, stays_in_workspace=True, may_name_files=False),
+        ToolInfo("job", reserved=True, stays_in_workspace=True, may_name_files=False, comes_with_any_tool=True),
         ToolInfo(
             "find", (Effect.NONE, "query"), reserved=True, stays_in_workspace=True, may_name_files=False, common=True
         ),

@@ -19,9 +19,9 @@ def _make_tools(settings: Any, layout: Any) -> list[Tool]:
 EXTENSION = Extension(
     "triggers",
     tools=[
-        ToolInfo("remind", cue=_REMIND_CUE, stays_in_workspace=True, may_name_files=False),
-        ToolInfo("schedule", cue=_SCHEDULE_CUE, stays_in_workspace=True, may_name_files=False),
-        ToolInfo("propose", may_name_files=False),
+        ToolInfo("remind", cue=_REMIND_CUE, stays_in_workspace=True, may_name_files=False, changes_state=True),
+        ToolInfo("schedule", cue=_SCHEDULE_CUE, stays_in_workspace=True, may_name_files=False, changes_state=True),
+        ToolInfo("propose", may_name_files=False, changes_state=True),
     ],
     make_tools=_make_tools,
 )

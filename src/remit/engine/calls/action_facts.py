@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from remit.core import registry
 from remit.core.artifact import Zone
 from remit.core.conversation import as_call
 from remit.core.grant import Grant
@@ -172,7 +173,7 @@ def _changes_something(action: Action) -> bool:
         return action.reach != "sandbox"
     if action.effect is Effect.WRITE:
         return not action.in_shells_tmp
-    return action.effect in (Effect.ACT, Effect.OUTWARD) or action.tool in ("remember", "remind", "schedule", "propose")
+    return action.effect in (Effect.ACT, Effect.OUTWARD) or registry.tool_info(action.tool).changes_state
 
 
 def check_call_budget(context: RunContext, tool: str, excluding: tuple[str, str] | None = None) -> str | None:
