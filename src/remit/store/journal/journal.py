@@ -307,12 +307,8 @@ class Journal:
         is_about_file = f"{HAS_A_FILE} AND {FILE_OF} IN ({_placeholders(spellings)})"
         hashes = f"SELECT hash FROM payloads INDEXED BY files WHERE {is_about_file}"
         condition = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({hashes}))"
-        return [
-            event
-            for _, event in self._read(
-                f"{condition} AND +type IN ({_placeholders(types)}) ORDER BY id", *spellings, *types
-            )
-        ]
+        condition += f" AND +type IN ({_placeholders(types)}) ORDER BY id"
+        return [event for _, event in self._read(condition, *spellings, *types)]
 
     def started(self, run: str) -> ev.Started | None:
         """Return the run's first event, or None if there is no such run."""
