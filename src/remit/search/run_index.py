@@ -1,6 +1,6 @@
-"""A row for each run, and sums for each day, so that lists and charts take no longer as the journal grows.
+"""An index with a row for each run and sums for each day, so that lists and charts stay fast as the journal grows.
 
-It is derived from the journal, and is built afresh when that has had an erasure or is not the one that it knew.
+The index is derived from the journal. It is rebuilt after an erasure, or if the journal has been replaced.
 """
 
 import json
@@ -15,7 +15,7 @@ import apsw
 
 from remit.core.events import ERASED, Status
 from remit.core.trust import Trust
-from remit.search.tokenizer import spaced
+from remit.search.tokenizer import separate_words
 from remit.store.fs.layout import Layout
 from remit.store.journal import queries
 from remit.store.journal.journal import Journal
@@ -24,7 +24,10 @@ from remit.store.journal.sqlite import connect, discard, explained
 T = TypeVar("T")
 FORMAT = 1
 BATCH = 5000  # events, or model calls
-SEARCHED = 4000  # characters of a request, and of an answer
+SEARCHED_CHARS = 4000  # of a request, and of an answer
+_MAX_QUERY_CHARS = 300
+_END_OF_JOURNAL = 2**62
+_TURNS_PER_THREAD = 10  # how many matching runs are read for each conversation that is wanted
 _TABLES = {
     "marks": "TABLE marks (name TEXT PRIMARY KEY, value TEXT)",
     "runs": """TABLE runs (place INTEGER PRIMARY KEY, id TEXT UNIQUE, thread, parent, kind, agent, request, started,
@@ -37,11 +40,13 @@ _TABLES = {
     "spending": """TABLE spending (kind, day, name, calls, tokens, usd, unpriced, PRIMARY KEY (kind, day, name))
         WITHOUT ROWID""",
 }
-_ROW = "place, runs.id, thread, parent, kind, agent, request, started, status, trust, steps, tokens, usd"
+_ROW_COLUMNS = "place, runs.id, thread, parent, kind, agent, request, started, status, trust, steps, tokens, usd"
 
 
 @dataclass(frozen=True)
 class Row:
+    """One run, as lists show it."""
+
     place: int  # in the journal
     id: str
     thread: str  # the first run of its conversation
@@ -59,6 +64,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Thread:
+    """One conversation, as lists show it."""
+
     title: str
     turns: int
     latest: Row
@@ -66,6 +73,8 @@ class Thread:
 
 @dataclass(frozen=True)
 class Use:
+    """How often a skill, agent or tool was used, and how often that went well."""
+
     runs: int = 0  # for a tool, calls
     clean: int = 0
 
@@ -79,28 +88,37 @@ class Spending:
     unpriced_tokens: int
 
 
-def _row(values: tuple[Any, ...]) -> Row:
-    place, name, thread, parent, kind, agent, request, started, status, trust, *used = values
+def _parse_row(values: tuple[Any, ...]) -> Row:
+    place, run, thread, parent, kind, agent, request, started, status, trust, *usage = values
     time = datetime.fromisoformat(started)
-    return Row(place, name, thread, parent, kind, agent, request, time, Status(status), Trust(trust), *used)
+    return Row(place, run, thread, parent, kind, agent, request, time, Status(status), Trust(trust), *usage)
 
 
-def _expression(query: str) -> str:
-    """All of the words, the last of which may be unfinished."""
-    words = re.findall(r"[^\W_]+", spaced(query[:300].lower(), singles=False))
-    return " ".join(f'"{word}"' for word in words) + "*" * (len(words[-1]) > 2) if words else '""'
+def _match_expression(query: str) -> str:
+    """Return a full-text query for all of the words, the last of which may be unfinished."""
+    words = re.findall(r"[^\W_]+", separate_words(query[:_MAX_QUERY_CHARS].lower(), singles=False))
+    if not words:
+        return '""'
+    expression = " ".join(f'"{word}"' for word in words)
+    return f"{expression}*" if len(words[-1]) > 2 else expression
+
+
+def _tokens_and_cost(usage: dict[str, Any]) -> tuple[int, float | None]:
+    return usage["input_tokens"] + usage["output_tokens"], usage["cost_usd"]
 
 
 class RunIndex:
-    """Every method blocks, and may be called from any thread."""
+    """Lists and sums over runs. Every method blocks, and may be called from any thread."""
 
     def __init__(self, layout: Layout) -> None:
-        self._journal, self._path = Journal(layout.state), layout.local / "register.db"
+        self._journal = Journal(layout.state)
+        self._path = layout.local / "register.db"
         self._lock = threading.RLock()
-        self._open: apsw.Connection | None = None
+        self._connection: apsw.Connection | None = None
         self._zone: tzinfo | None = None
 
-    def _using(self, work: Callable[[], T]) -> T:
+    def _with_recovery(self, work: Callable[[], T]) -> T:
+        """Call `work` under the lock. If the database turns out to be damaged, call it again with a new one."""
         with self._lock, explained(self._path):
             try:
                 return work()
@@ -111,12 +129,12 @@ class RunIndex:
 
     @property
     def _database(self) -> apsw.Connection:
-        if not self._open:
-            self._open = connect(self._path)
-            self._open.pragma("secure_delete", True)
-            if self._open.pragma("user_version") != FORMAT:
+        if not self._connection:
+            self._connection = connect(self._path)
+            self._connection.pragma("secure_delete", True)
+            if self._connection.pragma("user_version") != FORMAT:
                 self.clear()
-        return self._open
+        return self._connection
 
     def close(self) -> None:
         with self._lock:
@@ -125,160 +143,194 @@ class RunIndex:
 
     def _disconnect(self) -> None:
         with self._lock:
-            if self._open:
-                self._open.close()
-            self._open = None
+            if self._connection:
+                self._connection.close()
+            self._connection = None
 
     def clear(self) -> None:
-        """It leaves no trace of what it held, also while another process has it open."""
+        """Empty the index, leaving no trace of what it held, even while another process has it open."""
 
-        def work() -> None:
-            with (database := self._database):
-                for name, table in _TABLES.items():
-                    database.execute(f"DROP TABLE IF EXISTS {name}; CREATE {table}")
+        def recreate_tables() -> None:
+            database = self._database
+            with database:
+                for name, definition in _TABLES.items():
+                    database.execute(f"DROP TABLE IF EXISTS {name}; CREATE {definition}")
                 database.pragma("user_version", FORMAT)
             database.pragma("wal_checkpoint", "truncate")
 
-        self._using(work)
+        self._with_recovery(recreate_tables)
 
-    def _all(self, query: str, *values: Any) -> list[Any]:
-        return self._using(lambda: list(self._database.execute(query, values)))
+    def _select(self, sql: str, *values: Any) -> list[Any]:
+        return self._with_recovery(lambda: list(self._database.execute(sql, values)))
 
-    def _mark(self, name: str, default: Any) -> Any:
-        found = self._database.execute("SELECT value FROM marks WHERE name = ?", (name,)).get
-        return default if found is None else json.loads(found)
+    def _get_mark(self, name: str, default: Any) -> Any:
+        stored = self._database.execute("SELECT value FROM marks WHERE name = ?", (name,)).get
+        return default if stored is None else json.loads(stored)
 
-    def _set(self, name: str, value: object) -> None:
+    def _set_mark(self, name: str, value: object) -> None:
         self._database.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, json.dumps(value)))
 
     def catch_up(self, zone: tzinfo) -> None:
-        """Days are those of that zone."""
+        """Index what the journal has gained. Days are counted in `zone`."""
         self._zone = zone
-        while self._using(self._take_some):
+        while self._with_recovery(self._index_batch):
             pass
 
-    def _take_some(self) -> bool:
-        """Whether there is more."""
-        erased = queries.last_erasure(self._journal)
-        terms, seen = [erased, str(self._zone)], self._mark("seen", None)
-        if seen and (self._mark("terms", None) != terms or not self._journal.holds(tuple(seen))):
+    def _index_batch(self) -> bool:
+        """Index one batch of events and of model calls. Return whether there may be more."""
+        built_for = [queries.last_erasure(self._journal), str(self._zone)]
+        last_seen = self._get_mark("seen", None)
+        if last_seen and (self._get_mark("terms", None) != built_for or not self._journal.holds(tuple(last_seen))):
             self.clear()
         with self._database:
-            start = self._mark("seen", [0])[0]
-            if (end := min(self._journal.last()[0], start + BATCH)) > start:
+            start = self._get_mark("seen", [0])[0]
+            end = min(self._journal.last()[0], start + BATCH)
+            if end > start:
                 for event in queries.events_to_index(self._journal, start, end):
-                    self._take(*event)
-                self._set("terms", terms)
-                self._set("seen", queries.first_head_from(self._journal, end))
-            more = self._take_calls()
-        return more or bool(end == start + BATCH)
+                    self._index_event(*event)
+                self._set_mark("terms", built_for)
+                self._set_mark("seen", queries.first_head_from(self._journal, end))
+            has_more_calls = self._index_model_calls()
+        return has_more_calls or bool(end == start + BATCH)
 
-    def _take(self, place: int, run: str, time: str, kind: str, trust: int, body: str, more: str | None) -> None:
-        execute, fields = self._database.execute, json.loads(body)
+    def _index_event(self, place: int, run: str, time: str, kind: str, trust: int, body: str, text: str | None) -> None:
+        """Index one event. `text` is a started run's intent, agent and trigger as JSON, or a stopped run's answer."""
+        execute = self._database.execute
+        fields = json.loads(body)
         if kind == "started":
-            self._start(place, run, time, trust, fields, *json.loads(more or f'["{ERASED}", "", null]'))
+            intent, agent, trigger = json.loads(text) if text else (ERASED, "", None)
+            self._add_run(place, run, time, trust, fields, intent, agent, trigger)
         elif kind == "driven":
             execute("UPDATE runs SET status = 'running' WHERE id = ?", (run,))
         elif kind == "replied":
-            query = "UPDATE runs SET trust = min(trust, ?), steps = steps + 1, tokens = tokens + ?, usd = usd + ?"
-            execute(f"{query} WHERE id = ?", (trust, *_used(fields["usage"]), run))
+            sql = "UPDATE runs SET trust = min(trust, ?), steps = steps + 1, tokens = tokens + ?, usd = usd + ?"
+            execute(f"{sql} WHERE id = ?", (trust, *_tokens_and_cost(fields["usage"]), run))
         elif kind == "finished" and fields["item"] and fields["item"][0] == "tool":
-            self._count([["tool", self._day(time), fields["item"][1], fields["outcome"] == "ok"]], 1)
+            self._count_uses([["tool", self._day_of(time), fields["item"][1], fields["outcome"] == "ok"]], 1)
         elif kind == "stopped":
-            query = "UPDATE runs SET status = ?, trust = min(trust, ?) WHERE id = ? RETURNING place, request"
-            for first, request in list(execute(query, (fields["status"], trust, run))):
-                self._index(first, f"{request}\n{(more or '')[:SEARCHED]}")
-        elif kind == "checkpoint":  # a resumed run's takes the place of its earlier one
-            named = [("agent", fields["agent"]), *(("skill", name) for name in fields["skills"])]
-            counted = [[sort, self._day(time), name, not fields["failure"]] for sort, name in named]
-            self._count(json.loads(execute("SELECT counted FROM runs WHERE id = ?", (run,)).get or "[]"), -1)
-            self._count(counted, 1)
-            values = (*_used(fields["usage"]), json.dumps(counted), run)
-            execute("UPDATE runs SET (tokens, usd, counted) = (?, ?, ?) WHERE id = ?", values)
+            sql = "UPDATE runs SET status = ?, trust = min(trust, ?) WHERE id = ? RETURNING place, request"
+            for run_place, request in list(execute(sql, (fields["status"], trust, run))):
+                self._index_words(run_place, f"{request}\n{(text or '')[:SEARCHED_CHARS]}")
+        elif kind == "checkpoint":
+            self._index_checkpoint(run, time, fields)
 
-    def _start(
+    def _add_run(
         self, place: int, run: str, time: str, trust: int, fields: Any, intent: str, agent: str, trigger: str | None
     ) -> None:
-        execute, kind = self._database.execute, "child" if fields["parent"] else fields.get("kind") or "request"
+        execute = self._database.execute
+        kind = "child" if fields["parent"] else fields.get("kind") or "request"
         thread = execute("SELECT thread FROM runs WHERE id = ?", (fields["previous"],)).get or run
-        request = f"{trigger}: " * (kind == "trigger" and not intent.startswith(trigger or "")) + intent[:SEARCHED]
+        request = intent[:SEARCHED_CHARS]
+        if kind == "trigger" and not intent.startswith(trigger or ""):
+            request = f"{trigger}: {request}"
         values = (place, run, thread, fields["parent"], kind, agent, request, time, trust)
         execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'running', ?, 0, 0, 0.0, NULL)", values)
-        self._index(place, request)
+        self._index_words(place, request)
         if kind == "request":
-            again = "ON CONFLICT (id) DO UPDATE SET latest = excluded.latest, turns = turns + 1"
-            execute(f"INSERT INTO threads VALUES (?, ?, 1) {again}", (thread, place))
+            on_conflict = "ON CONFLICT (id) DO UPDATE SET latest = excluded.latest, turns = turns + 1"
+            execute(f"INSERT INTO threads VALUES (?, ?, 1) {on_conflict}", (thread, place))
 
-    def _index(self, place: int, text: str) -> None:
-        self._database.execute("INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, spaced(text)))
+    def _index_checkpoint(self, run: str, time: str, fields: Any) -> None:
+        """Count a run's agent and skills. A resumed run's checkpoint takes the place of its earlier one."""
+        execute = self._database.execute
+        used = [("agent", fields["agent"]), *(("skill", name) for name in fields["skills"])]
+        uses = [[kind, self._day_of(time), name, not fields["failure"]] for kind, name in used]
+        earlier_uses = json.loads(execute("SELECT counted FROM runs WHERE id = ?", (run,)).get or "[]")
+        self._count_uses(earlier_uses, -1)
+        self._count_uses(uses, 1)
+        values = (*_tokens_and_cost(fields["usage"]), json.dumps(uses), run)
+        execute("UPDATE runs SET (tokens, usd, counted) = (?, ?, ?) WHERE id = ?", values)
 
-    def _day(self, time: str) -> str:
+    def _index_words(self, place: int, text: str) -> None:
+        self._database.execute(
+            "INSERT OR REPLACE INTO words (rowid, text) VALUES (?, ?)", (place, separate_words(text))
+        )
+
+    def _day_of(self, time: str) -> str:
         return str(datetime.fromisoformat(time).astimezone(self._zone).date())
 
-    def _count(self, uses: list[list[Any]], sign: int) -> None:
-        again = "ON CONFLICT DO UPDATE SET runs = runs + excluded.runs, clean = clean + excluded.clean"
-        rows = [(*key, sign, sign * clean) for *key, clean in uses]
-        self._database.executemany(f"INSERT INTO uses VALUES (?, ?, ?, ?, ?) {again}", rows)
+    def _count_uses(self, uses: list[list[Any]], step: int) -> None:
+        """Add each use to its day's sums, or with a `step` of -1 take it away."""
+        on_conflict = "ON CONFLICT DO UPDATE SET runs = runs + excluded.runs, clean = clean + excluded.clean"
+        rows = [(kind, day, name, step, step if is_clean else 0) for kind, day, name, is_clean in uses]
+        self._database.executemany(f"INSERT INTO uses VALUES (?, ?, ?, ?, ?) {on_conflict}", rows)
 
-    def _take_calls(self) -> bool:
-        """One that is still open is looked at again next time."""
-        before = seen, unsettled = self._mark("calls", [0, []])
-        news = queries.model_calls_after(self._journal, seen, BATCH)
-        calls = [*queries.model_calls_by_id(self._journal, unsettled), *news]
+    def _index_model_calls(self) -> bool:
+        """Add up one batch of the ledger, and return whether there may be more. An open call is read again later."""
+        last_id, open_ids = self._get_mark("calls", [0, []])
+        new_calls = queries.model_calls_after(self._journal, last_id, BATCH)
+        still_open = []
         sums: dict[tuple[str, str, str], list[float]] = {}
-        for _, _, time, agent, model, skills, usd, tokens in (each for each in calls if each[1] and each[-1]):
-            day = str(datetime.fromtimestamp(time, self._zone).date())
-            named = [("day", day), ("agent", agent), ("model", model), *(("skill", e) for e in json.loads(skills))]
-            for key in ((kind, day, name) for kind, name in named):
-                more = 1, tokens, usd or 0.0, tokens * (usd is None)
-                sums[key] = [a + b for a, b in zip(sums.get(key, (0, 0, 0, 0)), more, strict=True)]
+        for call in (*queries.model_calls_by_id(self._journal, open_ids), *new_calls):
+            call_id, is_settled, time, agent, model, skills, usd, tokens = call
+            if not is_settled:
+                still_open.append(call_id)
+            elif tokens:
+                day = str(datetime.fromtimestamp(time, self._zone).date())
+                groups = [("day", day), ("agent", agent), ("model", model)]
+                groups += [("skill", skill) for skill in json.loads(skills)]
+                amounts = (1, tokens, usd or 0.0, tokens if usd is None else 0)
+                for kind, name in groups:
+                    totals = sums.get((kind, day, name), (0, 0, 0, 0))
+                    sums[kind, day, name] = [total + amount for total, amount in zip(totals, amounts, strict=True)]
         added = ", ".join(f"{name} = {name} + excluded.{name}" for name in ("calls", "tokens", "usd", "unpriced"))
-        query = f"INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {added}"
-        self._database.executemany(query, [(*key, *each) for key, each in sums.items()])
-        if (after := [news[-1][0] if news else seen, [each[0] for each in calls if not each[1]]]) != before:
-            self._set("calls", after)
-        return len(news) == BATCH
+        sql = f"INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {added}"
+        self._database.executemany(sql, [(*key, *totals) for key, totals in sums.items()])
+        progress = [new_calls[-1][0] if new_calls else last_id, still_open]
+        if progress != [last_id, open_ids]:
+            self._set_mark("calls", progress)
+        return len(new_calls) == BATCH
 
     def runs(self, query: str = "", *, before: int | None = None, most: int = 50, **equal: str | None) -> list[Row]:
-        """Newest first. `query` is words of a request or an answer, or the start of an id."""
-        wanted = {name: value for name, value in equal.items() if value}
-        rest = "".join(f" AND {name} = ?" for name in wanted)
-        values = (before or 2**62, *wanted.values(), most)
+        """List runs, newest first.
+
+        `query` is words of a request or an answer, or the start of an id. `equal` gives values that columns must have.
+        """
+        filters = {column: value for column, value in equal.items() if value}
+        conditions = "".join(f" AND {column} = ?" for column in filters)
+        values = (before or _END_OF_JOURNAL, *filters.values(), most)
         if not query.strip():
-            found = self._all(f"SELECT {_ROW} FROM runs WHERE place < ?{rest} ORDER BY place DESC LIMIT ?", *values)
-            return list(map(_row, found))
-        matches = f"""SELECT {_ROW} FROM words CROSS JOIN runs ON place = words.rowid
-                      WHERE words MATCH ? AND words.rowid < ?{rest} ORDER BY words.rowid DESC LIMIT ?"""
-        found = self._all(matches, _expression(query), *values)
-        if re.fullmatch("[a-z0-9]{6,12}", start := query.strip().lower()) and not before:
-            found = [*self._all(f"SELECT {_ROW} FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 5", start), *found]
-        return list(map(_row, dict.fromkeys(found)))[:most]
+            sql = f"SELECT {_ROW_COLUMNS} FROM runs WHERE place < ?{conditions} ORDER BY place DESC LIMIT ?"
+            return list(map(_parse_row, self._select(sql, *values)))
+        sql = f"""SELECT {_ROW_COLUMNS} FROM words CROSS JOIN runs ON place = words.rowid
+                  WHERE words MATCH ? AND words.rowid < ?{conditions} ORDER BY words.rowid DESC LIMIT ?"""
+        rows = self._select(sql, _match_expression(query), *values)
+        id_prefix = query.strip().lower()
+        if re.fullmatch("[a-z0-9]{6,12}", id_prefix) and not before:
+            by_id = self._select(
+                f"SELECT {_ROW_COLUMNS} FROM runs WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 5", id_prefix
+            )
+            rows = [*by_id, *rows]
+        return list(map(_parse_row, dict.fromkeys(rows)))[:most]
 
     def threads(self, query: str = "", *, before: int | None = None, most: int = 30) -> list[Thread]:
-        """The owner's conversations, the latest first. With a query, each is there with its latest turn that fits."""
+        """List the owner's conversations, the latest first. With a query, each comes with its latest matching turn."""
         if query.strip():
-            found = self.runs(query, before=before, most=10 * most, kind="request")
-            rows = sorted({each.thread: each for each in reversed(found)}.values(), key=lambda each: -each.place)
+            matches = self.runs(query, before=before, most=_TURNS_PER_THREAD * most, kind="request")
+            by_thread = {row.thread: row for row in reversed(matches)}
+            rows = sorted(by_thread.values(), key=lambda row: -row.place)
         else:
-            latest = "FROM threads CROSS JOIN runs ON place = latest WHERE latest < ? ORDER BY latest DESC LIMIT ?"
-            rows = list(map(_row, self._all(f"SELECT {_ROW} {latest}", before or 2**62, most)))
-        about = "SELECT request, turns FROM threads JOIN runs USING (id) WHERE id = ?"
-        return [Thread(title, turns, row) for row in rows[:most] for title, turns in self._all(about, row.thread)]
+            sql = f"""SELECT {_ROW_COLUMNS} FROM threads CROSS JOIN runs ON place = latest
+                      WHERE latest < ? ORDER BY latest DESC LIMIT ?"""
+            rows = list(map(_parse_row, self._select(sql, before or _END_OF_JOURNAL, most)))
+        threads = []
+        for row in rows[:most]:
+            summary = self._select("SELECT request, turns FROM threads JOIN runs USING (id) WHERE id = ?", row.thread)
+            threads += [Thread(title, turns, row) for title, turns in summary]
+        return threads
 
     def thread_of(self, run: str) -> str | None:
-        return next((name for (name,) in self._all("SELECT thread FROM runs WHERE id = ?", run)), None)
+        """Return the first run of a run's conversation."""
+        rows = self._select("SELECT thread FROM runs WHERE id = ?", run)
+        return rows[0][0] if rows else None
 
     def uses(self, kind: str, since: date, *, by: str = "name") -> dict[str, Use]:
-        """Of each skill, agent or tool; or `by` day."""
-        query = f"SELECT {by}, sum(runs), sum(clean) FROM uses WHERE kind = ? AND day >= ? GROUP BY 1"
-        return {name: Use(*counts) for name, *counts in self._all(query, kind, str(since)) if counts[0]}
+        """Count the uses of each skill, agent or tool; or with `by="day"`, the uses on each day."""
+        sql = f"SELECT {by}, sum(runs), sum(clean) FROM uses WHERE kind = ? AND day >= ? GROUP BY 1"
+        return {name: Use(runs, clean) for name, runs, clean in self._select(sql, kind, str(since)) if runs}
 
     def spending(self, kind: str, since: date) -> list[Spending]:
-        """By day, agent, skill or model."""
-        query = """SELECT name, sum(calls), sum(tokens), total(usd), sum(unpriced) FROM spending
-                   WHERE kind = ? AND day >= ? GROUP BY 1"""
-        return [Spending(*each) for each in self._all(query, kind, str(since))]
-
-
-def _used(usage: dict[str, Any]) -> tuple[int, float | None]:
-    return usage["input_tokens"] + usage["output_tokens"], usage["cost_usd"]
+        """Add up spending by `kind`: day, agent, skill or model."""
+        sql = """SELECT name, sum(calls), sum(tokens), total(usd), sum(unpriced) FROM spending
+                 WHERE kind = ? AND day >= ? GROUP BY 1"""
+        return [Spending(*row) for row in self._select(sql, kind, str(since))]
