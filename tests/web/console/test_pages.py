@@ -96,7 +96,7 @@ async def test_a_run_is_found_read_followed_resumed_forked_undone_and_revoked(ro
     await tab.press("Resume the run")
     await tab.shows("Quoted.", "#answer")
     await tab.shows("ok quote.md exists", "#contract")
-    await tab.press("Read all that it saw at step 2")
+    await tab.press("Read all that the model saw at step 2")
     await tab.shows("A chain is 30.")
     await tab.page.goto(f"/runs/{run.id}")
     await tab.page.locator("#outputs a").click()
