@@ -234,7 +234,7 @@ class Searcher:
         """Bring the index up to date for one kind of item."""
         if kind == "turn":
             if not turns.index_new_turns(index, self._journal, self.zone, time.monotonic() + self._patience):
-                self._notify_once("Not all past conversations can be searched yet. `remit index` takes in the rest.")
+                self._notify_once("Not all past conversations can be searched yet. Run `remit index` to add the rest.")
             return self._recount(index, kind, [turns.SOURCE_NAME])
         index_sources = self._list_sources(kind)
         for source in index_sources:

@@ -146,7 +146,7 @@ class TaskCache:
 
     def _validate(self, spec: TaskFrontMatter, body: str) -> None:
         if not body:
-            raise UsageError("It does not say what to do.")
+            raise UsageError("The task does not say what to do. Write the request below the front matter.")
         if spec.inherit:
             raise UsageError("A task cannot inherit. With needs, it is handed another's result.")
         vet_clauses(spec)

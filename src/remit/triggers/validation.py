@@ -62,7 +62,7 @@ class TriggerValidator:
 
     def _check_folder(self) -> None:
         if not self.folder.is_dir() or self.layout.zone(self.folder, self.layout.root) is Zone.PRIVATE:
-            self._refuse("folder", f"{self.folder} is no folder to work in.")
+            self._refuse("folder", f"{self.folder} is not a folder that a run can work in.")
 
     def _check_secret(self) -> None:
         secret = self.spec.secret
@@ -95,7 +95,7 @@ class TriggerValidator:
             defaults = TriggerFrontMatter()
             for key in (*ContractSpec.model_fields, "agent"):
                 if getattr(spec, key) != getattr(defaults, key):
-                    self._refuse(key, "a script runs as you, with no model and no grant, so this would bind nothing.")
+                    self._refuse(key, "a script runs as you, with no model and no grant, so this key would have no effect.")
 
     def _check_tools(self) -> None:
         """Refuse a name that looks like a misspelt built-in tool."""
