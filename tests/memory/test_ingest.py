@@ -78,7 +78,9 @@ async def test_a_bundle_round_trips_byte_for_byte_and_ours_conforms_with_it_insi
     workspace.memory.export(tmp_path / "out", "knowledge/sales")
     assert contents(tmp_path / "out") == contents(tmp_path / "sales")
     workspace.memory.export(tmp_path / "all")
-    assert len(list(okf_bundles.find_flaws(root / "memory"))) == 1 and not list(okf_bundles.find_flaws(tmp_path / "all"))
+    assert len(list(okf_bundles.find_flaws(root / "memory"))) == 1 and not list(
+        okf_bundles.find_flaws(tmp_path / "all")
+    )
     with pytest.raises(UsageError, match="not an empty folder"):
         workspace.memory.export(tmp_path / "all")
 

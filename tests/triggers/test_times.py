@@ -58,7 +58,7 @@ def test_skipped_and_repeated_hours(cli, root, front, start, expected):
         ("every: 5m\nwatch: inbox", 3, "exactly one"),
         ("every: 5m\nagent: nobody", 3, "no agent"),
         ("every: 5m\ndeliver: slack", 3, "nor one of"),
-        ('every: 5m\nfolder: "a\\0b"', 3, "a\ufffdb is no folder"),
+        ('every: 5m\nfolder: "a\\0b"', 3, "a\ufffdb is not a folder"),
         ("every: 5m\ntools: [reed]", 3, '"read"'),
         ("webhook: true\nsecret: ${HOOK}", 3, "_SECRET"),
         ("every: 5m\ndeliver: SOUL.md", 3, "not a working file"),

@@ -34,4 +34,6 @@ def _append_to_file(host: Host, trigger: Trigger, run: Run, destination: str, te
         old_text = "\n".join(lines_of(old)).rstrip()
         new = rewritten(old, f"{old_text}\n\n{section}".lstrip("\n"))
         recorder = host.recorder().load(run.id)
-        host.landing.deliver(recorder, f"deliver {destination}", {path: new}, min(run.trust, host.layout.trust(path)))
+        host.staged_commit.deliver(
+            recorder, f"deliver {destination}", {path: new}, min(run.trust, host.layout.trust(path))
+        )

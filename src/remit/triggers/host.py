@@ -40,7 +40,7 @@ class Host:
     journal: Journal
     leases: Leases
     labels: Labels
-    landing: StagedCommit
+    staged_commit: StagedCommit
     clock: Callable[[], datetime]
     settings: Callable[[], Settings]
     recorder: Callable[[], Recorder]

@@ -95,7 +95,9 @@ class TriggerValidator:
             defaults = TriggerFrontMatter()
             for key in (*ContractSpec.model_fields, "agent"):
                 if getattr(spec, key) != getattr(defaults, key):
-                    self._refuse(key, "a script runs as you, with no model and no grant, so this key would have no effect.")
+                    self._refuse(
+                        key, "a script runs as you, with no model and no grant, so this key would have no effect."
+                    )
 
     def _check_tools(self) -> None:
         """Refuse a name that looks like a misspelt built-in tool."""
