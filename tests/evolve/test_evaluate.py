@@ -123,7 +123,7 @@ def test_a_spreadsheets_file_loads(root, cli, data):
         ),
         ("input,expected\nA lime,green\nA lime,red", "expects something else"),
         ("input,expected\nA lime,", "could not fail"),
-        ("input,expected\nA lime, or so,green", "cases.csv:2: it has more cells"),
+        ("input,expected\nA lime, or so,green", "cases.csv:2: this row has more cells"),
         ("fruit,colour\nlime,green", "no header row"),
         ('input,expected,files\nA,b,"{""../x"": """"}"', "not a path in the workspace"),
     ],

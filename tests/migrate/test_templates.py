@@ -149,7 +149,7 @@ def test_a_wrong_place_or_a_newer_template_is_an_error(root, cli, tmp_path):
         (("export", "--template", "inside"), "outside the workspace"),
         (("export", "--template", tmp_path / "full"), "new or empty"),
         (("init", "--from", tmp_path / "newer", "-w", tmp_path / "new"), "newer Remit"),
-        (("init", "--from", tmp_path / "full", "-w", tmp_path / "new"), "no template"),
+        (("init", "--from", tmp_path / "full", "-w", tmp_path / "new"), "not a template"),
         (("export", "--template", tmp_path / "t", "-w", tmp_path / "new"), "no workspace"),
         (("init", "--from", "nowhere", "-w", tmp_path / "new"), "neither a folder"),
     ):

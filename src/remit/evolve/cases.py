@@ -121,7 +121,9 @@ def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) ->
         for case in read(path):
             can_fail = case.checks or settings.checks or settings.output_schema or case.expected is not None
             if graded and not can_fail:
-                raise UsageError(f"{case.place}: it has no `expected` and no `checks`, so it could not fail.")
+                raise UsageError(
+                    f"{case.place}: this case has no `expected` and no `checks`, so it could not fail. Add one."
+                )
             if case.essence in unique:
                 case = _merge_duplicates(unique[case.essence], case)
                 repeated += 1
@@ -149,7 +151,7 @@ def _load_suite_settings(path: Path) -> SuiteSettings:
         return SuiteSettings()
     parsed = front_matter.parse(f"---\n{given_text(path, 'YAML').strip().strip('-').strip()}\n---\n")
     if parsed.warnings or parsed.body.strip():
-        raise UsageError(f"{path}:1: it should be YAML, of keys with values.")
+        raise UsageError(f"{path}:1: this file should be YAML, with keys and values.")
     settings = forms.filled(SuiteSettings, parsed.meta, path)
     vet_clauses(settings)
     _reject_owner_checks((*settings.pre, *settings.checks), str(path))
@@ -158,7 +160,7 @@ def _load_suite_settings(path: Path) -> SuiteSettings:
 
 def _reject_owner_checks(checks: Sequence[Check], place: str) -> None:
     if any(check.kind == "owner" for check in checks):
-        raise UsageError(f"{place}: nobody is asked in a trial, so a case cannot have an owner check.")
+        raise UsageError(f"{place}: cases run unattended, so a case cannot have an owner check.")
 
 
 def read(path: Path) -> list[Case]:
@@ -202,7 +204,9 @@ def _read_table(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         if row == header:
             continue
         if any(cell.strip() for cell in row[len(header) :]):
-            raise UsageError(f"{path}:{line}: it has more cells than the header. Put a text with commas in quotes.")
+            raise UsageError(
+                f"{path}:{line}: this row has more cells than the header. Put a text with commas in quotes."
+            )
         cells: dict[str, Any] = {_normalize_key(name): cell.strip() for name, cell in zip(header, row, strict=False)}
         for name in {"checks", "check", "files", "documents", "record"} & set(cells):
             check = re.fullmatch(r"(cel|command|exists|verifier): *(.*)", cells[name], re.S)

@@ -78,7 +78,9 @@ def _expectations(layout: Layout, run: Run, expected: str | None, fault: str) ->
         elif not checks:
             checks.append({"verifier": prompt(layout, "case-good", answer=ends(run.answer, 2000, 1000))})
     if expected is None and not checks:
-        raise UsageError(f"Run {run.id} has no answer and no checks to hold later ones to. Give --expect or --fault.")
+        raise UsageError(
+            f"Run {run.id} has no answer and no checks to test later answers against. Give --expect or --fault."
+        )
     return {"expected": expected, "checks": [Check.model_validate(check) for check in checks]}
 
 

@@ -53,7 +53,7 @@ class Scorer:
         if path.is_relative_to(folder):
             return (subject.target.parent / path.relative_to(folder)).relative_to(root)
         if not path.is_relative_to(root):
-            raise UsageError(f"{path} is not in the workspace, so no trial has it.")
+            raise UsageError(f"{path} is not in the workspace, so it cannot be evaluated.")
         return path.relative_to(root)
 
     async def run_cases(

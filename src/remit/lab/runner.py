@@ -189,7 +189,7 @@ async def experiment(
         if participant.paid and participant.model.cost(Usage(input_tokens=1)) is None:
             on(
                 Notice(
-                    f"{participant.player.name} has no price, so only caps in tokens hold it. "
+                    f"{participant.player.name} has no price, so only token caps can limit it. "
                     "Give it one under [prices]."
                 )
             )

@@ -103,7 +103,7 @@ class Held:
         for name in names:
             matches = [setting for setting in held if name in (setting.id, f"{setting.kind}s")]
             if not matches:
-                raise NotFoundError(f'Nothing that is held is called "{name}". `remit held` lists it all.')
+                raise NotFoundError(f'No held setting is called "{name}". `remit held` lists them.')
             selected += matches
         return selected
 

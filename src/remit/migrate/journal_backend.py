@@ -62,7 +62,9 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
     if not url.startswith(("postgresql://", "postgres://")):
         raise UsageError(f"--to takes {SQLITE}, or an address such as postgresql://USER@HOST:PORT/NAME.")
     if (layout.state / AWAY).exists():
-        raise UsageError(f"The journal is on PostgreSQL already. To change servers, go by way of `--to {SQLITE}`.")
+        raise UsageError(
+            f"The journal is on PostgreSQL already. To change servers, first move it with `--to {SQLITE}`."
+        )
     state = layout.state
     backends.require_file(state)
     with closing(Sqlite(state / FILE)) as source, closing(cast("Postgres", backends.postgres(url, state))) as target:

@@ -58,7 +58,7 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 def manifest_of(folder: Path) -> Manifest:
     values = table_at(load_file(folder / MANIFEST))
     if not values:
-        raise UsageError(f"That is no template: it has no {MANIFEST}. `remit export --template` makes one.")
+        raise UsageError(f"That is not a template: it has no {MANIFEST}. `remit export --template` makes one.")
     if isinstance(values.get("format"), int) and values["format"] > FORMAT:
         raise UsageError("A newer Remit made that template. Upgrade Remit.")
     return forms.filled(Manifest, values, folder / MANIFEST)
@@ -115,7 +115,7 @@ def _add_files(plan: ImportPlan, folder: Path, manifest: Manifest, filler: _Plac
         elif name in (MANIFEST, "remit.toml", "mcp.json", "README.md", "LICENSE", ".gitignore"):
             continue
         elif not (name in FILES or name.partition("/")[0] in FOLDERS) or not path.is_file():
-            plan.skip(name, "it is no part of a template")
+            plan.skip(name, "it is not part of a template")
         elif path.stat().st_size > IMPORTED_BYTES:
             plan.skip(name, f"it is over the limit of {size_text(IMPORTED_BYTES)}")
         else:
@@ -164,5 +164,5 @@ def _file_item(name: str, content: str | bytes, *, is_script: bool) -> ImportIte
 def _pause(name: str, text: str) -> str:
     paused = with_keys(text, {"paused": True})
     if front_matter.parse(paused).meta.get("paused") is not True:
-        raise UsageError(f"{name} cannot be paused, so the template is not taken.")
+        raise UsageError(f"{name} cannot be paused, so the template was not imported.")
     return paused

@@ -136,5 +136,5 @@ def _validate_key(key: str | None, source: str) -> str | None:
     key = (key or "").strip()
     _require_variables_set(key, source)
     if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"{source} holds a character that no key has. Copy it again.")
+        raise UsageError(f"{source} contains a character that is not valid in a key. Copy the key again.")
     return key or None

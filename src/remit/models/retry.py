@@ -88,7 +88,7 @@ class Fallback:
                 backoff = min(FIRST_WAIT * 2**retries * random.uniform(1, 1.25), 30)
                 wait = max(backoff, error.retry_after or 0)
                 if wait > LONGEST_WAIT:
-                    raise ModelError(f"{error} It asks for a wait of {wait:.0f} seconds.") from error
+                    raise ModelError(f"{error} The provider asks for a wait of {wait:.0f} seconds.") from error
                 listener(Notice(f"No reply from {model.name}; trying again in {wait:.1f} s.", restart=True))
                 await sleep(wait)
                 retries += 1

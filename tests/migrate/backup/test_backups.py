@@ -107,7 +107,7 @@ def test_a_bad_archive_writes_nothing(root, cli, tmp_path):
     changes = [
         (lambda old: [*old, entry("workspace/../../escaped")], "inside the workspace"),
         (lambda old: [*old, entry(str(outside))], "inside the workspace"),
-        (lambda old: [*old, entry("workspace/a", type=tarfile.LNKTYPE, linkname="/etc/hostname")], "no plain file"),
+        (lambda old: [*old, entry("workspace/a", type=tarfile.LNKTYPE, linkname="/etc/hostname")], "not a plain file"),
         (lambda old: [*old, link, entry("workspace/up/escaped")], "cannot be restored"),
         (
             lambda old: [*old, link, entry("workspace/up/escaped", type=tarfile.SYMTYPE, linkname="x")],
@@ -117,7 +117,7 @@ def test_a_bad_archive_writes_nothing(root, cli, tmp_path):
             lambda old: [entry("remit-backup.json", json.dumps({"format": archives.FORMAT + 1}).encode()), *old[1:]],
             "newer Remit",
         ),
-        (lambda old: old[1:], "not a backup"),
+        (lambda old: old[1:], "not a Remit backup"),
         (None, "damaged"),
     ]
     for change, says in changes:

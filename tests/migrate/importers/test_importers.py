@@ -417,17 +417,17 @@ def test_what_the_workspace_has_is_kept(hermes, root, cli):
 @pytest.mark.parametrize(
     ("program", "files", "says"),
     [
-        ("hermes", {}, "no home of Hermes's"),
-        ("openclaw", {}, "no state folder"),
-        ("claude-code", {}, "no set-up"),
+        ("hermes", {}, "not a Hermes home"),
+        ("openclaw", {}, "not an OpenClaw state folder"),
+        ("claude-code", {}, "no Claude Code set-up"),
         ("hermes", {"config.yaml": "_config_version: 99", "SOUL.md": "x"}, "--anyway"),
         ("hermes", {"config.yaml": "a: [", "SOUL.md": "x"}, "config.yaml cannot be read"),
         ("hermes", {"cron/jobs.json": '{"jobs": [{"id', "SOUL.md": "x"}, "jobs.json cannot be read"),
         ("openclaw", {"openclaw.json": "{meta: {lastTouchedVersion: '2027.1.2'}}"}, "--anyway"),
         ("openclaw", {"openclaw.json": "{$include: 'openclaw.json'}"}, "includes itself"),
         ("openclaw", {"state/openclaw.sqlite": "cut off" * 99, "workspace/SOUL.md": "x"}, "damaged, or newer"),
-        ("claude-code", {"settings.json": "[1]", "CLAUDE.md": "x"}, "no settings by name"),
-        ("hermes", {"config.yaml": "timezone=UTC", "SOUL.md": "x"}, "no settings by name"),
+        ("claude-code", {"settings.json": "[1]", "CLAUDE.md": "x"}, "not a table of named settings"),
+        ("hermes", {"config.yaml": "timezone=UTC", "SOUL.md": "x"}, "not a table of named settings"),
         ("claude-code", {"settings.json": "{", "CLAUDE.md": "x"}, "settings.json cannot be read"),
     ],
 )

@@ -141,7 +141,7 @@ def _destination(member: tarfile.TarInfo, into: Path) -> Path:
     )
     is_inside = parts[:1] == (TOP,) and ".." not in parts and not escapes_on_windows
     if not is_inside or not (member.isfile() or member.isdir() or member.issym()):
-        raise UsageError(f'it holds "{member.name[:200]}", which is no plain file inside the workspace')
+        raise UsageError(f'it holds "{member.name[:200]}", which is not a plain file inside the workspace')
     return into.joinpath(*parts)
 
 
@@ -150,7 +150,7 @@ def _read_manifest(archive: tarfile.TarFile) -> dict[str, Any]:
     is_manifest = first and first.name == MANIFEST and first.size < 10_000
     manifest = archive.extractfile(first) if first and is_manifest else None
     if not manifest:
-        raise UsageError("it is not a backup of Remit's")
+        raise UsageError("it is not a Remit backup")
     about: dict[str, Any] = json.load(manifest)
     if about.pop("format") > FORMAT:
         raise UsageError("a newer Remit made it. Upgrade Remit")
@@ -168,11 +168,11 @@ def unpack(source: Path, into: Path) -> Unpacked:
             _unpack_members(archive, into, result, links)
     except _ARCHIVE_ERRORS as error:
         if not result:
-            raise UsageError(f"it is damaged, or no backup ({error})") from error
+            raise UsageError(f"it is damaged, or not a backup ({error})") from error
         result.doubt = f"The archive is damaged ({error}), so files may be missing or changed."
     for path, link_target in links:
         if real(path.parent) != path.parent or path.is_relative_to(top / STATE):
-            raise UsageError(f'it holds the link "{path.relative_to(into)}" in a place where none belongs')
+            raise UsageError(f'it holds the link "{path.relative_to(into)}" in a place where links are not allowed')
         path.symlink_to(link_target)
     if (into / CONTENTS).exists():
         names = json.loads((into / CONTENTS).read_bytes())

@@ -159,7 +159,7 @@ def _explain_unpack_error(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return describe(error)
-    return f"it is damaged, or no backup ({describe(error)})"
+    return f"it is damaged, or not a backup ({describe(error)})"
 
 
 def restore(source: Path, layout: Layout, key: Path | None = None) -> Backup:

@@ -31,8 +31,8 @@ _AGENT_KEYS = ("description", "tools", "disallowedTools", "model", "maxTurns", "
 _MODEL_ALIASES = ("haiku", "sonnet", "opus", "fable", "inherit")
 _NOT_IMPORTED = {
     ".credentials.json": "it is a secret",
-    "history.jsonl": "past conversations are not brought",
-    "plugins": "plugins are not brought; `remit skills add` takes a plugin's skills",
+    "history.jsonl": "past conversations are not imported",
+    "plugins": "plugins are not imported; `remit skills add` takes a plugin's skills",
     "output-styles": "Remit has no output styles; SOUL.md sets its manner",
 }
 
@@ -55,7 +55,7 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
         state_file = user.parent / ".claude.json"
     servers_file = project / ".mcp.json" if project else state_file
     if not any((top / name).exists() for name in _KNOWN_ENTRIES) and not servers_file.exists():
-        raise UsageError(f"{path} holds no set-up of Claude Code's. Name its .claude folder, or a project.")
+        raise UsageError(f"{path} has no Claude Code set-up. Name its .claude folder, or a project.")
     settings = {file: load_settings(file) for file in (top / "settings.local.json", top / "settings.json")}
     state = load_settings(state_file)
     shared = load_settings(project / ".mcp.json") if project else {}
@@ -139,12 +139,12 @@ def _import_command(converter: Converter, file: Path, top: Path, parsed: front_m
     meta |= {key: parsed.meta[key] for key in ("argument-hint", "disable-model-invocation") if key in parsed.meta}
     converter.add_skill(file, "command", name, meta, body)
     unknown = sorted(set(parsed.meta) - set(meta) - {"name", "arguments"})
-    converter.skip_keys(file, unknown, "a skill grants and chooses nothing here")
+    converter.skip_keys(file, unknown, "a skill in Remit cannot grant tools or choose a model")
 
 
 def _import_agent(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
     if not parsed.meta.get("description"):
-        raise UsageError("it has no description, so it is no agent")
+        raise UsageError("it has no description, which an agent needs")
     meta = {key: parsed.meta[key] for key in _AGENT_KEYS if key in parsed.meta}
     model = plain(meta.get("model"))
     if model and model not in _MODEL_ALIASES:

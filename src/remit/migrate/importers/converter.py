@@ -65,7 +65,7 @@ def load_file(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
 def load_settings(path: Path, parse: Callable[[str], Any] = json.loads) -> dict[str, Any]:
     settings = load_file(path, parse)
     if not isinstance(settings, dict | None):
-        raise UsageError(f"{path} cannot be read: it holds no settings by name. Nothing was imported.")
+        raise UsageError(f"{path} cannot be read: it is not a table of named settings. Nothing was imported.")
     return settings or {}
 
 
@@ -202,7 +202,7 @@ class Converter:
 
     def read_bytes(self, path: Path) -> bytes:
         if not path.is_file():
-            raise UsageError("it is no file, or a link that leads nowhere")
+            raise UsageError("it is not a file, or it is a broken link")
         size = path.stat().st_size
         if size > IMPORTED_BYTES:
             raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(IMPORTED_BYTES)}")
@@ -357,7 +357,7 @@ class Converter:
 
     def add_server(self, source: object, name: str, server: Mapping[str, Any], *, held: bool = False) -> None:
         if server.get("type") == "ws":
-            self.plan.skip(f"{source}: server {name}", "Remit speaks no WebSocket")
+            self.plan.skip(f"{source}: server {name}", "Remit does not support WebSocket servers")
             return
         known_keys = ("command", "args", "env", "cwd", "url", "type", "headers", "oauth", "timeout", "disabled")
         values = {key: server[key] for key in known_keys if server.get(key) not in (None, {}, [], False)}

@@ -29,7 +29,7 @@ _KNOWN_KEYS = (
 )
 _NOT_IMPORTED = {
     **dict.fromkeys((".env", "auth.json", "mcp-tokens", "pairing"), "it is a secret"),
-    **dict.fromkeys(("state.db", "sessions"), "past conversations are not brought"),
+    **dict.fromkeys(("state.db", "sessions"), "past conversations are not imported"),
     "pending": "it was never approved",
     "hooks": "these are Python handlers that run inside Hermes's gateway",
     "plugins": "these run inside Hermes",
@@ -54,7 +54,7 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     """Add a Hermes home to the plan. With `anyway`, read one that is newer than Remit knows."""
     home = path or _home()
     if not any((home / name).exists() for name in ("config.yaml", "memories", "cron")):
-        raise UsageError(f"{home} is no home of Hermes's: it has no config.yaml, memories or cron.")
+        raise UsageError(f"{home} is not a Hermes home folder: it has no config.yaml, memories or cron.")
     file = home / "config.yaml"
     jobs_file = home / "cron" / "jobs.json"
     config = load_settings(file, _parse_yaml)
@@ -206,7 +206,7 @@ def _import_rules(converter: Converter, file: Path, config: dict[str, Any]) -> N
     for pattern in as_list(table_at(config, "approvals").get("deny")):
         converter.add_rule(file, "deny", f"shell({pattern})")
     for pattern in as_list(config.get("command_allowlist")):
-        caution = "" if "*" in str(pattern) else "it may name a kind of danger, and no command"
+        caution = "" if "*" in str(pattern) else "it may name a kind of danger rather than a command"
         converter.add_setting(file, ("rules", "allow"), f"shell({pattern})", held=True, caution=caution)
 
 

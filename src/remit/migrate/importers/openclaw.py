@@ -41,14 +41,14 @@ _TOOLS = {
 _NOT_IMPORTED = {
     **dict.fromkeys(("credentials", ".env", "agents/*/agent/auth-profiles.json"), "it is a secret"),
     "agents/*/agent/openclaw-agent.sqlite": "it holds secrets and past conversations",
-    "cron/*.migrated": "OpenClaw has moved on from it",
+    "cron/*.migrated": "OpenClaw no longer uses it",
     "hooks/*": "it is a handler that runs inside OpenClaw's gateway",
     "extensions/*": "it runs inside OpenClaw",
 }
 _NOT_IMPORTED_FROM_WORKSPACE = {
     "BOOT.md": "Remit runs nothing as it starts; a trigger can do it on a schedule",
     "BOOTSTRAP.md": "it is OpenClaw's script for its first run",
-    "DREAMS.md": "it is a report, and no memory",
+    "DREAMS.md": "it is a report, not a memory",
     "hooks/*": _NOT_IMPORTED["hooks/*"],
 }
 
@@ -116,7 +116,7 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     file = next((candidate for candidate in candidates if candidate.exists()), candidates[0])
     database = home / "state" / "openclaw.sqlite"
     if not (file.exists() or (home / "workspace").exists() or database.exists()):
-        raise UsageError(f"{home} is no state folder of OpenClaw's: it has no openclaw.json, workspace or state.")
+        raise UsageError(f"{home} is not an OpenClaw state folder: it has no openclaw.json, workspace or state.")
     config = table_at(_load_config(file))
     tables = _read_database(database)
     version = str(table_at(config, "meta").get("lastTouchedVersion", ""))
@@ -363,7 +363,7 @@ def _import_rules(
             # OpenClaw matches a program's path, and Remit matches the command as it is typed.
             program = Path(entry["pattern"]).name
             if "*" in program:
-                raise UsageError("it names no one program")
+                raise UsageError("it does not name a single program")
             converter.add_rule(source, "allow", f"shell({program} *)")
 
 

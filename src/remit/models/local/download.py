@@ -35,7 +35,7 @@ def _explain_hub_errors(repository: str) -> Iterator[None]:
         if status:
             reason = f"the hub answered {status}"
         elif isinstance(error, errors.HFValidationError):
-            reason = "that is not a name on the hub"
+            reason = "that is not a valid name on Hugging Face"
         elif isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
             reason = describe(error)
         else:

@@ -80,7 +80,7 @@ def download(name: str, listener: Listener) -> None:
     offered = list_files(name) if _folder(name) == folder_of(name) else []
     weights = next((file for file in _usable_weight_files() if file in offered), None)
     if not weights or _TOKENIZER not in offered:
-        raise ModelError(f"{name} is no ONNX embedding model: that needs {_TOKENIZER} and model.onnx.")
+        raise ModelError(f"{name} is not an ONNX embedding model, which needs {_TOKENIZER} and model.onnx.")
     optional = [_POOLING] if _POOLING in offered else []
     fetch(name, [*optional, _TOKENIZER, weights], listener)
 

@@ -60,7 +60,7 @@ def _locate_fallback(listener: Listener) -> Path:
             from remit.models.local.gguf import CHECKPOINT_FILES, convert
 
             download.fetch(FALLBACK, CHECKPOINT_FILES, listener)
-            listener(Notice("Converting it for llama.cpp."))
+            listener(Notice("Converting the model for llama.cpp."))
             convert(folder, folder / FALLBACK_FILE)
             (folder / CHECKPOINT_FILES[-1]).unlink()
     return folder / FALLBACK_FILE

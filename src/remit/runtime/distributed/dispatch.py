@@ -83,7 +83,7 @@ class Dispatcher:
                 return
             except RPCError as error:
                 if time.monotonic() > deadline:
-                    raise StorageError(f"Temporal does not take the work: {temporal.explain_error(error)}") from error
+                    raise StorageError(f"Temporal did not accept the work: {temporal.explain_error(error)}") from error
                 await asyncio.sleep(0.5)
 
     async def submit(self, kind: str, name: str, since: int, agent: str, listener: Listener) -> None:
@@ -93,7 +93,7 @@ class Dispatcher:
             self._checked_queues.add(queue)
             if not any(queue in worker["queues"] for worker in self.workers().values()):
                 flag = "" if queue == DEFAULT_QUEUE else f" --queue {queue}"
-                listener(Notice(f"No worker is there yet, so this waits. `remit worker{flag}` starts one."))
+                listener(Notice(f"No worker is running yet, so the work waits. `remit worker{flag}` starts one."))
         await self._start_workflow(kind, name, since, queue)
 
     async def wait_for_end(self, kind: str, name: str, since: int, agent: str) -> None:
