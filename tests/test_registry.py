@@ -121,7 +121,7 @@ from support import Clockwork, put, results, seen, soon, trigger, use
 
 from remit import ScriptedModel, Workspace
 from remit.api.connection_checks import check_connections
-from remit.api.pairing import Pairing
+from remit.api.clients.pairing import Pairing
 from remit.channels.delivery import DeliveryQueue
 
 

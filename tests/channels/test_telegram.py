@@ -9,7 +9,7 @@ from servers import letter
 from support import Clockwork, cast, on_disk, put, seen, soon, trigger, use
 
 from remit import Trust, call
-from remit.api.pairing import Pairing
+from remit.api.clients.pairing import Pairing
 from remit.channels.delivery import DeliveryQueue
 from remit.store.formats import webhook_signatures
 from remit.store.journal.outbox import OWNER, Message

@@ -45,9 +45,7 @@ async def test_it_agrees_with_the_journal_whenever_it_looks(root, scripted, monk
     for kind, tallies in workspace.oversight.stats().items():
         uses = register.uses(kind.removesuffix("s"), LONG_AGO)
         assert {name: (e.runs, e.clean) for name, e in uses.items()} == {e.name: (e.runs, e.clean) for e in tallies}
-    assert workspace.oversight.cost() == {
-        kind: register.spending(kind, LONG_AGO) for kind in workspace.oversight.cost()
-    }
+    assert workspace.oversight.cost() == workspace.oversight.cost_since(LONG_AGO)
 
 
 async def test_any_words_can_be_searched_for(scripted):

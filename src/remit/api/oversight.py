@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
 from remit.runtime.run_setup import level_of
 from remit.runtime.runner import Runner
-from remit.search.run_index import Spending
 from remit.store.definitions import agents
 from remit.store.fs.files import at_home, version
 from remit.store.fs.layout import real
@@ -32,6 +32,17 @@ from remit.store.journal.outbox import TERMINAL, Queued
 from remit.store.journal.run_stats import Tally, tallies
 
 GROUPINGS = ("day", "agent", "skill", "model")
+
+
+@dataclass(frozen=True)
+class Spending:
+    """What one day, agent, skill or model cost."""
+
+    name: str
+    calls: int
+    tokens: int
+    usd: float
+    unpriced_tokens: int
 
 
 class Oversight:

@@ -19,7 +19,7 @@ from remit.memory.provenance import Entry, Version
 from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
-from remit.search.run_index import Row, RunIndex, Spending, Use
+from remit.search.run_index import Row, RunIndex, Use
 from remit.store.config.settings import Settings
 from remit.store.definitions.skills import Skill
 from remit.store.fs.layout import Layout
@@ -59,7 +59,6 @@ __all__ = [
     "RunIndex",
     "Settings",
     "Skill",
-    "Spending",
     "Split",
     "Suite",
     "TakenError",

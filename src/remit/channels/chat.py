@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from remit.api.attachments import ATTACHED, keep_upload
-from remit.api.channel_conversation import ChannelConversation
+from remit.api.clients.channel_conversation import ChannelConversation
 from remit.api.types import Message, Queued
 from remit.channels.base import ChatChannel, DeliveryError
 from remit.core.errors import NotFoundError, RemitError

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from remit.api import workspace_setup
+from remit.api.setup import workspace_setup
 from remit.api.workspace import Workspace
 from remit.cli import chat_review, inputs
 from remit.cli.commands.actions import print_notices

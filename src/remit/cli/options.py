@@ -7,8 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from remit.api import workspace_setup
 from remit.api.options import Options
+from remit.api.setup import workspace_setup
 from remit.api.types import Layout
 from remit.api.workspace import Workspace
 from remit.cli.ui.terminal import current_folder, print_json, remote, say

@@ -48,7 +48,7 @@ class TimelineStep:
 @dataclass
 class Timeline:
     run: Run
-    chapters: list[TimelineStep]
+    steps: list[TimelineStep]
     decisions: dict[str, Decision] = field(default_factory=dict)  # the gate's, by call
     verdicts: dict[str, bool] = field(default_factory=dict)  # the owner's, by call
     lowered_by: str | None = None
@@ -71,7 +71,7 @@ def build_timeline(turns: Sequence[Sequence[Event]], steps: range | None = None,
     if views:
         _add_views(timeline, turns, steps)
     if steps is not None:
-        timeline.chapters = [step for step in timeline.chapters if max(step.number, 1) in steps]
+        timeline.steps = [step for step in timeline.steps if max(step.number, 1) in steps]
     return timeline
 
 
@@ -86,15 +86,15 @@ def _call_labels(run: Run) -> dict[str, str]:
 
 def _add_event(timeline: Timeline, event: Event, call_labels: dict[str, str]) -> None:
     payload = event.payload
-    entries = timeline.chapters[-1].entries
+    entries = timeline.steps[-1].entries
     match payload:
         case ev.Replied():
             calls = [call.id for call in payload.calls]
-            timeline.chapters.append(TimelineStep(len(timeline.chapters), event.time, payload, calls=calls))
+            timeline.steps.append(TimelineStep(len(timeline.steps), event.time, payload, calls=calls))
         case ev.Concluded():
             entries.append(TimelineEntry("answer", payload.text))
         case ev.InnerCallMade():
-            timeline.chapters[-1].calls.append(payload.call)
+            timeline.steps[-1].calls.append(payload.call)
         case ev.CallAuthorized() if payload.decision:
             timeline.decisions[payload.call] = payload.decision
         case ev.ApprovalRequested():
@@ -126,7 +126,7 @@ def _add_views(timeline: Timeline, turns: Sequence[Sequence[Event]], steps: rang
     view_builder = ViewBuilder()
     conversation = Conversation()
     context = ev.ContextAdded()
-    remaining_steps = iter(timeline.chapters[1:])
+    remaining_steps = iter(timeline.steps[1:])
     for turn in turns:
         for event in turn:
             is_own = event.run == timeline.run.id

@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from remit.api.attachments import document, upload
 from remit.api.callers import why_not
-from remit.api.client_sessions import a2a_message_id
+from remit.api.clients.client_sessions import a2a_message_id
 from remit.core.agent import Agent
 from remit.core.client_token import Caller
 from remit.core.errors import UsageError

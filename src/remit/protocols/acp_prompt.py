@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.browsing.workspace_files import has_same_text
 from remit.api.workspace import Workspace
-from remit.api.workspace_files import has_same_text
 from remit.core.errors import UsageError
 
 

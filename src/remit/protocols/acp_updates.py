@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from remit.api.browsing.workspace_files import WorkspaceFiles
 from remit.api.workspace import Workspace
-from remit.api.workspace_files import WorkspaceFiles
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.formatting import visible

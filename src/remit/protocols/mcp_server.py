@@ -14,11 +14,11 @@ from mcp.server.lowlevel import Server
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from remit.api.browsing.run_queries import RunQueries
 from remit.api.callers import why_not
-from remit.api.client_input import find_argument_error
-from remit.api.client_sessions import McpCalls
+from remit.api.clients.client_input import find_argument_error
+from remit.api.clients.client_sessions import McpCalls
 from remit.api.options import Options
-from remit.api.run_queries import RunQueries
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.client_token import Caller

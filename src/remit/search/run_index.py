@@ -22,8 +22,8 @@ from remit.store.journal.journal import Journal
 from remit.store.journal.sqlite import connect, discard, explained
 
 T = TypeVar("T")
-FORMAT = 1
-BATCH = 5000  # events, or model calls
+FORMAT = 2
+BATCH = 5000  # events
 SEARCHED_CHARS = 4000  # of a request, and of an answer
 _MAX_QUERY_CHARS = 300
 _END_OF_JOURNAL = 2**62
@@ -37,8 +37,6 @@ _TABLES = {
     "threads": "TABLE threads (id TEXT PRIMARY KEY, latest INTEGER UNIQUE, turns)",
     "words": "VIRTUAL TABLE words USING fts5(text, content='', contentless_delete=1, tokenize='porter unicode61')",
     "uses": "TABLE uses (kind, day, name, runs, clean, PRIMARY KEY (kind, day, name)) WITHOUT ROWID",
-    "spending": """TABLE spending (kind, day, name, calls, tokens, usd, unpriced, PRIMARY KEY (kind, day, name))
-        WITHOUT ROWID""",
 }
 _ROW_COLUMNS = "place, runs.id, thread, parent, kind, agent, request, started, status, trust, steps, tokens, usd"
 
@@ -77,15 +75,6 @@ class Use:
 
     runs: int = 0  # for a tool, calls
     clean: int = 0
-
-
-@dataclass(frozen=True)
-class Spending:
-    name: str
-    calls: int
-    tokens: int
-    usd: float
-    unpriced_tokens: int
 
 
 def _parse_row(values: tuple[Any, ...]) -> Row:
@@ -177,7 +166,7 @@ class RunIndex:
             pass
 
     def _index_batch(self) -> bool:
-        """Index one batch of events and of model calls. Return whether there may be more."""
+        """Index one batch of events. Return whether there may be more."""
         built_for = [queries.last_erasure(self._journal), str(self._zone)]
         last_seen = self._get_mark("seen", None)
         if last_seen and (self._get_mark("terms", None) != built_for or not self._journal.holds(tuple(last_seen))):
@@ -190,8 +179,7 @@ class RunIndex:
                     self._index_event(*event)
                 self._set_mark("terms", built_for)
                 self._set_mark("seen", queries.first_head_from(self._journal, end))
-            has_more_calls = self._index_model_calls()
-        return has_more_calls or bool(end == start + BATCH)
+        return bool(end == start + BATCH)
 
     def _index_event(self, place: int, run: str, time: str, kind: str, trust: int, body: str, text: str | None) -> None:
         """Index one event. `text` is a started run's intent, agent and trigger as JSON, or a stopped run's answer."""
@@ -255,32 +243,6 @@ class RunIndex:
         rows = [(kind, day, name, step, step if is_clean else 0) for kind, day, name, is_clean in uses]
         self._database.executemany(f"INSERT INTO uses VALUES (?, ?, ?, ?, ?) {on_conflict}", rows)
 
-    def _index_model_calls(self) -> bool:
-        """Add up one batch of the ledger, and return whether there may be more. An open call is read again later."""
-        last_id, open_ids = self._get_mark("calls", [0, []])
-        new_calls = queries.model_calls_after(self._journal, last_id, BATCH)
-        still_open = []
-        sums: dict[tuple[str, str, str], list[float]] = {}
-        for call in (*queries.model_calls_by_id(self._journal, open_ids), *new_calls):
-            call_id, is_settled, time, agent, model, skills, usd, tokens = call
-            if not is_settled:
-                still_open.append(call_id)
-            elif tokens:
-                day = str(datetime.fromtimestamp(time, self._zone).date())
-                groups = [("day", day), ("agent", agent), ("model", model)]
-                groups += [("skill", skill) for skill in json.loads(skills)]
-                amounts = (1, tokens, usd or 0.0, tokens if usd is None else 0)
-                for kind, name in groups:
-                    totals = sums.get((kind, day, name), (0, 0, 0, 0))
-                    sums[kind, day, name] = [total + amount for total, amount in zip(totals, amounts, strict=True)]
-        added = ", ".join(f"{name} = {name} + excluded.{name}" for name in ("calls", "tokens", "usd", "unpriced"))
-        sql = f"INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET {added}"
-        self._database.executemany(sql, [(*key, *totals) for key, totals in sums.items()])
-        progress = [new_calls[-1][0] if new_calls else last_id, still_open]
-        if progress != [last_id, open_ids]:
-            self._set_mark("calls", progress)
-        return len(new_calls) == BATCH
-
     def runs(self, query: str = "", *, before: int | None = None, most: int = 50, **equal: str | None) -> list[Row]:
         """List runs, newest first.
 
@@ -328,9 +290,3 @@ class RunIndex:
         """Count the uses of each skill, agent or tool; or with `by="day"`, the uses on each day."""
         sql = f"SELECT {by}, sum(runs), sum(clean) FROM uses WHERE kind = ? AND day >= ? GROUP BY 1"
         return {name: Use(runs, clean) for name, runs, clean in self._select(sql, kind, str(since)) if runs}
-
-    def spending(self, kind: str, since: date) -> list[Spending]:
-        """Add up spending by `kind`: day, agent, skill or model."""
-        sql = """SELECT name, sum(calls), sum(tokens), total(usd), sum(unpriced) FROM spending
-                 WHERE kind = ? AND day >= ? GROUP BY 1"""
-        return [Spending(*row) for row in self._select(sql, kind, str(since))]

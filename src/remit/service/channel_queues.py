@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 
-from remit.api.pairing import Pairing
+from remit.api.clients.pairing import Pairing
 from remit.core import registry
 from remit.core.errors import UsageError
 from remit.core.plugin import Extension

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
-from remit.api import service_files
+from remit.api.clients import service_files
 from remit.core import service_address
 from remit.core.errors import UsageError
 from remit.service.service import Service

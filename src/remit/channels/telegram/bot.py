@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from remit.api import channel_secrets
+from remit.api.clients import channel_secrets
 from remit.api.types import Message
 from remit.channels.base import DeliveryError, Inbox
 from remit.channels.telegram import TelegramSettings

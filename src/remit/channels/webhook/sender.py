@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import httpx2
 
-from remit.api import channel_secrets
+from remit.api.clients import channel_secrets
 from remit.api.types import Message
 from remit.channels.base import DeliveryError
 from remit.channels.webhook import WebhookSettings

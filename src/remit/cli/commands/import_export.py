@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import App
 
-from remit.api import local_files, workspace_setup
+from remit.api import local_files
+from remit.api.setup import workspace_setup
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
 from remit.cli.ui import prompts

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from remit.api import mcp_servers
+from remit.api.setup import mcp_servers
 from remit.api.types import ToolCache
 from remit.api.workspace import Workspace
 from remit.cli import exit_status

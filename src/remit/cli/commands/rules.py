@@ -110,7 +110,7 @@ def confirm(path: str, /, *, hash: str | None = None, flags: WorkspaceFlags = NO
 @secrets.command(name="set")
 def set_secret(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Store a key that you type or pipe in. In the settings, write ${keyring:NAME} to use it."""
-    from remit.api import keyring_secrets
+    from remit.api.setup import keyring_secrets
 
     value = (getpass.getpass(f"{name}: ") if is_attended() else sys.stdin.read()).strip()
     if not value:
@@ -122,7 +122,7 @@ def set_secret(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
 @secrets.command
 def remove(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Delete a key."""
-    from remit.api import keyring_secrets
+    from remit.api.setup import keyring_secrets
 
     keyring_secrets.delete(name)
     flags.report({"name": name}, f"Removed {name}.")

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from remit.api import workspace_setup
 from remit.api.doctor import Finding, examine
+from remit.api.setup import workspace_setup
 from remit.cli import exit_status
 from remit.cli.commands import import_export
 from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags

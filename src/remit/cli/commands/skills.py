@@ -4,7 +4,8 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.api import local_files, skill_files
+from remit.api import local_files
+from remit.api.setup import skill_files
 from remit.api.types import Skill
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes

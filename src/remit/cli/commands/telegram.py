@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from cyclopts import App
 
-from remit.api import workspace_setup
-from remit.api.pairing import Pairing
+from remit.api.clients.pairing import Pairing
+from remit.api.setup import workspace_setup
 from remit.cli.options import NO_FLAGS, WorkspaceFlags
 from remit.cli.ui.terminal import run_blocking, say
 from remit.core.errors import UsageError

@@ -18,7 +18,7 @@ from remit.present.timeline import TimelineEntry, build_timeline
 def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full: bool) -> None:
     say(f"> {run.contract.intent}", "bold")
     say(" · ".join([f"{started:%Y-%m-%d %H:%M}", str(run.model), run.contract.folder, *_origin(run)]), "dim")
-    for step in build_timeline([events], views=False).chapters:
+    for step in build_timeline([events], views=False).steps:
         if step.reply:
             say(f"\nStep {step.number} · {wording.spent(step.reply.usage)}", "dim")
             if step.reply.text.strip():

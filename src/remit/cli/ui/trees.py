@@ -77,7 +77,9 @@ def print_runs(top: Node) -> None:
 
 def as_json(node: Node) -> dict[str, Any]:
     started, returned = node.contract, node.returned
-    fields: dict[str, Any] = to_json.run(node.run) if node.run else {"run": started.run if started else None}
+    fields: dict[str, Any] = {"run": started.run if started else None}
+    if node.run:
+        fields = to_json.run(node.run)
     if returned and returned.final:
         fields |= {"status": returned.status, "failure": returned.failure, "reason": returned.reason}
     if started:

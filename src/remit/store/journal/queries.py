@@ -1,15 +1,12 @@
 """Queries on the journal that one feature each needs: patches, proposed actions, the run index and forgetting."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 from remit.store.journal.journal import Journal, stamp_of
 from remit.store.journal.outbox import Message
 from remit.store.journal.signing import Head
-
-_SELECT_CALLS = "SELECT id, settled, time, agent, model, skills, usd, tokens FROM ledger"
 
 
 def pending_patch_ids(journal: Journal) -> list[str]:
@@ -66,17 +63,6 @@ def events_to_index(journal: Journal, after: int, upto: int) -> list[Any]:
         END FROM events WHERE id > ? AND id <= ?
         AND +type IN ('started', 'driven', 'replied', 'finished', 'stopped', 'checkpoint') ORDER BY id"""
     return list(journal.rows(query, after, upto))
-
-
-def model_calls_after(journal: Journal, entry: int, limit: int) -> list[Any]:
-    """Return the ledger's rows after that entry: id, settled, time, agent, model, skills, usd and tokens."""
-    return list(journal.rows(f"{_SELECT_CALLS} WHERE id > ? ORDER BY id LIMIT ?", entry, limit))
-
-
-def model_calls_by_id(journal: Journal, entries: Sequence[int]) -> list[Any]:
-    """Return these rows of the ledger, with the columns of `model_calls_after`."""
-    query = f"{_SELECT_CALLS} WHERE id IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
-    return list(journal.rows(query, json.dumps(entries)))
 
 
 # For forgetting.

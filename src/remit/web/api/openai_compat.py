@@ -16,10 +16,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from remit.api.attachments import document, upload
+from remit.api.browsing.run_queries import RunQueries
 from remit.api.callers import why_not
-from remit.api.client_input import parse_fields
-from remit.api.client_sessions import ChatSessions, Transcript
-from remit.api.run_queries import RunQueries
+from remit.api.clients.client_input import parse_fields
+from remit.api.clients.client_sessions import ChatSessions, Transcript
 from remit.core import events as ev
 from remit.core.client_token import Caller
 from remit.core.contract import MAIN, Contract, ContractSpec

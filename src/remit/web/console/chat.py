@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from remit.api.attachments import ATTACHED, keep_upload
-from remit.api.library_listing import is_run_command, list_own_agents
+from remit.api.browsing.library_listing import is_run_command, list_own_agents
+from remit.api.browsing.workspace_files import WorkspaceFiles
 from remit.api.types import Proposal
 from remit.api.workspace import Workspace
-from remit.api.workspace_files import WorkspaceFiles
 from remit.core.base import fingerprint
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status

@@ -105,7 +105,7 @@ async def show_step(request: ConsoleRequest, run: str, step: int) -> Page:
     step_count = len(timeline.run.steps)
     if not 1 <= step <= step_count:
         raise NotFoundError(f"That run has {counted(step_count, 'step')}.")
-    shown_step = timeline.chapters[-1]
+    shown_step = timeline.steps[-1]
     return Page("step", {"run": timeline.run, "step": shown_step, "view": shown_step.seen})
 
 

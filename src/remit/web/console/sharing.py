@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from remit.api.masking import ShareMasker
+from remit.api.browsing.masking import ShareMasker
+from remit.api.browsing.run_queries import RunQueries
 from remit.api.provenance import Node
-from remit.api.run_queries import RunQueries
 from remit.api.workspace import Workspace
 from remit.core.events import Event
 from remit.present.timeline import Timeline, build_timeline
@@ -75,7 +75,7 @@ def page(workspace: Workspace, shared: SharedRun) -> str:
 
 def _mask_traces_of_earlier_turns(timeline: Timeline, masker: ShareMasker) -> None:
     """Mask the names of what the model saw, and the source of its taint. Both may come from unmasked turns."""
-    for step in timeline.chapters:
+    for step in timeline.steps:
         if step.view:
             step.view.parts[:] = [
                 replace(part, name=masker.mask(part.name), why=masker.mask(part.why)) for part in step.view.parts

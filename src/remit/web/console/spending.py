@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from remit.api.types import Spending, Use
+from remit.api.oversight import Spending
+from remit.api.types import Use
 from remit.core.errors import UsageError
 from remit.web.console.request import ConsoleRequest, Page, route
 

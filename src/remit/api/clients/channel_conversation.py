@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Unpack
 
 from remit.api.attachments import attachment, is_invocable
+from remit.api.clients.pairing import Pairing
 from remit.api.options import Options
-from remit.api.pairing import Pairing
 from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError

@@ -1,0 +1,1 @@
+"""What the service's channels, protocols and web server need of a workspace."""
