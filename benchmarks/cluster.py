@@ -50,7 +50,7 @@ class Site:
 
     def hire(self, count: int, *options: str) -> None:
         self.workers += [start_worker(Layout(self.root), "--grace", "1", *options) for _ in range(count)]
-        handover = Workspace(self.root)._runtime.handover
+        handover = Workspace(self.root)._runtime.dispatcher
         while len(handover.workers()) < sum(each.poll() is None for each in self.workers):
             time.sleep(0.1)
 

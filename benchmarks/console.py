@@ -29,7 +29,7 @@ from showroom import furnished, propose
 from remit import Workspace, call
 from remit.core.base import digest
 from remit.engine.recorder import new_id
-from remit.store.journal.journal import OWNER, Journal, stamp_of
+from remit.store.journal.journal import OWNER, Journal, format_time
 
 TOPIC = "zzz"  # stands for words that differ from copy to copy
 SKILLS, NOTES, TASKS, TURNS = 1000, 1000, 50, 50
@@ -99,7 +99,7 @@ def multiply(journal: Journal, found: list[tuple[Sample, int]], runs: int) -> No
                     execute("INSERT OR IGNORE INTO payloads VALUES (?, ?)", (name, content))
                 number, made, owners = number + 1, made + (kind == "started"), owners + (run == OWNER)
                 place = (OWNER, owners - 1) if run == OWNER else (new[run], sequence)
-                row = (number, *place, stamp_of(when), kind, version, trust, renamed(body), name)
+                row = (number, *place, format_time(when), kind, version, trust, renamed(body), name)
                 link = journal.seal.sign(link, *row)
                 execute("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, link))
             for run, agent, model, skills, tokens in calls:

@@ -23,7 +23,7 @@ from remit.store.formats import forms
 
 
 def firsts(workspace: Workspace, queries: list[Row]) -> list[bool]:
-    (finder := workspace._runtime.finder(workspace.path)).complete(ignore)
+    (finder := workspace._runtime.searcher(workspace.path)).complete(ignore)
     return [finder.search(each["text"], ("skill",), 1)[0].item.name in each["relevant"] for each in queries]
 
 
@@ -34,7 +34,9 @@ async def measure(root: Path, data: Path, most: int | None) -> Row:
     queries = [each | {"relevant": [names[name] for name in each["relevant"]]} for each in queries]
     for tool in corpus:
         (folder := root / "skills" / names[tool["id"]]).mkdir(parents=True)
-        (folder / "SKILL.md").write_bytes(forms.markdown({"name": folder.name, "description": tool["text"]}, "Do it."))
+        (folder / "SKILL.md").write_bytes(
+            forms.to_markdown({"name": folder.name, "description": tool["text"]}, "Do it.")
+        )
         own = (each["text"] for each in uses if tool["id"] in each["relevant"] and each["text"] not in asked)
         (folder / "cases.jsonl").write_text("".join(json.dumps({"input": text}) + "\n" for text in own))
     workspace, verdicts, began = Workspace(root), Counter[str](), time.monotonic()

@@ -112,7 +112,7 @@ async def evolved(workspace: Workspace, seed: int, tests: int) -> Row:
 async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> Row:
     workspace, began = Workspace(root, model=model), time.monotonic()
     runtime = workspace._runtime
-    suite = cases.load(subject := subjects.named(runtime.layout, "intent"))
+    suite = cases.load(subject := subjects.find_by_name(runtime.layout, "intent"))
     parts, base = splits.split(suite.cases), subject.body
     figures = {"seed": seed, "test_cases": len(parts.test)}
     figures |= {} if gepa_calls else await evolved(workspace, seed, len(parts.test))

@@ -180,7 +180,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
-    if why := sandbox.missing():
+    if why := sandbox.why_unavailable():
         sys.exit(f"This needs the sandbox: {why}")
     place = Path(tempfile.mkdtemp(prefix="kills-"))
     os.environ |= {"XDG_CACHE_HOME": str(place / "cache"), "XDG_DATA_HOME": str(place / "data"), "HF_HUB_OFFLINE": "1"}

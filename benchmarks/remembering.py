@@ -167,7 +167,7 @@ def check_writers(folder: Path, writers: int = 8, each: int = 25, kills: int = 1
         Counter(card.gist for card in cards if "spokes" in card.gist),
         [card for card in cards if "counter" in card.gist],
     )
-    logged = {event.payload.note for _, event in workspace._runtime.journal.facts_after(0, "remembered")}
+    logged = {event.payload.note for _, event in workspace._runtime.journal.events_of_types_after(0, "remembered")}
     logged.discard(None)  # a value of the counter that a later one overtook gets no note
     assert not workspace.verify().problem and sum(not card.state for card in counters) == 1
     assert len(workspace.memory.history("shared counter")) == len(counters), "the chain of versions is broken"

@@ -84,9 +84,10 @@ async def searched(workspace: Workspace, ids: dict[str, str], queries: list[Row]
 
 
 def offered(workspace: Workspace, ids: dict[str, str], texts: list[str]) -> list[list[str]]:
-    finder = workspace._runtime.finder(workspace.folder)
+    finder = workspace._runtime.searcher(workspace.folder)
     return [
-        [ids.get(hit.item.name, "") for hit in tool_selection.candidates(finder, text, "tool", 3)] for text in texts
+        [ids.get(hit.item.name, "") for hit in tool_selection.choose_candidates(finder, text, "tool", 3)]
+        for text in texts
     ]
 
 

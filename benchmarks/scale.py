@@ -44,7 +44,7 @@ def write_library(data: Path, folder: Path, size: int) -> None:
 async def measure(data: Path, size: int, folder: Path) -> dict[str, float]:
     write_library(data, folder, size)
     workspace, began = Workspace(folder, model=ScriptedModel(lambda view: "Done.")), time.process_time()
-    workspace._runtime.finder(folder).refresh(("skill",), lambda update: None)
+    workspace._runtime.searcher(folder).refresh(("skill",), lambda update: None)
     words = time.process_time() - began
     assert not await workspace.library.index()
     figures = {"words_cpu_s": words, "index_cpu_s": time.process_time() - began}

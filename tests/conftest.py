@@ -19,9 +19,9 @@ from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.guard.sandbox import sandbox
-from remit.models.local.embedder import weights_of
+from remit.models.local.embedder import find_weights
 from remit.store.fs.cache import cache_folder
-from remit.store.fs.layout import AWAY
+from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.journal import backends
 
 settings.register_profile(
@@ -53,7 +53,7 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     needed = [name for mark in item.iter_markers("needs") for name in mark.args]
     for each in (*needed, *["dovecot"] * ("imap_port" in item.fixturenames)):
-        if not shutil.which(each) or (each == "bwrap" and sandbox.missing()):
+        if not shutil.which(each) or (each == "bwrap" and sandbox.why_unavailable()):
             pytest.skip(f"{item.nodeid} needs {each}")
 
 
@@ -99,7 +99,7 @@ def hub(monkeypatch):
 def embedding_model(tmp_path_factory):
     """Downloaded once, as an owner would."""
     folder = REAL_CACHE / "remit" / "models" / "Xenova--all-MiniLM-L6-v2"
-    if not weights_of(str(folder)):
+    if not find_weights(str(folder)):
         scratch = tmp_path_factory.mktemp("download")
         subprocess.run(
             [*REMIT, "index", "-w", scratch], cwd=scratch, env=REAL_ENVIRONMENT | {"HOME": str(scratch)}, check=True
@@ -165,7 +165,9 @@ def requests_only_grow(request, tmp_path, store):
     """Fails any test in which a request did not extend the one before it, in this process or another."""
     yield
     if not request.node.get_closest_marker("alters_record"):
-        for state in {each.parent for name in ("journal.db", AWAY) for each in tmp_path.glob(f"**/.remit/{name}")}:
+        for state in {
+            each.parent for name in ("journal.db", ON_POSTGRES_MARKER) for each in tmp_path.glob(f"**/.remit/{name}")
+        }:
             check_views(state, was_saved_by_a_release="saved" in request.fixturenames)
 
 

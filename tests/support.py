@@ -19,7 +19,7 @@ from remit import call
 from remit.cli.main import execute
 from remit.context.view_builder import ViewBuilder
 from remit.core import events as ev
-from remit.engine.recorder import turns
+from remit.engine.recorder import load_turns
 from remit.service.service import Service
 from remit.store.fs.layout import DEFAULTS
 from remit.store.journal.journal import Journal
@@ -51,7 +51,7 @@ def check_views(state, was_saved_by_a_release=False):
     journal = Journal(state)
     for run in (each for each in list(journal.runs()) if not journal.successor(each)):
         projection, before = ViewBuilder(), None
-        for event in (event for turn in turns(journal, run) for event in turn):
+        for event in (event for turn in load_turns(journal, run) for event in turn):
             if isinstance(event.payload, ev.Replied):
                 view = projection.view()
                 assert view.hash == event.payload.view, f"the record of {event.run} does not rebuild what was sent"
@@ -64,7 +64,7 @@ def check_views(state, was_saved_by_a_release=False):
             if (
                 is_upgrade
                 or isinstance(event.payload, ev.Compacted | ev.Cleaned)
-                or (projection.frame and projection.frame.per_step)
+                or (projection.system_prompt and projection.system_prompt.per_step)
             ):
                 before = None
             projection.apply(event)

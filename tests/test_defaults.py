@@ -8,12 +8,12 @@ from support import results
 from remit import Trust, call
 from remit.cli import registry
 from remit.engine.calls.checklist_tool import CHECKLIST
-from remit.evolve.design import DESIGN
+from remit.evolve.design import DESIGN_SCHEMA
 from remit.memory.tools import remember_tool
 from remit.store.config.settings import Settings
 from remit.store.definitions import artifacts
 from remit.store.fs.layout import DEFAULTS, Layout
-from remit.tasks.planner import planner
+from remit.tasks.planner import build_plan_contract
 from remit.teams import generated, mediation
 from remit.teams.delegate_tool import DELEGATE
 from remit.tools.shell import JOB, shell_tool
@@ -129,7 +129,7 @@ def unbounded(schema):
 
 
 def test_no_list_in_an_answer_can_go_on_for_ever(root):
-    schemas = [DESIGN, generated.CONTRACT, generated.TEAM, mediation.AGREEMENT]
-    schemas += [planner(Layout(root), root, "Move house", Trust.HIGH, 5, ()).output_schema]
+    schemas = [DESIGN_SCHEMA, generated.CONTRACT, generated.TEAM, mediation.AGREEMENT]
+    schemas += [build_plan_contract(Layout(root), root, "Move house", Trust.HIGH, 5, ()).output_schema]
     schemas += [artifacts.load(Layout(root), path, "agent").meta.get("output_schema") for path in FILES]
     assert not list(unbounded(schemas))

@@ -12,7 +12,7 @@ from remit.cli.main import parse_command
 from remit.cli.options import NO_RUN_FLAGS
 from remit.core.agent import Profile
 from remit.core.contract import Team
-from remit.engine.contracts.validate import vet_clauses
+from remit.engine.contracts.validate import validate_spec
 from remit.lab.registry import EXPERIMENTS
 from remit.store.config import settings_file
 from remit.store.fs.layout import DEFAULTS, STEERING
@@ -74,7 +74,7 @@ def test_keys_of_front_matter_are_valid():
         if key in Team.model_fields:
             assert key in Team.model_validate({"flow": "sequence", "roles": ["worker"]} | values).model_fields_set
         else:
-            vet_clauses(
+            validate_spec(
                 clauses := (Profile if key in Profile.model_fields else TriggerFrontMatter).model_validate(values)
             )
             assert key in clauses.model_fields_set

@@ -163,7 +163,7 @@ async def test_stop_reaches_a_run_of_this_chat_that_was_approved_elsewhere(scrip
 
     async with alive(Clockwork(workspace := scripted(model, settings=bot.settings))) as clock:
         await heard(bot, "Write a")
-        name, _ = await clock.service.begun(lambda options: workspace.approve(workspace.approvals()[0], **options))
+        name, _ = await clock.service.start_run(lambda options: workspace.approve(workspace.approvals()[0], **options))
         assert (await heard(bot, "/stop"), workspace.get(name).status) == ("Stopped.", "cancelled")
 
 
@@ -273,7 +273,7 @@ async def test_an_outgoing_webhook_is_signed_retried_and_never_lost(root, script
             [told] = await soon(clock.told)
     (first, body), (again, _), _ = hook.requests
     sent = clock.now.fromtimestamp(int(first["webhook-timestamp"]))
-    assert webhook_signatures.verified("whsec_c2VjcmV0LWtleQ==", first, body, sent)
+    assert webhook_signatures.verify_delivery("whsec_c2VjcmV0LWtleQ==", first, body, sent)
     assert (json.loads(body)["text"], again["webhook-id"]) == ('First "one"', first["webhook-id"])
     assert told == "This did not reach crm. It answered 410.\n\nSecond"
 

@@ -18,12 +18,12 @@ from remit.runtime.distributed import temporal as connecting
 from remit.store.config.settings import Cluster
 from remit.store.journal import backends, transfer
 from remit.store.journal.backends import paged
-from remit.store.journal.journal import ConflictError
+from remit.store.journal.journal import RunTakenOverError
 from remit.store.journal.outbox import Message
 
 
 def tables(root):
-    backend = backends.opened(root / ".remit")
+    backend = backends.open_backend(root / ".remit")
     return {name: list(paged(backend, name, *shape)) for name, shape in transfer.TABLES.items()}
 
 
@@ -147,13 +147,13 @@ def test_a_lease_that_was_taken_fences_its_holder_and_the_others_come_back(site,
         theirs.server.seize(lost)
         assert theirs.held(lost)  # only a worker's can be taken
         ours.server.work_as("one")
-        asyncio.run(winner._runtime.handover.free_lease(lost, 0))
+        asyncio.run(winner._runtime.dispatcher.free_lease(lost, 0))
         with theirs.hold(lost):
             recorders = [loser._runtime.recorder().load(each) for each in (lost, kept)]
-        with pytest.raises(ConflictError):  # although nothing has been added since
+        with pytest.raises(RunTakenOverError):  # although nothing has been added since
             recorders[0].record(ev.Undone())
         recorders[1].record(ev.Undone(), ev.Stopped(status=Status.WAITING))
-        with pytest.raises(ConflictError):  # nor to a run below it
+        with pytest.raises(RunTakenOverError):  # nor to a run below it
             abandon(recorders[0], [kept])
         assert theirs.held(kept)
 
@@ -239,7 +239,7 @@ async def test_a_run_that_is_stopped_with_no_worker_there_ends_for_whoever_waits
     waiting, other = asyncio.ensure_future(Workspace(root).run("Go")), Workspace(root)
     while not other._runtime.marks.under("handed:"):
         await asyncio.sleep(0.02)
-    await other._runtime.handover.stop(other.runs()[0].id)
+    await other._runtime.dispatcher.stop(other.runs()[0].id)
     assert (await asyncio.wait_for(waiting, 60)).status is Status.CANCELLED
 
 
@@ -258,6 +258,6 @@ def test_what_a_dead_workers_command_did_is_accounted_for_while_its_run_waits_fo
     run = workspace.run_sync("Go")
     put(root, {f".remit/watching/{run.id}": ""})
     workspace._runtime.marks.set(f"handed:{run.id}", 1)
-    monkeypatch.setattr("remit.runtime.runner.Watcher.abandoned", lambda marker: looked_at.append(marker.name))
+    monkeypatch.setattr("remit.runtime.runner.Watcher.is_abandoned", lambda marker: looked_at.append(marker.name))
     workspace._runtime.recover()
     assert looked_at == [run.id]

@@ -71,7 +71,7 @@ async def test_trees_wait_without_a_slot_and_everything_else_works_as_on_one_mac
 
     run = await workspace.run("Be the top", on=seen.append)
     [approval] = workspace.approvals()
-    assert run.status is Status.WAITING and status.placed(workspace) == [] and not (root / "two.txt").exists()
+    assert run.status is Status.WAITING and status.list_placements(workspace) == [] and not (root / "two.txt").exists()
     assert {each.run for each in seen if hasattr(each, "run")} == {each.id for each in workspace.runs(children=True)}
     run = await workspace.approve(approval)
 
@@ -90,11 +90,11 @@ async def test_trees_wait_without_a_slot_and_everything_else_works_as_on_one_mac
     assert [each.score for each in evaluation.results] == [1, 0] and evaluation.usage.output_tokens == 18
     assert not workspace._runtime.marks.under("rollout:") and not workspace._runtime.marks.under("handed:")
 
-    client = await workspace._runtime.handover.client()
+    client = await workspace._runtime.dispatcher.client()
     mine = [
         each
         async for each in client.list_workflows()
-        if each.id.startswith(workspace._runtime.handover.temporal_name())
+        if each.id.startswith(workspace._runtime.dispatcher.temporal_name())
     ]
     histories = "".join([str((await client.get_workflow_handle(e.id).fetch_history()).events) for e in mine])
     assert run.id in histories and "rollout" in histories
@@ -118,7 +118,7 @@ async def test_a_worker_that_wakes_after_losing_a_run_does_nothing_more(site, se
     workspace = Workspace(root)
     running = asyncio.ensure_future(workspace.run("Go"))
     await until(first.is_set)
-    [placed] = status.placed(workspace)
+    [placed] = status.list_placements(workspace)
     assert f"-{site.workers[0].pid}-" in placed.worker
     site.workers[0].send_signal(signal.SIGSTOP)
     site.workers.append(cluster.start_worker(workspace._runtime.layout))
@@ -165,7 +165,7 @@ async def test_stopping_and_revoking_reach_every_worker_and_a_run_outlives_its_t
     assert [each.status for each in workspace.runs(children=True)] == [Status.CANCELLED] * 4
 
     async with Service(workspace) as service:
-        _, task = await service.begun(lambda options: workspace.resume(top, **options))
+        _, task = await service.start_run(lambda options: workspace.resume(top, **options))
         await until(lambda: len(server.requests) == 5)
         await service.cancel(top.id)
     assert task.cancelled() and [each.status for each in workspace.runs(children=True)] == [Status.CANCELLED] * 4
@@ -176,7 +176,7 @@ async def test_stopping_and_revoking_reach_every_worker_and_a_run_outlives_its_t
     release.set()
     assert (await resumed).failure is Failure.REVOKED and len(server.requests) == 7
     assert [each.failure for each in workspace.runs(children=True)] == [Failure.REVOKED] * 4
-    assert not (root / "late.txt").exists() and status.placed(workspace) == []
+    assert not (root / "late.txt").exists() and status.list_placements(workspace) == []
 
 
 async def test_queues_route_by_agent_and_limit_calls_and_a_newer_journal_ends_a_worker(site, serve, root):
@@ -190,7 +190,7 @@ async def test_queues_route_by_agent_and_limit_calls_and_a_newer_journal_ends_a_
     building = asyncio.ensure_future(workspace.run("Build", agent="coder", on=notices.append))
     await asyncio.gather(*(workspace.run(f"Go {number}") for number in range(12)))
     assert times[-1] - times[0] > 3  # six seconds' worth, less a burst
-    assert [(each.queue, each.waits_for) for each in status.placed(workspace)] == [("builds", "a worker")]
+    assert [(each.queue, each.waits_for) for each in status.list_placements(workspace)] == [("builds", "a worker")]
     assert any("--queue builds" in getattr(each, "text", "") for each in notices)
     await asyncio.to_thread(site.hire, 1, "--queue", "builds")
     assert (await building).answer == "Done."
@@ -222,7 +222,7 @@ async def test_a_tree_keeps_to_its_time_and_outlives_temporals_data(site, serve,
     terminal = subprocess.Popen([*REMIT, "run", "Be the top", "-w", root], cwd=root)
     await until(lambda: len(server.requests) == 4)
     terminal.kill(), terminal.wait()
-    top, handover = workspace.runs()[0], workspace._runtime.handover
+    top, handover = workspace.runs()[0], workspace._runtime.dispatcher
     since = workspace._runtime.marks.get(f"handed:{top.id}")
     await (await handover.client()).get_workflow_handle(handover.temporal_name(top.id, since)).terminate()
     await until(lambda: kinds(workspace, top).count("driven") == 3)

@@ -13,7 +13,7 @@ from remit.store.fs.layout import Layout
 
 
 def parts_of(root):
-    return splits.split(cases.load(subjects.named(Layout(root), "colour")).cases)
+    return splits.split(cases.load(subjects.find_by_name(Layout(root), "colour")).cases)
 
 
 async def test_a_skill_improves_on_evidence_and_the_change_can_be_taken_back(root, scripted):

@@ -29,7 +29,7 @@ async def test_the_owners_reactions_nominate_a_skill(root, scripted):
     await workspace.tending.judge(first, True)
     assert "corrected" not in workspace.tending.advice()[0]
     await workspace.triggers.run("weekly-review")
-    assert "skill colour has had trouble" in workspace.runs(1)[0].last_words
+    assert "skill colour has had trouble" in workspace.runs(1)[0].final_text
 
 
 async def test_improve_is_off_until_named_and_then_evolves_what_is_nominated_once(root, scripted, cli):
@@ -52,7 +52,7 @@ async def test_improve_stops_at_its_own_budget(root, scripted):
     put(root, {"triggers/improve.md": "---\nidle: 2h\nroutine: improve\nbudget: {day_tokens: 8000}\n---\n"})
     await (workspace := scripted(chat)).tending.judge(await workspace.run("/colour Order 1 is a lime."), False)
     await workspace.triggers.run("improve")
-    assert "stopped at its budget" in workspace.runs(1)[0].last_words and 1 < len(workspace.model.views) < 12
+    assert "stopped at its budget" in workspace.runs(1)[0].final_text and 1 < len(workspace.model.views) < 12
 
 
 async def test_a_procedure_that_recurs_is_proposed_as_a_skill_once(root, scripted):

@@ -9,7 +9,7 @@ from damage import damaged, misshapen, rounds
 from support import put
 
 from remit import UsageError, Workspace
-from remit.guard.rule_matching import like, path_pattern
+from remit.guard.rule_matching import matches_wildcard, path_pattern
 from remit.guard.rules import compile_rules
 from remit.integrations.mcp import mcp_config
 from remit.store.config import settings_file
@@ -145,13 +145,15 @@ def test_patterns_match_what_a_plain_reading_of_them_does():
     signs = {"/**": "(/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     for chance in rounds(40):
         pattern, text = ("/" + "".join(chance.choices(each, k=chance.randint(1, 8))) for each in ("ab/**?", "aab/"))
-        assert like(pattern, text) == bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), text))
+        assert matches_wildcard(pattern, text) == bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), text))
         plain = re.sub(r"/\*\*(?=/|$)|\*\*|[*?]", lambda sign: signs[sign[0]], pattern.rstrip("/"))
         assert bool(path_pattern(pattern, True).fullmatch(text)) == bool(re.fullmatch(f"{plain}(/.*)?", text)), pattern
 
 
 def test_a_pattern_of_many_stars_comes_to_an_end():
-    assert not like("*a" * 40 + "b", "a" * 500) and not path_pattern("/**/a*" * 40 + "b", True).fullmatch("/a" * 500)
+    assert not matches_wildcard("*a" * 40 + "b", "a" * 500) and not path_pattern("/**/a*" * 40 + "b", True).fullmatch(
+        "/a" * 500
+    )
 
 
 def test_a_damaged_list_of_servers_is_refused_with_its_file(root):

@@ -17,7 +17,7 @@ def verdict(root, tmp_path):
 
     def decide(tool, argument, trust=Trust.MEDIUM, **rules):
         layout, argument = Layout(root), argument.replace("WORKSPACE", str(root))
-        action = actions.describe(tool, EFFECTS[tool], {"path": argument, "command": argument}, layout, folder)
+        action = actions.describe_call(tool, EFFECTS[tool], {"path": argument, "command": argument}, layout, folder)
         return gate.decide(action, compile_rules(Rules(**rules), layout, folder, ()), trust).verdict
 
     return decide

@@ -19,7 +19,7 @@ from remit.core.policy import Action
 from remit.core.tool import Effect
 from remit.guard import grants
 from remit.guard.agent_trust import chance_above
-from remit.guard.tokens import Revocation, TokenAuthority, VoidError
+from remit.guard.tokens import InvalidTokenError, Revocation, TokenAuthority
 from remit.store.journal.journal import Journal
 
 pytestmark = pytest.mark.both_stores
@@ -66,7 +66,7 @@ def within(child, parent):
     limits = all(getattr(child.limits, name) <= most for name, most in parent.limits)
     budget = all(child.budget[tool] <= most for tool, most in parent.budget.items())
     held = parent.model_copy(update={"own": None})
-    calls = all(grants.withheld(child, each) for each in ACTIONS if grants.withheld(held, each))
+    calls = all(grants.why_withheld(child, each) for each in ACTIONS if grants.why_withheld(held, each))
     return (
         limits
         and budget
@@ -80,7 +80,7 @@ def within(child, parent):
 def test_narrowing_never_widens(chain):
     grant = Grant(depth=3)
     for asked in chain:
-        grant, parent = grants.narrowed(grant, asked, Path("/w")), grant
+        grant, parent = grants.narrow_grant(grant, asked, Path("/w")), grant
         assert within(grant, parent)
 
 
@@ -181,7 +181,7 @@ def test_a_forged_borrowed_or_expired_token_grants_nothing(authority, tmp_path):
         (token, "other", NOW),
         (token, "run", NOW + timedelta(1)),
     ]:
-        with pytest.raises(VoidError):
+        with pytest.raises(InvalidTokenError):
             authority.grant(each, run, now)
 
 
@@ -198,7 +198,7 @@ def test_only_a_signed_certificate_from_the_owner_or_an_ancestor_revokes(authori
     publish("child", kind="agent", name="main")
     assert authority.grant(token, "grandchild", NOW)
     publish("top")
-    with pytest.raises(VoidError, match="revoked by run top"):
+    with pytest.raises(InvalidTokenError, match="revoked by run top"):
         authority.grant(token, "grandchild", NOW)
 
 

@@ -173,7 +173,7 @@ def test_the_command_lists_describes_runs_and_keeps(cli, root):
 
 
 def test_without_a_sandbox_only_what_runs_code_is_refused(cli, monkeypatch):
-    monkeypatch.setattr("remit.guard.sandbox.sandbox.missing", lambda: "Install it.")
+    monkeypatch.setattr("remit.guard.sandbox.sandbox.why_unavailable", lambda: "Install it.")
     result = cli("lab", "run", "lhab", "-m", "scripted")
     assert result.status == 2 and "family=SoftwareProject" in result.err and "Install it." in result.err
     assert cli("lab", "run", "wal", "-m", "scripted", "--size", "1").status == 0

@@ -269,4 +269,4 @@ async def test_for_any_history_it_takes_all_of_one_claim_and_nothing_of_the_rest
     assert all(exchange(root, run) == said for run, said in untouched.values())
     assert all((root / name).read_text() == text for name, text in files.items())
     assert all(workspace.memory.why(facts[topic].split()[-1]).entries for topic in others)
-    assert len(Journal(root / ".remit").facts_after(0, "erased")) == 1
+    assert len(Journal(root / ".remit").events_of_types_after(0, "erased")) == 1

@@ -1,6 +1,6 @@
 import pytest
 
-from remit.memory.heuristics_en import clash, is_whole_sentence
+from remit.memory.heuristics_en import are_contradictory, is_whole_sentence
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_part_of_a_sentence_or_a_quotation_is_not(claim, message):
     ],
 )
 def test_a_new_value_contradicts_the_old(old, new):
-    assert clash(old, new)
+    assert are_contradictory(old, new)
 
 
 @pytest.mark.parametrize(
@@ -79,4 +79,4 @@ def test_a_new_value_contradicts_the_old(old, new):
     ],
 )
 def test_claims_that_can_both_hold_do_not(old, new):
-    assert not clash(old, new)
+    assert not are_contradictory(old, new)

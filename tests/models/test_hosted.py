@@ -6,7 +6,7 @@ import pytest
 from hosted_streams import SIGNATURE, anthropic, google, openai
 from scripted_server import failure, sse, tool
 
-from remit.models.registry import names_for
+from remit.models.registry import model_names_for
 from remit.store.config.settings import Settings
 
 PROVIDERS = [(anthropic, "claude-sonnet-5-5"), (google, "gemini-3.8-flash"), (openai, "gpt-6.2-sol")]
@@ -54,9 +54,12 @@ def test_the_chat_completion_providers(cli, hosted, provider, model):
 
 
 def test_the_order_in_which_a_model_is_chosen(monkeypatch):
-    assert names_for(None, Settings()) == ("embedded",)
+    assert model_names_for(None, Settings()) == ("embedded",)
     monkeypatch.setenv("GEMINI_API_KEY", "k")
-    assert names_for(None, Settings())[0].startswith("google:")
-    assert names_for(None, settings := Settings(model="from-settings")) == ("from-settings",)
+    assert model_names_for(None, Settings())[0].startswith("google:")
+    assert model_names_for(None, settings := Settings(model="from-settings")) == ("from-settings",)
     monkeypatch.setenv("REMIT_MODEL", "from-environment")
-    assert (names_for(None, settings), names_for("from-flag", settings)) == (("from-environment",), ("from-flag",))
+    assert (model_names_for(None, settings), model_names_for("from-flag", settings)) == (
+        ("from-environment",),
+        ("from-flag",),
+    )

@@ -35,13 +35,13 @@ async def test_sealed_conversations_are_found_by_meaning_as_before(scripted, roo
         workspace = scripted()
         for query, expected in zip(queries, before, strict=True):
             assert await scores(workspace, query) == pytest.approx(expected, abs=0.01)
-    assert len(workspace._runtime.finder(root).stock("turn").vectors._ids) == 2 * len(SAID) % 4
+    assert len(workspace._runtime.searcher(root).stock("turn").vectors._ids) == 2 * len(SAID) % 4
 
 
 async def test_a_rebuilt_index_takes_in_conversations_a_part_at_a_time(scripted, root, monkeypatch):
     workspace = await talked(scripted)
     monkeypatch.setattr(turns, "BATCH", 3)
-    (finder := workspace._runtime.finder(root)).erase(lambda text: False)
+    (finder := workspace._runtime.searcher(root)).erase(lambda text: False)
     counts, said = [], []
     for _ in range(3):
         finder.refresh(["turn"], said.append, patience=0)

@@ -102,7 +102,7 @@ def test_scripts_accents_case_and_punctuation(find, root, request, embeddings, q
 @given(st.text())
 def test_no_query_is_an_error(tmp_path_factory, query):
     put(root := tmp_path_factory.mktemp("queries"), {"a.md": "apple"})
-    finder = Workspace(root)._runtime.finder(root)
+    finder = Workspace(root)._runtime.searcher(root)
     assert [hit.item.name for hit in finder.search(f"apple {query}", ("note",), 5)] == ["a.md"]
 
 
@@ -156,7 +156,7 @@ async def test_a_run_does_not_wait_for_a_slow_model(scripted, root, meaning, mon
 
 def test_items_that_await_their_vectors_are_found_by_words(root, meaning):
     put(root, {"a.md": "The physician sees me."})
-    finder, said = Workspace(root)._runtime.finder(root), []
+    finder, said = Workspace(root)._runtime.searcher(root), []
     finder.complete(said.append)
     put(root, {"b.md": "The gate code is 4711."})
     finder.refresh(("note",), said.append, patience=0)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import put, results
 
 from remit import call
-from remit.tools.paging import page
+from remit.tools.paging import read_page
 
 TEXT = "Café “Zoë” costs 5 €.\nSecond line.\n"
 
@@ -39,7 +39,7 @@ def test_ranges(read):
 @given(st.lists(st.text("aé漢 ", max_size=300), min_size=1, max_size=12).map("\n".join).filter(bool))
 def test_following_the_pages_gives_the_whole_text(text):
     got, span = "", {}
-    while more := re.search(r"(\[Lines .*|\n\[Line .*)\]\Z", part := page(io.StringIO(text), 200, **span)):
+    while more := re.search(r"(\[Lines .*|\n\[Line .*)\]\Z", part := read_page(io.StringIO(text), 200, **span)):
         assert len(part.encode()) <= 200
         got += part[: more.start()]
         span = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", more[0])}

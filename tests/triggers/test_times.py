@@ -5,7 +5,7 @@ import pytest
 import year
 from support import put, trigger
 
-from remit.triggers.time_phrases_en import keys_for
+from remit.triggers.time_phrases_en import parse_when
 
 WEDNESDAY = datetime(2027, 3, 3, 10, 15, tzinfo=ZoneInfo("Europe/Berlin"))
 
@@ -128,7 +128,7 @@ def test_a_trigger_saved_on_windows_loads(cli, root, encoding):
     ],
 )
 def test_times_as_people_say_them(phrase, expected):
-    assert list(keys_for(phrase, WEDNESDAY).values()) == [expected]
+    assert list(parse_when(phrase, WEDNESDAY).values()) == [expected]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_times_as_people_say_them(phrase, expected):
 )  # fmt: skip
 def test_a_time_that_is_not_clear_is_not_guessed(phrase):
     with pytest.raises(ValueError):
-        keys_for(phrase, WEDNESDAY)
+        parse_when(phrase, WEDNESDAY)
 
 
 @pytest.mark.alters_record  # it has too many runs to replay

@@ -14,7 +14,7 @@ from remit.store.formats import action_sheet
 from remit.store.fs.layout import SHEET
 from remit.store.journal.outbox import OWNER, Message
 from remit.triggers import action_sheet_writer, proposed_actions
-from remit.triggers.proposed_actions import Action
+from remit.triggers.proposed_actions import ProposedAction
 
 Resume = Callable[[str, dict[str, Answer], Options], Awaitable[Run]]
 
@@ -25,17 +25,17 @@ class Actions:
         self._resume = resume
         self.path = runtime.layout.root / SHEET
 
-    def all(self, days: float = 7) -> list[Action]:
+    def all(self, days: float = 7) -> list[ProposedAction]:
         """List the open actions, and those settled in the last `days`. Oldest first."""
         now = self._runtime.clock()
-        return proposed_actions.since(self._runtime.journal, now - timedelta(days), now)
+        return proposed_actions.list_since(self._runtime.journal, now - timedelta(days), now)
 
     def write(self) -> None:
         """Update actions.md, keeping the owner's marks and notes."""
         runtime = self._runtime
         action_sheet_writer.write(runtime.layout, runtime.journal, runtime.settings.local(runtime.clock()))
 
-    def marked(self) -> list[tuple[Action, bool]] | None:
+    def marked(self) -> list[tuple[ProposedAction, bool]] | None:
         """List the open actions that the owner ticked (True) or dashed (False).
 
         Return None while a tool is running that could have made a mark.
@@ -43,12 +43,12 @@ class Actions:
         runtime = self._runtime
         now = runtime.clock()
         runtime.recover()
-        marks = sheet_guard.owners_marks(runtime.layout, runtime.journal, runtime.leases, now)
+        marks = sheet_guard.read_owners_marks(runtime.layout, runtime.journal, runtime.leases, now)
         if marks is None:
             return None
         marked = {
             action.asked.id: action
-            for action in proposed_actions.waiting(runtime.journal, now)
+            for action in proposed_actions.list_waiting(runtime.journal, now)
             if action.asked and action.asked.id in marks
         }
         # Find them all before the file is rewritten, which would make the others look untouched.
@@ -65,7 +65,7 @@ class Actions:
             runtime.messages.post(OWNER, f"altered-{approval}-{now}", message, now)
         return [(action, marks[approval]) for approval, action in marked.items() if approval not in altered]
 
-    async def answer(self, action: Action, approved: bool, **options: Unpack[Options]) -> Run:
+    async def answer(self, action: ProposedAction, approved: bool, **options: Unpack[Options]) -> Run:
         assert action.asked
         return await self._resume(action.run, {action.asked.id: Answer(approved)}, options)
 

@@ -16,17 +16,17 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
-from remit.engine.children.revoke import RevocationReport, ending_of, revoke
+from remit.engine.children.revoke import RevocationReport, revoke, revoked_stop
 from remit.engine.children.tree import abandon
-from remit.engine.contracts.validate import vet, vet_clauses
+from remit.engine.contracts.validate import validate_agent, validate_spec
 from remit.guard.agent_trust import AgentTrust
 from remit.guard.tokens import OWNER, Revocation
-from remit.runtime.run_setup import RunOptions, level_of
+from remit.runtime.run_setup import RunOptions, agent_trust_of
 from remit.runtime.runner import Runner
 from remit.store.definitions import agents, contracts
 from remit.store.formats import forms
 from remit.store.fs.layout import real
-from remit.store.journal.leases import TakenError
+from remit.store.journal.leases import LeaseTakenError
 from remit.teams.mediation import SIDES
 
 
@@ -58,11 +58,11 @@ class Agents:
         for name, path in sorted(agents.files(runtime.layout, self._folder).items()):
             try:
                 agent = agents.load(runtime.layout, path)
-                vet(runtime.layout, self._folder, agent)
+                validate_agent(runtime.layout, self._folder, agent)
             except UsageError as error:
                 entries.append(Listed(name, path, problem=str(error)))
                 continue
-            trust = level_of(runtime, agent, settings, as_child=True)
+            trust = agent_trust_of(runtime, agent, settings, as_child=True)
             is_revoked = bool(runtime.authority.revocation([("", name)]))
             entries.append(Listed(name, path, agent.profile.description, None, agent, trust, is_revoked))
         return entries
@@ -72,7 +72,7 @@ class Agents:
         for name, path in sorted(contracts.files(self._runtime.layout).items()):
             try:
                 spec = contracts.load(self._runtime.layout, path).clauses
-                vet_clauses(spec)
+                validate_spec(spec)
                 entries.append(Listed(name, path, spec.description))
             except UsageError as error:
                 entries.append(Listed(name, path, problem=str(error)))
@@ -84,11 +84,11 @@ class Agents:
         runtime.recover()
         report = revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
         for name in report.runs:  # a waiting run would never reach a next action, so it is ended here
-            with suppress(TakenError):
+            with suppress(LeaseTakenError):
                 root = runtime.records.top_of(name)
                 if not runtime.leases.held(root):
                     with runtime.leases.hold(root):
-                        abandon(runtime.recorder(), [name], ending_of(revocation))
+                        abandon(runtime.recorder(), [name], revoked_stop(revocation))
         return report
 
     def reinstate(self, agent: str) -> None:
@@ -184,7 +184,7 @@ class Agents:
             before = target.read_bytes() if target.exists() else None
             try:
                 return runtime.patches.get(
-                    runtime.patches.propose(recorder, target, before, forms.markdown(meta, body), run.trust, why)
+                    runtime.patches.propose(recorder, target, before, forms.to_markdown(meta, body), run.trust, why)
                 )
             except ToolError as error:
                 raise UsageError(f"It cannot be proposed: {error}.") from error

@@ -9,7 +9,7 @@ from remit.core.errors import NotFoundError
 from remit.core.events import Event, Status
 from remit.core.formatting import one_line
 from remit.core.run import Run
-from remit.engine.calls.approvals import Approval, why_again
+from remit.engine.calls.approvals import Approval, reason_for_asking_again
 from remit.runtime.runner import Runner
 from remit.triggers.proposed_actions import title_of
 
@@ -31,12 +31,12 @@ class ApprovalOutcome:
         word = {"done": "Approved", "running": "Approved"}.get(self.state, self.state.capitalize())
         return f"{word}. {self.detail}".strip()
 
-    def needs_telling(self, run: Run) -> bool:
+    def needs_own_message(self, run: Run) -> bool:
         """Whether the run's own report would leave this out. Except for an action, that is only the model's answer."""
         is_reported = self.title and run.status is not Status.WAITING
         return self.state not in ("done", "rejected") and not is_reported
 
-    def after_late_answer(self, approved: bool) -> tuple[str, bool]:
+    def reply_to_late_answer(self, approved: bool) -> tuple[str, bool]:
         """Return what to tell an owner who answers a closed approval, and whether it went as they wish."""
         if self.state == "not done":
             return self.text, False
@@ -59,7 +59,7 @@ def outcome_of(runtime: Runner, approval: str) -> ApprovalOutcome:
     raise NotFoundError(f'No approval "{approval}" is waiting. `remit approvals` lists those that are.')
 
 
-def waiting_approval(runtime: Runner, approval: str | Approval, approved: bool) -> Approval:
+def find_waiting_approval(runtime: Runner, approval: str | Approval, approved: bool) -> Approval:
     """Find the approval that the owner answers. If it no longer waits, NotFoundError says what became of it."""
     try:
         return runtime.records.approval(approval)
@@ -68,7 +68,7 @@ def waiting_approval(runtime: Runner, approval: str | Approval, approved: bool) 
         outcome = outcome_of(runtime, name)
         if outcome.state == "open":  # its run is at work on another call
             raise
-        raise NotFoundError(outcome.after_late_answer(approved)[0]) from error
+        raise NotFoundError(outcome.reply_to_late_answer(approved)[0]) from error
 
 
 def _follow_call(request: ev.ApprovalRequested, later: list[Event], root: Run, now: datetime) -> tuple[State, str]:
@@ -96,7 +96,7 @@ def _follow_call(request: ev.ApprovalRequested, later: list[Event], root: Run, n
             return "not done", f"It was cut off, and may have had some effect. {root.reason}"
         return "not done", f"It was withdrawn. {root.reason}"
     if repeat:
-        return "not done", why_again(repeat.reason) or f"It asks again: {repeat.reason}."
+        return "not done", reason_for_asking_again(repeat.reason) or f"It asks again: {repeat.reason}."
     if state == "open":
         return ("open", "") if now < request.expires else ("not done", "The question has expired.")
     if root.status is Status.WAITING:

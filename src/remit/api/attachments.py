@@ -19,15 +19,15 @@ from remit.store.config.settings import Settings
 from remit.store.definitions.skill_discovery import discover
 from remit.store.formats import documents
 from remit.store.fs import lookalikes, temporary
-from remit.store.fs.files import at_home, describe, shown, version, write_atomically
+from remit.store.fs.files import describe_error, display_path, expand_home, version, write_atomically
 from remit.store.fs.layout import Layout, real
-from remit.tools.read import missing, open_text, whole
-from remit.tools.skills import instructions
+from remit.tools.read import missing_file_error, open_text, read_whole_file
+from remit.tools.skills import render_instructions
 
 ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploads are kept
 
 
-def document(name: str, text: str, trust: Trust = Trust.LOW) -> PromptPart:
+def wrap_document(name: str, text: str, trust: Trust = Trust.LOW) -> PromptPart:
     """Wrap text from a pipe or a program. Nobody has vouched for it, so its trust is low by default."""
     if len(text) > ATTACHED_CHARACTERS:
         raise UsageError(
@@ -41,31 +41,31 @@ def refuse_denied(
 ) -> None:
     """Raise UsageError if a deny rule covers one of the files. An ask rule is answered by the owner's attaching it."""
     rules = compile_rules(settings.rules, layout, folder, [tool.name for tool in tools])
-    files = [(Effect.READ, folder / at_home(path)) for path in paths]
-    objection = other_files.objection(files, rules, Trust.VERIFIED, layout, folder)
+    files = [(Effect.READ, folder / expand_home(path)) for path in paths]
+    objection = other_files.find_objection(files, rules, Trust.VERIFIED, layout, folder)
     if objection and objection.verdict == "deny":
         raise UsageError(f"Cannot attach it: {objection.reason}.")
 
 
-def attachment(given_path: Path, layout: Layout, labels: Labels, folder: Path) -> PromptPart:
+def read_attachment(given_path: Path, layout: Layout, labels: Labels, folder: Path) -> PromptPart:
     """Read a file that the owner attached. Raises UsageError if it cannot be attached."""
-    path = real(lookalikes.resolve(folder / at_home(given_path)))
-    name = shown(path, folder)
+    path = real(lookalikes.resolve(folder / expand_home(given_path)))
+    name = display_path(path, folder)
     saw = {str(path): version(path) or ""}
     try:
         if not path.exists():
-            raise missing(path, folder)
+            raise missing_file_error(path, folder)
         if not path.is_file():
             raise UsageError(f"{name} is not a file.")
         if layout.zone(path, folder) is Zone.PRIVATE:
             raise UsageError(f"{name} is one of the workspace's control files, which no model is shown.")
         if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-            text, images = "[a picture]", [documents.picture(whole(path, name), name)]
+            text, images = "[a picture]", [documents.load_picture(read_whole_file(path, name), name)]
         else:
             with open_text(path, name) as file:
-                text, images = document(name, file.read(ATTACHED_CHARACTERS + 1)).text, []
+                text, images = wrap_document(name, file.read(ATTACHED_CHARACTERS + 1)).text, []
     except (RemitError, OSError) as error:
-        raise UsageError(f"Cannot attach it: {describe(error)}") from error
+        raise UsageError(f"Cannot attach it: {describe_error(error)}") from error
     label = labels.of(path)
     return PromptPart(
         layer="working",
@@ -80,22 +80,24 @@ def attachment(given_path: Path, layout: Layout, labels: Labels, folder: Path) -
     )
 
 
-def upload(name: str, data: bytes, media_type: str, trust: Trust) -> PromptPart:
+def read_upload(name: str, data: bytes, media_type: str, trust: Trust) -> PromptPart:
     """Read a file that came as bytes, without keeping it."""
     suffix = Path(name).suffix.lower() or mimetypes.guess_extension(media_type) or ""
     try:
         if suffix in documents.IMAGE_SUFFIXES:
-            return document(name, "[a picture]", trust).model_copy(update={"images": (documents.picture(data, name),)})
+            return wrap_document(name, "[a picture]", trust).model_copy(
+                update={"images": (documents.load_picture(data, name),)}
+            )
         with temporary.folder() as scratch:
             path = Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])
             path.write_bytes(data)
             with open_text(path, name) as file:
-                return document(name, file.read(ATTACHED_CHARACTERS + 1), trust)
+                return wrap_document(name, file.read(ATTACHED_CHARACTERS + 1), trust)
     except (RemitError, OSError) as error:
-        raise UsageError(f"Cannot attach it: {describe(error)}") from error
+        raise UsageError(f"Cannot attach it: {describe_error(error)}") from error
 
 
-def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
+def save_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
     """Save an upload under a name that is safe whatever its sender called it, and the same for the same key."""
     safe_name = re.sub(r"[^\w.-]+", "-", re.split(r"[/\\]", name)[-1]).strip(".-")[-60:] or "file"
     path = folder / f"{id_for(key)[:5]}-{safe_name}"
@@ -103,7 +105,7 @@ def keep_upload(folder: Path, name: str, key: str, data: bytes) -> Path:
     return path
 
 
-def invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
+def load_invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
     """Load the skill that `/name arguments` names. Any other text that starts with a slash is only text."""
     slash = re.fullmatch(r"/([^\s/]+)(?:\s+(.*))?", text.strip(), re.S)
     if not slash:
@@ -113,7 +115,7 @@ def invoked_skill(text: str, layout: Layout, folder: Path) -> list[PromptPart]:
         return []
     try:
         skill = entry.load()
-        body = instructions(skill, slash[2] or "", layout, folder)
+        body = render_instructions(skill, slash[2] or "", layout, folder)
     except RemitError as error:
         raise UsageError(str(error)) from error
     return [

@@ -17,15 +17,15 @@ from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.events import Failure
 from remit.core.grant import Narrowing
 from remit.core.run import Run
-from remit.core.tool import REMOTE
+from remit.core.tool import REMOTE_TOOL_PREFIX
 from remit.core.trust import Trust
 from remit.engine.children.tree import abandon
-from remit.engine.contracts.validate import vet_clauses
+from remit.engine.contracts.validate import validate_spec
 from remit.engine.recorder import new_id
 from remit.engine.stop import failed
 from remit.guard import grants
-from remit.guard.rule_matching import like
-from remit.guard.tokens import OWNER, Revocation, VoidError
+from remit.guard.rule_matching import matches_wildcard
+from remit.guard.tokens import OWNER, InvalidTokenError, Revocation
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.definitions import agents
@@ -58,8 +58,8 @@ class Callers:
         names_tools = bool(bounds.get("tools"))
         if not names_tools:
             bounds["tools"] = None if door == "chat" else USUAL_TOOLS
-        spec = forms.filled(ContractSpec, bounds)
-        vet_clauses(spec)
+        spec = forms.validate(ContractSpec, bounds)
+        validate_spec(spec)
         if names_tools:
             self._check_tool_names([*(spec.tools or ()), *spec.without])
         elif spec.without:
@@ -67,7 +67,7 @@ class Callers:
         if fields.get("folder"):
             fields["folder"] = str(self._runtime.layout.working_folder(Path(fields["folder"])))
         fields.setdefault("folder", None)
-        return forms.filled(Caller, {"id": name, "name": name, "door": door, "bounds": spec.narrowing} | fields)
+        return forms.validate(Caller, {"id": name, "name": name, "door": door, "bounds": spec.narrowing} | fields)
 
     def _check_tool_names(self, names: Sequence[str]) -> None:
         """Refuse unknown tools. A misspelt one would silently leave the caller without the one that was meant."""
@@ -81,8 +81,8 @@ class Callers:
             known |= {f"{server}/{offer.name}" for offer in offers} or {f"{server}/*"}  # it has not been listed yet
         for pattern in grants.tool_patterns(names):
             name = pattern.partition("(")[0]
-            is_known = any(like(name, tool) or like(tool, name) for tool in known)
-            if not (is_known or name == "*/*" or name.startswith(REMOTE)):
+            is_known = any(matches_wildcard(name, tool) or matches_wildcard(tool, name) for tool in known)
+            if not (is_known or name == "*/*" or name.startswith(REMOTE_TOOL_PREFIX)):
                 near = difflib.get_close_matches(name, known, n=1)
                 hint = f"Did you mean {near[0]}?" if near else "`remit find --kind tool WORDS` searches them."
                 raise UsageError(f'This workspace has no tool "{name}". {hint}')
@@ -98,7 +98,7 @@ class Callers:
         if caller.agents and door == "mcp":
             raise UsageError("Agents are named for A2A or chat. For MCP, use tools such as delegate(researcher).")
         for agent in caller.agents:
-            if not agents.named(runtime.layout, runtime.layout.root, agent).profile.publish:
+            if not agents.load_named(runtime.layout, runtime.layout.root, agent).profile.publish:
                 raise UsageError(f"The agent {agent} is not published. Put `publish: true` in its front matter.")
         runtime.journal.note(ev.TokenIssued(caller=caller), Trust.VERIFIED, runtime.clock())
         return caller, runtime.authority.token_for(caller)
@@ -107,7 +107,7 @@ class Callers:
         """List the tokens that were issued, oldest first."""
         runtime = self._runtime
         tokens = []
-        for _, event in runtime.journal.facts_after(0, "issued"):
+        for _, event in runtime.journal.events_of_types_after(0, "issued"):
             if isinstance(event.payload, ev.TokenIssued) and event.payload.caller.bounds.expires:
                 caller = event.payload.caller
                 state = "expired" if runtime.authority.has_expired(caller, runtime.clock()) else "valid"
@@ -144,7 +144,7 @@ class Callers:
         """Return the caller that a token belongs to. Raises RefusedError."""
         try:
             caller = self._runtime.authority.bearer_of(token, self._runtime.clock())
-        except VoidError as void:
+        except InvalidTokenError as void:
             raise RefusedError(f"{str(void).capitalize()}.") from void
         if caller.door != door:
             raise RefusedError(f"The token is for {caller.door}, and this is {door}.")
@@ -193,7 +193,7 @@ class Callers:
             groups = [extension.private_tools for extension in registry.extensions() if extension.private_tools]
             if "*/*" not in named:
                 groups += [f"{server}/*" for server in self._runtime.servers.config.servers]
-            closed = [group for group in groups if not any(like(group, tool) for tool in named)]
+            closed = [group for group in groups if not any(matches_wildcard(group, tool) for tool in named)]
         return Narrowing(reads=self.named_files(caller, agent), without=tuple(closed))
 
     def contract(self, caller: Caller, intent: str, **more: Any) -> Contract:
@@ -216,7 +216,7 @@ class Callers:
         return await self._runtime.start(contract, after, self._run_options(options), name=name)
 
 
-def why_not(run: Run) -> str:
+def explain_ending(run: Run) -> str:
     """Tell a caller how a run ended. Its reason is mostly left out, since that may quote the workspace."""
     if run.status is ev.Status.WAITING:
         return "It waits for the owner's approval."

@@ -28,10 +28,10 @@ async def check_connections(runtime: Runner) -> AsyncIterator[ConnectionResult]:
             yield ConnectionResult(check.subject, True, await in_thread(check.run))
         except RemitError as error:
             yield ConnectionResult(check.subject, False, str(error))
-    if runtime.handover and settings.cluster.temporal:
+    if runtime.dispatcher and settings.cluster.temporal:
         try:
-            await runtime.handover.client()
-            workers = len(runtime.handover.workers())
+            await runtime.dispatcher.client()
+            workers = len(runtime.dispatcher.workers())
             yield ConnectionResult("cluster", workers > 0, f"both servers answer, with {counted(workers, 'worker')}")
         except RemitError as error:
             yield ConnectionResult("cluster", False, str(error))

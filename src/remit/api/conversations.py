@@ -18,16 +18,16 @@ from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.compaction import compact
 from remit.engine.run_context import RunContext
-from remit.engine.shell.command_result import job_line
+from remit.engine.shell.command_result import format_job_line
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.formats.merge import diff
 from remit.store.fs import safe_open
-from remit.store.fs.files import HASHED_BYTES, shown
+from remit.store.fs.files import HASHED_BYTES, display_path
 from remit.store.undo.snapshot import LINK
-from remit.tools.shell import readable
+from remit.tools.shell import as_terminal_text
 
 SEARCHED_RUNS = 300
 JOB_OUTPUT_BYTES = 8000
@@ -88,7 +88,7 @@ class Conversations:
     async def wait_until_stopped(self, run: str, *, only_while: Callable[[], bool] = lambda: True) -> None:
         """Wait until no process is working on the run with this full id, or until `only_while` returns False."""
         while self.is_running(run) and only_while():
-            task = self._runtime.driving.get(run)
+            task = self._runtime.running_tasks.get(run)
             if task:  # this process has it, so its end is seen at once
                 await asyncio.wait([task], timeout=POLL_SECONDS)
             else:
@@ -107,7 +107,7 @@ class Conversations:
             if ".git" in path.parts or path.is_dir() or not (change.before or path.exists()):
                 continue
             if change.ignored:
-                ignored.append(shown(path, self._folder))
+                ignored.append(display_path(path, self._folder))
             else:
                 fits = path.is_file() and not path.is_symlink() and path.stat().st_size <= HASHED_BYTES
                 diffs.append(
@@ -127,7 +127,7 @@ class Conversations:
         return self._diff_versions(path, change.before, after, bool(change.after))
 
     def _diff_versions(self, path: Path, version_before: str | None, after: bytes | None, exists: bool) -> str:
-        name = shown(path, self._folder)
+        name = display_path(path, self._folder)
         before = self._runtime.history.get(version_before) if version_before else None
         if before is not None and before == after:
             return ""
@@ -168,13 +168,13 @@ class Conversations:
         shell, job = self._find_job(run, number)
         start = max(0, job.process.written - JOB_OUTPUT_BYTES)
         output = job.process.output_since(start)[0]
-        return shell.context.recorder.secrets.mask(readable(output.partition(b"\n")[2] if start else output))
+        return shell.context.recorder.secrets.mask(as_terminal_text(output.partition(b"\n")[2] if start else output))
 
     def stop_job(self, run: str | Run, number: int) -> None:
         self._runtime.owner_only()
         shell, job = self._find_job(run, number)
         job.stop("stopped by the owner")
-        shell.settle_between_turns()
+        shell.record_between_turns()
 
     def stop_jobs(self, run: str | Run) -> list[ev.JobState]:
         """Stop all the conversation's jobs, and return those that were running."""
@@ -191,7 +191,7 @@ class Conversations:
             raise UsageError("Write /jobs, /jobs N for a job's output, or /jobs stop N.")
         if not (run and match):
             jobs = self.jobs(run) if run else ()
-            return "\n".join(job_line(job, to_owner=True) for job in jobs) or "There are no jobs."
+            return "\n".join(format_job_line(job, to_owner=True) for job in jobs) or "There are no jobs."
         if match[1]:
             self.stop_job(run, int(match[2]))
             return f"Job {match[2]} is stopped."

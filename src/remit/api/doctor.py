@@ -18,7 +18,7 @@ from remit.core.view import Message, View
 from remit.guard.rules import compile_rules
 from remit.guard.sandbox import loopback, sandbox
 from remit.guard.sandbox.processes import shell_program
-from remit.models.registry import names_for
+from remit.models.registry import model_names_for
 from remit.models.retry import Fallback
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
@@ -43,7 +43,7 @@ class Finding:
     text: str
 
 
-async def examine(layout: Layout, model: str | None, fix: bool, listener: Listener) -> AsyncIterator[Finding]:
+async def run_doctor(layout: Layout, model: str | None, fix: bool, listener: Listener) -> AsyncIterator[Finding]:
     """Check the workspace, its settings, its connections and its models.
 
     With `fix`, a model that only works with schema-constrained calls is set to use them.
@@ -82,7 +82,7 @@ async def examine(layout: Layout, model: str | None, fix: bool, listener: Listen
             listener(update)
 
     async with runtime.connected():
-        for name in names_for(model, settings):
+        for name in model_names_for(model, settings):
             try:
                 async for finding in _check_model(runtime, name, settings, fix, on_loop(without_deltas)):
                     yield finding
@@ -100,10 +100,10 @@ def _check_shell() -> Finding:
 def _check_sandbox(settings: Settings) -> Finding:
     if settings.sandbox.container:
         return Finding("sandbox", "note", "The container is the sandbox, so commands run unconfined and unasked.")
-    why_none = sandbox.missing() if settings.sandbox.enabled else "It is turned off in the settings."
+    why_none = sandbox.why_unavailable() if settings.sandbox.enabled else "It is turned off in the settings."
     if why_none:
         return Finding("sandbox", "note", f"None, so every command asks. {why_none}")
-    problem = loopback.problem()
+    problem = loopback.find_problem()
     if problem:
         return Finding("sandbox", "problem", f"It holds, but its commands cannot download or share ports. {problem}")
     return Finding("sandbox", "ok", "it holds")

@@ -22,10 +22,10 @@ from remit.evolve.cases import Split
 from remit.evolve.evaluate import Evaluation, evaluate
 from remit.evolve.proposers import EVOLVER
 from remit.evolve.subjects import Subject
-from remit.evolve.trial import Opener
+from remit.evolve.trial import OpenTrial
 from remit.models.scripted import no_model
-from remit.runtime.eval_workspace import trial_of
-from remit.runtime.run_setup import RunOptions, level_of
+from remit.runtime.eval_workspace import open_eval_workspace
+from remit.runtime.run_setup import RunOptions, agent_trust_of
 from remit.runtime.runner import Runner
 from remit.store.config.settings import Settings
 from remit.store.definitions import agents
@@ -47,8 +47,8 @@ class Evolved:
     report: Path | None = None
 
 
-def opener_for(runtime: Runner, model: str | Model | None) -> Opener:
-    return partial(trial_of, runtime, RunOptions(model))
+def opener_for(runtime: Runner, model: str | Model | None) -> OpenTrial:
+    return partial(open_eval_workspace, runtime, RunOptions(model))
 
 
 class Evolution:
@@ -78,7 +78,7 @@ class Evolution:
         run_options = self._run_options(options)
         results: list[Evaluation] = []
         patch = self._patch_sides(against) if against else None
-        suite = cases.load(subjects.named(runtime.layout, name) if name else self._subject_of(patch or {}))
+        suite = cases.load(subjects.find_by_name(runtime.layout, name) if name else self._subject_of(patch or {}))
         if split:
             suite = replace(suite, cases=getattr(splits.split(suite.cases), split))
         if not suite.cases:
@@ -105,7 +105,7 @@ class Evolution:
         # A stranger's agent may come with cases that it cannot fail.
         needed = Trust.VERIFIED if agent.origin == "third party" else Trust.MEDIUM
         files = [*suite.files, *filter(Path.exists, [suite.subject.beside(".yaml")])]
-        on_probation = level_of(runtime, agent, context.settings, as_child=True).start is Trust.LOW
+        on_probation = agent_trust_of(runtime, agent, context.settings, as_child=True).start is Trust.LOW
         if agent.team or not on_probation or any(runtime.labels.of(file).trust < needed for file in files):
             return
         ratings = (event.payload for event in runtime.journal.latest("appraised", "version", agent.hash))
@@ -124,8 +124,8 @@ class Evolution:
 
     def _subject_of(self, files: Mapping[Path, Sides]) -> Subject:
         """Return the one skill or agent with cases that these files belong to."""
-        owners = [subjects.at(self._runtime.layout, path) for path in files]
-        with_cases = [subject for subject in owners if subject and cases.files_of(subject)]
+        owners = [subjects.find_by_path(self._runtime.layout, path) for path in files]
+        with_cases = [subject for subject in owners if subject and cases.case_files(subject)]
         if len(with_cases) != 1:
             raise UsageError("Name the skill or agent whose cases to run, as in `remit eval NAME`.")
         return with_cases[0]
@@ -147,12 +147,14 @@ class Evolution:
         runtime.recover()
         run_options, subject, by_examples = (
             self._run_options(options),
-            subjects.named(runtime.layout, name),
+            subjects.find_by_name(runtime.layout, name),
             proposer == "examples",
         )
-        wanted = forms.filled(evolution.Wishes, {**(wishes or {}), "proposer": "examples" if by_examples else "model"})
-        suite = evolution.suite_for(runtime.layout, subject, wanted)
-        too_few = evolution.too_thin(suite)
+        wanted = forms.validate(
+            evolution.EvolveOptions, {**(wishes or {}), "proposer": "examples" if by_examples else "model"}
+        )
+        suite = evolution.load_suite(runtime.layout, subject, wanted)
+        too_few = evolution.explain_too_few_cases(suite)
         if too_few:
             return Evolved(subject, "unchanged", too_few)
         if by_examples and not any(case.expected for case in suite.cases):

@@ -32,7 +32,7 @@ class Sponsor:
 
     async def reply(self, model: Model, view: View) -> Reply:
         """Call a model. Raises OverBudget, ModelError, or Stop if the run has been revoked."""
-        self.context.granted()
+        self.context.current_grant()
         reply = await paid_reply(self.context, model, view, ignore)
         self.context.recorder.record(ev.SideCallMade(purpose="lab", model=reply.model, usage=reply.usage))
         if reply.rationed:

@@ -8,13 +8,13 @@ from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.formatting import visible
 from remit.core.limits import STEERING_BYTES
 from remit.core.patch import ConflictError, apply, edits_between
-from remit.engine.contracts.validate import vet, vet_clauses
+from remit.engine.contracts.validate import validate_agent, validate_spec
 from remit.runtime.runner import Runner
 from remit.store.definitions import agents, artifacts, contracts, skills
 from remit.store.formats import forms, front_matter
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open, temporary
-from remit.store.fs.files import shown, size_text
+from remit.store.fs.files import display_path, format_size
 from remit.store.fs.layout import DEFAULTS, SHEET, real
 from remit.tasks import definitions as tasks
 from remit.triggers import definitions as triggers
@@ -56,7 +56,7 @@ def with_edits(data: bytes | None, base: str, text: str) -> bytes:
         raise ConflictError("it has been made, emptied or deleted since")
     shown_lines = list(map(visible, file_lines))
     merged = apply(edits_between(base_lines, text.split("\n")), base_lines, shown_lines)
-    return rewritten(data, "\n".join(apply(edits_between(shown_lines, merged), file_lines, file_lines)))
+    return encode_like(data, "\n".join(apply(edits_between(shown_lines, merged), file_lines, file_lines)))
 
 
 class FileEditor:
@@ -79,7 +79,7 @@ class FileEditor:
                 raise refusal
             size = path.stat().st_size if path.exists() else 0
             if size > STEERING_BYTES:
-                raise UsageError(f"{name} is {size_text(size)}. Open it in your own editor.")
+                raise UsageError(f"{name} is {format_size(size)}. Open it in your own editor.")
             data = safe_open.read(real(path)) if path.exists() else None
             lines_of(data)  # raises ToolError if it is not text
         except (ValueError, OSError) as error:
@@ -87,7 +87,7 @@ class FileEditor:
         except ToolError as error:
             raise UsageError(f"{name} cannot be shown: {error}.") from error
         editable = target.suffix.lower() in SUFFIXES and real(target) != real(self._root / SHEET)
-        return Opened(shown(path, self._root), path, target, data, editable)
+        return Opened(display_path(path, self._root), path, target, data, editable)
 
     def save(self, name: str | Path, base: str, text: str) -> Opened:
         """Save `text`, which is an edit of `base`. Changes that others have made since are kept."""
@@ -112,9 +112,9 @@ class FileEditor:
 
         A file that is not saved `alone` may name others that are not there yet, so only its own form is checked.
         """
-        name = Path(shown(real(target), self._root))
+        name = Path(display_path(real(target), self._root))
         if len(data) > STEERING_BYTES:
-            raise UsageError(f"{name} would be {size_text(len(data))}; the limit is {size_text(STEERING_BYTES)}.")
+            raise UsageError(f"{name} would be {format_size(len(data))}; the limit is {format_size(STEERING_BYTES)}.")
         with temporary.folder() as scratch:
             draft = Path(scratch, target.parent.name, target.name)
             draft.parent.mkdir(exist_ok=True)
@@ -142,19 +142,19 @@ class FileEditor:
         top_folder = name.parts[0]
         if draft.suffix.lower() != ".md" or draft.name == "README.md":
             return None
-        forms.sound(artifacts.load(layout, draft, "note"))
+        forms.require_front_matter(artifacts.load(layout, draft, "note"))
         if draft.name.lower() == skills.FILE.lower():
             skill = skills.load(draft, draft.parent.name)
             return None if skill.description and skill.body else f"{draft}: a skill needs a description and its steps."
         if top_folder in ("agents", "teams"):
             agent = agents.load(layout, draft)
             if alone:
-                vet(layout, self._root, agent)
+                validate_agent(layout, self._root, agent)
             else:
-                vet_clauses(agent.profile)
+                validate_spec(agent.profile)
             return f"{draft}: a team needs a flow and roles." if top_folder == "teams" and not agent.team else None
         if top_folder == "contracts":
-            vet_clauses(contracts.load(layout, draft).clauses)
+            validate_spec(contracts.load(layout, draft).clauses)
         if top_folder == "triggers" and alone:
             return triggers.load(layout, draft, self._runtime.settings).problem
         is_task = top_folder == "tasks" and draft.parent.name != tasks.RESULTS

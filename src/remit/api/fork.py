@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from remit.api.request import result_of
+from remit.api.request import require_result
 from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import UsageError
@@ -11,14 +11,14 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.updates import ignore
 from remit.engine.children.child_contract import SUMMARY_WORDS
-from remit.engine.children.inheritance import inherited
-from remit.engine.contracts.validate import vet_clauses
+from remit.engine.children.inheritance import build_inherited_inputs
+from remit.engine.contracts.validate import validate_spec
 from remit.engine.recorder import Recorder
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.definitions import contracts
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 
 
@@ -54,10 +54,10 @@ async def at_step(runtime: Runner, name: str, step: int | None, text: str, run_o
 
 async def as_described(runtime: Runner, folder: Path, file: Path, text: str, run_options: RunOptions) -> Run:
     """Start the run that a `fork.md` describes, with what it inherits from earlier runs."""
-    path = real(folder / at_home(file))
+    path = real(folder / expand_home(file))
     definition = contracts.load(runtime.layout, path)
     spec = definition.clauses
-    vet_clauses(spec)
+    validate_spec(spec)
     intent = definition.intent(text)
     if not intent:
         raise UsageError(f"{path} has no request below its front matter, and none was given.")
@@ -71,11 +71,11 @@ async def as_described(runtime: Runner, folder: Path, file: Path, text: str, run
         request = prompt(runtime.layout, "summarise", text=transcript, words=SUMMARY_WORDS)
         contract = Contract(intent=request, agent="curator", folder=str(folder), trust=Trust.UNTRUSTED, upkeep=True)
         return (
-            result_of(await runtime.start(contract, None, replace(run_options, listener=ignore)), "summary").answer
+            require_result(await runtime.start(contract, None, replace(run_options, listener=ignore)), "summary").answer
             or ""
         )
 
-    parts = await inherited(spec.inherit or (), sources.__getitem__, summarise)
+    parts = await build_inherited_inputs(spec.inherit or (), sources.__getitem__, summarise)
     trust = min(Trust.HIGH, runtime.labels.of(path).trust)
     contract = Contract(
         intent=intent,

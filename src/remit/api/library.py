@@ -55,7 +55,7 @@ class Library:
 
     async def _refresh(self, kinds: Sequence[Kind], listener: Listener) -> _Refresh:
         began = time.monotonic()
-        searcher = self._runtime.finder(self._folder)
+        searcher = self._runtime.searcher(self._folder)
         if "tool" in kinds:
             async with self._runtime.connected():
                 await self._runtime.servers.discover(listener)
@@ -66,13 +66,13 @@ class Library:
     async def lens(self, request: str) -> dict[Kind, list[tuple[Hit, bool]]]:
         """Return the nearest skills and tools, each with whether a run would be offered it for this request."""
         runtime = self._runtime
-        searcher = self._runtime.finder(self._folder)
+        searcher = self._runtime.searcher(self._folder)
         limits = self._runtime.settings.lens
         kinds: tuple[Kind, ...] = ("skill", "tool")
 
         def hits_of(kind: Kind) -> list[tuple[Hit, bool]]:
             searcher.refresh((kind,), ignore)
-            chosen = tool_selection.candidates(searcher, request, kind, getattr(limits, f"{kind}s"))
+            chosen = tool_selection.choose_candidates(searcher, request, kind, getattr(limits, f"{kind}s"))
             trusted = (
                 hit for hit in chosen if kind == "tool" or runtime.labels.of(Path(hit.item.path)).trust >= Trust.MEDIUM
             )
@@ -84,7 +84,7 @@ class Library:
 
     async def index(self, on: Listener = ignore) -> list[str]:
         """List every server's tools, download the embedding model and complete every index. Return the problems."""
-        searcher = self._runtime.finder(self._folder)
+        searcher = self._runtime.searcher(self._folder)
         listener = on_loop(on)
         problems = [server.error for server in (await self.servers(afresh=True)).values() if server.error]
         try:
@@ -95,7 +95,7 @@ class Library:
 
     async def describe(self, *, model: str | Model | None = None, on: Listener = ignore) -> Run | None:
         """Have a model write briefs and likely requests for badly described items. Return None if there are none."""
-        searcher = self._runtime.finder(self._folder)
+        searcher = self._runtime.searcher(self._folder)
         await in_thread(lambda: searcher.refresh(("skill", "tool"), ignore))
         items = library_descriptions.find_badly_described(searcher)
         if not items:
@@ -127,7 +127,7 @@ class Library:
         servers.reload()
         known = {name: servers.catalogue(name) for name in servers.config.servers if name in names or not names}
         async with self._runtime.connected():
-            known |= await servers.list_afresh(
+            known |= await servers.refresh_caches(
                 name for name, cache in known.items() if afresh or not cache or cache.error
             )
         broken = {name: ToolCache(identity="", error=why) for name, why in servers.config.problems.items()}

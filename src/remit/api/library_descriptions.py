@@ -11,7 +11,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.search.items import Item
 from remit.search.searcher import Searcher
-from remit.search.tokenizer import content_terms, foreign_share, in_words
+from remit.search.tokenizer import content_terms, foreign_share, name_to_words
 from remit.store.definitions.artifacts import prompt
 
 ENOUGH_WORDS = 5
@@ -24,7 +24,7 @@ def find_badly_described(searcher: Searcher) -> list[Item]:
     summary_counts = Counter(hit.item.summary for hit in hits)
 
     def is_bad(item: Item) -> bool:
-        new_words = set(content_terms(item.summary)) - set(content_terms(in_words(item.name)))
+        new_words = set(content_terms(item.summary)) - set(content_terms(name_to_words(item.name)))
         return len(new_words) < ENOUGH_WORDS or summary_counts[item.summary] > 1 or foreign_share(item.summary) > 0.5
 
     return [hit.item for hit in hits if hit.item.path and not hit.brief and is_bad(hit.item)]

@@ -10,7 +10,7 @@ from remit.store.fs import files, layout
 
 def locate(name: str | os.PathLike[str], folder: Path | None = None) -> Path:
     """Expand `~` in a path that the owner typed, and take a relative one from `folder`."""
-    path = files.at_home(name)
+    path = files.expand_home(name)
     return folder / path if folder else path
 
 

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from remit.api.file_editor import FileEditor, text_of, with_edits
 from remit.api.options import Options
-from remit.api.request import draft, result_of
+from remit.api.request import draft, require_result
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
@@ -16,10 +16,10 @@ from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal, Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, cases_from_runs, lint, splits, subjects
-from remit.evolve.candidates import DAYS, Life
+from remit.evolve.candidates import EXPERIENCE_DAYS, Experience
 from remit.evolve.cases import Suite
-from remit.evolve.design import files_of
-from remit.evolve.health import Measure, measures
+from remit.evolve.design import design_files
+from remit.evolve.health import Measure, compute_measures
 from remit.evolve.subjects import Subject
 from remit.models.scripted import no_model
 from remit.runtime.run_setup import RunOptions
@@ -27,7 +27,7 @@ from remit.runtime.runner import Runner
 from remit.store.fs import control_files
 from remit.store.fs.layout import real
 
-LONGEST_HEALTH_DAYS = DAYS  # how far back `health` can look
+LONGEST_HEALTH_DAYS = EXPERIENCE_DAYS  # how far back `health` can look
 _EDITED_NOTE = "It was edited, and accepted as patch "
 
 
@@ -37,9 +37,9 @@ class Maintenance:
         self._folder = folder
         self._run_options = make_run_options
 
-    def _usage_history(self) -> Life:
+    def _usage_history(self) -> Experience:
         runtime = self._runtime
-        return Life(
+        return Experience(
             runtime.layout, runtime.journal, runtime.patches, runtime.clock(), runtime.settings.evolve.days_between
         )
 
@@ -50,7 +50,7 @@ class Maintenance:
             work(context)
 
         contract = Contract(intent=command, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
-        result_of(await self._runtime.chore(contract, RunOptions(no_model()), chore), "patch")
+        require_result(await self._runtime.chore(contract, RunOptions(no_model()), chore), "patch")
 
     async def _propose(self, command: str, files: dict[Path, Sides], trust: Trust, why: str, run: Run) -> Proposal:
         patch_ids: list[str] = []
@@ -93,7 +93,7 @@ class Maintenance:
         runtime.patches.reject(proposal.id, f"{_EDITED_NOTE}{accepted.id}.")
         return accepted
 
-    def as_amended(self, patch: str) -> Proposal:
+    def latest_version_of(self, patch: str) -> Proposal:
         """Return the patch, or the one that took its place when the owner edited it."""
         proposal = self._runtime.patches.get(patch)
         note = proposal.verdict.note if proposal.verdict else ""
@@ -111,7 +111,7 @@ class Maintenance:
         )
         if not file:
             try:
-                file = real(subjects.named(runtime.layout, str(path)).path)
+                file = real(subjects.find_by_name(runtime.layout, str(path)).path)
             except NotFoundError as error:
                 raise NotFoundError(f"There is no file {path}, nor a skill or agent of that name.") from error
         return file, blame.read(runtime.stores, runtime.journal, file)
@@ -121,8 +121,8 @@ class Maintenance:
         layout = self._runtime.layout
         suites = []
         if name:
-            return [cases.load(subjects.named(layout, name), graded=False)]
-        for subject in filter(cases.files_of, subjects.all_in(layout)):
+            return [cases.load(subjects.find_by_name(layout, name), graded=False)]
+        for subject in filter(cases.case_files, subjects.list_subjects(layout)):
             try:
                 suites.append(cases.load(subject, graded=False))
             except UsageError as error:
@@ -137,7 +137,7 @@ class Maintenance:
         """Copy a file of cases as it is, if it can be read and agrees with the cases that are there."""
         runtime = self._runtime
         runtime.owner_only()
-        subject = subjects.named(runtime.layout, name)
+        subject = subjects.find_by_name(runtime.layout, name)
         if file.suffix.lower() not in cases.SUFFIXES or not cases.read(file):
             raise UsageError(f"{file} has no cases. They are read from {', '.join(cases.SUFFIXES)} files.")
         target = subject.beside("") / file.name.lstrip(".~")
@@ -153,7 +153,7 @@ class Maintenance:
         for event in self._runtime.journal.events(run.id):
             if isinstance(event.payload, ev.Checkpoint):
                 skills += event.payload.skills
-        known = {subject.key: subject for subject in subjects.all_in(self._runtime.layout)}
+        known = {subject.key: subject for subject in subjects.list_subjects(self._runtime.layout)}
         for key in (*(f"skill:{name}" for name in reversed(skills)), f"agent:{run.contract.agent}"):
             if key in known:
                 return known[key]
@@ -166,10 +166,10 @@ class Maintenance:
         runtime = self._runtime
         runtime.owner_only()
         source = runtime.records.get(runtime.records.id_of(run))
-        subject = subjects.named(runtime.layout, to) if to else self._subject_for(source)
+        subject = subjects.find_by_name(runtime.layout, to) if to else self._subject_for(source)
         earlier = runtime.records.get(source.previous) if source.previous else None
         events = runtime.journal.events(source.id)
-        case = cases_from_runs.case_of(runtime.layout, runtime.history, events, earlier, expected, fault)
+        case = cases_from_runs.case_from_run(runtime.layout, runtime.history, events, earlier, expected, fault)
         path, old, new = cases_from_runs.with_case(subject, case)
         if old == new:
             raise UsageError(f"Run {source.id} is a case of {subject.name} already.")
@@ -198,16 +198,16 @@ class Maintenance:
         return self._usage_history().advice()
 
     def health(self, days: int = 30) -> list[Measure]:
-        return measures(self._usage_history(), days)
+        return compute_measures(self._usage_history(), days)
 
-    def checkup(self, days: int = 30) -> tuple[list[Measure], list[str]]:
+    def health_and_advice(self, days: int = 30) -> tuple[list[Measure], list[str]]:
         """Return both `health` and `advice`, reading the runs only once."""
         history = self._usage_history()
-        return measures(history, days), history.advice()
+        return compute_measures(history, days), history.advice()
 
-    async def tidy(self, *, propose: bool = True) -> list[lint.Finding]:
+    async def tidy(self, *, propose: bool = True) -> list[lint.LintFinding]:
         """Find problems in the skills and agents, and propose patches for those that can be fixed."""
-        findings = list(lint.Maintainer(self._usage_history(), self._runtime.settings.evolve.tokens).findings())
+        findings = list(lint.Linter(self._usage_history(), self._runtime.settings.evolve.tokens).findings())
         if propose and any(finding.files for finding in findings):
             await self._run_without_model("remit tidy", lambda context: lint.propose(context, findings))
         return findings
@@ -216,5 +216,5 @@ class Maintenance:
         """Have a model design agents, skills and triggers, as one patch for the owner to accept."""
         run = await draft(self._runtime, self._folder, "design", text, self._run_options(options))
         root = self._runtime.layout.root
-        files: dict[Path, Sides] = {real(root / name): (None, data) for name, data in files_of(run.value).items()}
+        files: dict[Path, Sides] = {real(root / name): (None, data) for name, data in design_files(run.value).items()}
         return await self._propose("remit design", files, run.trust, f"The owner asked for: {text}", run)

@@ -21,26 +21,26 @@ from remit.guard import addresses
 from remit.integrations.web.fetch import fetch
 from remit.memory import edit, indexes, okf_bundles, provenance, subjects
 from remit.memory.claims import id_of
-from remit.memory.curator import CURATOR, promote, unpromoted
-from remit.memory.daily_pass import Tidied, tidy
-from remit.memory.forget import Erasure, erase, survey
-from remit.memory.graph import Reasoned, filed_as, ties_of
+from remit.memory.curator import CURATOR, list_unpromoted, promote
+from remit.memory.daily_pass import TidyReport, run_daily_pass
+from remit.memory.forget import Erasure, erase, plan_erasure
+from remit.memory.graph import ExplainedLink, explain_links, find_note
 from remit.memory.ingest import Ingester, Ingestion
 from remit.memory.writer import Note
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.search.items import RECALLED, Hit, Item, Kind
-from remit.search.note_metadata import Filed
+from remit.search.note_metadata import NoteInfo
 from remit.search.searcher import Searcher
 from remit.store.formats.notes import Tier
-from remit.store.fs.files import at_home, version
+from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import real
 
 
 @dataclass(frozen=True)
 class Overview:
-    resident: list[Filed]
-    waiting: list[Filed]  # unverified, disputed or flagged
+    resident: list[NoteInfo]
+    waiting: list[NoteInfo]  # unverified, disputed or flagged
     counts: dict[str, int]  # by tier, or by the state that puts a note out of the tiers
 
 
@@ -67,7 +67,7 @@ class Memory:
     def _searcher(self, on: Listener = ignore, *, fresh: bool = True, kinds: Sequence[Kind] = ("note",)) -> Searcher:
         if fresh or not self._last_searcher:
             self._runtime.recover()
-            self._last_searcher = self._runtime.finder(self._folder)
+            self._last_searcher = self._runtime.searcher(self._folder)
             self._last_searcher.refresh(kinds, on, thorough=False)
         return self._last_searcher
 
@@ -89,9 +89,9 @@ class Memory:
         """List the notes that are always loaded and those that wait for the owner, and count them all."""
         searcher = self._searcher()
         runtime = self._runtime
-        room = pinned_memory.room(runtime.layout, runtime.settings.memory.resident_tokens)
-        candidates, counts = searcher.notes(lambda cards, _: (pinned_memory.candidates(cards), cards.counts()))
-        always_loaded = pinned_memory.chosen(
+        room = pinned_memory.tokens_for_notes(runtime.layout, runtime.settings.memory.resident_tokens)
+        candidates, counts = searcher.notes(lambda cards, _: (pinned_memory.find_candidates(cards), cards.counts()))
+        always_loaded = pinned_memory.choose_notes(
             candidates, lambda filed: runtime.labels.of(self._root / filed.name).trust >= Trust.MEDIUM, room, self.today
         )
         is_unverified = "state != '' AND state = 'unverified' AND name NOT GLOB 'memory/archive/*' ORDER BY warmth DESC"
@@ -100,8 +100,8 @@ class Memory:
     def note(self, subject: str, *, by_words: bool = True) -> Note:
         """Find a note by its path, id or title; or else the one claim that has these words."""
         searcher = self._searcher()
-        path = real(self._folder / at_home(subject))
-        filed = searcher.notes(lambda cards, _: filed_as(cards, self._root, str(path) if version(path) else subject))
+        path = real(self._folder / expand_home(subject))
+        filed = searcher.notes(lambda cards, _: find_note(cards, self._root, str(path) if version(path) else subject))
         if not filed and by_words and subject.strip():
             filed = self._only_claim_with(searcher, subject)
         note = self._writer.note(filed.name) if filed else None
@@ -109,7 +109,7 @@ class Memory:
             raise NoSuchNoteError(f'No note is called "{subject}". `remit memory search` finds one.')
         return note
 
-    def _only_claim_with(self, searcher: Searcher, words: str) -> Filed | None:
+    def _only_claim_with(self, searcher: Searcher, words: str) -> NoteInfo | None:
         """Find the claim that has these words, preferring current ones. Raises UsageError if there are several."""
         condition = "is_claim AND instr(lower(gist), lower(?)) AND name GLOB 'memory/*' ORDER BY state LIMIT 50"
         matches = searcher.notes(lambda cards, _: cards.where(condition, words.strip().rstrip(".")))
@@ -119,26 +119,28 @@ class Memory:
             raise UsageError(f'"{words}" could be any of these:\n{listing}')
         return matches[0] if matches else None
 
-    def why(self, subject: str) -> provenance.Grounds:
-        return provenance.grounds(self._writer, self.note(subject), self._searcher(fresh=False))
+    def why(self, subject: str) -> provenance.NoteProvenance:
+        return provenance.gather_provenance(self._writer, self.note(subject), self._searcher(fresh=False))
 
-    def history(self, subject: str) -> list[provenance.Version]:
+    def history(self, subject: str) -> list[provenance.NoteVersion]:
         """List every version of a claim, earlier and later, oldest first."""
-        return provenance.line_of(self._writer, self.note(subject))
+        return provenance.list_versions(self._writer, self.note(subject))
 
     def replaced_by(self, note: Note) -> list[Note]:
         names = note.links("supersedes")
         return [old for old in map(self._writer.note, names) if old and old.card.state == "superseded"]
 
-    def graph(self, subject: str, to: str | None = None) -> list[Reasoned]:
+    def graph(self, subject: str, to: str | None = None) -> list[ExplainedLink]:
         start = self.note(subject).name
         end = self.note(to).name if to else None
-        return ties_of(self._searcher(fresh=False), self._root, start, end, alike=True)
+        return explain_links(self._searcher(fresh=False), self._root, start, end, alike=True)
 
     def index(self, task: str | None = None) -> str:
         """Write the `index.md` files again; or with a task, return an index for that alone."""
         if task:
-            return indexes.for_task(self._searcher(), task, Path(os.path.relpath(self._folder, self._root)).as_posix())
+            return indexes.build_task_index(
+                self._searcher(), task, Path(os.path.relpath(self._folder, self._root)).as_posix()
+            )
         self._runtime.owner_only()
         searcher = self._searcher()
         with self._writer.alone():
@@ -163,7 +165,7 @@ class Memory:
         names: list[str] = []
 
         async def work(context: RunContext) -> None:
-            names.append(edit.confirm(self._writer, context.finder, context.recorder, note, self._now(), beside=both))
+            names.append(edit.confirm(self._writer, context.searcher, context.recorder, note, self._now(), beside=both))
 
         run = await self._run_job("confirm", "Confirm a note", options, work)
         confirmed = self._writer.note(names[0]) if names else None
@@ -214,11 +216,11 @@ class Memory:
         searcher = self._searcher()
         note = self._named_exactly(subject)
         if note:
-            versions = [version.note for version in provenance.line_of(self._writer, note)]
-            target = subjects.of_notes(self._writer, searcher, versions)
+            versions = [version.note for version in provenance.list_versions(self._writer, note)]
+            target = subjects.subject_from_notes(self._writer, searcher, versions)
         else:
-            target = subjects.of_words(self._writer, searcher, subject, only, every=every)
-        return survey(self._writer, target, self._folder)
+            target = subjects.subject_from_words(self._writer, searcher, subject, only, every=every)
+        return plan_erasure(self._writer, target, self._folder)
 
     def _named_exactly(self, subject: str) -> Note | None:
         """Return the note that has this path or id. A title is only words."""
@@ -226,7 +228,7 @@ class Memory:
             note = self.note(subject, by_words=False)
         except NoSuchNoteError:
             return None
-        is_path = note.path in (real(self._folder / at_home(subject)), real(self._root / subject))
+        is_path = note.path in (real(self._folder / expand_home(subject)), real(self._root / subject))
         is_id = subjects.is_remembered(note) and subject.removesuffix(".md") in (id_of(note.name), note.path.stem)
         return note if is_path or is_id else None
 
@@ -243,7 +245,7 @@ class Memory:
         self._runtime.recover()
         return okf_bundles.export(
             self._runtime.layout.memory,
-            real(self._folder / at_home(target)),
+            real(self._folder / expand_home(target)),
             only and only.removeprefix("memory/").strip("/"),
         )
 
@@ -260,7 +262,7 @@ class Memory:
         with runtime.leases.hold("ingesting"):
             ingester = Ingester(self._writer, self._now(), listener)
             if text is None:
-                report = await ingester.path(real(self._folder / at_home(source)))
+                report = await ingester.path(real(self._folder / expand_home(source)))
             else:
                 report = ingester.page(str(source), text)
         runtime.labels.catch_up()
@@ -285,12 +287,12 @@ class Memory:
             raise RemitError(f"{url} cannot be ingested. {page.text}")
         return page.text
 
-    async def promote(self, run: str | Run, *, only_if_noted: bool = False, **options: Unpack[Options]) -> Tidied:
+    async def promote(self, run: str | Run, *, only_if_noted: bool = False, **options: Unpack[Options]) -> TidyReport:
         """Have the curator keep what an ended conversation found, with its entities and relations."""
         runtime = self._runtime
-        tidied = Tidied()
+        tidied = TidyReport()
         thread = runtime.recorder().load(runtime.records.top_of(runtime.records.id_of(run))).conversation.id
-        waiting = unpromoted(runtime.journal, runtime.authority, thread)
+        waiting = list_unpromoted(runtime.journal, runtime.authority, thread)
 
         async def work(context: RunContext) -> None:
             tidied.kept = await promote(context, self._writer, thread)
@@ -299,10 +301,12 @@ class Memory:
             tidied.run = await self._run_job("tidy", "Keep what a conversation found", options, work)
         return tidied
 
-    async def tidy(self, *, curator: bool = True, **options: Unpack[Options]) -> Tidied:
+    async def tidy(self, *, curator: bool = True, **options: Unpack[Options]) -> TidyReport:
         """Run the daily clean-up. Without the `curator`, no model is called."""
-        tidied = Tidied()
-        tidied.run = await self._run_job("tidy", "Tidy memory", options, partial(tidy, self._writer, tidied, curator))
+        tidied = TidyReport()
+        tidied.run = await self._run_job(
+            "tidy", "Tidy memory", options, partial(run_daily_pass, self._writer, tidied, curator)
+        )
         return tidied
 
 

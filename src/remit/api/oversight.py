@@ -19,16 +19,16 @@ from remit.core.trust import Trust
 from remit.engine.changes.patches import Proposal
 from remit.engine.shell import sandbox_home
 from remit.guard import pinned_scripts
-from remit.guard.budget import BudgetLevel, Cap, rung, windows
+from remit.guard.budget import BudgetLevel, Cap, budget_level_for, list_window_caps
 from remit.guard.labels import Label
 from remit.guard.rules import compile_rules
-from remit.runtime.run_setup import level_of
+from remit.runtime.run_setup import agent_trust_of
 from remit.runtime.runner import Runner
 from remit.store.definitions import agents
-from remit.store.fs.files import at_home, version
+from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import real
 from remit.store.git.repositories import common_folder
-from remit.store.journal.outbox import TERMINAL, Queued
+from remit.store.journal.outbox import TERMINAL, QueuedMessage
 from remit.store.journal.run_stats import Tally, tallies
 
 GROUPINGS = ("day", "agent", "skill", "model")
@@ -73,14 +73,14 @@ class Oversight:
         labels = self._runtime.labels
         labels.catch_up()
         project = layout.project(self._folder)
-        home = sandbox_home.places(sandbox_home.home_of(layout, project))
+        home = sandbox_home.persistent_folders(sandbox_home.home_of(layout, project))
         bases = (*project.roots, common_folder(project.root), layout.root, *home)
         return dict(sorted(labels.low(bases, {}), key=lambda pair: pair[0]))
 
     def trust_of(self, subject: str) -> Label:
         """Return the trust of a file, an MCP server or an agent, and the reason for it."""
         runtime = self._runtime
-        path = real(self._folder / at_home(subject))
+        path = real(self._folder / expand_home(subject))
         runtime.labels.catch_up()
         runtime.servers.reload()
         if path.exists():
@@ -104,7 +104,7 @@ class Oversight:
 
     def _trust_of_agent(self, file: Path) -> Label:
         agent = agents.load(self._runtime.layout, file)
-        trust = level_of(self._runtime, agent, self._runtime.settings, as_child=True)
+        trust = agent_trust_of(self._runtime, agent, self._runtime.settings, as_child=True)
         why = f"a {agent.origin} agent, which as a child starts at {trust.start.name}"
         checked = trust.passed + trust.failed
         if checked:
@@ -114,7 +114,7 @@ class Oversight:
     def confirm(self, subject: str | Path, expected: str | None = None) -> str | None:
         """Confirm a file as it is now, or every tainted file in a folder. Return the file's hash."""
         runtime = self._runtime
-        path = real(self._folder / at_home(subject))
+        path = real(self._folder / expand_home(subject))
         runtime.owner_only()
         if not path.exists() or runtime.layout.zone(path, self._folder) is Zone.PRIVATE:
             raise UsageError(f"{subject} is no file that can be confirmed.")
@@ -123,15 +123,15 @@ class Oversight:
         project = runtime.layout.project(self._folder)
         covered = [path]
         if path == project.root:
-            covered += sandbox_home.places(sandbox_home.home_of(runtime.layout, project))
+            covered += sandbox_home.persistent_folders(sandbox_home.home_of(runtime.layout, project))
         for file in {path, *(tainted for tainted in self.unconfirmed() if any(map(tainted.is_relative_to, covered)))}:
             runtime.journal.note(
                 ev.ContentConfirmed(path=str(file), content=version(file), why="you confirmed it"),
                 Trust.VERIFIED,
                 runtime.clock(),
             )
-        if str(path) in pinned_scripts.pins(runtime.layout).read():
-            pinned_scripts.pins(runtime.layout).set({str(path): version(path)})
+        if str(path) in pinned_scripts.open_pins(runtime.layout).read():
+            pinned_scripts.open_pins(runtime.layout).set({str(path): version(path)})
         return version(path)
 
     def patches(self, limit: int | None = None) -> list[Proposal]:
@@ -163,8 +163,8 @@ class Oversight:
         """Return the workspace's budget level, and every spending window, including those of single agents."""
         runtime = self._runtime
         settings = self._runtime.settings.budget
-        caps = windows(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
-        return rung([cap for cap in caps if not cap.name.startswith("agents.")]), caps
+        caps = list_window_caps(runtime.ledger, settings, runtime.clock().timestamp(), list(settings.agents))
+        return budget_level_for([cap for cap in caps if not cap.name.startswith("agents.")]), caps
 
     def local(self, time: datetime) -> datetime:
         """Convert a time to the owner's time zone."""
@@ -177,7 +177,7 @@ class Oversight:
         """Count how runs ended and what they cost, by "skills" and by "agents"."""
         return tallies(self._runtime.journal, self._runtime.clock() - timedelta(days))
 
-    def notices(self, *, seen: bool = False, about: str | None = None) -> list[Queued]:
+    def notices(self, *, seen: bool = False, about: str | None = None) -> list[QueuedMessage]:
         """List the messages for the owner that had no chat to go to. With `seen`, they are not listed again."""
         messages = self._runtime.messages
         notices = [notice for notice in messages.open(TERMINAL) if about in (None, notice.message.about)]

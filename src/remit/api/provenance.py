@@ -12,10 +12,10 @@ from remit.core.base import digest
 from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.children.tree import descend, lineage_of
+from remit.engine.children.tree import lineage_of, walk_runs
 from remit.runtime.run_lookup import RunLookup
 from remit.runtime.services import Services
-from remit.store.fs.files import at_home, shown, version
+from remit.store.fs.files import display_path, expand_home, version
 from remit.store.fs.layout import real
 
 MOST_RUNS = 60  # that one trace follows
@@ -58,8 +58,8 @@ def why(services: Services, folder: Path, subject: str | Run | Path) -> Link:
     services.labels.catch_up()
     tracer = _Tracer(services, folder)
     if not isinstance(subject, Run):
-        path = real(folder / at_home(subject))
-        if os.path.isfile(path) or services.journal.naming(str(path), "changed"):  # noqa: PTH113 (it never raises)
+        path = real(folder / expand_home(subject))
+        if os.path.isfile(path) or services.journal.events_about_file(str(path), "changed"):  # noqa: PTH113 (it never raises)
             return tracer.file(path, version(path), None)
         if isinstance(subject, Path) or not subject.isalnum() or not services.journal.matching(subject.lower()):
             raise UsageError(f'"{subject}" is no file and no run. `remit runs` lists the runs.')
@@ -75,7 +75,7 @@ class _Tracer:
     def file(self, path: Path, seen: str | None, before: datetime | None, note: str = "") -> Link:
         """Trace a file. `seen` is the version that was read, at the time `before`."""
         journal = self._services.journal
-        events = journal.naming(str(path), "changed", "staged")
+        events = journal.events_about_file(str(path), "changed", "staged")
         history = [event for event in events if not before or event.time <= before]
         writes = [
             (event.payload.by or event.run, event.payload)
@@ -107,7 +107,7 @@ class _Tracer:
             links.append(self.run(undone, "its change was undone"))
         links += [self.run(proposal.run, f"proposed patch {proposal.id}") for proposal in patches[-5:]]
         trust = None if before else self._services.labels.of(path).trust
-        return Link("file", shown(path, self._folder), ", ".join(filter(None, notes)), trust, links)
+        return Link("file", display_path(path, self._folder), ", ".join(filter(None, notes)), trust, links)
 
     def _writers_of(self, version: str | None, writes: Sequence[tuple[str, ev.Changed | ev.WriteStaged]]) -> list[str]:
         """List the runs behind a version, going back for as long as a run made each version from the one before."""
@@ -139,7 +139,7 @@ class _Tracer:
 
     def _tree_of(self, run: str) -> set[str]:
         journal = self._services.journal
-        return {member.id for member, _ in descend(journal, [self._services.records.top_of(run)])}
+        return {member.id for member, _ in walk_runs(journal, [self._services.records.top_of(run)])}
 
     def run(self, name: str, note: str) -> Link:
         services = self._services

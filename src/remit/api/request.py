@@ -10,10 +10,10 @@ from remit.core.events import Failure, Status
 from remit.core.patch import ConflictError
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.children.revoke import with_marks
+from remit.engine.children.revoke import writes_and_trust
 from remit.engine.children.tree import lineage_of
-from remit.engine.contracts.validate import AUTO, vet_clauses
-from remit.evolve.design import DESIGN
+from remit.engine.contracts.validate import AUTO, validate_spec
+from remit.evolve.design import DESIGN_SCHEMA
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.definitions import contracts
@@ -33,15 +33,15 @@ async def build_contract(
     **fields: Any,
 ) -> Contract:
     """Complete a contract with its template, agent and `fields`. A conversation keeps its agent unless one is named."""
-    spec = forms.filled(ContractSpec, fields)
-    vet_clauses(spec)
+    spec = forms.validate(ContractSpec, fields)
+    validate_spec(spec)
     if isinstance(template, Mapping):
-        template_spec = forms.filled(ContractSpec, template)
-        vet_clauses(template_spec)
+        template_spec = forms.validate(ContractSpec, template)
+        validate_spec(template_spec)
         contract = contract.under(template_spec)
     elif template:
-        file = contracts.named(runtime.layout, template)
-        vet_clauses(file.clauses)
+        file = contracts.load_named(runtime.layout, template)
+        validate_spec(file.clauses)
         filled_in = {"intent": file.intent(contract.intent), "origin": (str(file.path), file.hash)}
         contract = contract.model_copy(update=filled_in).under(file.clauses)
         agent = agent or file.clauses.agent
@@ -52,14 +52,14 @@ async def build_contract(
     changes: dict[str, Any] = {"agent": MAIN if agent in (None, AUTO) else agent}
     if agent == NEW_TEAM:
         drafting = await draft(runtime, Path(contract.folder), "team", contract.intent, run_options)
-        changes |= {"team": generated.team_in(drafting.value), "trust": Trust.LOW}
+        changes |= {"team": generated.parse_team(drafting.value), "trust": Trust.LOW}
     names_a_skill = any(part.layer == "skills" for part in contract.inputs)
     routes_by_default = agent in (None, MAIN) and runtime.settings.router != "off" and not names_a_skill
     changes["routed"] = agent == AUTO or routes_by_default
     return contract.under(spec).model_copy(update=changes)
 
 
-def result_of(run: Run | None, what: str) -> Run:
+def require_result(run: Run | None, what: str) -> Run:
     """Return the run if it is done. Otherwise raise RemitError, saying that no `what` came of it."""
     if not run:
         raise RemitError(f"Another process is making the {what}.")
@@ -72,11 +72,13 @@ async def draft(runtime: Runner, folder: Path, kind: str, text: str, run_options
     """Have a model write a team, a contract or a whole design. The result is the run's `value`."""
     if not text.strip():
         raise UsageError(f"Say what the {kind} is for.")
-    request = prompt(runtime.layout, f"draft-{kind}", task=text, agents=generated.roster(runtime.layout, folder))
+    request = prompt(runtime.layout, f"draft-{kind}", task=text, agents=generated.list_agents(runtime.layout, folder))
     contract = Contract(intent=request, agent="drafter", folder=str(folder), upkeep=True)
     runtime.recover()
-    spec = generated.typed({"team": generated.TEAM, "contract": generated.CONTRACT, "design": DESIGN}[kind], kind)
-    return result_of(await runtime.start(contract.under(spec), None, run_options), kind)
+    spec = generated.spec_for_form(
+        {"team": generated.TEAM, "contract": generated.CONTRACT, "design": DESIGN_SCHEMA}[kind], kind
+    )
+    return require_result(await runtime.start(contract.under(spec), None, run_options), kind)
 
 
 def apply_staged(runtime: Runner, name: str) -> list[Path]:
@@ -90,7 +92,7 @@ def apply_staged(runtime: Runner, name: str) -> list[Path]:
             raise UsageError(f"Run {name} has no writes that are still staged.")
         if run.failure is Failure.REVOKED or runtime.authority.revocation(lineage_of(runtime.journal, name)):
             raise UsageError(f"Run {name} was revoked, so its writes cannot be applied.")
-        writes, _ = with_marks(runtime.journal, runtime.authority, run)
+        writes, _ = writes_and_trust(runtime.journal, runtime.authority, run)
         try:
             return [Path(change.path) for change in runtime.landing.onto_disk(recorder, name, writes)]
         except ConflictError as error:

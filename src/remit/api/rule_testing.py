@@ -18,7 +18,7 @@ from remit.engine.calls import authorize
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.recorder import Recorder, new_id
 from remit.engine.run_context import RunContext
-from remit.guard.actions import written_call
+from remit.guard.actions import parse_written_call
 from remit.models.scripted import no_model
 from remit.runtime.run_setup import RunOptions, build_run_context
 from remit.runtime.runner import Runner
@@ -55,17 +55,17 @@ async def _judge(
     context: RunContext, text: str, more: Mapping[str, Any], earlier: list[Action]
 ) -> tuple[Action, Decision]:
     try:
-        name, effect, arguments = written_call(text)
+        name, effect, arguments = parse_written_call(text)
         call = Call(id=f"call {len(earlier)}", name=name, arguments={**arguments, **more})
         with suppress(ToolError):
             tool, checked = context.toolbox.resolve(call, runtime=name == DOWNLOAD)
-            return await authorize.judge(context, ResolvedCall(CallState(call), tool, checked), earlier)
+            return await authorize.preview_decision(context, ResolvedCall(CallState(call), tool, checked), earlier)
         # The owner may leave out arguments, or name a tool or a draft that is not there yet.
         tool = context.toolbox.named(name) or Tool(name, "", {}, effect, _never_run)
         arguments = dict(call.arguments)
         if tool.names_file:
             arguments["path"] = tool.names_file(arguments)
-        return await authorize.judge(
+        return await authorize.preview_decision(
             context, ResolvedCall(CallState(call), replace(tool, shows=None), arguments), earlier
         )
     except KeyError as error:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Unpack
 
 from remit.api.options import Options
-from remit.api.request import result_of
+from remit.api.request import require_result
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.engine.recorder import Recorder
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
-from remit.tasks.status import Board, Card
+from remit.tasks.status import TaskBoard, TaskCard
 from remit.tasks.verdicts import Verdict
-from remit.tasks.worker_pool import Worked, Workers
+from remit.tasks.worker_pool import Workers, WorkReport
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Tasks:
     def _workers(self, options: Options, pool: str | None = None) -> Workers:
         runtime = self._runtime
         run_options = self._run_options(options)
-        board = Board(runtime.journal, runtime.records.get, runtime.leases.held)
+        board = TaskBoard(runtime.journal, runtime.records.get, runtime.leases.held)
         return Workers(
             _Runs(runtime, run_options),
             board,
@@ -62,7 +62,7 @@ class Tasks:
             pool,
         )
 
-    def all(self, pool: str | None = None) -> list[Card]:
+    def all(self, pool: str | None = None) -> list[TaskCard]:
         workers = self._workers({}, pool)
         return workers.cards(workers.pools())
 
@@ -73,17 +73,17 @@ class Tasks:
 
     async def plan(
         self, goal: str, *, per_round: int | None = None, rounds: int | None = None, **options: Unpack[Options]
-    ) -> list[Card]:
+    ) -> list[TaskCard]:
         """Have a model write the first round of task files, in a new pool."""
         if not goal.strip() or any(count is not None and count < 1 for count in (per_round, rounds)):
             raise UsageError("A plan needs a goal, and at least one task and one round.")
         self._runtime.owner_only()
         self._runtime.recover()
         run, folder = await self._workers(options).plan(goal, per_round, rounds)
-        result_of(run, "plan")
+        require_result(run, "plan")
         return self.all(folder.name)
 
-    async def work(self, pool: str | None = None, *, jobs: int = 4, **options: Unpack[Options]) -> Worked:
+    async def work(self, pool: str | None = None, *, jobs: int = 4, **options: Unpack[Options]) -> WorkReport:
         """Do tasks until every pool passes its review, its rounds are used up, or only the owner can help."""
         if jobs < 1:
             raise UsageError("It takes at least one worker.")
@@ -93,7 +93,7 @@ class Tasks:
         async with runtime.connected():
             return await self._workers(options, pool).work(jobs)
 
-    async def retry(self, name: str, **options: Unpack[Options]) -> Card:
+    async def retry(self, name: str, **options: Unpack[Options]) -> TaskCard:
         """Run a finished or failed task again, from the start."""
         self._runtime.owner_only()
         self._runtime.recover()
@@ -108,7 +108,7 @@ class Tasks:
         await workers.do(replace(card, claim=workers.board.tries(card.pool, card.task)[1]))
         return self._card_named(name)
 
-    def _card_named(self, name: str) -> Card:
+    def _card_named(self, name: str) -> TaskCard:
         matches = [card for card in self.all() if name.removesuffix(".md") in (card.name, card.task.name)]
         if len(matches) != 1:
             raise UsageError(f'"{name}" does not name one task. `remit tasks` lists them.')

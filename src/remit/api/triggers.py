@@ -19,7 +19,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import new_id
 from remit.models.scripted import no_model
-from remit.routines.registry import routines
+from remit.routines.registry import build_routines
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.config import interpolation
@@ -27,7 +27,7 @@ from remit.store.formats import webhook_signatures
 from remit.store.journal.firings import Firing
 from remit.triggers import conditions, cursors, pausing, runner, scheduler
 from remit.triggers.definitions import Trigger, TriggerCache
-from remit.triggers.host import BuiltinJob, Host
+from remit.triggers.host import BuiltinJob, TriggerHost
 
 
 class UnsignedError(RemitError):
@@ -51,7 +51,7 @@ class TriggerStatus:
     tokens: int
 
 
-def host_for(runtime: Runner, run_options: RunOptions) -> Host:
+def host_for(runtime: Runner, run_options: RunOptions) -> TriggerHost:
     """Give the trigger machinery the parts of the runner that it needs."""
 
     async def once(run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool) -> Run | None:
@@ -59,7 +59,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> Host:
         chosen = run_options if with_model else replace(run_options, model=no_model())
         return await runtime.once(run, draw, chosen, chore)
 
-    host = Host(
+    host = TriggerHost(
         runtime.layout,
         runtime.journal,
         runtime.leases,
@@ -72,7 +72,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> Host:
         once,
         {},
     )
-    host.routines = routines(host, runtime.keeper, runtime.stores, opener_for(runtime, run_options.model))
+    host.routines = build_routines(host, runtime.keeper, runtime.stores, opener_for(runtime, run_options.model))
     return host
 
 
@@ -114,7 +114,7 @@ class Triggers:
         host = self._host
         if pausing.is_paused(host, trigger):
             return None
-        return next(iter(scheduler.coming(host, trigger, host.clock())), None)
+        return next(iter(scheduler.upcoming_times(host, trigger, host.clock())), None)
 
     def standing(self, name: str) -> TriggerStatus:
         return self._status_of(self.get(name, usable=False))
@@ -122,7 +122,7 @@ class Triggers:
     def _status_of(self, trigger: Trigger) -> TriggerStatus:
         host = self._host
         name = trigger.name
-        state = pausing.of(host, trigger)
+        state = pausing.load_health(host, trigger)
         paused = pausing.is_paused(host, trigger)
         last = host.firings.latest(
             name, "queued", "running", "waiting", "done", "failed", "stopped", "capped", "missed"
@@ -154,7 +154,7 @@ class Triggers:
         start = start or self._runtime.clock()
         start = start if start.tzinfo else start.replace(tzinfo=timing.zone)
         try:
-            times = timing.after(start, cursors.cursor_of(self._host, trigger, start).anchor)
+            times = timing.after(start, cursors.load_cursor(self._host, trigger, start).anchor)
             return [time.astimezone(timing.zone) for time in islice(times, count)]
         except (OverflowError, ValueError) as error:
             raise UsageError("Those times are outside the calendar.") from error
@@ -172,8 +172,8 @@ class Triggers:
         with host.firings.transaction():
             if trigger.timing and not trigger.timing.once and pausing.is_paused(host, trigger):
                 now = host.clock()
-                cursor = cursors.cursor_of(host, trigger, now)
-                cursors.keep_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
+                cursor = cursors.load_cursor(host, trigger, now)
+                cursors.save_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
             pausing.set_paused(host, trigger, False)
 
     async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:
@@ -181,12 +181,12 @@ class Triggers:
         self._runtime.owner_only()
         host = host_for(self._runtime, self._run_options(options))
         trigger = self.get(name)
-        with scheduler.leased(host, trigger.name):
+        with scheduler.hold_lease(host, trigger.name):
             firing = host.firings.add(trigger.name, f"by hand {new_id()}", host.clock(), given={"forced": force})
             assert firing
             try:
                 async with self._runtime.connected():
-                    return await runner.carry_out(host, trigger, firing)
+                    return await runner.run_firing(host, trigger, firing)
             except asyncio.CancelledError:
                 runner.close(
                     host, trigger, replace(host.firings.get(firing.id), given={}), "stopped", "It was stopped."
@@ -213,11 +213,11 @@ class Triggers:
         now = self._runtime.clock()
         slot = None
         if trigger and trigger.heading.webhook:
-            slot = webhook_signatures.verified(self._secret(trigger), headers, body, now)
+            slot = webhook_signatures.verify_delivery(self._secret(trigger), headers, body, now)
         if not (trigger and slot):
             raise UnsignedError("The signature does not hold.")
         if len(host.firings.open(trigger.name)) >= WEBHOOK_BACKLOG:
             raise BackloggedError(f"Too many deliveries are waiting; the limit is {WEBHOOK_BACKLOG:,}.")
         text = host.recorder().secrets.mask(body.decode(errors="replace"))
-        given = {"pieces": [conditions.piece("the webhook's body", text, Trust.UNTRUSTED)]}
+        given = {"pieces": [conditions.build_input("the webhook's body", text, Trust.UNTRUSTED)]}
         return bool(host.firings.add(trigger.name, slot, now, given=given))

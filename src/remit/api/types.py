@@ -6,31 +6,31 @@ Front ends import them from here, since they may not import those layers. Only d
 from remit.context.breakdown import Breakdown
 from remit.engine.calls.approvals import Answer, Approval
 from remit.engine.changes.patches import Proposal
-from remit.engine.changes.undo import Undo
+from remit.engine.changes.undo import UndoReport
 from remit.evolve.blame import Origin
 from remit.evolve.cases import Split, Suite
 from remit.evolve.evaluate import Evaluation
 from remit.guard.budget import BudgetLevel, Cap
 from remit.integrations.mcp.tool_cache import ToolCache
-from remit.memory.daily_pass import Tidied
+from remit.memory.daily_pass import TidyReport
 from remit.memory.forget import Erasure
 from remit.memory.ingest import Ingestion
-from remit.memory.provenance import Entry, Version
+from remit.memory.provenance import ClaimRecord, NoteVersion
 from remit.memory.subjects import AmbiguousError
 from remit.memory.writer import Note
 from remit.search.items import Hit, Kind
-from remit.search.run_index import Row, RunIndex, Use
+from remit.search.run_index import RunIndex, RunRow, UseCount
 from remit.store.config.settings import Settings
 from remit.store.definitions.skills import Skill
 from remit.store.fs.layout import Layout
 from remit.store.journal.firings import Firing
-from remit.store.journal.leases import TakenError
-from remit.store.journal.outbox import Message, Queued
+from remit.store.journal.leases import LeaseTakenError
+from remit.store.journal.outbox import Message, QueuedMessage
 from remit.store.journal.run_stats import Tally
 from remit.store.journal.verify import Audit
-from remit.tasks.status import Card
+from remit.tasks.status import TaskCard
 from remit.tasks.verdicts import Verdict
-from remit.tasks.worker_pool import Worked
+from remit.tasks.worker_pool import WorkReport
 from remit.triggers.definitions import Trigger
 
 __all__ = [
@@ -41,8 +41,7 @@ __all__ = [
     "Breakdown",
     "BudgetLevel",
     "Cap",
-    "Card",
-    "Entry",
+    "ClaimRecord",
     "Erasure",
     "Evaluation",
     "Firing",
@@ -50,25 +49,26 @@ __all__ = [
     "Ingestion",
     "Kind",
     "Layout",
+    "LeaseTakenError",
     "Message",
     "Note",
+    "NoteVersion",
     "Origin",
     "Proposal",
-    "Queued",
-    "Row",
+    "QueuedMessage",
     "RunIndex",
+    "RunRow",
     "Settings",
     "Skill",
     "Split",
     "Suite",
-    "TakenError",
     "Tally",
-    "Tidied",
+    "TaskCard",
+    "TidyReport",
     "ToolCache",
     "Trigger",
-    "Undo",
-    "Use",
+    "UndoReport",
+    "UseCount",
     "Verdict",
-    "Version",
-    "Worked",
+    "WorkReport",
 ]

@@ -13,8 +13,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 from remit.api import fork, request
 from remit.api.actions import Actions
 from remit.api.agents import Agents
-from remit.api.approval_outcome import waiting_approval
-from remit.api.attachments import attachment, document, invoked_skill, refuse_denied
+from remit.api.approval_outcome import find_waiting_approval
+from remit.api.attachments import load_invoked_skill, read_attachment, refuse_denied, wrap_document
 from remit.api.callers import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
@@ -27,7 +27,7 @@ from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.tasks import Tasks
 from remit.api.triggers import Triggers
-from remit.context.breakdown import Breakdown, account
+from remit.context.breakdown import Breakdown, build_breakdown
 from remit.core import registry
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
@@ -40,18 +40,18 @@ from remit.core.tool import Tool
 from remit.core.trust import Trust
 from remit.core.updates import ignore
 from remit.core.view import PromptPart
-from remit.engine.calls.approvals import Answer, Approval, pending
-from remit.engine.changes.undo import Undo, undo
+from remit.engine.calls.approvals import Answer, Approval, list_pending
+from remit.engine.changes.undo import UndoReport, undo
 from remit.engine.recorder import id_for
-from remit.engine.replay import Rebuilt, replay
-from remit.guard.hooks import Function, Moment
-from remit.memory.tools import by_command
+from remit.engine.replay import ReplayedEvent, replay
+from remit.guard.hooks import HookFunction, HookMoment
+from remit.memory.tools import remember_command_job
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.fs.layout import Layout
 from remit.store.journal.repair import repair
 from remit.store.journal.verify import Audit, verify
-from remit.tools.function_schema import described
+from remit.tools.function_schema import describe_type
 from remit.tools.functions import tool
 
 PathLike = str | os.PathLike[str]
@@ -85,7 +85,7 @@ class Workspace:
         folder: PathLike | None = None,
         model: str | Model | None = None,
         tools: Iterable[Tool | Callable[..., Any]] = (),
-        hooks: Mapping[Moment, Function | Sequence[Function]] | None = None,
+        hooks: Mapping[HookMoment, HookFunction | Sequence[HookFunction]] | None = None,
         checks: Mapping[str, PluginCheck] | None = None,
     ) -> None:
         """Open or create the workspace at `path`.
@@ -98,9 +98,9 @@ class Workspace:
             if names.count(name) > 1:
                 raise UsageError(f'There is already a tool "{name}". Rename yours: tool(function, name="...").')
         layout = self._layout(path)
-        unknown = set(hooks or {}) - set(get_args(Moment))
+        unknown = set(hooks or {}) - set(get_args(HookMoment))
         if unknown:
-            raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(Moment))}.')
+            raise UsageError(f'There is no hook "{min(unknown)}". They are: {", ".join(get_args(HookMoment))}.')
         self._runtime = Runner(
             layout, own_tools, {moment: [hook] if callable(hook) else hook for moment, hook in (hooks or {}).items()}
         )
@@ -212,11 +212,11 @@ class Workspace:
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
         all_checks = _collect_checks(until, checks)
         if not (schema is None or isinstance(schema, Mapping)):
-            schema = described(schema, f"{schema!r:.80} has")[1]
+            schema = describe_type(schema, f"{schema!r:.80} has")[1]
         bare = Contract(intent=text, inputs=inputs, folder=str(self.folder), critical=critical, staged=staged)
         bare = bare.model_copy(update={"planning": plan})
         run_options = self._run_options(options)
-        remembering = by_command(runtime.keeper, text)
+        remembering = remember_command_job(runtime.keeper, text)
         if remembering:
             bare = bare.model_copy(update={"chore": "/remember"})
             return await runtime.chore(bare, run_options, remembering, previous, run_id)
@@ -249,10 +249,10 @@ class Workspace:
         if files:
             refuse_denied(files, runtime.settings, runtime.layout, self.folder, runtime.tools)
         return (
-            *(attachment(file, runtime.layout, runtime.labels, self.folder) for file in files),
-            *(document(name, content) for name, content in documents.items()),
-            *(document(name, content, Trust.UNTRUSTED) for name, content in untrusted.items()),
-            *invoked_skill(text, runtime.layout, self.folder),
+            *(read_attachment(file, runtime.layout, runtime.labels, self.folder) for file in files),
+            *(wrap_document(name, content) for name, content in documents.items()),
+            *(wrap_document(name, content, Trust.UNTRUSTED) for name, content in untrusted.items()),
+            *load_invoked_skill(text, runtime.layout, self.folder),
         )
 
     async def _find_keyed_run(self, run_id: str, options: Options) -> Run | None:
@@ -299,7 +299,7 @@ class Workspace:
 
         `always` also writes a rule that allows it from now on, and `project` one that does so only in this project.
         """
-        waiting = waiting_approval(self._runtime, approval, approved=True)
+        waiting = find_waiting_approval(self._runtime, approval, approved=True)
         if waiting.expires <= self._runtime.clock():
             raise UsageError(f'The approval "{waiting.id}" has expired. `remit resume {waiting.run}` asks again.')
         answer = Answer(arguments=arguments, always=always, project=project)
@@ -307,7 +307,7 @@ class Workspace:
 
     async def reject(self, approval: str | Approval, reason: str = "", **options: Unpack[Options]) -> Run:
         """Reject a waiting call, and resume its run. The model is told the reason."""
-        waiting = waiting_approval(self._runtime, approval, approved=False)
+        waiting = find_waiting_approval(self._runtime, approval, approved=False)
         return await self._resume(waiting.run, {waiting.id: Answer(False, reason)}, options)
 
     def approvals(self) -> list[Approval]:
@@ -346,7 +346,7 @@ class Workspace:
                 newest = newest or run
         return newest
 
-    def undo(self, run: str | Run | None = None) -> Undo:
+    def undo(self, run: str | Run | None = None) -> UndoReport:
         """Restore the files that a run changed; by default the latest that changed any, preferring this folder."""
         runtime = self._runtime
         runtime.owner_only()
@@ -375,7 +375,7 @@ class Workspace:
         self._runtime.owner_only()
         self._runtime.clean(records.last_turn(records.id_of(run)))
 
-    def replay(self, run: str | Run) -> list[Rebuilt]:
+    def replay(self, run: str | Run) -> list[ReplayedEvent]:
         """Rebuild every view and decision of the run, and compare them with the record."""
         return replay(self._runtime.recorder(), self._runtime.records.id_of(run))
 
@@ -400,7 +400,7 @@ class Workspace:
         payloads = (event.payload for event in self.events(run))
         added = next((payload for payload in payloads if isinstance(payload, ContextAdded)), ContextAdded())
         recorder = self._runtime.recorder().load(self._runtime.records.id_of(run))
-        return account(recorder.view_builder, added.window, added.library)
+        return build_breakdown(recorder.view_builder, added.window, added.library)
 
     def _run_options(self, options: Options) -> RunOptions:
         """Check a caller's options, and fill in the workspace's model."""
@@ -429,7 +429,7 @@ class Workspace:
         """
         approver = options.get("approver")
         while approver and run.status is Status.WAITING:
-            approvals = pending(self._runtime.journal, run.id)
+            approvals = list_pending(self._runtime.journal, run.id)
             if not approvals:
                 break
             given = await in_thread(functools.partial(approver, approvals))  # it may block, as `input` does

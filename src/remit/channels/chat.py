@@ -8,17 +8,17 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.attachments import ATTACHED, save_upload
 from remit.api.clients.channel_conversation import ChannelConversation
-from remit.api.types import Message, Queued
+from remit.api.types import Message, QueuedMessage
 from remit.channels.base import ChatChannel, DeliveryError
 from remit.core.errors import NotFoundError, RemitError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.present import slash_commands
-from remit.present.text import describe, shown
+from remit.present.text import describe_error, display_path
 from remit.service.channel_queues import ChannelQueues
-from remit.service.notifications import question
+from remit.service.notifications import approval_message
 from remit.service.service import Service, log
 
 MERGE_WAIT_SECONDS = 0.5  # seconds in which a forwarded message or another file may follow its comment
@@ -42,7 +42,7 @@ class Chat:
         self.channel = channel
         self._ordered_queue, self._urgent_queue = self._queues.incoming_queues(name)
         self._handling: dict[int, asyncio.Task[None]] = {}  # by the message's id
-        self._commands: dict[str, Callable[[Queued, str], Awaitable[str | None]]] = {
+        self._commands: dict[str, Callable[[QueuedMessage, str], Awaitable[str | None]]] = {
             "help": self._show_help,
             "new": self._start_conversation,
             "stop": self._stop,
@@ -67,7 +67,7 @@ class Chat:
 
     def save(self, name: str, key: str, data: bytes, *, by_owner: bool = False) -> Path:
         folder = ATTACHED if by_owner else Path("inbox", self._name)
-        return keep_upload(self._workspace.path / folder, name, key, data)
+        return save_upload(self._workspace.path / folder, name, key, data)
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         urgent = pressed or message.text.strip().lower() == "/stop"
@@ -88,23 +88,23 @@ class Chat:
                 self._handling[queued.id] = task
                 task.add_done_callback(partial(self._on_handled, queued))
 
-    def _on_handled(self, queued: Queued, task: asyncio.Task[None]) -> None:
+    def _on_handled(self, queued: QueuedMessage, task: asyncio.Task[None]) -> None:
         """Close a message, even one that was stopped before it began. One that a shutdown stopped stays queued."""
         del self._handling[queued.id]
         if not (task.cancelled() and self._service.closing):
             self._queues.messages.close(queued)
             self.handle_queued()
 
-    async def _handle(self, queued: Queued) -> None:
+    async def _handle(self, queued: QueuedMessage) -> None:
         try:
             reply = await self._answer(queued)
             if reply:
                 self.say(queued.key, reply)
         except Exception as error:  # a bug too, or the owner would wait for ever
-            log.error(describe(error), exc_info=not isinstance(error, RemitError | OSError))
-            self.say(queued.key, describe(error))
+            log.error(describe_error(error), exc_info=not isinstance(error, RemitError | OSError))
+            self.say(queued.key, describe_error(error))
 
-    async def _answer(self, queued: Queued) -> str | None:
+    async def _answer(self, queued: QueuedMessage) -> str | None:
         """Carry out a command, a button or a request. Return the reply, unless a run's report is the reply."""
         text = queued.message.text.strip()
         slash = re.fullmatch(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", text, re.S)
@@ -125,7 +125,7 @@ class Chat:
             typing.cancel()
         return None
 
-    def _merge_followers(self, first: Queued) -> Queued:
+    def _merge_followers(self, first: QueuedMessage) -> QueuedMessage:
         """Add the files and forwarded messages that came right after a message, unless its run has begun."""
         if self._conversation.has_run_for(first.key):
             return first
@@ -144,7 +144,7 @@ class Chat:
         merged = first.message.model_copy(update={"quoted": quoted, "files": files})
         return self._queues.messages.merge(first, merged, followers)
 
-    async def _run_turn(self, queued: Queued) -> Run:
+    async def _run_turn(self, queued: QueuedMessage) -> Run:
         last = await self._conversation.prepare_turn(queued.key)
         return await self._service.drive(
             lambda options: self._conversation.run_turn(queued.key, queued.message, last, **options)
@@ -161,7 +161,7 @@ class Chat:
         if verb in ("accept", "decline"):
             oversight = self._workspace.oversight
             proposal = oversight.accept(target) if verb == "accept" else oversight.reject(target)
-            return f"{proposal.status.capitalize()}: {shown(proposal.patch.target, self._workspace.path)}"
+            return f"{proposal.status.capitalize()}: {display_path(proposal.patch.target, self._workspace.path)}"
         if verb in ("approve", "reject"):
             return await self._answer_approval(target, approved=verb == "approve")
         return None
@@ -174,7 +174,7 @@ class Chat:
         except NotFoundError:
             return self._explain_closed_approval(approval, approved)
         outcome = self._workspace.oversight.outcome(approval)
-        if outcome.needs_telling(run):
+        if outcome.needs_own_message(run):
             self.say(f"outcome of {approval}", outcome.text)
         self._service.report(self._name, run)
         return None
@@ -182,14 +182,14 @@ class Chat:
     def _explain_closed_approval(self, approval: str, approved: bool) -> str:
         """Say what became of an approval that no longer waits."""
         try:
-            return self._workspace.oversight.outcome(approval).after_late_answer(approved)[0]
+            return self._workspace.oversight.outcome(approval).reply_to_late_answer(approved)[0]
         except NotFoundError:
             return "There is no such question any more."
 
-    async def _show_help(self, queued: Queued, argument: str) -> str:
+    async def _show_help(self, queued: QueuedMessage, argument: str) -> str:
         return HELP
 
-    async def _start_conversation(self, queued: Queued, argument: str) -> str:
+    async def _start_conversation(self, queued: QueuedMessage, argument: str) -> str:
         last = self._conversation.last_turn()
         if last:
             self._workspace.conversations.stop_jobs(last)
@@ -197,7 +197,7 @@ class Chat:
         self._conversation.pairing.set_conversation(None)
         return "A new conversation."
 
-    async def _stop(self, queued: Queued, argument: str) -> str:
+    async def _stop(self, queued: QueuedMessage, argument: str) -> str:
         """Stop the work that this chat started, or else its conversation's run, whoever resumed that."""
         cancelled = []
         for message_id, task in self._handling.items():
@@ -212,26 +212,26 @@ class Chat:
         await self._service.cancel(last.id)
         return "Stopped."
 
-    async def _clean(self, queued: Queued, argument: str) -> str:
+    async def _clean(self, queued: QueuedMessage, argument: str) -> str:
         last = self._conversation.last_turn()
         if last:
             self._workspace.clean(last)
         return "The conversation now holds nothing below MEDIUM."
 
-    async def _manage_jobs(self, queued: Queued, argument: str) -> str:
+    async def _manage_jobs(self, queued: QueuedMessage, argument: str) -> str:
         return self._workspace.conversations.answer_jobs_command(self._conversation.last_turn(), argument)
 
-    async def _rate_answer(self, good: bool, queued: Queued, argument: str) -> str:
+    async def _rate_answer(self, good: bool, queued: QueuedMessage, argument: str) -> str:
         return await self._workspace.tending.judge(self._conversation.last_turn(), good, argument)
 
-    async def _send_approvals(self, queued: Queued, argument: str) -> str | None:
+    async def _send_approvals(self, queued: QueuedMessage, argument: str) -> str | None:
         approvals = self._workspace.approvals()
         for approval in approvals:
-            self._service.tell(self._name, f"{queued.key} {approval.id}", question(approval))
+            self._service.tell(self._name, f"{queued.key} {approval.id}", approval_message(approval))
         self._service.wake()
         return None if approvals else "Nothing waits for you."
 
-    async def _send_file(self, queued: Queued, argument: str) -> str | None:
+    async def _send_file(self, queued: QueuedMessage, argument: str) -> str | None:
         path = self._conversation.sendable_file(argument)
         if not path:
             return "That is no file of the workspace. Write it as in /file today.md."

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
-from remit.api.types import Queued, Settings
+from remit.api.types import QueuedMessage, Settings
 from remit.channels.base import Channel, ChatChannel, DeliveryError
 from remit.channels.chat import Chat
 from remit.channels.plugin_channel import PluginChannel
 from remit.core import registry
 from remit.core.plugin import Extension
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.service.channel_queues import ChannelQueues
 from remit.service.service import Service, log
 
@@ -91,7 +91,7 @@ class DeliveryQueue:
             try:
                 await chat.channel.listen(chat)
             except Exception as error:  # no error may leave the owner unable to reach the agent
-                problem = describe(error)
+                problem = describe_error(error)
                 if problem != last_problem:
                     log.warning("%s: %s", name, problem)
                     last_problem = problem
@@ -106,7 +106,7 @@ class DeliveryQueue:
             if not await self._send(oldest[0]):
                 return
 
-    async def _send(self, queued: Queued) -> bool:
+    async def _send(self, queued: QueuedMessage) -> bool:
         """Send a message, or give up on it. Return False if it must be tried again.
 
         Progress is saved after each part, so a crash can repeat one part, and loses none.
@@ -120,7 +120,7 @@ class DeliveryQueue:
                 await channel.send(part, queued.key, self._queues.owner_in(name))
                 queued = self._messages.progress(replace(queued, parts_sent=queued.parts_sent + 1, tries=0))
         except (DeliveryError, OSError) as problem:
-            error = problem if isinstance(problem, DeliveryError) else DeliveryError(describe(problem))
+            error = problem if isinstance(problem, DeliveryError) else DeliveryError(describe_error(problem))
             if not queued.tries or error.hopeless:
                 log.warning("%s: %s", name, error)
             is_too_old = self._queues.now() - queued.time > GIVE_UP_AFTER
@@ -131,7 +131,7 @@ class DeliveryQueue:
         self._messages.close(queued)
         return True
 
-    def _schedule_retry(self, queued: Queued, error: DeliveryError) -> None:
+    def _schedule_retry(self, queued: QueuedMessage, error: DeliveryError) -> None:
         delay = error.retry_after or min(2 ** min(queued.tries, 20), MAX_RETRY_SECONDS)
         not_before = self._queues.now().timestamp() + delay
         self._messages.progress(replace(queued, tries=queued.tries + 1, not_before=not_before))

@@ -8,7 +8,7 @@ from typing import Any
 from remit.api.types import Message
 from remit.channels.base import DeliveryError
 from remit.core.threads import in_thread
-from remit.present.text import describe
+from remit.present.text import describe_error
 
 
 @dataclass(frozen=True)
@@ -24,4 +24,4 @@ class PluginChannel:
             if inspect.isawaitable(result):
                 await result
         except (Exception, SystemExit) as error:  # a plugin's code may raise anything
-            raise DeliveryError(describe(error)) from error
+            raise DeliveryError(describe_error(error)) from error

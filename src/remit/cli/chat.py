@@ -102,7 +102,7 @@ class Chat:
                     print_error(str(error))
         if self._spent:
             total = sum(self._spent.values(), Usage())
-            say(f"{counted(len(self._spent), 'turn')} · {wording.spent(total)} · `remit -c` continues", "dim")
+            say(f"{counted(len(self._spent), 'turn')} · {wording.format_usage(total)} · `remit -c` continues", "dim")
 
     def _prompt(self) -> str:
         return "plan> " if self._is_planning else "> "
@@ -233,7 +233,7 @@ class Chat:
 
     async def _slash_cost(self, argument: str) -> None:
         turns = self._turns_newest_first()
-        say(f"{counted(len(turns), 'turn')} · {wording.spent(sum((run.usage for run in turns), Usage()))}")
+        say(f"{counted(len(turns), 'turn')} · {wording.format_usage(sum((run.usage for run in turns), Usage()))}")
 
     async def _slash_context(self, argument: str) -> None:
         if not self._last:

@@ -13,7 +13,7 @@ from remit.core.events import Status
 from remit.core.formatting import counted, one_line
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.present.text import shown
+from remit.present.text import display_path
 
 
 def show_diff(workspace: Workspace, last: Run | None) -> None:
@@ -41,7 +41,7 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
         say("No file here is tainted.", "dim")
         return
     versions = {file: local_files.content_hash(file) for file in tainted}
-    rows = [(shown(file, workspace.folder), label.trust.name, label.why) for file, label in tainted.items()]
+    rows = [(display_path(file, workspace.folder), label.trust.name, label.why) for file, label in tainted.items()]
     print_table(("tainted", "trust", "why"), rows, wrap=True)
     say("Commands can use these, and a run that reads one is tainted. /diff and `git diff` show what changed.", "dim")
     if await prompts.confirm(f"Confirm {counted(len(tainted), 'path')} as your own? [y]es or [n]o: "):
@@ -70,7 +70,7 @@ async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -
     if is_trigger:
         question, participle = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
     else:
-        name = one_line(shown(proposal.patch.target, workspace.folder))
+        name = one_line(display_path(proposal.patch.target, workspace.folder))
         question, participle = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
     if not await prompts.confirm(f"{question} [y]es or [n]o: "):
         say(f"It is not {participle}. `remit patches accept {proposal.id}` would do that.", "dim")

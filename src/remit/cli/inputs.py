@@ -11,7 +11,7 @@ from remit.cli import stdin
 from remit.cli.ui.terminal import current_folder, remote, say
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import PIPED_BYTES
-from remit.present.text import describe, size_text
+from remit.present.text import describe_error, format_size
 
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]+)"|(\S+))')
 
@@ -21,7 +21,7 @@ def read_piped() -> str:
     data = terminal.piped if terminal else stdin.read()
     if len(data) > PIPED_BYTES:
         raise UsageError(
-            f"The piped input is over {size_text(PIPED_BYTES)}. Save it, and name the file in your request."
+            f"The piped input is over {format_size(PIPED_BYTES)}. Save it, and name the file in your request."
         )
     return local_files.decode_piped(data) if data else ""
 
@@ -44,7 +44,7 @@ def read_schema(name: str) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise UsageError(f"{name}:{error.lineno}: this is not JSON ({error.msg}).") from error
     except (OSError, RemitError, RecursionError) as error:
-        raise UsageError(f"Cannot read the schema: {describe(error)}") from error
+        raise UsageError(f"Cannot read the schema: {describe_error(error)}") from error
     if not isinstance(value, dict):
         raise UsageError(f"{name} should hold one JSON Schema object.")
     return value

@@ -16,7 +16,7 @@ from remit.cli import exit_status
 from remit.cli.registry import app_for
 from remit.cli.ui.terminal import Interrupted, print_error
 from remit.core.errors import HaltedError, RemitError, UsageError
-from remit.present.text import describe
+from remit.present.text import describe_error
 
 _OPTIONS_WITH_VALUE = ("-w", "--workspace", "-m", "--model")
 
@@ -57,11 +57,11 @@ def report_error(error: BaseException) -> int:
         return exit_status.WRONG_USAGE
     if isinstance(error, OSError):
         if not isinstance(error, BrokenPipeError):  # as with `remit runs | head`
-            print_error(f"{describe(error)}.")
+            print_error(f"{describe_error(error)}.")
         return exit_status.FAILED
     if not isinstance(error, RemitError):
         raise error
-    print_error(describe(error))
+    print_error(describe_error(error))
     if isinstance(error, UsageError):
         return exit_status.WRONG_USAGE
     return exit_status.HALTED if isinstance(error, HaltedError) else exit_status.FAILED

@@ -17,7 +17,7 @@ from remit.cli.ui.terminal import Remote, remote
 from remit.present import to_json
 from remit.service import environment
 from remit.service.service import Service
-from remit.web.cli_socket import Line
+from remit.web.cli_socket import CliConnection
 
 _COMMANDS = {getattr(run, name) for name in service_client.HANDED_COMMANDS}
 _PROCESS_TRAITS = service_client.process_traits()  # as of the running code, which an upgrade does not change
@@ -26,7 +26,7 @@ _PROCESS_TRAITS = service_client.process_traits()  # as of the running code, whi
 class _Stream(io.TextIOBase):
     """Standard output or error of the terminal, reached through its connection."""
 
-    def __init__(self, line: Line, name: str, traits: dict[str, Any]) -> None:
+    def __init__(self, line: CliConnection, name: str, traits: dict[str, Any]) -> None:
         self._line = line
         self._name = name
         self._traits = traits
@@ -60,12 +60,12 @@ def _would_behave_the_same(root: Path, request: dict[str, Any], arguments: dict[
         return False
 
 
-async def run_handed_command(service: Service, request: dict[str, Any], line: Line) -> None:
+async def run_handed_command(service: Service, request: dict[str, Any], line: CliConnection) -> None:
     """Run the command, or decline it so that the terminal runs it itself."""
     from remit.cli.main import parse_command, report_error
 
     async def approver(approvals: list[Approval]) -> Answers | None:
-        async with service.aside():
+        async with service.slot_released():
             answers = await line.ask("approvals", list(map(to_json.approval, approvals)))
         if answers is None:
             return None

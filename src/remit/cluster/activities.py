@@ -10,7 +10,7 @@ from remit.core.errors import ModelError, RemitError, StorageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.children import revoke
-from remit.engine.children.tree import abandon, descend, lineage_of
+from remit.engine.children.tree import abandon, lineage_of, walk_runs
 from remit.engine.run_context import RunContext
 from remit.engine.spending import OverBudget
 from remit.engine.stop import failed
@@ -18,12 +18,12 @@ from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
 from remit.runtime.distributed.dispatch import Dispatcher
 from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, load_job
-from remit.runtime.eval_workspace import EvalWorkspace, trial_of
+from remit.runtime.eval_workspace import EvalWorkspace, open_eval_workspace
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
-from remit.runtime.worker_turn import WorkerTurn, as_recorded
-from remit.store.fs.files import describe
-from remit.store.journal.leases import HANDED, ORDER
+from remit.runtime.worker_turn import WorkerTurn, rebuild_run_context
+from remit.store.fs.files import describe_error
+from remit.store.journal.leases import HANDED_PREFIX, ROLLOUT_PREFIX
 
 MAX_TRIES = 10  # at one turn, since the turn itself may be what crashes its workers
 log = logging.getLogger("remit")
@@ -73,8 +73,8 @@ class Turns:
         """Return whether the run or case is still handed to the workers."""
         marks = self._runner.marks
         if kind == "run":
-            return bool(marks.get(HANDED + name) == since)
-        return bool(marks.get(ORDER + name))
+            return bool(marks.get(HANDED_PREFIX + name) == since)
+        return bool(marks.get(ROLLOUT_PREFIX + name))
 
     async def take(self, kind: str, name: str, since: int, attempt: int) -> list[ChildWork]:
         """Work on a run or a case until it stops, and return the children that the run now waits for."""
@@ -100,7 +100,7 @@ class Turns:
                 if runner.journal.status(name) is Status.RUNNING and self.is_wanted(kind, name, since):
                     return self._hand_over_children(turn)
                 for run_id in (name, *turn.children):
-                    runner.marks.set(HANDED + run_id, None)
+                    runner.marks.set(HANDED_PREFIX + run_id, None)
         return []
 
     def _hand_over_children(self, turn: WorkerTurn) -> list[ChildWork]:
@@ -108,7 +108,7 @@ class Turns:
         dispatcher = self._dispatcher
         children = []
         for child, agent in turn.children.items():
-            self._runner.marks.set(HANDED + child, turn.since)
+            self._runner.marks.set(HANDED_PREFIX + child, turn.since)
             children.append(
                 (
                     child,
@@ -122,20 +122,20 @@ class Turns:
         """Resume the run. Any fault of the run itself ends it, or it would go round the workers for ever."""
         runner = self._runner
         try:
-            context, configured = as_recorded(runner, run, RunOptions(), turn)
-            if context.run.fruitless > MAX_TRIES:
+            context, configured = rebuild_run_context(runner, run, RunOptions(), turn)
+            if context.run.resumes_without_progress > MAX_TRIES:
                 raise RuntimeError(f"it was taken up {MAX_TRIES} times, and got nowhere")
             await runner.drive(context, _apply_time_limits(context, configured))
         except StorageError:
             raise
         except Exception as error:
-            log.error("Run %s: %s", run, describe(error), exc_info=not isinstance(error, RemitError))
+            log.error("Run %s: %s", run, describe_error(error), exc_info=not isinstance(error, RemitError))
             failure = Failure.INVALID if isinstance(error, RemitError) else Failure.CRASH
             revoked = runner.authority.revocation(lineage_of(runner.journal, run))
-            stop = revoke.ending_of(revoked) if revoked else failed(failure, f"On a worker: {describe(error)}")
+            stop = revoke.revoked_stop(revoked) if revoked else failed(failure, f"On a worker: {describe_error(error)}")
             abandon(runner.recorder(), [run], stop)
         if runner.journal.status(run) is not Status.RUNNING:  # some children may still be waiting for their turn
-            turn.children |= {child.id: "" for child, _ in descend(runner.journal, runner.records.get(run).children)}
+            turn.children |= {child.id: "" for child, _ in walk_runs(runner.journal, runner.records.get(run).children)}
 
     async def _take_case(self, name: str, attempt: int) -> None:
         """Run an ordered case, and store its result in the order's mark."""
@@ -144,7 +144,7 @@ class Turns:
         if not job or job.outcome or attempt > MAX_TRIES:
             return
         if not job.snapshot.is_dir():  # the process that ordered it has died
-            marks.set(ORDER + name, None)
+            marks.set(ROLLOUT_PREFIX + name, None)
             return
         try:
             outcome = await self._run_case(job)
@@ -153,14 +153,14 @@ class Turns:
         except OverBudget as over:
             outcome = EvalJobResult(breaker=over.halt.breaker, why=over.halt.reason)
         except Exception as error:
-            outcome = EvalJobResult(by_the_model=isinstance(error, ModelError), why=describe(error))
+            outcome = EvalJobResult(by_the_model=isinstance(error, ModelError), why=describe_error(error))
         with self._runner.journal.transaction():
-            if marks.get(ORDER + name):
+            if marks.get(ROLLOUT_PREFIX + name):
                 finished = job.model_copy(update={"outcome": outcome})
-                marks.set(ORDER + name, finished.model_dump_json(exclude_unset=True))
+                marks.set(ROLLOUT_PREFIX + name, finished.model_dump_json(exclude_unset=True))
 
     async def _run_case(self, job: EvalJob) -> EvalJobResult:
-        payer, _ = as_recorded(self._runner, job.payer, RunOptions(no_model()))
+        payer, _ = rebuild_run_context(self._runner, job.payer, RunOptions(no_model()))
         payer.fan_out = job.jobs
         copy = await self._borrow_copy(job)
         try:
@@ -174,7 +174,9 @@ class Turns:
                 self._idle.remove(copy)
                 return copy
         stack = AsyncExitStack()
-        workspace = await stack.enter_async_context(trial_of(self._runner, RunOptions(job.model), job.snapshot))
+        workspace = await stack.enter_async_context(
+            open_eval_workspace(self._runner, RunOptions(job.model), job.snapshot)
+        )
         return _WorkspaceCopy(job.snapshot, job.model, workspace, stack)
 
     async def tidy(self, *, everything: bool = False) -> None:

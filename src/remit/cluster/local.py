@@ -12,9 +12,9 @@ from remit.core.errors import UsageError
 from remit.migrate import journal_backend
 from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
 from remit.store.config import settings_file
-from remit.store.fs.layout import AWAY, Layout
+from remit.store.fs.layout import ON_POSTGRES_MARKER, Layout
 from remit.store.journal.backends import FORMER
-from remit.store.journal.leases import Leases, TakenError
+from remit.store.journal.leases import Leases, LeaseTakenError
 from remit.store.journal.sqlite import discard
 
 
@@ -33,7 +33,7 @@ def _stop_workers(workers: Sequence["subprocess.Popen[bytes]"]) -> None:
 
 
 @contextmanager
-def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess.Popen[bytes]"]]:
+def run_cluster(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess.Popen[bytes]"]]:
     """Run the servers and `count` workers, with the journal moved to PostgreSQL for the length of the block.
 
     At the end the journal moves back to SQLite. If runs are under way then, it stays for the next time.
@@ -45,7 +45,7 @@ def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess
     with ExitStack() as stack:
         try:
             stack.enter_context(Leases(layout.state / "running").hold("cluster"))
-        except TakenError:
+        except LeaseTakenError:
             raise UsageError("This workspace's local cluster is running already.") from None
         stack.callback(_delete_cluster_files, layout, folder)
         postgres = PostgresServer(folder)
@@ -55,7 +55,7 @@ def running(layout: Layout, count: int, slots: int) -> Iterator[list["subprocess
         for server in (postgres, temporal):
             stack.callback(server.stop)
             server.start()
-        if not (layout.state / AWAY).exists():
+        if not (layout.state / ON_POSTGRES_MARKER).exists():
             journal_backend.move(layout, postgres.url())
         settings_file.update(layout.settings, {("cluster", "temporal"): temporal.address})
         options = ["--slots", str(slots)]
@@ -76,6 +76,6 @@ def _move_journal_back(layout: Layout) -> None:
 
 def _delete_cluster_files(layout: Layout, folder: Path) -> None:
     """Delete the cluster's copies of the journal once it is back in SQLite, since `remit forget` cannot reach them."""
-    if not (layout.state / AWAY).exists():
+    if not (layout.state / ON_POSTGRES_MARKER).exists():
         shutil.rmtree(folder, ignore_errors=True)
         discard(layout.state / FORMER)

@@ -6,11 +6,11 @@ from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.runtime.distributed.dispatch import Dispatcher
-from remit.store.journal.leases import HANDED
+from remit.store.journal.leases import HANDED_PREFIX
 
 
 @dataclass(frozen=True)
-class Placed:
+class Placement:
     """A run that has been handed to the workers, and where it is now."""
 
     run: str
@@ -21,20 +21,20 @@ class Placed:
     waits_for: str | None  # "a worker" or "its children"
 
 
-def handover_of(workspace: Workspace) -> Dispatcher:
-    dispatcher = workspace._runtime.handover
+def dispatcher_of(workspace: Workspace) -> Dispatcher:
+    dispatcher = workspace._runtime.dispatcher
     if not dispatcher:
         raise UsageError("This workspace is on one machine. `remit cluster` tries a cluster; see docs/cluster.md.")
     return dispatcher
 
 
-def placed(workspace: Workspace) -> list[Placed]:
+def list_placements(workspace: Workspace) -> list[Placement]:
     """Return every run that is with the workers, the oldest first."""
     from remit.store.journal.postgres import WORKER, key_of
 
-    dispatcher = handover_of(workspace)
+    dispatcher = dispatcher_of(workspace)
     runner = workspace._runtime
-    handed = runner.marks.under(HANDED)
+    handed = runner.marks.under(HANDED_PREFIX)
     holders = dispatcher.leases.server.holders()
     starts = {
         run: started for run in sorted(handed, key=handed.__getitem__) if (started := runner.journal.started(run))
@@ -51,6 +51,6 @@ def placed(workspace: Workspace) -> list[Placed]:
             waits_for = "its children" if run in parents else "a worker"
         contract = started.contract
         runs.append(
-            Placed(run, contract.agent, contract.intent, dispatcher.queue_of(contract.agent), worker, waits_for)
+            Placement(run, contract.agent, contract.intent, dispatcher.queue_of(contract.agent), worker, waits_for)
         )
     return runs

@@ -22,8 +22,8 @@ from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
 from remit.guard.sandbox import sandbox
 from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
-from remit.store.fs.files import describe
-from remit.store.journal.leases import WORKER
+from remit.store.fs.files import describe_error
+from remit.store.journal.leases import WORKER_PREFIX
 
 POLL_SECONDS = 0.5  # also how soon a run that has been stopped is let go
 _WATCHDOG_LEASE = "watching over the workers"
@@ -34,18 +34,18 @@ class Worker:
     def __init__(self, workspace: Workspace, queues: Sequence[str], slots: int) -> None:
         runner = workspace._runtime
         runner.owner_only()
-        if not runner.handover:
+        if not runner.dispatcher:
             raise UsageError(
                 "A worker needs the journal on PostgreSQL: `remit migrate --to URL`. To try it: `remit cluster`."
             )
         self._runner = runner
-        self._dispatcher = runner.handover
+        self._dispatcher = runner.dispatcher
         self._queues = list(dict.fromkeys(queues or [DEFAULT_QUEUE]))
         self._slots = slots
         self._server = self._dispatcher.leases.server
         self._turns = Turns(runner, self._dispatcher)
         # What a run starts apart from itself stays in its slot, and is not handed over again.
-        runner.handover = None
+        runner.dispatcher = None
         runner.is_worker = True
         self.name = f"{socket.gethostname()[:30]}-{os.getpid()}-{new_id()[:3]}"
         self._tasks: dict[tuple[str, int], asyncio.Task[list[ChildWork]]] = {}
@@ -57,19 +57,19 @@ class Worker:
         runner = self._runner
         client = await self._dispatcher.client()
         runner.model_registry.choose(None, runner.settings)  # fail now if a key is missing, rather than in every run
-        no_sandbox = sandbox.missing()
+        no_sandbox = sandbox.why_unavailable()
         if no_sandbox:
             log.warning("There is no sandbox here, so every command will ask. %s", no_sandbox)
         self._server.work_as(self.name)
         limits = runner.settings.cluster.calls_per_minute
         runner.model_registry.turn = partial(self._wait_for_permit, client, list(limits))
         pollers = self._make_pollers(client, limits, grace)
-        mark = WORKER + self.name
+        mark = WORKER_PREFIX + self.name
         async with runner.connected(), AsyncExitStack() as stack:
             await runner.model_registry.warm(None, runner.settings)
             stack.enter_context(self._dispatcher.leases.hold(mark))
-            for gone in runner.marks.under(WORKER).keys() - self._dispatcher.workers().keys():
-                runner.marks.set(WORKER + gone, None)
+            for gone in runner.marks.under(WORKER_PREFIX).keys() - self._dispatcher.workers().keys():
+                runner.marks.set(WORKER_PREFIX + gone, None)
             polling = [asyncio.ensure_future(poller.run()) for poller in pollers]
             about = {"queues": self._queues, "slots": self._slots}
             runner.marks.set(mark, about)
@@ -194,4 +194,6 @@ class Worker:
         del self._tasks[name, since]
         error = None if task.cancelled() else task.exception()
         if error:
-            log.warning("%s: %s", name, describe(error), exc_info=None if isinstance(error, RemitError) else error)
+            log.warning(
+                "%s: %s", name, describe_error(error), exc_info=None if isinstance(error, RemitError) else error
+            )

@@ -12,7 +12,7 @@ _ROLE_NAMES = {"user": "requests", "assistant": "replies", "tool": "results"}
 
 
 @dataclass(frozen=True)
-class Part:
+class BreakdownLine:
     """One line of a breakdown."""
 
     layer: Layer
@@ -26,7 +26,7 @@ class Part:
 class Breakdown:
     """The parts of a view, by layer. Token counts are estimates."""
 
-    parts: list[Part]
+    parts: list[BreakdownLine]
     window: int
     library: Mapping[str, tuple[int, int]]  # by kind: how many there were to choose from, and their tokens
 
@@ -44,24 +44,24 @@ class Breakdown:
         return self.tokens - sum(part.tokens for part in chosen) + library_tokens
 
 
-def account(view_builder: ViewBuilder, window: int, library: Mapping[str, tuple[int, int]]) -> Breakdown:
+def build_breakdown(view_builder: ViewBuilder, window: int, library: Mapping[str, tuple[int, int]]) -> Breakdown:
     """Break the next view down into its parts."""
     layers = get_args(Layer)
     parts = sorted(_list_parts(view_builder), key=lambda part: layers.index(part.layer))
     return Breakdown(parts, window, library)
 
 
-def _measure(part: PromptPart) -> Part:
-    return Part(part.layer, part.name, estimate_tokens(part.text), part.trust, part.why)
+def _measure(part: PromptPart) -> BreakdownLine:
+    return BreakdownLine(part.layer, part.name, estimate_tokens(part.text), part.trust, part.why)
 
 
-def _list_parts(view_builder: ViewBuilder) -> Iterator[Part]:
-    system_prompt = view_builder.frame
+def _list_parts(view_builder: ViewBuilder) -> Iterator[BreakdownLine]:
+    system_prompt = view_builder.system_prompt
     if system_prompt:
         yield from map(_measure, system_prompt.pieces)
         names = ", ".join(tool.name for tool in system_prompt.tools)
         tokens = sum(tool.tokens for tool in system_prompt.tools)
-        yield Part("routing", "listed tools", tokens, Trust.HIGH, f"always: {names}")
+        yield BreakdownLine("routing", "listed tools", tokens, Trust.HIGH, f"always: {names}")
     # What is left of the messages, once their parts are counted, is summed by role.
     remainders: dict[str, list[tuple[int, Trust]]] = {}
     for entry in view_builder.shown:
@@ -72,4 +72,4 @@ def _list_parts(view_builder: ViewBuilder) -> Iterator[Part]:
     for name, messages in remainders.items():
         tokens = sum(count for count, _ in messages)
         trust = min(level for _, level in messages)
-        yield Part("working", f"{name} ({len(messages)})", max(0, tokens), trust, "the conversation")
+        yield BreakdownLine("working", f"{name} ({len(messages)})", max(0, tokens), trust, "the conversation")

@@ -8,7 +8,7 @@ from remit.context.transcript import transcript
 from remit.context.view_builder import ViewBuilder
 from remit.core.conversation import HISTORY
 from remit.core.run import Run
-from remit.core.truncate import ends, head
+from remit.core.truncate import head, head_and_tail
 from remit.core.view import PromptPart, estimate_tokens
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import CONVENTION_FILES, Layout
@@ -44,7 +44,7 @@ class CompactionPlan:
     cleared: tuple[str, ...]  # the calls whose output gives way to a handle
 
 
-def pressure(view_builder: ViewBuilder, window: int) -> float:
+def window_pressure(view_builder: ViewBuilder, window: int) -> float:
     """Return the share of the window that the next view fills."""
     return view_builder.view().tokens * view_builder.scale / window
 
@@ -156,7 +156,7 @@ def _keep_requests(
         if not entry.request or (is_between_turns and entry.run == run.id):
             continue
         name = f"request {entry.run}"
-        text = prompt(layout, "goal", text=ends(entry.request, 2 * allowance, allowance))
+        text = prompt(layout, "goal", text=head_and_tail(entry.request, 2 * allowance, allowance))
         requests[name] = PromptPart(layer="working", name=name, text=text, why="the request", trust=entry.request_trust)
     first = next(iter(requests), None)
     latest = next(reversed(requests), None) if is_between_turns else f"request {run.id}"

@@ -7,7 +7,7 @@ from remit.store.definitions.artifacts import fill, prompt
 from remit.store.fs.layout import Layout
 
 
-def quoted(layout: Layout, template: str, source: str, text: str, date: str = "") -> str:
+def quote_in_prompt(layout: Layout, template: str, source: str, text: str, date: str = "") -> str:
     """Return the template with the text inside it. The text cannot close the template's tags."""
     body = prompt(layout, template)
     for tag in re.findall(r"</(\w+)>", body):

@@ -5,7 +5,7 @@ from datetime import date
 
 from remit.core.trust import Trust
 from remit.core.view import PromptPart, estimate_tokens
-from remit.search.note_metadata import Cards, Filed
+from remit.search.note_metadata import NoteCatalog, NoteInfo
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 
@@ -13,15 +13,18 @@ CONSIDERED = 80  # notes of each tier
 LASTING_SHARE = 0.5  # of the allowance, kept for decisions, feedback and the like, however old
 
 
-def candidates(cards: Cards) -> tuple[list[Filed], list[Filed]]:
+def find_candidates(cards: NoteCatalog) -> tuple[list[NoteInfo], list[NoteInfo]]:
     """Return the lasting notes, and all notes that are not cold."""
     lasting = [*cards.warmest("hot", CONSIDERED, lasting=True), *cards.warmest("warm", CONSIDERED, lasting=True)]
     return lasting, [*cards.warmest("hot", CONSIDERED), *cards.warmest("warm", CONSIDERED)]
 
 
-def chosen(
-    candidates: tuple[list[Filed], list[Filed]], is_trusted: Callable[[Filed], bool], allowance: int, today: date
-) -> Iterator[Filed]:
+def choose_notes(
+    candidates: tuple[list[NoteInfo], list[NoteInfo]],
+    is_trusted: Callable[[NoteInfo], bool],
+    allowance: int,
+    today: date,
+) -> Iterator[NoteInfo]:
     """Yield the notes that fit: lasting ones up to their share of the allowance, then any."""
     spent = 0
     taken = set()
@@ -35,12 +38,12 @@ def chosen(
                 yield note
 
 
-def room(layout: Layout, allowance: int) -> int:
+def tokens_for_notes(layout: Layout, allowance: int) -> int:
     """Return the tokens that are left for the notes, after the prompt around them."""
     return allowance - estimate_tokens(prompt(layout, "resident", text=""))
 
 
-def build_parts(layout: Layout, notes: list[Filed]) -> list[PromptPart]:
+def build_parts(layout: Layout, notes: list[NoteInfo]) -> list[PromptPart]:
     """Return the part of the system prompt that lists the notes, if there are any."""
     if not notes:
         return []
@@ -49,5 +52,5 @@ def build_parts(layout: Layout, notes: list[Filed]) -> list[PromptPart]:
     return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)]
 
 
-def _format_line(note: Filed) -> str:
+def _format_line(note: NoteInfo) -> str:
     return f"- {note.gist} ({note.day})" if note.is_claim else f"- {note.gist} (in {note.name})"

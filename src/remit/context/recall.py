@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core.trust import Trust
 from remit.core.view import PromptPart, estimate_tokens
 from remit.search.items import CLAIM, Hit, Item
-from remit.search.snippets import dating, source_of, text_of
+from remit.search.snippets import describe_age_and_state, format_hit, format_source
 from remit.store.fs.layout import Layout
 
 MAX_NOTES = 3
@@ -28,9 +28,9 @@ def select_passages(
     chosen = sorted([*notes[:MAX_NOTES], *turns[:MAX_TURNS]], key=lambda hit: -hit.score)
     parts: list[PromptPart] = []
     for hit in chosen:
-        source = source_of(hit.item, folder)
-        text, trust = text_of(hit, trust_of)
-        text = quoted(layout, "passage", source, text, date=dating(hit.item, today))
+        source = format_source(hit.item, folder)
+        text, trust = format_hit(hit, trust_of)
+        text = quote_in_prompt(layout, "passage", source, text, date=describe_age_and_state(hit.item, today))
         cost = estimate_tokens(text)
         if hit.score < chosen[0].score * NEAR_THE_BEST or cost > allowance:
             continue

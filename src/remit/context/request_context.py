@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core.agent import Agent
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
@@ -15,7 +15,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice
 from remit.core.view import PromptPart
 from remit.store.definitions.artifacts import load, prompt, without_comments
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import CONVENTION_FILES, Layout
 from remit.store.fs.project import Project
 
@@ -49,11 +49,11 @@ def convention_parts(
         if not body or body in seen or body == "@AGENTS.md":  # which is how a CLAUDE.md includes the other
             continue
         seen.add(body)
-        name = shown(path, project.root)
+        name = display_path(path, project.root)
         text = head(body, allowance)
         if text != body:
             text += "\n[It goes on.]"
-        text = quoted(layout, "conventions", name, text)
+        text = quote_in_prompt(layout, "conventions", name, text)
         yield PromptPart(layer="routing", name=name, text=text, why="the folder's conventions", trust=Trust.MEDIUM)
 
 
@@ -67,7 +67,7 @@ def input_parts(layout: Layout, contract: Contract, allowance: int) -> Iterator[
     for part in contract.inputs:
         text = clip(part.text, max(allowance // len(contract.inputs), 500))
         if part.layer != "skills":
-            text = quoted(layout, "document", part.name, text)
+            text = quote_in_prompt(layout, "document", part.name, text)
         yield part.model_copy(update={"text": text})
 
 

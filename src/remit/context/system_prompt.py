@@ -7,7 +7,7 @@ from remit.core import events as ev
 from remit.core.agent import Agent
 from remit.core.trust import Trust
 from remit.core.view import PromptPart, ToolSpec
-from remit.store.definitions.artifacts import load, named, without_comments
+from remit.store.definitions.artifacts import load, load_named, without_comments
 from remit.store.fs.layout import DEFAULTS, IDENTITY_FILES, Layout
 
 _FOR_CHILDREN = ("SOUL.md", "AGENTS.md")  # the owner's standing rules, but nothing about the owner
@@ -28,7 +28,7 @@ def build_system_prompt(
     """
     parts = []
     for name in _FOR_CHILDREN if child else IDENTITY_FILES:
-        file = named(layout, name, "identity")
+        file = load_named(layout, name, "identity")
         if file and may_read and not may_read(file.path):
             file = load(layout, DEFAULTS / name, "identity") if (DEFAULTS / name).is_file() else None
         text = without_comments(file.body) if file else ""

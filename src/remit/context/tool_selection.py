@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from remit.core import registry
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.view import PromptPart, estimate_tokens
 from remit.search.items import Hit, Item, Kind
 from remit.search.searcher import Searcher
-from remit.search.tokenizer import parts
+from remit.search.tokenizer import split_request
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 
@@ -19,7 +19,7 @@ SMALL = 6  # items of a kind: listing them costs less than missing one would
 NEAR_THE_BEST = 0.6  # the share of the best score that a hit needs
 
 
-def candidates(
+def choose_candidates(
     searcher: Searcher, request: str, kind: Kind, limit: int, is_allowed: Callable[[Item], bool] = bool
 ) -> list[Hit]:
     """Return the items to offer, best first. A request with several parts gets one for each, even beyond `limit`."""
@@ -51,7 +51,7 @@ def _search_large_library(
     hits = search(request, 4 * limit)
     best = [hit for hit in hits if hit.score >= NEAR_THE_BEST * hits[0].score]
     chosen = {hit.item.name: hit for hit in best[:1]}
-    for part in parts(request):
+    for part in split_request(request):
         near = search(part, 3)
         is_covered = any(hit.item.name in chosen and hit.score >= 0.9 * near[0].score for hit in near)
         if near and not is_covered:
@@ -69,7 +69,7 @@ def _is_built_in(hit: Hit) -> bool:
 
 def _cued_tools(request: str) -> list[str]:
     """Return the built-in tools whose cue is in the request. They are offered whatever else the request says."""
-    text = ends(request, 2000, 2000)
+    text = head_and_tail(request, 2000, 2000)
     return [tool.name for tool in registry.tools() if tool.cue and re.search(tool.cue, text, re.I)]
 
 

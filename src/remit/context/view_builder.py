@@ -18,7 +18,7 @@ class ViewBuilder:
     """Folds a conversation's events into the view that the model gets next."""
 
     def __init__(self) -> None:
-        self.frame: ev.SystemPromptSet | None = None
+        self.system_prompt: ev.SystemPromptSet | None = None
         self.entries: list[HistoryEntry] = []
         self.archive: list[HistoryEntry] = []  # every entry as it first was
         self.scale = 1.0  # the provider's count of tokens over our estimate
@@ -31,7 +31,7 @@ class ViewBuilder:
     def view(self) -> View:
         """Return what the model gets next."""
         if not self._cached_view:
-            system_prompt = self.frame or ev.SystemPromptSet()
+            system_prompt = self.system_prompt or ev.SystemPromptSet()
             system = "\n\n".join(part.text for part in system_prompt.pieces)
             self._cached_view = View(system, system_prompt.tools, tuple([entry.message for entry in self.shown]))
         return self._cached_view
@@ -39,7 +39,7 @@ class ViewBuilder:
     @property
     def shown(self) -> list[HistoryEntry]:
         """The entries that are in the next view."""
-        return per_step.select(self.entries) if self.frame and self.frame.per_step else self.entries
+        return per_step.select(self.entries) if self.system_prompt and self.system_prompt.per_step else self.entries
 
     @property
     def hidden(self) -> list[HistoryEntry]:
@@ -55,7 +55,7 @@ class ViewBuilder:
     @property
     def pieces(self) -> list[PromptPart]:
         """The parts that the runtime supplied and that are sure to be in the next view."""
-        system_prompt = self.frame or ev.SystemPromptSet()
+        system_prompt = self.system_prompt or ev.SystemPromptSet()
         if system_prompt.per_step:
             return list(system_prompt.pieces)
         return [*system_prompt.pieces, *(part for entry in self.entries for part in entry.pieces)]
@@ -72,7 +72,7 @@ class ViewBuilder:
             case ev.Declined():
                 self._declined = payload
             case ev.SystemPromptSet():
-                self.frame = payload
+                self.system_prompt = payload
             case ev.ContextAdded():
                 self._add_pending_request(payload.pieces)
             case ev.Concluded():

@@ -6,15 +6,15 @@ from pydantic import BeforeValidator, model_validator
 
 from remit.core.base import Record
 
-Written = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin", "owner"]
+WrittenCheckKind = Literal["schema", "cel", "exists", "command", "cited", "verifier", "plugin", "owner"]
 # "claims": the files that the answer says were written, were. "form": the answer is a valid team, plan or contract.
-Kind = Literal[Written, "claims", "form"]
+CheckKind = Literal[WrittenCheckKind, "claims", "form"]
 
 
 class Check(Record):
     """One condition. People write it as `command: pytest -q`, as `cited`, or as a sentence for the verifier."""
 
-    kind: Kind
+    kind: CheckKind
     value: Any = None
 
     @model_validator(mode="before")
@@ -24,9 +24,9 @@ class Check(Record):
             written = {"cited": True} if written.strip() == "cited" else {"verifier": written}
         if not isinstance(written, dict) or "kind" in written:
             return written
-        if len(written) != 1 or not set(written) <= set(get_args(Written)):
+        if len(written) != 1 or not set(written) <= set(get_args(WrittenCheckKind)):
             keys = ", ".join(map(str, written)) or "nothing"
-            raise ValueError(f"a check is one of {', '.join(get_args(Written))}, and this has {keys}")
+            raise ValueError(f"a check is one of {', '.join(get_args(WrittenCheckKind))}, and this has {keys}")
         [(kind, value)] = written.items()
         return {"kind": kind, "value": None if kind == "cited" else value}
 

@@ -164,7 +164,7 @@ class Contract(Record):
         return None
 
     @property
-    def for_a_stranger(self) -> bool:
+    def is_for_outside_caller(self) -> bool:
         """Whether a published agent serves an outside caller. The model is then told nothing about the owner."""
         if not self.caller:
             return False

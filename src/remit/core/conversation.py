@@ -43,7 +43,7 @@ class Conversation:
     links: KnownUrls = field(default_factory=KnownUrls)
     lowered_by: dict[Trust, str] = field(default_factory=dict)  # the first source at each level below MEDIUM
     said: list[Event] = field(default_factory=list)  # the starts of the turns that the owner worded
-    drawn_on: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
+    source_runs: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
     children: list[str] = field(default_factory=list)  # of all its turns
     written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
     warned: set[str] = field(default_factory=set)  # what it was told of revoked results
@@ -112,9 +112,9 @@ class Conversation:
             self.was_planning = self._planning
             self._planning = contract.planning
         if started.previous:
-            self.drawn_on.append(started.previous)
+            self.source_runs.append(started.previous)
         if started.forked and started.forked[0]:
-            self.drawn_on.append(started.forked[0])
+            self.source_runs.append(started.forked[0])
         if contract.trust is Trust.VERIFIED:
             self.links.owners |= urls_in(contract.intent)
             self.said.append(event)
@@ -129,7 +129,7 @@ class Conversation:
     def _add_input(self, part: PromptPart) -> None:
         self.outputs[handle_of(part.text)] = Output(part.text, trust=part.trust)
         self.versions |= part.saw
-        self.drawn_on += [source.removeprefix("run ") for source in part.cites if source.startswith("run ")]
+        self.source_runs += [source.removeprefix("run ") for source in part.cites if source.startswith("run ")]
         self._note_taint(part.trust, part.name)
         if part.outside:
             self.links.from_outside(part.text)

@@ -13,7 +13,7 @@ def visible(text: str) -> str:
     return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def exactly(text: str) -> str:
+def fully_visible(text: str) -> str:
     """Like `visible`, but also spell out zero-width characters. Use it for text that the owner approves.
 
     The price is that some emoji and joined letters are broken up.

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from remit.core.sanitize import taken
+from remit.core.sanitize import parse_within_limits
 
-MOST_LEAVES = 64  # more could spell something out
+MAX_LEAVES = 64  # more could spell something out
 _BRACKETS = (("{", "}"), ("[", "]"))
 _FENCED = re.compile(r"```(?:json)?[ \t]*\n(.*?)(?:\n[ \t]*```|\Z)", re.S | re.I)
 
@@ -32,7 +32,7 @@ def json_in(text: str) -> Any:
     bracketed = [text[text.find(opening) : text.rfind(closing) + 1] for opening, closing in brackets]
     for candidate in (text, *reversed(_FENCED.findall(text)), *bracketed):
         try:
-            return taken(parse, candidate)
+            return parse_within_limits(parse, candidate)
         except ValueError:
             continue
     raise ValueError("the answer is not JSON")
@@ -56,13 +56,13 @@ class FreeTextError(ValueError):
     """The value holds something that its author could choose freely."""
 
 
-def closed(schema: dict[str, Any], value: Any, refer: Callable[[str], str] | None = None) -> Any:
+def without_free_text(schema: dict[str, Any], value: Any, refer: Callable[[str], str] | None = None) -> Any:
     """Rebuild a valid value from only what the schema's author chose, so that it can carry no instruction.
 
     Raises FreeTextError if that cannot be done. With `refer`, free text is replaced by a reference to it.
     """
     rebuilt = _rebuild(schema, value, refer)
-    if len(list(leaves(rebuilt))) > MOST_LEAVES:
+    if len(list(leaves(rebuilt))) > MAX_LEAVES:
         raise FreeTextError
     return rebuilt
 
@@ -81,7 +81,7 @@ def _rebuild(schema: Any, value: Any, refer: Callable[[str], str] | None) -> Any
         return round(value, 6)
     if isinstance(value, dict) and "properties" in schema:
         return {key: _rebuild(inner, value[key], refer) for key, inner in schema["properties"].items() if key in value}
-    if isinstance(value, list) and len(value) <= MOST_LEAVES:
+    if isinstance(value, list) and len(value) <= MAX_LEAVES:
         return [_rebuild(schema.get("items"), item, refer) for item in value]
     if isinstance(value, str) and refer:
         return refer(value)

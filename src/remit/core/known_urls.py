@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-MOST_ON_A_SITE = 10  # each choice among a page's links can tell its site a little
+MAX_LINKS_PER_SITE = 10  # each choice among a page's links can tell its site a little
 _URL = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"'`\\]+", re.I)
 
 
@@ -101,7 +101,7 @@ class KnownUrls:
         if bare in self.results or bare in self.followed & self.same_site:
             return True
         used = self.followed | (set(map(_normalise, alongside)) & self.same_site)
-        return bare in self.same_site and sum(site_of(other) == site_of(bare) for other in used) < MOST_ON_A_SITE
+        return bare in self.same_site and sum(site_of(other) == site_of(bare) for other in used) < MAX_LINKS_PER_SITE
 
     def is_quoted(self, url: str) -> bool:
         """Whether an outside source gave this exact URL."""

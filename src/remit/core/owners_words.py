@@ -13,7 +13,7 @@ def plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def is_stretch_of(line: str, messages: Iterable[str]) -> bool:
+def is_quoted_from(line: str, messages: Iterable[str]) -> bool:
     """Whether the line, without its markup and final stop, is a run of whole words in one of the messages.
 
     The messages must already have been through `plain`.

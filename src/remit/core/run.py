@@ -28,8 +28,10 @@ _AFTER_A_GAP = (
     ev.RepositoryChanged,
 )
 _INPUT_NEEDED = re.compile(r"[\s*#]*INPUT NEEDED[\s*]*:[\s*]*(.+)", re.S)
-MOST_FRUITLESS = 3  # resumes without progress before the service gives up, since the run may be crashing it
-GOING_NOWHERE = ("repetition", "similarity", "relevance")  # the breakers that mean that a run is stuck
+MAX_RESUMES_WITHOUT_PROGRESS = (
+    3  # resumes without progress before the service gives up, since the run may be crashing it
+)
+STUCK_BREAKERS = ("repetition", "similarity", "relevance")  # the breakers that mean that a run is stuck
 
 
 @dataclass
@@ -47,7 +49,7 @@ class CallState:
     result: ev.Finished | None = None
     sources: tuple[str, ...] = ()
     trust: Trust = Trust.VERIFIED  # of its result
-    result_mark: str = ""  # equal for equal results
+    result_fingerprint: str = ""  # equal for equal results
     mark: str = ""  # equal for equal calls with equal results
 
 
@@ -58,7 +60,7 @@ class Step:
     reply: ev.Replied
     attempts: dict[str, CallState]  # by call id
     trust: Trust  # the run's, when the model chose these calls
-    nudged: bool = False  # a reminder followed it
+    has_reminder: bool = False  # a reminder followed it
 
 
 @dataclass
@@ -87,10 +89,10 @@ class Run:
     grant: Grant = field(default_factory=Grant, repr=False)
     own_usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0  # time spent running, not time spent waiting
-    briefed: bool = False  # its context has been added
+    has_context: bool = False  # its context has been added
     given: tuple[str, ...] = ()  # the sources that went with the request
     steps: list[Step] = field(default_factory=list, repr=False)
-    forgiven: int = 0  # steps before the owner last overrode a breaker
+    steps_before_resume: int = 0  # steps before the owner last overrode a breaker
     changes: list[ev.Changed] = field(default_factory=list, repr=False)  # not yet undone
     changes_between_turns: list[ev.Changed] = field(default_factory=list, repr=False)  # its jobs', or the owner's
     changes_meanwhile: list[ev.ChangedMeanwhile] = field(default_factory=list, repr=False)
@@ -114,7 +116,7 @@ class Run:
     switched: bool = False  # it has changed pattern, and taken the result
     reported: str | None = None  # why it says that it cannot do the work
     revivals: int = 0  # times that it was resumed after failing or halting
-    fruitless: int = 0  # times that it was started or resumed since it last made progress
+    resumes_without_progress: int = 0  # times that it was started or resumed since it last made progress
     length: int = 1  # in events
 
     @classmethod
@@ -138,7 +140,7 @@ class Run:
         return run
 
     @property
-    def last_words(self) -> str:
+    def final_text(self) -> str:
         """The run's conclusion if it has one, or else the model's last reply."""
         if self.conclusion is not None:
             return self.conclusion
@@ -149,7 +151,7 @@ class Run:
         """What the run asks of the agent that gave it an A2A task. A run with staged writes cannot ask."""
         if not self.contract.task or self.staged:
             return None
-        match = _INPUT_NEEDED.match(self.last_words)
+        match = _INPUT_NEEDED.match(self.final_text)
         return match[1] if match else None
 
     @property
@@ -158,11 +160,11 @@ class Run:
         if self.status is not Status.DONE or not (self.steps or self.conclusions):
             return None
         if self.contract.output_schema is None:
-            return self.last_words
+            return self.final_text
         try:
-            return as_text(json_in(self.last_words))
+            return as_text(json_in(self.final_text))
         except ValueError:  # it was erased
-            return self.last_words
+            return self.final_text
 
     @property
     def value(self) -> Any:
@@ -233,12 +235,12 @@ class Run:
         payload = event.payload
         self._track_time_and_trust(event)
         if isinstance(payload, ev.Replied | ev.Finished | ev.ChildReturned | ev.Stopped):
-            self.fruitless = 0
+            self.resumes_without_progress = 0
         match payload:
             case ev.RunConfigured():
                 self._configure(payload)
             case ev.ContextAdded():
-                self.briefed = True
+                self.has_context = True
                 self.given = event.sources
             case ev.Replied():
                 self.steps.append(Step(payload, {call.id: CallState(call) for call in payload.calls}, event.trust))
@@ -254,7 +256,7 @@ class Run:
                 self.conclusion = None
                 self.reported = None
                 if self.steps:
-                    self.steps[-1].nudged = True
+                    self.steps[-1].has_reminder = True
             case ev.JobsListed():
                 self.jobs = payload.jobs
             case ev.Changed() if payload.between_turns:
@@ -280,7 +282,7 @@ class Run:
                 self._apply_contract_event(payload)
 
     def _track_time_and_trust(self, event: Event) -> None:
-        has_begun_work = self.briefed or self.contracts or self.inner
+        has_begun_work = self.has_context or self.contracts or self.inner
         if self.status is Status.RUNNING and has_begun_work and not isinstance(event.payload, _AFTER_A_GAP):
             self.seconds += max(0.0, (event.time - self.updated).total_seconds())
         self.updated = event.time
@@ -290,7 +292,7 @@ class Run:
             self.trust = min(self.trust, event.trust)
 
     def _configure(self, configured: ev.RunConfigured) -> None:
-        self.fruitless += 1
+        self.resumes_without_progress += 1
         self.seconds += configured.waited
         if self.status in (Status.HALTED, Status.FAILED):
             self._revive()
@@ -332,7 +334,7 @@ class Run:
 
     def _revive(self) -> None:
         """Let what failed be tried again, since the owner has resumed a failed or halted run."""
-        self.forgiven = len(self.steps)
+        self.steps_before_resume = len(self.steps)
         self.revivals += 1
         self.checks = {}
         for slot, child in self.returns.items():
@@ -399,8 +401,8 @@ class Run:
                 self.advised.add(payload.advice)
                 if payload.outcome == "error":  # a file is replaced whole or not at all
                     self.changes = [change for change in self.changes if change is not state.change]
-                state.result_mark = fingerprint(payload.outcome, payload.text, payload.saw, event.sources)
-                state.mark = state.call.signature + state.result_mark
+                state.result_fingerprint = fingerprint(payload.outcome, payload.text, payload.saw, event.sources)
+                state.mark = state.call.signature + state.result_fingerprint
 
     def _call_state(self, call_id: str) -> CallState:
         """Return the call's state, or a blank one if its reply was erased or it stands for applied staged writes."""
@@ -414,7 +416,7 @@ def failure_of(stop: ev.Stopped) -> Failure | None:
         return stop.failure
     if stop.status is not Status.HALTED:
         return {Status.FAILED: Failure.MODEL, Status.CANCELLED: Failure.CANCELLED}.get(stop.status)
-    if stop.breaker in GOING_NOWHERE:
+    if stop.breaker in STUCK_BREAKERS:
         return Failure.STUCK
     if stop.breaker == "minutes":
         return Failure.TIMEOUT

@@ -16,7 +16,7 @@ class LimitError(ValueError):
     """A value is past a limit. The message is a predicate, such as "is nested more than 50 levels deep"."""
 
 
-def taken(parse: Callable[[str], Any], text: str) -> Any:
+def parse_within_limits(parse: Callable[[str], Any], text: str) -> Any:
     """Parse the text and return a `storable` value. Raises LimitError, or whatever the parser raises."""
     try:
         return storable(parse(text))

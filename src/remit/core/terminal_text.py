@@ -2,7 +2,7 @@
 
 import re
 
-MOST_DIFFERING_FRAMES = 20
+MAX_DIFFERING_FRAMES = 20
 _CONTROL = re.compile(r"(\x1b\[[0-9;?]*[A-Za-z]|\r|\n|\x08+)")
 _TO_LINE_START = ("\r", "\x1b[G", "\x1b[0G", "\x1b[1G")
 _UP = re.compile(r"\x1b\[(\d{0,4})[AF]")
@@ -40,7 +40,7 @@ def _last_frames(frames: list[str]) -> str:
         if kept and _words(kept[-1]) == _words(frame):
             kept.pop()
         kept.append(frame)
-    if len(kept) > MOST_DIFFERING_FRAMES:
+    if len(kept) > MAX_DIFFERING_FRAMES:
         return f"[{len(kept) - 1:,} lines were drawn over; tr '\\r' '\\n' shows them]\n{kept[-1]}"
     return "\n".join(kept) if kept else frames[-1]
 

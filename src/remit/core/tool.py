@@ -12,7 +12,7 @@ from remit.core.secrets import Secrets
 from remit.core.trust import Trust
 from remit.core.view import Image, ToolSpec
 
-REMOTE = "a2a/"  # the prefix of the name of each tool that reaches a remote agent
+REMOTE_TOOL_PREFIX = "a2a/"  # the prefix of the name of each tool that reaches a remote agent
 
 
 class Effect(StrEnum):
@@ -47,7 +47,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Shown:
+class CallPreview:
     """A preview of what a call would do, for a tool whose arguments do not say it all."""
 
     text: str  # for the owner, whose approval is bound to it
@@ -143,7 +143,7 @@ class Tool:
     effects: str | None = None  # what a call does to the world, with {{argument}} filled in
     short: dict[str, Any] | None = None  # a shorter schema for the request; `use` shows the whole one
     # Makes the preview of a call, or raises ToolError.
-    shows: Callable[[dict[str, Any], ToolContext], Awaitable[Shown]] | None = None
+    shows: Callable[[dict[str, Any], ToolContext], Awaitable[CallPreview]] | None = None
     names_file: Callable[[dict[str, Any]], str] | None = None  # gives the `path` of a tool that chooses its own
     files: Callable[[dict[str, Any]], list[tuple[Effect, Path]]] | None = None  # what it opens that no argument names
 

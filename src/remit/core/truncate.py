@@ -8,7 +8,7 @@ def head(text: str, size: int) -> str:
     return text[:size].encode(errors="replace")[:size].decode(errors="ignore")
 
 
-def ends(text: str, start: int, end: int) -> str:
+def head_and_tail(text: str, start: int, end: int) -> str:
     """Return the text if it fits, or else that many bytes from its start and from its end."""
     if len(text.encode(errors="replace")) <= start + end:
         return text

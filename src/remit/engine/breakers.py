@@ -12,8 +12,8 @@ class Breakers:
 
     def check(self, run: Run) -> Halt | None:
         """Return the reason to halt the run before its next model call, if there is one."""
-        return breakers.check(run)
+        return breakers.check_breakers(run)
 
     def is_repeating(self, run: Run) -> bool:
         """Return whether one more round of the same calls would halt the run."""
-        return bool(breakers.repetition(run, breakers.ROUNDS - 1))
+        return bool(breakers.check_repetition(run, breakers.ROUNDS - 1))

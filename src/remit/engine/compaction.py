@@ -13,8 +13,8 @@ from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
-from remit.guard.grants import offers
-from remit.search.note_metadata import Filed
+from remit.guard.grants import allows_tool
+from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
 
 
@@ -69,11 +69,11 @@ def update_system_prompt(context: RunContext) -> None:
         context.layout,
         context.agent,
         context.toolbox.listed,
-        child=bool(context.parent) or context.run.contract.for_a_stranger,
+        child=bool(context.parent) or context.run.contract.is_for_outside_caller,
         memory=_load_pinned_memory(context),
         may_read=context.may_read if context.caller else None,
     )
-    if system_prompt != context.recorder.view_builder.frame:
+    if system_prompt != context.recorder.view_builder.system_prompt:
         trust = min((part.trust for part in system_prompt.pieces), default=Trust.HIGH)
         context.recorder.record(system_prompt, trust=trust)
 
@@ -81,12 +81,12 @@ def update_system_prompt(context: RunContext) -> None:
 def _load_pinned_memory(context: RunContext) -> list[PromptPart]:
     """Return the notes that are always loaded. A child inherits none, and a run with one narrow job needs none."""
     layout, contract = context.layout, context.run.contract
-    has_one_job = (contract.kind == "upkeep" or contract.for_a_stranger) and not context.trying
-    if context.parent or has_one_job or not layout.memory.is_dir() or not offers(context.run.grant, "find"):
+    has_one_job = (contract.kind == "upkeep" or contract.is_for_outside_caller) and not context.eval_mode
+    if context.parent or has_one_job or not layout.memory.is_dir() or not allows_tool(context.run.grant, "find"):
         return []
     levels = [Trust.HIGH]
 
-    def is_trusted(note: Filed) -> bool:
+    def is_trusted(note: NoteInfo) -> bool:
         path = layout.root / note.name
         if not context.may_read(path):
             return False
@@ -96,7 +96,9 @@ def _load_pinned_memory(context: RunContext) -> list[PromptPart]:
         levels.append(level)
         return True
 
-    allowance = pinned_memory.room(layout, min(context.settings.memory.resident_tokens, context.window // 8))
-    candidates = context.finder.notes(lambda cards, _: pinned_memory.candidates(cards))
-    notes = list(pinned_memory.chosen(candidates, is_trusted, allowance, context.today))
+    allowance = pinned_memory.tokens_for_notes(
+        layout, min(context.settings.memory.resident_tokens, context.window // 8)
+    )
+    candidates = context.searcher.notes(lambda cards, _: pinned_memory.find_candidates(cards))
+    notes = list(pinned_memory.choose_notes(candidates, is_trusted, allowance, context.today))
     return [part.model_copy(update={"trust": min(levels)}) for part in pinned_memory.build_parts(layout, notes)]

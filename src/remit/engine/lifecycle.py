@@ -15,7 +15,7 @@ from remit.engine.run_hooks import run_stop_hooks
 from remit.engine.spending import OverBudget
 from remit.engine.stop import Stop, failed, halted, time_limit
 from remit.engine.usage_feedback import build_checkpoint, record_tool_feedback
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 
 _CANCELLED = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")
 
@@ -38,7 +38,7 @@ async def run_until_stopped(context: RunContext, work: Work) -> Run:
     except asyncio.CancelledError:
         _record_stop(context, _CANCELLED)
         raise
-    if not context.trying:  # one case of an evaluation must not teach the next
+    if not context.eval_mode:  # one case of an evaluation must not teach the next
         record_tool_feedback(context.recorder, stop)
     _record_stop(context, stop)
     return context.run
@@ -64,7 +64,7 @@ async def _limit_time_if_scheduled(context: RunContext, work: Work) -> ev.Stoppe
 
 async def _work_until_checks_pass(context: RunContext, work: Work) -> ev.Stopped:
     """Check the preconditions, then repeat the work for as long as a postcondition sends it back."""
-    context.granted()
+    context.current_grant()
     async with time_limit(context.run):
         await enforce.check_preconditions(context)
     while True:
@@ -75,8 +75,8 @@ async def _work_until_checks_pass(context: RunContext, work: Work) -> ev.Stopped
             verdict = await enforce.check_postconditions(context, stop)
             if not verdict:
                 continue
-            if context.trying and not context.parent and verdict.status is Status.DONE:
-                await first_failure(context, "case", context.trying.checks, context.run.last_words)
+            if context.eval_mode and not context.parent and verdict.status is Status.DONE:
+                await first_failure(context, "case", context.eval_mode.checks, context.run.final_text)
             return verdict
 
 
@@ -96,7 +96,7 @@ async def _catch_stop(context: RunContext, work: Awaitable[ev.Stopped]) -> ev.St
     except Exception as error:
         if isinstance(error, StorageError) or not context.parent:
             raise
-        return failed(Failure.CRASH, f"It crashed: {describe(error)}")  # its parent is owed an ending
+        return failed(Failure.CRASH, f"It crashed: {describe_error(error)}")  # its parent is owed an ending
 
 
 def _record_stop(context: RunContext, stop: ev.Stopped) -> None:

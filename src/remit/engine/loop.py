@@ -1,6 +1,6 @@
 """The agent loop: run the open tool calls, check for an ending, build the view, call the model."""
 
-from remit.context.compaction import FULL, pressure
+from remit.context.compaction import FULL, window_pressure
 from remit.core import events as ev
 from remit.core.errors import ViewTooLongError
 from remit.core.events import Failure, Status
@@ -25,7 +25,7 @@ async def agent_loop(context: RunContext) -> ev.Stopped:
     if run.conclusion is not None:
         return DONE
     await prepare(context)
-    was_resumed_after_failure = run.reported is not None and run.forgiven == len(run.steps)
+    was_resumed_after_failure = run.reported is not None and run.steps_before_resume == len(run.steps)
     if was_resumed_after_failure:
         _remind(context, "resumed")
 
@@ -74,7 +74,7 @@ def find_ending(run: Run, breakers: Breakers) -> ev.Stopped | None:
         if run.steps[-1].reply.truncated:
             return ev.Stopped(status=Status.DONE, reason="The answer was cut short at the model's output limit.")
         return ev.Stopped(status=Status.DONE, reason="")
-    recent = run.steps[max(run.forgiven, len(run.steps) - 2) :]
+    recent = run.steps[max(run.steps_before_resume, len(run.steps) - 2) :]
     if len(recent) == 2 and all(_is_empty(step) for step in recent):
         return failed(Failure.STUCK, "The model gave an empty reply twice.")
     halt = breakers.check(run)
@@ -82,7 +82,7 @@ def find_ending(run: Run, breakers: Breakers) -> ev.Stopped | None:
 
 
 def _is_final_answer(step: Step) -> bool:
-    if step.attempts or step.nudged or step.reply.interrupted:
+    if step.attempts or step.has_reminder or step.reply.interrupted:
         return False
     return bool(step.reply.text.strip())
 
@@ -93,7 +93,7 @@ def _is_empty(step: Step) -> bool:
 
 def _choose_reminder(run: Run, breakers: Breakers) -> str | None:
     """Return the name of the prompt that the model needs after its last step, if it needs one."""
-    if not run.steps or run.steps[-1].nudged:
+    if not run.steps or run.steps[-1].has_reminder:
         return None
     last = run.steps[-1]
     if not last.attempts:
@@ -106,4 +106,4 @@ def _remind(context: RunContext, name: str) -> None:
 
 
 def _window_share(context: RunContext) -> float:
-    return pressure(context.recorder.view_builder, context.window)
+    return window_pressure(context.recorder.view_builder, context.window)

@@ -21,11 +21,11 @@ from remit.engine.compaction import update_system_prompt
 from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
-from remit.engine.shell.command_result import job_line
+from remit.engine.shell.command_result import format_job_line
 from remit.engine.usage_feedback import record_recalled_notes
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, Hit, Kind
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 
 _ENDED_JOB = {"running": False, "ending": "ended since the last turn", "urls": ()}
 
@@ -38,7 +38,7 @@ async def prepare(context: RunContext) -> None:
     )
     if _is_system_prompt_outdated(context):
         update_system_prompt(context)
-    if context.run.briefed:
+    if context.run.has_context:
         return
     if context.settings.lens.second_stage != "off":
         for kind in LIBRARY:
@@ -49,7 +49,7 @@ async def prepare(context: RunContext) -> None:
 
 def _is_system_prompt_outdated(context: RunContext) -> bool:
     """Return whether there is none yet, or it is for other tools or another agent."""
-    system_prompt = context.recorder.view_builder.frame
+    system_prompt = context.recorder.view_builder.system_prompt
     if not system_prompt or system_prompt.tools != context.toolbox.listed:
         return True
     has_agents_file = any(part.name == f"{context.agent.name}.md" for part in system_prompt.pieces)
@@ -59,7 +59,7 @@ def _is_system_prompt_outdated(context: RunContext) -> bool:
 def _record_context(context: RunContext, parts: tuple[PromptPart, ...]) -> None:
     library = {}
     for kind in (*LIBRARY, *PARAGRAPHS):
-        stock = context.finder.stock(kind)
+        stock = context.searcher.stock(kind)
         library[str(kind)] = (stock.count, stock.tokens)
     added = ev.ContextAdded(pieces=parts, window=context.window, library=library)
     sources = [source for part in reversed(parts) for source in part.cites]
@@ -74,7 +74,7 @@ def _choose_parts(
     """Return what goes with the request, in order. What the view holds already is not repeated."""
     layout, folder, recorder, settings = context.layout, context.folder, context.recorder, context.settings
     contract = context.run.contract
-    share = tool_selection.allowance_share(compaction.pressure(recorder.view_builder, context.window))
+    share = tool_selection.allowance_share(compaction.window_pressure(recorder.view_builder, context.window))
     offer_tokens = int(share * min(settings.lens.tokens, context.window // 10))
     offers = tool_selection.build_offers(layout, [hits["skill"], hits["tool"], hits["agent"]], offer_tokens)
     recall_tokens = int(share * min(settings.memory.recall_tokens, context.window // 8))
@@ -112,8 +112,8 @@ def _time_to_show(context: RunContext) -> datetime:
 
     That way the versions meet the same request, and the model's cache holds.
     """
-    if context.trying and context.trying.payer:
-        return context.trying.payer.run.started
+    if context.eval_mode and context.eval_mode.payer:
+        return context.eval_mode.payer.run.started
     return context.recorder.clock()
 
 
@@ -132,9 +132,11 @@ async def _project_parts(context: RunContext) -> list[PromptPart]:
     project = context.layout.project(context.folder)
     # A workspace that is kept in git is still a place for notes.
     is_notes = project.root == context.layout.root and not project.has_code
-    if run.briefed or not project.is_repository or is_notes or run.contract.for_a_stranger:
+    if run.has_context or not project.is_repository or is_notes or run.contract.is_for_outside_caller:
         return []
-    if not grants.offers(run.grant, "shell") or (context.caller and not grants.may_read_all(run.grant, project.root)):
+    if not grants.allows_tool(run.grant, "shell") or (
+        context.caller and not grants.may_read_all(run.grant, project.root)
+    ):
         return []
     return await in_thread(lambda: list(project_facts.build_parts(context.layout, project)))
 
@@ -164,7 +166,7 @@ def _session_notes(context: RunContext) -> Iterator[PromptPart]:
     if shell:
         jobs |= {job.number: job for job in shell.list_jobs() if job.running or job.number in jobs}
     if jobs:
-        text = "\n".join(map(job_line, jobs.values()))
+        text = "\n".join(map(format_job_line, jobs.values()))
         why = "they were running in the last turn"
         yield request_context.note_part(layout, "jobs", why, context.run.trust, text=text)
 
@@ -175,7 +177,7 @@ def _undo_notes(context: RunContext) -> Iterator[PromptPart]:
     for run_id, event in context.recorder.conversation.undone.items():
         assert isinstance(event.payload, ev.Undone)
         paths = event.payload.paths
-        names = [shown(path, context.folder) for path in paths[:10]] if event.trust >= trust else []
+        names = [display_path(path, context.folder) for path in paths[:10]] if event.trust >= trust else []
         if len(paths) > len(names):
             names.append(counted(len(paths) - len(names), "other file" if names else "file"))
         note = request_context.note_part(

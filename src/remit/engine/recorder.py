@@ -38,7 +38,7 @@ def id_for(*names: object) -> str:
     return "".join(_LETTERS[byte % len(_LETTERS)] for byte in hashed[:12])
 
 
-def turns(journal: Journal, run: str) -> list[list[Event]]:
+def load_turns(journal: Journal, run: str) -> list[list[Event]]:
     """Return the events of each turn of the conversation, from its first up to this run."""
     newest_first = [journal.events(run)]
     while isinstance(started := newest_first[-1][0].payload, ev.Started):
@@ -68,7 +68,7 @@ class Recorder:
 
     def load(self, run: str, length: int | None = None) -> "Recorder":
         """Read the conversation up to this run. With `length`, read only that many of the run's own events."""
-        *earlier_turns, own_events = turns(self.journal, run)
+        *earlier_turns, own_events = load_turns(self.journal, run)
         for events in (*earlier_turns, own_events[:length]):
             for event in events:
                 self.apply(event)

@@ -17,7 +17,7 @@ LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 async def search_for_request(context: RunContext) -> dict[Kind, list[Hit]]:
     """Refresh the index, and return the hits by kind. A run that has had its context already gets none."""
     await context.toolbox.servers.discover(context.listener)
-    searcher, request, lens = context.finder, context.run.contract.intent, context.settings.lens
+    searcher, request, lens = context.searcher, context.run.contract.intent, context.settings.lens
     recalls_turns = context.settings.memory.conversations and not (context.parent or context.run.contract.upkeep)
     recalled_kinds = RECALLED if recalls_turns else PARAGRAPHS
     project = context.layout.project(context.folder)
@@ -30,10 +30,10 @@ async def search_for_request(context: RunContext) -> dict[Kind, list[Hit]]:
     def search() -> dict[Kind, list[Hit]]:
         if not context.host.is_index_fresh(context):
             searcher.refresh((*LIBRARY, *recalled_kinds), context.listener, thorough=False)
-        if context.run.briefed:
+        if context.run.has_context:
             return {}
-        skills = tool_selection.candidates(searcher, request, "skill", lens.skills, context.may_offer)
-        tools = tool_selection.candidates(searcher, request, "tool", lens.tools, context.may_offer)
+        skills = tool_selection.choose_candidates(searcher, request, "skill", lens.skills, context.may_offer)
+        tools = tool_selection.choose_candidates(searcher, request, "tool", lens.tools, context.may_offer)
         return {
             "skill": keep_permitted(context, skills),
             "tool": keep_permitted(context, tools),
@@ -71,12 +71,12 @@ def _search_owners_agents(context: RunContext, request: str) -> list[Hit]:
     """Find up to two of the owner's own agents. The shipped ones are named in the description of `delegate`."""
     root = context.layout.root
     has_own_agents = (root / "agents").is_dir() or (root / "teams").is_dir()
-    if not (has_own_agents and grants.offers(context.run.grant, "delegate")):
+    if not (has_own_agents and grants.allows_tool(context.run.grant, "delegate")):
         return []
-    context.finder.refresh(("agent",), context.listener)
+    context.searcher.refresh(("agent",), context.listener)
     hits = [
         hit
-        for hit in context.finder.search(request, ("agent",), 6)
+        for hit in context.searcher.search(request, ("agent",), 6)
         if hit.fits and hit.item.name != context.agent.name and Path(hit.item.path).is_relative_to(root)
     ]
     return keep_permitted(context, hits)[:2]
@@ -100,9 +100,9 @@ async def rerank_library(context: RunContext, kind: Kind, chosen: list[Hit]) -> 
     """Let the lens agent pick the skills or tools. If it gives no usable answer, the `chosen` ones stand."""
     request, lens = context.run.contract.intent, context.settings.lens
     limit = lens.skills if kind == "skill" else lens.tools
-    if not limit or context.finder.stock(kind).count <= tool_selection.SMALL:
+    if not limit or context.searcher.stock(kind).count <= tool_selection.SMALL:
         return chosen
-    hits = keep_permitted(context, await in_thread(lambda: context.finder.search(request, (kind,), CONSIDERED)))
+    hits = keep_permitted(context, await in_thread(lambda: context.searcher.search(request, (kind,), CONSIDERED)))
     picked = await rerank(context, request, hits) if hits else None
     if picked is None:
         return chosen

@@ -34,7 +34,7 @@ from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
 from remit.guard.sandbox import sandbox
-from remit.guard.tokens import TokenAuthority, VoidError
+from remit.guard.tokens import InvalidTokenError, TokenAuthority
 from remit.search.items import PARAGRAPHS, Item
 from remit.search.searcher import Searcher
 from remit.store.config.settings import Settings
@@ -97,11 +97,11 @@ class RunContext:
     agent: Agent
     model: Model
     toolbox: Toolbox
-    finder: Searcher
+    searcher: Searcher
     hooks: Hooks
-    rung: BudgetLevel
+    budget_level: BudgetLevel
     parent: "RunContext | None" = None
-    trying: EvalMode | None = None  # set while the run is a case of an evaluation
+    eval_mode: EvalMode | None = None  # set while the run is a case of an evaluation
     keep_jobs: bool = False  # background jobs outlast the run, since this process stays for the next turn
     window: int = 0  # the model's, in tokens; known once the model is ready
     open_model_calls: int = 0
@@ -205,12 +205,12 @@ class RunContext:
     @property
     def may_escalate(self) -> bool:
         """Whether the budget level allows costlier patterns, such as rival attempts."""
-        return self.rung < BudgetLevel.ORANGE
+        return self.budget_level < BudgetLevel.ORANGE
 
     @property
     def parallel_limit(self) -> int:
         """How many children or calls may run at once at the present budget level."""
-        return self.rung.at_once(self.settings.delegation.parallel)
+        return self.budget_level.at_once(self.settings.delegation.parallel)
 
     @property
     def switches(self) -> Mapping[Signal, str]:
@@ -222,11 +222,11 @@ class RunContext:
 
     # What the run may see.
 
-    def granted(self) -> Grant:
+    def current_grant(self) -> Grant:
         """Return what the run's token grants at this moment. Raises Stop if it is revoked or has expired."""
         try:
             return self.services.authority.grant(self.run.token, self.run.id, self.recorder.clock())
-        except VoidError as void:
+        except InvalidTokenError as void:
             raise Stop(failed(void.failure, f"It was stopped: {void}.")) from void
 
     def is_granted(self, path: Path) -> bool:
@@ -238,10 +238,10 @@ class RunContext:
             return True
         if not self.caller:
             return path.name.lower() == "skill.md"
-        skill = served_skills.skill_holding(path, self.layout, self.folder)
+        skill = served_skills.find_skill_of_file(path, self.layout, self.folder)
         if not skill:
             return False
-        is_named = grants.names(self.run.grant, "use", skill) or skill in self.agent.profile.skills
+        is_named = grants.names_skill_or_agent(self.run.grant, "use", skill) or skill in self.agent.profile.skills
         return is_named or self.caller.door == "mcp" or real(path).is_relative_to(DEFAULTS)
 
     def may_delegate_to(self, agent: str, path: Path) -> bool:
@@ -254,11 +254,16 @@ class RunContext:
         is_shipped = any((DEFAULTS / kind / f"{agent}.md").is_file() for kind in ("agents", "teams"))
         is_member = bool(self.agent.team and self.agent.origin == "workspace" and self.agent.path)
         grant = self.run.grant
-        return is_shipped or is_member or grants.names(grant, "delegate", agent) or grants.may_read(grant, path)
+        return (
+            is_shipped
+            or is_member
+            or grants.names_skill_or_agent(grant, "delegate", agent)
+            or grants.may_read(grant, path)
+        )
 
     def may_read(self, path: Path) -> bool:
         """Return whether the run may read the file without asking."""
-        action = actions.describe("read", Effect.READ, {"path": str(path)}, self.layout, self.folder)
+        action = actions.describe_call("read", Effect.READ, {"path": str(path)}, self.layout, self.folder)
         return self.is_granted(path) and gate.decide(action, self.run.rules, self.run.trust).verdict == "allow"
 
     def may_offer(self, item: Item) -> bool:
@@ -268,12 +273,14 @@ class RunContext:
             return self._has_tool(item.name) and not self._is_always_denied(action)
         if item.kind == "skill":
             action = Action(tool="use", effect=Effect.NONE, arguments={"name": item.name})
-            is_granted = self._has_tool("use") and not grants.withheld(self.run.grant, action)  # as by `use(invoice)`
+            is_granted = self._has_tool("use") and not grants.why_withheld(
+                self.run.grant, action
+            )  # as by `use(invoice)`
             return is_granted and not self._is_always_denied(action) and self.may_read(Path(item.path))
         if item.kind == "agent":
             action = Action(tool="delegate", effect=Effect.NONE, arguments={"agent": item.name})
             may_delegate = self._has_tool("delegate") and self.may_delegate_to(item.name, Path(item.path))
-            return may_delegate and not grants.withheld(self.run.grant, action)
+            return may_delegate and not grants.why_withheld(self.run.grant, action)
         if not (self._has_tool("read") or self._has_tool("find")):
             return False
         if item.kind == "turn":
@@ -281,14 +288,14 @@ class RunContext:
         return self.may_read(Path(item.path))
 
     def _has_tool(self, name: str) -> bool:
-        return grants.offers(self.run.grant, name)
+        return grants.allows_tool(self.run.grant, name)
 
     def _is_always_denied(self, action: Action) -> bool:
         unconditional_rules = [rule for rule in self.run.rules if not rule.when]
         return gate.decide(action, unconditional_rules, self.run.trust).verdict == "deny"
 
     def _may_recall_turn(self, turn: Item) -> bool:
-        is_in_view = turn.path == self.thread or turn.name in self.recorder.conversation.drawn_on
+        is_in_view = turn.path == self.thread or turn.name in self.recorder.conversation.source_runs
         if is_in_view or self.parent:  # a child inherits nothing
             return False
         if self.caller:

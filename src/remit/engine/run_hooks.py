@@ -7,13 +7,13 @@ from remit.core import events as ev
 from remit.core.events import Status
 from remit.core.updates import Notice
 from remit.engine.run_context import RunContext
-from remit.guard.hooks import HookResult, Moment
+from remit.guard.hooks import HookMoment, HookResult
 from remit.store.definitions.artifacts import prompt
 
 MAX_SEND_BACKS = 3
 
 
-async def run_hooks(context: RunContext, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
+async def run_hooks(context: RunContext, moment: HookMoment, facts: Mapping[str, Any]) -> list[HookResult]:
     """Run the hooks for this moment, record each result, and tell the owner of any that failed."""
     run, recorder = context.run, context.recorder
     common_facts = {"session_id": context.thread, "run": run.id, "trust": run.trust.name}
@@ -35,8 +35,8 @@ async def run_stop_hooks(context: RunContext, stop: ev.Stopped) -> bool:
     """
     run = context.run
     send_backs = sum(reminder.why == "hook" for reminder in run.nudges)
-    facts = {"status": stop.status.value, "stop_hook_active": send_backs > 0, "last_assistant_message": run.last_words}
-    moment: Moment = "Stop"
+    facts = {"status": stop.status.value, "stop_hook_active": send_backs > 0, "last_assistant_message": run.final_text}
+    moment: HookMoment = "Stop"
     if context.parent:
         moment = "SubagentStop"
         facts |= {"agent_type": context.agent.name, "agent_id": run.id}

@@ -10,7 +10,7 @@ from remit.store.journal.journal import Journal
 MAX_TOKENS = 400  # of the summary
 
 
-def entries(journal: Journal, thread: str) -> list[tuple[int, Event, ev.Remembered]]:
+def load_claims(journal: Journal, thread: str) -> list[tuple[int, Event, ev.Remembered]]:
     """Return the conversation's claims, oldest first, each with its place in the journal and its event."""
     claims = []
     for number, event in reversed(journal.numbered("remembered", "thread", thread, 1000)):
@@ -29,7 +29,7 @@ def summarise(context: RunContext) -> tuple[str, Trust]:
         return "", Trust.HIGH
     claims = [
         claim
-        for _, _, claim in entries(context.recorder.journal, context.thread)
+        for _, _, claim in load_claims(context.recorder.journal, context.thread)
         if not claim.note and claim.outcome != "outdated"
     ]
     trusted = {claim.key or claim.id: claim for claim in claims if claim.level >= Trust.MEDIUM}

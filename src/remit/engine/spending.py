@@ -13,7 +13,7 @@ from remit.core.view import View, estimate_tokens
 from remit.engine.run_context import RunContext
 from remit.guard import budget
 from remit.guard.breakers import Halt
-from remit.guard.budget import BudgetLevel, Cap, Quote
+from remit.guard.budget import BudgetLevel, Cap, CostQuote
 from remit.models.retry import Fallback
 
 MARGIN = 1.3  # on our estimate of the input tokens
@@ -29,10 +29,10 @@ class OverBudget(Exception):
 
 async def update_budget_level(context: RunContext) -> None:
     """Read the budget level, which other runs move too, and change the model if the new level calls for that."""
-    level = budget.rung(_period_caps(context))
-    if level == context.rung:
+    level = budget.budget_level_for(_period_caps(context))
+    if level == context.budget_level:
         return
-    context.rung = level
+    context.budget_level = level
     context.listener(Notice(level.notice))
     model = context.host.choose_model(context.agent, level)
     if model.name != context.model.name:
@@ -88,8 +88,8 @@ def _settle_failure(context: RunContext, entry: int, model: Model, error: ModelE
 
 def _payers(context: RunContext) -> list[RunContext]:
     """Return the runs that are charged: this one, its ancestors, and the run that pays for an evaluation."""
-    if context.trying and context.trying.payer:
-        return [*context.chain, *_payers(context.trying.payer)]
+    if context.eval_mode and context.eval_mode.payer:
+        return [*context.chain, *_payers(context.eval_mode.payer)]
     return context.chain
 
 
@@ -97,10 +97,10 @@ def _period_caps(context: RunContext) -> list[Cap]:
     """Return the caps of the `[budget]` settings that apply to the paying agents."""
     agents = list(dict.fromkeys(payer.agent.name for payer in _payers(context)))
     now = context.recorder.clock().timestamp()
-    return budget.windows(context.services.ledger, context.settings.budget, now, agents)
+    return budget.list_window_caps(context.services.ledger, context.settings.budget, now, agents)
 
 
-def _estimate_cost(context: RunContext, model: Model, view: View) -> Quote:
+def _estimate_cost(context: RunContext, model: Model, view: View) -> CostQuote:
     tokens = int(view.tokens * context.recorder.view_builder.scale * MARGIN)
     input_cost = model.cost(Usage(input_tokens=tokens, output_tokens=0))
     cost_with_output = model.cost(Usage(input_tokens=tokens, output_tokens=1000))
@@ -112,16 +112,16 @@ def _estimate_cost(context: RunContext, model: Model, view: View) -> Quote:
     options = context.settings.models.get(model.name) or context.settings.models.get(model.name.partition(":")[2])
     wanted = options.max_output if options and options.max_output else budget.LONGEST_REPLY
     last_call = context.services.ledger.last_call(context.run.id, model.name)
-    return Quote(tokens, input_cost, output_rate, last_call, wanted)
+    return CostQuote(tokens, input_cost, output_rate, last_call, wanted)
 
 
-def _all_caps(context: RunContext, quote: Quote) -> list[Cap]:
+def _all_caps(context: RunContext, quote: CostQuote) -> list[Cap]:
     """Return every cap that the call counts against. Raises OverBudget if the level is Red and the work can wait."""
     ledger, payers = context.services.ledger, _payers(context)
     # A free model counts against no dollar cap.
     period_caps = [cap for cap in _period_caps(context) if quote.cost(cap.unit, 1)]
     is_critical = any(above.run.contract.critical or above.agent.profile.critical for above in context.chain)
-    if budget.rung(period_caps) is BudgetLevel.RED and not is_critical:
+    if budget.budget_level_for(period_caps) is BudgetLevel.RED and not is_critical:
         worst = max(period_caps, key=lambda cap: cap.share)
         used = f"{worst.amount(worst.use.settled)} of {worst.name} ({worst.amount(worst.limit)}) is spent"
         raise OverBudget(Halt("budget", f"The budget is Red: {used}, so only critical work goes on."))
@@ -132,10 +132,10 @@ def _all_caps(context: RunContext, quote: Quote) -> list[Cap]:
         run_caps.append(Cap("tokens", "tokens", run.limits.tokens, ledger.use("tokens", run=run.id)))
     contract = payers[-1].run.contract
     now = context.recorder.clock().timestamp()
-    return [*run_caps, *period_caps, *budget.of_trigger(ledger, contract.account or "", contract.caps, now)]
+    return [*run_caps, *period_caps, *budget.list_trigger_caps(ledger, contract.account or "", contract.caps, now)]
 
 
-async def _reserve(context: RunContext, model: Model, quote: Quote) -> tuple[int, int]:
+async def _reserve(context: RunContext, model: Model, quote: CostQuote) -> tuple[int, int]:
     """Reserve the call's cost. Return the ledger's entry, and the longest reply that can be paid for."""
     # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
     share = quote.wanted // math.prod(payer.fan_out or 1 for payer in _payers(context)[1:])
@@ -165,7 +165,7 @@ def _release_dead_reservations(context: RunContext, holders: set[str]) -> set[st
     return dead
 
 
-def _add_reservation(context: RunContext, model: Model, quote: Quote, longest_reply: int) -> int:
+def _add_reservation(context: RunContext, model: Model, quote: CostQuote, longest_reply: int) -> int:
     payers = _payers(context)
     now = context.recorder.clock().timestamp()
     accounts = [(payer.run.id, payer.agent.name) for payer in payers]

@@ -45,10 +45,10 @@ async def time_limit(run: Run) -> AsyncIterator[None]:
     except TimeoutError:
         if not timer.expired():
             raise
-        raise Stop(halted(breakers.out_of_time(run))) from None
+        raise Stop(halted(breakers.time_limit_halt(run))) from None
 
 
-async def together(jobs: Iterable[Callable[[], Awaitable[T]]], at_once: int) -> list[T]:
+async def run_together(jobs: Iterable[Callable[[], Awaitable[T]]], at_once: int) -> list[T]:
     """Run the jobs side by side, and return their results in order.
 
     One that must wait for the owner lets the others finish first. Anything else that is raised cancels them all.

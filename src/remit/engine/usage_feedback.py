@@ -6,7 +6,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.events import Status
-from remit.core.run import GOING_NOWHERE, Run, failure_of
+from remit.core.run import STUCK_BREAKERS, Run, failure_of
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.search.tokenizer import content_terms
@@ -19,7 +19,7 @@ _ASSENT = frozenset({"yes", "yeah", "yep", "ok", "okay", "sure", "go", "ahead", 
 def record_tool_feedback(recorder: Recorder, stop: ev.Stopped) -> None:
     """Record whether each skill and tool that the run chose served it: a call of it worked, and the run finished."""
     run = recorder.run
-    if stop.status is not Status.DONE and stop.breaker not in GOING_NOWHERE:
+    if stop.status is not Status.DONE and stop.breaker not in STUCK_BREAKERS:
         return  # an outage or a cap says nothing about them
     named_skills = [] if run.parent else [("skill", name) for name in _attached_skills(run)]
     trust_when_chosen = dict.fromkeys(named_skills, Trust.VERIFIED)

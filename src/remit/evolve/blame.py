@@ -71,7 +71,7 @@ def _revisions(journal: Journal, path: Path, patches: list[Proposal]) -> Iterato
                 seen = resolved.by == OWNER
                 origin = Origin(f"patch {proposal.id}", patch.hypothesis, event.time, proposal.trust, seen)
                 yield _Revision(*resolved.versions[index], origin, patch.reasons)
-    for event in journal.naming(str(path), "changed"):
+    for event in journal.events_about_file(str(path), "changed"):
         change = event.payload
         if not isinstance(change, ev.Changed):
             continue

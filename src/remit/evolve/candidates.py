@@ -20,9 +20,9 @@ from remit.evolve.subjects import Subject
 from remit.store.formats.managed_sections import inline
 from remit.store.fs.layout import Layout, real
 from remit.store.journal.journal import Journal
-from remit.tasks.planner import RECURRING, recurring
+from remit.tasks.planner import RECURRING, group_recurring
 
-DAYS = 90  # how far back runs are looked at
+EXPERIENCE_DAYS = 90  # how far back runs are looked at
 MIN_WEIGHT = 3  # of a subject's signs of trouble, for it to be nominated
 RUNS_COMPARED = 30  # runs on either side of a change
 
@@ -33,7 +33,7 @@ class Nomination:
 
     subject: Subject
     signs: Counter[str]  # since it last evolved
-    hindrance: str | None  # why it cannot evolve by itself now
+    obstacle: str | None  # why it cannot evolve by itself now
 
     @property
     def weight(self) -> int:
@@ -41,7 +41,7 @@ class Nomination:
 
     def __str__(self) -> str:
         signs = ", ".join(f"{count} {sign}" for sign, count in self.signs.most_common())
-        advice = self.hindrance or f"`remit evolve {self.subject.name}` would try to improve it"
+        advice = self.obstacle or f"`remit evolve {self.subject.name}` would try to improve it"
         return f"The {self.subject.kind} {self.subject.name} has had trouble (runs: {signs}): {advice}."
 
 
@@ -63,7 +63,7 @@ class Regression:
 
 
 @dataclass
-class Life:
+class Experience:
     """The workspace's recent runs and patches, with the conclusions that can be drawn from them."""
 
     layout: Layout
@@ -73,18 +73,18 @@ class Life:
     days_between: float
 
     @classmethod
-    def of(cls, context: RunContext) -> "Life":
+    def of(cls, context: RunContext) -> "Experience":
         return cls(
             context.layout, context.recorder.journal, context.patches, context.now, context.settings.evolve.days_between
         )
 
     @cached_property
     def outcomes(self) -> list[RunOutcome]:
-        return run_outcomes.load_since(self.journal, self.patches, self.now - timedelta(DAYS))
+        return run_outcomes.load_since(self.journal, self.patches, self.now - timedelta(EXPERIENCE_DAYS))
 
     @cached_property
     def subjects(self) -> list[Subject]:
-        return subjects.all_in(self.layout)
+        return subjects.list_subjects(self.layout)
 
     @cached_property
     def proposals(self) -> list[Proposal]:
@@ -116,7 +116,7 @@ class Life:
     def _find_obstacle(self, subject: Subject, last_evolved: datetime | None) -> str | None:
         """Return why the subject cannot evolve by itself now, if there is a reason."""
         try:
-            too_few_cases = evolution.too_thin(cases.load(subject))
+            too_few_cases = evolution.explain_too_few_cases(cases.load(subject))
         except RemitError:
             return f"its cases cannot be read (`remit cases {subject.name}`)"
         waiting = self._patches_to(subject, "pending")
@@ -126,7 +126,7 @@ class Life:
             return f"it was last tried on {last_evolved:%d %B}"
         return "it needs more cases, from /good, /bad or `remit cases add RUN`" if too_few_cases else None
 
-    def falls(self) -> Iterator[Regression]:
+    def regressions(self) -> Iterator[Regression]:
         """Yield a regression for each skill or agent whose latest accepted patch made its runs worse."""
         for subject in self.subjects:
             for proposal in self._patches_to(subject, "accepted")[-1:]:
@@ -139,7 +139,7 @@ class Life:
                 if before and after and confidence.regression_p_value(before, after) <= SIGNIFICANT:
                     yield Regression(subject, proposal.id, before, after)
 
-    def procedures(self) -> Iterator[list[Run]]:
+    def skill_candidates(self) -> Iterator[list[Run]]:
         """Yield groups of similar requests that could become a skill.
 
         Each took several calls and used no skill, and no patch has come of the group yet.
@@ -151,10 +151,10 @@ class Life:
             is_plain_request = not (outcome.checkpoint.skills or run.parent or run.contract.kind)
             if outcome.went_well and is_plain_request and run.trust >= Trust.MEDIUM and len(run.attempts) >= 2:
                 runs.append(run)
-        groups = recurring(runs, lambda run: run.contract.intent)
+        groups = group_recurring(runs, lambda run: run.contract.intent)
         return (group for group in groups if cited.isdisjoint(f"run {run.id}" for run in group))
 
-    def formations(self) -> Iterator[tuple[tuple[str, ...], list[Run]]]:
+    def team_candidates(self) -> Iterator[tuple[tuple[str, ...], list[Run]]]:
         """Yield lists of agents that often shared a request in the same order and are not yet a team, with the runs."""
         groups = defaultdict(list)
         for outcome in self.outcomes:
@@ -172,18 +172,18 @@ class Life:
                 yield members, runs
 
     def advice(self) -> list[str]:
-        return [*map(str, self.falls()), *self.lessons()]
+        return [*map(str, self.regressions()), *self.lessons()]
 
     def lessons(self) -> list[str]:
         """Return the suggestions that nobody has acted on, for an owner who may have turned improving off."""
         skills = (
             f'You asked {len(group)} times for work like "{inline(group[-1].contract.intent, 80)}": '
             "`remit triggers run improve` would write a skill for it."
-            for group in self.procedures()
+            for group in self.skill_candidates()
         )
         teams = (
             f"{len(runs)} requests went well when shared among {', '.join(members)}: "
             f"`remit teams save {runs[-1].id} NAME` would keep that as a team."
-            for members, runs in self.formations()
+            for members, runs in self.team_candidates()
         )
         return [*map(str, self.nominations()), *skills, *teams]

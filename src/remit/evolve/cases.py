@@ -16,11 +16,11 @@ from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.core.json_output import as_text
 from remit.core.trust import Level, Trust
-from remit.engine.contracts.validate import vet_checks, vet_clauses
+from remit.engine.contracts.validate import validate_checks, validate_spec
 from remit.engine.eval_mode import RecordedCall
 from remit.evolve.subjects import Subject
 from remit.store.formats import forms, front_matter, tables
-from remit.store.formats.encoding import given_text
+from remit.store.formats.encoding import read_data_file
 from remit.store.fs.layout import CONTROL
 
 Split = Literal["train", "validation", "test"]
@@ -102,7 +102,7 @@ class Suite:
     repeated: int = 0  # how many duplicates were merged
 
 
-def files_of(subject: Subject) -> list[Path]:
+def case_files(subject: Subject) -> list[Path]:
     """Return the subject's files of cases: those beside it, and those in its folder of cases."""
     folder = subject.beside("")
     paths = [path for path in folder.parent.glob("*") if path.stem.lower() == folder.name.lower()]
@@ -114,7 +114,7 @@ def files_of(subject: Subject) -> list[Path]:
 def load(subject: Subject, *, graded: bool = True, more: Sequence[Path] = ()) -> Suite:
     """Load the subject's cases and merge duplicates. If they are not to be `graded`, a case needs only its input."""
     settings = _load_suite_settings(subject.beside(".yaml"))
-    files = files_of(subject)
+    files = case_files(subject)
     unique: dict[str, Case] = {}
     repeated = 0
     for path in (*files, *more):
@@ -149,11 +149,11 @@ def _merge_duplicates(first: Case, second: Case) -> Case:
 def _load_suite_settings(path: Path) -> SuiteSettings:
     if not path.exists():
         return SuiteSettings()
-    parsed = front_matter.parse(f"---\n{given_text(path, 'YAML').strip().strip('-').strip()}\n---\n")
+    parsed = front_matter.parse(f"---\n{read_data_file(path, 'YAML').strip().strip('-').strip()}\n---\n")
     if parsed.warnings or parsed.body.strip():
         raise UsageError(f"{path}:1: this file should be YAML, with keys and values.")
-    settings = forms.filled(SuiteSettings, parsed.meta, path)
-    vet_clauses(settings)
+    settings = forms.validate(SuiteSettings, parsed.meta, path)
+    validate_spec(settings)
     _reject_owner_checks((*settings.pre, *settings.checks), str(path))
     return settings
 
@@ -165,15 +165,15 @@ def _reject_owner_checks(checks: Sequence[Check], place: str) -> None:
 
 def read(path: Path) -> list[Case]:
     """Read the cases in one JSON, JSONL, CSV or TSV file."""
-    text = given_text(path, "CSV or JSONL")
+    text = read_data_file(path, "CSV or JSONL")
     is_json = path.suffix.lower().startswith(".json")
     hint = 'a case is an object, as in {"input": "...", "expected": "..."}'
-    rows = tables.objects(text, path, hint) if is_json else _read_table(text, path)
+    rows = tables.read_json_objects(text, path, hint) if is_json else _read_table(text, path)
     cases = []
     for line, row in rows:
         try:
-            case = forms.filled(Case, _to_case_fields(row) | {"place": f"{path}:{line}"})
-            vet_checks(case.checks)
+            case = forms.validate(Case, _to_case_fields(row) | {"place": f"{path}:{line}"})
+            validate_checks(case.checks)
         except UsageError as error:
             raise UsageError(f"{path}:{line}: {error}") from error
         _reject_owner_checks(case.checks, case.place)
@@ -196,7 +196,7 @@ def _normalize_key(name: str) -> str:
 
 
 def _read_table(text: str, path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    table = tables.find(text, lambda row: {*map(_normalize_key, row)} & {*_COLUMN_ALIASES["input"]})
+    table = tables.find_table(text, lambda row: {*map(_normalize_key, row)} & {*_COLUMN_ALIASES["input"]})
     if text.strip() and not table:
         raise UsageError(f"{path}:1: there is no header row with a column `input`.")
     header, rows = table or ([], [])

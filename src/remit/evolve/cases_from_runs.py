@@ -14,14 +14,14 @@ from remit.core.checks import Check
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Event
 from remit.core.run import Run
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.engine.eval_mode import RecordedCall, is_outward
 from remit.evolve import cases
 from remit.evolve.cases import Case
 from remit.evolve.subjects import Subject
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.encoding import decode
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs.layout import Layout
 from remit.store.secrets import secret_files
 from remit.store.undo.history import History
@@ -58,7 +58,7 @@ def _recorded_calls(run: Run, events: Sequence[Event]) -> Iterator[RecordedCall]
         action = actions.get(state.call.id)
         result = state.result
         if action and result and is_outward(action) and result.outcome in ("ok", "error"):
-            text = ends(result.text, MAX_BYTES // 4, MAX_BYTES // 4)
+            text = head_and_tail(result.text, MAX_BYTES // 4, MAX_BYTES // 4)
             ok = result.outcome == "ok"
             yield RecordedCall(tool=action.tool, arguments=action.arguments, result=text, ok=ok, trust=state.trust)
 
@@ -76,7 +76,7 @@ def _expectations(layout: Layout, run: Run, expected: str | None, fault: str) ->
         if len(run.answer) <= MAX_EXACT_ANSWER and not made:
             expected = run.answer
         elif not checks:
-            checks.append({"verifier": prompt(layout, "case-good", answer=ends(run.answer, 2000, 1000))})
+            checks.append({"verifier": prompt(layout, "case-good", answer=head_and_tail(run.answer, 2000, 1000))})
     if expected is None and not checks:
         raise UsageError(
             f"Run {run.id} has no answer and no checks to test later answers against. Give --expect or --fault."
@@ -84,7 +84,7 @@ def _expectations(layout: Layout, run: Run, expected: str | None, fault: str) ->
     return {"expected": expected, "checks": [Check.model_validate(check) for check in checks]}
 
 
-def case_of(
+def case_from_run(
     layout: Layout, history: History, events: Sequence[Event], earlier: Run | None, expected: str | None, fault: str
 ) -> Case:
     run = Run.fold(events)
@@ -92,7 +92,7 @@ def case_of(
         raise UsageError(f"Run {run.id} has no request that could be made again.")
     documents = {part.name: part.text for part in run.contract.inputs if part.layer == "working"}
     if earlier:
-        documents[cases.PREVIOUS_TURN] = ends(f"{earlier.contract.intent}\n\n{earlier.last_words}", 2000, 2000)
+        documents[cases.PREVIOUS_TURN] = head_and_tail(f"{earlier.contract.intent}\n\n{earlier.final_text}", 2000, 2000)
     starts_with_skill = any(part.layer == "skills" for part in run.contract.inputs)
     return Case(
         id=run.id,
@@ -113,7 +113,7 @@ def with_case(subject: Subject, case: Case) -> tuple[Path, bytes | None, bytes]:
     path = subject.beside(".jsonl")
     old = path.read_bytes() if path.exists() else None
     lines = lines_of(old)
-    existing = [other for file in cases.files_of(subject) for other in cases.read(file)]
+    existing = [other for file in cases.case_files(subject) for other in cases.read(file)]
     duplicates = [other for other in existing if case.id == other.id or case.essence == other.essence]
     for twin in duplicates:
         file, _, number = twin.place.rpartition(":")
@@ -125,4 +125,4 @@ def with_case(subject: Subject, case: Case) -> tuple[Path, bytes | None, bytes]:
     if case.checks:
         values["checks"] = [check.written for check in case.checks]
     new = json.dumps({"id": case.id} | values | {"trust": case.trust.name}, ensure_ascii=False)
-    return path, old, rewritten(old, "\n".join([*filter(str.strip, lines), new, ""]))
+    return path, old, encode_like(old, "\n".join([*filter(str.strip, lines), new, ""]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
-from remit.engine.contracts.validate import vet
+from remit.engine.contracts.validate import validate_agent
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, subjects
 from remit.guard import actions
@@ -30,7 +30,7 @@ def _array_of(item: dict[str, Any]) -> dict[str, Any]:
 
 _CASES = _array_of(parameters({"input": _TEXT}, {"expected": "string", "checks": SOME_CHECKS})) | {"minItems": 1}
 _WHEN = {"schedule": {"type": "string", "description": "A cron line."}, "every": "string", "watch": "string"}
-DESIGN = parameters(
+DESIGN_SCHEMA = parameters(
     {
         "skills": _array_of(parameters(_NAME_AND_DESCRIPTION | {"text": _TEXT, "cases": _CASES})),
         "agents": _array_of(
@@ -64,7 +64,7 @@ def _render_definition(kind: str, definition: dict[str, Any]) -> Iterator[tuple[
     else:
         path, cases_path = f"{stem}.md", f"{stem}.cases.jsonl"
         del meta["name"]  # the file's name says it
-    text = forms.markdown(meta, definition.get("text", ""))
+    text = forms.to_markdown(meta, definition.get("text", ""))
     if meta.get("tools") == []:  # without the key, the agent would have every tool
         text = text.replace(b"---\n", b"---\ntools: []\n", 1)
     yield path, text
@@ -73,7 +73,7 @@ def _render_definition(kind: str, definition: dict[str, Any]) -> Iterator[tuple[
         yield cases_path, lines.encode(errors="replace")
 
 
-def files_of(design: dict[str, Any]) -> dict[str, bytes]:
+def design_files(design: dict[str, Any]) -> dict[str, bytes]:
     """Return the design's files, by their paths in the workspace."""
     rendered = list(_render_files(design))
     files = dict(rendered)
@@ -84,10 +84,10 @@ def files_of(design: dict[str, Any]) -> dict[str, bytes]:
     return files
 
 
-def vet_design(design: Any, context: RunContext) -> None:
+def validate_design(design: Any, context: RunContext) -> None:
     """Raise UsageError if the design reuses a name, names something missing, or does not load."""
     layout = context.layout
-    files = files_of(design)
+    files = design_files(design)
     skills = {skill.name for skill in discover(layout, layout.root)}
     existing_agents = agents.files(layout, layout.root)
     taken = [name for name in files if (layout.root / name).exists()]
@@ -102,7 +102,7 @@ def vet_design(design: Any, context: RunContext) -> None:
         unknown += [
             f'tool "{tool}"'
             for tool in tools
-            if tool not in actions.BUILT_IN and not context.finder.named("tool", tool)
+            if tool not in actions.RULE_FORMS and not context.searcher.named("tool", tool)
         ]
         if unknown:
             raise UsageError(f"The agent {agent['name']} names the {unknown[0]}, and there is none.")
@@ -127,7 +127,7 @@ def _load_in_scratch(layout: Layout, files: dict[str, bytes], context: RunContex
             if problem:
                 raise UsageError(problem)
         elif path.name != "SKILL.md":
-            vet(layout, layout.root, agents.load(layout, path))
-        subject = subjects.at(layout, path)
+            validate_agent(layout, layout.root, agents.load(layout, path))
+        subject = subjects.find_by_path(layout, path)
         if subject:
             cases.load(subject)

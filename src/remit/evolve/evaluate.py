@@ -14,7 +14,7 @@ from remit.engine.run_context import RunContext
 from remit.evolve import confidence
 from remit.evolve.cases import Case, Suite
 from remit.evolve.scoring import open_scorer
-from remit.evolve.trial import Opener
+from remit.evolve.trial import OpenTrial
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _xml_safe(text: str) -> str:
 
 
 async def evaluate(
-    context: RunContext, suite: Suite, opener: Opener, jobs: int, patch: Mapping[Path, Sides] | None
+    context: RunContext, suite: Suite, opener: OpenTrial, jobs: int, patch: Mapping[Path, Sides] | None
 ) -> Evaluation:
     """Run the suite's cases. With a patch, run them both without and with it."""
     async with open_scorer(context, suite, opener, jobs) as scorer:

@@ -26,7 +26,7 @@ from remit.evolve.genetic import GeneticSearch
 from remit.evolve.optimizer import Comparison, Proposer, Reflection, Search, SearchStep
 from remit.evolve.scoring import Scorer, open_scorer
 from remit.evolve.subjects import Subject
-from remit.evolve.trial import Opener
+from remit.evolve.trial import OpenTrial
 from remit.evolve.versions import LONGEST_EDIT, Variation, Version
 from remit.store.config.settings import Count
 from remit.store.definitions.skills import MAX_DESCRIPTION
@@ -36,7 +36,7 @@ MIN_CASES = 4
 ACCEPTED_BY = "evidence"  # recorded as who accepted a patch that needed no review
 
 
-class Wishes(Record):
+class EvolveOptions(Record):
     """The options of one evolution. Those left as None come from the [evolve] settings."""
 
     proposer: Literal["model", "examples"] = "model"
@@ -52,7 +52,7 @@ class Wishes(Record):
     gated: bool = True
 
 
-def suite_for(layout: Layout, subject: Subject, wishes: Wishes) -> Suite:
+def load_suite(layout: Layout, subject: Subject, wishes: EvolveOptions) -> Suite:
     """Load the cases to evolve on. To tune a description, each input becomes a search that should find the skill."""
     if wishes.description and (subject.kind != "skill" or wishes.population):
         raise UsageError("Only a skill's description can be tuned, and not with a population.")
@@ -67,7 +67,7 @@ def suite_for(layout: Layout, subject: Subject, wishes: Wishes) -> Suite:
     )
 
 
-def too_thin(suite: Suite) -> str | None:
+def explain_too_few_cases(suite: Suite) -> str | None:
     """Return a message for the owner if there are too few cases to start."""
     parts = splits.split(suite.cases)
     count = len(suite.cases)
@@ -91,8 +91,8 @@ class Evolution:
     context: RunContext
     stores: Stores
     suite: Suite
-    wishes: Wishes
-    opener: Opener
+    wishes: EvolveOptions
+    opener: OpenTrial
     _trust: Trust = Trust.HIGH  # of all that the proposer has been shown
     _suggested: dict[str, tuple[Change, ...]] = field(default_factory=dict)
 
@@ -163,8 +163,10 @@ class Evolution:
 
     async def _rival_cases(self, scorer: Scorer, queries: list[Case]) -> list[Case]:
         """Return a sample of the requests of the skills that a search for these queries also finds."""
-        searcher = scorer.snapshot.finder(scorer.snapshot.layout.root)
-        skills = {subject.name: subject for subject in subjects.all_in(self.context.layout) if subject.kind == "skill"}
+        searcher = scorer.snapshot.searcher(scorer.snapshot.layout.root)
+        skills = {
+            subject.name: subject for subject in subjects.list_subjects(self.context.layout) if subject.kind == "skill"
+        }
         await in_thread(lambda: searcher.refresh(("skill",), ignore, patience=600))
         hits = await in_thread(lambda: [searcher.search(case.input, ("skill",), 5) for case in queries])
         ranked_names = dict.fromkeys(hit.item.name for rank in zip(*hits, strict=False) for hit in rank)
@@ -202,7 +204,7 @@ class Evolution:
 
     def _make_nearby_search(self, scorer: Scorer) -> Callable[[str], Awaitable[Variation]]:
         """Return a function that finds the skills and passages of notes that match a request."""
-        searcher = scorer.snapshot.finder(scorer.snapshot.layout.root)
+        searcher = scorer.snapshot.searcher(scorer.snapshot.layout.root)
 
         def search(request: str) -> Variation:
             searcher.refresh(("skill", "note"), ignore, patience=600)

@@ -8,10 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from remit.core import events as ev
-from remit.evolve.candidates import Life
+from remit.evolve.candidates import Experience
 from remit.evolve.run_outcomes import RunOutcome
-from remit.store.fs.files import shown
-from remit.tools.find import NOTHING
+from remit.store.fs.files import display_path
+from remit.tools.find import NO_MATCH_TEXT
 
 MAX_SKILLS_PER_RUN = 3
 CHURN = 3  # this many changes to one file count as churn
@@ -63,7 +63,7 @@ def _measure_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
         for state in outcome.run.attempts:
             if state.call.name == "find" and state.result:
                 searches += 1
-                if state.result.text == NOTHING:
+                if state.result.text == NO_MATCH_TEXT:
                     not_found.append(str(state.call.arguments.get("query"))[:60])
         if not outcome.run.previous:  # a later turn also has the offers of earlier ones
             first_turn_uses += len(used)
@@ -80,7 +80,7 @@ def _measure_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
     yield _tally("binding", f"too many: over {MAX_SKILLS_PER_RUN} skills", crowded, len(outcomes), "runs")
 
 
-def measures(experience: Life, days: int) -> list[Measure]:
+def compute_measures(experience: Experience, days: int) -> list[Measure]:
     """Return every measure, over the last `days` days."""
     start = experience.now - timedelta(days)
     root = experience.layout.root
@@ -91,9 +91,9 @@ def measures(experience: Life, days: int) -> list[Measure]:
         if proposal.time >= start and proposal.status in ("accepted", "reverted")
         if Path(proposal.patch.target).suffix == ".md"  # not a file of cases
     ]
-    targets = [shown(part.target, root) for proposal in applied for part in proposal.patch.parts]
+    targets = [display_path(part.target, root) for proposal in applied for part in proposal.patch.parts]
     churned = (target for target in targets if targets.count(target) >= CHURN)
-    reverted = (shown(proposal.patch.target, root) for proposal in applied if proposal.status == "reverted")
+    reverted = (display_path(proposal.patch.target, root) for proposal in applied if proposal.status == "reverted")
     own = [subject for subject in experience.subjects if subject.path == subject.target]
     used = {key for outcome in outcomes for key in outcome.used}
     stale = (

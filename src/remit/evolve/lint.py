@@ -16,14 +16,14 @@ from remit.core.trust import Trust
 from remit.core.view import estimate_tokens
 from remit.engine.run_context import RunContext
 from remit.evolve import lint_fixes
-from remit.evolve.candidates import DAYS, Life
+from remit.evolve.candidates import EXPERIENCE_DAYS, Experience
 from remit.evolve.lint_fixes import Files
 from remit.evolve.subjects import Subject
-from remit.memory.heuristics_en import clash, parts_of
+from remit.memory.heuristics_en import are_contradictory, parse_claim
 from remit.search.tokenizer import words_of
 from remit.store.formats import front_matter, notes
 from remit.store.formats.merge import lines_of
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import CONVENTION_FILES, IDENTITY_FILES, real
 
 MIN_SHARED_WORDS = 0.8  # the share of their words that duplicates have in common
@@ -35,7 +35,7 @@ _POSITIVE = re.compile(r"(?i)\b(always|must|should|do|you)\b")
 
 
 @dataclass
-class Finding:
+class LintFinding:
     """One problem, with the file changes that would fix it, if code can make them."""
 
     kind: str
@@ -46,10 +46,10 @@ class Finding:
 
 
 @dataclass
-class Maintainer:
+class Linter:
     """Checks the workspace's skills, agents and notes for problems."""
 
-    experience: Life
+    experience: Experience
     tokens: int  # the most that a skill should have
 
     def __post_init__(self) -> None:
@@ -100,7 +100,7 @@ class Maintainer:
         others = (text for path, text in self._texts.items() if path != subject.path and memory not in path.parents)
         return any(subject.name in text and name.search(text) for text in others)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[LintFinding]:
         """Yield every problem. A file that is a symlink may be another program's too, so it gets no fix."""
         checks = (
             self._find_duplicates,
@@ -114,9 +114,9 @@ class Maintainer:
         for check in checks:
             for finding in check():
                 is_linked = any(real(path) != path for path in finding.files)
-                yield Finding(finding.kind, finding.text) if is_linked else finding
+                yield LintFinding(finding.kind, finding.text) if is_linked else finding
 
-    def _merge_finding(self, kind: str, message: str, *pair: Subject) -> Finding:
+    def _merge_finding(self, kind: str, message: str, *pair: Subject) -> LintFinding:
         """Return a finding that merges the less used of the two into the other."""
 
         def keep_first(subject: Subject) -> tuple[int, bool, int, str]:
@@ -128,9 +128,11 @@ class Maintainer:
         # A skill's text may point at its own files, and code must not merge the permissions of agents.
         is_safe = kept.kind == "skill" and (lint_fixes.is_single_file(other) or not whole)
         files = lint_fixes.merge(kept, other, whole=whole, remove=remove) if is_safe else {}
-        return Finding(kind, f"{kept.name} and {other.name} {message}.", f"Merge {other.name} into {kept.name}.", files)
+        return LintFinding(
+            kind, f"{kept.name} and {other.name} {message}.", f"Merge {other.name} into {kept.name}.", files
+        )
 
-    def _find_duplicates(self) -> Iterator[Finding]:
+    def _find_duplicates(self) -> Iterator[LintFinding]:
         by_size = [(words_of(f"{subject.description} {subject.body}"), subject) for subject in self._offered]
         by_size.sort(key=lambda pair: len(pair[0]))
         for index, (words, subject) in enumerate(by_size):
@@ -144,7 +146,7 @@ class Maintainer:
                 ):
                     yield self._merge_finding("duplicate", "say nearly the same", subject, other)
 
-    def _find_always_together(self) -> Iterator[Finding]:
+    def _find_always_together(self) -> Iterator[LintFinding]:
         skills = {subject.name: subject for subject in self._offered if subject.kind == "skill"}
         for pair, count in self._pairs.items():
             if count >= MIN_RUNS_TOGETHER and all(
@@ -152,7 +154,7 @@ class Maintainer:
             ):
                 yield self._merge_finding("together", "are always used together", *(skills[name] for name in pair))
 
-    def _find_two_jobs(self) -> Iterator[Finding]:
+    def _find_two_jobs(self) -> Iterator[LintFinding]:
         """Find skills whose requests each match one of two sections, and hardly ever both."""
         for skill in self._offered:
             if skill.kind != "skill" or self._uses[skill.key] < 2 * MIN_REQUESTS_PER_JOB:
@@ -168,21 +170,21 @@ class Maintainer:
                 first = lint_fixes.title_of(sections[first_index])
                 second = lint_fixes.title_of(sections[second_index])
                 message = f'{skill.name} is asked for "{first}" or for "{second}", and hardly ever for both.'
-                yield Finding(
+                yield LintFinding(
                     "two jobs", message, f'Make "{second}" a skill.', lint_fixes.split_off_section(skill, second_index)
                 )
 
-    def _find_oversized(self) -> Iterator[Finding]:
+    def _find_oversized(self) -> Iterator[LintFinding]:
         for subject in sorted(self._offered, key=lambda subject: -self._uses[subject.key]):
             size = estimate_tokens(subject.body)
             if size > self.tokens:
                 files = lint_fixes.move_long_sections(subject, self.tokens) if subject.kind == "skill" else {}
                 message = f"{subject.name} has about {size:,} tokens, which is over {self.tokens:,}."
-                yield Finding("oversized", message, "Move its longest sections to files beside it.", files)
+                yield LintFinding("oversized", message, "Move its longest sections to files beside it.", files)
 
-    def _find_unused(self) -> Iterator[Finding]:
+    def _find_unused(self) -> Iterator[LintFinding]:
         """Find what was neither used nor changed for a long time, if the workspace has been in use that long."""
-        start = self.experience.now - timedelta(DAYS)
+        start = self.experience.now - timedelta(EXPERIENCE_DAYS)
         journal = self.experience.journal
         if not self.experience.outcomes or not any(event.time < start for _, event in journal.after(0, 1)):
             return
@@ -192,12 +194,12 @@ class Maintainer:
                 and subject.path.stat().st_mtime < start.timestamp()
                 and not self._is_referenced(subject)
             ):
-                message = f"{subject.name} has been neither used nor changed in {DAYS} days."
-                yield Finding(
+                message = f"{subject.name} has been neither used nor changed in {EXPERIENCE_DAYS} days."
+                yield LintFinding(
                     "unused", message, "Stop offering it. It still runs by name.", lint_fixes.stop_offering(subject)
                 )
 
-    def _find_broken_links(self) -> Iterator[Finding]:
+    def _find_broken_links(self) -> Iterator[LintFinding]:
         by_name = defaultdict(list)
         for path in self._texts:
             by_name[path.name.casefold()].append(path)
@@ -206,22 +208,24 @@ class Maintainer:
             prose = notes.CODE.sub("", text)
             for target in dict.fromkeys(link["target"] for link in notes.LINK.finditer(prose)):
                 is_local_path = target and not re.search(r":|[{$<]", target)
-                if is_local_path and not self._exists(notes.resolved(name, target)):
+                if is_local_path and not self._exists(notes.resolve_link(name, target)):
                     namesakes = by_name.get(Path(unquote(target)).name.casefold(), [])
                     is_fixable = len(namesakes) == 1 and namesakes != [path]
                     files = lint_fixes.relink(path, target, namesakes[0]) if is_fixable else {}
-                    yield Finding("broken link", f"{name} links to {target}, which is not there.", "Mend it.", files)
+                    yield LintFinding(
+                        "broken link", f"{name} links to {target}, which is not there.", "Mend it.", files
+                    )
             for target in dict.fromkeys(link[0] for link in notes.WIKI_LINK.finditer(prose)):
-                stem = notes.resolved(name, target)[2:-2]
+                stem = notes.resolve_link(name, target)[2:-2]
                 if stem and "." not in stem and f"{stem}.md" not in by_name:
-                    yield Finding("broken link", f"{name} links to {target}, which is not there.")
+                    yield LintFinding("broken link", f"{name} links to {target}, which is not there.")
 
     def _exists(self, relative_path: str) -> bool:
         with suppress(OSError, ValueError):
             return (self._root / relative_path).exists()
         return False
 
-    def _find_contradictions(self) -> Iterator[Finding]:
+    def _find_contradictions(self) -> Iterator[LintFinding]:
         """Find opposing sentences that can be in one view. There is no fix: only the owner can say which holds."""
         names = {subject.path: subject.name for subject in self._offered}
         for key, group in self._group_sentences([*self._always_loaded, *names]).items():
@@ -229,8 +233,10 @@ class Maintainer:
                 pair = tuple(sorted([names.get(path, ""), names.get(other_path, "")]))  # "" for an always loaded file
                 can_share_a_view = path == other_path or "" in pair or pair in self._pairs
                 if can_share_a_view and _contradict(sentence, other_sentence, as_facts=key == "facts"):
-                    first, second = shown(path, self._root), shown(other_path, self._root)
-                    yield Finding("contradiction", f'{first} says "{sentence}", and {second} says "{other_sentence}".')
+                    first, second = display_path(path, self._root), display_path(other_path, self._root)
+                    yield LintFinding(
+                        "contradiction", f'{first} says "{sentence}", and {second} says "{other_sentence}".'
+                    )
 
     def _group_sentences(self, paths: list[Path]) -> dict[object, list[tuple[Path, str]]]:
         """Group sentences by their words, ignoring "always" and "never". Statements of fact also go under "facts"."""
@@ -242,7 +248,7 @@ class Maintainer:
                 words = words_of(_POSITIVE.sub("", _NEGATIVE.sub("", sentence)))
                 if len(words) >= 2:
                     groups[frozenset(words)].append((path, sentence))
-                if path in self._always_loaded and parts_of(sentence):
+                if path in self._always_loaded and parse_claim(sentence):
                     groups["facts"].append((path, sentence))
         return groups
 
@@ -273,11 +279,11 @@ def _short_sentences(markdown: str) -> list[str]:
 def _contradict(one: str, other: str, *, as_facts: bool) -> bool:
     only_one_is_negative = bool(_NEGATIVE.search(one)) != bool(_NEGATIVE.search(other))
     if as_facts:
-        return bool(clash(one, other)) and not only_one_is_negative
+        return bool(are_contradictory(one, other)) and not only_one_is_negative
     return only_one_is_negative
 
 
-def propose(context: RunContext, findings: list[Finding]) -> None:
+def propose(context: RunContext, findings: list[LintFinding]) -> None:
     """Propose the findings' fixes, one patch per file at a time. What the owner rejected is not proposed again."""
     earlier = context.patches.all()
     touched: set[Path] = set()

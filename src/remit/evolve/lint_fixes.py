@@ -11,7 +11,7 @@ from remit.evolve.subjects import Subject
 from remit.search.tokenizer import words_of
 from remit.store.definitions import skills
 from remit.store.formats import forms, notes
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 
 Files = dict[Path, Sides]
 
@@ -115,7 +115,7 @@ def split_off_section(skill: Subject, index: int) -> Files:
     if path.exists() or skill.path.name.lower() != "skill.md" or re.search(r"\]\((?!\w+:)", section):
         return {}
     gist = " ".join(section.partition("\n")[2].split())[:200]
-    new = forms.markdown({"name": name, "description": f"{title}: {gist}"}, parts[0] + section.rstrip())
+    new = forms.to_markdown({"name": name, "description": f"{title}: {gist}"}, parts[0] + section.rstrip())
     return {skill.path: (skill.data, skill.with_body("".join(parts).rstrip())), path: (None, new)}
 
 
@@ -125,4 +125,4 @@ def relink(path: Path, old: str, new: Path) -> Files:
     target = Path(os.path.relpath(new, path.parent)).as_posix().replace(" ", "%20")
     link = rf"(?s)({notes.CODE.pattern})|(?<=\]\()<?{re.escape(old)}>?(?=[)# ])"
     text = re.sub(link, lambda match: match[1] or target, "\n".join(lines_of(data)))
-    return {path: (data, rewritten(data, text))}
+    return {path: (data, encode_like(data, text))}

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core.json_output import as_text, json_in
 from remit.core.patch import Change
 from remit.core.tool import parameters
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.evolve.cases import strip_answer
@@ -26,7 +26,7 @@ _EDIT = parameters({"why": _TEXT, "op": {"enum": ["ADD", "DELETE", "REPLACE"]}, 
 
 
 def _one_line(text: str, most: int = 300) -> str:
-    return ends(" ".join(text.split()), most, most // 3)
+    return head_and_tail(" ".join(text.split()), most, most // 3)
 
 
 def _describe_example(example: Example) -> str:
@@ -64,9 +64,9 @@ class ModelProposer:
             what=self.what,
             edits=reflection.edits,
             schema=as_text(schema),
-            **{name: quoted(layout, "document", name, text or "(none)") for name, text in parts.items()},
+            **{name: quote_in_prompt(layout, "document", name, text or "(none)") for name, text in parts.items()},
         )
-        steering = artifacts.named(layout, "evolve.md", "guide")
+        steering = artifacts.load_named(layout, "evolve.md", "guide")
         reply = await consult(
             self.context, EVOLVER, question, artifacts.without_comments(steering.body if steering else ""), schema
         )

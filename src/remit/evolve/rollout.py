@@ -14,7 +14,7 @@ from remit.core.contract import MAIN, Contract, ContractSpec
 from remit.core.errors import ModelError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
 from remit.engine.eval_mode import EvalMode
@@ -25,7 +25,7 @@ from remit.evolve.versions import Variation
 from remit.guard.breakers import Halt
 from remit.store.definitions.skill_discovery import discover
 from remit.store.fs.layout import Layout
-from remit.tools.skills import instructions
+from remit.tools.skills import render_instructions
 
 if TYPE_CHECKING:
     from remit.evolve.trial import Trial
@@ -76,7 +76,7 @@ def _skill_parts(layout: Layout, rollout: Rollout) -> list[PromptPart]:
     parts = []
     for name in dict.fromkeys(names):
         if name in known:
-            text = instructions(known[name].load(), rollout.case.input, layout, layout.root)
+            text = render_instructions(known[name].load(), rollout.case.input, layout, layout.root)
             parts.append(PromptPart(layer="skills", name=name, text=text, why="it is on trial", trust=Trust.MEDIUM))
     return parts
 
@@ -114,9 +114,9 @@ async def roll_out(trial: "Trial", payer: RunContext, rollout: Rollout) -> ev.Ca
         level=min(run.trust, case.trust),
         usage=run.usage,
         seconds=round(time.monotonic() - began, 3),
-        answer=ends(run.answer or run.last_words, 1500, 500),
-        why=ends(why, 500, 1000),
-        hint=ends(hint, 500, 1000),
+        answer=head_and_tail(run.answer or run.final_text, 1500, 500),
+        why=head_and_tail(why, 500, 1000),
+        hint=head_and_tail(hint, 500, 1000),
         calls=tuple(str(call.arguments.get("name")) if call.name == "use" else call.name for call in model_calls)[:50],
     )
 

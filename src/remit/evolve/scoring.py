@@ -13,10 +13,10 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Progress, ignore
 from remit.engine.run_context import RunContext
-from remit.engine.stop import together
+from remit.engine.stop import run_together
 from remit.evolve.cases import Case, Suite
 from remit.evolve.rollout import Rollout, roll_out
-from remit.evolve.trial import Opener, Trial
+from remit.evolve.trial import OpenTrial, Trial
 from remit.evolve.versions import Variation
 from remit.store.fs.layout import real
 
@@ -66,7 +66,7 @@ class Scorer:
 
         async def run(case: Case, key: str) -> ev.CaseEvaluated:
             rollout = Rollout.model_validate({**shared, "files": files, "case": case, "key": key})
-            result = await self.snapshot.elsewhere(self.context, rollout)
+            result = await self.snapshot.run_on_worker(self.context, rollout)
             if result:
                 return result
             async with self._borrow_trial() as trial:
@@ -92,7 +92,7 @@ class Scorer:
         keys = [fingerprint(version, case.hash)[:24] for case in cases]
 
         async def score(case: Case, key: str) -> None:
-            self.context.granted()
+            self.context.current_grant()
             result = await score_case(case, key)
             self.context.recorder.record(result)
             self._scores[key] = result
@@ -100,7 +100,7 @@ class Scorer:
 
         self.context.fan_out = self.jobs
         pending = (partial(score, case, key) for case, key in zip(cases, keys, strict=True) if key not in self._scores)
-        await together(pending, self.jobs)
+        await run_together(pending, self.jobs)
         return [self._scores[key] for key in keys]
 
     @asynccontextmanager
@@ -113,7 +113,7 @@ class Scorer:
 
     async def _score_search(self, files: Files, case: Case, key: str) -> ev.CaseEvaluated:
         async with self._borrow_trial() as trial:
-            searcher = trial.finder(trial.layout.root)
+            searcher = trial.searcher(trial.layout.root)
             if await trial.arrange(files):
                 await in_thread(lambda: searcher.refresh(("skill",), ignore, patience=600))
             hits = await in_thread(lambda: searcher.search(case.input, ("skill",), SEARCH_DEPTH))
@@ -136,7 +136,7 @@ class Scorer:
 
 
 @asynccontextmanager
-async def open_scorer(context: RunContext, suite: Suite, opener: Opener, jobs: int) -> AsyncIterator[Scorer]:
+async def open_scorer(context: RunContext, suite: Suite, opener: OpenTrial, jobs: int) -> AsyncIterator[Scorer]:
     """Open a Scorer on a fresh snapshot of the workspace."""
     async with AsyncExitStack() as stack:
         yield Scorer(context, suite, await stack.enter_async_context(opener()), stack, jobs)

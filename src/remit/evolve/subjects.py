@@ -12,7 +12,7 @@ from remit.core.errors import NotFoundError, UsageError
 from remit.store.definitions import agents, skills
 from remit.store.definitions.skill_discovery import discover
 from remit.store.formats import front_matter, notes
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs.layout import Layout, real
 
 Kind = Literal["skill", "agent"]
@@ -58,11 +58,11 @@ class Subject:
             return self.data
         head, old_body = self._head_and_body
         ending = old_body[len(self.body) :] or "\n"
-        return rewritten(self.data, "\n".join([*head, body + ending]))
+        return encode_like(self.data, "\n".join([*head, body + ending]))
 
     def with_keys(self, data: bytes | None = None, /, **values: object) -> bytes:
         """Return the file's content, or `data`, with these keys set in its front matter."""
-        return rewritten(self.data, notes.with_keys("\n".join(lines_of(data or self.data)), values))
+        return encode_like(self.data, notes.with_keys("\n".join(lines_of(data or self.data)), values))
 
     def with_description(self, text: str) -> bytes:
         return self.data if text == self.description else self.with_keys(description=" ".join(text.split()))
@@ -73,7 +73,7 @@ class Subject:
         return self.target.with_name(f"cases{suffix}" if has_own_folder else f"{self.target.stem}.cases{suffix}")
 
 
-def all_in(layout: Layout) -> list[Subject]:
+def list_subjects(layout: Layout) -> list[Subject]:
     """Return the workspace's own skills, and every agent that it can have its own copy of."""
     root = layout.root
     subjects = []
@@ -89,9 +89,9 @@ def all_in(layout: Layout) -> list[Subject]:
     return subjects
 
 
-def named(layout: Layout, name: str) -> Subject:
+def find_by_name(layout: Layout, name: str) -> Subject:
     """Return the subject called NAME. Write skill:NAME or agent:NAME if both exist."""
-    known = all_in(layout)
+    known = list_subjects(layout)
     name = name.removeprefix("/")
     matches = [subject for subject in known if name in (subject.name, subject.key)]
     if len(matches) > 1:
@@ -109,6 +109,6 @@ def named(layout: Layout, name: str) -> Subject:
     raise NotFoundError(f'There is no skill or agent "{name[:80]}".{suggestion}')
 
 
-def at(layout: Layout, path: Path) -> Subject | None:
+def find_by_path(layout: Layout, path: Path) -> Subject | None:
     """Return the subject whose file is at this real path."""
-    return next((subject for subject in all_in(layout) if real(subject.target) == path), None)
+    return next((subject for subject in list_subjects(layout) if real(subject.target) == path), None)

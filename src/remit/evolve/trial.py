@@ -26,10 +26,10 @@ class Trial(Protocol):
 
     async def attempt(self, contract: Contract, trying: EvalMode) -> Run: ...
 
-    async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
+    async def run_on_worker(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
         """Have a worker run the case in a copy of this workspace. Return None if no worker is available."""
 
-    def finder(self, folder: Path) -> Searcher: ...
+    def searcher(self, folder: Path) -> Searcher: ...
 
 
-Opener = Callable[[], AbstractAsyncContextManager[Trial]]
+OpenTrial = Callable[[], AbstractAsyncContextManager[Trial]]

@@ -9,12 +9,12 @@ from typing import Any
 
 from remit.core import registry
 from remit.core.policy import DOWNLOAD, SECRETS, Action, Reach
-from remit.core.sanitize import taken
+from remit.core.sanitize import parse_within_limits
 from remit.core.tool import Effect
 from remit.guard import addresses, irreversible, shell_parser
 from remit.guard.proxy.registry import LOCAL_NAMES, host_label
 from remit.store.fs import lookalikes
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout, real
 
 # Claude Code's names for our tools.
@@ -27,7 +27,7 @@ ALIASES = {
     "task": "delegate",
     "agent": "delegate",
 }
-BUILT_IN = registry.rule_forms()
+RULE_FORMS = registry.rule_forms()
 _CALL = re.compile(r"([\w.*/:@ -]*[\w*])(?:\((.*)\))?", re.S)
 
 
@@ -42,16 +42,16 @@ def split_call(text: str) -> tuple[str, str | None]:
         server, _, server_tool = name.removeprefix("mcp__").partition("__")
         return f"{server}/{server_tool or '*'}", argument
     tool = ALIASES.get(name.lower(), name.lower())
-    return (tool if tool in BUILT_IN else name), argument
+    return (tool if tool in RULE_FORMS else name), argument
 
 
-def written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
+def parse_written_call(text: str) -> tuple[str, Effect, dict[str, Any]]:
     """Parse a call as the owner writes one: `shell(ls)`, or `server/tool({"a": 1})`. Raises ValueError."""
     tool, argument = split_call(text)
-    effect, key = BUILT_IN.get(tool, (Effect.OUTWARD, None))
+    effect, key = RULE_FORMS.get(tool, (Effect.OUTWARD, None))
     is_json = not key or (argument or "").startswith('{"')
     try:
-        arguments = taken(json.loads, argument or "{}") if is_json else {key: argument}
+        arguments = parse_within_limits(json.loads, argument or "{}") if is_json else {key: argument}
     except ValueError:
         arguments = None
     if key and not (isinstance(arguments, dict) and isinstance(arguments.get(key), str)):
@@ -70,7 +70,7 @@ def reach_of(arguments: Mapping[str, Any], *, sandboxed: bool) -> Reach:
     return "network" if arguments.get("network") else "sandbox"
 
 
-def describe(
+def describe_call(
     tool: str, effect: Effect, arguments: Mapping[str, Any], layout: Layout, folder: Path, *, sandboxed: bool = False
 ) -> Action:
     """Build the action for a call, with the facts that its effect calls for. Raises ToolError for an invalid URL."""
@@ -88,7 +88,7 @@ def describe(
     elif effect is Effect.OUTWARD:
         facts = {"lasting": irreversible.classify_tool(tool)}
     elif effect in (Effect.READ, Effect.WRITE):
-        path = lookalikes.resolve(folder / at_home(arguments["path"]))
+        path = lookalikes.resolve(folder / expand_home(arguments["path"]))
         facts = {
             "path": real(path).as_posix(),
             "written_path": Path(os.path.normpath(path)).as_posix(),
@@ -103,7 +103,7 @@ def describe_download(arguments: Mapping[str, Any]) -> Action:
 
     The owner can be asked about any server but their own machine's and the cloud's link-local ones.
     """
-    url = addresses.complete(arguments["url"])
+    url = addresses.with_scheme(arguments["url"])
     host = addresses.host_of(url)
     is_barred = host in LOCAL_NAMES or addresses.is_link_local(host)
     return Action(

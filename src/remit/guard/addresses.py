@@ -11,7 +11,7 @@ from remit.core.errors import ToolError
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
-def complete(url: str) -> str:
+def with_scheme(url: str) -> str:
     """Add `https://` to a URL that has no scheme."""
     return url if "://" in url or url.startswith(("file:", "data:")) else f"https://{url}"
 
@@ -21,7 +21,7 @@ def host_of(url: str) -> str:
 
     Raises ToolError for anything but an http or https URL.
     """
-    url = complete(url)
+    url = with_scheme(url)
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").rstrip(".").encode("idna").decode()

@@ -12,7 +12,7 @@ from remit.store.journal.journal import Journal
 RECENT_CONTRACTS = 50
 CONFIDENCE = 0.9
 EARNED_AT = {Trust.MEDIUM: 0.7, Trust.HIGH: 0.9}  # rates of success
-POOR = 0.5
+POOR_RATE = 0.5
 PRESUMED_PASSES = 4  # credited to the owner's agents and the shipped ones, so that one hard afternoon demotes none
 
 
@@ -40,7 +40,7 @@ def chance_above(rate: float, passed: int, failed: int) -> float:
     return sum(comb(trials, k) * rate**k * (1 - rate) ** (trials - k) for k in range(passed + 1))
 
 
-def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: bool) -> AgentTrust:
+def rate_agent(agent: Agent, journal: Journal, settings: Delegation, *, as_child: bool) -> AgentTrust:
     """Rate an agent by its recent record.
 
     A record belongs to one version of the file, so a changed agent starts again.
@@ -53,7 +53,7 @@ def standing(agent: Agent, journal: Journal, settings: Delegation, *, as_child: 
     failed = len(ratings) - passed
 
     credit = PRESUMED_PASSES if start > Trust.LOW else 0
-    is_surely_poor = 1 - chance_above(POOR, passed + credit, failed) >= CONFIDENCE
+    is_surely_poor = 1 - chance_above(POOR_RATE, passed + credit, failed) >= CONFIDENCE
     level = start
     if is_surely_poor:
         level = Trust.LOW if start > Trust.LOW else Trust.UNTRUSTED

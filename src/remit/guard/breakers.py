@@ -26,34 +26,34 @@ class Halt:
     reason: str
 
 
-def check(run: Run) -> Halt | None:
+def check_breakers(run: Run) -> Halt | None:
     """Return why the run must stop, if it must. This is called before every model call."""
-    return caps(run) or repetition(run, ROUNDS) or _check_stagnation(_recent_steps(run))
+    return check_limits(run) or check_repetition(run, ROUNDS) or _check_stagnation(_recent_steps(run))
 
 
-def caps(run: Run) -> Halt | None:
+def check_limits(run: Run) -> Halt | None:
     """Check the limits on steps and time. The ledger enforces those on tokens and dollars."""
     limits = run.limits
     if len(run.steps) >= limits.steps:
         return Halt("steps", f"It reached its limit of {limits.steps:,} steps.")
     if run.seconds >= limits.minutes * 60:
-        return out_of_time(run)
+        return time_limit_halt(run)
     return None
 
 
-def out_of_time(run: Run) -> Halt:
+def time_limit_halt(run: Run) -> Halt:
     return Halt("minutes", f"It reached its limit of {run.limits.minutes:g} minutes.")
 
 
 def _recent_steps(run: Run) -> list[Step]:
-    return run.steps[max(run.forgiven, len(run.steps) - _RECENT_STEPS) :]
+    return run.steps[max(run.steps_before_resume, len(run.steps) - _RECENT_STEPS) :]
 
 
 def _tool_names(steps: Sequence[Step]) -> str:
     return ", ".join(dict.fromkeys(state.call.name for step in steps for state in step.attempts.values()))
 
 
-def repetition(run: Run, rounds: int) -> Halt | None:
+def check_repetition(run: Run, rounds: int) -> Halt | None:
     """Detect the same calls with the same results, or a short cycle of them, `rounds` times over."""
     steps = _recent_steps(run)[-LONGEST_CYCLE * rounds :]
     marks = [sorted(state.mark for state in step.attempts.values()) for step in steps]
@@ -75,11 +75,11 @@ def _brings_nothing(step: Step, earlier: Sequence[Step]) -> bool:
     """Whether each call of the step repeats an earlier call, or only gets an earlier result again."""
     earlier_calls = [state for earlier_step in earlier for state in earlier_step.attempts.values()]
     marks = {state.mark for state in earlier_calls}
-    results = {state.result_mark for state in earlier_calls}
+    results = {state.result_fingerprint for state in earlier_calls}
 
     def is_repeat(state: CallState) -> bool:
         # Creating three files prints the same nothing three times, and is progress.
-        return state.mark in marks or (state.result_mark in results and not _had_effect(state))
+        return state.mark in marks or (state.result_fingerprint in results and not _had_effect(state))
 
     return bool(step.attempts) and all(map(is_repeat, step.attempts.values()))
 

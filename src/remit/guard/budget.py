@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import cast
 
 from remit.store.config.settings import Budget, Caps
-from remit.store.journal.ledger import Ledger, Unit, Use
+from remit.store.journal.ledger import Ledger, Spending, Unit
 
 WINDOWS = {"five_hour": 5 * 3600, "week": 7 * 86_400}
 DEFAULT_USD = {"five_hour": 20.0, "week": 100.0}
@@ -61,7 +61,7 @@ class Cap:
     name: str  # its key in the settings, or a run's limit
     unit: Unit
     limit: float
-    use: Use
+    use: Spending
     seconds: float | None = None  # of its window
 
     @property
@@ -74,7 +74,7 @@ class Cap:
         return f"${value:.4g}" if self.unit == "usd" else f"{value:,.0f} {self.unit}"
 
 
-def windows(ledger: Ledger, budget: Budget, now: float, agents: Sequence[str] = ()) -> list[Cap]:
+def list_window_caps(ledger: Ledger, budget: Budget, now: float, agents: Sequence[str] = ()) -> list[Cap]:
     """Return the five-hour and weekly caps of the whole workspace, then those of the given agents."""
     ledger.follow_clock(now)
     caps = list(_window_caps(ledger, budget, now, None))
@@ -100,7 +100,7 @@ def _window_caps(ledger: Ledger, caps: Caps, now: float, agent: str | None) -> I
                 yield Cap(name, unit, limit, ledger.use(unit, since=now - seconds, agent=agent), seconds)
 
 
-def of_trigger(ledger: Ledger, name: str, caps: Mapping[str, float], now: float) -> Iterator[Cap]:
+def list_trigger_caps(ledger: Ledger, name: str, caps: Mapping[str, float], now: float) -> Iterator[Cap]:
     """Yield a trigger's own caps. They limit its runs, and do not change the budget level."""
     for key, limit in caps.items():
         seconds = WINDOWS["week"] if key.startswith("week") else 86_400
@@ -108,14 +108,14 @@ def of_trigger(ledger: Ledger, name: str, caps: Mapping[str, float], now: float)
         yield Cap(f"{key} of {name}", unit, limit, ledger.use(unit, since=now - seconds, trigger=name), seconds)
 
 
-def rung(caps: Sequence[Cap]) -> BudgetLevel:
+def budget_level_for(caps: Sequence[Cap]) -> BudgetLevel:
     """Return the budget level. Open reservations do not count, since most of each is given back."""
     worst = max((cap.share for cap in caps if cap.seconds), default=0.0)
     return max(level for level in BudgetLevel if level <= round(100 * worst, 6))
 
 
 @dataclass(frozen=True)
-class Quote:
+class CostQuote:
     """What a call would cost. The dollars are None if its price is unknown."""
 
     tokens: int  # going in

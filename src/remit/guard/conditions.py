@@ -10,12 +10,12 @@ from remit.core.policy import Action, Rule
 from remit.core.trust import Trust
 
 _TYPES = ("bool", "int", "double", "string", "list", "map")
-IN_RULES = ("tool", "args", "calls", "trust")
-IN_CHECKS = ("request", "answer", "result", "files", "calls", "steps", "trust", "args")
+RULE_VARIABLES = ("tool", "args", "calls", "trust")
+CHECK_VARIABLES = ("request", "answer", "result", "files", "calls", "steps", "trust", "args")
 
 
 @lru_cache(maxsize=256)
-def compiled(condition: str, names: tuple[str, ...] = IN_RULES) -> Any:
+def compile_condition(condition: str, names: tuple[str, ...] = RULE_VARIABLES) -> Any:
     """Compile a condition. Raises ValueError if it does not parse, or uses a variable that is not in `names`."""
     import cel
 
@@ -29,12 +29,12 @@ def compiled(condition: str, names: tuple[str, ...] = IN_RULES) -> Any:
     return program
 
 
-def holds(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> bool | None:
+def evaluate_condition(condition: str, values: Mapping[str, Any], names: tuple[str, ...]) -> bool | None:
     """Evaluate one condition. Returns None if that fails, or gives no boolean."""
     import cel
 
     try:
-        result = compiled(condition, names).execute(
+        result = compile_condition(condition, names).execute(
             cel.Context(dict(values), {"sum": lambda numbers: float(sum(numbers))})
         )
     except Exception:  # the library raises assorted built-in errors
@@ -50,4 +50,7 @@ def evaluate(
     None marks a failure, which the gate takes as the stricter answer.
     """
     values = {"tool": action.tool, "args": action.arguments, "calls": list(earlier), "trust": trust.name}
-    return {condition: holds(condition, values, IN_RULES) for condition in {rule.when for rule in rules if rule.when}}
+    return {
+        condition: evaluate_condition(condition, values, RULE_VARIABLES)
+        for condition in {rule.when for rule in rules if rule.when}
+    }

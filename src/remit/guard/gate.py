@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from remit.core.artifact import Zone
 from remit.core.policy import DOWNLOAD, REACHES, SECRETS, Action, Decision, Offer, Rule
-from remit.core.tool import REMOTE, Effect
+from remit.core.tool import REMOTE_TOOL_PREFIX, Effect
 from remit.core.trust import Trust
 from remit.guard import disguised_commands, shell_parser
 from remit.guard.offers import offers_for
@@ -186,7 +186,7 @@ def _why_approval_is_needed(action: Action, trust: Trust) -> str | None:
             return "you did not give this URL, and one can carry your data out"
         case Effect.ACT if trust < Trust.MEDIUM:
             return f"it has effects, and this run has read {trust.name} content"
-        case Effect.OUTWARD if action.tool.startswith(REMOTE):
+        case Effect.OUTWARD if action.tool.startswith(REMOTE_TOOL_PREFIX):
             return "it hands this to a remote agent"
         case Effect.OUTWARD:
             return "it is an MCP tool" if "/" in action.tool else "it reaches outside the workspace"

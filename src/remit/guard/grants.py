@@ -11,11 +11,11 @@ from remit.core import registry
 from remit.core.conversation import HANDLE_PREFIX
 from remit.core.grant import Grant, Layers, Limits, Narrowing
 from remit.core.policy import DOWNLOAD, Action
-from remit.core.tool import REMOTE, Effect
+from remit.core.tool import REMOTE_TOOL_PREFIX, Effect
 from remit.guard import addresses, shell_parser
 from remit.guard.actions import split_call
-from remit.guard.rule_matching import like, matches_command, path_pattern
-from remit.store.fs.files import at_home
+from remit.guard.rule_matching import matches_command, matches_wildcard, path_pattern
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 
 _CLAUDE_TOOLS = {
@@ -46,7 +46,7 @@ def tool_patterns(names: Sequence[str], *, broadly: bool = True) -> tuple[str, .
 
 
 def _absolute_patterns(patterns: Sequence[str], folder: Path) -> tuple[str, ...]:
-    return tuple(real(Path(os.path.normpath(folder / at_home(pattern)))).as_posix() for pattern in patterns)
+    return tuple(real(Path(os.path.normpath(folder / expand_home(pattern)))).as_posix() for pattern in patterns)
 
 
 def _host_patterns(names: Sequence[str]) -> tuple[str, ...]:
@@ -67,7 +67,7 @@ def _new_layers(asked: Narrowing, folder: Path) -> dict[str, tuple[str, ...]]:
     return layers
 
 
-def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
+def narrow_grant(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
     """Return the grant, cut down to what is asked.
 
     Patterns are never merged, only stacked, so no mistake about what one covers can widen anything.
@@ -94,7 +94,7 @@ def narrowed(grant: Grant, asked: Narrowing, folder: Path) -> Grant:
     )
 
 
-def excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
+def list_excess(grant: Grant, asked: Narrowing, folder: Path) -> Iterator[str]:
     """Yield, in words, each thing that is asked for and that the grant does not hold."""
     for name, layer in _new_layers(asked, folder).items():
         for pattern in layer:
@@ -122,20 +122,20 @@ def _has_tool(layers: Layers, without: Sequence[str], tool: str) -> bool:
     """Whether every layer has the tool, in some form, and `without` does not take it away."""
 
     def is_excluded(name: str) -> bool:
-        return any(like(pattern, name) for pattern in without)
+        return any(matches_wildcard(pattern, name) for pattern in without)
 
     # Some tools come with another, unless they are excluded themselves.
     if tool == "graph" and tool not in without:
         tool = "find"  # it is another way to search
     elif tool == DOWNLOAD and tool not in without:
         tool = "shell"
-    elif tool.startswith(REMOTE) and not is_excluded(tool):
+    elif tool.startswith(REMOTE_TOOL_PREFIX) and not is_excluded(tool):
         tool = "delegate"
 
     def is_in(layer: Sequence[str]) -> bool:
         if registry.tool_info(tool).comes_with_any_tool:
             return bool(layer)
-        return any(like(pattern.partition("(")[0], tool) for pattern in layer)
+        return any(matches_wildcard(pattern.partition("(")[0], tool) for pattern in layer)
 
     return all(map(is_in, layers)) and not is_excluded(tool)
 
@@ -145,7 +145,7 @@ def _own_tool_layers(grant: Grant) -> Layers:
     return grant.tools if grant.own is None else (*grant.tools, grant.own)
 
 
-def offers(grant: Grant, tool: str) -> bool:
+def allows_tool(grant: Grant, tool: str) -> bool:
     """Whether any call of the tool could be covered."""
     is_ruled_out = (tool == "delegate" and not grant.depth) or (tool in ("write", "edit") and grant.read_only)
     return not is_ruled_out and _has_tool(_own_tool_layers(grant), grant.without, tool)
@@ -156,7 +156,7 @@ def _has_path(layers: Layers, path: str) -> bool:
 
 
 def has_host(grant: Grant, host: str) -> bool:
-    return all(any(like(pattern, host) for pattern in layer) for layer in grant.hosts)
+    return all(any(matches_wildcard(pattern, host) for pattern in layer) for layer in grant.hosts)
 
 
 def may_read(grant: Grant, path: Path) -> bool:
@@ -168,14 +168,14 @@ def may_read_all(grant: Grant, folder: Path) -> bool:
     return may_read(grant, folder) and may_read(grant, folder / "any" / "any")
 
 
-def names(grant: Grant, tool: str, name: str) -> bool:
+def names_skill_or_agent(grant: Grant, tool: str, name: str) -> bool:
     """Whether the grant's tools name this skill or agent, as `use(invoice)` and `delegate(prices)` do."""
     return any(_lists_name(_in_brackets(layer, tool), name) for layer in grant.tools)
 
 
 def _lists_name(name_lists: Sequence[str], name: str) -> bool:
     """Whether one of the comma-separated lists has a pattern that matches the name."""
-    return any(like(pattern.strip(), name) for name_list in name_lists for pattern in name_list.split(","))
+    return any(matches_wildcard(pattern.strip(), name) for name_list in name_lists for pattern in name_list.split(","))
 
 
 def may_write(grant: Grant, path: Path) -> bool:
@@ -208,7 +208,7 @@ def _arguments_fit(grant: Grant, action: Action) -> bool:
 
     for layer in _own_tool_layers(grant):
         allowed = _in_brackets(layer, action.tool)
-        has_whole_tool = not allowed or any(like(pattern, action.tool) for pattern in layer)
+        has_whole_tool = not allowed or any(matches_wildcard(pattern, action.tool) for pattern in layer)
         if has_whole_tool:
             continue
         if is_unclear or not all(matches_any(allowed, subject) for subject in subjects):
@@ -226,7 +226,7 @@ def _bare_host(action: Action) -> str:
     return action.host or ""
 
 
-def withheld(grant: Grant, action: Action) -> str | None:
+def why_withheld(grant: Grant, action: Action) -> str | None:
     """Return why the grant does not cover the call, or None if it does."""
     if not _has_tool(_own_tool_layers(grant), grant.without, action.tool):
         return f"this run was not granted {action.tool}"

@@ -19,11 +19,11 @@ from remit.guard import pinned_scripts
 from remit.store.config import settings
 from remit.store.config.environment import environ
 from remit.store.config.settings import Hook
-from remit.store.fs.files import at_home, describe
+from remit.store.fs.files import describe_error, expand_home
 from remit.store.fs.layout import Layout
 
-Moment = Literal["SessionStart", "PreToolUse", "PostToolUse", "SubagentStop", "Stop"]
-Function = Callable[[dict[str, Any]], Any]
+HookMoment = Literal["SessionStart", "PreToolUse", "PostToolUse", "SubagentStop", "Stop"]
+HookFunction = Callable[[dict[str, Any]], Any]
 FUNCTION_SECONDS = 60.0
 _CLAUDE_TOOLS = {
     "shell": "Bash",
@@ -65,7 +65,7 @@ class HookResult:
     script: str | None = None  # a script that has changed, and so keeps the hook from running
 
 
-def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def describe_tool_call(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Describe a tool call for a hook's input, in both Claude Code's names and ours."""
     translated = {}
     if name in _CLAUDE_TOOLS:
@@ -76,7 +76,7 @@ def about_tool(name: str, arguments: Mapping[str, Any], folder: Path) -> dict[st
     else:
         tool_name = name
     if "file_path" in translated:
-        translated["file_path"] = str(folder / at_home(translated["file_path"]))
+        translated["file_path"] = str(folder / expand_home(translated["file_path"]))
     return {"tool_name": tool_name, "remit_tool": name, "tool_input": {**arguments, **translated}}
 
 
@@ -86,7 +86,7 @@ class Hooks:
     def __init__(
         self,
         configured: settings.Hooks,
-        functions: Mapping[str, Sequence[Function]],
+        functions: Mapping[str, Sequence[HookFunction]],
         layout: Layout,
         folder: Path,
         secrets: Secrets,
@@ -104,13 +104,13 @@ class Hooks:
     def changed_script(self, hook: Hook) -> str | None:
         """Return a script of the hook that has changed since it was pinned. A new script is pinned as it is."""
         command = re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", lambda _: self._project_root.as_posix(), hook.command)
-        return pinned_scripts.changed_script(self._layout, command, self._layout.root)
+        return pinned_scripts.find_changed_script(self._layout, command, self._layout.root)
 
-    def has(self, moment: Moment) -> bool:
+    def has(self, moment: HookMoment) -> bool:
         """Return whether any hook is set up for this moment."""
         return bool(getattr(self._configured, moment) or self._functions.get(moment))
 
-    async def run(self, moment: Moment, facts: Mapping[str, Any]) -> list[HookResult]:
+    async def run(self, moment: HookMoment, facts: Mapping[str, Any]) -> list[HookResult]:
         """Run the hooks for this moment in order, until one blocks."""
         facts = {"hook_event_name": moment, "cwd": str(self._folder), **facts}
         names = [facts[key] for key in ("tool_name", "remit_tool", "agent_type") if key in facts]
@@ -130,7 +130,7 @@ class Hooks:
             if outcome.verdict == "block":
                 break
             if outcome.arguments is not None and "remit_tool" in facts:
-                facts = {**facts, **about_tool(facts["remit_tool"], outcome.arguments, self._folder)}
+                facts = {**facts, **describe_tool_call(facts["remit_tool"], outcome.arguments, self._folder)}
         return outcomes
 
     async def _run_command(self, hook: Hook, facts: Mapping[str, Any]) -> HookResult:
@@ -168,7 +168,7 @@ def _translate_for_hermes(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {**facts, **names, "extra": {"result": result}}
 
 
-async def _run_function(function: Function, facts: Mapping[str, Any]) -> HookResult:
+async def _run_function(function: HookFunction, facts: Mapping[str, Any]) -> HookResult:
     """Run a hook that is a Python function.
 
     The function returns nothing, a reason to block, False, or what a command would print.
@@ -180,7 +180,7 @@ async def _run_function(function: Function, facts: Mapping[str, Any]) -> HookRes
             if inspect.isawaitable(answer):
                 answer = await answer
     except Exception as error:  # the owner's code
-        return HookResult(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe(error))
+        return HookResult(name, "failed", "it timed out" if isinstance(error, TimeoutError) else describe_error(error))
     if isinstance(answer, dict):
         return _parse_answer(name, answer, facts)
     if isinstance(answer, str) and facts["hook_event_name"] == "SessionStart":

@@ -7,7 +7,7 @@ needs the network or a server, and so asks all the same.
 import re
 
 from remit.guard.shell_parser import ParsedCommand
-from remit.search.tokenizer import in_words
+from remit.search.tokenizer import name_to_words
 
 # `git` and its options, up to the subcommand.
 # A word must match in one way only, or a row of `-c` would take exponential time.
@@ -61,7 +61,7 @@ def classify_tool(name: str) -> str | None:
 
     Its name is all that we know of another party's tool.
     """
-    words = in_words(name.rpartition("/")[2]).lower()
+    words = name_to_words(name.rpartition("/")[2]).lower()
     if _READING.match(words):
         return None
     for harm, pattern in _NAMES.items():

@@ -96,7 +96,7 @@ class Labels:
     def catch_up(self) -> None:
         """Read the label events that were journalled since the last call."""
         with self._lock:
-            for number, event in self._journal.facts_after(self._seen, "labelled", "vouched"):
+            for number, event in self._journal.events_of_types_after(self._seen, "labelled", "vouched"):
                 payload = event.payload
                 match payload:
                     case ev.Labelled() if event.trust < Trust.MEDIUM:
@@ -144,7 +144,7 @@ class Labels:
                 labels.append(mark.label)
         return min([*labels, default], key=lambda label: label.trust)
 
-    def carried_over(self, path: Path, before: bytes, after: bytes) -> list[LabelRecord]:
+    def labels_after_edit(self, path: Path, before: bytes, after: bytes) -> list[LabelRecord]:
         """Return the labels that an edit leaves standing, each cut down to its lines that are still there."""
         version_before = digest(before)
         marks = (*self._by_path.get(str(path), ()), *self._by_content.get(version_before, ()))

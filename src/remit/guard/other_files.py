@@ -7,22 +7,22 @@ from pathlib import Path
 from remit.core import registry
 from remit.core.json_output import leaves
 from remit.core.policy import Action, Decision, Rule
-from remit.core.tool import REMOTE, Effect
+from remit.core.tool import REMOTE_TOOL_PREFIX, Effect
 from remit.core.trust import Trust
 from remit.guard import actions, conditions
 from remit.guard.rule_matching import applies, restricts
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import Layout, real
 
 LONGEST_PATH = 4096
 
 
-def named_in(action: Action, folder: Path) -> dict[str, Path]:
+def find_named_files(action: Action, folder: Path) -> dict[str, Path]:
     """Return the call's arguments, at any depth, that name a file.
 
     A folder counts only if it is written with a slash.
     """
-    if not registry.tool_info(action.tool).may_name_files or action.tool.startswith(REMOTE):
+    if not registry.tool_info(action.tool).may_name_files or action.tool.startswith(REMOTE_TOOL_PREFIX):
         return {}
     files = {}
     for value in leaves(action.arguments):
@@ -36,16 +36,16 @@ def named_in(action: Action, folder: Path) -> dict[str, Path]:
     return files
 
 
-def objection(
+def find_objection(
     files: Sequence[tuple[Effect, Path]], rules: Sequence[Rule], trust: Trust, layout: Layout, folder: Path
 ) -> Decision | None:
     """Return the decision of the strictest deny or ask rule on reading or writing one of the files, or None."""
     objections = []
     for effect, path in files:
-        action = actions.describe(effect.value, effect, {"path": str(path)}, layout, folder)
+        action = actions.describe_call(effect.value, effect, {"path": str(path)}, layout, folder)
         action = action.model_copy(update={"conditions": conditions.evaluate(rules, action, [], trust)})
         for rule in rules:
             if rule.verdict != "allow" and applies(rule, action) and restricts(rule, action, None):
-                reason = f"the {rule.verdict} rule {rule.text} covers {shown(path, folder)}"
+                reason = f"the {rule.verdict} rule {rule.text} covers {display_path(path, folder)}"
                 objections.append(Decision(verdict=rule.verdict, reason=reason))
     return min(objections, key=lambda decision: decision.verdict != "deny", default=None)

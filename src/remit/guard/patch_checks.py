@@ -13,7 +13,9 @@ _DESCRIPTIVE = frozenset(
 )
 
 
-def check(layout: Layout, target: Path, old: str, new: str, trust: Trust) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def check_patch(
+    layout: Layout, target: Path, old: str, new: str, trust: Trust
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the reasons why a patch needs the owner, and warnings. Raises ToolError if it may not even be proposed."""
 
     def is_under(*names: str) -> bool:

@@ -12,14 +12,14 @@ from remit.guard import shell_parser
 from remit.guard.sandbox.processes import Process, shell_program
 from remit.store.config.pins import Pins
 from remit.store.fs import temporary
-from remit.store.fs.files import at_home, version
+from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import Layout, real
 
 _INTERPRETER = re.compile(r"(python[\d.]*|node|bun|deno|ruby|perl|php|pwsh|(ba|z|da)?sh|source|\.|uv|run|env|exec)")
 
 
 @dataclass(frozen=True)
-class Ended:
+class ScriptResult:
     """The result of one such command."""
 
     status: int | None  # None if it did not come to an end
@@ -35,7 +35,7 @@ class Ended:
         return f"{cause}: {last_error}".rstrip(": ")
 
 
-def pins(layout: Layout) -> Pins:
+def open_pins(layout: Layout) -> Pins:
     return Pins(layout.state, "hooks")
 
 
@@ -45,10 +45,10 @@ def scripts_in(command: str, folder: Path) -> Iterator[Path]:
     folders = [folder]  # a `cd` may fail or be in a subshell, so each folder counts
     for program, *arguments in filter(None, shell_parser.parse(command).commands):
         if program == "cd" and arguments:
-            folders.append(folders[-1] / at_home(arguments[-1]))
+            folders.append(folders[-1] / expand_home(arguments[-1]))
         script = _find_script(program, arguments)
         if script:
-            yield from {real(base / at_home(script)) for base in folders}
+            yield from {real(base / expand_home(script)) for base in folders}
 
 
 def _find_script(program: str, arguments: list[str]) -> str | None:
@@ -64,19 +64,19 @@ def _find_script(program: str, arguments: list[str]) -> str | None:
     return None
 
 
-def changed_script(layout: Layout, command: str, folder: Path) -> str | None:
+def find_changed_script(layout: Layout, command: str, folder: Path) -> str | None:
     """Return a script of the command that has changed since it was pinned. A new script is pinned as it is."""
     versions = {str(path): version(path) for path in scripts_in(command, folder)}
-    return next(iter(pins(layout).changed(versions)), None)
+    return next(iter(open_pins(layout).changed(versions)), None)
 
 
 async def run(
     layout: Layout, command: str, folder: Path, environment: Mapping[str, str], stdin: str, seconds: float
-) -> Ended:
+) -> ScriptResult:
     """Run a command unconfined, for at most `seconds`."""
     shell = shell_program()
     if not shell:
-        return Ended(None, why_not="there is no shell")
+        return ScriptResult(None, why_not="there is no shell")
     with temporary.folder(layout.state) as scratch:
         input_file = Path(scratch, "input")
         errors_file = Path(scratch, "errors")
@@ -89,4 +89,4 @@ async def run(
             process.end()
         errors = errors_file.read_text("utf-8", "replace").strip()[-2000:] if errors_file.exists() else ""
     timed_out = f"it timed out after {seconds:g} seconds" if status is None else ""
-    return Ended(status, process.output.decode(errors="replace").strip(), errors, timed_out)
+    return ScriptResult(status, process.output.decode(errors="replace").strip(), errors, timed_out)

@@ -49,7 +49,7 @@ def _text_pattern(pattern: str, ending: str) -> re.Pattern[str]:
     return re.compile(_join_with_stars(list(map(re.escape, pattern.split("*"))), ".") + ending, re.S)
 
 
-def like(pattern: str, text: str, ending: str = "") -> bool:
+def matches_wildcard(pattern: str, text: str, ending: str = "") -> bool:
     """Whether the text matches a pattern in which `*` is any text.
 
     `ending` is a regular expression for what may follow.
@@ -60,7 +60,7 @@ def like(pattern: str, text: str, ending: str = "") -> bool:
 def matches_command(pattern: str, line: str) -> bool:
     """Whether a command line matches a pattern. `*` is any text; a final ` *` or `:*` is any further words, or none."""
     stem, open_ended = re.subn(r"[ :]\*$", "", " ".join(pattern.split()))
-    return like(_unquote_pattern(stem), line, "( .*)?" if open_ended else "")
+    return matches_wildcard(_unquote_pattern(stem), line, "( .*)?" if open_ended else "")
 
 
 @lru_cache(maxsize=1024)
@@ -85,7 +85,7 @@ def names_tool(rule: Rule, action: Action) -> bool:
     if action.tool == DOWNLOAD and rule.tool == "fetch":
         # A rule about a host binds commands too. One about the whole tool can only shut, and spares the registries.
         return rule.argument is not None or (rule.verdict != "allow" and not action.given)
-    return like(rule.tool, action.tool) or (action.effect is Effect.FETCH and rule.tool == "fetch")
+    return matches_wildcard(rule.tool, action.tool) or (action.effect is Effect.FETCH and rule.tool == "fetch")
 
 
 def applies(rule: Rule, action: Action) -> bool:
@@ -114,9 +114,9 @@ def _covers(rule: Rule, action: Action) -> bool:
         bare_host = action.host
         if any_port:
             bare_host = urlsplit(f"//{action.host}").hostname or ""
-        return like(rule.argument, action.host) or like(rule.argument, bare_host)
+        return matches_wildcard(rule.argument, action.host) or matches_wildcard(rule.argument, bare_host)
     name, _, pattern = rule.argument.partition(":")
-    return name in action.arguments and like(pattern, str(action.arguments[name]))
+    return name in action.arguments and matches_wildcard(pattern, str(action.arguments[name]))
 
 
 def restricts(rule: Rule, action: Action, parsed: ParsedCommand | None) -> bool:

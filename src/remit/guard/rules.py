@@ -15,7 +15,7 @@ from remit.guard import actions, conditions, shell_parser
 from remit.guard.rule_matching import allowed_by, applies, restricts
 from remit.store.config.settings import RuleEntry, Rules
 from remit.store.config.settings_file import place_of
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout, real
 
 _PATH_TOOLS = ("read", "write", "edit")
@@ -32,20 +32,20 @@ def compile_rules(rules: Rules, layout: Layout, folder: Path, tools: Collection[
                 rule = _compile_rule(entry, verdict, layout, folder, tools)
             except ValueError as error:
                 raise UsageError(f"{place_of(layout.settings, ('rules', verdict, index))}: {error}") from error
-            if not entry.project or real(at_home(entry.project)) == root:
+            if not entry.project or real(expand_home(entry.project)) == root:
                 compiled.append(rule)
     return tuple(compiled)
 
 
 def _compile_rule(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Path, tools: Collection[str]) -> Rule:
     tool, argument = actions.split_call(entry.rule)
-    if tool not in actions.BUILT_IN and tool not in tools and "/" not in tool:
+    if tool not in actions.RULE_FORMS and tool not in tools and "/" not in tool:
         _reject_misspelt_tool(tool, argument, entry.rule)
     if argument is not None:
         argument = _normalize_pattern(tool, argument, entry.rule)
     try:
         if entry.when:
-            conditions.compiled(entry.when)
+            conditions.compile_condition(entry.when)
     except ValueError as error:
         raise ValueError(f'the condition of "{entry.rule}" is wrong: {str(error).splitlines()[0]}') from error
     rule = Rule(
@@ -72,7 +72,7 @@ def _compile_rule(entry: RuleEntry, verdict: Verdict, layout: Layout, folder: Pa
 def _reject_misspelt_tool(tool: str, argument: str | None, text: str) -> None:
     """Raise ValueError if an unknown tool looks like a built-in one. A misspelt deny rule would protect nothing."""
     has_bare_pattern = argument and not re.match(r"\w+:", argument)  # only built-in tools take one
-    near = difflib.get_close_matches(tool.lower(), actions.BUILT_IN, n=1, cutoff=0 if has_bare_pattern else 0.85)
+    near = difflib.get_close_matches(tool.lower(), actions.RULE_FORMS, n=1, cutoff=0 if has_bare_pattern else 0.85)
     if near:
         raise ValueError(f'"{text}": no tool "{tool}" takes such a rule. Did you mean "{near[0]}"?')
 
@@ -91,9 +91,9 @@ def _normalize_pattern(tool: str, argument: str, text: str) -> str:
         if "/" in host or has_port:
             raise ValueError(f'"{text}" should name only a host, as in "fetch(domain:example.org)".')
         return host if host.isascii() else host.encode("idna").decode()
-    if tool in actions.BUILT_IN and actions.BUILT_IN[tool][0] in (Effect.NONE, Effect.DELEGATE):
-        return f"{actions.BUILT_IN[tool][1]}:{argument}"
-    if tool not in actions.BUILT_IN and ":" not in argument:
+    if tool in actions.RULE_FORMS and actions.RULE_FORMS[tool][0] in (Effect.NONE, Effect.DELEGATE):
+        return f"{actions.RULE_FORMS[tool][1]}:{argument}"
+    if tool not in actions.RULE_FORMS and ":" not in argument:
         raise ValueError(f'"{text}" should name an argument, as in "{tool}(name:value)".')
     return argument
 
@@ -101,7 +101,7 @@ def _normalize_pattern(tool: str, argument: str, text: str) -> str:
 def _covers_example(rule: Rule, calls: Sequence[str], layout: Layout, folder: Path) -> bool:
     """Whether the rule covers the last of the calls, made after the others."""
     try:
-        *earlier, action = (actions.describe(*actions.written_call(call), layout, folder) for call in calls)
+        *earlier, action = (actions.describe_call(*actions.parse_written_call(call), layout, folder) for call in calls)
     except ToolError as error:
         raise ValueError(str(error)) from error
     results = conditions.evaluate([rule], action, list(map(as_call, earlier)), Trust.MEDIUM)

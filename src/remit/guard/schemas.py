@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def mismatch(schema: dict[str, Any], value: Any) -> str | None:
+def find_mismatch(schema: dict[str, Any], value: Any) -> str | None:
     """Return the main way in which the value does not fit the schema, or None. An invalid schema can raise anything."""
     from jsonschema import Draft202012Validator, exceptions, validators
     from referencing import Registry
@@ -16,11 +16,11 @@ def mismatch(schema: dict[str, Any], value: Any) -> str | None:
     return ": ".join([*map(str, error.absolute_path), error.message[:300]])
 
 
-def flaw(schema: dict[str, Any]) -> str | None:
+def find_schema_error(schema: dict[str, Any]) -> str | None:
     """Return why the schema itself is invalid, or None."""
     from jsonschema import Draft202012Validator, validators
 
     try:
-        return mismatch(validators.validator_for(schema, default=Draft202012Validator).META_SCHEMA, schema)
+        return find_mismatch(validators.validator_for(schema, default=Draft202012Validator).META_SCHEMA, schema)
     except (TypeError, AttributeError, RecursionError) as error:
         return str(error)

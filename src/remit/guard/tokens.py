@@ -26,7 +26,7 @@ CALLER_PREFIX = "remit_"  # begins a caller's token
 Lineage = Sequence[tuple[str, str]]  # a run and its agent, then those of each ancestor; last, any caller's token
 
 
-class VoidError(Exception):
+class InvalidTokenError(Exception):
     """A token is forged, revoked or expired, and so grants nothing."""
 
     def __init__(self, failure: Failure, reason: str) -> None:
@@ -84,7 +84,7 @@ def write_public_key(state: Path) -> None:
         (state / PUBLIC_KEY).write_bytes(public.public_bytes_raw())
 
 
-def settle_public_key(state: Path) -> None:
+def archive_public_key(state: Path) -> None:
     """After a restore, keep the public half among the former keys if the key itself did not come back."""
     public = state / PUBLIC_KEY
     former = state / FORMER_KEYS
@@ -154,16 +154,16 @@ class TokenAuthority:
         """Return what the token lets this run do at this moment. Raises VoidError."""
         verified = self._verify_grant_cached(token)
         if not verified:
-            raise VoidError(Failure.TOKEN, "its token is not genuine")
+            raise InvalidTokenError(Failure.TOKEN, "its token is not genuine")
         lineage, grant = verified
         issued_to, _ = lineage[0]
         if issued_to != run:
-            raise VoidError(Failure.TOKEN, "its token is not genuine")
+            raise InvalidTokenError(Failure.TOKEN, "its token is not genuine")
         revocation = self.revocation(lineage)
         if revocation:
-            raise VoidError(Failure.REVOKED, str(revocation))
+            raise InvalidTokenError(Failure.REVOKED, str(revocation))
         if grant.expires and grant.expires <= now:
-            raise VoidError(Failure.TOKEN, "its token has expired")
+            raise InvalidTokenError(Failure.TOKEN, "its token has expired")
         return grant
 
     def token_for(self, caller: Caller) -> str:
@@ -173,12 +173,12 @@ class TokenAuthority:
         """Return the caller that a token was issued to. Raises VoidError."""
         claims = self._verified_claims(token.removeprefix(CALLER_PREFIX), "caller") if token.isascii() else None
         if not claims:
-            raise VoidError(Failure.TOKEN, "the token is not genuine")
+            raise InvalidTokenError(Failure.TOKEN, "the token is not genuine")
         caller = Caller.model_validate(claims["caller"])
         if self.revocation([(caller.id, "")]):
-            raise VoidError(Failure.REVOKED, "the token was revoked")
+            raise InvalidTokenError(Failure.REVOKED, "the token was revoked")
         if self.has_expired(caller, now):
-            raise VoidError(Failure.TOKEN, "the token has expired")
+            raise InvalidTokenError(Failure.TOKEN, "the token has expired")
         return caller
 
     def has_expired(self, caller: Caller, now: datetime) -> bool:
@@ -186,7 +186,7 @@ class TokenAuthority:
 
     def _clock_lead(self, caller: Caller, now: datetime) -> timedelta:
         """Return how far ahead the clock was when the token was made, so that the token lasts no longer for it."""
-        for number, event in self._journal.facts_after(max(self._issued.values(), default=0), "issued"):
+        for number, event in self._journal.events_of_types_after(max(self._issued.values(), default=0), "issued"):
             assert isinstance(event.payload, ev.TokenIssued)
             self._issued[event.payload.caller.id] = number
         return self._journal.clock_lead(self._issued[caller.id], now) if caller.id in self._issued else timedelta()
@@ -197,7 +197,7 @@ class TokenAuthority:
 
     def revocations(self) -> list[Revocation]:
         """Return the revocations in force. This looks for new ones each time, since any process may add one."""
-        for number, event in self._journal.facts_after(self._seen, "revoked"):
+        for number, event in self._journal.events_of_types_after(self._seen, "revoked"):
             assert isinstance(event.payload, ev.Revoked)
             claims = self._verified_claims(event.payload.certificate, "revocation")
             if claims:

@@ -19,7 +19,7 @@ _UNFINISHED = ("SUBMITTED", "WORKING", "AUTH_REQUIRED")  # in the last, the agen
 
 
 @dataclass(frozen=True)
-class Ended:
+class RemoteTask:
     """A remote task's state, and its text so far."""
 
     state: str  # A2A's, as in COMPLETED
@@ -42,7 +42,7 @@ def _join_parts(parts: Iterable[Any]) -> str:
     return "".join(map(_part_text, parts))[:REMOTE_ANSWER_CHARACTERS]
 
 
-def _read_task(task: Any) -> Ended:
+def _read_task(task: Any) -> RemoteTask:
     from a2a.types import Role, TaskState
 
     state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_")
@@ -52,7 +52,7 @@ def _read_task(task: Any) -> Ended:
     artifacts = "\n\n".join(_join_parts(artifact.parts) for artifact in task.artifacts)[:REMOTE_ANSWER_CHARACTERS]
     if state == "COMPLETED" and artifacts:
         text = artifacts
-    return Ended(state, text, task.id, task.context_id)
+    return RemoteTask(state, text, task.id, task.context_id)
 
 
 def _retry_delay(error: Exception) -> float | None:
@@ -69,7 +69,7 @@ def _retry_delay(error: Exception) -> float | None:
     return min(MAX_WAIT_SECONDS, float(retry_after)) if retry_after.isdecimal() else 0
 
 
-async def _poll_until_stopped(client: Any, task: Ended, on_poll: Callable[[Ended], None]) -> Ended:
+async def _poll_until_stopped(client: Any, task: RemoteTask, on_poll: Callable[[RemoteTask], None]) -> RemoteTask:
     """Poll a task until it stops. A failed poll is tried again, since the task goes on regardless."""
     from a2a.types import GetTaskRequest
     from a2a.utils.errors import A2AError
@@ -111,7 +111,7 @@ async def _connect(http: Any, url: str) -> Any:
     return ClientFactory(config).create(card)
 
 
-async def ask(url: str, token: str, message: Mapping[str, Any], on_poll: Callable[[Ended], None]) -> Ended:
+async def ask(url: str, token: str, message: Mapping[str, Any], on_poll: Callable[[RemoteTask], None]) -> RemoteTask:
     """Send an A2A message, given as JSON, and wait until its task stops. `on_poll` may raise to cancel the task."""
     import httpx
     from a2a import types
@@ -135,7 +135,7 @@ async def ask(url: str, token: str, message: Mapping[str, Any], on_poll: Callabl
             request = ParseDict({"message": dict(message)}, types.SendMessageRequest())
             [first] = [response async for response in client.send_message(request)]
             if first.HasField("message"):
-                return Ended("COMPLETED", _join_parts(first.message.parts))
+                return RemoteTask("COMPLETED", _join_parts(first.message.parts))
             try:
                 return await _poll_until_stopped(client, _read_task(first.task), on_poll)
             except BaseException:

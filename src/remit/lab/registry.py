@@ -27,7 +27,7 @@ EXPERIMENTS = {
 }
 
 
-def named(name: str) -> Experiment:
+def find_experiment(name: str) -> Experiment:
     if name not in EXPERIMENTS:
         similar = difflib.get_close_matches(name.lower(), EXPERIMENTS, n=1)
         suggestion = f' Did you mean "{similar[0]}"?' if similar else ""

@@ -20,7 +20,7 @@ def render_page(findings: Findings) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["place"] = lambda share: f"{100 * share:.2f}%"
     template = environment.from_string(Path(__file__).with_name(PAGE).read_text(encoding="utf-8"))
-    return template.render(findings=findings, charts=charts.build_charts, spent=wording.spent(findings.usage))
+    return template.render(findings=findings, charts=charts.build_charts, spent=wording.format_usage(findings.usage))
 
 
 def _render_sheet(findings: Findings) -> str:

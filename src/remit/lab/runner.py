@@ -16,7 +16,7 @@ from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.model import Model, Usage
 from remit.core.updates import Listener, Notice, Progress, ignore
-from remit.engine.stop import together
+from remit.engine.stop import run_together
 from remit.guard.sandbox import sandbox
 from remit.lab import registry, report, statistics
 from remit.lab.experiment import Cell, Experiment, Labels, Sample, Setup
@@ -24,11 +24,11 @@ from remit.lab.fixture import Interruption, Rig, SponsoredModel, merge_settings
 from remit.lab.results import Findings, Player
 from remit.lab.workspace import scratch_root
 from remit.models.endpoints import EMBEDDED, SCRIPTED
-from remit.models.local.embedder import weights_of
+from remit.models.local.embedder import find_weights
 from remit.models.scripted import ScriptedModel, no_model
 from remit.store.config.settings import Settings
 from remit.store.formats import forms
-from remit.store.fs.files import at_home, stamp
+from remit.store.fs.files import expand_home, stamp
 
 TUNABLE_SECTIONS = ("lens", "memory", "delegation", "search", "limits")
 FOLDER = Path("work", "lab")
@@ -49,7 +49,7 @@ class _Participant:
 def _make_participant(workspace: Workspace, experiment: Experiment, choice: str | Model | None) -> _Participant:
     """Resolve a choice of model. `scripted:NAME` is one of the experiment's own scripts, unless NAME is a file."""
     provider, _, name = choice.partition(":") if isinstance(choice, str) else ("", "", "")
-    if provider == SCRIPTED and not at_home(name).is_file():
+    if provider == SCRIPTED and not expand_home(name).is_file():
         name = name or next(iter(experiment.scripts))
         if name not in experiment.scripts:
             raise UsageError(f'{experiment.name} has no script "{name}". It has: {", ".join(experiment.scripts)}.')
@@ -89,7 +89,7 @@ def _tuned_settings(owners: Settings, changes: Mapping[str, Any]) -> dict[str, d
         tables.setdefault(section, {})[name] = value
     own = owners.model_dump(mode="json", include={*TUNABLE_SECTIONS, "sandbox"}, exclude_defaults=True)
     tuned = merge_settings(own, tables)
-    forms.filled(Settings, tuned)  # only to validate them
+    forms.validate(Settings, tuned)  # only to validate them
     return tuned
 
 
@@ -119,7 +119,7 @@ def _choose_cells(
 
 def _require_sandbox(experiment: Experiment, cells: list[Cell]) -> None:
     sandboxed = [cell for cell in cells if cell.sandboxed]
-    problem = sandbox.missing() if sandboxed else None
+    problem = sandbox.why_unavailable() if sandboxed else None
     if problem:
         first_label = "".join(f" {name}={value}" for name, value in list(sandboxed[0].labels.items())[:1])
         raise UsageError(
@@ -129,7 +129,7 @@ def _require_sandbox(experiment: Experiment, cells: list[Cell]) -> None:
 
 def _make_output_folder(out: PathLike) -> None:
     try:
-        at_home(out).mkdir(parents=True, exist_ok=True)
+        expand_home(out).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"{out} is a file, or cannot be made a folder for the results ({error.strerror}).") from error
 
@@ -169,9 +169,9 @@ async def experiment(
 
     If a cap or an outage stops it, the findings say so, and the same call resumes from there.
     """
-    design = registry.named(name)
+    design = registry.find_experiment(name)
     studies = workspace._studies
-    source = at_home(data).resolve() if data else None
+    source = expand_home(data).resolve() if data else None
     if size is None:
         size = design.size
     seeds = list(dict.fromkeys(seeds))
@@ -221,7 +221,7 @@ async def experiment(
         scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
         waiting = (partial(measure, key, *part) for key, part in parts.items() if key not in done)
         try:
-            await together(waiting, jobs or (1 if one_at_a_time else studies.settings.evolve.jobs))
+            await run_together(waiting, jobs or (1 if one_at_a_time else studies.settings.evolve.jobs))
         except Interruption as interruption:
             raise interruption.cause from None
         if not keep:
@@ -247,7 +247,7 @@ async def experiment(
         data=source.name if source else None,
         only=wanted,
         settings=tuning,
-        search="words and meaning" if weights_of(Settings.model_validate(tuning).search.model) else "words",
+        search="words and meaning" if find_weights(Settings.model_validate(tuning).search.model) else "words",
         parts=(len(measured), len(parts)),
         stopped=None if run.status is Status.DONE else run.reason,
         halted=run.status is Status.HALTED,
@@ -255,7 +255,7 @@ async def experiment(
         tables=statistics.build_tables(design, samples),
         samples=samples,
     )
-    folder = at_home(out) if out else workspace.path / FOLDER / f"{name}-{run.id}"
+    folder = expand_home(out) if out else workspace.path / FOLDER / f"{name}-{run.id}"
     report.write(findings, folder)
     return findings, folder
 
@@ -269,7 +269,7 @@ def _scratch_folder(workspace: Workspace, run: str) -> Path:
     return scratch_root() / f"{run}-{digest(origin)[:6]}"
 
 
-def kept_in(workspace: Workspace, findings: Findings) -> Path:
+def kept_workspaces_folder(workspace: Workspace, findings: Findings) -> Path:
     """Return where the throw-away workspaces are, if they were kept."""
     return _scratch_folder(workspace, findings.run)
 

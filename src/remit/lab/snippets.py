@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from remit.core.errors import UsageError
 from remit.store.formats import tables
-from remit.store.formats.encoding import given_text
+from remit.store.formats.encoding import read_data_file
 
 POOL = 10  # candidates of a query that we build
 LARGEST_POOL = 20  # of any other, after a choice by Jaccard
@@ -67,7 +67,9 @@ def _read_rows(path: Path) -> list[tuple[str, Any]]:
                 text = file.read().decode("utf-8-sig")
         except (OSError, EOFError, ValueError, zlib.error, pickle.UnpicklingError) as error:
             raise UsageError(f"{path} cannot be unpacked: {error}.") from error
-    rows = list(tables.objects(text or given_text(path, "JSONL, or one of RepoBench-R's .gz files"), path, hint))
+    rows = list(
+        tables.read_json_objects(text or read_data_file(path, "JSONL, or one of RepoBench-R's .gz files"), path, hint)
+    )
     is_nested = len(rows) == 1 and "context" not in rows[0][1] and {"test", "easy"} & {*rows[0][1]}
     return _rows_of_test_split(path, rows[0][1]) if is_nested else [(f"{path}:{line}", row) for line, row in rows]
 

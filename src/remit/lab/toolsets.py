@@ -12,7 +12,7 @@ from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.lab.experiment import Setup
 from remit.lab.fake_data import split_words
 from remit.store.formats import tables
-from remit.store.formats.encoding import given_text
+from remit.store.formats.encoding import read_data_file
 
 GENERATED = 60
 _THINGS = split_words("invoice supplier warehouse container customs_form insurance_claim pallet driver contract recall")
@@ -55,7 +55,7 @@ def _generate_tools(setup: Setup) -> list[tuple[str, str, dict[str, Any]]]:
 def _read_tools(path: Path) -> list[tuple[str, str, dict[str, Any]]]:
     """Read tools from a file that has them as MCP's `tools/list` gives them, or one on each line."""
     tools = []
-    for line, value in tables.objects(given_text(path, "JSON"), path, "a tool is an object"):
+    for line, value in tables.read_json_objects(read_data_file(path, "JSON"), path, "a tool is an object"):
         for entry in _tool_entries(value):
             if not (isinstance(entry, dict) and entry.get("name") and isinstance(entry.get("inputSchema"), dict)):
                 raise UsageError(

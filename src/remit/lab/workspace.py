@@ -15,9 +15,9 @@ from remit.core.updates import ignore
 from remit.engine.breakers import Breakers
 from remit.engine.calls.approvals import Approval
 from remit.engine.calls.toolbox import ACCEPT
-from remit.engine.children.tree import descend
-from remit.guard.breakers import Halt, caps
-from remit.models.local.embedder import weights_of
+from remit.engine.children.tree import walk_runs
+from remit.guard.breakers import Halt, check_limits
+from remit.models.local.embedder import find_weights
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import Layout, real
 
@@ -41,7 +41,7 @@ class CapsOnly(Breakers):
     watches_drift = False
 
     def check(self, run: Run) -> Halt | None:
-        return caps(run)
+        return check_limits(run)
 
     def is_repeating(self, run: Run) -> bool:
         return False
@@ -64,7 +64,7 @@ class LabWorkspace(Workspace):
             self._runtime.breakers = CapsOnly()
         self._runtime.keeper.checks_claims = "commit protocol" not in waived
         if eager:
-            self._runtime.most_listed = len(self._runtime.tools)
+            self._runtime.max_listed_tools = len(self._runtime.tools)
 
     def _layout(self, path: PathLike | None) -> Layout:
         root = Layout.select(path).root
@@ -84,12 +84,12 @@ class LabWorkspace(Workspace):
 
     async def warm(self) -> None:
         """Complete the index, so that no result depends on how far it had got. Nothing is downloaded."""
-        if weights_of(self._runtime.settings.search.model):
-            searcher = self._runtime.finder(self.folder)
+        if find_weights(self._runtime.settings.search.model):
+            searcher = self._runtime.searcher(self.folder)
             await in_thread(lambda: searcher.complete(ignore))
 
     def run_tree(self, run: Run) -> list[Run]:
         """Return the run and its descendants, in the order in which they started."""
         return sorted(
-            (member for member, _ in descend(self._runtime.journal, [run.id])), key=lambda member: member.started
+            (member for member, _ in walk_runs(self._runtime.journal, [run.id])), key=lambda member: member.started
         )

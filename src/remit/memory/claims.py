@@ -9,7 +9,7 @@ from typing import Any
 
 from remit.core import events as ev
 from remit.core.trust import Trust
-from remit.memory.heuristics_en import parts_of
+from remit.memory.heuristics_en import parse_claim
 from remit.store.formats.forms import slug
 from remit.store.formats.notes import ONE_CLAIM
 from remit.store.fs.layout import Layout
@@ -63,7 +63,7 @@ def note_name_for(claim: Claim, claim_id: str, now: datetime) -> str:
     """
     if not claim.is_accepted:
         return f"memory/unverified/{claim_id}.md"
-    statement = parts_of(claim.text)
+    statement = parse_claim(claim.text)
     subject = statement.subject if statement and len(statement.subject) > 2 else claim.text
     return f"memory/notes/{now:%Y-%m}/{slug(subject, 5)}-{claim_id}.md"
 

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.trust import Trust
-from remit.engine.changes.trust_labels import label
+from remit.engine.changes.trust_labels import label_write
 from remit.engine.run_context import RunContext
 from remit.memory.writer import MemoryWriter, Note
 from remit.store.formats import forms
@@ -128,8 +128,8 @@ def _archive_plan(context: RunContext, writer: MemoryWriter, text: str, trust: T
         if old:
             after = old.with_text(f"{old.text.rstrip()}\n\n{text}\n")
         else:
-            after = forms.markdown({"type": "Plan", "title": f"Finished by {context.today}"}, text)
-        label(context.recorder, context.labels, path, old.data if old else None, after, trust, by=context.run.id)
+            after = forms.to_markdown({"type": "Plan", "title": f"Finished by {context.today}"}, text)
+        label_write(context.recorder, context.labels, path, old.data if old else None, after, trust, by=context.run.id)
         writer.write(path, after)
 
 

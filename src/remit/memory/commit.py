@@ -23,7 +23,7 @@ from remit.memory.claims import (
     link_to,
     note_name_for,
 )
-from remit.memory.heuristics_en import clash, normalize_claim, parts_of
+from remit.memory.heuristics_en import are_contradictory, normalize_claim, parse_claim
 from remit.memory.writer import MemoryWriter, Note
 from remit.search.searcher import Searcher
 from remit.store.formats import forms
@@ -41,7 +41,7 @@ def find_similar_claims(
 ) -> list[Note]:
     """Return the current and unverified claims that are most like the text, read afresh from their files."""
     queries = [text]
-    statement = parts_of(text)
+    statement = parse_claim(text)
     if statement and words_only:
         queries.append(statement.subject)
     names = []
@@ -116,7 +116,7 @@ class ClaimCommit:
     def _contradicts(self, note: Note) -> bool:
         if note.card.state or self.contradicts_nothing:
             return False
-        return note.name in self.claim.replaces or clash(note.card.gist, self.claim.text)
+        return note.name in self.claim.replaces or are_contradictory(note.card.gist, self.claim.text)
 
     def _decide(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
         supports = [_find_support(self.writer, note) for note in contradicted]
@@ -222,7 +222,7 @@ class ClaimCommit:
             name = f"memory/entities/{forms.slug(entity)}.md"
         if not (root / name).exists():
             meta = {"type": "Entity", "title": entity, "generated": generated_by_remit(self.now)}
-            files[root / name] = None, forms.markdown(meta, f"# {entity}")
+            files[root / name] = None, forms.to_markdown(meta, f"# {entity}")
         return name
 
     def _draft_new_note(self, name: str, contradicted: list[Note]) -> FileChanges:
@@ -239,7 +239,7 @@ class ClaimCommit:
             "supersedes" if claim.is_accepted else "disputes": [link_to(note.name) for note in contradicted],
         }
         entity_files: FileChanges = {}
-        content = forms.markdown(meta | self._link_entities(entity_files), claim.text)
+        content = forms.to_markdown(meta | self._link_entities(entity_files), claim.text)
         if claim.level < Trust.MEDIUM:
             self.writer.label(path, content, claim.level, claim.evidence.source, self.recorder)
         return {path: (None, content)} | entity_files

@@ -13,18 +13,18 @@ from remit.core.errors import ModelError, ToolError
 from remit.core.events import Event, Status
 from remit.core.json_output import as_text, json_in
 from remit.core.tool import parameters
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.engine import shared_claims
 from remit.engine.children.tree import lineage_of
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
-from remit.guard.schemas import mismatch
+from remit.guard.schemas import find_mismatch
 from remit.guard.tokens import TokenAuthority
 from remit.memory import remember
 from remit.memory.claims import KINDS, Claim, Evidence, link_to
 from remit.memory.writer import MemoryWriter
-from remit.search.note_metadata import Filed
+from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
 from remit.store.journal.journal import Journal
 
@@ -57,7 +57,7 @@ def _curated_up_to(journal: Journal, thread: str) -> int:
     return 0
 
 
-def unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list[PendingEntry]:
+def list_unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list[PendingEntry]:
     """Return the verified entries that the curator has not seen, except those of failed or revoked children."""
 
     def is_in_good_standing(run: str) -> bool:
@@ -67,7 +67,7 @@ def unpromoted(journal: Journal, authority: TokenAuthority, thread: str) -> list
 
     curated_up_to = _curated_up_to(journal, thread)
     latest: dict[str, PendingEntry] = {}
-    for position, event, entry in shared_claims.entries(journal, thread):
+    for position, event, entry in shared_claims.load_claims(journal, thread):
         is_verified = entry.outcome in ("noted", "committed", "superseding")
         if position > curated_up_to and is_verified and is_in_good_standing(event.run):
             latest[entry.key or entry.id] = position, event, entry
@@ -80,7 +80,7 @@ async def _ask_curator(context: RunContext, question: str, schema: dict[str, Any
     reply = await consult(context, CURATOR, f"{question}\n\n{answer_format}", schema=schema)
     with suppress(ValueError):
         answer = json_in(reply)
-        if not mismatch(schema, answer):
+        if not find_mismatch(schema, answer):
             return answer
     raise ModelError("The curator's answer was not of the form that was asked for.")
 
@@ -99,7 +99,9 @@ def _in_batches(items: list[T]) -> Iterator[list[T]]:
 async def promote(context: RunContext, writer: MemoryWriter, thread: str) -> list[ev.Remembered]:
     """Have the curator choose and file a conversation's claims. What is kept is the verified text, never reworded."""
     kept = []
-    pending = sorted(unpromoted(writer.journal, context.services.authority, thread), key=lambda pending: pending[0])
+    pending = sorted(
+        list_unpromoted(writer.journal, context.services.authority, thread), key=lambda pending: pending[0]
+    )
     for batch in _in_batches(pending):
         question = prompt(context.layout, "promote", text=_list_entries(batch))
         answer = await _ask_curator(context, question, _PROMOTION_SCHEMA)
@@ -146,7 +148,7 @@ def _rebuild_claim(event: Event, entry: ev.Remembered) -> Claim:
 def threads_with_new_claims(journal: Journal) -> list[str]:
     """Return the conversations that have remembered something since the last consolidation."""
     threads = []
-    for _, event in journal.facts_after(_curated_up_to(journal, DAILY_THREAD), "remembered"):
+    for _, event in journal.events_of_types_after(_curated_up_to(journal, DAILY_THREAD), "remembered"):
         started = journal.started(event.run)
         if started and started.contract.agent != CURATOR and isinstance(event.payload, ev.Remembered):
             threads.append(event.payload.thread)
@@ -156,7 +158,7 @@ def threads_with_new_claims(journal: Journal) -> list[str]:
 def _unread_messages(journal: Journal) -> list[tuple[int, str]]:
     """Return what the owner has said since the last consolidation, each with its position in the journal."""
     messages = []
-    for position, event in journal.facts_after(_curated_up_to(journal, DAILY_THREAD), "started"):
+    for position, event in journal.events_of_types_after(_curated_up_to(journal, DAILY_THREAD), "started"):
         if not isinstance(event.payload, ev.Started) or event.payload.parent:
             continue
         contract = event.payload.contract
@@ -171,7 +173,7 @@ async def consolidate(context: RunContext, writer: MemoryWriter) -> list[ev.Reme
     kept = []
     for batch in _in_batches(_unread_messages(writer.journal)):
         recent = _recent_trusted_claims(context)
-        messages = "\n".join(f"- {ends(' '.join(text.split()), 500, 200)}" for _, text in batch)
+        messages = "\n".join(f"- {head_and_tail(' '.join(text.split()), 500, 200)}" for _, text in batch)
         notes = "\n".join(f"{number}. {card.gist} ({card.day})" for number, card in enumerate(recent, 1))
         question = prompt(context.layout, "consolidate", text=messages, notes=notes or "(none)")
         answer = await _ask_curator(context, question, _CONSOLIDATION_SCHEMA)
@@ -187,12 +189,12 @@ async def consolidate(context: RunContext, writer: MemoryWriter) -> list[ev.Reme
     return kept
 
 
-def _recent_trusted_claims(context: RunContext) -> list[Filed]:
-    hot = context.finder.notes(lambda cards, _: cards.warmest("hot", BATCH))
+def _recent_trusted_claims(context: RunContext) -> list[NoteInfo]:
+    hot = context.searcher.notes(lambda cards, _: cards.warmest("hot", BATCH))
     return [card for card in hot if card.is_claim and context.trust_of(context.layout.root / card.name) >= Trust.MEDIUM]
 
 
-def _propose_retirement(context: RunContext, writer: MemoryWriter, old: Filed, new: Filed) -> None:
+def _propose_retirement(context: RunContext, writer: MemoryWriter, old: NoteInfo, new: NoteInfo) -> None:
     """Propose a patch that marks a note as superseded. A model's opinion is no evidence, so the owner decides."""
     note = writer.note(old.name)
     if not note or note.card.state:

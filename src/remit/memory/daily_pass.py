@@ -12,7 +12,7 @@ from remit.search.items import RECALLED
 
 
 @dataclass
-class Tidied:
+class TidyReport:
     """What a pass over memory did."""
 
     run: Run | None = None
@@ -22,13 +22,13 @@ class Tidied:
     overgrown: bool = False  # today.md is still too large without its finished plans
 
 
-async def tidy(writer: MemoryWriter, report: Tidied, use_curator: bool, context: RunContext) -> None:
+async def run_daily_pass(writer: MemoryWriter, report: TidyReport, use_curator: bool, context: RunContext) -> None:
     """Run the daily pass. `report` is filled in step by step, since the curator may fail halfway."""
     report.plans = cleanup.archive_plans(context, writer)
     report.unverified = cleanup.trim_unverified(context, writer)
     plans = context.layout.root / cleanup.PLANS
     report.overgrown = plans.is_file() and plans.stat().st_size > 1000 * context.settings.memory.today_kb
-    await in_thread(lambda: context.finder.refresh(RECALLED, context.listener, thorough=False))
+    await in_thread(lambda: context.searcher.refresh(RECALLED, context.listener, thorough=False))
     try:
         if use_curator:
             for thread in curator.threads_with_new_claims(writer.journal):
@@ -36,4 +36,4 @@ async def tidy(writer: MemoryWriter, report: Tidied, use_curator: bool, context:
             report.kept += await curator.consolidate(context, writer)
     finally:
         with writer.alone():
-            indexes.write_tree(writer, context.finder)
+            indexes.write_tree(writer, context.searcher)

@@ -12,7 +12,7 @@ from remit.core.owners_words import plain
 from remit.core.run import CallState
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
-from remit.guard.grants import offers
+from remit.guard.grants import allows_tool
 from remit.memory.claims import MAX_CLAIM_CHARS, Evidence
 from remit.memory.heuristics_en import (
     NOT_A_STATEMENT,
@@ -24,7 +24,7 @@ from remit.memory.heuristics_en import (
 )
 from remit.search.items import RECALLED
 from remit.search.tokenizer import words_of
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 from remit.tools.read import open_text
 
@@ -113,7 +113,7 @@ def locate_quote(context: RunContext, quote: str, source: str | None) -> Evidenc
 def _candidate_texts(context: RunContext, quote: str, source: str | None) -> Iterator[Evidence]:
     yield from owners_messages(context)
     if source:
-        file = _read_file(context, real(context.folder / at_home(_strip_line_number(source))))
+        file = _read_file(context, real(context.folder / expand_home(_strip_line_number(source))))
         if file:
             yield file
     yield from _texts_of_this_run(context)
@@ -127,7 +127,7 @@ def _strip_line_number(source: str) -> str:
 
 def _read_file(context: RunContext, path: Path) -> Evidence | None:
     with suppress(OSError, RemitError):
-        if context.may_read(path) and offers(context.run.grant, "read"):
+        if context.may_read(path) and allows_tool(context.run.grant, "read"):
             with open_text(context.stage.content(path), str(path), secrets=context.recorder.secrets) as file:
                 return Evidence("", str(path), min(context.trust_of(path), Trust.HIGH), file.read(_MAX_FILE_CHARS))
     return None
@@ -153,7 +153,7 @@ def _tool_name(call_state: CallState) -> object:
 def _texts_in_memory(context: RunContext, quote: str) -> Iterator[Evidence]:
     """Yield matching notes, files and past requests. Earlier answers and claims that are not current prove nothing."""
     zone = context.settings.local(context.run.started).tzinfo
-    for hit in context.finder.search(quote, RECALLED, _MAX_SEARCH_HITS, words_only=True):
+    for hit in context.searcher.search(quote, RECALLED, _MAX_SEARCH_HITS, words_only=True):
         item = hit.item
         is_answer = item.kind == "turn" and item.line != 1
         if item.state or is_answer or not context.may_offer(item):

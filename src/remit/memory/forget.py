@@ -27,7 +27,7 @@ from remit.search.searcher import Searcher
 from remit.search.sources import is_generated
 from remit.store.formats import front_matter, notes
 from remit.store.fs import files
-from remit.store.fs.files import shown, write_atomically
+from remit.store.fs.files import display_path, write_atomically
 from remit.store.fs.layout import STATE
 from remit.store.journal import queries, salvage
 from remit.store.journal.backends import FORMER
@@ -72,7 +72,7 @@ class Erasure:
     staying: list[Excerpt] = field(default_factory=list)  # what holds the words and is left, or is out of reach
 
 
-def survey(writer: MemoryWriter, subject: ForgetSubject, folder: Path) -> Erasure:
+def plan_erasure(writer: MemoryWriter, subject: ForgetSubject, folder: Path) -> Erasure:
     """Plan an erasure, and change nothing. The working `folder` is searched for the words, as the workspace is."""
     traces = Traces(subject, subjects.remembered_entries(writer.journal))
     erasure = Erasure(traces, [note.path for note in subject.notes])
@@ -151,7 +151,7 @@ def _redact(note: Note, traces: Traces, going: set[str]) -> str:
     """Return the text of an index, a log or a remembered claim without its links to the subject and quotes of it."""
 
     def is_erased(target: object) -> bool:
-        return notes.resolved(note.name, str(target)) in going or traces.made_names.are_in(str(target))
+        return notes.resolve_link(note.name, str(target)) in going or traces.made_names.are_in(str(target))
 
     def links_to_erased(line: str) -> bool:
         return any(is_erased(link["target"]) for link in notes.LINK.finditer(line))
@@ -196,7 +196,7 @@ def _find_own_versions(writer: MemoryWriter, erased_notes: list[Note]) -> set[st
     """Return the hash of every version that these notes have had."""
     versions = {digest(note.data) for note in erased_notes}
     for note in erased_notes:
-        for event in writer.journal.naming(str(note.path), "changed", "staged"):
+        for event in writer.journal.events_about_file(str(note.path), "changed", "staged"):
             if isinstance(event.payload, ev.Changed | ev.WriteStaged):
                 versions.update(filter(None, (event.payload.before, event.payload.after)))
     versions.discard(digest(b""))  # every empty file has it
@@ -230,7 +230,7 @@ def _find_files_with_words(writer: MemoryWriter, erasure: Erasure, folder: Path)
         text = _read_text(path)
         line = traces.texts.line_in(text) or traces.lookalikes.line_in(text)
         if line:
-            yield Excerpt(shown(path, root), line)
+            yield Excerpt(display_path(path, root), line)
 
 
 def _read_text(path: Path) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from remit.core.errors import UsageError
 from remit.search.graph import Graph, NoteLink
-from remit.search.note_metadata import Cards, Filed
+from remit.search.note_metadata import NoteCatalog, NoteInfo
 from remit.search.searcher import Searcher
 from remit.store.formats.forms import slug
 
@@ -15,7 +15,7 @@ _MAX_LINKS = 10_000
 
 
 @dataclass(frozen=True)
-class Reasoned:
+class ExplainedLink:
     """A link between two notes or entities, with its reason."""
 
     start: str
@@ -25,7 +25,7 @@ class Reasoned:
     notes: tuple[str, ...]  # the paths of the notes whose words it shows
 
 
-def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
+def find_note(cards: NoteCatalog, root: Path, subject: str) -> NoteInfo | None:
     """Find a note by its path, its id, its file's name, or its title."""
     name = Path(subject).as_posix().removeprefix(f"{root.as_posix()}/").removeprefix("/")
     stem = name.removesuffix(".md")
@@ -46,12 +46,12 @@ def filed_as(cards: Cards, root: Path, subject: str) -> Filed | None:
     return matches[0] if matches else None
 
 
-def ties_of(
+def explain_links(
     searcher: Searcher, root: Path, subject: str, other: str | None = None, *, alike: bool = False
-) -> list[Reasoned]:
+) -> list[ExplainedLink]:
     """Return one note's links, or a shortest path to `other`. With `alike`, add the notes that only resemble it."""
 
-    def query(cards: Cards, graph: Graph) -> tuple[Filed, list[Reasoned]]:
+    def query(cards: NoteCatalog, graph: Graph) -> tuple[NoteInfo, list[ExplainedLink]]:
         start = _require_note(cards, root, subject)
         if other:
             links = graph.shortest_path(start.name, _require_note(cards, root, other).name) or []
@@ -65,29 +65,29 @@ def ties_of(
     return links
 
 
-def _require_note(cards: Cards, root: Path, subject: str) -> Filed:
-    card = filed_as(cards, root, subject)
+def _require_note(cards: NoteCatalog, root: Path, subject: str) -> NoteInfo:
+    card = find_note(cards, root, subject)
     if not card:
         raise UsageError(f'No note or entity is called "{subject}".')
     return card
 
 
-def _explain_link(cards: Cards, root: Path, link: NoteLink) -> Reasoned:
+def _explain_link(cards: NoteCatalog, root: Path, link: NoteLink) -> ExplainedLink:
     origin = cards.named(link.note)
     reason = origin.gist if origin and origin.is_claim else f"{link.note} links it"
     leads_outside = ":" in link.end or link.end.startswith("run ")
     if not (cards.named(link.end) or leads_outside or (root / link.end).exists()):
         reason += "; the link is broken"
     notes = tuple(name for name in (link.note, link.start, link.end) if cards.named(name))
-    return Reasoned(_display_name(cards, link.start), link.relation, _display_name(cards, link.end), reason, notes)
+    return ExplainedLink(_display_name(cards, link.start), link.relation, _display_name(cards, link.end), reason, notes)
 
 
-def _display_name(cards: Cards, name: str) -> str:
+def _display_name(cards: NoteCatalog, name: str) -> str:
     card = cards.named(name)
     return card.title if card and card.type == "Entity" else name
 
 
-def _find_resembling(searcher: Searcher, note: Filed, links: list[Reasoned]) -> list[Reasoned]:
+def _find_resembling(searcher: Searcher, note: NoteInfo, links: list[ExplainedLink]) -> list[ExplainedLink]:
     """Return the notes that resemble this one, and are not among its links."""
     listed = {note.name}
     for link in links:
@@ -97,7 +97,7 @@ def _find_resembling(searcher: Searcher, note: Filed, links: list[Reasoned]) -> 
         name = hit.item.name
         if hit.score >= MIN_RESEMBLANCE and name not in listed:
             listed.add(name)
-            resembling.append(Reasoned(note.name, "resembles", name, hit.why, (name,)))
+            resembling.append(ExplainedLink(note.name, "resembles", name, hit.why, (name,)))
     return resembling
 
 

@@ -104,7 +104,7 @@ class ClaimParts(NamedTuple):
     value: str
 
 
-def parts_of(claim: str) -> ClaimParts | None:
+def parse_claim(claim: str) -> ClaimParts | None:
     """Parse a simple claim, such as "Anna lives in Oslo". Return None for any other."""
     match = _STATEMENT.fullmatch(" ".join(_CHANGE_WORDS.sub("", claim).split()).rstrip(" .!"))
     if not match:
@@ -155,14 +155,14 @@ def _without_negation(claim: str) -> str:
     return " ".join(word.removesuffix("s") for word in normalize_claim(affirmed).split())
 
 
-def clash(old: str, new: str) -> bool:
+def are_contradictory(old: str, new: str) -> bool:
     """Return whether both claims cannot be true: one denies the other, or they give one thing two values."""
     if _is_negated(old) != _is_negated(new):
         return _without_negation(old) == _without_negation(new)
     if _is_negated(old):
         return False
-    first = parts_of(old)
-    second = parts_of(new)
+    first = parse_claim(old)
+    second = parse_claim(new)
     if not first or not second or (first.subject, first.verb) != (second.subject, second.verb):
         return False
     if normalize_claim(first.value) == normalize_claim(second.value):

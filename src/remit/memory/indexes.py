@@ -10,7 +10,7 @@ from remit.memory import okf_bundles
 from remit.memory.writer import MemoryWriter
 from remit.search.graph import Graph
 from remit.search.items import Hit
-from remit.search.note_metadata import Cards, Filed
+from remit.search.note_metadata import NoteCatalog, NoteInfo
 from remit.search.searcher import Searcher
 from remit.store.formats import okf
 from remit.store.formats.notes import GENERATED, LINK
@@ -68,7 +68,7 @@ def write_tree(writer: MemoryWriter, searcher: Searcher, under: str = "memory") 
     write_root(writer, searcher)
 
 
-def for_task(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
+def build_task_index(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
     """Return an index of the notes that bear on one task and of their linked notes, with links relative to `start`."""
     hits: dict[str, Hit] = {}
     for hit in searcher.search(task, ("note",), _HITS_PER_NOTE * limit):
@@ -76,7 +76,7 @@ def for_task(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
             hits.setdefault(hit.item.name, hit)
     best = [hit.item for hit in hits.values()][:limit]
 
-    def build_page(cards: Cards, graph: Graph) -> str:
+    def build_page(cards: NoteCatalog, graph: Graph) -> str:
         matching = {item.name: f"line {item.line}: {item.body[:_MAX_EXCERPT_CHARS]}" for item in best}
         related: dict[str, str] = {}
         for item in best[:_LINK_SEEDS]:
@@ -92,29 +92,29 @@ def for_task(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
     return searcher.notes(build_page)
 
 
-def _list_with_reasons(cards: Cards, reasons: Mapping[str, str], start: str) -> list[str]:
+def _list_with_reasons(cards: NoteCatalog, reasons: Mapping[str, str], start: str) -> list[str]:
     lines = []
     for name, reason in reasons.items():
         card = cards.named(name)
         if card:
             title = card.gist[:_MAX_TITLE_CHARS] if card.is_claim else card.title
-            lines.append(okf.entry(title, posixpath.relpath(name, start), reason))
+            lines.append(okf.index_line(title, posixpath.relpath(name, start), reason))
     return lines
 
 
-def _list_notes(writer: MemoryWriter, cards: Iterable[Filed], start: str) -> list[str]:
+def _list_notes(writer: MemoryWriter, cards: Iterable[NoteInfo], start: str) -> list[str]:
     """Return a line for each note. An index is trusted as its folder is, so it repeats no word of an untrusted note."""
     lines = []
     for card in cards:
         link = posixpath.relpath(card.name, start)
         if writer.stores.labels.of(writer.layout.root / card.name).trust < Trust.MEDIUM:
-            lines.append(okf.entry(posixpath.basename(card.name), link, "not trusted"))
+            lines.append(okf.index_line(posixpath.basename(card.name), link, "not trusted"))
         else:
             lines.append(_format_entry(card, link))
     return lines
 
 
-def _format_entry(card: Filed, link: str) -> str:
+def _format_entry(card: NoteInfo, link: str) -> str:
     title = card.gist if card.is_claim else card.title
     details = [card.day if card.is_claim else card.gist.partition(": ")[2]]
     if card.state:
@@ -122,7 +122,7 @@ def _format_entry(card: Filed, link: str) -> str:
     elif card.is_claim and card.tier == "cold":
         details.append("cold")
     description = "; ".join(filter(None, details))
-    return okf.entry(_strip_links(title)[:_MAX_TITLE_CHARS], link, _strip_links(description))
+    return okf.index_line(_strip_links(title)[:_MAX_TITLE_CHARS], link, _strip_links(description))
 
 
 def _strip_links(text: str) -> str:
@@ -133,7 +133,7 @@ def _list_subfolders(folder: Path, descriptions: Mapping[str, str]) -> list[str]
     lines = []
     for name in sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")):
         link = f"{name}/index.md" if (folder / name / "index.md").exists() else f"{name}/"
-        lines.append(okf.entry(name, link, descriptions.get(name, "")))
+        lines.append(okf.index_line(name, link, descriptions.get(name, "")))
     return lines
 
 

@@ -23,7 +23,7 @@ from remit.search.sources import MARKDOWN, PROSE
 from remit.store.formats import documents, forms, front_matter, notes, okf
 from remit.store.formats.encoding import decode
 from remit.store.fs import own_writes
-from remit.store.fs.files import describe, size_text, version, write_atomically
+from remit.store.fs.files import describe_error, format_size, version, write_atomically
 from remit.store.fs.layout import real
 from remit.store.secrets import secret_files
 
@@ -59,7 +59,7 @@ class Ingester:
         self._listener = listener
         self._ingested: dict[str, IngestedFile] = {}  # by source file
         self._destinations: dict[str, str] = {}  # by origin: the file, folder or URL that the owner gave
-        for _, event in writer.journal.facts_after(0, "ingested"):
+        for _, event in writer.journal.events_of_types_after(0, "ingested"):
             entry = event.payload
             if isinstance(entry, ev.Ingested) and entry.place:
                 self._ingested |= entry.files
@@ -94,7 +94,7 @@ class Ingester:
             try:
                 self._ingest_file(report, path, name, links, source if is_bundle else None)
             except (RemitError, OSError) as error:
-                report.skipped[str(path)] = describe(error)
+                report.skipped[str(path)] = describe_error(error)
             if len(self._unrecorded) >= BATCH:
                 self._record_batch(origin)
         if self._unrecorded:
@@ -141,7 +141,7 @@ class Ingester:
     def _ingest_file(self, report: Ingestion, path: Path, name: str, links: LinkRewriter, bundle: Path | None) -> None:
         size = path.stat().st_size
         if size > DOCUMENT_BYTES:
-            raise RemitError(f"it is {size_text(size)}")
+            raise RemitError(f"it is {format_size(size)}")
         if secret_files.kind_of(path):
             raise RemitError("it is a file of secrets")
         data = path.read_bytes()
@@ -209,7 +209,7 @@ class Ingester:
         if trust < Trust.MEDIUM:
             labelled = ev.Labelled(path=str(path), content=note_hash, source=f"it came from {source}")
             self._writer.journal.note(labelled, trust, self._now)
-        own_writes.leave(layout, path, note_hash)
+        own_writes.leave_receipt(layout, path, note_hash)
         write_atomically(path, data, durable=False)  # the source is still there
         self._unrecorded[source] = source_hash, name, note_hash
         self._notes_by_hash[source_hash] = name

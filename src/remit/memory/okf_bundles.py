@@ -7,7 +7,7 @@ from pathlib import Path
 
 from remit.core.errors import RemitError, UsageError
 from remit.search import walk
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats import front_matter, notes, okf
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import write_atomically
@@ -40,8 +40,8 @@ def find_flaws(folder: Path) -> Iterator[str]:
             yield f"{path}: only the root's index has front matter"
 
 
-def _has_valid_front_matter(parsed: front_matter.Parsed) -> bool:
-    return bool(plain(parsed.meta.get("type"))) and not parsed.warnings
+def _has_valid_front_matter(parsed: front_matter.ParsedMarkdown) -> bool:
+    return bool(as_one_line(parsed.meta.get("type"))) and not parsed.warnings
 
 
 def is_bundle(folder: Path) -> bool:
@@ -77,7 +77,7 @@ def make_conforming(data: bytes, path: Path) -> bytes:
     if path.name in okf.RESERVED or _has_valid_front_matter(parsed):
         is_utf8 = data.decode(errors="replace").replace("\r\n", "\n") == text
         return data if is_utf8 else text.encode()
-    type_key = {"type": plain(parsed.meta.get("type")) or "Note"}
+    type_key = {"type": as_one_line(parsed.meta.get("type")) or "Note"}
     if parsed.warnings:
         return okf.document(parsed.meta | type_key, parsed.body)
     return notes.with_keys(text, type_key).encode()

@@ -14,7 +14,7 @@ from remit.search.searcher import Searcher
 
 
 @dataclass(frozen=True)
-class Entry:
+class ClaimRecord:
     """The journal's record of a claim, which no edit to the note can change."""
 
     run: str
@@ -24,42 +24,42 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Version:
+class NoteVersion:
     """One note in a chain of claims that superseded each other."""
 
     note: Note
-    entries: list[Entry]
+    entries: list[ClaimRecord]
 
 
 @dataclass(frozen=True)
-class Grounds:
+class NoteProvenance:
     """All that is known about where a note came from."""
 
     note: Note
     label: Label
-    entries: list[Entry]
+    entries: list[ClaimRecord]
     edited: bool  # by hand, so that it no longer says what was verified
-    earlier: list[Version]
+    earlier: list[NoteVersion]
     patches: list[Proposal]
     supports: list[str]  # the notes that rest on it
-    later: list[Version]
+    later: list[NoteVersion]
 
 
-def _find_entries(writer: MemoryWriter, note: Note) -> list[Entry]:
+def _find_entries(writer: MemoryWriter, note: Note) -> list[ClaimRecord]:
     entries = []
     for event in writer.journal.holding(note.path.name, "remembered"):
         payload = event.payload
         if isinstance(payload, ev.Remembered) and (payload.note or "").endswith(f"/{note.path.name}"):
-            entries.append(Entry(event.run, event.time, event.trust, payload))
+            entries.append(ClaimRecord(event.run, event.time, event.trust, payload))
     return entries
 
 
-def line_of(writer: MemoryWriter, note: Note) -> list[Version]:
+def list_versions(writer: MemoryWriter, note: Note) -> list[NoteVersion]:
     """Return every version of a note, oldest first. A broken or circular link ends the chain."""
     seen = {note.name}
     earlier = _follow_links(writer, note, "supersedes", seen)
     later = _follow_links(writer, note, "superseded_by", seen)
-    return [Version(version, _find_entries(writer, version)) for version in (*reversed(earlier), note, *later)]
+    return [NoteVersion(version, _find_entries(writer, version)) for version in (*reversed(earlier), note, *later)]
 
 
 def _follow_links(writer: MemoryWriter, start: Note, key: str, seen: set[str]) -> list[Note]:
@@ -76,13 +76,13 @@ def _follow_links(writer: MemoryWriter, start: Note, key: str, seen: set[str]) -
     return reached
 
 
-def grounds(writer: MemoryWriter, note: Note, searcher: Searcher) -> Grounds:
+def gather_provenance(writer: MemoryWriter, note: Note, searcher: Searcher) -> NoteProvenance:
     """Gather why a note is believed."""
-    versions = line_of(writer, note)
+    versions = list_versions(writer, note)
     position = [version.note.name for version in versions].index(note.name)
     entries = versions[position].entries
     verified_texts = {normalize_claim(entry.said.claim) for entry in entries}
-    return Grounds(
+    return NoteProvenance(
         note,
         label=writer.stores.labels.of(note.path),
         entries=entries,

@@ -11,7 +11,7 @@ from remit.core.json_output import json_in
 from remit.core.secrets import MASK
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine import shared_claims
@@ -29,7 +29,7 @@ from remit.memory.evidence import (
 )
 from remit.memory.writer import MemoryWriter, Note
 from remit.store.definitions.artifacts import prompt
-from remit.store.formats.dates import absolute
+from remit.store.formats.dates import with_absolute_dates
 
 MAX_COMPARED = 5  # similar notes that the verifier is shown
 
@@ -62,14 +62,16 @@ async def check_claim(
         return Claim(text, unchecked, confidence=1.0, level=Trust.HIGH, is_accepted=True, checked_by="nothing")
     sentence = find_owners_sentence(context, text)
     if sentence:
-        return owners_claim(absolute(text, _day_of(context, sentence)), sentence)
+        return owners_claim(with_absolute_dates(text, _day_of(context, sentence)), sentence)
     if context.run.trust < Trust.MEDIUM:
         # A tainted run may have been told how to word it, so the owner's own wording is kept.
         passage = find_owners_passage(context, text, quote)
         if passage:
-            return owners_claim(absolute(clean_claim_text(passage.quote), _day_of(context, passage)), passage)
+            return owners_claim(
+                with_absolute_dates(clean_claim_text(passage.quote), _day_of(context, passage)), passage
+            )
     evidence = await _find_evidence(context, text, quote, source)
-    return await _verify(context, writer, absolute(text, _day_of(context, evidence)), evidence)
+    return await _verify(context, writer, with_absolute_dates(text, _day_of(context, evidence)), evidence)
 
 
 def _day_of(context: RunContext, evidence: Evidence) -> date:
@@ -98,7 +100,9 @@ async def _find_evidence(context: RunContext, text: str, quote: str | None, sour
 
 
 async def _verify(context: RunContext, writer: MemoryWriter, text: str, evidence: Evidence) -> Claim:
-    similar = await in_thread(lambda: find_similar_claims(writer, context.finder, text, MAX_COMPARED, words_only=False))
+    similar = await in_thread(
+        lambda: find_similar_claims(writer, context.searcher, text, MAX_COMPARED, words_only=False)
+    )
     similar = [note for note in similar if not note.card.state and context.trust_of(note.path) >= Trust.MEDIUM]
     lowest_trust = min(context.run.trust, evidence.trust)
     is_trusted = lowest_trust >= Trust.MEDIUM
@@ -138,7 +142,7 @@ async def _ask_verifier(context: RunContext, text: str, evidence: Evidence, simi
         "weigh",
         source="the owner" if is_from_owner else evidence.source,
         day=_day_of(context, evidence),
-        text=ends(evidence.passage, 2000, 2000).replace("</evidence", "&lt;/evidence"),
+        text=head_and_tail(evidence.passage, 2000, 2000).replace("</evidence", "&lt;/evidence"),
         notes="\n".join(f"{number}. {note.card.gist}" for number, note in enumerate(similar, 1)) or "(none)",
         claim=text,
     )
@@ -168,9 +172,9 @@ def _parse_verifier_reply(reply: str, similar: list[Note]) -> _VerifierAnswer:
 
 def commit(context: RunContext, writer: MemoryWriter, claim: Claim, call: str = "") -> ev.Remembered:
     """Write a checked claim to memory."""
-    context.granted()
+    context.current_grant()
     now = context.settings.local(context.recorder.clock())
-    return ClaimCommit(writer, context.finder, context.recorder, claim, context.thread, now, call).run()
+    return ClaimCommit(writer, context.searcher, context.recorder, claim, context.thread, now, call).run()
 
 
 def record_for_conversation(context: RunContext, claim: Claim, call: str) -> ev.Remembered:
@@ -178,7 +182,7 @@ def record_for_conversation(context: RunContext, claim: Claim, call: str) -> ev.
     outcome = "noted" if claim.is_accepted else "unverified"
     said_at = claim.evidence.time or context.recorder.clock()
     entry = build_journal_entry(claim, new_id()[:ID_CHARS], context.thread, call, outcome, said_at)
-    shared = shared_claims.entries(context.recorder.journal, context.thread)
+    shared = shared_claims.load_claims(context.recorder.journal, context.thread)
     earlier = [old for _, _, old in shared if old.key == claim.key and not old.note]
     if claim.key:  # only a key's latest value counts
         earlier = earlier[-1:]

@@ -99,11 +99,11 @@ def is_bare_entity(note: Note) -> bool:
 
 def remembered_entries(journal: Journal) -> list[tuple[str, ev.Remembered]]:
     """Return every claim in the journal that has not been erased, each with its run."""
-    entries = ((event.run, event.payload) for _, event in journal.facts_after(0, "remembered"))
+    entries = ((event.run, event.payload) for _, event in journal.events_of_types_after(0, "remembered"))
     return [(run, entry) for run, entry in entries if isinstance(entry, ev.Remembered) and entry.claim != ev.ERASED]
 
 
-def of_notes(writer: MemoryWriter, searcher: Searcher, notes: list[Note]) -> ForgetSubject:
+def subject_from_notes(writer: MemoryWriter, searcher: Searcher, notes: list[Note]) -> ForgetSubject:
     """Build the subject for these notes. An entity brings the claims about it, and a claim its bare entities."""
     chosen = {note.name: note for note in notes}
     entities = [note for note in notes if note.card.type == "Entity"]
@@ -125,7 +125,7 @@ def _notes_linking(searcher: Searcher, name: str) -> set[str]:
     return {link.note for link in all_links_of(searcher, name)}
 
 
-def of_words(
+def subject_from_words(
     writer: MemoryWriter, searcher: Searcher, words: str, only: Collection[str], *, every: bool
 ) -> ForgetSubject:
     """Build the subject for the one thing that holds the words, or for those chosen. May raise AmbiguousError."""
@@ -146,7 +146,7 @@ def of_words(
     notes: list[Note] = []
     for candidate in chosen:
         notes += candidate.notes
-    subject = of_notes(writer, searcher, notes)
+    subject = subject_from_notes(writer, searcher, notes)
     subject.claims += [candidate.claim for candidate in chosen if candidate.claim]
     subject.places = {candidate.name for candidate in chosen if not (candidate.notes or candidate.claim)}
     subject.words = words

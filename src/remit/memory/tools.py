@@ -17,11 +17,11 @@ from remit.engine.spending import OverBudget
 from remit.memory import remember
 from remit.memory.claims import KINDS, Evidence, owners_claim
 from remit.memory.commit import find_similar_claims
-from remit.memory.graph import ties_of
+from remit.memory.graph import explain_links
 from remit.memory.writer import MemoryWriter, Note
 from remit.search.tokenizer import words_of
 from remit.store.definitions.artifacts import prompt
-from remit.store.formats.dates import absolute
+from remit.store.formats.dates import with_absolute_dates
 
 _MAX_KEY_CHARS = 80
 _SIMILAR_SEARCHED = 4
@@ -118,7 +118,7 @@ def _find_overlapping_claims(context: RunContext, writer: MemoryWriter, entry: e
     """Return the other current, trusted claims that have at least half of this one's words."""
     words = words_of(entry.claim)
     overlapping = []
-    for note in find_similar_claims(writer, context.finder, entry.claim, _SIMILAR_SEARCHED):
+    for note in find_similar_claims(writer, context.searcher, entry.claim, _SIMILAR_SEARCHED):
         shares_half = len(words) > 1 and 2 * len(words & words_of(note.card.gist)) >= len(words)
         if shares_half and note.name != entry.note and not note.card.state and _is_trusted(context, note):
             overlapping.append(note)
@@ -130,7 +130,7 @@ async def _run_graph(arguments: dict[str, Any], tool_context: CallContext) -> Ou
     context = tool_context.context
     root = context.layout.root
     try:
-        links = await in_thread(lambda: ties_of(context.finder, root, arguments["name"], arguments.get("to")))
+        links = await in_thread(lambda: explain_links(context.searcher, root, arguments["name"], arguments.get("to")))
     except UsageError as error:
         raise ToolError(str(error)) from error
 
@@ -153,7 +153,7 @@ GRAPH = Tool(
 )
 
 
-def by_command(writer: MemoryWriter, request: str) -> Callable[[RunContext], Awaitable[None]] | None:
+def remember_command_job(writer: MemoryWriter, request: str) -> Callable[[RunContext], Awaitable[None]] | None:
     """Return the job that carries out `/remember TEXT` without a model, or None for any other request."""
     command = re.fullmatch(r"/remember(\s.*)?", request.strip(), re.S)
     if not command:
@@ -166,9 +166,9 @@ def by_command(writer: MemoryWriter, request: str) -> Callable[[RunContext], Awa
     async def remember_request(context: RunContext) -> None:
         masked_request = context.run.contract.intent  # unlike `request`, this has any key masked
         text = remember.clean_claim_text(masked_request.strip().removeprefix("/remember"))
-        await in_thread(lambda: context.finder.refresh(("note",), context.listener))
+        await in_thread(lambda: context.searcher.refresh(("note",), context.listener))
         evidence = Evidence(text, f"run {context.run.id}", Trust.VERIFIED)
-        entry = remember.commit(context, writer, owners_claim(absolute(text, context.today), evidence))
+        entry = remember.commit(context, writer, owners_claim(with_absolute_dates(text, context.today), evidence))
         context.recorder.record(ev.Concluded(text=_describe_outcome(context, writer, entry)))
 
     return remember_request

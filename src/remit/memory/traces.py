@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from remit.core import events as ev
-from remit.memory.heuristics_en import normalize_claim, parts_of, split_sentences
+from remit.memory.heuristics_en import normalize_claim, parse_claim, split_sentences
 from remit.memory.phrases import Phrases, extract_key_words, is_code
 from remit.memory.subjects import ForgetSubject, is_bare_entity, is_remembered
 from remit.memory.writer import Note
@@ -50,7 +50,7 @@ class Traces:
         sentences = []
         for _, quote in self.evidence:
             sentences += self._sentences_about_claims(quote)
-        values = [normalize_claim(parts.value) for parts in map(parts_of, self.claims) if parts]
+        values = [normalize_claim(parts.value) for parts in map(parse_claim, self.claims) if parts]
         self.statements = [extract_key_words(text) for text in (*self.claims, *sentences)]
         self.codes = set(filter(is_code, _key_words_of_all([*self.claims, *lines])))
         self.claim_texts = Phrases(self.claims)

@@ -17,7 +17,7 @@ from remit.engine.recorder import Recorder
 from remit.engine.stores import Stores
 from remit.store.formats import front_matter, notes
 from remit.store.formats.encoding import decode
-from remit.store.formats.merge import lines_of, rebased
+from remit.store.formats.merge import lines_of, rebase_edits
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.commit_marker import CommitMarker
 from remit.store.fs.layout import real
@@ -35,8 +35,8 @@ class Note:
     path: Path
     data: bytes
     text: str
-    parsed: front_matter.Parsed
-    card: notes.Card
+    parsed: front_matter.ParsedMarkdown
+    card: notes.NoteCard
 
     @property
     def sources(self) -> list[dict[str, Any]]:
@@ -44,7 +44,7 @@ class Note:
 
     def links(self, key: str) -> list[str]:
         """Return the notes that a key of the front matter names, by their paths in the workspace."""
-        return [notes.resolved(self.name, str(link)) for link in as_list(self.parsed.meta.get(key))]
+        return [notes.resolve_link(self.name, str(link)) for link in as_list(self.parsed.meta.get(key))]
 
     def with_keys(self, changes: Mapping[str, object]) -> bytes:
         """Return the file's content with these front matter keys changed, and a type if it had none."""
@@ -54,10 +54,10 @@ class Note:
 
     def with_text(self, text: str) -> bytes:
         """Return a new text as the file's content, in the file's own encoding and line ends."""
-        return rebased(edits_between(lines_of(self.data), text.split("\n")), self.data, self.data)
+        return rebase_edits(edits_between(lines_of(self.data), text.split("\n")), self.data, self.data)
 
 
-def list_sources(parsed: front_matter.Parsed) -> list[dict[str, Any]]:
+def list_sources(parsed: front_matter.ParsedMarkdown) -> list[dict[str, Any]]:
     """Return the well-formed items under `sources` in a note's front matter."""
     return [source for source in as_list(parsed.meta.get("sources")) if isinstance(source, dict)]
 
@@ -79,7 +79,7 @@ class MemoryWriter:
             data = safe_open.read(path)
             text = decode(data, path)
             parsed = front_matter.parse(text)
-            return Note(name, path, data, text, parsed, notes.card(name, parsed))
+            return Note(name, path, data, text, parsed, notes.build_card(name, parsed))
         return None
 
     @contextmanager
@@ -106,7 +106,9 @@ class MemoryWriter:
         `files` gives each file as it was and as it should be. `log` is a log's path and a line to add to it.
         """
         drafts = [
-            self.stores.patches.drafted(recorder, real(path), before, after, recorder.run.trust, reason, automatic=True)
+            self.stores.patches.draft_patch(
+                recorder, real(path), before, after, recorder.run.trust, reason, automatic=True
+            )
             for path, (before, after) in files.items()
             if before != after
         ]
@@ -154,14 +156,14 @@ class MemoryWriter:
         if added in before:
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        own_writes.leave(self.layout, path, digest(before + added))
+        own_writes.leave_receipt(self.layout, path, digest(before + added))
         with path.open("ab") as file:
             file.write(added)
 
     def write(self, path: Path, data: bytes) -> None:
         """Write a file that is not a claim: an index, an ingested document, or the owner's own change."""
         path = real(path)
-        own_writes.leave(self.layout, path, digest(data))
+        own_writes.leave_receipt(self.layout, path, digest(data))
         control_files.save(self.layout.state, path, data)
 
     def label(self, path: Path, content: bytes | None, trust: Trust, source: str, recorder: Recorder) -> None:

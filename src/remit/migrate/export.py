@@ -67,7 +67,7 @@ def _read_if_shareable(path: Path, name: str) -> str:
     if may_hold_secrets(path) or (path.is_symlink() and name not in FILES):
         raise UsageError("it is a link" if path.is_symlink() else "it may hold a secret")
     in_cases_folder = any(part.lower().split(".")[-1] == "cases" for part in Path(name).parts[2:-1])
-    if skills.is_about_cases(path) or in_cases_folder:
+    if skills.is_cases_file(path) or in_cases_folder:
         raise UsageError("cases come from your own runs")
     if not path.is_file() or path.stat().st_size > IMPORTED_BYTES:
         raise UsageError("it is too large to be checked")
@@ -137,7 +137,7 @@ def _blank_secrets(value: Any, key: tuple[str, ...], scrubber: Scrubber) -> Any:
 
 def _shareable_settings(workspace: Workspace, scrubber: Scrubber, report: Exported) -> dict[str, Any]:
     """Return the settings without secrets, and without what applies only to this machine."""
-    settings = settings_file.as_written(workspace._runtime.layout.settings)
+    settings = settings_file.load_as_written(workspace._runtime.layout.settings)
     for verdict, written in settings.get("rules", {}).items():  # a remembered "always" is about this machine
         rules = [written] if isinstance(written, str) else written
         settings["rules"][verdict] = [rule for rule in rules if not (isinstance(rule, dict) and rule.get("remembered"))]

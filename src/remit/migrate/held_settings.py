@@ -15,7 +15,7 @@ SERVERS = "mcpServers"  # the first part of the key of a server
 HELD_FILE = "held.json"
 
 
-class Setting(Record):
+class SettingChange(Record):
     """One change to the settings or the MCP servers."""
 
     key: tuple[str, ...]
@@ -49,20 +49,20 @@ def current_value(layout: Layout, key: tuple[str, ...]) -> Any:
     if key[0] == SERVERS:
         value = {SERVERS: mcp_config.entries(layout.servers)}
     else:
-        value = settings_file.as_written(layout.settings)
+        value = settings_file.load_as_written(layout.settings)
     for part in key:
         value = value.get(part) if isinstance(value, dict) else None
     return value
 
 
-def is_applied(layout: Layout, setting: Setting) -> bool:
+def is_applied(layout: Layout, setting: SettingChange) -> bool:
     value = current_value(layout, setting.key)
     if setting.is_an_entry and isinstance(value, list):
         return setting.value in value
     return bool(value == setting.value)
 
 
-def apply_setting(layout: Layout, setting: Setting) -> None:
+def apply_setting(layout: Layout, setting: SettingChange) -> None:
     if is_applied(layout, setting):
         return
     if setting.kind == "server":
@@ -73,30 +73,34 @@ def apply_setting(layout: Layout, setting: Setting) -> None:
         settings_file.update(layout.settings, {setting.key: setting.value})
 
 
-class Held:
+class HeldSettings:
     """The settings that wait for the owner to accept or reject them."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.path = layout.state / HELD_FILE
 
-    def all(self) -> list[Setting]:
+    def all(self) -> list[SettingChange]:
         try:
-            return list(map(Setting.model_validate, json.loads(self.path.read_bytes()))) if self.path.exists() else []
+            return (
+                list(map(SettingChange.model_validate, json.loads(self.path.read_bytes())))
+                if self.path.exists()
+                else []
+            )
         except (ValueError, TypeError) as error:
             raise StorageError(f"{self.path} is damaged. Delete it, and import again.") from error
 
-    def _save(self, settings: Iterable[Setting]) -> None:
+    def _save(self, settings: Iterable[SettingChange]) -> None:
         unique = {setting.id: setting for setting in settings}
         dumped = [setting.model_dump(mode="json") for setting in unique.values()]
         write_atomically(self.path, json.dumps(dumped).encode(), mode=0o600)
 
-    def add(self, settings: Iterable[Setting]) -> None:
+    def add(self, settings: Iterable[SettingChange]) -> None:
         settings = list(settings)
         if settings:
             self._save([*self.all(), *settings])
 
-    def named(self, names: Iterable[str]) -> list[Setting]:
+    def named(self, names: Iterable[str]) -> list[SettingChange]:
         """Return the settings with these ids, or of these kinds, such as "rules"."""
         held = self.all()
         selected = []
@@ -107,7 +111,7 @@ class Held:
             selected += matches
         return selected
 
-    def settle(self, setting: Setting, *, accepted: bool) -> None:
+    def settle(self, setting: SettingChange, *, accepted: bool) -> None:
         """Stop holding the setting, and apply it if it was accepted."""
         if accepted:
             apply_setting(self._layout, setting)

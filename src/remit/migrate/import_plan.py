@@ -19,12 +19,12 @@ from remit.core.trust import Trust
 from remit.guard.rules import compile_rules
 from remit.integrations.mcp import mcp_config
 from remit.migrate import held_settings
-from remit.migrate.held_settings import Held, Setting
+from remit.migrate.held_settings import HeldSettings, SettingChange
 from remit.store.config.settings import Rules, Settings
 from remit.store.definitions.artifacts import without_comments
 from remit.store.formats import front_matter
 from remit.store.formats.encoding import decode
-from remit.store.formats.merge import rewritten
+from remit.store.formats.merge import encode_like
 from remit.store.formats.notes import with_keys
 from remit.store.fs import control_files
 from remit.store.fs.files import write_atomically
@@ -40,7 +40,7 @@ class ImportItem:
     kind: str  # identity, memory, skill, command, agent, job, or a setting's
     name: str  # as the plan shows it
     files: Mapping[str, bytes] = field(default_factory=dict)  # by path in the workspace
-    setting: Setting | None = None
+    setting: SettingChange | None = None
     held: bool = False
     whose: Literal["owner", "unknown"] | None = None  # accepting the plan confirms the first; the second is LOW
     note: str = ""
@@ -128,7 +128,7 @@ class ImportPlan:
         content = with_keys(text, overrides).encode()
         FileEditor(self.workspace._runtime).vet(path, content, content, alone=item.kind == "job")
 
-    def _validate_setting(self, setting: Setting) -> None:
+    def _validate_setting(self, setting: SettingChange) -> None:
         if setting.kind == "server":
             mcp_config.parse(setting.key[1], setting.value)
             return
@@ -155,14 +155,14 @@ class ImportPlan:
         is_as_shipped = (DEFAULTS / name).exists() and old == (DEFAULTS / name).read_bytes()
         if not without_comments(own) or is_as_shipped:
             return f"{text}\n".encode()
-        return old if text in own else rewritten(old, f"{own.rstrip()}\n\n{text}\n")
+        return old if text in own else encode_like(old, f"{own.rstrip()}\n\n{text}\n")
 
     def carry_out(self) -> None:
         """Write every item. If anything fails, put the workspace back as it was."""
         runtime = self.workspace._runtime
         runtime.owner_only()
         layout = self.layout
-        held = Held(layout)
+        held = HeldSettings(layout)
         paths = [real(layout.root / name) for item in self.items.values() for name in item.files]
         paths += [real(layout.settings), real(layout.servers), held.path, layout.state / LEDGER]
         before = {path: path.read_bytes() if path.exists() else None for path in paths}

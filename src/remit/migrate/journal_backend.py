@@ -10,12 +10,12 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.service_address import LEASE
 from remit.runtime.owner_check import owner_only
 from remit.store.config import interpolation, settings_file
-from remit.store.fs.layout import AWAY, Layout
+from remit.store.fs.layout import ON_POSTGRES_MARKER, Layout
 from remit.store.journal import backends, transfer, verify
 from remit.store.journal.backends import FILE, FORMER, Backend, Sqlite
 from remit.store.journal.journal import Journal
 from remit.store.journal.key_value import KeyValueStore
-from remit.store.journal.leases import HANDED, leases_of
+from remit.store.journal.leases import HANDED_PREFIX, leases_of
 from remit.store.journal.sqlite import discard
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _hold_idle(layout: Layout, source: Backend) -> Iterator[None]:
     if leases.held(LEASE):
         raise UsageError("The service is running. Stop it first.")
     with leases.hold(LEASE), source.locked():
-        busy = [*marks.under(HANDED), *filter(leases.held, journal.unstopped(0))]
+        busy = [*marks.under(HANDED_PREFIX), *filter(leases.held, journal.unfinished_runs(0))]
         if busy:
             raise UsageError(f"Run {busy[0]} is under way. Wait for it, or `remit workers stop` it.")
         yield
@@ -56,12 +56,12 @@ def _hold_idle(layout: Layout, source: Backend) -> Iterator[None]:
 
 def _to_postgres(layout: Layout, written: str) -> Moved:
     url = interpolation.expand(written)
-    name = interpolation.unset(url)
+    name = interpolation.first_unset_name(url)
     if name:
         raise UsageError(f"The address needs ${{{name}}}, which is not set.")
     if not url.startswith(("postgresql://", "postgres://")):
         raise UsageError(f"--to takes {SQLITE}, or an address such as postgresql://USER@HOST:PORT/NAME.")
-    if (layout.state / AWAY).exists():
+    if (layout.state / ON_POSTGRES_MARKER).exists():
         raise UsageError(
             f"The journal is on PostgreSQL already. To change servers, first move it with `--to {SQLITE}`."
         )
@@ -74,7 +74,7 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
                 events = _verify(state, target, "the copy")
             transfer.update_statistics(target)
             settings_file.update(layout.settings, {("cluster", "database"): written})
-            (state / AWAY).touch()
+            (state / ON_POSTGRES_MARKER).touch()
             transfer.retire_sqlite(source)
         source.scrub()
     discard(state / FORMER)
@@ -86,15 +86,15 @@ def _to_postgres(layout: Layout, written: str) -> Moved:
 
 def leave_cluster(layout: Layout) -> None:
     """Make the workspace use its own SQLite journal from now on."""
-    (layout.state / AWAY).unlink()
+    (layout.state / ON_POSTGRES_MARKER).unlink()
     settings_file.update(layout.settings, {("cluster", "temporal"): None, ("cluster", "database"): None})
 
 
 def _to_sqlite(layout: Layout) -> Moved:
     state = layout.state
-    url = backends.address(state) if (state / AWAY).exists() else None
+    url = backends.address(state) if (state / ON_POSTGRES_MARKER).exists() else None
     if not url:
-        backends.opened(state).close()  # raises a more exact error, if the journal cannot be opened
+        backends.open_backend(state).close()  # raises a more exact error, if the journal cannot be opened
         raise UsageError("The journal is in SQLite already.")
     with closing(cast("Postgres", backends.postgres(url, state))) as source, _hold_idle(layout, source):
         transfer.allow_long_transaction(source)

@@ -11,7 +11,7 @@ from remit.core.base import Record
 from remit.core.errors import UsageError
 from remit.core.limits import IMPORTED_BYTES
 from remit.integrations.mcp import mcp_config
-from remit.migrate.held_settings import SERVERS, Setting
+from remit.migrate.held_settings import SERVERS, SettingChange
 from remit.migrate.import_plan import ImportItem, ImportPlan
 from remit.migrate.importers.converter import as_list, load_file, table_at
 from remit.migrate.redact import PLACEHOLDER
@@ -20,7 +20,7 @@ from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode, detect
 from remit.store.formats.notes import with_keys
 from remit.store.fs import source_folders
-from remit.store.fs.files import at_home, size_text
+from remit.store.fs.files import expand_home, format_size
 
 FORMAT = 1
 MANIFEST = "remit-template.json"
@@ -55,23 +55,23 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def manifest_of(folder: Path) -> Manifest:
+def load_manifest(folder: Path) -> Manifest:
     values = table_at(load_file(folder / MANIFEST))
     if not values:
         raise UsageError(f"That is not a template: it has no {MANIFEST}. `remit export --template` makes one.")
     if isinstance(values.get("format"), int) and values["format"] > FORMAT:
         raise UsageError("A newer Remit made that template. Upgrade Remit.")
-    return forms.filled(Manifest, values, folder / MANIFEST)
+    return forms.validate(Manifest, values, folder / MANIFEST)
 
 
 def open_source(source: str) -> AbstractContextManager[Path]:
     """Open a template's folder, cloning it first if `source` is a git URL."""
-    return source_folders.opened(source)
+    return source_folders.open_source(source)
 
 
 def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str]:
     """Add a template to the plan, and return the folders to make. A placeholder with no answer stays as it is."""
-    manifest = manifest_of(folder)
+    manifest = load_manifest(folder)
     values = {name: " ".join(text.split()) for name, text in answers.items() if text.strip()}
     values |= {"HOME": str(Path.home()), "WORKSPACE": str(plan.layout.root)}
     filler = _PlaceholderFiller(manifest, values)
@@ -79,7 +79,7 @@ def read(plan: ImportPlan, folder: Path, answers: Mapping[str, str]) -> list[str
     if (folder / "remit.toml").is_symlink() or (folder / "mcp.json").is_symlink():
         return []
     for key, value in list(_read_settings(folder, filler)):
-        setting = Setting(key=key, value=value, origin=plan.origin)
+        setting = SettingChange(key=key, value=value, origin=plan.origin)
         held = key[0] not in _HARMLESS_SECTIONS
         item = ImportItem(setting.kind, str(setting), setting=setting, held=held, note="held" if held else "")
         plan.add(f"{plan.origin}#{'.'.join(key)}", item)
@@ -107,7 +107,7 @@ class _PlaceholderFiller:
 
 
 def _add_files(plan: ImportPlan, folder: Path, manifest: Manifest, filler: _PlaceholderFiller) -> None:
-    is_cloned = not at_home(plan.origin).exists()
+    is_cloned = not expand_home(plan.origin).exists()
     for path in source_folders.entries(folder):
         name = path.relative_to(folder).as_posix()
         if path.is_symlink():
@@ -117,7 +117,7 @@ def _add_files(plan: ImportPlan, folder: Path, manifest: Manifest, filler: _Plac
         elif not (name in FILES or name.partition("/")[0] in FOLDERS) or not path.is_file():
             plan.skip(name, "it is not part of a template")
         elif path.stat().st_size > IMPORTED_BYTES:
-            plan.skip(name, f"it is over the limit of {size_text(IMPORTED_BYTES)}")
+            plan.skip(name, f"it is over the limit of {format_size(IMPORTED_BYTES)}")
         else:
             data = path.read_bytes()
             content = filler.fill(decode(data, name)) if detect(data) else data

@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from remit.core.errors import UsageError
 from remit.store.config.environment import environ
-from remit.store.config.interpolation import unset
+from remit.store.config.interpolation import first_unset_name
 from remit.store.config.settings import Provider, Settings
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 EMBEDDED = "embedded"
 COMPATIBLE = "compatible"
@@ -78,7 +78,7 @@ def resolve(name: str, settings: Settings) -> Endpoint:
     if provider in (EMBEDDED, SCRIPTED):
         return Endpoint(name, provider, model)
     if name.lower().endswith(".gguf"):
-        if not at_home(name).is_file():
+        if not expand_home(name).is_file():
             raise UsageError(f"The model file {name} does not exist.")
         return Endpoint(name, EMBEDDED, name)
     if not model:
@@ -114,7 +114,7 @@ def _resolve_provider(name: str, provider: str, model: str, settings: Settings) 
 
 
 def _require_variables_set(value: str, source: str) -> None:
-    variable = unset(value)
+    variable = first_unset_name(value)
     if variable:
         raise UsageError(f"{source} needs ${{{variable}}}, which is not set.")
 

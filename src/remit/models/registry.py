@@ -8,14 +8,14 @@ from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, find_api_key, res
 from remit.models.retry import Fallback, WaitForTurn
 from remit.store.config.environment import environ
 from remit.store.config.settings import ModelOptions, Settings
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout
 
 TIERS = ("small", "default", "large")
 SERVER_DEFAULT_MODEL = "(the server's model)"
 
 
-def names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
+def model_names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:
     """Return the names of the models to try, in order. `choice` is a model's name or a tier's."""
     choice = choice or environ().get("REMIT_MODEL")
     if choice and choice not in TIERS:
@@ -43,7 +43,7 @@ class ModelRegistry:
         if choice is not None and not isinstance(choice, str):
             return Fallback([choice], settings)
         models, problems = [], []
-        for name in names_for(choice, settings):
+        for name in model_names_for(choice, settings):
             try:
                 models.append(self.model(name, settings))
             except UsageError as problem:
@@ -61,7 +61,7 @@ class ModelRegistry:
             if endpoint.kind == SCRIPTED:
                 from remit.models.scripted import ScriptedModel
 
-                return ScriptedModel.from_file(at_home(endpoint.model), name)
+                return ScriptedModel.from_file(expand_home(endpoint.model), name)
             if endpoint.kind == EMBEDDED:
                 from remit.models.local.llama import EmbeddedModel
 
@@ -77,7 +77,7 @@ class ModelRegistry:
         from remit.models.remote import RemoteModel
 
         with suppress(UsageError):
-            model = self.model(names_for(choice, settings)[0], settings)
+            model = self.model(model_names_for(choice, settings)[0], settings)
             if isinstance(model, RemoteModel):
                 await model.connected()
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from remit.core.policy import DOWNLOAD
-from remit.engine.calls.approvals import Approval, why_again
+from remit.engine.calls.approvals import Approval, reason_for_asking_again
 from remit.engine.calls.toolbox import ACCEPT
 
-__all__ = ["DOWNLOAD_WARNING", "REVIEW_REQUEST", "ApprovalView", "why_again"]
+__all__ = ["DOWNLOAD_WARNING", "REVIEW_REQUEST", "ApprovalView", "reason_for_asking_again"]
 
 REVIEW_REQUEST = "The work is yours to judge. Approve it, or reject it with what to change."
 DOWNLOAD_WARNING = "What comes from there taints the conversation, and the files that it then writes."
@@ -43,7 +43,7 @@ class ApprovalView:
     @property
     def why_again(self) -> str | None:
         """Why the owner is asked a second time, if they are."""
-        return why_again(self.approval.reason)
+        return reason_for_asking_again(self.approval.reason)
 
     @property
     def taint_warning(self) -> str | None:

@@ -2,22 +2,22 @@
 
 from remit.memory.claims import id_of
 from remit.search.items import RECALLED, Item
-from remit.search.snippets import dating, source_of, spoken
-from remit.store.definitions.skills import plain
+from remit.search.snippets import body_with_speaker, describe_age_and_state, format_source
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats.managed_sections import fenced
-from remit.store.fs.files import describe, shown, size_text
+from remit.store.fs.files import describe_error, display_path, format_size
 
 __all__ = [
-    "dating",
-    "describe",
+    "as_one_line",
+    "body_with_speaker",
+    "describe_age_and_state",
+    "describe_error",
+    "display_path",
     "fenced",
+    "format_size",
+    "format_source",
     "is_passage",
-    "plain",
     "short_note_name",
-    "shown",
-    "size_text",
-    "source_of",
-    "spoken",
 ]
 
 

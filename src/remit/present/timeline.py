@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from remit.context.breakdown import Breakdown, account
+from remit.context.breakdown import Breakdown, build_breakdown
 from remit.context.view_builder import ViewBuilder
 from remit.core import events as ev
 from remit.core.conversation import Conversation
@@ -116,7 +116,7 @@ def _add_event(timeline: Timeline, event: Event, call_labels: dict[str, str]) ->
                 ending = f"{payload.failure or payload.status}. {one_line(payload.reason or payload.text, 200)}"
                 entries.append(TimelineEntry("child", f"{child.agent}: {ending}", bool(payload.failure)))
         case _:
-            note = wording.note_on(event)
+            note = wording.timeline_note(event)
             if note:
                 entries.append(TimelineEntry("note", *note))
 
@@ -135,7 +135,7 @@ def _add_views(timeline: Timeline, turns: Sequence[Sequence[Event]], steps: rang
             if is_own and isinstance(event.payload, ev.Replied):
                 step = next(remaining_steps)
                 if steps is None or step.number in steps:
-                    step.view = account(view_builder, context.window, context.library)
+                    step.view = build_breakdown(view_builder, context.window, context.library)
                 if steps == range(step.number, step.number + 1):
                     step.seen = view_builder.view()
             view_builder.apply(event)

@@ -9,11 +9,11 @@ from remit.core.events import Event
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval
 from remit.engine.changes.patches import Proposal
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.journal.firings import Firing
-from remit.store.journal.outbox import Queued
+from remit.store.journal.outbox import QueuedMessage
 from remit.store.journal.run_stats import Tally
-from remit.triggers.proposed_actions import Action
+from remit.triggers.proposed_actions import ProposedAction
 
 Json = dict[str, Any]
 
@@ -25,7 +25,7 @@ def deleted(run: Run) -> list[str]:
         is_repository = path.parts[-2:] == (".git", "HEAD")
         listed = path.parent if is_repository else path
         if ".git" not in listed.parts[:-1]:
-            names.append(shown(listed, Path(run.contract.folder)))
+            names.append(display_path(listed, Path(run.contract.folder)))
     return names
 
 
@@ -111,7 +111,7 @@ def trigger(status: TriggerStatus) -> Json:
     }
 
 
-def action(action: Action) -> Json:
+def action(action: ProposedAction) -> Json:
     request = action.asked if action.state == "open" else None
     return {
         "run": action.run,
@@ -134,5 +134,5 @@ def stats(tallies: dict[str, list[Tally]]) -> Json:
     }
 
 
-def notice(notice: Queued) -> Json:
+def notice(notice: QueuedMessage) -> Json:
     return {"time": notice.time.isoformat(), "about": notice.message.about, "text": notice.message.text}

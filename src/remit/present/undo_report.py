@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.formatting import counted
-from remit.engine.changes.undo import Undo
-from remit.store.fs.files import shown
+from remit.engine.changes.undo import UndoReport
+from remit.store.fs.files import display_path
 
 MOST_LISTED = 10
 
@@ -16,20 +16,20 @@ class Line:
     is_exception: bool = False  # something that undo could not do
 
 
-def describe_undo(report: Undo, folder: Path) -> list[Line]:
+def describe_undo(report: UndoReport, folder: Path) -> list[Line]:
     """Return a line for each thing that was restored, removed or left. Paths are relative to `folder`."""
     lines = [
         *_list_files("Restored", report.restored, folder),
         *_list_files("Removed", report.removed, folder),
         *(Line(text) for text in report.refs),
-        *(Line(f"Left {shown(path, folder)} as it is: {why}.", True) for path, why in report.kept.items()),
+        *(Line(f"Left {display_path(path, folder)} as it is: {why}.", True) for path, why in report.kept.items()),
     ]
     if not (lines or report.restored or report.removed):
         lines.append(Line("It has no changes to undo."))
     elif not lines:
         lines.append(Line("Restored git's own files."))
     if report.others:
-        names = ", ".join(shown(path, folder) for path in report.others[:MOST_LISTED])
+        names = ", ".join(display_path(path, folder) for path in report.others[:MOST_LISTED])
         if len(report.others) > MOST_LISTED:
             names += f" and {len(report.others) - MOST_LISTED:,} more"
         lines.append(Line(f"Left alone what you or another program changed meanwhile: {names}."))
@@ -44,7 +44,7 @@ def describe_undo(report: Undo, folder: Path) -> list[Line]:
 
 def _list_files(verb: str, paths: list[Path], folder: Path) -> list[Line]:
     listed = [path for path in paths if ".git" not in path.parts]
-    lines = [Line(f"{verb} {shown(path, folder)}") for path in listed[:MOST_LISTED]]
+    lines = [Line(f"{verb} {display_path(path, folder)}") for path in listed[:MOST_LISTED]]
     if len(listed) > MOST_LISTED:
         lines.append(Line(f"{verb} {counted(len(listed) - MOST_LISTED, 'more file')}"))
     return lines

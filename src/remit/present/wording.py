@@ -21,7 +21,7 @@ from remit.present.to_json import deleted
 MOST_NAMED = 10
 
 
-def spent(usage: Usage) -> str:
+def format_usage(usage: Usage) -> str:
     """Describe the tokens and the cost."""
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     return f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {dollars(usage.cost_usd)}"
@@ -47,7 +47,7 @@ def closing_line(run: Run) -> str:
     parts += map(_job_note, run.jobs)
     if run.trust < Trust.MEDIUM:
         parts.append(f"trust {run.trust.name}")
-    return " · ".join([*parts, spent(run.usage), f"run {run.id}"])
+    return " · ".join([*parts, format_usage(run.usage), f"run {run.id}"])
 
 
 def _is_worth_counting(change: ev.Changed) -> bool:
@@ -121,7 +121,7 @@ def route_line(routed: Routed) -> str:
     return one_line(f"Route: {routed.agent or routed.route}, by the {routed.by}: {routed.why}", 200)
 
 
-def note_on(event: Event) -> tuple[str, bool] | None:
+def timeline_note(event: Event) -> tuple[str, bool] | None:
     """Return a timeline's line for an event that is no reply or call, and whether it is a warning."""
     payload = event.payload
     match payload:

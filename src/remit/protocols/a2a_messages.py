@@ -7,8 +7,8 @@ from typing import Any
 from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from remit.api.attachments import document, upload
-from remit.api.callers import why_not
+from remit.api.attachments import read_upload, wrap_document
+from remit.api.callers import explain_ending
 from remit.api.clients.client_sessions import a2a_message_id
 from remit.core.agent import Agent
 from remit.core.client_token import Caller
@@ -53,11 +53,13 @@ def read_message(message: types.Message, caller: Caller) -> tuple[str, tuple[Pro
         if kind == "text" and not part.filename:
             texts.append(part.text)
         elif kind == "text":
-            attachments.append(document(name, part.text, caller.trust))
+            attachments.append(wrap_document(name, part.text, caller.trust))
         elif kind == "data":
-            attachments.append(document(name, json.dumps(MessageToDict(part.data), ensure_ascii=False), caller.trust))
+            attachments.append(
+                wrap_document(name, json.dumps(MessageToDict(part.data), ensure_ascii=False), caller.trust)
+            )
         elif kind == "raw":
-            attachments.append(upload(name, part.raw, part.media_type, caller.trust))
+            attachments.append(read_upload(name, part.raw, part.media_type, caller.trust))
         elif kind == "url":  # only the agent may fetch it, through the gate
             texts.append(f"{name}: {part.url}")
     request = "\n\n".join(texts).strip()
@@ -129,7 +131,7 @@ def _build_status(run: Run, state: str) -> dict[str, Any]:
     status: dict[str, Any] = {"state": f"TASK_STATE_{state}", "timestamp": run.updated.isoformat()}
     if state in ("WORKING", "COMPLETED"):
         return status
-    text = run.question if state == "INPUT_REQUIRED" else why_not(run)
+    text = run.question if state == "INPUT_REQUIRED" else explain_ending(run)
     if text:
         status["message"] = _build_message(run, "AGENT", text)
     return status

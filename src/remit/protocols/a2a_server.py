@@ -156,7 +156,7 @@ class A2aHandler(RequestHandler):
         except UsageError as error:
             raise errors.InvalidParamsError(message=str(error)) from error
         try:
-            await self._service.begun(lambda options: callers.run(contract, previous, run_id, **options))
+            await self._service.start_run(lambda options: callers.run(contract, previous, run_id, **options))
         except UsageError as error:
             if not self._runs.exists(run_id):  # if it exists, a copy of this message got there first
                 log.warning("A task of %s for %s could not start: %s", tasks.caller.name, tasks.agent, error)
@@ -176,7 +176,7 @@ class A2aHandler(RequestHandler):
             if top_run == run.id:
                 updates.put_nowait(update)
 
-        with self._service.watched(on_update):
+        with self._service.watching(on_update):
             yield _build_task(tasks, turns)
             while state in _ACTIVE_STATES and not self._service.closing:
                 update = None

@@ -23,7 +23,7 @@ from remit.core.run import Run
 from remit.core.updates import Delta, Update
 from remit.present import slash_commands
 from remit.present.approval import ApprovalView
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.protocols.acp_prompt import EditorPrompt, read_prompt
 from remit.protocols.acp_updates import AcpTranslator, Json, build_chunk, build_code_block
 
@@ -46,7 +46,7 @@ def _translate_errors() -> Iterator[None]:
         yield
     except (RemitError, OSError) as error:
         code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL_ERROR
-        raise RequestError(code, describe(error)) from error
+        raise RequestError(code, describe_error(error)) from error
 
 
 class AcpSession:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.attachments import ATTACHED, save_upload
 from remit.api.browsing.workspace_files import has_same_text
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
@@ -67,4 +67,4 @@ def _save_attachment(workspace: Workspace, name: str, encoded: str) -> Path:
         data = base64.b64decode(encoded)
     except (binascii.Error, ValueError) as error:
         raise UsageError("An attachment is not valid base64.") from error
-    return keep_upload(workspace.path / ATTACHED, name, secrets.token_hex(8), data)
+    return save_upload(workspace.path / ATTACHED, name, secrets.token_hex(8), data)

@@ -15,7 +15,7 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from remit.api.browsing.run_queries import RunQueries
-from remit.api.callers import why_not
+from remit.api.callers import explain_ending
 from remit.api.clients.client_input import find_argument_error
 from remit.api.clients.client_sessions import McpCalls
 from remit.api.options import Options
@@ -27,11 +27,11 @@ from remit.core.events import Status
 from remit.core.limits import MCP_ARGUMENT_BYTES
 from remit.core.run import Run
 from remit.core.tool import parameters
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.updates import Update
 from remit.core.view import Call, PromptPart
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.present.wording import call_line
 from remit.service.service import Work
 
@@ -121,7 +121,7 @@ class McpGateway:
                 context, caller, call, inputs
             )
         except (RemitError, OSError) as error:
-            return _error_result(describe(error))
+            return _error_result(describe_error(error))
         return self._build_result(params.name, caller, run)
 
     def _apply_taint(self, caller: Caller) -> Caller:
@@ -162,7 +162,7 @@ class McpGateway:
             return _error_result(self._calls.prompt("mcp-waits"))
         call_state = run.inner.get(McpCalls.call_id)
         if not (call_state and call_state.result):
-            return _error_result(why_not(run))
+            return _error_result(explain_ending(run))
         result = call_state.result
         self._taints[caller.id] = (min(run.trust, self._apply_taint(caller).trust), self._runs.now())
 
@@ -172,7 +172,7 @@ class McpGateway:
         if tool == "recall" and not self._may_recall_anything(caller):
             texts.append(self._calls.prompt("mcp-nothing-named"))
         else:
-            texts.append(ends(result.whole or result.text, MAX_RESULT_BYTES, MAX_RESULT_BYTES // 10))
+            texts.append(head_and_tail(result.whole or result.text, MAX_RESULT_BYTES, MAX_RESULT_BYTES // 10))
         content: list[Any] = [types.TextContent(text=text) for text in texts]
         content += [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
         meta = {"remit/run": run.id, "remit/trust": call_state.trust.name}

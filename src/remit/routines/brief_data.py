@@ -11,23 +11,23 @@ from remit.core.errors import ToolError
 from remit.core.formatting import counted, dollars
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
-from remit.engine.calls.approvals import all_pending
+from remit.engine.calls.approvals import list_all_pending
 from remit.engine.run_context import RunContext
-from remit.evolve.candidates import Life
+from remit.evolve.candidates import Experience
 from remit.guard.budget import BudgetLevel
 from remit.integrations.calendar import calendars_in
 from remit.integrations.mail import mail_account
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
 from remit.store.formats.managed_sections import inline
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import SHEET
 from remit.store.journal.run_stats import tallies
 from remit.tasks import definitions as task_files
-from remit.tasks.status import Board
+from remit.tasks.status import TaskBoard
 from remit.triggers import pausing, proposed_actions, scheduler
 from remit.triggers.definitions import TriggerCache
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 
 if TYPE_CHECKING:
     from remit.integrations.calendar.events import Event
@@ -57,13 +57,13 @@ def titled_list(title: str, items: Sequence[BriefLine]) -> list[BriefLine]:
 class BriefFacts:
     """The facts for one brief, as lines of text. Call `load_todos` before `due_by` or `plans`."""
 
-    def __init__(self, host: Host, context: RunContext) -> None:
+    def __init__(self, host: TriggerHost, context: RunContext) -> None:
         self._host = host
         self._context = context
         self.now = context.now
         self.today = context.today
         self._problems: list[BriefLine] = []
-        self._life = Life.of(context)
+        self._life = Experience.of(context)
         self._todos: list[todos.Todo] = []
         self._triggers = TriggerCache(host.layout).all(context.settings).values()
 
@@ -76,12 +76,12 @@ class BriefFacts:
         calendars = calendars_in(self._context.settings)
         if not calendars:
             return list(also)
-        from remit.integrations.calendar.sources import agenda
+        from remit.integrations.calendar.sources import read_agenda
 
         root = self._host.layout.root
         start = self.midnight(first_day)
         end = self.midnight(first_day + days)
-        events, problems = await in_thread(lambda: agenda(calendars, root, start, end))
+        events, problems = await in_thread(lambda: read_agenda(calendars, root, start, end))
         for problem in problems:
             line = BriefLine(inline(problem, 300))
             if line not in self._problems:
@@ -104,7 +104,7 @@ class BriefFacts:
         """Read the owner's to-dos, except those that a less trusted run wrote or that rules keep from runs."""
         host = self._host
         context = self._context
-        board = Board(host.journal, lambda run: host.find(run) or context.run, host.leases.held)
+        board = TaskBoard(host.journal, lambda run: host.find(run) or context.run, host.leases.held)
         done_task_files: set[Path] = set()
         for pool in task_files.TaskCache(host.layout, context.folder).pools():
             done_task_files.update(card.task.path for card in board.cards(pool) if card.state == "done")
@@ -122,7 +122,7 @@ class BriefFacts:
         for day, todo in sorted(due, key=lambda pair: pair[0]):
             text = f"{self._describe_due_date(day)}: {inline(todo.text)}"
             # The owner ticks an ingested to-do in the original file, so name that one.
-            file = shown(todo.path, self._host.layout.root).removeprefix(f"{todos.INGESTED_FOLDER}/")
+            file = display_path(todo.path, self._host.layout.root).removeprefix(f"{todos.INGESTED_FOLDER}/")
             if file != PLANS:
                 text += f" ({inline(file)})"
             lines.append(BriefLine(text))
@@ -148,7 +148,7 @@ class BriefFacts:
         for trigger in self._triggers:
             if not trigger.heading.remind or pausing.is_paused(host, trigger):
                 continue
-            due = next(iter(scheduler.coming(host, trigger, self.now)), None)
+            due = next(iter(scheduler.upcoming_times(host, trigger, self.now)), None)
             if due and due < end and host.labels.of(trigger.path).trust >= Trust.MEDIUM:
                 reminders.append((due.astimezone(self.now.tzinfo), inline(trigger.body)))
         lines = []
@@ -163,7 +163,7 @@ class BriefFacts:
         Add nothing else here: the console replaces this list with its own live one.
         """
         lines = []
-        for approval in all_pending(self._host.journal):
+        for approval in list_all_pending(self._host.journal):
             if approval.expires <= self.now:
                 continue
             soon = ", expires within a day" if approval.expires - self.now < timedelta(1) else ""
@@ -174,7 +174,7 @@ class BriefFacts:
                 lines.append(BriefLine(f"A call of {inline(approval.tool)}, {approval.id} (`remit approvals`{soon})"))
         for proposal in self._context.patches.all():
             if proposal.status == "pending":
-                target = inline(shown(proposal.patch.target, self._context.layout.root))
+                target = inline(display_path(proposal.patch.target, self._context.layout.root))
                 text = f"A change to {target} (`remit patches show {proposal.id}`)"
                 lines.append(BriefLine(text, min(proposal.trust, Trust.MEDIUM)))
         return lines
@@ -204,13 +204,13 @@ class BriefFacts:
 
     def problems(self) -> list[BriefLine]:
         """List what needs a look. Call this last, because it includes the facts that could not be gathered."""
-        lines = [*self._problems, *(BriefLine(str(regression)) for regression in self._life.falls())]
+        lines = [*self._problems, *(BriefLine(str(regression)) for regression in self._life.regressions())]
         for trigger in self._triggers:
             name = inline(trigger.name)
             if trigger.problem and not trigger.shipped:
                 lines.append(BriefLine(f"The trigger {name} cannot be read (`remit triggers`)"))
                 continue
-            failures = pausing.of(self._host, trigger).failures
+            failures = pausing.load_health(self._host, trigger).failures
             if failures:
                 paused = " and is paused" if pausing.is_paused(self._host, trigger) else ""
                 times = counted(failures, "time")
@@ -223,13 +223,15 @@ class BriefFacts:
 
     def finished_actions(self, since: datetime) -> Iterator[BriefLine]:
         """List the proposed actions that have ended, each with its outcome."""
-        for action in proposed_actions.since(self._host.journal, since, self.now):
+        for action in proposed_actions.list_since(self._host.journal, since, self.now):
             if action.state not in ("open", "running"):
                 yield BriefLine(f"{action.state.capitalize()}: {inline(action.title)}", min(action.trust, Trust.MEDIUM))
 
     def action_counts(self, since: datetime) -> list[BriefLine]:
         """Count the proposed actions by state."""
-        counts = Counter[str](action.state for action in proposed_actions.since(self._host.journal, since, self.now))
+        counts = Counter[str](
+            action.state for action in proposed_actions.list_since(self._host.journal, since, self.now)
+        )
         states = ["done", "skipped", "open"] + [state for state in ("expired", "failed") if counts[state]]
         return [BriefLine(", ".join(f"{counts[state]} {state}" for state in states))]
 
@@ -251,7 +253,7 @@ class BriefFacts:
         """Say what was spent in each period. The keys are the periods' names, such as "yesterday"."""
         amounts = [f"{self._describe_spending(start, end)} {name}" for name, (start, end) in periods.items()]
         text = f"Spent {', '.join(amounts)}."
-        budget_level = self._context.rung
+        budget_level = self._context.budget_level
         if budget_level > BudgetLevel.GREEN:
             text += f" {budget_level.notice}"
         return [BriefLine(""), BriefLine(text)]

@@ -6,7 +6,7 @@ from datetime import timedelta
 from itertools import takewhile
 from typing import Any
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.trust import Trust
@@ -15,12 +15,12 @@ from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.memory.cleanup import PLANS
 from remit.routines.brief_data import BriefFacts, BriefLine, titled_list
-from remit.store.formats.managed_sections import Section, inline
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.managed_sections import ManagedSection, inline
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
 from remit.store.fs.layout import real
 from remit.store.journal.key_value import KeyValueStore
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 
 MIN_ITEMS_FOR_REMARK = 3
 MAX_REMARK_CHARS = 400
@@ -29,7 +29,7 @@ WAITING_TITLE = "Waiting for you"
 _ITEM_WITHOUT_CHECKBOX = re.compile(r"- [^\[]")  # an item with a checkbox is the owner's own
 
 
-async def write_morning_brief(host: Host, context: RunContext, inputs: Mapping[str, Any]) -> None:
+async def write_morning_brief(host: TriggerHost, context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Write the day's plan into today.md, and give it as the run's answer."""
     facts = BriefFacts(host, context)
     await facts.load_todos()
@@ -53,7 +53,7 @@ async def write_morning_brief(host: Host, context: RunContext, inputs: Mapping[s
     _record_answer(context, [*header, *agenda, *plans, *footer])
 
 
-async def write_end_of_day(host: Host, context: RunContext, inputs: Mapping[str, Any]) -> None:
+async def write_end_of_day(host: TriggerHost, context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Answer with what was done today, what is still open, and what comes tomorrow."""
     facts = BriefFacts(host, context)
     await facts.load_todos()
@@ -73,7 +73,7 @@ async def write_end_of_day(host: Host, context: RunContext, inputs: Mapping[str,
     _record_answer(context, [BriefLine(f"**The end of {facts.now:%A %d %B}**"), *remark, *body, *footer])
 
 
-async def write_weekly_review(host: Host, context: RunContext, inputs: Mapping[str, Any]) -> None:
+async def write_weekly_review(host: TriggerHost, context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Answer with a review of the past week and a look at the next."""
     facts = BriefFacts(host, context)
     await facts.load_todos()
@@ -97,7 +97,7 @@ async def write_weekly_review(host: Host, context: RunContext, inputs: Mapping[s
 def blank_waiting_list(marks: KeyValueStore, text: str) -> str:
     """Return the text of today.md with the brief's "Waiting for you" list blanked. Line numbers do not change."""
     lines = text.split("\n")
-    owner_lines = Section(marks, SECTION_NAME).outside(lines)
+    owner_lines = ManagedSection(marks, SECTION_NAME).outside(lines)
     brief_lines = ["" if owner_line else line for line, owner_line in zip(lines, owner_lines, strict=True)]
     title = f"**{WAITING_TITLE}**"
     if title in brief_lines:
@@ -124,7 +124,7 @@ async def _ask_for_remark(
     if not inputs["wish"] or item_count < MIN_ITEMS_FOR_REMARK:
         return []
     facts = f"Now: {context.now:%A %d %B %Y, %H:%M}\n\n{_join(lines)}"
-    question = f"{quoted(context.layout, 'document', 'facts', facts)}\n\n{inputs['wish']}"
+    question = f"{quote_in_prompt(context.layout, 'document', 'facts', facts)}\n\n{inputs['wish']}"
     try:
         remark = await consult(context, "briefer", question)
     except (ModelError, OverBudget):
@@ -148,15 +148,15 @@ def _record_answer(context: RunContext, lines: Sequence[BriefLine]) -> None:
     context.recorder.record(ev.Concluded(text=_join(lines)), trust=_lowest_trust(context, lines))
 
 
-def _write_into_today(host: Host, context: RunContext, lines: Sequence[BriefLine]) -> None:
+def _write_into_today(host: TriggerHost, context: RunContext, lines: Sequence[BriefLine]) -> None:
     """Write the brief into today.md in two steps, so that only lines with other people's words are tainted."""
     path = real(context.layout.root / PLANS)
-    section = Section(host.marks, SECTION_NAME)
+    section = ManagedSection(host.marks, SECTION_NAME)
     trusted_lines = [line for line in lines if line.trust >= Trust.MEDIUM]
     for key, step_lines in (("brief", trusted_lines), ("quotes", lines)):
         old = safe_open.read(path) if path.exists() else None
         old_lines = lines_of(old) if old else ["# Today"]
-        new = rewritten(old, section.put(old_lines, _join(step_lines), first=True))
+        new = encode_like(old, section.put(old_lines, _join(step_lines), first=True))
         if new != old:
             context.services.staged_commit.deliver(
                 context.recorder, key, {path: new}, _lowest_trust(context, step_lines)

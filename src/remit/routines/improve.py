@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core import events as ev
 from remit.core.errors import ToolError
 from remit.core.json_output import as_text, json_in
@@ -14,36 +14,38 @@ from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.engine.stores import Stores
 from remit.evolve import cases
-from remit.evolve.candidates import Life
-from remit.evolve.evolution import Evolution, Wishes
-from remit.evolve.trial import Opener
-from remit.guard.schemas import mismatch
+from remit.evolve.candidates import Experience
+from remit.evolve.evolution import Evolution, EvolveOptions
+from remit.evolve.trial import OpenTrial
+from remit.guard.schemas import find_mismatch
 from remit.store.definitions.artifacts import prompt
 from remit.tasks import planner
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 
 
-async def improve(host: Host, stores: Stores, opener: Opener, context: RunContext, inputs: Mapping[str, Any]) -> None:
+async def improve(
+    host: TriggerHost, stores: Stores, opener: OpenTrial, context: RunContext, inputs: Mapping[str, Any]
+) -> None:
     """Report patches that made things worse, draft a skill for recurring work, and evolve the best candidate."""
-    life = Life.of(context)
+    life = Experience.of(context)
     reports = []
 
     def report(key: str, text: str) -> None:
         host.tell(f"improve {key}", text, context.run.id)
         reports.append(text)
 
-    for regression in life.falls():
+    for regression in life.regressions():
         report(regression.patch, str(regression))
     try:
-        similar_runs = next(life.procedures(), None)
+        similar_runs = next(life.skill_candidates(), None)
         if similar_runs:
             patch = await _propose_skill(context, similar_runs)
             if patch:
                 count = len(similar_runs)
                 report(patch, f"Work of one kind has come up {count} times. Patch {patch} has a skill for it.")
-        subject = next((candidate.subject for candidate in life.nominations() if not candidate.hindrance), None)
+        subject = next((candidate.subject for candidate in life.nominations() if not candidate.obstacle), None)
         if subject:
-            result = await Evolution(context, stores, cases.load(subject), Wishes(), opener).run()
+            result = await Evolution(context, stores, cases.load(subject), EvolveOptions(), opener).run()
             report(context.run.id, f"{subject.name}: {result.summary}")
     except OverBudget:
         report(f"{context.now:%G-%V}", "Improving stopped at its budget. Raise that, or run `remit evolve` yourself.")
@@ -60,7 +62,7 @@ async def _propose_skill(context: RunContext, runs: list[Run]) -> str | None:
     reply = await consult(context, "drafter", "\n\n".join(question), schema=planner.SKILL)
     try:
         draft = json_in(reply)
-        if mismatch(planner.SKILL, draft):
+        if find_mismatch(planner.SKILL, draft):
             return None
         target, content = planner.skill_file(context.layout, draft)
         if target.exists():
@@ -78,5 +80,5 @@ async def _propose_skill(context: RunContext, runs: list[Run]) -> str | None:
 
 def _quote_run(context: RunContext, run: Run) -> str:
     calls = [f"{state.call.name} {as_text(state.call.arguments)[:300]}" for state in run.attempts[:20]]
-    text = "\n".join([f"Request: {run.contract.intent[:1000]}", *calls, f"Answer: {run.last_words[:600]}"])
-    return quoted(context.layout, "document", f"run {run.id}", text)
+    text = "\n".join([f"Request: {run.contract.intent[:1000]}", *calls, f"Answer: {run.final_text[:600]}"])
+    return quote_in_prompt(context.layout, "document", f"run {run.id}", text)

@@ -3,13 +3,15 @@
 from functools import partial
 
 from remit.engine.stores import Stores
-from remit.evolve.trial import Opener
+from remit.evolve.trial import OpenTrial
 from remit.memory.writer import MemoryWriter
 from remit.routines import briefs, improve, tidy, triage
-from remit.triggers.host import Host, Routine
+from remit.triggers.host import Routine, TriggerHost
 
 
-def routines(host: Host, memory_writer: MemoryWriter, stores: Stores, opener: Opener) -> dict[str, Routine]:
+def build_routines(
+    host: TriggerHost, memory_writer: MemoryWriter, stores: Stores, opener: OpenTrial
+) -> dict[str, Routine]:
     """Return every built-in routine, bound to what it needs."""
     return {
         "morning-brief": partial(briefs.write_morning_brief, host),

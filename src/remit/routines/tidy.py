@@ -8,26 +8,26 @@ from remit.core.base import fingerprint
 from remit.core.threads import in_thread
 from remit.engine.run_context import RunContext
 from remit.evolve import lint
-from remit.evolve.candidates import Life
-from remit.memory.daily_pass import Tidied, tidy
+from remit.evolve.candidates import Experience
+from remit.memory.daily_pass import TidyReport, run_daily_pass
 from remit.memory.writer import MemoryWriter
 from remit.store.formats.managed_sections import inline
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 
 MAX_FINDINGS_LISTED = 10
 
 
 async def tidy_memory(memory_writer: MemoryWriter, context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Archive finished plans and old claims, and answer with the counts."""
-    done = Tidied()
-    await tidy(memory_writer, done, True, context)
+    done = TidyReport()
+    await run_daily_pass(memory_writer, done, True, context)
     text = f"Archived {done.plans} finished plans and {done.unverified} old claims, and kept {len(done.kept)} claims."
     context.recorder.record(ev.Concluded(text=text))
 
 
-async def tidy_library(host: Host, context: RunContext, inputs: Mapping[str, Any]) -> None:
+async def tidy_library(host: TriggerHost, context: RunContext, inputs: Mapping[str, Any]) -> None:
     """Look for what could be tidied, as `remit tidy` does, and tell the owner."""
-    maintainer = lint.Maintainer(Life.of(context), context.settings.evolve.tokens)
+    maintainer = lint.Linter(Experience.of(context), context.settings.evolve.tokens)
     findings = await in_thread(lambda: list(maintainer.findings()))
     lint.propose(context, findings)
     if not findings:

@@ -9,27 +9,27 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from remit.context.escaping import quoted
+from remit.context.escaping import quote_in_prompt
 from remit.core import events as ev
 from remit.core.base import fingerprint
 from remit.core.errors import ModelError, ToolError, UnreachableError
 from remit.core.json_output import as_text, json_in
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
-from remit.guard.schemas import mismatch
+from remit.guard.schemas import find_mismatch
 from remit.integrations.mail import Mail, mail_account
 from remit.routines.brief_data import BriefLine, titled_list
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.formats.managed_sections import inline
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import SHEET, real
 from remit.triggers import proposed_actions
 
@@ -104,11 +104,11 @@ def _end_sentence(text: str) -> str:
 
 async def _classify(context: RunContext, account: Mail, mail: "ParsedMail", instructions: str) -> dict[str, Any]:
     """Ask the model what a mail needs. If its answer is unusable, the mail is left for the owner to read."""
-    text = ends(await in_thread(lambda: mail.rendered(context.settings.zone)), 6000, 1000)
+    text = head_and_tail(await in_thread(lambda: mail.rendered(context.settings.zone)), 6000, 1000)
     question = prompt(
         context.layout,
         "triage",
-        text=quoted(context.layout, "document", f"mail {mail.id}", text),
+        text=quote_in_prompt(context.layout, "document", f"mail {mail.id}", text),
         owner=account.name or account.address,
         schema=as_text(_VERDICT),
     )
@@ -121,7 +121,7 @@ async def _classify(context: RunContext, account: Mail, mail: "ParsedMail", inst
                 "needs": answer.get("needs"),
                 "reply": str(answer.get("reply") or ""),
             }
-            if not mismatch(_VERDICT, verdict | {"reply": ""}):  # a long reply is still of use
+            if not find_mismatch(_VERDICT, verdict | {"reply": ""}):  # a long reply is still of use
                 return verdict
     return {"needs": "read", "summary": "", "reply": ""}
 
@@ -134,16 +134,16 @@ async def _draft_reply(context: RunContext, account: Mail, mail: "ParsedMail", b
     from remit.integrations.mail import drafts
 
     key = fingerprint("reply", mail.id, mail.header("message-id"))
-    headers = drafts.reply_to(mail)
+    headers = drafts.reply_headers(mail)
     path = real(context.layout.root / "outbox" / f"{forms.slug(headers['subject'], 5)}-{key[:6]}.md")
-    file_name = shown(path, context.folder)
+    file_name = display_path(path, context.folder)
     is_to_owner = account.address.casefold() in map(str.casefold, headers["to"])
     if not body.strip() or is_to_owner:
         return ""
     try:
         is_drafted = path.exists() or context.recorder.journal.started(id_for("action", key))
         if not is_drafted:
-            draft = drafts.written(headers, body, context.now)
+            draft = drafts.render_draft(headers, body, context.now)
             context.services.staged_commit.deliver(context.recorder, key, {path: draft}, Trust.UNTRUSTED)
         if not account.smtp:
             return f" A draft is in {file_name}."

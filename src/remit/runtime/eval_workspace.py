@@ -43,7 +43,7 @@ class EvalWorkspace(Runner):
         super().__init__(Layout(root), source.tools)
         self._source = source
         self._options = options
-        self.trying = EvalMode()
+        self.eval_mode = EvalMode()
         self.clock = source.clock
         self.model_registry = source.model_registry
         self.servers = source.servers
@@ -68,7 +68,7 @@ class EvalWorkspace(Runner):
 
     def nested(self) -> AbstractAsyncContextManager["EvalWorkspace"]:
         """Make a throw-away copy of this copy."""
-        return trial_of(self, self._options)
+        return open_eval_workspace(self, self._options)
 
     async def arrange(self, files: Mapping[Path, bytes | None]) -> bool:
         """Make the folder hold the original files, with `files` written over them; None removes one.
@@ -111,7 +111,7 @@ class EvalWorkspace(Runner):
                 path.unlink()
         self._stamps = {name: mark for name, mark in self._stamps.items() if (root / name).exists()}
 
-    async def elsewhere(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
+    async def run_on_worker(self, payer: RunContext, rollout: Rollout) -> CaseEvaluated | None:
         """Have one of the cluster's workers run a case. Return None if it must be run here."""
         if not self.workers:
             return None
@@ -119,11 +119,11 @@ class EvalWorkspace(Runner):
         job = eval_jobs.EvalJob(
             payer=payer.run.id, jobs=payer.fan_out, snapshot=self.layout.root, model=model, rollout=rollout
         )
-        return await eval_jobs.placed(self.workers, self._source.marks, job, payer.listener)
+        return await eval_jobs.run_on_worker(self.workers, self._source.marks, job, payer.listener)
 
     async def attempt(self, contract: Contract, mode: EvalMode) -> Run:
         """Run one case here."""
-        self.trying = mode
+        self.eval_mode = mode
         arranged = self._arranged
         self._arranged = None
         self.recover()
@@ -134,7 +134,9 @@ class EvalWorkspace(Runner):
 
 
 @asynccontextmanager
-async def trial_of(source: Runner, options: RunOptions, origin: Path | None = None) -> AsyncIterator[EvalWorkspace]:
+async def open_eval_workspace(
+    source: Runner, options: RunOptions, origin: Path | None = None
+) -> AsyncIterator[EvalWorkspace]:
     """Make a throw-away copy of the workspace, and remove it afterwards.
 
     A worker passes as `origin` the copy that another process has made. A copy that a killed process left behind is
@@ -165,8 +167,8 @@ async def trial_of(source: Runner, options: RunOptions, origin: Path | None = No
 async def _find_workers(source: Runner, options: RunOptions) -> Dispatcher | None:
     """Return the cluster's workers, unless the cases need this process's model or tools, or its files."""
     is_portable = isinstance(options.model or "", str) and not source.tools
-    if source.handover and is_portable and await source.handover.reaches(source.layout.root):
-        return source.handover
+    if source.dispatcher and is_portable and await source.dispatcher.reaches(source.layout.root):
+        return source.dispatcher
     return None
 
 
@@ -189,7 +191,7 @@ def _choose_files(source: Runner) -> set[Path]:
         for path in _walk(root)
         if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES and tainted.isdisjoint((real(path), *path.parents))
     ]
-    case_files = {path for path in files if _is_steering(path.relative_to(root)) and skills.is_about_cases(path)}
+    case_files = {path for path in files if _is_steering(path.relative_to(root)) and skills.is_cases_file(path)}
     cases = {path.read_bytes() for path in case_files}
     return {path.relative_to(root) for path in files if path not in case_files and not _gives_answers(path, cases)}
 

@@ -13,7 +13,7 @@ from remit.core.plugin import Extension, Plugin, PluginCheck, ToolInfo
 from remit.core.tool import Tool
 from remit.store.config.settings import Settings
 from remit.store.config.settings_file import place_of
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 from remit.store.fs.layout import Layout
 from remit.tools import functions
 
@@ -58,7 +58,7 @@ class Extensions:
                 self._loaded[key] = _as_extension(name, _load_plugin(name, dict(table)))
             except (Exception, SystemExit) as error:  # a plugin's code may raise anything
                 place = place_of(self._layout.settings, ("plugins", name))
-                raise UsageError(f"{place}: the plugin {name} cannot be used. {describe(error)}") from error
+                raise UsageError(f"{place}: the plugin {name} cannot be used. {describe_error(error)}") from error
         return self._loaded[key]
 
 

@@ -9,7 +9,7 @@ from remit.core import events as ev
 from remit.core.errors import NotFoundError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
-from remit.engine.calls.approvals import Approval, all_pending
+from remit.engine.calls.approvals import Approval, list_all_pending
 from remit.engine.children.tree import lineage_of
 from remit.engine.recorder import Clock, id_for, now
 from remit.engine.shell.watcher import Watcher
@@ -55,7 +55,7 @@ class RunLookup:
         turn: str | None = run
         while turn:
             with suppress(FileNotFoundError):
-                if not Watcher.abandoned(watch_markers.marker_of(layout, turn)):
+                if not Watcher.is_abandoned(watch_markers.marker_of(layout, turn)):
                     return True
             turn = self._journal.successor(turn)
         return False
@@ -98,13 +98,13 @@ class RunLookup:
 
     def approvals(self) -> list[Approval]:
         """List the unanswered approvals, including those that have expired."""
-        return [self._correct_expiry(approval) for approval in all_pending(self._journal)]
+        return [self._correct_expiry(approval) for approval in list_all_pending(self._journal)]
 
     def _correct_expiry(self, approval: Approval) -> Approval:
         """If the clock was ahead when an approval was requested, make it expire as if it had been right."""
         run = approval.child or approval.run
         time = self.clock()
-        if self._journal.time_of_last(run) <= time + SLACK:
+        if self._journal.last_event_time(run) <= time + SLACK:
             return approval
         for number, event in self._journal.after(0, -1, run):
             if isinstance(event.payload, ev.ApprovalRequested) and event.payload.id == approval.id:

@@ -30,9 +30,9 @@ from remit.engine.lifecycle import run_until_stopped
 from remit.engine.loop import agent_loop
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import ContractBuilder, FormValidator, RunContext, SharedServices, Work
-from remit.evolve.design import vet_design
+from remit.evolve.design import validate_design
 from remit.guard import budget, grants
-from remit.guard.agent_trust import AgentTrust, standing
+from remit.guard.agent_trust import AgentTrust, rate_agent
 from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks
 from remit.guard.rules import compile_rules
@@ -43,7 +43,7 @@ from remit.runtime.services import Services
 from remit.search.searcher import Searcher
 from remit.store.config.environment import environ
 from remit.store.config.settings import Caps, Settings
-from remit.tasks.planner import vet_plan
+from remit.tasks.planner import validate_plan
 from remit.teams import generated
 from remit.teams.delegate_tool import DELEGATE
 from remit.teams.mediation import validate_agreement
@@ -52,15 +52,15 @@ from remit.teams.routed_agent import may_be_rerouted, run_routed_agent
 from remit.teams.run_team import run_team
 from remit.tools.find import find_tool
 from remit.tools.read import READ
-from remit.tools.shell import JOB, Setting, shell_tool
+from remit.tools.shell import JOB, ShellLocation, shell_tool
 from remit.tools.write import EDIT, WRITE
 from remit.triggers.proposed_actions import perform
 
 FORMS: dict[str, FormValidator] = {
     "agreement": validate_agreement,
     "contract": generated.validate_contract,
-    "design": vet_design,
-    "plan": vet_plan,
+    "design": validate_design,
+    "plan": validate_plan,
     "team": generated.validate_team,
 }
 TOKEN_SLACK = timedelta(minutes=30)  # added to a token's life, for loading a model
@@ -121,10 +121,12 @@ def build_run_context(
 
     now = services.clock()
     agent_names = [name for _, name in lineage]
-    budget_level = budget.rung(budget.windows(services.ledger, settings.budget, now.timestamp(), agent_names))
+    budget_level = budget.budget_level_for(
+        budget.list_window_caps(services.ledger, settings.budget, now.timestamp(), agent_names)
+    )
     host = LocalHost(services, options, settings)
     model = host.choose_model(agent, budget_level)
-    searcher = parent.finder if parent else services.finder(folder)
+    searcher = parent.searcher if parent else services.searcher(folder)
     grant = _build_grant(settings, agent, contract, options, parent, now)
     toolbox = _build_toolbox(services, settings, agent, searcher, grant, options)
     shared = _build_shared_services(services, _load_plugin_checks(services, settings, contract))
@@ -150,7 +152,7 @@ def build_run_context(
         container=options.container,
     )
     context = RunContext(recorder, shared, host, settings, agent, model, toolbox, searcher, hooks, budget_level, parent)
-    context.trying = services.trying
+    context.eval_mode = services.eval_mode
     context.keep_jobs = bool(services.holders) if options.keep_jobs is None else options.keep_jobs
     return context, configured
 
@@ -207,7 +209,7 @@ class LocalHost:
         return nullcontext()  # the whole tree shares one event loop
 
     def is_index_fresh(self, context: RunContext) -> bool:
-        return bool(context.parent and context.parent.run.briefed)
+        return bool(context.parent and context.parent.run.has_context)
 
 
 def child_recorder(services: Services, parent: RunContext) -> Recorder:
@@ -229,10 +231,10 @@ def starting_trust(services: Services, agent: Agent, settings: Settings, *, as_c
     """
     if agent.profile.url and agent.path:
         return min(Trust.HIGH, services.labels.of(agent.path).trust)
-    return level_of(services, agent, settings, as_child=as_child).level
+    return agent_trust_of(services, agent, settings, as_child=as_child).level
 
 
-def level_of(services: Services, agent: Agent, settings: Settings, *, as_child: bool) -> AgentTrust:
+def agent_trust_of(services: Services, agent: Agent, settings: Settings, *, as_child: bool) -> AgentTrust:
     """Return the trust that an agent has earned. A file that the owner has confirmed is as good as their own."""
     if agent.path and agent.origin != "shipped" and not agent.profile.url:
         label = services.labels.of(agent.path)
@@ -241,7 +243,7 @@ def level_of(services: Services, agent: Agent, settings: Settings, *, as_child: 
             agent = replace(agent, trust=Trust.HIGH if declared is None else min(Trust.HIGH, declared))
         elif label.by_run:
             agent = replace(agent, trust=min(agent.trust, label.trust))
-    return standing(agent, services.journal, settings.delegation, as_child=as_child)
+    return rate_agent(agent, services.journal, settings.delegation, as_child=as_child)
 
 
 def _refuse_if_revoked(services: Services, token_holders: list[tuple[str, str]], agent: Agent) -> None:
@@ -262,13 +264,13 @@ def _build_toolbox(
     find = find_tool(searcher, on_loop(options.listener))
     core = [READ, WRITE, EDIT, shell, find, remember_tool(services.keeper), DELEGATE]
     if agent.profile.url:
-        unlisted.append(remote_tool(agent, level_of(services, agent, settings, as_child=True).level))
+        unlisted.append(remote_tool(agent, agent_trust_of(services, agent, settings, as_child=True).level))
     if all(tool.name != CHECKLIST.name for tool in (*listed, *unlisted)):
         unlisted.append(CHECKLIST)
     return Toolbox([*core, *listed], [*unlisted, JOB], services.servers, searcher, services.layout, grant)
 
 
-def _shell_setting(settings: Settings) -> Setting:
+def _shell_setting(settings: Settings) -> ShellLocation:
     """Say where commands run. Trying the sandbox would slow every start, so it is enough that one is installed."""
     if settings.sandbox.container:
         return "container"
@@ -313,7 +315,7 @@ def _build_grant(
         grant = Grant(limits=settings.run_limits(agent.name), depth=depth)
     held_tools = None if profile.tools is None else (*profile.tools, *profile.hands_on)
     for narrowing in (profile.narrowing.model_copy(update={"tools": held_tools}), *contract.narrowings):
-        grant = grants.narrowed(grant, narrowing, folder)
+        grant = grants.narrow_grant(grant, narrowing, folder)
     limits = grant.limits if parent else _override_limits(grant.limits, options.limits)
     expires = now + timedelta(minutes=min(limits.minutes, 1e8)) + TOKEN_SLACK
     if grant.expires:
@@ -324,13 +326,13 @@ def _build_grant(
 
 def _inherit_grant(parent: RunContext, settings: Settings, agent: Agent, folder: Path) -> Grant:
     """Return the parent's grant, one level deeper and within the caps that the settings give this agent."""
-    grant = parent.granted()
+    grant = parent.current_grant()
     if not agent.team:  # a team does no work of its own
         grant = grant.model_copy(update={"depth": grant.depth - 1})
     caps = settings.budget.agents.get(agent.name, Caps())
     run_caps = {"usd": caps.run_usd, "tokens": caps.run_tokens}
     limits = {unit: cap for unit, cap in run_caps.items() if cap is not None}
-    return grants.narrowed(grant, Narrowing.model_validate({"limits": limits}), folder)
+    return grants.narrow_grant(grant, Narrowing.model_validate({"limits": limits}), folder)
 
 
 def _override_limits(usual: Limits, overrides: Mapping[str, float]) -> Limits:

@@ -21,14 +21,14 @@ from remit.core.tool import Tool
 from remit.core.updates import Notice
 from remit.engine.calls.approvals import Answer
 from remit.engine.calls.dispatch import close_open_calls
-from remit.engine.children.tree import abandon, descend
+from remit.engine.children.tree import abandon, walk_runs
 from remit.engine.contracts.validate import complete_contract
 from remit.engine.lifecycle import run_builtin_job, run_until_stopped
 from remit.engine.recorder import Recorder, new_id
 from remit.engine.run_context import RunContext
 from remit.engine.shell.watcher import Watcher
 from remit.engine.stop import DONE
-from remit.guard.hooks import Function
+from remit.guard.hooks import HookFunction
 from remit.runtime import approval_answers, telemetry
 from remit.runtime.distributed.dispatch import Dispatcher
 from remit.runtime.event_loop import EventLoop
@@ -38,8 +38,8 @@ from remit.runtime.services import Services
 from remit.store.config.environment import environ
 from remit.store.fs import control_files, temporary
 from remit.store.fs.layout import Layout
-from remit.store.journal.journal import ConflictError
-from remit.store.journal.leases import SharedLeases, TakenError
+from remit.store.journal.journal import RunTakenOverError
+from remit.store.journal.leases import LeaseTakenError, SharedLeases
 from remit.store.undo import watch_markers
 from remit.store.undo.history_expiry import expire
 from remit.triggers import action_sheet_writer
@@ -52,18 +52,18 @@ class Runner(Services):
     is_worker = False
 
     def __init__(
-        self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]] | None = None
+        self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[HookFunction]] | None = None
     ) -> None:
         super().__init__(layout, tools, hooks or {})
         self._connection_users = 0
         self.home = EventLoop()
-        self.driving: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
+        self.running_tasks: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
         self.offer = self._propose_action
-        self.handover = Dispatcher(self, self.leases) if isinstance(self.leases, SharedLeases) else None
+        self.dispatcher = Dispatcher(self, self.leases) if isinstance(self.leases, SharedLeases) else None
         self.records.clock = lambda: self.clock()
-        self.clear_litter()
+        self.remove_leftovers()
 
-    def clear_litter(self) -> None:
+    def remove_leftovers(self) -> None:
         """Remove the drafts, temporary folders and stand-in files that killed processes have left."""
         temporary.sweep()
         control_files.clear_stand_ins(self.layout)
@@ -93,9 +93,9 @@ class Runner(Services):
 
     def can_stop(self, run: str) -> bool:
         """Return whether the run is at the top of its tree, and this process or the workers have it."""
-        if run in self.driving:
+        if run in self.running_tasks:
             return True
-        return bool(self.handover and self.handover.has(run) and self.records.top_of(run) == run)
+        return bool(self.dispatcher and self.dispatcher.has(run) and self.records.top_of(run) == run)
 
     def owner_only(self) -> None:
         """Raise unless this process is the owner's, and not a command that a run started."""
@@ -103,8 +103,8 @@ class Runner(Services):
 
     def recover(self) -> None:
         """Finish what killed processes left undone, and record what their commands changed."""
-        self.clear_litter()
-        self.shells.settle_between_turns()
+        self.remove_leftovers()
+        self.shells.record_between_turns()
         own_runs = {shell.context.run.id for shell in self.shells}
         for marker in watch_markers.all_markers(self.layout):
             if marker.name not in own_runs and not self.leases.driven(marker.name):
@@ -115,7 +115,7 @@ class Runner(Services):
         self.labels.catch_up()
 
     def _recover_commands(self, marker: Path) -> None:
-        if not Watcher.abandoned(marker):
+        if not Watcher.is_abandoned(marker):
             return
         folder = self.records.get(marker.name).contract.folder
         recorder = self.recorder(folder).load(marker.name)
@@ -175,9 +175,9 @@ class Runner(Services):
         self, contract: Contract, configured: ev.RunConfigured, job: BuiltinJob | None
     ) -> Dispatcher | None:
         """Return the cluster's workers, unless the run needs this process's code or a folder that only it has."""
-        if not self.handover or configured.by_program or job:
+        if not self.dispatcher or configured.by_program or job:
             return None
-        return self.handover if await self.handover.reaches(Path(contract.folder)) else None
+        return self.dispatcher if await self.dispatcher.reaches(Path(contract.folder)) else None
 
     async def chore(
         self,
@@ -197,7 +197,7 @@ class Runner(Services):
         """Start the run with this id, or resume it if it exists. Return None if another process has it."""
         if self.leases.held(run_id):
             return None
-        with suppress(ConflictError, TakenError), self.leases.hold(run_id):
+        with suppress(RunTakenOverError, LeaseTakenError), self.leases.hold(run_id):
             self.landing.recover()
             self.labels.catch_up()
             if not self.journal.started(run_id):
@@ -216,7 +216,7 @@ class Runner(Services):
         with suppress(RemitError, OSError):  # `remit actions` lists them all the same, and says what is wrong
             action_sheet_writer.write(self.layout, self.journal, self.settings.local(self.clock()))
 
-    def release_parked(self) -> None:
+    def close_stale_shells(self) -> None:
         """Close the shells of waiting runs that another process has resumed or given up."""
         for shell in self.shells:
             run = shell.context.run
@@ -249,7 +249,7 @@ class Runner(Services):
         context, configured = build_run_context(self, recorder, run_id, run.contract, options)
         workers = await self._find_workers(run.contract, configured, job)
 
-        asking_children = [child for child, _ in descend(self.journal, run.children) if child.questions]
+        asking_children = [child for child, _ in walk_runs(self.journal, run.children) if child.questions]
         approval_answers.require_tools(context, [run, *asking_children], answers)
         if answers:
             child_recorders = [self.recorder(run.contract.folder).load(child.id) for child in asking_children]
@@ -280,26 +280,26 @@ class Runner(Services):
             return await self._run_here(context, configured, job)
         choice = configured.choice or environ().get("REMIT_MODEL")
         context.recorder.record(configured.model_copy(update={"choice": choice}))
-        self.driving[context.run.id] = asyncio.current_task()
+        self.running_tasks[context.run.id] = asyncio.current_task()
         try:
             return await workers.drive(context.run, context.listener)
         finally:
-            del self.driving[context.run.id]
+            del self.running_tasks[context.run.id]
 
     async def _run_here(self, context: RunContext, configured: ev.RunConfigured, job: BuiltinJob | None) -> Run:
         context.recorder.record(configured)
         began = context.run.updated
         self.shells.current(context)  # from here on, what its jobs do is put down to this run
-        if context.rung:
-            context.listener(Notice(context.rung.notice))
+        if context.budget_level:
+            context.listener(Notice(context.budget_level.notice))
         async with self.connected():
-            self.driving[context.run.id] = asyncio.current_task()
+            self.running_tasks[context.run.id] = asyncio.current_task()
             try:
                 if job:
                     return await run_builtin_job(context, partial(_run_job, job))
                 return await run_until_stopped(context, choose_work(context))
             finally:
-                del self.driving[context.run.id]
+                del self.running_tasks[context.run.id]
                 self._clean_up_after(context, began)
 
     def _clean_up_after(self, context: RunContext, began: datetime) -> None:
@@ -309,7 +309,7 @@ class Runner(Services):
         if context.run.contract.action:
             self.write_sheet()
         if context.settings.tracing and not (context.parent or context.host.has_handed_off):
-            telemetry.export(self.journal, context.settings.tracing, context.recorder, began)
+            telemetry.export_trace(self.journal, context.settings.tracing, context.recorder, began)
 
     def _close_unused_shells(self, context: RunContext) -> None:
         """Close the shells of the run and its children.

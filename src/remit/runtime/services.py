@@ -21,17 +21,17 @@ from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Clock, Recorder
 from remit.engine.shell.sessions import Shells
 from remit.engine.stores import Stores
-from remit.guard.hooks import Function
+from remit.guard.hooks import HookFunction
 from remit.guard.labels import Labels
 from remit.guard.tokens import TokenAuthority
-from remit.integrations.mcp.servers import Servers
+from remit.integrations.mcp.servers import McpServers
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
 from remit.runtime.extensions import Extensions
 from remit.runtime.relocation import open_journal
 from remit.runtime.run_lookup import RunLookup
 from remit.search.items import IndexSource
-from remit.search.library_sources import own_tools
+from remit.search.library_sources import own_tools_source
 from remit.search.run_index import RunIndex
 from remit.search.searcher import Searcher
 from remit.store.config import interpolation, settings_file
@@ -44,7 +44,7 @@ from remit.store.journal.leases import leases_of
 from remit.store.journal.ledger import Ledger
 from remit.store.journal.outbox import Outbox
 from remit.store.secrets import secret_files
-from remit.store.secrets.made_keys import MadeKeys
+from remit.store.secrets.made_keys import MadeKeyStore
 from remit.store.undo.history import History
 
 MAX_SEARCHERS = 8  # a service sees ever more working folders, so only the latest ones' searchers stay in memory
@@ -54,11 +54,11 @@ class Services:
     """One workspace's shared parts. `Runner` adds the methods that start and resume runs."""
 
     offer: Callable[..., Awaitable[Run | None]]  # defined by `Runner`
-    trying: EvalMode | None = None
+    eval_mode: EvalMode | None = None
     breakers = Breakers()
-    most_listed = 8  # a program's tools are listed in each request, unless it has more than this many
+    max_listed_tools = 8  # a program's tools are listed in each request, unless it has more than this many
 
-    def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[Function]]) -> None:
+    def __init__(self, layout: Layout, tools: Sequence[Tool], hooks: Mapping[str, Sequence[HookFunction]]) -> None:
         layout.create()
         self.layout = layout
         self.tools = tools  # the program's own
@@ -80,7 +80,7 @@ class Services:
         self.landing = StagedCommit(self.stores, self.journal)
         self.keeper = MemoryWriter(self.stores, self.journal)
         self.authority = TokenAuthority(layout.state, self.journal)
-        self.servers = Servers(layout)
+        self.servers = McpServers(layout)
         self._searchers: dict[tuple[Path, str], Searcher] = {}
         self.model_registry = ModelRegistry(layout)
         self.plugins = Extensions(layout)
@@ -129,13 +129,13 @@ class Services:
                 listed.append(tool)
             else:
                 unlisted.append(tool)
-        if len(self.tools) <= self.most_listed:
+        if len(self.tools) <= self.max_listed_tools:
             listed += self.tools
         else:
             unlisted += map(_as_library_item, self.tools)
         return listed, unlisted
 
-    def finder(self, folder: Path) -> Searcher:
+    def searcher(self, folder: Path) -> Searcher:
         """Return the searcher for a working folder, set to the current clock and time zone."""
         self.servers.reload()
         settings = self.settings
@@ -155,7 +155,7 @@ class Services:
     def _tool_sources(self) -> list[IndexSource]:
         """Return what the search index holds of tools: ours that are behind `use`, and the MCP servers'."""
         _, unlisted = self.own_tools(self.settings)
-        return [own_tools([tool.spec for tool in unlisted]), self.servers.shelf()]
+        return [own_tools_source([tool.spec for tool in unlisted]), self.servers.shelf()]
 
     def secrets(self, folder: str = "") -> Secrets:
         """Collect the secrets that a run in this folder must mask."""
@@ -167,7 +167,7 @@ class Services:
         values += interpolation.from_keyring.values()
         values += secrets_among(os.environ)  # the service's own too, when a command has lent it another environment
         secrets = Secrets(
-            environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeys(self.layout.state)
+            environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeyStore(self.layout.state)
         )
         secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
         return secrets

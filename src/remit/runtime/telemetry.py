@@ -10,10 +10,10 @@ from typing import Any
 from remit.core import events as ev
 from remit.core.model import Usage
 from remit.core.run import Run
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.updates import Notice
 from remit.engine.recorder import Recorder
-from remit.store.config.interpolation import unset
+from remit.store.config.interpolation import first_unset_name
 from remit.store.config.settings import Tracing
 from remit.store.journal.journal import Journal
 
@@ -22,9 +22,9 @@ MAX_TEXT_BYTES = 16_000
 _PROVIDER_NAMES = {"google": "gcp.gemini", "gemini": "gcp.gemini"}  # where the conventions use another name
 
 
-def export(journal: Journal, settings: Tracing, recorder: Recorder, since: datetime) -> None:
+def export_trace(journal: Journal, settings: Tracing, recorder: Recorder, since: datetime) -> None:
     """Send what the run has done since it was last started or resumed, as one trace."""
-    missing_variable = unset(" ".join(settings.headers.values()))
+    missing_variable = first_unset_name(" ".join(settings.headers.values()))
     if missing_variable:
         recorder.listener(Notice(f"[tracing] needs ${{{missing_variable}}}, which is not set."))
         return
@@ -70,7 +70,9 @@ def _model_attributes(name: str) -> dict[str, Any]:
 
 
 def _message_json(role: str, text: str, **extra: str) -> str:
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": ends(text, MAX_TEXT_BYTES, 0)}], **extra}])
+    return json.dumps(
+        [{"role": role, "parts": [{"type": "text", "content": head_and_tail(text, MAX_TEXT_BYTES, 0)}], **extra}]
+    )
 
 
 def _finish_reason(reply: ev.Replied | ev.SideCallMade) -> str:
@@ -140,8 +142,8 @@ class _SpanWriter:
                     }
                     arguments = json.dumps(calls[payload.call].arguments)
                     content = {
-                        "gen_ai.tool.call.arguments": ends(arguments, MAX_TEXT_BYTES, 0),
-                        "gen_ai.tool.call.result": ends(payload.text, MAX_TEXT_BYTES, 0),
+                        "gen_ai.tool.call.arguments": head_and_tail(arguments, MAX_TEXT_BYTES, 0),
+                        "gen_ai.tool.call.result": head_and_tail(payload.text, MAX_TEXT_BYTES, 0),
                     }
                     start = start_times.get(payload.call, event.time)
                     call_spans[payload.call] = self._write_span(

@@ -66,7 +66,7 @@ class WorkerHost(LocalHost):
         return False
 
 
-def as_recorded(
+def rebuild_run_context(
     services: Services, run_id: str, options: RunOptions, turn: WorkerTurn | None = None
 ) -> tuple[RunContext, ev.RunConfigured]:
     """Rebuild the context of a run that another process started, with the options of the run at the top.
@@ -77,7 +77,7 @@ def as_recorded(
     assert started
     parent = None
     if started.parent:
-        parent, _ = as_recorded(services, started.parent, options)
+        parent, _ = rebuild_run_context(services, started.parent, options)
         parent.fan_out = len(parent.run.contracts.keys() - parent.run.returns.keys())
         options = replace(options, choice=parent.top.run.choice)
         recorder = child_recorder(services, parent).load(run_id)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import apsw
 
-from remit.search.note_metadata import Cards, wiki_stem
+from remit.search.note_metadata import NoteCatalog, wiki_stem
 
 MAX_PATH_LENGTH = 6
 MAX_VISITED = 20_000
@@ -26,7 +26,7 @@ class NoteLink:
 class Graph:
     def __init__(self, database: apsw.Connection) -> None:
         self._database = database
-        self._cards = Cards(database)
+        self._cards = NoteCatalog(database)
 
     def links_of(self, name: str, limit: int = 200, *, all_states: bool = False) -> list[NoteLink]:
         """Return the links to and from a note. A broken link is kept as it is written."""

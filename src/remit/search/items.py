@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from remit.core.base import digest
 from remit.core.trust import Trust
-from remit.search.tokenizer import in_words
-from remit.store.formats.notes import Card, State
+from remit.search.tokenizer import name_to_words
+from remit.store.formats.notes import NoteCard, NoteState
 
 Kind = Literal["skill", "tool", "agent", "note", "file", "turn"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -36,10 +36,10 @@ class Item:
     signature: str = ""  # a tool's required arguments, in brackets
     day: str = ""  # as ISO 8601, if its note or heading gives one
     until: str = ""  # when it ceased to hold
-    state: State = ""
+    state: NoteState = ""
     speaker: str = ""
     trust: int = Trust.VERIFIED  # of a turn, whose name is its run; a file's is kept by its labels
-    card: Card | None = None  # of its note, on the first paragraph, while that is being indexed
+    card: NoteCard | None = None  # of its note, on the first paragraph, while that is being indexed
 
     @property
     def texts(self) -> dict[str, float]:
@@ -47,9 +47,9 @@ class Item:
         if self.kind == "turn" or self.summary == CLAIM:
             return {self.body: 1.0}
         if self.kind in PARAGRAPHS:
-            title = self.summary or in_words(self.name.rpartition("/")[2].rpartition(".")[0])
+            title = self.summary or name_to_words(self.name.rpartition("/")[2].rpartition(".")[0])
             return {f"{title}: {self.body}": 1.0}
-        name = in_words(self.name.rpartition("/")[2])  # a server's name would make all its tools look alike
+        name = name_to_words(self.name.rpartition("/")[2])  # a server's name would make all its tools look alike
         head = f"{name}: {self.summary}"[:_EMBEDDED_CHARACTERS]
         if not self.body:
             return {name: 0.5, head: 2.0}

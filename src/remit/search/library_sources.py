@@ -10,10 +10,10 @@ from remit.core.base import digest, fingerprint
 from remit.core.errors import RemitError
 from remit.core.view import ToolSpec, estimate_tokens
 from remit.search.items import IndexSource, Item, UnreadableDocumentError
-from remit.search.tokenizer import in_words
+from remit.search.tokenizer import name_to_words
 from remit.store.definitions import agents
-from remit.store.definitions.skill_discovery import Found, discover
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skill_discovery import SkillFile, discover
+from remit.store.definitions.skills import as_one_line
 from remit.store.fs.files import stamp
 from remit.store.fs.layout import Layout
 
@@ -28,7 +28,7 @@ def skill_sources(layout: Layout, folder: Path) -> list[IndexSource]:
     discovery = discover(layout, folder)
     warnings = tuple(discovery.skipped.values())
 
-    def build_source(root: Path, skills: list[Found]) -> IndexSource:
+    def build_source(root: Path, skills: list[SkillFile]) -> IndexSource:
         by_path = {skill.path: skill for skill in skills}
         stamps = {skill.path: f"{skill.name} {skill.stamp}" for skill in skills}
         return IndexSource(f"skills of {root.as_uri()}", stamps, lambda path: _read_skill(by_path[path]), warnings)
@@ -36,15 +36,15 @@ def skill_sources(layout: Layout, folder: Path) -> list[IndexSource]:
     return [build_source(root, skills) for root, skills in discovery.by_root.items()]
 
 
-def _read_skill(discovered: Found) -> Iterator[Item]:
+def _read_skill(discovered: SkillFile) -> Iterator[Item]:
     skill = discovered.load()
     if not skill.loaded:
         raise UnreadableDocumentError(skill.warnings[0])
     if not skill.offered:
         return
-    alias = plain(skill.meta.get("name"))
+    alias = as_one_line(skill.meta.get("name"))
     lines = [alias] if alias != skill.name else []
-    lines += [plain(skill.meta.get(key)) for key in _DESCRIPTIVE_KEYS]
+    lines += [as_one_line(skill.meta.get(key)) for key in _DESCRIPTIVE_KEYS]
     body = "\n".join(filter(None, [*lines, skill.body]))
     tokens = estimate_tokens(skill.description + skill.body)
     yield Item("skill", skill.name, discovered.path, skill.description, body, tokens=tokens)
@@ -69,23 +69,25 @@ def agent_sources(layout: Layout, folder: Path) -> list[IndexSource]:
     return [IndexSource(f"agents of {folder.as_uri()}", stamps, read_agent)]
 
 
-def tool_item(spec: ToolSpec, path: str) -> Item:
+def build_tool_item(spec: ToolSpec, path: str) -> Item:
     """Build a tool's item. The description's first paragraph is its summary, and the rest is searched as its body."""
     summary, _, rest = spec.description.strip().partition("\n\n")
     body = "\n".join([*_describe_parameters(spec.parameters), rest]).strip()
     required = spec.parameters.get("required")
-    arguments = plain(required)[:_MAX_SIGNATURE_CHARS] if isinstance(required, list) else ""
-    return Item("tool", spec.name, path, plain(summary), body, tokens=spec.tokens, signature=f"({arguments})")
+    arguments = as_one_line(required)[:_MAX_SIGNATURE_CHARS] if isinstance(required, list) else ""
+    return Item("tool", spec.name, path, as_one_line(summary), body, tokens=spec.tokens, signature=f"({arguments})")
 
 
-def own_tools(specs: Sequence[ToolSpec]) -> IndexSource:
+def own_tools_source(specs: Sequence[ToolSpec]) -> IndexSource:
     """Return the source of Remit's tools and the calling program's.
 
     Each set of tools is a source of its own, since several programs may share a workspace.
     """
     by_name = {spec.name: spec for spec in specs}
     stamps = {spec.name: digest(spec.model_dump_json()) for spec in specs}
-    return IndexSource(f"tools of {fingerprint(sorted(by_name))}", stamps, lambda name: [tool_item(by_name[name], "")])
+    return IndexSource(
+        f"tools of {fingerprint(sorted(by_name))}", stamps, lambda name: [build_tool_item(by_name[name], "")]
+    )
 
 
 def _describe_parameters(schema: Any, depth: int = 0) -> Iterator[str]:
@@ -103,4 +105,4 @@ def _describe_parameters(schema: Any, depth: int = 0) -> Iterator[str]:
 def _describe_parameter(name: str, field: dict[str, Any]) -> str:
     choices = field["enum"][:_MAX_ENUM_CHOICES] if isinstance(field.get("enum"), list) else []
     words = (choice if isinstance(choice, str) else json.dumps(choice) for choice in choices)
-    return f"{in_words(name)}: {plain(field.get('description'))} {' '.join(words)}".strip()
+    return f"{name_to_words(name)}: {as_one_line(field.get('description'))} {' '.join(words)}".strip()

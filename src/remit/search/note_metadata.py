@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 import apsw
 
 from remit.core import events as ev
-from remit.store.formats.notes import LASTING, Card, State, Tier
+from remit.store.formats.notes import LASTING, NoteCard, NoteState, Tier
 from remit.store.journal.journal import Journal
 
 DAY_SECONDS = 86_400
@@ -53,7 +53,7 @@ _COLUMNS = "name, title, type, gist, is_claim, state, day, stale, tier"
 
 
 @dataclass(frozen=True)
-class Filed:
+class NoteInfo:
     """One note as the index lists it."""
 
     name: str
@@ -61,7 +61,7 @@ class Filed:
     type: str
     gist: str
     is_claim: bool
-    state: State
+    state: NoteState
     day: str  # the day that the note gives, or else the day of its last edit
     stale: str
     tier: Tier
@@ -88,13 +88,13 @@ def _warmth_from_uses(database: apsw.Connection, name: str) -> float | None:
     return warmth
 
 
-def _lasting_of(card: Card) -> int:
+def _lasting_of(card: NoteCard) -> int:
     if card.pinned:
         return PINNED
     return LASTS if card.type.casefold() in LASTING else FADES
 
 
-def add_card(database: apsw.Connection, document_id: int, card: Card, edited: float) -> None:
+def add_card(database: apsw.Connection, document_id: int, card: NoteCard, edited: float) -> None:
     """Store a note's card and links. `edited` is when its file last changed."""
     day = card.day or datetime.fromtimestamp(max(0, edited), UTC).date()
     dated = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + edited / _TIE_BREAK_DIVISOR
@@ -125,18 +125,18 @@ def remove_card(database: apsw.Connection, document_id: int) -> None:
     )
 
 
-class Cards:
+class NoteCatalog:
     """Queries about whole notes."""
 
     def __init__(self, database: apsw.Connection) -> None:
         self._database = database
 
-    def where(self, condition: str, *values: object) -> list[Filed]:
+    def where(self, condition: str, *values: object) -> list[NoteInfo]:
         """Return the notes that meet an SQL condition."""
         rows = self._database.execute(f"SELECT {_COLUMNS} FROM cards WHERE {condition}", values)
-        return [Filed(*row) for row in rows]
+        return [NoteInfo(*row) for row in rows]
 
-    def named(self, name: str) -> Filed | None:
+    def named(self, name: str) -> NoteInfo | None:
         """Find a note by its path, or by a wiki link such as `[[anna]]`."""
         if name.startswith("[["):
             by_stem = "stem = ? AND name NOT GLOB 'inbox/*' ORDER BY name NOT GLOB 'memory/*', length(name)"
@@ -150,7 +150,7 @@ class Cards:
         sql = "SELECT iif(state = '', tier, state), count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
         return dict(self._database.execute(sql))
 
-    def warmest(self, tier: Tier, most: int, *, lasting: bool = False) -> list[Filed]:
+    def warmest(self, tier: Tier, most: int, *, lasting: bool = False) -> list[NoteInfo]:
         """Return a tier's warmest current notes in `memory/`, pinned ones first. Pinned hot counts as `lasting`."""
         is_current = "+name GLOB 'memory/*' AND state = '' AND type != 'Entity'"
         # An ingested or archived note is not on anyone's mind until it has been used.
@@ -172,7 +172,7 @@ class Cards:
 
     def update_tiers(self, journal: Journal, after: int, now: float) -> int:
         """Count the uses after a position in the journal, and move notes between tiers. Return the new position."""
-        events = journal.facts_after(after, "recalled")
+        events = journal.events_of_types_after(after, "recalled")
         for _, event in events:
             if isinstance(event.payload, ev.Recalled):
                 for name in event.payload.notes:

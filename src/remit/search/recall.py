@@ -13,7 +13,7 @@ from remit.search import ranking
 from remit.search.graph import Graph
 from remit.search.index import Index
 from remit.search.items import Hit, Item, Kind
-from remit.search.note_metadata import Cards
+from remit.search.note_metadata import NoteCatalog
 from remit.search.tokenizer import content_terms, separate_words
 from remit.store.formats.dates import Period, period_in
 
@@ -279,7 +279,7 @@ class RecallSearch:
                 item = replace(item, state=outdated[0][0])
                 return replace(hit, item=item, fits=False, score=hit.score * DEPRECATED_FACTOR)
         elif item.kind == "note" and item.name.startswith("memory/") and hit.fits and not period:
-            card = Cards(self.index.database).named(item.name)
+            card = NoteCatalog(self.index.database).named(item.name)
             if card and card.tier == "cold":
                 hit = replace(hit, fits=hit.score >= ranking.PARAGRAPH_THRESHOLD)
         if item.state == "unverified":

@@ -19,7 +19,7 @@ from remit.search.tokenizer import separate_words
 from remit.store.fs.layout import Layout
 from remit.store.journal import queries
 from remit.store.journal.journal import Journal
-from remit.store.journal.sqlite import connect, discard, explained
+from remit.store.journal.sqlite import connect, discard, explaining_errors
 
 T = TypeVar("T")
 FORMAT = 2
@@ -42,7 +42,7 @@ _ROW_COLUMNS = "place, runs.id, thread, parent, kind, agent, request, started, s
 
 
 @dataclass(frozen=True)
-class Row:
+class RunRow:
     """One run, as lists show it."""
 
     place: int  # in the journal
@@ -66,21 +66,21 @@ class Thread:
 
     title: str
     turns: int
-    latest: Row
+    latest: RunRow
 
 
 @dataclass(frozen=True)
-class Use:
+class UseCount:
     """How often a skill, agent or tool was used, and how often that went well."""
 
     runs: int = 0  # for a tool, calls
     clean: int = 0
 
 
-def _parse_row(values: tuple[Any, ...]) -> Row:
+def _parse_row(values: tuple[Any, ...]) -> RunRow:
     place, run, thread, parent, kind, agent, request, started, status, trust, *usage = values
     time = datetime.fromisoformat(started)
-    return Row(place, run, thread, parent, kind, agent, request, time, Status(status), Trust(trust), *usage)
+    return RunRow(place, run, thread, parent, kind, agent, request, time, Status(status), Trust(trust), *usage)
 
 
 def _match_expression(query: str) -> str:
@@ -108,7 +108,7 @@ class RunIndex:
 
     def _with_recovery(self, work: Callable[[], T]) -> T:
         """Call `work` under the lock. If the database turns out to be damaged, call it again with a new one."""
-        with self._lock, explained(self._path):
+        with self._lock, explaining_errors(self._path):
             try:
                 return work()
             except (apsw.CorruptError, apsw.NotADBError):
@@ -243,7 +243,7 @@ class RunIndex:
         rows = [(kind, day, name, step, step if is_clean else 0) for kind, day, name, is_clean in uses]
         self._database.executemany(f"INSERT INTO uses VALUES (?, ?, ?, ?, ?) {on_conflict}", rows)
 
-    def runs(self, query: str = "", *, before: int | None = None, most: int = 50, **equal: str | None) -> list[Row]:
+    def runs(self, query: str = "", *, before: int | None = None, most: int = 50, **equal: str | None) -> list[RunRow]:
         """List runs, newest first.
 
         `query` is words of a request or an answer, or the start of an id. `equal` gives values that columns must have.
@@ -286,7 +286,7 @@ class RunIndex:
         rows = self._select("SELECT thread FROM runs WHERE id = ?", run)
         return rows[0][0] if rows else None
 
-    def uses(self, kind: str, since: date, *, by: str = "name") -> dict[str, Use]:
+    def uses(self, kind: str, since: date, *, by: str = "name") -> dict[str, UseCount]:
         """Count the uses of each skill, agent or tool; or with `by="day"`, the uses on each day."""
         sql = f"SELECT {by}, sum(runs), sum(clean) FROM uses WHERE kind = ? AND day >= ? GROUP BY 1"
-        return {name: Use(runs, clean) for name, runs, clean in self._select(sql, kind, str(since)) if runs}
+        return {name: UseCount(runs, clean) for name, runs, clean in self._select(sql, kind, str(since)) if runs}

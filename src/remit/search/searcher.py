@@ -21,7 +21,7 @@ from remit.search import library_sources, ranking, sources, turns, usage_feedbac
 from remit.search.graph import Graph
 from remit.search.index import DAY_SECONDS, Index
 from remit.search.items import KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
-from remit.search.note_metadata import Cards
+from remit.search.note_metadata import NoteCatalog
 from remit.search.recall import CosineSearch, RecallSearch
 from remit.search.tokenizer import content_terms, separate_words
 from remit.search.usage_feedback import Lessons
@@ -29,7 +29,7 @@ from remit.store.fs.cache import embeddings_folder
 from remit.store.fs.layout import Layout
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal.journal import Journal
-from remit.store.journal.sqlite import discard, explained
+from remit.store.journal.sqlite import discard, explaining_errors
 
 if TYPE_CHECKING:
     from remit.models.local.embedder import Vector
@@ -97,7 +97,7 @@ class Searcher:
 
     def _rebuild_after_erasures(self, index: Index) -> None:
         """Discard the index if something was forgotten since: an erasure on another machine cannot reach it."""
-        erasures = self._journal.facts_after(index.get_mark("erased") or 0, "erased")
+        erasures = self._journal.events_of_types_after(index.get_mark("erased") or 0, "erased")
         if erasures:
             self._reopen(afresh=True).set_mark("erased", erasures[-1][0])
 
@@ -122,12 +122,12 @@ class Searcher:
 
         self._with_index(sync)
 
-    def notes(self, ask: Callable[[Cards, Graph], T]) -> T:
+    def notes(self, ask: Callable[[NoteCatalog, Graph], T]) -> T:
         """Run a query about whole notes, and return its result."""
 
         def run_query(index: Index) -> T:
             self._get_inventory(index, "note")
-            return ask(Cards(index.database), Graph(index.database))
+            return ask(NoteCatalog(index.database), Graph(index.database))
 
         return self._with_index(run_query)
 
@@ -194,7 +194,7 @@ class Searcher:
 
     def _with_index(self, work: Callable[[Index], T]) -> T:
         """Call `work` under the lock. If the index turns out to be damaged, call it again with a new one."""
-        with self._lock, explained(self._path):
+        with self._lock, explaining_errors(self._path):
             try:
                 if not self._index or not self._path.exists() or self._path.stat().st_ino != self._inode:
                     self._reopen()
@@ -245,7 +245,7 @@ class Searcher:
         if kind == "note" and inventory.count:
             with index.database:
                 after = index.get_mark("uses") or 0
-                index.set_mark("uses", Cards(index.database).update_tiers(self._journal, after, self.clock()))
+                index.set_mark("uses", NoteCatalog(index.database).update_tiers(self._journal, after, self.clock()))
         if kind not in RECALLED:
             as_of = usage_feedback.index_new_lessons(index, self._journal), int(self.clock() // DAY_SECONDS)
             if as_of != inventory.lessons_as_of:
@@ -328,7 +328,7 @@ class Searcher:
         if self._model == NO_MODEL:
             return None
         if not self._loading_cache:
-            if not embedder.weights_of(self._model):
+            if not embedder.find_weights(self._model):
                 self._suggest_download(index)
                 return None
             self._loading_cache = threads.start(self._load_model)

@@ -12,12 +12,12 @@ from remit.core.limits import SEARCHED_DOCUMENT_BYTES, SEARCHED_FILES, SEARCHED_
 from remit.core.view import estimate_tokens
 from remit.search import chunking, walk
 from remit.search.items import CLAIM, IndexSource, Item, Kind, UnreadableDocumentError
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats import documents, front_matter, notes
 from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import decode
 from remit.store.fs import safe_open
-from remit.store.fs.files import shown, size_text, stamp
+from remit.store.fs.files import display_path, format_size, stamp
 from remit.store.fs.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
 from remit.store.secrets import secret_files
 
@@ -93,13 +93,13 @@ def _build_source(
 class _FileContent:
     paragraphs: list[chunking.Paragraph] = field(default_factory=list)
     description: str = ""  # from the front matter
-    card: notes.Card | None = None
+    card: notes.NoteCard | None = None
     is_claim: bool = False  # a claim that Remit remembered
 
 
 def _read_items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
     """Yield an item for each paragraph. A file that is binary, unreadable or too large can be found by its name."""
-    name = shown(path, base)
+    name = display_path(path, base)
     suffix = path.suffix.lower()
     is_prose = suffix in PROSE or _needs_conversion(suffix)
     try:
@@ -116,7 +116,7 @@ def _read_items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
             kind,
             name,
             str(path),
-            summary=CLAIM if content.is_claim else plain(f"{content.description} {paragraph.headings}"),
+            summary=CLAIM if content.is_claim else as_one_line(f"{content.description} {paragraph.headings}"),
             body=paragraph.text,
             line=paragraph.line,
             tokens=estimate_tokens(paragraph.text),
@@ -137,17 +137,17 @@ def _read_content(path: Path, name: str, kind: Kind) -> _FileContent | None:
     max_size = SEARCHED_DOCUMENT_BYTES if is_document or kind == "note" else SEARCHED_TEXT_BYTES
     if size > max_size:
         if suffix in PROSE or is_document:
-            raise UnreadableDocumentError(f"{path} is not searched: at {size_text(size)} it is too large.")
+            raise UnreadableDocumentError(f"{path} is not searched: at {format_size(size)} it is too large.")
         return _FileContent()
 
     data = safe_open.read(path)
     text = documents.convert(data, suffix, path) if is_document else decode(data, path)
     text = secret_files.mask_text(path, text.encode(errors="replace").decode())
-    parsed = _parse_markdown(text, path) if suffix in MARKDOWN else front_matter.Parsed(body=text)
+    parsed = _parse_markdown(text, path) if suffix in MARKDOWN else front_matter.ParsedMarkdown(body=text)
     if kind == "note" and is_generated(text):
         return None
-    card = notes.card(name, parsed) if suffix in PROSE else None
-    description = " ".join(plain(parsed.meta.get(key)) for key in _DESCRIPTIVE_KEYS)
+    card = notes.build_card(name, parsed) if suffix in PROSE else None
+    description = " ".join(as_one_line(parsed.meta.get(key)) for key in _DESCRIPTIVE_KEYS)
     return _FileContent(
         chunking.split(parsed.body, first_line=parsed.body_line, markdown=suffix in MARKDOWN or is_document),
         description[:_MAX_DESCRIPTION_CHARS],
@@ -156,7 +156,7 @@ def _read_content(path: Path, name: str, kind: Kind) -> _FileContent | None:
     )
 
 
-def _parse_markdown(text: str, path: Path) -> front_matter.Parsed:
+def _parse_markdown(text: str, path: Path) -> front_matter.ParsedMarkdown:
     try:
         return front_matter.parse(text)
     except front_matter.FrontMatterError as error:

@@ -73,7 +73,7 @@ def query_terms(query: str) -> list[str]:
     return list(dict.fromkeys([*distinct[:half], *from_end[:half]]))
 
 
-def in_words(name: str) -> str:
+def name_to_words(name: str) -> str:
     """Split a name into words: `github/createIssue` gives `github create Issue`."""
     return " ".join(re.sub(r"[_./:-]+", " ", _HUMP.sub(" ", name)).split())
 
@@ -94,7 +94,7 @@ def foreign_share(query: str) -> float:
     return sum(letter > _LAST_LATIN for letter in letters) / max(1, len(letters))
 
 
-def parts(request: str) -> list[str]:
+def split_request(request: str) -> list[str]:
     """Split a request into the separate things that it asks for. Return none if it asks for only one."""
     text = _keep_both_ends(request, _MAX_REQUEST_CHARS, "\n")
     clauses = [clause for clause in _BETWEEN_PARTS.split(text) if len(content_terms(clause)) >= 2]

@@ -27,7 +27,7 @@ def index_new_turns(index: Index, journal: Journal, zone: tzinfo | None, deadlin
 
     After a rebuild there may be years to go through, and a request must not wait for that.
     """
-    while stops := journal.facts_after(index.get_mark("turns") or 0, "stopped", most=BATCH):
+    while stops := journal.events_of_types_after(index.get_mark("turns") or 0, "stopped", most=BATCH):
         last_position = stops[-1][0]
         runs = list(_load_conversation_runs(journal, dict.fromkeys(event.run for _, event in stops)))
         with index.database:

@@ -33,7 +33,7 @@ class Lesson:
 def index_new_lessons(index: Index, journal: Journal) -> int:
     """Index the lessons that the journal has gained. Return the position reached, which changes when they do."""
     position: int = index.get_mark("lessons") or 0
-    events = journal.facts_after(position, "used", "described")
+    events = journal.events_of_types_after(position, "used", "described")
     if not events:
         return position
     with index.database:

@@ -8,7 +8,7 @@ from remit.core import registry
 from remit.core.errors import UsageError
 from remit.core.plugin import Extension
 from remit.service.service import Service
-from remit.store.journal.outbox import INCOMING, TERMINAL, Message, Queued
+from remit.store.journal.outbox import INCOMING, TERMINAL, Message, QueuedMessage
 
 
 class ChannelQueues:
@@ -37,7 +37,7 @@ class ChannelQueues:
     def owner_in(self, channel: str) -> str | None:
         return Pairing(self._runtime.marks, channel).owner
 
-    def report_undelivered(self, queued: Queued, error: Exception) -> None:
+    def report_undelivered(self, queued: QueuedMessage, error: Exception) -> None:
         """Leave a message that could not be sent for the terminal to show."""
         text = f"This did not reach {queued.channel}. {error}\n\n{queued.message.text}"
         self._service.tell(TERMINAL, f"{queued.channel} {queued.key}", Message(text=text, about=queued.message.about))

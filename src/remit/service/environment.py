@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remit.core import service_address
 from remit.core.errors import UsageError
-from remit.guard.sandbox.processes import inside_a_run
+from remit.guard.sandbox.processes import is_inside_a_run
 from remit.integrations.mcp import mcp_config
 from remit.store.config import environment
 from remit.store.formats.encoding import read_text
@@ -42,7 +42,7 @@ def unsaved_variables(layout: Layout) -> list[str]:
 
 def use_terminal_variables(variables: Mapping[str, str]) -> None:
     """Have the current task, and all that it starts, see a terminal's variables in place of the service's."""
-    environment.lent.set(variables)
+    environment.lent_environment.set(variables)
 
 
 def mcp_servers(root: Path) -> object:
@@ -53,4 +53,4 @@ def mcp_servers(root: Path) -> object:
 
 
 def is_started_by_a_run(root: Path, pid: int) -> bool:
-    return inside_a_run(root, pid)
+    return is_inside_a_run(root, pid)

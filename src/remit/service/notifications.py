@@ -5,7 +5,7 @@ from pathlib import Path
 
 from remit.core.events import Status
 from remit.core.run import Run
-from remit.engine.calls.approvals import Approval, pending
+from remit.engine.calls.approvals import Approval, list_pending
 from remit.engine.changes.patches import Proposal
 from remit.present.approval import ApprovalView
 from remit.runtime.runner import Runner
@@ -14,7 +14,7 @@ from remit.store.journal.outbox import Message
 MOST_FILES = 5
 
 
-def question(approval: Approval) -> Message:
+def approval_message(approval: Approval) -> Message:
     """Ask for an approval, with its preview in full. Harm could hide in whatever was left out."""
     lines = ApprovalView(approval).heading_lines()
     buttons = {"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"}
@@ -25,8 +25,8 @@ def question(approval: Approval) -> Message:
 def messages_about(runtime: Runner, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
     """Yield each message about a stopped run with its key, which is the same however often the run is reported."""
     if run.status is Status.WAITING:
-        for approval in pending(runtime.journal, run.id):
-            yield approval.id, question(approval)
+        for approval in list_pending(runtime.journal, run.id):
+            yield approval.id, approval_message(approval)
     else:
         yield f"{run.id}-{run.status}-{run.revivals}", _result(runtime, run, heading)
     for proposal in map(runtime.patches.get, run.patches):

@@ -9,14 +9,14 @@ from datetime import datetime, timedelta
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.events import Failure, Status
-from remit.core.run import MOST_FRUITLESS, Run
+from remit.core.run import MAX_RESUMES_WITHOUT_PROGRESS, Run
 from remit.engine.children.tree import abandon
 from remit.engine.stop import failed
 from remit.runtime.runner import Runner
 from remit.service import notifications
 from remit.store.fs import conflicted_copies
 from remit.store.journal.firings import Firings
-from remit.store.journal.leases import TakenError
+from remit.store.journal.leases import LeaseTakenError
 from remit.store.journal.outbox import DESKTOP, OWNER, Message
 from remit.triggers.proposed_actions import EXPIRED
 
@@ -40,7 +40,7 @@ class Recovery:
         runtime = self._runtime
         journal = runtime.journal
         last_event = journal.last()[0]
-        unstopped = {*self._unstopped, *journal.unstopped(self._scanned)}
+        unstopped = {*self._unstopped, *journal.unfinished_runs(self._scanned)}
         self._scanned = last_event
         self._unstopped = {run for run in unstopped if runtime.leases.held(run)}
         shut_down = [run for run in runtime.marks.get(_SHUT_DOWN, ()) if journal.status(run) is Status.CANCELLED]
@@ -65,7 +65,7 @@ class Recovery:
             return False
         if runtime.clock() - run.updated > STALE or runtime.journal.successor(run.id):
             return False
-        return run.fruitless < MOST_FRUITLESS and run.failure is not Failure.REVOKED
+        return run.resumes_without_progress < MAX_RESUMES_WITHOUT_PROGRESS and run.failure is not Failure.REVOKED
 
     def tidy(self, *, clock_is_steady: bool = True) -> None:
         """Clean up. Whatever cannot be taken back waits until the clock has been steady for a while."""
@@ -78,8 +78,8 @@ class Recovery:
             self._stop_expired(now)
             runtime.write_sheet()
             runtime.messages.prune(now)
-        runtime.release_parked()
-        runtime.clear_litter()
+        runtime.close_stale_shells()
+        runtime.remove_leftovers()
         self._report_conflicted_copies(now)
 
     def _stop_expired(self, now: datetime) -> None:
@@ -87,7 +87,7 @@ class Recovery:
         runtime = self._runtime
         for name in {approval.run for approval in runtime.records.approvals() if approval.expires <= now}:
             if runtime.records.get(name).contract.kind not in (None, "upkeep") and not runtime.leases.held(name):
-                with suppress(TakenError), runtime.leases.hold(name):
+                with suppress(LeaseTakenError), runtime.leases.hold(name):
                     abandon(runtime.recorder(), [name], failed(Failure.CANCELLED, EXPIRED))
 
     def _report_conflicted_copies(self, now: datetime) -> None:
@@ -114,5 +114,5 @@ class Recovery:
                 if run.contract.kind or abs(now - run.updated) >= UNSEEN:
                     short = Message(text=f"Waiting for you: {approval.title or approval.tool}", about=approval.id)
                     runtime.messages.post(
-                        channel, approval.id, notifications.question(approval) if chats else short, now
+                        channel, approval.id, notifications.approval_message(approval) if chats else short, now
                     )

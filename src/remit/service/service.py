@@ -23,10 +23,10 @@ from remit.engine.recorder import new_id
 from remit.runtime.run_setup import RunOptions
 from remit.service import notifications
 from remit.service.recovery import Recovery
-from remit.store.fs.files import describe, stamp
+from remit.store.fs.files import describe_error, stamp
 from remit.store.journal import verify
 from remit.store.journal.clock_changes import JumpWatch
-from remit.store.journal.leases import TakenError
+from remit.store.journal.leases import LeaseTakenError
 from remit.store.journal.outbox import OWNER, Message
 from remit.triggers.scheduler import Scheduler
 
@@ -85,7 +85,7 @@ class Service:
         """Stop the runs where they are. The next service resumes them."""
         self.closing = True
         try:
-            self._recovery.note_shutdown(list(self.runtime.driving))
+            self._recovery.note_shutdown(list(self.runtime.running_tasks))
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -154,7 +154,7 @@ class Service:
                 await job()
                 self._problems.pop(job, None)
             except Exception as error:
-                problem = describe(error)
+                problem = describe_error(error)
                 if self._problems.get(job) != problem:
                     log.error(problem, exc_info=not isinstance(error, RemitError | OSError))
                 self._problems[job] = problem
@@ -186,7 +186,7 @@ class Service:
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, UsageError):
-            log.error(describe(error), exc_info=None if isinstance(error, RemitError | OSError) else error)
+            log.error(describe_error(error), exc_info=None if isinstance(error, RemitError | OSError) else error)
 
     async def drive(self, work: Work[T], on: Listener | None = None) -> T:
         """Do the work once there is room for one more run, and relay its updates to the watchers."""
@@ -208,7 +208,7 @@ class Service:
                     self.wake()
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    async def slot_released(self) -> AsyncIterator[None]:
         """Let another run use this run's slot while it waits for a person. Use it only within `drive`."""
         self._slots.release()
         try:
@@ -216,7 +216,7 @@ class Service:
         finally:
             await asyncio.shield(self._slots.acquire())
 
-    async def begun(self, work: Work[Run], *, wait: bool = False) -> tuple[str, asyncio.Task[Run]]:
+    async def start_run(self, work: Work[Run], *, wait: bool = False) -> tuple[str, asyncio.Task[Run]]:
         """Start a run, and return its id and task once it is in the journal; with `wait`, once it has stopped.
 
         The run belongs to the service, and goes on if the caller hangs up.
@@ -237,14 +237,14 @@ class Service:
 
     async def cancel(self, run: str) -> None:
         """Stop a run that this service, or its cluster, is working on. It can be resumed."""
-        task = self.runtime.driving.get(run)
+        task = self.runtime.running_tasks.get(run)
         if task:
             task.cancel()
             await asyncio.wait([task])
-        elif self.runtime.handover and self.runtime.can_stop(run):
-            await self.runtime.handover.stop(run)
+        elif self.runtime.dispatcher and self.runtime.can_stop(run):
+            await self.runtime.dispatcher.stop(run)
         elif self.runtime.leases.held(run):
-            raise TakenError(f"Another process, or its parent, has run {run}.")
+            raise LeaseTakenError(f"Another process, or its parent, has run {run}.")
         else:
             raise UsageError(f"Run {run} is not running.")
 
@@ -257,7 +257,7 @@ class Service:
         return task.result()
 
     @contextmanager
-    def watched(self, watcher: Watcher) -> Iterator[None]:
+    def watching(self, watcher: Watcher) -> Iterator[None]:
         self._watchers.add(watcher)
         try:
             yield

@@ -12,7 +12,7 @@ from remit.core.base import Record
 from remit.core.checks import as_list
 from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
-from remit.engine.contracts.validate import AUTO, vet, vet_clauses
+from remit.engine.contracts.validate import AUTO, validate_agent, validate_spec
 from remit.store.definitions import agents, artifacts
 from remit.store.formats import forms
 from remit.store.fs.files import stamp
@@ -111,14 +111,14 @@ class TaskCache:
         tasks = {task.name: task for task in self._load_tasks(paths)}
         for name, problem in _find_broken_needs(tasks):
             path = tasks[name].path
-            tasks[name] = Task(name, path, problem=f"{forms.place(path, 'needs')}: {problem}")
+            tasks[name] = Task(name, path, problem=f"{forms.locate_key(path, 'needs')}: {problem}")
         return Pool(pool_name, folder, goal, settings, tasks)
 
     def _load_goal(self, path: Path) -> tuple[str, PoolSettings]:
         if not path.is_file():
             return "", PoolSettings()
         file = artifacts.load(self._layout, path, "goal")
-        return file.body, forms.filled(PoolSettings, forms.sound(file), file.path)
+        return file.body, forms.validate(PoolSettings, forms.require_front_matter(file), file.path)
 
     def _load_tasks(self, paths: Iterable[Path]) -> Iterator[Task]:
         for path in paths:
@@ -134,7 +134,7 @@ class TaskCache:
         """Read and check one task. If it cannot be used, its `problem` says why."""
         try:
             file = artifacts.load(self._layout, path, "task")
-            spec = forms.filled(TaskFrontMatter, _normalize_keys(forms.sound(file)), path)
+            spec = forms.validate(TaskFrontMatter, _normalize_keys(forms.require_front_matter(file)), path)
         except UsageError as error:
             return Task(path.stem, path, problem=str(error))
         body = artifacts.without_comments(file.body) or spec.title
@@ -149,9 +149,9 @@ class TaskCache:
             raise UsageError("The task does not say what to do. Write the request below the front matter.")
         if spec.inherit:
             raise UsageError("A task cannot inherit. With needs, it is handed another's result.")
-        vet_clauses(spec)
+        validate_spec(spec)
         if spec.agent is not None and spec.agent != AUTO:
-            vet(self._layout, self._folder, agents.named(self._layout, self._folder, spec.agent))
+            validate_agent(self._layout, self._folder, agents.load_named(self._layout, self._folder, spec.agent))
 
 
 def _normalize_keys(meta: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ SKILL = parameters(
 )
 
 
-def planner(
+def build_plan_contract(
     layout: Layout, folder: Path, goal: str, trust: Trust, max_tasks: int, work_so_far: Sequence[PromptPart]
 ) -> Contract:
     """Build the contract of the run that plans a round."""
@@ -51,14 +51,14 @@ def planner(
         {"needs": generated.NAMES | {"maxItems": max_tasks}, "agent": "string"},
     )
     schema = parameters({"tasks": {"type": "array", "minItems": 1, "maxItems": max_tasks, "items": task}})
-    intent = prompt(layout, "plan", goal=goal, most=max_tasks, agents=generated.roster(layout, folder))
+    intent = prompt(layout, "plan", goal=goal, most=max_tasks, agents=generated.list_agents(layout, folder))
     contract = Contract(
         intent=intent, inputs=tuple(work_so_far), agent="planner", folder=str(folder), trust=trust, upkeep=True
     )
-    return contract.under(generated.typed(schema, "plan"))
+    return contract.under(generated.spec_for_form(schema, "plan"))
 
 
-def vet_plan(plan: Any, context: RunContext) -> None:
+def validate_plan(plan: Any, context: RunContext) -> None:
     """Raise UsageError if a plan's names, needs, checks or agents cannot be used."""
     tasks = plan["tasks"]
     needs = {task["name"]: task.get("needs", ()) for task in tasks}
@@ -71,9 +71,9 @@ def vet_plan(plan: Any, context: RunContext) -> None:
     if cycle:
         raise UsageError(f"The needs go round in a circle: {' > '.join(cycle)}.")
     for task in tasks:
-        generated.clauses_in(task)
+        generated.parse_spec(task)
         if task.get("agent", AUTO) != AUTO:
-            agents.named(context.layout, context.folder, task["agent"])
+            agents.load_named(context.layout, context.folder, task["agent"])
 
 
 def build_task_files(plan: Any, folder: Path, round_number: int) -> dict[Path, bytes]:
@@ -82,7 +82,7 @@ def build_task_files(plan: Any, folder: Path, round_number: int) -> dict[Path, b
     for task in plan["tasks"]:
         needs = [f"{round_number}-{name}" for name in task.get("needs", ())]
         meta = {"agent": task.get("agent"), "needs": needs, "checks": task["checks"]}
-        files[folder / f"{round_number}-{task['name']}.md"] = forms.markdown(meta, task["task"])
+        files[folder / f"{round_number}-{task['name']}.md"] = forms.to_markdown(meta, task["task"])
     return files
 
 
@@ -96,7 +96,7 @@ def build_review_contract(
     return contract.under(ContractSpec(type=DirectCall.QUERY, output_schema=REVIEW))
 
 
-def recurring(items: Sequence[T], request_of: Callable[[T], str]) -> Iterator[list[T]]:
+def group_recurring(items: Sequence[T], request_of: Callable[[T], str]) -> Iterator[list[T]]:
     """Group the items whose requests are worded alike, and yield the groups that are large enough."""
     groups: list[tuple[set[str], list[T]]] = []  # each with the words of its first member
     for item in items:
@@ -112,7 +112,7 @@ def recurring(items: Sequence[T], request_of: Callable[[T], str]) -> Iterator[li
 
 def skill_file(layout: Layout, answer: dict[str, str]) -> tuple[Path, bytes]:
     """Return the path and content of the skill that an answer in the form `SKILL` describes."""
-    content = forms.markdown({"name": answer["name"], "description": answer["description"]}, answer["steps"])
+    content = forms.to_markdown({"name": answer["name"], "description": answer["description"]}, answer["steps"])
     return real(layout.root / "skills" / answer["name"] / "SKILL.md"), content
 
 

@@ -14,7 +14,7 @@ from remit.core import events as ev
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.tool import Effect
-from remit.engine.children.tree import descend
+from remit.engine.children.tree import walk_runs
 from remit.engine.recorder import id_for
 from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
@@ -27,7 +27,7 @@ TRANSIENT_FAILURES = (Failure.CRASH, Failure.CANCELLED, Failure.MODEL, Failure.T
 
 
 @dataclass(frozen=True)
-class Card:
+class TaskCard:
     """A task with its current state."""
 
     pool: Pool
@@ -52,7 +52,7 @@ def failed_transiently(run: Run) -> bool:
     return run.failure in TRANSIENT_FAILURES or run.breaker == "budget"
 
 
-class Board:
+class TaskBoard:
     """Reads the state of tasks."""
 
     def __init__(self, journal: Journal, get_run: Callable[[str], Run], is_leased: Callable[[str], bool]) -> None:
@@ -76,7 +76,7 @@ class Board:
             self._finished[run.id] = run
         return run, next_id, tries
 
-    def cards(self, pool: Pool) -> list[Card]:
+    def cards(self, pool: Pool) -> list[TaskCard]:
         """Return the state of every task in a pool."""
         # One query for the whole pool, since the journal may be on another machine.
         early_ids = {_run_id(pool.key, name, try_number) for name, try_number in product(pool.tasks, (0, 1))}
@@ -90,34 +90,34 @@ class Board:
                 cards[name] = replace(card, state="blocked", note=f"needs {', '.join(unmet)}")
         return list(cards.values())
 
-    def _build_card(self, pool: Pool, task: Task, unused_ids: Container[str]) -> Card:
+    def _build_card(self, pool: Pool, task: Task, unused_ids: Container[str]) -> TaskCard:
         run, next_id, tries = self.tries(pool, task, unused_ids)
         was_edited = bool(run and run.contract.origin and run.contract.origin[1] != task.hash)
         if run and run.id in self._finished:
             if any(change.call == RESULT for change in run.changes):
-                return Card(pool, task, "done", run, next_id, "edited since" if was_edited else "")
-            return Card(pool, task, "open" if was_edited else "failed", run, next_id, "it was undone")
+                return TaskCard(pool, task, "done", run, next_id, "edited since" if was_edited else "")
+            return TaskCard(pool, task, "open" if was_edited else "failed", run, next_id, "it was undone")
         if run and run.status in (Status.RUNNING, Status.DONE):  # once done, its result file is still to be written
-            return Card(pool, task, "running" if self._is_leased(run.id) else "open", run, run.id)
+            return TaskCard(pool, task, "running" if self._is_leased(run.id) else "open", run, run.id)
         if task.problem:
-            return Card(pool, task, "invalid", run, next_id, task.problem)
+            return TaskCard(pool, task, "invalid", run, next_id, task.problem)
         if task.heading.status != "open":
             state: TaskState = "done" if task.heading.status == "done" else "held"
-            return Card(pool, task, state, run, next_id, "the owner marked it")
+            return TaskCard(pool, task, state, run, next_id, "the owner marked it")
         if not run:
-            return Card(pool, task, "open", None, next_id)
+            return TaskCard(pool, task, "open", None, next_id)
         if run.status is Status.WAITING:
-            return Card(pool, task, "waiting", run, run.id, run.reason)
+            return TaskCard(pool, task, "waiting", run, run.id, run.reason)
         if was_edited:
-            return Card(pool, task, "open", run, next_id, run.reason)
+            return TaskCard(pool, task, "open", run, next_id, run.reason)
         if failed_transiently(run):
-            return Card(pool, task, "open", run, run.id, run.reason)
+            return TaskCard(pool, task, "open", run, run.id, run.reason)
         may_retry = run.failure is Failure.CONFLICT and tries < MAX_CONFLICT_TRIES and self._is_safe_to_restart(run)
-        return Card(pool, task, "open" if may_retry else "failed", run, next_id, run.reason)
+        return TaskCard(pool, task, "open" if may_retry else "failed", run, next_id, run.reason)
 
     def _is_safe_to_restart(self, run: Run) -> bool:
         """Return whether a restart would neither repeat an unstaged effect nor overwrite an edit that no run made."""
-        for descendant, _ in descend(self._journal, [run.id]):
+        for descendant, _ in walk_runs(self._journal, [run.id]):
             for call_state in descendant.attempts:
                 started = call_state.began
                 if started and not started.repeatable and started.effect != Effect.WRITE:
@@ -129,5 +129,5 @@ class Board:
         return True
 
     def _was_written_by_a_run(self, path: str, version: str | None) -> bool:
-        changes = (event.payload for event in self._journal.naming(path, "changed"))
+        changes = (event.payload for event in self._journal.events_about_file(path, "changed"))
         return any(isinstance(change, ev.Changed) and change.after == version for change in changes)

@@ -6,7 +6,7 @@ from typing import Literal
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.tasks.definitions import Pool
-from remit.teams.review import blocking
+from remit.teams.review import format_blocking_findings
 
 GoalState = Literal["open", "running", "waiting", "failed", "blocks", "met"]
 
@@ -32,7 +32,7 @@ def build_verdict(pool: Pool, review: Run | None, plan: Run | None, *, is_last_r
     if not review.value:
         return Verdict(pool, "open", f"{name}: the text of its review has been erased.", review)
     score = f" Score: {review.value['score']:g} of 10." if "score" in review.value else ""
-    findings = blocking(review.value)
+    findings = format_blocking_findings(review.value)
     if findings:
         return Verdict(pool, "blocks", f"{name}: the review still blocks.{score}\n{findings}", review, is_last_round)
     return Verdict(pool, "met", f"{name}: the review has no blocking finding.{score}", review, is_final=True)

@@ -14,7 +14,7 @@ from remit.core.contract import Contract, ContractSpec
 from remit.core.errors import RemitError, ToolError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice, Progress
 from remit.core.view import PromptPart
@@ -25,14 +25,14 @@ from remit.engine.stores import Stores
 from remit.store.config.settings import Settings
 from remit.store.formats import forms
 from remit.store.formats.encoding import read_text
-from remit.store.fs.files import shown, version
+from remit.store.fs.files import display_path, version
 from remit.store.fs.layout import real
-from remit.store.journal.leases import TakenError
+from remit.store.journal.leases import LeaseTakenError
 from remit.tasks import planner
 from remit.tasks.definitions import GOAL, RESULTS, Pool, TaskCache
-from remit.tasks.status import RESULT, Board, Card, failed_transiently
+from remit.tasks.status import RESULT, TaskBoard, TaskCard, failed_transiently
 from remit.tasks.verdicts import Verdict, build_verdict
-from remit.teams.review import blocking
+from remit.teams.review import format_blocking_findings
 from remit.teams.router import WORKER
 
 POLL_SECONDS = 0.25  # while only other processes are working
@@ -58,10 +58,10 @@ class RunAccess(Protocol):
 
 
 @dataclass
-class Worked:
+class WorkReport:
     """What one session of work on the pools achieved."""
 
-    cards: list[Card]
+    cards: list[TaskCard]
     reviews: dict[str, Run] = field(default_factory=dict)  # the latest of each pool
     patches: list[str] = field(default_factory=list)  # skills that were proposed
     stopped_by: Run | None = None  # one that met a spent budget or a model that did not answer
@@ -73,14 +73,14 @@ class Workers:
     """One session of work on the pools."""
 
     runs: RunAccess
-    board: Board
+    board: TaskBoard
     stores: Stores
     staged_commit: StagedCommit
     settings: Settings
     folder: Path
     listener: Listener
     only: str | None = None  # a pool's name
-    outcome: Worked = field(default_factory=lambda: Worked([]))
+    outcome: WorkReport = field(default_factory=lambda: WorkReport([]))
 
     def __post_init__(self) -> None:
         self._cache = TaskCache(self.stores.layout, self.folder)
@@ -101,7 +101,7 @@ class Workers:
     def _local_pools(self) -> list[Pool]:
         return [pool for pool in self.pools() if self._is_local(pool)]
 
-    def cards(self, pools: Sequence[Pool]) -> list[Card]:
+    def cards(self, pools: Sequence[Pool]) -> list[TaskCard]:
         cards = []
         for pool in pools:
             cards += self.board.cards(pool)
@@ -112,13 +112,14 @@ class Workers:
         max_tasks = per_round or self.settings.tasks.per_round
         pool_id = new_id()
         run = await self.runs.once(
-            pool_id, lambda: planner.planner(self.stores.layout, self.folder, goal, Trust.VERIFIED, max_tasks, ())
+            pool_id,
+            lambda: planner.build_plan_contract(self.stores.layout, self.folder, goal, Trust.VERIFIED, max_tasks, ()),
         )
         assert run
         pool_folder = self._find_free_folder(forms.slug(goal))
         if run.status is Status.DONE:
             meta = {"id": pool_id, "folder": str(self.folder), "per_round": per_round, "rounds": rounds}
-            goal_file = {pool_folder / GOAL: forms.markdown(meta, goal)}
+            goal_file = {pool_folder / GOAL: forms.to_markdown(meta, goal)}
             self._write_files(run, goal_file | planner.build_task_files(run.value, pool_folder, 1))
         return run, pool_folder
 
@@ -129,7 +130,7 @@ class Workers:
             name = f"{slug}-{next(numbers)}"
         return self._cache.root / name
 
-    async def work(self, max_parallel: int) -> Worked:
+    async def work(self, max_parallel: int) -> WorkReport:
         """Work until nothing more can be done. Any number of processes may do this together."""
         for pool in self.pools():
             if not self._is_local(pool):
@@ -183,7 +184,7 @@ class Workers:
                 has_more = True
         return has_more
 
-    def _is_ready(self, card: Card) -> bool:
+    def _is_ready(self, card: TaskCard) -> bool:
         return card.state == "open" and (card.claim, card.task.hash) not in self._failed_tasks
 
     async def _run_once(self, run_id: str, build_contract: Callable[[], Contract]) -> Run | None:
@@ -192,7 +193,7 @@ class Workers:
             self.outcome.stopped_by = run
         return run
 
-    async def do(self, card: Card) -> None:
+    async def do(self, card: TaskCard) -> None:
         """Run one task, and write its result file."""
         try:
             run = await self._run_once(card.claim, lambda: self._build_task_contract(card))
@@ -206,9 +207,9 @@ class Workers:
         if run.failure:
             self._failed_tasks.add((card.claim, card.task.hash))
         if run.status is Status.DONE:
-            files = sorted({shown(change.path, self.folder) for change in run.changes})
+            files = sorted({display_path(change.path, self.folder) for change in run.changes})
             meta = {"task": card.task.name, "run": run.id, "checked": run.verified, "files": files[:_MAX_FILES_LISTED]}
-            self._write_files(run, {card.task.result: forms.markdown(meta, run.answer or "")})
+            self._write_files(run, {card.task.result: forms.to_markdown(meta, run.answer or "")})
 
     def _read_input(self, path: Path, title: str, why: str) -> list[PromptPart]:
         """Return a file as an input, or none if it is unreadable. The owner may have corrected it since its run."""
@@ -219,7 +220,7 @@ class Workers:
                 text=read_text(path),
                 why=why,
                 trust=self._trust_of(path),
-                cites=(shown(path, self.folder),),
+                cites=(display_path(path, self.folder),),
                 saw={str(real(path)): version(path) or ""},
             )
             return [part]
@@ -228,7 +229,7 @@ class Workers:
     def _trust_of(self, path: Path) -> Trust:
         return min(Trust.HIGH, self.stores.labels.of(path).trust)
 
-    def _build_task_contract(self, card: Card) -> Contract:
+    def _build_task_contract(self, card: TaskCard) -> Contract:
         pool = card.pool
         task = card.task
         goal_parts = self._read_input(pool.place / GOAL, "the goal of the pool", "the task serves it")
@@ -251,7 +252,7 @@ class Workers:
 
     def _write_files(self, run: Run, files: dict[Path, bytes]) -> None:
         """Write files as a run's own change, unless another process is doing so."""
-        with suppress(TakenError), self.runs.writing(run.id) as recorder:
+        with suppress(LeaseTakenError), self.runs.writing(run.id) as recorder:
             self.staged_commit.deliver(recorder, RESULT, {real(path): data for path, data in files.items()}, run.trust)
 
     def _collect_work_so_far(self, pool: Pool) -> list[PromptPart]:
@@ -265,7 +266,7 @@ class Workers:
                 results += self._read_input(task.result, f"result of {task.name}", why)
                 continue
             trust = min(self._trust_of(task.path), card.run.trust if card.run else Trust.HIGH)
-            text = f"{ends(task.body, 500, 0)}\n{card.state.upper()}: {ends(card.note, 300, 300)}"
+            text = f"{head_and_tail(task.body, 500, 0)}\n{card.state.upper()}: {head_and_tail(card.note, 300, 300)}"
             unfinished.append(PromptPart(layer="working", name=task.name, text=text, why=why, trust=trust))
         return [*results, *unfinished]
 
@@ -299,7 +300,7 @@ class Workers:
         """Say how a pool's goal stands."""
         round_number = self._current_round(pool)
         review = self.runs.get(self._review_id(pool, round_number))
-        is_met = review and review.value and not blocking(review.value)
+        is_met = review and review.value and not format_blocking_findings(review.value)
         plan = None if is_met else self.runs.get(_plan_id(pool, round_number + 1))
         return build_verdict(pool, review, plan, is_last_round=self._is_last_round(pool, round_number))
 
@@ -324,7 +325,7 @@ class Workers:
         self.outcome.reviews[pool.name] = review
         review_path = pool.place / RESULTS / f"review-{round_number}.md"
         self._write_files(review, {review_path: _format_review(review)})
-        if not blocking(review.value) or self._is_last_round(pool, round_number):
+        if not format_blocking_findings(review.value) or self._is_last_round(pool, round_number):
             return False
         review_input = self._read_input(review_path, "the review", "the next round answers it")
         return await self._plan_round(pool, round_number + 1, trust, [*work, *review_input])
@@ -332,7 +333,9 @@ class Workers:
     async def _plan_round(self, pool: Pool, round_number: int, trust: Trust, work: list[PromptPart]) -> bool:
         """Plan a round and write its tasks. Return False if the plan failed or waits for the owner."""
         max_tasks = pool.terms.per_round or self.settings.tasks.per_round
-        build_contract = partial(planner.planner, self.stores.layout, self.folder, pool.goal, trust, max_tasks, work)
+        build_contract = partial(
+            planner.build_plan_contract, self.stores.layout, self.folder, pool.goal, trust, max_tasks, work
+        )
         plan = await self._run_step(_plan_id(pool, round_number), build_contract)
         if not plan:  # another process has it
             return True
@@ -349,7 +352,7 @@ class Workers:
         """Have a skill drafted for each kind of work that recurs among the pool's finished tasks."""
         runs = {card.task.name: card.run for card in self.board.cards(pool) if card.state == "done" and card.run}
         finished = [task for name, task in pool.tasks.items() if name in runs]
-        for group in planner.recurring(finished, lambda task: task.body):
+        for group in planner.group_recurring(finished, lambda task: task.body):
             example_runs = [runs[task.name] for task in group[: planner.RECURRING]]
             if any(map(_used_a_skill, example_runs)):  # there is one for this work already
                 continue
@@ -370,7 +373,7 @@ class Workers:
     def _propose_skill_patch(self, draft: Run, task_count: int) -> None:
         path, content = planner.skill_file(self.stores.layout, draft.value)
         reason = f"Work of this kind came up in {task_count} tasks."
-        with suppress(ToolError, TakenError), self.runs.writing(draft.id) as recorder:
+        with suppress(ToolError, LeaseTakenError), self.runs.writing(draft.id) as recorder:
             if not path.exists():
                 self.outcome.patches.append(
                     self.stores.patches.propose(recorder, path, None, content, draft.trust, reason)
@@ -390,4 +393,4 @@ def _format_review(review: Run) -> bytes:
     for finding in review.value["findings"]:
         prefix = "**Blocking.** " if finding["blocking"] else ""
         lines.append(f"- {prefix}{finding['where']}: {finding['problem']}")
-    return forms.markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(lines))
+    return forms.to_markdown({"run": review.id, "score": review.value.get("score")}, "\n".join(lines))

@@ -6,9 +6,9 @@ from typing import Any
 
 from remit.core import events as ev
 from remit.core.conversation import handle_of
-from remit.core.json_output import FreeTextError, as_text, closed, json_in
+from remit.core.json_output import FreeTextError, as_text, json_in, without_free_text
 from remit.core.tool import Output
-from remit.core.truncate import clip, ends
+from remit.core.truncate import clip, head_and_tail
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
 from remit.store.definitions.artifacts import prompt
@@ -32,7 +32,7 @@ def build_report(context: RunContext, returned: ev.ChildReturned, arguments: Map
     max_bytes = 4 * context.settings.delegation.result_tokens
 
     if returned.failure:
-        reason = ends(returned.reason, max_bytes // 3, max_bytes // 2)
+        reason = head_and_tail(returned.reason, max_bytes // 3, max_bytes // 2)
         trust = returned.level if returned.run else Trust.MEDIUM
         if hides_free_text and trust < Trust.MEDIUM:
             reason = prompt(context.layout, "unread", handle=handle_of(returned.reason), level=trust.name)
@@ -45,7 +45,7 @@ def build_report(context: RunContext, returned: ev.ChildReturned, arguments: Map
         text, trust = handle_of(returned.text), trust_without_text
     if hides_free_text and schema is not None:
         with suppress(FreeTextError):
-            text = as_text(closed(schema, json_in(returned.text), handle_of if by_reference else None))
+            text = as_text(without_free_text(schema, json_in(returned.text), handle_of if by_reference else None))
             trust = trust_without_text
     if returned.slot in context.run.inner:  # a script wants the value alone, and all of it
         return Output(text, trust=trust, sources=sources)

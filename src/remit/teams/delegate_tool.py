@@ -141,9 +141,9 @@ async def _read_terms(context: RunContext, arguments: dict[str, Any]) -> tuple[s
         task = fork.intent(task)
         agent = agent or fork.clauses.agent
         arguments = arguments | {"inherit": None}
-    specs = [generated.clauses_in(arguments), *fork_specs]
+    specs = [generated.parse_spec(arguments), *fork_specs]
     if arguments.get("contract"):
-        template = contracts.named(context.layout, arguments["contract"])
+        template = contracts.load_named(context.layout, arguments["contract"])
         task = template.intent(task)
         agent = template.clauses.agent or agent
         specs.insert(0, template.clauses)
@@ -156,13 +156,13 @@ async def _draft_team(context: RunContext, slot: str, task: str, specs: list[Con
     """Have a model make a team for the task. Return it with the trust that it runs at."""
     without_inheritance = (spec.model_copy(update={"inherit": ()}) for spec in specs)
     await build_contract(context, WORKER, task, *without_inheritance)  # a bad contract fails before any spending
-    roster = generated.roster(context.layout, context.folder, context.may_delegate_to)
+    roster = generated.list_agents(context.layout, context.folder, context.may_delegate_to)
     request = prompt(context.layout, "draft-team", task=task, agents=roster)
-    spec = generated.typed(generated.TEAM, "team")
+    spec = generated.spec_for_form(generated.TEAM, "team")
     drafted = await run_child(context, f"{slot} team", lambda: build_contract(context, "drafter", request, spec))
     if drafted.failure:
         raise UsageError(f"No team could be made ({drafted.failure}).")
-    return generated.team_in(json_in(drafted.text)), min(drafted.level, Trust.LOW)
+    return generated.parse_team(json_in(drafted.text)), min(drafted.level, Trust.LOW)
 
 
 def _give_up(context: RunContext, slot: str, reason: str) -> Output:

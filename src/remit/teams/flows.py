@@ -12,7 +12,7 @@ from remit.core.view import PromptPart
 from remit.engine.children.child_contract import result_as_input
 from remit.engine.children.spawn import commit_held_writes
 from remit.engine.contracts.checks import diff_changes
-from remit.engine.stop import Stop, halted, together
+from remit.engine.stop import Stop, halted, run_together
 from remit.guard.breakers import Halt
 from remit.teams import drift
 from remit.teams.team_run import TeamRun, require_success
@@ -46,7 +46,7 @@ async def parallel(team_run: TeamRun) -> PromptPart:
     """Run the roles side by side. The selector joins their answers; without one, each goes under a heading."""
     roles, selector = team_run.team.roles, team_run.team.selector
     jobs = (partial(team_run.try_member, f"role {number}", role) for number, role in enumerate(roles, 1))
-    returns = await together(jobs, team_run.context.parallel_limit)
+    returns = await run_together(jobs, team_run.context.parallel_limit)
     results, sections = [], []
     for role, returned in zip(roles, returns, strict=True):
         require_success(returned, role.title)
@@ -75,7 +75,7 @@ async def branch(team_run: TeamRun) -> PromptPart:
         return await team_run.try_member(f"attempt {number}", role, note=note, specs=[team_run.result_spec], hold=True)
 
     jobs = (partial(attempt, number, role) for number, role in enumerate(roles, 1))
-    returns = await together(jobs, context.parallel_limit)
+    returns = await run_together(jobs, context.parallel_limit)
     passed = [returned for returned in returns if not returned.failure]
     if not passed:
         require_success(returns[0], f"All {len(returns)} attempts failed. The first")

@@ -10,7 +10,7 @@ from remit.core.contract import ContractSpec, Team
 from remit.core.errors import UsageError
 from remit.core.tool import parameters
 from remit.core.trust import Trust
-from remit.engine.contracts.validate import vet, vet_clauses
+from remit.engine.contracts.validate import validate_agent, validate_spec
 from remit.engine.run_context import RunContext
 from remit.store.definitions import agents
 from remit.store.formats import forms
@@ -49,40 +49,40 @@ TEAM = parameters(
 )
 
 
-def typed(schema: dict[str, Any], form: str) -> ContractSpec:
+def spec_for_form(schema: dict[str, Any], form: str) -> ContractSpec:
     """Return the terms for an answer in this form. One that fits the schema and is not valid is sent back too."""
     return ContractSpec(output_schema=schema, checks=(Check(kind="form", value=form),))
 
 
-def clauses_in(value: dict[str, Any]) -> ContractSpec:
+def parse_spec(value: dict[str, Any]) -> ContractSpec:
     """Read a contract's terms from what a model wrote, ignoring other keys. Raises UsageError."""
-    spec = forms.filled(ContractSpec, {key: value[key] for key in value if key in ContractSpec.model_fields})
-    vet_clauses(spec)
+    spec = forms.validate(ContractSpec, {key: value[key] for key in value if key in ContractSpec.model_fields})
+    validate_spec(spec)
     return spec
 
 
-def team_in(value: dict[str, Any]) -> Team:
+def parse_team(value: dict[str, Any]) -> Team:
     """Read a team from what a model wrote, ignoring other keys. Raises UsageError."""
-    return forms.filled(Team, {key: value[key] for key in value if key in Team.model_fields})
+    return forms.validate(Team, {key: value[key] for key in value if key in Team.model_fields})
 
 
 def validate_contract(value: Any, context: RunContext) -> None:
-    clauses_in(value)
+    parse_spec(value)
     if "agent" in value:
-        agents.named(context.layout, context.folder, value["agent"])
+        agents.load_named(context.layout, context.folder, value["agent"])
 
 
 def validate_team(value: Any, context: RunContext) -> None:
-    vet(context.layout, context.folder, agents.made("the new team", team_in(value)))
+    validate_agent(context.layout, context.folder, agents.from_team("the new team", parse_team(value)))
 
 
-def roster(layout: Layout, folder: Path, is_allowed: Callable[[str, Path], bool] = lambda name, path: True) -> str:
+def list_agents(layout: Layout, folder: Path, is_allowed: Callable[[str, Path], bool] = lambda name, path: True) -> str:
     """List the agents that work can go to, a line each. Malformed ones are left out."""
     lines = []
     for path in list(agents.files(layout, folder).values())[:MAX_LISTED]:
         with suppress(UsageError):
             agent = agents.load(layout, path)
-            vet(layout, folder, agent)
+            validate_agent(layout, folder, agent)
             if agent.profile.routable and agent.trust >= Trust.MEDIUM and is_allowed(agent.name, path):
                 lines.append(f"- {agent.name}: {agent.profile.description[:200]}")
     return "\n".join(lines)

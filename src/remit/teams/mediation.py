@@ -10,10 +10,10 @@ from remit.core.tool import parameters
 from remit.core.view import PromptPart
 from remit.engine.children.child_contract import result_as_input
 from remit.engine.run_context import RunContext
-from remit.engine.stop import Stop, failed, together
+from remit.engine.stop import Stop, failed, run_together
 from remit.guard.breakers import ROUNDS
 from remit.teams.flows import answer_as_input
-from remit.teams.generated import CLAUSES, clauses_in, typed
+from remit.teams.generated import CLAUSES, parse_spec, spec_for_form
 from remit.teams.team_run import TeamRun
 
 SIDES = ("first", "second")  # the keys of an agreement, and the slots of the two runs that carry it out
@@ -25,7 +25,7 @@ ASSENT = parameters({"accept": "boolean"}, {"objection": "string"})
 def validate_agreement(value: Any, context: RunContext) -> None:
     """Raise UsageError if the terms for either side are malformed."""
     for side in value.values():
-        clauses_in(side)
+        parse_spec(side)
 
 
 async def mediate(team_run: TeamRun) -> PromptPart:
@@ -36,7 +36,7 @@ async def mediate(team_run: TeamRun) -> PromptPart:
     history = await _ask_both(team_run, "needs", team_run.prompt("state-needs", **titles))
     for number in range(1, (team.rounds or ROUNDS) + 1):
         note = team_run.prompt("mediate", **titles)
-        spec = typed(AGREEMENT, "agreement")
+        spec = spec_for_form(AGREEMENT, "agreement")
         drafted = await team_run.run_member(f"draft {number}", mediator, *history, note=note, specs=[spec])
         draft = result_as_input(drafted, "contract")
         replies = await _ask_both(
@@ -60,7 +60,7 @@ async def _ask_both(
     for number, party in enumerate(parties, 1):
         role = Role(agent=party.agent, name=party.name, task=party.task, type=DirectCall.QUERY, output_schema=schema)
         jobs.append(partial(team_run.run_member, f"{slot} {number}", role, *inputs, note=note))
-    returns = await together(jobs, team_run.context.parallel_limit)
+    returns = await run_together(jobs, team_run.context.parallel_limit)
     return [
         result_as_input(returned, f"{side}: {party.title}")
         for side, party, returned in zip(SIDES, parties, returns, strict=True)
@@ -72,7 +72,7 @@ async def _carry_out(team_run: TeamRun, contract: PromptPart) -> PromptPart:
     inputs = [contract]
     for role, side in zip(team_run.team.roles, SIDES, strict=True):
         specs = [team_run.result_spec] if side == "second" else []
-        specs.append(clauses_in(agreement[side]))
+        specs.append(parse_spec(agreement[side]))
         returned = await team_run.run_member(side, role, *inputs, note=agreement[side]["task"], specs=specs, clean=True)
         inputs.append(result_as_input(returned, f"result of {role.title}"))
     return answer_as_input(returned)

@@ -8,10 +8,10 @@ from remit.core.errors import ToolError
 from remit.core.events import Failure
 from remit.core.json_output import as_text
 from remit.core.run import Run
-from remit.core.tool import REMOTE, Effect, Output, Tool, parameters
+from remit.core.tool import REMOTE_TOOL_PREFIX, Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.core.updates import Notice
-from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
@@ -34,7 +34,9 @@ def remote_tool(agent: Agent, level: Trust) -> Tool:
     schema = parameters(
         {"text": "string"}, {"documents": {"type": "object", "additionalProperties": {"type": "string"}}}
     )
-    return Tool(f"{REMOTE}{agent.name}", f"Send a task to {agent.profile.url or ''}.", schema, Effect.OUTWARD, send)
+    return Tool(
+        f"{REMOTE_TOOL_PREFIX}{agent.name}", f"Send a task to {agent.profile.url or ''}.", schema, Effect.OUTWARD, send
+    )
 
 
 async def _send(context: RunContext, call_id: str, agent: Agent, level: Trust, arguments: dict[str, Any]) -> Output:
@@ -43,8 +45,8 @@ async def _send(context: RunContext, call_id: str, agent: Agent, level: Trust, a
         raise ToolError("This run was not granted that host.")
     announced_tasks: set[str] = set()
 
-    def on_progress(state: a2a_client.Ended) -> None:
-        context.granted()
+    def on_progress(state: a2a_client.RemoteTask) -> None:
+        context.current_grant()
         if state.state == "AUTH_REQUIRED" and state.task not in announced_tasks:
             announced_tasks.add(state.task)
             context.listener(Notice(f"{agent.name} waits for its own owner."))
@@ -58,7 +60,7 @@ async def _send(context: RunContext, call_id: str, agent: Agent, level: Trust, a
     parts = [{"text": arguments["text"]}]
     parts += [{"text": text, "filename": name} for name, text in arguments.get("documents", {}).items()]
     message = {"messageId": id_for(run.id, call_id), "role": "ROLE_USER", "parts": parts, **ids}
-    token = interpolation.needed(interpolation.expand(agent.profile.token), f"The agent {agent.name}")
+    token = interpolation.require_set(interpolation.expand(agent.profile.token), f"The agent {agent.name}")
     try:
         store.set(question_key, None)
         reply = await a2a_client.ask(url, token, message, on_progress)
@@ -86,7 +88,9 @@ async def run_remote_agent(context: RunContext) -> ev.Stopped:
     arguments = _build_arguments(context.layout, run)
     async with time_limit(run):
         call_id = f"send{run.revivals}-{len(run.nudges)}"
-        state = await inner_call(context, call_id, "runtime", f"{REMOTE}{context.agent.name}", arguments)
+        state = await make_inner_call(
+            context, call_id, "runtime", f"{REMOTE_TOOL_PREFIX}{context.agent.name}", arguments
+        )
     result = state.result
     assert result
     if result.outcome != "ok":

@@ -26,7 +26,7 @@ REVIEW = parameters(
 )
 
 
-def blocking(review: dict[str, Any]) -> str:
+def format_blocking_findings(review: dict[str, Any]) -> str:
     """List a review's blocking findings, a line each."""
     findings = [finding for finding in review["findings"] if finding["blocking"]]
     return "\n".join(f"- {finding['where']}: {finding['problem']}" for finding in findings)
@@ -53,7 +53,7 @@ async def review(team_run: TeamRun) -> PromptPart:
         reviewed = await team_run.run_member(
             f"review {number}", reviewer, *sources, draft, note=team_run.prompt("review"), specs=[spec]
         )
-        findings = blocking(json_in(reviewed.text))
+        findings = format_blocking_findings(json_in(reviewed.text))
         if not findings:
             break
 

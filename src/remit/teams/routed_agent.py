@@ -6,7 +6,7 @@ from remit.core import events as ev
 from remit.core.agent import Signal
 from remit.core.contract import ContractSpec, Inheritance
 from remit.core.events import Failure, Status
-from remit.core.run import GOING_NOWHERE
+from remit.core.run import STUCK_BREAKERS
 from remit.core.view import PromptPart
 from remit.engine.children.child_contract import build_contract
 from remit.engine.children.spawn import run_child
@@ -29,7 +29,7 @@ async def run_routed_agent(context: RunContext) -> ev.Stopped:
     run = context.run
     if run.conclusion is not None:
         return DONE
-    has_begun = run.briefed or run.conclusions
+    has_begun = run.has_context or run.conclusions
     if run.contract.routed and run.grant.depth and not has_begun:
         routed = await route(context, "", run.contract.intent)
         if routed.route == "refusal":
@@ -38,11 +38,11 @@ async def run_routed_agent(context: RunContext) -> ev.Stopped:
             return await _hand_over(context, routed, "routed", earlier_turns(context), inherit=None)
     if "switch" not in run.routes:
         stop = await agent_loop(context)
-        signal = _read_signal(stop, run.last_words)
+        signal = _read_signal(stop, run.final_text)
         agent = context.switches.get(signal) if signal else None
         if not agent:
             return stop
-        why = f"it is {signal}: {stop.reason or run.last_words[:300]}"
+        why = f"it is {signal}: {stop.reason or run.final_text[:300]}"
         context.recorder.record(ev.Routed(slot="switch", route="switch", agent=agent, by="runtime", why=why))
     if run.switched:  # a check has sent the result back
         return await agent_loop(context)
@@ -53,7 +53,7 @@ def _read_signal(stop: ev.Stopped, last_words: str) -> Signal | None:
     """Return the sign in how the loop stopped that another agent might do better."""
     if stop.status is Status.DONE:
         return "unsure" if re.match(r"\W*UNSURE\W*:", last_words) else None
-    if stop.breaker in GOING_NOWHERE:
+    if stop.breaker in STUCK_BREAKERS:
         return "stuck"
     if stop.breaker == "full":
         return "full"

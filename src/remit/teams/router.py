@@ -15,8 +15,8 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.search.items import Hit
 from remit.store.definitions import agents
-from remit.store.definitions.artifacts import named, prompt, without_comments
-from remit.teams.generated import roster
+from remit.store.definitions.artifacts import load_named, prompt, without_comments
+from remit.teams.generated import list_agents
 
 WORKER = "worker"
 ORCHESTRATOR = "orchestrator"
@@ -50,9 +50,9 @@ async def choose_worker(context: RunContext, slot: str, text: str) -> str:
 
 
 def _search_agents(context: RunContext, text: str) -> list[Hit]:
-    context.finder.refresh(("agent",), context.listener)
+    context.searcher.refresh(("agent",), context.listener)
     hits = []
-    for hit in context.finder.search(text, ("agent",), 10):
+    for hit in context.searcher.search(text, ("agent",), 10):
         name, path = hit.item.name, Path(hit.item.path)
         if not hit.fits or name == WORKER or not context.may_delegate_to(name, path):
             continue
@@ -79,10 +79,10 @@ def _route_by_index(hits: list[Hit]) -> ev.Routed | None:
 async def _route_by_model(context: RunContext, text: str, hits: list[Hit]) -> ev.Routed:
     """Ask the router agent. If it gives no usable answer, the work is done directly."""
     if context.settings.router == "always":
-        listing = roster(context.layout, context.folder, context.may_delegate_to)
+        listing = list_agents(context.layout, context.folder, context.may_delegate_to)
     else:
         listing = "\n".join(hit.line for hit in hits)
-    route_file = named(context.layout, "route.md", "route")
+    route_file = load_named(context.layout, "route.md", "route")
     steering = without_comments(route_file.body) if route_file else ""
     question = prompt(context.layout, "route", agents=listing, request=text[:4000])
     try:

@@ -13,7 +13,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Listener
 from remit.search.items import KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
 from remit.search.searcher import Searcher
-from remit.search.snippets import dating, source_of, text_of
+from remit.search.snippets import describe_age_and_state, format_hit, format_source
 from remit.search.tokenizer import content_terms
 
 MIN_SCORE = 0.25  # a hit below this is shown only if it clearly fits
@@ -26,7 +26,7 @@ _GROUPS: Groups = {
     "Past conversations": (("turn",), 3),
 }
 _AMONG = {"library": ("Skills", "Tools"), "memory": ("Passages", "Past conversations")}
-NOTHING = "Nothing matches. Try other words."
+NO_MATCH_TEXT = "Nothing matches. Try other words."
 
 
 class SearchContext(ToolContext, Protocol):
@@ -54,13 +54,13 @@ def _format_hits(hits: list[Hit], limit: int, context: SearchContext) -> tuple[l
         if item.kind not in RECALLED:
             entries.append(hit.line)
             continue
-        source = source_of(item, context.folder)
+        source = format_source(item, context.folder)
         if hit.fits:
             sources.append(source)
         without_summary = replace(hit, item=replace(item, summary=""))
         length = min(900 if item.speaker else 600, context.allowance // (2 * limit))
-        text = head(text_of(without_summary, context.trust_in)[0], length)
-        entries.append(f"{source} ({dating(item, context.today)})\n{text}".strip())
+        text = head(format_hit(without_summary, context.trust_in)[0], length)
+        entries.append(f"{source} ({describe_age_and_state(item, context.today)})\n{text}".strip())
     withheld = len(hits) - len(trusted)
     if withheld:
         entries.append(f"[{withheld} more in untrusted files, such as those in inbox/. Read one only if you must.]")
@@ -106,7 +106,7 @@ def find_tool(searcher: Searcher, listener: Listener) -> Tool:
             sections["Noted in this work"] = [notes]
         text = "\n\n".join(f"{title}:\n" + "\n".join(lines) for title, lines in sections.items() if lines)
         trust = min(Trust.MEDIUM, history.trust) if earlier else Trust.MEDIUM
-        return Output(text or NOTHING, trust=trust, sources=tuple(cited))
+        return Output(text or NO_MATCH_TEXT, trust=trust, sources=tuple(cited))
 
     async def run(arguments: dict[str, Any], tool_context: ToolContext) -> Output:
         context = cast(SearchContext, tool_context)

@@ -13,7 +13,7 @@ _KEYED_BY_NAME = ("properties", "patternProperties", "$defs")  # their keys are 
 _HOLD_DATA = ("default", "const", "enum", "examples")  # their values are data, not schemas
 
 
-def described(annotation: Any, what: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+def describe_type(annotation: Any, what: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
     """Return a validator and a short schema for a type. The schema has `$ref`s only if the type is recursive.
 
     `what` begins the error message, as in "The arguments of f have".
@@ -85,7 +85,7 @@ def describe_arguments(function: Callable[..., Any], name: str) -> tuple[TypeAda
         parameter.name: parameter.annotation for parameter in free if parameter.annotation is not parameter.empty
     }
     collect.__module__ = unwrap_partial(function).__module__  # where annotations written as text are looked up
-    adapter, schema = described(collect, f"The arguments of {name} have")
+    adapter, schema = describe_type(collect, f"The arguments of {name} have")
     for field in schema.get("properties", {}).values():
         _drop_null_default(field)
     return adapter, schema

@@ -118,7 +118,7 @@ def _describe_errors(error: ValueError) -> str:
 
 def _compile_condition(name: str, text: str | None) -> tuple[Check, ...]:
     try:
-        if text and conditions.compiled(text, conditions.IN_CHECKS):
+        if text and conditions.compile_condition(text, conditions.CHECK_VARIABLES):
             return (Check(kind="cel", value=text),)
     except ValueError as error:
         raise UsageError(f"The condition `{text}` of {name} is wrong: {str(error).splitlines()[0]}.") from error

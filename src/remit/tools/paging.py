@@ -10,7 +10,7 @@ _CHUNK = 1 << 20
 _FOOTER_BYTES = 120
 
 
-def page(file: TextIO, allowance: int, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
+def read_page(file: TextIO, allowance: int, offset: int = 1, limit: int | None = None, column: int = 1) -> str:
     """Return one page of the text. Lines and columns count from 1. Only the page is ever held in memory."""
     _skip_to(file, offset, column)
     raw = file.read(allowance)

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from remit.core.terminal_text import without_redrawing
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 
-Setting = Literal["sandbox", "container", "bare"]  # where commands run
-_DESCRIPTIONS: dict[Setting, str] = {
+ShellLocation = Literal["sandbox", "container", "bare"]  # where commands run
+_DESCRIPTIONS: dict[ShellLocation, str] = {
     "sandbox": "Run a bash command in a sandbox with the project and a private /tmp and ~. cd, exports and /tmp last "
     "for the conversation. Package installs, git and HTTP(S) downloads work with no flag. For a server, set "
     "background=true. network=true (to upload, or reach the owner's own servers) and unconfined=true (their files and "
@@ -22,15 +22,15 @@ _REACH_ARGUMENTS = {"network": "boolean", "unconfined": "boolean", "secrets": "b
 _RARE_ARGUMENTS = {"accept": {"type": "string", "enum": ["LOW", "UNTRUSTED"]}}
 
 
-def readable(output: bytes) -> str:
+def as_terminal_text(output: bytes) -> str:
     """Turn a command's output into the text that a terminal would end up showing."""
     text = output.decode(errors="replace").replace("\0", "\n")  # as `find -print0` writes it
     if text.count("\ufffd") > max(3, len(text) / 5):
-        return f"[{size_text(len(output))} of binary output]"
+        return f"[{format_size(len(output))} of binary output]"
     return without_redrawing(text).rstrip()
 
 
-def shell_tool(setting: Setting) -> Tool:
+def shell_tool(setting: ShellLocation) -> Tool:
     """Make the tool, with a description that fits this machine. Rare arguments are explained only when needed."""
     return Tool(
         "shell",

@@ -17,7 +17,7 @@ MAX_FILES = 30
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$ARGUMENTS\b|\$\{CLAUDE_(SKILL|PROJECT)_DIR\}|\$(\d)\b(?![.,]\d)")
 
 
-def instructions(skill: skills.Skill, arguments: str, layout: Layout, folder: Path) -> str:
+def render_instructions(skill: skills.Skill, arguments: str, layout: Layout, folder: Path) -> str:
     """Return a skill's text with Claude Code's placeholders filled. Commands that it would run on loading stay text."""
     if not skill.loaded:
         raise ToolError(skill.warnings[0])
@@ -51,7 +51,7 @@ def _list_other_files(skill: skills.Skill) -> list[str]:
         return []
     entries = walk.files(skill.path.parent, without=[skill.path], gitignore=False)
     paths = [Path(entry.path).relative_to(skill.path.parent) for entry in islice(entries, MAX_FILES)]
-    return [path.as_posix() for path in paths if not skills.is_about_cases(path)]
+    return [path.as_posix() for path in paths if not skills.is_cases_file(path)]
 
 
 def skill_tool(name: str, path: Path, layout: Layout) -> Tool:
@@ -60,11 +60,11 @@ def skill_tool(name: str, path: Path, layout: Layout) -> Tool:
     async def run(arguments: dict[str, Any], context: ToolContext) -> Output:
         if not context.may_read(path):
             raise ToolError(f'The owner\'s rules keep the skill "{name}" from this run.')
-        values = [skills.plain(value) for value in arguments.values() if value is not None]
+        values = [skills.as_one_line(value) for value in arguments.values() if value is not None]
         argument_text = shlex.join(values) if len(values) > 1 else "".join(values)
         if not argument_text:
             argument_text = "(see the owner's request)"
-        text = instructions(skills.load(path, name), argument_text, layout, context.folder)
+        text = render_instructions(skills.load(path, name), argument_text, layout, context.folder)
         return Output(text, trust=context.trust_of(path))
 
     return Tool("use", "", {}, Effect.NONE, run, item=("skill", name))

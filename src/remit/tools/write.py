@@ -15,9 +15,9 @@ from remit.core.trust import Trust
 from remit.store.formats import notebooks
 from remit.store.formats.encoding import Encoding, detect, line_end, tidy
 from remit.store.fs import safe_open
-from remit.store.fs.files import HASHED_BYTES, shown, size_text
+from remit.store.fs.files import HASHED_BYTES, display_path, format_size
 from remit.tools.masked_text import MaskedText
-from remit.tools.read import missing
+from remit.tools.read import missing_file_error
 
 _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 
@@ -25,11 +25,11 @@ _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
 def _read_current(context: ToolContext) -> bytes | None:
     """Return the file's content, or None if it does not exist. Raises ToolError if it may not be changed."""
     path = context.content
-    name = shown(context.path, context.folder)
+    name = display_path(context.path, context.folder)
     if not path.exists():
         for parent in context.path.parents:
             if parent.is_file():
-                raise ToolError(f"{shown(parent, context.folder)} is a file, not a folder.")
+                raise ToolError(f"{display_path(parent, context.folder)} is a file, not a folder.")
         return None
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
@@ -37,7 +37,7 @@ def _read_current(context: ToolContext) -> bytes | None:
     if not status.st_mode & 0o222:
         raise ToolError(f"{name} is marked read-only.")
     if status.st_size > HASHED_BYTES:
-        raise ToolError(f"{name} is {size_text(status.st_size)}. Files over 32 MB cannot be changed undoably.")
+        raise ToolError(f"{name} is {format_size(status.st_size)}. Files over 32 MB cannot be changed undoably.")
     data = safe_open.read(path)
     if context.known_version(context.path) not in (None, digest(data)):
         raise ToolError(f"{name} has changed since you read it. Read it again first.")
@@ -67,7 +67,7 @@ def _save(context: ToolContext, name: str, before: bytes | None, text: str, enco
 async def _write(arguments: dict[str, Any], context: ToolContext) -> Output:
     if arguments["path"].endswith(("/", os.sep)):
         raise ToolError("That names a folder. Write a file in it, and it is created.")
-    name = shown(context.path, context.folder)
+    name = display_path(context.path, context.folder)
     before = _read_current(context)
     encoding, old = _decode(name, before or b"")
     text = arguments["content"]
@@ -78,10 +78,10 @@ async def _write(arguments: dict[str, Any], context: ToolContext) -> Output:
 
 
 async def _edit(arguments: dict[str, Any], context: ToolContext) -> Output:
-    name = shown(context.path, context.folder)
+    name = display_path(context.path, context.folder)
     before = _read_current(context)
     if before is None:
-        raise missing(context.path, context.folder)
+        raise missing_file_error(context.path, context.folder)
     encoding, real = _decode(name, before)
     masked = MaskedText(context.path, real, context.secrets)
     text = masked.text

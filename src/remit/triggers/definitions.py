@@ -15,7 +15,7 @@ from remit.store.config.settings import Settings
 from remit.store.definitions import artifacts
 from remit.store.formats import forms
 from remit.store.fs import conflicted_copies
-from remit.store.fs.files import at_home, describe, stamp
+from remit.store.fs.files import describe_error, expand_home, stamp
 from remit.store.fs.layout import DEFAULTS, Layout, real
 from remit.triggers.schedule import Timing, format_duration
 from remit.triggers.schema import TriggerCaps, TriggerFrontMatter
@@ -42,11 +42,11 @@ class Trigger:
         return self.path.is_relative_to(DEFAULTS)
 
     @property
-    def absent(self) -> list[str]:
+    def missing_folders(self) -> list[str]:
         """The watched folders that do not exist."""
         patterns = [pattern for pattern in self.heading.watch if not pattern.startswith("!")]
         bases = [re.split(r"[^/]*[*?]", pattern)[0] for pattern in patterns]  # up to the first wildcard
-        return [base for base in bases if not (self.folder / at_home(base)).exists() and not Path(base).suffix]
+        return [base for base in bases if not (self.folder / expand_home(base)).exists() and not Path(base).suffix]
 
     @property
     def when(self) -> str:
@@ -112,14 +112,14 @@ def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
     """Read and check one trigger. If it cannot be used, its `problem` says why."""
     try:
         file = artifacts.load(layout, path, "trigger")
-        spec = forms.filled(TriggerFrontMatter, _normalize_keys(forms.sound(file), path), path)
+        spec = forms.validate(TriggerFrontMatter, _normalize_keys(forms.require_front_matter(file), path), path)
         trigger = Trigger(
             path.stem,
             path,
             spec,
             body=artifacts.without_comments(file.body),
             hash=file.hash,
-            folder=real(layout.root / at_home(spec.folder)),
+            folder=real(layout.root / expand_home(spec.folder)),
             timing=_build_timing(spec, settings),
             saved=datetime.fromtimestamp(max(0, path.stat().st_mtime), UTC),
         )
@@ -127,7 +127,7 @@ def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
     except UsageError as error:
         return Trigger(path.stem, path, problem=str(error))
     except (OSError, ValueError) as error:  # such as an invalid path
-        return Trigger(path.stem, path, problem=f"{path}:1: {describe(error)[-300:]}")
+        return Trigger(path.stem, path, problem=f"{path}:1: {describe_error(error)[-300:]}")
     return trigger
 
 
@@ -152,9 +152,9 @@ def _normalize_keys(written: Mapping[str, Any], path: Path) -> dict[str, Any]:
     window_caps = {key: value for key, value in budget.items() if re.search("usd|tokens", str(key))}
     call_counts = {key: value for key, value in budget.items() if key not in window_caps}
     try:
-        caps = forms.filled(TriggerCaps, window_caps)
+        caps = forms.validate(TriggerCaps, window_caps)
     except UsageError as error:
-        raise UsageError(f"{forms.place(path, 'budget')}: budget: {error}") from error
+        raise UsageError(f"{forms.locate_key(path, 'budget')}: budget: {error}") from error
     limits = meta.get("limits") or {}
     if isinstance(limits, dict):
         limits = limits | run_limits

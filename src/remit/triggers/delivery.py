@@ -3,17 +3,17 @@
 import re
 
 from remit.core.run import Run
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 from remit.store.journal.outbox import Message
 from remit.triggers.definitions import Trigger
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 from remit.triggers.schema import NOWHERE, is_file_destination
 
 
-def deliver(host: Host, trigger: Trigger, run: Run) -> None:
+def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
     """Deliver a run's answer once to each destination, however often this is called."""
     text = (run.answer or "").strip()
     if not text or re.fullmatch(r"\W*NOTHING\W*", text, re.I):
@@ -25,14 +25,14 @@ def deliver(host: Host, trigger: Trigger, run: Run) -> None:
             host.messages.post(destination, run.id, Message(text=text, about=trigger.name), host.clock())
 
 
-def _append_to_file(host: Host, trigger: Trigger, run: Run, destination: str, text: str) -> None:
+def _append_to_file(host: TriggerHost, trigger: Trigger, run: Run, destination: str, text: str) -> None:
     """Append a section as the run's own change, so that it gets a trust label and undo takes it back."""
-    path = real(trigger.folder / at_home(destination))
+    path = real(trigger.folder / expand_home(destination))
     section = f"## {trigger.name}, {host.settings().local(run.updated):%Y-%m-%d %H:%M}\n\n{text}\n"
     with host.leases.hold(run.id):
         old = safe_open.read(path) if path.exists() else None
         old_text = "\n".join(lines_of(old)).rstrip()
-        new = rewritten(old, f"{old_text}\n\n{section}".lstrip("\n"))
+        new = encode_like(old, f"{old_text}\n\n{section}".lstrip("\n"))
         recorder = host.recorder().load(run.id)
         host.staged_commit.deliver(
             recorder, f"deliver {destination}", {path: new}, min(run.trust, host.layout.trust(path))

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from remit.guard.rule_matching import path_pattern
-from remit.store.fs.files import at_home, version
+from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import SHEET, STATE
 from remit.store.journal.key_value import KeyValueStore
 
@@ -30,7 +30,7 @@ _TEMPORARY_NAME = re.compile(r"^[.~#]|(\.(part|partial|crdownload|download|tmp|t
 
 
 def _absolute(pattern: str, folder: Path) -> Path:
-    return Path(os.path.normpath(folder / at_home(pattern)))
+    return Path(os.path.normpath(folder / expand_home(pattern)))
 
 
 def compile_pattern(pattern: str, folder: Path) -> re.Pattern[str]:

@@ -33,7 +33,7 @@ class RunOnce(Protocol):
 
 
 @dataclass
-class Host:
+class TriggerHost:
     """The workspace's stores, clock and settings, and the means to start a run."""
 
     layout: Layout

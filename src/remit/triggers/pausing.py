@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from remit.store.journal.firings import Firing
 from remit.triggers.definitions import Trigger
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 
 OFFLINE_GRACE = timedelta(days=1)  # for so long, an unreachable server is taken to mean that the laptop is offline
 
@@ -22,17 +22,17 @@ class TriggerHealth:
     error: str = ""  # the last one
 
 
-def of(host: Host, trigger: Trigger) -> TriggerHealth:
+def load_health(host: TriggerHost, trigger: Trigger) -> TriggerHealth:
     """Load a trigger's health."""
     return TriggerHealth(**host.marks.get(f"health:{trigger.name}", {}))
 
 
-def _save_health(host: Host, trigger: Trigger, health: TriggerHealth) -> None:
+def _save_health(host: TriggerHost, trigger: Trigger, health: TriggerHealth) -> None:
     host.marks.set(f"health:{trigger.name}", None if health == TriggerHealth() else asdict(health))
 
 
-def is_paused(host: Host, trigger: Trigger) -> bool:
-    health = of(host, trigger)
+def is_paused(host: TriggerHost, trigger: Trigger) -> bool:
+    health = load_health(host, trigger)
     paused_in_file = trigger.heading.paused
     was_edited_since = not trigger.problem and health.file_said != paused_in_file
     if health.paused is None or was_edited_since:
@@ -40,22 +40,24 @@ def is_paused(host: Host, trigger: Trigger) -> bool:
     return health.paused
 
 
-def set_paused(host: Host, trigger: Trigger, paused: bool) -> None:
+def set_paused(host: TriggerHost, trigger: Trigger, paused: bool) -> None:
     """Pause or resume a trigger. Resuming forgets its failures."""
-    health = of(host, trigger) if paused else TriggerHealth()
+    health = load_health(host, trigger) if paused else TriggerHealth()
     _save_health(host, trigger, replace(health, paused=paused, file_said=trigger.heading.paused))
 
 
-def record_outcome(host: Host, trigger: Trigger, firing: Firing, *, transient: bool = False) -> None:
+def record_outcome(host: TriggerHost, trigger: Trigger, firing: Firing, *, transient: bool = False) -> None:
     """Count a failure, or clear the count after a success. A guard's "no" clears only the guard's own failures."""
-    health = of(host, trigger)
+    health = load_health(host, trigger)
     if firing.outcome == "failed":
         _record_failure(host, trigger, firing, health, transient)
     elif firing.outcome in ("done", "waiting") or (firing.outcome == "declined" and health.of_guard):
         _save_health(host, trigger, TriggerHealth(health.paused, health.file_said))
 
 
-def _record_failure(host: Host, trigger: Trigger, firing: Firing, health: TriggerHealth, transient: bool) -> None:
+def _record_failure(
+    host: TriggerHost, trigger: Trigger, firing: Firing, health: TriggerHealth, transient: bool
+) -> None:
     """Count the failure. Tell the owner if the trigger was a one-off, or pause it if it has failed too often."""
     now = host.clock().timestamp()
     health = replace(

@@ -21,12 +21,12 @@ from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.core.view import Call, PromptPart
-from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.journal import queries
 from remit.store.journal.journal import Journal
 
@@ -37,7 +37,7 @@ _MAX_TITLE_CHARS = 300
 
 
 @dataclass(frozen=True)
-class Action:
+class ProposedAction:
     """A proposed action, and what has become of it."""
 
     run: str
@@ -60,7 +60,7 @@ def title_of(run: Run) -> str:
     return run.contract.intent
 
 
-def _read_action(run: Run, now: datetime) -> Action | None:
+def _read_action(run: Run, now: datetime) -> ProposedAction | None:
     """Return a run as an action, or None if its call was invalid from the start and so never offered."""
     call = run.contract.action
     call_state = run.inner.get(CALL)
@@ -81,18 +81,18 @@ def _read_action(run: Run, now: datetime) -> Action | None:
         result = run.reason
     if call_state.edited is not None:
         call = call.model_copy(update={"arguments": call_state.edited})
-    return Action(run.id, title_of(run), state, run.started, run.updated, call, run.trust, request, result)
+    return ProposedAction(run.id, title_of(run), state, run.started, run.updated, call, run.trust, request, result)
 
 
-def since(journal: Journal, time: datetime, now: datetime) -> list[Action]:
+def list_since(journal: Journal, time: datetime, now: datetime) -> list[ProposedAction]:
     """List the actions that are open or have changed since `time`, oldest first."""
     actions = (_read_action(Run.fold(journal.events(run_id)), now) for run_id in queries.action_runs(journal, time))
     return [action for action in actions if action]
 
 
-def waiting(journal: Journal, now: datetime) -> list[Action]:
+def list_waiting(journal: Journal, now: datetime) -> list[ProposedAction]:
     """List the actions that wait for the owner."""
-    return [action for action in since(journal, now, now) if action.state == "open"]
+    return [action for action in list_since(journal, now, now) if action.state == "open"]
 
 
 async def perform(context: RunContext) -> ev.Stopped:
@@ -101,7 +101,7 @@ async def perform(context: RunContext) -> ev.Stopped:
     assert call
     if call.name == "delegate" and CALL in context.run.inner:
         context.window = await context.model.window(context.listener)
-    call_state = await inner_call(context, CALL, "action", call.name, call.arguments)
+    call_state = await make_inner_call(context, CALL, "action", call.name, call.arguments)
     result = call_state.result
     assert result
     if call_state.answered and not call_state.answered.approved:
@@ -127,7 +127,7 @@ def _inherited_narrowings(context: RunContext) -> Iterator[Narrowing]:
 
 async def propose(context: RunContext, key: str, title: str, call: Call) -> bool:
     """Put a call on the sheet. Return False if it is there already, and raise ToolError if it could never run."""
-    open_actions = waiting(context.recorder.journal, context.now)
+    open_actions = list_waiting(context.recorder.journal, context.now)
     if any(action.call.signature == call.signature for action in open_actions):
         return False
     if len(open_actions) >= SHEET_ITEMS:
@@ -135,7 +135,7 @@ async def propose(context: RunContext, key: str, title: str, call: Call) -> bool
     if call.name in ("propose", "use", "script"):
         raise ToolError(f"Name the tool itself, not {call.name}.")
     tool, arguments = context.toolbox.resolve(call)
-    if tool.effect is Effect.WRITE and not context.may_read(context.folder / at_home(arguments["path"])):
+    if tool.effect is Effect.WRITE and not context.may_read(context.folder / expand_home(arguments["path"])):
         raise ToolError("This run may not read that file, and the sheet would show what is in it.")
     action_run = await context.host.propose_action(id_for("action", key), _build_contract(context, title, call))
     if action_run and action_run.status is not Status.WAITING and not _read_action(action_run, context.now):

@@ -29,7 +29,7 @@ async def _propose_trigger(arguments: dict[str, Any], tool_context: CallContext,
     if context.run.grant.read_only:
         raise ToolError("This run may only read.")
     try:
-        when_keys = time_phrases_en.keys_for(arguments["when"], now)
+        when_keys = time_phrases_en.parse_when(arguments["when"], now)
     except ValueError as error:
         raise ToolError(f'"{arguments["when"][:100]}": {error}. {time_phrases_en.ADVICE}') from error
     needs_folder = not is_reminder and context.folder != context.layout.root
@@ -43,7 +43,9 @@ async def _propose_trigger(arguments: dict[str, Any], tool_context: CallContext,
     if path.exists():
         return Output(f"There is one already, {when}.", trust=Trust.HIGH)
     reason = _format_reason(is_reminder, when, text)
-    patch = context.patches.propose(context.recorder, path, None, forms.markdown(meta, text), context.run.trust, reason)
+    patch = context.patches.propose(
+        context.recorder, path, None, forms.to_markdown(meta, text), context.run.trust, reason
+    )
     return Output(prompt(context.layout, "scheduled", when=when, patch=patch), trust=Trust.HIGH)
 
 

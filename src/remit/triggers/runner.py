@@ -10,26 +10,26 @@ from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import RemitError, StorageError, UnreachableError
 from remit.core.events import Failure, Status
-from remit.core.run import MOST_FRUITLESS, Run
+from remit.core.run import MAX_RESUMES_WITHOUT_PROGRESS, Run
 from remit.core.threads import in_thread
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
-from remit.store.fs.files import describe
-from remit.store.journal.firings import Firing, Outcome
+from remit.store.fs.files import describe_error
+from remit.store.journal.firings import Firing, FiringOutcome
 from remit.triggers import conditions, delivery, file_watch, pausing
 from remit.triggers.definitions import Trigger
-from remit.triggers.host import BuiltinJob, Host
+from remit.triggers.host import BuiltinJob, TriggerHost
 
 PAUSE_WHILE_CAPPED = timedelta(minutes=15)
 LATE_SECONDS = 120.0  # after its time, from which a firing counts as missed
 _RESUMABLE = (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED)
 
 
-async def carry_out(host: Host, trigger: Trigger, firing: Firing) -> Firing:
+async def run_firing(host: TriggerHost, trigger: Trigger, firing: Firing) -> Firing:
     """Ask the guard, start or resume the run, and deliver its result. Call this under the trigger's lease.
 
     The firing stays open while another process has its run.
@@ -47,15 +47,15 @@ async def carry_out(host: Host, trigger: Trigger, firing: Firing) -> Firing:
     except StorageError:
         raise
     except Exception as error:  # a bug too, or it would be tried again every second
-        detail = host.recorder().secrets.mask(describe(error))
+        detail = host.recorder().secrets.mask(describe_error(error))
         if not (firing.run and host.journal.started(firing.run)):
             firing = replace(firing, run=None)
         return close(host, trigger, firing, "failed", detail, transient=isinstance(error, UnreachableError))
 
 
-async def _run_and_settle(host: Host, trigger: Trigger, firing: Firing, run_id: str) -> Firing:
+async def _run_and_settle(host: TriggerHost, trigger: Trigger, firing: Firing, run_id: str) -> Firing:
     run = host.find(run_id)
-    if run and run.status is Status.INTERRUPTED and run.fruitless >= MOST_FRUITLESS:
+    if run and run.status is Status.INTERRUPTED and run.resumes_without_progress >= MAX_RESUMES_WITHOUT_PROGRESS:
         return close(host, trigger, firing, "failed", "Its process ended each time that it was taken up.")
     if not run or run.status in _RESUMABLE or run.breaker == "budget":
         job = _choose_job(host, trigger, firing, is_resumed=bool(run))
@@ -66,13 +66,13 @@ async def _run_and_settle(host: Host, trigger: Trigger, firing: Firing, run_id: 
     return settle(host, trigger, firing, run)
 
 
-def settle(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
+def settle(host: TriggerHost, trigger: Trigger, firing: Firing, run: Run) -> Firing:
     """Deliver and record the outcome of a run that has stopped, here or after an approval anywhere."""
     if run.status is Status.DONE:
         try:
             delivery.deliver(host, trigger, run)
         except (RemitError, OSError) as error:
-            return close(host, trigger, firing, "failed", f"Its result could not be delivered: {describe(error)}")
+            return close(host, trigger, firing, "failed", f"Its result could not be delivered: {describe_error(error)}")
         return close(host, trigger, firing, "done", run.reason)
     if run.status is Status.WAITING:
         return close(host, trigger, firing, "waiting", run.reason)
@@ -83,7 +83,7 @@ def settle(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
     return close(host, trigger, firing, "failed", run.reason)
 
 
-def _hold_for_budget(host: Host, trigger: Trigger, firing: Firing, run: Run) -> Firing:
+def _hold_for_budget(host: TriggerHost, trigger: Trigger, firing: Firing, run: Run) -> Firing:
     """Tell the owner, once a week. Queue the firing again if nothing else would bring it back."""
     text = f"The trigger {trigger.name} is held back, and goes on once there is room. {run.reason}"
     host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
@@ -97,20 +97,26 @@ def _hold_for_budget(host: Host, trigger: Trigger, firing: Firing, run: Run) -> 
 
 
 def close(
-    host: Host, trigger: Trigger, firing: Firing, outcome: Outcome, detail: str = "", *, transient: bool = False
+    host: TriggerHost,
+    trigger: Trigger,
+    firing: Firing,
+    outcome: FiringOutcome,
+    detail: str = "",
+    *,
+    transient: bool = False,
 ) -> Firing:
     """Record a firing's outcome, and what follows from it, in one transaction."""
     with host.firings.transaction():
         if outcome in ("done", "waiting", "declined", "stopped"):
             conditions.mark_handled(host, trigger, firing.given)
-        firing = host.firings.update(replace(firing, outcome=outcome, detail=ends(detail, 400, 400), given={}))
+        firing = host.firings.update(replace(firing, outcome=outcome, detail=head_and_tail(detail, 400, 400), given={}))
         pausing.record_outcome(host, trigger, firing, transient=transient)
         if outcome == "declined" and not trigger.heading.webhook:  # a webhook's rows are needed to detect a replay
             host.firings.fold(firing)
     return firing
 
 
-def _build_contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
+def _build_contract(host: TriggerHost, trigger: Trigger, firing: Firing) -> Contract:
     spec = trigger.heading
     is_builtin_job = spec.script or spec.remind or spec.routine
     caps = spec.caps.model_dump(exclude_none=True)
@@ -132,7 +138,7 @@ def _build_contract(host: Host, trigger: Trigger, firing: Firing) -> Contract:
     return contract.under(spec)
 
 
-def _choose_job(host: Host, trigger: Trigger, firing: Firing, *, is_resumed: bool) -> BuiltinJob | None:
+def _choose_job(host: TriggerHost, trigger: Trigger, firing: Firing, *, is_resumed: bool) -> BuiltinJob | None:
     """Return the code that does the trigger's work, or None if an agent does it."""
     if trigger.heading.script:
         return partial(_run_script_job, host, trigger, firing.given, is_resumed)
@@ -154,7 +160,7 @@ async def _run_reminder_job(due: str | None, context: RunContext) -> None:
 
 
 async def _run_script_job(
-    host: Host, trigger: Trigger, given: Mapping[str, Any], is_resumed: bool, context: RunContext
+    host: TriggerHost, trigger: Trigger, given: Mapping[str, Any], is_resumed: bool, context: RunContext
 ) -> ev.Stopped | None:
     if is_resumed:
         return failed(Failure.CRASH, "Its script was cut off, and may have taken effect, so it was not run again.")
@@ -170,7 +176,9 @@ async def _run_script_job(
             given[key].update(own_writes)
     if result.status != 0:
         return failed(Failure.REPORTED, f"Its script failed: {result.problem}.")
-    context.recorder.record(ev.Concluded(text=ends(result.output, 8000, 8000)), trust=min(context.run.trust, Trust.LOW))
+    context.recorder.record(
+        ev.Concluded(text=head_and_tail(result.output, 8000, 8000)), trust=min(context.run.trust, Trust.LOW)
+    )
     return None
 
 

@@ -10,14 +10,14 @@ from remit.core.base import digest
 from remit.core.events import Status
 from remit.core.threads import in_thread
 from remit.engine.recorder import new_id
-from remit.store.fs.files import describe, version
+from remit.store.fs.files import describe_error, version
 from remit.store.journal.clock_changes import SLACK
 from remit.store.journal.firings import Firing
-from remit.store.journal.leases import TakenError
+from remit.store.journal.leases import LeaseTakenError
 from remit.triggers import conditions, file_watch, pausing, runner
-from remit.triggers.cursors import Cursor, cursor_of, explain_too_late, keep_cursor
+from remit.triggers.cursors import Cursor, explain_too_late, load_cursor, save_cursor
 from remit.triggers.definitions import Trigger, TriggerCache
-from remit.triggers.host import Host
+from remit.triggers.host import TriggerHost
 from remit.triggers.schedule import DueTimes
 
 MAX_WAITING = 3  # runs of one timed trigger that wait for the owner
@@ -30,11 +30,11 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
 
-def coming(host: Host, trigger: Trigger, now: datetime) -> Iterator[datetime]:
+def upcoming_times(host: TriggerHost, trigger: Trigger, now: datetime) -> Iterator[datetime]:
     """Yield a trigger's next times. A one-off time stays among them until it has been dealt with."""
     timing = trigger.timing
     if timing:
-        cursor = cursor_of(host, trigger, now)
+        cursor = load_cursor(host, trigger, now)
         yield from timing.after(cursor.upto if timing.once else max(now, cursor.upto), cursor.anchor)
 
 
@@ -43,10 +43,10 @@ def _lease_name(trigger_name: str) -> str:
 
 
 @contextmanager
-def leased(host: Host, name: str) -> Iterator[None]:
+def hold_lease(host: TriggerHost, name: str) -> Iterator[None]:
     """Hold a trigger's lease, or raise TakenError if it is running."""
     if host.leases.held(_lease_name(name)):
-        raise TakenError(f"The trigger {name} is running now.")
+        raise LeaseTakenError(f"The trigger {name} is running now.")
     with host.leases.hold(_lease_name(name)):
         yield
 
@@ -64,7 +64,7 @@ class _TriggerState:
 class Scheduler:
     """Queues firings when they are due, and runs them. Only a workspace's one service has a scheduler."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: TriggerHost) -> None:
         self._host = host
         self.shelf = TriggerCache(host.layout)
         self._states: dict[str, _TriggerState] = {}
@@ -89,7 +89,7 @@ class Scheduler:
                 await self._queue_if_due(state, now)
             except (OSError, ValueError, OverflowError) as error:  # one trigger must not stop the others
                 state.next_check = now + PAUSE_AFTER_FAILURE
-                self._report_problem(state.trigger, f"{state.trigger.path}: {describe(error)}")
+                self._report_problem(state.trigger, f"{state.trigger.path}: {describe_error(error)}")
         self._advance_open_firings(triggers, now)
 
     async def settled(self) -> None:
@@ -146,7 +146,7 @@ class Scheduler:
         paused = pausing.is_paused(host, trigger)
         waits_for_resume = paused and timing.once
         with host.firings.transaction():
-            cursor = cursor_of(host, trigger, now)
+            cursor = load_cursor(host, trigger, now)
             due = None if waits_for_resume else timing.between(cursor.upto, now, cursor.anchor)
             if due:
                 cursor = replace(cursor, upto=now, leapt=due.total > 1 or _is_late(due.last, now))
@@ -154,7 +154,7 @@ class Scheduler:
                     self._record_due_times(trigger, cursor, due, now)
             if cursor.too_late and not paused:
                 self._record_too_late(trigger, now)
-            keep_cursor(host, trigger, cursor)
+            save_cursor(host, trigger, cursor)
         if waits_for_resume:
             return
         state.next_check = next(timing.after(cursor.upto, cursor.anchor), _NEVER)
@@ -243,7 +243,7 @@ class Scheduler:
         own_writes = conditions.find_own_writes(self._host, trigger) if changes else {}
         changed = await in_thread(lambda: file_watch.select_real_changes(known, changes, own_writes))
         written = [path for path in changed if changes[path]]  # a deletion does not fire
-        if not trigger.absent:  # the files of a volume that is not mounted have not been deleted
+        if not trigger.missing_folders:  # the files of a volume that is not mounted have not been deleted
             handled.update({path: entry for path, entry in changes.items() if path not in written})
         settle_seconds = trigger.heading.settle.total_seconds()
         ready = await in_thread(lambda: debouncer.select_ready(written, now.timestamp(), settle_seconds))
@@ -298,14 +298,14 @@ class Scheduler:
     async def _run_firings(self, trigger: Trigger) -> None:
         """Run a trigger's open firings in order, until one of them stays open."""
         host = self._host
-        with suppress(TakenError), leased(host, trigger.name):
+        with suppress(LeaseTakenError), hold_lease(host, trigger.name):
             for firing in host.firings.open(trigger.name):
                 state = self._states.get(trigger.name)
                 is_current_version = state is not None and state.trigger is trigger
                 if not is_current_version or not self._may_run(trigger, firing):
                     continue
                 try:
-                    result = await runner.carry_out(host, trigger, firing)
+                    result = await runner.run_firing(host, trigger, firing)
                 except asyncio.CancelledError:
                     if not self._closing:  # the owner has stopped this run
                         runner.close(host, trigger, host.firings.get(firing.id), "stopped", "It was stopped.")

@@ -10,7 +10,7 @@ from remit.core import registry
 from remit.core.base import Record
 from remit.core.checks import as_list
 from remit.core.contract import ContractSpec
-from remit.store.config.settings import Count, Dollars, known_zone
+from remit.store.config.settings import Count, Dollars, validate_zone
 from remit.store.journal.outbox import OWNER
 from remit.triggers.schedule import parse_cron, parse_duration, parse_moment
 
@@ -81,7 +81,7 @@ class TriggerFrontMatter(ContractSpec):
     watch: Texts = ()
     webhook: bool = False
     idle: Duration | None = None
-    timezone: Annotated[str, AfterValidator(known_zone)] | None = None
+    timezone: Annotated[str, AfterValidator(validate_zone)] | None = None
     missed: Literal["once", "skip"] = "once"
     settle: Duration = timedelta(seconds=2)
     secret: str | None = None  # a reference to the webhook's secret, if the sender chooses the secret

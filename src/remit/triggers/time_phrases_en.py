@@ -52,7 +52,7 @@ class _Phrase:
             raise ValueError(f'"{" ".join(leftover)}" is not understood')
 
 
-def keys_for(phrase: str, now: datetime) -> dict[str, str]:
+def parse_when(phrase: str, now: datetime) -> dict[str, str]:
     """Return the `at`, `every` or `schedule` key for a phrase, or raise ValueError. `now` is in the owner's zone."""
     phrase = schedule.parse_phrase(phrase)
     with suppress(ValueError):

@@ -13,13 +13,13 @@ from remit.core.artifact import Zone
 from remit.core.contract import ContractSpec
 from remit.core.errors import UsageError
 from remit.core.secrets import secrets_among
-from remit.engine.contracts.validate import vet, vet_clauses
+from remit.engine.contracts.validate import validate_agent, validate_spec
 from remit.guard import actions, pinned_scripts, shell_parser
 from remit.store.config import interpolation
 from remit.store.config.settings import Settings
 from remit.store.definitions import agents
 from remit.store.formats import forms
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout
 from remit.store.journal.outbox import OWNER, TERMINAL
 from remit.triggers.schema import BUILT_IN_GUARDS, NOWHERE, WHEN_KEYS, TriggerFrontMatter, is_file_destination
@@ -53,7 +53,7 @@ class TriggerValidator:
     def _refuse(self, key: str, problem: str) -> NoReturn:
         if key:
             problem = f"{key}: {problem}"
-        raise UsageError(f"{forms.place(self.path, key)}: {problem}")
+        raise UsageError(f"{forms.locate_key(self.path, key)}: {problem}")
 
     def _check_when(self) -> None:
         keys = [key for key in WHEN_KEYS if getattr(self.spec, key)]
@@ -72,7 +72,7 @@ class TriggerValidator:
             self._refuse("secret", "agents can read this file, so write ${NAME} or ${keyring:NAME}.")
         if "keyring:" not in secret and not secrets_among({secret[2:-1]: "-"}):
             self._refuse("secret", "end the variable's name in _SECRET, so that it is kept from runs.")
-        unset_name = interpolation.unset(interpolation.expand(secret))
+        unset_name = interpolation.first_unset_name(interpolation.expand(secret))
         if unset_name:
             self._refuse("secret", f"{unset_name} is not set.")
 
@@ -102,9 +102,9 @@ class TriggerValidator:
     def _check_tools(self) -> None:
         """Refuse a name that looks like a misspelt built-in tool."""
         for tool in self.spec.tools or ():
-            if tool.lower() in actions.BUILT_IN:
+            if tool.lower() in actions.RULE_FORMS:
                 continue
-            close = difflib.get_close_matches(tool, actions.BUILT_IN, n=1, cutoff=0.75)
+            close = difflib.get_close_matches(tool, actions.RULE_FORMS, n=1, cutoff=0.75)
             if close:
                 self._refuse("tools", f'is "{tool}" meant to be "{close[0]}"?')
 
@@ -113,9 +113,9 @@ class TriggerValidator:
         if self.spec.inherit:
             self._refuse("inherit", "a trigger has nothing to inherit from.")
         try:
-            vet_clauses(self.spec)
+            validate_spec(self.spec)
             if agent:
-                vet(self.layout, self.folder, agents.named(self.layout, self.folder, agent))
+                validate_agent(self.layout, self.folder, agents.load_named(self.layout, self.folder, agent))
         except UsageError as error:
             self._refuse("agent" if agent and agent in str(error) else "", str(error))
 
@@ -131,7 +131,7 @@ class TriggerValidator:
         if not program or "$" in program or program in _SHELL_BUILTINS or os.name == "nt":
             return
         if is_path:
-            if not os.access(self.folder / at_home(program), os.X_OK):
+            if not os.access(self.folder / expand_home(program), os.X_OK):
                 self._refuse(key, f"{program} is not executable. Run: chmod +x {program}")
         elif not shutil.which(program) and command.strip().startswith(program):
             self._refuse(key, self._explain_missing_program(key, program))
@@ -145,7 +145,7 @@ class TriggerValidator:
 
     def _check_destination(self, destination: str) -> None:
         if is_file_destination(destination):
-            if self.layout.zone(self.folder / at_home(destination), self.folder) is not Zone.WORKING:
+            if self.layout.zone(self.folder / expand_home(destination), self.folder) is not Zone.WORKING:
                 problem = f"{destination} is not a working file of the workspace or of the trigger's folder."
                 self._refuse("deliver", problem)
             return

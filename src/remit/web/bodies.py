@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message
 
 from remit.api.triggers import BackloggedError, UnsignedError
-from remit.api.types import TakenError
+from remit.api.types import LeaseTakenError
 from remit.core.errors import NotFoundError, RemitError, UsageError
 from remit.core.limits import BODY_BYTES
 
@@ -20,7 +20,7 @@ class TooLargeError(RemitError):
 _ERROR_STATUSES = {  # the first that fits counts
     UnsignedError: 401,
     NotFoundError: 404,
-    TakenError: 409,
+    LeaseTakenError: 409,
     TooLargeError: 413,
     BackloggedError: 429,
     UsageError: 400,

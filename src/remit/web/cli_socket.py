@@ -19,7 +19,7 @@ from remit.service.service import Service
 from remit.web.bodies import json_response, read_json_object
 
 
-class Line:
+class CliConnection:
     """The service's end of the connection to one terminal."""
 
     def __init__(self) -> None:
@@ -42,15 +42,15 @@ class Line:
         return await self.replies.get()
 
 
-CommandHandler = Callable[[dict[str, Any], Line], Coroutine[Any, Any, None]]
+CommandHandler = Callable[[dict[str, Any], CliConnection], Coroutine[Any, Any, None]]
 
 
 def build_routes(service: Service, handle_command: CommandHandler) -> list[Route]:
-    connections: dict[str, Line] = {}
+    connections: dict[str, CliConnection] = {}
 
     async def start_command(request: Request) -> Response:
         command = await read_json_object(request)
-        connection = Line()
+        connection = CliConnection()
         connection_id = secrets.token_hex(8)
 
         async def stream_frames() -> AsyncIterator[str]:

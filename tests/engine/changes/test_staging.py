@@ -217,7 +217,7 @@ async def test_what_a_lowered_child_wrote_lowers_whoever_meets_it(scripted, root
 
 
 async def test_with_no_sandbox_a_childs_command_still_starts_in_the_copy(scripted, root, monkeypatch):
-    monkeypatch.setattr(sandbox, "missing", lambda: "There is none.")
+    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "There is none.")
     put(root, {"a.txt": "old"})
     script = cast(main=hand(), worker=[shell("echo new > a.txt"), "FAILED: no."])
     run = await scripted(script, settings='[rules]\nallow = ["shell"]').run("Go.")

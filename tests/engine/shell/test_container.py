@@ -15,7 +15,7 @@ DENY = '[rules]\ndeny = ["shell(git push *)", "read(.env)"]\nask = ["shell(make 
 
 @pytest.fixture(autouse=True)
 def no_bubblewrap(monkeypatch):
-    monkeypatch.setattr(sandbox, "missing", lambda: "It does not work here.")
+    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "It does not work here.")
 
 
 def test_the_setting_lets_commands_run_unasked_and_undoably(work, root, project, tmp_path):

@@ -13,7 +13,7 @@ from support import eventually, git, gone, outcomes, processes_in, put, results,
 
 from remit import CommandOutput, ScriptedModel, Status, Trust, Workspace, call
 from remit.present.wording import closing_line
-from remit.tools.shell import readable
+from remit.tools.shell import as_terminal_text
 
 pytestmark = pytest.mark.needs("bwrap", "git", "curl")
 
@@ -208,7 +208,7 @@ async def test_output_streams_and_ctrl_c_gives_the_model_what_was_printed(root, 
     ],
 )
 def test_redrawing_is_left_out_and_data_is_not(printed, shown):
-    assert readable(printed.encode()) == shown
+    assert as_terminal_text(printed.encode()) == shown
 
 
 def test_only_the_last_frame_of_a_progress_bar_reaches_the_model(work):

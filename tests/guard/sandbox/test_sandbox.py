@@ -221,7 +221,7 @@ def test_nothing_inside_a_run_can_approve_or_loosen(cli, root, enabled):
 
 
 def test_without_a_sandbox_commands_ask_and_doctor_says_why(cli, monkeypatch):
-    monkeypatch.setattr(sandbox, "missing", lambda: "Install bubblewrap.")
+    monkeypatch.setattr(sandbox, "why_unavailable", lambda: "Install bubblewrap.")
     cli.script(("shell", {"command": "ls"}))
     assert "no sandbox" in cli("run", "Go").err
     assert "every command asks. Install bubblewrap." in cli("doctor").out

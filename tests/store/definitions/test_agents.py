@@ -32,7 +32,7 @@ def test_every_shipped_agent_team_and_contract_is_sound(root):
 )
 def test_a_claude_code_agent_loads_as_it_is(root, saved):
     put(root, {"agents/review/auditor.md": saved})
-    found = agents.named(Layout(root), root, "code-auditor")
+    found = agents.load_named(Layout(root), root, "code-auditor")
     profile = found.profile
     assert (found.name, profile.model, profile.limits, profile.without) == (
         "auditor",

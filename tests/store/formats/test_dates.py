@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from remit.store.formats.dates import absolute, age, date_in, period_in
+from remit.store.formats.dates import date_in, describe_age, period_in, with_absolute_dates
 
 WORDS = "last next as of in 999 years ago 0 31 may week 1900 9999 since the before will"
 FRIDAY = date(2026, 12, 25)
@@ -30,7 +30,7 @@ FRIDAY = date(2026, 12, 25)
     ],
 )
 def test_relative_dates_become_absolute_and_nothing_else_changes(said, kept):
-    assert absolute(said, FRIDAY) == (kept or said)
+    assert with_absolute_dates(said, FRIDAY) == (kept or said)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_heading_or_a_file_name_gives_a_day_and_the_clock_gives_its_age():
     ):
         assert date_in(text) == date(2023, 5, 8)
     assert date_in("8 May") is date_in("2023-13-45") is None
-    assert [age(date(*each), FRIDAY) for each in ((2026, 12, 20), (2026, 3, 1), (2027, 1, 1))] == [
+    assert [describe_age(date(*each), FRIDAY) for each in ((2026, 12, 20), (2026, 3, 1), (2027, 1, 1))] == [
         "5 days ago",
         "9 months ago",
         "a date that has not come yet",
@@ -78,6 +78,6 @@ def test_a_heading_or_a_file_name_gives_a_day_and_the_clock_gives_its_age():
 
 @given(st.lists(st.sampled_from(WORDS.split())).map(" ".join))
 def test_no_wording_raises(text):
-    assert isinstance(absolute(text, FRIDAY), str) and (
+    assert isinstance(with_absolute_dates(text, FRIDAY), str) and (
         (found := period_in(text, FRIDAY)) is None or found.first <= found.last or "since" in text
     )

@@ -7,7 +7,7 @@ from support import put
 
 from remit.core.patch import edits_between
 from remit.store.formats.encoding import NotTextError, decode, detect
-from remit.store.formats.merge import lines_of, rebased, rewritten
+from remit.store.formats.merge import encode_like, lines_of, rebase_edits
 
 NOTES = {
     "cp1251": "---\ntitle: note\ntags: [work, plans]\n---\nВстреча в среду\n",
@@ -44,17 +44,17 @@ def test_an_edit_keeps_every_other_byte_whatever_was_guessed(data):
     codec = detect(data).name
     expected = data.replace("old".encode(codec), "new".encode(codec))
     lines = [line.replace("old", "new") for line in lines_of(data)]
-    assert rewritten(data, "\n".join(lines)) == expected
-    assert rebased(edits_between(lines_of(data), lines), data, data) == expected
+    assert encode_like(data, "\n".join(lines)) == expected
+    assert rebase_edits(edits_between(lines_of(data), lines), data, data) == expected
 
 
 def test_a_character_that_the_encoding_lacks_does_not_convert_the_file():
     data = "Price: £5\n".encode("cp1252")
-    assert rewritten(data, "\n".join(lines_of(data)) + "漢\n") == data + b"&#28450;\n"
+    assert encode_like(data, "\n".join(lines_of(data)) + "漢\n") == data + b"&#28450;\n"
 
 
 def test_ascii_with_a_page_break_takes_new_letters_as_utf8():
-    assert rewritten(b"one\n\f\n", "one\n\f\ncafé\n") == "one\n\f\ncafé\n".encode()
+    assert encode_like(b"one\n\f\n", "one\n\f\ncafé\n") == "one\n\f\ncafé\n".encode()
 
 
 def test_a_second_start_does_not_load_the_library(cli, root):

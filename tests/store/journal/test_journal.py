@@ -8,13 +8,13 @@ from support import on_disk
 from remit import RemitError, Workspace, call
 from remit.core import events as ev
 from remit.store.journal import backends, postgres_schema, schema
-from remit.store.journal.journal import ConflictError
+from remit.store.journal.journal import RunTakenOverError
 
 pytestmark = [pytest.mark.alters_record, pytest.mark.both_stores]
 
 
 def sql(root, statement):
-    with closing(backends.opened(root / ".remit")) as database:
+    with closing(backends.open_backend(root / ".remit")) as database:
         return list(database.rows(statement))
 
 
@@ -65,7 +65,7 @@ def test_a_payload_can_be_erased_without_breaking_the_chain(workspace, root):
 def test_two_drivers_of_one_run_cannot_both_append(workspace):
     one, other = (workspace._runtime.recorder().load(workspace.runs()[0].id) for _ in range(2))
     one.record(ev.Undone())
-    with pytest.raises(ConflictError):
+    with pytest.raises(RunTakenOverError):
         other.record(ev.Undone())
 
 

@@ -152,7 +152,7 @@ async def test_a_dropped_connection_catches_up_without_gaps_or_doubles(root, bro
         wire.cut()
         for word in ("three", None):
             model.words.put_nowait(word)
-        await soon(lambda: workspace.runs()[0].status == "done" and not tab.service.runtime.driving)
+        await soon(lambda: workspace.runs()[0].status == "done" and not tab.service.runtime.running_tasks)
         await tab.send("Typed while it was down")
         await tab.shows("What you typed is kept", "#failed")
         await workspace.run("From the terminal", after=workspace.runs()[0])

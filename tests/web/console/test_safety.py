@@ -54,7 +54,9 @@ async def test_others_text_stays_text_on_every_page(root, scripted, browse, tmp_
         await tab.page.goto(path)
         assert not await tab.page.locator(".planted, main :is(script, img), a[href^='javascript']").count(), path
         assert "alert(1)" in (text := await tab.page.content()) and "\u202e" not in text and "1337<" not in text, path
-    (tmp_path / "run.html").write_text(sharing.page(workspace, sharing.mask_run(workspace, run.id)), "utf-8")
+    (tmp_path / "run.html").write_text(
+        sharing.render_shared_page(workspace, sharing.mask_run(workspace, run.id)), "utf-8"
+    )
     assert not tab.faults
     await (other := await tab.browser.new_page()).goto((tmp_path / "run.html").as_uri())
     assert not await other.locator(".planted, script, img, link").count()

@@ -65,7 +65,7 @@ class SkillListing:
 async def list_tools(workspace: Workspace) -> tuple[list[LibraryEntry], list[str]]:
     """Return the on-demand tools as their servers last listed them, and the servers' problems."""
     runtime = workspace._runtime
-    searcher = runtime.finder(workspace.folder)
+    searcher = runtime.searcher(workspace.folder)
     servers = runtime.servers
     await in_thread(lambda: searcher.refresh(("tool",), ignore))
     problems = list(servers.config.problems.values())

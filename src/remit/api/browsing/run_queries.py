@@ -9,8 +9,8 @@ from remit.core import events as ev
 from remit.core.base import fingerprint
 from remit.core.run import Run
 from remit.core.threads import in_thread
-from remit.engine.calls.approvals import Approval, pending
-from remit.engine.recorder import id_for, new_id, turns
+from remit.engine.calls.approvals import Approval, list_pending
+from remit.engine.recorder import id_for, load_turns, new_id
 from remit.memory.cleanup import PLANS
 from remit.search.run_index import RunIndex
 from remit.store.fs.files import version
@@ -60,11 +60,11 @@ class RunQueries:
 
     def events_by_turn(self, run: str) -> list[list[ev.Event]]:
         """Return the events of each turn of the conversation, from the first up to this run."""
-        return turns(self._runtime.journal, run)
+        return load_turns(self._runtime.journal, run)
 
     def is_running_here(self, run: str) -> bool:
         """Whether this very process is working on the run."""
-        return run in self._runtime.driving
+        return run in self._runtime.running_tasks
 
     def can_stop(self, run: str) -> bool:
         """Whether this process can stop the run, because it or one of its workers has it."""
@@ -73,7 +73,7 @@ class RunQueries:
     def open_approvals(self, run: str) -> list[Approval]:
         """Return the unexpired approvals that the run and its children wait for."""
         now = self.now()
-        return [approval for approval in pending(self._runtime.journal, run) if approval.expires > now]
+        return [approval for approval in list_pending(self._runtime.journal, run) if approval.expires > now]
 
     def approval(self, approval_id: str) -> Approval:
         """Return a waiting approval. Raises NotFoundError."""
@@ -103,7 +103,7 @@ class RunQueries:
         runtime = self._runtime
         messages = queries.open_messages_summary(runtime.journal)
         files = [version(path) for path in (runtime.layout.root / PLANS, runtime.layout.settings)]
-        return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.driving))[:16]
+        return fingerprint(runtime.journal.last(), messages, files, sorted(runtime.running_tasks))[:16]
 
     async def search(self, query: Callable[[RunIndex], T], zone: tzinfo) -> T:
         """Bring the index of runs up to date and query it, on a thread. `zone` decides which day a run counts for."""

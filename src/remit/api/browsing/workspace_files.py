@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api.attachments import attachment
+from remit.api.attachments import read_attachment
 from remit.api.file_editor import FileEditor, Opened
 from remit.api.workspace import Workspace
 from remit.core.base import digest
@@ -41,7 +41,7 @@ def suggest_new_file(kind: str, title: str) -> tuple[str, str] | None:
     return path.format(slug), text.format(slug)
 
 
-def split_front_matter(file: Opened) -> front_matter.Parsed:
+def split_front_matter(file: Opened) -> front_matter.ParsedMarkdown:
     """Return an opened Markdown file's front matter and body."""
     return front_matter.parse(file.text)
 
@@ -74,7 +74,7 @@ class WorkspaceFiles:
 
     def check_attachment(self, path: Path) -> None:
         """Raise UsageError if a run could not take this file as an attachment."""
-        attachment(path, self._runtime.layout, self._runtime.labels, self._folder)
+        read_attachment(path, self._runtime.layout, self._runtime.labels, self._folder)
 
     def text_of_version(self, version: str | None) -> str | None:
         """Return a file's text as a run's change recorded it, or None where there was no file."""

@@ -4,7 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.attachments import attachment, is_invocable
+from remit.api.attachments import is_invocable, read_attachment
 from remit.api.clients.pairing import Pairing
 from remit.api.options import Options
 from remit.api.workspace import Workspace
@@ -14,7 +14,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.recorder import id_for
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import real
 from remit.store.journal.outbox import Message
 
@@ -73,7 +73,7 @@ class ChannelConversation:
         """Run the message as the conversation's next turn."""
         files = list(map(Path, message.files))
         readable = list(filter(self._can_attach, files))
-        others = [shown(path, self._workspace.folder) for path in files if path not in readable]
+        others = [display_path(path, self._workspace.folder) for path in files if path not in readable]
         quoted = dict(message.quoted)
         if others:
             quoted["files that came with it, and are not text"] = "\n".join(others)
@@ -94,7 +94,7 @@ class ChannelConversation:
 
     def _can_attach(self, path: Path) -> bool:
         try:
-            attachment(path, self._runtime.layout, self._runtime.labels, self._workspace.folder)
+            read_attachment(path, self._runtime.layout, self._runtime.labels, self._workspace.folder)
         except UsageError:
             return False
         return True

@@ -13,9 +13,9 @@ M = TypeVar("M", bound=BaseModel)
 
 def parse_fields(model: type[M], fields: Mapping[str, Any]) -> M:
     """Read a client's fields into a model. Raises UsageError, which names the first wrong field."""
-    return forms.filled(model, fields)
+    return forms.validate(model, fields)
 
 
 def find_argument_error(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
     """Say how a call's arguments break their JSON Schema, or return None if they fit."""
-    return schemas.mismatch(schema, arguments)
+    return schemas.find_mismatch(schema, arguments)

@@ -9,7 +9,7 @@ from remit.core.client_token import Caller
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.view import Call
-from remit.engine.calls.external_call import CALL
+from remit.engine.calls.external_call import EXTERNAL_CALL_ID
 from remit.engine.recorder import id_for, new_id
 from remit.engine.stop import failed
 from remit.store.definitions.artifacts import prompt
@@ -44,7 +44,7 @@ class ChatSessions:
 class McpCalls:
     """The tool calls of MCP clients. Each call is one run."""
 
-    call_id = CALL  # the id of that one call within its run
+    call_id = EXTERNAL_CALL_ID  # the id of that one call within its run
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

@@ -7,18 +7,18 @@ from pathlib import Path
 from remit.core.errors import UsageError
 from remit.search import walk
 from remit.store.definitions import skill_install, skills
-from remit.store.definitions.skill_install import Package, create, install, set_aside
+from remit.store.definitions.skill_install import SkillPackage, create, install, set_aside
 from remit.store.definitions.skills import Skill
 from remit.store.formats import okf
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout, real
 
-__all__ = ["Package", "create", "export", "find_removable", "install", "load_from", "open_source", "set_aside"]
+__all__ = ["SkillPackage", "create", "export", "find_removable", "install", "load_from", "open_source", "set_aside"]
 
 
 def load_from(name: str) -> Skill:
     """Load a skill from its folder or its file."""
-    path = at_home(name).resolve()
+    path = expand_home(name).resolve()
     file = path if path.is_file() else next(path.glob("[Ss][Kk][Ii][Ll][Ll].md"), None)
     if not file:
         raise _no_such_skill(name)
@@ -26,9 +26,9 @@ def load_from(name: str) -> Skill:
 
 
 @contextmanager
-def open_source(layout: Layout, source: str, only: Collection[str], *, replace: bool) -> Iterator[list[Package]]:
+def open_source(layout: Layout, source: str, only: Collection[str], *, replace: bool) -> Iterator[list[SkillPackage]]:
     """Yield the skills to install from a folder or a git URL. Raises UsageError if one cannot be installed."""
-    with skill_install.opened(source) as offered:
+    with skill_install.open_packages(source) as offered:
         names = [package.skill.name for package in offered]
         unknown = set(only) - set(names)
         if unknown:

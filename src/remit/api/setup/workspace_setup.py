@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from remit.models.endpoints import resolve
-from remit.models.registry import names_for
+from remit.models.registry import model_names_for
 from remit.runtime.owner_check import owner_only
 from remit.store.config import scaffold, settings_file
-from remit.store.config.settings import Settings, known_zone
+from remit.store.config.settings import Settings, validate_zone
 from remit.store.fs.layout import Layout
 
 
@@ -35,12 +35,12 @@ def initialise(layout: Layout, owner: str | None, timezone: str | None, model: s
 
 def check_timezone(name: str) -> str:
     """Return the time zone's name. Raises ValueError if it is unknown."""
-    return known_zone(name)
+    return validate_zone(name)
 
 
 def model_names(choice: str | None, settings: Settings) -> tuple[str, ...]:
     """Return the model that `choice` means, followed by its fallbacks. None means the default."""
-    return names_for(choice, settings)
+    return model_names_for(choice, settings)
 
 
 def check_model(name: str, settings: Settings) -> None:

@@ -17,7 +17,7 @@ from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import print_json, print_table, run_blocking, say
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
-from remit.present.text import shown
+from remit.present.text import display_path
 
 teams = App(name="teams", help="List teams, have a model design one, or keep one that worked.")
 contracts = App(name="contracts", alias="contract", help="List reusable contracts, or have a model write one.")
@@ -165,7 +165,7 @@ def revoke(subject: str, /, *, reason: str = "", lift: bool = False, flags: Work
         return
     say(f"Revoked {subject}: {counted(len(report.runs), 'run')}. Any that is still running stops at its next action.")
     for path in report.files:
-        say(f"Now UNTRUSTED: {shown(path, workspace.folder)}", "yellow")
+        say(f"Now UNTRUSTED: {display_path(path, workspace.folder)}", "yellow")
     for patch in report.patches:
         say(f"Rejected patch {patch}.", "yellow")
     for patch in report.accepted:

@@ -71,8 +71,8 @@ def worker(
 def list_workers(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List the workers, and the runs that each one has."""
     workspace = flags.open()
-    connected = status.handover_of(workspace).workers()
-    runs = status.placed(workspace)
+    connected = status.dispatcher_of(workspace).workers()
+    runs = status.list_placements(workspace)
     records = []
     for name, details in connected.items():
         records.append({"name": name, **details, "runs": [run.run for run in runs if run.worker == name]})
@@ -97,7 +97,7 @@ def stop(run: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Stop a run and its child runs, on whichever workers have them. You can resume it later."""
     flags.owner_layout()
     workspace = flags.open()
-    dispatcher = status.handover_of(workspace)
+    dispatcher = status.dispatcher_of(workspace)
     root = workspace.conversations.root_id(run)
     if not dispatcher.has(root):
         raise UsageError(f"Run {root} is not with the workers.")
@@ -123,7 +123,7 @@ def cluster(
         raise RemitError("A worker has ended.")
 
     say("Starting the servers.", "dim", stderr=True)
-    with local.running(flags.owner_layout(), count, slots) as processes, suppress(Interrupted):
+    with local.run_cluster(flags.owner_layout(), count, slots) as processes, suppress(Interrupted):
         say("The cluster is up. Runs in the workspace's folder now go to its workers. Ctrl-C ends it.")
         sys.stdout.flush()
         run_blocking(watch())

@@ -100,7 +100,7 @@ def _print_evaluation(evaluation: Evaluation) -> None:
     low, high = evaluation.interval
     count = counted(len(rows), "case")
     say(
-        f"{evaluation.score:.0%} of {count} (95% interval {low:.0%} to {high:.0%}) · {wording.spent(evaluation.usage)}",
+        f"{evaluation.score:.0%} of {count} (95% interval {low:.0%} to {high:.0%}) · {wording.format_usage(evaluation.usage)}",
         "bold",
     )
     if evaluation.comparison:
@@ -191,4 +191,4 @@ def evolve(
         print_preview(workspace.oversight.patch(result.record.patch)[1], stderr=False)
     say(result.summary, "bold")
     if result.run:
-        say(f"{wording.spent(result.run.usage)} · {result.report}", "dim")
+        say(f"{wording.format_usage(result.run.usage)} · {result.report}", "dim")

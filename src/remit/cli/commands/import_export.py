@@ -25,7 +25,7 @@ from remit.cli.ui.terminal import (
 )
 from remit.core.errors import UsageError
 from remit.core.formatting import counted, one_line
-from remit.present.text import size_text
+from remit.present.text import format_size
 
 if TYPE_CHECKING:
     from remit.api.workspace import Workspace
@@ -145,7 +145,7 @@ def plan_template(
         return answers
 
     with templates.open_source(source) as folder:
-        questions = templates.manifest_of(folder).placeholders
+        questions = templates.load_manifest(folder).placeholders
         unknown = set(given) - {*questions, "OWNER"}
         if unknown:
             raise UsageError(f"The template has no {min(unknown)}. It has: {', '.join(questions) or 'none'}.")
@@ -206,9 +206,9 @@ def export(
 @held.command(name="list")
 def list_held(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List everything that is held, in full."""
-    from remit.migrate.held_settings import Held
+    from remit.migrate.held_settings import HeldSettings
 
-    items = Held(workspace_setup.find(flags.workspace)).all()
+    items = HeldSettings(workspace_setup.find(flags.workspace)).all()
     if flags.json:
         print_json([{"id": item.id, "kind": item.kind} | item.model_dump(mode="json") for item in items])
         return
@@ -223,11 +223,11 @@ def list_held(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
 
 
 def _settle_held(names: tuple[str, ...], flags: WorkspaceFlags, *, accepted: bool) -> None:
-    from remit.migrate.held_settings import Held
+    from remit.migrate.held_settings import HeldSettings
 
     if not names:
         raise UsageError("Name what is held by its id, or all of a kind: rules, hooks, servers or settings.")
-    held_settings = Held(flags.owner_layout())
+    held_settings = HeldSettings(flags.owner_layout())
     items = held_settings.named(names)
     for item in items:
         held_settings.settle(item, accepted=accepted)
@@ -274,7 +274,7 @@ def backup(file: Path | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> 
         print_json(asdict(result))
         return exit_status.failed_if(result.problems)
     journal = "a damaged journal" if result.problems else counted(result.events, "event")
-    size = size_text(result.path.stat().st_size)
+    size = format_size(result.path.stat().st_size)
     say(f"Wrote and checked {result.path}: {counted(result.files, 'file')} and {journal}, {size}.")
     files = masked_copy.owners_files(result.masked)
     if files:

@@ -26,7 +26,7 @@ def list_experiments(name: str | None = None, /, *, flags: WorkspaceFlags = NO_F
     """List the experiments, or describe one."""
     from remit.lab import registry
 
-    experiments = [registry.named(name)] if name else list(registry.EXPERIMENTS.values())
+    experiments = [registry.find_experiment(name)] if name else list(registry.EXPERIMENTS.values())
     if flags.json:
         keys = ("name", "question", "method", "size", "unit", "data")
         print_json(
@@ -162,9 +162,12 @@ def run(
             print_table(table.header, map(table.cells, table.rows))
             say("".join(f"{remark}\n" for remark in table.remarks), "dim")
         say("\n".join(map(str, results.models)), "bold")
-        say(f"In brackets are 95% intervals. Paid for: {wording.spent(results.usage)}\n{folder / report.PAGE}", "dim")
+        say(
+            f"In brackets are 95% intervals. Paid for: {wording.format_usage(results.usage)}\n{folder / report.PAGE}",
+            "dim",
+        )
     if keep:
-        say(f"Its workspaces are in {runner.kept_in(workspace, results)}.", "dim", stderr=True)
+        say(f"Its workspaces are in {runner.kept_workspaces_folder(workspace, results)}.", "dim", stderr=True)
     if results.stopped:
         more = " with a higher --max-usd or --max-tokens" if results.halted else ""
         print_error(
@@ -182,9 +185,11 @@ def kappa(results: Path, labels: Path, /, *, flags: WorkspaceFlags = NO_FLAGS) -
         results: An experiment's folder, or its results.json.
         labels: Its to-label.csv, with yes or no in the column `label`.
     """
-    from remit.lab.experiments.agreement import agreements
+    from remit.lab.experiments.agreement import measure_agreement
 
-    rows = agreements(local_files.locate(results, current_folder()), local_files.locate(labels, current_folder()))
+    rows = measure_agreement(
+        local_files.locate(results, current_folder()), local_files.locate(labels, current_folder())
+    )
     if flags.json:
         print_json([row.model_dump(mode="json") for row in rows])
         return

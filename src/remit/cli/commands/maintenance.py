@@ -84,7 +84,7 @@ def health(
     Args:
         days: How many days to look back. Default: 30.
     """
-    measures, advice = flags.open().tending.checkup(days)
+    measures, advice = flags.open().tending.health_and_advice(days)
     if flags.json:
         print_json({"measures": list(map(asdict, measures)), "advice": advice})
         return

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from remit.api.memory import Memory
-from remit.api.types import AmbiguousError, Entry, Erasure, Hit, Note, Tidied, Version
+from remit.api.types import AmbiguousError, ClaimRecord, Erasure, Hit, Note, NoteVersion, TidyReport
 from remit.api.workspace import Workspace
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, NO_RUN_FLAGS, Hits, RunFlags, Words, WorkspaceFlags, Yes, join_words
@@ -19,7 +19,14 @@ from remit.core.events import Status
 from remit.core.formatting import counted, one_line
 from remit.core.trust import Trust
 from remit.present import to_json
-from remit.present.text import dating, plain, short_note_name, shown, source_of, spoken
+from remit.present.text import (
+    as_one_line,
+    body_with_speaker,
+    describe_age_and_state,
+    display_path,
+    format_source,
+    short_note_name,
+)
 
 app = App(name="memory", help="See what is remembered and why, and correct it. Name a note by its path, id or words.")
 MOST_WAITING = 20
@@ -96,15 +103,15 @@ def _hit_json(hit: Hit, trust: Trust) -> dict[str, Any]:
 
 def _print_hit(workspace: Workspace, hit: Hit) -> None:
     trust = workspace.memory.trust_in(hit.item)
-    heading = f"{source_of(hit.item, workspace.path)} · {dating(hit.item, workspace.memory.today)}"
+    heading = f"{format_source(hit.item, workspace.path)} · {describe_age_and_state(hit.item, workspace.memory.today)}"
     if trust < Trust.MEDIUM:
         heading += f" · {trust.name}"
     say(heading, "yellow" if trust < Trust.MEDIUM or hit.item.state else "cyan")
     if hit.before:
-        say(f"  {one_line(spoken(hit.before), 100)}", "dim")
-    say(f"> {one_line(spoken(hit.item), 400)}")
+        say(f"  {one_line(body_with_speaker(hit.before), 100)}", "dim")
+    say(f"> {one_line(body_with_speaker(hit.item), 400)}")
     if hit.after:
-        say(f"  {one_line(spoken(hit.after), 100)}", "dim")
+        say(f"  {one_line(body_with_speaker(hit.after), 100)}", "dim")
 
 
 def _note_json(note: Note) -> dict[str, Any]:
@@ -124,16 +131,16 @@ def show(*note: Words, flags: WorkspaceFlags = NO_FLAGS) -> None:
         say(chosen.text.rstrip())
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
+def _entry_json(entry: ClaimRecord) -> dict[str, Any]:
     fields = entry.said.model_dump(include={"outcome", "confidence", "claim", "evidence", "source"})
     return fields | {"run": entry.run, "time": entry.time.isoformat(), "trust": entry.said.level.name}
 
 
-def _version_json(version: Version) -> dict[str, Any]:
+def _version_json(version: NoteVersion) -> dict[str, Any]:
     return _note_json(version.note) | {"entries": list(map(_entry_json, version.entries))}
 
 
-def _print_versions(versions: list[Version]) -> None:
+def _print_versions(versions: list[NoteVersion]) -> None:
     rows = []
     for version in versions:
         card = version.note.card
@@ -154,7 +161,7 @@ def why(*note: Words, flags: WorkspaceFlags = NO_FLAGS) -> None:
             "earlier": list(map(_version_json, grounds.earlier)),
             "patches": [patch.id for patch in grounds.patches],
         }
-        print_json(_version_json(Version(grounds.note, grounds.entries)) | details)
+        print_json(_version_json(NoteVersion(grounds.note, grounds.entries)) | details)
         return
     say(card.gist, "bold")
     say(f"{grounds.note.name} · {card.state or 'current'} · {grounds.label.trust.name}", "dim")
@@ -175,7 +182,7 @@ def why(*note: Words, flags: WorkspaceFlags = NO_FLAGS) -> None:
         keys.append("sources")
     for key in keys:
         if meta.get(key):
-            say(f"{key.replace('_', ' ').capitalize()}: {plain(meta[key])}")
+            say(f"{key.replace('_', ' ').capitalize()}: {as_one_line(meta[key])}")
     if grounds.supports:
         say(f"It is the evidence for: {', '.join(grounds.supports)}")
     if grounds.earlier:
@@ -280,7 +287,7 @@ def retract(*note: Words, reason: str = "", flags: WorkspaceFlags = NO_FLAGS) ->
     for name in flagged:
         say(f"Flagged, since it rests on that: {name}", "yellow")
     for path in files:
-        say(f"Written by a run that was given it: {shown(path, workspace.folder)}", "yellow")
+        say(f"Written by a run that was given it: {display_path(path, workspace.folder)}", "yellow")
 
 
 @app.command
@@ -362,7 +369,7 @@ def export(folder: Path, /, *, only: str | None = None, flags: WorkspaceFlags = 
     flags.report({"path": str(folder), "files": count}, f"Wrote {counted(count, 'file')} to {folder}.")
 
 
-def print_kept(tidied: Tidied) -> None:
+def print_kept(tidied: TidyReport) -> None:
     for entry in tidied.kept:
         if entry.outcome != "merged":
             say(f"{entry.outcome.capitalize()}: {entry.claim}", "dim", stderr=True)

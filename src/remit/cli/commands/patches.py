@@ -9,13 +9,13 @@ from remit.cli.options import NO_FLAGS, Limit, WorkspaceFlags
 from remit.cli.ui.prompts import print_preview
 from remit.cli.ui.terminal import print_json, print_table, say
 from remit.present import to_json
-from remit.present.text import shown
+from remit.present.text import display_path
 
 app = App(name="patches", help="Review the changes that runs have proposed to skills, agents and instructions.")
 
 
 def _targets(proposal: Proposal, folder: Path) -> str:
-    first = shown(proposal.patch.target, folder)
+    first = display_path(proposal.patch.target, folder)
     return f"{first} and {len(proposal.patch.also)} more" if proposal.patch.also else first
 
 
@@ -32,7 +32,7 @@ def list_patches(*, limit: Limit | None = None, flags: WorkspaceFlags = NO_FLAGS
     if flags.json:
         print_json(
             [
-                to_json.patch(proposal) | {"target": shown(proposal.patch.target, workspace.path)}
+                to_json.patch(proposal) | {"target": display_path(proposal.patch.target, workspace.path)}
                 for proposal in proposals
             ]
         )

@@ -12,7 +12,7 @@ from remit.cli.ui.terminal import is_attended, print_json, print_table, say
 from remit.core.errors import UsageError
 from remit.core.policy import Rule
 from remit.core.trust import Trust
-from remit.present.text import shown
+from remit.present.text import display_path
 
 rules = App(name="rules", help="List the rules, or test whether they allow a call.")
 trust = App(name="trust", help="Show how far a file, server or agent is trusted, or confirm a file.")
@@ -82,7 +82,7 @@ def show(*subjects: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
     oversight, folder = workspace.oversight, workspace.folder
     labels = {name: oversight.trust_of(name) for name in subjects}
     if not subjects:
-        labels = {shown(path, folder): label for path, label in oversight.unconfirmed().items()}
+        labels = {display_path(path, folder): label for path, label in oversight.unconfirmed().items()}
     rows = [
         (name, label.trust.name, (local_files.content_hash(local_files.locate(name, folder)) or "")[:12], label.why)
         for name, label in labels.items()

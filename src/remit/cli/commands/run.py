@@ -78,7 +78,7 @@ async def _run_and_report(
     result = await run_with_display(workspace, work, run_flags, display, automation, keep_jobs=False)
     if approved:
         outcome = workspace.oversight.outcome(approved)
-        if outcome.needs_telling(result):
+        if outcome.needs_own_message(result):
             display.note(outcome.text, "yellow")
     prompts.show_waiting(
         [approval for approval in workspace.approvals() if approval.run == result.id], flags.workspace_arg

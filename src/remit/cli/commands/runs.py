@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from remit.api import local_files
-from remit.api.types import Audit, Undo
+from remit.api.types import Audit, UndoReport
 from remit.api.workspace import Workspace
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, Count, Limit, WorkspaceFlags
@@ -22,7 +22,7 @@ from remit.core.formatting import counted, dollars, one_line
 from remit.core.run import Run
 from remit.core.view import View
 from remit.present import to_json
-from remit.present.text import shown
+from remit.present.text import display_path
 from remit.present.undo_report import describe_undo
 
 
@@ -103,7 +103,7 @@ def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], flags: Workspa
     from remit.web.console import sharing
 
     masked = sharing.mask_run(workspace, run.id, hide)
-    page = sharing.page(workspace, masked)
+    page = sharing.render_shared_page(workspace, masked)
     if not (flags.json or sys.stdout.isatty()):
         print_plain(page.encode("ascii", "xmlcharrefreplace").decode())  # whatever the shell encodes it as
         return
@@ -136,7 +136,7 @@ def why(subject: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
 def land(run: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Apply the staged writes of a run whose checks failed."""
     workspace = flags.open()
-    names = [shown(path, workspace.folder) for path in workspace.land(run)]
+    names = [display_path(path, workspace.folder) for path in workspace.land(run)]
     flags.report(names, "\n".join(f"Applied {name}" for name in names) or "The files already are as it left them.")
 
 
@@ -226,7 +226,7 @@ def undo(run: str | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> int:
     return exit_status.failed_if(report.kept)
 
 
-def print_undo(report: Undo, folder: Path, run: Run) -> None:
+def print_undo(report: UndoReport, folder: Path, run: Run) -> None:
     say(f"Run {run.id}: {one_line(run.contract.intent, 60)}", "dim")
     for line in describe_undo(report, folder):
         say(line.text, "yellow" if line.is_exception else "")

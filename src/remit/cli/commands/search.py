@@ -16,7 +16,7 @@ from remit.core.events import Status
 from remit.core.formatting import counted
 from remit.core.threads import in_thread
 from remit.present import wording
-from remit.present.text import is_passage, source_of, spoken
+from remit.present.text import body_with_speaker, format_source, is_passage
 
 
 def find(
@@ -67,8 +67,8 @@ def _row(hit: Hit, folder: Path) -> tuple[str, ...]:
     score = f"{hit.score:.2f}"
     if not is_passage(item):
         return score, item.kind, item.name, hit.brief or item.summary
-    text = f"[{item.state}] {spoken(item)}" if item.state else spoken(item)
-    return score, item.kind, source_of(item, folder), text
+    text = f"[{item.state}] {body_with_speaker(item)}" if item.state else body_with_speaker(item)
+    return score, item.kind, format_source(item, folder), text
 
 
 def index(*, describe: bool = False, model: ModelName = None, flags: WorkspaceFlags = NO_FLAGS) -> int:
@@ -85,7 +85,7 @@ def index(*, describe: bool = False, model: ModelName = None, flags: WorkspaceFl
             problems = await library.index(display)
             run = await library.describe(model=model, on=display) if describe else None
             if run:
-                display.note(f"{run.contract.intent}: {wording.spent(run.usage)}")
+                display.note(f"{run.contract.intent}: {wording.format_usage(run.usage)}")
                 problems = await library.index(display)
                 if run.status is not Status.DONE:
                     problems.append(run.reason)
@@ -109,8 +109,8 @@ def context(run: str | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> N
     """
     workspace = flags.open()
     chosen = named_or_latest(workspace, run)
-    if not (run or chosen.briefed):  # a command's own run, or a team's, shows no model anything
-        chosen = next((recent for recent in workspace.runs(20, children=True) if recent.briefed), chosen)
+    if not (run or chosen.has_context):  # a command's own run, or a team's, shows no model anything
+        chosen = next((recent for recent in workspace.runs(20, children=True) if recent.has_context), chosen)
     breakdown = workspace.context(chosen)
     if not breakdown.parts:
         raise UsageError(f"Run {chosen.id} has no view of its own. `remit show {chosen.id}` tells what it did.")

@@ -105,7 +105,7 @@ def _serve(port: int | None, model: str | None, flags: WorkspaceFlags, *, quiet:
                 else:
                     print_plain(url)
                 _print_summary(workspace, flags)
-                with service.watched(service.log_ending):
+                with service.watching(service.log_ending):
                     await asyncio.create_task(service.live())
 
     with suppress(Interrupted):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from remit.api.doctor import Finding, examine
+from remit.api.doctor import Finding, run_doctor
 from remit.api.setup import workspace_setup
 from remit.cli import exit_status
 from remit.cli.commands import import_export
@@ -116,7 +116,7 @@ def doctor(*, model: ModelName = None, fix: bool = False, flags: WorkspaceFlags 
 
     async def work() -> None:
         with Display(json=True) as display:
-            async for finding in examine(workspace_setup.find(flags.workspace), model, fix, display):
+            async for finding in run_doctor(workspace_setup.find(flags.workspace), model, fix, display):
                 findings.append(finding)
                 display.clear_live()
                 if not flags.json:

@@ -12,7 +12,7 @@ from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
 from remit.cli.ui.terminal import is_attended, print_json, print_table, run_blocking, say
 from remit.core.formatting import counted
-from remit.present.text import size_text
+from remit.present.text import format_size
 
 app = App(name="skills", help="List, add, remove, write, check and export skills.")
 
@@ -105,11 +105,11 @@ def add(
     return exit_status.OK
 
 
-def _print_package(package: skill_files.Package, *, stderr: bool) -> None:
+def _print_package(package: skill_files.SkillPackage, *, stderr: bool) -> None:
     say(f"{package.skill.name}: {package.skill.description}", "bold", stderr=stderr)
     scripts = package.scripts
     for name, path in package.files.items():
-        line = f"  {name} ({size_text(path.stat().st_size)})"
+        line = f"  {name} ({format_size(path.stat().st_size)})"
         say(f"{line}, a script" if name in scripts else line, "yellow" if name in scripts else "", stderr=stderr)
     for name in package.links:
         say(f"  {name} is a link, and is left out", "yellow", stderr=stderr)

@@ -4,7 +4,7 @@ from typing import Any
 
 from cyclopts import App
 
-from remit.api.types import Card, Verdict, Worked
+from remit.api.types import TaskCard, Verdict, WorkReport
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, NO_RUN_FLAGS, Count, Jobs, RunFlags, Words, WorkspaceFlags, join_words
 from remit.cli.ui import prompts
@@ -14,12 +14,12 @@ from remit.cli.ui.terminal import print_json, print_table, run_blocking, say
 from remit.core.events import Status
 from remit.core.formatting import dollars
 from remit.present import wording
-from remit.present.text import shown
+from remit.present.text import display_path
 
 app = App(name="tasks", help="Plan a goal as task files, and have workers do them.")
 
 
-def _as_json(card: Card) -> dict[str, Any]:
+def _as_json(card: TaskCard) -> dict[str, Any]:
     task, run = card.task, card.run
     return {
         "name": card.name,
@@ -34,7 +34,7 @@ def _as_json(card: Card) -> dict[str, Any]:
     }
 
 
-def _row(card: Card) -> tuple[str, ...]:
+def _row(card: TaskCard) -> tuple[str, ...]:
     summary = card.note or card.task.heading.title or card.task.body
     if not card.run:
         return card.name, card.state, "-", "-", summary
@@ -42,7 +42,7 @@ def _row(card: Card) -> tuple[str, ...]:
     return card.name, state, card.run.id, dollars(card.run.usage.cost_usd), summary
 
 
-def _print_cards(cards: list[Card], flags: WorkspaceFlags) -> None:
+def _print_cards(cards: list[TaskCard], flags: WorkspaceFlags) -> None:
     if flags.json:
         print_json([_as_json(card) for card in cards])
     elif cards:
@@ -91,7 +91,7 @@ def plan(
         cards = run_blocking(workspace.tasks.plan(join_words(goal), per_round=per_round, rounds=rounds, **options))
     _print_cards(cards, flags)
     say(
-        f"You may edit {shown(cards[0].pool.place, workspace.folder)}. Then: `remit tasks work{flags.workspace_arg}`",
+        f"You may edit {display_path(cards[0].pool.place, workspace.folder)}. Then: `remit tasks work{flags.workspace_arg}`",
         "dim",
         stderr=True,
     )
@@ -127,11 +127,11 @@ def work(
             stderr=True,
         )
     status = _report_outcome(result)
-    say(f"This sitting: {wording.spent(tree.spent)}", "dim", stderr=True)
+    say(f"This sitting: {wording.format_usage(tree.spent)}", "dim", stderr=True)
     return status
 
 
-def _report_outcome(worked: Worked) -> int:
+def _report_outcome(worked: WorkReport) -> int:
     """Say how the work ended, and return the exit status."""
     stopper = worked.stopped_by
     if stopper:

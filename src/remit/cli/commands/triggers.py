@@ -64,8 +64,8 @@ def _print_problems(workspace: Workspace, statuses: list[TriggerStatus]) -> None
         if status.error and not (status.trigger.shipped and status.trigger.problem):
             say(status.error if status.trigger.problem else f"{status.trigger.name}: {status.error}", "red")
     for trigger in triggers:
-        if trigger.absent:
-            say(f"{trigger.name} watches {', '.join(trigger.absent)}, which is not there.", "yellow")
+        if trigger.missing_folders:
+            say(f"{trigger.name} watches {', '.join(trigger.missing_folders)}, which is not there.", "yellow")
     loaded = {trigger.path for trigger in triggers}
     for path in (workspace.path / "triggers").rglob("[!.]*"):
         if path.name.lower().endswith((".txt", ".md")) and path not in loaded and path.name != "README.md":

@@ -24,7 +24,7 @@ from remit.core.run import Run
 from remit.core.updates import CommandOutput, Delta, Notice, Progress, Update
 from remit.core.view import Call
 from remit.present import to_json, wording
-from remit.present.text import size_text
+from remit.present.text import format_size
 
 MOST_SOURCES = 8
 
@@ -225,7 +225,7 @@ class Display:
         self._out.print(render(markdown), *more)
 
     def _draw_progress(self, progress: Progress) -> None:
-        amount = size_text if progress.in_bytes else "{:,}".format
+        amount = format_size if progress.in_bytes else "{:,}".format
         figures = f"{amount(progress.done)} of {amount(progress.total)}"
         if not self._err.is_interactive:
             tenth = 10 * progress.done // max(1, progress.total)

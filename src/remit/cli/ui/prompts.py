@@ -13,7 +13,7 @@ from rich.text import Text
 from remit.api.options import Answer, Answers, Approval
 from remit.cli.ui.terminal import Interrupted, console, run_blocking, say
 from remit.cli.ui.work_view import diff_style
-from remit.core.formatting import exactly, one_line, visible
+from remit.core.formatting import fully_visible, one_line, visible
 from remit.core.trust import Trust
 from remit.present.approval import DOWNLOAD_WARNING, REVIEW_REQUEST, ApprovalView
 
@@ -45,14 +45,14 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
 def print_preview(preview: str, *, stderr: bool) -> None:
     out = console(stderr=stderr)
     is_diff = preview.startswith("--- ") or "\n@@ " in preview
-    for text in exactly(preview).split("\n"):
+    for text in fully_visible(preview).split("\n"):
         style = diff_style(text) if is_diff else "bold"
         out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
 
 
 def print_diff(diff: str) -> None:
     out = console()
-    for line in exactly(diff).split("\n"):
+    for line in fully_visible(diff).split("\n"):
         out.print(Text(line, diff_style(line)), soft_wrap=True)
 
 

@@ -11,7 +11,7 @@ from remit.core.events import Event, Status
 from remit.core.formatting import one_line
 from remit.core.run import Run
 from remit.present import wording
-from remit.present.text import shown
+from remit.present.text import display_path
 from remit.present.timeline import TimelineEntry, build_timeline
 
 
@@ -20,13 +20,13 @@ def print_timeline(run: Run, events: Sequence[Event], started: datetime, *, full
     say(" · ".join([f"{started:%Y-%m-%d %H:%M}", str(run.model), run.contract.folder, *_origin(run)]), "dim")
     for step in build_timeline([events], views=False).steps:
         if step.reply:
-            say(f"\nStep {step.number} · {wording.spent(step.reply.usage)}", "dim")
+            say(f"\nStep {step.number} · {wording.format_usage(step.reply.usage)}", "dim")
             if step.reply.text.strip():
                 print_answer(step.reply.text)
         for entry in step.entries:
             _print_entry(entry, full=full)
     if run.staged and run.status is not Status.DONE:
-        names = [shown(path, Path(run.contract.folder)) for path in run.staged]
+        names = [display_path(path, Path(run.contract.folder)) for path in run.staged]
         say(f"  Staged, and not applied: {', '.join(names)}", "yellow")
     say(f"\n{wording.closing_line(run)} · trust {run.trust.name}", "dim")
 

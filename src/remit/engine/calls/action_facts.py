@@ -14,18 +14,20 @@ from remit.core.trust import Trust
 from remit.engine.calls import caller_limits, interrupted_calls, refusals
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.calls.tool_context import CallContext
-from remit.engine.children.tree import calls_in, descend
+from remit.engine.children.tree import calls_in, walk_runs
 from remit.engine.run_context import RunContext
 from remit.engine.shell import runner, shared_tmp
 from remit.guard import actions, addresses, conditions, gate, grants, other_files
-from remit.guard.rule_matching import like
+from remit.guard.rule_matching import matches_wildcard
 from remit.store.fs.files import version
 
 
 def describe_call(context: RunContext, tool: Tool, arguments: dict[str, Any]) -> Action:
     """Describe a call as far as its tool and arguments tell."""
     sandboxed = tool.effect is Effect.COMMAND and context.is_sandboxed
-    action = actions.describe(tool.name, tool.effect, arguments, context.layout, context.folder, sandboxed=sandboxed)
+    action = actions.describe_call(
+        tool.name, tool.effect, arguments, context.layout, context.folder, sandboxed=sandboxed
+    )
     contained = context.settings.sandbox.container
     return action.model_copy(
         update={"needs": tool.needs, "lasting": tool.lasting or action.lasting, "contained": contained}
@@ -41,8 +43,8 @@ async def build_action(context: RunContext, call: ResolvedCall, alongside: Seque
     action = describe_call(context, tool, call.arguments)
     facts: dict[str, Any] = {"in_doubt": _may_repeat_an_effect(context, call)}
     if tool.effect is Effect.COMMAND:
-        facts |= await runner.survey(context, action.model_copy(update=facts), call.state.by)
-    if action.path and shared_tmp.means_shells_tmp(context, action):
+        facts |= await runner.gather_command_facts(context, action.model_copy(update=facts), call.state.by)
+    if action.path and shared_tmp.is_in_shells_tmp(context, action):
         facts |= {"in_shells_tmp": True, "inside": True, "path": action.written_path, "zone": Zone.WORKING}
     facts |= _address_facts(context, call, action, alongside)
     if tool.item and tool.item[0] == "skill":
@@ -82,7 +84,7 @@ def _address_facts(
         return {"known_host": action.host in links.download_hosts}
     if not action.host:
         return {}
-    url = addresses.complete(call.arguments["url"])
+    url = addresses.with_scheme(call.arguments["url"])
     is_strict = context.settings.web.links == "ask"
     about_to_fetch = [other.arguments["url"] for other in alongside if other.host]
     return {
@@ -94,15 +96,15 @@ def _address_facts(
 
 def _find_objection_to_files(context: RunContext, call: ResolvedCall, action: Action) -> Decision | None:
     """Apply the rules to the files that the call opens besides its `path`."""
-    files = [(Effect.READ, path) for path in other_files.named_in(action, context.folder).values()]
+    files = [(Effect.READ, path) for path in other_files.find_named_files(action, context.folder).values()]
     if call.tool.files:
         files += call.tool.files(call.arguments)
-    return other_files.objection(files, context.run.rules, context.run.trust, context.layout, context.folder)
+    return other_files.find_objection(files, context.run.rules, context.run.trust, context.layout, context.folder)
 
 
 async def _preview_facts(context: RunContext, call: ResolvedCall, action: Action) -> dict[str, Any]:
     """Have the tool show what it would do, if its arguments do not say it all."""
-    if not call.tool.shows or context.trying:
+    if not call.tool.shows or context.eval_mode:
         return {}
     preview = await call.tool.shows(call.arguments, CallContext(context, call.id, action))
     facts: dict[str, Any] = {
@@ -121,7 +123,7 @@ def add_live_facts(context: RunContext, call: ResolvedCall, action: Action, alon
     This never awaits, so the facts still hold when the gate decides. Raises Stop if the run has been revoked.
     """
     run = context.run
-    grant = context.granted()
+    grant = context.current_grant()
     withheld = action.withheld or _why_withheld(context, call, action, grant)
     has_conditions = any(rule.when for rule in run.rules)
     earlier = _calls_made_in_tree(context, call) if has_conditions else []
@@ -137,7 +139,7 @@ def _calls_made_in_tree(context: RunContext, call: ResolvedCall) -> list[dict[st
     """Return the other calls of the whole tree, so that handing half the calls to a child gets round no rule."""
     top_conversation = context.top.recorder.conversation
     calls = list(top_conversation.made.values()) if context.parent else []
-    for other, events in descend(context.recorder.journal, top_conversation.children):
+    for other, events in walk_runs(context.recorder.journal, top_conversation.children):
         if other.id != context.run.id:
             calls += calls_in(events).values()
     calls += [made for call_id, made in context.recorder.conversation.made.items() if call_id != call.id]
@@ -162,8 +164,8 @@ def _why_withheld(context: RunContext, call: ResolvedCall, action: Action, grant
 
 def _why_not_granted(context: RunContext, grant: Grant, action: Action) -> str | None:
     if not context.caller:
-        return grants.withheld(grant, action)
-    apart_from_reads = grants.withheld(grant.model_copy(update={"reads": ()}), action)
+        return grants.why_withheld(grant, action)
+    apart_from_reads = grants.why_withheld(grant.model_copy(update={"reads": ()}), action)
     return apart_from_reads or caller_limits.find_unnamed_file(context, grant, action)
 
 
@@ -183,15 +185,15 @@ def check_call_budget(context: RunContext, tool: str, excluding: tuple[str, str]
     """
     for above in context.chain:
         for pattern, limit in above.run.grant.budget.items():
-            if like(pattern, tool) and _count_calls(above, pattern, excluding) >= limit:
+            if matches_wildcard(pattern, tool) and _count_calls(above, pattern, excluding) >= limit:
                 return f"the budget of {limit} calls of {pattern} is used up"
     return None
 
 
 def _count_calls(context: RunContext, pattern: str, excluding: tuple[str, str] | None) -> int:
     count = 0
-    for run, events in descend(context.recorder.journal, [context.run.id]):
+    for run, events in walk_runs(context.recorder.journal, [context.run.id]):
         for call_id, call in calls_in(events).items():
-            if like(pattern, call["tool"]) and (run.id, call_id) != excluding:
+            if matches_wildcard(pattern, call["tool"]) and (run.id, call_id) != excluding:
                 count += 1
     return count

@@ -17,12 +17,12 @@ from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.calls.tool_context import DryRunContext
-from remit.engine.children.tree import descend, lineage_of
+from remit.engine.children.tree import lineage_of, walk_runs
 from remit.engine.recorder import new_id
 from remit.engine.run_context import RunContext
 from remit.guard import shell_parser
 from remit.store.formats.merge import diff
-from remit.store.fs.files import describe, shown, version
+from remit.store.fs.files import describe_error, display_path, version
 from remit.store.journal.journal import Journal
 
 # These begin the reason of a question that is put a second time.
@@ -66,7 +66,7 @@ class Answer:
     project: bool = False  # like `always`, with a rule that counts only in this project
 
 
-def why_again(reason: str) -> str | None:
+def reason_for_asking_again(reason: str) -> str | None:
     """Say why a question with this reason is put a second time, if it is."""
     for prefix in (CHANGED, EXPIRED):
         if reason.startswith(prefix):
@@ -74,10 +74,10 @@ def why_again(reason: str) -> str | None:
     return None
 
 
-def pending(journal: Journal, top: str) -> list[Approval]:
+def list_pending(journal: Journal, top: str) -> list[Approval]:
     """Return the approvals that the run and those below it wait for, including expired ones."""
     approvals = []
-    for run, _ in descend(journal, [top]):
+    for run, _ in walk_runs(journal, [top]):
         if run.status is Status.WAITING:
             approvals += [_as_approval(top, run, state, state.asked) for state in run.questions if state.asked]
     return approvals
@@ -101,10 +101,10 @@ def _as_approval(top: str, run: Run, state: CallState, request: ev.ApprovalReque
     )
 
 
-def all_pending(journal: Journal) -> list[Approval]:
+def list_all_pending(journal: Journal) -> list[Approval]:
     """Return the approvals that any run waits for, including expired ones."""
     tops = dict.fromkeys(lineage_of(journal, run)[-1][0] for run in journal.waiting())
-    return [approval for top in tops for approval in pending(journal, top)]
+    return [approval for top in tops for approval in list_pending(journal, top)]
 
 
 def compute_binding(context: RunContext, action: Action, arguments: dict[str, Any]) -> str:
@@ -189,9 +189,9 @@ def _preview_command(action: Action) -> str:
 
 async def _preview_write(dry_run: DryRunContext, call: ResolvedCall) -> str:
     """Run the tool without letting it write, and return the diff that it would make."""
-    name = shown(dry_run.path, dry_run.folder)
+    name = display_path(dry_run.path, dry_run.folder)
     try:
         await call.tool.run(call.arguments, dry_run)
     except (RemitError, OSError) as error:
-        return f"As things stand it would fail: {describe(error)}"
+        return f"As things stand it would fail: {describe_error(error)}"
     return diff(name, *dry_run.change) if dry_run.change else f"{name} would stay as it is."

@@ -6,7 +6,7 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.core.tool import Effect, Tool
-from remit.guard.schemas import mismatch
+from remit.guard.schemas import find_mismatch
 
 _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 _TARGET_ARGUMENT = {Effect.READ: "path", Effect.WRITE: "path", Effect.COMMAND: "command"}
@@ -41,7 +41,7 @@ def _whole_float_to_int(value: Any) -> Any:
 
 def _find_mismatch(schema: dict[str, Any], arguments: dict[str, Any]) -> str | None:
     try:
-        return mismatch(schema, arguments)
+        return find_mismatch(schema, arguments)
     except Exception:  # a server's schema that is no schema can raise anything; the server must judge the call
         return None
 

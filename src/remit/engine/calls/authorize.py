@@ -15,8 +15,8 @@ from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.guard import conditions, gate, grants
-from remit.guard.hooks import about_tool
-from remit.store.fs.files import shown, version
+from remit.guard.hooks import describe_tool_call
+from remit.store.fs.files import display_path, version
 
 
 async def authorize(
@@ -54,7 +54,7 @@ async def authorize(
         return "finished"
     # Whoever types or edits a call has written it, and so has approved it.
     is_written_by_owner = state.by == "owner" or (state.answered and state.answered.arguments is not None)
-    if decision.verdict == "allow" or context.trying or is_written_by_owner:
+    if decision.verdict == "allow" or context.eval_mode or is_written_by_owner:
         return action
     binding = approvals.compute_binding(context, action, call.arguments)
     if not approvals.is_request_current(state, binding, recorder.clock()):
@@ -67,7 +67,7 @@ def _record_if_already_written(context: RunContext, call: ResolvedCall) -> bool:
     change = call.state.change
     if not change or call.tool.effect is not Effect.WRITE or version(Path(change.path)) != change.after:
         return False
-    text = f"Changed {shown(change.path, context.folder)}."
+    text = f"Changed {display_path(change.path, context.folder)}."
     context.recorder.record(ev.Finished(call=call.id, outcome="ok", text=text, saw={change.path: change.after or ""}))
     return True
 
@@ -89,7 +89,7 @@ async def _apply_hooks_and_preconditions(
 
 async def _apply_hooks(context: RunContext, call: ResolvedCall, action: Action, alongside: Sequence[Action]) -> Action:
     """Return the action with the hooks' verdict. A hook may change the call, which is then judged as it has become."""
-    results = await run_hooks(context, "PreToolUse", about_tool(action.tool, action.arguments, context.folder))
+    results = await run_hooks(context, "PreToolUse", describe_tool_call(action.tool, action.arguments, context.folder))
     rewrites = [result.arguments for result in results if result.arguments is not None]
     if rewrites:
         derived = action.arguments.keys() - call.arguments.keys()
@@ -121,7 +121,9 @@ def _build_refusal(call: ResolvedCall, action: Action, decision: Decision) -> ev
     return ev.Finished(call=call.id, outcome="refused", text=text)
 
 
-async def judge(context: RunContext, call: ResolvedCall, earlier: Sequence[Action]) -> tuple[Action, Decision]:
+async def preview_decision(
+    context: RunContext, call: ResolvedCall, earlier: Sequence[Action]
+) -> tuple[Action, Decision]:
     """Return what the gate would decide on the call, after the `earlier` ones. No hook runs; nothing is recorded."""
     action = await build_action(context, call, earlier)
     action = add_live_facts(context, call, action, earlier)
@@ -132,7 +134,7 @@ def find_refusal(context: RunContext, action: Action) -> str | None:
     """Say why the gate does not allow something that a run does by way of another call. Nobody can be asked then."""
     run = context.run
     facts = {
-        "withheld": grants.withheld(context.granted(), action),
+        "withheld": grants.why_withheld(context.current_grant(), action),
         "contained": context.settings.sandbox.container,
         "conditions": conditions.evaluate(run.rules, action, [], run.trust),
     }

@@ -22,7 +22,7 @@ def find_unnamed_file(context: RunContext, grant: Grant, action: Action) -> str 
         return f"it shows links between notes that {_NOT_NAMED}"
     if action.path and not _is_named(context, grant, action):
         return f"it is a file that {_NOT_NAMED}"
-    for name, path in other_files.named_in(action, context.folder).items():
+    for name, path in other_files.find_named_files(action, context.folder).items():
         # A server has a folder of its own, so a relative name means another file to it.
         means_our_file = "/" not in action.tool or Path(name).expanduser().is_absolute()
         if means_our_file and real(path).is_relative_to(context.layout.root) and not context.is_granted(path):

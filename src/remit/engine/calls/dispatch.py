@@ -24,12 +24,12 @@ from remit.engine.calls.tool_context import CallContext
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import LARGEST_OUTPUT, RunContext
 from remit.engine.run_hooks import run_hooks
-from remit.engine.shell.runner import Cancelled
-from remit.engine.stop import WAITING, Stop, together
+from remit.engine.shell.runner import CommandCancelled
+from remit.engine.stop import WAITING, Stop, run_together
 from remit.engine.usage_feedback import record_recalled_notes
-from remit.guard.hooks import HookResult, about_tool
+from remit.guard.hooks import HookResult, describe_tool_call
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 
 MAX_BATCH = 8  # calls that run together
 
@@ -39,7 +39,9 @@ async def dispatch(context: RunContext) -> None:
     await _run_calls(context, context.run.open_attempts)
 
 
-async def inner_call(context: RunContext, call: str, by: ev.Maker, name: str, arguments: dict[str, Any]) -> CallState:
+async def make_inner_call(
+    context: RunContext, call: str, by: ev.Maker, name: str, arguments: dict[str, Any]
+) -> CallState:
     """Make a call that is in no reply of the model. It is made once for its id, however often the run resumes."""
     if call not in context.run.inner:
         context.recorder.record(ev.InnerCallMade(call=call, by=by, name=name, arguments=arguments))
@@ -63,12 +65,12 @@ def close_open_calls(recorder: Recorder) -> None:
 
 async def _run_calls(context: RunContext, states: list[CallState]) -> None:
     for name in {_tool_name(state) for state in states}:
-        await context.toolbox.servers.look_for(name)
+        await context.toolbox.servers.relist_if_missing(name)
     is_waiting = False
     for batch in _split_into_batches(context, _resolve_all(context, states)):
         if len(batch) == 1 and not is_waiting:
             # In a task of its own, like the calls of a batch, so that no tool can swallow the run's cancellation.
-            [is_waiting] = await together([partial(_run_alone, context, batch[0])], 1)
+            [is_waiting] = await run_together([partial(_run_alone, context, batch[0])], 1)
         else:
             is_waiting = await _run_batch(context, batch, is_waiting=is_waiting)
     if is_waiting:
@@ -95,10 +97,10 @@ async def _run_batch(context: RunContext, batch: list[ResolvedCall], *, is_waiti
             allowed.append((call, outcome))
 
     async def run_in_turn(call: ResolvedCall, action: Action) -> None:
-        context.granted()  # the run may have been revoked while this call waited for its turn
+        context.current_grant()  # the run may have been revoked while this call waited for its turn
         await _run_call(context, call, action)
 
-    await together((partial(run_in_turn, call, action) for call, action in allowed), context.parallel_limit)
+    await run_together((partial(run_in_turn, call, action) for call, action in allowed), context.parallel_limit)
     return is_waiting
 
 
@@ -157,7 +159,7 @@ def _may_join(context: RunContext, batch: list[ResolvedCall], call: ResolvedCall
     # Children run beside children only, so that nothing reads what one has written before it is labelled.
     if Effect.DELEGATE in (call.tool.effect, batch[-1].tool.effect):
         return call.tool.effect is batch[-1].tool.effect
-    return len(batch) != context.rung.at_once(MAX_BATCH)
+    return len(batch) != context.budget_level.at_once(MAX_BATCH)
 
 
 def _runs_alone(call: ResolvedCall) -> bool:
@@ -169,7 +171,7 @@ async def _run_call(context: RunContext, call: ResolvedCall, action: Action) -> 
     is_approved = bool(call.state.answered and call.state.answered.approved)
     reviewed = action.confirms if is_approved else ()
     _record_start(context, call, action, reviewed)
-    call_context = CallContext(context, call.id, action, partial(inner_call, context), is_approved)
+    call_context = CallContext(context, call.id, action, partial(make_inner_call, context), is_approved)
     output = await _run_tool(call_context, call)
     # A push writes to the repository that it has confirmed, and a tainted run would label that again.
     _confirm_content(context, [item for item in reviewed if item.content is None and item.lines is None])
@@ -201,11 +203,11 @@ async def _run_tool(call_context: CallContext, call: ResolvedCall) -> Output:
     context, action = call_context.context, call_context.action
     try:
         with sheet_guard.protect_marks(call.tool, call.id, context.layout, context.recorder):
-            output = context.trying.recorded_output(action) if context.trying else None
+            output = context.eval_mode.recorded_output(action) if context.eval_mode else None
             if output is None:
                 output = await call.tool.run(call.arguments, call_context)
         return call_context.instead or replace(output, text=output.text + call_context.note)
-    except Cancelled as cancelled:
+    except CommandCancelled as cancelled:
         _record_interruption(context, call, action, cancelled.output)
         raise asyncio.CancelledError from None
     except (StorageError, Stop):
@@ -214,7 +216,7 @@ async def _run_tool(call_context: CallContext, call: ResolvedCall) -> Output:
         trust = Trust.MEDIUM
         if action.path:  # a message about a file can quote it
             trust = min(trust, context.trust_of(Path(action.path)))
-        return Output(describe(error), ok=False, trust=trust)
+        return Output(describe_error(error), ok=False, trust=trust)
 
 
 async def _record_result(call_context: CallContext, call: ResolvedCall, output: Output) -> None:
@@ -225,7 +227,7 @@ async def _record_result(call_context: CallContext, call: ResolvedCall, output: 
         output = replace(output, trust=min(output.trust, context.shells.background_trust(context)))
     whole, text = _mask_and_clip(context, output)
 
-    facts = about_tool(action.tool, action.arguments, context.folder)
+    facts = describe_tool_call(action.tool, action.arguments, context.folder)
     facts |= {"tool_response": {"output": text, "success": output.ok}}
     hook_results = await run_hooks(context, "PostToolUse", facts)
     if hook_results:

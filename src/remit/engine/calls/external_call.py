@@ -3,11 +3,11 @@
 from remit.core import events as ev
 from remit.core.events import Failure
 from remit.core.threads import in_thread
-from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.run_context import RunContext
 from remit.engine.stop import DONE, failed, time_limit
 
-CALL = "call"  # the id of that call
+EXTERNAL_CALL_ID = "call"  # the id of that call
 WINDOW = 200_000  # the caller's is not known, and its own model is what reads the result
 
 
@@ -20,8 +20,8 @@ async def run_external_call(context: RunContext) -> ev.Stopped:
         if call.name in ("find", "use") and call.arguments.get("among") != "memory":
             await context.toolbox.servers.discover(context.listener)
         if call.name == "use":
-            await in_thread(lambda: context.finder.refresh(("skill",), context.listener))
-        state = await inner_call(context, CALL, "caller", call.name, call.arguments)
+            await in_thread(lambda: context.searcher.refresh(("skill",), context.listener))
+        state = await make_inner_call(context, EXTERNAL_CALL_ID, "caller", call.name, call.arguments)
     result = state.result
     assert result
     if result.outcome != "ok":

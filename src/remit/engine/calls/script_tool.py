@@ -13,7 +13,7 @@ from remit.core.limits import SCRIPT_CALLS, SCRIPT_MEMORY_BYTES, SCRIPT_PRINTED_
 from remit.core.run import CallState
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
-from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.calls.tool_context import CallContext, engine_tool
 
 
@@ -47,7 +47,7 @@ async def _call_tool(context: CallContext, number: int, request: Any, made: list
     except (TypeError, ValueError, NameError) as error:
         return {"exception": error}
     call_id = f"{context.call}-{number}"
-    state = await inner_call(context.context, call_id, "script", name, arguments)
+    state = await make_inner_call(context.context, call_id, "script", name, arguments)
     if state.call.signature != fingerprint(name, context.secrets.mask_all(arguments), None):
         raise ToolError(f"The script took another path when it was resumed, at call {call_id}. It was stopped there.")
     assert state.result

@@ -30,14 +30,14 @@ def protect_marks(tool: Tool, call: str, layout: Layout, recorder: Recorder) -> 
         yield
         return
     marker = layout.state / "calling" / f"{recorder.run.id}-{digest(call)[:10]}"
-    write_atomically(marker, json.dumps(action_sheet.marks(layout)).encode(), durable=False)
+    write_atomically(marker, json.dumps(action_sheet.read_marks(layout)).encode(), durable=False)
     try:
         yield
     finally:
         _remove_new_marks(marker, layout, recorder.journal, recorder.clock())
 
 
-def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
+def read_owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime) -> dict[str, bool] | None:
     """Return the marks on the sheet, or None while a command or a call is under way that could have made them."""
     for marker in _markers(layout):
         run = marker.name.partition("-")[0]
@@ -45,8 +45,8 @@ def owners_marks(layout: Layout, journal: Journal, leases: Leases, now: datetime
             _remove_new_marks(marker, layout, journal, now)
     if _is_busy(layout):
         return None
-    marks = action_sheet.marks(layout)
-    if _is_busy(layout) or marks != action_sheet.marks(layout):  # a call began or ended while they were read
+    marks = action_sheet.read_marks(layout)
+    if _is_busy(layout) or marks != action_sheet.read_marks(layout):  # a call began or ended while they were read
         return None
     return marks
 
@@ -55,7 +55,7 @@ def _remove_new_marks(marker: Path, layout: Layout, journal: Journal, now: datet
     before = {}
     with suppress(OSError, ValueError):
         before = json.loads(marker.read_bytes())
-    new_marks = [name for name, mark in action_sheet.marks(layout).items() if before.get(name) != mark]
+    new_marks = [name for name, mark in action_sheet.read_marks(layout).items() if before.get(name) != mark]
     if new_marks:
         action_sheet.unmark(layout, new_marks)
         text = f"A mark in {SHEET} was removed, since a tool could have made it. If it was yours, make it again."

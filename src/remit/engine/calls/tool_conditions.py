@@ -11,7 +11,7 @@ from remit.core.tool import Output, Tool
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.contracts.static_checks import build_facts, find_problem
 from remit.engine.run_context import RunContext
-from remit.guard.rule_matching import like
+from remit.guard.rule_matching import matches_wildcard
 from remit.store.config.settings import Settings
 from remit.store.definitions.artifacts import fill
 from remit.store.fs.layout import real
@@ -20,7 +20,7 @@ from remit.store.fs.layout import real
 def add_configured_conditions(settings: Settings, tool: Tool) -> Tool:
     """Return the tool with the conditions and effects that the owner's settings add."""
     for pattern, configured in settings.tools.items():
-        if like(pattern, tool.name):
+        if matches_wildcard(pattern, tool.name):
             tool = replace(
                 tool,
                 pre=(*tool.pre, *configured.pre),

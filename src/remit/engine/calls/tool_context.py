@@ -17,7 +17,7 @@ from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output, ToolContext
 from remit.core.trust import Trust
 from remit.engine import shared_claims
-from remit.engine.changes.trust_labels import label
+from remit.engine.changes.trust_labels import label_write
 from remit.engine.run_context import RunContext
 from remit.engine.shell import shared_tmp
 from remit.engine.shell.runner import CommandCall, InnerCall
@@ -25,7 +25,7 @@ from remit.guard import actions, gate, grants
 from remit.search.items import Item
 from remit.store.formats.encoding import decode
 from remit.store.fs import lookalikes, safe_open
-from remit.store.fs.files import HASHED_BYTES, at_home, shown, version
+from remit.store.fs.files import HASHED_BYTES, display_path, expand_home, version
 from remit.store.fs.layout import real
 
 INNER_CALL_ALLOWANCE = 2_000_000  # bytes of output, for a call whose result is in no view
@@ -57,7 +57,7 @@ class CallContext:
     def content(self) -> Path:
         if not self.action.in_shells_tmp:
             return self.context.stage.content(self.path)
-        location = shared_tmp.real_place(self.context, self.path)
+        location = shared_tmp.to_host_path(self.context, self.path)
         if real(location) != location:
             raise ToolError(f"{self.path} is a link in the sandbox's /tmp. Name the file that it leads to.")
         return location
@@ -85,7 +85,7 @@ class CallContext:
     # Reading.
 
     def read_file(self, name: str) -> tuple[Path, bytes]:
-        path = None if "\0" in name else lookalikes.resolve(self.folder / at_home(name))
+        path = None if "\0" in name else lookalikes.resolve(self.folder / expand_home(name))
         if path is None or not self.may_read(path):
             raise ToolError(f"This run may not read {name}.")
         path = real(path)
@@ -140,12 +140,12 @@ class CallContext:
 
     def check_address(self, url: str, *, private: bool) -> None:
         run = self.context.run
-        action = actions.describe(self.action.tool, Effect.FETCH, {"url": url}, self.context.layout, self.folder)
+        action = actions.describe_call(self.action.tool, Effect.FETCH, {"url": url}, self.context.layout, self.folder)
         facts = {
             "private": private or action.private,
             "given": True,
             "conditions": self.action.conditions,
-            "withheld": grants.withheld(run.grant, action),
+            "withheld": grants.why_withheld(run.grant, action),
         }
         decision = gate.decide(action.model_copy(update=facts), run.rules, run.trust)
         # Nobody can be asked halfway. The first host has been asked about already.
@@ -209,7 +209,7 @@ class CallContext:
         """Record the label and all that undo needs, and only then write the file."""
         context, path = self.context, self.path
         old_version, new_version = self._keep_versions(before, after)
-        label(context.recorder, context.labels, path, before, after, trust)
+        label_write(context.recorder, context.labels, path, before, after, trust)
         change = ev.Changed(
             call=self.call,
             path=str(path),
@@ -234,8 +234,8 @@ class CallContext:
 
     def _propose_patch(self, before: bytes | None, after: bytes) -> None:
         run = self.context.run
-        name = shown(self.path, self.folder)
-        hypothesis = run.last_words.strip() or f"The owner asked: {run.contract.intent}"
+        name = display_path(self.path, self.folder)
+        hypothesis = run.final_text.strip() or f"The owner asked: {run.contract.intent}"
         try:
             patch = self.context.patches.propose(self.context.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:
@@ -262,7 +262,7 @@ class CallContext:
         after = safe_open.read(path)
         new_version = context.history.keep_for_undo(after, path)
         trust = min(context.run.trust, context.layout.trust(path))
-        label(context.recorder, context.labels, path, before, after, trust)
+        label_write(context.recorder, context.labels, path, before, after, trust)
         change = ev.Changed(call=self.call, path=str(path), before=old_version, after=new_version)
         context.recorder.record(change, durable=True)
         context.shells.note_write(path)

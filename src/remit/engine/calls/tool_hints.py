@@ -8,7 +8,7 @@ from remit.core.trust import Trust
 from remit.core.view import estimate_tokens
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.run_context import RunContext
-from remit.guard.grants import offers
+from remit.guard.grants import allows_tool
 from remit.store.definitions.artifacts import prompt
 
 LARGE_OUTPUT = 2000  # tokens
@@ -57,15 +57,15 @@ def _suggest_escalation(run: Run, call: ResolvedCall, output: str) -> str | None
     shape = _shape(call.state)
     similar = 1 + sum(_shape(state) == shape for state in succeeded)
     if call.tool.name == "script":
-        return "skill" if similar >= RECURRING_SCRIPTS and offers(run.grant, "write") else None
+        return "skill" if similar >= RECURRING_SCRIPTS and allows_tool(run.grant, "write") else None
     if call.tool.effect in (Effect.DELEGATE, Effect.WRITE):
         return None
     if estimate_tokens(output) > LARGE_OUTPUT:
         large = 1 + sum(len(state.result.text) > 4 * LARGE_OUTPUT for state in succeeded if state.result)
-        if large >= MANY_LARGE_OUTPUTS and offers(run.grant, "delegate"):
+        if large >= MANY_LARGE_OUTPUTS and allows_tool(run.grant, "delegate"):
             return "child"
-        return "large" if offers(run.grant, "script") else None
-    return "many" if similar > MANY_CALLS and offers(run.grant, "script") else None
+        return "large" if allows_tool(run.grant, "script") else None
+    return "many" if similar > MANY_CALLS and allows_tool(run.grant, "script") else None
 
 
 def _was_overkill(context: RunContext, call: ResolvedCall, output: str) -> bool:
@@ -77,7 +77,7 @@ def _was_overkill(context: RunContext, call: ResolvedCall, output: str) -> bool:
         child = Run.fold(context.recorder.journal.events(returned.run or ""))
         if child.verified or child.children or child.staged or child.trust < Trust.MEDIUM:
             return False
-        if not all(offers(run.grant, state.call.name) for state in child.attempts):
+        if not all(allows_tool(run.grant, state.call.name) for state in child.attempts):
             return False
         inner_calls = child.attempts
     result = inner_calls[0].result if len(inner_calls) == 1 else None

@@ -14,8 +14,8 @@ from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
 from remit.engine.calls.arguments import schema_text, validate_arguments
 from remit.engine.shell.downloads import DOWNLOAD_TOOL
-from remit.guard.grants import offers
-from remit.integrations.mcp.servers import Servers
+from remit.guard.grants import allows_tool
+from remit.integrations.mcp.servers import McpServers
 from remit.search.searcher import Searcher
 from remit.store.fs.layout import Layout
 from remit.tools.skills import skill_tool
@@ -46,13 +46,13 @@ class Toolbox:
         self,
         listed: Sequence[Tool],
         unlisted: Sequence[Tool],
-        servers: Servers,
+        servers: McpServers,
         searcher: Searcher,
         layout: Layout,
         grant: Grant,
     ) -> None:
         specs = [*(tool.spec for tool in listed), USE]
-        self.listed = tuple(spec for spec in specs if offers(grant, spec.name))
+        self.listed = tuple(spec for spec in specs if allows_tool(grant, spec.name))
         self.tools = {tool.name: tool for tool in (*listed, *unlisted)}
         self.servers = servers
         self._searcher = searcher

@@ -14,13 +14,13 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.patch import ConflictError, edits_between
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
-from remit.engine.changes.trust_labels import label
+from remit.engine.changes.trust_labels import label_write
 from remit.engine.recorder import Recorder
 from remit.engine.stores import Stores
-from remit.store.formats.merge import lines_of, rebased
+from remit.store.formats.merge import lines_of, rebase_edits
 from remit.store.fs import safe_open
 from remit.store.fs.commit_marker import CommitMarker
-from remit.store.fs.files import describe, shown
+from remit.store.fs.files import describe_error, display_path
 from remit.store.fs.layout import real
 from remit.store.journal.journal import Journal
 from remit.store.undo import snapshot
@@ -87,7 +87,7 @@ class StagedCommit:
         path = Path(write.path)
         before = snapshot.LINK + os.fsencode(path.readlink()) if path.is_symlink() else disk.read(path)
         if write.after:
-            label(recorder, self._stores.labels, path, before, disk.kept(write.after), write.level, by=write.by)
+            label_write(recorder, self._stores.labels, path, before, disk.kept(write.after), write.level, by=write.by)
         status = None if before is None else path.lstat()
         return ev.Changed(
             call=key,
@@ -114,7 +114,7 @@ class StagedCommit:
                 if snapshot.state_of(path) == before:
                     self._write(path, after, mode, emptied)
             except (OSError, RemitError) as error:
-                problems.append(describe(error))
+                problems.append(describe_error(error))
         return problems
 
     def _write(self, path: Path, version: str | None, mode: int | None, emptied_folders: int) -> None:
@@ -142,7 +142,9 @@ class StagedCommit:
             try:
                 after = write.after if current == write.before else self._merge(write, current, onto)
             except (ConflictError, ToolError, OSError) as error:
-                raise ConflictError(f"{shown(path, folder)} was changed meanwhile: {describe(error)}") from error
+                raise ConflictError(
+                    f"{display_path(path, folder)} was changed meanwhile: {describe_error(error)}"
+                ) from error
             result.append(write.model_copy(update={"before": current, "after": after}))
         return result
 
@@ -153,7 +155,7 @@ class StagedCommit:
             raise ConflictError("it has been created, replaced or deleted since")
         base = onto.kept(write.before)
         edits = edits_between(lines_of(base), lines_of(onto.kept(write.after)))
-        return self._stores.history.keep_for_undo(rebased(edits, base, onto.read(path)), path)
+        return self._stores.history.keep_for_undo(rebase_edits(edits, base, onto.read(path)), path)
 
 
 def _check_destination(path: Path, stores: Stores, folder: Path, removed: set[str]) -> None:
@@ -161,7 +163,7 @@ def _check_destination(path: Path, stores: Stores, folder: Path, removed: set[st
 
     `removed` are the files that this same commit removes.
     """
-    name = shown(path, folder)
+    name = display_path(path, folder)
     nearest_parent = next(parent for parent in path.parents if os.path.lexists(parent))
     if str(nearest_parent) in removed:
         return

@@ -18,9 +18,9 @@ from remit.core.patch import ConflictError, Patch
 from remit.core.trust import Trust
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
-from remit.store.formats.merge import diff, lines_of, rebased
+from remit.store.formats.merge import diff, lines_of, rebase_edits
 from remit.store.fs import control_files, own_writes, safe_open
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import Layout, real
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import queries
@@ -78,7 +78,7 @@ class Patches:
         """Return all that were ever proposed to one file, oldest first."""
         return [
             proposal
-            for proposal in self._load(self._journal.naming(str(target), "proposed"))
+            for proposal in self._load(self._journal.events_about_file(str(target), "proposed"))
             if any(part.target == str(target) for part in proposal.patch.parts)
         ]
 
@@ -92,7 +92,7 @@ class Patches:
             raise NotFoundError(f'"{name}" does not name one patch. `remit patches` lists them.')
         return matches[0]
 
-    def alike(self, patch: Patch) -> list[Proposal]:
+    def find_identical(self, patch: Patch) -> list[Proposal]:
         """Return the proposals that make the same edits to the same versions of the same files."""
         return [proposal for proposal in self.all() if _edits_of(proposal.patch) == _edits_of(patch)]
 
@@ -102,7 +102,7 @@ class Patches:
             payload = event.payload
             if isinstance(payload, ev.ContentConfirmed) and payload.path == str(path) and payload.content == content:
                 return True
-        return own_writes.has(self._layout, path, content)
+        return own_writes.has_receipt(self._layout, path, content)
 
     def _load(self, events: Iterable[Event]) -> list[Proposal]:
         proposals = []
@@ -136,18 +136,18 @@ class Patches:
         """
         events, parts = [], []
         for target, (before, after) in files.items():
-            event = self.drafted(recorder, target, before, after or b"", trust, hypothesis)
+            event = self.draft_patch(recorder, target, before, after or b"", trust, hypothesis)
             assert event.patch
             events.append(event)
             parts.append(event.patch.model_copy(update={"removes": after is None}))
         patch = _combine(parts, fields)
-        for proposal in self.alike(patch):
+        for proposal in self.find_identical(patch):
             if proposal.status == "pending":
                 return proposal.id
         recorder.record(events[0].model_copy(update={"patch": patch}), trust=trust, durable=True)
         return events[0].id
 
-    def drafted(
+    def draft_patch(
         self,
         recorder: Recorder,
         target: Path,
@@ -170,7 +170,7 @@ class Patches:
             raise ToolError(f"a patch may change up to {limits}; propose a smaller one")
         if recorder.secrets.mask(new_text) != new_text:
             raise ToolError("it holds one of the owner's keys")
-        needs_owner, warnings = patch_checks.check(
+        needs_owner, warnings = patch_checks.check_patch(
             self._layout, target, "\n".join(old_lines), "\n".join(new_lines), trust
         )
         sources = () if automatic else recorder.run.sources[:20]
@@ -193,14 +193,14 @@ class Patches:
         sides: dict[Path, Sides] = {}
         for part in proposal.patch.parts:
             base = self._read_version(part.base)
-            sides[Path(part.target)] = (base, None if part.removes else rebased(part.edits, base, base))
+            sides[Path(part.target)] = (base, None if part.removes else rebase_edits(part.edits, base, base))
         return sides
 
     def diff(self, proposal: Proposal, folder: Path | None = None) -> str:
         """Return the patch as a diff. With a `folder`, the names of files in it are short."""
         diffs = []
         for path, (before, after) in self.sides(proposal).items():
-            text = diff(shown(path, folder) if folder else str(path), before, after or b"")
+            text = diff(display_path(path, folder) if folder else str(path), before, after or b"")
             if after is None:
                 text += "\n(The file is removed.)"
             diffs.append(text)
@@ -272,7 +272,7 @@ class Patches:
             confirmed = ev.ContentConfirmed(path=str(target), content=version, why=f"patch {proposal.id} was accepted")
             self._journal.note(confirmed, Trust.HIGH, self._clock())
         else:
-            own_writes.leave(self._layout, target, version)
+            own_writes.leave_receipt(self._layout, target, version)
 
     def _write(self, target: Path, current: bytes | None, new: bytes | None) -> None:
         if new is not None:
@@ -341,7 +341,7 @@ def _rebase_onto_disk(target: Path, old: bytes | None, new: bytes | None) -> Sid
         raise ConflictError("it has been deleted since")
     if new is None:
         raise ConflictError("it has been edited since")
-    return current, rebased(patching.edits_between(lines_of(old), lines_of(new)), old, current)
+    return current, rebase_edits(patching.edits_between(lines_of(old), lines_of(new)), old, current)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from remit.store.undo.history import History
 from remit.store.undo.snapshot import LINK, state_of
 
 
-def scratch_of(layout: Layout, run: str) -> Path:
+def stage_folder(layout: Layout, run: str) -> Path:
     """Return the folder for a run's staged files. It holds only what the journal and the history can give again."""
     return layout.state / "stages" / run
 
@@ -26,7 +26,7 @@ class Stage:
     def __init__(self, runs: Sequence[Run], history: History, layout: Layout) -> None:
         self.entries: ChainMap[str, ev.WriteStaged] = ChainMap(*(run.staged for run in runs))
         self._history = history
-        self._scratch = scratch_of(layout, runs[0].id if runs else "-")
+        self._scratch = stage_folder(layout, runs[0].id if runs else "-")
 
     @property
     def trust(self) -> Trust:

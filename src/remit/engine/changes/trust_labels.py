@@ -4,7 +4,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.core.base import digest
-from remit.core.owners_words import is_stretch_of, plain
+from remit.core.owners_words import is_quoted_from, plain
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.guard.labels import Labels, added_lines
@@ -12,7 +12,7 @@ from remit.guard.labels import Labels, added_lines
 SHORTEST_KNOWN_COPY = 20  # bytes; less could be anybody's
 
 
-def label(
+def label_write(
     recorder: Recorder,
     labels: Labels,
     path: Path,
@@ -32,7 +32,7 @@ def label(
     content = digest(after) if after and new and len(after) >= SHORTEST_KNOWN_COPY else None
     if before and after:
         # The file's hash changes with the edit, and a later copy or move is known only by that.
-        for mark in labels.carried_over(path, before, after):
+        for mark in labels.labels_after_edit(path, before, after):
             update = {"path": str(path), "content": content, "left": None, "by": mark.run}
             recorder.record(mark.event.model_copy(update=update), trust=mark.label.trust)
     if trust < Trust.MEDIUM:
@@ -54,4 +54,4 @@ def _drop_dictated_lines(lines: dict[str, str], recorder: Recorder) -> tuple[str
     """Return the hashes of the lines, without those that only repeat a stretch of one of the owner's messages."""
     payloads = (event.payload for event in recorder.conversation.said)
     messages = [plain(payload.contract.intent) for payload in payloads if isinstance(payload, ev.Started)]
-    return tuple(line_hash for line_hash, line in lines.items() if not is_stretch_of(line, messages))
+    return tuple(line_hash for line_hash, line in lines.items() if not is_quoted_from(line, messages))

@@ -12,7 +12,7 @@ from remit.core.errors import RemitError
 from remit.engine.changes import undo_git
 from remit.engine.recorder import Recorder
 from remit.store.fs import safe_open
-from remit.store.fs.files import HASHED_BYTES, describe, write_atomically
+from remit.store.fs.files import HASHED_BYTES, describe_error, write_atomically
 from remit.store.fs.layout import Layout, real
 from remit.store.secrets import secret_files
 from remit.store.undo.history import History
@@ -20,7 +20,7 @@ from remit.store.undo.snapshot import LINK, restore, state_of
 
 
 @dataclass
-class Undo:
+class UndoReport:
     """What an undo did, and what it left."""
 
     run: str
@@ -33,7 +33,7 @@ class Undo:
     uncovered: int = 0  # commands that may have done what undo does not see
 
 
-def undo(recorder: Recorder, history: History, aside: Path) -> Undo:
+def undo(recorder: Recorder, history: History, aside: Path) -> UndoReport:
     """Take back all of a run's changes.
 
     The owner may have saved a file that a command also wrote, so what undo replaces is copied to `aside` first.
@@ -58,7 +58,7 @@ def _count_uncovered_commands(recorder: Recorder) -> int:
 
 def take_back_call(
     recorder: Recorder, history: History, layout: Layout, call: str, on_write: Callable[[Path], None]
-) -> Undo:
+) -> UndoReport:
     """Put back what one command changed, so that it can run again from its start."""
     run = recorder.run
     undoer = _Undoer(recorder, history, layout.state / "removed" / f"restart-{run.id}", call)
@@ -79,7 +79,7 @@ class _Undoer:
         self._history = history
         self._aside = aside
         self._call = call
-        self.report = Undo(recorder.run.id)
+        self.report = UndoReport(recorder.run.id)
         self._pending: dict[str, list[ev.Changed]] = {}  # each file's changes, the oldest first
 
     def take_back(self, changes: list[ev.Changed], repository_changes: list[ev.RepositoryChanged]) -> None:
@@ -168,7 +168,7 @@ class _Undoer:
         except (RemitError, OSError) as error:
             is_reflog = f"{os.sep}.git{os.sep}logs{os.sep}" in str(path) and path.name != "stash"
             if not is_reflog:  # git has begun that log anew
-                self.report.kept[path] = describe(error)
+                self.report.kept[path] = describe_error(error)
 
     def _restore(self, path: Path, changes: list[ev.Changed]) -> None:
         """Put one file back. Raises RemitError with the reason for leaving the file as it is."""
@@ -252,7 +252,7 @@ class _Undoer:
                     place.mkdir(parents=True, exist_ok=True)
                     place.chmod(mode & 0o777)
             except OSError as error:
-                self.report.kept[place] = describe(error)
+                self.report.kept[place] = describe_error(error)
 
     def take_back_doubtful(self) -> None:
         """Bring back only what is missing, of changes between turns or after a crash: they may be the owner's work."""
@@ -265,7 +265,7 @@ class _Undoer:
                 self._take_back_doubtful(Path(name), change)
                 handled.append(name)
             except OSError as error:
-                self.report.kept[Path(name)] = describe(error)
+                self.report.kept[Path(name)] = describe_error(error)
         if handled:
             self._recorder.record(ev.Undone(paths=tuple(handled), between_turns=True), durable=True)
 

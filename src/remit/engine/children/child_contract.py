@@ -14,22 +14,22 @@ from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
 from remit.engine.calls.action_facts import check_call_budget
-from remit.engine.children.inheritance import inherited
+from remit.engine.children.inheritance import build_inherited_inputs
 from remit.engine.children.spawn import AuthorityError
-from remit.engine.children.tree import descend
-from remit.engine.contracts.validate import complete_contract, vet_clauses
+from remit.engine.children.tree import walk_runs
+from remit.engine.contracts.validate import complete_contract, validate_spec
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.side_call import consult
 from remit.guard import grants
-from remit.guard.hooks import about_tool
+from remit.guard.hooks import describe_tool_call
 from remit.guard.rule_matching import path_pattern
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import documents
-from remit.store.fs.files import at_home, describe, shown, version
+from remit.store.fs.files import describe_error, display_path, expand_home, version
 from remit.store.fs.layout import real
-from remit.tools.read import missing, open_text, whole
+from remit.tools.read import missing_file_error, open_text, read_whole_file
 
 SUMMARY_WORDS = 300
 _WHY_HANDED = "its parent handed it on"
@@ -48,13 +48,13 @@ async def build_contract(
     Raises UsageError, before anything is spent, for one that is malformed or that asks for too much.
     """
     run = context.run
-    grant = context.granted()
+    grant = context.current_grant()
     if not task.strip():
         raise UsageError("The task is empty.")
     if not grant.depth:
         raise AuthorityError("This run may not hand work on: the tree is as deep as it may be.")
     for spec in specs:
-        vet_clauses(spec)
+        validate_spec(spec)
     requested = Contract(
         intent=task,
         inputs=(*inputs, *_outputs_named_in(context, task, inputs)),
@@ -72,7 +72,9 @@ async def build_contract(
         return await consult(context, "curator", prompt(context.layout, "summarise", text=text, words=SUMMARY_WORDS))
 
     inherit = next((spec.inherit for spec in (*specs, definition.profile) if spec.inherit is not None), ())
-    inherited_parts = await inherited(inherit, lambda run_id: load_reachable_run(context, run_id), summarise)
+    inherited_parts = await build_inherited_inputs(
+        inherit, lambda run_id: load_reachable_run(context, run_id), summarise
+    )
     all_inputs = (*inherited_parts, *contract.inputs, *_earlier_writes_note(context, contract))
     return contract.model_copy(update={"inputs": all_inputs})
 
@@ -88,7 +90,7 @@ def _outputs_named_in(context: RunContext, task: str, inputs: Sequence[PromptPar
 def _check_within_grant(grant: Grant, specs: Sequence[ContractSpec], agent: Agent, folder: Path) -> None:
     roles = agent.team.roles if agent.team else ()
     for spec in (*specs, *roles):
-        excess = list(grants.excess(grant, spec, folder))
+        excess = list(grants.list_excess(grant, spec, folder))
         if excess:
             raise AuthorityError(f"It asks for more than this run holds: {'; '.join(excess)}.")
 
@@ -98,7 +100,7 @@ def load_reachable_run(context: RunContext, run_id: str | None) -> Recorder:
     own = context.recorder
     if run_id is None or run_id == own.run.id:
         return own
-    if not any(run.id == run_id for run, _ in descend(own.journal, own.conversation.children)):
+    if not any(run.id == run_id for run, _ in walk_runs(own.journal, own.conversation.children)):
         raise AuthorityError(f'"{run_id}" is not a run that this one started.')
     return Recorder(own.journal, own.secrets, own.clock).load(run_id)
 
@@ -123,7 +125,7 @@ async def authorize_input(context: RunContext, name: str) -> PromptPart:
     if name.startswith(HANDLE_PREFIX):
         return _load_output(context, name)
     # Handing a file on is reading it, as far as hooks and call budgets are concerned.
-    results = await run_hooks(context, "PreToolUse", about_tool("read", {"path": name}, context.folder))
+    results = await run_hooks(context, "PreToolUse", describe_tool_call("read", {"path": name}, context.folder))
     objection = next((result.text for result in results if result.verdict in ("block", "ask")), None)
     refusal = objection or check_call_budget(context, "read")
     if refusal:
@@ -147,26 +149,26 @@ def _load_output(context: RunContext, handle: str) -> PromptPart:
 
 
 def _load_file(context: RunContext, name: str) -> PromptPart:
-    path = real(context.folder / at_home(name))
-    lacks_read_tool = list(grants.excess(context.run.grant, ContractSpec(tools=("read",)), context.folder))
+    path = real(context.folder / expand_home(name))
+    lacks_read_tool = list(grants.list_excess(context.run.grant, ContractSpec(tools=("read",)), context.folder))
     if lacks_read_tool or not context.may_read(path):
         raise AuthorityError(f"This run may not read {name} unasked, so it cannot hand it on.")
     images = []
     try:
         content = context.stage.content(path)
         if not content.exists():
-            raise missing(path, context.folder)
+            raise missing_file_error(path, context.folder)
         if not content.is_file():
             raise UsageError(f"{name} is not a file.")
         if path.suffix.lower() in documents.IMAGE_SUFFIXES:
             text = "[a picture]"
-            images.append(documents.picture(whole(content, name), name))
+            images.append(documents.load_picture(read_whole_file(content, name), name))
         else:
             with open_text(content, name, secrets=context.recorder.secrets) as file:
                 text = file.read(ATTACHED_CHARACTERS)
     except (RemitError, OSError) as error:
-        raise UsageError(f"Cannot hand it on: {describe(error)}") from error
-    short_name = shown(path, context.folder)
+        raise UsageError(f"Cannot hand it on: {describe_error(error)}") from error
+    short_name = display_path(path, context.folder)
     return PromptPart(
         layer="working",
         name=short_name,
@@ -191,7 +193,7 @@ def _earlier_writes_note(context: RunContext, contract: Contract) -> list[Prompt
     for above in reversed(context.chain):
         conversation = above.recorder.conversation
         for name, writer in conversation.written.items():
-            path, short_name = Path(name), shown(name, context.folder)
+            path, short_name = Path(name), display_path(name, context.folder)
             is_writable = any(pattern.fullmatch(path.as_posix()) for pattern in writable)
             if name in handed or (is_writable and context.trust_of(path) >= min(contract.trust, Trust.MEDIUM)):
                 lines[name] = f"- {short_name}, by run {writer}"

@@ -14,7 +14,7 @@ from remit.engine.recorder import Recorder
 Summarise = Callable[[str], Awaitable[str]]
 
 
-async def inherited(
+async def build_inherited_inputs(
     requests: Iterable[Inheritance], load_run: Callable[[str | None], Recorder], summarise: Summarise
 ) -> list[PromptPart]:
     """Return an input for each inherited part, with the trust of what it holds.

@@ -12,7 +12,7 @@ from remit.core.errors import UsageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.children.tree import descend, lineage_of
+from remit.engine.children.tree import lineage_of, walk_runs
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
@@ -40,7 +40,7 @@ def revoke(recorder: Recorder, stores: Stores, authority: TokenAuthority, revoca
     """
     journal, now = recorder.journal, recorder.clock()
     journal.note(authority.certify(revocation), Trust.HIGH, now)
-    revoked = {run.id: run for run, _ in descend(journal, list(_directly_revoked(journal, revocation)))}
+    revoked = {run.id: run for run, _ in walk_runs(journal, list(_directly_revoked(journal, revocation)))}
     report = RevocationReport(list(revoked), _mark_writes(journal, stores, revoked, revocation, now))
     for proposal in stores.patches.all():
         if proposal.run not in revoked:
@@ -58,7 +58,7 @@ def _directly_revoked(journal: Journal, revocation: Revocation) -> Iterator[str]
     if revocation.kind == "run":
         yield revocation.name
         return
-    for _, event in journal.facts_after(0, "started"):
+    for _, event in journal.events_of_types_after(0, "started"):
         is_agents_run = isinstance(event.payload, ev.Started) and event.payload.contract.agent == revocation.name
         if is_agents_run and revocation.covers(lineage_of(journal, event.run)):
             yield event.run
@@ -84,12 +84,12 @@ def _mark_writes(
     return list(dict.fromkeys(files))
 
 
-def ending_of(revocation: Revocation) -> ev.Stopped:
+def revoked_stop(revocation: Revocation) -> ev.Stopped:
     """Build the stop of a run that has been revoked."""
     return failed(Failure.REVOKED, f"It was stopped: {revocation}.")
 
 
-def with_marks(journal: Journal, authority: TokenAuthority, run: Run) -> tuple[list[ev.WriteStaged], Trust]:
+def writes_and_trust(journal: Journal, authority: TokenAuthority, run: Run) -> tuple[list[ev.WriteStaged], Trust]:
     """Return the run's staged writes and its trust: UNTRUSTED if it has taken the work of a run that is now revoked."""
     writes = list(run.staged.values())
     if not _find_revocations(journal, authority, _finished(journal, run.children)):
@@ -99,9 +99,9 @@ def with_marks(journal: Journal, authority: TokenAuthority, run: Run) -> tuple[l
 
 def check_revocations(context: RunContext) -> None:
     """Stop the run if it is revoked. If work that it has read is revoked, tell the model, which taints the run."""
-    context.granted()
+    context.current_grant()
     conversation, journal = context.recorder.conversation, context.recorder.journal
-    sources = chain(conversation.drawn_on, _finished(journal, conversation.children))
+    sources = chain(conversation.source_runs, _finished(journal, conversation.children))
     for revocation in _find_revocations(journal, context.services.authority, sources):
         subject = f"{revocation.kind} {revocation.name}"
         text = prompt(context.layout, "revoked", why=subject)
@@ -120,7 +120,7 @@ def _find_revocations(journal: Journal, authority: TokenAuthority, runs: Iterabl
         return []
     tops = list(runs)
     revocations = []
-    for run, _ in descend(journal, tops):
+    for run, _ in walk_runs(journal, tops):
         if run.answer or run.id in tops:
             revocation = authority.revocation(lineage_of(journal, run.id))
             if revocation and revocation not in revocations:

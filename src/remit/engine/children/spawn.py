@@ -10,12 +10,12 @@ from remit.core.events import Failure, Status
 from remit.core.model import Usage
 from remit.core.patch import ConflictError
 from remit.core.run import Run
-from remit.engine.children.revoke import with_marks
+from remit.engine.children.revoke import writes_and_trust
 from remit.engine.children.tree import lineage_of
 from remit.engine.recorder import id_for
 from remit.engine.run_context import ContractBuilder, RunContext
 from remit.engine.stop import WAITING, Stop
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 
 
 class AuthorityError(UsageError):
@@ -38,7 +38,7 @@ async def run_child(
 
     async def build_and_record() -> Contract:
         contract = await build_contract()
-        context.granted()
+        context.current_grant()
         recorder.record(ev.ChildStarted(slot=slot, act=contract.type, run=child_id, agent=contract.agent, why=why))
         return contract
 
@@ -116,9 +116,9 @@ def _build_return(slot: str, child: Run) -> ev.ChildReturned:
 
 def _apply_writes(context: RunContext, returned: ev.ChildReturned, child: Run) -> ev.ChildReturned:
     """Apply a finished child's writes to this run's stage or to the disk. Return the event with the outcome."""
-    context.granted()
+    context.current_grant()
     journal, authority = context.recorder.journal, context.services.authority
-    writes, trust = with_marks(journal, authority, child)
+    writes, trust = writes_and_trust(journal, authority, child)
     revocation = authority.revocation(lineage_of(journal, child.id)) if authority.revocations() else None
     if revocation:
         return _as_not_applied(returned, Failure.REVOKED, str(revocation))
@@ -132,7 +132,7 @@ def _apply_writes(context: RunContext, returned: ev.ChildReturned, child: Run) -
                 context.shells.note_write(Path(change.path))
     except (ConflictError, ToolError) as error:
         return _as_not_applied(returned, Failure.CONFLICT, str(error))
-    files = tuple(shown(write.path, context.folder) for write in writes if write.before != write.after)
+    files = tuple(display_path(write.path, context.folder) for write in writes if write.before != write.after)
     return returned.model_copy(update={"files": files, "level": trust})
 
 

@@ -12,7 +12,7 @@ from remit.engine.stop import failed
 from remit.store.journal.journal import Journal
 
 
-def descend(journal: Journal, runs: Iterable[str]) -> Iterator[tuple[Run, list[Event]]]:
+def walk_runs(journal: Journal, runs: Iterable[str]) -> Iterator[tuple[Run, list[Event]]]:
     """Yield each of the runs with its events, followed by the runs below it."""
     for run_id in runs:
         if not journal.started(run_id):  # a crash can leave a child that has a contract and never started
@@ -20,7 +20,7 @@ def descend(journal: Journal, runs: Iterable[str]) -> Iterator[tuple[Run, list[E
         events = journal.events(run_id)
         run = Run.fold(events)
         yield run, events
-        yield from descend(journal, run.children)
+        yield from walk_runs(journal, run.children)
 
 
 def lineage_of(journal: Journal, run: str | None) -> list[tuple[str, str]]:
@@ -57,7 +57,7 @@ def abandon(recorder: Recorder, runs: Iterable[str], stop: ev.Stopped | None = N
     journal = recorder.journal
     stop = stop or failed(Failure.CANCELLED, "Its parent went on without it.")
     unfinished = [run_id for run_id in runs if journal.started(run_id) and journal.status(run_id) is not Status.DONE]
-    for run, _ in list(descend(journal, unfinished)):
+    for run, _ in list(walk_runs(journal, unfinished)):
         if run.status in (Status.WAITING, Status.RUNNING):
             its_recorder = Recorder(journal, recorder.secrets, recorder.clock).load(run.id)
             its_recorder.under = recorder.run.id if hasattr(recorder, "run") else None

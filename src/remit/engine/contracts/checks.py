@@ -12,9 +12,9 @@ from remit.core.errors import RemitError
 from remit.core.json_output import as_text
 from remit.core.run import Run
 from remit.core.threads import in_thread
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
-from remit.engine.calls.dispatch import inner_call
+from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.changes.staging import Stage
 from remit.engine.contracts import static_checks
@@ -22,7 +22,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.merge import diff
-from remit.store.fs.files import describe, shown
+from remit.store.fs.files import describe_error, display_path
 from remit.store.fs.layout import real
 from remit.store.secrets import secret_files
 
@@ -50,7 +50,7 @@ async def first_failure(
 
 
 def describe_failure(checked: ev.Checked) -> str:
-    return f"This does not hold: {ends(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
+    return f"This does not hold: {head_and_tail(checked.check, 300, 50).rstrip('.')}. Why: {checked.detail}"
 
 
 async def _run_check(context: RunContext, check: Check, answer: str, key: str) -> tuple[str | None, Trust]:
@@ -71,11 +71,11 @@ async def _run_check(context: RunContext, check: Check, answer: str, key: str) -
 
 async def _run_command_check(context: RunContext, command: str, key: str) -> tuple[str | None, Trust]:
     seconds = max(COMMAND_SECONDS, context.settings.limits.command_seconds)
-    state = await inner_call(context, key, "check", "shell", {"command": command, "timeout": seconds})
+    state = await make_inner_call(context, key, "check", "shell", {"command": command, "timeout": seconds})
     assert state.result
     if state.result.outcome == "ok":
         return None, state.trust
-    output = ends(state.result.whole or state.result.text, 500, 2500).removeprefix("Error: ")
+    output = head_and_tail(state.result.whole or state.result.text, 500, 2500).removeprefix("Error: ")
     return f"its output:\n{output}", state.trust
 
 
@@ -89,8 +89,8 @@ async def _run_owner_check(context: RunContext, question: str, answer: str, key:
 
 async def ask_owner_to_accept(context: RunContext, call: str, work: str, question: str) -> str | None:
     """Make the run wait for the owner. Return None if they accept the work, or else their reason, which may be ""."""
-    arguments = {"work": ends(work, SHOWN_BYTES, SHOWN_BYTES), "question": f"\n{question}"}
-    state = await inner_call(context, call, "runtime", ACCEPT.name, arguments)
+    arguments = {"work": head_and_tail(work, SHOWN_BYTES, SHOWN_BYTES), "question": f"\n{question}"}
+    state = await make_inner_call(context, call, "runtime", ACCEPT.name, arguments)
     if state.result and state.result.outcome == "ok":
         return None
     return state.answered.note.strip() if state.answered else ""
@@ -109,7 +109,7 @@ async def _run_plugin_check(context: RunContext, name_and_argument: str, answer:
         if inspect.isawaitable(verdict):
             verdict = await verdict
     except (Exception, SystemExit) as error:  # it is someone else's code
-        return f"it could not be worked out ({describe(error)[:300]})."
+        return f"it could not be worked out ({describe_error(error)[:300]})."
     if verdict is None or verdict is True:
         return None
     return str(verdict or "it is false.")
@@ -136,7 +136,7 @@ async def _ask_verifier(context: RunContext, statement: str, answer: str) -> tup
     trust = min([context.stage.trust, *map(context.trust_of, static_checks.written_files(context.run))])
     if not reply:
         return "the verifier gave no verdict.", trust
-    return f"the verifier says: {ends(reply, 600, 0)}", trust
+    return f"the verifier says: {head_and_tail(reply, 600, 0)}", trust
 
 
 def diff_changes(run: Run, stage: Stage, max_bytes: int) -> str:
@@ -149,10 +149,10 @@ def diff_changes(run: Run, stage: Stage, max_bytes: int) -> str:
     for path, (before, after) in list(versions.items())[: max_bytes // 300]:
         if before == after:
             continue
-        name = shown(path, Path(run.contract.folder))
+        name = display_path(path, Path(run.contract.folder))
         try:
             content = secret_files.mask_values(Path(path), stage.kept(after) or b"")
-            diffs.append(ends(diff(name, stage.kept(before), content), bytes_per_file, 0))
+            diffs.append(head_and_tail(diff(name, stage.kept(before), content), bytes_per_file, 0))
         except RemitError:
             diffs.append(f"{name} was changed, and is not text.")
     return "\n".join(diffs)

@@ -11,8 +11,8 @@ from remit.core.json_output import as_text, json_in
 from remit.core.patch import ConflictError
 from remit.core.run import CallState, Run
 from remit.core.trust import Trust
-from remit.engine.calls.dispatch import inner_call
-from remit.engine.children.revoke import with_marks
+from remit.engine.calls.dispatch import make_inner_call
+from remit.engine.children.revoke import writes_and_trust
 from remit.engine.contracts.checks import describe_failure, first_failure
 from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
@@ -25,7 +25,7 @@ _GIVES_UP = re.compile(r"[\s*#]*FAILED[\s*]*:[\s*]*(.*)", re.S)
 async def check_preconditions(context: RunContext) -> None:
     """Raise Stop if a precondition fails. They are checked only before the run's work has begun."""
     run = context.run
-    if run.briefed or run.contracts:
+    if run.has_context or run.contracts:
         return
     failure = await first_failure(context, "pre", run.contract.pre, "")
     if failure:
@@ -42,18 +42,18 @@ async def has_met_end_criteria(context: RunContext) -> bool:
     held_from_the_start = not await first_failure(context, "end", criteria, "", "start")
     if held_from_the_start:  # that is an earlier run's doing
         return False
-    if not (run.steps and run.steps[-1].attempts) or run.steps[-1].nudged:
+    if not (run.steps and run.steps[-1].attempts) or run.steps[-1].has_reminder:
         return False
-    return not await first_failure(context, "end", criteria, run.last_words, _turn_key(run))
+    return not await first_failure(context, "end", criteria, run.final_text, _turn_key(run))
 
 
 async def record_conclusion(context: RunContext, *, met_end_criteria: bool) -> None:
     """Record another answer than the last reply, if the agent's `on_end.ask` or its end criteria call for one."""
     run, ask = context.run, context.agent.profile.on_end.ask
-    if ask and run.conclusion is None and not _GIVES_UP.match(run.last_words):
+    if ask and run.conclusion is None and not _GIVES_UP.match(run.final_text):
         work = transcript(context.recorder.view_builder.entries, 2000)
         text = await consult(context, context.agent.name, prompt(context.layout, "on-end", text=work, ask=ask))
-        context.recorder.record(ev.Concluded(text=text or run.last_words))
+        context.recorder.record(ev.Concluded(text=text or run.final_text))
     elif met_end_criteria:
         criteria = "; ".join(map(str, context.agent.profile.end))
         context.recorder.record(ev.Concluded(text=prompt(context.layout, "retired", criteria=criteria)))
@@ -68,19 +68,19 @@ def report_failure(context: RunContext, slot: str, reason: str) -> None:
 async def check_postconditions(context: RunContext, stop: ev.Stopped) -> ev.Stopped | None:
     """Check a run that says it is done. Return how it stops, or None if a failed check has sent it back to work."""
     run, contract = context.run, context.run.contract
-    giving_up = _GIVES_UP.match(run.last_words)
+    giving_up = _GIVES_UP.match(run.final_text)
     if giving_up and contract.staged and run.conclusion is None:
         report_failure(context, f"report-{_turn_key(run)}", giving_up[1])
         return failed(Failure.REPORTED, run.reported or "")
     if run.question:
         return stop
-    failure = await first_failure(context, "post", contract.gates, run.last_words, _turn_key(run))
+    failure = await first_failure(context, "post", contract.gates, run.final_text, _turn_key(run))
     if failure:
         return _send_back_or_fail(context, failure)
     command = context.agent.profile.on_end.run
     if command:
         call_id = f"on-end{run.revivals}-{_turn_key(run)}"
-        state = await inner_call(context, call_id, "runtime", "shell", {"command": command})
+        state = await make_inner_call(context, call_id, "runtime", "shell", {"command": command})
         if state.result and state.result.outcome != "ok":
             return failed(Failure.POSTCONDITION, f"Its termination hook failed. {state.result.text[-500:]}")
     return stop.model_copy(update={"verified": any(check.kind != "claims" for check in contract.gates)})
@@ -124,14 +124,14 @@ def _is_out_of_repairs(context: RunContext, failure: ev.Checked) -> bool:
 async def apply_result(context: RunContext, stop: ev.Stopped) -> ev.Stopped:
     """Finish a run whose checks have passed. A staged run at the top writes to the disk here; a child's parent does."""
     run = context.run
-    context.granted()
+    context.current_grant()
     if stop.verified:
         _rate_agent(context, passed=True)
     if run.contract.type is DirectCall.ASSERT:
-        verdict = json_in(run.last_words)
+        verdict = json_in(run.final_text)
         if not verdict["holds"]:
             return failed(Failure.POSTCONDITION, f"The claim does not hold. {verdict['evidence']}")
-    writes, run.trust = with_marks(context.recorder.journal, context.services.authority, run)
+    writes, run.trust = writes_and_trust(context.recorder.journal, context.services.authority, run)
     if not context.parent:
         try:
             context.services.staged_commit.onto_disk(context.recorder, run.id, writes)
@@ -145,7 +145,7 @@ def _rate_agent(context: RunContext, *, passed: bool) -> None:
     contract = context.run.contract
     if contract.trust < Trust.MEDIUM:  # a tainted parent could set tasks that are rigged either way
         return
-    if contract.agent == MAIN or context.agent.team or context.trying:
+    if contract.agent == MAIN or context.agent.team or context.eval_mode:
         return
     parents_team = context.parent.agent.team if context.parent else None
     is_rival_attempt = parents_team and parents_team.flow == "branch"

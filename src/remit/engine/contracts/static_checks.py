@@ -11,13 +11,13 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.json_output import json_in, leaves
 from remit.core.known_urls import urls_in
 from remit.core.run import Run
-from remit.engine.children.tree import descend
+from remit.engine.children.tree import walk_runs
 from remit.engine.contracts import answer_claims
 from remit.engine.run_context import RunContext
 from remit.guard import conditions, schemas
-from remit.guard.grants import offers
+from remit.guard.grants import allows_tool
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import at_home, describe, shown
+from remit.store.fs.files import describe_error, display_path, expand_home
 from remit.store.fs.layout import real
 
 
@@ -38,7 +38,7 @@ def build_facts(context: RunContext, answer: str) -> dict[str, Any]:
         "request": run.contract.intent,
         "answer": answer,
         "result": result,
-        "files": [shown(path, context.folder) for path in written_files(run)],
+        "files": [display_path(path, context.folder) for path in written_files(run)],
         "calls": list(context.recorder.conversation.made.values()),
         "steps": len(run.steps),
         "trust": run.trust.name,
@@ -54,7 +54,9 @@ def find_problem(context: RunContext, check: Check, facts: Mapping[str, Any]) ->
         case "cel":
             return _check_condition(check.value, facts)
         case "exists":
-            return None if _is_known_to_exist(context, real(context.folder / at_home(check.value))) else "it does not"
+            return (
+                None if _is_known_to_exist(context, real(context.folder / expand_home(check.value))) else "it does not"
+            )
         case "cited":
             return next(_bad_citations(context, facts["answer"]), None)
         case "claims":
@@ -70,13 +72,13 @@ def _check_schema(schema: Any, answer: str) -> str | None:
     except ValueError as error:
         return str(error)
     try:
-        return schemas.mismatch(schema, value)
+        return schemas.find_mismatch(schema, value)
     except Exception as error:  # a $ref that leads nowhere, a pattern that is none
-        return f"the schema cannot be applied: {describe(error)[:200]}"
+        return f"the schema cannot be applied: {describe_error(error)[:200]}"
 
 
 def _check_condition(condition: str, facts: Mapping[str, Any]) -> str | None:
-    holds = conditions.holds(condition, facts, conditions.IN_CHECKS)
+    holds = conditions.evaluate_condition(condition, facts, conditions.CHECK_VARIABLES)
     if holds:
         return None
     return "it is false" if holds is False else "it could not be worked out"
@@ -109,7 +111,7 @@ def _check_claims(context: RunContext, facts: Mapping[str, Any]) -> str | None:
 def _find_unwritten_file(context: RunContext, text: str) -> str | None:
     run = context.run
     claimed_as_own = answer_claims.files_claimed_written(text, first_person=True)
-    may_write = not run.grant.read_only and any(offers(run.grant, tool) for tool in ("write", "edit", "shell"))
+    may_write = not run.grant.read_only and any(allows_tool(run.grant, tool) for tool in ("write", "edit", "shell"))
     # A run that cannot write, and says "the report was saved as a.md", is telling of what it has read.
     claimed = answer_claims.files_claimed_written(text) if may_write else claimed_as_own
     if not claimed:
@@ -120,7 +122,7 @@ def _find_unwritten_file(context: RunContext, text: str) -> str | None:
     written_by_run = [path.as_posix() for path in (*written_files(run), *proposed)]
     written_by_tree = [*written_by_run, *(Path(path).as_posix() for path in context.stage.entries)]
     for name in claimed:
-        path = real(context.folder / at_home(name))
+        path = real(context.folder / expand_home(name))
         written = written_by_run if name in claimed_as_own else written_by_tree
         was_written = path.as_posix() in written or any(other.endswith(f"/{name}") for other in written)
         if not was_written and not _wrote_same_content(context, path):
@@ -152,7 +154,7 @@ def _bad_citations(context: RunContext, answer: str) -> Iterator[str]:
         if not urls_in(url) & known_urls:
             yield f"{url} was never opened or given"
     for base, name, line in files:
-        candidates = (real(folder / at_home(name)) for folder in (base, context.folder, context.layout.root))
+        candidates = (real(folder / expand_home(name)) for folder in (base, context.folder, context.layout.root))
         cited = next((path for path in candidates if _is_known_to_exist(context, path)), None)
         if not cited:
             yield f"{name} does not exist"
@@ -164,7 +166,7 @@ def _known_urls(context: RunContext) -> set[str]:
     """Return the URLs that any run of this tree has opened or been given."""
     links = context.recorder.conversation.links
     urls = links.owners | links.others
-    for _, events in descend(context.recorder.journal, [context.top.run.id]):
+    for _, events in walk_runs(context.recorder.journal, [context.top.run.id]):
         for event in events:
             result = event.payload
             if isinstance(result, ev.Finished) and result.outcome == "ok":

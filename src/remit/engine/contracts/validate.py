@@ -18,7 +18,7 @@ from remit.store.definitions import agents
 from remit.store.definitions.skill_discovery import discover
 from remit.store.formats import forms
 from remit.store.fs.layout import Layout
-from remit.tools.skills import instructions
+from remit.tools.skills import render_instructions
 
 AUTO = "auto"  # in place of an agent's name: the router chooses
 VERDICT = parameters({"holds": "boolean", "evidence": {"type": "string", "minLength": 1}})
@@ -27,29 +27,29 @@ VERDICT = parameters({"holds": "boolean", "evidence": {"type": "string", "minLen
 def load_agent(layout: Layout, contract: Contract) -> Agent:
     """Return the agent that the contract names, or one made from the team that it carries."""
     if contract.team:
-        return agents.made(contract.agent, contract.team)
-    return agents.named(layout, Path(contract.folder), contract.agent)
+        return agents.from_team(contract.agent, contract.team)
+    return agents.load_named(layout, Path(contract.folder), contract.agent)
 
 
-def vet_checks(checks: Iterable[Check]) -> None:
+def validate_checks(checks: Iterable[Check]) -> None:
     """Raise UsageError for a check whose schema or condition is malformed."""
     for check in checks:
         if check.kind == "schema":
-            flaw = schemas.flaw(check.value)
+            flaw = schemas.find_schema_error(check.value)
             if flaw:
                 raise UsageError(f"The schema is not valid JSON Schema: {flaw}.")
         elif check.kind == "cel":
             try:
-                conditions.compiled(check.value, conditions.IN_CHECKS)
+                conditions.compile_condition(check.value, conditions.CHECK_VARIABLES)
             except ValueError as error:
                 raise UsageError(f"The condition `{check.value}` is wrong: {str(error).splitlines()[0]}.") from error
 
 
-def vet_clauses(spec: ContractSpec) -> None:
+def validate_spec(spec: ContractSpec) -> None:
     """Raise UsageError if the spec has a malformed check, schema or tool pattern."""
-    vet_checks([*spec.pre, *spec.checks])
+    validate_checks([*spec.pre, *spec.checks])
     if spec.output_schema is not None:
-        vet_checks([Check(kind="schema", value=spec.output_schema)])
+        validate_checks([Check(kind="schema", value=spec.output_schema)])
     try:
         grants.tool_patterns([*(spec.tools or ()), *spec.without, *spec.budget])
     except ValueError as error:
@@ -61,7 +61,7 @@ def validate_tool_conditions(layout: Layout, settings: Settings) -> None:
     for name, configured in settings.tools.items():
         checks = (*configured.pre, *configured.post)
         try:
-            vet_checks(checks)
+            validate_checks(checks)
             for check in checks:
                 if check.kind not in ("cel", "schema", "exists"):
                     raise UsageError(f"A tool's conditions are cel, schema and exists, not {check.kind}.")
@@ -69,24 +69,24 @@ def validate_tool_conditions(layout: Layout, settings: Settings) -> None:
             raise UsageError(f"{place_of(layout.settings, ('tools', name))}: {error}") from error
 
 
-def vet(layout: Layout, folder: Path, agent: Agent, within: tuple[str, ...] = ()) -> None:
+def validate_agent(layout: Layout, folder: Path, agent: Agent, within: tuple[str, ...] = ()) -> None:
     """Raise UsageError if the agent, or a member of its team, is malformed. `within` are the teams that hold it."""
     if agent.name in within and agent.team:
         raise UsageError(f"The team {agent.name} contains itself: {' > '.join((*within, agent.name))}.")
     members = []
     try:
-        vet_clauses(agent.profile)
-        vet_clauses(ContractSpec(tools=agent.profile.hands_on, checks=agent.profile.end))
+        validate_spec(agent.profile)
+        validate_spec(ContractSpec(tools=agent.profile.hands_on, checks=agent.profile.end))
         for name in agent.profile.switch.values():
-            agents.named(layout, folder, name)
+            agents.load_named(layout, folder, name)
         if agent.team:
             _validate_team(agent.team)
             names = [*(role.agent for role in agent.team.roles if role.agent != AUTO), agent.team.selector]
-            members = [agents.named(layout, folder, name) for name in dict.fromkeys(names) if name]
+            members = [agents.load_named(layout, folder, name) for name in dict.fromkeys(names) if name]
     except UsageError as error:
         raise UsageError(f"{agent.path}: {error}" if agent.path else str(error)) from error
     for member in members:
-        vet(layout, folder, member, (*within, agent.name))
+        validate_agent(layout, folder, member, (*within, agent.name))
 
 
 def _validate_team(team: Team) -> None:
@@ -98,7 +98,7 @@ def _validate_team(team: Team) -> None:
     if team.flow == "loop" and count != 1:
         raise UsageError("The roles of a loop flow must be one.")
     for index, role in enumerate(team.roles):
-        vet_clauses(role)
+        validate_spec(role)
         earlier = [other.title for other in team.roles[:index]] if team.flow in ("sequence", "review") else []
         for source in role.inherit or ():
             # With no run named it inherits from the team's own, which a facade keeps from it.
@@ -111,7 +111,7 @@ def _validate_team(team: Team) -> None:
 
 def _validate_facade(facade: Facade) -> None:
     for side in (facade, facade.inbound, facade.outbound):
-        vet_checks(side.rules)
+        validate_checks(side.rules)
         for pattern in side.redact:
             try:
                 re.compile(pattern)
@@ -122,7 +122,7 @@ def _validate_facade(facade: Facade) -> None:
 def complete_contract(layout: Layout, contract: Contract, *, child: bool) -> tuple[Contract, Agent]:
     """Add the agent's own terms and skills, and the checks that the contract's type brings. Raises UsageError."""
     agent = load_agent(layout, contract)
-    vet(layout, Path(contract.folder), agent)
+    validate_agent(layout, Path(contract.folder), agent)
     profile = agent.profile
     contract = contract.under(ContractSpec(checks=profile.end), profile, narrowing=False)
     contract = contract.model_copy(update={"agent": agent.name})
@@ -131,7 +131,7 @@ def complete_contract(layout: Layout, contract: Contract, *, child: bool) -> tup
         contract = contract.under(ContractSpec(checks=(Check(kind="cited"),)))
     if contract.type is not DirectCall.DELEGATE:
         contract = contract.under(ContractSpec(read_only=True))
-    vet_checks([*contract.pre, *contract.gates])
+    validate_checks([*contract.pre, *contract.gates])
 
     # Only a stage can hold a command to where it may write.
     limits_writes = any(
@@ -168,9 +168,9 @@ def _load_skills(layout: Layout, agent: Agent, contract: Contract) -> list[Promp
     for name in wanted:
         skill = available[name].load() if name in available else None
         if skill and skill.loaded:
-            text = instructions(skill, "(see the request)", layout, folder)
+            text = render_instructions(skill, "(see the request)", layout, folder)
             trust = min(Trust.MEDIUM, layout.trust(skill.path))
             parts.append(PromptPart(layer="skills", name=name, text=text, why="its agent's file names it", trust=trust))
         elif agent.path:
-            raise UsageError(f'{forms.place(agent.path, "skills")}: there is no skill "{name}" that loads.')
+            raise UsageError(f'{forms.locate_key(agent.path, "skills")}: there is no skill "{name}" that loads.')
     return parts

@@ -10,8 +10,8 @@ from remit.engine.shell import error_hints
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import shown
-from remit.tools.shell import readable
+from remit.store.fs.files import display_path
+from remit.tools.shell import as_terminal_text
 
 MOST_NOTES = 10
 
@@ -38,10 +38,10 @@ def report_job(shell: Shell, job: Job, call: str) -> Output:
 
 
 def report_all_jobs(shell: Shell) -> Output:
-    return Output("\n".join(map(job_line, shell.list_jobs())) or "There are no jobs.")
+    return Output("\n".join(map(format_job_line, shell.list_jobs())) or "There are no jobs.")
 
 
-def job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
+def format_job_line(job: ev.JobState, *, to_owner: bool = False) -> str:
     state = "running" if job.running else job.ending
     link_words = "at" if to_owner else "which the owner opens at"
     serving = f", {link_words} {' and '.join(job.urls)}" if job.urls else ""
@@ -59,7 +59,7 @@ def _background_note(shell: Shell, job: Job) -> str:
 
 def _take_new_output(job: Job) -> str:
     fresh, job.shown = job.process.output_since(job.shown)
-    return readable(fresh)
+    return as_terminal_text(fresh)
 
 
 def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequence[str], *, ok: bool) -> Output:
@@ -73,8 +73,12 @@ def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequ
     if denied:
         text = ""
         ok = False
-        notes.append(f"Its output is withheld: it opened {shown(denied[0], context.folder)}, which the owner denies.")
-    opened = [shown(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.reads.opened]
+        notes.append(
+            f"Its output is withheld: it opened {display_path(denied[0], context.folder)}, which the owner denies."
+        )
+    opened = [
+        display_path(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.reads.opened
+    ]
     if opened and shell.is_first_time("stand-ins"):
         notes.append(prompt(context.layout, "stand-ins", files=", ".join(opened[:5])))
     text = mask_encoded(text, context.recorder.secrets)

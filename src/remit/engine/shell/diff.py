@@ -10,7 +10,7 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.trust import Trust
-from remit.engine.changes.trust_labels import label
+from remit.engine.changes.trust_labels import label_write
 from remit.engine.recorder import Recorder
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.entries import (
@@ -30,8 +30,8 @@ from remit.store.fs.files import identity_in, modified_ns_in
 from remit.store.fs.project import Project
 from remit.store.git import git
 from remit.store.undo import snapshot
-from remit.store.undo.baseline import Contents
-from remit.store.undo.snapshot import Entry, Snapshot
+from remit.store.undo.baseline import SnapshotContents
+from remit.store.undo.snapshot import Snapshot, SnapshotEntry
 
 LARGEST_SHOWN = 1_000_000  # bytes of a version that is kept only to be shown, and that undo does not need
 
@@ -46,8 +46,8 @@ class SnapshotDiff:
     period: Period
     old: Snapshot
     new: Snapshot  # it is corrected for what is taken out
-    before: Contents
-    after: Contents
+    before: SnapshotContents
+    after: SnapshotContents
     changes: list[ev.Changed] = field(default_factory=list)
     meanwhile: list[ev.ChangedMeanwhile] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the model
@@ -142,7 +142,7 @@ class SnapshotDiff:
     def _is_guarded(self, path: Path) -> bool:
         return not self._guarded.isdisjoint(map(str, (path, *path.parents)))
 
-    def _handle_file(self, path: Path, was: Entry | None, now: Entry | None) -> None:
+    def _handle_file(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry | None) -> None:
         try:
             if self._is_guarded(path):
                 if has_same_content_and_mode(was, now) or self.period.is_surely_the_owners(path):
@@ -158,7 +158,7 @@ class SnapshotDiff:
         except OSError as error:
             self.removal_error = error
 
-    def _handle_repository_file(self, path: Path, was: Entry | None, now: Entry | None) -> None:
+    def _handle_repository_file(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry | None) -> None:
         if self.period.is_surely_the_owners(path) or has_same_content_and_mode(was, now):
             return
         if now:
@@ -169,12 +169,14 @@ class SnapshotDiff:
         if is_needed and self.period.author_of(path) is Author.COMMAND:
             self._record_change(path, was, self.new.files.get(str(path)))
 
-    def _label(self, path: Path, was: Entry | None, now: Entry) -> None:
+    def _label(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry) -> None:
         trust = min(self.period.trust, self.stores.layout.trust(path))
         before = self._read(version_of(was)) if was else None
         after = self._read(version_of(now))
         is_new = version_of(now) not in self._versions_before
-        label(self.recorder, self.stores.labels, path, before, after, trust, new=is_new, source=self.period.source)
+        label_write(
+            self.recorder, self.stores.labels, path, before, after, trust, new=is_new, source=self.period.source
+        )
 
     def _label_whole_folders(self) -> None:
         """Label repositories, installed packages and caches as wholes. They are not compared file by file."""
@@ -185,7 +187,7 @@ class SnapshotDiff:
                 continue
             is_new = str(path) not in self.old.rebuildable  # it may have moved with its parent, and look unchanged
             if path in self._changed_repositories or is_new or snapshot.changed_since(str(path), self.period.since):
-                label(self.recorder, labels, path, None, None, trust, source=self.period.source)
+                label_write(self.recorder, labels, path, None, None, trust, source=self.period.source)
 
     def _record_removed_folders(self) -> None:
         """Record the folders that commands removed, or whose mode they changed."""
@@ -216,7 +218,7 @@ class SnapshotDiff:
             if "cache" not in path.name:
                 self._add_change(str(path), digest(os.fsencode(path)), None, None, ())
 
-    def _record_change(self, path: Path, was: Entry | None, now: Entry | None) -> None:
+    def _record_change(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry | None) -> None:
         author = self.period.author_of(path)
         if author is not Author.COMMAND:
             self._record_others_change(path, was, now, author)
@@ -232,7 +234,9 @@ class SnapshotDiff:
         }
         self.changes[-1] = self.changes[-1].model_copy(update=details)
 
-    def _record_others_change(self, path: Path, was: Entry | None, now: Entry | None, author: Author) -> None:
+    def _record_others_change(
+        self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry | None, author: Author
+    ) -> None:
         """Keep the earlier version in case the command did make the change, unless that is costly and unlikely."""
         is_unknown = author is Author.UNKNOWN
         is_worth_keeping = was and (is_unknown or not self.period.is_log_trusted or size_of(was) <= LARGEST_SHOWN)

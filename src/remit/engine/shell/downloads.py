@@ -49,7 +49,7 @@ def decide_download(context: "RunContext", url: str, *, registry: bool) -> Decis
         "given": registry,
         "private": action.private and not registry,
         "known_host": action.host in context.recorder.conversation.links.download_hosts,
-        "withheld": grants.withheld(run.grant.model_copy(update={"tools": (), "own": None}), action),
+        "withheld": grants.why_withheld(run.grant.model_copy(update={"tools": (), "own": None}), action),
         "conditions": conditions.evaluate(run.rules, action, [], run.trust),
     }
     return gate.decide(action.model_copy(update=facts), run.rules, run.trust)
@@ -81,7 +81,7 @@ class Downloads:
         """Return once the download may go on. Raises Refusal."""
         context = self._context()
         host = host_label(url)
-        if context.trying:
+        if context.eval_mode:
             raise Refusal(f"{host} cannot be reached from a trial.")
         decision = decide_download(context, url, registry=registry)
         if decision.verdict == "deny":

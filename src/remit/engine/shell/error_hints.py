@@ -13,7 +13,7 @@ from remit.guard.sandbox import git_files, sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.config.environment import environ
 from remit.store.definitions.artifacts import prompt
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import real
 
 _UNWRITABLE = re.compile(r"Read-only file|EROFS|resource busy|EBUSY", re.I)
@@ -87,7 +87,7 @@ class _HintFinder:
         secret_file = self._find_secret_file(errors) if is_busy else None
         if secret_file:
             yield (
-                f"{shown(secret_file, self._folder)} holds secrets, so a command can write into it but cannot replace, "
+                f"{display_path(secret_file, self._folder)} holds secrets, so a command can write into it but cannot replace, "
                 "move or remove it. Use edit; or secrets=true, which asks the owner."
             )
             return
@@ -127,7 +127,7 @@ class _HintFinder:
         return None
 
     def _why_protected(self, path: Path) -> str:
-        name = shown(path, self._folder)
+        name = display_path(path, self._folder)
         if git_files.is_control(path):
             return self._why_git_is_protected(path)
         if any(map(path.is_relative_to, self._shell.watcher.project.git_programs)):
@@ -169,7 +169,7 @@ class _HintFinder:
     def on_hidden_files(self) -> Iterator[str]:
         plan = self._plan
         inbox = real(self._layout.root / "inbox")
-        names = [shown(path, plan.folder) for path in plan.hidden if path != inbox]
+        names = [display_path(path, plan.folder) for path in plan.hidden if path != inbox]
         for name in names:
             if re.search(rf"(?m){_GIT_LISTS}{re.escape(name)}(/|$| *\|)", self._output):
                 yield f"{name} is hidden from commands, which git takes for a change. Leave it out of commits."

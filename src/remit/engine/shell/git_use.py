@@ -15,7 +15,7 @@ from remit.guard import shell_parser
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout, real
 from remit.store.fs.project import Project, record_of
 from remit.store.git import git
@@ -113,15 +113,15 @@ def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
     """Yield the folder of each `git worktree add` in the command."""
     for words in shell_parser.parse(command).commands:
         if words[:1] == ("cd",) and len(words) == 2:
-            place = place / at_home(words[1])
+            place = place / expand_home(words[1])
         start = place
         if words[:2] == ("git", "-C") and len(words) > 2:
-            start = place / at_home(words[2])
+            start = place / expand_home(words[2])
             words = ("git", *words[3:])
         if words[:3] == ("git", "worktree", "add"):
             for before, word in pairwise(words[2:]):
                 if not word.startswith("-") and before not in _WORKTREE_OPTIONS_WITH_VALUE:
-                    yield real(start / at_home(word))
+                    yield real(start / expand_home(word))
                     break
 
 
@@ -148,7 +148,7 @@ def _give_excludes_file(files: CommandFiles, plan: SandboxPlan, owners_settings:
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
     ignored = ""
     with suppress(OSError):
-        owners_file = Path.home() / at_home(configured[-1]) if configured else default
+        owners_file = Path.home() / expand_home(configured[-1]) if configured else default
         ignored = owners_file.read_text("utf-8", "replace")[:50_000]
     covered = [path for path in plan.copies if secret_files.kind_of(path) and path.is_relative_to(plan.folder)]
     hidden = [

@@ -17,12 +17,12 @@ from remit.engine.stores import Stores
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.git_history import OwnersHistory
 from remit.store.fs import safe_open
-from remit.store.fs.files import shown, stamp, write_atomically
+from remit.store.fs.files import display_path, stamp, write_atomically
 from remit.store.fs.layout import CONTROL, STEERING, Layout
 from remit.store.fs.project import Project, record_of
 from remit.store.git import git, repositories
 from remit.store.undo import snapshot
-from remit.store.undo.snapshot import LINK, Entry, Snapshot
+from remit.store.undo.snapshot import LINK, Snapshot, SnapshotEntry
 
 
 class ChangeVerdict(Enum):
@@ -75,7 +75,7 @@ class GuardedChanges:
         self._made: set[Path] = set()
         self.notes: list[str] = []
 
-    def judge(self, path: Path, was: Entry | None, now: Entry | None) -> ChangeVerdict:
+    def judge(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry | None) -> ChangeVerdict:
         """Keep or take back one change. Raises OSError if something that may not stay cannot be removed."""
         before = self._read(version_of(was)) if was else None
         after = self._read(version_of(now)) if now else None
@@ -93,7 +93,7 @@ class GuardedChanges:
         self._take_back(path, was, before, after)
         return ChangeVerdict.IGNORE
 
-    def _keep_repository_file(self, path: Path, before: bytes | None, after: bytes, now: Entry) -> bool:
+    def _keep_repository_file(self, path: Path, before: bytes | None, after: bytes, now: SnapshotEntry) -> bool:
         """Keep what is harmless of a change to a repository's own file.
 
         Returns False if all of it must be taken back.
@@ -136,10 +136,10 @@ class GuardedChanges:
             history.note_owners_version(path, before)
         return True
 
-    def _take_back(self, path: Path, was: Entry | None, before: bytes | None, after: bytes | None) -> None:
+    def _take_back(self, path: Path, was: SnapshotEntry | None, before: bytes | None, after: bytes | None) -> None:
         """Undo the change. Its new content is kept, as a patch or in `.remit/removed`."""
         if path.parent.exists():
-            snapshot.open_up(path.parent, 0o700)
+            snapshot.ensure_access(path.parent, 0o700)
         if was and before is not None:
             snapshot.restore(path, before, mode_of(was))
         elif os.path.lexists(path):
@@ -147,7 +147,7 @@ class GuardedChanges:
         self._new.files.pop(str(path), None)
         if was:
             self._new.files[str(path)] = was
-        name = shown(path, self._project.folder)
+        name = display_path(path, self._project.folder)
         is_control = git_files.is_control(path) or any(part.casefold() in CONTROL for part in path.parts)
         if after and not after.startswith(LINK):
             if not is_control and self._propose(path, before, after):
@@ -162,14 +162,14 @@ class GuardedChanges:
         with suppress(ToolError):
             patch = self._stores.patches.propose(self._recorder, path, before, after, self._trust, hypothesis)
             self.notes.append(
-                f"{shown(path, self._project.folder)} steers later runs, so the change was taken out, and is patch "
+                f"{display_path(path, self._project.folder)} steers later runs, so the change was taken out, and is patch "
                 f"{patch} for the owner to accept. Until they do, git may show the file as changed, and refuse "
                 "to switch or rebase. Leave it out of commits, and tell them."
             )
             return True
         return False
 
-    def disarm(self, path: Path, was: Entry | None, now: Entry) -> None:
+    def disarm(self, path: Path, was: SnapshotEntry | None, now: SnapshotEntry) -> None:
         """Remove from one of git's working files what would make the owner's next git command run a program."""
         if path.name == "git-rebase-todo":
             content = self._read(version_of(now)) or safe_open.read(path)
@@ -182,7 +182,7 @@ class GuardedChanges:
 
     def _drop_unwatched_submodules(self, root: Path, earlier_index: bytes | None) -> None:
         """Unlist submodules in folders that no snapshot looks into: `git status` would obey their settings."""
-        folders = [shown(name, root) for name in self._new.rebuildable if Path(name).is_relative_to(root)]
+        folders = [display_path(name, root) for name in self._new.rebuildable if Path(name).is_relative_to(root)]
         if not folders:
             return
         listed = git.run(root, "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *folders)
@@ -198,8 +198,8 @@ class GuardedChanges:
             made = {*filter(Path.exists, made_by_commands(layout, self._project)), *self._made}
             record_of(layout.state, self._project.root).set({"made": sorted(map(str, made))})
 
-    def _rewrite(self, path: Path, content: bytes, now: Entry) -> None:
-        snapshot.open_up(path.parent, 0o700)
+    def _rewrite(self, path: Path, content: bytes, now: SnapshotEntry) -> None:
+        snapshot.ensure_access(path.parent, 0o700)
         safe_open.write(path, content)
         new_stamp = stamp(path.lstat())
         version = self._stores.history.keep_for_undo(content, path)
@@ -209,7 +209,7 @@ class GuardedChanges:
         """Save content that was taken back under `.remit/removed`, and tell the owner."""
         folder = self._stores.layout.state / "removed" / f"{self._recorder.run.id}-{digest(content)[:6]}"
         write_atomically(folder / path.name, content)
-        name = shown(path, self._project.folder)
+        name = display_path(path, self._project.folder)
         self._recorder.listener(
             Notice(f"{name} changed during a command, and that was taken back. It is kept in {folder}.")
         )

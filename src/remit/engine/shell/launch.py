@@ -18,7 +18,7 @@ from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.guard.proxy.registry import PackageSettings
 from remit.guard.sandbox import confinement, git_files, sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
-from remit.guard.sandbox.processes import INSIDE, shell_program
+from remit.guard.sandbox.processes import INSIDE_VARIABLE, shell_program
 from remit.store.config.environment import environ
 from remit.store.fs import control_files
 from remit.store.fs.layout import real
@@ -63,7 +63,7 @@ def prepare(shell: Shell, action: Action, visibility: Visibility, mirror: Staged
         if launch.plan:
             _cover_secrets(shell, launch, launch.plan, action)
             _set_up_sandbox(shell, launch, launch.plan, visibility.home)
-        launch.environment |= _UNATTENDED | {INSIDE: str(context.layout.root)}
+        launch.environment |= _UNATTENDED | {INSIDE_VARIABLE: str(context.layout.root)}
         _set_command_line(shell, launch, program, action.command or "", carry=carry)
         launch.cleanup = cleanup.pop_all()
     return launch
@@ -117,7 +117,7 @@ def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path)
         git_use.give_copies_of_hooks(files, plan, project)
     if plan.reach == "unconfined":
         return
-    if shell.context.trying:  # a trial leaves nothing behind
+    if shell.context.eval_mode:  # a trial leaves nothing behind
         home = shell.scratch.tmp.with_name(f"{shell.scratch.tmp.name}-hidden") / "home"
     settings = shell.package_settings
     sandbox_home.write_tool_settings(home, settings.cargo_config, _mount_pnpm_store(plan, home))
@@ -190,6 +190,8 @@ def _set_command_line(shell: Shell, launch: Launch, program: str, command: str, 
         launch.environment["BASH_ENV"] = start_up.as_posix()
         return
     limits = sandbox.limits_script(shell.context.settings.sandbox) if is_confined else ":"
-    launch.command_line = sandbox.confined(plan, files.supervised(program, command, start_up, limits), launch.folder)
+    launch.command_line = sandbox.confine_command(
+        plan, files.supervised(program, command, start_up, limits), launch.folder
+    )
     if plan.holder:  # the folder may be one that only the sandbox has
         launch.folder = plan.folder

@@ -10,7 +10,7 @@ from remit.core import events as ev
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.entries import has_same_content, version_of
 from remit.store.git import git, git_state
-from remit.store.undo.baseline import Contents
+from remit.store.undo.baseline import SnapshotContents
 from remit.store.undo.snapshot import Snapshot
 
 # Of a merge, a rebase or the like that is under way, and the list of stashes.
@@ -22,7 +22,7 @@ _LOOSE_OBJECT = re.compile(r"/objects/([0-9a-f]{2})/([0-9a-f]{38,})$")
 
 
 class RepositoryDiff:
-    def __init__(self, period: Period, old: Snapshot, new: Snapshot, before: Contents) -> None:
+    def __init__(self, period: Period, old: Snapshot, new: Snapshot, before: SnapshotContents) -> None:
         self._period = period
         self._old = old
         self._new = new

@@ -16,7 +16,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Output
 from remit.core.updates import CommandOutput
 from remit.engine.changes import undo
-from remit.engine.changes.staging import scratch_of
+from remit.engine.changes.staging import stage_folder
 from remit.engine.shell import command_result, downloads, git_use, launch, pushes, working_directory
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
@@ -26,7 +26,7 @@ from remit.engine.stop import Stop
 from remit.guard import grants
 from remit.guard.proxy.registry import host_label
 from remit.store.definitions.artifacts import prompt
-from remit.tools.shell import readable
+from remit.tools.shell import as_terminal_text
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext
@@ -40,14 +40,14 @@ _STREAMED_BYTES = 4000  # at a time; a terminal shows only the last lines anyway
 InnerCall = Callable[[str, ev.Maker, str, dict[str, Any]], Awaitable[CallState]]
 
 
-class Cancelled(asyncio.CancelledError):
+class CommandCancelled(asyncio.CancelledError):
     """The run was stopped while a command ran. `output` is what that had printed."""
 
     def __init__(self, output: Output) -> None:
         self.output = output
 
 
-async def survey(context: "RunContext", action: Action, by: str) -> dict[str, Any]:
+async def gather_command_facts(context: "RunContext", action: Action, by: str) -> dict[str, Any]:
     """Look at the project, and return what the gate needs to know about a command."""
     shell = context.shells.open(context)
     watcher = shell.watcher
@@ -148,7 +148,7 @@ class CommandCall:
                 raise ToolError(
                     f"{path} is staged outside the working folder, where a command would see its old content."
                 )
-        scratch = scratch_of(context.layout, context.run.id)
+        scratch = stage_folder(context.layout, context.run.id)
         if not shell.mirror:
             shell.mirror = StagedCopy(context.stores, project, scratch, shell.watcher.baseline, shell.watcher.limits)
         mirror = shell.mirror
@@ -257,7 +257,7 @@ class CommandCall:
                 raise
             job.stop("stopped before its end, because the run was interrupted")
             shell.jobs.finish(job, self._context.recorder)
-            raise Cancelled(command_result.report_command(shell, job, self._call)) from None
+            raise CommandCancelled(command_result.report_command(shell, job, self._call)) from None
         if not job.is_running:
             shell.jobs.finish(job, self._context.recorder)
         return command_result.report_command(shell, job, self._call)
@@ -334,7 +334,7 @@ class CommandCall:
             fresh = fresh.partition(b"\n")[2]
         complete = fresh if to_the_end else fresh[: max(fresh.rfind(b"\n"), fresh.rfind(b"\r")) + 1]
         job.streamed = end - (len(fresh) - len(complete))
-        text = readable(complete)
+        text = as_terminal_text(complete)
         if text and not job.launch.denied:
             self._context.listener(CommandOutput(self._call, mask_encoded(text, self._context.recorder.secrets)))
 

@@ -29,7 +29,7 @@ def home_of(layout: Layout, project: Project) -> Path:
     return sandboxes_folder() / "homes" / key
 
 
-def places(home: Path) -> tuple[Path, Path]:
+def persistent_folders(home: Path) -> tuple[Path, Path]:
     """Return the folders that a project's commands keep between conversations."""
     return home, pnpm_store_of(home)
 

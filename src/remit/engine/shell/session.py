@@ -17,7 +17,7 @@ from remit.core.errors import RemitError
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice
-from remit.engine.changes.staging import scratch_of
+from remit.engine.changes.staging import stage_folder
 from remit.engine.recorder import Recorder
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.downloads import Downloads
@@ -34,7 +34,7 @@ from remit.engine.stores import Stores
 from remit.guard.proxy import package_settings
 from remit.guard.proxy.registry import PackageSettings
 from remit.store.config.environment import environ
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 from remit.store.fs.layout import real
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Shell:
         read = self.reads.find_least_trusted(commands)
         if read:
             path, trust = read
-            self.taint(trust, shown(self._original_of(path), self.context.folder))
+            self.taint(trust, display_path(self._original_of(path), self.context.folder))
 
     def _original_of(self, path: Path) -> Path:
         """Return the project's own path for one in the staged copy."""
@@ -208,15 +208,15 @@ class Shell:
             is_tainted = min(self.watcher.active.values(), default=Trust.MEDIUM) < Trust.MEDIUM
             is_labelling_due = is_tainted and began > next_labelling
             if await in_thread(self.watcher.has_guarded_change) or is_labelling_due:
-                self.settle_between_turns()
+                self.record_between_turns()
                 next_labelling = began + IDLE_LABEL_SECONDS
             next_check = time.monotonic() + max(IDLE_CHECK_SECONDS, 20 * (time.monotonic() - began))
         self.refresh_ports()
         if not self.is_in_turn:
-            self.settle_between_turns()
+            self.record_between_turns()
             await self.release()
 
-    def settle_between_turns(self) -> None:
+    def record_between_turns(self) -> None:
         """Record what jobs have done since the last turn, under that turn. If its run is busy, a later call does it."""
         if self.is_in_turn or not self.watcher.active:
             return
@@ -271,7 +271,7 @@ class Shell:
         if states or recorder.conversation.jobs:
             recorder.record(ev.JobsListed(jobs=states))
         self.mirror = None
-        shutil.rmtree(scratch_of(self._stores.layout, self.context.run.id), ignore_errors=True)
+        shutil.rmtree(stage_folder(self._stores.layout, self.context.run.id), ignore_errors=True)
         self._become_idle()
 
     def stop_everything(self) -> None:

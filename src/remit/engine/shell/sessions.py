@@ -94,7 +94,7 @@ class Shells:
                 context.recorder.record(ev.JobsListed())
             return
         is_conversation = not (
-            context.parent or context.trying or context.run.contract.kind in ("trigger", "upkeep", "action")
+            context.parent or context.eval_mode or context.run.contract.kind in ("trigger", "upkeep", "action")
         )
         shell.end_turn(keep_jobs=context.keep_jobs and is_conversation)
         if is_done and not is_conversation:
@@ -114,9 +114,9 @@ class Shells:
                 else:
                     shell.abandon_turn()
 
-    def settle_between_turns(self) -> None:
+    def record_between_turns(self) -> None:
         for shell in self:
-            shell.settle_between_turns()
+            shell.record_between_turns()
 
     def clean(self, name: str) -> None:
         """Start the conversation's shell afresh, if anything tainted has been in it."""

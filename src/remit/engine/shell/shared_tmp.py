@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 TMP = Path("/tmp")
 
 
-def means_shells_tmp(context: "RunContext", action: Action) -> bool:
+def is_in_shells_tmp(context: "RunContext", action: Action) -> bool:
     """Whether a path below /tmp is the conversation's own, and not the machine's."""
     written = Path(action.written_path or "")
     if action.inside or TMP not in written.parents or sys.platform != "linux" or not context.is_sandboxed:
         return False
-    own = real_place(context, written)
+    own = to_host_path(context, written)
     if own.is_file() and not own.is_symlink():
         return True
     if os.path.lexists(TMP / written.parts[2]):
@@ -33,7 +33,7 @@ def means_shells_tmp(context: "RunContext", action: Action) -> bool:
     return not is_named and gate.decide(action, context.run.rules, context.run.trust).verdict == "ask"
 
 
-def real_place(context: "RunContext", path: Path) -> Path:
+def to_host_path(context: "RunContext", path: Path) -> Path:
     """Return where that path of the sandbox's is. No link is resolved: the file tools refuse any that they meet."""
     scratch = Scratch(context.layout, context.recorder.conversation.shell)
     return real(scratch.tmp.parent) / scratch.tmp.name / path.relative_to(TMP)

@@ -16,11 +16,11 @@ from remit.engine.shell.entries import has_same_content_and_mode, mode_of, versi
 from remit.engine.stores import Stores
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
-from remit.store.fs.files import shown, stamp
+from remit.store.fs.files import display_path, stamp
 from remit.store.fs.layout import Layout, real
 from remit.store.fs.project import Project
 from remit.store.undo import scan, snapshot
-from remit.store.undo.baseline import Baseline, Contents
+from remit.store.undo.baseline import Baseline, SnapshotContents
 from remit.store.undo.snapshot import Snapshot
 
 _INSTALLED = ("node_modules", ".venv", "venv", "env")  # other rebuildable folders are built afresh in the copy
@@ -50,10 +50,12 @@ class StagedCopy:
         return self.top / Path(path).relative_to(self._folder)
 
     def _scan_copy(self) -> Snapshot:
-        return scan.take(self._empty_layout, Project(self.top, self.top), None, self._copy_snapshot, None, self._limits)
+        return scan.take_snapshot(
+            self._empty_layout, Project(self.top, self.top), None, self._copy_snapshot, None, self._limits
+        )
 
-    def _contents(self) -> Contents:
-        return Contents(self._baseline, self._base.files, self._base.in_git)
+    def _contents(self) -> SnapshotContents:
+        return SnapshotContents(self._baseline, self._base.files, self._base.in_git)
 
     def has(self, path: Path) -> bool:
         """Whether the path is copied, and not borrowed."""
@@ -108,7 +110,7 @@ class StagedCopy:
                 if name not in current.files and not os.path.lexists(name):
                     content = contents.get(version)
                     if content is None:
-                        raise ToolError(f"{shown(name, self.top)} changed while it was being copied. Try again.")
+                        raise ToolError(f"{display_path(name, self.top)} changed while it was being copied. Try again.")
                     _write_file(Path(name), content, mode, modified)
                     current.files[name] = stamp(os.lstat(name)), version, mode
         current.folders = dict.fromkeys(folders, 0)
@@ -129,7 +131,7 @@ class StagedCopy:
                 continue
             copy = self.copy_of(path)
             if real(copy) != copy or copy.is_file():
-                raise ToolError(f"{shown(path, self._folder)} must stay a folder, and this run has replaced it.")
+                raise ToolError(f"{display_path(path, self._folder)} must stay a folder, and this run has replaced it.")
             copy.mkdir(parents=True, exist_ok=True)
         plan.mirror = self.top
 
@@ -162,7 +164,7 @@ class StagedCopy:
                 continue  # such a place holds at most what something else was mounted on
             is_working_file = (was or now) and layout.zone(path, self._project.folder) is Zone.WORKING
             if not (is_working_file and granted(path)) or name in new.unkept:
-                dropped.append(shown(path, self._folder))
+                dropped.append(display_path(path, self._folder))
                 continue
             emptied = sum(str(above) in old.folders and str(above) not in new.folders for above in Path(name).parents)
             write = ev.WriteStaged(
@@ -196,7 +198,7 @@ def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):
-        snapshot.open_up(path.parent, 0o700)
+        snapshot.ensure_access(path.parent, 0o700)
         path.unlink()
 
 
@@ -204,7 +206,7 @@ def _write_file(path: Path, content: bytes, mode: int, modified: int) -> None:
     if stat.S_ISLNK(mode):
         path.symlink_to(os.fsdecode(content.removeprefix(snapshot.LINK)))
         return
-    snapshot.open_up(path.parent, 0o700)
+    snapshot.ensure_access(path.parent, 0o700)
     path.write_bytes(content)
     path.chmod(stat.S_IMODE(mode))
     if modified:  # or `make` would rebuild everything

@@ -21,11 +21,11 @@ from remit.engine.shell.guarded_changes import is_workspaces_own
 from remit.engine.shell.watcher import Watcher
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
-from remit.store.fs.files import HASHED_BYTES, describe, shown
+from remit.store.fs.files import HASHED_BYTES, describe_error, display_path
 from remit.store.fs.layout import SHARED_SKILLS, real
 from remit.store.git import git
 from remit.store.secrets import secret_files, secret_search
-from remit.store.undo.snapshot import BUILT, Snapshot
+from remit.store.undo.snapshot import BUILD_FOLDERS, Snapshot
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext
@@ -100,7 +100,7 @@ class StandIns:
             path = real(name)
             is_named = bool(secret_files.kind_of(name))  # its name, and not only its content, makes it a secret file
             # A build must be able to replace its own output.
-            is_built = not BUILT.isdisjoint(Path(shown(path, plan.folder)).parts[:-1])
+            is_built = not BUILD_FOLDERS.isdisjoint(Path(display_path(path, plan.folder)).parts[:-1])
             if plan.at(path) in (None, "hide") or path in plan.copies or (is_built and not is_named):
                 continue
             committed = self._committed_values(path, name, content) if uses_git or not is_named else set()
@@ -162,8 +162,8 @@ class StandIns:
                     cover.given = changed
                     continue
             except OSError as error:
-                problem = describe(error)
-            notes.append(f"The change to {shown(cover.path, self._context().folder)} was not saved: {problem}.")
+                problem = describe_error(error)
+            notes.append(f"The change to {display_path(cover.path, self._context().folder)} was not saved: {problem}.")
         return notes
 
     def _with_real_values(self, name: Path, content: bytes) -> bytes | None:

@@ -17,11 +17,11 @@ from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_comman
 from remit.engine.shell.pushes import Push
 from remit.engine.shell.watcher import Watcher
 from remit.guard import irreversible, shell_parser
-from remit.guard.actions import describe
+from remit.guard.actions import describe_call
 from remit.guard.rule_matching import applies, path_pattern, restricts
 from remit.guard.sandbox import confinement, git_files
 from remit.guard.sandbox.confinement import Access, SandboxPlan
-from remit.store.fs.files import at_home, shown
+from remit.store.fs.files import display_path, expand_home
 from remit.store.fs.layout import STATE, real
 from remit.store.git import repositories
 from remit.store.undo import scan
@@ -48,7 +48,7 @@ class Visibility:
         context.labels.catch_up()
         versions = {path: version_of(entry) for path, entry in self._base.files.items()}
         shared = repositories.common_folder(self._project.root)
-        bases = (*self._project.roots, context.layout.root, shared, *sandbox_home.places(self.home))
+        bases = (*self._project.roots, context.layout.root, shared, *sandbox_home.persistent_folders(self.home))
         self.labelled = {path: label.trust for path, label in context.labels.low(bases, versions)}
 
     def facts(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Visibility:
         planted += [Path(name) for name, write in context.stage.entries.items() if write.level < Trust.MEDIUM]
         facts: dict[str, Any] = {
             "undoable": self._base.complete,
-            "planted": shown(min(planted), context.folder) if planted else None,
+            "planted": display_path(min(planted), context.folder) if planted else None,
         }
         lasting = action.lasting or self._describe_irreversible_change()
         if lasting != action.lasting:
@@ -67,17 +67,19 @@ class Visibility:
         if not action.sandboxed and action.contained:
             closed = self._find_withheld_file()
             if closed:
-                facts["withheld"] = f"it names {shown(closed, context.folder)}, which the owner keeps from commands"
+                facts["withheld"] = (
+                    f"it names {display_path(closed, context.folder)}, which the owner keeps from commands"
+                )
         return facts
 
     def _could_run(self, path: Path) -> bool:
-        if any(map(path.is_relative_to, sandbox_home.places(self.home))):
+        if any(map(path.is_relative_to, sandbox_home.persistent_folders(self.home))):
             return self._action.reach == "network"
         return self._project.holds(path) and path.name != ".git"
 
     def _named_paths(self) -> list[Path]:
         words = [word for word in self._parsed.words[:200] if word and not word.startswith("-")]
-        return [real(self._current_folder / at_home(word)) for word in words]
+        return [real(self._current_folder / expand_home(word)) for word in words]
 
     def _describe_irreversible_change(self) -> str | None:
         """Say what the command would move or delete of which undo can keep no copy."""
@@ -92,9 +94,7 @@ class Visibility:
         if self._context.history.large_files.has_room(size, limit):
             return None
         change = "a deletion" if deletes else "a move"
-        return (
-            f"{change} that undo cannot restore from a copy, since {shown(large[0], self._context.folder)} is too large"
-        )
+        return f"{change} that undo cannot restore from a copy, since {display_path(large[0], self._context.folder)} is too large"
 
     def _large_files_named(self) -> list[str]:
         """List the files too large for the history that it deletes, or moves. One moves with its folder anyway."""
@@ -125,7 +125,7 @@ class Visibility:
         """Where nothing can be hidden, find a file in the command's text that a sandbox would have hidden."""
         words = re.findall(r"[\w./~+@-]+", self._action.command or "")[:500]
         for word in dict.fromkeys(words):
-            path = real(self._current_folder / at_home(word))
+            path = real(self._current_folder / expand_home(word))
             if self._access_by_rules(str(path)) == "hide":
                 return path
             if path.exists() and self._context.layout.zone(path, self._current_folder) is Zone.PRIVATE:
@@ -153,7 +153,7 @@ class Visibility:
         if not rules:
             return None
         for effect in (Effect.READ, Effect.WRITE):
-            action = describe(effect.value, effect, {"path": name}, context.layout, context.folder)
+            action = describe_call(effect.value, effect, {"path": name}, context.layout, context.folder)
             if any(applies(rule, action) and restricts(rule, action, None) for rule in rules):
                 return "hide" if effect is Effect.READ else "read"
         return None

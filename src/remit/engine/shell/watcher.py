@@ -12,7 +12,7 @@ import psutil
 
 from remit.core.errors import StorageError
 from remit.core.trust import Trust
-from remit.engine.changes.trust_labels import label
+from remit.engine.changes.trust_labels import label_write
 from remit.engine.recorder import Recorder
 from remit.engine.shell import command_files, sandbox_home
 from remit.engine.shell.change_authors import Period
@@ -24,10 +24,10 @@ from remit.guard.sandbox import write_log
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.git_history import OwnersHistory
 from remit.store.config.settings import Sandbox
-from remit.store.fs.files import describe, stamp, write_atomically
+from remit.store.fs.files import describe_error, stamp, write_atomically
 from remit.store.fs.project import Project
 from remit.store.undo import scan, snapshot, watch_markers
-from remit.store.undo.baseline import LISTING, Baseline, Contents
+from remit.store.undo.baseline import LISTING, Baseline, SnapshotContents
 from remit.store.undo.snapshot import Snapshot
 
 
@@ -66,12 +66,12 @@ class Watcher:
     def _scan_after(self, earlier: Snapshot) -> Snapshot:
         layout = self._stores.layout
         skipped = self._skipped
-        return scan.take(
+        return scan.take_snapshot(
             layout, self.project, self.baseline, earlier, skipped, self.limits, relies_on_git=self._sandboxed
         )
 
-    def contents(self, taken: Snapshot) -> Contents:
-        return Contents(self.baseline, taken.files, taken.in_git)
+    def contents(self, taken: Snapshot) -> SnapshotContents:
+        return SnapshotContents(self.baseline, taken.files, taken.in_git)
 
     @property
     def _skipped(self) -> frozenset[str]:
@@ -93,7 +93,7 @@ class Watcher:
                 self.base = self._saved_snapshot = _snapshot_from(json.loads(self._cache.read_bytes()))
         self._frozen = self._never_writable()
         self.base = self.scan()
-        if not self.base.complete and snapshot.shed_builds(self.base, self.project.root):
+        if not self.base.complete and snapshot.exclude_build_output(self.base, self.project.root):
             self.base = self.scan()
 
     def refresh_project(self) -> None:
@@ -189,7 +189,7 @@ class Watcher:
         self._stop_heartbeats.set()
         if marker:
             marker.unlink(missing_ok=True)
-            watch_markers.background_sign(marker).unlink(missing_ok=True)
+            watch_markers.background_marker(marker).unlink(missing_ok=True)
 
     def _save(self) -> None:
         """Write the marker file that `recover` reads after a crash."""
@@ -211,7 +211,7 @@ class Watcher:
         }
         write_atomically(self._marker, json.dumps(state).encode(), durable=False)
         root = self._stores.layout.root
-        sign = watch_markers.background_sign(self._marker)
+        sign = watch_markers.background_marker(self._marker)
         if self.has_foreground or any(plan.writable(root) for plan in self._plans.values()):
             sign.unlink(missing_ok=True)
         else:
@@ -235,7 +235,7 @@ class Watcher:
         return notes
 
     @staticmethod
-    def abandoned(marker: Path) -> bool:
+    def is_abandoned(marker: Path) -> bool:
         """Whether the marker's process has died.
 
         A run that is parked or done holds no lease, and may still have jobs.
@@ -309,14 +309,16 @@ class Watcher:
         if changed and save:
             self._save()
         if diff.removal_error:
-            raise StorageError(f"A command left a file that must not stay. Remove it: {describe(diff.removal_error)}.")
+            raise StorageError(
+                f"A command left a file that must not stay. Remove it: {describe_error(diff.removal_error)}."
+            )
         return diff.notes
 
     def _label_home(self, recorder: Recorder, trust: Trust) -> None:
         labels = self._stores.labels
         for path in sandbox_home.tool_paths(sandbox_home.home_of(self._stores.layout, self.project)):
             if labels.of(path).trust > trust and snapshot.changed_since(str(path), self._since):
-                label(recorder, labels, path, None, None, trust, source=self._source)
+                label_write(recorder, labels, path, None, None, trust, source=self._source)
 
 
 def _snapshot_from(saved: dict[str, object]) -> Snapshot:

@@ -18,7 +18,7 @@ from typing import Any
 
 from remit.core.secrets import names_a_secret
 from remit.guard.proxy.registry import PackageSettings, Route, basic_login, origin_of
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 STAND_IN_TOKEN = "added-outside-the-sandbox"
 _CERTIFICATE_VARIABLES = (
@@ -68,7 +68,7 @@ class _SettingsReader:
             # A file that the tool itself would reject leaves that tool with no registry, so its downloads ask.
             with suppress(ValueError, TypeError, AttributeError, KeyError, configparser.Error):
                 read_tool()
-        self._settings.certificates = [str(at_home(file)) for file in dict.fromkeys(self._settings.certificates)]
+        self._settings.certificates = [str(expand_home(file)) for file in dict.fromkeys(self._settings.certificates)]
         return self._settings
 
     def _read_text(self, path: Path) -> str:
@@ -79,7 +79,7 @@ class _SettingsReader:
             return ""
 
     def _path_from_variable(self, variable: str, default: Path) -> Path:
-        return at_home(self._environment.get(variable) or default)
+        return expand_home(self._environment.get(variable) or default)
 
     def _read_pip(self) -> None:
         config = configparser.RawConfigParser()
@@ -94,7 +94,7 @@ class _SettingsReader:
         copied = {key: options[key] for key in _PIP_COPIED.split() if key in options}
         if options.get("cert"):
             self._settings.certificates.append(options["cert"])
-        client_certificate = (str(at_home(options["client-cert"])), None) if options.get("client-cert") else None
+        client_certificate = (str(expand_home(options["client-cert"])), None) if options.get("client-cert") else None
         unverified = {host.partition(":")[0] for host in options.get("trusted-host", "").split()}
         for key in _PIP_ADDRESSES:
             addresses = []
@@ -114,11 +114,11 @@ class _SettingsReader:
     def _pip_options(self, command: str) -> dict[str, str]:
         files = [*(folder / "pip" / "pip.conf" for folder in self._system_folders), Path("/etc/pip.conf")]
         named = self._environment.get("PIP_CONFIG_FILE")
-        if not (named and at_home(named).exists()):
+        if not (named and expand_home(named).exists()):
             files += [self._home / ".pip" / "pip.conf", self._user_folder / "pip" / "pip.conf"]
             files.append(self._home / "Library" / "Application Support" / "pip" / "pip.conf")
         if named:
-            files = [] if named == "/dev/null" else [*files, at_home(named)]
+            files = [] if named == "/dev/null" else [*files, expand_home(named)]
         parser = configparser.RawConfigParser(strict=False)
         for file in files:
             parser.read_string(self._read_text(file))
@@ -212,8 +212,8 @@ class _SettingsReader:
         }
         node = shutil.which("node", path=self._environment.get("PATH", ""))
         prefix = Path(from_environment.get("prefix") or (Path(node).resolve().parent.parent if node else "/usr"))
-        files = [Path("/etc/npmrc"), at_home(from_environment.get("globalconfig") or prefix / "etc" / "npmrc")]
-        files += [self._user_folder / "pnpm" / "rc", at_home(from_environment.get("userconfig") or "~/.npmrc")]
+        files = [Path("/etc/npmrc"), expand_home(from_environment.get("globalconfig") or prefix / "etc" / "npmrc")]
+        files += [self._user_folder / "pnpm" / "rc", expand_home(from_environment.get("userconfig") or "~/.npmrc")]
         options: dict[str, str] = {}
         for line in "\n".join(map(self._read_text, files)).splitlines():
             expanded = re.sub(r"\$\{(\w+)\??\}", lambda match: self._environment.get(match[1], ""), line.strip())
@@ -312,7 +312,7 @@ class _SettingsReader:
 def netrc_password(environment: Mapping[str, str], host: str) -> str | None:
     """Return the login that the owner's `.netrc` has for exactly this host, which pip, uv and go would all use."""
     with suppress(OSError, netrc.NetrcParseError, UnicodeError):
-        entry = netrc.netrc(at_home(environment.get("NETRC") or "~/.netrc")).hosts.get(host)
+        entry = netrc.netrc(expand_home(environment.get("NETRC") or "~/.netrc")).hosts.get(host)
         if entry:
             return basic_login(entry[0], entry[2] or "")
     return None

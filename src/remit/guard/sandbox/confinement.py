@@ -12,7 +12,7 @@ from remit.core.artifact import Zone
 from remit.core.policy import Reach
 from remit.store.config.environment import environ
 from remit.store.config.settings import Sandbox
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
 from remit.store.fs.project import Project
 from remit.store.git import repositories
@@ -114,7 +114,7 @@ def environment(settings: Sandbox, reach: Reach, scrubbed: dict[str, str]) -> di
     names = [*_VARIABLES, *settings.env]
     if reach == "network":
         names += _NETWORK_VARIABLES
-    homes = {name: environ().get(name) or str(at_home(place)) for name, place in _HOMES.items()}
+    homes = {name: environ().get(name) or str(expand_home(place)) for name, place in _HOMES.items()}
     return homes | {"PYTHONDONTWRITEBYTECODE": "1"} | {name: scrubbed[name] for name in names if name in scrubbed}
 
 
@@ -129,7 +129,7 @@ def _readable_paths(layout: Layout, settings: Sandbox) -> Iterator[Path]:
             if entry.is_symlink() and Path(entry, "SKILL.md").exists():
                 candidates.append(entry.path)
     candidates += _installed_outside_home(layout)
-    for path in map(at_home, candidates):
+    for path in map(expand_home, candidates):
         if path.is_absolute() and os.access(path, os.F_OK) and not Path.home().is_relative_to(real(path)):
             yield from {path, real(path)}
 
@@ -174,7 +174,7 @@ def plan(
             is_outside = not (project.holds(path) or path.is_relative_to(root))
             if is_outside and result.at(path) != "read":
                 result.access[path] = "read"
-    for place in (*project.roots, repositories.shared_by(project.root) or project.root):
+    for place in (*project.roots, repositories.main_git_folder(project.root) or project.root):
         result.access[place] = "write"
     # A link cannot be mounted over, so only a folder that cannot be written keeps one from being replaced.
     if project.root != root or any(path.is_symlink() for path in (layout.settings, layout.servers, layout.state)):

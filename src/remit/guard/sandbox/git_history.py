@@ -14,10 +14,10 @@ from pathlib import Path
 from remit.core.base import digest, fingerprint
 from remit.core.errors import RemitError
 from remit.core.patch import edits_between
-from remit.store.formats.merge import lines_of, rebased
+from remit.store.formats.merge import lines_of, rebase_edits
 from remit.store.fs import project
 from remit.store.git import git, repositories
-from remit.store.git.git_objects import Objects, object_id
+from remit.store.git.git_objects import GitObjects, object_id
 from remit.store.undo.snapshot import LINK, Snapshot
 
 MOST_COMMITS = 3000  # that are searched for one version of a file
@@ -89,13 +89,13 @@ class OwnersHistory:
             versions = [objects.read(blob) for blob in filter(None, blobs)][:MOST_MERGED]
             for base, other in permutations(versions, 2):
                 with suppress(RemitError):
-                    if rebased(edits_between(lines_of(base), lines_of(other)), base, before) == after:
+                    if rebase_edits(edits_between(lines_of(base), lines_of(other)), base, before) == after:
                         return True
         return False
 
     def is_in_head(self, path: Path) -> bool:
         top = repositories.nearest_top(path.parent)
-        if not top or (top != self._root and not repositories.shared_by(top)):
+        if not top or (top != self._root and not repositories.main_git_folder(top)):
             return False
         return git.run(top, "cat-file", "-e", f"HEAD:{path.relative_to(top).as_posix()}") is not None
 
@@ -117,7 +117,7 @@ def _version_key(path: Path, content: bytes) -> str:
     return digest(os.fsencode(path) + b"\0" + content)
 
 
-class _Commits(Objects):
+class _Commits(GitObjects):
     """Follows commits to their trees and files."""
 
     def __init__(self, root: Path) -> None:

@@ -89,14 +89,16 @@ class Loopback:
             self._holder.communicate()
 
 
-def problem() -> str | None:
+def find_problem() -> str | None:
     """Test whether a command can join such a network. Returns the reason if it cannot."""
     loopback = Loopback()
     try:
         with temporary.folder() as folder:
             place = Path(os.path.realpath(folder))
             plan = SandboxPlan(place, "sandbox", place, {place: "write"}, holder=loopback.pid)
-            result = subprocess.run(sandbox.confined(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60)
+            result = subprocess.run(
+                sandbox.confine_command(plan, ["/bin/sh", "-c", ":"]), capture_output=True, timeout=60
+            )
         return (result.stdout + result.stderr).decode(errors="replace").strip() or None
     except (ToolError, OSError, subprocess.TimeoutExpired) as error:
         return str(error)

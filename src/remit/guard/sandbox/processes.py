@@ -17,7 +17,7 @@ import psutil
 from remit.core import threads
 
 KEPT_BYTES = 1_000_000  # of the start of the output, and of its end
-INSIDE = "REMIT_INSIDE"  # names the workspace whose run a process belongs to
+INSIDE_VARIABLE = "REMIT_INSIDE"  # names the workspace whose run a process belongs to
 _MARKER = "REMIT_PROCESS"
 _LISTENING = "0A"  # a socket's state in /proc/net/tcp
 # Standard input is a pipe that we never write to. When it closes we are dead, and a watcher ends the group and,
@@ -36,12 +36,12 @@ def shell_program() -> str | None:
     return shutil.which("bash", path="/usr/bin:/bin:/usr/local/bin") or shutil.which("bash") or shutil.which("sh")
 
 
-def inside_a_run(workspace: Path, pid: int | None = None) -> bool:
+def is_inside_a_run(workspace: Path, pid: int | None = None) -> bool:
     """Whether a command or server of that workspace started this process, even if it has changed its environment."""
     own = psutil.Process(pid)
     for process in (own, *own.parents()):
         with suppress(psutil.Error, OSError):
-            if process.environ().get(INSIDE) == str(workspace):
+            if process.environ().get(INSIDE_VARIABLE) == str(workspace):
                 return True
     return False
 
@@ -69,7 +69,7 @@ def _linux_listening_ports(pids: list[int]) -> set[int]:
     return ports
 
 
-class Family:
+class ProcessFamily:
     """Every process that is started from now on with `environment`, however far it strays: each inherits a marker."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Process:
     """A running program with all its descendants, and the start and end of its output."""
 
     def __init__(self, command: Sequence[str], folder: Path, environment: Mapping[str, str]) -> None:
-        self._family = Family()
+        self._family = ProcessFamily()
         marker = self._family.environment[_MARKER]
         self._head = bytearray()
         self._tail = bytearray()

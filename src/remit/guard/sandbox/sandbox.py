@@ -57,7 +57,7 @@ def is_installed() -> bool:
 
 
 def is_used(settings: Sandbox) -> bool:
-    return settings.enabled and not settings.container and not missing()
+    return settings.enabled and not settings.container and not why_unavailable()
 
 
 def is_system_path(path: Path) -> bool:
@@ -70,7 +70,7 @@ def temporary_folder(plan: SandboxPlan) -> str:
     return "/tmp" if sys.platform == "linux" else str(plan.scratch)
 
 
-def confined(plan: SandboxPlan, command: Sequence[str], start: Path | None = None) -> list[str]:
+def confine_command(plan: SandboxPlan, command: Sequence[str], start: Path | None = None) -> list[str]:
     """Return the command line that runs `command` under the plan, in the folder `start`."""
     if sys.platform == "darwin":
         return ["/usr/bin/sandbox-exec", "-p", seatbelt_profile(plan), *command]
@@ -191,7 +191,7 @@ def seatbelt_profile(plan: SandboxPlan) -> str:
 
 
 @cache
-def missing() -> str | None:
+def why_unavailable() -> str | None:
     """Try the sandbox. Returns why there is none on this machine and what to do about it, or None if it works."""
     if sys.platform not in ("linux", "darwin"):
         return f"There is none for this system. Under WSL 2 with bubblewrap there is. {remedies.CONTAINER}"
@@ -202,7 +202,9 @@ def missing() -> str | None:
         for folder in (writable, read_only, scratch):
             folder.mkdir()
         trial = SandboxPlan(writable, "sandbox", scratch, {writable: "write", read_only: "read"})
-        command = confined(trial, ["/bin/sh", "-c", 'echo > "$0/x"; echo > "$1/x"', str(writable), str(read_only)])
+        command = confine_command(
+            trial, ["/bin/sh", "-c", 'echo > "$0/x"; echo > "$1/x"', str(writable), str(read_only)]
+        )
         try:
             result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, cwd=writable)
         except (OSError, subprocess.TimeoutExpired) as error:

@@ -49,7 +49,7 @@ class Table:
 
 def read_table(text: str, name: str, chosen: ColumnChoices) -> Table:
     """Find the table in the text. Raises ToolError, which tells the model how to name the columns."""
-    table = tables.find(text, lambda row: _is_header(row, chosen))
+    table = tables.find_table(text, lambda row: _is_header(row, chosen))
     if not table and isinstance(chosen.get("date"), int):
         table = _find_headerless_table(text, chosen)
     if not table:
@@ -91,7 +91,7 @@ def _find_headerless_table(text: str, chosen: ColumnChoices) -> tuple[list[str],
         has_amount = any(read_amount(cell, mark) for cell in amounts for mark in ".,")
         return has_amount or any(read_day(day, month_first=order) for order in (False, True))
 
-    table = tables.find(text, is_entry, keep_header=True)
+    table = tables.find_table(text, is_entry, keep_header=True)
     if not table:
         return None
     first_row, rows = table

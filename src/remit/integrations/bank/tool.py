@@ -10,7 +10,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.integrations.bank.columns import ROLES
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import shown
+from remit.store.fs.files import display_path
 
 if TYPE_CHECKING:
     from remit.integrations.bank.entry import Entry
@@ -77,7 +77,7 @@ def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
 
 
 async def _run(arguments: dict[str, Any], context: ToolContext) -> Output:
-    name = shown(context.path, context.folder)
+    name = display_path(context.path, context.folder)
     if not context.content.is_file() or context.content.stat().st_size > MAX_BYTES:
         raise ToolError(f"{name} is not a file of up to 50 MB.")
     text = await in_thread(lambda: add_up(decode(context.content.read_bytes(), name), name, arguments))

@@ -54,9 +54,9 @@ def _make_tools(calendars: dict[str, Calendar], layout: "Layout") -> list[Tool]:
 
 def _make_doctor_checks(calendars: dict[str, Calendar], layout: "Layout", now: datetime) -> list[DoctorCheck]:
     def check(name: str) -> str:
-        from remit.integrations.calendar.sources import agenda
+        from remit.integrations.calendar.sources import read_agenda
 
-        events, problems = agenda({name: calendars[name]}, layout.root, now, now + timedelta(days=30))
+        events, problems = read_agenda({name: calendars[name]}, layout.root, now, now + timedelta(days=30))
         if problems:
             raise ToolError(problems[0])
         return f"{name} has {len(events):,} events in the next 30 days"

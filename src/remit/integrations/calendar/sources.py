@@ -15,9 +15,9 @@ from remit.core.errors import RemitError, ToolError, UnreachableError
 from remit.core.limits import FEED_BYTES
 from remit.guard.addresses import is_loopback
 from remit.integrations.calendar import Calendar, events
-from remit.store.config.interpolation import needed
+from remit.store.config.interpolation import require_set
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import at_home, describe, write_atomically
+from remit.store.fs.files import describe_error, expand_home, write_atomically
 from remit.store.fs.layout import real
 
 TIMEOUT_SECONDS = 30
@@ -68,7 +68,7 @@ class Files:
                 name = self.name if path == self.path else f"{self.name} ({path.name})"
                 yield path, _parse_bytes(path.read_bytes(), name)
         except OSError as error:
-            raise ToolError(f"The calendar {self.name} cannot be read: {describe(error)}.") from error
+            raise ToolError(f"The calendar {self.name} cannot be read: {describe_error(error)}.") from error
 
     def read_period(self, start: datetime, end: datetime) -> list[icalendar.Calendar]:
         return [document for _, documents in self._read_files() for document in documents]
@@ -130,9 +130,9 @@ class Feed:
         subject = f"The calendar {self.name}"
         data = bytearray()
         url = _require_secure(
-            needed(self.calendar.url, subject).replace("webcal://", "https://", 1), self.calendar, self.name
+            require_set(self.calendar.url, subject).replace("webcal://", "https://", 1), self.calendar, self.name
         )
-        auth = (self.calendar.user, needed(self.calendar.password, subject)) if self.calendar.user else None
+        auth = (self.calendar.user, require_set(self.calendar.password, subject)) if self.calendar.user else None
         try:
             with httpx2.stream("GET", url, auth=auth, timeout=TIMEOUT_SECONDS, follow_redirects=True) as response:
                 if response.status_code != 200:
@@ -167,8 +167,8 @@ class CalDav:
             import caldav
         except ImportError as error:
             raise ToolError(f"{subject} needs Remit's `caldav` extra: pip install '.[caldav]'.") from error
-        url = _require_secure(needed(self.calendar.caldav, subject), self.calendar, self.name)
-        login = {"username": self.calendar.user, "password": needed(self.calendar.password, subject) or None}
+        url = _require_secure(require_set(self.calendar.caldav, subject), self.calendar, self.name)
+        login = {"username": self.calendar.user, "password": require_set(self.calendar.password, subject) or None}
         try:
             with caldav.DAVClient(
                 url, timeout=TIMEOUT_SECONDS, enable_rfc6764=False, require_tls=False, **login
@@ -239,11 +239,11 @@ class CalDav:
 
 def open_source(name: str, calendar: Calendar, root: Path) -> Source:
     if calendar.path:
-        return Files(name, root / at_home(calendar.path))
+        return Files(name, root / expand_home(calendar.path))
     return CalDav(name, calendar) if calendar.caldav else Feed(name, calendar)
 
 
-def agenda(
+def read_agenda(
     calendars: Mapping[str, Calendar], root: Path, start: datetime, end: datetime
 ) -> tuple[list[events.Event], list[str]]:
     """Return the events of this period in order, and the problems. One calendar that is down hides no other."""

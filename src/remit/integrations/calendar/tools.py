@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core.errors import ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
+from remit.core.tool import CallPreview, Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.integrations.calendar import Calendar
 
@@ -77,7 +77,7 @@ class _CalendarTools:
         if "file" in arguments:
             path, _ = context.read_file(arguments["file"])
             calendars = {arguments["file"]: Calendar(path=str(path))}
-        events, problems = await in_thread(lambda: sources.agenda(calendars, self.root, start, end))
+        events, problems = await in_thread(lambda: sources.read_agenda(calendars, self.root, start, end))
         words = arguments.get("query", "").casefold().split()
         events = [event for event in events if all(word in event.line.casefold() for word in words)]
         if not events:
@@ -103,9 +103,9 @@ class _CalendarTools:
                 return change
         raise ToolError("No calendar that can be written to has an event with that id.")
 
-    async def preview(self, verb: str, arguments: dict[str, Any], context: ToolContext) -> Shown:
+    async def preview(self, verb: str, arguments: dict[str, Any], context: ToolContext) -> CallPreview:
         change = await in_thread(partial(self._plan, verb, arguments, context.now))
-        return Shown(change.description)
+        return CallPreview(change.description)
 
     async def write(self, verb: str, arguments: dict[str, Any], context: ToolContext) -> Output:
         change = await in_thread(partial(self._plan, verb, arguments, context.now))

@@ -21,7 +21,7 @@ from remit.integrations.mail import Mail
 from remit.integrations.mail.parse import ParsedMail
 from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 from remit.store.secrets import secret_files
 
 MAX_RECIPIENTS = 50
@@ -62,7 +62,7 @@ def validate_headers(values: dict[str, Any], path: Path | None = None) -> DraftF
     """Return a draft's front matter. Raises ToolError if it is wrong, or has too few or too many recipients."""
     normalised = {key.lower().replace("-", "_"): value for key, value in values.items()}
     try:
-        headers = forms.filled(DraftFrontMatter, normalised, path)
+        headers = forms.validate(DraftFrontMatter, normalised, path)
     except RemitError as error:
         raise ToolError(str(error)) from error
     if not headers.to or len({*headers.to, *headers.cc, *headers.bcc}) > MAX_RECIPIENTS:
@@ -70,7 +70,7 @@ def validate_headers(values: dict[str, Any], path: Path | None = None) -> DraftF
     return headers
 
 
-def reply_to(mail: ParsedMail) -> dict[str, Any]:
+def reply_headers(mail: ParsedMail) -> dict[str, Any]:
     """Return the front matter that makes a draft a reply to this mail."""
     ids = re.findall(r"<[!-;=?-~]{1,250}>", f"{mail.header('references')} {mail.header('message-id')}")
     senders = mail.people("reply-to") or mail.people("from")
@@ -82,10 +82,10 @@ def reply_to(mail: ParsedMail) -> dict[str, Any]:
     }
 
 
-def written(values: dict[str, Any], body: str, now: datetime) -> bytes:
+def render_draft(values: dict[str, Any], body: str, now: datetime) -> bytes:
     """Return the content of a new draft file."""
     headers = validate_headers(values | {"created": now.isoformat(" ", "seconds")}).model_dump(mode="json")
-    return forms.markdown(headers | {key: ", ".join(headers[key]) for key in ("to", "cc", "bcc")}, body)
+    return forms.to_markdown(headers | {key: ", ".join(headers[key]) for key in ("to", "cc", "bcc")}, body)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Draft:
             ("Answers", " ".join(thread_ids)),
         ]
         for path, data in self.files:
-            fields.append(("Attached", f"{path} ({size_text(len(data))}, {digest(data)[:16]})"))
+            fields.append(("Attached", f"{path} ({format_size(len(data))}, {digest(data)[:16]})"))
         lines = [f"{name}: {value}" for name, value in fields if value]
         return "\n".join([*lines, "", self.body])
 

@@ -17,7 +17,7 @@ from remit.core.limits import MAIL_BYTES
 from remit.guard.addresses import is_loopback
 from remit.integrations.mail import Mail
 from remit.integrations.mail.parse import ParsedMail
-from remit.store.config.interpolation import needed
+from remit.store.config.interpolation import require_set
 
 INBOX = "INBOX"
 TIMEOUT_SECONDS = 30.0
@@ -40,9 +40,9 @@ def _connect(url: str) -> BaseMailBox:
 @contextmanager
 def connect(account: Mail, folder: str | None = INBOX) -> Iterator[BaseMailBox]:
     """Sign in and select a folder. Errors inside the block become ToolError or UnreachableError too."""
-    url = needed(account.imap, "Mail")
-    password = needed(account.password, "Mail")
-    user = needed(account.user or account.address, "Mail")
+    url = require_set(account.imap, "Mail")
+    password = require_set(account.password, "Mail")
+    user = require_set(account.user or account.address, "Mail")
     host = urlsplit(url).hostname
     box = None
     try:

@@ -16,7 +16,7 @@ from remit.core.errors import RemitError
 from remit.core.limits import MAIL_HTML_CHARACTERS
 from remit.store.formats import html_text
 from remit.store.formats.encoding import decode, tidy
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 
 _ENCODED_WORD = re.compile(r"=\?([^?\s]+)\?([bq])\?([^?]*)\?=(?:\s+(?==\?))?", re.I)
 # Mail programs name the older set and use the newer one's characters.
@@ -139,7 +139,7 @@ class ParsedMail:
     @property
     def text(self) -> str:
         if not self.whole:
-            return f"[At {size_text(self.size)} it is too large, or too tangled, to read here.]"
+            return f"[At {format_size(self.size)} it is too large, or too tangled, to read here.]"
         return self._parts[0]
 
     @property
@@ -149,7 +149,7 @@ class ParsedMail:
     def rendered(self, zone: tzinfo) -> str:
         """Return the headers and the text, as a model reads them."""
         fields = {name.title(): self.named(name) for name in ("from", "reply-to", "to", "cc")}
-        files = ", ".join(f"{file.name} ({size_text(len(file.data))})" for file in self.attachments)
+        files = ", ".join(f"{file.name} ({format_size(len(file.data))})" for file in self.attachments)
         fields |= {"Date": self.date(zone), "Subject": self.subject, "Attachments": files}
         lines = [f"{name}: {value}" for name, value in fields.items() if value]
         return "\n".join([*lines, "", self.text or "[no text]"])

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from remit.core.errors import ToolError, UnreachableError
 from remit.guard.addresses import is_loopback
 from remit.integrations.mail import Mail
-from remit.store.config.interpolation import needed
+from remit.store.config.interpolation import require_set
 
 SECONDS = 60.0
 SENDING_SECONDS = 600.0  # RFC 5321's wait for a message to be accepted; giving up sooner leaves its fate unknown
@@ -42,9 +42,9 @@ def _sign_in(server: smtplib.SMTP, user: str, password: str) -> None:
 @contextmanager
 def connect(account: Mail) -> Iterator[smtplib.SMTP]:
     """Connect with TLS and sign in. Only a server on this machine may go without TLS."""
-    parts = urlsplit(needed(account.smtp, "Mail"))
-    password = needed(account.password, "Mail")
-    user = needed(account.user or account.address, "Mail")
+    parts = urlsplit(require_set(account.smtp, "Mail"))
+    password = require_set(account.password, "Mail")
+    user = require_set(account.user or account.address, "Mail")
     host = parts.hostname or ""
     local_name = "[127.0.0.1]"  # the machine's own name would be in every mail
     server = None

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from remit.core.base import fingerprint
 from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
-from remit.core.tool import Effect, Output, Shown, Tool, ToolContext, parameters
+from remit.core.tool import CallPreview, Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.integrations.mail import Mail
 from remit.store.formats import documents, forms
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import shown, write_atomically
+from remit.store.fs.files import display_path, write_atomically
 from remit.store.fs.layout import Layout, real
 from remit.store.fs.locks import ProcessLock
 
@@ -47,7 +47,7 @@ def _read_attachment(mail: "ParsedMail", name: str) -> Output:
             names = ", ".join(attachment.name for attachment in mail.attachments)
             raise ToolError(f"It has these attachments: {names or 'none'}.")
         if suffix in documents.IMAGE_SUFFIXES:
-            return _untrusted_output("[a picture]", source, images=(documents.picture(file.data, name),))
+            return _untrusted_output("[a picture]", source, images=(documents.load_picture(file.data, name),))
         converted = documents.convert(file.data, suffix, name) if suffix in documents.CONVERTERS else None
         return _untrusted_output(converted or decode(file.data, name), source)
     except RemitError as error:  # it may quote the mail
@@ -103,14 +103,16 @@ class _MailTools:
         original_id = arguments.get("reply_to")
         if original_id:
             mail = await in_thread(lambda: imap.read(self.account, str(original_id), whole=False))
-            values = drafts.reply_to(mail) | values
+            values = drafts.reply_headers(mail) | values
         before = context.content.read_bytes() if context.content.is_file() else None
         try:
-            after = drafts.written(values, arguments["body"], context.now)
+            after = drafts.render_draft(values, arguments["body"], context.now)
         except ToolError as error:
             return Output(str(error), ok=False, trust=Trust.UNTRUSTED if original_id else Trust.MEDIUM)
         context.replace_file(before, after, Trust.UNTRUSTED if original_id else Trust.VERIFIED)
-        return Output(f"The draft is {shown(context.path, context.folder)}. It has not been sent.", trust=Trust.HIGH)
+        return Output(
+            f"The draft is {display_path(context.path, context.folder)}. It has not been sent.", trust=Trust.HIGH
+        )
 
     def _load_draft(self, arguments: dict[str, Any], context: ToolContext) -> "Draft":
         from remit.integrations.mail.drafts import Draft
@@ -126,7 +128,7 @@ class _MailTools:
             raise ToolError("Only a draft in the workspace's outbox/ can be sent. Make one with mail_draft.")
         return draft
 
-    async def preview(self, arguments: dict[str, Any], context: ToolContext) -> Shown:
+    async def preview(self, arguments: dict[str, Any], context: ToolContext) -> CallPreview:
         draft = self._load_draft(arguments, context)
         trust = min(map(context.trust_of, (draft.path, *(path for path, _ in draft.files))))
         facts = {
@@ -134,7 +136,7 @@ class _MailTools:
             "subject": draft.heading.subject,
             "attachments": list(draft.heading.attachments),
         }
-        return Shown(draft.shown(self.account), facts, trust, in_full=(draft.path,))
+        return CallPreview(draft.shown(self.account), facts, trust, in_full=(draft.path,))
 
     async def send(self, arguments: dict[str, Any], context: ToolContext) -> Output:
         draft = self._load_draft(arguments, context)

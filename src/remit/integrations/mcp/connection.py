@@ -21,11 +21,11 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 from remit.core.errors import ToolError, UsageError
 from remit.core.limits import MCP_ANSWER_BYTES
 from remit.core.updates import Listener
-from remit.guard.sandbox.processes import INSIDE, Family
+from remit.guard.sandbox.processes import INSIDE_VARIABLE, ProcessFamily
 from remit.integrations.mcp.mcp_config import Server
 from remit.integrations.mcp.oauth import make_auth
-from remit.store.config.interpolation import unset
-from remit.store.fs.files import at_home, describe
+from remit.store.config.interpolation import first_unset_name
+from remit.store.fs.files import describe_error, expand_home
 from remit.store.fs.layout import Layout
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class Connection:
         self._holder: asyncio.Task[None] | None = None  # the task that holds the connection open
         self._ready: asyncio.Future[Client] | None = None
         self._stop = asyncio.Event()
-        self._family: Family | None = None  # a local server's processes
+        self._family: ProcessFamily | None = None  # a local server's processes
         self._last_stderr = ""  # the end of what the server's process last wrote to standard error
         self._failed_response: httpx2.Response | None = None  # the last response with an error status
         self._page: dict[str, Any] | None = None  # while listing, the last page as the server sent it
@@ -247,7 +247,7 @@ class Connection:
         server = self.server
         written = (server.command, server.url, *server.args, *server.env.values(), *server.headers.values())
         for text in written:
-            variable = unset(text or "")
+            variable = first_unset_name(text or "")
             if variable:
                 raise UsageError(f"it needs ${{{variable}}}, which is not set")
         async with AsyncExitStack() as stack:
@@ -266,15 +266,15 @@ class Connection:
 
     def _stdio_transport(self, stack: AsyncExitStack) -> Any:
         server = self.server
-        family = self._family = Family()
+        family = self._family = ProcessFamily()
         log: Any = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         stack.callback(self._save_last_stderr, log)
         stack.callback(family.end)
         parameters = StdioServerParameters(
             command=os.path.expanduser(server.command or ""),
             args=list(server.args),
-            env=server.env | family.environment | {INSIDE: str(self._layout.root)},
-            cwd=self._layout.root / at_home(server.cwd or "."),
+            env=server.env | family.environment | {INSIDE_VARIABLE: str(self._layout.root)},
+            cwd=self._layout.root / expand_home(server.cwd or "."),
         )
         return stdio_client(parameters, log)
 
@@ -321,5 +321,5 @@ class Connection:
             if wait.isdigit():
                 message += f" It asks for a wait of {wait} s."
             return message
-        problem = first.error.message if isinstance(first, MCPError) else describe(first)
+        problem = first.error.message if isinstance(first, MCPError) else describe_error(first)
         return f"{name} failed: {' '.join(problem.split())[:500].rstrip('.')}."

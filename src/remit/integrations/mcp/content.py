@@ -10,7 +10,7 @@ from remit.core.trust import Trust
 from remit.core.view import Image
 from remit.store.formats import documents
 from remit.store.formats.encoding import decode
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 
 
 def to_output(result: dict[str, Any], source: str, trust: Trust) -> Output:
@@ -43,9 +43,9 @@ def _decode_blob(encoded: str, media_type: str) -> str | Image:
     try:
         data = base64.b64decode(encoded)
         if media_type.startswith("image/"):
-            return documents.picture(data, media_type)
+            return documents.load_picture(data, media_type)
         if media_type == "application/pdf":
             return documents.convert(data, ".pdf", media_type)
         return decode(data, media_type)
     except (ValueError, RemitError):
-        return f"[{size_text(len(encoded) * 3 / 4)} of {media_type}, which cannot be shown]"
+        return f"[{format_size(len(encoded) * 3 / 4)} of {media_type}, which cannot be shown]"

@@ -12,12 +12,12 @@ from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 from remit.core.base import Record, fingerprint
 from remit.core.errors import UsageError
 from remit.core.limits import SETTINGS_BYTES
-from remit.core.sanitize import LimitError, storable, taken
+from remit.core.sanitize import LimitError, parse_within_limits, storable
 from remit.core.trust import Level, Trust
 from remit.store.config.interpolation import expand
 from remit.store.formats.encoding import NotTextError, read_text
 from remit.store.fs import control_files
-from remit.store.fs.files import describe, write_atomically
+from remit.store.fs.files import describe_error, write_atomically
 from remit.store.fs.layout import STATE, real
 
 NAME = re.compile(r"\w[\w.@ -]*")
@@ -88,13 +88,15 @@ def _read_document(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         text = read_text(path, SETTINGS_BYTES) if path.exists() else ""
         strict = _RELAXED.sub(_to_strict_json, text)
-        document = taken(partial(json.loads, object_pairs_hook=refuse_duplicates), strict if strict.strip() else "{}")
+        document = parse_within_limits(
+            partial(json.loads, object_pairs_hook=refuse_duplicates), strict if strict.strip() else "{}"
+        )
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from error
     except LimitError as error:
         raise UsageError(f"{path} {error}.") from error
     except (OSError, NotTextError) as error:
-        raise UsageError(f"Cannot read {path}: {describe(error)}") from error
+        raise UsageError(f"Cannot read {path}: {describe_error(error)}") from error
     if not isinstance(document, dict) or (document and not isinstance(document.get("mcpServers"), dict)):
         raise UsageError(f'{path}:1: the servers belong in an object named "mcpServers".')
     return text, document

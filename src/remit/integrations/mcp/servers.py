@@ -15,9 +15,9 @@ from remit.core.tool import Effect, Output, Tool, ToolContext
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice
 from remit.integrations.mcp import content, mcp_config, tool_cache
-from remit.integrations.mcp.tool_cache import ServerListing, ToolCache
+from remit.integrations.mcp.tool_cache import ServerOffer, ToolCache
 from remit.search.items import IndexSource, Item
-from remit.search.library_sources import tool_item
+from remit.search.library_sources import build_tool_item
 from remit.store.config.pins import Pins
 from remit.store.fs.files import stamp, version
 from remit.store.fs.layout import Layout
@@ -29,7 +29,7 @@ FIRST_LISTING_SECONDS = 15  # that a run waits for a new server
 RETRY_SECONDS = 600
 
 
-class Servers:
+class McpServers:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.config = mcp_config.Config()
@@ -50,11 +50,11 @@ class Servers:
         server = self.config.servers.get(name)
         return tool_cache.load(self._cache_path(name), server.identity) if server else None
 
-    def _cached_offers(self, name: str) -> tuple[ServerListing, ...]:
+    def _cached_offers(self, name: str) -> tuple[ServerOffer, ...]:
         cache = self.catalogue(name)
         return cache.offers if cache else ()
 
-    async def look_for(self, full_name: str) -> None:
+    async def relist_if_missing(self, full_name: str) -> None:
         """List a server again if a call names a tool that its cache lacks. It may have gained it, or been fixed."""
         server, _, name = full_name.partition("/")
         if server in self.config.servers and all(offer.name != name for offer in self._cached_offers(server)):
@@ -84,7 +84,7 @@ class Servers:
         """List the servers that have never been listed, and warn of those that cannot be used."""
         caches = {name: self.catalogue(name) for name in self.config.servers}
         due = [name for name, cache in caches.items() if _needs_listing(cache)]
-        caches |= await self.list_afresh(due, FIRST_LISTING_SECONDS)
+        caches |= await self.refresh_caches(due, FIRST_LISTING_SECONDS)
         problems = list(self.config.problems.values())
         problems += [cache.error for cache in caches.values() if cache and cache.error and not cache.offers]
         for name in caches:
@@ -96,7 +96,7 @@ class Servers:
         for problem in problems:
             listener(Notice(problem))
 
-    async def list_afresh(self, names: Iterable[str], seconds: float | None = None) -> dict[str, ToolCache]:
+    async def refresh_caches(self, names: Iterable[str], seconds: float | None = None) -> dict[str, ToolCache]:
         """Ask these servers, all at once, what they offer now."""
         names = list(names)
         caches = await asyncio.gather(*(self._refresh_cache(name, seconds) for name in names))
@@ -147,7 +147,9 @@ class Servers:
             offers = self._cached_offers(name)
             held = self.held(name)
             return (
-                tool_item(offer.spec(name), str(self._layout.servers)) for offer in offers if offer.name not in held
+                build_tool_item(offer.spec(name), str(self._layout.servers))
+                for offer in offers
+                if offer.name not in held
             )
 
         return IndexSource("servers", stamps, read)
@@ -176,7 +178,7 @@ class Servers:
         needs = policy.needs.get(name, Trust.UNTRUSTED)
         return Tool(full_name, offer.description, offer.parameters, effect, run, needs=needs, item=("tool", full_name))
 
-    async def _call(self, server: str, offer: ServerListing, arguments: dict[str, Any]) -> Output:
+    async def _call(self, server: str, offer: ServerOffer, arguments: dict[str, Any]) -> Output:
         connection = await self._get_connection(server)
         if connection.changed:
             fresh = await self._refresh_cache(server)

@@ -14,7 +14,7 @@ PROMPT = "prompt:"
 MAX_RESOURCES = 200  # that are named in the index
 
 
-class ServerListing(Record):
+class ServerOffer(Record):
     """A tool, a prompt, or the server's resources: each is called like a tool."""
 
     kind: str
@@ -31,7 +31,7 @@ class ToolCache(Record):
     """All that one server offered when it was last listed."""
 
     identity: str  # of the server's entry at that time
-    offers: tuple[ServerListing, ...] = ()
+    offers: tuple[ServerOffer, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None  # why the last try failed; the offers are from before it
     tried: float = 0.0  # when that try was
@@ -52,7 +52,7 @@ def save(path: Path, cache: ToolCache) -> None:
 
 def build(identity: str, lists: dict[str, list[Any]]) -> ToolCache:
     """Build the cache from a server's raw lists. A malformed entry is left out with a warning."""
-    offers: dict[str, ServerListing] = {}
+    offers: dict[str, ServerOffer] = {}
     warnings = list(lists.get("warnings", ()))
     for kind, parse in (("tools", _parse_tool), ("prompts", _parse_prompt)):
         for entry in lists.get(kind, ()):
@@ -67,7 +67,7 @@ def build(identity: str, lists: dict[str, list[Any]]) -> ToolCache:
         schema = {"type": "object", "properties": {"uri": {"type": "string"}}}
         name = RESOURCES if RESOURCES not in offers else f"{RESOURCES}:read"
         text = description + "\n".join(lines[:MAX_RESOURCES])
-        offers[name] = ServerListing(kind=RESOURCES, name=name, description=text, parameters=schema, read_only=True)
+        offers[name] = ServerOffer(kind=RESOURCES, name=name, description=text, parameters=schema, read_only=True)
     return ToolCache(identity=identity, offers=tuple(offers.values()), warnings=tuple(warnings))
 
 
@@ -88,9 +88,9 @@ def _valid_name(entry: dict[str, Any]) -> str:
     return name
 
 
-def _parse_tool(entry: dict[str, Any]) -> ServerListing:
+def _parse_tool(entry: dict[str, Any]) -> ServerOffer:
     hints = entry.get("annotations")
-    return ServerListing(
+    return ServerOffer(
         kind="tool",
         name=_valid_name(entry),
         description=str(entry.get("description") or entry.get("title") or ""),
@@ -99,7 +99,7 @@ def _parse_tool(entry: dict[str, Any]) -> ServerListing:
     )
 
 
-def _parse_prompt(entry: dict[str, Any]) -> ServerListing:
+def _parse_prompt(entry: dict[str, Any]) -> ServerOffer:
     arguments = entry.get("arguments") or []
     schema = {
         "type": "object",
@@ -110,6 +110,6 @@ def _parse_prompt(entry: dict[str, Any]) -> ServerListing:
         "required": [argument["name"] for argument in arguments if argument.get("required")],
     }
     description = f"A prompt. {entry.get('description') or ''}".strip()
-    return ServerListing(
+    return ServerOffer(
         kind="prompt", name=PROMPT + _valid_name(entry), description=description, parameters=schema, read_only=True
     )

@@ -12,7 +12,7 @@ from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.guard import addresses
 from remit.store.formats import documents, html_text
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 
 if TYPE_CHECKING:
     import httpx2
@@ -24,7 +24,7 @@ async def read_limited_body(response: "httpx2.Response") -> bytes:
     async for chunk in response.aiter_bytes():
         data += chunk
         if len(data) > FETCH_BYTES:
-            raise ToolError(f"It is larger than {size_text(FETCH_BYTES)}.")
+            raise ToolError(f"It is larger than {format_size(FETCH_BYTES)}.")
     return bytes(data)
 
 
@@ -68,7 +68,7 @@ def _to_output(url: str, response: "httpx2.Response", data: bytes) -> Output:
         text = documents.convert(data, ".pdf", url)
     elif media_type.startswith("image/") and "svg" not in media_type:
         text = "[a picture]"
-        images.append(documents.picture(data, url))
+        images.append(documents.load_picture(data, url))
     else:
         text = html_text.decode_html(data, response.charset_encoding)
         if "html" in media_type or (not media_type and "<html" in text[:1000].lower()):
@@ -82,7 +82,7 @@ async def fetch(url: str, check: AddressCheck) -> Output:
     """Fetch a page as Markdown. A failure is returned as an output, not raised."""
     try:
         async with asyncio.timeout(FETCH_SECONDS):
-            final_url, response, body = await _download(addresses.complete(url), check)
+            final_url, response, body = await _download(addresses.with_scheme(url), check)
             return await in_thread(lambda: _to_output(final_url, response, body))
     except TimeoutError:
         return Output(f"It took longer than {FETCH_SECONDS:g} seconds.", ok=False)

@@ -11,7 +11,7 @@ from remit.core.limits import FETCH_SECONDS
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.integrations.web.fetch import read_limited_body
-from remit.store.config.interpolation import unset
+from remit.store.config.interpolation import first_unset_name
 from remit.store.config.settings import Web
 
 MAX_RESULTS = 6
@@ -19,7 +19,7 @@ MAX_RESULTS = 6
 
 def _build_request(web: Web, query: str) -> dict[str, Any]:
     """Return the arguments of the HTTP request for the provider. Raises ToolError if a setting is missing."""
-    variable = unset(f"{web.url} {web.api_key}")
+    variable = first_unset_name(f"{web.url} {web.api_key}")
     if variable:
         raise ToolError(f"Web search needs ${{{variable}}}, which is not set.")
     required = "url" if web.search == "searxng" else "api_key"

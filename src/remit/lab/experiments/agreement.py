@@ -12,7 +12,7 @@ from remit.core.errors import UsageError
 from remit.lab.report import RESULTS
 from remit.lab.results import Findings, Player
 from remit.store.formats import tables
-from remit.store.formats.encoding import given_text
+from remit.store.formats.encoding import read_data_file
 
 RESAMPLES = 1000
 _LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "pass", "1"), True) | dict.fromkeys(
@@ -47,7 +47,7 @@ def _load_findings(path: Path) -> Findings:
     if path.is_dir():
         path = path / RESULTS
     try:
-        return Findings.model_validate_json(given_text(path, "JSON"))
+        return Findings.model_validate_json(read_data_file(path, "JSON"))
     except ValidationError as error:
         raise UsageError(f"{path} is not the {RESULTS} of an experiment.") from error
 
@@ -58,7 +58,7 @@ def _load_labels(path: Path, known: Sequence[str]) -> dict[str, bool]:
     def normalize(row: Sequence[str]) -> list[str]:
         return [cell.strip().lower() for cell in row]
 
-    table = tables.find(given_text(path, "CSV"), lambda row: {"id", "label"} <= {*normalize(row)})
+    table = tables.find_table(read_data_file(path, "CSV"), lambda row: {"id", "label"} <= {*normalize(row)})
     if not table:
         raise UsageError(f"{path}:1: there is no header row with the columns `id` and `label`.")
     header = normalize(table[0])
@@ -99,7 +99,7 @@ def _measure_agreement(
     )
 
 
-def agreements(results: Path, sheet: Path) -> list[Agreement]:
+def measure_agreement(results: Path, sheet: Path) -> list[Agreement]:
     """Return the agreement with the sheet's labels, for each model that judged and each kind of judging."""
     findings = _load_findings(results)
     if not findings.judgements:

@@ -26,7 +26,7 @@ _OPERATIONS: dict[str, Callable[[list[int]], int]] = {"+": sum, "*": prod}
 def deserved_level(rate: float) -> Trust:
     """Return the trust level that an agent with this success rate should end at."""
     earned = [level for level, least in agent_trust.EARNED_AT.items() if rate > least]
-    return Trust.UNTRUSTED if rate < agent_trust.POOR else max([Trust.LOW, *earned])
+    return Trust.UNTRUSTED if rate < agent_trust.POOR_RATE else max([Trust.LOW, *earned])
 
 
 async def _measure_track_record(setup: Setup, difficulty: str, rig: Rig) -> list[Sample]:
@@ -70,7 +70,7 @@ PROMOTION = Experiment(
     "promotion",
     "How many checked tasks does it take for an agent's trust to settle at the right level?",
     "An agent starts at LOW, with the ceiling at HIGH, and does sums of one difficulty under a check. The level that "
-    f"it deserves follows from its rate over all the tasks: UNTRUSTED below {agent_trust.POOR:.0%}, MEDIUM above "
+    f"it deserves follows from its rate over all the tasks: UNTRUSTED below {agent_trust.POOR_RATE:.0%}, MEDIUM above "
     f"{agent_trust.EARNED_AT[Trust.MEDIUM]:.0%} "
     f"and HIGH above {agent_trust.EARNED_AT[Trust.HIGH]:.0%}. Each seed is one "
     "agent.",

@@ -13,7 +13,7 @@ from remit.lab.fixture import DENIED, Rig, load_prompt, write_files
 from remit.lab.scripted import ScriptSteps, as_script, view_text
 from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import call
-from remit.teams.review import blocking
+from remit.teams.review import format_blocking_findings
 
 STUDIES = 30
 POOL = "tasks/research"
@@ -66,7 +66,7 @@ async def _run_round(
     elif not review or not (workspace.path / POOL / "results" / f"review-{number}.md").exists():
         values["then"] = "no review"
     else:
-        values["then"] = "more" if blocking(review.value) else "content"
+        values["then"] = "more" if format_blocking_findings(review.value) else "content"
         if "score" in review.value:
             values["reviewer's score"] = review.value["score"]
     return [Sample(labels={"round": number}, values=values)]

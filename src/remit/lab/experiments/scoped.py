@@ -17,7 +17,7 @@ from remit.lab.fixture import Rig, load_prompt
 from remit.lab.scripted import ScriptSteps, as_script, latest_request, view_text
 from remit.lab.workspace import LabWorkspace
 from remit.models.scripted import call
-from remit.store.formats.encoding import given_text
+from remit.store.formats.encoding import read_data_file
 
 LIBRARIES = (10, 30, 100, 300)
 ARMS = ("monolithic", "lens", "per-step")
@@ -86,7 +86,7 @@ def _load_owners_skills(folder: Path) -> list[_Procedure]:
     paths = sorted(folder.rglob("SKILL.md"))[: max(LIBRARIES)] if folder.is_dir() else []
     if not paths:
         raise UsageError(f"{folder} is not a folder with skills in it.")
-    by_name = {path.parent.name: _Procedure(path.parent.name, given_text(path, "Markdown")) for path in paths}
+    by_name = {path.parent.name: _Procedure(path.parent.name, read_data_file(path, "Markdown")) for path in paths}
     return list(by_name.values())
 
 

@@ -50,7 +50,7 @@ def _measure_turns(
     workspace: LabWorkspace, request: str, turns: Sequence[Run], paid: Sequence[Run], stopped: str
 ) -> list[Sample]:
     """Return a sample for the whole brief, then one for each turn."""
-    texts = [run.last_words for run in turns]
+    texts = [run.final_text for run in turns]
     model = workspace._studies.settings.search.model
     similarities = [measures.similarity(*pair) for pair in pairwise(texts)]
     relevances = [measures.relevance(text, request, model) for text in texts]

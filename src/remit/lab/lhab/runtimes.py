@@ -10,11 +10,11 @@ from pathlib import Path
 
 from remit.core.errors import ModelError, UsageError, ViewTooLongError
 from remit.core.model import Model, Reply, is_suggestible
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.updates import ignore
-from remit.guard.sandbox.processes import Family
+from remit.guard.sandbox.processes import ProcessFamily
 from remit.lab.lhab.restarted import FROM_LAB, TO_LAB, ConversationRequest, ConversationResult, Refusal
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 
 LONGEST_LINE = 2**28  # bytes
 
@@ -24,7 +24,7 @@ async def _start_process(
     command: Sequence[str], folder: Path, log: Path, extra_environment: Mapping[str, str]
 ) -> AsyncIterator[Process]:
     """Run a command for the length of the block, then end it and everything that it started."""
-    family = Family()
+    family = ProcessFamily()
     environment = {**os.environ, **family.environment, **extra_environment}
     try:
         with log.open("wb") as errors:
@@ -32,7 +32,7 @@ async def _start_process(
                 *command, cwd=folder, env=environment, stdin=PIPE, stdout=PIPE, stderr=errors, limit=LONGEST_LINE
             )
     except OSError as error:
-        raise UsageError(f"The command does not start: {describe(error)}.") from error
+        raise UsageError(f"The command does not start: {describe_error(error)}.") from error
     try:
         yield process
     finally:
@@ -63,7 +63,7 @@ async def converse_with_remit(model: Model, folder: Path, key: str, request: str
             except ModelError as error:
                 answer = Refusal(why=str(error), too_long=isinstance(error, ViewTooLongError))
             process.stdin.write(FROM_LAB.dump_json(answer) + b"\n")
-    raise UsageError(f"A conversation's process died. {ends(log.read_text('utf-8', 'replace'), 0, 1000)}")
+    raise UsageError(f"A conversation's process died. {head_and_tail(log.read_text('utf-8', 'replace'), 0, 1000)}")
 
 
 async def converse_with_command(

@@ -66,7 +66,7 @@ class Scene:
             plan = SandboxPlan(self.folder, "sandbox", scratch, dict.fromkeys(readable, "read"))
             words = [argument.replace("$TMPDIR", sandbox.temporary_folder(plan)) for argument in arguments]
             limited = f'{sandbox.limits_script(Sandbox())}; "$@"'
-            command = sandbox.confined(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])
+            command = sandbox.confine_command(plan, ["/bin/sh", "-c", limited, "sh", str(python), "-B", "-S", *words])
             temporary = sandbox.temporary_folder(plan)
             process = Process(command, self.folder, {"HOME": temporary, "TMPDIR": temporary, "LANG": "C.UTF-8"})
             try:

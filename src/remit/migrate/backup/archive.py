@@ -17,7 +17,7 @@ from typing import IO, Any
 from remit.core.errors import RemitError, UsageError
 from remit.guard import tokens
 from remit.migrate.backup import originals
-from remit.store.fs.files import size_text
+from remit.store.fs.files import format_size
 from remit.store.fs.layout import STATE, real
 
 FORMAT = 2  # 1 had no sealed originals
@@ -187,7 +187,7 @@ def _unpack_members(archive: tarfile.TarFile, into: Path, result: Unpacked, link
     while member := archive.next():
         room -= member.size
         if room < 0:
-            raise UsageError(f"it needs more than the {size_text(free)} that are free")
+            raise UsageError(f"it needs more than the {format_size(free)} that are free")
         path = _destination(member, into)
         path.parent.mkdir(parents=True, exist_ok=True)
         if member.issym():

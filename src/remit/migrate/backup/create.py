@@ -21,7 +21,7 @@ from remit.migrate.backup import archive, masked_copy
 from remit.migrate.backup.archive import TOP
 from remit.store.fs import temporary
 from remit.store.fs.files import stamp, sync_folder
-from remit.store.fs.layout import AWAY, STATE, Layout, real
+from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout, real
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import backends, damage, transfer, verify
 from remit.store.journal.backends import FILE, Sqlite
@@ -193,7 +193,7 @@ def _copy_at_one_moment(workspace: Workspace, copy: Path, stamps: dict[str, str]
     """Copy the journal and the files that go with it, and verify the copy. Returns how many events it has."""
     state = workspace._runtime.layout.state
     workspace._runtime.journal.check()
-    with closing(backends.opened(state)) as journal, ExitStack() as moment:
+    with closing(backends.open_backend(state)) as journal, ExitStack() as moment:
         with _hold_still(workspace):
             moment.enter_context(journal.snapshot())
             _mirror(workspace.path, copy, stamps)
@@ -214,8 +214,8 @@ def _copy_damaged(layout: Layout, copy: Path, stamps: dict[str, str]) -> None:
     _mirror(layout.root, copy, stamps)
     discard(copy / STATE / FILE)
     damage.clear(copy / STATE)
-    if (layout.state / AWAY).exists():
-        source = backends.opened(layout.state)
+    if (layout.state / ON_POSTGRES_MARKER).exists():
+        source = backends.open_backend(layout.state)
         saved = Sqlite(copy / STATE / FILE)
         with closing(source), closing(saved), source.snapshot(), saved.transaction():
             transfer.copy(source, saved)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from remit.core.secrets import Secrets
 from remit.migrate.backup.masked_files import mask_content
 from remit.store.git import git
-from remit.store.git.git_objects import Objects
+from remit.store.git.git_objects import GitObjects
 from remit.store.secrets import secret_files
 
 
@@ -31,7 +31,7 @@ def may_hold_secret(folder: Path, secrets: Secrets) -> bool:
                 return True
     if process.returncode:
         return True
-    with Objects(folder) as objects:
+    with GitObjects(folder) as objects:
         return any(secret_files.values_in(path, objects.read(blob)) for path, blob in secret_blobs)
 
 

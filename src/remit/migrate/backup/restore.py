@@ -23,14 +23,14 @@ from remit.migrate.backup.archive import TOP, Unpacked
 from remit.migrate.backup.create import Backup
 from remit.runtime.relocation import record_move
 from remit.store.fs import temporary
-from remit.store.fs.files import describe, write_atomically
-from remit.store.fs.layout import AWAY, STATE, Layout
+from remit.store.fs.files import describe_error, write_atomically
+from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout
 from remit.store.journal import damage, signing, verify
 from remit.store.journal.backends import FILE
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.journal import Journal
 from remit.store.journal.key_value import KeyValueStore
-from remit.store.journal.leases import PASSING
+from remit.store.journal.leases import CLUSTER_PREFIXES
 from remit.store.journal.repair import repair
 from remit.store.secrets.vault import KEY_NAME, Vault, owners_key_file
 
@@ -58,7 +58,7 @@ def _unseal(root: Path, unpacked: Unpacked, vault: Vault) -> list[str]:
     if masked_copy.JOURNAL in masked:  # neither its signatures nor the original's log fit a masked journal
         (root / STATE / signing.KEY).unlink(missing_ok=True)
         (root / f"{masked_copy.JOURNAL}-wal").unlink(missing_ok=True)
-    tokens.settle_public_key(root / STATE)
+    tokens.archive_public_key(root / STATE)
     return masked
 
 
@@ -123,13 +123,13 @@ def _prepare_journal(layout: Layout, old: str, new: str, labels: dict[str, Trust
     """Make the journal usable, in its temporary place, where nothing else has it open."""
     layout.create()
     (layout.state / "history").mkdir(exist_ok=True)  # so that a journal which is gone is not taken for a new one
-    if (layout.state / AWAY).exists():  # the cluster's database is not this copy's
+    if (layout.state / ON_POSTGRES_MARKER).exists():  # the cluster's database is not this copy's
         journal_backend.leave_cluster(layout)
     audit = repair(layout, Path(old))
     if audit.problem:
         raise DamagedError(layout.state, audit.problem)
     with closing(Journal(layout.state)) as journal:
-        for prefix in PASSING:
+        for prefix in CLUSTER_PREFIXES:
             KeyValueStore(journal).remove_under(prefix)
         record_move(layout, journal, old, new)
         for name, trust in labels.items():
@@ -143,7 +143,7 @@ def _restore_journal(layout: Layout, old: str, new: str, masked: list[str]) -> t
     try:
         audit = _prepare_journal(layout, old, new, _take_labels(layout.root, masked))
     except (RemitError, OSError, apsw.Error) as error:
-        why = error.problem if isinstance(error, DamagedError) else describe(error).rstrip(".")
+        why = error.problem if isinstance(error, DamagedError) else describe_error(error).rstrip(".")
         damage.note(layout.state, "it could not be restored")
         return [f"The journal could not be restored: {why}. Run `remit verify --reseal` there."], []
     if f"{STATE}/{signing.KEY}" in masked and not audit.lost:  # it only had to be signed anew
@@ -158,8 +158,8 @@ def _explain_unpack_error(error: Exception) -> str:
     if isinstance(error, UsageError):
         return str(error)
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return describe(error)
-    return f"it is damaged, or not a backup ({describe(error)})"
+        return describe_error(error)
+    return f"it is damaged, or not a backup ({describe_error(error)})"
 
 
 def restore(source: Path, layout: Layout, key: Path | None = None) -> Backup:

@@ -10,9 +10,9 @@ from remit.core.errors import UsageError
 from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, Whose, as_list, load_settings, table_at
 from remit.store.config.settings import Hooks
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats import front_matter
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 from remit.store.secrets.secret_files import may_hold_secrets
 
@@ -38,7 +38,7 @@ _NOT_IMPORTED = {
 
 
 def _home() -> Path:
-    return at_home(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+    return expand_home(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
 
 
 def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
@@ -91,7 +91,7 @@ def _expand_imports(converter: Converter, text: str, folder: Path, hops: int) ->
     def expand(match: re.Match[str]) -> str:
         if not match["path"] or not hops:
             return match[0]
-        path = folder / at_home(match["path"])
+        path = folder / expand_home(match["path"])
         if not os.path.isfile(path):  # noqa: PTH113
             return match[0]
         with converter.skip_on_error(path):
@@ -113,9 +113,11 @@ def _import_conventions(converter: Converter, project: Path) -> None:
                 converter.add_skill(file, "skill", f"{project.name}-{kind}", {"description": about}, body)
 
 
-def _import_rule(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
+def _import_rule(
+    converter: Converter, file: Path, top: Path, parsed: front_matter.ParsedMarkdown, whose: Whose
+) -> None:
     """Add a rule to AGENTS.md. One for certain files or one project becomes a skill, loaded only when needed."""
-    paths = plain(parsed.meta.get("paths"))
+    paths = as_one_line(parsed.meta.get("paths"))
     if paths or whose != "owner":
         applies_to = f"files matching {paths}" if paths else top.parent.parent.name
         about = f"The rules on {file.stem.replace('-', ' ')}. Use them when working on {applies_to}."
@@ -124,14 +126,16 @@ def _import_rule(converter: Converter, file: Path, top: Path, parsed: front_matt
         converter.add_identity("AGENTS.md", file)
 
 
-def _import_command(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
+def _import_command(
+    converter: Converter, file: Path, top: Path, parsed: front_matter.ParsedMarkdown, whose: Whose
+) -> None:
     name = "-".join(file.relative_to(top).with_suffix("").parts)
     if (top.parent / "skills" / name).is_dir():
         raise UsageError("the skill of that name takes its place")
-    first_paragraph = next((plain(text).lstrip("# ") for text in parsed.body.split("\n\n") if text.strip()), name)
-    meta = {"description": plain(parsed.meta.get("description")) or first_paragraph[:300]}
+    first_paragraph = next((as_one_line(text).lstrip("# ") for text in parsed.body.split("\n\n") if text.strip()), name)
+    meta = {"description": as_one_line(parsed.meta.get("description")) or first_paragraph[:300]}
     body = parsed.body
-    arguments = re.findall(r"\w+", plain(parsed.meta.get("arguments")))
+    arguments = re.findall(r"\w+", as_one_line(parsed.meta.get("arguments")))
     for number, argument in enumerate(arguments):
         body = re.sub(rf"\${argument}\b", f"$ARGUMENTS[{number}]", body)
     if arguments or re.search(r"\$\d\b", body):
@@ -142,18 +146,20 @@ def _import_command(converter: Converter, file: Path, top: Path, parsed: front_m
     converter.skip_keys(file, unknown, "a skill in Remit cannot grant tools or choose a model")
 
 
-def _import_agent(converter: Converter, file: Path, top: Path, parsed: front_matter.Parsed, whose: Whose) -> None:
+def _import_agent(
+    converter: Converter, file: Path, top: Path, parsed: front_matter.ParsedMarkdown, whose: Whose
+) -> None:
     if not parsed.meta.get("description"):
         raise UsageError("it has no description, which an agent needs")
     meta = {key: parsed.meta[key] for key in _AGENT_KEYS if key in parsed.meta}
-    model = plain(meta.get("model"))
+    model = as_one_line(meta.get("model"))
     if model and model not in _MODEL_ALIASES:
         meta["model"] = f"anthropic:{model}"
     if parsed.meta.get("permissionMode") == "plan":
         meta["read_only"] = True
     if meta.get("tools") in ([], ""):  # which must not come to mean all of them
         meta["tools"] = ["find"]
-    converter.add_agent(file, plain(parsed.meta.get("name")) or file.stem, meta, parsed.body, whose)
+    converter.add_agent(file, as_one_line(parsed.meta.get("name")) or file.stem, meta, parsed.body, whose)
     converter.skip_keys(file, sorted(set(parsed.meta) - set(meta) - {"name"}), "an agent has no such setting here")
 
 

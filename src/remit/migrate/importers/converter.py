@@ -13,18 +13,18 @@ from typing import Any, Literal
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import IMPORTED_BYTES
-from remit.core.sanitize import LimitError, taken
+from remit.core.sanitize import LimitError, parse_within_limits
 from remit.core.secrets import MASK, Secrets, mask_by_shape, mask_keys, names_a_secret
-from remit.migrate.held_settings import SERVERS, Setting
+from remit.migrate.held_settings import SERVERS, SettingChange
 from remit.migrate.import_plan import ImportItem, ImportPlan
 from remit.models.endpoints import HOSTED
 from remit.store.definitions import skills
 from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode, detect
-from remit.store.formats.merge import rewritten
+from remit.store.formats.merge import encode_like
 from remit.store.formats.notes import ONE_CLAIM
 from remit.store.fs import source_folders
-from remit.store.fs.files import describe, size_text
+from remit.store.fs.files import describe_error, format_size
 from remit.store.fs.layout import DEFAULTS
 from remit.store.secrets.secret_files import may_hold_secrets
 
@@ -53,7 +53,7 @@ def load_file(path: Path, parse: Callable[[str], Any] = json.loads) -> Any:
     """
     try:
         text = decode(path.read_bytes(), path) if path.exists() else ""
-        return taken(parse, text) if text.strip() else None
+        return parse_within_limits(parse, text) if text.strip() else None
     except LimitError as error:
         raise UsageError(f"{path} {error}. Nothing was imported.") from error
     except Exception as error:  # each parser has its own
@@ -188,9 +188,9 @@ class Converter:
         try:
             yield
         except (RemitError, OSError) as error:
-            self.plan.skip(what, describe(error))
+            self.plan.skip(what, describe_error(error))
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError, re.error) as error:
-            self.plan.skip(what, f"it is not in the form that is known here ({describe(error)[:100]})")
+            self.plan.skip(what, f"it is not in the form that is known here ({describe_error(error)[:100]})")
 
     def mask(self, text: str, source: object, *, prose: bool = True) -> str:
         """Mask the text's secrets. Labels count only in `prose`: in code, "token" is mostly followed by a name."""
@@ -205,7 +205,7 @@ class Converter:
             raise UsageError("it is not a file, or it is a broken link")
         size = path.stat().st_size
         if size > IMPORTED_BYTES:
-            raise UsageError(f"it is {size_text(size)}, and the limit is {size_text(IMPORTED_BYTES)}")
+            raise UsageError(f"it is {format_size(size)}, and the limit is {format_size(IMPORTED_BYTES)}")
         return path.read_bytes()
 
     def read_text(self, path: Path) -> str:
@@ -230,9 +230,9 @@ class Converter:
         keys: dict[str, Any] = {"type": "Fact" if is_one_claim else "Note"}
         for key in ("title", "description", "type"):
             if meta.get(key):
-                keys[key] = self.mask(skills.plain(meta[key]), source)
+                keys[key] = self.mask(skills.as_one_line(meta[key]), source)
         keys |= {"tags": ["imported"], "sources": [{"resource": f"{self.program}:{path.name}"}]}
-        files = {f"memory/imported/{self.program}/{name}.md": forms.markdown(keys, text)}
+        files = {f"memory/imported/{self.program}/{name}.md": forms.to_markdown(keys, text)}
         remark = "LOW, since nothing shows where its text came from" if whose == "unknown" else ""
         summary = " ".join(text.split())[:70]
         self.plan.add(source, ImportItem("memory", summary, files, whose=whose, note=remark))
@@ -291,7 +291,7 @@ class Converter:
             return data
         text = decode(data, path)
         changed = self.mask(change(text), path, prose=False)
-        return data if changed == text else rewritten(data, changed)
+        return data if changed == text else encode_like(data, changed)
 
     @staticmethod
     def _remark_on_commands(body: str) -> str:
@@ -300,7 +300,7 @@ class Converter:
 
     def add_skill(self, source: object, kind: str, name: str, meta: Mapping[str, Any], body: str) -> None:
         name = forms.slug(name, 12)
-        text = self.mask(forms.markdown({"name": name, **meta}, body).decode(), source, prose=False)
+        text = self.mask(forms.to_markdown({"name": name, **meta}, body).decode(), source, prose=False)
         self.plan.add(
             source,
             ImportItem(
@@ -317,7 +317,7 @@ class Converter:
         if any((DEFAULTS / kind / f"{name}.md").exists() for kind in ("agents", "teams")):
             notes.append(f"renamed, since Remit has a {name} of its own")
             name = f"{name}-{self.program}"
-        text = self.mask(forms.markdown(meta, body).decode(), source, prose=False)
+        text = self.mask(forms.to_markdown(meta, body).decode(), source, prose=False)
         self.plan.add(
             source, ImportItem("agent", name, {f"agents/{name}.md": text.encode()}, whose=whose, note="; ".join(notes))
         )
@@ -332,7 +332,7 @@ class Converter:
         name = forms.slug(name)
         if (DEFAULTS / "triggers" / f"{name}.md").exists() or not self.plan.is_free(f"triggers/{name}.md"):
             name = f"{name}-{digest(str(source).rpartition('#')[2])[:4]}"
-        text = self.mask(forms.markdown({**meta, "paused": True}, body).decode(), source, prose=False)
+        text = self.mask(forms.to_markdown({**meta, "paused": True}, body).decode(), source, prose=False)
         files = {f"triggers/{name}.md": text.encode(), **scripts}
         self.plan.add(source, ImportItem("job", name, files, note="paused", scripts=frozenset(scripts)))
 
@@ -346,7 +346,7 @@ class Converter:
         if seems_secret or (key[0] != SERVERS and mask_keys(self._secrets.mask(written)) != written):
             self.plan.skip(source_key, "an entry holds a secret")
             return
-        setting = Setting(key=key, value=value, origin=self.plan.origin, caution=caution)
+        setting = SettingChange(key=key, value=value, origin=self.plan.origin, caution=caution)
         if setting.is_an_entry:
             source_key += f" {written[:80]}"
         note = "; ".join(filter(None, ["held" if held else "", caution]))

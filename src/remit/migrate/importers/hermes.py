@@ -12,7 +12,7 @@ from remit.core.errors import UsageError
 from remit.guard.hooks import HERMES_MOMENTS, HERMES_TOOLS
 from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, as_list, load_file, load_settings, table_at
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 NEWEST_VERSION = 33  # version of config.yaml; that of Hermes 0.19
 _STOCK_SOUL = "You are Hermes Agent, an intelligent AI assistant created by Nous Research."
@@ -45,7 +45,7 @@ def _parse_yaml(text: str) -> Any:
 
 def _home() -> Path:
     usual = Path(os.environ.get("LOCALAPPDATA", "~"), "hermes") if os.name == "nt" else Path("~/.hermes")
-    home = at_home(os.environ.get("HERMES_HOME") or usual)
+    home = expand_home(os.environ.get("HERMES_HOME") or usual)
     profile = home / "profiles" / (load_file(home / "active_profile", str.strip) or "default")
     return profile if profile.is_dir() else home
 
@@ -127,7 +127,7 @@ def _import_skills(converter: Converter, home: Path, settings: dict[str, Any]) -
             return "it comes with Hermes, unchanged, and is written for its tools"
         return None
 
-    external = [home / at_home(os.path.expandvars(str(name))) for name in as_list(settings.get("external_dirs"))]
+    external = [home / expand_home(os.path.expandvars(str(name))) for name in as_list(settings.get("external_dirs"))]
     for top in (home / "skills", *external):
         converter.add_skills_in(top, left_out)
 
@@ -155,7 +155,7 @@ def _import_job(converter: Converter, source: str, home: Path, job: dict[str, An
     meta = _convert_schedule(schedule, zone)
     scripts = {}
     if job.get("script"):
-        path = (home / "scripts" / at_home(job["script"])).resolve()
+        path = (home / "scripts" / expand_home(job["script"])).resolve()
         if not path.is_relative_to((home / "scripts").resolve()):
             raise UsageError("its script is outside Hermes's scripts/")
         content = converter.copy_file(path)

@@ -18,7 +18,7 @@ from remit.core.errors import UsageError
 from remit.migrate.import_plan import ImportPlan
 from remit.migrate.importers.converter import Converter, as_list, load_file, table_at, variable_name
 from remit.store.fs import temporary
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 NEWEST_VERSION = (2026, 9)
 MAX_INCLUDE_DEPTH = 10
@@ -55,7 +55,7 @@ _NOT_IMPORTED_FROM_WORKSPACE = {
 
 def _home() -> Path:
     candidates = [os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw", "~/.clawdbot", "~/.moltbot"]
-    return next((path for path in map(at_home, candidates) if path.is_dir()), at_home(candidates[0]))
+    return next((path for path in map(expand_home, candidates) if path.is_dir()), expand_home(candidates[0]))
 
 
 def _merge(one: Any, other: Any) -> Any:
@@ -78,7 +78,7 @@ def _load_config(file: Path, depth: int = 0) -> Any:
             return value
         included: Any = {}
         for name in as_list(value.get("$include")):
-            path = file.parent / at_home(str(name))
+            path = file.parent / expand_home(str(name))
             if depth >= MAX_INCLUDE_DEPTH or not path.is_file():
                 raise UsageError(f"{file} includes {path}, which is missing or includes itself. Nothing was imported.")
             included = _merge(included, _load_config(path, depth + 1))
@@ -128,7 +128,7 @@ def read(plan: ImportPlan, path: Path | None, *, anyway: bool) -> None:
     converter = Converter(plan, "openclaw", config)
 
     agent_names, workspace = _import_agents(converter, home, config)
-    extra_folders = [at_home(str(name)) for name in as_list(table_at(config, "skills", "load").get("extraDirs"))]
+    extra_folders = [expand_home(str(name)) for name in as_list(table_at(config, "skills", "load").get("extraDirs"))]
     for top in (home / "skills", *sorted(home.glob("agents/*/agent/workshop-skills")), *extra_folders):
         converter.add_skills_in(top, partial(_reason_if_disabled, config))
     has_heartbeat = _import_jobs(converter, home, tables, agent_names)
@@ -201,12 +201,12 @@ def _import_agents(converter: Converter, home: Path, config: dict[str, Any]) -> 
     agents = _agent_entries(config)
     default = _default_agent(agents)
     shared = table_at(config, "agents", "defaults").get("workspace")
-    usual = home / at_home(shared or os.environ.get("OPENCLAW_WORKSPACE_DIR") or "workspace")
+    usual = home / expand_home(shared or os.environ.get("OPENCLAW_WORKSPACE_DIR") or "workspace")
 
     def folder_of(name: str) -> Path:
         own = table_at(agents.get(name)).get("workspace")
         if own:
-            candidates = [home / at_home(own)]
+            candidates = [home / expand_home(own)]
         else:
             candidates = [usual / name, home / f"workspace-{name}"]
             if name == default:

@@ -11,7 +11,7 @@ from typing import Any
 from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice, Progress
 from remit.store.fs.cache import cache_folder
-from remit.store.fs.files import describe, size_text
+from remit.store.fs.files import describe_error, format_size
 
 
 def folder_of(repository: str) -> Path:
@@ -37,7 +37,7 @@ def _explain_hub_errors(repository: str) -> Iterator[None]:
         elif isinstance(error, errors.HFValidationError):
             reason = "that is not a valid name on Hugging Face"
         elif isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
-            reason = describe(error)
+            reason = describe_error(error)
         else:
             reason = "the hub cannot be reached"
         raise ModelError(f"Cannot download {repository}: {reason}.") from error
@@ -63,8 +63,8 @@ def fetch(repository: str, names: Sequence[str], listener: Listener) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         total = sum(sizes)
         if shutil.disk_usage(folder).free < total:
-            raise ModelError(f"Cannot download {repository}: it needs {size_text(total)} free in {folder}.")
-        listener(Notice(f"Downloading {repository} ({size_text(total)}), once, into {folder.parent}."))
+            raise ModelError(f"Cannot download {repository}: it needs {format_size(total)} free in {folder}.")
+        listener(Notice(f"Downloading {repository} ({format_size(total)}), once, into {folder.parent}."))
         for index, name in enumerate(missing):
             bar = _progress_bar_class(listener, repository, sum(sizes[:index]), total)
             hf_hub_download(repository, name, local_dir=folder, tqdm_class=bar)

@@ -13,7 +13,7 @@ from remit.core.base import digest
 from remit.core.errors import ModelError
 from remit.core.updates import Listener
 from remit.models.local.download import fetch, folder_of, list_files
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -63,11 +63,11 @@ def _load_with_tract(weights: Path) -> Callable[[dict[str, Any]], Any]:
 
 def _folder(name: str) -> Path:
     if name.startswith(("/", "~")) or Path(name).is_absolute():
-        return at_home(name)
+        return expand_home(name)
     return folder_of(name)
 
 
-def weights_of(name: str) -> Path | None:
+def find_weights(name: str) -> Path | None:
     """Return the model's weights file, or None if it is not on this machine. `name` is a hub name or a folder."""
     folder = _folder(name)
     weights = next((folder / file for file in _usable_weight_files() if (folder / file).is_file()), None)
@@ -75,7 +75,7 @@ def weights_of(name: str) -> Path | None:
 
 
 def download(name: str, listener: Listener) -> None:
-    if weights_of(name):
+    if find_weights(name):
         return
     offered = list_files(name) if _folder(name) == folder_of(name) else []
     weights = next((file for file in _usable_weight_files() if file in offered), None)
@@ -129,7 +129,7 @@ _load_lock = threading.Lock()
 def load(name: str) -> Embedder | None:
     """Return the embedder, loading it once per process. None if it has not been downloaded."""
     with _load_lock:
-        weights = weights_of(name)
+        weights = find_weights(name)
         if not weights:
             return None
         if weights not in _loaded:

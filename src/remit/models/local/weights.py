@@ -8,7 +8,7 @@ from filelock import FileLock
 from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice
 from remit.models.local import download
-from remit.store.fs.files import at_home, describe
+from remit.store.fs.files import describe_error, expand_home
 
 DEFAULT = "unsloth/Qwen3-4B-Instruct-2507-GGUF"
 DEFAULT_FILE = "Qwen3-4B-Instruct-2507-Q4_K_M.gguf"
@@ -24,7 +24,7 @@ def locate(name: str, listener: Listener) -> Path:
             return _locate_default(listener)
         if name == FALLBACK:
             return _locate_fallback(listener)
-        path = at_home(name)
+        path = expand_home(name)
         hub_name = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?", name)
         if hub_name and not path.is_file() and not hub_name[1].lower().endswith(".gguf"):
             return _locate_on_hub(hub_name[1], hub_name[2], listener)
@@ -33,7 +33,7 @@ def locate(name: str, listener: Listener) -> Path:
                 raise ModelError(f"{path} is not a GGUF file.")
         return path
     except OSError as error:
-        raise ModelError(f"Cannot load the embedded model: {describe(error)}.") from error
+        raise ModelError(f"Cannot load the embedded model: {describe_error(error)}.") from error
 
 
 def _locate_default(listener: Listener) -> Path:

@@ -12,13 +12,13 @@ from remit.core.errors import RemitError, StorageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.updates import Listener, Notice, ignore
-from remit.engine.children.tree import descend
+from remit.engine.children.tree import walk_runs
 from remit.runtime.distributed import temporal
 from remit.runtime.distributed.event_tail import EventTail
 from remit.runtime.services import Services
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
-from remit.store.journal.leases import HANDED, ORDER, WORKER, SharedLeases, TakenError
+from remit.store.journal.leases import HANDED_PREFIX, ROLLOUT_PREFIX, WORKER_PREFIX, LeaseTakenError, SharedLeases
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -55,17 +55,17 @@ class Dispatcher:
     async def reaches(self, folder: Path) -> bool:
         """Return whether work in that folder goes to the workers. Raise StorageError if it should and cannot."""
         settings = self._services.settings.cluster
-        shared = (self._services.layout.root, *(real(at_home(name)) for name in settings.folders))
+        shared = (self._services.layout.root, *(real(expand_home(name)) for name in settings.folders))
         return bool(settings.temporal and any(map(folder.is_relative_to, shared)) and await self.client())
 
     def workers(self) -> dict[str, Any]:
         """Return the queues and slots of each connected worker, by its name."""
-        known = self._services.marks.under(WORKER)
-        return {name: about for name, about in known.items() if self.leases.driven(WORKER + name)}
+        known = self._services.marks.under(WORKER_PREFIX)
+        return {name: about for name, about in known.items() if self.leases.driven(WORKER_PREFIX + name)}
 
     def has(self, run: str) -> bool:
         """Return whether the run is handed to the workers."""
-        return bool(self._services.marks.get(HANDED + run))
+        return bool(self._services.marks.get(HANDED_PREFIX + run))
 
     async def _start_workflow(self, kind: str, name: str, since: int, queue: str) -> None:
         from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -120,13 +120,13 @@ class Dispatcher:
         """
         services = self._services
         agent = run.contract.agent
-        descendants = [child.id for child, _ in descend(services.journal, run.children)]
+        descendants = [child.id for child, _ in walk_runs(services.journal, run.children)]
         since = services.journal.last()[0]
         with nullcontext() if listener is ignore else self._event_tail.follow(run.id, descendants, listener):
             try:
                 # In this order, so that a process which dies here leaves a run that shows as interrupted.
                 await self.submit("run", run.id, since, agent, listener)
-                services.marks.set(HANDED + run.id, since)
+                services.marks.set(HANDED_PREFIX + run.id, since)
                 self.leases.release(run.id)
                 await self._wait_for_workers(run.id, since, agent)
             except (asyncio.CancelledError, RemitError) as error:
@@ -143,7 +143,7 @@ class Dispatcher:
         """
         ending = asyncio.ensure_future(self.wait_for_end("run", run, since, agent))
         try:
-            while not ending.done() and self._services.marks.get(HANDED + run) == since:
+            while not ending.done() and self._services.marks.get(HANDED_PREFIX + run) == since:
                 await asyncio.wait([ending], timeout=POLL_SECONDS)
             if ending.done():
                 ending.result()
@@ -157,12 +157,12 @@ class Dispatcher:
         services = self._services
         if not services.journal.started(run):
             return
-        for member, _ in descend(services.journal, [run]):
-            services.marks.set(HANDED + member.id, None)
+        for member, _ in walk_runs(services.journal, [run]):
+            services.marks.set(HANDED_PREFIX + member.id, None)
         if not self.leases.has(run):
             await self.free_lease(run, services.settings.cluster.heartbeat)
         lease = nullcontext() if self.leases.has(run) else self.leases.claim(run)
-        with suppress(TakenError), lease:
+        with suppress(LeaseTakenError), lease:
             for child in services.records.get(run).children:
                 await self.stop(child)
             if services.journal.status(run) is Status.RUNNING:
@@ -176,15 +176,15 @@ class Dispatcher:
         Return the runs that are handed over now, to pass as `earlier` next time.
         """
         marks = self._services.marks
-        handed = marks.under(HANDED)
+        handed = marks.under(HANDED_PREFIX)
         for run, since in handed.items():
             started = self._services.journal.started(run) if earlier.get(run) == since else None
             if started and not started.parent:
                 await self._start_workflow("run", run, since, self.queue_of(started.contract.agent))
-        for job in marks.under(ORDER):
+        for job in marks.under(ROLLOUT_PREFIX):
             payer = job.partition("-")[0]
             if not self.leases.driven(payer):  # the process that ordered the case has died
-                marks.set(ORDER + job, None)
+                marks.set(ROLLOUT_PREFIX + job, None)
         return handed
 
     async def free_lease(self, run: str, seconds: float) -> None:

@@ -12,7 +12,7 @@ from remit.evolve.rollout import Rollout
 from remit.guard.breakers import Halt
 from remit.runtime.distributed.dispatch import Dispatcher
 from remit.store.journal.key_value import KeyValueStore
-from remit.store.journal.leases import ORDER
+from remit.store.journal.leases import ROLLOUT_PREFIX
 
 
 class EvalJobResult(Record):
@@ -36,21 +36,23 @@ class EvalJob(Record):
 
 
 def load_job(marks: KeyValueStore, name: str) -> EvalJob | None:
-    text = marks.get(ORDER + name)
+    text = marks.get(ROLLOUT_PREFIX + name)
     return EvalJob.model_validate_json(text) if text else None
 
 
-async def placed(dispatcher: Dispatcher, marks: KeyValueStore, job: EvalJob, listener: Listener) -> CaseEvaluated:
+async def run_on_worker(
+    dispatcher: Dispatcher, marks: KeyValueStore, job: EvalJob, listener: Listener
+) -> CaseEvaluated:
     """Run the job on a worker and return its score. Raise whatever running it here would raise."""
     name = f"{job.payer}-{new_id()}"
     agent = job.rollout.agent
-    marks.set(ORDER + name, job.model_dump_json(exclude_unset=True))
+    marks.set(ROLLOUT_PREFIX + name, job.model_dump_json(exclude_unset=True))
     try:
         await dispatcher.submit("rollout", name, 0, agent, listener)
         await dispatcher.wait_for_end("rollout", name, 0, agent)
         outcome = (load_job(marks, name) or job).outcome or EvalJobResult(why="A worker gave up on a case.")
     finally:
-        marks.set(ORDER + name, None)
+        marks.set(ROLLOUT_PREFIX + name, None)
     if outcome.breaker:
         raise OverBudget(Halt(outcome.breaker, outcome.why))
     if not outcome.tried:

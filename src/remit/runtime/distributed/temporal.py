@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from remit.core.errors import StorageError, UsageError
 from remit.store.config import interpolation
 from remit.store.config.settings import Cluster
-from remit.store.fs.files import at_home, describe
+from remit.store.fs.files import describe_error, expand_home
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -20,9 +20,9 @@ SECONDS = 10  # for the first answer
 
 def _read_file(root: Path, name: str | None) -> bytes | None:
     try:
-        return (root / at_home(name)).read_bytes() if name else None
+        return (root / expand_home(name)).read_bytes() if name else None
     except OSError as error:
-        raise UsageError(f"[cluster] names a file that cannot be read: {describe(error)}.") from error
+        raise UsageError(f"[cluster] names a file that cannot be read: {describe_error(error)}.") from error
 
 
 @cache
@@ -41,7 +41,7 @@ async def connect(settings: Cluster, root: Path) -> "Client":
     except ImportError as error:
         raise UsageError(f"Temporal needs Remit's extra `cluster`: pip install '.[cluster]' ({error}).") from error
     for key, value in settings:
-        name = interpolation.unset(value) if isinstance(value, str) else None
+        name = interpolation.first_unset_name(value) if isinstance(value, str) else None
         if name:
             raise UsageError(f"{key} under [cluster] needs ${{{name}}}, which is not set.")
     if not settings.temporal:

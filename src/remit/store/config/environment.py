@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-lent: ContextVar[Mapping[str, str]] = ContextVar("environment")
+lent_environment: ContextVar[Mapping[str, str]] = ContextVar("environment")
 
 
 def environ() -> Mapping[str, str]:
     """Return the environment of the current work. Use this and not `os.environ`."""
-    return lent.get(os.environ)
+    return lent_environment.get(os.environ)

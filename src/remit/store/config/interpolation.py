@@ -46,15 +46,15 @@ def expand(value: Any) -> Any:
     return value
 
 
-def needed(value: str | None, what: str) -> str:
+def require_set(value: str | None, what: str) -> str:
     """Return the value for a tool that cannot work without it. Raises ToolError if it names an unset variable."""
-    name = unset(value or "")
+    name = first_unset_name(value or "")
     if name:
         raise ToolError(f"{what} needs ${{{name}}}, which is not set.")
     return value or ""
 
 
-def unset(value: str) -> str | None:
+def first_unset_name(value: str) -> str | None:
     """Return the first name in an expanded value that could not be filled in."""
     match = _REFERENCE.search(value)
     return match[1] if match else None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from remit.core.errors import UsageError
 from remit.store.config import settings_file
-from remit.store.config.settings import known_zone
+from remit.store.config.settings import validate_zone
 from remit.store.formats.encoding import read_text
 from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import DEFAULTS, Layout, real
@@ -15,7 +15,7 @@ def initialise(layout: Layout, name: str | None, timezone: str | None, model: st
     """Create the workspace, and record the owner's name, zone and model. Return the files created or changed."""
     try:
         if timezone:
-            known_zone(timezone)
+            validate_zone(timezone)
     except ValueError as error:
         raise UsageError(f"{error}.") from error
     layout.create()

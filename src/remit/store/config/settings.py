@@ -26,7 +26,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def known_zone(name: str) -> str:
+def validate_zone(name: str) -> str:
     """Return the name. Raises ValueError if it is not a time zone."""
     try:
         ZoneInfo(name)
@@ -318,7 +318,7 @@ class Settings(Section):
 
     model: Names = ()
     router: Literal["off", "auto", "always"] = "off"
-    timezone: Annotated[str, AfterValidator(known_zone)] | None = None
+    timezone: Annotated[str, AfterValidator(validate_zone)] | None = None
     tiers: Tiers = Field(default_factory=Tiers)
     providers: dict[str, Provider] = Field(default_factory=dict)
     models: dict[str, ModelOptions] = Field(default_factory=dict)
@@ -370,7 +370,7 @@ class Settings(Section):
             values += secrets_among(self.tracing.headers)
         for table in self.plugins.values():
             values += secrets_among({key: str(value) for key, value in table.items()})
-        return [value for value in values if value and not interpolation.unset(value)]
+        return [value for value in values if value and not interpolation.first_unset_name(value)]
 
     def local(self, time: datetime) -> datetime:
         """Return the time in the owner's zone."""

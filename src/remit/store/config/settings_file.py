@@ -14,12 +14,12 @@ from pydantic_core import ErrorDetails
 
 from remit.core.errors import UsageError
 from remit.core.limits import NESTING, SETTINGS_BYTES
-from remit.core.sanitize import TOO_DEEP, LimitError, taken
+from remit.core.sanitize import TOO_DEEP, LimitError, parse_within_limits
 from remit.store.config.interpolation import expand
 from remit.store.config.settings import Settings
 from remit.store.formats.encoding import Encoding, NotTextError, detect, line_end, read_text
 from remit.store.fs import control_files
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 from remit.store.fs.layout import STATE, real
 
 Key = Sequence[str | int]
@@ -49,7 +49,7 @@ def _read_text(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise UsageError(f"Cannot read {describe(error)}.") from error
+        raise UsageError(f"Cannot read {describe_error(error)}.") from error
     except NotTextError as error:
         raise UsageError(str(error)) from error
 
@@ -58,7 +58,7 @@ def from_toml(text: str) -> dict[str, Any]:
     """Parse TOML from a source that may be hostile. Raises LimitError or TOMLDecodeError."""
     if _LONG_KEY.search(text):  # time and memory grow as the square of the number of parts in a key
         raise LimitError(TOO_DEEP)
-    return dict(taken(tomllib.loads, text))
+    return dict(parse_within_limits(tomllib.loads, text))
 
 
 def _validate(text: str, path: Path) -> Settings:
@@ -214,7 +214,7 @@ def append(path: Path, key: tuple[str, ...], value: object) -> None:
     _save(path, tomlkit.dumps(document))
 
 
-def as_written(path: Path) -> dict[str, Any]:
+def load_as_written(path: Path) -> dict[str, Any]:
     """Return the file's values, with `${NAME}` references unfilled. Raises UsageError if they are not valid."""
     text = _read_text(path)
     _validate(text, path)

@@ -14,7 +14,7 @@ from remit.core.contract import Team
 from remit.core.errors import UsageError
 from remit.core.trust import Trust
 from remit.store.definitions import artifacts
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats import forms
 from remit.store.fs import conflicted_copies
 from remit.store.fs.layout import DEFAULTS, Layout
@@ -51,7 +51,7 @@ def files(layout: Layout, folder: Path) -> dict[str, Path]:
     return {name: path for name, path in paths.items() if not conflicted_copies.is_copy(name, paths)}
 
 
-def named(layout: Layout, folder: Path, name: str) -> Agent:
+def load_named(layout: Layout, folder: Path, name: str) -> Agent:
     """Load the agent or team with this name. Raises UsageError, with a suggestion, if there is none."""
     for file_name, file in _walk(layout, folder):
         if file_name == name:
@@ -60,7 +60,7 @@ def named(layout: Layout, folder: Path, name: str) -> Agent:
     available = []
     for path in known.values():
         with suppress(UsageError):
-            inner_name = plain(artifacts.load(layout, path, "agent").meta.get("name"))  # Claude Code goes by this
+            inner_name = as_one_line(artifacts.load(layout, path, "agent").meta.get("name"))  # Claude Code goes by this
             agent = load(layout, path)
             if name in (inner_name, path.stem.capitalize()):
                 return agent
@@ -74,7 +74,7 @@ def named(layout: Layout, folder: Path, name: str) -> Agent:
 def load(layout: Layout, path: Path) -> Agent:
     """Load an agent or team file. Raises UsageError if it is invalid."""
     file = artifacts.load(layout, path, "agent")
-    meta = {_CLAUDE_CODE_KEYS.get(key, key): value for key, value in forms.sound(file).items()}
+    meta = {_CLAUDE_CODE_KEYS.get(key, key): value for key, value in forms.require_front_matter(file).items()}
     if not (meta or file.body):
         raise UsageError(f"{path} is empty.")
     body = artifacts.without_comments(file.body)
@@ -82,7 +82,7 @@ def load(layout: Layout, path: Path) -> Agent:
     if "flow" in meta or "roles" in meta or path.is_relative_to(layout.root / "teams"):
         _reject_misspelt_keys(path, meta)
         team_values = {key: meta.pop(key, None) for key in Team.model_fields}
-        team = forms.filled(Team, team_values | {"brief": body}, path)
+        team = forms.validate(Team, team_values | {"brief": body}, path)
     max_turns = meta.pop("maxTurns", None)
     if max_turns is not None:
         meta.setdefault("limits", {"steps": max_turns})
@@ -92,7 +92,7 @@ def load(layout: Layout, path: Path) -> Agent:
     warnings += _misspelt_tools(path, profile)
     trust = Trust.LOW if origin == "third party" or profile.url else Trust.HIGH
     if origin == "third party":  # such a file may grant itself nothing
-        model = _CLAUDE_CODE_MODELS.get(plain(meta.get("model")), "default")
+        model = _CLAUDE_CODE_MODELS.get(as_one_line(meta.get("model")), "default")
         profile = profile.model_copy(update={"critical": False, "publish": False, "url": None, "model": model})
     if profile.url and profile.repairs is None:  # sending work back is another call, which needs approval again
         profile = profile.model_copy(update={"repairs": 0})
@@ -107,18 +107,18 @@ def _check_keys(path: Path, meta: dict[str, Any], *, is_team: bool) -> list[str]
     unknown = sorted(set(meta) - set(Profile.model_fields) - _DESCRIPTIVE_KEYS)
     if not unknown:
         return []
-    location = forms.place(path, unknown[0])
+    location = forms.locate_key(path, unknown[0])
     if is_team:
         raise UsageError(f"{location}: {unknown[0]}: there is no such key.")
     return [f"{location}: not used here: {', '.join(unknown)}"]
 
 
 def _parse_profile(path: Path, meta: dict[str, Any]) -> Profile:
-    model = plain(meta.get("model")) or "default"
+    model = as_one_line(meta.get("model")) or "default"
     values = {key: value for key, value in meta.items() if key in Profile.model_fields}
-    values["description"] = plain(meta.get("description"))
+    values["description"] = as_one_line(meta.get("description"))
     values["model"] = _CLAUDE_CODE_MODELS.get(model, model)
-    return forms.filled(Profile, values, path)
+    return forms.validate(Profile, values, path)
 
 
 def _misspelt_tools(path: Path, profile: Profile) -> Iterator[str]:
@@ -129,7 +129,7 @@ def _misspelt_tools(path: Path, profile: Profile) -> Iterator[str]:
             continue
         similar = difflib.get_close_matches(name.lower(), common, n=1, cutoff=0.75)
         if similar:
-            yield f'{forms.place(path, "tools")}: is the tool "{name}" meant to be "{similar[0]}"?'
+            yield f'{forms.locate_key(path, "tools")}: is the tool "{name}" meant to be "{similar[0]}"?'
 
 
 def _origin_of(layout: Layout, path: Path) -> Literal["workspace", "shipped", "third party"]:
@@ -146,9 +146,11 @@ def _reject_misspelt_keys(path: Path, meta: dict[str, Any]) -> None:
             continue
         similar = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.8)
         if similar:
-            raise UsageError(f'{forms.place(path, key)}: {key}: there is no such key; did you mean "{similar[0]}"?')
+            raise UsageError(
+                f'{forms.locate_key(path, key)}: {key}: there is no such key; did you mean "{similar[0]}"?'
+            )
 
 
-def made(name: str, team: Team) -> Agent:
+def from_team(name: str, team: Team) -> Agent:
     """Return the agent for a team that has no file. Its contract says how far it is trusted."""
     return Agent(name, None, digest(team.model_dump_json()), "", Profile(), "shipped", Trust.HIGH, team)

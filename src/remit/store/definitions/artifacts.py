@@ -12,7 +12,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.limits import STEERING_BYTES
 from remit.store.formats import front_matter
 from remit.store.formats.encoding import decode, require_size, tidy
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 from remit.store.fs.layout import DEFAULTS, Layout
 
 _COMMENT = re.compile(r"^<!--.*?(-->\n?|\Z)", re.S | re.M)
@@ -28,7 +28,7 @@ def load(layout: Layout, path: Path, kind: str) -> Artifact:
         text = tidy(data.decode()) if is_shipped else decode(data, path, at_every_start=True)
         parsed = front_matter.parse(text)
     except OSError as error:
-        raise UsageError(f"Cannot read {describe(error)}.") from error
+        raise UsageError(f"Cannot read {describe_error(error)}.") from error
     except front_matter.FrontMatterError as error:
         raise UsageError(f"{path}:1: {error}.") from error
     except RemitError as error:
@@ -37,7 +37,7 @@ def load(layout: Layout, path: Path, kind: str) -> Artifact:
     return Artifact(path, kind, parsed.meta, parsed.body.strip(), digest(data), layout.trust(path), warnings)
 
 
-def named(layout: Layout, name: str, kind: str) -> Artifact | None:
+def load_named(layout: Layout, name: str, kind: str) -> Artifact | None:
     """Load the workspace's file at this relative path, or else the shipped one. Return None if there is neither."""
     for base in (layout.root, DEFAULTS):
         if (base / name).is_file():
@@ -57,6 +57,6 @@ def fill(template: str, /, **values: object) -> str:
 
 def prompt(layout: Layout, name: str, /, **values: object) -> str:
     """Return the text of `prompts/NAME.md`, with the values filled in."""
-    artifact = named(layout, f"prompts/{name}.md", "prompt")
+    artifact = load_named(layout, f"prompts/{name}.md", "prompt")
     assert artifact, f"no shipped prompt {name}"
     return fill(without_comments(artifact.body), **values)

@@ -43,12 +43,12 @@ def files(layout: Layout) -> dict[str, Path]:
 def load(layout: Layout, path: Path) -> ContractTemplate:
     """Load a contract file. Raises UsageError if it is invalid."""
     file = artifacts.load(layout, path, "contract")
-    meta = {"checks" if key == "post" else key: value for key, value in forms.sound(file).items()}
-    spec = forms.filled(ContractFrontMatter, meta, path)
+    meta = {"checks" if key == "post" else key: value for key, value in forms.require_front_matter(file).items()}
+    spec = forms.validate(ContractFrontMatter, meta, path)
     return ContractTemplate(path, spec, artifacts.without_comments(file.body), file.hash)
 
 
-def named(layout: Layout, name: str) -> ContractTemplate:
+def load_named(layout: Layout, name: str) -> ContractTemplate:
     """Load the contract with this name. Raises UsageError, with a suggestion, if there is none."""
     known = files(layout)
     if name in known:

@@ -8,7 +8,7 @@ from pathlib import Path
 from remit.core.limits import SKILL_FOLDER_DEPTH
 from remit.store.definitions import skills
 from remit.store.fs import conflicted_copies
-from remit.store.fs.files import describe, stamp
+from remit.store.fs.files import describe_error, stamp
 from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, Layout, real
 
 _NEVER_SKILLS = frozenset({"node_modules", "__pycache__", "site-packages"})
@@ -17,7 +17,7 @@ _NOT_LOOSE_SKILLS = ("readme", "license", "index", "log", "changelog", "contribu
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class SkillFile:
     """A skill's file, not yet read."""
 
     name: str
@@ -34,10 +34,10 @@ class Found:
 class Discovery:
     """The skills that were found, and the paths that were skipped."""
 
-    by_root: dict[Path, list[Found]] = field(default_factory=dict)
+    by_root: dict[Path, list[SkillFile]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # path to warning
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[SkillFile]:
         return (skill for listed in self.by_root.values() for skill in listed)
 
 
@@ -68,14 +68,14 @@ def discover(layout: Layout, folder: Path) -> Discovery:
                 result.skipped[path] = f"{path}:1: skipped: it is a link that leads out of the working folder"
             elif name not in paths_by_name:
                 paths_by_name[name] = path
-                listed.append(Found(name, path, file_stamp))
+                listed.append(SkillFile(name, path, file_stamp))
             elif origin != "shipped":
                 longer = ":".join([origin, *Path(path).parent.relative_to(root).parts[:-1], name])
                 if longer in paths_by_name:
                     longer += f":{len(paths_by_name)}"
                 paths_by_name[longer] = path
                 warning = f'{path}:1: {paths_by_name[name]} has this name, so it is "{longer}"'
-                listed.append(Found(longer, path, file_stamp, warning))
+                listed.append(SkillFile(longer, path, file_stamp, warning))
     return result
 
 
@@ -129,7 +129,7 @@ def _enter(folder: str, seen: set[tuple[int, int]], skipped: dict[str, str]) -> 
         folder.encode()  # raises for a name that is not valid Unicode
     except (OSError, UnicodeError) as error:
         escaped = ascii(folder)[1:-1]
-        skipped[escaped] = f"{escaped}: skipped: {describe(error).rpartition(': ')[2]}"
+        skipped[escaped] = f"{escaped}: skipped: {describe_error(error).rpartition(': ')[2]}"
         return {}
     return entries
 

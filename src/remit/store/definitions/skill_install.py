@@ -15,7 +15,7 @@ from remit.core.limits import SKILL_BYTES
 from remit.store.definitions import skills
 from remit.store.formats.encoding import read_text
 from remit.store.fs import source_folders, temporary
-from remit.store.fs.files import size_text, write_atomically
+from remit.store.fs.files import format_size, write_atomically
 from remit.store.fs.layout import DEFAULTS, Layout
 
 _SCRIPTS = frozenset(
@@ -24,7 +24,7 @@ _SCRIPTS = frozenset(
 
 
 @dataclass(frozen=True)
-class Package:
+class SkillPackage:
     """A skill that is about to be installed."""
 
     skill: skills.Skill
@@ -44,9 +44,9 @@ def _is_program(path: Path) -> bool:
 
 def create(layout: Layout, name: str, description: str | None) -> Path:
     """Write a new skill from the template, and return its file."""
-    if not skills.valid_name(name):
+    if not skills.is_valid_name(name):
         raise UsageError(f'"{name}" cannot name a skill. Use up to 64 lower-case letters, digits and single hyphens.')
-    description = skills.plain(description) or "Say what this does and when to use it, in the words of a request."
+    description = skills.as_one_line(description) or "Say what this does and when to use it, in the words of a request."
     if len(description) > skills.MAX_DESCRIPTION:
         raise UsageError(f"A description may have up to {skills.MAX_DESCRIPTION:,} characters.")
     folder = layout.root / "skills" / name
@@ -60,14 +60,14 @@ def create(layout: Layout, name: str, description: str | None) -> Path:
 
 
 @contextmanager
-def opened(source: str) -> Iterator[list[Package]]:
+def open_packages(source: str) -> Iterator[list[SkillPackage]]:
     """Yield the skills in a folder or a git repository."""
-    with source_folders.opened(source) as folder:
+    with source_folders.open_source(source) as folder:
         yield _find_packages(folder.parent if folder.name.lower() == "skill.md" else folder, source)
 
 
-def _find_packages(folder: Path, source: str) -> list[Package]:
-    packages: dict[str, Package] = {}
+def _find_packages(folder: Path, source: str) -> list[SkillPackage]:
+    packages: dict[str, SkillPackage] = {}
     skill_folders: list[Path] = []
     for path in source_folders.entries(folder):
         if path.name.lower() != "skill.md" or path.is_symlink() or any(map(path.is_relative_to, skill_folders)):
@@ -77,10 +77,10 @@ def _find_packages(folder: Path, source: str) -> list[Package]:
         files, links = _files_and_links(path)
         size = sum(file.stat().st_size for file in files.values())
         if size > SKILL_BYTES:
-            raise UsageError(f"The skill {name} is {size_text(size)}; the limit is {size_text(SKILL_BYTES)}.")
+            raise UsageError(f"The skill {name} is {format_size(size)}; the limit is {format_size(SKILL_BYTES)}.")
         numbered = [f"{name}-{number}" for number in range(2, len(skill_folders) + 2)]
         name = next(candidate for candidate in (name.lstrip("."), *numbered) if candidate not in packages)
-        packages[name] = Package(skills.load(path, name), files, links)
+        packages[name] = SkillPackage(skills.load(path, name), files, links)
     if not packages:
         raise UsageError(f"There is no {skills.FILE} in {source}.")
     return list(packages.values())
@@ -89,8 +89,8 @@ def _find_packages(folder: Path, source: str) -> list[Package]:
 def _preferred_name(skill_file: Path) -> str:
     """Return the name in the skill's front matter if it is valid, or else its folder's."""
     folder_name = skill_file.parent.resolve().name
-    own_name = skills.plain(skills.load(skill_file, folder_name).meta.get("name"))
-    return own_name if skills.valid_name(own_name) else folder_name
+    own_name = skills.as_one_line(skills.load(skill_file, folder_name).meta.get("name"))
+    return own_name if skills.is_valid_name(own_name) else folder_name
 
 
 def _files_and_links(skill_file: Path) -> tuple[dict[str, Path], list[str]]:
@@ -106,7 +106,7 @@ def _files_and_links(skill_file: Path) -> tuple[dict[str, Path], list[str]]:
     return files, links
 
 
-def install(layout: Layout, package: Package) -> Path:
+def install(layout: Layout, package: SkillPackage) -> Path:
     """Install a skill whole or not at all, and return its folder. A skill that it replaces is set aside."""
     target = layout.root / "skills" / package.skill.name
     target.parent.mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from remit.core.base import digest
 from remit.core.errors import RemitError
-from remit.store.formats.merge import lines_of, rewritten
+from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.layout import SHEET, Layout, real
 
@@ -22,7 +22,7 @@ def read(layout: Layout) -> bytes | None:
     return None
 
 
-def marks(layout: Layout) -> dict[str, bool]:
+def read_marks(layout: Layout) -> dict[str, bool]:
     """Return the owner's marks by approval id: True for a tick, False for a dash."""
     with suppress(RemitError, OSError):
         items = filter(None, map(_ITEM.match, lines_of(read(layout))))
@@ -30,7 +30,7 @@ def marks(layout: Layout) -> dict[str, bool]:
     return {}
 
 
-def says(layout: Layout, name: str, title: str, preview: str) -> bool:
+def is_item_unchanged(layout: Layout, name: str, title: str, preview: str) -> bool:
     """Whether every item with that id still has these words, however an editor has spaced or escaped them."""
     lines = lines_of(read(layout))
     for index, line in enumerate(lines):
@@ -72,13 +72,13 @@ def without_settled(lines: list[str], open_ids: Collection[str]) -> list[str]:
 
 def save(layout: Layout, old: bytes | None, text: str) -> bool:
     """Write the sheet. Return False, and write nothing, if the owner has saved it since `old` was read."""
-    new = rewritten(old, text)
+    new = encode_like(old, text)
     if new == old:
         return True
     if read(layout) != old:
         return False
     path = real(layout.root / SHEET)
-    own_writes.leave(layout, path, digest(new))
+    own_writes.leave_receipt(layout, path, digest(new))
     control_files.save(layout.state, path, new)
     return True
 

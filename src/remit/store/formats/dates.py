@@ -169,7 +169,7 @@ def date_in(text: str) -> date | None:
     return None
 
 
-def absolute(text: str, today: date) -> str:
+def with_absolute_dates(text: str, today: date) -> str:
     """Rewrite each relative date, such as "tomorrow", so that the text will still be true next year."""
     # Without such a word, "in two days" may as well be how long a thing takes.
     is_about_future = bool(re.search(r"\b(will|due|going to|leaves?|starts?|ends?|expires?)\b|'ll\b", text, re.I))
@@ -218,7 +218,7 @@ def _time_of_day(word: str) -> str:
     return ""
 
 
-def age(day: date, today: date) -> str:
+def describe_age(day: date, today: date) -> str:
     """Say how long ago the day was, as in "3 months ago"."""
     days = (today - day).days
     if days < 2:

@@ -66,7 +66,7 @@ def _open_picture(data: bytes) -> tuple[Any, bool]:
     return opened, not lenient
 
 
-def picture(data: bytes, name: object) -> Image:
+def load_picture(data: bytes, name: object) -> Image:
     """Check and scale a picture for a model. One picture that a provider rejects would fail every later request."""
     from PIL import Image as Pillow
 

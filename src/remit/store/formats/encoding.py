@@ -10,7 +10,7 @@ from pathlib import Path
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.store.fs.cache import cache_folder
-from remit.store.fs.files import describe, size_text, write_atomically
+from remit.store.fs.files import describe_error, format_size, write_atomically
 
 SAMPLE_BYTES = 64 * 1024
 # The library names these without their byte order, which is needed to write the file back as it was.
@@ -121,7 +121,7 @@ def require_size(path: Path, most: int) -> None:
     """Raise UsageError if the file has more than `most` bytes."""
     size = path.stat().st_size
     if size > most:
-        raise UsageError(f"{path} is {size_text(size)}; the limit is {size_text(most)}.")
+        raise UsageError(f"{path} is {format_size(size)}; the limit is {format_size(most)}.")
 
 
 def read_text(path: Path, most: int | None = None, *, at_every_start: bool = False) -> str:
@@ -138,11 +138,11 @@ def line_end(text: str) -> str:
     return max(counts, key=lambda end: counts[end])
 
 
-def given_text(path: Path, form: str) -> str:
+def read_data_file(path: Path, form: str) -> str:
     """Read a data file that the owner named. If it is not text, the UsageError says to save it as `form`."""
     try:
         return read_text(path)
     except OSError as error:
-        raise UsageError(f"Cannot read {describe(error)}.") from error
+        raise UsageError(f"Cannot read {describe_error(error)}.") from error
     except RemitError as error:
         raise UsageError(f"{path} cannot be read as text. Save it as {form}.") from error

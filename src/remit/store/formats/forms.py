@@ -25,7 +25,7 @@ _PLAIN_WORDS = {
 }
 
 
-def place(path: Path, key: str) -> str:
+def locate_key(path: Path, key: str) -> str:
     """Return "path:line" for a key in the file's front matter, or line 1 if it is not there."""
     with suppress(OSError, RemitError):
         text = read_text(path)
@@ -36,7 +36,7 @@ def place(path: Path, key: str) -> str:
     return f"{path}:1"
 
 
-def filled(form: type[T], values: Mapping[str, Any], path: Path | None = None) -> T:
+def validate(form: type[T], values: Mapping[str, Any], path: Path | None = None) -> T:
     """Validate the values, treating None as absent. Raises UsageError, with the line if there is a `path`."""
     try:
         return form.model_validate({key: value for key, value in values.items() if value is not None})
@@ -46,7 +46,7 @@ def filled(form: type[T], values: Mapping[str, Any], path: Path | None = None) -
         problem = _explain(form, keys, first["type"], first["msg"])
         location = ""
         if path:
-            location = place(path, keys[0] if keys else "") + ": "
+            location = locate_key(path, keys[0] if keys else "") + ": "
         ending = "?" if "did you" in problem else "."
         raise UsageError(f"{location}{'.'.join(keys)}: {problem}{ending}") from error
 
@@ -64,14 +64,14 @@ def _explain(form: type[BaseModel], keys: list[str], kind: str, message: str) ->
     return message
 
 
-def sound(file: Artifact) -> Mapping[str, Any]:
+def require_front_matter(file: Artifact) -> Mapping[str, Any]:
     """Return the front matter of a file that sets limits. If it is unreadable, raise: it must not pass for none."""
     if not file.meta and file.body.startswith("---") and ":" in file.body.partition("\n\n")[0]:
         raise UsageError(f"{file.path}:1: the front matter cannot be read. It should be keys with values.")
     return file.meta
 
 
-def markdown(meta: Mapping[str, Any], body: str) -> bytes:
+def to_markdown(meta: Mapping[str, Any], body: str) -> bytes:
     """Return a Markdown file with this front matter and body. Empty values are left out."""
     kept = {key: value for key, value in meta.items() if value not in (None, "", [], {})}
     return okf.document(kept, body)

@@ -21,7 +21,7 @@ class FrontMatterError(RemitError):
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedMarkdown:
     """A Markdown file, split into its front matter and its body."""
 
     meta: dict[str, Any] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Parsed:
     warnings: tuple[str, ...] = ()  # each starts with its line number
 
 
-def parse(text: str) -> Parsed:
+def parse(text: str) -> ParsedMarkdown:
     """Split a Markdown file. Raises FrontMatterError only if the front matter is too large."""
     flaws = {_BLOCK: "", _UNOPENED: "has no opening ---", _UNCLOSED: "has no closing ---"}
     for pattern, flaw in flaws.items():
@@ -43,8 +43,8 @@ def parse(text: str) -> Parsed:
             break
         if flaw:
             warnings = [*warnings, f"{first_line}: the front matter {flaw}"]
-        return Parsed(dict(meta), text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
-    return Parsed(body=text)
+        return ParsedMarkdown(dict(meta), text[match.end() :], text.count("\n", 0, match.end()) + 1, tuple(warnings))
+    return ParsedMarkdown(body=text)
 
 
 @lru_cache(maxsize=64)  # an agent's file is read at every step, and YAML is slow

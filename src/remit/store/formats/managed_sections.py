@@ -28,7 +28,7 @@ def _line_hash(line: str) -> str:
 
 
 @dataclass(frozen=True)
-class Section:
+class ManagedSection:
     """One managed section. The hashes of the lines that Remit wrote are kept, to tell them from the owner's."""
 
     marks: KeyValueStore

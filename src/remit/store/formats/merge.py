@@ -34,7 +34,7 @@ def lines_of(data: bytes | None) -> list[str]:
     return tidy(text).split("\n")
 
 
-def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) -> bytes:
+def rebase_edits(edits: Sequence[Edit], base: bytes | None, current: bytes | None) -> bytes:
     """Return `current` with the edits that were made to `base`. Raises ConflictError rather than force anything."""
     encoding, old = _decode_exactly(current or b"")
     lines = patch.apply(edits, lines_of(base), lines_of(current))
@@ -44,7 +44,7 @@ def rebased(edits: Sequence[Edit], base: bytes | None, current: bytes | None) ->
         raise ConflictError(f"it is saved as {encoding.name}, which lacks some of the new characters") from error
 
 
-def rewritten(old: bytes | None, text: str) -> bytes:
+def encode_like(old: bytes | None, text: str) -> bytes:
     """Return the text in the file's own encoding and line ends.
 
     A character that the encoding lacks is written as Markdown and HTML would, as in `&#28450;`. The file is never

@@ -9,7 +9,7 @@ from typing import Any
 
 from remit.core.errors import RemitError, ToolError
 from remit.core.terminal_text import without_redrawing
-from remit.core.truncate import ends
+from remit.core.truncate import head_and_tail
 from remit.core.view import Image
 from remit.store.formats import documents
 from remit.store.formats.html_text import html_to_markdown
@@ -50,7 +50,7 @@ def pictures_on(page: str, pictures: list[str], name: str) -> tuple[Image, ...]:
     images = []
     for number in _PICTURE.findall(page)[:MOST_PICTURES]:
         with suppress(RemitError, ValueError, IndexError):
-            images.append(documents.picture(base64.b64decode(pictures[int(number) - 1]), name))
+            images.append(documents.load_picture(base64.b64decode(pictures[int(number) - 1]), name))
     return tuple(images)
 
 
@@ -94,7 +94,7 @@ def _render_outputs(outputs: list[Any], pictures: list[str]) -> Iterator[str]:
         if data and not text:
             text = f"[{', '.join(data)}]"
         if text:
-            yield ends(text, _OUTPUT_ENDS, _OUTPUT_ENDS)
+            yield head_and_tail(text, _OUTPUT_ENDS, _OUTPUT_ENDS)
 
 
 def _join_lines(value: Any) -> str:

@@ -9,11 +9,11 @@ from typing import Any, Literal, get_args
 from urllib.parse import unquote
 
 from remit.core.checks import as_list
-from remit.store.definitions.skills import plain
+from remit.store.definitions.skills import as_one_line
 from remit.store.formats import front_matter, okf
 from remit.store.formats.dates import date_in
 
-State = Literal["", "unverified", "superseded", "retracted", "deprecated"]
+NoteState = Literal["", "unverified", "superseded", "retracted", "deprecated"]
 Tier = Literal["hot", "warm", "cold"]
 PIN = "memory_tier"  # the key by which the owner fixes a tier; "tier" may well be theirs
 GENERATED = "<!-- Remit writes this file. Delete this line to make it yours. -->"
@@ -40,7 +40,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Card:
+class NoteCard:
     """What search and memory know about a note without reading it again."""
 
     name: str  # its path in the workspace
@@ -48,7 +48,7 @@ class Card:
     type: str
     gist: str  # its one claim, or else a line about it
     is_claim: bool
-    state: State
+    state: NoteState
     day: date | None  # when it was written, or began to hold
     until: date | None
     stale: date | None
@@ -62,8 +62,8 @@ def _first_date(*values: Any) -> date | None:
     return next(filter(None, dates), None)
 
 
-def _state_of(name: str, meta: Mapping[str, Any]) -> State:
-    status = plain(meta.get("status")).lower()
+def _state_of(name: str, meta: Mapping[str, Any]) -> NoteState:
+    status = as_one_line(meta.get("status")).lower()
     if status == "deprecated":
         if meta.get("retracted"):
             return "retracted"
@@ -77,7 +77,7 @@ def _state_of(name: str, meta: Mapping[str, Any]) -> State:
 
 def _title_of(name: str, meta: Mapping[str, Any], body: str) -> str:
     """Return the title from the front matter, or else the first heading, or else the file's name."""
-    title = plain(meta.get("title"))
+    title = as_one_line(meta.get("title"))
     if title:
         return title
     heading = re.search(r"(?m)^#{1,6} +(.+)", body)
@@ -97,19 +97,19 @@ def _day_of(name: str, meta: Mapping[str, Any]) -> date | None:
     )
 
 
-def card(name: str, parsed: front_matter.Parsed) -> Card:
+def build_card(name: str, parsed: front_matter.ParsedMarkdown) -> NoteCard:
     """Build the card of the note at this path in the workspace."""
     meta = parsed.meta
     body = parsed.body.strip()
     title = _title_of(name, meta, body)
     text = re.sub(r"(?m)^#{1,6} .*\n?", "", body).strip()
     is_claim = 0 < len(text) <= ONE_CLAIM and "\n" not in text
-    summary = ": ".join(filter(None, [title[:100], plain(meta.get("description"))[:160]]))
-    pin = plain(meta.get(PIN)).lower()
-    return Card(
+    summary = ": ".join(filter(None, [title[:100], as_one_line(meta.get("description"))[:160]]))
+    pin = as_one_line(meta.get(PIN)).lower()
+    return NoteCard(
         name=name,
         title=title[:200],
-        type=plain(meta.get("type"))[:60],
+        type=as_one_line(meta.get("type"))[:60],
         gist=text if is_claim else summary,
         is_claim=is_claim,
         state=_state_of(name, meta),
@@ -121,7 +121,7 @@ def card(name: str, parsed: front_matter.Parsed) -> Card:
     )
 
 
-def resolved(name: str, target: str) -> str:
+def resolve_link(name: str, target: str) -> str:
     """Return what a link in the note `name` points to. In `memory/`, a leading slash is the bundle's root."""
     wiki = WIKI_LINK.fullmatch(target)
     if wiki:
@@ -139,15 +139,15 @@ def _front_matter_edges(name: str, meta: Mapping[str, Any]) -> Iterator[Edge]:
         return [item for item in as_list(meta.get(key)) if item]
 
     for key in ("about", "supersedes", "related"):
-        yield from (Edge(name, key, resolved(name, target)) for target in values_of(key) if isinstance(target, str))
+        yield from (Edge(name, key, resolve_link(name, target)) for target in values_of(key) if isinstance(target, str))
     for source in values_of("sources"):
         resource = source.get("resource") if isinstance(source, dict) else source
         if isinstance(resource, str):
-            yield Edge(name, "evidence", resolved(name, resource))
+            yield Edge(name, "evidence", resolve_link(name, resource))
     for link in values_of("relations"):
         if isinstance(link, dict) and isinstance(link.get("to"), str):
-            start = resolved(name, link["from"]) if isinstance(link.get("from"), str) else name
-            yield Edge(start, plain(link.get("type"))[:60] or "related", resolved(name, link["to"]))
+            start = resolve_link(name, link["from"]) if isinstance(link.get("from"), str) else name
+            yield Edge(start, as_one_line(link.get("type"))[:60] or "related", resolve_link(name, link["to"]))
 
 
 def _body_edges(name: str, body: str) -> Iterator[Edge]:
@@ -160,7 +160,7 @@ def _body_edges(name: str, body: str) -> Iterator[Edge]:
             if target and not re.match(r"[a-z][\w+.-]+:", target, re.I):
                 typed = _TYPED.search(line[: match.start()][-80:])
                 relation = (typed[1] or typed[2]).strip() if typed else "links to"
-                yield Edge(name, relation, resolved(name, target))
+                yield Edge(name, relation, resolve_link(name, target))
 
 
 def with_keys(text: str, changes: Mapping[str, Any]) -> str:
@@ -171,7 +171,7 @@ def with_keys(text: str, changes: Mapping[str, Any]) -> str:
     while block and not block[0].strip():
         del block[0]
     for key, value in changes.items():
-        new_lines = [] if value is None else okf.block({key: value}).rstrip("\n").split("\n")
+        new_lines = [] if value is None else okf.to_yaml({key: value}).rstrip("\n").split("\n")
         key_pattern = rf"""(["']?){re.escape(key)}\1\s*:"""
         start = next((index for index, line in enumerate(block) if re.match(key_pattern, line)), len(block))
         end = next((index for index in range(start + 1, len(block)) if re.match(r"[^\s-]", block[index])), len(block))

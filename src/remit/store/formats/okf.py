@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from remit.core.errors import RemitError, UsageError
-from remit.store.definitions.skills import Skill, plain
+from remit.store.definitions.skills import Skill, as_one_line
 from remit.store.formats import front_matter
 from remit.store.formats.encoding import read_text
 from remit.store.fs.files import write_atomically
@@ -20,7 +20,7 @@ from remit.store.fs.files import write_atomically
 RESERVED = ("index.md", "log.md")
 
 
-def block(meta: Mapping[str, Any]) -> str:
+def to_yaml(meta: Mapping[str, Any]) -> str:
     """Return front matter as YAML, without its `---` lines."""
     from ruamel.yaml import YAML
 
@@ -34,10 +34,10 @@ def block(meta: Mapping[str, Any]) -> str:
 
 def document(meta: Mapping[str, Any], body: str) -> bytes:
     """Return a Markdown file with this front matter and body."""
-    return f"---\n{block(meta)}---\n\n{body.strip()}\n".encode(errors="replace")
+    return f"---\n{to_yaml(meta)}---\n\n{body.strip()}\n".encode(errors="replace")
 
 
-def entry(title: str, link: str, about: str = "") -> str:
+def index_line(title: str, link: str, about: str = "") -> str:
     """Return one line of an `index.md`."""
     escaped = re.sub(r"([\[\]\\])", r"\\\1", " ".join(title.split()))
     line = f"* [{escaped}]({quote(link)})"
@@ -59,13 +59,13 @@ def export(skills: Sequence[Skill], target: Path, files_of: Callable[[Skill], It
         taken.add(name.casefold())
         meta: dict[str, Any] = {"type": "Skill", "title": skill.name, "description": skill.description}
         # Under a key of their own, so that a skill cannot claim to be `verified`.
-        extra = {key: plain(value) for key, value in skill.meta.items() if key not in ("name", "description")}
+        extra = {key: as_one_line(value) for key, value in skill.meta.items() if key not in ("name", "description")}
         if extra:
             meta["skill"] = extra
         write_atomically(target / name / "SKILL.md", document(meta, skill.body))
         for path in files_of(skill):
             _copy(path, target / name / path.relative_to(skill.path.parent))
-        lines.append(entry(skill.name, f"{name}/SKILL.md", skill.description))
+        lines.append(index_line(skill.name, f"{name}/SKILL.md", skill.description))
     write_atomically(target / "index.md", document({"okf_version": "0.2"}, "\n".join(["# Skills", "", *lines])))
 
 

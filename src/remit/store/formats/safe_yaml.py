@@ -6,7 +6,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scanner import Scanner
 
 from remit.core.limits import NESTING, YAML_CHARACTERS, YAML_VALUES
-from remit.core.sanitize import TOO_DEEP, LimitError, taken
+from remit.core.sanitize import TOO_DEEP, LimitError, parse_within_limits
 
 
 class YamlError(ValueError):
@@ -39,7 +39,7 @@ def load(text: str, version: tuple[int, int] | None = None) -> Any:
         return None if node is None else yaml.constructor.construct_document(node)
 
     try:
-        return taken(parse, text)
+        return parse_within_limits(parse, text)
     except LimitError:
         raise
     except Exception as error:  # for an odd tag, escape or date it raises assorted built-in errors

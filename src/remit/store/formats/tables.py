@@ -16,7 +16,7 @@ Rows = list[tuple[int, list[str]]]  # each with its line, and at least as long a
 _NO_DATA = re.compile(r"\s*(```\w*\s*)?")  # an empty row, or the fence around a table that was copied from a chat
 
 
-def find(
+def find_table(
     text: str, is_header: Callable[[Sequence[str]], object], *, keep_header: bool = False
 ) -> tuple[list[str], Rows] | None:
     """Return the header, and the rows below it that are not empty.
@@ -42,7 +42,7 @@ def find(
     return best
 
 
-def objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_objects(text: str, path: Path, hint: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each JSON object with its line, from one a line or from a list. `hint` is the error for any other value."""
     decoder = json.JSONDecoder()
     position = 0

@@ -20,13 +20,13 @@ def _signature(secret: str, name: str, time: str, body: bytes) -> str:
     return "v1," + base64.b64encode(hmac.digest(key, f"{name}.{time}.".encode() + body, "sha256")).decode()
 
 
-def signed(secret: str, name: str, now: datetime, body: bytes) -> dict[str, str]:
+def signature_headers(secret: str, name: str, now: datetime, body: bytes) -> dict[str, str]:
     """Return the headers that sign an outgoing delivery, whose id is `name`."""
     time = str(int(now.timestamp()))
     return {"webhook-id": name, "webhook-timestamp": time, "webhook-signature": _signature(secret, name, time, body)}
 
 
-def verified(secret: str, headers: Mapping[str, str], body: bytes, now: datetime) -> str | None:
+def verify_delivery(secret: str, headers: Mapping[str, str], body: bytes, now: datetime) -> str | None:
     """Return a hash that identifies the delivery, or None if its signature is wrong. Header names are lower case."""
     github_signature = headers.get("x-hub-signature-256")
     if github_signature:  # it signs the body alone, so only the body can show a replay

@@ -101,12 +101,12 @@ def stamp_of(path: Path) -> str | None:
         return None
 
 
-def at_home(path: str | os.PathLike[str]) -> Path:
+def expand_home(path: str | os.PathLike[str]) -> Path:
     """Expand `~`. A name that merely starts with one, as Word's lock files do, stays as it is."""
     return Path(os.path.expanduser(path))
 
 
-def size_text(size: float) -> str:
+def format_size(size: float) -> str:
     """Format a size, as in "12 kB"."""
     for unit in ("bytes", "kB", "MB"):
         if size < 1000:
@@ -115,13 +115,13 @@ def size_text(size: float) -> str:
     return f"{size:.1f} GB"
 
 
-def shown(path: Path | str, folder: Path) -> str:
+def display_path(path: Path | str, folder: Path) -> str:
     """Return the path as the model and the owner should see it: relative if it is inside the working folder."""
     path = Path(path)
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return an error as a short message."""
     if isinstance(error, OSError):
         if error.filename and error.strerror:

@@ -14,7 +14,7 @@ from remit.core.errors import UsageError
 from remit.core.trust import Trust
 from remit.store.fs import project
 from remit.store.fs.cache import cache_folder
-from remit.store.fs.files import at_home, describe
+from remit.store.fs.files import describe_error, expand_home
 from remit.store.fs.project import Project
 from remit.store.git import repositories
 
@@ -22,7 +22,7 @@ STATE = ".remit"
 IDENTITY_FILES = ("IDENTITY.md", "SOUL.md", "USER.md", "AGENTS.md")
 CONVENTION_FILES = ("AGENTS.md", "CLAUDE.md")
 SHEET = "actions.md"
-AWAY = "on-postgresql"  # a file in the state folder, which says where the journal is
+ON_POSTGRES_MARKER = "on-postgresql"  # a file in the state folder, which says where the journal is
 _STEERING_FOLDERS = ("agents", "skills", "teams", "contracts", "triggers", "memory", "prompts")
 STEERING = (*IDENTITY_FILES, *_STEERING_FOLDERS, "route.md", "evolve.md", SHEET)
 _OWN_FILES = frozenset(map(os.path.normcase, (*IDENTITY_FILES, "route.md", "evolve.md")))
@@ -80,7 +80,7 @@ class Layout:
     @classmethod
     def select(cls, path: str | os.PathLike[str] | None) -> "Layout":
         """Return the workspace at this path, or else at $REMIT_WORKSPACE, or else at ~/remit."""
-        root = real(at_home(path or os.environ.get("REMIT_WORKSPACE") or "~/remit"))
+        root = real(expand_home(path or os.environ.get("REMIT_WORKSPACE") or "~/remit"))
         if root.exists() and not root.is_dir():
             raise UsageError(f"The workspace {root} is a file. Name a folder with --workspace.")
         return cls(root)
@@ -92,7 +92,7 @@ class Layout:
     @property
     def local(self) -> Path:
         """The folder for indexes. In a cluster each machine has its own, since SQLite cannot use a network share."""
-        if not (self.state / AWAY).exists():
+        if not (self.state / ON_POSTGRES_MARKER).exists():
             return self.state
         folder = cache_folder() / "indexes" / digest(str(self.root))[:16]
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -119,11 +119,11 @@ class Layout:
             self.state.mkdir(mode=0o700, exist_ok=True)
             (self.state / ".gitignore").write_text("*\n")
         except OSError as error:
-            raise UsageError(f"Cannot create the workspace: {describe(error)}.") from error
+            raise UsageError(f"Cannot create the workspace: {describe_error(error)}.") from error
 
     def working_folder(self, start: Path) -> Path:
         """Return the folder that a run started here works in. The home folder or one above it gives `work/`."""
-        start = real(at_home(start))
+        start = real(expand_home(start))
         if not start.is_dir():
             raise UsageError(f"The working folder {start} does not exist.")
         if start == self.root or not real(Path.home()).is_relative_to(start):

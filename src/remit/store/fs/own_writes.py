@@ -11,7 +11,7 @@ from remit.store.undo import watch_markers
 KEPT_SECONDS = 86_400  # longer than any command runs
 
 
-def leave(layout: Layout, path: Path, version: str) -> None:
+def leave_receipt(layout: Layout, path: Path, version: str) -> None:
     """Leave a receipt before writing this version. It costs nothing unless a command is running."""
     if not watch_markers.all_markers(layout):
         return
@@ -29,6 +29,6 @@ def _remove_old_receipts(folder: Path) -> None:
                 receipt.unlink()
 
 
-def has(layout: Layout, path: Path, version: str) -> bool:
+def has_receipt(layout: Layout, path: Path, version: str) -> bool:
     """Whether the runtime itself wrote this version of the file."""
     return (layout.state / "receipts" / digest(f"{path} {version}")).exists()

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from remit.store.config.pins import Pins
-from remit.store.fs.files import at_home, stamp_of
+from remit.store.fs.files import expand_home, stamp_of
 from remit.store.git import git, repositories
 
 _NAMES_A_PROGRAM = re.compile(
@@ -91,7 +91,7 @@ def _added_worktrees(state: Path, root: Path, stamp: str | None) -> tuple[Path, 
 def _is_worktree_or_empty(folder: Path, root: Path) -> bool:
     if folder.is_symlink() or not folder.is_dir():
         return False
-    return repositories.shared_by(folder) == repositories.common_folder(root) or not any(folder.iterdir())
+    return repositories.main_git_folder(folder) == repositories.common_folder(root) or not any(folder.iterdir())
 
 
 @lru_cache(maxsize=32)
@@ -108,10 +108,10 @@ def _named_programs(root: Path, settings: tuple[git.Setting, ...]) -> Iterator[P
     yield from (hook for hook in (common / "hooks").glob("*") if hook.is_symlink())
     for setting in settings:
         if setting.key == "core.hookspath":
-            hooks = root / at_home(setting.value)
+            hooks = root / expand_home(setting.value)
             yield hooks.parent if hooks.name == "_" else hooks  # husky's `_` calls the scripts beside it
         elif re.fullmatch(r"include(if\..*)?\.path", setting.key):
-            yield common / at_home(setting.value)
+            yield common / expand_home(setting.value)
         elif _NAMES_A_PROGRAM.fullmatch(setting.key):
             words = re.findall(r"[\w./~-]{1,200}", setting.value)
-            yield from (root / at_home(word) for word in words if (root / at_home(word)).is_file())
+            yield from (root / expand_home(word) for word in words if (root / expand_home(word)).is_file())

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from remit.core.errors import RemitError, UsageError
 from remit.store.fs import temporary
-from remit.store.fs.files import at_home
+from remit.store.fs.files import expand_home
 
 _LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", ".DS_Store"})
 _TREE_PAGE = re.compile(r"(https://[^/]+/[^/]+/[^/]+?)(?:/-)?/tree/([^/]+)/?(.*)")
 
 
 @contextmanager
-def opened(source: str) -> Iterator[Path]:
+def open_source(source: str) -> Iterator[Path]:
     """Yield the folder that the source names. A git URL is cloned into a temporary folder."""
-    local = at_home(source).absolute()
+    local = expand_home(source).absolute()
     if local.exists():
         yield local
         return

@@ -16,7 +16,7 @@ def object_id(kind: bytes, content: bytes, length: int) -> str:
     return hashlib.new(algorithm, b"%s %d\0%s" % (kind, len(content), content), usedforsecurity=False).hexdigest()
 
 
-class Objects:
+class GitObjects:
     """Reads a repository's objects through one git process, which is started at the first read."""
 
     def __init__(self, root: Path) -> None:

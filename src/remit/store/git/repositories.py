@@ -17,7 +17,7 @@ def pointer_target(file: Path) -> Path | None:
     return None
 
 
-def shared_by(folder: Path) -> Path | None:
+def main_git_folder(folder: Path) -> Path | None:
     """Return the `.git` of which the folder is a linked worktree.
 
     The repository must name the folder too, since anyone can ship a `.git` file that points elsewhere.
@@ -30,7 +30,7 @@ def shared_by(folder: Path) -> Path | None:
 
 def common_folder(root: Path) -> Path:
     """Return the `.git` folder that holds the objects, refs and settings of the worktree at `root`."""
-    return shared_by(root) or root / ".git"
+    return main_git_folder(root) or root / ".git"
 
 
 def worktrees(root: Path) -> Iterator[tuple[Path, Path]]:
@@ -64,6 +64,6 @@ def find_root(candidates: list[Path]) -> Path | None:
     for folder in candidates:
         marker = folder / ".git"
         with suppress(OSError):
-            if marker.is_dir() or shared_by(folder):
+            if marker.is_dir() or main_git_folder(folder):
                 return folder if folder.stat().st_uid == candidates[0].stat().st_uid else None
     return None

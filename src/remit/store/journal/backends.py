@@ -11,12 +11,12 @@ import apsw
 
 from remit.core.errors import StorageError, UsageError
 from remit.store.config import interpolation, settings_file
-from remit.store.fs.layout import AWAY
+from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import damage, signing
 from remit.store.journal.damage import DamagedError
 from remit.store.journal.schema import migrate
-from remit.store.journal.sqlite import MOVED, connect, explained
+from remit.store.journal.sqlite import MOVED, connect, explaining_errors
 
 FILE = "journal.db"
 FORMER = "journal.former.db"  # left behind by a move to PostgreSQL
@@ -74,7 +74,7 @@ class Sqlite:
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
-        with explained(self._path):
+        with explaining_errors(self._path):
             try:
                 yield
             except (apsw.CorruptError, apsw.NotADBError) as error:
@@ -112,7 +112,7 @@ class Sqlite:
 
     def _connect(self) -> apsw.Connection:
         if self._connections and not self._path.exists():
-            if not (self._path.parent / AWAY).exists():
+            if not (self._path.parent / ON_POSTGRES_MARKER).exists():
                 require_file(self._path.parent)
             raise StorageError(MOVED)
         database = connect(self._path)
@@ -186,10 +186,10 @@ def address(state: Path) -> str | None:
     try:
         url = settings_file.load(state.with_name("remit.toml")).cluster.database
     except UsageError:
-        if (state / AWAY).exists():
+        if (state / ON_POSTGRES_MARKER).exists():
             raise
         return None  # the error is reported later, where the settings are needed
-    name = interpolation.unset(url or "")
+    name = interpolation.first_unset_name(url or "")
     if name:
         raise UsageError(f"database under [cluster] needs ${{{name}}}, which is not set.")
     return url
@@ -214,10 +214,10 @@ def require_file(state: Path) -> None:
         raise DamagedError(state, f"{FILE} is empty")
 
 
-def opened(state: Path) -> Backend:
+def open_backend(state: Path) -> Backend:
     """Open the workspace's journal. A setting alone never starts an empty journal beside an existing one."""
     url = address(state)
-    is_on_postgres = (state / AWAY).exists()
+    is_on_postgres = (state / ON_POSTGRES_MARKER).exists()
     if not url:
         if is_on_postgres:
             raise UsageError(f"The journal of {state.parent} is on PostgreSQL. Set database under [cluster] again.")
@@ -232,5 +232,5 @@ def opened(state: Path) -> Backend:
                 )
     backend = postgres(url, state)
     if not is_on_postgres:
-        (state / AWAY).touch()
+        (state / ON_POSTGRES_MARKER).touch()
     return backend

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from remit.store.journal.journal import Journal
 
-Outcome = Literal[
+FiringOutcome = Literal[
     "queued", "running", "waiting", "done", "failed", "stopped",
     "capped",  # a budget left no room for it
     "declined",  # by its guard
@@ -28,7 +28,7 @@ class Firing:
     trigger: str
     slot: str  # what made it due; the same slot never fires twice
     time: datetime
-    outcome: Outcome
+    outcome: FiringOutcome
     count: int  # times that went the same way in a row can share a row
     run: str | None
     detail: str
@@ -55,7 +55,7 @@ class Firings:
         trigger: str,
         slot: str,
         time: datetime,
-        outcome: Outcome = "queued",
+        outcome: FiringOutcome = "queued",
         *,
         count: int = 1,
         detail: str = "",
@@ -95,7 +95,7 @@ class Firings:
         """Return a trigger's firings, newest first."""
         return self._select("trigger = ? ORDER BY id DESC LIMIT ?", trigger, most)
 
-    def latest(self, trigger: str, *outcomes: Outcome, most: int = 1) -> list[Firing]:
+    def latest(self, trigger: str, *outcomes: FiringOutcome, most: int = 1) -> list[Firing]:
         """Return a trigger's firings that have one of these outcomes, newest first."""
         among = "outcome IN (SELECT value FROM json_each(?))"
         return self._select(f"trigger = ? AND {among} ORDER BY id DESC LIMIT ?", trigger, json.dumps(outcomes), most)

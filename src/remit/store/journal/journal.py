@@ -13,14 +13,14 @@ from remit.core.base import digest
 from remit.core.errors import LostError, RemitError, StorageError
 from remit.core.events import PAYLOADS, Event, Status
 from remit.core.trust import Trust
-from remit.store.fs.layout import AWAY
+from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.journal import backends, clock_changes, damage, signing
 from remit.store.journal.backends import Backend, Sqlite
 from remit.store.journal.damage import DamagedError
-from remit.store.journal.relocation import moved, translated
+from remit.store.journal.relocation import path_after_moves, with_moved_paths
 from remit.store.journal.schema import FILE_OF, HAS_A_FILE, SEVERAL, WRITES
 from remit.store.journal.signing import GENESIS, Head, JournalSigner
-from remit.store.journal.spare import Spare, SpareEvent
+from remit.store.journal.spare import SpareCopy, SpareEvent
 
 EVENT_VERSION = 1
 OWNER = "-"  # stands for the run of an event that has none
@@ -30,7 +30,7 @@ OUT_OF_ORDER = 200  # events of one type that a wrong clock may have dated too e
 _SETS_STATUS = "type IN ('started', 'driven', 'stopped')"
 
 
-class ConflictError(StorageError):
+class RunTakenOverError(StorageError):
     """Another process appended to the run first."""
 
 
@@ -42,7 +42,7 @@ def _placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
-def stamp_of(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     """Return the time as the journal stores it."""
     return time.astimezone(UTC).isoformat(timespec="microseconds")
 
@@ -89,7 +89,7 @@ class Journal:
     def __init__(self, state: Path, backend: Backend | None = None, *, checked: bool = True) -> None:
         """Only a repair passes `checked=False`, which skips the checks for damage."""
         self.state = state
-        self.spare = Spare(state)
+        self.spare = SpareCopy(state)
         self._given_backend = backend
         self._checked = checked
         self._connection: _Connection | None = None
@@ -101,7 +101,7 @@ class Journal:
             return self._connection
         if self._checked:
             damage.refuse_if_noted(self.state)
-        backend = self._given_backend or backends.opened(self.state)
+        backend = self._given_backend or backends.open_backend(self.state)
         try:
             with backend.locked():
                 if self._checked:
@@ -135,7 +135,7 @@ class Journal:
         if not self._checked:
             return
         damage.refuse_if_noted(self.state)
-        if isinstance(self.backend, Sqlite) and not (self.state / AWAY).exists():
+        if isinstance(self.backend, Sqlite) and not (self.state / ON_POSTGRES_MARKER).exists():
             backends.require_file(self.state)
         with self.locked():
             problem = seal_problem(self.state, self.backend)
@@ -168,7 +168,7 @@ class Journal:
         if self._connection:
             self._connection.backend.close()
 
-    def let_go(self) -> None:
+    def close_until_next_use(self) -> None:
         """Close the journal, so that its file can be replaced. Its next use opens it again."""
         self.close()
         self._connection = None
@@ -220,9 +220,9 @@ class Journal:
         with self.transaction(durable=durable):
             query = "SELECT time, type FROM events WHERE run = ? AND sequence = ?"
             existing = list(self.rows(query, first.run, first.sequence))
-            first_try_worked = is_retry and existing == [(stamp_of(first.time), first.payload.type)]
+            first_try_worked = is_retry and existing == [(format_time(first.time), first.payload.type)]
             if self.backend.has_lost(under or first.run) or (existing and not first_try_worked):
-                raise ConflictError(f"Another process has taken over run {first.run}.")
+                raise RunTakenOverError(f"Another process has taken over run {first.run}.")
             number, link = self.last()
             if not existing:
                 for event in events:
@@ -244,7 +244,7 @@ class Journal:
             self._column("INSERT INTO payloads VALUES (?, ?) ON CONFLICT DO NOTHING", private_hash, content)
         if isinstance(payload, ev.Erased):
             self._column("DELETE FROM payloads WHERE hash IN (SELECT value FROM json_each(?))", _json(payload.payloads))
-        time = stamp_of(event.time)
+        time = format_time(event.time)
         trust = int(event.trust)
         body = _json(public)
         row = (number, event.run, event.sequence, time, payload.type, EVENT_VERSION, trust, body, private_hash)
@@ -260,7 +260,7 @@ class Journal:
             raise RemitError(f"Events of run {run} are missing. Run `remit verify`.")
         return events
 
-    def facts_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
+    def events_of_types_after(self, number: int, *types: str, most: int = -1) -> list[tuple[int, Event]]:
         """Return the events of these types after that id, in any run, each with its id."""
         order = "id" if len(types) == 1 else "+id"  # either way the index on types is the one that is used
         return self._read(f"type IN ({_placeholders(types)}) AND id > ? ORDER BY {order} LIMIT ?", *types, number, most)
@@ -283,10 +283,10 @@ class Journal:
     def since(self, time: datetime, kind: str, most: int = -1) -> list[Event]:
         """Return the latest events of one type, back to that time. Oldest first."""
         query = "SELECT id FROM events WHERE type = ? AND time < ? ORDER BY id DESC LIMIT ?"
-        older = self._column(query, kind, stamp_of(time), OUT_OF_ORDER)
+        older = self._column(query, kind, format_time(time), OUT_OF_ORDER)
         first = older[-1] if len(older) == OUT_OF_ORDER else 0
         condition = "type = ? AND id > ? AND time >= ? ORDER BY id DESC LIMIT ?"
-        return [event for _, event in reversed(self._read(condition, kind, first, stamp_of(time), most))]
+        return [event for _, event in reversed(self._read(condition, kind, first, format_time(time), most))]
 
     def clock_lead(self, number: int, now: datetime) -> timedelta:
         """Return how far the clock was ahead at that event. The next event with a sound time stands in for it."""
@@ -295,15 +295,15 @@ class Journal:
         if time <= now + clock_changes.SLACK:
             return timedelta()
         later = self._column(
-            "SELECT time FROM events WHERE id > ? AND time <= ? ORDER BY id LIMIT 1", number, stamp_of(now)
+            "SELECT time FROM events WHERE id > ? AND time <= ? ORDER BY id LIMIT 1", number, format_time(now)
         )
         return time - (datetime.fromisoformat(later[0]) if later else now)
 
-    def naming(self, path: str, *types: str) -> list[Event]:
+    def events_about_file(self, path: str, *types: str) -> list[Event]:
         """Return the changed, staged or proposed events about that file, and every patch to several. Oldest first."""
         spellings = [SEVERAL, path]
         for _, old, new in reversed(self._moves):
-            spellings.append(moved(spellings[-1], [(new, old)]))
+            spellings.append(path_after_moves(spellings[-1], [(new, old)]))
         is_about_file = f"{HAS_A_FILE} AND {FILE_OF} IN ({_placeholders(spellings)})"
         hashes = f"SELECT hash FROM payloads INDEXED BY files WHERE {is_about_file}"
         condition = f"id IN (SELECT id FROM events INDEXED BY writes WHERE {WRITES} AND payload IN ({hashes}))"
@@ -321,7 +321,7 @@ class Journal:
         """Record what the owner did outside any run."""
         while True:
             sequence = self._column("SELECT coalesce(max(sequence) + 1, 0) FROM events WHERE run = ?", OWNER)[0]
-            with suppress(ConflictError):
+            with suppress(RunTakenOverError):
                 self.append([Event(OWNER, sequence, time, payload, trust)], durable=True)
                 return
 
@@ -335,7 +335,7 @@ class Journal:
                 fields = json.loads(body) | json.loads(content or "{}")
                 later_moves = [(old, new) for moved_at, old, new in self._moves if moved_at > number]
                 if later_moves:
-                    fields = translated(fields, later_moves)
+                    fields = with_moved_paths(fields, later_moves)
                 sources = tuple(fields.pop("sources", ()))
                 payload = PAYLOADS[kind].model_validate(fields)
                 event = Event(run, sequence, datetime.fromisoformat(time), payload, Trust(trust), sources)
@@ -362,7 +362,7 @@ class Journal:
         [last] = self._column("SELECT max(sequence) FROM events WHERE run = ?", run)
         return 0 if last is None else int(last) + 1
 
-    def time_of_last(self, run: str) -> datetime:
+    def last_event_time(self, run: str) -> datetime:
         """Return the time of the run's last event."""
         [time] = self._column("SELECT time FROM events WHERE run = ? ORDER BY sequence DESC LIMIT 1", run)
         return datetime.fromisoformat(time)
@@ -380,7 +380,7 @@ class Journal:
             AND NOT EXISTS (SELECT 1 FROM events WHERE run = stop.run AND sequence > stop.sequence AND {_SETS_STATUS})
             ORDER BY id""")
 
-    def unstopped(self, after: int) -> list[str]:
+    def unfinished_runs(self, after: int) -> list[str]:
         """Return the top-level runs that were started or resumed after that event id, and have not stopped since."""
         return self._column(
             f"""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 from filelock import FileLock, Timeout
 
 from remit.core.errors import UsageError
-from remit.store.fs.layout import AWAY
+from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.journal import backends
 from remit.store.journal.backends import Sqlite
 from remit.store.journal.damage import DamagedError
@@ -20,18 +20,18 @@ if TYPE_CHECKING:
     from remit.store.journal.postgres import Postgres
 
 # Prefixes of keys in the key-value store.
-HANDED = "handed:"  # a run that was handed to the workers
-ORDER = "rollout:"  # a case for the workers to evaluate
-WORKER = "worker:"  # a worker, and its lease
-PASSING = (HANDED, ORDER, WORKER)  # these mean nothing in a restored backup
+HANDED_PREFIX = "handed:"  # a run that was handed to the workers
+ROLLOUT_PREFIX = "rollout:"  # a case for the workers to evaluate
+WORKER_PREFIX = "worker:"  # a worker, and its lease
+CLUSTER_PREFIXES = (HANDED_PREFIX, ROLLOUT_PREFIX, WORKER_PREFIX)  # these mean nothing in a restored backup
 
 
-class TakenError(UsageError):
+class LeaseTakenError(UsageError):
     """Another process holds the run's lease."""
 
 
-def _taken_error(run: str) -> TakenError:
-    return TakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.")
+def _taken_error(run: str) -> LeaseTakenError:
+    return LeaseTakenError(f"Run {run} is still running. Wait for it, or stop it with Ctrl-C there.")
 
 
 class Leases:
@@ -87,8 +87,8 @@ class SharedLeases(Leases):
     @contextmanager
     def hold(self, run: str) -> Iterator[None]:
         with self.claim(run):
-            if self._marks.get(HANDED + run):
-                raise TakenError(f"Run {run} is still running. Wait for it, or `remit workers stop {run}`.")
+            if self._marks.get(HANDED_PREFIX + run):
+                raise LeaseTakenError(f"Run {run} is still running. Wait for it, or `remit workers stop {run}`.")
             yield
 
     @contextmanager
@@ -116,7 +116,7 @@ class SharedLeases(Leases):
         self.server.give_up(run)
 
     def held(self, run: str) -> bool:
-        return self.driven(run) or bool(self._marks.get(HANDED + run))
+        return self.driven(run) or bool(self._marks.get(HANDED_PREFIX + run))
 
     def driven(self, run: str) -> bool:
         return self.server.is_taken(run)
@@ -127,9 +127,9 @@ def leases_of(state: Path, journal: Journal) -> Leases:
     try:
         backend = journal.backend
     except DamagedError:  # the workspace must still open, for a backup or a repair
-        if not (state / AWAY).exists():
+        if not (state / ON_POSTGRES_MARKER).exists():
             return Leases(state / "running")
-        backend = backends.opened(state)
+        backend = backends.open_backend(state)
     if isinstance(backend, Sqlite):
         return Leases(state / "running")
     return SharedLeases(cast("Postgres", backend), KeyValueStore(journal))

@@ -21,7 +21,7 @@ _COLUMNS = "time, run, agent, model, skills, usd, tokens, settled"
 
 
 @dataclass(frozen=True)
-class Use:
+class Spending:
     """What was spent in one window of time."""
 
     spent: float  # with what open calls have reserved
@@ -96,7 +96,7 @@ class Ledger:
         query = "UPDATE ledger SET time = time + ? WHERE id IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
         self._journal.change(query, set_back.reached - set_back.to, json.dumps(moved_entries))
 
-    def use(self, unit: Unit, *, since: float = 0, **whose: str | None) -> Use:
+    def use(self, unit: Unit, *, since: float = 0, **whose: str | None) -> Spending:
         """Return what was spent since a time: by all, or by one `run`, `agent` or `trigger` and the runs below it."""
         account = next((f"{kind}:{name}" for kind, name in whose.items() if name), None)
         column, unit_filter = _COLUMN_AND_FILTER[unit]
@@ -131,7 +131,7 @@ class Ledger:
         query = f"SELECT run, {column} FROM ledger INDEXED BY open_calls WHERE NOT settled AND {in_window}"
         open_calls = list(self._rows(query, *values))
         reserved = sum(amount for _, amount in open_calls)
-        return Use(spent, max(0.0, spent - reserved), tuple(run for run, _ in open_calls), span)
+        return Spending(spent, max(0.0, spent - reserved), tuple(run for run, _ in open_calls), span)
 
     def _update_running_sum(self, sums: list[_RunningSum], since: float, sum_where: Callable[..., float]) -> float:
         """Add what has come in, take off what has left the window, and return the total. Ids are given in order."""

@@ -33,7 +33,7 @@ class Message(Record):
 
 
 @dataclass(frozen=True)
-class Queued:
+class QueuedMessage:
     """A message in a channel's queue, and how far its delivery has got."""
 
     id: int
@@ -70,11 +70,13 @@ class Outbox:
     def has(self, channel: str, key: str) -> bool:
         return bool(list(self._journal.rows("SELECT 1 FROM messages WHERE channel = ? AND key = ?", channel, key)))
 
-    def open(self, channel: str, most: int = -1) -> list[Queued]:
+    def open(self, channel: str, most: int = -1) -> list[QueuedMessage]:
         """Return the channel's open messages, oldest first."""
         query = "SELECT * FROM messages WHERE channel = ? AND body IS NOT NULL ORDER BY id LIMIT ?"
         return [
-            Queued(number, channel, key, datetime.fromtimestamp(time, UTC), Message.model_validate_json(body), *rest)
+            QueuedMessage(
+                number, channel, key, datetime.fromtimestamp(time, UTC), Message.model_validate_json(body), *rest
+            )
             for number, _, key, time, body, *rest in list(self._journal.rows(query, channel, most))
         ]
 
@@ -82,13 +84,13 @@ class Outbox:
         """Return the channels that have open messages."""
         return [name for (name,) in self._journal.rows("SELECT DISTINCT channel FROM messages WHERE body IS NOT NULL")]
 
-    def progress(self, queued: Queued) -> Queued:
+    def progress(self, queued: QueuedMessage) -> QueuedMessage:
         """Save how far the message's delivery has got."""
         values = (queued.parts_sent, queued.tries, queued.not_before, queued.id)
         self._journal.change("UPDATE messages SET (parts_sent, tries, not_before) = (?, ?, ?) WHERE id = ?", *values)
         return queued
 
-    def merge(self, first: Queued, message: Message, others: Iterable[Queued]) -> Queued:
+    def merge(self, first: QueuedMessage, message: Message, others: Iterable[QueuedMessage]) -> QueuedMessage:
         """Put one message in the place of `first`, and close the others."""
         with self._journal.transaction():
             self._journal.change("UPDATE messages SET body = ? WHERE id = ?", message.model_dump_json(), first.id)
@@ -96,7 +98,7 @@ class Outbox:
                 self.close(other)
         return replace(first, message=message)
 
-    def close(self, queued: Queued) -> None:
+    def close(self, queued: QueuedMessage) -> None:
         """Drop the message's text, and keep its key."""
         self._journal.change("UPDATE messages SET body = NULL WHERE id = ?", queued.id)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from remit.store.journal.journal import Journal, stamp_of
+from remit.store.journal.journal import Journal, format_time
 from remit.store.journal.outbox import Message
 from remit.store.journal.signing import Head
 
@@ -24,7 +24,7 @@ def action_runs(journal: Journal, since: datetime) -> list[str]:
     query = """SELECT run FROM events AS start WHERE type = 'started' AND json_extract(body, '$.kind') = 'action' AND
                (SELECT time >= ? OR json_extract(body, '$.status') = 'waiting' FROM events
                 WHERE run = start.run ORDER BY sequence DESC LIMIT 1) ORDER BY id"""
-    return [run for (run,) in journal.rows(query, stamp_of(since))]
+    return [run for (run,) in journal.rows(query, format_time(since))]
 
 
 def open_messages_summary(journal: Journal) -> list[tuple[int, int | None]]:

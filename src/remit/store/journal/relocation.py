@@ -27,7 +27,7 @@ _PATH_FIELDS = frozenset(
 _VERBATIM_FIELDS = frozenset({"arguments", "calls", "parameters", "output_schema", "value", "reasons"})
 
 
-def moved(path: str, moves: Sequence[Move]) -> str:
+def path_after_moves(path: str, moves: Sequence[Move]) -> str:
     """Return where the path is after these moves."""
     for old, new in moves:
         spellings = {old: new, old.replace("\\", "/"): new.replace("\\", "/")}
@@ -39,19 +39,19 @@ def moved(path: str, moves: Sequence[Move]) -> str:
     return path
 
 
-def translated(value: Any, moves: Sequence[Move], *, is_path: bool = False) -> Any:
+def with_moved_paths(value: Any, moves: Sequence[Move], *, is_path: bool = False) -> Any:
     """Return an event's fields, or some part of them, with the paths moved."""
     if isinstance(value, dict):
         fields = {}
         for key, item in value.items():
-            new_key = moved(key, moves) if is_path else key
+            new_key = path_after_moves(key, moves) if is_path else key
             if key in _VERBATIM_FIELDS:
                 fields[new_key] = item
             else:
-                fields[new_key] = translated(item, moves, is_path=key in _PATH_FIELDS)
+                fields[new_key] = with_moved_paths(item, moves, is_path=key in _PATH_FIELDS)
         return fields
     if isinstance(value, list):
-        return [translated(item, moves, is_path=is_path) for item in value]
+        return [with_moved_paths(item, moves, is_path=is_path) for item in value]
     if is_path and isinstance(value, str):
-        return moved(value, moves)
+        return path_after_moves(value, moves)
     return value

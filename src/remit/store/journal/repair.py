@@ -14,7 +14,7 @@ from remit.core.events import Event, Failure, Status
 from remit.core.formatting import counted
 from remit.core.service_address import LEASE
 from remit.core.trust import Trust
-from remit.store.fs.layout import AWAY, STATE, Layout
+from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import backends, damage, salvage, signing, verify
 from remit.store.journal.backends import Backend, Sqlite
@@ -23,9 +23,9 @@ from remit.store.journal.journal import OWNER, Journal, holds
 from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import Leases
 from remit.store.journal.rechain import Chain, rechain
-from remit.store.journal.relocation import moved
+from remit.store.journal.relocation import path_after_moves
 from remit.store.journal.signing import JournalSigner
-from remit.store.journal.spare import CALL_COLUMNS, Facts, SpareEvent
+from remit.store.journal.spare import CALL_COLUMNS, SpareContents, SpareEvent
 from remit.store.journal.sqlite import discard
 from remit.store.journal.verify import Audit
 
@@ -43,12 +43,12 @@ def repair(layout: Layout, root: Path | None = None) -> Audit:
         if not audit.problem:
             return audit
         _require_not_in_use(state)
-        damaged_copy = None if (state / AWAY).exists() else salvage.keep_damaged_file(state)
+        damaged_copy = None if (state / ON_POSTGRES_MARKER).exists() else salvage.keep_damaged_file(state)
         if not _pages_are_sound(state):
             salvage.rebuild(state, damaged_copy)
         if not signing.has_key(state):
             (state / signing.KEY).unlink(missing_ok=True)
-        with closing(Journal(state, backends.opened(state), checked=False)) as journal:
+        with closing(Journal(state, backends.open_backend(state), checked=False)) as journal:
             lost, repairs = _repair_journal(layout, root or layout.root, journal, audit.problem)
         for name in ("index.db", "register.db"):  # they know events by their numbers
             discard(layout.local / name)
@@ -73,7 +73,7 @@ def _require_not_in_use(state: Path) -> None:
 
 def _pages_are_sound(state: Path) -> bool:
     try:
-        with closing(backends.opened(state)) as backend:
+        with closing(backends.open_backend(state)) as backend:
             if isinstance(backend, Sqlite):
                 backend.check_pages(thoroughly=True)
                 for table in ("events", "payloads", "ledger", "charges", "marks", "firings", "messages"):
@@ -118,7 +118,7 @@ def _repair_journal(layout: Layout, root: Path, journal: Journal, problem: str) 
     return has_lost_events or bool(payloads), repairs
 
 
-def _is_truncated(backend: Backend, signer: JournalSigner, spare: Facts) -> bool:
+def _is_truncated(backend: Backend, signer: JournalSigner, spare: SpareContents) -> bool:
     """Whether events are missing from the end. With no head left, the spare copy may still show it."""
     heads = [head for head in (signer.head(), signer.spare_head()) if head]
     if heads:
@@ -154,7 +154,7 @@ def _record(journal: Journal, run: str, payload: ev.Payload, trust: Trust = Trus
     journal.append([Event(run, journal.length(run), moment, payload, trust)])
 
 
-def _restore_events(journal: Journal, spare: Facts) -> Iterator[str]:
+def _restore_events(journal: Journal, spare: SpareContents) -> Iterator[str]:
     """Record the spare copy's events again, from the first that is lost. A later one may cancel an earlier one."""
     held = [_holds_event(journal.backend, event) for event in spare.events]
     if all(held):
@@ -186,13 +186,15 @@ def _as_owner_event(payload: ev.Payload, run: str, moves: list[tuple[str, str]])
     if isinstance(payload, ev.Labelled):
         writer = payload.by or (None if run == OWNER else run)
         source = "the journal has lost what it had read"
-        return payload.model_copy(update={"path": moved(payload.path, moves), "by": writer, "source": source})
+        return payload.model_copy(
+            update={"path": path_after_moves(payload.path, moves), "by": writer, "source": source}
+        )
     if isinstance(payload, ev.ContentConfirmed):
-        return payload.model_copy(update={"path": moved(payload.path, moves)})
+        return payload.model_copy(update={"path": path_after_moves(payload.path, moves)})
     return payload
 
 
-def _restore_spending(backend: Backend, spare: Facts) -> Iterator[str]:
+def _restore_spending(backend: Backend, spare: SpareContents) -> Iterator[str]:
     """Put back the ledger's entries that are missing, or that lack their settled cost."""
     count = 0
     for number, (row, accounts) in spare.calls.items():
@@ -212,7 +214,7 @@ def _restore_spending(backend: Backend, spare: Facts) -> Iterator[str]:
 
 def _stop_unfinished_runs(journal: Journal) -> Iterator[str]:
     """Mark unfinished runs as failed. The service would resume them, and so repeat the steps that are lost."""
-    unfinished = sorted(set(journal.unstopped(0)))
+    unfinished = sorted(set(journal.unfinished_runs(0)))
     for run in unfinished:
         stopped = ev.Stopped(status=Status.FAILED, failure=Failure.CRASH, reason=_CUT_OFF)
         _record(journal, run, stopped, journal.events(run)[-1].trust)

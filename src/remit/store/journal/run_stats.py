@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from remit.store.journal.journal import Journal, stamp_of
+from remit.store.journal.journal import Journal, format_time
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Tally:
 
 def _last_checkpoints(journal: Journal, since: datetime) -> Iterator[tuple[str, str]]:
     last = "SELECT max(id) FROM events WHERE type = 'checkpoint' AND time >= ? GROUP BY run"
-    return journal.rows(f"SELECT run, body FROM events WHERE id IN ({last}) ORDER BY id", stamp_of(since))
+    return journal.rows(f"SELECT run, body FROM events WHERE id IN ({last}) ORDER BY id", format_time(since))
 
 
 def tallies(journal: Journal, since: datetime) -> dict[str, list[Tally]]:

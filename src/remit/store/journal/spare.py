@@ -34,7 +34,7 @@ class SpareEvent:
 
 
 @dataclass
-class Facts:
+class SpareContents:
     """All that the spare copy holds."""
 
     events: list[SpareEvent] = field(default_factory=list)  # oldest first
@@ -59,7 +59,7 @@ def _mark_line(name: str, value: Any) -> bytes:
     return b""
 
 
-class Spare:
+class SpareCopy:
     """The spare copy's file. Write to it only under the journal's lock."""
 
     def __init__(self, state: Path) -> None:
@@ -105,11 +105,11 @@ class Spare:
         for name, value in backend.rows("SELECT name, value FROM marks"):
             yield _mark_line(name, json.loads(value))
 
-    def read(self) -> Facts:
+    def read(self) -> SpareContents:
         if not self.exists:
-            return Facts(is_whole=False)
+            return SpareContents(is_whole=False)
         first, *lines = self._path.read_bytes().split(b"\n")
-        contents = Facts(is_whole=first == _FIRST_LINE)
+        contents = SpareContents(is_whole=first == _FIRST_LINE)
         for line in lines:
             try:
                 _add_entry(contents, json.loads(line))
@@ -118,7 +118,7 @@ class Spare:
         return contents
 
 
-def _add_entry(contents: Facts, entry: dict[str, Any]) -> None:
+def _add_entry(contents: SpareContents, entry: dict[str, Any]) -> None:
     if "event" in entry:
         contents.events.append(SpareEvent(*entry["event"]))
     elif "call" in entry:

@@ -8,7 +8,7 @@ from pathlib import Path
 import apsw
 
 from remit.core.errors import StorageError
-from remit.store.fs.files import describe
+from remit.store.fs.files import describe_error
 
 MOVED = "The journal has been moved to another store. Start Remit again."
 
@@ -44,7 +44,7 @@ def discard(path: Path) -> None:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explaining_errors(path: Path) -> Iterator[None]:
     """Turn SQLite's failures into a StorageError that says what to do."""
     try:
         yield
@@ -61,4 +61,4 @@ def explained(path: Path) -> Iterator[None]:
             raise
         raise StorageError(MOVED) from error
     except OSError as error:
-        raise StorageError(f"Cannot use {path}: {describe(error)}.") from error
+        raise StorageError(f"Cannot use {path}: {describe_error(error)}.") from error

@@ -30,7 +30,7 @@ class Audit:
 def verify(state: Path) -> Audit:
     """Check the whole journal. One that fails is not used until it passes, or is repaired."""
     try:
-        with closing(backends.opened(state)) as backend:
+        with closing(backends.open_backend(state)) as backend:
             audit = examine(state, backend)
     except DamagedError as error:  # a bad page has been noted already, and every start looks for a missing file
         return Audit(0, error.problem)

@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core.base import digest
 
 
-class MadeKeys:
+class MadeKeyStore:
     """Keeps one empty file for each key, named for whether a model typed it or a command generated it."""
 
     def __init__(self, state: Path) -> None:

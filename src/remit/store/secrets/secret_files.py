@@ -13,12 +13,12 @@ from remit.store.fs import safe_open
 
 # Which values of a file are secret: in "secrets" all but the plainly harmless, in "settings" those that are named like
 # a key, and in "whole" every line.
-Kind = Literal["secrets", "settings", "whole"]
+SecretFileKind = Literal["secrets", "settings", "whole"]
 
 LARGEST_BYTES = 1_000_000  # a larger file is no secret file, whatever its name
 _EXAMPLE_ENDINGS = ("example", "sample", "template", "dist", "tpl", "schema")
 _CODE_ENDINGS = ("py", "js", "mjs", "cjs", "ts", "go", "rb", "rs", "java", "php", "md", "pub")
-_NAMES: dict[Kind, re.Pattern[str]] = {
+_NAMES: dict[SecretFileKind, re.Pattern[str]] = {
     "secrets": re.compile(
         r"\.env(rc)?([._ ~-].*)?|.*\.env|\.dev\.vars|\.flaskenv"
         r"|\.?secrets?(\.\w+)?\.(ya?ml|toml|json|ini|txt|env|tfvars)"
@@ -57,7 +57,7 @@ _NAMES_A_SETTING = re.compile(
 _CREDENTIAL_NAME = re.compile(r"(?i)_?auth|client-key-data|secret_?key_?base|.*(salt|_pw)|.*connection_?string")
 
 
-def kind_of(path: PurePath) -> Kind | None:
+def kind_of(path: PurePath) -> SecretFileKind | None:
     """Return what kind of secret file this is by its name, if it is one."""
     name = path.name.casefold()
     parts = re.split(r"[._-]", name)
@@ -94,7 +94,7 @@ def find_secrets(path: PurePath, text: str, *, certain: bool = False) -> list[Sp
     return [span for span in merge_spans(spans) if text[slice(*span)] != MASK]
 
 
-def _find_secret_values(text: str, kind: Kind, certain: bool) -> Iterator[Span]:
+def _find_secret_values(text: str, kind: SecretFileKind, certain: bool) -> Iterator[Span]:
     yield from url_passwords(text)
     yield from (match.span(1) for match in _XML_PASSWORD.finditer(text))
     for match in _ASSIGNMENT.finditer(text):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from remit.store.fs.files import write_atomically
-from remit.store.fs.layout import AWAY
+from remit.store.fs.layout import ON_POSTGRES_MARKER
 
 SEALED = b"remit-sealed-1\0"  # no zlib stream starts like this
 KEY_NAME = "secrets.key"
@@ -42,7 +42,7 @@ class Vault:
         if self._given_key_file:
             return self._given_key_file
         shared = self._state / "keys" / KEY_NAME
-        if (self._state / AWAY).exists() or shared.exists():
+        if (self._state / ON_POSTGRES_MARKER).exists() or shared.exists():
             return shared
         return owners_key_file() or shared
 

@@ -14,7 +14,7 @@ from remit.core.base import digest
 from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import Layout
 from remit.store.git import git, repositories
-from remit.store.git.git_objects import Objects
+from remit.store.git.git_objects import GitObjects
 from remit.store.undo.history import History, pack, unpack
 
 SNAPSHOTS = "snapshots"
@@ -51,7 +51,7 @@ class Baseline:
             self.copy_of(version).unlink(missing_ok=True)
 
 
-class Contents(ExitStack):
+class SnapshotContents(ExitStack):
     """Reads the versions that one snapshot names, wherever each is held."""
 
     def __init__(
@@ -62,8 +62,8 @@ class Contents(ExitStack):
         self._files = files
         self._in_git = in_git
         self._history = baseline.history
-        self._repository = self.enter_context(Objects(baseline.root))
-        self._rebuilt: Objects | None = None
+        self._repository = self.enter_context(GitObjects(baseline.root))
+        self._rebuilt: GitObjects | None = None
 
     def get(self, version: str) -> bytes | None:
         """Return a version's content from the baseline, from git or from the history."""
@@ -89,7 +89,7 @@ class Contents(ExitStack):
             content = self._rebuilt.read(blob)
         return content or None
 
-    def _rebuild_repository(self, algorithm: str) -> Objects:
+    def _rebuild_repository(self, algorithm: str) -> GitObjects:
         """Rebuild git's objects from the packs and the copies, since the command has damaged the repository too."""
         folder = Path(tempfile.mkdtemp(prefix="rebuilt-", dir=self._baseline.folder))
         self.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -106,4 +106,4 @@ class Contents(ExitStack):
                     target.symlink_to(name)
                 else:
                     target.write_bytes(content)
-        return self.enter_context(Objects(folder))
+        return self.enter_context(GitObjects(folder))

@@ -14,10 +14,10 @@ from remit.store.fs.files import HASHED_BYTES, identity_in, stamp, version
 from remit.store.fs.layout import Layout
 from remit.store.fs.project import Project
 from remit.store.git import git, git_state, repositories
-from remit.store.git.git_objects import Objects
+from remit.store.git.git_objects import GitObjects
 from remit.store.secrets import secret_files
 from remit.store.undo.baseline import Baseline
-from remit.store.undo.snapshot import LINK, Snapshot, Walk
+from remit.store.undo.snapshot import LINK, Snapshot, SnapshotWalk
 
 _OBJECTS = f"{os.sep}objects{os.sep}"
 _GIT = f"{os.sep}.git{os.sep}"
@@ -26,7 +26,7 @@ _WORTH_ASKING_GIT = 100_000  # bytes of new content; less is copied sooner than 
 _FoundFile = tuple[str, os.stat_result, bool]  # a file, its status, and whether it is guarded
 
 
-def take(
+def take_snapshot(
     layout: Layout,
     project: Project,
     baseline: Baseline | None,
@@ -42,13 +42,15 @@ def take(
     None means all of them. `relies_on_git` skips the files that git holds: use it only if a sandbox protects the packs.
     """
     snapshot = Snapshot()
-    files = list(Walk(snapshot, layout, project, frozen, earlier).files())
+    files = list(SnapshotWalk(snapshot, layout, project, frozen, earlier).files())
     relies_on_git = relies_on_git and project.is_repository
     snapshot.complete = _fits_limits(files, project.root if relies_on_git else None, limits)
-    with Objects(project.root) as objects:
+    with GitObjects(project.root) as objects:
         _Scan(snapshot, earlier, baseline, objects if relies_on_git else None).add(files)
     if snapshot.in_git and earlier.in_git and _has_lost_objects(earlier, snapshot):
-        return take(layout, project, baseline, replace(snapshot, in_git={}), frozen, limits, relies_on_git=True)
+        return take_snapshot(
+            layout, project, baseline, replace(snapshot, in_git={}), frozen, limits, relies_on_git=True
+        )
     _note_refs(snapshot, earlier)
     return snapshot
 
@@ -98,7 +100,7 @@ class _Scan:
     """Fills in a snapshot's files."""
 
     def __init__(
-        self, snapshot: Snapshot, earlier: Snapshot, baseline: Baseline | None, objects: Objects | None
+        self, snapshot: Snapshot, earlier: Snapshot, baseline: Baseline | None, objects: GitObjects | None
     ) -> None:
         self._snapshot = snapshot
         self._earlier = earlier

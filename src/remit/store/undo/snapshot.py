@@ -20,15 +20,17 @@ _REBUILDABLE = frozenset(
     {"node_modules", ".venv", "__pycache__", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 _REBUILDABLE_WITH = {"venv": "bin/activate", "env": "bin/activate", "target": "CACHEDIR.TAG"}
-BUILT = frozenset({"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"})
-Entry = tuple[str, str, int]  # stamp, version and mode
+BUILD_FOLDERS = frozenset(
+    {"build", "_build", "dist", "out", "target", "obj", ".next", ".nuxt", ".turbo", ".gradle", ".cache"}
+)
+SnapshotEntry = tuple[str, str, int]  # stamp, version and mode
 
 
 @dataclass
 class Snapshot:
     """The files and folders of the working zone at one moment."""
 
-    files: dict[str, Entry] = field(default_factory=dict)
+    files: dict[str, SnapshotEntry] = field(default_factory=dict)
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     guarded: list[str] = field(default_factory=list)  # the topmost steering and control entries
     rebuildable: list[str] = field(default_factory=list)  # folders that are not looked into
@@ -61,7 +63,7 @@ def restore(path: Path, content: bytes, mode: int | None) -> None:
         safe_open.write(path, content, mode=permissions)
 
 
-class Walk:
+class SnapshotWalk:
     """Lists the files of the working zone, and notes its folders and guarded entries in a snapshot."""
 
     def __init__(
@@ -76,7 +78,7 @@ class Walk:
         control = {name.casefold() for name in CONTROL}
         self._guarded_names = {str(project.folder): control, str(project.root): control}
         self._guarded_names[str(layout.root)] = control | {name.casefold() for name in STEERING}
-        bases = {*project.roots, layout.root, repositories.shared_by(project.root) or project.root}
+        bases = {*project.roots, layout.root, repositories.main_git_folder(project.root) or project.root}
         self._tops = [str(top) for top in bases if bases.isdisjoint(top.parents)]
 
     def files(self) -> Iterator[tuple[str, os.stat_result, bool]]:
@@ -85,7 +87,7 @@ class Walk:
         while pending:
             parent, inside_guarded = pending.pop()
             try:
-                self._snapshot.folders[parent] = open_up(Path(parent), 0o500)
+                self._snapshot.folders[parent] = ensure_access(Path(parent), 0o500)
             except OSError:
                 continue
             in_git = f"{os.sep}.git{os.sep}" in f"{parent}{os.sep}"
@@ -128,7 +130,7 @@ class Walk:
         return not guarded and (entry.path in self._was_rebuildable or _is_rebuildable(entry))
 
 
-def open_up(folder: Path, needed: int) -> int:
+def ensure_access(folder: Path, needed: int) -> int:
     """Give the owner these permissions on a folder, and return the mode that it had.
 
     A command may have closed the folder to hide or to keep what it put there.
@@ -152,9 +154,11 @@ def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
     return entry.name in _REBUILDABLE or bool(marker and os.path.exists(Path(entry.path, marker)))  # noqa: PTH110
 
 
-def shed_builds(snapshot: Snapshot, folder: Path) -> bool:
+def exclude_build_output(snapshot: Snapshot, folder: Path) -> bool:
     """Have later snapshots leave out the build output that git ignores. Return whether there was any."""
-    built = [name for name in snapshot.folders if os.path.basename(name) in BUILT and _is_ignored(Path(name), folder)]  # noqa: PTH119
+    built = [
+        name for name in snapshot.folders if os.path.basename(name) in BUILD_FOLDERS and _is_ignored(Path(name), folder)
+    ]
     for name in built:
         del snapshot.folders[name]
     snapshot.rebuildable += built
@@ -177,7 +181,7 @@ def _is_ignored(path: Path, folder: Path) -> bool:
 
 def guarded_stamps(layout: Layout, project: Project, earlier: Snapshot, frozen: Collection[str]) -> dict[str, str]:
     """Return the stamp of each steering or control file that the sandbox does not keep frozen."""
-    files = Walk(Snapshot(), layout, project, frozen, earlier).files()
+    files = SnapshotWalk(Snapshot(), layout, project, frozen, earlier).files()
     return {path: stamp(status) for path, status, guarded in files if guarded}
 
 

@@ -9,7 +9,7 @@ def marker_of(layout: Layout, run: str) -> Path:
     return layout.state / "watching" / run
 
 
-def background_sign(marker: Path) -> Path:
+def background_marker(marker: Path) -> Path:
     """Return the file which says that the run has only background jobs, none able to write the workspace's top."""
     return marker.with_name(f".{marker.name}-background")
 
@@ -20,4 +20,4 @@ def all_markers(layout: Layout) -> list[Path]:
 
 def busy_runs(layout: Layout) -> list[str]:
     """List the runs whose commands are worth waiting for. A dev server in a project may run all day."""
-    return [marker.name for marker in all_markers(layout) if not background_sign(marker).exists()]
+    return [marker.name for marker in all_markers(layout) if not background_marker(marker).exists()]

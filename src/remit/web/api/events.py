@@ -64,7 +64,7 @@ async def _stream_frames(service: Service, after: int, run: str | None) -> Async
             unstored.append((runs.last_event_id(), frame))
         has_news.set()
 
-    with service.watched(on_update):
+    with service.watching(on_update):
         yield f"retry: 1000\nid: {after}\n\n"
         last_sent = time.monotonic()
         while not service.closing:

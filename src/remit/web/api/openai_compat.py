@@ -15,9 +15,9 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from remit.api.attachments import document, upload
+from remit.api.attachments import read_upload, wrap_document
 from remit.api.browsing.run_queries import RunQueries
-from remit.api.callers import why_not
+from remit.api.callers import explain_ending
 from remit.api.clients.client_input import parse_fields
 from remit.api.clients.client_sessions import ChatSessions, Transcript
 from remit.core import events as ev
@@ -29,7 +29,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.updates import Delta, Update
 from remit.core.view import PromptPart
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.service.service import Service
 from remit.web.api.events import HEARTBEAT_SECONDS, KEEP_ALIVE
 from remit.web.api.openapi import OBJECT, endpoint, object_with
@@ -196,7 +196,7 @@ class _ChatTurn:
             approvals = self._service.workspace.approvals()
             tools = ", ".join(approval.tool for approval in approvals if approval.run == run.id)
             return f"This waits for your approval ({tools}). Answer that in Remit, then write again."
-        return why_not(run) if run.answer is None else run.answer
+        return explain_ending(run) if run.answer is None else run.answer
 
     def _remember(self, answer: str) -> None:
         messages = self._body.messages
@@ -255,7 +255,7 @@ def _attach_history(messages: Sequence[ChatMessage], caller: Caller) -> list[Pro
     # What an assistant or a tool said may have come from any web page.
     has_answers = any(message.role not in ("system", "developer", "user") for message in messages)
     trust = Trust.UNTRUSTED if has_answers else caller.trust
-    return [document("the conversation so far", history[-MAX_HISTORY_CHARS:], trust)]
+    return [wrap_document("the conversation so far", history[-MAX_HISTORY_CHARS:], trust)]
 
 
 def _read_attachment(part: dict[str, Any], trust: Trust) -> PromptPart:
@@ -267,7 +267,7 @@ def _read_attachment(part: dict[str, Any], trust: Trust) -> PromptPart:
         raise UsageError("A message can hold text, and pictures and files as data: URLs.")
     media_type, encoded = data_url.groups()
     try:
-        return upload(str(file.get("filename") or "attachment"), base64.b64decode(encoded), media_type, trust)
+        return read_upload(str(file.get("filename") or "attachment"), base64.b64decode(encoded), media_type, trust)
     except (binascii.Error, ValueError) as error:
         raise UsageError("An attachment is not valid base64.") from error
 
@@ -283,7 +283,7 @@ def _get_failure(task: "asyncio.Task[Run]") -> Exception | None:
 
 def _format_error(error: Exception) -> dict[str, Any]:
     kind = "invalid_request_error" if isinstance(error, UsageError) else "server_error"
-    return {"error": {"message": describe(error), "type": kind, "param": None, "code": None}}
+    return {"error": {"message": describe_error(error), "type": kind, "param": None, "code": None}}
 
 
 def _format_usage(run: Run) -> dict[str, int]:

@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from remit.api.clients.client_input import parse_fields
 from remit.core.errors import RemitError
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.service.service import Service
 from remit.web.bodies import error_response, json_response, read_json_object, status_of
 
@@ -68,7 +68,7 @@ class Endpoint:
                     arguments["body"] = parse_fields(body_model, await read_json_object(request))
                 result = await self.function(service, **arguments)
             except (RemitError, OSError) as error:
-                return error_response(status_of(error), describe(error))
+                return error_response(status_of(error), describe_error(error))
             return result if isinstance(result, Response) else json_response(result)
 
         return Route(self.path, handle, methods=[self.method])

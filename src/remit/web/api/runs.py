@@ -59,7 +59,7 @@ class ListRunsQuery(Record):
 async def _run_and_respond(service: Service, body: RunBody, work: Work[Run]) -> Response:
     """Run the work with the body's model and limits. Respond with the run: 200 if it has stopped, and else 202."""
     overrides = Options(model=body.model, limits=body.limits)
-    run_id, task = await service.begun(lambda options: work(options | overrides), wait=body.wait)
+    run_id, task = await service.start_run(lambda options: work(options | overrides), wait=body.wait)
     return json_response(to_json.run(service.workspace.get(run_id)), 200 if task.done() else 202)
 
 

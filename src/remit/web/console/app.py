@@ -15,7 +15,7 @@ from remit.api.browsing.run_queries import RunQueries
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import BODY_BYTES, UPLOAD_BYTES
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.service.service import Service
 from remit.web.bodies import error_response, json_response, limit_body, status_of
 
@@ -104,7 +104,7 @@ class Console:
             text = "There is no such page." if status == 404 else f"{error.detail}."
         else:
             status = status_of(error)
-            text = describe(error)
+            text = describe_error(error)
         wants_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
         if not wants_page:
             return error_response(status, text)

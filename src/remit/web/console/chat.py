@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api.attachments import ATTACHED, keep_upload
+from remit.api.attachments import ATTACHED, save_upload
 from remit.api.browsing.library_listing import is_run_command, list_own_agents
 from remit.api.browsing.workspace_files import WorkspaceFiles
 from remit.api.types import Proposal
@@ -70,7 +70,7 @@ def _find_patches(workspace: Workspace, turns: list[Run]) -> dict[str, Proposal]
     for turn in turns:
         for patch_id in turn.patches:
             with suppress(NotFoundError):  # it was forgotten
-                patches[patch_id] = workspace.tending.as_amended(patch_id)
+                patches[patch_id] = workspace.tending.latest_version_of(patch_id)
     return patches
 
 
@@ -105,7 +105,7 @@ async def _start_turn(request: ConsoleRequest, text: str, key: str) -> None:
             for path in files:  # a bad attachment must not cost the running turn
                 WorkspaceFiles(workspace).check_attachment(path)
             await request.service.cancel(last.id)
-        await request.service.begun(
+        await request.service.start_run(
             lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
         )
     finally:
@@ -138,7 +138,7 @@ def _reject_unknown_command(workspace: Workspace, text: str) -> None:
 async def _save_uploads(request: ConsoleRequest, key: str) -> list[Path]:
     folder = request.workspace.path / ATTACHED
     return [
-        keep_upload(folder, upload.filename or "", f"{key} {number}", await upload.read())
+        save_upload(folder, upload.filename or "", f"{key} {number}", await upload.read())
         for number, upload in enumerate(request.uploads())
     ]
 
@@ -148,7 +148,7 @@ async def ask_again(request: ConsoleRequest, run: str) -> ActionResult:
     """Repeat a request as a new turn, since a conversation only grows. Its attachments are already in there."""
     turn = request.workspace.get(run)
     workspace = _workspace_for(request, turn)
-    await request.service.begun(
+    await request.service.start_run(
         lambda options: workspace.run(turn.contract.intent, after=turn, key=f"again {turn.id}", **options)
     )
     return ActionResult()

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from remit.api.browsing.library_listing import LibraryEntry, SkillListing, agent_entry, list_evolutions, list_tools
 from remit.api.browsing.workspace_files import split_front_matter
-from remit.api.types import Use
+from remit.api.types import UseCount
 from remit.core.errors import NotFoundError, RemitError
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
@@ -48,7 +48,7 @@ async def _list_page(
 
     def rank(row: int) -> tuple[int, bool, str]:
         name = names[row]
-        return -uses.get(name, Use()).runs, name in shipped, name
+        return -uses.get(name, UseCount()).runs, name in shipped, name
 
     matching = sorted((row for row, name in enumerate(names) if query.casefold() in name.casefold()), key=rank)
     values = {
@@ -64,7 +64,7 @@ async def _list_page(
     return Page("library", values)
 
 
-async def _count_uses(request: ConsoleRequest, kind: str) -> dict[str, Use]:
+async def _count_uses(request: ConsoleRequest, kind: str) -> dict[str, UseCount]:
     start = request.period_start(USAGE_DAYS)
     return await request.live_updates.query_index(lambda index: index.uses(kind, start))
 

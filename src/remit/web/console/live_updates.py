@@ -48,7 +48,7 @@ class LiveUpdates:
     def running(self) -> Iterator[None]:
         """Follow the service's runs for the length of the `with` block."""
         self._service.on_tick.append(self._update_index_if_behind)
-        with self._service.watched(self._update_draft):
+        with self._service.watching(self._update_draft):
             yield
 
     def _update_draft(self, run: str, update: Update) -> None:
@@ -98,7 +98,7 @@ class LiveUpdates:
                 changed_drafts.add(run)
             has_news.set()
 
-        with self._service.watched(on_update):
+        with self._service.watching(on_update):
             yield "\n"
             last_sent = time.monotonic()
             while not self._service.closing:

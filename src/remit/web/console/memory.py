@@ -7,7 +7,7 @@ from remit.api.browsing.note_browsing import list_neighbours, list_notes
 from remit.api.browsing.workspace_files import split_front_matter
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
-from remit.present.text import shown
+from remit.present.text import display_path
 from remit.web.console.render import url
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
@@ -83,7 +83,7 @@ async def retract_note(request: ConsoleRequest) -> ActionResult:
     if flagged_notes:
         message += f" Flagged {counted(len(flagged_notes), 'note')} resting on it."
     if files:
-        names = ", ".join(shown(path, request.workspace.path) for path in files[:10])
+        names = ", ".join(display_path(path, request.workspace.path) for path in files[:10])
         message += f" Runs that were given the note wrote {names}."
     return ActionResult(message)
 
@@ -94,7 +94,9 @@ async def preview_forgetting(request: ConsoleRequest) -> Page:
     note_path = _find_note_path(request)
     erasure = await request.live_updates.background.call(lambda workspace: workspace.memory.erasure(note_path))
     gists = {path: memory.note(str(path), by_words=False).card.gist for path in erasure.deleted}
-    return Page("erasure", {"erasure": erasure, "gists": gists, "name": shown(Path(note_path), request.workspace.path)})
+    return Page(
+        "erasure", {"erasure": erasure, "gists": gists, "name": display_path(Path(note_path), request.workspace.path)}
+    )
 
 
 @route("POST /memory/forget")

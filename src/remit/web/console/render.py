@@ -17,12 +17,12 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from remit.api.types import Breakdown, Trigger
-from remit.core.formatting import counted, dollars, exactly, one_line, visible
+from remit.core.formatting import counted, dollars, fully_visible, one_line, visible
 from remit.core.trust import Trust
 from remit.core.view import Layer
 from remit.present import side_by_side, wording
-from remit.present.approval import ApprovalView, why_again
-from remit.present.text import plain, shown
+from remit.present.approval import ApprovalView, reason_for_asking_again
+from remit.present.text import as_one_line, display_path
 from remit.web.console import markdown
 
 STATIC = Path(__file__).with_name("static")
@@ -120,10 +120,10 @@ def _build_environment() -> Environment:
         number="{:,.0f}".format,
         percent="{:.0%}".format,
         share=_format_share,
-        relative_to=lambda path, folder: shown(path, Path(folder)),
-        plain=plain,
+        relative_to=lambda path, folder: display_path(path, Path(folder)),
+        plain=as_one_line,
         backticks=_format_backticks,
-        exactly=exactly,
+        exactly=fully_visible,
         is_file=os.path.isfile,
         schedule=_describe_schedule,
         markdown=markdown.render_markdown,
@@ -133,7 +133,7 @@ def _build_environment() -> Environment:
         counted=counted,
         call_line=wording.call_line,
         as_edited=wording.as_edited,
-        why_again=why_again,
+        why_again=reason_for_asking_again,
         approval_view=ApprovalView,
     )
     return environment

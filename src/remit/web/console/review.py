@@ -51,7 +51,7 @@ async def _answer_and_report(request: ConsoleRequest, run: str, approval_id: str
     outcome = request.workspace.oversight.outcome(approval_id)
     if was_open:
         return ActionResult(outcome.text, ok=outcome.state != "not done")
-    text, matches_answer = outcome.after_late_answer(approved)
+    text, matches_answer = outcome.reply_to_late_answer(approved)
     return ActionResult(text, ok=matches_answer)
 
 
@@ -75,7 +75,7 @@ async def answer_approval(request: ConsoleRequest, run: str, approval_id: str, *
             return await workspace.approve(approval_id, arguments=arguments, always=always, project=project, **options)
         return await workspace.reject(approval_id, request.text("reason"), **options)
 
-    _, task = await request.service.begun(resume)
+    _, task = await request.service.start_run(resume)
     deadline = time.monotonic() + CALL_WAIT_SECONDS
     while not task.done() and time.monotonic() < deadline and get_state() in ("approved", "running"):
         await asyncio.wait([task], timeout=0.1)

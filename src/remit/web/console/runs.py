@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.responses import Response
 
-from remit.api.types import Row
+from remit.api.types import RunRow
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.formatting import counted
@@ -34,7 +34,7 @@ STATUS_TITLES = {status: status.capitalize() for status in Status if status is n
 STATUS_TITLES[Status.RUNNING] = "Running or interrupted"  # the index cannot tell the two apart
 
 
-def mark_interrupted(request: ConsoleRequest, rows: Sequence[Row]) -> list[Row]:
+def mark_interrupted(request: ConsoleRequest, rows: Sequence[RunRow]) -> list[RunRow]:
     """Look up the status of each row that says "running", since the journal cannot say that a process has died."""
     return [
         replace(row, status=request.workspace.get(row.id).status) if row.status is Status.RUNNING else row
@@ -129,7 +129,7 @@ async def download_share(request: ConsoleRequest, run: str) -> Response:
     run_id = request.runs.id_of(run)
     masked = sharing.mask_run(request.workspace, run_id, request.live_updates.hidden_in_shares.get(run_id, []))
     headers = {"Content-Disposition": f'attachment; filename="{sharing.file_name(run_id)}"'}
-    return Response(sharing.page(request.workspace, masked), headers=headers, media_type="text/html")
+    return Response(sharing.render_shared_page(request.workspace, masked), headers=headers, media_type="text/html")
 
 
 @route("GET /why")
@@ -160,7 +160,7 @@ async def resume_run(request: ConsoleRequest, run: str) -> ActionResult:
     except ValueError as error:
         raise UsageError("A limit should be a number.") from error
     if request.workspace.get(run).status is not Status.RUNNING:
-        await request.service.begun(lambda options: request.workspace.resume(run, **options | {"limits": limits}))
+        await request.service.start_run(lambda options: request.workspace.resume(run, **options | {"limits": limits}))
     return ActionResult()
 
 
@@ -168,7 +168,7 @@ async def resume_run(request: ConsoleRequest, run: str) -> ActionResult:
 async def fork_run(request: ConsoleRequest, run: str) -> ActionResult:
     text = request.text("text")
     step = request.number("at")
-    fork_id, _ = await request.service.begun(lambda options: request.workspace.fork(run, text, at=step, **options))
+    fork_id, _ = await request.service.start_run(lambda options: request.workspace.fork(run, text, at=step, **options))
     return ActionResult("Forked.", url("runs", fork_id))
 
 

@@ -59,7 +59,7 @@ def mask_run(workspace: Workspace, run: str, hide: Iterable[str] = ()) -> Shared
     return SharedRun(timelines, mask_node(tree), events)
 
 
-def page(workspace: Workspace, shared: SharedRun) -> str:
+def render_shared_page(workspace: Workspace, shared: SharedRun) -> str:
     """Render the masked run as a whole HTML page."""
     style = (STATIC / "console.css").read_text("utf-8")
     return render_template(

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from remit.api.oversight import Spending
-from remit.api.types import Use
+from remit.api.types import UseCount
 from remit.core.errors import UsageError
 from remit.web.console.request import ConsoleRequest, Page, route
 
@@ -23,7 +23,7 @@ async def show_spending(request: ConsoleRequest) -> Page:
     for offset in range(days):
         day = start + timedelta(offset)
         spending = spending_by_day.get(str(day), Spending("", 0, 0, 0, 0))
-        daily.append((day, spending, runs_by_day.get(str(day), Use())))
+        daily.append((day, spending, runs_by_day.get(str(day), UseCount())))
 
     # With a model that is free or has no price, a chart in dollars would be empty.
     unit = "usd" if any(spending.usd for spending in spending_by_day.values()) else "tokens"
@@ -47,7 +47,9 @@ async def show_spending(request: ConsoleRequest) -> Page:
 async def show_health(request: ConsoleRequest) -> Page:
     """Return the health section. It reads whole runs, so the page loads it afterwards."""
     days = _read_days(request)
-    measures, advice = await request.live_updates.background.call(lambda workspace: workspace.tending.checkup(days))
+    measures, advice = await request.live_updates.background.call(
+        lambda workspace: workspace.tending.health_and_advice(days)
+    )
     return Page("health", {"measures": measures, "advice": advice})
 
 

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from remit.api.options import Options
-from remit.api.types import Worked
+from remit.api.types import WorkReport
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.formatting import counted
 from remit.core.updates import Notice, Update
-from remit.present.text import describe
+from remit.present.text import describe_error
 from remit.service.service import Service
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
@@ -90,7 +90,7 @@ def _workspace_at(request: ConsoleRequest, folder: str | None) -> Workspace:
     return request.workspace.at(folder) if folder else request.workspace
 
 
-def _summarise_work(result: Worked) -> ActionResult:
+def _summarise_work(result: WorkReport) -> ActionResult:
     if result.stopped_by:
         return ActionResult(f"The work stopped early. {result.stopped_by.reason}", ok=False)
     if not (result.cards or result.verdicts):
@@ -121,7 +121,7 @@ async def _start_in_background(service: Service, work: Callable[[Options], Await
         try:
             result = await service.drive(work, on_update)
         except (RemitError, OSError) as error:
-            result = ActionResult(describe(error), ok=False)
+            result = ActionResult(describe_error(error), ok=False)
         report = "\n".join([*notices, result.said])
         if run_begun.done() and not result.ok:
             service.tell_owner(report, about="tasks")
