@@ -80,7 +80,8 @@ class Agents:
 
     def revoke(self, subject: str | Run, reason: str = "") -> RevocationReport:
         """Revoke a run, or every run of an agent. They and their children stop at their next action, in any process."""
-        runtime, revocation = self._runtime, self._revocation(subject, reason)
+        runtime = self._runtime
+        revocation = self._revocation(subject, reason)
         runtime.recover()
         report = revoke(runtime.recorder(), runtime.stores, runtime.authority, revocation)
         for name in report.runs:  # a waiting run would never reach a next action, so it is ended here
@@ -93,7 +94,8 @@ class Agents:
 
     def reinstate(self, agent: str) -> None:
         """Let a revoked agent run again. What it produced stays marked."""
-        runtime, revocation = self._runtime, self._revocation(agent, "")
+        runtime = self._runtime
+        revocation = self._revocation(agent, "")
         if revocation.kind != "agent" or not runtime.authority.revocation([("", revocation.name)]):
             raise UsageError(
                 f'"{agent}" is not an agent that is revoked. A run stays revoked; `remit fork` starts a new one.'
@@ -192,7 +194,8 @@ class Agents:
 
 def _role_of(run: Run) -> Role:
     """Turn a child run into a role, with the bounds and the checks that it worked under."""
-    contract, bounds = run.contract, dict[str, Any]()
+    contract = run.contract
+    bounds: dict[str, Any] = {}
     for narrowing in contract.narrowings:
         for key, value in narrowing.model_dump(exclude_defaults=True, exclude={"expires"}).items():
             bounds[key] = (*bounds.get(key, ()), *value) if key in ("without", "protect") else bounds.get(key, value)

@@ -80,11 +80,13 @@ def _follow_call(request: ev.ApprovalRequested, later: list[Event], root: Run, n
             case ev.ApprovalAnswered(approved=False):
                 return "rejected", ""
             case ev.ApprovalAnswered():
-                state, repeat = "approved", None
+                state = "approved"
+                repeat = None
             case ev.CallStarted():
                 state = "running"
             case ev.ApprovalRequested():
-                state, repeat = "open", payload
+                state = "open"
+                repeat = payload
             case ev.Finished(outcome="ok"):
                 return "done", ""
             case ev.Finished(outcome="skipped"):

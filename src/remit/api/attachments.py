@@ -60,10 +60,12 @@ def attachment(given_path: Path, layout: Layout, labels: Labels, folder: Path) -
         if layout.zone(path, folder) is Zone.PRIVATE:
             raise UsageError(f"{name} is one of the workspace's control files, which no model is shown.")
         if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-            text, images = "[a picture]", [documents.picture(whole(path, name), name)]
+            text = "[a picture]"
+            images = [documents.picture(whole(path, name), name)]
         else:
             with open_text(path, name) as file:
-                text, images = document(name, file.read(ATTACHED_CHARACTERS + 1)).text, []
+                text = document(name, file.read(ATTACHED_CHARACTERS + 1)).text
+                images = []
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe(error)}") from error
     label = labels.of(path)

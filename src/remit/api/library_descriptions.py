@@ -19,7 +19,7 @@ MOST_REQUESTS = 5
 
 
 def find_badly_described(searcher: Searcher) -> list[Item]:
-    """List items whose description adds little to their name, repeats another's, or is in a non-Latin script."""
+    """List items whose description adds little to their name, repeats another's, or embeds badly (other scripts)."""
     hits = [hit for kind in ("skill", "tool") for hit in searcher.everything(kind)]  # type: ignore[arg-type, unused-ignore]
     summary_counts = Counter(hit.item.summary for hit in hits)
 

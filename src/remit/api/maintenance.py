@@ -88,7 +88,8 @@ class Maintenance:
         target = Path(proposal.patch.target)
         reason = FileEditor(runtime).describe_trigger(target, files[target][1] or b"")
         reason = reason or f"Your own version of this proposal: {proposal.patch.hypothesis}"
-        why, run = f"{reason} (Patch {proposal.id}, edited.)", runtime.records.get(proposal.run)
+        why = f"{reason} (Patch {proposal.id}, edited.)"
+        run = runtime.records.get(proposal.run)
         accepted = runtime.patches.accept((await self._propose("Edit a patch", files, proposal.trust, why, run)).id)
         runtime.patches.reject(proposal.id, f"{_EDITED_NOTE}{accepted.id}.")
         return accepted

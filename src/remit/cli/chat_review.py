@@ -68,10 +68,12 @@ async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -
     prompts.print_preview(diff, stderr=True)
     is_trigger = _is_trigger(workspace, proposal)
     if is_trigger:
-        question, participle = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?", "set"
+        question = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?"
+        participle = "set"
     else:
         name = one_line(shown(proposal.patch.target, workspace.folder))
-        question, participle = f"{name} steers later runs, so the change is yours to make.\nApply it?", "applied"
+        question = f"{name} steers later runs, so the change is yours to make.\nApply it?"
+        participle = "applied"
     if not await prompts.confirm(f"{question} [y]es or [n]o: "):
         say(f"It is not {participle}. `remit patches accept {proposal.id}` would do that.", "dim")
         return

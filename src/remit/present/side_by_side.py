@@ -74,10 +74,12 @@ def parse_unified_diff(text: str) -> tuple[str, list[DiffRow]] | None:
             new_number += 1
             continue
         rows += _changed_rows(removed, added)
-        removed, added = [], []
+        removed = []
+        added = []
         header = _HUNK_HEADER.fullmatch(line)
         if header:
-            old_number, new_number = int(header[1]), int(header[2])
+            old_number = int(header[1])
+            new_number = int(header[2])
             if rows:
                 rows.append(DiffRow())
         elif line.startswith(" "):

@@ -44,7 +44,8 @@ def _as_json(entry: Listed) -> dict[str, Any]:
 
 def _row(entry: Listed) -> tuple[str, ...]:
     assert entry.agent and entry.standing
-    agent, standing = entry.agent, entry.standing
+    agent = entry.agent
+    standing = entry.standing
     total = standing.passed + standing.failed
     record = f"{standing.passed}/{total} ({standing.estimate:.0%})" if total else "-"
     kind = agent.team.flow + " team" if agent.team else agent.profile.model

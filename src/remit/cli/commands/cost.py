@@ -57,7 +57,8 @@ def budget(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     rows = []
     for cap, window in zip(caps, windows, strict=True):
         used = f"{cap.amount(cap.use.settled).split()[0]} of {cap.amount(cap.limit)}"
-        eases, clears = _duration(window["frees_in_seconds"]), _duration(window["resets_in_seconds"])
+        eases = _duration(window["frees_in_seconds"])
+        clears = _duration(window["resets_in_seconds"])
         rows.append((cap.name, f"{cap.share:.0%}", eases, clears, used))
     print_table(("window", "share", "eases in", "clear in", "used"), rows)
 

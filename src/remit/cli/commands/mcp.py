@@ -136,7 +136,7 @@ def _entry_for(target: tuple[str, ...], workspace: Workspace) -> dict[str, Any]:
 def _ask_about_trust(
     workspace: Workspace, name: str, flags: WorkspaceFlags, read_only: bool, trust: Level | None
 ) -> None:
-    """Offer the server's read-only hints and a trust level, for one confirmation."""
+    """Ask whether to believe the server about its read-only tools and how far to trust it, and save the answer."""
     hinted = [offer.name for offer in run_blocking(workspace.library.servers(name))[name].offers if offer.read_only]
     if hinted and not (read_only or trust):
         say(f"It says that these only read: {', '.join(hinted)}.", stderr=True)

@@ -147,7 +147,8 @@ def why(*note: Words, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Show a note's evidence, its source, the run that kept it, and what it replaced."""
     workspace = flags.open()
     grounds = workspace.memory.why(_note_words(note))
-    card, meta = grounds.note.card, grounds.note.parsed.meta
+    card = grounds.note.card
+    meta = grounds.note.parsed.meta
     if flags.json:
         details = {"trust": grounds.label.trust.name, "edited": grounds.edited, "supports": grounds.supports}
         details |= {

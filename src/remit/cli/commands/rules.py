@@ -79,7 +79,8 @@ def test(
 def show(*subjects: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Show how far files, servers or agents are trusted, and why. With none, list what tainted runs wrote."""
     workspace = flags.open()
-    oversight, folder = workspace.oversight, workspace.folder
+    oversight = workspace.oversight
+    folder = workspace.folder
     labels = {name: oversight.trust_of(name) for name in subjects}
     if not subjects:
         labels = {shown(path, folder): label for path, label in oversight.unconfirmed().items()}

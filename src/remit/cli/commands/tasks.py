@@ -20,7 +20,8 @@ app = App(name="tasks", help="Plan a goal as task files, and have workers do the
 
 
 def _as_json(card: Card) -> dict[str, Any]:
-    task, run = card.task, card.run
+    task = card.task
+    run = card.run
     return {
         "name": card.name,
         "status": card.state,

@@ -35,7 +35,7 @@ class Display:
     """A listener that prints a run's progress. While it is open, the terminal's last lines show what is going on."""
 
     def __init__(self, *, json: bool = False, diff_of: Callable[[ev.Changed], str] | None = None) -> None:
-        """With `diff_of`, a terminal also shows each command's output and each edit's diff."""
+        """Create the display. With `diff_of`, a terminal also shows each command's output and each edit's diff."""
         self._json = json
         self._is_remote = bool(remote.get())
         self._out = console()
@@ -212,7 +212,8 @@ class Display:
         self._show(Tail(self._text))
 
     def _flush(self) -> None:
-        text, self._text = self._text, ""
+        text = self._text
+        self._text = ""
         if text.strip():
             self._print(text)
             self._show_spinner("thinking")
@@ -273,7 +274,7 @@ class Display:
         asked_next: Collection[str] = (),
         print_result: Callable[[Run], None] | None = None,
     ) -> int:
-        """Show how the run stands, and return the exit status. `asked_next` are patches that the caller asks about."""
+        """Show how the run ended, and return the exit status. `asked_next` are patches that the caller asks about."""
         self.clear_live()
         if print_result:
             print_result(run)

@@ -1,4 +1,4 @@
-"""Ask the owner questions, and to approve calls."""
+"""Ask the owner questions, including whether to approve a call."""
 
 import json
 import re

@@ -36,7 +36,9 @@ def _print(tree_lines: Iterator[Text]) -> None:
 
 
 def _run_label(node: Node) -> Text:
-    run, started, returned = node.run, node.contract, node.returned
+    run = node.run
+    started = node.contract
+    returned = node.returned
     # A child that is done may still have failed its parent, if its writes could not be applied.
     ending = returned if returned and (returned.final or not run) else run
     status = ending.status if ending else Status.DONE
@@ -76,7 +78,8 @@ def print_runs(top: Node) -> None:
 
 
 def as_json(node: Node) -> dict[str, Any]:
-    started, returned = node.contract, node.returned
+    started = node.contract
+    returned = node.returned
     fields: dict[str, Any] = {"run": started.run if started else None}
     if node.run:
         fields = to_json.run(node.run)
